@@ -1,0 +1,96 @@
+# Everything is built and tested in a Debian 13 root, so the versions on this machine do not matter.
+
+GOALS := demo test check lint image lab dataplane bench
+.PHONY: help toolchain clean $(GOALS)
+.DELETE_ON_ERROR:
+MAKEFLAGS += --no-print-directory
+
+help:
+	@echo 'make demo       boot the image in the lab and show traffic crossing it'
+	@echo 'make test       linters, types and all three levels of test'
+	@echo 'make check      the part of that which needs no guests'
+	@echo 'make lint       linters and types alone'
+	@echo 'make image      build/appliance.raw'
+	@echo 'make lab        the image and the guests that tests/lab/lab starts'
+	@echo 'make dataplane  the dataplane, plain and with sanitizers'
+	@echo 'make bench      the speed table, also in build/bench.json'
+	@echo 'make toolchain  the Debian 13 root in which the rest runs'
+	@echo 'make clean      remove what was built, but keep the downloaded roots'
+
+ifndef IN_TOOLCHAIN
+
+toolchain:
+	@toolchain/create
+
+$(GOALS) clean: toolchain
+	@toolchain/enter make $@
+
+else
+
+BASE := build/image/base
+C_FILES = $(shell find dataplane tests/dataplane tests/bench -name '*.[ch]')
+PYTHON_SCRIPTS = $(shell grep -rlE '^.!/usr/bin/.*python3' image tests/lab/guest)
+IMAGE_FILES := $(shell find appliance image -name __pycache__ -prune -o -print)
+
+demo: lab
+	python3 -m tests.lab.demo
+
+test: check lab
+	python3 -m pytest tests/integration
+
+check: lint dataplane
+	python3 -m pytest tests/unit tests/dataplane
+
+lint: build/dataplane/build.ninja
+	ruff check . $(PYTHON_SCRIPTS)
+	ruff format --check . $(PYTHON_SCRIPTS)
+	mypy --strict --cache-dir build/mypy appliance
+	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
+	run-clang-tidy -quiet -warnings-as-errors='*' -p build/dataplane '^$(CURDIR)/dataplane/'
+
+bench: build/dataplane/appliance-dataplane
+	python3 -m tests.bench
+
+clean:
+	rm -rf $(filter-out build/toolchain build/image $(BASE) $(BASE).built,$(wildcard build/* build/image/*))
+
+# The dataplane. Ninja knows what is out of date, so it is always asked.
+
+dataplane: build/dataplane/appliance-dataplane build/dataplane-sanitized/appliance-dataplane
+
+build/dataplane/build.ninja:
+	meson setup $(@D) dataplane
+
+build/dataplane-sanitized/build.ninja:
+	meson setup $(@D) dataplane -Db_sanitize=address,undefined -Db_lundef=false
+
+build/%/appliance-dataplane: build/%/build.ninja FORCE
+	ninja -C $(@D)
+
+FORCE:
+
+# The image
+
+image: build/appliance.raw
+
+build/image/base.built: image/packages image/build-base
+	image/build-base $(BASE)
+	@touch $@
+
+build/appliance.raw: build/image/base.built build/dataplane/appliance-dataplane $(IMAGE_FILES)
+	image/build $(BASE) build/dataplane/appliance-dataplane $@
+
+# The lab. Its guests are made from the image's base, so one kernel and one module serve both.
+
+lab: image lab-guests
+
+.PHONY: lab-guests
+lab-guests: build/lab/hosts.img build/lab/labib.ko
+
+build/lab/hosts.img: build/image/base.built $(addprefix tests/lab/,build-hosts hosts-packages hosts-init)
+	tests/lab/build-hosts $(BASE) $(@D)
+
+build/lab/labib.ko: build/image/base.built tests/lab/build-module $(wildcard tests/lab/hca/*)
+	tests/lab/build-module $(BASE) $@
+
+endif
