@@ -1,0 +1,74 @@
+"""The lab's command line, as `lab` runs it in the build root."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from .driver import Lab
+from .errors import LabError
+from .paths import BUILT, CHECKOUT, DEFAULT_CONFIG
+
+
+def callers_path(text: str) -> Path:
+    """The build root shares /tmp and the checkout with the caller, and has the rest of its files under /host."""
+    path = Path(text)
+    shared = path.is_relative_to(CHECKOUT) or path.is_relative_to("/tmp")
+    if path.is_absolute() and not shared and "CALLED_INSIDE" not in os.environ:
+        return Path("/host", *path.parts[1:])
+    return path.absolute()
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="lab", description="An InfiniBand fabric with the image as its gateway.")
+    commands = parser.add_subparsers(dest="action", required=True)
+
+    up = commands.add_parser("up", help="start the fabric and boot the gateway")
+    up.add_argument("--config", type=callers_path, default=DEFAULT_CONFIG, metavar="FILE", help="the gateway's config")
+    up.add_argument("--partitions", type=callers_path, metavar="FILE", help="OpenSM's partitions.conf")
+    up.add_argument("--capture", type=callers_path, metavar="FILE", help="record the fabric as ERF, for tshark")
+
+    run = commands.add_parser("run", help="run a shell command as root in a guest")
+    run.add_argument("where", choices=["gateway", "hosts"])
+    run.add_argument("command", nargs=argparse.REMAINDER)
+
+    link = commands.add_parser("link", help="cause or end a fault on a switch port")
+    link.add_argument("fault", choices=["down", "up", "freeze", "thaw", "drop", "mtu"])
+    link.add_argument("port", type=int)
+    link.add_argument("values", type=int, nargs="*", metavar="N", help="packets to drop, or an MTU code from 1 to 5")
+
+    commands.add_parser("crash", help="cut the gateway's power")
+    commands.add_parser("boot", help="start the gateway again from its disk")
+    commands.add_parser("down", help="end all that up started")
+    return parser.parse_args()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    lab = Lab(callers_path(os.environ["LAB_DIR"]) if "LAB_DIR" in os.environ else BUILT / "run")
+    match arguments.action:
+        case "up":
+            lab.up(arguments.config, arguments.partitions, arguments.capture)
+        case "run":
+            guest = lab.gateway if arguments.where == "gateway" else lab.hosts
+            result = guest.attempt(" ".join(arguments.command), timeout=None)
+            sys.stdout.buffer.write(result.stdout.encode(errors="surrogateescape"))
+            sys.stderr.buffer.write(result.stderr.encode(errors="surrogateescape"))
+            return result.status
+        case "link":
+            lab.link(arguments.fault, arguments.port, *arguments.values)
+        case "crash":
+            lab.crash()
+        case "boot":
+            lab.boot()
+        case "down":
+            lab.down()
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (LabError, OSError) as error:
+        print(f"lab: {error}", file=sys.stderr)
+        sys.exit(255)

@@ -1,0 +1,6 @@
+class LabError(Exception):
+    """The lab could not do what was asked."""
+
+
+class NoAnswer(LabError):
+    """A guest did not finish a command in time."""

@@ -1,0 +1,104 @@
+"""Pytest fixtures. All tests share one lab, and each leaves it as it found it."""
+
+import re
+import shutil
+from collections.abc import Generator, Iterator
+
+import pytest
+
+from . import evidence
+from .capture import EthernetCapture, FabricCapture
+from .driver import Lab
+from .gateway import SERVICES, Gateway
+from .hosts import Hosts
+from .paths import BUILT
+from .topology import DATAGRAM_MTU_2K, ETHERNET, GATEWAY_ETHERNET, IPOIB_HOSTS
+from .waiting import wait_until
+
+FAILURES = BUILT / "failures"
+LAB = Lab(BUILT / "test")
+FABRIC = FabricCapture(LAB.directory / "fabric.erf")
+CABLE = EthernetCapture(LAB.directory / "ethernet.pcap")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Changing the fabric's MTU is slow, so the tests that need 4K run together, last."""
+    items.sort(key=lambda item: getattr(getattr(item, "callspec", None), "params", {}).get("datagram_mtu", 0) > 2048)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and LAB.directory.exists():
+        destination = FAILURES / re.sub(r"[^\w.-]+", "-", f"{item.name}-{report.when}")
+        evidence.save(LAB, (FABRIC, CABLE), destination)
+        report.sections.append(("lab", f"Consoles, journal and captures are in {destination}"))
+    return report
+
+
+@pytest.fixture(scope="session")
+def lab() -> Iterator[Lab]:
+    shutil.rmtree(FAILURES, ignore_errors=True)
+    LAB.down()  # an interrupted run may have left it up
+    LAB.up(capture=FABRIC.path, ethernet_capture=CABLE.path)
+    yield LAB
+    LAB.down()
+
+
+@pytest.fixture(scope="session")
+def gateway(lab: Lab) -> Gateway:
+    gateway = Gateway(lab)
+    gateway.wait_until_healthy()
+    return gateway
+
+
+@pytest.fixture(scope="session")
+def hosts(lab: Lab) -> Hosts:
+    return Hosts(lab)
+
+
+@pytest.fixture
+def fabric() -> FabricCapture:
+    """What has crossed the InfiniBand switch during this test."""
+    return FABRIC
+
+
+@pytest.fixture
+def cable() -> EthernetCapture:
+    """What has crossed the Ethernet cable during this test."""
+    return CABLE
+
+
+@pytest.fixture
+def datagram_mtu() -> int:
+    """A test that parametrizes this name gets a fabric of that MTU."""
+    return DATAGRAM_MTU_2K
+
+
+@pytest.fixture(autouse=True)
+def tidy_lab(gateway: Gateway, hosts: Hosts, datagram_mtu: int) -> Iterator[None]:
+    FABRIC.begin()
+    CABLE.begin()
+    if hosts.datagram_mtu != datagram_mtu:
+        hosts.set_datagram_mtu(datagram_mtu)
+        wait_until(lambda: gateway.link("ib0").get("datagram_mtu") == datagram_mtu, "the gateway to follow the fabric")
+        gateway.wait_until_healthy()
+        hosts.wait_until_reachable()
+    hosts.guest.run("/opt/forget")
+    yield
+    gateway.restore_config()
+
+
+@pytest.fixture
+def cold(tidy_lab: None, gateway: Gateway, hosts: Hosts) -> None:
+    """The gateway has never seen an IPoIB host, nor they its present link address."""
+    gateway.guest.run(f"systemctl stop {SERVICES}")
+    hosts.guest.run("/opt/forget neighbours")
+    FABRIC.begin()
+    gateway.guest.run(f"systemctl start {SERVICES}")
+    gateway.wait_until_healthy()
+    # The Ethernet host's own queue for unresolved neighbours is short, and is not what is tested.
+    for address in (GATEWAY_ETHERNET.ipv4, GATEWAY_ETHERNET.ipv6):
+        assert hosts.ping(ETHERNET, address).status == 0
+    known = {address for peer in gateway.ctl("peers") for address in peer["addresses"]}
+    assert not known & {host.address(version) for host in IPOIB_HOSTS for version in (4, 6)}

@@ -1,0 +1,70 @@
+"""The two guests' virtual hardware, as QEMU command lines. Relative paths are in the lab's directory."""
+
+import base64
+import os
+import shlex
+from pathlib import Path
+
+from .machine import CHANNELS
+from .paths import BUILT, GUEST_TOOLS, SOURCES
+
+FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.fd")
+FIRMWARE_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
+
+# x86-64-v2, the least that the image runs on. Being no Intel model, it also spares the emulator
+# the page table switches that guard against Meltdown.
+EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
+
+
+def common(name: str) -> list[str]:
+    if os.environ.get("LAB_KVM") == "1":
+        processor = "-accel kvm,kernel-irqchip=split -cpu host"
+    else:
+        processor = f"-accel tcg -cpu {EMULATED_CPU}"
+    command = shlex.split(f"""
+        qemu-system-x86_64 -name {name} -machine q35 {processor} -m 2G -nodefaults -display none
+        -serial file:{name}.log""")
+    if name == "gateway":
+        command += ["-device", "intel-iommu,intremap=on"]  # QEMU wants it before any PCI device
+    command += shlex.split(f"""
+        -device virtio-rng-pci
+        -virtfs local,path=share,mount_tag=share,security_model=none
+        -virtfs local,path={shlex.quote(str(GUEST_TOOLS))},mount_tag=tools,security_model=none,readonly=on
+        -netdev stream,id=fabric,addr.type=unix,addr.path=switch.sock
+        -device virtio-net-pci,netdev=fabric,addr=8,romfile=
+        -device virtio-serial,max_ports={CHANNELS + 1}""")
+    for number in range(CHANNELS):
+        command += shlex.split(f"""
+            -chardev socket,id=agent{number},path={name}.{number}.sock,server=on,wait=off
+            -device virtserialport,chardev=agent{number}""")
+    return command
+
+
+def hosts(ethernet_capture: Path | None) -> list[str]:
+    command = common("hosts") + shlex.split("""
+        -append 'console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps panic=-1' -no-reboot
+        -netdev stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=on
+        -device virtio-net-pci,netdev=ethernet,addr=9,romfile=,host_mtu=9000,mac=02:00:00:00:00:05""")
+    command += ["-kernel", f"{BUILT}/vmlinuz", "-initrd", f"{BUILT}/initrd.img"]
+    command += ["-drive", f"file={BUILT}/hosts.img,format=raw,if=virtio,snapshot=on"]
+    if ethernet_capture:
+        command += ["-object", f"filter-dump,id=capture,netdev=ethernet,maxlen=256,file={ethernet_capture}"]
+    return command
+
+
+def gateway(config: bytes) -> list[str]:
+    command = common("gateway") + shlex.split(f"""
+        -smp {os.environ.get("LAB_GATEWAY_CPUS", "1")}
+        -drive if=pflash,format=raw,readonly=on,file={FIRMWARE}
+        -drive if=pflash,format=raw,file=firmware-variables.fd
+        -drive if=none,id=disk,format=raw,cache=unsafe,file=gateway.raw
+        -device virtio-blk-pci,drive=disk,bootindex=0
+        -netdev stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=off""")
+    nic = "virtio-net-pci,netdev=ethernet,addr=9,romfile=,host_mtu=9000,mac=02:00:00:00:00:07"
+    command += ["-device", f"{nic},disable-legacy=on,iommu_platform=on"]
+
+    # The image is booted as shipped. All that the lab adds arrives as systemd credentials.
+    credentials = {path.name: path.read_bytes() for path in (SOURCES / "credentials").iterdir()}
+    for name, value in {**credentials, "appliance.config": config}.items():
+        command += ["-smbios", f"type=11,value=io.systemd.credential.binary:{name}={base64.b64encode(value).decode()}"]
+    return command
