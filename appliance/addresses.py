@@ -1,0 +1,54 @@
+"""IP and InfiniBand addresses."""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
+from typing import Self
+
+type IPAddress = IPv4Address | IPv6Address
+type IPInterface = IPv4Interface | IPv6Interface
+type IPNetwork = IPv4Network | IPv6Network
+
+Gid = IPv6Address
+
+FULL_MEMBER = 0x8000
+PARTITION_MASK = 0x7FFF
+_OFFERS_CONNECTED = 0x80
+
+
+def guid_of(gid: Gid) -> int:
+    return int(gid) & (2**64 - 1)
+
+
+def format_guid(guid: int) -> str:
+    return f"{guid:#018x}"
+
+
+def address_order(address: IPAddress) -> tuple[bool, int, int]:
+    """Sorts the addresses that people know a host by ahead of its link-local ones."""
+    return address.is_link_local, address.version, int(address)
+
+
+def covers(outer: IPNetwork, inner: IPNetwork) -> bool:
+    return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
+
+
+@dataclass(frozen=True, slots=True)
+class LinkAddress:
+    """The 20-byte address of an IPoIB interface (RFC 4391, section 9.1.1)."""
+
+    qpn: int
+    gid: Gid
+    offers_connected: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        raw = bytes.fromhex(text.replace(":", ""))
+        return cls(int.from_bytes(raw[1:4]), Gid(raw[4:]), bool(raw[0] & _OFFERS_CONNECTED))
+
+    @property
+    def guid(self) -> int:
+        return guid_of(self.gid)
+
+    def __str__(self) -> str:
+        flags = _OFFERS_CONNECTED if self.offers_connected else 0
+        return (bytes([flags]) + self.qpn.to_bytes(3) + self.gid.packed).hex(":")

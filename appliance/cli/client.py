@@ -1,0 +1,48 @@
+"""One call to applianced."""
+
+import json
+import socket
+from pathlib import Path
+from typing import Any
+
+from appliance.errors import Refused
+
+_TIMEOUT = 180
+_SEE_STATUS = 'see "systemctl status applianced"'
+
+
+class Rejected(Refused):
+    """The daemon's refusal, with the places in the config that caused it."""
+
+    def __init__(self, message: str, hint: str | None, mistakes: list[dict[str, Any]]) -> None:
+        super().__init__(message, hint)
+        self.mistakes = mistakes
+
+
+def call(path: Path, method: str, **parameters: str | None) -> Any:
+    request = {"method": f"appliance.control.{method}", "parameters": parameters}
+    try:
+        with socket.socket(socket.AF_UNIX) as daemon:
+            daemon.settimeout(_TIMEOUT)
+            daemon.connect(str(path))
+            daemon.sendall(json.dumps(request).encode() + b"\0")
+            data = bytearray()
+            while not data.endswith(b"\0"):
+                if not (received := daemon.recv(2**20)):
+                    raise ConnectionResetError
+                data += received
+    except (FileNotFoundError, ConnectionRefusedError):
+        raise Refused("applianced is not running", _SEE_STATUS) from None
+    except PermissionError:
+        raise Refused("only root may talk to applianced", "run this as root") from None
+    except TimeoutError:
+        raise Refused(f"applianced has not answered in {_TIMEOUT} seconds", _SEE_STATUS) from None
+    except OSError:
+        raise Refused("applianced hung up before it answered", _SEE_STATUS) from None
+
+    reply = json.loads(data[:-1])
+    if reply.get("error") == "appliance.control.Refused":
+        raise Rejected(**reply["parameters"])
+    if "error" in reply:
+        raise Refused(f"applianced does not understand this command ({reply['error']})", "restart applianced")
+    return reply["parameters"]["result"]

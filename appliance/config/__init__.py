@@ -1,0 +1,1 @@
+"""The config: its model, and how it is read, changed and saved."""

@@ -1,0 +1,139 @@
+"""The config as a value. Whatever is here has been validated."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from appliance.addresses import IPAddress, IPInterface, IPNetwork, format_guid
+
+FORMAT_VERSION = 1
+
+MIN_MTU = 576
+MIN_IPV6_MTU = 1280
+DEFAULT_ETHERNET_MTU = 1500
+MAX_ETHERNET_MTU = 9216
+MAX_DATAGRAM_MTU = 4092
+MAX_CONNECTED_MTU = 65520
+MAX_CONNECTIONS = 4096
+
+
+class Mode(StrEnum):
+    AUTO = "auto"
+    CONNECTED = "connected"
+    DATAGRAM = "datagram"
+
+
+class Mss(StrEnum):
+    CLAMP = "clamp"
+    TRANSLATE = "translate"
+    OFF = "off"
+
+
+@dataclass(frozen=True, slots=True)
+class Guid:
+    value: int
+
+    def __str__(self) -> str:
+        return format_guid(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class PciPort:
+    address: str
+    number: int = 1
+
+    def __str__(self) -> str:
+        return self.address if self.number == 1 else f"{self.address}/{self.number}"
+
+
+@dataclass(frozen=True, slots=True)
+class MacPort:
+    mac: str
+
+    def __str__(self) -> str:
+        return self.mac
+
+
+@dataclass(frozen=True, slots=True)
+class NamedPort:
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class DevicePort:
+    device: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.device}/{self.number}"
+
+
+type EthernetPort = PciPort | MacPort | NamedPort
+type InfinibandPort = Guid | DevicePort
+type Match = Guid | IPNetwork
+
+
+@dataclass(frozen=True, slots=True)
+class EthernetConfig:
+    name: str
+    port: EthernetPort
+    mtu: int = DEFAULT_ETHERNET_MTU
+    addresses: tuple[IPInterface, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class InfinibandConfig:
+    name: str
+    port: InfinibandPort | None = None  # None: the only one
+    pkey: int | None = None  # None: the port's first. Always has the full-member bit.
+    mode: Mode = Mode.AUTO
+    mtu: int | None = None  # None: auto
+    addresses: tuple[IPInterface, ...] = ()
+
+
+type LinkConfig = EthernetConfig | InfinibandConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """An entry of `peers`. What it leaves unset, a less specific rule may set."""
+
+    match: Match
+    mode: Mode | None = None
+    mtu: int | None = None
+    mss: Mss | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RouteConfig:
+    to: IPNetwork
+    link: str
+    via: IPAddress | None = None
+    mtu: int | None = None
+    metric: int = 100
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionLimits:
+    limit: int = 1024
+    idle_timeout: int = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    links: tuple[LinkConfig, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    routes: tuple[RouteConfig, ...] = ()
+    mss: Mss = Mss.CLAMP
+    connections: ConnectionLimits = ConnectionLimits()
+
+    def link(self, name: str) -> LinkConfig | None:
+        return next((link for link in self.links if link.name == name), None)
+
+
+def format_match(match: Match) -> str:
+    if isinstance(match, Guid) or match.prefixlen < match.max_prefixlen:
+        return str(match)
+    return str(match.network_address)

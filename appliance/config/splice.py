@@ -1,0 +1,128 @@
+"""Changes YAML text in place, so that every other byte stays as the administrator wrote it.
+
+Loading and dumping would reindent the file and rewrite the values that YAML misreads.
+"""
+
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+
+def find(mapping: Node, key: str) -> tuple[Node, Node] | None:
+    entries = mapping.value if isinstance(mapping, MappingNode) else []
+    return next(((name, value) for name, value in entries if name.value == key), None)
+
+
+def set_key(text: str, mapping: MappingNode, key: str, value: str) -> str:
+    if entry := find(mapping, key):
+        return set_value(text, entry, value)
+    if mapping.flow_style:
+        return _append_flow(text, mapping, f"{key}: {value}")
+    return _insert_line(text, _end(mapping), f"{' ' * mapping.value[0][0].start_mark.column}{key}: {value}")
+
+
+def set_value(text: str, entry: tuple[Node, Node], value: str) -> str:
+    key, node = entry
+    if _is_blank(node):
+        colon = text.index(":", _end(key)) + 1
+        return f"{text[:colon]} {value}{text[colon:]}"
+    return text[: _start(node)] + value + text[_end(node) :]
+
+
+def remove_key(text: str, mapping: MappingNode, key: str) -> str:
+    """The mapping must have other keys."""
+    index = [name.value for name, _ in mapping.value].index(key)
+    spans = [(_start(entry[0]), _entry_end(entry)) for entry in mapping.value]
+    start, end = spans[index]
+    if mapping.flow_style or text[_line_start(text, start) : start].strip():
+        return _remove_inline(text, spans, index)
+    return _remove_lines(text, start, end)
+
+
+def append_item(text: str, mapping: MappingNode, key: str, item: str) -> str:
+    """Adds an item to the list under `key`, which need not exist."""
+    entry = find(mapping, key)
+    if entry and isinstance(entry[1], SequenceNode):
+        items = entry[1]
+        if items.flow_style:
+            return _append_flow(text, items, item)
+        return _insert_line(text, _end(items), f"{' ' * _dash_column(text, items.value[-1])}- {item}")
+    if mapping.flow_style or (entry and not _is_blank(entry[1])):
+        return set_key(text, mapping, key, f"[{item}]")
+    indent = " " * mapping.value[0][0].start_mark.column
+    if entry:
+        return _insert_line(text, _end(entry[0]), f"{indent}  - {item}")
+    return _insert_line(text, _end(mapping), f"{indent}{key}:\n{indent}  - {item}")
+
+
+def remove_item(text: str, entry: tuple[Node, Node], index: int) -> str:
+    key, items = entry
+    item = items.value[index]
+    if isinstance(items, SequenceNode) and items.flow_style:
+        return _remove_inline(text, [(_start(node), _end(node)) for node in items.value], index)
+    text = _remove_lines(text, text.rindex("-", 0, _start(item)), _end(item))
+    if len(items.value) == 1 and text[_end(key) : _line_end(text, _end(key))].strip() == ":":
+        return _remove_lines(text, _start(key), _end(key))
+    return text
+
+
+def _is_blank(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and not node.value and not node.style
+
+
+def _start(node: Node) -> int:
+    return int(node.start_mark.index)
+
+
+def _end(node: Node) -> int:
+    """Where the node's own text ends. A block's mark lies beyond the comments that follow it."""
+    if isinstance(node, MappingNode) and not node.flow_style:
+        return _entry_end(node.value[-1])
+    if isinstance(node, SequenceNode) and not node.flow_style:
+        return _end(node.value[-1])
+    return int(node.end_mark.index)
+
+
+def _entry_end(entry: tuple[Node, Node]) -> int:
+    key, value = entry
+    return _end(key) + 1 if _is_blank(value) else max(_end(key), _end(value))
+
+
+def _line_start(text: str, position: int) -> int:
+    return text.rfind("\n", 0, position) + 1
+
+
+def _line_end(text: str, position: int) -> int:
+    end = text.find("\n", position)
+    return len(text) if end < 0 else end
+
+
+def _dash_column(text: str, item: Node) -> int:
+    dash = text.rindex("-", 0, _start(item))
+    return dash - _line_start(text, dash)
+
+
+def _insert_line(text: str, after: int, line: str) -> str:
+    end = _line_end(text, after)
+    return f"{text[:end]}\n{line}\n{text[end + 1 :]}"
+
+
+def _remove_lines(text: str, start: int, end: int) -> str:
+    return text[: _line_start(text, start)] + text[_line_end(text, end) + 1 :]
+
+
+def _append_flow(text: str, collection: Node, addition: str) -> str:
+    if not collection.value:
+        at = _end(collection) - 1
+        return text[:at] + addition + text[at:]
+    last = collection.value[-1]
+    at = _entry_end(last) if isinstance(collection, MappingNode) else _end(last)
+    return f"{text[:at]}, {addition}{text[at:]}"
+
+
+def _remove_inline(text: str, spans: list[tuple[int, int]], index: int) -> str:
+    """Removes one span, and what separates it from the next or else the previous one."""
+    start, end = spans[index]
+    if index + 1 < len(spans):
+        end = spans[index + 1][0]
+    elif index:
+        start = spans[index - 1][1]
+    return text[:start] + text[end:]

@@ -1,0 +1,207 @@
+"""Values as administrators write them, in the file and on the command line alike.
+
+Each parser takes the text as typed. YAML's own idea of a value is never used, since it reads some GUIDs as
+infinity, some MACs as base-60 numbers and `off` as false.
+"""
+
+import re
+from ipaddress import IPv6Address, ip_address, ip_interface, ip_network
+
+from appliance.addresses import FULL_MEMBER, PARTITION_MASK, IPAddress, IPInterface, IPNetwork, guid_of
+from appliance.config.model import (
+    MAX_CONNECTED_MTU,
+    MIN_MTU,
+    DevicePort,
+    EthernetPort,
+    Guid,
+    InfinibandPort,
+    MacPort,
+    Match,
+    Mode,
+    Mss,
+    NamedPort,
+    PciPort,
+)
+from appliance.errors import Refused, suggestion
+
+_INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,14}")
+_PCI_PORT = re.compile(r"(?:([0-9a-f]{4,5}):)?([0-9a-f]{2}:[01][0-9a-f]\.[0-7])(?:/([1-9]))?")
+_MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}")
+_GUID = re.compile(
+    r"""0x[0-9a-f]{11,16}                  # the leading zeros are often left out
+      | [0-9a-f]{16}
+      | [0-9a-f]{4}(:[0-9a-f]{4}){3}
+      | [0-9a-f]{2}(:[0-9a-f]{2}){7}
+      | [0-9a-f]{2}(:[0-9a-f]{2}){19}      # a link address ends in the GUID
+    """,
+    re.VERBOSE,
+)
+_GUID_HINT = "write the 16 hex digits that ibstat shows as Port GUID, such as 0x0002c90300a1b2c3"
+_MODES = {mode.value: mode for mode in Mode} | {"cm": Mode.CONNECTED, "ud": Mode.DATAGRAM}
+
+
+def parse_link_name(text: str) -> str:
+    if not _INTERFACE_NAME.fullmatch(text):
+        raise Refused(f'"{text}" cannot name a link', "use a letter, then up to 14 letters, digits, '.', '_' or '-'")
+    if text in {"lo", "all", "default"}:
+        raise Refused(f'Linux keeps the name "{text}" for itself', "give the link another name")
+    return text
+
+
+def parse_number(text: str, what: str, least: int, most: int) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= most:
+        raise Refused(f'"{text}" is not a valid {what}', f"use a whole number from {least} to {most}")
+    return int(text)
+
+
+def parse_mtu(text: str) -> int | None:
+    """None stands for `auto`."""
+    word = text.lower()
+    if word == "auto":
+        return None
+    if word == "9k":
+        return 9000
+    hint = f"use a number from {MIN_MTU} to {MAX_CONNECTED_MTU}, or auto"
+    if meant := {"2k": 2044, "4k": 4092, "64k": MAX_CONNECTED_MTU}.get(word):
+        raise Refused(f'"{text}" is ambiguous as an MTU', f"write the IP MTU in bytes, which on InfiniBand is {meant}")
+    if not re.fullmatch(r"[0-9]{1,20}", word):
+        raise Refused(f'"{text}" is not an MTU', hint)
+    if int(word) < MIN_MTU:
+        raise Refused(f"MTU {word} is too small", hint)
+    if int(word) > MAX_CONNECTED_MTU:
+        raise Refused(f"MTU {word} is too large", hint)
+    return int(word)
+
+
+def parse_mode(text: str) -> Mode:
+    if mode := _MODES.get(text.lower()):
+        return mode
+    raise Refused(f'"{text}" is not a mode', suggestion(text, Mode))
+
+
+def parse_mss(text: str) -> Mss:
+    # Tools that rewrite YAML turn `off` into `false`.
+    word = "off" if text.lower() in {"false", "no"} else text.lower()
+    if word not in Mss:
+        raise Refused(f'"{text}" is not a way to treat the MSS', suggestion(text, Mss))
+    return Mss(word)
+
+
+def parse_pkey(text: str) -> int:
+    word = text.lower()
+    if re.fullmatch(r"[0-9]{1,5}", word) and int(word) <= 0xFFFF:
+        if len(word) == 5:
+            word = hex(int(word))  # Too long for hex, so a tool has written 0xffff in decimal.
+        elif int(word) > 9:
+            raise Refused(
+                f"P_Key {text} could be hex or decimal", f"write 0x{word} for hex, or {int(word):#06x} for decimal"
+            )
+    if not re.fullmatch(r"(0x)?[0-9a-f]{1,4}", word):
+        raise Refused(f'"{text}" is not a P_Key', "write up to four hex digits, such as 0x8001")
+    if not int(word, 16) & PARTITION_MASK:
+        raise Refused(f"P_Key {text} names no partition", "use 0x0001 to 0x7fff; the default partition is 0x7fff")
+    return int(word, 16) | FULL_MEMBER
+
+
+def _as_guid(text: str) -> Guid | None:
+    word = text.lower()
+    if word.startswith("guid:"):
+        word = word.removeprefix("guid:").strip()
+        return _as_guid(word) or _gid_as_guid(word)
+    if _GUID.fullmatch(word):
+        return Guid(int(word.removeprefix("0x").replace(":", "")[-16:], 16))
+    if word.startswith("0x"):
+        raise Refused(f'"{text}" is not a GUID', _GUID_HINT)
+    return None
+
+
+def _gid_as_guid(text: str) -> Guid:
+    try:
+        return Guid(guid_of(IPv6Address(text)))
+    except ValueError:
+        raise Refused(f'"{text}" is not a GUID', _GUID_HINT) from None
+
+
+def parse_ethernet_port(text: str) -> EthernetPort:
+    word = text.lower()
+    if pci := _PCI_PORT.fullmatch(word):
+        return PciPort(f"{pci[1] or '0000'}:{pci[2]}", int(pci[3] or 1))
+    if _MAC.fullmatch(word):
+        return MacPort(bytes.fromhex(re.sub(r"[:.-]", "", word)).hex(":"))
+    if _INTERFACE_NAME.fullmatch(text):
+        return NamedPort(text)
+    raise Refused(
+        f'"{text}" is not an Ethernet port', "use a PCI address such as 0000:03:00.0, a MAC, or the kernel's name"
+    )
+
+
+def parse_infiniband_port(text: str) -> InfinibandPort:
+    if guid := _as_guid(text):
+        return guid
+    if "::" in text or text.count(":") == 7:
+        return _gid_as_guid(text)
+    if named := re.fullmatch(r"([A-Za-z][\w.-]{0,62})(?:[/:]([1-9][0-9]?))?", text, re.ASCII):
+        return DevicePort(named[1], int(named[2] or 1))
+    raise Refused(f'"{text}" is not an InfiniBand port', "use its port GUID, or device/port such as mlx5_0/1")
+
+
+def _ip_interface(text: str, what: str, hint: str) -> IPInterface:
+    try:
+        if "%" not in text:
+            return ip_interface(text)
+    except ValueError:
+        pass
+    raise Refused(f'"{text}" is not {what}', hint)
+
+
+def parse_address(text: str) -> IPAddress:
+    hint = "write it like 192.0.2.254 or 2001:db8::fe"
+    address = _ip_interface(text, "an IP address", hint).ip
+    if "/" in text:
+        raise Refused(f"{text} is a prefix, not an address", f"write {address}")
+    if address.is_multicast or address.is_unspecified or address.is_loopback:
+        raise Refused(f"{text} is not the address of a host", hint)
+    return address
+
+
+def parse_link_ip(text: str) -> IPInterface:
+    address = _ip_interface(text, "an IP address", "write it like 192.0.2.1/24 or 2001:db8::1/64")
+    parse_address(str(address.ip))
+    if "/" not in text:
+        raise Refused(f"{text} has no prefix length", f"add it, as in {text}/{24 if address.version == 4 else 64}")
+    network = address.network
+    if address.version == 4 and network.prefixlen < 31 and address.ip in {network[0], network[-1]}:
+        raise Refused(
+            f"{text} is not a host's address in its subnet",
+            f"use the gateway's own address, such as {network[1]}/{network.prefixlen}",
+        )
+    return address
+
+
+def parse_prefix(text: str) -> IPNetwork:
+    return _prefix(text, "an IP address or prefix", "write it like 192.0.2.0/24 or 2001:db8::/64")
+
+
+def _prefix(text: str, what: str, hint: str) -> IPNetwork:
+    written = _ip_interface(text, what, hint)
+    if written.ip != written.network.network_address:
+        raise Refused(
+            f"{text} has bits set beyond its prefix length",
+            f"write {written.network} for the subnet, or {written.ip} for the one host",
+        )
+    return written.network
+
+
+def parse_match(text: str) -> Match:
+    return _as_guid(text) or _prefix(
+        text, "an IP address, a prefix or a GUID", "write it like 198.51.100.7, 198.51.100.0/24 or 0x0002c90300a1b2c3"
+    )
+
+
+def parse_target(text: str) -> str | Match:
+    """What a command is aimed at: a link's name, or what a rule can match."""
+    return text if _INTERFACE_NAME.fullmatch(text) else parse_match(text.strip())
+
+
+def default_route(version: int) -> IPNetwork:
+    return ip_network((ip_address("0.0.0.0" if version == 4 else "::"), 0))

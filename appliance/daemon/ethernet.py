@@ -1,0 +1,55 @@
+"""An Ethernet link."""
+
+import asyncio
+
+from appliance.config.model import MAX_ETHERNET_MTU, EthernetConfig
+from appliance.daemon.link import Link
+from appliance.daemon.varlink import Json
+from appliance.errors import Refused
+from appliance.linux.nics import Nic
+from appliance.linux.twins import ethernet_link_local
+
+
+class EthernetLink(Link[EthernetConfig]):
+    KIND = "ethernet"
+    nic: Nic | None = None
+
+    @property
+    def max_mtu(self) -> int:
+        return (self.attached or {}).get("max_mtu") or MAX_ETHERNET_MTU
+
+    @property
+    def mtu(self) -> int:
+        return min(self.config.mtu, self.max_mtu)
+
+    @property
+    def reason(self) -> str | None:
+        if self.attached is None or self.index is None:
+            return str(self.obstacle)
+        return None if self.attached["up"] else "no carrier; check the cable and the switch port"
+
+    def check_mtu(self, mtu: int) -> None:
+        if mtu > self.max_mtu:
+            raise Refused(f"MTU {mtu} is too large for the port of {self.name}", f"use {self.max_mtu} or less")
+
+    def on_state(self, attached: Json) -> None:
+        was_up, self.attached = self.reason is None, attached
+        if self.reason is None and not was_up:
+            self.announce()
+        self.log_state()
+
+    async def _reconcile(self) -> None:
+        if self.nic is None or self.attached is None:
+            self.nic = await asyncio.to_thread(self._host.nics.find, self.config.port)
+        attached = self.attached
+        if attached is None:
+            # The NIC first: its kernel name may be the one that the twin needs.
+            await self._host.kernel.run(self._host.nics.take, self.nic)
+            self.mac = self.mac or self.nic.mac
+            await self._set_up_twin()
+            attached = await self._attach(self.nic.device)
+            self.announce()
+        self.mac, self.link_local = attached["mac"], ethernet_link_local(attached["mac"])
+        await self._set_up_twin()
+        await self._send_settings()
+        self.check_mtu(self.config.mtu)

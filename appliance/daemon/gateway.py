@@ -1,0 +1,180 @@
+"""The gateway for as long as one session with the dataplane lasts: its parts, and the events between them."""
+
+import asyncio
+from collections.abc import Iterable
+from ipaddress import ip_address
+
+from appliance.addresses import PARTITION_MASK, Gid, IPNetwork, LinkAddress
+from appliance.config.model import Config
+from appliance.daemon.dataplane import Dataplane
+from appliance.daemon.ethernet import EthernetLink
+from appliance.daemon.host import Host
+from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.peers import Peers
+from appliance.daemon.resolver import Resolver
+from appliance.daemon.tables import Tables
+from appliance.daemon.timers import now, wait_until
+from appliance.daemon.varlink import Disconnected, Json
+from appliance.errors import Refused
+from appliance.fabric.layout import Malformed
+from appliance.fabric.mad import MadClass
+from appliance.fabric.port import Port
+from appliance.fabric.umad import Received
+from appliance.linux.mirror import Mirror, NeighbourKey
+from appliance.policy.decide import Decision, decide
+
+_CLOSE_TIMEOUT = 15.0
+
+
+class Gateway:
+    def __init__(self, host: Host, dataplane: Dataplane) -> None:
+        self.host = host
+        self.dataplane = dataplane
+        self.config = Config()
+        self.links: dict[str, EthernetLink | InfinibandLink] = {}
+        self.mirror = Mirror(host.kernel, host.counters)
+        self.resolver = Resolver(host, dataplane, self.mirror)
+        self.tables = Tables(dataplane, self.mirror, self.decide)
+        self.peers = Peers(host, dataplane, self.resolver, self.tables.revise_neighbours)
+        self.connections = self.peers.connections
+        self.reconcile_wanted = asyncio.Event()
+
+    @property
+    def infiniband_links(self) -> Iterable[InfinibandLink]:
+        return [link for link in self.links.values() if isinstance(link, InfinibandLink)]
+
+    def decide(self, key: NeighbourKey, mac: str) -> Decision | None:
+        name, address = key
+        link = self.links.get(name)
+        if isinstance(link, EthernetLink):
+            return decide(self.peers.rules, link.config, address)
+        peer = self.peers.by_mac.get(mac)
+        return self.peers.decide(peer, address) if peer and peer.link is link and peer.sent else None
+
+    # From the dataplane
+
+    async def follow_events(self) -> None:
+        async for event in self.dataplane.events():
+            link = self.links.get(event.get("link") or "")
+            match event["type"]:
+                case "link_changed" if isinstance(link, EthernetLink):
+                    await self.read_carriers()
+                case "neighbour_wanted" if link:
+                    self._on_neighbour_wanted((link.name, ip_address(event["address"])))
+                case "port_changed":
+                    self._on_port_changed(event)
+                case "connection_established" | "connection_failed" | "connection_closed":
+                    self.connections.on_event(event)
+                case _ if isinstance(link, InfinibandLink):
+                    self._on_fabric_event(link, event)
+        raise Disconnected
+
+    async def read_carriers(self) -> None:
+        for attached in (await self.dataplane.call("GetState"))["links"]:
+            link = self.links.get(attached["name"])
+            if isinstance(link, EthernetLink) and link.attached:
+                link.on_state(attached)
+
+    def _on_neighbour_wanted(self, key: NeighbourKey) -> None:
+        known = self.mirror.neighbours.get(key)
+        if known is None or known.mac is None:
+            self.resolver.resolve(key)
+        elif isinstance(self.links[key[0]], EthernetLink):
+            self.tables.resend_neighbour(key)
+        elif peer := self.peers.by_mac.get(known.mac):
+            self.peers.update(peer)
+            self.tables.resend_neighbour(key)
+        else:
+            self.resolver.resolve_anew(key)  # Linux holds the MAC of a peer that is no more.
+
+    def _on_port_changed(self, event: Json) -> None:
+        for link in self.infiniband_links:
+            if link.port and (link.port.device, link.port.number) == (event["device"], event["port"]):
+                link.on_port_event(event["reason"])
+        self.reconcile_wanted.set()
+
+    def _on_fabric_event(self, link: InfinibandLink, event: Json) -> None:
+        peer = self.peers.by_mac.get(event.get("mac") or "")
+        match event["type"]:
+            case "peer_seen":
+                self.peers.seen(link, event["mac"], LinkAddress.parse(event["link_address"]))
+            case "path_wanted" if peer:
+                self.peers.path_wanted(peer)
+            case "connection_wanted" if peer:
+                self.peers.connect(peer)
+            case "group_wanted":
+                link.want_group(Gid(event["mgid"]))
+            case "memberships_changed":
+                link.sync_memberships()
+
+    # From the fabric
+
+    def on_mad(self, received: Received) -> None:
+        if received.mad_class is MadClass.CM:
+            self.connections.manager.on_mad(received.mad, received.sender, now())
+            self.connections.carry_out()
+            return
+        try:
+            if not any(link.on_mad(received.mad) for link in self.infiniband_links):
+                self.host.counters["mads_stray"] += 1
+        except Malformed:
+            self.host.counters["mads_malformed"] += 1
+
+    # From the InfiniBand links
+
+    def claim_partition(self, link: InfinibandLink, port: Port, pkey: int) -> None:
+        for other in self.infiniband_links:
+            held = other.endpoint
+            if other is not link and held and (held.port.guid, held.pkey) == (port.guid, pkey):
+                raise Refused(
+                    f"{other.name} already uses partition {pkey & PARTITION_MASK:#06x} on {port.name}",
+                    'give each link its own "port:" or "pkey:"',
+                )
+
+    def fabric_changed(self, link: InfinibandLink) -> None:
+        assert link.endpoint, "it has joined"
+        self.connections.manager.link_up(link.endpoint)
+        for peer in self.peers.on_link(link.name):
+            self.peers.update(peer)
+        self.reconcile_wanted.set()  # The link's own MTU may follow the group's.
+
+    def fabric_lost(self, link: str) -> None:
+        self.peers.fabric_lost(link)
+
+    def path_found(self, link: str, gid: Gid) -> None:
+        self.peers.path_found(link, gid)
+
+    def path_failed(self, link: str, gid: Gid) -> None:
+        self.peers.path_failed(link, gid)
+
+    async def detach(self, link: str) -> None:
+        """Takes a link out of the dataplane, with all that hangs on it."""
+        manager = self.connections.manager
+        manager.link_down(link)
+        self.connections.carry_out()
+        await wait_until(lambda: not manager.has_qps(link), self.connections.progress, _CLOSE_TIMEOUT)
+        for peer in self.peers.on_link(link):
+            self.peers.forget(peer)
+        self.tables.forget_link(link)
+        await self.dataplane.call("RemoveLink", name=link)
+
+    # From Linux
+
+    def route_changed(self, prefix: IPNetwork) -> None:
+        self.tables.revise_route(prefix)
+
+    def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None:
+        if not isinstance(self.links.get(key[0]), EthernetLink):
+            self.peers.neighbour_changed(key, old_mac, new_mac)
+        self.tables.revise_neighbours([key])
+
+    def neighbour_failed(self, key: NeighbourKey, old_mac: str | None) -> None:
+        link = self.links.get(key[0])
+        if link and link.attached:
+            self.dataplane.post("FailNeighbour", link=link.name, address=key[1])
+        if old_mac:
+            self.peers.path_doubted(old_mac)  # Over UD, a peer's new LID shows only as silence.
+
+    def addresses_changed(self, link: str) -> None:
+        if link in self.links:
+            self.links[link].addresses_changed()

@@ -1,0 +1,56 @@
+"""The machine around the daemon. Unlike a session with the dataplane, this lasts as long as the process."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from random import getrandbits
+
+from appliance.addresses import IPInterface
+from appliance.daemon.mads import Mads
+from appliance.linux.kernel import Kernel
+from appliance.linux.nics import Nics
+
+COUNTERS = {
+    "mads_sent": "management datagrams (MADs) sent",
+    "mads_received": "MADs received",
+    "mads_unsent": "MADs that the kernel would not send",
+    "mads_malformed": "MADs that made no sense",
+    "mads_stray": "MADs that belong to no request or connection of ours",
+    "sa_join_failures": "joins of a group that were refused or went unanswered",
+    "sa_send_only_failures": "groups that we could not send to, mostly for lack of listeners",
+    "sa_send_only_overflows": "groups that we did not join, as too many were in use",
+    "sa_path_queries": "paths asked for",
+    "sa_path_failures": "paths that were refused or went unanswered",
+    "cm_opened": "connections opened to peers",
+    "cm_accepted": "connections accepted from peers",
+    "cm_requests_rejected": "requests for a connection that we rejected",
+    "cm_repeated_requests": "requests for a connection that came again",
+    "cm_stale_connections": "connections that the peer had forgotten",
+    "cm_timeouts": "connection messages that went unanswered",
+    "cm_failed": "connections that broke",
+    "cm_qp_failures": "connections for which no queue pair could be set up",
+    "cm_fallbacks": "times that a peer fell back to datagrams",
+    "cm_idle_closes": "connections closed for being idle",
+    "cm_evictions": "connections closed to make room for another",
+    "neighbour_overflows": "addresses left unresolved, as too many were waiting",
+    "netlink_overruns": "times that the kernel's events came too fast",
+    "netlink_resyncs": "times that the kernel's tables were read in full",
+    "dataplane_sessions": "times that we connected to the dataplane",
+    "dataplane_refusals": "calls and entries that the dataplane refused",
+}
+
+
+class Host:
+    def __init__(self, run_directory: Path, sysfs: Path = Path("/sys")) -> None:
+        self.counters: Counter[str] = Counter(dict.fromkeys(COUNTERS, 0))
+        self.kernel = Kernel()
+        self.mads = Mads(self.counters)
+        self.nics = Nics(sysfs, run_directory / "nics.json")
+        self.tids: Iterator[int] = count(getrandbits(31))
+        # The addresses that we put on each twin, and so may take away again.
+        self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)
+
+    def close(self) -> None:
+        self.mads.close_all_but(())
+        self.kernel.close()

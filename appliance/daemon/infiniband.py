@@ -1,0 +1,278 @@
+"""An InfiniBand link: follows its port, and carries out what its SA machine decides."""
+
+import asyncio
+from typing import Protocol
+
+from appliance.addresses import FULL_MEMBER, PARTITION_MASK, Gid, LinkAddress, format_guid
+from appliance.config.model import InfinibandConfig, Mode
+from appliance.daemon.dataplane import Dataplane
+from appliance.daemon.host import Host
+from appliance.daemon.link import Link
+from appliance.daemon.logs import log
+from appliance.daemon.timers import Alarm, now
+from appliance.daemon.varlink import Json
+from appliance.errors import Refused, Waiting
+from appliance.fabric import discovery
+from appliance.fabric.cm.connection import Endpoint
+from appliance.fabric.mad import MadClass
+from appliance.fabric.port import Port, PortState
+from appliance.fabric.sa import events
+from appliance.fabric.sa.records import MemberRecord, PathRecord, mgid_for
+from appliance.fabric.sa.subnet import Subnet
+from appliance.linux.memberships import memberships
+from appliance.linux.mirror import Mirror
+from appliance.linux.neighbours import flush_neighbours
+from appliance.linux.twins import infiniband_link_local, infiniband_mac
+from appliance.policy.decide import link_mtu
+
+
+class Listener(Protocol):
+    def claim_partition(self, link: "InfinibandLink", port: Port, pkey: int) -> None: ...
+    def fabric_changed(self, link: "InfinibandLink") -> None: ...
+    def fabric_lost(self, link: str) -> None: ...
+    def path_found(self, link: str, gid: Gid) -> None: ...
+    def path_failed(self, link: str, gid: Gid) -> None: ...
+    async def detach(self, link: str) -> None: ...
+
+
+class InfinibandLink(Link[InfinibandConfig]):
+    KIND = "infiniband"
+
+    def __init__(
+        self,
+        config: InfinibandConfig,
+        host: Host,
+        dataplane: Dataplane,
+        mirror: Mirror,
+        attached: Json | None,
+        listener: Listener,
+    ) -> None:
+        super().__init__(config, host, dataplane, mirror, attached)
+        self.port: Port | None = None
+        self.endpoint: Endpoint | None = None  # Set, like the subnet, while the port is fit to join.
+        self.subnet: Subnet | None = None
+        # Groups that the dataplane held before we started.
+        self.inherited_groups: set[Gid] = set()
+        self._listener = listener
+        self._alarm = Alarm(self._on_timer)
+        self._fabric: Json | None = None  # as last sent
+        self._must_register = False
+
+    @property
+    def broadcast(self) -> MemberRecord | None:
+        return self.subnet.broadcast if self.subnet else None
+
+    @property
+    def mtu(self) -> int:
+        return link_mtu(self.config, self.broadcast.ip_mtu if self.broadcast else None)
+
+    @property
+    def link_address(self) -> LinkAddress | None:
+        if self.port is None or self.attached is None:
+            return None
+        return LinkAddress(self.attached["qpn"], self.port.gid, self.config.mode is not Mode.DATAGRAM)
+
+    @property
+    def reason(self) -> str | None:
+        if self.subnet is None or self._fabric is None:
+            return str(self.obstacle or (self.subnet and self.subnet.problem) or "joining the broadcast group")
+        return None
+
+    def problems(self) -> list[str]:
+        found = super().problems()
+        if self.subnet and self.reason is None:
+            for mgid, problem in self.subnet.groups.missing().items():
+                found.append(f"cannot join group {mgid}: {problem}" if problem else f"joining group {mgid}")
+        return found
+
+    def warnings(self) -> list[str]:
+        """What deserves a look, though the link works."""
+        if self.reason or self.subnet is None or self.endpoint is None:
+            return []
+        found = [f"{self.subnet.problem}; known peers carry on"] if self.subnet.problem else []
+        if not self.subnet.port.pkeys[self.endpoint.pkey_index] & FULL_MEMBER:
+            found.append(
+                f"we are a limited member of partition {self.endpoint.pkey & PARTITION_MASK:#06x} and reach only "
+                f"its full members; add {format_guid(self.subnet.port.guid)}=full to it in partitions.conf"
+            )
+        return found
+
+    def close(self) -> None:
+        super().close()
+        self._alarm.cancel()
+        self.subnet = self.endpoint = None
+
+    # The port
+
+    def on_port_event(self, reason: str) -> None:
+        """A reconcile must follow, to read the port again."""
+        log.info("port event", link=self.name, reason=reason)
+        self._must_register = True
+        if reason == "port_error":
+            self._take_down()
+
+    def leave(self) -> None:
+        if self.subnet:
+            self.subnet.leave()
+            self._carry_out()
+        self._take_down()
+
+    async def _reconcile(self) -> None:
+        try:
+            port = await self._find_port()
+            endpoint = self._endpoint_on(port)
+        except (Refused, Waiting):
+            self._take_down()
+            raise
+        if self.endpoint and _identity(self.endpoint) != _identity(endpoint):
+            self.leave()
+        self.endpoint = endpoint
+        if self.subnet is None:
+            self.subnet = Subnet(port, endpoint.pkey, self._host.tids, self._host.counters)
+            self._must_register = True
+        if self._must_register or port.subnet_manager != self.subnet.port.subnet_manager:
+            self._must_register = False
+            self.subnet.register(now())
+        self.subnet.port = port
+        self.sync_memberships()
+        self._send_fabric()
+
+    async def _find_port(self) -> Port:
+        """Finds the port, and has it open both here and in the dataplane."""
+        port = self.port = discovery.choose_port(await asyncio.to_thread(discovery.read_ports), self.config.port)
+        self.mac, self.link_local = infiniband_mac(port.guid, self.name), infiniband_link_local(port.guid)
+        if self.attached and (self.attached["device"], self.attached["port"]) != (port.device, port.number):
+            self._take_down()
+            await self._listener.detach(self.name)
+            self.attached = None
+        await self._set_up_twin()
+        self._host.mads.open(port)
+        if self.attached is None:
+            assert self.index is not None, "the twin has just been set up"
+            # Their made-up MACs came from an earlier dataplane.
+            await self._host.kernel.run(flush_neighbours, self.index)
+            await self._attach(port.device, port.number)
+        await self._send_settings()
+        return port
+
+    def _endpoint_on(self, port: Port) -> Endpoint:
+        assert self.attached, "the port has been found"
+        if port.state <= PortState.DOWN:
+            raise Waiting(f"port {port.name} is down; check the cable and the switch port")
+        if port.state < PortState.ACTIVE:
+            raise Waiting(f"waiting for a subnet manager to activate port {port.name}; check that one is running")
+        pkey = (self.config.pkey or port.pkeys[0]) | FULL_MEMBER
+        index = port.pkey_index(pkey) if pkey & PARTITION_MASK else None
+        if index is None:
+            raise Waiting(
+                f"port {port.name} is not in partition {pkey & PARTITION_MASK:#06x}; "
+                f"add {format_guid(port.guid)}=full to it in the subnet manager's partitions.conf"
+            )
+        self._listener.claim_partition(self, port, pkey)
+        return Endpoint(self.name, port, pkey, index, self.attached["qpn"])
+
+    def _take_down(self) -> None:
+        self._alarm.cancel()
+        self.subnet = self.endpoint = None
+        self._clear_fabric()
+
+    def _clear_fabric(self) -> None:
+        if self.attached and (self._fabric or self.attached["up"]):
+            self._listener.fabric_lost(self.name)
+            self._dataplane.post("ClearFabric", link=self.name)
+            self.attached["up"] = False
+        self._fabric = None
+        self.inherited_groups.clear()
+
+    def _send_fabric(self) -> None:
+        if self.broadcast is None or self.endpoint is None:
+            return
+        fabric = {
+            "gid": self.endpoint.port.gid,
+            "pkey_index": self.endpoint.pkey_index,
+            "qkey": self.broadcast.qkey,
+            "broadcast": self.broadcast.mgid,
+            "datagram_mtu": self.broadcast.ip_mtu,
+            "offer_connected": self.config.mode is not Mode.DATAGRAM,
+        }
+        if fabric != self._fabric:
+            self._fabric = fabric
+            self._dataplane.post("SetFabric", link=self.name, **fabric)
+            self._listener.fabric_changed(self)
+            self.announce()
+
+    # Groups and paths
+
+    def sync_memberships(self) -> None:
+        if self.subnet and self.endpoint and self.index:
+            own = [address.ip for address in self._host.own_addresses[self.name]]
+            mgids = {mgid_for(group, self.endpoint.pkey) for group in memberships(self.index, own)}
+            self.subnet.groups.set_memberships(mgids, now())
+            self._carry_out()
+
+    def want_group(self, mgid: Gid) -> None:
+        if self.broadcast and mgid == self.broadcast.mgid:
+            self._dataplane.post("SetGroup", link=self.name, path=self.broadcast.path, receive=True)
+        elif self.subnet:
+            self.subnet.groups.want_to_send(mgid, now())
+            self._carry_out()
+
+    def path_to(self, gid: Gid) -> PathRecord | None:
+        return self.subnet.paths.record(gid) if self.subnet else None
+
+    def want_path(self, gid: Gid) -> None:
+        if self.subnet:
+            self.subnet.paths.want(gid, now())
+            self._carry_out()
+
+    def refresh_path(self, gid: Gid) -> None:
+        if self.subnet:
+            self.subnet.paths.refresh(gid, now())
+            self._carry_out()
+
+    def on_mad(self, mad: bytes) -> bool:
+        """Whether it was for this link."""
+        ours = self.subnet is not None and self.subnet.on_mad(mad, now())
+        if ours:
+            self._carry_out()
+        return ours
+
+    def _on_timer(self, time: float) -> None:
+        if self.subnet:
+            self.subnet.on_timer(time)
+            self._carry_out()
+
+    def _carry_out(self) -> None:
+        while self.subnet and self.subnet.events:
+            match self.subnet.events.popleft():
+                case events.SendToSa(mad):
+                    self._host.mads.send(MadClass.SA, self.subnet.port.subnet_manager, mad)
+                case events.LinkJoined(broadcast):
+                    self._on_joined(self.subnet, broadcast)
+                case events.LinkLost():
+                    self._clear_fabric()
+                case events.GroupJoined(record, receive):
+                    self._dataplane.post("SetGroup", link=self.name, path=record.path, receive=receive)
+                case events.GroupGone(mgid):
+                    self._dataplane.post("RemoveGroup", link=self.name, mgid=mgid)
+                case events.PathFound(gid):
+                    self._listener.path_found(self.name, gid)
+                case events.PathFailed(gid):
+                    self._listener.path_failed(self.name, gid)
+        if self.subnet:
+            self._alarm.set(self.subnet.deadline)
+        if self.obstacle is None:
+            self.log_state()
+
+    def _on_joined(self, subnet: Subnet, broadcast: MemberRecord) -> None:
+        log.info("joined the broadcast group", link=self.name, mtu=broadcast.ip_mtu, mlid=f"{broadcast.mlid:#06x}")
+        for mgid in self.inherited_groups - subnet.groups.missing().keys() - {broadcast.mgid}:
+            self._dataplane.post("RemoveGroup", link=self.name, mgid=mgid)
+        self.inherited_groups.clear()
+        self._dataplane.post("SetGroup", link=self.name, path=broadcast.path, receive=True)
+        self._send_fabric()
+
+
+def _identity(endpoint: Endpoint) -> tuple[object, ...]:
+    """When any of this changes, all groups, paths and connections are void."""
+    return endpoint.port.gid, endpoint.port.lid, endpoint.port.lmc, endpoint.pkey, endpoint.pkey_index

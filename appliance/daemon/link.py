@@ -1,0 +1,158 @@
+"""What Ethernet and InfiniBand links have in common: a twin, and a counterpart in the dataplane."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from ipaddress import IPv6Interface
+from typing import ClassVar
+
+from appliance.addresses import IPAddress
+from appliance.config.model import MIN_IPV6_MTU, LinkConfig
+from appliance.daemon.dataplane import Dataplane
+from appliance.daemon.host import Host
+from appliance.daemon.logs import log
+from appliance.daemon.varlink import Disconnected, Json
+from appliance.errors import Refused, Waiting
+from appliance.linux.announce import announce
+from appliance.linux.mirror import AddressState, Mirror
+from appliance.linux.twins import Twin, set_up_twin
+
+# Linux takes up to a second to notice a twin's carrier, and any one announcement may be lost.
+_ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
+
+
+class Link[C: LinkConfig](ABC):
+    KIND: ClassVar[str]
+
+    def __init__(self, config: C, host: Host, dataplane: Dataplane, mirror: Mirror, attached: Json | None) -> None:
+        self.config = config
+        self.name = config.name
+        self.index: int | None = None  # the twin's
+        self.attached = attached  # the link as the dataplane describes it
+        self.obstacle: Refused | Waiting | None = Waiting("starting")
+        self.mac: str | None = None
+        self.link_local: IPv6Interface | None = None
+        self._host = host
+        self._dataplane = dataplane
+        self._mirror = mirror
+        self._twin: Twin | None = None
+        self._settings: Json | None = None
+        self._announcing: asyncio.Task[None] | None = None
+        self._announced: set[IPAddress] = set()
+        self._logged_reason: str | None = ""
+
+    @property
+    @abstractmethod
+    def mtu(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def reason(self) -> str | None:
+        """Why the link is down. None if it is up."""
+
+    @abstractmethod
+    async def _reconcile(self) -> None: ...
+
+    async def reconcile(self, thorough: bool) -> None:
+        """Does what can be done for now. Unless `thorough`, trusts that the twin is as we left it."""
+        if thorough:
+            self._twin = self._settings = None
+        try:
+            await self._reconcile()
+        except Disconnected:
+            raise
+        except (Refused, Waiting) as obstacle:
+            self.obstacle = obstacle
+            # Addresses and routes should be there even while the port is not.
+            with suppress(Refused):
+                await self._set_up_twin()
+        else:
+            self.obstacle = None
+        self.log_state()
+
+    def problems(self) -> list[str]:
+        """What keeps the link from full service."""
+        if self.reason:
+            return [self.reason]
+        found = [str(self.obstacle)] if self.obstacle else []
+        states = self._mirror.addresses.get(self.name, {})
+        for address in self.config.addresses:
+            state = states.get(address)
+            if state is AddressState.DUPLICATE:
+                found.append(f"another host has {address.ip}; change one of the two")
+            elif state is AddressState.TENTATIVE:
+                found.append(f"checking that no other host has {address.ip}")
+            elif state is None:
+                found.append(f'{address} is missing from the twin; "applianctl config apply" restores it')
+        return found
+
+    def log_state(self) -> None:
+        reason, self._logged_reason = self._logged_reason, self.reason
+        if reason != self.reason:
+            if self.reason:
+                log.warning("link down", link=self.name, reason=self.reason)
+            else:
+                log.info("link up", link=self.name, mtu=self.mtu)
+
+    def close(self) -> None:
+        """Stops our own activity, and leaves the dataplane and Linux as they are."""
+        if self._announcing:
+            self._announcing.cancel()
+
+    def addresses_changed(self) -> None:
+        usable = self._usable_addresses()
+        if usable - self._announced:
+            self.announce()
+        self._announced &= usable
+
+    def announce(self) -> None:
+        if self._announcing:
+            self._announcing.cancel()
+        self._announced = self._usable_addresses()
+        self._announcing = asyncio.create_task(self._announce())
+
+    async def _announce(self) -> None:
+        for delay in _ANNOUNCEMENT_DELAYS:
+            await asyncio.sleep(delay)
+            if self.reason is None:
+                with suppress(OSError):  # The carrier is not up yet, or is down again.
+                    announce(self.name, self._usable_addresses())
+
+    def _usable_addresses(self) -> set[IPAddress]:
+        states = self._mirror.addresses.get(self.name, {})
+        return {address.ip for address, state in states.items() if state is AddressState.USABLE}
+
+    async def _set_up_twin(self) -> None:
+        addresses = frozenset([*self.config.addresses, *([self.link_local] if self.link_local else [])])
+        # Linux would drop the IPv6 addresses if a narrow fabric took the twin below 1280.
+        has_ipv6 = any(address.version == 6 for address in self.config.addresses)
+        twin = Twin(self.name, max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu, addresses, self.mac)
+        if twin != self._twin:
+            self._twin = None
+            own = self._host.own_addresses[self.name]
+            own |= addresses
+            self.index = await self._host.kernel.run(set_up_twin, twin, set(own))
+            own &= addresses
+            self._twin = twin
+
+    async def _send_settings(self) -> None:
+        sources = {f"ipv{address.version}_source": address.ip for address in reversed(self.config.addresses)}
+        settings = {"name": self.name, "mtu": self.mtu, **sources}
+        if settings != self._settings:
+            await self._dataplane.call("SetLink", **settings)
+            self._settings = settings
+
+    async def _attach(self, device: str, port: int | None = None) -> Json:
+        try:
+            mac = None if port is None else self.mac
+            added = await self._dataplane.call(
+                "AddLink", name=self.name, kind=self.KIND, device=device, port=port, mac=mac
+            )
+        except Disconnected:
+            raise
+        except Refused as refusal:
+            raise Refused(f"the dataplane cannot open {device}: {refusal.message}") from None
+        self._settings = None
+        attached: Json = added["link"]
+        self.attached = attached
+        return attached

@@ -1,0 +1,229 @@
+"""The peers: what is known of each, and keeping the dataplane and our connections in line with the policy."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from appliance.addresses import Gid, IPAddress, LinkAddress, address_order, format_guid
+from appliance.config.model import Mode
+from appliance.daemon.connections import Connections
+from appliance.daemon.dataplane import Dataplane
+from appliance.daemon.host import Host
+from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.logs import log
+from appliance.daemon.resolver import Resolver
+from appliance.daemon.timers import now
+from appliance.daemon.varlink import Json
+from appliance.fabric.cm.outbound import Target
+from appliance.linux.mirror import NeighbourKey
+from appliance.policy.decide import Decision, PeerFacts, Sending, decide
+from appliance.policy.rules import Rules
+
+FORGET_AFTER = 300.0
+
+
+@dataclass(eq=False)
+class Peer:
+    link: InfinibandLink
+    mac: str
+    address: LinkAddress
+    last_needed: float
+    receive_mtu: int | None = None
+    sent: Json | None = None  # the last SetPeer
+    logged: tuple[bool, str | None] = (False, None)  # connected, and the fallback
+
+
+class Peers:
+    def __init__(
+        self, host: Host, dataplane: Dataplane, resolver: Resolver, revise: Callable[[Iterable[NeighbourKey]], None]
+    ) -> None:
+        """`revise` is told of the neighbours whose entries may no longer be right."""
+        self.rules = Rules(())
+        self.by_mac: dict[str, Peer] = {}
+        self.connections = Connections(host, dataplane, self)
+        self._outbound = self.connections.manager.outbound
+        self._dataplane = dataplane
+        self._resolver = resolver
+        self._revise = revise
+        self._by_port: dict[tuple[str, Gid], set[Peer]] = {}
+        # Kept apart from the peers, since Linux may tell of a MAC before the dataplane does.
+        self._addresses: dict[tuple[str, str], set[IPAddress]] = {}
+
+    def addresses_of(self, peer: Peer) -> list[IPAddress]:
+        return sorted(self._addresses.get((peer.link.name, peer.mac), ()), key=address_order)
+
+    def on_link(self, link: str) -> list[Peer]:
+        return [peer for peer in self.by_mac.values() if peer.link.name == link]
+
+    def decide(self, peer: Peer, address: IPAddress | None = None) -> Decision | None:
+        """None until the path is known."""
+        path, broadcast = peer.link.path_to(peer.address.gid), peer.link.broadcast
+        if path is None or broadcast is None:
+            return None
+        facts = PeerFacts(
+            guid=peer.address.guid,
+            addresses=tuple(self.addresses_of(peer)),
+            offers_connected=peer.address.offers_connected,
+            group_mtu=broadcast.ip_mtu,
+            path_mtu=path.ip_mtu,
+            receive_mtu=peer.receive_mtu,
+            fallback=self._outbound.fallback(peer.mac),
+        )
+        return decide(self.rules, peer.link.config, address, facts)
+
+    def update(self, peer: Peer) -> None:
+        """SetPeer goes first, so that no packet asks for the connection that is about to close."""
+        gid, port = peer.address.gid, peer.link.port
+        decision, path = self.decide(peer), peer.link.path_to(gid)
+        if decision is None or path is None or port is None:
+            if self.addresses_of(peer):
+                peer.link.want_path(gid)
+            return
+        settings = {
+            "path": path.path_from(port),
+            "mode": decision.sending,
+            "datagram_mtu": decision.datagram_mtu,
+            "connected_mtu": decision.connected_mtu,
+        }
+        if settings != peer.sent:
+            peer.sent = settings
+            self._dataplane.post("SetPeer", mac=peer.mac, **settings)
+        self._revise(self._neighbours_of(peer))
+
+        if decision.sending is Sending.CONNECTED:
+            self._outbound.pinned.add(peer.mac)
+        elif peer.mac in self._outbound.pinned:
+            self._outbound.pinned.remove(peer.mac)
+            self.connections.review_usage()
+        if self.connections.is_changing(peer.mac) or self._outbound.is_connected(peer.mac):
+            self._outbound.follow_path(peer.mac, path)
+            # A peer that has asked for time is on datagrams too, but its request stands.
+            if decision.sending is Sending.DATAGRAM and not self._is_only_delayed(peer, decision):
+                self.connections.disconnect(peer.mac)
+            self.connections.carry_out()
+
+    def _is_only_delayed(self, peer: Peer, decision: Decision) -> bool:
+        return self._outbound.fallback(peer.mac) is not None and decision.mode is not Mode.DATAGRAM
+
+    def connect(self, peer: Peer) -> None:
+        decision, path = self.decide(peer), peer.link.path_to(peer.address.gid)
+        if decision and path and decision.sending is not Sending.DATAGRAM:
+            self.connections.connect(Target(peer.mac, peer.link.name, peer.address, path))
+
+    def forgive(self, peer: Peer) -> None:
+        """Gives connected mode a fresh chance."""
+        self._outbound.forgive(peer.mac)
+        if not self._outbound.is_connected(peer.mac):
+            peer.receive_mtu = None
+        self.update(peer)
+
+    def forget_unused(self) -> None:
+        for peer in list(self.by_mac.values()):
+            if self.addresses_of(peer) or self.connections.manager.connection_to(peer.mac):
+                peer.last_needed = now()
+            elif now() - peer.last_needed >= FORGET_AFTER:
+                self.forget(peer)
+                self._dataplane.post("RemovePeer", mac=peer.mac)
+
+    def forget(self, peer: Peer) -> None:
+        del self.by_mac[peer.mac]
+        self._outbound.forget(peer.mac)
+        key = peer.link.name, peer.address.gid
+        self._by_port[key].remove(peer)
+        if not self._by_port[key]:
+            del self._by_port[key]
+            if peer.link.subnet:
+                peer.link.subnet.paths.forget(peer.address.gid)
+
+    def _neighbours_of(self, peer: Peer) -> list[NeighbourKey]:
+        return [(peer.link.name, address) for address in self.addresses_of(peer)]
+
+    # From the dataplane
+
+    def seen(self, link: InfinibandLink, mac: str, address: LinkAddress) -> None:
+        peer = self.by_mac.get(mac)
+        if peer and (peer.link, peer.address.gid) != (link, address.gid):
+            self.forget(peer)
+            peer = None
+        if peer is None:
+            peer = self.by_mac[mac] = Peer(link, mac, address, now())
+            self._by_port.setdefault((link.name, address.gid), set()).add(peer)
+            if connection := self.connections.manager.connection_to(mac):
+                peer.receive_mtu = connection.mtu or None
+            # If we know its port under another QPN, it has restarted, and may have a new LID.
+            link.refresh_path(address.gid)
+        peer.address = address
+        if self.addresses_of(peer):
+            self.update(peer)
+
+    def path_wanted(self, peer: Peer) -> None:
+        peer.last_needed, peer.sent = now(), None
+        peer.link.want_path(peer.address.gid)
+        self.update(peer)
+
+    # From Linux
+
+    def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None:
+        link, address = key
+        if old_mac and (addresses := self._addresses.get((link, old_mac))) is not None:
+            addresses.discard(address)
+            if not addresses:
+                del self._addresses[link, old_mac]
+        if new_mac:
+            self._addresses.setdefault((link, new_mac), set()).add(address)
+        # A mode rule on one address covers the whole peer.
+        for mac in (old_mac, new_mac):
+            if mac and (peer := self.by_mac.get(mac)):
+                self.update(peer)
+
+    # From the SA
+
+    def path_found(self, link: str, gid: Gid) -> None:
+        for peer in list(self._by_port.get((link, gid), ())):
+            self.update(peer)
+
+    def path_failed(self, link: str, gid: Gid) -> None:
+        for peer in self._by_port.get((link, gid), ()):
+            self._dataplane.post("FailPeer", mac=peer.mac)
+            for _, address in self._neighbours_of(peer):
+                self._dataplane.post("FailNeighbour", link=link, address=address)
+
+    def fabric_lost(self, link: str) -> None:
+        self.connections.manager.link_down(link)
+        self.connections.carry_out()
+        for peer in self.on_link(link):
+            peer.sent = None
+            self._outbound.forgive(peer.mac)
+            self._revise(self._neighbours_of(peer))
+
+    # From the CM
+
+    def connection_changed(self, mac: str) -> None:
+        if peer := self.by_mac.get(mac):
+            self.update(peer)
+            self._log_mode(peer)
+
+    def receive_mtu_learnt(self, link: str, gid: Gid, qpn: int, mtu: int) -> None:
+        for peer in list(self._by_port.get((link, gid), ())):
+            if peer.address.qpn == qpn and peer.receive_mtu != mtu:
+                peer.receive_mtu = mtu
+                self.update(peer)
+
+    def address_doubted(self, mac: str) -> None:
+        if peer := self.by_mac.get(mac):
+            for key in self._neighbours_of(peer):
+                self._resolver.resolve_anew(key)
+
+    def path_doubted(self, mac: str) -> None:
+        if peer := self.by_mac.get(mac):
+            peer.link.refresh_path(peer.address.gid)
+
+    def _log_mode(self, peer: Peer) -> None:
+        state = connected, fallback = self._outbound.is_connected(peer.mac), self._outbound.fallback(peer.mac)
+        if state == peer.logged:
+            return
+        who = {"link": peer.link.name, "guid": format_guid(peer.address.guid)}
+        if fallback:
+            log.warning("peer falls back to datagrams", **who, reason=fallback)
+        elif connected != peer.logged[0]:
+            log.info("peer connected" if connected else "peer disconnected", **who)
+        peer.logged = state

@@ -1,0 +1,74 @@
+"""The process: its arguments, its lock, its signals, and its word to systemd."""
+
+import argparse
+import asyncio
+import fcntl
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from systemd.daemon import notify
+
+from appliance import VERSION, locations
+from appliance.daemon.control import Control
+from appliance.daemon.host import Host
+from appliance.daemon.logs import log, start_logging
+from appliance.daemon.service import Service
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="applianced", description="The control plane of the IPoIB gateway.")
+    parser.add_argument("--config", type=Path, default=locations.CONFIG_FILE, help="default: %(default)s")
+    parser.add_argument(
+        "--run-directory", type=Path, default=locations.RUN_DIRECTORY, help="holds the sockets; default: %(default)s"
+    )
+    parser.add_argument("--version", action="version", version=VERSION)
+    arguments = parser.parse_args()
+    start_logging()
+    try:
+        arguments.run_directory.mkdir(mode=0o750, parents=True, exist_ok=True)
+        lock = os.open(arguments.run_directory / "applianced.lock", os.O_CREAT | os.O_RDWR | os.O_CLOEXEC, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        log.error("applianced is already running")
+        return 1
+    except OSError as error:
+        log.error("cannot use the run directory; applianced must run as root", reason=error)
+        return 1
+    asyncio.run(serve(Host(arguments.run_directory), arguments.config, arguments.run_directory))
+    return 0
+
+
+async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
+    """Stopping changes nothing in Linux or the dataplane, which forwards on between the peers that it knows."""
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_log_error)
+    service = Service(host, config_file, run_directory)
+    service.load()
+    server = await Control(service).listen(run_directory / locations.CONTROL_SOCKET)
+    work = asyncio.gather(service.run(), _feed_watchdog())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, work.cancel)
+    notify("READY=1")
+    log.info("started", version=VERSION)
+    try:
+        with suppress(asyncio.CancelledError):
+            await work
+    finally:
+        notify("STOPPING=1")
+        server.close()
+        server.close_clients()
+        host.close()
+
+
+async def _feed_watchdog() -> None:
+    """From the main loop, so that a hang shows."""
+    while interval := int(os.environ.get("WATCHDOG_USEC", "0")) / 4e6:
+        notify("WATCHDOG=1")
+        await asyncio.sleep(interval)
+
+
+def _log_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    log.error(context["message"], exc_info=context.get("exception"))

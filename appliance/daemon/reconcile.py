@@ -1,0 +1,189 @@
+"""Brings Linux and the dataplane to the state that a config asks for.
+
+First start, a change of config, a port that appears, and either process's restart all come through here.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from appliance.addresses import Gid, LinkAddress
+from appliance.config.model import Config, EthernetConfig, LinkConfig
+from appliance.daemon.ethernet import EthernetLink
+from appliance.daemon.gateway import Gateway
+from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.logs import log
+from appliance.daemon.timers import now
+from appliance.daemon.varlink import Disconnected, Json
+from appliance.errors import Refused, Waiting
+from appliance.linux import firewall, routes, sysctl, twins
+from appliance.policy.rules import Rules
+
+
+class Reconciler:
+    def __init__(self, gateway: Gateway, state: Json) -> None:
+        """`state` is what the dataplane held when the session began."""
+        self.problems: list[str] = []  # those that belong to no link
+        self._gateway = gateway
+        self._host = gateway.host
+        self._state = state
+        self._inherited = {link["name"]: link for link in state["links"]}
+        self._protected: set[str] | None = None
+        self._routed: object = None
+        self._route_problems: list[str] = []
+        self._published: Config | None = None
+        self._ports: object = None
+
+    def prepare(self, config: Config) -> None:
+        """Takes over the links that the dataplane already has, so that none of their events finds us unready."""
+        self._gateway.peers.rules = Rules(config.rules)
+        self._gateway.connections.manager.outbound.limits = config.connections
+        for wanted in config.links:
+            attached = self._inherited.get(wanted.name)
+            if attached and attached["kind"] == _kind(wanted) and self._is_on_its_port(wanted, attached):
+                self._configure(wanted)
+
+    def _is_on_its_port(self, wanted: LinkConfig, attached: Json) -> bool:
+        """The config may have changed while we were not running. InfiniBand links see to that themselves."""
+        try:
+            return (
+                not isinstance(wanted, EthernetConfig) or self._host.nics.find(wanted.port).device == attached["device"]
+            )
+        except (Refused, Waiting):
+            return False
+
+    def refusals(self) -> list[str]:
+        """What is wrong, as opposed to not there yet."""
+        links = self._gateway.links.values()
+        return [f"{link.name}: {link.obstacle}" for link in links if isinstance(link.obstacle, Refused)] + self.problems
+
+    async def check(self, config: Config) -> None:
+        """Refuses what is sure to fail, before anything has changed."""
+        freed: set[str | None] = set()
+        for wanted in config.links:
+            link = self._gateway.links.get(wanted.name)
+            if isinstance(wanted, EthernetConfig):
+                if not (isinstance(link, EthernetLink) and link.config.port == wanted.port):
+                    with suppress(Waiting):
+                        freed.add((await asyncio.to_thread(self._host.nics.find, wanted.port)).netdev)
+                elif wanted.mtu != link.config.mtu:
+                    link.check_mtu(wanted.mtu)
+        if new := {link.name for link in config.links} - self._gateway.links.keys() - freed:
+            for name, is_twin in (await self._host.kernel.run(twins.list_interfaces)).items():
+                if name in new and not is_twin:
+                    raise twins.name_is_taken(name)
+
+    async def reconcile(self, config: Config, thorough: bool = False) -> None:
+        """Goes on past whatever fails. Unless `thorough`, trusts that Linux is as we left it."""
+        gateway, names = self._gateway, {link.name for link in config.links}
+        gateway.config = config
+        if thorough:
+            self._protected = self._routed = self._published = self._ports = None
+            await asyncio.to_thread(sysctl.prepare_system)
+        self.problems = []
+        for step in (self._remove_unwanted, self._protect):
+            try:
+                await step(config, names)
+            except Disconnected:
+                raise
+            except Refused as refusal:
+                self.problems.append(str(refusal))
+
+        for wanted in config.links:
+            self._configure(wanted)
+        for link in gateway.links.values():
+            await link.reconcile(thorough)
+        self._host.mads.close_all_but({link.port.guid for link in gateway.infiniband_links if link.port})
+
+        indexes = {name: link.index for name, link in gateway.links.items() if link.index}
+        await self._install_routes(config, indexes)
+        await gateway.mirror.catch_up({index: name for name, index in indexes.items()})
+        self._publish(config)
+        await gateway.tables.settle()
+
+    async def _protect(self, _: Config, names: set[str]) -> None:
+        """After the old twins have gone, and before the new ones come."""
+        if names != self._protected:
+            await asyncio.to_thread(firewall.protect, names)
+            self._protected = names
+
+    async def _remove_unwanted(self, config: Config, names: set[str]) -> None:
+        gateway = self._gateway
+        ports = {link.name: (type(link), link.port) for link in config.links}
+        if ports == self._ports:
+            return
+        for name, link in list(gateway.links.items()):
+            if ports.get(name) != (type(link.config), link.config.port) and not _has_same_port(link, config):
+                if isinstance(link, InfinibandLink):
+                    link.leave()
+                if link.attached:
+                    await gateway.detach(name)
+                gateway.links.pop(name).close()
+                log.info("link removed", link=name)
+        while self._inherited:
+            await gateway.detach(self._inherited.popitem()[0])
+        for name, is_twin in (await self._host.kernel.run(twins.list_interfaces)).items():
+            if is_twin and name not in names:
+                await self._host.kernel.run(twins.remove_twin, name)
+                self._host.own_addresses.pop(name, None)
+        keep = [link.port for link in config.links if isinstance(link, EthernetConfig)]
+        await self._host.kernel.run(self._host.nics.hand_back, keep)
+        self._ports = ports
+
+    def _configure(self, wanted: LinkConfig) -> None:
+        gateway = self._gateway
+        link = gateway.links.get(wanted.name)
+        parts = self._host, gateway.dataplane, gateway.mirror, self._inherited.pop(wanted.name, None)
+        if isinstance(wanted, EthernetConfig):
+            if not isinstance(link, EthernetLink):
+                link = gateway.links[wanted.name] = EthernetLink(wanted, *parts)
+            link.config = wanted
+        elif isinstance(link, InfinibandLink):
+            link.config = wanted
+        else:
+            link = gateway.links[wanted.name] = InfinibandLink(wanted, *parts, gateway)
+            if link.attached:
+                self._inherit(link)
+
+    def _inherit(self, link: InfinibandLink) -> None:
+        link.inherited_groups = {Gid(each["mgid"]) for each in self._state["groups"] if each["link"] == link.name}
+        for peer in self._state["peers"]:
+            if peer["link"] == link.name:
+                self._gateway.peers.seen(link, peer["mac"], LinkAddress.parse(peer["link_address"]))
+
+    async def _install_routes(self, config: Config, indexes: dict[str, int]) -> None:
+        # Linux drops routes by itself when their link loses an address, or IPv6.
+        wanted = config.routes, indexes, [(link.addresses, link.mtu) for link in config.links if config.routes]
+        if wanted != self._routed or self._route_problems:
+            try:
+                self._route_problems = await self._host.kernel.run(routes.install_routes, config.routes, indexes)
+            except Refused as refusal:
+                self._route_problems = [str(refusal)]
+            self._routed = wanted
+        self.problems += self._route_problems
+
+    def _publish(self, config: Config) -> None:
+        gateway = self._gateway
+        attached = {name for name, link in gateway.links.items() if link.attached}
+        if config == self._published and attached == gateway.tables.links:
+            return
+        self._published = config
+        gateway.dataplane.post("SetOptions", mss=config.mss)
+        gateway.peers.rules = Rules(config.rules)
+        gateway.tables.configure(gateway.peers.rules, attached)
+        for peer in list(gateway.peers.by_mac.values()):
+            gateway.peers.update(peer)
+        gateway.connections.manager.outbound.set_limits(config.connections, now())
+        gateway.connections.carry_out()
+        gateway.connections.review_usage()
+
+
+def _kind(link: LinkConfig) -> str:
+    return EthernetLink.KIND if isinstance(link, EthernetConfig) else InfinibandLink.KIND
+
+
+def _has_same_port(link: EthernetLink | InfinibandLink, config: Config) -> bool:
+    """Whether the new config only names the link's port in another way. InfiniBand links see to that themselves."""
+    wanted = config.link(link.name)
+    if isinstance(link, InfinibandLink):
+        return wanted is not None and _kind(wanted) == link.KIND
+    return isinstance(wanted, EthernetConfig) and link.nic is not None and link.nic.is_named_by(wanted.port)

@@ -1,0 +1,172 @@
+"""The gateway's state, in the shapes that `applianctl --json` prints."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from appliance import VERSION
+from appliance.addresses import IPAddress, address_order, format_guid
+from appliance.config.model import EthernetConfig, Guid, LinkConfig, Match
+from appliance.daemon.ethernet import EthernetLink
+from appliance.daemon.gateway import Gateway
+from appliance.daemon.host import COUNTERS
+from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.peers import Peer
+from appliance.daemon.service import Service
+from appliance.daemon.varlink import Disconnected, Json
+from appliance.fabric.cm.connection import Phase
+from appliance.policy.decide import IPV4_TCP_HEADERS, IPV6_TCP_HEADERS, link_mtu
+
+
+def sizes(mtu: int | None) -> Json:
+    return {"mtu": mtu, "mss_ipv4": mtu and mtu - IPV4_TCP_HEADERS, "mss_ipv6": mtu and mtu - IPV6_TCP_HEADERS}
+
+
+def status(service: Service) -> Json:
+    gateway, described = service.gateway, links(service)
+    problems = [service.config_problem] if service.config_problem else []
+    if not service.config.links and not problems:
+        problems.append('the config has no links; add some, and run "applianctl config apply FILE"')
+    if service.reconciler:
+        problems += service.reconciler.problems
+    else:
+        problems.append(str(Disconnected()))
+    warnings: list[str] = []
+    summary = {"known": 0, "connected": 0, "inbound": 0}
+    if gateway:
+        problems += [f"{link['name']}: {problem}" for link in described for problem in link["problems"]]
+        warnings = [f"{link.name}: {warning}" for link in gateway.infiniband_links for warning in link.warnings()]
+        warnings += _peer_warnings(gateway)
+        established = [each for each in gateway.connections.manager.connections if each.phase is Phase.ESTABLISHED]
+        outbound = sum(each.peer is not None for each in established)
+        summary = {"known": len(gateway.peers.by_mac), "connected": outbound, "inbound": len(established) - outbound}
+    health = "down" if all(link["state"] == "down" for link in described) else "degraded" if problems else "ok"
+    return {
+        "health": health,
+        "version": VERSION,
+        "problems": problems,
+        "warnings": warnings,
+        "links": described,
+        "peers": summary,
+        "mss": service.config.mss,
+    }
+
+
+def _peer_warnings(gateway: Gateway) -> list[str]:
+    counts: Counter[str] = Counter()
+    for peer in gateway.peers.by_mac.values():
+        if gateway.connections.manager.outbound.fallback(peer.mac):
+            counts["fallen back to datagrams"] += 1
+        elif (decision := gateway.peers.decide(peer)) and decision.thwarted:
+            counts["set to connected, but unable"] += 1
+    return [f'peers {what}: {count}; "applianctl peers" says why' for what, count in counts.items()]
+
+
+def links(service: Service) -> list[Json]:
+    running = service.gateway.links if service.gateway else {}
+    absent = "starting" if service.gateway else Disconnected().message
+    return [_link(config, running.get(config.name), absent) for config in service.config.links]
+
+
+def _link(config: LinkConfig, link: EthernetLink | InfinibandLink | None, absent: str) -> Json:
+    reason = link.reason if link else absent
+    described: Json = {
+        "name": config.name,
+        "kind": EthernetLink.KIND if isinstance(config, EthernetConfig) else InfinibandLink.KIND,
+        "state": "down" if reason else "up",
+        "reason": reason,
+        "problems": link.problems() if link else [absent],
+        "mtu": link.mtu if link else link_mtu(config),
+        "addresses": config.addresses,
+        "port": config.port,
+        "link_address": None,
+        "speed_mbps": None,
+    }
+    if not isinstance(config, EthernetConfig):
+        described |= {"mode": config.mode, **dict.fromkeys(("guid", "lid", "sm_lid", "pkey", "datagram_mtu"))}
+    if isinstance(link, EthernetLink) and link.attached:
+        described |= {name: link.attached.get(name) for name in ("speed_mbps", "driver", "max_mtu")}
+        described |= {"port": link.attached["device"], "link_address": link.mac}
+    if isinstance(link, InfinibandLink) and link.port:
+        pkey = link.endpoint.pkey if link.endpoint else link.config.pkey
+        described |= {
+            "port": link.port.name,
+            "link_address": link.link_address,
+            "speed_mbps": int(link.port.rate_gbps * 1000),
+            "guid": format_guid(link.port.guid),
+            "lid": link.port.lid,
+            "sm_lid": link.port.sm_lid,
+            "pkey": pkey and f"{pkey:#06x}",
+            "datagram_mtu": link.broadcast and link.broadcast.ip_mtu,
+        }
+    return described
+
+
+def matching_peers(gateway: Gateway, target: str | Match | None) -> list[Peer]:
+    """In the order of their addresses."""
+    found = []
+    for peer in gateway.peers.by_mac.values():
+        addresses = gateway.peers.addresses_of(peer)
+        if target is None or target in (peer.link.name, Guid(peer.address.guid)) or _within(addresses, target):
+            found.append(((not addresses, [*map(address_order, addresses)], peer.address.guid), peer))
+    return [peer for _, peer in sorted(found, key=lambda each: each[0])]
+
+
+def _within(addresses: Iterable[IPAddress], target: str | Match) -> list[IPAddress]:
+    return [] if isinstance(target, str | Guid) else [address for address in addresses if address in target]
+
+
+def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Json:
+    """A rule on one address leaves the others alone, so the peer's own figures are the least of its addresses'.
+
+    With a prefix as `target`, only the addresses within it count.
+    """
+    addresses, gid = gateway.peers.addresses_of(peer), peer.address.gid
+    path, overall = peer.link.path_to(gid), gateway.peers.decide(peer)
+    decisions = {address: each for address in addresses if (each := gateway.peers.decide(peer, address))}
+    counted = {address: decisions[address] for address in _within(decisions, target or "")} or decisions
+    least = min(counted.values(), key=lambda each: each.mtu, default=overall)
+
+    def least_of(version: int) -> int | None:
+        mtus = (each.mtu for address, each in decisions.items() if address.version == version)
+        own = (each.mtu for address, each in counted.items() if address.version == version)
+        return min(own, default=min(mtus, default=overall.mtu if overall else None))
+
+    problem = peer.link.subnet.paths.problem(gid) if peer.link.subnet else None
+    unknown = peer.link.reason or problem or ("looking up its path" if addresses else "seen, but not spoken to")
+    return {
+        "addresses": addresses,
+        "link": peer.link.name,
+        "link_address": peer.address,
+        "guid": format_guid(peer.address.guid),
+        "lid": path and path.dlid,
+        "mode": "connected" if gateway.connections.manager.outbound.is_connected(peer.mac) else "datagram",
+        "wanted_mode": overall and overall.mode,
+        "offers_connected": peer.address.offers_connected,
+        "mtu": least and least.mtu,
+        "mss_ipv4": sizes(least_of(4))["mss_ipv4"],
+        "mss_ipv6": sizes(least_of(6))["mss_ipv6"],
+        "mss": least and (least.mss or gateway.config.mss),
+        "datagram_mtu": overall and overall.datagram_mtu,
+        "reason": least.reason if least else unknown,
+        "neighbours": [{"address": address, "mtu": each.mtu} for address, each in decisions.items()],
+    }
+
+
+def routes(gateway: Gateway) -> list[Json]:
+    return [
+        {
+            "to": route.to,
+            "type": route.type,
+            "link": route.link,
+            "via": route.via,
+            "mtu": route.mtu,
+            "mss": route.mss,
+            "origin": "linux" if route.to in gateway.mirror.routes else "rule",
+        }
+        for route in sorted(gateway.tables.routes.values(), key=lambda route: (route.to.version, route.to))
+    ]
+
+
+async def counters(gateway: Gateway) -> Json:
+    found = await gateway.dataplane.call("GetCounters")
+    return found | {"control": gateway.host.counters, "descriptions": COUNTERS | found["descriptions"]}

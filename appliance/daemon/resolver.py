@@ -1,0 +1,69 @@
+"""Has Linux resolve the neighbours that forwarded traffic needs, and keep checking those it uses."""
+
+import asyncio
+from ipaddress import ip_address
+from itertools import islice
+
+from appliance.daemon.dataplane import Dataplane
+from appliance.daemon.host import Host
+from appliance.linux.mirror import Mirror, NeighbourKey
+from appliance.linux.neighbours import forget_neighbours, use_neighbours
+
+MAX_QUEUED = 4096
+_BATCH = 64
+_FRESHNESS_INTERVAL = 5.0
+
+
+class Resolver:
+    def __init__(self, host: Host, dataplane: Dataplane, mirror: Mirror) -> None:
+        self._host = host
+        self._dataplane = dataplane
+        self._mirror = mirror
+        self._queue: dict[NeighbourKey, bool] = {}  # true if the present entry must go first
+        self._work = asyncio.Event()
+
+    def resolve(self, key: NeighbourKey) -> None:
+        self._enqueue(key, self._queue.get(key, False))
+
+    def resolve_anew(self, key: NeighbourKey) -> None:
+        self._enqueue(key, True)
+
+    def _enqueue(self, key: NeighbourKey, anew: bool) -> None:
+        known = self._mirror.neighbours.get(key)
+        if known and known.is_static:
+            return
+        if len(self._queue) >= MAX_QUEUED and key not in self._queue:
+            self._host.counters["neighbour_overflows"] += 1
+            return
+        self._queue[key] = anew
+        self._work.set()
+
+    async def serve(self) -> None:
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            while self._queue:
+                batch = {key: self._queue.pop(key) for key in list(islice(self._queue, _BATCH))}
+                await self._use(batch)
+
+    async def keep_fresh(self) -> None:
+        """Forwarded packets bypass Linux, which would otherwise neither check on a busy neighbour nor keep it."""
+        while True:
+            await asyncio.sleep(_FRESHNESS_INTERVAL)
+            if not any(each.is_stale for each in self._mirror.neighbours.values()):
+                continue
+            used = (await self._dataplane.call("TakeUsedNeighbours"))["neighbours"]
+            keys = ((each["link"], ip_address(each["address"])) for each in used)
+            stale = [key for key in keys if (known := self._mirror.neighbours.get(key)) and known.is_stale]
+            for start in range(0, len(stale), _BATCH):
+                await self._use(dict.fromkeys(stale[start : start + _BATCH], False))
+
+    async def _use(self, batch: dict[NeighbourKey, bool]) -> None:
+        names = dict(self._mirror.twins)
+        indexes = {name: index for index, name in names.items()}
+        wanted = {(indexes[link], address): anew for (link, address), anew in batch.items() if link in indexes}
+        if doubted := [neighbour for neighbour, anew in wanted.items() if anew]:
+            await self._host.kernel.run(forget_neighbours, doubted)
+        for index, address in await self._host.kernel.run(use_neighbours, wanted):
+            self._host.counters["neighbour_overflows"] += 1
+            self._dataplane.post("FailNeighbour", link=names[index], address=address)

@@ -1,0 +1,161 @@
+"""The daemon's life: its config, one session with the dataplane after another, and changes."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from appliance.config.document import InvalidConfig
+from appliance.config.model import FORMAT_VERSION, Config
+from appliance.config.reader import read_config
+from appliance.config.store import StagedFile, read_text
+from appliance.daemon import dataplane
+from appliance.daemon.connections import held_qps
+from appliance.daemon.gateway import Gateway
+from appliance.daemon.host import Host
+from appliance.daemon.logs import log
+from appliance.daemon.reconcile import Reconciler
+from appliance.daemon.timers import now, wait_for, wait_until
+from appliance.daemon.varlink import Disconnected
+from appliance.errors import Refused
+from appliance.fabric.cm.connection import Connection
+from appliance.locations import DATAPLANE_SOCKET
+
+EMPTY_CONFIG = f"version: {FORMAT_VERSION}\n"
+
+_RECONNECT_DELAY = 0.5
+# Adapters appear without an event, and real ones report no new subnet manager.
+_POLL_WHILE_WAITING = 2.0
+_POLL_WHILE_REFUSED = 10.0
+_POLL_WHILE_UP = 15.0
+_SWEEP_TIMEOUT = 120.0
+
+
+class Service:
+    def __init__(self, host: Host, config_file: Path, run_directory: Path) -> None:
+        self.host = host
+        self.config_file = config_file
+        self.text = EMPTY_CONFIG
+        self.config = Config()
+        self.config_problem: str | None = None
+        self.gateway: Gateway | None = None
+        self.reconciler: Reconciler | None = None
+        # Held for a change from its first look at the config to its last word.
+        self.lock = asyncio.Lock()
+        self._socket = run_directory / DATAPLANE_SOCKET
+        # Lets a restarted daemon carry on, should the file have been spoilt meanwhile.
+        self._running_copy = run_directory / "running.yaml"
+        self._earlier_connections: list[Connection] = []
+
+    def load(self) -> None:
+        with suppress(Refused):
+            text = read_text(self._running_copy)
+            self.text, self.config = text, read_config(text, str(self._running_copy))
+            for link in self.config.links:
+                self.host.own_addresses[link.name].update(link.addresses)
+        instead = "the last good config runs" if self.config.links else "there are no links"
+        try:
+            if not self.config_file.exists():
+                raise Refused(f"there is no {self.config_file}")
+            text = read_text(self.config_file)
+            self._adopt(text, self.config if text == self.text else read_config(text, str(self.config_file)))
+        except InvalidConfig as invalid:
+            first = invalid.mistakes[0]
+            self.config_problem = (
+                f'{first.file}:{first.line}: {first.message}; {instead} until "applianctl config apply" is given a '
+                "sound one"
+            )
+        except Refused as refusal:
+            self.config_problem = f'{refusal.message}, so {instead}; run "applianctl config apply FILE"'
+        if self.config_problem:
+            log.warning("no usable config file", reason=self.config_problem)
+
+    def _adopt(self, text: str, config: Config) -> None:
+        self.text, self.config, self.config_problem = text, config, None
+        try:
+            StagedFile(self._running_copy, text).commit()
+        except Refused as refusal:
+            log.warning("no copy of the running config", reason=refusal.message)
+
+    def running(self) -> tuple[Gateway, Reconciler]:
+        if self.gateway is None or self.reconciler is None:
+            raise Disconnected
+        return self.gateway, self.reconciler
+
+    async def change(self, text: str, config: Config, thorough: bool = False) -> None:
+        """Applies and saves, or else leaves both as they were. The caller holds the lock."""
+        _, reconciler = self.running()
+        await reconciler.check(config)
+        staged = await asyncio.to_thread(StagedFile, self.config_file, text)
+        known = set(reconciler.refusals())
+        try:
+            await reconciler.reconcile(config, thorough)
+            if refusals := [each for each in reconciler.refusals() if each not in known]:
+                raise Refused("\n".join(refusals))
+            await asyncio.to_thread(staged.commit)
+        except Refused:
+            staged.discard()
+            with suppress(Disconnected):  # The next session starts from the old config.
+                await reconciler.reconcile(self.config)
+            raise
+        self._adopt(text, config)
+
+    async def run(self) -> None:
+        while True:
+            try:
+                async with dataplane.connect(self._socket, self.host.counters) as connected:
+                    await self._run_session(Gateway(self.host, connected))
+            except* Disconnected:
+                await asyncio.sleep(_RECONNECT_DELAY)
+
+    async def _run_session(self, gateway: Gateway) -> None:
+        """Assumes nothing of the dataplane: it may be new, or have been forwarding all along."""
+        self.host.counters["dataplane_sessions"] += 1
+        log.info("connected to the dataplane")
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(gateway.mirror.follow(gateway))
+                async with self.lock:
+                    state = await gateway.dataplane.call("GetState")
+                    await gateway.dataplane.call("Mark")
+                    gateway.connections.manager.resume(held_qps(state), self._earlier_connections, now())
+                    self._earlier_connections = []
+                    self.host.mads.on_received = gateway.on_mad
+                    self.gateway, self.reconciler = gateway, Reconciler(gateway, state)
+                    self.reconciler.prepare(self.config)
+                    gateway.connections.carry_out()
+                    tasks.create_task(gateway.follow_events())
+                    tasks.create_task(gateway.connections.watch_usage())
+                    tasks.create_task(gateway.resolver.serve())
+                    tasks.create_task(gateway.resolver.keep_fresh())
+                    await self.reconciler.reconcile(self.config, thorough=True)
+                # Not before: until the twins are known, every route would look unreachable.
+                tasks.create_task(gateway.tables.serve())
+                tasks.create_task(self._sweep(gateway))
+                await self._keep_reconciled(gateway, self.reconciler)
+        except* Disconnected:
+            log.warning("lost the dataplane")
+            raise
+        finally:
+            self.gateway = self.reconciler = self.host.mads.on_received = None
+            self._earlier_connections += gateway.connections.manager.connections
+            for link in gateway.links.values():
+                link.close()
+
+    @staticmethod
+    async def _sweep(gateway: Gateway) -> None:
+        """Inherited neighbours forward on until their paths have been found again."""
+        await wait_until(lambda: not gateway.tables.awaiting_path, gateway.tables.progress, _SWEEP_TIMEOUT)
+        gateway.dataplane.post("Sweep")
+
+    async def _keep_reconciled(self, gateway: Gateway, reconciler: Reconciler) -> None:
+        while True:
+            if reconciler.refusals():
+                interval = _POLL_WHILE_REFUSED
+            else:
+                interval = (
+                    _POLL_WHILE_WAITING if any(link.obstacle for link in gateway.links.values()) else _POLL_WHILE_UP
+                )
+            await wait_for(gateway.reconcile_wanted, interval)
+            async with self.lock:
+                await reconciler.reconcile(self.config)
+                gateway.peers.forget_unused()

@@ -1,0 +1,80 @@
+"""Varlink on asyncio: JSON objects, each ended by a NUL, answered in order. python3-varlink has no asyncio."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, Self
+
+from appliance.errors import Refused
+
+type Json = dict[str, Any]
+
+MAX_MESSAGE = 128 * 2**20
+
+
+class Disconnected(Refused):
+    def __init__(self) -> None:
+        super().__init__("the dataplane is not running", 'see "journalctl -u appliance-dataplane"')
+
+
+def encode(message: Json) -> bytes:
+    return json.dumps(message, separators=(",", ":"), default=str).encode() + b"\0"
+
+
+async def messages(reader: asyncio.StreamReader) -> AsyncIterator[Json]:
+    """Ends when the other side hangs up, or stops speaking varlink."""
+    try:
+        while isinstance(message := json.loads((await reader.readuntil(b"\0"))[:-1]), dict):
+            yield message
+    except (asyncio.IncompleteReadError, asyncio.LimitOverrunError, OSError, ValueError, RecursionError):
+        return
+
+
+class Client:
+    """A call is sent at once, so calls take effect in the order in which they are made."""
+
+    def __init__(self, interface: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._interface = interface
+        self._reader = reader
+        self._writer = writer
+        self._unanswered: deque[asyncio.Future[Json]] = deque()
+
+    @classmethod
+    async def connect(cls, interface: str, path: Path) -> Self:
+        return cls(interface, *await asyncio.open_unix_connection(path, limit=MAX_MESSAGE))
+
+    def call(self, method: str, parameters: Json) -> asyncio.Future[Json]:
+        answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        if self._writer.is_closing():
+            answer.set_exception(Disconnected())
+        else:
+            self._writer.write(encode({"method": f"{self._interface}.{method}", "parameters": parameters}))
+            self._unanswered.append(answer)
+        return answer
+
+    async def read_answers(self) -> None:
+        """Returns when the connection ends."""
+        async for reply in messages(self._reader):
+            answer, parameters = self._unanswered.popleft(), reply.get("parameters") or {}
+            if answer.cancelled():
+                continue
+            if "error" in reply:
+                answer.set_exception(Refused(parameters.get("reason") or f"{reply['error']} {parameters}"))
+            else:
+                answer.set_result(parameters)
+
+    async def stream(self, method: str) -> AsyncIterator[Json]:
+        """For a connection of its own, in place of `read_answers`."""
+        self._writer.write(encode({"method": f"{self._interface}.{method}", "parameters": {}, "more": True}))
+        async for reply in messages(self._reader):
+            if "error" in reply:
+                return
+            yield reply["parameters"]
+
+    def close(self) -> None:
+        self._writer.close()
+        while self._unanswered:
+            if not (answer := self._unanswered.popleft()).done():
+                answer.set_exception(Disconnected())

@@ -1,0 +1,34 @@
+"""Errors that are meant for the administrator."""
+
+from collections.abc import Iterable
+
+
+class Refused(Exception):
+    """Something cannot be done. The message names the cause, the hint the cure."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.hint}" if self.hint else self.message
+
+
+class Waiting(Exception):
+    """Nothing is wrong with the config, but what it names is not there yet."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A hint that offers the nearest choice, or else all of them."""
+    from difflib import get_close_matches
+
+    known = list(choices)
+    if near := get_close_matches(word.lower(), known, n=1):
+        return f'did you mean "{near[0]}"?'
+    return f"use {listed(known, 'or')}"
+
+
+def listed(words: Iterable[object], conjunction: str = "and") -> str:
+    *others, last = map(str, words)
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

@@ -1,0 +1,95 @@
+"""One connection's state, and the note from which a restarted daemon restores it."""
+
+import json
+from dataclasses import asdict, dataclass
+from enum import Enum, auto
+from typing import Self
+
+from appliance.addresses import Gid
+from appliance.config.model import MAX_CONNECTED_MTU
+from appliance.fabric.cm.messages import Message
+from appliance.fabric.mad import IPOIB_HEADER, Path, Remote
+from appliance.fabric.port import Port
+
+RECEIVE_MTU = MAX_CONNECTED_MTU + IPOIB_HEADER
+# Seven would mean for ever.
+MAX_RNR_RETRY = 6
+# 1.28 ms: how long a sender waits when we are out of receive buffers.
+RNR_TIMER = 14
+
+_NOTED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "node_guid", "peer", "mtu")
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Our side of every connection on a link that is up."""
+
+    link: str
+    port: Port
+    pkey: int
+    pkey_index: int
+    ud_qpn: int
+
+
+class Phase(Enum):
+    CREATING = auto()  # our QP
+    REQUESTING = auto()  # outbound: the REQ is out
+    STARTING = auto()  # our QP
+    REPLYING = auto()  # inbound: the REP is out
+    ESTABLISHED = auto()
+    CLOSING = auto()  # our QP
+    DISCONNECTING = auto()  # the DREQ is out
+
+
+@dataclass(eq=False, kw_only=True)
+class Connection:
+    local_id: int
+    link: str
+    remote: Remote
+    node_guid: int
+    peer: str | None = None  # Set if outbound.
+    phase: Phase = Phase.CREATING
+    qp: int | None = None
+    qpn: int = 0
+    psn: int = 0  # the first that we expect
+    remote_id: int = 0
+    remote_guid: int = 0
+    remote_qpn: int = 0
+    mtu: int = 0  # what the peer can receive, as an IP MTU
+    tid: int = 0
+    last_sent: Message | None = None
+    sends_left: int = 0
+    last_used: float = 0.0
+    established_at: float = 0.0
+    owes_dreq: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.phase not in {Phase.CLOSING, Phase.DISCONNECTING}
+
+    def note(self) -> str:
+        noted = {name: getattr(self, name) for name in _NOTED} | {"remote": asdict(self.remote)}
+        return json.dumps(noted, default=str, separators=(",", ":"))
+
+    @classmethod
+    def from_note(cls, note: str | None, link: str) -> Self | None:
+        try:
+            noted = json.loads(note or "")
+            remote, path = noted["remote"], noted["remote"]["path"]
+            path["dgid"] = path["dgid"] and Gid(path["dgid"])
+            remote = Remote(remote["port_guid"], remote["pkey_index"], Path(**path))
+            return cls(link=link, remote=remote, **{name: noted[name] for name in _NOTED})
+        except (ValueError, KeyError, TypeError):
+            return None
+
+
+@dataclass(frozen=True, slots=True)
+class HeldQp:
+    """A connection as the dataplane lists it."""
+
+    qp: int
+    link: str
+    qpn: int
+    state: str
+    idle: float
+    note: str | None

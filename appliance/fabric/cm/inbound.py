@@ -1,0 +1,136 @@
+"""The connections that peers open to us. Linux never falls back to datagrams, so every one is accepted."""
+
+from dataclasses import replace
+
+from appliance.addresses import PARTITION_MASK
+from appliance.config.model import MAX_CONNECTIONS
+from appliance.fabric.cm.actions import ReceiveMtuLearnt, StartQp
+from appliance.fabric.cm.connection import MAX_RNR_RETRY, RECEIVE_MTU, RNR_TIMER, Connection, Endpoint, Phase
+from appliance.fabric.cm.messages import (
+    PERMISSIVE_LID,
+    RELIABLE_CONNECTION,
+    RFC_SERVICE_ID,
+    SERVICE_ID,
+    Reason,
+    Rej,
+    Rep,
+    Req,
+    Subject,
+)
+from appliance.fabric.cm.table import Table
+from appliance.fabric.mad import IPOIB_HEADER, MTU_BYTES, Remote
+
+REP_SENDS = 8
+# Connections whose QP is not ready yet. A flood of requests must not queue work without end.
+MAX_UNANSWERED = 512
+# Peers close their own idle connections long before. This is for those that died.
+IDLE_TIMEOUT = 900.0
+
+
+class Inbound:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._unanswered: dict[Connection, Req] = {}
+
+    def on_req(self, req: Req, sender: Remote, tid: int, now: float) -> None:
+        table = self._table
+        endpoint = self._endpoint_for(req, sender)
+        if isinstance(endpoint, Reason):
+            self._reject(req, sender, tid, endpoint)
+            return
+        if earlier := table.by_request.get((req.ca_guid, req.local_id)):
+            if earlier.remote_qpn == req.qpn:
+                table.counters["cm_repeated_requests"] += 1
+                if isinstance(earlier.last_sent, Rep):
+                    table.send(earlier, earlier.last_sent)
+                return
+            table.close(earlier, tell_peer=False)  # The peer has restarted, and counts its IDs anew.
+        if len(self._unanswered) >= MAX_UNANSWERED:
+            self._reject(req, sender, tid, Reason.NO_RESOURCES)
+            return
+        if len(table.by_request) >= MAX_CONNECTIONS:
+            table.counters["cm_evictions"] += 1
+            table.close(min(table.by_request.values(), key=lambda each: each.last_used))
+
+        path = endpoint.port.path(
+            slid=endpoint.port.lid if req.remote_lid == PERMISSIVE_LID else req.remote_lid,
+            dlid=sender.path.dlid if req.local_lid == PERMISSIVE_LID else req.local_lid,
+            dgid=req.local_gid,
+            sl=req.sl,
+            rate=req.rate,
+            grh=(req.traffic_class, req.flow_label, req.hop_limit),
+        )
+        connection = table.open(endpoint, replace(sender, path=path), None, now)
+        connection.tid = tid
+        table.pair(connection, req.local_id, req.ca_guid, req.qpn)
+        self._unanswered[connection] = req
+        if req.receive_mtu > IPOIB_HEADER:
+            mtu = req.receive_mtu - IPOIB_HEADER
+            table.actions.append(ReceiveMtuLearnt(endpoint.link, req.local_gid, req.ud_qpn, mtu))
+
+    def _endpoint_for(self, req: Req, sender: Remote) -> Endpoint | Reason:
+        for endpoint in self._table.endpoints.values():
+            services = (SERVICE_ID | endpoint.ud_qpn, RFC_SERVICE_ID | endpoint.ud_qpn)
+            if endpoint.port.guid == sender.port_guid and req.service_id in services:
+                break
+        else:
+            # This also makes FreeBSD drop the QPN that it has cached for us.
+            return Reason.INVALID_SERVICE_ID
+        if req.transport != RELIABLE_CONNECTION:
+            return Reason.INVALID_TRANSPORT
+        if req.remote_gid != endpoint.port.gid or (req.pkey ^ endpoint.pkey) & PARTITION_MASK:
+            return Reason.INVALID_GID
+        if req.local_lid not in {sender.path.dlid, PERMISSIVE_LID}:
+            return Reason.INVALID_LID
+        return endpoint if req.path_mtu in MTU_BYTES else Reason.INVALID_MTU
+
+    def _reject(self, req: Req, sender: Remote, tid: int, reason: Reason) -> None:
+        self._table.counters["cm_requests_rejected"] += 1
+        self._table.answer(sender, Rej(remote_id=req.local_id, subject=Subject.REQ, reason=reason), tid)
+
+    def on_created(self, connection: Connection, qp: int) -> None:
+        req = self._unanswered[connection]
+        connection.phase = Phase.STARTING
+        start = StartQp(
+            local_id=connection.local_id,
+            qp=qp,
+            path=connection.remote.path,
+            path_mtu=req.path_mtu,
+            remote_qpn=req.qpn,
+            send_psn=req.psn,
+            receive_psn=connection.psn,
+            ack_timeout=req.ack_timeout,
+            retry_count=req.retry_count,
+            rnr_retry=min(req.rnr_retry, MAX_RNR_RETRY),
+            min_rnr_timer=RNR_TIMER,
+            note=connection.note(),
+        )
+        self._table.actions.append(start)
+
+    def on_started(self, connection: Connection, now: float) -> None:
+        """Only now may the REP go: the peer's data will come ahead of its RTU."""
+        self.release(connection)
+        endpoint = self._table.endpoints[connection.link]
+        rep = Rep(
+            local_id=connection.local_id,
+            remote_id=connection.remote_id,
+            qpn=connection.qpn,
+            psn=connection.psn,
+            ack_delay=endpoint.port.ack_delay,
+            # Linux makes no transport retries, so these are all that saves it when we are short of buffers.
+            rnr_retry=MAX_RNR_RETRY,
+            srq=1,
+            ca_guid=connection.node_guid,
+            ud_qpn=endpoint.ud_qpn,
+            receive_mtu=RECEIVE_MTU,
+        )
+        self._table.send_until_answered(connection, Phase.REPLYING, rep, REP_SENDS, now)
+
+    def on_confirmed(self, connection: Connection, now: float) -> None:
+        """By an RTU, or by the first packet."""
+        if connection.phase is Phase.REPLYING:
+            self._table.counters["cm_accepted"] += 1
+            self._table.establish(connection, now)
+
+    def release(self, connection: Connection) -> None:
+        self._unanswered.pop(connection, None)

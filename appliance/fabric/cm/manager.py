@@ -1,0 +1,223 @@
+"""The connection manager: hands each message, event and timeout to the connection that it concerns."""
+
+from collections import Counter
+from collections.abc import Iterable
+from random import Random
+
+from appliance.fabric.cm import inbound
+from appliance.fabric.cm.actions import CloseQp, PathDoubted
+from appliance.fabric.cm.connection import Connection, Endpoint, HeldQp, Phase
+from appliance.fabric.cm.inbound import Inbound
+from appliance.fabric.cm.messages import Drep, Dreq, Mra, Reason, Rej, Rep, Reply, Req, Rtu, Subject, from_mad
+from appliance.fabric.cm.outbound import Outbound
+from appliance.fabric.cm.table import Table
+from appliance.fabric.layout import Malformed
+from appliance.fabric.mad import Remote
+
+
+class ConnectionManager:
+    def __init__(self, random: Random, counters: Counter[str]) -> None:
+        self._table = Table(random, counters)
+        self._inbound = Inbound(self._table)
+        self.outbound = Outbound(self._table)
+        self.actions = self._table.actions
+
+    @property
+    def connections(self) -> Iterable[Connection]:
+        return self._table.by_id.values()
+
+    def connection_to(self, peer: str) -> Connection | None:
+        return self._table.by_peer.get(peer)
+
+    # Links
+
+    def link_up(self, endpoint: Endpoint) -> None:
+        self._table.endpoints[endpoint.link] = endpoint
+
+    def link_down(self, link: str) -> None:
+        self._table.endpoints.pop(link, None)
+        for connection in [each for each in self.connections if each.link == link]:
+            self._table.close(connection)
+
+    def has_qps(self, link: str) -> bool:
+        return any(each.link == link and each.phase is not Phase.DISCONNECTING for each in self.connections)
+
+    def resume(self, held: Iterable[HeldQp], earlier: Iterable[Connection], now: float) -> None:
+        """Takes over the dataplane's connections. The peers of `earlier` ones that it has lost are told."""
+        table = self._table
+        for qp in held:
+            connection = Connection.from_note(qp.note, qp.link)
+            if connection is None:
+                self.actions.append(CloseQp(qp.qp, drain=False))
+                continue
+            connection.qp, connection.qpn = qp.qp, qp.qpn
+            table.add(connection)
+            table.pair(connection, connection.remote_id, connection.remote_guid, connection.remote_qpn)
+            table.establish(connection, now - qp.idle)
+            if qp.state != ("sending" if connection.peer else "started"):
+                table.close(connection, drain=qp.state == "closing")
+        for lost in earlier:
+            if lost.local_id not in table.by_id and lost.phase in {Phase.ESTABLISHED, Phase.REPLYING}:
+                table.by_id[lost.local_id] = lost
+                table.disconnect(lost, now)
+
+    # Messages
+
+    def on_mad(self, mad: bytes, sender: Remote, now: float) -> None:
+        try:
+            message, tid = from_mad(mad)
+        except Malformed:
+            self._table.counters["mads_malformed"] += 1
+            return
+        if isinstance(message, Req):
+            self._inbound.on_req(message, sender, tid, now)
+            return
+        assert isinstance(message, Reply)
+        connection = self._addressee(message, sender)
+        if isinstance(message, Dreq):
+            self._table.answer(sender, Drep(local_id=message.remote_id, remote_id=message.local_id), tid)
+        if connection and self._on_reply(connection, message, now):
+            return
+        self._table.counters["mads_stray"] += 1
+        if isinstance(message, Rep):
+            # Or the peer would repeat it for a minute, and hold its QP for longer.
+            ids = {"local_id": message.remote_id, "remote_id": message.local_id}
+            self._table.answer(sender, Rej(**ids, subject=Subject.REP, reason=Reason.INVALID_COMM_ID), tid)
+
+    def _addressee(self, message: Reply, sender: Remote) -> Connection | None:
+        connection = self._table.by_id.get(message.remote_id)
+        if connection is None and isinstance(message, Rej) and message.reason == Reason.TIMEOUT:
+            # The peer has given up before learning our ID.
+            connection = self._table.by_request.get((message.ca_guid, message.local_id))
+        if connection is None:
+            return None
+        if (sender.port_guid, sender.path.dlid) != (connection.remote.port_guid, connection.remote.path.dlid):
+            return None
+        # Until the REP we do not know the peer's ID, and Linux leaves it out of a REJ.
+        unnamed = connection.phase is Phase.REQUESTING or (isinstance(message, Rej) and not message.local_id)
+        return connection if unnamed or message.local_id == connection.remote_id else None
+
+    def _on_reply(self, connection: Connection, message: Reply, now: float) -> bool:
+        """Whether the message made sense for the connection."""
+        match message, connection.phase:
+            case Rep() as rep, Phase.REQUESTING:
+                self.outbound.on_rep(connection, rep, now)
+            case Rep(), Phase.ESTABLISHED if connection.peer:
+                self.outbound.confirm(connection)  # Our RTU was lost.
+            case Rep(), Phase.STARTING if connection.peer:
+                pass
+            case Mra() as mra, Phase.REQUESTING:
+                self.outbound.on_mra(connection, mra, now)
+            case Mra(), Phase.REPLYING:
+                pass  # Our REP is repeated for half a minute in any case.
+            case Rtu(), _ if not connection.peer:
+                self._inbound.on_confirmed(connection, now)
+            case Rej() as rej, _ if connection.peer and connection.is_open:
+                self.outbound.on_rej(connection, rej, now)
+            case (Drep() | Dreq() | Rej(), Phase.DISCONNECTING):
+                self._table.forget(connection)
+            case Rej(), _:
+                self._table.close(connection, tell_peer=False)
+            case Dreq() as dreq, _ if connection.remote_id and dreq.remote_qpn == connection.qpn:
+                self._table.close(connection, tell_peer=False)
+            case _:
+                return False
+        return True
+
+    # The dataplane's answers and events
+
+    def on_created(self, local_id: int, qp: int, qpn: int, now: float) -> None:
+        connection = self._table.by_id[local_id]
+        connection.qp, connection.qpn = qp, qpn
+        self._table.by_qp[qp] = connection
+        if not connection.is_open:
+            self.actions.append(CloseQp(qp, drain=False))
+        elif connection.peer:
+            self.outbound.on_created(connection, now)
+        else:
+            self._inbound.on_created(connection, qp)
+
+    def on_started(self, local_id: int, now: float) -> None:
+        connection = self._table.by_id.get(local_id)
+        if connection is None or connection.qp is None:
+            return
+        if not connection.is_open:
+            self.actions.append(CloseQp(connection.qp, drain=False))
+        elif connection.peer:
+            self.outbound.on_started(connection, now)
+        else:
+            self._inbound.on_started(connection, now)
+
+    def on_qp_refused(self, local_id: int, reason: str, now: float) -> None:
+        if connection := self._table.by_id.get(local_id):
+            self._table.counters["cm_qp_failures"] += 1
+            self._fail(connection, f"no queue pair could be set up here: {reason}", now)
+            if connection.qp is None:
+                self._closed(connection, now)
+            else:
+                self.actions.append(CloseQp(connection.qp, drain=False))
+
+    def on_first_packet(self, qp: int, now: float) -> None:
+        if connection := self._table.by_qp.get(qp):
+            self._inbound.on_confirmed(connection, now)
+
+    def on_failed(self, qp: int, reason: str, now: float) -> None:
+        if (connection := self._table.by_qp.get(qp)) and connection.is_open:
+            self._table.counters["cm_failed"] += 1
+            self._fail(connection, f"the connection broke: {reason}", now)
+            if connection.peer:
+                self.actions.append(PathDoubted(connection.peer))
+
+    def on_closed(self, qp: int, now: float) -> None:
+        if connection := self._table.by_qp.get(qp):
+            self._closed(connection, now)
+
+    def _fail(self, connection: Connection, reason: str, now: float) -> None:
+        if connection.peer and connection.is_open:
+            self.outbound.fail(connection, reason, now)
+        else:
+            self._table.close(connection)
+
+    def _closed(self, connection: Connection, now: float) -> None:
+        self._table.on_closed(connection, now)
+        self._inbound.release(connection)
+        self.outbound.on_closed(connection, now)
+
+    # Time
+
+    @property
+    def deadline(self) -> float | None:
+        deadlines = (min(self._table.deadlines.values(), default=None), self.outbound.deadline)
+        return min((each for each in deadlines if each is not None), default=None)
+
+    def on_timer(self, now: float) -> None:
+        table = self._table
+        for connection in [each for each, deadline in table.deadlines.items() if deadline <= now]:
+            if table.repeat(connection, now):
+                continue
+            table.counters["cm_timeouts"] += 1
+            if connection.phase is Phase.DISCONNECTING:
+                table.forget(connection)
+                continue
+            self._fail(connection, "the peer did not answer the connection request", now)
+            if connection.peer:
+                self.actions.append(PathDoubted(connection.peer))
+        self.outbound.on_timer(now)
+
+    @property
+    def usage_due(self) -> float | None:
+        """The first moment at which a connection could have idled out, and `on_usage` is needed."""
+        return min((end for each in self.connections if (end := self._idles_out_at(each)) is not None), default=None)
+
+    def on_usage(self, held: Iterable[HeldQp], now: float) -> None:
+        for qp in held:
+            if connection := self._table.by_qp.get(qp.qp):
+                connection.last_used = max(connection.last_used, now - qp.idle)
+                if (end := self._idles_out_at(connection)) is not None and end <= now:
+                    self._table.counters["cm_idle_closes"] += 1
+                    self._table.close(connection, drain=True)
+
+    def _idles_out_at(self, connection: Connection) -> float | None:
+        if connection.phase is not Phase.ESTABLISHED or connection.peer in self.outbound.pinned:
+            return None
+        return connection.last_used + (self.outbound.limits.idle_timeout if connection.peer else inbound.IDLE_TIMEOUT)

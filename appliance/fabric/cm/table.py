@@ -1,0 +1,150 @@
+"""All connections, and the steps that both directions share: sending, repeating and closing."""
+
+from collections import Counter, deque
+from random import Random
+
+from appliance.fabric.cm.actions import Action, CloseQp, CreateQp, PeerChanged, Send
+from appliance.fabric.cm.connection import Connection, Endpoint, Phase
+from appliance.fabric.cm.messages import Dreq, Message, Reason, Rej, Subject
+from appliance.fabric.mad import Remote
+
+DREQ_SENDS = 3
+REPEAT_INTERVALS = {Phase.REQUESTING: 0.8, Phase.REPLYING: 4.0, Phase.DISCONNECTING: 1.0}
+
+
+class Table:
+    def __init__(self, random: Random, counters: Counter[str]) -> None:
+        self.random = random
+        self.counters = counters
+        self.actions: deque[Action] = deque()
+        self.endpoints: dict[str, Endpoint] = {}
+        self.by_id: dict[int, Connection] = {}
+        self.by_qp: dict[int, Connection] = {}
+        # Each peer's outbound connection, until its QP is gone: the dataplane takes no second one before.
+        self.by_peer: dict[str, Connection] = {}
+        # Open connections, by the other adapter's GUID and its QPN, or (inbound only) its communication ID.
+        self.by_remote_qp: dict[tuple[int, int], Connection] = {}
+        self.by_request: dict[tuple[int, int], Connection] = {}
+        self.deadlines: dict[Connection, float] = {}
+
+    def open(self, endpoint: Endpoint, remote: Remote, peer: str | None, now: float) -> Connection:
+        # Random, since Linux ignores a REQ with an ID that it still holds from before our restart.
+        while (local_id := self.random.getrandbits(32)) in self.by_id or not local_id:
+            pass
+        connection = Connection(
+            local_id=local_id,
+            link=endpoint.link,
+            remote=remote,
+            node_guid=endpoint.port.node_guid,
+            peer=peer,
+            psn=self.random.getrandbits(24),
+            tid=self.random.getrandbits(32),
+            last_used=now,
+        )
+        self.add(connection)
+        self.actions.append(CreateQp(local_id, endpoint.link))
+        return connection
+
+    def add(self, connection: Connection) -> None:
+        self.by_id[connection.local_id] = connection
+        if connection.qp is not None:
+            self.by_qp[connection.qp] = connection
+        if connection.peer:
+            self.by_peer[connection.peer] = connection
+
+    def pair(self, connection: Connection, remote_id: int, guid: int, qpn: int) -> None:
+        """Records the other end. A QP serves one connection, so an older one that names it is dead."""
+        if stale := self.by_remote_qp.get((guid, qpn)):
+            self.counters["cm_stale_connections"] += 1
+            self.close(stale, tell_peer=False)
+        connection.remote_id, connection.remote_guid, connection.remote_qpn = remote_id, guid, qpn
+        self.by_remote_qp[guid, qpn] = connection
+        if not connection.peer:
+            self.by_request[guid, remote_id] = connection
+
+    def answer(self, remote: Remote, message: Message, tid: int) -> None:
+        self.actions.append(Send(remote, message.to_mad(tid)))
+
+    def send(self, connection: Connection, message: Message) -> None:
+        connection.last_sent = message
+        self.answer(connection.remote, message, connection.tid)
+
+    def send_until_answered(
+        self, connection: Connection, phase: Phase, message: Message, sends: int, now: float
+    ) -> None:
+        connection.phase, connection.last_sent, connection.sends_left = phase, message, sends
+        self.repeat(connection, now)
+
+    def repeat(self, connection: Connection, now: float) -> bool:
+        """False once the message has been sent often enough."""
+        if not connection.sends_left or connection.last_sent is None:
+            return False
+        connection.sends_left -= 1
+        self.send(connection, connection.last_sent)
+        self.deadlines[connection] = now + REPEAT_INTERVALS[connection.phase]
+        return True
+
+    def establish(self, connection: Connection, now: float) -> None:
+        connection.phase = Phase.ESTABLISHED
+        connection.established_at = connection.last_used = now
+        self.deadlines.pop(connection, None)
+
+    def close(self, connection: Connection, *, tell_peer: bool = True, drain: bool = False) -> None:
+        """Ends a connection in any phase. Destroying our QP cancels nothing at the peer, so it is told."""
+        if not connection.is_open:
+            connection.owes_dreq &= tell_peer
+            return
+        phase, connection.phase = connection.phase, Phase.CLOSING
+        self.deadlines.pop(connection, None)
+        for index, key in ((self.by_remote_qp, connection.remote_qpn), (self.by_request, connection.remote_id)):
+            if index.get((connection.remote_guid, key)) is connection:
+                del index[connection.remote_guid, key]
+        if phase is Phase.ESTABLISHED:
+            connection.owes_dreq = tell_peer
+        elif tell_peer and (rejection := _cancellation(connection, phase)):
+            self.send(connection, rejection)
+        if connection.peer:
+            self.actions.append(PeerChanged(connection.peer))
+        # A QP that is being made or started is closed when that is done.
+        if connection.qp is not None and phase is not Phase.STARTING:
+            self.actions.append(CloseQp(connection.qp, drain and phase is Phase.ESTABLISHED))
+
+    def on_closed(self, connection: Connection, now: float) -> None:
+        if connection.qp is not None:
+            del self.by_qp[connection.qp]
+            connection.qp = None
+        self.close(connection)  # In case the dataplane closed it unasked.
+        if connection.peer and self.by_peer.get(connection.peer) is connection:
+            del self.by_peer[connection.peer]
+        if connection.owes_dreq:
+            self.disconnect(connection, now)
+        else:
+            self.forget(connection)
+
+    def disconnect(self, connection: Connection, now: float) -> None:
+        connection.tid = self.random.getrandbits(32)
+        dreq = Dreq(local_id=connection.local_id, remote_id=connection.remote_id, remote_qpn=connection.remote_qpn)
+        self.send_until_answered(connection, Phase.DISCONNECTING, dreq, DREQ_SENDS, now)
+
+    def forget(self, connection: Connection) -> None:
+        self.by_id.pop(connection.local_id, None)
+        self.deadlines.pop(connection, None)
+
+
+def _cancellation(connection: Connection, phase: Phase) -> Rej | None:
+    local_id, remote_id = connection.local_id, connection.remote_id
+    if phase in {Phase.REQUESTING, Phase.REPLYING}:
+        guid = connection.node_guid
+        return Rej(
+            local_id=local_id,
+            remote_id=remote_id,
+            subject=Subject.OTHER,
+            reason=Reason.TIMEOUT,
+            info_length=8,
+            ca_guid=guid,
+        )
+    if connection.peer is None:
+        return Rej(remote_id=remote_id, subject=Subject.REQ, reason=Reason.NO_RESOURCES)
+    if phase is Phase.STARTING:
+        return Rej(local_id=local_id, remote_id=remote_id, subject=Subject.REP, reason=Reason.CONSUMER)
+    return None  # The peer has not heard of it.

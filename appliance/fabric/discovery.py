@@ -1,0 +1,79 @@
+"""Finds the InfiniBand ports and reads their state, through pyverbs."""
+
+import socket
+import sys
+from typing import Any
+
+from pyverbs import enums
+from pyverbs.device import Context, get_device_list
+from pyverbs.pyverbs_error import PyverbsError
+
+from appliance.addresses import Gid, format_guid
+from appliance.config.model import DevicePort, Guid, InfinibandPort
+from appliance.errors import Refused, Waiting, listed
+from appliance.fabric.mad import MTU_BYTES
+from appliance.fabric.port import Port, PortState
+
+_LANES = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+_LANE_GBPS = {1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 200}
+
+
+def read_ports() -> list[Port]:
+    try:
+        devices = get_device_list()
+    except PyverbsError:
+        return []  # No RDMA driver has been loaded yet.
+    ports = []
+    for device in devices:
+        try:
+            ports += _read_device(device)
+        except PyverbsError:
+            continue  # It is on its way in or out; the next look will tell.
+    return ports
+
+
+def _read_device(device: Any) -> list[Port]:
+    name = device.name.decode()
+    ports = []
+    with Context(name=name) as context:
+        adapter = context.query_device()
+        for number in range(1, adapter.phys_port_cnt + 1):
+            port = context.query_port(number)
+            if port.link_layer == enums.IBV_LINK_LAYER_ETHERNET:
+                continue
+            lane_gbps = _LANE_GBPS.get(port.active_speed_ex or port.active_speed, 0)
+            # pyverbs leaves GUIDs and P_Keys in network byte order.
+            pkeys = tuple(socket.ntohs(context.query_pkey(number, index)) for index in range(port.pkey_tbl_len))
+            ports.append(
+                Port(
+                    device=name,
+                    number=number,
+                    node_guid=int.from_bytes(device.guid.to_bytes(8, sys.byteorder)),
+                    gid=Gid(context.query_gid(number, 0).gid),
+                    state=PortState(port.state),
+                    lid=port.lid,
+                    lmc=port.lmc,
+                    sm_lid=port.sm_lid,
+                    sm_sl=port.sm_sl,
+                    pkeys=pkeys,
+                    mtu=MTU_BYTES.get(port.active_mtu, 0),
+                    rate_gbps=_LANES.get(port.active_width, 0) * lane_gbps,
+                    ack_delay=adapter.local_ca_ack_delay,
+                    needs_grh=bool(port.flags & enums.IBV_QPF_GRH_REQUIRED),
+                )
+            )
+    return ports
+
+
+def choose_port(ports: list[Port], wanted: InfinibandPort | None) -> Port:
+    if not ports:
+        raise Waiting("waiting for an InfiniBand adapter: none is present, or its ports are set to Ethernet")
+    present = listed(f"{port.name} ({format_guid(port.guid)})" for port in ports)
+    if wanted is None:
+        if len(ports) > 1:
+            raise Refused(f"there are several InfiniBand ports: {present}", 'choose one with "port:"')
+        return ports[0]
+    for port in ports:
+        if wanted in (Guid(port.guid), DevicePort(port.device, port.number)):
+            return port
+    raise Waiting(f"waiting for port {wanted}: this machine has only {present}")

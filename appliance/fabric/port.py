@@ -1,0 +1,64 @@
+"""An InfiniBand port at one moment."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from appliance.addresses import FULL_MEMBER, PARTITION_MASK, Gid, guid_of
+from appliance.fabric.mad import Path, Remote
+
+_SA_WELL_KNOWN_GUID = 0x0200_0000_0000_0002
+
+
+class PortState(IntEnum):
+    NOP = 0
+    DOWN = 1
+    INIT = 2
+    ARMED = 3
+    ACTIVE = 4
+    ACTIVE_DEFER = 5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Port:
+    device: str
+    number: int
+    node_guid: int
+    gid: Gid
+    state: PortState
+    lid: int
+    lmc: int
+    sm_lid: int
+    sm_sl: int
+    pkeys: tuple[int, ...]
+    mtu: int
+    rate_gbps: float
+    ack_delay: int
+    needs_grh: bool
+
+    @property
+    def guid(self) -> int:
+        return guid_of(self.gid)
+
+    @property
+    def name(self) -> str:
+        return f"{self.device}/{self.number}"
+
+    def pkey_index(self, pkey: int) -> int | None:
+        """Keys match on the partition alone, and full membership is preferred."""
+        for key in (pkey | FULL_MEMBER, pkey & PARTITION_MASK):
+            if key in self.pkeys:
+                return self.pkeys.index(key)
+        return None
+
+    def path(self, *, slid: int, dlid: int, dgid: Gid, sl: int, rate: int, grh: tuple[int, int, int]) -> Path:
+        """The way to another port. `grh` is the traffic class, flow label and hop limit."""
+        path_bits = slid & ((1 << self.lmc) - 1)
+        if grh[2] > 0 or self.needs_grh:
+            return Path(dlid, sl, rate, path_bits, dgid, *grh)
+        return Path(dlid, sl, rate, path_bits)
+
+    @property
+    def subnet_manager(self) -> Remote:
+        gid = Gid(int(self.gid) >> 64 << 64 | _SA_WELL_KNOWN_GUID)
+        path = self.path(slid=self.lid, dlid=self.sm_lid, dgid=gid, sl=self.sm_sl, rate=0, grh=(0, 0, 0))
+        return Remote(self.guid, self.pkey_index(PARTITION_MASK) or 0, path)

@@ -1,0 +1,1 @@
+"""Subnet administration: multicast groups and paths."""

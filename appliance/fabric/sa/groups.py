@@ -1,0 +1,141 @@
+"""A link's multicast groups, other than the broadcast group."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from appliance.addresses import Gid
+from appliance.fabric.sa import records
+from appliance.fabric.sa.events import GroupGone, GroupJoined, SaEvent
+from appliance.fabric.sa.records import JoinState, MemberRecord
+from appliance.fabric.sa.refusals import explain
+from appliance.fabric.sa.requests import Answer, Requests, back_off
+
+MAX_SEND_ONLY = 1024
+# We do not keep such a group alive, so it may vanish and its MLID go to another.
+SEND_ONLY_LIFETIME = 30.0
+
+
+@dataclass
+class _Group:
+    wanted: JoinState
+    held: JoinState = JoinState.NONE
+    record: MemberRecord | None = None
+    due: float | None = None  # A full member's next try, or a sender's expiry.
+    failures: int = 0
+    problem: str | None = None
+
+
+class Groups:
+    def __init__(
+        self, port_gid: Gid, requests: Requests, emit: Callable[[SaEvent], None], counters: Counter[str]
+    ) -> None:
+        self._port_gid = port_gid
+        self._requests = requests
+        self._emit = emit
+        self._counters = counters
+        self._groups: dict[Gid, _Group] = {}
+        self._broadcast: MemberRecord | None = None
+
+    @property
+    def deadline(self) -> float | None:
+        return min((group.due for group in self._groups.values() if group.due is not None), default=None)
+
+    def missing(self) -> dict[Gid, str | None]:
+        """The groups that we should receive and do not, each with the reason once there is one."""
+        return {
+            mgid: group.problem
+            for mgid, group in self._groups.items()
+            if group.wanted is JoinState.FULL and JoinState.FULL not in group.held
+        }
+
+    def set_memberships(self, mgids: set[Gid], now: float) -> None:
+        for mgid in [mgid for mgid, group in self._groups.items() if group.wanted is JoinState.FULL]:
+            if mgid not in mgids:
+                self._leave(mgid, now)
+        for mgid in sorted(mgids):
+            group = self._groups.setdefault(mgid, _Group(JoinState.NONE))
+            if group.wanted is not JoinState.FULL:
+                group.wanted = JoinState.FULL
+                self._join(mgid, now)
+
+    def want_to_send(self, mgid: Gid, now: float) -> None:
+        if group := self._groups.get(mgid):
+            if group.record:
+                self._emit(GroupJoined(group.record, JoinState.FULL in group.held))
+            elif group.problem:
+                self._emit(GroupGone(mgid))
+        elif self._broadcast is None or max(len(self._groups), len(self._requests)) >= MAX_SEND_ONLY:
+            self._counters["sa_send_only_overflows"] += self._broadcast is not None
+            self._emit(GroupGone(mgid))
+        else:
+            self._groups[mgid] = _Group(JoinState.SEND_ONLY)
+            self._join(mgid, now)
+
+    def rejoin(self, broadcast: MemberRecord, now: float) -> None:
+        """Joins every group again. Each stays in use meanwhile."""
+        self._broadcast = broadcast
+        for mgid in self._groups:
+            self._join(mgid, now)
+
+    def suspend(self) -> None:
+        """The link is down: remembers only which groups to receive."""
+        self._broadcast = None
+        for mgid in self._groups:
+            self._requests.cancel(mgid)
+        full = [mgid for mgid, group in self._groups.items() if group.wanted is JoinState.FULL]
+        self._groups = {mgid: _Group(JoinState.FULL) for mgid in full}
+
+    def leave_all(self) -> None:
+        for mgid, group in self._groups.items():
+            if group.held:
+                self._requests.send_once(records.leave(mgid, self._port_gid, group.held))
+
+    def on_timer(self, now: float) -> None:
+        for mgid, group in list(self._groups.items()):
+            if group.due is not None and group.due <= now:
+                if group.wanted is JoinState.FULL:
+                    self._join(mgid, now)
+                else:
+                    self._leave(mgid, now)
+
+    def _join(self, mgid: Gid, now: float) -> None:
+        group = self._groups[mgid]
+        if group.wanted is JoinState.FULL:
+            group.due = None
+        if self._broadcast:
+            query = records.join(mgid, self._port_gid, group.wanted, self._broadcast)
+            self._requests.submit(mgid, query, partial(self._on_answer, mgid), now)
+
+    def _on_answer(self, mgid: Gid, answer: Answer, now: float) -> None:
+        group = self._groups[mgid]
+        if answer.member:
+            is_news = group.record is None or group.record.path != answer.member.path or group.wanted not in group.held
+            group.held |= group.wanted
+            group.record, group.failures, group.problem = answer.member, 0, None
+            if group.wanted is JoinState.SEND_ONLY:
+                group.due = group.due or now + SEND_ONLY_LIFETIME
+            if is_news:
+                self._emit(GroupJoined(answer.member, receive=group.wanted is JoinState.FULL))
+        elif group.wanted is JoinState.SEND_ONLY:
+            # Routine: nobody listens to this group.
+            if answer.refused or not group.held:
+                self._counters["sa_send_only_failures"] += 1
+                del self._groups[mgid]
+                self._emit(GroupGone(mgid))
+        else:
+            self._counters["sa_join_failures"] += 1
+            group.failures += 1
+            group.due, group.problem = now + back_off(group.failures), explain(answer.status)
+            if answer.refused:
+                group.held, group.record = JoinState.NONE, None
+                self._emit(GroupGone(mgid))
+
+    def _leave(self, mgid: Gid, now: float) -> None:
+        group = self._groups.pop(mgid)
+        self._emit(GroupGone(mgid))
+        if self._broadcast:
+            # A join that is still unanswered may have taken effect.
+            query = records.leave(mgid, self._port_gid, group.held or group.wanted)
+            self._requests.submit(mgid, query, None, now)

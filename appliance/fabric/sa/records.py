@@ -1,0 +1,152 @@
+"""The SA's records, and the queries that we make with them."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum, IntFlag
+
+from appliance.addresses import FULL_MEMBER, Gid, IPAddress
+from appliance.fabric.layout import Layout, at, gid_at
+from appliance.fabric.mad import IPOIB_HEADER, MTU_BYTES, Header, MadClass, Method, Path, pack_mad
+from appliance.fabric.port import Port
+
+_EXACTLY = 2
+
+
+class Status(IntEnum):
+    OK = 0
+    BUSY = 0x0001
+    NO_RESOURCES = 0x0100
+    INVALID_REQUEST = 0x0200
+    NO_RECORDS = 0x0300
+    TOO_MANY_RECORDS = 0x0400
+    INVALID_GID = 0x0500
+    INSUFFICIENT_COMPONENTS = 0x0600
+    DENIED = 0x0700
+    SILENT = -1  # Not on the wire: no answer came.
+
+
+class JoinState(IntFlag):
+    NONE = 0
+    FULL = 1
+    # As a non-member, so that soliciting an absent neighbour creates no group.
+    SEND_ONLY = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaHeader(Layout):
+    SIZE = 32
+    component_mask: int = at(24, 8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathRecord(Layout):
+    SIZE = 64
+    ATTRIBUTE = 0x0035
+    dgid: Gid = gid_at(8)
+    sgid: Gid = gid_at(24)
+    dlid: int = at(40, 2)
+    slid: int = at(42, 2)
+    flow_label: int = at(44, 4, bits=(27, 8))
+    hop_limit: int = at(47)
+    traffic_class: int = at(48)
+    reversible: int = at(49, bits=(7, 7))
+    path_count: int = at(49, bits=(6, 0))
+    pkey: int = at(50, 2)
+    sl: int = at(53, bits=(3, 0))
+    mtu: int = at(54, bits=(5, 0))
+    rate: int = at(55, bits=(5, 0))
+    lifetime: int = at(56, bits=(5, 0))
+
+    @property
+    def ip_mtu(self) -> int:
+        return MTU_BYTES[self.mtu] - IPOIB_HEADER
+
+    def path_from(self, port: Port) -> Path:
+        grh = self.traffic_class, self.flow_label, self.hop_limit
+        return port.path(slid=self.slid, dlid=self.dlid, dgid=self.dgid, sl=self.sl, rate=self.rate, grh=grh)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberRecord(Layout):
+    SIZE = 52
+    ATTRIBUTE = 0x0038
+    mgid: Gid = gid_at(0)
+    port_gid: Gid = gid_at(16)
+    qkey: int = at(32, 4)
+    mlid: int = at(36, 2)
+    mtu_selector: int = at(38, bits=(7, 6))
+    mtu: int = at(38, bits=(5, 0))
+    traffic_class: int = at(39)
+    pkey: int = at(40, 2)
+    rate_selector: int = at(42, bits=(7, 6))
+    rate: int = at(42, bits=(5, 0))
+    sl: int = at(44, bits=(7, 4))
+    flow_label: int = at(44, 4, bits=(27, 8))
+    hop_limit: int = at(47)
+    join_state: int = at(48, bits=(3, 0))
+
+    @property
+    def ip_mtu(self) -> int:
+        return MTU_BYTES[self.mtu] - IPOIB_HEADER
+
+    @property
+    def path(self) -> Path:
+        return Path(self.mlid, self.sl, self.rate, 0, self.mgid, self.traffic_class, self.flow_label, self.hop_limit)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    method: Method
+    component_mask: int
+    record: PathRecord | MemberRecord
+
+    def pack(self, tid: int) -> bytes:
+        header = Header(mad_class=MadClass.SA, method=self.method, tid=tid, attribute=self.record.ATTRIBUTE)
+        return pack_mad(header, SaHeader(component_mask=self.component_mask).pack() + self.record.pack())
+
+
+def broadcast_mgid(pkey: int) -> Gid:
+    return Gid(0xFF12_401B << 96 | (pkey | FULL_MEMBER) << 80 | 0xFFFF_FFFF)
+
+
+def mgid_for(group: IPAddress, pkey: int) -> Gid:
+    """RFC 4391, section 4."""
+    signature, bits = (0x401B, 28) if group.version == 4 else (0x601B, 80)
+    return Gid(0xFF12 << 112 | signature << 96 | (pkey | FULL_MEMBER) << 80 | int(group) & ((1 << bits) - 1))
+
+
+def join_broadcast(port_gid: Gid, pkey: int) -> Query:
+    """Names too little to create the group: that is for the subnet manager's partition file."""
+    record = MemberRecord(mgid=broadcast_mgid(pkey), port_gid=port_gid, pkey=pkey, join_state=JoinState.FULL)
+    return Query(Method.SET, 0x10083, record)
+
+
+def join(mgid: Gid, port_gid: Gid, state: JoinState, broadcast: MemberRecord) -> Query:
+    """Every group of a link has the broadcast group's parameters."""
+    record = replace(
+        broadcast,
+        mgid=mgid,
+        port_gid=port_gid,
+        mlid=0,
+        pkey=broadcast.pkey | FULL_MEMBER,
+        mtu_selector=_EXACTLY,
+        rate_selector=_EXACTLY,
+        join_state=state,
+    )
+    return Query(Method.SET, 0x173F7, record)
+
+
+def leave(mgid: Gid, port_gid: Gid, state: JoinState) -> Query:
+    return Query(Method.DELETE, 0x10003, MemberRecord(mgid=mgid, port_gid=port_gid, join_state=state))
+
+
+def inspect(mgid: Gid) -> Query:
+    return Query(Method.GET, 0x1, MemberRecord(mgid=mgid))
+
+
+def find_path(dgid: Gid, sgid: Gid, broadcast: MemberRecord) -> Query:
+    """Asks for a reversible path, since a connection's two directions share it."""
+    pkey = broadcast.pkey | FULL_MEMBER
+    record = PathRecord(
+        dgid=dgid, sgid=sgid, traffic_class=broadcast.traffic_class, reversible=1, path_count=1, pkey=pkey
+    )
+    return Query(Method.GET, 0x3C0C, record)

@@ -1,0 +1,133 @@
+"""Requests to the SA: repeated while it is silent, and only so many at a time."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from appliance.fabric.layout import Malformed
+from appliance.fabric.mad import MTU_BYTES, MadClass, Method, unpack_mad
+from appliance.fabric.sa.records import MemberRecord, PathRecord, Query, SaHeader, Status
+
+WINDOW = 32
+# Ends before the five seconds for which packets wait.
+WAITS = (1.0, 1.5, 2.0)
+# The kernel keeps the upper half of a transaction ID for itself.
+_TID_MASK = 0xFFFF_FFFF
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: int
+    member: MemberRecord | None = None
+    path: PathRecord | None = None
+
+    @property
+    def refused(self) -> bool:
+        """The SA has said no, as opposed to nothing or "later"."""
+        return self.status not in {Status.OK, Status.SILENT, Status.BUSY}
+
+
+type OnAnswer = Callable[[Answer, float], None]
+
+
+def back_off(failures: int) -> float:
+    return float(2 ** min(failures - 1, 3))
+
+
+@dataclass
+class _Request:
+    key: Hashable
+    query: Query
+    on_answer: OnAnswer | None
+    tids: list[int] = field(default_factory=list)
+    deadline: float = 0.0
+    busy: bool = False
+
+
+class Requests:
+    """A request replaces any earlier one with its key, so the queue is bounded by the callers' tables."""
+
+    def __init__(self, tids: Iterator[int], send: Callable[[bytes], None]) -> None:
+        self._tids = tids
+        self._send = send
+        self._queued: dict[Hashable, _Request] = {}
+        self._sent: dict[Hashable, _Request] = {}
+        self._by_tid: dict[int, _Request] = {}
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._queued or key in self._sent
+
+    def __len__(self) -> int:
+        return len(self._queued) + len(self._sent)
+
+    @property
+    def deadline(self) -> float | None:
+        return min((request.deadline for request in self._sent.values()), default=None)
+
+    def submit(self, key: Hashable, query: Query, on_answer: OnAnswer | None, now: float) -> None:
+        self.cancel(key)
+        self._queued[key] = _Request(key, query, on_answer)
+        self.fill_window(now)
+
+    def send_once(self, query: Query) -> None:
+        self._send(query.pack(next(self._tids) & _TID_MASK))
+
+    def cancel(self, key: Hashable) -> None:
+        self._queued.pop(key, None)
+        if request := self._sent.pop(key, None):
+            for tid in request.tids:
+                del self._by_tid[tid]
+
+    def fill_window(self, now: float) -> None:
+        while self._queued and len(self._sent) < WINDOW:
+            key = next(iter(self._queued))
+            self._sent[key] = self._queued.pop(key)
+            self._transmit(self._sent[key], now)
+
+    def on_mad(self, mad: bytes, now: float) -> bool:
+        """Whether the MAD answers a request of ours."""
+        header, data = unpack_mad(mad, MadClass.SA)
+        request = self._by_tid.get(header.tid & _TID_MASK)
+        if request is None or header.method not in {Method.GET_RESPONSE, Method.DELETE_RESPONSE}:
+            return False
+        if header.status & Status.BUSY:
+            request.busy = True
+        elif header.status or request.query.method is Method.DELETE:
+            self._finish(request, Answer(header.status), now)
+        else:
+            self._finish(request, _read_answer(request.query, data[SaHeader.SIZE :]), now)
+        return True
+
+    def on_timer(self, now: float) -> None:
+        for request in list(self._sent.values()):
+            if request.deadline > now or self._sent.get(request.key) is not request:
+                continue
+            if len(request.tids) < len(WAITS):
+                self._transmit(request, now)
+            else:
+                self._finish(request, Answer(Status.BUSY if request.busy else Status.SILENT), now)
+
+    def _transmit(self, request: _Request, now: float) -> None:
+        # The kernel refuses a transaction ID that is still outstanding. An answer to any of them will do.
+        tid = next(self._tids) & _TID_MASK
+        request.deadline = now + WAITS[len(request.tids)]
+        request.tids.append(tid)
+        self._by_tid[tid] = request
+        self._send(request.query.pack(tid))
+
+    def _finish(self, request: _Request, answer: Answer, now: float) -> None:
+        self.cancel(request.key)
+        if request.on_answer:
+            request.on_answer(answer, now)
+        self.fill_window(now)
+
+
+def _read_answer(query: Query, data: bytes) -> Answer:
+    if isinstance(query.record, PathRecord):
+        path = PathRecord.unpack(data)
+        if path.mtu in MTU_BYTES and 0 < path.dlid < 0xC000 and path.dgid == query.record.dgid:
+            return Answer(Status.OK, path=path)
+    else:
+        member = MemberRecord.unpack(data)
+        if member.mtu in MTU_BYTES and member.mlid >= 0xC000 and member.mgid == query.record.mgid:
+            return Answer(Status.OK, member=member)
+    raise Malformed("the SA's record does not answer the request")

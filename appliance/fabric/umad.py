@@ -1,0 +1,100 @@
+"""Sends and receives MADs on one port, through libibumad."""
+
+import ctypes
+import errno
+import os
+import struct
+from dataclasses import dataclass
+from functools import cache
+
+from appliance.addresses import Gid
+from appliance.errors import Refused, Waiting
+from appliance.fabric.mad import MAD_SIZE, MadClass, Method, Path, Remote
+from appliance.fabric.port import Port
+
+# struct ib_user_mad has parts in either byte order.
+_STATUS = struct.Struct("=4xI12x")
+_ADDRESS = struct.Struct("!IIHBBBBBB16sI")
+_PKEY_INDEX = struct.Struct("=H6x")
+_HEADER_SIZE = _STATUS.size + _ADDRESS.size + _PKEY_INDEX.size
+_GSI_QPN = 1
+_GSI_QKEY = 0x8001_0000
+
+# The kernel discards an answer that comes after the timeout, so this outlasts our own retries. CM messages
+# are never answers, and take none.
+_TIMEOUT_MS = {MadClass.SA: 6000, MadClass.CM: 0}
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL("libibumad.so.3", use_errno=True)
+    library.umad_init()
+    return library
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    mad_class: MadClass
+    sender: Remote
+    mad: bytes
+
+
+def pack_buffer(remote: Remote, mad: bytes) -> bytes:
+    path = remote.path
+    grh = (path.dgid is not None, 0, path.hop_limit, path.traffic_class, (path.dgid or Gid(0)).packed, path.flow_label)
+    address = _ADDRESS.pack(_GSI_QPN, _GSI_QKEY, path.dlid, path.sl, path.path_bits, *grh)
+    return _STATUS.pack(0) + address + _PKEY_INDEX.pack(remote.pkey_index) + mad
+
+
+def unpack_buffer(buffer: bytes, port_guid: int) -> tuple[Remote, bytes] | None:
+    """None for a request of our own that the kernel hands back as timed out."""
+    if _STATUS.unpack_from(buffer)[0]:
+        return None
+    _, _, lid, sl, bits, has_grh, _, hops, traffic_class, gid, flow = _ADDRESS.unpack_from(buffer, _STATUS.size)
+    path = Path(lid, sl, 0, bits, Gid(gid), traffic_class, flow, hops) if has_grh else Path(lid, sl, 0, bits)
+    [pkey_index] = _PKEY_INDEX.unpack_from(buffer, _STATUS.size + _ADDRESS.size)
+    return Remote(port_guid, pkey_index, path), buffer[_HEADER_SIZE:]
+
+
+class Umad:
+    def __init__(self, port: Port) -> None:
+        self._guid = port.guid
+        self._id = _library().umad_open_port(port.device.encode(), port.number)
+        if self._id < 0:
+            raise Waiting(f"waiting for the umad device of {port.name} ({os.strerror(-self._id)}): is ib_umad loaded?")
+        receive_sends = (ctypes.c_uint64 * 2)(1 << Method.SEND, 0)
+        self._agents = {
+            MadClass.SA: _library().umad_register(self._id, MadClass.SA, 2, 0, None),
+            MadClass.CM: _library().umad_register(self._id, MadClass.CM, 2, 0, receive_sends),
+        }
+        self._classes = {agent: mad_class for mad_class, agent in self._agents.items()}
+        if min(self._agents.values()) < 0:
+            self.close()
+            raise Refused(
+                f"another connection manager holds {port.name}", "unload the kernel modules ib_ipoib, rdma_cm and ib_cm"
+            )
+
+    def fileno(self) -> int:
+        return int(_library().umad_get_fd(self._id))
+
+    def close(self) -> None:
+        _library().umad_close_port(self._id)
+
+    def send(self, mad_class: MadClass, remote: Remote, mad: bytes) -> None:
+        buffer = ctypes.create_string_buffer(pack_buffer(remote, mad))
+        if _library().umad_send(self._id, self._agents[mad_class], buffer, len(mad), _TIMEOUT_MS[mad_class], 0) < 0:
+            code = ctypes.get_errno()
+            raise OSError(code, os.strerror(code))
+
+    def receive(self) -> Received | None:
+        """The next MAD, or None when there is no more for now."""
+        buffer = ctypes.create_string_buffer(_HEADER_SIZE + MAD_SIZE)
+        while True:
+            length = ctypes.c_int(MAD_SIZE)
+            agent = _library().umad_recv(self._id, buffer, ctypes.byref(length), 0)
+            if agent in {-errno.EAGAIN, -errno.EINTR}:
+                return None
+            if agent < 0:
+                raise OSError(-agent, os.strerror(-agent))
+            if unpacked := unpack_buffer(buffer.raw[: _HEADER_SIZE + length.value], self._guid):
+                return Received(self._classes[agent], *unpacked)

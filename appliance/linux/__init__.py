@@ -1,0 +1,1 @@
+"""The Linux side: twins, routes, neighbours, the host firewall and the binding of NICs."""

@@ -1,0 +1,45 @@
+"""The multicast groups that a twin must receive."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from ipaddress import IPv4Address, IPv6Address
+from pathlib import Path
+
+from appliance.addresses import IPAddress
+
+_PROC = Path("/proc/thread-self/net")
+_ROUTER_GROUPS = (IPv4Address("224.0.0.1"), IPv4Address("224.0.0.2"), IPv6Address("ff02::1"), IPv6Address("ff02::2"))
+_SOLICITED_NODE = int(IPv6Address("ff02::1:ff00:0"))
+_INTERFACE_LOCAL_SCOPE = 1
+
+
+def memberships(index: int, own_addresses: Iterable[IPAddress]) -> set[IPAddress]:
+    """Includes solicited-node groups that Linux has yet to join, or duplicate detection would run ahead of us."""
+    solicited = (IPv6Address(_SOLICITED_NODE | int(each) & 0xFF_FFFF) for each in own_addresses if each.version == 6)
+    return {*_ROUTER_GROUPS, *solicited, *_ipv4_groups(index), *_ipv6_groups(index)}
+
+
+def _lines(name: str) -> list[str]:
+    try:
+        return (_PROC / name).read_text().splitlines()
+    except FileNotFoundError:
+        return []
+
+
+def _ipv4_groups(index: int) -> Iterator[IPv4Address]:
+    """An interface's line is followed by an indented line for each of its groups."""
+    ours = False
+    for line in _lines("igmp")[1:]:
+        first = line.split()[0]
+        if not line.startswith("\t"):
+            ours = int(first) == index
+        elif ours:
+            yield IPv4Address(int(first, 16).to_bytes(4, sys.byteorder))
+
+
+def _ipv6_groups(index: int) -> Iterator[IPv6Address]:
+    for line in _lines("igmp6"):
+        owner, _, digits, *_ = line.split()
+        group = bytes.fromhex(digits)
+        if int(owner) == index and group[1] & 0xF > _INTERFACE_LOCAL_SCOPE:
+            yield IPv6Address(group)

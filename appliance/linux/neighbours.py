@@ -1,0 +1,75 @@
+"""Neighbours in the kernel, which does all resolution and all checks of reachability for us."""
+
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import ip_address
+from typing import Any
+
+from pyroute2 import NetlinkError
+from pyroute2.netlink.rtnl import ndmsg
+
+from appliance.addresses import IPAddress
+from appliance.linux.kernel import Netlink
+
+type NeighbourId = tuple[int, IPAddress]  # with the interface's index
+
+_RESOLVED = ndmsg.NUD_REACHABLE | ndmsg.NUD_STALE | ndmsg.NUD_DELAY | ndmsg.NUD_PROBE | ndmsg.NUD_PERMANENT
+
+
+@dataclass(frozen=True, slots=True)
+class KernelNeighbour:
+    index: int
+    address: IPAddress
+    mac: str | None  # None unless resolved
+    state: int
+
+    @property
+    def is_static(self) -> bool:
+        return bool(self.state & ndmsg.NUD_PERMANENT)
+
+    @property
+    def is_stale(self) -> bool:
+        return bool(self.state & ndmsg.NUD_STALE)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.state & ndmsg.NUD_FAILED)
+
+
+def parse_neighbour(message: Any) -> KernelNeighbour | None:
+    if message["family"] not in {socket.AF_INET, socket.AF_INET6} or message["flags"] & ndmsg.NTF_PROXY:
+        return None
+    mac = message.get_attr("NDA_LLADDR") if message["state"] & _RESOLVED else None
+    return KernelNeighbour(message["ifindex"], ip_address(message.get_attr("NDA_DST")), mac, message["state"])
+
+
+def list_neighbours(netlink: Netlink) -> list[KernelNeighbour]:
+    dumps = (netlink.neigh("dump", family=family) for family in (socket.AF_INET, socket.AF_INET6))
+    return [neighbour for dump in dumps for message in dump if (neighbour := parse_neighbour(message))]
+
+
+def use_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> list[NeighbourId]:
+    """Has Linux resolve or confirm each, as if it had a packet for it. Returns those that it refused.
+
+    Not for static entries, which this would turn into ordinary ones.
+    """
+    refused = []
+    for index, address in neighbours:
+        try:
+            netlink.neigh("replace", ifindex=index, dst=str(address), state=ndmsg.NUD_NONE, flags=ndmsg.NTF_USE)
+        except NetlinkError:
+            refused.append((index, address))
+    return refused
+
+
+def forget_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
+    for index, address in neighbours:
+        with suppress(NetlinkError):  # It has gone by itself.
+            netlink.neigh("del", ifindex=index, dst=str(address))
+
+
+def flush_neighbours(netlink: Netlink, index: int) -> None:
+    doomed = [(index, each.address) for each in list_neighbours(netlink) if each.index == index and each.mac]
+    forget_neighbours(netlink, doomed)

@@ -1,0 +1,124 @@
+"""The TAP devices through which Linux lives on each link. They are persistent, and outlive both daemons."""
+
+import errno
+import fcntl
+import hashlib
+import os
+import struct
+from collections.abc import Collection
+from dataclasses import dataclass
+from ipaddress import IPv6Interface, ip_interface
+from typing import Any
+
+from pyroute2 import NetlinkError
+
+from appliance.addresses import IPInterface
+from appliance.config.model import MIN_IPV6_MTU
+from appliance.errors import Refused
+from appliance.linux import sysctl
+from appliance.linux.kernel import Netlink
+
+ALIAS = "appliance twin"
+
+_TUNSETIFF = 0x400454CA
+_TUNSETPERSIST = 0x400454CB
+_IFF_UP = 0x0001
+_IFF_TAP = 0x0002
+_IFF_NO_PI = 0x1000
+_IFF_TUN_EXCL = 0x8000
+
+
+@dataclass(frozen=True, slots=True)
+class Twin:
+    name: str
+    mtu: int
+    addresses: frozenset[IPInterface]
+    mac: str | None = None  # None until the port is known
+
+
+def name_is_taken(name: str) -> Refused:
+    return Refused(f"Linux already has an interface called {name}", "give the link another name")
+
+
+def ethernet_link_local(mac: str) -> IPv6Interface:
+    raw = bytes.fromhex(mac.replace(":", ""))
+    return _link_local(int.from_bytes(raw[:3] + b"\xff\xfe" + raw[3:]) ^ 1 << 57)
+
+
+def infiniband_link_local(guid: int) -> IPv6Interface:
+    """The address that Linux's own IPoIB would take on this port."""
+    return _link_local(guid | 1 << 57)
+
+
+def _link_local(interface_id: int) -> IPv6Interface:
+    return IPv6Interface((0xFE80 << 112 | interface_id, 64))
+
+
+def infiniband_mac(guid: int, link: str) -> str:
+    """Only Linux and the dataplane ever see it. It is local, and the same after every restart."""
+    return (b"\xfe" + hashlib.sha256(f"{guid} {link}".encode()).digest()[:5]).hex(":")
+
+
+def _is_twin(interface: Any) -> bool:
+    return bool(interface.get_attr("IFLA_IFALIAS") == ALIAS)
+
+
+def list_interfaces(netlink: Netlink) -> dict[str, bool]:
+    """Every interface's name, and whether it is a twin."""
+    return {each.get_attr("IFLA_IFNAME"): _is_twin(each) for each in netlink.get_links()}
+
+
+def _find(netlink: Netlink, name: str) -> Any:
+    try:
+        return netlink.link("get", ifname=name)[0]
+    except NetlinkError as error:
+        if error.code != errno.ENODEV:
+            raise
+    return None
+
+
+def _create(netlink: Netlink, name: str) -> Any:
+    tap = os.open("/dev/net/tun", os.O_RDWR | os.O_CLOEXEC)
+    try:
+        fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _IFF_TAP | _IFF_NO_PI | _IFF_TUN_EXCL))
+        # Marked before it is made to last, so that a crash leaves nothing that we would not know again.
+        netlink.link("set", index=_find(netlink, name)["index"], ifalias=ALIAS)
+        fcntl.ioctl(tap, _TUNSETPERSIST, 1)
+    finally:
+        os.close(tap)
+    return _find(netlink, name)
+
+
+def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInterface] = ()) -> int:
+    """Changes only what differs, and returns the index. Addresses that others have added, say for VRRP, stay."""
+    interface = _find(netlink, twin.name) or _create(netlink, twin.name)
+    if not _is_twin(interface):
+        raise name_is_taken(twin.name)
+    index = int(interface["index"])
+    if twin.mac and interface.get_attr("IFLA_ADDRESS") != twin.mac:
+        netlink.link("set", index=index, address=twin.mac)
+    if interface.get_attr("IFLA_MTU") != twin.mtu:
+        netlink.link("set", index=index, mtu=twin.mtu)
+    sysctl.prepare_twin(twin.name)
+    if not interface["flags"] & _IFF_UP:
+        netlink.link("set", index=index, state="up")
+
+    present = {address_of(each) for each in netlink.get_addr(index=index)}
+    wanted = {each for each in twin.addresses if each.version == 4 or twin.mtu >= MIN_IPV6_MTU}
+    unwanted = (present & set(former_addresses)) - wanted
+    # New ones first, so that a renumbered subnet keeps its routes, unless only the prefix length changes.
+    resized = {each for each in unwanted if any(each.ip == other.ip for other in wanted)}
+    for command, addresses in (("del", resized), ("add", wanted - present), ("del", unwanted - resized)):
+        for address in sorted(addresses, key=str):
+            netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)
+    return index
+
+
+def remove_twin(netlink: Netlink, name: str) -> None:
+    interface = _find(netlink, name)
+    if interface and _is_twin(interface):
+        netlink.link("del", index=interface["index"])
+
+
+def address_of(message: Any) -> IPInterface:
+    return ip_interface((message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS"), message["prefixlen"]))

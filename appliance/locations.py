@@ -1,0 +1,8 @@
+"""Where things live on the appliance."""
+
+from pathlib import Path
+
+CONFIG_FILE = Path("/etc/appliance/config.yaml")
+RUN_DIRECTORY = Path("/run/appliance")
+CONTROL_SOCKET = "control.sock"
+DATAPLANE_SOCKET = "dataplane.sock"

@@ -1,0 +1,121 @@
+"""How to send to one neighbour, and why."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from appliance.addresses import IPAddress
+from appliance.config.model import (
+    MAX_CONNECTED_MTU,
+    MAX_DATAGRAM_MTU,
+    MIN_IPV6_MTU,
+    EthernetConfig,
+    InfinibandConfig,
+    LinkConfig,
+    Mode,
+    Mss,
+    Rule,
+    format_match,
+)
+from appliance.policy.rules import Rules
+
+IPV4_TCP_HEADERS = 40
+IPV6_TCP_HEADERS = 60
+
+
+class Sending(StrEnum):
+    """A mode as the dataplane knows it."""
+
+    DATAGRAM = "datagram"
+    ON_DEMAND = "on_demand"
+    CONNECTED = "connected"
+
+
+@dataclass(frozen=True, slots=True)
+class PeerFacts:
+    """What the fabric and the peer have told us. Every MTU is an IP MTU."""
+
+    guid: int
+    addresses: tuple[IPAddress, ...]
+    offers_connected: bool
+    group_mtu: int
+    path_mtu: int
+    receive_mtu: int | None = None  # Known once either side has asked for a connection.
+    fallback: str | None = None  # Why there can be no connection for now.
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    mtu: int
+    mss: Mss | None  # None: as the config says for everyone
+    reason: str
+    # For peers only.
+    mode: Mode | None = None  # what the config asks for
+    sending: Sending | None = None
+    datagram_mtu: int = 0
+    connected_mtu: int = 0
+
+    @property
+    def thwarted(self) -> bool:
+        return self.mode is Mode.CONNECTED and self.sending is Sending.DATAGRAM
+
+
+def link_mtu(link: LinkConfig, group_mtu: int | None = None) -> int:
+    if isinstance(link, EthernetConfig):
+        return link.mtu
+    if link.mode is Mode.DATAGRAM:
+        return min(link.mtu or MAX_DATAGRAM_MTU, group_mtu or MAX_DATAGRAM_MTU)
+    return link.mtu or MAX_CONNECTED_MTU
+
+
+def decide(rules: Rules, link: LinkConfig, address: IPAddress | None, peer: PeerFacts | None = None) -> Decision:
+    """Without an address, decides what holds for all of the peer's addresses."""
+    addresses = [address] if address else []
+    guid = peer.guid if peer else None
+    mss_rule = rules.for_host("mss", addresses, guid)
+    mss = mss_rule.mss if mss_rule else None
+
+    mtu, limit = link_mtu(link, peer.group_mtu if peer else None), f"the MTU of {link.name}"
+    if (rule := rules.for_host("mtu", addresses, guid)) and rule.mtu:
+        # A GUID's rule also meets link-local addresses, which the config cannot know of.
+        ruled = max(rule.mtu, MIN_IPV6_MTU) if address and address.version == 6 else rule.mtu
+        if ruled <= mtu:
+            mtu, limit = ruled, _name(rule)
+    if peer is None or isinstance(link, EthernetConfig):
+        return Decision(mtu, mss, f"{limit} sets {mtu}")
+
+    datagram_mtu = min(peer.group_mtu, peer.path_mtu)
+    connected_mtu = min(MAX_CONNECTED_MTU, peer.receive_mtu or MAX_CONNECTED_MTU)
+    mode, sending, why = _choose_mode(rules, link, peer, datagram_mtu, connected_mtu)
+    if sending is Sending.DATAGRAM:
+        carried = datagram_mtu
+        carrier = "the path, narrower than the group," if peer.path_mtu < peer.group_mtu else "the broadcast group"
+    else:
+        carried = connected_mtu
+        carrier = "the peer's receive MTU" if connected_mtu < MAX_CONNECTED_MTU else "a connection"
+    reason = f"{why}; {limit} sets {mtu}" if mtu < carried else f"{why}; {carrier} allows {carried}"
+    return Decision(min(mtu, carried), mss, reason, mode, sending, datagram_mtu, connected_mtu)
+
+
+def _choose_mode(
+    rules: Rules, link: InfinibandConfig, peer: PeerFacts, datagram_mtu: int, connected_mtu: int
+) -> tuple[Mode, Sending, str]:
+    rule = rules.for_host("mode", peer.addresses, peer.guid)
+    mode, source = (rule.mode, _name(rule)) if rule and rule.mode else (link.mode, f"the mode of {link.name}")
+    if mode is Mode.DATAGRAM:
+        return mode, Sending.DATAGRAM, f"datagram by {source}"
+
+    obstacle = peer.fallback
+    if not peer.offers_connected:
+        obstacle = "the peer does not offer connected mode"
+    elif connected_mtu < datagram_mtu:
+        obstacle = f"the peer receives only {connected_mtu} bytes over a connection"
+    if obstacle:
+        why = f"{source} asks for connected, but {obstacle}" if mode is Mode.CONNECTED else obstacle
+        return mode, Sending.DATAGRAM, why
+    if mode is Mode.CONNECTED:
+        return mode, Sending.CONNECTED, f"connected by {source}"
+    return mode, Sending.ON_DEMAND, f"connects for packets above {datagram_mtu}"
+
+
+def _name(rule: Rule) -> str:
+    return f"the rule for {format_match(rule.match)}"

@@ -1,0 +1,51 @@
+"""Finds the `peers` rule that governs a setting: a GUID first, then the longest prefix."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from appliance.addresses import IPAddress, IPNetwork
+from appliance.config.model import Guid, Mode, Rule
+
+type Setting = Literal["mode", "mtu", "mss"]
+
+# Equally specific rules on two addresses of one peer may disagree. The mode that always works wins.
+_CAUTION = {Mode.DATAGRAM: 2, Mode.AUTO: 1, Mode.CONNECTED: 0, None: 0}
+
+
+class Rules:
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._by_guid: dict[int, Rule] = {}
+        self._by_prefix: dict[tuple[int, int, int], Rule] = {}
+        # The prefixes whose rule has a bearing on routes.
+        self.route_prefixes: set[IPNetwork] = set()
+        for rule in rules:
+            match = rule.match
+            if isinstance(match, Guid):
+                self._by_guid[match.value] = rule
+                continue
+            self._by_prefix[_key(match.network_address, match.prefixlen)] = rule
+            if rule.mtu or rule.mss:
+                self.route_prefixes.add(match)
+        self._lengths = sorted({length for _, length, _ in self._by_prefix}, reverse=True)
+
+    def for_host(self, setting: Setting, addresses: Iterable[IPAddress], guid: int | None = None) -> Rule | None:
+        if guid is not None and (rule := self._by_guid.get(guid)) and getattr(rule, setting):
+            return rule
+        found = [each for address in addresses if (each := self._longest(setting, address, address.max_prefixlen))]
+        return min(found, key=lambda each: (each[0], -_CAUTION[each[1].mode]))[1] if found else None
+
+    def for_prefix(self, setting: Setting, prefix: IPNetwork) -> Rule | None:
+        """The rule that covers the whole of the prefix."""
+        found = self._longest(setting, prefix.network_address, prefix.prefixlen)
+        return found[1] if found else None
+
+    def _longest(self, setting: Setting, address: IPAddress, at_most: int) -> tuple[int, Rule] | None:
+        """With the rule comes its number of host bits, by which IPv4 and IPv6 rules compare."""
+        for length in self._lengths:
+            if length <= at_most and (rule := self._by_prefix.get(_key(address, length))) and getattr(rule, setting):
+                return address.max_prefixlen - length, rule
+        return None
+
+
+def _key(address: IPAddress, length: int) -> tuple[int, int, int]:
+    return address.version, length, int(address) >> (address.max_prefixlen - length)
