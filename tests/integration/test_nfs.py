@@ -4,7 +4,7 @@ import pytest
 
 from tests.lab.topology import ETHERNET, IPOIB_HOSTS
 
-FILES = 1000
+FILES = 400  # ls asks the server twice about each, in the queue behind the copy
 
 # Copies a large file to the server and back for as long as a large directory is being listed.
 COPY_WHILE_LISTING = """
