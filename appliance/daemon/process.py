@@ -37,25 +37,29 @@ def main() -> int:
     except OSError as error:
         log.error("cannot use the run directory; applianced must run as root", reason=error)
         return 1
-    asyncio.run(serve(Host(arguments.run_directory), arguments.config, arguments.run_directory))
+    asyncio.run(_serve_until_signalled(arguments.config, arguments.run_directory))
     return 0
+
+
+async def _serve_until_signalled(config_file: Path, run_directory: Path) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_log_error)
+    work = asyncio.gather(serve(Host(run_directory), config_file, run_directory), _feed_watchdog())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, work.cancel)
+    with suppress(asyncio.CancelledError):
+        await work
 
 
 async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
     """Stopping changes nothing in Linux or the dataplane, which forwards on between the peers that it knows."""
-    loop = asyncio.get_running_loop()
-    loop.set_exception_handler(_log_error)
     service = Service(host, config_file, run_directory)
     service.load()
     server = await Control(service).listen(run_directory / locations.CONTROL_SOCKET)
-    work = asyncio.gather(service.run(), _feed_watchdog())
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, work.cancel)
     notify("READY=1")
     log.info("started", version=VERSION)
     try:
-        with suppress(asyncio.CancelledError):
-            await work
+        await service.run()
     finally:
         notify("STOPPING=1")
         server.close()

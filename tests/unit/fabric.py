@@ -1,0 +1,88 @@
+"""Our port, and a subnet administrator that answers as OpenSM does."""
+
+from dataclasses import dataclass, field, replace
+
+from appliance.addresses import Gid
+from appliance.fabric.mad import Header, MadClass, Method, pack_mad, unpack_mad
+from appliance.fabric.port import Port, PortState
+from appliance.fabric.sa.records import JoinState, MemberRecord, PathRecord, Status
+
+BROADCAST = Gid("ff12:401b:ffff::ffff:ffff")
+
+
+def guid(number: int) -> int:
+    return 0x0200_0000_0000_0100 + number
+
+
+def gid(number: int) -> Gid:
+    """Port N also has LID N."""
+    return Gid(0xFE80 << 112 | guid(number))
+
+
+PORT = Port(
+    device="mlx5_0",
+    number=1,
+    node_guid=guid(1),
+    gid=gid(1),
+    state=PortState.ACTIVE,
+    lid=1,
+    lmc=0,
+    sm_lid=2,
+    sm_sl=0,
+    pkeys=(0xFFFF, 0x8001, 0),
+    mtu=4096,
+    rate_gbps=40,
+    ack_delay=15,
+    needs_grh=False,
+)
+
+
+def path_to(number: int, **changes) -> PathRecord:
+    path = PathRecord(dgid=gid(number), sgid=gid(1), dlid=number, slid=1, pkey=0xFFFF, mtu=5, rate=7, lifetime=18)
+    return replace(path, **changes)
+
+
+@dataclass
+class Administrator:
+    broadcast: MemberRecord = field(
+        default_factory=lambda: MemberRecord(mgid=BROADCAST, qkey=0xB1B, mlid=0xC000, mtu=4, rate=3, pkey=0xFFFF)
+    )
+    paths: dict[Gid, PathRecord] = field(default_factory=lambda: {gid(n): path_to(n) for n in range(3, 200)})
+    mlids: dict[Gid, int] = field(default_factory=dict)
+    members: dict[Gid, int] = field(default_factory=dict)
+    refuse_joins: int = 0
+    silent: bool = False
+    path_queries: int = 0
+
+    def answer(self, mad: bytes) -> bytes | None:
+        if self.silent:
+            return None
+        header, data = unpack_mad(mad, MadClass.SA)
+        if header.attribute == PathRecord.ATTRIBUTE:
+            self.path_queries += 1
+            result = self.paths.get(PathRecord.unpack(data[32:]).dgid, Status.NO_RECORDS)
+        else:
+            result = self._member(header.method, MemberRecord.unpack(data[32:]))
+        method = Method.DELETE_RESPONSE if header.method == Method.DELETE else Method.GET_RESPONSE
+        status, record = (result, b"") if isinstance(result, int) else (0, result.pack())
+        # The kernel writes its own number into the upper half of the transaction ID.
+        reply = Header(mad_class=3, method=method, status=status, tid=7 << 32 | header.tid, attribute=header.attribute)
+        return pack_mad(reply, bytes(32) + record)
+
+    def _member(self, method: int, asked: MemberRecord) -> MemberRecord | int:
+        if method == Method.GET:
+            return self.broadcast
+        if method == Method.DELETE:
+            return asked if self.members.pop(asked.mgid, None) else Status.INVALID_REQUEST
+        if self.refuse_joins:
+            return self.refuse_joins
+        if asked.mgid == self.broadcast.mgid:
+            mlid = self.broadcast.mlid
+        elif (asked.mtu, asked.qkey) != (self.broadcast.mtu, self.broadcast.qkey):
+            return Status.INVALID_REQUEST
+        elif asked.mgid in self.mlids or asked.join_state == JoinState.FULL:
+            mlid = self.mlids.setdefault(asked.mgid, 0xC100 + len(self.mlids))
+        else:
+            return Status.INVALID_REQUEST
+        self.members[asked.mgid] = self.members.get(asked.mgid, 0) | asked.join_state
+        return replace(self.broadcast, mgid=asked.mgid, mlid=mlid, port_gid=asked.port_gid, join_state=asked.join_state)

@@ -1,0 +1,133 @@
+"""The whole daemon in a thread, between the real kernel and the stand-ins, driven through the real CLI."""
+
+import asyncio
+import json
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from appliance.addresses import LinkAddress
+from appliance.cli.commands import applianctl
+from appliance.daemon.host import Host
+from appliance.daemon.process import serve
+from tests.unit.fabric import PORT, gid
+from tests.unit.stand_ins import Dataplane, Fabric
+from tests.unit.system import DEADLINE, add_nic, eventually, sh
+
+CONFIG = """\
+version: 1
+ethernet:
+  eth0:
+    port: "0000:00:09.0"
+    mtu: 9000  # jumbo
+    addresses: [192.0.2.1/24, "2001:db8:e::1/64"]
+infiniband:
+  ib0:
+    addresses: [198.51.100.1/24, "2001:db8:b::1/64"]
+"""
+
+
+def mac(number: int) -> str:
+    return f"06:00:00:00:00:{number:02x}"
+
+
+class Rig:
+    def __init__(self, directory: Path):
+        self.directory = directory
+        self.config_file = directory / "config.yaml"
+        self.config_file.write_text(CONFIG)
+        self.ports = [PORT]
+        self.fabric = Fabric()
+        self.errors = []
+        for address in ("0000:00:09.0", "0000:00:0b.0"):
+            add_nic(directory / "sys", address, "vfio-pci")
+        add_nic(directory / "sys", "0000:00:0a.0", "e1000", iommu=False)
+        # Duplicate address detection would add two seconds to every test.
+        sh("echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad")
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(lambda _, context: self.errors.append(context))
+        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread.start()
+        self._daemon = None
+        self.start_dataplane()
+
+    def on_loop(self, function, *arguments, **keywords):
+        async def call():
+            result = function(*arguments, **keywords)
+            return await result if asyncio.iscoroutine(result) else result
+
+        return asyncio.run_coroutine_threadsafe(call(), self._loop).result(DEADLINE)
+
+    def start_dataplane(self):
+        self.dataplane = Dataplane()
+        self.on_loop(self.dataplane.start, self.directory / "dataplane.sock")
+
+    def stop_dataplane(self):
+        self.on_loop(self.dataplane.stop)
+        assert not self.dataplane.faults
+
+    def start(self, healthy=True):
+        host = Host(self.directory, self.directory / "sys")
+        self._daemon = self.on_loop(lambda: asyncio.create_task(serve(host, self.config_file, self.directory)))
+        eventually(lambda: self._daemon.done() or "version" in self.json("status"))
+        if healthy:
+            self.wait_until_healthy()
+
+    def wait_until_healthy(self):
+        eventually(lambda: self._daemon.done() or self.json("status")["health"] == "ok")
+        assert not self._daemon.done(), self._daemon.exception()
+
+    def stop(self):
+        async def cancel():
+            self._daemon.cancel()
+            with suppress(asyncio.CancelledError):
+                await self._daemon
+
+        self.on_loop(cancel)
+
+    def close(self):
+        try:
+            if self._daemon:
+                self.stop()
+            self.stop_dataplane()
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+        assert not self.errors
+
+    def run(self, command: str):
+        arguments = ["--socket", str(self.directory / "control.sock"), *command.split()]
+        return CliRunner(mix_stderr=False).invoke(applianctl, arguments, catch_exceptions=False, env={"COLUMNS": "80"})
+
+    def json(self, command: str):
+        return json.loads(self.run(f"{command} --json").stdout)
+
+    def apply(self, text: str):
+        (self.directory / "new.yaml").write_text(text)
+        return self.run(f"config apply {self.directory}/new.yaml")
+
+    def emit(self, kind, **fields):
+        self.on_loop(self.dataplane.emit, kind, **fields)
+
+    def calls(self, *methods):
+        return [(method, parameters) for method, parameters in self.dataplane.calls if method in methods]
+
+    def add_host(self, number: int, offers_connected=True):
+        """Host N is on port N and has the addresses that end in N."""
+        self.on_loop(self.dataplane.see_peer, mac(number), str(LinkAddress(0x50, gid(number), offers_connected)))
+        addresses = f"198.51.100.{number}", f"2001:db8:b::{number}"
+        for address in addresses:
+            sh(f"ip neigh replace {address} lladdr {mac(number)} dev ib0 nud reachable")
+        eventually(lambda: all(address in self.dataplane.neighbours for address in addresses))
+
+    def peer(self, number: int):
+        [peer] = self.json(f"peers 198.51.100.{number}")
+        return peer
+
+    def mtus(self, number: int):
+        return tuple(
+            self.dataplane.neighbours[each]["mtu"] for each in (f"198.51.100.{number}", f"2001:db8:b::{number}")
+        )

@@ -1,0 +1,263 @@
+"""Stand-ins for the dataplane and the MAD device, so that the whole daemon runs without hardware."""
+
+import asyncio
+import json
+import os
+import re
+import socket
+from collections import deque
+from itertools import count
+from pathlib import Path
+
+from appliance.fabric.cm import messages
+from appliance.fabric.mad import MadClass
+from appliance.fabric.umad import Received
+from tests.unit.fabric import Administrator, guid
+from tests.unit.system import open_tap, set_carrier
+
+INTERFACE = Path(__file__).parents[2] / "dataplane/control/appliance.dataplane.varlink"
+ETHERNET_MAC = "52:54:00:00:00:01"
+
+
+class Contract:
+    """Checks calls against the dataplane's interface file."""
+
+    def __init__(self):
+        text = re.sub(r"#.*", "", INTERFACE.read_text())
+        self._bodies = dict(re.findall(r"(?:type|method) (\w+) ?\(((?:[^()]|\([^()]*\))*)\)", text))
+
+    def check(self, kind: str, value) -> None:
+        if kind.startswith("?"):
+            if value is not None:
+                self.check(kind[1:], value)
+        elif kind.startswith("[]"):
+            assert isinstance(value, list)
+            for item in value:
+                self.check(kind[2:], item)
+        elif simple := {"int": int, "string": str, "bool": bool}.get(kind):
+            assert type(value) is simple, (kind, value)
+        elif ":" in (body := self._bodies.get(kind, kind)) or not body:
+            members = dict(re.findall(r"(\w+): (\([^)]*\)|[^,\s]+)", body))
+            assert value.keys() <= members.keys(), (kind, value)
+            for name, member in members.items():
+                self.check(member, value.get(name))
+        else:
+            assert value in re.findall(r"\w+", body), (kind, value)
+
+
+class Dataplane:
+    """Holds the tables and the twins' far ends, and forwards nothing."""
+
+    def __init__(self):
+        self.calls, self.faults, self.frames = [], [], []
+        self.links, self.settings, self.fabrics, self.taps = {}, {}, {}, {}
+        self.routes, self.neighbours, self.groups, self.connections = {}, {}, {}, {}
+        self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
+        self._contract, self._ids = Contract(), count(1)
+        self._watchers, self._writers, self._marked = [], [], set()
+
+    async def start(self, path: Path):
+        self._server = await asyncio.start_unix_server(self._converse, path)
+
+    def stop(self):
+        self._server.close()
+        for writer in self._writers:
+            writer.close()
+        for name in list(self.taps):
+            self._close_tap(name)
+
+    def emit(self, kind, **fields):
+        for watcher in self._watchers:
+            watcher.write(
+                json.dumps({"parameters": {"event": {"type": kind, **fields}}, "continues": True}).encode() + b"\0"
+            )
+
+    def see_peer(self, mac, link_address, link="ib0"):
+        self.peers[mac] = {"link": link, "mac": mac, "link_address": link_address}
+        self.emit("peer_seen", **self.peers[mac])
+
+    async def _converse(self, reader, writer):
+        self._writers.append(writer)
+        try:
+            while True:
+                request = json.loads((await reader.readuntil(b"\0"))[:-1])
+                method, parameters = request["method"].removeprefix("appliance.dataplane."), request["parameters"]
+                if method == "Watch":
+                    self._watchers = [writer]
+                    self.emit("watching")
+                    continue
+                self.calls.append((method, parameters))
+                try:
+                    self._contract.check(method, parameters)
+                    reply = {"parameters": getattr(self, re.sub("([A-Z])", r"_\1", method).lower())(**parameters) or {}}
+                except (AssertionError, KeyError) as fault:
+                    self.faults.append((method, parameters, repr(fault)))
+                    reply = {"error": "appliance.dataplane.Failed", "parameters": {"reason": repr(fault)}}
+                except ValueError as refusal:
+                    reply = {"error": "appliance.dataplane.Failed", "parameters": {"reason": str(refusal)}}
+                writer.write(json.dumps(reply).encode() + b"\0")
+        except (asyncio.IncompleteReadError, ConnectionError):
+            writer.close()
+
+    def _get_state(self):
+        tables = {"links": self.links, "peers": self.peers, "groups": self.groups, "connections": self.connections}
+        return {name: list(table.values()) for name, table in tables.items()}
+
+    def _get_counters(self):
+        traffic = {"rx_packets": 12, "rx_bytes": 34000, "tx_packets": 5, "tx_bytes": 600}
+        drops, descriptions = {"no_route": 3, "ttl_expired": 0}, {"no_route": "no route leads to the destination"}
+        links = dict.fromkeys(self.links, traffic)
+        return {"links": links, "drops": drops, "events": {}, "gauges": {"buffers": 9}, "descriptions": descriptions}
+
+    def _set_options(self, **options):
+        self.options = options
+
+    def _add_link(self, name, kind, device, port=None, mac=None):
+        assert name not in self.links
+        if device == "0000:00:0b.0":
+            raise ValueError("no driver for it")
+        tap = self.taps[name] = open_tap(name)
+        asyncio.get_running_loop().add_reader(tap, lambda: self.frames.append((name, os.read(tap, 70000))))
+        set_carrier(tap, kind == "ethernet")
+        link = self.links[name] = {"name": name, "kind": kind, "device": device, "up": kind == "ethernet"}
+        if kind == "ethernet":
+            link |= {"mac": ETHERNET_MAC, "max_mtu": 9100, "speed_mbps": 25000, "driver": "net_ice"}
+        else:
+            assert mac
+            link |= {"port": port, "qpn": 0x48}
+        return {"link": link}
+
+    def _close_tap(self, name):
+        asyncio.get_running_loop().remove_reader(self.taps[name])
+        os.close(self.taps.pop(name))
+
+    def _set_link(self, name, **settings):
+        assert name in self.links
+        self.settings[name] = settings
+
+    def _remove_link(self, name):
+        assert not [each for each in self.connections.values() if each["link"] == name]
+        del self.links[name]
+        self._close_tap(name)
+        for table in (self.routes, self.neighbours, self.groups, self.peers):
+            for key in [key for key, entry in table.items() if entry.get("link") == name]:
+                del table[key]
+
+    def _set_fabric(self, link, **fabric):
+        assert (link, fabric["broadcast"]) in self.groups
+        self.fabrics[link], self.links[link]["up"] = fabric, True
+        set_carrier(self.taps[link], True)
+
+    def _clear_fabric(self, link):
+        del self.fabrics[link]
+        self.links[link]["up"] = False
+        set_carrier(self.taps[link], False)
+        self.groups = {key: group for key, group in self.groups.items() if key[0] != link}
+        self.peer_settings.clear()
+
+    def _update_routes(self, **changes):
+        for prefix in changes["remove"]:
+            self.routes.pop(prefix, None)
+        for route in changes["set"]:
+            assert route["type"] != "forward" or route["link"] in self.links
+            self.routes[route["to"]] = route
+            self._marked.discard(route["to"])
+        return {"refused": []}
+
+    def _update_neighbours(self, **changes):
+        for key in changes["remove"]:
+            self.neighbours.pop(key["address"], None)
+        for neighbour in changes["set"]:
+            assert self.links[neighbour["link"]]["kind"] == "ethernet" or neighbour["mac"] in self.peer_settings
+            self.neighbours[neighbour["address"]] = neighbour
+            self._marked.discard(neighbour["address"])
+        return {"refused": []}
+
+    def _mark(self):
+        self._marked = {*self.routes, *self.neighbours}
+
+    def _sweep(self):
+        for key in self._marked:
+            self.routes.pop(key, None)
+            self.neighbours.pop(key, None)
+
+    def _take_used_neighbours(self):
+        return {"neighbours": self.used}
+
+    def _fail_neighbour(self, link, address):
+        assert link in self.links
+
+    def _fail_peer(self, mac):
+        assert mac in self.peers
+
+    def _set_peer(self, mac, **settings):
+        assert self.peers[mac]["link"] in self.fabrics
+        self.peer_settings[mac] = settings
+
+    def _remove_peer(self, mac):
+        del self.peers[mac]
+
+    def _set_group(self, link, path, receive):
+        self.groups[link, path["dgid"]] = {"link": link, "mgid": path["dgid"], "mlid": path["dlid"], "receive": receive}
+
+    def _remove_group(self, link, mgid):
+        self.groups.pop((link, mgid), None)
+
+    def _create_connection(self, link):
+        assert link in self.fabrics
+        number = next(self._ids)
+        self.connections[number] = {"id": number, "link": link, "qpn": 0x100 + number, "state": "created", "idle_ms": 0}
+        return {"id": number, "qpn": 0x100 + number}
+
+    def _start_connection(self, **given):
+        assert len(given["note"]) <= 1024
+        self.connections[given["id"]] |= {"state": "started", "note": given["note"]}
+
+    def _use_connection(self, **given):
+        self.connections[given["id"]] |= {"state": "sending", "peer": given["mac"]}
+
+    def _close_connection(self, **given):
+        del self.connections[given["id"]]
+        self.emit("connection_closed", id=given["id"])
+
+
+class Fabric:
+    """In place of a port's MAD device. Behind it are the SA, and hosts that accept every connection."""
+
+    def __init__(self):
+        self.administrator = Administrator()
+        self.heard = []
+        self.receive_mtu = 65524
+        self.rejects = False
+        self._inbox = deque()
+        self._readable, self._bell = socket.socketpair()
+
+    def fileno(self):
+        return self._readable.fileno()
+
+    def close(self):
+        pass
+
+    def deliver(self, mad_class, sender, mad):
+        self._inbox.append(Received(mad_class, sender, mad))
+        self._bell.send(b"!")
+
+    def receive(self):
+        return self._readable.recv(1) and self._inbox.popleft() if self._inbox else None
+
+    def send(self, mad_class, remote, mad):
+        reply = self.administrator.answer(mad) if mad_class is MadClass.SA else self._host_answer(remote, mad)
+        if reply:
+            self.deliver(mad_class, remote, reply)
+
+    def _host_answer(self, remote, mad):
+        message, tid = messages.from_mad(mad)
+        self.heard.append(message)
+        if isinstance(message, messages.Dreq):
+            return messages.Drep(local_id=message.remote_id, remote_id=message.local_id).to_mad(tid)
+        if not isinstance(message, messages.Req):
+            return None
+        if self.rejects:
+            return messages.Rej(remote_id=message.local_id, reason=28).to_mad(tid)
+        own = {"local_id": len(self.heard), "qpn": len(self.heard), "ca_guid": guid(remote.path.dlid)}
+        return messages.Rep(**own, remote_id=message.local_id, receive_mtu=self.receive_mtu).to_mad(tid)

@@ -1,0 +1,58 @@
+"""Commands, TAP devices, a made-up sysfs, and waiting."""
+
+import fcntl
+import json
+import os
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+DEADLINE = 30
+
+
+def sh(command: str) -> str:
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, check=False, timeout=DEADLINE)
+    assert done.returncode == 0, f"{command}: {done.stderr}"
+    return done.stdout
+
+
+def ip(arguments: str):
+    return json.loads(sh(f"ip -json -details {arguments}"))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + DEADLINE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def open_tap(name: str) -> int:
+    tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
+    fcntl.ioctl(tap, 0x400454CA, struct.pack("16sH22x", name.encode(), 0x1002))
+    return tap
+
+
+def set_carrier(tap: int, up: bool) -> None:
+    fcntl.ioctl(tap, 0x400454E2, struct.pack("i", up))
+
+
+def add_nic(sysfs: Path, address, driver, netdevs=(), *, vendor="0x8086", iommu=True, under="") -> Path:
+    """`netdevs` has a name and a MAC for each port."""
+    device = sysfs / "bus/pci/devices" / address
+    device.mkdir(parents=True)
+    for name in (driver, "vfio-pci"):
+        (sysfs / "bus/pci/drivers" / name).mkdir(parents=True, exist_ok=True)
+    (device / "driver").symlink_to(sysfs / "bus/pci/drivers" / driver)
+    (device / "class").write_text("0x020000\n")
+    (device / "vendor").write_text(f"{vendor}\n")
+    if iommu:
+        (device / "iommu_group").mkdir()
+    for port, (name, mac) in enumerate(netdevs):
+        netdev = device / under / "net" / name
+        netdev.mkdir(parents=True)
+        for attribute, value in {"address": mac, "dev_port": port, "type": 1}.items():
+            (netdev / attribute).write_text(f"{value}\n")
+    return device

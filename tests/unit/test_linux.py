@@ -1,0 +1,240 @@
+"""Twins, routes, the mirror and the firewall, against the real kernel in a namespace of the test's own."""
+
+import asyncio
+import os
+import socket
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from ipaddress import ip_address, ip_interface, ip_network
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+from pyroute2 import IPRoute
+from scapy.layers.inet import ICMP, IP, UDP
+from scapy.layers.inet6 import ICMPv6ND_NA, ICMPv6NDOptDstLLAddr, IPv6
+from scapy.layers.l2 import ARP, Ether
+
+from appliance.config.model import RouteConfig
+from appliance.errors import Refused
+from appliance.linux import announce, firewall, routes, sysctl, twins
+from appliance.linux.kernel import Kernel
+from appliance.linux.memberships import memberships
+from appliance.linux.mirror import Mirror
+from appliance.policy.routes import Route, RouteType
+from tests.unit.system import DEADLINE, eventually, ip, open_tap, sh
+
+MAC, HOST_MAC = "52:54:00:00:00:01", "52:54:00:00:00:10"
+TWIN = twins.Twin("eth0", 9000, frozenset(map(ip_interface, ("192.0.2.1/24", "2001:db8:e::1/64"))), MAC)
+
+
+@pytest.fixture
+def netlink(namespace):
+    with IPRoute() as opened:
+        yield opened
+
+
+@pytest.fixture
+def index(netlink):
+    return twins.set_up_twin(netlink, TWIN)
+
+
+@pytest.fixture
+def tap(index):
+    descriptor = open_tap("eth0")
+    yield descriptor
+    os.close(descriptor)
+
+
+def addresses():
+    return {f"{each['local']}/{each['prefixlen']}" for each in ip("address show eth0")[0]["addr_info"]}
+
+
+def add_management_interface():
+    sh("ip tuntap add mgmt0 mode tap && ip link set mgmt0 up && ip address add 198.18.0.1/24 dev mgmt0")
+
+
+def test_a_twin_lasts_and_a_new_mtu_disturbs_nothing(netlink, index, tap):
+    sh(f"ip neigh add 192.0.2.10 lladdr {HOST_MAC} dev eth0 nud reachable && ip route add default via 192.0.2.10")
+    assert twins.set_up_twin(netlink, replace(TWIN, mtu=1500), TWIN.addresses) == index
+    [link] = ip("link show eth0")
+    assert (link["mtu"], link["address"], link["linkinfo"]["info_data"]["persist"]) == (1500, MAC, True)
+    assert addresses() == {"192.0.2.1/24", "2001:db8:e::1/64"}
+    assert ip("neigh show 192.0.2.10")
+    assert ip("route show default")
+    for name, value in {"ipv4/conf/eth0/accept_local": "1\n", "ipv6/conf/eth0/forwarding": "1\n"}.items():
+        assert Path("/proc/sys/net", name).read_text() == value
+
+
+def test_only_our_own_addresses_are_taken_away(netlink, index):
+    sh("ip address add 192.0.2.77/32 dev eth0")
+    resized = replace(TWIN, addresses=frozenset({ip_interface("2001:db8:e::1/48")}))
+    twins.set_up_twin(netlink, resized, TWIN.addresses)
+    assert addresses() == {"192.0.2.77/32", "2001:db8:e::1/48"}
+
+
+def test_ipv6_returns_with_the_mtu(netlink, index):
+    twins.set_up_twin(netlink, replace(TWIN, mtu=576))
+    assert addresses() == {"192.0.2.1/24"}
+    twins.set_up_twin(netlink, TWIN)
+    assert addresses() == {"192.0.2.1/24", "2001:db8:e::1/64"}
+
+
+def test_another_interface_is_never_taken_over_or_removed(netlink):
+    sh("ip tuntap add eth0 mode tap")
+    with pytest.raises(Refused, match="already has an interface called eth0"):
+        twins.set_up_twin(netlink, TWIN)
+    twins.remove_twin(netlink, "eth0")
+    assert ip("link show eth0")[0]["mtu"] == 1500
+
+
+def test_link_local_addresses():
+    assert str(twins.ethernet_link_local(MAC)) == "fe80::5054:ff:fe00:1/64"
+    assert str(twins.infiniband_link_local(0x0002C90300A1B2C3)) == "fe80::202:c903:a1:b2c3/64"
+    assert str(twins.infiniband_link_local(0x0200000000000101)) == "fe80::200:0:0:101/64"
+
+
+def test_announcements_match_scapys():
+    mac, v4, v6 = bytes.fromhex(MAC.replace(":", "")), "192.0.2.1", "2001:db8:e::1"
+    arp = Ether(src=MAC, dst="ff:ff:ff:ff:ff:ff") / ARP(hwsrc=MAC, psrc=v4, pdst=v4)
+    assert announce.gratuitous_arp(mac, ip_address(v4)) == bytes(arp)
+    advertisement = ICMPv6ND_NA(R=1, S=0, O=1, tgt=v6) / ICMPv6NDOptDstLLAddr(lladdr=MAC)
+    frame = Ether(src=MAC, dst="33:33:00:00:00:01") / IPv6(src=v6, dst="ff02::1", hlim=255) / advertisement
+    assert announce.unsolicited_advertisement(mac, ip_address(v6)) == bytes(frame)
+
+
+def test_memberships_are_the_twins_own(index):
+    add_management_interface()
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        for group, own in (("239.1.2.3", "192.0.2.1"), ("239.9.9.9", "198.18.0.1")):
+            listener.setsockopt(
+                socket.SOL_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(group) + socket.inet_aton(own)
+            )
+        found = {str(each) for each in memberships(index, [ip_address("2001:db8::12:3456")])}
+    assert found >= {"224.0.0.1", "224.0.0.2", "239.1.2.3", "ff02::1", "ff02::2", "ff02::1:ff12:3456"}
+    assert not found & {"239.9.9.9", "ff01::1"}
+
+
+def test_config_routes_come_change_and_go_beside_those_of_others(netlink, index):
+    def install(*wanted):
+        problems = routes.install_routes(netlink, wanted, {"eth0": index})
+        ours = ip("route show proto 73") + ip("-6 route show proto 73")
+        return problems, [(each["dst"], each.get("gateway"), each.get("metrics")) for each in ours]
+
+    sh("ip route add 203.0.113.0/24 via 192.0.2.9 metric 100")
+    default = RouteConfig(ip_network("0.0.0.0/0"), "eth0", ip_address("192.0.2.254"), 1500)
+    default6 = RouteConfig(ip_network("::/0"), "eth0", ip_address("fe80::1"))
+    on_link = RouteConfig(ip_network("198.18.0.0/24"), "eth0")
+    assert install(default, default6, on_link) == (
+        [],
+        [("default", "192.0.2.254", [{"mtu": 1500}]), ("198.18.0.0/24", None, None), ("default", "fe80::1", None)],
+    )
+    [problem], left = install(replace(default, mtu=None), replace(default, to=ip_network("203.0.113.0/24")))
+    assert left == [("default", "192.0.2.254", None)]
+    assert "metric" in problem
+    assert ip("route show 203.0.113.0/24")[0]["gateway"] == "192.0.2.9"
+
+
+def mirrored(index, *commands, counters=None):
+    """The mirror's routes after each command."""
+
+    async def run():
+        kernel = Kernel()
+        mirror = Mirror(kernel, Counter() if counters is None else counters)
+        following = asyncio.create_task(mirror.follow(Mock()))
+        seen = []
+        for command in ("true", *commands):
+            sh(command)
+            async with asyncio.timeout(DEADLINE):
+                await mirror.catch_up({index: "eth0"})
+            seen.append({str(prefix): route for prefix, route in mirror.routes.items()})
+        following.cancel()
+        kernel.close()
+        return seen[1:]
+
+    return asyncio.run(run())
+
+
+def test_what_the_mirror_makes_of_routes(index, tap):
+    add_management_interface()
+    [seen] = mirrored(
+        index,
+        """ip route add default via 198.18.0.254
+        ip route add blackhole 203.0.113.0/26
+        ip route add 203.0.113.64/26 via 192.0.2.7 mtu 1400
+        ip route add 203.0.113.128/26 nexthop via 198.18.0.9 nexthop via 192.0.2.8
+        ip route add 203.0.113.192/27 via inet6 fe80::9 dev eth0
+        ip route add 203.0.113.224/27 via 192.0.2.9 table 7""",
+    )
+    assert {to: route.type for to, route in seen.items() if route.link is None and "." in to} == {
+        "0.0.0.0/0": "unreachable",
+        "198.18.0.0/24": "unreachable",
+        "203.0.113.0/26": "blackhole",
+        **{f"{each}/32": "local" for each in ("192.0.2.1", "192.0.2.255", "198.18.0.1", "198.18.0.255")},
+    }
+    assert {to: (str(route.via), route.mtu) for to, route in seen.items() if route.link} == {
+        "192.0.2.0/24": ("None", None),
+        "2001:db8:e::/64": ("None", None),
+        "203.0.113.64/26": ("192.0.2.7", 1400),
+        "203.0.113.128/26": ("192.0.2.8", None),
+        "203.0.113.192/27": ("fe80::9", None),
+    }
+
+
+def test_the_lowest_metric_wins_and_silent_removals_are_noticed(index, tap):
+    seen = mirrored(
+        index,
+        "ip route add default via 192.0.2.20 metric 20",
+        "ip route add default via 192.0.2.10 metric 10",
+        "ip route replace default via 192.0.2.11 metric 10",
+        "ip route append default via 192.0.2.12 metric 10",
+        "ip route del default via 192.0.2.11 metric 10",
+        "ip route del default metric 10",
+        "ip address del 192.0.2.1/24 dev eth0",
+    )
+    routers = [each["0.0.0.0/0"].via.packed[3] if "0.0.0.0/0" in each else None for each in seen]
+    assert routers == [20, 10, 11, 11, 12, 20, None]
+
+
+def test_the_mirror_recovers_from_lost_events(index, monkeypatch):
+    monkeypatch.setattr("appliance.linux.mirror._BUFFER_SIZE", 4096)
+    counters = Counter()
+    flood = "for n in $(seq 200); do echo route add 203.0.113.$n dev eth0; done | ip -batch -"
+    [seen] = mirrored(index, flood, counters=counters)
+    assert counters["netlink_overruns"]
+    assert len([to for to in seen if to.startswith("203.")]) == 200
+    assert seen["203.0.113.200/32"] == Route(ip_network("203.0.113.200/32"), RouteType.FORWARD, "eth0")
+
+
+def test_the_firewall_admits_ping_and_replies_and_forwards_nothing(tap):
+    def arrive(packet):
+        os.write(tap, bytes(Ether(src=HOST_MAC, dst=MAC) / packet))
+
+    def left():
+        with suppress(BlockingIOError):
+            while True:
+                if IP in (frame := Ether(os.read(tap, 9100))):
+                    return frame[IP]
+
+    sh(f"ip neigh add 192.0.2.10 lladdr {HOST_MAC} dev eth0 && ip route add default via 192.0.2.10")
+    eventually(lambda: ip("link show eth0")[0]["operstate"] == "UP")
+    sysctl.prepare_system()
+    firewall.protect([])
+    firewall.protect(["eth0", "ib0"])
+    to_us = IP(src="192.0.2.10", dst="192.0.2.1")
+    arrive(IP(src="192.0.2.10", dst="203.0.113.1") / UDP())
+    arrive(to_us / ICMP())
+    assert eventually(left)[ICMP].type == 0
+    assert "iifname @twins counter packets 1 " in sh("nft list chain inet appliance forward")
+
+    with socket.socket(type=socket.SOCK_DGRAM) as service:
+        service.settimeout(DEADLINE)
+        service.bind(("192.0.2.1", 5000))
+        arrive(to_us / UDP(sport=6000, dport=5000) / b"unasked")
+        service.sendto(b"question", ("192.0.2.10", 6000))
+        arrive(to_us / UDP(sport=6000, dport=5000) / b"answer")
+        assert service.recv(100) == b"answer"
+        with socket.socket(type=socket.SOCK_DGRAM) as local:
+            local.sendto(b"not through a twin", ("192.0.2.1", 5000))
+        assert service.recv(100) == b"not through a twin"

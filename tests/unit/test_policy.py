@@ -1,0 +1,108 @@
+"""Mode, MTU and MSS."""
+
+from dataclasses import replace
+from ipaddress import ip_address, ip_network
+
+import pytest
+
+from appliance.config.model import EthernetConfig, Guid, InfinibandConfig, Mode, Mss, PciPort, Rule
+from appliance.policy.decide import PeerFacts, Sending, decide
+from appliance.policy.routes import Route, RouteType, finished_route
+from appliance.policy.rules import Rules
+
+V4, V6, GUID = ip_address("198.51.100.11"), ip_address("2001:db8:b::11"), 0x11
+PEER = PeerFacts(GUID, (V4, V6), offers_connected=True, group_mtu=4092, path_mtu=4092)
+LINK = InfinibandConfig("ib0")
+
+
+def rule(match, **settings):
+    return Rule(Guid(match) if isinstance(match, int) else ip_network(match), **settings)
+
+
+@pytest.mark.parametrize(
+    ("link", "facts", "sending", "mtu", "words"),
+    [
+        ({}, {}, Sending.ON_DEMAND, 65520, "above 4092"),
+        ({"mtu": 9000}, {}, Sending.ON_DEMAND, 9000, "the MTU of ib0"),
+        ({"mode": Mode.CONNECTED}, {}, Sending.CONNECTED, 65520, "the mode of ib0"),
+        ({"mode": Mode.DATAGRAM}, {}, Sending.DATAGRAM, 4092, "the mode of ib0"),
+        ({}, {"offers_connected": False}, Sending.DATAGRAM, 4092, "does not offer"),
+        ({}, {"offers_connected": False, "group_mtu": 2044}, Sending.DATAGRAM, 2044, "broadcast group"),
+        ({}, {"offers_connected": False, "path_mtu": 1020}, Sending.DATAGRAM, 1020, "narrower than the group"),
+        ({}, {"path_mtu": 1020}, Sending.ON_DEMAND, 65520, "above 1020"),
+        ({}, {"receive_mtu": 16380}, Sending.ON_DEMAND, 16380, "receive MTU"),
+        ({}, {"receive_mtu": 2044}, Sending.DATAGRAM, 4092, "receives only 2044"),
+        ({}, {"fallback": "it is silent"}, Sending.DATAGRAM, 4092, "it is silent"),
+        ({"mode": Mode.CONNECTED}, {"offers_connected": False}, Sending.DATAGRAM, 4092, "asks for connected, but"),
+    ],
+)
+def test_without_rules(link, facts, sending, mtu, words):
+    decision = decide(Rules([]), replace(LINK, **link), V4, replace(PEER, **facts))
+    assert (decision.sending, decision.mtu) == (sending, mtu)
+    assert words in decision.reason
+
+
+def test_each_setting_comes_from_its_own_most_specific_rule():
+    rules = Rules(
+        [
+            rule("198.51.0.0/16", mtu=1500, mss=Mss.OFF, mode=Mode.DATAGRAM),
+            rule("198.51.100.0/24", mtu=9000, mode=Mode.DATAGRAM),
+            rule(GUID, mode=Mode.CONNECTED),
+        ]
+    )
+    decision = decide(rules, LINK, V4, PEER)
+    assert (decision.sending, decision.mtu, decision.mss) == (Sending.CONNECTED, 9000, Mss.OFF)
+    assert "the rule for 198.51.100.0/24" in decision.reason
+
+
+def test_an_mtu_by_address_covers_that_address_and_by_guid_all():
+    assert [decide(Rules([rule(V4, mtu=1500)]), LINK, each, PEER).mtu for each in (V4, V6)] == [1500, 65520]
+    rules = Rules([rule(V4, mtu=1500), rule(GUID, mtu=3000)])
+    assert [decide(rules, LINK, each, PEER).mtu for each in (V4, V6)] == [3000, 3000]
+
+
+def test_no_rule_takes_ipv6_below_1280_or_anything_above_its_link():
+    assert [decide(Rules([rule(GUID, mtu=600)]), LINK, each, PEER).mtu for each in (V4, V6)] == [600, 1280]
+    ethernet = EthernetConfig("eth0", PciPort("0000:00:09.0"), 1500)
+    assert decide(Rules([rule(V4, mtu=9000)]), ethernet, V4).mtu == 1500
+
+
+def test_a_mode_on_any_address_covers_the_peer():
+    def sending(*rules):
+        return decide(Rules(rules), LINK, V6, PEER).sending
+
+    assert sending(rule(V4, mode=Mode.DATAGRAM)) is Sending.DATAGRAM
+    assert sending(rule(V4, mode=Mode.CONNECTED), rule("2001:db8:b::/64", mode=Mode.DATAGRAM)) is Sending.CONNECTED
+    assert sending(rule(V4, mode=Mode.CONNECTED), rule(V6, mode=Mode.DATAGRAM)) is Sending.DATAGRAM
+
+
+def test_rules_are_folded_into_routes_that_lead_to_a_router():
+    def route(to, via=None, **settings):
+        return Route(ip_network(to), RouteType.FORWARD, "eth0", via and ip_address(via), **settings)
+
+    given = [
+        route("0.0.0.0/0", "192.0.2.254", mtu=4000),
+        route("192.0.2.0/24"),
+        route("203.0.113.64/26", "192.0.2.253"),
+        Route(ip_network("198.18.0.0/15"), RouteType.BLACKHOLE),
+    ]
+    rules = Rules(
+        [
+            rule("203.0.113.0/24", mtu=9000, mss=Mss.OFF),
+            rule("203.0.113.70", mtu=1400),
+            rule("192.0.2.128/25", mtu=1500),
+            rule("198.18.0.0/24", mtu=1500),
+            rule("198.51.100.0/24", mode=Mode.DATAGRAM),
+            rule("2001:db8::/32", mtu=1500),
+        ]
+    )
+    routes = {each.to: each for each in given}
+    finished = {finished_route(routes, rules, prefix) for prefix in routes.keys() | rules.route_prefixes}
+    assert finished - {None} == {
+        given[0],
+        given[1],
+        given[3],
+        route("203.0.113.0/24", "192.0.2.254", mtu=4000, mss=Mss.OFF),
+        route("203.0.113.64/26", "192.0.2.253", mtu=9000, mss=Mss.OFF),
+        route("203.0.113.70/32", "192.0.2.253", mtu=1400, mss=Mss.OFF),
+    }

@@ -1,0 +1,208 @@
+"""Conversations with the subnet administrator."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from appliance.addresses import Gid
+from appliance.config.model import DevicePort, Guid
+from appliance.errors import Refused, Waiting
+from appliance.fabric.discovery import choose_port
+from appliance.fabric.layout import Malformed
+from appliance.fabric.sa import groups, requests
+from appliance.fabric.sa.events import GroupGone, GroupJoined, LinkJoined, LinkLost, PathFailed, PathFound, SendToSa
+from appliance.fabric.sa.records import JoinState, Status
+from appliance.fabric.sa.subnet import Subnet
+from tests.unit.fabric import BROADCAST, PORT, Administrator, gid, guid, path_to
+
+ALL_NODES, SOLICITED = Gid("ff12:601b:ffff::1"), Gid("ff12:601b:ffff::1:ff00:5")
+
+
+class Conversation:
+    def __init__(self, port=PORT):
+        self.sa = Administrator()
+        self.counters = Counter()
+        self.subnet = Subnet(port, 0xFFFF, count(2**32 - 2), self.counters)
+        self.now = 0.0
+        self.sent = []
+
+    def run(self, seconds=0.0):
+        """Lets the time pass, and returns what the link was told."""
+        end, told = self.now + seconds, []
+        while True:
+            while self.subnet.events:
+                event = self.subnet.events.popleft()
+                if not isinstance(event, SendToSa):
+                    told.append(event)
+                    continue
+                self.sent.append((self.now, event.mad))
+                if answer := self.sa.answer(event.mad):
+                    self.subnet.on_mad(answer, self.now)
+            if self.subnet.deadline is None or self.subnet.deadline > end:
+                self.now = end
+                return told
+            self.now = self.subnet.deadline
+            self.subnet.on_timer(self.now)
+
+    def register(self, seconds=0.0):
+        self.subnet.register(self.now)
+        return self.run(seconds)
+
+
+@pytest.fixture
+def joined():
+    talk = Conversation()
+    talk.subnet.groups.set_memberships({ALL_NODES}, 0)
+    talk.subnet.paths.want(gid(3), 0)
+    assert [type(event) for event in talk.register()] == [LinkJoined, GroupJoined, PathFound]
+    talk.sent.clear()
+    return talk
+
+
+def test_a_silent_manager_is_asked_again_with_back_off():
+    talk = Conversation()
+    talk.sa.silent = True
+    assert talk.register(20) == []
+    assert [time for time, _ in talk.sent] == [0, 1, 2.5, 5.5, 6.5, 8, 12, 13, 14.5]
+    assert len({mad[8:16] for _, mad in talk.sent}) == len(talk.sent)
+    assert "does not answer" in talk.subnet.problem
+    talk.sa.silent = False
+    assert [type(event) for event in talk.run(1)] == [LinkJoined]
+    assert talk.subnet.problem is None
+
+
+def test_a_late_answer_counts_but_not_twice():
+    talk = Conversation()
+    talk.sa.silent = True
+    talk.register(3)
+    first, second = (Administrator().answer(mad) for _, mad in talk.sent[:2])
+    assert talk.subnet.on_mad(first, 3)
+    assert not talk.subnet.on_mad(second, 3)
+    assert talk.subnet.broadcast.qkey == 0xB1B
+
+
+@pytest.mark.parametrize(
+    ("status", "port", "group", "words"),
+    [
+        (Status.INSUFFICIENT_COMPONENTS, {}, {}, 'partition 0x7fff has no broadcast group; add "ipoib"'),
+        (Status.INVALID_REQUEST, {"mtu": 2048}, {"mtu": 5}, "has MTU 4096, but mlx5_0/1 only 2048; set mtu=4"),
+        (Status.INVALID_REQUEST, {}, {"rate": 12}, "needs 56 Gb/s, but mlx5_0/1 runs at 40"),
+        (Status.INVALID_REQUEST, {}, {}, "full member"),
+        (Status.NO_RESOURCES, {}, {}, "multicast LIDs"),
+        (Status.BUSY, {}, {}, "busy"),
+        (0x000C, {}, {}, "status 0x000c"),
+    ],
+)
+def test_refusals_are_explained_and_retried(status, port, group, words):
+    talk = Conversation(replace(PORT, **port))
+    talk.sa.refuse_joins, talk.sa.broadcast = status, replace(talk.sa.broadcast, **group)
+    assert talk.register(5) == []
+    assert words in talk.subnet.problem
+    talk.sa.refuse_joins = 0
+    assert [type(event) for event in talk.run(10)] == [LinkJoined]
+
+
+def test_a_dead_manager_takes_nothing_down(joined):
+    joined.sa.silent = True
+    joined.subnet.paths.refresh(gid(3), 0)
+    assert joined.register(600) == []
+    assert joined.subnet.paths.record(gid(3)).dlid == 3
+    joined.sa.silent, joined.sa.paths[gid(3)] = False, path_to(3, dlid=33)
+    assert joined.run(15) == [PathFound(gid(3))]
+
+
+def test_a_manager_that_forgot_us_without_a_word_is_reminded(joined):
+    joined.sa.members.clear()
+    assert joined.run(61) == []
+    assert joined.sa.members == {BROADCAST: 1, ALL_NODES: 1}
+    assert joined.sa.path_queries == 1
+
+
+def test_a_new_managers_parameters_are_followed(joined):
+    joined.sa = Administrator(replace(joined.sa.broadcast, mtu=5, qkey=9), mlids={ALL_NODES: 0xC777})
+    link, group = joined.register()
+    assert (link.broadcast.ip_mtu, link.broadcast.qkey, group.record.mlid) == (4092, 9, 0xC777)
+    assert joined.sa.path_queries == 1
+
+
+def test_the_link_is_lost_at_the_second_refusal_and_returns_with_its_groups(joined):
+    joined.sa.refuse_joins = Status.INSUFFICIENT_COMPONENTS
+    assert joined.register() == []
+    assert joined.run(1) == [LinkLost()]
+    assert joined.subnet.paths.record(gid(3)) is None
+    joined.sa.refuse_joins = 0
+    assert [type(event) for event in joined.run(10)] == [LinkJoined, GroupJoined]
+
+
+def test_sending_creates_no_group(joined):
+    joined.subnet.groups.want_to_send(SOLICITED, 0)
+    assert joined.run() == [GroupGone(SOLICITED)]
+    assert SOLICITED not in joined.sa.mlids
+
+
+def test_a_send_only_membership_expires(joined):
+    joined.sa.mlids[SOLICITED] = 0xC005
+    joined.subnet.groups.want_to_send(SOLICITED, 0)
+    [event] = joined.run(29)
+    assert (event.record.mlid, event.receive, joined.sa.members[SOLICITED]) == (0xC005, False, JoinState.SEND_ONLY)
+    assert joined.run(2) == [GroupGone(SOLICITED)]
+    assert SOLICITED not in joined.sa.members
+
+
+def test_a_sender_becomes_a_member_and_leaves_as_both(joined):
+    joined.sa.mlids[SOLICITED] = 0xC005
+    joined.subnet.groups.want_to_send(SOLICITED, 0)
+    joined.run()
+    joined.subnet.groups.set_memberships({ALL_NODES, SOLICITED}, 0)
+    assert [event.receive for event in joined.run(50)] == [True]
+    joined.subnet.groups.set_memberships({ALL_NODES}, 50)
+    assert joined.run() == [GroupGone(SOLICITED)]
+    assert joined.sent[-1][1][56 + 48] == JoinState.FULL | JoinState.SEND_ONLY
+
+
+def test_a_refused_group_is_named_and_retried(joined):
+    joined.sa.refuse_joins = Status.NO_RESOURCES
+    joined.subnet.groups.set_memberships({ALL_NODES, SOLICITED}, 0)
+    joined.run()
+    assert "multicast LIDs" in joined.subnet.groups.missing()[SOLICITED]
+    joined.sa.refuse_joins = 0
+    joined.run(1)
+    assert not joined.subnet.groups.missing()
+
+
+def test_a_scan_meets_a_window_and_a_bound(joined):
+    joined.sa.silent = True
+    for number in range(2000):
+        joined.subnet.groups.want_to_send(SOLICITED + number, 0)
+    assert len(joined.run()) == joined.counters["sa_send_only_overflows"] == 2000 - (groups.MAX_SEND_ONLY - 1)
+    assert len(joined.sent) == requests.WINDOW
+
+
+def test_a_missing_path_is_not_asked_for_with_every_packet(joined):
+    for _ in range(10):
+        joined.subnet.paths.want(gid(250), joined.now)
+        assert joined.run(0.05) == [PathFailed(gid(250))]
+    assert len(joined.sent) == 1
+    assert "no path" in joined.subnet.paths.problem(gid(250))
+
+
+def test_an_unusable_record_is_no_answer(joined):
+    joined.sa.paths[gid(4)] = path_to(4, mtu=0)
+    joined.subnet.paths.want(gid(4), 0)
+    with pytest.raises(Malformed):
+        joined.run()
+    joined.sa.paths[gid(4)] = path_to(4)
+    assert joined.run(1) == [PathFound(gid(4))]
+
+
+def test_choosing_the_port_and_the_pkey():
+    second = replace(PORT, number=2, gid=gid(9), pkeys=(0x7FFF, 0x0001, 0x8001))
+    assert choose_port([PORT], None) == PORT
+    assert choose_port([PORT, second], Guid(guid(9))) == choose_port([PORT, second], DevicePort("mlx5_0", 2)) == second
+    with pytest.raises(Refused, match="several"):
+        choose_port([PORT, second], None)
+    with pytest.raises(Waiting, match="only mlx5_0/1"):
+        choose_port([PORT], Guid(guid(9)))
+    assert [second.pkey_index(key) for key in (0xFFFF, 0x0001, 0x8002)] == [0, 2, None]
