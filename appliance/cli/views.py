@@ -69,26 +69,16 @@ def status(result: Json) -> None:
     console = _console()
     console.print(Text.assemble("Health: ", _state(result["health"])))
     if result["links"]:
-        rows = [
-            row
-            for link in result["links"]
-            for row in [
-                (
-                    link["name"],
-                    link["kind"],
-                    _state(link["state"]),
-                    link["mtu"],
-                    link.get("mode"),
-                    *(link["addresses"][:1] or [None]),
-                ),
-                *(("", "", "", "", "", address) for address in link["addresses"][1:]),
-            ]
-        ]
+        rows: list[Sequence[object]] = []
+        for link in result["links"]:
+            first, *others = link["addresses"] or [None]
+            rows.append((link["name"], link["kind"], _state(link["state"]), link["mtu"], link.get("mode"), first))
+            rows += [("", "", "", "", "", address) for address in others]
         console.print()
         _print(console, _columns(("LINK", "KIND", "STATE", ">MTU", "MODE", "ADDRESSES"), rows))
         peers = result["peers"]
-        connections = f"{peers['connected']} to them and {peers['inbound']} from them"
-        console.print(f"\nPeers: {peers['known']}, with connections {connections}. MSS: {result['mss']}.")
+        connections = f"{peers['connected']} out, {peers['inbound']} in"
+        console.print(f"\nPeers: {peers['known']}. Connections: {connections}. MSS: {result['mss']}.")
     notes = [(Text("problem", "red"), each) for each in result["problems"]]
     notes += [(Text("warning", "yellow"), each) for each in result["warnings"]]
     if notes:
@@ -180,7 +170,8 @@ def _differences(before: Json, after: Json, with_mode: bool) -> str:
     for name, label in labels.items():
         old, new = before[name], after[name]
         if (old or new) and (name != "mode" or with_mode or old != new):
-            parts.append(f"{label} {new}" if old == new else f"{label} {old or 'auto'} -> {new or 'auto'}")
+            is_steady = old == new or (old is None and name != "mtu")
+            parts.append(f"{label} {new}" if is_steady else f"{label} {old or 'auto'} -> {new or 'auto'}")
     return ", ".join(parts) or "MTU auto"
 
 
@@ -195,7 +186,7 @@ def change(result: Json) -> None:
         return bool(figures["mtu"]) and figures["mtu"] < (after["mtu"] or 0 if requested == "auto" else requested)
 
     summary = _differences(result["before"], after, is_mode)
-    console.print(Text.assemble((result["target"], "bold"), ": ", summary))
+    _print_wrapped(console, Text.assemble((result["target"], "bold"), ": ", summary), indent=0)
     if after["reason"] and (falls_short(after) or is_mode):
         _print_wrapped(console, Text(after["reason"]), indent=2)
     short = [peer for peer in result["peers"] if falls_short(peer) and peer["reason"] != after["reason"]]

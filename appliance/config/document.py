@@ -15,6 +15,9 @@ from appliance.errors import Refused, suggestion
 MAX_FILE_SIZE = 16 * 2**20
 _MAX_MISTAKES = 100
 _EXCERPT_WIDTH = 72
+# These may be left blank, as when their entries are commented out. Any other blank is a value forgotten.
+_SECTIONS = {"ethernet", "infiniband", "peers", "routes", "connections", "addresses"}
+_PASTED = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2013\ufeff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,10 @@ def decode(raw: bytes, file: str) -> str:
     return re.sub(r"\r+\n?", "\n", text)
 
 
+def is_blank(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and not node.value and not node.style
+
+
 def is_empty(node: Node | None) -> bool:
     return node is None or (isinstance(node, ScalarNode) and not node.style and node.value in {"", "~", "null"})
 
@@ -91,7 +98,12 @@ class Document:
         mark = error.problem_mark
         if error.context_mark and ("quoted" in error.context or "simple key" in error.context):
             mark = error.context_mark  # Where it began; the parser gave up much later.
-        if "\t" in self._source(mark.line):
+        pasted = (line for line in range(mark.line + 1) if _PASTED.search(self._source(line).partition("#")[0]))
+        if (line := next(pasted, None)) is not None:
+            self.note_at(line, 0, "not valid YAML", None)
+        elif self._source(mark.line).startswith("```"):
+            self.note_at(mark.line, 0, "this is Markdown, not YAML", "remove the lines that start with ```")
+        elif "\t" in self._source(mark.line):
             self.note_at(mark.line, self._source(mark.line).index("\t"), "YAML allows no tab here", "use spaces")
         elif "another document" in error.problem:
             self.note_at(mark.line, mark.column, "a second document starts here", "remove this line")
@@ -104,7 +116,8 @@ class Document:
 
     def note_at(self, line: int, column: int, message: str, hint: str | None) -> None:
         source = self._source(line)
-        if stray := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2013\ufeff]", source.partition("#")[0]):
+        if stray := _PASTED.search(source.partition("#")[0]):
+            column = stray.start()
             hint = f"retype the line: it has the character U+{ord(stray[0]):04X}, as if pasted from a document"
         self.mistakes.append(Mistake(self.file, line + 1, column + 1, message, hint, source))
         if len(self.mistakes) == _MAX_MISTAKES:
@@ -136,7 +149,10 @@ class Document:
         for key, value in self.entries(node, what, example):
             if key.value not in known:
                 self.note(key, f'"{key.value}" is not a setting of {what}', suggestion(key.value, known))
-                fields.has_unknown_key = True
+                fields.has_faulty_key = True
+            elif is_blank(value) and key.value not in _SECTIONS:
+                self.note(key, f'"{key.value}" has no value', "give it one, or remove it")
+                fields.has_faulty_key = True
             elif not is_empty(value):
                 fields.nodes[key.value] = value
         return fields
@@ -166,7 +182,7 @@ class Fields:
     def __init__(self, document: Document) -> None:
         self._document = document
         self.nodes: dict[str, Node] = {}
-        self.has_unknown_key = False
+        self.has_faulty_key = False
 
     def get[T](self, key: str, parse: Callable[[str], T]) -> T | None:
         return self._document.value(self.nodes[key], parse) if key in self.nodes else None
@@ -175,5 +191,5 @@ class Fields:
         self._document.note(self.nodes[key], message, hint)
 
     def lacks(self, key: str) -> bool:
-        """Whether to complain of a missing key. A misspelt one has had its complaint."""
-        return key not in self.nodes and not self.has_unknown_key
+        """Whether to complain of a missing key. A misspelt or blank one has had its complaint."""
+        return key not in self.nodes and not self.has_faulty_key

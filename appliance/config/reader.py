@@ -114,7 +114,7 @@ class _Reader:
         earlier_mistakes = len(self._document.mistakes)
         port = fields.get("port", values.parse_infiniband_port)
         pkey = fields.get("pkey", values.parse_pkey)
-        if len(self._document.mistakes) == earlier_mistakes and not fields.has_unknown_key:
+        if len(self._document.mistakes) == earlier_mistakes and not fields.has_faulty_key:
             for other in self._links.values():
                 if isinstance(other, InfinibandConfig) and (other.port, other.pkey) == (port, pkey):
                     message = f"{name} has the same port and partition as {other.name}"
@@ -138,7 +138,7 @@ class _Reader:
             if address := self._document.value(item, values.parse_link_ip):
                 self._check_unique(item, link, address)
                 self._subnets.append((address, link))
-        if fields.has_unknown_key or len(self._document.mistakes) > earlier_mistakes:
+        if fields.has_faulty_key or len(self._document.mistakes) > earlier_mistakes:
             self._subnets_complete = False
         return tuple(address for address, owner in self._subnets if owner == link)
 

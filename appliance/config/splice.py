@@ -3,7 +3,9 @@
 Loading and dumping would reindent the file and rewrite the values that YAML misreads.
 """
 
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from appliance.config.document import is_blank
 
 
 def find(mapping: Node, key: str) -> tuple[Node, Node] | None:
@@ -21,7 +23,7 @@ def set_key(text: str, mapping: MappingNode, key: str, value: str) -> str:
 
 def set_value(text: str, entry: tuple[Node, Node], value: str) -> str:
     key, node = entry
-    if _is_blank(node):
+    if is_blank(node):
         colon = text.index(":", _end(key)) + 1
         return f"{text[:colon]} {value}{text[colon:]}"
     return text[: _start(node)] + value + text[_end(node) :]
@@ -45,7 +47,7 @@ def append_item(text: str, mapping: MappingNode, key: str, item: str) -> str:
         if items.flow_style:
             return _append_flow(text, items, item)
         return _insert_line(text, _end(items), f"{' ' * _dash_column(text, items.value[-1])}- {item}")
-    if mapping.flow_style or (entry and not _is_blank(entry[1])):
+    if mapping.flow_style or (entry and not is_blank(entry[1])):
         return set_key(text, mapping, key, f"[{item}]")
     indent = " " * mapping.value[0][0].start_mark.column
     if entry:
@@ -64,10 +66,6 @@ def remove_item(text: str, entry: tuple[Node, Node], index: int) -> str:
     return text
 
 
-def _is_blank(node: Node) -> bool:
-    return isinstance(node, ScalarNode) and not node.value and not node.style
-
-
 def _start(node: Node) -> int:
     return int(node.start_mark.index)
 
@@ -83,7 +81,7 @@ def _end(node: Node) -> int:
 
 def _entry_end(entry: tuple[Node, Node]) -> int:
     key, value = entry
-    return _end(key) + 1 if _is_blank(value) else max(_end(key), _end(value))
+    return _end(key) + 1 if is_blank(value) else max(_end(key), _end(value))
 
 
 def _line_start(text: str, position: int) -> int:

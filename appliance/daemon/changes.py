@@ -21,6 +21,7 @@ from appliance.policy.routes import covering_route
 
 # Longer than a silent peer is waited for.
 _MODE_TIMEOUT = 15.0
+_PATH_TIMEOUT = 5.0
 _FIGURES = ("mode", "mtu", "mss_ipv4", "mss_ipv6")
 
 
@@ -101,6 +102,8 @@ async def _change(service: Service, text: str, config: Config) -> bool:
 async def _switch(gateway: Gateway, peers: list[Peer], mode: Mode) -> None:
     """Returns once each peer's connection has opened, closed or failed."""
     peers = [peer for peer in peers if peer.mac in gateway.peers.by_mac]
+    if mode is Mode.CONNECTED and len(peers) == 1:
+        await _find_path(gateway, peers[0])
     for peer in peers:
         if mode is not Mode.DATAGRAM:
             gateway.peers.forgive(peer)
@@ -113,6 +116,13 @@ async def _switch(gateway: Gateway, peers: list[Peer], mode: Mode) -> None:
         lambda: not any(connections.is_changing(peer.mac) for peer in peers), connections.progress, _MODE_TIMEOUT
     )
     await gateway.tables.settle()
+
+
+async def _find_path(gateway: Gateway, peer: Peer) -> None:
+    """A peer that we have only heard has no path yet."""
+    if gateway.peers.decide(peer) is None and peer.link.reason is None:
+        gateway.peers.path_wanted(peer)
+        await wait_until(lambda: gateway.peers.decide(peer) is not None, gateway.tables.progress, _PATH_TIMEOUT)
 
 
 class _Account:

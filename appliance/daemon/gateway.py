@@ -102,6 +102,8 @@ class Gateway:
                 self.peers.path_wanted(peer)
             case "connection_wanted" if peer:
                 self.peers.connect(peer)
+            case "link_changed":
+                link.on_queue_pair_failed("its queue pair has failed; see its journal")
             case "group_wanted":
                 link.want_group(Gid(event["mgid"]))
             case "memberships_changed":
@@ -136,7 +138,8 @@ class Gateway:
         self.connections.manager.link_up(link.endpoint)
         for peer in self.peers.on_link(link.name):
             self.peers.update(peer)
-        self.reconcile_wanted.set()  # The link's own MTU may follow the group's.
+        if link.mtu_has_changed:  # In datagram mode it follows the group's.
+            self.reconcile_wanted.set()
 
     def fabric_lost(self, link: str) -> None:
         self.peers.fabric_lost(link)

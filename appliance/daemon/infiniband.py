@@ -10,7 +10,7 @@ from appliance.daemon.host import Host
 from appliance.daemon.link import Link
 from appliance.daemon.logs import log
 from appliance.daemon.timers import Alarm, now
-from appliance.daemon.varlink import Json
+from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused, Waiting
 from appliance.fabric import discovery
 from appliance.fabric.cm.connection import Endpoint
@@ -197,9 +197,19 @@ class InfinibandLink(Link[InfinibandConfig]):
         }
         if fabric != self._fabric:
             self._fabric = fabric
-            self._dataplane.post("SetFabric", link=self.name, **fabric)
+            self._dataplane.post("SetFabric", link=self.name, **fabric).add_done_callback(self._on_fabric_answer)
             self._listener.fabric_changed(self)
             self.announce()
+
+    def _on_fabric_answer(self, answer: asyncio.Future[Json]) -> None:
+        if (error := answer.exception()) and not isinstance(error, Disconnected):
+            self.on_queue_pair_failed(str(error))
+
+    def on_queue_pair_failed(self, reason: str) -> None:
+        """The next reconcile starts afresh."""
+        self._take_down()
+        self.obstacle = Refused(f"the dataplane cannot run the link: {reason}")
+        self.log_state()
 
     # Groups and paths
 

@@ -70,6 +70,10 @@ class Link[C: LinkConfig](ABC):
             self.obstacle = None
         self.log_state()
 
+    @property
+    def mtu_has_changed(self) -> bool:
+        return self._settings is not None and self._settings["mtu"] != self.mtu
+
     def problems(self) -> list[str]:
         """What keeps the link from full service."""
         if self.reason:

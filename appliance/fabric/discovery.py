@@ -2,7 +2,6 @@
 
 import socket
 import sys
-from typing import Any
 
 from pyverbs import enums
 from pyverbs.device import Context, get_device_list
@@ -23,17 +22,18 @@ def read_ports() -> list[Port]:
         devices = get_device_list()
     except PyverbsError:
         return []  # No RDMA driver has been loaded yet.
-    ports = []
-    for device in devices:
+    ports, failure = [], None
+    for name in (device.name.decode() for device in devices):
         try:
-            ports += _read_device(device)
-        except PyverbsError:
-            continue  # It is on its way in or out; the next look will tell.
+            ports += _read_device(name)
+        except PyverbsError as error:
+            failure = Waiting(f"waiting for the adapter {name}, which cannot be read: {error}")
+    if failure and not ports:
+        raise failure
     return ports
 
 
-def _read_device(device: Any) -> list[Port]:
-    name = device.name.decode()
+def _read_device(name: str) -> list[Port]:
     ports = []
     with Context(name=name) as context:
         adapter = context.query_device()
@@ -48,7 +48,7 @@ def _read_device(device: Any) -> list[Port]:
                 Port(
                     device=name,
                     number=number,
-                    node_guid=int.from_bytes(device.guid.to_bytes(8, sys.byteorder)),
+                    node_guid=int.from_bytes(adapter.node_guid.to_bytes(8, sys.byteorder)),
                     gid=Gid(context.query_gid(number, 0).gid),
                     state=PortState(port.state),
                     lid=port.lid,

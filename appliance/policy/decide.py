@@ -93,7 +93,7 @@ def decide(rules: Rules, link: LinkConfig, address: IPAddress | None, peer: Peer
         carried = connected_mtu
         carrier = "the peer's receive MTU" if connected_mtu < MAX_CONNECTED_MTU else "a connection"
     reason = f"{why}; {limit} sets {mtu}" if mtu < carried else f"{why}; {carrier} allows {carried}"
-    return Decision(min(mtu, carried), mss, reason, mode, sending, datagram_mtu, connected_mtu)
+    return Decision(min(mtu, carried), mss, reason, mode, sending, datagram_mtu, max(connected_mtu, datagram_mtu))
 
 
 def _choose_mode(

@@ -3,6 +3,7 @@
 import pytest
 
 from appliance.fabric.cm import messages
+from tests.unit.fabric import gid
 from tests.unit.rig import CONFIG, mac
 from tests.unit.system import eventually, ip, sh
 
@@ -91,6 +92,12 @@ def test_set_mode_returns_when_the_switch_is_done(gateway):
     gateway.run("set-mode ib0 datagram")
     assert gateway.dataplane.fabrics["ib0"]["offer_connected"] is False
     assert gateway.dataplane.settings["ib0"]["mtu"] == 2044
+
+
+def test_set_mode_reaches_a_peer_that_was_only_heard(gateway):
+    gateway.on_loop(gateway.dataplane.see_peer, mac(20), "80:00:00:50:" + gid(20).packed.hex(":"))
+    eventually(lambda: gateway.json("peers 0x0200000000000114"))
+    assert gateway.json("set-mode 0x0200000000000114 connected")["after"]["mode"] == "connected"
 
 
 def test_the_least_recently_used_connection_gives_way(gateway):

@@ -144,6 +144,20 @@ def test_a_pulled_cable_takes_the_link_down_and_it_returns(rig):
     rig.add_host(11)
 
 
+def test_a_link_that_the_dataplane_has_lost_is_shown_down_and_started_afresh(rig):
+    rig.start()
+    rig.emit("link_changed", link="ib0")
+    eventually(lambda: "queue pair has failed" in (rig.json("links")[1]["reason"] or ""))
+    rig.emit("port_changed", device="other", port=1, reason="port_active")
+    rig.wait_until_healthy()
+
+
+def test_a_datagram_link_takes_its_mtu_from_the_group(rig):
+    rig.config_file.write_text(CONFIG + "    mode: datagram\n")
+    rig.start()
+    eventually(lambda: rig.dataplane.settings["ib0"]["mtu"] == ip("link show ib0")[0]["mtu"] == 2044)
+
+
 def test_connections_open_on_demand_idle_out_and_are_accepted(rig):
     rig.config_file.write_text(CONFIG + "connections: {idle_timeout: 1}\n")
     rig.start()

@@ -18,7 +18,7 @@ version: 1   # first
 infiniband:
     ib0:
         port: 0002e90300001234
-        mtu:     # to be decided
+        mtu: ~    # to be decided
     ib1:
 peers:
 -   match: 198.51.100.7  # old-style host
@@ -42,7 +42,7 @@ def changed(text, target, value):
 @pytest.mark.parametrize(
     ("target", "value", "old", "new"),
     [
-        ("ib0", 9000, "mtu:  ", "mtu: 9000  "),
+        ("ib0", 9000, "mtu: ~", "mtu: 9000"),
         ("ib0", Mode.CONNECTED, "decided\n", "decided\n        mode: connected\n"),
         ("ib1", 2044, "ib1:", "ib1: {mtu: 2044}"),
         ("198.51.100.7", 1500, "datagram\n", "datagram\n    mtu: 1500\n"),
