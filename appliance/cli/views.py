@@ -164,7 +164,7 @@ def counters(result: Json) -> None:
         _print_fields(console, fields or [("none", Text(" "))], indent=2)
 
 
-def _differences(before: Json, after: Json, with_mode: bool) -> str:
+def _differences(before: Json, after: Json, with_mode: bool) -> list[str]:
     labels = {"mode": "mode", "mtu": "MTU", "mss_ipv4": "IPv4 MSS", "mss_ipv6": "IPv6 MSS"}
     parts = []
     for name, label in labels.items():
@@ -172,7 +172,7 @@ def _differences(before: Json, after: Json, with_mode: bool) -> str:
         if (old or new) and (name != "mode" or with_mode or old != new):
             is_steady = old == new or (old is None and name != "mtu")
             parts.append(f"{label} {new}" if is_steady else f"{label} {old or 'auto'} -> {new or 'auto'}")
-    return ", ".join(parts) or "MTU auto"
+    return parts or ["MTU auto"]
 
 
 def change(result: Json) -> None:
@@ -185,8 +185,14 @@ def change(result: Json) -> None:
             return requested != "auto" and bool(figures["mode"] != requested)
         return bool(figures["mtu"]) and figures["mtu"] < (after["mtu"] or 0 if requested == "auto" else requested)
 
-    summary = _differences(result["before"], after, is_mode)
-    _print_wrapped(console, Text.assemble((result["target"], "bold"), ": ", summary), indent=0)
+    first, *others = _differences(result["before"], after, is_mode)
+    lines = [Text.assemble((result["target"], "bold"), ": ", first)]
+    for part in others:
+        if len(lines[-1]) + len(part) + 2 <= console.width:
+            lines[-1].append(f", {part}")
+        else:
+            lines.append(Text(f"  {part}"))
+    _print(console, lines)
     if after["reason"] and (falls_short(after) or is_mode):
         _print_wrapped(console, Text(after["reason"]), indent=2)
     short = [peer for peer in result["peers"] if falls_short(peer) and peer["reason"] != after["reason"]]
