@@ -1,0 +1,102 @@
+/* One type for the addresses of both families, so that one table serves both. */
+#pragma once
+
+#include <arpa/inet.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include <rte_byteorder.h>
+
+/* An IPv6 address or a GID, or an IPv4 address in its mapped form (::ffff:a.b.c.d). */
+union address {
+    uint8_t bytes[16];
+    rte_be32_t words[4];
+    uint64_t halves[2];
+};
+
+#define NO_ADDRESS ((union address){.halves = {0, 0}})
+
+struct prefix {
+    union address address;
+    uint8_t length; /* counted within its family */
+};
+
+struct address_text {
+    char text[INET6_ADDRSTRLEN];
+};
+
+static inline union address address_from_ipv4(rte_be32_t ipv4)
+{
+    return (union address){.halves = {0, (uint64_t)ipv4 << 32 | RTE_BE32(0xffff)}};
+}
+
+static inline union address address_from_ipv6(const void *bytes)
+{
+    union address address;
+
+    memcpy(&address, bytes, sizeof(address));
+    return address;
+}
+
+static inline bool address_is_ipv4(union address address)
+{
+    return address.halves[0] == 0 && address.words[2] == RTE_BE32(0xffff);
+}
+
+static inline bool address_equal(union address a, union address b)
+{
+    return ((a.halves[0] ^ b.halves[0]) | (a.halves[1] ^ b.halves[1])) == 0;
+}
+
+static inline bool address_is_unset(union address address)
+{
+    return (address.halves[0] | address.halves[1]) == 0;
+}
+
+static inline bool ipv4_is_multicast(rte_be32_t address)
+{
+    return (address & RTE_BE32(0xf0000000)) == RTE_BE32(0xe0000000);
+}
+
+/* Not 0/8, 127/8, multicast or the broadcast address. */
+static inline bool ipv4_is_routable(rte_be32_t address)
+{
+    uint8_t first = (uint8_t)address;
+
+    if (first < 224)
+        return first != 0 && first != 127;
+    return !ipv4_is_multicast(address) && address != UINT32_MAX;
+}
+
+static inline bool ipv6_is_multicast(union address address)
+{
+    return address.bytes[0] == 0xff;
+}
+
+static inline bool ipv6_is_link_local(union address address)
+{
+    return (address.words[0] & RTE_BE32(0xffc00000)) == RTE_BE32(0xfe800000);
+}
+
+/* Not link-local, multicast or in ::/64, which holds the unspecified, loopback and mapped addresses. */
+static inline bool ipv6_is_routable(union address address)
+{
+    return address.halves[0] != 0 && !ipv6_is_multicast(address) && !ipv6_is_link_local(address);
+}
+
+static inline bool address_is_multicast(union address address)
+{
+    return address_is_ipv4(address) ? ipv4_is_multicast(address.words[3]) : ipv6_is_multicast(address);
+}
+
+static inline bool address_is_routable(union address address)
+{
+    return address_is_ipv4(address) ? ipv4_is_routable(address.words[3]) : ipv6_is_routable(address);
+}
+
+bool address_parse(const char *text, union address *address);
+bool prefix_parse(const char *text, struct prefix *prefix);
+struct address_text address_format(union address address);
+
+/* Bytes in hexadecimal with colons. `text` needs room for three characters a byte. */
+void hex_format(const uint8_t *bytes, size_t count, char *text);

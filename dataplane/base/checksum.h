@@ -1,0 +1,33 @@
+/* The Internet checksum (RFC 1071). Sums are of 16-bit words as they lie in memory, so need no swapping. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+static inline uint16_t checksum_fold(uint64_t sum)
+{
+    sum = (sum >> 32) + (uint32_t)sum;
+    sum = (sum >> 16) + (uint16_t)sum;
+    sum = (sum >> 16) + (uint16_t)sum;
+    return (uint16_t)((sum >> 16) + sum);
+}
+
+/* What goes into a checksum field that was zero while summing. */
+static inline uint16_t checksum_finish(uint64_t sum)
+{
+    return (uint16_t)~checksum_fold(sum);
+}
+
+/* What a block's sum contributes when the block begins `offset` bytes into the whole. */
+static inline uint16_t checksum_at(uint16_t sum, size_t offset)
+{
+    return offset & 1 ? __builtin_bswap16(sum) : sum;
+}
+
+/* The field after one word has changed (RFC 1624). A wrong checksum stays wrong. */
+static inline uint16_t checksum_replace(uint16_t field, uint16_t before, uint16_t after)
+{
+    return checksum_finish((uint64_t)(uint16_t)~field + (uint16_t)~before + after);
+}
+
+uint16_t checksum_sum(const void *data, size_t length);

@@ -1,0 +1,3 @@
+#include "base/clock.h"
+
+_Thread_local uint64_t worker_now;

@@ -1,0 +1,28 @@
+/* Time, in TSC cycles. */
+#pragma once
+
+#include <rte_cycles.h>
+
+/* The worker reads the clock once per round; everything it calls uses this. */
+extern _Thread_local uint64_t worker_now;
+
+static inline uint64_t milliseconds(uint64_t count)
+{
+    return count * (rte_get_tsc_hz() / 1000);
+}
+
+/* A token bucket, kept as the time at which it will be full again. */
+struct rate_limit {
+    uint64_t full_at;
+};
+
+static inline bool rate_allows(struct rate_limit *limit, uint64_t now, uint32_t per_second, uint32_t burst)
+{
+    uint64_t cost = rte_get_tsc_hz() / per_second;
+    uint64_t full_at = RTE_MAX(limit->full_at, now) + cost;
+
+    if (full_at - now > burst * cost)
+        return false;
+    limit->full_at = full_at;
+    return true;
+}

@@ -1,0 +1,13 @@
+#include "base/counters.h"
+
+#define AS_NAME(name, description) {#name, description},
+const struct counter_name drop_names[DROP_REASON_COUNT] = {DROP_REASONS(AS_NAME)};
+const struct counter_name event_names[EVENT_COUNT] = {EVENTS(AS_NAME)};
+
+_Thread_local struct counters counters;
+
+void drop(struct rte_mbuf *packet, enum drop_reason reason)
+{
+    counters.drops[reason]++;
+    rte_pktmbuf_free(packet);
+}

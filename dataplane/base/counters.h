@@ -1,0 +1,100 @@
+/* Every reason to drop a packet and every event worth counting, each named once. */
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include "base/limits.h"
+
+#define DROP_REASONS(X) \
+    X(truncated, "the frame is shorter than its headers say") \
+    X(other_host, "the frame is addressed to another MAC") \
+    X(unknown_vlan, "the frame's VLAN has no link") \
+    X(unknown_protocol, "on InfiniBand, neither IPv4, IPv6 nor ARP") \
+    X(own_multicast, "our own multicast, which the adapter loops back") \
+    X(receive_error, "the adapter failed to receive a message") \
+    X(bad_header, "the IP header's version, lengths or options are wrong") \
+    X(bad_checksum, "the IPv4 header's checksum is wrong") \
+    X(martian_source, "the source address cannot come from a link") \
+    X(martian_destination, "the destination address cannot be routed to") \
+    X(beyond_scope, "a link-local source sent to another link") \
+    X(source_route, "the packet has an IPv4 source route") \
+    X(ttl_exceeded, "the TTL or hop limit ran out") \
+    X(no_route, "there is no route, or an unreachable one") \
+    X(blackhole, "the route is a blackhole") \
+    X(prohibited, "the route is of type prohibit") \
+    X(link_down, "the link that the packet needs is down") \
+    X(too_big, "above the neighbour's MTU, and neither to be cut nor fragmented") \
+    X(tcp_bad_checksum, "a segment that had to be cut has a wrong checksum") \
+    X(bad_fragment, "a fragment that had to be split ends beyond 65535 bytes") \
+    X(neighbour_failed, "the next hop did not answer ARP or ND") \
+    X(no_path, "the subnet manager gave no path to the peer") \
+    X(no_group, "the multicast group does not exist or refused us") \
+    X(no_connection, "the connection that the packet waited for did not open") \
+    X(unknown_peer, "Linux sent to a peer that has been forgotten") \
+    X(peer_table_full, "ARP or ND from a new peer, with no room for it") \
+    X(bad_resolution, "malformed ARP or ND on InfiniBand") \
+    X(hold_full, "too many packets are waiting already") \
+    X(ethernet_queue_full, "the Ethernet port cannot send this fast") \
+    X(ib_queue_full, "the InfiniBand send queue had no free slot in time") \
+    X(ib_send_failed, "the adapter refused or failed a datagram") \
+    X(connection_failed, "unfinished on a connection that failed or was closed") \
+    X(twin_policed, "more traffic for the gateway itself than it accepts") \
+    X(twin_queue_full, "the queue to or from a twin is full") \
+    X(twin_refused, "the twin is down or refused the frame") \
+    X(no_buffer, "the buffer pool is empty")
+
+#define EVENTS(X) \
+    X(forwarded, "packets routed from link to link, counted before cutting or merging") \
+    X(to_twin, "packets handed to Linux") \
+    X(from_twin, "packets that Linux sent") \
+    X(held, "packets that waited for a neighbour, path, group, connection or send slot") \
+    X(sent_datagram, "messages sent over UD") \
+    X(sent_connected, "messages sent over RC") \
+    X(mss_clamped, "SYNs whose MSS was lowered") \
+    X(mss_raised, "SYNs whose MSS was raised, under mss: translate") \
+    X(flow_table_full, "SYNs that were clamped because no more flows can be translated") \
+    X(tcp_cut, "TCP segments that were cut") \
+    X(tcp_cut_segments, "segments made by cutting") \
+    X(tcp_merged, "TCP segments that were appended to the one before") \
+    X(fragmented, "IPv4 packets that were fragmented") \
+    X(fragments, "fragments made") \
+    X(icmp_sent, "ICMP errors made") \
+    X(icmp_rate_limited, "ICMP errors left out because of the rate limit") \
+    X(icmp_no_source, "ICMP errors left out because the link has no address to send from") \
+    X(datagram_queue_resets, "times that a failed UD queue pair was started anew") \
+    X(notices_lost, "requests for applianced that found their queue full, and will be repeated") \
+    X(worker_wakeups, "times that the worker woke from sleep")
+
+#define AS_DROP(name, description) DROP_##name,
+#define AS_EVENT(name, description) EVENT_##name,
+enum drop_reason { DROP_REASONS(AS_DROP) DROP_REASON_COUNT };
+enum event { EVENTS(AS_EVENT) EVENT_COUNT };
+
+struct counter_name {
+    const char *name, *description;
+};
+
+extern const struct counter_name drop_names[DROP_REASON_COUNT];
+extern const struct counter_name event_names[EVENT_COUNT];
+
+/* Bytes are counted without the Ethernet or IPoIB header. */
+struct traffic {
+    uint64_t rx_packets, rx_bytes, tx_packets, tx_bytes;
+};
+
+struct counters {
+    struct traffic links[LINK_MAX];
+    uint64_t events[EVENT_COUNT];
+    uint64_t drops[DROP_REASON_COUNT];
+};
+
+/* Each thread counts for itself, and nobody else reads its counters. */
+extern _Thread_local struct counters counters;
+
+static inline void count(enum event event)
+{
+    counters.events[event]++;
+}
+
+/* The one way to discard a packet. */
+void drop(struct rte_mbuf *packet, enum drop_reason reason);

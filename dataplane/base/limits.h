@@ -1,0 +1,23 @@
+/* The bounds of the tables. docs/architecture.md lists them. */
+#pragma once
+
+enum {
+    LINK_MAX = 32,
+    ROUTE_MAX = 200000, /* of each family */
+    NEXT_HOP_MAX = 32768,
+    NEIGHBOUR_MAX = 65536,
+    PEER_MAX = 16384,
+    GROUP_MAX = 4096,
+    CONNECTION_MAX = 8192 + 256, /* 4096 each way, and some that are closing */
+    FLOW_MAX = 65536,
+
+    BURST_MAX = 32,
+    /* What one packet may be cut or fragmented into: enough for 65535 bytes at MTU 576. */
+    PIECES_MAX = 160,
+
+    MTU_MIN = 68,
+    ETHERNET_MTU_MAX = 9216,
+    DATAGRAM_MTU_MAX = 4092,
+    CONNECTED_MTU_MAX = 65520,
+    IP_PACKET_MAX = 65535 + 40,
+};

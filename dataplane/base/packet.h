@@ -1,0 +1,108 @@
+/*
+ * Packets and their buffers.
+ *
+ * Between receiving and sending, a packet's data begins at its IP or ARP header, with the link header
+ * it came with still in the headroom. It lies in one head buffer, or fills a head and goes on in one
+ * tail. So headers are always contiguous, and a send needs two scatter entries at most.
+ *
+ * A function that is given a packet owns it from then on, unless it takes it as const or says otherwise.
+ */
+#pragma once
+
+#include <rte_ether.h>
+#include <rte_mbuf.h>
+
+#include "base/limits.h"
+
+enum {
+    HEAD_ROOM = 9344, /* the largest Ethernet frame, in the 128-byte steps that NICs count in */
+    TAIL_ROOM = 57344,
+    PACKET_PRIVATE_SIZE = RTE_CACHE_LINE_SIZE,
+    /* Where the IP header lands, whichever medium it came by. */
+    PACKET_OFFSET = RTE_PKTMBUF_HEADROOM + RTE_ETHER_HDR_LEN,
+    HEAD_CAPACITY = HEAD_ROOM - RTE_ETHER_HDR_LEN,
+};
+
+/* The mbuf's `port` holds the number of the packet's link, and these. */
+enum {
+    PACKET_LINK_MASK = 0xff,
+    PACKET_FROM_TWIN = 0x100, /* Linux sent it, and chose the link and the MAC */
+    PACKET_OWN_ERROR = 0x200, /* our ICMP error about a packet from that link */
+    PACKET_MULTICAST = 0x400, /* it was sent to a link-layer group */
+    PACKET_WAS_HELD = 0x800,
+};
+
+/* IP packets on their way from a port to routing. */
+struct burst {
+    struct rte_mbuf *ipv4[BURST_MAX], *ipv6[BURST_MAX];
+    unsigned ipv4_count, ipv6_count;
+};
+
+/* Takes the packet only if its EtherType is IP. */
+static inline bool burst_add(struct burst *burst, struct rte_mbuf *packet, rte_be16_t type)
+{
+    if (type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
+        burst->ipv4[burst->ipv4_count++] = packet;
+    else if (type == RTE_BE16(RTE_ETHER_TYPE_IPV6))
+        burst->ipv6[burst->ipv6_count++] = packet;
+    else
+        return false;
+    return true;
+}
+
+/* Both pools lie in one stretch of memory, so that an adapter needs one key for all of it. */
+struct pools {
+    struct rte_mempool *heads, *tails;
+    void *memory;
+    size_t size;
+};
+
+extern struct pools pools;
+
+int pools_create(unsigned head_count);
+
+static inline void *packet_data(const struct rte_mbuf *packet)
+{
+    return rte_pktmbuf_mtod(packet, void *);
+}
+
+static inline unsigned packet_link_number(const struct rte_mbuf *packet)
+{
+    return packet->port & PACKET_LINK_MASK;
+}
+
+static inline bool packet_is_forwarded(const struct rte_mbuf *packet)
+{
+    return !(packet->port & (PACKET_FROM_TWIN | PACKET_OWN_ERROR));
+}
+
+/* For packets from an Ethernet port or a twin. */
+static inline struct rte_ether_hdr *packet_ethernet_header(const struct rte_mbuf *packet)
+{
+    return (struct rte_ether_hdr *)packet_data(packet) - 1;
+}
+
+/* Moves the start forward over a link header, or with a negative size back. */
+static inline void packet_skip(struct rte_mbuf *packet, int size)
+{
+    packet->data_off += size;
+    packet->data_len -= size;
+    packet->pkt_len -= size;
+}
+
+/* An empty packet with that `port`, or NULL. */
+struct rte_mbuf *packet_create(uint16_t port);
+
+/* These leave the packet with the caller, and return false if it needed a tail and none was free. */
+bool packet_append(struct rte_mbuf *packet, const void *data, uint32_t length);
+bool packet_append_from(struct rte_mbuf *packet, const struct rte_mbuf *source, uint32_t offset,
+                        uint32_t length);
+
+/* Turns a NIC's chain into a head and a tail. NULL: it had to be dropped. */
+struct rte_mbuf *packet_compact(struct rte_mbuf *chain);
+
+/* Leaves the packet with the caller. */
+void packet_truncate(struct rte_mbuf *packet, uint32_t length);
+
+/* The checksum sum of all that follows `offset`, which lies in the head. */
+uint16_t packet_sum_from(const struct rte_mbuf *packet, uint32_t offset);

@@ -1,0 +1,17 @@
+/* Events for whoever has called Watch. */
+#pragma once
+
+#include "control/method.h"
+
+void watchers_add(sd_varlink *client);
+void watchers_remove(sd_varlink *client);
+
+/* Takes the event. */
+void event_publish(sd_json_variant *event);
+
+#define EVENT_SEND(type, ...) \
+    do { \
+        sd_json_variant *event_ = NULL; \
+        sd_json_buildo(&event_, JSON_STRING("type", type), __VA_ARGS__); \
+        event_publish(event_); \
+    } while (0)

@@ -1,0 +1,173 @@
+#include "control/routing.h"
+
+#include "ip/hold.h"
+#include "ip/mss.h"
+#include "worker/worker.h"
+
+static void store_mss_mode(void *mode)
+{
+    default_mss_mode = *(enum mss_mode *)mode;
+}
+
+void set_options(struct call *call)
+{
+    enum mss_mode mode = parameter_mss(call->parameters);
+
+    if (mode == MSS_UNSET)
+        failure_set("mss must be given");
+    if (!failure_pending())
+        worker_call(store_mss_mode, &mode);
+}
+
+static struct prefix read_prefix(const char *text)
+{
+    struct prefix prefix = {0};
+
+    if (!text || !prefix_parse(text, &prefix))
+        failure_set("not a prefix");
+    return prefix;
+}
+
+static void remove_one_route(sd_json_variant *entry)
+{
+    struct prefix prefix =
+        read_prefix(sd_json_variant_is_string(entry) ? sd_json_variant_string(entry) : NULL);
+
+    if (!failure_pending())
+        route_remove(&default_vrf, prefix);
+}
+
+static void set_one_route(sd_json_variant *entry)
+{
+    static const char *const types[] = {
+        [ROUTE_UNREACHABLE] = "unreachable", [ROUTE_FORWARD] = "forward",   [ROUTE_LOCAL] = "local",
+        [ROUTE_BLACKHOLE] = "blackhole",     [ROUTE_PROHIBIT] = "prohibit", NULL};
+    struct prefix prefix = read_prefix(parameter_string(entry, "to"));
+    struct next_hop hop = {
+        .type = parameter_choice(entry, "type", types), .mtu = UINT16_MAX, .mss = MSS_UNSET};
+
+    if (hop.type == ROUTE_FORWARD) {
+        hop.link = parameter_link(entry, "link");
+        hop.mss = parameter_mss(entry);
+        if (parameter_is_given(entry, "via"))
+            hop.key.address = parameter_address(entry, "via");
+        if (parameter_is_given(entry, "mtu"))
+            hop.mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX);
+    }
+    if (!failure_pending())
+        route_set(&default_vrf, prefix, &hop);
+}
+
+static void remove_one_neighbour(sd_json_variant *entry)
+{
+    const struct link *link = link_find(parameter_string(entry, "link"));
+    union address address = parameter_address(entry, "address");
+    struct neighbour *neighbour = link && !failure_pending() ? neighbour_find(link, address) : NULL;
+
+    if (neighbour)
+        neighbour_remove(neighbour);
+}
+
+static void set_one_neighbour(sd_json_variant *entry)
+{
+    const struct link *link = parameter_link(entry, "link");
+    struct neighbour neighbour = {.key.address = parameter_address(entry, "address"),
+                                  .mac = parameter_mac(entry),
+                                  .mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX),
+                                  .mss = parameter_mss(entry)};
+
+    if (!link)
+        return;
+    neighbour.key.scope = link->number;
+    if (link->kind == LINK_INFINIBAND)
+        neighbour.peer = parameter_peer(entry);
+    if (neighbour.peer && peer_link(neighbour.peer) != link)
+        failure_set("that peer is on another link");
+    if (!failure_pending())
+        neighbour_set(&neighbour);
+}
+
+static void apply_each(sd_json_variant *list, void (*apply)(sd_json_variant *), sd_json_variant **refused)
+{
+    for (size_t i = 0; list && i < sd_json_variant_elements(list); i++) {
+        char *entry = NULL, line[2 * FAILURE_TEXT_MAX];
+
+        apply(sd_json_variant_by_index(list, i));
+        if (!failure_pending())
+            continue;
+        sd_json_variant_format(sd_json_variant_by_index(list, i), 0, &entry);
+        snprintf(line, sizeof(line), "%s: %.200s", failure_text(), entry ?: "");
+        sd_json_variant_append_arrayb(refused, SD_JSON_BUILD_STRING(line));
+        free(entry);
+        failure_clear();
+    }
+}
+
+static void update(struct call *call, void (*remove)(sd_json_variant *), void (*set)(sd_json_variant *))
+{
+    sd_json_variant *to_remove = parameter_list(call->parameters, "remove");
+    sd_json_variant *to_set = parameter_list(call->parameters, "set");
+    AUTO_JSON refused = NULL;
+
+    if (failure_pending())
+        return;
+    apply_each(to_remove, remove, &refused);
+    apply_each(to_set, set, &refused);
+    worker_call(NULL, NULL);
+    sd_json_buildo(&call->reply, JSON_LIST("refused", refused));
+}
+
+void update_routes(struct call *call)
+{
+    update(call, remove_one_route, set_one_route);
+}
+
+void update_neighbours(struct call *call)
+{
+    update(call, remove_one_neighbour, set_one_neighbour);
+}
+
+void mark(struct call *call)
+{
+    routes_mark(&default_vrf);
+    neighbours_mark();
+}
+
+void sweep(struct call *call)
+{
+    routes_sweep(&default_vrf);
+    neighbours_sweep();
+}
+
+void take_used_neighbours(struct call *call)
+{
+    AUTO_JSON used = NULL;
+
+    INDEX_FOREACH (neighbour, neighbour, &neighbours)
+        if (atomic_exchange(&neighbour->used, false))
+            sd_json_variant_append_arraybo(
+                &used, JSON_STRING("link", links[neighbour->key.scope].name),
+                JSON_STRING("address", address_format(neighbour->key.address).text));
+    sd_json_buildo(&call->reply, JSON_LIST("neighbours", used));
+}
+
+struct neighbour_key {
+    const struct link *link;
+    union address address;
+};
+
+static void fail_waiting(void *argument)
+{
+    const struct neighbour_key *key = argument;
+
+    hold_fail_address(key->link, key->address);
+}
+
+void fail_neighbour(struct call *call)
+{
+    struct neighbour_key key = {parameter_link(call->parameters, "link"),
+                                parameter_address(call->parameters, "address")};
+
+    if (!failure_pending())
+        worker_call(fail_waiting, &key);
+}

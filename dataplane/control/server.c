@@ -1,0 +1,184 @@
+#include "control/server.h"
+
+#include <signal.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/handover.h"
+#include "control/background.h"
+#include "control/connections.h"
+#include "control/events.h"
+#include "control/fabric.h"
+#include "control/links.h"
+#include "control/peers.h"
+#include "control/report.h"
+#include "control/routing.h"
+#include "tables/rcu.h"
+#include "twin/twin.h"
+#include "worker/worker.h"
+
+enum { TICK_MICROSECONDS = 250000, TICKS_PER_PULSE = 4, HANDOVERS_PER_TURN = 256 };
+
+static int dispatch(method *function, sd_varlink *client, sd_json_variant *parameters)
+{
+    struct call call = {.client = client, .parameters = parameters};
+
+    function(&call);
+    rcu_reclaim();
+    if (!call.is_deferred)
+        call_finish(&call);
+    return 0;
+}
+
+#define METHODS(X) \
+    X(GetState, get_state) \
+    X(GetCounters, get_counters) \
+    X(SetOptions, set_options) \
+    X(AddLink, add_link) \
+    X(SetLink, set_link) \
+    X(RemoveLink, remove_link) \
+    X(SetFabric, set_fabric) \
+    X(ClearFabric, clear_fabric) \
+    X(UpdateRoutes, update_routes) \
+    X(UpdateNeighbours, update_neighbours) \
+    X(Mark, mark) \
+    X(Sweep, sweep) \
+    X(TakeUsedNeighbours, take_used_neighbours) \
+    X(FailNeighbour, fail_neighbour) \
+    X(FailPeer, fail_peer) \
+    X(SetPeer, set_peer) \
+    X(RemovePeer, remove_peer) \
+    X(SetGroup, set_group) \
+    X(RemoveGroup, remove_group) \
+    X(CreateConnection, create_connection) \
+    X(StartConnection, start_connection) \
+    X(UseConnection, use_connection) \
+    X(CloseConnection, close_connection)
+
+#define AS_CALLBACK(name, function) \
+    static int on_##function(sd_varlink *client, sd_json_variant *parameters, \
+                             sd_varlink_method_flags_t flags, void *unused) \
+    { \
+        return dispatch(function, client, parameters); \
+    }
+#define AS_BINDING(name, function) "appliance.dataplane." #name, on_##function,
+
+METHODS(AS_CALLBACK)
+
+static int on_watch(sd_varlink *client, sd_json_variant *parameters, sd_varlink_method_flags_t flags,
+                    void *unused)
+{
+    if (!(flags & SD_VARLINK_METHOD_MORE))
+        return sd_varlink_error(client, SD_VARLINK_ERROR_EXPECTED_MORE, NULL);
+    watchers_add(client);
+    if (failure_pending())
+        call_finish(&(struct call){.client = client});
+    return 0;
+}
+
+static void on_disconnect(sd_varlink_server *server, sd_varlink *client, void *unused)
+{
+    watchers_remove(client);
+}
+
+static void publish(const struct notice *notice)
+{
+    const char *link = links[notice->link].name;
+
+    switch (notice->type) {
+    case NOTICE_NEIGHBOUR_WANTED:
+        EVENT_SEND("neighbour_wanted", JSON_STRING("link", link),
+                   JSON_STRING("address", address_format(notice->address).text));
+        break;
+    case NOTICE_GROUP_WANTED:
+        EVENT_SEND("group_wanted", JSON_STRING("link", link),
+                   JSON_STRING("mgid", address_format(notice->address).text));
+        break;
+    case NOTICE_PATH_WANTED:
+    case NOTICE_CONNECTION_WANTED:
+        EVENT_SEND(notice->type == NOTICE_PATH_WANTED ? "path_wanted" : "connection_wanted",
+                   JSON_STRING("link", link), JSON_STRING("mac", mac_text(&notice->mac).text));
+        break;
+    case NOTICE_CONNECTION_ESTABLISHED:
+        EVENT_SEND("connection_established", JSON_NUMBER("id", notice->connection));
+        break;
+    }
+}
+
+/* A turn is bounded, so that a flood at the gateway cannot keep the control socket waiting. */
+static int on_handover(sd_event_source *source, int descriptor, uint32_t events, void *unused)
+{
+    struct rte_mbuf *packet = NULL;
+    struct notice notice;
+    int left = HANDOVERS_PER_TURN;
+
+    handover_acknowledge();
+    if (handover_take_failure()) {
+        connections_report_failures();
+        fabric_repair();
+    }
+    for (; left > 0 && handover_take_notice(&notice); left--)
+        publish(&notice);
+    for (; left > 0 && (packet = handover_take_for_twin()); left--)
+        twin_write(packet);
+    if (left == 0)
+        handover_ring_again();
+    return 0;
+}
+
+static void on_memberships_changed(const struct link *link)
+{
+    EVENT_SEND("memberships_changed", JSON_STRING("link", link->name));
+}
+
+static int on_tick(sd_event_source *source, uint64_t time, void *unused)
+{
+    static unsigned ticks;
+
+    links_poll();
+    /* A worker that hangs stops this loop too, and then systemd's watchdog sees it. */
+    if (++ticks % TICKS_PER_PULSE == 0)
+        worker_call(NULL, NULL);
+    return sd_event_source_set_time_relative(source, TICK_MICROSECONDS);
+}
+
+static int listen_on(const char *path, sd_event *loop, sd_varlink_server **server)
+{
+    int error = sd_varlink_server_new(server, SD_VARLINK_SERVER_MYSELF_ONLY);
+
+    if (error >= 0)
+        error = sd_varlink_server_bind_method_many(*server, METHODS(AS_BINDING) "appliance.dataplane.Watch",
+                                                   on_watch);
+    if (error >= 0)
+        error = sd_varlink_server_bind_disconnect(*server, on_disconnect);
+    if (error >= 0)
+        error = sd_varlink_server_listen_address(*server, path, 0600);
+    if (error >= 0)
+        error = sd_varlink_server_attach_event(*server, loop, 0);
+    return error < 0 ? FAIL("cannot listen on %s: %s", path, strerror(-error)) : 0;
+}
+
+static int add_sources(sd_event *loop, sd_event_source **tick)
+{
+    if (sd_event_add_signal(loop, NULL, SIGTERM, NULL, NULL) < 0 ||
+        sd_event_add_signal(loop, NULL, SIGINT, NULL, NULL) < 0 ||
+        sd_event_add_io(loop, NULL, handover_descriptor(), EPOLLIN, on_handover, NULL) < 0 ||
+        sd_event_add_time_relative(loop, tick, CLOCK_MONOTONIC, TICK_MICROSECONDS, 1000, on_tick, NULL) < 0 ||
+        sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0 || sd_event_set_watchdog(loop, true) < 0)
+        return FAIL("cannot set up the event loop");
+    twins_init(loop, (struct twin_observer){peers_announce, on_memberships_changed});
+    return connections_init(loop) ?: background_start(loop);
+}
+
+int server_run(const char *socket_path)
+{
+    static sd_event *loop;
+    static sd_event_source *tick;
+    static sd_varlink_server *server;
+
+    if (sd_event_new(&loop) < 0)
+        return FAIL("cannot make an event loop");
+    if (add_sources(loop, &tick) != 0 || listen_on(socket_path, loop, &server) != 0)
+        return -1;
+    sd_notify(0, "READY=1");
+    return sd_event_loop(loop) < 0 ? FAIL("the event loop has failed") : 0;
+}

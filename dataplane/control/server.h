@@ -1,0 +1,5 @@
+/* The main thread's event loop: the control socket, the twins, and what the worker hands over. */
+#pragma once
+
+/* Returns when asked to by SIGTERM or SIGINT, which must be blocked in every thread. */
+int server_run(const char *socket_path);

@@ -1,0 +1,102 @@
+#include "ip/cut.h"
+
+#include "base/checksum.h"
+#include "base/packet_list.h"
+#include "ip/tcp_options.h"
+
+uint16_t tcp_sum(const void *ip, const struct rte_tcp_hdr *tcp, uint32_t payload_size, uint64_t payload_sum)
+{
+    uint32_t tcp_size = 4 * (tcp->data_off >> 4);
+
+    return checksum_fold(payload_sum + checksum_sum(tcp, tcp_size) +
+                         ip_pseudo_sum(ip, IPPROTO_TCP, tcp_size + payload_size));
+}
+
+bool tcp_can_cut(const struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu)
+{
+    uint32_t header_size = headers->ip_size + headers->tcp_size;
+
+    if (!headers->tcp || headers->is_fragment || headers->is_in_transit || header_size >= mtu)
+        return false;
+    return !(headers->tcp->tcp_flags & (RTE_TCP_SYN_FLAG | RTE_TCP_RST_FLAG)) && !tcp_is_signed(headers) &&
+           packet->pkt_len - header_size <= PIECES_MAX * (mtu - header_size);
+}
+
+/* The header of the piece that begins `offset` bytes into the payload. */
+static void adjust_tcp(struct rte_tcp_hdr *tcp, uint32_t offset, bool is_last)
+{
+    uint32_t urgent = rte_be_to_cpu_16(tcp->tcp_urp);
+
+    tcp->sent_seq = rte_cpu_to_be_32(rte_be_to_cpu_32(tcp->sent_seq) + offset);
+    tcp->cksum = 0;
+    if (!is_last)
+        tcp->tcp_flags &= ~(RTE_TCP_FIN_FLAG | RTE_TCP_PSH_FLAG);
+    if (offset == 0)
+        return;
+    tcp->tcp_flags &= ~RTE_TCP_CWR_FLAG;
+    if (!(tcp->tcp_flags & RTE_TCP_URG_FLAG))
+        return;
+    /* The urgent pointer counts from each piece's own sequence number. */
+    tcp->tcp_urp = rte_cpu_to_be_16(urgent > offset ? urgent - offset : 0);
+    if (urgent <= offset)
+        tcp->tcp_flags &= ~RTE_TCP_URG_FLAG;
+}
+
+/* Adds the sum of the piece's payload to `payload_sum`. NULL if there was no buffer. */
+static struct rte_mbuf *make_piece(const struct rte_mbuf *packet, const struct headers *headers,
+                                   uint32_t offset, uint32_t step, uint64_t *payload_sum)
+{
+    uint32_t header_size = headers->ip_size + headers->tcp_size;
+    uint32_t left = packet->pkt_len - header_size - offset, size = RTE_MIN(left, step);
+    struct rte_mbuf *piece = packet_create(packet->port);
+
+    if (!piece || !packet_append(piece, headers->bytes, header_size) ||
+        !packet_append_from(piece, packet, header_size + offset, size)) {
+        rte_pktmbuf_free(piece);
+        return NULL;
+    }
+
+    uint8_t *ip = packet_data(piece);
+    struct rte_tcp_hdr *tcp = (struct rte_tcp_hdr *)(ip + headers->ip_size);
+    uint16_t sum = packet_sum_from(piece, header_size);
+    if (!headers->is_ipv6)
+        ((struct rte_ipv4_hdr *)ip)->packet_id =
+            rte_cpu_to_be_16(rte_be_to_cpu_16(headers->ipv4->packet_id) + offset / step);
+    ip_set_length(ip, piece->pkt_len);
+    adjust_tcp(tcp, offset, size == left);
+    tcp->cksum = ~tcp_sum(ip, tcp, size, sum);
+    *payload_sum += checksum_at(sum, offset);
+    return piece;
+}
+
+void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu, const struct exit *exit)
+{
+    uint32_t header_size = headers->ip_size + headers->tcp_size;
+    uint32_t payload_size = packet->pkt_len - header_size, step = mtu - header_size;
+    struct packet_list pieces = {0};
+    uint64_t payload_sum = 0;
+
+    for (uint32_t offset = 0; offset < payload_size; offset += step) {
+        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, &payload_sum);
+
+        if (!piece) {
+            packet_list_free(&pieces);
+            drop(packet, DROP_no_buffer);
+            return;
+        }
+        packet_list_append(&pieces, piece);
+    }
+    /* The pieces' sums add up to the whole's, so the payload is read once. Damage must not be made good. */
+    if (tcp_sum(headers->bytes, headers->tcp, payload_size, payload_sum) != 0xffff) {
+        packet_list_free(&pieces);
+        drop(packet, DROP_tcp_bad_checksum);
+        return;
+    }
+    count(EVENT_tcp_cut);
+    count_forwarded(packet);
+    rte_pktmbuf_free(packet);
+    while (pieces.first) {
+        count(EVENT_tcp_cut_segments);
+        exit_send(exit, packet_list_take(&pieces));
+    }
+}

@@ -1,0 +1,107 @@
+#include "ip/fit.h"
+
+#include "ip/cut.h"
+#include "ip/fragment.h"
+#include "ip/hold.h"
+#include "ip/icmp.h"
+#include "ip/merge.h"
+#include "ip/mss.h"
+
+/* Last of all, so that an ICMP error quotes the packet as it came. */
+static void count_hop(const struct rte_mbuf *packet, const struct headers *headers)
+{
+    if (!packet_is_forwarded(packet))
+        return;
+    if (headers->is_ipv6)
+        headers->ipv6->hop_limits--;
+    else
+        ipv4_count_hop(headers->ipv4);
+}
+
+static bool cutting_is_allowed(const struct rte_mbuf *packet, const struct headers *headers,
+                               const struct exit *exit)
+{
+    struct end source =
+        packet_is_forwarded(packet) ? end_at(packet_link(packet), headers->source) : exit->end;
+
+    return mss_mode_between(&source, &exit->end) != MSS_OFF;
+}
+
+/* The MTU, lowered to what the receiver of a translated flow asked for. */
+static uint32_t segment_limit(const struct headers *headers, const struct flow *flow,
+                              enum flow_direction direction, uint32_t mtu)
+{
+    uint32_t asked = direction == TO_PEER ? flow->peer_mss : flow->host_mss;
+
+    return asked ? RTE_MIN(mtu, asked + headers_basic_size(headers)) : mtu;
+}
+
+/* Takes the segment if it is cut, or is one that may be merged. */
+static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, const struct exit *exit)
+{
+    enum flow_direction direction = TO_PEER;
+    struct flow *flow = NULL;
+    uint32_t limit = exit->end.mtu;
+
+    if (flow_count > 0 && mss_flow_direction(packet, exit, &direction))
+        flow = flow_find(exit->link->vrf, headers, direction);
+    if (flow) {
+        flow_note_segment(flow, headers, direction);
+        limit = segment_limit(headers, flow, direction, limit);
+    }
+
+    if (packet->pkt_len > limit) {
+        /* A translated flow's host relies on our cutting, whatever the mode has become since. */
+        if (!tcp_can_cut(packet, headers, limit) || !(flow || cutting_is_allowed(packet, headers, exit)))
+            return false;
+        count_hop(packet, headers);
+        tcp_cut(packet, headers, limit, exit);
+        return true;
+    }
+    /* Too-big cannot shrink what we merged, so no router may follow. */
+    if (!flow || direction != FROM_PEER || !flow->host_mss || !exit->end.is_on_link)
+        return false;
+    count_hop(packet, headers);
+    count_forwarded(packet);
+    tcp_merge_or_send(packet, headers, flow, limit, exit);
+    return true;
+}
+
+void fit_and_send(struct rte_mbuf *packet, const struct exit *exit)
+{
+    struct headers headers;
+
+    headers_parse(&headers, packet_data(packet), packet->data_len);
+    bool is_syn = headers.tcp && headers.tcp->tcp_flags & RTE_TCP_SYN_FLAG;
+    if (headers.tcp && !is_syn && fit_segment(packet, &headers, exit))
+        return;
+
+    bool fits = packet->pkt_len <= exit->end.mtu;
+    if (!fits && !ipv4_can_fragment(packet, &headers, exit->end.mtu)) {
+        icmp_refuse_too_big(packet, exit->end.mtu);
+        return;
+    }
+    if (is_syn)
+        mss_adjust(packet, &headers, exit);
+    count_hop(packet, &headers);
+    if (!fits) {
+        ipv4_fragment(packet, &headers, exit->end.mtu, exit);
+        return;
+    }
+    count_forwarded(packet);
+    exit_send(exit, packet);
+}
+
+void fit_and_send_to_peer(struct rte_mbuf *packet, struct exit *exit)
+{
+    struct peer *peer = exit->end.peer;
+    uint32_t length = RTE_MIN(packet->pkt_len, exit->end.mtu);
+    enum wait wait = hold_ahead(peer) ?: peer_choose_queue(peer, exit->link, length, &exit->queue);
+
+    if (wait != WAIT_NONE) {
+        hold_for_peer(packet, peer, wait);
+        return;
+    }
+    exit->target = peer_target(peer, exit->link);
+    fit_and_send(packet, exit);
+}

@@ -1,0 +1,309 @@
+#include "ip/hold.h"
+
+#include <sys/queue.h>
+
+#include <rte_malloc.h>
+
+#include "base/clock.h"
+#include "base/failure.h"
+#include "base/handover.h"
+#include "base/packet_list.h"
+#include "ip/icmp.h"
+
+enum {
+    HOLD_MAX = 2048,
+    PACKETS_PER_HOLD = 1024,
+    BYTES_PER_HOLD = 4 << 20,
+    PACKETS_IN_ALL = 4096,
+    AGE_MAX_MS = 5000, /* longer than Linux takes to give up on a neighbour */
+    ASK_AGAIN_MS = 1000,
+};
+
+struct hold {
+    struct index_entry key; /* the scope is the link's number. Indexed unless it is a peer's */
+    struct peer *peer;
+    TAILQ_ENTRY(hold) in_list;
+    struct packet_list packets;
+    unsigned count, bytes;
+    enum wait wait;
+    bool is_being_released; /* a release can set off another, but never itself */
+    uint64_t ask_at;
+};
+
+TAILQ_HEAD(hold_list, hold);
+
+static _Thread_local struct {
+    struct hold *all;
+    struct hold_list unused, for_queues, for_answers;
+    struct index by_address;
+    unsigned packet_count;
+    void (*resume)(struct rte_mbuf *packet);
+    struct hold *releasing;
+    bool was_put_back;
+} holds;
+
+static const enum drop_reason failures[] = {
+    [WAIT_NEIGHBOUR] = DROP_neighbour_failed, [WAIT_GROUP] = DROP_no_group,      [WAIT_PATH] = DROP_no_path,
+    [WAIT_CONNECTION] = DROP_no_connection,   [WAIT_QUEUE] = DROP_ib_queue_full,
+};
+
+int holds_init(void (*resume)(struct rte_mbuf *packet))
+{
+    holds.resume = resume;
+    holds.all = rte_calloc("holds", HOLD_MAX, sizeof(struct hold), 0);
+    if (!holds.all)
+        return FAIL("no hugepage memory is left");
+    TAILQ_INIT(&holds.unused);
+    TAILQ_INIT(&holds.for_queues);
+    TAILQ_INIT(&holds.for_answers);
+    for (unsigned i = 0; i < HOLD_MAX; i++)
+        TAILQ_INSERT_TAIL(&holds.unused, &holds.all[i], in_list);
+    return index_init(&holds.by_address, HOLD_MAX);
+}
+
+static struct hold_list *list_for(enum wait wait)
+{
+    if (wait == WAIT_NONE)
+        return &holds.unused;
+    return wait == WAIT_QUEUE ? &holds.for_queues : &holds.for_answers;
+}
+
+static void set_wait(struct hold *hold, enum wait wait)
+{
+    if (wait == hold->wait)
+        return;
+    TAILQ_REMOVE(list_for(hold->wait), hold, in_list);
+    TAILQ_INSERT_HEAD(list_for(wait), hold, in_list);
+    hold->wait = wait;
+    hold->ask_at = 0;
+}
+
+static void ask(struct hold *hold)
+{
+    static const enum notice_type types[] = {[WAIT_NEIGHBOUR] = NOTICE_NEIGHBOUR_WANTED,
+                                             [WAIT_GROUP] = NOTICE_GROUP_WANTED,
+                                             [WAIT_PATH] = NOTICE_PATH_WANTED,
+                                             [WAIT_CONNECTION] = NOTICE_CONNECTION_WANTED};
+
+    if (hold->wait == WAIT_QUEUE || worker_now < hold->ask_at)
+        return;
+
+    struct notice notice = {.type = types[hold->wait], .link = hold->key.scope, .address = hold->key.address};
+    if (hold->peer)
+        notice.mac = hold->peer->mac;
+    handover_notice(notice);
+    hold->ask_at = worker_now + milliseconds(ASK_AGAIN_MS);
+}
+
+static struct hold *find(const struct link *link, union address address)
+{
+    return (struct hold *)index_find(&holds.by_address, link->number, address);
+}
+
+static struct hold *open_hold(const struct link *link, union address address, struct peer *peer)
+{
+    struct hold *hold = holds.packet_count < PACKETS_IN_ALL ? TAILQ_FIRST(&holds.unused) : NULL;
+
+    if (!hold)
+        return NULL;
+    hold->key.scope = link->number;
+    hold->key.address = address;
+    hold->peer = peer;
+    if (peer)
+        peer->hold = hold;
+    else
+        index_insert(&holds.by_address, &hold->key);
+    return hold;
+}
+
+static void close_if_empty(struct hold *hold)
+{
+    if (hold->count > 0)
+        return;
+    if (hold->peer)
+        hold->peer->hold = NULL;
+    else
+        index_remove(&holds.by_address, &hold->key);
+    set_wait(hold, WAIT_NONE);
+}
+
+static bool has_room(const struct hold *hold, const struct rte_mbuf *packet)
+{
+    return hold->count < PACKETS_PER_HOLD && hold->bytes + packet->pkt_len <= BYTES_PER_HOLD &&
+           holds.packet_count < PACKETS_IN_ALL;
+}
+
+static void add(struct hold *hold, struct rte_mbuf *packet, enum wait wait)
+{
+    if (!hold || !has_room(hold, packet)) {
+        drop(packet, DROP_hold_full);
+        return;
+    }
+    if (!(packet->port & PACKET_WAS_HELD)) {
+        packet->port |= PACKET_WAS_HELD;
+        packet_private(packet)->held_since = worker_now;
+        count(EVENT_held);
+    }
+    if (hold == holds.releasing) {
+        packet_list_prepend(&hold->packets, packet);
+        holds.was_put_back = true;
+    } else {
+        packet_list_append(&hold->packets, packet);
+    }
+    hold->count++;
+    hold->bytes += packet->pkt_len;
+    holds.packet_count++;
+    set_wait(hold, wait);
+    ask(hold);
+}
+
+static struct rte_mbuf *take(struct hold *hold)
+{
+    struct rte_mbuf *packet = packet_list_take(&hold->packets);
+
+    hold->count--;
+    hold->bytes -= packet->pkt_len;
+    holds.packet_count--;
+    return packet;
+}
+
+void hold_for_address(struct rte_mbuf *packet, const struct link *link, union address address, enum wait wait)
+{
+    add(find(link, address) ?: open_hold(link, address, NULL), packet, wait);
+}
+
+void hold_for_peer(struct rte_mbuf *packet, struct peer *peer, enum wait wait)
+{
+    add(peer->hold ?: open_hold(peer_link(peer), peer->key.address, peer), packet, wait);
+}
+
+enum wait hold_ahead(const struct peer *peer)
+{
+    return peer->hold && peer->hold != holds.releasing ? peer->hold->wait : WAIT_NONE;
+}
+
+static void release(struct hold *hold)
+{
+    struct hold *outer = holds.releasing;
+
+    if (hold->is_being_released)
+        return;
+    hold->is_being_released = true;
+    holds.releasing = hold;
+    while (hold->count > 0 && !holds.was_put_back)
+        holds.resume(take(hold));
+    holds.was_put_back = false;
+    holds.releasing = outer;
+    hold->is_being_released = false;
+    close_if_empty(hold);
+}
+
+void hold_release_address(const struct link *link, union address address)
+{
+    struct hold *hold = find(link, address);
+
+    if (hold)
+        release(hold);
+}
+
+static void refuse(struct rte_mbuf *packet, enum drop_reason reason)
+{
+    /* What Linux sent may be ARP, and Linux has its own ways to notice silence. */
+    if (packet->port & PACKET_FROM_TWIN)
+        drop(packet, reason);
+    else
+        icmp_refuse(packet, reason);
+}
+
+static void fail(struct hold *hold, enum drop_reason reason)
+{
+    while (hold->count > 0)
+        refuse(take(hold), reason);
+    close_if_empty(hold);
+}
+
+void hold_fail_address(const struct link *link, union address address)
+{
+    struct hold *hold = find(link, address);
+
+    if (hold)
+        fail(hold, failures[hold->wait]);
+}
+
+void hold_fail_peer(struct peer *peer, enum drop_reason reason)
+{
+    if (peer->hold)
+        fail(peer->hold, reason);
+}
+
+static void drop_packets_from(struct hold *hold, const struct link *link)
+{
+    struct packet_list kept = {0};
+    struct rte_mbuf *packet;
+
+    while ((packet = packet_list_take(&hold->packets))) {
+        if (packet_link(packet) != link) {
+            packet_list_append(&kept, packet);
+            continue;
+        }
+        hold->count--;
+        hold->bytes -= packet->pkt_len;
+        holds.packet_count--;
+        drop(packet, DROP_link_down);
+    }
+    hold->packets = kept;
+    close_if_empty(hold);
+}
+
+void holds_fail_link(const struct link *link)
+{
+    for (struct hold *hold = holds.all; hold < holds.all + HOLD_MAX; hold++) {
+        if (hold->wait == WAIT_NONE)
+            continue;
+        if (hold->key.scope == link->number)
+            fail(hold, DROP_link_down);
+        else
+            drop_packets_from(hold, link);
+    }
+}
+
+static void expire(struct hold *hold)
+{
+    while (hold->count > 0 &&
+           worker_now - packet_private(hold->packets.first)->held_since > milliseconds(AGE_MAX_MS))
+        refuse(take(hold), failures[hold->wait]);
+}
+
+/* Releasing one hold can open, move or close others, so the list is noted down first. */
+static void release_list(struct hold_list *list)
+{
+    uint16_t numbers[HOLD_MAX];
+    unsigned count = 0;
+    struct hold *hold;
+
+    TAILQ_FOREACH (hold, list, in_list)
+        numbers[count++] = hold - holds.all;
+    while (count > 0) {
+        hold = &holds.all[numbers[--count]];
+        if (hold->wait != WAIT_NONE) {
+            expire(hold);
+            release(hold);
+        }
+    }
+}
+
+void holds_release_queued(void)
+{
+    release_list(&holds.for_queues);
+}
+
+void holds_release_all(void)
+{
+    release_list(&holds.for_answers);
+    release_list(&holds.for_queues);
+}
+
+unsigned holds_packet_count(void)
+{
+    return holds.packet_count;
+}

@@ -1,0 +1,10 @@
+/* Packets between the links and Linux. */
+#pragma once
+
+#include "base/packet.h"
+
+/* A checked IP packet for the gateway itself, or for a group. */
+void local_deliver(struct rte_mbuf *packet);
+
+/* A frame from a twin, whose Ethernet header says where Linux wants it to go. */
+void local_send(struct rte_mbuf *packet);

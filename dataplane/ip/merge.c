@@ -1,0 +1,86 @@
+#include "ip/merge.h"
+
+#include "base/checksum.h"
+#include "ip/cut.h"
+#include "ip/tcp_options.h"
+
+static bool is_plain_data(const struct rte_mbuf *packet, const struct headers *headers)
+{
+    return headers->ip_size + TCP_HEADER == headers_basic_size(headers) && !headers->is_fragment &&
+           (headers->tcp->tcp_flags & ~(RTE_TCP_PSH_FLAG | RTE_TCP_ECE_FLAG)) == RTE_TCP_ACK_FLAG &&
+           packet->pkt_len > headers->ip_size + headers->tcp_size && !tcp_is_signed(headers);
+}
+
+static bool same_ip_header(const void *first, const struct headers *next)
+{
+    const struct rte_ipv4_hdr *ipv4 = first;
+    const struct rte_ipv6_hdr *ipv6 = first;
+
+    if (next->is_ipv6)
+        return ipv6->vtc_flow == next->ipv6->vtc_flow && ipv6->hop_limits == next->ipv6->hop_limits;
+    return ipv4->type_of_service == next->ipv4->type_of_service &&
+           ipv4->time_to_live == next->ipv4->time_to_live &&
+           ipv4->fragment_offset == next->ipv4->fragment_offset;
+}
+
+/* Whether merging would lose nothing: ECN marks, acknowledgements, windows and timestamps all agree. */
+static bool continues(const struct rte_tcp_hdr *first, uint32_t first_size, const struct headers *next)
+{
+    const struct rte_tcp_hdr *tcp = next->tcp;
+
+    return rte_be_to_cpu_32(first->sent_seq) + first_size == rte_be_to_cpu_32(tcp->sent_seq) &&
+           first->recv_ack == tcp->recv_ack && first->data_off == tcp->data_off &&
+           first->tcp_flags == (tcp->tcp_flags & ~RTE_TCP_PSH_FLAG) && first->rx_win == tcp->rx_win &&
+           memcmp(first + 1, tcp + 1, next->tcp_size - TCP_HEADER) == 0;
+}
+
+/* Leaves the packet with the caller. */
+static bool append(struct open_segment *open, const struct rte_mbuf *packet, const struct headers *headers,
+                   uint32_t mtu)
+{
+    uint32_t header_size = headers->ip_size + headers->tcp_size, size = packet->pkt_len - header_size;
+    uint32_t length = open->frame->pkt_len - RTE_ETHER_HDR_LEN, first_size = length - header_size;
+    uint8_t *ip = (uint8_t *)packet_data(open->frame) + RTE_ETHER_HDR_LEN;
+    struct rte_tcp_hdr *tcp = (struct rte_tcp_hdr *)(ip + headers->ip_size);
+
+    if (length + size > mtu || size > rte_pktmbuf_tailroom(open->frame) || !same_ip_header(ip, headers) ||
+        !continues(tcp, first_size, headers))
+        return false;
+
+    /* A damaged segment goes on alone, as it came, for its receiver to discard. */
+    if (!open->is_verified) {
+        open->payload_sum = checksum_sum(ip + header_size, first_size);
+        open->is_verified = tcp_sum(ip, tcp, first_size, open->payload_sum) == 0xffff;
+    }
+    uint16_t sum = packet_sum_from(packet, header_size);
+    if (!open->is_verified || tcp_sum(headers->bytes, headers->tcp, size, sum) != 0xffff)
+        return false;
+
+    packet_append(open->frame, headers->bytes + header_size, size);
+    open->payload_sum += checksum_at(sum, first_size);
+    ip_set_length(ip, length + size);
+    tcp->tcp_flags = headers->tcp->tcp_flags;
+    tcp->cksum = 0;
+    tcp->cksum = ~tcp_sum(ip, tcp, first_size + size, open->payload_sum);
+    return true;
+}
+
+void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct flow *flow,
+                       uint32_t mtu, const struct exit *exit)
+{
+    const struct ethernet_port *port = exit->link->ethernet;
+    struct open_segment *open = &flow->open;
+    bool is_plain = is_plain_data(packet, headers);
+
+    if (is_plain && open->frame && open->port == port && open->flush_count == port->flush_count &&
+        append(open, packet, headers, mtu)) {
+        count(EVENT_tcp_merged);
+        counters.links[exit->link->number].tx_bytes += packet->pkt_len - headers->ip_size - headers->tcp_size;
+        rte_pktmbuf_free(packet);
+        return;
+    }
+
+    bool is_queued = exit_send(exit, packet);
+    *open = (struct open_segment){
+        .frame = is_queued && is_plain ? packet : NULL, .port = port, .flush_count = port->flush_count};
+}

@@ -1,0 +1,113 @@
+#include "ipoib/connection.h"
+
+#include <stdlib.h>
+
+#include <rte_malloc.h>
+
+#include "base/failure.h"
+
+struct connection *connection_allocate(struct link *link)
+{
+    struct connection *connection = rte_zmalloc("connection", sizeof(*connection), 0);
+
+    if (!connection) {
+        failure_set("no hugepage memory is left");
+        return NULL;
+    }
+    connection->sends.adapter = link->datagram->sends.adapter;
+    connection->sends.link = link;
+    connection->sends.packets = connection->send_slots;
+    connection->sends.size = CONNECTION_SENDS;
+    connection->sends.is_connected = true;
+    return connection;
+}
+
+void connection_free(struct connection *connection)
+{
+    free(connection->note);
+    rte_free(connection);
+}
+
+int connection_create_qp(struct connection *connection, uint16_t pkey_index)
+{
+    struct adapter *adapter = connection->sends.adapter;
+    struct ibv_qp_init_attr wanted = {
+        .qp_context = &connection->sends,
+        .send_cq = adapter->send_completions,
+        .recv_cq = adapter->connection_completions,
+        .srq = adapter->receive_queue,
+        .cap = {.max_send_wr = CONNECTION_SENDS, .max_send_sge = 2},
+        .qp_type = IBV_QPT_RC,
+    };
+    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
+                               .pkey_index = pkey_index,
+                               .port_num = connection->sends.link->datagram->port};
+
+    connection->sends.qp = ibv_create_qp(adapter->domain, &wanted);
+    if (!connection->sends.qp)
+        return FAIL("cannot make an RC queue pair: %m");
+
+    int error = ibv_modify_qp(connection->sends.qp, &init,
+                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    if (!error)
+        return 0;
+    connection_destroy_qp(connection);
+    return FAIL("cannot prepare an RC queue pair: %s", strerror(error));
+}
+
+int connection_start_qp(struct connection *connection, const struct connection_settings *settings)
+{
+    struct ibv_qp_attr receiving = {
+        .qp_state = IBV_QPS_RTR,
+        .ah_attr = path_attributes(&settings->path, connection->sends.link->datagram->port),
+        .path_mtu = settings->path_mtu,
+        .dest_qp_num = settings->remote_qpn,
+        .rq_psn = settings->receive_psn,
+        .min_rnr_timer = settings->min_rnr_timer,
+    };
+    struct ibv_qp_attr sending = {
+        .qp_state = IBV_QPS_RTS,
+        .sq_psn = settings->send_psn,
+        .timeout = settings->ack_timeout,
+        .retry_cnt = settings->retry_count,
+        .rnr_retry = settings->rnr_retry,
+    };
+    int error = ibv_modify_qp(connection->sends.qp, &receiving,
+                              IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+                    ?: ibv_modify_qp(connection->sends.qp, &sending,
+                                     IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                                         IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+
+    return error ? FAIL("cannot start the RC queue pair: %s", strerror(error)) : 0;
+}
+
+void connection_flush_qp(struct connection *connection)
+{
+    struct ibv_qp_attr failed = {.qp_state = IBV_QPS_ERR};
+
+    ibv_modify_qp(connection->sends.qp, &failed, IBV_QP_STATE);
+}
+
+void connection_destroy_qp(struct connection *connection)
+{
+    ibv_destroy_qp(connection->sends.qp);
+}
+
+void connection_attach(struct connection *connection, struct peer *peer, uint16_t mtu)
+{
+    connection->mtu = mtu;
+    if (connection->peer == peer)
+        return;
+    connection->peer = peer;
+    connection->use = USE_AFTER_DATAGRAMS;
+    connection->datagram_mark = peer_link(peer)->datagram->sends.staged;
+    peer->connection = connection;
+}
+
+void connection_detach(struct connection *connection)
+{
+    if (connection->peer)
+        connection->peer->connection = NULL;
+    connection->peer = NULL;
+}

@@ -1,0 +1,128 @@
+#include "ipoib/send_queue.h"
+
+#include "base/clock.h"
+#include "base/handover.h"
+
+_Thread_local struct staging staging;
+
+void send_queue_register(struct send_queue *queue)
+{
+    queue->key.scope = queue->qp->qp_num;
+    send_queue_note_use(queue);
+    index_insert(&queue->adapter->send_queues, &queue->key);
+}
+
+void send_queue_unregister(struct send_queue *queue)
+{
+    index_remove(&queue->adapter->send_queues, &queue->key);
+}
+
+static struct rte_mbuf **slot(const struct send_queue *queue, uint32_t number)
+{
+    return &queue->packets[number & (queue->size - 1)];
+}
+
+static enum drop_reason failure_reason(const struct send_queue *queue)
+{
+    return queue->is_connected ? DROP_connection_failed : DROP_ib_send_failed;
+}
+
+static void add_in_flight(struct send_queue *queue, uint32_t change)
+{
+    queue->adapter->sends_in_flight += change;
+    if (queue->is_connected)
+        queue->adapter->connection_sends_in_flight += change;
+}
+
+void send_queue_fail(struct send_queue *queue, enum ibv_wc_status status)
+{
+    if (queue->failure == IBV_WC_SUCCESS) {
+        queue->failure = status;
+        handover_report_failure();
+    }
+}
+
+static void take_back(struct send_queue *queue, const struct ibv_send_wr *refused)
+{
+    while (queue->staged != (uint32_t)refused->wr_id) {
+        struct rte_mbuf *packet = *slot(queue, --queue->staged);
+
+        counters.links[queue->link->number].tx_bytes -= packet->pkt_len;
+        drop(packet, failure_reason(queue));
+    }
+    send_queue_fail(queue, IBV_WC_LOC_QP_OP_ERR);
+}
+
+static void post(struct send_queue *queue)
+{
+    struct ibv_send_wr *refused = NULL;
+
+    queue->last->next = NULL;
+    queue->last->send_flags = IBV_SEND_SIGNALED;
+    /* A provider that only rings a doorbell may fail without saying where. */
+    if (unlikely(ibv_post_send(queue->qp, queue->first, &refused) != 0))
+        take_back(queue, refused ?: queue->first);
+
+    uint32_t posted = queue->staged - queue->posted;
+    counters.links[queue->link->number].tx_packets += posted;
+    counters.events[queue->is_connected ? EVENT_sent_connected : EVENT_sent_datagram] += posted;
+    add_in_flight(queue, posted);
+    queue->posted = queue->staged;
+    queue->first = NULL;
+    send_queue_note_use(queue);
+}
+
+void send_queues_flush(void)
+{
+    for (unsigned i = 0; i < staging.queue_count; i++)
+        post(staging.queues[i]);
+    staging.count = staging.queue_count = 0;
+}
+
+/* No buffer of ours is shared or indirect, so single heads can go straight back to their pool. */
+static void free_packets(struct rte_mbuf **packets, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        if (unlikely(packets[i]->nb_segs > 1))
+            packet_truncate(packets[i], 0);
+    rte_mempool_put_bulk(pools.heads, (void **)packets, count);
+}
+
+static void complete_before(struct send_queue *queue, uint32_t end)
+{
+    add_in_flight(queue, queue->completed - end);
+    while (queue->completed != end) {
+        uint32_t before_wrap = queue->size - (queue->completed & (queue->size - 1));
+        uint32_t count = RTE_MIN(end - queue->completed, before_wrap);
+
+        free_packets(slot(queue, queue->completed), count);
+        queue->completed += count;
+    }
+}
+
+unsigned send_queues_reap(struct adapter *adapter)
+{
+    struct ibv_wc completions[BURST_MAX];
+    int count = ibv_poll_cq(adapter->send_completions, BURST_MAX, completions);
+
+    for (int i = 0; i < count; i++) {
+        struct send_queue *queue = send_queue_find(adapter, completions[i].qp_num);
+        uint32_t number = completions[i].wr_id;
+
+        /* Completions can outlive the queue pair, or its reset. */
+        if (unlikely(!queue || number - queue->completed >= queue->posted - queue->completed))
+            continue;
+        complete_before(queue, number + 1);
+        if (unlikely(completions[i].status != IBV_WC_SUCCESS)) {
+            counters.drops[failure_reason(queue)]++;
+            send_queue_fail(queue, completions[i].status);
+        }
+    }
+    return RTE_MAX(count, 0);
+}
+
+void send_queue_abandon(struct send_queue *queue)
+{
+    counters.drops[failure_reason(queue)] += queue->posted - queue->completed;
+    complete_before(queue, queue->posted);
+}

@@ -1,0 +1,43 @@
+/* Which queue carries a peer's next packet, and how large that may be. On the worker. */
+#pragma once
+
+#include "ipoib/connection.h"
+
+/* Why a packet cannot leave yet. */
+enum wait { WAIT_NONE, WAIT_NEIGHBOUR, WAIT_GROUP, WAIT_PATH, WAIT_CONNECTION, WAIT_QUEUE };
+
+/* A peer that may connect has the connected MTU already, or a first SYN would pin TCP at the UD size. */
+static inline uint32_t peer_mtu(const struct peer *peer)
+{
+    if (peer->connection)
+        return peer->connection->mtu;
+    return peer->mode == PEER_DATAGRAM ? peer->datagram_mtu : peer->connected_mtu;
+}
+
+static inline struct datagram_target peer_target(const struct peer *peer, const struct link *link)
+{
+    return (struct datagram_target){peer->path, peer_qpn(peer), link->datagram->fabric.qkey};
+}
+
+/* Sets `queue` for a packet of `length` bytes, unless it must wait. */
+static inline enum wait peer_choose_queue(const struct peer *peer, const struct link *link, uint32_t length,
+                                          struct send_queue **queue)
+{
+    struct connection *connection = peer->connection;
+
+    *queue = &link->datagram->sends;
+    if (unlikely(!peer->path))
+        return WAIT_PATH;
+    if (connection) {
+        if (unlikely(connection->use == USE_AFTER_DATAGRAMS) &&
+            send_queue_has_completed(*queue, connection->datagram_mark))
+            connection->use = USE_SENDING;
+        if (unlikely(connection->use != USE_SENDING || connection->sends.failure))
+            return WAIT_QUEUE;
+        *queue = &connection->sends;
+    } else if (peer->mode == PEER_CONNECTED ||
+               (peer->mode == PEER_ON_DEMAND && length > peer->datagram_mtu)) {
+        return WAIT_CONNECTION;
+    }
+    return likely(send_queue_has_room(*queue)) ? WAIT_NONE : WAIT_QUEUE;
+}

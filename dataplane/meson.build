@@ -1,0 +1,105 @@
+project(
+  'appliance-dataplane',
+  'c',
+  license: 'MIT',
+  default_options: ['c_std=gnu17', 'optimization=3', 'debug=true', 'warning_level=2', 'werror=true', 'b_lto=true'],
+)
+
+# DPDK's own flags name the oldest CPU that the image supports, x86-64-v2.
+dpdk = dependency('libdpdk', include_type: 'system')
+verbs = dependency('libibverbs')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DALLOW_EXPERIMENTAL_API',
+  '-fno-strict-aliasing', # headers are read through several types
+  '-Wno-unused-parameter', # callbacks have their libraries' signatures
+  '-Wshadow',
+  '-Wmissing-prototypes',
+  language: 'c',
+)
+
+executable(
+  'appliance-dataplane',
+  files(
+    'main.c',
+    'base/address.c',
+    'base/checksum.c',
+    'base/clock.c',
+    'base/counters.c',
+    'base/failure.c',
+    'base/handover.c',
+    'base/headers.c',
+    'base/index.c',
+    'base/packet.c',
+    'tables/groups.c',
+    'tables/links.c',
+    'tables/neighbours.c',
+    'tables/next_hops.c',
+    'tables/peers.c',
+    'tables/rcu.c',
+    'tables/routes.c',
+    'ethernet/frames.c',
+    'ethernet/port.c',
+    'ipoib/adapter.c',
+    'ipoib/connection.c',
+    'ipoib/datagram.c',
+    'ipoib/receive.c',
+    'ipoib/send_queue.c',
+    'ip/check.c',
+    'ip/cut.c',
+    'ip/exit.c',
+    'ip/fit.c',
+    'ip/flows.c',
+    'ip/forward.c',
+    'ip/fragment.c',
+    'ip/hold.c',
+    'ip/icmp.c',
+    'ip/local.c',
+    'ip/merge.c',
+    'ip/mss.c',
+    'ip/tcp_options.c',
+    'worker/sleep.c',
+    'worker/worker.c',
+    'twin/translate.c',
+    'twin/twin.c',
+    'control/background.c',
+    'control/connections.c',
+    'control/events.c',
+    'control/fabric.c',
+    'control/links.c',
+    'control/method.c',
+    'control/parameters.c',
+    'control/peers.c',
+    'control/report.c',
+    'control/routing.c',
+    'control/server.c',
+  ),
+  dependencies: [dpdk, verbs, dependency('libsystemd', version: '>=257'), dependency('threads')],
+  install: true,
+  install_dir: 'sbin',
+)
+
+# In-memory ports, which the tests and the benchmark load into the unchanged program. Never installed.
+devices = files(
+  '../tests/dataplane/devices/ethernet.c',
+  '../tests/dataplane/devices/verbs_objects.c',
+  '../tests/dataplane/devices/verbs_queues.c',
+)
+wires = {
+  'test_devices': files('../tests/dataplane/devices/ethernet_socket.c', '../tests/dataplane/devices/verbs_socket.c'),
+  'bench_devices': files(
+    '../tests/bench/devices/ethernet_load.c',
+    '../tests/bench/devices/load.c',
+    '../tests/bench/devices/verbs_load.c',
+  ),
+}
+foreach name, wire : wires
+  shared_module(
+    name,
+    devices + wire,
+    c_args: '-ftls-model=initial-exec',
+    link_args: '-Wl,-Bsymbolic',
+    dependencies: [dpdk, verbs.partial_dependency(compile_args: true)],
+  )
+endforeach

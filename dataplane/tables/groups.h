@@ -1,0 +1,21 @@
+/* The InfiniBand multicast groups that we have joined. Changed only inside worker_call(). */
+#pragma once
+
+#include "base/index.h"
+#include "tables/links.h"
+
+struct group {
+    struct index_entry key; /* MGID, and the link's number */
+    struct ibv_ah *path;
+    uint16_t mlid;
+    bool attached;
+};
+
+extern struct index groups;
+
+static inline struct group *group_find(const struct link *link, union address mgid)
+{
+    return (struct group *)index_find(&groups, link->number, mgid);
+}
+
+int groups_init(void);

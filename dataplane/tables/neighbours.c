@@ -1,0 +1,62 @@
+#include "tables/neighbours.h"
+
+#include <rte_malloc.h>
+
+#include "base/failure.h"
+#include "tables/rcu.h"
+
+struct index neighbours;
+
+int neighbours_init(void)
+{
+    return index_init(&neighbours, NEIGHBOUR_MAX);
+}
+
+static void retire(struct neighbour *neighbour)
+{
+    if (neighbour->peer)
+        neighbour->peer->neighbour_count--;
+    rcu_retire(neighbour, rte_free);
+}
+
+int neighbour_set(const struct neighbour *wanted)
+{
+    struct neighbour *old = neighbour_find(&links[wanted->key.scope], wanted->key.address);
+
+    if (!old && neighbours.count == NEIGHBOUR_MAX)
+        return FAIL("there are %d neighbours already", NEIGHBOUR_MAX);
+    struct neighbour *neighbour = rte_malloc("neighbour", sizeof(*neighbour), 0);
+    if (!neighbour)
+        return FAIL("no hugepage memory is left");
+
+    *neighbour = *wanted;
+    if (neighbour->peer)
+        neighbour->peer->neighbour_count++;
+    if (!old) {
+        index_insert(&neighbours, &neighbour->key);
+        return 0;
+    }
+    neighbour->used = old->used;
+    index_replace(&neighbours, &old->key, &neighbour->key);
+    retire(old);
+    return 0;
+}
+
+void neighbour_remove(struct neighbour *neighbour)
+{
+    index_remove(&neighbours, &neighbour->key);
+    retire(neighbour);
+}
+
+void neighbours_mark(void)
+{
+    INDEX_FOREACH (neighbour, neighbour, &neighbours)
+        neighbour->marked = true;
+}
+
+void neighbours_sweep(void)
+{
+    INDEX_FOREACH (neighbour, neighbour, &neighbours)
+        if (neighbour->marked)
+            neighbour_remove(neighbour);
+}

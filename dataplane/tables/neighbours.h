@@ -1,0 +1,30 @@
+/* Finished answers from applianced: where an address on a link is, and at what MTU. */
+#pragma once
+
+#include "tables/peers.h"
+
+/* One cache line. A change replaces the whole entry. */
+struct __rte_cache_aligned neighbour {
+    struct index_entry key; /* the scope is the link's number */
+    struct peer *peer;      /* NULL on Ethernet */
+    struct rte_ether_addr mac;
+    uint16_t mtu;
+    enum mss_mode mss;
+    atomic_bool used; /* set by the worker, cleared by the main thread */
+    bool marked;
+};
+
+extern struct index neighbours;
+
+static inline struct neighbour *neighbour_find(const struct link *link, union address address)
+{
+    return (struct neighbour *)index_find(&neighbours, link->number, address);
+}
+
+int neighbours_init(void);
+int neighbour_set(const struct neighbour *wanted);
+void neighbour_remove(struct neighbour *neighbour);
+
+/* The sweep removes what has not been set since the mark. */
+void neighbours_mark(void);
+void neighbours_sweep(void);

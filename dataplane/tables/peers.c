@@ -1,0 +1,62 @@
+#include "tables/peers.h"
+
+#include <rte_malloc.h>
+#include <rte_random.h>
+
+struct index peers;
+
+static _Atomic(struct peer *) slots[PEER_MAX];
+static unsigned last_slot;
+
+int peers_init(void)
+{
+    return index_init(&peers, PEER_MAX);
+}
+
+static _Atomic(struct peer *) *slot_of(const struct rte_ether_addr *mac)
+{
+    return &slots[(mac->addr_bytes[4] << 8 | mac->addr_bytes[5]) % PEER_MAX];
+}
+
+/* The random middle keeps a MAC that Linux remembers from naming a later user of the slot. */
+static struct rte_ether_addr make_up_mac(unsigned slot)
+{
+    uint64_t random = rte_rand();
+
+    return (struct rte_ether_addr){{0x06, random >> 16, random >> 8, random, slot >> 8, slot}};
+}
+
+struct peer *peer_by_mac(const struct rte_ether_addr *mac)
+{
+    struct peer *peer = *slot_of(mac);
+
+    return peer && rte_is_same_ether_addr(&peer->mac, mac) ? peer : NULL;
+}
+
+struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn)
+{
+    return (struct peer *)index_find(&peers, qpn << 8 | link->number, gid);
+}
+
+struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn)
+{
+    struct peer *peer = peers.count < PEER_MAX ? rte_zmalloc("peer", sizeof(*peer), 0) : NULL;
+
+    if (!peer)
+        return NULL;
+    do
+        last_slot = (last_slot + 1) % PEER_MAX;
+    while (slots[last_slot]);
+    peer->key.address = gid;
+    peer->key.scope = qpn << 8 | link->number;
+    peer->mac = make_up_mac(last_slot);
+    index_insert(&peers, &peer->key);
+    slots[last_slot] = peer;
+    return peer;
+}
+
+void peer_unlist(struct peer *peer)
+{
+    *slot_of(&peer->mac) = NULL;
+    index_remove(&peers, &peer->key);
+}

@@ -1,0 +1,47 @@
+/* The IPoIB interfaces that we have heard from, and the made-up MACs under which Linux knows them. */
+#pragma once
+
+#include "base/index.h"
+#include "tables/links.h"
+
+enum peer_mode { PEER_DATAGRAM, PEER_ON_DEMAND, PEER_CONNECTED };
+
+struct peer {
+    struct index_entry key; /* GID, and link and QPN */
+
+    /* The worker's; the main thread changes these only inside worker_call(). */
+    struct ibv_ah *path; /* NULL until applianced has one */
+    struct connection *connection;
+    struct hold *hold;
+    uint16_t datagram_mtu, connected_mtu;
+    enum peer_mode mode;
+
+    struct rte_ether_addr mac;
+
+    /* The main thread's. */
+    uint8_t flags; /* the first byte of its link address */
+    unsigned neighbour_count;
+};
+
+extern struct index peers;
+
+static inline uint32_t peer_qpn(const struct peer *peer)
+{
+    return peer->key.scope >> 8;
+}
+
+static inline struct link *peer_link(const struct peer *peer)
+{
+    return &links[peer->key.scope & 0xff];
+}
+
+int peers_init(void);
+
+/* For either thread. */
+struct peer *peer_by_mac(const struct rte_ether_addr *mac);
+
+struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn);
+/* NULL when the table is full. */
+struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn);
+/* Takes it out of the table. The caller frees it, with rte_free(), once the worker has let go. */
+void peer_unlist(struct peer *peer);

@@ -1,0 +1,64 @@
+#include "tables/rcu.h"
+
+#include <sched.h>
+
+#include <rte_malloc.h>
+#include <rte_rcu_qsbr.h>
+
+#include "base/failure.h"
+
+enum { WORKER = 0, READERS = 1, RETIRED_MAX = 1024 };
+
+static struct rte_rcu_qsbr *readers;
+static struct {
+    void *object;
+    void (*release)(void *);
+} retired[RETIRED_MAX];
+static unsigned retired_count;
+
+int rcu_init(void)
+{
+    readers = rte_zmalloc("rcu", rte_rcu_qsbr_get_memsize(READERS), RTE_CACHE_LINE_SIZE);
+    if (!readers)
+        return FAIL("no hugepage memory is left");
+    rte_rcu_qsbr_init(readers, READERS);
+    rte_rcu_qsbr_thread_register(readers, WORKER);
+    return 0;
+}
+
+void rcu_worker_online(void)
+{
+    rte_rcu_qsbr_thread_online(readers, WORKER);
+}
+
+void rcu_worker_offline(void)
+{
+    rte_rcu_qsbr_thread_offline(readers, WORKER);
+}
+
+void rcu_worker_quiescent(void)
+{
+    rte_rcu_qsbr_quiescent(readers, WORKER);
+}
+
+void rcu_retire(void *object, void (*release)(void *))
+{
+    if (retired_count == RETIRED_MAX)
+        rcu_reclaim();
+    retired[retired_count].object = object;
+    retired[retired_count++].release = release;
+}
+
+void rcu_reclaim(void)
+{
+    if (retired_count == 0)
+        return;
+
+    /* Yield rather than spin: on a small machine the worker needs this very CPU. */
+    uint64_t token = rte_rcu_qsbr_start(readers);
+    while (!rte_rcu_qsbr_check(readers, token, false))
+        sched_yield();
+    for (unsigned i = 0; i < retired_count; i++)
+        retired[i].release(retired[i].object);
+    retired_count = 0;
+}

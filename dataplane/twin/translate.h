@@ -1,0 +1,29 @@
+/*
+ * ARP and ND between IPoIB's 20-byte addresses and the MACs that the twin shows Linux. These work on
+ * plain bytes, and know the tables only through `struct address_map`.
+ */
+#pragma once
+
+#include "base/limits.h"
+#include "ipoib/wire.h"
+
+enum { TRANSLATED_MAX = DATAGRAM_MTU_MAX };
+
+/* Each returns false if there is no answer. `is_sender` allows a new peer to be learnt. */
+struct address_map {
+    bool (*to_mac)(void *context, const struct link_address *address, bool is_sender,
+                   struct rte_ether_addr *mac);
+    bool (*to_link_address)(void *context, const struct rte_ether_addr *mac, struct link_address *address);
+    void *context;
+};
+
+enum translation { TO_ETHERNET, TO_IPOIB };
+
+/*
+ * Both write at most TRANSLATED_MAX bytes to `out` and return how many, or 0 if the packet is malformed or
+ * the map fails. The ND packet has a checked IPv6 header, followed by a type from 133 to 137.
+ */
+size_t translate_arp(enum translation direction, const uint8_t *in, size_t size, uint8_t *out,
+                     const struct address_map *map);
+size_t translate_nd(enum translation direction, const uint8_t *in, size_t size, uint8_t *out,
+                    const struct address_map *map);

@@ -1,0 +1,88 @@
+/*
+ * An in-memory InfiniBand adapter, "memory0", which LD_PRELOAD puts in the place of libibverbs. Queues hold
+ * exactly what was asked for, and what hardware would punish ends the process with a failed assertion.
+ */
+#pragma once
+
+#include <assert.h>
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+enum { SGE_MAX = 2, QP_MAX = 16384, FIRST_QPN = 0x100, GRH_BYTES = 40 };
+
+struct descriptor {
+    uint64_t id;
+    struct ibv_sge buffers[SGE_MAX];
+    struct handle *handle;
+    uint32_t remote_qpn, qkey;
+    uint8_t buffer_count;
+    bool is_signalled;
+};
+
+/* Entries from `freed` to `done` are finished but keep their slots; those up to `posted` are to do. */
+struct work_queue {
+    struct descriptor *ring;
+    uint32_t size, sge_max, freed, done, posted;
+};
+
+struct handle {
+    struct ibv_ah verbs;
+    struct ibv_ah_attr attributes;
+};
+
+struct channel {
+    struct ibv_comp_channel verbs;
+    int writer;
+};
+
+struct completion_queue {
+    struct ibv_cq verbs;
+    struct ibv_wc *ring;
+    uint32_t mask, head, tail;
+    bool is_armed;
+};
+
+struct shared_queue {
+    struct ibv_srq verbs;
+    struct work_queue receives;
+};
+
+struct queue_pair {
+    struct ibv_qp verbs;
+    struct ibv_qp_attr attributes;
+    struct work_queue sends, own_receives, *receives;
+    bool is_frozen;
+};
+
+struct memory_adapter {
+    struct queue_pair *queue_pairs[QP_MAX]; /* by QPN, from FIRST_QPN */
+    unsigned next_queue_pair;
+    const struct ibv_mr *region;
+    uint32_t queue_pair_count, handle_count, attachment_count;
+};
+
+extern struct memory_adapter memory_adapter;
+
+static inline struct descriptor *work_at(const struct work_queue *queue, uint32_t number)
+{
+    return &queue->ring[number & (queue->size - 1)];
+}
+
+static inline struct queue_pair *queue_pair_find(uint32_t qpn)
+{
+    return qpn - FIRST_QPN < QP_MAX ? memory_adapter.queue_pairs[qpn - FIRST_QPN] : NULL;
+}
+
+/* Finish the oldest send or receive. */
+void complete_send(struct queue_pair *pair, enum ibv_wc_status status);
+void complete_receive(struct queue_pair *pair, struct ibv_wc completion);
+void queue_pair_fail(struct queue_pair *pair);
+void raise_event(struct ibv_async_event event);
+extern const struct ibv_context_ops queue_operations;
+
+/* Supplied by whatever stands for the wire. Everything above is used under its lock. */
+void verbs_wire_open(void);
+void verbs_wire_lock(void);
+void verbs_wire_unlock(void);
+void verbs_wire_doorbell(struct queue_pair *pair);
+void verbs_wire_before_poll(struct completion_queue *queue, int room);

@@ -1,0 +1,134 @@
+/* Posting, completing and polling. */
+#include <unistd.h>
+
+#include "verbs.h"
+
+static void complete(struct ibv_cq *verbs, const struct ibv_wc *completion)
+{
+    struct completion_queue *queue = (struct completion_queue *)verbs;
+
+    assert(queue->tail - queue->head < (uint32_t)verbs->cqe);
+    queue->ring[queue->tail++ & queue->mask] = *completion;
+    if (queue->is_armed) {
+        ssize_t written = write(((struct channel *)verbs->channel)->writer, &verbs, sizeof(verbs));
+
+        assert(written > 0);
+        queue->is_armed = false;
+    }
+}
+
+void complete_send(struct queue_pair *pair, enum ibv_wc_status status)
+{
+    const struct descriptor *send = work_at(&pair->sends, pair->sends.done++);
+
+    if (send->is_signalled || status != IBV_WC_SUCCESS) {
+        complete(pair->verbs.send_cq,
+                 &(struct ibv_wc){.wr_id = send->id, .status = status, .qp_num = pair->verbs.qp_num});
+        pair->sends.freed = pair->sends.done;
+    }
+}
+
+void complete_receive(struct queue_pair *pair, struct ibv_wc completion)
+{
+    completion.wr_id = work_at(pair->receives, pair->receives->done++)->id;
+    completion.opcode = IBV_WC_RECV;
+    completion.qp_num = pair->verbs.qp_num;
+    pair->receives->freed = pair->receives->done;
+    complete(pair->verbs.recv_cq, &completion);
+}
+
+void queue_pair_fail(struct queue_pair *pair)
+{
+    if (pair->verbs.srq && pair->verbs.state != IBV_QPS_ERR)
+        raise_event((struct ibv_async_event){.element.qp = &pair->verbs,
+                                             .event_type = IBV_EVENT_QP_LAST_WQE_REACHED});
+    pair->verbs.state = IBV_QPS_ERR;
+    while (pair->sends.done != pair->sends.posted)
+        complete_send(pair, IBV_WC_WR_FLUSH_ERR);
+    while (pair->own_receives.done != pair->own_receives.posted)
+        complete_receive(pair, (struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR});
+}
+
+static struct descriptor *describe(struct work_queue *queue, uint64_t id, const struct ibv_sge *buffers,
+                                   int count)
+{
+    assert(queue->posted - queue->freed < queue->size && count > 0 && (uint32_t)count <= queue->sge_max);
+
+    struct descriptor *descriptor = work_at(queue, queue->posted++);
+    descriptor->id = id;
+    descriptor->buffer_count = count;
+    descriptor->buffers[0] = buffers[0];
+    if (count > 1)
+        descriptor->buffers[1] = buffers[1];
+    return descriptor;
+}
+
+static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct ibv_send_wr **refused)
+{
+    struct queue_pair *pair = (struct queue_pair *)verbs;
+
+    verbs_wire_lock();
+    assert(verbs->state == IBV_QPS_RTS || verbs->state == IBV_QPS_ERR);
+    for (; request; request = request->next) {
+        struct descriptor *send = describe(&pair->sends, request->wr_id, request->sg_list, request->num_sge);
+
+        assert(request->opcode == IBV_WR_SEND);
+        send->is_signalled = request->send_flags & IBV_SEND_SIGNALED;
+        if (verbs->qp_type == IBV_QPT_UD) {
+            send->handle = (struct handle *)request->wr.ud.ah;
+            send->remote_qpn = request->wr.ud.remote_qpn;
+            send->qkey = request->wr.ud.remote_qkey;
+        }
+    }
+    if (verbs->state == IBV_QPS_ERR)
+        queue_pair_fail(pair);
+    verbs_wire_doorbell(pair);
+    verbs_wire_unlock();
+    return 0;
+}
+
+static int post_receives(struct work_queue *queue, const struct ibv_recv_wr *request)
+{
+    verbs_wire_lock();
+    for (; request; request = request->next)
+        describe(queue, request->wr_id, request->sg_list, request->num_sge);
+    verbs_wire_unlock();
+    return 0;
+}
+
+static int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request, struct ibv_recv_wr **refused)
+{
+    return post_receives(&((struct queue_pair *)verbs)->own_receives, request);
+}
+
+static int post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *request, struct ibv_recv_wr **refused)
+{
+    return post_receives(&((struct shared_queue *)verbs)->receives, request);
+}
+
+static int poll_cq(struct ibv_cq *verbs, int room, struct ibv_wc *completions)
+{
+    struct completion_queue *queue = (struct completion_queue *)verbs;
+    int count = 0;
+
+    verbs_wire_lock();
+    verbs_wire_before_poll(queue, room);
+    while (count < room && queue->head != queue->tail)
+        completions[count++] = queue->ring[queue->head++ & queue->mask];
+    verbs_wire_unlock();
+    return count;
+}
+
+static int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
+{
+    verbs_wire_lock();
+    ((struct completion_queue *)verbs)->is_armed = true;
+    verbs_wire_unlock();
+    return 0;
+}
+
+const struct ibv_context_ops queue_operations = {.post_send = post_send,
+                                                 .post_recv = post_recv,
+                                                 .post_srq_recv = post_srq_recv,
+                                                 .poll_cq = poll_cq,
+                                                 .req_notify_cq = req_notify_cq};

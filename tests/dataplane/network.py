@@ -1,0 +1,95 @@
+"""
+What the tests and the benchmark tell the dataplane about its surroundings, as applianced would.
+
+    HOST ── eth0 ─┤ dataplane ├─ ib0 ── PEER
+"""
+
+import dataclasses
+import ipaddress
+import struct
+
+HOST_MAC = "02:00:00:00:00:10"
+TWIN_MAC = "02:00:00:00:0b:01"
+GID = "fe80::200:0:0:101"
+BROADCAST = "ff12:401b:ffff::ffff:ffff"
+BROADCAST_MLID = 0xC000
+QKEY = 0x0B1B
+
+
+@dataclasses.dataclass
+class Peer:
+    number: int = 11
+    flags: int = 0x80
+    mac: str = ""  # made up by the dataplane
+
+    @property
+    def qpn(self):
+        return 0x4000 + self.number
+
+    @property
+    def lid(self):
+        return self.number
+
+    @property
+    def link_address(self):
+        return link_address(self.flags, self.qpn, f"fe80::200:0:0:{self.number:x}")
+
+    @property
+    def path(self):
+        return path_to(self.lid)
+
+
+@dataclasses.dataclass(frozen=True)
+class Connection:
+    id: int
+    qpn: int
+
+
+def link_address(flags, qpn, gid):
+    return struct.pack(">I", flags << 24 | qpn) + ipaddress.IPv6Address(gid).packed
+
+
+def path_to(lid, **more):
+    return {"dlid": lid, "sl": 0, "rate": 7, "path_bits": 0, **more}
+
+
+def ipoib_arp(operation, sender, sender_ip, target, target_ip):
+    addresses = sender + ipaddress.ip_address(sender_ip).packed + target + ipaddress.ip_address(target_ip).packed
+    return struct.pack(">HHBBH", 32, 0x0800, 20, 4, operation) + addresses
+
+
+class Network:
+    def __init__(self, dataplane):
+        self.call = dataplane.call
+        self.mac = self.call("AddLink", name="eth0", kind="ethernet", device="net_null0")["link"]["mac"]
+        link = self.call("AddLink", name="ib0", kind="infiniband", device="memory0", port=1, mac=TWIN_MAC)
+        self.qpn = link["link"]["qpn"]
+        self.call("SetGroup", link="ib0", path=path_to(BROADCAST_MLID, dgid=BROADCAST), receive=True)
+        self.set_fabric()
+
+    def set_fabric(self, **changes):
+        fabric = {"gid": GID, "pkey_index": 0, "qkey": QKEY, "broadcast": BROADCAST, "datagram_mtu": 2044}
+        self.call("SetFabric", link="ib0", **(fabric | {"offer_connected": True} | changes))
+
+    def set_routes(self, *routes):
+        assert self.call("UpdateRoutes", set=[{"type": "forward", **route} for route in routes]) == {"refused": []}
+
+    def set_neighbours(self, link, addresses, mac, mtu, **more):
+        entries = [{"link": link, "address": address, "mac": mac, "mtu": mtu, **more} for address in addresses]
+        assert self.call("UpdateNeighbours", set=entries) == {"refused": []}
+
+    def set_peer(self, peer, mode="datagram", datagram_mtu=2044, connected_mtu=65520):
+        mtus = {"datagram_mtu": datagram_mtu, "connected_mtu": connected_mtu}
+        self.call("SetPeer", mac=peer.mac, path=peer.path, mode=mode, **mtus)
+
+    def accept_connection(self, peer, note=None):
+        connection = Connection(**self.call("CreateConnection", link="ib0"))
+        numbers = {"path_mtu": 4, "remote_qpn": 0x8000 + peer.number, "send_psn": 1, "receive_psn": 2}
+        retries = {"ack_timeout": 19, "retry_count": 7, "rnr_retry": 0, "min_rnr_timer": 12}
+        self.call("StartConnection", id=connection.id, path=peer.path, note=note, **numbers, **retries)
+        return connection
+
+    def connect(self, peer, mtu=65520):
+        connection = self.accept_connection(peer)
+        self.call("UseConnection", id=connection.id, mac=peer.mac, mtu=mtu)
+        return connection

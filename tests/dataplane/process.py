@@ -1,0 +1,102 @@
+"""The real dataplane as a child process on in-memory devices, with the test in the role of applianced."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+BUILD = Path(__file__).parents[2] / "build"
+DEADLINE = 30
+DPDK_OPTIONS = ["--no-huge", "--no-pci", "-m", "1024", "--log-level=warning"]
+
+
+class Refused(Exception):
+    """The dataplane answered a call with an error."""
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + DEADLINE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.001)
+    return result
+
+
+@contextlib.contextmanager
+def own_network():
+    """Moves this thread, and so what it starts, into a network namespace with nothing in it."""
+    outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+    os.unshare(os.CLONE_NEWNET)
+    try:
+        yield
+    finally:
+        os.setns(outside, os.CLONE_NEWNET)
+        os.close(outside)
+
+
+def create_twin(name):
+    """With no address and no IPv6, so that Linux sends nothing on it."""
+    subprocess.run(["ip", "tuntap", "add", name, "mode", "tap"], check=True)
+    Path(f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6").write_text("1")
+    subprocess.run(["ip", "link", "set", name, "mtu", "65520", "up"], check=True)
+
+
+class Varlink:
+    def __init__(self, path):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(DEADLINE)
+        self.socket.connect(str(path))
+        self.unread = b""
+
+    def ask(self, method, parameters, more=False):
+        call = {"method": f"appliance.dataplane.{method}", "parameters": parameters, "more": more}
+        self.socket.sendall(json.dumps(call).encode() + b"\0")
+        return self.read()
+
+    def read(self):
+        while b"\0" not in self.unread:
+            data = self.socket.recv(1 << 20)
+            assert data, "the dataplane has gone"
+            self.unread += data
+        message, _, self.unread = self.unread.partition(b"\0")
+        reply = json.loads(message)
+        if "error" in reply:
+            raise Refused(reply.get("parameters", {}).get("reason", reply["error"]))
+        return reply.get("parameters", {})
+
+
+class Dataplane:
+    def __init__(self, build, directory, preload, descriptors, options=()):
+        """`descriptors` maps the devices' environment variables to what they inherit."""
+        self.path = directory / "dataplane.sock"
+        self.process = subprocess.Popen(
+            [build / "appliance-dataplane", "--socket", self.path, "--", *DPDK_OPTIONS, *options],
+            env={
+                "LD_PRELOAD": ":".join(map(str, preload)),
+                "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
+                "RUNTIME_DIRECTORY": str(directory),
+                **{name: str(descriptor) for name, descriptor in descriptors.items()},
+            },
+            pass_fds=descriptors.values(),
+        )
+        self.control = wait_for(self._connect, "the control socket")
+
+    def _connect(self):
+        assert self.process.poll() is None, "the dataplane did not start"
+        with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
+            return Varlink(self.path)
+
+    def call(self, method, **parameters):
+        return self.control.ask(method, parameters)
+
+    def watch(self):
+        watcher = Varlink(self.path)
+        assert watcher.ask("Watch", {}, more=True) == {"event": {"type": "watching"}}
+        return watcher
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(DEADLINE)

@@ -1,0 +1,87 @@
+"""Packets that wait for a neighbour or a path, and the limits on what the dataplane keeps and says."""
+
+import time
+
+from .network import Peer
+from .packets import HOST, PEER, after_a_hop, ip, parse, to_peer, udp
+from .process import wait_for
+
+NEWCOMER = {4: "198.51.100.20", 6: "2001:db8:b::20"}
+
+
+def to_newcomer(family, count):
+    return [udp(ip(family, HOST[family], NEWCOMER[family]), number=number) for number in range(count)]
+
+
+def test_a_burst_waits_for_the_neighbour_then_the_path_and_stays_in_order(gateway, family):
+    packets = to_newcomer(family, 60)
+    assert not gateway.from_ethernet(*packets[:40])
+    assert gateway.event("neighbour_wanted") == {"type": "neighbour_wanted", "link": "ib0", "address": NEWCOMER[family]}
+
+    peer = gateway.meet(Peer(number=20))
+    gateway.set_neighbours("ib0", [NEWCOMER[family]], peer.mac, 2044)
+    assert gateway.event("path_wanted")["mac"] == peer.mac
+    assert not gateway.from_ethernet(*packets[40:50])
+
+    gateway.set_peer(peer)
+    assert gateway.from_ethernet(*packets[50:]).infiniband == [after_a_hop(packet) for packet in packets]
+    assert not gateway.counted("drops")
+
+
+def test_others_do_not_wait(gateway):
+    packet = udp(to_peer(4))
+    assert gateway.from_ethernet(*to_newcomer(4, 3), packet).infiniband == [after_a_hop(packet)]
+
+
+def test_a_neighbour_that_fails_is_unreachable(gateway, family):
+    gateway.from_ethernet(*to_newcomer(family, 2))
+    gateway.call("FailNeighbour", link="ib0", address=NEWCOMER[family])
+    errors = [parse(data).payload for data in gateway.output().ethernet]
+    assert [(error.type, error.code) for error in errors] == [{4: (3, 1), 6: (1, 3)}[family]] * 2
+    assert gateway.counted("drops") == {"neighbour_failed": 2}
+
+
+def test_a_peer_without_a_path_is_unreachable(gateway):
+    peer = gateway.meet(Peer(number=20))
+    gateway.set_neighbours("ib0", [NEWCOMER[4]], peer.mac, 2044)
+    gateway.from_ethernet(*to_newcomer(4, 1))
+    gateway.call("FailPeer", mac=peer.mac)
+    assert [parse(data).payload.code for data in gateway.output().ethernet] == [1]
+    assert gateway.counted("drops") == {"no_path": 1}
+
+
+def test_with_no_answer_the_question_is_repeated_and_then_the_packet_expires(gateway):
+    gateway.from_ethernet(*to_newcomer(4, 1))
+    for _ in range(2):
+        assert gateway.event("neighbour_wanted")["address"] == NEWCOMER[4]
+    assert wait_for(lambda: gateway.counted("drops"), "the packet to expire") == {"neighbour_failed": 1}
+
+
+def test_one_neighbours_queue_is_bounded(gateway):
+    gateway.from_ethernet(*[bytes(*to_newcomer(4, 1))] * 1100)
+    assert gateway.counted("drops") == {"hold_full": 1100 - 1024}
+    assert gateway.from_ethernet(udp(to_peer(4))).messages
+
+
+def test_a_sweep_is_bounded_and_known_peers_keep_flowing(gateway):
+    template = bytes(udp(to_peer(6)))
+    gateway.from_ethernet(*(template[:36] + (1 << 24 | number).to_bytes(4) + template[40:] for number in range(3000)))
+    assert gateway.counters()["gauges"]["held_packets"] == 2048
+    assert gateway.counted("drops") == {"hold_full": 3000 - 2048}
+    assert gateway.from_ethernet(udp(to_peer(4))).messages
+    # Failing them would use up the ICMP allowance of the tests that follow.
+    gateway.set_routes({"to": "2001:db8:b::/64", "type": "blackhole"})
+    assert gateway.counters()["gauges"]["held_packets"] == 0
+
+
+def test_icmp_is_rate_limited_but_too_big_has_its_own_allowance(gateway):
+    expired, large = bytes(udp(to_peer(4, ttl=1))), udp(ip(4, HOST[4], PEER[4]), 2045)
+    started = time.monotonic()
+    answers = gateway.from_ethernet(*[expired] * 20000, large).ethernet
+    allowance = 100 + 1000 * (time.monotonic() - started)
+    assert 1 < len(answers) <= allowance + 1
+    assert parse(answers[-1]).payload.code == 4
+    assert gateway.counted("events")["icmp_rate_limited"] == 20001 - len(answers)
+
+    # The tests that follow need the allowance back.
+    wait_for(lambda: time.monotonic() - started > allowance / 1000, "the allowance to return")

@@ -1,0 +1,108 @@
+"""The far ends of the in-memory ports (devices/), and Linux's end of a twin."""
+
+import contextlib
+import dataclasses
+import enum
+import ipaddress
+import socket
+import struct
+
+from .process import DEADLINE
+
+SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
+ETH_P_ALL, SOL_PACKET, PACKET_IGNORE_OUTGOING = 3, 263, 23
+ROOM = 64 << 20
+MESSAGE_MAX = 1 << 17
+
+
+def drain(source):
+    messages = []
+    source.setblocking(False)
+    with contextlib.suppress(BlockingIOError):
+        while message := source.recv(MESSAGE_MAX):
+            messages.append(message)
+    source.settimeout(DEADLINE)
+    return messages
+
+
+class Wire:
+    def __init__(self):
+        self.near, self.far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        for end in self.near, self.far:
+            end.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, ROOM)
+        self.near.settimeout(DEADLINE)
+
+
+class EthernetWire(Wire):
+    def send(self, frames, segment_size=0):
+        """As one burst. With a segment size, each frame arrives as a chain of buffers."""
+        self.near.send(b"".join(struct.pack("II", len(frame), segment_size) + frame for frame in frames))
+
+    def take(self):
+        return drain(self.near)
+
+
+class Kind(enum.IntEnum):
+    MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS = range(6)
+
+
+@dataclasses.dataclass(frozen=True)
+class Message:
+    """One IPoIB message. `qpn` is the gateway's queue pair; with a destination GID there is a GRH."""
+
+    qpn: int
+    data: bytes = b""
+    remote_qpn: int = 0
+    qkey: int = 0
+    lid: int = 0
+    source_gid: str = "::"
+    destination_gid: str | None = None
+
+
+class InfinibandWire(Wire):
+    RECORD = struct.Struct("7I16s16s")
+
+    def _pack(self, kind, m):
+        gids = (ipaddress.IPv6Address(gid or "::").packed for gid in (m.source_gid, m.destination_gid))
+        is_global = m.destination_gid is not None
+        return self.RECORD.pack(kind, m.qpn, m.remote_qpn, m.qkey, m.lid, is_global, len(m.data), *gids) + m.data
+
+    def send(self, messages):
+        self.near.send(b"".join(self._pack(Kind.MESSAGE, message) for message in messages))
+
+    def command(self, kind, qpn=0, value=0):
+        self.near.send(self._pack(kind, Message(qpn, qkey=value)))
+
+    def take(self):
+        """All that has been posted, except on frozen queues. Also brings `census` up to date."""
+        self.command(Kind.CENSUS)
+        messages = []
+        while True:
+            record = self.near.recv(MESSAGE_MAX)
+            kind, qpn, remote_qpn, qkey, lid, is_global, _, _, gid = self.RECORD.unpack_from(record)
+            data = record[self.RECORD.size :]
+            if kind == Kind.CENSUS:
+                self.census = dict(
+                    zip(("queue_pairs", "handles", "attachments"), struct.unpack("3I", data), strict=True)
+                )
+                return messages
+            destination = str(ipaddress.IPv6Address(gid)) if is_global else None
+            messages.append(Message(qpn, data, remote_qpn, qkey, lid, destination_gid=destination))
+
+
+class Twin:
+    def __init__(self, name):
+        self.socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_ALL))
+        self.socket.setsockopt(SOL_PACKET, PACKET_IGNORE_OUTGOING, 1)
+        self.socket.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, ROOM)
+        self.socket.bind((name, ETH_P_ALL))
+        self.socket.settimeout(DEADLINE)
+
+    def send(self, frame):
+        self.socket.send(bytes(frame))
+
+    def receive(self):
+        return self.socket.recv(MESSAGE_MAX)
+
+    def take(self):
+        return drain(self.socket)
