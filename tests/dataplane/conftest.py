@@ -1,16 +1,10 @@
 import subprocess
 
-import hypothesis
 import pytest
 
 from .gateway import Gateway
 from .process import BUILD, Dataplane, create_twin, own_network
 from .wires import EthernetWire, InfinibandWire, Twin
-
-# The examples of one test share its gateway, and are the same in every run.
-hypothesis.settings.register_profile(
-    "dataplane", deadline=None, derandomize=True, database=None, suppress_health_check=list(hypothesis.HealthCheck)
-)
 
 
 @pytest.fixture(scope="package")
