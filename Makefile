@@ -30,7 +30,7 @@ else
 BASE := build/image/base
 C_FILES = $(shell find dataplane tests/dataplane tests/bench -name '*.[ch]')
 PYTHON_SCRIPTS = $(shell grep -rlE '^.!/usr/bin/.*python3' image tests/lab/guest)
-IMAGE_FILES := $(shell find appliance image -name __pycache__ -prune -o -print)
+IMAGE_FILES := $(shell find appliance/ image/ -name __pycache__ -prune -o -print)
 
 demo: lab
 	python3 -m tests.lab.demo
