@@ -21,11 +21,13 @@ def test_a_connection_opens_on_demand_and_closes_when_idle(gateway, hosts):
 
 def test_the_least_recently_used_connection_gives_way(gateway, hosts):
     gateway.apply(gateway.first_config + "connections: {limit: 1}\n")
-    for newest, other in [(CONNECTED, DATAGRAM), (DATAGRAM, CONNECTED), (CONNECTED, DATAGRAM)]:
+    for newest in CONNECTED, DATAGRAM:
         assert hosts.udp(ETHERNET, newest, size=8000, count=1)["received"] == [0]
-        assert gateway.peer(newest)["mode"] == "connected"
-        assert hosts.ping(ETHERNET, other.ipv4).status == 0
-        assert gateway.peer(other)["mode"] == "datagram"
+    peers = {peer["addresses"][0]: peer for peer in gateway.ctl("peers") if peer["addresses"]}
+    assert peers[DATAGRAM.ipv4]["mode"] == "connected"
+    assert peers[CONNECTED.ipv4]["mode"] == "datagram"
+    assert "least recently used" in peers[CONNECTED.ipv4]["reason"]
+    assert hosts.udp(ETHERNET, CONNECTED, size=8000, count=5)["received"] == list(range(5))
 
 
 def test_a_silent_peer_falls_back_to_datagrams_and_is_tried_again(lab, gateway, hosts):
