@@ -95,8 +95,7 @@ class Connections:
         state = await self._dataplane.call("GetState")
         self.manager.on_usage(held_qps(state), now())
         targets, self._awaiting_usage = self._awaiting_usage, {}
-        for target in targets.values():
-            self.manager.outbound.connect(target, now())
+        self.manager.outbound.connect_all(targets.values(), now())
         self.carry_out()
 
     def carry_out(self) -> None:

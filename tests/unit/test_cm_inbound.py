@@ -199,3 +199,12 @@ def test_any_order_of_events_releases_everything(steps):
     wire.release()
     wire.wait(1000)
     assert (wire.qps, list(wire.manager.connections), wire.manager.deadline) == ({}, [], None)
+
+
+def test_a_request_whose_rep_died_with_the_daemon_is_answered(wire):
+    wire.sends(req())
+    after = Wire(seed=1)
+    after.qps = {7: replace(wire.qps[1], qp=7)}
+    after.manager.resume(after.qps.values(), [], 0)
+    after.sends(req())
+    assert (after.expects(Rep).remote_id, list(after.qps)) == (70, [1])

@@ -1,12 +1,14 @@
 """The connections that we open."""
 
+from dataclasses import replace
+
 import pytest
 
 from appliance.config.model import ConnectionLimits
 from appliance.fabric.cm.actions import AddressDoubted, CloseQp, CreateQp, PathDoubted, ReceiveMtuLearnt, StartQp, UseQp
 from appliance.fabric.cm.messages import Drep, Dreq, Mra, Reason, Rej, Req, Rtu
 from tests.unit.fabric import gid, guid, path_to
-from tests.unit.wire import OUR_UD_QPN, PEER, PEER_UD_QPN, Wire, rep
+from tests.unit.wire import OUR_UD_QPN, PEER, PEER_UD_QPN, Wire, rep, target
 
 
 @pytest.fixture
@@ -205,3 +207,37 @@ def test_only_a_different_path_closes_the_connection(wire):
     assert wire.outbound.is_connected(PEER)
     wire.outbound.follow_path(PEER, path_to(3, dlid=33))
     assert not wire.outbound.is_connected(PEER)
+
+
+def test_a_crowd_beyond_the_limit_makes_no_qp_only_to_close_it(wire):
+    wire.outbound.set_limits(ConnectionLimits(limit=2), 0)
+    wire.establish()
+    wire.outbound.pinned.add("peer 99")
+    wire.outbound.connect_all(map(target, range(4, 100)), 0)
+    assert [each.remote_lid for each in wire.heard() if isinstance(each, Req)] == [99, 4]
+    assert len(wire.did(CreateQp)) == 3
+    assert "least recently used" in wire.outbound.fallback(PEER)
+    assert wire.outbound.fallback("peer 5") == "the limit of 2 connections is reached"
+    wire.wait(31)
+    assert wire.outbound.fallback("peer 5") is None
+
+
+def test_a_retry_at_the_limit_evicts_nobody(wire):
+    wire.outbound.set_limits(ConnectionLimits(limit=2), 0)
+    wire.establish(4)
+    wire.connect()
+    wire.sends(Rej(remote_id=wire.expects(Req).local_id, reason=10))
+    wire.expects(Req)
+    assert wire.counters["cm_evictions"] == 0
+
+
+def test_a_restarted_daemon_has_time_to_pin_an_idle_connection(wire):
+    wire.establish()
+    after = Wire(seed=1)
+    after.qps = {1: replace(wire.qps[1], idle=500)}
+    after.manager.resume(after.qps.values(), [], 0)
+    after.report_idle({1: 500})
+    assert after.outbound.is_connected(PEER)
+    after.wait(120)
+    after.report_idle({1: 620})
+    assert not after.qps

@@ -32,6 +32,11 @@ def rep(request: Req, **changes) -> Rep:
     return replace(usual, **{"receive_mtu": 65524} | changes)
 
 
+def target(number: int) -> Target:
+    address = LinkAddress(PEER_UD_QPN, gid(number), offers_connected=True)
+    return Target(f"peer {number}", "ib0", address, path_to(number))
+
+
 class Wire:
     def __init__(self, seed=0):
         self.counters = Counter()
@@ -46,8 +51,7 @@ class Wire:
         self._held, self._unread, self._numbers = [], [], count(1)
 
     def connect(self, number=3):
-        address = LinkAddress(PEER_UD_QPN, gid(number), offers_connected=True)
-        self.outbound.connect(Target(f"peer {number}", "ib0", address, path_to(number)), self.now)
+        self.outbound.connect(target(number), self.now)
         self.settle()
 
     def establish(self, number=3) -> Req:

@@ -39,12 +39,14 @@ class Inbound:
             self._reject(req, sender, tid, endpoint)
             return
         if earlier := table.by_request.get((req.ca_guid, req.local_id)):
-            if earlier.remote_qpn == req.qpn:
+            # A resumed connection has no REP to repeat, and the peer evidently never got one.
+            is_resumed = earlier.phase is Phase.ESTABLISHED and earlier.last_sent is None
+            if earlier.remote_qpn == req.qpn and not is_resumed:
                 table.counters["cm_repeated_requests"] += 1
                 if isinstance(earlier.last_sent, Rep):
                     table.send(earlier, earlier.last_sent)
                 return
-            table.close(earlier, tell_peer=False)  # The peer has restarted, and counts its IDs anew.
+            table.close(earlier, tell_peer=False)  # One of us has restarted.
         if len(self._unanswered) >= MAX_UNANSWERED:
             self._reject(req, sender, tid, Reason.NO_RESOURCES)
             return

@@ -53,7 +53,8 @@ class ConnectionManager:
             connection.qp, connection.qpn = qp.qp, qp.qpn
             table.add(connection)
             table.pair(connection, connection.remote_id, connection.remote_guid, connection.remote_qpn)
-            table.establish(connection, now - qp.idle)
+            table.establish(connection, now)
+            connection.last_used = now - qp.idle
             if qp.state != ("sending" if connection.peer else "started"):
                 table.close(connection, drain=qp.state == "closing")
         for lost in earlier:
@@ -187,12 +188,12 @@ class ConnectionManager:
 
     @property
     def deadline(self) -> float | None:
-        deadlines = (min(self._table.deadlines.values(), default=None), self.outbound.deadline)
+        deadlines = (self._table.deadlines.earliest, self.outbound.deadline)
         return min((each for each in deadlines if each is not None), default=None)
 
     def on_timer(self, now: float) -> None:
         table = self._table
-        for connection in [each for each, deadline in table.deadlines.items() if deadline <= now]:
+        for connection in table.deadlines.take_due(now):
             if table.repeat(connection, now):
                 continue
             table.counters["cm_timeouts"] += 1
@@ -220,4 +221,6 @@ class ConnectionManager:
     def _idles_out_at(self, connection: Connection) -> float | None:
         if connection.phase is not Phase.ESTABLISHED or connection.peer in self.outbound.pinned:
             return None
-        return connection.last_used + (self.outbound.limits.idle_timeout if connection.peer else inbound.IDLE_TIMEOUT)
+        # A resumed connection gets its full time again: we do not know yet whether its peer is pinned.
+        since = max(connection.last_used, connection.established_at)
+        return since + (self.outbound.limits.idle_timeout if connection.peer else inbound.IDLE_TIMEOUT)

@@ -1,5 +1,7 @@
 """The connections that we open to peers, and the fallback to datagrams when that fails."""
 
+import heapq
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from appliance.addresses import LinkAddress
@@ -19,6 +21,7 @@ from appliance.fabric.cm.messages import (
     seconds,
 )
 from appliance.fabric.cm.table import Table
+from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.mad import IPOIB_HEADER, Remote
 from appliance.fabric.sa.records import PathRecord
 
@@ -74,19 +77,20 @@ class Outbound:
         self._table = table
         self._attempts: dict[Connection, _Attempt] = {}
         self._after_close: dict[str, _Attempt] = {}
-        self._fallbacks: dict[str, tuple[str, float]] = {}
+        self._fallbacks: dict[str, str] = {}  # the reasons
+        self._fallback_ends: Deadlines[str] = Deadlines()
         self._failures: dict[str, int] = {}
 
     @property
     def deadline(self) -> float | None:
-        return min((until for _, until in self._fallbacks.values()), default=None)
+        return self._fallback_ends.earliest
 
     @property
     def at_limit(self) -> bool:
         return len(self._table.by_peer) >= self.limits.limit
 
     def fallback(self, peer: str) -> str | None:
-        return self._fallbacks[peer][0] if peer in self._fallbacks else None
+        return self._fallbacks.get(peer)
 
     def is_connected(self, peer: str) -> bool:
         connection = self._table.by_peer.get(peer)
@@ -97,6 +101,18 @@ class Outbound:
 
     def connect(self, target: Target, now: float) -> None:
         self._connect(_Attempt(target), now)
+
+    def connect_all(self, targets: Iterable[Target], now: float) -> None:
+        """Makes room for all at once. Those beyond the limit would only evict each other, and get datagrams."""
+        table, limit = self._table, self.limits.limit
+        wanted = [each for each in targets if each.link in table.endpoints and each.peer not in self._fallbacks]
+        wanted.sort(key=lambda each: each.peer not in self.pinned)
+        for target in wanted[limit:]:
+            self._fall_back(target.peer, f"the limit of {limit} connections is reached", now + EVICTION_HOLD)
+            table.actions.append(PeerChanged(target.peer))
+        self._evict_down_to(limit - sum(each.peer not in table.by_peer for each in wanted[:limit]), now)
+        for target in wanted[:limit]:
+            self.connect(target, now)
 
     def disconnect(self, peer: str) -> None:
         """A planned close: what was sent arrives first."""
@@ -110,7 +126,7 @@ class Outbound:
             self._table.close(connection)
 
     def forgive(self, peer: str) -> None:
-        self._fallbacks.pop(peer, None)
+        self._end_fallback(peer)
         self._failures.pop(peer, None)
 
     def forget(self, peer: str) -> None:
@@ -121,6 +137,14 @@ class Outbound:
     def set_limits(self, limits: ConnectionLimits, now: float) -> None:
         self.limits = limits
         self._evict_down_to(limits.limit, now)
+
+    def _fall_back(self, peer: str, reason: str, until: float) -> None:
+        self._fallbacks[peer] = reason
+        self._fallback_ends.set(peer, until)
+
+    def _end_fallback(self, peer: str) -> None:
+        self._fallbacks.pop(peer, None)
+        self._fallback_ends.discard(peer)
 
     def _connect(self, attempt: _Attempt, now: float) -> None:
         table, target = self._table, attempt.target
@@ -136,15 +160,14 @@ class Outbound:
         self._attempts[table.open(endpoint, remote, target.peer, now)] = attempt
 
     def _evict_down_to(self, count: int, now: float) -> None:
-        if len(self._table.by_peer) <= count:
+        held = self._table.open_outbound
+        if len(held) <= count:
             return
-        held = [
-            (peer in self.pinned, each.last_used, peer) for peer, each in self._table.by_peer.items() if each.is_open
-        ]
-        for _, _, peer in sorted(held)[: max(0, len(held) - count)]:
+        ranks = [(each.peer in self.pinned, each.last_used, each.peer) for each in held if each.peer]
+        for _, _, peer in heapq.nsmallest(len(held) - count, ranks):
             self._table.counters["cm_evictions"] += 1
             reason = f"the limit of {self.limits.limit} connections is reached, and this was the least recently used"
-            self._fallbacks[peer] = reason, now + EVICTION_HOLD
+            self._fall_back(peer, reason, now + EVICTION_HOLD)
             self.disconnect(peer)
 
     def on_created(self, connection: Connection, now: float) -> None:
@@ -189,7 +212,7 @@ class Outbound:
         if rep.receive_mtu <= IPOIB_HEADER:
             self.fail(connection, "the peer accepted the connection without a usable receive MTU", now)
             return
-        table.deadlines.pop(connection, None)
+        table.deadlines.discard(connection)
         connection.phase = Phase.STARTING
         connection.mtu = min(rep.receive_mtu, RECEIVE_MTU) - IPOIB_HEADER
         start = StartQp(
@@ -214,7 +237,7 @@ class Outbound:
         assert connection.qp is not None, "it has just been started"
         table.counters["cm_opened"] += 1
         table.establish(connection, now)
-        self._fallbacks.pop(peer, None)
+        self._end_fallback(peer)
         self.confirm(connection)
         table.actions.extend((UseQp(connection.qp, peer, connection.mtu), PeerChanged(peer)))
 
@@ -230,8 +253,8 @@ class Outbound:
         if peer not in self._fallbacks:
             until = now + min(seconds(mra.service_timeout) + seconds(CM_TIMEOUT), MAX_MRA_WAIT)
             connection.sends_left = 0
-            self._table.deadlines[connection] = until
-            self._fallbacks[peer] = "the peer has asked for time to accept the connection", until
+            self._table.deadlines.set(connection, until)
+            self._fall_back(peer, "the peer has asked for time to accept the connection", until)
             self._table.actions.append(PeerChanged(peer))
 
     def on_rej(self, connection: Connection, rej: Rej, now: float) -> None:
@@ -240,6 +263,7 @@ class Outbound:
         if attempt and rej.reason == Reason.STALE_CONNECTION and attempt.stale_retries < STALE_RETRIES:
             # The new QP is made while the old one stands, so that it cannot get the same number.
             del self._table.by_peer[peer]
+            self._table.open_outbound.discard(connection)
             self._connect(_Attempt(attempt.target, attempt.stale_retries + 1), now)
             self._table.close(connection, tell_peer=False)
             return
@@ -256,7 +280,7 @@ class Outbound:
         proven = connection.phase is Phase.ESTABLISHED and now - connection.established_at >= PROVEN_AFTER
         failures = 0 if proven else self._failures.get(peer, 0)
         self._failures[peer] = min(failures + 1, 16)
-        self._fallbacks[peer] = reason, now + min(FIRST_BACK_OFF * 2**failures, MAX_BACK_OFF)
+        self._fall_back(peer, reason, now + min(FIRST_BACK_OFF * 2**failures, MAX_BACK_OFF))
         self._table.counters["cm_fallbacks"] += 1
         self._table.close(connection, tell_peer=tell_peer)
 
@@ -268,6 +292,6 @@ class Outbound:
             self._table.actions.append(PeerChanged(connection.peer))
 
     def on_timer(self, now: float) -> None:
-        for peer in [peer for peer, (_, until) in self._fallbacks.items() if until <= now]:
+        for peer in self._fallback_ends.take_due(now):
             del self._fallbacks[peer]
             self._table.actions.append(PeerChanged(peer))

@@ -6,6 +6,7 @@ from random import Random
 from appliance.fabric.cm.actions import Action, CloseQp, CreateQp, PeerChanged, Send
 from appliance.fabric.cm.connection import Connection, Endpoint, Phase
 from appliance.fabric.cm.messages import Dreq, Message, Reason, Rej, Subject
+from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.mad import Remote
 
 DREQ_SENDS = 3
@@ -22,10 +23,11 @@ class Table:
         self.by_qp: dict[int, Connection] = {}
         # Each peer's outbound connection, until its QP is gone: the dataplane takes no second one before.
         self.by_peer: dict[str, Connection] = {}
+        self.open_outbound: set[Connection] = set()
         # Open connections, by the other adapter's GUID and its QPN, or (inbound only) its communication ID.
         self.by_remote_qp: dict[tuple[int, int], Connection] = {}
         self.by_request: dict[tuple[int, int], Connection] = {}
-        self.deadlines: dict[Connection, float] = {}
+        self.deadlines: Deadlines[Connection] = Deadlines()
 
     def open(self, endpoint: Endpoint, remote: Remote, peer: str | None, now: float) -> Connection:
         # Random, since Linux ignores a REQ with an ID that it still holds from before our restart.
@@ -51,6 +53,7 @@ class Table:
             self.by_qp[connection.qp] = connection
         if connection.peer:
             self.by_peer[connection.peer] = connection
+            self.open_outbound.add(connection)
 
     def pair(self, connection: Connection, remote_id: int, guid: int, qpn: int) -> None:
         """Records the other end. A QP serves one connection, so an older one that names it is dead."""
@@ -81,13 +84,13 @@ class Table:
             return False
         connection.sends_left -= 1
         self.send(connection, connection.last_sent)
-        self.deadlines[connection] = now + REPEAT_INTERVALS[connection.phase]
+        self.deadlines.set(connection, now + REPEAT_INTERVALS[connection.phase])
         return True
 
     def establish(self, connection: Connection, now: float) -> None:
         connection.phase = Phase.ESTABLISHED
         connection.established_at = connection.last_used = now
-        self.deadlines.pop(connection, None)
+        self.deadlines.discard(connection)
 
     def close(self, connection: Connection, *, tell_peer: bool = True, drain: bool = False) -> None:
         """Ends a connection in any phase. Destroying our QP cancels nothing at the peer, so it is told."""
@@ -95,7 +98,8 @@ class Table:
             connection.owes_dreq &= tell_peer
             return
         phase, connection.phase = connection.phase, Phase.CLOSING
-        self.deadlines.pop(connection, None)
+        self.deadlines.discard(connection)
+        self.open_outbound.discard(connection)
         for index, key in ((self.by_remote_qp, connection.remote_qpn), (self.by_request, connection.remote_id)):
             if index.get((connection.remote_guid, key)) is connection:
                 del index[connection.remote_guid, key]
@@ -128,7 +132,7 @@ class Table:
 
     def forget(self, connection: Connection) -> None:
         self.by_id.pop(connection.local_id, None)
-        self.deadlines.pop(connection, None)
+        self.deadlines.discard(connection)
 
 
 def _cancellation(connection: Connection, phase: Phase) -> Rej | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from appliance.addresses import Gid
+from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa import records
 from appliance.fabric.sa.events import GroupGone, GroupJoined, SaEvent
 from appliance.fabric.sa.records import JoinState, MemberRecord
@@ -22,7 +23,6 @@ class _Group:
     wanted: JoinState
     held: JoinState = JoinState.NONE
     record: MemberRecord | None = None
-    due: float | None = None  # A full member's next try, or a sender's expiry.
     failures: int = 0
     problem: str | None = None
 
@@ -36,11 +36,12 @@ class Groups:
         self._emit = emit
         self._counters = counters
         self._groups: dict[Gid, _Group] = {}
+        self._due: Deadlines[Gid] = Deadlines()  # A full member's next try, or a sender's expiry.
         self._broadcast: MemberRecord | None = None
 
     @property
     def deadline(self) -> float | None:
-        return min((group.due for group in self._groups.values() if group.due is not None), default=None)
+        return self._due.earliest
 
     def missing(self) -> dict[Gid, str | None]:
         """The groups that we should receive and do not, each with the reason once there is one."""
@@ -84,6 +85,7 @@ class Groups:
         self._broadcast = None
         for mgid in self._groups:
             self._requests.cancel(mgid)
+            self._due.discard(mgid)
         full = [mgid for mgid, group in self._groups.items() if group.wanted is JoinState.FULL]
         self._groups = {mgid: _Group(JoinState.FULL) for mgid in full}
 
@@ -93,17 +95,16 @@ class Groups:
                 self._requests.send_once(records.leave(mgid, self._port_gid, group.held))
 
     def on_timer(self, now: float) -> None:
-        for mgid, group in list(self._groups.items()):
-            if group.due is not None and group.due <= now:
-                if group.wanted is JoinState.FULL:
-                    self._join(mgid, now)
-                else:
-                    self._leave(mgid, now)
+        for mgid in self._due.take_due(now):
+            if self._groups[mgid].wanted is JoinState.FULL:
+                self._join(mgid, now)
+            else:
+                self._leave(mgid, now)
 
     def _join(self, mgid: Gid, now: float) -> None:
         group = self._groups[mgid]
         if group.wanted is JoinState.FULL:
-            group.due = None
+            self._due.discard(mgid)
         if self._broadcast:
             query = records.join(mgid, self._port_gid, group.wanted, self._broadcast)
             self._requests.submit(mgid, query, partial(self._on_answer, mgid), now)
@@ -114,8 +115,8 @@ class Groups:
             is_news = group.record is None or group.record.path != answer.member.path or group.wanted not in group.held
             group.held |= group.wanted
             group.record, group.failures, group.problem = answer.member, 0, None
-            if group.wanted is JoinState.SEND_ONLY:
-                group.due = group.due or now + SEND_ONLY_LIFETIME
+            if group.wanted is JoinState.SEND_ONLY and mgid not in self._due:
+                self._due.set(mgid, now + SEND_ONLY_LIFETIME)
             if is_news:
                 self._emit(GroupJoined(answer.member, receive=group.wanted is JoinState.FULL))
         elif group.wanted is JoinState.SEND_ONLY:
@@ -123,17 +124,20 @@ class Groups:
             if answer.refused or not group.held:
                 self._counters["sa_send_only_failures"] += 1
                 del self._groups[mgid]
+                self._due.discard(mgid)
                 self._emit(GroupGone(mgid))
         else:
             self._counters["sa_join_failures"] += 1
             group.failures += 1
-            group.due, group.problem = now + back_off(group.failures), explain(answer.status)
+            group.problem = explain(answer.status)
+            self._due.set(mgid, now + back_off(group.failures))
             if answer.refused:
                 group.held, group.record = JoinState.NONE, None
                 self._emit(GroupGone(mgid))
 
     def _leave(self, mgid: Gid, now: float) -> None:
         group = self._groups.pop(mgid)
+        self._due.discard(mgid)
         self._emit(GroupGone(mgid))
         if self._broadcast:
             # A join that is still unanswered may have taken effect.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from appliance.addresses import Gid
+from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa import records
 from appliance.fabric.sa.events import PathFailed, PathFound, SaEvent
 from appliance.fabric.sa.records import MemberRecord, PathRecord
@@ -35,12 +36,12 @@ class Paths:
         self._emit = emit
         self._counters = counters
         self._entries: dict[Gid, _Entry] = {}
-        self._retries: dict[Gid, float] = {}
+        self._retries: Deadlines[Gid] = Deadlines()
         self.broadcast: MemberRecord | None = None
 
     @property
     def deadline(self) -> float | None:
-        return min(self._retries.values(), default=None)
+        return self._retries.earliest
 
     def record(self, gid: Gid) -> PathRecord | None:
         return entry.record if (entry := self._entries.get(gid)) else None
@@ -69,7 +70,7 @@ class Paths:
 
     def forget(self, gid: Gid) -> None:
         self._entries.pop(gid, None)
-        self._retries.pop(gid, None)
+        self._retries.discard(gid)
         self._requests.cancel(gid)
 
     def suspend(self) -> None:
@@ -78,11 +79,11 @@ class Paths:
             self.forget(gid)
 
     def on_timer(self, now: float) -> None:
-        for gid in [gid for gid, due in self._retries.items() if due <= now]:
+        for gid in self._retries.take_due(now):
             self._query(gid, now)
 
     def _query(self, gid: Gid, now: float) -> None:
-        self._retries.pop(gid, None)
+        self._retries.discard(gid)
         if self.broadcast:
             self._counters["sa_path_queries"] += 1
             query = records.find_path(gid, self._port_gid, self.broadcast)
@@ -102,4 +103,4 @@ class Paths:
         if entry.record is None:
             self._emit(PathFailed(gid))
         elif not answer.refused or entry.failures < REFRESH_REFUSALS:
-            self._retries[gid] = entry.not_before
+            self._retries.set(gid, entry.not_before)

@@ -1,0 +1,41 @@
+"""The timers of a state machine. The earliest is asked for after every event, so finding it takes no scan."""
+
+import heapq
+from collections.abc import Hashable, Iterator
+from itertools import count
+
+_SLACK = 64
+
+
+class Deadlines[K: Hashable]:
+    """One time for each key. A time that was replaced or discarded stays in the heap until it surfaces."""
+
+    def __init__(self) -> None:
+        self._current: dict[K, tuple[float, int, K]] = {}
+        self._heap: list[tuple[float, int, K]] = []
+        self._order = count()
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._current
+
+    @property
+    def earliest(self) -> float | None:
+        while self._heap and self._current.get(self._heap[0][2]) is not self._heap[0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def set(self, key: K, time: float) -> None:
+        entry = self._current[key] = time, next(self._order), key
+        heapq.heappush(self._heap, entry)
+        if len(self._heap) > 2 * len(self._current) + _SLACK:
+            self._heap = sorted(self._current.values())
+
+    def discard(self, key: K) -> None:
+        self._current.pop(key, None)
+
+    def take_due(self, now: float) -> Iterator[K]:
+        """Earliest first. Any deadline may be set or discarded between one key and the next."""
+        while (time := self.earliest) is not None and time <= now:
+            key = heapq.heappop(self._heap)[2]
+            del self._current[key]
+            yield key
