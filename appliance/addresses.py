@@ -32,6 +32,10 @@ def covers(outer: IPNetwork, inner: IPNetwork) -> bool:
     return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
 
 
+def is_never_routed(prefix: IPNetwork) -> bool:
+    return prefix.is_loopback or prefix.is_multicast or (prefix.version == 6 and prefix.is_link_local)
+
+
 @dataclass(frozen=True, slots=True)
 class LinkAddress:
     """The 20-byte address of an IPoIB interface (RFC 4391, section 9.1.1)."""

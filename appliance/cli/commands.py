@@ -16,6 +16,17 @@ from appliance.errors import Refused
 
 type Command = Callable[..., Any]
 
+_JSON = "appliance.json"
+
+
+def _note_json(context: click.Context, _: click.Parameter, given: bool) -> None:
+    if given:
+        context.meta[_JSON] = True
+
+
+# Every level takes it, so it may stand anywhere on the line.
+_json_option = click.option("--json", is_flag=True, expose_value=False, callback=_note_json, help="Print JSON.")
+
 
 def _call(method: str, **parameters: str | None) -> Any:
     return client.call(click.get_current_context().find_root().params["socket"], method, **parameters)
@@ -25,10 +36,10 @@ def _prints(view: str, *, changes: bool = False) -> Callable[[Command], Command]
     """Prints a command's result as JSON or through the function of that name in `views`, and reports refusals."""
 
     def decorate(command: Command) -> Command:
-        @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+        @_json_option
         @functools.wraps(command)
-        def run(as_json: bool, **arguments: Any) -> None:
-            as_json = as_json or click.get_current_context().find_root().params["as_json"]
+        def run(**arguments: Any) -> None:
+            as_json = _JSON in click.get_current_context().meta
             try:
                 result = command(**arguments)
             except Refused as refusal:
@@ -67,7 +78,7 @@ def _read(file: str) -> tuple[str, str]:
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_json_option
 @click.option(
     "--socket",
     type=Path,
@@ -163,6 +174,7 @@ def set_mode(target: str, mode: str) -> Any:
 
 
 @applianctl.group()
+@_json_option
 def config() -> None:
     """Show, check or apply the config."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from appliance.addresses import IPAddress, IPInterface, IPNetwork, covers
+from appliance.addresses import IPAddress, IPInterface, IPNetwork, covers, is_never_routed
 from appliance.config import values
 from appliance.config.document import Document, Fields, InvalidConfig, is_empty
 from appliance.config.model import (
@@ -201,6 +201,11 @@ class _Reader:
         if via and via.version != to.version:
             fields.note("via", f"{via} cannot lead to {to}", f"use the router's IPv{to.version} address")
         _check_ipv6_mtu(fields, mtu, to.version == 6 and f"the route to {to}")
+        if to.version == 6 and (narrow := self._links[link].mtu) and narrow < MIN_IPV6_MTU:
+            message = f"MTU {narrow} of {link} is too small for IPv6, which the route to {to} uses"
+            fields.note("to", message, f"give {link} an MTU of 1280 or more")
+        if is_never_routed(to):
+            fields.note("to", f"{to} is multicast, loopback or link-local, and is never routed", "remove the route")
         for own, owner in self._subnets:
             if own.network == to:
                 fields.note("to", f"{to} is the subnet of {owner}", "remove the route; to limit the MTU, use peers")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 
 from appliance.addresses import IPNetwork
 from appliance.config import edit, values
@@ -13,8 +14,8 @@ from appliance.daemon.gateway import Gateway
 from appliance.daemon.logs import log
 from appliance.daemon.peers import Peer
 from appliance.daemon.service import Service
-from appliance.daemon.timers import wait_until
-from appliance.daemon.varlink import Json
+from appliance.daemon.timers import now, wait_for, wait_until
+from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused
 from appliance.policy.decide import decide
 from appliance.policy.routes import covering_route
@@ -61,7 +62,8 @@ async def set_mode(service: Service, target_text: str, mode_text: str) -> Json:
         changed = await _change(service, text, config)
         if changed:
             log.info("mode set", target=_name(target), mode=mode)
-        await _switch(gateway, peers, mode)
+        with suppress(Disconnected):  # The mode is saved, and the next dataplane starts with it.
+            await _switch(gateway, peers, mode)
         return account.close(changed) | {"setting": "mode", "requested": mode}
 
 
@@ -111,10 +113,10 @@ async def _switch(gateway: Gateway, peers: list[Peer], mode: Mode) -> None:
         has_room = len(peers) == 1 or not gateway.connections.manager.outbound.at_limit
         if decision and decision.mode is Mode.CONNECTED and has_room:
             gateway.peers.connect(peer)
-    connections = gateway.connections
-    await wait_until(
-        lambda: not any(connections.is_changing(peer.mac) for peer in peers), connections.progress, _MODE_TIMEOUT
-    )
+    connections, deadline = gateway.connections, now() + _MODE_TIMEOUT
+    for peer in peers:
+        while connections.is_changing(peer.mac) and now() < deadline:
+            await wait_for(connections.progress, deadline - now())
     await gateway.tables.settle()
 
 
@@ -153,7 +155,9 @@ class _Account:
         if isinstance(target, str):
             link = gateway.links[target]
             mode = link.config.mode if isinstance(link.config, InfinibandConfig) else None
-            return {"mode": mode, **reports.sizes(link.mtu), "reason": None}
+            is_held_down = mode is Mode.DATAGRAM and link.mtu < (link.config.mtu or 0)
+            reason = f"in datagram mode the broadcast group allows {link.mtu}" if is_held_down else None
+            return {"mode": mode, **reports.sizes(link.mtu), "reason": reason}
         is_host = isinstance(target, Guid) or target.num_addresses == 1
         if is_host and (known := [peer for peer in peers if peer["mtu"]]):
             peer = max(known, key=lambda each: len(each["addresses"]))

@@ -90,6 +90,15 @@ class Link[C: LinkConfig](ABC):
                 found.append(f'{address} is missing from the twin; "applianctl config apply" restores it')
         return found
 
+    def check_added_ipv6(self, mtu: int | None) -> None:
+        """Below 1280 Linux silently drops the twin's IPv6 addresses, also those that the config does not know."""
+        for address in self._mirror.addresses.get(self.name, {}):
+            is_added = address.version == 6 and not address.is_link_local and address not in self.config.addresses
+            if is_added and mtu and mtu < MIN_IPV6_MTU:
+                raise Refused(
+                    f"MTU {mtu} is too small for IPv6, which {address.ip} on {self.name} uses", "use 1280 or more"
+                )
+
     def log_state(self) -> None:
         reason, self._logged_reason = self._logged_reason, self.reason
         if reason != self.reason:

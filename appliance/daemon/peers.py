@@ -1,5 +1,6 @@
 """The peers: what is known of each, and keeping the dataplane and our connections in line with the policy."""
 
+from bisect import insort
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -45,11 +46,11 @@ class Peers:
         self._resolver = resolver
         self._revise = revise
         self._by_port: dict[tuple[str, Gid], set[Peer]] = {}
-        # Kept apart from the peers, since Linux may tell of a MAC before the dataplane does.
-        self._addresses: dict[tuple[str, str], set[IPAddress]] = {}
+        # Kept apart from the peers, since Linux may tell of a MAC before the dataplane does. Each is in order.
+        self._addresses: dict[tuple[str, str], list[IPAddress]] = {}
 
     def addresses_of(self, peer: Peer) -> list[IPAddress]:
-        return sorted(self._addresses.get((peer.link.name, peer.mac), ()), key=address_order)
+        return list(self._addresses.get((peer.link.name, peer.mac), ()))
 
     def on_link(self, link: str) -> list[Peer]:
         return [peer for peer in self.by_mac.values() if peer.link.name == link]
@@ -87,9 +88,10 @@ class Peers:
         if settings != peer.sent:
             peer.sent = settings
             self._dataplane.post("SetPeer", mac=peer.mac, **settings)
-        self._revise(self._neighbours_of(peer))
+            self._revise(self._neighbours_of(peer))
 
-        if decision.sending is Sending.CONNECTED:
+        # A host that restarts leaves a peer without addresses behind, whose connection must not last for ever.
+        if decision.sending is Sending.CONNECTED and self.addresses_of(peer):
             self._outbound.pinned.add(peer.mac)
         elif peer.mac in self._outbound.pinned:
             self._outbound.pinned.remove(peer.mac)
@@ -164,12 +166,12 @@ class Peers:
 
     def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None:
         link, address = key
-        if old_mac and (addresses := self._addresses.get((link, old_mac))) is not None:
-            addresses.discard(address)
+        if old_mac and address in (addresses := self._addresses.get((link, old_mac), [])):
+            addresses.remove(address)
             if not addresses:
                 del self._addresses[link, old_mac]
-        if new_mac:
-            self._addresses.setdefault((link, new_mac), set()).add(address)
+        if new_mac and address not in (addresses := self._addresses.setdefault((link, new_mac), [])):
+            insort(addresses, address, key=address_order)
         # A mode rule on one address covers the whole peer.
         for mac in (old_mac, new_mac):
             if mac and (peer := self.by_mac.get(mac)):

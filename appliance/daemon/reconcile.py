@@ -7,7 +7,7 @@ import asyncio
 from contextlib import suppress
 
 from appliance.addresses import Gid, LinkAddress
-from appliance.config.model import Config, EthernetConfig, LinkConfig
+from appliance.config.model import MIN_IPV6_MTU, Config, EthernetConfig, LinkConfig
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.infiniband import InfinibandLink
@@ -67,6 +67,8 @@ class Reconciler:
                         freed.add((await asyncio.to_thread(self._host.nics.find, wanted.port)).netdev)
                 elif wanted.mtu != link.config.mtu:
                     link.check_mtu(wanted.mtu)
+            if link:
+                link.check_added_ipv6(wanted.mtu)
         if new := {link.name for link in config.links} - self._gateway.links.keys() - freed:
             for name, is_twin in (await self._host.kernel.run(twins.list_interfaces)).items():
                 if name in new and not is_twin:
@@ -152,7 +154,9 @@ class Reconciler:
 
     async def _install_routes(self, config: Config, indexes: dict[str, int]) -> None:
         # Linux drops routes by itself when their link loses an address, or IPv6.
-        wanted = config.routes, indexes, [(link.addresses, link.mtu) for link in config.links if config.routes]
+        # Any other change of MTU must not cost a dump of the whole table.
+        links = [(link.addresses, (link.mtu or MIN_IPV6_MTU) < MIN_IPV6_MTU) for link in config.links]
+        wanted = config.routes, indexes, links if config.routes else None
         if wanted != self._routed or self._route_problems:
             try:
                 self._route_problems = await self._host.kernel.run(routes.install_routes, config.routes, indexes)

@@ -92,7 +92,7 @@ class Service:
             if refusals := [each for each in reconciler.refusals() if each not in known]:
                 raise Refused("\n".join(refusals))
             await asyncio.to_thread(staged.commit)
-        except Refused:
+        except Exception:
             staged.discard()
             with suppress(Disconnected):  # The next session starts from the old config.
                 await reconciler.reconcile(self.config)

@@ -31,14 +31,12 @@ class Tables:
         self.links: set[str] = set()
         self._stale_routes: set[IPNetwork] = set()
         self._stale_neighbours: set[NeighbourKey] = set()
-        self._rule_routes_stale = False
         self._work = asyncio.Event()
 
     def configure(self, rules: Rules, attached: set[str]) -> None:
         """`attached` names the links that the dataplane holds."""
         self._rules, self.links = rules, attached
-        self._stale_routes |= self.routes.keys() | self._mirror.routes.keys()
-        self._rule_routes_stale = True
+        self._stale_routes |= self.routes.keys() | self._mirror.routes.keys() | rules.route_prefixes
         self.revise_neighbours(self.neighbours.keys() | self._mirror.neighbours.keys())
 
     def forget_link(self, link: str) -> None:
@@ -49,7 +47,7 @@ class Tables:
 
     def revise_route(self, prefix: IPNetwork) -> None:
         self._stale_routes.add(prefix)
-        self._rule_routes_stale = True
+        self._stale_routes.update(self._rules.route_prefixes_within(prefix))
         self._work.set()
 
     def revise_neighbours(self, keys: Iterable[NeighbourKey]) -> None:
@@ -74,14 +72,11 @@ class Tables:
             self._send_routes()
             await self._dataplane.flush()
             self.progress.set()
-            if not (self._stale_routes or self._stale_neighbours or self._rule_routes_stale):
+            if not (self._stale_routes or self._stale_neighbours):
                 return
             await asyncio.sleep(0)
 
     def _send_routes(self) -> None:
-        if self._rule_routes_stale and len(self._stale_routes) <= _BATCH:
-            self._rule_routes_stale = False
-            self._stale_routes |= self._rules.route_prefixes
         changed, removed = [], []
         for prefix in _take(self._stale_routes):
             route = finished_route(self._mirror.routes, self._rules, prefix)

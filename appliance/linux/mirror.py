@@ -53,7 +53,7 @@ class Listener(Protocol):
 
 
 def read_tables(netlink: Netlink) -> tuple[list[KernelRoute], list[KernelNeighbour], list[Any]]:
-    return list_routes(netlink), list_neighbours(netlink), list(netlink.get_addr())
+    return list_routes(), list_neighbours(netlink), list(netlink.get_addr())
 
 
 class Mirror:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from typing import Any
 
-from pyroute2 import NetlinkError
+from pyroute2 import IPRoute, NetlinkError
 
 from appliance.addresses import IPAddress, IPNetwork
 from appliance.config.model import RouteConfig
@@ -88,14 +88,16 @@ def _router(hop: Any) -> IPAddress | None:
     return ip_address(text) if text else None
 
 
-def list_routes(netlink: Netlink) -> list[KernelRoute]:
-    dumps = (netlink.route("dump", family=family) for family in (socket.AF_INET, socket.AF_INET6))
-    return [route for dump in dumps for message in dump if (route := parse_route(message))]
+def list_routes() -> list[KernelRoute]:
+    """On a socket that streams, since pyroute2 otherwise holds every message at once, at 3 kB each."""
+    with IPRoute(nlm_generator=True) as netlink:
+        dumps = (netlink.route("dump", family=family) for family in (socket.AF_INET, socket.AF_INET6))
+        return [route for dump in dumps for message in dump if (route := parse_route(message))]
 
 
 def install_routes(netlink: Netlink, routes: Iterable[RouteConfig], indexes: Mapping[str, int]) -> list[str]:
     """Makes our routes equal to these, and returns what went wrong. Routes of others are never touched."""
-    present = list_routes(netlink)
+    present = list_routes()
     ours = {(each.to, each.metric): each for each in present if each.protocol == PROTOCOL}
     problems = []
     for route in routes:

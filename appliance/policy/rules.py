@@ -1,6 +1,8 @@
 """Finds the `peers` rule that governs a setting: a GUID first, then the longest prefix."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from ipaddress import ip_network
 from typing import Literal
 
 from appliance.addresses import IPAddress, IPNetwork
@@ -27,6 +29,13 @@ class Rules:
             if rule.mtu or rule.mss:
                 self.route_prefixes.add(match)
         self._lengths = sorted({length for _, length, _ in self._by_prefix}, reverse=True)
+        self._in_order = sorted(self.route_prefixes, key=_position)
+
+    def route_prefixes_within(self, prefix: IPNetwork) -> list[IPNetwork]:
+        """Those whose route may come from the route to `prefix`."""
+        last = _position(ip_network(prefix.broadcast_address))
+        start = bisect_left(self._in_order, _position(prefix), key=_position)
+        return self._in_order[start : bisect_right(self._in_order, last, key=_position)]
 
     def for_host(self, setting: Setting, addresses: Iterable[IPAddress], guid: int | None = None) -> Rule | None:
         if guid is not None and (rule := self._by_guid.get(guid)) and getattr(rule, setting):
@@ -45,6 +54,10 @@ class Rules:
             if length <= at_most and (rule := self._by_prefix.get(_key(address, length))) and getattr(rule, setting):
                 return address.max_prefixlen - length, rule
         return None
+
+
+def _position(prefix: IPNetwork) -> tuple[int, int, int]:
+    return prefix.version, int(prefix.network_address), prefix.prefixlen
 
 
 def _key(address: IPAddress, length: int) -> tuple[int, int, int]:

@@ -1,8 +1,12 @@
 """applianctl against the running daemon."""
 
+import json
+from unittest.mock import Mock
+
 import pytest
 
 from appliance.fabric.cm import messages
+from appliance.linux import routes
 from tests.unit.fabric import gid
 from tests.unit.rig import CONFIG, mac
 from tests.unit.system import eventually, ip, sh
@@ -180,3 +184,55 @@ def test_what_the_commands_show(gateway):
         assert done.exit_code == 0
         assert words in done.stdout
         assert max(map(len, done.stdout.splitlines())) <= 80
+
+
+def test_json_may_stand_anywhere(gateway):
+    for command in ("--json config show", "config --json show", "config show --json"):
+        assert json.loads(gateway.run(command).stdout)["text"] == CONFIG
+
+
+def test_an_ipv6_address_added_by_hand_is_in_the_way_of_a_small_mtu(gateway):
+    sh("ip address add 2001:db8:f::1/64 dev eth0")
+    narrow = CONFIG.replace(', "2001:db8:e::1/64"', "").replace("9000", "1000")
+    eventually(lambda: "2001:db8:f::1/128" in gateway.dataplane.routes)
+    assert "2001:db8:f::1 on eth0" in gateway.apply(narrow).stderr
+    sh("ip address del 2001:db8:f::1/64 dev eth0")
+    eventually(lambda: gateway.apply(narrow).exit_code == 0)
+
+
+def test_a_link_that_stays_below_its_mtu_says_why(gateway):
+    gateway.run("set-mode ib0 datagram")
+    assert "\n  in datagram mode the broadcast group allows 2044\n" in gateway.run("set-mtu ib0 4092").stdout
+
+
+def test_a_change_of_mtu_does_not_read_the_routing_table(gateway, monkeypatch):
+    gateway.apply(CONFIG + "routes: [{to: default, via: 192.0.2.254}]\n")
+    monkeypatch.setattr(routes, "list_routes", dump := Mock(wraps=routes.list_routes))
+    assert gateway.run("set-mtu eth0 1500").exit_code == 0
+    assert not dump.called
+
+
+def test_an_unforeseen_error_undoes_the_change_too(gateway, monkeypatch):
+    def install_routes(_, wanted, indexes):
+        if wanted:
+            raise ValueError
+        return []
+
+    monkeypatch.setattr(routes, "install_routes", install_routes)
+    done = gateway.apply(CONFIG.replace("9000", "1500") + "routes: [{to: default, via: 192.0.2.254}]\n")
+    assert "internal error" in done.stderr
+    assert gateway.dataplane.settings["eth0"]["mtu"] == 9000
+    assert not list(gateway.directory.glob(".*.new"))
+
+
+def test_a_saved_mode_is_reported_as_changed_though_the_dataplane_dies(gateway, monkeypatch):
+    gateway.fabric.rejects = True
+    gateway.run("set-mode 198.51.100.11 connected")
+
+    def die_at_the_end_of_the_fallback(**_):
+        gateway.dataplane.stop()
+
+    monkeypatch.setattr("appliance.daemon.changes._MODE_TIMEOUT", 0.2)
+    monkeypatch.setattr(gateway.dataplane, "_set_peer", die_at_the_end_of_the_fallback)
+    assert gateway.json("set-mode 198.51.100.11 auto")["changed"] is True
+    assert "mode: connected" not in gateway.config_file.read_text()

@@ -210,3 +210,19 @@ def test_what_is_no_config_at_all():
 def test_damage_never_escapes_as_another_error(position, length, insertion):
     with suppress(InvalidConfig):
         read_config(SAMPLE[:position] + insertion + SAMPLE[position + length :], "")
+
+
+@pytest.mark.parametrize(
+    ("to", "words"),
+    [
+        ("224.0.0.0/4", "never routed"),
+        ("127.0.0.0/8", "never routed"),
+        ("fe80::/64", "never routed"),
+        ("2001:db8::/32", "MTU 1000 of narrow is too small for IPv6, which the route to 2001:db8::/32 uses"),
+    ],
+)
+def test_a_route_that_could_not_work(to, words):
+    links = "infiniband: {wide: {pkey: 1}, narrow: {mtu: 1000}}"
+    link = "narrow" if "narrow" in words else "wide"
+    [mistake] = mistakes(f'version: 1\n{links}\nroutes: [{{to: "{to}", link: {link}}}]\n')
+    assert (mistake.line, words in mistake.message) == (3, True)

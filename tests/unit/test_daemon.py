@@ -2,10 +2,12 @@
 
 import os
 from dataclasses import replace
+from unittest.mock import Mock
 
 from scapy.layers.inet6 import ICMPv6ND_NA
 from scapy.layers.l2 import ARP, Ether
 
+from appliance.daemon import peers
 from appliance.fabric.cm import messages
 from appliance.fabric.mad import MadClass, Path, Remote
 from appliance.fabric.port import PortState
@@ -213,3 +215,26 @@ def test_a_restarted_dataplane_is_set_up_again_and_peers_are_told(rig):
     eventually(lambda: isinstance(rig.fabric.heard[-1], messages.Dreq))
     assert rig.dataplane.routes["192.0.2.0/24"]["link"] == "eth0"
     assert not sh("ip neigh show dev ib0 nud reachable")
+
+
+def test_the_connection_to_a_host_that_has_restarted_idles_out_in_connected_mode(rig):
+    rig.config_file.write_text(CONFIG + "connections: {idle_timeout: 1}\n")
+    rig.start()
+    rig.add_host(11)
+    rig.run("set-mode ib0 connected")
+    rig.dataplane.connections[1]["idle_ms"] = 60_000
+    rig.on_loop(rig.dataplane.see_peer, mac(99), "80:00:00:51:" + gid(11).packed.hex(":"))
+    for address in ("198.51.100.11", "2001:db8:b::11"):
+        sh(f"ip neigh replace {address} lladdr {mac(99)} dev ib0 nud reachable")
+    eventually(lambda: not rig.dataplane.connections)
+
+
+def test_a_peers_new_address_costs_nothing_for_its_others(rig, monkeypatch):
+    rig.start()
+    rig.add_host(11)
+    monkeypatch.setattr(peers, "decide", decide := Mock(wraps=peers.decide))
+    for number in range(130, 100, -1):
+        sh(f"ip neigh add 198.51.100.{number} lladdr {mac(11)} dev ib0 nud reachable")
+        eventually(lambda: f"198.51.100.{number}" in rig.dataplane.neighbours)  # noqa: B023
+    assert decide.call_count <= 2 * 30
+    assert rig.peer(11)["addresses"][:3] == ["198.51.100.11", "198.51.100.101", "198.51.100.102"]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import tracemalloc
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -238,3 +239,15 @@ def test_the_firewall_admits_ping_and_replies_and_forwards_nothing(tap):
         with socket.socket(type=socket.SOCK_DGRAM) as local:
             local.sendto(b"not through a twin", ("192.0.2.1", 5000))
         assert service.recv(100) == b"not through a twin"
+
+
+def test_a_large_table_is_read_in_little_more_memory_than_it_needs(index):
+    sh("for n in $(seq 2000); do echo route add 2001:db8:$n::/48 dev eth0; done | ip -batch -")
+    tracemalloc.start()
+    try:
+        found = routes.list_routes()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(found) > 2000
+    assert peak / len(found) < 2500

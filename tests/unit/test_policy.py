@@ -106,3 +106,11 @@ def test_rules_are_folded_into_routes_that_lead_to_a_router():
         route("203.0.113.64/26", "192.0.2.253", mtu=9000, mss=Mss.OFF),
         route("203.0.113.70/32", "192.0.2.253", mtu=1400, mss=Mss.OFF),
     }
+
+
+@pytest.mark.parametrize("changed", ["0.0.0.0/0", "10.0.0.0/8", "10.0.0.0/16", "10.1.0.0/16", "12.0.0.0/8", "::/0"])
+def test_a_route_touches_only_the_rules_within_it(changed):
+    matches = ["9.255.255.255/32", "10.0.0.0/7", "10.0.0.0/8", "10.0.0.0/24", "10.255.255.255/32", "11.0.0.0/8", "::/1"]
+    rules, outer = Rules(rule(each, mtu=1500) for each in matches), ip_network(changed)
+    within = [each for each in map(ip_network, matches) if each.version == outer.version and each.subnet_of(outer)]
+    assert rules.route_prefixes_within(outer) == within
