@@ -9,65 +9,100 @@
 
 #include "base/failure.h"
 #include "base/handover.h"
+#include "base/inbox.h"
 #include "base/log.h"
 #include "control/links.h"
 #include "control/server.h"
+#include "ip/flows.h"
 #include "tables/groups.h"
 #include "tables/neighbours.h"
 #include "tables/rcu.h"
 #include "tables/routes.h"
 #include "worker/worker.h"
 
-enum { WORKER_LCORE = 1, DPDK_ARGUMENT_MAX = 64, EXIT_USAGE = 2, BUFFERS_MIN = 4096, BUFFERS_MAX = 1 << 22 };
+enum { DPDK_ARGUMENT_MAX = 64, EXIT_USAGE = 2, BUFFERS_MIN = 4096, BUFFERS_MAX = 1 << 22 };
 
 static const char usage[] =
-    "Usage: appliance-dataplane [--socket PATH] [--buffers COUNT] [-- DPDK OPTION...]\n"
+    "Usage: appliance-dataplane [OPTION...] [-- DPDK OPTION...]\n"
     "\n"
     "  --socket PATH    where applianced connects (/run/appliance/dataplane.sock)\n"
+    "  --cpus LIST      the main thread's CPU, then one for each of up to 16 workers,\n"
+    "                   such as 0,2,3. Memory comes from their NUMA node\n"
+    "                   (the first CPU, and one worker on the last)\n"
     "  --buffers COUNT  packet buffers of 9 kB, from 4096 to 4194304 (16384)\n";
 
 struct options {
     const char *socket;
     unsigned long buffers;
+    unsigned cpu_count, cpus[1 + WORKER_MAX];
 };
+
+static void choose_cpus(struct options *options)
+{
+    cpu_set_t allowed;
+
+    sched_getaffinity(0, sizeof(allowed), &allowed);
+    options->cpu_count = 2;
+    options->cpus[0] = CPU_SETSIZE;
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, &allowed)) {
+            options->cpus[0] = RTE_MIN(options->cpus[0], cpu);
+            options->cpus[1] = cpu;
+        }
+    }
+}
+
+static bool read_cpus(const char *text, struct options *options)
+{
+    char *end;
+
+    options->cpu_count = 0;
+    do {
+        unsigned long cpu = strtoul(text, &end, 10);
+
+        if (end == text || cpu >= CPU_SETSIZE || options->cpu_count == RTE_DIM(options->cpus))
+            return false;
+        options->cpus[options->cpu_count++] = cpu;
+        text = end + 1;
+    } while (*end == ',');
+    return *end == '\0' && options->cpu_count >= 2;
+}
+
+static bool read_option(int option, struct options *options)
+{
+    char *end;
+
+    switch (option) {
+    case 's':
+        options->socket = optarg;
+        return true;
+    case 'c':
+        return read_cpus(optarg, options);
+    case 'b':
+        options->buffers = strtoul(optarg, &end, 10);
+        return *end == '\0' && options->buffers >= BUFFERS_MIN && options->buffers <= BUFFERS_MAX;
+    default:
+        return false;
+    }
+}
 
 static struct options read_options(int argc, char **argv)
 {
     static const struct option known[] = {{"socket", required_argument, NULL, 's'},
+                                          {"cpus", required_argument, NULL, 'c'},
                                           {"buffers", required_argument, NULL, 'b'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
-    struct options options = {"/run/appliance/dataplane.sock", 16384};
-    char *rest = "";
+    struct options options = {.socket = "/run/appliance/dataplane.sock", .buffers = 16384};
 
+    choose_cpus(&options);
     for (int option; (option = getopt_long(argc, argv, "+", known, NULL)) != -1;) {
-        if (option == 's')
-            options.socket = optarg;
-        if (option == 'b')
-            options.buffers = strtoul(optarg, &rest, 10);
-        if (option == 'h' || option == '?' || *rest || options.buffers < BUFFERS_MIN ||
-            options.buffers > BUFFERS_MAX) {
+        if (!read_option(option, &options)) {
             fputs(usage, option == 'h' ? stdout : stderr);
             exit(option == 'h' ? EXIT_SUCCESS : EXIT_USAGE);
         }
     }
     return options;
-}
-
-/* The worker gets the last CPU that we may use, and the other threads the first. */
-static void choose_cpus(char *option, size_t size)
-{
-    int first = -1, last = 0;
-    cpu_set_t allowed;
-
-    sched_getaffinity(0, sizeof(allowed), &allowed);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (CPU_ISSET(cpu, &allowed)) {
-            first = first < 0 ? cpu : first;
-            last = cpu;
-        }
-    }
-    snprintf(option, size, "--lcores=0@%d,%d@%d", first, WORKER_LCORE, last);
 }
 
 static bool has_option(int count, char **options, const char *name)
@@ -78,13 +113,15 @@ static bool has_option(int count, char **options, const char *name)
     return false;
 }
 
-static int start_dpdk(int extra_count, char **extra)
+static int start_dpdk(const struct options *options, int extra_count, char **extra)
 {
-    char lcores[64];
+    char lcores[16 * (1 + WORKER_MAX)] = "--lcores=";
     char *arguments[DPDK_ARGUMENT_MAX] = {"appliance-dataplane", lcores, "--no-telemetry", "--no-shconf"};
     int count = 4;
 
-    choose_cpus(lcores, sizeof(lcores));
+    for (unsigned lcore = 0; lcore < options->cpu_count; lcore++)
+        snprintf(lcores + strlen(lcores), sizeof(lcores) - strlen(lcores), "%s%u@%u", lcore ? "," : "", lcore,
+                 options->cpus[lcore]);
     if (!has_option(extra_count, extra, "--no-huge"))
         arguments[count++] = "--in-memory";
     /* An allow-list of one address that no NIC has: ports are probed one by one, as links are added. */
@@ -105,7 +142,7 @@ static int create_tables(void)
                ?: vrf_init(&default_vrf, "default")
                ?: neighbours_init()
                ?: peers_init()
-               ?: groups_init();
+               ?: groups_init() ?: flows_init();
 }
 
 static void block_signals(void)
@@ -123,17 +160,17 @@ int main(int argc, char **argv)
     struct options options = read_options(argc, argv);
 
     block_signals();
-    int error = start_dpdk(argc - optind, argv + optind)
+    int error = start_dpdk(&options, argc - optind, argv + optind) ?: workers_init(options.cpu_count - 1)
                     ?: pools_create(options.buffers)
                     ?: create_tables()
                     ?: handover_init()
-                    ?: worker_start(WORKER_LCORE)
+                    ?: inboxes_init() ?: workers_start()
                     ?: server_run(options.socket);
     if (error) {
         LOG_LINE(SD_ERR, "%s", failure_text());
         return EXIT_FAILURE;
     }
-    worker_stop();
+    workers_stop();
     links_shut_down();
     return EXIT_SUCCESS;
 }

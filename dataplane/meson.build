@@ -25,13 +25,14 @@ executable(
     'main.c',
     'base/address.c',
     'base/checksum.c',
-    'base/clock.c',
     'base/counters.c',
     'base/failure.c',
     'base/handover.c',
     'base/headers.c',
+    'base/inbox.c',
     'base/index.c',
     'base/packet.c',
+    'base/workers.c',
     'tables/groups.c',
     'tables/links.c',
     'tables/neighbours.c',
@@ -39,6 +40,7 @@ executable(
     'tables/peers.c',
     'tables/rcu.c',
     'tables/routes.c',
+    'ethernet/fair_queue.c',
     'ethernet/frames.c',
     'ethernet/port.c',
     'ipoib/adapter.c',
@@ -58,8 +60,13 @@ executable(
     'ip/local.c',
     'ip/merge.c',
     'ip/mss.c',
+    'ip/route.c',
+    'ip/shortcuts.c',
+    'ip/spread.c',
     'ip/tcp_options.c',
+    'ip/trains.c',
     'worker/sleep.c',
+    'worker/sources.c',
     'worker/worker.c',
     'twin/translate.c',
     'twin/twin.c',
@@ -103,3 +110,5 @@ foreach name, wire : wires
     dependencies: [dpdk, verbs.partial_dependency(compile_args: true)],
   )
 endforeach
+
+executable('baseline', '../tests/bench/baseline.c', dependencies: [dpdk, verbs])

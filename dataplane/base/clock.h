@@ -3,8 +3,7 @@
 
 #include <rte_cycles.h>
 
-/* The worker reads the clock once per round; everything it calls uses this. */
-extern _Thread_local uint64_t worker_now;
+#include "base/workers.h"
 
 static inline uint64_t milliseconds(uint64_t count)
 {

@@ -39,7 +39,8 @@
     X(ib_send_failed, "the adapter refused or failed a datagram") \
     X(connection_failed, "unfinished on a connection that failed or was closed") \
     X(twin_policed, "more traffic for the gateway itself than it accepts") \
-    X(twin_queue_full, "the queue to or from a twin is full") \
+    X(twin_queue_full, "the queue to the twins is full") \
+    X(worker_queue_full, "the worker that must send it is too far behind") \
     X(twin_refused, "the twin is down or refused the frame") \
     X(no_buffer, "the buffer pool is empty")
 
@@ -48,6 +49,7 @@
     X(to_twin, "packets handed to Linux") \
     X(from_twin, "packets that Linux sent") \
     X(held, "packets that waited for a neighbour, path, group, connection or send slot") \
+    X(handed_on, "packets that one worker passed to another") \
     X(sent_datagram, "messages sent over UD") \
     X(sent_connected, "messages sent over RC") \
     X(mss_clamped, "SYNs whose MSS was lowered") \
@@ -63,7 +65,7 @@
     X(icmp_no_source, "ICMP errors left out because the link has no address to send from") \
     X(datagram_queue_resets, "times that a failed UD queue pair was started anew") \
     X(notices_lost, "requests for applianced that found their queue full, and will be repeated") \
-    X(worker_wakeups, "times that the worker woke from sleep")
+    X(worker_wakeups, "times that a worker woke from sleep")
 
 #define AS_DROP(name, description) DROP_##name,
 #define AS_EVENT(name, description) EVENT_##name,

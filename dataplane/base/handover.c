@@ -12,7 +12,7 @@
 
 enum { PACKET_SLOTS = 512, NOTICE_SLOTS = 4096, TWIN_PACKETS_PER_SECOND = 50000 };
 
-static struct rte_ring *to_twins[TWIN_CLASS_COUNT], *from_twins, *notices;
+static struct rte_ring *to_twins[TWIN_CLASS_COUNT], *notices;
 static atomic_bool failure, bell_rung;
 static int bell;
 
@@ -21,17 +21,16 @@ static _Thread_local bool unannounced;
 
 static struct rte_ring *create_ring(const char *name, unsigned entry_size, unsigned slots)
 {
-    return rte_ring_create_elem(name, entry_size, slots, SOCKET_ID_ANY, RING_F_SP_ENQ | RING_F_SC_DEQ);
+    return rte_ring_create_elem(name, entry_size, slots, SOCKET_ID_ANY, RING_F_SC_DEQ);
 }
 
 int handover_init(void)
 {
     to_twins[TWIN_URGENT] = create_ring("to_twins_urgent", sizeof(void *), PACKET_SLOTS);
     to_twins[TWIN_ORDINARY] = create_ring("to_twins", sizeof(void *), PACKET_SLOTS);
-    from_twins = create_ring("from_twins", sizeof(void *), PACKET_SLOTS);
     notices = create_ring("notices", sizeof(struct notice), NOTICE_SLOTS);
-    if (!to_twins[TWIN_URGENT] || !to_twins[TWIN_ORDINARY] || !from_twins || !notices)
-        return FAIL("cannot make the worker's queues: %s", rte_strerror(rte_errno));
+    if (!to_twins[TWIN_URGENT] || !to_twins[TWIN_ORDINARY] || !notices)
+        return FAIL("cannot make the main thread's queues: %s", rte_strerror(rte_errno));
     bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return bell < 0 ? FAIL("cannot make an eventfd: %m") : 0;
 }
@@ -73,11 +72,6 @@ void handover_flush(void)
     unannounced = false;
 }
 
-unsigned handover_take_from_twins(struct rte_mbuf **packets, unsigned room)
-{
-    return rte_ring_dequeue_burst(from_twins, (void **)packets, room, NULL);
-}
-
 int handover_descriptor(void)
 {
     return bell;
@@ -109,10 +103,4 @@ bool handover_take_notice(struct notice *notice)
 bool handover_take_failure(void)
 {
     return atomic_exchange(&failure, false);
-}
-
-void handover_from_twin(struct rte_mbuf *packet)
-{
-    if (rte_ring_enqueue(from_twins, packet) != 0)
-        drop(packet, DROP_twin_queue_full);
 }

@@ -1,4 +1,4 @@
-/* The queues between the worker and the main thread: packets to and from the twins, and notices. */
+/* The queues from the workers to the main thread: packets for the twins, and notices. */
 #pragma once
 
 #include "base/address.h"
@@ -27,13 +27,12 @@ enum twin_class { TWIN_URGENT, TWIN_ORDINARY, TWIN_CLASS_COUNT };
 
 int handover_init(void);
 
-/* The worker's side. Nothing reaches the main thread before handover_flush(). */
+/* The workers' side. Nothing reaches the main thread before handover_flush(). */
 void handover_to_twin(struct rte_mbuf *packet, enum twin_class class);
 void handover_notice(struct notice notice);
 /* A queue pair has failed. Unlike a notice, this cannot be lost. */
 void handover_report_failure(void);
 void handover_flush(void);
-unsigned handover_take_from_twins(struct rte_mbuf **packets, unsigned room);
 
 /* The main thread's side. When the descriptor is readable: acknowledge, then take until nothing is left. */
 int handover_descriptor(void);
@@ -42,4 +41,3 @@ struct rte_mbuf *handover_take_for_twin(void);
 bool handover_take_notice(struct notice *notice);
 bool handover_take_failure(void);
 void handover_ring_again(void);
-void handover_from_twin(struct rte_mbuf *packet);

@@ -35,9 +35,20 @@ static inline bool ip_is_ipv6(const void *ip)
     return *(const uint8_t *)ip >> 4 == 6;
 }
 
+static inline bool ethertype_is_ip(rte_be16_t type)
+{
+    return type == RTE_BE16(RTE_ETHER_TYPE_IPV4) || type == RTE_BE16(RTE_ETHER_TYPE_IPV6);
+}
+
 static inline rte_be16_t ip_ethertype(const void *ip)
 {
     return ip_is_ipv6(ip) ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
+}
+
+static inline union address ip_destination(const void *ip)
+{
+    return ip_is_ipv6(ip) ? address_from_ipv6(&((const struct rte_ipv6_hdr *)ip)->dst_addr)
+                          : address_from_ipv4(((const struct rte_ipv4_hdr *)ip)->dst_addr);
 }
 
 static inline bool ipv6_is_extension(uint8_t protocol)

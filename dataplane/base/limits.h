@@ -2,6 +2,7 @@
 #pragma once
 
 enum {
+    WORKER_MAX = 16,
     LINK_MAX = 32,
     ROUTE_MAX = 200000, /* of each family */
     NEXT_HOP_MAX = 32768,

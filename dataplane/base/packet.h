@@ -32,24 +32,6 @@ enum {
     PACKET_WAS_HELD = 0x800,
 };
 
-/* IP packets on their way from a port to routing. */
-struct burst {
-    struct rte_mbuf *ipv4[BURST_MAX], *ipv6[BURST_MAX];
-    unsigned ipv4_count, ipv6_count;
-};
-
-/* Takes the packet only if its EtherType is IP. */
-static inline bool burst_add(struct burst *burst, struct rte_mbuf *packet, rte_be16_t type)
-{
-    if (type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
-        burst->ipv4[burst->ipv4_count++] = packet;
-    else if (type == RTE_BE16(RTE_ETHER_TYPE_IPV6))
-        burst->ipv6[burst->ipv6_count++] = packet;
-    else
-        return false;
-    return true;
-}
-
 /* Both pools lie in one stretch of memory, so that an adapter needs one key for all of it. */
 struct pools {
     struct rte_mempool *heads, *tails;

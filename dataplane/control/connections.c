@@ -108,7 +108,7 @@ static void on_created(struct job *base)
     if (failure_pending()) {
         forget(job);
     } else {
-        worker_call(register_queue, &connection->sends);
+        workers_change(register_queue, &connection->sends);
         sd_json_buildo(&job->call.reply, JSON_NUMBER("id", connection->id),
                        JSON_NUMBER("qpn", connection->sends.key.scope));
     }
@@ -118,6 +118,8 @@ static void on_created(struct job *base)
 void create_connection(struct call *call)
 {
     struct link *link = parameter_infiniband_link(call->parameters);
+    const struct peer *peer =
+        parameter_is_given(call->parameters, "mac") ? parameter_peer(call->parameters) : NULL;
     unsigned slot = 0;
 
     while (slot < CONNECTION_MAX && slots[slot])
@@ -127,7 +129,9 @@ void create_connection(struct call *call)
     if (slot == CONNECTION_MAX)
         failure_set("there are %d connections already", CONNECTION_MAX);
 
-    struct connection *connection = link && !failure_pending() ? connection_allocate(link) : NULL;
+    struct connection *connection =
+        link && !failure_pending() ? connection_allocate(link, peer ? peer_home(peer) : slot % worker_count)
+                                   : NULL;
     if (!connection)
         return;
     connection->id = slot + CONNECTION_MAX * (1 + rte_rand_max(INT32_MAX / CONNECTION_MAX - 1));
@@ -210,11 +214,13 @@ void use_connection(struct call *call)
         return;
     if (peer_link(wanted.peer) != wanted.connection->sends.link)
         failure_set("the peer is on another link");
+    else if (peer_home(wanted.peer) != wanted.connection->sends.adapter->worker)
+        failure_set("the connection was not created for this peer");
     else if (wanted.peer->connection != wanted.connection &&
              (wanted.peer->connection || wanted.connection->peer))
         failure_set("the peer or the connection is in use already");
     else
-        worker_call(attach, &wanted);
+        workers_change(attach, &wanted);
 }
 
 static void detach(void *connection)
@@ -229,7 +235,7 @@ void connection_on_error(struct connection *connection, const char *reason)
     connection->state = CONNECTION_FAILED;
     /* The event goes first, so that applianced knows why the peer's packets want a connection again. */
     EVENT_SEND("connection_failed", JSON_NUMBER("id", connection->id), JSON_STRING("reason", reason));
-    worker_call(detach, connection);
+    workers_change(detach, connection);
 }
 
 void connections_report_failures(void)
@@ -271,7 +277,7 @@ static void on_destroyed(struct job *base)
     struct connection_job *job = (struct connection_job *)base;
 
     if (send_queue_in_flight(&job->connection->sends) > 0)
-        worker_call(abandon_sends, &job->connection->sends);
+        workers_change(abandon_sends, &job->connection->sends);
     EVENT_SEND("connection_closed", JSON_NUMBER("id", job->connection->id));
     forget(job);
     finish_job(base);
@@ -284,7 +290,8 @@ static void advance_on_worker(void *any_closing)
         bool is_late = worker_now >= connection->deadline;
         bool is_empty = send_queue_in_flight(&connection->sends) == 0;
 
-        if (connection->state < CONNECTION_DRAINING || connection->state == CONNECTION_FLUSHED)
+        if (connection->state < CONNECTION_DRAINING || connection->state == CONNECTION_FLUSHED ||
+            connection->sends.adapter->worker != this_worker)
             continue;
         *(bool *)any_closing = true;
         if (connection->is_busy)
@@ -306,7 +313,7 @@ static void advance_closing(void)
 {
     bool any_closing = false;
 
-    worker_call(advance_on_worker, &any_closing);
+    workers_each(advance_on_worker, &any_closing);
     CONNECTION_FOREACH (connection) {
         if (!connection->is_due)
             continue;

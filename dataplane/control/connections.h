@@ -12,7 +12,7 @@ int connections_init(sd_event *loop);
 sd_json_variant *connections_describe(void);
 unsigned connections_count(const struct link *link); /* NULL: on all links */
 
-/* Reports the connections that the worker has marked as failed. */
+/* Reports the connections that a worker has marked as failed. */
 void connections_report_failures(void);
 
 /* The adapter's asynchronous events. */

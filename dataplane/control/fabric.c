@@ -14,23 +14,23 @@ static void halt(void *argument)
 {
     struct link *link = argument;
 
-    link->up = link->datagram->is_ready = false;
+    link->up = false;
 }
 
 static void abandon(void *argument)
 {
     struct link *link = argument;
 
-    send_queue_abandon(&link->datagram->sends);
-    link->datagram->sends.failure = IBV_WC_SUCCESS;
+    send_queue_abandon(datagram_own_sends(link->datagram));
+    datagram_own_sends(link->datagram)->failure = IBV_WC_SUCCESS;
     holds_fail_link(link);
 }
 
 static void stop_queue_pair(struct link *link)
 {
-    worker_call(halt, link);
+    workers_change(halt, link);
     datagram_stop(link->datagram);
-    worker_call(abandon, link);
+    workers_each(abandon, link);
 }
 
 struct fabric_change {
@@ -43,7 +43,7 @@ static void adopt(void *argument)
     const struct fabric_change *change = argument;
 
     change->link->datagram->fabric = change->fabric;
-    change->link->up = change->link->datagram->is_ready = true;
+    change->link->up = true;
 }
 
 /* The P_Key index of a running queue pair cannot change, and a failed one needs a reset too. */
@@ -51,14 +51,14 @@ static void apply(struct link *link, struct fabric fabric)
 {
     struct datagram_port *port = link->datagram;
 
-    if (port->is_ready && (port->sends.failure || port->fabric.pkey_index != fabric.pkey_index))
+    if (link->up && (datagram_failure(port) || port->fabric.pkey_index != fabric.pkey_index))
         stop_queue_pair(link);
-    if (!port->is_ready)
+    if (!link->up)
         datagram_start(port, &fabric);
     else if (port->fabric.qkey != fabric.qkey)
         datagram_change_qkey(port, fabric.qkey);
     if (!failure_pending())
-        worker_call(adopt, &(struct fabric_change){link, fabric});
+        workers_change(adopt, &(struct fabric_change){link, fabric});
     twin_set_carrier(link, link->up);
 }
 
@@ -96,10 +96,10 @@ void clear_fabric(struct call *call)
 void fabric_repair(void)
 {
     LINK_FOREACH (link) {
-        if (link->kind != LINK_INFINIBAND || !link->datagram->is_ready || !link->datagram->sends.failure)
+        if (link->kind != LINK_INFINIBAND || !link->up || !datagram_failure(link->datagram))
             continue;
         LOG_LINE(SD_WARNING, "%s: restarting the UD queue pair after: %s", link->name,
-                 ibv_wc_status_str(link->datagram->sends.failure));
+                 ibv_wc_status_str(datagram_failure(link->datagram)));
         count(EVENT_datagram_queue_resets);
         apply(link, link->datagram->fabric);
         if (failure_pending()) {
@@ -173,7 +173,7 @@ static int on_async_events(sd_event_source *source, int descriptor, uint32_t eve
 
 static void release_adapter(struct adapter *adapter)
 {
-    if (adapter->link_count > 0)
+    if (adapter->queues[0].link_count > 0)
         return;
     sd_event_source_disable_unref(adapter->async_events);
     adapter_close(adapter);
@@ -183,7 +183,7 @@ static struct adapter *acquire_adapter(const char *device, sd_event *loop)
 {
     LINK_FOREACH (link)
         if (link->kind == LINK_INFINIBAND && strcmp(link->device, device) == 0)
-            return link->datagram->sends.adapter;
+            return link->datagram->adapter;
 
     struct adapter *adapter = adapter_open(device);
     if (adapter && sd_event_add_io(loop, &adapter->async_events, adapter->context->async_fd, EPOLLIN,
@@ -210,7 +210,7 @@ int fabric_open(struct link *link, uint8_t port, sd_event *loop)
 
 void fabric_close(struct link *link)
 {
-    struct adapter *adapter = link->datagram->sends.adapter;
+    struct adapter *adapter = link->datagram->adapter;
 
     datagram_destroy(link->datagram);
     release_adapter(adapter);

@@ -7,8 +7,10 @@
 #include "control/fabric.h"
 #include "control/peers.h"
 #include "ethernet/frames.h"
+#include "ip/hold.h"
 #include "tables/routes.h"
 #include "twin/twin.h"
+#include "worker/sources.h"
 #include "worker/worker.h"
 
 static const char *const kinds[] = {"ethernet", "infiniband", NULL};
@@ -24,13 +26,14 @@ static sd_json_variant *describe(const struct link *link)
 
     if (link->kind == LINK_INFINIBAND) {
         sd_json_buildo(&description, LINK_FIELDS(link), JSON_NUMBER("port", link->datagram->port),
-                       JSON_NUMBER("qpn", link->datagram->sends.qp->qp_num));
+                       JSON_NUMBER("qpn", link->datagram->receiver->qp->qp_num));
         return description;
     }
     ethernet_link_state(link->ethernet, &speed);
     sd_json_buildo(&description, LINK_FIELDS(link), JSON_STRING("mac", mac_text(&link->mac).text),
                    JSON_NUMBER("max_mtu", link->ethernet->max_mtu),
                    JSON_STRING("driver", link->ethernet->driver),
+                   JSON_NUMBER("receive_queues", link->ethernet->receive_queue_count),
                    SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)));
     return description;
 }
@@ -47,13 +50,15 @@ sd_json_variant *links_describe(void)
     return list;
 }
 
-static void toggle_ethernet(void *argument)
+static void raise_link(void *link)
 {
-    struct link *link = argument;
+    ((struct link *)link)->up = true;
+}
 
-    link->up = !link->up;
-    if (!link->up)
-        ethernet_drop_backlog(link);
+static void lower_link(void *link)
+{
+    ((struct link *)link)->up = false;
+    ethernet_drop_backlog(ethernet_own_queue(link));
 }
 
 static void follow_port(struct link *link)
@@ -62,7 +67,7 @@ static void follow_port(struct link *link)
 
     if (link->kind != LINK_ETHERNET || ethernet_link_state(link->ethernet, &speed) == link->up)
         return;
-    worker_call(toggle_ethernet, link);
+    workers_each(link->up ? lower_link : raise_link, link);
     twin_set_carrier(link, link->up);
     EVENT_SEND("link_changed", JSON_STRING("link", link->name));
 }
@@ -78,14 +83,15 @@ static void start_polling(void *argument)
     struct link *link = argument;
 
     counters.links[link->number] = (struct traffic){0};
-    worker_add_link(link);
+    sources_add(link);
 }
 
 static struct link *unused_link(void)
 {
     for (unsigned number = 0; number < LINK_MAX; number++) {
         if (links[number].kind == LINK_UNUSED) {
-            links[number] = (struct link){.number = number, .mtu = RTE_ETHER_MTU, .vrf = &default_vrf};
+            links[number] = (struct link){
+                .number = number, .poller = number % worker_count, .mtu = RTE_ETHER_MTU, .vrf = &default_vrf};
             return &links[number];
         }
     }
@@ -95,10 +101,7 @@ static struct link *unused_link(void)
 
 static int open_port(struct link *link, enum link_kind kind, uint8_t port, sd_event *loop)
 {
-    if (kind == LINK_INFINIBAND)
-        return fabric_open(link, port, loop);
-    link->ethernet = ethernet_open(link->device, &link->mac);
-    return link->ethernet ? 0 : -1;
+    return kind == LINK_INFINIBAND ? fabric_open(link, port, loop) : ethernet_open(link);
 }
 
 static struct link *create_link(struct call *call, const char *name, enum link_kind kind, const char *device,
@@ -119,7 +122,7 @@ static struct link *create_link(struct call *call, const char *name, enum link_k
         return NULL;
     }
     link->kind = kind;
-    worker_call(start_polling, link);
+    workers_each(start_polling, link);
     follow_port(link);
     LOG_LINE(SD_INFO, "%s: opened %s", name, device);
     return link;
@@ -177,7 +180,7 @@ void set_link(struct call *call)
                                      source_or_unset(call->parameters, "ipv4_source"),
                                      source_or_unset(call->parameters, "ipv6_source")};
     if (!failure_pending())
-        worker_call(store_settings, &settings);
+        workers_change(store_settings, &settings);
 }
 
 static void stop_polling(void *argument)
@@ -185,7 +188,8 @@ static void stop_polling(void *argument)
     struct link *link = argument;
 
     link->up = false;
-    worker_remove_link(link);
+    holds_fail_link(link);
+    sources_remove(link);
 }
 
 void remove_link(struct call *call)
@@ -200,13 +204,13 @@ void remove_link(struct call *call)
     }
     if (link->kind == LINK_INFINIBAND)
         fabric_clear(link);
-    worker_call(stop_polling, link);
+    workers_each(stop_polling, link);
     for (struct rte_mbuf *packet; (packet = handover_take_for_twin());)
         twin_write(packet);
     twin_detach(link);
     routes_remove_link(link);
     peers_remove_link(link);
-    worker_call(NULL, NULL); /* ends any round that still sees its routes */
+    workers_refresh(); /* ends any round that still sees its routes */
     if (link->kind == LINK_INFINIBAND)
         fabric_close(link);
     else

@@ -3,6 +3,7 @@
 #include <rte_malloc.h>
 
 #include "control/events.h"
+#include "control/routing.h"
 #include "ip/hold.h"
 #include "tables/groups.h"
 #include "tables/neighbours.h"
@@ -14,7 +15,7 @@ struct path_change {
     struct ibv_ah **place, *path;
     void (*also)(void *argument);
     void *argument;
-    uint32_t staged, completed;
+    struct datagram_progress progress;
 };
 
 static void swap_path(void *argument)
@@ -24,20 +25,18 @@ static void swap_path(void *argument)
     RTE_SWAP(*change->place, change->path);
     if (change->also)
         change->also(change->argument);
-    change->staged = change->link->datagram->sends.staged;
-    change->completed = change->link->datagram->sends.completed;
+    change->progress = datagram_progress(change->link->datagram);
 }
 
-/* Puts a new handle, or none, in the place of the old one. `also` runs in the same step of the worker. */
+/* Puts a new handle, or none, in the place of the old one. `also` runs in the same pause of the workers. */
 static void change_path(struct link *link, struct ibv_ah **place, struct ibv_ah *path, void (*also)(void *),
                         void *argument)
 {
     struct path_change change = {
         .link = link, .place = place, .path = path, .also = also, .argument = argument};
 
-    worker_call(swap_path, &change);
-    datagram_retire_path(link->datagram, change.path, change.staged);
-    datagram_destroy_retired_paths(link->datagram, change.completed);
+    workers_change(swap_path, &change);
+    datagram_retire_path(link->datagram, change.path, &change.progress);
 }
 
 static struct hex_text link_address_text(const struct peer *peer)
@@ -77,6 +76,9 @@ static void store_settings(void *argument)
 {
     const struct peer_settings *settings = argument;
 
+    /* By its offer and not only its mode, so that a later change of mode does not move it between workers. */
+    if (settings->peer->flags & OFFERS_CONNECTED || settings->mode != PEER_DATAGRAM)
+        settings->peer->worker = peer_home(settings->peer);
     settings->peer->mode = settings->mode;
     settings->peer->datagram_mtu = settings->datagram_mtu;
     settings->peer->connected_mtu = settings->connected_mtu;
@@ -113,7 +115,7 @@ void fail_peer(struct call *call)
     struct peer *peer = parameter_peer(call->parameters);
 
     if (peer)
-        worker_call(fail_waiting, peer);
+        workers_each(fail_waiting, peer);
 }
 
 static void remove_neighbours_of(const struct peer *peer)
@@ -138,7 +140,8 @@ void remove_peer(struct call *call)
     /* Out of the tables first, so that no packet can begin to wait for it afterwards. */
     remove_neighbours_of(peer);
     peer_unlist(peer);
-    change_path(peer_link(peer), &peer->path, NULL, fail_waiting, peer);
+    workers_each(fail_waiting, peer);
+    change_path(peer_link(peer), &peer->path, NULL, NULL, NULL);
     rte_free(peer);
 }
 
@@ -169,7 +172,7 @@ sd_json_variant *groups_describe(void)
 
 static int set_attached(struct group *group, bool attached)
 {
-    struct ibv_qp *qp = links[group->key.scope].datagram->sends.qp;
+    struct ibv_qp *qp = links[group->key.scope].datagram->receiver->qp;
     union ibv_gid mgid;
 
     if (group->attached == attached)
@@ -235,15 +238,9 @@ void set_group(struct call *call)
     change_path(link, &group->path, handle, list_group, group);
 }
 
-static void unlist_group(void *argument)
+static void unlist_group(void *group)
 {
-    const struct group *wanted = argument;
-    const struct link *link = &links[wanted->key.scope];
-    struct group *group = group_find(link, wanted->key.address);
-
-    if (group)
-        index_remove(&groups, &group->key);
-    hold_fail_address(link, wanted->key.address);
+    index_remove(&groups, &((struct group *)group)->key);
 }
 
 static void forget_group(struct link *link, struct group *group)
@@ -264,8 +261,7 @@ void remove_group(struct call *call)
     struct group *group = group_find(link, mgid);
     if (group)
         forget_group(link, group);
-    else
-        worker_call(unlist_group, &(struct group){.key = {.address = mgid, .scope = link->number}});
+    fail_waiting_for(link, mgid);
 }
 
 void paths_forget(struct link *link)

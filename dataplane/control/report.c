@@ -1,5 +1,6 @@
 #include "control/report.h"
 
+#include "base/inbox.h"
 #include "control/connections.h"
 #include "control/links.h"
 #include "control/peers.h"
@@ -11,40 +12,77 @@
 #include "tables/routes.h"
 #include "worker/worker.h"
 
+static sd_json_variant *describe_cpus(void)
+{
+    sd_json_variant *list = NULL;
+
+    for (unsigned lcore = 0; lcore <= worker_count; lcore++) {
+        rte_cpuset_t allowed = rte_lcore_cpuset(lcore);
+        unsigned cpu = 0;
+
+        while (!CPU_ISSET(cpu, &allowed))
+            cpu++;
+        sd_json_variant_append_arrayb(&list, SD_JSON_BUILD_UNSIGNED(cpu));
+    }
+    return list;
+}
+
 void get_state(struct call *call)
 {
+    AUTO_JSON cpu_list = describe_cpus();
     AUTO_JSON link_list = links_describe();
     AUTO_JSON peer_list = peers_describe();
     AUTO_JSON group_list = groups_describe();
     AUTO_JSON connection_list = connections_describe();
 
     sd_json_buildo(&call->reply, JSON_LIST("links", link_list), JSON_LIST("peers", peer_list),
-                   JSON_LIST("groups", group_list), JSON_LIST("connections", connection_list));
+                   JSON_LIST("groups", group_list), JSON_LIST("connections", connection_list),
+                   JSON_LIST("cpus", cpu_list), JSON_NUMBER("buffers", pools.heads->size));
 }
 
 struct snapshot {
     struct counters counters;
-    unsigned held_packets, flows, free_buffers, free_tails;
+    unsigned held_packets, packets_between_workers, free_buffers, free_tails;
+    uint64_t forwarded[WORKER_MAX];
 };
 
-static void take_snapshot(void *snapshot)
+static void add_counters(struct counters *sums)
 {
-    *(struct snapshot *)snapshot =
-        (struct snapshot){counters, holds_packet_count(), flow_count, rte_mempool_avail_count(pools.heads),
-                          rte_mempool_avail_count(pools.tails)};
+    for (size_t i = 0; i < sizeof(counters) / sizeof(uint64_t); i++)
+        ((uint64_t *)sums)[i] += ((const uint64_t *)&counters)[i];
 }
 
-/* The sums of the worker's counters and ours, by name. */
-static sd_json_variant *add_up(const struct counter_name *names, const uint64_t *workers,
-                               const uint64_t *ours, unsigned count, sd_json_variant **descriptions)
+static void add_to_snapshot(void *argument)
 {
-    sd_json_variant *sums = NULL;
+    struct snapshot *snapshot = argument;
+
+    add_counters(&snapshot->counters);
+    snapshot->forwarded[this_worker] = counters.events[EVENT_forwarded];
+    snapshot->held_packets += holds_packet_count();
+    snapshot->packets_between_workers += inbox_backlog();
+    snapshot->free_buffers = rte_mempool_avail_count(pools.heads);
+    snapshot->free_tails = rte_mempool_avail_count(pools.tails);
+}
+
+static sd_json_variant *by_name(const struct counter_name *names, const uint64_t *values, unsigned count,
+                                sd_json_variant **descriptions)
+{
+    sd_json_variant *named = NULL;
 
     for (unsigned i = 0; i < count; i++) {
-        sd_json_variant_set_field_unsigned(&sums, names[i].name, workers[i] + ours[i]);
+        sd_json_variant_set_field_unsigned(&named, names[i].name, values[i]);
         sd_json_variant_set_field_string(descriptions, names[i].name, names[i].description);
     }
-    return sums;
+    return named;
+}
+
+static sd_json_variant *describe_workers(const struct snapshot *snapshot)
+{
+    sd_json_variant *list = NULL;
+
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        sd_json_variant_append_arraybo(&list, JSON_NUMBER("forwarded", snapshot->forwarded[worker]));
+    return list;
 }
 
 static sd_json_variant *describe_traffic(const struct counters *workers)
@@ -69,25 +107,26 @@ static sd_json_variant *describe_traffic(const struct counters *workers)
 
 void get_counters(struct call *call)
 {
-    struct snapshot workers;
+    struct snapshot workers = {0};
 
-    worker_call(take_snapshot, &workers);
+    workers_inspect(add_to_snapshot, &workers);
+    add_counters(&workers.counters);
 
     AUTO_JSON descriptions = NULL;
+    AUTO_JSON worker_list = describe_workers(&workers);
     AUTO_JSON traffic = describe_traffic(&workers.counters);
-    AUTO_JSON drops =
-        add_up(drop_names, workers.counters.drops, counters.drops, DROP_REASON_COUNT, &descriptions);
-    AUTO_JSON events =
-        add_up(event_names, workers.counters.events, counters.events, EVENT_COUNT, &descriptions);
+    AUTO_JSON drops = by_name(drop_names, workers.counters.drops, DROP_REASON_COUNT, &descriptions);
+    AUTO_JSON events = by_name(event_names, workers.counters.events, EVENT_COUNT, &descriptions);
     sd_json_buildo(
         &call->reply, SD_JSON_BUILD_PAIR_VARIANT("links", traffic),
         SD_JSON_BUILD_PAIR_VARIANT("drops", drops), SD_JSON_BUILD_PAIR_VARIANT("events", events),
-        SD_JSON_BUILD_PAIR_VARIANT("descriptions", descriptions),
+        SD_JSON_BUILD_PAIR_VARIANT("descriptions", descriptions), JSON_LIST("workers", worker_list),
         SD_JSON_BUILD_PAIR_OBJECT(
             "gauges", JSON_NUMBER("free_buffers", workers.free_buffers),
             JSON_NUMBER("free_large_buffers", workers.free_tails),
-            JSON_NUMBER("held_packets", workers.held_packets), JSON_NUMBER("translated_flows", workers.flows),
-            JSON_NUMBER("routes", default_vrf.routes.count), JSON_NUMBER("neighbours", neighbours.count),
-            JSON_NUMBER("peers", peers.count), JSON_NUMBER("groups", groups.count),
-            JSON_NUMBER("connections", connections_count(NULL))));
+            JSON_NUMBER("held_packets", workers.held_packets),
+            JSON_NUMBER("packets_between_workers", workers.packets_between_workers),
+            JSON_NUMBER("translated_flows", flow_count), JSON_NUMBER("routes", default_vrf.routes.count),
+            JSON_NUMBER("neighbours", neighbours.count), JSON_NUMBER("peers", peers.count),
+            JSON_NUMBER("groups", groups.count), JSON_NUMBER("connections", connections_count(NULL))));
 }

@@ -16,7 +16,7 @@ void set_options(struct call *call)
     if (mode == MSS_UNSET)
         failure_set("mss must be given");
     if (!failure_pending())
-        worker_call(store_mss_mode, &mode);
+        workers_change(store_mss_mode, &mode);
 }
 
 static struct prefix read_prefix(const char *text)
@@ -113,7 +113,7 @@ static void update(struct call *call, void (*remove)(sd_json_variant *), void (*
         return;
     apply_each(to_remove, remove, &refused);
     apply_each(to_set, set, &refused);
-    worker_call(NULL, NULL);
+    workers_refresh();
     sd_json_buildo(&call->reply, JSON_LIST("refused", refused));
 }
 
@@ -144,10 +144,12 @@ void take_used_neighbours(struct call *call)
     AUTO_JSON used = NULL;
 
     INDEX_FOREACH (neighbour, neighbour, &neighbours)
-        if (atomic_exchange(&neighbour->used, false))
+        if (atomic_exchange(&neighbour->used, 0))
             sd_json_variant_append_arraybo(
                 &used, JSON_STRING("link", links[neighbour->key.scope].name),
                 JSON_STRING("address", address_format(neighbour->key.address).text));
+    tables_generation++; /* only the long way marks a neighbour */
+    workers_refresh();
     sd_json_buildo(&call->reply, JSON_LIST("neighbours", used));
 }
 
@@ -163,11 +165,16 @@ static void fail_waiting(void *argument)
     hold_fail_address(key->link, key->address);
 }
 
+void fail_waiting_for(const struct link *link, union address address)
+{
+    workers_each(fail_waiting, &(struct neighbour_key){link, address});
+}
+
 void fail_neighbour(struct call *call)
 {
-    struct neighbour_key key = {parameter_link(call->parameters, "link"),
-                                parameter_address(call->parameters, "address")};
+    const struct link *link = parameter_link(call->parameters, "link");
+    union address address = parameter_address(call->parameters, "address");
 
     if (!failure_pending())
-        worker_call(fail_waiting, &key);
+        fail_waiting_for(link, address);
 }

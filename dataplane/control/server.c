@@ -18,6 +18,15 @@
 
 enum { TICK_MICROSECONDS = 250000, TICKS_PER_PULSE = 4, HANDOVERS_PER_TURN = 256 };
 
+/* Not sd_event_exit(), which would wait for a client that has stopped reading. */
+static bool is_stopping;
+
+static int on_signal(sd_event_source *source, const struct signalfd_siginfo *signal, void *unused)
+{
+    is_stopping = true;
+    return 0;
+}
+
 static int dispatch(method *function, sd_varlink *client, sd_json_variant *parameters)
 {
     struct call call = {.client = client, .parameters = parameters};
@@ -29,7 +38,13 @@ static int dispatch(method *function, sd_varlink *client, sd_json_variant *param
     return 0;
 }
 
+static void exit_soon(struct call *call)
+{
+    is_stopping = true;
+}
+
 #define METHODS(X) \
+    X(Exit, exit_soon) \
     X(GetState, get_state) \
     X(GetCounters, get_counters) \
     X(SetOptions, set_options) \
@@ -137,7 +152,7 @@ static int on_tick(sd_event_source *source, uint64_t time, void *unused)
     links_poll();
     /* A worker that hangs stops this loop too, and then systemd's watchdog sees it. */
     if (++ticks % TICKS_PER_PULSE == 0)
-        worker_call(NULL, NULL);
+        workers_refresh();
     return sd_event_source_set_time_relative(source, TICK_MICROSECONDS);
 }
 
@@ -159,8 +174,8 @@ static int listen_on(const char *path, sd_event *loop, sd_varlink_server **serve
 
 static int add_sources(sd_event *loop, sd_event_source **tick)
 {
-    if (sd_event_add_signal(loop, NULL, SIGTERM, NULL, NULL) < 0 ||
-        sd_event_add_signal(loop, NULL, SIGINT, NULL, NULL) < 0 ||
+    if (sd_event_add_signal(loop, NULL, SIGTERM, on_signal, NULL) < 0 ||
+        sd_event_add_signal(loop, NULL, SIGINT, on_signal, NULL) < 0 ||
         sd_event_add_io(loop, NULL, handover_descriptor(), EPOLLIN, on_handover, NULL) < 0 ||
         sd_event_add_time_relative(loop, tick, CLOCK_MONOTONIC, TICK_MICROSECONDS, 1000, on_tick, NULL) < 0 ||
         sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0 || sd_event_set_watchdog(loop, true) < 0)
@@ -180,5 +195,8 @@ int server_run(const char *socket_path)
     if (add_sources(loop, &tick) != 0 || listen_on(socket_path, loop, &server) != 0)
         return -1;
     sd_notify(0, "READY=1");
-    return sd_event_loop(loop) < 0 ? FAIL("the event loop has failed") : 0;
+    while (!is_stopping)
+        if (sd_event_run(loop, UINT64_MAX) < 0)
+            return FAIL("the event loop has failed");
+    return 0;
 }

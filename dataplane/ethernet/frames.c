@@ -1,8 +1,8 @@
 #include "ethernet/frames.h"
 
-#include <rte_ethdev.h>
+#include <sched.h>
 
-#include "base/handover.h"
+#include <rte_ethdev.h>
 
 /* A tag with VLAN 0 carries only a priority, and the frame belongs to the untagged link. */
 static bool strip_priority_tag(struct rte_mbuf *frame)
@@ -17,86 +17,128 @@ static bool strip_priority_tag(struct rte_mbuf *frame)
     return true;
 }
 
-static inline void strip_header(const struct link *link, struct rte_mbuf *frame, uint16_t flags)
+/* Returns whether the frame has taken that place in the burst. Otherwise it has been dropped. */
+static __rte_noinline bool receive_unusual(const struct link *link, struct rte_mbuf *frame,
+                                           struct burst *burst, unsigned place)
 {
-    frame->port = link->number | flags;
-    frame->ol_flags = 0;
-    packet_skip(frame, RTE_ETHER_HDR_LEN);
-}
-
-static __rte_noinline void receive_unusual(struct link *link, struct rte_mbuf *frame, struct burst *burst)
-{
+    counters.links[link->number].rx_bytes +=
+        RTE_MAX(frame->pkt_len, (uint32_t)RTE_ETHER_HDR_LEN) - RTE_ETHER_HDR_LEN;
     if (frame->nb_segs > 1)
         frame = packet_compact(frame);
     if (!frame)
-        return;
+        return false;
     if (frame->data_len < RTE_ETHER_HDR_LEN) {
         drop(frame, DROP_truncated);
-        return;
+        return false;
     }
 
     const struct rte_ether_hdr *header = packet_data(frame);
     if (header->ether_type == RTE_BE16(RTE_ETHER_TYPE_VLAN) && !strip_priority_tag(frame)) {
         drop(frame, DROP_unknown_vlan);
-        return;
+        return false;
     }
     header = packet_data(frame);
     bool multicast = rte_is_multicast_ether_addr(&header->dst_addr);
     if (!multicast && !rte_is_same_ether_addr(&header->dst_addr, &link->mac)) {
         drop(frame, DROP_other_host);
-        return;
+        return false;
     }
-    strip_header(link, frame, multicast ? PACKET_MULTICAST : 0);
-    if (!burst_add(burst, frame, header->ether_type))
-        handover_to_twin(frame,
-                         header->ether_type == RTE_BE16(RTE_ETHER_TYPE_ARP) ? TWIN_URGENT : TWIN_ORDINARY);
+    frame->port = link->number | (multicast ? PACKET_MULTICAST : 0);
+    frame->ol_flags = 0;
+    packet_skip(frame, RTE_ETHER_HDR_LEN);
+    burst_set_described(burst, place, frame, header->ether_type);
+    return true;
 }
 
-unsigned ethernet_receive(struct link *link, struct burst *burst)
+/* Of eight bytes in memory, the first six: a MAC, or an mbuf's data_off, refcnt and nb_segs. */
+static inline uint64_t six_bytes(const void *memory)
 {
-    struct rte_mbuf *frames[BURST_MAX];
-    unsigned count = rte_eth_rx_burst(link->ethernet->id, 0, frames, BURST_MAX);
+    uint64_t bytes;
+
+    memcpy(&bytes, memory, sizeof(bytes));
+    return bytes << 16;
+}
+
+unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
+{
+    const struct rte_mbuf usual = {.data_off = RTE_PKTMBUF_HEADROOM, .refcnt = 1, .nb_segs = 1};
+    const uint64_t usual_layout = six_bytes(&usual.rearm_data), own_mac = six_bytes(&queue->link->mac);
+    const uint16_t port = queue->link->number;
+    struct rte_mbuf **frames = burst->packets;
+    unsigned count = rte_eth_rx_burst(queue->port_id, queue->receive_queue, frames, BURST_MAX), kept = 0;
     uint64_t bytes = 0;
 
-    for (unsigned i = 0; i < count; i++)
-        rte_prefetch0(packet_data(frames[i]));
     for (unsigned i = 0; i < count; i++) {
-        struct rte_mbuf *frame = frames[i];
-        const struct rte_ether_hdr *header = packet_data(frame);
+        const struct rte_ether_hdr *header = (const struct rte_ether_hdr *)head_ip_header(frames[i]) - 1;
+        int length = frames[i]->data_len - RTE_ETHER_HDR_LEN;
 
-        bytes += RTE_MAX(frame->pkt_len, (uint32_t)RTE_ETHER_HDR_LEN) - RTE_ETHER_HDR_LEN;
-        if (likely(frame->nb_segs == 1 && frame->data_len >= RTE_ETHER_HDR_LEN &&
-                   rte_is_same_ether_addr(&header->dst_addr, &link->mac) &&
-                   burst_add(burst, frame, header->ether_type)))
-            strip_header(link, frame, 0);
-        else
-            receive_unusual(link, frame, burst);
+        if (likely(six_bytes(&frames[i]->rearm_data) == usual_layout && length > 0 &&
+                   six_bytes(&header->dst_addr) == own_mac &&
+                   header->ether_type != RTE_BE16(RTE_ETHER_TYPE_VLAN))) {
+            if (unlikely(kept != i))
+                frames[kept] = frames[i];
+            burst_set_facts(burst, kept++, port, length, header->ether_type);
+            bytes += length;
+        } else {
+            kept += receive_unusual(queue->link, frames[i], burst, kept);
+        }
     }
-    counters.links[link->number].rx_packets += count;
-    counters.links[link->number].rx_bytes += bytes;
+    burst->count = kept;
+    counters.links[port].rx_packets += count;
+    counters.links[port].rx_bytes += bytes;
     return count;
 }
 
-void ethernet_flush(struct link *link)
+/* Returns whether the NIC took all of it. */
+static bool send_backlog(struct ethernet_queue *queue)
 {
-    struct ethernet_port *port = link->ethernet;
-    unsigned sent = rte_eth_tx_burst(port->id, 0, port->backlog, port->backlog_count);
 
-    counters.links[link->number].tx_packets += sent;
-    port->flush_count++;
-    port->backlog_count -= sent;
-    if (unlikely(port->backlog_count > 0))
-        memmove(port->backlog, port->backlog + sent, port->backlog_count * sizeof(struct rte_mbuf *));
+    /* Yield rather than spin: a machine with so small a NIC may have workers that share a CPU. */
+    while (unlikely(queue->send_lock) && !rte_spinlock_trylock(queue->send_lock))
+        sched_yield();
+    unsigned sent = rte_eth_tx_burst(queue->port_id, queue->send_queue, queue->backlog, queue->backlog_count);
+    if (unlikely(queue->send_lock))
+        rte_spinlock_unlock(queue->send_lock);
+
+    counters.links[queue->link->number].tx_packets += sent;
+    queue->backlog_count -= sent;
+    if (likely(queue->backlog_count == 0))
+        return true;
+    memmove(queue->backlog, queue->backlog + sent, queue->backlog_count * sizeof(struct rte_mbuf *));
+
+    return false;
 }
 
-void ethernet_drop_backlog(struct link *link)
+void ethernet_flush(struct ethernet_queue *queue)
 {
-    struct ethernet_port *port = link->ethernet;
+    queue->flush_count++;
+    while (send_backlog(queue) && unlikely(queue->waiting.count > 0))
+        while (queue->waiting.count > 0 && queue->backlog_count < ETHERNET_BACKLOG_MAX / 2)
+            queue->backlog[queue->backlog_count++] = fair_queue_take(&queue->waiting);
+    queue->backlog_limit = queue->backlog_count > 0 ? 0 : ETHERNET_BACKLOG_MAX;
+}
 
-    for (unsigned i = 0; i < port->backlog_count; i++) {
-        counters.links[link->number].tx_bytes -= port->backlog[i]->pkt_len - RTE_ETHER_HDR_LEN;
-        drop(port->backlog[i], DROP_link_down);
+bool ethernet_send_frame(struct ethernet_queue *queue, struct rte_mbuf *frame)
+{
+    if (ethernet_make_room(queue, 1)) {
+        queue->backlog[queue->backlog_count++] = frame;
+    } else if (!fair_queue_add(&queue->waiting, frame)) {
+        drop(frame, DROP_ethernet_queue_full);
+        return false;
     }
-    port->flush_count++;
-    port->backlog_count = 0;
+    counters.links[queue->link->number].tx_bytes += frame->pkt_len - RTE_ETHER_HDR_LEN;
+    return true;
+}
+
+void ethernet_drop_backlog(struct ethernet_queue *queue)
+{
+    while (queue->backlog_count + queue->waiting.count > 0) {
+        struct rte_mbuf *frame = queue->backlog_count > 0 ? queue->backlog[--queue->backlog_count]
+                                                          : fair_queue_take(&queue->waiting);
+
+        counters.links[queue->link->number].tx_bytes -= frame->pkt_len - RTE_ETHER_HDR_LEN;
+        drop(frame, DROP_link_down);
+    }
+    queue->flush_count++;
+    queue->backlog_limit = ETHERNET_BACKLOG_MAX;
 }

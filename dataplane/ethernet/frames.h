@@ -1,42 +1,63 @@
-/* The worker's receiving and sending on Ethernet. */
+/* A worker's receiving and sending on Ethernet. */
 #pragma once
 
+#include "base/burst.h"
 #include "base/counters.h"
 #include "ethernet/port.h"
-#include "tables/links.h"
 
-/* Adds what is to be routed to the empty burst, and disposes of the rest. Returns the number of frames. */
-unsigned ethernet_receive(struct link *link, struct burst *burst);
-
-/* Offers the backlog to the NIC. */
-void ethernet_flush(struct link *link);
-void ethernet_drop_backlog(struct link *link);
-
-/* For a frame that has its header. Returns whether it is in the backlog, or was dropped. */
-static inline bool ethernet_send_frame(struct link *link, struct rte_mbuf *frame)
+static inline struct ethernet_queue *ethernet_own_queue(const struct link *link)
 {
-    struct ethernet_port *port = link->ethernet;
-
-    if (unlikely(port->backlog_count == ETHERNET_BACKLOG_MAX)) {
-        ethernet_flush(link);
-        if (port->backlog_count == ETHERNET_BACKLOG_MAX) {
-            drop(frame, DROP_ethernet_queue_full);
-            return false;
-        }
-    }
-    port->backlog[port->backlog_count++] = frame;
-    counters.links[link->number].tx_bytes += frame->pkt_len - RTE_ETHER_HDR_LEN;
-    return true;
+    return &link->ethernet->queues[this_worker];
 }
 
-static inline bool ethernet_send(struct link *link, struct rte_mbuf *packet, const struct rte_ether_addr *to,
-                                 rte_be16_t type)
+/* Fills the burst with the frames that are ours, and drops the rest. Returns the number of frames. */
+unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst);
+
+/* Offers the NIC all that waits. */
+void ethernet_flush(struct ethernet_queue *queue);
+void ethernet_drop_backlog(struct ethernet_queue *queue);
+
+/* Whether that many frames can go straight to the backlog. */
+static inline bool ethernet_make_room(struct ethernet_queue *queue, unsigned count)
+{
+    if (unlikely(queue->backlog_count + count > queue->backlog_limit) && queue->backlog_limit > 0)
+        ethernet_flush(queue);
+    return queue->backlog_count + count <= queue->backlog_limit;
+}
+
+/* For a frame that has its header. Returns whether it is queued, or was dropped. */
+bool ethernet_send_frame(struct ethernet_queue *queue, struct rte_mbuf *frame);
+
+/* `macs` are the destination and the source. */
+static inline bool ethernet_send(struct ethernet_queue *queue, struct rte_mbuf *packet,
+                                 const struct rte_ether_addr macs[2], rte_be16_t type)
 {
     struct rte_ether_hdr *header = packet_ethernet_header(packet);
 
-    header->dst_addr = *to;
-    header->src_addr = link->mac;
+    memcpy(header, macs, 2 * sizeof(*macs));
     header->ether_type = type;
     packet_skip(packet, -RTE_ETHER_HDR_LEN);
-    return ethernet_send_frame(link, packet);
+    return ethernet_send_frame(queue, packet);
+}
+
+/* The same, once there is room. */
+static inline void ethernet_send_heads(struct ethernet_queue *queue, struct heads heads,
+                                       const struct rte_ether_addr macs[2], rte_be16_t type)
+{
+    const uint16_t *words = (const uint16_t *)macs;
+    const __m128i header =
+        (__m128i)(__v8hu){words[0], words[1], words[2], words[3], words[4], words[5], type, 0};
+    struct rte_mbuf **backlog = &queue->backlog[queue->backlog_count];
+
+    queue->backlog_count += heads.count;
+    counters.links[queue->link->number].tx_bytes += heads.bytes;
+    for (unsigned i = 0; i < heads.count; i++) {
+        struct rte_mbuf *frame = heads.packets[i];
+        uint8_t *ip = head_ip_header(frame);
+
+        head_describe(frame, PACKET_OFFSET - RTE_ETHER_HDR_LEN, 0, heads.facts[i].length + RTE_ETHER_HDR_LEN);
+        /* In one store, which writes the IP header's first two bytes back. */
+        *(__m128i_u *)(ip - RTE_ETHER_HDR_LEN) = _mm_insert_epi16(header, *(const uint16_t *)ip, 7);
+        backlog[i] = frame;
+    }
 }

@@ -6,7 +6,12 @@
 
 #include "base/failure.h"
 
-enum { DESCRIPTORS = 1024 };
+/* The send ring is short, because frames in it can no longer be put in a fair order. */
+enum { RECEIVE_SLOTS = 1024, SEND_SLOTS = 256 };
+
+/* UDP by addresses alone, so that fragments stay in order with the whole datagrams of their flow. */
+static const uint64_t flow_hash =
+    RTE_ETH_RSS_IP | RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP;
 
 static bool is_open[RTE_MAX_ETHPORTS];
 
@@ -17,7 +22,7 @@ static int probe(const char *device)
     uint16_t id;
 
     if (error == -EEXIST)
-        return FAIL("%s is used by another link", device);
+        return FAIL("another link uses the PCI function of %s", device);
     if (error)
         return FAIL("DPDK cannot drive %s (%s): is it a supported NIC, bound to vfio-pci?", device,
                     rte_strerror(-error));
@@ -28,21 +33,52 @@ static int probe(const char *device)
     return FAIL("%s has no Ethernet port", device);
 }
 
-static int start(struct ethernet_port *port, const struct rte_eth_dev_info *info)
+static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info, bool with_interrupts)
 {
+    bool spreads = port->receive_queue_count > 1;
     /* LRO stays off. Scatter is for frames that something upstream has merged all the same. */
     struct rte_eth_conf config = {
-        .rxmode = {.mtu = port->max_mtu, .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
-        .intr_conf.rxq = port->has_interrupts,
+        .rxmode = {.mq_mode = spreads ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
+                   .mtu = port->max_mtu,
+                   .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
+        .rx_adv_conf.rss_conf.rss_hf = spreads ? flow_hash & info->flow_type_rss_offloads : 0,
+        .intr_conf.rxq = with_interrupts,
     };
-    uint16_t receive_slots = DESCRIPTORS, send_slots = DESCRIPTORS;
+    uint16_t receive_slots = RECEIVE_SLOTS, send_slots = SEND_SLOTS;
     unsigned socket = rte_eth_dev_socket_id(port->id);
+    int error = rte_eth_dev_configure(port->id, port->receive_queue_count, port->send_queue_count, &config)
+                    ?: rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
 
-    return rte_eth_dev_configure(port->id, 1, 1, &config)
-               ?: rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots)
-               ?: rte_eth_rx_queue_setup(port->id, 0, receive_slots, socket, NULL, pools.heads)
-               ?: rte_eth_tx_queue_setup(port->id, 0, send_slots, socket, NULL)
-               ?: rte_eth_dev_start(port->id);
+    /* Configuring is enough for the others, but mlx4 passes the MTU to the card only here. */
+    if (!error && strcmp(port->driver, "net_mlx4") == 0)
+        error = rte_eth_dev_set_mtu(port->id, port->max_mtu);
+    for (uint16_t queue = 0; queue < port->receive_queue_count && !error; queue++)
+        error = rte_eth_rx_queue_setup(port->id, queue, receive_slots, socket, NULL, pools.heads);
+    for (uint16_t queue = 0; queue < port->send_queue_count && !error; queue++)
+        error = rte_eth_tx_queue_setup(port->id, queue, send_slots, socket, NULL);
+    return error ?: rte_eth_dev_start(port->id);
+}
+
+/* Counted from the link's poller, so that ports with few queues are polled by different workers. */
+static void share_out(struct ethernet_port *port, struct link *link, bool has_interrupts)
+{
+    link->has_one_poller = port->receive_queue_count == 1;
+    for (unsigned turn = 0; turn < worker_count; turn++) {
+        uint16_t send_queue = turn % port->send_queue_count;
+        bool receives = turn < port->receive_queue_count;
+
+        port->queues[(link->poller + turn) % worker_count] = (struct ethernet_queue){
+            .backlog_limit = ETHERNET_BACKLOG_MAX,
+            .flush_count = rte_rdtsc(), /* so that no count repeats that of an earlier port at this address */
+            .link = link,
+            .send_lock = port->send_queue_count < worker_count ? &port->send_locks[send_queue] : NULL,
+            .port_id = port->id,
+            .receive_queue = turn,
+            .send_queue = send_queue,
+            .receives = receives,
+            .has_interrupts = receives && has_interrupts,
+        };
+    }
 }
 
 static uint16_t largest_mtu(const struct rte_eth_dev_info *info)
@@ -52,7 +88,7 @@ static uint16_t largest_mtu(const struct rte_eth_dev_info *info)
     return RTE_MIN(RTE_MIN(by_frame, (uint32_t)info->max_mtu), (uint32_t)ETHERNET_MTU_MAX);
 }
 
-static int set_up(struct ethernet_port *port, struct rte_ether_addr *mac)
+static int set_up(struct ethernet_port *port, struct link *link)
 {
     struct rte_eth_dev_info info;
     int error = rte_eth_dev_info_get(port->id, &info);
@@ -61,39 +97,42 @@ static int set_up(struct ethernet_port *port, struct rte_ether_addr *mac)
         return error;
     port->driver = info.driver_name;
     port->max_mtu = largest_mtu(&info);
-    port->has_interrupts = true;
-    if (start(port, &info) != 0) {
-        port->has_interrupts = false;
-        error = start(port, &info);
-    }
+    port->send_queue_count = RTE_MIN(worker_count, (unsigned)info.max_tx_queues);
+    port->receive_queue_count =
+        info.flow_type_rss_offloads & flow_hash ? RTE_MIN(worker_count, (unsigned)info.max_rx_queues) : 1;
+
+    bool has_interrupts = start(port, &info, true) == 0;
+    error = has_interrupts ? 0 : start(port, &info, false);
     if (error)
         return error;
+    share_out(port, link, has_interrupts);
 
     /* ND needs the twin's groups, and Linux filters out the rest. */
     if (rte_eth_allmulticast_enable(port->id) != 0)
         rte_eth_promiscuous_enable(port->id);
-    return rte_eth_macaddr_get(port->id, mac);
+    return rte_eth_macaddr_get(port->id, &link->mac);
 }
 
-struct ethernet_port *ethernet_open(const char *device, struct rte_ether_addr *mac)
+int ethernet_open(struct link *link)
 {
-    struct ethernet_port *port = rte_zmalloc("ethernet", sizeof(*port), 0);
-    int id = port ? probe(device) : FAIL("no hugepage memory is left");
+    struct ethernet_port *port =
+        rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
+    int id = port ? probe(link->device) : FAIL("no hugepage memory is left");
 
     if (id < 0) {
         rte_free(port);
-        return NULL;
+        return -1;
     }
     port->id = id;
     is_open[id] = true;
 
-    int error = set_up(port, mac);
+    int error = set_up(port, link);
     if (error) {
-        failure_set("cannot start %s: %s", device, rte_strerror(-error));
         ethernet_close(port);
-        return NULL;
+        return FAIL("cannot start %s: %s", link->device, rte_strerror(-error));
     }
-    return port;
+    link->ethernet = port;
+    return 0;
 }
 
 void ethernet_close(struct ethernet_port *port)

@@ -1,24 +1,39 @@
 /* An Ethernet port under DPDK. Opening and closing are for the main thread. */
 #pragma once
 
-#include "base/packet.h"
+#include <rte_spinlock.h>
 
-enum { ETHERNET_BACKLOG_MAX = 512 };
+#include "base/workers.h"
+#include "ethernet/fair_queue.h"
+#include "tables/links.h"
+
+enum { ETHERNET_BACKLOG_MAX = BURST_MAX };
+
+/* One worker's share of a port. */
+struct __rte_cache_aligned ethernet_queue {
+    /* Frames that the NIC has not taken yet. While it is behind, the limit is 0 and new ones go to `waiting`.
+     */
+    unsigned backlog_count, backlog_limit;
+    uint64_t flush_count;
+    struct link *link;
+    rte_spinlock_t *send_lock; /* NULL unless the NIC has fewer send queues than we have workers */
+    uint16_t port_id, receive_queue, send_queue;
+    bool receives, has_interrupts;
+    struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
+    struct fair_queue waiting;
+};
 
 struct ethernet_port {
     uint16_t id;
     uint16_t max_mtu;
-    bool has_interrupts;
+    uint16_t receive_queue_count, send_queue_count;
     const char *driver;
-
-    /* The worker's: frames that the NIC has not taken yet. */
-    unsigned backlog_count;
-    uint64_t flush_count;
-    struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
+    rte_spinlock_t send_locks[WORKER_MAX];
+    struct ethernet_queue queues[]; /* by worker */
 };
 
-/* `device` is DPDK's device argument. NULL on failure. */
-struct ethernet_port *ethernet_open(const char *device, struct rte_ether_addr *mac);
+/* Opens `link->device`, which is DPDK's device argument, and completes the link. */
+int ethernet_open(struct link *link);
 void ethernet_close(struct ethernet_port *port);
 
 /* Whether the port has a link, and at what speed if that is known. */

@@ -2,6 +2,10 @@
 
 #include <netinet/ip.h>
 
+#include "base/checksum.h"
+#include "base/counters.h"
+#include "base/headers.h"
+
 static bool refuse(struct rte_mbuf *packet, enum drop_reason reason)
 {
     drop(packet, reason);
@@ -16,7 +20,7 @@ static bool check_options(struct rte_mbuf *packet, const uint8_t *option, const 
     return option == end || option[0] == IPOPT_END || refuse(packet, DROP_bad_header);
 }
 
-bool ipv4_check_fully(struct rte_mbuf *packet)
+static bool check_ipv4(struct rte_mbuf *packet)
 {
     const struct rte_ipv4_hdr *ip = packet_data(packet);
     const uint8_t *bytes = packet_data(packet);
@@ -35,7 +39,7 @@ bool ipv4_check_fully(struct rte_mbuf *packet)
     return check_options(packet, bytes + IPV4_HEADER, bytes + header_size);
 }
 
-bool ipv6_check_fully(struct rte_mbuf *packet)
+static bool check_ipv6(struct rte_mbuf *packet)
 {
     const struct rte_ipv6_hdr *ip = packet_data(packet);
 
@@ -50,4 +54,9 @@ bool ipv6_check_fully(struct rte_mbuf *packet)
         return refuse(packet, DROP_truncated);
     packet_truncate(packet, length);
     return true;
+}
+
+bool ip_check(struct rte_mbuf *packet, rte_be16_t type)
+{
+    return type == RTE_BE16(RTE_ETHER_TYPE_IPV4) ? check_ipv4(packet) : check_ipv6(packet);
 }

@@ -31,7 +31,8 @@ bool exit_send(const struct exit *exit, struct rte_mbuf *packet)
     rte_be16_t type = ip_ethertype(packet_data(packet));
 
     if (!exit->queue)
-        return ethernet_send(exit->link, packet, &exit->mac, type);
+        return ethernet_send(ethernet_own_queue(exit->link), packet,
+                             (struct rte_ether_addr[]){exit->mac, exit->link->mac}, type);
     send_queue_add(exit->queue, packet, type, exit->target);
     return true;
 }

@@ -39,15 +39,19 @@ struct end end_at(const struct link *link, union address address);
 /* For an IP packet that fits. Returns whether it was queued, or dropped. */
 bool exit_send(const struct exit *exit, struct rte_mbuf *packet);
 
+/* The TTL, the protocol and the checksum are one word. The checksum grows by what the TTL loses (RFC 1624).
+ */
 static inline void ipv4_count_hop(struct rte_ipv4_hdr *ip)
 {
-    uint32_t checksum = ip->hdr_checksum + RTE_BE16(0x0100);
+    any_uint32 *word = (any_uint32 *)&ip->time_to_live;
+    uint32_t changed = *word - 1 + 0x10000;
 
-    ip->time_to_live--;
-    ip->hdr_checksum = checksum + (checksum >= 0xffff);
+    /* Where it comes to 0xffff or wraps, the carry goes round. */
+    *word = unlikely(*word >= 0xfffe0000) ? changed + 0x10000 : changed;
 }
 
-/* Once nothing can refuse it any more, so that each packet is either forwarded or dropped. */
+/* Once it is queued or cut, so that each packet is either forwarded or dropped. Its pieces may still be
+ * dropped. */
 static inline void count_forwarded(const struct rte_mbuf *packet)
 {
     counters.events[EVENT_forwarded] += packet_is_forwarded(packet);

@@ -1,11 +1,13 @@
 #include "ip/fit.h"
 
+#include "base/inbox.h"
 #include "ip/cut.h"
 #include "ip/fragment.h"
 #include "ip/hold.h"
 #include "ip/icmp.h"
 #include "ip/merge.h"
 #include "ip/mss.h"
+#include "ip/spread.h"
 
 /* Last of all, so that an ICMP error quotes the packet as it came. */
 static void count_hop(const struct rte_mbuf *packet, const struct headers *headers)
@@ -31,7 +33,7 @@ static bool cutting_is_allowed(const struct rte_mbuf *packet, const struct heade
 static uint32_t segment_limit(const struct headers *headers, const struct flow *flow,
                               enum flow_direction direction, uint32_t mtu)
 {
-    uint32_t asked = direction == TO_PEER ? flow->peer_mss : flow->host_mss;
+    uint32_t asked = flow->mss[direction];
 
     return asked ? RTE_MIN(mtu, asked + headers_basic_size(headers)) : mtu;
 }
@@ -43,7 +45,7 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
     struct flow *flow = NULL;
     uint32_t limit = exit->end.mtu;
 
-    if (flow_count > 0 && mss_flow_direction(packet, exit, &direction))
+    if (flows_exist() && mss_flow_direction(packet, exit, &direction))
         flow = flow_find(exit->link->vrf, headers, direction);
     if (flow) {
         flow_note_segment(flow, headers, direction);
@@ -54,15 +56,17 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
         /* A translated flow's host relies on our cutting, whatever the mode has become since. */
         if (!tcp_can_cut(packet, headers, limit) || !(flow || cutting_is_allowed(packet, headers, exit)))
             return false;
+        spread_note_costly(packet);
         count_hop(packet, headers);
         tcp_cut(packet, headers, limit, exit);
         return true;
     }
     /* Too-big cannot shrink what we merged, so no router may follow. */
-    if (!flow || direction != FROM_PEER || !flow->host_mss || !exit->end.is_on_link)
+    if (!flow || direction != FROM_PEER || !flow->mss[FROM_PEER] || !exit->end.is_on_link)
         return false;
+    if (packet->pkt_len > headers->ip_size + headers->tcp_size)
+        spread_note_costly(packet);
     count_hop(packet, headers);
-    count_forwarded(packet);
     tcp_merge_or_send(packet, headers, flow, limit, exit);
     return true;
 }
@@ -85,19 +89,28 @@ void fit_and_send(struct rte_mbuf *packet, const struct exit *exit)
         mss_adjust(packet, &headers, exit);
     count_hop(packet, &headers);
     if (!fits) {
+        spread_note_costly(packet);
         ipv4_fragment(packet, &headers, exit->end.mtu, exit);
         return;
     }
-    count_forwarded(packet);
-    exit_send(exit, packet);
+    bool is_forwarded = packet_is_forwarded(packet);
+    counters.events[EVENT_forwarded] += exit_send(exit, packet) && is_forwarded;
 }
 
 void fit_and_send_to_peer(struct rte_mbuf *packet, struct exit *exit)
 {
     struct peer *peer = exit->end.peer;
+
+    if (peer_is_elsewhere(peer)) {
+        inbox_hand_on(peer->worker, packet);
+        return;
+    }
+
     uint32_t length = RTE_MIN(packet->pkt_len, exit->end.mtu);
     enum wait wait = hold_ahead(peer) ?: peer_choose_queue(peer, exit->link, length, &exit->queue);
 
+    if (wait == WAIT_NONE && holds_include(peer) && !send_queue_admits_backlog(exit->queue))
+        wait = WAIT_QUEUE;
     if (wait != WAIT_NONE) {
         hold_for_peer(packet, peer, wait);
         return;

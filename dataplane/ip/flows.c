@@ -1,88 +1,86 @@
 #include "ip/flows.h"
 
+#include <rte_hash_crc.h>
 #include <rte_malloc.h>
+#include <rte_random.h>
 
 #include "base/clock.h"
 #include "base/failure.h"
-#include "base/limits.h"
 
-enum { BRIEF_MS = 120 * 1000, ESTABLISHED_MS = 5 * 24 * 3600 * 1000, EXPIRY_STEP = 512 };
+enum { BRIEF_MS = 120 * 1000, ESTABLISHED_MS = 5 * 24 * 3600 * 1000, RENEWAL_MS = 1000, EXPIRY_STEP = 1024 };
 
-_Thread_local unsigned flow_count;
+/* A flow lies in one of the WAYS places of its set, whose tags fill one cache line. */
+enum { PLACES = 2 * FLOW_MAX, WAYS = 32 };
+enum { FREE, BEING_WRITTEN, FIRST_TAG };
 
-static _Thread_local struct {
-    struct flow *all;
-    uint32_t *unused; /* the first FLOW_MAX - flow_count are */
-    struct index index;
-    unsigned next_to_expire;
-} flows;
+_Atomic unsigned flow_count;
+
+static _Atomic uint16_t *tags;
+static struct flow *flows;
+static uint64_t multiplier;
 
 int flows_init(void)
 {
-    flows.all = rte_calloc("flows", FLOW_MAX, sizeof(struct flow), 0);
-    flows.unused = rte_calloc("flows", FLOW_MAX, sizeof(uint32_t), 0);
-    if (!flows.all || !flows.unused)
-        return FAIL("no hugepage memory is left");
-    for (unsigned i = 0; i < FLOW_MAX; i++)
-        flows.unused[i] = i;
-    return index_init(&flows.index, FLOW_MAX);
+    tags = rte_calloc("flows", PLACES, sizeof(*tags), 0);
+    flows = rte_calloc("flows", PLACES, sizeof(*flows), 0);
+    multiplier = rte_rand() | 1;
+    return tags && flows ? 0 : FAIL("no hugepage memory is left");
 }
 
-struct flow_key {
-    union address both, peer;
-    uint32_t ports;
+struct search {
+    struct flow_key key;
+    unsigned first;
+    uint16_t tag;
 };
 
-/* With the peer's address beside it, `both` names the host too; and it spreads flows by either address. */
-static struct flow_key key_of(const struct headers *headers, enum flow_direction direction)
+static struct search search_for(const struct vrf *vrf, const struct headers *headers,
+                                enum flow_direction direction)
 {
-    bool to_peer = direction == TO_PEER;
-    union address host = to_peer ? headers->source : headers->destination;
-    union address peer = to_peer ? headers->destination : headers->source;
-    uint32_t source = headers->tcp->src_port, destination = headers->tcp->dst_port;
+    uint64_t source = headers->tcp->src_port, destination = headers->tcp->dst_port;
+    struct flow_key key =
+        direction == TO_PEER
+            ? (struct flow_key){headers->source, headers->destination, vrf, source << 16 | destination}
+            : (struct flow_key){headers->destination, headers->source, vrf, destination << 16 | source};
+    uint64_t hash = rte_hash_crc(&key, sizeof(key), 0) * multiplier;
 
-    return (struct flow_key){
-        .both.halves = {host.halves[0] ^ peer.halves[1], host.halves[1] ^ peer.halves[0]},
-        .peer = peer,
-        .ports = to_peer ? source << 16 | destination : destination << 16 | source};
+    return (struct search){key, (hash >> 48) % (PLACES / WAYS) * WAYS,
+                           RTE_MAX((uint16_t)(hash >> 32), (uint16_t)FIRST_TAG)};
 }
 
 struct flow *flow_find(const struct vrf *vrf, const struct headers *headers, enum flow_direction direction)
 {
-    struct flow_key key = key_of(headers, direction);
+    struct search search = search_for(vrf, headers, direction);
 
-    for (struct index_entry *entry = index_find(&flows.index, key.ports, key.both); entry;
-         entry = index_follow(&entry->next)) {
-        struct flow *flow = (struct flow *)entry;
-
-        if (entry->scope == key.ports && address_equal(entry->address, key.both) &&
-            address_equal(flow->peer, key.peer) && flow->vrf == vrf)
-            return flow;
-    }
+    /* Pairs with the store in flow_add(), which publishes the key. */
+    for (unsigned place = search.first; place < search.first + WAYS; place++)
+        if (atomic_load_explicit(&tags[place], memory_order_acquire) == search.tag &&
+            memcmp(&flows[place].key, &search.key, sizeof(search.key)) == 0)
+            return &flows[place];
     return NULL;
 }
 
 struct flow *flow_add(const struct vrf *vrf, const struct headers *headers, enum flow_direction direction)
 {
-    struct flow_key key = key_of(headers, direction);
+    struct search search = search_for(vrf, headers, direction);
 
-    if (flow_count == FLOW_MAX)
-        return NULL;
-
-    struct flow *flow = &flows.all[flows.unused[FLOW_MAX - ++flow_count]];
-    *flow = (struct flow){.key = {.address = key.both, .scope = key.ports},
-                          .peer = key.peer,
-                          .vrf = vrf,
-                          .expires_at = worker_now + milliseconds(BRIEF_MS)};
-    index_insert(&flows.index, &flow->key);
-    return flow;
+    for (unsigned place = search.first; place < search.first + WAYS && flow_count < FLOW_MAX; place++) {
+        if (tags[place] != FREE ||
+            !atomic_compare_exchange_strong(&tags[place], &(uint16_t){FREE}, BEING_WRITTEN))
+            continue;
+        flows[place] = (struct flow){.key = search.key, .expires_at = worker_now + milliseconds(BRIEF_MS)};
+        flow_count++;
+        atomic_store_explicit(&tags[place], search.tag, memory_order_release);
+        return &flows[place];
+    }
+    return NULL;
 }
 
 void flow_remove(struct flow *flow)
 {
-    index_remove(&flows.index, &flow->key);
-    flow->expires_at = 0;
-    flows.unused[FLOW_MAX - flow_count--] = flow - flows.all;
+    uint16_t tag = tags[flow - flows];
+
+    if (tag >= FIRST_TAG && atomic_compare_exchange_strong(&tags[flow - flows], &tag, FREE))
+        flow_count--;
 }
 
 void flow_note_segment(struct flow *flow, const struct headers *headers, enum flow_direction direction)
@@ -90,21 +88,23 @@ void flow_note_segment(struct flow *flow, const struct headers *headers, enum fl
     uint8_t flags = headers->tcp->tcp_flags;
 
     if (flags & RTE_TCP_SYN_FLAG)
-        flow->host_finished = flow->peer_finished = false;
+        flow->is_finished[TO_PEER] = flow->is_finished[FROM_PEER] = false;
     if (flags & RTE_TCP_FIN_FLAG)
-        *(direction == TO_PEER ? &flow->host_finished : &flow->peer_finished) = true;
+        flow->is_finished[direction] = true;
 
-    bool is_brief =
-        flags & (RTE_TCP_SYN_FLAG | RTE_TCP_RST_FLAG) || (flow->host_finished && flow->peer_finished);
-    flow->expires_at = worker_now + milliseconds(is_brief ? BRIEF_MS : ESTABLISHED_MS);
+    bool is_brief = flags & (RTE_TCP_SYN_FLAG | RTE_TCP_RST_FLAG) ||
+                    (flow->is_finished[TO_PEER] && flow->is_finished[FROM_PEER]);
+    uint64_t expires_at = worker_now + milliseconds(is_brief ? BRIEF_MS : ESTABLISHED_MS);
+    /* Seldom written, so that the entry stays in both workers' caches. */
+    if (llabs((int64_t)(expires_at - flow->expires_at)) > (int64_t)milliseconds(RENEWAL_MS))
+        flow->expires_at = expires_at;
 }
 
 void flows_expire_some(void)
 {
-    for (unsigned i = 0; i < EXPIRY_STEP && flow_count > 0; i++) {
-        struct flow *flow = &flows.all[flows.next_to_expire++ % FLOW_MAX];
+    static unsigned next;
 
-        if (flow->expires_at != 0 && flow->expires_at < worker_now)
-            flow_remove(flow);
-    }
+    for (unsigned i = 0; i < EXPIRY_STEP && flows_exist(); i++, next = (next + 1) % PLACES)
+        if (tags[next] >= FIRST_TAG && flows[next].expires_at < worker_now)
+            flow_remove(&flows[next]);
 }

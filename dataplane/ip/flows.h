@@ -1,34 +1,42 @@
 /*
- * The TCP connections under `mss: translate`, with what each end really asked for; the worker's.
- * The host is the end on Ethernet, the peer the end on InfiniBand.
+ * The TCP connections under `mss: translate`, with what each end really asked for. The host is the end on
+ * Ethernet, the peer the end on InfiniBand. The two directions may be on different workers, so all share one
+ * table, without a lock.
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/headers.h"
-#include "base/index.h"
-
-/* A frame in a port's backlog to which the flow's next segment may be appended. */
-struct open_segment {
-    struct rte_mbuf *frame;
-    const struct ethernet_port *port;
-    uint64_t flush_count; /* the port's, when the frame was queued; once that moves on, the frame is gone */
-    uint32_t payload_sum;
-    bool is_verified; /* and only then is `payload_sum` known */
-};
-
-struct flow {
-    struct index_entry key; /* both addresses mixed, and both ports */
-    union address peer;
-    const struct vrf *vrf;
-    uint16_t host_mss, peer_mss; /* 0 until that end's SYN has passed */
-    bool host_finished, peer_finished;
-    uint64_t expires_at; /* 0 in an unused entry */
-    struct open_segment open;
-};
+#include "tables/routes.h"
 
 enum flow_direction { TO_PEER, FROM_PEER };
 
-extern _Thread_local unsigned flow_count;
+struct flow_key {
+    union address host, peer;
+    const struct vrf *vrf;
+    uint64_t ports;
+};
+
+struct __rte_cache_aligned flow {
+    struct flow_key key;
+    /* By direction: what its receiver asked for, or 0 until that end's SYN has passed. */
+    _Atomic uint16_t mss[2];
+    atomic_bool is_finished[2];
+    _Atomic uint64_t expires_at;
+};
+
+extern _Atomic unsigned flow_count;
+
+static inline bool flows_exist(void)
+{
+    return atomic_load_explicit(&flow_count, memory_order_relaxed) > 0;
+}
+
+static inline enum flow_direction flow_reverse(enum flow_direction direction)
+{
+    return direction == TO_PEER ? FROM_PEER : TO_PEER;
+}
 
 int flows_init(void);
 
@@ -40,5 +48,5 @@ void flow_remove(struct flow *flow);
 /* Keeps the flow alive, for less long while it opens or once it closes. */
 void flow_note_segment(struct flow *flow, const struct headers *headers, enum flow_direction direction);
 
-/* Looks through a part of the table. */
+/* Looks through a part of the table. For one worker only. */
 void flows_expire_some(void);

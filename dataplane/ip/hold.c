@@ -15,12 +15,14 @@ enum {
     PACKETS_PER_HOLD = 1024,
     BYTES_PER_HOLD = 4 << 20,
     PACKETS_IN_ALL = 4096,
-    AGE_MAX_MS = 5000, /* longer than Linux takes to give up on a neighbour */
+    PACKETS_PER_TURN = 16, /* of a hold that shares a send queue with others */
+    AGE_MAX_MS = 5000,     /* longer than Linux takes to give up on a neighbour */
     ASK_AGAIN_MS = 1000,
 };
 
 struct hold {
-    struct index_entry key; /* the scope is the link's number. Indexed unless it is a peer's */
+    struct index_entry key; /* a peer's own key, or an address and the link's number */
+    const struct link *link;
     struct peer *peer;
     TAILQ_ENTRY(hold) in_list;
     struct packet_list packets;
@@ -35,12 +37,14 @@ TAILQ_HEAD(hold_list, hold);
 static _Thread_local struct {
     struct hold *all;
     struct hold_list unused, for_queues, for_answers;
-    struct index by_address;
-    unsigned packet_count;
+    struct index by_key;
+    unsigned packet_count, tail_count, unresolved_holds, unresolved_packets;
     void (*resume)(struct rte_mbuf *packet);
     struct hold *releasing;
     bool was_put_back;
 } holds;
+
+_Thread_local unsigned peer_hold_count;
 
 static const enum drop_reason failures[] = {
     [WAIT_NEIGHBOUR] = DROP_neighbour_failed, [WAIT_GROUP] = DROP_no_group,      [WAIT_PATH] = DROP_no_path,
@@ -58,7 +62,7 @@ int holds_init(void (*resume)(struct rte_mbuf *packet))
     TAILQ_INIT(&holds.for_answers);
     for (unsigned i = 0; i < HOLD_MAX; i++)
         TAILQ_INSERT_TAIL(&holds.unused, &holds.all[i], in_list);
-    return index_init(&holds.by_address, HOLD_MAX);
+    return index_init(&holds.by_key, HOLD_MAX);
 }
 
 static struct hold_list *list_for(enum wait wait)
@@ -88,7 +92,8 @@ static void ask(struct hold *hold)
     if (hold->wait == WAIT_QUEUE || worker_now < hold->ask_at)
         return;
 
-    struct notice notice = {.type = types[hold->wait], .link = hold->key.scope, .address = hold->key.address};
+    struct notice notice = {
+        .type = types[hold->wait], .link = hold->link->number, .address = hold->key.address};
     if (hold->peer)
         notice.mac = hold->peer->mac;
     handover_notice(notice);
@@ -97,22 +102,41 @@ static void ask(struct hold *hold)
 
 static struct hold *find(const struct link *link, union address address)
 {
-    return (struct hold *)index_find(&holds.by_address, link->number, address);
+    return (struct hold *)index_find(&holds.by_key, link->number, address);
+}
+
+static struct hold *find_peer(const struct peer *peer)
+{
+    return holds_include(peer) ? (struct hold *)index_find(&holds.by_key, peer->key.scope, peer->key.address)
+                               : NULL;
+}
+
+/* Addresses that nobody answers for get half of each limit at most, so a scan cannot starve the peers. */
+static bool has_room_in_all(const struct rte_mbuf *packet, const struct peer *peer)
+{
+    /* Connections cannot receive without tails, so most of those must stay free. */
+    if (packet->nb_segs > 1 && holds.tail_count >= pools.tails->size / 4 / worker_count)
+        return false;
+    return holds.packet_count < PACKETS_IN_ALL && (peer || holds.unresolved_packets < PACKETS_IN_ALL / 2);
 }
 
 static struct hold *open_hold(const struct link *link, union address address, struct peer *peer)
 {
-    struct hold *hold = holds.packet_count < PACKETS_IN_ALL ? TAILQ_FIRST(&holds.unused) : NULL;
+    struct hold *hold = peer || holds.unresolved_holds < HOLD_MAX / 2 ? TAILQ_FIRST(&holds.unused) : NULL;
 
     if (!hold)
         return NULL;
-    hold->key.scope = link->number;
+    hold->key.scope = peer ? peer->key.scope : link->number;
     hold->key.address = address;
+    hold->link = link;
     hold->peer = peer;
-    if (peer)
-        peer->hold = hold;
-    else
-        index_insert(&holds.by_address, &hold->key);
+    index_insert(&holds.by_key, &hold->key);
+    if (peer) {
+        peer->holding |= this_worker_bit();
+        peer_hold_count++;
+    } else {
+        holds.unresolved_holds++;
+    }
     return hold;
 }
 
@@ -120,23 +144,39 @@ static void close_if_empty(struct hold *hold)
 {
     if (hold->count > 0)
         return;
-    if (hold->peer)
-        hold->peer->hold = NULL;
-    else
-        index_remove(&holds.by_address, &hold->key);
+    if (hold->peer) {
+        hold->peer->holding &= ~this_worker_bit();
+        peer_hold_count--;
+    } else {
+        holds.unresolved_holds--;
+    }
+    index_remove(&holds.by_key, &hold->key);
     set_wait(hold, WAIT_NONE);
 }
 
 static bool has_room(const struct hold *hold, const struct rte_mbuf *packet)
 {
     return hold->count < PACKETS_PER_HOLD && hold->bytes + packet->pkt_len <= BYTES_PER_HOLD &&
-           holds.packet_count < PACKETS_IN_ALL;
+           has_room_in_all(packet, hold->peer);
+}
+
+/* `change` is 1 as the packet enters the hold, and -1 as it leaves. */
+static void account(struct hold *hold, const struct rte_mbuf *packet, int change)
+{
+    hold->count += change;
+    hold->bytes += change * packet->pkt_len;
+    holds.packet_count += change;
+    holds.tail_count += change * (packet->nb_segs - 1);
+    if (!hold->peer)
+        holds.unresolved_packets += change;
 }
 
 static void add(struct hold *hold, struct rte_mbuf *packet, enum wait wait)
 {
     if (!hold || !has_room(hold, packet)) {
         drop(packet, DROP_hold_full);
+        if (hold && !hold->is_being_released)
+            close_if_empty(hold);
         return;
     }
     if (!(packet->port & PACKET_WAS_HELD)) {
@@ -150,9 +190,7 @@ static void add(struct hold *hold, struct rte_mbuf *packet, enum wait wait)
     } else {
         packet_list_append(&hold->packets, packet);
     }
-    hold->count++;
-    hold->bytes += packet->pkt_len;
-    holds.packet_count++;
+    account(hold, packet, 1);
     set_wait(hold, wait);
     ask(hold);
 }
@@ -161,9 +199,7 @@ static struct rte_mbuf *take(struct hold *hold)
 {
     struct rte_mbuf *packet = packet_list_take(&hold->packets);
 
-    hold->count--;
-    hold->bytes -= packet->pkt_len;
-    holds.packet_count--;
+    account(hold, packet, -1);
     return packet;
 }
 
@@ -174,28 +210,40 @@ void hold_for_address(struct rte_mbuf *packet, const struct link *link, union ad
 
 void hold_for_peer(struct rte_mbuf *packet, struct peer *peer, enum wait wait)
 {
-    add(peer->hold ?: open_hold(peer_link(peer), peer->key.address, peer), packet, wait);
+    add(find_peer(peer) ?: open_hold(peer_link(peer), peer->key.address, peer), packet, wait);
 }
 
 enum wait hold_ahead(const struct peer *peer)
 {
-    return peer->hold && peer->hold != holds.releasing ? peer->hold->wait : WAIT_NONE;
+    const struct hold *hold = find_peer(peer);
+
+    return hold && hold != holds.releasing ? hold->wait : WAIT_NONE;
 }
 
-static void release(struct hold *hold)
+/* Returns whether `most` packets left, so that more might. */
+static bool release(struct hold *hold, unsigned most)
 {
     struct hold *outer = holds.releasing;
+    unsigned before = hold->count;
 
     if (hold->is_being_released)
-        return;
+        return false;
     hold->is_being_released = true;
     holds.releasing = hold;
-    while (hold->count > 0 && !holds.was_put_back)
+    for (unsigned i = 0; i < most && hold->count > 0 && !holds.was_put_back; i++)
         holds.resume(take(hold));
+
+    bool could_go_on = hold->count > 0 && !holds.was_put_back;
     holds.was_put_back = false;
     holds.releasing = outer;
     hold->is_being_released = false;
+    /* Having been served, it goes to the back. */
+    if (hold->count < before) {
+        TAILQ_REMOVE(list_for(hold->wait), hold, in_list);
+        TAILQ_INSERT_HEAD(list_for(hold->wait), hold, in_list);
+    }
     close_if_empty(hold);
+    return could_go_on;
 }
 
 void hold_release_address(const struct link *link, union address address)
@@ -203,7 +251,7 @@ void hold_release_address(const struct link *link, union address address)
     struct hold *hold = find(link, address);
 
     if (hold)
-        release(hold);
+        release(hold, PACKETS_PER_HOLD);
 }
 
 static void refuse(struct rte_mbuf *packet, enum drop_reason reason)
@@ -232,8 +280,10 @@ void hold_fail_address(const struct link *link, union address address)
 
 void hold_fail_peer(struct peer *peer, enum drop_reason reason)
 {
-    if (peer->hold)
-        fail(peer->hold, reason);
+    struct hold *hold = find_peer(peer);
+
+    if (hold)
+        fail(hold, reason);
 }
 
 static void drop_packets_from(struct hold *hold, const struct link *link)
@@ -246,9 +296,7 @@ static void drop_packets_from(struct hold *hold, const struct link *link)
             packet_list_append(&kept, packet);
             continue;
         }
-        hold->count--;
-        hold->bytes -= packet->pkt_len;
-        holds.packet_count--;
+        account(hold, packet, -1);
         drop(packet, DROP_link_down);
     }
     hold->packets = kept;
@@ -260,7 +308,7 @@ void holds_fail_link(const struct link *link)
     for (struct hold *hold = holds.all; hold < holds.all + HOLD_MAX; hold++) {
         if (hold->wait == WAIT_NONE)
             continue;
-        if (hold->key.scope == link->number)
+        if (hold->link == link)
             fail(hold, DROP_link_down);
         else
             drop_packets_from(hold, link);
@@ -274,10 +322,12 @@ static void expire(struct hold *hold)
         refuse(take(hold), failures[hold->wait]);
 }
 
-/* Releasing one hold can open, move or close others, so the list is noted down first. */
-static void release_list(struct hold_list *list)
+/* Releasing one hold can open, move or close others, so the list is noted down first. Returns as release().
+ */
+static bool release_list(struct hold_list *list, unsigned most)
 {
     uint16_t numbers[HOLD_MAX];
+    bool could_go_on = false;
     unsigned count = 0;
     struct hold *hold;
 
@@ -287,20 +337,22 @@ static void release_list(struct hold_list *list)
         hold = &holds.all[numbers[--count]];
         if (hold->wait != WAIT_NONE) {
             expire(hold);
-            release(hold);
+            could_go_on |= release(hold, most);
         }
     }
+    return could_go_on;
 }
 
 void holds_release_queued(void)
 {
-    release_list(&holds.for_queues);
+    while (release_list(&holds.for_queues, PACKETS_PER_TURN))
+        ;
 }
 
 void holds_release_all(void)
 {
-    release_list(&holds.for_answers);
-    release_list(&holds.for_queues);
+    release_list(&holds.for_answers, PACKETS_PER_HOLD);
+    holds_release_queued();
 }
 
 unsigned holds_packet_count(void)

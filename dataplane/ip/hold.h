@@ -1,5 +1,5 @@
 /*
- * Packets that wait for a neighbour, a group, a path, a connection or a send slot; the worker's.
+ * Packets that wait for a neighbour, a group, a path, a connection or a send slot. Each worker has its own.
  *
  * To release a hold is to send its packets through their steps again, oldest first, until one is put
  * back. So a waiting packet must not have been altered yet, and a hold needs no idea of what it waits for
@@ -17,6 +17,15 @@ int holds_init(void (*resume)(struct rte_mbuf *packet));
 void hold_for_address(struct rte_mbuf *packet, const struct link *link, union address address,
                       enum wait wait);
 void hold_for_peer(struct rte_mbuf *packet, struct peer *peer, enum wait wait);
+
+extern _Thread_local unsigned peer_hold_count;
+
+/* Whether packets wait here for the peer. Mostly none do for any, and then the peer need not be read. */
+static inline bool holds_include(const struct peer *peer)
+{
+    return peer_hold_count > 0 &&
+           atomic_load_explicit(&peer->holding, memory_order_relaxed) & this_worker_bit();
+}
 
 /* What a new packet for the peer must queue behind, if anything. */
 enum wait hold_ahead(const struct peer *peer);

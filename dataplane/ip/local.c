@@ -36,6 +36,16 @@ void local_deliver(struct rte_mbuf *packet)
     handover_to_twin(packet, class_of(packet, &headers));
 }
 
+void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
+{
+    if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
+        handover_to_twin(packet, TWIN_URGENT);
+    else if (packet_link(packet)->kind == LINK_ETHERNET)
+        handover_to_twin(packet, TWIN_ORDINARY);
+    else
+        drop(packet, DROP_unknown_protocol);
+}
+
 /* `headers` is NULL unless the packet is IP. */
 static void send_on_ethernet(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
 {
@@ -49,7 +59,7 @@ static void send_on_ethernet(struct rte_mbuf *packet, struct link *link, const s
         drop(packet, DROP_too_big);
     } else {
         packet_skip(packet, -RTE_ETHER_HDR_LEN);
-        ethernet_send_frame(link, packet);
+        ethernet_send_frame(ethernet_own_queue(link), packet);
     }
 }
 
@@ -67,7 +77,7 @@ static struct exit datagram_exit(struct link *link, uint32_t mtu, struct datagra
 {
     return (struct exit){.link = link,
                          .end = {.mtu = RTE_MIN(mtu, (uint32_t)link->mtu), .mss = MSS_UNSET},
-                         .queue = &link->datagram->sends,
+                         .queue = datagram_own_sends(link->datagram),
                          .target = target};
 }
 
@@ -118,8 +128,7 @@ void local_send(struct rte_mbuf *packet)
     struct link *link = packet_link(packet);
     struct headers parsed, *headers = NULL;
 
-    if (frame->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) ||
-        frame->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV6)) {
+    if (ethertype_is_ip(frame->ether_type)) {
         headers = &parsed;
         headers_parse(headers, packet_data(packet), packet->data_len);
     }

@@ -6,5 +6,8 @@
 /* A checked IP packet for the gateway itself, or for a group. */
 void local_deliver(struct rte_mbuf *packet);
 
+/* A packet that is not IP. */
+void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type);
+
 /* A frame from a twin, whose Ethernet header says where Linux wants it to go. */
 void local_send(struct rte_mbuf *packet);

@@ -4,6 +4,20 @@
 #include "ip/cut.h"
 #include "ip/tcp_options.h"
 
+/* A frame that waits for its port, to which its flow's next segment may be appended. */
+struct open_segment {
+    const struct flow *flow;
+    struct rte_mbuf *frame;
+    const struct ethernet_queue *queue;
+    uint64_t
+        flush_count; /* the queue's, when the frame was added; once that moves on, the frame may be gone */
+    uint32_t payload_sum;
+    bool is_verified; /* and only then is `payload_sum` known */
+};
+
+/* A prime, since flows lie at the starts of their sets. Those that share a place only merge less. */
+static _Thread_local struct open_segment open_segments[251];
+
 static bool is_plain_data(const struct rte_mbuf *packet, const struct headers *headers)
 {
     return headers->ip_size + TCP_HEADER == headers_basic_size(headers) && !headers->is_fragment &&
@@ -65,22 +79,26 @@ static bool append(struct open_segment *open, const struct rte_mbuf *packet, con
     return true;
 }
 
-void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct flow *flow,
+void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, const struct flow *flow,
                        uint32_t mtu, const struct exit *exit)
 {
-    const struct ethernet_port *port = exit->link->ethernet;
-    struct open_segment *open = &flow->open;
+    const struct ethernet_queue *queue = ethernet_own_queue(exit->link);
+    struct open_segment *open = &open_segments[(uintptr_t)flow / sizeof(*flow) % RTE_DIM(open_segments)];
     bool is_plain = is_plain_data(packet, headers);
 
-    if (is_plain && open->frame && open->port == port && open->flush_count == port->flush_count &&
+    if (is_plain && open->flow == flow && open->queue == queue && open->flush_count == queue->flush_count &&
         append(open, packet, headers, mtu)) {
         count(EVENT_tcp_merged);
+        count(EVENT_forwarded);
         counters.links[exit->link->number].tx_bytes += packet->pkt_len - headers->ip_size - headers->tcp_size;
         rte_pktmbuf_free(packet);
         return;
     }
 
     bool is_queued = exit_send(exit, packet);
-    *open = (struct open_segment){
-        .frame = is_queued && is_plain ? packet : NULL, .port = port, .flush_count = port->flush_count};
+    counters.events[EVENT_forwarded] += is_queued;
+    *open = (struct open_segment){.flow = is_queued && is_plain ? flow : NULL,
+                                  .frame = packet,
+                                  .queue = queue,
+                                  .flush_count = queue->flush_count};
 }

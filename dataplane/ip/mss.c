@@ -46,7 +46,7 @@ static void connect_early(const struct headers *headers, const struct peer *peer
 static struct flow *record(const struct headers *headers, const struct exit *exit,
                            enum flow_direction direction, bool is_wanted)
 {
-    struct flow *flow = flow_count > 0 ? flow_find(exit->link->vrf, headers, direction) : NULL;
+    struct flow *flow = flows_exist() ? flow_find(exit->link->vrf, headers, direction) : NULL;
 
     if (!is_wanted) {
         if (flow)
@@ -60,7 +60,7 @@ static struct flow *record(const struct headers *headers, const struct exit *exi
             count(EVENT_flow_table_full);
     }
     if (flow) {
-        *(direction == TO_PEER ? &flow->host_mss : &flow->peer_mss) = tcp_mss(headers);
+        flow->mss[flow_reverse(direction)] = tcp_mss(headers);
         flow_note_segment(flow, headers, direction);
     }
     return flow;

@@ -4,7 +4,7 @@
 #include "ip/exit.h"
 #include "ip/flows.h"
 
-/* Holds where neither end has a rule. Changed only inside worker_call(). */
+/* Holds where neither end has a rule. Changed only inside workers_change(). */
 extern enum mss_mode default_mss_mode;
 
 enum mss_mode mss_mode_between(const struct end *source, const struct end *destination);

@@ -5,6 +5,7 @@
 #include <rte_malloc.h>
 
 #include "base/failure.h"
+#include "ipoib/wire.h"
 
 /* Room for every send that the caps allow, since a failing queue completes each of them. */
 enum { SEND_COMPLETIONS = LINK_MAX * DATAGRAM_SENDS + ALL_CONNECTION_SENDS + STAGED_SENDS + PIECES_MAX };
@@ -43,21 +44,54 @@ static struct ibv_context *open_by_name(const char *name)
     return context;
 }
 
-static int create_queues(struct adapter *adapter)
+static int create_queues(const struct adapter *adapter, struct adapter_queues *queues)
 {
     struct ibv_srq_init_attr receives = {.attr = {.max_wr = CONNECTION_RECEIVES, .max_sge = 2}};
+    struct ibv_context *context = adapter->context;
 
-    adapter->channel = ibv_create_comp_channel(adapter->context);
-    if (!adapter->channel || fcntl(adapter->channel->fd, F_SETFL, O_NONBLOCK) != 0 ||
-        fcntl(adapter->context->async_fd, F_SETFL, O_NONBLOCK) != 0)
-        return FAIL("cannot make the adapter's event channels: %m");
-    adapter->send_completions = ibv_create_cq(adapter->context, SEND_COMPLETIONS, NULL, adapter->channel, 0);
-    adapter->connection_completions =
-        ibv_create_cq(adapter->context, CONNECTION_RECEIVES, NULL, adapter->channel, 0);
-    if (!adapter->send_completions || !adapter->connection_completions)
+    queues->worker = queues - adapter->queues;
+    queues->domain = adapter->domain;
+    queues->key = adapter->region->lkey;
+    for (unsigned slot = 0; slot < CONNECTION_RECEIVES; slot++)
+        queues->unposted[queues->unposted_count++] = slot;
+    for (unsigned i = 0; i < BURST_MAX; i++) {
+        /* The tail takes the rest of the 65524 bytes that we advertise. */
+        queues->buffers[i][0] = (struct ibv_sge){0, IPOIB_HEADER + HEAD_CAPACITY, queues->key};
+        queues->buffers[i][1] = (struct ibv_sge){0, CONNECTED_MTU_MAX - HEAD_CAPACITY, queues->key};
+        queues->requests[i] = (struct ibv_recv_wr){0, i + 1 < BURST_MAX ? &queues->requests[i + 1] : NULL,
+                                                   queues->buffers[i], 2};
+    }
+
+    queues->channel = ibv_create_comp_channel(context);
+    if (!queues->channel || fcntl(queues->channel->fd, F_SETFL, O_NONBLOCK) != 0)
+        return FAIL("cannot make a completion channel: %m");
+    queues->send_completions = ibv_create_cq(context, SEND_COMPLETIONS, NULL, queues->channel, 0);
+    queues->connection_completions = ibv_create_cq(context, CONNECTION_RECEIVES, NULL, queues->channel, 0);
+    if (!queues->send_completions || !queues->connection_completions)
         return FAIL("cannot make a completion queue: %m");
-    adapter->receive_queue = ibv_create_srq(adapter->domain, &receives);
-    return adapter->receive_queue ? 0 : FAIL("cannot make a shared receive queue: %m");
+    queues->receive_queue = ibv_create_srq(adapter->domain, &receives);
+    if (!queues->receive_queue)
+        return FAIL("cannot make a shared receive queue: %m");
+    return index_init(&queues->send_queues, CONNECTION_MAX);
+}
+
+static void destroy_queues(struct adapter_queues *queues)
+{
+    if (queues->receive_queue)
+        ibv_destroy_srq(queues->receive_queue);
+    for (unsigned i = 0; i < queues->unposted_count; i++)
+        queues->receives[queues->unposted[i]].head = NULL;
+    for (unsigned slot = 0; slot < CONNECTION_RECEIVES; slot++) {
+        rte_pktmbuf_free(queues->receives[slot].head);
+        rte_pktmbuf_free(queues->receives[slot].tail);
+    }
+    if (queues->connection_completions)
+        ibv_destroy_cq(queues->connection_completions);
+    if (queues->send_completions)
+        ibv_destroy_cq(queues->send_completions);
+    if (queues->channel)
+        ibv_destroy_comp_channel(queues->channel);
+    index_free(&queues->send_queues);
 }
 
 static int set_up(struct adapter *adapter, const char *name)
@@ -71,15 +105,18 @@ static int set_up(struct adapter *adapter, const char *name)
     adapter->region = ibv_reg_mr(adapter->domain, pools.memory, pools.size, IBV_ACCESS_LOCAL_WRITE);
     if (!adapter->region)
         return FAIL("cannot register %zu MB with %s (%m): is LimitMEMLOCK raised?", pools.size >> 20, name);
-    adapter->key = adapter->region->lkey;
-    for (unsigned slot = 0; slot < CONNECTION_RECEIVES; slot++)
-        adapter->unposted[adapter->unposted_count++] = slot;
-    return index_init(&adapter->send_queues, CONNECTION_MAX) ?: create_queues(adapter);
+    if (fcntl(adapter->context->async_fd, F_SETFL, O_NONBLOCK) != 0)
+        return FAIL("cannot watch the events of %s: %m", name);
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        if (create_queues(adapter, &adapter->queues[worker]) != 0)
+            return -1;
+    return 0;
 }
 
 struct adapter *adapter_open(const char *name)
 {
-    struct adapter *adapter = rte_zmalloc("adapter", sizeof(*adapter), 0);
+    struct adapter *adapter =
+        rte_zmalloc("adapter", sizeof(*adapter) + worker_count * sizeof(*adapter->queues), 0);
 
     if (!adapter) {
         failure_set("no hugepage memory is left");
@@ -92,33 +129,22 @@ struct adapter *adapter_open(const char *name)
 
 void adapter_close(struct adapter *adapter)
 {
-    if (adapter->receive_queue)
-        ibv_destroy_srq(adapter->receive_queue);
-    for (unsigned slot = 0; slot < CONNECTION_RECEIVES; slot++) {
-        rte_pktmbuf_free(adapter->receives[slot].head);
-        rte_pktmbuf_free(adapter->receives[slot].tail);
-    }
-    if (adapter->connection_completions)
-        ibv_destroy_cq(adapter->connection_completions);
-    if (adapter->send_completions)
-        ibv_destroy_cq(adapter->send_completions);
-    if (adapter->channel)
-        ibv_destroy_comp_channel(adapter->channel);
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        destroy_queues(&adapter->queues[worker]);
     if (adapter->region)
         ibv_dereg_mr(adapter->region);
     if (adapter->domain)
         ibv_dealloc_pd(adapter->domain);
     if (adapter->context)
         ibv_close_device(adapter->context);
-    index_free(&adapter->send_queues);
     rte_free(adapter);
 }
 
-void adapter_acknowledge_wakeups(struct adapter *adapter)
+void adapter_acknowledge_wakeups(struct adapter_queues *queues)
 {
     struct ibv_cq *queue;
     void *context;
 
-    while (ibv_get_cq_event(adapter->channel, &queue, &context) == 0)
+    while (ibv_get_cq_event(queues->channel, &queue, &context) == 0)
         ibv_ack_cq_events(queue, 1);
 }

@@ -6,40 +6,49 @@
 
 #include "base/index.h"
 #include "base/packet.h"
+#include "base/workers.h"
 
 enum {
     DATAGRAM_SENDS = 1024,
     DATAGRAM_RECEIVES = 1024,
     CONNECTION_SENDS = 256,
-    /* Of all connections together. Past half of it, only those with nothing in flight may send. */
+    /* Of all a worker's connections together. Past half of it, only those with nothing in flight may send. */
     ALL_CONNECTION_SENDS = 4096,
     CONNECTION_RECEIVES = 256,
     STAGED_SENDS = 256,
+    BACKLOG_SENDS = 128,
 };
 
 struct connection_receive {
     struct rte_mbuf *head, *tail;
-    uint64_t tail_address; /* spares the worker a look at a tail that is rarely used */
+};
+
+/* One worker's share of an adapter. A connection's completions come to one of these for all its life. */
+struct __rte_cache_aligned adapter_queues {
+    uint32_t key; /* of all our buffers */
+    unsigned sends_in_flight, connection_sends_in_flight;
+    struct ibv_comp_channel *channel;
+    struct ibv_cq *send_completions, *connection_completions;
+    struct ibv_srq *receive_queue;
+    struct index send_queues; /* by QPN */
+    struct ibv_pd *domain;
+    unsigned worker, link_count;
+    struct rte_epoll_event wakeup;
+
+    unsigned unposted_count;
+    uint16_t unposted[CONNECTION_RECEIVES];
+    struct connection_receive receives[CONNECTION_RECEIVES];
+    /* A list for posting, of which only the slots and addresses change. */
+    struct ibv_recv_wr requests[BURST_MAX];
+    struct ibv_sge buffers[BURST_MAX][2];
 };
 
 struct adapter {
     struct ibv_context *context;
     struct ibv_pd *domain;
     struct ibv_mr *region;
-    struct ibv_comp_channel *channel;
-    struct ibv_cq *send_completions, *connection_completions;
-    struct ibv_srq *receive_queue;
-    unsigned link_count;
     struct sd_event_source *async_events;
-
-    /* The worker's. */
-    uint32_t key;
-    struct rte_epoll_event wakeup;
-    unsigned sends_in_flight, connection_sends_in_flight;
-    struct index send_queues; /* by QPN */
-    struct connection_receive receives[CONNECTION_RECEIVES];
-    uint16_t unposted[CONNECTION_RECEIVES];
-    unsigned unposted_count;
+    struct adapter_queues queues[]; /* by worker */
 };
 
 /* What an address handle is made from. */
@@ -58,4 +67,4 @@ struct adapter *adapter_open(const char *name);
 void adapter_close(struct adapter *adapter);
 
 /* Reads what woke the worker. */
-void adapter_acknowledge_wakeups(struct adapter *adapter);
+void adapter_acknowledge_wakeups(struct adapter_queues *queues);

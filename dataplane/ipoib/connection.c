@@ -6,7 +6,7 @@
 
 #include "base/failure.h"
 
-struct connection *connection_allocate(struct link *link)
+struct connection *connection_allocate(struct link *link, unsigned worker)
 {
     struct connection *connection = rte_zmalloc("connection", sizeof(*connection), 0);
 
@@ -14,7 +14,7 @@ struct connection *connection_allocate(struct link *link)
         failure_set("no hugepage memory is left");
         return NULL;
     }
-    connection->sends.adapter = link->datagram->sends.adapter;
+    connection->sends.adapter = &link->datagram->adapter->queues[worker];
     connection->sends.link = link;
     connection->sends.packets = connection->send_slots;
     connection->sends.size = CONNECTION_SENDS;
@@ -30,7 +30,7 @@ void connection_free(struct connection *connection)
 
 int connection_create_qp(struct connection *connection, uint16_t pkey_index)
 {
-    struct adapter *adapter = connection->sends.adapter;
+    struct adapter_queues *adapter = connection->sends.adapter;
     struct ibv_qp_init_attr wanted = {
         .qp_context = &connection->sends,
         .send_cq = adapter->send_completions,
@@ -101,7 +101,8 @@ void connection_attach(struct connection *connection, struct peer *peer, uint16_
         return;
     connection->peer = peer;
     connection->use = USE_AFTER_DATAGRAMS;
-    connection->datagram_mark = peer_link(peer)->datagram->sends.staged;
+    peer->worker = connection->sends.adapter->worker;
+    connection->datagram_mark = peer_link(peer)->datagram->sends[peer->worker].queue.staged;
     peer->connection = connection;
 }
 

@@ -21,7 +21,7 @@ enum connection_state {
 struct connection {
     struct send_queue sends;
 
-    /* The worker's; the main thread changes these only inside worker_call(). */
+    /* Its worker's; the main thread changes these only inside workers_change(). */
     struct peer *peer; /* set while that peer's `connection` is this one */
     enum connection_use use;
     uint32_t datagram_mark; /* the UD send that must complete before we begin */
@@ -53,7 +53,7 @@ static inline struct connection *connection_of(struct send_queue *queue)
 }
 
 /* Without a queue pair yet. NULL on failure. */
-struct connection *connection_allocate(struct link *link);
+struct connection *connection_allocate(struct link *link, unsigned worker);
 void connection_free(struct connection *connection);
 
 /* These take milliseconds on hardware, so they run on the background thread. */
@@ -62,6 +62,6 @@ int connection_start_qp(struct connection *connection, const struct connection_s
 void connection_flush_qp(struct connection *connection);
 void connection_destroy_qp(struct connection *connection);
 
-/* On the worker. */
+/* While the workers stand still. */
 void connection_attach(struct connection *connection, struct peer *peer, uint16_t mtu);
 void connection_detach(struct connection *connection);

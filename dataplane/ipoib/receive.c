@@ -3,179 +3,138 @@
 #include "base/clock.h"
 #include "base/handover.h"
 
-enum {
-    /* The tail takes the rest of the 65524 bytes that we advertise. */
-    HEAD_MESSAGE = IPOIB_HEADER + HEAD_CAPACITY,
-    TAIL_MESSAGE = IPOIB_HEADER + CONNECTED_MTU_MAX - HEAD_MESSAGE,
-};
-
-/* Every head is laid out alike, so this reads nothing from the mbuf. */
-static inline uint8_t *ip_header_of(struct rte_mbuf *head)
+static inline rte_be16_t type_of(const struct rte_mbuf *head)
 {
-    return (uint8_t *)(head + 1) + PACKET_PRIVATE_SIZE + PACKET_OFFSET;
+    return *(const rte_be16_t *)(head_ip_header(head) - IPOIB_HEADER);
 }
 
-static inline void describe(struct rte_mbuf *head, uint16_t port, uint32_t length)
-{
-    head->data_off = PACKET_OFFSET;
-    head->port = port;
-    head->ol_flags = 0;
-    head->pkt_len = length;
-    head->data_len = length;
-}
-
-static inline void sort(struct rte_mbuf *packet, struct burst *burst)
-{
-    rte_be16_t type = *(const rte_be16_t *)(ip_header_of(packet) - IPOIB_HEADER);
-
-    if (likely(burst_add(burst, packet, type)))
-        return;
-    if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
-        handover_to_twin(packet, TWIN_URGENT);
-    else
-        drop(packet, DROP_unknown_protocol);
-}
-
+/* Always a whole list, so that the ring wraps between two of them. */
 static bool post_datagram_buffers(struct datagram_port *port)
 {
     struct rte_mbuf **heads = &port->receives[port->receives_posted % DATAGRAM_RECEIVES];
-    unsigned before_wrap = DATAGRAM_RECEIVES - port->receives_posted % DATAGRAM_RECEIVES;
-    unsigned count = RTE_MIN(before_wrap, (unsigned)BURST_MAX);
-    struct ibv_recv_wr requests[BURST_MAX], *refused = requests;
-    struct ibv_sge buffers[BURST_MAX];
-    uint32_t key = port->sends.adapter->key;
+    struct ibv_recv_wr *refused = port->requests;
 
-    if (rte_mempool_get_bulk(pools.heads, (void **)heads, count) != 0)
+    if (rte_mempool_get_bulk(pools.heads, (void **)heads, BURST_MAX) != 0)
         return false;
-    for (unsigned i = 0; i < count; i++) {
-        buffers[i] = (struct ibv_sge){(uintptr_t)ip_header_of(heads[i]) - IPOIB_HEADER - GRH_SIZE,
-                                      GRH_SIZE + IPOIB_HEADER + DATAGRAM_MTU_MAX, key};
-        requests[i] = (struct ibv_recv_wr){.next = &requests[i + 1], .sg_list = &buffers[i], .num_sge = 1};
-    }
-    requests[count - 1].next = NULL;
-
-    unsigned posted = ibv_post_recv(port->sends.qp, requests, &refused) == 0 ? count : refused - requests;
-    port->receives_posted += posted;
-    if (unlikely(posted < count))
-        rte_mempool_put_bulk(pools.heads, (void **)heads + posted, count - posted);
-    return posted == count;
+    for (unsigned i = 0; i < BURST_MAX; i++)
+        port->buffers[i].addr = (uintptr_t)head_ip_header(heads[i]) - IPOIB_HEADER - GRH_SIZE;
+    port->receives_posted += BURST_MAX;
+    if (likely(ibv_post_recv(port->receiver->qp, port->requests, &refused) == 0))
+        return true;
+    send_queue_fail(port->receiver, IBV_WC_LOC_QP_OP_ERR); /* its reset frees them all */
+    return false;
 }
 
-/* Returns whether the packet goes on. */
-static bool accept_global(const struct datagram_port *port, struct rte_mbuf *packet, uint32_t source_qpn)
+/* Returns whether the packet has taken that place in the burst. Otherwise it has been dropped. */
+static __rte_noinline bool receive_unusual_datagram(struct link *link, const struct ibv_wc *completion,
+                                                    struct rte_mbuf *packet, struct burst *burst,
+                                                    unsigned place)
 {
-    const uint8_t *grh = ip_header_of(packet) - IPOIB_HEADER - GRH_SIZE;
+    const struct datagram_port *port = link->datagram;
+    const uint8_t *grh = head_ip_header(packet) - IPOIB_HEADER - GRH_SIZE;
 
-    if (grh[GRH_DESTINATION] != 0xff)
-        return true;
-    packet->port |= PACKET_MULTICAST;
-    if (source_qpn != port->sends.key.scope ||
-        !address_equal(address_from_ipv6(grh + GRH_SOURCE), port->fabric.gid))
-        return true;
-    drop(packet, DROP_own_multicast);
-    return false;
+    if (completion->status != IBV_WC_SUCCESS) {
+        /* After a failure the empty buffers come back too, and no packet was lost with those. */
+        counters.drops[DROP_receive_error] += completion->status != IBV_WC_WR_FLUSH_ERR;
+        counters.links[link->number].rx_packets--;
+        send_queue_fail(port->receiver, completion->status);
+        rte_mbuf_raw_free(packet);
+        return false;
+    }
+    if (completion->byte_len <= GRH_SIZE + IPOIB_HEADER) {
+        drop(packet, DROP_truncated);
+        return false;
+    }
+
+    bool is_multicast = completion->wc_flags & IBV_WC_GRH && grh[GRH_DESTINATION] == 0xff;
+    head_describe(packet, PACKET_OFFSET, link->number | (is_multicast ? PACKET_MULTICAST : 0),
+                  completion->byte_len - GRH_SIZE - IPOIB_HEADER);
+    counters.links[link->number].rx_bytes += packet->pkt_len;
+    /* Only the twin sends multicast, and that goes by the poller's queue pair. */
+    if (is_multicast && completion->src_qp == port->receiver->key.scope &&
+        address_equal(address_from_ipv6(grh + GRH_SOURCE), port->fabric.gid)) {
+        drop(packet, DROP_own_multicast);
+        return false;
+    }
+    burst_set_described(burst, place, packet, type_of(packet));
+    return true;
 }
 
 unsigned datagram_receive(struct link *link, struct burst *burst)
 {
     struct datagram_port *port = link->datagram;
+    const uint32_t first = port->receives_completed % DATAGRAM_RECEIVES;
+    struct rte_mbuf *const *heads = &port->receives[first];
+    const uint16_t number = link->number;
     struct ibv_wc completions[BURST_MAX];
-    int count = ibv_poll_cq(port->completions, BURST_MAX, completions);
-    uint32_t first = port->receives_completed;
+    int polled = ibv_poll_cq(port->completions, (int)RTE_MIN(DATAGRAM_RECEIVES - first, (uint32_t)BURST_MAX),
+                             completions);
+    unsigned count = RTE_MAX(polled, 0), kept = 0;
     uint64_t bytes = 0;
 
-    count = RTE_MAX(count, 0);
-    for (int i = 0; i < count; i++) {
-        struct rte_mbuf *packet = port->receives[(first + i) % DATAGRAM_RECEIVES];
-
-        rte_prefetch0(packet);
-        rte_prefetch0(ip_header_of(packet));
-    }
-    for (int i = 0; i < count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         const struct ibv_wc *completion = &completions[i];
-        struct rte_mbuf *packet = port->receives[(first + i) % DATAGRAM_RECEIVES];
+        int length = (int)completion->byte_len - GRH_SIZE - IPOIB_HEADER;
 
-        if (unlikely(completion->status != IBV_WC_SUCCESS)) {
-            /* After a failure the empty buffers come back too, and no packet was lost with those. */
-            counters.drops[DROP_receive_error] += completion->status != IBV_WC_WR_FLUSH_ERR;
-            send_queue_fail(&port->sends, completion->status);
-            rte_mbuf_raw_free(packet);
-            continue;
+        if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wc_flags & IBV_WC_GRH) &&
+                   length > 0)) {
+            rte_prefetch0(heads[i]); /* for Ethernet, which needs it filled in */
+            burst_set(burst, kept++, heads[i], number, length, type_of(heads[i]));
+            bytes += length;
+        } else {
+            kept += receive_unusual_datagram(link, completion, heads[i], burst, kept);
         }
-        counters.links[link->number].rx_packets++;
-        if (unlikely(completion->byte_len < GRH_SIZE + IPOIB_HEADER)) {
-            drop(packet, DROP_truncated);
-            continue;
-        }
-        describe(packet, link->number, completion->byte_len - GRH_SIZE - IPOIB_HEADER);
-        bytes += packet->pkt_len;
-        if (likely(!(completion->wc_flags & IBV_WC_GRH)) || accept_global(port, packet, completion->src_qp))
-            sort(packet, burst);
     }
-    counters.links[link->number].rx_bytes += bytes;
+    burst->count = kept;
+    counters.links[number].rx_packets += count;
+    counters.links[number].rx_bytes += bytes;
     port->receives_completed += count;
     while (port->receives_posted - port->receives_completed + BURST_MAX <= DATAGRAM_RECEIVES &&
-           !port->sends.failure && post_datagram_buffers(port))
+           !port->receiver->failure && post_datagram_buffers(port))
         ;
     return count;
 }
 
-static bool supply(struct connection_receive *receive)
+static __rte_noinline bool supply_tail(struct connection_receive *receive)
 {
-    if (!receive->head)
-        receive->head = rte_mbuf_raw_alloc(pools.heads);
-    if (unlikely(!receive->tail)) {
-        receive->tail = rte_pktmbuf_alloc(pools.tails);
-        if (receive->tail)
-            receive->tail->data_off = 0;
-        receive->tail_address = receive->tail ? (uintptr_t)packet_data(receive->tail) : 0;
-    }
-    return receive->head && receive->tail;
+    receive->tail = rte_pktmbuf_alloc(pools.tails);
+    if (receive->tail)
+        receive->tail->data_off = 0;
+    return receive->tail;
 }
 
-static bool post_connection_buffers(struct adapter *adapter)
+/*
+ * An unposted slot's head is no longer its own. It keeps its tail unless a message has used that. Slots are
+ * posted a whole list at a time, so up to one list less than all are out.
+ */
+static bool post_connection_buffers(struct adapter_queues *adapter)
 {
-    struct ibv_recv_wr requests[BURST_MAX], *refused = requests;
-    struct ibv_sge buffers[BURST_MAX][2];
-    unsigned count = 0;
+    const uint16_t *slots = &adapter->unposted[adapter->unposted_count - BURST_MAX];
+    struct ibv_recv_wr *refused = adapter->requests;
+    struct rte_mbuf *heads[BURST_MAX];
 
-    for (; count < RTE_MIN(adapter->unposted_count, (unsigned)BURST_MAX); count++) {
-        unsigned slot = adapter->unposted[adapter->unposted_count - 1 - count];
-        struct connection_receive *receive = &adapter->receives[slot];
-
-        if (unlikely(!supply(receive)))
-            break;
-        buffers[count][0] = (struct ibv_sge){(uintptr_t)ip_header_of(receive->head) - IPOIB_HEADER,
-                                             HEAD_MESSAGE, adapter->key};
-        buffers[count][1] = (struct ibv_sge){receive->tail_address, TAIL_MESSAGE, adapter->key};
-        requests[count] = (struct ibv_recv_wr){slot, &requests[count + 1], buffers[count], 2};
-    }
-    if (count == 0)
+    for (unsigned i = 0; i < BURST_MAX; i++)
+        if (unlikely(!adapter->receives[slots[i]].tail) && !supply_tail(&adapter->receives[slots[i]]))
+            return false;
+    if (rte_mempool_get_bulk(pools.heads, (void **)heads, BURST_MAX) != 0)
         return false;
-    requests[count - 1].next = NULL;
+    for (unsigned i = 0; i < BURST_MAX; i++) {
+        struct connection_receive *receive = &adapter->receives[slots[i]];
 
-    unsigned posted =
-        ibv_post_srq_recv(adapter->receive_queue, requests, &refused) == 0 ? count : refused - requests;
-    adapter->unposted_count -= posted;
-    return posted == BURST_MAX;
-}
-
-/* An unused tail stays in its slot, to be posted again. */
-static inline struct rte_mbuf *take_message(struct connection_receive *receive, uint16_t port,
-                                            uint32_t length)
-{
-    struct rte_mbuf *packet = receive->head;
-
-    receive->head = NULL;
-    describe(packet, port, length);
-    if (unlikely(length > HEAD_CAPACITY)) {
-        packet->data_len = HEAD_CAPACITY;
-        packet->nb_segs = 2;
-        packet->next = receive->tail;
-        packet->next->data_len = length - HEAD_CAPACITY;
-        receive->tail = NULL;
+        receive->head = heads[i];
+        adapter->requests[i].wr_id = slots[i];
+        adapter->buffers[i][0].addr = (uintptr_t)head_ip_header(heads[i]) - IPOIB_HEADER;
+        adapter->buffers[i][1].addr = (uintptr_t)(receive->tail + 1) + PACKET_PRIVATE_SIZE;
     }
-    return packet;
+    adapter->unposted_count -= BURST_MAX;
+    if (likely(ibv_post_srq_recv(adapter->receive_queue, adapter->requests, &refused) == 0))
+        return true;
+    for (; refused; refused = refused->next) {
+        rte_mbuf_raw_free(adapter->receives[refused->wr_id].head);
+
+        adapter->unposted[adapter->unposted_count++] = refused->wr_id;
+    }
+    return false;
 }
 
 static void note_activity(struct connection *connection)
@@ -186,46 +145,78 @@ static void note_activity(struct connection *connection)
     connection->has_received = true;
 }
 
-unsigned connections_receive(struct adapter *adapter, struct burst *burst)
+/* Returns whether the packet has taken that place in the burst. Otherwise it has been dropped. */
+static __rte_noinline bool receive_unusual_message(struct send_queue *queue, const struct ibv_wc *completion,
+                                                   struct connection_receive *receive, struct burst *burst,
+                                                   unsigned place)
+{
+    struct rte_mbuf *packet = receive->head;
+
+    if (!queue || completion->status != IBV_WC_SUCCESS) {
+        if (queue)
+            send_queue_fail(queue, completion->status);
+        drop(packet, DROP_receive_error);
+        return false;
+    }
+    counters.links[queue->link->number].rx_packets++;
+    if (completion->byte_len <= IPOIB_HEADER) {
+        drop(packet, DROP_truncated);
+        return false;
+    }
+    head_describe(packet, PACKET_OFFSET, queue->link->number, HEAD_CAPACITY);
+    packet->pkt_len = completion->byte_len - IPOIB_HEADER;
+    packet->nb_segs = 2;
+    packet->next = receive->tail;
+    packet->next->data_len = packet->pkt_len - HEAD_CAPACITY;
+    receive->tail = NULL;
+    counters.links[queue->link->number].rx_bytes += packet->pkt_len;
+    burst_set_described(burst, place, packet, type_of(packet));
+    return true;
+}
+
+/* Takes completions for as long as they are of one connection. Returns the first that is not. */
+static const struct ibv_wc *receive_from_one(struct adapter_queues *adapter, const struct ibv_wc *completion,
+                                             const struct ibv_wc *end, struct burst *burst)
+{
+    const uint32_t qpn = completion->qp_num;
+    struct send_queue *queue = send_queue_find(adapter, qpn);
+    const uint16_t number = queue ? queue->link->number : 0;
+    uint16_t *unposted = &adapter->unposted[adapter->unposted_count];
+    unsigned kept = burst->count, packets = 0, bytes = 0;
+
+    if (queue && completion->status == IBV_WC_SUCCESS)
+        note_activity(connection_of(queue));
+    for (; completion < end && completion->qp_num == qpn; completion++) {
+        struct connection_receive *receive = &adapter->receives[completion->wr_id];
+        uint32_t length = completion->byte_len - IPOIB_HEADER;
+
+        if (likely(queue && completion->status == IBV_WC_SUCCESS && length - 1 < HEAD_CAPACITY)) {
+            rte_prefetch0(receive->head);
+            burst_set(burst, kept++, receive->head, number, length, type_of(receive->head));
+            packets++;
+            bytes += length;
+        } else {
+            kept += receive_unusual_message(queue, completion, receive, burst, kept);
+        }
+        *unposted++ = completion->wr_id;
+    }
+    burst->count = kept;
+    adapter->unposted_count = unposted - adapter->unposted;
+    counters.links[number].rx_packets += packets;
+    counters.links[number].rx_bytes += bytes;
+    return completion;
+}
+
+unsigned connections_receive(struct adapter_queues *adapter, struct burst *burst)
 {
     struct ibv_wc completions[BURST_MAX];
-    int count = ibv_poll_cq(adapter->connection_completions, BURST_MAX, completions);
-    struct send_queue *queue = NULL;
+    int polled = ibv_poll_cq(adapter->connection_completions, BURST_MAX, completions);
+    unsigned count = RTE_MAX(polled, 0);
 
-    count = RTE_MAX(count, 0);
-    for (int i = 0; i < count; i++) {
-        struct rte_mbuf *head = adapter->receives[completions[i].wr_id].head;
-
-        rte_prefetch0(head);
-        rte_prefetch0(ip_header_of(head));
-    }
-    for (int i = 0; i < count; i++) {
-        const struct ibv_wc *completion = &completions[i];
-
-        adapter->unposted[adapter->unposted_count++] = completion->wr_id;
-        if (!queue || queue->key.scope != completion->qp_num) {
-            queue = send_queue_find(adapter, completion->qp_num);
-            if (queue && completion->status == IBV_WC_SUCCESS)
-                note_activity(connection_of(queue));
-        }
-        if (unlikely(!queue || completion->status != IBV_WC_SUCCESS)) {
-            counters.drops[DROP_receive_error]++;
-            if (queue)
-                send_queue_fail(queue, completion->status);
-            continue;
-        }
-
-        struct traffic *traffic = &counters.links[queue->link->number];
-        traffic->rx_packets++;
-        if (unlikely(completion->byte_len < IPOIB_HEADER)) {
-            counters.drops[DROP_truncated]++;
-            continue;
-        }
-        uint32_t length = completion->byte_len - IPOIB_HEADER;
-        traffic->rx_bytes += length;
-        sort(take_message(&adapter->receives[completion->wr_id], queue->link->number, length), burst);
-    }
-    while (adapter->unposted_count > 0 && post_connection_buffers(adapter))
+    burst->count = 0;
+    for (const struct ibv_wc *next = completions; next < completions + count;)
+        next = receive_from_one(adapter, next, completions + count, burst);
+    while (adapter->unposted_count >= BURST_MAX && post_connection_buffers(adapter))
         ;
     return count;
 }

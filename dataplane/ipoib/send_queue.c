@@ -5,6 +5,22 @@
 
 _Thread_local struct staging staging;
 
+static void reset(struct ibv_send_wr *request)
+{
+    request->next = request + 1;
+    request->num_sge = 1;
+    request->send_flags = 0;
+}
+
+void staging_init(void)
+{
+    for (unsigned place = 0; place < STAGED_SENDS; place++) {
+        staging.requests[place] =
+            (struct ibv_send_wr){.sg_list = staging.buffers[place], .opcode = IBV_WR_SEND};
+        reset(&staging.requests[place]);
+    }
+}
+
 void send_queue_register(struct send_queue *queue)
 {
     queue->key.scope = queue->qp->qp_num;
@@ -20,6 +36,24 @@ void send_queue_unregister(struct send_queue *queue)
 static struct rte_mbuf **slot(const struct send_queue *queue, uint32_t number)
 {
     return &queue->packets[number & (queue->size - 1)];
+}
+
+void send_queue_add(struct send_queue *queue, struct rte_mbuf *packet, rte_be16_t type,
+                    struct datagram_target target)
+{
+    unsigned place = send_queue_stage(queue, 1);
+    uint32_t key = queue->adapter->key;
+
+    write_request(place, queue->staged - 1, packet_data(packet), packet->data_len, key, type, target);
+    if (packet->nb_segs > 1) {
+        staging.buffers[place][1] =
+            (struct ibv_sge){(uintptr_t)packet_data(packet->next), packet->next->data_len, key};
+        staging.requests[place].num_sge = 2;
+        staging.altered[staging.altered_count++] = &staging.requests[place];
+        queue->tail_count++;
+    }
+    *slot(queue, queue->staged - 1) = packet;
+    counters.links[queue->link->number].tx_bytes += packet->pkt_len;
 }
 
 static enum drop_reason failure_reason(const struct send_queue *queue)
@@ -38,17 +72,21 @@ void send_queue_fail(struct send_queue *queue, enum ibv_wc_status status)
 {
     if (queue->failure == IBV_WC_SUCCESS) {
         queue->failure = status;
+        tables_generation++;
         handover_report_failure();
     }
 }
 
 static void take_back(struct send_queue *queue, const struct ibv_send_wr *refused)
 {
-    while (queue->staged != (uint32_t)refused->wr_id) {
-        struct rte_mbuf *packet = *slot(queue, --queue->staged);
+    queue->staged = refused->wr_id;
+    for (; refused; refused = refused->next) {
+        uint32_t length =
+            refused->sg_list[0].length + (refused->num_sge > 1 ? refused->sg_list[1].length : 0);
 
-        counters.links[queue->link->number].tx_bytes -= packet->pkt_len;
-        drop(packet, failure_reason(queue));
+        counters.links[queue->link->number].tx_bytes -= length - IPOIB_HEADER;
+        queue->tail_count -= refused->num_sge - 1;
+        drop(*slot(queue, refused->wr_id), failure_reason(queue));
     }
     send_queue_fail(queue, IBV_WC_LOC_QP_OP_ERR);
 }
@@ -63,6 +101,8 @@ static void post(struct send_queue *queue)
     if (unlikely(ibv_post_send(queue->qp, queue->first, &refused) != 0))
         take_back(queue, refused ?: queue->first);
 
+    reset(queue->last);
+
     uint32_t posted = queue->staged - queue->posted;
     counters.links[queue->link->number].tx_packets += posted;
     counters.events[queue->is_connected ? EVENT_sent_connected : EVENT_sent_datagram] += posted;
@@ -76,15 +116,20 @@ void send_queues_flush(void)
 {
     for (unsigned i = 0; i < staging.queue_count; i++)
         post(staging.queues[i]);
-    staging.count = staging.queue_count = 0;
+    for (unsigned i = 0; i < staging.altered_count; i++)
+        reset(staging.altered[i]);
+    staging.count = staging.queue_count = staging.altered_count = 0;
 }
 
 /* No buffer of ours is shared or indirect, so single heads can go straight back to their pool. */
-static void free_packets(struct rte_mbuf **packets, unsigned count)
+static void free_packets(struct send_queue *queue, struct rte_mbuf **packets, unsigned count)
 {
-    for (unsigned i = 0; i < count; i++)
-        if (unlikely(packets[i]->nb_segs > 1))
+    for (unsigned i = 0; i < count && queue->tail_count > 0; i++) {
+        if (packets[i]->nb_segs > 1) {
             packet_truncate(packets[i], 0);
+            queue->tail_count--;
+        }
+    }
     rte_mempool_put_bulk(pools.heads, (void **)packets, count);
 }
 
@@ -95,12 +140,12 @@ static void complete_before(struct send_queue *queue, uint32_t end)
         uint32_t before_wrap = queue->size - (queue->completed & (queue->size - 1));
         uint32_t count = RTE_MIN(end - queue->completed, before_wrap);
 
-        free_packets(slot(queue, queue->completed), count);
+        free_packets(queue, slot(queue, queue->completed), count);
         queue->completed += count;
     }
 }
 
-unsigned send_queues_reap(struct adapter *adapter)
+unsigned send_queues_reap(struct adapter_queues *adapter)
 {
     struct ibv_wc completions[BURST_MAX];
     int count = ibv_poll_cq(adapter->send_completions, BURST_MAX, completions);

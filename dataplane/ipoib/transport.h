@@ -1,4 +1,4 @@
-/* Which queue carries a peer's next packet, and how large that may be. On the worker. */
+/* Which queue carries a peer's next packet, and how large that may be. On a worker that may send to it. */
 #pragma once
 
 #include "ipoib/connection.h"
@@ -25,7 +25,7 @@ static inline enum wait peer_choose_queue(const struct peer *peer, const struct 
 {
     struct connection *connection = peer->connection;
 
-    *queue = &link->datagram->sends;
+    *queue = datagram_own_sends(link->datagram);
     if (unlikely(!peer->path))
         return WAIT_PATH;
     if (connection) {

@@ -1,4 +1,4 @@
-/* The InfiniBand multicast groups that we have joined. Changed only inside worker_call(). */
+/* The InfiniBand multicast groups that we have joined. Changed only inside workers_change(). */
 #pragma once
 
 #include "base/index.h"

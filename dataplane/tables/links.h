@@ -1,4 +1,4 @@
-/* The links. The main thread changes what the worker reads of them only inside worker_call(). */
+/* The links. The main thread changes what workers read of them only inside workers_change(). */
 #pragma once
 
 #include <net/if.h>
@@ -16,6 +16,8 @@ struct __rte_cache_aligned link {
     uint16_t number;
     uint16_t mtu;
     bool up;
+    uint8_t poller; /* the worker that sends what its twin sends, and that receives if only one can */
+    bool has_one_poller;
     enum link_kind kind;
     struct vrf *vrf;
     union {

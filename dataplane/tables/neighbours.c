@@ -16,6 +16,7 @@ static void retire(struct neighbour *neighbour)
 {
     if (neighbour->peer)
         neighbour->peer->neighbour_count--;
+    tables_generation++;
     rcu_retire(neighbour, rte_free);
 }
 

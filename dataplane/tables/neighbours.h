@@ -10,7 +10,7 @@ struct __rte_cache_aligned neighbour {
     struct rte_ether_addr mac;
     uint16_t mtu;
     enum mss_mode mss;
-    atomic_bool used; /* set by the worker, cleared by the main thread */
+    _Atomic uint16_t used; /* a bit that each worker sets, and the main thread clears */
     bool marked;
 };
 

@@ -1,4 +1,4 @@
-/* What routes lead to. Equal ones are shared, so that many routes cost the worker few cache lines. */
+/* What routes lead to. Equal ones are shared, so that many routes cost a worker few cache lines. */
 #pragma once
 
 #include "base/index.h"

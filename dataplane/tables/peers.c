@@ -50,6 +50,7 @@ struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn)
     peer->key.address = gid;
     peer->key.scope = qpn << 8 | link->number;
     peer->mac = make_up_mac(last_slot);
+    peer->worker = ANY_WORKER;
     index_insert(&peers, &peer->key);
     slots[last_slot] = peer;
     return peer;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/index.h"
+#include "base/workers.h"
 #include "tables/links.h"
 
 enum peer_mode { PEER_DATAGRAM, PEER_ON_DEMAND, PEER_CONNECTED };
@@ -9,13 +10,15 @@ enum peer_mode { PEER_DATAGRAM, PEER_ON_DEMAND, PEER_CONNECTED };
 struct peer {
     struct index_entry key; /* GID, and link and QPN */
 
-    /* The worker's; the main thread changes these only inside worker_call(). */
+    /* The main thread changes these only inside workers_change(). */
     struct ibv_ah *path; /* NULL until applianced has one */
     struct connection *connection;
-    struct hold *hold;
+    /* A peer that may ever connect is sent to by one worker alone, which can keep its packets in order. */
+    uint8_t worker; /* or ANY_WORKER */
     uint16_t datagram_mtu, connected_mtu;
     enum peer_mode mode;
 
+    _Atomic uint16_t holding; /* a bit for each worker at which packets wait for it */
     struct rte_ether_addr mac;
 
     /* The main thread's. */
@@ -35,13 +38,24 @@ static inline struct link *peer_link(const struct peer *peer)
     return &links[peer->key.scope & 0xff];
 }
 
+static inline bool peer_is_elsewhere(const struct peer *peer)
+{
+    return peer->worker != ANY_WORKER && peer->worker != this_worker;
+}
+
+/* The worker that has the peer, or will if it connects. */
+static inline uint8_t peer_home(const struct peer *peer)
+{
+    return (peer->mac.addr_bytes[4] << 8 | peer->mac.addr_bytes[5]) % worker_count;
+}
+
 int peers_init(void);
 
-/* For either thread. */
+/* For any thread. */
 struct peer *peer_by_mac(const struct rte_ether_addr *mac);
 
 struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn);
 /* NULL when the table is full. */
 struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn);
-/* Takes it out of the table. The caller frees it, with rte_free(), once the worker has let go. */
+/* Takes it out of the table. The caller frees it, with rte_free(), once the workers have let go. */
 void peer_unlist(struct peer *peer);

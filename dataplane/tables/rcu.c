@@ -6,8 +6,9 @@
 #include <rte_rcu_qsbr.h>
 
 #include "base/failure.h"
+#include "base/workers.h"
 
-enum { WORKER = 0, READERS = 1, RETIRED_MAX = 1024 };
+enum { RETIRED_MAX = 1024 };
 
 static struct rte_rcu_qsbr *readers;
 static struct {
@@ -18,27 +19,28 @@ static unsigned retired_count;
 
 int rcu_init(void)
 {
-    readers = rte_zmalloc("rcu", rte_rcu_qsbr_get_memsize(READERS), RTE_CACHE_LINE_SIZE);
+    readers = rte_zmalloc("rcu", rte_rcu_qsbr_get_memsize(worker_count), RTE_CACHE_LINE_SIZE);
     if (!readers)
         return FAIL("no hugepage memory is left");
-    rte_rcu_qsbr_init(readers, READERS);
-    rte_rcu_qsbr_thread_register(readers, WORKER);
+    rte_rcu_qsbr_init(readers, worker_count);
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        rte_rcu_qsbr_thread_register(readers, worker);
     return 0;
 }
 
 void rcu_worker_online(void)
 {
-    rte_rcu_qsbr_thread_online(readers, WORKER);
+    rte_rcu_qsbr_thread_online(readers, this_worker);
 }
 
 void rcu_worker_offline(void)
 {
-    rte_rcu_qsbr_thread_offline(readers, WORKER);
+    rte_rcu_qsbr_thread_offline(readers, this_worker);
 }
 
 void rcu_worker_quiescent(void)
 {
-    rte_rcu_qsbr_quiescent(readers, WORKER);
+    rte_rcu_qsbr_quiescent(readers, this_worker);
 }
 
 void rcu_retire(void *object, void (*release)(void *))
@@ -54,7 +56,7 @@ void rcu_reclaim(void)
     if (retired_count == 0)
         return;
 
-    /* Yield rather than spin: on a small machine the worker needs this very CPU. */
+    /* Yield rather than spin: on a small machine a worker needs this very CPU. */
     uint64_t token = rte_rcu_qsbr_start(readers);
     while (!rte_rcu_qsbr_check(readers, token, false))
         sched_yield();

@@ -5,6 +5,7 @@
 #include <rte_errno.h>
 
 #include "base/failure.h"
+#include "base/workers.h"
 
 /* A group of 256 entries serves each /24 that has longer routes, and each further byte of an IPv6 one. */
 enum { IPV4_GROUPS = 16384, IPV6_GROUPS = 65536 };
@@ -55,6 +56,7 @@ static int write_table(struct vrf *vrf, union address address, uint8_t length, u
     else
         error =
             is_ipv4 ? rte_fib_add(vrf->ipv4, ipv4, length, hop) : rte_fib6_add(vrf->ipv6, ipv6, length, hop);
+    tables_generation++;
     rte_seqcount_write_end(&vrf->changes);
     return error;
 }

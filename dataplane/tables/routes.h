@@ -1,4 +1,4 @@
-/* The routes of a VRF. The main thread writes, the worker looks up. */
+/* The routes of a VRF. The main thread writes, workers look up. */
 #pragma once
 
 #include <rte_fib.h>

@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "base/failure.h"
-#include "base/handover.h"
+#include "base/headers.h"
+#include "base/inbox.h"
 #include "ip/check.h"
 #include "ipoib/datagram.h"
 #include "twin/translate.h"
-#include "worker/sleep.h"
 
 enum { READS_PER_TURN = 64, MLD2_LISTENER_REPORT = 143 };
 
@@ -35,7 +35,7 @@ static bool to_mac(void *context, const struct link_address *address, bool is_se
     union address gid = address_from_ipv6(address->gid);
     uint32_t qpn = link_address_qpn(address);
 
-    if (qpn == link->datagram->sends.qp->qp_num && address_equal(gid, link->datagram->fabric.gid)) {
+    if (qpn == link->datagram->receiver->qp->qp_num && address_equal(gid, link->datagram->fabric.gid)) {
         *mac = link->mac;
         return true;
     }
@@ -176,17 +176,17 @@ static bool is_membership_report(const struct rte_mbuf *packet)
 static bool prepare_for_link(struct rte_mbuf *packet, const struct link *link)
 {
     rte_be16_t type = packet_ethernet_header(packet)->ether_type;
-    bool is_ipv4 = type == RTE_BE16(RTE_ETHER_TYPE_IPV4), is_ipv6 = type == RTE_BE16(RTE_ETHER_TYPE_IPV6);
+    bool is_ip = ethertype_is_ip(type);
 
-    if ((is_ipv4 && !ipv4_check_fully(packet)) || (is_ipv6 && !ipv6_check_fully(packet)))
+    if (is_ip && !ip_check(packet, type))
         return false;
     if (link->kind == LINK_ETHERNET)
         return true;
-    if (!is_ipv4 && !is_ipv6 && type != RTE_BE16(RTE_ETHER_TYPE_ARP)) {
+    if (!is_ip && type != RTE_BE16(RTE_ETHER_TYPE_ARP)) {
         drop(packet, DROP_unknown_protocol);
         return false;
     }
-    if ((is_ipv4 || is_ipv6) && is_membership_report(packet))
+    if (is_ip && is_membership_report(packet))
         observer.memberships_changed(link);
     return translate(packet, type, TO_IPOIB);
 }
@@ -202,7 +202,7 @@ static void take_frame(const struct link *link, const uint8_t *frame, size_t siz
     }
     memcpy(packet_ethernet_header(packet), frame, RTE_ETHER_HDR_LEN);
     if (prepare_for_link(packet, link))
-        handover_from_twin(packet);
+        inbox_put(link->poller, packet);
 }
 
 static int on_readable(sd_event_source *source, int descriptor, uint32_t events, void *link)
@@ -216,7 +216,7 @@ static int on_readable(sd_event_source *source, int descriptor, uint32_t events,
     for (int i = 0;
          i < READS_PER_TURN && (size = read(descriptor, frame, sizeof(frame))) >= RTE_ETHER_HDR_LEN; i++)
         take_frame(link, frame, size);
-    sleep_interrupt();
+    worker_wake(((const struct link *)link)->poller);
     return 0;
 }
 

@@ -18,5 +18,5 @@ int twin_attach(struct link *link);
 void twin_detach(const struct link *link);
 void twin_set_carrier(const struct link *link, bool up);
 
-/* A packet from the worker, for Linux. */
+/* A packet from a worker, for Linux. */
 void twin_write(struct rte_mbuf *packet);

@@ -5,12 +5,12 @@
 
 #include <rte_ethdev.h>
 
-#include "base/failure.h"
-#include "ethernet/port.h"
-#include "ipoib/datagram.h"
+#include "base/inbox.h"
+#include "ethernet/frames.h"
+#include "ipoib/receive.h"
+#include "worker/sources.h"
 
-static int bell;
-static struct rte_epoll_event bell_event;
+enum { POLLING_SLEEP_MAX_MS = 10 };
 
 static void watch(int descriptor, struct rte_epoll_event *event, rte_intr_event_cb_t on_wake, void *argument)
 {
@@ -18,81 +18,100 @@ static void watch(int descriptor, struct rte_epoll_event *event, rte_intr_event_
     rte_epoll_ctl(RTE_EPOLL_PER_THREAD, EPOLL_CTL_ADD, descriptor, event);
 }
 
-static void on_bell(int descriptor, void *unused __rte_unused)
+static void on_bell(int descriptor, void *unused)
 {
     eventfd_t ignored;
 
     eventfd_read(descriptor, &ignored);
 }
 
-int sleep_init(void)
+void sleep_init(void)
 {
-    bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (bell < 0)
-        return FAIL("cannot make an eventfd: %m");
-    watch(bell, &bell_event, on_bell, NULL);
-    return 0;
+    static _Thread_local struct rte_epoll_event bell;
+
+    watch(worker_bell(this_worker), &bell, on_bell, NULL);
 }
 
-void sleep_interrupt(void)
+static int control_interrupt(const struct ethernet_queue *queue, int operation)
 {
-    eventfd_write(bell, 1);
+    return rte_eth_dev_rx_intr_ctl_q(queue->port_id, queue->receive_queue, RTE_EPOLL_PER_THREAD, operation,
+                                     NULL);
 }
 
-void sleep_watch_port(struct ethernet_port *port)
+void sleep_watch_queue(struct ethernet_queue *queue)
 {
-    port->has_interrupts =
-        port->has_interrupts &&
-        rte_eth_dev_rx_intr_ctl_q(port->id, 0, RTE_EPOLL_PER_THREAD, RTE_INTR_EVENT_ADD, NULL) == 0;
+    queue->has_interrupts = queue->has_interrupts && control_interrupt(queue, RTE_INTR_EVENT_ADD) == 0;
 }
 
-void sleep_forget_port(struct ethernet_port *port)
+void sleep_forget_queue(struct ethernet_queue *queue)
 {
-    if (port->has_interrupts)
-        rte_eth_dev_rx_intr_ctl_q(port->id, 0, RTE_EPOLL_PER_THREAD, RTE_INTR_EVENT_DEL, NULL);
+    if (queue->has_interrupts)
+        control_interrupt(queue, RTE_INTR_EVENT_DEL);
 }
 
-static void on_completion(int descriptor __rte_unused, void *adapter)
+static void on_completion(int descriptor, void *queues)
 {
-    adapter_acknowledge_wakeups(adapter);
+    adapter_acknowledge_wakeups(queues);
 }
 
-void sleep_watch_adapter(struct adapter *adapter)
+void sleep_watch_adapter(struct adapter_queues *queues)
 {
-    watch(adapter->channel->fd, &adapter->wakeup, on_completion, adapter);
+    watch(queues->channel->fd, &queues->wakeup, on_completion, queues);
 }
 
-void sleep_forget_adapter(struct adapter *adapter)
+void sleep_forget_adapter(struct adapter_queues *queues)
 {
-    rte_epoll_ctl(RTE_EPOLL_PER_THREAD, EPOLL_CTL_DEL, adapter->channel->fd, &adapter->wakeup);
+    rte_epoll_ctl(RTE_EPOLL_PER_THREAD, EPOLL_CTL_DEL, queues->channel->fd, &queues->wakeup);
 }
 
-void sleep_arm(const struct sources *sources)
+void sleep_arm(void)
 {
-    for (unsigned i = 0; i < sources->ethernet_count; i++)
-        if (sources->ethernet[i]->ethernet->has_interrupts)
-            rte_eth_dev_rx_intr_enable(sources->ethernet[i]->ethernet->id, 0);
-    for (unsigned i = 0; i < sources->infiniband_count; i++)
-        if (sources->infiniband[i]->datagram->is_ready)
-            ibv_req_notify_cq(sources->infiniband[i]->datagram->completions, 0);
-    for (unsigned i = 0; i < sources->adapter_count; i++) {
-        ibv_req_notify_cq(sources->adapters[i]->connection_completions, 0);
-        if (sources->adapters[i]->sends_in_flight > 0)
-            ibv_req_notify_cq(sources->adapters[i]->send_completions, 0);
+    worker_set_sleepy(true);
+    for (unsigned i = 0; i < sources.ethernet_count; i++)
+        if (sources.ethernet[i]->has_interrupts)
+            rte_eth_dev_rx_intr_enable(sources.ethernet[i]->port_id, sources.ethernet[i]->receive_queue);
+    for (unsigned i = 0; i < sources.datagram_count; i++)
+        if (sources.datagram[i]->up)
+            ibv_req_notify_cq(sources.datagram[i]->datagram->completions, 0);
+    for (unsigned i = 0; i < sources.adapter_count; i++) {
+        ibv_req_notify_cq(sources.adapters[i]->connection_completions, 0);
+        if (sources.adapters[i]->sends_in_flight > 0)
+            ibv_req_notify_cq(sources.adapters[i]->send_completions, 0);
     }
 }
 
-void sleep_wait(int limit_ms)
+/* Whether there may be work that no interrupt would tell of. */
+static bool must_poll(void)
+{
+    bool must = inboxes_are_behind();
+
+    for (unsigned i = 0; i < sources.ethernet_count; i++) {
+        const struct ethernet_queue *queue = sources.ethernet[i];
+
+        must |= (queue->receives && !queue->has_interrupts) || queue->backlog_count > 0;
+    }
+    for (unsigned i = 0; i < sources.datagram_count; i++)
+        must |= sources.datagram[i]->up && datagram_is_starved(sources.datagram[i]->datagram);
+    for (unsigned i = 0; i < sources.adapter_count; i++)
+        must |= connections_are_starved(sources.adapters[i]);
+    return must;
+}
+
+void sleep_wait(unsigned sleeps, bool has_timers)
 {
     struct rte_epoll_event events[2 * LINK_MAX + 1];
+    int limit = has_timers ? TICK_MS : -1;
 
-    rte_epoll_wait(RTE_EPOLL_PER_THREAD, events, RTE_DIM(events), limit_ms);
+    if (must_poll())
+        limit = (int)RTE_MIN(1 + sleeps / 8, (unsigned)POLLING_SLEEP_MAX_MS);
+    rte_epoll_wait(RTE_EPOLL_PER_THREAD, events, RTE_DIM(events), limit);
 }
 
 /* A completion queue disarms itself when it fires. */
-void sleep_disarm(const struct sources *sources)
+void sleep_disarm(void)
 {
-    for (unsigned i = 0; i < sources->ethernet_count; i++)
-        if (sources->ethernet[i]->ethernet->has_interrupts)
-            rte_eth_dev_rx_intr_disable(sources->ethernet[i]->ethernet->id, 0);
+    worker_set_sleepy(false);
+    for (unsigned i = 0; i < sources.ethernet_count; i++)
+        if (sources.ethernet[i]->has_interrupts)
+            rte_eth_dev_rx_intr_disable(sources.ethernet[i]->port_id, sources.ethernet[i]->receive_queue);
 }

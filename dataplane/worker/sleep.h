@@ -1,19 +1,18 @@
 /* An idle worker's sleep, on RX interrupts and completion channels. */
 #pragma once
 
-#include "worker/sources.h"
+#include "ethernet/port.h"
+#include "ipoib/adapter.h"
 
-/* On the worker. */
-int sleep_init(void);
-void sleep_watch_port(struct ethernet_port *port);
-void sleep_forget_port(struct ethernet_port *port);
-void sleep_watch_adapter(struct adapter *adapter);
-void sleep_forget_adapter(struct adapter *adapter);
+void sleep_init(void);
+void sleep_watch_queue(struct ethernet_queue *queue);
+void sleep_forget_queue(struct ethernet_queue *queue);
+void sleep_watch_adapter(struct adapter_queues *queues);
+void sleep_forget_adapter(struct adapter_queues *queues);
 
-/* Arm, poll once more for what came just before, wait, and disarm. A negative limit is none. */
-void sleep_arm(const struct sources *sources);
-void sleep_wait(int limit_ms);
-void sleep_disarm(const struct sources *sources);
+/* Arm, poll once more for what came just before, wait, and disarm. `sleeps` counts those in a row. */
+void sleep_arm(void);
+void sleep_wait(unsigned sleeps, bool has_timers);
+void sleep_disarm(void);
 
-/* For the main thread. */
-void sleep_interrupt(void);
+enum { TICK_MS = 100 };

@@ -1,11 +1,18 @@
-/* What a worker polls. */
+/* What this worker polls and flushes. Changed by functions that workers_each() runs. */
 #pragma once
 
+#include "ethernet/port.h"
 #include "ipoib/adapter.h"
 #include "tables/links.h"
 
 struct sources {
-    unsigned ethernet_count, infiniband_count, adapter_count;
-    struct link *ethernet[LINK_MAX], *infiniband[LINK_MAX];
-    struct adapter *adapters[LINK_MAX];
+    unsigned ethernet_count, datagram_count, adapter_count;
+    struct ethernet_queue *ethernet[LINK_MAX];
+    struct link *datagram[LINK_MAX]; /* those whose UD receives this worker polls */
+    struct adapter_queues *adapters[LINK_MAX];
 };
+
+extern _Thread_local struct sources sources;
+
+void sources_add(struct link *link);
+void sources_remove(struct link *link);

@@ -5,66 +5,77 @@
 
 #include <rte_launch.h>
 
-#include "base/clock.h"
 #include "base/failure.h"
 #include "base/handover.h"
+#include "base/inbox.h"
 #include "ethernet/frames.h"
 #include "ip/flows.h"
 #include "ip/forward.h"
 #include "ip/hold.h"
 #include "ip/icmp.h"
+#include "ip/shortcuts.h"
 #include "ipoib/receive.h"
 #include "tables/rcu.h"
 #include "worker/sleep.h"
+#include "worker/sources.h"
 
-enum {
-    SPIN_MICROSECONDS = 200, /* of idle polling before a sleep, which costs more than a short gap */
-    TICK_MS = 100,
-    POLLING_SLEEP_MAX_MS = 10,
-};
+/* Of idle polling before a sleep, which costs more than a short gap. */
+enum { SPIN_MICROSECONDS = 200 };
+
+enum call_kind { CHANGE_ONCE, CHANGE_EACH, INSPECT_EACH };
 
 static struct {
     void (*function)(void *);
     void *argument;
-    atomic_bool is_pending; /* its store publishes the two above; `done` hands everything back */
+    enum call_kind kind;
+    _Atomic unsigned number; /* its growth publishes the three above; `done` hands everything back */
+    pthread_barrier_t all_there;
+    pthread_mutex_t turn;
     sem_t done;
-} call;
+} call = {.turn = PTHREAD_MUTEX_INITIALIZER};
 
 static char start_failure[FAILURE_TEXT_MAX];
+static bool is_stopping;
 
-static _Thread_local struct sources sources;
-static _Thread_local bool is_stopping;
-
-static unsigned poll_links(void)
+static unsigned poll_ports(void)
 {
     struct burst burst;
     unsigned work = 0;
 
-    burst.ipv4_count = burst.ipv6_count = 0;
     for (unsigned i = 0; i < sources.ethernet_count; i++) {
-        work += ethernet_receive(sources.ethernet[i], &burst);
-        forward_burst(&burst);
+        if (sources.ethernet[i]->receives) {
+            work += ethernet_receive(sources.ethernet[i], &burst);
+            forward_burst(&burst, sources.ethernet[i]->link->has_one_poller);
+        }
     }
     /* Datagrams first: a peer sends those before it opens a connection. */
-    for (unsigned i = 0; i < sources.infiniband_count; i++) {
-        if (sources.infiniband[i]->datagram->is_ready)
-            work += datagram_receive(sources.infiniband[i], &burst);
-        forward_burst(&burst);
+    for (unsigned i = 0; i < sources.datagram_count; i++) {
+        if (sources.datagram[i]->up) {
+            work += datagram_receive(sources.datagram[i], &burst);
+            forward_burst(&burst, true);
+        }
     }
     for (unsigned i = 0; i < sources.adapter_count; i++) {
         work += connections_receive(sources.adapters[i], &burst);
-        forward_burst(&burst);
+        forward_burst(&burst, false);
     }
     return work;
 }
 
-static unsigned poll_twins(void)
+static unsigned poll_inbox(void)
 {
     struct rte_mbuf *packets[BURST_MAX];
-    unsigned count = handover_take_from_twins(packets, BURST_MAX);
+    unsigned count = inbox_take(packets, BURST_MAX);
+    struct burst burst;
 
-    for (unsigned i = 0; i < count; i++)
-        forward_packet(packets[i]);
+    burst.count = 0;
+    for (unsigned i = 0; i < count; i++) {
+        if (packet_is_forwarded(packets[i]))
+            burst_set_described(&burst, burst.count++, packets[i], ip_ethertype(packet_data(packets[i])));
+        else
+            forward_packet(packets[i]);
+    }
+    forward_burst(&burst, false);
     return count;
 }
 
@@ -80,24 +91,41 @@ static unsigned reap_sends(void)
     return work;
 }
 
+/* Ports before inboxes, so that a flow which moves to another worker does not overtake itself. */
 static void flush(void)
 {
     for (struct rte_mbuf *error; (error = icmp_take_error());)
         forward_packet(error);
     send_queues_flush();
     for (unsigned i = 0; i < sources.ethernet_count; i++)
-        if (sources.ethernet[i]->ethernet->backlog_count > 0)
+        if (sources.ethernet[i]->backlog_count > 0)
             ethernet_flush(sources.ethernet[i]);
+    inboxes_flush();
     handover_flush();
+}
+
+static void take_part_in_call(void)
+{
+    pthread_barrier_wait(&call.all_there);
+    if (call.kind != CHANGE_ONCE || this_worker == 0) {
+        pthread_mutex_lock(&call.turn);
+        call.function(call.argument);
+        if (call.kind != INSPECT_EACH)
+            tables_generation++;
+        pthread_mutex_unlock(&call.turn);
+    }
+    pthread_barrier_wait(&call.all_there);
 }
 
 static unsigned serve_call(void)
 {
-    if (likely(!atomic_load_explicit(&call.is_pending, memory_order_acquire)))
+    static _Thread_local unsigned served;
+
+    if (likely(atomic_load_explicit(&call.number, memory_order_acquire) == served))
         return 0;
-    atomic_store_explicit(&call.is_pending, false, memory_order_relaxed);
+    served++;
     if (call.function)
-        call.function(call.argument);
+        take_part_in_call();
     holds_release_all();
     flush();
     sem_post(&call.done);
@@ -112,65 +140,63 @@ static unsigned run_round(void)
     worker_now = rte_rdtsc();
     if (unlikely(worker_now >= next_tick)) {
         holds_release_all();
-        flows_expire_some();
+        if (this_worker == 0)
+            flows_expire_some();
         next_tick = worker_now + milliseconds(TICK_MS);
     }
 
     unsigned work = reap_sends();
-    work += poll_links();
-    work += poll_twins();
+    if (likely(!inboxes_are_behind()))
+        work += poll_ports();
+    work += poll_inbox();
     flush();
     work += serve_call();
     rcu_worker_quiescent();
     return work;
 }
 
-/* How long the worker may sleep with no interrupt, after that many sleeps in a row; or -1. */
-static int sleep_limit(unsigned sleeps)
-{
-    int polling = (int)RTE_MIN(1 + sleeps / 8, (unsigned)POLLING_SLEEP_MAX_MS);
-    bool must_poll = false;
-
-    for (unsigned i = 0; i < sources.ethernet_count; i++)
-        must_poll |=
-            !sources.ethernet[i]->ethernet->has_interrupts || sources.ethernet[i]->ethernet->backlog_count;
-    for (unsigned i = 0; i < sources.infiniband_count; i++)
-        must_poll |= sources.infiniband[i]->up && datagram_is_starved(sources.infiniband[i]->datagram);
-    for (unsigned i = 0; i < sources.adapter_count; i++)
-        must_poll |= connections_are_starved(sources.adapters[i]);
-    if (must_poll)
-        return polling;
-    return holds_packet_count() > 0 || flow_count > 0 ? TICK_MS : -1;
-}
-
 static void sleep_until_work(void)
 {
     for (unsigned sleeps = 0;; sleeps++) {
-        sleep_arm(&sources);
-        if (run_round() > 0)
-            break;
-        rcu_worker_offline();
-        sleep_wait(sleep_limit(sleeps));
-        rcu_worker_online();
-        count(EVENT_worker_wakeups);
-        if (run_round() > 0)
-            break;
+        sleep_arm();
+
+        bool is_idle = run_round() == 0;
+        if (is_idle) {
+            rcu_worker_offline();
+            sleep_wait(sleeps, holds_packet_count() > 0 || (this_worker == 0 && flows_exist()));
+            rcu_worker_online();
+            count(EVENT_worker_wakeups);
+        }
+        /* Every time: mlx4 and mlx5 read their event only then, and cannot be armed again before. */
+        sleep_disarm();
+        if (!is_idle || run_round() > 0)
+            return;
     }
-    sleep_disarm(&sources);
 }
 
-static int run(void *unused __rte_unused)
+static int set_up(void)
 {
-    const uint64_t spin = milliseconds(1) * SPIN_MICROSECONDS / 1000;
-    int error = sleep_init() ?: holds_init(forward_packet) ?: flows_init();
-    uint64_t busy_at = 0;
+    char name[16];
 
-    pthread_setname_np(pthread_self(), "worker-0");
+    this_worker = rte_lcore_id() - 1;
+    snprintf(name, sizeof(name), "worker-%u", this_worker);
+    pthread_setname_np(pthread_self(), name);
+    sleep_init();
+    staging_init();
+
+    int error = holds_init(forward_packet) ?: shortcuts_init();
     snprintf(start_failure, sizeof(start_failure), "%s", failure_text());
     sem_post(&call.done);
-    if (error)
-        return error;
+    return error;
+}
 
+static int run(void *unused)
+{
+    const uint64_t spin = milliseconds(1) * SPIN_MICROSECONDS / 1000;
+    uint64_t busy_at = 0;
+
+    if (set_up() != 0)
+        return -1;
     rcu_worker_online();
     while (!is_stopping) {
         if (run_round() == 0) {
@@ -184,95 +210,77 @@ static int run(void *unused __rte_unused)
     return 0;
 }
 
-static void wait_for_worker(void)
+static void wait_for_one(void)
 {
     while (sem_wait(&call.done) != 0)
         ;
 }
 
-int worker_start(unsigned lcore)
+int workers_start(void)
 {
     sem_init(&call.done, 0, 0);
-    if (rte_eal_remote_launch(run, NULL, lcore) != 0)
-        return FAIL("there is no lcore for the worker");
-    wait_for_worker();
-    return start_failure[0] ? FAIL("%s", start_failure) : 0;
+    pthread_barrier_init(&call.all_there, NULL, worker_count);
+    for (unsigned worker = 0; worker < worker_count; worker++) {
+        if (rte_eal_remote_launch(run, NULL, 1 + worker) != 0)
+            return FAIL("there is no lcore for worker %u", worker);
+        wait_for_one();
+        if (start_failure[0])
+            return FAIL("%s", start_failure);
+    }
+    return 0;
 }
 
-static void stop(void *unused __rte_unused)
+static void make_call(void (*function)(void *), void *argument, enum call_kind kind)
+{
+    call.function = function;
+    call.argument = argument;
+    call.kind = kind;
+    call.number++;
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        worker_wake(worker);
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        wait_for_one();
+}
+
+void workers_change(void (*function)(void *), void *argument)
+{
+    make_call(function, argument, CHANGE_ONCE);
+}
+
+void workers_each(void (*function)(void *), void *argument)
+{
+    make_call(function, argument, CHANGE_EACH);
+}
+
+void workers_inspect(void (*function)(void *), void *argument)
+{
+    make_call(function, argument, INSPECT_EACH);
+}
+
+void workers_refresh(void)
+{
+    make_call(NULL, NULL, INSPECT_EACH);
+}
+
+static void stop(void *unused)
 {
     is_stopping = true;
 }
 
-void worker_stop(void)
+void workers_stop(void)
 {
-    worker_call(stop, NULL);
+    workers_change(stop, NULL);
     rte_eal_mp_wait_lcore();
 }
 
-void worker_call(void (*function)(void *), void *argument)
+void worker_drain_connections(struct adapter_queues *queues)
 {
-    call.function = function;
-    call.argument = argument;
-    atomic_store_explicit(&call.is_pending, true, memory_order_release);
-    sleep_interrupt();
-    wait_for_worker();
-}
-
-/* Removes `item` from an array whose order does not matter. */
-#define REMOVE_FROM(array, count, item) \
-    for (unsigned i = 0; i < (count); i++) \
-        if ((array)[i] == (item)) \
-    (array)[i] = (array)[--(count)]
-
-void worker_add_link(struct link *link)
-{
-    if (link->kind == LINK_ETHERNET) {
-        sources.ethernet[sources.ethernet_count++] = link;
-        sleep_watch_port(link->ethernet);
-        return;
-    }
-
-    struct adapter *adapter = link->datagram->sends.adapter;
-    sources.infiniband[sources.infiniband_count++] = link;
-    send_queue_register(&link->datagram->sends);
-    if (adapter->link_count++ == 0) {
-        sources.adapters[sources.adapter_count++] = adapter;
-        sleep_watch_adapter(adapter);
-    }
-}
-
-void worker_remove_link(struct link *link)
-{
-    /* Nothing may be left that names the link: its number will be used again. */
-    while (poll_twins() > 0)
-        ;
-    holds_fail_link(link);
-    flush();
-    if (link->kind == LINK_ETHERNET) {
-        ethernet_drop_backlog(link);
-        REMOVE_FROM(sources.ethernet, sources.ethernet_count, link);
-        sleep_forget_port(link->ethernet);
-        return;
-    }
-
-    struct adapter *adapter = link->datagram->sends.adapter;
-    REMOVE_FROM(sources.infiniband, sources.infiniband_count, link);
-    send_queue_unregister(&link->datagram->sends);
-    if (--adapter->link_count == 0) {
-        REMOVE_FROM(sources.adapters, sources.adapter_count, adapter);
-        sleep_forget_adapter(adapter);
-    }
-}
-
-void worker_drain_connections(struct adapter *adapter)
-{
-    struct burst burst = {0};
+    struct burst burst;
 
     for (unsigned round = 0; round < CONNECTION_RECEIVES / BURST_MAX; round++) {
-        unsigned count = connections_receive(adapter, &burst);
+        unsigned count = connections_receive(queues, &burst);
 
-        forward_burst(&burst);
+        forward_burst(&burst, false);
         flush();
         if (count < BURST_MAX)
             return;

@@ -1,21 +1,25 @@
-/* The thread that moves packets. */
+/* The threads that move packets. All of this is for the main thread, unless it says otherwise. */
 #pragma once
 
 #include "ipoib/adapter.h"
 #include "tables/links.h"
 
-/* For the main thread. */
-int worker_start(unsigned lcore);
-void worker_stop(void);
+/* On DPDK's lcores 1 to worker_count. */
+int workers_start(void);
+void workers_stop(void);
 
 /*
- * Runs `function`, if any, on the worker between two rounds, with nothing staged, and waits for it. Waiting
- * packets are tried again afterwards. This is how the main thread touches what the worker owns.
+ * How the main thread touches what workers own. Every worker stops between two rounds, with nothing staged.
+ * The function runs on one of them, or on each in turn. Then they try their waiting packets again.
  */
-void worker_call(void (*function)(void *), void *argument);
+void workers_change(void (*function)(void *), void *argument);
+void workers_each(void (*function)(void *), void *argument);
 
-/* For functions run by worker_call(). */
-void worker_add_link(struct link *link);
-void worker_remove_link(struct link *link);
-/* Forwards all that the adapter's connections had received when this was called. */
-void worker_drain_connections(struct adapter *adapter);
+/* Like workers_each(), for a function that changes nothing, so that the shortcuts stay valid. */
+void workers_inspect(void (*function)(void *), void *argument);
+
+/* Returns once each has ended its round and tried its waiting packets again. None waits for another. */
+void workers_refresh(void);
+
+/* For a function run on the adapter's worker: forwards all that its connections have received so far. */
+void worker_drain_connections(struct adapter_queues *queues);

@@ -2,32 +2,50 @@ import subprocess
 
 import pytest
 
-from .gateway import Gateway
+from .gateway import ONE_WORKER, Gateway
 from .process import BUILD, Dataplane, create_twin, own_network
 from .wires import EthernetWire, InfinibandWire, Twin
 
 
-@pytest.fixture(scope="package")
-def rig(tmp_path_factory):
-    """One dataplane for all the tests, built with the address and undefined-behaviour sanitizers."""
+def start_rig(directory, workers, queues):
     build = BUILD / "dataplane-sanitized"
     sanitizer = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
-    ethernet, infiniband = EthernetWire(), InfinibandWire()
-    wires = {"ETHERNET_WIRE": ethernet.far.fileno(), "INFINIBAND_WIRE": infiniband.far.fileno()}
+    ethernet, infiniband = EthernetWire(queues), InfinibandWire()
+    wires = {f"ETHERNET_WIRE_{number}": queue.far.fileno() for number, queue in enumerate(ethernet.queues)}
+    wires["INFINIBAND_WIRE"] = infiniband.far.fileno()
     with own_network():
         twins = {}
         for name in "eth0", "ib0":
             create_twin(name)
             twins[name] = Twin(name)
-        dataplane = Dataplane(build, tmp_path_factory.mktemp("run"), [sanitizer, build / "libtest_devices.so"], wires)
-    yield dataplane, ethernet, infiniband, twins
-    assert dataplane.stop() == 0
+        dataplane = Dataplane(build, directory, [sanitizer, build / "libtest_devices.so"], wires, workers)
+    return dataplane, ethernet, infiniband, twins
+
+
+@pytest.fixture(scope="package")
+def rigs(tmp_path_factory):
+    """The tests share a dataplane of each shape, built with the address and undefined-behaviour sanitizers."""
+    started = {}
+
+    def rig(shape):
+        if shape not in started:
+            started[shape] = start_rig(tmp_path_factory.mktemp("run"), *shape)
+        return started[shape]
+
+    yield rig
+    assert [dataplane.stop() for dataplane, *_ in started.values()] == [0] * len(started)
 
 
 @pytest.fixture
-def gateway(rig):
+def shape():
+    """The number of workers, and of the Ethernet port's queues. A test may parametrize it."""
+    return ONE_WORKER
+
+
+@pytest.fixture
+def gateway(rigs, shape):
     """Fresh links for each test. Afterwards every buffer and every object of the adapter must be back."""
-    dataplane, _, infiniband, _ = rig
+    dataplane, _, infiniband, _ = rig = rigs(shape)
     before = dataplane.call("GetCounters")["gauges"]
     gateway = Gateway(*rig)
     yield gateway

@@ -3,10 +3,15 @@
 import collections
 import dataclasses
 
+import pytest
+
 from .network import HOST_MAC, Network, Peer, ipoib_arp
-from .packets import ARP_TYPE, GATEWAY_ETHERNET, GATEWAY_INFINIBAND, HOST, PEER, ethertype_of, mac_bytes
+from .packets import ARP_TYPE, GATEWAY_ETHERNET, GATEWAY_INFINIBAND, HOST, PEER, ethertype_of, mac_bytes, to_peer, udp
 from .process import wait_for
 from .wires import Message
+
+ONE_WORKER, TWO_WORKERS, TWO_WORKERS_ONE_QUEUE = (1, 1), (2, 2), (2, 1)
+with_one_and_two_workers = pytest.mark.parametrize("shape", [ONE_WORKER, TWO_WORKERS], ids=["one worker", "two"])
 
 
 @dataclasses.dataclass
@@ -46,6 +51,10 @@ class Gateway(Network):
         self.peer = self.meet(Peer())
         self.set_peer(self.peer)
         self.limit_peer(65520)
+        # The UD queue pair that sends to the peer: that of its worker.
+        [probe] = self.from_ethernet(udp(to_peer(4))).messages
+        self.datagram_qpn = probe.qpn
+        self.call("TakeUsedNeighbours")
         self.baseline = self.counters()
 
     def set_link(self, name, mtu):
@@ -83,8 +92,8 @@ class Gateway(Network):
         self.baseline = self.counters()
 
     def output(self):
-        """Everything sent so far: GetCounters returns only between two of the worker's rounds."""
-        self.counters()
+        """Everything sent so far: GetCounters returns only between the workers' rounds."""
+        wait_for(lambda: not self.counters()["gauges"]["packets_between_workers"], "the workers' inboxes")
         return Output(self.ethernet.take(), self.infiniband.take())
 
     def collect(self, count):

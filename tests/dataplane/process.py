@@ -37,6 +37,12 @@ def own_network():
         os.close(outside)
 
 
+def cpus_for(workers):
+    """Workers are counted from the last CPU down, and share if there are too few."""
+    allowed = sorted(os.sched_getaffinity(0))
+    return [allowed[0], *(allowed[-1 - worker % len(allowed)] for worker in range(workers))]
+
+
 def create_twin(name):
     """With no address and no IPv6, so that Linux sends nothing on it."""
     subprocess.run(["ip", "tuntap", "add", name, "mode", "tap"], check=True)
@@ -69,11 +75,12 @@ class Varlink:
 
 
 class Dataplane:
-    def __init__(self, build, directory, preload, descriptors, options=()):
+    def __init__(self, build, directory, preload, descriptors, workers):
         """`descriptors` maps the devices' environment variables to what they inherit."""
         self.path = directory / "dataplane.sock"
+        cpus = ",".join(map(str, cpus_for(workers)))
         self.process = subprocess.Popen(
-            [build / "appliance-dataplane", "--socket", self.path, "--", *DPDK_OPTIONS, *options],
+            [build / "appliance-dataplane", "--socket", self.path, "--cpus", cpus, "--", *DPDK_OPTIONS],
             env={
                 "LD_PRELOAD": ":".join(map(str, preload)),
                 "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",

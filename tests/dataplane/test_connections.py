@@ -3,10 +3,13 @@
 import pytest
 from scapy.layers.inet import TCP
 
+from .gateway import with_one_and_two_workers
 from .network import BROADCAST, BROADCAST_MLID, Peer, path_to
 from .packets import HOST, after_a_hop, ip, mss_of, to_host, to_peer, too_big_mtu, udp
 from .process import Refused, wait_for
 from .wires import Kind, Message
+
+pytestmark = with_one_and_two_workers
 
 
 def numbered(count, size=100):
@@ -20,7 +23,7 @@ def forwarded(packets):
 def test_on_demand_asks_for_a_connection_only_when_a_packet_needs_it(gateway, family):
     gateway.set_peer(gateway.peer, "on_demand")
     small, large = udp(to_peer(family), 2044), udp(to_peer(family), 9000)
-    assert [message.qpn for message in gateway.from_ethernet(small, large, small).messages] == [gateway.qpn]
+    assert [message.qpn for message in gateway.from_ethernet(small, large, small).messages] == [gateway.datagram_qpn]
     assert gateway.event("connection_wanted")["mac"] == gateway.peer.mac
 
     connection = gateway.connect(gateway.peer)
@@ -87,16 +90,16 @@ def test_receive_buffers_are_posted_again(gateway):
 
 def test_the_switch_to_rc_waits_for_earlier_datagrams(gateway):
     packets = numbered(4)
-    gateway.infiniband.command(Kind.FREEZE, gateway.qpn)
+    gateway.infiniband.command(Kind.FREEZE, gateway.datagram_qpn)
     gateway.output()
     gateway.from_ethernet(*packets[:2])
     connection = gateway.connect(gateway.peer)
     assert not gateway.from_ethernet(*packets[2:])
 
-    gateway.infiniband.command(Kind.THAW, gateway.qpn)
+    gateway.infiniband.command(Kind.THAW, gateway.datagram_qpn)
     output = gateway.collect(4)
     assert output.infiniband == forwarded(packets)
-    assert [message.qpn for message in output.messages] == [gateway.qpn] * 2 + [connection.qpn] * 2
+    assert [message.qpn for message in output.messages] == [gateway.datagram_qpn] * 2 + [connection.qpn] * 2
 
 
 def frozen_connection(gateway):
@@ -116,7 +119,7 @@ def test_the_switch_to_ud_waits_for_the_connection_to_drain(gateway):
     gateway.infiniband.command(Kind.THAW, connection.qpn)
     output = gateway.collect(4)
     assert output.infiniband == forwarded(packets)
-    assert [message.qpn for message in output.messages] == [connection.qpn] * 2 + [gateway.qpn] * 2
+    assert [message.qpn for message in output.messages] == [connection.qpn] * 2 + [gateway.datagram_qpn] * 2
     assert gateway.event("connection_closed")["id"] == connection.id
     assert not gateway.counted("drops")
 
@@ -173,26 +176,26 @@ def test_a_message_above_our_receive_mtu_ends_the_connection(gateway):
 
 
 def test_a_failed_ud_queue_is_restarted_with_the_same_qpn(gateway):
-    gateway.infiniband.command(Kind.FREEZE, gateway.qpn)
+    gateway.infiniband.command(Kind.FREEZE, gateway.datagram_qpn)
     gateway.output()
     gateway.from_ethernet(*numbered(2))
-    gateway.infiniband.command(Kind.FAIL, gateway.qpn)
-    gateway.infiniband.command(Kind.THAW, gateway.qpn)
+    gateway.infiniband.command(Kind.FAIL, gateway.datagram_qpn)
+    gateway.infiniband.command(Kind.THAW, gateway.datagram_qpn)
     wait_for(lambda: gateway.counted("events").get("datagram_queue_resets"), "the restart")
-    assert [message.qpn for message in gateway.from_ethernet(*numbered(1)).messages] == [gateway.qpn]
+    assert [message.qpn for message in gateway.from_ethernet(*numbered(1)).messages] == [gateway.datagram_qpn]
     assert gateway.from_infiniband(udp(to_host(4))).frames
     assert gateway.counted("drops") == {"ib_send_failed": 2}
 
 
 def test_a_replaced_path_lives_until_its_sends_have_left(gateway):
-    gateway.infiniband.command(Kind.FREEZE, gateway.qpn)
+    gateway.infiniband.command(Kind.FREEZE, gateway.datagram_qpn)
     gateway.output()
     gateway.from_ethernet(*numbered(1))
     gateway.call(
         "SetPeer", mac=gateway.peer.mac, path=path_to(77), mode="datagram", datagram_mtu=2044, connected_mtu=2044
     )
     gateway.from_ethernet(*numbered(1))
-    gateway.infiniband.command(Kind.THAW, gateway.qpn)
+    gateway.infiniband.command(Kind.THAW, gateway.datagram_qpn)
     assert [message.lid for message in gateway.collect(2).messages] == [gateway.peer.lid, 77]
 
 

@@ -15,6 +15,7 @@ from scapy.layers.inet6 import (
 from scapy.layers.l2 import ARP, Ether
 from scapy.packet import Raw
 
+from .gateway import with_one_and_two_workers
 from .network import BROADCAST, BROADCAST_MLID, GID, HOST_MAC, QKEY, TWIN_MAC, Peer, ipoib_arp, link_address, path_to
 from .packets import (
     ARP_TYPE,
@@ -31,6 +32,8 @@ from .packets import (
 )
 from .process import wait_for
 from .wires import Message
+
+pytestmark = with_one_and_two_workers
 
 OWN = GATEWAY_INFINIBAND
 EVERYONE = "ff:ff:ff:ff:ff:ff"
@@ -201,6 +204,12 @@ def test_what_linux_sends_is_fitted(gateway, family):
     assert len(linux_sends(gateway, gateway.peer.mac, filled(header / TCP(flags="A"), 30000), count=15)) >= 15
 
     gateway.twins["ib0"].send(Ether(src=TWIN_MAC, dst=gateway.peer.mac) / udp(header, 2045))
+    assert too_big_mtu(gateway.twins["ib0"].receive()[14:]) == 2044
+
+
+def test_linux_is_told_about_its_own_link_local_packets_too(gateway):
+    gateway.set_routes({"to": "fe80::1/128", "type": "local"})
+    gateway.twins["ib0"].send(Ether(src=TWIN_MAC, dst=gateway.peer.mac) / udp(ip(6, "fe80::1", "fe80::11"), 2045))
     assert too_big_mtu(gateway.twins["ib0"].receive()[14:]) == 2044
 
 

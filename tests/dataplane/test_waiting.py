@@ -2,9 +2,12 @@
 
 import time
 
+from .gateway import with_one_and_two_workers
 from .network import Peer
-from .packets import HOST, PEER, after_a_hop, ip, parse, to_peer, udp
+from .packets import HOST, PEER, after_a_hop, ip, parse, to_host, to_peer, udp
 from .process import wait_for
+
+pytestmark = with_one_and_two_workers
 
 NEWCOMER = {4: "198.51.100.20", 6: "2001:db8:b::20"}
 
@@ -66,12 +69,25 @@ def test_one_neighbours_queue_is_bounded(gateway):
 def test_a_sweep_is_bounded_and_known_peers_keep_flowing(gateway):
     template = bytes(udp(to_peer(6)))
     gateway.from_ethernet(*(template[:36] + (1 << 24 | number).to_bytes(4) + template[40:] for number in range(3000)))
-    assert gateway.counters()["gauges"]["held_packets"] == 2048
-    assert gateway.counted("drops") == {"hold_full": 3000 - 2048}
+    assert gateway.counters()["gauges"]["held_packets"] == 1024
+    assert gateway.counted("drops") == {"hold_full": 3000 - 1024}
     assert gateway.from_ethernet(udp(to_peer(4))).messages
+    gateway.set_peer(gateway.peer, "connected")
+    gateway.from_ethernet(udp(to_peer(4)))
+    gateway.connect(gateway.peer)
+    assert gateway.collect(1).messages
     # Failing them would use up the ICMP allowance of the tests that follow.
     gateway.set_routes({"to": "2001:db8:b::/64", "type": "blackhole"})
     assert gateway.counters()["gauges"]["held_packets"] == 0
+
+
+def test_waiting_packets_leave_the_large_buffers_to_the_connections(gateway):
+    inbound = gateway.accept_connection(gateway.peer)
+    for host in range(100, 104):
+        gateway.from_infiniband(*[bytes(udp(ip(4, PEER[4], f"192.0.2.{host}"), 9400))] * 300, connection=inbound)
+    assert gateway.counters()["gauges"]["held_packets"] <= 256
+    assert gateway.from_infiniband(udp(to_host(4)), connection=inbound).frames
+    gateway.set_routes({"to": "192.0.2.0/24", "type": "blackhole"})
 
 
 def test_icmp_is_rate_limited_but_too_big_has_its_own_allowance(gateway):

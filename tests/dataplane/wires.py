@@ -33,17 +33,26 @@ class Wire:
         self.near.settimeout(DEADLINE)
 
 
-class EthernetWire(Wire):
-    def send(self, frames, segment_size=0):
+class EthernetWire:
+    """The test plays RSS, by choosing the queue."""
+
+    def __init__(self, queues):
+        self.queues = [Wire() for _ in range(queues)]
+
+    def send(self, frames, segment_size=0, queue=0):
         """As one burst. With a segment size, each frame arrives as a chain of buffers."""
-        self.near.send(b"".join(struct.pack("II", len(frame), segment_size) + frame for frame in frames))
+        self.queues[queue].near.send(b"".join(struct.pack("II", len(frame), segment_size) + frame for frame in frames))
 
     def take(self):
-        return drain(self.near)
+        return drain(self.queues[0].near)
+
+    def set_slow(self, is_slow):
+        """A slow port takes a few frames, and more only once the test has taken those."""
+        self.queues[0].far.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 4096 if is_slow else ROOM)
 
 
 class Kind(enum.IntEnum):
-    MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS = range(6)
+    MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP = range(7)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,15 @@
 #include "ethernet.h"
 
-#include <dlfcn.h>
-
-#define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
-
 static struct rte_mempool *pools[RTE_MAX_ETHPORTS];
-static void *wires[RTE_MAX_ETHPORTS];
+static void *wires[RTE_MAX_ETHPORTS][QUEUE_MAX];
+
+int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
+{
+    int error = REAL(rte_eth_dev_info_get)(port, info);
+
+    info->max_rx_queues = info->max_tx_queues = ethernet_wire_queue_count();
+    return error;
+}
 
 int rte_eth_rx_queue_setup(uint16_t port, uint16_t queue, uint16_t slots, unsigned socket,
                            const struct rte_eth_rxconf *config, struct rte_mempool *pool)
@@ -17,12 +21,14 @@ int rte_eth_rx_queue_setup(uint16_t port, uint16_t queue, uint16_t slots, unsign
 int rte_eth_dev_start(uint16_t port)
 {
     struct rte_eth_fp_ops *operations = &rte_eth_fp_ops[port];
-    int error = REAL(rte_eth_dev_start)(port);
+    struct rte_eth_dev_info info;
+    int error = REAL(rte_eth_dev_start)(port) ?: rte_eth_dev_info_get(port, &info);
 
     if (error)
         return error;
-    wires[port] = ethernet_wire_open(port, pools[port]);
-    operations->rxq.data = operations->txq.data = &wires[port];
+    for (uint16_t queue = 0; queue < RTE_MAX(info.nb_rx_queues, info.nb_tx_queues); queue++)
+        wires[port][queue] = ethernet_wire_open(port, queue, pools[port]);
+    operations->rxq.data = operations->txq.data = wires[port];
     operations->rx_pkt_burst = ethernet_wire_receive;
     operations->tx_pkt_burst = ethernet_wire_send;
     return 0;

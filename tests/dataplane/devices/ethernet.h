@@ -4,9 +4,16 @@
  */
 #pragma once
 
+#include <dlfcn.h>
+
 #include <rte_ethdev.h>
 
-/* Supplied by whatever stands for the wire. What this returns is given to the other two. */
-void *ethernet_wire_open(uint16_t port, struct rte_mempool *pool);
+#define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+enum { QUEUE_MAX = 4 };
+
+/* Supplied by whatever stands for the wire. What opening a queue returns is given to the last two. */
+uint16_t ethernet_wire_queue_count(void);
+void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool);
 uint16_t ethernet_wire_receive(void *wire, struct rte_mbuf **frames, uint16_t room);
 uint16_t ethernet_wire_send(void *wire, struct rte_mbuf **frames, uint16_t count);

@@ -1,5 +1,7 @@
-/* The tests' Ethernet wire: a socket whose other end is in tests/dataplane/wires.py. */
+/* The tests' Ethernet wire: a socket for each queue, whose other ends are in tests/dataplane/wires.py. All
+ * frames leave by the first. */
 #include <assert.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -14,19 +16,38 @@ struct frame_record {
 };
 
 struct wire {
-    int socket;
+    int socket, first_socket;
+    atomic_bool is_sending;
     struct rte_mempool *pool;
     size_t size, done;
     uint8_t message[4 << 20];
 };
 
-void *ethernet_wire_open(uint16_t port, struct rte_mempool *pool)
+static const char *socket_of(uint16_t queue)
 {
-    static struct wire wire;
+    char name[32];
 
-    wire.socket = atoi(getenv("ETHERNET_WIRE"));
-    wire.pool = pool;
-    return &wire;
+    snprintf(name, sizeof(name), "ETHERNET_WIRE_%u", queue);
+    return getenv(name);
+}
+
+uint16_t ethernet_wire_queue_count(void)
+{
+    uint16_t count = 0;
+
+    while (socket_of(count))
+        count++;
+    return count;
+}
+
+void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool)
+{
+    static struct wire wires[QUEUE_MAX];
+
+    wires[queue].socket = atoi(socket_of(queue));
+    wires[queue].first_socket = atoi(socket_of(0));
+    wires[queue].pool = pool;
+    return &wires[queue];
 }
 
 static struct rte_mbuf *make_frame(struct wire *wire, struct frame_record record, const uint8_t *bytes)
@@ -71,15 +92,21 @@ uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_
 
 uint16_t ethernet_wire_send(void *argument, struct rte_mbuf **frames, uint16_t count)
 {
-    const struct wire *wire = argument;
+    struct wire *wire = argument;
+    bool was_in_use = atomic_exchange(&wire->is_sending, true);
+    uint16_t sent = 0;
 
-    for (uint16_t i = 0; i < count; i++) {
+    assert(!was_in_use);
+    for (; sent < count; sent++) {
+        struct rte_mbuf *frame = frames[sent];
+
         /* The port was not set up for chains or offloads. */
-        assert(frames[i]->nb_segs == 1 && frames[i]->ol_flags == 0);
-        assert(frames[i]->pkt_len == frames[i]->data_len && frames[i]->pkt_len <= FRAME_MAX);
-        if (send(wire->socket, rte_pktmbuf_mtod(frames[i], void *), frames[i]->data_len, MSG_DONTWAIT) < 0)
-            return i;
-        rte_pktmbuf_free(frames[i]);
+        assert(frame->nb_segs == 1 && frame->ol_flags == 0);
+        assert(frame->pkt_len == frame->data_len && frame->pkt_len <= FRAME_MAX);
+        if (send(wire->first_socket, rte_pktmbuf_mtod(frame, void *), frame->data_len, MSG_DONTWAIT) < 0)
+            break;
+        rte_pktmbuf_free(frame);
     }
-    return count;
+    wire->is_sending = false;
+    return sent;
 }

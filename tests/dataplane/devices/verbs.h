@@ -13,8 +13,9 @@ enum { SGE_MAX = 2, QP_MAX = 16384, FIRST_QPN = 0x100, GRH_BYTES = 40 };
 struct descriptor {
     uint64_t id;
     struct ibv_sge buffers[SGE_MAX];
-    struct handle *handle;
+    struct handle *handle; /* these three as in a UD work request */
     uint32_t remote_qpn, qkey;
+    uint16_t lid;
     uint8_t buffer_count;
     bool is_signalled;
 };
@@ -51,6 +52,7 @@ struct queue_pair {
     struct ibv_qp verbs;
     struct ibv_qp_attr attributes;
     struct work_queue sends, own_receives, *receives;
+    uint8_t port;
     bool is_frozen;
 };
 
@@ -72,6 +74,14 @@ static inline struct queue_pair *queue_pair_find(uint32_t qpn)
 {
     return qpn - FIRST_QPN < QP_MAX ? memory_adapter.queue_pairs[qpn - FIRST_QPN] : NULL;
 }
+
+/* The adapter's side of a completion queue: write `count` entries after the tail, and then publish them. */
+static inline struct ibv_wc *completion_at(const struct completion_queue *queue, uint32_t number)
+{
+    return &queue->ring[number & queue->mask];
+}
+
+void completions_publish(struct completion_queue *queue, unsigned count);
 
 /* Finish the oldest send or receive. */
 void complete_send(struct queue_pair *pair, enum ibv_wc_status status);

@@ -226,6 +226,8 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attributes, int mask
         assert(to == verbs->state + 1);
         assert(mask == (IBV_QP_STATE | required_attributes(to, verbs->qp_type == IBV_QPT_UD)));
     }
+    if (mask & IBV_QP_PORT)
+        pair->port = attributes->port_num;
     if (mask & IBV_QP_AV)
         pair->attributes = *attributes;
     verbs->state = to;
@@ -269,6 +271,7 @@ int ibv_destroy_ah(struct ibv_ah *handle)
 
 int ibv_attach_mcast(struct ibv_qp *pair, const union ibv_gid *mgid, uint16_t mlid)
 {
+    assert(((struct queue_pair *)pair)->port != 0); /* mlx4 attaches on the port that INIT named */
     assert(pair->qp_type == IBV_QPT_UD && mgid->raw[0] == 0xff && mlid >= 0xc000);
     return tally(&memory_adapter.attachment_count, 1);
 }

@@ -3,18 +3,26 @@
 
 #include "verbs.h"
 
-static void complete(struct ibv_cq *verbs, const struct ibv_wc *completion)
+void completions_publish(struct completion_queue *queue, unsigned count)
 {
-    struct completion_queue *queue = (struct completion_queue *)verbs;
+    struct ibv_cq *verbs = &queue->verbs;
 
-    assert(queue->tail - queue->head < (uint32_t)verbs->cqe);
-    queue->ring[queue->tail++ & queue->mask] = *completion;
-    if (queue->is_armed) {
+    queue->tail += count;
+    assert(queue->tail - queue->head <= (uint32_t)verbs->cqe);
+    if (queue->is_armed && count > 0) {
         ssize_t written = write(((struct channel *)verbs->channel)->writer, &verbs, sizeof(verbs));
 
         assert(written > 0);
         queue->is_armed = false;
     }
+}
+
+static void complete(struct ibv_cq *verbs, struct ibv_wc completion)
+{
+    struct completion_queue *queue = (struct completion_queue *)verbs;
+
+    *completion_at(queue, queue->tail) = completion;
+    completions_publish(queue, 1);
 }
 
 void complete_send(struct queue_pair *pair, enum ibv_wc_status status)
@@ -23,7 +31,7 @@ void complete_send(struct queue_pair *pair, enum ibv_wc_status status)
 
     if (send->is_signalled || status != IBV_WC_SUCCESS) {
         complete(pair->verbs.send_cq,
-                 &(struct ibv_wc){.wr_id = send->id, .status = status, .qp_num = pair->verbs.qp_num});
+                 (struct ibv_wc){.wr_id = send->id, .status = status, .qp_num = pair->verbs.qp_num});
         pair->sends.freed = pair->sends.done;
     }
 }
@@ -31,10 +39,9 @@ void complete_send(struct queue_pair *pair, enum ibv_wc_status status)
 void complete_receive(struct queue_pair *pair, struct ibv_wc completion)
 {
     completion.wr_id = work_at(pair->receives, pair->receives->done++)->id;
-    completion.opcode = IBV_WC_RECV;
     completion.qp_num = pair->verbs.qp_num;
     pair->receives->freed = pair->receives->done;
-    complete(pair->verbs.recv_cq, &completion);
+    complete(pair->verbs.recv_cq, completion);
 }
 
 void queue_pair_fail(struct queue_pair *pair)
@@ -49,10 +56,10 @@ void queue_pair_fail(struct queue_pair *pair)
         complete_receive(pair, (struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR});
 }
 
-static struct descriptor *describe(struct work_queue *queue, uint64_t id, const struct ibv_sge *buffers,
-                                   int count)
+static inline struct descriptor *describe(struct work_queue *queue, uint64_t id,
+                                          const struct ibv_sge *buffers, int count)
 {
-    assert(queue->posted - queue->freed < queue->size && count > 0 && (uint32_t)count <= queue->sge_max);
+    assert(queue->posted - queue->freed < queue->size && (uint32_t)count - 1 < queue->sge_max);
 
     struct descriptor *descriptor = work_at(queue, queue->posted++);
     descriptor->id = id;
@@ -66,20 +73,24 @@ static struct descriptor *describe(struct work_queue *queue, uint64_t id, const 
 static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct ibv_send_wr **refused)
 {
     struct queue_pair *pair = (struct queue_pair *)verbs;
+    bool is_datagram = verbs->qp_type == IBV_QPT_UD;
 
     verbs_wire_lock();
     assert(verbs->state == IBV_QPS_RTS || verbs->state == IBV_QPS_ERR);
+
+    struct work_queue sends = pair->sends;
     for (; request; request = request->next) {
-        struct descriptor *send = describe(&pair->sends, request->wr_id, request->sg_list, request->num_sge);
+        struct descriptor *send = describe(&sends, request->wr_id, request->sg_list, request->num_sge);
 
         assert(request->opcode == IBV_WR_SEND);
         send->is_signalled = request->send_flags & IBV_SEND_SIGNALED;
-        if (verbs->qp_type == IBV_QPT_UD) {
-            send->handle = (struct handle *)request->wr.ud.ah;
-            send->remote_qpn = request->wr.ud.remote_qpn;
-            send->qkey = request->wr.ud.remote_qkey;
+        if (is_datagram) {
+            /* A provider copies the address out of the handle, and so has to read it. */
+            memcpy(&send->handle, &request->wr.ud, sizeof(request->wr.ud));
+            send->lid = ((struct handle *)request->wr.ud.ah)->attributes.dlid;
         }
     }
+    pair->sends.posted = sends.posted;
     if (verbs->state == IBV_QPS_ERR)
         queue_pair_fail(pair);
     verbs_wire_doorbell(pair);
@@ -90,8 +101,11 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct i
 static int post_receives(struct work_queue *queue, const struct ibv_recv_wr *request)
 {
     verbs_wire_lock();
+
+    struct work_queue receives = *queue;
     for (; request; request = request->next)
-        describe(queue, request->wr_id, request->sg_list, request->num_sge);
+        describe(&receives, request->wr_id, request->sg_list, request->num_sge);
+    queue->posted = receives.posted;
     verbs_wire_unlock();
     return 0;
 }
@@ -109,12 +123,16 @@ static int post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *request, str
 static int poll_cq(struct ibv_cq *verbs, int room, struct ibv_wc *completions)
 {
     struct completion_queue *queue = (struct completion_queue *)verbs;
-    int count = 0;
 
     verbs_wire_lock();
     verbs_wire_before_poll(queue, room);
-    while (count < room && queue->head != queue->tail)
-        completions[count++] = queue->ring[queue->head++ & queue->mask];
+
+    const struct ibv_wc *ring = queue->ring;
+    uint32_t head = queue->head, mask = queue->mask, count = queue->tail - head;
+    count = count < (uint32_t)room ? count : (uint32_t)room;
+    for (uint32_t i = 0; i < count; i++)
+        completions[i] = ring[(head + i) & mask];
+    queue->head += count;
     verbs_wire_unlock();
     return count;
 }

@@ -12,7 +12,7 @@
 #include "verbs.h"
 
 enum { DATAGRAM_MAX = 4096, MESSAGE_MAX = 65524 };
-enum kind { MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS };
+enum kind { MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP };
 
 /* What the test sends at once arrives at once: any number of these, each followed by its bytes. */
 struct record {
@@ -150,6 +150,10 @@ static void obey(const struct record *record, const uint8_t *bytes)
     case FREEZE:
     case THAW:
         pair->is_frozen = record->kind == FREEZE;
+        break;
+    case STEP: /* a frozen queue sends what it holds */
+        while (pair->sends.done != pair->sends.posted)
+            send_one(pair);
         break;
     case FAIL:
         assert(pair->sends.done != pair->sends.posted);

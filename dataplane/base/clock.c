@@ -1,3 +1,0 @@
-#include "base/clock.h"
-
-_Thread_local uint64_t worker_now;

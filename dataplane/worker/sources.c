@@ -1,0 +1,49 @@
+#include "worker/sources.h"
+
+#include "ethernet/frames.h"
+#include "ipoib/datagram.h"
+#include "worker/sleep.h"
+
+_Thread_local struct sources sources;
+
+/* Removes `item` from an array whose order does not matter. */
+#define REMOVE_FROM(array, count, item) \
+    for (unsigned i = 0; i < (count); i++) \
+        if ((array)[i] == (item)) \
+    (array)[i] = (array)[--(count)]
+
+void sources_add(struct link *link)
+{
+    if (link->kind == LINK_ETHERNET) {
+        sources.ethernet[sources.ethernet_count++] = ethernet_own_queue(link);
+        sleep_watch_queue(ethernet_own_queue(link));
+        return;
+    }
+
+    struct send_queue *sends = datagram_own_sends(link->datagram);
+    if (link->poller == this_worker)
+        sources.datagram[sources.datagram_count++] = link;
+    send_queue_register(sends);
+    if (sends->adapter->link_count++ == 0) {
+        sources.adapters[sources.adapter_count++] = sends->adapter;
+        sleep_watch_adapter(sends->adapter);
+    }
+}
+
+void sources_remove(struct link *link)
+{
+    if (link->kind == LINK_ETHERNET) {
+        ethernet_drop_backlog(ethernet_own_queue(link));
+        REMOVE_FROM(sources.ethernet, sources.ethernet_count, ethernet_own_queue(link));
+        sleep_forget_queue(ethernet_own_queue(link));
+        return;
+    }
+
+    struct send_queue *sends = datagram_own_sends(link->datagram);
+    REMOVE_FROM(sources.datagram, sources.datagram_count, link);
+    send_queue_unregister(sends);
+    if (--sends->adapter->link_count == 0) {
+        REMOVE_FROM(sources.adapters, sources.adapter_count, sends->adapter);
+        sleep_forget_adapter(sends->adapter);
+    }
+}
