@@ -50,6 +50,7 @@ lint: build/dataplane/build.ninja
 
 bench: build/dataplane/appliance-dataplane
 	python3 -m tests.bench
+	python3 -m tests.bench.control
 
 clean:
 	rm -rf $(filter-out build/toolchain build/image $(BASE) $(BASE).built,$(wildcard build/* build/image/*))

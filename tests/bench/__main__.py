@@ -1,54 +1,103 @@
-"""`make bench`: our packet path beside l3fwd's, in one run. docs/performance.md gives the method."""
+"""`python3 -m tests.bench [PATTERN]`: our packet path beside its peers, in one run. See docs/performance.md."""
 
 import contextlib
+import itertools
 import json
+import re
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
-from tests.dataplane.process import BUILD, own_network
+from tests.dataplane.process import BUILD
 
-from . import l3fwd
-from .cases import CASES
+from .cases import CASES, Work
 from .ours import Ours
+from .peers import Baseline, L3fwd, build_l3fwd
 
 ROUNDS = 5
+LIBRARIES = {Work.CUT: ("gso", "rte_gso"), Work.MERGE: ("gro", "rte_gro"), Work.FRAGMENT: ("fragment", "rte_ip_frag")}
+HEADING = f"{'':41}{'Mpps':>7}{'cycles':>7}{'p50 µs':>7}{'p99':>6}  {'peer':12}{'Mpps':>7}{'ratio':>6}  range"
+
+
+class Field(contextlib.ExitStack):
+    """Starts each contender when it is first needed, and stops them all at the end."""
+
+    def __init__(self):
+        super().__init__()
+        self._started = {}
+
+    def get(self, kind, *arguments):
+        if (kind, arguments) not in self._started:
+            contender = kind(Path(self.enter_context(tempfile.TemporaryDirectory())), *arguments)
+            self.callback(contender.stop)
+            self._started[kind, arguments] = contender
+        return self._started[kind, arguments]
+
+    def peers_for(self, case):
+        if case.workers > 1:
+            return [self.get(Ours, case.tables, 1)]
+        if case.work in LIBRARIES:
+            return [self.get(Baseline, *LIBRARIES[case.work])]
+        return [self.get(L3fwd, case.tables, lookup) for lookup in ("lpm", "fib")]
 
 
 def compare(case, ours, peers):
     """The runs alternate, so that a busy moment of the machine costs all contenders alike."""
-    rounds = [(ours.measure(case), [peer.measure(case) for peer in peers]) for _ in range(ROUNDS)]
+    with contextlib.ExitStack() as stack:
+        for contender in ours, *peers:
+            stack.enter_context(contender.prepared(case))
+        rounds = [(ours.measure(case), [peer.measure(case) for peer in peers]) for _ in range(ROUNDS)]
+        mpps = statistics.median(rate for rate, _ in rounds)
+        # Only a packet that crosses whole carries its time of arrival to the other side.
+        is_timed = case.work is Work.FORWARD and case.workers == 1
+        p50, p99 = (round(each, 2) for each in ours.latencies(case, mpps / 2)) if is_timed else (None, None)
     best = max(range(len(peers)), key=lambda index: statistics.median(rates[index] for _, rates in rounds))
     ratios = [rate / rates[best] for rate, rates in rounds]
     return {
         "case": case.name,
-        "mpps": round(statistics.median(rate for rate, _ in rounds), 2),
+        "mpps": round(mpps, 2),
         "peer": peers[best].name,
         "peer_mpps": round(statistics.median(rates[best] for _, rates in rounds), 2),
         "ratio": round(statistics.median(ratios), 2),
         "ratio_range": [round(min(ratios), 2), round(max(ratios), 2)],
+        "cycles": round(case.workers * ours.load.shared.cycles_per_second / mpps / 1e6),
+        "p50_us": p50,
+        "p99_us": p99,
     }
 
 
+def show(row):
+    times = f"{row['p50_us']:7.2f}{row['p99_us']:6.1f}" if row["p50_us"] else f"{'':13}"
+    peer = f"{row['peer']:12}{row['peer_mpps']:7.1f}{row['ratio']:6.2f}  {'-'.join(f'{each:.2f}' for each in row['ratio_range'])}"
+    print(f"{row['case']:41}{row['mpps']:7.1f}{row['cycles']:7}{times}  {peer}", flush=True)
+
+
+def show_ports_own_cost(field):
+    case = CASES[0]
+    for mode, name in ("ethernet", "Ethernet"), ("verbs", "verbs"):
+        port = field.get(Baseline, mode, name)
+        with port.prepared(case):
+            mpps = statistics.median(port.measure(case) for _ in range(ROUNDS))
+        cycles = port.load.shared.cycles_per_second / mpps / 1e6
+        print(f"{f'The {name} port alone, in and out':41}{mpps:7.1f}{cycles:7.0f}")
+
+
 def main():
-    l3fwd.build()
+    build_l3fwd()
+    chosen = [case for case in CASES if re.search("".join(sys.argv[1:]), case.name)]
     results = []
-    with contextlib.ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.enter_context(own_network())
-        ours = Ours(directory)
-        stack.callback(ours.stop)
-        peers = []
-        for lookup in l3fwd.LOOKUPS:
-            peers.append(l3fwd.L3fwd(directory, lookup))
-            stack.callback(peers[-1].stop)
-            peers[-1].measure(CASES[0])
-        print(f"\n{'Mpps on one core':34}{'ours':>7}{'peer':>7}  {'':10}{'ratio':>6}  range")
-        for case in CASES:
-            results.append(row := compare(case, ours, peers))
-            rates = f"{row['case']:34}{row['mpps']:7.1f}{row['peer_mpps']:7.1f}  {row['peer']:10}"
-            print(f"{rates}{row['ratio']:6.2f}  {row['ratio_range'][0]:.2f}-{row['ratio_range'][1]:.2f}", flush=True)
-    print("\nThe ports are in memory: no real adapter is in these figures.")
+    print(f"\n{HEADING}")
+    for _, cases in itertools.groupby(chosen, key=lambda case: case.tables):
+        with Field() as field:
+            for case in cases:
+                results.append(compare(case, field.get(Ours, case.tables, case.workers), field.peers_for(case)))
+                show(results[-1])
+    with Field() as field:
+        show_ports_own_cost(field)
+    print(
+        "\nCycles are the TSC's, and include the ports'. The ports are in memory: no real adapter is in these figures."
+    )
     (BUILD / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
 
 

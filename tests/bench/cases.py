@@ -1,36 +1,139 @@
-"""What is measured. Both contenders get the same packets and routes."""
+"""What is measured, and what must come out."""
 
 import dataclasses
+import enum
+import functools
 import itertools
+import random
+from ipaddress import ip_address
 
-from scapy.layers.inet import UDP
+from scapy.layers.inet import TCP, UDP
+from scapy.packet import Raw
+from scapy.utils import checksum
 
-from tests.dataplane.packets import filled, ip
+from tests.dataplane.packets import checksums_are_right, ip
 
-FRAME = 64
-FRAMING = 14 + 4  # the Ethernet header and CRC
-NEAR = {4: "198.18.0.2", 6: "2001:2:0:e::2"}
-FAR = {4: "198.18.1.2", 6: "2001:2:0:b::2"}
-NEAR_PREFIX = {4: "198.18.0.0/24", 6: "2001:2:0:e::/64"}
-FAR_PREFIX = {4: "198.18.1.0/24", 6: "2001:2:0:b::/64"}
+from .load import STAMP_OFFSET, TEMPLATE_MAX
+from .tables import FIRST_PEER, HOST, Tables
+
+SMALLEST = (46,)  # the IP packet in a frame of 64 bytes. IPv6 and UDP need two more
+IMIX = (46,) * 7 + (576,) * 4 + (1500,)
+SMALL_MTU, MSS, JUMBO = 2044, 2004, 9000
+PIECES = 5  # of a jumbo packet, at the small MTU
+
+
+class Work(enum.Enum):
+    FORWARD, CLAMP, CUT, MERGE, FRAGMENT = range(5)
+
+
+def padded(headers, size):
+    return bytes(headers / Raw(bytes(max(size - len(headers), 0))))
+
+
+def with_ipv4_checksum(packet):
+    header = packet[:10] + bytes(2) + packet[12:20]
+    return header[:10] + checksum(header).to_bytes(2) + packet[12:]
+
+
+def destination_of(packet):
+    return ip_address(packet[16:20] if packet[0] >> 4 == 4 else packet[24:40])
+
+
+def readdressed(packet, destination):
+    if destination.version == 6:
+        return packet[:24] + destination.packed + packet[40:]
+    return with_ipv4_checksum(packet[:16] + destination.packed + packet[20:])
+
+
+def after_a_hop(packet):
+    """As scapy would make it, but quickly enough for 60,000 packets."""
+    if packet[0] >> 4 == 6:
+        return packet[:7] + bytes([packet[7] - 1]) + packet[8:]
+    return with_ipv4_checksum(packet[:8] + bytes([packet[8] - 1]) + packet[9:])
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    to_infiniband: bool
-    transport: str
-    family: int
+    detail: str
+    to_infiniband: bool = True
+    transport: str = "UD"
+    family: int = 4
+    sizes: tuple[int, ...] = SMALLEST
+    tables: Tables = dataclasses.field(default_factory=Tables)
+    work: Work = Work.FORWARD
+    workers: int = 1
 
     @property
     def name(self):
-        way = f"Ethernet to {self.transport}" if self.to_infiniband else f"{self.transport} to Ethernet"
-        return f"{way}, IPv{self.family}, {FRAME} bytes"
+        way = f"Ethernet>{self.transport}" if self.to_infiniband else f"{self.transport}>Ethernet"
+        return f"{way} IPv{self.family} {self.detail}"
 
-    def packet(self, outward):
-        """From the near network to the far one, or back. IPv6 and UDP need 66 bytes of frame."""
-        source, destination = (NEAR, FAR) if outward else (FAR, NEAR)
-        headers = ip(self.family, source[self.family], destination[self.family]) / UDP(sport=9, dport=9)
-        return bytes(filled(headers, max(FRAME - FRAMING, len(headers))))
+    @functools.cached_property
+    def peers_by_destination(self):
+        return self.tables.destinations(self.family)
+
+    def header(self, to_infiniband, **fields):
+        ends = HOST[self.family], str(FIRST_PEER[self.family])
+        return ip(self.family, *(ends if to_infiniband else reversed(ends)), **fields)
+
+    @functools.cached_property
+    def packets(self):
+        header = self.header(self.to_infiniband, **({"flags": 0} if self.work is Work.FRAGMENT else {}))
+        if self.work is Work.CLAMP:
+            return [bytes(header / TCP(flags="S", options=[("MSS", 8960)]))]
+        if self.work is Work.CUT:
+            return [padded(header / TCP(flags="A"), JUMBO)]
+        if self.work is Work.MERGE:
+            return [padded(header / TCP(flags="A", sport=80, dport=20, seq=MSS * n), SMALL_MTU) for n in range(64)]
+
+        chance = random.Random(0)
+        packets = [padded(header / UDP(sport=9, dport=9, chksum=0), size) for size in self.sizes]
+        if len(self.peers_by_destination) > 1:
+            destinations = chance.choices(list(self.peers_by_destination), k=TEMPLATE_MAX)
+            return [readdressed(packets[0], destination) for destination in destinations]
+        return chance.choices(packets, k=1024) if len(packets) > 1 else packets
+
+    def rate(self, outflow):
+        """Of the packets that went in, in millions a second, going by what came out."""
+        if self.work is Work.MERGE:
+            return (outflow.bytes_per_second - (SMALL_MTU - MSS) * outflow.packets_per_second) / MSS / 1e6
+        return outflow.packets_per_second / (PIECES if self.work in {Work.CUT, Work.FRAGMENT} else 1) / 1e6
+
+    @functools.cached_property
+    def _by_destination_and_size(self):
+        return {(destination_of(packet), len(packet)): packet for packet in self.packets}
+
+    def is_right(self, packet, forward):
+        """`forward` says what the contender makes of a packet that it leaves whole."""
+        if self.work in {Work.CUT, Work.FRAGMENT}:
+            last = {Work.CUT: 984, Work.FRAGMENT: 904}[self.work]
+            return len(packet) in {SMALL_MTU, last} and checksums_are_right(packet)
+        if self.work is Work.MERGE:
+            return len(packet) <= JUMBO and (len(packet) - 40) % MSS == 0 and checksums_are_right(packet)
+        offered = self._by_destination_and_size.get((destination_of(packet), len(packet)))
+        return offered is not None and packet[:STAMP_OFFSET] == forward(offered)[:STAMP_OFFSET]
 
 
-CASES = [Case(*choice) for choice in itertools.product((True, False), ("UD", "RC"), (4, 6))]
+def each_way(detail, transports, families, sizes):
+    choices = itertools.product((True, False), transports, families)
+    return [Case(detail, *choice, sizes) for choice in choices]
+
+
+LARGE = Tables(peers=10_000, routes=60_000)
+CUTTING = Case("cut 9000 to 2044", work=Work.CUT)
+CASES = [
+    *each_way("64", ("UD", "RC"), (4, 6), SMALLEST),
+    *each_way("2044", ("UD", "RC"), (4, 6), (SMALL_MTU,)),
+    *each_way("IMIX", ("UD", "RC"), (4,), IMIX),
+    *each_way("4092", ("UD",), (4,), (4092,)),
+    *each_way("9000", ("RC",), (4,), (JUMBO,)),
+    Case("all SYNs", work=Work.CLAMP),
+    CUTTING,
+    Case("merge 2044 to 9000", to_infiniband=False, work=Work.MERGE),
+    Case("fragment 9000", sizes=(JUMBO,), work=Work.FRAGMENT),
+    Case("64, two workers", workers=2),
+    dataclasses.replace(CUTTING, detail="cut, two workers", workers=2),
+    Case("10k peers", tables=Tables(peers=10_000)),
+    Case("60k routes", tables=Tables(routes=60_000)),
+    *(Case("10k peers 60k routes", family=family, tables=LARGE) for family in (4, 6)),
+]

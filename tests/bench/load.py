@@ -1,60 +1,115 @@
-"""The page through which the benchmark sets the load and reads what left (devices/load.h)."""
+"""The memory through which the benchmark sets the load and reads what left (devices/load.h)."""
 
 import ctypes
+import dataclasses
 import enum
+import itertools
 import mmap
 import os
 import time
+from ctypes import c_uint8, c_uint16, c_uint32, c_uint64
 
-HEADERS = 48
-WARM_UP, RUN = 0.1, 0.4  # seconds
+from tests.dataplane.packets import ethertype_of
+from tests.dataplane.process import wait_for
+
+TEMPLATE_MAX, TEMPLATE_SIZE, STAMP_OFFSET = 65536, 64, 56
+SAMPLE_MAX, LATENCY_STEPS, LATENCY_STEP_CYCLES = 64, 8192, 16
+WARM_UP, RUN = 0.05, 0.15  # seconds
 
 
 class Source(enum.IntEnum):
     NONE, ETHERNET, INFINIBAND = range(3)
 
 
-class Page(ctypes.Structure):
+class Sample(ctypes.Structure):
     _fields_ = (
-        ("source", ctypes.c_uint32),
-        ("qpn", ctypes.c_uint32),
-        ("length", ctypes.c_uint32),
-        ("type", ctypes.c_uint8 * 4),
-        ("offered", ctypes.c_uint8 * HEADERS),
-        ("expected", ctypes.c_uint8 * HEADERS),
-        ("exit_qpn", ctypes.c_uint32),
-        ("exit_port", ctypes.c_uint16),
-        ("exit_mac", ctypes.c_uint8 * 6),
-        ("padding", ctypes.c_uint8 * 4),
-        ("sent", ctypes.c_uint64),
-        ("checked", ctypes.c_uint64),
-        ("wrong", ctypes.c_uint64),
+        ("queue", c_uint32),
+        ("length", c_uint32),
+        ("lid", c_uint16),
+        ("link_header", c_uint8 * 14),
+        ("bytes", c_uint8 * 9216),
     )
+
+    @property
+    def packet(self):
+        return bytes(self.bytes)[: self.length]
+
+
+class Sent(ctypes.Structure):
+    _fields_ = (("packets", c_uint64), ("bytes", c_uint64), ("unused", c_uint64 * 6))
+
+
+class Shared(ctypes.Structure):
+    _fields_ = (
+        ("source", c_uint32),
+        ("qpn", c_uint32),
+        ("type", c_uint8 * 4),
+        ("template_mask", c_uint32),
+        ("interval", c_uint64),
+        ("cycles_per_second", c_uint64),
+        ("sample_count", c_uint64),
+        ("unused", c_uint64 * 3),
+        ("sent", Sent * 4),
+        ("latencies", c_uint32 * LATENCY_STEPS),
+        ("lengths", c_uint16 * TEMPLATE_MAX),
+        ("templates", c_uint8 * (TEMPLATE_MAX * TEMPLATE_SIZE)),
+        ("samples", Sample * SAMPLE_MAX),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Outflow:
+    packets_per_second: float
+    bytes_per_second: float
+    samples: list[Sample]
 
 
 class Load:
     def __init__(self):
         self.descriptor = os.memfd_create("load")
-        os.ftruncate(self.descriptor, mmap.PAGESIZE)
-        self.page = Page.from_buffer(mmap.mmap(self.descriptor, mmap.PAGESIZE))
+        os.ftruncate(self.descriptor, ctypes.sizeof(Shared))
+        self.shared = Shared.from_buffer(mmap.mmap(self.descriptor, ctypes.sizeof(Shared)))
 
-    def describe(self, packet, expected, ethertype):
-        self.page.length = len(packet)
-        self.page.type[:] = ethertype + bytes(2)
-        self.page.offered[:] = packet.ljust(HEADERS, b"\0")[:HEADERS]
-        self.page.expected[:] = expected.ljust(HEADERS, b"\0")[:HEADERS]
+    def offer(self, packets, ethertype=None):
+        """They come round and round. Their number is a power of two, and past 64 bytes they are zero."""
+        headers = b"".join(packet[:TEMPLATE_SIZE].ljust(TEMPLATE_SIZE, b"\0") for packet in packets)
+        ctypes.memmove(self.shared.templates, headers, len(headers))
+        self.shared.lengths[: len(packets)] = [len(packet) for packet in packets]
+        self.shared.template_mask = len(packets) - 1
+        self.shared.type[:] = (ethertype or ethertype_of(packets[0])) + bytes(2)
+
+    def _reading(self):
+        sent = self.shared.sent
+        return sum(each.packets for each in sent), sum(each.bytes for each in sent), time.perf_counter()
+
+    def start(self, source):
+        packets = self._reading()[0]
+        self.shared.source = source
+        wait_for(lambda: self._reading()[0] > packets, "the first packet to leave")
+
+    def stop(self):
+        self.shared.source = Source.NONE
+        time.sleep(WARM_UP / 10)
 
     def measure(self, source):
-        """Millions of packets a second, counted where they leave."""
-        page = self.page
-        page.source = source
+        self.start(source)
         time.sleep(WARM_UP)
-        sent, checked, wrong, started = page.sent, page.checked, page.wrong, time.perf_counter()
+        self.shared.sample_count = 0
+        ctypes.memset(self.shared.latencies, 0, ctypes.sizeof(self.shared.latencies))
+        before = self._reading()
         time.sleep(RUN)
-        rate = (page.sent - sent) / (time.perf_counter() - started) / 1e6
-        checked, wrong = page.checked - checked, page.wrong - wrong
-        page.source = Source.NONE
-        time.sleep(WARM_UP / 4)
-        if wrong or not checked:
-            raise SystemExit(f"{wrong} of {checked} sampled packets left wrongly, so there is no figure")
-        return rate
+        packets, size, seconds = (after - earlier for after, earlier in zip(self._reading(), before, strict=True))
+        self.stop()
+        samples = [Sample.from_buffer_copy(each) for each in self.shared.samples[: self.shared.sample_count]]
+        return Outflow(packets / seconds, size / seconds, samples)
+
+    def latencies(self, source, packets_per_second):
+        """The median and the 99th percentile in microseconds, with packets arriving evenly at that rate."""
+        self.shared.interval = round(256 * self.shared.cycles_per_second / packets_per_second)
+        self.measure(source)
+        self.shared.interval = 0
+        totals = list(itertools.accumulate(self.shared.latencies))
+        steps = (
+            next(step for step, total in enumerate(totals) if total >= share * totals[-1]) for share in (0.5, 0.99)
+        )
+        return [(step + 1) * LATENCY_STEP_CYCLES / self.shared.cycles_per_second * 1e6 for step in steps]

@@ -1,53 +1,126 @@
 """The shipped dataplane, set up through its control socket as applianced would."""
 
+import contextlib
+import itertools
+
+from scapy.layers.inet import TCP
+
 from tests.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp
-from tests.dataplane.packets import ARP_TYPE, after_a_hop, ethertype_of, mac_bytes
-from tests.dataplane.process import BUILD, Dataplane, create_twin, wait_for
+from tests.dataplane.packets import ARP_TYPE, checksums_are_right, ethertype_of, mac_bytes, mss_of
+from tests.dataplane.process import BUILD, Dataplane, create_twin, own_network, wait_for
 
-from .cases import FAR, FAR_PREFIX, NEAR, NEAR_PREFIX
-from .load import Load, Source
+from .cases import MSS, SMALL_MTU, Work, after_a_hop, destination_of
+from .contender import DEVICES, Contender
+from .load import Source
+from .tables import ETHERNET_PREFIX, HOST, INFINIBAND_PREFIX
 
-DEVICES = BUILD / "dataplane/libbench_devices.so"
+BATCH = 2000
 
 
-class Ours:
-    def __init__(self, directory):
-        for name in "eth0", "ib0":
-            create_twin(name)
-        self.load = Load()
-        self.dataplane = Dataplane(BUILD / "dataplane", directory, [DEVICES], {"LOAD_PAGE": self.load.descriptor})
+class Ours(Contender):
+    def __init__(self, directory, tables, workers):
+        super().__init__()
+        self.name = "ours" if workers > 1 else "one worker"
+        with own_network():
+            for name in "eth0", "ib0":
+                create_twin(name)
+            self.dataplane = Dataplane(
+                BUILD / "dataplane", directory, [DEVICES], {"LOAD": self.load.descriptor}, workers
+            )
         self.network = Network(self.dataplane)
-        self.peer = self._meet(Peer())
-        self.network.set_peer(self.peer)
-        for link, prefixes, addresses, mac in (
-            ("eth0", NEAR_PREFIX, NEAR, HOST_MAC),
-            ("ib0", FAR_PREFIX, FAR, self.peer.mac),
-        ):
+        self.connection = None
+        self.peers = self._meet(tables.peers)
+        for peer in self.peers:
+            self.network.set_peer(peer)
+        for link, prefixes in ("eth0", ETHERNET_PREFIX), ("ib0", INFINIBAND_PREFIX):
             self.network.call("SetLink", name=link, mtu=9000)
             self.network.set_routes(*({"to": prefix, "link": link} for prefix in prefixes.values()))
-            self.network.set_neighbours(link, addresses.values(), mac, 9000)
+        self.network.set_neighbours("eth0", HOST.values(), HOST_MAC, 9000)
+        for family in 4, 6:
+            self._fill(tables, family)
 
-    def _meet(self, peer):
-        """The dataplane learns peers only from the wire."""
-        request = ipoib_arp(1, peer.link_address, FAR[4], bytes(20), "198.18.1.1")
-        self.load.describe(request, request, ARP_TYPE)
-        self.load.page.qpn, self.load.page.source = self.network.qpn, Source.INFINIBAND
-        [known] = wait_for(lambda: self.network.call("GetState")["peers"], "the peer")
-        self.load.page.source = Source.NONE
-        peer.mac = known["mac"]
-        return peer
+    def _meet(self, count):
+        """The dataplane learns peers only from the wire. These offer no connected mode, like today's adapters."""
+        peers = [Peer(number, flags=0) for number in range(2, 2 + count)]
+        requests = [ipoib_arp(1, peer.link_address, "0.0.0.0", bytes(20), "198.18.1.1") for peer in peers]
+        shared, known = self.load.shared, {}
+        for batch in itertools.batched(requests, 256, strict=False):
+            self.load.offer([batch[number % len(batch)] for number in range(256)], ARP_TYPE)
+            expected = self._gauge("peers") + len(batch)
+            shared.qpn, shared.source = self.network.qpn, Source.INFINIBAND
+            wait_for(lambda: self._gauge("peers") == expected, "the peers")  # noqa: B023
+            self.load.stop()
+        known = {each["link_address"]: each["mac"] for each in self.network.call("GetState")["peers"]}
+        for peer in peers:
+            peer.mac = known[peer.link_address.hex(":")]
+        return peers
+
+    def _gauge(self, name):
+        return self.network.call("GetCounters")["gauges"][name]
+
+    def _fill(self, tables, family):
+        addresses = [str(tables.peer_address(family, number)) for number in range(tables.peers)]
+        neighbours = (
+            {"link": "ib0", "address": address, "mac": peer.mac, "mtu": 9000}
+            for address, peer in zip(addresses, self.peers, strict=True)
+        )
+        for batch in itertools.batched(neighbours, BATCH, strict=False):
+            assert not self.network.call("UpdateNeighbours", set=batch)["refused"]
+        routes = (
+            {"to": str(tables.route(family, number)), "link": "ib0", "via": addresses[tables.peer_of_route(number)]}
+            for number in range(tables.routes)
+        )
+        for batch in itertools.batched(routes, BATCH, strict=False):
+            self.network.set_routes(*batch)
+
+    def _pass(self, packet, source):
+        self.load.offer([bytes(packet)])
+        self.load.start(source)
+        self.load.stop()
+
+    def _shake_hands(self, case, mss):
+        """Under `translate` this makes the flow that is to be merged, and under `clamp` it ends it."""
+        self.network.call("SetOptions", mss=mss)
+        self._pass(case.header(True) / TCP(flags="S", sport=20, dport=80, options=[("MSS", 8960)]), Source.ETHERNET)
+        self._pass(case.header(False) / TCP(flags="SA", sport=80, dport=20, options=[("MSS", MSS)]), Source.INFINIBAND)
+
+    @contextlib.contextmanager
+    def prepared(self, case):
+        peer = self.peers[0]
+        self.network.set_peer(peer, datagram_mtu=4092 if case.work is Work.FORWARD else SMALL_MTU)
+        self.connection = self.network.connect(peer) if case.transport == "RC" else None
+        self.load.shared.qpn = self.connection.qpn if self.connection else self.network.qpn
+        if case.work is Work.MERGE:
+            self._shake_hands(case, "translate")
+        self.load.offer(case.packets)
+        yield
+        if case.work is Work.MERGE:
+            self._shake_hands(case, "clamp")
+        if self.connection:
+            self.network.call("CloseConnection", id=self.connection.id, drain=True)
+            wait_for(lambda: not self._gauge("connections"), "the connection to close")
+
+    def is_right(self, case, sample):
+        packet, link_header = sample.packet, bytes(sample.link_header)
+        if case.to_infiniband:
+            peer = self.peers[case.peers_by_destination[destination_of(packet)]]
+            is_connected = self.connection is not None and sample.queue == self.connection.qpn
+            way = (sample.lid, is_connected, link_header[:4])
+            right_way = (peer.lid, case.transport == "RC", ethertype_of(packet) + bytes(2))
+        else:
+            way, right_way = link_header, mac_bytes(HOST_MAC) + mac_bytes(self.network.mac) + ethertype_of(packet)
+        if case.work is Work.CLAMP:
+            return way == right_way and mss_of(packet) == MSS and checksums_are_right(packet)
+        return way == right_way and case.is_right(packet, after_a_hop)
+
+    def _source(self, case):
+        return Source.ETHERNET if case.to_infiniband else Source.INFINIBAND
 
     def measure(self, case):
-        connection = self.network.connect(self.peer) if case.transport == "RC" else None
-        packet, page = case.packet(outward=case.to_infiniband), self.load.page
-        self.load.describe(packet, after_a_hop(packet), ethertype_of(packet))
-        page.qpn = page.exit_qpn = connection.qpn if connection else self.network.qpn
-        page.exit_port, page.exit_mac[:] = 0, mac_bytes(HOST_MAC)
-        rate = self.load.measure(Source.ETHERNET if case.to_infiniband else Source.INFINIBAND)
-        if connection:
-            self.network.call("CloseConnection", id=connection.id, drain=True)
-            wait_for(lambda: not self.network.call("GetState")["connections"], "the connection to close")
-        return rate
+        return self.checked_rate(case, self._source(case))
+
+    def latencies(self, case, mpps):
+        return self.load.latencies(self._source(case), mpps * 1e6)
 
     def stop(self):
         self.dataplane.stop()

@@ -1,11 +1,13 @@
 /*
  * The benchmark's Ethernet ports. They do a driver's work: a descriptor written per buffer, a completion read
- * from a ring, buffers taken from and returned to the pool. Of a packet only the headers are written.
+ * from a ring, buffers taken from and returned to the pool. Port 0 offers the load on each of its queues.
  */
 #include <assert.h>
+#include <emmintrin.h>
 
 #include <rte_malloc.h>
 
+#include "../../../dataplane/base/packet.h"
 #include "../../dataplane/devices/ethernet.h"
 #include "load.h"
 
@@ -26,6 +28,7 @@ struct wire {
     uint16_t port;
     struct rte_ether_addr mac;
     struct rte_mempool *pool;
+    struct arrivals arrivals;
     struct ring receives, sends;
 };
 
@@ -39,18 +42,33 @@ int rte_eth_dev_get_supported_ptypes(uint16_t port, uint32_t mask, uint32_t *typ
     return RTE_DIM(supported);
 }
 
+/* Gives the peers buffers like ours, which l3fwd has no option for. */
+struct rte_mempool *rte_pktmbuf_pool_create(const char *name, unsigned count, unsigned cache,
+                                            uint16_t private_size, uint16_t size, int socket)
+{
+    return REAL(rte_pktmbuf_pool_create)(name, count, cache, PACKET_PRIVATE_SIZE,
+                                         size ? RTE_PKTMBUF_HEADROOM + HEAD_ROOM : 0, socket);
+}
+
+uint16_t ethernet_wire_queue_count(void)
+{
+    return QUEUE_MAX;
+}
+
 static void refill(struct wire *wire)
 {
     struct ring *ring = &wire->receives;
+    uint32_t tail = ring->tail;
 
-    while (ring->tail - ring->head + BATCH <= RING &&
-           rte_mempool_get_bulk(wire->pool, (void **)&ring->buffers[ring->tail % RING], BATCH) == 0)
-        for (unsigned i = 0; i < BATCH; i++, ring->tail++)
-            ring->descriptors[ring->tail % RING].address =
-                (uintptr_t)ring->buffers[ring->tail % RING]->buf_addr + RTE_PKTMBUF_HEADROOM;
+    while (tail - ring->head + BATCH <= RING &&
+           rte_mempool_get_bulk(wire->pool, (void **)&ring->buffers[tail % RING], BATCH) == 0)
+        for (unsigned i = 0; i < BATCH; i++, tail++)
+            ring->descriptors[tail % RING].address =
+                (uintptr_t)ring->buffers[tail % RING]->buf_addr + RTE_PKTMBUF_HEADROOM;
+    ring->tail = tail;
 }
 
-void *ethernet_wire_open(uint16_t port, struct rte_mempool *pool)
+void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool)
 {
     struct wire *wire = rte_zmalloc(NULL, sizeof(*wire), 0);
 
@@ -66,64 +84,93 @@ void *ethernet_wire_open(uint16_t port, struct rte_mempool *pool)
 /* The NIC's part. */
 static void arrive(struct wire *wire, unsigned count)
 {
-    struct rte_ether_hdr header = {wire->mac, {{2, 0, 0, 0, 0, 2}}, load->type};
+    const struct load *from = load;
+    struct rte_ether_hdr header = {wire->mac, {{2, 0, 0, 0, 0, 2}}, from->type};
     uint32_t type =
         header.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV6;
+    struct arrivals arrivals = wire->arrivals;
+    uint32_t head = wire->receives.head;
 
     for (unsigned i = 0; i < count; i++) {
-        volatile struct descriptor *descriptor =
-            &wire->receives.descriptors[(wire->receives.head + i) % RING];
+        volatile struct descriptor *descriptor = &wire->receives.descriptors[(head + i) % RING];
         uint8_t *frame = (uint8_t *)descriptor->address;
 
         memcpy(frame, &header, sizeof(header));
-        memcpy(frame + sizeof(header), load->offered, LOAD_HEADERS);
-        descriptor->length = sizeof(header) + load->length;
+        descriptor->length = sizeof(header) + load_arrive(from, &arrivals, frame + sizeof(header));
         descriptor->type = RTE_PTYPE_L2_ETHER | type;
     }
+    wire->arrivals = arrivals;
 }
 
 uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_t room)
 {
     struct wire *wire = argument;
     struct ring *ring = &wire->receives;
-    unsigned count = RTE_MIN(ring->tail - ring->head, (uint32_t)room);
+    uint32_t head = ring->head;
 
     if (load->source != SOURCE_ETHERNET || wire->port != 0)
         return 0;
-    arrive(wire, count);
-    for (unsigned i = 0; i < count; i++, ring->head++) {
-        volatile struct descriptor *descriptor = &ring->descriptors[ring->head % RING];
-        struct rte_mbuf *frame = ring->buffers[ring->head % RING];
 
-        frame->data_off = RTE_PKTMBUF_HEADROOM;
-        frame->port = wire->port;
-        frame->ol_flags = 0;
-        frame->packet_type = descriptor->type;
-        frame->data_len = frame->pkt_len = descriptor->length;
+    unsigned count = load_due(&wire->arrivals, RTE_MIN(ring->tail - head, (uint32_t)room));
+    arrive(wire, count);
+    for (unsigned i = 0; i < count; i++, head++) {
+        volatile struct descriptor *descriptor = &ring->descriptors[head % RING];
+        struct rte_mbuf *frame = ring->buffers[head % RING];
+
+        uint32_t length = descriptor->length;
+
+        /* Two stores, as in DPDK's vector drivers. */
+        *(__m128i *)&frame->rearm_data = _mm_setr_epi16(RTE_PKTMBUF_HEADROOM, 1, 1, 0, 0, 0, 0, 0);
+        *(__m128i *)&frame->rx_descriptor_fields1 = _mm_setr_epi32(descriptor->type, length, length, 0);
         frames[i] = frame;
     }
+    ring->head = head;
     refill(wire);
     return count;
+}
+
+static void take_sample(const struct wire *wire, const struct rte_mbuf *frame)
+{
+    struct sample *sample = load_next_sample();
+
+    sample->queue = wire->port;
+    sample->length = frame->pkt_len - RTE_ETHER_HDR_LEN;
+    assert(sample->length <= SAMPLE_SIZE);
+    memcpy(sample->link_header, packet_data(frame), RTE_ETHER_HDR_LEN);
+    memmove(sample->packet, rte_pktmbuf_read(frame, RTE_ETHER_HDR_LEN, sample->length, sample->packet),
+            sample->length);
 }
 
 uint16_t ethernet_wire_send(void *argument, struct rte_mbuf **frames, uint16_t count)
 {
     struct wire *wire = argument;
     struct ring *ring = &wire->sends;
+    uint32_t tail = ring->tail;
+    uint64_t bytes = 0;
 
-    for (unsigned i = 0; i < count; i++, ring->tail++) {
-        ring->buffers[ring->tail % RING] = frames[i];
-        ring->descriptors[ring->tail % RING].address = rte_pktmbuf_mtod(frames[i], uintptr_t);
-        ring->descriptors[ring->tail % RING].length = frames[i]->data_len;
+    for (unsigned i = 0; i < count; i++) {
+        ring->descriptors[(tail + i) % RING].address = (uintptr_t)packet_data(frames[i]);
+        ring->descriptors[(tail + i) % RING].length = frames[i]->data_len;
+        bytes += frames[i]->pkt_len - RTE_ETHER_HDR_LEN;
     }
-    if (count > 0 && load_count(count)) {
-        const struct rte_ether_hdr *header = rte_pktmbuf_mtod(frames[0], const void *);
 
-        load_check(wire->port == load->exit_port && header->ether_type == load->type &&
-                       memcmp(&header->dst_addr, load->exit_mac, sizeof(load->exit_mac)) == 0,
-                   header + 1, frames[0]->pkt_len - sizeof(*header));
+    int sampled = load_count(count, bytes);
+    if (sampled >= 0)
+        take_sample(wire, frames[sampled]);
+    if (load->interval) {
+        uint64_t now = rte_rdtsc();
+
+        for (unsigned i = 0; i < count; i++)
+            load_note_latency((uint8_t *)packet_data(frames[i]) + RTE_ETHER_HDR_LEN, now);
     }
-    for (; ring->tail - ring->head >= BATCH; ring->head += BATCH)
+    /* Like a driver's, the quick way back to the pool is for single buffers only. */
+    for (unsigned i = 0; i < count; i++) {
+        if (likely(frames[i]->nb_segs == 1))
+            ring->buffers[tail++ % RING] = frames[i];
+        else
+            rte_pktmbuf_free(frames[i]);
+    }
+    for (ring->tail = tail; tail - ring->head >= BATCH; ring->head += BATCH)
         rte_mempool_put_bulk(wire->pool, (void **)&ring->buffers[ring->head % RING], BATCH);
     return count;
 }

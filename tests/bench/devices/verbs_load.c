@@ -1,8 +1,12 @@
-/* The benchmark's InfiniBand wire. The adapter's part is played on the worker, so nothing needs a lock. */
+/* The benchmark's InfiniBand wire. The adapter's part is played on the workers, so nothing needs a lock. */
+#include <emmintrin.h>
+
 #include "../../dataplane/devices/verbs.h"
 #include "load.h"
 
 enum { IPOIB_HEADER = 4 };
+
+static struct arrivals arrivals;
 
 void verbs_wire_open(void)
 {
@@ -17,31 +21,69 @@ void verbs_wire_unlock(void)
 {
 }
 
+static void take_sample(const struct queue_pair *pair, const struct descriptor *send)
+{
+    const uint8_t *message = (const uint8_t *)send->buffers[0].addr;
+    struct sample *sample = load_next_sample();
+
+    sample->queue = pair->verbs.qp_num;
+    sample->lid = pair->verbs.qp_type == IBV_QPT_UD ? send->lid : pair->attributes.ah_attr.dlid;
+    sample->length = send->buffers[0].length - IPOIB_HEADER;
+    assert(sample->length <= SAMPLE_SIZE);
+    memcpy(sample->link_header, message, IPOIB_HEADER);
+    memcpy(sample->packet, message + IPOIB_HEADER, sample->length);
+}
+
 void verbs_wire_doorbell(struct queue_pair *pair)
 {
-    const struct ibv_sge *first = work_at(&pair->sends, pair->sends.done)->buffers;
-    const uint8_t *message = (const uint8_t *)first->addr;
+    const struct work_queue sends = pair->sends;
+    uint64_t now = load->interval ? rte_rdtsc() : 0, bytes = 0;
 
-    if (load_count(pair->sends.posted - pair->sends.done))
-        load_check(pair->verbs.qp_num == load->exit_qpn && memcmp(message, &load->type, IPOIB_HEADER) == 0,
-                   message + IPOIB_HEADER, first->length - IPOIB_HEADER);
-    while (pair->sends.done != pair->sends.posted)
-        complete_send(pair, IBV_WC_SUCCESS);
+    for (uint32_t number = sends.done; number != sends.posted; number++) {
+        const struct descriptor *send = work_at(&sends, number);
+
+        bytes += send->buffers[0].length - IPOIB_HEADER;
+        if (now)
+            load_note_latency((const uint8_t *)send->buffers[0].addr + IPOIB_HEADER, now);
+        if (send->is_signalled) {
+            pair->sends.done = number;
+            complete_send(pair, IBV_WC_SUCCESS);
+        }
+    }
+    pair->sends.done = sends.posted;
+
+    int sampled = load_count(sends.posted - sends.done, bytes);
+    if (sampled >= 0)
+        take_sample(pair, work_at(&sends, sends.done + sampled));
 }
 
 void verbs_wire_before_poll(struct completion_queue *queue, int room)
 {
-    struct queue_pair *pair = load->source == SOURCE_INFINIBAND ? queue_pair_find(load->qpn) : NULL;
+    const struct load *from = load;
+    struct queue_pair *pair = from->source == SOURCE_INFINIBAND ? queue_pair_find(from->qpn) : NULL;
 
     if (!pair || pair->verbs.recv_cq != &queue->verbs)
         return;
 
-    uint32_t offset = pair->verbs.qp_type == IBV_QPT_UD ? GRH_BYTES : 0;
-    for (; room > 0 && pair->receives->done != pair->receives->posted; room--) {
-        uint8_t *message = (uint8_t *)work_at(pair->receives, pair->receives->done)->buffers[0].addr + offset;
+    const struct work_queue receives = *pair->receives;
+    const struct completion_queue completions = *queue;
+    uint32_t qpn = pair->verbs.qp_num, type = from->type,
+             offset = pair->verbs.qp_type == IBV_QPT_UD ? GRH_BYTES : 0;
+    struct arrivals due = arrivals;
+    unsigned count = load_due(&due, RTE_MIN(receives.posted - receives.done, (uint32_t)room));
 
-        memcpy(message, &load->type, IPOIB_HEADER);
-        memcpy(message + IPOIB_HEADER, load->offered, LOAD_HEADERS);
-        complete_receive(pair, (struct ibv_wc){.byte_len = offset + IPOIB_HEADER + load->length});
+    for (unsigned i = 0; i < count; i++) {
+        const struct descriptor *receive = work_at(&receives, receives.done + i);
+        uint8_t *message = (uint8_t *)receive->buffers[0].addr + offset;
+        uint32_t length = offset + IPOIB_HEADER + load_arrive(from, &due, message + IPOIB_HEADER);
+
+        memcpy(message, &type, IPOIB_HEADER);
+        /* wr_id, status and opcode; vendor_err, byte_len, imm_data and qp_num. The rest stays zero. */
+        __m128i_u *completion = (__m128i_u *)completion_at(&completions, completions.tail + i);
+        completion[0] = _mm_set_epi64x((uint64_t)IBV_WC_RECV << 32 | IBV_WC_SUCCESS, receive->id);
+        completion[1] = _mm_setr_epi32(0, length, 0, qpn);
     }
+    arrivals = due;
+    pair->receives->freed = pair->receives->done += count;
+    completions_publish(queue, count);
 }

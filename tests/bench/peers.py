@@ -1,0 +1,104 @@
+"""What we are compared with: DPDK's sample router l3fwd, and the modes of baseline.c."""
+
+import contextlib
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from tests.dataplane.network import HOST_MAC
+from tests.dataplane.packets import mac_bytes
+from tests.dataplane.process import BUILD, DPDK_OPTIONS, cpus_for
+
+from .cases import after_a_hop, with_ipv4_checksum
+from .contender import DEVICES, Contender
+from .load import Source
+from .tables import ETHERNET_PREFIX, INFINIBAND_PREFIX
+
+EXAMPLES = Path("/usr/share/dpdk/examples")
+L3FWD = BUILD / "l3fwd/l3fwd"
+LPM_SIZES = {"IPV4_L3FWD_LPM_MAX_RULES": 65536, "IPV4_L3FWD_LPM_NUMBER_TBL8S": 1024, "IPV6_L3FWD_LPM_MAX_RULES": 65536}
+FIRST_QPN = 0x100  # of the in-memory adapter
+
+
+def build_l3fwd():
+    """From Debian's package, with only its table sizes raised."""
+    if L3FWD.exists():
+        return
+    print("Building l3fwd", flush=True)
+    shutil.copytree(EXAMPLES / "l3fwd", L3FWD.parent, dirs_exist_ok=True)
+    lpm = L3FWD.with_name("l3fwd_lpm.c")
+    for name, size in LPM_SIZES.items():
+        lpm.write_text(re.sub(f"#define {name} .*", f"#define {name} {size}", lpm.read_text()))
+    flags = subprocess.check_output(["pkgconf", "--cflags", "--libs", "libdpdk"], text=True).split()
+    options = ["-O3", "-flto=auto", "-DALLOW_EXPERIMENTAL_API", f"-I{EXAMPLES / 'common'}"]
+    # The route parsers are included by other files.
+    sources = [path for path in L3FWD.parent.glob("*.c") if not path.stem.endswith("route_parse")]
+    subprocess.run(["cc", *options, "-o", L3FWD, *sources, *flags], check=True)
+
+
+class Program(Contender):
+    """It polls without pause on our worker's CPU, so it is kept stopped except while it is measured."""
+
+    source = Source.ETHERNET
+
+    def __init__(self, directory, program, arguments):
+        super().__init__()
+        dpdk = [*DPDK_OPTIONS, "--no-shconf", f"--lcores=0@{cpus_for(1)[1]}", "--vdev=net_null0", "--vdev=net_null1"]
+        self.process = subprocess.Popen(
+            [program, *dpdk, "--", *arguments],
+            env={"LD_PRELOAD": DEVICES, "LOAD": str(self.load.descriptor), "RUNTIME_DIRECTORY": directory},
+            pass_fds=[self.load.descriptor],
+            stdout=subprocess.DEVNULL,
+        )
+        self.process.send_signal(signal.SIGSTOP)
+
+    @contextlib.contextmanager
+    def prepared(self, case):
+        self.load.offer(case.packets)
+        yield
+
+    def measure(self, case):
+        self.process.send_signal(signal.SIGCONT)
+        rate = self.checked_rate(case, self.source)
+        self.process.send_signal(signal.SIGSTOP)
+        return rate
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class L3fwd(Program):
+    """Port 1 stands for InfiniBand. Packets toward Ethernet leave by port 0, where they came in."""
+
+    def __init__(self, directory, tables, lookup):
+        self.name = f"l3fwd {lookup}"
+        options = ["-p3", "--config=(0,0,0),(1,0,0)", "--relax-rx-offload", f"--lookup={lookup}"]
+        for family in 4, 6:
+            far = [INFINIBAND_PREFIX[family], *(tables.route(family, number) for number in range(tables.routes))]
+            path = directory / f"routes{family}"
+            path.write_text(f"R{ETHERNET_PREFIX[family]} 0\n" + "".join(f"R{prefix} 1\n" for prefix in far))
+            options.append(f"--rule_ipv{family}={path}")
+        super().__init__(directory, L3FWD, [*options, *(f"--eth-dest={port},{HOST_MAC}" for port in (0, 1))])
+
+    def is_right(self, case, sample):
+        # l3fwd leaves the IPv6 hop limit alone, and its IPv4 checksum misses a carry.
+        packet = sample.packet
+        if case.family == 4:
+            packet = with_ipv4_checksum(packet)
+        way = sample.queue, bytes(sample.link_header[:6])
+        forward = after_a_hop if case.family == 4 else bytes
+        return way == (int(case.to_infiniband), mac_bytes(HOST_MAC)) and case.is_right(packet, forward)
+
+
+class Baseline(Program):
+    def __init__(self, directory, mode, name):
+        self.name = name
+        super().__init__(directory, BUILD / "dataplane/baseline", [mode])
+        if mode == "verbs":
+            self.source, self.load.shared.qpn = Source.INFINIBAND, FIRST_QPN
+
+    def is_right(self, case, sample):
+        return case.is_right(sample.packet, bytes)

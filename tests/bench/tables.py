@@ -1,0 +1,34 @@
+"""The addresses and routes that all contenders get. All lie in the benchmarking ranges."""
+
+import dataclasses
+from ipaddress import ip_address, ip_network
+
+HOST = {4: "198.18.0.2", 6: "2001:2::2"}
+ETHERNET_PREFIX = {4: "198.18.0.0/24", 6: "2001:2::/64"}
+INFINIBAND_PREFIX = {4: "198.18.0.0/15", 6: "2001:2:0:1::/64"}
+FIRST_PEER = {4: ip_address("198.18.1.2"), 6: ip_address("2001:2:0:1::2")}
+FIRST_ROUTE = {4: ip_network("198.18.43.0/31"), 6: ip_network("2001:2:0:100::/64")}
+
+
+@dataclasses.dataclass(frozen=True)
+class Tables:
+    """Besides the two links' own prefixes, `routes` of each family, dealt out among the peers as routers."""
+
+    peers: int = 1
+    routes: int = 0
+
+    def peer_address(self, family, peer):
+        return FIRST_PEER[family] + peer
+
+    def route(self, family, number):
+        first = FIRST_ROUTE[family]
+        return ip_network((int(first.network_address) + number * first.num_addresses, first.prefixlen))
+
+    def peer_of_route(self, number):
+        return number % self.peers
+
+    def destinations(self, family):
+        """Each with the peer that it is sent to."""
+        if self.routes:
+            return {self.route(family, n).network_address + 1: self.peer_of_route(n) for n in range(self.routes)}
+        return {self.peer_address(family, peer): peer for peer in range(self.peers)}
