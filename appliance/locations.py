@@ -6,3 +6,5 @@ CONFIG_FILE = Path("/etc/appliance/config.yaml")
 RUN_DIRECTORY = Path("/run/appliance")
 CONTROL_SOCKET = "control.sock"
 DATAPLANE_SOCKET = "dataplane.sock"
+DATAPLANE_OPTIONS = "dataplane.env"
+FAILED_DATAPLANE_OPTIONS = "dataplane.failed"

@@ -65,6 +65,13 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def _print_dataplane(console: Console, size: Json | None) -> None:
+    if size:
+        cpus = f"CPU{'s' * (len(set(size['cpus'])) > 1)} {', '.join(map(str, dict.fromkeys(size['cpus'])))}"
+        console.print(f"Dataplane: {_count(size['workers'], 'worker')} on {cpus}, {size['buffers']} buffers.")
+        _print_wrapped(console, Text(size["reason"], style="dim"), indent=2)
+
+
 def status(result: Json) -> None:
     console = _console()
     console.print(Text.assemble("Health: ", _state(result["health"])))
@@ -79,6 +86,7 @@ def status(result: Json) -> None:
         peers = result["peers"]
         connections = f"{peers['connected']} out, {peers['inbound']} in"
         console.print(f"\nPeers: {peers['known']}. Connections: {connections}. MSS: {result['mss']}.")
+        _print_dataplane(console, result["dataplane"])
     notes = [(Text("problem", "red"), each) for each in result["problems"]]
     notes += [(Text("warning", "yellow"), each) for each in result["warnings"]]
     if notes:
@@ -97,6 +105,7 @@ def links(result: list[Json]) -> None:
         fields = {
             "Reason": link["reason"],
             "Port": ", ".join(filter(None, (link["kind"], link["port"], link.get("driver"), speed))),
+            "RX queues": link.get("receive_queues"),
             "Port GUID": link.get("guid"),
             "Base lid": link.get("lid"),
             "SM lid": link.get("sm_lid"),
@@ -150,9 +159,11 @@ def routes(result: list[Json]) -> None:
 
 def counters(result: Json) -> None:
     console = _console()
-    names = ("rx_packets", "rx_bytes", "tx_packets", "tx_bytes")
-    rows = [(link, *(counts[name] for name in names)) for link, counts in result["links"].items()]
-    _print(console, _columns(("LINK", ">RX PACKETS", ">RX BYTES", ">TX PACKETS", ">TX BYTES"), rows))
+    names = ("rx_packets", "rx_bytes", "tx_packets", "tx_bytes", "rx_missed")
+    rows = [(link, *map(counts.get, names)) for link, counts in result["links"].items()]
+    _print(console, _columns(("LINK", ">RX PACKETS", ">RX BYTES", ">TX PACKETS", ">TX BYTES", ">RX MISSED"), rows))
+    console.print()
+    _print(console, _columns(("WORKER", ">FORWARDED"), enumerate(each["forwarded"] for each in result["workers"])))
     for section in ("drops", "events", "control", "gauges"):
         counts = {name: count for name, count in result[section].items() if count or section == "gauges"}
         console.print(Text(f"\n{section.upper()}", style="bold"))
@@ -218,4 +229,8 @@ def checked(result: Json) -> None:
 def applied(result: Json) -> None:
     console = _console()
     console.print("Applied and saved." if result["changed"] else "Nothing changed: this config was already running.")
-    _print_fields(console, [("not up yet", note) for note in result["notes"]])
+    if result["restarted"]:
+        console.print("Forwarding paused while the dataplane restarted.")
+        _print_dataplane(console, result["dataplane"])
+    notes = [("not up yet", note) for note in result["notes"]]
+    _print_fields(console, notes + [("warning", warning) for warning in result["warnings"]])

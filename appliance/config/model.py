@@ -14,6 +14,10 @@ MAX_ETHERNET_MTU = 9216
 MAX_DATAGRAM_MTU = 4092
 MAX_CONNECTED_MTU = 65520
 MAX_CONNECTIONS = 4096
+MAX_WORKERS = 16
+MAX_CPU = 1023
+MIN_BUFFERS = 16384
+MAX_BUFFERS = 2**22
 
 
 class Mode(StrEnum):
@@ -122,12 +126,20 @@ class ConnectionLimits:
 
 
 @dataclass(frozen=True, slots=True)
+class DataplaneConfig:
+    workers: int | None = None  # None: auto
+    cpus: tuple[int, ...] = ()  # the workers'
+    buffers: int | None = None  # None: auto
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     links: tuple[LinkConfig, ...] = ()
     rules: tuple[Rule, ...] = ()
     routes: tuple[RouteConfig, ...] = ()
     mss: Mss = Mss.CLAMP
     connections: ConnectionLimits = ConnectionLimits()
+    dataplane: DataplaneConfig = DataplaneConfig()
 
     def link(self, name: str) -> LinkConfig | None:
         return next((link for link in self.links if link.name == name), None)

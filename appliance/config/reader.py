@@ -10,12 +10,16 @@ from appliance.config.document import Document, Fields, InvalidConfig, is_empty
 from appliance.config.model import (
     DEFAULT_ETHERNET_MTU,
     FORMAT_VERSION,
+    MAX_BUFFERS,
     MAX_CONNECTIONS,
     MAX_DATAGRAM_MTU,
     MAX_ETHERNET_MTU,
+    MAX_WORKERS,
+    MIN_BUFFERS,
     MIN_IPV6_MTU,
     Config,
     ConnectionLimits,
+    DataplaneConfig,
     EthernetConfig,
     Guid,
     InfinibandConfig,
@@ -30,7 +34,7 @@ from appliance.config.model import (
 )
 from appliance.errors import suggestion
 
-_SECTIONS = ("version", "ethernet", "infiniband", "peers", "routes", "mss", "connections")
+_SECTIONS = ("version", "ethernet", "infiniband", "peers", "routes", "mss", "connections", "dataplane")
 _RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
 _ROUTE_EXAMPLE = "- {to: default, via: 192.0.2.254}"
 
@@ -83,6 +87,7 @@ class _Reader:
             routes=tuple(self._routes.values()),
             mss=top.get("mss", values.parse_mss) or Mss.CLAMP,
             connections=self._connections(top.nodes.get("connections")),
+            dataplane=self._dataplane(top.nodes.get("dataplane")),
         )
 
     def _check_version(self, top: Fields) -> None:
@@ -243,3 +248,26 @@ class _Reader:
         idle = fields.get("idle_timeout", lambda text: values.parse_number(text, "number of seconds", 1, 86400))
         default = ConnectionLimits()
         return ConnectionLimits(limit or default.limit, idle or default.idle_timeout)
+
+    def _dataplane(self, node: Node | None) -> DataplaneConfig:
+        fields = self._document.fields(node, "dataplane", ("workers", "cpus", "buffers"), "{workers: 2}")
+        number = values.parse_number_or_auto
+        workers = fields.get("workers", lambda text: number(text, "number of workers", 1, MAX_WORKERS))
+        buffers = fields.get("buffers", lambda text: number(text, "number of buffers", MIN_BUFFERS, MAX_BUFFERS))
+        cpus = self._cpus(fields.nodes.get("cpus"))
+        if len(cpus) > MAX_WORKERS and not workers:
+            message = f"{len(cpus)} CPUs are more than the {MAX_WORKERS} workers that there can be"
+            fields.note("cpus", message, 'name fewer, or set "workers:"')
+        return DataplaneConfig(workers, cpus, buffers)
+
+    def _cpus(self, node: Node | None) -> tuple[int, ...]:
+        if isinstance(node, ScalarNode) and node.value.lower() == "auto":
+            return ()
+        cpus: dict[int, None] = {}
+        for item in [node] if isinstance(node, ScalarNode) else self._document.items(node, "cpus", "[2-5, 8]"):
+            for cpu in self._document.value(item, values.parse_cpus) or ():
+                if cpu in cpus:
+                    self._document.note(item, f"CPU {cpu} is named twice", "name each CPU once")
+                    break
+                cpus[cpu] = None
+        return tuple(cpus)

@@ -10,6 +10,7 @@ from ipaddress import IPv6Address, ip_address, ip_interface, ip_network
 from appliance.addresses import FULL_MEMBER, PARTITION_MASK, IPAddress, IPInterface, IPNetwork, guid_of
 from appliance.config.model import (
     MAX_CONNECTED_MTU,
+    MAX_CPU,
     MIN_MTU,
     DevicePort,
     EthernetPort,
@@ -52,6 +53,26 @@ def parse_number(text: str, what: str, least: int, most: int) -> int:
     if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= most:
         raise Refused(f'"{text}" is not a valid {what}', f"use a whole number from {least} to {most}")
     return int(text)
+
+
+def parse_number_or_auto(text: str, what: str, least: int, most: int) -> int | None:
+    try:
+        return None if text.lower() == "auto" else parse_number(text, what, least, most)
+    except Refused as refusal:
+        raise Refused(refusal.message, f"{refusal.hint}, or auto") from None
+
+
+def parse_cpus(text: str) -> list[int]:
+    """As Linux lists them: 2, 2-5 or 2-5,8."""
+    cpus: list[int] = []
+    for part in text.split(","):
+        found = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part.strip())
+        if not found or not int(found[1]) <= int(found[2] or found[1]) <= MAX_CPU:
+            raise Refused(f'"{text}" is not a CPU or a range of CPUs', f"write it like 2 or 2-5, up to {MAX_CPU}")
+        cpus += range(int(found[1]), int(found[2] or found[1]) + 1)
+        if len(cpus) > MAX_CPU + 1:
+            raise Refused("this names some CPUs twice", "name each CPU once")
+    return cpus
 
 
 def parse_mtu(text: str) -> int | None:

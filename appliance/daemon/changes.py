@@ -30,11 +30,22 @@ async def apply_config(service: Service, text: str, file: str) -> Json:
     config = await asyncio.to_thread(read_config, text, file)
     async with service.lock:
         changed = (text, config) != (service.text, service.config) or service.config_problem is not None
+        gateway, _ = service.running()
+        old, had_links = service.config, any(link.attached for link in gateway.links.values())
+        await service.sizer.check(config)
         await service.change(text, config, thorough=True)
         if changed:
             log.info("config applied", file=file)
-        waiting = [f"{link['name']}: {link['reason']}" for link in reports.links(service) if link["reason"]]
-        return {"changed": changed, "notes": waiting}
+        restarted = await service.sizer.on_change(old, config, gateway.dataplane, had_links)
+    if restarted:
+        await service.wait_for_successor(gateway)
+    return {
+        "changed": changed or restarted,
+        "notes": [f"{link['name']}: {link['reason']}" for link in reports.links(service) if link["reason"]],
+        "restarted": restarted,
+        "dataplane": service.sizer.describe(),
+        "warnings": service.sizer.problems() + service.sizer.warnings(),
+    }
 
 
 async def set_mtu(service: Service, target_text: str, mtu_text: str) -> Json:

@@ -115,8 +115,8 @@ class Connections:
         match action:
             case actions.Send(remote, mad):
                 self._host.mads.send(MadClass.CM, remote, mad)
-            case actions.CreateQp(local_id, link):
-                answer = self._dataplane.call_slow("CreateConnection", link=link)
+            case actions.CreateQp(local_id, link, peer):
+                answer = self._dataplane.call_slow("CreateConnection", link=link, mac=peer)
                 answer.add_done_callback(partial(self._on_qp_answer, local_id))
             case actions.StartQp():
                 parameters = asdict(action)

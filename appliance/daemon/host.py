@@ -44,6 +44,7 @@ COUNTERS = {
 class Host:
     def __init__(self, run_directory: Path, sysfs: Path = Path("/sys")) -> None:
         self.counters: Counter[str] = Counter(dict.fromkeys(COUNTERS, 0))
+        self.sysfs = sysfs
         self.kernel = Kernel()
         self.mads = Mads(self.counters)
         self.nics = Nics(sysfs, run_directory / "nics.json")

@@ -27,7 +27,7 @@ def status(service: Service) -> Json:
     if not service.config.links and not problems:
         problems.append('the config has no links; add some, and run "applianctl config apply FILE"')
     if service.reconciler:
-        problems += service.reconciler.problems
+        problems += service.reconciler.problems + service.sizer.problems()
     else:
         problems.append(str(Disconnected()))
     warnings: list[str] = []
@@ -35,7 +35,7 @@ def status(service: Service) -> Json:
     if gateway:
         problems += [f"{link['name']}: {problem}" for link in described for problem in link["problems"]]
         warnings = [f"{link.name}: {warning}" for link in gateway.infiniband_links for warning in link.warnings()]
-        warnings += _peer_warnings(gateway)
+        warnings += _peer_warnings(gateway) + service.sizer.warnings()
         established = [each for each in gateway.connections.manager.connections if each.phase is Phase.ESTABLISHED]
         outbound = sum(each.peer is not None for each in established)
         summary = {"known": len(gateway.peers.by_mac), "connected": outbound, "inbound": len(established) - outbound}
@@ -48,6 +48,7 @@ def status(service: Service) -> Json:
         "links": described,
         "peers": summary,
         "mss": service.config.mss,
+        "dataplane": service.sizer.describe(),
     }
 
 
@@ -84,7 +85,7 @@ def _link(config: LinkConfig, link: EthernetLink | InfinibandLink | None, absent
     if not isinstance(config, EthernetConfig):
         described |= {"mode": config.mode, **dict.fromkeys(("guid", "lid", "sm_lid", "pkey", "datagram_mtu"))}
     if isinstance(link, EthernetLink) and link.attached:
-        described |= {name: link.attached.get(name) for name in ("speed_mbps", "driver", "max_mtu")}
+        described |= {name: link.attached.get(name) for name in ("speed_mbps", "driver", "max_mtu", "receive_queues")}
         described |= {"port": link.attached["device"], "link_address": link.mac}
     if isinstance(link, InfinibandLink) and link.port:
         pkey = link.endpoint.pkey if link.endpoint else link.config.pkey

@@ -14,6 +14,7 @@ from appliance.daemon.gateway import Gateway
 from appliance.daemon.host import Host
 from appliance.daemon.logs import log
 from appliance.daemon.reconcile import Reconciler
+from appliance.daemon.sizer import Sizer
 from appliance.daemon.timers import now, wait_for, wait_until
 from appliance.daemon.varlink import Disconnected
 from appliance.errors import Refused
@@ -28,6 +29,8 @@ _POLL_WHILE_WAITING = 2.0
 _POLL_WHILE_REFUSED = 10.0
 _POLL_WHILE_UP = 15.0
 _SWEEP_TIMEOUT = 120.0
+# Less than applianctl waits.
+_RESTART_TIMEOUT = 150.0
 
 
 class Service:
@@ -39,12 +42,15 @@ class Service:
         self.config_problem: str | None = None
         self.gateway: Gateway | None = None
         self.reconciler: Reconciler | None = None
+        self.sizer = Sizer(host, run_directory)
         # Held for a change from its first look at the config to its last word.
         self.lock = asyncio.Lock()
         self._socket = run_directory / DATAPLANE_SOCKET
         # Lets a restarted daemon carry on, should the file have been spoilt meanwhile.
         self._running_copy = run_directory / "running.yaml"
         self._earlier_connections: list[Connection] = []
+        self._filled: Gateway | None = None  # set once its first reconcile has ended
+        self._progress = asyncio.Event()
 
     def load(self) -> None:
         with suppress(Refused):
@@ -99,6 +105,10 @@ class Service:
             raise
         self._adopt(text, config)
 
+    async def wait_for_successor(self, gateway: Gateway) -> None:
+        """Until a new dataplane has been filled, or it is plain that none comes. The caller must not hold the lock."""
+        await wait_until(lambda: self._filled not in {None, gateway}, self._progress, _RESTART_TIMEOUT)
+
     async def run(self) -> None:
         while True:
             try:
@@ -116,6 +126,8 @@ class Service:
                 tasks.create_task(gateway.mirror.follow(gateway))
                 async with self.lock:
                     state = await gateway.dataplane.call("GetState")
+                    if await self.sizer.on_session(self.config, gateway.dataplane, state):
+                        raise Disconnected
                     await gateway.dataplane.call("Mark")
                     gateway.connections.manager.resume(held_qps(state), self._earlier_connections, now())
                     self._earlier_connections = []
@@ -128,6 +140,8 @@ class Service:
                     tasks.create_task(gateway.resolver.serve())
                     tasks.create_task(gateway.resolver.keep_fresh())
                     await self.reconciler.reconcile(self.config, thorough=True)
+                self._filled = gateway
+                self._progress.set()
                 # Not before: until the twins are known, every route would look unreachable.
                 tasks.create_task(gateway.tables.serve())
                 tasks.create_task(self._sweep(gateway))
@@ -136,7 +150,7 @@ class Service:
             log.warning("lost the dataplane")
             raise
         finally:
-            self.gateway = self.reconciler = self.host.mads.on_received = None
+            self.gateway = self.reconciler = self._filled = self.sizer.running = self.host.mads.on_received = None
             self._earlier_connections += gateway.connections.manager.connections
             for link in gateway.links.values():
                 link.close()
@@ -157,5 +171,8 @@ class Service:
                 )
             await wait_for(gateway.reconcile_wanted, interval)
             async with self.lock:
+                before = gateway.tables.links
                 await reconciler.reconcile(self.config)
                 gateway.peers.forget_unused()
+                if gateway.tables.links != before:  # A port that comes late may call for more workers.
+                    await self.sizer.review(self.config)

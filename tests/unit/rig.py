@@ -14,8 +14,9 @@ from appliance.daemon.host import Host
 from appliance.daemon.process import serve
 from tests.unit.fabric import PORT, gid
 from tests.unit.stand_ins import Dataplane, Fabric
-from tests.unit.system import DEADLINE, add_nic, eventually, sh
+from tests.unit.system import DEADLINE, add_cpus, add_nic, eventually, sh
 
+GUARD = Path(__file__).parents[2] / "image/files/usr/libexec/appliance/guard-options"
 CONFIG = """\
 version: 1
 ethernet:
@@ -41,6 +42,9 @@ class Rig:
         self.ports = [PORT]
         self.fabric = Fabric()
         self.errors = []
+        self.starts = []  # the options of each start of the dataplane
+        self.reads_options = self.starts_with_options = True
+        add_cpus(directory / "sys")
         for address in ("0000:00:09.0", "0000:00:0b.0"):
             add_nic(directory / "sys", address, "vfio-pci")
         add_nic(directory / "sys", "0000:00:0a.0", "e1000", iommu=False)
@@ -61,8 +65,26 @@ class Rig:
         return asyncio.run_coroutine_threadsafe(call(), self._loop).result(DEADLINE)
 
     def start_dataplane(self):
-        self.dataplane = Dataplane()
-        self.on_loop(self.dataplane.start, self.directory / "dataplane.sock")
+        self.on_loop(self._run_unit)
+
+    async def _run_unit(self):
+        """As systemd runs appliance-dataplane.service."""
+        file = self.directory / "dataplane.env"
+        while True:
+            sh(f"{GUARD} {self.directory}")
+            options = file.read_text().removeprefix("OPTIONS=").split() if self.reads_options and file.exists() else []
+            self.starts.append(" ".join(options))
+            if self.starts_with_options or not options:
+                break
+        (self.directory / "dataplane.starting").unlink()
+        _, cpus, _, buffers = options or ("--cpus", "0,3", "--buffers", "16384")
+        self.dataplane = Dataplane([*map(int, cpus.split(","))], int(buffers), self._restart_unit)
+        await self.dataplane.start(self.directory / "dataplane.sock")
+
+    def _restart_unit(self):
+        self.errors += self.dataplane.faults
+        self.dataplane.stop()
+        self._restarting = asyncio.create_task(self._run_unit())
 
     def stop_dataplane(self):
         self.on_loop(self.dataplane.stop)

@@ -48,12 +48,13 @@ class Contract:
 class Dataplane:
     """Holds the tables and the twins' far ends, and forwards nothing."""
 
-    def __init__(self):
+    def __init__(self, cpus, buffers, on_exit):
+        self.cpus, self.buffers, self._on_exit = cpus, buffers, on_exit
         self.calls, self.faults, self.frames = [], [], []
         self.links, self.settings, self.fabrics, self.taps = {}, {}, {}, {}
         self.routes, self.neighbours, self.groups, self.connections = {}, {}, {}, {}
         self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
-        self._contract, self._ids = Contract(), count(1)
+        self._contract, self._ids, self._owners = Contract(), count(1), {}
         self._watchers, self._writers, self._marked = [], [], set()
 
     async def start(self, path: Path):
@@ -101,13 +102,27 @@ class Dataplane:
 
     def _get_state(self):
         tables = {"links": self.links, "peers": self.peers, "groups": self.groups, "connections": self.connections}
-        return {name: list(table.values()) for name, table in tables.items()}
+        return {name: list(table.values()) for name, table in tables.items()} | {
+            "cpus": self.cpus,
+            "buffers": self.buffers,
+        }
+
+    def _exit(self):
+        self._on_exit()
 
     def _get_counters(self):
         traffic = {"rx_packets": 12, "rx_bytes": 34000, "tx_packets": 5, "tx_bytes": 600}
         drops, descriptions = {"no_route": 3, "ttl_expired": 0}, {"no_route": "no route leads to the destination"}
-        links = dict.fromkeys(self.links, traffic)
-        return {"links": links, "drops": drops, "events": {}, "gauges": {"buffers": 9}, "descriptions": descriptions}
+        links = {name: traffic | ({"rx_missed": 77} if "mac" in link else {}) for name, link in self.links.items()}
+        workers = [{"forwarded": 1000 + number} for number in range(len(self.cpus) - 1)]
+        return {
+            "workers": workers,
+            "links": links,
+            "drops": drops,
+            "events": {},
+            "gauges": {"buffers": 9},
+            "descriptions": descriptions,
+        }
 
     def _set_options(self, **options):
         self.options = options
@@ -122,6 +137,7 @@ class Dataplane:
         link = self.links[name] = {"name": name, "kind": kind, "device": device, "up": kind == "ethernet"}
         if kind == "ethernet":
             link |= {"mac": ETHERNET_MAC, "max_mtu": 9100, "speed_mbps": 25000, "driver": "net_ice"}
+            link["receive_queues"] = len(self.cpus) - 1
         else:
             assert mac
             link |= {"port": port, "qpn": 0x48}
@@ -203,10 +219,11 @@ class Dataplane:
     def _remove_group(self, link, mgid):
         self.groups.pop((link, mgid), None)
 
-    def _create_connection(self, link):
+    def _create_connection(self, link, mac=None):
         assert link in self.fabrics
         number = next(self._ids)
         self.connections[number] = {"id": number, "link": link, "qpn": 0x100 + number, "state": "created", "idle_ms": 0}
+        self._owners[number] = mac
         return {"id": number, "qpn": 0x100 + number}
 
     def _start_connection(self, **given):
@@ -214,6 +231,7 @@ class Dataplane:
         self.connections[given["id"]] |= {"state": "started", "note": given["note"]}
 
     def _use_connection(self, **given):
+        assert self._owners[given["id"]] == given["mac"]
         self.connections[given["id"]] |= {"state": "sending", "peer": given["mac"]}
 
     def _close_connection(self, **given):

@@ -39,6 +39,30 @@ def set_carrier(tap: int, up: bool) -> None:
     fcntl.ioctl(tap, 0x400454E2, struct.pack("i", up))
 
 
+def write_files(directory: Path, files: dict[str, object]) -> None:
+    for name, value in files.items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(f"{value}\n")
+
+
+def add_cpus(sysfs: Path, nodes=1, cores=4, threads=1, hugepage_mb=768) -> None:
+    """Numbered as on Intel: every core's first thread, and then the second ones."""
+    total = nodes * cores
+    files = {"cpu/online": f"0-{total * threads - 1}"}
+    for cpu in range(total * threads):
+        siblings = range(cpu % total, total * threads, total)
+        files[f"cpu/cpu{cpu}/topology/thread_siblings_list"] = ",".join(map(str, siblings))
+    for node in range(nodes):
+        firsts = range(node * cores, total * threads, total)
+        files[f"node/node{node}/cpulist"] = ",".join(f"{first}-{first + cores - 1}" for first in firsts)
+        files[f"node/node{node}/hugepages/hugepages-2048kB/nr_hugepages"] = hugepage_mb // 2
+    write_files(sysfs / "devices/system", files)
+
+
+def set_pcie(device: Path, speed="16.0 GT/s PCIe", lanes=16, node=0) -> None:
+    write_files(device, {"current_link_speed": speed, "current_link_width": lanes, "numa_node": node})
+
+
 def add_nic(sysfs: Path, address, driver, netdevs=(), *, vendor="0x8086", iommu=True, under="") -> Path:
     """`netdevs` has a name and a MAC for each port."""
     device = sysfs / "bus/pci/devices" / address

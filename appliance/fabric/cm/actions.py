@@ -18,6 +18,7 @@ class CreateQp:
 
     local_id: int
     link: str
+    peer: str | None  # whom we will send to over it, so that it lies with that peer's worker
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -44,7 +44,7 @@ class Table:
             last_used=now,
         )
         self.add(connection)
-        self.actions.append(CreateQp(local_id, endpoint.link))
+        self.actions.append(CreateQp(local_id, endpoint.link, peer))
         return connection
 
     def add(self, connection: Connection) -> None:

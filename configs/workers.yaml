@@ -1,0 +1,14 @@
+# Four workers on chosen CPUs, in place of what the gateway would work out from its ports.
+version: 1
+ethernet:
+  eth0:
+    port: "0000:03:00.0"
+    mtu: 9000
+    addresses: [192.0.2.1/24]
+infiniband:
+  ib0:
+    addresses: [198.51.100.1/24]
+dataplane:
+  workers: 4
+  cpus: [2-4, 6]
+  buffers: auto
