@@ -146,7 +146,7 @@ def routes(result: list[Json]) -> None:
     rows = [
         (
             route["to"],
-            route["link"] or route["type"],
+            "refused" if route["refused"] else route["link"] or route["type"],
             route["via"],
             route["mtu"],
             route["mss"],

@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, is_dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,16 @@ _INTERFACE = "appliance.dataplane"
 
 def _plain(value: Any) -> Any:
     """Dataclasses become objects, and what is None is left out."""
-    if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
+    if isinstance(value, str | int):
+        return value
     if isinstance(value, dict):
         return {name: _plain(each) for name, each in value.items() if each is not None}
-    return [_plain(each) for each in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    # Not by `asdict`, whose deep copy of each address costs more than all else on a route's way.
+    if names := getattr(value, "__dataclass_fields__", None):
+        return {name: _plain(each) for name in names if (each := getattr(value, name)) is not None}
+    return value
 
 
 class Dataplane:

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import fcntl
+import gc
 import os
 import signal
 from contextlib import suppress
@@ -16,6 +17,9 @@ from appliance.daemon.control import Control
 from appliance.daemon.host import Host
 from appliance.daemon.logs import log, start_logging
 from appliance.daemon.service import Service
+
+# Large tables are many small objects without cycles, which the collector would otherwise search again and again.
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 def main() -> int:
@@ -37,6 +41,7 @@ def main() -> int:
     except OSError as error:
         log.error("cannot use the run directory; applianced must run as root", reason=error)
         return 1
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     asyncio.run(_serve_until_signalled(arguments.config, arguments.run_directory))
     return 0
 

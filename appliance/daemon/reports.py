@@ -34,6 +34,7 @@ def status(service: Service) -> Json:
     summary = {"known": 0, "connected": 0, "inbound": 0}
     if gateway:
         problems += [f"{link['name']}: {problem}" for link in described for problem in link["problems"]]
+        problems += _route_problems(gateway)
         warnings = [f"{link.name}: {warning}" for link in gateway.infiniband_links for warning in link.warnings()]
         warnings += _peer_warnings(gateway) + service.sizer.warnings()
         established = [each for each in gateway.connections.manager.connections if each.phase is Phase.ESTABLISHED]
@@ -50,6 +51,14 @@ def status(service: Service) -> Json:
         "mss": service.config.mss,
         "dataplane": service.sizer.describe(),
     }
+
+
+def _route_problems(gateway: Gateway) -> list[str]:
+    if not (refused := gateway.tables.refused_routes):
+        return []
+    prefix, reason = next(iter(refused.items()))
+    others = f' and {len(refused) - 1} more, which "applianctl routes" marks' if len(refused) > 1 else ""
+    return [f"the dataplane refused the route to {prefix}{others}: {reason}"]
 
 
 def _peer_warnings(gateway: Gateway) -> list[str]:
@@ -163,6 +172,7 @@ def routes(gateway: Gateway) -> list[Json]:
             "mtu": route.mtu,
             "mss": route.mss,
             "origin": "linux" if route.to in gateway.mirror.routes else "rule",
+            "refused": gateway.tables.refused_routes.get(route.to),
         }
         for route in sorted(gateway.tables.routes.values(), key=lambda route: (route.to.version, route.to))
     ]

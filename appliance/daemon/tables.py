@@ -1,7 +1,10 @@
 """Keeps the dataplane's routes and neighbours equal to Linux's, as finished by the policy."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import islice
 
 from appliance.addresses import IPNetwork
 from appliance.daemon.dataplane import Dataplane
@@ -12,6 +15,8 @@ from appliance.policy.routes import Route, RouteType, finished_route
 from appliance.policy.rules import Rules
 
 _BATCH = 500
+# The dataplane gives its reason, and then the entry.
+_REFUSAL = re.compile(r'(.*?): \{"to":"([^"]+)"')
 
 
 class Tables:
@@ -21,6 +26,7 @@ class Tables:
         self, dataplane: Dataplane, mirror: Mirror, decide: Callable[[NeighbourKey, str], Decision | None]
     ) -> None:
         self.routes: dict[IPNetwork, Route] = {}  # as sent
+        self.refused_routes: dict[IPNetwork, str] = {}  # those of them that the dataplane lacks, and why
         self.neighbours: dict[NeighbourKey, Json] = {}
         self.awaiting_path: set[NeighbourKey] = set()  # resolved by Linux, but held back
         self.progress = asyncio.Event()
@@ -43,6 +49,7 @@ class Tables:
         """The dataplane drops a link's entries with the link."""
         self.links = self.links - {link}
         self.routes = {prefix: route for prefix, route in self.routes.items() if route.link != link}
+        self.refused_routes = {prefix: why for prefix, why in self.refused_routes.items() if prefix in self.routes}
         self.neighbours = {key: entry for key, entry in self.neighbours.items() if key[0] != link}
 
     def revise_route(self, prefix: IPNetwork) -> None:
@@ -82,14 +89,26 @@ class Tables:
             route = finished_route(self._mirror.routes, self._rules, prefix)
             if route and route.link and route.link not in self.links:
                 route = Route(prefix, RouteType.UNREACHABLE)
+            was_refused = self.refused_routes.pop(prefix, None) if self.refused_routes else None
             if route is None:
                 if self.routes.pop(prefix, None):
                     removed.append(prefix)
-            elif route != self.routes.get(prefix):
+            elif was_refused or route != self.routes.get(prefix):
                 self.routes[prefix] = route
                 changed.append(route)
         if changed or removed:
-            self._dataplane.post("UpdateRoutes", set=changed, remove=removed)
+            answer = self._dataplane.post("UpdateRoutes", set=changed, remove=removed)
+            answer.add_done_callback(partial(self._on_routes_answer, changed))
+        # What has gone may have made room.
+        self._stale_routes.update(islice(self.refused_routes, len(removed)))
+
+    def _on_routes_answer(self, sent: list[Route], answer: asyncio.Future[Json]) -> None:
+        if answer.cancelled() or answer.exception() or not answer.result().get("refused"):
+            return
+        reasons = {found[2]: found[1] for line in answer.result()["refused"] if (found := _REFUSAL.match(line))}
+        for route in sent:
+            if (reason := reasons.get(str(route.to))) and self.routes.get(route.to) is route:
+                self.refused_routes[route.to] = reason
 
     def _send_neighbours(self) -> None:
         changed, removed = [], []

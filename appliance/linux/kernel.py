@@ -33,14 +33,20 @@ class Kernel:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="netlink")
 
     async def run[**P, T](self, job: Callable[Concatenate[Netlink, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run_on(self._thread, job.__name__, lambda: job(self._netlink, *args, **kwargs))
+
+    async def run_aside[T](self, job: Callable[[], T]) -> T:
+        """For a long job with a socket of its own, which other requests should not wait for."""
+        return await self._run_on(None, job.__name__, job)
+
+    @staticmethod
+    async def _run_on[T](thread: ThreadPoolExecutor | None, name: str, job: Callable[[], T]) -> T:
         try:
-            return await asyncio.wrap_future(
-                self._thread.submit(_persevere, lambda: job(self._netlink, *args, **kwargs))
-            )
+            return await asyncio.get_running_loop().run_in_executor(thread, _persevere, job)
         except NetlinkError as error:
-            raise Refused(f"Linux refused to {job.__name__.replace('_', ' ')}: {os.strerror(error.code)}") from None
+            raise Refused(f"Linux refused to {name.replace('_', ' ')}: {os.strerror(error.code)}") from None
         except OSError as error:
-            raise Refused(f"Linux refused to {job.__name__.replace('_', ' ')}: {error}") from None
+            raise Refused(f"Linux refused to {name.replace('_', ' ')}: {error}") from None
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

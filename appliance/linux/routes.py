@@ -3,21 +3,34 @@
 import errno
 import os
 import socket
+import struct
+import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from ipaddress import ip_address, ip_network
+from dataclasses import dataclass, field
+from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Any
 
-from pyroute2 import IPRoute, NetlinkError
+from pyroute2 import NetlinkError
+from pyroute2.netlink.rtnl import RTM_GETROUTE
 
 from appliance.addresses import IPAddress, IPNetwork
 from appliance.config.model import RouteConfig
+from appliance.linux import rtnetlink
 from appliance.linux.kernel import Netlink
 from appliance.policy.routes import Route, RouteType
 
 # Marks the config's routes as ours. No routing daemon has this number.
 PROTOCOL = 73
 
+type Hops = tuple[tuple[int, IPAddress | None], ...]  # interface index and router
+
+_RTMSG = struct.Struct("=8BI")
+_RTNEXTHOP = struct.Struct("=HBxi")
+_RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_METRICS, _RTA_MULTIPATH, _RTA_VIA = 1, 4, 5, 6, 8, 9, 18
+_RTAX_MTU = 2
+_NETWORKS: dict[int, type[IPv4Network | IPv6Network]] = {socket.AF_INET: IPv4Network, socket.AF_INET6: IPv6Network}
+_SPECIAL_FIRST_BYTES = {bytes([first]) for first in (0, 127, *range(224, 256))}
 _MAIN_TABLE = 254
 _LOCAL_TABLE = 255
 _RTM_F_CLONED = 0x200
@@ -42,8 +55,9 @@ class KernelRoute:
     in_main_table: bool
     metric: int
     protocol: int
-    hops: tuple[tuple[int, IPAddress | None], ...]  # interface index and router
+    hops: Hops
     mtu: int | None
+    interfaces: tuple[int, ...] = field(compare=False)  # also those of dead hops, which may come back
 
     @property
     def rank(self) -> tuple[bool, int]:
@@ -60,39 +74,56 @@ class KernelRoute:
         return Route(self.to, RouteType.UNREACHABLE)
 
 
-def parse_route(message: Any) -> KernelRoute | None:
+def parse_route(body: bytes) -> KernelRoute | None:
     """None for a route that has no bearing on forwarding."""
-    table, family = message.get_attr("RTA_TABLE") or message["table"], message["family"]
-    kind = _TYPES.get(message["type"])
-    if family not in {socket.AF_INET, socket.AF_INET6} or table not in {_MAIN_TABLE, _LOCAL_TABLE} or kind is None:
+    family, length, source_length, tos, table, protocol, _, type_code, flags = _RTMSG.unpack_from(body)
+    kind = _TYPES.get(type_code)
+    if family not in _NETWORKS or table not in {_MAIN_TABLE, _LOCAL_TABLE} or kind is None:
         return None
-    if message["flags"] & _RTM_F_CLONED or message["src_len"] or message["tos"]:
+    if flags & _RTM_F_CLONED or source_length or tos:
         return None
-    anywhere = "0.0.0.0" if family == socket.AF_INET else "::"
-    to = ip_network((message.get_attr("RTA_DST") or anywhere, message["dst_len"]), strict=False)
-    if to.is_loopback or to.is_multicast or (to.version == 6 and to.is_link_local and kind is not RouteType.LOCAL):
+    found = rtnetlink.attributes(body, _RTMSG.size)
+    destination = found.get(_RTA_DST, b"")
+    to = _NETWORKS[family]((int.from_bytes(destination), length), strict=False)
+    # The first byte spares nearly every route the slow tests.
+    if destination[:1] in _SPECIAL_FIRST_BYTES and (
+        to.is_loopback or to.is_multicast or (to.version == 6 and to.is_link_local and kind is not RouteType.LOCAL)
+    ):
         return None
-    if multipath := message.get_attr("RTA_MULTIPATH"):
-        hops = tuple((hop["oif"], _router(hop)) for hop in multipath if not hop["flags"] & _RTNH_F_DEAD)
-    else:
-        hops = ((message.get_attr("RTA_OIF") or 0, _router(message)),)
-    metrics = message.get_attr("RTA_METRICS")
-    mtu = metrics.get_attr("RTAX_MTU") if metrics else None
-    metric = message.get_attr("RTA_PRIORITY") or 0
-    return KernelRoute(to, kind, table == _MAIN_TABLE, metric, message["proto"], hops, mtu or None)
+    hops, interfaces = _hops(found.get(_RTA_MULTIPATH), found.get(_RTA_OIF), _router(found))
+    mtu = _number(rtnetlink.attributes(found.get(_RTA_METRICS, b"")).get(_RTAX_MTU))
+    metric = _number(found.get(_RTA_PRIORITY))
+    return KernelRoute(to, kind, table == _MAIN_TABLE, metric, protocol, hops, mtu or None, interfaces)
 
 
-def _router(hop: Any) -> IPAddress | None:
-    other_family = hop.get_attr("RTA_VIA")
-    text = other_family["addr"] if other_family else hop.get_attr("RTA_GATEWAY")
-    return ip_address(text) if text else None
+def _number(value: bytes | None) -> int:
+    return int.from_bytes(value or b"", sys.byteorder)
+
+
+def _router(found: dict[int, bytes]) -> bytes | None:
+    """A router of the other family comes after that family's number."""
+    return found[_RTA_VIA][2:] if _RTA_VIA in found else found.get(_RTA_GATEWAY)
+
+
+@lru_cache(maxsize=4096)
+def _hops(multipath: bytes | None, interface: bytes | None, router: bytes | None) -> tuple[Hops, tuple[int, ...]]:
+    """The live hops, and the interfaces of all. A large table has few different ones, which its routes share."""
+    if not multipath:
+        return ((_number(interface), ip_address(router) if router else None),), (_number(interface),)
+    hops, interfaces, offset = [], [], 0
+    while offset < len(multipath):
+        size, flags, index = _RTNEXTHOP.unpack_from(multipath, offset)
+        router = _router(rtnetlink.attributes(multipath[offset : offset + size], _RTNEXTHOP.size))
+        if not flags & _RTNH_F_DEAD:
+            hops.append((index, ip_address(router) if router else None))
+        interfaces.append(index)
+        offset += size
+    return tuple(hops), tuple(interfaces)
 
 
 def list_routes() -> list[KernelRoute]:
-    """On a socket that streams, since pyroute2 otherwise holds every message at once, at 3 kB each."""
-    with IPRoute(nlm_generator=True) as netlink:
-        dumps = (netlink.route("dump", family=family) for family in (socket.AF_INET, socket.AF_INET6))
-        return [route for dump in dumps for message in dump if (route := parse_route(message))]
+    dumps = (rtnetlink.dump(RTM_GETROUTE, bytes([family]).ljust(_RTMSG.size, b"\0")) for family in _NETWORKS)
+    return [route for dump in dumps for body in dump if (route := parse_route(body))]
 
 
 def install_routes(netlink: Netlink, routes: Iterable[RouteConfig], indexes: Mapping[str, int]) -> list[str]:

@@ -33,6 +33,8 @@ class Rules:
 
     def route_prefixes_within(self, prefix: IPNetwork) -> list[IPNetwork]:
         """Those whose route may come from the route to `prefix`."""
+        if not self._in_order:
+            return []
         last = _position(ip_network(prefix.broadcast_address))
         start = bisect_left(self._in_order, _position(prefix), key=_position)
         return self._in_order[start : bisect_right(self._in_order, last, key=_position)]

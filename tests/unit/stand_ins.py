@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import re
-import socket
 from collections import deque
 from itertools import count
 from pathlib import Path
@@ -55,6 +54,7 @@ class Dataplane:
         self.routes, self.neighbours, self.groups, self.connections = {}, {}, {}, {}
         self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
         self._contract, self._ids, self._owners = Contract(), count(1), {}
+        self.route_limit = 200_000
         self._watchers, self._writers, self._marked = [], [], set()
 
     async def start(self, path: Path):
@@ -174,11 +174,15 @@ class Dataplane:
     def _update_routes(self, **changes):
         for prefix in changes["remove"]:
             self.routes.pop(prefix, None)
+        refused = []
         for route in changes["set"]:
+            if len(self.routes) >= self.route_limit and route["to"] not in self.routes:
+                refused.append(f"the table is full: {json.dumps(route, separators=(',', ':'))}")
+                continue
             assert route["type"] != "forward" or route["link"] in self.links
             self.routes[route["to"]] = route
             self._marked.discard(route["to"])
-        return {"refused": []}
+        return {"refused": refused}
 
     def _update_neighbours(self, **changes):
         for key in changes["remove"]:
@@ -248,20 +252,20 @@ class Fabric:
         self.receive_mtu = 65524
         self.rejects = False
         self._inbox = deque()
-        self._readable, self._bell = socket.socketpair()
+        self._bell = os.eventfd(0, os.EFD_SEMAPHORE)  # Unlike a socket, it never fills.
 
     def fileno(self):
-        return self._readable.fileno()
+        return self._bell
 
     def close(self):
         pass
 
     def deliver(self, mad_class, sender, mad):
         self._inbox.append(Received(mad_class, sender, mad))
-        self._bell.send(b"!")
+        os.eventfd_write(self._bell, 1)
 
     def receive(self):
-        return self._readable.recv(1) and self._inbox.popleft() if self._inbox else None
+        return os.eventfd_read(self._bell) and self._inbox.popleft() if self._inbox else None
 
     def send(self, mad_class, remote, mad):
         reply = self.administrator.answer(mad) if mad_class is MadClass.SA else self._host_answer(remote, mad)

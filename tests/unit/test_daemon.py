@@ -238,3 +238,17 @@ def test_a_peers_new_address_costs_nothing_for_its_others(rig, monkeypatch):
         eventually(lambda: f"198.51.100.{number}" in rig.dataplane.neighbours)  # noqa: B023
     assert decide.call_count <= 2 * 30
     assert rig.peer(11)["addresses"][:3] == ["198.51.100.11", "198.51.100.101", "198.51.100.102"]
+
+
+def test_refused_routes_are_a_problem_until_there_is_room(rig):
+    rig.start()
+    sh("ip route add 203.0.113.1 via 192.0.2.9")
+    eventually(lambda: "203.0.113.1/32" in rig.dataplane.routes)
+    rig.dataplane.route_limit = len(rig.dataplane.routes)
+    sh("ip route add 203.0.113.2 via 192.0.2.9")
+    problem = "the dataplane refused the route to 203.0.113.2/32: the table is full"
+    eventually(lambda: rig.json("status")["problems"] == [problem])
+    assert [route["to"] for route in rig.json("routes") if route["refused"]] == ["203.0.113.2/32"]
+    sh("ip route del 203.0.113.1")
+    eventually(lambda: "203.0.113.2/32" in rig.dataplane.routes)
+    rig.wait_until_healthy()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import threading
 import tracemalloc
 from collections import Counter
 from contextlib import suppress
@@ -199,13 +200,47 @@ def test_the_lowest_metric_wins_and_silent_removals_are_noticed(index, tap):
 
 
 def test_the_mirror_recovers_from_lost_events(index, monkeypatch):
-    monkeypatch.setattr("appliance.linux.mirror._BUFFER_SIZE", 4096)
+    monkeypatch.setattr("appliance.linux.rtnetlink._BUFFER_SIZE", 4096)
     counters = Counter()
     flood = "for n in $(seq 200); do echo route add 203.0.113.$n dev eth0; done | ip -batch -"
     [seen] = mirrored(index, flood, counters=counters)
     assert counters["netlink_overruns"]
     assert len([to for to in seen if to.startswith("203.")]) == 200
     assert seen["203.0.113.200/32"] == Route(ip_network("203.0.113.200/32"), RouteType.FORWARD, "eth0")
+
+
+def test_only_an_interface_with_routes_makes_the_mirror_read_them_again(index, monkeypatch):
+    monkeypatch.setattr("appliance.linux.route_mirror.list_routes", dump := Mock(wraps=routes.list_routes))
+    mirrored(index, "ip tuntap add spare mode tap; ip link set spare up", "ip link del spare")
+    assert dump.call_count == 1
+
+
+def test_the_mirror_sees_a_dead_hop_come_back(index, tap):
+    add_management_interface()
+    sh("ip route add 203.0.113.0/24 nexthop via 192.0.2.8 nexthop via 198.18.0.9")
+    seen = mirrored(index, "ip link set eth0 down", "ip link set eth0 up")
+    assert [each["203.0.113.0/24"].link for each in seen] == [None, "eth0"]
+
+
+def test_neighbours_do_not_wait_while_the_routes_are_read(rig, monkeypatch):
+    reading, done = threading.Event(), threading.Event()
+
+    def slow_list():
+        reading.set()
+        done.wait()
+        return routes.list_routes()
+
+    rig.start()
+    monkeypatch.setattr("appliance.linux.route_mirror.list_routes", slow_list)
+    try:
+        sh("ip address add 203.0.113.1/24 dev eth0 && ip address del 203.0.113.1/24 dev eth0")
+        assert reading.wait(DEADLINE)
+        rig.emit("neighbour_wanted", link="eth0", address="192.0.2.10")
+        eventually(lambda: ip("neigh show 192.0.2.10 nud all"))
+        sh(f"ip neigh replace 192.0.2.10 lladdr {HOST_MAC} dev eth0")
+        eventually(lambda: "192.0.2.10" in rig.dataplane.neighbours)
+    finally:
+        done.set()
 
 
 def test_the_firewall_admits_ping_and_replies_and_forwards_nothing(tap):

@@ -1,0 +1,92 @@
+"""Keeps a copy of some of the kernel's tables: by their events, and by reading them anew when those do not suffice."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+
+from appliance.linux.rtnetlink import Subscription
+
+_EVENTS_PER_TURN = 256
+_LULL = 0.02
+_LONGEST_FLOOD = 2.0
+
+
+class Follower(ABC):
+    def __init__(self, groups: int, counters: Counter[str]) -> None:
+        self.twins: dict[int, str] = {}
+        self._counters = counters
+        self._doubtful = asyncio.Event()
+        self._has_read = False
+        self._reading = asyncio.Lock()
+        self._is_flooded = False
+        self._events = Subscription(groups, counters, self._on_loss)
+
+    @abstractmethod
+    def _on_events(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    async def _read_tables(self) -> None:
+        """Reads everything anew and reports the differences."""
+
+    async def run(self) -> None:
+        """Until cancelled. Events are followed from the first `catch_up` on."""
+        while True:
+            await self._doubtful.wait()
+            await self._resync()
+
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._events.socket)
+        self._events.socket.close()
+
+    async def catch_up(self, twins: Mapping[int, str]) -> None:
+        """Returns once the copy shows all that has happened so far."""
+        async with self._reading:
+            while self._read_events():  # noqa: ASYNC110 - it yields between batches, and waits for nothing
+                await asyncio.sleep(0)
+            if twins != self.twins or not self._has_read:
+                self.twins = dict(twins)
+                self._doubtful.set()
+        await self._resync()
+
+    async def _resync(self) -> None:
+        """Events wait meanwhile, and are replayed on top."""
+        async with self._reading:
+            if not (self._doubtful.is_set() and self._events.is_open):
+                return
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(self._events.socket)
+            self._counters["netlink_resyncs"] += 1
+            await self._discard_events()
+            self._doubtful.clear()
+            self._has_read = False
+            try:
+                await self._read_tables()
+                self._has_read = True
+            finally:
+                if self._events.is_open:
+                    loop.add_reader(self._events.socket, self._read_events)
+
+    def _on_loss(self) -> None:
+        self._is_flooded = True
+        self._doubtful.set()
+
+    async def _discard_events(self) -> None:
+        """Tables that are read in the midst of a flood would only have to be read again, so wait for a lull."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _LONGEST_FLOOD
+        while self._events.receive() is not None:
+            while self._events.receive() is not None:
+                pass
+            if self._is_flooded and loop.time() < deadline:
+                await asyncio.sleep(_LULL)
+        self._is_flooded = False
+
+    def _read_events(self) -> bool:
+        """Whether there may be more."""
+        for _ in range(_EVENTS_PER_TURN):
+            data = self._events.receive()
+            if data is None:
+                return False
+            self._on_events(data)
+        return True

@@ -1,0 +1,85 @@
+"""Plain rtnetlink sockets and framing, for what comes in such numbers that pyroute2 is too slow."""
+
+import errno
+import os
+import socket
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from pyroute2.netlink import NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR
+from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
+
+_HEADER = struct.Struct("=IHH8x")
+_ATTRIBUTE = struct.Struct("=HH")
+_ATTRIBUTE_TYPE = 0x3FFF  # the rest are flags
+_SO_RCVBUFFORCE = 33
+_BUFFER_SIZE = 16 * 2**20
+_DATAGRAM_SIZE = 65536
+
+
+class Message(NamedTuple):
+    kind: int
+    flags: int
+    body: bytes
+
+
+def messages(data: bytes) -> Iterator[Message]:
+    offset = 0
+    while offset < len(data):
+        length, kind, flags = _HEADER.unpack_from(data, offset)
+        yield Message(kind, flags, data[offset + _HEADER.size : offset + length])
+        offset += (length + 3) & ~3
+
+
+def attributes(data: bytes, offset: int = 0) -> dict[int, bytes]:
+    found = {}
+    while offset < len(data):
+        length, kind = _ATTRIBUTE.unpack_from(data, offset)
+        found[kind & _ATTRIBUTE_TYPE] = data[offset + 4 : offset + length]
+        offset += (length + 3) & ~3
+    return found
+
+
+def dump(kind: int, request: bytes) -> Iterator[bytes]:
+    """The bodies of the answers, as they come. It blocks."""
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        kernel.send(_HEADER.pack(_HEADER.size + len(request), kind, NLM_F_REQUEST | NLM_F_DUMP) + request)
+        while True:
+            for message in messages(kernel.recv(_DATAGRAM_SIZE)):
+                if message.flags & NLM_F_DUMP_INTR:
+                    raise NetlinkDumpInterrupted
+                if message.kind in {NLMSG_DONE, NLMSG_ERROR}:
+                    if code := -struct.unpack_from("=i", message.body)[0]:
+                        raise OSError(code, os.strerror(code))
+                    return
+                yield message.body
+
+
+class Subscription:
+    def __init__(self, groups: int, counters: Counter[str], on_loss: Callable[[], None]) -> None:
+        self._counters = counters
+        self._on_loss = on_loss
+        self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE)
+        with suppress(PermissionError):
+            self.socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_SIZE)
+        self.socket.bind((0, groups))
+
+    @property
+    def is_open(self) -> bool:
+        return self.socket.fileno() >= 0
+
+    def receive(self) -> bytes | None:
+        """None if nothing waits, and empty where events were lost."""
+        try:
+            return self.socket.recv(_DATAGRAM_SIZE) if self.is_open else None
+        except BlockingIOError:
+            return None
+        except OSError as error:
+            if error.errno != errno.ENOBUFS:
+                raise
+        self._counters["netlink_overruns"] += 1
+        self._on_loss()
+        return b""

@@ -1,0 +1,1 @@
+"""The control plane's benchmark: python3 -m tests.bench.control"""

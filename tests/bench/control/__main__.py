@@ -1,0 +1,50 @@
+"""Prints the control plane's figures beside their targets, and writes them to build/bench-control.json."""
+
+import json
+from statistics import median
+
+from tests.dataplane.process import BUILD
+
+from . import cases
+from .rig import running
+
+ROUTES, PEERS, CONNECTIONS = 100_000, 10_000, 1_000
+GROWTH = 12
+# The short runs are the noisy ones.
+SHORT_RUNS = 3
+
+
+def measure(divisor):
+    with running() as rig:
+        routes = cases.routes(rig, ROUTES // divisor)
+    with running() as rig:
+        peers = cases.peers(rig, PEERS // divisor)
+        seconds = cases.connections(rig, CONNECTIONS // divisor)
+        return routes | {"peers": peers["seconds"], "connections": seconds, "peers_mb": rig.peak_mb()}
+
+
+def main():
+    full, tenths = measure(1), [measure(10) for _ in range(SHORT_RUNS)]
+    rows = []
+    for name, case, target in (
+        ("added", f"{ROUTES:,} routes, as they are added", 10),
+        ("found", f"{ROUTES:,} routes, at a start of applianced", 10),
+        ("peers", f"{PEERS:,} peers, with paths and neighbours", None),
+        ("connections", f"{CONNECTIONS:,} connections", 5),
+    ):
+        growth = full[name] / median(tenth[name] for tenth in tenths)
+        rows += [(case, full[name], "s", target), (f"{case}, over a tenth of that", growth, "x", GROWTH)]
+    rows.append((f"Peak memory with {PEERS:,} peers and {CONNECTIONS:,} connections", full["peers_mb"], "MB", 300))
+    rows.append((f"Peak memory with {ROUTES:,} routes", full["mb"], "MB", None))
+
+    width = max(len(case) for case, *_ in rows)
+    print(f"{'Control plane':{width}}  {'Measured':>9}  {'At most':>7}")
+    for case, value, unit, target in rows:
+        verdict = f"{target:4} {unit:2}  {'met' if value <= target else 'MISSED'}" if target else ""
+        print(f"{case:{width}}  {value:6.2f} {unit:2}  {verdict}".rstrip())
+    print("The kernel, applianced and the dataplane are real. The adapter, the SA and the peers answer at once.")
+    results = [dict(zip(("case", "value", "unit", "target"), row, strict=True)) for row in rows]
+    (BUILD / "bench-control.json").write_text(json.dumps(results, indent=2) + "\n")
+
+
+main()

@@ -1,0 +1,98 @@
+"""What is timed. Each clock stops on the dataplane's word, or on what leaves it, never on the daemon's."""
+
+import struct
+import time
+from ipaddress import IPv4Address, IPv6Address
+
+from appliance.addresses import LinkAddress
+from tests.dataplane.network import HOST_MAC, ipoib_arp
+from tests.dataplane.wires import Message
+from tests.unit.fabric import gid
+
+ARP, IPV4 = b"\x08\x06", b"\x08\x00"
+FIRST_PEER = 3
+BURST = 250
+
+
+def route_commands(count):
+    """Four in five are IPv4. All lead through one of 100 routers."""
+    for number in range(count):
+        router = 10 + number % 100
+        if number % 5:
+            yield f"route add {IPv4Address('198.18.64.0') + number}/32 via 192.0.2.{router}"
+        else:
+            yield f"route add {IPv6Address('2001:db8:1000::') + (number // 5 << 64)}/64 via 2001:db8:e::{router}"
+
+
+def routes(rig, count):
+    """As a routing daemon adds them, and then as a restarted applianced finds them."""
+    commands, wanted = list(route_commands(count)), rig.gauge("routes") + count
+    start = time.monotonic()
+    rig.ip(commands)
+    rig.wait_for(lambda: rig.gauge("routes") >= wanted, "the routes")
+    added, peak = time.monotonic() - start, rig.peak_mb()
+
+    rig.stop_daemon()
+    rig.dataplane.call("Mark")
+    rig.dataplane.call("Sweep")
+    assert rig.gauge("routes") == 0
+    start = time.monotonic()
+    rig.start_daemon()
+    rig.wait_for(lambda: rig.gauge("routes") >= wanted, "the routes after a restart")
+    return {"added": added, "found": time.monotonic() - start, "mb": max(peak, rig.peak_mb())}
+
+
+def addresses_of(number):
+    return IPv4Address("198.18.0.0") + number, IPv6Address("2001:db8:b::") + number
+
+
+def links(rig):
+    return {link["name"]: link for link in rig.dataplane.call("GetState")["links"]}
+
+
+def peers(rig, count):
+    """From each peer's first ARP until the dataplane has its path and both its neighbours."""
+    qpn = links(rig)["ib0"]["qpn"]
+    numbers = {str(LinkAddress(0x50, gid(number), True)): number for number in range(FIRST_PEER, FIRST_PEER + count)}
+    requests = []
+    for link_address, number in numbers.items():
+        sender, address = bytes.fromhex(link_address.replace(":", "")), addresses_of(number)[0]
+        requests.append(Message(qpn, ARP + bytes(2) + ipoib_arp(1, sender, address, bytes(20), "198.18.0.2")))
+    start = time.monotonic()
+    for sent in range(0, count, BURST):
+        rig.infiniband.send(requests[sent : sent + BURST])
+        due = min(count, sent + BURST)
+        rig.wait_for(lambda due=due: rig.gauge("peers") >= due, "the peers")
+    # Static, since the limit on other neighbours is the whole machine's, and not ours to raise.
+    rig.ip(
+        f"neighbour replace {address} lladdr {peer['mac']} dev ib0 nud permanent"
+        for peer in rig.dataplane.call("GetState")["peers"]
+        for address in addresses_of(numbers[peer["link_address"]])
+    )
+    rig.wait_for(lambda: rig.gauge("neighbours") >= 2 * count, "the neighbours")
+    return {"seconds": time.monotonic() - start, "mb": rig.peak_mb()}
+
+
+def packet_to(address):
+    header = struct.pack(">BxH4xBB2x4s4s", 0x45, 28, 64, 17, IPv4Address("192.0.2.10").packed, address.packed)
+    checksum = -int.from_bytes(header) % 0xFFFF
+    return header[:10] + checksum.to_bytes(2) + header[12:] + struct.pack(">4H", 9, 9, 8, 0)
+
+
+def connections(rig, count):
+    """From a first packet to each of the known peers until every one has left over a connection of its own."""
+    header = bytes.fromhex((links(rig)["eth0"]["mac"] + HOST_MAC).replace(":", "")) + IPV4
+    frames = [header + packet_to(addresses_of(FIRST_PEER + number)[0]) for number in range(count)]
+    used = set()
+
+    def have_left():
+        used.update(message.qpn for message in rig.infiniband.take() if message.data.startswith(IPV4))
+        return len(used) >= count
+
+    start = time.monotonic()
+    for sent in range(0, count, BURST):
+        rig.ethernet.send(frames[sent : sent + BURST])
+    rig.wait_for(have_left, "the connections")
+    seconds = time.monotonic() - start
+    assert used <= {each["qpn"] for each in rig.dataplane.call("GetState")["connections"]}, "some went as datagrams"
+    return seconds

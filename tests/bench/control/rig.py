@@ -1,0 +1,86 @@
+"""Both services and a kernel of their own: a network namespace, and the dataplane on in-memory devices."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from appliance.cli import client
+from appliance.errors import Refused
+from tests.dataplane.process import BUILD, Dataplane, own_network
+from tests.dataplane.wires import EthernetWire, InfinibandWire
+from tests.unit.system import add_nic
+
+PATIENCE = 40
+CONFIG = """\
+version: 1
+ethernet:
+  eth0: {port: nic0, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
+infiniband:
+  ib0: {mode: connected, addresses: [198.18.0.1/18, "2001:db8:b::1/64"]}
+"""
+
+
+class Rig:
+    def __init__(self, directory):
+        self.directory = directory
+        self.ethernet, self.infiniband = EthernetWire(1), InfinibandWire()
+        self.daemon = None
+        wires = {
+            "ETHERNET_WIRE_0": self.ethernet.queues[0].far.fileno(),
+            "INFINIBAND_WIRE": self.infiniband.far.fileno(),
+        }
+        # The in-memory port is DPDK's null device, so that is its address on the made-up bus.
+        add_nic(directory / "sys", "net_null0", "vfio-pci", [("nic0", "02:00:00:00:00:01")])
+        (directory / "config.yaml").write_text(CONFIG)
+        Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
+        build = BUILD / "dataplane"
+        self.dataplane = Dataplane(build, directory, [build / "libtest_devices.so"], wires, 1)
+
+    def start_daemon(self):
+        with (self.directory / "log").open("a") as log:
+            command = [sys.executable, "-m", "tests.bench.control.daemon", self.directory]
+            self.daemon = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def stop_daemon(self):
+        if self.daemon:
+            self.daemon.kill()
+            self.daemon.wait()
+
+    def ask(self, method):
+        return client.call(self.directory / "control.sock", method)
+
+    def is_healthy(self):
+        with suppress(Refused):
+            return self.ask("GetStatus")["health"] == "ok"
+
+    def gauge(self, name):
+        return self.dataplane.call("GetCounters")["gauges"][name]
+
+    def wait_for(self, condition, what):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            if self.daemon.poll() is not None or time.monotonic() > deadline:
+                sys.exit(f"{(self.directory / 'log').read_text()[-3000:]}\ngave up waiting for {what}")
+            time.sleep(0.005)
+
+    def ip(self, commands):
+        subprocess.run(["ip", "-batch", "-"], input="\n".join(commands) + "\n", text=True, check=True)
+
+    def peak_mb(self):
+        status = Path(f"/proc/{self.daemon.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+@contextmanager
+def running():
+    with own_network(), tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
+        rig = Rig(Path(directory))
+        stack.callback(rig.dataplane.stop)
+        stack.callback(rig.stop_daemon)
+        rig.start_daemon()
+        rig.wait_for(rig.is_healthy, "the gateway to be healthy")
+        yield rig
