@@ -20,7 +20,7 @@ def measure(divisor):
     with running() as rig:
         peers = cases.peers(rig, PEERS // divisor)
         seconds = cases.connections(rig, CONNECTIONS // divisor)
-        return routes | {"peers": peers["seconds"], "connections": seconds, "peers_mb": rig.peak_mb()}
+        return routes | {"peers": peers, "connections": seconds, "peers_mb": rig.peak_mb()}
 
 
 def main():

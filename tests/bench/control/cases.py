@@ -70,7 +70,7 @@ def peers(rig, count):
         for address in addresses_of(numbers[peer["link_address"]])
     )
     rig.wait_for(lambda: rig.gauge("neighbours") >= 2 * count, "the neighbours")
-    return {"seconds": time.monotonic() - start, "mb": rig.peak_mb()}
+    return time.monotonic() - start
 
 
 def packet_to(address):
