@@ -29,6 +29,7 @@ else
 
 BASE := build/image/base
 C_FILES = $(shell find dataplane tests/dataplane tests/bench -name '*.[ch]')
+TIDIED = $(addprefix build/tidied/,$(filter dataplane/%.c,$(C_FILES)))
 PYTHON_SCRIPTS = $(shell grep -rlE '^.!/usr/bin/.*python3' image tests/lab/guest)
 IMAGE_FILES := $(shell find appliance/ image/ -name __pycache__ -prune -o -print)
 
@@ -46,7 +47,12 @@ lint: build/dataplane/build.ninja
 	ruff format --check . $(PYTHON_SCRIPTS)
 	mypy --strict --cache-dir build/mypy appliance
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
-	run-clang-tidy -quiet -warnings-as-errors='*' -p build/dataplane '^$(CURDIR)/dataplane/'
+	@echo clang-tidy && $(MAKE) -s -j"$$(nproc)" $(TIDIED)
+
+# clang-tidy takes seconds a file, so it reads only those that have changed since they passed.
+build/tidied/%: % $(filter dataplane/%.h,$(C_FILES)) .clang-tidy dataplane/meson.build
+	clang-tidy --quiet --warnings-as-errors='*' --extra-arg=-fno-caret-diagnostics -p build/dataplane $<
+	mkdir -p $(@D) && touch $@
 
 bench: build/dataplane/appliance-dataplane
 	python3 -m tests.bench

@@ -15,7 +15,8 @@ struct outbox {
     struct rte_mbuf *packets[OUTBOX_SLOTS];
 };
 
-static struct rte_ring *inboxes[WORKER_MAX];
+/* The twins have their own, so that no load of forwarding can crowd out ARP or a routing protocol. */
+static struct rte_ring *inboxes[WORKER_MAX], *twin_inboxes[WORKER_MAX];
 static struct outbox *outboxes[WORKER_MAX]; /* of each worker, one for each other */
 
 static _Thread_local uint16_t filled; /* a bit for each outbox that is not empty */
@@ -27,8 +28,11 @@ int inboxes_init(void)
 
         snprintf(name, sizeof(name), "inbox%u", worker);
         inboxes[worker] = rte_ring_create(name, INBOX_SLOTS, SOCKET_ID_ANY, RING_F_SC_DEQ);
+        snprintf(name, sizeof(name), "twin_inbox%u", worker);
+        twin_inboxes[worker] =
+            rte_ring_create(name, INBOX_SLOTS, SOCKET_ID_ANY, RING_F_SP_ENQ | RING_F_SC_DEQ);
         outboxes[worker] = calloc(worker_count, sizeof(struct outbox));
-        if (!inboxes[worker] || !outboxes[worker])
+        if (!inboxes[worker] || !twin_inboxes[worker] || !outboxes[worker])
             return FAIL("cannot make the workers' queues: %s", rte_strerror(rte_errno));
     }
     return 0;
@@ -36,7 +40,7 @@ int inboxes_init(void)
 
 void inbox_put(unsigned worker, struct rte_mbuf *packet)
 {
-    if (rte_ring_enqueue(inboxes[worker], packet) != 0)
+    if (rte_ring_enqueue(twin_inboxes[worker], packet) != 0)
         drop(packet, DROP_worker_queue_full);
 }
 
@@ -77,12 +81,16 @@ bool inboxes_are_behind(void)
 
 unsigned inbox_take(struct rte_mbuf **packets, unsigned room)
 {
-    return rte_ring_dequeue_burst(inboxes[this_worker], (void **)packets, room, NULL);
+    unsigned count = rte_ring_dequeue_burst(twin_inboxes[this_worker], (void **)packets, room / 2, NULL);
+
+    if (worker_count > 1)
+        count += rte_ring_dequeue_burst(inboxes[this_worker], (void **)packets + count, room - count, NULL);
+    return count;
 }
 
 unsigned inbox_backlog(void)
 {
-    unsigned count = rte_ring_count(inboxes[this_worker]);
+    unsigned count = rte_ring_count(inboxes[this_worker]) + rte_ring_count(twin_inboxes[this_worker]);
 
     for (unsigned worker = 0; worker < worker_count; worker++)
         count += outboxes[this_worker][worker].count;

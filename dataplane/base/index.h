@@ -60,6 +60,6 @@ struct index_entry *index_next(const struct index *index, struct index_entry *en
 
 /* For the writer, who may remove and free `each` in the body. The entry must be `type`'s first member. */
 #define INDEX_FOREACH(type, each, index) \
-    for (struct type *each = (struct type *)index_next(index, NULL), *following; \
+    for (struct type * (each) = (struct type *)index_next(index, NULL), *following; \
          (each) && (following = (struct type *)index_next(index, (struct index_entry *)(each)), true); \
          (each) = following)

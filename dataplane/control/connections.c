@@ -13,11 +13,11 @@ enum { DRAIN_MS = 2000, FLUSH_MS = 5000, CLOSING_CHECK_MICROSECONDS = 2000 };
 
 /* An ID is its slot plus a random multiple of CONNECTION_MAX, so an old ID does not name a new connection. */
 static struct connection *slots[CONNECTION_MAX];
+static TAILQ_HEAD(, connection) all = TAILQ_HEAD_INITIALIZER(all);
 static sd_event_source *closing_timer;
 
-#define CONNECTION_FOREACH(connection) \
-    for (struct connection **slot_ = slots, *connection; slot_ < slots + CONNECTION_MAX; slot_++) \
-        if (((connection) = *slot_))
+#define CONNECTION_FOREACH(each) \
+    for (struct connection * (each) = TAILQ_FIRST(&all); (each); (each) = TAILQ_NEXT(each, in_all))
 
 struct connection_job {
     struct job job;
@@ -84,6 +84,7 @@ static void finish_job(struct job *base)
 static void forget(struct connection_job *job)
 {
     slots[job->connection->id % CONNECTION_MAX] = NULL;
+    TAILQ_REMOVE(&all, job->connection, in_all);
     connection_free(job->connection);
     job->connection = NULL;
 }
@@ -138,10 +139,12 @@ void create_connection(struct call *call)
     if (run_job((struct connection_job){.job = {.work = create_qp, .done = on_created},
                                         .connection = connection,
                                         .pkey_index = link->datagram->fabric.pkey_index},
-                call) == 0)
-        slots[slot] = connection;
-    else
+                call) != 0) {
         connection_free(connection);
+        return;
+    }
+    slots[slot] = connection;
+    TAILQ_INSERT_TAIL(&all, connection, in_all);
 }
 
 static void start_qp(struct job *base)
@@ -302,6 +305,7 @@ static void advance_on_worker(void *any_closing)
             if (connection->is_due)
                 connection_detach(connection);
         } else if (is_late || (is_empty && !connection->awaits_last_receive)) {
+            tables_generation++; /* no shortcut may lead to a connection that this pass has stopped */
             worker_drain_connections(connection->sends.adapter);
             send_queue_unregister(&connection->sends);
             connection->is_due = true;

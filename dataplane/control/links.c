@@ -33,7 +33,7 @@ static sd_json_variant *describe(const struct link *link)
     sd_json_buildo(&description, LINK_FIELDS(link), JSON_STRING("mac", mac_text(&link->mac).text),
                    JSON_NUMBER("max_mtu", link->ethernet->max_mtu),
                    JSON_STRING("driver", link->ethernet->driver),
-                   JSON_NUMBER("receive_queues", link->ethernet->receive_queue_count),
+                   JSON_NUMBER("receive_queues", link->ethernet->queue_count),
                    SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)));
     return description;
 }

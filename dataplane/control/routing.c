@@ -95,6 +95,7 @@ static void apply_each(sd_json_variant *list, void (*apply)(sd_json_variant *), 
         apply(sd_json_variant_by_index(list, i));
         if (!failure_pending())
             continue;
+        /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): no flags */
         sd_json_variant_format(sd_json_variant_by_index(list, i), 0, &entry);
         snprintf(line, sizeof(line), "%s: %.200s", failure_text(), entry ?: "");
         sd_json_variant_append_arrayb(refused, SD_JSON_BUILD_STRING(line));

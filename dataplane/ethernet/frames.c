@@ -65,7 +65,7 @@ unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
     const uint64_t usual_layout = six_bytes(&usual.rearm_data), own_mac = six_bytes(&queue->link->mac);
     const uint16_t port = queue->link->number;
     struct rte_mbuf **frames = burst->packets;
-    unsigned count = rte_eth_rx_burst(queue->port_id, queue->receive_queue, frames, BURST_MAX), kept = 0;
+    unsigned count = rte_eth_rx_burst(queue->port_id, queue->number, frames, BURST_MAX), kept = 0;
     uint64_t bytes = 0;
 
     for (unsigned i = 0; i < count; i++) {
@@ -96,7 +96,7 @@ static bool send_backlog(struct ethernet_queue *queue)
     /* Yield rather than spin: a machine with so small a NIC may have workers that share a CPU. */
     while (unlikely(queue->send_lock) && !rte_spinlock_trylock(queue->send_lock))
         sched_yield();
-    unsigned sent = rte_eth_tx_burst(queue->port_id, queue->send_queue, queue->backlog, queue->backlog_count);
+    unsigned sent = rte_eth_tx_burst(queue->port_id, queue->number, queue->backlog, queue->backlog_count);
     if (unlikely(queue->send_lock))
         rte_spinlock_unlock(queue->send_lock);
 

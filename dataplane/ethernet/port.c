@@ -9,10 +9,6 @@
 /* The send ring is short, because frames in it can no longer be put in a fair order. */
 enum { RECEIVE_SLOTS = 1024, SEND_SLOTS = 256 };
 
-/* UDP by addresses alone, so that fragments stay in order with the whole datagrams of their flow. */
-static const uint64_t flow_hash =
-    RTE_ETH_RSS_IP | RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP;
-
 static bool is_open[RTE_MAX_ETHPORTS];
 
 /* Probing adds ports to DPDK's list, so ours is the one that no link has yet. */
@@ -33,48 +29,57 @@ static int probe(const char *device)
     return FAIL("%s has no Ethernet port", device);
 }
 
+/* UDP by addresses alone, so that fragments stay in order with the whole datagrams of their flow. */
+static uint64_t flow_hash(const struct rte_eth_dev_info *info)
+{
+    uint64_t wanted = RTE_ETH_RSS_IP | RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP;
+
+    /* i40e hashes UDP with its ports or not at all. */
+    if (strcmp(info->driver_name, "net_i40e") == 0)
+        wanted |= RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP;
+    return wanted & info->flow_type_rss_offloads;
+}
+
 static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info, bool with_interrupts)
 {
-    bool spreads = port->receive_queue_count > 1;
+    bool spreads = port->queue_count > 1;
     /* LRO stays off. Scatter is for frames that something upstream has merged all the same. */
     struct rte_eth_conf config = {
         .rxmode = {.mq_mode = spreads ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
                    .mtu = port->max_mtu,
                    .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
-        .rx_adv_conf.rss_conf.rss_hf = spreads ? flow_hash & info->flow_type_rss_offloads : 0,
+        .rx_adv_conf.rss_conf.rss_hf = spreads ? flow_hash(info) : 0,
         .intr_conf.rxq = with_interrupts,
     };
     uint16_t receive_slots = RECEIVE_SLOTS, send_slots = SEND_SLOTS;
     unsigned socket = rte_eth_dev_socket_id(port->id);
-    int error = rte_eth_dev_configure(port->id, port->receive_queue_count, port->send_queue_count, &config)
+    int error = rte_eth_dev_configure(port->id, port->queue_count, port->queue_count, &config)
                     ?: rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
 
     /* Configuring is enough for the others, but mlx4 passes the MTU to the card only here. */
     if (!error && strcmp(port->driver, "net_mlx4") == 0)
         error = rte_eth_dev_set_mtu(port->id, port->max_mtu);
-    for (uint16_t queue = 0; queue < port->receive_queue_count && !error; queue++)
-        error = rte_eth_rx_queue_setup(port->id, queue, receive_slots, socket, NULL, pools.heads);
-    for (uint16_t queue = 0; queue < port->send_queue_count && !error; queue++)
-        error = rte_eth_tx_queue_setup(port->id, queue, send_slots, socket, NULL);
+    for (uint16_t queue = 0; queue < port->queue_count && !error; queue++)
+        error = rte_eth_rx_queue_setup(port->id, queue, receive_slots, socket, NULL, pools.heads)
+                    ?: rte_eth_tx_queue_setup(port->id, queue, send_slots, socket, NULL);
     return error ?: rte_eth_dev_start(port->id);
 }
 
 /* Counted from the link's poller, so that ports with few queues are polled by different workers. */
 static void share_out(struct ethernet_port *port, struct link *link, bool has_interrupts)
 {
-    link->has_one_poller = port->receive_queue_count == 1;
+    link->has_one_poller = port->queue_count == 1;
     for (unsigned turn = 0; turn < worker_count; turn++) {
-        uint16_t send_queue = turn % port->send_queue_count;
-        bool receives = turn < port->receive_queue_count;
+        uint16_t number = turn % port->queue_count;
+        bool receives = turn < port->queue_count;
 
         port->queues[(link->poller + turn) % worker_count] = (struct ethernet_queue){
             .backlog_limit = ETHERNET_BACKLOG_MAX,
             .flush_count = rte_rdtsc(), /* so that no count repeats that of an earlier port at this address */
             .link = link,
-            .send_lock = port->send_queue_count < worker_count ? &port->send_locks[send_queue] : NULL,
+            .send_lock = port->queue_count < worker_count ? &port->send_locks[number] : NULL,
             .port_id = port->id,
-            .receive_queue = turn,
-            .send_queue = send_queue,
+            .number = number,
             .receives = receives,
             .has_interrupts = receives && has_interrupts,
         };
@@ -97,9 +102,10 @@ static int set_up(struct ethernet_port *port, struct link *link)
         return error;
     port->driver = info.driver_name;
     port->max_mtu = largest_mtu(&info);
-    port->send_queue_count = RTE_MIN(worker_count, (unsigned)info.max_tx_queues);
-    port->receive_queue_count =
-        info.flow_type_rss_offloads & flow_hash ? RTE_MIN(worker_count, (unsigned)info.max_rx_queues) : 1;
+    /* As many of each kind, since virtio turns on a receive queue for every send queue. */
+    port->queue_count = flow_hash(&info)
+                            ? RTE_MIN(worker_count, (unsigned)RTE_MIN(info.max_rx_queues, info.max_tx_queues))
+                            : 1;
 
     bool has_interrupts = start(port, &info, true) == 0;
     error = has_interrupts ? 0 : start(port, &info, false);

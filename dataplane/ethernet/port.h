@@ -16,8 +16,8 @@ struct __rte_cache_aligned ethernet_queue {
     unsigned backlog_count, backlog_limit;
     uint64_t flush_count;
     struct link *link;
-    rte_spinlock_t *send_lock; /* NULL unless the NIC has fewer send queues than we have workers */
-    uint16_t port_id, receive_queue, send_queue;
+    rte_spinlock_t *send_lock; /* NULL unless the NIC has fewer queues than we have workers */
+    uint16_t port_id, number;  /* of the NIC's receive and send queues */
     bool receives, has_interrupts;
     struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
     struct fair_queue waiting;
@@ -26,7 +26,7 @@ struct __rte_cache_aligned ethernet_queue {
 struct ethernet_port {
     uint16_t id;
     uint16_t max_mtu;
-    uint16_t receive_queue_count, send_queue_count;
+    uint16_t queue_count;
     const char *driver;
     rte_spinlock_t send_locks[WORKER_MAX];
     struct ethernet_queue queues[]; /* by worker */

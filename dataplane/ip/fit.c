@@ -56,7 +56,7 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
         /* A translated flow's host relies on our cutting, whatever the mode has become since. */
         if (!tcp_can_cut(packet, headers, limit) || !(flow || cutting_is_allowed(packet, headers, exit)))
             return false;
-        spread_note_costly(packet);
+        spread_note_costly(packet, exit);
         count_hop(packet, headers);
         tcp_cut(packet, headers, limit, exit);
         return true;
@@ -65,7 +65,7 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
     if (!flow || direction != FROM_PEER || !flow->mss[FROM_PEER] || !exit->end.is_on_link)
         return false;
     if (packet->pkt_len > headers->ip_size + headers->tcp_size)
-        spread_note_costly(packet);
+        spread_note_costly(packet, exit);
     count_hop(packet, headers);
     tcp_merge_or_send(packet, headers, flow, limit, exit);
     return true;
@@ -89,7 +89,7 @@ void fit_and_send(struct rte_mbuf *packet, const struct exit *exit)
         mss_adjust(packet, &headers, exit);
     count_hop(packet, &headers);
     if (!fits) {
-        spread_note_costly(packet);
+        spread_note_costly(packet, exit);
         ipv4_fragment(packet, &headers, exit->end.mtu, exit);
         return;
     }

@@ -318,7 +318,7 @@ void holds_fail_link(const struct link *link)
 static void expire(struct hold *hold)
 {
     while (hold->count > 0 &&
-           worker_now - packet_private(hold->packets.first)->held_since > milliseconds(AGE_MAX_MS))
+           worker_now > packet_private(hold->packets.first)->held_since + milliseconds(AGE_MAX_MS))
         refuse(take(hold), failures[hold->wait]);
 }
 

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/headers.h"
 #include "base/inbox.h"
-#include "tables/links.h"
+#include "ip/hold.h"
 
 /* Far longer than a packet stays in an inbox, so a flow that returns to its poller overtakes nothing. */
 enum { COSTLY_FOR_MS = 10000, CLASS_BITS = 10 };
@@ -32,11 +32,27 @@ static void prolong(_Atomic uint64_t *until)
         atomic_store_explicit(until, worker_now + 2 * period, memory_order_relaxed);
 }
 
-void spread_note_costly(const struct rte_mbuf *packet)
+/* Whether earlier packets of the flow may be waiting here, which the next ones would pass at another worker.
+ */
+static bool may_be_waiting(const struct rte_mbuf *packet, const struct exit *exit)
 {
-    if (worker_count > 1 && packet_is_forwarded(packet) && packet_link(packet)->has_one_poller) {
+    if (packet->port & PACKET_WAS_HELD)
+        return true;
+    return exit->queue ? holds_include(exit->end.peer) : ethernet_own_queue(exit->link)->backlog_limit == 0;
+}
+
+void spread_note_costly(const struct rte_mbuf *packet, const struct exit *exit)
+{
+    if (worker_count == 1 || !packet_is_forwarded(packet) || !packet_link(packet)->has_one_poller)
+        return;
+    /* The work is done at such a peer's own worker, whoever has the packet first. */
+    if (exit->end.peer && exit->end.peer->worker != ANY_WORKER)
+        return;
+
+    _Atomic uint64_t *until = &costly_until[class_of(packet)];
+    if (atomic_load_explicit(until, memory_order_relaxed) > worker_now || !may_be_waiting(packet, exit)) {
         prolong(&any_costly_until);
-        prolong(&costly_until[class_of(packet)]);
+        prolong(until);
     }
 }
 

@@ -5,10 +5,10 @@
  */
 #pragma once
 
-#include "base/packet.h"
+#include "ip/exit.h"
 
 /* This packet's flow is costly, so hand it on for a while. */
-void spread_note_costly(const struct rte_mbuf *packet);
+void spread_note_costly(const struct rte_mbuf *packet, const struct exit *exit);
 
 /* Whether any flow is being handed on. */
 bool spread_is_active(void);

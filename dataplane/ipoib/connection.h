@@ -30,6 +30,7 @@ struct connection {
     uint32_t id;
 
     /* The main thread's. */
+    TAILQ_ENTRY(connection) in_all;
     enum connection_state state;
     bool is_busy;             /* with the background thread */
     bool awaits_last_receive; /* the adapter may still take buffers from the shared queue for it */

@@ -32,7 +32,7 @@ struct __rte_cache_aligned link {
 extern struct link links[LINK_MAX];
 
 #define LINK_FOREACH(link) \
-    for (struct link *link = links; (link) < links + LINK_MAX; (link)++) \
+    for (struct link * (link) = links; (link) < links + LINK_MAX; (link)++) \
         if ((link)->kind != LINK_UNUSED)
 
 struct link *link_find(const char *name);

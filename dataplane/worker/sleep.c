@@ -34,8 +34,7 @@ void sleep_init(void)
 
 static int control_interrupt(const struct ethernet_queue *queue, int operation)
 {
-    return rte_eth_dev_rx_intr_ctl_q(queue->port_id, queue->receive_queue, RTE_EPOLL_PER_THREAD, operation,
-                                     NULL);
+    return rte_eth_dev_rx_intr_ctl_q(queue->port_id, queue->number, RTE_EPOLL_PER_THREAD, operation, NULL);
 }
 
 void sleep_watch_queue(struct ethernet_queue *queue)
@@ -69,7 +68,7 @@ void sleep_arm(void)
     worker_set_sleepy(true);
     for (unsigned i = 0; i < sources.ethernet_count; i++)
         if (sources.ethernet[i]->has_interrupts)
-            rte_eth_dev_rx_intr_enable(sources.ethernet[i]->port_id, sources.ethernet[i]->receive_queue);
+            rte_eth_dev_rx_intr_enable(sources.ethernet[i]->port_id, sources.ethernet[i]->number);
     for (unsigned i = 0; i < sources.datagram_count; i++)
         if (sources.datagram[i]->up)
             ibv_req_notify_cq(sources.datagram[i]->datagram->completions, 0);
@@ -113,5 +112,5 @@ void sleep_disarm(void)
     worker_set_sleepy(false);
     for (unsigned i = 0; i < sources.ethernet_count; i++)
         if (sources.ethernet[i]->has_interrupts)
-            rte_eth_dev_rx_intr_disable(sources.ethernet[i]->port_id, sources.ethernet[i]->receive_queue);
+            rte_eth_dev_rx_intr_disable(sources.ethernet[i]->port_id, sources.ethernet[i]->number);
 }

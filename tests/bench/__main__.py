@@ -69,7 +69,8 @@ def compare(case, ours, peers):
 
 def show(row):
     times = f"{row['p50_us']:7.2f}{row['p99_us']:6.1f}" if row["p50_us"] else f"{'':13}"
-    peer = f"{row['peer']:12}{row['peer_mpps']:7.1f}{row['ratio']:6.2f}  {'-'.join(f'{each:.2f}' for each in row['ratio_range'])}"
+    least, most = row["ratio_range"]
+    peer = f"{row['peer']:12}{row['peer_mpps']:7.1f}{row['ratio']:6.2f}  {least:.2f}-{most:.2f}"
     print(f"{row['case']:41}{row['mpps']:7.1f}{row['cycles']:7}{times}  {peer}", flush=True)
 
 
@@ -95,9 +96,7 @@ def main():
                 show(results[-1])
     with Field() as field:
         show_ports_own_cost(field)
-    print(
-        "\nCycles are the TSC's, and include the ports'. The ports are in memory: no real adapter is in these figures."
-    )
+    print("\nCycles include the ports', which are in memory: no real adapter is in these figures.")
     (BUILD / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
 
 

@@ -1,5 +1,6 @@
 """The memory through which the benchmark sets the load and reads what left (devices/load.h)."""
 
+import bisect
 import ctypes
 import dataclasses
 import enum
@@ -109,7 +110,5 @@ class Load:
         self.measure(source)
         self.shared.interval = 0
         totals = list(itertools.accumulate(self.shared.latencies))
-        steps = (
-            next(step for step, total in enumerate(totals) if total >= share * totals[-1]) for share in (0.5, 0.99)
-        )
+        steps = (bisect.bisect_left(totals, share * totals[-1]) for share in (0.5, 0.99))
         return [(step + 1) * LATENCY_STEP_CYCLES / self.shared.cycles_per_second * 1e6 for step in steps]

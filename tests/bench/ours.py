@@ -43,7 +43,7 @@ class Ours(Contender):
         """The dataplane learns peers only from the wire. These offer no connected mode, like today's adapters."""
         peers = [Peer(number, flags=0) for number in range(2, 2 + count)]
         requests = [ipoib_arp(1, peer.link_address, "0.0.0.0", bytes(20), "198.18.1.1") for peer in peers]
-        shared, known = self.load.shared, {}
+        shared = self.load.shared
         for batch in itertools.batched(requests, 256, strict=False):
             self.load.offer([batch[number % len(batch)] for number in range(256)], ARP_TYPE)
             expected = self._gauge("peers") + len(batch)
