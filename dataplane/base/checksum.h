@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 static inline uint16_t checksum_fold(uint64_t sum)
 {
@@ -30,4 +31,22 @@ static inline uint16_t checksum_replace(uint16_t field, uint16_t before, uint16_
     return checksum_finish((uint64_t)(uint16_t)~field + (uint16_t)~before + after);
 }
 
-uint16_t checksum_sum(const void *data, size_t length);
+enum { CHECKSUM_BLOCK = 64 };
+
+uint64_t checksum_sum_blocks(const void *data, size_t count);
+
+/* Inline, since most sums are of a header, which is shorter than a block. */
+static inline uint16_t checksum_sum(const void *data, size_t length)
+{
+    const uint8_t *bytes = data;
+    size_t done = length / CHECKSUM_BLOCK * CHECKSUM_BLOCK;
+    uint64_t sum = done ? checksum_sum_blocks(data, length / CHECKSUM_BLOCK) : 0;
+
+    for (uint32_t word; done + sizeof(word) <= length; done += sizeof(word)) {
+        memcpy(&word, bytes + done, sizeof(word));
+        sum += word;
+    }
+    for (; done < length; done++)
+        sum += checksum_at(bytes[done], done);
+    return checksum_fold(sum);
+}

@@ -82,8 +82,8 @@ static __rte_always_inline bool take_shortcut(const struct burst *burst, const s
                      holds_include(shortcut->infiniband.peer)))
             return false;
         rte_prefetch0(shortcut->infiniband.target.path); /* the provider reads it when the list is posted */
- count_hops(heads.packets, heads.count, is_ipv6);
- send_queue_add_heads(shortcut->infiniband.queue, heads, type, shortcut->infiniband.target);
+        count_hops(heads.packets, heads.count, is_ipv6);
+        send_queue_add_heads(shortcut->infiniband.queue, heads, type, shortcut->infiniband.target);
     } else if (shortcut->kind == SHORTCUT_ETHERNET) {
         if (unlikely(!ethernet_make_room(shortcut->ethernet.queue, heads.count)))
             return false;

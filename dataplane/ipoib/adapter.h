@@ -35,7 +35,7 @@ struct __rte_cache_aligned adapter_queues {
     unsigned worker, link_count;
     struct rte_epoll_event wakeup;
 
-    unsigned unposted_count;
+    unsigned unposted_count, tail_count;
     uint16_t unposted[CONNECTION_RECEIVES];
     struct connection_receive receives[CONNECTION_RECEIVES];
     /* A list for posting, of which only the slots and addresses change. */

@@ -95,12 +95,20 @@ unsigned datagram_receive(struct link *link, struct burst *burst)
     return count;
 }
 
-static __rte_noinline bool supply_tail(struct connection_receive *receive)
+static __rte_noinline bool supply_tails(struct adapter_queues *adapter, const uint16_t slots[BURST_MAX])
 {
-    receive->tail = rte_pktmbuf_alloc(pools.tails);
-    if (receive->tail)
+    for (unsigned i = 0; i < BURST_MAX; i++) {
+        struct connection_receive *receive = &adapter->receives[slots[i]];
+
+        if (receive->tail)
+            continue;
+        receive->tail = rte_pktmbuf_alloc(pools.tails);
+        if (!receive->tail)
+            return false;
         receive->tail->data_off = 0;
-    return receive->tail;
+        adapter->tail_count++;
+    }
+    return true;
 }
 
 /*
@@ -113,9 +121,8 @@ static bool post_connection_buffers(struct adapter_queues *adapter)
     struct ibv_recv_wr *refused = adapter->requests;
     struct rte_mbuf *heads[BURST_MAX];
 
-    for (unsigned i = 0; i < BURST_MAX; i++)
-        if (unlikely(!adapter->receives[slots[i]].tail) && !supply_tail(&adapter->receives[slots[i]]))
-            return false;
+    if (unlikely(adapter->tail_count < CONNECTION_RECEIVES) && !supply_tails(adapter, slots))
+        return false;
     if (rte_mempool_get_bulk(pools.heads, (void **)heads, BURST_MAX) != 0)
         return false;
     for (unsigned i = 0; i < BURST_MAX; i++) {
@@ -169,6 +176,7 @@ static __rte_noinline bool receive_unusual_message(struct send_queue *queue, con
     packet->next = receive->tail;
     packet->next->data_len = packet->pkt_len - HEAD_CAPACITY;
     receive->tail = NULL;
+    queue->adapter->tail_count--;
     counters.links[queue->link->number].rx_bytes += packet->pkt_len;
     burst_set_described(burst, place, packet, type_of(packet));
     return true;

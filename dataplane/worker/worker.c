@@ -21,6 +21,7 @@
 
 /* Of idle polling before a sleep, which costs more than a short gap. */
 enum { SPIN_MICROSECONDS = 200 };
+enum { BURSTS_IN_A_ROW = 8 };
 
 enum call_kind { CHANGE_ONCE, CHANGE_EACH, INSPECT_EACH };
 
@@ -37,28 +38,62 @@ static struct {
 static char start_failure[FAILURE_TEXT_MAX];
 static bool is_stopping;
 
+static unsigned reap_sends(void)
+{
+    unsigned work = 0;
+
+    for (unsigned i = 0; i < sources.adapter_count; i++)
+        if (sources.adapters[i]->sends_in_flight > 0)
+            work += send_queues_reap(sources.adapters[i]);
+    if (work > 0 && holds_packet_count() > 0)
+        holds_release_queued();
+    return work;
+}
+
+static void flush_ports(void)
+{
+    if (staging.count > 0)
+        send_queues_flush();
+    for (unsigned i = 0; i < sources.ethernet_count; i++)
+        if (sources.ethernet[i]->backlog_count > 0)
+            ethernet_flush(sources.ethernet[i]);
+}
+
+/*
+ * Forwards what a source gave, and returns whether to ask it again at once. One that fills its bursts gets a
+ * few in a row, since a round of the idle sources costs as much as several packets.
+ */
+static bool forward_and_stay(struct burst *burst, unsigned received, bool may_spread, unsigned *work)
+{
+    forward_burst(burst, may_spread);
+    *work += received;
+    if (received < BURST_MAX || *work / BURST_MAX % BURSTS_IN_A_ROW == 0 || inboxes_are_behind())
+        return false;
+    flush_ports();
+    reap_sends();
+    return true;
+}
+
 static unsigned poll_ports(void)
 {
     struct burst burst;
     unsigned work = 0;
 
     for (unsigned i = 0; i < sources.ethernet_count; i++) {
-        if (sources.ethernet[i]->receives) {
-            work += ethernet_receive(sources.ethernet[i], &burst);
-            forward_burst(&burst, sources.ethernet[i]->link->has_one_poller);
-        }
+        struct ethernet_queue *queue = sources.ethernet[i];
+
+        while (queue->receives &&
+               forward_and_stay(&burst, ethernet_receive(queue, &burst), queue->link->has_one_poller, &work))
+            ;
     }
     /* Datagrams first: a peer sends those before it opens a connection. */
-    for (unsigned i = 0; i < sources.datagram_count; i++) {
-        if (sources.datagram[i]->up) {
-            work += datagram_receive(sources.datagram[i], &burst);
-            forward_burst(&burst, true);
-        }
-    }
-    for (unsigned i = 0; i < sources.adapter_count; i++) {
-        work += connections_receive(sources.adapters[i], &burst);
-        forward_burst(&burst, false);
-    }
+    for (unsigned i = 0; i < sources.datagram_count; i++)
+        while (sources.datagram[i]->up &&
+               forward_and_stay(&burst, datagram_receive(sources.datagram[i], &burst), true, &work))
+            ;
+    for (unsigned i = 0; i < sources.adapter_count; i++)
+        while (forward_and_stay(&burst, connections_receive(sources.adapters[i], &burst), false, &work))
+            ;
     return work;
 }
 
@@ -79,27 +114,12 @@ static unsigned poll_inbox(void)
     return count;
 }
 
-static unsigned reap_sends(void)
-{
-    unsigned work = 0;
-
-    for (unsigned i = 0; i < sources.adapter_count; i++)
-        if (sources.adapters[i]->sends_in_flight > 0)
-            work += send_queues_reap(sources.adapters[i]);
-    if (work > 0 && holds_packet_count() > 0)
-        holds_release_queued();
-    return work;
-}
-
 /* Ports before inboxes, so that a flow which moves to another worker does not overtake itself. */
 static void flush(void)
 {
     for (struct rte_mbuf *error; (error = icmp_take_error());)
         forward_packet(error);
-    send_queues_flush();
-    for (unsigned i = 0; i < sources.ethernet_count; i++)
-        if (sources.ethernet[i]->backlog_count > 0)
-            ethernet_flush(sources.ethernet[i]);
+    flush_ports();
     inboxes_flush();
     handover_flush();
 }
