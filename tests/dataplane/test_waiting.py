@@ -99,5 +99,4 @@ def test_icmp_is_rate_limited_but_too_big_has_its_own_allowance(gateway):
     assert parse(answers[-1]).payload.code == 4
     assert gateway.counted("events")["icmp_rate_limited"] == 20001 - len(answers)
 
-    # The tests that follow need the allowance back.
-    wait_for(lambda: time.monotonic() - started > allowance / 1000, "the allowance to return")
+    wait_for(lambda: len(gateway.from_ethernet(*[expired] * 20).frames) == 20, "the allowance to return")
