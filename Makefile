@@ -1,6 +1,6 @@
 # Everything is built and tested in a Debian 13 root, so the versions on this machine do not matter.
 
-GOALS := demo test check lint image lab dataplane bench
+GOALS := demo test test-all check lint image lab dataplane bench
 .PHONY: help toolchain clean $(GOALS)
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -8,7 +8,8 @@ MAKEFLAGS += --no-print-directory
 help:
 	@echo 'make demo       boot the image in the lab and show traffic crossing it'
 	@echo 'make test       linters, types and all three levels of test'
-	@echo 'make check      the part of that which needs no guests'
+	@echo 'make test-all   the same, and the slow tests that it leaves out'
+	@echo 'make check      the part of make test which needs no guests'
 	@echo 'make lint       linters and types alone'
 	@echo 'make image      build/appliance.raw'
 	@echo 'make lab        the image and the guests that tests/lab/lab starts'
@@ -38,6 +39,9 @@ demo: lab
 
 test: check lab
 	python3 -m pytest tests/integration
+
+test-all: test
+	python3 -m pytest -m slow
 
 check: lint dataplane
 	python3 -m pytest tests/unit tests/dataplane
