@@ -13,6 +13,7 @@ Gid = IPv6Address
 FULL_MEMBER = 0x8000
 PARTITION_MASK = 0x7FFF
 _OFFERS_CONNECTED = 0x80
+_LINK_SCOPE = 2
 
 
 def guid_of(gid: Gid) -> int:
@@ -30,6 +31,11 @@ def address_order(address: IPAddress) -> tuple[bool, int, int]:
 
 def covers(outer: IPNetwork, inner: IPNetwork) -> bool:
     return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
+
+
+def is_link_scoped(group: IPAddress) -> bool:
+    """Whether a multicast group never passes a router."""
+    return group.packed[:3] == bytes([224, 0, 0]) if group.version == 4 else group.packed[1] & 0xF <= _LINK_SCOPE
 
 
 def is_never_routed(prefix: IPNetwork) -> bool:

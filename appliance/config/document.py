@@ -16,7 +16,18 @@ MAX_FILE_SIZE = 16 * 2**20
 _MAX_MISTAKES = 100
 _EXCERPT_WIDTH = 72
 # These may be left blank, as when their entries are commented out. Any other blank is a value forgotten.
-_SECTIONS = {"ethernet", "infiniband", "peers", "routes", "connections", "dataplane", "addresses"}
+_SECTIONS = {
+    "ethernet",
+    "infiniband",
+    "peers",
+    "routes",
+    "connections",
+    "dataplane",
+    "addresses",
+    "bridges",
+    "multicast",
+    "groups",
+}
 _PASTED = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2013\ufeff]")
 
 

@@ -13,6 +13,10 @@ DEFAULT_ETHERNET_MTU = 1500
 MAX_ETHERNET_MTU = 9216
 MAX_DATAGRAM_MTU = 4092
 MAX_CONNECTED_MTU = 65520
+DEFAULT_METRIC = 100
+MAX_LINKS = 32  # bridges count
+MAX_VLAN = 4094
+MAX_STATIC_GROUPS = 1024
 MAX_CONNECTIONS = 4096
 MAX_WORKERS = 16
 MAX_CPU = 1023
@@ -30,6 +34,11 @@ class Mss(StrEnum):
     CLAMP = "clamp"
     TRANSLATE = "translate"
     OFF = "off"
+
+
+class ReversePath(StrEnum):
+    OFF = "off"
+    STRICT = "strict"
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +94,10 @@ class EthernetConfig:
     port: EthernetPort
     mtu: int = DEFAULT_ETHERNET_MTU
     addresses: tuple[IPInterface, ...] = ()
+    vlan: int | None = None
+    vrf: str | None = None  # None: the default. A member has its bridge's.
+    reverse_path: ReversePath = ReversePath.OFF
+    bridge: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,9 +108,33 @@ class InfinibandConfig:
     mode: Mode = Mode.AUTO
     mtu: int | None = None  # None: auto
     addresses: tuple[IPInterface, ...] = ()
+    vrf: str | None = None
+    reverse_path: ReversePath = ReversePath.OFF
+    bridge: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BridgeConfig:
+    name: str
+    links: tuple[str, ...]  # its members
+    addresses: tuple[IPInterface, ...] = ()
+    vrf: str | None = None
+    reverse_path: ReversePath = ReversePath.OFF
 
 
 type LinkConfig = EthernetConfig | InfinibandConfig
+
+
+@dataclass(frozen=True, slots=True)
+class StaticGroup:
+    group: IPAddress
+    links: tuple[str, ...]  # with a bridge's members in its place
+
+
+@dataclass(frozen=True, slots=True)
+class MulticastConfig:
+    learn: tuple[str, ...] = ()  # likewise
+    groups: tuple[StaticGroup, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +153,8 @@ class RouteConfig:
     link: str
     via: IPAddress | None = None
     mtu: int | None = None
-    metric: int = 100
+    metric: int = DEFAULT_METRIC
+    vrf: str | None = None  # that of the link
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,6 +178,18 @@ class Config:
     mss: Mss = Mss.CLAMP
     connections: ConnectionLimits = ConnectionLimits()
     dataplane: DataplaneConfig = DataplaneConfig()
+    bridges: tuple[BridgeConfig, ...] = ()
+    multicast: MulticastConfig = MulticastConfig()
+
+    @property
+    def twinned(self) -> list[LinkConfig | BridgeConfig]:
+        """All that has a twin, and so addresses and routes. A bridge has one for all its members."""
+        return [*(link for link in self.links if link.bridge is None), *self.bridges]
+
+    @property
+    def vrfs(self) -> set[str]:
+        """Other than the default."""
+        return {each.vrf for each in self.twinned if each.vrf}
 
     def link(self, name: str) -> LinkConfig | None:
         return next((link for link in self.links if link.name == name), None)

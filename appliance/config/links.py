@@ -1,0 +1,207 @@
+"""Reads the sections that define links and bridges, and answers what later sections ask about them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+
+from appliance.addresses import IPAddress, IPInterface, IPNetwork, covers
+from appliance.config import values
+from appliance.config.document import Document, Fields, is_empty
+from appliance.config.model import (
+    DEFAULT_ETHERNET_MTU,
+    MAX_DATAGRAM_MTU,
+    MAX_ETHERNET_MTU,
+    MAX_LINKS,
+    MAX_VLAN,
+    MIN_IPV6_MTU,
+    BridgeConfig,
+    EthernetConfig,
+    InfinibandConfig,
+    LinkConfig,
+    Mode,
+    NamedPort,
+    ReversePath,
+)
+from appliance.errors import Refused, suggestion
+
+# What a bridge sets for its members.
+_TWIN_KEYS = ("addresses", "vrf", "reverse_path")
+
+
+@dataclass(frozen=True, slots=True)
+class Subnet:
+    own: IPInterface
+    link: str  # or bridge
+    vrf: str | None
+
+
+def first_ipv6(addresses: Iterable[IPInterface]) -> IPAddress | None:
+    return next((address.ip for address in addresses if address.version == 6), None)
+
+
+def check_ipv6_mtu(fields: Fields, mtu: int | None, obstacle: object, whose: str = "") -> None:
+    if mtu and mtu < MIN_IPV6_MTU and obstacle:
+        fields.note("mtu", f"MTU {mtu} is too small for IPv6, which {obstacle}{whose} uses", "use 1280 or more")
+
+
+def parse_vrf(text: str) -> str | None:
+    """None stands for the default."""
+    try:
+        return None if text == "default" else values.parse_link_name(text)
+    except Refused as refusal:
+        raise Refused(refusal.message.replace("a link", "a VRF"), refusal.hint) from None
+
+
+def _parse_reverse_path(text: str) -> ReversePath:
+    word = "off" if text.lower() in {"false", "no"} else text.lower()
+    if word not in ReversePath:
+        raise Refused(f'"{text}" is not a way to check sources', suggestion(text, ReversePath))
+    return ReversePath(word)
+
+
+class Links:
+    def __init__(self, document: Document, top: Fields) -> None:
+        self.links: dict[str, LinkConfig] = {}
+        self.bridges: dict[str, BridgeConfig] = {}
+        self.subnets: list[Subnet] = []
+        self.are_subnets_complete = True
+        self._document = document
+        self._fields: dict[str, Fields] = {}
+        sections = (("ethernet", self._ethernet), ("infiniband", self._infiniband), ("bridges", self._bridge))
+        for kind, read in sections:
+            example = "NAME: {links: [...], " if kind == "bridges" else "NAME: {port: ..., "
+            for key, node in document.entries(top.nodes.get(kind), kind, example + "addresses: [...]}"):
+                self._check_name(key)
+                read(key, node)
+        for fields in self._fields.values():
+            if (vrf := fields.nodes.get("vrf")) and isinstance(vrf, ScalarNode) and vrf.value in self._fields:
+                fields.note("vrf", f"there is already a link called {vrf.value}", "give the VRF another name")
+
+    def find(self, node: Node) -> LinkConfig | BridgeConfig | None:
+        """What the node names."""
+        name = self._document.value(node, str)
+        found = self.links.get(name or "") or self.bridges.get(name or "")
+        if name is not None and found is None:
+            hint = suggestion(name, self._fields) if self._fields else "define it under ethernet or infiniband"
+            self._document.note(node, f"there is no link called {name}", hint)
+        return found
+
+    def members(self, name: str) -> list[LinkConfig]:
+        """A bridge's members, or else the link itself."""
+        return [self.links[each] for each in (self.bridges[name].links if name in self.bridges else [name])]
+
+    def holding(self, prefix: IPNetwork) -> list[Subnet]:
+        """In each VRF, the narrowest subnet that covers the prefix."""
+        covering = (subnet for subnet in self.subnets if covers(subnet.own.network, prefix))
+        return list({each.vrf: each for each in sorted(covering, key=lambda each: each.own.network.prefixlen)}.values())
+
+    def one_or_more(self, node: Node | None, what: str, example: str) -> list[Node]:
+        return [node] if isinstance(node, ScalarNode) else self._document.items(node, what, example)
+
+    def _check_name(self, key: Node) -> None:
+        self._document.value(key, values.parse_link_name)
+        if key.value in self._fields:
+            self._document.note(key, f"there is already a link called {key.value}", "give each link its own name")
+        elif len(self._fields) == MAX_LINKS:
+            self._document.note(key, f"there can be only {MAX_LINKS} links and bridges", "use a second gateway")
+
+    def _open(self, name: str, node: Node, own_keys: tuple[str, ...], example: str) -> Fields:
+        fields = self._fields[name] = self._document.fields(node, name, (*own_keys, *_TWIN_KEYS), example)
+        return fields
+
+    def _ethernet(self, key: Node, node: Node) -> None:
+        name = key.value
+        fields = self._open(name, node, ("port", "vlan", "mtu"), 'port: "0000:03:00.0"')
+        port = fields.get("port", values.parse_ethernet_port)
+        vlan = fields.get("vlan", lambda text: values.parse_number(text, "VLAN", 1, MAX_VLAN))
+        mtu = fields.get("mtu", values.parse_mtu)
+        addresses, vrf, reverse_path = self._twin_settings(name, fields)
+        if fields.lacks("port") and (is_empty(node) or isinstance(node, MappingNode)):
+            self._document.note(key, f"{name} has no port", 'add "port:" with a PCI address, MAC or kernel name')
+        for other in self.links.values() if vlan or fields.lacks("vlan") else ():
+            if port and isinstance(other, EthernetConfig) and (other.port, other.vlan) == (port, vlan):
+                used = f"VLAN {vlan} on port {port}" if vlan else f"port {port}"
+                fields.note("port", f"{other.name} already uses {used}", 'give each link its own port or "vlan:"')
+        if mtu and mtu > MAX_ETHERNET_MTU:
+            fields.note("mtu", f"MTU {mtu} is too large for Ethernet", f"use {MAX_ETHERNET_MTU} or less")
+        check_ipv6_mtu(fields, mtu, first_ipv6(addresses), f" on {name}")
+        self.links[name] = EthernetConfig(
+            name, port or NamedPort(""), mtu or DEFAULT_ETHERNET_MTU, addresses, vlan, vrf, reverse_path
+        )
+
+    def _infiniband(self, key: Node, node: Node) -> None:
+        name = key.value
+        fields = self._open(name, node, ("port", "pkey", "mode", "mtu"), "addresses: [198.51.100.1/24]")
+        earlier_mistakes = len(self._document.mistakes)
+        port = fields.get("port", values.parse_infiniband_port)
+        pkey = fields.get("pkey", values.parse_pkey)
+        if len(self._document.mistakes) == earlier_mistakes and not fields.has_faulty_key:
+            for other in self.links.values():
+                if isinstance(other, InfinibandConfig) and (other.port, other.pkey) == (port, pkey):
+                    message = f"{name} has the same port and partition as {other.name}"
+                    self._document.note(key, message, 'give it another "port:" or "pkey:"')
+        mode = fields.get("mode", values.parse_mode) or Mode.AUTO
+        mtu = fields.get("mtu", values.parse_mtu)
+        addresses, vrf, reverse_path = self._twin_settings(name, fields)
+        if mtu and mode is Mode.DATAGRAM and mtu > MAX_DATAGRAM_MTU:
+            hint = f"set the MTU of {name} to auto or at most {MAX_DATAGRAM_MTU}, or its mode to auto"
+            if mtu == 4096:
+                hint = f"use {MAX_DATAGRAM_MTU}: the IPoIB header takes 4 of the fabric's 4096 bytes"
+            fields.note("mtu", f"MTU {mtu} is too large for datagram mode", hint)
+        check_ipv6_mtu(fields, mtu, first_ipv6(addresses), f" on {name}")
+        self.links[name] = InfinibandConfig(name, port, pkey, mode, mtu, addresses, vrf, reverse_path)
+
+    def _bridge(self, key: Node, node: Node) -> None:
+        name, earlier_mistakes = key.value, len(self._document.mistakes)
+        fields = self._open(name, node, ("links",), "links: [eth0, ib0]")
+        named = self.one_or_more(fields.nodes.get("links"), "links", "[eth0, ib0]")
+        members = [member for item in named if (member := self._enlist(item, name))]
+        addresses, vrf, reverse_path = self._twin_settings(name, fields)
+        if len(self._document.mistakes) == earlier_mistakes:
+            if len(members) < 2:
+                self._document.note(key, f"{name} joins nothing", 'name two or more under "links:", like [eth0, ib0]')
+            if not addresses:
+                hint = 'add "addresses:" with a free address of its subnet, from which the gateway asks for hosts'
+                self._document.note(key, f"{name} has no address", hint)
+        for member in members:
+            check_ipv6_mtu(self._fields[member.name], member.mtu, first_ipv6(addresses), f" on {name}")
+            self.links[member.name] = replace(member, vrf=vrf, reverse_path=reverse_path)
+        self.bridges[name] = BridgeConfig(name, tuple(each.name for each in members), addresses, vrf, reverse_path)
+
+    def _enlist(self, node: Node, bridge: str) -> LinkConfig | None:
+        link = None if node.value == bridge else self.find(node)
+        if node.value == bridge or isinstance(link, BridgeConfig):
+            self._document.note(node, f"{node.value} is a bridge itself", "name Ethernet and InfiniBand links")
+        elif link and link.bridge:
+            self._document.note(node, f"{link.name} is already in {link.bridge}", "name each link once")
+        elif link:
+            for key in (key for key in _TWIN_KEYS if key in self._fields[link.name].nodes):
+                message = f"{link.name} is a member of {bridge}, so it has no {key} of its own"
+                self._fields[link.name].note(key, message, f'move "{key}:" to {bridge}')
+            self.subnets = [subnet for subnet in self.subnets if subnet.link != link.name]
+            self.links[link.name] = replace(link, bridge=bridge)
+            return self.links[link.name]
+        return None
+
+    def _twin_settings(self, name: str, fields: Fields) -> tuple[tuple[IPInterface, ...], str | None, ReversePath]:
+        earlier_mistakes = len(self._document.mistakes)
+        vrf = fields.get("vrf", parse_vrf)
+        for item in self.one_or_more(fields.nodes.get("addresses"), "addresses", "[192.0.2.1/24]"):
+            if address := self._document.value(item, values.parse_link_ip):
+                self._add_subnet(item, Subnet(address, name, vrf))
+        if fields.has_faulty_key or len(self._document.mistakes) > earlier_mistakes:
+            self.are_subnets_complete = False
+        addresses = tuple(subnet.own for subnet in self.subnets if subnet.link == name)
+        return addresses, vrf, fields.get("reverse_path", _parse_reverse_path) or ReversePath.OFF
+
+    def _add_subnet(self, node: Node, new: Subnet) -> None:
+        for other in self.subnets:
+            if other.vrf != new.vrf or (other.link != new.link and new.own.is_link_local):
+                continue
+            if other.own.ip == new.own.ip:
+                self._document.note(node, f"{other.link} already has {new.own.ip}", "keep one of the two")
+            elif other.link != new.link and other.own.network == new.own.network:
+                hint = 'give each link its own subnet, or join the two under "bridges:"'
+                self._document.note(node, f"{other.link} is already in {other.own.network}", hint)
+        self.subnets.append(new)
