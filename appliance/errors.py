@@ -19,14 +19,18 @@ class Waiting(Exception):
     """Nothing is wrong with the config, but what it names is not there yet."""
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def suggestion(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
     """A hint that offers the nearest choice, or else all of them."""
     from difflib import get_close_matches
 
     known = list(choices)
     if near := get_close_matches(word.lower(), known, n=1):
         return f'did you mean "{near[0]}"?'
-    return f"use {listed(known, 'or')}"
+    return otherwise or f"use {listed(known, 'or')}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def listed(words: Iterable[object], conjunction: str = "and") -> str:

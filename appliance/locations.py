@@ -8,3 +8,5 @@ CONTROL_SOCKET = "control.sock"
 DATAPLANE_SOCKET = "dataplane.sock"
 DATAPLANE_OPTIONS = "dataplane.env"
 FAILED_DATAPLANE_OPTIONS = "dataplane.failed"
+# Its members may use the commands that change nothing.
+READING_GROUP = "appliance"

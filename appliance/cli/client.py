@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from appliance.errors import Refused
+from appliance.locations import READING_GROUP
+
+type Json = dict[str, Any]
 
 _TIMEOUT = 180
 _SEE_STATUS = 'see "systemctl status applianced"'
@@ -19,11 +22,15 @@ class Rejected(Refused):
         self.mistakes = mistakes
 
 
-def call(path: Path, method: str, **parameters: str | None) -> Any:
+class Forbidden(Refused):
+    """It says nothing about the gateway's health."""
+
+
+def call(path: Path, method: str, patience: float = _TIMEOUT, **parameters: object) -> Any:
     request = {"method": f"appliance.control.{method}", "parameters": parameters}
     try:
         with socket.socket(socket.AF_UNIX) as daemon:
-            daemon.settimeout(_TIMEOUT)
+            daemon.settimeout(patience)
             daemon.connect(str(path))
             daemon.sendall(json.dumps(request).encode() + b"\0")
             data = bytearray()
@@ -34,9 +41,11 @@ def call(path: Path, method: str, **parameters: str | None) -> Any:
     except (FileNotFoundError, ConnectionRefusedError):
         raise Refused("applianced is not running", _SEE_STATUS) from None
     except PermissionError:
-        raise Refused("only root may talk to applianced", "run this as root") from None
+        raise Forbidden(
+            "you may not talk to applianced", f'run this as root, or join the group "{READING_GROUP}"'
+        ) from None
     except TimeoutError:
-        raise Refused(f"applianced has not answered in {_TIMEOUT} seconds", _SEE_STATUS) from None
+        raise Refused(f"applianced has not answered in {patience} seconds", _SEE_STATUS) from None
     except OSError:
         raise Refused("applianced hung up before it answered", _SEE_STATUS) from None
 

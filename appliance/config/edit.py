@@ -32,6 +32,12 @@ def link_named(config: Config, name: str) -> LinkConfig:
     raise Refused(f"there is no link called {name}", f"name {known}an IP address, a prefix or a GUID")
 
 
+def setting(config: Config, target: str | Match, key: Key) -> str:
+    """What the config says of exactly this target, as a command would set it."""
+    holders = [*(link for link in config.links if link.name == target), *(r for r in config.rules if r.match == target)]
+    return str((getattr(holders[0], key, None) if holders else None) or "auto")
+
+
 def set_mtu(text: str, config: Config, target: str | Match, mtu: int | None) -> tuple[str, Config]:
     """Returns the new text, and the config that it stands for."""
     if not isinstance(target, str):

@@ -17,15 +17,36 @@ def read_text(path: Path) -> str:
         raise Refused(f"cannot read {path}: {error.strerror}") from None
 
 
+def move(source: Path, destination: Path) -> None:
+    """Within one directory. It needs no free space."""
+    try:
+        source.replace(destination)
+        _sync(destination.parent)
+    except OSError as error:
+        raise _refusal(destination, error) from None
+
+
+def remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+        _sync(path.parent)
+    except OSError as error:
+        raise _refusal(path, error) from None
+
+
 class StagedFile:
     """New contents, written beside the file. What can fail for lack of space fails before anything changes."""
 
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, like: Path | None = None) -> None:
+        """It keeps the file's permissions, or takes those of `like`."""
         self._path = path.resolve()
         self._staged = self._path.with_name(f".{self._path.name}.new")
+        model = like or self._path
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            mode = stat.S_IMODE(self._path.stat().st_mode) if self._path.exists() else 0o600
+            if not self._path.parent.exists():
+                self._path.parent.mkdir(parents=True)
+                _sync(self._path.parent.parent)
+            mode = stat.S_IMODE(model.stat().st_mode) if model.exists() else 0o600
             with self._staged.open("wb") as file:
                 os.fchmod(file.fileno(), mode)
                 file.write(text.encode())
@@ -33,24 +54,23 @@ class StagedFile:
                 os.fsync(file.fileno())
         except OSError as error:
             self.discard()
-            raise self._refusal(error) from None
+            raise _refusal(self._path, error) from None
 
     def commit(self) -> None:
-        try:
-            self._staged.replace(self._path)
-            directory = os.open(self._path.parent, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                os.fsync(directory)
-            finally:
-                os.close(directory)
-        except OSError as error:
-            raise self._refusal(error) from None
+        move(self._staged, self._path)
 
     def discard(self) -> None:
         with suppress(OSError):
             self._staged.unlink()
 
-    def _refusal(self, error: OSError) -> Refused:
-        return Refused(
-            f"cannot save {self._path}: {error.strerror}", "check that its file system has room and is writable"
-        )
+
+def _sync(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _refusal(path: Path, error: OSError) -> Refused:
+    return Refused(f"cannot save {path}: {error.strerror}", "check that its file system has room and is writable")

@@ -38,6 +38,7 @@ _GUID = re.compile(
     re.VERBOSE,
 )
 _GUID_HINT = "write the 16 hex digits that ibstat shows as Port GUID, such as 0x0002c90300a1b2c3"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MODES = {mode.value: mode for mode in Mode} | {"cm": Mode.CONNECTED, "ud": Mode.DATAGRAM}
 
 
@@ -60,6 +61,13 @@ def parse_number_or_auto(text: str, what: str, least: int, most: int) -> int | N
         return None if text.lower() == "auto" else parse_number(text, what, least, most)
     except Refused as refusal:
         raise Refused(refusal.message, f"{refusal.hint}, or auto") from None
+
+
+def parse_seconds(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,9}) ?([smhd]?)", text.lower())
+    if not found or not int(found[1]):
+        raise Refused(f'"{text}" is not a length of time', "write a number of seconds, or like 5m, 2h or 1d")
+    return int(found[1]) * _SECONDS[found[2] or "s"]
 
 
 def parse_cpus(text: str) -> list[int]:

@@ -1,24 +1,30 @@
-"""The commands that change something, and their account of what changed."""
+"""set-mtu and set-mode, and their account of what changed."""
 
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from appliance.addresses import IPNetwork
 from appliance.config import edit, values
+from appliance.config.advice import header_explanation
+from appliance.config.history import Entry, Setting
 from appliance.config.model import MIN_IPV6_MTU, Config, Guid, InfinibandConfig, Match, Mode, format_match
 from appliance.config.reader import read_config
 from appliance.config.store import read_text
-from appliance.daemon import reports
+from appliance.daemon import reports, transaction
 from appliance.daemon.gateway import Gateway
+from appliance.daemon.link import Link
 from appliance.daemon.logs import log
 from appliance.daemon.peers import Peer
 from appliance.daemon.service import Service
 from appliance.daemon.timers import now, wait_for, wait_until
+from appliance.daemon.transaction import Order
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused
-from appliance.policy.decide import decide
+from appliance.policy.decide import Sending, decide
 from appliance.policy.routes import covering_route
+from appliance.policy.rules import Rules
 
 # Longer than a silent peer is waited for.
 _MODE_TIMEOUT = 15.0
@@ -26,56 +32,39 @@ _PATH_TIMEOUT = 5.0
 _FIGURES = ("mode", "mtu", "mss_ipv4", "mss_ipv6")
 
 
-async def apply_config(service: Service, text: str, file: str) -> Json:
-    config = await asyncio.to_thread(read_config, text, file)
-    async with service.lock:
-        changed = (text, config) != (service.text, service.config) or service.config_problem is not None
-        gateway, _ = service.running()
-        old, had_links = service.config, any(link.attached for link in gateway.links.values())
-        await service.sizer.check(config)
-        await service.change(text, config, thorough=True)
-        if changed:
-            log.info("config applied", file=file)
-        restarted = await service.sizer.on_change(old, config, gateway.dataplane, had_links)
-    if restarted:
-        await service.wait_for_successor(gateway)
-    return {
-        "changed": changed or restarted,
-        "notes": [f"{link['name']}: {link['reason']}" for link in reports.links(service) if link["reason"]],
-        "restarted": restarted,
-        "dataplane": service.sizer.describe(),
-        "warnings": service.sizer.problems() + service.sizer.warnings(),
-    }
-
-
-async def set_mtu(service: Service, target_text: str, mtu_text: str) -> Json:
-    target, mtu = values.parse_target(target_text), values.parse_mtu(mtu_text)
+async def set_mtu(service: Service, order: Order, target: str, mtu: str) -> Json:
+    aim, size = values.parse_target(target), values.parse_mtu(mtu)
     async with service.lock:
         gateway, _ = service.running()
-        peers = reports.matching_peers(gateway, target)
-        if mtu and mtu < MIN_IPV6_MTU and isinstance(target, Guid):
-            _check_no_ipv6(gateway, peers, mtu)
-        text, config = await asyncio.to_thread(lambda: edit.set_mtu(*_base(service), target, mtu))
-        account = _Account(gateway, target, peers)
-        changed = await _change(service, text, config)
-        if changed:
-            log.info("MTU set", target=_name(target), mtu=mtu or "auto")
-        return account.close(changed) | {"setting": "mtu", "requested": mtu or "auto"}
+        peers = reports.matching_peers(gateway, aim)
+        if size and size < MIN_IPV6_MTU and isinstance(aim, Guid):
+            _check_no_ipv6(gateway, peers, size)
+        text, config = await asyncio.to_thread(lambda: edit.set_mtu(*_base(service), aim, size))
+        account = _Account(gateway, aim, peers)
+        outcome = await _change(service, order, text, config, aim, "mtu")
+        if outcome["changed"] and not order.dry_run:
+            log.info("MTU set", target=_name(aim), mtu=size or "auto", user=order.user)
+        figures = account.foresee(config) if order.dry_run else account.close()
+        is_datagram = bool(peers) or figures["after"]["mode"] == Mode.DATAGRAM
+        warnings = [explanation] if is_datagram and (explanation := header_explanation(size)) else []
+        return outcome | figures | {"setting": "mtu", "requested": size or "auto", "warnings": warnings}
 
 
-async def set_mode(service: Service, target_text: str, mode_text: str) -> Json:
-    target, mode = values.parse_target(target_text), values.parse_mode(mode_text)
+async def set_mode(service: Service, order: Order, target: str, mode: str) -> Json:
+    aim, wanted = values.parse_target(target), values.parse_mode(mode)
     async with service.lock:
         gateway, _ = service.running()
-        text, config = await asyncio.to_thread(lambda: edit.set_mode(*_base(service), target, mode))
-        peers = reports.matching_peers(gateway, target)
-        account = _Account(gateway, target, peers)
-        changed = await _change(service, text, config)
-        if changed:
-            log.info("mode set", target=_name(target), mode=mode)
+        text, config = await asyncio.to_thread(lambda: edit.set_mode(*_base(service), aim, wanted))
+        peers = reports.matching_peers(gateway, aim)
+        account = _Account(gateway, aim, peers)
+        outcome = await _change(service, order, text, config, aim, "mode") | {"setting": "mode", "requested": wanted}
+        if order.dry_run:
+            return outcome | account.foresee(config)
+        if outcome["changed"]:
+            log.info("mode set", target=_name(aim), mode=wanted, user=order.user)
         with suppress(Disconnected):  # The mode is saved, and the next dataplane starts with it.
-            await _switch(gateway, peers, mode)
-        return account.close(changed) | {"setting": "mode", "requested": mode}
+            await _switch(gateway, peers, wanted)
+        return outcome | account.close()
 
 
 def _name(target: str | Match) -> str:
@@ -105,11 +94,16 @@ def _base(service: Service) -> tuple[str, Config]:
     raise Refused(f"{path} has edits that are not running", f'run "applianctl config apply {path}" first')
 
 
-async def _change(service: Service, text: str, config: Config) -> bool:
-    changed = config != service.config
-    if changed:
-        await service.change(text, config)
-    return changed
+async def _change(
+    service: Service, order: Order, text: str, config: Config, target: str | Match, key: edit.Key
+) -> Json:
+    if config == service.config:
+        return transaction.outcome(service, order, changed=False)
+    value = edit.setting(config, target, key)
+    action = f"set-{key} {_name(target)} {value}"
+    others = [each for each in service.history.settings if (each.target, each.key) != (_name(target), key)]
+    entry = Entry(action, order.user, settings=(*others, Setting(_name(target), key, value)))
+    return await transaction.carry_out(service, order, text, config, entry)
 
 
 async def _switch(gateway: Gateway, peers: list[Peer], mode: Mode) -> None:
@@ -138,6 +132,13 @@ async def _find_path(gateway: Gateway, peer: Peer) -> None:
         await wait_until(lambda: gateway.peers.decide(peer) is not None, gateway.tables.progress, _PATH_TIMEOUT)
 
 
+def _suppose(gateway: Gateway, config: Config, rules: Rules) -> None:
+    gateway.config, gateway.peers.rules = config, rules
+    for wanted in config.links:
+        link: Link[Any] = gateway.links[wanted.name]
+        link.config = wanted
+
+
 class _Account:
     """Opened before a change, and closed after it."""
 
@@ -147,10 +148,26 @@ class _Account:
         self._peers = {peer: reports.peer(gateway, peer, target) for peer in peers}
         self._before = self._figures(list(self._peers.values()))
 
-    def close(self, changed: bool) -> Json:
-        after = {peer: reports.peer(self._gateway, peer, self._target) for peer in self._peers}
+    def close(self) -> Json:
+        return self._compare({peer: reports.peer(self._gateway, peer, self._target) for peer in self._peers})
+
+    def foresee(self, config: Config) -> Json:
+        """What `close` would say under that config, if every peer that offers a connection then accepts one."""
+        gateway = self._gateway
+        running, rules = gateway.config, gateway.peers.rules
+        # Nothing is awaited here, so nothing else sees the config.
+        try:
+            _suppose(gateway, config, Rules(config.rules))
+            after = {peer: reports.peer(gateway, peer, self._target) for peer in self._peers}
+            for peer, figures in after.items():
+                if (decision := gateway.peers.decide(peer)) and decision.sending is not Sending.ON_DEMAND:
+                    figures["mode"] = decision.sending
+            return self._compare(after)
+        finally:
+            _suppose(gateway, running, rules)
+
+    def _compare(self, after: dict[Peer, Json]) -> Json:
         return {
-            "changed": changed,
             "target": _name(self._target),
             "before": self._before,
             "after": self._figures(list(after.values())),

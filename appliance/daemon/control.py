@@ -2,112 +2,121 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+import shutil
+import socket
+import struct
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from appliance import VERSION
-from appliance.config import edit, values
 from appliance.config.document import InvalidConfig
-from appliance.daemon import changes, reports, varlink
+from appliance.daemon import changes, queries, revisions, varlink
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
+from appliance.daemon.transaction import Order
 from appliance.daemon.varlink import Json
 from appliance.errors import Refused
+from appliance.locations import READING_GROUP
+
+type Method = Callable[..., Awaitable[object]]
+
+# Each takes the service, then an `order` if it names one, and then the call's parameters, checked by their types.
+FOR_READERS: dict[str, Method] = {
+    "GetStatus": queries.status,
+    "ListLinks": queries.links,
+    "ListPeers": queries.peers,
+    "ListRoutes": queries.routes,
+    "GetCounters": queries.counters,
+    "ListEvents": queries.events,
+    "ListTargets": queries.targets,
+    "GetConfig": revisions.show,
+    "ListRevisions": revisions.history,
+    "DiffConfig": revisions.diff,
+}
+FOR_ROOT: dict[str, Method] = {
+    "ApplyConfig": revisions.apply,
+    "RollBack": revisions.roll_back,
+    "Confirm": revisions.confirm,
+    "SetMtu": changes.set_mtu,
+    "SetMode": changes.set_mode,
+}
 
 _INTERFACE = "appliance.control"
 _SERVICE = "org.varlink.service"
-_PEERS_PER_TURN = 100
+_CREDENTIALS = struct.Struct("iII")
+_ORDER = inspect.signature(Order).parameters
 
 
 class Control:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._methods: dict[str, Callable[..., Awaitable[object]]] = {
-            "GetStatus": self._status,
-            "ListLinks": self._links,
-            "ListPeers": self._peers,
-            "ListRoutes": self._routes,
-            "GetCounters": self._counters,
-            "GetConfig": self._config,
-            "ApplyConfig": lambda text, file: changes.apply_config(service, text, file),
-            "SetMtu": lambda target, mtu: changes.set_mtu(service, target, mtu),
-            "SetMode": lambda target, mode: changes.set_mode(service, target, mode),
-        }
 
     async def listen(self, path: Path) -> asyncio.Server:
         server = await asyncio.start_unix_server(self._converse, path, limit=varlink.MAX_MESSAGE, start_serving=False)
-        await asyncio.to_thread(path.chmod, 0o600)
+        await asyncio.to_thread(_admit_readers, path)
         await server.start_serving()
         return server
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """A change runs to its end even if the client hangs up."""
         try:
+            raw = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            _, uid, _ = _CREDENTIALS.unpack(raw)
             with suppress(ConnectionError):
                 async for request in varlink.messages(reader):
-                    reply = await self._answer(str(request.get("method")), request.get("parameters") or {})
+                    reply = await self._answer(str(request.get("method")), request.get("parameters") or {}, uid == 0)
                     if not request.get("oneway"):
                         writer.write(varlink.encode(reply))
                         await writer.drain()
         finally:
             writer.close()
 
-    async def _answer(self, name: str, parameters: Json) -> Json:
+    async def _answer(self, name: str, parameters: Json, is_root: bool) -> Json:
         interface, _, short_name = name.rpartition(".")
         if interface == _SERVICE and short_name in {"GetInfo", "GetInterfaceDescription"}:
             return {"parameters": _introspection(short_name)}
-        method = self._methods.get(short_name) if interface == _INTERFACE else None
-        if method is None:
+        method = FOR_READERS.get(short_name) or FOR_ROOT.get(short_name)
+        if method is None or interface != _INTERFACE:
             return {"error": f"{_SERVICE}.MethodNotFound", "parameters": {"method": name}}
-        if wrong := _wrong_parameter(method, parameters):
+        if short_name in FOR_ROOT and not is_root:
+            return _refusal(Refused("only root may do this", "run it as root"))
+        if wrong := _wrong_parameter(parameters_of(method), parameters):
             return {"error": f"{_SERVICE}.InvalidParameter", "parameters": {"parameter": wrong}}
         try:
-            return {"parameters": {"result": await method(**parameters)}}
+            given = {key: value for key, value in parameters.items() if value is not None}
+            if "order" in inspect.signature(method).parameters:
+                given["order"] = Order(**{key: given.pop(key) for key in _ORDER if key in given})
+            return {"parameters": {"result": await method(self._service, **given)}}
         except Refused as refusal:
             return _refusal(refusal)
         except Exception:
             log.exception("a command failed", method=name)
             return _refusal(Refused("applianced met an internal error", 'see "journalctl -u applianced"'))
 
-    async def _status(self) -> Json:
-        return reports.status(self._service)
 
-    async def _links(self) -> list[Json]:
-        return reports.links(self._service)
-
-    async def _peers(self, target: str | None = None) -> list[Json]:
-        wanted = None if target is None else values.parse_target(target)
-        if isinstance(wanted, str):
-            edit.link_named(self._service.config, wanted)
-        gateway, _ = self._service.running()
-        described = []
-        for peer in reports.matching_peers(gateway, wanted):
-            described.append(reports.peer(gateway, peer, wanted))
-            if len(described) % _PEERS_PER_TURN == 0:
-                await asyncio.sleep(0)
-        return described
-
-    async def _routes(self) -> list[Json]:
-        return reports.routes(self._service.running()[0])
-
-    async def _counters(self) -> Json:
-        return await reports.counters(self._service.running()[0])
-
-    async def _config(self) -> Json:
-        service = self._service
-        return {"file": service.config_file, "text": service.text, "problem": service.config_problem}
+def parameters_of(method: Method) -> dict[str, inspect.Parameter]:
+    known = dict(list(inspect.signature(method).parameters.items())[1:])
+    return known | dict(_ORDER) if known.pop("order", None) else known
 
 
-def _wrong_parameter(method: Callable[..., object], given: object) -> str | None:
-    """Every parameter is a string, and only those with a default may be absent."""
+def _admit_readers(path: Path) -> None:
+    path.chmod(0o600)
+    with suppress(LookupError):  # The group exists only in the image.
+        shutil.chown(path, group=READING_GROUP)
+        path.chmod(0o660)
+
+
+def _wrong_parameter(known: Mapping[str, inspect.Parameter], given: object) -> str | None:
+    """Only a parameter with a default may be absent or null."""
     if not isinstance(given, dict):
         return "parameters"
-    known = inspect.signature(method).parameters
     for name in known.keys() | given.keys():
-        optional = name in known and known[name].default is None
-        if name not in known or not (isinstance(given.get(name), str) or (optional and given.get(name) is None)):
+        parameter, value = known.get(name), given.get(name)
+        if parameter is None or not (
+            parameter.default is not parameter.empty if value is None else isinstance(value, parameter.annotation)
+        ):
             return str(name)
     return None
 

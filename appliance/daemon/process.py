@@ -16,6 +16,7 @@ from appliance import VERSION, locations
 from appliance.daemon.control import Control
 from appliance.daemon.host import Host
 from appliance.daemon.logs import log, start_logging
+from appliance.daemon.revisions import undo_when_due
 from appliance.daemon.service import Service
 
 # Large tables are many small objects without cycles, which the collector would otherwise search again and again.
@@ -64,7 +65,9 @@ async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
     notify("READY=1")
     log.info("started", version=VERSION)
     try:
-        await service.run()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(undo_when_due(service))
+            await service.run()
     finally:
         notify("STOPPING=1")
         server.close()

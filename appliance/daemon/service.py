@@ -1,10 +1,12 @@
-"""The daemon's life: its config, one session with the dataplane after another, and changes."""
+"""The daemon's life: its config, and one session with the dataplane after another."""
 
 import asyncio
 from contextlib import suppress
 from pathlib import Path
 
 from appliance.config.document import InvalidConfig
+from appliance.config.fallback import Fallback
+from appliance.config.history import Entry, History
 from appliance.config.model import FORMAT_VERSION, Config
 from appliance.config.reader import read_config
 from appliance.config.store import StagedFile, read_text
@@ -40,6 +42,9 @@ class Service:
         self.text = EMPTY_CONFIG
         self.config = Config()
         self.config_problem: str | None = None
+        self.history = History(config_file)
+        self.fallback = Fallback(config_file)
+        self.change_waits = asyncio.Event()
         self.gateway: Gateway | None = None
         self.reconciler: Reconciler | None = None
         self.sizer = Sizer(host, run_directory)
@@ -58,12 +63,13 @@ class Service:
             self.text, self.config = text, read_config(text, str(self._running_copy))
             for link in self.config.links:
                 self.host.own_addresses[link.name].update(link.addresses)
+        undone = self._resume_wait()
         instead = "the last good config runs" if self.config.links else "there are no links"
         try:
             if not self.config_file.exists():
                 raise Refused(f"there is no {self.config_file}")
             text = read_text(self.config_file)
-            self._adopt(text, self.config if text == self.text else read_config(text, str(self.config_file)))
+            self.adopt(text, self.config if text == self.text else read_config(text, str(self.config_file)))
         except InvalidConfig as invalid:
             first = invalid.mistakes[0]
             self.config_problem = (
@@ -74,36 +80,44 @@ class Service:
             self.config_problem = f'{refusal.message}, so {instead}; run "applianctl config apply FILE"'
         if self.config_problem:
             log.warning("no usable config file", reason=self.config_problem)
+        else:
+            self.record(undone or Entry("found at start"))
 
-    def _adopt(self, text: str, config: Config) -> None:
+    def _resume_wait(self) -> Entry | None:
+        """A change whose time ran out while we were down must not run again, even for a moment."""
+        try:
+            self.fallback.load()
+            if (waiting := self.fallback.waiting) and not self.fallback.seconds_left:
+                self.fallback.restore()
+                log.warning("change undone", change=waiting.action, reason="it was not confirmed in time")
+                return self.history.undoing(waiting.action)
+        except Refused as refusal:
+            log.error("cannot undo a change that was not confirmed", reason=refusal.message)
+        return None
+
+    def record(self, entry: Entry) -> None:
+        """For a config that runs whether or not the history has room for it."""
+        try:
+            self.history.catch_up(self.text, entry)
+        except Refused as refusal:
+            log.warning("the history lacks the running config", reason=refusal.message)
+
+    def adopt(self, text: str, config: Config) -> None:
         self.text, self.config, self.config_problem = text, config, None
         try:
             StagedFile(self._running_copy, text).commit()
         except Refused as refusal:
             log.warning("no copy of the running config", reason=refusal.message)
 
+    @property
+    def is_filling(self) -> bool:
+        """Links may be up already, while the routes have yet to reach the dataplane."""
+        return self.gateway is not self._filled
+
     def running(self) -> tuple[Gateway, Reconciler]:
         if self.gateway is None or self.reconciler is None:
             raise Disconnected
         return self.gateway, self.reconciler
-
-    async def change(self, text: str, config: Config, thorough: bool = False) -> None:
-        """Applies and saves, or else leaves both as they were. The caller holds the lock."""
-        _, reconciler = self.running()
-        await reconciler.check(config)
-        staged = await asyncio.to_thread(StagedFile, self.config_file, text)
-        known = set(reconciler.refusals())
-        try:
-            await reconciler.reconcile(config, thorough)
-            if refusals := [each for each in reconciler.refusals() if each not in known]:
-                raise Refused("\n".join(refusals))
-            await asyncio.to_thread(staged.commit)
-        except Exception:
-            staged.discard()
-            with suppress(Disconnected):  # The next session starts from the old config.
-                await reconciler.reconcile(self.config)
-            raise
-        self._adopt(text, config)
 
     async def wait_for_successor(self, gateway: Gateway) -> None:
         """Until a new dataplane has been filled, or it is plain that none comes. The caller must not hold the lock."""

@@ -1,0 +1,71 @@
+"""Lines for a terminal of 80 columns. They may hold colour, which is taken out unless a terminal gets them."""
+
+import shutil
+import textwrap
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+
+import click
+
+_COLOURS = {"ok": "green", "up": "green", "standby": "cyan", "degraded": "yellow", "warning": "yellow"}
+
+
+def width() -> int:
+    return max(40, shutil.get_terminal_size().columns)
+
+
+def bold(text: str) -> str:
+    return click.style(text, bold=True)
+
+
+def dim(text: str) -> str:
+    return click.style(text, dim=True)
+
+
+def state(word: str) -> str:
+    """Red, unless the word is known to be milder."""
+    return click.style(word, fg=_COLOURS.get(word, "red"), bold=True)
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
+
+
+def length(text: str) -> int:
+    return len(click.unstyle(text) if "\x1b" in text else text)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Never cut or wrapped, since a part of an address is of no use. `>` aligns a column right."""
+    cells = [[bold(each.lstrip(">")) for each in headings]]
+    cells += (["-" if value is None else str(value) for value in row] for row in rows)
+    columns = []
+    for heading, column in zip(headings, zip(*cells, strict=True), strict=True):
+        lengths = [*map(length, column)]
+        widest, align = max(lengths), str.rjust if heading.startswith(">") else str.ljust
+        columns.append([align(cell, widest + len(cell) - size) for cell, size in zip(column, lengths, strict=True)])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+@lru_cache(maxsize=256)
+def fold(text: str, room: int) -> tuple[str, ...]:
+    if len(text) <= room and "\n" not in text:
+        return (text,)
+    wrapper = textwrap.TextWrapper(max(room, 20), break_long_words=False, break_on_hyphens=False)
+    return tuple(line for part in text.split("\n") for line in wrapper.wrap(part))
+
+
+def hanging(start: str, text: str, faint: bool = False) -> Iterator[str]:
+    """The text after `start`, and further lines of it in the same column."""
+    indent = length(start)
+    for number, line in enumerate(fold(text, width() - indent)):
+        yield f"{' ' * indent if number else start}{dim(line) if faint and line else line}".rstrip()
+
+
+def fields(pairs: Iterable[tuple[str, object]], indent: int = 0) -> Iterator[str]:
+    """Names and values in two columns. Empty values are left out."""
+    present = [(name, str(value)) for name, value in pairs if value]
+    widest = max((length(name) for name, _ in present), default=0)
+    for name, value in present:
+        yield from hanging(f"{' ' * indent}{name}{' ' * (widest - length(name))}  ", value)

@@ -1,0 +1,155 @@
+"""status, links, routes and counters."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from appliance.cli import layout
+from appliance.cli.client import Forbidden, Json
+from appliance.cli.frame import call, prints
+from appliance.errors import Refused, counted
+
+
+def dataplane_lines(size: Json | None) -> Iterator[str]:
+    if size:
+        cpus = f"CPU{'s' * (len(set(size['cpus'])) > 1)} {', '.join(map(str, dict.fromkeys(size['cpus'])))}"
+        yield from layout.hanging(
+            "Dataplane: ", f"{counted(size['workers'], 'worker')} on {cpus}, {size['buffers']} buffers."
+        )
+        yield from layout.hanging("  ", size["reason"], faint=True)
+
+
+def _status_lines(result: Json) -> Iterator[str]:
+    yield f"Health: {layout.state(result['health'])}"
+    if result["links"]:
+        rows: list[Sequence[object]] = []
+        for link in result["links"]:
+            first, *others = link["addresses"] or [None]
+            rows.append((link["name"], link["kind"], layout.state(link["state"]), link["mtu"], link.get("mode"), first))
+            rows += [("", "", "", "", "", address) for address in others]
+        yield ""
+        yield from layout.table(("LINK", "KIND", "STATE", ">MTU", "MODE", "ADDRESSES"), rows)
+        peers = result["peers"]
+        connections = f"{peers['connected']} out, {peers['inbound']} in"
+        yield f"\nPeers: {peers['known']}. Connections: {connections}. MSS: {result['mss']}."
+        yield from dataplane_lines(result["dataplane"])
+    notes = [(layout.state(kind), each) for kind in ("problem", "warning") for each in result[f"{kind}s"]]
+    if notes:
+        yield ""
+        yield from layout.fields(notes)
+
+
+@click.command()
+@prints(_status_lines, fails=lambda result: result["health"] != "ok")
+def status() -> Any:
+    """Show the gateway's health.
+
+    Exits 0 only if it is ok.
+
+    \b
+    Examples:
+      applianctl status
+      applianctl status --json
+    """
+    try:
+        return call("GetStatus")
+    except Forbidden:
+        raise
+    except Refused as refusal:
+        return {"health": "down", "problems": [str(refusal)], "warnings": [], "links": []}
+
+
+def _link_lines(result: list[Json]) -> Iterator[str]:
+    if not result:
+        yield "There are no links."
+    for number, link in enumerate(result):
+        if number:
+            yield ""
+        yield f"{layout.bold(link['name'])}: {layout.state(link['state'])}"
+        speed = link["speed_mbps"] and f"{link['speed_mbps'] / 1000:g} Gb/s"
+        datagrams = f", {link['datagram_mtu']} for datagrams" if link.get("datagram_mtu") else ""
+        fields = {
+            "Reason": link["reason"],
+            "Port": ", ".join(filter(None, (link["kind"], link["port"], link.get("driver"), speed))),
+            "RX queues": link.get("receive_queues"),
+            "Port GUID": link.get("guid"),
+            "Base lid": link.get("lid"),
+            "SM lid": link.get("sm_lid"),
+            "P_Key": link.get("pkey"),
+            "Mode": link.get("mode"),
+            "MTU": f"{link['mtu']}{datagrams}",
+            "Link address": link["link_address"],
+            "Addresses": "\n".join(link["addresses"]),
+        }
+        yield from layout.fields(((name.ljust(12), value) for name, value in fields.items()), indent=2)
+
+
+@click.command()
+@prints(_link_lines)
+def links() -> Any:
+    """Show each link and its port.
+
+    \b
+    Example:
+      applianctl links
+    """
+    return call("ListLinks")
+
+
+def _route_lines(result: list[Json]) -> list[str]:
+    rows = [
+        (
+            route["to"],
+            "refused" if route["refused"] else route["link"] or route["type"],
+            route["via"],
+            route["mtu"],
+            route["mss"],
+            route["origin"],
+        )
+        for route in result
+    ]
+    return layout.table(("TO", "LINK", "VIA", ">MTU", "MSS", "FROM"), rows)
+
+
+@click.command()
+@prints(_route_lines)
+def routes() -> Any:
+    """Show the routes by which packets are forwarded.
+
+    \b
+    Example:
+      applianctl routes
+    """
+    return call("ListRoutes")
+
+
+def _counter_lines(result: Json) -> Iterator[str]:
+    names = ("rx_packets", "rx_bytes", "tx_packets", "tx_bytes", "rx_missed")
+    rows = [(link, *map(counts.get, names)) for link, counts in result["links"].items()]
+    yield from layout.table(("LINK", ">RX PACKETS", ">RX BYTES", ">TX PACKETS", ">TX BYTES", ">RX MISSED"), rows)
+    yield ""
+    yield from layout.table(("WORKER", ">FORWARDED"), enumerate(each["forwarded"] for each in result["workers"]))
+    for section in ("drops", "events", "control", "gauges"):
+        counts = {name: count for name, count in result[section].items() if count or section == "gauges"}
+        yield f"\n{layout.bold(section.upper())}"
+        widest = max((len(f"{name}: {count}") for name, count in counts.items()), default=0)
+        for name, count in counts.items():
+            start = f"  {f'{name}: {count}'.ljust(widest)}  "
+            yield from layout.hanging(start, result["descriptions"].get(name, ""), faint=True)
+        if not counts:
+            yield "  none"
+
+
+@click.command()
+@prints(_counter_lines)
+def counters() -> Any:
+    """Show traffic, drops and events, counted.
+
+    Counters at zero appear only with --json.
+
+    \b
+    Example:
+      applianctl counters
+    """
+    return call("GetCounters")

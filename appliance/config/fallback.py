@@ -1,0 +1,75 @@
+"""The config to go back to, unless a change is confirmed in time.
+
+It lies beside the config file for exactly as long as the change waits, so going back is one rename, which a full
+disk cannot prevent and a power cut cannot leave half done.
+"""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from appliance.config import store
+from appliance.config.store import StagedFile
+from appliance.errors import Refused
+
+
+@dataclass(frozen=True, slots=True)
+class Unconfirmed:
+    action: str
+    user: str | None
+    seconds: int
+    deadline: float  # by the calendar, since no other clock outlasts a reboot
+
+
+class Fallback:
+    def __init__(self, config_file: Path) -> None:
+        self.waiting: Unconfirmed | None = None
+        self._config_file = config_file.resolve()
+        self._file = self._config_file.with_name("fallback.yaml")
+        self._note = self._config_file.with_name("fallback.json")
+        self._due = 0.0
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self._due - time.monotonic())
+
+    def text(self) -> str:
+        return store.read_text(self._file)
+
+    def load(self) -> None:
+        if not self._file.exists():
+            return
+        with suppress(Refused):
+            if self.text() == store.read_text(self._config_file):  # The change was never saved.
+                self.drop()
+                return
+        try:
+            self._start(Unconfirmed(**json.loads(store.read_text(self._note))))
+        except (Refused, ValueError, TypeError):
+            self._start(Unconfirmed("a change", None, 0, 0))
+
+    def keep(self, text: str, action: str, user: str | None, seconds: int) -> None:
+        waiting = Unconfirmed(action, user, seconds, time.time() + seconds)
+        StagedFile(self._note, json.dumps(asdict(waiting))).commit()
+        StagedFile(self._file, text, like=self._config_file).commit()
+        self._start(waiting)
+
+    def restore(self) -> None:
+        store.move(self._file, self._config_file)
+        self._end()
+
+    def drop(self) -> None:
+        store.remove(self._file)
+        self._end()
+
+    def _start(self, waiting: Unconfirmed) -> None:
+        # A calendar that has been set back gives no more time than was asked for.
+        self._due = time.monotonic() + min(waiting.seconds, waiting.deadline - time.time())
+        self.waiting = waiting
+
+    def _end(self) -> None:
+        self.waiting = None
+        with suppress(OSError):
+            self._note.unlink()

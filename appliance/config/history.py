@@ -1,0 +1,106 @@
+"""The configs that have run, beside the config file. Each is a config itself, under a comment that says who made it."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from appliance.config import edit, values
+from appliance.config.model import Config
+from appliance.config.store import StagedFile
+from appliance.errors import Refused
+
+MAX_REVISIONS = 100
+_MAX_BYTES = 48 * 2**20
+_UNDO = "undo of the unconfirmed"
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """The work of set-mtu or set-mode, which a config kept elsewhere knows nothing of."""
+
+    target: str
+    key: edit.Key
+    value: str
+
+    def __str__(self) -> str:
+        return f"set-{self.key} {self.target} {self.value}"
+
+    def holds_in(self, config: Config) -> bool:
+        return edit.setting(config, values.parse_target(self.target), self.key) == self.value
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    action: str
+    user: str | None = None
+    settings: tuple[Setting, ...] = ()  # all since a whole config was last applied
+    time: float = field(default_factory=time.time)
+
+    @property
+    def is_undo(self) -> bool:
+        return self.action.startswith(_UNDO)
+
+
+class History:
+    """Revision 0 is the latest. A file that cannot be read is passed over."""
+
+    def __init__(self, config_file: Path) -> None:
+        self._directory = config_file.resolve().with_name("history")
+
+    def entries(self) -> list[Entry]:
+        return [entry for path in self._files() if (entry := _read_entry(path))]
+
+    def revision(self, number: int) -> tuple[Entry, str]:
+        found = [(entry, path) for path in self._files() if (entry := _read_entry(path))]
+        if not 0 <= number < len(found):
+            reach = f"goes back to revision {len(found) - 1}" if len(found) > 1 else "holds no earlier config"
+            raise Refused(f"there is no revision {number}: the history {reach}", 'see "applianctl config history"')
+        entry, path = found[number]
+        try:
+            return entry, path.read_text().partition("\n")[2]
+        except (OSError, ValueError) as error:
+            raise Refused(f"cannot read {path}: {error}") from None
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        return next((entry.settings for path in self._files() if (entry := _read_entry(path))), ())
+
+    def undoing(self, action: str) -> Entry:
+        earlier = self.entries()[1:2]
+        return Entry(f'{_UNDO} "{action}"', settings=earlier[0].settings if earlier else ())
+
+    def stage(self, text: str, entry: Entry) -> StagedFile:
+        files = self._files()
+        number = int(files[0].stem) + 1 if files else 1
+        return StagedFile(self._directory / f"{number:08}.yaml", f"# {json.dumps(asdict(entry))}\n{text}")
+
+    def catch_up(self, text: str, entry: Entry) -> None:
+        """Makes that text revision 0, unless it is."""
+        with suppress(Refused):
+            if self.revision(0)[1] == text:
+                return
+        self.stage(text, entry).commit()
+        self.trim()
+
+    def trim(self) -> None:
+        size = 0
+        for number, path in enumerate(self._files()):
+            with suppress(OSError):
+                size += path.stat().st_size
+                if number >= MAX_REVISIONS or (size > _MAX_BYTES and number > 1):
+                    path.unlink()
+
+    def _files(self) -> list[Path]:
+        return sorted(self._directory.glob(f"{'[0-9]' * 8}.yaml"), reverse=True)
+
+
+def _read_entry(path: Path) -> Entry | None:
+    try:
+        with path.open() as file:
+            found = json.loads(file.readline().removeprefix("# "))
+        settings = tuple(Setting(**each) for each in found["settings"])
+        return Entry(found["action"], found["user"], settings, float(found["time"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,59 @@
+"""The commands that show the gateway's state."""
+
+import asyncio
+
+from appliance.addresses import format_guid
+from appliance.config import edit, values
+from appliance.daemon import logs, reports, transaction
+from appliance.daemon.service import Service
+from appliance.daemon.varlink import Json
+from appliance.errors import counted
+
+_PEERS_PER_TURN = 100
+
+
+async def status(service: Service) -> Json:
+    report = reports.status(service)
+    if report["health"] == "ok" and service.is_filling:
+        report |= {"health": "degraded", "problems": ["filling the dataplane's tables"]}
+    if waiting := transaction.unconfirmed(service):
+        left = counted(waiting["seconds_left"], "second")
+        report["warnings"].append(f'"{waiting["change"]}" is undone in {left}, unless "applianctl confirm" is run')
+    return report | {"unconfirmed": waiting}
+
+
+async def links(service: Service) -> list[Json]:
+    return reports.links(service)
+
+
+async def peers(service: Service, target: str | None = None) -> list[Json]:
+    wanted = None if target is None else values.parse_target(target)
+    if isinstance(wanted, str):
+        edit.link_named(service.config, wanted)
+    gateway, _ = service.running()
+    described = []
+    for peer in reports.matching_peers(gateway, wanted):
+        described.append(reports.peer(gateway, peer, wanted))
+        if len(described) % _PEERS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return described
+
+
+async def routes(service: Service) -> list[Json]:
+    return reports.routes(service.running()[0])
+
+
+async def counters(service: Service) -> Json:
+    return await reports.counters(service.running()[0])
+
+
+async def events(_: Service, after: int = 0) -> list[Json]:
+    return [event for event in list(logs.events) if event["id"] > after]
+
+
+async def targets(service: Service) -> list[str]:
+    found = [link.name for link in service.config.links]
+    if gateway := service.gateway:
+        for peer in gateway.peers.by_mac.values():
+            found += [*map(str, gateway.peers.addresses_of(peer)), format_guid(peer.address.guid)]
+    return list(dict.fromkeys(found))
