@@ -160,6 +160,8 @@ int main(int argc, char **argv)
     struct options options = read_options(argc, argv);
 
     block_signals();
+    /* Or libibverbs would keep for ever the objects of an adapter that has been reset or removed. */
+    setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
     int error = start_dpdk(&options, argc - optind, argv + optind) ?: workers_init(options.cpu_count - 1)
                     ?: pools_create(options.buffers)
                     ?: create_tables()

@@ -81,6 +81,7 @@ executable(
     'control/report.c',
     'control/routing.c',
     'control/server.c',
+    'control/watchdog.c',
   ),
   dependencies: [dpdk, verbs, dependency('libsystemd', version: '>=257'), dependency('threads')],
   install: true,

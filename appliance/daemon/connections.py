@@ -22,7 +22,7 @@ _USAGE_INTERVAL = 1.0
 
 class Listener(Protocol):
     def connection_changed(self, mac: str) -> None: ...
-    def receive_mtu_learnt(self, link: str, gid: Gid, qpn: int, mtu: int) -> None: ...
+    def receive_mtu_learnt(self, link: str, gid: Gid, qpn: int, mtu: int, lid: int) -> None: ...
     def address_doubted(self, mac: str) -> None: ...
     def path_doubted(self, mac: str) -> None: ...
 
@@ -45,6 +45,7 @@ class Connections:
         self._usage_needed = asyncio.Event()
         self._awaiting_usage: dict[str, Target] = {}
         self._busy = False
+        self._inbound_timeout = self.manager.inbound.idle_timeout
 
     def connect(self, target: Target) -> None:
         if self.manager.outbound.at_limit and not self.manager.connection_to(target.peer):
@@ -109,6 +110,9 @@ class Connections:
         finally:
             self._busy = False
         self._alarm.set(self.manager.deadline)
+        if self._inbound_timeout != self.manager.inbound.idle_timeout:
+            self._inbound_timeout = self.manager.inbound.idle_timeout
+            self.review_usage()
         self.progress.set()
 
     def _perform(self, action: actions.Action) -> None:
@@ -131,8 +135,8 @@ class Connections:
                 self._dataplane.post("CloseConnection", id=qp, drain=drain)
             case actions.PeerChanged(peer):
                 self._listener.connection_changed(peer)
-            case actions.ReceiveMtuLearnt(link, gid, qpn, mtu):
-                self._listener.receive_mtu_learnt(link, gid, qpn, mtu)
+            case actions.ReceiveMtuLearnt(link, gid, qpn, mtu, lid):
+                self._listener.receive_mtu_learnt(link, gid, qpn, mtu, lid)
             case actions.AddressDoubted(peer):
                 self._listener.address_doubted(peer)
             case actions.PathDoubted(peer):

@@ -6,6 +6,7 @@ from ipaddress import ip_address
 
 from appliance.addresses import PARTITION_MASK, Gid, IPNetwork, LinkAddress
 from appliance.config.model import Config
+from appliance.daemon import dispatch
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.host import Host
@@ -13,17 +14,17 @@ from appliance.daemon.infiniband import InfinibandLink
 from appliance.daemon.peers import Peers
 from appliance.daemon.resolver import Resolver
 from appliance.daemon.tables import Tables
-from appliance.daemon.timers import now, wait_until
+from appliance.daemon.timers import wait_until
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused
-from appliance.fabric.layout import Malformed
-from appliance.fabric.mad import MadClass
 from appliance.fabric.port import Port
 from appliance.fabric.umad import Received
 from appliance.linux.mirror import Mirror, NeighbourKey
 from appliance.policy.decide import Decision, decide
 
 _CLOSE_TIMEOUT = 15.0
+# An adapter that fails again at once must not keep us busy.
+_REBUILD_DELAY = 0.2
 
 
 class Gateway:
@@ -97,13 +98,14 @@ class Gateway:
         peer = self.peers.by_mac.get(event.get("mac") or "")
         match event["type"]:
             case "peer_seen":
-                self.peers.seen(link, event["mac"], LinkAddress.parse(event["link_address"]))
+                self.peers.seen(link, event["mac"], LinkAddress.parse(event["link_address"]), event.get("lid"))
             case "path_wanted" if peer:
                 self.peers.path_wanted(peer)
             case "connection_wanted" if peer:
                 self.peers.connect(peer)
-            case "link_changed":
-                link.on_queue_pair_failed("its queue pair has failed; see its journal")
+            case "link_failed":
+                link.on_queue_pair_failed(event["reason"])
+                asyncio.get_running_loop().call_later(_REBUILD_DELAY, self.reconcile_wanted.set)
             case "group_wanted":
                 link.want_group(Gid(event["mgid"]))
             case "memberships_changed":
@@ -112,15 +114,7 @@ class Gateway:
     # From the fabric
 
     def on_mad(self, received: Received) -> None:
-        if received.mad_class is MadClass.CM:
-            self.connections.manager.on_mad(received.mad, received.sender, now())
-            self.connections.carry_out()
-            return
-        try:
-            if not any(link.on_mad(received.mad) for link in self.infiniband_links):
-                self.host.counters["mads_stray"] += 1
-        except Malformed:
-            self.host.counters["mads_malformed"] += 1
+        dispatch.on_mad(received, self.host, self.peers, self.infiniband_links)
 
     # From the InfiniBand links
 

@@ -17,6 +17,7 @@ from appliance.fabric.cm.connection import Endpoint
 from appliance.fabric.mad import MadClass
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa import events
+from appliance.fabric.sa.notices import Notice
 from appliance.fabric.sa.records import MemberRecord, PathRecord, mgid_for
 from appliance.fabric.sa.subnet import Subnet
 from appliance.linux.memberships import memberships
@@ -56,7 +57,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         self._listener = listener
         self._alarm = Alarm(self._on_timer)
         self._fabric: Json | None = None  # as last sent
-        self._must_register = False
+        self._must_register = self._must_rebuild = False
 
     @property
     def broadcast(self) -> MemberRecord | None:
@@ -130,6 +131,8 @@ class InfinibandLink(Link[InfinibandConfig]):
         if self.subnet is None:
             self.subnet = Subnet(port, endpoint.pkey, self._host.tids, self._host.counters)
             self._must_register = True
+            if self.attached and self.attached["up"] and not self.subnet.resume(self.attached.pop("note", "")):
+                self._clear_fabric()
         if self._must_register or port.subnet_manager != self.subnet.port.subnet_manager:
             self._must_register = False
             self.subnet.register(now())
@@ -139,6 +142,10 @@ class InfinibandLink(Link[InfinibandConfig]):
 
     async def _find_port(self) -> Port:
         """Finds the port, and has it open both here and in the dataplane."""
+        if self.attached and self._must_rebuild:
+            await self._listener.detach(self.name)
+            self.attached = None
+        self._must_rebuild = False
         port = self.port = discovery.choose_port(await asyncio.to_thread(discovery.read_ports), self.config.port)
         self.mac, self.link_local = infiniband_mac(port.guid, self.name), infiniband_link_local(port.guid)
         if self.attached and (self.attached["device"], self.attached["port"]) != (port.device, port.number):
@@ -185,7 +192,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         self.inherited_groups.clear()
 
     def _send_fabric(self) -> None:
-        if self.broadcast is None or self.endpoint is None:
+        if self.subnet is None or self.broadcast is None or self.endpoint is None:
             return
         fabric = {
             "gid": self.endpoint.port.gid,
@@ -194,6 +201,7 @@ class InfinibandLink(Link[InfinibandConfig]):
             "broadcast": self.broadcast.mgid,
             "datagram_mtu": self.broadcast.ip_mtu,
             "offer_connected": self.config.mode is not Mode.DATAGRAM,
+            "note": self.subnet.note,
         }
         if fabric != self._fabric:
             self._fabric = fabric
@@ -206,7 +214,8 @@ class InfinibandLink(Link[InfinibandConfig]):
             self.on_queue_pair_failed(str(error))
 
     def on_queue_pair_failed(self, reason: str) -> None:
-        """The next reconcile starts afresh."""
+        """The next reconcile starts afresh, from opening the adapter."""
+        self._must_rebuild = True
         self._take_down()
         self.obstacle = Refused(f"the dataplane cannot run the link: {reason}")
         self.log_state()
@@ -238,6 +247,21 @@ class InfinibandLink(Link[InfinibandConfig]):
     def refresh_path(self, gid: Gid) -> None:
         if self.subnet:
             self.subnet.paths.refresh(gid, now())
+            self._carry_out()
+
+    def doubt_path(self, gid: Gid) -> None:
+        if self.subnet:
+            self.subnet.paths.doubt(gid, now())
+            self._carry_out()
+
+    def adopt_path(self, record: PathRecord) -> None:
+        if self.subnet and self.subnet.is_resumed:
+            self.subnet.paths.adopt(record, now())
+            self._carry_out()
+
+    def on_notice(self, notice: Notice) -> None:
+        if self.subnet:
+            self.subnet.on_notice(notice, now())
             self._carry_out()
 
     def on_mad(self, mad: bytes) -> bool:

@@ -1,7 +1,7 @@
 """The peers: what is known of each, and keeping the dataplane and our connections in line with the policy."""
 
 from bisect import insort
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from appliance.addresses import Gid, IPAddress, LinkAddress, address_order, format_guid
@@ -12,9 +12,11 @@ from appliance.daemon.host import Host
 from appliance.daemon.infiniband import InfinibandLink
 from appliance.daemon.logs import log
 from appliance.daemon.resolver import Resolver
+from appliance.daemon.roll_call import PortKey, RollCall
 from appliance.daemon.timers import now
 from appliance.daemon.varlink import Json
 from appliance.fabric.cm.outbound import Target
+from appliance.fabric.sa.records import PathRecord
 from appliance.linux.mirror import NeighbourKey
 from appliance.policy.decide import Decision, PeerFacts, Sending, decide
 from appliance.policy.rules import Rules
@@ -45,7 +47,8 @@ class Peers:
         self._dataplane = dataplane
         self._resolver = resolver
         self._revise = revise
-        self._by_port: dict[tuple[str, Gid], set[Peer]] = {}
+        self._by_port: dict[PortKey, set[Peer]] = {}
+        self._roll_call = RollCall(resolver, self._neighbours_at)
         # Kept apart from the peers, since Linux may tell of a MAC before the dataplane does. Each is in order.
         self._addresses: dict[tuple[str, str], list[IPAddress]] = {}
 
@@ -84,10 +87,11 @@ class Peers:
             "mode": decision.sending,
             "datagram_mtu": decision.datagram_mtu,
             "connected_mtu": decision.connected_mtu,
+            "note": path,
         }
         if settings != peer.sent:
             peer.sent = settings
-            self._dataplane.post("SetPeer", mac=peer.mac, **settings)
+            self._dataplane.post("SetPeer", mac=peer.mac, **settings | {"note": path.pack().hex()})
             self._revise(self._neighbours_of(peer))
 
         # A host that restarts leaves a peer without addresses behind, whose connection must not last for ever.
@@ -139,9 +143,28 @@ class Peers:
     def _neighbours_of(self, peer: Peer) -> list[NeighbourKey]:
         return [(peer.link.name, address) for address in self.addresses_of(peer)]
 
+    def _neighbours_at(self, port: PortKey) -> Iterator[NeighbourKey]:
+        for peer in self._by_port.get(port, ()):
+            yield from self._neighbours_of(peer)
+
+    def _check_lid(self, link: InfinibandLink, gid: Gid, lid: int) -> bool:
+        """Whether a packet from that LID can be the port's. If not, the subnet manager has the last word."""
+        path = link.path_to(gid)
+        if path and link.port and not link.port.is_same_port(path.dlid, lid):
+            link.doubt_path(gid)
+            return False
+        return True
+
     # From the dataplane
 
-    def seen(self, link: InfinibandLink, mac: str, address: LinkAddress) -> None:
+    def resume(self, held_peers: list[Json]) -> None:
+        """Takes over the paths that it held when we started, so that known peers need no subnet manager."""
+        for held in held_peers:
+            peer = self.by_mac.get(held["mac"])
+            if peer and held.get("note") and self.addresses_of(peer):
+                peer.link.adopt_path(PathRecord.unpack(bytes.fromhex(held["note"])))
+
+    def seen(self, link: InfinibandLink, mac: str, address: LinkAddress, lid: int | None = None) -> None:
         peer = self.by_mac.get(mac)
         if peer and (peer.link, peer.address.gid) != (link, address.gid):
             self.forget(peer)
@@ -151,9 +174,13 @@ class Peers:
             self._by_port.setdefault((link.name, address.gid), set()).add(peer)
             if connection := self.connections.manager.connection_to(mac):
                 peer.receive_mtu = connection.mtu or None
-            # If we know its port under another QPN, it has restarted, and may have a new LID.
-            link.refresh_path(address.gid)
+            # If we know its port under another QPN, it may have restarted, and told us of one address only.
+            if len(self._by_port[link.name, address.gid]) > 1:
+                link.doubt_path(address.gid)
+                self._roll_call.begin((link.name, address.gid))
         peer.address = address
+        if lid:
+            self._check_lid(link, address.gid, lid)
         if self.addresses_of(peer):
             self.update(peer)
 
@@ -181,13 +208,33 @@ class Peers:
 
     def path_found(self, link: str, gid: Gid) -> None:
         for peer in list(self._by_port.get((link, gid), ())):
+            path = peer.link.path_to(gid)
+            if path and peer.sent and peer.sent["path"].dlid != path.dlid:
+                self._outbound.forgive(peer.mac)  # Its failures were those of the old path.
             self.update(peer)
 
+    def port_came(self, link: str, gid: Gid) -> None:
+        if peers := self._by_port.get((link, gid)):
+            self._roll_call.begin((link, gid))
+            for peer in list(peers):
+                self._outbound.forgive(peer.mac)
+                self.update(peer)
+
     def path_failed(self, link: str, gid: Gid) -> None:
-        for peer in self._by_port.get((link, gid), ()):
+        for peer in list(self._by_port.get((link, gid), ())):
+            if peer.sent:
+                self._on_gone(peer, peer.sent["path"].dlid)
             self._dataplane.post("FailPeer", mac=peer.mac)
-            for _, address in self._neighbours_of(peer):
-                self._dataplane.post("FailNeighbour", link=link, address=address)
+            for key in self._neighbours_of(peer):
+                self._dataplane.post("FailNeighbour", link=key[0], address=key[1])
+                self._resolver.resolve(key)  # No packet will make Linux check on it, and it may have moved.
+
+    def _on_gone(self, peer: Peer, lid: int) -> None:
+        peer.sent = None
+        self.connections.manager.port_gone(peer.link.name, lid)
+        self.connections.carry_out()
+        self._revise(self._neighbours_of(peer))
+        self.address_doubted(peer.mac)
 
     def fabric_lost(self, link: str) -> None:
         self.connections.manager.link_down(link)
@@ -204,9 +251,9 @@ class Peers:
             self.update(peer)
             self._log_mode(peer)
 
-    def receive_mtu_learnt(self, link: str, gid: Gid, qpn: int, mtu: int) -> None:
+    def receive_mtu_learnt(self, link: str, gid: Gid, qpn: int, mtu: int, lid: int) -> None:
         for peer in list(self._by_port.get((link, gid), ())):
-            if peer.address.qpn == qpn and peer.receive_mtu != mtu:
+            if peer.address.qpn == qpn and self._check_lid(peer.link, gid, lid) and peer.receive_mtu != mtu:
                 peer.receive_mtu = mtu
                 self.update(peer)
 

@@ -99,6 +99,8 @@ class Reconciler:
         indexes = {name: link.index for name, link in gateway.links.items() if link.index}
         await self._install_routes(config, indexes)
         await gateway.mirror.catch_up({index: name for name, index in indexes.items()})
+        gateway.peers.resume(self._state["peers"])
+        self._state["peers"] = []
         self._publish(config)
         await gateway.tables.settle()
 

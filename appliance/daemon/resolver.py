@@ -1,13 +1,16 @@
 """Has Linux resolve the neighbours that forwarded traffic needs, and keep checking those it uses."""
 
 import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
 from ipaddress import ip_address
 from itertools import islice
 
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.host import Host
-from appliance.linux.mirror import Mirror, NeighbourKey
+from appliance.linux.mirror import AddressState, Mirror, NeighbourKey
 from appliance.linux.neighbours import forget_neighbours, use_neighbours
+from appliance.linux.solicit import solicit
 
 MAX_QUEUED = 4096
 _BATCH = 64
@@ -27,6 +30,13 @@ class Resolver:
 
     def resolve_anew(self, key: NeighbourKey) -> None:
         self._enqueue(key, True)
+
+    def ask_again(self, keys: Iterable[NeighbourKey]) -> None:
+        """Unlike `resolve_anew`, leaves the present entries in use."""
+        for link, address in islice(keys, _BATCH):
+            states = self._mirror.addresses.get(link, {})
+            with suppress(OSError):  # The twin is down.
+                solicit(link, [own for own, state in states.items() if state is AddressState.USABLE], address)
 
     def _enqueue(self, key: NeighbourKey, anew: bool) -> None:
         known = self._mirror.neighbours.get(key)

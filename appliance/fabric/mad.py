@@ -24,8 +24,10 @@ class Method(IntEnum):
     GET = 0x01
     SET = 0x02
     SEND = 0x03
+    REPORT = 0x06
     DELETE = 0x15
     GET_RESPONSE = 0x81
+    REPORT_RESPONSE = 0x86
     DELETE_RESPONSE = 0x95
 
 
@@ -39,6 +41,10 @@ class Header(Layout):
     status: int = at(4, 2)
     tid: int = at(8, 8)
     attribute: int = at(16, 2)
+
+
+def is_response(mad: bytes) -> bool:
+    return bool(mad[3] & 0x80)
 
 
 def pack_mad(header: Header, data: bytes) -> bytes:

@@ -50,6 +50,10 @@ class Port:
                 return self.pkeys.index(key)
         return None
 
+    def is_same_port(self, lid: int, other: int) -> bool:
+        """A port answers to 2 ** LMC LIDs, and a subnet has one LMC."""
+        return lid >> self.lmc == other >> self.lmc
+
     def path(self, *, slid: int, dlid: int, dgid: Gid, sl: int, rate: int, grh: tuple[int, int, int]) -> Path:
         """The way to another port. `grh` is the traffic class, flow label and hop limit."""
         path_bits = slid & ((1 << self.lmc) - 1)

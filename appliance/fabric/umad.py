@@ -9,7 +9,7 @@ from functools import cache
 
 from appliance.addresses import Gid
 from appliance.errors import Refused, Waiting
-from appliance.fabric.mad import MAD_SIZE, MadClass, Method, Path, Remote
+from appliance.fabric.mad import MAD_SIZE, MadClass, Method, Path, Remote, is_response
 from appliance.fabric.port import Port
 
 # struct ib_user_mad has parts in either byte order.
@@ -62,17 +62,22 @@ class Umad:
         self._id = _library().umad_open_port(port.device.encode(), port.number)
         if self._id < 0:
             raise Waiting(f"waiting for the umad device of {port.name} ({os.strerror(-self._id)}): is ib_umad loaded?")
-        receive_sends = (ctypes.c_uint64 * 2)(1 << Method.SEND, 0)
         self._agents = {
-            MadClass.SA: _library().umad_register(self._id, MadClass.SA, 2, 0, None),
-            MadClass.CM: _library().umad_register(self._id, MadClass.CM, 2, 0, receive_sends),
+            MadClass.SA: self._register(MadClass.SA, Method.REPORT),
+            MadClass.CM: self._register(MadClass.CM, Method.SEND),
         }
+        if self._agents[MadClass.SA] < 0:  # Another program takes the port's reports. We can do without.
+            self._agents[MadClass.SA] = self._register(MadClass.SA, None)
         self._classes = {agent: mad_class for mad_class, agent in self._agents.items()}
         if min(self._agents.values()) < 0:
             self.close()
             raise Refused(
                 f"another connection manager holds {port.name}", "unload the kernel modules ib_ipoib, rdma_cm and ib_cm"
             )
+
+    def _register(self, mad_class: MadClass, unasked: Method | None) -> int:
+        methods = None if unasked is None else (ctypes.c_uint64 * 2)(1 << unasked, 0)
+        return int(_library().umad_register(self._id, mad_class, 2, 0, methods))
 
     def fileno(self) -> int:
         return int(_library().umad_get_fd(self._id))
@@ -82,7 +87,8 @@ class Umad:
 
     def send(self, mad_class: MadClass, remote: Remote, mad: bytes) -> None:
         buffer = ctypes.create_string_buffer(pack_buffer(remote, mad))
-        if _library().umad_send(self._id, self._agents[mad_class], buffer, len(mad), _TIMEOUT_MS[mad_class], 0) < 0:
+        timeout = 0 if is_response(mad) else _TIMEOUT_MS[mad_class]
+        if _library().umad_send(self._id, self._agents[mad_class], buffer, len(mad), timeout, 0) < 0:
             code = ctypes.get_errno()
             raise OSError(code, os.strerror(code))
 

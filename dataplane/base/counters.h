@@ -64,6 +64,7 @@
     X(icmp_rate_limited, "ICMP errors left out because of the rate limit") \
     X(icmp_no_source, "ICMP errors left out because the link has no address to send from") \
     X(datagram_queue_resets, "times that a failed UD queue pair was started anew") \
+    X(adapter_failures, "times that an adapter or one of its shared queues failed, and was opened anew") \
     X(notices_lost, "requests for applianced that found their queue full, and will be repeated") \
     X(worker_wakeups, "times that a worker woke from sleep")
 

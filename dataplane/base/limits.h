@@ -11,6 +11,7 @@ enum {
     GROUP_MAX = 4096,
     CONNECTION_MAX = 8192 + 256, /* 4096 each way, and some that are closing */
     FLOW_MAX = 65536,
+    NOTE_MAX = 1024, /* what applianced leaves with a link, peer or connection for its successor */
 
     BURST_MAX = 32,
     /* What one packet may be cut or fragmented into: enough for 65535 bytes at MTU 576. */

@@ -166,7 +166,7 @@ static void on_started(struct job *base)
 void start_connection(struct call *call)
 {
     sd_json_variant *parameters = call->parameters;
-    const char *note = parameter_is_given(parameters, "note") ? parameter_string(parameters, "note") : NULL;
+    const char *note = parameter_note(parameters);
     struct connection_settings settings = {
         .path = parameter_path(parameters),
         .path_mtu = parameter_number(parameters, "path_mtu", IBV_MTU_256, IBV_MTU_4096),
@@ -178,9 +178,6 @@ void start_connection(struct call *call)
         .rnr_retry = parameter_number(parameters, "rnr_retry", 0, 7),
         .min_rnr_timer = parameter_number(parameters, "min_rnr_timer", 0, 31),
     };
-
-    if (note && strlen(note) > CONNECTION_NOTE_MAX)
-        failure_set("the note is longer than %d bytes", CONNECTION_NOTE_MAX);
 
     struct connection *connection = parameter_connection(parameters, CONNECTION_CREATED);
     if (!connection)
@@ -290,7 +287,8 @@ static void on_destroyed(struct job *base)
 static void advance_on_worker(void *any_closing)
 {
     CONNECTION_FOREACH (connection) {
-        bool is_late = worker_now >= connection->deadline;
+        bool is_late =
+            worker_now >= connection->deadline || connection->sends.link->datagram->adapter->has_failed;
         bool is_empty = send_queue_in_flight(&connection->sends) == 0;
 
         if (connection->state < CONNECTION_DRAINING || connection->state == CONNECTION_FLUSHED ||

@@ -1,11 +1,10 @@
 #include "control/fabric.h"
 
-#include <stdlib.h>
-
 #include "base/log.h"
 #include "control/connections.h"
 #include "control/events.h"
 #include "control/peers.h"
+#include "control/watchdog.h"
 #include "ip/hold.h"
 #include "twin/twin.h"
 #include "worker/worker.h"
@@ -73,13 +72,20 @@ void set_fabric(struct call *call)
         .mtu = parameter_number(call->parameters, "datagram_mtu", MTU_MIN, DATAGRAM_MTU_MAX),
         .offers_connected = parameter_boolean(call->parameters, "offer_connected"),
     };
+    const char *note = parameter_note(call->parameters);
 
-    if (link && !failure_pending())
-        apply(link, fabric);
+    if (link && link->datagram->adapter->has_failed)
+        failure_set("the adapter %s has failed", link->device);
+    if (!link || failure_pending())
+        return;
+    apply(link, fabric);
+    if (!failure_pending())
+        snprintf(link->datagram->note, sizeof(link->datagram->note), "%s", note ?: "");
 }
 
 void fabric_clear(struct link *link)
 {
+    watchdog_allow_time();
     twin_set_carrier(link, false);
     stop_queue_pair(link);
     paths_forget(link);
@@ -104,7 +110,7 @@ void fabric_repair(void)
         apply(link, link->datagram->fabric);
         if (failure_pending()) {
             LOG_LINE(SD_ERR, "%s: %s", link->name, failure_text());
-            EVENT_SEND("link_changed", JSON_STRING("link", link->name));
+            EVENT_SEND("link_failed", JSON_STRING("link", link->name), JSON_STRING("reason", failure_text()));
             failure_clear();
         }
     }
@@ -131,8 +137,27 @@ static void on_queue_pair_error(struct send_queue *queue, const char *reason)
         queue->failure = IBV_WC_FATAL_ERR;
 }
 
-static void handle(const struct ibv_async_event *event, const char *device)
+/* Nothing on it can be trusted now. applianced removes its links and adds them again; other links go on. */
+static void fail_adapter(struct adapter *adapter, const char *reason)
 {
+    if (adapter->has_failed)
+        return;
+    adapter->has_failed = true;
+    /* The descriptor of a device that has been removed stays readable. */
+    sd_event_source_set_enabled(adapter->async_events, SD_EVENT_OFF);
+    count(EVENT_adapter_failures);
+    LINK_FOREACH (link) {
+        if (link->kind == LINK_INFINIBAND && link->datagram->adapter == adapter) {
+            LOG_LINE(SD_ERR, "%s: %s has failed: %s", link->name, link->device, reason);
+            fabric_clear(link);
+            EVENT_SEND("link_failed", JSON_STRING("link", link->name), JSON_STRING("reason", reason));
+        }
+    }
+}
+
+static void handle(const struct ibv_async_event *event, struct adapter *adapter)
+{
+    const char *device = ibv_get_device_name(adapter->context->device);
     const char *reason = ibv_event_type_str(event->event_type);
 
     switch (event->event_type) {
@@ -147,9 +172,8 @@ static void handle(const struct ibv_async_event *event, const char *device)
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
-        /* Every object on the adapter is lost. A restart rebuilds them by the path that each boot takes. */
-        LOG_LINE(SD_CRIT, "%s: %s. Exiting, to be restarted", device, reason);
-        _Exit(EXIT_FAILURE);
+        fail_adapter(adapter, reason);
+        break;
     default:
         if (port_event_name(event->event_type))
             EVENT_SEND("port_changed", JSON_STRING("device", device),
@@ -160,13 +184,15 @@ static void handle(const struct ibv_async_event *event, const char *device)
 
 static int on_async_events(sd_event_source *source, int descriptor, uint32_t events, void *argument)
 {
-    const struct adapter *adapter = argument;
+    struct adapter *adapter = argument;
     struct ibv_async_event event;
 
     while (ibv_get_async_event(adapter->context, &event) == 0) {
-        handle(&event, ibv_get_device_name(adapter->context->device));
+        handle(&event, adapter);
         ibv_ack_async_event(&event);
     }
+    if (events & (EPOLLHUP | EPOLLERR))
+        fail_adapter(adapter, "the device has been removed");
     fabric_repair();
     return 0;
 }
@@ -182,7 +208,8 @@ static void release_adapter(struct adapter *adapter)
 static struct adapter *acquire_adapter(const char *device, sd_event *loop)
 {
     LINK_FOREACH (link)
-        if (link->kind == LINK_INFINIBAND && strcmp(link->device, device) == 0)
+        if (link->kind == LINK_INFINIBAND && strcmp(link->device, device) == 0 &&
+            !link->datagram->adapter->has_failed)
             return link->datagram->adapter;
 
     struct adapter *adapter = adapter_open(device);

@@ -26,7 +26,8 @@ static sd_json_variant *describe(const struct link *link)
 
     if (link->kind == LINK_INFINIBAND) {
         sd_json_buildo(&description, LINK_FIELDS(link), JSON_NUMBER("port", link->datagram->port),
-                       JSON_NUMBER("qpn", link->datagram->receiver->qp->qp_num));
+                       JSON_NUMBER("qpn", link->datagram->receiver->qp->qp_num),
+                       JSON_STRING("note", link->datagram->note));
         return description;
     }
     ethernet_link_state(link->ethernet, &speed);

@@ -22,6 +22,15 @@ const char *parameter_string(sd_json_variant *object, const char *key)
     return "";
 }
 
+const char *parameter_note(sd_json_variant *object)
+{
+    const char *note = parameter_is_given(object, "note") ? parameter_string(object, "note") : NULL;
+
+    if (note && strlen(note) > NOTE_MAX)
+        failure_set("the note is longer than %d bytes", NOTE_MAX);
+    return note;
+}
+
 uint32_t parameter_number(sd_json_variant *object, const char *key, uint32_t least, uint32_t most)
 {
     sd_json_variant *value = field(object, key);

@@ -54,7 +54,7 @@ static struct hex_text link_address_text(const struct peer *peer)
 
 void peers_announce(const struct peer *peer)
 {
-    EVENT_SEND("peer_seen", PEER_FIELDS(peer));
+    EVENT_SEND("peer_seen", PEER_FIELDS(peer), JSON_NUMBER("lid", peer->lid));
 }
 
 sd_json_variant *peers_describe(void)
@@ -62,7 +62,9 @@ sd_json_variant *peers_describe(void)
     sd_json_variant *list = NULL;
 
     INDEX_FOREACH (peer, peer, &peers)
-        sd_json_variant_append_arraybo(&list, PEER_FIELDS(peer));
+        sd_json_variant_append_arraybo(
+            &list, PEER_FIELDS(peer),
+            SD_JSON_BUILD_PAIR_CONDITION(!!peer->note, "note", SD_JSON_BUILD_STRING(peer->note)));
     return list;
 }
 
@@ -89,6 +91,7 @@ void set_peer(struct call *call)
     static const char *const modes[] = {
         [PEER_DATAGRAM] = "datagram", [PEER_ON_DEMAND] = "on_demand", [PEER_CONNECTED] = "connected", NULL};
     struct path path = parameter_path(call->parameters);
+    const char *note = parameter_note(call->parameters);
     struct peer_settings settings = {
         .peer = parameter_peer(call->parameters),
         .mode = parameter_choice(call->parameters, "mode", modes),
@@ -101,8 +104,10 @@ void set_peer(struct call *call)
 
     struct link *link = peer_link(settings.peer);
     struct ibv_ah *handle = datagram_create_path(link->datagram, &path);
-    if (handle)
-        change_path(link, &settings.peer->path, handle, store_settings, &settings);
+    if (!handle)
+        return;
+    change_path(link, &settings.peer->path, handle, store_settings, &settings);
+    peer_set_note(settings.peer, note);
 }
 
 static void fail_waiting(void *peer)
@@ -269,7 +274,10 @@ void paths_forget(struct link *link)
     INDEX_FOREACH (group, group, &groups)
         if (group->key.scope == link->number)
             forget_group(link, group);
-    INDEX_FOREACH (peer, peer, &peers)
-        if (peer_link(peer) == link && peer->path)
+    INDEX_FOREACH (peer, peer, &peers) {
+        if (peer_link(peer) == link && peer->path) {
             change_path(link, &peer->path, NULL, NULL, NULL);
+            peer_set_note(peer, NULL);
+        }
+    }
 }

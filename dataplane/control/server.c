@@ -12,6 +12,7 @@
 #include "control/peers.h"
 #include "control/report.h"
 #include "control/routing.h"
+#include "control/watchdog.h"
 #include "tables/rcu.h"
 #include "twin/twin.h"
 #include "worker/worker.h"
@@ -31,6 +32,8 @@ static int dispatch(method *function, sd_varlink *client, sd_json_variant *param
 {
     struct call call = {.client = client, .parameters = parameters};
 
+    if (function == add_link || function == remove_link || function == sweep)
+        watchdog_allow_time();
     function(&call);
     rcu_reclaim();
     if (!call.is_deferred)
@@ -151,8 +154,10 @@ static int on_tick(sd_event_source *source, uint64_t time, void *unused)
 
     links_poll();
     /* A worker that hangs stops this loop too, and then systemd's watchdog sees it. */
-    if (++ticks % TICKS_PER_PULSE == 0)
+    if (++ticks % TICKS_PER_PULSE == 0) {
         workers_refresh();
+        watchdog_feed();
+    }
     return sd_event_source_set_time_relative(source, TICK_MICROSECONDS);
 }
 
@@ -178,7 +183,7 @@ static int add_sources(sd_event *loop, sd_event_source **tick)
         sd_event_add_signal(loop, NULL, SIGINT, on_signal, NULL) < 0 ||
         sd_event_add_io(loop, NULL, handover_descriptor(), EPOLLIN, on_handover, NULL) < 0 ||
         sd_event_add_time_relative(loop, tick, CLOCK_MONOTONIC, TICK_MICROSECONDS, 1000, on_tick, NULL) < 0 ||
-        sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0 || sd_event_set_watchdog(loop, true) < 0)
+        sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0)
         return FAIL("cannot set up the event loop");
     twins_init(loop, (struct twin_observer){peers_announce, on_memberships_changed});
     return connections_init(loop) ?: background_start(loop);
@@ -198,5 +203,6 @@ int server_run(const char *socket_path)
     while (!is_stopping)
         if (sd_event_run(loop, UINT64_MAX) < 0)
             return FAIL("the event loop has failed");
+    watchdog_allow_time();
     return 0;
 }

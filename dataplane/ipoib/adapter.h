@@ -48,6 +48,7 @@ struct adapter {
     struct ibv_pd *domain;
     struct ibv_mr *region;
     struct sd_event_source *async_events;
+    bool has_failed; /* for good: it is closed with its last link, and opened anew for the next */
     struct adapter_queues queues[]; /* by worker */
 };
 

@@ -4,8 +4,6 @@
 #include "ipoib/datagram.h"
 #include "tables/peers.h"
 
-enum { CONNECTION_NOTE_MAX = 1024 };
-
 /* A peer's packets change queues only once the old queue is empty, so they stay in order. */
 enum connection_use { USE_AFTER_DATAGRAMS, USE_SENDING, USE_DRAINING };
 

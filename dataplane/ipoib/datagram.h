@@ -26,7 +26,8 @@ struct datagram_port {
     struct send_queue *receiver; /* the poller's */
     struct ibv_cq *completions;
     uint8_t port;
-    STAILQ_HEAD(, retired_path) retired_paths; /* the main thread's */
+    STAILQ_HEAD(, retired_path) retired_paths; /* the main thread's, like the note */
+    char note[NOTE_MAX + 1];
 
     /* The poller's. Receives complete in the order they were posted. */
     alignas(RTE_CACHE_LINE_SIZE) uint32_t receives_posted;

@@ -56,6 +56,7 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
         drop(packet, DROP_own_multicast);
         return false;
     }
+    *source_lid_of(head_ip_header(packet)) = completion->slid;
     burst_set_described(burst, place, packet, type_of(packet));
     return true;
 }
@@ -79,6 +80,7 @@ unsigned datagram_receive(struct link *link, struct burst *burst)
         if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wc_flags & IBV_WC_GRH) &&
                    length > 0)) {
             rte_prefetch0(heads[i]); /* for Ethernet, which needs it filled in */
+            *source_lid_of(head_ip_header(heads[i])) = completion->slid;
             burst_set(burst, kept++, heads[i], number, length, type_of(heads[i]));
             bytes += length;
         } else {
@@ -170,6 +172,7 @@ static __rte_noinline bool receive_unusual_message(struct send_queue *queue, con
         drop(packet, DROP_truncated);
         return false;
     }
+    *source_lid_of(head_ip_header(packet)) = 0;
     head_describe(packet, PACKET_OFFSET, queue->link->number, HEAD_CAPACITY);
     packet->pkt_len = completion->byte_len - IPOIB_HEADER;
     packet->nb_segs = 2;
@@ -200,6 +203,7 @@ static const struct ibv_wc *receive_from_one(struct adapter_queues *adapter, con
 
         if (likely(queue && completion->status == IBV_WC_SUCCESS && length - 1 < HEAD_CAPACITY)) {
             rte_prefetch0(receive->head);
+            *source_lid_of(head_ip_header(receive->head)) = 0;
             burst_set(burst, kept++, receive->head, number, length, type_of(receive->head));
             packets++;
             bytes += length;

@@ -14,6 +14,12 @@ enum {
     OFFERS_CONNECTED = 0x80,
 };
 
+/* Whose packet it was: the receive path leaves its source LID, or 0, in the GRH's last two bytes. */
+static inline uint16_t *source_lid_of(void *ip_header)
+{
+    return (uint16_t *)((uint8_t *)ip_header - IPOIB_HEADER) - 1;
+}
+
 struct link_address {
     uint8_t flags;
     uint8_t qpn[3];

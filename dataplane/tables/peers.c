@@ -1,5 +1,7 @@
 #include "tables/peers.h"
 
+#include <stdlib.h>
+
 #include <rte_malloc.h>
 #include <rte_random.h>
 
@@ -60,4 +62,11 @@ void peer_unlist(struct peer *peer)
 {
     *slot_of(&peer->mac) = NULL;
     index_remove(&peers, &peer->key);
+    peer_set_note(peer, NULL);
+}
+
+void peer_set_note(struct peer *peer, const char *note)
+{
+    free(peer->note);
+    peer->note = note ? strdup(note) : NULL;
 }

@@ -23,7 +23,9 @@ struct peer {
 
     /* The main thread's. */
     uint8_t flags; /* the first byte of its link address */
+    uint16_t lid;  /* that its last ARP or ND came from; 0 if unknown */
     unsigned neighbour_count;
+    char *note;
 };
 
 extern struct index peers;
@@ -59,3 +61,4 @@ struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn)
 struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn);
 /* Takes it out of the table. The caller frees it, with rte_free(), once the workers have let go. */
 void peer_unlist(struct peer *peer);
+void peer_set_note(struct peer *peer, const char *note);

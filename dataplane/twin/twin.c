@@ -25,6 +25,7 @@ static sd_event_source *twins[LINK_MAX];
 struct translator {
     const struct link *link;
     enum drop_reason failure;
+    uint16_t source_lid;
 };
 
 static bool to_mac(void *context, const struct link_address *address, bool is_sender,
@@ -49,7 +50,9 @@ static bool to_mac(void *context, const struct link_address *address, bool is_se
         translator->failure = DROP_peer_table_full;
         return false;
     }
-    if (is_sender && (!known || peer->flags != address->flags)) {
+    uint16_t lid = translator->source_lid ?: peer->lid;
+    if (is_sender && (!known || peer->flags != address->flags || peer->lid != lid)) {
+        peer->lid = lid;
         peer->flags = address->flags;
         observer.peer_seen(peer);
     }
@@ -77,7 +80,8 @@ static bool to_link_address(void *context, const struct rte_ether_addr *mac, str
 /* Rewrites ARP and ND in place. Returns whether the packet goes on; otherwise it has been dropped. */
 static bool translate(struct rte_mbuf *packet, rte_be16_t type, enum translation direction)
 {
-    struct translator translator = {packet_link(packet), DROP_bad_resolution};
+    struct translator translator = {packet_link(packet), DROP_bad_resolution,
+                                    direction == TO_ETHERNET ? *source_lid_of(packet_data(packet)) : 0};
     const struct address_map map = {to_mac, to_link_address, &translator};
     uint8_t translated[TRANSLATED_MAX];
     size_t size = 0;

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from appliance.addresses import Gid
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad, unpack_mad
 from appliance.fabric.port import Port, PortState
-from appliance.fabric.sa.records import JoinState, MemberRecord, PathRecord, Status
+from appliance.fabric.sa.notices import Notice
+from appliance.fabric.sa.records import InformInfo, JoinState, MemberRecord, PathRecord, Status
 
 BROADCAST = Gid("ff12:401b:ffff::ffff:ffff")
 
@@ -42,6 +43,11 @@ def path_to(number: int, **changes) -> PathRecord:
     return replace(path, **changes)
 
 
+def report(trap: int, about: Gid, tid: int = 1) -> bytes:
+    header = Header(mad_class=MadClass.SA, method=Method.REPORT, tid=tid, attribute=Notice.ATTRIBUTE)
+    return pack_mad(header, bytes(32) + Notice(trap=trap, gid=about).pack())
+
+
 @dataclass
 class Administrator:
     broadcast: MemberRecord = field(
@@ -50,6 +56,8 @@ class Administrator:
     paths: dict[Gid, PathRecord] = field(default_factory=lambda: {gid(n): path_to(n) for n in range(3, 200)})
     mlids: dict[Gid, int] = field(default_factory=dict)
     members: dict[Gid, int] = field(default_factory=dict)
+    subscriptions: set[int] = field(default_factory=set)
+    acknowledged: list[int] = field(default_factory=list)  # the transaction IDs of reports
     refuse_joins: int = 0
     silent: bool = False
     path_queries: int = 0
@@ -58,7 +66,13 @@ class Administrator:
         if self.silent:
             return None
         header, data = unpack_mad(mad, MadClass.SA)
-        if header.attribute == PathRecord.ATTRIBUTE:
+        if header.method == Method.REPORT_RESPONSE:
+            self.acknowledged.append(header.tid)
+            return None
+        if header.attribute == InformInfo.ATTRIBUTE:
+            result = InformInfo.unpack(data[32:])
+            self.subscriptions.add(result.trap)
+        elif header.attribute == PathRecord.ATTRIBUTE:
             self.path_queries += 1
             result = self.paths.get(PathRecord.unpack(data[32:]).dgid, Status.NO_RECORDS)
         else:
@@ -71,7 +85,7 @@ class Administrator:
 
     def _member(self, method: int, asked: MemberRecord) -> MemberRecord | int:
         if method == Method.GET:
-            return self.broadcast
+            return Status.NO_RECORDS if int(asked.port_gid) and asked.mgid not in self.members else self.broadcast
         if method == Method.DELETE:
             return asked if self.members.pop(asked.mgid, None) else Status.INVALID_REQUEST
         if self.refuse_joins:

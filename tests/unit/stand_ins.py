@@ -159,7 +159,8 @@ class Dataplane:
             for key in [key for key, entry in table.items() if entry.get("link") == name]:
                 del table[key]
 
-    def _set_fabric(self, link, **fabric):
+    def _set_fabric(self, link, note, **fabric):
+        self.links[link]["note"] = note
         assert (link, fabric["broadcast"]) in self.groups
         self.fabrics[link], self.links[link]["up"] = fabric, True
         set_carrier(self.taps[link], True)
@@ -210,7 +211,8 @@ class Dataplane:
     def _fail_peer(self, mac):
         assert mac in self.peers
 
-    def _set_peer(self, mac, **settings):
+    def _set_peer(self, mac, note, **settings):
+        self.peers[mac]["note"] = note
         assert self.peers[mac]["link"] in self.fabrics
         self.peer_settings[mac] = settings
 

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from appliance.fabric.cm import inbound
 from appliance.fabric.cm.actions import CloseQp, CreateQp, ReceiveMtuLearnt, StartQp, UseQp
 from appliance.fabric.cm.connection import Phase
 from appliance.fabric.cm.messages import RFC_SERVICE_ID, SERVICE_ID, Drep, Dreq, Mra, Rej, Rep, Req, Rtu
 from appliance.fabric.mad import Path
-from tests.unit.fabric import gid, guid
+from tests.unit.fabric import PORT, gid, guid
 from tests.unit.wire import OUR_UD_QPN, PEER, PEER_UD_QPN, Wire, rep, req
 
 
@@ -19,11 +20,11 @@ def wire():
     return Wire()
 
 
-def accept(wire, **changes) -> Rep:
+def accept(wire, lid=3, **changes) -> Rep:
     request = req(**changes)
-    wire.sends(request)
+    wire.sends(request, lid=lid)
     reply = wire.expects(Rep)
-    wire.sends(Rtu(local_id=request.local_id, remote_id=reply.local_id))
+    wire.sends(Rtu(local_id=request.local_id, remote_id=reply.local_id), lid=lid)
     return reply
 
 
@@ -47,7 +48,7 @@ def test_the_rfcs_service_id_and_a_limited_pkey_are_accepted(wire):
 
 def test_freebsds_request_tells_its_receive_mtu(wire):
     accept(wire, receive_mtu=4096)
-    assert wire.did(ReceiveMtuLearnt) == [ReceiveMtuLearnt("ib0", gid(3), PEER_UD_QPN, 4092)]
+    assert wire.did(ReceiveMtuLearnt) == [ReceiveMtuLearnt("ib0", gid(3), PEER_UD_QPN, 4092, 3)]
 
 
 @pytest.mark.parametrize(
@@ -131,17 +132,74 @@ def test_every_dreq_is_answered_but_only_the_right_one_closes(wire):
     assert (wire.heard(), wire.qps) == ([Drep(local_id=reply.local_id, remote_id=70)], {})
 
 
-def test_the_tables_are_bounded(wire, monkeypatch):
-    monkeypatch.setattr("appliance.fabric.cm.inbound.MAX_CONNECTIONS", 2)
-    monkeypatch.setattr("appliance.fabric.cm.inbound.MAX_UNANSWERED", 1)
-    for number in (1, 2):
+def test_past_the_limit_a_request_is_refused_until_a_connection_has_been_idle(wire):
+    for number in range(1, 4097):
+        accept(wire, lid=2 + number, local_lid=2 + number)
+    wire.sends(req(local_lid=9999), lid=9999)
+    assert (wire.expects(Rej).reason, wire.counters["cm_request_overflows"], len(wire.qps)) == (3, 1, 4096)
+    wire.wait(120)
+    assert wire.manager.usage_due <= wire.now
+    wire.report_idle({1: 0, 2: 120})
+    wire.expects(Dreq)
+    accept(wire, lid=9999, local_lid=9999)
+    assert (1 in wire.qps, 2 in wire.qps) == (True, False)
+
+
+def test_a_flood_of_requests_closes_nothing_and_leaves_room_for_other_ports(wire):
+    accept(wire)
+    for number in range(1000, 3000):
+        wire.sends(req(local_id=number, qpn=number))
+    assert (len(wire.qps), wire.did(CloseQp)) == (1 + inbound.MAX_UNCONFIRMED_PER_PORT, [])
+    wire.heard()
+    accept(wire, lid=4, local_lid=4)
+    wire.wait(60)
+    assert len(wire.qps) == 2
+
+
+def test_one_port_cannot_fill_the_table_nor_all_the_dataplanes_queue(wire):
+    for number in range(1, 1 + inbound.MAX_PER_PORT):
         accept(wire, local_id=number, qpn=number)
-        wire.wait(1)
-    wire.holds = CreateQp
-    wire.sends(req(local_id=3, qpn=3))
-    assert wire.expects(Dreq).remote_id == 1
-    wire.sends(req(local_id=4, qpn=4))
+    wire.sends(req(local_id=9999, qpn=9999))
     assert wire.expects(Rej).reason == 3
+    wire.holds = CreateQp
+    for lid in range(4, 5 + inbound.MAX_UNANSWERED):
+        wire.sends(req(local_lid=lid), lid=lid)
+    assert [message.reason for message in wire.heard()] == [3]
+
+
+STRANGERS = {
+    "another partition": {"pkey_index": 1},
+    "no partition": {"pkey_index": 99},
+    "another host": {"lid": 4},
+    "another port of ours": {"port": replace(PORT, gid=gid(9))},
+}
+
+
+@pytest.mark.parametrize("stranger", STRANGERS.values(), ids=STRANGERS)
+def test_a_stranger_who_knows_every_id_closes_nothing(wire, stranger):
+    ours, theirs = wire.establish(), accept(wire)
+    lid = stranger.get("lid", 3)
+    for message in (
+        Dreq(local_id=70, remote_id=theirs.local_id, remote_qpn=theirs.qpn),
+        Dreq(local_id=80, remote_id=ours.local_id, remote_qpn=ours.qpn),
+        Rej(local_id=70, remote_id=theirs.local_id, reason=28),
+        Rej(local_id=80, remote_id=ours.local_id, reason=28),
+        Rej(local_id=70, subject=2, reason=4, info_length=8, ca_guid=guid(3)),
+        # Each of these would show that the peer has restarted.
+        req(local_lid=lid, local_id=71),
+        req(local_lid=lid, qpn=701),
+        req(local_lid=lid, local_id=72, qpn=800),
+    ):
+        wire.sends(message, **stranger)
+    assert [wire.qps[qp].state for qp in (1, 2)] == ["sending", "started"]
+
+
+@pytest.mark.parametrize("stranger", STRANGERS.values(), ids=STRANGERS)
+def test_a_stranger_opens_nothing_in_anothers_name(wire, stranger):
+    wire.connect()
+    wire.sends(rep(wire.expects(Req)), **stranger)
+    wire.sends(req(), **stranger)
+    assert ([type(message) for message in wire.heard()], wire.did(StartQp)) == ([Rej, Rej], [])
 
 
 def test_a_restarted_daemon_resumes_from_the_notes(wire):

@@ -37,7 +37,7 @@ def test_freebsd_gets_no_more_than_its_buffers_hold(wire):
     wire.connect()
     wire.sends(rep(wire.expects(Req), receive_mtu=16384))
     assert wire.did(UseQp) == [UseQp(1, PEER, 16380)]
-    assert wire.did(ReceiveMtuLearnt) == [ReceiveMtuLearnt("ib0", gid(3), PEER_UD_QPN, 16380)]
+    assert wire.did(ReceiveMtuLearnt) == [ReceiveMtuLearnt("ib0", gid(3), PEER_UD_QPN, 16380, 3)]
 
 
 def test_a_rep_without_a_receive_mtu_is_rejected(wire):

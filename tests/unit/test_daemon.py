@@ -146,12 +146,19 @@ def test_a_pulled_cable_takes_the_link_down_and_it_returns(rig):
     rig.add_host(11)
 
 
-def test_a_link_that_the_dataplane_has_lost_is_shown_down_and_started_afresh(rig):
+def test_a_link_that_the_dataplane_has_lost_is_removed_and_added_again_once_its_adapter_is_back(rig):
     rig.start()
-    rig.emit("link_changed", link="ib0")
-    eventually(lambda: "queue pair has failed" in (rig.json("links")[1]["reason"] or ""))
-    rig.emit("port_changed", device="other", port=1, reason="port_active")
+    rig.add_host(11)
+    rig.run("set-mode 198.51.100.11 connected")
+    rig.dataplane.calls.clear()
+    ports, rig.ports = rig.ports, []
+    rig.emit("link_failed", link="ib0", reason="local catastrophic error")
+    eventually(lambda: "waiting for an InfiniBand adapter" in (rig.json("links")[1]["reason"] or ""))
+    assert (list(rig.dataplane.links), rig.dataplane.connections) == (["eth0"], {})
+    rig.ports = ports
     rig.wait_until_healthy()
+    rig.add_host(11)
+    eventually(lambda: rig.dataplane.routes.get("198.51.100.0/24", {}).get("link") == "ib0")
 
 
 def test_a_datagram_link_takes_its_mtu_from_the_group(rig):
@@ -213,7 +220,7 @@ def test_a_restarted_dataplane_is_set_up_again_and_peers_are_told(rig):
     rig.start_dataplane()
     rig.wait_until_healthy()
     eventually(lambda: isinstance(rig.fabric.heard[-1], messages.Dreq))
-    assert rig.dataplane.routes["192.0.2.0/24"]["link"] == "eth0"
+    assert eventually(lambda: rig.dataplane.routes.get("192.0.2.0/24"))["link"] == "eth0"
     assert not sh("ip neigh show dev ib0 nud reachable")
 
 

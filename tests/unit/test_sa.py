@@ -11,8 +11,10 @@ from appliance.config.model import DevicePort, Guid
 from appliance.errors import Refused, Waiting
 from appliance.fabric.discovery import choose_port
 from appliance.fabric.layout import Malformed
-from appliance.fabric.sa import groups, requests
+from appliance.fabric.sa import groups, lanes, requests
 from appliance.fabric.sa.events import GroupGone, GroupJoined, LinkJoined, LinkLost, PathFailed, PathFound, SendToSa
+from appliance.fabric.sa.lanes import Lane
+from appliance.fabric.sa.notices import Notice, Trap
 from appliance.fabric.sa.records import JoinState, Status
 from appliance.fabric.sa.subnet import Subnet
 from tests.unit.fabric import BROADCAST, PORT, Administrator, gid, guid, path_to
@@ -43,8 +45,12 @@ class Conversation:
             if self.subnet.deadline is None or self.subnet.deadline > end:
                 self.now = end
                 return told
-            self.now = self.subnet.deadline
+            self.now = max(self.now, self.subnet.deadline)
             self.subnet.on_timer(self.now)
+
+    def notice(self, trap, about, seconds=0.0):
+        self.subnet.on_notice(Notice(trap=trap, gid=about), self.now)
+        return self.run(seconds)
 
     def register(self, seconds=0.0):
         self.subnet.register(self.now)
@@ -88,7 +94,12 @@ def test_a_late_answer_counts_but_not_twice():
     [
         (Status.INSUFFICIENT_COMPONENTS, {}, {}, 'partition 0x7fff has no broadcast group; add "ipoib"'),
         (Status.INVALID_REQUEST, {"mtu": 2048}, {"mtu": 5}, "has MTU 4096, but mlx5_0/1 only 2048; set mtu=4"),
-        (Status.INVALID_REQUEST, {}, {"rate": 12}, "needs 56 Gb/s, but mlx5_0/1 runs at 40"),
+        (
+            Status.INVALID_REQUEST,
+            {},
+            {"rate": 12},
+            "needs 56 Gb/s, but mlx5_0/1 runs at 40; check the cable, or set rate=7",
+        ),
         (Status.INVALID_REQUEST, {}, {}, "full member"),
         (Status.NO_RESOURCES, {}, {}, "multicast LIDs"),
         (Status.BUSY, {}, {}, "busy"),
@@ -115,9 +126,56 @@ def test_a_dead_manager_takes_nothing_down(joined):
 
 def test_a_manager_that_forgot_us_without_a_word_is_reminded(joined):
     joined.sa.members.clear()
+    joined.sa.subscriptions.clear()
+    joined.sa.paths[gid(3)] = path_to(3, dlid=33)
+    assert joined.run(5) == [PathFound(gid(3))]
+    assert (joined.sa.members, joined.sa.subscriptions) == ({BROADCAST: 1, ALL_NODES: 1}, {64, 65, 66, 67})
+
+
+def test_a_manager_that_knows_us_is_asked_for_no_paths_but_reminded_of_the_groups(joined):
+    del joined.sa.members[ALL_NODES]
     assert joined.run(61) == []
-    assert joined.sa.members == {BROADCAST: 1, ALL_NODES: 1}
-    assert joined.sa.path_queries == 1
+    assert (joined.sa.members, joined.sa.path_queries) == ({BROADCAST: 1, ALL_NODES: 1}, 1)
+
+
+def test_a_refused_refresh_keeps_the_path_unless_the_port_was_reported_gone(joined):
+    del joined.sa.paths[gid(3)]
+    assert joined.register(100) == []
+    assert joined.subnet.paths.record(gid(3)).dlid == 3
+    assert joined.notice(Trap.PORT_WENT, gid(3)) == [PathFailed(gid(3))]
+    assert joined.subnet.paths.record(gid(3)) is None
+
+    joined.sa.paths[gid(3)] = path_to(3, dlid=33)
+    assert joined.notice(Trap.PORT_CAME, gid(3), 0.5) == [PathFound(gid(3))]
+
+
+def test_a_late_report_of_a_port_that_is_back_takes_nothing_down(joined):
+    assert joined.notice(Trap.PORT_WENT, gid(3), 10) == []
+    del joined.sa.paths[gid(3)]
+    assert joined.register(100) == []
+
+
+def test_reports_cost_nothing_for_strangers_and_little_for_a_port_that_flaps(joined):
+    joined.notice(Trap.PORT_CAME, gid(4))
+    assert not joined.sent
+    for _ in range(200):
+        joined.notice(Trap.PORT_CAME, gid(3), 0.01)
+    joined.sa.paths[gid(3)] = path_to(3, dlid=33)
+    assert joined.notice(Trap.PORT_CAME, gid(3), 1) == [PathFound(gid(3))]
+    assert len(joined.sent) <= 10
+
+
+def test_a_restarted_daemon_carries_on_from_its_note_unless_the_port_has_changed(joined):
+    after = Conversation()
+    after.sa.silent = True
+    assert after.subnet.resume(joined.subnet.note)
+    after.subnet.paths.adopt(path_to(3), 0)
+    assert after.register(600) == [PathFound(gid(3))]
+    assert (after.subnet.broadcast, after.subnet.paths.record(gid(3))) == (joined.subnet.broadcast, path_to(3))
+    after.sa.silent, after.sa.paths[gid(3)] = False, path_to(3, dlid=33)
+    assert {type(event) for event in after.run(15)} == {LinkJoined, PathFound}
+    for change in ({"lid": 9}, {"pkeys": (0x8001, 0xFFFF)}, {"gid": gid(9)}):
+        assert not Conversation(replace(PORT, **change)).subnet.resume(joined.subnet.note)
 
 
 def test_a_new_managers_parameters_are_followed(joined):
@@ -140,6 +198,36 @@ def test_sending_creates_no_group(joined):
     joined.subnet.groups.want_to_send(SOLICITED, 0)
     assert joined.run() == [GroupGone(SOLICITED)]
     assert SOLICITED not in joined.sa.mlids
+
+
+def test_an_absent_group_is_not_asked_for_with_every_packet_but_at_once_when_it_is_reported(joined):
+    for _ in range(20):
+        joined.subnet.groups.want_to_send(SOLICITED, joined.now)
+        assert joined.run(0.1) == [GroupGone(SOLICITED)]
+    assert len(joined.sent) == 1
+    joined.sa.mlids[SOLICITED] = 0xC005
+    joined.notice(Trap.GROUP_CAME, SOLICITED)
+    joined.subnet.groups.want_to_send(SOLICITED, joined.now)
+    assert [type(event) for event in joined.run()] == [GroupJoined]
+    del joined.sa.mlids[SOLICITED]
+    assert joined.notice(Trap.GROUP_WENT, SOLICITED) == [GroupGone(SOLICITED)]
+
+
+def test_the_oldest_sender_gives_way_to_a_new_one(joined):
+    for number in range(3000):
+        joined.sa.mlids[SOLICITED + number] = 0xC200 + number
+        joined.subnet.groups.want_to_send(SOLICITED + number, joined.now)
+        assert type(joined.run(0.005)[-1]) is GroupJoined
+    assert len(joined.sa.members) == 2 + groups.MAX_SEND_ONLY
+
+
+def test_a_scan_is_paced_and_delays_no_path(joined):
+    for number in range(20_000):
+        joined.subnet.groups.want_to_send(SOLICITED + number, joined.now)
+        joined.run(0.0001)
+    assert len(joined.sent) <= Lane.SENDER.value * (2 + lanes.BURST) + 2
+    joined.subnet.paths.want(gid(4), joined.now)
+    assert PathFound(gid(4)) in joined.run()
 
 
 def test_a_send_only_membership_expires(joined):
@@ -176,7 +264,7 @@ def test_a_scan_meets_a_window_and_a_bound(joined):
     joined.sa.silent = True
     for number in range(2000):
         joined.subnet.groups.want_to_send(SOLICITED + number, 0)
-    assert len(joined.run()) == joined.counters["sa_send_only_overflows"] == 2000 - (groups.MAX_SEND_ONLY - 1)
+    assert len(joined.run()) == joined.counters["sa_send_only_overflows"] == 2000 - groups.MAX_SEND_ONLY
     assert len(joined.sent) == requests.WINDOW
 
 

@@ -61,8 +61,8 @@ class Wire:
         self.expects(Rtu)
         return request
 
-    def sends(self, message, lid=3, tid=1):
-        self.manager.on_mad(message.to_mad(tid), Remote(PORT.guid, 0, Path(lid)), self.now)
+    def sends(self, message, lid=3, tid=1, pkey_index=0, port=PORT):
+        self.manager.on_mad(message.to_mad(tid), Remote(port.guid, pkey_index, Path(lid)), self.now)
         self.settle()
 
     def expects(self, kind):

@@ -67,6 +67,7 @@ class ReceiveMtuLearnt:
     gid: Gid
     ud_qpn: int
     mtu: int
+    lid: int  # of the port that said so
 
 
 @dataclass(frozen=True, slots=True)

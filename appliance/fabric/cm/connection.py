@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from enum import Enum, auto
 from typing import Self
 
-from appliance.addresses import Gid
+from appliance.addresses import PARTITION_MASK, Gid
 from appliance.config.model import MAX_CONNECTED_MTU
 from appliance.fabric.cm.messages import Message
 from appliance.fabric.mad import IPOIB_HEADER, Path, Remote
@@ -29,6 +29,12 @@ class Endpoint:
     pkey: int
     pkey_index: int
     ud_qpn: int
+
+    def carries(self, sender: Remote) -> bool:
+        """Whether a MAD came in by our port and in our partition, whatever it says of itself."""
+        keys = self.port.pkeys
+        key = keys[sender.pkey_index] if sender.pkey_index < len(keys) else 0
+        return sender.port_guid == self.port.guid and not (key ^ self.pkey) & PARTITION_MASK
 
 
 class Phase(Enum):

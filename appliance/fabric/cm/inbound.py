@@ -1,4 +1,4 @@
-"""The connections that peers open to us. Linux never falls back to datagrams, so every one is accepted."""
+"""The connections that peers open to us. Linux never falls back to datagrams, so all that fit are accepted."""
 
 from dataclasses import replace
 
@@ -23,8 +23,12 @@ from appliance.fabric.mad import IPOIB_HEADER, MTU_BYTES, Remote
 REP_SENDS = 8
 # Connections whose QP is not ready yet. A flood of requests must not queue work without end.
 MAX_UNANSWERED = 512
+# Nor may one port take the room of all others. Virtual functions and containers share their port's.
+MAX_PER_PORT = 512
+MAX_UNCONFIRMED_PER_PORT = 64
 # Peers close their own idle connections long before. This is for those that died.
 IDLE_TIMEOUT = 900.0
+CROWDED_IDLE_TIMEOUT = 120.0
 
 
 class Inbound:
@@ -32,13 +36,21 @@ class Inbound:
         self._table = table
         self._unanswered: dict[Connection, Req] = {}
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._table.open_inbound) >= MAX_CONNECTIONS
+
+    @property
+    def idle_timeout(self) -> float:
+        return CROWDED_IDLE_TIMEOUT if len(self._table.open_inbound) >= MAX_CONNECTIONS * 7 / 8 else IDLE_TIMEOUT
+
     def on_req(self, req: Req, sender: Remote, tid: int, now: float) -> None:
         table = self._table
         endpoint = self._endpoint_for(req, sender)
         if isinstance(endpoint, Reason):
             self._reject(req, sender, tid, endpoint)
             return
-        if earlier := table.by_request.get((req.ca_guid, req.local_id)):
+        if earlier := table.accepted(endpoint.link, sender.path.dlid, req.ca_guid, req.local_id):
             # A resumed connection has no REP to repeat, and the peer evidently never got one.
             is_resumed = earlier.phase is Phase.ESTABLISHED and earlier.last_sent is None
             if earlier.remote_qpn == req.qpn and not is_resumed:
@@ -47,12 +59,10 @@ class Inbound:
                     table.send(earlier, earlier.last_sent)
                 return
             table.close(earlier, tell_peer=False)  # One of us has restarted.
-        if len(self._unanswered) >= MAX_UNANSWERED:
+        if not self._has_room(endpoint.link, sender.path.dlid):
+            table.counters["cm_request_overflows"] += 1
             self._reject(req, sender, tid, Reason.NO_RESOURCES)
             return
-        if len(table.by_request) >= MAX_CONNECTIONS:
-            table.counters["cm_evictions"] += 1
-            table.close(min(table.by_request.values(), key=lambda each: each.last_used))
 
         path = endpoint.port.path(
             slid=endpoint.port.lid if req.remote_lid == PERMISSIVE_LID else req.remote_lid,
@@ -68,7 +78,15 @@ class Inbound:
         self._unanswered[connection] = req
         if req.receive_mtu > IPOIB_HEADER:
             mtu = req.receive_mtu - IPOIB_HEADER
-            table.actions.append(ReceiveMtuLearnt(endpoint.link, req.local_gid, req.ud_qpn, mtu))
+            table.actions.append(ReceiveMtuLearnt(endpoint.link, req.local_gid, req.ud_qpn, mtu, sender.path.dlid))
+
+    def _has_room(self, link: str, lid: int) -> bool:
+        """No connection gives way to a request, or a flood of those would close all that work."""
+        if self.is_full or len(self._unanswered) >= MAX_UNANSWERED:
+            return False
+        held = [each for each in self._table.at_port(link, lid) if each.peer is None]
+        unconfirmed = sum(each.phase is not Phase.ESTABLISHED for each in held)
+        return len(held) < MAX_PER_PORT and unconfirmed < MAX_UNCONFIRMED_PER_PORT
 
     def _endpoint_for(self, req: Req, sender: Remote) -> Endpoint | Reason:
         for endpoint in self._table.endpoints.values():
@@ -80,7 +98,11 @@ class Inbound:
             return Reason.INVALID_SERVICE_ID
         if req.transport != RELIABLE_CONNECTION:
             return Reason.INVALID_TRANSPORT
-        if req.remote_gid != endpoint.port.gid or (req.pkey ^ endpoint.pkey) & PARTITION_MASK:
+        if (
+            req.remote_gid != endpoint.port.gid
+            or (req.pkey ^ endpoint.pkey) & PARTITION_MASK
+            or not endpoint.carries(sender)
+        ):
             return Reason.INVALID_GID
         if req.local_lid not in {sender.path.dlid, PERMISSIVE_LID}:
             return Reason.INVALID_LID

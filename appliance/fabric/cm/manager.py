@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from random import Random
 
-from appliance.fabric.cm import inbound
 from appliance.fabric.cm.actions import CloseQp, PathDoubted
 from appliance.fabric.cm.connection import Connection, Endpoint, HeldQp, Phase
 from appliance.fabric.cm.inbound import Inbound
@@ -18,7 +17,7 @@ from appliance.fabric.mad import Remote
 class ConnectionManager:
     def __init__(self, random: Random, counters: Counter[str]) -> None:
         self._table = Table(random, counters)
-        self._inbound = Inbound(self._table)
+        self.inbound = Inbound(self._table)
         self.outbound = Outbound(self._table)
         self.actions = self._table.actions
 
@@ -37,6 +36,10 @@ class ConnectionManager:
     def link_down(self, link: str) -> None:
         self._table.endpoints.pop(link, None)
         for connection in [each for each in self.connections if each.link == link]:
+            self._table.close(connection)
+
+    def port_gone(self, link: str, lid: int) -> None:
+        for connection in self._table.at_port(link, lid):
             self._table.close(connection)
 
     def has_qps(self, link: str) -> bool:
@@ -71,7 +74,7 @@ class ConnectionManager:
             self._table.counters["mads_malformed"] += 1
             return
         if isinstance(message, Req):
-            self._inbound.on_req(message, sender, tid, now)
+            self.inbound.on_req(message, sender, tid, now)
             return
         assert isinstance(message, Reply)
         connection = self._addressee(message, sender)
@@ -89,14 +92,19 @@ class ConnectionManager:
         connection = self._table.by_id.get(message.remote_id)
         if connection is None and isinstance(message, Rej) and message.reason == Reason.TIMEOUT:
             # The peer has given up before learning our ID.
-            connection = self._table.by_request.get((message.ca_guid, message.local_id))
-        if connection is None:
-            return None
-        if (sender.port_guid, sender.path.dlid) != (connection.remote.port_guid, connection.remote.path.dlid):
+            links = (each.link for each in self._table.endpoints.values() if each.carries(sender))
+            connection = self._table.accepted(next(links, ""), sender.path.dlid, message.ca_guid, message.local_id)
+        if connection is None or not self._is_from_its_peer(connection, sender):
             return None
         # Until the REP we do not know the peer's ID, and Linux leaves it out of a REJ.
         unnamed = connection.phase is Phase.REQUESTING or (isinstance(message, Rej) and not message.local_id)
         return connection if unnamed or message.local_id == connection.remote_id else None
+
+    def _is_from_its_peer(self, connection: Connection, sender: Remote) -> bool:
+        remote, endpoint = connection.remote, self._table.endpoints.get(connection.link)
+        if (sender.port_guid, sender.path.dlid) != (remote.port_guid, remote.path.dlid):
+            return False
+        return endpoint.carries(sender) if endpoint else sender.pkey_index == remote.pkey_index
 
     def _on_reply(self, connection: Connection, message: Reply, now: float) -> bool:
         """Whether the message made sense for the connection."""
@@ -112,7 +120,7 @@ class ConnectionManager:
             case Mra(), Phase.REPLYING:
                 pass  # Our REP is repeated for half a minute in any case.
             case Rtu(), _ if not connection.peer:
-                self._inbound.on_confirmed(connection, now)
+                self.inbound.on_confirmed(connection, now)
             case Rej() as rej, _ if connection.peer and connection.is_open:
                 self.outbound.on_rej(connection, rej, now)
             case (Drep() | Dreq() | Rej(), Phase.DISCONNECTING):
@@ -136,7 +144,7 @@ class ConnectionManager:
         elif connection.peer:
             self.outbound.on_created(connection, now)
         else:
-            self._inbound.on_created(connection, qp)
+            self.inbound.on_created(connection, qp)
 
     def on_started(self, local_id: int, now: float) -> None:
         connection = self._table.by_id.get(local_id)
@@ -147,7 +155,7 @@ class ConnectionManager:
         elif connection.peer:
             self.outbound.on_started(connection, now)
         else:
-            self._inbound.on_started(connection, now)
+            self.inbound.on_started(connection, now)
 
     def on_qp_refused(self, local_id: int, reason: str, now: float) -> None:
         if connection := self._table.by_id.get(local_id):
@@ -160,7 +168,7 @@ class ConnectionManager:
 
     def on_first_packet(self, qp: int, now: float) -> None:
         if connection := self._table.by_qp.get(qp):
-            self._inbound.on_confirmed(connection, now)
+            self.inbound.on_confirmed(connection, now)
 
     def on_failed(self, qp: int, reason: str, now: float) -> None:
         if (connection := self._table.by_qp.get(qp)) and connection.is_open:
@@ -181,7 +189,7 @@ class ConnectionManager:
 
     def _closed(self, connection: Connection, now: float) -> None:
         self._table.on_closed(connection, now)
-        self._inbound.release(connection)
+        self.inbound.release(connection)
         self.outbound.on_closed(connection, now)
 
     # Time
@@ -223,4 +231,4 @@ class ConnectionManager:
             return None
         # A resumed connection gets its full time again: we do not know yet whether its peer is pinned.
         since = max(connection.last_used, connection.established_at)
-        return since + (self.outbound.limits.idle_timeout if connection.peer else inbound.IDLE_TIMEOUT)
+        return since + (self.outbound.limits.idle_timeout if connection.peer else self.inbound.idle_timeout)

@@ -230,7 +230,8 @@ class Outbound:
             note=connection.note(),
         )
         table.actions.append(start)
-        table.actions.append(ReceiveMtuLearnt(target.link, target.address.gid, target.address.qpn, connection.mtu))
+        address = target.address
+        table.actions.append(ReceiveMtuLearnt(target.link, address.gid, address.qpn, connection.mtu, target.path.dlid))
 
     def on_started(self, connection: Connection, now: float) -> None:
         table, peer = self._table, self._attempts.pop(connection).target.peer

@@ -24,9 +24,9 @@ class Table:
         # Each peer's outbound connection, until its QP is gone: the dataplane takes no second one before.
         self.by_peer: dict[str, Connection] = {}
         self.open_outbound: set[Connection] = set()
-        # Open connections, by the other adapter's GUID and its QPN, or (inbound only) its communication ID.
-        self.by_remote_qp: dict[tuple[int, int], Connection] = {}
-        self.by_request: dict[tuple[int, int], Connection] = {}
+        self.open_inbound: set[Connection] = set()
+        # Open connections, by link and the other port's LID. The fabric vouches for that, and for no field of a MAD.
+        self._by_port: dict[tuple[str, int], set[Connection]] = {}
         self.deadlines: Deadlines[Connection] = Deadlines()
 
     def open(self, endpoint: Endpoint, remote: Remote, peer: str | None, now: float) -> Connection:
@@ -53,17 +53,25 @@ class Table:
             self.by_qp[connection.qp] = connection
         if connection.peer:
             self.by_peer[connection.peer] = connection
-            self.open_outbound.add(connection)
+        (self.open_outbound if connection.peer else self.open_inbound).add(connection)
+        self._by_port.setdefault((connection.link, connection.remote.path.dlid), set()).add(connection)
+
+    def at_port(self, link: str, lid: int) -> list[Connection]:
+        return list(self._by_port.get((link, lid), ()))
+
+    def accepted(self, link: str, lid: int, guid: int, remote_id: int) -> Connection | None:
+        for each in self.at_port(link, lid):
+            if each.peer is None and (each.remote_id, each.remote_guid) == (remote_id, guid):
+                return each
+        return None
 
     def pair(self, connection: Connection, remote_id: int, guid: int, qpn: int) -> None:
         """Records the other end. A QP serves one connection, so an older one that names it is dead."""
-        if stale := self.by_remote_qp.get((guid, qpn)):
-            self.counters["cm_stale_connections"] += 1
-            self.close(stale, tell_peer=False)
+        for other in self.at_port(connection.link, connection.remote.path.dlid):
+            if (other.remote_qpn, other.remote_guid) == (qpn, guid) and other is not connection:
+                self.counters["cm_stale_connections"] += 1
+                self.close(other, tell_peer=False)
         connection.remote_id, connection.remote_guid, connection.remote_qpn = remote_id, guid, qpn
-        self.by_remote_qp[guid, qpn] = connection
-        if not connection.peer:
-            self.by_request[guid, remote_id] = connection
 
     def answer(self, remote: Remote, message: Message, tid: int) -> None:
         self.actions.append(Send(remote, message.to_mad(tid)))
@@ -100,9 +108,11 @@ class Table:
         phase, connection.phase = connection.phase, Phase.CLOSING
         self.deadlines.discard(connection)
         self.open_outbound.discard(connection)
-        for index, key in ((self.by_remote_qp, connection.remote_qpn), (self.by_request, connection.remote_id)):
-            if index.get((connection.remote_guid, key)) is connection:
-                del index[connection.remote_guid, key]
+        self.open_inbound.discard(connection)
+        port = connection.link, connection.remote.path.dlid
+        self._by_port[port].remove(connection)
+        if not self._by_port[port]:
+            del self._by_port[port]
         if phase is Phase.ESTABLISHED:
             connection.owes_dreq = tell_peer
         elif tell_peer and (rejection := _cancellation(connection, phase)):

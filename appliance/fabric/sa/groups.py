@@ -1,6 +1,6 @@
 """A link's multicast groups, other than the broadcast group."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +9,7 @@ from appliance.addresses import Gid
 from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa import records
 from appliance.fabric.sa.events import GroupGone, GroupJoined, SaEvent
+from appliance.fabric.sa.lanes import Lane
 from appliance.fabric.sa.records import JoinState, MemberRecord
 from appliance.fabric.sa.refusals import explain
 from appliance.fabric.sa.requests import Answer, Requests, back_off
@@ -16,6 +17,8 @@ from appliance.fabric.sa.requests import Answer, Requests, back_off
 MAX_SEND_ONLY = 1024
 # We do not keep such a group alive, so it may vanish and its MLID go to another.
 SEND_ONLY_LIFETIME = 30.0
+# For how long a group that did not exist is not asked for again, unless the subnet manager reports it.
+ABSENCE_LIFETIME = 3.0
 
 
 @dataclass
@@ -38,6 +41,9 @@ class Groups:
         self._groups: dict[Gid, _Group] = {}
         self._due: Deadlines[Gid] = Deadlines()  # A full member's next try, or a sender's expiry.
         self._broadcast: MemberRecord | None = None
+        # Both oldest first. The pace of the joins bounds the second.
+        self._senders: OrderedDict[Gid, None] = OrderedDict()
+        self._absent_until: OrderedDict[Gid, float] = OrderedDict()
 
     @property
     def deadline(self) -> float | None:
@@ -59,6 +65,8 @@ class Groups:
             group = self._groups.setdefault(mgid, _Group(JoinState.NONE))
             if group.wanted is not JoinState.FULL:
                 group.wanted = JoinState.FULL
+                self._senders.pop(mgid, None)
+                self._absent_until.pop(mgid, None)
                 self._join(mgid, now)
 
     def want_to_send(self, mgid: Gid, now: float) -> None:
@@ -67,16 +75,38 @@ class Groups:
                 self._emit(GroupJoined(group.record, JoinState.FULL in group.held))
             elif group.problem:
                 self._emit(GroupGone(mgid))
-        elif self._broadcast is None or max(len(self._groups), len(self._requests)) >= MAX_SEND_ONLY:
-            self._counters["sa_send_only_overflows"] += self._broadcast is not None
+        elif self._broadcast is None or now < self._absent_until.get(mgid, now):
             self._emit(GroupGone(mgid))
+        elif self._make_room_to_send(now):
+            self._groups[mgid], self._senders[mgid] = _Group(JoinState.SEND_ONLY), None
+            self._join(mgid, now)
         else:
-            self._groups[mgid] = _Group(JoinState.SEND_ONLY)
+            self._counters["sa_send_only_overflows"] += 1
+            self._emit(GroupGone(mgid))
+
+    def _make_room_to_send(self, now: float) -> bool:
+        """The oldest gives way, or a large cluster could meet only so many IPv6 hosts in a lifetime."""
+        if self._requests.backlog(Lane.SENDER) >= MAX_SEND_ONLY:
+            return False
+        if len(self._senders) >= MAX_SEND_ONLY:
+            oldest = next(iter(self._senders))
+            if not self._groups[oldest].held:
+                return False
+            self._leave(oldest, now)
+        return True
+
+    def on_created(self, mgid: Gid) -> None:
+        self._absent_until.pop(mgid, None)
+
+    def on_deleted(self, mgid: Gid, now: float) -> None:
+        """Its MLID may go to another group now. The report may be late, so the group is asked for, not dropped."""
+        if (group := self._groups.get(mgid)) and group.held:
             self._join(mgid, now)
 
     def rejoin(self, broadcast: MemberRecord, now: float) -> None:
         """Joins every group again. Each stays in use meanwhile."""
         self._broadcast = broadcast
+        self._absent_until.clear()
         for mgid in self._groups:
             self._join(mgid, now)
 
@@ -86,6 +116,7 @@ class Groups:
         for mgid in self._groups:
             self._requests.cancel(mgid)
             self._due.discard(mgid)
+        self._senders.clear()
         full = [mgid for mgid, group in self._groups.items() if group.wanted is JoinState.FULL]
         self._groups = {mgid: _Group(JoinState.FULL) for mgid in full}
 
@@ -107,7 +138,7 @@ class Groups:
             self._due.discard(mgid)
         if self._broadcast:
             query = records.join(mgid, self._port_gid, group.wanted, self._broadcast)
-            self._requests.submit(mgid, query, partial(self._on_answer, mgid), now)
+            self._requests.submit(mgid, query, partial(self._on_answer, mgid), _lane(group), now)
 
     def _on_answer(self, mgid: Gid, answer: Answer, now: float) -> None:
         group = self._groups[mgid]
@@ -123,7 +154,8 @@ class Groups:
             # Routine: nobody listens to this group.
             if answer.refused or not group.held:
                 self._counters["sa_send_only_failures"] += 1
-                del self._groups[mgid]
+                del self._groups[mgid], self._senders[mgid]
+                self._note_absence(mgid, now)
                 self._due.discard(mgid)
                 self._emit(GroupGone(mgid))
         else:
@@ -137,9 +169,20 @@ class Groups:
 
     def _leave(self, mgid: Gid, now: float) -> None:
         group = self._groups.pop(mgid)
+        self._senders.pop(mgid, None)
         self._due.discard(mgid)
         self._emit(GroupGone(mgid))
         if self._broadcast:
             # A join that is still unanswered may have taken effect.
             query = records.leave(mgid, self._port_gid, group.held or group.wanted)
-            self._requests.submit(mgid, query, None, now)
+            self._requests.submit(mgid, query, None, _lane(group), now)
+
+    def _note_absence(self, mgid: Gid, now: float) -> None:
+        while self._absent_until and next(iter(self._absent_until.values())) <= now:
+            self._absent_until.popitem(last=False)
+        self._absent_until[mgid] = now + ABSENCE_LIFETIME
+        self._absent_until.move_to_end(mgid)
+
+
+def _lane(group: _Group) -> Lane:
+    return Lane.MEMBER if group.wanted is JoinState.FULL else Lane.SENDER

@@ -9,12 +9,15 @@ from appliance.addresses import Gid
 from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa import records
 from appliance.fabric.sa.events import PathFailed, PathFound, SaEvent
+from appliance.fabric.sa.lanes import Lane
 from appliance.fabric.sa.records import MemberRecord, PathRecord
 from appliance.fabric.sa.refusals import explain_path
 from appliance.fabric.sa.requests import Answer, Requests, back_off
 
-# A restarted subnet manager may not have found the peer yet, but one that keeps refusing is believed.
+# A restarted subnet manager may not have found the peer yet, so it is asked this often. The old path stays.
 REFRESH_REFUSALS = 4
+# However often a port seems to have changed, it is asked for no more often than this.
+DOUBT_INTERVAL = 0.5
 
 
 @dataclass
@@ -23,6 +26,8 @@ class _Entry:
     problem: str | None = None
     failures: int = 0
     not_before: float = 0.0
+    doubted_at: float = float("-inf")
+    reported_gone: bool = False
 
 
 class Paths:
@@ -55,18 +60,36 @@ class Paths:
             if now < entry.not_before:
                 self._emit(PathFailed(gid))
             elif gid not in self._requests:
-                self._query(gid, now)
+                self._query(gid, Lane.PATH, now)
+
+    def adopt(self, record: PathRecord, now: float) -> None:
+        """Takes a path that was in use before we restarted, until the subnet manager has another."""
+        entry = self._entries.setdefault(record.dgid, _Entry())
+        if entry.record is None:
+            entry.record = record
+            self._emit(PathFound(record.dgid))
+            self._query(record.dgid, Lane.REFRESH, now)
 
     def refresh(self, gid: Gid, now: float) -> None:
         """The old path stays in use until there is a new one."""
         entry = self._entries.get(gid)
         if entry and now >= entry.not_before and gid not in self._requests:
-            self._query(gid, now)
+            self._query(gid, Lane.PATH, now)
+
+    def doubt(self, gid: Gid, now: float, *, reported_gone: bool = False) -> None:
+        """The port has come, gone or moved, so neither a back-off nor an answer that is on its way counts."""
+        if entry := self._entries.get(gid):
+            entry.failures, entry.not_before, entry.reported_gone = 0, 0.0, reported_gone
+            if now < entry.doubted_at + DOUBT_INTERVAL:
+                self._retries.set(gid, entry.doubted_at + DOUBT_INTERVAL)
+            else:
+                entry.doubted_at = now
+                self._query(gid, Lane.PATH, now)
 
     def refresh_all(self, now: float) -> None:
         for gid, entry in self._entries.items():
             entry.failures = 0
-            self._query(gid, now)
+            self._query(gid, Lane.REFRESH if entry.record else Lane.PATH, now)
 
     def forget(self, gid: Gid) -> None:
         self._entries.pop(gid, None)
@@ -80,19 +103,20 @@ class Paths:
 
     def on_timer(self, now: float) -> None:
         for gid in self._retries.take_due(now):
-            self._query(gid, now)
+            self._query(gid, Lane.PATH, now)
 
-    def _query(self, gid: Gid, now: float) -> None:
+    def _query(self, gid: Gid, lane: Lane, now: float) -> None:
         self._retries.discard(gid)
         if self.broadcast:
             self._counters["sa_path_queries"] += 1
             query = records.find_path(gid, self._port_gid, self.broadcast)
-            self._requests.submit(gid, query, partial(self._on_answer, gid), now)
+            self._requests.submit(gid, query, partial(self._on_answer, gid), lane, now)
 
     def _on_answer(self, gid: Gid, answer: Answer, now: float) -> None:
         entry = self._entries[gid]
         if answer.path:
-            self._entries[gid] = _Entry(answer.path)
+            is_in_doubt = entry.reported_gone and gid in self._retries  # This answer is older than the report.
+            self._entries[gid] = _Entry(answer.path, doubted_at=entry.doubted_at, reported_gone=is_in_doubt)
             if answer.path != entry.record:
                 self._emit(PathFound(gid))
             return
@@ -100,7 +124,9 @@ class Paths:
         entry.failures += 1
         entry.problem = explain_path(answer.status)
         entry.not_before = now + back_off(entry.failures)
+        if entry.reported_gone and answer.refused:
+            entry.record = None
         if entry.record is None:
             self._emit(PathFailed(gid))
-        elif not answer.refused or entry.failures < REFRESH_REFUSALS:
+        elif gid not in self._retries and (not answer.refused or entry.failures < REFRESH_REFUSALS):
             self._retries.set(gid, entry.not_before)

@@ -93,11 +93,27 @@ class MemberRecord(Layout):
         return Path(self.mlid, self.sl, self.rate, 0, self.mgid, self.traffic_class, self.flow_label, self.hop_limit)
 
 
+@dataclass(frozen=True, kw_only=True)
+class InformInfo(Layout):
+    """A subscription to one trap, whoever raises it."""
+
+    SIZE = 36
+    ATTRIBUTE = 0x0003
+    first_lid: int = at(16, 2, default=0xFFFF)
+    generic: int = at(22, default=1)
+    subscribe: int = at(23, default=1)
+    kind: int = at(24, 2, default=0xFFFF)
+    trap: int = at(26, 2)
+    qpn: int = at(28, 3, default=1)
+    response_time: int = at(31, bits=(4, 0), default=19)
+    producer: int = at(33, 3, default=0xFF_FFFF)
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
     method: Method
     component_mask: int
-    record: PathRecord | MemberRecord
+    record: PathRecord | MemberRecord | InformInfo
 
     def pack(self, tid: int) -> bytes:
         header = Header(mad_class=MadClass.SA, method=self.method, tid=tid, attribute=self.record.ATTRIBUTE)
@@ -141,6 +157,14 @@ def leave(mgid: Gid, port_gid: Gid, state: JoinState) -> Query:
 
 def inspect(mgid: Gid) -> Query:
     return Query(Method.GET, 0x1, MemberRecord(mgid=mgid))
+
+
+def find_membership(mgid: Gid, port_gid: Gid) -> Query:
+    return Query(Method.GET, 0x3, MemberRecord(mgid=mgid, port_gid=port_gid))
+
+
+def subscribe(trap: int) -> Query:
+    return Query(Method.SET, 0, InformInfo(trap=trap))
 
 
 def find_path(dgid: Gid, sgid: Gid, broadcast: MemberRecord) -> Query:

@@ -36,9 +36,10 @@ def explain_broadcast(status: int, port: Port, pkey: int, group: MemberRecord | 
             f"set mtu={code} in partitions.conf and restart the subnet manager"
         )
     if group and RATE_GBPS.get(group.rate, 0) > port.rate_gbps > 0:
+        code = max(RATE_GBPS, key=lambda code: RATE_GBPS[code] if RATE_GBPS[code] <= port.rate_gbps else 0)
         return (
             f"the broadcast group of {partition} needs {RATE_GBPS[group.rate]:g} Gb/s, but {port.name} runs at "
-            f"{port.rate_gbps:g}; check the cable, or lower rate= in partitions.conf and restart the subnet manager"
+            f"{port.rate_gbps:g}; check the cable, or set rate={code} in partitions.conf and restart the subnet manager"
         )
     if status == Status.INVALID_REQUEST:
         return f"the join of {partition} was refused; check in partitions.conf that {port.name} is a full member"

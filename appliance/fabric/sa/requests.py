@@ -1,11 +1,12 @@
-"""Requests to the SA: repeated while it is silent, and only so many at a time."""
+"""Requests to the SA: repeated while it is silent, and only so many at a time and in a second."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from appliance.fabric.layout import Malformed
 from appliance.fabric.mad import MTU_BYTES, MadClass, Method, unpack_mad
-from appliance.fabric.sa.records import MemberRecord, PathRecord, Query, SaHeader, Status
+from appliance.fabric.sa.lanes import Lane, Lanes
+from appliance.fabric.sa.records import InformInfo, MemberRecord, PathRecord, Query, SaHeader, Status
 
 WINDOW = 32
 # Ends before the five seconds for which packets wait.
@@ -49,39 +50,41 @@ class Requests:
     def __init__(self, tids: Iterator[int], send: Callable[[bytes], None]) -> None:
         self._tids = tids
         self._send = send
-        self._queued: dict[Hashable, _Request] = {}
+        self._queued: Lanes[_Request] = Lanes()
         self._sent: dict[Hashable, _Request] = {}
         self._by_tid: dict[int, _Request] = {}
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._queued or key in self._sent
 
-    def __len__(self) -> int:
-        return len(self._queued) + len(self._sent)
+    def backlog(self, lane: Lane) -> int:
+        return self._queued.length(lane)
 
     @property
     def deadline(self) -> float | None:
-        return min((request.deadline for request in self._sent.values()), default=None)
+        deadlines = [request.deadline for request in self._sent.values()]
+        if len(deadlines) < WINDOW and (paced := self._queued.deadline) is not None:
+            deadlines.append(paced)
+        return min(deadlines, default=None)
 
-    def submit(self, key: Hashable, query: Query, on_answer: OnAnswer | None, now: float) -> None:
+    def submit(self, key: Hashable, query: Query, on_answer: OnAnswer | None, lane: Lane, now: float) -> None:
         self.cancel(key)
-        self._queued[key] = _Request(key, query, on_answer)
+        self._queued.put(key, _Request(key, query, on_answer), lane)
         self.fill_window(now)
 
     def send_once(self, query: Query) -> None:
         self._send(query.pack(next(self._tids) & _TID_MASK))
 
     def cancel(self, key: Hashable) -> None:
-        self._queued.pop(key, None)
+        self._queued.discard(key)
         if request := self._sent.pop(key, None):
             for tid in request.tids:
                 del self._by_tid[tid]
 
     def fill_window(self, now: float) -> None:
-        while self._queued and len(self._sent) < WINDOW:
-            key = next(iter(self._queued))
-            self._sent[key] = self._queued.pop(key)
-            self._transmit(self._sent[key], now)
+        while len(self._sent) < WINDOW and (request := self._queued.take(now)):
+            self._sent[request.key] = request
+            self._transmit(request, now)
 
     def on_mad(self, mad: bytes, now: float) -> bool:
         """Whether the MAD answers a request of ours."""
@@ -122,6 +125,8 @@ class Requests:
 
 
 def _read_answer(query: Query, data: bytes) -> Answer:
+    if isinstance(query.record, InformInfo):
+        return Answer(Status.OK)
     if isinstance(query.record, PathRecord):
         path = PathRecord.unpack(data)
         if path.mtu in MTU_BYTES and 0 < path.dlid < 0xC000 and path.dgid == query.record.dgid:

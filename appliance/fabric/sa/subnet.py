@@ -5,16 +5,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from appliance.fabric.mad import Remote
 from appliance.fabric.port import Port
 from appliance.fabric.sa import records
 from appliance.fabric.sa.events import LinkJoined, LinkLost, SaEvent, SendToSa
 from appliance.fabric.sa.groups import Groups
+from appliance.fabric.sa.lanes import Lane
+from appliance.fabric.sa.notices import Notice, Trap
 from appliance.fabric.sa.paths import Paths
-from appliance.fabric.sa.records import JoinState, MemberRecord, Status
+from appliance.fabric.sa.records import JoinState, MemberRecord, Query, Status
 from appliance.fabric.sa.refusals import explain_broadcast
-from appliance.fabric.sa.requests import Answer, Requests, back_off
+from appliance.fabric.sa.requests import Answer, OnAnswer, Requests, back_off
 
-# A subnet manager can forget us without a word.
+# A subnet manager can restart or forget us without a word. It is asked whether it knows us, and told in any case.
+CHECK_INTERVAL = 5.0
 REJOIN_INTERVAL = 60.0
 
 
@@ -25,6 +29,7 @@ class Subnet:
         self.broadcast: MemberRecord | None = None
         # Why the last join failed. If the subnet manager is merely silent, a joined link carries on.
         self.problem: str | None = None
+        self.is_resumed = False  # Its broadcast group was taken from a note, not from the subnet manager.
         self._pkey = pkey
         self._mgid = records.broadcast_mgid(pkey)
         self._counters = counters
@@ -32,6 +37,8 @@ class Subnet:
         self.groups = Groups(port.gid, self._requests, self.events.append, counters)
         self.paths = Paths(port.gid, self._requests, self.events.append, counters)
         self._due: float | None = None
+        self._rejoin_at = 0.0
+        self._has_joined = False
         self._failures = 0
         self._refusals = 0
         self._paths_doubtful = False
@@ -40,6 +47,27 @@ class Subnet:
     def deadline(self) -> float | None:
         deadlines = (self._due, self._requests.deadline, self.groups.deadline, self.paths.deadline)
         return min((each for each in deadlines if each is not None), default=None)
+
+    @property
+    def note(self) -> str:
+        """What a restarted daemon needs to carry on while the subnet manager is away."""
+        return f"{self._identity} {self.broadcast.pack().hex() if self.broadcast else ''}"
+
+    @property
+    def _identity(self) -> str:
+        port = self.port
+        return f"{port.gid} {port.lid} {port.lmc} {self._pkey} {port.pkey_index(self._pkey)}"
+
+    def resume(self, note: str) -> bool:
+        """False if the port has changed since, so that all which the dataplane holds is void."""
+        identity, _, record = note.rpartition(" ")
+        if identity == self._identity:
+            self.broadcast = self.paths.broadcast = MemberRecord.unpack(bytes.fromhex(record))
+            self.is_resumed = True
+        return self.is_resumed
+
+    def is_managed_by(self, sender: Remote) -> bool:
+        return sender.port_guid == self.port.guid and self.port.is_same_port(sender.path.dlid, self.port.sm_lid)
 
     def register(self, now: float) -> None:
         """Joins for the first time, or because the subnet manager is new or has asked for it."""
@@ -56,24 +84,48 @@ class Subnet:
     def on_mad(self, mad: bytes, now: float) -> bool:
         return self._requests.on_mad(mad, now)
 
+    def on_notice(self, notice: Notice, now: float) -> None:
+        match notice.trap:
+            case Trap.PORT_CAME | Trap.PORT_WENT:
+                self.paths.doubt(notice.gid, now, reported_gone=notice.trap == Trap.PORT_WENT)
+            case Trap.GROUP_CAME:
+                self.groups.on_created(notice.gid)
+            case Trap.GROUP_WENT:
+                self.groups.on_deleted(notice.gid, now)
+
     def on_timer(self, now: float) -> None:
         self._requests.on_timer(now)
         self.groups.on_timer(now)
         self.paths.on_timer(now)
         if self._due is not None and self._due <= now:
-            self._join(now)
+            if self.problem or now >= self._rejoin_at:
+                self._join(now)
+            else:
+                self._ask(records.find_membership(self._mgid, self.port.gid), self._on_checked, now)
         self._requests.fill_window(now)
 
-    def _join(self, now: float) -> None:
+    def _ask(self, query: Query, on_answer: OnAnswer, now: float) -> None:
         self._due = None
-        self._requests.submit(self._mgid, records.join_broadcast(self.port.gid, self._pkey), self._on_answer, now)
+        self._requests.submit(self._mgid, query, on_answer, Lane.MEMBER, now)
+
+    def _on_checked(self, answer: Answer, now: float) -> None:
+        if answer.status in {Status.NO_RECORDS, Status.SILENT}:
+            self.register(now)
+        else:
+            self._due = now + CHECK_INTERVAL
+
+    def _on_subscribed(self, answer: Answer, _: float) -> None:
+        self._counters["sa_subscription_failures"] += answer.status != Status.OK
+
+    def _join(self, now: float) -> None:
+        self._ask(records.join_broadcast(self.port.gid, self._pkey), self._on_answer, now)
 
     def _on_answer(self, answer: Answer, now: float) -> None:
         if answer.member:
             self._on_joined(replace(answer.member, join_state=JoinState.FULL), now)
         elif answer.status == Status.INVALID_REQUEST:
             # The status does not say what is wrong, but the group's MTU and rate may.
-            self._requests.submit(self._mgid, records.inspect(self._mgid), partial(self._on_inspected, answer), now)
+            self._ask(records.inspect(self._mgid), partial(self._on_inspected, answer), now)
         else:
             self._on_failure(answer, None, now)
 
@@ -81,12 +133,16 @@ class Subnet:
         self._on_failure(refusal, answer.member, now)
 
     def _on_joined(self, broadcast: MemberRecord, now: float) -> None:
-        changed = broadcast != self.broadcast
+        changed = broadcast != self.broadcast or not self._has_joined
+        self._has_joined = True
         self.broadcast = self.paths.broadcast = broadcast
         self.problem, self._failures, self._refusals = None, 0, 0
-        self._due = now + REJOIN_INTERVAL
+        self._due, self._rejoin_at = now + CHECK_INTERVAL, now + REJOIN_INTERVAL
         if changed:
             self.events.append(LinkJoined(broadcast))
+        # Ahead of the paths, so that a port which moves is either reported or already at its new place.
+        for trap in Trap:
+            self._requests.submit(trap, records.subscribe(trap), self._on_subscribed, Lane.MEMBER, now)
         self.groups.rejoin(broadcast, now)
         if changed or self._paths_doubtful:
             self._paths_doubtful = False
@@ -101,7 +157,7 @@ class Subnet:
         self._due = now + back_off(self._failures)
         # One refusal may come from a subnet manager that is still starting.
         if self.broadcast and self._refusals > 1:
-            self.broadcast = None
+            self.broadcast, self.is_resumed = None, False
             self.groups.suspend()
             self.paths.suspend()
             self.events.append(LinkLost())

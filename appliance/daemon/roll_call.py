@@ -1,0 +1,47 @@
+"""Finds the addresses of a port that has restarted. Over UD, its old queue pair shows only as silence."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+from appliance.addresses import Gid
+from appliance.daemon.resolver import Resolver
+from appliance.daemon.timers import Alarm, now
+from appliance.fabric.deadlines import Deadlines
+from appliance.linux.mirror import NeighbourKey
+
+type PortKey = tuple[str, Gid]  # with the link's name
+
+# The waits between calls. A port is active some time before its host has joined the broadcast group.
+_WAITS = (0.5, 1.0, 1.0, 2.0, 4.0)
+# Each question is a broadcast, and a whole cluster may come back at once.
+_PORTS_PER_TURN = 25
+_TURN = 0.1
+
+
+class RollCall:
+    def __init__(self, resolver: Resolver, neighbours_at: Callable[[PortKey], Iterable[NeighbourKey]]) -> None:
+        self._resolver = resolver
+        self._neighbours_at = neighbours_at
+        self._calls_made: dict[PortKey, int] = {}
+        self._due: Deadlines[PortKey] = Deadlines()
+        self._next_turn = 0.0
+        self._alarm = Alarm(self._on_timer)
+
+    def begin(self, port: PortKey) -> None:
+        if self._calls_made.get(port) != 0:
+            self._calls_made[port] = 0
+            self._due.set(port, now())
+            self._set_alarm()
+
+    def _on_timer(self, time: float) -> None:
+        for port in list(islice(self._due.take_due(time), _PORTS_PER_TURN)):
+            self._resolver.ask_again(self._neighbours_at(port))
+            if (made := self._calls_made.pop(port)) < len(_WAITS):
+                self._calls_made[port] = made + 1
+                self._due.set(port, time + _WAITS[made])
+        self._next_turn = time + _TURN
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        if (due := self._due.earliest) is not None:
+            self._alarm.set(max(due, self._next_turn))

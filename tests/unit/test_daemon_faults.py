@@ -1,0 +1,125 @@
+"""The whole daemon while peers move and the subnet manager is away."""
+
+import os
+
+from scapy.layers.inet6 import ICMPv6ND_NA, ICMPv6ND_NS, ICMPv6NDOptDstLLAddr, IPv6
+from scapy.layers.l2 import ARP, Ether
+
+from appliance.addresses import LinkAddress
+from appliance.fabric.cm.messages import Rep
+from appliance.fabric.mad import MadClass, Path, Remote
+from appliance.fabric.sa.notices import Trap
+from tests.unit.fabric import PORT, gid, path_to, report
+from tests.unit.rig import mac
+from tests.unit.system import eventually, ip, sh
+from tests.unit.test_daemon import frames
+from tests.unit.wire import req
+
+
+def tell(rig, mad, mad_class=MadClass.SA, lid=PORT.sm_lid):
+    rig.on_loop(rig.fabric.deliver, mad_class, Remote(PORT.guid, 0, Path(lid)), mad)
+
+
+def counted(rig, name):
+    return rig.json("counters")["control"][name]
+
+
+def lid_of(rig, number):
+    return rig.dataplane.peer_settings[mac(number)]["path"]["dlid"]
+
+
+def test_a_port_that_is_reported_gone_and_back_gets_its_new_lid_and_keeps_its_rule(rig):
+    rig.start()
+    rig.add_host(11)
+    rig.run("set-mtu 0x020000000000010b 4000")
+    rig.run("set-mode 0x020000000000010b connected")
+    administrator = rig.fabric.administrator
+    del administrator.paths[gid(11)]
+    tell(rig, report(Trap.PORT_WENT, gid(11), tid=7 << 40))
+    eventually(lambda: not (rig.dataplane.connections or rig.dataplane.neighbours))
+    eventually(lambda: [each for each in frames(rig, "ib0", ARP) if each.pdst == "198.51.100.11"])
+
+    administrator.paths[gid(11)] = path_to(11, dlid=77)
+    tell(rig, report(Trap.PORT_CAME, gid(11), tid=8))
+    rig.add_host(11)
+    assert (lid_of(rig, 11), rig.mtus(11), administrator.acknowledged) == (77, (4000, 4000), [7 << 40, 8])
+
+
+def test_only_the_subnet_manager_is_believed_and_a_malformed_report_is_counted(rig):
+    rig.start()
+    rig.add_host(11)
+    del rig.fabric.administrator.paths[gid(11)]
+    tell(rig, report(Trap.PORT_WENT, gid(11)), lid=12)
+    tell(rig, report(Trap.PORT_WENT, gid(11))[:100])
+    eventually(lambda: counted(rig, "mads_malformed") == 1)
+    assert (counted(rig, "mads_stray"), counted(rig, "sa_notices"), rig.peer(11)["lid"]) == (1, 0, 11)
+
+
+def test_a_peers_new_lid_shows_in_its_arp_or_its_request(rig):
+    rig.start()
+    rig.add_host(11)
+    rig.fabric.administrator.paths[gid(11)] = path_to(11, dlid=77)
+    rig.emit("peer_seen", link="ib0", mac=mac(11), link_address=str(LinkAddress(0x50, gid(11), True)), lid=77)
+    eventually(lambda: lid_of(rig, 11) == 77)
+
+    rig.fabric.administrator.paths[gid(11)] = path_to(11, dlid=78)
+    tell(rig, req(local_gid=gid(11), local_lid=78).to_mad(1), MadClass.CM, lid=78)
+    eventually(lambda: lid_of(rig, 11) == 78)
+
+
+def test_a_request_from_another_port_does_not_lower_a_peers_mtu(rig):
+    rig.start()
+    rig.add_host(11)
+    tell(rig, req(local_gid=gid(11), local_lid=12, receive_mtu=3000).to_mad(1), MadClass.CM, lid=12)
+    eventually(lambda: rig.fabric.heard and isinstance(rig.fabric.heard[-1], Rep))
+    assert rig.peer(11)["mtu"] == 65520
+
+
+def test_a_restarted_host_that_speaks_of_one_address_is_asked_for_its_others(rig):
+    rig.start()
+    rig.add_host(11)
+    rig.on_loop(rig.dataplane.see_peer, mac(99), str(LinkAddress(0x51, gid(11), True)))
+    [question, *_] = eventually(lambda: [each for each in frames(rig, "ib0", ICMPv6ND_NS) if each.tgt.endswith(":11")])
+    assert (question[IPv6].src, question[IPv6].dst) == ("2001:db8:b::1", "ff02::1:ff00:11")
+    rebuilt = question.copy()
+    del rebuilt[ICMPv6ND_NS].cksum
+    assert bytes(rebuilt) == bytes(question)
+    assert rig.dataplane.neighbours["2001:db8:b::11"]["mac"] == mac(11)
+
+    twin = ip("link show ib0")[0]["address"]
+    answer = Ether(src=mac(99), dst=twin) / IPv6(src=question.tgt, dst=question[IPv6].src)
+    answer /= ICMPv6ND_NA(tgt=question.tgt, R=0, S=1, O=1) / ICMPv6NDOptDstLLAddr(lladdr=mac(99))
+    os.write(rig.dataplane.taps["ib0"], bytes(answer))
+    eventually(lambda: rig.dataplane.neighbours.get("2001:db8:b::11", {}).get("mac") == mac(99))
+
+
+def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_it_began(rig):
+    rig.start()
+    rig.add_host(11)
+    rig.fabric.administrator.silent = True
+    rig.on_loop(rig.dataplane.see_peer, mac(12), str(LinkAddress(0x50, gid(12), False)))
+    sh(f"ip neigh replace 198.51.100.11 lladdr {mac(12)} dev ib0 nud reachable")
+    eventually(lambda: "198.51.100.11" not in rig.dataplane.neighbours)
+    sh(f"ip neigh replace 198.51.100.11 lladdr {mac(11)} dev ib0 nud reachable")
+    eventually(lambda: "198.51.100.11" in rig.dataplane.neighbours)
+    rig.fabric.administrator.silent = False
+    eventually(lambda: mac(12) in rig.dataplane.peer_settings)
+    assert rig.peer(11)["lid"] == 11
+    assert (rig.dataplane.neighbours["198.51.100.11"]["mac"], rig.mtus(11)) == (mac(11), (65520, 65520))
+
+
+def test_a_daemon_that_restarts_without_a_subnet_manager_keeps_its_peers_and_connects_to_them(rig):
+    rig.start()
+    rig.add_host(11)
+    rig.stop()
+    neighbours = dict(rig.dataplane.neighbours)
+    rig.dataplane.calls.clear()
+    rig.fabric.administrator.silent = True
+    rig.start(healthy=False)
+    eventually(lambda: rig.calls("Sweep"))
+    assert (rig.dataplane.neighbours, rig.calls("ClearFabric", "RemoveGroup")) == (neighbours, [])
+    assert not [call for _, call in rig.calls("UpdateNeighbours") if call["remove"]]
+    rig.emit("connection_wanted", link="ib0", mac=mac(11))
+    eventually(lambda: rig.peer(11)["mode"] == "connected")
+    rig.fabric.administrator.silent = False
+    rig.wait_until_healthy()
