@@ -1,7 +1,15 @@
 """IP and InfiniBand addresses."""
 
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
+from ipaddress import (
+    IPv4Address,
+    IPv4Interface,
+    IPv4Network,
+    IPv6Address,
+    IPv6Interface,
+    IPv6Network,
+    summarize_address_range,
+)
 from typing import Self
 
 type IPAddress = IPv4Address | IPv6Address
@@ -40,6 +48,37 @@ def is_link_scoped(group: IPAddress) -> bool:
 
 def is_never_routed(prefix: IPNetwork) -> bool:
     return prefix.is_loopback or prefix.is_multicast or (prefix.version == 6 and prefix.is_link_local)
+
+
+def looks_like_gid(address: IPAddress) -> bool:
+    """A host's link-local address ends in its GUID too, but with the universal bit flipped, which no vendor's has."""
+    return int(address) >> 64 == 0xFE80 << 48 and not int(address) >> 57 & 1 and int(address) >> 40 & 0xFFFFFF > 0
+
+
+@dataclass(frozen=True, slots=True)
+class AddressRange:
+    """Both ends are part of it."""
+
+    first: IPAddress
+    last: IPAddress
+
+    @property
+    def version(self) -> int:
+        return self.first.version
+
+    @property
+    def num_addresses(self) -> int:
+        return int(self.last) - int(self.first) + 1
+
+    def __contains__(self, address: IPAddress) -> bool:
+        return address.version == self.version and int(self.first) <= int(address) <= int(self.last)
+
+    def __str__(self) -> str:
+        return f"{self.first}-{self.last}"
+
+
+def prefixes_of(hosts: IPNetwork | AddressRange) -> list[IPNetwork]:
+    return list(summarize_address_range(hosts.first, hosts.last)) if isinstance(hosts, AddressRange) else [hosts]
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ def suggestion(word: str, choices: Iterable[str], otherwise: str | None = None) 
     from difflib import get_close_matches
 
     known = list(choices)
-    if near := get_close_matches(word.lower(), known, n=1):
+    if near := get_close_matches(word[:100].lower(), known, n=1):
         return f'did you mean "{near[0]}"?'
     return otherwise or f"use {listed(known, 'or')}"
 

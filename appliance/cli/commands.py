@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from appliance import VERSION, locations
-from appliance.cli import changing, configuring, events, frame, peers, showing
+from appliance.cli import bundle, changing, configuring, events, frame, peers, setup, showing
 
 COMMANDS = (
     showing.status,
@@ -20,6 +20,8 @@ COMMANDS = (
     changing.set_mode,
     configuring.config,
     changing.confirm,
+    setup.setup,
+    bundle.support_bundle,
 )
 
 

@@ -1,5 +1,6 @@
 """config and its commands."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -105,6 +106,20 @@ def check(file: str) -> Any:
         raise client.Rejected(invalid.message, None, [asdict(each) for each in invalid.mistakes]) from None
     counts = {"links": [link.name for link in found.links], "rules": len(found.rules), "routes": len(found.routes)}
     return {"valid": True, "file": name, **counts, "warnings": advice(found)}
+
+
+@config.command()
+@frame.prints(lambda result: [json.dumps(result, indent=2)])
+def schema() -> Any:
+    """Print the config's JSON Schema, for an editor.
+
+    \b
+    Example:
+      applianctl config schema > config.schema.json
+    """
+    from appliance.config.schema import SCHEMA
+
+    return SCHEMA
 
 
 def _diff_lines(result: Json) -> Iterator[str]:

@@ -20,7 +20,7 @@ def bold(text: str) -> str:
 
 
 def dim(text: str) -> str:
-    return click.style(text, dim=True)
+    return f"\x1b[2m{text}\x1b[0m"  # There may be tens of thousands, and click.style takes its time.
 
 
 def state(word: str) -> str:

@@ -139,6 +139,9 @@ def _counter_lines(result: Json) -> Iterator[str]:
             yield from layout.hanging(start, result["descriptions"].get(name, ""), faint=True)
         if not counts:
             yield "  none"
+    for port, counts in result["ports"].items():
+        if counted_there := [f"  {name}: {count}" for name, count in counts.items() if count]:
+            yield from (f"\n{layout.bold(f'PORT {port}')}", *counted_there)
 
 
 @click.command()

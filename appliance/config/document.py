@@ -1,20 +1,27 @@
 """A YAML file as nodes with positions, and the mistakes found in it."""
 
-import codecs
+import json
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.events import AliasEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from appliance.errors import Refused, suggestion
+from appliance.text import plain
 
 MAX_FILE_SIZE = 16 * 2**20
 _MAX_MISTAKES = 100
+_MAX_DEPTH = 20
+_MAX_REPEATED = 100_000
 _EXCERPT_WIDTH = 72
+_LONGEST = 300
 # These may be left blank, as when their entries are commented out. Any other blank is a value forgotten.
 _SECTIONS = {
     "ethernet",
@@ -27,8 +34,9 @@ _SECTIONS = {
     "bridges",
     "multicast",
     "groups",
+    "metrics",
 }
-_PASTED = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2013\ufeff]")
+_PASTED = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2013\u2014\u2212\u3000\ufeff\uff01-\uff5e]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +69,19 @@ def decode(raw: bytes, file: str) -> str:
     """The file's text, whichever editor saved it."""
     if len(raw) > MAX_FILE_SIZE:
         raise Refused(f"{file} is larger than 16 MB", "check that it is the file you meant")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        # JSON's way to tell UTF-8, 16 and 32 apart, with or without a byte-order mark, is also YAML's.
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
         # Keys and values are ASCII, so a wrong guess can only mar a comment.
         text = raw.decode("cp1252", errors="replace")
     return re.sub(r"\r+\n?", "\n", text)
+
+
+def _brief(message: str) -> str:
+    """It may quote a value, which can be the whole file."""
+    half = _LONGEST // 2
+    return plain(message if len(message) <= _LONGEST else f"{message[:half]}...{message[-half:]}")
 
 
 def is_blank(node: Node) -> bool:
@@ -76,6 +90,40 @@ def is_blank(node: Node) -> bool:
 
 def is_empty(node: Node | None) -> bool:
     return node is None or (isinstance(node, ScalarNode) and not node.style and node.value in {"", "~", "null"})
+
+
+class _Composer(Composer):
+    """Gives up at once on a file that would take without bound to read."""
+
+    def __init__(self, loader: Any = None) -> None:
+        super().__init__(loader)
+        self.warn_double_anchors = False
+        self._level = self._count = self._repeated = 0
+        self._sizes: dict[Node, int] = {}  # with all aliases spelt out
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, before = self.parser.peek_event(), self._count
+        if self._level == _MAX_DEPTH:
+            raise _Excess(event.start_mark, "the file is nested too deeply")
+        self._level += 1
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        if not isinstance(event, AliasEvent):
+            self._count += 1
+            if event.anchor is not None:
+                self._sizes[node] = self._count - before
+        elif node not in self._sizes:
+            raise _Excess(event.start_mark, "this alias is part of what it stands for")
+        else:
+            self._count += self._sizes[node]
+            self._repeated += self._sizes[node]
+            if self._repeated > _MAX_REPEATED:
+                raise _Excess(event.start_mark, f"the aliases stand for more than {_MAX_REPEATED} values")
+        return node
+
+
+class _Excess(Exception):
+    pass
 
 
 class Document:
@@ -89,15 +137,18 @@ class Document:
         self.root = self._compose()
 
     def _compose(self) -> Node | None:
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Composer = _Composer
         try:
-            root: Node | None = YAML(typ="safe", pure=True).compose(self.text)
+            root: Node | None = yaml.compose(self.text)
         except MarkedYAMLError as error:
             self._note_syntax(error)
         except ReaderError as error:
             *above, line = self.text[: error.position].split("\n")
             self.note_at(len(above), len(line), "this is not a text character", "save the file as UTF-8 text")
-        except RecursionError:
-            self.note_at(0, 0, "the file is nested too deeply", "check that it is the file you meant")
+        except _Excess as excess:
+            mark, message = excess.args
+            self.note_at(mark.line, mark.column, message, "check that it is the file you meant")
         except (AssertionError, ValueError, OverflowError):
             # The parser lets these out for a strange %YAML line or escape sequence.
             self.note_at(0, 0, "the file is not valid YAML", "look for a stray % line or backslash")
@@ -115,7 +166,10 @@ class Document:
         elif self._source(mark.line).startswith("```"):
             self.note_at(mark.line, 0, "this is Markdown, not YAML", "remove the lines that start with ```")
         elif "\t" in self._source(mark.line):
-            self.note_at(mark.line, self._source(mark.line).index("\t"), "YAML allows no tab here", "use spaces")
+            # The parser stops at the first, and an editor that put one there has put more.
+            for line, source in enumerate(self._lines[mark.line :], mark.line):
+                if line == mark.line or "\t" in source.partition("#")[0]:
+                    self.note_at(line, source.index("\t"), "YAML allows no tab here", "use spaces")
         elif "another document" in error.problem:
             self.note_at(mark.line, mark.column, "a second document starts here", "remove this line")
         else:
@@ -130,7 +184,11 @@ class Document:
         if stray := _PASTED.search(source.partition("#")[0]):
             column = stray.start()
             hint = f"retype the line: it has the character U+{ord(stray[0]):04X}, as if pasted from a document"
-        self.mistakes.append(Mistake(self.file, line + 1, column + 1, message, hint, source))
+        mistake = Mistake(
+            self.file, line + 1, column + 1, _brief(message), hint and _brief(hint), source[: column + _LONGEST]
+        )
+        if mistake not in self.mistakes:  # An alias repeats the mistakes of what it stands for.
+            self.mistakes.append(mistake)
         if len(self.mistakes) == _MAX_MISTAKES:
             raise InvalidConfig(self.mistakes)
 
@@ -153,6 +211,10 @@ class Document:
                 self.note(key, f'"{key.value}" is already set on line {first}', "keep one of the two")
             else:
                 found[key.value] = key, value
+        if merge := found.pop("<<", None):
+            for other in merge[1].value if isinstance(merge[1], SequenceNode) else [merge[1]]:
+                for key, value in self.entries(other, what, example):
+                    found.setdefault(key.value, (key, value))
         return list(found.values())
 
     def fields(self, node: Node | None, what: str, known: Collection[str], example: str) -> "Fields":

@@ -27,6 +27,8 @@ type Key = Literal["mtu", "mode"]
 def link_named(config: Config, name: str) -> LinkConfig:
     if link := config.link(name):
         return link
+    if bridge := next((each for each in config.bridges if each.name == name), None):
+        raise Refused(f"{name} is a bridge", f"name one of its links, {listed(bridge.links, 'or')}")
     names = [link.name for link in config.links]
     known = f"a link ({listed(names, 'or')}), " if names else ""
     raise Refused(f"there is no link called {name}", f"name {known}an IP address, a prefix or a GUID")
@@ -72,7 +74,8 @@ def _set_link(text: str, config: Config, link: LinkConfig, key: Key, value: Any,
         return text, config
     section = splice.find(_root(text), "ethernet" if isinstance(link, EthernetConfig) else "infiniband")
     entry = section and splice.find(section[1], link.name)
-    assert entry, "the link was read from this text"
+    if not entry:
+        raise _unusual()
     if isinstance(entry[1], MappingNode):
         text = splice.set_key(text, entry[1], key, word)
     else:
@@ -81,7 +84,7 @@ def _set_link(text: str, config: Config, link: LinkConfig, key: Key, value: Any,
 
 
 def _set_rule(text: str, config: Config, match: Match, key: Key, value: Any) -> tuple[str, Config]:
-    for link in config.links:
+    for link in config.twinned:
         if format_match(match) in (str(address.ip) for address in link.addresses):
             raise Refused(f"{format_match(match)} is the gateway's own address", f"name its link, {link.name}")
     rules = list(config.rules)
@@ -96,7 +99,8 @@ def _set_rule(text: str, config: Config, match: Match, key: Key, value: Any) -> 
         text = splice.append_item(text, root, "peers", f'{{match: "{format_match(match)}", {key}: {value}}}')
         return _verified(text, replace(config, rules=tuple(rules)))
     peers = splice.find(root, "peers")
-    assert peers, "the rule was read from this text"
+    if not peers or (value is None and not splice.find(peers[1].value[index], key)):
+        raise _unusual()
     rules[index] = new
     if new == Rule(match):
         del rules[index]
@@ -108,17 +112,20 @@ def _set_rule(text: str, config: Config, match: Match, key: Key, value: Any) -> 
     return _verified(text, replace(config, rules=tuple(rules)))
 
 
+def _unusual() -> Refused:
+    return Refused(
+        "the config uses YAML that this command cannot change safely, such as an anchor",
+        'use "applianctl config edit" instead',
+    )
+
+
 def _verified(text: str, meant: Config) -> tuple[str, Config]:
     """The reader judges the result, so a command is held to the same rules as the file."""
-    unusual = Refused(
-        "the config uses YAML that this command cannot change safely, such as an anchor",
-        'edit the file and run "applianctl config apply" instead',
-    )
     try:
         config = read_config(text, "")
     except InvalidConfig as invalid:
         first = invalid.mistakes[0]
-        raise (unusual if "YAML" in first.message else Refused(first.message, first.hint)) from None
+        raise (_unusual() if "YAML" in first.message else Refused(first.message, first.hint)) from None
     if config != meant:
-        raise unusual
+        raise _unusual()
     return text, config

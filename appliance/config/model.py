@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from appliance.addresses import IPAddress, IPInterface, IPNetwork, format_guid
+from appliance.addresses import AddressRange, IPAddress, IPInterface, IPNetwork, format_guid, looks_like_gid
 
 FORMAT_VERSION = 1
 
@@ -22,6 +22,8 @@ MAX_WORKERS = 16
 MAX_CPU = 1023
 MIN_BUFFERS = 16384
 MAX_BUFFERS = 2**22
+DEFAULT_METRICS_PORT = 9470
+DEFAULT_NODE_PORT = 9100
 
 
 class Mode(StrEnum):
@@ -85,7 +87,7 @@ class DevicePort:
 
 type EthernetPort = PciPort | MacPort | NamedPort
 type InfinibandPort = Guid | DevicePort
-type Match = Guid | IPNetwork
+type Match = Guid | IPNetwork | AddressRange
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,6 +173,17 @@ class DataplaneConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class MetricsConfig:
+    address: IPAddress
+    port: int = DEFAULT_METRICS_PORT
+    node_port: int | None = DEFAULT_NODE_PORT  # node_exporter's. None: it does not run.
+
+    @property
+    def ports(self) -> list[int]:
+        return [self.port, self.node_port] if self.node_port else [self.port]
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     links: tuple[LinkConfig, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -180,6 +193,7 @@ class Config:
     dataplane: DataplaneConfig = DataplaneConfig()
     bridges: tuple[BridgeConfig, ...] = ()
     multicast: MulticastConfig = MulticastConfig()
+    metrics: MetricsConfig | None = None
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:
@@ -196,6 +210,6 @@ class Config:
 
 
 def format_match(match: Match) -> str:
-    if isinstance(match, Guid) or match.prefixlen < match.max_prefixlen:
+    if isinstance(match, Guid | AddressRange) or match.num_addresses > 1 or looks_like_gid(match.network_address):
         return str(match)
     return str(match.network_address)

@@ -2,12 +2,14 @@
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from appliance.addresses import IPAddress, IPNetwork, is_never_routed
+from appliance.addresses import IPAddress, IPNetwork, is_never_routed, prefixes_of
 from appliance.config import values
 from appliance.config.document import Document, Fields, InvalidConfig
 from appliance.config.links import Links, check_ipv6_mtu, first_ipv6, parse_vrf
 from appliance.config.model import (
     DEFAULT_METRIC,
+    DEFAULT_METRICS_PORT,
+    DEFAULT_NODE_PORT,
     FORMAT_VERSION,
     MAX_BUFFERS,
     MAX_CONNECTIONS,
@@ -23,6 +25,7 @@ from appliance.config.model import (
     InfinibandConfig,
     LinkConfig,
     Match,
+    MetricsConfig,
     Mss,
     RouteConfig,
     Rule,
@@ -42,6 +45,7 @@ _SECTIONS = (
     "mss",
     "connections",
     "dataplane",
+    "metrics",
 )
 _RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
 _ROUTE_EXAMPLE = "- {to: default, via: 192.0.2.254}"
@@ -81,6 +85,7 @@ class _Reader:
             mss=top.get("mss", values.parse_mss) or Mss.CLAMP,
             connections=self._connections(top.nodes.get("connections")),
             dataplane=self._dataplane(top.nodes.get("dataplane")),
+            metrics=self._metrics(top.nodes.get("metrics")),
         )
 
     def _check_version(self, top: Fields) -> None:
@@ -112,7 +117,8 @@ class _Reader:
                     break
         else:
             check_ipv6_mtu(fields, mtu, match.version == 6 and name)
-            holders = [link for subnet in self._links.holding(match) for link in self._links.members(subnet.link)]
+            subnets = [subnet for prefix in prefixes_of(match) for subnet in self._links.holding(prefix)]
+            holders = [link for subnet in subnets for link in self._links.members(subnet.link)]
             if mode and holders and all(isinstance(link, EthernetConfig) for link in holders):
                 message = f"{name} is on the Ethernet link {holders[0].name}, which has no modes"
                 fields.note("mode", message, "name a host on InfiniBand")
@@ -208,6 +214,23 @@ class _Reader:
             message = f"{len(cpus)} CPUs are more than the {MAX_WORKERS} workers that there can be"
             fields.note("cpus", message, 'name fewer, or set "workers:"')
         return DataplaneConfig(workers, cpus, buffers)
+
+    def _metrics(self, node: Node | None) -> MetricsConfig | None:
+        fields = self._document.fields(node, "metrics", ("address", "port", "node_port"), "{address: 192.0.2.1}")
+        address = fields.get("address", values.parse_own_address)
+        port = fields.get("port", values.parse_tcp_port) or DEFAULT_METRICS_PORT
+        node_port = fields.get("node_port", lambda text: None if values.is_off(text) else values.parse_tcp_port(text))
+        if "node_port" not in fields.nodes:
+            node_port = DEFAULT_NODE_PORT
+        if isinstance(node, MappingNode) and fields.lacks("address"):
+            self._document.note(node, "the metrics have no address", 'add "address:" with one of the gateway\'s own')
+        if port == node_port:
+            key = "node_port" if "node_port" in fields.nodes else "port"
+            fields.note(key, f"the gateway's metrics and node_exporter cannot share port {port}", "use another")
+        vrfs = [subnet.vrf for subnet in self._links.subnets if subnet.own.ip == address]
+        if vrfs and all(vrfs):
+            fields.note("address", f"{address} is in the VRF {vrfs[0]}", "use an address of the default VRF")
+        return MetricsConfig(address, port, node_port) if address else None
 
     def _cpus(self, node: Node | None) -> tuple[int, ...]:
         if isinstance(node, ScalarNode) and node.value.lower() == "auto":

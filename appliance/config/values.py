@@ -5,9 +5,20 @@ infinity, some MACs as base-60 numbers and `off` as false.
 """
 
 import re
+from contextlib import suppress
 from ipaddress import IPv6Address, ip_address, ip_interface, ip_network
 
-from appliance.addresses import FULL_MEMBER, PARTITION_MASK, IPAddress, IPInterface, IPNetwork, guid_of
+from appliance.addresses import (
+    FULL_MEMBER,
+    PARTITION_MASK,
+    AddressRange,
+    IPAddress,
+    IPInterface,
+    IPNetwork,
+    guid_of,
+    looks_like_gid,
+    prefixes_of,
+)
 from appliance.config.model import (
     MAX_CONNECTED_MTU,
     MAX_CPU,
@@ -27,16 +38,19 @@ from appliance.errors import Refused, suggestion
 
 _INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,14}")
 _PCI_PORT = re.compile(r"(?:([0-9a-f]{4,5}):)?([0-9a-f]{2}:[01][0-9a-f]\.[0-7])(?:/([1-9]))?")
-_MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}")
+_MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}|[0-9a-f]{12}")
 _GUID = re.compile(
     r"""0x[0-9a-f]{11,16}                  # the leading zeros are often left out
       | [0-9a-f]{16}
       | [0-9a-f]{4}(:[0-9a-f]{4}){3}
-      | [0-9a-f]{2}(:[0-9a-f]{2}){7}
+      | [0-9a-f]{2}([:-][0-9a-f]{2}){7}
       | [0-9a-f]{2}(:[0-9a-f]{2}){19}      # a link address ends in the GUID
     """,
     re.VERBOSE,
 )
+_FULL_GID = re.compile(r"fe[89a-f][0-9a-f](:[0-9a-f]{4}){7}")
+_RANGE = re.compile(r"([0-9a-f]{0,4}[.:][0-9a-f.:]{1,45}) ?- ?([0-9a-f.:]{1,45})")
+_RANGE_HINT = "write it like 198.51.100.10-198.51.100.20, or 198.51.100.10-20"
 _GUID_HINT = "write the 16 hex digits that ibstat shows as Port GUID, such as 0x0002c90300a1b2c3"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MODES = {mode.value: mode for mode in Mode} | {"cm": Mode.CONNECTED, "ud": Mode.DATAGRAM}
@@ -108,9 +122,17 @@ def parse_mode(text: str) -> Mode:
     raise Refused(f'"{text}" is not a mode', suggestion(text, Mode))
 
 
-def parse_mss(text: str) -> Mss:
+def is_off(text: str) -> bool:
     # Tools that rewrite YAML turn `off` into `false`.
-    word = "off" if text.lower() in {"false", "no"} else text.lower()
+    return text.lower() in {"off", "false", "no"}
+
+
+def parse_tcp_port(text: str) -> int:
+    return parse_number(text, "TCP port", 1024, 65535)
+
+
+def parse_mss(text: str) -> Mss:
+    word = "off" if is_off(text) else text.lower()
     if word not in Mss:
         raise Refused(f'"{text}" is not a way to treat the MSS', suggestion(text, Mss))
     return Mss(word)
@@ -136,9 +158,9 @@ def _as_guid(text: str) -> Guid | None:
     word = text.lower()
     if word.startswith("guid:"):
         word = word.removeprefix("guid:").strip()
-        return _as_guid(word) or _gid_as_guid(word)
+        return _as_guid(word) if _GUID.fullmatch(word) else _gid_as_guid(word)
     if _GUID.fullmatch(word):
-        return Guid(int(word.removeprefix("0x").replace(":", "")[-16:], 16))
+        return Guid(int(re.sub("0x|[:-]", "", word)[-16:], 16))
     if word.startswith("0x"):
         raise Refused(f'"{text}" is not a GUID', _GUID_HINT)
     return None
@@ -193,6 +215,17 @@ def parse_address(text: str) -> IPAddress:
     return address
 
 
+def parse_own_address(text: str) -> IPAddress:
+    if text in {"127.0.0.1", "::1"}:
+        return ip_address(text)
+    if text in {"0.0.0.0", "::", "*"}:
+        raise Refused(f"{text} would listen on every link", "name one address of the gateway")
+    address = parse_address(text)
+    if address.version == 6 and address.is_link_local:
+        raise Refused(f"{text} could be on any link", "use an address that is not link-local")
+    return address
+
+
 def parse_link_ip(text: str) -> IPInterface:
     address = _ip_interface(text, "an IP address", "write it like 192.0.2.1/24 or 2001:db8::1/64")
     parse_address(str(address.ip))
@@ -221,15 +254,44 @@ def _prefix(text: str, what: str, hint: str) -> IPNetwork:
     return written.network
 
 
+def _as_gid(text: str) -> Guid | None:
+    """Written out as ibstatus prints it, or ending in a vendor's GUID. With /128 it is an address all the same."""
+    with suppress(ValueError):
+        gid = IPv6Address(text)
+        if not gid.scope_id and (looks_like_gid(gid) or _FULL_GID.fullmatch(text.lower())):
+            return Guid(guid_of(gid))
+    return None
+
+
+def _as_range(text: str) -> IPNetwork | AddressRange | None:
+    found = _RANGE.fullmatch(re.sub(r"\[([0-9]+-[0-9]+)\]$", r"\1", text.lower()))
+    if not found:
+        return None
+    start, end = found.groups()
+    if not re.search("[.:]", end):
+        end = re.sub("[^.:]*$", end, start, count=1)
+    try:
+        first, last = ip_address(start), ip_address(end)
+    except ValueError:
+        raise Refused(f'"{text}" is not a range of addresses', _RANGE_HINT) from None
+    if first.version != last.version:
+        raise Refused(f"{text} mixes IPv4 and IPv6", _RANGE_HINT)
+    if int(first) > int(last):
+        raise Refused(f"the range {text} ends before it starts", f"write {last}-{first}")
+    prefix, *others = prefixes_of(AddressRange(first, last))
+    return AddressRange(first, last) if others else prefix
+
+
 def parse_match(text: str) -> Match:
-    return _as_guid(text) or _prefix(
-        text, "an IP address, a prefix or a GUID", "write it like 198.51.100.7, 198.51.100.0/24 or 0x0002c90300a1b2c3"
-    )
+    hint = "write it like 198.51.100.7, 198.51.100.10-20, 198.51.100.0/24 or 0x0002c90300a1b2c3"
+    found = _as_guid(text) or _as_gid(text) or _as_range(text)
+    return found or _prefix(text, "an IP address, a range, a prefix or a GUID", hint)
 
 
 def parse_target(text: str) -> str | Match:
     """What a command is aimed at: a link's name, or what a rule can match."""
-    return text if _INTERFACE_NAME.fullmatch(text) else parse_match(text.strip())
+    word = text.strip()
+    return word if _INTERFACE_NAME.fullmatch(word) else parse_match(word)
 
 
 def default_route(version: int) -> IPNetwork:

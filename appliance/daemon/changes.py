@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from appliance.addresses import IPNetwork
+from appliance.addresses import IPNetwork, prefixes_of
 from appliance.config import edit, values
 from appliance.config.advice import header_explanation
 from appliance.config.history import Entry, Setting
@@ -192,7 +192,9 @@ class _Account:
             figures = {name: peer[name] for name in (*_FIGURES, "reason")}
         else:
             rule = next((each for each in gateway.config.rules if each.match == target), None)
-            mtu, reason = (rule.mtu if rule else None, None) if isinstance(target, Guid) else self._toward(target)
+            mtu, reason = rule.mtu if rule else None, None
+            if not isinstance(target, Guid):
+                mtu, reason = max(map(self._toward, prefixes_of(target)), key=lambda limit: limit[0] or 0)
             figures = {"mode": (rule and rule.mode) or Mode.AUTO, **reports.sizes(mtu), "reason": reason}
         if not isinstance(target, Guid):
             figures["mss_ipv6" if target.version == 4 else "mss_ipv4"] = None

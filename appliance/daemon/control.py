@@ -12,7 +12,7 @@ from pathlib import Path
 
 from appliance import VERSION
 from appliance.config.document import InvalidConfig
-from appliance.daemon import changes, queries, revisions, varlink
+from appliance.daemon import changes, queries, revisions, survey, varlink
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
 from appliance.daemon.transaction import Order
@@ -41,6 +41,7 @@ FOR_ROOT: dict[str, Method] = {
     "Confirm": revisions.confirm,
     "SetMtu": changes.set_mtu,
     "SetMode": changes.set_mode,
+    "Survey": survey.survey,
 }
 
 _INTERFACE = "appliance.control"

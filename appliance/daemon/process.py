@@ -67,6 +67,7 @@ async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(undo_when_due(service))
+            tasks.create_task(service.keep_exporters())
             await service.run()
     finally:
         notify("STOPPING=1")

@@ -4,10 +4,11 @@ import asyncio
 
 from appliance.addresses import format_guid
 from appliance.config import edit, values
-from appliance.daemon import logs, reports, transaction
+from appliance.daemon import exporters, logs, reports, transaction
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.errors import counted
+from appliance.linux.port_counters import read_port_counters
 
 _PEERS_PER_TURN = 100
 
@@ -16,6 +17,7 @@ async def status(service: Service) -> Json:
     report = reports.status(service)
     if report["health"] == "ok" and service.is_filling:
         report |= {"health": "degraded", "problems": ["filling the dataplane's tables"]}
+    report["warnings"] += exporters.warnings(service.config.metrics)
     if waiting := transaction.unconfirmed(service):
         left = counted(waiting["seconds_left"], "second")
         report["warnings"].append(f'"{waiting["change"]}" is undone in {left}, unless "applianctl confirm" is run')
@@ -33,7 +35,8 @@ async def peers(service: Service, target: str | None = None) -> list[Json]:
     gateway, _ = service.running()
     described = []
     for peer in reports.matching_peers(gateway, wanted):
-        described.append(reports.peer(gateway, peer, wanted))
+        description = service.descriptions.of(peer.address.guid)
+        described.append(reports.peer(gateway, peer, wanted) | {"description": description})
         if len(described) % _PEERS_PER_TURN == 0:
             await asyncio.sleep(0)
     return described
@@ -44,7 +47,13 @@ async def routes(service: Service) -> list[Json]:
 
 
 async def counters(service: Service) -> Json:
-    return await reports.counters(service.running()[0])
+    gateway, _ = service.running()
+    ports = {link.port.name: link.port for link in gateway.infiniband_links if link.port}
+    own = {
+        name: await asyncio.to_thread(read_port_counters, service.host.sysfs, port.device, port.number)
+        for name, port in ports.items()
+    }
+    return await reports.counters(gateway) | {"ports": own}
 
 
 async def events(_: Service, after: int = 0) -> list[Json]:

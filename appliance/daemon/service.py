@@ -10,10 +10,12 @@ from appliance.config.history import Entry, History
 from appliance.config.model import FORMAT_VERSION, Config
 from appliance.config.reader import read_config
 from appliance.config.store import StagedFile, read_text
-from appliance.daemon import dataplane
+from appliance.daemon import dataplane, exporters
 from appliance.daemon.connections import held_qps
+from appliance.daemon.descriptions import Descriptions
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.host import Host
+from appliance.daemon.inquiries import Inquiries
 from appliance.daemon.logs import log
 from appliance.daemon.reconcile import Reconciler
 from appliance.daemon.sizer import Sizer
@@ -21,6 +23,7 @@ from appliance.daemon.timers import now, wait_for, wait_until
 from appliance.daemon.varlink import Disconnected
 from appliance.errors import Refused
 from appliance.fabric.cm.connection import Connection
+from appliance.fabric.umad import Received
 from appliance.locations import DATAPLANE_SOCKET
 
 EMPTY_CONFIG = f"version: {FORMAT_VERSION}\n"
@@ -48,6 +51,8 @@ class Service:
         self.gateway: Gateway | None = None
         self.reconciler: Reconciler | None = None
         self.sizer = Sizer(host, run_directory)
+        self.inquiries = Inquiries(host)
+        self.descriptions = Descriptions(self.inquiries)
         # Held for a change from its first look at the config to its last word.
         self.lock = asyncio.Lock()
         self._socket = run_directory / DATAPLANE_SOCKET
@@ -56,6 +61,8 @@ class Service:
         self._earlier_connections: list[Connection] = []
         self._filled: Gateway | None = None  # set once its first reconcile has ended
         self._progress = asyncio.Event()
+        self._adopted = asyncio.Event()
+        host.mads.on_received = self._on_mad
 
     def load(self) -> None:
         with suppress(Refused):
@@ -104,6 +111,7 @@ class Service:
 
     def adopt(self, text: str, config: Config) -> None:
         self.text, self.config, self.config_problem = text, config, None
+        self._adopted.set()
         try:
             StagedFile(self._running_copy, text).commit()
         except Refused as refusal:
@@ -122,6 +130,15 @@ class Service:
     async def wait_for_successor(self, gateway: Gateway) -> None:
         """Until a new dataplane has been filled, or it is plain that none comes. The caller must not hold the lock."""
         await wait_until(lambda: self._filled not in {None, gateway}, self._progress, _RESTART_TIMEOUT)
+
+    async def keep_exporters(self) -> None:
+        while True:
+            await asyncio.to_thread(exporters.configure, self._socket.parent, self.config.metrics)
+            await wait_for(self._adopted, None)
+
+    def _on_mad(self, received: Received) -> None:
+        if not self.inquiries.on_mad(received) and self.gateway:
+            self.gateway.on_mad(received)
 
     async def run(self) -> None:
         while True:
@@ -145,7 +162,6 @@ class Service:
                     await gateway.dataplane.call("Mark")
                     gateway.connections.manager.resume(held_qps(state), self._earlier_connections, now())
                     self._earlier_connections = []
-                    self.host.mads.on_received = gateway.on_mad
                     self.gateway, self.reconciler = gateway, Reconciler(gateway, state)
                     self.reconciler.prepare(self.config)
                     gateway.connections.carry_out()
@@ -159,12 +175,13 @@ class Service:
                 # Not before: until the twins are known, every route would look unreachable.
                 tasks.create_task(gateway.tables.serve())
                 tasks.create_task(self._sweep(gateway))
+                tasks.create_task(self.descriptions.keep_fresh(gateway))
                 await self._keep_reconciled(gateway, self.reconciler)
         except* Disconnected:
             log.warning("lost the dataplane")
             raise
         finally:
-            self.gateway = self.reconciler = self._filled = self.sizer.running = self.host.mads.on_received = None
+            self.gateway = self.reconciler = self._filled = self.sizer.running = None
             self._earlier_connections += gateway.connections.manager.connections
             for link in gateway.links.values():
                 link.close()

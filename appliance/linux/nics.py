@@ -55,9 +55,12 @@ class Nics:
         self._memory = memory
         self._taken = [Nic(**each) for each in json.loads(_read(memory) or "[]")]
 
+    def present(self) -> list[Nic]:
+        return [*self._taken, *self._scan()]
+
     def find(self, port: EthernetPort) -> Nic:
         """Changes nothing. Raises if the NIC is absent or could not be taken."""
-        present = [*self._taken, *self._scan()]
+        present = self.present()
         nic = next((each for each in present if each.is_named_by(port)), None)
         if nic is None:
             names = sorted({str(PciPort(each.address, each.number)) for each in present})

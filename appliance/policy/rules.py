@@ -1,11 +1,11 @@
-"""Finds the `peers` rule that governs a setting: a GUID first, then the longest prefix."""
+"""Finds the `peers` rule that governs a setting: a GUID first, then the one with the fewest addresses."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from ipaddress import ip_network
 from typing import Literal
 
-from appliance.addresses import IPAddress, IPNetwork
+from appliance.addresses import IPAddress, IPNetwork, prefixes_of
 from appliance.config.model import Guid, Mode, Rule
 
 type Setting = Literal["mode", "mtu", "mss"]
@@ -17,7 +17,7 @@ _CAUTION = {Mode.DATAGRAM: 2, Mode.AUTO: 1, Mode.CONNECTED: 0, None: 0}
 class Rules:
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._by_guid: dict[int, Rule] = {}
-        self._by_prefix: dict[tuple[int, int, int], Rule] = {}
+        self._by_prefix: dict[tuple[int, int, int], list[tuple[int, Rule]]] = {}
         # The prefixes whose rule has a bearing on routes.
         self.route_prefixes: set[IPNetwork] = set()
         for rule in rules:
@@ -25,9 +25,11 @@ class Rules:
             if isinstance(match, Guid):
                 self._by_guid[match.value] = rule
                 continue
-            self._by_prefix[_key(match.network_address, match.prefixlen)] = rule
-            if rule.mtu or rule.mss:
-                self.route_prefixes.add(match)
+            for prefix in prefixes_of(match):
+                key = _key(prefix.network_address, prefix.prefixlen)
+                self._by_prefix.setdefault(key, []).append((match.num_addresses, rule))
+                if rule.mtu or rule.mss:
+                    self.route_prefixes.add(prefix)
         self._lengths = sorted({length for _, length, _ in self._by_prefix}, reverse=True)
         self._in_order = sorted(self.route_prefixes, key=_position)
 
@@ -42,20 +44,22 @@ class Rules:
     def for_host(self, setting: Setting, addresses: Iterable[IPAddress], guid: int | None = None) -> Rule | None:
         if guid is not None and (rule := self._by_guid.get(guid)) and getattr(rule, setting):
             return rule
-        found = [each for address in addresses if (each := self._longest(setting, address, address.max_prefixlen))]
+        found = [each for address in addresses if (each := self._narrowest(setting, address, address.max_prefixlen))]
         return min(found, key=lambda each: (each[0], -_CAUTION[each[1].mode]))[1] if found else None
 
     def for_prefix(self, setting: Setting, prefix: IPNetwork) -> Rule | None:
         """The rule that covers the whole of the prefix."""
-        found = self._longest(setting, prefix.network_address, prefix.prefixlen)
+        found = self._narrowest(setting, prefix.network_address, prefix.prefixlen)
         return found[1] if found else None
 
-    def _longest(self, setting: Setting, address: IPAddress, at_most: int) -> tuple[int, Rule] | None:
-        """With the rule comes its number of host bits, by which IPv4 and IPv6 rules compare."""
+    def _narrowest(self, setting: Setting, address: IPAddress, at_most: int) -> tuple[int, Rule] | None:
+        """With the rule comes its number of addresses. A range lies here in pieces, so the longest prefix may lose."""
+        best = None
         for length in self._lengths:
-            if length <= at_most and (rule := self._by_prefix.get(_key(address, length))) and getattr(rule, setting):
-                return address.max_prefixlen - length, rule
-        return None
+            for size, rule in self._by_prefix.get(_key(address, length), ()) if length <= at_most else ():
+                if getattr(rule, setting) and (best is None or size < best[0]):
+                    best = size, rule
+        return best
 
 
 def _position(prefix: IPNetwork) -> tuple[int, int, int]:

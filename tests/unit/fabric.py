@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from appliance.addresses import Gid
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad, unpack_mad
 from appliance.fabric.port import Port, PortState
+from appliance.fabric.sa.nodes import NodeRecord
 from appliance.fabric.sa.notices import Notice
 from appliance.fabric.sa.records import InformInfo, JoinState, MemberRecord, PathRecord, Status
 
@@ -58,6 +59,7 @@ class Administrator:
     members: dict[Gid, int] = field(default_factory=dict)
     subscriptions: set[int] = field(default_factory=set)
     acknowledged: list[int] = field(default_factory=list)  # the transaction IDs of reports
+    descriptions: dict[int, bytes] = field(default_factory=dict)
     refuse_joins: int = 0
     silent: bool = False
     path_queries: int = 0
@@ -72,6 +74,10 @@ class Administrator:
         if header.attribute == InformInfo.ATTRIBUTE:
             result = InformInfo.unpack(data[32:])
             self.subscriptions.add(result.trap)
+        elif header.attribute == NodeRecord.ATTRIBUTE:
+            asked = NodeRecord.unpack(data[32:])
+            text = self.descriptions.get(asked.port_guid, b"").ljust(64, b"\0")
+            result = replace(asked, raw_description=int.from_bytes(text)) if any(text) else Status.NO_RECORDS
         elif header.attribute == PathRecord.ATTRIBUTE:
             self.path_queries += 1
             result = self.paths.get(PathRecord.unpack(data[32:]).dgid, Status.NO_RECORDS)

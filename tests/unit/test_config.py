@@ -118,7 +118,7 @@ def test_guids(text):
 @pytest.mark.parametrize(
     ("parse", "text", "value"),
     [
-        (values.parse_target, "fe80::2:c903:a1:b2c3", ip_network("fe80::2:c903:a1:b2c3/128")),
+        (values.parse_target, "fe80::202:c903:a1:b2c3", ip_network("fe80::202:c903:a1:b2c3/128")),
         (values.parse_target, "ib0", "ib0"),
         (values.parse_pkey, "0x7fff", 0xFFFF),
         (values.parse_pkey, "FFFF", 0xFFFF),

@@ -1,0 +1,136 @@
+"""The config as a JSON Schema, for editors, and as the source of its manual page.
+
+It knows each key and each value's form. Only the reader knows whether the values suit each other.
+"""
+
+from typing import Any
+
+from appliance.config import model
+
+type Schema = dict[str, Any]
+
+
+def _words(*words: str, also: str = "") -> Schema:
+    """Editors offer the `enum`. The pattern admits any case, and other spellings."""
+    spellings = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in (*words, *also.split()))
+    choices: list[Schema] = [{"enum": list(words)}, {"type": "string", "pattern": f"^({'|'.join(spellings)})$"}]
+    return {"anyOf": [*choices, {"const": False}] if "off" in words else choices}
+
+
+def _number(least: int, most: int, *words: str, also: str = "") -> Schema:
+    forms = [{"type": "integer", "minimum": least, "maximum": most}, {"type": "string", "pattern": "^[0-9]+$"}]
+    return {"anyOf": forms + (_words(*words, also=also)["anyOf"] if words else [])}
+
+
+def _one_or_more(item: Schema) -> Schema:
+    return {"anyOf": [item, {"type": ["array", "null"], "items": item}]}
+
+
+def _list(item: Schema) -> Schema:
+    return {"type": ["array", "null"], "items": item}
+
+
+def _named(item: Schema) -> Schema:
+    return {"type": ["object", "null"], "propertyNames": _NAME, "additionalProperties": item}
+
+
+def _keys(required: str = "", /, **keys: tuple[Schema, str]) -> Schema:
+    properties = {name: {"description": description} | schema for name, (schema, description) in keys.items()}
+    found = {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
+    return found | {"required": required.split()} if required else found
+
+
+_NAME = {"type": "string", "pattern": "^[A-Za-z][A-Za-z0-9_.-]{0,14}$"}
+_TEXT = {"type": "string"}
+# YAML takes many a GUID, MAC and PCI address for a number.
+_HARDWARE = {"type": ["string", "number", "null"]}
+_MODE = _words(*model.Mode, also="cm ud")
+_MSS = _words(*model.Mss, also="false no")
+_MTU = _number(model.MIN_MTU, model.MAX_CONNECTED_MTU, "auto", also="9k")
+
+_TWIN = {
+    "addresses": (_one_or_more(_TEXT), "The gateway's IPv4 and IPv6 addresses there, with prefix lengths."),
+    "vrf": (_NAME, "The routing table that it belongs to. By default, the main one."),
+    "reverse_path": (
+        _words(*model.ReversePath, also="false no"),
+        "With strict, a packet is dropped unless the route to its source leads back here. By default off.",
+    ),
+}
+_ETHERNET = _keys(
+    "port",
+    port=(_HARDWARE, "A PCI address (with /2 for a ConnectX-3's second port), a MAC, or the kernel's name."),
+    vlan=(_number(1, model.MAX_VLAN), "The 802.1Q tag. By default, none."),
+    mtu=(_number(model.MIN_MTU, model.MAX_ETHERNET_MTU, "auto", also="9k"), "576 to 9216. By default 1500."),
+    **_TWIN,
+)
+_INFINIBAND = _keys(
+    port=(_HARDWARE, "The port's GUID, or device/port such as mlx5_0/1. By default, the only one."),
+    pkey=(_HARDWARE, "The partition, in hex. 0x7fff and 0xffff are the same. By default, the port's first."),
+    mode=(_MODE, "How we send to peers: auto (the default) connects when a packet needs it; connected; or datagram."),
+    mtu=(_MTU, "576 to 65520. By default auto: 65520, or in datagram mode the broadcast group's limit."),
+    **_TWIN,
+)
+_BRIDGE = _keys("links addresses", links=(_one_or_more(_NAME), "Its members, two or more."), **_TWIN)
+_RULE = _keys(
+    "match",
+    match=(_HARDWARE, "An IP address, a range, a prefix or a port GUID."),
+    mode=(_MODE, "In place of the link's mode. For hosts on InfiniBand."),
+    mtu=(_MTU, "An upper limit for those destinations, on any link and also behind a router."),
+    mss=(_MSS, "In place of the global setting."),
+)
+_ROUTE = _keys(
+    "to",
+    to=(_TEXT, "A prefix, or default."),
+    via=(_TEXT, "A router in the subnet of a link."),
+    link=(_NAME, "Needed if there is no via, or it is link-local."),
+    vrf=(_NAME, "Needed if via could be in several."),
+    mtu=(_MTU, "An upper limit along this route."),
+    metric=(_number(1, 2**32 - 1), f"The lowest wins. By default {model.DEFAULT_METRIC}."),
+)
+_GROUP = _keys(
+    "group links",
+    group=(_TEXT, "An IPv4 or IPv6 multicast address."),
+    links=(_one_or_more(_NAME), "The links and bridges that always get it."),
+)
+_MULTICAST = _keys(
+    learn=(_one_or_more(_NAME), "The links and bridges on which listeners are learnt from IGMP and MLD."),
+    groups=(_list(_GROUP), "Groups that are forwarded whether or not anyone asks."),
+)
+_CONNECTIONS = _keys(
+    limit=(_number(1, model.MAX_CONNECTIONS), "The most that we open. By default 1024."),
+    idle_timeout=(_number(1, 86400), "Seconds without a packet before one in auto mode closes. By default 120."),
+)
+_DATAPLANE = _keys(
+    workers=(_number(1, model.MAX_WORKERS, "auto"), "The threads that move packets."),
+    cpus=(_one_or_more({"type": ["string", "integer"]}), "The workers' CPUs, as numbers and ranges."),
+    buffers=(_number(model.MIN_BUFFERS, model.MAX_BUFFERS, "auto"), "Packet buffers."),
+)
+_METRICS = _keys(
+    "address",
+    address=(_TEXT, "The one address of the gateway on which Prometheus may ask."),
+    port=(_number(1024, 65535), f"For the gateway's own metrics. By default {model.DEFAULT_METRICS_PORT}."),
+    node_port=(
+        _number(1024, 65535, "off", also="false no"),
+        f"For node_exporter. By default {model.DEFAULT_NODE_PORT}.",
+    ),
+)
+
+SCHEMA: Schema = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "title": "The config of the gateway between Ethernet and IP over InfiniBand",
+    **_keys(
+        "version",
+        version=({"enum": [model.FORMAT_VERSION, str(model.FORMAT_VERSION)]}, f"Always {model.FORMAT_VERSION}."),
+        ethernet=(_named(_ETHERNET), "The Ethernet links, by name."),
+        infiniband=(_named(_INFINIBAND), "The InfiniBand links, by name."),
+        bridges=(_named(_BRIDGE), "Links that share one subnet, by the bridge's name."),
+        peers=(_list(_RULE), "Rules for hosts. For each setting a GUID wins, and then the fewest addresses."),
+        routes=(_list(_ROUTE), "Static routes."),
+        multicast=(_MULTICAST, "Which multicast is forwarded."),
+        mss=(_MSS, "clamp (the default) lowers TCP's MSS to suit both ends; translate lets each keep its own; or off."),
+        connections=(_CONNECTIONS, "Limits on connected mode."),
+        dataplane=(_DATAPLANE, "The dataplane's size. By default it is worked out from the machine."),
+        metrics=(_METRICS, "Where Prometheus finds the gateway. Without it, nothing listens."),
+    ),
+    "type": "object",
+}

@@ -1,0 +1,47 @@
+"""Questions to the SA that no packet waits for, and that belong to no link's state."""
+
+import asyncio
+from contextlib import suppress
+from typing import Protocol
+
+from appliance.daemon.host import Host
+from appliance.fabric.layout import Layout, Malformed
+from appliance.fabric.mad import MadClass, Method, unpack_mad
+from appliance.fabric.port import Port
+from appliance.fabric.sa.records import SaHeader
+from appliance.fabric.umad import Received
+
+_TIMEOUT = 3.0
+
+
+class Question(Protocol):
+    def pack(self, tid: int) -> bytes: ...
+
+
+class Inquiries:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._waiting: dict[tuple[int, int], asyncio.Future[bytes]] = {}
+
+    async def ask[R: Layout](self, port: Port, question: Question, kind: type[R]) -> R | None:
+        """None if there is no such record. Raises TimeoutError if the SA is silent. Asks once only."""
+        tid = next(self._host.tids) & 0xFFFF_FFFF
+        answer = self._waiting[port.guid, tid] = asyncio.get_running_loop().create_future()
+        try:
+            self._host.mads.send(MadClass.SA, port.subnet_manager, question.pack(tid))
+            return kind.unpack(await asyncio.wait_for(answer, _TIMEOUT))
+        except Malformed:
+            return None
+        finally:
+            del self._waiting[port.guid, tid]
+
+    def on_mad(self, received: Received) -> bool:
+        """Whether it was an answer to one of these."""
+        if self._waiting and received.mad_class is MadClass.SA:
+            with suppress(Malformed):
+                header, data = unpack_mad(received.mad, MadClass.SA)
+                answer = self._waiting.get((received.sender.port_guid, header.tid & 0xFFFF_FFFF))
+                if answer and not answer.done() and header.method == Method.GET_RESPONSE:
+                    answer.set_result(b"" if header.status else data[SaHeader.SIZE :])
+                    return True
+        return False

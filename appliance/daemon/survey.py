@@ -1,0 +1,89 @@
+"""What `applianctl setup` offers: this machine's ports, and the partitions that the fabric gives them."""
+
+import asyncio
+from contextlib import suppress
+
+from appliance.addresses import FULL_MEMBER, PARTITION_MASK, format_guid
+from appliance.config.model import PciPort
+from appliance.daemon.service import Service
+from appliance.daemon.varlink import Json
+from appliance.errors import Refused, Waiting
+from appliance.fabric import discovery
+from appliance.fabric.mad import MTU_BYTES
+from appliance.fabric.port import Port, PortState
+from appliance.fabric.sa import records
+from appliance.linux.kernel import Netlink
+from appliance.linux.nics import Nic
+from appliance.linux.twins import ALIAS, address_of
+
+
+async def survey(service: Service) -> Json:
+    host = service.host
+    async with service.lock:  # A reconcile would close the MAD devices of ports without a link.
+        ports = []
+        with suppress(Waiting):
+            ports = await asyncio.to_thread(discovery.read_ports)
+        return {
+            "ethernet": [await _ethernet(service, nic) for nic in await asyncio.to_thread(host.nics.present)],
+            "infiniband": await asyncio.gather(*(_infiniband(service, port) for port in ports)),
+            "links": [link.name for link in service.config.links],
+        }
+
+
+async def _ethernet(service: Service, nic: Nic) -> Json:
+    port, obstacle = PciPort(nic.address, nic.number), None
+    try:
+        await asyncio.to_thread(service.host.nics.find, port)
+    except (Refused, Waiting) as error:
+        obstacle = str(error)
+    addresses = await service.host.kernel.run(_addresses_in_use, nic.mac)
+    return {
+        "port": port,
+        "name": nic.netdev,
+        "mac": nic.mac,
+        "driver": nic.driver,
+        "addresses": addresses,
+        "obstacle": obstacle,
+    }
+
+
+def _addresses_in_use(netlink: Netlink, mac: str | None) -> list[str]:
+    """Linux would lose them with the NIC, and perhaps this very login."""
+    return [
+        str(address)
+        for interface in netlink.get_links()
+        if interface.get_attr("IFLA_ADDRESS") == mac and interface.get_attr("IFLA_IFALIAS") != ALIAS
+        for address in map(address_of, netlink.get_addr(index=interface["index"]))
+        if not address.is_link_local
+    ]
+
+
+async def _infiniband(service: Service, port: Port) -> Json:
+    is_active = port.state >= PortState.ACTIVE
+    pkeys = dict.fromkeys(pkey | FULL_MEMBER for pkey in port.pkeys if pkey & PARTITION_MASK and is_active)
+    return {
+        "port": port.name,
+        "guid": format_guid(port.guid),
+        "state": "active" if is_active else "down" if port.state <= PortState.DOWN else "no subnet manager",
+        "rate_gbps": port.rate_gbps,
+        "partitions": await asyncio.gather(*(_partition(service, port, pkey) for pkey in pkeys)),
+    }
+
+
+async def _partition(service: Service, port: Port, pkey: int) -> Json:
+    mtu, obstacle = None, "it has no IPoIB; add the flag ipoib to it in partitions.conf"
+    try:
+        service.host.mads.open(port)
+        group = await service.inquiries.ask(port, records.inspect(records.broadcast_mgid(pkey)), records.MemberRecord)
+        if group and group.mtu in MTU_BYTES:
+            mtu, obstacle = group.ip_mtu, ""
+    except TimeoutError:
+        obstacle = "the subnet manager does not answer"
+    except (Refused, Waiting) as error:
+        obstacle = str(error)
+    return {
+        "pkey": f"{pkey:#06x}",
+        "full_member": pkey in port.pkeys,
+        "datagram_mtu": mtu,
+        "obstacle": obstacle or None,
+    }

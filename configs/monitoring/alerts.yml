@@ -1,0 +1,75 @@
+groups:
+  - name: appliance
+    rules:
+      - alert: GatewayUnreachable
+        expr: up{job="appliance"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus cannot reach {{ $labels.instance }}"
+          description: >-
+            On its console, run "applianctl status".
+      - alert: GatewayServiceDown
+        expr: appliance_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} on {{ $labels.instance }} does not answer"
+          description: >-
+            Run "systemctl status applianced appliance-dataplane".
+      - alert: GatewayLinkDown
+        expr: appliance_link_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.link }} on {{ $labels.instance }} is down"
+          description: >-
+            "applianctl status" says why.
+      - alert: GatewayDegraded
+        expr: appliance_health{state="degraded"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is degraded"
+          description: >-
+            "applianctl status" says why.
+      - alert: GatewayDropping
+        expr: rate(appliance_drops_total{reason=~".*_full|no_(buffer|path|connection)|.*(send|connection)_failed"}[5m]) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops packets: {{ $labels.reason }}"
+          description: >-
+            "applianctl counters" explains the reason.
+      - alert: GatewayMissingFrames
+        expr: rate(appliance_link_receive_missed_total[5m]) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.link }} on {{ $labels.instance }} receives more than its workers take"
+          description: >-
+            See the workers' load in "applianctl top".
+      - alert: GatewayPeersFallingBack
+        expr: increase(appliance_control_events_total{event="cm_fallbacks"}[15m]) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Connections from {{ $labels.instance }} keep failing"
+          description: >-
+            "applianctl events --warnings" names the peers.
+      - alert: GatewayPortErrors
+        expr: increase(appliance_port_errors_total{counter=~"symbol_error|link_.*|port_rcv_errors|local_link_integrity_errors"}[1h]) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.port }} on {{ $labels.instance }} counts {{ $labels.counter }}"
+          description: >-
+            Check the cable and the switch port.
+      - alert: GatewayShortOfBuffers
+        expr: appliance_free_buffers < 512
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is running out of packet buffers"
+          description: >-
+            Raise "buffers" under "dataplane" in the config.

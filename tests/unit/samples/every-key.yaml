@@ -1,0 +1,21 @@
+version: 1
+ethernet:
+  eth0: {port: "0000:03:00.0", mtu: 9000, addresses: [192.0.2.1/24], vrf: default, reverse_path: strict}
+  eth1: {port: "0000:03:00.0", vlan: 7}
+infiniband:
+  ib0: {port: mlx5_0/1, pkey: 0xffff, mode: auto, mtu: auto, addresses: 198.51.100.1/24, vrf: default, reverse_path: off}
+  ib1: {pkey: 0x8001}
+bridges:
+  br0: {links: [eth1, ib1], addresses: [203.0.113.1/24], vrf: red, reverse_path: off}
+peers:
+  - {match: 198.51.100.10-20, mode: datagram, mtu: 1500, mss: translate}
+routes:
+  - {to: default, via: 192.0.2.254, link: eth0, vrf: default, mtu: 1500, metric: 10}
+multicast:
+  learn: [eth0, ib0]
+  groups:
+    - {group: 239.1.2.3, links: [eth0, ib0]}
+mss: clamp
+connections: {limit: 100, idle_timeout: 60}
+dataplane: {workers: 2, cpus: [2-3], buffers: 32768}
+metrics: {address: 192.0.2.1, port: 9470, node_port: 9100}

@@ -1,0 +1,94 @@
+"""The schema and the reader agree."""
+
+import json
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
+
+import pytest
+from jsonschema import Draft7Validator
+from ruamel.yaml import YAML
+
+from appliance.config.document import Document, InvalidConfig
+from appliance.config.reader import read_config
+from appliance.config.schema import SCHEMA
+from tests.unit.terminal import ROOT
+
+EVERY_KEY = (ROOT / "tests/unit/samples/every-key.yaml").read_text()
+VALIDATOR = Draft7Validator(SCHEMA)
+
+
+def load(text):
+    return YAML(typ="safe", pure=True).load(text)
+
+
+def mappings(schema, value, path=()):
+    """Each mapping of settings in the value, with its schema."""
+    if "properties" in schema:
+        yield path, schema, value
+        for key in value.keys() & schema["properties"].keys():
+            yield from mappings(schema["properties"][key], value[key], (*path, key))
+    elif inner := schema.get("items") or schema.get("additionalProperties"):
+        for key, each in enumerate(value) if isinstance(value, list) else value.items():
+            yield from mappings(inner, each, (*path, key))
+
+
+def reader_takes(value):
+    try:
+        read_config(json.dumps(value), "")
+    except InvalidConfig:
+        return False
+    return True
+
+
+def test_the_copy_for_editors_is_current():
+    Draft7Validator.check_schema(SCHEMA)
+    copy = json.loads((ROOT / "configs/config.schema.json").read_text())
+    assert copy == SCHEMA, "run: applianctl config schema > configs/config.schema.json"
+
+
+@pytest.mark.parametrize(
+    "path", sorted([*ROOT.glob("configs/*.yaml"), *ROOT.glob("tests/unit/samples/*.yaml")]), ids=lambda path: path.name
+)
+def test_the_examples_fit(path):
+    VALIDATOR.validate(load(path.read_text()))
+
+
+def test_both_know_the_same_keys_and_the_sample_has_them_all(monkeypatch):
+    known, fields = set(), Document.fields
+
+    def note(document, node, what, keys, example):
+        known.add(frozenset(keys))
+        return fields(document, node, what, keys, example)
+
+    monkeypatch.setattr(Document, "fields", note)
+    read_config(EVERY_KEY, "")
+    used = {}
+    for _, schema, value in mappings(SCHEMA, load(EVERY_KEY)):
+        used.setdefault(frozenset(schema["properties"]), set()).update(value)
+    assert set(used) == known, "describe the new key in appliance/config/schema.py"
+    assert all(keys == given for keys, given in used.items()), "use the new key in samples/every-key.yaml"
+
+
+def test_the_schema_refuses_nothing_that_the_reader_takes_and_both_have_the_same_bounds():
+    whole = load(EVERY_KEY)
+    for path, schema, value in mappings(SCHEMA, load(EVERY_KEY)):
+        for key in value:
+            form = schema["properties"][key].get("anyOf", [{}])[0]
+            inside = [form[end] for end in ("minimum", "maximum") if end in form] + form.get("enum", [])
+            outside = (
+                [form["minimum"] - 1, form["maximum"] + 1] if "minimum" in form else ["nonsense"] * ("enum" in form)
+            )
+            for tried in (*inside, *outside, "Auto", "CM", "9k", False if "enum" in form else "no", "1500", ...):
+                changed = deepcopy(whole)
+                holder = reduce(getitem, path, changed)
+                holder[key] = tried
+                if tried is ...:
+                    del holder[key]
+                fits = VALIDATOR.is_valid(changed)
+                if tried in inside:
+                    assert (fits, reader_takes(changed)) == (True, True), (path, key, tried)
+                elif tried in outside:
+                    assert (fits, reader_takes(changed)) == (False, False), (path, key, tried)
+                else:
+                    assert fits or not reader_takes(changed), (path, key, tried)

@@ -1,0 +1,108 @@
+"""A first config, by questions and by options, and a later one by Ansible."""
+
+import re
+import subprocess
+from dataclasses import replace
+
+import click
+import pytest
+
+from appliance.config.model import Mss
+from appliance.config.reader import read_config
+from appliance.fabric.port import PortState
+from tests.unit.fabric import PORT
+from tests.unit.rig import CONFIG
+from tests.unit.terminal import ROOT, Terminal, install
+
+OPTIONS = "setup --ethernet 00:09.0 --pkey 0x7fff --ethernet-address 192.0.2.1/24"
+
+
+@pytest.fixture
+def new(rig):
+    rig.config_file.unlink()
+    rig.start(healthy=False)
+    return rig
+
+
+def test_questions_lead_to_a_running_gateway(new):
+    with Terminal(new.directory, "applianctl setup") as terminal:
+        terminal.expect("Ethernet port [0000:00:09.0]: ", "00:0a.0\n")
+        terminal.expect("without an IOMMU")
+        terminal.expect("Ethernet port [0000:00:09.0]: ", "\n")
+        terminal.expect("[9000]: ", "9k\n")
+        terminal.expect("like 192.0.2.1/24: ", "192.0.2.1\n")
+        terminal.expect("has no prefix length")
+        terminal.expect("like 192.0.2.1/24: ", "192.0.2.1/24, 2001:db8:e::1/64\n")
+        terminal.expect("InfiniBand port [mlx5_0/1]: ", "\n")
+        terminal.expect("0xffff  full            2044")
+        terminal.expect("Partition [0xffff]: ", "\n")
+        terminal.expect("in 192.0.2.0/24 too? [y/N]: ", "\n")
+        terminal.expect("on InfiniBand: ", "198.51.100.1/24\n")
+        terminal.expect("Default router [none]: ", "192.0.2.254\n")
+        terminal.expect("Translate? [y/N]: ", "y\n")
+        terminal.expect("Run it now? [Y/n]: ", "\n")
+        assert terminal.finish() == 0
+    assert max(map(len, click.unstyle(terminal.output).splitlines())) <= 80
+    new.wait_until_healthy()
+    text = new.config_file.read_text()
+    assert (read_config(text, "").mss, new.dataplane.routes["0.0.0.0/0"]["via"]) == (Mss.TRANSLATE, "192.0.2.254")
+    assert "# datagrams carry 2044 bytes here" in text
+    uncommented = read_config(re.sub("^# (peers|  -|metrics)", r"\1", text, flags=re.MULTILINE), "")
+    assert (len(uncommented.rules), uncommented.metrics.port) == (1, 9470)
+
+
+def test_options_print_write_or_apply_it(new):
+    printed = new.run(f"{OPTIONS} --bridge").stdout
+    assert read_config(printed, "").bridges[0].links == ("eth0", "ib0")
+    new.run(f"{OPTIONS} --bridge -o {new.directory}/made.yaml")
+    assert (new.directory / "made.yaml").read_text() == printed
+    assert "exists already" in new.run(f"{OPTIONS} --bridge -o {new.directory}/made.yaml").stderr
+    assert not new.config_file.exists()
+    assert new.json(f"{OPTIONS} --infiniband-address 198.51.100.1/24 --apply")["changed"] is True
+    new.wait_until_healthy()
+
+
+def test_a_script_is_told_what_is_open_or_wrong(new):
+    for command, words in {
+        "setup": "setup needs --ethernet\n",
+        OPTIONS: "setup needs --infiniband-address",
+        f"{OPTIONS} --infiniband-address 192.0.2.2/24": "or a bridge",
+        f"{OPTIONS} --bridge --infiniband mlx4_0": "use mlx5_0/1",
+        f"{OPTIONS} --bridge --router 203.0.113.1": "no other host in 192.0.2.0/24",
+    }.items():
+        done = new.run(command)
+        assert (done.exit_code, words in done.stderr) == (1, True), done.stderr
+
+
+def test_a_port_without_a_subnet_manager_can_be_set_up_all_the_same(new):
+    new.ports[:] = [replace(PORT, state=PortState.INIT)]
+    done = new.run(f"{OPTIONS} --bridge")
+    assert (done.exit_code, "is not active: no subnet manager" in done.stderr) == (0, True)
+
+
+def test_the_example_play_changes_once_and_confirms(rig):
+    def play(*options):
+        variables = f"gateway_config={rig.directory}/wanted.yaml ansible_remote_tmp={rig.directory}/remote"
+        command = [
+            "ansible-playbook",
+            "-i",
+            "gateway,",
+            "-c",
+            "local",
+            "-e",
+            variables,
+            *options,
+            ROOT / "configs/ansible/apply.yml",
+        ]
+        environment = install(rig.directory) | {"HOME": str(rig.directory), "ANSIBLE_HOME": str(rig.directory)}
+        done = subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300, check=False
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return int(re.search(r"changed=(\d+)", done.stdout)[1])
+
+    rig.start()
+    (rig.directory / "wanted.yaml").write_text(wanted := CONFIG.replace("9000", "1500"))
+    assert (play("--check"), rig.config_file.read_text()) == (1, CONFIG)
+    assert (play(), rig.config_file.read_text(), rig.json("status")["unconfirmed"]) == (1, wanted, None)
+    assert play() == 0
