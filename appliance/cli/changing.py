@@ -1,5 +1,6 @@
 """set-mtu, set-mode and confirm."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,9 +8,10 @@ import click
 
 from appliance.cli import frame, layout
 from appliance.cli.client import Json
-from appliance.errors import counted
+from appliance.errors import counted, listed
 
-_MAX_LISTED_PEERS = 10
+_MAX_REASONS = 10
+_MAX_NAMES = 3
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -65,13 +67,19 @@ def _change_lines(result: Json) -> Iterator[str]:
     yield line
     if after["reason"] and (falls_short(after) or is_mode):
         yield from layout.hanging("  ", after["reason"])
-    short = [peer for peer in result["peers"] if falls_short(peer) and peer["reason"] != after["reason"]]
-    for peer in short[:_MAX_LISTED_PEERS]:
-        name = peer["addresses"][0] if peer["addresses"] else peer["guid"]
-        stays = f"in {peer['mode']} mode" if is_mode else f"at {peer['mtu']}"
-        yield from layout.hanging("  ", f"{name} stays {stays}: {peer['reason']}")
-    if len(short) > _MAX_LISTED_PEERS:
-        yield f'  So do {len(short) - _MAX_LISTED_PEERS} more; "applianctl peers" lists them.'
+    short: defaultdict[str, list[str]] = defaultdict(list)
+    for peer in result["peers"]:
+        if falls_short(peer) and peer["reason"] != after["reason"]:
+            where = f"in {peer['mode']} mode" if is_mode else f"at {peer['mtu']}"
+            short[f"{where}: {peer['reason']}"].append(peer["addresses"][0] if peer["addresses"] else peer["guid"])
+    groups = list(short.items())
+    for why, names in groups[:_MAX_REASONS]:
+        who = listed(
+            names if len(names) <= _MAX_NAMES + 1 else [*names[:_MAX_NAMES], f"{len(names) - _MAX_NAMES} more"]
+        )
+        yield from layout.hanging("  ", f"{who} stay{'s' * (len(names) == 1)} {why}")
+    if rest := sum(len(names) for _, names in groups[_MAX_REASONS:]):
+        yield f'  So do {rest} more; "applianctl peers" lists them.'
     yield from closing_lines(result, "Saved.", "The config already said so.")
 
 

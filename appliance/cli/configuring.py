@@ -237,9 +237,16 @@ def history() -> Any:
     return frame.call("ListRevisions")
 
 
+def _rolled_back_lines(result: Json) -> Iterator[str]:
+    """Unlike a file, a revision may hold a surprise."""
+    if not result["dry_run"]:
+        yield from diff_lines(result["diff"])
+    yield from applied_lines(result)
+
+
 @config.command()
 @click.argument("revision", metavar="[N]", type=_REVISION, default=1)
-@frame.changes(applied_lines)
+@frame.changes(_rolled_back_lines)
 def rollback(order: Json, revision: int) -> Any:
     """Go back to the previous config, or to revision N.
 

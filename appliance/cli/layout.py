@@ -1,5 +1,6 @@
 """Lines for a terminal of 80 columns. They may hold colour, which is taken out unless a terminal gets them."""
 
+import re
 import shutil
 import textwrap
 import time
@@ -53,7 +54,9 @@ def fold(text: str, room: int) -> tuple[str, ...]:
     if len(text) <= room and "\n" not in text:
         return (text,)
     wrapper = textwrap.TextWrapper(max(room, 20), break_long_words=False, break_on_hyphens=False)
-    return tuple(line for part in text.split("\n") for line in wrapper.wrap(part))
+    # What is quoted is mostly a command, to be copied in one piece.
+    text = re.sub('"[^"]*"', lambda found: found[0].replace(" ", "\0") if len(found[0]) < room - 1 else found[0], text)
+    return tuple(line.replace("\0", " ") for part in text.split("\n") for line in wrapper.wrap(part))
 
 
 def hanging(start: str, text: str, faint: bool = False) -> Iterator[str]:

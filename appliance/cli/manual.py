@@ -35,7 +35,7 @@ def _roff(text: str) -> str:
 
 def _start(name: str, section: int, summary: str) -> list[str]:
     title = f'.TH {name.upper()} {section} "" "appliance {VERSION}" "Gateway"'
-    return [title, ".nh", ".ad l", ".SH NAME", f"{name} \\- {_roff(summary)[2:]}"]
+    return [title, ".ds AD l", ".nr HY 0", ".nh", ".ad l", ".SH NAME", f"{name} \\- {_roff(summary)[2:]}"]
 
 
 def _command_page(context: click.Context) -> Iterator[str]:

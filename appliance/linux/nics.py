@@ -112,7 +112,7 @@ class Nics:
             for number, netdev in netdevs.items():
                 if (device.name, number) not in taken:
                     yield Nic(device.name, number, driver, netdev.name, _read(netdev / "address"), is_shared)
-            if not netdevs and not is_shared:
+            if not netdevs and not is_shared and (device.name, 1) not in taken:
                 yield Nic(device.name, 1, driver, None, None, is_shared)
 
     @staticmethod

@@ -60,6 +60,8 @@ def test_options_print_write_or_apply_it(new):
     assert not new.config_file.exists()
     assert new.json(f"{OPTIONS} --infiniband-address 198.51.100.1/24 --apply")["changed"] is True
     new.wait_until_healthy()
+    ports = [nic["port"] for nic in new.json(f"{OPTIONS} --bridge")["found"]["ethernet"]]
+    assert ports == ["0000:00:09.0", "0000:00:0a.0", "0000:00:0b.0"]
 
 
 def test_a_script_is_told_what_is_open_or_wrong(new):
