@@ -15,6 +15,7 @@
 #include "control/server.h"
 #include "ip/flows.h"
 #include "tables/groups.h"
+#include "tables/listeners.h"
 #include "tables/neighbours.h"
 #include "tables/rcu.h"
 #include "tables/routes.h"
@@ -139,7 +140,7 @@ static int create_tables(void)
 {
     return rcu_init()
                ?: next_hops_init()
-               ?: vrf_init(&default_vrf, "default")
+               ?: routes_init() ?: listeners_init()
                ?: neighbours_init()
                ?: peers_init()
                ?: groups_init() ?: flows_init();

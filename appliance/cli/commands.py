@@ -14,6 +14,7 @@ COMMANDS = (
     showing.links,
     peers.peers,
     showing.routes,
+    showing.groups,
     showing.counters,
     events.events,
     changing.set_mtu,

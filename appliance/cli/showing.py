@@ -1,4 +1,4 @@
-"""status, links, routes and counters."""
+"""status, links, routes, groups and counters."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,7 +25,9 @@ def _status_lines(result: Json) -> Iterator[str]:
     if result["links"]:
         rows: list[Sequence[object]] = []
         for link in result["links"]:
-            first, *others = link["addresses"] or [None]
+            first, *others = link["addresses"] or [link["bridge"] and f"in {link['bridge']}"]
+            if link["vrf"] != "default" and link["addresses"]:
+                first = f"{first} (VRF {link['vrf']})"
             rows.append((link["name"], link["kind"], layout.state(link["state"]), link["mtu"], link.get("mode"), first))
             rows += [("", "", "", "", "", address) for address in others]
         yield ""
@@ -72,6 +74,11 @@ def _link_lines(result: list[Json]) -> Iterator[str]:
         fields = {
             "Reason": link["reason"],
             "Port": ", ".join(filter(None, (link["kind"], link["port"], link.get("driver"), speed))),
+            "VLAN": link.get("vlan"),
+            "Bridge": link["bridge"],
+            "Members": ", ".join(f"{name} ({state})" for name, state in link.get("members", {}).items()),
+            "VRF": link["vrf"] != "default" and link["vrf"],
+            "Reverse path": link["reverse_path"] != "off" and link["reverse_path"],
             "RX queues": link.get("receive_queues"),
             "Port GUID": link.get("guid"),
             "Base lid": link.get("lid"),
@@ -97,6 +104,13 @@ def links() -> Any:
     return call("ListLinks")
 
 
+def _table_with_vrfs(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Each row ends with its VRF, which is shown only if there are several."""
+    if all(row[-1] == "default" for row in rows):
+        return layout.table(headings, [row[:-1] for row in rows])
+    return layout.table((*headings, "VRF"), rows)
+
+
 def _route_lines(result: list[Json]) -> list[str]:
     rows = [
         (
@@ -106,10 +120,11 @@ def _route_lines(result: list[Json]) -> list[str]:
             route["mtu"],
             route["mss"],
             route["origin"],
+            route["vrf"],
         )
         for route in result
     ]
-    return layout.table(("TO", "LINK", "VIA", ">MTU", "MSS", "FROM"), rows)
+    return _table_with_vrfs(("TO", "LINK", "VIA", ">MTU", "MSS", "FROM"), rows)
 
 
 @click.command()
@@ -122,6 +137,33 @@ def routes() -> Any:
       applianctl routes
     """
     return call("ListRoutes")
+
+
+def _group_lines(result: list[Json]) -> list[str]:
+    if not result:
+        return ["No multicast group has a listener."]
+    rows = [
+        (
+            group["group"],
+            ", ".join(f"{link} (static)" if link in group["static"] else link for link in group["listeners"]),
+            ", ".join(group["sources"]) or None,
+            group["vrf"],
+        )
+        for group in result
+    ]
+    return _table_with_vrfs(("GROUP", "TO", "FROM"), rows)
+
+
+@click.command()
+@prints(_group_lines)
+def groups() -> Any:
+    """Show the multicast groups that are forwarded.
+
+    \b
+    Example:
+      applianctl groups
+    """
+    return call("ListGroups")
 
 
 def _counter_lines(result: Json) -> Iterator[str]:

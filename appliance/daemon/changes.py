@@ -13,6 +13,7 @@ from appliance.config.model import MIN_IPV6_MTU, Config, Guid, InfinibandConfig,
 from appliance.config.reader import read_config
 from appliance.config.store import read_text
 from appliance.daemon import reports, transaction
+from appliance.daemon.bridge import Bridge
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.link import Link
 from appliance.daemon.logs import log
@@ -204,13 +205,17 @@ class _Account:
         gateway = self._gateway
         rule = gateway.peers.rules.for_prefix("mtu", prefix)
         limits = [(rule.mtu, f"the rule for {format_match(rule.match)} sets {rule.mtu}")] if rule and rule.mtu else []
-        route = covering_route(gateway.mirror.routes, prefix)
-        if route and route.link in gateway.links:
-            link = gateway.links[route.link]
+        found = (covering_route(routes, prefix) for routes in gateway.mirror.routes.values())
+        route = max((each for each in found if each and each.link), key=lambda each: each.to.prefixlen, default=None)
+        if route and (link := gateway.find(route.link or "")):
             router = gateway.mirror.neighbours.get((link.name, route.via)) if route.via else None
             decision = gateway.decide((link.name, router.address), router.mac) if router and router.mac else None
-            decision = decision or decide(gateway.peers.rules, link.config, route.via)
-            limits.append((min(decision.mtu, link.mtu), decision.reason))
+            if decision is None and not isinstance(link, Bridge):
+                decision = decide(gateway.peers.rules, link.config, route.via)
+            if decision:
+                limits.append((min(decision.mtu, link.mtu), decision.reason))
+            else:
+                limits.append((link.mtu, f"the widest link of {link.name} sets {link.mtu}"))
             if route.mtu:
                 limits.append((route.mtu, f"the route to {route.to} sets {route.mtu}"))
         return min(limits, key=lambda limit: limit[0]) if limits else (None, "there is no route to it")

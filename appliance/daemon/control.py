@@ -28,6 +28,7 @@ FOR_READERS: dict[str, Method] = {
     "ListLinks": queries.links,
     "ListPeers": queries.peers,
     "ListRoutes": queries.routes,
+    "ListGroups": queries.groups,
     "GetCounters": queries.counters,
     "ListEvents": queries.events,
     "ListTargets": queries.targets,

@@ -24,7 +24,7 @@ class EthernetLink(Link[EthernetConfig]):
 
     @property
     def reason(self) -> str | None:
-        if self.attached is None or self.index is None:
+        if self.attached is None or self.twinned.index is None:
             return str(self.obstacle)
         return None if self.attached["up"] else "no carrier; check the cable and the switch port"
 
@@ -47,7 +47,7 @@ class EthernetLink(Link[EthernetConfig]):
             await self._host.kernel.run(self._host.nics.take, self.nic)
             self.mac = self.mac or self.nic.mac
             await self._set_up_twin()
-            attached = await self._attach(self.nic.device)
+            attached = await self._attach(self.nic.device, vlan=self.config.vlan)
             self.announce()
         self.mac, self.link_local = attached["mac"], ethernet_link_local(attached["mac"])
         await self._set_up_twin()

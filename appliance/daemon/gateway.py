@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from ipaddress import ip_address
 
 from appliance.addresses import PARTITION_MASK, Gid, IPNetwork, LinkAddress
-from appliance.config.model import Config
+from appliance.config.model import Config, EthernetConfig
 from appliance.daemon import dispatch
+from appliance.daemon.bridge import Bridge
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.host import Host
 from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.multicast import Multicast
 from appliance.daemon.peers import Peers
 from appliance.daemon.resolver import Resolver
 from appliance.daemon.tables import Tables
@@ -33,6 +35,8 @@ class Gateway:
         self.dataplane = dataplane
         self.config = Config()
         self.links: dict[str, EthernetLink | InfinibandLink] = {}
+        self.bridges: dict[str, Bridge] = {}
+        self.multicast = Multicast(host, dataplane, self.links)
         self.mirror = Mirror(host.kernel, host.counters)
         self.resolver = Resolver(host, dataplane, self.mirror)
         self.tables = Tables(dataplane, self.mirror, self.decide)
@@ -44,24 +48,46 @@ class Gateway:
     def infiniband_links(self) -> Iterable[InfinibandLink]:
         return [link for link in self.links.values() if isinstance(link, InfinibandLink)]
 
+    @property
+    def links_and_bridges(self) -> dict[str, EthernetLink | InfinibandLink | Bridge]:
+        return {**self.links, **self.bridges}
+
+    def find(self, name: str) -> EthernetLink | InfinibandLink | Bridge | None:
+        return self.links.get(name) or self.bridges.get(name)
+
+    def close(self) -> None:
+        self.multicast.close()
+        for link in self.links_and_bridges.values():
+            link.close()
+
     def decide(self, key: NeighbourKey, mac: str) -> Decision | None:
         name, address = key
-        link = self.links.get(name)
-        if isinstance(link, EthernetLink):
-            return decide(self.peers.rules, link.config, address)
+        if ethernet := self._ethernet_with(name, mac):
+            return decide(self.peers.rules, ethernet, address)
         peer = self.peers.by_mac.get(mac)
-        return self.peers.decide(peer, address) if peer and peer.link is link and peer.sent else None
+        return self.peers.decide(peer, address) if peer and peer.link.twinned is self.find(name) and peer.sent else None
+
+    def _ethernet_with(self, name: str, mac: str) -> EthernetConfig | None:
+        """The config that governs a neighbour, unless it is a peer."""
+        link = self.find(name)
+        if isinstance(link, Bridge) and mac not in self.peers.by_mac:
+            return link.widest_ethernet
+        return link.config if isinstance(link, EthernetLink) else None
 
     # From the dataplane
 
     async def follow_events(self) -> None:
         async for event in self.dataplane.events():
-            link = self.links.get(event.get("link") or "")
+            link = self.find(event.get("link") or "")
             match event["type"]:
-                case "link_changed" if isinstance(link, EthernetLink):
+                case "link_changed":
                     await self.read_carriers()
                 case "neighbour_wanted" if link:
                     self._on_neighbour_wanted((link.name, ip_address(event["address"])))
+                case "neighbour_doubted" if link:
+                    self.resolver.resolve_anew((link.name, ip_address(event["address"])))
+                case "report_heard" if link:
+                    self.multicast.on_report(link.name, bytes.fromhex(event["packet"]))
                 case "port_changed":
                     self._on_port_changed(event)
                 case "connection_established" | "connection_failed" | "connection_closed":
@@ -72,15 +98,19 @@ class Gateway:
 
     async def read_carriers(self) -> None:
         for attached in (await self.dataplane.call("GetState"))["links"]:
-            link = self.links.get(attached["name"])
+            link = self.find(attached["name"])
             if isinstance(link, EthernetLink) and link.attached:
                 link.on_state(attached)
+            elif isinstance(link, Bridge) and link.attached:
+                for address, mac in (await link.on_state(attached)).items():
+                    if mac not in self.peers.by_mac:
+                        self.resolver.resolve((link.name, address))
 
     def _on_neighbour_wanted(self, key: NeighbourKey) -> None:
         known = self.mirror.neighbours.get(key)
         if known is None or known.mac is None:
             self.resolver.resolve(key)
-        elif isinstance(self.links[key[0]], EthernetLink):
+        elif self._ethernet_with(key[0], known.mac):
             self.tables.resend_neighbour(key)
         elif peer := self.peers.by_mac.get(known.mac):
             self.peers.update(peer)
@@ -152,13 +182,14 @@ class Gateway:
         await wait_until(lambda: not manager.has_qps(link), self.connections.progress, _CLOSE_TIMEOUT)
         for peer in self.peers.on_link(link):
             self.peers.forget(peer)
+        self.multicast.forget_link(link)
         self.tables.forget_link(link)
         await self.dataplane.call("RemoveLink", name=link)
 
     # From Linux
 
-    def route_changed(self, prefix: IPNetwork) -> None:
-        self.tables.revise_route(prefix)
+    def route_changed(self, vrf: str | None, prefix: IPNetwork) -> None:
+        self.tables.revise_route(vrf, prefix)
 
     def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None:
         if not isinstance(self.links.get(key[0]), EthernetLink):
@@ -166,12 +197,12 @@ class Gateway:
         self.tables.revise_neighbours([key])
 
     def neighbour_failed(self, key: NeighbourKey, old_mac: str | None) -> None:
-        link = self.links.get(key[0])
+        link = self.find(key[0])
         if link and link.attached:
             self.dataplane.post("FailNeighbour", link=link.name, address=key[1])
         if old_mac:
             self.peers.path_doubted(old_mac)  # Over UD, a peer's new LID shows only as silence.
 
     def addresses_changed(self, link: str) -> None:
-        if link in self.links:
-            self.links[link].addresses_changed()
+        if found := self.find(link):
+            found.addresses_changed()

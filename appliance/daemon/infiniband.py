@@ -3,7 +3,7 @@
 import asyncio
 from typing import Protocol
 
-from appliance.addresses import FULL_MEMBER, PARTITION_MASK, Gid, LinkAddress, format_guid
+from appliance.addresses import FULL_MEMBER, PARTITION_MASK, Gid, IPAddress, LinkAddress, format_guid
 from appliance.config.model import InfinibandConfig, Mode
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.host import Host
@@ -23,7 +23,7 @@ from appliance.fabric.sa.subnet import Subnet
 from appliance.linux.memberships import memberships
 from appliance.linux.mirror import Mirror
 from appliance.linux.neighbours import flush_neighbours
-from appliance.linux.twins import infiniband_link_local, infiniband_mac
+from appliance.linux.twins import infiniband_link_local, made_up_mac
 from appliance.policy.decide import link_mtu
 
 
@@ -55,6 +55,9 @@ class InfinibandLink(Link[InfinibandConfig]):
         # Groups that the dataplane held before we started.
         self.inherited_groups: set[Gid] = set()
         self._listener = listener
+        self._received: set[IPAddress] = set()
+        self._sent: set[IPAddress] = set()
+        self._proxied: set[IPAddress] = set()
         self._alarm = Alarm(self._on_timer)
         self._fabric: Json | None = None  # as last sent
         self._must_register = self._must_rebuild = False
@@ -147,7 +150,7 @@ class InfinibandLink(Link[InfinibandConfig]):
             self.attached = None
         self._must_rebuild = False
         port = self.port = discovery.choose_port(await asyncio.to_thread(discovery.read_ports), self.config.port)
-        self.mac, self.link_local = infiniband_mac(port.guid, self.name), infiniband_link_local(port.guid)
+        self.mac, self.link_local = made_up_mac(port.guid, self.name), infiniband_link_local(port.guid)
         if self.attached and (self.attached["device"], self.attached["port"]) != (port.device, port.number):
             self._take_down()
             await self._listener.detach(self.name)
@@ -155,10 +158,9 @@ class InfinibandLink(Link[InfinibandConfig]):
         await self._set_up_twin()
         self._host.mads.open(port)
         if self.attached is None:
-            assert self.index is not None, "the twin has just been set up"
-            # Their made-up MACs came from an earlier dataplane.
-            await self._host.kernel.run(flush_neighbours, self.index)
-            await self._attach(port.device, port.number)
+            if self.index:  # Their made-up MACs came from an earlier dataplane. A bridge sees to its own.
+                await self._host.kernel.run(flush_neighbours, self.index)
+            await self._attach(port.device, port=port.number, mac=self.mac)
         await self._send_settings()
         return port
 
@@ -222,11 +224,18 @@ class InfinibandLink(Link[InfinibandConfig]):
 
     # Groups and paths
 
+    def forward_groups(self, received: set[IPAddress], sent: set[IPAddress], proxied: set[IPAddress]) -> None:
+        """The twin has joined `proxied` for others' sake, and perhaps for another member's only."""
+        if (received, sent, proxied) != (self._received, self._sent, self._proxied):
+            self._received, self._sent, self._proxied = received, sent, proxied
+            self.sync_memberships()
+
     def sync_memberships(self) -> None:
-        if self.subnet and self.endpoint and self.index:
-            own = [address.ip for address in self._host.own_addresses[self.name]]
-            mgids = {mgid_for(group, self.endpoint.pkey) for group in memberships(self.index, own)}
-            self.subnet.groups.set_memberships(mgids, now())
+        if self.subnet and self.endpoint and self.twinned.index:
+            own = [address.ip for address in self._host.own_addresses[self.twinned.name]]
+            groups = memberships(self.twinned.index, own) - self._proxied | self._received
+            self.subnet.groups.steady = {mgid_for(group, self.endpoint.pkey) for group in self._sent}
+            self.subnet.groups.set_memberships({mgid_for(group, self.endpoint.pkey) for group in groups}, now())
             self._carry_out()
 
     def want_group(self, mgid: Gid) -> None:

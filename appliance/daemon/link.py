@@ -1,13 +1,14 @@
-"""What Ethernet and InfiniBand links have in common: a twin, and a counterpart in the dataplane."""
+"""What all links and bridges have in common: a counterpart in the dataplane and, except for members, a twin."""
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import IPv6Interface
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from appliance.addresses import IPAddress
-from appliance.config.model import MIN_IPV6_MTU, LinkConfig
+from appliance.config.model import MIN_IPV6_MTU, BridgeConfig, LinkConfig, ReversePath
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.host import Host
 from appliance.daemon.logs import log
@@ -21,7 +22,7 @@ from appliance.linux.twins import Twin, set_up_twin
 _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
 
 
-class Link[C: LinkConfig](ABC):
+class Link[C: LinkConfig | BridgeConfig](ABC):
     KIND: ClassVar[str]
 
     def __init__(self, config: C, host: Host, dataplane: Dataplane, mirror: Mirror, attached: Json | None) -> None:
@@ -32,6 +33,9 @@ class Link[C: LinkConfig](ABC):
         self.obstacle: Refused | Waiting | None = Waiting("starting")
         self.mac: str | None = None
         self.link_local: IPv6Interface | None = None
+        self.bridge: Link[BridgeConfig] | None = None
+        self.learns_groups = False
+        self.on_announce: Callable[[str], None] | None = None
         self._host = host
         self._dataplane = dataplane
         self._mirror = mirror
@@ -40,6 +44,11 @@ class Link[C: LinkConfig](ABC):
         self._announcing: asyncio.Task[None] | None = None
         self._announced: set[IPAddress] = set()
         self._logged_reason: str | None = ""
+
+    @property
+    def twinned(self) -> "Link[Any]":
+        """What has this link's twin, addresses and neighbours."""
+        return self.bridge or self
 
     @property
     @abstractmethod
@@ -119,6 +128,11 @@ class Link[C: LinkConfig](ABC):
         self._announced &= usable
 
     def announce(self) -> None:
+        if self.bridge:
+            self.bridge.announce()
+            return
+        if self.on_announce:
+            self.on_announce(self.name)
         if self._announcing:
             self._announcing.cancel()
         self._announced = self._usable_addresses()
@@ -136,10 +150,14 @@ class Link[C: LinkConfig](ABC):
         return {address.ip for address, state in states.items() if state is AddressState.USABLE}
 
     async def _set_up_twin(self) -> None:
+        if self.bridge:
+            return
         addresses = frozenset([*self.config.addresses, *([self.link_local] if self.link_local else [])])
         # Linux would drop the IPv6 addresses if a narrow fabric took the twin below 1280.
         has_ipv6 = any(address.version == 6 for address in self.config.addresses)
-        twin = Twin(self.name, max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu, addresses, self.mac)
+        twin = Twin(
+            self.name, max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu, addresses, self.mac, self.config.vrf
+        )
         if twin != self._twin:
             self._twin = None
             own = self._host.own_addresses[self.name]
@@ -150,16 +168,20 @@ class Link[C: LinkConfig](ABC):
 
     async def _send_settings(self) -> None:
         sources = {f"ipv{address.version}_source": address.ip for address in reversed(self.config.addresses)}
-        settings = {"name": self.name, "mtu": self.mtu, **sources}
+        settings: Json = {"name": self.name, "mtu": self.mtu, **sources}
+        switches = {"strict": self.config.reverse_path is ReversePath.STRICT, "learn_groups": self.learns_groups}
+        settings |= {name: True for name, is_on in switches.items() if is_on}
         if settings != self._settings:
             await self._dataplane.call("SetLink", **settings)
             self._settings = settings
 
-    async def _attach(self, device: str, port: int | None = None) -> Json:
+    async def _attach(self, device: str, **details: int | str | None) -> Json:
+        if self.bridge and self.bridge.attached is None:
+            raise Waiting(f"waiting for {self.bridge.name}")
+        place = {"vrf": self.config.vrf, "bridge": self.bridge.name if self.bridge else None}
         try:
-            mac = None if port is None else self.mac
             added = await self._dataplane.call(
-                "AddLink", name=self.name, kind=self.KIND, device=device, port=port, mac=mac
+                "AddLink", name=self.name, kind=self.KIND, device=device, **details, **place
             )
         except Disconnected:
             raise

@@ -53,7 +53,7 @@ class Peers:
         self._addresses: dict[tuple[str, str], list[IPAddress]] = {}
 
     def addresses_of(self, peer: Peer) -> list[IPAddress]:
-        return list(self._addresses.get((peer.link.name, peer.mac), ()))
+        return list(self._addresses.get((peer.link.twinned.name, peer.mac), ()))
 
     def on_link(self, link: str) -> list[Peer]:
         return [peer for peer in self.by_mac.values() if peer.link.name == link]
@@ -141,7 +141,7 @@ class Peers:
                 peer.link.subnet.paths.forget(peer.address.gid)
 
     def _neighbours_of(self, peer: Peer) -> list[NeighbourKey]:
-        return [(peer.link.name, address) for address in self.addresses_of(peer)]
+        return [(peer.link.twinned.name, address) for address in self.addresses_of(peer)]
 
     def _neighbours_at(self, port: PortKey) -> Iterator[NeighbourKey]:
         for peer in self._by_port.get(port, ()):

@@ -30,7 +30,7 @@ async def links(service: Service) -> list[Json]:
 
 async def peers(service: Service, target: str | None = None) -> list[Json]:
     wanted = None if target is None else values.parse_target(target)
-    if isinstance(wanted, str):
+    if isinstance(wanted, str) and wanted not in (bridge.name for bridge in service.config.bridges):
         edit.link_named(service.config, wanted)
     gateway, _ = service.running()
     described = []
@@ -44,6 +44,10 @@ async def peers(service: Service, target: str | None = None) -> list[Json]:
 
 async def routes(service: Service) -> list[Json]:
     return reports.routes(service.running()[0])
+
+
+async def groups(service: Service) -> list[Json]:
+    return reports.groups(service.running()[0])
 
 
 async def counters(service: Service) -> Json:

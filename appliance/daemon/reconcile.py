@@ -7,7 +7,8 @@ import asyncio
 from contextlib import suppress
 
 from appliance.addresses import Gid, LinkAddress
-from appliance.config.model import MIN_IPV6_MTU, Config, EthernetConfig, LinkConfig
+from appliance.config.model import MIN_IPV6_MTU, BridgeConfig, Config, EthernetConfig, LinkConfig
+from appliance.daemon.bridge import Bridge
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.infiniband import InfinibandLink
@@ -15,7 +16,7 @@ from appliance.daemon.logs import log
 from appliance.daemon.timers import now
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused, Waiting
-from appliance.linux import firewall, routes, sysctl, twins
+from appliance.linux import firewall, routes, sysctl, twins, vrfs
 from appliance.policy.rules import Rules
 
 
@@ -32,14 +33,18 @@ class Reconciler:
         self._route_problems: list[str] = []
         self._published: Config | None = None
         self._ports: object = None
+        self._tables: dict[str, int] | None = None  # of the VRFs
 
     def prepare(self, config: Config) -> None:
         """Takes over the links that the dataplane already has, so that none of their events finds us unready."""
         self._gateway.peers.rules = Rules(config.rules)
         self._gateway.connections.manager.outbound.limits = config.connections
+        for bridge in config.bridges:
+            if _place_in(self._inherited.get(bridge.name, {})) == _place(bridge):
+                self._configure_bridge(bridge)
         for wanted in config.links:
-            attached = self._inherited.get(wanted.name)
-            if attached and attached["kind"] == _kind(wanted) and self._is_on_its_port(wanted, attached):
+            attached = self._inherited.get(wanted.name, {})
+            if _place_in(attached) == _place(wanted) and self._is_on_its_port(wanted, attached):
                 self._configure(wanted)
 
     def _is_on_its_port(self, wanted: LinkConfig, attached: Json) -> bool:
@@ -53,7 +58,7 @@ class Reconciler:
 
     def refusals(self) -> list[str]:
         """What is wrong, as opposed to not there yet."""
-        links = self._gateway.links.values()
+        links = self._gateway.links_and_bridges.values()
         return [f"{link.name}: {link.obstacle}" for link in links if isinstance(link.obstacle, Refused)] + self.problems
 
     async def check(self, config: Config) -> None:
@@ -68,21 +73,21 @@ class Reconciler:
                 elif wanted.mtu != link.config.mtu:
                     link.check_mtu(wanted.mtu)
             if link:
-                link.check_added_ipv6(wanted.mtu)
-        if new := {link.name for link in config.links} - self._gateway.links.keys() - freed:
+                link.twinned.check_added_ipv6(wanted.mtu)
+        if new := {link.name for link in config.twinned} - set(self._gateway.mirror.twins.values()) - freed:
             for name, is_twin in (await self._host.kernel.run(twins.list_interfaces)).items():
                 if name in new and not is_twin:
                     raise twins.name_is_taken(name)
 
     async def reconcile(self, config: Config, thorough: bool = False) -> None:
         """Goes on past whatever fails. Unless `thorough`, trusts that Linux is as we left it."""
-        gateway, names = self._gateway, {link.name for link in config.links}
+        gateway, names = self._gateway, {link.name for link in config.twinned}
         gateway.config = config
         if thorough:
-            self._protected = self._routed = self._published = self._ports = None
+            self._protected = self._routed = self._published = self._ports = self._tables = None
             await asyncio.to_thread(sysctl.prepare_system)
         self.problems = []
-        for step in (self._remove_unwanted, self._protect):
+        for step in (self._remove_unwanted, self._protect, self._set_up_vrfs):
             try:
                 await step(config, names)
             except Disconnected:
@@ -90,13 +95,21 @@ class Reconciler:
             except Refused as refusal:
                 self.problems.append(str(refusal))
 
+        for bridge in config.bridges:
+            self._configure_bridge(bridge)
         for wanted in config.links:
-            self._configure(wanted)
+            self._configure(wanted).learns_groups = wanted.name in config.multicast.learn
+        for each in gateway.bridges.values():
+            each.members = [link for link in gateway.links.values() if link.bridge is each]
+            await each.reconcile(thorough)
         for link in gateway.links.values():
             await link.reconcile(thorough)
+        for each in gateway.bridges.values():
+            if each.mtu_has_changed:  # It follows its members', which may be known only now.
+                await each.reconcile(False)
         self._host.mads.close_all_but({link.port.guid for link in gateway.infiniband_links if link.port})
 
-        indexes = {name: link.index for name, link in gateway.links.items() if link.index}
+        indexes = {name: link.index for name, link in gateway.links_and_bridges.items() if link.index}
         await self._install_routes(config, indexes)
         await gateway.mirror.catch_up({index: name for name, index in indexes.items()})
         gateway.peers.resume(self._state["peers"])
@@ -104,27 +117,35 @@ class Reconciler:
         self._publish(config)
         await gateway.tables.settle()
 
-    async def _protect(self, _: Config, names: set[str]) -> None:
-        """After the old twins have gone, and before the new ones come."""
-        if names != self._protected:
-            await asyncio.to_thread(firewall.protect, names)
-            self._protected = names
+    async def _protect(self, config: Config, names: set[str]) -> None:
+        """After the old twins have gone, and before the new ones come. Input in a VRF counts as its device's."""
+        if names | config.vrfs != self._protected:
+            await asyncio.to_thread(firewall.protect, names | config.vrfs)
+            self._protected = names | config.vrfs
+
+    async def _set_up_vrfs(self, config: Config, _: set[str]) -> None:
+        if self._tables is None or self._tables.keys() != config.vrfs:
+            self._tables = None
+            self._tables = await self._host.kernel.run(vrfs.set_up_vrfs, config.vrfs)
+            self._gateway.mirror.set_vrfs(self._tables)
 
     async def _remove_unwanted(self, config: Config, names: set[str]) -> None:
         gateway = self._gateway
-        ports = {link.name: (type(link), link.port) for link in config.links}
+        ports = [(link.name, link.port, _place(link)) for link in config.links], [*map(_place, config.bridges)]
         if ports == self._ports:
             return
-        for name, link in list(gateway.links.items()):
-            if ports.get(name) != (type(link.config), link.config.port) and not _has_same_port(link, config):
+        # Members go before their bridge.
+        for name, link in gateway.links_and_bridges.items():
+            if not _stays(link, config):
                 if isinstance(link, InfinibandLink):
                     link.leave()
                 if link.attached:
                     await gateway.detach(name)
-                gateway.links.pop(name).close()
+                (gateway.bridges if isinstance(link, Bridge) else gateway.links).pop(name).close()
                 log.info("link removed", link=name)
-        while self._inherited:
-            await gateway.detach(self._inherited.popitem()[0])
+        for name in sorted(self._inherited, key=lambda name: self._inherited[name]["kind"] == Bridge.KIND):
+            del self._inherited[name]
+            await gateway.detach(name)
         for name, is_twin in (await self._host.kernel.run(twins.list_interfaces)).items():
             if is_twin and name not in names:
                 await self._host.kernel.run(twins.remove_twin, name)
@@ -133,7 +154,15 @@ class Reconciler:
         await self._host.kernel.run(self._host.nics.hand_back, keep)
         self._ports = ports
 
-    def _configure(self, wanted: LinkConfig) -> None:
+    def _configure_bridge(self, wanted: BridgeConfig) -> None:
+        gateway = self._gateway
+        if wanted.name not in gateway.bridges:
+            parts = self._host, gateway.dataplane, gateway.mirror, self._inherited.pop(wanted.name, None)
+            gateway.bridges[wanted.name] = Bridge(wanted, *parts)
+        bridge = gateway.bridges[wanted.name]
+        bridge.config, bridge.on_announce = wanted, gateway.multicast.ask_afresh
+
+    def _configure(self, wanted: LinkConfig) -> EthernetLink | InfinibandLink:
         gateway = self._gateway
         link = gateway.links.get(wanted.name)
         parts = self._host, gateway.dataplane, gateway.mirror, self._inherited.pop(wanted.name, None)
@@ -147,6 +176,8 @@ class Reconciler:
             link = gateway.links[wanted.name] = InfinibandLink(wanted, *parts, gateway)
             if link.attached:
                 self._inherit(link)
+        link.bridge, link.on_announce = gateway.bridges.get(wanted.bridge or ""), gateway.multicast.ask_afresh
+        return link
 
     def _inherit(self, link: InfinibandLink) -> None:
         link.inherited_groups = {Gid(each["mgid"]) for each in self._state["groups"] if each["link"] == link.name}
@@ -158,10 +189,13 @@ class Reconciler:
         # Linux drops routes by itself when their link loses an address, or IPv6.
         # Any other change of MTU must not cost a dump of the whole table.
         links = [(link.addresses, (link.mtu or MIN_IPV6_MTU) < MIN_IPV6_MTU) for link in config.links]
-        wanted = config.routes, indexes, links if config.routes else None
+        tables = self._tables or {}
+        wanted = config.routes, indexes, tables, (links, config.bridges) if config.routes else None
         if wanted != self._routed or self._route_problems:
             try:
-                self._route_problems = await self._host.kernel.run(routes.install_routes, config.routes, indexes)
+                self._route_problems = await self._host.kernel.run(
+                    routes.install_routes, config.routes, indexes, tables
+                )
             except Refused as refusal:
                 self._route_problems = [str(refusal)]
             self._routed = wanted
@@ -169,13 +203,14 @@ class Reconciler:
 
     def _publish(self, config: Config) -> None:
         gateway = self._gateway
-        attached = {name for name, link in gateway.links.items() if link.attached}
+        attached = {name: link.config.vrf for name, link in gateway.links_and_bridges.items() if link.attached}
         if config == self._published and attached == gateway.tables.links:
             return
         self._published = config
         gateway.dataplane.post("SetOptions", mss=config.mss)
         gateway.peers.rules = Rules(config.rules)
         gateway.tables.configure(gateway.peers.rules, attached)
+        gateway.multicast.configure(config, self._state.pop("listeners", []))
         for peer in list(gateway.peers.by_mac.values()):
             gateway.peers.update(peer)
         gateway.connections.manager.outbound.set_limits(config.connections, now())
@@ -183,13 +218,26 @@ class Reconciler:
         gateway.connections.review_usage()
 
 
-def _kind(link: LinkConfig) -> str:
-    return EthernetLink.KIND if isinstance(link, EthernetConfig) else InfinibandLink.KIND
+def _place(link: LinkConfig | BridgeConfig) -> tuple[object, ...]:
+    """What the dataplane cannot change of a link, other than its port."""
+    if isinstance(link, BridgeConfig):
+        return link.name, Bridge.KIND, None, link.vrf, None
+    if isinstance(link, EthernetConfig):
+        return link.name, EthernetLink.KIND, link.vlan, link.vrf, link.bridge
+    return link.name, InfinibandLink.KIND, None, link.vrf, link.bridge
 
 
-def _has_same_port(link: EthernetLink | InfinibandLink, config: Config) -> bool:
-    """Whether the new config only names the link's port in another way. InfiniBand links see to that themselves."""
+def _place_in(attached: Json) -> tuple[object, ...]:
+    return tuple(map(attached.get, ("name", "kind", "vlan", "vrf", "bridge")))
+
+
+def _stays(link: EthernetLink | InfinibandLink | Bridge, config: Config) -> bool:
+    """The config may name a port in another way than before. InfiniBand links see to that themselves."""
+    if isinstance(link, Bridge):
+        return _place(link.config) in map(_place, config.bridges)
     wanted = config.link(link.name)
-    if isinstance(link, InfinibandLink):
-        return wanted is not None and _kind(wanted) == link.KIND
-    return isinstance(wanted, EthernetConfig) and link.nic is not None and link.nic.is_named_by(wanted.port)
+    if wanted is None or _place(wanted) != _place(link.config):
+        return False
+    if isinstance(link, EthernetLink) and isinstance(wanted, EthernetConfig):
+        return wanted.port == link.config.port or (link.nic is not None and link.nic.is_named_by(wanted.port))
+    return True

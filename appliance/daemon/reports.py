@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from appliance import VERSION
 from appliance.addresses import IPAddress, address_order, format_guid
-from appliance.config.model import EthernetConfig, Guid, LinkConfig, Match
+from appliance.config.model import BridgeConfig, EthernetConfig, Guid, LinkConfig, Match
+from appliance.daemon.bridge import Bridge
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.host import COUNTERS
@@ -54,9 +55,9 @@ def status(service: Service) -> Json:
 
 
 def _route_problems(gateway: Gateway) -> list[str]:
-    if not (refused := gateway.tables.refused_routes):
+    if not (refused := [each for table in gateway.tables.vrfs.values() for each in table.refused.items()]):
         return []
-    prefix, reason = next(iter(refused.items()))
+    prefix, reason = refused[0]
     others = f' and {len(refused) - 1} more, which "applianctl routes" marks' if len(refused) > 1 else ""
     return [f"the dataplane refused the route to {prefix}{others}: {reason}"]
 
@@ -72,27 +73,38 @@ def _peer_warnings(gateway: Gateway) -> list[str]:
 
 
 def links(service: Service) -> list[Json]:
-    running = service.gateway.links if service.gateway else {}
+    running = service.gateway.links_and_bridges if service.gateway else {}
     absent = "starting" if service.gateway else Disconnected().message
-    return [_link(config, running.get(config.name), absent) for config in service.config.links]
+    mtus = {link.name: link_mtu(link) for link in service.config.links}
+    mtus |= {bridge.name: max(mtus[name] for name in bridge.links) for bridge in service.config.bridges}
+    configs: list[LinkConfig | BridgeConfig] = [*service.config.links, *service.config.bridges]
+    return [_link(config, running.get(config.name), absent, mtus[config.name]) for config in configs]
 
 
-def _link(config: LinkConfig, link: EthernetLink | InfinibandLink | None, absent: str) -> Json:
+def _link(
+    config: LinkConfig | BridgeConfig, link: EthernetLink | InfinibandLink | Bridge | None, absent: str, mtu: int
+) -> Json:
     reason = link.reason if link else absent
     described: Json = {
         "name": config.name,
-        "kind": EthernetLink.KIND if isinstance(config, EthernetConfig) else InfinibandLink.KIND,
+        "kind": Bridge.KIND,
         "state": "down" if reason else "up",
         "reason": reason,
         "problems": link.problems() if link else [absent],
-        "mtu": link.mtu if link else link_mtu(config),
+        "mtu": link.mtu if link else mtu,
         "addresses": config.addresses,
-        "port": config.port,
-        "link_address": None,
-        "speed_mbps": None,
+        "vrf": config.vrf or "default",
+        "reverse_path": config.reverse_path,
+        **dict.fromkeys(("port", "link_address", "speed_mbps", "bridge")),
     }
-    if not isinstance(config, EthernetConfig):
-        described |= {"mode": config.mode, **dict.fromkeys(("guid", "lid", "sm_lid", "pkey", "datagram_mtu"))}
+    if isinstance(config, BridgeConfig):
+        return described | {"members": link.states if isinstance(link, Bridge) else dict.fromkeys(config.links, "down")}
+    described |= {"port": config.port, "bridge": config.bridge}
+    if isinstance(config, EthernetConfig):
+        described |= {"kind": EthernetLink.KIND, "vlan": config.vlan}
+    else:
+        described |= {"kind": InfinibandLink.KIND, "mode": config.mode}
+        described |= {**dict.fromkeys(("guid", "lid", "sm_lid", "pkey", "datagram_mtu"))}
     if isinstance(link, EthernetLink) and link.attached:
         described |= {name: link.attached.get(name) for name in ("speed_mbps", "driver", "max_mtu", "receive_queues")}
         described |= {"port": link.attached["device"], "link_address": link.mac}
@@ -116,7 +128,11 @@ def matching_peers(gateway: Gateway, target: str | Match | None) -> list[Peer]:
     found = []
     for peer in gateway.peers.by_mac.values():
         addresses = gateway.peers.addresses_of(peer)
-        if target is None or target in (peer.link.name, Guid(peer.address.guid)) or _within(addresses, target):
+        if (
+            target is None
+            or target in (peer.link.name, peer.link.twinned.name, Guid(peer.address.guid))
+            or _within(addresses, target)
+        ):
             found.append(((not addresses, [*map(address_order, addresses)], peer.address.guid), peer))
     return [peer for _, peer in sorted(found, key=lambda each: each[0])]
 
@@ -171,10 +187,26 @@ def routes(gateway: Gateway) -> list[Json]:
             "via": route.via,
             "mtu": route.mtu,
             "mss": route.mss,
-            "origin": "linux" if route.to in gateway.mirror.routes else "rule",
-            "refused": gateway.tables.refused_routes.get(route.to),
+            "origin": "linux" if route.to in gateway.mirror.routes[vrf] else "rule",
+            "refused": table.refused.get(route.to),
+            "vrf": vrf or "default",
         }
-        for route in sorted(gateway.tables.routes.values(), key=lambda route: (route.to.version, route.to))
+        for vrf, table in sorted(gateway.tables.vrfs.items(), key=lambda each: each[0] or "")
+        for route in sorted(table.routes.values(), key=lambda route: (route.to.version, route.to))
+    ]
+
+
+def groups(gateway: Gateway) -> list[Json]:
+    return [
+        {
+            "group": group,
+            "vrf": vrf or "default",
+            "listeners": sorted(forwarding.listeners),
+            "static": sorted(forwarding.listeners & gateway.multicast.policy.static.get(group, set())),
+            "sources": sorted(forwarding.sources),
+        }
+        for group in sorted(gateway.multicast.forwarding, key=address_order)
+        for vrf, forwarding in sorted(gateway.multicast.forwarding[group].items(), key=lambda each: each[0] or "")
     ]
 
 

@@ -68,7 +68,7 @@ class Service:
         with suppress(Refused):
             text = read_text(self._running_copy)
             self.text, self.config = text, read_config(text, str(self._running_copy))
-            for link in self.config.links:
+            for link in self.config.twinned:
                 self.host.own_addresses[link.name].update(link.addresses)
         undone = self._resume_wait()
         instead = "the last good config runs" if self.config.links else "there are no links"
@@ -183,8 +183,7 @@ class Service:
         finally:
             self.gateway = self.reconciler = self._filled = self.sizer.running = None
             self._earlier_connections += gateway.connections.manager.connections
-            for link in gateway.links.values():
-                link.close()
+            gateway.close()
 
     @staticmethod
     async def _sweep(gateway: Gateway) -> None:

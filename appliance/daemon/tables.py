@@ -1,22 +1,17 @@
 """Keeps the dataplane's routes and neighbours equal to Linux's, as finished by the policy."""
 
 import asyncio
-import re
 from collections.abc import Callable, Iterable
-from functools import partial
-from itertools import islice
 
 from appliance.addresses import IPNetwork
 from appliance.daemon.dataplane import Dataplane
+from appliance.daemon.route_table import RouteTable
 from appliance.daemon.varlink import Json
 from appliance.linux.mirror import Mirror, NeighbourKey
 from appliance.policy.decide import Decision
-from appliance.policy.routes import Route, RouteType, finished_route
 from appliance.policy.rules import Rules
 
 _BATCH = 500
-# The dataplane gives its reason, and then the entry.
-_REFUSAL = re.compile(r'(.*?): \{"to":"([^"]+)"')
 
 
 class Tables:
@@ -25,8 +20,7 @@ class Tables:
     def __init__(
         self, dataplane: Dataplane, mirror: Mirror, decide: Callable[[NeighbourKey, str], Decision | None]
     ) -> None:
-        self.routes: dict[IPNetwork, Route] = {}  # as sent
-        self.refused_routes: dict[IPNetwork, str] = {}  # those of them that the dataplane lacks, and why
+        self.vrfs: dict[str | None, RouteTable] = {None: RouteTable(dataplane, None)}
         self.neighbours: dict[NeighbourKey, Json] = {}
         self.awaiting_path: set[NeighbourKey] = set()  # resolved by Linux, but held back
         self.progress = asyncio.Event()
@@ -34,28 +28,31 @@ class Tables:
         self._mirror = mirror
         self._decide = decide
         self._rules = Rules(())
-        self.links: set[str] = set()
-        self._stale_routes: set[IPNetwork] = set()
+        self.links: dict[str, str | None] = {}
         self._stale_neighbours: set[NeighbourKey] = set()
         self._work = asyncio.Event()
 
-    def configure(self, rules: Rules, attached: set[str]) -> None:
-        """`attached` names the links that the dataplane holds."""
+    def configure(self, rules: Rules, attached: dict[str, str | None]) -> None:
+        """`attached` has the links and bridges that the dataplane holds, with their VRFs."""
         self._rules, self.links = rules, attached
-        self._stale_routes |= self.routes.keys() | self._mirror.routes.keys() | rules.route_prefixes
+        for vrf in {None, *attached.values()}:
+            table = self.vrfs.setdefault(vrf, RouteTable(self._dataplane, vrf))
+            table.stale |= table.routes.keys() | self._mirror.routes[vrf].keys() | rules.route_prefixes
         self.revise_neighbours(self.neighbours.keys() | self._mirror.neighbours.keys())
 
     def forget_link(self, link: str) -> None:
-        """The dataplane drops a link's entries with the link."""
-        self.links = self.links - {link}
-        self.routes = {prefix: route for prefix, route in self.routes.items() if route.link != link}
-        self.refused_routes = {prefix: why for prefix, why in self.refused_routes.items() if prefix in self.routes}
+        """The dataplane drops a link's entries with the link, and a VRF with its last link."""
+        self.links = {name: vrf for name, vrf in self.links.items() if name != link}
+        self.vrfs = {vrf: table for vrf, table in self.vrfs.items() if vrf is None or vrf in self.links.values()}
+        for table in self.vrfs.values():
+            table.forget_link(link)
         self.neighbours = {key: entry for key, entry in self.neighbours.items() if key[0] != link}
 
-    def revise_route(self, prefix: IPNetwork) -> None:
-        self._stale_routes.add(prefix)
-        self._stale_routes.update(self._rules.route_prefixes_within(prefix))
-        self._work.set()
+    def revise_route(self, vrf: str | None, prefix: IPNetwork) -> None:
+        if table := self.vrfs.get(vrf):
+            table.stale.add(prefix)
+            table.stale.update(self._rules.route_prefixes_within(prefix))
+            self._work.set()
 
     def revise_neighbours(self, keys: Iterable[NeighbourKey]) -> None:
         self._stale_neighbours.update(keys)
@@ -76,39 +73,14 @@ class Tables:
         """Returns once the dataplane has every change so far."""
         while True:
             self._send_neighbours()
-            self._send_routes()
+            for vrf, table in self.vrfs.items():
+                links = {name for name, own in self.links.items() if own == vrf}
+                table.send(_take(table.stale), self._mirror.routes[vrf], self._rules, links)
             await self._dataplane.flush()
             self.progress.set()
-            if not (self._stale_routes or self._stale_neighbours):
+            if not (self._stale_neighbours or any(table.stale for table in self.vrfs.values())):
                 return
             await asyncio.sleep(0)
-
-    def _send_routes(self) -> None:
-        changed, removed = [], []
-        for prefix in _take(self._stale_routes):
-            route = finished_route(self._mirror.routes, self._rules, prefix)
-            if route and route.link and route.link not in self.links:
-                route = Route(prefix, RouteType.UNREACHABLE)
-            was_refused = self.refused_routes.pop(prefix, None) if self.refused_routes else None
-            if route is None:
-                if self.routes.pop(prefix, None):
-                    removed.append(prefix)
-            elif was_refused or route != self.routes.get(prefix):
-                self.routes[prefix] = route
-                changed.append(route)
-        if changed or removed:
-            answer = self._dataplane.post("UpdateRoutes", set=changed, remove=removed)
-            answer.add_done_callback(partial(self._on_routes_answer, changed))
-        # What has gone may have made room.
-        self._stale_routes.update(islice(self.refused_routes, len(removed)))
-
-    def _on_routes_answer(self, sent: list[Route], answer: asyncio.Future[Json]) -> None:
-        if answer.cancelled() or answer.exception() or not answer.result().get("refused"):
-            return
-        reasons = {found[2]: found[1] for line in answer.result()["refused"] if (found := _REFUSAL.match(line))}
-        for route in sent:
-            if (reason := reasons.get(str(route.to))) and self.routes.get(route.to) is route:
-                self.refused_routes[route.to] = reason
 
     def _send_neighbours(self) -> None:
         changed, removed = [], []

@@ -13,9 +13,13 @@ _SOLICITED_NODE = int(IPv6Address("ff02::1:ff00:0"))
 _INTERFACE_LOCAL_SCOPE = 1
 
 
+def solicited_node(address: IPAddress) -> IPv6Address:
+    return IPv6Address(_SOLICITED_NODE | int(address) & 0xFF_FFFF)
+
+
 def memberships(index: int, own_addresses: Iterable[IPAddress]) -> set[IPAddress]:
     """Includes solicited-node groups that Linux has yet to join, or duplicate detection would run ahead of us."""
-    solicited = (IPv6Address(_SOLICITED_NODE | int(each) & 0xFF_FFFF) for each in own_addresses if each.version == 6)
+    solicited = (solicited_node(each) for each in own_addresses if each.version == 6)
     return {*_ROUTER_GROUPS, *solicited, *_ipv4_groups(index), *_ipv6_groups(index)}
 
 

@@ -29,7 +29,7 @@ class AddressState(StrEnum):
 
 
 class Listener(Protocol):
-    def route_changed(self, prefix: IPNetwork) -> None: ...
+    def route_changed(self, vrf: str | None, prefix: IPNetwork) -> None: ...
     def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None: ...
     def neighbour_failed(self, key: NeighbourKey, old_mac: str | None) -> None: ...
     def addresses_changed(self, link: str) -> None: ...
@@ -44,6 +44,7 @@ class Mirror(Follower):
         super().__init__(_GROUPS, counters)
         self._route_mirror = RouteMirror(kernel, counters, self._on_route_change)
         self.routes = self._route_mirror.routes
+        self.set_vrfs = self._route_mirror.set_vrfs
         self.neighbours: dict[NeighbourKey, KernelNeighbour] = {}  # resolved ones only
         self.addresses: dict[str, dict[IPInterface, AddressState]] = {}
         self._kernel = kernel
@@ -79,9 +80,9 @@ class Mirror(Follower):
             elif kind in {rtnl.RTM_NEWADDR, rtnl.RTM_DELADDR}:
                 self._on_address(message, exists=kind == rtnl.RTM_NEWADDR)
 
-    def _on_route_change(self, prefix: IPNetwork) -> None:
+    def _on_route_change(self, vrf: str | None, prefix: IPNetwork) -> None:
         if self._listener:
-            self._listener.route_changed(prefix)
+            self._listener.route_changed(vrf, prefix)
 
     # Neighbours
 

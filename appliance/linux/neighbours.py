@@ -70,6 +70,8 @@ def forget_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> No
             netlink.neigh("del", ifindex=index, dst=str(address))
 
 
-def flush_neighbours(netlink: Netlink, index: int) -> None:
-    doomed = [(index, each.address) for each in list_neighbours(netlink) if each.index == index and each.mac]
-    forget_neighbours(netlink, doomed)
+def flush_neighbours(netlink: Netlink, index: int) -> list[KernelNeighbour]:
+    """Returns those that there were."""
+    doomed = [each for each in list_neighbours(netlink) if each.index == index and each.mac]
+    forget_neighbours(netlink, [(index, each.address) for each in doomed])
+    return doomed

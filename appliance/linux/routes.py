@@ -16,7 +16,7 @@ from pyroute2.netlink.rtnl import RTM_GETROUTE
 
 from appliance.addresses import IPAddress, IPNetwork
 from appliance.config.model import RouteConfig
-from appliance.linux import rtnetlink
+from appliance.linux import rtnetlink, vrfs
 from appliance.linux.kernel import Netlink
 from appliance.policy.routes import Route, RouteType
 
@@ -28,11 +28,13 @@ type Hops = tuple[tuple[int, IPAddress | None], ...]  # interface index and rout
 _RTMSG = struct.Struct("=8BI")
 _RTNEXTHOP = struct.Struct("=HBxi")
 _RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_METRICS, _RTA_MULTIPATH, _RTA_VIA = 1, 4, 5, 6, 8, 9, 18
+_RTA_TABLE = 15
 _RTAX_MTU = 2
 _NETWORKS: dict[int, type[IPv4Network | IPv6Network]] = {socket.AF_INET: IPv4Network, socket.AF_INET6: IPv6Network}
 _SPECIAL_FIRST_BYTES = {bytes([first]) for first in (0, 127, *range(224, 256))}
-_MAIN_TABLE = 254
+MAIN_TABLE = 254
 _LOCAL_TABLE = 255
+_WIDE_TABLE = 252  # Its number is in an attribute.
 _RTM_F_CLONED = 0x200
 _RTNH_F_DEAD = 1
 _SCOPE_LINK = 253
@@ -52,7 +54,7 @@ _TYPES = {
 class KernelRoute:
     to: IPNetwork
     type: RouteType
-    in_main_table: bool
+    table: int  # The local table counts as part of the main one.
     metric: int
     protocol: int
     hops: Hops
@@ -62,7 +64,7 @@ class KernelRoute:
     @property
     def rank(self) -> tuple[bool, int]:
         """Of several routes to one prefix, the lowest rank wins."""
-        return self.in_main_table, self.metric
+        return self.type is not RouteType.LOCAL, self.metric
 
     def as_route(self, twins: Mapping[int, str]) -> Route:
         if self.type is not RouteType.FORWARD:
@@ -78,11 +80,14 @@ def parse_route(body: bytes) -> KernelRoute | None:
     """None for a route that has no bearing on forwarding."""
     family, length, source_length, tos, table, protocol, _, type_code, flags = _RTMSG.unpack_from(body)
     kind = _TYPES.get(type_code)
-    if family not in _NETWORKS or table not in {_MAIN_TABLE, _LOCAL_TABLE} or kind is None:
+    if family not in _NETWORKS or table not in {MAIN_TABLE, _LOCAL_TABLE, _WIDE_TABLE} or kind is None:
         return None
     if flags & _RTM_F_CLONED or source_length or tos:
         return None
     found = rtnetlink.attributes(body, _RTMSG.size)
+    table = _number(found.get(_RTA_TABLE)) if table == _WIDE_TABLE else MAIN_TABLE
+    if table != MAIN_TABLE and table not in vrfs.TABLES:
+        return None
     destination = found.get(_RTA_DST, b"")
     to = _NETWORKS[family]((int.from_bytes(destination), length), strict=False)
     # The first byte spares nearly every route the slow tests.
@@ -93,7 +98,7 @@ def parse_route(body: bytes) -> KernelRoute | None:
     hops, interfaces = _hops(found.get(_RTA_MULTIPATH), found.get(_RTA_OIF), _router(found))
     mtu = _number(rtnetlink.attributes(found.get(_RTA_METRICS, b"")).get(_RTAX_MTU))
     metric = _number(found.get(_RTA_PRIORITY))
-    return KernelRoute(to, kind, table == _MAIN_TABLE, metric, protocol, hops, mtu or None, interfaces)
+    return KernelRoute(to, kind, table, metric, protocol, hops, mtu or None, interfaces)
 
 
 def _number(value: bytes | None) -> int:
@@ -126,18 +131,24 @@ def list_routes() -> list[KernelRoute]:
     return [route for dump in dumps for body in dump if (route := parse_route(body))]
 
 
-def install_routes(netlink: Netlink, routes: Iterable[RouteConfig], indexes: Mapping[str, int]) -> list[str]:
-    """Makes our routes equal to these, and returns what went wrong. Routes of others are never touched."""
+def install_routes(
+    netlink: Netlink, routes: Iterable[RouteConfig], indexes: Mapping[str, int], tables: Mapping[str, int]
+) -> list[str]:
+    """Makes our routes equal to these, and returns what went wrong. Routes of others are never touched.
+
+    `indexes` are those of the twins, and `tables` those of the VRFs.
+    """
     present = list_routes()
-    ours = {(each.to, each.metric): each for each in present if each.protocol == PROTOCOL}
+    ours = {(each.table, each.to, each.metric): each for each in present if each.protocol == PROTOCOL}
     problems = []
     for route in routes:
-        if route.link not in indexes:
+        table = tables.get(route.vrf) if route.vrf else MAIN_TABLE
+        if route.link not in indexes or table is None:
             continue
-        old = ours.pop((route.to, route.metric), None)
+        old = ours.pop((table, route.to, route.metric), None)
         if old and (old.hops, old.mtu) == (((indexes[route.link], route.via),), route.mtu):
             continue
-        request = _key(route.to, route.metric) | {"oif": indexes[route.link]}
+        request = _key(table, route.to, route.metric) | {"oif": indexes[route.link]}
         if route.via:
             request["gateway"] = str(route.via)
         elif route.to.version == 4:
@@ -150,11 +161,11 @@ def install_routes(netlink: Netlink, routes: Iterable[RouteConfig], indexes: Map
             taken = 'it has another with that metric; choose a different "metric:"'
             cause = taken if error.code == errno.EEXIST else os.strerror(error.code)
             problems.append(f"Linux refused the route to {route.to}: {cause}")
-    for to, metric in ours:
-        netlink.route("del", **_key(to, metric), scope=_SCOPE_ANY)
+    for key in ours:
+        netlink.route("del", **_key(*key), scope=_SCOPE_ANY)
     return problems
 
 
-def _key(to: IPNetwork, metric: int) -> dict[str, Any]:
+def _key(table: int, to: IPNetwork, metric: int) -> dict[str, Any]:
     family = socket.AF_INET if to.version == 4 else socket.AF_INET6
-    return {"family": family, "dst": str(to), "priority": metric, "proto": PROTOCOL, "table": _MAIN_TABLE}
+    return {"family": family, "dst": str(to), "priority": metric, "proto": PROTOCOL, "table": table}

@@ -35,6 +35,8 @@ _TWIN = {
     "ipv6/conf/{}/keep_addr_on_down": 1,
     # The link-local address comes from the port, which may be found later than the twin is made.
     "ipv6/conf/{}/addr_gen_mode": 1,
+    # An address that moves is followed at once.
+    "ipv4/neigh/{}/locktime": 0,
     "ipv4/neigh/{}/gc_stale_time": 300,
     "ipv6/neigh/{}/gc_stale_time": 300,
 }

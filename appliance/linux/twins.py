@@ -17,6 +17,7 @@ from appliance.config.model import MIN_IPV6_MTU
 from appliance.errors import Refused
 from appliance.linux import sysctl
 from appliance.linux.kernel import Netlink
+from appliance.linux.vrfs import index_of_vrf
 
 ALIAS = "appliance twin"
 
@@ -34,6 +35,7 @@ class Twin:
     mtu: int
     addresses: frozenset[IPInterface]
     mac: str | None = None  # None until the port is known
+    vrf: str | None = None
 
 
 def name_is_taken(name: str) -> Refused:
@@ -54,9 +56,9 @@ def _link_local(interface_id: int) -> IPv6Interface:
     return IPv6Interface((0xFE80 << 112 | interface_id, 64))
 
 
-def infiniband_mac(guid: int, link: str) -> str:
-    """Only Linux and the dataplane ever see it. It is local, and the same after every restart."""
-    return (b"\xfe" + hashlib.sha256(f"{guid} {link}".encode()).digest()[:5]).hex(":")
+def made_up_mac(owner: int | str, link: str) -> str:
+    """For a twin without an Ethernet port. Only Linux and the dataplane see it. It is the same after every restart."""
+    return (b"\xfe" + hashlib.sha256(f"{owner} {link}".encode()).digest()[:5]).hex(":")
 
 
 def _is_twin(interface: Any) -> bool:
@@ -100,6 +102,9 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
     if interface.get_attr("IFLA_MTU") != twin.mtu:
         netlink.link("set", index=index, mtu=twin.mtu)
     sysctl.prepare_twin(twin.name)
+    master = index_of_vrf(netlink, twin.vrf) if twin.vrf else 0
+    if (interface.get_attr("IFLA_MASTER") or 0) != master:
+        netlink.link("set", index=index, master=master)
     if not interface["flags"] & _IFF_UP:
         netlink.link("set", index=index, state="up")
 

@@ -13,7 +13,7 @@ _GBPS_PER_WORKER = 50
 _MAX_PORT_GBPS = 400
 
 # Buffers that a worker may have posted, in flight or waiting.
-_PER_ETHERNET_LINK = 1024 + 1344
+_PER_ETHERNET_PORT = 1024 + 1344
 _PER_INFINIBAND_LINK = 1024
 _PER_ADAPTER = 256
 _HOLDS, _CONNECTION_SENDS, _CACHE = 4096, 2048, 512
@@ -80,7 +80,8 @@ def default_size(machine: Machine) -> Size:
 def buffers_for(workers: int, links: list[Attachment]) -> int:
     infiniband = [link for link in links if not link.is_ethernet]
     receives = _PER_ADAPTER * len({link.device for link in infiniband})
-    of_links = _PER_ETHERNET_LINK * (len(links) - len(infiniband)) + _PER_INFINIBAND_LINK * len(infiniband)
+    ports = {(link.device, link.port) for link in links if link.is_ethernet}  # VLANs share their port's
+    of_links = _PER_ETHERNET_PORT * len(ports) + _PER_INFINIBAND_LINK * len(infiniband)
     each = of_links + receives + _HOLDS + _CONNECTION_SENDS + _CACHE
     heads = workers * each + _DATAGRAM_RECEIVES * len(infiniband) + _TWINS
     # Each posted RC receive pins a tail, and half of the tails must stay free for packets on their way.

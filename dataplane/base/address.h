@@ -89,6 +89,18 @@ static inline bool address_is_multicast(union address address)
     return address_is_ipv4(address) ? ipv4_is_multicast(address.words[3]) : ipv6_is_multicast(address);
 }
 
+static inline bool address_is_link_local(union address address)
+{
+    return !address_is_ipv4(address) && ipv6_is_link_local(address);
+}
+
+/* For a multicast group: whether it never passes a router. */
+static inline bool group_is_link_scoped(union address group)
+{
+    return address_is_ipv4(group) ? (group.words[3] & RTE_BE32(0xffffff00)) == RTE_BE32(0xe0000000)
+                                  : (group.bytes[1] & 0xf) <= 2;
+}
+
 static inline bool address_is_routable(union address address)
 {
     return address_is_ipv4(address) ? ipv4_is_routable(address.words[3]) : ipv6_is_routable(address);

@@ -22,7 +22,8 @@ struct facts {
 
 struct burst {
     unsigned count;
-    /* Unless described: a unicast packet in a single head, at PACKET_OFFSET. */
+    /* Unless described: a unicast packet in a single head, at PACKET_OFFSET. A VLAN's lie behind their tag.
+     */
     struct rte_mbuf *packets[BURST_MAX];
     struct facts facts[BURST_MAX];
 };
@@ -32,6 +33,7 @@ struct heads {
     struct rte_mbuf *const *packets;
     const struct facts *facts;
     unsigned count, bytes;
+    unsigned shift; /* how far beyond PACKET_OFFSET they lie */
 };
 
 /* Every head is laid out alike, so this reads nothing. */
@@ -78,10 +80,10 @@ static inline void burst_set_described(struct burst *burst, unsigned place, stru
 }
 
 /* The packet, with its mbuf filled in. */
-static inline struct rte_mbuf *burst_packet(const struct burst *burst, unsigned place)
+static inline struct rte_mbuf *burst_packet(const struct burst *burst, unsigned place, unsigned shift)
 {
     if (burst->facts[place].length != DESCRIBED)
-        head_describe(burst->packets[place], PACKET_OFFSET, burst->facts[place].port,
+        head_describe(burst->packets[place], PACKET_OFFSET + shift, burst->facts[place].port,
                       burst->facts[place].length);
     return burst->packets[place];
 }

@@ -16,6 +16,10 @@
     X(bad_checksum, "the IPv4 header's checksum is wrong") \
     X(martian_source, "the source address cannot come from a link") \
     X(martian_destination, "the destination address cannot be routed to") \
+    X(reverse_path, "the route to the source does not lead back by the link that the packet came from") \
+    X(no_listener, "no other link listens to this multicast group") \
+    X(bridge_blocked, "the bridge's member is blocked against a loop, or still listening for one") \
+    X(bridge_redirect, "an ND redirect, which would name a link address from the other side of a bridge") \
     X(beyond_scope, "a link-local source sent to another link") \
     X(source_route, "the packet has an IPv4 source route") \
     X(ttl_exceeded, "the TTL or hop limit ran out") \
@@ -32,7 +36,7 @@
     X(no_connection, "the connection that the packet waited for did not open") \
     X(unknown_peer, "Linux sent to a peer that has been forgotten") \
     X(peer_table_full, "ARP or ND from a new peer, with no room for it") \
-    X(bad_resolution, "malformed ARP or ND on InfiniBand") \
+    X(bad_resolution, "malformed ARP or ND on InfiniBand or on a bridge") \
     X(hold_full, "too many packets are waiting already") \
     X(ethernet_queue_full, "the Ethernet port cannot send this fast") \
     X(ib_queue_full, "the InfiniBand send queue had no free slot in time") \
@@ -45,7 +49,11 @@
     X(no_buffer, "the buffer pool is empty")
 
 #define EVENTS(X) \
-    X(forwarded, "packets routed from link to link, counted before cutting or merging") \
+    X(forwarded, \
+      "packets passed from link to link, before cutting or merging; multicast once for each link") \
+    X(relayed, "ARP and ND packets passed on to another member of a bridge") \
+    X(reports_lost, \
+      "IGMP and MLD reports that came too fast to be learnt from, and will be asked for again") \
     X(to_twin, "packets handed to Linux") \
     X(from_twin, "packets that Linux sent") \
     X(held, "packets that waited for a neighbour, path, group, connection or send slot") \

@@ -45,6 +45,12 @@ static inline rte_be16_t ip_ethertype(const void *ip)
     return ip_is_ipv6(ip) ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
 }
 
+static inline union address ip_source(const void *ip)
+{
+    return ip_is_ipv6(ip) ? address_from_ipv6(&((const struct rte_ipv6_hdr *)ip)->src_addr)
+                          : address_from_ipv4(((const struct rte_ipv4_hdr *)ip)->src_addr);
+}
+
 static inline union address ip_destination(const void *ip)
 {
     return ip_is_ipv6(ip) ? address_from_ipv6(&((const struct rte_ipv6_hdr *)ip)->dst_addr)
@@ -90,4 +96,35 @@ static inline bool headers_are_nd(const struct headers *headers, uint32_t size)
     return headers->is_ipv6 && headers->protocol == IPPROTO_ICMPV6 && headers->ip_size < size &&
            headers->bytes[headers->ip_size] >= ND_ROUTER_SOLICIT &&
            headers->bytes[headers->ip_size] <= ND_REDIRECT;
+}
+
+/* The same for IGMP and MLD, both queries and reports. */
+static inline bool headers_are_membership(const struct headers *headers, uint32_t size)
+{
+    enum { MLD2_LISTENER_REPORT = 143 };
+
+    if (!headers->is_ipv6)
+        return headers->protocol == IPPROTO_IGMP;
+    if (headers->protocol != IPPROTO_ICMPV6 || headers->ip_size >= size)
+        return false;
+
+    uint8_t type = headers->bytes[headers->ip_size];
+    return (type >= MLD_LISTENER_QUERY && type <= MLD_LISTENER_REDUCTION) || type == MLD2_LISTENER_REPORT;
+}
+
+static inline uint8_t headers_hops_left(const struct headers *headers)
+{
+    return headers->is_ipv6 ? headers->ipv6->hop_limits : headers->ipv4->time_to_live;
+}
+
+/* The MAC of a multicast group. Any other address gets the broadcast MAC. */
+static inline struct rte_ether_addr group_mac(union address group)
+{
+    const uint8_t *last = group.bytes + 12;
+
+    if (!address_is_multicast(group))
+        return (struct rte_ether_addr){{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
+    return address_is_ipv4(group)
+               ? (struct rte_ether_addr){{0x01, 0x00, 0x5e, last[1] & 0x7f, last[2], last[3]}}
+               : (struct rte_ether_addr){{0x33, 0x33, last[0], last[1], last[2], last[3]}};
 }

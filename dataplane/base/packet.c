@@ -119,6 +119,16 @@ bool packet_append_from(struct rte_mbuf *packet, const struct rte_mbuf *source, 
     return true;
 }
 
+struct rte_mbuf *packet_copy(const struct rte_mbuf *packet)
+{
+    struct rte_mbuf *copy = packet_create(packet->port);
+
+    if (copy && packet_append_from(copy, packet, 0, packet->pkt_len))
+        return copy;
+    drop(copy, DROP_no_buffer);
+    return NULL;
+}
+
 struct rte_mbuf *packet_compact(struct rte_mbuf *chain)
 {
     struct rte_mbuf *packet = rte_pktmbuf_alloc(pools.heads);

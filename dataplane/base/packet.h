@@ -30,6 +30,7 @@ enum {
     PACKET_OWN_ERROR = 0x200, /* our ICMP error about a packet from that link */
     PACKET_MULTICAST = 0x400, /* it was sent to a link-layer group */
     PACKET_WAS_HELD = 0x800,
+    PACKET_HAS_EXIT = 0x1000, /* a group's packet, or a copy, for the one link that its private area names */
 };
 
 /* Both pools lie in one stretch of memory, so that an adapter needs one key for all of it. */
@@ -79,6 +80,9 @@ struct rte_mbuf *packet_create(uint16_t port);
 bool packet_append(struct rte_mbuf *packet, const void *data, uint32_t length);
 bool packet_append_from(struct rte_mbuf *packet, const struct rte_mbuf *source, uint32_t offset,
                         uint32_t length);
+
+/* With the same `port`, but no link header. NULL if there was no buffer, which has been counted. */
+struct rte_mbuf *packet_copy(const struct rte_mbuf *packet);
 
 /* Turns a NIC's chain into a head and a tail. NULL: it had to be dropped. */
 struct rte_mbuf *packet_compact(struct rte_mbuf *chain);

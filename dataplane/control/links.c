@@ -8,22 +8,57 @@
 #include "control/peers.h"
 #include "ethernet/frames.h"
 #include "ip/hold.h"
+#include "tables/listeners.h"
 #include "tables/routes.h"
+#include "twin/bridge.h"
 #include "twin/twin.h"
 #include "worker/sources.h"
 #include "worker/worker.h"
 
-static const char *const kinds[] = {"ethernet", "infiniband", NULL};
+static const char *const kinds[] = {"ethernet", "infiniband", "bridge", NULL};
 
 #define LINK_FIELDS(link) \
     JSON_STRING("name", (link)->name), JSON_STRING("kind", kinds[(link)->kind - LINK_ETHERNET]), \
-        JSON_STRING("device", (link)->device), JSON_BOOLEAN("up", (link)->up)
+        JSON_STRING("device", (link)->device), JSON_BOOLEAN("up", (link)->up), \
+        SD_JSON_BUILD_PAIR_CONDITION((link)->vrf != vrfs, "vrf", SD_JSON_BUILD_STRING((link)->vrf->name)), \
+        SD_JSON_BUILD_PAIR_CONDITION(!!(link)->bridge, "bridge", \
+                                     SD_JSON_BUILD_STRING(link_or_bridge(link)->name))
+
+static const char *member_state(const struct verdict *verdict, link_set member)
+{
+    if (!(verdict->up & member))
+        return "down";
+    if (verdict->looped & member)
+        return "looped";
+    if (verdict->yielding & member)
+        return "yielding";
+    return verdict->listening & member ? "listening" : "open";
+}
+
+static sd_json_variant *describe_bridge(const struct link *bridge)
+{
+    const struct verdict *verdict = bridge_verdict(bridge);
+    struct hex_text rival =
+        rte_is_zero_ether_addr(&verdict->rival_mac) ? (struct hex_text){""} : mac_text(&verdict->rival_mac);
+    sd_json_variant *description = NULL;
+    AUTO_JSON members = NULL;
+
+    sd_json_build(&members, SD_JSON_BUILD_EMPTY_OBJECT);
+    LINK_FOREACH_IN(member, bridge->members)
+    sd_json_variant_set_field_string(&members, member->name, member_state(verdict, link_bit(member)));
+    sd_json_buildo(
+        &description, LINK_FIELDS(bridge), SD_JSON_BUILD_PAIR_VARIANT("members", members),
+        SD_JSON_BUILD_PAIR_CONDITION(verdict->has_rival, "rival", SD_JSON_BUILD_STRING(rival.text)));
+    return description;
+}
 
 static sd_json_variant *describe(const struct link *link)
 {
     sd_json_variant *description = NULL;
     uint32_t speed;
 
+    if (link->kind == LINK_BRIDGE)
+        return describe_bridge(link);
     if (link->kind == LINK_INFINIBAND) {
         sd_json_buildo(&description, LINK_FIELDS(link), JSON_NUMBER("port", link->datagram->port),
                        JSON_NUMBER("qpn", link->datagram->receiver->qp->qp_num),
@@ -34,6 +69,7 @@ static sd_json_variant *describe(const struct link *link)
     sd_json_buildo(&description, LINK_FIELDS(link), JSON_STRING("mac", mac_text(&link->mac).text),
                    JSON_NUMBER("max_mtu", link->ethernet->max_mtu),
                    JSON_STRING("driver", link->ethernet->driver),
+                   SD_JSON_BUILD_PAIR_CONDITION(link->vlan != 0, "vlan", SD_JSON_BUILD_UNSIGNED(link->vlan)),
                    JSON_NUMBER("receive_queues", link->ethernet->queue_count),
                    SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)));
     return description;
@@ -62,6 +98,12 @@ static void lower_link(void *link)
     ethernet_drop_backlog(ethernet_own_queue(link));
 }
 
+void links_announce(const struct link *link)
+{
+    twin_set_carrier(link, link->up);
+    EVENT_SEND("link_changed", JSON_STRING("link", link->name));
+}
+
 static void follow_port(struct link *link)
 {
     uint32_t speed;
@@ -69,14 +111,16 @@ static void follow_port(struct link *link)
     if (link->kind != LINK_ETHERNET || ethernet_link_state(link->ethernet, &speed) == link->up)
         return;
     workers_each(link->up ? lower_link : raise_link, link);
-    twin_set_carrier(link, link->up);
-    EVENT_SEND("link_changed", JSON_STRING("link", link->name));
+    links_announce(link);
 }
 
 void links_poll(void)
 {
     LINK_FOREACH (link)
         follow_port(link);
+    LINK_FOREACH (link)
+        if (link->kind == LINK_BRIDGE)
+            bridge_tend(link);
 }
 
 static void start_polling(void *argument)
@@ -84,6 +128,8 @@ static void start_polling(void *argument)
     struct link *link = argument;
 
     counters.links[link->number] = (struct traffic){0};
+    if (link->bridge)
+        link->bridge->members |= link_bit(link);
     sources_add(link);
 }
 
@@ -91,8 +137,8 @@ static struct link *unused_link(void)
 {
     for (unsigned number = 0; number < LINK_MAX; number++) {
         if (links[number].kind == LINK_UNUSED) {
-            links[number] = (struct link){
-                .number = number, .poller = number % worker_count, .mtu = RTE_ETHER_MTU, .vrf = &default_vrf};
+            links[number] =
+                (struct link){.number = number, .poller = number % worker_count, .mtu = RTE_ETHER_MTU};
             return &links[number];
         }
     }
@@ -102,57 +148,89 @@ static struct link *unused_link(void)
 
 static int open_port(struct link *link, enum link_kind kind, uint8_t port, sd_event *loop)
 {
+    if (kind == LINK_BRIDGE) {
+        link->mtu = CONNECTED_MTU_MAX;
+        bridge_init(link);
+        return 0;
+    }
     return kind == LINK_INFINIBAND ? fabric_open(link, port, loop) : ethernet_open(link);
 }
 
-static struct link *create_link(struct call *call, const char *name, enum link_kind kind, const char *device,
-                                uint8_t port)
+static void read_bridge(struct link *link, enum link_kind kind, sd_json_variant *parameters)
 {
-    struct link *link = unused_link();
+    link->bridge = parameter_is_given(parameters, "bridge") ? parameter_link(parameters, "bridge") : NULL;
+    link->is_blocked = link->bridge;
+    if (link->bridge && (link->bridge->kind != LINK_BRIDGE || kind == LINK_BRIDGE))
+        failure_set("%s cannot be a member of %s", link->name, link->bridge->name);
+}
 
-    if (!link)
-        return NULL;
-    snprintf(link->name, sizeof(link->name), "%s", name);
-    snprintf(link->device, sizeof(link->device), "%s", device);
-    if (kind == LINK_INFINIBAND)
-        link->mac = parameter_mac(call->parameters);
-    if (failure_pending() || twin_attach(link) != 0)
-        return NULL;
-    if (open_port(link, kind, port, sd_varlink_get_event(call->client)) != 0) {
-        twin_detach(link);
-        return NULL;
-    }
-    link->kind = kind;
-    workers_each(start_polling, link);
-    follow_port(link);
-    LOG_LINE(SD_INFO, "%s: opened %s", name, device);
-    return link;
+static const char *vrf_name(const struct link *link, sd_json_variant *parameters)
+{
+    if (link->bridge)
+        return link->bridge->vrf->name;
+
+    const char *name =
+        parameter_is_given(parameters, "vrf") ? parameter_string(parameters, "vrf") : vrfs->name;
+    if (name[0] == '\0' || strlen(name) >= IFNAMSIZ)
+        failure_set("the VRF's name is empty or too long");
+    return name;
+}
+
+static int set_up(struct link *link, enum link_kind kind, struct call *call)
+{
+    sd_json_variant *parameters = call->parameters;
+    uint8_t port = kind == LINK_INFINIBAND ? parameter_number(parameters, "port", 1, UINT8_MAX) : 0;
+
+    if (kind != LINK_ETHERNET)
+        link->mac = parameter_mac(parameters);
+    else if (parameter_is_given(parameters, "vlan"))
+        link->vlan = parameter_number(parameters, "vlan", 1, RTE_ETHER_MAX_VLAN_ID - 1);
+    read_bridge(link, kind, parameters);
+
+    const char *vrf = vrf_name(link, parameters);
+    link->vrf = failure_pending() ? NULL : vrf_acquire(vrf);
+    if (!link->vrf)
+        return -1;
+    if ((link->bridge || twin_attach(link) == 0) &&
+        open_port(link, kind, port, sd_varlink_get_event(call->client)) == 0)
+        return 0;
+    twin_detach(link);
+    vrf_release(link->vrf);
+    return -1;
 }
 
 void add_link(struct call *call)
 {
-    const char *name = parameter_string(call->parameters, "name");
-    const char *device = parameter_string(call->parameters, "device");
     enum link_kind kind = LINK_ETHERNET + parameter_choice(call->parameters, "kind", kinds);
-    uint8_t port = kind == LINK_INFINIBAND ? parameter_number(call->parameters, "port", 1, UINT8_MAX) : 0;
+    const char *name = parameter_string(call->parameters, "name");
+    const char *device = kind == LINK_BRIDGE ? name : parameter_string(call->parameters, "device");
 
     if (strlen(name) >= IFNAMSIZ || strlen(device) >= sizeof(links->device))
         failure_set("the link's name or device is too long");
     if (link_find(name))
         failure_set("there is a link called %s already", name);
 
-    struct link *link = failure_pending() ? NULL : create_link(call, name, kind, device, port);
-    if (link) {
-        AUTO_JSON description = describe(link);
+    struct link *link = failure_pending() ? NULL : unused_link();
+    if (!link)
+        return;
+    snprintf(link->name, sizeof(link->name), "%s", name);
+    snprintf(link->device, sizeof(link->device), "%s", device);
+    if (set_up(link, kind, call) != 0)
+        return;
+    link->kind = kind;
+    workers_each(start_polling, link);
+    follow_port(link);
+    LOG_LINE(SD_INFO, "%s: opened %s", name, device);
 
-        sd_json_buildo(&call->reply, SD_JSON_BUILD_PAIR_VARIANT("link", description));
-    }
+    AUTO_JSON description = describe(link);
+    sd_json_buildo(&call->reply, SD_JSON_BUILD_PAIR_VARIANT("link", description));
 }
 
 struct link_settings {
     struct link *link;
     uint16_t mtu;
     union address ipv4_source, ipv6_source;
+    bool is_strict, learns_groups;
 };
 
 static void store_settings(void *argument)
@@ -162,6 +240,13 @@ static void store_settings(void *argument)
     settings->link->mtu = settings->mtu;
     settings->link->ipv4_source = settings->ipv4_source;
     settings->link->ipv6_source = settings->ipv6_source;
+    settings->link->is_strict = settings->is_strict;
+    settings->link->learns_groups = settings->learns_groups;
+}
+
+static bool is_true(sd_json_variant *parameters, const char *key)
+{
+    return parameter_is_given(parameters, key) && parameter_boolean(parameters, key);
 }
 
 static union address source_or_unset(sd_json_variant *parameters, const char *key)
@@ -177,9 +262,12 @@ void set_link(struct call *call)
         return;
 
     uint32_t most = link->kind == LINK_ETHERNET ? link->ethernet->max_mtu : CONNECTED_MTU_MAX;
-    struct link_settings settings = {link, parameter_number(call->parameters, "mtu", MTU_MIN, most),
+    struct link_settings settings = {link,
+                                     parameter_number(call->parameters, "mtu", MTU_MIN, most),
                                      source_or_unset(call->parameters, "ipv4_source"),
-                                     source_or_unset(call->parameters, "ipv6_source")};
+                                     source_or_unset(call->parameters, "ipv6_source"),
+                                     is_true(call->parameters, "strict"),
+                                     is_true(call->parameters, "learn_groups")};
     if (!failure_pending())
         workers_change(store_settings, &settings);
 }
@@ -189,6 +277,8 @@ static void stop_polling(void *argument)
     struct link *link = argument;
 
     link->up = false;
+    if (link->bridge)
+        link->bridge->members &= ~link_bit(link);
     holds_fail_link(link);
     sources_remove(link);
 }
@@ -199,8 +289,8 @@ void remove_link(struct call *call)
 
     if (!link)
         return;
-    if (connections_count(link) > 0) {
-        failure_set("%s still has connections", link->name);
+    if (connections_count(link) > 0 || link->members) {
+        failure_set("%s still has %s", link->name, link->members ? "members" : "connections");
         return;
     }
     if (link->kind == LINK_INFINIBAND)
@@ -211,18 +301,22 @@ void remove_link(struct call *call)
     twin_detach(link);
     routes_remove_link(link);
     peers_remove_link(link);
+    listeners_remove_link(link);
     workers_refresh(); /* ends any round that still sees its routes */
     if (link->kind == LINK_INFINIBAND)
         fabric_close(link);
-    else
-        ethernet_close(link->ethernet);
+    else if (link->kind == LINK_ETHERNET)
+        ethernet_close(link);
+    vrf_release(link->vrf);
     LOG_LINE(SD_INFO, "%s: closed", link->name);
     link->kind = LINK_UNUSED;
+    if (link->bridge)
+        bridge_tend(link->bridge);
 }
 
 void links_shut_down(void)
 {
     LINK_FOREACH (link)
         if (link->kind == LINK_ETHERNET)
-            ethernet_close(link->ethernet);
+            ethernet_close(link);
 }

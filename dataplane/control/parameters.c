@@ -1,6 +1,7 @@
 #include "control/parameters.h"
 
 #include "base/failure.h"
+#include "tables/routes.h"
 
 static sd_json_variant *field(sd_json_variant *object, const char *key)
 {
@@ -120,6 +121,15 @@ struct path parameter_path(sd_json_variant *object)
         .flow_label = number_or_zero(path, "flow_label", 0xfffff),
         .dgid = parameter_is_given(path, "dgid") ? parameter_address(path, "dgid") : NO_ADDRESS,
     };
+}
+
+struct vrf *parameter_vrf(sd_json_variant *object)
+{
+    struct vrf *vrf = parameter_is_given(object, "vrf") ? vrf_find(parameter_string(object, "vrf")) : vrfs;
+
+    if (!vrf)
+        failure_set("no link is in the VRF %s", parameter_string(object, "vrf"));
+    return vrf;
 }
 
 struct link *parameter_link(sd_json_variant *object, const char *key)

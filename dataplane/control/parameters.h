@@ -28,6 +28,7 @@ struct rte_ether_addr parameter_mac(sd_json_variant *object);
 struct path parameter_path(sd_json_variant *object);
 
 /* NULL on failure. */
+struct vrf *parameter_vrf(sd_json_variant *object); /* an absent one is the default */
 struct link *parameter_link(sd_json_variant *object, const char *key);
 struct link *parameter_infiniband_link(sd_json_variant *object);
 struct peer *parameter_peer(sd_json_variant *object);

@@ -152,9 +152,7 @@ void remove_peer(struct call *call)
 
 void peers_remove_link(const struct link *link)
 {
-    INDEX_FOREACH (neighbour, neighbour, &neighbours)
-        if (neighbour->key.scope == link->number)
-            neighbour_remove(neighbour);
+    neighbours_remove_link(link);
     INDEX_FOREACH (peer, peer, &peers) {
         if (peer_link(peer) == link) {
             peer_unlist(peer);

@@ -3,6 +3,7 @@
 #include "base/inbox.h"
 #include "control/connections.h"
 #include "control/links.h"
+#include "control/multicast.h"
 #include "control/peers.h"
 #include "ethernet/port.h"
 #include "ip/flows.h"
@@ -33,11 +34,13 @@ void get_state(struct call *call)
     AUTO_JSON link_list = links_describe();
     AUTO_JSON peer_list = peers_describe();
     AUTO_JSON group_list = groups_describe();
+    AUTO_JSON listener_list = listeners_describe();
     AUTO_JSON connection_list = connections_describe();
 
     sd_json_buildo(&call->reply, JSON_LIST("links", link_list), JSON_LIST("peers", peer_list),
                    JSON_LIST("groups", group_list), JSON_LIST("connections", connection_list),
-                   JSON_LIST("cpus", cpu_list), JSON_NUMBER("buffers", pools.heads->size));
+                   JSON_LIST("listeners", listener_list), JSON_LIST("cpus", cpu_list),
+                   JSON_NUMBER("buffers", pools.heads->size));
 }
 
 struct snapshot {
@@ -94,6 +97,8 @@ static sd_json_variant *describe_traffic(const struct counters *workers)
         const struct traffic *traffic = &workers->links[link->number];
         bool is_ethernet = link->kind == LINK_ETHERNET;
 
+        if (link->kind == LINK_BRIDGE) /* its members count for it */
+            continue;
         sd_json_variant_set_fieldbo(
             &by_link, link->name, JSON_NUMBER("rx_packets", traffic->rx_packets),
             JSON_NUMBER("rx_bytes", traffic->rx_bytes), JSON_NUMBER("tx_packets", traffic->tx_packets),
@@ -126,7 +131,7 @@ void get_counters(struct call *call)
             JSON_NUMBER("free_large_buffers", workers.free_tails),
             JSON_NUMBER("held_packets", workers.held_packets),
             JSON_NUMBER("packets_between_workers", workers.packets_between_workers),
-            JSON_NUMBER("translated_flows", flow_count), JSON_NUMBER("routes", default_vrf.routes.count),
+            JSON_NUMBER("translated_flows", flow_count), JSON_NUMBER("routes", routes_count()),
             JSON_NUMBER("neighbours", neighbours.count), JSON_NUMBER("peers", peers.count),
             JSON_NUMBER("groups", groups.count), JSON_NUMBER("connections", connections_count(NULL))));
 }

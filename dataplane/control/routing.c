@@ -2,6 +2,7 @@
 
 #include "ip/hold.h"
 #include "ip/mss.h"
+#include "twin/bridge.h"
 #include "worker/worker.h"
 
 static void store_mss_mode(void *mode)
@@ -19,6 +20,17 @@ void set_options(struct call *call)
         workers_change(store_mss_mode, &mode);
 }
 
+/* Routes and neighbours belong to a bridge, and never to its members. */
+static struct link *parameter_twinned_link(sd_json_variant *entry)
+{
+    struct link *link = parameter_link(entry, "link");
+
+    if (!link || !link->bridge)
+        return link;
+    failure_set("%s is a member of %s", link->name, link->bridge->name);
+    return NULL;
+}
+
 static struct prefix read_prefix(const char *text)
 {
     struct prefix prefix = {0};
@@ -28,16 +40,16 @@ static struct prefix read_prefix(const char *text)
     return prefix;
 }
 
-static void remove_one_route(sd_json_variant *entry)
+static void remove_one_route(struct vrf *vrf, sd_json_variant *entry)
 {
     struct prefix prefix =
         read_prefix(sd_json_variant_is_string(entry) ? sd_json_variant_string(entry) : NULL);
 
     if (!failure_pending())
-        route_remove(&default_vrf, prefix);
+        route_remove(vrf, prefix);
 }
 
-static void set_one_route(sd_json_variant *entry)
+static void set_one_route(struct vrf *vrf, sd_json_variant *entry)
 {
     static const char *const types[] = {
         [ROUTE_UNREACHABLE] = "unreachable", [ROUTE_FORWARD] = "forward",   [ROUTE_LOCAL] = "local",
@@ -47,7 +59,7 @@ static void set_one_route(sd_json_variant *entry)
         .type = parameter_choice(entry, "type", types), .mtu = UINT16_MAX, .mss = MSS_UNSET};
 
     if (hop.type == ROUTE_FORWARD) {
-        hop.link = parameter_link(entry, "link");
+        hop.link = parameter_twinned_link(entry);
         hop.mss = parameter_mss(entry);
         if (parameter_is_given(entry, "via"))
             hop.key.address = parameter_address(entry, "via");
@@ -55,10 +67,10 @@ static void set_one_route(sd_json_variant *entry)
             hop.mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX);
     }
     if (!failure_pending())
-        route_set(&default_vrf, prefix, &hop);
+        route_set(vrf, prefix, &hop);
 }
 
-static void remove_one_neighbour(sd_json_variant *entry)
+static void remove_one_neighbour(struct vrf *unused, sd_json_variant *entry)
 {
     const struct link *link = link_find(parameter_string(entry, "link"));
     union address address = parameter_address(entry, "address");
@@ -68,9 +80,9 @@ static void remove_one_neighbour(sd_json_variant *entry)
         neighbour_remove(neighbour);
 }
 
-static void set_one_neighbour(sd_json_variant *entry)
+static void set_one_neighbour(struct vrf *unused, sd_json_variant *entry)
 {
-    const struct link *link = parameter_link(entry, "link");
+    const struct link *link = parameter_twinned_link(entry);
     struct neighbour neighbour = {.key.address = parameter_address(entry, "address"),
                                   .mac = parameter_mac(entry),
                                   .mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX),
@@ -79,6 +91,13 @@ static void set_one_neighbour(sd_json_variant *entry)
     if (!link)
         return;
     neighbour.key.scope = link->number;
+    if (link->kind == LINK_BRIDGE)
+        link = bridge_member_for(link, neighbour.key.address, &neighbour.mac);
+    if (!link) {
+        failure_set("no member of the bridge has that MAC");
+        return;
+    }
+    neighbour.link = link->number;
     if (link->kind == LINK_INFINIBAND)
         neighbour.peer = parameter_peer(entry);
     if (neighbour.peer && peer_link(neighbour.peer) != link)
@@ -87,12 +106,14 @@ static void set_one_neighbour(sd_json_variant *entry)
         neighbour_set(&neighbour);
 }
 
-static void apply_each(sd_json_variant *list, void (*apply)(sd_json_variant *), sd_json_variant **refused)
+typedef void entry_change(struct vrf *vrf, sd_json_variant *entry);
+
+static void apply_each(struct vrf *vrf, sd_json_variant *list, entry_change *apply, sd_json_variant **refused)
 {
     for (size_t i = 0; list && i < sd_json_variant_elements(list); i++) {
         char *entry = NULL, line[2 * FAILURE_TEXT_MAX];
 
-        apply(sd_json_variant_by_index(list, i));
+        apply(vrf, sd_json_variant_by_index(list, i));
         if (!failure_pending())
             continue;
         /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): no flags */
@@ -104,16 +125,17 @@ static void apply_each(sd_json_variant *list, void (*apply)(sd_json_variant *), 
     }
 }
 
-static void update(struct call *call, void (*remove)(sd_json_variant *), void (*set)(sd_json_variant *))
+static void update(struct call *call, entry_change *remove, entry_change *set)
 {
+    struct vrf *vrf = parameter_vrf(call->parameters);
     sd_json_variant *to_remove = parameter_list(call->parameters, "remove");
     sd_json_variant *to_set = parameter_list(call->parameters, "set");
     AUTO_JSON refused = NULL;
 
     if (failure_pending())
         return;
-    apply_each(to_remove, remove, &refused);
-    apply_each(to_set, set, &refused);
+    apply_each(vrf, to_remove, remove, &refused);
+    apply_each(vrf, to_set, set, &refused);
     workers_refresh();
     sd_json_buildo(&call->reply, JSON_LIST("refused", refused));
 }
@@ -130,13 +152,13 @@ void update_neighbours(struct call *call)
 
 void mark(struct call *call)
 {
-    routes_mark(&default_vrf);
+    routes_mark();
     neighbours_mark();
 }
 
 void sweep(struct call *call)
 {
-    routes_sweep(&default_vrf);
+    routes_sweep();
     neighbours_sweep();
 }
 

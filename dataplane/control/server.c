@@ -9,6 +9,7 @@
 #include "control/events.h"
 #include "control/fabric.h"
 #include "control/links.h"
+#include "control/multicast.h"
 #include "control/peers.h"
 #include "control/report.h"
 #include "control/routing.h"
@@ -67,6 +68,7 @@ static void exit_soon(struct call *call)
     X(RemovePeer, remove_peer) \
     X(SetGroup, set_group) \
     X(RemoveGroup, remove_group) \
+    X(SetListeners, set_listeners) \
     X(CreateConnection, create_connection) \
     X(StartConnection, start_connection) \
     X(UseConnection, use_connection) \
@@ -148,6 +150,12 @@ static void on_memberships_changed(const struct link *link)
     EVENT_SEND("memberships_changed", JSON_STRING("link", link->name));
 }
 
+static void on_neighbour_doubted(const struct link *bridge, union address address)
+{
+    EVENT_SEND("neighbour_doubted", JSON_STRING("link", bridge->name),
+               JSON_STRING("address", address_format(address).text));
+}
+
 static int on_tick(sd_event_source *source, uint64_t time, void *unused)
 {
     static unsigned ticks;
@@ -185,7 +193,8 @@ static int add_sources(sd_event *loop, sd_event_source **tick)
         sd_event_add_time_relative(loop, tick, CLOCK_MONOTONIC, TICK_MICROSECONDS, 1000, on_tick, NULL) < 0 ||
         sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0)
         return FAIL("cannot set up the event loop");
-    twins_init(loop, (struct twin_observer){peers_announce, on_memberships_changed});
+    twins_init(loop, (struct twin_observer){peers_announce, on_memberships_changed, multicast_publish_report,
+                                            on_neighbour_doubted, links_announce});
     return connections_init(loop) ?: background_start(loop);
 }
 

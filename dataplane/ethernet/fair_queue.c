@@ -7,11 +7,11 @@ enum { FRAME_MAX = 1024 };
 
 static unsigned class_of(const struct rte_mbuf *frame)
 {
-    const struct rte_ether_hdr *header = packet_data(frame);
+    const rte_be16_t *type = &((const struct rte_ether_hdr *)packet_data(frame))->ether_type;
 
-    return ethertype_is_ip(header->ether_type)
-               ? rte_be_to_cpu_32(ip_destination(header + 1).words[3]) % FAIR_CLASSES
-               : 0;
+    if (*type == RTE_BE16(RTE_ETHER_TYPE_VLAN))
+        type += RTE_VLAN_HLEN / sizeof(*type);
+    return ethertype_is_ip(*type) ? rte_be_to_cpu_32(ip_destination(type + 1).words[3]) % FAIR_CLASSES : 0;
 }
 
 bool fair_queue_add(struct fair_queue *queue, struct rte_mbuf *frame)

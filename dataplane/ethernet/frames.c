@@ -4,42 +4,52 @@
 
 #include <rte_ethdev.h>
 
-/* A tag with VLAN 0 carries only a priority, and the frame belongs to the untagged link. */
-static bool strip_priority_tag(struct rte_mbuf *frame)
+/* VLAN 0, of a tag that carries only a priority, is the untagged link. */
+static uint16_t strip_tag(struct rte_mbuf *frame)
 {
     uint8_t *start = packet_data(frame);
-    const struct rte_vlan_hdr *tag = (const struct rte_vlan_hdr *)(start + RTE_ETHER_HDR_LEN);
+    uint16_t vlan = rte_be_to_cpu_16(((const struct rte_vlan_hdr *)(start + RTE_ETHER_HDR_LEN))->vlan_tci);
 
-    if (frame->data_len < RTE_ETHER_HDR_LEN + sizeof(*tag) || tag->vlan_tci & RTE_BE16(RTE_ETHER_MAX_VLAN_ID))
-        return false;
-    memmove(start + sizeof(*tag), start, 2 * RTE_ETHER_ADDR_LEN);
-    packet_skip(frame, sizeof(*tag));
-    return true;
+    memmove(start + RTE_VLAN_HLEN, start, 2 * RTE_ETHER_ADDR_LEN);
+    packet_skip(frame, RTE_VLAN_HLEN);
+    return vlan & RTE_ETHER_MAX_VLAN_ID;
+}
+
+static bool is_tagged(const struct rte_mbuf *frame)
+{
+    return frame->data_len >= RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN &&
+           ((const struct rte_ether_hdr *)packet_data(frame))->ether_type == RTE_BE16(RTE_ETHER_TYPE_VLAN);
 }
 
 /* Returns whether the frame has taken that place in the burst. Otherwise it has been dropped. */
-static __rte_noinline bool receive_unusual(const struct link *link, struct rte_mbuf *frame,
+static __rte_noinline bool receive_unusual(const struct ethernet_port *port, struct rte_mbuf *frame,
                                            struct burst *burst, unsigned place)
 {
-    counters.links[link->number].rx_bytes +=
-        RTE_MAX(frame->pkt_len, (uint32_t)RTE_ETHER_HDR_LEN) - RTE_ETHER_HDR_LEN;
     if (frame->nb_segs > 1)
         frame = packet_compact(frame);
     if (!frame)
         return false;
+
+    const struct link *link = port->by_vlan[is_tagged(frame) ? strip_tag(frame) : 0],
+                      *counted = link ?: port->by_vlan[0];
+    const struct rte_ether_hdr *header = packet_data(frame);
+    if (counted) {
+        counters.links[counted->number].rx_packets++;
+        counters.links[counted->number].rx_bytes +=
+            RTE_MAX(frame->pkt_len, (uint32_t)RTE_ETHER_HDR_LEN) - RTE_ETHER_HDR_LEN;
+    }
     if (frame->data_len < RTE_ETHER_HDR_LEN) {
         drop(frame, DROP_truncated);
         return false;
     }
-
-    const struct rte_ether_hdr *header = packet_data(frame);
-    if (header->ether_type == RTE_BE16(RTE_ETHER_TYPE_VLAN) && !strip_priority_tag(frame)) {
+    /* A second tag would let a host choose the VLAN that a switch puts it in. */
+    if (!link || header->ether_type == RTE_BE16(RTE_ETHER_TYPE_VLAN)) {
         drop(frame, DROP_unknown_vlan);
         return false;
     }
-    header = packet_data(frame);
+
     bool multicast = rte_is_multicast_ether_addr(&header->dst_addr);
-    if (!multicast && !rte_is_same_ether_addr(&header->dst_addr, &link->mac)) {
+    if (!multicast && !rte_is_same_ether_addr(&header->dst_addr, &port->mac)) {
         drop(frame, DROP_other_host);
         return false;
     }
@@ -62,10 +72,13 @@ static inline uint64_t six_bytes(const void *memory)
 unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
 {
     const struct rte_mbuf usual = {.data_off = RTE_PKTMBUF_HEADROOM, .refcnt = 1, .nb_segs = 1};
-    const uint64_t usual_layout = six_bytes(&usual.rearm_data), own_mac = six_bytes(&queue->link->mac);
-    const uint16_t port = queue->link->number;
+    const uint64_t usual_layout = six_bytes(&usual.rearm_data), no_mac = 1;
+    const struct link *untagged = queue->port->by_vlan[0];
+    const uint64_t own_mac = untagged ? six_bytes(&untagged->mac) : no_mac;
+    const uint16_t port = untagged ? untagged->number : 0;
     struct rte_mbuf **frames = burst->packets;
     unsigned count = rte_eth_rx_burst(queue->port_id, queue->number, frames, BURST_MAX), kept = 0;
+    unsigned usual_count = count;
     uint64_t bytes = 0;
 
     for (unsigned i = 0; i < count; i++) {
@@ -80,11 +93,12 @@ unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
             burst_set_facts(burst, kept++, port, length, header->ether_type);
             bytes += length;
         } else {
-            kept += receive_unusual(queue->link, frames[i], burst, kept);
+            usual_count--;
+            kept += receive_unusual(queue->port, frames[i], burst, kept);
         }
     }
     burst->count = kept;
-    counters.links[port].rx_packets += count;
+    counters.links[port].rx_packets += usual_count;
     counters.links[port].rx_bytes += bytes;
     return count;
 }
@@ -92,7 +106,6 @@ unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
 /* Returns whether the NIC took all of it. */
 static bool send_backlog(struct ethernet_queue *queue)
 {
-
     /* Yield rather than spin: a machine with so small a NIC may have workers that share a CPU. */
     while (unlikely(queue->send_lock) && !rte_spinlock_trylock(queue->send_lock))
         sched_yield();
@@ -100,7 +113,6 @@ static bool send_backlog(struct ethernet_queue *queue)
     if (unlikely(queue->send_lock))
         rte_spinlock_unlock(queue->send_lock);
 
-    counters.links[queue->link->number].tx_packets += sent;
     queue->backlog_count -= sent;
     if (likely(queue->backlog_count == 0))
         return true;
@@ -118,15 +130,32 @@ void ethernet_flush(struct ethernet_queue *queue)
     queue->backlog_limit = queue->backlog_count > 0 ? 0 : ETHERNET_BACKLOG_MAX;
 }
 
-bool ethernet_send_frame(struct ethernet_queue *queue, struct rte_mbuf *frame)
+static void insert_tag(struct rte_mbuf *frame, uint16_t vlan)
 {
+    packet_skip(frame, -RTE_VLAN_HLEN);
+
+    uint8_t *start = packet_data(frame);
+    memmove(start, start + RTE_VLAN_HLEN, 2 * RTE_ETHER_ADDR_LEN);
+    ((struct rte_ether_hdr *)start)->ether_type = RTE_BE16(RTE_ETHER_TYPE_VLAN);
+    ((struct rte_vlan_hdr *)(start + RTE_ETHER_HDR_LEN))->vlan_tci = rte_cpu_to_be_16(vlan);
+}
+
+bool ethernet_send_framed(const struct link *link, struct rte_mbuf *packet)
+{
+    struct ethernet_queue *queue = ethernet_own_queue(link);
+    uint32_t length = packet->pkt_len;
+
+    packet_skip(packet, -RTE_ETHER_HDR_LEN);
+    if (link->vlan)
+        insert_tag(packet, link->vlan);
     if (ethernet_make_room(queue, 1)) {
-        queue->backlog[queue->backlog_count++] = frame;
-    } else if (!fair_queue_add(&queue->waiting, frame)) {
-        drop(frame, DROP_ethernet_queue_full);
+        queue->backlog[queue->backlog_count++] = packet;
+    } else if (!fair_queue_add(&queue->waiting, packet)) {
+        drop(packet, DROP_ethernet_queue_full);
         return false;
     }
-    counters.links[queue->link->number].tx_bytes += frame->pkt_len - RTE_ETHER_HDR_LEN;
+    counters.links[link->number].tx_packets++;
+    counters.links[link->number].tx_bytes += length;
     return true;
 }
 
@@ -135,8 +164,12 @@ void ethernet_drop_backlog(struct ethernet_queue *queue)
     while (queue->backlog_count + queue->waiting.count > 0) {
         struct rte_mbuf *frame = queue->backlog_count > 0 ? queue->backlog[--queue->backlog_count]
                                                           : fair_queue_take(&queue->waiting);
+        const struct link *link = queue->port->by_vlan[is_tagged(frame) ? strip_tag(frame) : 0];
 
-        counters.links[queue->link->number].tx_bytes -= frame->pkt_len - RTE_ETHER_HDR_LEN;
+        if (link) {
+            counters.links[link->number].tx_packets--;
+            counters.links[link->number].tx_bytes -= frame->pkt_len - RTE_ETHER_HDR_LEN;
+        }
         drop(frame, DROP_link_down);
     }
     queue->flush_count++;

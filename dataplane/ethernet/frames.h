@@ -10,6 +10,11 @@ static inline struct ethernet_queue *ethernet_own_queue(const struct link *link)
     return &link->ethernet->queues[this_worker];
 }
 
+static inline unsigned ethernet_header_size(const struct link *link)
+{
+    return RTE_ETHER_HDR_LEN + (link->vlan ? RTE_VLAN_HLEN : 0);
+}
+
 /* Fills the burst with the frames that are ours, and drops the rest. Returns the number of frames. */
 unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst);
 
@@ -25,37 +30,56 @@ static inline bool ethernet_make_room(struct ethernet_queue *queue, unsigned cou
     return queue->backlog_count + count <= queue->backlog_limit;
 }
 
-/* For a frame that has its header. Returns whether it is queued, or was dropped. */
-bool ethernet_send_frame(struct ethernet_queue *queue, struct rte_mbuf *frame);
+/* For a packet whose untagged header lies before it. Returns whether it is queued, or was dropped. */
+bool ethernet_send_framed(const struct link *link, struct rte_mbuf *packet);
 
-/* `macs` are the destination and the source. */
-static inline bool ethernet_send(struct ethernet_queue *queue, struct rte_mbuf *packet,
-                                 const struct rte_ether_addr macs[2], rte_be16_t type)
+static inline bool ethernet_send(const struct link *link, struct rte_mbuf *packet, struct rte_ether_addr to,
+                                 rte_be16_t type)
 {
-    struct rte_ether_hdr *header = packet_ethernet_header(packet);
-
-    memcpy(header, macs, 2 * sizeof(*macs));
-    header->ether_type = type;
-    packet_skip(packet, -RTE_ETHER_HDR_LEN);
-    return ethernet_send_frame(queue, packet);
+    *packet_ethernet_header(packet) = (struct rte_ether_hdr){to, link->mac, type};
+    return ethernet_send_framed(link, packet);
 }
 
-/* The same, once there is room. */
-static inline void ethernet_send_heads(struct ethernet_queue *queue, struct heads heads,
-                                       const struct rte_ether_addr macs[2], rte_be16_t type)
+/* Once there is room. `macs` are the destination and the source. */
+static __rte_always_inline void ethernet_send_heads(const struct link *link, struct ethernet_queue *queue,
+                                                    struct heads heads, const struct rte_ether_addr macs[2],
+                                                    rte_be16_t type)
 {
     const uint16_t *words = (const uint16_t *)macs;
     const __m128i header =
         (__m128i)(__v8hu){words[0], words[1], words[2], words[3], words[4], words[5], type, 0};
+    const unsigned offset = PACKET_OFFSET + heads.shift;
     struct rte_mbuf **backlog = &queue->backlog[queue->backlog_count];
 
     queue->backlog_count += heads.count;
-    counters.links[queue->link->number].tx_bytes += heads.bytes;
+    counters.links[link->number].tx_packets += heads.count;
+    counters.links[link->number].tx_bytes += heads.bytes;
+    if (link->vlan) {
+        const __m128i tagged = (__m128i)(__v8hu){words[0],
+                                                 words[1],
+                                                 words[2],
+                                                 words[3],
+                                                 words[4],
+                                                 words[5],
+                                                 RTE_BE16(RTE_ETHER_TYPE_VLAN),
+                                                 rte_cpu_to_be_16(link->vlan)};
+        const unsigned size = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
+
+        for (unsigned i = 0; i < heads.count; i++) {
+            uint8_t *ip = head_ip_header(heads.packets[i]) + heads.shift;
+
+            head_describe(heads.packets[i], offset - size, 0, heads.facts[i].length + size);
+            *(__m128i_u *)(ip - size) = tagged;
+            ((rte_be16_t *)ip)[-1] = type;
+            backlog[i] = heads.packets[i];
+        }
+        return;
+    }
     for (unsigned i = 0; i < heads.count; i++) {
         struct rte_mbuf *frame = heads.packets[i];
-        uint8_t *ip = head_ip_header(frame);
+        uint8_t *ip = head_ip_header(frame) + heads.shift;
 
-        head_describe(frame, PACKET_OFFSET - RTE_ETHER_HDR_LEN, 0, heads.facts[i].length + RTE_ETHER_HDR_LEN);
+        head_describe(frame, offset - RTE_ETHER_HDR_LEN, 0, heads.facts[i].length + RTE_ETHER_HDR_LEN);
         /* In one store, which writes the IP header's first two bytes back. */
         *(__m128i_u *)(ip - RTE_ETHER_HDR_LEN) = _mm_insert_epi16(header, *(const uint16_t *)ip, 7);
         backlog[i] = frame;

@@ -65,18 +65,17 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
     return error ?: rte_eth_dev_start(port->id);
 }
 
-/* Counted from the link's poller, so that ports with few queues are polled by different workers. */
-static void share_out(struct ethernet_port *port, struct link *link, bool has_interrupts)
+/* Counted from the poller, so that ports with few queues are polled by different workers. */
+static void share_out(struct ethernet_port *port, bool has_interrupts)
 {
-    link->has_one_poller = port->queue_count == 1;
     for (unsigned turn = 0; turn < worker_count; turn++) {
         uint16_t number = turn % port->queue_count;
         bool receives = turn < port->queue_count;
 
-        port->queues[(link->poller + turn) % worker_count] = (struct ethernet_queue){
+        port->queues[(port->poller + turn) % worker_count] = (struct ethernet_queue){
             .backlog_limit = ETHERNET_BACKLOG_MAX,
             .flush_count = rte_rdtsc(), /* so that no count repeats that of an earlier port at this address */
-            .link = link,
+            .port = port,
             .send_lock = port->queue_count < worker_count ? &port->send_locks[number] : NULL,
             .port_id = port->id,
             .number = number,
@@ -93,7 +92,7 @@ static uint16_t largest_mtu(const struct rte_eth_dev_info *info)
     return RTE_MIN(RTE_MIN(by_frame, (uint32_t)info->max_mtu), (uint32_t)ETHERNET_MTU_MAX);
 }
 
-static int set_up(struct ethernet_port *port, struct link *link)
+static int set_up(struct ethernet_port *port)
 {
     struct rte_eth_dev_info info;
     int error = rte_eth_dev_info_get(port->id, &info);
@@ -111,37 +110,15 @@ static int set_up(struct ethernet_port *port, struct link *link)
     error = has_interrupts ? 0 : start(port, &info, false);
     if (error)
         return error;
-    share_out(port, link, has_interrupts);
+    share_out(port, has_interrupts);
 
     /* ND needs the twin's groups, and Linux filters out the rest. */
     if (rte_eth_allmulticast_enable(port->id) != 0)
         rte_eth_promiscuous_enable(port->id);
-    return rte_eth_macaddr_get(port->id, &link->mac);
+    return rte_eth_macaddr_get(port->id, &port->mac);
 }
 
-int ethernet_open(struct link *link)
-{
-    struct ethernet_port *port =
-        rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
-    int id = port ? probe(link->device) : FAIL("no hugepage memory is left");
-
-    if (id < 0) {
-        rte_free(port);
-        return -1;
-    }
-    port->id = id;
-    is_open[id] = true;
-
-    int error = set_up(port, link);
-    if (error) {
-        ethernet_close(port);
-        return FAIL("cannot start %s: %s", link->device, rte_strerror(-error));
-    }
-    link->ethernet = port;
-    return 0;
-}
-
-void ethernet_close(struct ethernet_port *port)
+static void close_port(struct ethernet_port *port)
 {
     struct rte_eth_dev_info info;
     bool has_device = rte_eth_dev_info_get(port->id, &info) == 0;
@@ -153,6 +130,70 @@ void ethernet_close(struct ethernet_port *port)
         rte_dev_remove(info.device);
     is_open[port->id] = false;
     rte_free(port);
+}
+
+static struct ethernet_port *open_port(const struct link *link)
+{
+    struct ethernet_port *port =
+        rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
+    int id = port ? probe(link->device) : FAIL("no hugepage memory is left");
+
+    if (id < 0) {
+        rte_free(port);
+        return NULL;
+    }
+    port->id = id;
+    port->poller = link->poller;
+    is_open[id] = true;
+
+    int error = set_up(port);
+    if (!error)
+        return port;
+    close_port(port);
+    failure_set("cannot start %s: %s", link->device, rte_strerror(-error));
+    return NULL;
+}
+
+static struct ethernet_port *find_port(const char *device)
+{
+    LINK_FOREACH (link)
+        if (link->kind == LINK_ETHERNET && strcmp(link->device, device) == 0)
+            return link->ethernet;
+    return NULL;
+}
+
+int ethernet_open(struct link *link)
+{
+    struct ethernet_port *port = find_port(link->device) ?: open_port(link);
+
+    if (!port)
+        return -1;
+    if (port->by_vlan[link->vlan])
+        return FAIL("%s has that port and VLAN already", port->by_vlan[link->vlan]->name);
+    /* NICs pass every VLAN while no filter is set, but a hypervisor passes none. */
+    if (link->vlan && strcmp(port->driver, "net_virtio") == 0)
+        rte_eth_promiscuous_enable(port->id);
+    port->link_count++;
+    link->ethernet = port;
+    link->mac = port->mac;
+    link->poller = port->poller;
+    link->has_one_poller = port->queue_count == 1;
+    return 0;
+}
+
+void ethernet_close(const struct link *link)
+{
+    if (--link->ethernet->link_count == 0)
+        close_port(link->ethernet);
+}
+
+void ethernet_set_listed(struct link *link, bool is_listed)
+{
+    struct ethernet_port *port = link->ethernet;
+
+    if (link->vlan)
+        port->vlan_count += is_listed - (port->by_vlan[link->vlan] != NULL);
+    port->by_vlan[link->vlan] = is_listed ? link : NULL;
 }
 
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps)

@@ -12,14 +12,14 @@ struct end end_through(const struct next_hop *hop, const struct neighbour *neigh
 
 struct end end_at(const struct link *link, union address address)
 {
-    const struct next_hop on_link = {.link = (struct link *)link, .mtu = link->mtu, .mss = MSS_UNSET};
+    const struct next_hop on_link = {.link = link_or_bridge(link), .mtu = link->mtu, .mss = MSS_UNSET};
     const struct next_hop *hop = route_lookup(link->vrf, address);
 
-    if (hop->link != link)
+    if (hop->link != on_link.link)
         hop = &on_link;
 
-    const struct neighbour *neighbour = neighbour_find(link, next_hop_address(hop, address));
-    if (neighbour)
+    const struct neighbour *neighbour = neighbour_find(hop->link, next_hop_address(hop, address));
+    if (neighbour && neighbour_link(neighbour) == link)
         return end_through(hop, neighbour);
     return (struct end){.mtu = RTE_MIN(hop->mtu, (uint32_t)link->mtu),
                         .mss = hop->mss,
@@ -31,8 +31,7 @@ bool exit_send(const struct exit *exit, struct rte_mbuf *packet)
     rte_be16_t type = ip_ethertype(packet_data(packet));
 
     if (!exit->queue)
-        return ethernet_send(ethernet_own_queue(exit->link), packet,
-                             (struct rte_ether_addr[]){exit->mac, exit->link->mac}, type);
+        return ethernet_send(exit->link, packet, exit->mac, type);
     send_queue_add(exit->queue, packet, type, exit->target);
     return true;
 }

@@ -26,7 +26,8 @@ struct exit {
 /* The least of the link's, the route's, the neighbour's and what the peer's mode can carry. */
 static inline uint32_t neighbour_mtu(const struct next_hop *hop, const struct neighbour *neighbour)
 {
-    uint32_t mtu = RTE_MIN(RTE_MIN(hop->mtu, (uint32_t)hop->link->mtu), (uint32_t)neighbour->mtu);
+    uint32_t mtu =
+        RTE_MIN(RTE_MIN(hop->mtu, (uint32_t)neighbour_link(neighbour)->mtu), (uint32_t)neighbour->mtu);
 
     return neighbour->peer && neighbour->peer->path ? RTE_MIN(mtu, peer_mtu(neighbour->peer)) : mtu;
 }
@@ -48,6 +49,12 @@ static inline void ipv4_count_hop(struct rte_ipv4_hdr *ip)
 
     /* Where it comes to 0xffff or wraps, the carry goes round. */
     *word = unlikely(*word >= 0xfffe0000) ? changed + 0x10000 : changed;
+}
+
+/* Whether the packet passes a router here, as opposed to coming from us or crossing a bridge. */
+static inline bool counts_a_hop(const struct rte_mbuf *packet, const struct link *exit)
+{
+    return packet_is_forwarded(packet) && !(link_siblings(packet_link(packet)) & link_bit(exit));
 }
 
 /* Once it is queued or cut, so that each packet is either forwarded or dropped. Its pieces may still be

@@ -10,9 +10,9 @@
 #include "ip/spread.h"
 
 /* Last of all, so that an ICMP error quotes the packet as it came. */
-static void count_hop(const struct rte_mbuf *packet, const struct headers *headers)
+static void count_hop(const struct rte_mbuf *packet, const struct headers *headers, const struct exit *exit)
 {
-    if (!packet_is_forwarded(packet))
+    if (!counts_a_hop(packet, exit->link))
         return;
     if (headers->is_ipv6)
         headers->ipv6->hop_limits--;
@@ -57,7 +57,7 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
         if (!tcp_can_cut(packet, headers, limit) || !(flow || cutting_is_allowed(packet, headers, exit)))
             return false;
         spread_note_costly(packet, exit);
-        count_hop(packet, headers);
+        count_hop(packet, headers, exit);
         tcp_cut(packet, headers, limit, exit);
         return true;
     }
@@ -66,7 +66,7 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
         return false;
     if (packet->pkt_len > headers->ip_size + headers->tcp_size)
         spread_note_costly(packet, exit);
-    count_hop(packet, headers);
+    count_hop(packet, headers, exit);
     tcp_merge_or_send(packet, headers, flow, limit, exit);
     return true;
 }
@@ -87,7 +87,7 @@ void fit_and_send(struct rte_mbuf *packet, const struct exit *exit)
     }
     if (is_syn)
         mss_adjust(packet, &headers, exit);
-    count_hop(packet, &headers);
+    count_hop(packet, &headers, exit);
     if (!fits) {
         spread_note_costly(packet, exit);
         ipv4_fragment(packet, &headers, exit->end.mtu, exit);

@@ -6,7 +6,7 @@
 
 #include "base/inbox.h"
 #include "ip/check.h"
-
+#include "ip/group.h"
 #include "ip/hold.h"
 #include "ip/local.h"
 #include "ip/route.h"
@@ -18,6 +18,8 @@ void forward_packet(struct rte_mbuf *packet)
 {
     if (packet->port & PACKET_FROM_TWIN)
         local_send(packet);
+    else if (packet->port & PACKET_HAS_EXIT)
+        group_resume(packet);
     else
         route(packet);
 }
@@ -31,10 +33,10 @@ static bool admit(struct rte_mbuf *packet, rte_be16_t type)
     return false;
 }
 
-static __rte_noinline void take_long_way(const struct burst *burst, const struct train *train)
+static __rte_noinline void take_long_way(const struct burst *burst, unsigned shift, const struct train *train)
 {
     for (unsigned place = train->first; place < train->first + train->count; place++) {
-        struct rte_mbuf *packet = burst_packet(burst, place);
+        struct rte_mbuf *packet = burst_packet(burst, place, shift);
 
         if (admit(packet, burst->facts[place].type))
             forward_packet(packet);
@@ -54,10 +56,10 @@ static __rte_always_inline const struct shortcut *find_shortcut(unsigned hop, co
     return address_equal(shortcut->destination, destination) && shortcut->hop == hop ? shortcut : NULL;
 }
 
-static __rte_always_inline void count_hops(struct rte_mbuf *const *packets, unsigned count, bool is_ipv6)
+static __rte_always_inline void count_hops(struct heads heads, bool is_ipv6)
 {
-    for (unsigned i = 0; i < count; i++) {
-        void *ip = head_ip_header(packets[i]);
+    for (unsigned i = 0; i < heads.count; i++) {
+        void *ip = head_ip_header(heads.packets[i]) + heads.shift;
 
         if (is_ipv6)
             ((struct rte_ipv6_hdr *)ip)->hop_limits--;
@@ -66,32 +68,44 @@ static __rte_always_inline void count_hops(struct rte_mbuf *const *packets, unsi
     }
 }
 
+/* What the trains of a burst have in common. */
+struct arrival {
+    const struct burst *burst;
+    unsigned shift;
+    link_set link;
+    uint32_t generation;
+};
+
 /* Returns whether it has taken the train. */
-static __rte_always_inline bool take_shortcut(const struct burst *burst, const struct train *train,
-                                              unsigned hop, uint32_t generation, bool is_ipv6)
+static __rte_always_inline bool take_shortcut(struct arrival arrival, const struct train *train, unsigned hop,
+                                              bool is_ipv6)
 {
     const rte_be16_t type = is_ipv6 ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
-    const struct heads heads = {&burst->packets[train->first], &burst->facts[train->first], train->count,
-                                train->bytes};
-    const struct shortcut *shortcut = find_shortcut(hop, head_ip_header(heads.packets[0]), is_ipv6);
+    const struct heads heads = {&arrival.burst->packets[train->first], &arrival.burst->facts[train->first],
+                                train->count, train->bytes, arrival.shift};
+    const struct shortcut *shortcut =
+        find_shortcut(hop, head_ip_header(heads.packets[0]) + heads.shift, is_ipv6);
 
-    if (unlikely(!shortcut || shortcut->generation != generation || train->longest > shortcut->mtu))
+    if (unlikely(!shortcut || shortcut->generation != arrival.generation || train->longest > shortcut->mtu))
         return false;
     if (shortcut->kind == SHORTCUT_INFINIBAND) {
         if (unlikely(!send_queue_has_room(shortcut->infiniband.queue) ||
                      holds_include(shortcut->infiniband.peer)))
             return false;
         rte_prefetch0(shortcut->infiniband.target.path); /* the provider reads it when the list is posted */
-        count_hops(heads.packets, heads.count, is_ipv6);
+        if (!(shortcut->bridged_from & arrival.link))
+            count_hops(heads, is_ipv6);
         send_queue_add_heads(shortcut->infiniband.queue, heads, type, shortcut->infiniband.target);
     } else if (shortcut->kind == SHORTCUT_ETHERNET) {
         if (unlikely(!ethernet_make_room(shortcut->ethernet.queue, heads.count)))
             return false;
-        count_hops(heads.packets, heads.count, is_ipv6);
-        ethernet_send_heads(shortcut->ethernet.queue, heads, shortcut->ethernet.macs, type);
+        if (!(shortcut->bridged_from & arrival.link))
+            count_hops(heads, is_ipv6);
+        ethernet_send_heads(shortcut->ethernet.link, shortcut->ethernet.queue, heads, shortcut->ethernet.macs,
+                            type);
     } else {
         for (unsigned i = 0; i < heads.count; i++)
-            inbox_hand_on(shortcut->worker, burst_packet(burst, train->first + i));
+            inbox_hand_on(shortcut->worker, burst_packet(arrival.burst, train->first + i, heads.shift));
         return true;
     }
     counters.events[EVENT_forwarded] += heads.count;
@@ -104,7 +118,7 @@ static __rte_noinline void spread(struct burst *burst)
     unsigned kept = 0;
 
     for (unsigned place = 0; place < burst->count; place++) {
-        struct rte_mbuf *packet = burst_packet(burst, place);
+        struct rte_mbuf *packet = burst_packet(burst, place, 0);
 
         if (admit(packet, burst->facts[place].type) && !spread_hand_on(packet))
             burst_set_described(burst, kept++, packet, burst->facts[place].type);
@@ -112,33 +126,46 @@ static __rte_noinline void spread(struct burst *burst)
     burst->count = kept;
 }
 
-static void forward_trains(struct burst *burst)
+/* Leaves to the long way the trains that their link may not take. */
+static __rte_noinline void screen(const struct link *link, const struct burst *burst, unsigned shift,
+                                  struct trains *found)
 {
-    struct vrf *vrf = links[burst->facts[0].port & PACKET_LINK_MASK].vrf;
+    for (struct train *train = found->trains; train < found->trains + found->count; train++)
+        if (train->kind != TRAIN_NOT_PLAIN &&
+            (link->is_blocked ||
+             !route_leads_back(link, ip_source(head_ip_header(burst->packets[train->first]) + shift))))
+            train->kind = TRAIN_NOT_PLAIN;
+}
+
+static void forward_trains(struct burst *burst, unsigned shift)
+{
+    const struct link *link = &links[burst->facts[0].port & PACKET_LINK_MASK];
     uint64_t ipv4_hops[BURST_MAX], ipv6_hops[BURST_MAX];
     struct trains found;
 
-    trains_find(burst, &found);
+    trains_find(burst, shift, &found);
+    if (unlikely(link->is_strict || link->is_blocked))
+        screen(link, burst, shift, &found);
     if (found.ipv4_count > 0)
-        routes_lookup_ipv4(vrf, found.ipv4_destinations, ipv4_hops, found.ipv4_count);
+        routes_lookup_ipv4(link->vrf, found.ipv4_destinations, ipv4_hops, found.ipv4_count);
     if (found.ipv6_count > 0)
-        routes_lookup_ipv6(vrf, found.ipv6_destinations, ipv6_hops, found.ipv6_count);
+        routes_lookup_ipv6(link->vrf, found.ipv6_destinations, ipv6_hops, found.ipv6_count);
     for (unsigned i = 0; i < found.ipv4_count; i++)
         shortcut_prefetch(ipv4_hops[i]);
     for (unsigned i = 0; i < found.ipv6_count; i++)
         shortcut_prefetch(ipv6_hops[i]);
 
-    /* Read after the look-ups, since a next hop's number may have been given to another route meanwhile. */
-    uint32_t generation = tables_generation;
+    /* The generation is read after the look-ups, since a next hop's number may have gone to another route. */
+    const struct arrival arrival = {burst, shift, link_bit(link), tables_generation};
     for (const struct train *train = found.trains; train < found.trains + found.count; train++) {
         bool is_taken = false;
 
         if (train->kind == TRAIN_IPV4)
-            is_taken = take_shortcut(burst, train, ipv4_hops[train->lookup], generation, false);
+            is_taken = take_shortcut(arrival, train, ipv4_hops[train->lookup], false);
         else if (train->kind == TRAIN_IPV6)
-            is_taken = take_shortcut(burst, train, ipv6_hops[train->lookup], generation, true);
+            is_taken = take_shortcut(arrival, train, ipv6_hops[train->lookup], true);
         if (unlikely(!is_taken))
-            take_long_way(burst, train);
+            take_long_way(burst, shift, train);
     }
 }
 
@@ -147,5 +174,40 @@ void forward_burst(struct burst *burst, bool may_spread)
     if (burst->count > 0 && may_spread && unlikely(spread_is_active()))
         spread(burst);
     if (burst->count > 0)
-        forward_trains(burst);
+        forward_trains(burst, 0);
+}
+
+/* A tagged packet is described, since it is not where others are. Among its own kind it is usual again. */
+static void forward_tagged(struct burst *burst)
+{
+    for (unsigned place = 0; place < burst->count; place++) {
+        const struct rte_mbuf *packet = burst_packet(burst, place, 0);
+        bool is_usual = packet->nb_segs == 1 && packet->data_off == PACKET_OFFSET + RTE_VLAN_HLEN &&
+                        !(packet->port & PACKET_MULTICAST);
+
+        burst->facts[place].length = is_usual ? packet->data_len : DESCRIBED;
+    }
+    forward_trains(burst, RTE_VLAN_HLEN);
+}
+
+void forward_mixed_burst(struct burst *burst, bool may_spread)
+{
+    if (may_spread && unlikely(spread_is_active()))
+        spread(burst);
+    while (burst->count > 0) {
+        const unsigned number = burst->facts[0].port & PACKET_LINK_MASK, count = burst->count;
+        struct burst own;
+
+        own.count = burst->count = 0;
+        for (unsigned place = 0; place < count; place++) {
+            struct burst *to = (burst->facts[place].port & PACKET_LINK_MASK) == number ? &own : burst;
+
+            to->packets[to->count] = burst->packets[place];
+            to->facts[to->count++] = burst->facts[place];
+        }
+        if (links[number].vlan)
+            forward_tagged(&own);
+        else
+            forward_trains(&own, 0);
+    }
 }

@@ -213,11 +213,19 @@ void hold_for_peer(struct rte_mbuf *packet, struct peer *peer, enum wait wait)
     add(find_peer(peer) ?: open_hold(peer_link(peer), peer->key.address, peer), packet, wait);
 }
 
+static enum wait wait_behind(const struct hold *hold)
+{
+    return hold && hold != holds.releasing ? hold->wait : WAIT_NONE;
+}
+
 enum wait hold_ahead(const struct peer *peer)
 {
-    const struct hold *hold = find_peer(peer);
+    return wait_behind(find_peer(peer));
+}
 
-    return hold && hold != holds.releasing ? hold->wait : WAIT_NONE;
+enum wait hold_ahead_of_group(const struct link *link, union address mgid)
+{
+    return holds.unresolved_holds > 0 ? wait_behind(find(link, mgid)) : WAIT_NONE;
 }
 
 /* Returns whether `most` packets left, so that more might. */

@@ -29,6 +29,7 @@ static inline bool holds_include(const struct peer *peer)
 
 /* What a new packet for the peer must queue behind, if anything. */
 enum wait hold_ahead(const struct peer *peer);
+enum wait hold_ahead_of_group(const struct link *link, union address mgid);
 
 void hold_release_address(const struct link *link, union address address);
 

@@ -2,9 +2,9 @@
 
 #include "base/handover.h"
 #include "ip/fit.h"
+#include "ip/group.h"
 #include "ip/hold.h"
 #include "ip/mss.h"
-#include "tables/groups.h"
 
 enum { PROTOCOL_OSPF = 89, PROTOCOL_VRRP = 112, PORT_BGP = 179, PORT_BFD = 3784 };
 
@@ -58,46 +58,8 @@ static void send_on_ethernet(struct rte_mbuf *packet, struct link *link, const s
     } else if (packet->pkt_len > link->mtu + sizeof(struct rte_vlan_hdr)) {
         drop(packet, DROP_too_big);
     } else {
-        packet_skip(packet, -RTE_ETHER_HDR_LEN);
-        ethernet_send_frame(ethernet_own_queue(link), packet);
+        ethernet_send_framed(link, packet);
     }
-}
-
-static void send_datagram(struct rte_mbuf *packet, const struct exit *exit, const struct headers *headers)
-{
-    if (!send_queue_has_room(exit->queue))
-        drop(packet, DROP_ib_queue_full);
-    else if (headers)
-        fit_and_send(packet, exit);
-    else
-        send_queue_add(exit->queue, packet, RTE_BE16(RTE_ETHER_TYPE_ARP), exit->target);
-}
-
-static struct exit datagram_exit(struct link *link, uint32_t mtu, struct datagram_target target)
-{
-    return (struct exit){.link = link,
-                         .end = {.mtu = RTE_MIN(mtu, (uint32_t)link->mtu), .mss = MSS_UNSET},
-                         .queue = datagram_own_sends(link->datagram),
-                         .target = target};
-}
-
-static void send_to_group(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
-{
-    const struct fabric *fabric = &link->datagram->fabric;
-    /* From the IP address, since the MAC has lost some of its bits. */
-    union address mgid = headers && address_is_multicast(headers->destination)
-                             ? mgid_for(headers->destination, fabric->broadcast)
-                             : fabric->broadcast;
-    const struct group *group = group_find(link, mgid);
-
-    if (!group) {
-        hold_for_address(packet, link, mgid, WAIT_GROUP);
-        return;
-    }
-
-    struct exit exit =
-        datagram_exit(link, fabric->mtu, (struct datagram_target){group->path, MULTICAST_QPN, fabric->qkey});
-    send_datagram(packet, &exit, headers);
 }
 
 static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
@@ -110,9 +72,10 @@ static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struc
         hold_for_peer(packet, peer, WAIT_PATH);
     } else if (!headers || headers_are_nd(headers, packet->data_len)) {
         /* Resolution always goes over UD (RFC 4755 section 7), and ahead of whatever waits. */
-        struct exit exit = datagram_exit(link, peer->datagram_mtu, peer_target(peer, link));
-
-        send_datagram(packet, &exit, headers);
+        if (send_queue_has_room(datagram_own_sends(link->datagram)))
+            datagram_send(packet, link, peer->datagram_mtu, peer_target(peer, link), headers);
+        else
+            drop(packet, DROP_ib_queue_full);
     } else {
         struct exit exit = {.link = link, .end = end_at(link, headers->destination)};
 
@@ -137,7 +100,7 @@ void local_send(struct rte_mbuf *packet)
     else if (link->kind == LINK_ETHERNET)
         send_on_ethernet(packet, link, headers);
     else if (rte_is_multicast_ether_addr(&frame->dst_addr))
-        send_to_group(packet, link, headers);
+        group_send(packet, link, headers);
     else
         send_to_peer(packet, link, headers);
 }

@@ -8,9 +8,9 @@
 struct open_segment {
     const struct flow *flow;
     struct rte_mbuf *frame;
-    const struct ethernet_queue *queue;
+    const struct link *link;
     uint64_t
-        flush_count; /* the queue's, when the frame was added; once that moves on, the frame may be gone */
+        flush_count; /* its queue's, when the frame was added; once that moves on, the frame may be gone */
     uint32_t payload_sum;
     bool is_verified; /* and only then is `payload_sum` known */
 };
@@ -53,8 +53,9 @@ static bool append(struct open_segment *open, const struct rte_mbuf *packet, con
                    uint32_t mtu)
 {
     uint32_t header_size = headers->ip_size + headers->tcp_size, size = packet->pkt_len - header_size;
-    uint32_t length = open->frame->pkt_len - RTE_ETHER_HDR_LEN, first_size = length - header_size;
-    uint8_t *ip = (uint8_t *)packet_data(open->frame) + RTE_ETHER_HDR_LEN;
+    uint32_t length = open->frame->pkt_len - ethernet_header_size(open->link),
+             first_size = length - header_size;
+    uint8_t *ip = (uint8_t *)packet_data(open->frame) + ethernet_header_size(open->link);
     struct rte_tcp_hdr *tcp = (struct rte_tcp_hdr *)(ip + headers->ip_size);
 
     if (length + size > mtu || size > rte_pktmbuf_tailroom(open->frame) || !same_ip_header(ip, headers) ||
@@ -86,8 +87,8 @@ void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, c
     struct open_segment *open = &open_segments[(uintptr_t)flow / sizeof(*flow) % RTE_DIM(open_segments)];
     bool is_plain = is_plain_data(packet, headers);
 
-    if (is_plain && open->flow == flow && open->queue == queue && open->flush_count == queue->flush_count &&
-        append(open, packet, headers, mtu)) {
+    if (is_plain && open->flow == flow && open->link == exit->link &&
+        open->flush_count == queue->flush_count && append(open, packet, headers, mtu)) {
         count(EVENT_tcp_merged);
         count(EVENT_forwarded);
         counters.links[exit->link->number].tx_bytes += packet->pkt_len - headers->ip_size - headers->tcp_size;
@@ -99,6 +100,6 @@ void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, c
     counters.events[EVENT_forwarded] += is_queued;
     *open = (struct open_segment){.flow = is_queued && is_plain ? flow : NULL,
                                   .frame = packet,
-                                  .queue = queue,
+                                  .link = exit->link,
                                   .flush_count = queue->flush_count};
 }

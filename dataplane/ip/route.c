@@ -4,12 +4,13 @@
 #include "ip/hold.h"
 #include "ip/icmp.h"
 #include "ip/local.h"
+#include "ip/multicast.h"
 #include "ip/shortcuts.h"
 
-static void send_to_neighbour(struct rte_mbuf *packet, const struct next_hop *hop, union address destination,
-                              uint32_t generation)
+static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *headers,
+                              const struct next_hop *hop, uint32_t generation)
 {
-    union address address = next_hop_address(hop, destination);
+    union address address = next_hop_address(hop, headers->destination);
     struct neighbour *neighbour = neighbour_find(hop->link, address);
 
     if (!neighbour) {
@@ -22,9 +23,18 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct next_hop *ho
         hold_release_address(hop->link, address);
     }
 
-    struct exit exit = {.link = hop->link, .end = end_through(hop, neighbour), .mac = neighbour->mac};
-    if (packet_is_forwarded(packet))
-        shortcut_remember(hop, destination, &exit, generation);
+    struct exit exit = {
+        .link = neighbour_link(neighbour), .end = end_through(hop, neighbour), .mac = neighbour->mac};
+    if (!link_is_open(exit.link)) {
+        icmp_refuse(packet, exit.link->up ? DROP_bridge_blocked : DROP_link_down);
+        return;
+    }
+    if (headers_hops_left(headers) <= 1 && counts_a_hop(packet, exit.link)) {
+        icmp_refuse(packet, DROP_ttl_exceeded);
+        return;
+    }
+    if (packet_is_forwarded(packet) && !address_is_link_local(headers->destination))
+        shortcut_remember(hop, headers->destination, &exit, generation);
     if (neighbour->peer)
         fit_and_send_to_peer(packet, &exit);
     else
@@ -32,28 +42,37 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct next_hop *ho
 }
 
 /* Whether a packet that is not for us may be passed on. Otherwise it has been dropped. */
-static bool may_forward(struct rte_mbuf *packet, const struct headers *headers)
+static bool may_forward(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
 {
+    const struct link *link = packet_link(packet);
+    bool stays_in_bridge = link->bridge && hop->link == link->bridge;
+    bool is_from_link_local = address_is_link_local(headers->source);
+
     if (packet->port & PACKET_MULTICAST)
         drop(packet, DROP_other_host);
-    else if (!address_is_routable(headers->destination))
+    else if (!address_is_routable(headers->destination) && !address_is_link_local(headers->destination))
         drop(packet, DROP_martian_destination);
-    else if (headers->is_ipv6 && ipv6_is_link_local(headers->source))
+    else if (is_from_link_local && !(stays_in_bridge && next_hop_is_on_link(hop)))
         icmp_refuse(packet, DROP_beyond_scope);
-    else if (!address_is_routable(headers->source))
+    else if (!is_from_link_local && !address_is_routable(headers->source))
         drop(packet, DROP_martian_source);
-    else if ((headers->is_ipv6 ? headers->ipv6->hop_limits : headers->ipv4->time_to_live) <= 1)
+    else if (!is_from_link_local && link->is_strict && !route_leads_back(link, headers->source))
+        drop(packet, DROP_reverse_path);
+    /* Within a bridge, only the neighbour tells whether there is a hop to count. */
+    else if (headers_hops_left(headers) <= 1 && !stays_in_bridge)
         icmp_refuse(packet, DROP_ttl_exceeded);
     else
         return true;
     return false;
 }
 
-static bool stays_on_link(const struct headers *headers)
+/* A subnet's broadcast address is known by its local route and the way that the packet came. */
+static bool is_for_group(const struct rte_mbuf *packet, const struct headers *headers,
+                         const struct next_hop *hop)
 {
-    if (headers->is_ipv6)
-        return ipv6_is_multicast(headers->destination) || ipv6_is_link_local(headers->destination);
-    return ipv4_is_multicast(headers->ipv4->dst_addr) || headers->ipv4->dst_addr == UINT32_MAX;
+    return address_is_multicast(headers->destination) ||
+           (!headers->is_ipv6 && (headers->ipv4->dst_addr == UINT32_MAX ||
+                                  (hop->type == ROUTE_LOCAL && packet->port & PACKET_MULTICAST)));
 }
 
 /* A mapped address in an IPv6 header must not be taken for the IPv4 host's. */
@@ -62,26 +81,43 @@ static bool has_mapped_address(const struct headers *headers)
     return headers->is_ipv6 && (address_is_ipv4(headers->source) || address_is_ipv4(headers->destination));
 }
 
+/* Takes the packet unless it is unicast for another host. */
+static bool divert(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
+{
+    const struct link *link = packet_link(packet);
+    bool is_forwarded = packet_is_forwarded(packet);
+
+    if (has_mapped_address(headers))
+        drop(packet, address_is_ipv4(headers->source) ? DROP_martian_source : DROP_martian_destination);
+    else if (is_forwarded && link->is_blocked)
+        drop(packet, DROP_bridge_blocked);
+    else if (link->bridge && headers_are_nd(headers, packet->data_len))
+        local_deliver(packet); /* the main thread relays it */
+    else if (is_for_group(packet, headers, hop))
+        multicast_forward(packet, headers);
+    else if (hop->type == ROUTE_LOCAL ||
+             (is_forwarded && !link->bridge && address_is_link_local(headers->destination)))
+        local_deliver(packet);
+    else
+        return false;
+    return true;
+}
+
 void route(struct rte_mbuf *packet)
 {
     struct link *link = packet_link(packet);
     uint32_t generation = tables_generation;
     const struct next_hop *hop = route_lookup(link->vrf, ip_destination(packet_data(packet)));
-    const struct next_hop back = {.link = link, .type = ROUTE_FORWARD, .mtu = link->mtu, .mss = MSS_UNSET};
+    const struct next_hop on_link = {
+        .link = link_or_bridge(link), .type = ROUTE_FORWARD, .mtu = UINT16_MAX, .mss = MSS_UNSET};
     struct headers headers;
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
-    if (has_mapped_address(&headers)) {
-        drop(packet, address_is_ipv4(headers.source) ? DROP_martian_source : DROP_martian_destination);
+    if (divert(packet, &headers, hop))
         return;
-    }
-    if (packet->port & PACKET_OWN_ERROR && stays_on_link(&headers) && hop->type != ROUTE_LOCAL) {
-        hop = &back;
-    } else if (stays_on_link(&headers) || hop->type == ROUTE_LOCAL) {
-        local_deliver(packet);
-        return;
-    }
-    if (packet_is_forwarded(packet) && !may_forward(packet, &headers))
+    if (address_is_link_local(headers.destination))
+        hop = &on_link;
+    if (packet_is_forwarded(packet) && !may_forward(packet, &headers, hop))
         return;
 
     if (hop->type == ROUTE_BLACKHOLE)
@@ -91,5 +127,5 @@ void route(struct rte_mbuf *packet)
     else if (!hop->link->up)
         icmp_refuse(packet, DROP_link_down);
     else
-        send_to_neighbour(packet, hop, headers.destination, generation);
+        send_to_neighbour(packet, &headers, hop, generation);
 }

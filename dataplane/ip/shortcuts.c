@@ -32,11 +32,15 @@ static bool lead_to_peer(struct shortcut *shortcut, const struct link *link, con
 void shortcut_remember(const struct next_hop *hop, union address destination, const struct exit *exit,
                        uint32_t generation)
 {
-    struct shortcut shortcut = {
-        .destination = destination, .generation = generation, .hop = hop - next_hops, .mtu = exit->end.mtu};
+    struct shortcut shortcut = {.destination = destination,
+                                .generation = generation,
+                                .hop = hop - next_hops,
+                                .mtu = exit->end.mtu,
+                                .bridged_from = link_siblings(exit->link)};
 
     if (!exit->end.peer) {
         shortcut.kind = SHORTCUT_ETHERNET;
+        shortcut.ethernet.link = exit->link;
         shortcut.ethernet.queue = ethernet_own_queue(exit->link);
         shortcut.ethernet.macs[0] = exit->mac;
         shortcut.ethernet.macs[1] = exit->link->mac;

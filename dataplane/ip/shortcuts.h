@@ -16,8 +16,10 @@ struct __rte_cache_aligned shortcut {
     uint16_t hop;
     uint16_t mtu;
     uint8_t kind;
+    link_set bridged_from; /* the links whose packets leave by it without a hop counted */
     union {
         struct {
+            const struct link *link;
             struct ethernet_queue *queue;
             struct rte_ether_addr macs[2]; /* destination and source */
         } ethernet;

@@ -45,6 +45,9 @@ void spread_note_costly(const struct rte_mbuf *packet, const struct exit *exit)
 {
     if (worker_count == 1 || !packet_is_forwarded(packet) || !packet_link(packet)->has_one_poller)
         return;
+    /* A group's packets wait for joins, where another worker's would pass them. */
+    if (packet->port & PACKET_HAS_EXIT)
+        return;
     /* The work is done at such a peer's own worker, whoever has the packet first. */
     if (exit->end.peer && exit->end.peer->worker != ANY_WORKER)
         return;
@@ -68,7 +71,8 @@ bool spread_hand_on(struct rte_mbuf *packet)
 {
     unsigned class = class_of(packet);
 
-    if (atomic_load_explicit(&costly_until[class], memory_order_relaxed) <= worker_now)
+    if (atomic_load_explicit(&costly_until[class], memory_order_relaxed) <= worker_now ||
+        packet->port & PACKET_MULTICAST)
         return false;
     inbox_hand_on((this_worker + 1 + class % (worker_count - 1)) % worker_count, packet);
     return true;

@@ -39,8 +39,9 @@ static inline uint32_t plain_ipv6_length(const struct rte_ipv6_hdr *ip, uint32_t
 {
     uint32_t length = IPV6_HEADER + rte_be_to_cpu_16(ip->payload_len);
 
+    /* ICMPv6 may be neighbour discovery, which a bridge must relay. */
     return ip_is_ipv6(ip) && length <= room && ip->hop_limits > 1 && !ipv6_is_extension(ip->proto) &&
-                   is_plain_protocol(ip->proto, ip + 1, unplain_flags)
+                   ip->proto != IPPROTO_ICMPV6 && is_plain_protocol(ip->proto, ip + 1, unplain_flags)
                ? length
                : 0;
 }
@@ -90,11 +91,12 @@ static __rte_always_inline bool is_routable(const void *ip, bool is_ipv6)
 
 /* Completes the train that begins at `first`, and returns where the next begins; or `first` if that is not
  * plain. */
-static __rte_always_inline unsigned follow(struct burst *burst, unsigned first, unsigned count,
-                                           struct train *train, unsigned unplain_flags, bool is_ipv6)
+static __rte_always_inline unsigned follow(struct burst *burst, unsigned shift, unsigned first,
+                                           unsigned count, struct train *train, unsigned unplain_flags,
+                                           bool is_ipv6)
 {
     const rte_be16_t type = is_ipv6 ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
-    const uint8_t *ip = head_ip_header(burst->packets[first]);
+    const uint8_t *ip = head_ip_header(burst->packets[first]) + shift;
     const struct addresses addresses = addresses_of(ip, is_ipv6);
     uint32_t longest = 0, bytes = 0;
     size_t next = first;
@@ -114,7 +116,7 @@ static __rte_always_inline unsigned follow(struct burst *burst, unsigned first, 
         bytes += length;
         if (++next == count)
             break;
-        ip = head_ip_header(burst->packets[next]);
+        ip = head_ip_header(burst->packets[next]) + shift;
         if (!are_equal(addresses_of(ip, is_ipv6), addresses, is_ipv6) || burst->facts[next].type != type)
             break;
     }
@@ -124,23 +126,23 @@ static __rte_always_inline unsigned follow(struct burst *burst, unsigned first, 
     return next;
 }
 
-void trains_find(struct burst *burst, struct trains *trains)
+void trains_find(struct burst *burst, unsigned shift, struct trains *trains)
 {
     const unsigned unplain_flags = flows_exist() ? 0x100 : RTE_TCP_SYN_FLAG, count = burst->count;
     unsigned ipv4_count = 0, ipv6_count = 0;
     struct train *train = trains->trains;
 
     for (unsigned first = 0, next; first < count; first = next, train++) {
-        const void *ip = head_ip_header(burst->packets[first]);
+        const void *ip = head_ip_header(burst->packets[first]) + shift;
 
         next = first;
         if (burst->facts[first].type == RTE_BE16(RTE_ETHER_TYPE_IPV4)) {
-            next = follow(burst, first, count, train, unplain_flags, false);
+            next = follow(burst, shift, first, count, train, unplain_flags, false);
             trains->ipv4_destinations[ipv4_count] =
                 rte_be_to_cpu_32(((const struct rte_ipv4_hdr *)ip)->dst_addr);
             train->lookup = ipv4_count++;
         } else if (burst->facts[first].type == RTE_BE16(RTE_ETHER_TYPE_IPV6)) {
-            next = follow(burst, first, count, train, unplain_flags, true);
+            next = follow(burst, shift, first, count, train, unplain_flags, true);
             trains->ipv6_destinations[ipv6_count] = ((const struct rte_ipv6_hdr *)ip)->dst_addr;
             train->lookup = ipv6_count++;
         }

@@ -27,4 +27,4 @@ struct trains {
 };
 
 /* Also takes any padding off the lengths of plain packets. */
-void trains_find(struct burst *burst, struct trains *trains);
+void trains_find(struct burst *burst, unsigned shift, struct trains *trains);

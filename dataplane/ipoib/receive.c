@@ -50,9 +50,8 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
     head_describe(packet, PACKET_OFFSET, link->number | (is_multicast ? PACKET_MULTICAST : 0),
                   completion->byte_len - GRH_SIZE - IPOIB_HEADER);
     counters.links[link->number].rx_bytes += packet->pkt_len;
-    /* Only the twin sends multicast, and that goes by the poller's queue pair. */
-    if (is_multicast && completion->src_qp == port->receiver->key.scope &&
-        address_equal(address_from_ipv6(grh + GRH_SOURCE), port->fabric.gid)) {
+    /* No other queue pair of our port sends in this partition. */
+    if (is_multicast && address_equal(address_from_ipv6(grh + GRH_SOURCE), port->fabric.gid)) {
         drop(packet, DROP_own_multicast);
         return false;
     }

@@ -153,8 +153,8 @@ static inline void send_queue_add_heads(struct send_queue *queue, struct heads h
     for (unsigned i = 0; i < heads.count; i++) {
         struct rte_mbuf *packet = heads.packets[i];
 
-        write_request(first + i, number + i, head_ip_header(packet), heads.facts[i].length, key, type,
-                      target);
+        write_request(first + i, number + i, head_ip_header(packet) + heads.shift, heads.facts[i].length, key,
+                      type, target);
         slots[(number + i) & mask] = packet;
     }
 }

@@ -6,7 +6,11 @@
 #include "base/address.h"
 #include "base/packet.h"
 
-enum link_kind { LINK_UNUSED, LINK_ETHERNET, LINK_INFINIBAND };
+enum link_kind { LINK_UNUSED, LINK_ETHERNET, LINK_INFINIBAND, LINK_BRIDGE };
+
+/* A bit for each link's number. */
+typedef uint32_t link_set;
+static_assert(LINK_MAX <= 32, "a link_set holds every link");
 
 /* From the most cautious to the boldest. */
 enum mss_mode { MSS_OFF, MSS_CLAMP, MSS_TRANSLATE, MSS_UNSET };
@@ -18,13 +22,19 @@ struct __rte_cache_aligned link {
     bool up;
     uint8_t poller; /* the worker that sends what its twin sends, and that receives if only one can */
     bool has_one_poller;
+    bool is_strict;  /* it takes packets only from sources that it leads to */
+    bool is_blocked; /* a member that may neither take nor send anything but the loop guard's probes */
+    uint16_t vlan;   /* 0: untagged */
     enum link_kind kind;
     struct vrf *vrf;
+    struct link *bridge; /* of a member, which has no twin, routes or neighbours of its own */
+    link_set members;    /* of a bridge */
     union {
         struct ethernet_port *ethernet;
         struct datagram_port *datagram;
     };
     union address ipv4_source, ipv6_source; /* of ICMP errors */
+    bool learns_groups;
     char name[IFNAMSIZ];
     char device[128];
 };
@@ -35,7 +45,33 @@ extern struct link links[LINK_MAX];
     for (struct link * (link) = links; (link) < links + LINK_MAX; (link)++) \
         if ((link)->kind != LINK_UNUSED)
 
+#define LINK_FOREACH_IN(each, set) \
+    for (link_set left_ = (set); left_; left_ &= left_ - 1) \
+        for (struct link * (each) = &links[__builtin_ctz(left_)]; (each); (each) = NULL)
+
 struct link *link_find(const char *name);
+
+static inline link_set link_bit(const struct link *link)
+{
+    return 1U << link->number;
+}
+
+/* What routes and neighbours know the link as, and whose twin it lives behind. */
+static inline struct link *link_or_bridge(const struct link *link)
+{
+    return link->bridge ?: (struct link *)link;
+}
+
+/* The other members of its bridge. Between those, no hop is counted. */
+static inline link_set link_siblings(const struct link *link)
+{
+    return link->bridge ? link->bridge->members & ~link_bit(link) : 0;
+}
+
+static inline bool link_is_open(const struct link *link)
+{
+    return link->up && !link->is_blocked;
+}
 
 static inline struct link *packet_link(const struct rte_mbuf *packet)
 {

@@ -49,6 +49,13 @@ void neighbour_remove(struct neighbour *neighbour)
     retire(neighbour);
 }
 
+void neighbours_remove_link(const struct link *link)
+{
+    INDEX_FOREACH (neighbour, neighbour, &neighbours)
+        if (neighbour_link(neighbour) == link)
+            neighbour_remove(neighbour);
+}
+
 void neighbours_mark(void)
 {
     INDEX_FOREACH (neighbour, neighbour, &neighbours)

@@ -2,8 +2,7 @@
 
 #include <net/if_arp.h>
 
-#include "base/checksum.h"
-#include "base/headers.h"
+#include "twin/resolution.h"
 
 /* How one medium writes a link-layer address. */
 struct medium {
@@ -68,21 +67,6 @@ size_t translate_arp(enum translation direction, const uint8_t *in, size_t size,
     return new_target + to->address_size + ip_size - out;
 }
 
-static size_t nd_options_offset(uint8_t type)
-{
-    static const size_t sizes[] = {sizeof(struct nd_router_solicit), sizeof(struct nd_router_advert),
-                                   sizeof(struct nd_neighbor_solicit), sizeof(struct nd_neighbor_advert),
-                                   sizeof(struct nd_redirect)};
-
-    return IPV6_HEADER + sizes[type - ND_ROUTER_SOLICIT];
-}
-
-static uint16_t icmpv6_sum(const uint8_t *ip, size_t size)
-{
-    return checksum_fold((uint64_t)ip_pseudo_sum(ip, IPPROTO_ICMPV6, size - IPV6_HEADER) +
-                         checksum_sum(ip + IPV6_HEADER, size - IPV6_HEADER));
-}
-
 /* Returns the size written, or 0. */
 static size_t translate_option(enum translation direction, const uint8_t *in, size_t size, uint8_t *out,
                                size_t room, const struct address_map *map)
@@ -104,17 +88,16 @@ static size_t translate_option(enum translation direction, const uint8_t *in, si
 size_t translate_nd(enum translation direction, const uint8_t *in, size_t size, uint8_t *out,
                     const struct address_map *map)
 {
-    const struct rte_ipv6_hdr *ip = (const struct rte_ipv6_hdr *)in;
-    size_t done = nd_options_offset(in[IPV6_HEADER]), written = done;
+    /* The checksum is made anew, so it is checked here. */
+    size_t done = nd_check(in, size), written = done;
 
-    /* The checksum is made anew, so it is checked here. A hop limit below 255 shows a sender off the link. */
-    if (size < done || ip->hop_limits != 255 || icmpv6_sum(in, size) != 0xffff)
+    if (done == 0)
         return 0;
     memcpy(out, in, done);
     while (done < size) {
-        size_t option = size - done >= 8 ? 8 * in[done + 1] : 0;
+        size_t option = nd_option_size(in, done, size);
 
-        if (option == 0 || option > size - done)
+        if (option == 0)
             return 0;
 
         size_t translated =

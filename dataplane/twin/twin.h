@@ -3,19 +3,14 @@
 
 #include <systemd/sd-event.h>
 
-#include "tables/peers.h"
-
-struct twin_observer {
-    /* A new peer, or a change of its flags. Called before Linux sees the packet. */
-    void (*peer_seen)(const struct peer *peer);
-    void (*memberships_changed)(const struct link *link);
-};
+#include "twin/observer.h"
 
 void twins_init(sd_event *loop, struct twin_observer observer);
 
 /* Attaches to the TAP named like the link, with its carrier off. */
 int twin_attach(struct link *link);
 void twin_detach(const struct link *link);
+/* Does nothing for a member of a bridge, which has no twin. */
 void twin_set_carrier(const struct link *link, bool up);
 
 /* A packet from a worker, for Linux. */

@@ -15,10 +15,16 @@ _Thread_local struct sources sources;
 void sources_add(struct link *link)
 {
     if (link->kind == LINK_ETHERNET) {
-        sources.ethernet[sources.ethernet_count++] = ethernet_own_queue(link);
-        sleep_watch_queue(ethernet_own_queue(link));
-        return;
+        struct ethernet_queue *queue = ethernet_own_queue(link);
+
+        ethernet_set_listed(link, true);
+        if (queue->link_count++ == 0) {
+            sources.ethernet[sources.ethernet_count++] = queue;
+            sleep_watch_queue(queue);
+        }
     }
+    if (link->kind != LINK_INFINIBAND)
+        return;
 
     struct send_queue *sends = datagram_own_sends(link->datagram);
     if (link->poller == this_worker)
@@ -33,11 +39,17 @@ void sources_add(struct link *link)
 void sources_remove(struct link *link)
 {
     if (link->kind == LINK_ETHERNET) {
-        ethernet_drop_backlog(ethernet_own_queue(link));
-        REMOVE_FROM(sources.ethernet, sources.ethernet_count, ethernet_own_queue(link));
-        sleep_forget_queue(ethernet_own_queue(link));
-        return;
+        struct ethernet_queue *queue = ethernet_own_queue(link);
+
+        ethernet_set_listed(link, false);
+        if (--queue->link_count == 0) {
+            ethernet_drop_backlog(queue);
+            REMOVE_FROM(sources.ethernet, sources.ethernet_count, queue);
+            sleep_forget_queue(queue);
+        }
     }
+    if (link->kind != LINK_INFINIBAND)
+        return;
 
     struct send_queue *sends = datagram_own_sends(link->datagram);
     REMOVE_FROM(sources.datagram, sources.datagram_count, link);

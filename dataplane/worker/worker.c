@@ -63,9 +63,13 @@ static void flush_ports(void)
  * Forwards what a source gave, and returns whether to ask it again at once. One that fills its bursts gets a
  * few in a row, since a round of the idle sources costs as much as several packets.
  */
-static bool forward_and_stay(struct burst *burst, unsigned received, bool may_spread, unsigned *work)
+static bool forward_and_stay(struct burst *burst, unsigned received, bool is_mixed, bool may_spread,
+                             unsigned *work)
 {
-    forward_burst(burst, may_spread);
+    if (is_mixed)
+        forward_mixed_burst(burst, may_spread);
+    else
+        forward_burst(burst, may_spread);
     *work += received;
     if (received < BURST_MAX || *work / BURST_MAX % BURSTS_IN_A_ROW == 0 || inboxes_are_behind())
         return false;
@@ -83,16 +87,18 @@ static unsigned poll_ports(void)
         struct ethernet_queue *queue = sources.ethernet[i];
 
         while (queue->receives &&
-               forward_and_stay(&burst, ethernet_receive(queue, &burst), queue->link->has_one_poller, &work))
+               forward_and_stay(&burst, ethernet_receive(queue, &burst), queue->port->vlan_count > 0,
+                                queue->port->queue_count == 1, &work))
             ;
     }
     /* Datagrams first: a peer sends those before it opens a connection. */
     for (unsigned i = 0; i < sources.datagram_count; i++)
         while (sources.datagram[i]->up &&
-               forward_and_stay(&burst, datagram_receive(sources.datagram[i], &burst), true, &work))
+               forward_and_stay(&burst, datagram_receive(sources.datagram[i], &burst), false, true, &work))
             ;
     for (unsigned i = 0; i < sources.adapter_count; i++)
-        while (forward_and_stay(&burst, connections_receive(sources.adapters[i], &burst), false, &work))
+        while (forward_and_stay(&burst, connections_receive(sources.adapters[i], &burst),
+                                sources.adapters[i]->link_count > 1, false, &work))
             ;
     return work;
 }
@@ -110,7 +116,7 @@ static unsigned poll_inbox(void)
         else
             forward_packet(packets[i]);
     }
-    forward_burst(&burst, false);
+    forward_mixed_burst(&burst, false);
     return count;
 }
 
@@ -300,7 +306,7 @@ void worker_drain_connections(struct adapter_queues *queues)
     for (unsigned round = 0; round < CONNECTION_RECEIVES / BURST_MAX; round++) {
         unsigned count = connections_receive(queues, &burst);
 
-        forward_burst(&burst, false);
+        forward_mixed_burst(&burst, false);
         flush();
         if (count < BURST_MAX)
             return;

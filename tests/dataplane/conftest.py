@@ -15,7 +15,7 @@ def start_rig(directory, workers, queues):
     wires["INFINIBAND_WIRE"] = infiniband.far.fileno()
     with own_network():
         twins = {}
-        for name in "eth0", "ib0":
+        for name in "eth0", "ib0", "eth1", "ib1", "br0":
             create_twin(name)
             twins[name] = Twin(name)
         dataplane = Dataplane(build, directory, [sanitizer, build / "libtest_devices.so"], wires, workers)

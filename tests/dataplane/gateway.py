@@ -141,12 +141,15 @@ class Gateway(Network):
         self.call("CloseConnection", id=connection.id, drain=drain)
         assert self.event("connection_closed")["id"] == connection.id
 
+    def remove_links(self):
+        for link in sorted(self.call("GetState")["links"], key=lambda link: link["kind"] == "bridge"):
+            self.call("RemoveLink", name=link["name"])
+
     def dismantle(self):
         for connection in self.call("GetState")["connections"]:
             self.call("CloseConnection", id=connection["id"], drain=False)
         wait_for(lambda: not self.call("GetState")["connections"], "the connections to close")
-        for name in "ib0", "eth0":
-            self.call("RemoveLink", name=name)
+        self.remove_links()
         self.call("Mark")
         self.call("Sweep")
         self.watcher.socket.close()

@@ -243,7 +243,7 @@ def test_a_bad_entry_is_refused_and_the_rest_apply(gateway):
         ("SetLink", {"name": "eth0", "mtu": "9000"}, "mtu must be a number"),
         ("SetLink", {}, "name must be a string"),
         ("AddLink", {"name": "eth0", "kind": "ethernet", "device": "net_null1"}, "a link called eth0 already"),
-        ("AddLink", {"name": "eth1", "kind": "ethernet", "device": "net_null1"}, "no twin called eth1"),
+        ("AddLink", {"name": "eth9", "kind": "ethernet", "device": "net_null1"}, "no twin called eth9"),
         ("SetFabric", {"link": "eth0"}, "eth0 is not an InfiniBand link"),
         ("FailPeer", {"mac": HOST_MAC}, "there is no peer"),
         ("CloseConnection", {"id": 7, "drain": True}, "there is no connection 7"),

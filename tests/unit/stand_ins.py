@@ -54,6 +54,7 @@ class Dataplane:
         self.routes, self.neighbours, self.groups, self.connections = {}, {}, {}, {}
         self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
         self._contract, self._ids, self._owners = Contract(), count(1), {}
+        self.listeners = {}
         self.route_limit = 200_000
         self._watchers, self._writers, self._marked = [], [], set()
 
@@ -103,6 +104,7 @@ class Dataplane:
     def _get_state(self):
         tables = {"links": self.links, "peers": self.peers, "groups": self.groups, "connections": self.connections}
         return {name: list(table.values()) for name, table in tables.items()} | {
+            "listeners": list(self.listeners.values()),
             "cpus": self.cpus,
             "buffers": self.buffers,
         }
@@ -127,21 +129,41 @@ class Dataplane:
     def _set_options(self, **options):
         self.options = options
 
-    def _add_link(self, name, kind, device, port=None, mac=None):
+    def _add_link(self, name, kind, device, port=None, mac=None, **place):
         assert name not in self.links
         if device == "0000:00:0b.0":
             raise ValueError("no driver for it")
-        tap = self.taps[name] = open_tap(name)
-        asyncio.get_running_loop().add_reader(tap, lambda: self.frames.append((name, os.read(tap, 70000))))
-        set_carrier(tap, kind == "ethernet")
-        link = self.links[name] = {"name": name, "kind": kind, "device": device, "up": kind == "ethernet"}
+        link = self.links[name] = {"name": name, "kind": kind, "device": device, "up": False, **place}
+        if "bridge" not in place:
+            tap = self.taps[name] = open_tap(name)
+            asyncio.get_running_loop().add_reader(tap, lambda: self.frames.append((name, os.read(tap, 70000))))
+        self._set_up(name, kind == "ethernet")
         if kind == "ethernet":
             link |= {"mac": ETHERNET_MAC, "max_mtu": 9100, "speed_mbps": 25000, "driver": "net_ice"}
             link["receive_queues"] = len(self.cpus) - 1
         else:
             assert mac
-            link |= {"port": port, "qpn": 0x48}
+            link |= {"port": port, "qpn": 0x48} if kind == "infiniband" else {"members": {}}
         return {"link": link}
+
+    def _set_up(self, name, is_up):
+        self.links[name]["up"] = is_up
+        if bridge := self.links[name].get("bridge"):
+            self.set_member(bridge, name, "open" if is_up else "down")
+        else:
+            set_carrier(self.taps[name], is_up)
+
+    def set_member(self, bridge, name, state, **more):
+        self.links[bridge]["members"][name] = state
+        self.links[bridge] |= more
+        self._set_up(bridge, "open" in self.links[bridge]["members"].values())
+        self.emit("link_changed", link=bridge)
+
+    def _set_listeners(self, group, links, routed, vrf=None):
+        assert {*links, *routed} <= self.links.keys()
+        self.listeners.pop(group, None)
+        if links:
+            self.listeners[group] = {"group": group, "links": links}
 
     def _close_tap(self, name):
         asyncio.get_running_loop().remove_reader(self.taps[name])
@@ -153,8 +175,9 @@ class Dataplane:
 
     def _remove_link(self, name):
         assert not [each for each in self.connections.values() if each["link"] == name]
-        del self.links[name]
-        self._close_tap(name)
+        assert not [each for each in self.links.values() if each.get("bridge") == name]
+        if "bridge" not in self.links.pop(name):
+            self._close_tap(name)
         for table in (self.routes, self.neighbours, self.groups, self.peers):
             for key in [key for key, entry in table.items() if entry.get("link") == name]:
                 del table[key]
@@ -162,13 +185,12 @@ class Dataplane:
     def _set_fabric(self, link, note, **fabric):
         self.links[link]["note"] = note
         assert (link, fabric["broadcast"]) in self.groups
-        self.fabrics[link], self.links[link]["up"] = fabric, True
-        set_carrier(self.taps[link], True)
+        self.fabrics[link] = fabric
+        self._set_up(link, True)
 
     def _clear_fabric(self, link):
         del self.fabrics[link]
-        self.links[link]["up"] = False
-        set_carrier(self.taps[link], False)
+        self._set_up(link, False)
         self.groups = {key: group for key, group in self.groups.items() if key[0] != link}
         self.peer_settings.clear()
 
@@ -189,7 +211,7 @@ class Dataplane:
         for key in changes["remove"]:
             self.neighbours.pop(key["address"], None)
         for neighbour in changes["set"]:
-            assert self.links[neighbour["link"]]["kind"] == "ethernet" or neighbour["mac"] in self.peer_settings
+            assert self.links[neighbour["link"]]["kind"] != "infiniband" or neighbour["mac"] in self.peer_settings
             self.neighbours[neighbour["address"]] = neighbour
             self._marked.discard(neighbour["address"])
         return {"refused": []}

@@ -213,7 +213,7 @@ def test_a_change_of_mtu_does_not_read_the_routing_table(gateway, monkeypatch):
 
 
 def test_an_unforeseen_error_undoes_the_change_too(gateway, monkeypatch):
-    def install_routes(_, wanted, indexes):
+    def install_routes(_, wanted, indexes, tables):
         if wanted:
             raise ValueError
         return []

@@ -100,10 +100,10 @@ def test_link_local_addresses():
 def test_announcements_match_scapys():
     mac, v4, v6 = bytes.fromhex(MAC.replace(":", "")), "192.0.2.1", "2001:db8:e::1"
     arp = Ether(src=MAC, dst="ff:ff:ff:ff:ff:ff") / ARP(hwsrc=MAC, psrc=v4, pdst=v4)
-    assert announce.gratuitous_arp(mac, ip_address(v4)) == bytes(arp)
+    assert announce.announcement(mac, ip_address(v4)) == bytes(arp)
     advertisement = ICMPv6ND_NA(R=1, S=0, O=1, tgt=v6) / ICMPv6NDOptDstLLAddr(lladdr=MAC)
     frame = Ether(src=MAC, dst="33:33:00:00:00:01") / IPv6(src=v6, dst="ff02::1", hlim=255) / advertisement
-    assert announce.unsolicited_advertisement(mac, ip_address(v6)) == bytes(frame)
+    assert announce.announcement(mac, ip_address(v6)) == bytes(frame)
 
 
 def test_memberships_are_the_twins_own(index):
@@ -120,7 +120,7 @@ def test_memberships_are_the_twins_own(index):
 
 def test_config_routes_come_change_and_go_beside_those_of_others(netlink, index):
     def install(*wanted):
-        problems = routes.install_routes(netlink, wanted, {"eth0": index})
+        problems = routes.install_routes(netlink, wanted, {"eth0": index}, {})
         ours = ip("route show proto 73") + ip("-6 route show proto 73")
         return problems, [(each["dst"], each.get("gateway"), each.get("metrics")) for each in ours]
 
@@ -150,7 +150,7 @@ def mirrored(index, *commands, counters=None):
             sh(command)
             async with asyncio.timeout(DEADLINE):
                 await mirror.catch_up({index: "eth0"})
-            seen.append({str(prefix): route for prefix, route in mirror.routes.items()})
+            seen.append({str(prefix): route for prefix, route in mirror.routes[None].items()})
         following.cancel()
         kernel.close()
         return seen[1:]

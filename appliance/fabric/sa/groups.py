@@ -34,6 +34,8 @@ class Groups:
     def __init__(
         self, port_gid: Gid, requests: Requests, emit: Callable[[SaEvent], None], counters: Counter[str]
     ) -> None:
+        # We forward to these, so a sender's membership is renewed when it expires, and no packet waits for that.
+        self.steady: set[Gid] = set()
         self._port_gid = port_gid
         self._requests = requests
         self._emit = emit
@@ -127,7 +129,7 @@ class Groups:
 
     def on_timer(self, now: float) -> None:
         for mgid in self._due.take_due(now):
-            if self._groups[mgid].wanted is JoinState.FULL:
+            if self._groups[mgid].wanted is JoinState.FULL or mgid in self.steady:
                 self._join(mgid, now)
             else:
                 self._leave(mgid, now)

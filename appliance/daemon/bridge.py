@@ -1,0 +1,107 @@
+"""A bridge: one twin for several links. The dataplane relays between them, and guards against loops."""
+
+import asyncio
+import socket
+from pathlib import Path
+
+from appliance.addresses import IPAddress
+from appliance.config.model import DEFAULT_ETHERNET_MTU, BridgeConfig, EthernetConfig
+from appliance.daemon.dataplane import Dataplane
+from appliance.daemon.ethernet import EthernetLink
+from appliance.daemon.host import Host
+from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.link import Link
+from appliance.daemon.logs import log
+from appliance.daemon.varlink import Json
+from appliance.errors import listed
+from appliance.linux.mirror import Mirror
+from appliance.linux.neighbours import flush_neighbours
+from appliance.linux.twins import ethernet_link_local, made_up_mac
+
+_MACHINE_ID = Path("/etc/machine-id")
+
+
+def _machine() -> str:
+    """Two gateways with one config must not share a link-local address."""
+    return (_MACHINE_ID.read_text() if _MACHINE_ID.exists() else "") or socket.gethostname()
+
+
+class Bridge(Link[BridgeConfig]):
+    KIND = "bridge"
+
+    def __init__(
+        self, config: BridgeConfig, host: Host, dataplane: Dataplane, mirror: Mirror, attached: Json | None
+    ) -> None:
+        super().__init__(config, host, dataplane, mirror, attached)
+        self.members: list[EthernetLink | InfinibandLink] = []
+        self.learns_groups = True
+        self._former_neighbours: dict[IPAddress, str | None] = {}
+
+    @property
+    def mtu(self) -> int:
+        return max((member.mtu for member in self.members), default=DEFAULT_ETHERNET_MTU)
+
+    @property
+    def widest_ethernet(self) -> EthernetConfig | None:
+        """The dataplane knows which member a MAC is on, and lowers the MTU to that one's."""
+        ethernet = [member.config for member in self.members if isinstance(member, EthernetLink)]
+        return max(ethernet, key=lambda config: config.mtu) if ethernet else None
+
+    @property
+    def states(self) -> dict[str, str]:
+        """The loop guard's word on each member."""
+        known = (self.attached or {}).get("members", {})
+        return {name: known.get(name, "down") for name in self.config.links}
+
+    @property
+    def reason(self) -> str | None:
+        if self.attached is None or self.index is None:
+            return str(self.obstacle)
+        if self.attached["up"]:
+            return None
+        return "none of its links is up" if self._with_state("down") == [*self.states] else "listening for a loop"
+
+    def problems(self) -> list[str]:
+        found = super().problems()
+        if self.reason:
+            return found
+        if (rival := (self.attached or {}).get("rival")) is not None:
+            other = f"another gateway ({rival})" if rival else "another gateway"
+            blocked = self._with_state("yielding")
+            outcome = f"we keep {listed(blocked)} blocked" if blocked else "it has given way"
+            found.append(f"{other} bridges the same networks, so {outcome}; remove one of the two bridges")
+        for name in self._with_state("looped"):
+            found.append(f"{name} is blocked, since it is joined to another member elsewhere; remove that connection")
+        for member in self.members:
+            if self.states[member.name] in {"down", "listening"} and member.reason is None:
+                found.append(f"listening for a loop on {member.name}")
+        return found
+
+    async def on_state(self, attached: Json) -> dict[IPAddress, str | None]:
+        """Returns the hosts to ask for again, with their MACs. The dataplane announces those that answer."""
+        were_open, old, self.attached = self._with_state("open"), self.attached or {}, attached
+        if attached.get("rival") is not None and old.get("rival") is None:
+            log.warning("another gateway bridges the same networks", link=self.name, mac=attached["rival"])
+        self.log_state()
+        if self._with_state("open") == were_open or self.index is None:
+            return {}
+        # Some lie behind a member that has closed, or have the made-up MACs of an earlier dataplane.
+        flushed = await self._host.kernel.run(flush_neighbours, self.index)
+        former = self._former_neighbours | {each.address: each.mac for each in flushed}
+        self._former_neighbours = {} if self._with_state("open") == [*self.states] else former
+        if set(self._with_state("open")) <= set(were_open):
+            return {}
+        self.announce()
+        return former
+
+    def _with_state(self, wanted: str) -> list[str]:
+        return [name for name, state in self.states.items() if state == wanted]
+
+    async def _reconcile(self) -> None:
+        if self.mac is None:
+            self.mac = made_up_mac(await asyncio.to_thread(_machine), self.name)
+            self.link_local = ethernet_link_local(self.mac)
+        await self._set_up_twin()
+        if self.attached is None:
+            await self._attach(self.name, mac=self.mac)
+        await self._send_settings()

@@ -1,0 +1,32 @@
+"""Frames that we make ourselves and put on a twin. They are plain Ethernet: the dataplane translates them."""
+
+import socket
+import struct
+from collections.abc import Callable, Iterable
+
+from appliance.addresses import IPAddress
+from appliance.multicast.packets import icmpv6_packet
+
+_ETHERTYPES = {4: b"\x08\x00", 6: b"\x86\xdd"}
+
+
+def send(twin: str, make: Callable[[bytes], Iterable[bytes]]) -> None:
+    """`make` is given the twin's MAC."""
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK) as sender:
+        sender.bind((twin, 0))
+        for frame in make(sender.getsockname()[4]):
+            sender.send(frame)
+
+
+def to_group(mac: bytes, group: IPAddress, packet: bytes) -> bytes:
+    prefix, bits = (0x0100_5E00_0000, 23) if group.version == 4 else (0x3333_0000_0000, 32)
+    return (prefix | int(group) % (1 << bits)).to_bytes(6) + mac + _ETHERTYPES[group.version] + packet
+
+
+def arp_request(mac: bytes, source: IPAddress, target: IPAddress) -> bytes:
+    arp = struct.pack("!HHBBH6s4s6x4s", 1, 0x0800, 6, 4, 1, mac, source.packed, target.packed)
+    return b"\xff" * 6 + mac + b"\x08\x06" + arp
+
+
+def discovery(mac: bytes, source: IPAddress, group: IPAddress, kind: int, body: bytes) -> bytes:
+    return to_group(mac, group, icmpv6_packet(source, group, kind, body, hop_limit=255))

@@ -1,0 +1,59 @@
+"""Linux's VRF devices, each with a routing table of its own. Like twins, they outlive both daemons."""
+
+import socket
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from pyroute2 import NetlinkError
+
+from appliance.errors import Refused
+from appliance.linux.kernel import Netlink
+
+# Ours are known by their tables. Twice the links, since old and new VRFs may overlap during a change.
+TABLES = range(7300, 7364)
+
+# The highest that routing daemons leave alone.
+_LAST_RESORT_METRIC = 4278198272
+
+
+def _table_of(interface: Any) -> int | None:
+    is_vrf = interface.get_nested("IFLA_LINKINFO", "IFLA_INFO_KIND") == "vrf"
+    table = interface.get_nested("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_VRF_TABLE") if is_vrf else None
+    return table if table in TABLES else None
+
+
+def _last_resort(netlink: Netlink, command: str, table: int) -> None:
+    """Without it, a look-up that fails in the VRF goes on in the main table."""
+    for family, everything in ((socket.AF_INET, "0.0.0.0/0"), (socket.AF_INET6, "::/0")):
+        netlink.route(
+            command, family=family, dst=everything, table=table, type="unreachable", priority=_LAST_RESORT_METRIC
+        )
+
+
+def set_up_vrfs(netlink: Netlink, names: Collection[str]) -> dict[str, int]:
+    """Makes ours equal to these, and returns their tables."""
+    interfaces = {each.get_attr("IFLA_IFNAME"): each for each in netlink.get_links()}
+    tables = {name: table for name, each in interfaces.items() if (table := _table_of(each))}
+    free = (table for table in TABLES if table not in set(map(_table_of, interfaces.values())))
+    for name in tables.keys() - names:
+        with suppress(NetlinkError):  # Someone has removed it by hand.
+            _last_resort(netlink, "del", tables[name])
+        netlink.link("del", index=interfaces[name]["index"])
+        del tables[name]
+    for name in sorted(names):
+        if name in interfaces and name not in tables:
+            raise Refused(f"Linux already has an interface called {name}", "give the VRF another name")
+        if name not in tables:
+            tables[name] = next(free)
+            netlink.link("add", ifname=name, kind="vrf", vrf_table=tables[name])
+        _last_resort(netlink, "replace", tables[name])
+        netlink.link("set", index=index_of_vrf(netlink, name), state="up")
+    return tables
+
+
+def index_of_vrf(netlink: Netlink, name: str) -> int:
+    with suppress(NetlinkError):
+        if _table_of(interface := netlink.link("get", ifname=name)[0]):
+            return int(interface["index"])
+    raise Refused(f"Linux has no VRF called {name}", 'see "applianctl status"')

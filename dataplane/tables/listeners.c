@@ -1,0 +1,50 @@
+#include "tables/listeners.h"
+
+#include <stdlib.h>
+
+#include "base/failure.h"
+#include "tables/rcu.h"
+#include "tables/routes.h"
+
+struct index listeners;
+
+int listeners_init(void)
+{
+    return index_init(&listeners, LISTENED_GROUP_MAX);
+}
+
+const struct listeners *listeners_find(const struct vrf *vrf, union address group)
+{
+    return (const struct listeners *)index_find(&listeners, vrf - vrfs, group);
+}
+
+int listeners_set(const struct vrf *vrf, union address group, link_set set, link_set routed)
+{
+    struct index_entry *old = index_find(&listeners, vrf - vrfs, group);
+
+    if (set) {
+        struct listeners *entry = old || listeners.count < LISTENED_GROUP_MAX ? malloc(sizeof(*entry)) : NULL;
+
+        if (!entry)
+            return FAIL("there is no room for more than %u groups", listeners.count);
+        *entry = (struct listeners){{.address = group, .scope = vrf - vrfs}, set, routed};
+        if (old)
+            index_replace(&listeners, old, &entry->key);
+        else
+            index_insert(&listeners, &entry->key);
+    } else if (old) {
+        index_remove(&listeners, old);
+    }
+    if (old)
+        rcu_retire(old, free);
+    return 0;
+}
+
+void listeners_remove_link(const struct link *link)
+{
+    link_set others = ~link_bit(link);
+
+    INDEX_FOREACH (listeners, entry, &listeners)
+        if ((entry->links | entry->routed) & ~others)
+            listeners_set(link->vrf, entry->key.address, entry->links & others, entry->routed & others);
+}

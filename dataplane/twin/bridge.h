@@ -1,0 +1,20 @@
+/* What lies between a bridge's members and its one twin. All on the main thread. */
+#pragma once
+
+#include "twin/loop_guard.h"
+
+void bridge_init(const struct link *bridge);
+const struct verdict *bridge_verdict(const struct link *bridge);
+
+/* Follows the members, sends the probes that are due, and opens or blocks. Call it a few times a second. */
+void bridge_tend(struct link *bridge);
+
+/* For a member's packet that has its Ethernet header. Returns whether it goes on to the twin. */
+bool bridge_receive(struct rte_mbuf *packet);
+
+/* A frame from the twin. */
+void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t size);
+
+/* The member by which a neighbour of that address and MAC is reached, or NULL. */
+const struct link *bridge_member_for(const struct link *bridge, union address address,
+                                     const struct rte_ether_addr *mac);

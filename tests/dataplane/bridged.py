@@ -1,0 +1,89 @@
+"""
+The gateway as a bridge. NEAR and PEER share a subnet with it.
+
+    NEAR ── eth0 ─┤ br0 ├─ ib0 ── PEER
+"""
+
+from scapy.layers.l2 import Ether
+
+from .gateway import Gateway, Output
+from .network import BROADCAST, BROADCAST_MLID, GID, HOST_MAC, TWIN_MAC, Peer, ipoib_arp, link_address, path_to
+from .packets import ARP_TYPE, GATEWAY_INFINIBAND, PEER
+from .process import wait_for
+from .wires import Message
+
+NEAR = {4: "198.51.100.10", 6: "2001:db8:b::10"}
+OWN = GATEWAY_INFINIBAND
+BRIDGE_MAC = "02:00:00:00:0b:99"
+ARP_HEADER = ARP_TYPE + bytes(2)
+
+
+def is_probe(kind, payload):
+    """The loop guard asks for an address in 0.0.0.0/8, and from 0.0.0.0."""
+    return kind == ARP_TYPE and payload[7] == 1 and payload[-4] == 0
+
+
+class BridgedGateway(Gateway):
+    def __init__(self, routed):
+        """Takes over a routing gateway's dataplane and wires."""
+        vars(self).update(vars(routed))
+        self.remove_links()
+        self.call("Mark")
+        self.call("Sweep")
+        self.probes = Output([], [])
+        self.call("AddLink", name="br0", kind="bridge", mac=BRIDGE_MAC)
+        self.call("SetLink", name="br0", mtu=65520, ipv4_source=OWN[4], ipv6_source=OWN[6], learn_groups=True)
+        self.call("AddLink", name="eth0", kind="ethernet", device="net_null0", bridge="br0")
+        added = self.call(
+            "AddLink", name="ib0", kind="infiniband", device="memory0", port=1, mac=TWIN_MAC, bridge="br0"
+        )
+        self.mac, self.qpn = self.link("eth0")["mac"], added["link"]["qpn"]
+        self.link_address = link_address(0x80, self.qpn, GID)
+        self.call("SetGroup", link="ib0", path=path_to(BROADCAST_MLID, dgid=BROADCAST), receive=True)
+        self.set_fabric()
+        self.call("SetLink", name="eth0", mtu=9000)
+        self.call("SetLink", name="ib0", mtu=65520)
+        self.set_routes(
+            *({"to": prefix, "link": "br0"} for prefix in ("198.51.100.0/24", "2001:db8:b::/64")),
+            *({"to": f"{own}/32", "type": "local"} for own in (OWN[4], "198.51.100.255")),
+            {"to": f"{OWN[6]}/128", "type": "local"},
+        )
+        self.wait_for_members(eth0="open", ib0="open")
+
+        self.peer = Peer()
+        self.arp_from_peer(1, PEER[4], OWN[4])
+        self.peer.mac = self.event("peer_seen")["mac"]
+        self.twins["br0"].receive()
+        self.set_peer(self.peer)
+        self.set_neighbours("br0", [*PEER.values(), "fe80::11"], self.peer.mac, 65520)
+        self.set_neighbours("br0", [*NEAR.values(), "fe80::10"], HOST_MAC, 9000)
+        self.forget_counts()
+
+    def link(self, name):
+        return next(link for link in self.call("GetState")["links"] if link["name"] == name)
+
+    def wait_for_members(self, meanwhile=lambda: None, **states):
+        def has_them():
+            meanwhile()
+            return self.link("br0")["members"] == states
+
+        wait_for(has_them, f"the members to be {states}")
+
+    def output(self):
+        """Without the probes, which are kept apart."""
+        everything, rest = super().output(), Output([], [])
+        for frame in everything.frames:
+            (self.probes if is_probe(frame[12:14], frame[14:]) else rest).frames.append(frame)
+        for message in everything.messages:
+            (self.probes if is_probe(message.data[:2], message.data[4:]) else rest).messages.append(message)
+        return rest
+
+    def to_ethernet(self, packet, destination=None):
+        """These three leave the output to be collected, since ARP and ND take a turn through the main thread."""
+        self.ethernet.send([bytes(Ether(src=HOST_MAC, dst=destination or self.mac) / packet)])
+
+    def to_infiniband(self, header, packet, group=None):
+        self.infiniband.send([Message(self.qpn, header + bytes(packet), destination_gid=group)])
+
+    def arp_from_peer(self, operation, sender, target, group=None):
+        self.to_infiniband(ARP_HEADER, ipoib_arp(operation, self.peer.link_address, sender, bytes(20), target), group)

@@ -1,0 +1,207 @@
+"""One subnet on both media."""
+
+import ipaddress
+
+import pytest
+from scapy.contrib.igmp import IGMP
+from scapy.layers.inet import TCP
+from scapy.layers.inet6 import (
+    ICMPv6ND_NA,
+    ICMPv6ND_NS,
+    ICMPv6ND_Redirect,
+    ICMPv6NDOptDstLLAddr,
+    ICMPv6NDOptSrcLLAddr,
+    IPv6,
+)
+from scapy.layers.l2 import ARP, Ether
+
+from .bridged import ARP_HEADER, BRIDGE_MAC, NEAR, OWN, BridgedGateway
+from .network import BROADCAST, HOST_MAC, ipoib_arp, link_address, path_to
+from .packets import PEER, after_a_hop, ip, mss_of, parse, too_big_mtu, udp
+from .process import wait_for
+from .test_twins import EVERYONE, nd_option
+
+IPV6_HEADER = b"\x86\xdd\0\0"
+NOBODY = "00:00:00:00:00:00"
+RIVAL_MAC = "02:00:00:00:00:77"
+
+
+@pytest.fixture
+def bridge(gateway):
+    return BridgedGateway(gateway)
+
+
+def nd(source, destination):
+    return IPv6(src=source, dst=destination, hlim=255)
+
+
+def test_packets_cross_unchanged_and_are_fitted(bridge, family):
+    last_hop = {"ttl": 1} if family == 4 else {"hlim": 1}
+    out, back = ip(family, NEAR[family], PEER[family]), ip(family, PEER[family], NEAR[family])
+    # The first takes the long way, and the second the short one.
+    for packet in udp(out), udp(out), udp(ip(family, NEAR[family], PEER[family], **last_hop)):
+        assert bridge.from_ethernet(packet).infiniband == [bytes(packet)]
+    assert bridge.from_infiniband(udp(back), udp(back)).ethernet == [bytes(udp(back))] * 2
+    [syn] = bridge.from_ethernet(out / TCP(flags="S", options=[("MSS", 8940)])).infiniband
+    assert mss_of(syn) == {4: 2004, 6: 1984}[family]
+    [refusal] = bridge.from_ethernet(udp(out, 2045)).ethernet
+    assert (too_big_mtu(refusal), parse(refusal).src) == (2044, OWN[family])
+
+    # What goes back where it came from has passed a router, even by the same shortcut.
+    astray = udp(ip(family, "198.51.100.77" if family == 4 else "2001:db8:b::77", NEAR[family]))
+    assert bridge.from_ethernet(astray, astray).ethernet == [after_a_hop(astray)] * 2
+    link_local = udp(ip(6, "fe80::10", "fe80::11"))
+    assert bridge.from_ethernet(link_local).infiniband == [bytes(link_local)]
+
+
+def test_arp_is_relayed_with_our_address_and_only_the_real_host_answers(bridge):
+    for target in "203.0.113.9", OWN[4], PEER[4]:
+        bridge.to_ethernet(ARP(hwsrc=HOST_MAC, psrc=NEAR[4], pdst=target), EVERYONE)
+    asked = bridge.collect(1)
+    assert not asked.frames
+    assert asked.infiniband == [ipoib_arp(1, bridge.link_address, NEAR[4], bytes(20), PEER[4])]
+    assert asked.messages[0].destination_gid == BROADCAST
+
+    bridge.arp_from_peer(2, PEER[4], NEAR[4])
+    reply = ARP(op=2, hwsrc=bridge.mac, psrc=PEER[4], hwdst=HOST_MAC, pdst=NEAR[4])
+    assert bridge.collect(1).frames == [bytes(Ether(src=bridge.mac, dst=HOST_MAC) / reply)]
+
+    bridge.arp_from_peer(1, PEER[4], "198.51.100.20", BROADCAST)
+    request = ARP(hwsrc=bridge.mac, psrc=PEER[4], hwdst=NOBODY, pdst="198.51.100.20")
+    assert bridge.collect(1).frames == [bytes(Ether(src=bridge.mac, dst=EVERYONE) / request)]
+    bridge.to_ethernet(ARP(op=2, hwsrc=HOST_MAC, psrc="198.51.100.20", hwdst=bridge.mac, pdst=PEER[4]))
+    [answer] = bridge.collect(1).messages
+    assert answer.data[4:] == ipoib_arp(2, bridge.link_address, "198.51.100.20", bridge.peer.link_address, PEER[4])
+    assert answer.remote_qpn == bridge.peer.qpn
+
+
+def test_nd_is_relayed_with_our_address(bridge):
+    solicitation = nd(NEAR[6], "ff02::1:ff00:11") / ICMPv6ND_NS(tgt=PEER[6])
+    bridge.to_ethernet(solicitation / ICMPv6NDOptSrcLLAddr(lladdr=HOST_MAC), "33:33:ff:00:00:11")
+    [asked] = bridge.collect(1).messages
+    assert (asked.data[4:], asked.destination_gid) == (
+        bytes(solicitation / nd_option(1, bridge.link_address)),
+        BROADCAST,
+    )
+
+    advertisement = nd(PEER[6], NEAR[6]) / ICMPv6ND_NA(tgt=PEER[6], S=1)
+    bridge.to_infiniband(IPV6_HEADER, advertisement / nd_option(2, bridge.peer.link_address))
+    expected = Ether(src=bridge.mac, dst=HOST_MAC) / advertisement / ICMPv6NDOptDstLLAddr(lladdr=bridge.mac)
+    assert bridge.collect(1).frames == [bytes(expected)]
+
+    # Even where a shortcut leads, no MAC crosses.
+    bridge.from_ethernet(udp(ip(6, NEAR[6], PEER[6])))
+    check = nd(NEAR[6], PEER[6]) / ICMPv6ND_NS(tgt=PEER[6])
+    bridge.to_ethernet(nd(NEAR[6], PEER[6]) / ICMPv6ND_Redirect())
+    bridge.to_ethernet(check / ICMPv6NDOptSrcLLAddr(lladdr=HOST_MAC) / ICMPv6NDOptSrcLLAddr(lladdr=HOST_MAC))
+    bridge.to_ethernet(check / ICMPv6NDOptSrcLLAddr(lladdr=HOST_MAC))
+    [checked] = bridge.collect(1).messages
+    assert (checked.data[4:], checked.remote_qpn) == (bytes(check / nd_option(1, bridge.link_address)), bridge.peer.qpn)
+    assert bridge.counted("drops") == {"bridge_redirect": 1, "bad_resolution": 1}
+
+
+def test_duplicate_detection_and_announcements_cross(bridge):
+    bridge.to_ethernet(ARP(hwsrc=HOST_MAC, psrc="0.0.0.0", pdst=PEER[4]), EVERYONE)
+    assert bridge.collect(1).infiniband == [ipoib_arp(1, bridge.link_address, "0.0.0.0", bytes(20), PEER[4])]
+    assert bridge.event("neighbour_doubted")["address"] == PEER[4]
+    bridge.arp_from_peer(2, PEER[4], "0.0.0.0")
+    [defence] = bridge.collect(1).frames
+    assert (Ether(defence).dst, Ether(defence).psrc, Ether(defence).op) == (HOST_MAC, PEER[4], 2)
+
+    probe = nd("::", "ff02::1:ff00:10") / ICMPv6ND_NS(tgt=NEAR[6])
+    bridge.to_infiniband(IPV6_HEADER, probe, "ff12:601b:ffff::1:ff00:10")
+    assert bridge.collect(1).frames == [bytes(Ether(src=bridge.mac, dst="33:33:ff:00:00:10") / probe)]
+    announcement = nd(NEAR[6], "ff02::1") / ICMPv6ND_NA(tgt=NEAR[6], S=0)
+    bridge.to_ethernet(announcement / ICMPv6NDOptDstLLAddr(lladdr=HOST_MAC), "33:33:00:00:00:01")
+    assert bridge.collect(1).infiniband == [bytes(announcement / nd_option(2, bridge.link_address))]
+
+    bridge.arp_from_peer(1, NEAR[4], NEAR[4], BROADCAST)
+    assert bridge.collect(1).ethernet == [bytes(ARP(hwsrc=bridge.mac, psrc=NEAR[4], hwdst=NOBODY, pdst=NEAR[4]))]
+
+
+def test_nd_from_another_place_casts_doubt_on_the_neighbour(bridge):
+    solicitation = nd(PEER[6], "ff02::1:ff00:12") / ICMPv6ND_NS(tgt="2001:db8:b::12")
+    bridge.to_ethernet(solicitation / ICMPv6NDOptSrcLLAddr(lladdr=HOST_MAC), "33:33:ff:00:00:12")
+    assert bridge.event("neighbour_doubted") == {"type": "neighbour_doubted", "link": "br0", "address": PEER[6]}
+
+
+def test_linux_lives_on_every_member_and_those_who_answer_it_are_introduced(bridge):
+    bridge.twins["br0"].send(Ether(src=BRIDGE_MAC, dst=EVERYONE) / ARP(hwsrc=BRIDGE_MAC, psrc=OWN[4], pdst=NEAR[4]))
+    asked = bridge.collect(2)
+    assert asked.frames == [
+        bytes(Ether(src=bridge.mac, dst=EVERYONE) / ARP(hwsrc=bridge.mac, psrc=OWN[4], pdst=NEAR[4]))
+    ]
+    assert asked.infiniband == [ipoib_arp(1, bridge.link_address, OWN[4], bytes(20), NEAR[4])]
+
+    reply = ARP(op=2, hwsrc=HOST_MAC, psrc=NEAR[4], hwdst=bridge.mac, pdst=OWN[4])
+    bridge.to_ethernet(reply)
+    assert bridge.twins["br0"].receive() == bytes(Ether(src=HOST_MAC, dst=BRIDGE_MAC) / reply)
+    assert bridge.collect(1).infiniband == [ipoib_arp(1, bridge.link_address, NEAR[4], bytes(20), NEAR[4])]
+    bridge.to_ethernet(nd(NEAR[6], OWN[6]) / ICMPv6ND_NA(tgt=NEAR[6], S=1) / ICMPv6NDOptDstLLAddr(lladdr=HOST_MAC))
+    introduction = nd(NEAR[6], "ff02::1") / ICMPv6ND_NA(tgt=NEAR[6], S=0) / nd_option(2, bridge.link_address)
+    assert bridge.collect(1).infiniband == [bytes(introduction)]
+
+    for mac, address in (HOST_MAC, NEAR[4]), (bridge.peer.mac, PEER[4]):
+        bridge.twins["br0"].send(Ether(src=BRIDGE_MAC, dst=mac) / udp(ip(4, OWN[4], address)))
+    sent = bridge.collect(2)
+    assert [parse(data).dst for data in sent.ethernet + sent.infiniband] == [NEAR[4], PEER[4]]
+
+
+def test_broadcasts_and_link_local_groups_cross_but_igmp_does_not(bridge):
+    bridge.call("SetGroup", link="ib0", path=path_to(0xC001, dgid="ff12:401b:ffff::fb"), receive=True)
+    packets = [udp(ip(4, NEAR[4], to, ttl=1)) for to in ("198.51.100.255", "255.255.255.255", "224.0.0.251")]
+    report = ip(4, NEAR[4], "239.1.2.3", ttl=1) / IGMP(type=0x16, gaddr="239.1.2.3")
+    for packet in report, *packets:
+        bridge.to_ethernet(packet, EVERYONE)
+    crossed = bridge.collect(3)
+    assert (crossed.infiniband, crossed.frames) == ([*map(bytes, packets)], [])
+    assert [message.destination_gid for message in crossed.messages] == [BROADCAST, BROADCAST, "ff12:401b:ffff::fb"]
+    assert [bridge.twins["br0"].receive()[14:] for _ in range(4)] == [*map(bytes, [report, *packets])]
+    assert bridge.event("report_heard") == {"type": "report_heard", "link": "eth0", "packet": bytes(report).hex()}
+
+    bridge.call("SetListeners", group="239.1.2.3", links=["eth0"], routed=[])
+    wide = udp(ip(4, PEER[4], "239.1.2.3", ttl=1))
+    bridge.to_infiniband(b"\x08\0\0\0", wide, "ff12:401b:ffff::f01:203")
+    assert bridge.collect(1).frames == [bytes(Ether(src=bridge.mac, dst="01:00:5e:01:02:03") / wide)]
+
+
+def probe_of(bridge):
+    wait_for(lambda: bridge.output() is not None and bridge.probes.frames, "a probe")
+    return int.from_bytes(bridge.probes.frames[-1][-4:])
+
+
+def hear_rival(bridge, identity, is_open):
+    target = str(ipaddress.IPv4Address(identity << 6 | is_open))
+    bridge.to_ethernet(ARP(hwsrc=RIVAL_MAC, psrc="0.0.0.0", pdst=target), EVERYONE)
+    rival = link_address(0, 0x77, "fe80::77")
+    bridge.to_infiniband(ARP_HEADER, ipoib_arp(1, rival, "0.0.0.0", bytes(20), target), BROADCAST)
+
+
+def test_a_second_gateway_is_noticed_and_exactly_one_gives_way(bridge):
+    own = probe_of(bridge) >> 6
+    packet = udp(ip(4, NEAR[4], PEER[4]))
+    # A newcomer gives way whatever its number.
+    hear_rival(bridge, own - 1, is_open=False)
+    wait_for(lambda: bridge.link("br0").get("rival") == RIVAL_MAC, "the rival")
+    assert bridge.link("br0")["members"] == {"eth0": "open", "ib0": "open"}
+    assert bridge.from_ethernet(packet).infiniband == [bytes(packet)]
+
+    # Of two that forward, the lower stays.
+    bridge.wait_for_members(lambda: hear_rival(bridge, own - 1, is_open=True), eth0="open", ib0="yielding")
+    hear_rival(bridge, own - 1, is_open=True)
+    bridge.forget_counts()
+    bridge.arp_from_peer(1, PEER[4], NEAR[4], BROADCAST)
+    bridge.to_ethernet(ARP(hwsrc=HOST_MAC, psrc=NEAR[4], pdst=PEER[4]), EVERYONE)
+    bridge.to_ethernet(udp(ip(4, NEAR[4], "255.255.255.255")), EVERYONE)
+    bridge.to_ethernet(packet)
+    bridge.to_infiniband(b"\x08\0\0\0", udp(ip(4, PEER[4], NEAR[4])))
+    wait_for(lambda: bridge.counted("drops") == {"bridge_blocked": 3}, "the drops")
+    assert not bridge.output()
+
+    bridge.wait_for_members(eth0="open", ib0="open")
+    assert bridge.from_ethernet(packet).infiniband == [bytes(packet)]
+
+
+def test_a_member_that_hears_another_is_blocked(bridge):
+    echo = ipoib_arp(1, bridge.peer.link_address, "0.0.0.0", bytes(20), probe_of(bridge))
+    bridge.wait_for_members(lambda: bridge.to_infiniband(ARP_HEADER, echo, BROADCAST), eth0="open", ib0="looped")
