@@ -31,6 +31,7 @@ TRANSPORT_RETRIES = 7
 CM_TIMEOUT = 20  # 4.3 s
 MAX_MRA_WAIT = 60.0
 STALE_RETRIES = 2
+MIN_IP_MTU = 68
 FIRST_BACK_OFF = 5.0
 MAX_BACK_OFF = 300.0
 # A connection that has lasted this long wipes the peer's record of failures.
@@ -209,7 +210,7 @@ class Outbound:
         table, target = self._table, self._attempts[connection].target
         assert connection.qp is not None, "the REQ named its QP"
         table.pair(connection, rep.local_id, rep.ca_guid, rep.qpn)
-        if rep.receive_mtu <= IPOIB_HEADER:
+        if rep.receive_mtu < MIN_IP_MTU + IPOIB_HEADER:
             self.fail(connection, "the peer accepted the connection without a usable receive MTU", now)
             return
         table.deadlines.discard(connection)
