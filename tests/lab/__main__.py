@@ -37,6 +37,9 @@ def parse_arguments() -> argparse.Namespace:
     link.add_argument("port", type=int)
     link.add_argument("values", type=int, nargs="*", metavar="N", help="packets to drop, or an MTU code from 1 to 5")
 
+    cable = commands.add_parser("ethernet", help="pull or plug in the gateway's Ethernet cable")
+    cable.add_argument("state", choices=["down", "up"])
+
     commands.add_parser("crash", help="cut the gateway's power")
     commands.add_parser("boot", help="start the gateway again from its disk")
     commands.add_parser("down", help="end all that up started")
@@ -57,6 +60,8 @@ def main() -> int:
             return result.status
         case "link":
             lab.link(arguments.fault, arguments.port, *arguments.values)
+        case "ethernet":
+            lab.ethernet_cable(arguments.state == "up")
         case "crash":
             lab.crash()
         case "boot":

@@ -1,5 +1,6 @@
 """Starts, disturbs and ends the lab. All its state is in one directory, so any process can take over."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -75,6 +76,17 @@ class Lab:
             control.sendall(f"{order}\n".encode())
             if answers.readline() != "ok\n":
                 raise LabError(f"the switch refused: {order}")
+
+    def ethernet_cable(self, is_plugged: bool) -> None:
+        if not self.gateway.qemu.pid:
+            raise LabError("the gateway guest is not running")
+        order = {"execute": "set_link", "arguments": {"name": "ethernet", "up": is_plugged}}
+        with connect(self.directory / "gateway.monitor.sock", timeout=60) as monitor, monitor.makefile() as lines:
+            answers = (answer for answer in map(json.loads, lines) if answer.keys() & {"return", "error"})
+            for command in ({"execute": "qmp_capabilities"}, order):
+                monitor.sendall(json.dumps(command).encode())
+                if error := next(answers).get("error"):
+                    raise LabError(f"QEMU refused: {error['desc']}")
 
     def prepare_directory(self, config: Path, partitions: Path | None) -> None:
         files = {"gateway.yaml": config.read_bytes(), "labib.ko": (BUILT / "labib.ko").read_bytes()}

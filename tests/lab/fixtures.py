@@ -11,11 +11,14 @@ from .capture import EthernetCapture, FabricCapture
 from .driver import Lab
 from .gateway import SERVICES, Gateway
 from .hosts import Hosts
+from .manager import Manager
 from .paths import BUILT
-from .topology import DATAGRAM_MTU_2K, ETHERNET, GATEWAY_ETHERNET, IPOIB_HOSTS
+from .topology import DATAGRAM_MTU_2K, ENHANCED, ETHERNET, GATEWAY_ETHERNET, IPOIB_HOSTS
 from .waiting import wait_until
+from .watch import Watcher
 
 FAILURES = BUILT / "failures"
+GAPS = BUILT / "gaps.txt"
 LAB = Lab(BUILT / "test")
 FABRIC = FabricCapture(LAB.directory / "fabric.erf")
 CABLE = EthernetCapture(LAB.directory / "ethernet.pcap")
@@ -39,6 +42,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
 @pytest.fixture(scope="session")
 def lab() -> Iterator[Lab]:
     shutil.rmtree(FAILURES, ignore_errors=True)
+    GAPS.unlink(missing_ok=True)
     LAB.down()  # an interrupted run may have left it up
     LAB.up(capture=FABRIC.path, ethernet_capture=CABLE.path)
     yield LAB
@@ -102,3 +106,25 @@ def cold(tidy_lab: None, gateway: Gateway, hosts: Hosts) -> None:
         assert hosts.ping(ETHERNET, address).status == 0
     known = {address for peer in gateway.ctl("peers") for address in peer["addresses"]}
     assert not known & {host.address(version) for host in IPOIB_HOSTS for version in (4, 6)}
+
+
+@pytest.fixture
+def manager(tidy_lab: None, lab: Lab, gateway: Gateway, hosts: Hosts) -> Iterator[Manager]:
+    """For a test that disturbs the fabric. Afterwards the cables are in and the usual subnet manager runs."""
+    manager = Manager(lab)
+    yield manager
+    for port in range(1, 7):
+        lab.link("up", port)
+        lab.link("thaw", port)
+    lab.ethernet_cable(True)
+    gateway.restore_config()
+    manager.restore()
+    wait_until(lambda: hosts.mtu(ENHANCED) == hosts.datagram_mtu, "the hosts to follow the fabric")
+    gateway.wait_until_healthy()
+    hosts.wait_until_reachable()
+
+
+@pytest.fixture
+def watch(request: pytest.FixtureRequest, hosts: Hosts) -> Watcher:
+    """Pings that run through a fault. What they measure is kept in build/lab/gaps.txt."""
+    return Watcher(hosts, GAPS, request.node.name)

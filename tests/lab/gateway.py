@@ -29,6 +29,22 @@ class Gateway:
         [peer] = (peer for peer in self.ctl("peers") if int(peer["guid"], 16) == int(host.guid, 16))
         return peer
 
+    def counted(self, name: str) -> int:
+        """A counter or a gauge, whichever section it is in."""
+        counters = self.ctl("counters")
+        [value] = (counters[part][name] for part in ("drops", "events", "gauges", "control") if name in counters[part])
+        return int(value)
+
+    def complaints(self) -> str:
+        status = json.loads(self.guest.attempt("applianctl status --json").stdout)
+        return "\n".join(status.get("problems", []) + status.get("warnings", []))
+
+    def wait_for_complaint(self, words: str) -> None:
+        wait_until(lambda: words in self.complaints(), f'`applianctl status` to say "{words}"')
+
+    def unit(self, name: str, key: str) -> str:
+        return self.guest.run(f"systemctl show -P {key} {name}").strip()
+
     def hand_in(self, config: str) -> str:
         """Puts a config where the gateway can read it, and returns its path there."""
         (self.lab.share / "changed.yaml").write_text(config)

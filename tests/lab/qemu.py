@@ -59,6 +59,7 @@ def gateway(config: bytes) -> list[str]:
         -drive if=pflash,format=raw,file=firmware-variables.fd
         -drive if=none,id=disk,format=raw,cache=unsafe,file=gateway.raw
         -device virtio-blk-pci,drive=disk,bootindex=0
+        -qmp unix:gateway.monitor.sock,server=on,wait=off
         -netdev stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=off""")
     nic = "virtio-net-pci,netdev=ethernet,addr=9,romfile=,host_mtu=9000,mac=02:00:00:00:00:07"
     command += ["-device", f"{nic},disable-legacy=on,iommu_platform=on"]

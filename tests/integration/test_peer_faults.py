@@ -1,0 +1,150 @@
+"""Peers move, reboot and freeze. Whoever is not concerned loses nothing."""
+
+import pytest
+
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND
+from tests.lab.waiting import wait_until
+
+REPORT = "infiniband.mad.method == 0x06 && infiniband.notice.trapnumberdeviceid == {}"
+
+
+def addresses(host):
+    return {host.ipv4, host.ipv6}
+
+
+def note_gap_after_trap(watch, fabric, host):
+    [*_, (trap,)] = fabric.packets(REPORT.format(64), "frame.time_epoch")
+    for version, replies in (
+        (4, f"ip.src == {host.ipv4} && icmp"),
+        (6, f"ipv6.src == {host.ipv6} && icmpv6.type == 129"),
+    ):
+        [(first,), *_] = fabric.packets(f"{replies} && frame.time_epoch > {trap}", "frame.time_epoch")
+        watch.note(f"IPv{version} back {float(first) - float(trap):.1f} s after trap 64")
+
+
+def unplug(lab, gateway, host):
+    lab.link("down", host.port)
+    wait_until(lambda: not any(host.ipv4 in peer["addresses"] for peer in gateway.ctl("peers")), "the host to go")
+
+
+@pytest.mark.slow
+def test_a_host_that_returns_with_another_lid_is_found_and_its_rule_holds(lab, gateway, manager, watch, fabric):
+    gateway.ctl(f"set-mtu {ENHANCED.guid} 1500")
+    with watch() as pings:
+        unplug(lab, gateway, ENHANCED)
+        manager.stop()
+        lid = manager.assign_new_lid(ENHANCED)
+        manager.start()
+        wait_until(manager.gateways_groups, "the gateway to join")
+        lab.link("up", ENHANCED.port)
+    assert pings.losers == addresses(ENHANCED)
+    assert [gateway.peer(ENHANCED)[key] for key in ("lid", "mtu")] == [lid, 1500]
+    note_gap_after_trap(watch, fabric, ENHANCED)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("node", "asks_to_reregister"),
+    [(CONNECTED, True), (ENHANCED, False), (GATEWAY_INFINIBAND, True)],
+    ids=["a peer's", "a peer's, unannounced", "ours"],
+)
+def test_a_lid_changes_under_traffic(gateway, manager, watch, node, asks_to_reregister):
+    with watch() as pings:
+        manager.stop()
+        lid = manager.assign_new_lid(node)
+        manager.start(asks_to_reregister=asks_to_reregister)
+        pings.mark()
+    if node is GATEWAY_INFINIBAND:
+        assert gateway.link("ib0")["lid"] == lid
+    else:
+        assert gateway.peer(node)["lid"] == lid
+        assert pings.losers <= addresses(node)
+
+
+@pytest.fixture
+def new_qpn(manager, gateway, hosts):
+    changed = []
+
+    def change(host):
+        hosts.guest.run(f"/opt/new-qpn {host}")
+        changed.append(host)
+
+    yield change
+    for host in changed:
+        hosts.guest.run(f"/opt/new-qpn {host} undo")
+    # Other tests expect one peer for each port.
+    gateway.guest.run("systemctl restart appliance-dataplane")
+
+
+def peer_at(gateway, host):
+    [peer] = gateway.ctl(f"peers {host.ipv4}")
+    assert addresses(host) <= set(peer["addresses"])
+    return peer
+
+
+@pytest.mark.slow
+def test_a_connected_host_reboots_with_another_qpn(lab, gateway, watch, fabric, new_qpn):
+    gateway.ctl(f"set-mtu {CONNECTED.guid} 8500")
+    with watch() as pings:
+        before = peer_at(gateway, CONNECTED)
+        unplug(lab, gateway, CONNECTED)
+        new_qpn(CONNECTED)
+        lab.link("up", CONNECTED.port)
+    assert pings.losers == addresses(CONNECTED)
+    after = peer_at(gateway, CONNECTED)
+    assert (after["mode"], after["mtu"]) == ("connected", 8500)
+    assert after["link_address"] != before["link_address"]
+    note_gap_after_trap(watch, fabric, CONNECTED)
+
+
+@pytest.mark.slow
+def test_one_packet_from_a_host_with_another_qpn_brings_back_all_its_addresses(gateway, hosts, watch, new_qpn):
+    with watch() as pings:
+        before = peer_at(gateway, ENHANCED)
+        new_qpn(ENHANCED)
+        pings.mark()
+        assert hosts.ping(ENHANCED, ETHERNET.ipv4).status == 0
+    assert pings.losers == addresses(ENHANCED)
+    assert peer_at(gateway, ENHANCED)["link_address"] != before["link_address"]
+
+
+@pytest.mark.slow
+def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_it_began(
+    cold, gateway, hosts, manager, watch
+):
+    def claim(host, address):
+        settings = {"source": host.name, "interface": host.interface, "address": address}
+        hosts.call("announce", link_address=hosts.link_address(host), **settings)
+        guid = int(host.guid, 16)
+        return [peer for peer in gateway.ctl(f"peers {address}") if int(peer["guid"], 16) == guid]
+
+    with watch({ENHANCED.ipv4: 100}) as pings:
+        manager.stop()
+        [moved] = wait_until(lambda: claim(DATAGRAM, ENHANCED.ipv4), "the address to move")
+        assert moved["lid"] is None
+        pings.mark()
+        wait_until(lambda: claim(ENHANCED, ENHANCED.ipv4), "the address to move back")
+        manager.start()
+        wait_until(lambda: gateway.peer(DATAGRAM)["lid"], "the late path")
+    assert ENHANCED.ipv4 in gateway.peer(ENHANCED)["addresses"]
+
+
+@pytest.mark.slow
+def test_a_frozen_peer_costs_the_others_nothing_and_gives_its_buffers_back(lab, gateway, hosts, manager, watch):
+    with watch() as pings:
+        before = gateway.ctl("counters")
+        lab.link("freeze", CONNECTED.port)
+        hosts.call("flood", of="ping", source=ETHERNET.name, address=CONNECTED.ipv4, count=1500, rate=300)
+        wait_until(lambda: gateway.counted("cm_failed") > before["control"]["cm_failed"], "the connection to break")
+        lab.link("thaw", CONNECTED.port)
+        pings.mark()
+    assert pings.losers == addresses(CONNECTED)
+    assert gateway.counted("connection_failed") > before["drops"]["connection_failed"]
+    # Receive queues are refilled 32 at a time.
+    wait_until(lambda: gateway.counted("free_buffers") > before["gauges"]["free_buffers"] - 80, "the buffers")
+
+    def is_connected():
+        hosts.guest.run("/opt/forget")
+        return not hosts.ping(ETHERNET, CONNECTED.ipv4, 9000, patience=2).status
+
+    wait_until(is_connected, "a new connection")

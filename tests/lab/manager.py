@@ -1,0 +1,76 @@
+"""OpenSM in the hosts guest: what a test does to it, and what it knows."""
+
+import re
+
+from .driver import Lab
+from .topology import GATEWAY_INFINIBAND, Node
+from .waiting import wait_until
+
+USUAL_PORT, STANDBY_PORT = 2, 6
+BROADCAST_GROUP = "ff12:401b:ffff::ffff:ffff"
+
+
+class Manager:
+    def __init__(self, lab: Lab) -> None:
+        self.guest = lab.hosts
+        self.running = {USUAL_PORT}
+        self._partitions = lab.share / "partitions.conf"
+        self._first_partitions = self._partitions.read_text() if self._partitions.exists() else None
+        self._is_unusual = False
+
+    def start(self, port: int = USUAL_PORT, asks_to_reregister: bool = True) -> None:
+        options = f"/run/sm{port}.conf"
+        self.guest.run(f"echo no_clients_rereg {str(not asks_to_reregister).upper()} >{options}")
+        self.guest.run(f"rm -f /run/sm{port}/log; /opt/sm start {port} -F {options}")
+        self.running.add(port)
+        self._is_unusual |= port != USUAL_PORT or not asks_to_reregister
+        self.wait_for_log(port, "SUBNET UP|Entering STANDBY")
+
+    def stop(self, port: int = USUAL_PORT) -> None:
+        self.guest.run(f"/opt/sm stop {port}")
+        self.running.remove(port)
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def sweep(self) -> None:
+        """Also makes it read the partitions again."""
+        self.guest.run(f"/opt/sm reload {USUAL_PORT}")
+
+    def wait_for_log(self, port: int, pattern: str) -> None:
+        command = f"grep -qE '{pattern}' /run/sm{port}/log"
+        wait_until(lambda: not self.guest.attempt(command).status, f'the manager on port {port} to log "{pattern}"')
+
+    def set_partitions(self, *lines: str) -> None:
+        self._is_unusual = True
+        self._partitions.write_text("".join(f"{line};\n" for line in lines))
+
+    def assign_new_lid(self, node: Node) -> int:
+        """For its next start."""
+        cache = f"/run/sm{USUAL_PORT}/guid2lid"
+        lid = 1 + max(int(line.split()[1], 16) for line in self.guest.run(f"cat {cache}").splitlines() if line)
+        self.guest.run(f"sed -i 's/^{node.guid} .*/{node.guid} {lid:#06x} {lid:#06x}/' {cache}")
+        return lid
+
+    def _members(self) -> list[tuple[str, ...]]:
+        records = self.guest.attempt("saquery -C lab0 --smkey 1 MCMR").stdout
+        return re.findall(r"MGID\.+(\S+)\s+PortGid\.+(\S+).*?mlid\.+(\S+).*?JoinState\.+(\S+)", records, re.DOTALL)
+
+    def mlids(self) -> dict[str, int]:
+        return {mgid: int(mlid, 16) for mgid, _, mlid, _ in self._members()}
+
+    def gateways_groups(self) -> set[str]:
+        """Those of which it is a full member."""
+        return {mgid for mgid, gid, _, state in self._members() if gid == GATEWAY_INFINIBAND.gid and int(state, 16) & 1}
+
+    def restore(self) -> None:
+        if self._first_partitions is None:
+            self._partitions.unlink(missing_ok=True)
+        else:
+            self._partitions.write_text(self._first_partitions)
+        if self._is_unusual:
+            for port in list(self.running):
+                self.stop(port)
+        if not self.running:
+            self.start()

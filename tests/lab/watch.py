@@ -1,0 +1,53 @@
+"""Keeps pings from the Ethernet host running through a fault, and records the gap that it made."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .hosts import Hosts
+from .topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET
+
+# Addresses and sizes. The large ones need a connection: both ways for the first, and toward the host for the second.
+EVERY_KIND = {CONNECTED.ipv4: 8000, DATAGRAM.ipv4: 3000, CONNECTED.ipv6: 100, ENHANCED.ipv4: 100, ENHANCED.ipv6: 100}
+_MARK = "/run/watch-mark"
+
+
+@dataclass
+class Pings:
+    hosts: Hosts
+    by_address: dict[str, Any] = field(default_factory=dict)  # filled in at the end
+
+    def mark(self) -> None:
+        """Recovery is timed from here."""
+        self.hosts.guest.run(f"touch {_MARK}")
+
+    @property
+    def losers(self) -> set[str]:
+        return {address for address, each in self.by_address.items() if each["lost"]}
+
+
+class Watcher:
+    def __init__(self, hosts: Hosts, record: Path, test: str) -> None:
+        self._hosts = hosts
+        self._record = record
+        self._test = test
+
+    def note(self, text: str) -> None:
+        with self._record.open("a") as record:
+            print(f"{self._test}: {text}", file=record)
+
+    @contextmanager
+    def __call__(self, sizes: dict[str, int] = EVERY_KIND) -> Iterator[Pings]:
+        """Every address answers before the block, and must do so again after it."""
+        pings = Pings(self._hosts)
+
+        def run(flag: str) -> Any:
+            return self._hosts.call("watch", source=ETHERNET.name, sizes=sizes, flag=flag, mark=_MARK)
+
+        with self._hosts.stream(run) as report:
+            yield pings
+        pings.by_address = report.result()
+        for address, figures in pings.by_address.items():
+            self.note(f"{address} {figures}")
