@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from appliance import VERSION, locations
-from appliance.cli import bundle, changing, configuring, events, frame, peers, setup, showing
+from appliance.cli import bundle, changing, configuring, events, frame, peers, setup, showing, top
 
 COMMANDS = (
     showing.status,
@@ -16,6 +16,7 @@ COMMANDS = (
     showing.routes,
     showing.groups,
     showing.counters,
+    top.top,
     events.events,
     changing.set_mtu,
     changing.set_mode,

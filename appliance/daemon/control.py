@@ -12,7 +12,7 @@ from pathlib import Path
 
 from appliance import VERSION
 from appliance.config.document import InvalidConfig
-from appliance.daemon import changes, queries, revisions, survey, varlink
+from appliance.daemon import changes, load, queries, revisions, survey, varlink
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
 from appliance.daemon.transaction import Order
@@ -30,6 +30,7 @@ FOR_READERS: dict[str, Method] = {
     "ListRoutes": queries.routes,
     "ListGroups": queries.groups,
     "GetCounters": queries.counters,
+    "GetLoad": load.load,
     "ListEvents": queries.events,
     "ListTargets": queries.targets,
     "GetConfig": revisions.show,

@@ -65,7 +65,7 @@ async def events(_: Service, after: int = 0) -> list[Json]:
 
 
 async def targets(service: Service) -> list[str]:
-    found = [link.name for link in service.config.links]
+    found = [link.name for link in (*service.config.links, *service.config.bridges)]
     if gateway := service.gateway:
         for peer in gateway.peers.by_mac.values():
             found += [*map(str, gateway.peers.addresses_of(peer)), format_guid(peer.address.guid)]

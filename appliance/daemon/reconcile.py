@@ -28,7 +28,7 @@ class Reconciler:
         self._host = gateway.host
         self._state = state
         self._inherited = {link["name"]: link for link in state["links"]}
-        self._protected: set[str] | None = None
+        self._protected: tuple[set[str], str] | None = None
         self._routed: object = None
         self._route_problems: list[str] = []
         self._published: Config | None = None
@@ -119,9 +119,10 @@ class Reconciler:
 
     async def _protect(self, config: Config, names: set[str]) -> None:
         """After the old twins have gone, and before the new ones come. Input in a VRF counts as its device's."""
-        if names | config.vrfs != self._protected:
-            await asyncio.to_thread(firewall.protect, names | config.vrfs)
-            self._protected = names | config.vrfs
+        wanted = names | config.vrfs, firewall.openings(config)
+        if wanted != self._protected:
+            await asyncio.to_thread(firewall.protect, *wanted)
+            self._protected = wanted
 
     async def _set_up_vrfs(self, config: Config, _: set[str]) -> None:
         if self._tables is None or self._tables.keys() != config.vrfs:

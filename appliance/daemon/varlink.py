@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import socket
 from collections import deque
 from collections.abc import AsyncIterator
+from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +21,13 @@ class Disconnected(Refused):
         super().__init__("the dataplane is not running", 'see "journalctl -u appliance-dataplane"')
 
 
+def _as_text(value: object) -> str:
+    # Several times as fast as str(), which tells in a list of ten thousand peers.
+    return socket.inet_ntop(socket.AF_INET6, value.packed) if type(value) is IPv6Address else str(value)
+
+
 def encode(message: Json) -> bytes:
-    return json.dumps(message, separators=(",", ":"), default=str).encode() + b"\0"
+    return json.dumps(message, separators=(",", ":"), default=_as_text).encode() + b"\0"
 
 
 async def messages(reader: asyncio.StreamReader) -> AsyncIterator[Json]:

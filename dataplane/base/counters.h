@@ -97,6 +97,7 @@ struct counters {
     struct traffic links[LINK_MAX];
     uint64_t events[EVENT_COUNT];
     uint64_t drops[DROP_REASON_COUNT];
+    uint64_t busy_cycles; /* in rounds that found packets */
 };
 
 /* Each thread counts for itself, and nobody else reads its counters. */

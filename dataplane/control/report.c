@@ -1,5 +1,6 @@
 #include "control/report.h"
 
+#include "base/clock.h"
 #include "base/inbox.h"
 #include "control/connections.h"
 #include "control/links.h"
@@ -46,7 +47,7 @@ void get_state(struct call *call)
 struct snapshot {
     struct counters counters;
     unsigned held_packets, packets_between_workers, free_buffers, free_tails;
-    uint64_t forwarded[WORKER_MAX];
+    uint64_t forwarded[WORKER_MAX], busy_cycles[WORKER_MAX];
 };
 
 static void add_counters(struct counters *sums)
@@ -61,6 +62,7 @@ static void add_to_snapshot(void *argument)
 
     add_counters(&snapshot->counters);
     snapshot->forwarded[this_worker] = counters.events[EVENT_forwarded];
+    snapshot->busy_cycles[this_worker] = counters.busy_cycles;
     snapshot->held_packets += holds_packet_count();
     snapshot->packets_between_workers += inbox_backlog();
     snapshot->free_buffers = rte_mempool_avail_count(pools.heads);
@@ -84,7 +86,9 @@ static sd_json_variant *describe_workers(const struct snapshot *snapshot)
     sd_json_variant *list = NULL;
 
     for (unsigned worker = 0; worker < worker_count; worker++)
-        sd_json_variant_append_arraybo(&list, JSON_NUMBER("forwarded", snapshot->forwarded[worker]));
+        sd_json_variant_append_arraybo(
+            &list, JSON_NUMBER("forwarded", snapshot->forwarded[worker]),
+            JSON_NUMBER("busy_us", snapshot->busy_cycles[worker] / (rte_get_tsc_hz() / US_PER_S)));
     return list;
 }
 

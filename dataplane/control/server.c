@@ -5,6 +5,7 @@
 
 #include "base/handover.h"
 #include "control/background.h"
+#include "control/busiest.h"
 #include "control/connections.h"
 #include "control/events.h"
 #include "control/fabric.h"
@@ -51,6 +52,7 @@ static void exit_soon(struct call *call)
     X(Exit, exit_soon) \
     X(GetState, get_state) \
     X(GetCounters, get_counters) \
+    X(TakeBusiestHosts, take_busiest_hosts) \
     X(SetOptions, set_options) \
     X(AddLink, add_link) \
     X(SetLink, set_link) \

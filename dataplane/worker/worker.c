@@ -18,6 +18,7 @@
 #include "tables/rcu.h"
 #include "worker/sleep.h"
 #include "worker/sources.h"
+#include "worker/talkers.h"
 
 /* Of idle polling before a sleep, which costs more than a short gap. */
 enum { SPIN_MICROSECONDS = 200 };
@@ -66,6 +67,7 @@ static void flush_ports(void)
 static bool forward_and_stay(struct burst *burst, unsigned received, bool is_mixed, bool may_spread,
                              unsigned *work)
 {
+    talkers_watch(burst);
     if (is_mixed)
         forward_mixed_burst(burst, may_spread);
     else
@@ -162,8 +164,12 @@ static unsigned serve_call(void)
 static unsigned run_round(void)
 {
     static _Thread_local uint64_t next_tick;
+    static _Thread_local bool was_busy;
+    uint64_t now = rte_rdtsc();
 
-    worker_now = rte_rdtsc();
+    if (was_busy)
+        counters.busy_cycles += now - worker_now;
+    worker_now = now;
     if (unlikely(worker_now >= next_tick)) {
         holds_release_all();
         if (this_worker == 0)
@@ -176,6 +182,7 @@ static unsigned run_round(void)
         work += poll_ports();
     work += poll_inbox();
     flush();
+    was_busy = work > 0;
     work += serve_call();
     rcu_worker_quiescent();
     return work;

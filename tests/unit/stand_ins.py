@@ -116,7 +116,7 @@ class Dataplane:
         traffic = {"rx_packets": 12, "rx_bytes": 34000, "tx_packets": 5, "tx_bytes": 600}
         drops, descriptions = {"no_route": 3, "ttl_expired": 0}, {"no_route": "no route leads to the destination"}
         links = {name: traffic | ({"rx_missed": 77} if "mac" in link else {}) for name, link in self.links.items()}
-        workers = [{"forwarded": 1000 + number} for number in range(len(self.cpus) - 1)]
+        workers = [{"forwarded": 1000 + number, "busy_us": 2_500_000} for number in range(len(self.cpus) - 1)]
         return {
             "workers": workers,
             "links": links,
@@ -125,6 +125,9 @@ class Dataplane:
             "gauges": {"buffers": 9},
             "descriptions": descriptions,
         }
+
+    def _take_busiest_hosts(self):
+        return {"hosts": [{"address": "198.51.100.11", "sent_bytes": 9000, "received_bytes": 60, "packets": 2}] * 2}
 
     def _set_options(self, **options):
         self.options = options

@@ -13,7 +13,7 @@ from prometheus_client import generate_latest
 
 from appliance import metrics
 from tests.unit.rig import CONFIG
-from tests.unit.system import DEADLINE, eventually, write_files
+from tests.unit.system import DEADLINE, eventually, sh, write_files
 from tests.unit.terminal import ROOT
 
 MONITORING = ROOT / "configs/monitoring"
@@ -112,6 +112,7 @@ def test_the_services_follow_the_config(gateway, monkeypatch):
     eventually(
         lambda: orders() == [["restart", "appliance-metrics.service"], ["restart", "appliance-node-exporter.service"]]
     )
+    assert 'iifname "eth0" ip daddr 192.0.2.1 tcp dport { 9100, 9470 } accept' in sh("nft list ruleset")
     assert (gateway.directory / "appliance-node-exporter.env").read_text() == "LISTEN=192.0.2.1:9100\n"
     gateway.apply(CONFIG + "metrics: {address: 192.0.2.1, node_port: off}\n")
     eventually(lambda: orders()[2:] == [["stop", "appliance-node-exporter.service"]])
@@ -126,5 +127,6 @@ def test_the_services_follow_the_config(gateway, monkeypatch):
             exporter.terminate()
     gateway.apply(CONFIG + "metrics: {address: 192.0.2.9}\n")
     assert gateway.json("status")["warnings"] == ["metrics: no interface has 192.0.2.9"]
+    assert "9470" not in sh("nft list ruleset")
     gateway.apply(CONFIG)
     eventually(lambda: not list(gateway.directory.glob("appliance-*.env")))
