@@ -10,6 +10,8 @@
 #include "tables/rcu.h"
 #include "worker/worker.h"
 
+enum { FIRST_MULTICAST_LID = 0xc000 };
+
 struct path_change {
     struct link *link;
     struct ibv_ah **place, *path;
@@ -221,8 +223,8 @@ void set_group(struct call *call)
     struct path path = parameter_path(call->parameters);
     bool receive = parameter_boolean(call->parameters, "receive");
 
-    if (!ipv6_is_multicast(path.dgid))
-        failure_set("the path's dgid must be an MGID");
+    if (!ipv6_is_multicast(path.dgid) || path.dlid < FIRST_MULTICAST_LID || path.dlid == UINT16_MAX)
+        failure_set("the path must have an MGID and a multicast LID");
 
     struct ibv_ah *handle = link && !failure_pending() ? datagram_create_path(link->datagram, &path) : NULL;
     if (!handle)

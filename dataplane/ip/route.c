@@ -86,16 +86,15 @@ static bool divert(struct rte_mbuf *packet, const struct headers *headers, const
 {
     const struct link *link = packet_link(packet);
     bool is_forwarded = packet_is_forwarded(packet);
+    bool is_relayed = link->bridge && headers_are_nd(headers, packet->data_len); /* by the main thread */
 
     if (has_mapped_address(headers))
         drop(packet, address_is_ipv4(headers->source) ? DROP_martian_source : DROP_martian_destination);
     else if (is_forwarded && link->is_blocked)
         drop(packet, DROP_bridge_blocked);
-    else if (link->bridge && headers_are_nd(headers, packet->data_len))
-        local_deliver(packet); /* the main thread relays it */
-    else if (is_for_group(packet, headers, hop))
+    else if (!is_relayed && is_for_group(packet, headers, hop))
         multicast_forward(packet, headers);
-    else if (hop->type == ROUTE_LOCAL ||
+    else if (is_relayed || hop->type == ROUTE_LOCAL ||
              (is_forwarded && !link->bridge && address_is_link_local(headers->destination)))
         local_deliver(packet);
     else

@@ -5,7 +5,7 @@ from scapy.layers.inet import ICMP, IP, UDP, IPOption_LSRR, IPOption_Router_Aler
 from scapy.layers.inet6 import ICMPv6DestUnreach, ICMPv6EchoRequest, IPv6, IPv6ExtHdrDestOpt
 from scapy.layers.l2 import Dot1Q, Ether
 
-from .network import HOST_MAC, QKEY
+from .network import HOST_MAC, QKEY, path_to
 from .packets import (
     GATEWAY_ETHERNET,
     HEADER,
@@ -245,6 +245,7 @@ def test_a_bad_entry_is_refused_and_the_rest_apply(gateway):
         ("AddLink", {"name": "eth0", "kind": "ethernet", "device": "net_null1"}, "a link called eth0 already"),
         ("AddLink", {"name": "eth9", "kind": "ethernet", "device": "net_null1"}, "no twin called eth9"),
         ("SetFabric", {"link": "eth0"}, "eth0 is not an InfiniBand link"),
+        ("SetGroup", {"link": "ib0", "path": path_to(5, dgid="ff12::5"), "receive": True}, "a multicast LID"),
         ("FailPeer", {"mac": HOST_MAC}, "there is no peer"),
         ("CloseConnection", {"id": 7, "drain": True}, "there is no connection 7"),
         ("UpdateRoutes", {"set": 7}, "set must be a list"),
