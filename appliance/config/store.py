@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,6 +33,20 @@ def remove(path: Path) -> None:
         _sync(path.parent)
     except OSError as error:
         raise _refusal(path, error) from None
+
+
+def set_aside(path: Path, known: Collection[str], dry_run: bool = False) -> Path | None:
+    """Before the file is replaced: copies it, unless its text is known elsewhere."""
+    try:
+        text = read_text(path)
+    except Refused:
+        return None
+    if text in known:
+        return None
+    copy = path.with_name(f"{path.name}.unapplied")
+    if not dry_run:
+        StagedFile(copy, text).commit()
+    return copy
 
 
 class StagedFile:

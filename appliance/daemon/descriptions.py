@@ -41,13 +41,14 @@ class Descriptions:
             stale = [guid for guid, known in self._known.items() if known.expires <= time]
             try:
                 for guid in [*(peers.keys() - self._known.keys()), *stale]:
-                    await self._fetch(peers[guid])
+                    if peers[guid].sent:  # With a path, it is a real port and the SA has been answering.
+                        await self._fetch(peers[guid])
             except TimeoutError:
                 await asyncio.sleep(_AFTER_SILENCE)
 
     async def _fetch(self, peer: Peer) -> None:
         guid, subnet = peer.address.guid, peer.link.subnet
-        if subnet is None or not peer.sent:  # With a path, it is a real port and the SA has been answering.
+        if subnet is None:
             return
         record = await self._inquiries.ask(subnet.port, NodeQuery(guid), NodeRecord)
         old = self._known.get(guid)

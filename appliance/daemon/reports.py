@@ -148,8 +148,13 @@ def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Jso
     """
     addresses, gid = gateway.peers.addresses_of(peer), peer.address.gid
     path, overall = peer.link.path_to(gid), gateway.peers.decide(peer)
-    decisions = {address: each for address in addresses if (each := gateway.peers.decide(peer, address))}
-    counted = {address: decisions[address] for address in _within(decisions, target or "")} or decisions
+    # Only a rule can tell its addresses apart, and most peers of a long list have none.
+    rules, guid = gateway.peers.rules, peer.address.guid
+    is_ruled = rules.for_host("mtu", addresses, guid) or rules.for_host("mss", addresses, guid)
+    decisions = {
+        address: each for address in addresses if (each := gateway.peers.decide(peer, address) if is_ruled else overall)
+    }
+    counted = (target and {address: decisions[address] for address in _within(decisions, target)}) or decisions
     least = min(counted.values(), key=lambda each: each.mtu, default=overall)
 
     def least_of(version: int) -> int | None:
@@ -163,7 +168,7 @@ def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Jso
         "addresses": addresses,
         "link": peer.link.name,
         "link_address": peer.address,
-        "guid": format_guid(peer.address.guid),
+        "guid": format_guid(guid),
         "lid": path and path.dlid,
         "mode": "connected" if gateway.connections.manager.outbound.is_connected(peer.mac) else "datagram",
         "wanted_mode": overall and overall.mode,

@@ -8,7 +8,7 @@ from appliance.config.advice import advice
 from appliance.config.history import Entry
 from appliance.config.model import Config
 from appliance.config.reader import read_config
-from appliance.config.store import StagedFile, read_text
+from appliance.config.store import read_text, set_aside
 from appliance.daemon import reports, transaction
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
@@ -96,7 +96,7 @@ async def _undo(service: Service) -> None:
     text = service.fallback.text()
     config = await asyncio.to_thread(read_config, text, "the fallback")
     with suppress(Refused):
-        _keep_edits(service, text)
+        await asyncio.to_thread(set_aside, service.config_file, (text, service.text))
     await asyncio.to_thread(service.fallback.restore)
     service.adopt(text, config)
     service.record(service.history.undoing(waiting.action))
@@ -133,8 +133,9 @@ async def _replace(
             if not order.dry_run:
                 await reconciler.reconcile(config, thorough=True)
         else:
-            if replaces is None:
-                warnings += _keep_edits(service, text, order.dry_run)
+            known = text, service.text, replaces or text
+            if copy := await asyncio.to_thread(set_aside, service.config_file, known, order.dry_run):
+                warnings.append(f"edits to {service.config_file} that never ran are set aside as {copy.name}")
             entry = replace(entry, settings=tuple(each for each in entry.settings if each.holds_in(config)))
             outcome = await transaction.carry_out(service, order, text, config, entry, thorough=True)
             if not order.dry_run:
@@ -162,14 +163,3 @@ def _settings_undone(service: Service, config: Config) -> list[str]:
         for setting in service.history.settings
         if setting.holds_in(service.config) and not setting.holds_in(config)
     ]
-
-
-def _keep_edits(service: Service, text: str, dry_run: bool = False) -> list[str]:
-    """Edits to the file that never ran are in no history."""
-    saved = saved_text(service)
-    if saved is None or saved in {text, service.text}:
-        return []
-    copy = service.config_file.with_name(f"{service.config_file.name}.unapplied")
-    if not dry_run:
-        StagedFile(copy, saved).commit()
-    return [f"edits to {service.config_file} that never ran are set aside as {copy.name}"]

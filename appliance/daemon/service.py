@@ -9,7 +9,7 @@ from appliance.config.fallback import Fallback
 from appliance.config.history import Entry, History
 from appliance.config.model import FORMAT_VERSION, Config
 from appliance.config.reader import read_config
-from appliance.config.store import StagedFile, read_text
+from appliance.config.store import StagedFile, read_text, set_aside
 from appliance.daemon import dataplane, exporters
 from appliance.daemon.connections import held_qps
 from appliance.daemon.descriptions import Descriptions
@@ -87,6 +87,8 @@ class Service:
             self.config_problem = f'{refusal.message}, so {instead}; run "applianctl config apply FILE"'
         if self.config_problem:
             log.warning("no usable config file", reason=self.config_problem)
+            if self.history.entries():  # So that a rollback leads to the last config that ran.
+                self.record(Entry("started without a usable file"))
         else:
             self.record(undone or Entry("found at start"))
 
@@ -95,6 +97,8 @@ class Service:
         try:
             self.fallback.load()
             if (waiting := self.fallback.waiting) and not self.fallback.seconds_left:
+                with suppress(Refused):
+                    set_aside(self.config_file, [self.history.revision(0)[1]])
                 self.fallback.restore()
                 log.warning("change undone", change=waiting.action, reason="it was not confirmed in time")
                 return self.history.undoing(waiting.action)

@@ -116,6 +116,18 @@ def test_the_history_is_bounded_and_passes_over_a_spoilt_file(gateway, monkeypat
     assert mtu(gateway) == 2002
 
 
+def test_rollback_mends_a_boot_with_a_spoilt_file(gateway):
+    gateway.run("set-mtu eth0 1500")
+    gateway.stop()
+    gateway.config_file.write_text("version: one\n")
+    (gateway.directory / "running.yaml").unlink()
+    gateway.start(healthy=False)
+    assert changes(gateway)[:2] == ["started without a usable file", "set-mtu eth0 1500"]
+    eventually(lambda: gateway.run("config rollback").exit_code == 0)
+    gateway.wait_until_healthy()
+    assert gateway.config_file.read_text() == NARROW
+
+
 def test_apply_warns_when_it_undoes_a_local_change(gateway):
     gateway.run("set-mtu 198.51.100.11 1500")
     gateway.run("set-mtu eth0 4000")
@@ -199,10 +211,12 @@ def test_the_timer_outlives_the_daemon(gateway):
     assert 3000 < gateway.json("status")["unconfirmed"]["seconds_left"] <= 3600
     gateway.stop()
     move_deadline(gateway, -1)
+    gateway.config_file.write_text(NARROW + "# by hand\n")
     gateway.dataplane.calls.clear()
     gateway.start()
     assert {settings["mtu"] for _, settings in gateway.calls("SetLink") if settings["name"] == "eth0"} == {9000}
     assert gateway.config_file.read_text() == CONFIG
+    assert (gateway.directory / "config.yaml.unapplied").read_text() == NARROW + "# by hand\n"
     assert changes(gateway)[0] == 'undo of the unconfirmed "set-mtu eth0 1500"'
 
 

@@ -19,8 +19,9 @@ def measure(divisor):
         routes = cases.routes(rig, ROUTES // divisor)
     with running() as rig:
         peers = cases.peers(rig, PEERS // divisor)
+        listed = median(cases.listing(rig) for _ in range(SHORT_RUNS))
         seconds = cases.connections(rig, CONNECTIONS // divisor)
-        return routes | {"peers": peers, "connections": seconds, "peers_mb": rig.peak_mb()}
+        return routes | {"peers": peers, "listed": listed, "connections": seconds, "peers_mb": rig.peak_mb()}
 
 
 def main():
@@ -30,6 +31,7 @@ def main():
         ("added", f"{ROUTES:,} routes, as they are added", 10),
         ("found", f"{ROUTES:,} routes, at a start of applianced", 10),
         ("peers", f"{PEERS:,} peers, with paths and neighbours", None),
+        ("listed", f"{PEERS:,} peers, filtered, sorted and printed", 1),
         ("connections", f"{CONNECTIONS:,} connections", 5),
     ):
         growth = full[name] / median(tenth[name] for tenth in tenths)

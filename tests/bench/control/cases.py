@@ -1,6 +1,8 @@
 """What is timed. Each clock stops on the dataplane's word, or on what leaves it, never on the daemon's."""
 
 import struct
+import subprocess
+import sys
 import time
 from ipaddress import IPv4Address, IPv6Address
 
@@ -70,6 +72,20 @@ def peers(rig, count):
         for address in addresses_of(numbers[peer["link_address"]])
     )
     rig.wait_for(lambda: rig.gauge("neighbours") >= 2 * count, "the neighbours")
+    return time.monotonic() - start
+
+
+def listing(rig):
+    """The whole of applianctl, from its start to its last line."""
+    program = [
+        sys.executable,
+        "-c",
+        "from appliance.cli import main; main()",
+        "--socket",
+        rig.directory / "control.sock",
+    ]
+    start = time.monotonic()
+    subprocess.run([*program, "peers", "--grep", "198.18.", "--sort", "mtu"], stdout=subprocess.DEVNULL, check=True)
     return time.monotonic() - start
 
 
