@@ -103,7 +103,7 @@ def test_a_late_answer_counts_but_not_twice():
         (Status.INVALID_REQUEST, {}, {}, "full member"),
         (Status.NO_RESOURCES, {}, {}, "multicast LIDs"),
         (Status.BUSY, {}, {}, "busy"),
-        (0x000C, {}, {}, "status 0x000c"),
+        (0x001C, {}, {}, "status 0x001c"),
     ],
 )
 def test_refusals_are_explained_and_retried(status, port, group, words):
@@ -122,6 +122,12 @@ def test_a_dead_manager_takes_nothing_down(joined):
     assert joined.subnet.paths.record(gid(3)).dlid == 3
     joined.sa.silent, joined.sa.paths[gid(3)] = False, path_to(3, dlid=33)
     assert joined.run(15) == [PathFound(gid(3))]
+
+
+def test_the_kernel_that_answers_for_a_dead_manager_takes_nothing_down(joined):
+    joined.sa.refuse_joins = Status.UNSUPPORTED
+    assert joined.register(600) == []
+    assert "does not answer" in joined.subnet.problem
 
 
 def test_a_manager_that_forgot_us_without_a_word_is_reminded(joined):

@@ -14,6 +14,7 @@ _EXACTLY = 2
 class Status(IntEnum):
     OK = 0
     BUSY = 0x0001
+    UNSUPPORTED = 0x000C
     NO_RESOURCES = 0x0100
     INVALID_REQUEST = 0x0200
     NO_RECORDS = 0x0300

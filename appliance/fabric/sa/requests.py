@@ -92,7 +92,9 @@ class Requests:
         request = self._by_tid.get(header.tid & _TID_MASK)
         if request is None or header.method not in {Method.GET_RESPONSE, Method.DELETE_RESPONSE}:
             return False
-        if header.status & Status.BUSY:
+        if header.status == Status.UNSUPPORTED:
+            pass  # When a subnet manager has died, its host's kernel answers so. That is silence, not a refusal.
+        elif header.status & Status.BUSY:
             request.busy = True
         elif header.status or request.query.method is Method.DELETE:
             self._finish(request, Answer(header.status), now)
