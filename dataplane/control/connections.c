@@ -13,7 +13,7 @@ enum { DRAIN_MS = 2000, FLUSH_MS = 5000, CLOSING_CHECK_MICROSECONDS = 2000 };
 
 /* An ID is its slot plus a random multiple of CONNECTION_MAX, so an old ID does not name a new connection. */
 static struct connection *slots[CONNECTION_MAX];
-static TAILQ_HEAD(, connection) all = TAILQ_HEAD_INITIALIZER(all);
+static TAILQ_HEAD(, connection) all = TAILQ_HEAD_INITIALIZER(all), closing = TAILQ_HEAD_INITIALIZER(closing);
 static sd_event_source *closing_timer;
 
 #define CONNECTION_FOREACH(each) \
@@ -48,6 +48,8 @@ static struct connection *parameter_connection(sd_json_variant *parameters, enum
 
 static void check_closing_soon(void)
 {
+    if (sd_event_source_get_enabled(closing_timer, NULL) > 0)
+        return;
     sd_event_source_set_time_relative(closing_timer, CLOSING_CHECK_MICROSECONDS);
     sd_event_source_set_enabled(closing_timer, SD_EVENT_ONESHOT);
 }
@@ -284,19 +286,15 @@ static void on_destroyed(struct job *base)
 }
 
 /* The main thread is waiting meanwhile, so its fields are safe to use here. */
-static void advance_on_worker(void *any_closing)
+static void advance_on_worker(void *first)
 {
-    CONNECTION_FOREACH (connection) {
+    for (struct connection *connection = first; connection; connection = TAILQ_NEXT(connection, in_closing)) {
+        if (connection->is_busy || connection->sends.adapter->worker != this_worker)
+            continue;
+
         bool is_late =
             worker_now >= connection->deadline || connection->sends.link->datagram->adapter->has_failed;
         bool is_empty = send_queue_in_flight(&connection->sends) == 0;
-
-        if (connection->state < CONNECTION_DRAINING || connection->state == CONNECTION_FLUSHED ||
-            connection->sends.adapter->worker != this_worker)
-            continue;
-        *(bool *)any_closing = true;
-        if (connection->is_busy)
-            continue;
         if (connection->state == CONNECTION_DRAINING) {
             connection->use = USE_DRAINING;
             connection->is_due = is_late || is_empty || connection->sends.failure;
@@ -311,16 +309,19 @@ static void advance_on_worker(void *any_closing)
     }
 }
 
-static void advance_closing(void)
+/* From `first` to the end of the list, so that closing thousands one by one costs no pass over all for each.
+ */
+static void advance_closing(struct connection *first)
 {
-    bool any_closing = false;
-
-    workers_each(advance_on_worker, &any_closing);
-    CONNECTION_FOREACH (connection) {
+    workers_each(advance_on_worker, first);
+    for (struct connection *connection = first, *next; connection; connection = next) {
+        next = TAILQ_NEXT(connection, in_closing);
         if (!connection->is_due)
             continue;
 
         bool is_drained = connection->state == CONNECTION_DRAINING;
+        if (!is_drained)
+            TAILQ_REMOVE(&closing, connection, in_closing);
         connection->is_due = false;
         connection->state = is_drained ? CONNECTION_FLUSHING : CONNECTION_FLUSHED;
         connection->deadline = rte_rdtsc() + milliseconds(FLUSH_MS);
@@ -329,13 +330,13 @@ static void advance_closing(void)
                                         .connection = connection},
                 NULL);
     }
-    if (any_closing)
+    if (!TAILQ_EMPTY(&closing))
         check_closing_soon();
 }
 
 static int on_closing_timer(sd_event_source *source, uint64_t time, void *unused)
 {
-    advance_closing();
+    advance_closing(TAILQ_FIRST(&closing));
     return 0;
 }
 
@@ -349,9 +350,12 @@ void close_connection(struct call *call)
         failure_set("there is no connection %u", id);
     if (!connection || failure_pending() || connection->state > CONNECTION_DRAINING)
         return;
+    if (connection->state == CONNECTION_DRAINING)
+        TAILQ_REMOVE(&closing, connection, in_closing);
+    TAILQ_INSERT_TAIL(&closing, connection, in_closing);
     connection->state = CONNECTION_DRAINING;
     connection->deadline = drain ? rte_rdtsc() + milliseconds(DRAIN_MS) : 0;
-    advance_closing();
+    advance_closing(connection);
 }
 
 int connections_init(sd_event *loop)

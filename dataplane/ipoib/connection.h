@@ -28,7 +28,7 @@ struct connection {
     uint32_t id;
 
     /* The main thread's. */
-    TAILQ_ENTRY(connection) in_all;
+    TAILQ_ENTRY(connection) in_all, in_closing;
     enum connection_state state;
     bool is_busy;             /* with the background thread */
     bool awaits_last_receive; /* the adapter may still take buffers from the shared queue for it */
