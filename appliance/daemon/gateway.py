@@ -108,7 +108,10 @@ class Gateway:
 
     def _on_neighbour_wanted(self, key: NeighbourKey) -> None:
         known = self.mirror.neighbours.get(key)
-        if known is None or known.mac is None:
+        if self.tables.is_full and key not in self.tables.neighbours:
+            self.host.counters["neighbour_overflows"] += 1
+            self.dataplane.post("FailNeighbour", link=key[0], address=key[1])
+        elif known is None or known.mac is None:
             self.resolver.resolve(key)
         elif self._ethernet_with(key[0], known.mac):
             self.tables.resend_neighbour(key)
@@ -206,3 +209,5 @@ class Gateway:
     def addresses_changed(self, link: str) -> None:
         if found := self.find(link):
             found.addresses_changed()
+            if found.has_lost_its_twin:
+                self.reconcile_wanted.set()

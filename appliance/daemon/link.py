@@ -16,7 +16,7 @@ from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused, Waiting
 from appliance.linux.announce import announce
 from appliance.linux.mirror import AddressState, Mirror
-from appliance.linux.twins import Twin, set_up_twin
+from appliance.linux.twins import Twin, is_up, set_up_twin
 
 # Linux takes up to a second to notice a twin's carrier, and any one announcement may be lost.
 _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
@@ -78,6 +78,10 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         else:
             self.obstacle = None
         self.log_state()
+
+    @property
+    def has_lost_its_twin(self) -> bool:
+        return self._twin is not None and self.index is not None and not is_up(self.name, self.index)
 
     @property
     def mtu_has_changed(self) -> bool:

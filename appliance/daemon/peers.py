@@ -21,7 +21,10 @@ from appliance.linux.mirror import NeighbourKey
 from appliance.policy.decide import Decision, PeerFacts, Sending, decide
 from appliance.policy.rules import Rules
 
+MAX_PEERS = 16384
 FORGET_AFTER = 300.0
+# Near the limit, since a flood of ARP leaves peers behind that never existed.
+CROWDED_FORGET_AFTER = 10.0
 
 
 @dataclass(eq=False)
@@ -123,10 +126,11 @@ class Peers:
         self.update(peer)
 
     def forget_unused(self) -> None:
+        patience = CROWDED_FORGET_AFTER if len(self.by_mac) >= MAX_PEERS * 7 / 8 else FORGET_AFTER
         for peer in list(self.by_mac.values()):
             if self.addresses_of(peer) or self.connections.manager.connection_to(peer.mac):
                 peer.last_needed = now()
-            elif now() - peer.last_needed >= FORGET_AFTER:
+            elif now() - peer.last_needed >= patience:
                 self.forget(peer)
                 self._dataplane.post("RemovePeer", mac=peer.mac)
 

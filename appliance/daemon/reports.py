@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from appliance import VERSION
 from appliance.addresses import IPAddress, address_order, format_guid
 from appliance.config.model import BridgeConfig, EthernetConfig, Guid, LinkConfig, Match
+from appliance.daemon import crowding
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.gateway import Gateway
@@ -35,7 +36,7 @@ def status(service: Service) -> Json:
     summary = {"known": 0, "connected": 0, "inbound": 0}
     if gateway:
         problems += [f"{link['name']}: {problem}" for link in described for problem in link["problems"]]
-        problems += _route_problems(gateway)
+        problems += _route_problems(gateway) + crowding.problems(gateway)
         warnings = [f"{link.name}: {warning}" for link in gateway.infiniband_links for warning in link.warnings()]
         warnings += _peer_warnings(gateway) + service.sizer.warnings()
         established = [each for each in gateway.connections.manager.connections if each.phase is Phase.ESTABLISHED]

@@ -28,12 +28,11 @@ from appliance.locations import DATAPLANE_SOCKET
 
 EMPTY_CONFIG = f"version: {FORMAT_VERSION}\n"
 
-_RECONNECT_DELAY = 0.5
+_RECONNECT_DELAY = 0.2
 # Adapters appear without an event, and real ones report no new subnet manager.
 _POLL_WHILE_WAITING = 2.0
 _POLL_WHILE_REFUSED = 10.0
 _POLL_WHILE_UP = 15.0
-_SWEEP_TIMEOUT = 120.0
 # Less than applianctl waits.
 _RESTART_TIMEOUT = 150.0
 
@@ -178,7 +177,7 @@ class Service:
                 self._progress.set()
                 # Not before: until the twins are known, every route would look unreachable.
                 tasks.create_task(gateway.tables.serve())
-                tasks.create_task(self._sweep(gateway))
+                gateway.dataplane.post("Sweep")
                 tasks.create_task(self.descriptions.keep_fresh(gateway))
                 await self._keep_reconciled(gateway, self.reconciler)
         except* Disconnected:
@@ -188,12 +187,6 @@ class Service:
             self.gateway = self.reconciler = self._filled = self.sizer.running = None
             self._earlier_connections += gateway.connections.manager.connections
             gateway.close()
-
-    @staticmethod
-    async def _sweep(gateway: Gateway) -> None:
-        """Inherited neighbours forward on until their paths have been found again."""
-        await wait_until(lambda: not gateway.tables.awaiting_path, gateway.tables.progress, _SWEEP_TIMEOUT)
-        gateway.dataplane.post("Sweep")
 
     async def _keep_reconciled(self, gateway: Gateway, reconciler: Reconciler) -> None:
         while True:
@@ -206,7 +199,10 @@ class Service:
             await wait_for(gateway.reconcile_wanted, interval)
             async with self.lock:
                 before = gateway.tables.links
-                await reconciler.reconcile(self.config)
+                lost = [name for name, link in gateway.links_and_bridges.items() if link.has_lost_its_twin]
+                for name in lost:
+                    log.warning("restoring a twin that was deleted or set down", link=name)
+                await reconciler.reconcile(self.config, thorough=bool(lost))
                 gateway.peers.forget_unused()
                 if gateway.tables.links != before:  # A port that comes late may call for more workers.
                     await self.sizer.review(self.config)

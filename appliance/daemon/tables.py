@@ -11,6 +11,7 @@ from appliance.linux.mirror import Mirror, NeighbourKey
 from appliance.policy.decide import Decision
 from appliance.policy.rules import Rules
 
+MAX_NEIGHBOURS = 65536
 _BATCH = 500
 
 
@@ -22,7 +23,6 @@ class Tables:
     ) -> None:
         self.vrfs: dict[str | None, RouteTable] = {None: RouteTable(dataplane, None)}
         self.neighbours: dict[NeighbourKey, Json] = {}
-        self.awaiting_path: set[NeighbourKey] = set()  # resolved by Linux, but held back
         self.progress = asyncio.Event()
         self._dataplane = dataplane
         self._mirror = mirror
@@ -31,6 +31,10 @@ class Tables:
         self.links: dict[str, str | None] = {}
         self._stale_neighbours: set[NeighbourKey] = set()
         self._work = asyncio.Event()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.neighbours) >= MAX_NEIGHBOURS
 
     def configure(self, rules: Rules, attached: dict[str, str | None]) -> None:
         """`attached` has the links and bridges that the dataplane holds, with their VRFs."""
@@ -89,17 +93,13 @@ class Tables:
             known = self._mirror.neighbours.get(key)
             mac = known.mac if known and link in self.links else None
             decision = self._decide(key, mac) if mac else None
-            if decision:
+            if decision and (key in self.neighbours or not self.is_full):
                 entry = {"link": link, "address": address, "mac": mac, "mtu": decision.mtu, "mss": decision.mss}
                 if entry != self.neighbours.get(key):
                     self.neighbours[key] = entry
                     changed.append(entry)
             elif self.neighbours.pop(key, None) is not None:
                 removed.append({"link": link, "address": address})
-            if mac and not decision:
-                self.awaiting_path.add(key)
-            else:
-                self.awaiting_path.discard(key)
         if changed or removed:
             self._dataplane.post("UpdateNeighbours", set=changed, remove=removed)
 

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import hashlib
 import os
+import socket
 import struct
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ ALIAS = "appliance twin"
 
 _TUNSETIFF = 0x400454CA
 _TUNSETPERSIST = 0x400454CB
+_SIOCGIFFLAGS = 0x8913
 _IFF_UP = 0x0001
 _IFF_TAP = 0x0002
 _IFF_NO_PI = 0x1000
@@ -68,6 +70,16 @@ def _is_twin(interface: Any) -> bool:
 def list_interfaces(netlink: Netlink) -> dict[str, bool]:
     """Every interface's name, and whether it is a twin."""
     return {each.get_attr("IFLA_IFNAME"): _is_twin(each) for each in netlink.get_links()}
+
+
+def is_up(name: str, index: int) -> bool:
+    """False also if it has been deleted, renamed or replaced."""
+    try:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            [flags] = struct.unpack_from("16xH", fcntl.ioctl(probe, _SIOCGIFFLAGS, struct.pack("40s", name.encode())))
+        return bool(flags & _IFF_UP) and socket.if_nametoindex(name) == index
+    except OSError:
+        return False
 
 
 def _find(netlink: Netlink, name: str) -> Any:

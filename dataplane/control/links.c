@@ -268,7 +268,7 @@ void set_link(struct call *call)
                                      source_or_unset(call->parameters, "ipv6_source"),
                                      is_true(call->parameters, "strict"),
                                      is_true(call->parameters, "learn_groups")};
-    if (!failure_pending())
+    if (!failure_pending() && twin_follow(link) == 0)
         workers_change(store_settings, &settings);
 }
 

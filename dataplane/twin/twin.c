@@ -54,7 +54,7 @@ static int on_readable(sd_event_source *source, int descriptor, uint32_t events,
     static alignas(struct rte_ether_hdr) uint8_t frame[RTE_ETHER_HDR_LEN + IP_PACKET_MAX];
     ssize_t size;
 
-    /* Someone has deleted the twin. applianced notices that too, and adds the link anew. */
+    /* Someone has deleted the twin. applianced notices that too, and makes another. */
     if (events & EPOLLERR)
         return sd_event_source_set_enabled(source, SD_EVENT_OFF);
     for (int i = 0;
@@ -93,6 +93,18 @@ int twin_attach(struct link *link)
         return -1;
     }
     sd_event_source_set_io_fd_own(twins[link->number], true);
+    return 0;
+}
+
+int twin_follow(struct link *link)
+{
+    if (link->bridge ||
+        (twins[link->number] && ioctl(descriptor_of(link), TUNGETIFF, &(struct ifreq){0}) == 0))
+        return 0;
+    twin_detach(link);
+    if (twin_attach(link) != 0)
+        return -1;
+    twin_set_carrier(link, link->up);
     return 0;
 }
 

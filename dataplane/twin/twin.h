@@ -9,6 +9,8 @@ void twins_init(sd_event *loop, struct twin_observer observer);
 
 /* Attaches to the TAP named like the link, with its carrier off. */
 int twin_attach(struct link *link);
+/* If the twin has been deleted, attaches to the one that has taken its name. */
+int twin_follow(struct link *link);
 void twin_detach(const struct link *link);
 /* Does nothing for a member of a bridge, which has no twin. */
 void twin_set_carrier(const struct link *link, bool up);

@@ -10,7 +10,7 @@ from appliance.fabric.cm.messages import Rep
 from appliance.fabric.mad import MadClass, Path, Remote
 from appliance.fabric.sa.notices import Trap
 from tests.unit.fabric import PORT, gid, path_to, report
-from tests.unit.rig import mac
+from tests.unit.rig import CONFIG, mac
 from tests.unit.system import eventually, ip, sh
 from tests.unit.test_daemon import frames
 from tests.unit.wire import req
@@ -123,3 +123,51 @@ def test_a_daemon_that_restarts_without_a_subnet_manager_keeps_its_peers_and_con
     eventually(lambda: rig.peer(11)["mode"] == "connected")
     rig.fabric.administrator.silent = False
     rig.wait_until_healthy()
+
+
+def test_a_neighbour_without_a_path_does_not_delay_the_sweep(rig):
+    rig.start()
+    rig.on_loop(rig.dataplane.see_peer, mac(250), str(LinkAddress(0x50, gid(250), False)))
+    sh(f"ip neigh add 198.51.100.250 lladdr {mac(250)} dev ib0 nud permanent")
+    rig.stop()
+    rig.dataplane.calls.clear()
+    rig.start()
+    eventually(lambda: rig.calls("Sweep"))
+
+
+def test_a_twin_that_is_set_down_comes_back_with_its_routes(rig):
+    rig.config_file.write_text(CONFIG + "routes: [{to: default, via: 192.0.2.254}]\n")
+    rig.start()
+    sh("ip link set eth0 down")
+    eventually(lambda: "192.0.2.254" in sh("ip route show default"))
+    eventually(lambda: rig.dataplane.routes.get("0.0.0.0/0", {}).get("via") == "192.0.2.254")
+    rig.wait_until_healthy()
+
+
+def test_past_the_limit_a_neighbour_is_refused_at_once_and_status_says_so(rig, monkeypatch):
+    monkeypatch.setattr("appliance.daemon.tables.MAX_NEIGHBOURS", 2)
+    rig.start()
+    rig.add_host(11)
+    sh(f"ip neigh add 192.0.2.10 lladdr {mac(10)} dev eth0 nud reachable")
+    rig.emit("neighbour_wanted", link="eth0", address="192.0.2.10")
+    eventually(lambda: rig.calls("FailNeighbour") == [("FailNeighbour", {"link": "eth0", "address": "192.0.2.10"})])
+    assert (len(rig.dataplane.neighbours), counted(rig, "neighbour_overflows")) == (2, 1)
+    assert "neighbours is reached, so new ones are unreachable" in rig.json("status")["problems"][0]
+
+    sh("ip neigh del 198.51.100.11 dev ib0")
+    rig.wait_until_healthy()
+    rig.emit("neighbour_wanted", link="eth0", address="192.0.2.10")
+    eventually(lambda: "192.0.2.10" in rig.dataplane.neighbours)
+
+
+def test_a_full_table_of_peers_is_a_problem_until_the_unused_are_forgotten(rig, monkeypatch):
+    for module in ("peers", "crowding"):
+        monkeypatch.setattr(f"appliance.daemon.{module}.MAX_PEERS", 2)
+    rig.start()
+    rig.add_host(11)
+    rig.on_loop(rig.dataplane.see_peer, mac(250), str(LinkAddress(0x50, gid(250), False)))
+    eventually(lambda: "the limit of 2 peers is reached" in "".join(rig.json("status")["problems"]))
+    monkeypatch.setattr("appliance.daemon.peers.CROWDED_FORGET_AFTER", 0)
+    rig.emit("port_changed", device="other", port=1, reason="port_active")
+    rig.wait_until_healthy()
+    eventually(lambda: list(rig.dataplane.peers) == [mac(11)])

@@ -91,8 +91,8 @@ class Groups:
         if self._requests.backlog(Lane.SENDER) >= MAX_SEND_ONLY:
             return False
         if len(self._senders) >= MAX_SEND_ONLY:
-            oldest = next(iter(self._senders))
-            if not self._groups[oldest].held:
+            oldest = next((mgid for mgid in self._senders if mgid not in self.steady), None)
+            if oldest is None or not self._groups[oldest].held:
                 return False
             self._leave(oldest, now)
         return True
