@@ -8,6 +8,7 @@ project(
 # DPDK's own flags name the oldest CPU that the image supports, x86-64-v2.
 dpdk = dependency('libdpdk', include_type: 'system')
 verbs = dependency('libibverbs')
+pcap = dependency('libpcap', include_type: 'system')
 
 add_project_arguments(
   '-D_GNU_SOURCE',
@@ -66,6 +67,8 @@ executable(
     'ip/route.c',
     'ip/shortcuts.c',
     'ip/spread.c',
+    'ip/suspects.c',
+    'ip/tap.c',
     'ip/tcp_options.c',
     'ip/trains.c',
     'worker/sleep.c',
@@ -93,9 +96,10 @@ executable(
     'control/report.c',
     'control/routing.c',
     'control/server.c',
+    'control/taps.c',
     'control/watchdog.c',
   ),
-  dependencies: [dpdk, verbs, dependency('libsystemd', version: '>=257'), dependency('threads')],
+  dependencies: [dpdk, verbs, pcap, dependency('libsystemd', version: '>=257'), dependency('threads')],
   install: true,
   install_dir: 'sbin',
 )

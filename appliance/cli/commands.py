@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from appliance import VERSION, locations
-from appliance.cli import bundle, changing, configuring, events, frame, peers, setup, showing, top
+from appliance.cli import bundle, changing, configuring, events, examining, frame, peers, setup, showing, tapping, top
 
 COMMANDS = (
     showing.status,
@@ -18,6 +18,11 @@ COMMANDS = (
     showing.counters,
     top.top,
     events.events,
+    examining.diagnose,
+    examining.doctor,
+    examining.selftest,
+    tapping.trace,
+    tapping.capture,
     changing.set_mtu,
     changing.set_mode,
     configuring.config,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from appliance import VERSION
 from appliance.config.document import InvalidConfig
-from appliance.daemon import changes, load, queries, revisions, survey, varlink
+from appliance.daemon import changes, diagnose, doctor, load, queries, revisions, selftest, survey, varlink
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
 from appliance.daemon.transaction import Order
@@ -33,6 +33,8 @@ FOR_READERS: dict[str, Method] = {
     "GetLoad": load.load,
     "ListEvents": queries.events,
     "ListTargets": queries.targets,
+    "Diagnose": diagnose.diagnose,
+    "Doctor": doctor.doctor,
     "GetConfig": revisions.show,
     "ListRevisions": revisions.history,
     "DiffConfig": revisions.diff,
@@ -44,6 +46,8 @@ FOR_ROOT: dict[str, Method] = {
     "SetMtu": changes.set_mtu,
     "SetMode": changes.set_mode,
     "Survey": survey.survey,
+    "ProbeHosts": doctor.probe_hosts,
+    "Selftest": selftest.selftest,
 }
 
 _INTERFACE = "appliance.control"

@@ -1,7 +1,8 @@
 """A copy of the kernel's routes, and of the twins' neighbours and addresses, kept current by netlink events."""
 
 import asyncio
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ from appliance.linux.twins import address_of
 
 type NeighbourKey = tuple[str, IPAddress]  # with the link's name
 
+_MOVES_KEPT = 1024
 _GROUPS = rtnl.RTMGRP_NEIGH | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 
 
@@ -47,6 +49,7 @@ class Mirror(Follower):
         self.set_vrfs = self._route_mirror.set_vrfs
         self.neighbours: dict[NeighbourKey, KernelNeighbour] = {}  # resolved ones only
         self.addresses: dict[str, dict[IPInterface, AddressState]] = {}
+        self.moves: deque[tuple[float, NeighbourKey]] = deque(maxlen=_MOVES_KEPT)  # from one MAC to another
         self._kernel = kernel
         self._listener: Listener | None = None
         self._marshal = MarshalRtnl()
@@ -103,6 +106,8 @@ class Mirror(Follower):
         if neighbour:
             self.neighbours[key] = neighbour
         old_mac, new_mac = old.mac if old else None, neighbour.mac if neighbour else None
+        if old_mac and new_mac and old_mac != new_mac:
+            self.moves.append((time.monotonic(), key))
         if old_mac != new_mac and self._listener:
             self._listener.neighbour_changed(key, old_mac, new_mac)
         return old_mac

@@ -108,5 +108,8 @@ static inline void count(enum event event)
     counters.events[event]++;
 }
 
+/* Set while packets are traced. */
+extern void (*drop_observer)(struct rte_mbuf *packet, enum drop_reason reason);
+
 /* The one way to discard a packet. */
 void drop(struct rte_mbuf *packet, enum drop_reason reason);

@@ -14,6 +14,7 @@
 #include "control/peers.h"
 #include "control/report.h"
 #include "control/routing.h"
+#include "control/taps.h"
 #include "control/watchdog.h"
 #include "tables/rcu.h"
 #include "twin/twin.h"
@@ -53,6 +54,9 @@ static void exit_soon(struct call *call)
     X(GetState, get_state) \
     X(GetCounters, get_counters) \
     X(TakeBusiestHosts, take_busiest_hosts) \
+    X(GetSuspects, get_suspects) \
+    X(StartTap, start_tap) \
+    X(ReadTap, read_tap) \
     X(SetOptions, set_options) \
     X(AddLink, add_link) \
     X(SetLink, set_link) \
@@ -100,6 +104,7 @@ static int on_watch(sd_varlink *client, sd_json_variant *parameters, sd_varlink_
 static void on_disconnect(sd_varlink_server *server, sd_varlink *client, void *unused)
 {
     watchers_remove(client);
+    taps_forget_client(client);
 }
 
 static void publish(const struct notice *notice)

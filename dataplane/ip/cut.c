@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/packet_list.h"
+#include "ip/tap.h"
 #include "ip/tcp_options.h"
 
 uint16_t tcp_sum(const void *ip, const struct rte_tcp_hdr *tcp, uint32_t payload_size, uint64_t payload_sum)
@@ -92,6 +93,8 @@ void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mt
         drop(packet, DROP_tcp_bad_checksum);
         return;
     }
+    TRACE(packet, "fit cut into %u segments of up to %u bytes", (payload_size + step - 1) / step, mtu);
+    TRACE_END(packet, "send each on %s%s", exit->link->name, exit_manner(exit));
     count(EVENT_tcp_cut);
     count_forwarded(packet);
     rte_pktmbuf_free(packet);

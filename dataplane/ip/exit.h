@@ -37,6 +37,9 @@ struct end end_through(const struct next_hop *hop, const struct neighbour *neigh
 /* The end at `address`, if it is reached by `link`. Otherwise all that is known is the link's MTU. */
 struct end end_at(const struct link *link, union address address);
 
+/* For a trace: the words that follow the link's name. */
+const char *exit_manner(const struct exit *exit);
+
 /* For an IP packet that fits. Returns whether it was queued, or dropped. */
 bool exit_send(const struct exit *exit, struct rte_mbuf *packet);
 

@@ -8,6 +8,8 @@
 #include "ip/merge.h"
 #include "ip/mss.h"
 #include "ip/spread.h"
+#include "ip/tap.h"
+#include "ip/tcp_options.h"
 
 /* Last of all, so that an ICMP error quotes the packet as it came. */
 static void count_hop(const struct rte_mbuf *packet, const struct headers *headers, const struct exit *exit)
@@ -71,6 +73,15 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
     return true;
 }
 
+static void adjust_syn(const struct rte_mbuf *syn, const struct headers *headers, const struct exit *exit)
+{
+    uint16_t asked = unlikely(tap_count > 0) ? tcp_mss(headers) : 0;
+
+    mss_adjust(syn, headers, exit);
+    if (asked && asked != tcp_mss(headers))
+        TRACE(syn, "fit MSS changed from %u to %u", asked, tcp_mss(headers));
+}
+
 void fit_and_send(struct rte_mbuf *packet, const struct exit *exit)
 {
     struct headers headers;
@@ -86,7 +97,7 @@ void fit_and_send(struct rte_mbuf *packet, const struct exit *exit)
         return;
     }
     if (is_syn)
-        mss_adjust(packet, &headers, exit);
+        adjust_syn(packet, &headers, exit);
     count_hop(packet, &headers, exit);
     if (!fits) {
         spread_note_costly(packet, exit);

@@ -12,6 +12,7 @@
 #include "ip/route.h"
 #include "ip/shortcuts.h"
 #include "ip/spread.h"
+#include "ip/tap.h"
 #include "ip/trains.h"
 
 void forward_packet(struct rte_mbuf *packet)
@@ -126,13 +127,13 @@ static __rte_noinline void spread(struct burst *burst)
     burst->count = kept;
 }
 
-/* Leaves to the long way the trains that their link may not take. */
+/* Leaves to the long way the trains that their link may not take, and all that a tap should see. */
 static __rte_noinline void screen(const struct link *link, const struct burst *burst, unsigned shift,
                                   struct trains *found)
 {
     for (struct train *train = found->trains; train < found->trains + found->count; train++)
         if (train->kind != TRAIN_NOT_PLAIN &&
-            (link->is_blocked ||
+            (link->is_blocked || tap_count > 0 ||
              !route_leads_back(link, ip_source(head_ip_header(burst->packets[train->first]) + shift))))
             train->kind = TRAIN_NOT_PLAIN;
 }
@@ -144,7 +145,7 @@ static void forward_trains(struct burst *burst, unsigned shift)
     struct trains found;
 
     trains_find(burst, shift, &found);
-    if (unlikely(link->is_strict || link->is_blocked))
+    if (unlikely(link->is_strict | link->is_blocked | tap_count))
         screen(link, burst, shift, &found);
     if (found.ipv4_count > 0)
         routes_lookup_ipv4(link->vrf, found.ipv4_destinations, ipv4_hops, found.ipv4_count);

@@ -4,6 +4,7 @@
 #include <netinet/ip.h>
 
 #include "base/packet_list.h"
+#include "ip/tap.h"
 
 enum { UNIT = RTE_IPV4_HDR_OFFSET_UNITS, IPV4_HEADER_MAX = 60 };
 
@@ -76,6 +77,8 @@ void ipv4_fragment(struct rte_mbuf *packet, const struct headers *headers, uint3
         place(fragment, field, offset, is_last);
         offset += size;
     }
+    TRACE(packet, "fit split into fragments of up to %u bytes", mtu);
+    TRACE_END(packet, "send each on %s%s", exit->link->name, exit_manner(exit));
     count(EVENT_fragmented);
     count_forwarded(packet);
     rte_pktmbuf_free(packet);

@@ -3,6 +3,7 @@
 #include "base/packet_list.h"
 #include "ip/fit.h"
 #include "ip/hold.h"
+#include "ip/tap.h"
 #include "tables/groups.h"
 
 static struct end end_of(const struct link *link, uint32_t mtu)
@@ -18,10 +19,13 @@ void datagram_send(struct rte_mbuf *packet, struct link *link, uint32_t mtu, str
                               .queue = datagram_own_sends(link->datagram),
                               .target = target};
 
-    if (headers)
+    if (headers) {
         fit_and_send(packet, &exit);
-    else
-        send_queue_add(exit.queue, packet, RTE_BE16(RTE_ETHER_TYPE_ARP), target);
+        return;
+    }
+    IF_TAPPED(tap_sent(packet, link, exit.mac, RTE_BE16(RTE_ETHER_TYPE_ARP)));
+    TRACE_END(packet, "send %u bytes on %s%s", packet->pkt_len, link->name, exit_manner(&exit));
+    send_queue_add(exit.queue, packet, RTE_BE16(RTE_ETHER_TYPE_ARP), target);
 }
 
 /* From the IP address, since a MAC has lost some of its bits. */

@@ -9,6 +9,7 @@
 #include "base/handover.h"
 #include "base/packet_list.h"
 #include "ip/icmp.h"
+#include "ip/tap.h"
 
 enum {
     HOLD_MAX = 2048,
@@ -49,6 +50,14 @@ _Thread_local unsigned peer_hold_count;
 static const enum drop_reason failures[] = {
     [WAIT_NEIGHBOUR] = DROP_neighbour_failed, [WAIT_GROUP] = DROP_no_group,      [WAIT_PATH] = DROP_no_path,
     [WAIT_CONNECTION] = DROP_no_connection,   [WAIT_QUEUE] = DROP_ib_queue_full,
+};
+
+static const char *const awaited[] = {
+    [WAIT_NEIGHBOUR] = "the next hop's address and path",
+    [WAIT_GROUP] = "the join of its group",
+    [WAIT_PATH] = "a path from the subnet manager",
+    [WAIT_CONNECTION] = "a connection",
+    [WAIT_QUEUE] = "room in the send queue",
 };
 
 int holds_init(void (*resume)(struct rte_mbuf *packet))
@@ -179,6 +188,9 @@ static void add(struct hold *hold, struct rte_mbuf *packet, enum wait wait)
             close_if_empty(hold);
         return;
     }
+    /* Not each time that it is tried in vain. */
+    if (hold != holds.releasing || wait != hold->wait)
+        TRACE(packet, "hold waits for %s", awaited[wait]);
     if (!(packet->port & PACKET_WAS_HELD)) {
         packet->port |= PACKET_WAS_HELD;
         packet_private(packet)->held_since = worker_now;

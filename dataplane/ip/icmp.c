@@ -8,6 +8,8 @@
 #include "base/clock.h"
 #include "base/headers.h"
 #include "base/packet_list.h"
+#include "ip/suspects.h"
+#include "ip/tap.h"
 #include "tables/links.h"
 
 enum {
@@ -147,6 +149,13 @@ static void answer(const struct rte_mbuf *packet, enum drop_reason reason, uint3
     write_error(error, packet, &headers, source, kind, mtu);
     packet_list_append(&errors, error);
     count(EVENT_icmp_sent);
+    if (reason != DROP_too_big) {
+        TRACE(packet, "answer ICMP %s", reason == DROP_ttl_exceeded ? "time exceeded" : "unreachable");
+        return;
+    }
+    TRACE(packet, "answer ICMP too-big, with MTU %u", mtu);
+    if (packet_is_forwarded(packet))
+        suspect_note(SUSPECT_TOO_BIG, packet, packet->pkt_len);
 }
 
 void icmp_refuse(struct rte_mbuf *packet, enum drop_reason reason)

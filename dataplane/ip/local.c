@@ -5,6 +5,7 @@
 #include "ip/group.h"
 #include "ip/hold.h"
 #include "ip/mss.h"
+#include "ip/tap.h"
 
 enum { PROTOCOL_OSPF = 89, PROTOCOL_VRRP = 112, PORT_BGP = 179, PORT_BFD = 3784 };
 
@@ -20,6 +21,12 @@ static enum twin_class class_of(const struct rte_mbuf *packet, const struct head
     return is_urgent ? TWIN_URGENT : TWIN_ORDINARY;
 }
 
+static void deliver(struct rte_mbuf *packet, enum twin_class class)
+{
+    TRACE_END(packet, "local to the gateway itself, on %s", link_or_bridge(packet_link(packet))->name);
+    handover_to_twin(packet, class);
+}
+
 void local_deliver(struct rte_mbuf *packet)
 {
     struct headers headers;
@@ -33,15 +40,15 @@ void local_deliver(struct rte_mbuf *packet)
     }
     if (headers.tcp && headers.tcp->tcp_flags & RTE_TCP_SYN_FLAG)
         mss_adjust_for_twin(packet, &headers);
-    handover_to_twin(packet, class_of(packet, &headers));
+    deliver(packet, class_of(packet, &headers));
 }
 
 void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
 {
     if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
-        handover_to_twin(packet, TWIN_URGENT);
+        deliver(packet, TWIN_URGENT);
     else if (packet_link(packet)->kind == LINK_ETHERNET)
-        handover_to_twin(packet, TWIN_ORDINARY);
+        deliver(packet, TWIN_ORDINARY);
     else
         drop(packet, DROP_unknown_protocol);
 }
@@ -58,6 +65,10 @@ static void send_on_ethernet(struct rte_mbuf *packet, struct link *link, const s
     } else if (packet->pkt_len > link->mtu + sizeof(struct rte_vlan_hdr)) {
         drop(packet, DROP_too_big);
     } else {
+        const struct rte_ether_hdr *frame = packet_ethernet_header(packet);
+
+        IF_TAPPED(tap_sent(packet, link, frame->dst_addr, frame->ether_type));
+        TRACE_END(packet, "send %u bytes on %s", packet->pkt_len, link->name);
         ethernet_send_framed(link, packet);
     }
 }
@@ -91,6 +102,7 @@ void local_send(struct rte_mbuf *packet)
     struct link *link = packet_link(packet);
     struct headers parsed, *headers = NULL;
 
+    IF_TAPPED(tap_from_twin(packet));
     if (ethertype_is_ip(frame->ether_type)) {
         headers = &parsed;
         headers_parse(headers, packet_data(packet), packet->data_len);

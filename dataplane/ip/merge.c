@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "ip/cut.h"
+#include "ip/tap.h"
 #include "ip/tcp_options.h"
 
 /* A frame that waits for its port, to which its flow's next segment may be appended. */
@@ -89,6 +90,8 @@ void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, c
 
     if (is_plain && open->flow == flow && open->link == exit->link &&
         open->flush_count == queue->flush_count && append(open, packet, headers, mtu)) {
+        IF_TAPPED(tap_sent(packet, exit->link, exit->mac, ip_ethertype(headers->bytes)));
+        TRACE_END(packet, "send on %s, merged with the segment before", exit->link->name);
         count(EVENT_tcp_merged);
         count(EVENT_forwarded);
         counters.links[exit->link->number].tx_bytes += packet->pkt_len - headers->ip_size - headers->tcp_size;

@@ -2,6 +2,7 @@
 
 #include "ip/group.h"
 #include "ip/local.h"
+#include "ip/tap.h"
 #include "tables/listeners.h"
 
 /* The links that it may be routed to. If a rule has a say in that, `reason` names it. */
@@ -30,6 +31,7 @@ static void send_copy(const struct rte_mbuf *packet, struct link *link)
     struct headers headers;
 
     if (copy) {
+        TRACE(packet, "copy to %s", link->name);
         headers_parse(&headers, packet_data(copy), copy->data_len);
         group_send(copy, link, &headers);
     }

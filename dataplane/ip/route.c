@@ -6,6 +6,29 @@
 #include "ip/local.h"
 #include "ip/multicast.h"
 #include "ip/shortcuts.h"
+#include "ip/suspects.h"
+#include "ip/tap.h"
+
+static void trace_route(const struct rte_mbuf *packet, const struct next_hop *hop)
+{
+    bool is_direct = next_hop_is_on_link(hop), has_vrf = hop->link->vrf != vrfs;
+
+    TRACE(packet, "route %s%s%son %s%s%s", is_direct ? "" : "via ",
+          is_direct ? "" : address_format(hop->key.address).text, is_direct ? "" : " ", hop->link->name,
+          has_vrf ? " in VRF " : "", has_vrf ? hop->link->vrf->name : "");
+}
+
+static void trace_neighbour(const struct rte_mbuf *packet, const struct exit *exit)
+{
+    char mac[3 * RTE_ETHER_ADDR_LEN];
+
+    hex_format(exit->mac.addr_bytes, RTE_ETHER_ADDR_LEN, mac);
+    if (exit->end.peer)
+        TRACE(packet, "neighbour GUID 0x%016" PRIx64 " on %s, MTU %u",
+              rte_be_to_cpu_64(exit->end.peer->key.address.halves[1]), exit->link->name, exit->end.mtu);
+    else
+        TRACE(packet, "neighbour %s on %s, MTU %u", mac, exit->link->name, exit->end.mtu);
+}
 
 static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *headers,
                               const struct next_hop *hop, uint32_t generation)
@@ -13,6 +36,7 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *hea
     union address address = next_hop_address(hop, headers->destination);
     struct neighbour *neighbour = neighbour_find(hop->link, address);
 
+    IF_TAPPED(trace_route(packet, hop));
     if (!neighbour) {
         hold_for_address(packet, hop->link, address, WAIT_NEIGHBOUR);
         return;
@@ -25,6 +49,7 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *hea
 
     struct exit exit = {
         .link = neighbour_link(neighbour), .end = end_through(hop, neighbour), .mac = neighbour->mac};
+    IF_TAPPED(trace_neighbour(packet, &exit));
     if (!link_is_open(exit.link)) {
         icmp_refuse(packet, exit.link->up ? DROP_bridge_blocked : DROP_link_down);
         return;
@@ -39,6 +64,12 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *hea
         fit_and_send_to_peer(packet, &exit);
     else
         fit_and_send(packet, &exit);
+}
+
+static void refuse_stray(struct rte_mbuf *packet)
+{
+    suspect_note(SUSPECT_REVERSE_PATH, packet, packet->pkt_len);
+    drop(packet, DROP_reverse_path);
 }
 
 /* Whether a packet that is not for us may be passed on. Otherwise it has been dropped. */
@@ -57,7 +88,7 @@ static bool may_forward(struct rte_mbuf *packet, const struct headers *headers, 
     else if (!is_from_link_local && !address_is_routable(headers->source))
         drop(packet, DROP_martian_source);
     else if (!is_from_link_local && link->is_strict && !route_leads_back(link, headers->source))
-        drop(packet, DROP_reverse_path);
+        refuse_stray(packet);
     /* Within a bridge, only the neighbour tells whether there is a hop to count. */
     else if (headers_hops_left(headers) <= 1 && !stays_in_bridge)
         icmp_refuse(packet, DROP_ttl_exceeded);
@@ -112,6 +143,8 @@ void route(struct rte_mbuf *packet)
     struct headers headers;
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
+    if (packet_is_forwarded(packet))
+        suspect_check_size(packet, &headers);
     if (divert(packet, &headers, hop))
         return;
     if (address_is_link_local(headers.destination))

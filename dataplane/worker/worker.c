@@ -14,6 +14,7 @@
 #include "ip/hold.h"
 #include "ip/icmp.h"
 #include "ip/shortcuts.h"
+#include "ip/tap.h"
 #include "ipoib/receive.h"
 #include "tables/rcu.h"
 #include "worker/sleep.h"
@@ -68,6 +69,7 @@ static bool forward_and_stay(struct burst *burst, unsigned received, bool is_mix
                              unsigned *work)
 {
     talkers_watch(burst);
+    IF_TAPPED(tap_burst(burst));
     if (is_mixed)
         forward_mixed_burst(burst, may_spread);
     else
@@ -313,6 +315,7 @@ void worker_drain_connections(struct adapter_queues *queues)
     for (unsigned round = 0; round < CONNECTION_RECEIVES / BURST_MAX; round++) {
         unsigned count = connections_receive(queues, &burst);
 
+        IF_TAPPED(tap_burst(&burst));
         forward_mixed_burst(&burst, false);
         flush();
         if (count < BURST_MAX)

@@ -54,7 +54,7 @@ class Dataplane:
         self.routes, self.neighbours, self.groups, self.connections = {}, {}, {}, {}
         self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
         self._contract, self._ids, self._owners = Contract(), count(1), {}
-        self.listeners = {}
+        self.listeners, self.suspects = {}, []
         self.route_limit = 200_000
         self._watchers, self._writers, self._marked = [], [], set()
 
@@ -128,6 +128,9 @@ class Dataplane:
 
     def _take_busiest_hosts(self):
         return {"hosts": [{"address": "198.51.100.11", "sent_bytes": 9000, "received_bytes": 60, "packets": 2}] * 2}
+
+    def _get_suspects(self):
+        return {"suspects": self.suspects}
 
     def _set_options(self, **options):
         self.options = options

@@ -1,0 +1,77 @@
+"""Why one host cannot reach another. Each end is walked from the gateway outward, which covers both directions."""
+
+import asyncio
+
+from appliance.addresses import IPAddress
+from appliance.config import values
+from appliance.daemon.examiner import Examiner, examining
+from appliance.daemon.service import Service
+from appliance.daemon.varlink import Json
+from appliance.diagnosis.findings import Finding, report
+from appliance.diagnosis.hosts import HostFacts, judge_host, judge_neighbours
+from appliance.diagnosis.links import judge_link
+from appliance.diagnosis.suspects import judge_suspects
+from appliance.diagnosis.ways import Way, choose_vrf, judge_way
+from appliance.errors import Refused
+
+RECENT = "5m"
+
+
+def _address(text: str) -> IPAddress:
+    address = values.parse_address(text)
+    if address.version == 6 and address.is_link_local:
+        raise Refused(f"{text} could be on any link", "use an address that is not link-local")
+    return address
+
+
+async def diagnose(
+    service: Service, source: str, destination: str, vrf: str | None = None, since: str = RECENT
+) -> Json:
+    ends, within = (_address(source), _address(destination)), values.parse_seconds(since)
+    if ends[0].version != ends[1].version:
+        raise Refused("one address is IPv4 and the other IPv6", "give two of one kind")
+    if ends[0] == ends[1]:
+        raise Refused("the two addresses are the same", "give those of two hosts")
+    with examining(service) as examiner:
+        chosen = choose_vrf(service.config, examiner.gateway.mirror.routes, vrf, *ends)
+        ways = [examiner.way(chosen, address) for address in ends]
+        # A host's packets may arrive on a link other than that of its route.
+        strict = [link.name for link in service.config.links if link.vrf == chosen and link.reverse_path == "strict"]
+        await examiner.examine_links([*(way.link for way in ways if way.link), *strict])
+        hosts = await _probe(examiner, ways)
+        suspects = await examiner.suspects()
+
+    findings: list[Finding] = []
+    for way, other in zip(ways, reversed(ends), strict=True):
+        host = hosts.get(way.address)
+        names = [link.name for link in host.links] if host else examiner.members(way.link or "")
+        for name in (way.link, *names):
+            findings += judge_link(examiner.links[name]) if name in examiner.links else ()
+        table = examiner.gateway.tables.vrfs.get(chosen)
+        live = [judge_way(way, table.refused.get(way.route.to) if table and way.route else None)]
+        live += judge_host(host) if host else ()
+        # What it sends now counts for more than a packet that it once sent.
+        own = [each for each in suspects if each.way == way and each.destination in {None, other}]
+        own = [each for each in own if not (each.type == "large_packet" and host and host.fragment)]
+        findings += live + [each for each in judge_suspects(own, within) if each.cause not in {f.cause for f in live}]
+
+    pair = list(hosts.values())
+    places = {link.name for host in pair for link in host.links}
+    if is_direct := len(pair) == 2 and len(places) == 1 and all(way.is_on_link for way in ways):
+        findings += judge_neighbours(*pair)
+    sizes = [host.passes for host in pair]
+    mtu = min(filter(None, sizes)) if sizes and all(sizes) and not is_direct else None
+    return report(findings) | {"from": ends[0], "to": ends[1], "vrf": chosen or "default", "mtu": mtu}
+
+
+async def _probe(examiner: Examiner, ways: list[Way]) -> dict[IPAddress, HostFacts]:
+    usable = [way for way in ways if (link := examiner.links.get(way.link or "")) and not link.reason]
+    hosts = await asyncio.gather(*map(examiner.find_host, usable))
+    limit = min((host.mtu for host in hosts if host.mtu), default=None)
+    if limit:
+        alive = [host for host in hosts if host.answers_ping]
+        await asyncio.gather(
+            *(examiner.probe_size(host, limit) for host in alive),
+            *(examiner.probe_return_route(host, ways[1] if host.way is ways[0] else ways[0]) for host in alive),
+        )
+    return {host.way.address: host for host in hosts}

@@ -1,0 +1,161 @@
+"""The whole gateway examined: its links, the hosts that have drawn attention, the machine and its Linux."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from ipaddress import ip_address
+from itertools import islice
+
+from appliance.addresses import AddressRange, IPAddress, format_guid
+from appliance.config import values
+from appliance.config.model import MIN_BUFFERS, EthernetConfig, Guid, PciPort
+from appliance.daemon import queries
+from appliance.daemon.diagnose import RECENT
+from appliance.daemon.ethernet import EthernetLink
+from appliance.daemon.examiner import Examiner, examining
+from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.service import Service
+from appliance.daemon.varlink import Json
+from appliance.diagnosis.findings import About, Cause, Finding, cause_and_cure, report
+from appliance.diagnosis.hosts import duplicate, judge_fallback, mtu_from_fragment
+from appliance.diagnosis.links import judge_link
+from appliance.diagnosis.machine import Card, MachineFacts, judge_habits, judge_machine
+from appliance.diagnosis.suspects import judge_suspects
+from appliance.diagnosis.ways import choose_vrf
+from appliance.errors import Refused, counted
+from appliance.fabric.port import PortState
+from appliance.linux import cards, habits, hardware, probes
+from appliance.policy.sizing import memory_mb
+
+HOSTS_PER_CALL = 256
+HOSTS_PER_SECOND = 50
+_SWEEP_TRIES = 2
+_MOVES_CHECKED = 32
+_HOSTS_LISTED = 50
+
+
+async def doctor(service: Service, since: str = RECENT) -> Json:
+    within = values.parse_seconds(since)
+    findings = list(_judge_status(await queries.status(service)))
+    if service.gateway and service.reconciler:
+        with examining(service) as examiner:
+            await examiner.examine_links(examiner.gateway.links_and_bridges)
+            for link in examiner.links.values():
+                findings += judge_link(link)
+            findings += await _judge_hosts(examiner, within)
+    findings += judge_machine(await machine_facts(service))
+    rules = await service.host.kernel.run(habits.list_policy_routes)
+    findings += judge_habits(rules, await asyncio.to_thread(habits.list_forward_chains))
+    return report(findings)
+
+
+def _judge_status(status: Json) -> Iterator[Finding]:
+    """Without what is said of links and peers, which are examined more closely."""
+    about, examined = About("Gateway"), ("peers fallen", *(f"{link['name']}: " for link in status["links"]))
+    found = [
+        make("status", Cause.GATEWAY, *cause_and_cure(complaint))
+        for make, kind in ((about.problem, "problems"), (about.warning, "warnings"))
+        for complaint in status[kind]
+        if not complaint.startswith(examined)
+    ]
+    yield from found or [about.ok("status", "both services run, with the config in force")]
+
+
+async def _judge_hosts(examiner: Examiner, within: float) -> list[Finding]:
+    gateway, about = examiner.gateway, About("Hosts")
+    found = list(judge_suspects(await examiner.suspects(), within))
+    for peer in gateway.peers.by_mac.values():
+        if fallback := gateway.connections.manager.outbound.fallback(peer.mac):
+            name = next(map(str, gateway.peers.addresses_of(peer)), format_guid(peer.address.guid))
+            found.append(judge_fallback(About(name), name, fallback))
+    # An address that has changed hands may have moved, so all who claim it are asked.
+    moved = dict.fromkeys(key for when, key in reversed(gateway.mirror.moves) if time.monotonic() - when <= within)
+    keys = [key for key in islice(moved, _MOVES_CHECKED) if key[0] in gateway.mirror.addresses]
+    for (_, address), macs in zip(keys, await asyncio.gather(*(examiner.who_has(*key) for key in keys)), strict=True):
+        if len(macs) > 1:
+            found.append(duplicate(About(str(address)), [*map(examiner.name_of, macs)]))
+    found.sort(key=lambda each: each.level != "problem")
+    if more := len(found[_HOSTS_LISTED:]):
+        found[_HOSTS_LISTED:] = [about.skipped("traffic", f"{counted(more, 'more finding')} on hosts, left out")]
+    return found or [about.ok("traffic", f"nothing amiss in the last {within:g} seconds")]
+
+
+async def machine_facts(service: Service) -> MachineFacts:
+    sysfs, size = service.host.sysfs, service.sizer.running
+    links = list(service.gateway.links.values()) if service.gateway else []
+
+    def read() -> MachineFacts:
+        machine, ports = hardware.read_machine(sysfs), cards.adapter_ports(sysfs)
+        found: list[Card] = []
+        miscast = {}
+        for link in links:
+            if isinstance(link, EthernetLink) and link.nic:
+                gbps = (link.attached or {}).get("speed_mbps", 0) / 1000
+                found.append(cards.ethernet_card(sysfs, link.nic.address, gbps or None))
+            elif isinstance(link, InfinibandLink) and link.port:
+                rate = link.port.rate_gbps if link.port.state > PortState.DOWN else None
+                found.append(cards.infiniband_card(sysfs, link.port.device, link.port.number, rate))
+            elif isinstance(link, InfinibandLink):
+                miscast[link.name] = "InfiniBand", [name for name, _, medium in ports if medium == "Ethernet"]
+            elif isinstance(wanted := link.config.port, PciPort):
+                names = [name for name, at, medium in ports if (at, medium) == (wanted.address, "InfiniBand")]
+                miscast[link.name] = "Ethernet", names
+        nics = [nic for nic in service.host.nics.present() if not nic.is_shared]
+        ethernet = [link.port for link in service.config.links if isinstance(link, EthernetConfig)]
+        return MachineFacts(
+            hugepage_mb=machine.hugepage_mb,
+            needed_mb=memory_mb(size.workers, size.buffers) if size else memory_mb(1, MIN_BUFFERS),
+            worker_nodes=frozenset(cpu.node for cpu in machine.cpus if size and cpu.number in size.cpus[1:]),
+            has_iommu=cards.has_iommu(sysfs),
+            needs_iommu=any(nic.is_named_by(port) for nic in nics for port in ethernet),
+            cards=list({card.name: card for card in found}.values()),
+            miscast={name: each for name, each in miscast.items() if each[1]},
+        )
+
+    return await asyncio.to_thread(read)
+
+
+async def probe_hosts(service: Service, hosts: str, vrf: str | None = None) -> list[Json]:
+    """Those that answer. applianctl asks for a large prefix in parts, so that probing ends when it does."""
+    match = values.parse_match(hosts)
+    if isinstance(match, Guid) or match.num_addresses > HOSTS_PER_CALL:
+        raise Refused(f"{hosts} is not a prefix or range of up to {HOSTS_PER_CALL} addresses")
+    first = match.first if isinstance(match, AddressRange) else match.network_address
+    addresses = [first + number for number in range(match.num_addresses)]
+    with examining(service) as examiner:
+        middle = addresses[len(addresses) // 2]
+        chosen = choose_vrf(service.config, examiner.gateway.mirror.routes, vrf, middle)
+        ways = [examiner.way(chosen, address) for address in addresses]
+        if strays := [way.address for way in ways if not (way.is_on_link or way.is_own)]:
+            raise Refused(f"{strays[0]} is on none of the gateway's links", 'see "applianctl status" for their subnets')
+        found = []
+        for name in dict.fromkeys(way.link for way in ways if way.link):
+            found += await _sweep(examiner, name, [way.address for way in ways if way.link == name])
+        return sorted(found, key=lambda host: ip_address(host["address"]))
+
+
+async def _sweep(examiner: Examiner, name: str, addresses: list[IPAddress]) -> list[Json]:
+    link, own = examiner.gateway.find(name), examiner.own_address(name, addresses[0])
+    if link is None or link.reason or own is None:
+        reason = link.reason if link and link.reason else f"it has no usable IPv{addresses[0].version} address"
+        raise Refused(f"cannot probe on {name}: {reason}")
+    link_mtu = link.mtu
+
+    async def probe(place: int, address: IPAddress) -> Json | None:
+        await asyncio.sleep(place / HOSTS_PER_SECOND)
+        if not (macs := await asker.who_has(address, _SWEEP_TRIES)):
+            return None
+        is_alive = (await pinger.ping(address, probes.SMALL)).fragment
+        fragment = (await pinger.ping(address, probes.HUGE)).fragment if is_alive else None
+        peer = examiner.gateway.peers.by_mac.get(macs[0])
+        return {
+            "address": str(address),
+            "link": peer.link.name if peer else name,
+            "claimants": [*map(examiner.name_of, macs)],
+            "description": examiner.service.descriptions.of(peer.address.guid) if peer else None,
+            "mtu": fragment and mtu_from_fragment(fragment, link_mtu),
+            "offers_connected": peer.address.offers_connected if peer else None,
+        }
+
+    with probes.asker(name, own.ip) as asker, probes.pinger(name, own.ip) as pinger:
+        return list(filter(None, await asyncio.gather(*map(probe, range(len(addresses)), addresses))))

@@ -1,0 +1,1 @@
+"""Pure functions from what has been seen to what is wrong. appliance.daemon does the seeing."""

@@ -1,0 +1,119 @@
+"""The machine under the gateway, and what has been set in its Linux to no effect."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from appliance.diagnosis.findings import About, Cause, Finding
+from appliance.errors import listed
+
+# A port counts one when it is plugged in or its switch restarts.
+_CABLE_ERRORS = ("symbol_error", "link_error_recovery", "port_rcv_errors", "local_link_integrity_errors")
+_TOLERATED_ERRORS = 10
+_MACHINE = About("Machine")
+
+
+@dataclass(frozen=True, slots=True)
+class Pcie:
+    lanes: int
+    transfers: float  # GT/s
+    most_lanes: int
+    most_transfers: float
+
+    @property
+    def gbps(self) -> float:
+        return self.transfers * self.lanes * (8 / 10 if self.transfers < 8 else 128 / 130)
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """What one port of the config sits on."""
+
+    name: str
+    gbps: float | None = None
+    node: int | None = None
+    pcie: Pcie | None = None
+    cable_lanes: int | None = None
+    errors: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class MachineFacts:
+    hugepage_mb: Mapping[int, int]  # by node
+    needed_mb: int
+    worker_nodes: frozenset[int]
+    has_iommu: bool
+    needs_iommu: bool
+    cards: Sequence[Card] = ()
+    # For each link that has found no port, the adapters' ports that are set to the other medium.
+    miscast: Mapping[str, tuple[str, Sequence[str]]] = field(default_factory=dict)
+
+
+def judge_machine(machine: MachineFacts) -> Iterator[Finding]:
+    reserved = max(machine.hugepage_mb.values(), default=0)
+    if reserved < machine.needed_mb:
+        text = f"{reserved} MB are reserved, but the dataplane needs {machine.needed_mb} MB on one node"
+        yield _MACHINE.problem("hugepages", Cause.HUGEPAGES, text, "give the machine more memory, and reboot")
+    else:
+        yield _MACHINE.ok("hugepages", f"{reserved} MB, of which the dataplane needs {machine.needed_mb}")
+    if machine.needs_iommu and not machine.has_iommu:
+        cure = "turn on VT-d or AMD-Vi in the firmware; give a virtual machine a virtual IOMMU"
+        yield _MACHINE.problem("IOMMU", Cause.IOMMU, "there is none, and only Mellanox NICs work without", cure)
+    else:
+        yield _MACHINE.ok("IOMMU", "on" if machine.has_iommu else "off, and no link needs it")
+    for link, (medium, ports) in machine.miscast.items():
+        other, code = ("Ethernet", 1) if medium == "InfiniBand" else ("InfiniBand", 2)
+        text = f"{link} has found no {medium} port, while {listed(ports)} {'are' if ports[1:] else 'is'} set to {other}"
+        cure = f'from a system with mstflint, run "mstconfig -d DEVICE set LINK_TYPE_P1={code}", and reboot'
+        yield _MACHINE.problem("port mode", Cause.PORT_MODE, text, cure)
+    for card in machine.cards:
+        yield from _judge_card(card, machine.worker_nodes)
+
+
+def _judge_card(card: Card, worker_nodes: frozenset[int]) -> Iterator[Finding]:
+    if card.node is not None and worker_nodes and card.node not in worker_nodes:
+        text = f"{card.name} is on node {card.node}, and the workers on node {listed(sorted(worker_nodes))}"
+        yield _MACHINE.warning("NUMA", Cause.NUMA, text, "put all cards in the slots of one CPU")
+    elif card.node is not None:
+        yield _MACHINE.ok("NUMA", f"{card.name} is on node {card.node}")
+    if pcie := card.pcie:
+        text = f"{card.name} has x{pcie.lanes} at {pcie.transfers:g} GT/s, or {pcie.gbps:.0f} Gb/s"
+        can_do_more = pcie.lanes < pcie.most_lanes or pcie.transfers < pcie.most_transfers
+        if card.gbps and pcie.gbps < card.gbps:
+            slot = f"move it to a slot with x{pcie.most_lanes} at {pcie.most_transfers:g} GT/s" if can_do_more else None
+            yield _MACHINE.warning("PCIe", Cause.PCIE, f"{text}, less than its port's {card.gbps:g}", slot)
+        else:
+            yield _MACHINE.ok("PCIe", text)
+    if card.cable_lanes == 1:
+        text = f"{card.name} runs on one lane only, at {card.gbps:g} Gb/s"
+        yield _MACHINE.warning("link rate", Cause.LINK_RATE, text, "reseat or replace its cable")
+    elif card.cable_lanes and card.gbps and card.gbps / card.cable_lanes < 5:
+        text = f"{card.name} has fallen back to SDR, {card.gbps:g} Gb/s"
+        yield _MACHINE.warning("link rate", Cause.LINK_RATE, text, "check that its cable is made for the port's rate")
+    if errors := [
+        f"{name} {card.errors[name]}" for name in _CABLE_ERRORS if card.errors.get(name, 0) > _TOLERATED_ERRORS
+    ]:
+        cure = 'clear them with "perfquery -R", and replace the cable if they return'
+        yield _MACHINE.warning("errors", Cause.PORT_ERRORS, f"{card.name} has counted {listed(errors)}", cure)
+
+
+def judge_habits(rules: Iterable[str], chains: Iterable[str]) -> Iterator[Finding]:
+    """`rules` are policy routes and `chains` are those of nftables, each as a person would name it."""
+    about = About("Linux")
+    found = [
+        about.warning(
+            "ip rule",
+            Cause.NO_EFFECT,
+            f"{rule} steers only the gateway's own traffic",
+            'use "routes:" or a "vrf:" in the config',
+        )
+        for rule in rules
+    ] + [
+        about.warning(
+            "nftables",
+            Cause.NO_EFFECT,
+            f"{chain} never sees forwarded traffic, which bypasses Linux",
+            'filter on the hosts or a switch, or keep networks apart with "vrf:"',
+        )
+        for chain in chains
+    ]
+    yield from found or [about.ok("habits", "no policy route, forward rule or NAT, which would have no effect")]

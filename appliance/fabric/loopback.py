@@ -1,0 +1,190 @@
+"""Asks of an adapter all that the dataplane will, at the same sizes, and sends through its port to itself.
+
+It uses queue pairs of its own, so it can run beside the dataplane. pyverbs has no fixed types, hence the `Any`.
+"""
+
+import select
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from pyverbs import enums
+from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
+from pyverbs.cq import CQ, CompChannel
+from pyverbs.device import Context
+from pyverbs.mr import MR
+from pyverbs.pd import PD
+from pyverbs.pyverbs_error import PyverbsError
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
+from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
+from pyverbs.wr import SGE, RecvWR, SendWR
+
+from appliance.config.model import MAX_CONNECTIONS
+from appliance.diagnosis.findings import About, Cause, Finding
+from appliance.fabric.mad import MTU_BYTES
+from appliance.fabric.port import Port, PortState
+
+# As in dataplane/ipoib/adapter.h.
+_DATAGRAM_SLOTS, _CONNECTION_SLOTS, _SEND_COMPLETIONS = 1024, 256, 37280
+_MESSAGE, _HEAD, _GRH = 65524, 9334, 40
+_QKEY = 0x0B1B
+_IN_FLIGHT = 32
+_PATIENCE = 10.0
+_MEASURING = 1.0
+
+
+class _Failed(Exception):
+    pass
+
+
+def try_port(port: Port) -> Iterator[Finding]:
+    """Stops at the first failure, since each step builds on those before."""
+    about = About(port.name)
+    with ExitStack() as cleanup:
+        trial = _Trial(port, cleanup)
+        local: dict[str, Callable[[], str]] = {
+            "adapter": trial.open,
+            "memory": trial.register,
+            "queues": trial.make_queues,
+            "UD": trial.start_datagrams,
+        }
+        looped = {
+            "UD loop": trial.loop_datagram,
+            "RC": trial.connect,
+            "RC loop": trial.loop_message,
+            "rate": trial.rate,
+        }
+        for name, step in (local | looped).items():
+            if name in looped and port.state < PortState.ACTIVE:
+                is_down = port.state <= PortState.DOWN
+                cause, cure = (Cause.LINK_DOWN, "plug it in") if is_down else (Cause.NO_SM, "start a subnet manager")
+                yield about.warning("loop-back", cause, "not tried, since the port is not active", cure)
+                return
+            try:
+                yield about.ok(name, step())
+            except (PyverbsError, _Failed) as error:
+                yield about.problem(name, Cause.ADAPTER, str(error), "send this report with a bug report")
+                return
+
+
+class _Trial:
+    def __init__(self, port: Port, cleanup: ExitStack) -> None:
+        self._port = port
+        self._cleanup = cleanup
+
+    def _keep(self, made: Any) -> Any:
+        self._cleanup.callback(made.close)
+        return made
+
+    def open(self) -> str:
+        self._context = self._keep(Context(name=self._port.device))
+        adapter = self._context.query_device()
+        for name, least in {"max_qp": 2 * MAX_CONNECTIONS, "max_sge": 2, "max_srq_sge": 2, "max_mcast_grp": 64}.items():
+            if getattr(adapter, name) < least:
+                raise _Failed(f"its {name} is {getattr(adapter, name)}, and {least} are needed")
+        model = f"{adapter.vendor_id:#x}:{adapter.vendor_part_id}, firmware {adapter.fw_version or 'unknown'}"
+        return f"{model}, {self._port.rate_gbps:g} Gb/s, MTU {self._port.mtu}"
+
+    def register(self) -> str:
+        self._domain = self._keep(PD(self._context))
+        self._region = self._keep(MR(self._domain, 2 * _MESSAGE, enums.IBV_ACCESS_LOCAL_WRITE))
+        return "registered"
+
+    def make_queues(self) -> str:
+        self._channel = self._keep(CompChannel(self._context))
+        self._sends = self._keep(CQ(self._context, _SEND_COMPLETIONS))
+        self._receives = self._keep(CQ(self._context, _DATAGRAM_SLOTS, None, self._channel))
+        self._shared = self._keep(SRQ(self._domain, SrqInitAttr(SrqAttr(max_wr=_CONNECTION_SLOTS, max_sge=2))))
+        return f"a CQ of {_SEND_COMPLETIONS}, a completion channel and an SRQ"
+
+    def _pair(self, kind: int, room: Any, shared: Any = None) -> Any:
+        wanted = QPInitAttr(qp_type=kind, scq=self._sends, rcq=self._receives, srq=shared, cap=room, sq_sig_all=0)
+        return self._keep(QP(self._domain, wanted))
+
+    def _attributes(self) -> Any:
+        attributes = QPAttr(port_num=self._port.number)
+        # Two limited members cannot talk, even if they are one port.
+        attributes.pkey_index = max(range(len(self._port.pkeys)), key=lambda index: self._port.pkeys[index] > 0x8000)
+        return attributes
+
+    def _path(self) -> Any:
+        port = self._port
+        route = GlobalRoute(dgid=GID(port.gid.exploded)) if port.needs_grh else None
+        return AHAttr(dlid=port.lid, port_num=port.number, is_global=int(port.needs_grh), gr=route)
+
+    def start_datagrams(self) -> str:
+        self._datagrams = self._pair(enums.IBV_QPT_UD, QPCap(_DATAGRAM_SLOTS, _DATAGRAM_SLOTS, 1, 1))
+        attributes = self._attributes()
+        attributes.qkey = _QKEY + 1
+        self._datagrams.to_rts(attributes)
+        attributes.qp_state, attributes.qkey = enums.IBV_QPS_RTS, _QKEY
+        self._datagrams.modify(attributes, enums.IBV_QP_STATE | enums.IBV_QP_QKEY)
+        return f"{_DATAGRAM_SLOTS} slots each way; its Q_Key changes while it runs"
+
+    def _parts(self, start: int, *sizes: int) -> list[Any]:
+        starts = (self._region.buf + start + sum(sizes[:place]) for place in range(len(sizes)))
+        return [SGE(at, size, self._region.lkey) for at, size in zip(starts, sizes, strict=True)]
+
+    def _completions(self, queue: Any, most: int) -> list[Any]:
+        deadline = time.monotonic() + _PATIENCE
+        while not (found := queue.poll(most)[1]):
+            if time.monotonic() > deadline:
+                raise _Failed(f"nothing completed in {_PATIENCE:g} seconds")
+        if failed := [each.status for each in found if each.status]:
+            raise _Failed(f"a work request ended with status {failed[0]}")
+        return list(found)
+
+    def _exchange(self, pair: Any, send: Any, size: int, skipped: int) -> None:
+        """One message, which must wake us and arrive intact after `skipped` bytes."""
+        pattern = (bytes(range(1, 252)) * (size // 251 + 1))[:size]
+        self._region.write(pattern, size)
+        self._receives.req_notify()
+        pair.post_send(send)
+        self._completions(self._sends, 1)
+        if not select.select([self._channel.fd], [], [], _PATIENCE)[0]:
+            raise _Failed("it was sent, but no completion event came")
+        self._channel.get_cq_event(self._receives)
+        self._receives.ack_events(1)
+        [received] = self._completions(self._receives, 1)
+        if received.byte_len != skipped + size or self._region.read(size, _MESSAGE + skipped) != pattern:
+            raise _Failed(f"{size} bytes were sent, and something else arrived")
+
+    def loop_datagram(self) -> str:
+        size, handle = self._port.mtu, self._keep(AH(self._domain, attr=self._path()))
+        self._datagrams.post_recv(RecvWR(num_sge=1, sg=self._parts(_MESSAGE, _GRH + size)))
+        send = SendWR(num_sge=1, sg=self._parts(0, size))
+        send.set_wr_ud(handle, self._datagrams.qp_num, _QKEY)
+        self._exchange(self._datagrams, send, size, _GRH)
+        return f"{size} bytes arrive intact, and raise an event"
+
+    def connect(self) -> str:
+        pairs = [self._pair(enums.IBV_QPT_RC, QPCap(_CONNECTION_SLOTS, 0, 2, 0), self._shared) for _ in range(2)]
+        for pair, other in zip(pairs, reversed(pairs), strict=True):
+            attributes = self._attributes()
+            attributes.ah_attr, attributes.dest_qp_num = self._path(), other.qp_num
+            attributes.path_mtu = next(code for code, size in MTU_BYTES.items() if size == self._port.mtu)
+            attributes.timeout, attributes.retry_cnt, attributes.rnr_retry, attributes.min_rnr_timer = 18, 7, 7, 12
+            pair.to_rts(attributes)
+        self._sender = pairs[0]
+        self._send = SendWR(num_sge=2, sg=self._parts(0, _HEAD, _MESSAGE - _HEAD))
+        self._receive = RecvWR(num_sge=2, sg=self._parts(_MESSAGE, _HEAD, _MESSAGE - _HEAD))
+        return "two queue pairs on the SRQ are connected"
+
+    def loop_message(self) -> str:
+        self._region.write(bytes(_MESSAGE), _MESSAGE, _MESSAGE)
+        self._shared.post_recv(self._receive)
+        self._exchange(self._sender, self._send, _MESSAGE, 0)
+        return f"{_MESSAGE} bytes arrive intact, from two buffers into two"
+
+    def rate(self) -> str:
+        start, sent, done = time.monotonic(), 0, 0
+        while (is_running := time.monotonic() < start + _MEASURING) or done < sent:
+            while is_running and sent - done < _IN_FLIGHT:
+                self._shared.post_recv(self._receive)
+                self._sender.post_send(self._send)
+                sent += 1
+            done += len(self._completions(self._sends, _IN_FLIGHT))
+            self._receives.poll(2 * _IN_FLIGHT)
+        gbps = 8 * _MESSAGE * done / (time.monotonic() - start) / 1e9
+        return f"{gbps:.3g} Gb/s from the port to itself, in messages of {_MESSAGE} bytes"

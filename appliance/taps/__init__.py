@@ -1,0 +1,1 @@
+"""Looking at packets in the dataplane, for `applianctl trace` and `capture`."""

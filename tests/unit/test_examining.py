@@ -1,0 +1,104 @@
+"""diagnose, doctor and selftest through the whole daemon. No host answers here; in the lab they do."""
+
+import pytest
+
+from appliance.linux import probes
+from tests.unit.rig import CONFIG, mac
+from tests.unit.system import eventually, sh, write_files
+from tests.unit.terminal import Terminal
+
+
+@pytest.fixture
+def gateway(rig, monkeypatch):
+    monkeypatch.setattr(probes, "_PATIENCE", 0.01)
+    rig.start()
+    return rig
+
+
+def problems(result):
+    return [(each["subject"], each["cause"]) for each in result["findings"] if each["level"] == "problem"]
+
+
+def test_diagnose_walks_both_ends_and_fits_a_terminal(gateway):
+    result = gateway.json("diagnose 198.51.100.11 203.0.113.1")
+    steps = ["link", "SM", "partition", "group", "route", "neighbour", "route"]
+    assert [each["step"] for each in result["findings"]] == steps
+    assert problems(result) == [("198.51.100.11", "host_down"), ("203.0.113.1", "no_route")]
+    with Terminal(gateway.directory, "applianctl diagnose 2001:db8:e::10 2001:db8:b::11", NO_COLOR="1") as terminal:
+        assert terminal.finish() == 1
+    assert "\nVerdict: 2 problems.\n" in terminal.output
+    assert max(map(len, terminal.output.splitlines())) <= 80
+
+
+def test_a_bridges_members_are_walked_and_a_stray_source_is_named(gateway):
+    bridged = (
+        'version: 1\nethernet:\n  eth0: {port: "0000:00:09.0"}\n'
+        '  eth1: {port: "0000:00:09.0", vlan: 5, reverse_path: strict, addresses: [192.0.2.1/24]}\n'
+        "infiniband:\n  ib0: {}\nbridges:\n  br0: {links: [eth0, ib0], addresses: [198.51.100.1/24]}\n"
+    )
+    assert gateway.apply(bridged).exit_code == 0
+    gateway.wait_until_healthy()
+    stray = {"type": "reverse_path", "link": "eth1", "source": "198.51.100.11", "size": 84, "ages_ms": [9000]}
+    gateway.dataplane.suspects = [stray]
+    result = gateway.json("diagnose 198.51.100.11 198.51.100.1")
+    assert {each["subject"] for each in result["findings"] if each["step"] == "link"} == {"br0", "eth0", "ib0"}
+    assert result["causes"] == ["host_down", "reverse_path"]
+    assert gateway.json("doctor")["causes"] == ["reverse_path"]
+    assert gateway.json("doctor --since 5")["causes"] == []
+
+
+def test_doctor_finds_nothing_until_there_is_something(gateway):
+    assert gateway.json("doctor")["verdict"] == "ok"
+    sh("ip rule add from 192.0.2.0/24 table 7")
+    assert (gateway.json("doctor")["verdict"], gateway.run("doctor").exit_code) == ("warning", 0)
+    gateway.add_host(11)
+    gateway.fabric.rejects = True
+    gateway.emit("connection_wanted", link="ib0", mac=mac(11))
+    eventually(lambda: problems(gateway.json("doctor")) == [("198.51.100.11", "connection_fails")])
+    assert gateway.run("doctor").exit_code == 1
+
+
+def test_doctor_asks_who_has_an_address_that_has_changed_hands(gateway, monkeypatch):
+    async def who_has(*_):
+        return [mac(11), mac(12)]
+
+    monkeypatch.setattr(probes.Asker, "who_has", who_has)
+    gateway.add_host(11)
+    gateway.add_host(12)
+    assert gateway.json("doctor")["causes"] == []
+    sh(f"ip neigh replace 198.51.100.11 lladdr {mac(12)} dev ib0 nud reachable")
+    assert eventually(lambda: problems(gateway.json("doctor"))) == [("198.51.100.11", "duplicate_address")]
+
+
+def test_doctor_knows_a_port_in_the_wrong_mode_and_needs_no_dataplane(rig):
+    rig.ports = []
+    write_files(rig.directory / "sys/class/infiniband/mlx5_0/ports/1", {"link_layer": "Ethernet"})
+    rig.start(healthy=False)
+    eventually(lambda: rig.json("doctor")["causes"] == ["link_down", "port_mode"])
+    assert "adapter" in rig.json("selftest")["causes"]
+    rig.stop_dataplane()
+    eventually(lambda: rig.json("doctor")["causes"] == ["gateway"])
+
+
+def test_a_sweep_asks_for_each_address_in_parts(gateway, monkeypatch):
+    monkeypatch.setattr("appliance.daemon.doctor.HOSTS_PER_SECOND", 1000)
+    assert gateway.apply(CONFIG.replace("198.51.100.1/24", "198.18.0.1/23")).exit_code == 0
+    assert gateway.json("doctor --hosts 198.18.0.250-198.18.1.254")["hosts"] == []
+    questions = [frame for name, frame in gateway.dataplane.frames if name == "ib0" and frame[12:14] == b"\x08\x06"]
+    assert len({frame[38:42] for frame in questions if frame[28:32] != frame[38:42]}) == 261
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("diagnose node1 192.0.2.10", "is not an IP address"),
+        ("diagnose 192.0.2.10 2001:db8:b::11", "two of one kind"),
+        ("diagnose fe80::1 2001:db8:b::11", "any link"),
+        ("diagnose 192.0.2.10 192.0.2.11 --vrf red", "no VRF called"),
+        ("doctor --hosts 2001:db8:b::/64", "up to 65536"),
+        ("doctor --hosts 203.0.113.0/24", "none of the gateway's links"),
+    ],
+)
+def test_mistakes_are_explained(gateway, command, words):
+    result = gateway.run(command)
+    assert (result.exit_code, words in result.stderr) == (1, True), result.stderr
