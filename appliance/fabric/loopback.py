@@ -3,7 +3,7 @@
 It uses queue pairs of its own, so it can run beside the dataplane. pyverbs has no fixed types, hence the `Any`.
 """
 
-import select
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -142,13 +142,23 @@ class _Trial:
         self._receives.req_notify()
         pair.post_send(send)
         self._completions(self._sends, 1)
-        if not select.select([self._channel.fd], [], [], _PATIENCE)[0]:
-            raise _Failed("it was sent, but no completion event came")
-        self._channel.get_cq_event(self._receives)
-        self._receives.ack_events(1)
         [received] = self._completions(self._receives, 1)
+        self._await_event()
         if received.byte_len != skipped + size or self._region.read(size, _MESSAGE + skipped) != pattern:
             raise _Failed(f"{size} bytes were sent, and something else arrived")
+
+    def _await_event(self) -> None:
+        """pyverbs hides the channel's descriptor, so only a signal can end the wait."""
+        former = signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, _PATIENCE)
+        try:
+            self._channel.get_cq_event(self._receives)
+        except PyverbsError:
+            raise _Failed("the message arrived, but raised no completion event") from None
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, former)
+        self._receives.ack_events(1)
 
     def loop_datagram(self) -> str:
         size, handle = self._port.mtu, self._keep(AH(self._domain, attr=self._path()))
