@@ -25,6 +25,7 @@ _LARGEST_PART = 32 * 2**20
 _AT_ONCE = 4
 _CALLS = {
     "status": "GetStatus",
+    "doctor": "Doctor",
     "peers": "ListPeers",
     "routes": "ListRoutes",
     "counters": "GetCounters",

@@ -15,7 +15,7 @@ from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.examiner import Examiner, examining
 from appliance.daemon.infiniband import InfinibandLink
 from appliance.daemon.service import Service
-from appliance.daemon.varlink import Json
+from appliance.daemon.varlink import Disconnected, Json
 from appliance.diagnosis.findings import About, Cause, Finding, cause_and_cure, report
 from appliance.diagnosis.hosts import duplicate, judge_fallback, mtu_from_fragment
 from appliance.diagnosis.links import judge_link
@@ -37,12 +37,14 @@ _HOSTS_LISTED = 50
 async def doctor(service: Service, since: str = RECENT) -> Json:
     within = values.parse_seconds(since)
     findings = list(_judge_status(await queries.status(service)))
-    if service.gateway and service.reconciler:
+    try:
         with examining(service) as examiner:
             await examiner.examine_links(examiner.gateway.links_and_bridges)
             for link in examiner.links.values():
                 findings += judge_link(link)
             findings += await _judge_hosts(examiner, within)
+    except Disconnected as gone:
+        findings.append(About("Gateway").problem("status", Cause.GATEWAY, gone.message, gone.hint))
     findings += judge_machine(await machine_facts(service))
     rules = await service.host.kernel.run(habits.list_policy_routes)
     findings += judge_habits(rules, await asyncio.to_thread(habits.list_forward_chains))

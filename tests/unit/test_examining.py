@@ -1,10 +1,17 @@
-"""diagnose, doctor and selftest through the whole daemon. No host answers here; in the lab they do."""
+"""diagnose, doctor and selftest through the whole daemon."""
+
+import asyncio
+import os
+from contextlib import ExitStack, suppress
 
 import pytest
 
+from appliance.addresses import LinkAddress
 from appliance.linux import probes
+from tests.unit.fabric import gid
+from tests.unit.far_host import far_host
 from tests.unit.rig import CONFIG, mac
-from tests.unit.system import eventually, sh, write_files
+from tests.unit.system import eventually, open_tap, sh, write_files
 from tests.unit.terminal import Terminal
 
 
@@ -13,6 +20,38 @@ def gateway(rig, monkeypatch):
     monkeypatch.setattr(probes, "_PATIENCE", 0.01)
     rig.start()
     return rig
+
+
+@pytest.fixture
+def hosts(rig):
+    """A real host behind each twin, with a cable in the place of the dataplane. `longest` narrows the cable."""
+
+    def carry(host, source, sink):
+        with suppress(OSError):
+            if len(frame := os.read(source, 70000)) <= host.longest + 14:
+                os.write(sink, frame)
+
+    def plug(host, near, far):
+        asyncio.get_running_loop().add_reader(near, carry, host, near, far)
+        asyncio.get_running_loop().add_reader(far, carry, host, far, near)
+
+    rig.start()
+    rig.on_loop(rig.dataplane.see_peer, mac(11), str(LinkAddress(0x50, gid(11), True)))
+    with ExitStack() as cleanup:
+        found = {}
+        for link, mtu, number, subnets in (
+            ("eth0", 9000, 10, ("192.0.2.", "2001:db8:e::")),
+            ("ib0", 65520, 11, ("198.51.100.", "2001:db8:b::")),
+        ):
+            host = found[link] = cleanup.enter_context(far_host())
+            host.longest, tap = mtu, open_tap("far")
+            cleanup.callback(os.close, tap)
+            cleanup.callback(rig.on_loop, lambda tap=tap: asyncio.get_running_loop().remove_reader(tap))
+            sh(f"ip link set far address {mac(number)} mtu {mtu} netns {host.pid}")
+            rig.on_loop(plug, host, rig.dataplane.taps[link], tap)
+            host.bring_up(*(f"{subnet}{number}" for subnet in subnets))
+            host("; ".join(f"ip route add default via {subnet}1" for subnet in subnets))
+        yield found
 
 
 def problems(result):
@@ -28,6 +67,32 @@ def test_diagnose_walks_both_ends_and_fits_a_terminal(gateway):
         assert terminal.finish() == 1
     assert "\nVerdict: 2 problems.\n" in terminal.output
     assert max(map(len, terminal.output.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("ends", ["192.0.2.10 198.51.100.11", "2001:db8:b::11 2001:db8:e::10"])
+def test_real_hosts_are_probed_at_the_size_that_limits_them(rig, hosts, ends):
+    result = rig.json(f"diagnose {ends}")
+    assert (result["verdict"], result["mtu"]) == ("ok", 9000)
+    assert {"it sends up to 9000 bytes", "it sends up to 65520 bytes"} <= {each["text"] for each in result["findings"]}
+
+
+def test_a_narrow_switch_and_a_missing_route_back_are_found(rig, hosts):
+    hosts["eth0"].longest = 1500
+    hosts["ib0"]("ip route delete default")
+    result = rig.json("diagnose 192.0.2.10 198.51.100.11")
+    assert [each["cure"].split('"')[1] for each in result["findings"] if each["cause"]] == [
+        "applianctl set-mtu 192.0.2.10 1500",
+        "ip route add 192.0.2.0/24 via 198.51.100.1",
+    ]
+
+
+def test_a_sweep_measures_who_answers(rig, hosts):
+    hosts["ib0"]("ip link set far mtu 2044")
+    result = rig.json("doctor --hosts 2001:db8:b::10-12")
+    assert [(each["address"], each["mtu"], each["offers_connected"]) for each in result["hosts"]] == [
+        ("2001:db8:b::11", 2044, True)
+    ]
+    assert "1 of 1 host with MTU 2044" in rig.run("doctor --hosts 198.51.100.0/28").stdout
 
 
 def test_a_bridges_members_are_walked_and_a_stray_source_is_named(gateway):

@@ -1,16 +1,15 @@
 """The probes, against a real Linux host at the far end of a veth."""
 
 import asyncio
-import subprocess
 from ipaddress import ip_address
-from pathlib import Path
 
 import pytest
 
 from appliance.diagnosis.hosts import mtu_from_fragment
 from appliance.linux import habits, probes
 from appliance.linux.kernel import Kernel
-from tests.unit.system import eventually, sh
+from tests.unit.far_host import far_host
+from tests.unit.system import sh
 
 NEAR, FAR = {4: "192.0.2.1", 6: "2001:db8:e::1"}, {4: "192.0.2.10", 6: "2001:db8:e::10"}
 MAC = "02:00:00:00:00:10"
@@ -23,17 +22,11 @@ both_versions = pytest.mark.parametrize("version", [4, 6])
 def far():
     """Runs a command on the host."""
     sh("echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad")
-    with subprocess.Popen(["unshare", "--net", "cat"], stdin=subprocess.PIPE) as host:
-        eventually(lambda: Path(f"/proc/{host.pid}/comm").read_text() == "cat\n")
-
-        def run(command):
-            return sh(f"nsenter -t {host.pid} --net sh -ec '{command}'")
-
-        run("echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad")
+    with far_host() as host:
         sh(f"ip link add near mtu 65520 up type veth peer far address {MAC} mtu 9000 netns {host.pid}")
-        run(f"ip link set far up; ip address add {FAR[4]}/24 dev far; ip address add {FAR[6]}/64 dev far nodad")
-        sh(f"ip address add {NEAR[4]}/24 dev near; ip address add {NEAR[6]}/64 dev near nodad")
-        yield run
+        host.bring_up(FAR[4], FAR[6])
+        sh(f"ip address add {NEAR[4]}/24 dev near; ip address add {NEAR[6]}/64 dev near")
+        yield host
 
 
 def ping(version, size, target=None, **more):

@@ -1,0 +1,28 @@
+"""A Linux host in a namespace of its own."""
+
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.unit.system import eventually, sh
+
+
+class FarHost:
+    def __init__(self, pid: int):
+        self.pid = pid
+
+    def __call__(self, command: str) -> str:
+        return sh(f"nsenter -t {self.pid} --net sh -ec '{command}'")
+
+    def bring_up(self, ipv4: str, ipv6: str) -> None:
+        """Its interface is called `far`."""
+        self(f"ip link set far up; ip address add {ipv4}/24 dev far; ip address add {ipv6}/64 dev far")
+
+
+@contextmanager
+def far_host():
+    with subprocess.Popen(["unshare", "--net", "cat"], stdin=subprocess.PIPE) as process:
+        eventually(lambda: Path(f"/proc/{process.pid}/comm").read_text() == "cat\n")
+        host = FarHost(process.pid)
+        host("echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad")
+        yield host
