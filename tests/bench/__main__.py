@@ -36,7 +36,7 @@ class Field(contextlib.ExitStack):
 
     def peers_for(self, case):
         if case.workers > 1:
-            return [self.get(Ours, case.tables, 1)]
+            return [self.get(Ours, case.tables, 1, case.way)]
         if case.work in LIBRARIES:
             return [self.get(Baseline, *LIBRARIES[case.work])]
         return [self.get(L3fwd, case.tables, lookup) for lookup in ("lpm", "fib")]
@@ -45,9 +45,10 @@ class Field(contextlib.ExitStack):
 def compare(case, ours, peers):
     """The runs alternate, so that a busy moment of the machine costs all contenders alike."""
     with contextlib.ExitStack() as stack:
-        for contender in ours, *peers:
-            stack.enter_context(contender.prepared(case))
-        rounds = [(ours.measure(case), [peer.measure(case) for peer in peers]) for _ in range(ROUNDS)]
+        stack.enter_context(ours.prepared(case))
+        for peer in peers:
+            stack.enter_context(peer.prepared(case.routed))
+        rounds = [(ours.measure(case), [peer.measure(case.routed) for peer in peers]) for _ in range(ROUNDS)]
         mpps = statistics.median(rate for rate, _ in rounds)
         # Only a packet that crosses whole carries its time of arrival to the other side.
         is_timed = case.work is Work.FORWARD and case.workers == 1
@@ -92,7 +93,9 @@ def main():
     for _, cases in itertools.groupby(chosen, key=lambda case: case.tables):
         with Field() as field:
             for case in cases:
-                results.append(compare(case, field.get(Ours, case.tables, case.workers), field.peers_for(case)))
+                results.append(
+                    compare(case, field.get(Ours, case.tables, case.workers, case.way), field.peers_for(case))
+                )
                 show(results[-1])
     with Field() as field:
         show_ports_own_cost(field)

@@ -20,6 +20,11 @@ SMALLEST = (46,)  # the IP packet in a frame of 64 bytes. IPv6 and UDP need two 
 IMIX = (46,) * 7 + (576,) * 4 + (1500,)
 SMALL_MTU, MSS, JUMBO = 2044, 2004, 9000
 PIECES = 5  # of a jumbo packet, at the small MTU
+GROUP = ip_address("233.252.0.1")
+
+
+class Way(enum.Enum):
+    ROUTED, BRIDGED, MULTICAST = range(3)
 
 
 class Work(enum.Enum):
@@ -62,6 +67,7 @@ class Case:
     tables: Tables = dataclasses.field(default_factory=Tables)
     work: Work = Work.FORWARD
     workers: int = 1
+    way: Way = Way.ROUTED
 
     @property
     def name(self):
@@ -71,6 +77,11 @@ class Case:
     @functools.cached_property
     def peers_by_destination(self):
         return self.tables.destinations(self.family)
+
+    @functools.cached_property
+    def routed(self):
+        """What a peer does in its place, since none bridges or knows groups."""
+        return self if self.way is Way.ROUTED else dataclasses.replace(self, way=Way.ROUTED)
 
     def header(self, to_infiniband, **fields):
         ends = HOST[self.family], str(FIRST_PEER[self.family])
@@ -88,6 +99,8 @@ class Case:
 
         chance = random.Random(0)
         packets = [padded(header / UDP(sport=9, dport=9, chksum=0), size) for size in self.sizes]
+        if self.way is Way.MULTICAST:
+            return [readdressed(packet, GROUP) for packet in packets]
         if len(self.peers_by_destination) > 1:
             destinations = chance.choices(list(self.peers_by_destination), k=TEMPLATE_MAX)
             return [readdressed(packets[0], destination) for destination in destinations]
@@ -127,6 +140,11 @@ CASES = [
     *each_way("IMIX", ("UD", "RC"), (4,), IMIX),
     *each_way("4092", ("UD",), (4,), (4092,)),
     *each_way("9000", ("RC",), (4,), (JUMBO,)),
+    *(
+        Case(f"64, {way.name.lower()}", to_infiniband, way=way)
+        for way in (Way.BRIDGED, Way.MULTICAST)
+        for to_infiniband in (True, False)
+    ),
     Case("all SYNs", work=Work.CLAMP),
     CUTTING,
     Case("merge 2044 to 9000", to_infiniband=False, work=Work.MERGE),

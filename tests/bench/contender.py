@@ -19,7 +19,7 @@ class Contender:
 
     def checked_rate(self, case, source):
         outflow = self.load.measure(source)
-        samples = outflow.samples[:SAMPLES_CHECKED]
+        samples = [each for each in outflow.samples if not each.is_arp][:SAMPLES_CHECKED]  # A bridge sends probes.
         if not samples or not all(self.is_right(case, sample) for sample in samples):
             raise SystemExit(f"{case.name}: packets left {self.name} wrongly or not at all, so there is no figure")
         return case.rate(outflow)

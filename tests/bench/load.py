@@ -35,6 +35,10 @@ class Sample(ctypes.Structure):
     def packet(self):
         return bytes(self.bytes)[: self.length]
 
+    @property
+    def is_arp(self):
+        return self.bytes[0] == 0
+
 
 class Sent(ctypes.Structure):
     _fields_ = (("packets", c_uint64), ("bytes", c_uint64), ("unused", c_uint64 * 6))
@@ -49,7 +53,8 @@ class Shared(ctypes.Structure):
         ("interval", c_uint64),
         ("cycles_per_second", c_uint64),
         ("sample_count", c_uint64),
-        ("unused", c_uint64 * 3),
+        ("is_multicast", c_uint64),
+        ("unused", c_uint64 * 2),
         ("sent", Sent * 4),
         ("latencies", c_uint32 * LATENCY_STEPS),
         ("lengths", c_uint16 * TEMPLATE_MAX),

@@ -5,39 +5,45 @@ import itertools
 
 from scapy.layers.inet import TCP
 
-from tests.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp
+from tests.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp, path_to
 from tests.dataplane.packets import ARP_TYPE, checksums_are_right, ethertype_of, mac_bytes, mss_of
 from tests.dataplane.process import BUILD, Dataplane, create_twin, own_network, wait_for
 
-from .cases import MSS, SMALL_MTU, Work, after_a_hop, destination_of
+from .cases import GROUP, MSS, SMALL_MTU, Way, Work, after_a_hop, destination_of
 from .contender import DEVICES, Contender
 from .load import Source
 from .tables import ETHERNET_PREFIX, HOST, INFINIBAND_PREFIX
 
 BATCH = 2000
+MGID, MLID, GROUP_MAC = "ff12:401b:ffff::9fc:1", 0xC005, "01:00:5e:7c:00:01"
 
 
 class Ours(Contender):
-    def __init__(self, directory, tables, workers):
+    def __init__(self, directory, tables, workers, way):
         super().__init__()
         self.name = "ours" if workers > 1 else "one worker"
         with own_network():
-            for name in "eth0", "ib0":
+            for name in "eth0", "ib0", "br0":
                 create_twin(name)
             self.dataplane = Dataplane(
                 BUILD / "dataplane", directory, [DEVICES], {"LOAD": self.load.descriptor}, workers
             )
-        self.network = Network(self.dataplane)
+        self._bridge = "br0" if way is Way.BRIDGED else None
+        self.network = Network(self.dataplane, self._bridge)
         self.connection = None
         self.peers = self._meet(tables.peers)
         for peer in self.peers:
             self.network.set_peer(peer)
         for link, prefixes in ("eth0", ETHERNET_PREFIX), ("ib0", INFINIBAND_PREFIX):
             self.network.call("SetLink", name=link, mtu=9000)
-            self.network.set_routes(*({"to": prefix, "link": link} for prefix in prefixes.values()))
-        self.network.set_neighbours("eth0", HOST.values(), HOST_MAC, 9000)
+            self.network.set_routes(*({"to": prefix, "link": self._bridge or link} for prefix in prefixes.values()))
+        self.network.set_neighbours(self._bridge or "eth0", HOST.values(), HOST_MAC, 9000)
         for family in 4, 6:
             self._fill(tables, family)
+        if way is Way.MULTICAST:
+            self.network.call("SetGroup", link="ib0", path=path_to(MLID, dgid=MGID), receive=True)
+            self.network.call("SetListeners", group=str(GROUP), links=["eth0", "ib0"], routed=["eth0", "ib0"])
+            self.load.shared.is_multicast = True
 
     def _meet(self, count):
         """The dataplane learns peers only from the wire. These offer no connected mode, like today's adapters."""
@@ -61,7 +67,7 @@ class Ours(Contender):
     def _fill(self, tables, family):
         addresses = [str(tables.peer_address(family, number)) for number in range(tables.peers)]
         neighbours = (
-            {"link": "ib0", "address": address, "mac": peer.mac, "mtu": 9000}
+            {"link": self._bridge or "ib0", "address": address, "mac": peer.mac, "mtu": 9000}
             for address, peer in zip(addresses, self.peers, strict=True)
         )
         for batch in itertools.batched(neighbours, BATCH, strict=False):
@@ -102,16 +108,18 @@ class Ours(Contender):
 
     def is_right(self, case, sample):
         packet, link_header = sample.packet, bytes(sample.link_header)
+        is_multicast = case.way is Way.MULTICAST
         if case.to_infiniband:
-            peer = self.peers[case.peers_by_destination[destination_of(packet)]]
+            lid = MLID if is_multicast else self.peers[case.peers_by_destination[destination_of(packet)]].lid
             is_connected = self.connection is not None and sample.queue == self.connection.qpn
             way = (sample.lid, is_connected, link_header[:4])
-            right_way = (peer.lid, case.transport == "RC", ethertype_of(packet) + bytes(2))
+            right_way = (lid, case.transport == "RC", ethertype_of(packet) + bytes(2))
         else:
-            way, right_way = link_header, mac_bytes(HOST_MAC) + mac_bytes(self.network.mac) + ethertype_of(packet)
+            destination = mac_bytes(GROUP_MAC if is_multicast else HOST_MAC)
+            way, right_way = link_header, destination + mac_bytes(self.network.mac) + ethertype_of(packet)
         if case.work is Work.CLAMP:
             return way == right_way and mss_of(packet) == MSS and checksums_are_right(packet)
-        return way == right_way and case.is_right(packet, after_a_hop)
+        return way == right_way and case.is_right(packet, bytes if self._bridge else after_a_hop)
 
     def _source(self, case):
         return Source.ETHERNET if case.to_infiniband else Source.INFINIBAND

@@ -7,14 +7,13 @@ The gateway as a bridge. NEAR and PEER share a subnet with it.
 from scapy.layers.l2 import Ether
 
 from .gateway import Gateway, Output
-from .network import BROADCAST, BROADCAST_MLID, GID, HOST_MAC, TWIN_MAC, Peer, ipoib_arp, link_address, path_to
+from .network import GID, HOST_MAC, Network, Peer, ipoib_arp, link_address
 from .packets import ARP_TYPE, GATEWAY_INFINIBAND, PEER
 from .process import wait_for
 from .wires import Message
 
 NEAR = {4: "198.51.100.10", 6: "2001:db8:b::10"}
 OWN = GATEWAY_INFINIBAND
-BRIDGE_MAC = "02:00:00:00:0b:99"
 ARP_HEADER = ARP_TYPE + bytes(2)
 
 
@@ -24,23 +23,16 @@ def is_probe(kind, payload):
 
 
 class BridgedGateway(Gateway):
-    def __init__(self, routed):
+    def __init__(self, routed, gid=GID):
         """Takes over a routing gateway's dataplane and wires."""
         vars(self).update(vars(routed))
         self.remove_links()
         self.call("Mark")
         self.call("Sweep")
         self.probes = Output([], [])
-        self.call("AddLink", name="br0", kind="bridge", mac=BRIDGE_MAC)
+        Network.__init__(self, self, "br0", gid)
+        self.link_address = link_address(0x80, self.qpn, gid)
         self.call("SetLink", name="br0", mtu=65520, ipv4_source=OWN[4], ipv6_source=OWN[6], learn_groups=True)
-        self.call("AddLink", name="eth0", kind="ethernet", device="net_null0", bridge="br0")
-        added = self.call(
-            "AddLink", name="ib0", kind="infiniband", device="memory0", port=1, mac=TWIN_MAC, bridge="br0"
-        )
-        self.mac, self.qpn = self.link("eth0")["mac"], added["link"]["qpn"]
-        self.link_address = link_address(0x80, self.qpn, GID)
-        self.call("SetGroup", link="ib0", path=path_to(BROADCAST_MLID, dgid=BROADCAST), receive=True)
-        self.set_fabric()
         self.call("SetLink", name="eth0", mtu=9000)
         self.call("SetLink", name="ib0", mtu=65520)
         self.set_routes(
@@ -48,7 +40,6 @@ class BridgedGateway(Gateway):
             *({"to": f"{own}/32", "type": "local"} for own in (OWN[4], "198.51.100.255")),
             {"to": f"{OWN[6]}/128", "type": "local"},
         )
-        self.wait_for_members(eth0="open", ib0="open")
 
         self.peer = Peer()
         self.arp_from_peer(1, PEER[4], OWN[4])
@@ -58,9 +49,6 @@ class BridgedGateway(Gateway):
         self.set_neighbours("br0", [*PEER.values(), "fe80::11"], self.peer.mac, 65520)
         self.set_neighbours("br0", [*NEAR.values(), "fe80::10"], HOST_MAC, 9000)
         self.forget_counts()
-
-    def link(self, name):
-        return next(link for link in self.call("GetState")["links"] if link["name"] == name)
 
     def wait_for_members(self, meanwhile=lambda: None, **states):
         def has_them():

@@ -8,8 +8,11 @@ import dataclasses
 import ipaddress
 import struct
 
+from .process import wait_for
+
 HOST_MAC = "02:00:00:00:00:10"
 TWIN_MAC = "02:00:00:00:0b:01"
+BRIDGE_MAC = "02:00:00:00:0b:99"
 GID = "fe80::200:0:0:101"
 BROADCAST = "ff12:401b:ffff::ffff:ffff"
 BROADCAST_MLID = 0xC000
@@ -59,16 +62,25 @@ def ipoib_arp(operation, sender, sender_ip, target, target_ip):
 
 
 class Network:
-    def __init__(self, dataplane):
-        self.call = dataplane.call
-        self.mac = self.call("AddLink", name="eth0", kind="ethernet", device="net_null0")["link"]["mac"]
-        link = self.call("AddLink", name="ib0", kind="infiniband", device="memory0", port=1, mac=TWIN_MAC)
+    def __init__(self, dataplane, bridge=None, gid=GID):
+        self.call, self.gid = dataplane.call, gid
+        if bridge:
+            self.call("AddLink", name=bridge, kind="bridge", mac=BRIDGE_MAC)
+        self.mac = self.call("AddLink", name="eth0", kind="ethernet", device="net_null0", bridge=bridge)["link"]["mac"]
+        link = self.call(
+            "AddLink", name="ib0", kind="infiniband", device="memory0", port=1, mac=TWIN_MAC, bridge=bridge
+        )
         self.qpn = link["link"]["qpn"]
         self.call("SetGroup", link="ib0", path=path_to(BROADCAST_MLID, dgid=BROADCAST), receive=True)
         self.set_fabric()
+        if bridge:
+            wait_for(lambda: self.link(bridge)["members"] == {"eth0": "open", "ib0": "open"}, "the bridge to open")
+
+    def link(self, name):
+        return next(link for link in self.call("GetState")["links"] if link["name"] == name)
 
     def set_fabric(self, **changes):
-        fabric = {"gid": GID, "pkey_index": 0, "qkey": QKEY, "broadcast": BROADCAST, "datagram_mtu": 2044}
+        fabric = {"gid": self.gid, "pkey_index": 0, "qkey": QKEY, "broadcast": BROADCAST, "datagram_mtu": 2044}
         self.call("SetFabric", link="ib0", **(fabric | {"offer_connected": True} | changes))
 
     def set_routes(self, *routes):

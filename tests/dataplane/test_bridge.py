@@ -15,11 +15,13 @@ from scapy.layers.inet6 import (
 )
 from scapy.layers.l2 import ARP, Ether
 
-from .bridged import ARP_HEADER, BRIDGE_MAC, NEAR, OWN, BridgedGateway
-from .network import BROADCAST, HOST_MAC, ipoib_arp, link_address, path_to
+from .bridged import ARP_HEADER, NEAR, OWN, BridgedGateway
+from .gateway import TWO_WORKERS, Gateway
+from .network import BRIDGE_MAC, BROADCAST, HOST_MAC, ipoib_arp, link_address, path_to
 from .packets import PEER, after_a_hop, ip, mss_of, parse, too_big_mtu, udp
 from .process import wait_for
 from .test_twins import EVERYONE, nd_option
+from .wires import Message
 
 IPV6_HEADER = b"\x86\xdd\0\0"
 NOBODY = "00:00:00:00:00:00"
@@ -205,3 +207,39 @@ def test_a_second_gateway_is_noticed_and_exactly_one_gives_way(bridge):
 def test_a_member_that_hears_another_is_blocked(bridge):
     echo = ipoib_arp(1, bridge.peer.link_address, "0.0.0.0", bytes(20), probe_of(bridge))
     bridge.wait_for_members(lambda: bridge.to_infiniband(ARP_HEADER, echo, BROADCAST), eth0="open", ib0="looped")
+
+
+def carry(sender, receiver):
+    """Plays both switches for what one gateway has sent. Returns all of it but the probes."""
+    output = sender.output()
+    frames, messages = sender.probes.frames + output.frames, sender.probes.messages + output.messages
+    sender.probes.frames, sender.probes.messages = [], []
+    if frames:
+        receiver.ethernet.send(frames)
+    if messages:
+        receiver.infiniband.send([Message(receiver.qpn, each.data, destination_gid=BROADCAST) for each in messages])
+    return output
+
+
+def test_two_real_gateways_side_by_side_end_a_storm_and_pass_a_broadcast_once(bridge, rigs):
+    other = BridgedGateway(Gateway(*rigs(TWO_WORKERS)), gid="fe80::200:0:0:102")
+    pair, broadcast = [(bridge, other), (other, bridge)], udp(ip(4, NEAR[4], "255.255.255.255"))
+
+    def crossings():
+        return sum(len((output := carry(*each)).frames) + len(output.messages) for each in pair)
+
+    def has_settled():
+        crossings()
+        links = [each.link("br0") for each in (bridge, other)]
+        states = sorted(link["members"]["ib0"] for link in links)
+        return [link.get("rival") for link in links] == [other.mac, bridge.mac] and states == ["open", "yielding"]
+
+    try:
+        # Both are open when they are joined, so this goes round until one gives way.
+        bridge.to_ethernet(broadcast, EVERYONE)
+        wait_for(has_settled, "one to give way")
+        wait_for(lambda: not crossings() + crossings(), "the storm to end")
+        heard = [each.send_frames(Ether(src=HOST_MAC, dst=EVERYONE) / broadcast) for each in (bridge, other)]
+        assert sorted((each.frames, each.infiniband) for each in heard) == [([], []), ([], [bytes(broadcast)])]
+    finally:
+        other.dismantle()

@@ -85,7 +85,8 @@ void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool
 static void arrive(struct wire *wire, unsigned count)
 {
     const struct load *from = load;
-    struct rte_ether_hdr header = {wire->mac, {{2, 0, 0, 0, 0, 2}}, from->type};
+    const struct rte_ether_addr group = {{0x01, 0x00, 0x5e, 0x7c, 0x00, 0x01}}; /* 233.252.0.1 */
+    struct rte_ether_hdr header = {from->is_multicast ? group : wire->mac, {{2, 0, 0, 0, 0, 2}}, from->type};
     uint32_t type =
         header.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV6;
     struct arrivals arrivals = wire->arrivals;

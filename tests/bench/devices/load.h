@@ -36,7 +36,8 @@ struct load {
     uint64_t interval;      /* between packets in 1/256 cycle; 0 for as many as are taken */
     uint64_t cycles_per_second;
     _Atomic uint64_t sample_count;
-    uint64_t unused[3];
+    uint64_t is_multicast; /* set once, before that load begins */
+    uint64_t unused[2];
 
     struct {
         volatile uint64_t packets, bytes;

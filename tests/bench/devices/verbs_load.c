@@ -4,7 +4,7 @@
 #include "../../dataplane/devices/verbs.h"
 #include "load.h"
 
-enum { IPOIB_HEADER = 4 };
+enum { IPOIB_HEADER = 4, GRH_DESTINATION = 24 };
 
 static struct arrivals arrivals;
 
@@ -82,6 +82,10 @@ void verbs_wire_before_poll(struct completion_queue *queue, int room)
         __m128i_u *completion = (__m128i_u *)completion_at(&completions, completions.tail + i);
         completion[0] = _mm_set_epi64x((uint64_t)IBV_WC_RECV << 32 | IBV_WC_SUCCESS, receive->id);
         completion[1] = _mm_setr_epi32(0, length, 0, qpn);
+    }
+    for (unsigned i = 0; from->is_multicast && i < count; i++) {
+        ((uint8_t *)work_at(&receives, receives.done + i)->buffers[0].addr)[GRH_DESTINATION] = 0xff;
+        completion_at(&completions, completions.tail + i)->wc_flags = IBV_WC_GRH;
     }
     arrivals = due;
     pair->receives->freed = pair->receives->done += count;

@@ -1,0 +1,105 @@
+"""Two partitions, one 2K and one 4K, each paired with a VLAN in a VRF of its own."""
+
+import re
+
+import pytest
+
+from tests.lab.topology import CONNECTED, ETHERNET, Node
+from tests.lab.waiting import wait_until
+
+from .examples import applied_and_booted, example, restore, run_example
+
+PARTITIONS = "".join(f"{line}\n" for line in re.findall(r"#\s+(\w+=0x.*;)", example("tenants.yaml")))
+
+
+def node(name, interface, number):
+    return Node(name, interface, f"198.18.{number}.10", f"2001:db8:{number}::10")
+
+
+RED_ETHERNET, RED_FABRIC = node("red-eth", "eth1.10", 10), node("red-ib", "ib3.8010", 11)
+BLUE_ETHERNET, BLUE_FABRIC = node("blue-eth", "eth1.20", 20), node("blue-ib", "ib3.8020", 21)
+# Each host's parent namespace, and what makes its interface.
+TENANTS = {
+    RED_ETHERNET: ("ethernet", "link eth1 type vlan id 10"),
+    BLUE_ETHERNET: ("ethernet", "link eth1 type vlan id 20"),
+    RED_FABRIC: ("enhanced", "link ib3 type ipoib pkey 0x8010"),
+    BLUE_FABRIC: ("enhanced", "link ib3 type ipoib pkey 0x8020"),
+}
+
+
+def add_host(hosts, host, parent, kind):
+    hosts.guest.run(f"""set -e
+        ip netns add {host}
+        ip -n {parent} link add name {host.interface} {kind}
+        ip -n {parent} link set {host.interface} netns {host}
+        ip -n {host} -batch - <<END
+link set {host.interface} up
+address add {host.ipv4}/24 dev {host.interface}
+address add {host.ipv6}/64 dev {host.interface} nodad
+route add default via {host.ipv4[:-1]}
+route add default via {host.ipv6[:-1]}
+END""")
+
+
+@pytest.fixture
+def tenants(tidy_lab, lab, gateway, hosts):
+    partitions = lab.share / "partitions.conf"
+    try:
+        partitions.write_text(PARTITIONS)
+        hosts.guest.run("/opt/sm reload 2")
+        wait_until(lambda: "0x8020" in hosts.guest.run("cat /sys/class/infiniband/lab3/ports/1/pkeys/*"), "the keys")
+        for host, (parent, kind) in TENANTS.items():
+            add_host(hosts, host, parent, kind)
+        wait_until(lambda: (hosts.mtu(RED_FABRIC), hosts.mtu(BLUE_FABRIC)) == (2044, 4092), "the hosts to join")
+        yield
+    finally:
+        for host in TENANTS:
+            hosts.guest.attempt(f"ip -n {host} link del {host.interface}; ip netns del {host}")
+        partitions.unlink()
+        hosts.guest.run("/opt/sm reload 2")
+        restore(gateway, hosts)
+
+
+def packets_received(hosts, host):
+    counters = hosts.run(host, "nstat -asz IcmpInEchos Icmp6InEchos")
+    return sum(int(line.split()[1]) for line in counters.splitlines()[1:])
+
+
+@applied_and_booted
+def test_each_tenant_has_its_own_mss_and_nothing_crosses(tenants, gateway, hosts, boots):
+    run_example(gateway, "tenants.yaml", boots)
+    assert hosts.mss(RED_ETHERNET, RED_FABRIC) == (2004, 2004)
+    assert hosts.mss(BLUE_ETHERNET, BLUE_FABRIC) == (4052, 4052)
+    assert hosts.mss(BLUE_FABRIC, BLUE_ETHERNET, 6) == (4032, 4032)
+    assert " ttl=64 " in hosts.ping(RED_FABRIC, "198.18.10.1").stdout
+    assert {"to": "0.0.0.0/0", "via": RED_ETHERNET.ipv4, "vrf": "red"} in [
+        {key: route[key] for key in ("to", "via", "vrf")} for route in gateway.ctl("routes")
+    ]
+
+    # Not even by a route that someone adds by hand.
+    gateway.guest.run("ip route add 198.18.20.0/23 dev blue-ib vrf red")
+    wait_until(lambda: "198.18.20.0/23" in [route["to"] for route in gateway.ctl("routes")], "the route")
+    for source, destination in (RED_FABRIC, BLUE_FABRIC), (RED_ETHERNET, BLUE_ETHERNET), (BLUE_FABRIC, RED_ETHERNET):
+        assert "Destination Net Unreachable" in hosts.ping(source, destination.ipv4).stdout
+        assert "No route" in hosts.ping(source, destination.ipv6).stdout
+    assert "Unreachable" in hosts.ping(BLUE_ETHERNET, "198.18.10.1").stdout
+    assert [packets_received(hosts, host) for host in TENANTS] == [0] * len(TENANTS)
+
+
+@pytest.mark.slow
+def test_links_come_and_go_without_disturbing_the_rest(tenants, gateway, hosts):
+    config = gateway.first_config
+    for section, link in (
+        ("ethernet", 'vlan10: {port: "0000:00:09.0", vlan: 10, addresses: 198.18.10.1/24}'),
+        ("infiniband", "red: {pkey: 0x0010, addresses: 198.18.11.1/24}"),
+    ):
+        config = config.replace(f"{section}:\n", f"{section}:\n  {link}\n")
+    assert hosts.ping(ETHERNET, CONNECTED.ipv4).status == 0
+    with hosts.stream(hosts.echo, ETHERNET, CONNECTED) as pings:
+        gateway.apply(config)
+        gateway.wait_until_healthy()
+        # In one VRF, Ethernet reaches Ethernet and InfiniBand reaches InfiniBand.
+        assert hosts.mss(ETHERNET, RED_ETHERNET) == (1460, 1460)
+        assert hosts.mss(CONNECTED, RED_FABRIC) == (2004, 2004)
+        gateway.restore_config()
+    assert pings.result()["received"] == list(range(pings.result()["sent"]))
