@@ -1,6 +1,6 @@
 # Everything is built and tested in a Debian 13 root, so the versions on this machine do not matter.
 
-GOALS := demo test test-all check lint image lab dataplane bench
+GOALS := demo test test-all check lint fuzz races image lab dataplane bench
 .PHONY: help toolchain clean $(GOALS)
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -11,6 +11,8 @@ help:
 	@echo 'make test-all   the same, and the slow tests that it leaves out'
 	@echo 'make check      the part of make test which needs no guests'
 	@echo 'make lint       linters and types alone'
+	@echo 'make fuzz       each fuzzer for ten minutes, or for FUZZ_SECONDS'
+	@echo 'make races      the tests with two workers, under ThreadSanitizer'
 	@echo 'make image      build/appliance.raw'
 	@echo 'make lab        the image and the guests that tests/lab/lab starts'
 	@echo 'make dataplane  the dataplane, plain and with sanitizers'
@@ -29,7 +31,7 @@ $(GOALS) clean: toolchain
 else
 
 BASE := build/image/base
-C_FILES = $(shell find dataplane tests/dataplane tests/bench -name '*.[ch]')
+C_FILES = $(shell find dataplane tests/dataplane tests/bench tests/fuzz -name '*.[ch]')
 TIDIED = $(addprefix build/tidied/,$(filter dataplane/%.c,$(C_FILES)))
 PYTHON_SCRIPTS = $(shell grep -rlE '^.!/usr/bin/.*python3' image tests/lab/guest)
 IMAGE_FILES := $(shell find appliance/ image/ -name __pycache__ -prune -o -print)
@@ -40,11 +42,18 @@ demo: lab
 test: check lab
 	python3 -m pytest tests/integration
 
-test-all: test
+test-all: test races
 	python3 -m pytest -m slow
 
-check: lint dataplane
-	python3 -m pytest tests/unit tests/dataplane
+check: lint dataplane fuzzers
+	python3 -m pytest tests/unit tests/dataplane tests/fuzz
+
+FUZZ_SECONDS := 600
+fuzz: fuzzers
+	FUZZ_SECONDS=$(FUZZ_SECONDS) python3 -m pytest -s tests/fuzz
+
+races: build/dataplane-races/appliance-dataplane
+	SANITIZER=thread python3 -m pytest tests/dataplane
 
 lint: build/dataplane/build.ninja
 	ruff check . $(PYTHON_SCRIPTS)
@@ -74,6 +83,17 @@ build/dataplane/build.ninja:
 
 build/dataplane-sanitized/build.ninja:
 	meson setup $(@D) dataplane -Db_sanitize=address,undefined -Db_lundef=false
+
+build/dataplane-races/build.ninja:
+	meson setup $(@D) dataplane -Db_sanitize=thread -Db_lundef=false -Db_lto=false -Doptimization=1
+
+build/dataplane-fuzzed/build.ninja:
+	CC=clang meson setup $(@D) dataplane -Dfuzz=true -Db_sanitize=address,undefined -Db_lundef=false -Db_lto=false \
+		-Doptimization=1
+
+.PHONY: fuzzers
+fuzzers: build/dataplane-fuzzed/build.ninja
+	ninja -C $(<D) $(addprefix fuzz-,tcp_options resolution packets control)
 
 build/%/appliance-dataplane: build/%/build.ninja FORCE
 	ninja -C $(@D)

@@ -10,6 +10,15 @@ dpdk = dependency('libdpdk', include_type: 'system')
 verbs = dependency('libibverbs')
 pcap = dependency('libpcap', include_type: 'system')
 
+if get_option('b_sanitize') == 'thread'
+  # The sanitizer understands atomics, and not the bare barriers that DPDK's rings use on x86.
+  add_project_arguments('-DRTE_USE_C11_MEM_MODEL', '-Wno-tsan', language: 'c')
+endif
+if get_option('fuzz')
+  # Packets are read where they lie, which x86 allows.
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize=alignment', '-fno-sanitize-recover=all', language: 'c')
+endif
+
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DALLOW_EXPERIMENTAL_API',
@@ -20,89 +29,85 @@ add_project_arguments(
   language: 'c',
 )
 
-executable(
-  'appliance-dataplane',
-  files(
-    'main.c',
-    'base/address.c',
-    'base/checksum.c',
-    'base/counters.c',
-    'base/failure.c',
-    'base/handover.c',
-    'base/headers.c',
-    'base/inbox.c',
-    'base/index.c',
-    'base/packet.c',
-    'base/workers.c',
-    'tables/groups.c',
-    'tables/links.c',
-    'tables/listeners.c',
-    'tables/neighbours.c',
-    'tables/next_hops.c',
-    'tables/peers.c',
-    'tables/rcu.c',
-    'tables/routes.c',
-    'ethernet/fair_queue.c',
-    'ethernet/frames.c',
-    'ethernet/port.c',
-    'ipoib/adapter.c',
-    'ipoib/connection.c',
-    'ipoib/datagram.c',
-    'ipoib/receive.c',
-    'ipoib/send_queue.c',
-    'ip/check.c',
-    'ip/cut.c',
-    'ip/exit.c',
-    'ip/fit.c',
-    'ip/flows.c',
-    'ip/forward.c',
-    'ip/fragment.c',
-    'ip/group.c',
-    'ip/hold.c',
-    'ip/icmp.c',
-    'ip/local.c',
-    'ip/merge.c',
-    'ip/mss.c',
-    'ip/multicast.c',
-    'ip/route.c',
-    'ip/shortcuts.c',
-    'ip/spread.c',
-    'ip/suspects.c',
-    'ip/tap.c',
-    'ip/tcp_options.c',
-    'ip/trains.c',
-    'worker/sleep.c',
-    'worker/sources.c',
-    'worker/talkers.c',
-    'worker/worker.c',
-    'twin/bridge.c',
-    'twin/framing.c',
-    'twin/loop_guard.c',
-    'twin/relay.c',
-    'twin/resolution.c',
-    'twin/sightings.c',
-    'twin/translate.c',
-    'twin/twin.c',
-    'control/background.c',
-    'control/busiest.c',
-    'control/connections.c',
-    'control/events.c',
-    'control/fabric.c',
-    'control/links.c',
-    'control/method.c',
-    'control/multicast.c',
-    'control/parameters.c',
-    'control/peers.c',
-    'control/report.c',
-    'control/routing.c',
-    'control/server.c',
-    'control/taps.c',
-    'control/watchdog.c',
-  ),
-  dependencies: [dpdk, verbs, pcap, dependency('libsystemd', version: '>=257'), dependency('threads')],
-  install: true,
-  install_dir: 'sbin',
+sources = files(
+  'base/address.c',
+  'base/checksum.c',
+  'base/counters.c',
+  'base/failure.c',
+  'base/handover.c',
+  'base/headers.c',
+  'base/inbox.c',
+  'base/index.c',
+  'base/packet.c',
+  'base/workers.c',
+  'tables/groups.c',
+  'tables/links.c',
+  'tables/listeners.c',
+  'tables/neighbours.c',
+  'tables/next_hops.c',
+  'tables/peers.c',
+  'tables/rcu.c',
+  'tables/routes.c',
+  'ethernet/fair_queue.c',
+  'ethernet/frames.c',
+  'ethernet/port.c',
+  'ipoib/adapter.c',
+  'ipoib/connection.c',
+  'ipoib/datagram.c',
+  'ipoib/receive.c',
+  'ipoib/send_queue.c',
+  'ip/check.c',
+  'ip/cut.c',
+  'ip/exit.c',
+  'ip/fit.c',
+  'ip/flows.c',
+  'ip/forward.c',
+  'ip/fragment.c',
+  'ip/group.c',
+  'ip/hold.c',
+  'ip/icmp.c',
+  'ip/local.c',
+  'ip/merge.c',
+  'ip/mss.c',
+  'ip/multicast.c',
+  'ip/route.c',
+  'ip/shortcuts.c',
+  'ip/spread.c',
+  'ip/suspects.c',
+  'ip/tap.c',
+  'ip/tcp_options.c',
+  'ip/trains.c',
+  'worker/sleep.c',
+  'worker/sources.c',
+  'worker/talkers.c',
+  'worker/worker.c',
+  'twin/bridge.c',
+  'twin/framing.c',
+  'twin/loop_guard.c',
+  'twin/relay.c',
+  'twin/resolution.c',
+  'twin/sightings.c',
+  'twin/translate.c',
+  'twin/twin.c',
+  'control/background.c',
+  'control/busiest.c',
+  'control/connections.c',
+  'control/events.c',
+  'control/fabric.c',
+  'control/links.c',
+  'control/method.c',
+  'control/multicast.c',
+  'control/parameters.c',
+  'control/peers.c',
+  'control/report.c',
+  'control/routing.c',
+  'control/server.c',
+  'control/taps.c',
+  'control/watchdog.c',
 )
+libraries = [dpdk, verbs, pcap, dependency('libsystemd', version: '>=257'), dependency('threads')]
+
+program = executable('appliance-dataplane', 'main.c', sources, dependencies: libraries, install: true, install_dir: 'sbin')
 
 # In-memory ports, which the tests and the benchmark load into the unchanged program. Never installed.
 devices = files(
@@ -110,6 +115,9 @@ devices = files(
   '../tests/dataplane/devices/verbs_objects.c',
   '../tests/dataplane/devices/verbs_queues.c',
 )
+if get_option('b_sanitize') == 'thread'
+  devices += files('../tests/dataplane/devices/races.c')
+endif
 wires = {
   'test_devices': files('../tests/dataplane/devices/ethernet_socket.c', '../tests/dataplane/devices/verbs_socket.c'),
   'bench_devices': files(
@@ -129,3 +137,24 @@ foreach name, wire : wires
 endforeach
 
 executable('baseline', '../tests/bench/baseline.c', dependencies: [dpdk, verbs])
+
+if get_option('fuzz')
+  hosted = files('../tests/fuzz/hosted.c') + devices + wires['test_devices']
+  hosted_main = static_library(
+    'hosted_main',
+    'main.c',
+    c_args: ['-Dmain=dataplane_main', '-Wno-missing-prototypes'],
+    dependencies: libraries,
+  )
+  foreach name, more : {'tcp_options': [], 'resolution': [], 'packets': hosted, 'control': hosted}
+    executable(
+      'fuzz-' + name,
+      '../tests/fuzz' / name + '.c',
+      more,
+      objects: program.extract_objects(sources),
+      link_with: hosted_main,
+      link_args: '-fsanitize=fuzzer',
+      dependencies: libraries,
+    )
+  endforeach
+endif

@@ -26,7 +26,11 @@ class Ours(Contender):
             for name in "eth0", "ib0", "br0":
                 create_twin(name)
             self.dataplane = Dataplane(
-                BUILD / "dataplane", directory, [DEVICES], {"LOAD": self.load.descriptor}, workers
+                [BUILD / "dataplane/appliance-dataplane"],
+                directory,
+                {"LD_PRELOAD": DEVICES},
+                {"LOAD": self.load.descriptor},
+                workers,
             )
         self._bridge = "br0" if way is Way.BRIDGED else None
         self.network = Network(self.dataplane, self._bridge)

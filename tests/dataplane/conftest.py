@@ -1,4 +1,6 @@
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -6,10 +8,34 @@ from .gateway import ONE_WORKER, Gateway
 from .process import BUILD, Dataplane, create_twin, own_network
 from .wires import EthernetWire, InfinibandWire, Twin
 
+FINDS_RACES = os.environ.get("SANITIZER") == "thread"
 
-def start_rig(directory, workers, queues):
-    build = BUILD / "dataplane-sanitized"
-    sanitizer = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+
+def pytest_collection_modifyitems(items):
+    """ThreadSanitizer is for the tests that have two workers."""
+    if FINDS_RACES:
+        items[:] = [
+            item
+            for item in items
+            if getattr(item, "callspec", None) and item.callspec.params.get("shape", ONE_WORKER) != ONE_WORKER
+        ]
+
+
+def sanitized():
+    """The program, and its environment."""
+    build, library = (
+        (BUILD / "dataplane-races", "libtsan.so") if FINDS_RACES else (BUILD / "dataplane-sanitized", "libasan.so")
+    )
+    runtime = subprocess.check_output(["cc", f"-print-file-name={library}"], text=True).strip()
+    return [build / "appliance-dataplane"], {
+        "LD_PRELOAD": f"{runtime}:{build / 'libtest_devices.so'}",
+        "TSAN_OPTIONS": f"suppressions={Path(__file__).with_name('races.txt')}",
+    }
+
+
+def start_rig(directory, workers, queues, host=None):
+    """`host` is the command of a program that has the dataplane and the devices in it, and plays both wires."""
+    command, environment = (host, {}) if host else sanitized()
     ethernet, infiniband = EthernetWire(queues), InfinibandWire()
     wires = {f"ETHERNET_WIRE_{number}": queue.far.fileno() for number, queue in enumerate(ethernet.queues)}
     wires["INFINIBAND_WIRE"] = infiniband.far.fileno()
@@ -18,13 +44,15 @@ def start_rig(directory, workers, queues):
         for name in "eth0", "ib0", "eth1", "ib1", "br0":
             create_twin(name)
             twins[name] = Twin(name)
-        dataplane = Dataplane(build, directory, [sanitizer, build / "libtest_devices.so"], wires, workers)
+        if host:
+            wires |= {"NEAR_ETHERNET": ethernet.queues[0].near.fileno(), "NEAR_INFINIBAND": infiniband.near.fileno()}
+        dataplane = Dataplane(command, directory, environment, wires, workers)
     return dataplane, ethernet, infiniband, twins
 
 
 @pytest.fixture(scope="package")
 def rigs(tmp_path_factory):
-    """The tests share a dataplane of each shape, built with the address and undefined-behaviour sanitizers."""
+    """The tests share a dataplane of each shape, built with sanitizers."""
     started = {}
 
     def rig(shape):

@@ -37,7 +37,7 @@ class Gateway(Network):
     def __init__(self, dataplane, ethernet, infiniband, twins):
         super().__init__(dataplane)
         self.ethernet, self.infiniband, self.twins = ethernet, infiniband, twins
-        self.watcher = dataplane.watch()
+        self.process, self.watcher = dataplane.process, dataplane.watch()
         self.call("SetOptions", mss="clamp")
         self.set_link("eth0", 9000)
         self.set_link("ib0", 65520)

@@ -75,18 +75,19 @@ class Varlink:
 
 
 class Dataplane:
-    def __init__(self, build, directory, preload, descriptors, workers):
+    def __init__(self, command, directory, environment, descriptors, workers):
         """`descriptors` maps the devices' environment variables to what they inherit."""
         self.path = directory / "dataplane.sock"
         cpus = ",".join(map(str, cpus_for(workers)))
         self.process = subprocess.Popen(
-            [build / "appliance-dataplane", "--socket", self.path, "--cpus", cpus, "--", *DPDK_OPTIONS],
+            [*command, "--socket", self.path, "--cpus", cpus, "--", *DPDK_OPTIONS],
             env={
-                "LD_PRELOAD": ":".join(map(str, preload)),
+                **environment,
                 "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
                 "RUNTIME_DIRECTORY": str(directory),
                 **{name: str(descriptor) for name, descriptor in descriptors.items()},
             },
+            stdin=subprocess.PIPE,
             pass_fds=descriptors.values(),
         )
         self.control = wait_for(self._connect, "the control socket")

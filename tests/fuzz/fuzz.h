@@ -1,0 +1,53 @@
+/* What the libFuzzer targets share. */
+#pragma once
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/checksum.h"
+#include "base/headers.h"
+
+int LLVMFuzzerInitialize(int *count, char ***arguments);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* In memory of exactly that size, so that AddressSanitizer sees any step beyond it. */
+static inline uint8_t *exact_copy(const uint8_t *data, size_t size)
+{
+    return memcpy(malloc(size), data, size);
+}
+
+static inline bool has_ip_header(const uint8_t *ip, size_t size)
+{
+    if (size < IPV4_HEADER || ip_is_ipv6(ip))
+        return size >= IPV6_HEADER;
+
+    size_t header_size = rte_ipv4_hdr_len((const struct rte_ipv4_hdr *)ip);
+    return ip[0] >> 4 == 4 && header_size >= IPV4_HEADER && header_size <= size;
+}
+
+/* Of what follows the IP headers. All ones if its checksum is right. */
+static inline uint16_t payload_sum(const struct headers *headers, size_t size)
+{
+    return checksum_fold((uint64_t)ip_pseudo_sum(headers->bytes, headers->protocol, size - headers->ip_size) +
+                         checksum_sum(headers->bytes + headers->ip_size, size - headers->ip_size));
+}
+
+/* Sets lengths and checksums, which no mutation would get right. */
+static inline void mend(uint8_t *ip, size_t size)
+{
+    struct headers headers;
+
+    if (!has_ip_header(ip, size))
+        return;
+    ip_set_length(ip, size);
+    headers_parse(&headers, ip, size);
+
+    size_t offset =
+        headers.tcp ? offsetof(struct rte_tcp_hdr, cksum) : offsetof(struct icmp6_hdr, icmp6_cksum);
+    if ((headers.tcp || headers.protocol == IPPROTO_ICMPV6) && headers.ip_size + offset + 2 <= size) {
+        rte_be16_t *field = (rte_be16_t *)(ip + headers.ip_size + offset);
+
+        *field = 0;
+        *field = ~payload_sum(&headers, size);
+    }
+}
