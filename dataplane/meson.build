@@ -2,6 +2,7 @@ project(
   'appliance-dataplane',
   'c',
   license: 'MIT',
+  meson_version: '>=1.1',
   default_options: ['c_std=gnu17', 'optimization=3', 'debug=true', 'warning_level=2', 'werror=true', 'b_lto=true'],
 )
 
@@ -13,6 +14,8 @@ pcap = dependency('libpcap', include_type: 'system')
 if get_option('b_sanitize') == 'thread'
   # The sanitizer understands atomics, and not the bare barriers that DPDK's rings use on x86.
   add_project_arguments('-DRTE_USE_C11_MEM_MODEL', '-Wno-tsan', language: 'c')
+  # The loader would choose among a function's versions before the sanitizer has started.
+  add_project_arguments('-Dtarget_clones(...)=noinline', language: 'c')
 endif
 if get_option('fuzz')
   # Packets are read where they lie, which x86 allows.

@@ -10,6 +10,14 @@
 int LLVMFuzzerInitialize(int *count, char ***arguments);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
+const char *__asan_default_options(void);
+
+/* LLVM's own symbolizer would be a large package. */
+__attribute__((weak)) const char *__asan_default_options(void)
+{
+    return "external_symbolizer_path=/usr/bin/addr2line:allow_addr2line=1";
+}
+
 /* In memory of exactly that size, so that AddressSanitizer sees any step beyond it. */
 static inline uint8_t *exact_copy(const uint8_t *data, size_t size)
 {

@@ -1,10 +1,13 @@
 #include "hosted.h"
 
 #include <pthread.h>
+#include <sanitizer/lsan_interface.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+#include <rte_memory.h>
 
 int dataplane_main(int count, char **arguments);
 
@@ -16,6 +19,13 @@ static int option_count, control = -1;
 static void *run(void *unused)
 {
     _Exit(dataplane_main(option_count, options) ?: EXIT_FAILURE);
+}
+
+/* What only DPDK's memory points to is no leak. */
+static int show_to_leak_checker(const struct rte_memseg_list *list, void *unused)
+{
+    __lsan_register_root_region(list->base_va, list->len);
+    return 0;
 }
 
 int LLVMFuzzerInitialize(int *count, char ***arguments)
@@ -30,7 +40,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
     pthread_create(&thread, NULL, run, NULL);
     if (read(STDIN_FILENO, &surroundings, sizeof(surroundings)) != sizeof(surroundings))
         _Exit(EXIT_FAILURE);
-    return 0;
+    return rte_memseg_list_walk(show_to_leak_checker, NULL);
 }
 
 static void connect_to_dataplane(void)

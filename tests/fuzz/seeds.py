@@ -83,7 +83,7 @@ def packets(gateway):
 
 
 def calls(gateway):
-    mac, path = gateway.peer.mac, path_to(5, dgid="ff12:401b:ffff::5", hop_limit=1)
+    mac, path = gateway.peer.mac, path_to(0xC005, dgid="ff12:401b:ffff::5", hop_limit=1)
     route = {"to": "198.18.0.0/15", "type": "forward", "link": "eth1", "via": HOST[4], "mtu": 1500, "mss": "off"}
     neighbour = {"link": "ib0", "address": PEER[6], "mac": mac, "mtu": 2044}
     numbers = dict.fromkeys(["path_mtu", "remote_qpn", "send_psn", "receive_psn", "ack_timeout", "retry_count"], 4)
