@@ -14,6 +14,7 @@ from appliance.daemon.link import Link
 from appliance.daemon.logs import log
 from appliance.daemon.varlink import Json
 from appliance.errors import listed
+from appliance.linux import sysctl
 from appliance.linux.mirror import Mirror
 from appliance.linux.neighbours import flush_neighbours
 from appliance.linux.twins import ethernet_link_local, made_up_mac
@@ -102,6 +103,8 @@ class Bridge(Link[BridgeConfig]):
             self.mac = made_up_mac(await asyncio.to_thread(_machine), self.name)
             self.link_local = ethernet_link_local(self.mac)
         await self._set_up_twin()
+        # They are the hosts to ask for when the dataplane is back.
+        await asyncio.to_thread(sysctl.keep_neighbours_without_carrier, self.name)
         if self.attached is None:
             await self._attach(self.name, mac=self.mac)
         await self._send_settings()

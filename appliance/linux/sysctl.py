@@ -60,6 +60,11 @@ def prepare_twin(twin: str) -> None:
         _write(name.format(twin), value)
 
 
+def keep_neighbours_without_carrier(twin: str) -> None:
+    _write(f"ipv4/conf/{twin}/arp_evict_nocarrier", 0)
+    _write(f"ipv6/conf/{twin}/ndisc_evict_nocarrier", 0)
+
+
 def disable_ipv6(interface: str) -> None:
     _write(f"ipv6/conf/{interface}/disable_ipv6", 1)
 
