@@ -51,6 +51,9 @@ check: lint dataplane fuzzers
 FUZZ_SECONDS := 600
 fuzz: fuzzers
 	FUZZ_SECONDS=$(FUZZ_SECONDS) python3 -m pytest -s tests/fuzz
+	end=$$(($$(date +%s) + $(FUZZ_SECONDS))); while [ "$$(date +%s)" -lt $$end ]; do \
+		FUZZ_SECONDS=$(FUZZ_SECONDS) python3 -m pytest -q -m hypothesis tests/unit || exit; \
+	done
 
 races: build/dataplane-races/appliance-dataplane
 	SANITIZER=thread python3 -m pytest tests/dataplane

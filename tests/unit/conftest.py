@@ -10,7 +10,11 @@ from tests.unit.system import sh
 
 # The same examples on every run, however busy the machine.
 settings.register_profile(
-    "unit", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+    "unit",
+    derandomize="FUZZ_SECONDS" not in os.environ,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("unit")
 
