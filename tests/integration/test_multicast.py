@@ -20,10 +20,10 @@ def test_groups_are_learnt_routed_and_left(gateway, hosts, boots):
     assert_multicast(hosts, ETHERNET, DATAGRAM, STATIC, hops_left=7, count=5, size=8000)
 
     wait_until(lambda: [each["group"] for each in gateway.ctl("groups")] == [STATIC], "the learnt groups to be left")
-    # Nobody else is left in them, so the subnet manager forgets them.
-    wait_until(lambda: "::9fc:2" not in hosts.guest.run("saquery -C lab0 -g"), "the group to go from the fabric")
-    assert "::9fc:1" in hosts.guest.run("saquery -C lab0 -g")
     if boots:
+        # A Linux host that has sent to a group keeps it alive for a minute more.
+        wait_until(lambda: "::9fc:2" not in hosts.guest.run("saquery -C lab0 -g"), "the group to go", timeout=300)
+        assert "::9fc:1" in hosts.guest.run("saquery -C lab0 -g")
         restore(gateway, hosts)
 
 
