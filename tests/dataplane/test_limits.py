@@ -1,0 +1,90 @@
+"""Every table holds what the manual says, all at once, and refuses the next entry with its reason."""
+
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from itertools import chain, islice
+from unittest.mock import patch
+
+import pytest
+
+from appliance.policy.sizing import memory_mb
+
+from . import process
+from .conftest import start_rig
+from .gateway import ONE_WORKER, Gateway
+from .network import HOST_MAC, Peer, ipoib_arp, link_address
+from .packets import ARP_TYPE, GATEWAY_INFINIBAND, HOST, PEER, ip, to_peer, udp
+from .process import Refused, wait_for
+from .wires import Message
+
+pytestmark = pytest.mark.slow
+
+ROUTES, NEIGHBOURS, PEERS, CONNECTIONS = 200_000, 65_536, 16_384, 2 * 4096
+FIRST = IPv4Address("198.18.0.0")
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    """A dataplane of its own, which each test leaves fuller. It has only the memory that sizing counts on."""
+    options = [str(memory_mb(1, 16384)) if each == "1024" else each for each in process.DPDK_OPTIONS]
+    with patch.object(process, "DPDK_OPTIONS", options):
+        dataplane, *_ = rig = start_rig(tmp_path_factory.mktemp("run"), *ONE_WORKER)
+    yield (gateway := Gateway(*rig))
+    gateway.dismantle()
+    assert dataplane.stop() == 0
+
+
+def gauge(gateway, name):
+    return gateway.counters()["gauges"][name]
+
+
+def set_all(gateway, method, entries):
+    batches = (entries[start : start + 2000] for start in range(0, len(entries), 2000))
+    return [refusal for batch in batches for refusal in gateway.call(method, set=batch)["refused"]]
+
+
+def test_neighbours(full):
+    room = NEIGHBOURS - gauge(full, "neighbours")
+    entries = [{"link": "eth0", "address": str(FIRST + each), "mac": HOST_MAC, "mtu": 9000} for each in range(room + 1)]
+    [refusal] = set_all(full, "UpdateNeighbours", entries)
+    assert refusal.startswith("there are 65536 neighbours already")
+    full.set_routes({"to": "198.18.0.0/15", "link": "eth0"})
+    assert full.from_infiniband(udp(ip(4, PEER[4], str(FIRST + room - 1)))).frames
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_routes(full, version):
+    if version == 4:
+        prefixes = chain(*(IPv4Network("198.18.0.0/15").subnets(new_prefix=length) for length in (32, 31, 30)))
+    else:
+        prefixes = IPv6Network("2001:db8:1000::/40").subnets(new_prefix=64)
+    route = {"type": "forward", "link": "eth0", "via": HOST[version]}
+    entries = [route | {"to": str(prefix)} for prefix in islice(prefixes, ROUTES)]
+    before = gauge(full, "routes")
+    refusals = set_all(full, "UpdateRoutes", entries)
+    assert 0 < len(refusals) <= 5  # as many as were there before
+    assert all("200000" in refusal for refusal in refusals)
+    assert gauge(full, "routes") == before + ROUTES - len(refusals)
+    assert full.from_ethernet(udp(to_peer(version))).messages
+
+
+def test_peers(full):
+    def request(number):
+        sender = link_address(0, 0x50, IPv6Address("fe80::300:0:0:0") + number)
+        return Message(full.qpn, ARP_TYPE + bytes(2) + ipoib_arp(1, sender, PEER[4], bytes(20), GATEWAY_INFINIBAND[4]))
+
+    for start in range(0, PEERS, 256):
+        full.send_messages(*map(request, range(start, start + 256)))
+        for _ in range(min(256, PEERS - 1 - start)):
+            full.event("peer_seen")
+    assert wait_for(lambda: full.counted("drops"), "the drop") == {"peer_table_full": 1}
+    assert gauge(full, "peers") == len(full.call("GetState")["peers"]) == PEERS
+    assert full.from_ethernet(udp(to_peer(4))).messages
+
+
+def test_connections(full):
+    connections = [full.accept_connection(Peer()) for _ in range(CONNECTIONS)]
+    assert full.from_infiniband(udp(ip(4, PEER[4], HOST[4])), connection=connections[-1]).frames
+    for _ in range(256):  # room for those that are closing
+        full.call("CreateConnection", link="ib0")
+    with pytest.raises(Refused, match="connections already"):
+        full.call("CreateConnection", link="ib0")
