@@ -114,7 +114,7 @@ class _Trial:
         return AHAttr(dlid=port.lid, port_num=port.number, is_global=int(port.needs_grh), gr=route)
 
     def start_datagrams(self) -> str:
-        self._datagrams = self._pair(enums.IBV_QPT_UD, QPCap(_DATAGRAM_SLOTS, _DATAGRAM_SLOTS, 1, 1))
+        self._datagrams = self._pair(enums.IBV_QPT_UD, QPCap(_DATAGRAM_SLOTS, _DATAGRAM_SLOTS, 2, 1))
         attributes = self._attributes()
         attributes.qkey = _QKEY + 1
         self._datagrams.to_rts(attributes)
@@ -163,7 +163,7 @@ class _Trial:
     def loop_datagram(self) -> str:
         size, handle = self._port.mtu, self._keep(AH(self._domain, attr=self._path()))
         self._datagrams.post_recv(RecvWR(num_sge=1, sg=self._parts(_MESSAGE, _GRH + size)))
-        send = SendWR(num_sge=1, sg=self._parts(0, size))
+        send = SendWR(num_sge=2, sg=self._parts(0, size // 2, size - size // 2))
         send.set_wr_ud(handle, self._datagrams.qp_num, _QKEY)
         self._exchange(self._datagrams, send, size, _GRH)
         return f"{size} bytes arrive intact, and raise an event"

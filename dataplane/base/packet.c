@@ -119,6 +119,16 @@ bool packet_append_from(struct rte_mbuf *packet, const struct rte_mbuf *source, 
     return true;
 }
 
+void packet_append_slice(struct rte_mbuf *packet, struct rte_mbuf *source, uint32_t offset, uint32_t length)
+{
+    rte_mbuf_refcnt_set(source, rte_mbuf_refcnt_read(source) + 1); /* No other thread knows it. */
+    packet->next = source;
+    packet->nb_segs = 2;
+    packet->pkt_len += length;
+    packet->port |= PACKET_HAS_SLICE;
+    packet->hash.usr = offset;
+}
+
 struct rte_mbuf *packet_copy(const struct rte_mbuf *packet)
 {
     struct rte_mbuf *copy = packet_create(packet->port);
@@ -163,6 +173,6 @@ uint16_t packet_sum_from(const struct rte_mbuf *packet, uint32_t offset)
     uint32_t sum = checksum_sum((const uint8_t *)packet_data(packet) + offset, in_head);
 
     if (packet->nb_segs > 1)
-        sum += checksum_at(checksum_sum(packet_data(packet->next), packet->next->data_len), in_head);
+        sum += checksum_at(checksum_sum(packet_tail(packet), packet_tail_length(packet)), in_head);
     return checksum_fold(sum);
 }

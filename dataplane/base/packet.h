@@ -4,6 +4,7 @@
  * Between receiving and sending, a packet's data begins at its IP or ARP header, with the link header
  * it came with still in the headroom. It lies in one head buffer, or fills a head and goes on in one
  * tail. So headers are always contiguous, and a send needs two scatter entries at most.
+ * A piece of a larger packet may, on its way into a send queue, have a slice of that packet for a tail.
  *
  * A function that is given a packet owns it from then on, unless it takes it as const or says otherwise.
  */
@@ -30,7 +31,8 @@ enum {
     PACKET_OWN_ERROR = 0x200, /* our ICMP error about a packet from that link */
     PACKET_MULTICAST = 0x400, /* it was sent to a link-layer group */
     PACKET_WAS_HELD = 0x800,
-    PACKET_HAS_EXIT = 0x1000, /* a group's packet, or a copy, for the one link that its private area names */
+    PACKET_HAS_EXIT = 0x1000,  /* a group's packet, or a copy, for the one link that its private area names */
+    PACKET_HAS_SLICE = 0x2000, /* its tail is shared, and its own part begins at `hash.usr` */
 };
 
 /* Both pools lie in one stretch of memory, so that an adapter needs one key for all of it. */
@@ -47,6 +49,17 @@ int pools_create(unsigned head_count);
 static inline void *packet_data(const struct rte_mbuf *packet)
 {
     return rte_pktmbuf_mtod(packet, void *);
+}
+
+/* Where a packet of two buffers goes on. */
+static inline uint8_t *packet_tail(const struct rte_mbuf *packet)
+{
+    return (uint8_t *)packet_data(packet->next) + (packet->port & PACKET_HAS_SLICE ? packet->hash.usr : 0);
+}
+
+static inline uint32_t packet_tail_length(const struct rte_mbuf *packet)
+{
+    return packet->pkt_len - packet->data_len;
 }
 
 static inline unsigned packet_link_number(const struct rte_mbuf *packet)
@@ -80,6 +93,9 @@ struct rte_mbuf *packet_create(uint16_t port);
 bool packet_append(struct rte_mbuf *packet, const void *data, uint32_t length);
 bool packet_append_from(struct rte_mbuf *packet, const struct rte_mbuf *source, uint32_t offset,
                         uint32_t length);
+
+/* Without a copy: the packet keeps `source`, which is one buffer, alive. Both stay with the caller. */
+void packet_append_slice(struct rte_mbuf *packet, struct rte_mbuf *source, uint32_t offset, uint32_t length);
 
 /* With the same `port`, but no link header. NULL if there was no buffer, which has been counted. */
 struct rte_mbuf *packet_copy(const struct rte_mbuf *packet);

@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/packet_list.h"
+#include "ip/piece.h"
 #include "ip/tap.h"
 #include "ip/tcp_options.h"
 
@@ -44,18 +45,16 @@ static void adjust_tcp(struct rte_tcp_hdr *tcp, uint32_t offset, bool is_last)
 }
 
 /* Adds the sum of the piece's payload to `payload_sum`. NULL if there was no buffer. */
-static struct rte_mbuf *make_piece(const struct rte_mbuf *packet, const struct headers *headers,
-                                   uint32_t offset, uint32_t step, uint64_t *payload_sum)
+static struct rte_mbuf *make_piece(struct rte_mbuf *packet, const struct headers *headers, uint32_t offset,
+                                   uint32_t step, const struct exit *exit, uint64_t *payload_sum)
 {
     uint32_t header_size = headers->ip_size + headers->tcp_size;
     uint32_t left = packet->pkt_len - header_size - offset, size = RTE_MIN(left, step);
-    struct rte_mbuf *piece = packet_create(packet->port);
+    struct rte_mbuf *piece =
+        piece_create(packet, headers->bytes, header_size, header_size + offset, size, exit);
 
-    if (!piece || !packet_append(piece, headers->bytes, header_size) ||
-        !packet_append_from(piece, packet, header_size + offset, size)) {
-        rte_pktmbuf_free(piece);
+    if (!piece)
         return NULL;
-    }
 
     uint8_t *ip = packet_data(piece);
     struct rte_tcp_hdr *tcp = (struct rte_tcp_hdr *)(ip + headers->ip_size);
@@ -78,7 +77,7 @@ void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mt
     uint64_t payload_sum = 0;
 
     for (uint32_t offset = 0; offset < payload_size; offset += step) {
-        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, &payload_sum);
+        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, exit, &payload_sum);
 
         if (!piece) {
             packet_list_free(&pieces);

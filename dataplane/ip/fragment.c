@@ -4,6 +4,7 @@
 #include <netinet/ip.h>
 
 #include "base/packet_list.h"
+#include "ip/piece.h"
 #include "ip/tap.h"
 
 enum { UNIT = RTE_IPV4_HDR_OFFSET_UNITS, IPV4_HEADER_MAX = 60 };
@@ -64,17 +65,16 @@ void ipv4_fragment(struct rte_mbuf *packet, const struct headers *headers, uint3
         uint32_t header_size = offset == 0 ? headers->ip_size : later_size;
         bool is_last = header_size + payload_size - offset <= mtu;
         uint32_t size = is_last ? payload_size - offset : payload_room(mtu, header_size);
-        struct rte_mbuf *fragment = packet_create(packet->port);
+        struct rte_mbuf *fragment = piece_create(packet, offset == 0 ? headers->bytes : later, header_size,
+                                                 headers->ip_size + offset, size, exit);
 
-        if (fragment)
-            packet_list_append(&fragments, fragment);
-        if (!fragment || !packet_append(fragment, offset == 0 ? headers->bytes : later, header_size) ||
-            !packet_append_from(fragment, packet, headers->ip_size + offset, size)) {
+        if (!fragment) {
             packet_list_free(&fragments);
             drop(packet, DROP_no_buffer);
             return;
         }
         place(fragment, field, offset, is_last);
+        packet_list_append(&fragments, fragment);
         offset += size;
     }
     TRACE(packet, "fit split into fragments of up to %u bytes", mtu);

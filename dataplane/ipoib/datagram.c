@@ -22,7 +22,7 @@ static int create_queue_pair(struct datagram_port *port, struct link *link, unsi
         .recv_cq = queue == port->receiver ? port->completions : adapter->send_completions,
         .cap = {.max_send_wr = DATAGRAM_SENDS,
                 .max_recv_wr = queue == port->receiver ? DATAGRAM_RECEIVES : 1,
-                .max_send_sge = 1,
+                .max_send_sge = 2,
                 .max_recv_sge = 1},
         .qp_type = IBV_QPT_UD,
     };

@@ -47,7 +47,7 @@ void send_queue_add(struct send_queue *queue, struct rte_mbuf *packet, rte_be16_
     write_request(place, queue->staged - 1, packet_data(packet), packet->data_len, key, type, target);
     if (packet->nb_segs > 1) {
         staging.buffers[place][1] =
-            (struct ibv_sge){(uintptr_t)packet_data(packet->next), packet->next->data_len, key};
+            (struct ibv_sge){(uintptr_t)packet_tail(packet), packet_tail_length(packet), key};
         staging.requests[place].num_sge = 2;
         staging.altered[staging.altered_count++] = &staging.requests[place];
         queue->tail_count++;
@@ -121,7 +121,7 @@ void send_queues_flush(void)
     staging.count = staging.queue_count = staging.altered_count = 0;
 }
 
-/* No buffer of ours is shared or indirect, so single heads can go straight back to their pool. */
+/* Only what hangs behind a head can be shared, so the heads go straight back to their pool. */
 static void free_packets(struct send_queue *queue, struct rte_mbuf **packets, unsigned count)
 {
     for (unsigned i = 0; i < count && queue->tail_count > 0; i++) {

@@ -89,9 +89,12 @@ static inline bool send_queue_has_room(const struct send_queue *queue)
     uint32_t in_flight = send_queue_in_flight(queue);
     unsigned shared = queue->adapter->connection_sends_in_flight;
 
-    if (in_flight + PIECES_MAX > queue->size)
-        return false;
-    return !queue->is_connected || shared < (in_flight ? ALL_CONNECTION_SENDS / 2 : ALL_CONNECTION_SENDS);
+    /* A datagram's tail is a slice. Two of them may pin one more buffer, and the pool has only `size` for us.
+     */
+    if (!queue->is_connected)
+        return in_flight + queue->tail_count / 2 + PIECES_MAX <= queue->size;
+    return in_flight + PIECES_MAX <= queue->size &&
+           shared < (in_flight ? ALL_CONNECTION_SENDS / 2 : ALL_CONNECTION_SENDS);
 }
 
 /*

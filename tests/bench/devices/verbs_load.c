@@ -21,17 +21,25 @@ void verbs_wire_unlock(void)
 {
 }
 
+static inline uint32_t tail_length(const struct descriptor *send)
+{
+    return send->buffer_count > 1 ? send->buffers[1].length : 0;
+}
+
 static void take_sample(const struct queue_pair *pair, const struct descriptor *send)
 {
     const uint8_t *message = (const uint8_t *)send->buffers[0].addr;
+    uint32_t in_head = send->buffers[0].length - IPOIB_HEADER;
     struct sample *sample = load_next_sample();
 
     sample->queue = pair->verbs.qp_num;
     sample->lid = pair->verbs.qp_type == IBV_QPT_UD ? send->lid : pair->attributes.ah_attr.dlid;
-    sample->length = send->buffers[0].length - IPOIB_HEADER;
+    sample->length = in_head + tail_length(send);
     assert(sample->length <= SAMPLE_SIZE);
     memcpy(sample->link_header, message, IPOIB_HEADER);
-    memcpy(sample->packet, message + IPOIB_HEADER, sample->length);
+    memcpy(sample->packet, message + IPOIB_HEADER, in_head);
+    if (tail_length(send) > 0)
+        memcpy(sample->packet + in_head, (const void *)send->buffers[1].addr, tail_length(send));
 }
 
 void verbs_wire_doorbell(struct queue_pair *pair)
@@ -42,7 +50,7 @@ void verbs_wire_doorbell(struct queue_pair *pair)
     for (uint32_t number = sends.done; number != sends.posted; number++) {
         const struct descriptor *send = work_at(&sends, number);
 
-        bytes += send->buffers[0].length - IPOIB_HEADER;
+        bytes += send->buffers[0].length - IPOIB_HEADER + tail_length(send);
         if (now)
             load_note_latency((const uint8_t *)send->buffers[0].addr + IPOIB_HEADER, now);
         if (send->is_signalled) {
