@@ -63,7 +63,8 @@ const char *hosted_call(const char *message)
         connect_to_dataplane();
     send(control, message, strlen(message) + 1, MSG_NOSIGNAL);
     do {
-        ssize_t part = recv(control, reply + size, sizeof(reply) - size, 0);
+        /* libFuzzer's alarm interrupts us every minute. */
+        ssize_t part = TEMP_FAILURE_RETRY(recv(control, reply + size, sizeof(reply) - size, 0));
 
         if (part <= 0) {
             close(control);
