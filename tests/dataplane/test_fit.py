@@ -7,6 +7,7 @@ from scapy.layers.ipsec import AH
 
 from .packets import HOST, PEER, after_a_hop, filled, ip, to_host, to_peer, too_big_mtu, udp
 from .reassembly import assert_fragments_of, assert_segments_of
+from .wires import Kind
 
 
 def segment(header, size, **fields):
@@ -42,6 +43,21 @@ def test_a_jumbo_segment_is_cut_for_ud(gateway, family):
     assert_segments_of(packet, gateway.from_ethernet(packet).infiniband, 2044)
     events = gateway.counted("events")
     assert (events["forwarded"], events["tcp_cut"], events["tcp_cut_segments"]) == (1, 1, 5)
+
+
+def test_pieces_that_wait_in_the_adapter_keep_their_payload(gateway):
+    """They point into the original, whose buffer the packets after it would otherwise get."""
+    packets = [filled(to_peer(4) / TCP(flags="A") / (bytes([number]) * 8000), 9000) for number in range(4)]
+    gateway.infiniband.command(Kind.FREEZE, gateway.datagram_qpn)
+    gateway.output()
+    for packet in packets:
+        gateway.from_ethernet(packet)
+    for _ in range(8):
+        gateway.from_ethernet(*[udp(to_peer(4), 9000)] * 8)
+    gateway.infiniband.command(Kind.THAW, gateway.datagram_qpn)
+    sent = gateway.collect(20).infiniband
+    for number, packet in enumerate(packets):
+        assert_segments_of(packet, sent[5 * number : 5 * number + 5], 2044)
 
 
 def test_every_eighth_frame_merged_upstream(gateway):

@@ -97,7 +97,8 @@ static void check_infiniband(void)
     const uint8_t *message = (const uint8_t *)(record + 1);
 
     send_parts(surroundings.infiniband, &(struct message_record){.kind = CENSUS}, sizeof(*record), 0);
-    while (recv(surroundings.infiniband, buffer, sizeof(buffer), 0) > 0 && record->kind != CENSUS)
+    while (TEMP_FAILURE_RETRY(recv(surroundings.infiniband, buffer, sizeof(buffer), 0)) > 0 &&
+           record->kind != CENSUS)
         check(message, message + IPOIB_HEADER, record->length - IPOIB_HEADER,
               record->is_global ? DATAGRAM_MTU_MAX : CONNECTED_MTU_MAX);
 }
