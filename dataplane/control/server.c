@@ -205,20 +205,39 @@ static int add_sources(sd_event *loop, sd_event_source **tick)
     return connections_init(loop) ?: background_start(loop);
 }
 
+static int on_calls_waiting(sd_event_source *source, int descriptor, uint32_t events, void *unused)
+{
+    return 0;
+}
+
+/*
+ * Calls have a loop of their own, and the two take turns. In one loop, a client with calls waiting goes ahead
+ * of every other source, so that during a scan the twins and the watchdog would wait for seconds.
+ */
+static int take_turns(sd_event *loop, sd_event *calls)
+{
+    if (sd_event_add_io(loop, NULL, sd_event_get_fd(calls), EPOLLIN, on_calls_waiting, NULL) < 0)
+        return FAIL("cannot set up the event loop");
+    while (!is_stopping) {
+        int served = sd_event_run(calls, 0);
+
+        if (served < 0 || sd_event_run(loop, served ? 0 : UINT64_MAX) < 0)
+            return FAIL("the event loop has failed");
+    }
+    watchdog_allow_time();
+    return 0;
+}
+
 int server_run(const char *socket_path)
 {
-    static sd_event *loop;
+    static sd_event *loop, *calls;
     static sd_event_source *tick;
     static sd_varlink_server *server;
 
-    if (sd_event_new(&loop) < 0)
+    if (sd_event_new(&loop) < 0 || sd_event_new(&calls) < 0)
         return FAIL("cannot make an event loop");
-    if (add_sources(loop, &tick) != 0 || listen_on(socket_path, loop, &server) != 0)
+    if (add_sources(loop, &tick) != 0 || listen_on(socket_path, calls, &server) != 0)
         return -1;
     sd_notify(0, "READY=1");
-    while (!is_stopping)
-        if (sd_event_run(loop, UINT64_MAX) < 0)
-            return FAIL("the event loop has failed");
-    watchdog_allow_time();
-    return 0;
+    return take_turns(loop, calls);
 }

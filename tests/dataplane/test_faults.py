@@ -7,7 +7,7 @@ import pytest
 from .gateway import with_one_and_two_workers
 from .network import BROADCAST, BROADCAST_MLID, TWIN_MAC, Peer, ipoib_arp, path_to
 from .packets import ARP_TYPE, GATEWAY_INFINIBAND, HOST, PEER, ip, to_host, to_peer, udp
-from .process import Refused, wait_for
+from .process import Refused, Varlink, wait_for
 from .wires import Kind, Message
 
 pytestmark = with_one_and_two_workers
@@ -71,6 +71,16 @@ def test_notes_last_as_long_as_what_they_describe(gateway):
 @pytest.fixture
 def dataplane(rigs, shape):
     return rigs(shape)[0]
+
+
+def test_a_backlog_of_calls_does_not_keep_the_twins_waiting(gateway, dataplane):
+    client = Varlink(dataplane.path)
+    client.socket.sendall(b'{"method":"appliance.dataplane.GetCounters"}\0' * 500)
+    first = client.read()["events"]["from_twin"]
+    gateway.twins["eth0"].send(gateway.frame(udp(to_host(4))))
+    *_, last = (client.read()["events"]["from_twin"] for _ in range(499))
+    client.socket.close()
+    assert last == first + 1
 
 
 def holdings(gateway, dataplane):
