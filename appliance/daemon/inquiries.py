@@ -8,7 +8,7 @@ from appliance.daemon.host import Host
 from appliance.fabric.layout import Layout, Malformed
 from appliance.fabric.mad import MadClass, Method, unpack_mad
 from appliance.fabric.port import Port
-from appliance.fabric.sa.records import SaHeader
+from appliance.fabric.sa.records import SaHeader, Status
 from appliance.fabric.umad import Received
 
 _TIMEOUT = 3.0
@@ -42,6 +42,8 @@ class Inquiries:
                 header, data = unpack_mad(received.mad, MadClass.SA)
                 answer = self._waiting.get((received.sender.port_guid, header.tid & 0xFFFF_FFFF))
                 if answer and not answer.done() and header.method == Method.GET_RESPONSE:
-                    answer.set_result(b"" if header.status else data[SaHeader.SIZE :])
+                    # The kernel of a subnet manager that has died answers so. That is silence.
+                    if header.status != Status.UNSUPPORTED:
+                        answer.set_result(b"" if header.status else data[SaHeader.SIZE :])
                     return True
         return False

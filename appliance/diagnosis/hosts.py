@@ -197,11 +197,11 @@ def judge_sweep(hosts: Sequence[dict[str, Any]]) -> Iterator[Finding]:
             yield About(link).ok("hosts", f"{count} of {counted(len(measured), 'host')} with {usual}")
             for host in measured:
                 if kind(host) != usual:
-                    name = f'"{host["description"]}" has ' if host["description"] else ""
+                    name = host["address"] + (f' "{host["description"]}"' if host["description"] else "")
                     cure = "give every host of a link one mode and one MTU"
-                    yield About(link).problem(host["address"], Cause.HOSTS_DIFFER, name + kind(host), cure)
+                    yield About(link).problem("differs", Cause.HOSTS_DIFFER, f"{name} has {kind(host)}", cure)
         for host in hosts:
             if host["link"] == link and len(host["claimants"]) > 1:
                 yield duplicate(About(host["address"]), host["claimants"])
             elif host["link"] == link and not host["mtu"]:
-                yield About(link).skipped(host["address"], "it is there, but its MTU could not be measured by ping")
+                yield About(link).skipped("unknown", f"{host['address']} is there, but ping did not show its MTU")

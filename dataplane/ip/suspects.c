@@ -21,11 +21,13 @@ void suspect_note(enum suspicion suspicion, const struct rte_mbuf *packet, uint3
         *suspect = (struct suspect){.source = ends[0], .destination = ends[1], .suspicion = suspicion};
         memcpy(suspect->link, link->name, sizeof(suspect->link));
     }
-    suspect->size = size;
     if (suspect->times[0] == 0 || worker_now - suspect->times[0] >= milliseconds(MS_PER_S)) {
         memmove(suspect->times + 1, suspect->times, sizeof(suspect->times) - sizeof(*suspect->times));
         suspect->times[0] = worker_now;
+        suspect->size = 0;
     }
+    /* Not the last, which may be the short end of a fragmented packet. */
+    suspect->size = RTE_MAX(suspect->size, size);
 }
 
 void suspect_check_size(const struct rte_mbuf *packet, const struct headers *headers)

@@ -11,7 +11,7 @@ enum suspicion { SUSPECT_LARGE_MSS, SUSPECT_LARGE_PACKET, SUSPECT_TOO_BIG, SUSPE
 struct suspect {
     union address source, destination;
     uint64_t times[SUSPECT_TIMES]; /* the latest first, a second or more apart; 0 where there was none */
-    uint32_t size;                 /* of the packet, or of those that the MSS asks for */
+    uint32_t size;                 /* the last second's largest packet, or what its MSS asks for */
     enum suspicion suspicion;
     char link[IFNAMSIZ];
 };

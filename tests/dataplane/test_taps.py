@@ -214,7 +214,9 @@ def test_hosts_that_send_too_much_or_from_elsewhere_are_noted(gateway):
     gateway.from_ethernet(
         host(201) / TCP(options=[("MSS", 2961)]),
         host(202) / TCP(options=[("MSS", 2960)]),
+        udp(host(203, flags=0), 8996),
         udp(host(203, flags=0), 3001),
+        udp(host(207, flags=0), 3001),
         filled(host(204) / TCP(flags="A"), 3001),
         *[udp(host(205), 3000)] * 3,
         udp(ip(4, "198.51.100.206", PEER[4])),
@@ -222,7 +224,8 @@ def test_hosts_that_send_too_much_or_from_elsewhere_are_noted(gateway):
     noted = [each for each in gateway.call("GetSuspects")["suspects"] if each["source"][-3:-1] == "20"]
     assert {(each["source"], each["type"], each["size"], len(each["ages_ms"])) for each in noted} == {
         ("192.0.2.201", "large_mss", 3001, 1),
-        ("192.0.2.203", "large_packet", 3001, 1),
+        ("192.0.2.203", "large_packet", 8996, 1),
+        ("192.0.2.207", "large_packet", 3001, 1),
         ("192.0.2.205", "too_big", 3000, 1),
         ("198.51.100.206", "reverse_path", 100, 1),
     }

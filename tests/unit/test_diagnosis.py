@@ -183,10 +183,10 @@ def test_a_sweep_lists_the_few_that_differ_on_each_link():
 
     hosts = [found("a", 65520, True), found("b", 2044, True), found("c", 2044, True), found("d", 2044, False)]
     hosts += [found("e", None, True), found("f", 9000, None, "eth0", claimants=("a", "b"))]
-    assert [(each.step, each.cause) for each in judge_sweep(hosts) if each.cause] == [
-        ("a", "hosts_differ"),
-        ("d", "hosts_differ"),
-        ("neighbour", "duplicate_address"),
+    assert [(each.text, each.cause) for each in judge_sweep(hosts) if each.cause] == [
+        ("a has MTU 65520 and connected mode on offer", "hosts_differ"),
+        ("d has MTU 2044 and no connected mode", "hosts_differ"),
+        ("2 hosts answer for it: a and b", "duplicate_address"),
     ]
 
 

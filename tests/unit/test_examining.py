@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from appliance.addresses import LinkAddress
+from appliance.fabric.sa.records import Status
 from appliance.linux import probes
 from tests.unit.fabric import gid
 from tests.unit.far_host import far_host
@@ -121,6 +122,12 @@ def test_doctor_finds_nothing_until_there_is_something(gateway):
     gateway.emit("connection_wanted", link="ib0", mac=mac(11))
     eventually(lambda: problems(gateway.json("doctor")) == [("198.51.100.11", "connection_fails")])
     assert gateway.run("doctor").exit_code == 1
+
+
+def test_the_kernel_of_a_dead_subnet_manager_is_not_taken_for_it(gateway, monkeypatch):
+    monkeypatch.setattr("appliance.daemon.inquiries._TIMEOUT", 0.05)
+    monkeypatch.setattr(gateway.fabric.administrator, "_member", lambda *_: Status.UNSUPPORTED)
+    assert gateway.json("diagnose 198.51.100.11 198.51.100.1")["causes"] == ["no_sm"]
 
 
 def test_doctor_asks_who_has_an_address_that_has_changed_hands(gateway, monkeypatch):
