@@ -1,0 +1,189 @@
+"""Each fault is planted, and `diagnose` or `doctor` must name that cause and no other."""
+
+import json
+import math
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND, IPOIB_HOSTS
+from tests.lab.waiting import wait_until
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def examine(gateway):
+    """Runs a command, and checks its causes and its exit status. What hosts sent in earlier tests is left out."""
+    start = time.monotonic()
+
+    def run(command, *causes):
+        since = "" if "--hosts" in command else f"--since {math.ceil(time.monotonic() - start)}"
+        done = gateway.guest.attempt(f"applianctl {command} {since} --json")
+        result = json.loads(done.stdout)
+        named = {each["cause"] for each in result["findings"]} - {None}
+        assert (set(result["causes"]), named, done.status) == (set(causes), set(causes), bool(causes)), done.stdout
+        return result
+
+    return run
+
+
+@pytest.fixture
+def on_host(hosts):
+    """Runs a command on a host, and another after the test."""
+    with ExitStack() as cleanup:
+
+        def run(host, command, undo):
+            hosts.run(host, command)
+            cleanup.callback(hosts.run, host, undo)
+
+        yield run
+
+
+def between(one, other, version=4):
+    return f"diagnose {one.address(version)} {other.address(version)}"
+
+
+def culprits(result):
+    return {each["subject"] for each in result["findings"] if each["level"] == "problem"}
+
+
+def drop_on(on_host, host, rules):
+    table = f"table inet filter {{ chain input {{ type filter hook input priority 0; {rules}; }}; }}"
+    on_host(host, f"nft '{table}'", "nft delete table inet filter")
+
+
+def test_nothing_is_found_where_nothing_is_wrong(examine):
+    assert examine(between(ETHERNET, CONNECTED))["mtu"] == 9000
+    assert examine(between(ENHANCED, ETHERNET, 6))["mtu"] == 2044
+    examine("doctor")
+
+
+@slow
+def test_a_missing_partition(examine, gateway):
+    gateway.apply(gateway.first_config.replace("pkey: 0xffff", "pkey: 0x8005"))
+    examine(between(ETHERNET, CONNECTED), "missing_partition")
+    examine("doctor", "missing_partition")
+
+
+@slow
+def test_a_limited_key(examine, gateway, manager):
+    manager.set_partitions(f"Default=0x7fff, ipoib : ALL=limited, SELF=full, {DATAGRAM.guid}=full")
+    manager.restart()
+    gateway.wait_for_complaint("limited member")
+    gateway.wait_until_healthy()
+    result = examine(between(ETHERNET, ENHANCED), "limited_member")
+    assert f"{GATEWAY_INFINIBAND.guid}=full" in result["findings"][-1]["cure"]
+
+
+@slow
+def test_a_refused_join(examine, gateway, manager):
+    manager.set_partitions("Default=0x7fff, ipoib, rate=12 : ALL=full")
+    manager.restart()
+    wait_until(lambda: "needs 56 Gb/s" in (gateway.link("ib0")["reason"] or ""), "the link to go down")
+    examine(between(ETHERNET, CONNECTED), "join_refused")
+    examine("doctor", "join_refused")
+
+
+def test_no_route(examine):
+    assert culprits(examine(f"diagnose {CONNECTED.ipv4} 203.0.113.7", "no_route")) == {"203.0.113.7"}
+
+
+@slow
+def test_a_host_without_a_route_back(examine, on_host):
+    on_host(ENHANCED, "ip route delete default", f"ip route add default via {GATEWAY_INFINIBAND.ipv4}")
+    assert culprits(examine(between(ETHERNET, ENHANCED), "no_return_route")) == {ENHANCED.ipv4}
+
+
+@slow
+def test_a_host_that_is_down(examine, lab, hosts, manager):
+    assert hosts.ping(ETHERNET, ENHANCED.ipv4).status == 0
+    lab.link("down", ENHANCED.port)
+    for version in (4, 6):
+        assert culprits(examine(between(ETHERNET, ENHANCED, version), "host_down")) == {ENHANCED.address(version)}
+
+
+def test_a_host_whose_mtu_is_too_large(examine, gateway, hosts):
+    gateway.ctl("set-mtu eth0 1500")
+    hosts.tcp(ETHERNET, ENHANCED)
+    assert culprits(examine("doctor", "mtu_too_large")) == {ETHERNET.ipv4}
+    result = examine(between(ETHERNET, ENHANCED, 6), "mtu_too_large")
+    assert "its own MTU is 9000, but eth0 has MTU 1500" in [each["text"] for each in result["findings"]]
+
+
+@slow
+def test_a_host_that_filters_too_big(examine, hosts, on_host):
+    def send():
+        hosts.guest.attempt(f"ip netns exec {ETHERNET} ping -c 4 -i 1.5 -W 1 -M do -s 8000 {ENHANCED.ipv4}")
+
+    send()
+    examine("doctor")
+    hosts.guest.run("/opt/forget")
+    drop_on(on_host, ETHERNET, "icmp type destination-unreachable drop")
+    send()
+    for command in ("doctor", between(ETHERNET, ENHANCED)):
+        assert culprits(examine(command, "icmp_filtered")) == {ETHERNET.ipv4}
+
+
+@slow
+def test_a_host_that_filters_all_icmp(examine, on_host):
+    drop_on(on_host, DATAGRAM, "meta l4proto icmp drop")
+    assert culprits(examine(between(ETHERNET, DATAGRAM), "icmp_filtered")) == {DATAGRAM.ipv4}
+
+
+@slow
+def test_a_refused_connection(examine, lab, gateway, manager):
+    gateway.ctl(f"set-mode {DATAGRAM.guid} datagram")
+    lab.link("refuse", DATAGRAM.port)
+    gateway.restore_config()
+    result = examine(between(ETHERNET, DATAGRAM), "connection_fails")
+    [failure] = (each for each in result["findings"] if each["cause"])
+    assert (failure["subject"], "the peer rejected the connection" in failure["text"]) == (DATAGRAM.ipv4, True)
+    lab.link("thaw", DATAGRAM.port)
+    wait_until(lambda: gateway.peer(DATAGRAM)["mtu"] > 2044, "the back-off to end")
+
+
+@slow
+def test_the_wrong_vrf(examine, gateway, manager):
+    gateway.apply(gateway.first_config.replace("    mode: auto\n", "    mode: auto\n    vrf: red\n"))
+    gateway.wait_until_healthy()
+    examine(between(ETHERNET, CONNECTED), "wrong_vrf")
+    examine(between(CONNECTED, ETHERNET, 6), "wrong_vrf")
+    for version in (4, 6):
+        assert examine(between(DATAGRAM, ENHANCED, version))["vrf"] == "red"
+
+
+@slow
+def test_a_duplicate_address(examine, on_host):
+    on_host(DATAGRAM, *(f"ip address {verb} {ENHANCED.ipv4}/32 dev {DATAGRAM.interface}" for verb in ("add", "delete")))
+    examine(between(ETHERNET, ENHANCED), "duplicate_address")
+
+
+@slow
+def test_a_sweep_finds_each_hosts_mtu_and_offer(examine):
+    result = examine("doctor --hosts 198.51.100.0/27", "hosts_differ")
+    assert [(host["address"], host["mtu"], host["offers_connected"]) for host in result["hosts"]] == [
+        (host.ipv4, *kind) for host, kind in zip(IPOIB_HOSTS, [(65520, True), (2044, True), (2044, False)], strict=True)
+    ]
+
+
+@slow
+def test_selftest_passes_beside_the_dataplane(gateway, hosts):
+    result = gateway.ctl("selftest")
+    passed = {each["step"] for each in result["findings"] if each["level"] == "ok"}
+    assert passed >= {"DPDK", "umad", "SA", "multicast", "UD loop", "RC loop", "rate"}
+    assert hosts.ping(ETHERNET, CONNECTED.ipv4, 9000).status == 0
+
+
+@slow
+def test_trace_and_capture_see_forwarded_packets(lab, gateway, hosts):
+    with ThreadPoolExecutor(2) as background:
+        trace = background.submit(gateway.ctl, "trace -c 1 -t 2m -i eth0 icmp")
+        capture = background.submit(gateway.ctl, "capture ib0 icmp -c 4 -t 2m -w /mnt/ib0.pcap")
+        wait_until(lambda: hosts.ping(ETHERNET, ENHANCED.ipv4) and trace.done() and capture.done(), "both to end")
+    assert trace.result()[0]["steps"][-1]["text"] == "104 bytes on ib0, as a datagram"
+    senders = subprocess.check_output(["tshark", "-r", lab.share / "ib0.pcap", "-Tfields", "-eip.src"], text=True)
+    assert set(senders.split()) == {ETHERNET.ipv4, ENHANCED.ipv4}
