@@ -63,6 +63,14 @@ def test_nothing_is_found_where_nothing_is_wrong(examine):
 
 
 @slow
+def test_no_subnet_manager(examine, manager):
+    manager.stop()
+    examine(between(ETHERNET, CONNECTED), "no_sm")
+    examine(f"diagnose {ETHERNET.ipv6} 2001:db8:b::99", "no_sm")
+    examine("doctor", "no_sm")
+
+
+@slow
 def test_a_missing_partition(examine, gateway):
     gateway.apply(gateway.first_config.replace("pkey: 0xffff", "pkey: 0x8005"))
     examine(between(ETHERNET, CONNECTED), "missing_partition")
@@ -108,10 +116,10 @@ def test_a_host_that_is_down(examine, lab, hosts, manager):
 
 def test_a_host_whose_mtu_is_too_large(examine, gateway, hosts):
     gateway.ctl("set-mtu eth0 1500")
+    result = examine(between(ETHERNET, ENHANCED), "mtu_too_large")
+    assert "its own MTU is 9000, but eth0 has MTU 1500" in [each["text"] for each in result["findings"]]
     hosts.tcp(ETHERNET, ENHANCED)
     assert culprits(examine("doctor", "mtu_too_large")) == {ETHERNET.ipv4}
-    result = examine(between(ETHERNET, ENHANCED, 6), "mtu_too_large")
-    assert "its own MTU is 9000, but eth0 has MTU 1500" in [each["text"] for each in result["findings"]]
 
 
 @slow
