@@ -37,7 +37,7 @@ def test_a_host_that_returns_with_another_lid_is_found_and_its_rule_holds(lab, g
         manager.start()
         wait_until(manager.gateways_groups, "the gateway to join")
         lab.link("up", ENHANCED.port)
-    assert pings.losers == addresses(ENHANCED)
+    assert pings.losers <= addresses(ENHANCED)
     assert [gateway.peer(ENHANCED)[key] for key in ("lid", "mtu")] == [lid, 1500]
     note_gap_after_trap(watch, fabric, ENHANCED)
 
@@ -74,6 +74,7 @@ def new_qpn(manager, gateway, hosts):
         hosts.guest.run(f"/opt/new-qpn {host} undo")
     # Other tests expect one peer for each port.
     gateway.guest.run("systemctl restart appliance-dataplane")
+    gateway.wait_until_healthy()
 
 
 def peer_at(gateway, host):
@@ -90,7 +91,7 @@ def test_a_connected_host_reboots_with_another_qpn(lab, gateway, watch, fabric, 
         unplug(lab, gateway, CONNECTED)
         new_qpn(CONNECTED)
         lab.link("up", CONNECTED.port)
-    assert pings.losers == addresses(CONNECTED)
+    assert pings.losers <= addresses(CONNECTED)
     after = peer_at(gateway, CONNECTED)
     assert (after["mode"], after["mtu"]) == ("connected", 8500)
     assert after["link_address"] != before["link_address"]
@@ -104,13 +105,13 @@ def test_one_packet_from_a_host_with_another_qpn_brings_back_all_its_addresses(g
         new_qpn(ENHANCED)
         pings.mark()
         assert hosts.ping(ENHANCED, ETHERNET.ipv4).status == 0
-    assert pings.losers == addresses(ENHANCED)
+    assert pings.losers <= addresses(ENHANCED)
     assert peer_at(gateway, ENHANCED)["link_address"] != before["link_address"]
 
 
 @pytest.mark.slow
 def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_it_began(
-    cold, gateway, hosts, manager, watch
+    manager, cold, gateway, hosts, watch
 ):
     def claim(host, address):
         settings = {"source": host.name, "interface": host.interface, "address": address}
@@ -138,7 +139,7 @@ def test_a_frozen_peer_costs_the_others_nothing_and_gives_its_buffers_back(lab, 
         wait_until(lambda: gateway.counted("cm_failed") > before["control"]["cm_failed"], "the connection to break")
         lab.link("thaw", CONNECTED.port)
         pings.mark()
-    assert pings.losers == addresses(CONNECTED)
+    assert pings.losers <= addresses(CONNECTED)
     assert gateway.counted("connection_failed") > before["drops"]["connection_failed"]
     # Receive queues are refilled 32 at a time.
     wait_until(lambda: gateway.counted("free_buffers") > before["gauges"]["free_buffers"] - 80, "the buffers")
@@ -148,3 +149,19 @@ def test_a_frozen_peer_costs_the_others_nothing_and_gives_its_buffers_back(lab, 
         return not hosts.ping(ETHERNET, CONNECTED.ipv4, 9000, patience=2).status
 
     wait_until(is_connected, "a new connection")
+
+
+def test_our_connection_outlives_a_lost_packet(lab, gateway, watch):
+    with watch({CONNECTED.ipv4: 8000}):
+        opened = gateway.counted("cm_opened")
+        lab.link("drop", CONNECTED.port, 1)
+    assert (gateway.peer(CONNECTED)["mode"], gateway.counted("cm_opened")) == ("connected", opened)
+
+
+@pytest.mark.slow
+def test_a_peers_connection_ends_with_a_lost_packet_and_is_replaced(lab, gateway, watch):
+    """Linux asks for no retries. Of three packets in a row, one at least is not an acknowledgement."""
+    with watch({CONNECTED.ipv4: 8000}):
+        accepted = gateway.counted("cm_accepted")
+        lab.link("drop", GATEWAY_INFINIBAND.port, 3)
+        wait_until(lambda: gateway.counted("cm_accepted") > accepted, "the peer to connect again")

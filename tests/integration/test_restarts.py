@@ -1,4 +1,4 @@
-"""Our own processes die or hang, and the adapter fails."""
+"""Our own processes die or hang, the adapter fails, and an administrator's hand slips."""
 
 import pytest
 
@@ -54,3 +54,14 @@ def test_a_failed_adapter_is_opened_anew_without_a_restart(gateway, hosts, watch
         gateway.wait_until_healthy()
     assert gateway.unit(DATAPLANE, "MainPID") == process
     assert_hosts_know_our_address(gateway, hosts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slip", ["set ib0 down", "delete ib0", "delete eth0"])
+def test_a_twin_that_is_deleted_or_set_down_comes_back(gateway, hosts, watch, slip):
+    with watch():
+        gateway.guest.run(f"ip link {slip}")
+        wait_until(lambda: gateway.guest.attempt(f"ip link show {slip.split()[1]} up").stdout, "the twin")
+        gateway.wait_until_healthy()
+    hosts.guest.run("/opt/forget neighbours")
+    hosts.wait_until_reachable()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .hosts import Hosts
-from .topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET
+from .topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, IPOIB_HOSTS
 
 # Addresses and sizes. The large ones need a connection: both ways for the first, and toward the host for the second.
 EVERY_KIND = {CONNECTED.ipv4: 8000, DATAGRAM.ipv4: 3000, CONNECTED.ipv6: 100, ENHANCED.ipv4: 100, ENHANCED.ipv6: 100}
@@ -17,7 +17,8 @@ _MARK = "/run/watch-mark"
 @dataclass
 class Pings:
     hosts: Hosts
-    by_address: dict[str, Any] = field(default_factory=dict)  # filled in at the end
+    by_address: dict[str, Any] = field(default_factory=dict)  # filled in at the end, like the next
+    unsent: list[int] = field(default_factory=list)  # by each IPoIB host
 
     def mark(self) -> None:
         """Recovery is timed from here."""
@@ -25,7 +26,12 @@ class Pings:
 
     @property
     def losers(self) -> set[str]:
-        return {address for address, each in self.by_address.items() if each["lost"]}
+        """Leaves out what a host has dropped itself, as Linux does with a packet or two while it re-registers."""
+        lost = {address: each["lost"] for address, each in self.by_address.items()}
+        for host, unsent in zip(IPOIB_HOSTS, self.unsent, strict=True):
+            if lost.get(host.ipv4, 0) + lost.get(host.ipv6, 0) <= unsent:
+                lost |= {host.ipv4: 0, host.ipv6: 0}
+        return {address for address, count in lost.items() if count}
 
 
 class Watcher:
@@ -38,6 +44,10 @@ class Watcher:
         with self._record.open("a") as record:
             print(f"{self._test}: {text}", file=record)
 
+    def _unsent(self) -> list[int]:
+        counter = "ip netns exec {0} cat /sys/class/net/{0.interface}/statistics/tx_dropped"
+        return [*map(int, self._hosts.guest.run("; ".join(map(counter.format, IPOIB_HOSTS))).split())]
+
     @contextmanager
     def __call__(self, sizes: dict[str, int] = EVERY_KIND) -> Iterator[Pings]:
         """Every address answers before the block, and must do so again after it."""
@@ -47,7 +57,10 @@ class Watcher:
             return self._hosts.call("watch", source=ETHERNET.name, sizes=sizes, flag=flag, mark=_MARK)
 
         with self._hosts.stream(run) as report:
+            before = self._unsent()
             yield pings
         pings.by_address = report.result()
+        pings.unsent = [later - earlier for earlier, later in zip(before, self._unsent(), strict=True)]
+        self.note(f"dropped by the hosts themselves: {pings.unsent}")
         for address, figures in pings.by_address.items():
             self.note(f"{address} {figures}")
