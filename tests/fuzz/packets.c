@@ -3,6 +3,7 @@
  * buffer may be lost. An input is a row of packets, each behind a `struct lead`.
  */
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/limits.h"
 #include "hosted.h"
