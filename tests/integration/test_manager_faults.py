@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.manager import BROADCAST_GROUP
+from tests.lab.manager import BROADCAST_GROUP, STANDBY_PORT
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
 
@@ -24,6 +24,19 @@ def test_a_manager_that_restarts_costs_no_packet(gateway, manager, watch, asks_t
         manager.start(asks_to_reregister=asks_to_reregister)
         wait_for_groups(manager, groups)
         wait_until(lambda: gateway.counted("sa_path_queries") >= paths_asked + 3, "the paths to be asked for again")
+    assert not pings.losers
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asks_to_reregister", [True, False])
+def test_a_failover_costs_no_packet(gateway, manager, watch, asks_to_reregister):
+    groups, first = manager.gateways_groups(), gateway.link("ib0")["sm_lid"]
+    with watch() as pings:
+        manager.start(STANDBY_PORT, asks_to_reregister)
+        manager.stop()
+        manager.wait_for_log(STANDBY_PORT, "SUBNET UP")
+        wait_for_groups(manager, groups)
+    assert gateway.link("ib0")["sm_lid"] != first
     assert not pings.losers
 
 
@@ -59,6 +72,21 @@ def test_link_peers_and_mss_follow_another_mtu_mlid_and_qkey(gateway, hosts, man
     fabric.begin()
     assert hosts.mss(ENHANCED, ETHERNET) == (4052, 4052)
     assert {int(key, 16) for (key,) in fabric.packets("tcp", "infiniband.deth.q_key")} == {0x1234}
+
+
+@pytest.mark.slow
+def test_a_gateway_that_boots_without_cable_and_manager_says_so_and_comes_up_unaided(lab, gateway, manager, watch):
+    with watch() as pings:
+        manager.stop()
+        lab.crash()
+        lab.link("down", GATEWAY_INFINIBAND.port)
+        lab.boot()
+        gateway.wait_for_complaint("port lab0/1 is down; check the cable")
+        lab.link("up", GATEWAY_INFINIBAND.port)
+        gateway.wait_for_complaint("waiting for a subnet manager to activate port lab0/1")
+        manager.start()
+        pings.mark()
+    gateway.wait_until_healthy()
 
 
 @pytest.mark.slow
