@@ -131,23 +131,26 @@ static void publish(const struct notice *notice)
     }
 }
 
-/* A turn is bounded, so that a flood at the gateway cannot keep the control socket waiting. */
+/*
+ * A turn is bounded, so that a flood at the gateway cannot keep the control socket waiting. Notices have a
+ * bound of their own, or those of a scan would hold up the ARP of known hosts.
+ */
 static int on_handover(sd_event_source *source, int descriptor, uint32_t events, void *unused)
 {
     struct rte_mbuf *packet = NULL;
     struct notice notice;
-    int left = HANDOVERS_PER_TURN;
+    int packets_left = HANDOVERS_PER_TURN, notices_left = HANDOVERS_PER_TURN;
 
     handover_acknowledge();
     if (handover_take_failure()) {
         connections_report_failures();
         fabric_repair();
     }
-    for (; left > 0 && handover_take_notice(&notice); left--)
+    for (; notices_left > 0 && handover_take_notice(&notice); notices_left--)
         publish(&notice);
-    for (; left > 0 && (packet = handover_take_for_twin()); left--)
+    for (; packets_left > 0 && (packet = handover_take_for_twin()); packets_left--)
         twin_write(packet);
-    if (left == 0)
+    if (packets_left == 0 || notices_left == 0)
         handover_ring_again();
     return 0;
 }

@@ -34,7 +34,7 @@ def flood(gateway, hosts, manager, watch, fabric):
                 assert gateway.guest.run(SSH_BANNER) == "SSH-"
             watch.note(f"{settings} {sending.result()}")
         # The emulated cables and CPUs are shared with the flood, and lose packets of their own.
-        assert all(each["lost"] < each["sent"] / 10 for each in pings.by_address.values())
+        assert all(each["lost"] < each["sent"] / 50 for each in pings.by_address.values())
         assert manager.mlids().keys() <= groups.keys()
         asked = fabric.packets(TO_THE_SA.format(gateway.link("ib0")["lid"]), "frame.time_epoch")
         grown = counters() - before
