@@ -45,7 +45,6 @@ class Connections:
         self._usage_needed = asyncio.Event()
         self._awaiting_usage: dict[str, Target] = {}
         self._busy = False
-        self._inbound_timeout = self.manager.inbound.idle_timeout
 
     def connect(self, target: Target) -> None:
         if self.manager.outbound.at_limit and not self.manager.connection_to(target.peer):
@@ -110,9 +109,6 @@ class Connections:
         finally:
             self._busy = False
         self._alarm.set(self.manager.deadline)
-        if self._inbound_timeout != self.manager.inbound.idle_timeout:
-            self._inbound_timeout = self.manager.inbound.idle_timeout
-            self.review_usage()
         self.progress.set()
 
     def _perform(self, action: actions.Action) -> None:
@@ -141,6 +137,8 @@ class Connections:
                 self._listener.address_doubted(peer)
             case actions.PathDoubted(peer):
                 self._listener.path_doubted(peer)
+            case actions.ReviewUsage():
+                self.review_usage()
 
     def _on_qp_answer(self, local_id: int, answer: asyncio.Future[Json]) -> None:
         if isinstance(error := answer.exception(), Disconnected):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.fabric.cm import inbound
-from appliance.fabric.cm.actions import CloseQp, CreateQp, ReceiveMtuLearnt, StartQp, UseQp
+from appliance.fabric.cm.actions import CloseQp, CreateQp, ReceiveMtuLearnt, ReviewUsage, StartQp, UseQp
 from appliance.fabric.cm.connection import Phase
 from appliance.fabric.cm.messages import RFC_SERVICE_ID, SERVICE_ID, Drep, Dreq, Mra, Rej, Rep, Req, Rtu
 from appliance.fabric.mad import Path
@@ -110,6 +110,18 @@ def test_a_reused_qp_or_id_shows_that_the_old_connection_is_dead(wire, after_reb
     assert (list(wire.qps), wire.heard()) == ([2], [])
 
 
+def test_a_peers_earlier_connections_close_soon_unless_it_uses_them(wire):
+    accept(wire)
+    accept(wire, local_id=71, qpn=701, ud_qpn=PEER_UD_QPN + 1)
+    assert (wire.manager.usage_due, wire.did(ReviewUsage)) == (900, [])
+    accept(wire, local_id=72, qpn=702)
+    accept(wire, local_id=73, qpn=703)
+    assert (wire.manager.usage_due, len(wire.did(ReviewUsage))) == (30, 2)
+    wire.wait(30)
+    wire.report_idle({1: 30, 2: 30, 3: 1, 4: 30})
+    assert list(wire.qps) == [2, 3, 4]
+
+
 def test_a_request_from_the_qp_that_we_send_to_ends_our_connection(wire):
     wire.establish()
     accept(wire, qpn=800)
@@ -137,6 +149,7 @@ def test_past_the_limit_a_request_is_refused_until_a_connection_has_been_idle(wi
         accept(wire, lid=2 + number, local_lid=2 + number)
     wire.sends(req(local_lid=9999), lid=9999)
     assert (wire.expects(Rej).reason, wire.counters["cm_request_overflows"], len(wire.qps)) == (3, 1, 4096)
+    assert wire.did(ReviewUsage) == [ReviewUsage()]
     wire.wait(120)
     assert wire.manager.usage_due <= wire.now
     wire.report_idle({1: 0, 2: 120})

@@ -80,6 +80,20 @@ class PathDoubted:
     peer: str
 
 
+@dataclass(frozen=True, slots=True)
+class ReviewUsage:
+    """`usage_due` may have come closer."""
+
+
 type Action = (
-    Send | CreateQp | StartQp | UseQp | CloseQp | PeerChanged | ReceiveMtuLearnt | AddressDoubted | PathDoubted
+    Send
+    | CreateQp
+    | StartQp
+    | UseQp
+    | CloseQp
+    | PeerChanged
+    | ReceiveMtuLearnt
+    | AddressDoubted
+    | PathDoubted
+    | ReviewUsage
 )

@@ -17,7 +17,7 @@ MAX_RNR_RETRY = 6
 # 1.28 ms: how long a sender waits when we are out of receive buffers.
 RNR_TIMER = 14
 
-_NOTED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "node_guid", "peer", "mtu")
+_NOTED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "remote_ud_qpn", "node_guid", "peer", "mtu")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,7 @@ class Connection:
     remote_id: int = 0
     remote_guid: int = 0
     remote_qpn: int = 0
+    remote_ud_qpn: int = 0  # Set if inbound.
     mtu: int = 0  # what the peer can receive, as an IP MTU
     tid: int = 0
     last_sent: Message | None = None
@@ -68,6 +69,7 @@ class Connection:
     last_used: float = 0.0
     established_at: float = 0.0
     owes_dreq: bool = False
+    is_superseded: bool = False  # by a later one from the same peer
 
     @property
     def is_open(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from appliance.addresses import PARTITION_MASK
 from appliance.config.model import MAX_CONNECTIONS
-from appliance.fabric.cm.actions import ReceiveMtuLearnt, StartQp
+from appliance.fabric.cm.actions import ReceiveMtuLearnt, ReviewUsage, StartQp
 from appliance.fabric.cm.connection import MAX_RNR_RETRY, RECEIVE_MTU, RNR_TIMER, Connection, Endpoint, Phase
 from appliance.fabric.cm.messages import (
     PERMISSIVE_LID,
@@ -29,6 +29,9 @@ MAX_UNCONFIRMED_PER_PORT = 64
 # Peers close their own idle connections long before. This is for those that died.
 IDLE_TIMEOUT = 900.0
 CROWDED_IDLE_TIMEOUT = 120.0
+CROWDED = MAX_CONNECTIONS * 7 // 8
+# A peer that connects again has probably given up its last connection, and its DREQ was lost. But it may use both.
+SUPERSEDED_IDLE_TIMEOUT = 30.0
 
 
 class Inbound:
@@ -40,9 +43,10 @@ class Inbound:
     def is_full(self) -> bool:
         return len(self._table.open_inbound) >= MAX_CONNECTIONS
 
-    @property
-    def idle_timeout(self) -> float:
-        return CROWDED_IDLE_TIMEOUT if len(self._table.open_inbound) >= MAX_CONNECTIONS * 7 / 8 else IDLE_TIMEOUT
+    def idle_timeout(self, connection: Connection) -> float:
+        if connection.is_superseded:
+            return SUPERSEDED_IDLE_TIMEOUT
+        return CROWDED_IDLE_TIMEOUT if len(self._table.open_inbound) >= CROWDED else IDLE_TIMEOUT
 
     def on_req(self, req: Req, sender: Remote, tid: int, now: float) -> None:
         table = self._table
@@ -73,7 +77,9 @@ class Inbound:
             grh=(req.traffic_class, req.flow_label, req.hop_limit),
         )
         connection = table.open(endpoint, replace(sender, path=path), None, now)
-        connection.tid = tid
+        connection.tid, connection.remote_ud_qpn = tid, req.ud_qpn
+        if len(table.open_inbound) == CROWDED:
+            table.actions.append(ReviewUsage())
         table.pair(connection, req.local_id, req.ca_guid, req.qpn)
         self._unanswered[connection] = req
         if req.receive_mtu > IPOIB_HEADER:
@@ -154,7 +160,15 @@ class Inbound:
         """By an RTU, or by the first packet."""
         if connection.phase is Phase.REPLYING:
             self._table.counters["cm_accepted"] += 1
+            self._supersede_others(connection)
             self._table.establish(connection, now)
+
+    def _supersede_others(self, new: Connection) -> None:
+        for other in self._table.at_port(new.link, new.remote.path.dlid):
+            is_same_peer = (other.remote_guid, other.remote_ud_qpn) == (new.remote_guid, new.remote_ud_qpn)
+            if other.peer is None and is_same_peer and other.phase is Phase.ESTABLISHED and not other.is_superseded:
+                other.is_superseded = True
+                self._table.actions.append(ReviewUsage())
 
     def release(self, connection: Connection) -> None:
         self._unanswered.pop(connection, None)

@@ -231,4 +231,4 @@ class ConnectionManager:
             return None
         # A resumed connection gets its full time again: we do not know yet whether its peer is pinned.
         since = max(connection.last_used, connection.established_at)
-        return since + (self.outbound.limits.idle_timeout if connection.peer else self.inbound.idle_timeout)
+        return since + (self.outbound.limits.idle_timeout if connection.peer else self.inbound.idle_timeout(connection))
