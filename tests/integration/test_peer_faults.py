@@ -4,6 +4,7 @@ import pytest
 
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
+from tests.lab.watch import CONNECTED_APART, EVERY_KIND
 
 REPORT = "infiniband.mad.method == 0x06 && infiniband.notice.trapnumberdeviceid == {}"
 
@@ -49,7 +50,7 @@ def test_a_host_that_returns_with_another_lid_is_found_and_its_rule_holds(lab, g
     ids=["a peer's", "a peer's, unannounced", "ours"],
 )
 def test_a_lid_changes_under_traffic(gateway, manager, watch, node, asks_to_reregister):
-    with watch() as pings:
+    with watch(CONNECTED_APART if node is CONNECTED else EVERY_KIND) as pings:
         manager.stop()
         lid = manager.assign_new_lid(node)
         manager.start(asks_to_reregister=asks_to_reregister)
@@ -132,7 +133,7 @@ def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_
 
 @pytest.mark.slow
 def test_a_frozen_peer_costs_the_others_nothing_and_gives_its_buffers_back(lab, gateway, hosts, manager, watch):
-    with watch() as pings:
+    with watch(CONNECTED_APART) as pings:
         before = gateway.ctl("counters")
         lab.link("freeze", CONNECTED.port)
         hosts.call("flood", of="ping", source=ETHERNET.name, address=CONNECTED.ipv4, count=1500, rate=300)

@@ -11,6 +11,9 @@ from .topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, IPOIB_HOSTS
 
 # Addresses and sizes. The large ones need a connection: both ways for the first, and toward the host for the second.
 EVERY_KIND = {CONNECTED.ipv4: 8000, DATAGRAM.ipv4: 3000, CONNECTED.ipv6: 100, ENHANCED.ipv4: 100, ENHANCED.ipv6: 100}
+# For when the connected host cannot send. The hosts share a kernel, and with it one socket for the echo replies of each
+# family, which its replies would fill.
+CONNECTED_APART = {CONNECTED.ipv6: 8000, DATAGRAM.ipv4: 3000, ENHANCED.ipv4: 100}
 _MARK = "/run/watch-mark"
 
 

@@ -1,6 +1,8 @@
 """The daemon as a whole: bring-up, the mirror, the fabric's changes, and restarts."""
 
+import gc
 import os
+from collections import Counter
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -144,6 +146,25 @@ def test_a_pulled_cable_takes_the_link_down_and_it_returns(rig):
     rig.emit("port_changed", device=PORT.device, port=1, reason="port_active")
     rig.wait_until_healthy()
     rig.add_host(11)
+
+
+def test_a_hundred_flaps_leave_no_object_behind(rig):
+    def objects_after(flaps):
+        for _ in range(flaps):
+            rig.add_host(11)
+            rig.ports = [replace(PORT, state=PortState.DOWN)]
+            rig.emit("port_changed", device=PORT.device, port=1, reason="port_error")
+            eventually(lambda: not (rig.dataplane.fabrics or rig.dataplane.neighbours))
+            rig.ports = [PORT]
+            rig.emit("port_changed", device=PORT.device, port=1, reason="port_active")
+            eventually(lambda: rig.dataplane.fabrics)
+        gc.collect()
+        return Counter(kind for kind in map(type, gc.get_objects()) if str(kind.__module__).startswith("appliance."))
+
+    rig.start()
+    before = objects_after(5)
+    # A request may be under way at one count and not at the other.
+    assert {kind: count for kind, count in (objects_after(100) - before).items() if count > 20} == {}
 
 
 def test_a_link_that_the_dataplane_has_lost_is_removed_and_added_again_once_its_adapter_is_back(rig):
