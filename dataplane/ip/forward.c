@@ -152,9 +152,9 @@ static void forward_trains(struct burst *burst, unsigned shift)
     if (found.ipv6_count > 0)
         routes_lookup_ipv6(link->vrf, found.ipv6_destinations, ipv6_hops, found.ipv6_count);
     for (unsigned i = 0; i < found.ipv4_count; i++)
-        shortcut_prefetch(ipv4_hops[i]);
+        shortcut_prefetch(ipv4_hops[i], address_from_ipv4(rte_cpu_to_be_32(found.ipv4_destinations[i])));
     for (unsigned i = 0; i < found.ipv6_count; i++)
-        shortcut_prefetch(ipv6_hops[i]);
+        shortcut_prefetch(ipv6_hops[i], address_from_ipv6(&found.ipv6_destinations[i]));
 
     /* The generation is read after the look-ups, since a next hop's number may have gone to another route. */
     const struct arrival arrival = {burst, shift, link_bit(link), tables_generation};

@@ -12,8 +12,7 @@ struct open_segment {
     const struct link *link;
     uint64_t
         flush_count; /* its queue's, when the frame was added; once that moves on, the frame may be gone */
-    uint32_t payload_sum;
-    bool is_verified; /* and only then is `payload_sum` known */
+    bool is_verified;
 };
 
 /* A prime, since flows lie at the starts of their sets. Those that share a place only merge less. */
@@ -64,20 +63,21 @@ static bool append(struct open_segment *open, const struct rte_mbuf *packet, con
         return false;
 
     /* A damaged segment goes on alone, as it came, for its receiver to discard. */
-    if (!open->is_verified) {
-        open->payload_sum = checksum_sum(ip + header_size, first_size);
-        open->is_verified = tcp_sum(ip, tcp, first_size, open->payload_sum) == 0xffff;
-    }
+    if (!open->is_verified)
+        open->is_verified =
+            tcp_sum(ip, tcp, first_size, checksum_sum(ip + header_size, first_size)) == 0xffff;
     uint16_t sum = packet_sum_from(packet, header_size);
     if (!open->is_verified || tcp_sum(headers->bytes, headers->tcp, size, sum) != 0xffff)
         return false;
 
-    packet_append(open->frame, headers->bytes + header_size, size);
-    open->payload_sum += checksum_at(sum, first_size);
-    ip_set_length(ip, length + size);
+    /* Besides the payload, the checksum gains the pseudo-header's added length, and PSH if that is new. */
+    tcp->cksum =
+        checksum_finish((uint64_t)(uint16_t)~tcp->cksum + checksum_at(sum, first_size) +
+                        rte_cpu_to_be_16(size) + rte_cpu_to_be_16(headers->tcp->tcp_flags - tcp->tcp_flags));
     tcp->tcp_flags = headers->tcp->tcp_flags;
-    tcp->cksum = 0;
-    tcp->cksum = ~tcp_sum(ip, tcp, first_size + size, open->payload_sum);
+    ip_set_length(ip, length + size);
+    /* Last, since reading the headers back would wait for the whole copy. */
+    packet_append(open->frame, headers->bytes + header_size, size);
     return true;
 }
 

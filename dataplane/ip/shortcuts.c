@@ -32,9 +32,18 @@ static bool lead_to_peer(struct shortcut *shortcut, const struct link *link, con
 void shortcut_remember(const struct next_hop *hop, union address destination, const struct exit *exit,
                        uint32_t generation)
 {
+    const unsigned number = hop - next_hops;
+    struct shortcut *place =
+        next_hop_is_on_link(hop) ? shortcut_by_destination(number, destination) : &shortcuts->by_hop[number];
+
+    /* SYNs, and segments to cut or merge, come here although their way is known. */
+    if (place->generation == generation && place->hop == number &&
+        address_equal(place->destination, destination) && place->kind != SHORTCUT_BY_DESTINATION)
+        return;
+
     struct shortcut shortcut = {.destination = destination,
                                 .generation = generation,
-                                .hop = hop - next_hops,
+                                .hop = number,
                                 .mtu = exit->end.mtu,
                                 .bridged_from = link_siblings(exit->link)};
 
@@ -47,10 +56,7 @@ void shortcut_remember(const struct next_hop *hop, union address destination, co
     } else if (!lead_to_peer(&shortcut, exit->link, exit->end.peer)) {
         return;
     }
-    if (next_hop_is_on_link(hop)) {
-        shortcuts->by_hop[shortcut.hop].kind = SHORTCUT_BY_DESTINATION;
-        *shortcut_by_destination(shortcut.hop, destination) = shortcut;
-    } else {
-        shortcuts->by_hop[shortcut.hop] = shortcut;
-    }
+    if (next_hop_is_on_link(hop))
+        shortcuts->by_hop[number].kind = SHORTCUT_BY_DESTINATION;
+    *place = shortcut;
 }

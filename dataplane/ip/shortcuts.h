@@ -48,9 +48,10 @@ static inline struct shortcut *shortcut_by_destination(unsigned hop, union addre
                                       DESTINATION_SHORTCUTS];
 }
 
-static inline void shortcut_prefetch(unsigned hop)
+static inline void shortcut_prefetch(unsigned hop, union address destination)
 {
-    rte_prefetch0(&shortcuts->by_hop[hop]);
+    if (shortcuts->by_hop[hop].kind == SHORTCUT_BY_DESTINATION)
+        rte_prefetch0(shortcut_by_destination(hop, destination));
 }
 
 /* `generation` was read before the exit was looked up. */
