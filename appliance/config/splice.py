@@ -3,9 +3,13 @@
 Loading and dumping would reindent the file and rewrite the values that YAML misreads.
 """
 
+import re
+
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from appliance.config.document import is_blank
+
+_NEXT_COMMA = re.compile(r"(?:\s|#.*\n)*,")
 
 
 def find(mapping: Node, key: str) -> tuple[Node, Node] | None:
@@ -123,4 +127,6 @@ def _remove_inline(text: str, spans: list[tuple[int, int]], index: int) -> str:
         end = spans[index + 1][0]
     elif index:
         start = spans[index - 1][1]
+    elif comma := _NEXT_COMMA.match(text, end):  # A trailing one is legal only behind an item.
+        text = text[: comma.end() - 1] + text[comma.end() :]
     return text[:start] + text[end:]

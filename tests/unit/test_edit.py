@@ -62,6 +62,14 @@ def test_auto_is_written_where_another_mode_would_be_inherited():
     assert read_config(text, "").rules[0].mode is Mode.AUTO
 
 
+@pytest.mark.parametrize(
+    ("before", "after"), [(",", ""), ("  # one, two\n  ,", "  # one, two\n  "), (" # a,\n", " # a,\n")]
+)
+def test_the_only_rule_takes_its_trailing_comma_along(before, after):
+    text = f"{BARE}peers: [{{match: 198.51.100.7, mtu: 2000}}{before} ]\n"
+    assert changed(text, "198.51.100.7", None) == f"{BARE}peers: [{after} ]\n"
+
+
 TARGETS = st.sampled_from(["ib0", "ib1", "198.51.100.7", "198.51.100.8", "2001:db8::", "0x0002c90300a1b2c3"])
 
 
