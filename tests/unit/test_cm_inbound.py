@@ -122,6 +122,15 @@ def test_a_peers_earlier_connections_close_soon_unless_it_uses_them(wire):
     assert list(wire.qps) == [2, 3, 4]
 
 
+def test_a_link_that_goes_down_ends_a_peers_connection_without_its_time_wait(wire):
+    reply = accept(wire)
+    wire.manager.link_down("ib0")
+    wire.wait(0)
+    rejection, request = wire.heard()
+    assert (rejection.reason, rejection.local_id, rejection.ca_guid) == (4, reply.local_id, reply.ca_guid)
+    assert type(request) is Dreq
+
+
 def test_a_request_from_the_qp_that_we_send_to_ends_our_connection(wire):
     wire.establish()
     accept(wire, qpn=800)

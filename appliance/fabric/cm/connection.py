@@ -69,6 +69,7 @@ class Connection:
     last_used: float = 0.0
     established_at: float = 0.0
     owes_dreq: bool = False
+    has_lost_its_link: bool = False
     is_superseded: bool = False  # by a later one from the same peer
 
     @property

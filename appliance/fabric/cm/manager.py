@@ -36,6 +36,7 @@ class ConnectionManager:
     def link_down(self, link: str) -> None:
         self._table.endpoints.pop(link, None)
         for connection in [each for each in self.connections if each.link == link]:
+            connection.has_lost_its_link = True
             self._table.close(connection)
 
     def port_gone(self, link: str, lid: int) -> None:

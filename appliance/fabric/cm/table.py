@@ -131,6 +131,9 @@ class Table:
         if connection.peer and self.by_peer.get(connection.peer) is connection:
             del self.by_peer[connection.peer]
         if connection.owes_dreq:
+            if connection.peer is None and connection.has_lost_its_link:
+                # After a DREQ alone, Linux would send to our old QP and LID for the two seconds of its time-wait.
+                self.send(connection, _giving_up(connection))
             self.disconnect(connection, now)
         else:
             self.forget(connection)
@@ -145,18 +148,21 @@ class Table:
         self.deadlines.discard(connection)
 
 
+def _giving_up(connection: Connection) -> Rej:
+    return Rej(
+        local_id=connection.local_id,
+        remote_id=connection.remote_id,
+        subject=Subject.OTHER,
+        reason=Reason.TIMEOUT,
+        info_length=8,
+        ca_guid=connection.node_guid,
+    )
+
+
 def _cancellation(connection: Connection, phase: Phase) -> Rej | None:
     local_id, remote_id = connection.local_id, connection.remote_id
     if phase in {Phase.REQUESTING, Phase.REPLYING}:
-        guid = connection.node_guid
-        return Rej(
-            local_id=local_id,
-            remote_id=remote_id,
-            subject=Subject.OTHER,
-            reason=Reason.TIMEOUT,
-            info_length=8,
-            ca_guid=guid,
-        )
+        return _giving_up(connection)
     if connection.peer is None:
         return Rej(remote_id=remote_id, subject=Subject.REQ, reason=Reason.NO_RESOURCES)
     if phase is Phase.STARTING:
