@@ -17,11 +17,11 @@ class Refused(Exception):
     """The dataplane answered a call with an error."""
 
 
-def wait_for(condition, what):
+def wait_for(condition, what, interval=0.001):
     deadline = time.monotonic() + DEADLINE
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.001)
+        time.sleep(interval)
     return result
 
 

@@ -99,4 +99,5 @@ def test_icmp_is_rate_limited_but_too_big_has_its_own_allowance(gateway):
     assert parse(answers[-1]).payload.code == 4
     assert gateway.counted("events")["icmp_rate_limited"] == 20001 - len(answers)
 
-    wait_for(lambda: len(gateway.from_ethernet(*[expired] * 20).frames) == 20, "the allowance to return")
+    # Each try spends what has returned, so tries in quick succession would never succeed.
+    wait_for(lambda: len(gateway.from_ethernet(*[expired] * 20).frames) == 20, "the allowance", interval=0.2)
