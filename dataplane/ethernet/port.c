@@ -48,6 +48,8 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
         .rxmode = {.mq_mode = spreads ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
                    .mtu = port->max_mtu,
                    .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
+        /* All that we send is one unshared buffer from one pool, which spares the driver a look at each. */
+        .txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE,
         .rx_adv_conf.rss_conf.rss_hf = spreads ? flow_hash(info) : 0,
         .intr_conf.rxq = with_interrupts,
     };

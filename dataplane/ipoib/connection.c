@@ -32,19 +32,15 @@ int connection_create_qp(struct connection *connection, uint16_t pkey_index)
 {
     struct adapter_queues *adapter = connection->sends.adapter;
     struct ibv_qp_init_attr wanted = {
-        .qp_context = &connection->sends,
-        .send_cq = adapter->send_completions,
         .recv_cq = adapter->connection_completions,
         .srq = adapter->receive_queue,
-        .cap = {.max_send_wr = CONNECTION_SENDS, .max_send_sge = 2},
         .qp_type = IBV_QPT_RC,
     };
     struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
                                .pkey_index = pkey_index,
                                .port_num = connection->sends.link->datagram->port};
 
-    connection->sends.qp = ibv_create_qp(adapter->domain, &wanted);
-    if (!connection->sends.qp)
+    if (!send_queue_create_qp(&connection->sends, wanted))
         return FAIL("cannot make an RC queue pair: %m");
 
     int error = ibv_modify_qp(connection->sends.qp, &init,

@@ -17,13 +17,8 @@ static int create_queue_pair(struct datagram_port *port, struct link *link, unsi
     struct send_queue *queue = &port->sends[worker].queue;
     struct adapter_queues *adapter = &port->adapter->queues[worker];
     struct ibv_qp_init_attr wanted = {
-        .qp_context = queue,
-        .send_cq = adapter->send_completions,
         .recv_cq = queue == port->receiver ? port->completions : adapter->send_completions,
-        .cap = {.max_send_wr = DATAGRAM_SENDS,
-                .max_recv_wr = queue == port->receiver ? DATAGRAM_RECEIVES : 1,
-                .max_send_sge = 2,
-                .max_recv_sge = 1},
+        .cap = {.max_recv_wr = queue == port->receiver ? DATAGRAM_RECEIVES : 1, .max_recv_sge = 1},
         .qp_type = IBV_QPT_UD,
     };
 
@@ -31,8 +26,7 @@ static int create_queue_pair(struct datagram_port *port, struct link *link, unsi
     queue->link = link;
     queue->packets = port->sends[worker].slots;
     queue->size = DATAGRAM_SENDS;
-    queue->qp = ibv_create_qp(adapter->domain, &wanted);
-    return queue->qp ? 0 : FAIL("cannot make a UD queue pair: %m");
+    return send_queue_create_qp(queue, wanted) ? 0 : FAIL("cannot make a UD queue pair: %m");
 }
 
 /* Returns an errno. */

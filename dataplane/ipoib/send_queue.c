@@ -21,6 +21,23 @@ void staging_init(void)
     }
 }
 
+bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr wanted)
+{
+    wanted.qp_context = queue;
+    wanted.send_cq = queue->adapter->send_completions;
+    wanted.cap.max_send_wr = queue->size;
+    wanted.cap.max_send_sge = 2;
+
+    /* No query tells how much an adapter can inline, so we ask, and then do without. */
+    struct ibv_qp_init_attr inlining = wanted;
+    inlining.cap.max_inline_data = INLINE_MAX;
+    queue->qp = ibv_create_qp(queue->adapter->domain, &inlining);
+    queue->inline_max = queue->qp ? INLINE_MAX : 0;
+    if (!queue->qp && errno == EINVAL)
+        queue->qp = ibv_create_qp(queue->adapter->domain, &wanted);
+    return queue->qp;
+}
+
 void send_queue_register(struct send_queue *queue)
 {
     queue->key.scope = queue->qp->qp_num;
@@ -91,12 +108,22 @@ static void take_back(struct send_queue *queue, const struct ibv_send_wr *refuse
     send_queue_fail(queue, IBV_WC_LOC_QP_OP_ERR);
 }
 
+/*
+ * Mellanox's providers write a lone inline request straight to the card, which then has nothing to fetch. In
+ * a list the fetches overlap, and copying would only cost us time.
+ */
+static bool goes_inline(const struct send_queue *queue)
+{
+    return queue->first == queue->last && queue->first->num_sge == 1 &&
+           queue->first->sg_list[0].length <= queue->inline_max;
+}
+
 static void post(struct send_queue *queue)
 {
     struct ibv_send_wr *refused = NULL;
 
     queue->last->next = NULL;
-    queue->last->send_flags = IBV_SEND_SIGNALED;
+    queue->last->send_flags = IBV_SEND_SIGNALED | (goes_inline(queue) ? IBV_SEND_INLINE : 0);
     /* A provider that only rings a doorbell may fail without saying where. */
     if (unlikely(ibv_post_send(queue->qp, queue->first, &refused) != 0))
         take_back(queue, refused ?: queue->first);

@@ -11,6 +11,10 @@
 #include "ipoib/wire.h"
 #include "tables/links.h"
 
+/* A bare acknowledgement of either family, an ARP packet or a default ping. More would lengthen every slot.
+ */
+enum { INLINE_MAX = 88 };
+
 struct send_queue {
     struct index_entry key; /* the scope is the QPN */
     /* Sends are numbered. Those from `completed` up to `staged` hold a buffer in `packets`. */
@@ -26,6 +30,7 @@ struct send_queue {
     _Atomic uint64_t last_used;
     _Atomic(enum ibv_wc_status) failure; /* of the first work request that failed, send or receive */
     bool is_connected;
+    uint8_t inline_max; /* INLINE_MAX, or 0 if the adapter refused that */
 };
 
 struct datagram_target {
@@ -46,6 +51,10 @@ extern _Thread_local struct staging staging;
 
 /* Writes what all requests have in common, once. */
 void staging_init(void);
+
+/* Makes the queue pair, whose sending half need not be described. Returns false, with errno set, if it
+ * cannot. */
+bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr wanted);
 
 void send_queue_register(struct send_queue *queue);
 void send_queue_unregister(struct send_queue *queue);

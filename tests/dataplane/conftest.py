@@ -33,9 +33,10 @@ def sanitized():
     }
 
 
-def start_rig(directory, workers, queues, host=None):
+def start_rig(directory, workers, queues, *quirks, host=None):
     """`host` is the command of a program that has the dataplane and the devices in it, and plays both wires."""
     command, environment = (host, {}) if host else sanitized()
+    environment |= dict.fromkeys(quirks, "1")
     ethernet, infiniband = EthernetWire(queues), InfinibandWire()
     wires = {f"ETHERNET_WIRE_{number}": queue.far.fileno() for number, queue in enumerate(ethernet.queues)}
     wires["INFINIBAND_WIRE"] = infiniband.far.fileno()
@@ -66,7 +67,7 @@ def rigs(tmp_path_factory):
 
 @pytest.fixture
 def shape():
-    """The number of workers, and of the Ethernet port's queues. A test may parametrize it."""
+    """The number of workers, and of the Ethernet port's queues, then any quirks of the devices. A test may parametrize it."""
     return ONE_WORKER
 
 

@@ -53,7 +53,7 @@ void verbs_wire_doorbell(struct queue_pair *pair)
         bytes += send->buffers[0].length - IPOIB_HEADER + tail_length(send);
         if (now)
             load_note_latency((const uint8_t *)send->buffers[0].addr + IPOIB_HEADER, now);
-        if (send->is_signalled) {
+        if (send->flags & IBV_SEND_SIGNALED) {
             pair->sends.done = number;
             complete_send(pair, IBV_WC_SUCCESS);
         }

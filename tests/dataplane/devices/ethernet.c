@@ -8,6 +8,7 @@ int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
     int error = REAL(rte_eth_dev_info_get)(port, info);
 
     info->max_rx_queues = info->max_tx_queues = ethernet_wire_queue_count();
+    info->tx_offload_capa |= RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
     return error;
 }
 

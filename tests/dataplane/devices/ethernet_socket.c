@@ -102,6 +102,8 @@ uint16_t ethernet_wire_send(void *argument, struct rte_mbuf **frames, uint16_t c
 
         /* The port was not set up for chains or offloads. */
         assert(frame->nb_segs == 1 && frame->ol_flags == 0);
+        /* What fast freeing takes on trust. */
+        assert(frame->pool == wire->pool && !frame->next && rte_mbuf_refcnt_read(frame) == 1);
         assert(frame->pkt_len == frame->data_len && frame->pkt_len <= FRAME_MAX);
         if (send(wire->first_socket, rte_pktmbuf_mtod(frame, void *), frame->data_len, MSG_DONTWAIT) < 0)
             break;

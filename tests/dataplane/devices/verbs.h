@@ -17,7 +17,7 @@ struct descriptor {
     uint32_t remote_qpn, qkey;
     uint16_t lid;
     uint8_t buffer_count;
-    bool is_signalled;
+    uint8_t flags;
 };
 
 /* Entries from `freed` to `done` are finished but keep their slots; those up to `posted` are to do. */
@@ -52,6 +52,7 @@ struct queue_pair {
     struct ibv_qp verbs;
     struct ibv_qp_attr attributes;
     struct work_queue sends, own_receives, *receives;
+    uint32_t inline_max;
     uint8_t port;
     bool is_frozen;
 };

@@ -175,6 +175,11 @@ int ibv_destroy_srq(struct ibv_srq *queue)
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wanted)
 {
+    if (wanted->cap.max_inline_data > (getenv("ADAPTER_CANNOT_INLINE") ? 0 : 256)) {
+        errno = EINVAL;
+        return NULL;
+    }
+
     struct queue_pair *pair =
         NEW(struct queue_pair,
             .verbs = {.context = domain->context,
@@ -183,6 +188,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wan
                       .recv_cq = wanted->recv_cq,
                       .srq = wanted->srq,
                       .qp_type = wanted->qp_type},
+            .inline_max = wanted->cap.max_inline_data,
             .sends = make_work_queue(wanted->cap.max_send_wr, wanted->cap.max_send_sge),
             .own_receives = make_work_queue(wanted->cap.max_recv_wr, wanted->cap.max_recv_sge));
 

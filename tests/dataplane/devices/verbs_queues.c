@@ -29,7 +29,7 @@ void complete_send(struct queue_pair *pair, enum ibv_wc_status status)
 {
     const struct descriptor *send = work_at(&pair->sends, pair->sends.done++);
 
-    if (send->is_signalled || status != IBV_WC_SUCCESS) {
+    if (send->flags & IBV_SEND_SIGNALED || status != IBV_WC_SUCCESS) {
         complete(pair->verbs.send_cq,
                  (struct ibv_wc){.wr_id = send->id, .status = status, .qp_num = pair->verbs.qp_num});
         pair->sends.freed = pair->sends.done;
@@ -83,7 +83,7 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct i
         struct descriptor *send = describe(&sends, request->wr_id, request->sg_list, request->num_sge);
 
         assert(request->opcode == IBV_WR_SEND);
-        send->is_signalled = request->send_flags & IBV_SEND_SIGNALED;
+        send->flags = request->send_flags;
         if (is_datagram) {
             /* A provider copies the address out of the handle, and so has to read it. */
             memcpy(&send->handle, &request->wr.ud, sizeof(request->wr.ud));

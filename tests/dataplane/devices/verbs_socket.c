@@ -16,7 +16,7 @@ enum kind { MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP };
 
 /* What the test sends at once arrives at once: any number of these, each followed by its bytes. */
 struct record {
-    uint32_t kind, qpn, remote_qpn, qkey, lid, is_global, length;
+    uint32_t kind, qpn, remote_qpn, qkey, lid, is_global, is_inline, length;
     uint8_t source_gid[16], destination_gid[16];
 };
 
@@ -67,7 +67,8 @@ static void send_one(struct queue_pair *pair)
                             .remote_qpn = is_datagram ? send->remote_qpn : pair->attributes.dest_qp_num,
                             .qkey = send->qkey,
                             .lid = path->dlid,
-                            .is_global = path->is_global};
+                            .is_global = path->is_global,
+                            .is_inline = !!(send->flags & IBV_SEND_INLINE)};
     struct iovec parts[1 + SGE_MAX];
 
     memcpy(record.destination_gid, path->grh.dgid.raw, sizeof(record.destination_gid));
@@ -76,6 +77,7 @@ static void send_one(struct queue_pair *pair)
         record.length += send->buffers[i].length;
     }
     assert(record.length <= (is_datagram ? DATAGRAM_MAX : MESSAGE_MAX));
+    assert(!record.is_inline || record.length <= pair->inline_max);
     tell_test(record, parts, 1 + send->buffer_count);
     complete_send(pair, IBV_WC_SUCCESS);
 }
