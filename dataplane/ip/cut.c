@@ -44,9 +44,20 @@ static void adjust_tcp(struct rte_tcp_hdr *tcp, uint32_t offset, bool is_last)
         tcp->tcp_flags &= ~RTE_TCP_URG_FLAG;
 }
 
-/* Adds the sum of the piece's payload to `payload_sum`. NULL if there was no buffer. */
+/* Of the fields in which the pieces' headers differ. */
+static uint64_t varying_sum(const struct rte_tcp_hdr *tcp)
+{
+    return (uint64_t)tcp->sent_seq + rte_cpu_to_be_16(tcp->tcp_flags) + tcp->cksum + tcp->tcp_urp;
+}
+
+struct sums {
+    uint64_t common;  /* of all other fields, and of the pseudo-header without a payload */
+    uint64_t payload; /* of the pieces made so far */
+};
+
+/* NULL if there was no buffer. */
 static struct rte_mbuf *make_piece(struct rte_mbuf *packet, const struct headers *headers, uint32_t offset,
-                                   uint32_t step, const struct exit *exit, uint64_t *payload_sum)
+                                   uint32_t step, const struct exit *exit, struct sums *sums)
 {
     uint32_t header_size = headers->ip_size + headers->tcp_size;
     uint32_t left = packet->pkt_len - header_size - offset, size = RTE_MIN(left, step);
@@ -64,8 +75,8 @@ static struct rte_mbuf *make_piece(struct rte_mbuf *packet, const struct headers
             rte_cpu_to_be_16(rte_be_to_cpu_16(headers->ipv4->packet_id) + offset / step);
     ip_set_length(ip, piece->pkt_len);
     adjust_tcp(tcp, offset, size == left);
-    tcp->cksum = ~tcp_sum(ip, tcp, size, sum);
-    *payload_sum += checksum_at(sum, offset);
+    tcp->cksum = checksum_finish(sums->common + varying_sum(tcp) + rte_cpu_to_be_16(size) + sum);
+    sums->payload += checksum_at(sum, offset);
     return piece;
 }
 
@@ -74,10 +85,11 @@ void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mt
     uint32_t header_size = headers->ip_size + headers->tcp_size;
     uint32_t payload_size = packet->pkt_len - header_size, step = mtu - header_size;
     struct packet_list pieces = {0};
-    uint64_t payload_sum = 0;
+    const uint64_t header_sum = tcp_sum(headers->bytes, headers->tcp, 0, 0);
+    struct sums sums = {.common = header_sum + checksum_finish(varying_sum(headers->tcp))};
 
     for (uint32_t offset = 0; offset < payload_size; offset += step) {
-        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, exit, &payload_sum);
+        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, exit, &sums);
 
         if (!piece) {
             packet_list_free(&pieces);
@@ -87,7 +99,7 @@ void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mt
         packet_list_append(&pieces, piece);
     }
     /* The pieces' sums add up to the whole's, so the payload is read once. Damage must not be made good. */
-    if (tcp_sum(headers->bytes, headers->tcp, payload_size, payload_sum) != 0xffff) {
+    if (checksum_fold(header_sum + rte_cpu_to_be_16(payload_size) + sums.payload) != 0xffff) {
         packet_list_free(&pieces);
         drop(packet, DROP_tcp_bad_checksum);
         return;
