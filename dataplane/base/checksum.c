@@ -1,24 +1,23 @@
 #include "base/checksum.h"
 
-typedef uint32_t lanes __attribute__((vector_size(CHECKSUM_BLOCK / 2), aligned(1)));
+typedef uint32_t pair __attribute__((aligned(1)));
 
-/* The loader picks the version that this CPU can run. No packet is long enough to overflow a lane. */
-__attribute__((target_clones("avx2", "default"))) static uint64_t sum_blocks(const lanes *halves,
-                                                                             size_t count)
+/*
+ * The compiler makes vectors of this, and the loader picks the version that the CPU can run. No packet is
+ * long enough for the sum of either half to overflow.
+ */
+__attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"))) static uint64_t
+sum_blocks(const pair *pairs, size_t count)
 {
-    lanes wrapped = {0}, high = {0};
-    uint64_t sum = 0;
+    uint32_t wrapped = 0, high = 0;
 
-    for (size_t i = 0; i < 2 * count; i += 2) {
-        wrapped += halves[i] + halves[i + 1];
-        high += (halves[i] >> 16) + (halves[i + 1] >> 16);
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count * (CHECKSUM_BLOCK / sizeof(pair)); i++) {
+        wrapped += pairs[i];
+        high += pairs[i] >> 16;
     }
-
     /* What the high words put into the wrapping sum is known, which leaves that of the low words. */
-    lanes both = wrapped - (high << 16) + high;
-    for (size_t lane = 0; lane < sizeof(lanes) / sizeof(uint32_t); lane++)
-        sum += both[lane];
-    return sum;
+    return (uint64_t)(wrapped - (high << 16)) + high;
 }
 
 uint64_t checksum_sum_blocks(const void *data, size_t count)
