@@ -10,8 +10,7 @@ from .rig import running
 
 ROUTES, PEERS, CONNECTIONS = 100_000, 10_000, 1_000
 GROWTH = 12
-# The short runs are the noisy ones.
-SHORT_RUNS = 3
+RUNS = 3
 
 
 def measure(divisor):
@@ -19,13 +18,18 @@ def measure(divisor):
         routes = cases.routes(rig, ROUTES // divisor)
     with running() as rig:
         peers = cases.peers(rig, PEERS // divisor)
-        listed = median(cases.listing(rig) for _ in range(SHORT_RUNS))
+        listed = median(cases.listing(rig) for _ in range(RUNS))
         seconds = cases.connections(rig, CONNECTIONS // divisor)
         return routes | {"peers": peers, "listed": listed, "connections": seconds, "peers_mb": rig.peak_mb()}
 
 
+def medians(runs):
+    return {name: median(run[name] for run in runs) for name in runs[0]}
+
+
 def main():
-    full, tenths = measure(1), [measure(10) for _ in range(SHORT_RUNS)]
+    # The sizes alternate, so that a busy moment of the machine costs both alike.
+    full, tenth = map(medians, zip(*((measure(1), measure(10)) for _ in range(RUNS)), strict=True))
     rows = []
     for name, case, target in (
         ("added", f"{ROUTES:,} routes, as they are added", 10),
@@ -34,7 +38,7 @@ def main():
         ("listed", f"{PEERS:,} peers, filtered, sorted and printed", 1),
         ("connections", f"{CONNECTIONS:,} connections", 5),
     ):
-        growth = full[name] / median(tenth[name] for tenth in tenths)
+        growth = full[name] / tenth[name]
         rows += [(case, full[name], "s", target), (f"{case}, over a tenth of that", growth, "x", GROWTH)]
     rows.append((f"Peak memory with {PEERS:,} peers and {CONNECTIONS:,} connections", full["peers_mb"], "MB", 300))
     rows.append((f"Peak memory with {ROUTES:,} routes", full["mb"], "MB", None))
