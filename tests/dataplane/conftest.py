@@ -67,7 +67,7 @@ def rigs(tmp_path_factory):
 
 @pytest.fixture
 def shape():
-    """The number of workers, and of the Ethernet port's queues, then any quirks of the devices. A test may parametrize it."""
+    """The number of workers, and of the Ethernet port's queues, then any quirks. A test may parametrize it."""
     return ONE_WORKER
 
 
