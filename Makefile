@@ -1,6 +1,6 @@
 # Everything is built and tested in a Debian 13 root, so the versions on this machine do not matter.
 
-GOALS := demo test test-all check lint fuzz races image lab dataplane bench
+GOALS := demo test test-all check lint fuzz races image deb wheel lab dataplane bench
 .PHONY: help toolchain clean $(GOALS)
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -13,7 +13,9 @@ help:
 	@echo 'make lint       linters and types alone'
 	@echo 'make fuzz       each fuzzer for ten minutes, or for FUZZ_SECONDS'
 	@echo 'make races      the tests with two workers, under ThreadSanitizer'
-	@echo 'make image      build/appliance.raw'
+	@echo 'make image      build/appliance.raw, its other forms and an upgrade bundle'
+	@echo 'make deb        Debian packages, in build/deb'
+	@echo 'make wheel      a wheel for pip, in build/wheel'
 	@echo 'make lab        the image and the guests that tests/lab/lab starts'
 	@echo 'make dataplane  the dataplane, plain and with sanitizers'
 	@echo 'make bench      the speed table, also in build/bench.json'
@@ -33,17 +35,24 @@ else
 BASE := build/image/base
 C_FILES = $(shell find dataplane tests/dataplane tests/bench tests/fuzz -name '*.[ch]')
 TIDIED = $(addprefix build/tidied/,$(filter dataplane/%.c,$(C_FILES)))
-PYTHON_SCRIPTS = $(shell grep -rlE '^.!/usr/bin/.*python3' image tests/lab/guest)
-IMAGE_FILES := $(shell find appliance/ image/ -name __pycache__ -prune -o -print)
+PYTHON_SCRIPTS = $(shell grep -rlE '^.!/usr/bin/.*python3' image package tests/lab/guest)
+DATAPLANE := build/dataplane/appliance-dataplane
+OUR_FILES := $(shell find appliance/ package/ -name __pycache__ -prune -o -print)
+IMAGE_FILES := $(shell find image/)
+# The builder's own. Outside build/, so that no cleaning takes it.
+KEYS := keys
+FORMS := $(addprefix appliance.,raw qcow2 vmlinuz initrd raucb cdx.json)
 
 demo: lab
 	python3 -m tests.lab.demo
 
-test: check lab
+test: check lab image deb
 	python3 -m pytest tests/integration
+	python3 -m pytest tests/system
 
 test-all: test races
-	python3 -m pytest -m slow
+	python3 -m pytest -m slow --ignore tests/system
+	python3 -m pytest -m slow tests/system
 
 check: lint dataplane fuzzers
 	python3 -m pytest tests/unit tests/dataplane tests/fuzz
@@ -70,7 +79,7 @@ build/tidied/%: % $(filter dataplane/%.h,$(C_FILES)) .clang-tidy dataplane/meson
 	clang-tidy --quiet --warnings-as-errors='*' --extra-arg=-fno-caret-diagnostics -p build/dataplane $<
 	mkdir -p $(@D) && touch $@
 
-bench: build/dataplane/appliance-dataplane
+bench: $(DATAPLANE)
 	python3 -m tests.bench
 	python3 -m tests.bench.control
 
@@ -79,7 +88,7 @@ clean:
 
 # The dataplane. Ninja knows what is out of date, so it is always asked.
 
-dataplane: build/dataplane/appliance-dataplane build/dataplane-sanitized/appliance-dataplane
+dataplane: $(DATAPLANE) build/dataplane-sanitized/appliance-dataplane
 
 build/dataplane/build.ninja:
 	meson setup $(@D) dataplane
@@ -105,18 +114,50 @@ FORCE:
 
 # The image
 
-image: build/appliance.raw
+image: build/SHA256SUMS
+
+build/SHA256SUMS: $(addprefix build/,$(FORMS))
+	cd build && sha256sum $(FORMS) >SHA256SUMS
+
+$(KEYS)/signing.pem:
+	image/build-keys $(KEYS)
 
 build/image/base.built: image/packages image/build-base
 	image/build-base $(BASE)
 	@touch $@
 
-build/appliance.raw: build/image/base.built build/dataplane/appliance-dataplane $(IMAGE_FILES)
-	image/build $(BASE) build/dataplane/appliance-dataplane $@
+build/appliance.raw: build/image/base.built $(DATAPLANE) $(KEYS)/signing.pem $(OUR_FILES) $(IMAGE_FILES)
+	image/build $(BASE) $(DATAPLANE) $(KEYS)/signing.pem $@
+
+build/appliance.qcow2: build/appliance.raw
+	qemu-img convert -f raw -O qcow2 $< $@
+	qemu-img resize -q $@ 8G
+
+build/appliance.vmlinuz: build/appliance.raw
+	cp build/image/work/root/boot/vmlinuz $@
+
+build/appliance.initrd: build/appliance.raw
+	image/build-netboot build/image/work $@
+
+build/appliance.raucb: build/appliance.raw
+	image/build-bundle build/image/work/root.squashfs $(KEYS) $@
+
+build/appliance.cdx.json: build/appliance.raw
+	image/build-sbom $(BASE) build/image/work/root >$@
+
+# Without the image
+
+deb: $(DATAPLANE)
+	package/build-deb $(DATAPLANE) build/deb
+
+wheel:
+	rm -rf build/wheel build/setuptools
+	pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/wheel .
+	@ls build/wheel/*.whl
 
 # The lab. Its guests are made from the image's base, so one kernel and one module serve both.
 
-lab: image lab-guests
+lab: build/appliance.raw lab-guests
 
 .PHONY: lab-guests
 lab-guests: build/lab/hosts.img build/lab/labib.ko
@@ -126,5 +167,16 @@ build/lab/hosts.img: build/image/base.built $(addprefix tests/lab/,build-hosts h
 
 build/lab/labib.ko: build/image/base.built tests/lab/build-module $(wildcard tests/lab/hca/*)
 	tests/lab/build-module $(BASE) $@
+
+build/lab/debian-initrd.img: build/image/base.built tests/lab/debian-init
+	image/build-initrd $(BASE) $@ tests/lab/debian-init
+
+DEBIAN := build/lab/debian-initrd.img tests/lab/build-debian tests/lab/debian-packages
+
+build/lab/debian-for-deb.img: $(DEBIAN) package/debian/control dataplane/meson.build
+	tests/lab/build-debian $(BASE) deb $@
+
+build/lab/debian-with-pip.img: $(DEBIAN) $(DATAPLANE) $(OUR_FILES) pyproject.toml setup.py
+	tests/lab/build-debian $(BASE) pip $@
 
 endif

@@ -12,9 +12,9 @@ from ipaddress import (
 )
 from typing import Self
 
-type IPAddress = IPv4Address | IPv6Address
-type IPInterface = IPv4Interface | IPv6Interface
-type IPNetwork = IPv4Network | IPv6Network
+IPAddress = IPv4Address | IPv6Address
+IPInterface = IPv4Interface | IPv6Interface
+IPNetwork = IPv4Network | IPv6Network
 
 Gid = IPv6Address
 

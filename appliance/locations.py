@@ -6,6 +6,9 @@ CONFIG_FILE = Path("/etc/appliance/config.yaml")
 RUN_DIRECTORY = Path("/run/appliance")
 CONTROL_SOCKET = "control.sock"
 DATAPLANE_SOCKET = "dataplane.sock"
+RUNNING_CONFIG = "running.yaml"
+TAKEN_NICS = "nics.json"
+BANNER = "banner"
 DATAPLANE_OPTIONS = "dataplane.env"
 FAILED_DATAPLANE_OPTIONS = "dataplane.failed"
 # Its members may use the commands that change nothing.

@@ -53,6 +53,7 @@ sources = files(
   'tables/routes.c',
   'ethernet/fair_queue.c',
   'ethernet/frames.c',
+  'ethernet/packet_socket.c',
   'ethernet/port.c',
   'ipoib/adapter.c',
   'ipoib/connection.c',
@@ -111,6 +112,10 @@ sources = files(
 libraries = [dpdk, verbs, pcap, dependency('libsystemd', version: '>=257'), dependency('threads')]
 
 program = executable('appliance-dataplane', 'main.c', sources, dependencies: libraries, install: true, install_dir: 'sbin')
+
+if not get_option('tests')
+  subdir_done()
+endif
 
 # In-memory ports, which the tests and the benchmark load into the unchanged program. Never installed.
 devices = files(

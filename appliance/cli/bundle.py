@@ -49,6 +49,7 @@ _COMMANDS = {
     "disks": "df --human-readable --local",
     "processes": "ps -eLo pid,psr,pcpu,rss,stat,comm",
     "kernel": "uname --all",
+    "version": "applianctl version",
 }
 _FILES = (
     "/etc/os-release",

@@ -27,8 +27,10 @@ def closing_lines(result: Json, done: str, needless: str) -> Iterator[str]:
     elif result["dry_run"]:
         yield from diff_lines(result["diff"])
         yield "This was a dry run: nothing has changed."
-    else:
+    elif result["persists"]:
         yield done
+    else:
+        yield "Applied. This gateway runs from memory, so the change ends with this boot."
     if waiting := result["unconfirmed"]:
         what = "this" if result["changed"] and not result["dry_run"] else f'"{waiting["change"]}"'
         text = f'Run "applianctl confirm" within {counted(waiting["seconds_left"], "second")}, or {what} is undone.'

@@ -8,7 +8,7 @@ from typing import Any
 from appliance.errors import Refused
 from appliance.locations import READING_GROUP
 
-type Json = dict[str, Any]
+Json = dict[str, Any]
 
 _TIMEOUT = 180
 _SEE_STATUS = 'see "systemctl status applianced"'

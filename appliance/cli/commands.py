@@ -7,7 +7,20 @@ from typing import Any
 import click
 
 from appliance import VERSION, locations
-from appliance.cli import bundle, changing, configuring, events, examining, frame, peers, setup, showing, tapping, top
+from appliance.cli import (
+    bundle,
+    changing,
+    configuring,
+    events,
+    examining,
+    frame,
+    peers,
+    setup,
+    showing,
+    system,
+    tapping,
+    top,
+)
 
 COMMANDS = (
     showing.status,
@@ -29,6 +42,10 @@ COMMANDS = (
     changing.confirm,
     setup.setup,
     bundle.support_bundle,
+    system.version,
+    system.upgrade,
+    system.install,
+    system.factory_reset,
 )
 
 

@@ -19,8 +19,8 @@ from appliance.cli import client, layout
 from appliance.errors import Refused, suggestion
 from appliance.text import plain
 
-type Command = Callable[..., Any]
-type View = Callable[[Any], Iterable[str]]
+Command = Callable[..., Any]
+View = Callable[[Any], Iterable[str]]
 
 _JSON = "appliance.json"
 _COMPLETION_TIMEOUT = 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -10,9 +10,11 @@ from appliance.addresses import IPAddress, IPInterface
 from appliance.cli import frame, layout
 from appliance.cli.client import Json
 from appliance.config import values
-from appliance.config.model import MAX_ETHERNET_MTU, Mss
+from appliance.config.model import MAX_ETHERNET_MTU, EthernetPort, ManagementConfig, Mss
 from appliance.config.starter import Answers
 from appliance.errors import Refused, listed
+
+T = TypeVar("T")
 
 
 def _parse_ethernet_mtu(text: str) -> int:
@@ -23,6 +25,10 @@ def _parse_ethernet_mtu(text: str) -> int:
 
 def _parse_addresses(text: str) -> list[IPInterface]:
     return [values.parse_link_ip(word) for word in text.replace(",", " ").split() or [text]]
+
+
+def _parse_addresses_or_dhcp(text: str) -> list[IPInterface]:
+    return [] if text.lower() == "dhcp" else _parse_addresses(text)
 
 
 def _parse_router(own: list[IPInterface], text: str) -> IPAddress | None:
@@ -43,6 +49,10 @@ def _pick(choices: list[Json], parse: Callable[[str], object], names: Iterable[s
         if wanted in (choice[key] for key in keys):
             return choice
     raise Refused(f"this machine has no {wanted}", f"use {listed((each[keys[0]] for each in choices), 'or')}")
+
+
+def _pick_nic(nics: list[Json], text: str) -> Json:
+    return _pick(nics, values.parse_ethernet_port, ("port", "name", "mac"), text)
 
 
 class Interview:
@@ -71,6 +81,7 @@ class Interview:
             infiniband_addresses=far,
             router=self._ask("router", "Default router", partial(_parse_router, near + far), "none"),
             mss=self._mss(mtu, partition["datagram_mtu"]),
+            management=self._management(nic),
         )
 
     def _say(self, *paragraphs: str) -> None:
@@ -81,7 +92,7 @@ class Interview:
         if self._asks and not self._given[option]:
             frame.echo(["", *layout.table(headings, rows)], err=True)
 
-    def _ask[T](self, option: str, question: str, parse: Callable[[str], T], default: str | None = None) -> T:
+    def _ask(self, option: str, question: str, parse: Callable[[str], T], default: str | None = None) -> T:
         if self._given[option] or not self._asks:
             if not (answer := self._given[option] or default):
                 raise Refused(f"setup needs --{option.replace('_', '-')}", "give it, or run setup on a terminal")
@@ -93,25 +104,22 @@ class Interview:
                 frame.report(refusal)
 
     def _ethernet_port(self) -> Json:
-        def parse(text: str) -> Json:
-            nic = _pick(nics, values.parse_ethernet_port, ("port", "name", "mac"), text)
-            if nic["obstacle"]:
-                raise Refused(nic["obstacle"])
-            return nic
-
         nics: list[Json] = self._found["ethernet"]
         if not nics:
             raise Refused("this machine has no Ethernet port", 'see "lspci"')
         rows = [
             (
                 *map(nic.get, ("port", "name", "mac", "driver")),
-                "unusable" if nic["obstacle"] else "in use" * bool(nic["addresses"]),
+                "in use" if nic["addresses"] else "slow" * bool(nic["why_slow"]),
             )
             for nic in nics
         ]
         self._show("ethernet", ("PORT", "NAME", "MAC", "DRIVER", ""), rows)
-        free = [nic["port"] for nic in nics if not (nic["obstacle"] or nic["addresses"])]
-        nic = self._ask("ethernet", "Ethernet port", parse, self._default(free))
+        free = [nic for nic in nics if not nic["addresses"]]
+        best = [nic["port"] for nic in [nic for nic in free if not nic["why_slow"]] or free]
+        nic = self._ask("ethernet", "Ethernet port", partial(_pick_nic, nics), self._default(best))
+        if nic["why_slow"]:
+            frame.tell("warning", f"{nic['port']} will be slow, because {nic['why_slow']}")
         if nic["addresses"]:
             frame.tell("warning", f"Linux will lose {nic['name']}, and with it {listed(nic['addresses'])}")
         return nic
@@ -166,6 +174,31 @@ class Interview:
             if click.confirm(f"Are the InfiniBand hosts in {near[0].network} too?", err=True):
                 return []
         return self._ask("infiniband_address", "Our addresses on InfiniBand", parse)
+
+    def _management(self, forwarding: Json) -> ManagementConfig | None:
+        def parse(text: str) -> EthernetPort | None:
+            if text.lower() == "none":
+                return None
+            if (nic := _pick_nic(self._found["ethernet"], text)) is forwarding:
+                raise Refused(f"{text} is the Ethernet link's port", "name another, or in-band")
+            return values.parse_ethernet_port(nic["port"])
+
+        def parse_choice(text: str) -> ManagementConfig | None:
+            if text.lower() == "in-band":
+                return ManagementConfig(in_band=("eth0",))
+            return ManagementConfig(port) if (port := parse(text)) else None
+
+        if not (self._given["management"] or self._found["manages_network"]):
+            return None
+        # The port that this very login may have come by stays.
+        others = [nic["port"] for nic in self._found["ethernet"] if nic is not forwarding and nic["addresses"]]
+        self._say("", "ssh can come by a port of its own, or in-band over the Ethernet link.")
+        chosen = self._ask("management", "Management port, in-band or none", parse_choice, [*others, "none"][0])
+        if chosen is None or chosen.port is None:
+            return chosen
+        own = self._ask("management_address", "Our addresses there", _parse_addresses_or_dhcp, "dhcp")
+        router = self._ask("management_router", "Its router", partial(_parse_router, own), "none") if own else None
+        return ManagementConfig(chosen.port, tuple(own), (router,) if router else ())
 
     def _mss(self, ethernet_mtu: int, datagram_mtu: int | None) -> Mss:
         if self._given["mss"]:

@@ -39,6 +39,9 @@ def _lines(result: Json) -> Iterator[str]:
     shell_complete=frame.complete_from("clamp", "translate", "off"),
     help="clamp, translate or off.",
 )
+@click.option("--management", metavar="PORT", help="Where ssh comes in: a port, in-band or none.")
+@click.option("--management-address", metavar="ADDR", multiple=True, help="Ours on that port. By default dhcp.")
+@click.option("--management-router", metavar="ADDR", help="With a fixed address, its router.")
 @click.option("-y", "--yes", is_flag=True, help="Ask nothing, and take the defaults.")
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write it to FILE, which must be new.")
 @click.option("--apply", is_flag=True, help="Run and save it.")

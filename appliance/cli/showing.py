@@ -20,6 +20,22 @@ def dataplane_lines(size: Json | None) -> Iterator[str]:
         yield from layout.hanging("  ", size["reason"], faint=True)
 
 
+def read_status() -> Any:
+    try:
+        return call("GetStatus")
+    except Forbidden:
+        raise
+    except Refused as refusal:
+        return {"health": "down", "problems": [str(refusal)], "warnings": [], "links": []}
+
+
+def _management_lines(management: Json | None) -> Iterator[str]:
+    if management and (management["interface"] or management["in_band"]):
+        ways = [" ".join([management["interface"], *management["addresses"]])] if management["interface"] else []
+        ways += [f"in band on {name}" for name in management["in_band"]]
+        yield from layout.hanging("Management: ", f"{'; '.join(ways)}.")
+
+
 def _status_lines(result: Json) -> Iterator[str]:
     yield f"Health: {layout.state(result['health'])}"
     if result["links"]:
@@ -36,6 +52,7 @@ def _status_lines(result: Json) -> Iterator[str]:
         connections = f"{peers['connected']} out, {peers['inbound']} in"
         yield f"\nPeers: {peers['known']}. Connections: {connections}. MSS: {result['mss']}."
         yield from dataplane_lines(result["dataplane"])
+    yield from _management_lines(result.get("management"))
     notes = [(layout.state(kind), each) for kind in ("problem", "warning") for each in result[f"{kind}s"]]
     if notes:
         yield ""
@@ -54,12 +71,7 @@ def status() -> Any:
       applianctl status
       applianctl status --json
     """
-    try:
-        return call("GetStatus")
-    except Forbidden:
-        raise
-    except Refused as refusal:
-        return {"health": "down", "problems": [str(refusal)], "warnings": [], "links": []}
+    return read_status()
 
 
 def _link_lines(result: list[Json]) -> Iterator[str]:

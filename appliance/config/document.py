@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer
@@ -15,6 +15,8 @@ from ruamel.yaml.reader import ReaderError
 
 from appliance.errors import Refused, suggestion
 from appliance.text import plain
+
+T = TypeVar("T")
 
 MAX_FILE_SIZE = 16 * 2**20
 _MAX_MISTAKES = 100
@@ -35,6 +37,7 @@ _SECTIONS = {
     "multicast",
     "groups",
     "metrics",
+    "management",
 }
 _PASTED = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2013\u2014\u2212\u3000\ufeff\uff01-\uff5e]")
 
@@ -238,7 +241,7 @@ class Document:
             return []
         return list(node.value)
 
-    def value[T](self, node: Node, parse: Callable[[str], T]) -> T | None:
+    def value(self, node: Node, parse: Callable[[str], T]) -> T | None:
         if not isinstance(node, ScalarNode):
             self.note(node, "a single value belongs here", 'remove the brackets, or quote a value that ends in ":"')
             return None
@@ -257,7 +260,7 @@ class Fields:
         self.nodes: dict[str, Node] = {}
         self.has_faulty_key = False
 
-    def get[T](self, key: str, parse: Callable[[str], T]) -> T | None:
+    def get(self, key: str, parse: Callable[[str], T]) -> T | None:
         return self._document.value(self.nodes[key], parse) if key in self.nodes else None
 
     def note(self, key: str, message: str, hint: str) -> None:

@@ -21,7 +21,7 @@ from appliance.config.model import (
 from appliance.config.reader import read_config
 from appliance.errors import Refused, listed
 
-type Key = Literal["mtu", "mode"]
+Key = Literal["mtu", "mode"]
 
 
 def link_named(config: Config, name: str) -> LinkConfig:

@@ -16,6 +16,7 @@ from appliance.config.model import (
     MAX_VLAN,
     MIN_IPV6_MTU,
     BridgeConfig,
+    Driver,
     EthernetConfig,
     InfinibandConfig,
     LinkConfig,
@@ -54,10 +55,11 @@ def parse_vrf(text: str) -> str | None:
 
 
 def _parse_reverse_path(text: str) -> ReversePath:
-    word = "off" if text.lower() in {"false", "no"} else text.lower()
-    if word not in ReversePath:
-        raise Refused(f'"{text}" is not a way to check sources', suggestion(text, ReversePath))
-    return ReversePath(word)
+    return values.parse_choice(text, ReversePath, "a way to check sources")
+
+
+def _parse_driver(text: str) -> Driver:
+    return values.parse_choice(text, Driver, "a driver")
 
 
 class Links:
@@ -112,10 +114,11 @@ class Links:
 
     def _ethernet(self, key: Node, node: Node) -> None:
         name = key.value
-        fields = self._open(name, node, ("port", "vlan", "mtu"), 'port: "0000:03:00.0"')
+        fields = self._open(name, node, ("port", "vlan", "mtu", "driver"), 'port: "0000:03:00.0"')
         port = fields.get("port", values.parse_ethernet_port)
         vlan = fields.get("vlan", lambda text: values.parse_number(text, "VLAN", 1, MAX_VLAN))
         mtu = fields.get("mtu", values.parse_mtu)
+        driver = fields.get("driver", _parse_driver) or Driver.AUTO
         addresses, vrf, reverse_path = self._twin_settings(name, fields)
         if fields.lacks("port") and (is_empty(node) or isinstance(node, MappingNode)):
             self._document.note(key, f"{name} has no port", 'add "port:" with a PCI address, MAC or kernel name')
@@ -123,11 +126,14 @@ class Links:
             if port and isinstance(other, EthernetConfig) and (other.port, other.vlan) == (port, vlan):
                 used = f"VLAN {vlan} on port {port}" if vlan else f"port {port}"
                 fields.note("port", f"{other.name} already uses {used}", 'give each link its own port or "vlan:"')
+            elif port and isinstance(other, EthernetConfig) and other.port == port and other.driver != driver:
+                message = f"{other.name} uses port {port} with the driver {other.driver}"
+                fields.note("port", message, 'give all links of a port the same "driver:"')
         if mtu and mtu > MAX_ETHERNET_MTU:
             fields.note("mtu", f"MTU {mtu} is too large for Ethernet", f"use {MAX_ETHERNET_MTU} or less")
         check_ipv6_mtu(fields, mtu, first_ipv6(addresses), f" on {name}")
         self.links[name] = EthernetConfig(
-            name, port or NamedPort(""), mtu or DEFAULT_ETHERNET_MTU, addresses, vlan, vrf, reverse_path
+            name, port or NamedPort(""), mtu or DEFAULT_ETHERNET_MTU, addresses, vlan, vrf, reverse_path, driver=driver
         )
 
     def _infiniband(self, key: Node, node: Node) -> None:

@@ -43,6 +43,11 @@ class ReversePath(StrEnum):
     STRICT = "strict"
 
 
+class Driver(StrEnum):
+    AUTO = "auto"
+    AF_PACKET = "af_packet"
+
+
 @dataclass(frozen=True, slots=True)
 class Guid:
     value: int
@@ -85,9 +90,9 @@ class DevicePort:
         return f"{self.device}/{self.number}"
 
 
-type EthernetPort = PciPort | MacPort | NamedPort
-type InfinibandPort = Guid | DevicePort
-type Match = Guid | IPNetwork | AddressRange
+EthernetPort = PciPort | MacPort | NamedPort
+InfinibandPort = Guid | DevicePort
+Match = Guid | IPNetwork | AddressRange
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +105,7 @@ class EthernetConfig:
     vrf: str | None = None  # None: the default. A member has its bridge's.
     reverse_path: ReversePath = ReversePath.OFF
     bridge: str | None = None
+    driver: Driver = Driver.AUTO
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +130,7 @@ class BridgeConfig:
     reverse_path: ReversePath = ReversePath.OFF
 
 
-type LinkConfig = EthernetConfig | InfinibandConfig
+LinkConfig = EthernetConfig | InfinibandConfig
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +190,24 @@ class MetricsConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class SyslogServer:
+    host: str
+    port: int
+    protocol: str
+
+
+@dataclass(frozen=True, slots=True)
+class ManagementConfig:
+    port: EthernetPort | None = None
+    addresses: tuple[IPInterface, ...] = ()  # none: by DHCP and router advertisements
+    routers: tuple[IPAddress, ...] = ()
+    dns: tuple[IPAddress, ...] = ()
+    ntp: tuple[str, ...] = ()
+    syslog: SyslogServer | None = None
+    in_band: tuple[str, ...] = ()  # the links and bridges that accept ssh
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     links: tuple[LinkConfig, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -194,6 +218,7 @@ class Config:
     bridges: tuple[BridgeConfig, ...] = ()
     multicast: MulticastConfig = MulticastConfig()
     metrics: MetricsConfig | None = None
+    management: ManagementConfig = ManagementConfig()
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:

@@ -6,6 +6,7 @@ from appliance.addresses import IPAddress, IPNetwork, is_never_routed, prefixes_
 from appliance.config import values
 from appliance.config.document import Document, Fields, InvalidConfig
 from appliance.config.links import Links, check_ipv6_mtu, first_ipv6, parse_vrf
+from appliance.config.management import read_management
 from appliance.config.model import (
     DEFAULT_METRIC,
     DEFAULT_METRICS_PORT,
@@ -46,6 +47,7 @@ _SECTIONS = (
     "connections",
     "dataplane",
     "metrics",
+    "management",
 )
 _RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
 _ROUTE_EXAMPLE = "- {to: default, via: 192.0.2.254}"
@@ -86,6 +88,7 @@ class _Reader:
             connections=self._connections(top.nodes.get("connections")),
             dataplane=self._dataplane(top.nodes.get("dataplane")),
             metrics=self._metrics(top.nodes.get("metrics")),
+            management=read_management(document, self._links, top.nodes.get("management")),
         )
 
     def _check_version(self, top: Fields) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from appliance.config import model
 
-type Schema = dict[str, Any]
+Schema = dict[str, Any]
 
 
 def _words(*words: str, also: str = "") -> Schema:
@@ -61,6 +61,7 @@ _ETHERNET = _keys(
     port=(_HARDWARE, "A PCI address (with /2 for a ConnectX-3's second port), a MAC, or the kernel's name."),
     vlan=(_number(1, model.MAX_VLAN), "The 802.1Q tag. By default, none."),
     mtu=(_number(model.MIN_MTU, model.MAX_ETHERNET_MTU, "auto", also="9k"), "576 to 9216. By default 1500."),
+    driver=(_words(*model.Driver), "af_packet leaves the NIC with its kernel driver. By default auto."),
     **_TWIN,
 )
 _INFINIBAND = _keys(
@@ -114,6 +115,15 @@ _METRICS = _keys(
         f"For node_exporter. By default {model.DEFAULT_NODE_PORT}.",
     ),
 )
+_MANAGEMENT = _keys(
+    port=(_HARDWARE, "A NIC that stays with Linux, by PCI address, MAC or kernel name."),
+    addresses=(_one_or_more(_TEXT), "Its addresses with prefix lengths. By default dhcp."),
+    routers=(_one_or_more(_TEXT), "Its default routers, with fixed addresses."),
+    dns=(_one_or_more(_TEXT), "Name servers, in place of DHCP's."),
+    ntp=(_one_or_more(_TEXT), "Time servers, in place of DHCP's."),
+    syslog=(_TEXT, "Where the journal is sent, like 203.0.113.5 or tcp://logs.example.org:514."),
+    in_band=(_one_or_more(_NAME), "The links and bridges on which ssh is accepted."),
+)
 
 SCHEMA: Schema = {
     "$schema": "http://json-schema.org/draft-07/schema#",
@@ -131,6 +141,7 @@ SCHEMA: Schema = {
         connections=(_CONNECTIONS, "Limits on connected mode."),
         dataplane=(_DATAPLANE, "The dataplane's size. By default it is worked out from the machine."),
         metrics=(_METRICS, "Where Prometheus finds the gateway. Without it, nothing listens."),
+        management=(_MANAGEMENT, "How the gateway itself is reached. Without it, only by the console."),
     ),
     "type": "object",
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from appliance.addresses import IPAddress, IPInterface
-from appliance.config.model import Mss
+from appliance.config.model import ManagementConfig, Mss
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,6 +19,7 @@ class Answers:
     infiniband_addresses: list[IPInterface]  # none on a bridge
     router: IPAddress | None
     mss: Mss
+    management: ManagementConfig | None
 
 
 def _addresses(addresses: list[IPInterface]) -> str:
@@ -28,6 +29,14 @@ def _addresses(addresses: list[IPInterface]) -> str:
 
 def _setting(text: str, remark: str) -> str:
     return f"{text:33}  # {remark}" if remark else text
+
+
+def _management(management: ManagementConfig, ethernet: str) -> list[str]:
+    if management.port is None:
+        return ["management:", _setting(f"  in_band: [{ethernet}]", "accepts ssh"), ""]
+    addresses = _addresses(list(management.addresses))[2:] if management.addresses else "  addresses: dhcp"
+    routers = [f'  routers: ["{router}"]' for router in management.routers]
+    return ["management:", _setting(f'  port: "{management.port}"', "stays with Linux"), addresses, *routers, ""]
 
 
 def write_config(answers: Answers) -> str:
@@ -57,6 +66,8 @@ def write_config(answers: Answers) -> str:
         lines += ["    links: [eth0, ib0]", _addresses(answers.ethernet_addresses), ""]
     if answers.router:
         lines += ["routes:", f'  - {{to: default, via: "{answers.router}"}}', ""]
+    if answers.management:
+        lines += _management(answers.management, "br0" if is_bridge else "eth0")
     lines += [
         "# clamp: both ends of a TCP connection use the smaller MTU.",
         "# translate: each keeps its own, and the gateway cuts and merges.",

@@ -6,7 +6,9 @@ infinity, some MACs as base-60 numbers and `off` as false.
 
 import re
 from contextlib import suppress
+from enum import StrEnum
 from ipaddress import IPv6Address, ip_address, ip_interface, ip_network
+from typing import TypeVar
 
 from appliance.addresses import (
     FULL_MEMBER,
@@ -36,7 +38,10 @@ from appliance.config.model import (
 )
 from appliance.errors import Refused, suggestion
 
+Choice = TypeVar("Choice", bound=StrEnum)
+
 _INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,14}")
+_HOST_NAME = re.compile(r"(?=.{1,253}$)([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?(\.|$))+", re.ASCII | re.IGNORECASE)
 _PCI_PORT = re.compile(r"(?:([0-9a-f]{4,5}):)?([0-9a-f]{2}:[01][0-9a-f]\.[0-7])(?:/([1-9]))?")
 _MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}|[0-9a-f]{12}")
 _GUID = re.compile(
@@ -131,11 +136,24 @@ def parse_tcp_port(text: str) -> int:
     return parse_number(text, "TCP port", 1024, 65535)
 
 
+def parse_choice(text: str, choices: type[Choice], what: str) -> Choice:
+    try:
+        return choices("off" if is_off(text) else text.lower())
+    except ValueError:
+        raise Refused(f'"{text}" is not {what}', suggestion(text, choices)) from None
+
+
 def parse_mss(text: str) -> Mss:
-    word = "off" if is_off(text) else text.lower()
-    if word not in Mss:
-        raise Refused(f'"{text}" is not a way to treat the MSS', suggestion(text, Mss))
-    return Mss(word)
+    return parse_choice(text, Mss, "a way to treat the MSS")
+
+
+def parse_host(text: str) -> str:
+    """A server's name or address."""
+    if ":" in text or re.fullmatch(r"[0-9./]+", text):
+        return str(parse_address(text))
+    if not _HOST_NAME.fullmatch(text):
+        raise Refused(f'"{text}" is not a host name or address', "write it like time.example.org or 203.0.113.5")
+    return text.lower()
 
 
 def parse_pkey(text: str) -> int:

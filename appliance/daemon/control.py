@@ -110,7 +110,7 @@ def parameters_of(method: Method) -> dict[str, inspect.Parameter]:
 
 def _admit_readers(path: Path) -> None:
     path.chmod(0o600)
-    with suppress(LookupError):  # The group exists only in the image.
+    with suppress(LookupError):  # The group comes with the image and the packages.
         shutil.chown(path, group=READING_GROUP)
         path.chmod(0o660)
 

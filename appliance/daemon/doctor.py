@@ -8,7 +8,7 @@ from itertools import islice
 
 from appliance.addresses import AddressRange, IPAddress, format_guid
 from appliance.config import values
-from appliance.config.model import MIN_BUFFERS, EthernetConfig, Guid, PciPort
+from appliance.config.model import MIN_BUFFERS, EthernetConfig, Guid
 from appliance.daemon import queries
 from appliance.daemon.diagnose import RECENT
 from appliance.daemon.ethernet import EthernetLink
@@ -19,12 +19,13 @@ from appliance.daemon.varlink import Disconnected, Json
 from appliance.diagnosis.findings import About, Cause, Finding, cause_and_cure, report
 from appliance.diagnosis.hosts import duplicate, judge_fallback, mtu_from_fragment
 from appliance.diagnosis.links import judge_link
-from appliance.diagnosis.machine import Card, MachineFacts, judge_habits, judge_machine
+from appliance.diagnosis.machine import Card, MachineFacts, Miscast, judge_habits, judge_machine
 from appliance.diagnosis.suspects import judge_suspects
 from appliance.diagnosis.ways import choose_vrf
 from appliance.errors import Refused, counted
 from appliance.fabric.port import PortState
-from appliance.linux import cards, habits, hardware, probes
+from appliance.linux import cards, habits, hardware, port_types, probes
+from appliance.policy.binding import Binding
 from appliance.policy.sizing import memory_mb
 
 HOSTS_PER_CALL = 256
@@ -87,7 +88,7 @@ async def machine_facts(service: Service) -> MachineFacts:
     links = list(service.gateway.links.values()) if service.gateway else []
 
     def read() -> MachineFacts:
-        machine, ports = hardware.read_machine(sysfs), cards.adapter_ports(sysfs)
+        machine = hardware.read_machine(sysfs)
         found: list[Card] = []
         miscast = {}
         for link in links:
@@ -97,12 +98,12 @@ async def machine_facts(service: Service) -> MachineFacts:
             elif isinstance(link, InfinibandLink) and link.port:
                 rate = link.port.rate_gbps if link.port.state > PortState.DOWN else None
                 found.append(cards.infiniband_card(sysfs, link.port.device, link.port.number, rate))
-            elif isinstance(link, InfinibandLink):
-                miscast[link.name] = "InfiniBand", [name for name, _, medium in ports if medium == "Ethernet"]
-            elif isinstance(wanted := link.config.port, PciPort):
-                names = [name for name, at, medium in ports if (at, medium) == (wanted.address, "InfiniBand")]
-                miscast[link.name] = "Ethernet", names
-        nics = [nic for nic in service.host.nics.present() if not nic.is_shared]
+            elif ports := port_types.miscast_ports(sysfs, link.config):
+                medium = port_types.medium_of(link.config)
+                miscast[link.name] = Miscast(
+                    medium, [str(each.name) for each in ports], ports[0].firmware_command(medium)
+                )
+        nics = [nic for nic in service.host.nics.present() if nic.binding is not Binding.MELLANOX]
         ethernet = [link.port for link in service.config.links if isinstance(link, EthernetConfig)]
         return MachineFacts(
             hugepage_mb=machine.hugepage_mb,
@@ -111,7 +112,7 @@ async def machine_facts(service: Service) -> MachineFacts:
             has_iommu=cards.has_iommu(sysfs),
             needs_iommu=any(nic.is_named_by(port) for nic in nics for port in ethernet),
             cards=list({card.name: card for card in found}.values()),
-            miscast={name: each for name, each in miscast.items() if each[1]},
+            miscast=miscast,
         )
 
     return await asyncio.to_thread(read)

@@ -2,17 +2,18 @@
 
 import asyncio
 
-from appliance.config.model import MAX_ETHERNET_MTU, EthernetConfig
+from appliance.config.model import MAX_ETHERNET_MTU, EthernetConfig, EthernetPort
 from appliance.daemon.link import Link
 from appliance.daemon.varlink import Json
 from appliance.errors import Refused
-from appliance.linux.nics import Nic
+from appliance.linux.nic_survey import Nic
 from appliance.linux.twins import ethernet_link_local
 
 
 class EthernetLink(Link[EthernetConfig]):
     KIND = "ethernet"
     nic: Nic | None = None
+    management_port: EthernetPort | None = None
 
     @property
     def max_mtu(self) -> int:
@@ -28,6 +29,11 @@ class EthernetLink(Link[EthernetConfig]):
             return str(self.obstacle)
         return None if self.attached["up"] else "no carrier; check the cable and the switch port"
 
+    def warnings(self) -> list[str]:
+        if self.attached and self.nic and self.nic.why_slow:
+            return [f"runs through AF_PACKET, which is far slower, because {self.nic.why_slow}"]
+        return []
+
     def check_mtu(self, mtu: int) -> None:
         if mtu > self.max_mtu:
             raise Refused(f"MTU {mtu} is too large for the port of {self.name}", f"use {self.max_mtu} or less")
@@ -40,7 +46,7 @@ class EthernetLink(Link[EthernetConfig]):
 
     async def _reconcile(self) -> None:
         if self.nic is None or self.attached is None:
-            self.nic = await asyncio.to_thread(self._host.nics.find, self.config.port)
+            self.nic = await asyncio.to_thread(self._host.nics.find_for, self.config, self.management_port)
         attached = self.attached
         if attached is None:
             # The NIC first: its kernel name may be the one that the twin needs.

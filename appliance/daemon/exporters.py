@@ -2,13 +2,13 @@
 
 import errno
 import socket
-import subprocess
 from pathlib import Path
 
 from appliance.config import store
 from appliance.config.model import MetricsConfig
 from appliance.daemon.logs import log
 from appliance.errors import Refused
+from appliance.programs import run
 
 # Each unit runs if its file exists.
 _UNITS = "appliance-metrics", "appliance-node-exporter"
@@ -26,9 +26,8 @@ def configure(run_directory: Path, metrics: MetricsConfig | None) -> None:
                 store.StagedFile(file, wanted).commit()
             else:
                 store.remove(file)
-            command = ["systemctl", "--no-block", "restart" if wanted else "stop", f"{unit}.service"]
-            subprocess.run(command, check=True, capture_output=True, timeout=30)
-        except (Refused, OSError, subprocess.SubprocessError) as error:
+            run("systemctl", "--no-block", "restart" if wanted else "stop", f"{unit}.service")
+        except (Refused, OSError) as error:
             log.warning("cannot set up a service", unit=unit, reason=error)
 
 

@@ -10,6 +10,7 @@ from appliance.addresses import IPInterface
 from appliance.daemon.mads import Mads
 from appliance.linux.kernel import Kernel
 from appliance.linux.nics import Nics
+from appliance.locations import TAKEN_NICS
 
 COUNTERS = {
     "mads_sent": "management datagrams (MADs) sent",
@@ -53,7 +54,7 @@ class Host:
         self.sysfs = sysfs
         self.kernel = Kernel()
         self.mads = Mads(self.counters)
-        self.nics = Nics(sysfs, run_directory / "nics.json")
+        self.nics = Nics(sysfs, run_directory / TAKEN_NICS)
         self.tids: Iterator[int] = count(getrandbits(31))
         # The addresses that we put on each twin, and so may take away again.
         self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)

@@ -6,18 +6,22 @@ import fcntl
 import gc
 import os
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from systemd.daemon import notify
 
 from appliance import VERSION, locations
+from appliance.daemon.banner import keep_banner
 from appliance.daemon.control import Control
 from appliance.daemon.host import Host
 from appliance.daemon.logs import log, start_logging
+from appliance.daemon.release import release
 from appliance.daemon.revisions import undo_when_due
 from appliance.daemon.service import Service
+from appliance.errors import Refused
+from appliance.system import image
 
 # Large tables are many small objects without cycles, which the collector would otherwise search again and again.
 _ALLOCATIONS_PER_COLLECTION = 50_000
@@ -29,6 +33,7 @@ def main() -> int:
     parser.add_argument(
         "--run-directory", type=Path, default=locations.RUN_DIRECTORY, help="holds the sockets; default: %(default)s"
     )
+    parser.add_argument("--release", action="store_true", help="remove the twins, hand the NICs back, and exit")
     parser.add_argument("--version", action="version", version=VERSION)
     arguments = parser.parse_args()
     start_logging()
@@ -42,8 +47,21 @@ def main() -> int:
     except OSError as error:
         log.error("cannot use the run directory; applianced must run as root", reason=error)
         return 1
+    if arguments.release:
+        return _release(arguments.run_directory)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     asyncio.run(_serve_until_signalled(arguments.config, arguments.run_directory))
+    return 0
+
+
+def _release(run_directory: Path) -> int:
+    try:
+        with closing(Host(run_directory)) as host:
+            asyncio.run(release(host))
+    except Refused as refusal:
+        log.error("cannot release the network", reason=refusal.message)
+        return 1
+    (run_directory / locations.RUNNING_CONFIG).unlink(missing_ok=True)
     return 0
 
 
@@ -67,7 +85,9 @@ async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(undo_when_due(service))
-            tasks.create_task(service.keep_exporters())
+            tasks.create_task(service.keep_other_services())
+            if image.is_image():
+                tasks.create_task(keep_banner(service))
             await service.run()
     finally:
         notify("STOPPING=1")

@@ -4,11 +4,12 @@ import asyncio
 
 from appliance.addresses import format_guid
 from appliance.config import edit, values
-from appliance.daemon import exporters, logs, reports, transaction
+from appliance.daemon import exporters, logs, management, reports, transaction
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.errors import counted
 from appliance.linux.port_counters import read_port_counters
+from appliance.system import slots
 
 _PEERS_PER_TURN = 100
 
@@ -18,6 +19,8 @@ async def status(service: Service) -> Json:
     if report["health"] == "ok" and service.is_filling:
         report |= {"health": "degraded", "problems": ["filling the dataplane's tables"]}
     report["warnings"] += exporters.warnings(service.config.metrics)
+    report["management"], warnings = await management.describe(service.host, service.run_directory, service.config)
+    report["warnings"] += warnings + await asyncio.to_thread(slots.warnings)
     if waiting := transaction.unconfirmed(service):
         left = counted(waiting["seconds_left"], "second")
         report["warnings"].append(f'"{waiting["change"]}" is undone in {left}, unless "applianctl confirm" is run')

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from appliance.addresses import Gid, LinkAddress
 from appliance.config.model import MIN_IPV6_MTU, BridgeConfig, Config, EthernetConfig, LinkConfig
+from appliance.daemon import management
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.gateway import Gateway
@@ -16,7 +17,7 @@ from appliance.daemon.logs import log
 from appliance.daemon.timers import now
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused, Waiting
-from appliance.linux import firewall, routes, sysctl, twins, vrfs
+from appliance.linux import firewall, port_types, routes, sysctl, twins, vrfs
 from appliance.policy.rules import Rules
 
 
@@ -28,7 +29,8 @@ class Reconciler:
         self._host = gateway.host
         self._state = state
         self._inherited = {link["name"]: link for link in state["links"]}
-        self._protected: tuple[set[str], str] | None = None
+        self._protected: tuple[set[str], str, int | None] | None = None
+        self._management: int | None = None  # the port's index
         self._routed: object = None
         self._route_problems: list[str] = []
         self._published: Config | None = None
@@ -44,17 +46,18 @@ class Reconciler:
                 self._configure_bridge(bridge)
         for wanted in config.links:
             attached = self._inherited.get(wanted.name, {})
-            if _place_in(attached) == _place(wanted) and self._is_on_its_port(wanted, attached):
+            if _place_in(attached) == _place(wanted) and self._is_on_its_port(wanted, attached, config):
                 self._configure(wanted)
 
-    def _is_on_its_port(self, wanted: LinkConfig, attached: Json) -> bool:
+    def _is_on_its_port(self, wanted: LinkConfig, attached: Json, config: Config) -> bool:
         """The config may have changed while we were not running. InfiniBand links see to that themselves."""
+        if not isinstance(wanted, EthernetConfig):
+            return True
         try:
-            return (
-                not isinstance(wanted, EthernetConfig) or self._host.nics.find(wanted.port).device == attached["device"]
-            )
+            nic = self._host.nics.find_for(wanted, config.management.port)
         except (Refused, Waiting):
             return False
+        return bool(nic.device == attached["device"] and nic.asked is wanted.driver)
 
     def refusals(self) -> list[str]:
         """What is wrong, as opposed to not there yet."""
@@ -67,10 +70,12 @@ class Reconciler:
         for wanted in config.links:
             link = self._gateway.links.get(wanted.name)
             if isinstance(wanted, EthernetConfig):
-                if not (isinstance(link, EthernetLink) and link.config.port == wanted.port):
+                stays = isinstance(link, EthernetLink) and link.config.port == wanted.port
+                if not stays or config.management.port != self._gateway.config.management.port:
                     with suppress(Waiting):
-                        freed.add((await asyncio.to_thread(self._host.nics.find, wanted.port)).netdev)
-                elif wanted.mtu != link.config.mtu:
+                        nic = await asyncio.to_thread(self._host.nics.find_for, wanted, config.management.port)
+                        freed.add(nic.netdev)
+                if stays and isinstance(link, EthernetLink) and wanted.mtu != link.config.mtu:
                     link.check_mtu(wanted.mtu)
             if link:
                 link.twinned.check_added_ipv6(wanted.mtu)
@@ -85,9 +90,10 @@ class Reconciler:
         gateway.config = config
         if thorough:
             self._protected = self._routed = self._published = self._ports = self._tables = None
-            await asyncio.to_thread(sysctl.prepare_system)
+            if config.links:  # Until then the machine's network is none of our business.
+                await asyncio.to_thread(sysctl.prepare_system)
         self.problems = []
-        for step in (self._remove_unwanted, self._protect, self._set_up_vrfs):
+        for step in (self._remove_unwanted, self._find_management, self._protect, self._set_up_vrfs):
             try:
                 await step(config, names)
             except Disconnected:
@@ -104,6 +110,8 @@ class Reconciler:
             await each.reconcile(thorough)
         for link in gateway.links.values():
             await link.reconcile(thorough)
+            if link.attached is None and isinstance(link.obstacle, Waiting):
+                await self._convert_port(link, config)
         for each in gateway.bridges.values():
             if each.mtu_has_changed:  # It follows its members', which may be known only now.
                 await each.reconcile(False)
@@ -117,9 +125,20 @@ class Reconciler:
         self._publish(config)
         await gateway.tables.settle()
 
+    async def _convert_port(self, link: EthernetLink | InfinibandLink, config: Config) -> None:
+        try:
+            await asyncio.to_thread(port_types.convert_port, self._host.sysfs, link.config, config)
+        except (Refused, Waiting) as obstacle:
+            link.obstacle = obstacle
+
+    async def _find_management(self, config: Config, _: set[str]) -> None:
+        interface = await asyncio.to_thread(management.interface_of, self._host, config.management)
+        self._management = interface[1] if interface else None
+        self._gateway.mirror.set_management(self._management)
+
     async def _protect(self, config: Config, names: set[str]) -> None:
         """After the old twins have gone, and before the new ones come. Input in a VRF counts as its device's."""
-        wanted = names | config.vrfs, firewall.openings(config)
+        wanted = names | config.vrfs, firewall.openings(config), self._management
         if wanted != self._protected:
             await asyncio.to_thread(firewall.protect, *wanted)
             self._protected = wanted
@@ -132,7 +151,9 @@ class Reconciler:
 
     async def _remove_unwanted(self, config: Config, names: set[str]) -> None:
         gateway = self._gateway
-        ports = [(link.name, link.port, _place(link)) for link in config.links], [*map(_place, config.bridges)]
+        places = [(link.port, _place(link)) for link in config.links], [*map(_place, config.bridges)]
+        keep = [link for link in config.links if isinstance(link, EthernetConfig)]
+        ports = places, [link.driver for link in keep]
         if ports == self._ports:
             return
         # Members go before their bridge.
@@ -151,7 +172,6 @@ class Reconciler:
             if is_twin and name not in names:
                 await self._host.kernel.run(twins.remove_twin, name)
                 self._host.own_addresses.pop(name, None)
-        keep = [link.port for link in config.links if isinstance(link, EthernetConfig)]
         await self._host.kernel.run(self._host.nics.hand_back, keep)
         self._ports = ports
 
@@ -170,7 +190,7 @@ class Reconciler:
         if isinstance(wanted, EthernetConfig):
             if not isinstance(link, EthernetLink):
                 link = gateway.links[wanted.name] = EthernetLink(wanted, *parts)
-            link.config = wanted
+            link.config, link.management_port = wanted, gateway.config.management.port
         elif isinstance(link, InfinibandLink):
             link.config = wanted
         else:
@@ -240,5 +260,6 @@ def _stays(link: EthernetLink | InfinibandLink | Bridge, config: Config) -> bool
     if wanted is None or _place(wanted) != _place(link.config):
         return False
     if isinstance(link, EthernetLink) and isinstance(wanted, EthernetConfig):
-        return wanted.port == link.config.port or (link.nic is not None and link.nic.is_named_by(wanted.port))
+        is_same = wanted.port == link.config.port or (link.nic is not None and link.nic.is_named_by(wanted.port))
+        return is_same and wanted.driver is link.config.driver
     return True

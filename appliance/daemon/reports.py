@@ -16,6 +16,7 @@ from appliance.daemon.peers import Peer
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.fabric.cm.connection import Phase
+from appliance.policy.binding import Binding
 from appliance.policy.decide import IPV4_TCP_HEADERS, IPV6_TCP_HEADERS, link_mtu
 
 
@@ -37,7 +38,7 @@ def status(service: Service) -> Json:
     if gateway:
         problems += [f"{link['name']}: {problem}" for link in described for problem in link["problems"]]
         problems += _route_problems(gateway) + crowding.problems(gateway)
-        warnings = [f"{link.name}: {warning}" for link in gateway.infiniband_links for warning in link.warnings()]
+        warnings = [f"{link.name}: {warning}" for link in gateway.links.values() for warning in link.warnings()]
         warnings += _peer_warnings(gateway) + service.sizer.warnings()
         established = [each for each in gateway.connections.manager.connections if each.phase is Phase.ESTABLISHED]
         outbound = sum(each.peer is not None for each in established)
@@ -52,6 +53,8 @@ def status(service: Service) -> Json:
         "peers": summary,
         "mss": service.config.mss,
         "dataplane": service.sizer.describe(),
+        "config_problem": service.config_problem,
+        "ready": gateway is not None and not service.is_filling,
     }
 
 
@@ -108,7 +111,9 @@ def _link(
         described |= {**dict.fromkeys(("guid", "lid", "sm_lid", "pkey", "datagram_mtu"))}
     if isinstance(link, EthernetLink) and link.attached:
         described |= {name: link.attached.get(name) for name in ("speed_mbps", "driver", "max_mtu", "receive_queues")}
-        described |= {"port": link.attached["device"], "link_address": link.mac}
+        binding = link.nic and link.nic.binding
+        port = link.nic.port if link.nic and binding is Binding.AF_PACKET else link.attached["device"]
+        described |= {"port": port, "link_address": link.mac, "binding": binding}
     if isinstance(link, InfinibandLink) and link.port:
         pkey = link.endpoint.pkey if link.endpoint else link.config.pkey
         described |= {

@@ -17,7 +17,7 @@ from appliance.fabric import discovery
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa import records
 from appliance.fabric.sa.nodes import NodeQuery, NodeRecord
-from appliance.linux.nics import Nic
+from appliance.linux.nic_survey import Nic
 
 
 async def selftest(service: Service) -> Json:
@@ -39,7 +39,7 @@ async def selftest(service: Service) -> Json:
 
 def _judge_nic(service: Service, nic: Nic) -> Iterator[Finding]:
     """Opening a port takes it from Linux, perhaps with this very login, so only the config's are judged."""
-    about = About(f"{nic.device} ({nic.driver or 'no driver'})")
+    about = About(f"{nic.port} ({nic.driver or 'no driver'})")
     links = service.gateway.links.values() if service.gateway else ()
     link = next((each for each in links if isinstance(each, EthernetLink) and nic.is_named_by(each.config.port)), None)
     if link is None:

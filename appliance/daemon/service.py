@@ -4,13 +4,12 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.config.document import InvalidConfig
 from appliance.config.fallback import Fallback
 from appliance.config.history import Entry, History
-from appliance.config.model import FORMAT_VERSION, Config
-from appliance.config.reader import read_config
-from appliance.config.store import StagedFile, read_text, set_aside
-from appliance.daemon import dataplane, exporters
+from appliance.config.model import Config
+from appliance.config.startup import EMPTY_CONFIG, Loaded, choose_config, load_if_sound
+from appliance.config.store import StagedFile, set_aside
+from appliance.daemon import dataplane, exporters, management
 from appliance.daemon.connections import held_qps
 from appliance.daemon.descriptions import Descriptions
 from appliance.daemon.gateway import Gateway
@@ -24,9 +23,7 @@ from appliance.daemon.varlink import Disconnected
 from appliance.errors import Refused
 from appliance.fabric.cm.connection import Connection
 from appliance.fabric.umad import Received
-from appliance.locations import DATAPLANE_SOCKET
-
-EMPTY_CONFIG = f"version: {FORMAT_VERSION}\n"
+from appliance.locations import DATAPLANE_SOCKET, RUNNING_CONFIG
 
 _RECONNECT_DELAY = 0.2
 # Adapters appear without an event, and real ones report no new subnet manager.
@@ -41,6 +38,7 @@ class Service:
     def __init__(self, host: Host, config_file: Path, run_directory: Path) -> None:
         self.host = host
         self.config_file = config_file
+        self.run_directory = run_directory
         self.text = EMPTY_CONFIG
         self.config = Config()
         self.config_problem: str | None = None
@@ -56,7 +54,7 @@ class Service:
         self.lock = asyncio.Lock()
         self._socket = run_directory / DATAPLANE_SOCKET
         # Lets a restarted daemon carry on, should the file have been spoilt meanwhile.
-        self._running_copy = run_directory / "running.yaml"
+        self._running_copy = run_directory / RUNNING_CONFIG
         self._earlier_connections: list[Connection] = []
         self._filled: Gateway | None = None  # set once its first reconcile has ended
         self._progress = asyncio.Event()
@@ -64,32 +62,20 @@ class Service:
         host.mads.on_received = self._on_mad
 
     def load(self) -> None:
-        with suppress(Refused):
-            text = read_text(self._running_copy)
-            self.text, self.config = text, read_config(text, str(self._running_copy))
-            for link in self.config.twinned:
+        if running := load_if_sound(self._running_copy):
+            for link in running.config.twinned:
                 self.host.own_addresses[link.name].update(link.addresses)
         undone = self._resume_wait()
-        instead = "the last good config runs" if self.config.links else "there are no links"
-        try:
-            if not self.config_file.exists():
-                raise Refused(f"there is no {self.config_file}")
-            text = read_text(self.config_file)
-            self.adopt(text, self.config if text == self.text else read_config(text, str(self.config_file)))
-        except InvalidConfig as invalid:
-            first = invalid.mistakes[0]
-            self.config_problem = (
-                f'{first.file}:{first.line}: {first.message}; {instead} until "applianctl config apply" is given a '
-                "sound one"
-            )
-        except Refused as refusal:
-            self.config_problem = f'{refusal.message}, so {instead}; run "applianctl config apply FILE"'
-        if self.config_problem:
-            log.warning("no usable config file", reason=self.config_problem)
-            if self.history.entries():  # So that a rollback leads to the last config that ran.
-                self.record(Entry("started without a usable file"))
-        else:
+        loaded, problem = choose_config(self.config_file, running)
+        if not problem or loaded != Loaded():
+            self.adopt(loaded.text, loaded.config)
+        self.config_problem = problem
+        if not problem:
             self.record(undone or Entry("found at start"))
+            return
+        (log.error if self.config_file.exists() else log.warning)("no usable config file", reason=problem)
+        if self.history.entries():  # So that revision 0 is what runs.
+            self.record(Entry("started without a usable file"))
 
     def _resume_wait(self) -> Entry | None:
         """A change whose time ran out while we were down must not run again, even for a moment."""
@@ -134,9 +120,10 @@ class Service:
         """Until a new dataplane has been filled, or it is plain that none comes. The caller must not hold the lock."""
         await wait_until(lambda: self._filled not in {None, gateway}, self._progress, _RESTART_TIMEOUT)
 
-    async def keep_exporters(self) -> None:
+    async def keep_other_services(self) -> None:
         while True:
-            await asyncio.to_thread(exporters.configure, self._socket.parent, self.config.metrics)
+            await asyncio.to_thread(exporters.configure, self.run_directory, self.config.metrics)
+            await asyncio.to_thread(management.follow, self.run_directory, self.config)
             await wait_for(self._adopted, None)
 
     def _on_mad(self, received: Received) -> None:

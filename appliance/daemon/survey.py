@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 
 from appliance.addresses import FULL_MEMBER, PARTITION_MASK, format_guid
-from appliance.config.model import PciPort
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.errors import Refused, Waiting
@@ -13,8 +12,9 @@ from appliance.fabric.mad import MTU_BYTES
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa import records
 from appliance.linux.kernel import Netlink
-from appliance.linux.nics import Nic
+from appliance.linux.nic_survey import Nic
 from appliance.linux.twins import ALIAS, address_of
+from appliance.system import image
 
 
 async def survey(service: Service) -> Json:
@@ -27,23 +27,20 @@ async def survey(service: Service) -> Json:
             "ethernet": [await _ethernet(service, nic) for nic in await asyncio.to_thread(host.nics.present)],
             "infiniband": await asyncio.gather(*(_infiniband(service, port) for port in ports)),
             "links": [link.name for link in service.config.links],
+            "manages_network": image.is_image(),
         }
 
 
 async def _ethernet(service: Service, nic: Nic) -> Json:
-    port, obstacle = PciPort(nic.address, nic.number), None
-    try:
-        await asyncio.to_thread(service.host.nics.find, port)
-    except (Refused, Waiting) as error:
-        obstacle = str(error)
     addresses = await service.host.kernel.run(_addresses_in_use, nic.mac)
     return {
-        "port": port,
+        "port": nic.port,
         "name": nic.netdev,
         "mac": nic.mac,
         "driver": nic.driver,
         "addresses": addresses,
-        "obstacle": obstacle,
+        "obstacle": None,  # Every NIC can be used, if only slowly.
+        "why_slow": nic.why_slow,
     }
 
 

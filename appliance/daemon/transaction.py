@@ -15,6 +15,7 @@ from appliance.daemon.logs import log
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused
+from appliance.system import image
 
 _LONGEST_WAIT = 86400
 
@@ -55,7 +56,13 @@ def unconfirmed(service: Service) -> Json | None:
 
 
 def outcome(service: Service, order: Order, changed: bool, difference: str = "") -> Json:
-    return {"changed": changed, "dry_run": order.dry_run, "diff": difference, "unconfirmed": unconfirmed(service)}
+    return {
+        "changed": changed,
+        "dry_run": order.dry_run,
+        "diff": difference,
+        "unconfirmed": unconfirmed(service),
+        "persists": not image.runs_from_memory(),
+    }
 
 
 async def carry_out(

@@ -37,6 +37,15 @@ class Card:
 
 
 @dataclass(frozen=True, slots=True)
+class Miscast:
+    """A link has found no port, while some that it may mean are set to the other medium."""
+
+    wanted: str
+    ports: Sequence[str]
+    command: str  # that would change the first
+
+
+@dataclass(frozen=True, slots=True)
 class MachineFacts:
     hugepage_mb: Mapping[int, int]  # by node
     needed_mb: int
@@ -44,8 +53,7 @@ class MachineFacts:
     has_iommu: bool
     needs_iommu: bool
     cards: Sequence[Card] = ()
-    # For each link that has found no port, the adapters' ports that are set to the other medium.
-    miscast: Mapping[str, tuple[str, Sequence[str]]] = field(default_factory=dict)
+    miscast: Mapping[str, Miscast] = field(default_factory=dict)  # by link
 
 
 def judge_machine(machine: MachineFacts) -> Iterator[Finding]:
@@ -57,14 +65,14 @@ def judge_machine(machine: MachineFacts) -> Iterator[Finding]:
         yield _MACHINE.ok("hugepages", f"{reserved} MB, of which the dataplane needs {machine.needed_mb}")
     if machine.needs_iommu and not machine.has_iommu:
         cure = "turn on VT-d or AMD-Vi in the firmware; give a virtual machine a virtual IOMMU"
-        yield _MACHINE.problem("IOMMU", Cause.IOMMU, "there is none, and only Mellanox NICs work without", cure)
+        yield _MACHINE.warning("IOMMU", Cause.IOMMU, "there is none, so the NICs are unguarded and may be slower", cure)
     else:
         yield _MACHINE.ok("IOMMU", "on" if machine.has_iommu else "off, and no link needs it")
-    for link, (medium, ports) in machine.miscast.items():
-        other, code = ("Ethernet", 1) if medium == "InfiniBand" else ("InfiniBand", 2)
-        text = f"{link} has found no {medium} port, while {listed(ports)} {'are' if ports[1:] else 'is'} set to {other}"
-        cure = f'from a system with mstflint, run "mstconfig -d DEVICE set LINK_TYPE_P1={code}", and reboot'
-        yield _MACHINE.problem("port mode", Cause.PORT_MODE, text, cure)
+    for link, miscast in machine.miscast.items():
+        ports, other = miscast.ports, "Ethernet" if miscast.wanted == "InfiniBand" else "InfiniBand"
+        verb = "are" if ports[1:] else "is"
+        text = f"{link} has found no {miscast.wanted} port, while {listed(ports)} {verb} set to {other}"
+        yield _MACHINE.problem("port mode", Cause.PORT_MODE, text, f'run "{miscast.command}", and reboot')
     for card in machine.cards:
         yield from _judge_card(card, machine.worker_nodes)
 

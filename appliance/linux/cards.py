@@ -36,15 +36,5 @@ def infiniband_card(sysfs: Path, device: str, number: int, gbps: float | None) -
     return Card(f"{device}/{number}", gbps, place.node, pcie, lanes or None, read_port_counters(sysfs, device, number))
 
 
-def adapter_ports(sysfs: Path) -> list[tuple[str, str, str]]:
-    """Each port of an RDMA adapter: its name, its PCI address, and the medium that it is set to."""
-    found = []
-    for port in sorted(sysfs.glob("class/infiniband/*/ports/*")):
-        with suppress(OSError):
-            adapter, medium = port.parents[1], (port / "link_layer").read_text().strip()
-            found.append((f"{adapter.name}/{port.name}", (adapter / "device").resolve().name, medium))
-    return found
-
-
 def has_iommu(sysfs: Path) -> bool:
     return any(sysfs.glob("bus/pci/devices/*/iommu_group"))

@@ -16,7 +16,8 @@ def list_policy_routes(netlink: Netlink) -> list[str]:
     for version, family in ((4, socket.AF_INET), (6, socket.AF_INET6)):
         for rule in netlink.get_rules(family=family):
             priority, table = rule.get_attr("FRA_PRIORITY") or 0, rule.get_attr("FRA_TABLE")
-            if (priority, table) not in _USUAL_RULES and not rule.get_attr("FRA_L3MDEV"):
+            is_local = rule.get_attr("FRA_IIFNAME") == "lo"  # Such as those for the management port.
+            if (priority, table) not in _USUAL_RULES and not (is_local or rule.get_attr("FRA_L3MDEV")):
                 found.append(f"IPv{version} rule {priority}")
     return found
 

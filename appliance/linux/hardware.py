@@ -9,7 +9,7 @@ from appliance.policy.sizing import Attachment, Cpu, Machine
 _VIRTIO = "0x1af4"
 
 
-def _read(path: Path) -> str:
+def read_attribute(path: Path) -> str:
     try:
         return path.read_text().strip()
     except OSError:
@@ -17,7 +17,7 @@ def _read(path: Path) -> str:
 
 
 def _cpu_list(path: Path) -> set[int]:
-    ranges = re.findall(r"(\d+)(?:-(\d+))?", _read(path))
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", read_attribute(path))
     return {number for first, last in ranges for number in range(int(first), int(last or first) + 1)}
 
 
@@ -41,7 +41,10 @@ def read_machine(sysfs: Path) -> Machine:
 
 def _hugepage_mb(node: Path) -> int:
     pools = node.glob("hugepages/hugepages-*kB")
-    return sum(int(re.sub(r"\D", "", pool.name)) * int(_read(pool / "nr_hugepages") or 0) for pool in pools) // 1024
+    return (
+        sum(int(re.sub(r"\D", "", pool.name)) * int(read_attribute(pool / "nr_hugepages") or 0) for pool in pools)
+        // 1024
+    )
 
 
 def ethernet_attachment(sysfs: Path, address: str, port: int) -> Attachment:
@@ -53,16 +56,16 @@ def infiniband_attachment(sysfs: Path, adapter: str, port: int) -> Attachment:
 
 
 def _attachment(device: Path, is_ethernet: bool, name: str, port: int) -> Attachment:
-    node = _read(device / "numa_node")  # -1 if the firmware does not say
+    node = read_attribute(device / "numa_node")  # -1 if the firmware does not say
     card = device.resolve().name.partition(".")[0]
     return Attachment(is_ethernet, name, port, card, int(node) if node.isdigit() else None, _pcie_gbps(device))
 
 
 def _pcie_gbps(device: Path) -> float | None:
     """Unlike the port's own speed, this is the same with the cable out. An emulated device's means nothing."""
-    speed = re.match(r"(\d+(?:\.\d+)?) GT/s", _read(device / "current_link_speed"))
-    lanes = _read(device / "current_link_width")
-    if not speed or not lanes.isdigit() or _read(device / "vendor") == _VIRTIO:
+    speed = re.match(r"(\d+(?:\.\d+)?) GT/s", read_attribute(device / "current_link_speed"))
+    lanes = read_attribute(device / "current_link_width")
+    if not speed or not lanes.isdigit() or read_attribute(device / "vendor") == _VIRTIO:
         return None
     transfers = float(speed[1])
     return transfers * int(lanes) * (8 / 10 if transfers < 8 else 128 / 130) or None

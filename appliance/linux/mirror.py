@@ -47,6 +47,7 @@ class Mirror(Follower):
         self._route_mirror = RouteMirror(kernel, counters, self._on_route_change)
         self.routes = self._route_mirror.routes
         self.set_vrfs = self._route_mirror.set_vrfs
+        self.set_management = self._route_mirror.set_management
         self.neighbours: dict[NeighbourKey, KernelNeighbour] = {}  # resolved ones only
         self.addresses: dict[str, dict[IPInterface, AddressState]] = {}
         self.moves: deque[tuple[float, NeighbourKey]] = deque(maxlen=_MOVES_KEPT)  # from one MAC to another

@@ -46,6 +46,7 @@ class RouteMirror(Follower):
         self.routes: defaultdict[str | None, dict[IPNetwork, Route]] = defaultdict(dict)  # by VRF
         self._kernel = kernel
         self._on_change = on_change
+        self._management: int | None = None
         self._vrfs: dict[int, str | None] = {MAIN_TABLE: None}  # by table
         self._candidates: _Candidates = defaultdict(dict)
         self._interfaces: set[int] = set()  # all that a route has used since the table was last read
@@ -57,6 +58,12 @@ class RouteMirror(Follower):
             self._vrfs = vrfs
             for name in self.routes.keys() - vrfs.values():
                 del self.routes[name]
+            self._doubtful.set()
+
+    def set_management(self, index: int | None) -> None:
+        """Not even our own addresses on that interface are reached from a link. A `catch_up` must follow."""
+        if index != self._management:
+            self._management = index
             self._doubtful.set()
 
     async def _read_tables(self) -> None:
@@ -112,7 +119,7 @@ class RouteMirror(Follower):
         routes = self.routes[self._vrfs[table]]
         old, new = routes.get(prefix), None
         if candidates := self._candidates[table].get(prefix):
-            new = routes[prefix] = min(candidates, key=lambda each: each.rank).as_route(self.twins)
+            new = routes[prefix] = min(candidates, key=lambda each: each.rank).as_route(self.twins, self._management)
         else:
             self._candidates[table].pop(prefix, None)
             routes.pop(prefix, None)

@@ -66,13 +66,15 @@ class KernelRoute:
         """Of several routes to one prefix, the lowest rank wins."""
         return self.type is not RouteType.LOCAL, self.metric
 
-    def as_route(self, twins: Mapping[int, str]) -> Route:
+    def as_route(self, twins: Mapping[int, str], management: int | None) -> Route:
+        if management in self.interfaces:
+            return Route(self.to, RouteType.UNREACHABLE)
         if self.type is not RouteType.FORWARD:
             return Route(self.to, self.type)
         for index, via in self.hops:
             if index in twins:
                 return Route(self.to, self.type, twins[index], via, self.mtu)
-        # It leads out of a management interface. Left out, its traffic would follow a wider route instead.
+        # It leads out of some other interface. Left out, its traffic would follow a wider route instead.
         return Route(self.to, RouteType.UNREACHABLE)
 
 

@@ -5,6 +5,7 @@
 #include <rte_malloc.h>
 
 #include "base/failure.h"
+#include "ethernet/packet_socket.h"
 
 /* The send ring is short, because frames in it can no longer be put in a fair order. */
 enum { RECEIVE_SLOTS = 1024, SEND_SLOTS = 256 };
@@ -20,8 +21,7 @@ static int probe(const char *device)
     if (error == -EEXIST)
         return FAIL("another link uses the PCI function of %s", device);
     if (error)
-        return FAIL("DPDK cannot drive %s (%s): is it a supported NIC, bound to vfio-pci?", device,
-                    rte_strerror(-error));
+        return FAIL("DPDK cannot drive %s (%s): try \"driver: af_packet\"", device, rte_strerror(-error));
     RTE_ETH_FOREACH_DEV (id) {
         if (!is_open[id])
             return id;
@@ -113,6 +113,8 @@ static int set_up(struct ethernet_port *port)
     if (error)
         return error;
     share_out(port, has_interrupts);
+    if (port->socket >= 0)
+        port->max_mtu = RTE_MIN(packet_socket_mtu(port->socket, info.if_index), (unsigned)ETHERNET_MTU_MAX);
 
     /* ND needs the twin's groups, and Linux filters out the rest. */
     if (rte_eth_allmulticast_enable(port->id) != 0)
@@ -139,12 +141,14 @@ static struct ethernet_port *open_port(const struct link *link)
     struct ethernet_port *port =
         rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
     int id = port ? probe(link->device) : FAIL("no hugepage memory is left");
+    int socket = packet_socket_claim();
 
     if (id < 0) {
         rte_free(port);
         return NULL;
     }
     port->id = id;
+    port->socket = socket;
     port->poller = link->poller;
     is_open[id] = true;
 
@@ -207,9 +211,11 @@ bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps)
     return up;
 }
 
-uint64_t ethernet_frames_lost(const struct ethernet_port *port)
+uint64_t ethernet_frames_lost(struct ethernet_port *port)
 {
     struct rte_eth_stats stats;
 
+    if (port->socket >= 0)
+        return port->socket_drops += packet_socket_take_drops(port->socket);
     return rte_eth_stats_get(port->id, &stats) == 0 ? stats.imissed + stats.ierrors : 0;
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include <rte_epoll.h>
 #include <rte_spinlock.h>
 
 #include "base/workers.h"
@@ -33,6 +34,10 @@ struct ethernet_port {
     struct rte_ether_addr mac;
     uint8_t poller;
     unsigned link_count;
+    /* Under AF_PACKET, which has one queue. Otherwise the socket is -1. */
+    int socket;
+    uint64_t socket_drops;
+    struct rte_epoll_event socket_wakeup;
     /* Changed only inside workers_each(). The untagged link is the first. */
     unsigned vlan_count;
     struct link *by_vlan[RTE_ETHER_MAX_VLAN_ID + 1];
@@ -52,4 +57,4 @@ void ethernet_set_listed(struct link *link, bool is_listed);
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps);
 
 /* Frames that the NIC lost before we saw them: for want of a buffer or a slot, or with errors. */
-uint64_t ethernet_frames_lost(const struct ethernet_port *port);
+uint64_t ethernet_frames_lost(struct ethernet_port *port);

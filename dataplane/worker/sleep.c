@@ -7,6 +7,7 @@
 
 #include "base/inbox.h"
 #include "ethernet/frames.h"
+#include "ethernet/packet_socket.h"
 #include "ipoib/receive.h"
 #include "worker/sources.h"
 
@@ -39,12 +40,17 @@ static int control_interrupt(const struct ethernet_queue *queue, int operation)
 
 void sleep_watch_queue(struct ethernet_queue *queue)
 {
-    queue->has_interrupts = queue->has_interrupts && control_interrupt(queue, RTE_INTR_EVENT_ADD) == 0;
+    if (queue->has_interrupts && queue->port->socket >= 0)
+        watch(queue->port->socket, &queue->port->socket_wakeup, packet_socket_clear_error, NULL);
+    else
+        queue->has_interrupts = queue->has_interrupts && control_interrupt(queue, RTE_INTR_EVENT_ADD) == 0;
 }
 
 void sleep_forget_queue(struct ethernet_queue *queue)
 {
-    if (queue->has_interrupts)
+    if (queue->has_interrupts && queue->port->socket >= 0)
+        rte_epoll_ctl(RTE_EPOLL_PER_THREAD, EPOLL_CTL_DEL, queue->port->socket, &queue->port->socket_wakeup);
+    else if (queue->has_interrupts)
         control_interrupt(queue, RTE_INTR_EVENT_DEL);
 }
 

@@ -11,7 +11,7 @@ def test_it_boots_through_uefi_with_no_failed_unit(gateway):
 
 
 def test_the_disk_has_two_slots_and_a_data_partition(gateway):
-    assert gateway.guest.run("lsblk -nro PARTLABEL /dev/vda").split() == ["esp", "root-a", "root-b", "data"]
+    assert gateway.guest.run("lsblk -nro PARTLABEL /dev/vda").split() == ["esp", "root-a", "root-b", "data", "bios"]
     assert gateway.guest.run("findmnt -no PARTLABEL /").split() == ["root-a"]
     assert gateway.guest.run("findmnt -no PARTLABEL --target /etc/appliance/config.yaml").split() == ["data"]
     assert "Read-only" in gateway.guest.attempt("touch /etc/new").stderr

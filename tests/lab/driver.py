@@ -8,6 +8,7 @@ from pathlib import Path
 
 from . import qemu
 from .errors import LabError
+from .hardware import Hardware
 from .machine import BOOT_TIMEOUT, Machine
 from .paths import BUILT, CHECKOUT, DEFAULT_CONFIG, IMAGE, SOURCES
 from .process import Process
@@ -22,6 +23,7 @@ class Lab:
         self.switch = Process(directory, "switch")
         self.hosts = Machine(directory, "hosts")
         self.gateway = Machine(directory, "gateway")
+        self.hardware = Hardware()
 
     def up(
         self,
@@ -29,6 +31,7 @@ class Lab:
         partitions: Path | None = None,
         capture: Path | None = None,
         ethernet_capture: Path | None = None,
+        with_gateway: bool = True,
     ) -> None:
         """Returns once both guests take commands. The gateway starts from a fresh copy of the image."""
         if self.switch.pid:
@@ -43,10 +46,12 @@ class Lab:
             self.start_switch(capture)
             self.hosts.start(qemu.hosts(ethernet_capture))
             self.hosts.wait_for_socket("ethernet.sock")
-            self.start_gateway()
+            if with_gateway:
+                self.start_gateway()
             self.hosts.wait_for_agent()
             self.hosts.run("/opt/hosts")
-            self.wait_for_gateway()
+            if with_gateway:
+                self.wait_for_gateway()
         except BaseException:
             self.down()
             raise
@@ -54,7 +59,7 @@ class Lab:
     def down(self) -> None:
         for process in (self.gateway.qemu, self.hosts.qemu, self.switch):
             process.kill()
-        for name in ("ethernet.sock", "switch.sock", "switch.ctl", "gateway.raw"):
+        for name in ("ethernet.sock", "management.sock", "switch.sock", "switch.ctl", "gateway.raw"):
             (self.directory / name).unlink(missing_ok=True)
 
     def crash(self) -> None:
@@ -107,7 +112,7 @@ class Lab:
             raise LabError(f"the switch did not start: {self.switch.errors.read_text()}")
 
     def start_gateway(self) -> None:
-        self.gateway.start(qemu.gateway((self.share / "gateway.yaml").read_bytes()))
+        self.gateway.start(qemu.gateway(self.hardware, (self.share / "gateway.yaml").read_bytes()))
 
     def wait_for_gateway(self) -> None:
         self.gateway.wait_for_agent()

@@ -5,6 +5,7 @@ import os
 import shlex
 from pathlib import Path
 
+from .hardware import MANAGEMENT_MAC, Hardware
 from .machine import CHANNELS
 from .paths import BUILT, GUEST_TOOLS, SOURCES
 
@@ -16,15 +17,16 @@ FIRMWARE_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
 EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
 
-def common(name: str) -> list[str]:
+def common(name: str, has_iommu: bool = False) -> list[str]:
     if os.environ.get("LAB_KVM") == "1":
         processor = "-accel kvm,kernel-irqchip=split -cpu host"
     else:
         processor = f"-accel tcg -cpu {EMULATED_CPU}"
     command = shlex.split(f"""
         qemu-system-x86_64 -name {name} -machine q35 {processor} -m 2G -nodefaults -display none
-        -serial file:{name}.log""")
-    if name == "gateway":
+        -chardev socket,id=console,path={name}.console.sock,server=on,wait=off,logfile={name}.log
+        -serial chardev:console""")
+    if has_iommu:
         command += ["-device", "intel-iommu,intremap=on"]  # QEMU wants it before any PCI device
     command += shlex.split(f"""
         -device virtio-rng-pci
@@ -44,7 +46,9 @@ def hosts(ethernet_capture: Path | None) -> list[str]:
     command = common("hosts") + shlex.split("""
         -append 'console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps panic=-1' -no-reboot
         -netdev stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=on
-        -device virtio-net-pci,netdev=ethernet,addr=9,romfile=,host_mtu=9000,mac=02:00:00:00:00:05""")
+        -device virtio-net-pci,netdev=ethernet,addr=9,romfile=,host_mtu=9000,mac=02:00:00:00:00:05
+        -netdev stream,id=management,addr.type=unix,addr.path=management.sock,server=on
+        -device virtio-net-pci,netdev=management,addr=a,romfile=,mac=02:00:00:00:00:06""")
     command += ["-kernel", f"{BUILT}/vmlinuz", "-initrd", f"{BUILT}/initrd.img"]
     command += ["-drive", f"file={BUILT}/hosts.img,format=raw,if=virtio,snapshot=on"]
     if ethernet_capture:
@@ -52,20 +56,41 @@ def hosts(ethernet_capture: Path | None) -> list[str]:
     return command
 
 
-def gateway(config: bytes) -> list[str]:
-    command = common("gateway") + shlex.split(f"""
-        -smp {os.environ.get("LAB_GATEWAY_CPUS", "1")}
-        -drive if=pflash,format=raw,readonly=on,file={FIRMWARE}
-        -drive if=pflash,format=raw,file=firmware-variables.fd
-        -drive if=none,id=disk,format=raw,cache=unsafe,file=gateway.raw
-        -device virtio-blk-pci,drive=disk,bootindex=0
-        -qmp unix:gateway.monitor.sock,server=on,wait=off
-        -netdev stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=off""")
-    nic = "virtio-net-pci,netdev=ethernet,addr=9,romfile=,host_mtu=9000,mac=02:00:00:00:00:07"
-    command += ["-device", f"{nic},disable-legacy=on,iommu_platform=on"]
+def storage(hardware: Hardware) -> list[str]:
+    command = []
+    if hardware.has_uefi:
+        command += ["-drive", f"if=pflash,format=raw,readonly=on,file={FIRMWARE}"]
+        command += ["-drive", "if=pflash,format=raw,file=firmware-variables.fd"]
+    if any(disk.device == "usb-storage" for disk in hardware.disks):
+        command += ["-device", "qemu-xhci,addr=10"]
+    for number, disk in enumerate(hardware.disks):
+        form = "qcow2" if disk.file.endswith(".qcow2") else "raw"
+        command += ["-drive", f"if=none,id=disk{number},format={form},cache=unsafe,file={disk.file}"]
+        command += ["-device", f"{disk.device},drive=disk{number},serial=disk{number}" + ",bootindex=1" * (number == 0)]
+    if kernel := hardware.kernel:
+        command += ["-kernel", str(kernel.vmlinuz), "-initrd", str(kernel.initrd), "-append", kernel.options]
+    return command
+
+
+def network(hardware: Hardware) -> list[str]:
+    nic = f"{hardware.nic},netdev=ethernet,addr=9,romfile=,mac=02:00:00:00:00:07"
+    if hardware.nic == "virtio-net-pci":
+        nic += ",host_mtu=9000,disable-legacy=on" + ",iommu_platform=on" * hardware.has_iommu
+    command = ["-netdev", "stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=off", "-device", nic]
+    if hardware.has_management_port:
+        command += ["-netdev", "stream,id=management,addr.type=unix,addr.path=management.sock,server=off"]
+        command += ["-device", f"virtio-net-pci,netdev=management,addr=a,romfile=,mac={MANAGEMENT_MAC}"]
+    return command
+
+
+def gateway(hardware: Hardware, config: bytes) -> list[str]:
+    command = common("gateway", hardware.has_iommu) + network(hardware) + storage(hardware)
+    command += ["-smp", os.environ.get("LAB_GATEWAY_CPUS", "1"), "-qmp", "unix:gateway.monitor.sock,server=on,wait=off"]
 
     # The image is booted as shipped. All that the lab adds arrives as systemd credentials.
     credentials = {path.name: path.read_bytes() for path in (SOURCES / "credentials").iterdir()}
-    for name, value in {**credentials, "appliance.config": config}.items():
+    if hardware.gets_config:
+        credentials["appliance.config"] = config
+    for name, value in credentials.items():
         command += ["-smbios", f"type=11,value=io.systemd.credential.binary:{name}={base64.b64encode(value).decode()}"]
     return command

@@ -16,7 +16,7 @@ from tests.unit.fabric import PORT, gid
 from tests.unit.stand_ins import Dataplane, Fabric
 from tests.unit.system import DEADLINE, add_cpus, add_nic, eventually, sh
 
-GUARD = Path(__file__).parents[2] / "image/files/usr/libexec/appliance/guard-options"
+GUARD = Path(__file__).parents[2] / "package/files/libexec/appliance/guard-options"
 CONFIG = """\
 version: 1
 ethernet:
@@ -47,7 +47,7 @@ class Rig:
         add_cpus(directory / "sys")
         for address in ("0000:00:09.0", "0000:00:0b.0"):
             add_nic(directory / "sys", address, "vfio-pci")
-        add_nic(directory / "sys", "0000:00:0a.0", "e1000", iommu=False)
+        add_nic(directory / "sys", "0000:00:0a.0", "e1000", [("ens10", "52:54:00:00:00:0a")])
         # Duplicate address detection would add two seconds to every test.
         sh("echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad")
         self._loop = asyncio.new_event_loop()

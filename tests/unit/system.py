@@ -67,7 +67,7 @@ def add_nic(sysfs: Path, address, driver, netdevs=(), *, vendor="0x8086", iommu=
     """`netdevs` has a name and a MAC for each port."""
     device = sysfs / "bus/pci/devices" / address
     device.mkdir(parents=True)
-    for name in (driver, "vfio-pci"):
+    for name in (driver, "vfio-pci", "uio_pci_generic"):
         (sysfs / "bus/pci/drivers" / name).mkdir(parents=True, exist_ok=True)
     (device / "driver").symlink_to(sysfs / "bus/pci/drivers" / driver)
     (device / "class").write_text("0x020000\n")
@@ -80,3 +80,10 @@ def add_nic(sysfs: Path, address, driver, netdevs=(), *, vendor="0x8086", iommu=
         for attribute, value in {"address": mac, "dev_port": port, "type": 1}.items():
             (netdev / attribute).write_text(f"{value}\n")
     return device
+
+
+def add_adapter(sysfs, address, driver, media, netdevs=()):
+    adapter = sysfs / "class/infiniband" / driver.replace("core", "0")
+    write_files(adapter, {f"ports/{number}/link_layer": each for number, each in enumerate(media, 1)})
+    write_files(adapter, {"node_guid": "0002:c903:00a1:b2c0"})
+    (adapter / "device").symlink_to(add_nic(sysfs, address, driver, netdevs, vendor="0x15b3"))

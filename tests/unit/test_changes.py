@@ -116,15 +116,17 @@ def test_the_history_is_bounded_and_passes_over_a_spoilt_file(gateway, monkeypat
     assert mtu(gateway) == 2002
 
 
-def test_rollback_mends_a_boot_with_a_spoilt_file(gateway):
+def test_a_boot_with_a_spoilt_file_runs_the_last_good_config_and_rollback_mends_it(gateway):
     gateway.run("set-mtu eth0 1500")
     gateway.stop()
     gateway.config_file.write_text("version: one\n")
     (gateway.directory / "running.yaml").unlink()
     gateway.start(healthy=False)
-    assert changes(gateway)[:2] == ["started without a usable file", "set-mtu eth0 1500"]
-    eventually(lambda: gateway.run("config rollback").exit_code == 0)
+    assert (gateway.run("config show").stdout, changes(gateway)[0]) == (NARROW, "set-mtu eth0 1500")
+    assert "so the last good config runs" in gateway.json("status")["problems"][0]
+    eventually(lambda: gateway.run("config rollback 0").exit_code == 0)
     gateway.wait_until_healthy()
+    assert (gateway.directory / "config.yaml.unapplied").read_text() == "version: one\n"
     assert gateway.config_file.read_text() == NARROW
 
 

@@ -120,7 +120,8 @@ def test_a_failed_apply_leaves_the_running_config_and_the_file(gateway):
     for text, words in {
         lowered.replace("1500", "15oo"): "new.yaml:5:10: ",
         lowered.replace("ib0", "mgmt0"): "already has an interface called mgmt0",
-        lowered.replace("ethernet:", "ethernet:\n  eth1: {port: 00:0a.0}"): "without an IOMMU",
+        lowered.replace("ethernet:", "ethernet:\n  eth1: {port: 00:0a.0}")
+        + "management: {port: ens10}": "is the management port",
         lowered.replace("ethernet:", "ethernet:\n  eth1: {port: 00:0b.0}"): "no driver for it",
     }.items():
         done = gateway.apply(text)

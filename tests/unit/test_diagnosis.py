@@ -12,7 +12,7 @@ from appliance.config.reader import read_config
 from appliance.diagnosis.findings import Cause
 from appliance.diagnosis.hosts import HostFacts, PeerState, judge_host, judge_neighbours, judge_sweep
 from appliance.diagnosis.links import FabricFacts, LinkFacts, judge_link
-from appliance.diagnosis.machine import Card, MachineFacts, Pcie, judge_machine
+from appliance.diagnosis.machine import Card, MachineFacts, Miscast, Pcie, judge_machine
 from appliance.diagnosis.suspects import Suspect, judge_suspects
 from appliance.diagnosis.ways import choose_vrf, find_way, judge_way
 from appliance.errors import Refused
@@ -216,9 +216,9 @@ def test_what_a_host_sent_counts_once_and_only_while_it_still_would(kind, source
     [
         ({"cards": [Card("a", 100, 0, Pcie(16, 8, 16, 16), 4, {"symbol_error": 1, "link_downed": 99})]}, []),
         ({"hugepage_mb": {0: 400, 1: 400}}, ["hugepages"]),
-        ({"has_iommu": False}, ["iommu"]),
+        ({"has_iommu": False}, ["iommu?"]),
         ({"has_iommu": False, "needs_iommu": False}, []),
-        ({"miscast": {"ib0": ("InfiniBand", ["mlx5_0/1"])}}, ["port_mode"]),
+        ({"miscast": {"ib0": Miscast("InfiniBand", ["mlx5_0/1"], "mstconfig")}}, ["port_mode"]),
         ({"cards": [Card("a", node=1)]}, ["numa?"]),
         ({"cards": [Card("a", 100, pcie=Pcie(8, 8, 16, 8))]}, ["pcie?"]),
         ({"cards": [Card("a", 25, cable_lanes=1), Card("b", 10, cable_lanes=4)]}, ["link_rate?"] * 2),
@@ -238,7 +238,6 @@ def test_a_card_is_read_from_sysfs(tmp_path):
     write_files(tmp_path / "class/infiniband/mlx5_0/ports/1", port)
     card = cards.infiniband_card(tmp_path, "mlx5_0", 1, 25)
     assert card == Card("mlx5_0/1", 25, 1, Pcie(8, 8, 16, 16), 1, {"symbol_error": 7})
-    assert cards.adapter_ports(tmp_path) == [("mlx5_0/1", "device", "InfiniBand")]
 
 
 @given(st.sampled_from([b"\x08\x00", b"\x08\x06", b"\x86\xdd", b""]), st.binary(max_size=90) | st.binary(min_size=40))

@@ -12,7 +12,7 @@ from appliance.linux import probes
 from tests.unit.fabric import gid
 from tests.unit.far_host import far_host
 from tests.unit.rig import CONFIG, mac
-from tests.unit.system import eventually, open_tap, sh, write_files
+from tests.unit.system import add_adapter, eventually, open_tap, sh, write_files
 from tests.unit.terminal import Terminal
 
 
@@ -144,7 +144,7 @@ def test_doctor_asks_who_has_an_address_that_has_changed_hands(gateway, monkeypa
 
 def test_doctor_knows_a_port_in_the_wrong_mode_and_needs_no_dataplane(rig):
     rig.ports = []
-    write_files(rig.directory / "sys/class/infiniband/mlx5_0/ports/1", {"link_layer": "Ethernet"})
+    add_adapter(rig.directory / "sys", "0000:05:00.0", "mlx5_core", ["Ethernet"])
     rig.start(healthy=False)
     eventually(lambda: rig.json("doctor")["causes"] == ["link_down", "port_mode"])
     assert "adapter" in rig.json("selftest")["causes"]

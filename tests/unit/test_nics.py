@@ -1,15 +1,28 @@
 """Taking NICs and handing them back, in a made-up sysfs."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 from pyroute2 import IPRoute
 
-from appliance.config.model import MacPort, NamedPort, PciPort
+from appliance.config.model import (
+    Config,
+    DevicePort,
+    Driver,
+    EthernetConfig,
+    Guid,
+    InfinibandConfig,
+    MacPort,
+    ManagementConfig,
+    NamedPort,
+    PciPort,
+)
 from appliance.errors import Refused, Waiting
 from appliance.linux.nics import Nics
-from tests.unit.system import add_nic, ip, sh
+from appliance.linux.port_types import convert_port
+from tests.unit.system import add_adapter, add_nic, ip, sh, write_files
 
 ADDRESS, MAC = "0000:00:09.0", "52:54:00:00:00:01"
 
@@ -43,7 +56,7 @@ def test_a_nic_is_bound_still_found_after_a_restart_and_handed_back(tmp_path, de
     nics(tmp_path).take(None, nic)
     assert (nic.device, (device / "driver").readlink().name) == (ADDRESS, "vfio-pci")
     assert nics(tmp_path).find(port) == nic
-    nics(tmp_path).hand_back(None, keep=[MacPort(MAC)])
+    nics(tmp_path).hand_back(None, keep=[EthernetConfig("eth0", MacPort(MAC))])
     assert (device / "driver").readlink().name == "vfio-pci"
     nics(tmp_path).hand_back(None, keep=[])
     assert (device / "driver").readlink().name == "virtio-pci"
@@ -56,9 +69,100 @@ def test_what_cannot_be_taken(tmp_path, device):
     (disk / "class").write_text("0x010802\n")
     with pytest.raises(Waiting):
         nics(tmp_path).find(PciPort("0000:00:02.0"))
-    (device / "iommu_group").rmdir()
-    with pytest.raises(Refused, match="IOMMU"):
-        nics(tmp_path).find(PciPort(ADDRESS))
+    with pytest.raises(Refused, match="ens9 is the management port"):
+        nics(tmp_path).find_for(EthernetConfig("eth0", NamedPort("ens9")), MacPort(MAC))
+
+
+@pytest.mark.parametrize(
+    ("driver", "iommu", "files", "binding", "why"),
+    [
+        ("ice", True, {}, "vfio-pci", None),
+        ("ice", False, {}, "uio_pci_generic", None),
+        ("i40e", False, {}, "af_packet", "no IOMMU"),
+        ("ixgbevf", False, {f"bus/pci/devices/{ADDRESS}/physfn": ""}, "af_packet", "no IOMMU"),
+        ("ice", False, {"kernel/security/lockdown": "none [integrity]"}, "af_packet", "no IOMMU"),
+        ("ice", False, {"bus/pci/devices/0000:00:01.0/iommu_group": ""}, "af_packet", "no IOMMU"),
+        ("bnxt_en", True, {}, "af_packet", "no driver for bnxt_en"),
+        ("mlx5_core", True, {}, "mellanox", None),
+    ],
+)
+def test_the_best_binding_that_can_work_is_chosen(tmp_path, driver, iommu, files, binding, why):
+    add_nic(tmp_path, ADDRESS, driver, [("ens9", MAC)], iommu=iommu)
+    write_files(tmp_path, files)
+    nic = nics(tmp_path).find(PciPort(ADDRESS))
+    assert nic.binding == binding
+    assert why in nic.why_slow if why else nic.why_slow is None
+
+
+def test_a_nic_whose_iommu_group_linux_uses_stays_with_its_driver(tmp_path, device):
+    (device / "iommu_group/devices").mkdir()
+    for address, driver in ("0000:00:01.0", "pcieport"), ("0000:00:09.1", "ixgbe"):
+        assert nics(tmp_path).find(PciPort(ADDRESS)).binding == "vfio-pci"
+        (device / "iommu_group/devices" / address).symlink_to(add_nic(tmp_path, address, driver))
+    assert nics(tmp_path).find(PciPort(ADDRESS)).why_slow == "it shares its IOMMU group with 0000:00:09.1"
+
+
+def test_a_usb_nic_is_used_through_af_packet_and_comes_back_as_it_was(tmp_path, namespace):
+    sh("ip link add usb0 type veth peer name far")
+    netdev = tmp_path / "class/net/usb0"
+    write_files(netdev, {"type": 1, "address": MAC, "mtu": 1500, "ifindex": ip("link show usb0")[0]["ifindex"]})
+    write_files(tmp_path, {"bus/usb/drivers": "", "class/net/usb0/device/uevent": ""})
+    (netdev / "device/subsystem").symlink_to(tmp_path / "bus/usb")
+    nic = nics(tmp_path).find(NamedPort("usb0"))
+    assert (nic.port, f"iface={nic.muted_name}," in nic.device) == (MacPort(MAC), True)
+    with IPRoute() as netlink:
+        nics(tmp_path).take(netlink, nic)
+        assert ip(f"link show {nic.muted_name}")[0]["mtu"] == 9216
+        netdev.rename(netdev.with_name(nic.muted_name))
+        nics(tmp_path).hand_back(netlink, keep=[EthernetConfig("eth0", nic.port, driver=Driver.AF_PACKET)])
+    assert ip("link show usb0")[0]["mtu"] == 1500
+
+
+@pytest.fixture
+def devlink(tmp_path, monkeypatch):
+    """Notes its arguments in the file `called`, and fails if there is a file `fails`."""
+    script = f'#!/bin/sh\necho "$@" >>{tmp_path}/called\n! cat {tmp_path}/fails >&2 2>/dev/null'
+    write_files(tmp_path, {"bin/devlink": script, "called": ""})
+    (tmp_path / "bin/devlink").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    return lambda: (tmp_path / "called").read_text().strip()
+
+
+@pytest.mark.parametrize(
+    ("link", "words"),
+    [
+        (EthernetConfig("eth0", PciPort("0000:05:00.0", 1)), "pci/0000:05:00.0/1 type eth"),
+        (InfinibandConfig("ib0", DevicePort("mlx4_0", 2)), "pci/0000:05:00.0/2 type ib"),
+        (InfinibandConfig("ib0", Guid(0x0002C90300A1B2C2)), "pci/0000:05:00.0/2 type ib"),
+    ],
+)
+def test_a_connectx3_port_is_set_to_what_the_config_uses_it_for(tmp_path, devlink, link, words):
+    add_adapter(tmp_path, "0000:05:00.0", "mlx4_core", ["InfiniBand", "Ethernet"])
+    with pytest.raises(Waiting, match="which has been set to"):
+        convert_port(tmp_path, link, Config((link,)))
+    assert devlink() == f"port set {words}"
+    (tmp_path / "fails").write_text("Operation not supported")
+    with pytest.raises(Waiting, match=r"not supported; run \"mstconfig -d 0000:05:00.0 set LINK_TYPE_P(1=2|2=1)"):
+        convert_port(tmp_path, link, Config((link,)))
+
+
+def test_a_port_that_is_not_named_or_is_needed_as_it_is_stays(tmp_path, devlink):
+    add_adapter(tmp_path, "0000:05:00.0", "mlx4_core", ["Ethernet"], [("ens5", MAC)])
+    convert_port(tmp_path, InfinibandConfig("ib0"), Config())
+    link = InfinibandConfig("ib0", DevicePort("mlx4_0", 1))
+    with pytest.raises(Refused, match="which management needs"):
+        convert_port(tmp_path, link, Config((link,), management=ManagementConfig(MacPort(MAC))))
+    with pytest.raises(Refused, match="which eth0 needs"):
+        convert_port(tmp_path, link, Config((link, EthernetConfig("eth0", NamedPort("ens5")))))
+    assert devlink() == ""
+
+
+def test_a_later_card_gets_its_firmware_command_in_status(rig, devlink):
+    add_adapter(rig.directory / "sys", "0000:05:00.1", "mlx5_core", ["InfiniBand"])
+    rig.start()
+    assert rig.apply('version: 1\nethernet: {eth0: {port: "05:00.1"}}').exit_code == 0
+    assert 'run "mstconfig -d 0000:05:00.1 set LINK_TYPE_P2=2", and reboot' in rig.json("status")["problems"][0]
+    assert devlink() == ""
 
 
 def test_a_mellanox_port_keeps_its_driver_and_is_muted(tmp_path, namespace):

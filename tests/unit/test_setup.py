@@ -3,11 +3,12 @@
 import re
 import subprocess
 from dataclasses import replace
+from ipaddress import ip_address, ip_interface
 
 import click
 import pytest
 
-from appliance.config.model import Mss
+from appliance.config.model import ManagementConfig, Mss, PciPort
 from appliance.config.reader import read_config
 from appliance.fabric.port import PortState
 from tests.unit.fabric import PORT
@@ -26,8 +27,8 @@ def new(rig):
 
 def test_questions_lead_to_a_running_gateway(new):
     with Terminal(new.directory, "applianctl setup") as terminal:
-        terminal.expect("Ethernet port [0000:00:09.0]: ", "00:0a.0\n")
-        terminal.expect("without an IOMMU")
+        terminal.expect("Ethernet port [0000:00:09.0]: ", "00:0c.0\n")
+        terminal.expect("this machine has no 0000:00:0c.0")
         terminal.expect("Ethernet port [0000:00:09.0]: ", "\n")
         terminal.expect("[9000]: ", "9k\n")
         terminal.expect("like 192.0.2.1/24: ", "192.0.2.1\n")
@@ -62,6 +63,19 @@ def test_options_print_write_or_apply_it(new):
     new.wait_until_healthy()
     ports = [nic["port"] for nic in new.json(f"{OPTIONS} --bridge")["found"]["ethernet"]]
     assert ports == ["0000:00:09.0", "0000:00:0a.0", "0000:00:0b.0"]
+
+
+def test_the_management_port_is_asked_for_too(new):
+    fixed = "--management-address 203.0.113.2/24 --management-router 203.0.113.1"
+    for options, wanted in {
+        "--bridge --management in-band": ManagementConfig(in_band=("br0",)),
+        "--bridge --management ens10": ManagementConfig(PciPort("0000:00:0a.0")),
+        f"--bridge --management ens10 {fixed}": ManagementConfig(
+            PciPort("0000:00:0a.0"), (ip_interface("203.0.113.2/24"),), (ip_address("203.0.113.1"),)
+        ),
+    }.items():
+        assert read_config(new.run(f"{OPTIONS} {options}").stdout, "").management == wanted
+    assert "is the Ethernet link's port" in new.run(f"{OPTIONS} --bridge --management 00:09.0").stderr
 
 
 def test_a_script_is_told_what_is_open_or_wrong(new):

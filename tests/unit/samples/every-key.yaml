@@ -1,6 +1,7 @@
 version: 1
 ethernet:
   eth0: {port: "0000:03:00.0", mtu: 9000, addresses: [192.0.2.1/24], vrf: default, reverse_path: strict}
+  eth2: {port: "0000:04:00.0", driver: af_packet}
   eth1: {port: "0000:03:00.0", vlan: 7}
 infiniband:
   ib0: {port: mlx5_0/1, pkey: 0xffff, mode: auto, mtu: auto, addresses: 198.51.100.1/24, vrf: default, reverse_path: off}
@@ -19,3 +20,11 @@ mss: clamp
 connections: {limit: 100, idle_timeout: 60}
 dataplane: {workers: 2, cpus: [2-3], buffers: 32768}
 metrics: {address: 192.0.2.1, port: 9470, node_port: 9100}
+management:
+  port: eno1
+  addresses: [198.18.0.2/24]
+  routers: [198.18.0.1]
+  dns: [198.18.0.5]
+  ntp: [time.example.org]
+  syslog: tcp://logs.example.org:514
+  in_band: [eth0]

@@ -1,0 +1,97 @@
+"""Reads the section on how the gateway itself is reached, and what it reaches."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from ruamel.yaml.nodes import Node, ScalarNode
+
+from appliance.addresses import IPAddress, IPInterface
+from appliance.config import values
+from appliance.config.document import Document, Fields
+from appliance.config.links import Links
+from appliance.config.model import BridgeConfig, EthernetConfig, ManagementConfig, SyslogServer
+from appliance.errors import Refused
+
+T = TypeVar("T")
+
+_KEYS = ("port", "addresses", "routers", "dns", "ntp", "syslog", "in_band")
+_SYSLOG_PORT = 514
+_SYSLOG = re.compile(r"(?:(udp|tcp)://)?(?:\[([^]]*)\]|([^:/]*))(?::([^:/]*))?")
+
+
+def parse_syslog(text: str) -> SyslogServer:
+    if text.count(":") > 1 and "[" not in text and "/" not in text:
+        return SyslogServer(values.parse_host(text), _SYSLOG_PORT, "udp")
+    if not (found := _SYSLOG.fullmatch(text.lower())):
+        raise Refused(f'"{text}" is not a syslog server', "write it like 203.0.113.5 or tcp://logs.example.org:514")
+    port = _SYSLOG_PORT if found[4] is None else values.parse_number(found[4], "port", 1, 65535)
+    return SyslogServer(values.parse_host(found[2] or found[3] or ""), port, found[1] or "udp")
+
+
+def read_management(document: Document, links: Links, node: Node | None) -> ManagementConfig:
+    def each(key: str, parse: Callable[[str], T], example: str) -> tuple[T, ...]:
+        found = (document.value(item, parse) for item in links.one_or_more(fields.nodes.get(key), key, example))
+        return tuple(dict.fromkeys(value for value in found if value is not None))
+
+    fields = document.fields(node, "management", _KEYS, "{port: eno1}")
+    earlier_mistakes = len(document.mistakes)
+    given = fields.nodes.get("addresses")
+    is_dhcp = isinstance(given, ScalarNode) and given.value.lower() == "dhcp"
+    management = ManagementConfig(
+        port=fields.get("port", values.parse_ethernet_port),
+        addresses=() if is_dhcp else each("addresses", _parse_own_address, "[203.0.113.2/24]"),
+        routers=each("routers", values.parse_address, "[203.0.113.1]"),
+        dns=each("dns", values.parse_address, "[203.0.113.5]"),
+        ntp=each("ntp", values.parse_host, "[time.example.org]"),
+        syslog=fields.get("syslog", parse_syslog),
+        in_band=_read_in_band(document, links, fields.nodes.get("in_band")),
+    )
+    if len(document.mistakes) == earlier_mistakes:
+        _check_port(fields, links, management)
+    return management
+
+
+def _parse_own_address(text: str) -> IPInterface:
+    if text.lower() == "dhcp":
+        raise Refused("dhcp cannot stand in a list", 'write "addresses: dhcp", or list only fixed addresses')
+    return values.parse_link_ip(text)
+
+
+def _read_in_band(document: Document, links: Links, node: Node | None) -> tuple[str, ...]:
+    names = []
+    for item in links.one_or_more(node, "in_band", "[eth0]"):
+        link = links.find(item)
+        if link and not isinstance(link, BridgeConfig) and link.bridge:
+            document.note(item, f"{link.name} is a member of {link.bridge}", f"write {link.bridge}")
+        elif link and link.vrf:
+            document.note(item, f"{link.name} is in the VRF {link.vrf}", "name a link of the default VRF")
+        elif link:
+            names.append(link.name)
+    return tuple(dict.fromkeys(names))
+
+
+def _check_port(fields: Fields, links: Links, management: ManagementConfig) -> None:
+    if management.port is None:
+        for key in ("addresses", "routers"):
+            if key in fields.nodes and fields.lacks("port"):
+                fields.note(key, f"there is no management port to have these {key}", 'add "port:"')
+        return
+    for link in links.links.values():
+        if isinstance(link, EthernetConfig) and link.port == management.port:
+            fields.note("port", f"{link.name} already uses port {link.port}", f'use "in_band: [{link.name}]" instead')
+    for own in management.addresses:
+        for subnet in links.subnets:
+            if subnet.vrf is None and own.network.overlaps(subnet.own.network) and not own.is_link_local:
+                message = f"{own.network} overlaps {subnet.own.network} of {subnet.link}"
+                fields.note("addresses", message, "give management a subnet of its own")
+    for router in management.routers:
+        if not management.addresses:
+            fields.note("routers", "DHCP names the routers", 'remove this, or add fixed "addresses:"')
+        elif not _is_neighbour(router, management.addresses):
+            fields.note("routers", f"{router} is no other host in a management subnet", "name one that is")
+
+
+def _is_neighbour(router: IPAddress, own: tuple[IPInterface, ...]) -> bool:
+    is_near = (router.version == 6 and router.is_link_local) or any(router in each.network for each in own)
+    return is_near and all(router != each.ip for each in own)

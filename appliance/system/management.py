@@ -1,0 +1,100 @@
+"""Puts `management` in force, at boot and after a change: python3 -m appliance.system.management."""
+
+import json
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from appliance import locations
+from appliance.config.model import Config, EthernetPort, MacPort, ManagementConfig
+from appliance.config.startup import choose_config, load_if_sound
+from appliance.errors import Refused, Waiting
+from appliance.programs import run
+from appliance.system import management_files as files
+
+_STATE = "management.json"
+_NETWORKD = "systemd-networkd.service"
+
+
+def _settings(config: Config) -> dict[str, object]:
+    return {"section": repr(config.management), "rules": files.routing_rules(config)}
+
+
+def _read_state(run_directory: Path) -> dict[str, object]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads((run_directory / _STATE).read_text()))
+    return _settings(Config())
+
+
+def is_in_force(run_directory: Path, config: Config) -> bool:
+    return _read_state(run_directory) == _settings(config)
+
+
+def _by_mac(port: EthernetPort) -> EthernetPort:
+    """A name may change, and a ConnectX-3 has two ports at one PCI address."""
+    from appliance.linux.nics import Nics
+
+    with suppress(Waiting):
+        if mac := Nics(Path("/sys"), locations.RUN_DIRECTORY / locations.TAKEN_NICS).find(port).mac:
+            return MacPort(mac)
+    return port
+
+
+def _keep(unit: str, file: str, text: str | None) -> None:
+    """The service runs for as long as it has a file, and is disturbed only if that differs."""
+    path = Path("/run", file)
+    if text == (path.read_text() if path.exists() else None):
+        return
+    if text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    else:
+        path.unlink()
+    # Stopping networkd would leave the port as it is.
+    verb = "reload-or-restart" if unit == _NETWORKD else "restart" if text else "stop"
+    run("systemctl", "--no-block", verb, unit)
+
+
+def _set_rules(old: list[str], new: list[str]) -> None:
+    """New ones first, so that no login is cut off in between. A run that failed may have done a part."""
+    for verb, rules, harmless in (("add", new, "File exists"), ("del", set(old) - set(new), "No such file")):
+        for family, *words in map(str.split, rules):
+            try:
+                run("ip", family, "rule", verb, *words)
+            except Refused as refusal:
+                if harmless not in refusal.message:
+                    raise
+
+
+def put_in_force(config: Config) -> None:
+    wanted, port = config.management, config.management.port
+    is_used = wanted != ManagementConfig()
+    old_rules = _read_state(locations.RUN_DIRECTORY)["rules"]
+    assert isinstance(old_rules, list)
+    _set_rules(old_rules, files.routing_rules(config))
+    for unit, file, text in (
+        (_NETWORKD, "systemd/network/10-management.network", port and files.network_file(wanted, _by_mac(port))),
+        (
+            "systemd-resolved.service",
+            "systemd/resolved.conf.d/management.conf",
+            is_used and files.resolver_file(wanted),
+        ),
+        ("systemd-timesyncd.service", "systemd/timesyncd.conf.d/management.conf", is_used and files.time_file(wanted)),
+        ("appliance-syslog.service", "appliance-syslog.conf", wanted.syslog and files.syslog_file(wanted.syslog)),
+    ):
+        _keep(unit, file, text or None)
+    (locations.RUN_DIRECTORY / _STATE).write_text(json.dumps(_settings(config)))
+
+
+def main() -> int:
+    running = load_if_sound(locations.RUN_DIRECTORY / locations.RUNNING_CONFIG)
+    try:
+        put_in_force((running or choose_config(locations.CONFIG_FILE, None)[0]).config)
+    except Refused as refusal:
+        print(f"<3>{refusal}")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

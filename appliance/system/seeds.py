@@ -1,0 +1,61 @@
+"""What a new gateway is given, and the forms in which it may come."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from appliance.config.store import read_text
+from appliance.errors import Refused
+
+
+@dataclass(frozen=True, slots=True)
+class Seed:
+    file: str  # on a cidata volume or the FAT partition
+    credential: str
+    kernel_option: str | None  # that names a URL
+    destination: str  # on the data partition
+    mode: int
+
+
+CONFIG = Seed("config.yaml", "appliance.config", "appliance.config", "appliance/config.yaml", 0o600)
+ROOT_KEYS = Seed("authorized_keys", "ssh.authorized_keys.root", "appliance.keys", "ssh/authorized_keys", 0o600)
+OBSERVER_KEYS = Seed("observer_keys", "ssh.authorized_keys.observer", None, "ssh/observer_keys", 0o644)
+HOST_NAME = Seed("hostname", "system.hostname", None, "hostname", 0o644)
+SEEDS = CONFIG, ROOT_KEYS, OBSERVER_KEYS, HOST_NAME
+
+
+def read_directory(directory: Path, name_of: Callable[[Seed], str]) -> dict[Seed, str]:
+    found = {}
+    for seed in SEEDS:
+        if (path := directory / name_of(seed)).is_file():
+            try:
+                found[seed] = read_text(path)
+            except Refused as refusal:
+                print(f"<3>{refusal}")
+    return found
+
+
+def read_volume(directory: Path) -> dict[Seed, str]:
+    """Our own files, or else what a tool for cloud-init has written."""
+    meta, user = (_read_mapping(directory / name) for name in ("meta-data", "user-data"))
+    name = user.get("hostname") or meta.get("local-hostname")
+    keys = "".join(f"{key}\n" for key in _strings([user.get("ssh_authorized_keys"), meta.get("public-keys")]))
+    cloud = {seed: text for seed, text in {HOST_NAME: name, ROOT_KEYS: keys}.items() if text and isinstance(text, str)}
+    return cloud | read_directory(directory, lambda seed: seed.file)
+
+
+def _read_mapping(path: Path) -> dict[str, Any]:
+    with suppress(Refused, YAMLError, RecursionError):  # user-data may also be a script.
+        if isinstance(found := YAML(typ="base", pure=True).load(read_text(path)), dict):
+            return found
+    return {}
+
+
+def _strings(values: list[Any]) -> list[str]:
+    lists = (each if isinstance(each, list) else [each] for each in values)
+    return [item.strip() for each in lists for item in each if isinstance(item, str)]

@@ -1,0 +1,119 @@
+"""The two slots: what GRUB's variables say of them, and what an upgrade has noted.
+
+RAUC keeps ORDER and each slot's OK. GRUB sets a slot's TRY as it boots it, unless that slot is the `proven` one, and
+never boots it so again. Only a trial that has passed clears TRY.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
+
+from appliance.errors import Refused
+from appliance.system import image
+
+NAMES = "a", "b"
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    ON_TRIAL = "on trial"
+    NEXT = "next"
+    PREVIOUS = "previous"
+    FAILED = "failed"
+    EMPTY = "empty"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    builds: dict[str, str | None] = field(default_factory=dict)  # by slot
+    # What worked before the reboot, and so must work after it.
+    links_with_ports: list[str] = field(default_factory=list)
+    had_sound_config: bool = False
+    failure: str | None = None
+
+
+def read_record() -> Record:
+    """Another release may have written it."""
+    with suppress(OSError, ValueError, AttributeError):
+        found = json.loads((image.DATA / "upgrade.json").read_text())
+        return Record(**{each.name: found[each.name] for each in fields(Record) if each.name in found.keys()})  # noqa: SIM118
+    return Record()
+
+
+def write_record(record: Record) -> None:
+    from appliance.config.store import StagedFile
+
+    StagedFile(image.DATA / "upgrade.json", json.dumps(asdict(record)), like=image.DATA / "machine-id").commit()
+
+
+def read_variables() -> dict[str, str]:
+    """Empty if they have been lost."""
+    with suppress(OSError):
+        lines = (image.ESP / "grub/grubenv").read_text(errors="replace").splitlines()
+        return dict(line.split("=", 1) for line in lines if "=" in line and not line.startswith("#"))
+    return {}
+
+
+def mark_proven(slot: str) -> None:
+    from appliance.programs import run
+
+    file, settings = image.ESP / "grub/grubenv", [f"{slot}_OK=1", f"{slot}_TRY=0", f"proven={slot}"]
+    if "ORDER" not in read_variables():
+        run("grub-editenv", file, "create")
+        settings += [f"ORDER={slot} {other(slot)}", f"{other(slot)}_OK=0", f"{other(slot)}_TRY=0"]
+    run("grub-editenv", file, "set", *settings)
+
+
+def running() -> str | None:
+    return image.kernel_option("rauc.slot") if image.is_image() else None
+
+
+def require_running(command: str) -> str:
+    image.require_image(command, "use apt or pip")
+    if (slot := running()) is None:
+        raise Refused(
+            f"{command} needs a disk, and this gateway runs from memory", "change what its boot server offers"
+        )
+    return slot
+
+
+def other(slot: str) -> str:
+    return NAMES[1 - NAMES.index(slot)]
+
+
+def state_of(slot: str, booted: str, variables: dict[str, str]) -> State:
+    was_tried = variables.get(f"{slot}_TRY") == "1"
+    if slot == booted:
+        return State.ON_TRIAL if was_tried else State.RUNNING
+    if variables.get(f"{slot}_OK") != "1":
+        return State.EMPTY
+    if was_tried:
+        return State.FAILED
+    return State.NEXT if variables.get("ORDER", "").startswith(slot) else State.PREVIOUS
+
+
+def describe() -> list[dict[str, str | None]]:
+    if (booted := running()) is None:
+        return []
+    variables, record = read_variables(), read_record()
+    described: list[dict[str, str | None]] = []
+    for slot in NAMES:
+        state = state_of(slot, booted, variables)
+        build = image.build() if slot == booted else None if state is State.EMPTY else record.builds.get(slot)
+        failure = record.failure or "it did not finish booting" if state is State.FAILED else None
+        described.append({"slot": slot, "state": state, "build": build, "failure": failure})
+    return described
+
+
+def warnings() -> list[str]:
+    found = []
+    for slot in describe():
+        what = f"{slot['build'] or 'the system'} in slot {slot['slot']}"
+        if slot["state"] is State.FAILED:
+            found.append(f"upgrade: {what} was rolled back, because {slot['failure']}")
+        elif slot["state"] is State.NEXT:
+            found.append(f"upgrade: {what} will be tried at the next reboot")
+        elif slot["state"] is State.ON_TRIAL:
+            found.append(f"upgrade: {what} is on trial, and a reboot now would roll it back")
+    return found

@@ -1,0 +1,59 @@
+"""Makes the spare slot the next to be tried. A power cut at any step leaves the running slot as the one that boots."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from appliance.errors import Refused
+from appliance.programs import Failed, run
+from appliance.system import image, slots
+from appliance.system.slots import Record, State
+
+
+def check_bundle(bundle: Path) -> str:
+    """Returns its build, if it is signed by the key that this system trusts."""
+    if not bundle.is_file():
+        raise Refused(f"there is no file {bundle}", "copy the bundle to /var/tmp first")
+    try:
+        return str(json.loads(run("rauc", "info", "--output-format=json", bundle.absolute()))["version"])
+    except Failed as failure:
+        hint = "it must be whole, and built with the same keys/ as this system"
+        raise Refused(f"{bundle} is not a bundle that this gateway trusts ({failure.last_words})", hint) from None
+
+
+def spare_slot(command: str) -> str:
+    booted, variables = slots.require_running(command), slots.read_variables()
+    if slots.state_of(booted, booted, variables) is State.ON_TRIAL:
+        raise Refused("the running system is still on trial", 'wait until "applianctl version" says that it runs')
+    return slots.other(booted)
+
+
+def write_spare(bundle: Path, spare: str) -> None:
+    """RAUC reads the whole bundle through its hashes, marks the slot unbootable, and only then writes it."""
+    slots.mark_proven(slots.other(spare))
+    try:
+        run("rauc", "install", bundle.absolute(), timeout=None)
+    except Failed as failure:
+        reason = re.search("LastError: (.*)", failure.output)
+        message = f"{bundle} was not installed: {reason[1] if reason else failure.last_words}"
+        raise Refused(message, "the running system is untouched; compare the bundle with its SHA256SUMS") from None
+
+
+def previous_build(spare: str) -> str | None:
+    [slot] = (each for each in slots.describe() if each["slot"] == spare)
+    if slot["state"] is not State.PREVIOUS:
+        raise Refused(f"there is no earlier system to go back to: slot {spare} is {slot['state']}")
+    return slot["build"]
+
+
+def try_next(spare: str, build: str | None, status: dict[str, Any]) -> None:
+    """`status` is the gateway's now, by which the trial will be judged."""
+    slots.write_record(
+        Record(
+            builds={spare: build, slots.other(spare): image.build()},
+            links_with_ports=[link["name"] for link in status["links"] if link["link_address"]],
+            had_sound_config="version" in status and not status["config_problem"],
+        )
+    )
+    run("rauc", "status", "mark-active", "other")

@@ -1,0 +1,117 @@
+"""Making disks, booting them, and seeing that the result is a gateway."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.lab.errors import NoAnswer
+from tests.lab.gateway import Gateway
+from tests.lab.hardware import Disk
+from tests.lab.machine import BOOT_TIMEOUT
+from tests.lab.paths import CHECKOUT, DEFAULT_CONFIG
+from tests.lab.sockets import connect
+from tests.lab.topology import CONNECTED, CROSSINGS, ETHERNET
+from tests.lab.waiting import wait_until
+
+BUILD = CHECKOUT / "build"
+CONFIG = DEFAULT_CONFIG.read_text()
+MANAGED = CONFIG + 'management: {port: "00:0a.0"}\n'
+MANAGEMENT_ADDRESS = "203.0.113.2"
+
+
+def sh(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def copy_of(lab, source, device="virtio-blk-pci"):
+    name = f"disk-copy{source.suffix}"
+    lab.crash()
+    sh("cp", "--sparse=always", source, lab.directory / name)
+    return Disk(name, device)
+
+
+def blank(lab, name, size, device):
+    with (lab.directory / f"disk-{name}").open("wb") as file:
+        file.truncate(size)
+    return Disk(f"disk-{name}", device)
+
+
+def put_files(volume, files):
+    """`volume` is as mtools takes it."""
+    with tempfile.TemporaryDirectory() as directory:
+        for name, text in files.items():
+            Path(directory, name).write_text(text)
+        sh("mcopy", "-i", volume, *Path(directory).iterdir(), "::")
+
+
+def cidata(lab, files):
+    disk = blank(lab, "cidata", 2**20, "virtio-blk-pci")
+    sh("mkfs.vfat", "-n", "CIDATA", lab.directory / disk.file)
+    put_files(lab.directory / disk.file, files)
+    return disk
+
+
+def make_key(lab):
+    """Returns the public half. The private one is the hosts guest's /run/key."""
+    return lab.hosts.run("test -f /run/key || ssh-keygen -qt ed25519 -N '' -f /run/key; cat /run/key.pub")
+
+
+def ssh(lab, source, address, command="hostname", options="-i /run/key", patience=120):
+    lax = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR -o BatchMode=yes"
+    client = f"ssh {lax} -o ConnectTimeout={patience} {options}"
+    return lab.hosts.attempt(f"ip netns exec {source} {client} root@{address} {command}")
+
+
+def start(lab, hardware):
+    lab.crash()
+    lab.hardware = hardware
+    lab.boot()
+    return Gateway(lab)
+
+
+def ask_across_reboots(lab, command):
+    """Its output, or nothing while the gateway is between two boots."""
+    try:
+        return lab.gateway.attempt(command, timeout=20).stdout
+    except NoAnswer:
+        return ""
+
+
+def reboot_by(gateway, command):
+    """Returns the command's output, once the gateway is up again."""
+    read_boot = "cat /proc/sys/kernel/random/boot_id"
+    before = gateway.guest.run(read_boot)
+    said = gateway.guest.run(command, timeout=BOOT_TIMEOUT)
+    wait_until(lambda: ask_across_reboots(gateway.lab, read_boot) not in {"", before}, "a reboot", BOOT_TIMEOUT)
+    return said
+
+
+def console(lab):
+    return lab.gateway.console.read_text(errors="replace")
+
+
+def wait_for_console(lab, words):
+    wait_until(lambda: words in console(lab), f'the console to say "{words}"', BOOT_TIMEOUT)
+
+
+def type_at_console(lab, keys, until):
+    with connect(lab.directory / "gateway.console.sock", timeout=BOOT_TIMEOUT) as line:
+        line.sendall(keys.encode())
+        seen = b""
+        while until.encode() not in seen:
+            received = line.recv(4096)
+            assert received, seen
+            seen += received
+
+
+def assert_forwards(gateway, hosts):
+    gateway.wait_until_healthy()
+    hosts.wait_until_reachable()
+    assert hosts.ping(ETHERNET, CONNECTED.ipv4, 9000).status == 0
+    assert hosts.guest.attempt(f"ip netns exec {ETHERNET} ping -c 1 -W 60 -s 30000 {CONNECTED.ipv4}").status == 0
+    for source, destination in CROSSINGS:
+        report = hosts.tcp(source, destination, size=300_000)
+        assert report["received"] == report["sent"]
+    assert gateway.guest.run("systemctl list-units --failed --no-legend") == ""

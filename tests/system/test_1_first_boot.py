@@ -1,0 +1,78 @@
+"""A new gateway from the qcow2 image and a cidata volume."""
+
+import re
+
+import pytest
+
+from tests.lab.gateway import SERVICES
+from tests.lab.topology import ENHANCED, ETHERNET, GATEWAY_ETHERNET, GATEWAY_INFINIBAND
+
+from .machines import MANAGEMENT_ADDRESS, assert_forwards, ssh, wait_for_console
+
+
+def test_it_boots_through_uefi_takes_its_config_and_forwards(gateway, hosts):
+    gateway.guest.run("test -d /sys/firmware/efi")
+    assert_forwards(gateway, hosts)
+    assert gateway.link("eth0")["binding"] == "vfio-pci"
+
+
+def test_ssh_takes_the_given_key_and_nothing_else(lab, gateway):
+    assert ssh(lab, "desk", MANAGEMENT_ADDRESS).stdout == "gateway-7\n"
+    assert "Permission denied (publickey)." in ssh(lab, "desk", MANAGEMENT_ADDRESS, options="").stderr
+
+
+def test_the_data_partition_has_grown(gateway):
+    assert int(gateway.guest.run("findmnt -bno SIZE /data")) > 5.5 * 2**30
+
+
+def test_the_console_shows_addresses_health_and_the_host_key(lab, gateway):
+    fingerprint = gateway.guest.run("ssh-keygen -lf /data/ssh/host_ed25519_key.pub").split()[1]
+    for words in ("gateway-7: IPoIB gateway", "Health: ok", "192.0.2.1/24", f"{MANAGEMENT_ADDRESS}/25", fingerprint):
+        wait_for_console(lab, words)
+
+
+def test_both_services_are_confined(gateway):
+    net_admin, net_raw, ipc_lock = 1 << 12, 1 << 13, 1 << 14
+    for unit, capabilities in zip(SERVICES.split(), (net_admin | net_raw | ipc_lock, net_admin | net_raw), strict=True):
+        pid = gateway.unit(unit, "MainPID")
+        status = dict(re.findall(r"(\w+):\t(.*)", gateway.guest.run(f"cat /proc/{pid}/status")))
+        assert (int(status["CapBnd"], 16), status["NoNewPrivs"], status["Seccomp"]) == (capabilities, "1", "2")
+        inside = f"echo $$ >/sys/fs/cgroup/system.slice/{unit}/cgroup.procs; exec nsenter --mount --target {pid}"
+        assert "not permitted" in gateway.guest.attempt(f"{inside} head -c 1 /dev/appliance/data").stderr
+        assert "Read-only" in gateway.guest.attempt(f"{inside} touch /var/new").stderr
+        assert gateway.guest.attempt(f"{inside} cat /data/ssh/host_ed25519_key").stdout == ""
+
+
+def scan(hosts, source, address, ports):
+    """The ports that answer at all, whether open or closed."""
+    options = f"-n -Pn --send-ip --disable-arp-ping -sS -p {ports} --max-retries 0 --min-rate 3000 --reason -v" + " -6" * (":" in address)
+    report = hosts.run(source, f"nmap {options} -oG - {address}")
+    assert "1 host up" in report
+    return re.findall(r"(\d+)/(?:open|closed)/", report) + re.findall(r"Ignored State: closed", report)
+
+
+@pytest.mark.parametrize("ports", ["1-1024,5355,9100,9470", pytest.param("1-65535", marks=pytest.mark.slow)])
+def test_a_port_scan_from_both_links_finds_nothing(gateway, hosts, ports):
+    for source in (ETHERNET, ENHANCED):
+        for address in (own.address(version) for own in (GATEWAY_ETHERNET, GATEWAY_INFINIBAND) for version in (4, 6)):
+            assert hosts.ping(source, address).status == 0
+            assert scan(hosts, source, address, ports) == []
+
+
+def test_only_ssh_and_the_dhcp_client_listen_at_all(gateway):
+    listening = [line.split() for line in gateway.guest.run("ss -Hlntup").splitlines()]
+    assert {(each[0], each[4].rpartition(":")[2]) for each in listening if "timesyn" not in each[-1]} <= {
+        ("tcp", "22"),
+        ("udp", "68"),
+        ("udp", "546"),
+    }
+
+
+def test_in_band_management_opens_ssh_on_that_link_alone(lab, gateway, hosts):
+    gateway.apply(gateway.first_config.replace("management: {", "management: {in_band: eth0, "))
+    try:
+        assert scan(hosts, ETHERNET, GATEWAY_ETHERNET.ipv4, "1-100") == ["22"]
+        assert scan(hosts, ENHANCED, GATEWAY_ETHERNET.ipv4, "1-100") == []
+        assert ssh(lab, ETHERNET, GATEWAY_ETHERNET.ipv6).stdout == "gateway-7\n"
+    finally:
+        gateway.restore_config()

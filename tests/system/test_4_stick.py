@@ -1,0 +1,111 @@
+"""From a USB stick on an old machine, with no UEFI and no IOMMU, to an installed disk."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.lab.hardware import Hardware
+from tests.lab.paths import IMAGE
+from tests.lab.waiting import wait_until
+
+from .machines import (
+    CONFIG,
+    assert_forwards,
+    blank,
+    copy_of,
+    make_key,
+    put_files,
+    reboot_by,
+    start,
+    type_at_console,
+    wait_for_console,
+)
+
+DISK = "/dev/nvme0n1"
+
+
+def booted_disk(gateway):
+    """Everything must come from one disk, though two hold the image."""
+    [disk] = set(gateway.guest.run("lsblk -no PKNAME $(findmnt -no SOURCE /; findmnt -no SOURCE /data)").split())
+    return disk
+
+
+@pytest.fixture(scope="module")
+def old_machine(lab):
+    stick = copy_of(lab, IMAGE, "usb-storage")
+    seeds = {
+        "config.yaml": CONFIG.replace("\n", "\r\n"),
+        "hostname": "from-stick\r\n",
+        "authorized_keys": make_key(lab),
+    }
+    put_files(f"{lab.directory / stick.file}@@1M", seeds)
+    return Hardware((stick, blank(lab, "new", 6 * 2**30, "nvme")), has_uefi=False, has_iommu=False, gets_config=False)
+
+
+@pytest.fixture(scope="module")
+def installed(lab, hosts, old_machine):
+    """The same machine, with its disk first and the stick still in."""
+    gateway = start(lab, old_machine)
+    gateway.guest.run("test ! -d /sys/firmware/efi")
+    assert_forwards(gateway, hosts)
+    assert (booted_disk(gateway), gateway.link("eth0")["binding"]) == ("sda", "uio_pci_generic")
+
+    for command, words in {
+        f"applianctl install {DISK}": "add --yes",
+        "applianctl install --yes /dev/sda": "that this system runs from",
+        "applianctl install --yes /dev/sda4": "is a partition",
+        f"echo no | script -qec 'applianctl install {DISK}' /dev/null": "nothing has changed",
+    }.items():
+        done = gateway.guest.attempt(command)
+        assert (done.status, words in done.stdout + done.stderr) == (1, True), done
+    gateway.guest.run(f"cmp --bytes=2M {DISK} /dev/zero")
+    said = gateway.guest.run(f"echo yes | script -qec 'applianctl install {DISK}' /dev/null")
+    assert f"This erases all of {DISK}" in said
+    host_key = gateway.guest.run("cat /data/ssh/host_ed25519_key.pub; rm /efi/{config.yaml,hostname}; sync")
+    return replace(old_machine, disks=old_machine.disks[::-1]), host_key
+
+
+@pytest.mark.parametrize("has_uefi", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["uefi", "bios"])
+def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed, has_uefi):
+    hardware, sticks_key = installed
+    gateway = start(lab, replace(hardware, has_uefi=has_uefi))
+    assert (booted_disk(gateway), gateway.guest.run("hostname")) == ("nvme0n1", "from-stick\n")
+    assert_forwards(gateway, hosts)
+    assert gateway.guest.run("cat /data/ssh/authorized_keys") == make_key(lab)
+    assert gateway.guest.run("cat /data/ssh/host_ed25519_key.pub") != sticks_key
+    assert int(gateway.guest.run("findmnt -bno SIZE /data")) > 3.5 * 2**30
+
+
+@pytest.mark.slow
+def test_after_a_factory_reset_the_console_offers_setup(lab, hosts, installed):
+    gateway = start(lab, installed[0])
+    gateway.guest.run("cp /etc/appliance/config.yaml /efi; touch /var/lib/left-over")
+    identity = "cat /etc/machine-id /data/ssh/host_ed25519_key.pub"
+    before = gateway.guest.run(identity).splitlines()
+    assert gateway.guest.attempt("applianctl factory-reset").status == 1
+    reboot_by(gateway, "applianctl factory-reset --yes")
+    lab.wait_for_gateway()
+    assert (
+        gateway.guest.run("find /data/appliance /data/ssh/*_keys /var/lib/left-over -type f 2>&- ; hostname")
+        == "appliance\n"
+    )
+    assert not set(before) & set(gateway.guest.run(identity).splitlines())
+
+    wait_for_console(lab, 'Press Enter to run "applianctl setup"')
+    for keys, until in [
+        ("\r", "Ethernet port ["),
+        ("00:09.0\r", "[9000]: "),
+        ("\r", "like 192.0.2.1/24: "),
+        ("192.0.2.1/24 2001:db8:e::1/64\r", "InfiniBand port ["),
+        ("\r", "Partition ["),
+        ("\r", "[y/N]: "),
+        ("\r", "on InfiniBand: "),
+        ("198.51.100.1/24 2001:db8:b::1/64\r", "router [none]: "),
+        ("\r", "Translate? [y/N]: "),
+        ("\r", "in-band or none [none]: "),
+        ("in-band\r", "Run it now? [Y/n]: "),
+        ("\r", "root@appliance:~#"),
+    ]:
+        type_at_console(lab, keys, until)
+    assert_forwards(gateway, hosts)
+    wait_until(lambda: "nobody can log in by ssh" in gateway.complaints(), "a word about the missing key")

@@ -1,0 +1,50 @@
+"""What `make image` leaves in build/. No guest runs."""
+
+import json
+import re
+
+from .machines import BUILD, CHECKOUT, sh
+
+ROOT = BUILD / "image/work/root"
+
+
+def test_the_checksums_cover_every_form():
+    checked = sh("sha256sum", "--check", "SHA256SUMS", cwd=BUILD)
+    assert set(re.findall("(.*): OK", checked)) == {path.name for path in BUILD.glob("appliance.*")}
+
+
+def test_it_is_under_600_mb_compressed():
+    assert int(sh("sh", "-c", "zstd -1c appliance.raw | wc -c", cwd=BUILD)) < 600e6
+    assert all((BUILD / f"appliance.{form}").stat().st_size < 600e6 for form in ("qcow2", "initrd", "raucb"))
+
+
+def test_the_bill_lists_every_package():
+    listed = {each["name"] for each in json.loads((BUILD / "appliance.cdx.json").read_text())["components"]}
+    assert listed >= {path.name for path in ROOT.glob("usr/share/doc/*")} | {"busybox-static", "rauc"}
+
+
+def test_it_has_the_tools_and_firmware_and_no_compiler_or_test_tool():
+    programs = {path.name for path in ROOT.glob("usr/*bin/*")}
+    assert programs >= {"devlink", "ethtool", "ibstat", "mstconfig", "mstflint", "perfquery", "tcpdump"}
+    assert not programs & {
+        "as",
+        "cc",
+        "clang",
+        "gcc",
+        "gdb",
+        "iperf3",
+        "ld",
+        "make",
+        "nmap",
+        "opensm",
+        "pytest",
+        "socat",
+    }
+    assert (ROOT / "usr/lib/firmware/intel/ice/ddp/ice.pkg").stat().st_size
+    assert not [*ROOT.rglob("labib*"), *ROOT.rglob("lib*_devices.so")]
+
+
+def test_the_signing_key_is_in_neither_the_image_nor_git():
+    line = (CHECKOUT / "keys/signing.key").read_text().splitlines()[5]
+    assert sh("sh", "-c", 'grep -rlF -e "$0" . || true', line, cwd=ROOT) == ""
+    assert "/keys/" in (CHECKOUT / ".gitignore").read_text().split()
