@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "../dataplane/devices/verbs_record.h"
 #include "base/limits.h"
 #include "hosted.h"
 
@@ -23,13 +24,7 @@ enum {
     BUFFERS_POSTED_LATE = 256
 };
 
-/* As in devices/verbs_socket.c and devices/ethernet_socket.c. */
-struct message_record {
-    uint32_t kind, qpn, remote_qpn, qkey, lid, is_global, length;
-    uint8_t source_gid[16], destination_gid[16];
-};
-enum { MESSAGE, CENSUS = 5 };
-
+/* As in devices/ethernet_socket.c. */
 struct frame_record {
     uint32_t length, segment_size;
 };
@@ -63,9 +58,9 @@ static void inject(struct lead lead, const uint8_t *bytes)
     if (!(lead.flags & AS_IT_IS) && size > header_size)
         mend(buffer + header_size, size - header_size);
     if (lead.flags & ON_INFINIBAND) {
-        struct message_record record = {MESSAGE,        surroundings.qpns[lead.flags & QUEUE_PAIR],
-                                        .lid = 11,      .is_global = !!(lead.flags & TO_GROUP),
-                                        .length = size, .destination_gid = {0xff}};
+        struct record record = {MESSAGE,        surroundings.qpns[lead.flags & QUEUE_PAIR],
+                                .lid = 11,      .is_global = !!(lead.flags & TO_GROUP),
+                                .length = size, .destination_gid = {0xff}};
 
         send_parts(surroundings.infiniband, &record, sizeof(record), size);
     } else if (size > 0) {
@@ -94,10 +89,10 @@ static void check(const uint8_t *type, const uint8_t *ip, size_t size, size_t mt
 /* The adapter answers a census once it has delivered and sent all that came before. */
 static void check_infiniband(void)
 {
-    const struct message_record *record = (const struct message_record *)buffer;
+    const struct record *record = (const struct record *)buffer;
     const uint8_t *message = (const uint8_t *)(record + 1);
 
-    send_parts(surroundings.infiniband, &(struct message_record){.kind = CENSUS}, sizeof(*record), 0);
+    send_parts(surroundings.infiniband, &(struct record){.kind = CENSUS}, sizeof(*record), 0);
     while (TEMP_FAILURE_RETRY(recv(surroundings.infiniband, buffer, sizeof(buffer), 0)) > 0 &&
            record->kind != CENSUS)
         check(message, message + IPOIB_HEADER, record->length - IPOIB_HEADER,

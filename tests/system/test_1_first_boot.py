@@ -45,7 +45,9 @@ def test_both_services_are_confined(gateway):
 
 def scan(hosts, source, address, ports):
     """The ports that answer at all, whether open or closed."""
-    options = f"-n -Pn --send-ip --disable-arp-ping -sS -p {ports} --max-retries 0 --min-rate 3000 --reason -v" + " -6" * (":" in address)
+    options = f"-n -Pn --send-ip --disable-arp-ping -sS -p {ports} --max-retries 0 --min-rate 3000" + " -6" * (
+        ":" in address
+    )
     report = hosts.run(source, f"nmap {options} -oG - {address}")
     assert "1 host up" in report
     return re.findall(r"(\d+)/(?:open|closed)/", report) + re.findall(r"Ignored State: closed", report)

@@ -79,6 +79,8 @@ def test_fixed_addresses_and_syslog(lab, gateway, server, file):
     for address in ("203.0.113.3", "2001:db8:a::3"):
         wait_until(lambda to=address: ssh(lab, "desk", to).stdout == "gateway-7\n", f"a login at {address}")
     line = uuid.uuid4().hex
-    wait_until(lambda: gateway.guest.run(f"logger {line}") or line in arrivals(lab, file), "a line to reach the syslog server")
+    wait_until(
+        lambda: gateway.guest.run(f"logger {line}") or line in arrivals(lab, file), "a line to reach the syslog server"
+    )
     assert gateway.guest.run(f"ip route get {ETHERNET.ipv6}; ip route get {ETHERNET.ipv4}").count("dev eth0") == 2
     assert gateway.ctl("status")["warnings"] == []

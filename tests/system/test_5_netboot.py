@@ -43,6 +43,17 @@ def test_the_link_follows_the_cable(lab, gateway, hosts):
     hosts.wait_until_reachable()
 
 
+def test_a_vlan_works_too(lab, gateway, hosts):
+    tagged = "ethernet:\n  eth7: {port: '00:09.0', vlan: 7, addresses: 198.18.7.1/24}"
+    gateway.apply(MANAGED.replace("ethernet:", tagged))
+    hosts.run(ETHERNET, f"ip link add link {ETHERNET.interface} vlan7 up type vlan id 7")
+    try:
+        hosts.run(ETHERNET, "ip address add 198.18.7.10/24 dev vlan7")
+        assert hosts.ping(CONNECTED, "198.18.7.10", 1500).status == 0
+    finally:
+        hosts.run(ETHERNET, "ip link delete vlan7")
+
+
 def test_a_change_says_that_it_will_not_last(gateway):
     assert "the change ends with this boot" in gateway.guest.run(f"applianctl set-mtu {CONNECTED.ipv4} 9000")
     assert gateway.ctl(f"set-mtu {CONNECTED.ipv4} auto")["persists"] is False

@@ -24,9 +24,18 @@ def boot_debian(lab, name):
     options = "console=ttyS0 quiet intel_iommu=on iommu=pt"
     kernel = Kernel(BUILT / "vmlinuz", BUILT / "debian-initrd.img", options)
     gateway = start(lab, Hardware((copy_of(lab, BUILT / f"{name}.img"),), kernel, gets_config=False))
-    gateway.guest.run("ip link add own type dummy && ip address add 203.0.113.77/24 dev own && ip link set own up")
-    wait_until(lambda: not gateway.guest.run("ip -6 address show tentative"), "its own network")
+    add_own_network(gateway)
     return gateway
+
+
+def add_own_network(gateway):
+    gateway.guest.run("ip link add own type dummy && ip link set own address 02:00:00:00:00:77 up")
+    gateway.guest.run("ip address add 203.0.113.77/24 dev own")
+    wait_until(lambda: not gateway.guest.run("ip -6 address show tentative"), "its own network")
+
+
+def wait_for_services(gateway):
+    wait_until(lambda: '"ready": true' in gateway.guest.attempt("applianctl status --json").stdout, "both services")
 
 
 def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts):
@@ -35,7 +44,7 @@ def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts):
     shutil.rmtree(lab.share / "deb", ignore_errors=True)
     shutil.copytree(BUILD / "deb", lab.share / "deb")
     gateway.guest.run("dpkg --install /mnt/deb/*.deb")
-    wait_until(lambda: '"ready": true' in gateway.guest.attempt("applianctl status --json").stdout, "both services")
+    wait_for_services(gateway)
     assert (gateway.guest.run(NETWORK), gateway.guest.run(SETTINGS)) == (network, settings)
     gateway.guest.run("modprobe ib_ipoib && modprobe --remove ib_ipoib")
 
@@ -43,7 +52,11 @@ def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts):
     assert_forwards(gateway, hosts)
     assert gateway.guest.attempt("modprobe ib_ipoib").status != 0
     assert "installed from packages" in gateway.guest.attempt("applianctl factory-reset --yes").stderr
-    gateway.guest.run("dpkg --install /mnt/deb/*.deb")  # as an upgrade does
+    gateway.guest.run("dpkg --install /mnt/deb/*.deb && sync")  # as an upgrade does
+    assert_forwards(gateway, hosts)
+    lab.crash()
+    lab.boot()
+    add_own_network(gateway)
     assert_forwards(gateway, hosts)
 
     gateway.guest.run("dpkg --purge appliance appliance-dataplane && udevadm settle")
@@ -56,7 +69,7 @@ def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts):
 def test_pip_makes_a_gateway_from_a_git_url_and_the_listed_packages(lab, hosts):
     gateway = boot_debian(lab, "debian-with-pip")
     gateway.guest.run(f"systemctl enable --now {SERVICES}")
-    wait_until(lambda: '"ready": true' in gateway.guest.attempt("applianctl status --json").stdout, "both services")
+    wait_for_services(gateway)
     gateway.apply(CONFIG)
     assert_forwards(gateway, hosts)
     assert gateway.guest.run("command -v applianctl") == "/usr/local/bin/applianctl\n"

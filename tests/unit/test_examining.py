@@ -12,7 +12,7 @@ from appliance.linux import probes
 from tests.unit.fabric import gid
 from tests.unit.far_host import far_host
 from tests.unit.rig import CONFIG, mac
-from tests.unit.system import add_adapter, eventually, open_tap, sh, write_files
+from tests.unit.system import add_adapter, eventually, open_tap, sh
 from tests.unit.terminal import Terminal
 
 

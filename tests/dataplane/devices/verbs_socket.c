@@ -10,15 +10,9 @@
 #include <sys/socket.h>
 
 #include "verbs.h"
+#include "verbs_record.h"
 
 enum { DATAGRAM_MAX = 4096, MESSAGE_MAX = 65524 };
-enum kind { MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP };
-
-/* What the test sends at once arrives at once: any number of these, each followed by its bytes. */
-struct record {
-    uint32_t kind, qpn, remote_qpn, qkey, lid, is_global, is_inline, length;
-    uint8_t source_gid[16], destination_gid[16];
-};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int wire, doorbell;
