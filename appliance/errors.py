@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+END_KERNEL_IPOIB = 'end Linux\'s own IPoIB with "modprobe -r ib_ipoib ib_iser rpcrdma rdma_ucm rdma_cm ib_cm"'
+
 
 class Refused(Exception):
     """Something cannot be done. The message names the cause, the hint the cure."""

@@ -28,6 +28,7 @@ def banner_lines(status: Json) -> Iterator[str]:
 
 async def keep_banner(service: Service) -> None:
     shown = None
+    await service.wait_until_filled(_INTERVAL)  # Or every boot would raise an alarm.
     while True:
         with suppress(Refused):
             text = "".join(f"{line}\n" for line in banner_lines(await queries.status(service)))

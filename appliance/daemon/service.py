@@ -120,6 +120,9 @@ class Service:
         """Until a new dataplane has been filled, or it is plain that none comes. The caller must not hold the lock."""
         await wait_until(lambda: self._filled not in {None, gateway}, self._progress, _RESTART_TIMEOUT)
 
+    async def wait_until_filled(self, timeout: float) -> None:
+        await wait_until(lambda: self._filled is not None, self._progress, timeout)
+
     async def keep_other_services(self) -> None:
         while True:
             await asyncio.to_thread(exporters.configure, self.run_directory, self.config.metrics)

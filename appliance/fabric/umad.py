@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from appliance.addresses import Gid
-from appliance.errors import Refused, Waiting
+from appliance.errors import END_KERNEL_IPOIB, Waiting
 from appliance.fabric.mad import MAD_SIZE, MadClass, Method, Path, Remote, is_response
 from appliance.fabric.port import Port
 
@@ -71,9 +71,8 @@ class Umad:
         self._classes = {agent: mad_class for mad_class, agent in self._agents.items()}
         if min(self._agents.values()) < 0:
             self.close()
-            raise Refused(
-                f"another connection manager holds {port.name}", "unload the kernel modules ib_ipoib, rdma_cm and ib_cm"
-            )
+            # Not refused: only a config that is saved keeps the kernel's out at the next boot.
+            raise Waiting(f"another connection manager holds {port.name}; reboot, or {END_KERNEL_IPOIB}")
 
     def _register(self, mad_class: MadClass, unasked: Method | None) -> int:
         methods = None if unasked is None else (ctypes.c_uint64 * 2)(1 << unasked, 0)

@@ -9,13 +9,14 @@ import struct
 from collections.abc import Collection
 from dataclasses import dataclass
 from ipaddress import IPv6Interface, ip_interface
+from pathlib import Path
 from typing import Any
 
 from pyroute2 import NetlinkError
 
 from appliance.addresses import IPInterface
 from appliance.config.model import MIN_IPV6_MTU
-from appliance.errors import Refused
+from appliance.errors import END_KERNEL_IPOIB, Refused
 from appliance.linux import sysctl
 from appliance.linux.kernel import Netlink
 from appliance.linux.vrfs import index_of_vrf
@@ -41,7 +42,9 @@ class Twin:
 
 
 def name_is_taken(name: str) -> Refused:
-    return Refused(f"Linux already has an interface called {name}", "give the link another name")
+    is_ipoib = Path("/sys/class/net", name, "pkey").exists()
+    cure = END_KERNEL_IPOIB if is_ipoib else "give the link another name"
+    return Refused(f"Linux already has an interface called {name}", cure)
 
 
 def ethernet_link_local(mac: str) -> IPv6Interface:

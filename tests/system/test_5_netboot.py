@@ -1,4 +1,6 @@
-"""The kernel and initrd, with no disk, on a machine whose NIC the dataplane has no driver for."""
+"""The kernel and initrd, run from memory, on a machine whose NIC the dataplane has no driver for."""
+
+from dataclasses import replace
 
 import pytest
 
@@ -6,7 +8,7 @@ from tests.lab.hardware import MANAGEMENT_MAC, Hardware, Kernel
 from tests.lab.topology import CONNECTED, ETHERNET, GATEWAY_ETHERNET
 from tests.lab.waiting import wait_until
 
-from .machines import BUILD, MANAGED, MANAGEMENT_ADDRESS, assert_forwards, make_key, ssh, start
+from .machines import BUILD, MANAGED, MANAGEMENT_ADDRESS, assert_forwards, blank, make_key, ssh, start
 
 
 @pytest.fixture(scope="module")
@@ -18,8 +20,9 @@ def gateway(lab):
         " appliance.config=http://servers.example/netboot.yaml appliance.keys=http://203.0.113.129/netboot.keys"
         f" BOOTIF=01-{MANAGEMENT_MAC.replace(':', '-')}"
     )
+    disk = blank(lab, "4k", 4 * 2**30, "virtio-blk-pci,logical_block_size=4096,physical_block_size=4096")
     kernel = Kernel(BUILD / "appliance.vmlinuz", BUILD / "appliance.initrd", options)
-    return start(lab, Hardware((), kernel, nic="e1000e", has_management_port=True, gets_config=False))
+    return start(lab, Hardware((disk,), kernel, nic="e1000e", has_management_port=True, gets_config=False))
 
 
 def test_it_fetches_its_config_and_forwards_through_af_packet(lab, gateway, hosts):
@@ -64,3 +67,12 @@ def test_the_nic_goes_back_to_linux_as_it_was(gateway):
     gateway.apply("version: 1\n")
     shown = wait_until(lambda: gateway.guest.attempt("ip link show enp0s9").stdout, "the NIC's own name")
     assert "<BROADCAST,MULTICAST> mtu 1500" in shown
+
+
+@pytest.mark.slow
+def test_it_installs_itself_on_a_disk_with_4k_sectors(lab, gateway, hosts):
+    gateway.apply(MANAGED)
+    gateway.ctl("install --yes /dev/vda")
+    installed = start(lab, replace(lab.hardware, kernel=None))
+    assert installed.ctl("version")["form"] == "disk"
+    assert_forwards(installed, hosts)

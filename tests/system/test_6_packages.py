@@ -1,5 +1,6 @@
 """A plain Debian 13 machine becomes the gateway, from the Debian packages or by pip."""
 
+import re
 import shutil
 import sys
 
@@ -38,6 +39,11 @@ def wait_for_services(gateway):
     wait_until(lambda: '"ready": true' in gateway.guest.attempt("applianctl status --json").stdout, "both services")
 
 
+def follow_cure(gateway, complaint):
+    [cure] = re.findall('"(modprobe .*)"', complaint)
+    gateway.guest.run(cure)
+
+
 def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts):
     gateway = boot_debian(lab, "debian-for-deb")
     network, settings = gateway.guest.run(NETWORK), gateway.guest.run(SETTINGS)
@@ -46,8 +52,9 @@ def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts):
     gateway.guest.run("dpkg --install /mnt/deb/*.deb")
     wait_for_services(gateway)
     assert (gateway.guest.run(NETWORK), gateway.guest.run(SETTINGS)) == (network, settings)
-    gateway.guest.run("modprobe ib_ipoib && modprobe --remove ib_ipoib")
+    gateway.guest.run("modprobe ib_ipoib")
 
+    follow_cure(gateway, gateway.guest.attempt(f"applianctl config apply {gateway.hand_in(CONFIG)}").stderr)
     gateway.apply(CONFIG)
     assert_forwards(gateway, hosts)
     assert gateway.guest.attempt("modprobe ib_ipoib").status != 0
@@ -70,7 +77,9 @@ def test_pip_makes_a_gateway_from_a_git_url_and_the_listed_packages(lab, hosts):
     gateway = boot_debian(lab, "debian-with-pip")
     gateway.guest.run(f"systemctl enable --now {SERVICES}")
     wait_for_services(gateway)
+    gateway.guest.run("modprobe --remove ib_ipoib; modprobe ib_cm")
     gateway.apply(CONFIG)
+    follow_cure(gateway, gateway.complaints())
     assert_forwards(gateway, hosts)
     assert gateway.guest.run("command -v applianctl") == "/usr/local/bin/applianctl\n"
 

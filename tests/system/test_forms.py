@@ -20,7 +20,8 @@ def test_it_is_under_600_mb_compressed():
 
 def test_the_bill_lists_every_package():
     listed = {each["name"] for each in json.loads((BUILD / "appliance.cdx.json").read_text())["components"]}
-    assert listed >= {path.name for path in ROOT.glob("usr/share/doc/*")} | {"busybox-static", "rauc"}
+    installed = (BUILD / "image/base/var/lib/dpkg/status").read_text()
+    assert listed >= {*re.findall("(?m)^Package: (.*)", installed), "busybox-static", "rauc"}
 
 
 def test_it_has_the_tools_and_firmware_and_no_compiler_or_test_tool():
