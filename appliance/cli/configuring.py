@@ -180,8 +180,7 @@ def edit(order: Json) -> Any:
     Example:
       applianctl config edit --confirm-within 120
     """
-    if os.geteuid():
-        raise Refused("only root may do this", "run it as root")
+    frame.require_root()
     running = frame.call("GetConfig")
     original = _read(running["file"])[0] if Path(running["file"]).exists() else running["text"]
     with tempfile.NamedTemporaryFile("w", prefix="config-", suffix=".yaml", delete=False) as file:

@@ -58,6 +58,11 @@ def call(method: str, **parameters: Any) -> Any:
     return client.call(click.get_current_context().find_root().params["socket"], method, **parameters)
 
 
+def require_root() -> None:
+    if os.geteuid():
+        raise Refused("only root may do this", "run it as root")
+
+
 def user() -> str:
     """For the history. Everyone who changes something is root, so where they came from tells more."""
     name = os.environ.get("SUDO_USER") or str(os.getuid())

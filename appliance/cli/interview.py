@@ -10,7 +10,7 @@ from appliance.addresses import IPAddress, IPInterface
 from appliance.cli import frame, layout
 from appliance.cli.client import Json
 from appliance.config import values
-from appliance.config.model import MAX_ETHERNET_MTU, EthernetPort, ManagementConfig, Mss
+from appliance.config.model import MAX_ETHERNET_MTU, ManagementConfig, Mss
 from appliance.config.starter import Answers
 from appliance.errors import Refused, listed
 
@@ -176,24 +176,21 @@ class Interview:
         return self._ask("infiniband_address", "Our addresses on InfiniBand", parse)
 
     def _management(self, forwarding: Json) -> ManagementConfig | None:
-        def parse(text: str) -> EthernetPort | None:
+        def parse(text: str) -> ManagementConfig | None:
             if text.lower() == "none":
                 return None
-            if (nic := _pick_nic(self._found["ethernet"], text)) is forwarding:
-                raise Refused(f"{text} is the Ethernet link's port", "name another, or in-band")
-            return values.parse_ethernet_port(nic["port"])
-
-        def parse_choice(text: str) -> ManagementConfig | None:
             if text.lower() == "in-band":
                 return ManagementConfig(in_band=("eth0",))
-            return ManagementConfig(port) if (port := parse(text)) else None
+            if (nic := _pick_nic(self._found["ethernet"], text)) is forwarding:
+                raise Refused(f"{text} is the Ethernet link's port", "name another, or in-band")
+            return ManagementConfig(values.parse_ethernet_port(nic["port"]))
 
         if not (self._given["management"] or self._found["manages_network"]):
             return None
         # The port that this very login may have come by stays.
         others = [nic["port"] for nic in self._found["ethernet"] if nic is not forwarding and nic["addresses"]]
         self._say("", "ssh can come by a port of its own, or in-band over the Ethernet link.")
-        chosen = self._ask("management", "Management port, in-band or none", parse_choice, [*others, "none"][0])
+        chosen = self._ask("management", "Management port, in-band or none", parse, [*others, "none"][0])
         if chosen is None or chosen.port is None:
             return chosen
         own = self._ask("management_address", "Our addresses there", _parse_addresses_or_dhcp, "dhcp")

@@ -1,6 +1,5 @@
 """version, upgrade, install and factory-reset. They work with both services down."""
 
-import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -19,11 +18,6 @@ from appliance.system import image, slots
 from appliance.text import plain
 
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-
-
-def _require_root() -> None:
-    if os.geteuid():
-        raise Refused("only root may do this", "run it as root")
 
 
 def _require_consent(yes: bool, *lines: str) -> None:
@@ -105,7 +99,7 @@ def upgrade(bundle: Path | None, undo: bool, no_reboot: bool, dry_run: bool) -> 
     if undo == (bundle is not None):
         raise click.UsageError("give either a BUNDLE or --undo")
     spare = steps.spare_slot("upgrade")
-    _require_root()
+    frame.require_root()
     build = steps.check_bundle(bundle) if bundle else steps.previous_build(spare)
     if not dry_run:
         if bundle:
@@ -139,7 +133,7 @@ def install(disk: Path, yes: bool) -> Any:
     from appliance.system import install as steps
 
     image.require_image("install", "boot the image from a stick")
-    _require_root()
+    frame.require_root()
     target = steps.examine(disk)
     what = ", ".join(filter(None, (target.model and plain(target.model.strip()), f"{target.bytes / 1e9:.1f} GB")))
     _require_consent(
@@ -167,7 +161,7 @@ def factory_reset(yes: bool) -> Any:
     from appliance.system.reset import order_reset
 
     slots.require_running("factory-reset")
-    _require_root()
+    frame.require_root()
     _require_consent(yes, "This erases the config, its history, all keys, logs and extensions.")
     order_reset()
     _reboot()

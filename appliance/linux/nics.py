@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from appliance.linux.hardware import read_attribute
 from appliance.linux.kernel import Netlink
 from appliance.linux.nic_survey import Nic, driver_of, netdevs_of, scan
 from appliance.policy.binding import Binding
+from appliance.programs import run
 
 
 class Nics:
@@ -77,6 +79,8 @@ class Nics:
             if not nic.binding.keeps_netdev:
                 if self._device(nic).exists():
                     self._rebind(nic, "")
+                    with suppress(Refused):  # udev renames it, which must be over before it is taken again.
+                        run("udevadm", "settle", "--timeout=10")
             elif interface := self.interface_of(nic):
                 muting.unmute(netlink, nic, *interface)
             self._remember([each for each in self._taken if each != nic])

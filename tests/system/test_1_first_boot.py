@@ -78,3 +78,13 @@ def test_in_band_management_opens_ssh_on_that_link_alone(lab, gateway, hosts):
         assert ssh(lab, ETHERNET, GATEWAY_ETHERNET.ipv6).stdout == "gateway-7\n"
     finally:
         gateway.restore_config()
+
+
+@pytest.mark.slow
+def test_a_link_changes_its_driver_while_it_runs(gateway, hosts):
+    gateway.apply(gateway.first_config.replace("    mtu: 9000", "    mtu: 9000\n    driver: af_packet"))
+    assert gateway.link("eth0")["binding"] == "af_packet"
+    assert_forwards(gateway, hosts)
+    gateway.restore_config()
+    assert gateway.link("eth0")["binding"] == "vfio-pci"
+    assert_forwards(gateway, hosts)

@@ -65,7 +65,10 @@ def test_the_dataplane_never_takes_it_under_another_name(gateway):
     assert (refused.status, "is the management port" in refused.stderr) == (1, True)
 
 
-@pytest.mark.parametrize(("server", "file"), [("servers.example", "syslog"), ("tcp://203.0.113.129", "syslog-tcp")])
+@pytest.mark.parametrize(
+    ("server", "file"),
+    [("servers.example", "syslog"), pytest.param("tcp://203.0.113.129", "syslog-tcp", marks=pytest.mark.slow)],
+)
 def test_fixed_addresses_and_syslog(lab, gateway, server, file):
     gateway.apply(f"""{CONFIG}{DEFAULT_ROUTES}management:
       port: enp0s10

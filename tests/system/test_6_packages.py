@@ -44,7 +44,8 @@ def follow_cure(gateway, complaint):
     gateway.guest.run(cure)
 
 
-def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts):
+@pytest.mark.parametrize("lives_on", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["new", "upgraded"])
+def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts, lives_on):
     gateway = boot_debian(lab, "debian-for-deb")
     network, settings = gateway.guest.run(NETWORK), gateway.guest.run(SETTINGS)
     shutil.rmtree(lab.share / "deb", ignore_errors=True)
@@ -59,12 +60,13 @@ def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts):
     assert_forwards(gateway, hosts)
     assert gateway.guest.attempt("modprobe ib_ipoib").status != 0
     assert "installed from packages" in gateway.guest.attempt("applianctl factory-reset --yes").stderr
-    gateway.guest.run("dpkg --install /mnt/deb/*.deb && sync")  # as an upgrade does
-    assert_forwards(gateway, hosts)
-    lab.crash()
-    lab.boot()
-    add_own_network(gateway)
-    assert_forwards(gateway, hosts)
+    if lives_on:
+        gateway.guest.run("dpkg --install /mnt/deb/*.deb && sync")
+        assert_forwards(gateway, hosts)
+        lab.crash()
+        lab.boot()
+        add_own_network(gateway)
+        assert_forwards(gateway, hosts)
 
     gateway.guest.run("dpkg --purge appliance appliance-dataplane && udevadm settle")
     assert sorted(gateway.guest.run(NETWORK).splitlines()) == sorted(network.splitlines())
