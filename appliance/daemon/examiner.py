@@ -119,13 +119,15 @@ class Examiner:
         return known.mac if known else None
 
     def read_state(self, host: HostFacts, mac: str | None = None) -> None:
-        if (mac := mac or self._mac_of(host.way)) is None:
+        # A rejected connection has the host resolved anew, just when there is something to tell of it.
+        if (mac := mac or self._mac_of(host.way) or host.mac) is None:
             return
+        host.mac = mac
         peer, outbound = self.gateway.peers.by_mac.get(mac), self.gateway.connections.manager.outbound
         if host.claimants or host.answers_ping:
             places = [each for each in host.links if (each.name == peer.link.name if peer else not each.fabric)]
             host.links = places or host.links
-        host.mtu, host.mtu_reason = self.mtu_toward(host.way) or (None, "")
+        host.mtu, host.mtu_reason = self.mtu_toward(host.way, mac) or (None, "")
         if peer and peer.link.subnet:
             path, decision = peer.link.path_to(peer.address.gid), self.gateway.peers.decide(peer)
             host.peer = PeerState(
@@ -137,9 +139,9 @@ class Examiner:
                 datagram_mtu=decision.datagram_mtu if decision else None,
             )
 
-    def mtu_toward(self, way: Way) -> tuple[int, str] | None:
+    def mtu_toward(self, way: Way, mac: str | None = None) -> tuple[int, str] | None:
         """With the reason."""
-        mac = self._mac_of(way)
+        mac = mac or self._mac_of(way)
         decision = self.gateway.decide((way.link, way.router or way.address), mac) if mac and way.link else None
         if decision is None:
             return None

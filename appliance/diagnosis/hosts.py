@@ -32,6 +32,7 @@ class HostFacts:
     way: Way
     links: Sequence[LinkFacts]  # its own; in a bridge, all members on which it may be
     claimants: Sequence[str] = ()  # who answered ARP or ND
+    mac: str | None = None  # as last known
     peer: PeerState | None = None
     mtu: int | None = None
     mtu_reason: str = ""

@@ -7,12 +7,14 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from appliance.addresses import LinkAddress
+from appliance.daemon.examiner import Examiner
+from appliance.daemon.timers import wait_until
 from appliance.fabric.sa.records import Status
 from appliance.linux import probes
 from tests.unit.fabric import gid
 from tests.unit.far_host import far_host
 from tests.unit.rig import CONFIG, mac
-from tests.unit.system import add_adapter, eventually, open_tap, sh
+from tests.unit.system import DEADLINE, add_adapter, eventually, open_tap, sh
 from tests.unit.terminal import Terminal
 
 
@@ -85,6 +87,22 @@ def test_a_narrow_switch_and_a_missing_route_back_are_found(rig, hosts):
         "applianctl set-mtu 192.0.2.10 1500",
         "ip route add 192.0.2.0/24 via 198.51.100.1",
     ]
+
+
+def test_a_rejection_is_named_although_its_host_is_being_resolved_anew(rig, hosts, monkeypatch):
+    async def ping_and_be_rejected(examiner, way, size, source=None):
+        echo, gateway = await ping(examiner, way, size, source), examiner.gateway
+        if (way.link, size) == ("ib0", 9000):
+            gateway.peers.connect(gateway.peers.by_mac[mac(11)])
+            outbound = gateway.connections.manager.outbound
+            await wait_until(lambda: outbound.fallback(mac(11)), gateway.connections.progress, DEADLINE)
+            gateway.mirror.neighbours.pop(("ib0", way.address), None)
+        return echo
+
+    ping, rig.fabric.rejects = Examiner.ping, True
+    monkeypatch.setattr(Examiner, "ping", ping_and_be_rejected)
+    result = rig.json("diagnose 192.0.2.10 198.51.100.11")
+    assert (result["causes"], result["mtu"]) == (["connection_fails"], 2044)
 
 
 def test_a_sweep_measures_who_answers(rig, hosts):
