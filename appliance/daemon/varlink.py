@@ -6,6 +6,7 @@ import socket
 from collections import deque
 from collections.abc import AsyncIterator
 from ipaddress import IPv6Address
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from appliance.errors import Refused
 type Json = dict[str, Any]
 
 MAX_MESSAGE = 128 * 2**20
+_MESSAGES_PER_TURN = 32
 
 
 class Disconnected(Refused):
@@ -33,8 +35,12 @@ def encode(message: Json) -> bytes:
 async def messages(reader: asyncio.StreamReader) -> AsyncIterator[Json]:
     """Ends when the other side hangs up, or stops speaking varlink."""
     try:
-        while isinstance(message := json.loads((await reader.readuntil(b"\0"))[:-1]), dict):
+        for number in count(1):
+            if not isinstance(message := json.loads((await reader.readuntil(b"\0"))[:-1]), dict):
+                return
             yield message
+            if number % _MESSAGES_PER_TURN == 0:  # Reading what is buffered never yields, and a flood fills the buffer.
+                await asyncio.sleep(0)
     except (asyncio.IncompleteReadError, asyncio.LimitOverrunError, OSError, ValueError, RecursionError):
         return
 
@@ -49,8 +55,8 @@ class Client:
         self._unanswered: deque[asyncio.Future[Json]] = deque()
 
     @classmethod
-    async def connect(cls, interface: str, path: Path) -> Self:
-        return cls(interface, *await asyncio.open_unix_connection(path, limit=MAX_MESSAGE))
+    async def connect(cls, interface: str, path: Path, longest: int = MAX_MESSAGE) -> Self:
+        return cls(interface, *await asyncio.open_unix_connection(path, limit=longest))
 
     def call(self, method: str, parameters: Json) -> asyncio.Future[Json]:
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
