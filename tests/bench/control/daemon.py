@@ -24,6 +24,7 @@ def main(directory):
     sys.argv[1:] = ["--config", str(directory / "config.yaml"), "--run-directory", str(directory)]
     with (
         patch("appliance.fabric.discovery.read_ports", lambda: [replace(PORT, device="memory0")]),
+        patch("appliance.linux.nic_survey.Nic.device", "net_null0"),  # the in-memory port
         patch("appliance.daemon.mads.Umad", lambda _: fabric),
         patch("appliance.daemon.process.Host", lambda run: Host(run, directory / "sys")),
     ):

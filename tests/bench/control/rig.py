@@ -18,7 +18,7 @@ PATIENCE = 40
 CONFIG = """\
 version: 1
 ethernet:
-  eth0: {port: nic0, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
+  eth0: {port: "0000:03:00.0", addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
 infiniband:
   ib0: {mode: connected, addresses: [198.18.0.1/18, "2001:db8:b::1/64"]}
 """
@@ -33,8 +33,7 @@ class Rig:
             "ETHERNET_WIRE_0": self.ethernet.queues[0].far.fileno(),
             "INFINIBAND_WIRE": self.infiniband.far.fileno(),
         }
-        # The in-memory port is DPDK's null device, so that is its address on the made-up bus.
-        add_nic(directory / "sys", "net_null0", "vfio-pci", [("nic0", "02:00:00:00:00:01")])
+        add_nic(directory / "sys", "0000:03:00.0", "vfio-pci")
         (directory / "config.yaml").write_text(CONFIG)
         Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
         build = BUILD / "dataplane"
