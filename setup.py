@@ -8,7 +8,7 @@ from pathlib import Path
 from setuptools import Distribution, setup
 from setuptools.command.build_py import build_py
 
-LIBRARIES = "libdpdk >= 24.11", "libibverbs", "libpcap", "libsystemd >= 257"
+LIBRARIES = "libdpdk >= 24.11", "libibverbs", "libmnl", "libpcap", "libsystemd >= 257"
 FILES = Path("package/files")
 
 CAN_BUILD = all(map(shutil.which, ("cc", "meson", "pkg-config"))) and not subprocess.call(["pkg-config", *LIBRARIES])

@@ -17,6 +17,7 @@
 #include "tables/groups.h"
 #include "tables/listeners.h"
 #include "tables/neighbours.h"
+#include "tables/offloads.h"
 #include "tables/rcu.h"
 #include "tables/routes.h"
 #include "worker/worker.h"
@@ -143,7 +144,7 @@ static int create_tables(void)
                ?: routes_init() ?: listeners_init()
                ?: neighbours_init()
                ?: peers_init()
-               ?: groups_init() ?: flows_init();
+               ?: groups_init() ?: flows_init() ?: offloads_init();
 }
 
 static void block_signals(void)

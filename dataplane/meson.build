@@ -48,9 +48,11 @@ sources = files(
   'tables/listeners.c',
   'tables/neighbours.c',
   'tables/next_hops.c',
+  'tables/offloads.c',
   'tables/peers.c',
   'tables/rcu.c',
   'tables/routes.c',
+  'tables/selectors.c',
   'ethernet/fair_queue.c',
   'ethernet/frames.c',
   'ethernet/packet_socket.c',
@@ -70,10 +72,12 @@ sources = files(
   'ip/group.c',
   'ip/hold.c',
   'ip/icmp.c',
+  'ip/judged.c',
   'ip/local.c',
   'ip/merge.c',
   'ip/mss.c',
   'ip/multicast.c',
+  'ip/offload_trains.c',
   'ip/route.c',
   'ip/shortcuts.c',
   'ip/spread.c',
@@ -93,11 +97,17 @@ sources = files(
   'twin/sightings.c',
   'twin/translate.c',
   'twin/twin.c',
+  'offload/conntrack.c',
+  'offload/heavy.c',
+  'offload/settings.c',
+  'offload/start.c',
+  'offload/upkeep.c',
   'control/background.c',
   'control/busiest.c',
   'control/connections.c',
   'control/events.c',
   'control/fabric.c',
+  'control/judging.c',
   'control/links.c',
   'control/method.c',
   'control/multicast.c',
@@ -109,7 +119,7 @@ sources = files(
   'control/taps.c',
   'control/watchdog.c',
 )
-libraries = [dpdk, verbs, pcap, dependency('libsystemd', version: '>=257'), dependency('threads')]
+libraries = [dpdk, verbs, pcap, dependency('libmnl'), dependency('libsystemd', version: '>=257'), dependency('threads')]
 
 program = executable('appliance-dataplane', 'main.c', sources, dependencies: libraries, install: true, install_dir: 'sbin')
 

@@ -28,6 +28,7 @@ _CALLS = {
     "doctor": "Doctor",
     "peers": "ListPeers",
     "routes": "ListRoutes",
+    "flows": "ListFlows",
     "counters": "GetCounters",
     "events": "ListEvents",
     "history": "ListRevisions",
@@ -112,7 +113,7 @@ def _machine_files() -> str:
 def _sources(control: Path) -> Iterator[tuple[str, Callable[[], str]]]:
     yield from ((f"gateway/{name}.json", partial(_ask, control, method)) for name, method in _CALLS.items())
     yield "gateway/config.yaml", partial(_read, locations.CONFIG_FILE)
-    for pattern in ("running.yaml", "dataplane.env", "dataplane.failed", "nics.json"):
+    for pattern in ("running.yaml", "dataplane.env", "dataplane.failed", "nics.json", "appliance-*.conf", "*.lease"):
         yield from ((f"gateway/{path.name}", partial(_read, path)) for path in control.parent.glob(pattern))
     yield from ((f"machine/{name}.txt", partial(_run, command)) for name, command in _COMMANDS.items())
     yield "machine/files.txt", _machine_files

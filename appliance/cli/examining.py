@@ -63,22 +63,23 @@ def _diagnosis_lines(result: Json) -> Iterator[str]:
 @click.command()
 @click.argument("source", metavar="FROM", shell_complete=frame.complete_target)
 @click.argument("destination", metavar="TO", shell_complete=frame.complete_target)
+@click.option("--port", metavar="SERVICE", help="Ask the firewall about one, like tcp/22 or icmp.")
 @_vrf_option
 @_since_option
 @frame.prints(_diagnosis_lines, fails=_has_failed)
-def diagnose(source: str, destination: str, vrf: str | None, since: str | None) -> Any:
+def diagnose(source: str, destination: str, port: str | None, vrf: str | None, since: str | None) -> Any:
     """Find out why one host cannot reach another.
 
     FROM and TO are IP addresses. For each it checks link, subnet manager, partition, group, route, neighbour, path,
-    mode and MTU, and pings it at the size that limits the two. It ends with a verdict and the cure, and exits 1 if
-    something is wrong.
+    mode and MTU, and pings it at the size that limits the two. It names the rules of NAT and the firewall that meet a
+    flow which FROM opens. It ends with a verdict and the cure, and exits 1 if something is wrong.
 
     \b
     Examples:
       applianctl diagnose 192.0.2.10 198.51.100.11
       applianctl diagnose --vrf red 198.18.10.7 198.18.11.9
     """
-    return frame.call("Diagnose", source=source, destination=destination, vrf=vrf, since=since)
+    return frame.call("Diagnose", source=source, destination=destination, port=port, vrf=vrf, since=since)
 
 
 def _sweep(hosts: str, vrf: str | None) -> Json:

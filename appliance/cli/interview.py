@@ -10,7 +10,8 @@ from appliance.addresses import IPAddress, IPInterface
 from appliance.cli import frame, layout
 from appliance.cli.client import Json
 from appliance.config import values
-from appliance.config.model import MAX_ETHERNET_MTU, ManagementConfig, Mss
+from appliance.config.model import MAX_ETHERNET_MTU, ManagementConfig, Mss, SubnetManagerConfig
+from appliance.config.services import parse_fabric_mtu
 from appliance.config.starter import Answers
 from appliance.errors import Refused, listed
 
@@ -66,7 +67,8 @@ class Interview:
         mtu = self._ask("ethernet_mtu", "MTU of that Ethernet", _parse_ethernet_mtu, "9000")
         near = self._ask("ethernet_address", "Our addresses there, like 192.0.2.1/24", _parse_addresses)
         port = self._infiniband_port()
-        partition = self._partition(port)
+        manager = self._subnet_manager(port)
+        partition = self._partition(port, manager)
         far = self._infiniband_addresses(near)
         self._say("")
         return Answers(
@@ -82,6 +84,7 @@ class Interview:
             router=self._ask("router", "Default router", partial(_parse_router, near + far), "none"),
             mss=self._mss(mtu, partition["datagram_mtu"]),
             management=self._management(nic),
+            subnet_manager=manager,
         )
 
     def _say(self, *paragraphs: str) -> None:
@@ -138,7 +141,19 @@ class Interview:
         parse = partial(_pick, ports, values.parse_infiniband_port, ("port", "guid"))
         return self._ask("infiniband", "InfiniBand port", parse, self._default([port["port"] for port in active]))
 
-    def _partition(self, port: Json) -> Json:
+    def _subnet_manager(self, port: Json) -> SubnetManagerConfig | None:
+        if self._given["subnet_manager"]:
+            return SubnetManagerConfig(parse_fabric_mtu(self._given["subnet_manager"]))
+        if not (self._asks and port["has_subnet_manager"] is False):
+            return None
+        self._say("", f"No subnet manager answers on {port['port']}, and a fabric needs one.")
+        if not click.confirm("Run one here, for as long as there is no other?", default=True, err=True):
+            return None
+        return SubnetManagerConfig(
+            self._ask("subnet_manager", "The fabric's MTU, 2048 or 4096", parse_fabric_mtu, "2048")
+        )
+
+    def _partition(self, port: Json, manager: SubnetManagerConfig | None) -> Json:
         known = {each["pkey"]: each for each in port["partitions"]}
         if known:
             rows = [
@@ -148,6 +163,8 @@ class Interview:
         usable = [key for key, each in known.items() if each["full_member"] and not each["obstacle"]]
         default = self._default(usable) if usable else next(iter(known), "0xffff")
         pkey = f"{self._ask('pkey', 'Partition', values.parse_pkey, default):#06x}"
+        if manager and not port["has_subnet_manager"]:
+            return {"pkey": pkey, "datagram_mtu": manager.mtu - 4}
         absent = f"{port['port']} is not in it" if known else f"{port['port']} is not active: {port['state']}"
         partition: Json = known.get(pkey, {"pkey": pkey, "datagram_mtu": None, "obstacle": absent})
         if partition["obstacle"]:

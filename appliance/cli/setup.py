@@ -30,6 +30,7 @@ def _lines(result: Json) -> Iterator[str]:
 )
 @click.option("--infiniband", metavar="PORT", help="Its GUID, or device/port.")
 @click.option("--pkey", metavar="P_KEY", help="The partition.")
+@click.option("--subnet-manager", metavar="MTU", help="Run one, for a fabric of 2048 or 4096.")
 @click.option("--infiniband-address", metavar="ADDR", multiple=True, help="Ours there. May be repeated.")
 @click.option("--bridge", is_flag=True, help="Both sides are in the Ethernet's subnet.")
 @click.option("--router", metavar="ADDR", help="Where the default route leads.")

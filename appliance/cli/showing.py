@@ -36,6 +36,24 @@ def _management_lines(management: Json | None) -> Iterator[str]:
         yield from layout.hanging("Management: ", f"{'; '.join(ways)}.")
 
 
+def _service_lines(result: Json) -> Iterator[str]:
+    if flows := result.get("flows"):
+        parts = [
+            counted(flows[f"{key}_rules"], f"{word} rule")
+            for key, word in (("nat", "NAT"), ("firewall", "firewall"))
+            if flows[f"{key}_rules"]
+        ]
+        parts += [f"outbound only on {name}" for name in flows["outbound_only"]] + [*filter(None, [flows["include"]])]
+        yield from layout.hanging("Flows: ", f"{flows['tracked']} tracked, under {', '.join(parts)}.")
+    if managers := result.get("subnet_manager"):
+        yield from layout.hanging(
+            "Subnet manager: ", f"{', '.join(each['state'] + ' on ' + each['port'] for each in managers)}."
+        )
+    services = [f"DHCP {role} on {name}" for name, role in result.get("dhcp", {}).items()]
+    if services := services + [f"DNS on {name}" for name in result.get("dns", ())]:
+        yield from layout.hanging("Services: ", f"{', '.join(services)}.")
+
+
 def _status_lines(result: Json) -> Iterator[str]:
     yield f"Health: {layout.state(result['health'])}"
     if result["links"]:
@@ -52,6 +70,7 @@ def _status_lines(result: Json) -> Iterator[str]:
         connections = f"{peers['connected']} out, {peers['inbound']} in"
         yield f"\nPeers: {peers['known']}. Connections: {connections}. MSS: {result['mss']}."
         yield from dataplane_lines(result["dataplane"])
+    yield from _service_lines(result)
     yield from _management_lines(result.get("management"))
     notes = [(layout.state(kind), each) for kind in ("problem", "warning") for each in result[f"{kind}s"]]
     if notes:

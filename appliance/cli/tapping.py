@@ -65,7 +65,7 @@ def _batches(tap: "Tap", seconds: float, interruptions: list[int]) -> "Iterator[
 def _story_lines(story: Json) -> Iterator[str]:
     clock = f"{time.strftime('%H:%M:%S', time.localtime(story['time']))}.{int(story['time'] % 1 * 1000):03}"
     yield from layout.hanging(f"{layout.dim(clock)} ", story["packet"])
-    origin = "from the gateway itself, for" if story["from_gateway"] else "on"
+    origin = "from the gateway's Linux, for" if story["from_gateway"] else "on"
     sender = f", from LID {story['lid']}" if story["lid"] else ""
     yield f"  {'receive':<11}{story['bytes']} bytes {origin} {story['link']}{sender}"
     has_waited = False
@@ -107,7 +107,7 @@ def trace(words: tuple[str, ...], count: int, link: str | None, timeout: str | N
     """
     from appliance.taps.traces import Stories
 
-    seconds, stories = _seconds(timeout), Stories()
+    seconds = _seconds(timeout)
     told: list[Json] = []
 
     def tell(story: Json) -> None:
@@ -116,9 +116,10 @@ def trace(words: tuple[str, ...], count: int, link: str | None, timeout: str | N
             frame.echo(_story_lines(story))
 
     with _interruptions() as noted, _open(link, words, trace=True, count=count, snap_length=_TRACED_BYTES) as tap:
+        stories = Stories(tap.verdicts)
         frame.echo([f"Waiting for {counted(count, 'packet')}. Ctrl-C stops."], err=True)
         for records in _batches(tap, seconds, noted):
-            for story in filter(None, map(stories.add, records)):
+            for story in [*filter(None, map(stories.add, records)), *stories.ended_in_linux(time.time())]:
                 tell(story)
             if len(told) == count:
                 break

@@ -1,9 +1,10 @@
 """Reads the sections that define links and bridges, and answers what later sections ask about them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from appliance.addresses import IPAddress, IPInterface, IPNetwork, covers
 from appliance.config import values
@@ -25,6 +26,8 @@ from appliance.config.model import (
     ReversePath,
 )
 from appliance.errors import Refused, suggestion
+
+T = TypeVar("T")
 
 # What a bridge sets for its members.
 _TWIN_KEYS = ("addresses", "vrf", "reverse_path")
@@ -58,6 +61,10 @@ def _parse_reverse_path(text: str) -> ReversePath:
     return values.parse_choice(text, ReversePath, "a way to check sources")
 
 
+def _is_dhcp(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and node.value.strip().lower() == "dhcp"
+
+
 def _parse_driver(text: str) -> Driver:
     return values.parse_choice(text, Driver, "a driver")
 
@@ -89,6 +96,33 @@ class Links:
             self._document.note(node, f"there is no link called {name}", hint)
         return found
 
+    @property
+    def all_routed(self) -> list[str]:
+        """The names of what has a twin in the default VRF."""
+        twinned: list[LinkConfig | BridgeConfig] = [*self.bridges.values()]
+        twinned += (link for link in self.links.values() if link.bridge is None)
+        return [each.name for each in twinned if each.vrf is None]
+
+    def find_routed(self, node: Node) -> LinkConfig | BridgeConfig | None:
+        """What the node names, if that is one of those."""
+        link = self.find(node)
+        if link and not isinstance(link, BridgeConfig) and link.bridge:
+            self._document.note(node, f"{link.name} is a member of {link.bridge}", f"write {link.bridge}")
+        elif link and link.vrf:
+            self._document.note(node, f"{link.name} is in the VRF {link.vrf}", "name a link of the default VRF")
+        else:
+            return link
+        return None
+
+    def routed_names(self, fields: Fields, key: str) -> tuple[str, ...]:
+        found = map(self.find_routed, self.one_or_more(fields.nodes.get(key), key, "[eth0]"))
+        return tuple(dict.fromkeys(link.name for link in found if link))
+
+    def each(self, fields: Fields, key: str, parse: Callable[[str], T], example: str) -> tuple[T, ...]:
+        """A setting's one value or several, each once."""
+        found = (self._document.value(item, parse) for item in self.one_or_more(fields.nodes.get(key), key, example))
+        return tuple(dict.fromkeys(value for value in found if value is not None))
+
     def members(self, name: str) -> list[LinkConfig]:
         """A bridge's members, or else the link itself."""
         return [self.links[each] for each in (self.bridges[name].links if name in self.bridges else [name])]
@@ -119,7 +153,16 @@ class Links:
         vlan = fields.get("vlan", lambda text: values.parse_number(text, "VLAN", 1, MAX_VLAN))
         mtu = fields.get("mtu", values.parse_mtu)
         driver = fields.get("driver", _parse_driver) or Driver.AUTO
-        addresses, vrf, reverse_path = self._twin_settings(name, fields)
+        addresses, vrf, reverse_path = self._twin_settings(name, fields, may_use_dhcp=True)
+        given = fields.nodes.get("addresses")
+        uses_dhcp = given is not None and any(
+            map(_is_dhcp, given.value if isinstance(given, SequenceNode) else [given])
+        )
+
+        if uses_dhcp and vrf:
+            fields.note(
+                "addresses", f"{name} is in the VRF {vrf}, where DHCP is not available", "give it a fixed address"
+            )
         if fields.lacks("port") and (is_empty(node) or isinstance(node, MappingNode)):
             self._document.note(key, f"{name} has no port", 'add "port:" with a PCI address, MAC or kernel name')
         for other in self.links.values() if vlan or fields.lacks("vlan") else ():
@@ -133,7 +176,15 @@ class Links:
             fields.note("mtu", f"MTU {mtu} is too large for Ethernet", f"use {MAX_ETHERNET_MTU} or less")
         check_ipv6_mtu(fields, mtu, first_ipv6(addresses), f" on {name}")
         self.links[name] = EthernetConfig(
-            name, port or NamedPort(""), mtu or DEFAULT_ETHERNET_MTU, addresses, vlan, vrf, reverse_path, driver=driver
+            name,
+            port or NamedPort(""),
+            mtu or DEFAULT_ETHERNET_MTU,
+            addresses,
+            vlan,
+            vrf,
+            reverse_path,
+            driver=driver,
+            uses_dhcp=uses_dhcp,
         )
 
     def _infiniband(self, key: Node, node: Node) -> None:
@@ -190,11 +241,16 @@ class Links:
             return self.links[link.name]
         return None
 
-    def _twin_settings(self, name: str, fields: Fields) -> tuple[tuple[IPInterface, ...], str | None, ReversePath]:
+    def _twin_settings(
+        self, name: str, fields: Fields, may_use_dhcp: bool = False
+    ) -> tuple[tuple[IPInterface, ...], str | None, ReversePath]:
         earlier_mistakes = len(self._document.mistakes)
         vrf = fields.get("vrf", parse_vrf)
         for item in self.one_or_more(fields.nodes.get("addresses"), "addresses", "[192.0.2.1/24]"):
-            if address := self._document.value(item, values.parse_link_ip):
+            if _is_dhcp(item):
+                if not may_use_dhcp:
+                    self._document.note(item, "only an Ethernet link can use DHCP", f"give {name} a fixed address")
+            elif address := self._document.value(item, values.parse_link_ip):
                 self._add_subnet(item, Subnet(address, name, vrf))
         if fields.has_faulty_key or len(self._document.mistakes) > earlier_mistakes:
             self.are_subnets_complete = False

@@ -1,8 +1,6 @@
 """Reads the section on how the gateway itself is reached, and what it reaches."""
 
 import re
-from collections.abc import Callable
-from typing import TypeVar
 
 from ruamel.yaml.nodes import Node, ScalarNode
 
@@ -10,10 +8,8 @@ from appliance.addresses import IPAddress, IPInterface
 from appliance.config import values
 from appliance.config.document import Document, Fields
 from appliance.config.links import Links
-from appliance.config.model import BridgeConfig, EthernetConfig, ManagementConfig, SyslogServer
+from appliance.config.model import EthernetConfig, ManagementConfig, SyslogServer
 from appliance.errors import Refused
-
-T = TypeVar("T")
 
 _KEYS = ("port", "addresses", "routers", "dns", "ntp", "syslog", "in_band")
 _SYSLOG_PORT = 514
@@ -30,22 +26,18 @@ def parse_syslog(text: str) -> SyslogServer:
 
 
 def read_management(document: Document, links: Links, node: Node | None) -> ManagementConfig:
-    def each(key: str, parse: Callable[[str], T], example: str) -> tuple[T, ...]:
-        found = (document.value(item, parse) for item in links.one_or_more(fields.nodes.get(key), key, example))
-        return tuple(dict.fromkeys(value for value in found if value is not None))
-
     fields = document.fields(node, "management", _KEYS, "{port: eno1}")
     earlier_mistakes = len(document.mistakes)
     given = fields.nodes.get("addresses")
     is_dhcp = isinstance(given, ScalarNode) and given.value.lower() == "dhcp"
     management = ManagementConfig(
         port=fields.get("port", values.parse_ethernet_port),
-        addresses=() if is_dhcp else each("addresses", _parse_own_address, "[203.0.113.2/24]"),
-        routers=each("routers", values.parse_address, "[203.0.113.1]"),
-        dns=each("dns", values.parse_address, "[203.0.113.5]"),
-        ntp=each("ntp", values.parse_host, "[time.example.org]"),
+        addresses=() if is_dhcp else links.each(fields, "addresses", _parse_own_address, "[203.0.113.2/24]"),
+        routers=links.each(fields, "routers", values.parse_address, "[203.0.113.1]"),
+        dns=links.each(fields, "dns", values.parse_address, "[203.0.113.5]"),
+        ntp=links.each(fields, "ntp", values.parse_host, "[time.example.org]"),
         syslog=fields.get("syslog", parse_syslog),
-        in_band=_read_in_band(document, links, fields.nodes.get("in_band")),
+        in_band=links.routed_names(fields, "in_band"),
     )
     if len(document.mistakes) == earlier_mistakes:
         _check_port(fields, links, management)
@@ -56,19 +48,6 @@ def _parse_own_address(text: str) -> IPInterface:
     if text.lower() == "dhcp":
         raise Refused("dhcp cannot stand in a list", 'write "addresses: dhcp", or list only fixed addresses')
     return values.parse_link_ip(text)
-
-
-def _read_in_band(document: Document, links: Links, node: Node | None) -> tuple[str, ...]:
-    names = []
-    for item in links.one_or_more(node, "in_band", "[eth0]"):
-        link = links.find(item)
-        if link and not isinstance(link, BridgeConfig) and link.bridge:
-            document.note(item, f"{link.name} is a member of {link.bridge}", f"write {link.bridge}")
-        elif link and link.vrf:
-            document.note(item, f"{link.name} is in the VRF {link.vrf}", "name a link of the default VRF")
-        elif link:
-            names.append(link.name)
-    return tuple(dict.fromkeys(names))
 
 
 def _check_port(fields: Fields, links: Links, management: ManagementConfig) -> None:

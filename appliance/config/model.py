@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from ipaddress import ip_interface
 
 from appliance.addresses import AddressRange, IPAddress, IPInterface, IPNetwork, format_guid, looks_like_gid
 
@@ -24,6 +25,11 @@ MIN_BUFFERS = 16384
 MAX_BUFFERS = 2**22
 DEFAULT_METRICS_PORT = 9470
 DEFAULT_NODE_PORT = 9100
+MAX_FIREWALL_RULES = 1000
+MAX_POOL = 256
+MAX_OFFLOADED_FLOWS = 1_000_000
+DEFAULT_FABRIC_MTU = 2048
+DEFAULT_LEASE_SECONDS = 12 * 3600
 
 
 class Mode(StrEnum):
@@ -41,6 +47,11 @@ class Mss(StrEnum):
 class ReversePath(StrEnum):
     OFF = "off"
     STRICT = "strict"
+
+
+class Action(StrEnum):
+    ALLOW = "allow"
+    DENY = "deny"
 
 
 class Driver(StrEnum):
@@ -106,6 +117,7 @@ class EthernetConfig:
     reverse_path: ReversePath = ReversePath.OFF
     bridge: str | None = None
     driver: Driver = Driver.AUTO
+    uses_dhcp: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,6 +220,121 @@ class ManagementConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class Ports:
+    first: int
+    last: int
+
+    def __contains__(self, port: int) -> bool:
+        return self.first <= port <= self.last
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+
+
+@dataclass(frozen=True, slots=True)
+class Party:
+    """The hosts at one end of a flow. Without links they may be on any, and likewise without prefixes."""
+
+    links: tuple[str, ...] = ()
+    prefixes: tuple[IPNetwork, ...] = ()
+    exceptions: tuple[IPNetwork, ...] = ()
+
+    @property
+    def versions(self) -> set[int]:
+        return {each.version for each in self.prefixes} or {4, 6}
+
+    def has(self, address: IPAddress) -> bool:
+        is_within = not self.prefixes or any(address in each for each in self.prefixes)
+        return is_within and not any(address in each for each in self.exceptions)
+
+    def __str__(self) -> str:
+        return " on ".join(filter(None, (",".join(map(format_match, self.prefixes)), ",".join(self.links)))) or "any"
+
+
+@dataclass(frozen=True, slots=True)
+class FirewallRule:
+    action: Action
+    source: Party = Party()
+    destination: Party = Party()
+    protocols: tuple[str, ...] = ()  # none: any
+    ports: tuple[Ports, ...] = ()  # the destination's
+
+    def __str__(self) -> str:
+        service = ",".join(self.protocols), ",".join(map(str, self.ports))
+        return " ".join([self.action, *filter(None, service), f"from {self.source} to {self.destination}"])
+
+
+@dataclass(frozen=True, slots=True)
+class FirewallConfig:
+    rules: tuple[FirewallRule, ...] = ()
+    outbound_only: tuple[str, ...] = ()
+    include: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PortForward:
+    protocol: str
+    port: int
+    to: IPAddress
+    to_port: int
+    address: IPAddress | None = None  # None: any of ours on that link
+
+
+@dataclass(frozen=True, slots=True)
+class NatRule:
+    sources: tuple[IPNetwork, ...]  # all of one family
+    out: str
+    exceptions: tuple[IPNetwork, ...] = ()
+    pool: AddressRange | None = None
+    forwards: tuple[PortForward, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class FlowsConfig:
+    offload_above: int | None = 200  # packets a second. None: never.
+    limit: int = MAX_OFFLOADED_FLOWS
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    pkey: int
+    mtu: int
+    members: tuple[Guid, ...] | None = None  # None: every port
+
+
+@dataclass(frozen=True, slots=True)
+class SubnetManagerConfig:
+    mtu: int = DEFAULT_FABRIC_MTU
+    partitions: tuple[Partition, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class FixedLease:
+    match: Guid | MacPort
+    address: IPAddress
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DhcpConfig:
+    """A relay, or else a server."""
+
+    link: str
+    relay: tuple[IPAddress, ...] = ()
+    range: AddressRange | None = None
+    leases: tuple[FixedLease, ...] = ()
+    lease_seconds: int = DEFAULT_LEASE_SECONDS
+    dns: tuple[IPAddress, ...] = ()
+    domain: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DnsConfig:
+    links: tuple[str, ...] = ()
+    servers: tuple[IPAddress, ...] = ()  # none: those of our own lease, or else the machine's
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     links: tuple[LinkConfig, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -219,6 +346,12 @@ class Config:
     multicast: MulticastConfig = MulticastConfig()
     metrics: MetricsConfig | None = None
     management: ManagementConfig = ManagementConfig()
+    nat: tuple[NatRule, ...] = ()
+    firewall: FirewallConfig = FirewallConfig()
+    flows: FlowsConfig = FlowsConfig()
+    subnet_manager: SubnetManagerConfig | None = None
+    dhcp: tuple[DhcpConfig, ...] = ()
+    dns: DnsConfig = DnsConfig()
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:
@@ -232,6 +365,17 @@ class Config:
 
     def link(self, name: str) -> LinkConfig | None:
         return next((link for link in self.links if link.name == name), None)
+
+    def pool_on(self, name: str) -> frozenset[IPInterface]:
+        """The addresses that a twin has only for NAT's sake."""
+        own = {each.ip for link in self.twinned for each in link.addresses if link.name == name}
+        pools = (nat.pool for nat in self.nat if nat.pool and nat.out == name)
+        addresses = {pool.first + number for pool in pools for number in range(pool.num_addresses)}
+        return frozenset(map(ip_interface, addresses - own))
+
+
+def uses_dhcp(link: LinkConfig | BridgeConfig) -> bool:
+    return isinstance(link, EthernetConfig) and link.uses_dhcp
 
 
 def format_match(match: Match) -> str:

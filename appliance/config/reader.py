@@ -5,6 +5,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from appliance.addresses import IPAddress, IPNetwork, is_never_routed, prefixes_of
 from appliance.config import values
 from appliance.config.document import Document, Fields, InvalidConfig
+from appliance.config.judging import read_firewall, read_flows, read_nat
 from appliance.config.links import Links, check_ipv6_mtu, first_ipv6, parse_vrf
 from appliance.config.management import read_management
 from appliance.config.model import (
@@ -33,6 +34,7 @@ from appliance.config.model import (
     format_match,
 )
 from appliance.config.multicast import read_multicast
+from appliance.config.services import read_dhcp, read_dns, read_subnet_manager
 from appliance.errors import listed
 
 _SECTIONS = (
@@ -48,6 +50,12 @@ _SECTIONS = (
     "dataplane",
     "metrics",
     "management",
+    "nat",
+    "firewall",
+    "flows",
+    "subnet_manager",
+    "dhcp",
+    "dns",
 )
 _RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
 _ROUTE_EXAMPLE = "- {to: default, via: 192.0.2.254}"
@@ -89,6 +97,12 @@ class _Reader:
             dataplane=self._dataplane(top.nodes.get("dataplane")),
             metrics=self._metrics(top.nodes.get("metrics")),
             management=read_management(document, self._links, top.nodes.get("management")),
+            nat=read_nat(document, self._links, top.nodes.get("nat")),
+            firewall=read_firewall(document, self._links, top.nodes.get("firewall")),
+            flows=read_flows(document, top.nodes.get("flows")),
+            subnet_manager=read_subnet_manager(document, self._links, top.nodes.get("subnet_manager")),
+            dhcp=read_dhcp(document, self._links, top.nodes.get("dhcp")),
+            dns=read_dns(document, self._links, top.nodes.get("dns")),
         )
 
     def _check_version(self, top: Fields) -> None:

@@ -49,7 +49,10 @@ _MSS = _words(*model.Mss, also="false no")
 _MTU = _number(model.MIN_MTU, model.MAX_CONNECTED_MTU, "auto", also="9k")
 
 _TWIN = {
-    "addresses": (_one_or_more(_TEXT), "The gateway's IPv4 and IPv6 addresses there, with prefix lengths."),
+    "addresses": (
+        _one_or_more(_TEXT),
+        "The gateway's IPv4 and IPv6 addresses there, with prefix lengths. On Ethernet, also dhcp.",
+    ),
     "vrf": (_NAME, "The routing table that it belongs to. By default, the main one."),
     "reverse_path": (
         _words(*model.ReversePath, also="false no"),
@@ -125,6 +128,77 @@ _MANAGEMENT = _keys(
     in_band=(_one_or_more(_NAME), "The links and bridges on which ssh is accepted."),
 )
 
+_PORT = _number(1, 65535)
+_TEXT_OR_NUMBER = {"type": ["string", "integer"]}
+_FORWARD = _keys(
+    "port to",
+    port=(_PORT, "The port that the world connects to."),
+    to=(_TEXT_OR_NUMBER, "The host that gets it, like 198.51.100.11, or 198.51.100.11:22 for another port."),
+    protocol=(_TEXT_OR_NUMBER, "tcp (the default) or udp."),
+    address=(_TEXT, "One address of the link or the pool. By default, all."),
+)
+_NAT = _keys(
+    "from out",
+    **{
+        "from": (_one_or_more(_TEXT), "The hosts that are hidden: addresses, ranges and prefixes of one family."),
+        "out": (_NAME, "The link or bridge that leads to the world."),
+        "except": (_one_or_more(_TEXT), "Hosts out there that are routed to and from without translation."),
+        "pool": (_TEXT, f"Up to {model.MAX_POOL} addresses to hide behind. By default, the link's own."),
+        "forward": (_list(_FORWARD), "Ports that lead inward."),
+    },
+)
+_FIREWALL_RULE = _keys(
+    "action",
+    **{
+        "action": (_words(*model.Action, also="accept drop"), "allow or deny."),
+        "from": (_one_or_more(_TEXT), "Who opens the flow: links, addresses, or those addresses on those links."),
+        "to": (_one_or_more(_TEXT), "Likewise, to whom. By default any."),
+        "protocol": (_one_or_more(_TEXT_OR_NUMBER), "tcp, udp, icmp, sctp, gre, esp or a number. By default any."),
+        "ports": (_one_or_more(_TEXT_OR_NUMBER), "The destination's ports and ranges. By default of TCP and UDP."),
+    },
+)
+_FIREWALL = _keys(
+    rules=(_list(_FIREWALL_RULE), "The first that matches a flow decides. One that matches none passes."),
+    outbound_only=(_one_or_more(_NAME), "Links and bridges toward which no other may open a flow, but by a rule."),
+    include=(_TEXT, "The site's own nftables file. All forwarded traffic then goes through Linux at first."),
+)
+_FLOWS = _keys(
+    offload_above=(
+        _number(1, 50_000, "off", also="false no"),
+        "The packets a second at which a flow under NAT or the firewall bypasses Linux. By default 200.",
+    ),
+    limit=(_number(1, model.MAX_OFFLOADED_FLOWS), "The most that do so. By default a million."),
+)
+_FABRIC_MTU = {"type": ["string", "integer"], "examples": [2048, 4096]}
+_PARTITION = _keys(
+    "pkey",
+    pkey=(_HARDWARE, "Its key, in hex."),
+    mtu=(_FABRIC_MTU, "In place of the fabric's."),
+    members=(_one_or_more(_HARDWARE), "The port GUIDs in it, besides ours. By default, every port."),
+)
+_SUBNET_MANAGER = _keys(
+    mtu=(_FABRIC_MTU, "That of the IPoIB groups: 2048 (the default) or 4096."),
+    partitions=(_list(_PARTITION), "Besides the default one and those of the links, or to limit their members."),
+) | {"type": ["object", "null", "boolean", "string"]}
+_LEASE = _keys(
+    "match address",
+    match=(_HARDWARE, "A port GUID, or a MAC."),
+    address=(_TEXT, "The address that it always gets."),
+    name=(_TEXT, "Its host name."),
+)
+_DHCP = _keys(
+    relay=(_one_or_more(_TEXT), "The servers to pass requests to. Without it, the gateway is the server."),
+    range=(_TEXT, "The addresses that any host may get, like 198.51.100.100-199."),
+    leases=(_list(_LEASE), "Fixed addresses."),
+    lease_time=(_TEXT_OR_NUMBER, "Like 30m or 2d. By default 12h."),
+    dns=(_one_or_more(_TEXT), "The name servers to announce. By default the gateway, if it forwards DNS there."),
+    domain=(_TEXT, "The hosts' domain."),
+)
+_DNS = _keys(
+    links=(_one_or_more(_NAME), "The links and bridges whose hosts may ask."),
+    servers=(_one_or_more(_TEXT), "Whom the gateway asks. By default those of a link's lease, or else management's."),
+)
+
 SCHEMA: Schema = {
     "$schema": "http://json-schema.org/draft-07/schema#",
     "title": "The config of the gateway between Ethernet and IP over InfiniBand",
@@ -142,6 +216,12 @@ SCHEMA: Schema = {
         dataplane=(_DATAPLANE, "The dataplane's size. By default it is worked out from the machine."),
         metrics=(_METRICS, "Where Prometheus finds the gateway. Without it, nothing listens."),
         management=(_MANAGEMENT, "How the gateway itself is reached. Without it, only by the console."),
+        nat=(_list(_NAT), "Hides hosts behind the gateway's address. The first rule that matches counts."),
+        firewall=(_FIREWALL, "Which flows may be opened between links."),
+        flows=(_FLOWS, "When flows under NAT or the firewall bypass Linux."),
+        subnet_manager=(_SUBNET_MANAGER, "on, or these settings, runs OpenSM while the fabric has no other."),
+        dhcp=(_named(_DHCP), "A DHCP relay or server, by the name of its link or bridge."),
+        dns=(_DNS, "A DNS forwarder."),
     ),
     "type": "object",
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from appliance.addresses import IPAddress, IPInterface
-from appliance.config.model import ManagementConfig, Mss
+from appliance.config.model import ManagementConfig, Mss, SubnetManagerConfig
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,6 +20,7 @@ class Answers:
     router: IPAddress | None
     mss: Mss
     management: ManagementConfig | None
+    subnet_manager: SubnetManagerConfig | None
 
 
 def _addresses(addresses: list[IPInterface]) -> str:
@@ -66,6 +67,12 @@ def write_config(answers: Answers) -> str:
         lines += ["    links: [eth0, ib0]", _addresses(answers.ethernet_addresses), ""]
     if answers.router:
         lines += ["routes:", f'  - {{to: default, via: "{answers.router}"}}', ""]
+    if manager := answers.subnet_manager:
+        lines += [
+            "# OpenSM, for as long as the fabric has no other subnet manager.",
+            f"subnet_manager: {{mtu: {manager.mtu}}}",
+            "",
+        ]
     if answers.management:
         lines += _management(answers.management, "br0" if is_bridge else "eth0")
     lines += [
@@ -77,6 +84,11 @@ def write_config(answers: Answers) -> str:
         "# peers:",
         f'#   - {{match: "{subnet[-1] - 1}", mtu: 1500}}',
         "",
+        *(
+            []
+            if is_bridge
+            else ["# If the Ethernet has no route back.", f'# nat: [{{from: "{subnet}", out: eth0}}]', ""]
+        ),
         "# For Prometheus.",
         f'# metrics: {{address: "{answers.ethernet_addresses[0].ip}"}}',
     ]

@@ -306,6 +306,23 @@ def parse_match(text: str) -> Match:
     return found or _prefix(text, "an IP address, a range, a prefix or a GUID", hint)
 
 
+def parse_hosts(text: str) -> IPNetwork | AddressRange:
+    hint = "write it like 198.51.100.7, 198.51.100.10-20 or 198.51.100.0/24"
+    return _as_range(text) or _prefix(text, "an IP address, a range or a prefix", hint)
+
+
+def parse_range(text: str) -> AddressRange:
+    hosts = parse_hosts(text)
+    found = hosts if isinstance(hosts, AddressRange) else AddressRange(hosts[0], hosts[-1])
+    for end in (found.first, found.last):
+        parse_address(str(end))
+    return found
+
+
+def parse_guid(text: str) -> Guid:
+    return _as_guid(text) or _gid_as_guid(text)
+
+
 def parse_target(text: str) -> str | Match:
     """What a command is aimed at: a link's name, or what a rule can match."""
     word = text.strip()

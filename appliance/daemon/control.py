@@ -12,7 +12,7 @@ from pathlib import Path
 
 from appliance import VERSION
 from appliance.config.document import InvalidConfig
-from appliance.daemon import changes, diagnose, doctor, load, queries, revisions, selftest, survey, varlink
+from appliance.daemon import changes, diagnose, doctor, flows, load, queries, revisions, selftest, survey, varlink
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
 from appliance.daemon.transaction import Order
@@ -29,6 +29,8 @@ FOR_READERS: dict[str, Method] = {
     "ListPeers": queries.peers,
     "ListRoutes": queries.routes,
     "ListGroups": queries.groups,
+    "ListFlows": flows.flows,
+    "ListLeases": queries.leases,
     "GetCounters": queries.counters,
     "GetLoad": load.load,
     "ListEvents": queries.events,

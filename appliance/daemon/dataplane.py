@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from appliance.daemon.logs import log
-from appliance.daemon.varlink import Client, Disconnected, Json
+from appliance.daemon.varlink import MAX_MESSAGE, Client, Disconnected, Json
 from appliance.errors import Refused
 
 _INTERFACE = "appliance.dataplane"
+# Twice this is what waits here, before the dataplane has to keep the rest.
+_LONGEST_EVENT = 2**17
 
 
 def _plain(value: Any) -> Any:
@@ -88,8 +90,8 @@ async def connect(path: Path, counters: Counter[str]) -> AsyncIterator[Dataplane
 
     try:
         try:
-            for _ in range(3):
-                clients.append(await Client.connect(_INTERFACE, path))
+            for longest in (MAX_MESSAGE, MAX_MESSAGE, _LONGEST_EVENT):
+                clients.append(await Client.connect(_INTERFACE, path, longest))
         except OSError:
             raise Disconnected from None
         tables, queue_pairs, watcher = clients

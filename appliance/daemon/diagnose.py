@@ -1,18 +1,22 @@
 """Why one host cannot reach another. Each end is walked from the gateway outward, which covers both directions."""
 
 import asyncio
+from itertools import permutations
 
 from appliance.addresses import IPAddress
 from appliance.config import values
+from appliance.config.judging import parse_port, parse_protocol
 from appliance.daemon.examiner import Examiner, examining
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.diagnosis.findings import Finding, report
 from appliance.diagnosis.hosts import HostFacts, judge_host, judge_neighbours
+from appliance.diagnosis.judging import judge_flow
 from appliance.diagnosis.links import judge_link
 from appliance.diagnosis.suspects import judge_suspects
 from appliance.diagnosis.ways import Way, choose_vrf, judge_way
 from appliance.errors import Refused
+from appliance.policy.judging import Asked, End, nat_rule_for
 
 RECENT = "5m"
 
@@ -24,10 +28,24 @@ def _address(text: str) -> IPAddress:
     return address
 
 
+def _service(text: str) -> Asked:
+    """A bare number is a TCP port. The two parts may come in either order."""
+    words = sorted(text.split("/", 1), key=str.isdigit)
+    if not words[-1].isdigit():
+        return parse_protocol(text), None
+    return parse_protocol(words[0]) if words[1:] else "tcp", parse_port(words[-1])
+
+
 async def diagnose(
-    service: Service, source: str, destination: str, vrf: str | None = None, since: str = RECENT
+    service: Service,
+    source: str,
+    destination: str,
+    port: str | None = None,
+    vrf: str | None = None,
+    since: str = RECENT,
 ) -> Json:
     ends, within = (_address(source), _address(destination)), values.parse_seconds(since)
+    asked = None if port is None else _service(port)
     if ends[0].version != ends[1].version:
         raise Refused("one address is IPv4 and the other IPv6", "give two of one kind")
     if ends[0] == ends[1]:
@@ -38,7 +56,11 @@ async def diagnose(
         # A host's packets may arrive on a link other than that of its route.
         strict = [link.name for link in service.config.links if link.vrf == chosen and link.reverse_path == "strict"]
         await examiner.examine_links([*(way.link for way in ways if way.link), *strict])
-        hosts = await _probe(examiner, ways)
+        config = examiner.gateway.config
+        routed = [End(way.link, way.address) for way in ways if way.link and chosen is None]
+        # A host that sees only our address needs no route to the other.
+        unrouted = {far.address for near, far in permutations(routed, 2) if nat_rule_for(config, near, far)}
+        hosts = await _probe(examiner, ways, unrouted)
         suspects = await examiner.suspects()
 
     findings: list[Finding] = []
@@ -55,6 +77,7 @@ async def diagnose(
         own = [each for each in own if not (each.type == "large_packet" and host and host.fragment)]
         findings += live + [each for each in judge_suspects(own, within) if each.cause not in {f.cause for f in live}]
 
+    findings += judge_flow(config, routed[0], routed[1], asked) if len(routed) == 2 else ()
     pair = list(hosts.values())
     places = {link.name for host in pair for link in host.links}
     if is_direct := len(pair) == 2 and len(places) == 1 and all(way.is_on_link for way in ways):
@@ -64,7 +87,7 @@ async def diagnose(
     return report(findings) | {"from": ends[0], "to": ends[1], "vrf": chosen or "default", "mtu": mtu}
 
 
-async def _probe(examiner: Examiner, ways: list[Way]) -> dict[IPAddress, HostFacts]:
+async def _probe(examiner: Examiner, ways: list[Way], unrouted: set[IPAddress]) -> dict[IPAddress, HostFacts]:
     usable = [way for way in ways if (link := examiner.links.get(way.link or "")) and not link.reason]
     hosts = await asyncio.gather(*map(examiner.find_host, usable))
     limit = min((host.mtu for host in hosts if host.mtu), default=None)
@@ -72,6 +95,10 @@ async def _probe(examiner: Examiner, ways: list[Way]) -> dict[IPAddress, HostFac
         alive = [host for host in hosts if host.answers_ping]
         await asyncio.gather(
             *(examiner.probe_size(host, limit) for host in alive),
-            *(examiner.probe_return_route(host, ways[1] if host.way is ways[0] else ways[0]) for host in alive),
+            *(
+                examiner.probe_return_route(host, ways[1] if host.way is ways[0] else ways[0])
+                for host in alive
+                if host.way.address not in unrouted
+            ),
         )
     return {host.way.address: host for host in hosts}

@@ -8,6 +8,7 @@ from appliance.daemon.varlink import Json
 from appliance.errors import Refused
 from appliance.linux.nic_survey import Nic
 from appliance.linux.twins import ethernet_link_local
+from appliance.services.dhcp_client import read_lease
 
 
 class EthernetLink(Link[EthernetConfig]):
@@ -28,6 +29,18 @@ class EthernetLink(Link[EthernetConfig]):
         if self.attached is None or self.twinned.index is None:
             return str(self.obstacle)
         return None if self.attached["up"] else "no carrier; check the cable and the switch port"
+
+    def problems(self) -> list[str]:
+        found = super().problems()
+        if self.config.uses_dhcp and not self.reason:
+            lease = read_lease(self._host.run_directory, self.name)
+            if lease is None:
+                found.append(f'waiting for an address from DHCP; see "journalctl -u appliance-dhcp-client@{self.name}"')
+            elif lease.address not in self.config.addresses:
+                found.append(
+                    f"{lease.address} from DHCP is not in force; it must overlap no other subnet of the config"
+                )
+        return found
 
     def warnings(self) -> list[str]:
         if self.attached and self.nic and self.nic.why_slow:

@@ -4,31 +4,16 @@ import errno
 import socket
 from pathlib import Path
 
-from appliance.config import store
 from appliance.config.model import MetricsConfig
-from appliance.daemon.logs import log
-from appliance.errors import Refused
-from appliance.programs import run
+from appliance.daemon import units
 
-# Each unit runs if its file exists.
 _UNITS = "appliance-metrics", "appliance-node-exporter"
 
 
 def configure(run_directory: Path, metrics: MetricsConfig | None) -> None:
     """Blocks. Touches only a service whose address differs."""
     for unit, port in zip(_UNITS, (metrics.port, metrics.node_port) if metrics else (None, None), strict=True):
-        file = run_directory / f"{unit}.env"
-        wanted = f"LISTEN={_endpoint(metrics, port)}\n" if metrics and port else None
-        try:
-            if wanted == (store.read_text(file) if file.exists() else None):
-                continue
-            if wanted:
-                store.StagedFile(file, wanted).commit()
-            else:
-                store.remove(file)
-            run("systemctl", "--no-block", "restart" if wanted else "stop", f"{unit}.service")
-        except (Refused, OSError) as error:
-            log.warning("cannot set up a service", unit=unit, reason=error)
+        units.keep(run_directory / f"{unit}.env", f"LISTEN={_endpoint(metrics, port)}\n" if metrics and port else None)
 
 
 def warnings(metrics: MetricsConfig | None) -> list[str]:

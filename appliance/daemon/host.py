@@ -10,7 +10,9 @@ from appliance.addresses import IPInterface
 from appliance.daemon.mads import Mads
 from appliance.linux.kernel import Kernel
 from appliance.linux.nics import Nics
-from appliance.locations import TAKEN_NICS
+from appliance.linux.site_rules import SiteRules
+from appliance.linux.sysctl import Ipv6Forwarding
+from appliance.locations import IPV6_FORWARDING, SITE_TABLES, TAKEN_NICS
 
 COUNTERS = {
     "mads_sent": "management datagrams (MADs) sent",
@@ -55,6 +57,9 @@ class Host:
         self.kernel = Kernel()
         self.mads = Mads(self.counters)
         self.nics = Nics(sysfs, run_directory / TAKEN_NICS)
+        self.run_directory = run_directory
+        self.site_rules = SiteRules(run_directory / SITE_TABLES)
+        self.ipv6_forwarding = Ipv6Forwarding(run_directory / IPV6_FORWARDING)
         self.tids: Iterator[int] = count(getrandbits(31))
         # The addresses that we put on each twin, and so may take away again.
         self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ipaddress import IPv6Interface
 from typing import Any, ClassVar
 
-from appliance.addresses import IPAddress
+from appliance.addresses import IPAddress, IPInterface
 from appliance.config.model import MIN_IPV6_MTU, BridgeConfig, LinkConfig, ReversePath
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.host import Host
@@ -35,6 +35,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.link_local: IPv6Interface | None = None
         self.bridge: Link[BridgeConfig] | None = None
         self.learns_groups = False
+        self.pool: frozenset[IPInterface] = frozenset()
         self.on_announce: Callable[[str], None] | None = None
         self._host = host
         self._dataplane = dataplane
@@ -156,7 +157,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
     async def _set_up_twin(self) -> None:
         if self.bridge:
             return
-        addresses = frozenset([*self.config.addresses, *([self.link_local] if self.link_local else [])])
+        addresses = frozenset([*self.config.addresses, *self.pool, *([self.link_local] if self.link_local else [])])
         # Linux would drop the IPv6 addresses if a narrow fabric took the twin below 1280.
         has_ipv6 = any(address.version == 6 for address in self.config.addresses)
         twin = Twin(

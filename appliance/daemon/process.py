@@ -86,6 +86,7 @@ async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(undo_when_due(service))
             tasks.create_task(service.keep_other_services())
+            tasks.create_task(service.keep_subnet_managers())
             if image.is_image():
                 tasks.create_task(keep_banner(service))
             await service.run()

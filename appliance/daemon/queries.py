@@ -1,14 +1,17 @@
 """The commands that show the gateway's state."""
 
 import asyncio
+from ipaddress import ip_address
 
 from appliance.addresses import format_guid
 from appliance.config import edit, values
-from appliance.daemon import exporters, logs, management, reports, transaction
+from appliance.daemon import dhcp, exporters, flows, logs, management, reports, transaction
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.errors import counted
 from appliance.linux.port_counters import read_port_counters
+from appliance.policy.judging import selectors
+from appliance.services import dnsmasq
 from appliance.system import slots
 
 _PEERS_PER_TURN = 100
@@ -18,6 +21,7 @@ async def status(service: Service) -> Json:
     report = reports.status(service)
     if report["health"] == "ok" and service.is_filling:
         report |= {"health": "degraded", "problems": ["filling the dataplane's tables"]}
+    await _add_services(service, report)
     report["warnings"] += exporters.warnings(service.config.metrics)
     report["management"], warnings = await management.describe(service.host, service.run_directory, service.config)
     report["warnings"] += warnings + await asyncio.to_thread(slots.warnings)
@@ -25,6 +29,24 @@ async def status(service: Service) -> Json:
         left = counted(waiting["seconds_left"], "second")
         report["warnings"].append(f'"{waiting["change"]}" is undone in {left}, unless "applianctl confirm" is run')
     return report | {"unconfirmed": waiting}
+
+
+async def _add_services(service: Service, report: Json) -> None:
+    config = service.config
+    report["flows"], warnings = await flows.summary(config)
+    report["warnings"] += warnings
+    report["subnet_manager"] = service.subnet_managers.describe()
+    report["dhcp"] = {each.link: "relay" if each.relay else "server" for each in config.dhcp}
+    report["dns"] = config.dns.links
+    if problems := await asyncio.to_thread(lambda: dhcp.problems(config) + service.subnet_managers.problems()):
+        report["problems"] += problems
+        report["health"] = "degraded" if report["health"] == "ok" else report["health"]
+
+
+async def leases(service: Service) -> list[Json]:
+    is_serving = any(not each.relay for each in service.config.dhcp)
+    found = await asyncio.to_thread(dnsmasq.read_leases, dnsmasq.LEASES) if is_serving else []
+    return sorted(found, key=lambda lease: ip_address(lease["address"]))
 
 
 async def links(service: Service) -> list[Json]:
@@ -60,7 +82,12 @@ async def counters(service: Service) -> Json:
         name: await asyncio.to_thread(read_port_counters, service.host.sysfs, port.device, port.number)
         for name, port in ports.items()
     }
-    return await reports.counters(gateway) | {"ports": own}
+    found = await reports.counters(gateway) | {"ports": own}
+    if selectors(service.config):
+        drops, gauges = await service.host.kernel.run_aside(flows.read_counters)
+        for section, more in (("drops", drops), ("gauges", gauges), ("descriptions", flows.DESCRIPTIONS)):
+            found[section] |= more
+    return found
 
 
 async def events(_: Service, after: int = 0) -> list[Json]:

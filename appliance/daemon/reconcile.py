@@ -8,28 +8,31 @@ from contextlib import suppress
 
 from appliance.addresses import Gid, LinkAddress
 from appliance.config.model import MIN_IPV6_MTU, BridgeConfig, Config, EthernetConfig, LinkConfig
-from appliance.daemon import management
+from appliance.daemon import management, translations
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.judging import Judging
 from appliance.daemon.logs import log
 from appliance.daemon.timers import now
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused, Waiting
-from appliance.linux import firewall, port_types, routes, sysctl, twins, vrfs
+from appliance.linux import port_types, routes, sysctl, twins, vrfs
+from appliance.locations import CHECKED_NAT
 from appliance.policy.rules import Rules
+from appliance.services.dhcp_client import read_leases, with_leases
 
 
 class Reconciler:
     def __init__(self, gateway: Gateway, state: Json) -> None:
         """`state` is what the dataplane held when the session began."""
         self.problems: list[str] = []  # those that belong to no link
+        self.judging = Judging(gateway.host, gateway.dataplane, state["judging"])
         self._gateway = gateway
         self._host = gateway.host
         self._state = state
         self._inherited = {link["name"]: link for link in state["links"]}
-        self._protected: tuple[set[str], str, int | None] | None = None
         self._management: int | None = None  # the port's index
         self._routed: object = None
         self._route_problems: list[str] = []
@@ -66,6 +69,7 @@ class Reconciler:
 
     async def check(self, config: Config) -> None:
         """Refuses what is sure to fail, before anything has changed."""
+        await self.judging.check(config)
         freed: set[str | None] = set()
         for wanted in config.links:
             link = self._gateway.links.get(wanted.name)
@@ -87,9 +91,10 @@ class Reconciler:
     async def reconcile(self, config: Config, thorough: bool = False) -> None:
         """Goes on past whatever fails. Unless `thorough`, trusts that Linux is as we left it."""
         gateway, names = self._gateway, {link.name for link in config.twinned}
-        gateway.config = config
+        config = gateway.config = with_leases(config, read_leases(self._host.run_directory, config))
         if thorough:
-            self._protected = self._routed = self._published = self._ports = self._tables = None
+            self.judging.doubt()
+            self._routed = self._published = self._ports = self._tables = None
             if config.links:  # Until then the machine's network is none of our business.
                 await asyncio.to_thread(sysctl.prepare_system)
         self.problems = []
@@ -105,6 +110,8 @@ class Reconciler:
             self._configure_bridge(bridge)
         for wanted in config.links:
             self._configure(wanted).learns_groups = wanted.name in config.multicast.learn
+        for name in names:
+            gateway.links_and_bridges[name].pool = config.pool_on(name)
         for each in gateway.bridges.values():
             each.members = [link for link in gateway.links.values() if link.bridge is each]
             await each.reconcile(thorough)
@@ -124,6 +131,18 @@ class Reconciler:
         self._state["peers"] = []
         self._publish(config)
         await gateway.tables.settle()
+        await self._end_stale_flows(config)
+
+    async def _end_stale_flows(self, config: Config) -> None:
+        def check_the_flows() -> None:
+            translations.end_stale_flows(
+                config, self._gateway.mirror.routes[None], self._host.run_directory / CHECKED_NAT
+            )
+
+        try:
+            await self._host.kernel.run_aside(check_the_flows)
+        except Refused as refusal:
+            self.problems.append(str(refusal))
 
     async def _convert_port(self, link: EthernetLink | InfinibandLink, config: Config) -> None:
         try:
@@ -138,10 +157,7 @@ class Reconciler:
 
     async def _protect(self, config: Config, names: set[str]) -> None:
         """After the old twins have gone, and before the new ones come. Input in a VRF counts as its device's."""
-        wanted = names | config.vrfs, firewall.openings(config), self._management
-        if wanted != self._protected:
-            await asyncio.to_thread(firewall.protect, *wanted)
-            self._protected = wanted
+        await self.judging.put_in_force(config, names | config.vrfs, self._management)
 
     async def _set_up_vrfs(self, config: Config, _: set[str]) -> None:
         if self._tables is None or self._tables.keys() != config.vrfs:

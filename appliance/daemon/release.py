@@ -10,4 +10,5 @@ async def release(host: Host) -> None:
             await host.kernel.run(twins.remove_twin, name)
     await host.kernel.run(vrfs.set_up_vrfs, ())
     await host.kernel.run(host.nics.hand_back, ())
-    firewall.protect(())
+    host.ipv6_forwarding.set(False)
+    host.site_rules.load(None, firewall.ruleset(()))

@@ -96,7 +96,7 @@ def _link(
         "reason": reason,
         "problems": link.problems() if link else [absent],
         "mtu": link.mtu if link else mtu,
-        "addresses": config.addresses,
+        "addresses": (link.config if link else config).addresses,
         "vrf": config.vrf or "default",
         "reverse_path": config.reverse_path,
         **dict.fromkeys(("port", "link_address", "speed_mbps", "bridge")),

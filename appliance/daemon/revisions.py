@@ -130,6 +130,7 @@ async def _replace(
         warnings = advice(config) + (_settings_undone(service, config) if warns else [])
         if text == service.text == saved and not service.config_problem:
             outcome = transaction.outcome(service, order, changed=False)
+            await reconciler.judging.check(config)
             if not order.dry_run:
                 await reconciler.reconcile(config, thorough=True)
         else:

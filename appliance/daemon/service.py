@@ -6,10 +6,10 @@ from pathlib import Path
 
 from appliance.config.fallback import Fallback
 from appliance.config.history import Entry, History
-from appliance.config.model import Config
+from appliance.config.model import Config, uses_dhcp
 from appliance.config.startup import EMPTY_CONFIG, Loaded, choose_config, load_if_sound
 from appliance.config.store import StagedFile, set_aside
-from appliance.daemon import dataplane, exporters, management
+from appliance.daemon import dataplane, dhcp, exporters, management
 from appliance.daemon.connections import held_qps
 from appliance.daemon.descriptions import Descriptions
 from appliance.daemon.gateway import Gateway
@@ -18,14 +18,17 @@ from appliance.daemon.inquiries import Inquiries
 from appliance.daemon.logs import log
 from appliance.daemon.reconcile import Reconciler
 from appliance.daemon.sizer import Sizer
+from appliance.daemon.subnet_managers import REVIEW_INTERVAL, SubnetManagers
 from appliance.daemon.timers import now, wait_for, wait_until
 from appliance.daemon.varlink import Disconnected
 from appliance.errors import Refused
 from appliance.fabric.cm.connection import Connection
 from appliance.fabric.umad import Received
 from appliance.locations import DATAPLANE_SOCKET, RUNNING_CONFIG
+from appliance.services.dhcp_client import read_lease, read_leases
 
 _RECONNECT_DELAY = 0.2
+_LEASE_POLL = 1.0
 # Adapters appear without an event, and real ones report no new subnet manager.
 _POLL_WHILE_WAITING = 2.0
 _POLL_WHILE_REFUSED = 10.0
@@ -50,6 +53,7 @@ class Service:
         self.sizer = Sizer(host, run_directory)
         self.inquiries = Inquiries(host)
         self.descriptions = Descriptions(self.inquiries)
+        self.subnet_managers = SubnetManagers(self.inquiries, run_directory)
         # Held for a change from its first look at the config to its last word.
         self.lock = asyncio.Lock()
         self._socket = run_directory / DATAPLANE_SOCKET
@@ -59,12 +63,15 @@ class Service:
         self._filled: Gateway | None = None  # set once its first reconcile has ended
         self._progress = asyncio.Event()
         self._adopted = asyncio.Event()
+        self._managers_due = asyncio.Event()
         host.mads.on_received = self._on_mad
 
     def load(self) -> None:
         if running := load_if_sound(self._running_copy):
             for link in running.config.twinned:
-                self.host.own_addresses[link.name].update(link.addresses)
+                leases = (read_lease(self.run_directory, link.name, suffix) for suffix in ("lease", "former"))
+                own = *link.addresses, *running.config.pool_on(link.name), *(each.address for each in leases if each)
+                self.host.own_addresses[link.name].update(own)
         undone = self._resume_wait()
         loaded, problem = choose_config(self.config_file, running)
         if not problem or loaded != Loaded():
@@ -101,6 +108,7 @@ class Service:
     def adopt(self, text: str, config: Config) -> None:
         self.text, self.config, self.config_problem = text, config, None
         self._adopted.set()
+        self._managers_due.set()
         try:
             StagedFile(self._running_copy, text).commit()
         except Refused as refusal:
@@ -124,10 +132,25 @@ class Service:
         await wait_until(lambda: self._filled is not None, self._progress, timeout)
 
     async def keep_other_services(self) -> None:
+        followed = None
         while True:
-            await asyncio.to_thread(exporters.configure, self.run_directory, self.config.metrics)
-            await asyncio.to_thread(management.follow, self.run_directory, self.config)
-            await wait_for(self._adopted, None)
+            config, links = self.config, self.gateway.links.values() if self.gateway else ()
+            leases = read_leases(self.run_directory, config)
+            macs = {link.name: link.mac for link in links if uses_dhcp(link.config) and link.attached and link.mac}
+            if self.gateway and followed and leases != followed[1]:
+                self.gateway.reconcile_wanted.set()
+            if followed is None or followed[0] is not config or followed[1:] != (leases, macs):
+                followed = config, leases, macs
+                await asyncio.to_thread(exporters.configure, self.run_directory, config.metrics)
+                await asyncio.to_thread(dhcp.keep_clients, self.run_directory, config, macs)
+                await asyncio.to_thread(dhcp.keep_server, self.run_directory, config, leases)
+                await asyncio.to_thread(management.follow, self.run_directory, config)
+            await wait_for(self._adopted, _LEASE_POLL if any(map(uses_dhcp, config.links)) else None)
+
+    async def keep_subnet_managers(self) -> None:
+        while True:
+            await self.subnet_managers.review(self.config, None if self.is_filling else self.gateway)
+            await wait_for(self._managers_due, REVIEW_INTERVAL if self.config.subnet_manager else None)
 
     def _on_mad(self, received: Received) -> None:
         if not self.inquiries.on_mad(received) and self.gateway:

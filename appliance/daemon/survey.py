@@ -16,6 +16,8 @@ from appliance.linux.nic_survey import Nic
 from appliance.linux.twins import ALIAS, address_of
 from appliance.system import image
 
+_SILENT = "the subnet manager does not answer"
+
 
 async def survey(service: Service) -> Json:
     host = service.host
@@ -58,12 +60,16 @@ def _addresses_in_use(netlink: Netlink, mac: str | None) -> list[str]:
 async def _infiniband(service: Service, port: Port) -> Json:
     is_active = port.state >= PortState.ACTIVE
     pkeys = dict.fromkeys(pkey | FULL_MEMBER for pkey in port.pkeys if pkey & PARTITION_MASK and is_active)
+    partitions = await asyncio.gather(*(_partition(service, port, pkey) for pkey in pkeys))
     return {
         "port": port.name,
         "guid": format_guid(port.guid),
         "state": "active" if is_active else "down" if port.state <= PortState.DOWN else "no subnet manager",
         "rate_gbps": port.rate_gbps,
-        "partitions": await asyncio.gather(*(_partition(service, port, pkey) for pkey in pkeys)),
+        "partitions": partitions,
+        "has_subnet_manager": any(each["obstacle"] != _SILENT for each in partitions)
+        if port.state > PortState.DOWN
+        else None,
     }
 
 
@@ -75,7 +81,7 @@ async def _partition(service: Service, port: Port, pkey: int) -> Json:
         if group and group.mtu in MTU_BYTES:
             mtu, obstacle = group.ip_mtu, ""
     except TimeoutError:
-        obstacle = "the subnet manager does not answer"
+        obstacle = _SILENT
     except (Refused, Waiting) as error:
         obstacle = str(error)
     return {

@@ -19,6 +19,8 @@ class Cause(StrEnum):
     NO_ROUTE = "no_route"
     WRONG_VRF = "wrong_vrf"
     REVERSE_PATH = "reverse_path"
+    FIREWALL = "firewall"
+    NAT = "nat"
     HOST_DOWN = "host_down"
     DUPLICATE_ADDRESS = "duplicate_address"
     NO_PATH = "no_path"

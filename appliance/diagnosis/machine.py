@@ -119,8 +119,8 @@ def judge_habits(rules: Iterable[str], chains: Iterable[str]) -> Iterator[Findin
         about.warning(
             "nftables",
             Cause.NO_EFFECT,
-            f"{chain} never sees forwarded traffic, which bypasses Linux",
-            'filter on the hosts or a switch, or keep networks apart with "vrf:"',
+            f"{chain} misses the forwarded traffic that bypasses Linux",
+            'use "firewall:" or "nat:" in the config, which can also include its file',
         )
         for chain in chains
     ]

@@ -1,17 +1,10 @@
-"""The host firewall. It judges only what reaches Linux through a twin; forwarded traffic never does."""
+"""Our nftables table. It judges only what reaches Linux through a twin, which most forwarded traffic never does."""
 
 from collections.abc import Collection
 
-from nftables import Nftables
+from appliance.config.model import Config, uses_dhcp
+from appliance.linux import nft
 
-from appliance.config.model import Config
-from appliance.errors import Refused
-
-# Adding the table first lets one transaction replace it whether or not it exists.
-_REMOVAL = """
-add table inet appliance
-delete table inet appliance
-"""
 _RULESET = """
 table inet appliance {
     set twins { type ifname; elements = { %(twins)s }; }
@@ -30,18 +23,28 @@ table inet appliance {
     }
     chain forward {
         type filter hook forward priority filter; policy accept;
+        %(judged)s
         iifname @twins counter drop
         oifname @twins counter drop
+        %(others)s
     }
+    %(chains)s
 }
 """
 # Or Linux would answer there for the links' addresses, and send the answer out of a link.
 _OWN_ADDRESSES_ONLY = "iif %d fib daddr type local fib daddr . iif type != local counter drop"
+# Linux has one switch for forwarding IPv6, on all interfaces.
+_NO_OTHER_IPV6 = "meta nfproto ipv6 counter drop"
 
 
 def openings(config: Config) -> str:
-    """ssh where the config says so. Metrics may be asked for from the link that has their address, and no other."""
+    """ssh, DHCP and DNS where the config says so, and metrics on the one link that has their address."""
     rules = [f'iifname "{name}" tcp dport 22 accept' for name in config.management.in_band]
+    rules += [f'iifname "{name}" meta l4proto {{ tcp, udp }} th dport 53 accept' for name in config.dns.links]
+    rules += [f'iifname "{link.name}" udp sport 67 udp dport 68 accept' for link in config.links if uses_dhcp(link)]
+    for dhcp in config.dhcp:
+        rules.append(f'iifname "{dhcp.link}" meta nfproto ipv4 udp dport 67 accept')
+        rules += [f"ip saddr {server} udp sport 67 udp dport 67 accept" for server in dhcp.relay]
     if metrics := config.metrics:
         match = f"{'ip' if metrics.address.version == 4 else 'ip6'} daddr {metrics.address}"
         ports = ", ".join(map(str, metrics.ports))
@@ -50,13 +53,24 @@ def openings(config: Config) -> str:
     return "\n".join(rules)
 
 
-def protect(twins: Collection[str], opened: str = "", management: int | None = None) -> None:
-    """`management` is the index of that port. With no twins there is no table."""
+def ruleset(
+    twins: Collection[str],
+    opened: str = "",
+    management: int | None = None,
+    judged: str = "",
+    chains: str = "",
+    forbids_ipv6: bool = False,
+) -> str:
+    """Commands that replace our table. With no twins there is none.
+
+    `management` is the index of that port, `judged` the rule for what Linux may forward, and `chains` where it leads.
+    """
     parts = {
         "twins": ", ".join(f'"{name}"' for name in sorted(twins)),
         "opened": opened,
         "management": _OWN_ADDRESSES_ONLY % management if management else "",
+        "judged": judged,
+        "chains": chains,
+        "others": _NO_OTHER_IPV6 if forbids_ipv6 else "",
     }
-    status, _, error = Nftables().cmd(_REMOVAL + (_RULESET % parts if twins else ""))
-    if status:
-        raise Refused(f"nftables refused the host firewall: {error.strip().splitlines()[0]}")
+    return nft.removal(nft.OUR_TABLE) + (_RULESET % parts if twins else "")

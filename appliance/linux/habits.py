@@ -1,10 +1,9 @@
 """What an administrator may have set in Linux, expecting it to act on forwarded traffic."""
 
-import json
 import socket
+from collections.abc import Collection
 
-from nftables import Nftables
-
+from appliance.linux import nft
 from appliance.linux.kernel import Netlink
 from appliance.text import plain
 
@@ -22,18 +21,12 @@ def list_policy_routes(netlink: Netlink) -> list[str]:
     return found
 
 
-def list_forward_chains() -> list[str]:
-    """Others' chains that would filter or translate on a Linux router."""
-    nftables = Nftables()
-    nftables.set_json_output(True)
-    status, output, _ = nftables.cmd("list ruleset")
-    entries = [] if status else json.loads(output)["nftables"]
-    rules = [each["rule"] for each in entries if "rule" in each]
-    filled = {(rule["family"], rule["table"], rule["chain"]) for rule in rules}
+def list_forward_chains(known: Collection[str]) -> list[str]:
+    """Chains outside the `known` tables that would filter or translate on a Linux router."""
     return [
-        plain(f'the chain "{" ".join(name)}"')
-        for chain in (each["chain"] for each in entries if "chain" in each)
-        if (name := (chain["family"], chain["table"], chain["name"]))[:2] != ("inet", "appliance")
-        and (chain.get("hook") == "forward" or (chain.get("type") == "nat" and chain.get("hook") != "output"))
-        and (name in filled or chain.get("policy") == "drop")
+        plain(f'the chain "{chain.table} {chain.name}"')
+        for chain in nft.list_base_chains()
+        if chain.has_effect
+        and chain.table not in {nft.OUR_TABLE, *known}
+        and (chain.hook == "forward" or (chain.type == "nat" and chain.hook != "output"))
     ]

@@ -1,4 +1,4 @@
-"""Plain rtnetlink sockets and framing, for what comes in such numbers that pyroute2 is too slow."""
+"""Plain netlink sockets and framing, for what comes in such numbers that pyroute2 is too slow."""
 
 import errno
 import os
@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from pyroute2.netlink import NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR
+from pyroute2.netlink import NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR
 from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
+
+NETFILTER = 12
 
 _HEADER = struct.Struct("=IHH8x")
 _ATTRIBUTE = struct.Struct("=HH")
@@ -43,10 +45,22 @@ def attributes(data: bytes, offset: int = 0) -> dict[int, bytes]:
     return found
 
 
-def dump(kind: int, request: bytes) -> Iterator[bytes]:
+def attribute(kind: int, value: bytes) -> bytes:
+    return _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), kind) + value + bytes(-len(value) % 4)
+
+
+def dump(kind: int, body: bytes, protocol: int = socket.NETLINK_ROUTE) -> Iterator[bytes]:
     """The bodies of the answers, as they come. It blocks."""
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
-        kernel.send(_HEADER.pack(_HEADER.size + len(request), kind, NLM_F_REQUEST | NLM_F_DUMP) + request)
+    return _converse(kind, NLM_F_DUMP, body, protocol)
+
+
+def request(kind: int, body: bytes, protocol: int) -> None:
+    list(_converse(kind, NLM_F_ACK, body, protocol))
+
+
+def _converse(kind: int, flags: int, body: bytes, protocol: int) -> Iterator[bytes]:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as kernel:
+        kernel.send(_HEADER.pack(_HEADER.size + len(body), kind, NLM_F_REQUEST | flags) + body)
         while True:
             for message in messages(kernel.recv(_DATAGRAM_SIZE)):
                 if message.flags & NLM_F_DUMP_INTR:
@@ -59,10 +73,12 @@ def dump(kind: int, request: bytes) -> Iterator[bytes]:
 
 
 class Subscription:
-    def __init__(self, groups: int, counters: Counter[str], on_loss: Callable[[], None]) -> None:
+    def __init__(
+        self, groups: int, counters: Counter[str], on_loss: Callable[[], None], protocol: int = socket.NETLINK_ROUTE
+    ) -> None:
         self._counters = counters
         self._on_loss = on_loss
-        self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE)
+        self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, protocol)
         with suppress(PermissionError):
             self.socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_SIZE)
         self.socket.bind((0, groups))

@@ -1,5 +1,6 @@
 """The kernel's network settings."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,3 +72,47 @@ def disable_ipv6(interface: str) -> None:
 
 def enable_ipv6(interface: str) -> None:
     _write(f"ipv6/conf/{interface}/disable_ipv6", 0)
+
+
+def tracking(name: str) -> int:
+    """One of conntrack's settings, or 0 if it is not loaded."""
+    with suppress(FileNotFoundError):
+        return int((_NET / f"netfilter/nf_conntrack_{name}").read_text())
+    return 0
+
+
+def prepare_tracking() -> None:
+    """Room for twice the flows that can be offloaded, if they would fit into a twelfth of the memory."""
+    most = min(2**21, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4096)
+    _write("netfilter/nf_conntrack_acct", 1)
+    # Or Linux's ICMP errors about forwarded packets could leave by the management port.
+    _write("ipv4/icmp_errors_use_inbound_ifaddr", 1)
+    # A resize of the buckets also sets the limit, so they go first. Both belong to the first namespace.
+    with suppress(PermissionError):
+        for name, least in (("buckets", most // 2), ("max", max(most, tracking("max")))):
+            if tracking(name) < least:
+                _write(f"netfilter/nf_conntrack_{name}", least)
+
+
+class Ipv6Forwarding:
+    """Linux forwards IPv6 on all interfaces or on none. `note` exists while it does so because of us."""
+
+    def __init__(self, note: Path) -> None:
+        self._note = note
+
+    @property
+    def is_ours_to_set(self) -> bool:
+        switch = _NET / "ipv6/conf/all/forwarding"
+        return self._note.exists() or (switch.exists() and switch.read_text().strip() == "0")
+
+    def set(self, is_on: bool) -> None:
+        if not (self.is_ours_to_set if is_on else self._note.exists()):
+            return
+        # It would overwrite each interface's own, which decides whether that acts as a host or a router.
+        own = {path.parent.name: int(path.read_text()) for path in _NET.glob("ipv6/conf/*/forwarding")}
+        self._note.touch()
+        _write("ipv6/conf/all/forwarding", int(is_on))
+        for name in own.keys() - {"all"}:
+            _write(f"ipv6/conf/{name}/forwarding", own[name])
+        if not is_on:
+            self._note.unlink()

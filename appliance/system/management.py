@@ -4,30 +4,33 @@ import json
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from appliance import locations
 from appliance.config.model import Config, EthernetPort, MacPort, ManagementConfig
 from appliance.config.startup import choose_config, load_if_sound
 from appliance.errors import Refused, Waiting
 from appliance.programs import run
+from appliance.services.dhcp_client import read_leases, with_leases
 from appliance.system import management_files as files
 
 _STATE = "management.json"
 _NETWORKD = "systemd-networkd.service"
 
 
-def _settings(config: Config) -> dict[str, object]:
-    return {"section": repr(config.management), "rules": files.routing_rules(config)}
+def _settings(run_directory: Path, config: Config) -> dict[str, Any]:
+    rules = files.routing_rules(with_leases(config, read_leases(run_directory, config)))
+    return {"section": repr(config.management), "rules": rules}
 
 
-def _read_state(run_directory: Path) -> dict[str, object]:
+def _read_state(run_directory: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         return dict(json.loads((run_directory / _STATE).read_text()))
-    return _settings(Config())
+    return _settings(run_directory, Config())
 
 
 def is_in_force(run_directory: Path, config: Config) -> bool:
-    return _read_state(run_directory) == _settings(config)
+    return _read_state(run_directory) == _settings(run_directory, config)
 
 
 def _by_mac(port: EthernetPort) -> EthernetPort:
@@ -69,9 +72,8 @@ def _set_rules(old: list[str], new: list[str]) -> None:
 def put_in_force(config: Config) -> None:
     wanted, port = config.management, config.management.port
     is_used = wanted != ManagementConfig()
-    old_rules = _read_state(locations.RUN_DIRECTORY)["rules"]
-    assert isinstance(old_rules, list)
-    _set_rules(old_rules, files.routing_rules(config))
+    settings = _settings(locations.RUN_DIRECTORY, config)
+    _set_rules(_read_state(locations.RUN_DIRECTORY)["rules"], settings["rules"])
     for unit, file, text in (
         (_NETWORKD, "systemd/network/10-management.network", port and files.network_file(wanted, _by_mac(port))),
         (
@@ -83,7 +85,7 @@ def put_in_force(config: Config) -> None:
         ("appliance-syslog.service", "appliance-syslog.conf", wanted.syslog and files.syslog_file(wanted.syslog)),
     ):
         _keep(unit, file, text or None)
-    (locations.RUN_DIRECTORY / _STATE).write_text(json.dumps(_settings(config)))
+    (locations.RUN_DIRECTORY / _STATE).write_text(json.dumps(settings))
 
 
 def main() -> int:

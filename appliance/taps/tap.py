@@ -4,13 +4,14 @@ import binascii
 import json
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from appliance.errors import Refused, suggestion
 from appliance.taps.filters import compile_filter
 from appliance.taps.records import Record, parse_records
+from appliance.taps.verdicts import Verdicts, watch_verdicts
 
 _PATIENCE = 60
 _SEE_JOURNAL = 'see "journalctl -u appliance-dataplane"'
@@ -20,16 +21,20 @@ class Tap:
     def __init__(self, connection: socket.socket) -> None:
         self.lost = 0  # records that came faster than they were read
         self.kind: str | None = None  # the link's
+        self.verdicts: Verdicts | None = None  # for a trace, while Linux judges traffic
         self._connection = connection
 
-    def start(self, link: str | None, expression: str, **settings: object) -> None:
+    def start(self, link: str | None, expression: str, stack: ExitStack, **settings: object) -> None:
         program = compile_filter(expression)
+        state = self._call("GetState")
+        kinds = {each["name"]: each["kind"] for each in state["links"]}
         if link is not None:
-            kinds = {each["name"]: each["kind"] for each in self._call("GetState")["links"]}
             if link not in kinds:
                 hint = suggestion(link, kinds) if kinds else 'see "applianctl status"'
                 raise Refused(f'the dataplane has no link called "{link}"', hint)
             self.kind = kinds[link]
+        if settings["trace"] and state["judging"] and kinds:
+            self.verdicts = stack.enter_context(watch_verdicts(kinds))
         self._call("StartTap", link=link, filter=program, **settings)
 
     def read(self) -> list[Record]:
@@ -57,7 +62,7 @@ class Tap:
 
 @contextmanager
 def open_tap(path: Path, link: str | None, expression: str, **settings: object) -> Iterator[Tap]:
-    with socket.socket(socket.AF_UNIX) as connection:
+    with socket.socket(socket.AF_UNIX) as connection, ExitStack() as stack:
         connection.settimeout(_PATIENCE)
         try:
             connection.connect(str(path))
@@ -66,5 +71,5 @@ def open_tap(path: Path, link: str | None, expression: str, **settings: object) 
         except OSError:
             raise Refused("the dataplane is not running", _SEE_JOURNAL) from None
         tap = Tap(connection)
-        tap.start(link, expression, **settings)
+        tap.start(link, expression, stack, **settings)
         yield tap

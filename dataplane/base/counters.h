@@ -42,7 +42,7 @@
     X(ib_queue_full, "the InfiniBand send queue had no free slot in time") \
     X(ib_send_failed, "the adapter refused or failed a datagram") \
     X(connection_failed, "unfinished on a connection that failed or was closed") \
-    X(twin_policed, "more traffic for the gateway itself than it accepts") \
+    X(twin_policed, "more traffic for Linux than it accepts") \
     X(twin_queue_full, "the queue to the twins is full") \
     X(worker_queue_full, "the worker that must send it is too far behind") \
     X(twin_refused, "the twin is down or refused the frame") \
@@ -55,8 +55,13 @@
     X(reports_lost, \
       "IGMP and MLD reports that came too fast to be learnt from, and will be asked for again") \
     X(to_twin, "packets handed to Linux") \
+    X(judged, "those of them that Linux was to forward, under NAT or a firewall") \
+    X(offloaded, "packets of such flows that bypassed Linux") \
+    X(offloads_started, "directions of flows that were offloaded") \
+    X(offload_table_full, "times that a heavy flow stayed with Linux for lack of room") \
     X(from_twin, "packets that Linux sent") \
-    X(held, "packets that waited for a neighbour, path, group, connection or send slot") \
+    X(held, \
+      "packets that waited for a neighbour, path, group, connection, send slot or their flow's offload") \
     X(handed_on, "packets that one worker passed to another") \
     X(sent_datagram, "messages sent over UD") \
     X(sent_connected, "messages sent over RC") \

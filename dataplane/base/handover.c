@@ -28,8 +28,9 @@ int handover_init(void)
 {
     to_twins[TWIN_URGENT] = create_ring("to_twins_urgent", sizeof(void *), PACKET_SLOTS);
     to_twins[TWIN_ORDINARY] = create_ring("to_twins", sizeof(void *), PACKET_SLOTS);
+    to_twins[TWIN_FORWARDED] = create_ring("to_twins_forwarded", sizeof(void *), PACKET_SLOTS);
     notices = create_ring("notices", sizeof(struct notice), NOTICE_SLOTS);
-    if (!to_twins[TWIN_URGENT] || !to_twins[TWIN_ORDINARY] || !notices)
+    if (!to_twins[TWIN_URGENT] || !to_twins[TWIN_ORDINARY] || !to_twins[TWIN_FORWARDED] || !notices)
         return FAIL("cannot make the main thread's queues: %s", rte_strerror(rte_errno));
     bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return bell < 0 ? FAIL("cannot make an eventfd: %m") : 0;
@@ -85,14 +86,23 @@ void handover_acknowledge(void)
     bell_rung = false;
 }
 
-struct rte_mbuf *handover_take_for_twin(void)
+struct rte_mbuf *handover_take_of_class(enum twin_class class)
 {
     void *packet;
 
-    for (int class = 0; class < TWIN_CLASS_COUNT; class ++)
-        if (rte_ring_dequeue(to_twins[class], &packet) == 0)
-            return packet;
-    return NULL;
+    return rte_ring_dequeue(to_twins[class], &packet) == 0 ? packet : NULL;
+}
+
+struct rte_mbuf *handover_take_for_twin(void)
+{
+    return handover_take_of_class(TWIN_URGENT)
+               ?: handover_take_of_class(TWIN_ORDINARY)
+               ?: handover_take_of_class(TWIN_FORWARDED);
+}
+
+unsigned handover_backlog(enum twin_class class)
+{
+    return rte_ring_count(to_twins[class]);
 }
 
 bool handover_take_notice(struct notice *notice)

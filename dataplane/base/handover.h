@@ -22,8 +22,8 @@ struct notice {
     uint32_t link;
 };
 
-/* Resolution and routing protocols are urgent, so that a flood at the gateway cannot starve them. */
-enum twin_class { TWIN_URGENT, TWIN_ORDINARY, TWIN_CLASS_COUNT };
+/* In order of priority, so that no flood starves resolution and routing protocols, nor forwarding a login. */
+enum twin_class { TWIN_URGENT, TWIN_ORDINARY, TWIN_FORWARDED, TWIN_CLASS_COUNT };
 
 int handover_init(void);
 
@@ -38,6 +38,8 @@ void handover_flush(void);
 int handover_descriptor(void);
 void handover_acknowledge(void);
 struct rte_mbuf *handover_take_for_twin(void);
+struct rte_mbuf *handover_take_of_class(enum twin_class class);
+unsigned handover_backlog(enum twin_class class);
 bool handover_take_notice(struct notice *notice);
 bool handover_take_failure(void);
 void handover_ring_again(void);

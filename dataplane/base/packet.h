@@ -33,6 +33,8 @@ enum {
     PACKET_WAS_HELD = 0x800,
     PACKET_HAS_EXIT = 0x1000,  /* a group's packet, or a copy, for the one link that its private area names */
     PACKET_HAS_SLICE = 0x2000, /* its tail is shared, and its own part begins at `hash.usr` */
+    PACKET_OFFLOADED = 0x4000, /* Linux has accepted its flow, and it has been rewritten as Linux would */
+    PACKET_FOR_TWIN = 0x8000,  /* made here for Linux, and without a link header */
 };
 
 /* Both pools lie in one stretch of memory, so that an adapter needs one key for all of it. */
@@ -70,6 +72,12 @@ static inline unsigned packet_link_number(const struct rte_mbuf *packet)
 static inline bool packet_is_forwarded(const struct rte_mbuf *packet)
 {
     return !(packet->port & (PACKET_FROM_TWIN | PACKET_OWN_ERROR));
+}
+
+/* Whether it is forwarded, and still has the addresses that it came with. */
+static inline bool packet_is_as_received(const struct rte_mbuf *packet)
+{
+    return !(packet->port & (PACKET_FROM_TWIN | PACKET_OWN_ERROR | PACKET_OFFLOADED));
 }
 
 /* For packets from an Ethernet port or a twin. */

@@ -8,8 +8,10 @@
 #include "control/peers.h"
 #include "ethernet/frames.h"
 #include "ip/hold.h"
+#include "offload/start.h"
 #include "tables/listeners.h"
 #include "tables/routes.h"
+#include "tables/selectors.h"
 #include "twin/bridge.h"
 #include "twin/twin.h"
 #include "worker/sources.h"
@@ -130,6 +132,7 @@ static void start_polling(void *argument)
     counters.links[link->number] = (struct traffic){0};
     if (link->bridge)
         link->bridge->members |= link_bit(link);
+    selectors_find_links();
     sources_add(link);
 }
 
@@ -299,6 +302,8 @@ void remove_link(struct call *call)
     for (struct rte_mbuf *packet; (packet = handover_take_for_twin());)
         twin_write(packet);
     twin_detach(link);
+    if (link->judged_with) /* its number may go to another link */
+        offloads_start_over();
     routes_remove_link(link);
     peers_remove_link(link);
     listeners_remove_link(link);

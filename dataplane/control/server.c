@@ -9,6 +9,7 @@
 #include "control/connections.h"
 #include "control/events.h"
 #include "control/fabric.h"
+#include "control/judging.h"
 #include "control/links.h"
 #include "control/multicast.h"
 #include "control/peers.h"
@@ -16,6 +17,8 @@
 #include "control/routing.h"
 #include "control/taps.h"
 #include "control/watchdog.h"
+#include "offload/start.h"
+#include "offload/upkeep.h"
 #include "tables/rcu.h"
 #include "twin/twin.h"
 #include "worker/worker.h"
@@ -58,6 +61,8 @@ static void exit_soon(struct call *call)
     X(StartTap, start_tap) \
     X(ReadTap, read_tap) \
     X(SetOptions, set_options) \
+    X(SetJudging, set_judging) \
+    X(GetOffloads, get_offloads) \
     X(AddLink, add_link) \
     X(SetLink, set_link) \
     X(RemoveLink, remove_link) \
@@ -203,9 +208,10 @@ static int add_sources(sd_event *loop, sd_event_source **tick)
         sd_event_add_time_relative(loop, tick, CLOCK_MONOTONIC, TICK_MICROSECONDS, 1000, on_tick, NULL) < 0 ||
         sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0)
         return FAIL("cannot set up the event loop");
-    twins_init(loop, (struct twin_observer){peers_announce, on_memberships_changed, multicast_publish_report,
-                                            on_neighbour_doubted, links_announce});
-    return connections_init(loop) ?: background_start(loop);
+    twins_init(loop,
+               (struct twin_observer){peers_announce, on_memberships_changed, multicast_publish_report,
+                                      on_neighbour_doubted, links_announce, offload_watch, offload_consider});
+    return offload_start_init(loop) ?: offload_upkeep_init(loop) ?: connections_init(loop) ?: background_start(loop);
 }
 
 static int on_calls_waiting(sd_event_source *source, int descriptor, uint32_t events, void *unused)

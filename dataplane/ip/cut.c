@@ -80,7 +80,8 @@ static struct rte_mbuf *make_piece(struct rte_mbuf *packet, const struct headers
     return piece;
 }
 
-void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu, const struct exit *exit)
+struct packet_list tcp_pieces(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
+                              const struct exit *exit)
 {
     uint32_t header_size = headers->ip_size + headers->tcp_size;
     uint32_t payload_size = packet->pkt_len - header_size, step = mtu - header_size;
@@ -94,7 +95,7 @@ void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mt
         if (!piece) {
             packet_list_free(&pieces);
             drop(packet, DROP_no_buffer);
-            return;
+            return pieces;
         }
         packet_list_append(&pieces, piece);
     }
@@ -102,11 +103,20 @@ void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mt
     if (checksum_fold(header_sum + rte_cpu_to_be_16(payload_size) + sums.payload) != 0xffff) {
         packet_list_free(&pieces);
         drop(packet, DROP_tcp_bad_checksum);
-        return;
+        return pieces;
     }
     TRACE(packet, "fit cut into %u segments of up to %u bytes", (payload_size + step - 1) / step, mtu);
-    TRACE_END(packet, "send each on %s%s", exit->link->name, exit_manner(exit));
     count(EVENT_tcp_cut);
+    return pieces;
+}
+
+void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu, const struct exit *exit)
+{
+    struct packet_list pieces = tcp_pieces(packet, headers, mtu, exit);
+
+    if (!pieces.first)
+        return;
+    TRACE_END(packet, "send each on %s%s", exit->link->name, exit_manner(exit));
     count_forwarded(packet);
     rte_pktmbuf_free(packet);
     while (pieces.first) {

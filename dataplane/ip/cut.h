@@ -1,6 +1,7 @@
 /* Cutting a TCP segment that is too large into valid smaller ones. */
 #pragma once
 
+#include "base/packet_list.h"
 #include "ip/exit.h"
 
 /* Whether the segment can be cut to `mtu` without changing its meaning. */
@@ -10,3 +11,6 @@ void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mt
 
 /* The checksum sum of a segment, given that of its payload. */
 uint16_t tcp_sum(const void *ip, const struct rte_tcp_hdr *tcp, uint32_t payload_size, uint64_t payload_sum);
+/* Its first half. The packet stays with the caller, unless there are no pieces: then it has been dropped. */
+struct packet_list tcp_pieces(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
+                              const struct exit *exit);

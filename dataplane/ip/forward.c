@@ -9,16 +9,21 @@
 #include "ip/group.h"
 #include "ip/hold.h"
 #include "ip/local.h"
+#include "ip/offload_trains.h"
 #include "ip/route.h"
 #include "ip/shortcuts.h"
 #include "ip/spread.h"
 #include "ip/tap.h"
 #include "ip/trains.h"
+#include "tables/offloads.h"
+#include "tables/selectors.h"
 
 void forward_packet(struct rte_mbuf *packet)
 {
     if (packet->port & PACKET_FROM_TWIN)
         local_send(packet);
+    else if (packet->port & PACKET_FOR_TWIN)
+        local_deliver(packet);
     else if (packet->port & PACKET_HAS_EXIT)
         group_resume(packet);
     else
@@ -75,6 +80,7 @@ struct arrival {
     unsigned shift;
     link_set link;
     uint32_t generation;
+    uint16_t flags; /* for a packet that goes on with its mbuf filled in */
 };
 
 /* Returns whether it has taken the train. */
@@ -105,8 +111,11 @@ static __rte_always_inline bool take_shortcut(struct arrival arrival, const stru
         ethernet_send_heads(shortcut->ethernet.link, shortcut->ethernet.queue, heads, shortcut->ethernet.macs,
                             type);
     } else {
-        for (unsigned i = 0; i < heads.count; i++)
-            inbox_hand_on(shortcut->worker, burst_packet(arrival.burst, train->first + i, heads.shift));
+        for (unsigned i = 0; i < heads.count; i++) {
+            struct rte_mbuf *packet = burst_packet(arrival.burst, train->first + i, heads.shift);
+            packet->port |= arrival.flags;
+            inbox_hand_on(shortcut->worker, packet);
+        }
         return true;
     }
     counters.events[EVENT_forwarded] += heads.count;
@@ -138,6 +147,38 @@ static __rte_noinline void screen(const struct link *link, const struct burst *b
             train->kind = TRAIN_NOT_PLAIN;
 }
 
+static bool may_be_judged(const struct link *link, const struct burst *burst, unsigned shift,
+                          const struct train *train, const struct link *to)
+{
+    const void *first = head_ip_header(burst->packets[train->first]) + shift;
+    bool is_offloaded = true;
+
+    for (unsigned place = train->first; place < train->first + train->count; place++) {
+        const struct rte_ipv4_hdr *ip = (const void *)(head_ip_header(burst->packets[place]) + shift);
+
+        if (train->kind == TRAIN_IPV4 && ip->next_proto_id == IPPROTO_ICMP) /* its addresses do not tell */
+            return true;
+        is_offloaded &= !!(burst->facts[place].port & PACKET_OFFLOADED);
+    }
+    return !is_offloaded && selectors_match(link, ip_source(first), to, ip_destination(first));
+}
+
+/* Likewise those that Linux may have to judge. */
+static __rte_noinline void screen_judged(const struct link *link, const struct burst *burst, unsigned shift,
+                                         struct trains *found, const uint64_t *ipv4_hops,
+                                         const uint64_t *ipv6_hops)
+{
+    for (struct train *train = found->trains; train < found->trains + found->count; train++) {
+        if (train->kind == TRAIN_NOT_PLAIN)
+            continue;
+
+        const struct link *to =
+            next_hops[(train->kind == TRAIN_IPV4 ? ipv4_hops : ipv6_hops)[train->lookup]].link;
+        if (to && link->judged_with & link_bit(to) && may_be_judged(link, burst, shift, train, to))
+            train->kind = TRAIN_NOT_PLAIN;
+    }
+}
+
 static void forward_trains(struct burst *burst, unsigned shift)
 {
     const struct link *link = &links[burst->facts[0].port & PACKET_LINK_MASK];
@@ -155,9 +196,11 @@ static void forward_trains(struct burst *burst, unsigned shift)
         shortcut_prefetch(ipv4_hops[i], address_from_ipv4(rte_cpu_to_be_32(found.ipv4_destinations[i])));
     for (unsigned i = 0; i < found.ipv6_count; i++)
         shortcut_prefetch(ipv6_hops[i], address_from_ipv6(&found.ipv6_destinations[i]));
+    if (unlikely(link->judged_with))
+        screen_judged(link, burst, shift, &found, ipv4_hops, ipv6_hops);
 
     /* The generation is read after the look-ups, since a next hop's number may have gone to another route. */
-    const struct arrival arrival = {burst, shift, link_bit(link), tables_generation};
+    const struct arrival arrival = {burst, shift, link_bit(link), tables_generation, 0};
     for (const struct train *train = found.trains; train < found.trains + found.count; train++) {
         bool is_taken = false;
 
@@ -170,12 +213,62 @@ static void forward_trains(struct burst *burst, unsigned shift)
     }
 }
 
+static void forward_others(struct burst *others, unsigned shift)
+{
+    if (others->count > 0)
+        forward_trains(others, shift);
+    others->count = 0;
+}
+
+/* Trains of offloaded flows take their own short way, and the packets between them the usual one. */
+static __rte_noinline void forward_offloads(const struct link *link, struct burst *burst, unsigned shift)
+{
+    const struct arrival arrival = {burst, shift, link_bit(link), tables_generation, PACKET_OFFLOADED};
+    struct offload *guesses[BURST_MAX];
+    struct burst others;
+
+    others.count = 0;
+    offloads_guess(burst, shift, guesses);
+    for (unsigned place = 0; place < burst->count;) {
+        struct train train = {.first = place};
+        unsigned hop = guesses[place] == offloads.entries
+                           ? NO_NEXT_HOP
+                           : offloads_follow(burst, shift, guesses, arrival.generation, &train);
+
+        if (train.count == 0) {
+            others.packets[others.count] = burst->packets[place];
+            others.facts[others.count++] = burst->facts[place++];
+            continue;
+        }
+        forward_others(&others, shift);
+        counters.events[EVENT_offloaded] += train.count;
+        place += train.count;
+        if (likely(take_shortcut(arrival, &train, hop, false)))
+            continue;
+        for (unsigned i = train.first; i < place; i++)
+            burst->facts[i].port |= PACKET_OFFLOADED;
+        take_long_way(burst, shift, &train);
+    }
+    forward_others(&others, shift);
+}
+
+/* For a burst from one link. */
+static inline void forward_from_link(struct burst *burst, unsigned shift)
+{
+    const struct link *link = &links[burst->facts[0].port & PACKET_LINK_MASK];
+
+    if (unlikely(link->judged_with) && offloads.count > 0 && !link->is_blocked && tap_count == 0)
+        forward_offloads(link, burst, shift);
+    else
+        forward_trains(burst, shift);
+}
+
 void forward_burst(struct burst *burst, bool may_spread)
 {
     if (burst->count > 0 && may_spread && unlikely(spread_is_active()))
         spread(burst);
     if (burst->count > 0)
-        forward_trains(burst, 0);
+        forward_from_link(burst, 0);
 }
 
 /* A tagged packet is described, since it is not where others are. Among its own kind it is usual again. */
@@ -188,7 +281,7 @@ static void forward_tagged(struct burst *burst)
 
         burst->facts[place].length = is_usual ? packet->data_len : DESCRIBED;
     }
-    forward_trains(burst, RTE_VLAN_HLEN);
+    forward_from_link(burst, RTE_VLAN_HLEN);
 }
 
 void forward_mixed_burst(struct burst *burst, bool may_spread)
@@ -209,6 +302,6 @@ void forward_mixed_burst(struct burst *burst, bool may_spread)
         if (links[number].vlan)
             forward_tagged(&own);
         else
-            forward_trains(&own, 0);
+            forward_from_link(&own, 0);
     }
 }

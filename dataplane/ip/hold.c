@@ -48,8 +48,12 @@ static _Thread_local struct {
 _Thread_local unsigned peer_hold_count;
 
 static const enum drop_reason failures[] = {
-    [WAIT_NEIGHBOUR] = DROP_neighbour_failed, [WAIT_GROUP] = DROP_no_group,      [WAIT_PATH] = DROP_no_path,
-    [WAIT_CONNECTION] = DROP_no_connection,   [WAIT_QUEUE] = DROP_ib_queue_full,
+    [WAIT_NEIGHBOUR] = DROP_neighbour_failed,
+    [WAIT_GROUP] = DROP_no_group,
+    [WAIT_PATH] = DROP_no_path,
+    [WAIT_CONNECTION] = DROP_no_connection,
+    [WAIT_QUEUE] = DROP_ib_queue_full,
+    [WAIT_OFFLOAD] = DROP_hold_full,
 };
 
 static const char *const awaited[] = {
@@ -58,6 +62,7 @@ static const char *const awaited[] = {
     [WAIT_PATH] = "a path from the subnet manager",
     [WAIT_CONNECTION] = "a connection",
     [WAIT_QUEUE] = "room in the send queue",
+    [WAIT_OFFLOAD] = "the packets of its flow that Linux still has",
 };
 
 int holds_init(void (*resume)(struct rte_mbuf *packet))
@@ -98,7 +103,7 @@ static void ask(struct hold *hold)
                                              [WAIT_PATH] = NOTICE_PATH_WANTED,
                                              [WAIT_CONNECTION] = NOTICE_CONNECTION_WANTED};
 
-    if (hold->wait == WAIT_QUEUE || worker_now < hold->ask_at)
+    if (hold->wait == WAIT_QUEUE || hold->wait == WAIT_OFFLOAD || worker_now < hold->ask_at)
         return;
 
     struct notice notice = {

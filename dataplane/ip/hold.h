@@ -1,5 +1,6 @@
 /*
- * Packets that wait for a neighbour, a group, a path, a connection or a send slot. Each worker has its own.
+ * Packets that wait for a neighbour, a group, a path, a connection, a send slot or their flow's offload. Each
+ * worker has its own.
  *
  * To release a hold is to send its packets through their steps again, oldest first, until one is put
  * back. So a waiting packet must not have been altered yet, and a hold needs no idea of what it waits for
@@ -13,7 +14,7 @@
 /* `resume` takes a packet that was held, and may hold it again. */
 int holds_init(void (*resume)(struct rte_mbuf *packet));
 
-/* `address` is a neighbour's, or an MGID. */
+/* `address` is a neighbour's or an MGID, and for an offload unset. */
 void hold_for_address(struct rte_mbuf *packet, const struct link *link, union address address,
                       enum wait wait);
 void hold_for_peer(struct rte_mbuf *packet, struct peer *peer, enum wait wait);

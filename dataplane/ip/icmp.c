@@ -64,6 +64,20 @@ static bool is_icmp_error(const struct rte_mbuf *packet, const struct headers *h
            type == ICMP_TIME_EXCEEDED || type == ICMP_PARAMETERPROB || type > NR_ICMP_TYPES;
 }
 
+const void *icmp_quoted_header(const struct rte_mbuf *packet, const struct headers *headers)
+{
+    uint32_t start = headers->ip_size + ICMP_HEADER, size = headers->is_ipv6 ? IPV6_HEADER : IPV4_HEADER;
+
+    if (headers->is_fragment || start + size > packet->data_len || !is_icmp_error(packet, headers))
+        return NULL;
+
+    uint8_t type = headers->bytes[headers->ip_size];
+    bool is_known = headers->is_ipv6 ? type >= ICMP6_DST_UNREACH && type <= ICMP6_PARAM_PROB
+                                     : type == ICMP_DEST_UNREACH || type == ICMP_TIME_EXCEEDED ||
+                                           type == ICMP_PARAMETERPROB;
+    return is_known && ip_is_ipv6(headers->bytes + start) == headers->is_ipv6 ? headers->bytes + start : NULL;
+}
+
 /* RFC 1812 section 4.3.2.7 and RFC 4443 section 2.4. */
 static bool may_answer(const struct rte_mbuf *packet, const struct headers *headers, enum drop_reason reason)
 {
@@ -141,7 +155,10 @@ static void answer(const struct rte_mbuf *packet, enum drop_reason reason, uint3
         return;
     }
 
-    struct rte_mbuf *error = packet_create(link->number | PACKET_OWN_ERROR);
+    /* Only Linux knows who really sent a packet that may have been translated. */
+    bool is_for_twin = packet->port & (PACKET_FROM_TWIN | PACKET_OFFLOADED);
+    struct rte_mbuf *error =
+        packet_create(link->number | PACKET_OWN_ERROR | (is_for_twin ? PACKET_FOR_TWIN : 0));
     if (!error) {
         counters.drops[DROP_no_buffer]++;
         return;
@@ -154,7 +171,7 @@ static void answer(const struct rte_mbuf *packet, enum drop_reason reason, uint3
         return;
     }
     TRACE(packet, "answer ICMP too-big, with MTU %u", mtu);
-    if (packet_is_forwarded(packet))
+    if (packet_is_as_received(packet))
         suspect_note(SUSPECT_TOO_BIG, packet, packet->pkt_len);
 }
 

@@ -1,9 +1,12 @@
 #include "ip/local.h"
 
 #include "base/handover.h"
+#include "ip/cut.h"
 #include "ip/fit.h"
+#include "ip/fragment.h"
 #include "ip/group.h"
 #include "ip/hold.h"
+#include "ip/icmp.h"
 #include "ip/mss.h"
 #include "ip/tap.h"
 
@@ -21,26 +24,80 @@ static enum twin_class class_of(const struct rte_mbuf *packet, const struct head
     return is_urgent ? TWIN_URGENT : TWIN_ORDINARY;
 }
 
+static void trace_delivery(const struct rte_mbuf *packet, enum twin_class class)
+{
+    TRACE_END(packet, "%s, on %s", class == TWIN_FORWARDED ? "judge by Linux" : "local to the gateway itself",
+              link_or_bridge(packet_link(packet))->name);
+}
+
 static void deliver(struct rte_mbuf *packet, enum twin_class class)
 {
-    TRACE_END(packet, "local to the gateway itself, on %s", link_or_bridge(packet_link(packet))->name);
+    IF_TAPPED(trace_delivery(packet, class));
+    counters.events[EVENT_judged] += class == TWIN_FORWARDED;
     handover_to_twin(packet, class);
+}
+
+/* Linux would refuse a segment that is too large for its way on. Returns whether it has been taken. */
+static bool deliver_in_pieces(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
+                              enum twin_class class)
+{
+    if (!tcp_can_cut(packet, headers, mtu))
+        return false;
+
+    const struct end source = end_at(packet_link(packet), headers->source);
+    if (mss_mode_between(&source, &source) == MSS_OFF)
+        return false;
+
+    struct packet_list pieces = tcp_pieces(packet, headers, mtu, &(struct exit){0});
+    if (pieces.first) {
+        IF_TAPPED(trace_delivery(packet, class));
+        rte_pktmbuf_free(packet);
+    }
+    for (struct rte_mbuf *piece; (piece = packet_list_take(&pieces));) {
+        piece->port |= PACKET_FOR_TWIN;
+        count(EVENT_tcp_cut_segments);
+        deliver(piece, class);
+    }
+    return true;
+}
+
+/* `mtu` is that by which Linux may send it on. */
+static void deliver_ip(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
+                       enum twin_class class)
+{
+    /* Twins accept the gateway's own addresses as sources, for our ICMP errors. The wire may not use them. */
+    if (!headers->is_ipv6 && packet_is_forwarded(packet) &&
+        route_lookup(packet_link(packet)->vrf, headers->source)->type == ROUTE_LOCAL) {
+        drop(packet, DROP_martian_source);
+        return;
+    }
+    if (packet->pkt_len > mtu && deliver_in_pieces(packet, headers, mtu, class))
+        return;
+    /* Linux's own answer could leave by the management port. */
+    if (packet->pkt_len > mtu && class == TWIN_FORWARDED && !ipv4_can_fragment(packet, headers, mtu)) {
+        icmp_refuse_too_big(packet, mtu);
+        return;
+    }
+    if (headers->tcp && headers->tcp->tcp_flags & RTE_TCP_SYN_FLAG)
+        mss_adjust_for_twin(packet, headers);
+    deliver(packet, class);
 }
 
 void local_deliver(struct rte_mbuf *packet)
 {
     struct headers headers;
+    uint32_t mtu = IP_PACKET_MAX;
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
-    /* Twins accept the gateway's own addresses as sources, for our ICMP errors. The wire may not use them. */
-    if (!headers.is_ipv6 && packet_is_forwarded(packet) &&
-        route_lookup(packet_link(packet)->vrf, headers.source)->type == ROUTE_LOCAL) {
-        drop(packet, DROP_martian_source);
-        return;
-    }
-    if (headers.tcp && headers.tcp->tcp_flags & RTE_TCP_SYN_FLAG)
-        mss_adjust_for_twin(packet, &headers);
-    deliver(packet, class_of(packet, &headers));
+    /* It may be an answer to a translated packet from any of these. */
+    LINK_FOREACH_IN(link, packet_link(packet)->judged_with)
+    mtu = RTE_MIN(mtu, (uint32_t)link->mtu);
+    deliver_ip(packet, &headers, mtu, class_of(packet, &headers));
+}
+
+void local_forward(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
+{
+    deliver_ip(packet, headers, RTE_MIN(hop->mtu, (uint32_t)hop->link->mtu), TWIN_FORWARDED);
 }
 
 void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)

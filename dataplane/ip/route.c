@@ -3,6 +3,7 @@
 #include "ip/fit.h"
 #include "ip/hold.h"
 #include "ip/icmp.h"
+#include "ip/judged.h"
 #include "ip/local.h"
 #include "ip/multicast.h"
 #include "ip/shortcuts.h"
@@ -137,19 +138,23 @@ void route(struct rte_mbuf *packet)
 {
     struct link *link = packet_link(packet);
     uint32_t generation = tables_generation;
-    const struct next_hop *hop = route_lookup(link->vrf, ip_destination(packet_data(packet)));
     const struct next_hop on_link = {
         .link = link_or_bridge(link), .type = ROUTE_FORWARD, .mtu = UINT16_MAX, .mss = MSS_UNSET};
     struct headers headers;
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
-    if (packet_is_forwarded(packet))
+    if (packet_is_as_received(packet)) {
         suspect_check_size(packet, &headers);
+        if (link->judged_with && !apply_offload(packet, &headers, generation))
+            return;
+    }
+
+    const struct next_hop *hop = route_lookup(link->vrf, headers.destination);
     if (divert(packet, &headers, hop))
         return;
     if (address_is_link_local(headers.destination))
         hop = &on_link;
-    if (packet_is_forwarded(packet) && !may_forward(packet, &headers, hop))
+    if (packet_is_as_received(packet) && !may_forward(packet, &headers, hop))
         return;
 
     if (hop->type == ROUTE_BLACKHOLE)
@@ -158,6 +163,8 @@ void route(struct rte_mbuf *packet)
         icmp_refuse(packet, hop->type == ROUTE_PROHIBIT ? DROP_prohibited : DROP_no_route);
     else if (!hop->link->up)
         icmp_refuse(packet, DROP_link_down);
+    else if (link->judged_with && packet_is_as_received(packet) && is_judged(packet, &headers, hop->link))
+        local_forward(packet, &headers, hop);
     else
         send_to_neighbour(packet, &headers, hop, generation);
 }

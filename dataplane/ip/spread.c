@@ -43,7 +43,7 @@ static bool may_be_waiting(const struct rte_mbuf *packet, const struct exit *exi
 
 void spread_note_costly(const struct rte_mbuf *packet, const struct exit *exit)
 {
-    if (worker_count == 1 || !packet_is_forwarded(packet) || !packet_link(packet)->has_one_poller)
+    if (worker_count == 1 || !packet_is_as_received(packet) || !packet_link(packet)->has_one_poller)
         return;
     /* A group's packets wait for joins, where another worker's would pass them. */
     if (packet->port & PACKET_HAS_EXIT)

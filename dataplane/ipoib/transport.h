@@ -4,7 +4,7 @@
 #include "ipoib/connection.h"
 
 /* Why a packet cannot leave yet. */
-enum wait { WAIT_NONE, WAIT_NEIGHBOUR, WAIT_GROUP, WAIT_PATH, WAIT_CONNECTION, WAIT_QUEUE };
+enum wait { WAIT_NONE, WAIT_NEIGHBOUR, WAIT_GROUP, WAIT_PATH, WAIT_CONNECTION, WAIT_QUEUE, WAIT_OFFLOAD };
 
 /* A peer that may connect has the connected MTU already, or a first SYN would pin TCP at the UD size. */
 static inline uint32_t peer_mtu(const struct peer *peer)

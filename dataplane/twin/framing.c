@@ -105,7 +105,7 @@ bool frame_receive(struct rte_mbuf *packet)
 {
     rte_be16_t type = *(const rte_be16_t *)((const uint8_t *)packet_data(packet) - IPOIB_HEADER);
 
-    if (packet->port & PACKET_OWN_ERROR)
+    if (packet->port & (PACKET_OWN_ERROR | PACKET_FOR_TWIN))
         type = ip_ethertype(packet_data(packet));
     else if (packet_link(packet)->kind != LINK_INFINIBAND)
         return true;
@@ -134,6 +134,8 @@ static bool prepare_for_link(struct rte_mbuf *packet, const struct link *link)
 
     if (is_ip && !ip_check(packet, type))
         return false;
+    if (is_ip)
+        twin_observer.packet_leaving(packet);
     if (link->kind == LINK_ETHERNET)
         return true;
     if (!is_ip && type != RTE_BE16(RTE_ETHER_TYPE_ARP)) {

@@ -11,6 +11,9 @@ struct twin_observer {
     void (*report_heard)(const struct rte_mbuf *packet);
     void (*neighbour_doubted)(const struct link *bridge, union address address);
     void (*bridge_changed)(const struct link *bridge);
+    /* Each IP packet on its way to Linux, and from it. They stay with the caller. */
+    void (*packet_entering)(const struct rte_mbuf *packet);
+    void (*packet_leaving)(const struct rte_mbuf *packet);
 };
 
 extern struct twin_observer twin_observer;

@@ -8,11 +8,14 @@
 
 #include "base/counters.h"
 #include "base/failure.h"
+#include "base/handover.h"
 #include "base/headers.h"
 #include "twin/bridge.h"
 #include "twin/framing.h"
+#include "worker/worker.h"
 
-enum { READS_PER_TURN = 64 };
+/* As many as are written in a turn, since Linux may forward them all. A twin's own queue holds 1000. */
+enum { FRAMES_PER_TURN = 256, QUEUE_TURNS = 4 };
 
 struct twin_observer twin_observer;
 
@@ -36,6 +39,8 @@ void twin_write(struct rte_mbuf *packet)
         return;
     if (link->learns_groups && packet_is_membership(packet))
         twin_observer.report_heard(packet);
+    if (ethertype_is_ip(packet_ethernet_header(packet)->ether_type))
+        twin_observer.packet_entering(packet);
 
     struct iovec parts[2] = {{packet_ethernet_header(packet), RTE_ETHER_HDR_LEN + packet->data_len}};
     if (packet->nb_segs > 1)
@@ -48,24 +53,56 @@ void twin_write(struct rte_mbuf *packet)
     rte_pktmbuf_free(packet);
 }
 
-static int on_readable(sd_event_source *source, int descriptor, uint32_t events, void *argument)
+/* Returns whether there may be more. */
+static bool read_some(const struct link *link)
 {
-    const struct link *link = argument;
     static alignas(struct rte_ether_hdr) uint8_t frame[RTE_ETHER_HDR_LEN + IP_PACKET_MAX];
-    ssize_t size;
 
-    /* Someone has deleted the twin. applianced notices that too, and makes another. */
-    if (events & EPOLLERR)
-        return sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    for (int i = 0;
-         i < READS_PER_TURN && (size = read(descriptor, frame, sizeof(frame))) >= RTE_ETHER_HDR_LEN; i++) {
+    for (int i = 0; i < FRAMES_PER_TURN; i++) {
+        ssize_t size = read(descriptor_of(link), frame, sizeof(frame));
+
+        if (size < RTE_ETHER_HDR_LEN)
+            return false;
         count(EVENT_from_twin);
         if (link->kind == LINK_BRIDGE)
             bridge_send(link, (struct rte_ether_hdr *)frame, size);
         else
             frame_send(link, (struct rte_ether_hdr *)frame, size);
     }
+    return true;
+}
+
+static int on_readable(sd_event_source *source, int descriptor, uint32_t events, void *link)
+{
+    /* Someone has deleted the twin. applianced notices that too, and makes another. */
+    if (events & EPOLLERR)
+        return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+    read_some(link);
     return 0;
+}
+
+static void send_what_linux_has(void)
+{
+    LINK_FOREACH (link)
+        for (int turns = 0;
+             turns < QUEUE_TURNS && link->judged_with && twins[link->number] && read_some(link); turns++)
+            workers_empty_inboxes();
+    workers_empty_inboxes();
+}
+
+/* Linux forwards a packet while it is being written, so it can be read at once. */
+void twins_flush(void)
+{
+    unsigned written = 0;
+
+    for (enum twin_class class = 0; class < TWIN_CLASS_COUNT; class ++) {
+        for (unsigned left = handover_backlog(class); left > 0; left--) {
+            twin_write(handover_take_of_class(class));
+            if (++written % FRAMES_PER_TURN == 0)
+                send_what_linux_has();
+        }
+    }
+    send_what_linux_has();
 }
 
 void twins_init(sd_event *loop, struct twin_observer observer)

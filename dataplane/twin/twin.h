@@ -17,3 +17,5 @@ void twin_set_carrier(const struct link *link, bool up);
 
 /* A packet from a worker, for Linux. */
 void twin_write(struct rte_mbuf *packet);
+/* Returns once all judged packets that the workers have handed over so far have left them again. */
+void twins_flush(void);

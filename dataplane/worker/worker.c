@@ -25,7 +25,7 @@
 enum { SPIN_MICROSECONDS = 200 };
 enum { BURSTS_IN_A_ROW = 8 };
 
-enum call_kind { CHANGE_ONCE, CHANGE_EACH, INSPECT_EACH };
+enum call_kind { CHANGE_ONCE, CHANGE_EACH, INSPECT_EACH, PAUSE_ONCE };
 
 static struct {
     void (*function)(void *);
@@ -137,10 +137,10 @@ static void flush(void)
 static void take_part_in_call(void)
 {
     pthread_barrier_wait(&call.all_there);
-    if (call.kind != CHANGE_ONCE || this_worker == 0) {
+    if (call.kind == CHANGE_EACH || call.kind == INSPECT_EACH || this_worker == 0) {
         pthread_mutex_lock(&call.turn);
         call.function(call.argument);
-        if (call.kind != INSPECT_EACH)
+        if (call.kind == CHANGE_ONCE || call.kind == CHANGE_EACH)
             tables_generation++;
         pthread_mutex_unlock(&call.turn);
     }
@@ -290,6 +290,27 @@ void workers_each(void (*function)(void *), void *argument)
 void workers_inspect(void (*function)(void *), void *argument)
 {
     make_call(function, argument, INSPECT_EACH);
+}
+
+void workers_pause(void (*function)(void *), void *argument)
+{
+    make_call(function, argument, PAUSE_ONCE);
+}
+
+/* No other thread runs meanwhile, so nothing is added. */
+static void empty_inbox(void *unused)
+{
+    while (poll_inbox() > 0) {
+        flush();
+        reap_sends();
+    }
+}
+
+void workers_empty_inboxes(void)
+{
+    /* The second time is for what they have handed on. */
+    for (unsigned times = RTE_MIN(worker_count, 2U); times > 0; times--)
+        workers_inspect(empty_inbox, NULL);
 }
 
 void workers_refresh(void)

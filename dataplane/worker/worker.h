@@ -18,6 +18,10 @@ void workers_each(void (*function)(void *), void *argument);
 /* Like workers_each(), for a function that changes nothing, so that the shortcuts stay valid. */
 void workers_inspect(void (*function)(void *), void *argument);
 
+/* Like workers_change(), for a change that no shortcut depends on. */
+void workers_pause(void (*function)(void *), void *argument);
+/* Returns once they have sent, or hold, all that the main thread has given them. */
+void workers_empty_inboxes(void);
 /* Returns once each has ended its round and tried its waiting packets again. None waits for another. */
 void workers_refresh(void);
 

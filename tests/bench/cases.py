@@ -5,6 +5,7 @@ import enum
 import functools
 import itertools
 import random
+import struct
 from ipaddress import ip_address
 
 from scapy.layers.inet import TCP, UDP
@@ -14,17 +15,18 @@ from scapy.utils import checksum
 from tests.dataplane.packets import checksums_are_right, ip
 
 from .load import STAMP_OFFSET, TEMPLATE_MAX
-from .tables import FIRST_PEER, HOST, Tables
+from .tables import FIRST_PEER, HOST, PUBLIC, Tables
 
 SMALLEST = (46,)  # the IP packet in a frame of 64 bytes. IPv6 and UDP need two more
 IMIX = (46,) * 7 + (576,) * 4 + (1500,)
 SMALL_MTU, MSS, JUMBO = 2044, 2004, 9000
 PIECES = 5  # of a jumbo packet, at the small MTU
+RANDOM_DESTINATIONS = 65536
 GROUP = ip_address("233.252.0.1")
 
 
 class Way(enum.Enum):
-    ROUTED, BRIDGED, MULTICAST = range(3)
+    ROUTED, BRIDGED, MULTICAST, TRANSLATED = range(4)
 
 
 class Work(enum.Enum):
@@ -50,6 +52,15 @@ def readdressed(packet, destination):
     return with_ipv4_checksum(packet[:16] + destination.packed + packet[20:])
 
 
+def flow_packet(source, destination, ports):
+    """The smallest, over UDP and with its checksum."""
+    addresses, size = ip_address(source).packed + ip_address(destination).packed, SMALLEST[0]
+    header = struct.pack(">HHH", *ports, size - 20)
+    udp_checksum = checksum(addresses + struct.pack(">HH", 17, size - 20) + header) or 0xFFFF
+    start = struct.pack(">BxH2xHBB2x", 0x45, size, 0x4000, 64, 17)
+    return with_ipv4_checksum(start + addresses + header + udp_checksum.to_bytes(2)).ljust(size, b"\0")
+
+
 def after_a_hop(packet):
     """As scapy would make it, but quickly enough for 60,000 packets."""
     if packet[0] >> 4 == 6:
@@ -68,6 +79,7 @@ class Case:
     work: Work = Work.FORWARD
     workers: int = 1
     way: Way = Way.ROUTED
+    flows: int = 0
 
     @property
     def name(self):
@@ -80,15 +92,30 @@ class Case:
 
     @functools.cached_property
     def routed(self):
-        """What a peer does in its place, since none bridges or knows groups."""
+        """What a peer does in its place, since none bridges, translates or knows groups."""
         return self if self.way is Way.ROUTED else dataclasses.replace(self, way=Way.ROUTED)
 
     def header(self, to_infiniband, **fields):
         ends = HOST[self.family], str(FIRST_PEER[self.family])
         return ip(self.family, *(ends if to_infiniband else reversed(ends)), **fields)
 
+    def _flow_packet(self, ports, has_crossed):
+        """Its port on InfiniBand is the one that NAT keeps."""
+        is_hidden = self.way is Way.TRANSLATED and has_crossed != self.to_infiniband
+        ends = HOST[4], PUBLIC if is_hidden else FIRST_PEER[4]
+        return flow_packet(*(ends if self.to_infiniband else reversed(ends)), ports)
+
+    def _packets_of_flows(self):
+        """Each flow comes at least once in a round, in a random order."""
+        ports = [(10_000 + number % 50_000, 9 + number // 50_000) for number in range(self.flows)]
+        packets = [self._flow_packet(each[::-1] if self.to_infiniband else each, False) for each in ports]
+        chance = random.Random(0)
+        return chance.sample(packets + chance.choices(packets, k=TEMPLATE_MAX - self.flows), TEMPLATE_MAX)
+
     @functools.cached_property
     def packets(self):
+        if self.flows:
+            return self._packets_of_flows()
         header = self.header(self.to_infiniband, **({"flags": 0} if self.work is Work.FRAGMENT else {}))
         if self.work is Work.CLAMP:
             return [bytes(header / TCP(flags="S", options=[("MSS", 8960)]))]
@@ -102,7 +129,7 @@ class Case:
         if self.way is Way.MULTICAST:
             return [readdressed(packet, GROUP) for packet in packets]
         if len(self.peers_by_destination) > 1:
-            destinations = chance.choices(list(self.peers_by_destination), k=TEMPLATE_MAX)
+            destinations = chance.choices(list(self.peers_by_destination), k=RANDOM_DESTINATIONS)
             return [readdressed(packets[0], destination) for destination in destinations]
         return chance.choices(packets, k=1024) if len(packets) > 1 else packets
 
@@ -123,6 +150,8 @@ class Case:
             return len(packet) in {SMALL_MTU, last} and checksums_are_right(packet)
         if self.work is Work.MERGE:
             return len(packet) <= JUMBO and (len(packet) - 40) % MSS == 0 and checksums_are_right(packet)
+        if self.flows:
+            return packet == forward(self._flow_packet(struct.unpack_from(">HH", packet, 20), True))
         offered = self._by_destination_and_size.get((destination_of(packet), len(packet)))
         return offered is not None and packet[:STAMP_OFFSET] == forward(offered)[:STAMP_OFFSET]
 
@@ -145,6 +174,7 @@ CASES = [
         for way in (Way.BRIDGED, Way.MULTICAST)
         for to_infiniband in (True, False)
     ),
+    *(Case("64, NAT, 100k flows", to_infiniband, way=Way.TRANSLATED, flows=100_000) for to_infiniband in (False, True)),
     Case("all SYNs", work=Work.CLAMP),
     CUTTING,
     Case("merge 2044 to 9000", to_infiniband=False, work=Work.MERGE),

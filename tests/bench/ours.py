@@ -1,10 +1,12 @@
 """The shipped dataplane, set up through its control socket as applianced would."""
 
 import contextlib
+import dataclasses
 import itertools
 
 from scapy.layers.inet import TCP
 
+from tests.dataplane.judged import Linux
 from tests.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp, path_to
 from tests.dataplane.packets import ARP_TYPE, checksums_are_right, ethertype_of, mac_bytes, mss_of
 from tests.dataplane.process import BUILD, Dataplane, create_twin, own_network, wait_for
@@ -12,7 +14,7 @@ from tests.dataplane.process import BUILD, Dataplane, create_twin, own_network, 
 from .cases import GROUP, MSS, SMALL_MTU, Way, Work, after_a_hop, destination_of
 from .contender import DEVICES, Contender
 from .load import Source
-from .tables import ETHERNET_PREFIX, HOST, INFINIBAND_PREFIX
+from .tables import ETHERNET_PREFIX, FIRST_PEER, HOST, INFINIBAND_PREFIX, PUBLIC
 
 BATCH = 2000
 MGID, MLID, GROUP_MAC = "ff12:401b:ffff::9fc:1", 0xC005, "01:00:5e:7c:00:01"
@@ -48,6 +50,25 @@ class Ours(Contender):
             self.network.call("SetGroup", link="ib0", path=path_to(MLID, dgid=MGID), receive=True)
             self.network.call("SetListeners", group=str(GROUP), links=["eth0", "ib0"], routed=["eth0", "ib0"])
             self.load.shared.is_multicast = True
+        if way is Way.TRANSLATED:
+            self._hide_the_peers()
+
+    def _hide_the_peers(self):
+        self.network.set_routes({"to": f"{PUBLIC}/32", "type": "local"})
+        linux = Linux(self.dataplane, self.network, [f"{PUBLIC}/24"], ["198.18.1.1/24"])
+        linux.add_neighbours("eth0", [HOST[4]], HOST_MAC)
+        linux.add_neighbours("ib0", [FIRST_PEER[4]], self.peers[0].mac)
+        linux.apply("nat: [{from: 198.18.1.0/24, out: eth0}]\nflows: {offload_above: 1}")
+
+    def _offload(self, case):
+        """Through the real Linux, as any flow. Answers need their questions first."""
+        for directions, each in enumerate(
+            [dataclasses.replace(case, to_infiniband=False), *[case] * case.to_infiniband], 1
+        ):
+            self.load.offer(each.packets)
+            self.load.start(self._source(each))
+            wait_for(lambda: self._gauge("offloads") >= directions * case.flows, "all flows to be offloaded", 0.1)  # noqa: B023
+            self.load.stop()
 
     def _meet(self, count):
         """The dataplane learns peers only from the wire. These offer no connected mode, like today's adapters."""
@@ -102,6 +123,8 @@ class Ours(Contender):
         self.load.shared.qpn = self.connection.qpn if self.connection else self.network.qpn
         if case.work is Work.MERGE:
             self._shake_hands(case, "translate")
+        if case.way is Way.TRANSLATED:
+            self._offload(case)
         self.load.offer(case.packets)
         yield
         if case.work is Work.MERGE:

@@ -4,6 +4,7 @@ import dataclasses
 from ipaddress import ip_address, ip_network
 
 HOST = {4: "198.18.0.2", 6: "2001:2::2"}
+PUBLIC = "198.18.0.1"  # ours on Ethernet, under NAT
 ETHERNET_PREFIX = {4: "198.18.0.0/24", 6: "2001:2::/64"}
 INFINIBAND_PREFIX = {4: "198.18.0.0/15", 6: "2001:2:0:1::/64"}
 FIRST_PEER = {4: ip_address("198.18.1.2"), 6: ip_address("2001:2:0:1::2")}

@@ -88,6 +88,10 @@ def calls(gateway):
     neighbour = {"link": "ib0", "address": PEER[6], "mac": mac, "mtu": 2044}
     numbers = dict.fromkeys(["path_mtu", "remote_qpn", "send_psn", "receive_psn", "ack_timeout", "retry_count"], 4)
     fabric = {"gid": GID, "pkey_index": 1, "qkey": 7, "broadcast": BROADCAST, "datagram_mtu": 2044}
+    side = {"links": ["ib0", "eth1"], "within": ["198.18.0.0/15"], "except": ["::/0"]}
+    lifetimes = (f"{state}_seconds" for state in ("tcp", "half_closed", "udp", "unanswered"))
+    offload = dict.fromkeys(["packets_per_second", "flow_limit", "mark", "mark_mask", *lifetimes], 1)
+    flow = {"protocol": 6, "source": HOST[4], "source_port": 1, "destination": PEER[4], "destination_port": 2}
     stories = [
         [
             ("AddLink", {"name": "eth1", "kind": "ethernet", "device": "net_null0", "vlan": 9, "vrf": "red"}),
@@ -122,6 +126,10 @@ def calls(gateway):
         [("UpdateNeighbours", {"set": [neighbour], "remove": [neighbour]}), ("TakeUsedNeighbours", {})],
         [("UpdateRoutes", {"set": [route | {"link": "ib0"}, {"to": "2001:db8::/33", "type": "local"}]})],
         [("FailNeighbour", neighbour), ("FailPeer", {"mac": mac}), ("SetOptions", {"mss": "translate"})],
+        [
+            ("SetJudging", {"selectors": [{"one": side, "other": side}], "offload": offload, "note": "a"}),
+            ("GetOffloads", {"tuples": [flow]}),
+        ],
         [("Mark", {}), ("Sweep", {}), ("GetCounters", {})],
     ]
     lines = ("\n".join(method + json.dumps(parameters) for method, parameters in story) for story in stories)

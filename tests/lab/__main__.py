@@ -33,9 +33,9 @@ def parse_arguments() -> argparse.Namespace:
     run.add_argument("command", nargs=argparse.REMAINDER)
 
     link = commands.add_parser("link", help="cause or end a fault on a switch port")
-    link.add_argument("fault", choices=["down", "up", "freeze", "refuse", "thaw", "drop", "mtu"])
+    link.add_argument("fault", choices=["down", "up", "freeze", "refuse", "thaw", "drop", "mtu", "direct"])
     link.add_argument("port", type=int)
-    link.add_argument("values", type=int, nargs="*", metavar="N", help="packets to drop, or an MTU code from 1 to 5")
+    link.add_argument("values", type=int, nargs="*", metavar="N", help="packets to drop, an MTU code, or a port")
 
     cable = commands.add_parser("ethernet", help="pull or plug in the gateway's Ethernet cable")
     cable.add_argument("state", choices=["down", "up"])

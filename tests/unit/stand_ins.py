@@ -54,7 +54,7 @@ class Dataplane:
         self.routes, self.neighbours, self.groups, self.connections = {}, {}, {}, {}
         self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
         self._contract, self._ids, self._owners = Contract(), count(1), {}
-        self.listeners, self.suspects = {}, []
+        self.listeners, self.suspects, self.judging = {}, [], {}
         self.route_limit = 200_000
         self._watchers, self._writers, self._marked = [], [], set()
 
@@ -107,6 +107,7 @@ class Dataplane:
             "listeners": list(self.listeners.values()),
             "cpus": self.cpus,
             "buffers": self.buffers,
+            "judging": self.judging.get("note", ""),
         }
 
     def _exit(self):
@@ -131,6 +132,12 @@ class Dataplane:
 
     def _get_suspects(self):
         return {"suspects": self.suspects}
+
+    def _set_judging(self, **judging):
+        self.judging = judging
+
+    def _get_offloads(self, tuples):
+        return {"offloads": [{"active": False, "packets": 0, "bytes": 0}] * len(tuples)}
 
     def _set_options(self, **options):
         self.options = options

@@ -20,7 +20,7 @@ from scapy.layers.l2 import ARP, Ether
 
 from appliance.config.model import RouteConfig
 from appliance.errors import Refused
-from appliance.linux import announce, firewall, routes, sysctl, twins
+from appliance.linux import announce, firewall, nft, routes, sysctl, twins
 from appliance.linux.kernel import Kernel
 from appliance.linux.memberships import memberships
 from appliance.linux.mirror import Mirror
@@ -256,8 +256,8 @@ def test_the_firewall_admits_ping_and_replies_and_forwards_nothing(tap):
     sh(f"ip neigh add 192.0.2.10 lladdr {HOST_MAC} dev eth0 && ip route add default via 192.0.2.10")
     eventually(lambda: ip("link show eth0")[0]["operstate"] == "UP")
     sysctl.prepare_system()
-    firewall.protect([])
-    firewall.protect(["eth0", "ib0"])
+    nft.run(firewall.ruleset([]))
+    nft.run(firewall.ruleset(["eth0", "ib0"]))
     to_us = IP(src="192.0.2.10", dst="192.0.2.1")
     arrive(IP(src="192.0.2.10", dst="203.0.113.1") / UDP())
     arrive(to_us / ICMP())

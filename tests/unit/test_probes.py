@@ -85,7 +85,7 @@ def test_rules_and_chains_that_would_act_on_a_linux_router_are_found():
     async def find():
         kernel = Kernel()
         try:
-            return await kernel.run(habits.list_policy_routes), habits.list_forward_chains()
+            return await kernel.run(habits.list_policy_routes), habits.list_forward_chains(())
         finally:
             kernel.close()
 

@@ -48,8 +48,8 @@ def test_questions_lead_to_a_running_gateway(new):
     text = new.config_file.read_text()
     assert (read_config(text, "").mss, new.dataplane.routes["0.0.0.0/0"]["via"]) == (Mss.TRANSLATE, "192.0.2.254")
     assert "# datagrams carry 2044 bytes here" in text
-    uncommented = read_config(re.sub("^# (peers|  -|metrics)", r"\1", text, flags=re.MULTILINE), "")
-    assert (len(uncommented.rules), uncommented.metrics.port) == (1, 9470)
+    uncommented = read_config(re.sub("^# (peers|  -|metrics|nat)", r"\1", text, flags=re.MULTILINE), "")
+    assert (len(uncommented.rules), len(uncommented.nat), uncommented.metrics.port) == (1, 1, 9470)
 
 
 def test_options_print_write_or_apply_it(new):
@@ -94,6 +94,18 @@ def test_a_port_without_a_subnet_manager_can_be_set_up_all_the_same(new):
     new.ports[:] = [replace(PORT, state=PortState.INIT)]
     done = new.run(f"{OPTIONS} --bridge")
     assert (done.exit_code, "is not active: no subnet manager" in done.stderr) == (0, True)
+
+
+def test_a_subnet_manager_is_offered_where_none_answers(new):
+    new.ports[:] = [replace(PORT, state=PortState.INIT)]
+    with Terminal(new.directory, f"applianctl {OPTIONS} --bridge --ethernet-mtu 1500 --router none") as terminal:
+        terminal.expect("InfiniBand port [mlx5_0/1]: ", "\n")
+        terminal.expect("no other? [Y/n]: ", "\n")
+        terminal.expect("[2048]: ", "4k\n")
+        terminal.expect("subnet_manager: {mtu: 4096}")
+        terminal.expect("Run it now? [Y/n]: ", "n\n")
+        assert terminal.finish() == 0
+    assert "datagrams carry 4092" in terminal.output
 
 
 def test_the_example_play_changes_once_and_confirms(rig):

@@ -8,7 +8,7 @@
 #include <rte_cycles.h>
 
 enum {
-    TEMPLATE_MAX = 65536,
+    TEMPLATE_MAX = 131072,
     TEMPLATE_SIZE = 64, /* of a packet only this much is written; the rest of its buffer is zero */
     STAMP_OFFSET = 56,
     SAMPLE_MAX = 64,

@@ -28,3 +28,30 @@ management:
   ntp: [time.example.org]
   syslog: tcp://logs.example.org:514
   in_band: [eth0]
+nat:
+  - from: 198.51.100.0/24
+    out: eth0
+    except: [192.0.2.128/25]
+    pool: 192.0.2.8-11
+    forward:
+      - {port: 2222, to: 198.51.100.11:22, protocol: tcp, address: 192.0.2.8}
+firewall:
+  rules:
+    - {action: allow, from: [eth0, 192.0.2.0/25], to: ib0, protocol: [tcp, udp], ports: [22, 27000-27009]}
+  outbound_only: ib0
+  include: /etc/appliance/site.nft
+flows: {offload_above: 200, limit: 1000}
+subnet_manager:
+  mtu: 4096
+  partitions:
+    - {pkey: 0x8001, mtu: 2048, members: ["0x0002c90300a1b2c3"]}
+dhcp:
+  eth0: {relay: 198.18.0.67}
+  ib0:
+    range: 198.51.100.100-199
+    leases:
+      - {match: "0x0002c90300a1b2c3", address: 198.51.100.11, name: node11}
+    lease_time: 12h
+    dns: [192.0.2.53]
+    domain: cluster.example.org
+dns: {links: [ib0], servers: [192.0.2.53]}

@@ -1,0 +1,101 @@
+"""The flows under NAT and the firewall, with what Linux has counted and what has bypassed it."""
+
+import asyncio
+from itertools import batched, islice
+
+from appliance.addresses import AddressRange, IPNetwork
+from appliance.config import values
+from appliance.config.model import Config
+from appliance.daemon.service import Service
+from appliance.daemon.varlink import Json
+from appliance.errors import Refused
+from appliance.linux import conntrack, nft, sysctl
+from appliance.linux.conntrack import Direction, Flow
+from appliance.linux.judging_rules import DROPS, FORWARDED
+from appliance.policy.judging import selectors
+
+_MOST_LISTED = 100_000
+_FLOWS_PER_CALL = 250
+_NEARLY_FULL = 0.9
+DESCRIPTIONS = DROPS | {"tracking_full": "a new flow found Linux's table of flows full"}
+
+
+async def flows(service: Service, hosts: str | None = None, limit: int = 1000) -> list[Json]:
+    def read_flows() -> list[Flow]:
+        found = (flow for flow in conntrack.list_flows(FORWARDED) if wanted is None or _involves(flow, wanted))
+        return list(islice(found, limit))
+
+    if not 1 <= limit <= _MOST_LISTED:
+        raise Refused(f"cannot list {limit} flows", f"ask for 1 to {_MOST_LISTED}")
+    wanted = None if hosts is None else values.parse_hosts(hosts)
+    gateway, _ = service.running()
+    if not selectors(service.config):
+        return []
+    described: list[Json] = []
+    for batch in batched(await service.host.kernel.run_aside(read_flows), _FLOWS_PER_CALL, strict=False):
+        tuples = [_tuple(flow, each) for flow in batch for each in (flow.original, flow.reply)]
+        offloads = (await gateway.dataplane.call("GetOffloads", tuples=tuples))["offloads"]
+        described += map(_describe, batch, offloads[::2], offloads[1::2])
+    return sorted(described, key=lambda flow: -flow["sent"]["bytes"] - flow["received"]["bytes"])
+
+
+def _involves(flow: Flow, hosts: IPNetwork | AddressRange) -> bool:
+    return any(each.source in hosts or each.destination in hosts for each in (flow.original, flow.reply))
+
+
+def _tuple(flow: Flow, direction: Direction) -> Json:
+    names = "source", "source_port", "destination", "destination_port"
+    return {"protocol": flow.protocol_number, **{name: getattr(direction, name) for name in names}}
+
+
+def _traffic(direction: Direction, offload: Json) -> Json:
+    return {
+        "packets": direction.packets + offload["packets"],
+        "bytes": direction.bytes + offload["bytes"],
+        "offloaded_packets": offload["packets"],
+        "offloaded_bytes": offload["bytes"],
+        "offloaded": offload["active"],
+    }
+
+
+def _describe(flow: Flow, there: Json, back: Json) -> Json:
+    original, reply = flow.original, flow.reply
+    return {
+        "protocol": flow.protocol,
+        "source": original.source,
+        "source_port": original.source_port,
+        "destination": original.destination,
+        "destination_port": original.destination_port,
+        "nat_source": reply.destination if flow.has_new_source else None,
+        "nat_source_port": reply.destination_port if flow.has_new_source else None,
+        "nat_destination": reply.source if flow.has_new_destination else None,
+        "nat_destination_port": reply.source_port if flow.has_new_destination else None,
+        "state": flow.state,
+        "seconds_left": flow.seconds_left,
+        "offloaded": there["active"] or back["active"],
+        "sent": _traffic(original, there),
+        "received": _traffic(reply, back),
+    }
+
+
+async def summary(config: Config) -> tuple[Json | None, list[str]]:
+    """For `status`, with warnings."""
+    if not selectors(config):
+        return None, []
+    tracked, most = await asyncio.to_thread(lambda: (sysctl.tracking("count"), sysctl.tracking("max")))
+    described = {
+        "nat_rules": len(config.nat),
+        "firewall_rules": len(config.firewall.rules),
+        "outbound_only": config.firewall.outbound_only,
+        "include": config.firewall.include,
+        "tracked": tracked,
+        "tracked_limit": most,
+    }
+    cure = 'see "applianctl flows", or raise net.netfilter.nf_conntrack_max'
+    return described, [f"Linux tracks {tracked} flows of at most {most}; {cure}"] * (tracked > _NEARLY_FULL * most > 0)
+
+
+def read_counters() -> tuple[dict[str, int], dict[str, int]]:
+    """Linux's drops, which start anew with the rules, and its gauges. Blocks."""
+    drops = nft.read_counters(nft.OUR_TABLE)
+    return drops | {"tracking_full": conntrack.count_refused()}, {"tracked_flows": sysctl.tracking("count")}

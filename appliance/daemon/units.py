@@ -1,0 +1,39 @@
+"""systemd units that run for as long as their file in the run directory exists. All of this blocks."""
+
+import shutil
+from pathlib import Path
+
+from appliance.config import store
+from appliance.daemon.logs import log
+from appliance.errors import Refused
+from appliance.programs import run
+
+_PACKAGES = {"dnsmasq": "dnsmasq-base"}
+
+
+def keep(file: Path, wanted: str | None) -> None:
+    """The file is named like its unit, which is disturbed only if the text differs."""
+    try:
+        if wanted == (store.read_text(file) if file.exists() else None):
+            return
+        if wanted:
+            store.StagedFile(file, wanted).commit()
+        else:
+            store.remove(file)
+        run("systemctl", "--no-block", "restart" if wanted else "stop", f"{file.stem}.service")
+    except (Refused, OSError) as error:
+        log.warning("cannot set up a service", unit=file.stem, reason=error)
+
+
+def instances(run_directory: Path, template: str) -> set[str]:
+    return {file.stem.partition("@")[2] for file in run_directory.glob(f"{template}@*")}
+
+
+def why_not_running(unit: str, program: str) -> str | None:
+    if shutil.which(program, path="/usr/sbin:/usr/bin") is None:
+        return f"{program} is not installed; install the package {_PACKAGES.get(program, program)}"
+    try:
+        run("systemctl", "is-active", f"{unit}.service")
+    except Refused:
+        return f'{program} is not running; see "systemctl status {unit}"'
+    return None

@@ -1,0 +1,40 @@
+"""A site's own nftables file. The tables that it fills are noted, so that they can be replaced and removed."""
+
+import re
+from pathlib import Path
+
+from appliance.linux import nft
+
+_ADDITION = re.compile(r"^(?:add|insert) (?!table)[a-z ]+? ((?:ip6?|inet|arp|bridge|netdev) \S+)", re.MULTILINE)
+
+
+class SiteRules:
+    def __init__(self, note: Path) -> None:
+        self._note = note
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._note.exists()
+
+    @property
+    def tables(self) -> set[str]:
+        return set(self._note.read_text().splitlines()) if self.is_loaded else set()
+
+    def _commands(self, file: str | None) -> str:
+        return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"\n' if file else "")
+
+    def check(self, file: str) -> None:
+        nft.run(self._commands(file), dry_run=True)
+
+    def load(self, file: str | None, ours: str) -> None:
+        """In one transaction with our own rules, which come last, as the file may begin with `flush ruleset`."""
+        done = nft.run(self._commands(file) + ours, echoes=bool(file))
+        if file:
+            self._note.write_text("\n".join(set(_ADDITION.findall(done)) - {nft.OUR_TABLE}))
+        else:
+            self._note.unlink(missing_ok=True)
+
+    def listing(self) -> str:
+        """What is in force, with whatever the file has included in turn."""
+        tables = sorted(self.tables & nft.list_tables()) if self.is_loaded else []
+        return "".join(nft.run(f"list table {table}") for table in tables)

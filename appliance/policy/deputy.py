@@ -1,0 +1,48 @@
+"""When our own subnet manager runs.
+
+It has the lowest priority, but so has a site's OpenSM by default, and between equals the lower GUID wins. So
+ours runs only once no other answers, and stops if it is still master some time after another has appeared.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+# Another may be about to activate the port.
+_FIRST_PATIENCE = 15.0
+# A standby OpenSM takes up to a minute to replace its master.
+_LATER_PATIENCE = 90.0
+# OpenSM hands over to a higher priority by itself, and without a gap.
+_HANDOVER_TIME = 20.0
+
+
+class Heard(Enum):
+    NO_CABLE = auto()
+    NOBODY = auto()
+    ONLY_OURS = auto()
+    OURS_AND_ANOTHER = auto()
+    ANOTHER = auto()
+
+
+@dataclass(slots=True)
+class Deputy:
+    runs: bool = False
+    heard: Heard = Heard.NO_CABLE
+    since: float = 0.0
+    has_met_another: bool = False
+
+    def observe(self, heard: Heard, now: float) -> None:
+        if heard is not self.heard:
+            self.heard, self.since = heard, now
+        self.has_met_another |= heard in {Heard.OURS_AND_ANOTHER, Heard.ANOTHER}
+        if heard is Heard.NOBODY:
+            self.runs |= now - self.since >= (_LATER_PATIENCE if self.has_met_another else _FIRST_PATIENCE)
+        elif heard is Heard.OURS_AND_ANOTHER and now - self.since >= _HANDOVER_TIME:
+            self.runs = False
+
+    @property
+    def state(self) -> str:
+        if self.heard is Heard.ANOTHER:
+            return "standby"
+        if self.runs:
+            return "master" if self.heard in {Heard.ONLY_OURS, Heard.OURS_AND_ANOTHER} else "starting"
+        return "waiting"

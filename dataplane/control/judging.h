@@ -1,0 +1,9 @@
+/* The methods on traffic that Linux judges, and on the flows that have been offloaded from it. */
+#pragma once
+
+#include "control/method.h"
+
+method set_judging, get_offloads;
+
+/* As last given to SetJudging. */
+const char *judging_rules(void);

@@ -1,0 +1,78 @@
+#include "offload/heavy.h"
+
+#include "base/clock.h"
+#include "offload/settings.h"
+#include "tables/offloads.h"
+
+/* A flow that starts at the rate is found within a window, and one that picks up speed within two. */
+enum { WINDOW_MS = 40, PUT_OFF_MS = 1000, METERS = 16384 };
+
+/* A flow that needs another's meter takes it, so of very many the heaviest are found first. */
+static struct meter {
+    struct tuple after;
+    uint64_t window_start;
+    uint32_t packets;
+    bool has_fragments;
+} meters[METERS];
+
+static struct tuple waiting[HEAVY_MAX];
+static unsigned waiting_count;
+
+static struct meter *meter_of(const struct tuple *after)
+{
+    struct meter *meter = &meters[offload_hash(tuple_addresses(after), tuple_ports(after)) % METERS];
+
+    if (!tuple_equal(&meter->after, after))
+        *meter = (struct meter){.after = *after};
+    return meter;
+}
+
+bool heavy_count(const struct rte_mbuf *packet)
+{
+    struct headers headers;
+    struct tuple after;
+
+    if (offload_settings.packets_per_second == 0)
+        return false;
+    headers_parse(&headers, packet_data(packet), packet->data_len);
+    if (!tuple_of(&after, &headers, packet->data_len) || headers_open_or_close(&headers))
+        return false;
+
+    struct meter *meter = meter_of(&after);
+    uint64_t now = rte_rdtsc();
+
+    /* Fragments always go through Linux, where the flow's whole packets would pass them. */
+    meter->has_fragments |= headers.is_fragment;
+    if (meter->has_fragments || now < meter->window_start || waiting_count == HEAVY_MAX)
+        return false;
+    if (now - meter->window_start > milliseconds(WINDOW_MS)) {
+        meter->window_start = now;
+        meter->packets = 0;
+    }
+    if ((uint64_t)++meter->packets * MS_PER_S < (uint64_t)offload_settings.packets_per_second * WINDOW_MS)
+        return false;
+    meter->window_start = now + milliseconds(WINDOW_MS);
+    meter->packets = 0;
+    waiting[waiting_count++] = after;
+    return waiting_count == 1;
+}
+
+unsigned heavy_take(struct tuple found[HEAVY_MAX])
+{
+    unsigned count = waiting_count;
+
+    memcpy(found, waiting, count * sizeof(*found));
+    waiting_count = 0;
+    return count;
+}
+
+void heavy_put_off(const struct tuple *after)
+{
+    meter_of(after)->window_start = rte_rdtsc() + milliseconds(PUT_OFF_MS);
+}
+
+void heavy_forget_all(void)
+{
+    memset(meters, 0, sizeof(meters));
+    waiting_count = 0;
+}

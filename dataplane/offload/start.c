@@ -1,0 +1,154 @@
+#include "offload/start.h"
+
+#include "base/counters.h"
+#include "base/failure.h"
+#include "offload/heavy.h"
+#include "offload/settings.h"
+#include "offload/upkeep.h"
+#include "tables/offloads.h"
+#include "tables/routes.h"
+#include "twin/twin.h"
+#include "worker/worker.h"
+
+/* Long enough for flows to share the workers' pauses. */
+enum { GATHER_MICROSECONDS = 3000, ACCURACY_MICROSECONDS = 1000 };
+
+struct start {
+    struct conntrack flow;
+    struct tuple before, after;
+    uint8_t entrance, exit;
+    struct offload *offload;
+};
+
+static struct start starts[HEAVY_MAX];
+static unsigned start_count;
+static sd_event_source *timer;
+
+static bool has_room(void)
+{
+    return offloads.count < 2 * offload_settings.flow_limit;
+}
+
+/* Returns whether the flow may be offloaded. */
+static bool prepare(struct start *start, const struct tuple *after)
+{
+    const struct tuple answer = tuple_reversed(after);
+
+    if (conntrack_get(&answer, &start->flow) != 0 || offload_lifetime(&start->flow) == 0)
+        return false;
+    start->after = *after;
+    start->before = tuple_equal(&start->flow.reply, &answer) ? start->flow.original : start->flow.reply;
+
+    const struct link *entrance = route_lookup(vrfs, start->before.source)->link,
+                      *exit = route_lookup(vrfs, after->destination)->link;
+    if (!entrance || !exit)
+        return false;
+    start->entrance = entrance->number;
+    start->exit = exit->number;
+    return true;
+}
+
+static bool is_of_this_flow(const struct offload *offload, const struct start *start)
+{
+    return offload_details(offload)->conntrack_id == start->flow.id &&
+           tuple_equal(&offload_details(offload)->after, &start->after);
+}
+
+static bool needs_starting(const struct start *start)
+{
+    const struct offload *offload = offload_find(&start->before);
+
+    if (!offload && !has_room()) {
+        count(EVENT_offload_table_full);
+        return false;
+    }
+    if (!offload || !is_of_this_flow(offload, start))
+        return true;
+    return !offload_details(offload)->has_fragments &&
+           (offload_state(offload) != OFFLOAD_ACTIVE || offload_entrance(offload) != start->entrance ||
+            offload->exit != start->exit);
+}
+
+static void hold_packets(void *unused)
+{
+    for (struct start *start = starts; start < starts + start_count; start++) {
+        struct offload *offload = offload_find(&start->before);
+
+        if (offload && !is_of_this_flow(offload, start)) {
+            offload->packets = offload->bytes = 0;
+            *offload_details(offload) = (struct offload_details){.before = start->before};
+        }
+        start->offload = offload = offload ?: has_room() ? offload_add(&start->before) : NULL;
+        if (!offload) {
+            count(EVENT_offload_table_full);
+            continue;
+        }
+        offload_details(offload)->conntrack_id = start->flow.id;
+        offload_configure(offload, &start->after, start->entrance, start->exit);
+        offload_set_state(offload, OFFLOAD_STARTING);
+    }
+}
+
+static void release_packets(void *unused)
+{
+    for (const struct start *start = starts; start < starts + start_count; start++) {
+        if (start->offload && offload_state(start->offload) == OFFLOAD_STARTING) {
+            offload_set_state(start->offload, OFFLOAD_ACTIVE);
+            count(EVENT_offloads_started);
+        }
+    }
+}
+
+static int start_heavy_flows(sd_event_source *source, uint64_t time, void *unused)
+{
+    struct tuple found[HEAVY_MAX];
+    unsigned count = heavy_take(found), new_count = 0;
+
+    start_count = 0;
+    for (unsigned i = 0; i < count; i++) {
+        if (prepare(&starts[start_count], &found[i]) && needs_starting(&starts[start_count]))
+            new_count += !offload_find(&starts[start_count++].before);
+        else
+            heavy_put_off(&found[i]);
+    }
+    if (start_count == 0)
+        return 0;
+    if (new_count > 0)
+        offloads_make_room(new_count);
+    workers_pause(hold_packets, NULL);
+    twins_flush();
+    /* Only now, since the last packets through Linux would undo it. */
+    for (const struct start *start = starts; start < starts + start_count; start++)
+        if (start->offload && offload_state(start->offload) == OFFLOAD_STARTING &&
+            !offload_renew(&start->flow))
+            offload_set_state(start->offload, OFFLOAD_RESTING);
+    workers_pause(release_packets, NULL);
+    offload_upkeep_resume();
+    return 0;
+}
+
+int offload_start_init(sd_event *loop)
+{
+    if (sd_event_add_time(loop, &timer, CLOCK_MONOTONIC, 0, ACCURACY_MICROSECONDS, start_heavy_flows, NULL) <
+        0)
+        return FAIL("cannot set up the event loop");
+    return 0;
+}
+
+void offload_consider(const struct rte_mbuf *packet)
+{
+    if (heavy_count(packet)) {
+        sd_event_source_set_time_relative(timer, GATHER_MICROSECONDS);
+        sd_event_source_set_enabled(timer, SD_EVENT_ONESHOT);
+    }
+}
+
+void offloads_start_over(void)
+{
+    /* What the old rules have let through proves nothing. */
+    twins_flush();
+    heavy_forget_all();
+    for (uint32_t number = 1; number < offloads.end; number++)
+        if (offload_at(number))
+            offload_set_state(offload_at(number), OFFLOAD_RESTING);
+}

@@ -1,0 +1,74 @@
+"""The dataplane with the real Linux behind its twins, under the rules that applianced makes of a config."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+from collections import Counter
+
+from appliance.config.reader import read_config
+from appliance.daemon import dataplane as session
+from appliance.daemon.host import Host
+from appliance.daemon.judging import Judging
+from appliance.daemon.translations import end_stale_flows
+from appliance.linux import sysctl
+from appliance.locations import CHECKED_NAT
+from appliance.policy.routes import Route, RouteType
+
+from .network import TWIN_MAC
+
+LINKS = """
+version: 1
+ethernet:
+  eth0: {port: eno1, addresses: [%s]}
+infiniband:
+  ib0: {addresses: [%s]}
+"""
+
+
+class Linux:
+    def __init__(self, dataplane, network, ethernet_addresses, infiniband_addresses):
+        self._dataplane = dataplane
+        self._links = LINKS % tuple(
+            ", ".join(f'"{each}"' for each in own) for own in (ethernet_addresses, infiniband_addresses)
+        )
+        for twin, mac, addresses in ("eth0", network.mac, ethernet_addresses), ("ib0", TWIN_MAC, infiniband_addresses):
+            with self.entered():
+                sysctl.prepare_twin(twin)
+            # So that Linux says nothing of its own.
+            self.run(f"ip link set {twin} address {mac} multicast off arp off")
+            for address in addresses:
+                self.run(f"ip address replace {address} dev {twin}" + " nodad" * (":" in address))
+
+    @contextlib.contextmanager
+    def entered(self):
+        with open("/proc/thread-self/ns/net") as outside, open(f"/proc/{self._dataplane.process.pid}/ns/net") as inside:  # noqa: PTH123
+            os.setns(inside, os.CLONE_NEWNET)
+            try:
+                yield
+            finally:
+                os.setns(outside, os.CLONE_NEWNET)
+
+    def run(self, command):
+        with self.entered():
+            return subprocess.check_output(command, shell=True, text=True)
+
+    def add_neighbours(self, twin, addresses, mac):
+        for address in addresses:
+            self.run(f"ip neighbour replace {address} lladdr {mac} dev {twin}")
+
+    def apply(self, sections, reverse_path="off"):
+        """As an applianced that has just started."""
+
+        async def put_in_force():
+            with contextlib.closing(Host(self._dataplane.path.parent)) as host:
+                async with session.connect(self._dataplane.path, Counter()) as connected:
+                    judging = Judging(host, connected, (await connected.call("GetState"))["judging"])
+                    await judging.put_in_force(config, {"eth0", "ib0"}, None)
+                subnets = [(own.network, link.name) for link in config.links for own in link.addresses]
+                routes = {subnet: Route(subnet, RouteType.FORWARD, name) for subnet, name in subnets}
+                end_stale_flows(config, routes, host.run_directory / CHECKED_NAT)
+
+        config = read_config(self._links.replace("eno1", f"eno1, reverse_path: {reverse_path}") + sections, "test")
+        with self.entered():
+            asyncio.run(put_in_force())

@@ -1,0 +1,105 @@
+"""DHCP, DNS and the subnet manager, for a site that has no other box for them."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND
+from tests.lab.waiting import wait_until
+
+from .examples import example, restore
+
+
+@pytest.fixture
+def campus(hosts):
+    hosts.guest.run("/opt/campus start")
+    yield
+    hosts.guest.run("/opt/campus stop")
+
+
+@contextmanager
+def leased(hosts, host, identifier="duid"):
+    """Yields the lease as systemd-networkd has noted it."""
+    hosts.guest.run(f"/opt/dhcp-client start {host} {identifier}")
+    try:
+        text = wait_until(lambda: hosts.guest.attempt(f"cat /run/dhcp-{host}/netif/leases/*").stdout, "a lease")
+        wait_until(lambda: "dhcp" in hosts.run(host, "ip route show default"), "its route")
+        yield dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
+    finally:
+        print(hosts.guest.run(f"cat /run/dhcp-{host}/log; /opt/dhcp-client stop {host}"))
+
+
+def our_manager(gateway):
+    return gateway.guest.attempt("applianctl status").stdout.partition("Subnet manager: ")[2].partition(" ")[0]
+
+
+def test_a_stock_client_gets_a_lease_through_the_relay(campus, gateway, hosts):
+    gateway.apply(gateway.first_config + f"dhcp: {{ib0: {{relay: {ETHERNET.ipv4}}}}}\n")
+    gateway.wait_until_healthy()
+    with leased(hosts, ENHANCED) as lease:
+        assert (lease["ADDRESS"], lease["ROUTER"]) == ("198.51.100.200", GATEWAY_INFINIBAND.ipv4)
+        assert hosts.ping(ENHANCED, ETHERNET.ipv4).status == 0
+
+
+def test_a_small_site_takes_its_address_from_the_campus_and_serves_its_own_hosts(campus, gateway, hosts):
+    try:
+        gateway.apply(example("small-site.yaml"))
+        gateway.wait_until_healthy()
+        assert gateway.link("eth0")["addresses"] == ["192.0.2.77/24"]
+        assert ("0.0.0.0/0", ETHERNET.ipv4) in [(route["to"], route["via"]) for route in gateway.ctl("routes")]
+
+        with leased(hosts, DATAGRAM, "mac") as fixed, leased(hosts, CONNECTED) as any_free:
+            assert [fixed[key] for key in ("ADDRESS", "HOSTNAME", "DNS")] == ["198.51.100.42", "login", "198.51.100.1"]
+            assert 100 <= int(any_free["ADDRESS"].removeprefix("198.51.100.")) <= 199
+            given = [(lease["address"], lease["guid"]) for lease in gateway.ctl("leases")]
+            assert given == [("198.51.100.42", DATAGRAM.guid), (any_free["ADDRESS"], None)]
+            for name, address in ("mirror.example", ETHERNET.ipv4), ("login.cluster.example", "198.51.100.42"):
+                question = f"ip netns exec connected busybox nslookup -type=a {name} 198.51.100.1"
+                wait_until(lambda: f"Address: {address}" in hosts.guest.attempt(question).stdout, name)  # noqa: B023
+            assert hosts.ping(CONNECTED, ETHERNET.ipv4).status == 0
+        assert hosts.guest.attempt("ip netns exec ethernet socat /dev/null TCP:192.0.2.77:53,connect-timeout=2").status
+        assert our_manager(gateway) == "standby"
+    finally:
+        restore(gateway, hosts)
+    assert "192.0.2.77" not in gateway.guest.run("ip address")
+    wait_until(lambda: gateway.guest.attempt("pgrep 'dnsmasq|busybox|opensm'").status, "the services to stop")
+
+
+@pytest.mark.slow
+def test_our_manager_brings_up_a_4k_fabric_and_yields_to_one_of_the_same_priority(lab, manager, gateway, hosts):
+    """Ours has the lower GUID, so OpenSM alone would never yield."""
+    manager.stop()
+    for action in "down", "up":
+        for port in (1, 3, 4, 5):
+            lab.link(action, port)
+    gateway.apply(gateway.first_config + "subnet_manager: {mtu: 4096}\n")
+    wait_until(lambda: hosts.mtu(ENHANCED) == 4092, "a 4K fabric", timeout=240)
+    gateway.wait_until_healthy()
+    hosts.wait_until_reachable()
+    wait_until(lambda: our_manager(gateway) == "master", "status to say so")
+    assert hosts.ping(ETHERNET, ENHANCED.ipv4, 4092).status == 0
+
+    manager.start()
+    wait_until(lambda: our_manager(gateway) == "standby", "ours to stand by", timeout=400)
+    wait_until(lambda: hosts.mtu(ENHANCED) == 2044, "the other's fabric")
+    gateway.wait_until_healthy()
+    hosts.wait_until_reachable()
+    assert gateway.link("ib0")["sm_lid"] != gateway.link("ib0")["lid"]
+
+
+@pytest.mark.slow
+def test_our_manager_serves_a_cable_straight_to_one_host(lab, manager, gateway, hosts):
+    manager.stop()
+    lab.link("direct", GATEWAY_INFINIBAND.port, CONNECTED.port)
+    gateway.wait_for_complaint("waiting for a subnet manager")
+    assert (
+        gateway.ctl("setup -y --ethernet 00:09.0 --bridge --ethernet-address 192.0.2.1/24")["found"]["infiniband"][0][
+            "has_subnet_manager"
+        ]
+        is False
+    )
+    gateway.apply(gateway.first_config + "subnet_manager: on\n")
+    gateway.wait_until_healthy()
+    assert "Switch" not in gateway.guest.run("ibnetdiscover")
+    for version in 4, 6:
+        wait_until(lambda: not hosts.ping(ETHERNET, CONNECTED.address(version), 9000, 2).status, "jumbo pings")  # noqa: B023

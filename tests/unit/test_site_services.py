@@ -1,0 +1,193 @@
+"""The subnet manager, DHCP and DNS: their config, the files made of it, and when ours runs."""
+
+import os
+import subprocess
+from contextlib import suppress
+from ipaddress import ip_address
+
+import pytest
+from scapy.layers.dhcp import BOOTP, DHCP
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
+
+from appliance.policy.deputy import Deputy, Heard
+from appliance.services import dnsmasq, opensm
+from tests.unit.rig import CONFIG
+from tests.unit.system import eventually, open_tap, sh
+from tests.unit.terminal import ROOT
+from tests.unit.test_judging import LINKS, assert_refused, read
+
+GUID = "0x0002c90300a1b2c3"
+SERVER = "dhcp: {ib0: {%s}}\n"
+
+
+@pytest.mark.parametrize(
+    ("sections", "words"),
+    [
+        ("subnet_manager: maybe", "neither on nor off"),
+        ("subnet_manager: {mtu: 9000}", "use 2048, or 4096"),
+        ("subnet_manager: {partitions: [{mtu: 4096}]}", "has no key"),
+        ("subnet_manager: {partitions: [{pkey: 0x8001}, {pkey: 0x0001}]}", "already listed"),
+        ("subnet_manager: {partitions: [{pkey: 0x8001, members: node11}]}", "is not a GUID"),
+        ("dhcp: {ib1: {relay: 192.0.2.67}}", "write br0"),
+        ("dhcp: {ib0: }", "has nothing to do"),
+        (SERVER % "relay: 192.0.2.67, range: 198.51.100.9-10", "a relay has no range"),
+        (SERVER % "relay: 198.51.100.67", "is on ib0 itself"),
+        (SERVER % "relay: '2001:db8::67'", "DHCP is for IPv4"),
+        (SERVER % "range: 198.51.100.0/25", "gateway's own address"),
+        (SERVER % "range: 198.51.100.128/25", "198.51.100.255 is not a host's address"),
+        (SERVER % "range: 192.0.2.9-10", "not in a subnet of this link"),
+        (SERVER % "range: 198.51.100.9-10, lease_time: 5", "from 2m"),
+        (SERVER % "range: 198.51.100.9-10, domain: 'a,b'", "not a host name"),
+        (SERVER % f"leases: [{{match: {GUID}}}]", 'has no "address"'),
+        (SERVER % f"leases: [{{match: {GUID}, address: 192.0.2.9}}]", "not in a subnet of this link"),
+        (SERVER % f"leases: [{{match: {GUID}, address: 198.51.100.9, name: a.example}}]", 'write a, and set "domain:"'),
+        (SERVER % f"leases: [{{match: {GUID}, address: 198.51.100.9, name: 12h}}]", "cannot name a host"),
+        (
+            SERVER
+            % f"leases: [{{match: {GUID}, address: 198.51.100.9}}, {{match: {GUID[2:]}, address: 198.51.100.8}}]",
+            "in another lease already",
+        ),
+        ("dns: {servers: 192.0.2.53}", 'add "links:"'),
+        ("dns: {links: ib0, servers: 198.51.100.1}", "gateway's own address"),
+    ],
+)
+def test_a_mistake_is_named_once_with_its_cure(sections, words):
+    assert_refused(LINKS + sections, words)
+
+
+def test_only_an_ethernet_link_of_the_default_vrf_takes_its_address_by_dhcp():
+    assert_refused(LINKS.replace("198.51.100.1/24", "dhcp"), "only an Ethernet link")
+    assert_refused(LINKS.replace("tenant, addresses: 192.0.2.1/24", "tenant, addresses: DHCP"), "VRF tenant")
+
+
+def test_partitions_come_from_the_links_and_the_list():
+    assert [read(f"subnet_manager: {word}").subnet_manager is None for word in ("off", "false", "on", "{}")] == [
+        1,
+        1,
+        0,
+        0,
+    ]
+    listed = f"[{{pkey: 0x7fff, members: {GUID}}}, {{pkey: 0x20, mtu: 2k, members: []}}]"
+    config = read(f"subnet_manager: {{mtu: 4092, partitions: {listed}}}").subnet_manager
+    assert opensm.partitions_file(config, [None, 0x8001]).replace(",\n", ", ").splitlines() == [
+        f"Default=0x7fff, ipoib, mtu=5 : ALL=limited, SELF=full, {GUID}=full;",
+        "p0001=0x0001, ipoib, mtu=5 : ALL=full;",
+        "p0020=0x0020, ipoib, mtu=4 : SELF=full;",
+    ]
+
+
+def test_our_manager_runs_only_while_no_other_is_there():
+    deputy, time = Deputy(), 0
+    for heard, seconds, runs, state in [
+        (Heard.NO_CABLE, 600, False, "waiting"),
+        (Heard.NOBODY, 10, False, "waiting"),
+        (Heard.NOBODY, 10, True, "starting"),
+        (Heard.ONLY_OURS, 600, True, "master"),
+        # One of a higher priority takes over by itself, and ours may stay as its standby.
+        (Heard.OURS_AND_ANOTHER, 10, True, "master"),
+        (Heard.ANOTHER, 600, True, "standby"),
+        (Heard.ONLY_OURS, 10, True, "master"),
+        # One of the same priority needs ours gone, and time to notice.
+        (Heard.OURS_AND_ANOTHER, 25, False, "waiting"),
+        (Heard.NOBODY, 80, False, "waiting"),
+        (Heard.ANOTHER, 600, False, "standby"),
+        (Heard.NOBODY, 100, True, "starting"),
+    ]:
+        for time in range(time + 1, time + 1 + seconds):  # noqa: B020
+            deputy.observe(heard, time)
+        assert (deputy.runs, deputy.state) == (runs, state), time
+
+
+def test_dnsmasq_takes_what_we_write(tmp_path):
+    assert dnsmasq.config_file(read(""), []) is None
+    server = "{leases: [{match: 52-54-00-12-34-56, address: 203.0.113.8}], domain: x.example}"
+    config = read(f"dhcp: {{ib0: {{relay: 192.0.2.67}}, br0: {server}}}\ndns: {{links: ib0}}")
+    (file := tmp_path / "config").write_text(dnsmasq.config_file(config, [ip_address("192.0.2.53")]))
+    sh(f"dnsmasq --test --conf-file={file}")
+    assert set(file.read_text().splitlines()) >= {
+        "server=192.0.2.53",
+        "dhcp-relay=198.51.100.1,192.0.2.67",
+        "dhcp-option=tag:br0,option:dns-server",  # none, since the gateway answers no question there
+        "dhcp-host=52:54:00:12:34:56,203.0.113.8",
+    }
+
+
+def lease_for(tap, identifier, wanted="0.0.0.0"):
+    """Asks as RFC 4390 says, and returns the address and its seconds."""
+
+    def answer():
+        with suppress(BlockingIOError):
+            if DHCP in (frame := Ether(os.read(tap, 2000))):
+                return frame
+        return None
+
+    def ask(kind, address):
+        options = [("message-type", kind), ("client_id", bytes.fromhex(identifier)), ("requested_addr", address)]
+        options += [("server_id", "198.51.100.1")] * (kind == "request")
+        header = Ether(src="02:00:00:00:00:11", dst="ff:ff:ff:ff:ff:ff") / IP(src="0.0.0.0", dst="255.255.255.255")
+        request = UDP(sport=68, dport=67) / BOOTP(htype=32, hlen=0, flags="B") / DHCP(options=[*options, "end"])
+        os.write(tap, bytes(header / request))
+        return eventually(answer)
+
+    given = ask("request", ask("discover", wanted).yiaddr)
+    return given.yiaddr, dict(each for each in given[DHCP].options if isinstance(each, tuple))["lease_time"]
+
+
+@pytest.mark.usefixtures("namespace")
+def test_a_guid_gets_its_address_under_either_identifier_and_nobody_else_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(dnsmasq, "LEASES", tmp_path / "leases")
+    leases = f"[{{match: {GUID}, address: 198.51.100.11, name: node}}, {{match: 0x{7:016x}, address: 198.51.100.7}}]"
+    (file := tmp_path / "config").write_text(
+        dnsmasq.config_file(read(SERVER % f"range: 198.51.100.11-12, leases: {leases}"), [])
+    )
+    tap = open_tap("ib0")
+    sh("ip address add 198.51.100.1/24 dev ib0; ip link set ib0 up")
+    with subprocess.Popen(["dnsmasq", "--no-daemon", "--no-ping", f"--conf-file={file}"]) as server:
+        try:
+            eventually(lambda: sh("ss -Hlun sport 67"))
+            assert lease_for(tap, "20" + GUID[2:], wanted="198.51.100.12") == ("198.51.100.11", 43200)
+            assert lease_for(tap, "ff0102030405", wanted="198.51.100.7") == ("198.51.100.12", 43200)
+            assert lease_for(tap, f"ff000000000002000002c900{7:016x}") == ("198.51.100.7", 120)
+            eventually(lambda: len(dnsmasq.read_leases(dnsmasq.LEASES)) == 3)
+        finally:
+            server.kill()
+            os.close(tap)
+    assert {(each["address"], each["guid"], each["name"]) for each in dnsmasq.read_leases(dnsmasq.LEASES)} == {
+        ("198.51.100.11", GUID, "node"),
+        ("198.51.100.12", None, None),
+        ("198.51.100.7", f"0x{7:016x}", None),
+    }
+
+
+def test_a_lease_is_put_in_force_followed_and_taken_back(rig, monkeypatch):
+    def client_says(event, **lease):
+        script = (ROOT / "package/files/libexec/appliance/note-lease").read_text()
+        script = script.replace("/run/appliance", str(rig.directory))
+        subprocess.run(["sh", "-c", script, "sh", event], env={"interface": "eth0", "mask": "24", **lease}, check=True)
+
+    def state():
+        found = rig.dataplane.settings["eth0"].get("ipv4_source"), rig.dataplane.routes.get("0.0.0.0/0", {}).get("via")
+        return *found, sh("ip -4 -brief address show eth0").split()[2:]
+
+    orders = []
+    monkeypatch.setattr("appliance.daemon.units.run", lambda *words: orders.append(words[2:]))
+    rig.config_file.write_text(CONFIG.replace("192.0.2.1/24", "dhcp"))
+    rig.start(healthy=False)
+    eventually(lambda: orders == [("restart", "appliance-dhcp-client@eth0.service")])
+    assert "waiting for an address from DHCP" in rig.run("status").stdout
+
+    client_says("bound", ip="192.0.2.77", router="203.0.113.1 192.0.2.254", dns="nonsense")
+    eventually(lambda: state() == ("192.0.2.77", "192.0.2.254", ["192.0.2.77/24"]))
+    rig.wait_until_healthy()
+
+    rig.stop()
+    client_says("bound", ip="203.0.113.77", router="203.0.113.1")
+    rig.start()
+    eventually(lambda: state() == ("203.0.113.77", "203.0.113.1", ["203.0.113.77/24"]))
+
+    client_says("renew", ip="198.51.100.77", router="198.51.100.9")
+    eventually(lambda: state() == (None, None, []))
+    assert "must overlap no other subnet" in " ".join(rig.json("status")["problems"])
+    assert rig.apply(CONFIG).exit_code == 0
+    eventually(lambda: orders[1:] == [("stop", "appliance-dhcp-client@eth0.service")])
