@@ -77,6 +77,7 @@ sources = files(
   'ip/merge.c',
   'ip/mss.c',
   'ip/multicast.c',
+  'ip/multipath.c',
   'ip/offload_trains.c',
   'ip/route.c',
   'ip/shortcuts.c',

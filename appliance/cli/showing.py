@@ -146,14 +146,15 @@ def _route_lines(result: list[Json]) -> list[str]:
     rows = [
         (
             route["to"],
-            "refused" if route["refused"] else route["link"] or route["type"],
-            route["via"],
+            "refused" if route["refused"] else hop["link"] or route["type"],
+            f"{hop['via']} (silent)" if hop.get("silent") else hop["via"],
             route["mtu"],
             route["mss"],
             route["origin"],
             route["vrf"],
         )
         for route in result
+        for hop in route["next_hops"] or [route]
     ]
     return _table_with_vrfs(("TO", "LINK", "VIA", ">MTU", "MSS", "FROM"), rows)
 

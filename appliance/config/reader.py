@@ -15,6 +15,7 @@ from appliance.config.model import (
     FORMAT_VERSION,
     MAX_BUFFERS,
     MAX_CONNECTIONS,
+    MAX_NEXT_HOPS,
     MAX_WORKERS,
     MIN_BUFFERS,
     MIN_IPV6_MTU,
@@ -69,6 +70,18 @@ def read_config(text: str, file: str) -> Config:
     return config
 
 
+def _check_sharing(fields: Fields, route: RouteConfig, equals: list[RouteConfig]) -> None:
+    """Routes with one destination and metric are the next hops of one route."""
+    if not (route.via and equals[0].via) or any((each.link, each.via) == (route.link, route.via) for each in equals):
+        fields.note("to", f"there is already a route to {route.to}", 'remove one, or give it another "metric:"')
+    elif route.mtu != equals[0].mtu:
+        hint = 'give all the same "mtu:", or this one another "metric:"'
+        fields.note("to", f"the routes that share the traffic to {route.to} differ in their MTU", hint)
+    elif len(equals) == MAX_NEXT_HOPS:
+        hint = 'give the others a higher "metric:"'
+        fields.note("to", f"at most {MAX_NEXT_HOPS} routers can share the traffic to {route.to}", hint)
+
+
 class _Reader:
     """Reads on after a mistake, with a stand-in for the faulty value, so that one mistake is reported once."""
 
@@ -78,7 +91,7 @@ class _Reader:
         self._check_version(self._top)
         self._links = Links(document, self._top)
         self._rules: dict[Match, Rule] = {}
-        self._routes: dict[tuple[str | None, IPNetwork, int], RouteConfig] = {}
+        self._routes: dict[tuple[str | None, IPNetwork, int], list[RouteConfig]] = {}
 
     def read(self) -> Config:
         document, top = self._document, self._top
@@ -91,7 +104,7 @@ class _Reader:
             bridges=tuple(self._links.bridges.values()),
             multicast=read_multicast(document, self._links, top.nodes.get("multicast")),
             rules=tuple(self._rules.values()),
-            routes=tuple(self._routes.values()),
+            routes=tuple(route for equals in self._routes.values() for route in equals),
             mss=top.get("mss", values.parse_mss) or Mss.CLAMP,
             connections=self._connections(top.nodes.get("connections")),
             dataplane=self._dataplane(top.nodes.get("dataplane")),
@@ -170,9 +183,10 @@ class _Reader:
                 hint = "remove the route; to limit the MTU, use peers"
                 fields.note("to", f"{to} is the subnet of {subnet.link}", hint)
         route = RouteConfig(to, link.name, via, mtu, metric or DEFAULT_METRIC, link.vrf)
-        if (link.vrf, to, route.metric) in self._routes:
-            fields.note("to", f"there is already a route to {to}", 'remove one, or give it another "metric:"')
-        self._routes[link.vrf, to, route.metric] = route
+        equals = self._routes.setdefault((link.vrf, to, route.metric), [])
+        if equals:
+            _check_sharing(fields, route, equals)
+        equals.append(route)
 
     def _route_link(self, fields: Fields, via: IPAddress | None) -> LinkConfig | BridgeConfig | None:
         earlier_mistakes = len(self._document.mistakes)

@@ -89,7 +89,7 @@ _ROUTE = _keys(
     link=(_NAME, "Needed if there is no via, or it is link-local."),
     vrf=(_NAME, "Needed if via could be in several."),
     mtu=(_MTU, "An upper limit along this route."),
-    metric=(_number(1, 2**32 - 1), f"The lowest wins. By default {model.DEFAULT_METRIC}."),
+    metric=(_number(1, 2**32 - 1), f"The lowest wins, and equal ones share. By default {model.DEFAULT_METRIC}."),
 )
 _GROUP = _keys(
     "group links",

@@ -23,7 +23,7 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return {name: _plain(each) for name, each in value.items() if each is not None}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     # Not by `asdict`, whose deep copy of each address costs more than all else on a route's way.
     if names := getattr(value, "__dataclass_fields__", None):

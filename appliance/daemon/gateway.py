@@ -15,6 +15,7 @@ from appliance.daemon.infiniband import InfinibandLink
 from appliance.daemon.multicast import Multicast
 from appliance.daemon.peers import Peers
 from appliance.daemon.resolver import Resolver
+from appliance.daemon.routers import Routers
 from appliance.daemon.tables import Tables
 from appliance.daemon.timers import wait_until
 from appliance.daemon.varlink import Disconnected, Json
@@ -40,6 +41,7 @@ class Gateway:
         self.mirror = Mirror(host.kernel, host.counters)
         self.resolver = Resolver(host, dataplane, self.mirror)
         self.tables = Tables(dataplane, self.mirror, self.decide)
+        self.routers = Routers(host, self.mirror, self.resolver, self.tables)
         self.peers = Peers(host, dataplane, self.resolver, self.tables.revise_neighbours)
         self.connections = self.peers.connections
         self.reconcile_wanted = asyncio.Event()

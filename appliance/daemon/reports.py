@@ -39,7 +39,7 @@ def status(service: Service) -> Json:
         problems += [f"{link['name']}: {problem}" for link in described for problem in link["problems"]]
         problems += _route_problems(gateway) + crowding.problems(gateway)
         warnings = [f"{link.name}: {warning}" for link in gateway.links.values() for warning in link.warnings()]
-        warnings += _peer_warnings(gateway) + service.sizer.warnings()
+        warnings += _peer_warnings(gateway) + _router_warnings(gateway) + service.sizer.warnings()
         established = [each for each in gateway.connections.manager.connections if each.phase is Phase.ESTABLISHED]
         outbound = sum(each.peer is not None for each in established)
         summary = {"known": len(gateway.peers.by_mac), "connected": outbound, "inbound": len(established) - outbound}
@@ -56,6 +56,13 @@ def status(service: Service) -> Json:
         "config_problem": service.config_problem,
         "ready": gateway is not None and not service.is_filling,
     }
+
+
+def _router_warnings(gateway: Gateway) -> list[str]:
+    if not (silent := gateway.routers.silent()):
+        return []
+    (link, address), others = silent[0], f" and {len(silent) - 1} more" if len(silent) > 1 else ""
+    return [f'no answer from router {address} on {link}{others}; "applianctl routes" shows what is left']
 
 
 def _route_problems(gateway: Gateway) -> list[str]:
@@ -190,12 +197,16 @@ def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Jso
 
 
 def routes(gateway: Gateway) -> list[Json]:
+    silent = set(gateway.routers.silent())
     return [
         {
             "to": route.to,
             "type": route.type,
             "link": route.link,
             "via": route.via,
+            "next_hops": [
+                {"link": hop.link, "via": hop.via, "silent": (hop.link, hop.via) in silent} for hop in route.hops
+            ],
             "mtu": route.mtu,
             "mss": route.mss,
             "origin": "linux" if route.to in gateway.mirror.routes[vrf] else "rule",

@@ -190,6 +190,7 @@ class Service:
                 self._progress.set()
                 # Not before: until the twins are known, every route would look unreachable.
                 tasks.create_task(gateway.tables.serve())
+                tasks.create_task(gateway.routers.watch())
                 gateway.dataplane.post("Sweep")
                 tasks.create_task(self.descriptions.keep_fresh(gateway))
                 await self._keep_reconciled(gateway, self.reconciler)

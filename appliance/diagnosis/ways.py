@@ -1,6 +1,6 @@
 """Where the routes put an address, and in which VRF two addresses are meant."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from ipaddress import ip_network
 
@@ -8,7 +8,7 @@ from appliance.addresses import IPAddress, IPNetwork
 from appliance.config.model import Config
 from appliance.diagnosis.findings import About, Cause, Finding
 from appliance.errors import Refused, listed, suggestion
-from appliance.policy.routes import Route, RouteType, covering_route
+from appliance.policy.routes import NextHop, Route, RouteType, covering_route
 
 type Routes = Mapping[str | None, Mapping[IPNetwork, Route]]  # by VRF
 
@@ -22,6 +22,7 @@ class Way:
     route: Route | None
     # The link, and its VRF, that has the address's subnet or that the route leads to, if that is another VRF.
     elsewhere: tuple[str, str | None] | None = None
+    avoided: tuple[NextHop, ...] = ()  # the silent ones of a multipath route, which `route` lacks
 
     @property
     def link(self) -> str | None:
@@ -43,17 +44,22 @@ class Way:
         return self.route is not None and self.route.type is RouteType.LOCAL
 
 
-def find_way(config: Config, routes: Routes, vrf: str | None, address: IPAddress) -> Way:
+def find_way(
+    config: Config, routes: Routes, vrf: str | None, address: IPAddress, silent: Collection[NextHop] = ()
+) -> Way:
     route = covering_route(routes.get(vrf, {}), ip_network(address))
     subnets = [(each.network, link) for link in config.twinned for each in link.addresses if address in each.network]
     # Linux may lack the subnet of a link that is down, which would hide the true cause.
     for subnet, link in subnets:
         if link.vrf == vrf and (route is None or route.to.prefixlen < subnet.prefixlen):
             route = Route(subnet, RouteType.FORWARD, link.name)
+    avoided: tuple[NextHop, ...] = ()
+    if route and route.next_hops and (alive := [hop for hop in route.hops if hop not in silent]):
+        route, avoided = route.through(alive), tuple(hop for hop in route.hops if hop in silent)
     strangers = [link for link in config.twinned if route and link.name == route.link and link.vrf != vrf]
     if all(link.vrf != vrf for _, link in subnets):
         strangers += [link for _, link in subnets]
-    return Way(address, vrf, route, (strangers[0].name, strangers[0].vrf) if strangers else None)
+    return Way(address, vrf, route, (strangers[0].name, strangers[0].vrf) if strangers else None, avoided)
 
 
 def choose_vrf(config: Config, routes: Routes, named: str | None, *addresses: IPAddress) -> str | None:
@@ -96,7 +102,9 @@ def judge_way(way: Way, refusal: str | None = None) -> Finding:
         text = f"the dataplane refused the route to {route.to}: {refusal}"
         return about.problem("route", Cause.NO_ROUTE, text, "give the gateway fewer routes")
     if way.link and route:
-        return about.ok("route", f"{route.to} {f'via {route.via} ' if route.via else 'is '}on {way.link}{where}")
+        text = f"{route.to} {'' if route.via else 'is '}{listed(route.hops, 'or')}{where}"
+        avoided = f"; not {listed(way.avoided, 'or')}, where no router answers" if way.avoided else ""
+        return about.ok("route", text + avoided)
     if way.elsewhere:
         return wrong_vrf(way)
     # Each VRF ends in an unreachable default route.

@@ -34,6 +34,10 @@ class KernelNeighbour:
         return bool(self.state & ndmsg.NUD_STALE)
 
     @property
+    def is_being_probed(self) -> bool:
+        return bool(self.state & ndmsg.NUD_PROBE)
+
+    @property
     def has_failed(self) -> bool:
         return bool(self.state & ndmsg.NUD_FAILED)
 
@@ -62,6 +66,13 @@ def use_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> list[
         except NetlinkError:
             refused.append((index, address))
     return refused
+
+
+def probe_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
+    """Has Linux ask each at once, and give it up after three tries. Not for static entries either."""
+    for index, address in neighbours:
+        with suppress(NetlinkError):  # It has gone by itself.
+            netlink.neigh("change", ifindex=index, dst=str(address), state=ndmsg.NUD_PROBE)
 
 
 def forget_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:

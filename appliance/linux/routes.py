@@ -18,7 +18,7 @@ from appliance.addresses import IPAddress, IPNetwork
 from appliance.config.model import RouteConfig
 from appliance.linux import rtnetlink, vrfs
 from appliance.linux.kernel import Netlink
-from appliance.policy.routes import Route, RouteType
+from appliance.policy.routes import NextHop, Route, RouteType
 
 # Marks the config's routes as ours. No routing daemon has this number.
 PROTOCOL = 73
@@ -71,11 +71,10 @@ class KernelRoute:
             return Route(self.to, RouteType.UNREACHABLE)
         if self.type is not RouteType.FORWARD:
             return Route(self.to, self.type)
-        for index, via in self.hops:
-            if index in twins:
-                return Route(self.to, self.type, twins[index], via, self.mtu)
-        # It leads out of some other interface. Left out, its traffic would follow a wider route instead.
-        return Route(self.to, RouteType.UNREACHABLE)
+        if len(self.hops) == 1 and self.hops[0][0] in twins:  # as nearly all are, so it is quick
+            return Route(self.to, self.type, twins[self.hops[0][0]], self.hops[0][1], self.mtu)
+        hops = [NextHop(twins[index], via) for index, via in self.hops if index in twins]
+        return Route(self.to, self.type, mtu=self.mtu).through(hops)
 
 
 def parse_route(body: bytes) -> KernelRoute | None:
@@ -142,18 +141,22 @@ def install_routes(
     """
     present = list_routes()
     ours = {(each.table, each.to, each.metric): each for each in present if each.protocol == PROTOCOL}
-    problems = []
+    wanted: dict[tuple[int, IPNetwork, int], list[RouteConfig]] = {}
     for route in routes:
         table = tables.get(route.vrf) if route.vrf else MAIN_TABLE
-        if route.link not in indexes or table is None:
+        if route.link in indexes and table is not None:
+            wanted.setdefault((table, route.to, route.metric), []).append(route)
+    problems = []
+    for key, equals in wanted.items():
+        route, hops = equals[0], tuple((indexes[each.link], each.via) for each in equals)
+        old = ours.pop(key, None)
+        if old and (old.hops, old.mtu) == (hops, route.mtu):
             continue
-        old = ours.pop((table, route.to, route.metric), None)
-        if old and (old.hops, old.mtu) == (((indexes[route.link], route.via),), route.mtu):
-            continue
-        request = _key(table, route.to, route.metric) | {"oif": indexes[route.link]}
-        if route.via:
-            request["gateway"] = str(route.via)
-        elif route.to.version == 4:
+        ways: list[dict[str, Any]] = [
+            {"oif": index, "gateway": str(via)} if via else {"oif": index} for index, via in hops
+        ]
+        request = _key(*key) | ({"multipath": ways} if len(ways) > 1 else ways[0])
+        if not route.via and route.to.version == 4:
             request["scope"] = _SCOPE_LINK
         if route.mtu:
             request["metrics"] = {"mtu": route.mtu}

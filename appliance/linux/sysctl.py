@@ -10,6 +10,8 @@ _GLOBAL = {
     # For these two the kernel takes the higher of `all` and the interface's own, so other interfaces keep theirs.
     "ipv4/conf/all/rp_filter": 0,
     "ipv4/conf/all/send_redirects": 0,
+    # What Linux judges, it also routes. It should avoid a dead next hop, as the dataplane does.
+    "ipv4/fib_multipath_use_neigh": 1,
     # Room for the largest fabrics. The first threshold stays low: below it nothing unused is ever collected.
     "ipv4/neigh/default/gc_thresh2": 98304,
     "ipv4/neigh/default/gc_thresh3": 131072,

@@ -3,12 +3,12 @@
 Such a destination has no neighbour entry of its own to carry its MTU and MSS, so its route carries them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from appliance.addresses import IPAddress, IPNetwork
-from appliance.config.model import Mss
+from appliance.config.model import MAX_NEXT_HOPS, Mss
 from appliance.policy.rules import Rules
 
 
@@ -21,6 +21,15 @@ class RouteType(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class NextHop:
+    link: str
+    via: IPAddress | None = None
+
+    def __str__(self) -> str:
+        return f"via {self.via} on {self.link}" if self.via else f"on {self.link}"
+
+
+@dataclass(frozen=True, slots=True)
 class Route:
     to: IPNetwork
     type: RouteType
@@ -28,6 +37,23 @@ class Route:
     via: IPAddress | None = None
     mtu: int | None = None
     mss: Mss | None = None
+    next_hops: tuple[NextHop, ...] | None = None  # all, if there are several. `link` and `via` are the first's.
+
+    @property
+    def hops(self) -> tuple[NextHop, ...]:
+        return self.next_hops or ((NextHop(self.link, self.via),) if self.link else ())
+
+    def through(self, hops: Sequence[NextHop]) -> "Route":
+        """With none it is unreachable. Left out, its traffic would follow a wider route instead."""
+        if not hops:
+            return Route(self.to, RouteType.UNREACHABLE)
+        several = tuple(hops[:MAX_NEXT_HOPS]) if len(hops) > 1 else None
+        return Route(self.to, self.type, hops[0].link, hops[0].via, self.mtu, self.mss, several)
+
+    def limited_to(self, links: Collection[str]) -> "Route":
+        if not self.next_hops and (self.link is None or self.link in links):
+            return self
+        return self.through([hop for hop in self.hops if hop.link in links])
 
 
 def covering_route(routes: Mapping[IPNetwork, Route], prefix: IPNetwork) -> Route | None:

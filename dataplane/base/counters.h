@@ -56,6 +56,7 @@
       "IGMP and MLD reports that came too fast to be learnt from, and will be asked for again") \
     X(to_twin, "packets handed to Linux") \
     X(judged, "those of them that Linux was to forward, under NAT or a firewall") \
+    X(detoured, "packets that took another of their route's next hops, as their own was dead") \
     X(offloaded, "packets of such flows that bypassed Linux") \
     X(offloads_started, "directions of flows that were offloaded") \
     X(offload_table_full, "times that a heavy flow stayed with Linux for lack of room") \

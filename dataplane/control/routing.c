@@ -49,25 +49,49 @@ static void remove_one_route(struct vrf *vrf, sd_json_variant *entry)
         route_remove(vrf, prefix);
 }
 
+static void read_way(struct next_hop *hop, sd_json_variant *entry)
+{
+    hop->link = parameter_twinned_link(entry);
+    if (parameter_is_given(entry, "via"))
+        hop->key.address = parameter_address(entry, "via");
+}
+
+/* Makes copies of `hops[0]` that differ in their way, and returns their number. */
+static unsigned read_ways(struct next_hop *hops, sd_json_variant *entry)
+{
+    sd_json_variant *list = parameter_list(entry, "next_hops");
+    const size_t count = list ? sd_json_variant_elements(list) : 0;
+    const struct next_hop common = hops[0];
+
+    if (count > MULTIPATH_MAX)
+        failure_set("a route has at most %d next hops", MULTIPATH_MAX);
+    else if (count == 0)
+        read_way(hops, entry);
+    for (size_t i = 0; i < count && !failure_pending(); i++) {
+        hops[i] = common;
+        read_way(&hops[i], sd_json_variant_by_index(list, i));
+    }
+    return count ?: 1;
+}
+
 static void set_one_route(struct vrf *vrf, sd_json_variant *entry)
 {
     static const char *const types[] = {
         [ROUTE_UNREACHABLE] = "unreachable", [ROUTE_FORWARD] = "forward",   [ROUTE_LOCAL] = "local",
         [ROUTE_BLACKHOLE] = "blackhole",     [ROUTE_PROHIBIT] = "prohibit", NULL};
     struct prefix prefix = read_prefix(parameter_string(entry, "to"));
-    struct next_hop hop = {
-        .type = parameter_choice(entry, "type", types), .mtu = UINT16_MAX, .mss = MSS_UNSET};
+    struct next_hop hops[MULTIPATH_MAX] = {
+        {.type = parameter_choice(entry, "type", types), .mtu = UINT16_MAX, .mss = MSS_UNSET}};
+    unsigned count = 1;
 
-    if (hop.type == ROUTE_FORWARD) {
-        hop.link = parameter_twinned_link(entry);
-        hop.mss = parameter_mss(entry);
-        if (parameter_is_given(entry, "via"))
-            hop.key.address = parameter_address(entry, "via");
+    if (hops->type == ROUTE_FORWARD) {
+        hops->mss = parameter_mss(entry);
         if (parameter_is_given(entry, "mtu"))
-            hop.mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX);
+            hops->mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX);
+        count = read_ways(hops, entry);
     }
     if (!failure_pending())
-        route_set(vrf, prefix, &hop);
+        route_set(vrf, prefix, hops, count);
 }
 
 static void remove_one_neighbour(struct vrf *unused, sd_json_variant *entry)

@@ -15,12 +15,9 @@ struct end end_through(const struct next_hop *hop, const struct neighbour *neigh
 struct end end_at(const struct link *link, union address address)
 {
     const struct next_hop on_link = {.link = link_or_bridge(link), .mtu = link->mtu, .mss = MSS_UNSET};
-    const struct next_hop *hop = route_lookup(link->vrf, address);
-
-    if (hop->link != on_link.link)
-        hop = &on_link;
-
+    const struct next_hop *hop = next_hop_on(route_lookup(link->vrf, address), on_link.link) ?: &on_link;
     const struct neighbour *neighbour = neighbour_find(hop->link, next_hop_address(hop, address));
+
     if (neighbour && neighbour_link(neighbour) == link)
         return end_through(hop, neighbour);
     return (struct end){.mtu = RTE_MIN(hop->mtu, (uint32_t)link->mtu),

@@ -9,6 +9,7 @@
 #include "ip/group.h"
 #include "ip/hold.h"
 #include "ip/local.h"
+#include "ip/multipath.h"
 #include "ip/offload_trains.h"
 #include "ip/route.h"
 #include "ip/shortcuts.h"
@@ -76,7 +77,7 @@ static __rte_always_inline void count_hops(struct heads heads, bool is_ipv6)
 
 /* What the trains of a burst have in common. */
 struct arrival {
-    const struct burst *burst;
+    struct burst *burst;
     unsigned shift;
     link_set link;
     uint32_t generation;
@@ -120,6 +121,35 @@ static __rte_always_inline bool take_shortcut(struct arrival arrival, const stru
     }
     counters.events[EVENT_forwarded] += heads.count;
     return true;
+}
+
+/* For a plain train that has found no shortcut. On a multipath route, each of its packets may have its own.
+ */
+static __rte_noinline void take_other_ways(struct arrival arrival, const struct train *train, unsigned number)
+{
+    const struct next_hop *hop = &next_hops[number];
+
+    for (unsigned place = train->first; place < train->first + train->count; place++) {
+        struct facts *facts = &arrival.burst->facts[place];
+        const struct train one = {
+            .first = place, .count = 1, .longest = facts->length, .bytes = facts->length};
+        bool is_taken = false, is_detour = false;
+
+        if (hop->type == ROUTE_MULTIPATH) {
+            struct headers headers;
+
+            headers_parse(&headers, head_ip_header(arrival.burst->packets[place]) + arrival.shift,
+                          facts->length);
+            is_taken = take_shortcut(arrival, &one,
+                                     multipath_choose(hop, &headers, facts->length, &is_detour) - next_hops,
+                                     headers.is_ipv6);
+        }
+        counters.events[EVENT_detoured] += is_taken && is_detour;
+        if (!is_taken) {
+            facts->port |= arrival.flags;
+            take_long_way(arrival.burst, arrival.shift, &one);
+        }
+    }
 }
 
 /* Takes the packets of costly flows out of the burst. */
@@ -172,9 +202,10 @@ static __rte_noinline void screen_judged(const struct link *link, const struct b
         if (train->kind == TRAIN_NOT_PLAIN)
             continue;
 
-        const struct link *to =
-            next_hops[(train->kind == TRAIN_IPV4 ? ipv4_hops : ipv6_hops)[train->lookup]].link;
-        if (to && link->judged_with & link_bit(to) && may_be_judged(link, burst, shift, train, to))
+        const struct next_hop *hop =
+            &next_hops[(train->kind == TRAIN_IPV4 ? ipv4_hops : ipv6_hops)[train->lookup]];
+        if (link->judged_with & hop->links &&
+            (!hop->link || may_be_judged(link, burst, shift, train, hop->link)))
             train->kind = TRAIN_NOT_PLAIN;
     }
 }
@@ -208,8 +239,13 @@ static void forward_trains(struct burst *burst, unsigned shift)
             is_taken = take_shortcut(arrival, train, ipv4_hops[train->lookup], false);
         else if (train->kind == TRAIN_IPV6)
             is_taken = take_shortcut(arrival, train, ipv6_hops[train->lookup], true);
-        if (unlikely(!is_taken))
+        if (likely(is_taken))
+            continue;
+        if (train->kind == TRAIN_NOT_PLAIN)
             take_long_way(burst, shift, train);
+        else
+            take_other_ways(arrival, train,
+                            (train->kind == TRAIN_IPV4 ? ipv4_hops : ipv6_hops)[train->lookup]);
     }
 }
 
@@ -243,11 +279,8 @@ static __rte_noinline void forward_offloads(const struct link *link, struct burs
         forward_others(&others, shift);
         counters.events[EVENT_offloaded] += train.count;
         place += train.count;
-        if (likely(take_shortcut(arrival, &train, hop, false)))
-            continue;
-        for (unsigned i = train.first; i < place; i++)
-            burst->facts[i].port |= PACKET_OFFLOADED;
-        take_long_way(burst, shift, &train);
+        if (unlikely(!take_shortcut(arrival, &train, hop, false)))
+            take_other_ways(arrival, &train, hop);
     }
     forward_others(&others, shift);
 }

@@ -6,6 +6,7 @@
 #include "ip/judged.h"
 #include "ip/local.h"
 #include "ip/multicast.h"
+#include "ip/multipath.h"
 #include "ip/shortcuts.h"
 #include "ip/suspects.h"
 #include "ip/tap.h"
@@ -134,6 +135,22 @@ static bool divert(struct rte_mbuf *packet, const struct headers *headers, const
     return true;
 }
 
+/* Linux makes its own choice for what it judges, so one next hop that calls for that is enough. */
+static const struct next_hop *choose_member(const struct rte_mbuf *packet, const struct headers *headers,
+                                            const struct next_hop *shared)
+{
+    bool is_detour;
+
+    if (packet_link(packet)->judged_with && packet_is_as_received(packet))
+        LINK_FOREACH_IN(to, shared->links)
+    if (to->up && is_judged(packet, headers, to))
+        return next_hop_on(shared, to);
+
+    const struct next_hop *hop = multipath_choose(shared, headers, packet->data_len, &is_detour);
+    counters.events[EVENT_detoured] += is_detour;
+    return hop;
+}
+
 void route(struct rte_mbuf *packet)
 {
     struct link *link = packet_link(packet);
@@ -154,6 +171,8 @@ void route(struct rte_mbuf *packet)
         return;
     if (address_is_link_local(headers.destination))
         hop = &on_link;
+    if (hop->type == ROUTE_MULTIPATH)
+        hop = choose_member(packet, &headers, hop);
     if (packet_is_as_received(packet) && !may_forward(packet, &headers, hop))
         return;
 

@@ -4,12 +4,22 @@
 #include "base/index.h"
 #include "tables/links.h"
 
-enum route_type { ROUTE_UNREACHABLE, ROUTE_FORWARD, ROUTE_LOCAL, ROUTE_BLACKHOLE, ROUTE_PROHIBIT };
+enum route_type {
+    ROUTE_UNREACHABLE,
+    ROUTE_FORWARD,
+    ROUTE_LOCAL,
+    ROUTE_BLACKHOLE,
+    ROUTE_PROHIBIT,
+    ROUTE_MULTIPATH
+};
 
 /* Never changed while a route uses it. */
 struct __rte_cache_aligned next_hop {
-    struct index_entry key; /* the address is the router's; unset for destinations on the link */
-    struct link *link;
+    /* The address is the router's, and unset for destinations on the link. A ROUTE_MULTIPATH has the numbers
+     * of its members there. */
+    struct index_entry key;
+    struct link *link; /* NULL if its members have different ones */
+    link_set links;    /* all that it may leave by */
     enum route_type type;
     enum mss_mode mss;
     uint32_t mtu;
@@ -32,8 +42,34 @@ static inline union address next_hop_address(const struct next_hop *hop, union a
     return next_hop_is_on_link(hop) ? destination : hop->key.address;
 }
 
+/* An entry other than a ROUTE_MULTIPATH is its own only member. */
+static inline unsigned next_hop_count(const struct next_hop *hop)
+{
+    const uint16_t *members = (const uint16_t *)hop->key.address.bytes;
+    unsigned count = 1;
+
+    while (hop->type == ROUTE_MULTIPATH && count < MULTIPATH_MAX && members[count] != NO_NEXT_HOP)
+        count++;
+    return count;
+}
+
+static inline const struct next_hop *next_hop_member(const struct next_hop *hop, unsigned place)
+{
+    return hop->type == ROUTE_MULTIPATH ? &next_hops[((const uint16_t *)hop->key.address.bytes)[place]] : hop;
+}
+
+/* Its first member that leaves by the link, or NULL. */
+static inline const struct next_hop *next_hop_on(const struct next_hop *hop, const struct link *link)
+{
+    for (unsigned i = 0; i < next_hop_count(hop); i++)
+        if (next_hop_member(hop, i)->link == link)
+            return next_hop_member(hop, i);
+    return NULL;
+}
+
 int next_hops_init(void);
 
-/* The number of an entry like `wanted`, or -1. */
-int next_hop_acquire(const struct next_hop *wanted);
+/* The number of an entry like `wanted`, or -1. Several make a ROUTE_MULTIPATH, and differ only in their way.
+ */
+int next_hop_acquire(const struct next_hop *wanted, unsigned count);
 void next_hop_release(unsigned number);

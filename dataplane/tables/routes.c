@@ -150,9 +150,9 @@ static struct route *add_route(struct vrf *vrf, struct prefix prefix)
     return route;
 }
 
-static int point_route(struct vrf *vrf, struct route *route, const struct next_hop *hop)
+static int point_route(struct vrf *vrf, struct route *route, const struct next_hop *hops, unsigned count)
 {
-    int number = next_hop_acquire(hop), former = route->hop;
+    int number = next_hop_acquire(hops, count), former = route->hop;
 
     if (number < 0)
         return -1;
@@ -167,16 +167,17 @@ static int point_route(struct vrf *vrf, struct route *route, const struct next_h
     return 0;
 }
 
-int route_set(struct vrf *vrf, struct prefix prefix, const struct next_hop *hop)
+int route_set(struct vrf *vrf, struct prefix prefix, const struct next_hop *hops, unsigned count)
 {
-    if (hop->link && hop->link->vrf != vrf)
-        return FAIL("%s is in another VRF", hop->link->name);
+    for (const struct next_hop *hop = hops; hop < hops + count; hop++)
+        if (hop->link && hop->link->vrf != vrf)
+            return FAIL("%s is in another VRF", hop->link->name);
 
     struct route *route = find_route(vrf, prefix) ?: add_route(vrf, prefix);
 
     if (!route)
         return FAIL("there are %d routes of this family already", ROUTE_MAX);
-    if (point_route(vrf, route, hop) == 0)
+    if (point_route(vrf, route, hops, count) == 0)
         return 0;
     if (route->hop == NO_NEXT_HOP)
         remove_route(vrf, route);
@@ -194,7 +195,7 @@ void route_remove(struct vrf *vrf, struct prefix prefix)
 void routes_remove_link(const struct link *link)
 {
     INDEX_FOREACH (route, route, &link->vrf->routes)
-        if (next_hops[route->hop].link == link)
+        if (next_hops[route->hop].links & link_bit(link))
             remove_route(link->vrf, route);
 }
 

@@ -49,7 +49,7 @@ struct vrf *vrf_acquire(const char *name);
 void vrf_release(struct vrf *vrf);
 
 unsigned routes_count(void);
-int route_set(struct vrf *vrf, struct prefix prefix, const struct next_hop *hop);
+int route_set(struct vrf *vrf, struct prefix prefix, const struct next_hop *hops, unsigned count);
 void route_remove(struct vrf *vrf, struct prefix prefix);
 void routes_remove_link(const struct link *link);
 
@@ -66,5 +66,5 @@ const struct next_hop *route_lookup(struct vrf *vrf, union address address);
 /* Whether the route to `source` leads back by the link, or by its bridge. */
 static inline bool route_leads_back(const struct link *link, union address source)
 {
-    return route_lookup(link->vrf, source)->link == link_or_bridge(link);
+    return route_lookup(link->vrf, source)->links & link_bit(link_or_bridge(link));
 }

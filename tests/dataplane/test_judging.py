@@ -358,7 +358,7 @@ def test_a_flow_that_nat_comes_to_cover_is_translated_from_then_on(gateway):
 
 
 def test_a_port_forward_on_a_strict_link_takes_no_source_from_the_inside(gateway):
-    forward = "{port: 6000, protocol: udp, to: 198.51.100.11}"
+    forward = "{ports: 6000, protocol: udp, to: 198.51.100.11}"
     gateway.linux.apply(f"nat: [{{from: 198.51.100.0/24, out: eth0, forward: [{forward}]}}]", "strict")
     gateway.assert_dropped(
         gateway.from_ethernet, datagram(ip(4, "198.51.100.50", GATEWAY_ETHERNET[4])), "nat_reverse_path"
@@ -499,3 +499,38 @@ def test_a_trace_names_the_rule_that_drops_a_packet(gateway, tmp_path):
         (None, "32 bytes on eth0"),
     }
     assert "trace" not in gateway.linux.run("nft list tables")
+
+
+def share_far(gateway, *hops):
+    gateway.set_routes({"to": "203.0.113.0/24", "next_hops": [{"link": link, "via": via} for link, via in hops]})
+    gateway.linux.run("ip route add 203.0.113.0/24" + "".join(f" nexthop via {via}" for _, via in hops))
+
+
+def test_offloaded_flows_are_spread_over_the_routers_of_their_link(gateway):
+    gateway.set_neighbours("eth0", [STORAGE], "02:00:00:00:aa:01", 9000)
+    share_far(gateway, ("eth0", HOST[4]), ("eth0", STORAGE))
+    gateway.linux.apply(NAT + AT_ONCE)
+    packets = [datagram(ip(4, PEER[4], "203.0.113.5"), 5000 + number) for number in range(12)]
+    for packet in packets:
+        gateway.outward(packet)
+        gateway.inward(datagram(ip(4, "203.0.113.5", GATEWAY_ETHERNET[4]), 6000, packet.sport))
+        gateway.warm_up(gateway.outward, packet)
+    gateway.forget_counts()
+    first, again = (gateway.from_infiniband(*packets).frames for _ in range(2))
+    assert gateway.counted("events")["offloaded"] == 2 * len(packets)
+    assert first == again
+    assert [parse(frame[14:]).src for frame in first] == [GATEWAY_ETHERNET[4]] * len(packets)
+    assert len({frame[:6] for frame in first}) == 2
+
+
+def test_no_next_hop_leads_past_the_firewall(gateway):
+    share_far(gateway, ("ib0", PEER[4]), ("eth0", HOST[4]))
+    gateway.linux.run(f"ip route replace 203.0.113.0/24 via {HOST[4]}")  # where Linux's hash may put them all
+    gateway.linux.apply("firewall: {rules: [{action: deny, from: ib0, to: eth0, ports: 6000, protocol: udp}]}\n")
+    # Each leaves a shortcut to one of the routers.
+    gateway.set_routes(
+        {"to": "198.18.3.0/24", "link": "ib0", "via": PEER[4]}, {"to": "198.18.4.0/24", "link": "eth0", "via": HOST[4]}
+    )
+    assert gateway.from_infiniband(datagram(ip(4, PEER[4], "198.18.3.5"))).messages
+    assert gateway.from_ethernet(datagram(ip(4, HOST[4], "198.18.4.5"))).frames
+    assert not gateway.from_infiniband(*(datagram(ip(4, PEER[4], "203.0.113.5"), 5000 + n) for n in range(32)))
