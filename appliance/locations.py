@@ -11,6 +11,7 @@ TAKEN_NICS = "nics.json"
 SITE_TABLES = "site-tables"
 CHECKED_NAT = "checked-nat"
 IPV6_FORWARDING = "ipv6-forwarding"
+FRR_CONFIG = "appliance-frr.conf"  # It may hold passwords.
 BANNER = "banner"
 DATAPLANE_OPTIONS = "dataplane.env"
 FAILED_DATAPLANE_OPTIONS = "dataplane.failed"

@@ -52,6 +52,10 @@ def _status(status: Json) -> Iterator[Metric]:
     yield _family("link_speed_bytes", "The port's speed, in bytes a second.", "link", speeds)
     established = [("out", peers["connected"]), ("in", peers["inbound"])]
     yield _family("connections_established", "Connections, by who opened them.", "direction", established)
+    sessions = ((x["address"], x["state"] == "established") for x in status["bgp"])
+    yield _family("bgp_session_up", "1 if it is established.", "neighbour", sessions)
+    learnt = ((x["address"], x["learnt"]) for x in status["bgp"])
+    yield _family("bgp_routes_learnt", "Routes accepted from the neighbour.", "neighbour", learnt)
 
 
 def _counters(counters: Json) -> Iterator[Metric]:

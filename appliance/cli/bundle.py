@@ -114,7 +114,8 @@ def _sources(control: Path) -> Iterator[tuple[str, Callable[[], str]]]:
     yield from ((f"gateway/{name}.json", partial(_ask, control, method)) for name, method in _CALLS.items())
     yield "gateway/config.yaml", partial(_read, locations.CONFIG_FILE)
     for pattern in ("running.yaml", "dataplane.env", "dataplane.failed", "nics.json", "appliance-*.conf", "*.lease"):
-        yield from ((f"gateway/{path.name}", partial(_read, path)) for path in control.parent.glob(pattern))
+        paths = (path for path in control.parent.glob(pattern) if path.name != locations.FRR_CONFIG)
+        yield from ((f"gateway/{path.name}", partial(_read, path)) for path in paths)
     yield from ((f"machine/{name}.txt", partial(_run, command)) for name, command in _COMMANDS.items())
     yield "machine/files.txt", _machine_files
 

@@ -49,6 +49,10 @@ def _service_lines(result: Json) -> Iterator[str]:
         yield from layout.hanging(
             "Subnet manager: ", f"{', '.join(each['state'] + ' on ' + each['port'] for each in managers)}."
         )
+    for each in result.get("bgp", ()):
+        routes = f"; {counted(each['learnt'], 'route')} learnt, {each['announced']} announced"
+        state = f"{each['state']}{routes if each['up_seconds'] is not None else ''}"
+        yield from layout.hanging("BGP: ", f"{each['address']} in AS {each['as']} is {state}.")
     services = [f"DHCP {role} on {name}" for name, role in result.get("dhcp", {}).items()]
     if services := services + [f"DNS on {name}" for name in result.get("dns", ())]:
         yield from layout.hanging("Services: ", f"{', '.join(services)}.")

@@ -81,12 +81,6 @@ def _parse_pool(text: str) -> AddressRange:
     return pool
 
 
-def _parse_include(text: str) -> str:
-    if not re.fullmatch(r"/[\w./@+-]{1,200}", text, re.ASCII):
-        raise Refused(f'"{text}" is not the plain, full path of one file', "write it like /etc/appliance/site.nft")
-    return text
-
-
 def _read_prefixes(links: Links, fields: Fields, key: str) -> tuple[IPNetwork, ...]:
     found = links.each(fields, key, values.parse_hosts, "[198.51.100.0/24]")
     return tuple(dict.fromkeys(prefix for hosts in found for prefix in prefixes_of(hosts)))
@@ -177,7 +171,9 @@ def read_firewall(document: Document, links: Links, node: Node | None) -> Firewa
         fields.note("outbound_only", "no link is left on the outside", "name only the links to protect")
     if node and (rules or "include" in fields.nodes) and not links.all_routed:
         document.note(node, "the firewall has no link to apply to", "it works only in the default VRF")
-    return FirewallConfig(rules, inside, fields.get("include", _parse_include))
+    return FirewallConfig(
+        rules, inside, fields.get("include", lambda text: values.parse_file(text, "/etc/appliance/site.nft"))
+    )
 
 
 def _read_party(document: Document, links: Links, fields: Fields, key: str) -> Party:

@@ -15,6 +15,7 @@ MAX_ETHERNET_MTU = 9216
 MAX_DATAGRAM_MTU = 4092
 MAX_CONNECTED_MTU = 65520
 MAX_NEXT_HOPS = 8
+MAX_BGP_NEIGHBOURS = 64
 DEFAULT_METRIC = 100
 MAX_LINKS = 32  # bridges count
 MAX_VLAN = 4094
@@ -336,6 +337,28 @@ class DnsConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class BgpNeighbour:
+    address: IPAddress
+    number: int  # of its AS
+    link: str
+    uses_bfd: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class BgpConfig:
+    number: int  # of our AS
+    router_id: IPAddress
+    neighbours: tuple[BgpNeighbour, ...]
+    announce: tuple[str, ...]  # the links whose subnets we do
+
+
+@dataclass(frozen=True, slots=True)
+class FrrConfig:
+    include: str
+    links: tuple[str, ...] = ()  # those on which routing protocols are let in
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     links: tuple[LinkConfig, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -353,6 +376,8 @@ class Config:
     subnet_manager: SubnetManagerConfig | None = None
     dhcp: tuple[DhcpConfig, ...] = ()
     dns: DnsConfig = DnsConfig()
+    bgp: BgpConfig | None = None
+    frr: FrrConfig | None = None
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:

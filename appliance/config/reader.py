@@ -35,6 +35,7 @@ from appliance.config.model import (
     format_match,
 )
 from appliance.config.multicast import read_multicast
+from appliance.config.routing import read_bgp, read_frr
 from appliance.config.services import read_dhcp, read_dns, read_subnet_manager
 from appliance.errors import listed
 
@@ -57,6 +58,8 @@ _SECTIONS = (
     "subnet_manager",
     "dhcp",
     "dns",
+    "bgp",
+    "frr",
 )
 _RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
 _ROUTE_EXAMPLE = "- {to: default, via: 192.0.2.254}"
@@ -116,6 +119,8 @@ class _Reader:
             subnet_manager=read_subnet_manager(document, self._links, top.nodes.get("subnet_manager")),
             dhcp=read_dhcp(document, self._links, top.nodes.get("dhcp")),
             dns=read_dns(document, self._links, top.nodes.get("dns")),
+            bgp=read_bgp(document, self._links, top.nodes.get("bgp")),
+            frr=read_frr(document, self._links, top.nodes.get("frr")),
         )
 
     def _check_version(self, top: Fields) -> None:

@@ -198,6 +198,25 @@ _DNS = _keys(
     links=(_one_or_more(_NAME), "The links and bridges whose hosts may ask."),
     servers=(_one_or_more(_TEXT), "Whom the gateway asks. By default those of a link's lease, or else management's."),
 )
+_AS = {"type": ["integer", "number", "string"]}
+_NEIGHBOUR = _keys(
+    "address as",
+    address=(_TEXT, "A router in the subnet of a link. Routes of its address's family are exchanged."),
+    bfd=({"type": ["boolean", "string"]}, "on finds it dead within a second. By default off."),
+    **{"as": (_AS, "Its AS number.")},
+)
+_BGP = _keys(
+    "as neighbours",
+    router_id=(_TEXT, "By default the first IPv4 address of a link."),
+    neighbours=(_list(_NEIGHBOUR), "The routers to speak with."),
+    announce=(_one_or_more(_NAME), "The links whose subnets are announced while they are up. By default InfiniBand's."),
+    **{"as": (_AS, "The gateway's AS number.")},
+)
+_FRR = _keys(
+    "include",
+    include=(_TEXT, "The full path of a file in FRR's own language."),
+    links=(_one_or_more(_NAME), "The links and bridges on which BGP, BFD and OSPF are let in from any host."),
+)
 
 SCHEMA: Schema = {
     "$schema": "http://json-schema.org/draft-07/schema#",
@@ -222,6 +241,8 @@ SCHEMA: Schema = {
         subnet_manager=(_SUBNET_MANAGER, "on, or these settings, runs OpenSM while the fabric has no other."),
         dhcp=(_named(_DHCP), "A DHCP relay or server, by the name of its link or bridge."),
         dns=(_DNS, "A DNS forwarder."),
+        bgp=(_BGP, "Announces the gateway's subnets, and learns routes."),
+        frr=(_FRR, "A site's own config for FRR, beside or in place of bgp."),
     ),
     "type": "object",
 }

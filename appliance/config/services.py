@@ -36,9 +36,7 @@ def parse_fabric_mtu(text: str) -> int:
 
 
 def _parse_switch(text: str) -> bool:
-    if not (values.is_off(text) or text.lower() in {"on", "true", "yes"}):
-        raise Refused(f'"{text}" is neither on nor off', "write one of the two, or settings like {mtu: 4096}")
-    return not values.is_off(text)
+    return values.parse_switch(text, "write one of the two, or settings like {mtu: 4096}")
 
 
 def read_subnet_manager(document: Document, links: Links, node: Node | None) -> SubnetManagerConfig | None:

@@ -132,6 +132,18 @@ def is_off(text: str) -> bool:
     return text.lower() in {"off", "false", "no"}
 
 
+def parse_switch(text: str, hint: str = "write one of the two") -> bool:
+    if not (is_off(text) or text.lower() in {"on", "true", "yes"}):
+        raise Refused(f'"{text}" is neither on nor off', hint)
+    return not is_off(text)
+
+
+def parse_file(text: str, example: str) -> str:
+    if not re.fullmatch(r"/[\w./@+-]{1,200}", text, re.ASCII):
+        raise Refused(f'"{text}" is not the plain, full path of one file', f"write it like {example}")
+    return text
+
+
 def parse_tcp_port(text: str) -> int:
     return parse_number(text, "TCP port", 1024, 65535)
 

@@ -9,7 +9,7 @@ from appliance.config.judging import parse_port, parse_protocol
 from appliance.daemon.examiner import Examiner, examining
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
-from appliance.diagnosis.findings import Finding, report
+from appliance.diagnosis.findings import About, Cause, Finding, cause_and_cure, report
 from appliance.diagnosis.hosts import HostFacts, judge_host, judge_neighbours
 from appliance.diagnosis.judging import judge_flow
 from appliance.diagnosis.links import judge_link
@@ -77,6 +77,9 @@ async def diagnose(
         own = [each for each in own if not (each.type == "large_packet" and host and host.fragment)]
         findings += live + [each for each in judge_suspects(own, within) if each.cause not in {f.cause for f in live}]
 
+    if not all(way.link or way.is_own for way in ways):
+        _, faults = await asyncio.to_thread(service.host.routing.describe, config)
+        findings += [About("Gateway").problem("route", Cause.GATEWAY, *cause_and_cure(fault)) for fault in faults]
     findings += judge_flow(config, routed[0], routed[1], asked) if len(routed) == 2 else ()
     pair = list(hosts.values())
     places = {link.name for host in pair for link in host.links}

@@ -8,6 +8,7 @@ from random import getrandbits
 
 from appliance.addresses import IPInterface
 from appliance.daemon.mads import Mads
+from appliance.daemon.routing import Routing
 from appliance.linux.kernel import Kernel
 from appliance.linux.nics import Nics
 from appliance.linux.site_rules import SiteRules
@@ -58,6 +59,7 @@ class Host:
         self.mads = Mads(self.counters)
         self.nics = Nics(sysfs, run_directory / TAKEN_NICS)
         self.run_directory = run_directory
+        self.routing = Routing(run_directory)
         self.site_rules = SiteRules(run_directory / SITE_TABLES)
         self.ipv6_forwarding = Ipv6Forwarding(run_directory / IPV6_FORWARDING)
         self.tids: Iterator[int] = count(getrandbits(31))

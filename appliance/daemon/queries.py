@@ -38,7 +38,9 @@ async def _add_services(service: Service, report: Json) -> None:
     report["subnet_manager"] = service.subnet_managers.describe()
     report["dhcp"] = {each.link: "relay" if each.relay else "server" for each in config.dhcp}
     report["dns"] = config.dns.links
-    if problems := await asyncio.to_thread(lambda: dhcp.problems(config) + service.subnet_managers.problems()):
+    report["bgp"], problems = await asyncio.to_thread(service.host.routing.describe, config)
+    problems += await asyncio.to_thread(lambda: dhcp.problems(config) + service.subnet_managers.problems())
+    if problems:
         report["problems"] += problems
         report["health"] = "degraded" if report["health"] == "ok" else report["health"]
 

@@ -70,6 +70,7 @@ class Reconciler:
     async def check(self, config: Config) -> None:
         """Refuses what is sure to fail, before anything has changed."""
         await self.judging.check(config)
+        await asyncio.to_thread(self._host.routing.check, config)
         freed: set[str | None] = set()
         for wanted in config.links:
             link = self._gateway.links.get(wanted.name)

@@ -144,6 +144,7 @@ class Service:
                 await asyncio.to_thread(exporters.configure, self.run_directory, config.metrics)
                 await asyncio.to_thread(dhcp.keep_clients, self.run_directory, config, macs)
                 await asyncio.to_thread(dhcp.keep_server, self.run_directory, config, leases)
+                await asyncio.to_thread(self.host.routing.keep, config)
                 await asyncio.to_thread(management.follow, self.run_directory, config)
             await wait_for(self._adopted, _LEASE_POLL if any(map(uses_dhcp, config.links)) else None)
 

@@ -11,7 +11,7 @@ from appliance.programs import run
 _PACKAGES = {"dnsmasq": "dnsmasq-base"}
 
 
-def keep(file: Path, wanted: str | None) -> None:
+def keep(file: Path, wanted: str | None, can_reload: bool = False) -> None:
     """The file is named like its unit, which is disturbed only if the text differs."""
     try:
         if wanted == (store.read_text(file) if file.exists() else None):
@@ -20,7 +20,8 @@ def keep(file: Path, wanted: str | None) -> None:
             store.StagedFile(file, wanted).commit()
         else:
             store.remove(file)
-        run("systemctl", "--no-block", "restart" if wanted else "stop", f"{file.stem}.service")
+        renew = "reload-or-restart" if can_reload else "restart"
+        run("systemctl", "--no-block", renew if wanted else "stop", f"{file.stem}.service")
     except (Refused, OSError) as error:
         log.warning("cannot set up a service", unit=file.stem, reason=error)
 
@@ -29,11 +30,15 @@ def instances(run_directory: Path, template: str) -> set[str]:
     return {file.stem.partition("@")[2] for file in run_directory.glob(f"{template}@*")}
 
 
-def why_not_running(unit: str, program: str) -> str | None:
-    if shutil.which(program, path="/usr/sbin:/usr/bin") is None:
-        return f"{program} is not installed; install the package {_PACKAGES.get(program, program)}"
+def is_active(unit: str) -> bool:
     try:
         run("systemctl", "is-active", f"{unit}.service")
     except Refused:
-        return f'{program} is not running; see "systemctl status {unit}"'
-    return None
+        return False
+    return True
+
+
+def why_not_running(unit: str, program: str) -> str | None:
+    if shutil.which(program, path="/usr/sbin:/usr/bin") is None:
+        return f"{program} is not installed; install the package {_PACKAGES.get(program, program)}"
+    return None if is_active(unit) else f'{program} is not running; see "systemctl status {unit}"'

@@ -35,16 +35,22 @@ table inet appliance {
 _OWN_ADDRESSES_ONLY = "iif %d fib daddr type local fib daddr . iif type != local counter drop"
 # Linux has one switch for forwarding IPv6, on all interfaces.
 _NO_OTHER_IPV6 = "meta nfproto ipv6 counter drop"
+_BGP, _BFD, _OSPF = "tcp dport 179", "udp dport { 3784, 3785, 4784 }", "meta l4proto 89"
 
 
 def openings(config: Config) -> str:
-    """ssh, DHCP and DNS where the config says so, and metrics on the one link that has their address."""
+    """ssh, DHCP, DNS and routing where the config says so, and metrics on the one link that has their address."""
     rules = [f'iifname "{name}" tcp dport 22 accept' for name in config.management.in_band]
     rules += [f'iifname "{name}" meta l4proto {{ tcp, udp }} th dport 53 accept' for name in config.dns.links]
     rules += [f'iifname "{link.name}" udp sport 67 udp dport 68 accept' for link in config.links if uses_dhcp(link)]
     for dhcp in config.dhcp:
         rules.append(f'iifname "{dhcp.link}" meta nfproto ipv4 udp dport 67 accept')
         rules += [f"ip saddr {server} udp sport 67 udp dport 67 accept" for server in dhcp.relay]
+    for each in config.bgp.neighbours if config.bgp else ():
+        source = f'iifname "{each.link}" {"ip" if each.address.version == 4 else "ip6"} saddr {each.address}'
+        rules += [f"{source} {match} accept" for match in (_BGP, *[_BFD] * each.uses_bfd)]
+    for name in config.frr.links if config.frr else ():
+        rules += [f'iifname "{name}" {match} accept' for match in (_BGP, _BFD, _OSPF)]
     if metrics := config.metrics:
         match = f"{'ip' if metrics.address.version == 4 else 'ip6'} daddr {metrics.address}"
         ports = ", ".join(map(str, metrics.ports))

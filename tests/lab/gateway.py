@@ -35,8 +35,12 @@ class Gateway:
         [value] = (counters[part][name] for part in ("drops", "events", "gauges", "control") if name in counters[part])
         return int(value)
 
+    def status(self) -> Any:
+        """Whatever its health."""
+        return json.loads(self.guest.attempt("applianctl status --json").stdout)
+
     def complaints(self) -> str:
-        status = json.loads(self.guest.attempt("applianctl status --json").stdout)
+        status = self.status()
         return "\n".join(status.get("problems", []) + status.get("warnings", []))
 
     def wait_for_complaint(self, words: str) -> None:

@@ -104,7 +104,9 @@ def test_a_bundle_has_the_state_and_no_secret_and_needs_no_daemon(rig, monkeypat
     assert "File exists" in rig.run(f"support-bundle {rig.directory}/up.tar.gz").stderr
 
     rig.stop()
+    (rig.directory / "appliance-frr.conf").write_text(" ip ospf message-digest-key 1 md5 hunter2\n")
     parts = bundle("down.tar.gz")
+    assert not [name for name, text in parts.items() if "hunter2" in text]
     assert json.loads(parts["index.json"])["missing"]["gateway/status.json"] == "applianced is not running"
     assert {"gateway/config.yaml", "machine/routes.txt"} <= parts.keys()
 

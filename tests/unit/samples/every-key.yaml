@@ -55,3 +55,10 @@ dhcp:
     dns: [192.0.2.53]
     domain: cluster.example.org
 dns: {links: [ib0], servers: [192.0.2.53]}
+bgp:
+  as: 64512
+  router_id: 192.0.2.1
+  neighbours:
+    - {address: 192.0.2.254, as: 64496, bfd: on}
+  announce: [ib0]
+frr: {include: /etc/appliance/frr.conf, links: [eth0]}

@@ -1,0 +1,85 @@
+"""FRR on the gateway, against BIRD on the Ethernet host."""
+
+import pytest
+
+from tests.lab.topology import DATAGRAM, GATEWAY_INFINIBAND
+from tests.lab.waiting import wait_until
+
+from .examples import example
+
+pytestmark = pytest.mark.slow
+
+ROUTES = 10_000
+FAR = "198.18.0.1", "198.18.39.16", "2001:db8:f::1"  # the first and the last
+SUBNETS = {"198.51.100.0/24", "2001:db8:b::/64"}
+
+
+@pytest.fixture
+def campus(manager, gateway, hosts):
+    hosts.guest.run("; ".join(f"ip -n ethernet address add {address} dev lo" for address in FAR))
+    yield lambda *arguments: hosts.guest.run(f"/opt/bgp-neighbour start {' '.join(map(str, arguments))}")
+    gateway.restore_config()
+    hosts.guest.run("/opt/bgp-neighbour stop; ip -n ethernet address flush dev lo scope global")
+
+
+def sessions(gateway):
+    return {each["address"]: each for each in gateway.status().get("bgp", ())}
+
+
+def heard_of(hosts):
+    lines = hosts.guest.run("birdc show route where source = RTS_BGP").splitlines()
+    return {line.split()[0] for line in lines if "unicast" in line}
+
+
+def learnt(gateway):
+    return [each["learnt"] for each in sessions(gateway).values()]
+
+
+def test_the_campus_hears_of_the_cluster_while_it_is_up_and_its_routes_forward(campus, lab, gateway, hosts):
+    campus(ROUTES)
+    before = gateway.counted("routes")
+    gateway.apply(example("bgp.yaml"))
+    wait_until(lambda: heard_of(hosts) == SUBNETS, "our subnets to be announced")
+    wait_until(lambda: gateway.counted("routes") == before + ROUTES + 1, "the routes, less that to our own hosts")
+    assert [hosts.ping(DATAGRAM, address).status for address in FAR] == [0, 0, 0]
+    wait_until(lambda: " Up " in hosts.guest.run("birdc show bfd sessions"), "BFD")
+    gateway.wait_until_healthy()
+    assert "192.0.2.10 in AS 64496 is established; 10000 routes learnt" in gateway.guest.run("applianctl status")
+
+    lab.link("down", GATEWAY_INFINIBAND.port)
+    wait_until(lambda: not heard_of(hosts), "our subnets to be withdrawn")
+    assert learnt(gateway) == [ROUTES, 1]
+    lab.link("up", GATEWAY_INFINIBAND.port)
+    wait_until(lambda: heard_of(hosts) == SUBNETS, "our subnets to return")
+
+    hosts.guest.run("birdc disable four")
+    gateway.wait_for_complaint("no session with 192.0.2.10")
+    wait_until(lambda: gateway.counted("routes") == before + 1, "its routes to go")
+    assert "no session with 192.0.2.10" in gateway.guest.attempt(f"applianctl diagnose {DATAGRAM.ipv4} {FAR[0]}").stdout
+    gateway.restore_config()
+    wait_until(lambda: gateway.counted("routes") == before and not heard_of(hosts), "FRR to leave")
+
+
+def test_a_sites_own_file_is_checked_and_added_while_the_other_session_stays_up(campus, gateway, hosts):
+    def since():
+        return hosts.guest.run("birdc show protocols six")
+
+    campus(2, "secret")
+    gateway.apply(example("bgp.yaml"))
+    wait_until(lambda: learnt(gateway) == [0, 1], "the session that needs no password")
+    before, forwarding = since(), gateway.guest.run("sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding")
+    config = example("bgp.yaml") + "frr: {include: /run/site-frr.conf}\n"
+
+    gateway.guest.run("printf 'router bgp 64512\\n nonsense\\n' >/run/site-frr.conf")
+    refusal = gateway.guest.attempt(f"applianctl config apply {gateway.hand_in(config)}")
+    assert (refusal.status, "FRR refuses /run/site-frr.conf: line 2" in refusal.stderr) == (1, True), refusal
+
+    gateway.guest.run("""printf '%s\\n' 'ip prefix-list appliance-in seq 10 deny 198.18.0.2/32' \\
+        'router bgp 64512' ' neighbor 192.0.2.10 password secret' exit >/run/site-frr.conf""")
+    gateway.apply(config)
+    wait_until(lambda: learnt(gateway) == [1, 1], "the session with a password")
+    assert hosts.ping(DATAGRAM, FAR[0]).status == 0
+    gateway.guest.run("systemctl restart applianced")
+    gateway.wait_until_healthy()
+    assert since() == before
+    assert gateway.guest.run("sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding") == forwarding

@@ -1,0 +1,136 @@
+"""`bgp` and `frr`: the config, FRR's file, and what `status` makes of FRR's answers."""
+
+import json
+import socket
+import threading
+from contextlib import suppress
+
+import pytest
+
+from appliance.config.document import InvalidConfig
+from appliance.config.reader import read_config
+from appliance.linux import firewall
+from appliance.services import frr
+from tests.unit.rig import CONFIG
+from tests.unit.system import eventually
+
+BGP = "bgp: {as: 64512, neighbours: [{address: 192.0.2.254, as: 64496}]}\n"
+
+
+def lines_for(sections, included=""):
+    return [line.strip() for line in frr.config_file(read_config(CONFIG + sections, "test"), included).splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("as: 64512, ", "", 'bgp has no "as"'),
+        ("{address: 192.0.2.254, as: 64496}", "", 'bgp has no "neighbours"'),
+        (", as: 64496", "", 'this neighbour has no "as"'),
+        ("64512", "0", "not a valid AS number"),
+        ("64512", "1.65536", "not a valid AS number"),
+        ("192.0.2.254", "203.0.113.1", "not in a subnet"),
+        ("192.0.2.254", "192.0.2.1", "own address"),
+        ("64496}", "64496}, {address: 192.0.2.254, as: 1}", "a neighbour already"),
+        ("64496}", "64496, bfd: maybe}", "neither on nor off"),
+        ("neighbours", "neighbors", 'did you mean "neighbours"'),
+        ("as: 64512", "as: 64512, announce: ib1", "ib1"),
+        ("as: 64512", "as: 64512, router_id: '2001:db8::1'", "cannot be a router ID"),
+        ("}]}", "}]}\nfrr: {links: eth0}", 'frr has no "include"'),
+        ("}]}", "}]}\nfrr: {include: frr.conf}", "full path"),
+    ],
+)
+def test_mistakes_are_named_once(old, new, words):
+    with pytest.raises(InvalidConfig, match=words) as refusal:
+        read_config(CONFIG + BGP.replace(old, new), "test")
+    assert len(refusal.value.mistakes) == 1
+
+
+@pytest.mark.parametrize("written", ["65546", "1.10", "AS65546"])
+def test_an_as_number_may_be_written_in_the_usual_ways(written):
+    assert read_config(CONFIG + BGP.replace("64512", written), "test").bgp.number == 65546
+
+
+def test_only_infiniband_is_announced_unless_the_config_says_otherwise():
+    def announced(more):
+        return [line for line in lines_for(BGP.replace("as: 64512", f"as: 64512{more}")) if line.startswith("network")]
+
+    assert announced("") == ["network 198.51.100.0/24"]
+    assert announced(", announce: [eth0, ib0]") == ["network 192.0.2.0/24", "network 198.51.100.0/24"]
+    assert announced(", announce: []") == []
+
+
+def test_only_the_daemons_with_work_are_started():
+    def daemons(*arguments):
+        return lines_for(*arguments)[0].removeprefix("! daemons: zebra mgmtd staticd").split()
+
+    assert frr.config_file(read_config(CONFIG, "test")) is None
+    assert daemons(BGP) == ["bgpd"]
+    assert daemons(BGP.replace("64496", "64496, bfd: on")) == ["bgpd", "bfdd"]
+    assert daemons("frr: {include: /a}", "! no bfd here\nrouter ospf6\n") == ["ospf6d"]
+
+
+def test_only_the_neighbour_is_let_in():
+    assert firewall.openings(read_config(CONFIG + BGP, "test")) == (
+        'iifname "eth0" ip saddr 192.0.2.254 tcp dport 179 accept'
+    )
+
+
+@pytest.fixture
+def orders(monkeypatch):
+    given = []
+    monkeypatch.setattr("appliance.daemon.units.run", lambda *words: given.append(words[2:]))
+    monkeypatch.setattr("appliance.daemon.routing.run", lambda *_: "")
+    monkeypatch.setattr("appliance.daemon.routing.shutil.which", lambda name: name)
+    return given
+
+
+@pytest.fixture
+def peer(tmp_path, monkeypatch):
+    """What a stand-in for bgpd says of the neighbour."""
+    said = {"remoteAs": 64496, "state": "Active", "peerUptimeMsec": 0, "pfxRcd": 0, "pfxSnt": 0}
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as asker:
+                    asker.recv(100)
+                    asker.sendall(json.dumps({"ipv4Unicast": {"peers": {"192.0.2.254": said}}}).encode() + bytes(4))
+
+    monkeypatch.setattr(frr, "BGP_SOCKET", tmp_path / "bgpd.vty")
+    with socket.create_server(str(frr.BGP_SOCKET), family=socket.AF_UNIX) as listener:
+        (server := threading.Thread(target=serve)).start()
+        yield said
+        listener.shutdown(socket.SHUT_RDWR)
+        server.join()
+
+
+def test_status_follows_the_session(rig, orders, peer):
+    rig.start()
+    assert rig.apply(CONFIG + BGP.replace("64496", "64496, bfd: on")).exit_code == 0
+    eventually(lambda: orders == [("reload-or-restart", "appliance-frr.service")])
+    assert rig.json("status")["problems"][0].startswith("bgp: no session with 192.0.2.254 (active)")
+    peer |= {"state": "Established", "peerUptimeMsec": 7000, "pfxRcd": 3, "pfxSnt": 1}
+    rig.wait_until_healthy()
+    assert "192.0.2.254 in AS 64496 is established; 3 routes learnt, 1 announced." in rig.run("status").stdout
+    frr.BGP_SOCKET.unlink()
+    assert rig.json("status")["problems"] == ['bgp: FRR does not answer; see "systemctl status appliance-frr"']
+    assert rig.apply(CONFIG).exit_code == 0
+    eventually(lambda: orders[1:] == [("stop", "appliance-frr.service")])
+
+
+def test_a_sites_file_is_read_again_and_its_loss_changes_nothing(rig, orders, peer):
+    site, ours = rig.directory / "site.conf", rig.directory / "appliance-frr.conf"
+    config = f"{CONFIG}{BGP}frr: {{include: {site}, links: eth0}}\n"
+    rig.start()
+    assert f"cannot read {site}" in rig.apply(config).stderr
+    for text in "router ospf\n", "router ospf6\n":
+        site.write_text(text)
+        assert rig.apply(config).exit_code == 0
+        eventually(lambda: ours.exists() and ours.read_text().endswith(text))  # noqa: B023
+    assert ours.stat().st_mode & 0o077 == 0
+    rig.stop()
+    site.unlink()
+    rig.start(healthy=False)
+    eventually(lambda: "so routing stays as it was" in " ".join(rig.json("status")["problems"]))
+    assert ours.read_text().endswith("router ospf6\n")
