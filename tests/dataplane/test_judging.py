@@ -358,7 +358,7 @@ def test_a_flow_that_nat_comes_to_cover_is_translated_from_then_on(gateway):
 
 
 def test_a_port_forward_on_a_strict_link_takes_no_source_from_the_inside(gateway):
-    forward = "{ports: 6000, protocol: udp, to: 198.51.100.11}"
+    forward = "{port: 6000, protocol: udp, to: 198.51.100.11}"
     gateway.linux.apply(f"nat: [{{from: 198.51.100.0/24, out: eth0, forward: [{forward}]}}]", "strict")
     gateway.assert_dropped(
         gateway.from_ethernet, datagram(ip(4, "198.51.100.50", GATEWAY_ETHERNET[4])), "nat_reverse_path"
