@@ -48,10 +48,12 @@ demo: lab
 
 test: check lab image deb
 	python3 -m pytest tests/integration
+	python3 -m pytest tests/redundancy
 	python3 -m pytest tests/system
 
 test-all: test races
-	python3 -m pytest -m slow --ignore tests/system
+	python3 -m pytest -m slow --ignore tests/redundancy --ignore tests/system
+	python3 -m pytest -m slow tests/redundancy
 	python3 -m pytest -m slow tests/system
 
 check: lint dataplane fuzzers

@@ -12,6 +12,7 @@ SITE_TABLES = "site-tables"
 CHECKED_NAT = "checked-nat"
 IPV6_FORWARDING = "ipv6-forwarding"
 FRR_CONFIG = "appliance-frr.conf"  # It may hold passwords.
+DRAINED = "drained"  # beside the config
 BANNER = "banner"
 DATAPLANE_OPTIONS = "dataplane.env"
 FAILED_DATAPLANE_OPTIONS = "dataplane.failed"

@@ -39,7 +39,7 @@ def _family(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
 
 def _status(status: Json) -> Iterator[Metric]:
     links, peers = status["links"], status["peers"]
-    states = dict.fromkeys(("ok", "degraded", "down", status["health"]))
+    states = dict.fromkeys(("ok", "degraded", "standby", "down", status["health"]))
     yield _family("info", "The release.", "version", [(status["version"], 1)])
     yield _family(
         "health", "1 for the health that status shows.", "state", ((s, s == status["health"]) for s in states)
@@ -52,6 +52,10 @@ def _status(status: Json) -> Iterator[Metric]:
     yield _family("link_speed_bytes", "The port's speed, in bytes a second.", "link", speeds)
     established = [("out", peers["connected"]), ("in", peers["inbound"])]
     yield _family("connections_established", "Connections, by who opened them.", "direction", established)
+    groups = status["redundancy"]
+    yield _family(
+        "redundancy_master", "1 if we hold its addresses.", "group", ((x["id"], x["role"] == "master") for x in groups)
+    )
     sessions = ((x["address"], x["state"] == "established") for x in status["bgp"])
     yield _family("bgp_session_up", "1 if it is established.", "neighbour", sessions)
     learnt = ((x["address"], x["learnt"]) for x in status["bgp"])

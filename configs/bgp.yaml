@@ -1,7 +1,7 @@
 # Tells the campus router of the cluster's subnets while InfiniBand is up, and learns the campus's routes.
 version: 1
 ethernet:
-  eth0: {port: "0000:03:00.0", mtu: 9000, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
+  eth0: {port: "0000:00:09.0", mtu: 9000, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
 infiniband:
   ib0: {addresses: [198.51.100.1/24, "2001:db8:b::1/64"]}
 bgp:

@@ -8,6 +8,8 @@ project(
 
 # DPDK's own flags name the oldest CPU that the image supports, x86-64-v2.
 dpdk = dependency('libdpdk', include_type: 'system')
+# Drivers are not among DPDK's libraries, and these two have calls of their own.
+bonding = [meson.get_compiler('c').find_library('rte_net_bond'), meson.get_compiler('c').find_library('rte_bus_vdev')]
 verbs = dependency('libibverbs')
 pcap = dependency('libpcap', include_type: 'system')
 
@@ -53,6 +55,7 @@ sources = files(
   'tables/rcu.c',
   'tables/routes.c',
   'tables/selectors.c',
+  'ethernet/bond.c',
   'ethernet/fair_queue.c',
   'ethernet/frames.c',
   'ethernet/packet_socket.c',
@@ -120,7 +123,7 @@ sources = files(
   'control/taps.c',
   'control/watchdog.c',
 )
-libraries = [dpdk, verbs, pcap, dependency('libmnl'), dependency('libsystemd', version: '>=257'), dependency('threads')]
+libraries = [dpdk, bonding, verbs, pcap, dependency('libmnl'), dependency('libsystemd', version: '>=257'), dependency('threads')]
 
 program = executable('appliance-dataplane', 'main.c', sources, dependencies: libraries, install: true, install_dir: 'sbin')
 

@@ -162,7 +162,7 @@ def selftest() -> Any:
     findings = [Finding(**each) for each in result["findings"]]
     try:
         ports = discovery.read_ports()
-        discovery.choose_port(ports[:1], None)
+        discovery.choose_port(ports[:1], ())
     except Waiting as waiting:
         return result | report([*findings, about.problem("adapter", Cause.ADAPTER, str(waiting))])
     return result | report([*findings, *(each for port in ports for each in loopback.try_port(port))])

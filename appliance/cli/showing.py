@@ -8,6 +8,7 @@ import click
 from appliance.cli import layout
 from appliance.cli.client import Forbidden, Json
 from appliance.cli.frame import call, prints
+from appliance.cli.handover import role_lines
 from appliance.errors import Refused, counted
 
 
@@ -37,6 +38,11 @@ def _management_lines(management: Json | None) -> Iterator[str]:
 
 
 def _service_lines(result: Json) -> Iterator[str]:
+    for link in (link for link in result["links"] if link.get("ports")):
+        states = ", ".join(f"{port} is {state}" for port, state in link["ports"].items())
+        yield from layout.hanging(f"Ports of {link['name']}: ", f"{states}.")
+    for each in result.get("lldp", ()):
+        yield from layout.hanging("LLDP: ", f"{each['link']} leads to {each['system']}, port {each['port']}.")
     if flows := result.get("flows"):
         parts = [
             counted(flows[f"{key}_rules"], f"{word} rule")
@@ -74,6 +80,7 @@ def _status_lines(result: Json) -> Iterator[str]:
         connections = f"{peers['connected']} out, {peers['inbound']} in"
         yield f"\nPeers: {peers['known']}. Connections: {connections}. MSS: {result['mss']}."
         yield from dataplane_lines(result["dataplane"])
+    yield from role_lines(result.get("redundancy", []))
     yield from _service_lines(result)
     yield from _management_lines(result.get("management"))
     notes = [(layout.state(kind), each) for kind in ("problem", "warning") for each in result[f"{kind}s"]]
@@ -83,11 +90,11 @@ def _status_lines(result: Json) -> Iterator[str]:
 
 
 @click.command()
-@prints(_status_lines, fails=lambda result: result["health"] != "ok")
+@prints(_status_lines, fails=lambda result: result["health"] not in {"ok", "standby"})
 def status() -> Any:
     """Show the gateway's health.
 
-    Exits 0 only if it is ok.
+    Exits 0 only if it is ok, or on standby as one of a pair.
 
     \b
     Examples:

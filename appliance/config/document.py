@@ -46,6 +46,7 @@ _SECTIONS = {
     "partitions",
     "dhcp",
     "leases",
+    "redundancy",
 }
 _PASTED = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2013\u2014\u2212\u3000\ufeff\uff01-\uff5e]")
 

@@ -1,4 +1,4 @@
-"""The changes that set-mtu and set-mode make to the file."""
+"""The changes that set-mtu, set-mode and takeover make to the file."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -19,6 +19,7 @@ from appliance.config.model import (
     format_match,
 )
 from appliance.config.reader import read_config
+from appliance.config.redundancy import group_nodes
 from appliance.errors import Refused, listed
 
 Key = Literal["mtu", "mode"]
@@ -60,6 +61,16 @@ def set_mode(text: str, config: Config, target: str | Match, mode: Mode) -> tupl
     # `auto` needs a rule only where the peer might otherwise inherit another mode.
     needless = mode is Mode.AUTO and others <= {None, Mode.AUTO}
     return _set_rule(text, config, target, "mode", None if needless else mode)
+
+
+def end_standby(text: str, config: Config) -> tuple[str, Config]:
+    for number in (number for number, group in enumerate(config.redundancy) if group.is_standby):
+        section = splice.find(_root(text), "redundancy")
+        if not section or not isinstance(node := group_nodes(section[1])[number], MappingNode):
+            raise _unusual()
+        text = splice.set_key(text, node, "standby", "off")
+    groups = tuple(replace(group, is_standby=False) for group in config.redundancy)
+    return _verified(text, replace(config, redundancy=groups))
 
 
 def _root(text: str) -> MappingNode:

@@ -14,8 +14,10 @@ from appliance.config.model import (
     MAX_DATAGRAM_MTU,
     MAX_ETHERNET_MTU,
     MAX_LINKS,
+    MAX_PORTS,
     MAX_VLAN,
     MIN_IPV6_MTU,
+    Bond,
     BridgeConfig,
     Driver,
     EthernetConfig,
@@ -67,6 +69,11 @@ def _is_dhcp(node: Node) -> bool:
 
 def _parse_driver(text: str) -> Driver:
     return values.parse_choice(text, Driver, "a driver")
+
+
+def _parse_bond(text: str) -> Bond:
+    word = text.lower().replace("_", "-")
+    return Bond.LACP if word == "802.3ad" else values.parse_choice(word, Bond, "a kind of bond")
 
 
 class Links:
@@ -146,10 +153,22 @@ class Links:
         fields = self._fields[name] = self._document.fields(node, name, (*own_keys, *_TWIN_KEYS), example)
         return fields
 
+    def _ports(self, fields: Fields, parse: Callable[[str], T]) -> tuple[T, ...]:
+        ports: list[T] = []
+        for item in self.one_or_more(node := fields.nodes.get("port"), "port", '"0000:03:00.0"'):
+            if (port := self._document.value(item, parse)) in ports:
+                self._document.note(item, f"port {port} is named twice", "name each port once")
+            elif port is not None:
+                ports.append(port)
+        if isinstance(node, SequenceNode) and not 1 <= len(node.value) <= MAX_PORTS:
+            fields.note("port", f"a link can have from 1 to {MAX_PORTS} ports", "name that many")
+        return tuple(ports)
+
     def _ethernet(self, key: Node, node: Node) -> None:
         name = key.value
-        fields = self._open(name, node, ("port", "vlan", "mtu", "driver"), 'port: "0000:03:00.0"')
-        port = fields.get("port", values.parse_ethernet_port)
+        fields = self._open(name, node, ("port", "vlan", "mtu", "driver", "bond"), 'port: "0000:03:00.0"')
+        ports = self._ports(fields, values.parse_ethernet_port)
+        port, bond = next(iter(ports), None), fields.get("bond", _parse_bond)
         vlan = fields.get("vlan", lambda text: values.parse_number(text, "VLAN", 1, MAX_VLAN))
         mtu = fields.get("mtu", values.parse_mtu)
         driver = fields.get("driver", _parse_driver) or Driver.AUTO
@@ -165,8 +184,24 @@ class Links:
             )
         if fields.lacks("port") and (is_empty(node) or isinstance(node, MappingNode)):
             self._document.note(key, f"{name} has no port", 'add "port:" with a PCI address, MAC or kernel name')
+        if bond and port and len(self.one_or_more(fields.nodes["port"], "port", "")) == 1:
+            fields.note("bond", f"{name} has only one port", f'list two, like port: ["{port}", ...]')
+        if len(ports) > 1 and fields.lacks("bond"):
+            fields.note("port", f"{name} has several ports", 'add "bond: lacp" or "bond: active-backup"')
+        if len(ports) > 1 and driver is Driver.AF_PACKET:
+            fields.note("driver", "a bond cannot run through AF_PACKET", 'remove "driver:"')
         for other in self.links.values() if vlan or fields.lacks("vlan") else ():
-            if port and isinstance(other, EthernetConfig) and (other.port, other.vlan) == (port, vlan):
+            if (
+                isinstance(other, EthernetConfig)
+                and {*other.ports} & {*ports}
+                and (other.ports, other.bond) != (ports, bond)
+            ):
+                fields.note(
+                    "port",
+                    f"{other.name} uses one of these ports in another way",
+                    'give both the same "port:" and "bond:"',
+                )
+            elif port and isinstance(other, EthernetConfig) and (other.port, other.vlan) == (port, vlan):
                 used = f"VLAN {vlan} on port {port}" if vlan else f"port {port}"
                 fields.note("port", f"{other.name} already uses {used}", 'give each link its own port or "vlan:"')
             elif port and isinstance(other, EthernetConfig) and other.port == port and other.driver != driver:
@@ -185,17 +220,24 @@ class Links:
             reverse_path,
             driver=driver,
             uses_dhcp=uses_dhcp,
+            more_ports=ports[1:],
+            bond=bond,
         )
 
     def _infiniband(self, key: Node, node: Node) -> None:
         name = key.value
         fields = self._open(name, node, ("port", "pkey", "mode", "mtu"), "addresses: [198.51.100.1/24]")
         earlier_mistakes = len(self._document.mistakes)
-        port = fields.get("port", values.parse_infiniband_port)
+        ports = self._ports(fields, values.parse_infiniband_port)
+        port = next(iter(ports), None)
         pkey = fields.get("pkey", values.parse_pkey)
         if len(self._document.mistakes) == earlier_mistakes and not fields.has_faulty_key:
             for other in self.links.values():
-                if isinstance(other, InfinibandConfig) and (other.port, other.pkey) == (port, pkey):
+                if (
+                    isinstance(other, InfinibandConfig)
+                    and other.pkey == pkey
+                    and {*(other.ports or [None])} & {*(ports or [None])}
+                ):
                     message = f"{name} has the same port and partition as {other.name}"
                     self._document.note(key, message, 'give it another "port:" or "pkey:"')
         mode = fields.get("mode", values.parse_mode) or Mode.AUTO
@@ -207,7 +249,9 @@ class Links:
                 hint = f"use {MAX_DATAGRAM_MTU}: the IPoIB header takes 4 of the fabric's 4096 bytes"
             fields.note("mtu", f"MTU {mtu} is too large for datagram mode", hint)
         check_ipv6_mtu(fields, mtu, first_ipv6(addresses), f" on {name}")
-        self.links[name] = InfinibandConfig(name, port, pkey, mode, mtu, addresses, vrf, reverse_path)
+        self.links[name] = InfinibandConfig(
+            name, port, pkey, mode, mtu, addresses, vrf, reverse_path, more_ports=ports[1:]
+        )
 
     def _bridge(self, key: Node, node: Node) -> None:
         name, earlier_mistakes = key.value, len(self._document.mistakes)

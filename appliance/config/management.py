@@ -57,8 +57,10 @@ def _check_port(fields: Fields, links: Links, management: ManagementConfig) -> N
                 fields.note(key, f"there is no management port to have these {key}", 'add "port:"')
         return
     for link in links.links.values():
-        if isinstance(link, EthernetConfig) and link.port == management.port:
-            fields.note("port", f"{link.name} already uses port {link.port}", f'use "in_band: [{link.name}]" instead')
+        if isinstance(link, EthernetConfig) and management.port in link.ports:
+            fields.note(
+                "port", f"{link.name} already uses port {management.port}", f'use "in_band: [{link.name}]" instead'
+            )
     for own in management.addresses:
         for subnet in links.subnets:
             if subnet.vrf is None and own.network.overlaps(subnet.own.network) and not own.is_link_local:

@@ -16,9 +16,14 @@ MAX_DATAGRAM_MTU = 4092
 MAX_CONNECTED_MTU = 65520
 MAX_NEXT_HOPS = 8
 MAX_BGP_NEIGHBOURS = 64
+MAX_REDUNDANCY_GROUPS = 4
+MAX_VIRTUAL_ADDRESSES = 8  # of one group on one link
+DEFAULT_PRIORITY = 100
+DEFAULT_FAILBACK = 10
 DEFAULT_METRIC = 100
 MAX_LINKS = 32  # bridges count
 MAX_VLAN = 4094
+MAX_PORTS = 4  # of one link
 MAX_STATIC_GROUPS = 1024
 MAX_CONNECTIONS = 4096
 MAX_WORKERS = 16
@@ -59,6 +64,11 @@ class Action(StrEnum):
 class Driver(StrEnum):
     AUTO = "auto"
     AF_PACKET = "af_packet"
+
+
+class Bond(StrEnum):
+    LACP = "lacp"
+    ACTIVE_BACKUP = "active-backup"
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +130,12 @@ class EthernetConfig:
     bridge: str | None = None
     driver: Driver = Driver.AUTO
     uses_dhcp: bool = False
+    more_ports: tuple[EthernetPort, ...] = ()
+    bond: Bond | None = None  # set if there are more
+
+    @property
+    def ports(self) -> tuple[EthernetPort, ...]:
+        return self.port, *self.more_ports
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +149,11 @@ class InfinibandConfig:
     vrf: str | None = None
     reverse_path: ReversePath = ReversePath.OFF
     bridge: str | None = None
+    more_ports: tuple[InfinibandPort, ...] = ()  # the backups
+
+    @property
+    def ports(self) -> tuple[InfinibandPort, ...]:
+        return (self.port, *self.more_ports) if self.port else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -359,6 +380,30 @@ class FrrConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class VirtualAddress:
+    address: IPAddress
+    link: str  # or bridge
+
+
+@dataclass(frozen=True, slots=True)
+class RedundancyGroup:
+    """Addresses that two gateways share, and that move together."""
+
+    id: int  # VRRP's
+    addresses: tuple[VirtualAddress, ...]
+    priority: int = DEFAULT_PRIORITY
+    failback: int | None = DEFAULT_FAILBACK  # seconds. None: never.
+    is_standby: bool = False
+
+    @property
+    def links(self) -> list[str]:
+        return list(dict.fromkeys(each.link for each in self.addresses))
+
+    def on(self, link: str) -> list[IPAddress]:
+        return [each.address for each in self.addresses if each.link == link]
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     links: tuple[LinkConfig, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -378,6 +423,8 @@ class Config:
     dns: DnsConfig = DnsConfig()
     bgp: BgpConfig | None = None
     frr: FrrConfig | None = None
+    redundancy: tuple[RedundancyGroup, ...] = ()
+    lldp: bool = False
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:
@@ -392,12 +439,15 @@ class Config:
     def link(self, name: str) -> LinkConfig | None:
         return next((link for link in self.links if link.name == name), None)
 
+    def virtual_on(self, name: str) -> list[IPAddress]:
+        return [address for group in self.redundancy for address in group.on(name)]
+
     def pool_on(self, name: str) -> frozenset[IPInterface]:
         """The addresses that a twin has only for NAT's sake."""
         own = {each.ip for link in self.twinned for each in link.addresses if link.name == name}
         pools = (nat.pool for nat in self.nat if nat.pool and nat.out == name)
         addresses = {pool.first + number for pool in pools for number in range(pool.num_addresses)}
-        return frozenset(map(ip_interface, addresses - own))
+        return frozenset(map(ip_interface, addresses - own - {*self.virtual_on(name)}))
 
 
 def uses_dhcp(link: LinkConfig | BridgeConfig) -> bool:

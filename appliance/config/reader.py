@@ -35,6 +35,7 @@ from appliance.config.model import (
     format_match,
 )
 from appliance.config.multicast import read_multicast
+from appliance.config.redundancy import read_redundancy
 from appliance.config.routing import read_bgp, read_frr
 from appliance.config.services import read_dhcp, read_dns, read_subnet_manager
 from appliance.errors import listed
@@ -60,6 +61,8 @@ _SECTIONS = (
     "dns",
     "bgp",
     "frr",
+    "redundancy",
+    "lldp",
 )
 _RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
 _ROUTE_EXAMPLE = "- {to: default, via: 192.0.2.254}"
@@ -121,6 +124,8 @@ class _Reader:
             dns=read_dns(document, self._links, top.nodes.get("dns")),
             bgp=read_bgp(document, self._links, top.nodes.get("bgp")),
             frr=read_frr(document, self._links, top.nodes.get("frr")),
+            redundancy=read_redundancy(document, self._links, top.nodes.get("redundancy")),
+            lldp=bool(top.get("lldp", values.parse_switch)),
         )
 
     def _check_version(self, top: Fields) -> None:

@@ -61,14 +61,21 @@ _TWIN = {
 }
 _ETHERNET = _keys(
     "port",
-    port=(_HARDWARE, "A PCI address (with /2 for a ConnectX-3's second port), a MAC, or the kernel's name."),
+    port=(
+        _one_or_more(_HARDWARE),
+        "A PCI address (with /2 for a ConnectX-3's second port), a MAC, or the kernel's name. Several make a bond.",
+    ),
+    bond=(_words(*model.Bond, also="802.3ad active_backup"), "With several ports: lacp or active-backup."),
     vlan=(_number(1, model.MAX_VLAN), "The 802.1Q tag. By default, none."),
     mtu=(_number(model.MIN_MTU, model.MAX_ETHERNET_MTU, "auto", also="9k"), "576 to 9216. By default 1500."),
     driver=(_words(*model.Driver), "af_packet leaves the NIC with its kernel driver. By default auto."),
     **_TWIN,
 )
 _INFINIBAND = _keys(
-    port=(_HARDWARE, "The port's GUID, or device/port such as mlx5_0/1. By default, the only one."),
+    port=(
+        _one_or_more(_HARDWARE),
+        "The port's GUID, or device/port such as mlx5_0/1. By default, the only one. More are its backups.",
+    ),
     pkey=(_HARDWARE, "The partition, in hex. 0x7fff and 0xffff are the same. By default, the port's first."),
     mode=(_MODE, "How we send to peers: auto (the default) connects when a packet needs it; connected; or datagram."),
     mtu=(_MTU, "576 to 65520. By default auto: 65520, or in datagram mode the broadcast group's limit."),
@@ -217,6 +224,17 @@ _FRR = _keys(
     include=(_TEXT, "The full path of a file in FRR's own language."),
     links=(_one_or_more(_NAME), "The links and bridges on which BGP, BFD and OSPF are let in from any host."),
 )
+_REDUNDANCY = _keys(
+    "id addresses",
+    id=(_number(1, 255), "VRRP's ID, the same on both gateways. No other router on these links may use it."),
+    addresses=(_one_or_more(_TEXT), "The virtual addresses, each in the subnet of a link. They move together."),
+    priority=(_number(1, 254), f"The higher is master. By default {model.DEFAULT_PRIORITY}."),
+    failback=(
+        {"type": ["integer", "string", "boolean"]},
+        f"Seconds before the higher priority takes them back, or off. By default {model.DEFAULT_FAILBACK}.",
+    ),
+    standby=({"type": ["boolean", "string"]}, 'on claims nothing until "applianctl takeover". By default off.'),
+)
 
 SCHEMA: Schema = {
     "$schema": "http://json-schema.org/draft-07/schema#",
@@ -243,6 +261,8 @@ SCHEMA: Schema = {
         dns=(_DNS, "A DNS forwarder."),
         bgp=(_BGP, "Announces the gateway's subnets, and learns routes."),
         frr=(_FRR, "A site's own config for FRR, beside or in place of bgp."),
+        redundancy=(_one_or_more(_REDUNDANCY), "Addresses that a pair of gateways shares: one group, or a list."),
+        lldp=({"type": ["boolean", "string"]}, "on speaks LLDP on the Ethernet links. By default off."),
     ),
     "type": "object",
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Iterable
 from pathlib import Path
 
 from appliance.addresses import IPAddress
@@ -55,6 +56,27 @@ class Bridge(Link[BridgeConfig]):
         return {name: known.get(name, "down") for name in self.config.links}
 
     @property
+    def unready_members(self) -> list[str]:
+        return self._with_state("down", "listening", "looped")
+
+    @property
+    def _role(self) -> str | None:
+        if not self.virtual:
+            return None
+        if (present := self._mirror.addresses.get(self.name)) is None:  # We have only just started.
+            return str((self.attached or {}).get("role", "standby"))
+        return "master" if any(each.ip in self.virtual for each in present) else "standby"
+
+    async def follow_role(self, hosts: Iterable[IPAddress]) -> None:
+        """`hosts` are those that the partner has been answering for."""
+        if self.attached and self._settings and self._settings.get("role") != self._role:
+            subnets = [each.network for each in self.config.addresses]
+            ours = (each for each in hosts if each.is_link_local or any(each in subnet for subnet in subnets))
+            own = {each.ip for each in self._mirror.addresses.get(self.name, ())}
+            self._former_neighbours = dict.fromkeys(set(ours) - own)
+            await self._send_settings(self._role)
+
+    @property
     def reason(self) -> str | None:
         if self.attached is None or self.index is None:
             return str(self.obstacle)
@@ -80,23 +102,27 @@ class Bridge(Link[BridgeConfig]):
 
     async def on_state(self, attached: Json) -> dict[IPAddress, str | None]:
         """Returns the hosts to ask for again, with their MACs. The dataplane announces those that answer."""
-        were_open, old, self.attached = self._with_state("open"), self.attached or {}, attached
+        were_open, old, self.attached = self._with_state("open", "leaving"), self.attached or {}, attached
+        self._host.link_news.set()
         if attached.get("rival") is not None and old.get("rival") is None:
             log.warning("another gateway bridges the same networks", link=self.name, mac=attached["rival"])
         self.log_state()
-        if self._with_state("open") == were_open or self.index is None:
+        is_taking_over = "leaving" in old.get("members", {}).values() and attached.get("role") == "master"
+        if (self._with_state("open", "leaving") == were_open and not is_taking_over) or self.index is None:
             return {}
         # Some lie behind a member that has closed, or have the made-up MACs of an earlier dataplane.
         flushed = await self._host.kernel.run(flush_neighbours, self.index)
-        former = self._former_neighbours | {each.address: each.mac for each in flushed}
+        former = self._former_neighbours | {each.address: None if self.virtual else each.mac for each in flushed}
         self._former_neighbours = {} if self._with_state("open") == [*self.states] else former
-        if set(self._with_state("open")) <= set(were_open):
+        if set(self._with_state("open")) <= set(were_open) and not is_taking_over:
+            if self.virtual:  # The far side reaches us through the master from now on.
+                self.announce()
             return {}
         self.announce()
         return former
 
-    def _with_state(self, wanted: str) -> list[str]:
-        return [name for name, state in self.states.items() if state == wanted]
+    def _with_state(self, *wanted: str) -> list[str]:
+        return [name for name, state in self.states.items() if state in wanted]
 
     async def _reconcile(self) -> None:
         if self.mac is None:
@@ -107,4 +133,4 @@ class Bridge(Link[BridgeConfig]):
         await asyncio.to_thread(sysctl.keep_neighbours_without_carrier, self.name)
         if self.attached is None:
             await self._attach(self.name, mac=self.mac)
-        await self._send_settings()
+        await self._send_settings(self._role)

@@ -10,8 +10,6 @@ from appliance.config import edit, values
 from appliance.config.advice import header_explanation
 from appliance.config.history import Entry, Setting
 from appliance.config.model import MIN_IPV6_MTU, Config, Guid, InfinibandConfig, Match, Mode, format_match
-from appliance.config.reader import read_config
-from appliance.config.store import read_text
 from appliance.daemon import reports, transaction
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.gateway import Gateway
@@ -40,7 +38,7 @@ async def set_mtu(service: Service, order: Order, target: str, mtu: str) -> Json
         peers = reports.matching_peers(gateway, aim)
         if size and size < MIN_IPV6_MTU and isinstance(aim, Guid):
             _check_no_ipv6(gateway, peers, size)
-        text, config = await asyncio.to_thread(lambda: edit.set_mtu(*_base(service), aim, size))
+        text, config = await asyncio.to_thread(lambda: edit.set_mtu(*transaction.base(service), aim, size))
         account = _Account(gateway, aim, peers)
         outcome = await _change(service, order, text, config, aim, "mtu")
         if outcome["changed"] and not order.dry_run:
@@ -55,7 +53,7 @@ async def set_mode(service: Service, order: Order, target: str, mode: str) -> Js
     aim, wanted = values.parse_target(target), values.parse_mode(mode)
     async with service.lock:
         gateway, _ = service.running()
-        text, config = await asyncio.to_thread(lambda: edit.set_mode(*_base(service), aim, wanted))
+        text, config = await asyncio.to_thread(lambda: edit.set_mode(*transaction.base(service), aim, wanted))
         peers = reports.matching_peers(gateway, aim)
         account = _Account(gateway, aim, peers)
         outcome = await _change(service, order, text, config, aim, "mode") | {"setting": "mode", "requested": wanted}
@@ -80,19 +78,6 @@ def _check_no_ipv6(gateway: Gateway, peers: Iterable[Peer], mtu: int) -> None:
                     f"MTU {mtu} is too small for IPv6, which {address} uses",
                     f"use {MIN_IPV6_MTU} or more, or name the peer's IPv4 address",
                 )
-
-
-def _base(service: Service) -> tuple[str, Config]:
-    """The text to change. Edits to the file that were never applied must neither be lost nor slip in."""
-    path = service.config_file
-    if not path.exists() or (text := read_text(path)) == service.text:
-        return service.text, service.config
-    try:
-        if read_config(text, str(path)) == service.config:
-            return text, service.config
-    except Refused:
-        pass
-    raise Refused(f"{path} has edits that are not running", f'run "applianctl config apply {path}" first')
 
 
 async def _change(

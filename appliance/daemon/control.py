@@ -12,7 +12,19 @@ from pathlib import Path
 
 from appliance import VERSION
 from appliance.config.document import InvalidConfig
-from appliance.daemon import changes, diagnose, doctor, flows, load, queries, revisions, selftest, survey, varlink
+from appliance.daemon import (
+    changes,
+    diagnose,
+    doctor,
+    flows,
+    handover,
+    load,
+    queries,
+    revisions,
+    selftest,
+    survey,
+    varlink,
+)
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
 from appliance.daemon.transaction import Order
@@ -47,6 +59,9 @@ FOR_ROOT: dict[str, Method] = {
     "Confirm": revisions.confirm,
     "SetMtu": changes.set_mtu,
     "SetMode": changes.set_mode,
+    "Drain": handover.drain,
+    "Undrain": handover.undrain,
+    "Takeover": handover.takeover,
     "Survey": survey.survey,
     "ProbeHosts": doctor.probe_hosts,
     "Selftest": selftest.selftest,

@@ -1,6 +1,7 @@
 """Why one host cannot reach another. Each end is walked from the gateway outward, which covers both directions."""
 
 import asyncio
+from collections.abc import Iterator
 from itertools import permutations
 
 from appliance.addresses import IPAddress
@@ -17,6 +18,7 @@ from appliance.diagnosis.suspects import judge_suspects
 from appliance.diagnosis.ways import Way, choose_vrf, judge_way
 from appliance.errors import Refused
 from appliance.policy.judging import Asked, End, nat_rule_for
+from appliance.policy.pair import Role
 
 RECENT = "5m"
 
@@ -80,6 +82,7 @@ async def diagnose(
     if not all(way.link or way.is_own for way in ways):
         _, faults = await asyncio.to_thread(service.host.routing.describe, config)
         findings += [About("Gateway").problem("route", Cause.GATEWAY, *cause_and_cure(fault)) for fault in faults]
+    findings += _judge_pair(service, {way.link for way in ways})
     findings += judge_flow(config, routed[0], routed[1], asked) if len(routed) == 2 else ()
     pair = list(hosts.values())
     places = {link.name for host in pair for link in host.links}
@@ -88,6 +91,24 @@ async def diagnose(
     sizes = [host.passes for host in pair]
     mtu = min(filter(None, sizes)) if sizes and all(sizes) and not is_direct else None
     return report(findings) | {"from": ends[0], "to": ends[1], "vrf": chosen or "default", "mtu": mtu}
+
+
+def _judge_pair(service: Service, links: set[str | None]) -> Iterator[Finding]:
+    """Hosts send to the master, whichever gateway has been asked."""
+    about = About("Gateway")
+    for group, state in zip(service.config.redundancy, service.pair.describe(service.config), strict=True):
+        if state["role"] is Role.MASTER or links.isdisjoint(group.links):
+            continue
+        if (partner := state["partner"]) and partner["role"] is Role.MASTER:
+            text = f"{partner['name']} is master of group {group.id}, so the hosts' packets pass there"
+            yield about.warning("role", Cause.GATEWAY, text, "run this on that gateway too")
+        else:
+            text = f"no master of group {group.id} is heard, and our role is {state['role']}"
+            cures = {
+                Role.DRAINED: 'run "applianctl undrain"',
+                Role.STANDBY: 'run "applianctl takeover" when it is time',
+            }
+            yield about.problem("role", Cause.GATEWAY, text, cures.get(state["role"], 'see "applianctl status"'))
 
 
 async def _probe(examiner: Examiner, ways: list[Way], unrouted: set[IPAddress]) -> dict[IPAddress, HostFacts]:

@@ -94,7 +94,8 @@ async def machine_facts(service: Service) -> MachineFacts:
         for link in links:
             if isinstance(link, EthernetLink) and link.nic:
                 gbps = (link.attached or {}).get("speed_mbps", 0) / 1000
-                found.append(cards.ethernet_card(sysfs, link.nic.address, gbps or None))
+                share = gbps / ([*link.port_states.values()].count("active") or 1)
+                found += [cards.ethernet_card(sysfs, nic.address, share or None) for nic in link.nics]
             elif isinstance(link, InfinibandLink) and link.port:
                 rate = link.port.rate_gbps if link.port.state > PortState.DOWN else None
                 found.append(cards.infiniband_card(sysfs, link.port.device, link.port.number, rate))
@@ -104,7 +105,7 @@ async def machine_facts(service: Service) -> MachineFacts:
                     medium, [str(each.name) for each in ports], ports[0].firmware_command(medium)
                 )
         nics = [nic for nic in service.host.nics.present() if nic.binding is not Binding.MELLANOX]
-        ethernet = [link.port for link in service.config.links if isinstance(link, EthernetConfig)]
+        ethernet = [port for link in service.config.links if isinstance(link, EthernetConfig) for port in link.ports]
         return MachineFacts(
             hugepage_mb=machine.hugepage_mb,
             needed_mb=memory_mb(size.workers, size.buffers) if size else memory_mb(1, MIN_BUFFERS),

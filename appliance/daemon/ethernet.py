@@ -1,20 +1,41 @@
 """An Ethernet link."""
 
 import asyncio
+from collections.abc import Sequence
 
-from appliance.config.model import MAX_ETHERNET_MTU, EthernetConfig, EthernetPort
+from appliance.config.model import MAX_ETHERNET_MTU, Bond, EthernetConfig, EthernetPort
 from appliance.daemon.link import Link
+from appliance.daemon.logs import log
 from appliance.daemon.varlink import Json
 from appliance.errors import Refused
 from appliance.linux.nic_survey import Nic
+from appliance.linux.nics import device_of
 from appliance.linux.twins import ethernet_link_local
 from appliance.services.dhcp_client import read_lease
+
+_CABLE_CURE = "check the cable and the switch port"
+_LACP_CURE = 'put the switch\'s ports in one LACP group, or use "bond: active-backup"'
 
 
 class EthernetLink(Link[EthernetConfig]):
     KIND = "ethernet"
-    nic: Nic | None = None
+    nics: Sequence[Nic] = ()
     management_port: EthernetPort | None = None
+
+    @property
+    def nic(self) -> Nic | None:
+        """Of a bond, the first."""
+        return self.nics[0] if self.nics else None
+
+    @property
+    def port_states(self) -> dict[str, str]:
+        """Of a bond."""
+        waiting = "negotiating" if self.config.bond is Bond.LACP else "backup"
+        states = (self.attached or {}).get("bond") or ()
+        return {
+            str(port): waiting if state == "waiting" else state
+            for port, state in zip(self.config.ports, states, strict=False)
+        }
 
     @property
     def max_mtu(self) -> int:
@@ -28,10 +49,21 @@ class EthernetLink(Link[EthernetConfig]):
     def reason(self) -> str | None:
         if self.attached is None or self.twinned.index is None:
             return str(self.obstacle)
-        return None if self.attached["up"] else "no carrier; check the cable and the switch port"
+        if self.attached["up"]:
+            return None
+        return (
+            f"no LACP partner; {_LACP_CURE}"
+            if "negotiating" in self.port_states.values()
+            else f"no carrier; {_CABLE_CURE}"
+        )
 
     def problems(self) -> list[str]:
         found = super().problems()
+        for port, state in () if self.reason else self.port_states.items():
+            if state == "down":
+                found.append(f"port {port} of the bond has no carrier; {_CABLE_CURE}")
+            elif state == "negotiating":
+                found.append(f"port {port} of the bond has no LACP partner; {_LACP_CURE}")
         if self.config.uses_dhcp and not self.reason:
             lease = read_lease(self._host.run_directory, self.name)
             if lease is None:
@@ -52,21 +84,25 @@ class EthernetLink(Link[EthernetConfig]):
             raise Refused(f"MTU {mtu} is too large for the port of {self.name}", f"use {self.max_mtu} or less")
 
     def on_state(self, attached: Json) -> None:
-        was_up, self.attached = self.reason is None, attached
-        if self.reason is None and not was_up:
+        was_up, former_states, self.attached = self.reason is None, self.port_states, attached
+        if self.port_states != former_states:
+            log.info("bond changed", link=self.name, ports=self.port_states)
+        # After a change of a bond, switches must learn where our MAC is.
+        if self.reason is None and (not was_up or self.port_states != former_states):
             self.announce()
         self.log_state()
 
     async def _reconcile(self) -> None:
-        if self.nic is None or self.attached is None:
-            self.nic = await asyncio.to_thread(self._host.nics.find_for, self.config, self.management_port)
+        if not self.nics or self.attached is None:
+            self.nics = await asyncio.to_thread(self._host.nics.find_all_for, self.config, self.management_port)
         attached = self.attached
         if attached is None:
             # The NIC first: its kernel name may be the one that the twin needs.
-            await self._host.kernel.run(self._host.nics.take, self.nic)
-            self.mac = self.mac or self.nic.mac
+            for nic in self.nics:
+                await self._host.kernel.run(self._host.nics.take, nic)
+            self.mac = self.mac or self.nics[0].mac
             await self._set_up_twin()
-            attached = await self._attach(self.nic.device, vlan=self.config.vlan)
+            attached = await self._attach(device_of(self.config, self.nics), vlan=self.config.vlan)
             self.announce()
         self.mac, self.link_local = attached["mac"], ethernet_link_local(attached["mac"])
         await self._set_up_twin()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import IPv4Address, ip_address, ip_network
 
-from appliance.addresses import IPAddress, IPInterface, format_guid
+from appliance.addresses import IPAddress, IPInterface
 from appliance.config.model import ReversePath
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.ethernet import EthernetLink
@@ -85,10 +85,9 @@ class Examiner:
         return min(usable, key=lambda own: (toward not in own.network, own.is_link_local)) if usable else None
 
     def name_of(self, mac: str) -> str:
-        if (peer := self.gateway.peers.by_mac.get(mac)) is None:
-            return mac
-        description = self.service.descriptions.of(peer.address.guid)
-        return format_guid(peer.address.guid) + (f' "{description}"' if description else "")
+        peer = self.gateway.peers.by_mac.get(mac)
+        description = peer and self.service.descriptions.of(peer.address.guid)
+        return self.gateway.name_of(mac) + (f' "{description}"' if description else "")
 
     async def who_has(self, link: str, address: IPAddress) -> list[str]:
         own = self.own_address(link, address, or_link_local=True)
@@ -180,7 +179,8 @@ class Examiner:
         near, far = self.own_address(way.link, way.address), self.own_address(other.link, other.address)
         if near and far and other.address in far.network:
             echo = await self.ping(way, probes.SMALL, far)
-            host.lacks_route = None if echo and echo.fragment else (far.network, near.ip)
+            router = next((each for each in self.gateway.config.virtual_on(way.link) if each in near.network), near.ip)
+            host.lacks_route = None if echo and echo.fragment else (far.network, router)
 
     async def suspects(self) -> list[Suspect]:
         """Of the links that have been examined."""

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable
 from ipaddress import ip_address
 
-from appliance.addresses import PARTITION_MASK, Gid, IPNetwork, LinkAddress
-from appliance.config.model import Config, EthernetConfig
+from appliance.addresses import PARTITION_MASK, Gid, IPNetwork, LinkAddress, format_guid
+from appliance.config.model import Config, EthernetConfig, RedundancyGroup, VirtualAddress
 from appliance.daemon import dispatch
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.dataplane import Dataplane
@@ -56,6 +56,24 @@ class Gateway:
 
     def find(self, name: str) -> EthernetLink | InfinibandLink | Bridge | None:
         return self.links.get(name) or self.bridges.get(name)
+
+    def name_of(self, mac: str) -> str:
+        """A peer's MAC is made up, and would mean nothing to anyone."""
+        peer = self.peers.by_mac.get(mac)
+        return format_guid(peer.address.guid) if peer else mac
+
+    def virtual_addresses(self, group: RedundancyGroup) -> set[VirtualAddress]:
+        """Those that we hold."""
+        present = {
+            VirtualAddress(each.ip, name) for name in group.links for each in self.mirror.addresses.get(name, ())
+        }
+        return present.intersection(group.addresses)
+
+    @property
+    def standing_by(self) -> set[str]:
+        """The twins on which the partner routes multicast, as master of their first group."""
+        first = {name: group for group in reversed(self.config.redundancy) for name in group.links}
+        return {name for name, group in first.items() if not self.virtual_addresses(group)}
 
     def close(self) -> None:
         self.multicast.close()

@@ -1,5 +1,6 @@
 """The machine around the daemon. Unlike a session with the dataplane, this lasts as long as the process."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import count
@@ -44,6 +45,8 @@ COUNTERS = {
     "multicast_bad_reports": "IGMP and MLD reports that made no sense",
     "multicast_proxy_failures": "groups that Linux would not join on a twin",
     "neighbour_overflows": "addresses left unresolved, as too many were waiting",
+    "became_master": "times that we took over a group's virtual addresses",
+    "bad_hellos": "hellos from a partner that made no sense, or came from too many",
     "netlink_overruns": "times that the kernel's events came too fast",
     "netlink_resyncs": "times that the kernel's tables were read in full",
     "dataplane_sessions": "times that we connected to the dataplane",
@@ -62,6 +65,7 @@ class Host:
         self.routing = Routing(run_directory)
         self.site_rules = SiteRules(run_directory / SITE_TABLES)
         self.ipv6_forwarding = Ipv6Forwarding(run_directory / IPV6_FORWARDING)
+        self.link_news = asyncio.Event()  # set when a link's state or addresses may have changed
         self.tids: Iterator[int] = count(getrandbits(31))
         # The addresses that we put on each twin, and so may take away again.
         self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)

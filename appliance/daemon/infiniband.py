@@ -4,7 +4,7 @@ import asyncio
 from typing import Protocol
 
 from appliance.addresses import FULL_MEMBER, PARTITION_MASK, Gid, IPAddress, LinkAddress, format_guid
-from appliance.config.model import InfinibandConfig, Mode
+from appliance.config.model import DevicePort, InfinibandConfig, Mode
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.host import Host
 from appliance.daemon.link import Link
@@ -55,6 +55,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         # Groups that the dataplane held before we started.
         self.inherited_groups: set[Gid] = set()
         self._listener = listener
+        self._all_ports: list[Port] = []
         self._received: set[IPAddress] = set()
         self._sent: set[IPAddress] = set()
         self._proxied: set[IPAddress] = set()
@@ -77,6 +78,15 @@ class InfinibandLink(Link[InfinibandConfig]):
         return LinkAddress(self.attached["qpn"], self.port.gid, self.config.mode is not Mode.DATAGRAM)
 
     @property
+    def port_states(self) -> dict[str, str]:
+        """As last read. Only the port in use reports its changes."""
+        found = {str(each): discovery.find_port(self._all_ports, each) for each in self.config.ports}
+        return {
+            name: "down" if not port or port.state < PortState.ACTIVE else "active" if port is self.port else "backup"
+            for name, port in found.items()
+        }
+
+    @property
     def reason(self) -> str | None:
         if self.subnet is None or self._fabric is None:
             return str(self.obstacle or (self.subnet and self.subnet.problem) or "joining the broadcast group")
@@ -85,6 +95,10 @@ class InfinibandLink(Link[InfinibandConfig]):
     def problems(self) -> list[str]:
         found = super().problems()
         if self.subnet and self.reason is None:
+            for name in (name for name, state in self.port_states.items() if state == "down"):
+                found.append(
+                    f"backup port {name} is not active; check the cable, the switch port and the subnet manager"
+                )
             for mgid, problem in self.subnet.groups.missing().items():
                 found.append(f"cannot join group {mgid}: {problem}" if problem else f"joining group {mgid}")
         return found
@@ -149,9 +163,12 @@ class InfinibandLink(Link[InfinibandConfig]):
             await self._listener.detach(self.name)
             self.attached = None
         self._must_rebuild = False
-        port = self.port = discovery.choose_port(await asyncio.to_thread(discovery.read_ports), self.config.port)
+        self._all_ports = await asyncio.to_thread(discovery.read_ports)
+        in_use = DevicePort(self.attached["device"], self.attached["port"]) if self.attached else None
+        port = self.port = discovery.choose_port(self._all_ports, self.config.ports, in_use)
         self.mac, self.link_local = made_up_mac(port.guid, self.name), infiniband_link_local(port.guid)
-        if self.attached and (self.attached["device"], self.attached["port"]) != (port.device, port.number):
+        if in_use not in {None, DevicePort(port.device, port.number)}:
+            log.info("moving to another port", link=self.name, port=port.name)
             self._take_down()
             await self._listener.detach(self.name)
             self.attached = None
@@ -232,7 +249,8 @@ class InfinibandLink(Link[InfinibandConfig]):
 
     def sync_memberships(self) -> None:
         if self.subnet and self.endpoint and self.twinned.index:
-            own = [address.ip for address in self._host.own_addresses[self.twinned.name]]
+            # Virtual addresses too, so that taking them over needs no subnet manager.
+            own = [address.ip for address in self._host.own_addresses[self.twinned.name]] + self.twinned.virtual
             groups = memberships(self.twinned.index, own) - self._proxied | self._received
             self.subnet.groups.steady = {mgid_for(group, self.endpoint.pkey) for group in self._sent}
             self.subnet.groups.set_memberships({mgid_for(group, self.endpoint.pkey) for group in groups}, now())

@@ -36,6 +36,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.bridge: Link[BridgeConfig] | None = None
         self.learns_groups = False
         self.pool: frozenset[IPInterface] = frozenset()
+        self.virtual: list[IPAddress] = []  # whether or not we hold them
         self.on_announce: Callable[[str], None] | None = None
         self._host = host
         self._dataplane = dataplane
@@ -116,6 +117,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
     def log_state(self) -> None:
         reason, self._logged_reason = self._logged_reason, self.reason
         if reason != self.reason:
+            self._host.link_news.set()
             if self.reason:
                 log.warning("link down", link=self.name, reason=self.reason)
             else:
@@ -127,6 +129,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             self._announcing.cancel()
 
     def addresses_changed(self) -> None:
+        self._host.link_news.set()
         usable = self._usable_addresses()
         if usable - self._announced:
             self.announce()
@@ -171,9 +174,9 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             own &= addresses
             self._twin = twin
 
-    async def _send_settings(self) -> None:
+    async def _send_settings(self, role: str | None = None) -> None:
         sources = {f"ipv{address.version}_source": address.ip for address in reversed(self.config.addresses)}
-        settings: Json = {"name": self.name, "mtu": self.mtu, **sources}
+        settings: Json = {"name": self.name, "mtu": self.mtu, **sources} | ({"role": role} if role else {})
         switches = {"strict": self.config.reverse_path is ReversePath.STRICT, "learn_groups": self.learns_groups}
         settings |= {name: True for name, is_on in switches.items() if is_on}
         if settings != self._settings:

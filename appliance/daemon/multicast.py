@@ -26,6 +26,7 @@ class Multicast:
     def __init__(self, host: Host, dataplane: Dataplane, links: Mapping[str, EthernetLink | InfinibandLink]) -> None:
         self.policy = MulticastPolicy(Config(), set())
         self.forwarding: dict[IPAddress, dict[str | None, Forwarding]] = {}  # as sent, by group and VRF
+        self.standing_by: set[str] = set()
         self._counters = host.counters
         self._dataplane = dataplane
         self._links = links
@@ -36,11 +37,16 @@ class Multicast:
         self._timer = Alarm(self._on_timer)
         self._gathered = Alarm(lambda _: self._join_on_fabric())
 
+    def stand_by(self, config: Config, twins: set[str]) -> None:
+        if twins != self.standing_by:
+            self.standing_by = twins
+            self.configure(config, [])
+
     def configure(self, config: Config, inherited: list[Json]) -> None:
         """`inherited` is what the dataplane held when we started. It stays in force while hosts are asked again."""
         old, self.policy = (
             self.policy,
-            MulticastPolicy(config, {name for name, link in self._links.items() if link.attached}),
+            MulticastPolicy(config, {name for name, link in self._links.items() if link.attached}, self.standing_by),
         )
         for name in old.learning - self.policy.learning:
             self._querier.forget(name)

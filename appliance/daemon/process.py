@@ -87,6 +87,7 @@ async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
             tasks.create_task(undo_when_due(service))
             tasks.create_task(service.keep_other_services())
             tasks.create_task(service.keep_subnet_managers())
+            tasks.create_task(service.keep_pair())
             if image.is_image():
                 tasks.create_task(keep_banner(service))
             await service.run()

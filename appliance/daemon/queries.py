@@ -5,12 +5,13 @@ from ipaddress import ip_address
 
 from appliance.addresses import format_guid
 from appliance.config import edit, values
-from appliance.daemon import dhcp, exporters, flows, logs, management, reports, transaction
+from appliance.daemon import dhcp, exporters, flows, lldp, logs, management, pair, reports, transaction, units
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.errors import counted
 from appliance.linux.port_counters import read_port_counters
 from appliance.policy.judging import selectors
+from appliance.policy.pair import Role
 from appliance.services import dnsmasq
 from appliance.system import slots
 
@@ -40,6 +41,20 @@ async def _add_services(service: Service, report: Json) -> None:
     report["dns"] = config.dns.links
     report["bgp"], problems = await asyncio.to_thread(service.host.routing.describe, config)
     problems += await asyncio.to_thread(lambda: dhcp.problems(config) + service.subnet_managers.problems())
+    report["lldp"], warnings = await asyncio.to_thread(lldp.describe, config)
+    report["warnings"] += warnings
+    report["redundancy"] = service.pair.describe(config)
+    if config.redundancy and service.gateway:
+        failure = await asyncio.to_thread(units.why_not_running, pair.UNIT, "keepalived")
+        problems += service.pair.problems(config) + ([f"redundancy: {failure}"] if failure else [])
+        report["warnings"] += service.pair.warnings(config)
+    if (
+        report["health"] == "ok"
+        and config.redundancy
+        and not problems
+        and Role.MASTER not in service.pair.roles.values()
+    ):
+        report["health"] = "standby"
     if problems:
         report["problems"] += problems
         report["health"] = "degraded" if report["health"] == "ok" else report["health"]

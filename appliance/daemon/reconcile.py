@@ -19,6 +19,8 @@ from appliance.daemon.timers import now
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused, Waiting
 from appliance.linux import port_types, routes, sysctl, twins, vrfs
+from appliance.linux.nic_survey import Nic
+from appliance.linux.nics import device_of
 from appliance.locations import CHECKED_NAT
 from appliance.policy.rules import Rules
 from appliance.services.dhcp_client import read_leases, with_leases
@@ -57,29 +59,32 @@ class Reconciler:
         if not isinstance(wanted, EthernetConfig):
             return True
         try:
-            nic = self._host.nics.find_for(wanted, config.management.port)
+            nics = self._host.nics.find_all_for(wanted, config.management.port)
         except (Refused, Waiting):
             return False
-        return bool(nic.device == attached["device"] and nic.asked is wanted.driver)
+        return bool(device_of(wanted, nics) == attached["device"] and nics[0].asked is wanted.driver)
 
     def refusals(self) -> list[str]:
         """What is wrong, as opposed to not there yet."""
         links = self._gateway.links_and_bridges.values()
         return [f"{link.name}: {link.obstacle}" for link in links if isinstance(link.obstacle, Refused)] + self.problems
 
-    async def check(self, config: Config) -> None:
-        """Refuses what is sure to fail, before anything has changed."""
+    async def check_included(self, config: Config) -> None:
         await self.judging.check(config)
         await asyncio.to_thread(self._host.routing.check, config)
+
+    async def check(self, config: Config) -> None:
+        """Refuses what is sure to fail, before anything has changed."""
+        await self.check_included(config)
         freed: set[str | None] = set()
         for wanted in config.links:
             link = self._gateway.links.get(wanted.name)
             if isinstance(wanted, EthernetConfig):
-                stays = isinstance(link, EthernetLink) and link.config.port == wanted.port
+                stays = isinstance(link, EthernetLink) and link.config.ports == wanted.ports
                 if not stays or config.management.port != self._gateway.config.management.port:
                     with suppress(Waiting):
-                        nic = await asyncio.to_thread(self._host.nics.find_for, wanted, config.management.port)
-                        freed.add(nic.netdev)
+                        nics = await asyncio.to_thread(self._host.nics.find_all_for, wanted, config.management.port)
+                        freed.update(nic.netdev for nic in nics)
                 if stays and isinstance(link, EthernetLink) and wanted.mtu != link.config.mtu:
                     link.check_mtu(wanted.mtu)
             if link:
@@ -113,6 +118,7 @@ class Reconciler:
             self._configure(wanted).learns_groups = wanted.name in config.multicast.learn
         for name in names:
             gateway.links_and_bridges[name].pool = config.pool_on(name)
+            gateway.links_and_bridges[name].virtual = config.virtual_on(name)
         for each in gateway.bridges.values():
             each.members = [link for link in gateway.links.values() if link.bridge is each]
             await each.reconcile(thorough)
@@ -168,9 +174,9 @@ class Reconciler:
 
     async def _remove_unwanted(self, config: Config, names: set[str]) -> None:
         gateway = self._gateway
-        places = [(link.port, _place(link)) for link in config.links], [*map(_place, config.bridges)]
+        places = [(link.ports, _place(link)) for link in config.links], [*map(_place, config.bridges)]
         keep = [link for link in config.links if isinstance(link, EthernetConfig)]
-        ports = places, [link.driver for link in keep]
+        ports = places, [(link.driver, link.bond) for link in keep]
         if ports == self._ports:
             return
         # Members go before their bridge.
@@ -248,6 +254,7 @@ class Reconciler:
         gateway.dataplane.post("SetOptions", mss=config.mss)
         gateway.peers.rules = Rules(config.rules)
         gateway.tables.configure(gateway.peers.rules, attached)
+        gateway.multicast.standing_by = gateway.standing_by
         gateway.multicast.configure(config, self._state.pop("listeners", []))
         for peer in list(gateway.peers.by_mac.values()):
             gateway.peers.update(peer)
@@ -277,6 +284,7 @@ def _stays(link: EthernetLink | InfinibandLink | Bridge, config: Config) -> bool
     if wanted is None or _place(wanted) != _place(link.config):
         return False
     if isinstance(link, EthernetLink) and isinstance(wanted, EthernetConfig):
-        is_same = wanted.port == link.config.port or (link.nic is not None and link.nic.is_named_by(wanted.port))
-        return is_same and wanted.driver is link.config.driver
+        is_renamed = len(link.nics) == len(wanted.ports) and all(map(Nic.is_named_by, link.nics, wanted.ports))
+        is_same = wanted.ports == link.config.ports or is_renamed
+        return is_same and (wanted.driver, wanted.bond) == (link.config.driver, link.config.bond)
     return True

@@ -112,15 +112,21 @@ def _link(
         return described | {"members": link.states if isinstance(link, Bridge) else dict.fromkeys(config.links, "down")}
     described |= {"port": config.port, "bridge": config.bridge}
     if isinstance(config, EthernetConfig):
-        described |= {"kind": EthernetLink.KIND, "vlan": config.vlan}
+        described |= {"kind": EthernetLink.KIND, "vlan": config.vlan, "bond": config.bond}
     else:
         described |= {"kind": InfinibandLink.KIND, "mode": config.mode}
         described |= {**dict.fromkeys(("guid", "lid", "sm_lid", "pkey", "datagram_mtu"))}
     if isinstance(link, EthernetLink) and link.attached:
         described |= {name: link.attached.get(name) for name in ("speed_mbps", "driver", "max_mtu", "receive_queues")}
         binding = link.nic and link.nic.binding
-        port = link.nic.port if link.nic and binding is Binding.AF_PACKET else link.attached["device"]
+        port = (
+            link.nic.port
+            if link.nic and (binding is Binding.AF_PACKET or link.config.bond)
+            else link.attached["device"]
+        )
         described |= {"port": port, "link_address": link.mac, "binding": binding}
+    if isinstance(link, EthernetLink | InfinibandLink) and link.config.more_ports:
+        described |= {"ports": link.port_states}
     if isinstance(link, InfinibandLink) and link.port:
         pkey = link.endpoint.pkey if link.endpoint else link.config.pkey
         described |= {

@@ -130,9 +130,10 @@ async def _replace(
         warnings = advice(config) + (_settings_undone(service, config) if warns else [])
         if text == service.text == saved and not service.config_problem:
             outcome = transaction.outcome(service, order, changed=False)
-            await reconciler.judging.check(config)
+            await reconciler.check_included(config)
             if not order.dry_run:
                 await reconciler.reconcile(config, thorough=True)
+                service.adopt(text, config)  # The files that it includes may have changed.
         else:
             known = text, service.text, replaces or text
             if copy := await asyncio.to_thread(set_aside, service.config_file, known, order.dry_run):

@@ -1,6 +1,7 @@
 """Runs FRR for `bgp` and `frr`. All of this blocks."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -40,7 +41,9 @@ class Routing:
                 reason = failure.output.partition("\n")[0] or failure.last_words
                 raise Refused(f"FRR refuses {config.frr.include}: {reason}", "mend that file") from None
 
-    def keep(self, config: Config) -> None:
+    def keep(self, config: Config, is_resting: bool) -> None:
+        if is_resting and config.bgp:
+            config = replace(config, bgp=replace(config.bgp, announce=()))
         try:
             included = _included(config)
         except Refused as refusal:  # Without its filters, our own part might announce what the site forbids.

@@ -41,7 +41,10 @@ def _judge_nic(service: Service, nic: Nic) -> Iterator[Finding]:
     """Opening a port takes it from Linux, perhaps with this very login, so only the config's are judged."""
     about = About(f"{nic.port} ({nic.driver or 'no driver'})")
     links = service.gateway.links.values() if service.gateway else ()
-    link = next((each for each in links if isinstance(each, EthernetLink) and nic.is_named_by(each.config.port)), None)
+    link = next(
+        (each for each in links if isinstance(each, EthernetLink) and any(map(nic.is_named_by, each.config.ports))),
+        None,
+    )
     if link is None:
         yield about.skipped("DPDK", "it is in no link of the config")
     elif (port := link.attached) is None:

@@ -9,13 +9,14 @@ from appliance.config.history import Entry, History
 from appliance.config.model import Config, uses_dhcp
 from appliance.config.startup import EMPTY_CONFIG, Loaded, choose_config, load_if_sound
 from appliance.config.store import StagedFile, set_aside
-from appliance.daemon import dataplane, dhcp, exporters, management
+from appliance.daemon import dataplane, dhcp, exporters, lldp, management
 from appliance.daemon.connections import held_qps
 from appliance.daemon.descriptions import Descriptions
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.host import Host
 from appliance.daemon.inquiries import Inquiries
 from appliance.daemon.logs import log
+from appliance.daemon.pair import Pair
 from appliance.daemon.reconcile import Reconciler
 from appliance.daemon.sizer import Sizer
 from appliance.daemon.subnet_managers import REVIEW_INTERVAL, SubnetManagers
@@ -54,6 +55,7 @@ class Service:
         self.inquiries = Inquiries(host)
         self.descriptions = Descriptions(self.inquiries)
         self.subnet_managers = SubnetManagers(self.inquiries, run_directory)
+        self.pair = Pair(host, config_file.parent)
         # Held for a change from its first look at the config to its last word.
         self.lock = asyncio.Lock()
         self._socket = run_directory / DATAPLANE_SOCKET
@@ -105,10 +107,14 @@ class Service:
         except Refused as refusal:
             log.warning("the history lacks the running config", reason=refusal.message)
 
+    def stir(self) -> None:
+        """Has the other services follow what has changed."""
+        for event in (self._adopted, self._managers_due, self.host.link_news):
+            event.set()
+
     def adopt(self, text: str, config: Config) -> None:
         self.text, self.config, self.config_problem = text, config, None
-        self._adopted.set()
-        self._managers_due.set()
+        self.stir()
         try:
             StagedFile(self._running_copy, text).commit()
         except Refused as refusal:
@@ -137,14 +143,16 @@ class Service:
             config, links = self.config, self.gateway.links.values() if self.gateway else ()
             leases = read_leases(self.run_directory, config)
             macs = {link.name: link.mac for link in links if uses_dhcp(link.config) and link.attached and link.mac}
+            is_resting = self.pair.is_resting(config)
             if self.gateway and followed and leases != followed[1]:
                 self.gateway.reconcile_wanted.set()
-            if followed is None or followed[0] is not config or followed[1:] != (leases, macs):
-                followed = config, leases, macs
+            if followed is None or followed[0] is not config or followed[1:] != (leases, macs, is_resting):
+                followed = config, leases, macs, is_resting
                 await asyncio.to_thread(exporters.configure, self.run_directory, config.metrics)
                 await asyncio.to_thread(dhcp.keep_clients, self.run_directory, config, macs)
                 await asyncio.to_thread(dhcp.keep_server, self.run_directory, config, leases)
-                await asyncio.to_thread(self.host.routing.keep, config)
+                await asyncio.to_thread(self.host.routing.keep, config, is_resting)
+                await asyncio.to_thread(lldp.keep, self.run_directory, config)
                 await asyncio.to_thread(management.follow, self.run_directory, config)
             await wait_for(self._adopted, _LEASE_POLL if any(map(uses_dhcp, config.links)) else None)
 
@@ -152,6 +160,12 @@ class Service:
         while True:
             await self.subnet_managers.review(self.config, None if self.is_filling else self.gateway)
             await wait_for(self._managers_due, REVIEW_INTERVAL if self.config.subnet_manager else None)
+
+    async def keep_pair(self) -> None:
+        await self.pair.keep(
+            lambda: self._filled,
+            lambda: bool(self.gateway and self.gateway.config.redundancy != self.config.redundancy),
+        )
 
     def _on_mad(self, received: Received) -> None:
         if not self.inquiries.on_mad(received) and self.gateway:
@@ -176,6 +190,8 @@ class Service:
                     state = await gateway.dataplane.call("GetState")
                     if await self.sizer.on_session(self.config, gateway.dataplane, state):
                         raise Disconnected
+                    if not state["links"]:
+                        self.pair.on_new_dataplane(self.config)
                     await gateway.dataplane.call("Mark")
                     gateway.connections.manager.resume(held_qps(state), self._earlier_connections, now())
                     self._earlier_connections = []
@@ -189,6 +205,7 @@ class Service:
                     await self.reconciler.reconcile(self.config, thorough=True)
                 self._filled = gateway
                 self._progress.set()
+                self.host.link_news.set()
                 # Not before: until the twins are known, every route would look unreachable.
                 tasks.create_task(gateway.tables.serve())
                 tasks.create_task(gateway.routers.watch())

@@ -100,7 +100,7 @@ class Sizer:
             if isinstance(link, EthernetConfig):
                 nic = self._host.nics.find(link.port)
                 return hardware.ethernet_attachment(self._host.sysfs, nic.address, nic.number)
-            port = discovery.choose_port(discovery.read_ports(), link.port)
+            port = discovery.choose_port(discovery.read_ports(), link.ports)
             return hardware.infiniband_attachment(self._host.sysfs, port.device, port.number)
         except (Refused, Waiting):
             # The link says what is wrong. It will need its buffers all the same.

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from appliance.config import values
 from appliance.config.history import Entry
 from appliance.config.model import Config
+from appliance.config.reader import read_config
 from appliance.config.store import StagedFile, read_text
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
@@ -40,6 +41,19 @@ class Order:
 def diff(old: str, new: str, name: str) -> str:
     lines = difflib.unified_diff(old.splitlines(), new.splitlines(), "running", name, lineterm="")
     return "".join(f"{line}\n" for line in lines)
+
+
+def base(service: Service) -> tuple[str, Config]:
+    """The text to change. Edits to the file that were never applied must neither be lost nor slip in."""
+    path = service.config_file
+    if not path.exists() or (text := read_text(path)) == service.text:
+        return service.text, service.config
+    try:
+        if read_config(text, str(path)) == service.config:
+            return text, service.config
+    except Refused:
+        pass
+    raise Refused(f"{path} has edits that are not running", f'run "applianctl config apply {path}" first')
 
 
 def saved_text(service: Service) -> str | None:

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from collections.abc import Sequence
 
 from pyverbs import enums
 from pyverbs.device import Context, get_device_list
@@ -65,15 +66,26 @@ def _read_device(name: str) -> list[Port]:
     return ports
 
 
-def choose_port(ports: list[Port], wanted: InfinibandPort | None) -> Port:
+def find_port(ports: list[Port], wanted: InfinibandPort) -> Port | None:
+    return next((port for port in ports if wanted in (Guid(port.guid), DevicePort(port.device, port.number))), None)
+
+
+def choose_port(ports: list[Port], wanted: Sequence[InfinibandPort], in_use: DevicePort | None = None) -> Port:
+    """Of several, the one in use stays for as long as no other is better: each move costs every host a connection."""
     if not ports:
         raise Waiting("waiting for an InfiniBand adapter: none is present, or its ports are set to Ethernet")
     present = listed(f"{port.name} ({format_guid(port.guid)})" for port in ports)
-    if wanted is None:
+    if not wanted:
         if len(ports) > 1:
             raise Refused(f"there are several InfiniBand ports: {present}", 'choose one with "port:"')
         return ports[0]
-    for port in ports:
-        if wanted in (Guid(port.guid), DevicePort(port.device, port.number)):
-            return port
-    raise Waiting(f"waiting for port {wanted}: this machine has only {present}")
+    if found := [port for each in wanted if (port := find_port(ports, each))]:
+        return max(
+            found,
+            key=lambda port: (
+                port.state >= PortState.ACTIVE,
+                port.state > PortState.DOWN,
+                DevicePort(port.device, port.number) == in_use,
+            ),
+        )
+    raise Waiting(f"waiting for port {listed(wanted, 'or')}: this machine has only {present}")

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from appliance.config.model import Config, uses_dhcp
 from appliance.linux import nft
+from appliance.policy import pair
 
 _RULESET = """
 table inet appliance {
@@ -36,10 +37,11 @@ _OWN_ADDRESSES_ONLY = "iif %d fib daddr type local fib daddr . iif type != local
 # Linux has one switch for forwarding IPv6, on all interfaces.
 _NO_OTHER_IPV6 = "meta nfproto ipv6 counter drop"
 _BGP, _BFD, _OSPF = "tcp dport 179", "udp dport { 3784, 3785, 4784 }", "meta l4proto 89"
+_VRRP, _HELLO = "meta l4proto 112", f"udp dport {pair.PORT} limit rate 100/second burst 100 packets"
 
 
 def openings(config: Config) -> str:
-    """ssh, DHCP, DNS and routing where the config says so, and metrics on the one link that has their address."""
+    """ssh, DHCP, DNS, routing and VRRP where the config says so, and metrics on the one link that has their address."""
     rules = [f'iifname "{name}" tcp dport 22 accept' for name in config.management.in_band]
     rules += [f'iifname "{name}" meta l4proto {{ tcp, udp }} th dport 53 accept' for name in config.dns.links]
     rules += [f'iifname "{link.name}" udp sport 67 udp dport 68 accept' for link in config.links if uses_dhcp(link)]
@@ -51,6 +53,9 @@ def openings(config: Config) -> str:
         rules += [f"{source} {match} accept" for match in (_BGP, *[_BFD] * each.uses_bfd)]
     for name in config.frr.links if config.frr else ():
         rules += [f'iifname "{name}" {match} accept' for match in (_BGP, _BFD, _OSPF)]
+    for name in dict.fromkeys(name for group in config.redundancy for name in group.links):
+        for family, group in zip(("ip", "ip6"), pair.GROUPS.values(), strict=True):
+            rules += [f'iifname "{name}" {family} daddr {group} {match} accept' for match in (_VRRP, _HELLO)]
     if metrics := config.metrics:
         match = f"{'ip' if metrics.address.version == 4 else 'ip6'} daddr {metrics.address}"
         ports = ", ".join(map(str, metrics.ports))

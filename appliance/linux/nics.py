@@ -1,7 +1,7 @@
 """Takes Ethernet NICs from Linux for the dataplane, and hands them back."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,6 +14,11 @@ from appliance.linux.kernel import Netlink
 from appliance.linux.nic_survey import Nic, driver_of, netdevs_of, scan
 from appliance.policy.binding import Binding
 from appliance.programs import run
+
+
+def device_of(link: EthernetConfig, nics: Iterable[Nic]) -> str:
+    """As the dataplane names it."""
+    return (f"{link.bond}:" if link.bond else "") + "+".join(nic.device for nic in nics)
 
 
 class Nics:
@@ -50,6 +55,15 @@ class Nics:
             return replace(nic, binding=Binding.AF_PACKET, why_slow="the config says so", asked=link.driver)
         return nic
 
+    def find_all_for(self, link: EthernetConfig, management: EthernetPort | None) -> list[Nic]:
+        """A bond's, or else the one."""
+        nics = [self.find_for(replace(link, port=port), management) for port in link.ports]
+        if len(set(nics)) < len(nics):
+            raise Refused(f"{link.name} names one NIC twice", "name each port once")
+        for nic in (nic for nic in nics if link.bond and nic.binding is Binding.AF_PACKET):
+            raise Refused(f"{nic.port} cannot be in a bond: it needs AF_PACKET, because {nic.why_slow}", "use another")
+        return nics
+
     def interface_of(self, nic: Nic) -> tuple[str, int] | None:
         """Its present name and index in Linux."""
         netdev = netdevs_of(self._sysfs, nic.address).get(nic.number)
@@ -74,7 +88,7 @@ class Nics:
 
     def hand_back(self, netlink: Netlink, keep: Collection[EthernetConfig]) -> None:
         for nic in list(self._taken):
-            if any(nic.is_named_by(link.port) and nic.asked is link.driver for link in keep):
+            if any(nic.is_named_by(port) and nic.asked is link.driver for link in keep for port in link.ports):
                 continue
             if not nic.binding.keeps_netdev:
                 if self._device(nic).exists():

@@ -127,7 +127,8 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
     wanted = {each for each in twin.addresses if each.version == 4 or twin.mtu >= MIN_IPV6_MTU}
     unwanted = (present & set(former_addresses)) - wanted
     # New ones first, so that a renumbered subnet keeps its routes, unless only the prefix length changes.
-    resized = {each for each in unwanted if any(each.ip == other.ip for other in wanted)}
+    # That goes for a virtual address that becomes our own, too.
+    resized = {each for each in present - wanted if any(each.ip == other.ip for other in wanted - present)}
     for command, addresses in (("del", resized), ("add", wanted - present), ("del", unwanted - resized)):
         for address in sorted(addresses, key=str):
             netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)

@@ -16,8 +16,9 @@ class Forwarding:
 
 
 class MulticastPolicy:
-    def __init__(self, config: Config, attached: Set[str]) -> None:
-        """`attached` names the links that the dataplane holds."""
+    def __init__(self, config: Config, attached: Set[str], standing_by: Set[str] = frozenset()) -> None:
+        """`attached` names the links that the dataplane holds, and `standing_by` the twins left to a partner."""
+        self._unrouted = {link.name for link in config.links if (link.bridge or link.name) in standing_by}
         self.links = {link.name: link for link in config.links if link.name in attached}
         self.learning = {name for name, link in self.links.items() if link.bridge or name in config.multicast.learn}
         self.static: defaultdict[IPAddress, set[str]] = defaultdict(set)
@@ -37,7 +38,7 @@ class MulticastPolicy:
         """For each VRF that has a listener."""
         static = self.static.get(group, set())
         listeners = static | (self.learning & learnt)
-        routed = set() if is_link_scoped(group) else static | (self._routing & self.links.keys())
+        routed = set() if is_link_scoped(group) else (static | (self._routing & self.links.keys())) - self._unrouted
         decisions = {}
         for vrf in {self.links[name].vrf for name in listeners}:
             within = {name for name, link in self.links.items() if link.vrf == vrf}

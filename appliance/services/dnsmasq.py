@@ -35,6 +35,8 @@ def config_file(config: Config, offered_servers: Sequence[IPAddress]) -> str | N
     for dhcp in config.dhcp:
         lines += [f"dhcp-relay={own[dhcp.link][0].ip},{server}" for server in dhcp.relay]
         lines += () if dhcp.relay else _server(dhcp, own[dhcp.link], dhcp.link in config.dns.links)
+        for address in () if dhcp.relay else [each for each in config.virtual_on(dhcp.link) if each.version == 4][:1]:
+            lines.append(f"dhcp-option=tag:{dhcp.link},option:router,{address}")
     return "\n".join(lines) + "\n"
 
 

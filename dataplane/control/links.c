@@ -18,6 +18,7 @@
 #include "worker/worker.h"
 
 static const char *const kinds[] = {"ethernet", "infiniband", "bridge", NULL};
+static const char *const roles[] = {"master", "standby", NULL};
 
 #define LINK_FIELDS(link) \
     JSON_STRING("name", (link)->name), JSON_STRING("kind", kinds[(link)->kind - LINK_ETHERNET]), \
@@ -34,7 +35,11 @@ static const char *member_state(const struct verdict *verdict, link_set member)
         return "looped";
     if (verdict->yielding & member)
         return "yielding";
-    return verdict->listening & member ? "listening" : "open";
+    if (verdict->listening & member)
+        return "listening";
+    if (verdict->leaving & member)
+        return "leaving";
+    return verdict->standing_by & member ? "standby" : "open";
 }
 
 static sd_json_variant *describe_bridge(const struct link *bridge)
@@ -50,8 +55,21 @@ static sd_json_variant *describe_bridge(const struct link *bridge)
     sd_json_variant_set_field_string(&members, member->name, member_state(verdict, link_bit(member)));
     sd_json_buildo(
         &description, LINK_FIELDS(bridge), SD_JSON_BUILD_PAIR_VARIANT("members", members),
+        SD_JSON_BUILD_PAIR_CONDITION(bridge_role(bridge) != ROLE_ALONE, "role",
+                                     SD_JSON_BUILD_STRING(roles[bridge_role(bridge)])),
         SD_JSON_BUILD_PAIR_CONDITION(verdict->has_rival, "rival", SD_JSON_BUILD_STRING(rival.text)));
     return description;
+}
+
+static sd_json_variant *describe_bond(const struct ethernet_port *port)
+{
+    static const char *const states[] = {"down", "waiting", "active"};
+    sd_json_variant *list = NULL;
+
+    for (unsigned member = 0; member < port->bond.member_count; member++)
+        sd_json_variant_append_arrayb(
+            &list, SD_JSON_BUILD_STRING(states[bond_member_state(&port->bond, port->id, member)]));
+    return list;
 }
 
 static sd_json_variant *describe(const struct link *link)
@@ -67,8 +85,12 @@ static sd_json_variant *describe(const struct link *link)
                        JSON_STRING("note", link->datagram->note));
         return description;
     }
+
+    AUTO_JSON bond = describe_bond(link->ethernet);
     ethernet_link_state(link->ethernet, &speed);
-    sd_json_buildo(&description, LINK_FIELDS(link), JSON_STRING("mac", mac_text(&link->mac).text),
+    sd_json_buildo(&description, LINK_FIELDS(link),
+                   SD_JSON_BUILD_PAIR_CONDITION(!!bond, "bond", SD_JSON_BUILD_VARIANT(bond)),
+                   JSON_STRING("mac", mac_text(&link->mac).text),
                    JSON_NUMBER("max_mtu", link->ethernet->max_mtu),
                    JSON_STRING("driver", link->ethernet->driver),
                    SD_JSON_BUILD_PAIR_CONDITION(link->vlan != 0, "vlan", SD_JSON_BUILD_UNSIGNED(link->vlan)),
@@ -108,11 +130,18 @@ void links_announce(const struct link *link)
 
 static void follow_port(struct link *link)
 {
+    static unsigned bond_states[LINK_MAX];
     uint32_t speed;
 
-    if (link->kind != LINK_ETHERNET || ethernet_link_state(link->ethernet, &speed) == link->up)
+    if (link->kind != LINK_ETHERNET)
         return;
-    workers_each(link->up ? lower_link : raise_link, link);
+
+    unsigned bond_state = ethernet_bond_state(link->ethernet);
+    if (ethernet_link_state(link->ethernet, &speed) != link->up)
+        workers_each(link->up ? lower_link : raise_link, link);
+    else if (bond_state == bond_states[link->number])
+        return;
+    bond_states[link->number] = bond_state;
     links_announce(link);
 }
 
@@ -271,8 +300,14 @@ void set_link(struct call *call)
                                      source_or_unset(call->parameters, "ipv6_source"),
                                      is_true(call->parameters, "strict"),
                                      is_true(call->parameters, "learn_groups")};
-    if (!failure_pending() && twin_follow(link) == 0)
-        workers_change(store_settings, &settings);
+    enum bridge_role role = parameter_is_given(call->parameters, "role")
+                                ? parameter_choice(call->parameters, "role", roles)
+                                : ROLE_ALONE;
+    if (failure_pending() || twin_follow(link) != 0)
+        return;
+    workers_change(store_settings, &settings);
+    if (link->kind == LINK_BRIDGE)
+        bridge_set_role(link, role);
 }
 
 static void stop_polling(void *argument)

@@ -23,10 +23,50 @@ static int probe(const char *device)
     if (error)
         return FAIL("DPDK cannot drive %s (%s): try \"driver: af_packet\"", device, rte_strerror(-error));
     RTE_ETH_FOREACH_DEV (id) {
-        if (!is_open[id])
+        if (!is_open[id]) {
+            is_open[id] = true;
             return id;
+        }
     }
     return FAIL("%s has no Ethernet port", device);
+}
+
+static void release(uint16_t id)
+{
+    struct rte_eth_dev_info info;
+    bool has_device = rte_eth_dev_info_get(id, &info) == 0;
+
+    rte_eth_dev_stop(id);
+    rte_eth_dev_close(id);
+    /* Unless the card's other port is in use, let go of it so that it can be bound elsewhere. */
+    if (has_device && rte_eth_find_next_of(0, info.device) == RTE_MAX_ETHPORTS)
+        rte_dev_remove(info.device);
+    is_open[id] = false;
+}
+
+static void release_members(struct bond *bond)
+{
+    while (bond->member_count > 0)
+        release(bond->members[--bond->member_count]);
+}
+
+static int probe_bond(struct bond *bond, const char *devices)
+{
+    char copy[sizeof(links->device)], *rest = copy;
+    int id = 0;
+
+    snprintf(copy, sizeof(copy), "%s", devices);
+    for (const char *device; id >= 0 && (device = strsep(&rest, "+"));) {
+        id = bond->member_count < BOND_MEMBER_MAX ? probe(device) : FAIL("a bond has too many ports");
+        if (id >= 0)
+            bond->members[bond->member_count++] = id;
+    }
+    id = id < 0 ? id : bond_create(bond);
+    if (id < 0)
+        release_members(bond);
+    else
+        is_open[id] = true;
+    return id;
 }
 
 /* UDP by addresses alone, so that fragments stay in order with the whole datagrams of their flow. */
@@ -102,13 +142,14 @@ static int set_up(struct ethernet_port *port)
     if (error)
         return error;
     port->driver = info.driver_name;
+    bond_mend_info(&port->bond, &info);
     port->max_mtu = largest_mtu(&info);
     /* As many of each kind, since virtio turns on a receive queue for every send queue. */
     port->queue_count = flow_hash(&info)
                             ? RTE_MIN(worker_count, (unsigned)RTE_MIN(info.max_rx_queues, info.max_tx_queues))
                             : 1;
 
-    bool has_interrupts = start(port, &info, true) == 0;
+    bool has_interrupts = port->bond.member_count == 0 && start(port, &info, true) == 0;
     error = has_interrupts ? 0 : start(port, &info, false);
     if (error)
         return error;
@@ -119,20 +160,16 @@ static int set_up(struct ethernet_port *port)
     /* ND needs the twin's groups, and Linux filters out the rest. */
     if (rte_eth_allmulticast_enable(port->id) != 0)
         rte_eth_promiscuous_enable(port->id);
+    /* Members take on the bond's MAC only some time after they begin to get its frames. */
+    for (unsigned member = 0; member < port->bond.member_count; member++)
+        rte_eth_promiscuous_enable(port->bond.members[member]);
     return rte_eth_macaddr_get(port->id, &port->mac);
 }
 
 static void close_port(struct ethernet_port *port)
 {
-    struct rte_eth_dev_info info;
-    bool has_device = rte_eth_dev_info_get(port->id, &info) == 0;
-
-    rte_eth_dev_stop(port->id);
-    rte_eth_dev_close(port->id);
-    /* Unless the card's other port is in use, let go of it so that it can be bound elsewhere. */
-    if (has_device && rte_eth_find_next_of(0, info.device) == RTE_MAX_ETHPORTS)
-        rte_dev_remove(info.device);
-    is_open[port->id] = false;
+    release(port->id);
+    release_members(&port->bond);
     rte_free(port);
 }
 
@@ -140,9 +177,15 @@ static struct ethernet_port *open_port(const struct link *link)
 {
     struct ethernet_port *port =
         rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
-    int id = port ? probe(link->device) : FAIL("no hugepage memory is left");
-    int socket = packet_socket_claim();
 
+    if (!port) {
+        failure_set("no hugepage memory is left");
+        return NULL;
+    }
+
+    const char *members = bond_parse(&port->bond, link->device);
+    int id = members ? probe_bond(&port->bond, members) : probe(link->device);
+    int socket = packet_socket_claim();
     if (id < 0) {
         rte_free(port);
         return NULL;
@@ -150,7 +193,6 @@ static struct ethernet_port *open_port(const struct link *link)
     port->id = id;
     port->socket = socket;
     port->poller = link->poller;
-    is_open[id] = true;
 
     int error = set_up(port);
     if (!error)
@@ -202,12 +244,32 @@ void ethernet_set_listed(struct link *link, bool is_listed)
     port->by_vlan[link->vlan] = is_listed ? link : NULL;
 }
 
+unsigned ethernet_bond_state(const struct ethernet_port *port)
+{
+    unsigned states = 0;
+
+    for (unsigned member = 0; member < port->bond.member_count; member++)
+        states = states << 2 | bond_member_state(&port->bond, port->id, member);
+    return states;
+}
+
+static bool can_send(const struct ethernet_port *port)
+{
+    for (unsigned member = 0; member < port->bond.member_count; member++)
+        if (bond_member_state(&port->bond, port->id, member) == MEMBER_ACTIVE)
+            return true;
+    return port->bond.member_count == 0;
+}
+
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps)
 {
     struct rte_eth_link state;
-    bool up = rte_eth_link_get_nowait(port->id, &state) == 0 && state.link_status == RTE_ETH_LINK_UP;
+    bool up = rte_eth_link_get_nowait(port->id, &state) == 0 && state.link_status == RTE_ETH_LINK_UP &&
+              can_send(port);
 
-    *speed_mbps = up && state.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN ? state.link_speed : 0;
+    /* A bond adds up its members' speeds, also those that stand for "unknown". */
+    *speed_mbps =
+        up && state.link_speed <= RTE_ETH_SPEED_NUM_UNKNOWN - BOND_MEMBER_MAX ? state.link_speed : 0;
     return up;
 }
 

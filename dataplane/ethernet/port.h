@@ -6,6 +6,7 @@
 #include <rte_spinlock.h>
 
 #include "base/workers.h"
+#include "ethernet/bond.h"
 #include "ethernet/fair_queue.h"
 #include "tables/links.h"
 
@@ -34,6 +35,7 @@ struct ethernet_port {
     struct rte_ether_addr mac;
     uint8_t poller;
     unsigned link_count;
+    struct bond bond;
     /* Under AF_PACKET, which has one queue. Otherwise the socket is -1. */
     int socket;
     uint64_t socket_drops;
@@ -55,6 +57,9 @@ void ethernet_set_listed(struct link *link, bool is_listed);
 
 /* Whether the port has a link, and at what speed if that is known. */
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps);
+
+/* A number that changes with the state of a bond's members. */
+unsigned ethernet_bond_state(const struct ethernet_port *port);
 
 /* Frames that the NIC lost before we saw them: for want of a buffer or a slot, or with errors. */
 uint64_t ethernet_frames_lost(struct ethernet_port *port);

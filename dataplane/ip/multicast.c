@@ -46,7 +46,7 @@ static void send_copies(const struct rte_mbuf *packet, link_set set)
 static link_set open_links(link_set set)
 {
     LINK_FOREACH_IN(link, set)
-    if (!link_is_open(link))
+    if (!link_is_open(link) || link->is_leaving)
         set &= ~link_bit(link);
     return set;
 }
@@ -55,6 +55,10 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
 {
     const struct link *from = packet_link(packet);
 
+    if (from->is_leaving) {
+        drop(packet, DROP_bridge_blocked);
+        return;
+    }
     /* Each side has its own querier, so that the oldest version of IGMP on one does not bind the other. */
     if (headers_are_membership(headers, packet->data_len)) {
         local_deliver(packet);

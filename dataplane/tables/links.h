@@ -36,6 +36,7 @@ struct __rte_cache_aligned link {
     };
     union address ipv4_source, ipv6_source; /* of ICMP errors */
     bool learns_groups;
+    bool is_leaving; /* a member that passes nothing but unicast */
     char name[IFNAMSIZ];
     char device[128];
 };

@@ -14,7 +14,8 @@
 
 /*
  * An InfiniBand member may open with a new link address, while its hosts still hold the old one for everyone
- * across the bridge. So for this long, each host that answers us is announced there.
+ * across the bridge. After a pair's hand-over, the hosts on every member do. So for this long, each host that
+ * answers us is announced there.
  */
 enum { INTRODUCTION_MS = 30000 };
 
@@ -40,6 +41,11 @@ const struct verdict *bridge_verdict(const struct link *bridge)
     return &bridges[bridge->number].guard.verdict;
 }
 
+enum bridge_role bridge_role(const struct link *bridge)
+{
+    return bridges[bridge->number].guard.role;
+}
+
 static void enforce(void *argument)
 {
     struct link *bridge = argument;
@@ -47,7 +53,10 @@ static void enforce(void *argument)
 
     bridge->up = open != 0;
     LINK_FOREACH_IN(member, bridge->members)
-    member->is_blocked = !(open & link_bit(member));
+    {
+        member->is_leaving = bridge_verdict(bridge)->leaving & link_bit(member);
+        member->is_blocked = !(open & link_bit(member)) && !member->is_leaving;
+    }
 }
 
 static void judge(struct link *bridge)
@@ -62,8 +71,9 @@ static void judge(struct link *bridge)
         return;
     LINK_FOREACH_IN(member, verdict_open(bridge_verdict(bridge)) & ~were_open)
     {
-        if (member->kind == LINK_INFINIBAND) {
-            bridges[bridge->number].newly_open |= link_bit(member);
+        if (member->kind == LINK_INFINIBAND || bridge_role(bridge) == ROLE_MASTER) {
+            bridges[bridge->number].newly_open |=
+                bridge_role(bridge) == ROLE_MASTER ? bridge->members : link_bit(member);
             bridges[bridge->number].new_until = now_ms() + INTRODUCTION_MS;
         }
     }
@@ -97,6 +107,15 @@ void bridge_tend(struct link *bridge)
     bridges[bridge->number].probes_due = now_ms() + PROBE_INTERVAL_MS * 9 / 10;
     LINK_FOREACH_IN(member, bridge_verdict(bridge)->up)
     send_probe(member);
+}
+
+void bridge_set_role(struct link *bridge, enum bridge_role role)
+{
+    if (role == bridge_role(bridge))
+        return;
+    loop_guard_set_role(&bridges[bridge->number].guard, role, now_ms());
+    bridges[bridge->number].probes_due = 0; /* the partner waits to hear that we have stopped */
+    bridge_tend(bridge);
 }
 
 static bool is_resolution(rte_be16_t type, void *bytes, size_t size)
@@ -138,7 +157,7 @@ static bool receive_resolution(struct rte_mbuf *packet)
         judge(member->bridge);
         return false;
     }
-    if (member->is_blocked)
+    if (member->is_blocked || member->is_leaving)
         return refuse(packet, DROP_bridge_blocked);
     if (resolution.kind == RESOLUTION_REDIRECT)
         return refuse(packet, DROP_bridge_redirect);
@@ -178,7 +197,7 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
 {
     struct frame frame = {header, size, NULL};
     struct resolution resolution;
-    link_set set = bridge->members;
+    link_set set = bridge->members & ~bridge_verdict(bridge)->leaving;
 
     if (is_resolution(header->ether_type, header + 1, size - RTE_ETHER_HDR_LEN)) {
         if (!resolution_parse(&resolution, header->ether_type, (uint8_t *)(header + 1),

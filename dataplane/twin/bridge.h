@@ -5,6 +5,8 @@
 
 void bridge_init(const struct link *bridge);
 const struct verdict *bridge_verdict(const struct link *bridge);
+enum bridge_role bridge_role(const struct link *bridge);
+void bridge_set_role(struct link *bridge, enum bridge_role role);
 
 /* Follows the members, sends the probes that are due, and opens or blocks. Call it a few times a second. */
 void bridge_tend(struct link *bridge);

@@ -17,6 +17,8 @@ void relay_send(const struct link *member, struct frame frame)
 
 static void pass_on(const struct link *member, struct frame frame)
 {
+    if (member->is_leaving)
+        return;
     counters.events[EVENT_relayed] += link_is_open(member);
     relay_send(member, frame);
 }

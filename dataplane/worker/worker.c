@@ -162,6 +162,14 @@ static unsigned serve_call(void)
     return 1;
 }
 
+/* The bonding driver sends its own frames only when it is asked to send ours. */
+static void send_lacp(void)
+{
+    for (unsigned i = 0; i < sources.ethernet_count; i++)
+        if (sources.ethernet[i]->port->bond.uses_lacp)
+            ethernet_flush(sources.ethernet[i]);
+}
+
 /* Returns how much there was to do. */
 static unsigned run_round(void)
 {
@@ -176,6 +184,7 @@ static unsigned run_round(void)
         holds_release_all();
         if (this_worker == 0)
             flows_expire_some();
+        send_lacp();
         next_tick = worker_now + milliseconds(TICK_MS);
     }
 

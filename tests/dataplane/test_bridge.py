@@ -243,3 +243,39 @@ def test_two_real_gateways_side_by_side_end_a_storm_and_pass_a_broadcast_once(br
         assert sorted((each.frames, each.infiniband) for each in heard) == [([], []), ([], [bytes(broadcast)])]
     finally:
         other.dismantle()
+
+
+def set_role(bridge, role):
+    bridge.call("SetLink", name="br0", mtu=65520, ipv4_source=OWN[4], ipv6_source=OWN[6], role=role)
+
+
+def test_a_former_master_passes_only_unicast_and_then_nothing(bridge):
+    packet, broadcast = udp(ip(4, NEAR[4], PEER[4])), udp(ip(4, NEAR[4], "255.255.255.255"))
+    set_role(bridge, "standby")
+    assert bridge.link("br0")["members"] == {"eth0": "open", "ib0": "leaving"}
+    bridge.to_ethernet(ARP(hwsrc=HOST_MAC, psrc=NEAR[4], pdst=PEER[4]), EVERYONE)
+    bridge.to_ethernet(broadcast, EVERYONE)
+    assert bridge.from_ethernet(packet).infiniband == [bytes(packet)]
+    bridge.wait_for_members(eth0="open", ib0="standby")
+    assert not bridge.output()
+    assert not bridge.from_ethernet(packet).infiniband
+    hear_rival(bridge, 1, is_open=True)
+    assert "rival" not in bridge.link("br0")
+
+
+def test_a_new_master_waits_until_the_former_has_stopped_and_then_announces_hosts_on_ethernet(bridge):
+    set_role(bridge, "standby")
+    bridge.wait_for_members(eth0="open", ib0="standby")
+
+    # Should it open first, both forward, and the lower number stays.
+    bridge.wait_for_members(
+        lambda: (hear_rival(bridge, 1, is_open=True), set_role(bridge, "master")), eth0="open", ib0="yielding"
+    )
+    bridge.wait_for_members(lambda: hear_rival(bridge, 1, is_open=False), eth0="open", ib0="open")
+    assert "rival" not in bridge.link("br0")
+    bridge.output()
+    bridge.arp_from_peer(2, PEER[4], OWN[4])
+    frames = []
+    wait_for(lambda: frames.extend(bridge.output().frames) or frames, "the announcement")
+    [announcement] = map(Ether, frames)
+    assert (announcement.dst, announcement[ARP].psrc, announcement[ARP].hwsrc) == (EVERYONE, PEER[4], bridge.mac)

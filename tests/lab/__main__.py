@@ -7,7 +7,9 @@ from pathlib import Path
 
 from .driver import Lab
 from .errors import LabError
-from .paths import BUILT, CHECKOUT, DEFAULT_CONFIG
+from .paths import BUILT, CHECKOUT, DEFAULT_CONFIG, PAIR_CONFIGS
+
+GATEWAYS = ["gateway", "gateway2"]
 
 
 def callers_path(text: str) -> Path:
@@ -24,12 +26,14 @@ def parse_arguments() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="action", required=True)
 
     up = commands.add_parser("up", help="start the fabric and boot the gateway")
-    up.add_argument("--config", type=callers_path, default=DEFAULT_CONFIG, metavar="FILE", help="the gateway's config")
+    up.add_argument("--config", type=callers_path, metavar="FILE", help="the gateway's config")
+    up.add_argument("--pair", action="store_true", help="boot gateway2 too, as the backup")
+    up.add_argument("--config2", type=callers_path, metavar="FILE", help="its config; implies --pair")
     up.add_argument("--partitions", type=callers_path, metavar="FILE", help="OpenSM's partitions.conf")
     up.add_argument("--capture", type=callers_path, metavar="FILE", help="record the fabric as ERF, for tshark")
 
     run = commands.add_parser("run", help="run a shell command as root in a guest")
-    run.add_argument("where", choices=["gateway", "hosts"])
+    run.add_argument("where", choices=[*GATEWAYS, "hosts"])
     run.add_argument("command", nargs=argparse.REMAINDER)
 
     link = commands.add_parser("link", help="cause or end a fault on a switch port")
@@ -40,8 +44,10 @@ def parse_arguments() -> argparse.Namespace:
     cable = commands.add_parser("ethernet", help="pull or plug in the gateway's Ethernet cable")
     cable.add_argument("state", choices=["down", "up"])
 
-    commands.add_parser("crash", help="cut the gateway's power")
-    commands.add_parser("boot", help="start the gateway again from its disk")
+    crash = commands.add_parser("crash", help="cut the gateway's power")
+    boot = commands.add_parser("boot", help="start the gateway again from its disk")
+    for each in cable, crash, boot:
+        each.add_argument("where", nargs="?", choices=GATEWAYS, default="gateway")
     commands.add_parser("down", help="end all that up started")
     return parser.parse_args()
 
@@ -51,21 +57,23 @@ def main() -> int:
     lab = Lab(callers_path(os.environ["LAB_DIR"]) if "LAB_DIR" in os.environ else BUILT / "run")
     match arguments.action:
         case "up":
-            lab.up(arguments.config, arguments.partitions, arguments.capture)
+            first, second = PAIR_CONFIGS if arguments.pair or arguments.config2 else (DEFAULT_CONFIG, None)
+            lab.up(
+                arguments.config or first, arguments.partitions, arguments.capture, config2=arguments.config2 or second
+            )
         case "run":
-            guest = lab.gateway if arguments.where == "gateway" else lab.hosts
-            result = guest.attempt(" ".join(arguments.command), timeout=None)
+            result = getattr(lab, arguments.where).attempt(" ".join(arguments.command), timeout=None)
             sys.stdout.buffer.write(result.stdout.encode(errors="surrogateescape"))
             sys.stderr.buffer.write(result.stderr.encode(errors="surrogateescape"))
             return result.status
         case "link":
             lab.link(arguments.fault, arguments.port, *arguments.values)
         case "ethernet":
-            lab.ethernet_cable(arguments.state == "up")
+            lab.ethernet_cable(arguments.state == "up", getattr(lab, arguments.where))
         case "crash":
-            lab.crash()
+            lab.crash(getattr(lab, arguments.where))
         case "boot":
-            lab.boot()
+            lab.boot(getattr(lab, arguments.where))
         case "down":
             lab.down()
     return 0

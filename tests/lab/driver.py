@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import qemu
 from .errors import LabError
-from .hardware import Hardware
+from .hardware import SECOND_GATEWAY, Hardware
 from .machine import BOOT_TIMEOUT, Machine
 from .paths import BUILT, CHECKOUT, DEFAULT_CONFIG, IMAGE, SOURCES
 from .process import Process
@@ -23,7 +23,12 @@ class Lab:
         self.switch = Process(directory, "switch")
         self.hosts = Machine(directory, "hosts")
         self.gateway = Machine(directory, "gateway")
+        self.gateway2 = Machine(directory, "gateway2")  # in a pair
         self.hardware = Hardware()
+
+    @property
+    def is_pair(self) -> bool:
+        return (self.share / "gateway2.yaml").exists()
 
     def up(
         self,
@@ -32,8 +37,9 @@ class Lab:
         capture: Path | None = None,
         ethernet_capture: Path | None = None,
         with_gateway: bool = True,
+        config2: Path | None = None,
     ) -> None:
-        """Returns once both guests take commands. The gateway starts from a fresh copy of the image."""
+        """Returns once all guests take commands. Each gateway starts from a fresh copy of the image."""
         if self.switch.pid:
             raise LabError("already up")
         if not IMAGE.exists():
@@ -41,37 +47,49 @@ class Lab:
         if subprocess.call(["make", "--silent", "-C", CHECKOUT, "lab-guests"], stdout=sys.stderr):
             raise LabError("the guests could not be built")
         self.down()
-        self.prepare_directory(config, partitions)
+        self.prepare_directory(config, config2, partitions)
+        gateways = [self.gateway] * with_gateway + [self.gateway2] * self.is_pair
         try:
             self.start_switch(capture)
-            self.hosts.start(qemu.hosts(ethernet_capture))
+            self.hosts.start(qemu.hosts(ethernet_capture, self.is_pair))
             self.hosts.wait_for_socket("ethernet.sock")
-            if with_gateway:
-                self.start_gateway()
+            for gateway in gateways:
+                self.start_gateway(gateway)
             self.hosts.wait_for_agent()
             self.hosts.run("/opt/hosts")
-            if with_gateway:
-                self.wait_for_gateway()
+            for gateway in gateways:
+                self.wait_for_gateway(gateway)
         except BaseException:
             self.down()
             raise
 
     def down(self) -> None:
-        for process in (self.gateway.qemu, self.hosts.qemu, self.switch):
+        for process in (self.gateway.qemu, self.gateway2.qemu, self.hosts.qemu, self.switch):
             process.kill()
-        for name in ("ethernet.sock", "management.sock", "switch.sock", "switch.ctl", "gateway.raw"):
+        for name in (
+            "ethernet.sock",
+            "ethernet2.sock",
+            "management.sock",
+            "switch.sock",
+            "switch.ctl",
+            "gateway.raw",
+            "gateway2.raw",
+        ):
             (self.directory / name).unlink(missing_ok=True)
 
-    def crash(self) -> None:
-        self.gateway.qemu.kill()
+    def crash(self, gateway: Machine | None = None) -> None:
+        (gateway or self.gateway).qemu.kill()
 
-    def boot(self) -> None:
+    def boot(self, gateway: Machine | None = None) -> None:
+        gateway = gateway or self.gateway
         if not self.switch.pid:
             raise LabError("the lab is not up")
-        if self.gateway.qemu.pid:
-            raise LabError("the gateway is already running")
-        self.start_gateway()
-        self.wait_for_gateway()
+        if gateway.qemu.pid:
+            raise LabError(f"the {gateway.name} is already running")
+        if gateway is self.gateway2 and not self.is_pair:
+            raise LabError("there is no gateway2 without --pair")
+        self.start_gateway(gateway)
+        self.wait_for_gateway(gateway)
 
     def link(self, fault: str, port: int, *values: int) -> None:
         if not self.switch.pid:
@@ -82,27 +100,35 @@ class Lab:
             if answers.readline() != "ok\n":
                 raise LabError(f"the switch refused: {order}")
 
-    def ethernet_cable(self, is_plugged: bool) -> None:
-        if not self.gateway.qemu.pid:
-            raise LabError("the gateway guest is not running")
-        order = {"execute": "set_link", "arguments": {"name": "ethernet", "up": is_plugged}}
-        with connect(self.directory / "gateway.monitor.sock", timeout=60) as monitor, monitor.makefile() as lines:
+    def ethernet_cable(self, is_plugged: bool, gateway: Machine | None = None, cable: str = "ethernet") -> None:
+        gateway = gateway or self.gateway
+        if not gateway.qemu.pid:
+            raise LabError(f"the {gateway.name} guest is not running")
+        order = {"execute": "set_link", "arguments": {"name": cable, "up": is_plugged}}
+        with (
+            connect(self.directory / f"{gateway.name}.monitor.sock", timeout=60) as monitor,
+            monitor.makefile() as lines,
+        ):
             answers = (answer for answer in map(json.loads, lines) if answer.keys() & {"return", "error"})
             for command in ({"execute": "qmp_capabilities"}, order):
                 monitor.sendall(json.dumps(command).encode())
                 if error := next(answers).get("error"):
                     raise LabError(f"QEMU refused: {error['desc']}")
 
-    def prepare_directory(self, config: Path, partitions: Path | None) -> None:
+    def prepare_directory(self, config: Path, config2: Path | None, partitions: Path | None) -> None:
         files = {"gateway.yaml": config.read_bytes(), "labib.ko": (BUILT / "labib.ko").read_bytes()}
         if partitions:
             files["partitions.conf"] = partitions.read_bytes()
+        if config2:
+            files["gateway2.yaml"] = config2.read_bytes()
         self.share.mkdir(parents=True, exist_ok=True)
-        (self.share / "partitions.conf").unlink(missing_ok=True)
+        for name in ("partitions.conf", "gateway2.yaml"):
+            (self.share / name).unlink(missing_ok=True)
         for name, content in files.items():
             (self.share / name).write_bytes(content)
-        shutil.copy(qemu.FIRMWARE_VARIABLES, self.directory / "firmware-variables.fd")
-        subprocess.run(["cp", "--sparse=always", IMAGE, self.directory / "gateway.raw"], check=True)
+        for suffix in ("", "2") if config2 else ("",):
+            shutil.copy(qemu.FIRMWARE_VARIABLES, self.directory / f"firmware-variables{suffix}.fd")
+            subprocess.run(["cp", "--sparse=always", IMAGE, self.directory / f"gateway{suffix}.raw"], check=True)
 
     def start_switch(self, capture: Path | None) -> None:
         options = ["--capture", str(capture)] if capture else []
@@ -111,9 +137,11 @@ class Lab:
         if not self.switch.pid:
             raise LabError(f"the switch did not start: {self.switch.errors.read_text()}")
 
-    def start_gateway(self) -> None:
-        self.gateway.start(qemu.gateway(self.hardware, (self.share / "gateway.yaml").read_bytes()))
+    def start_gateway(self, gateway: Machine) -> None:
+        hardware = SECOND_GATEWAY if gateway is self.gateway2 else self.hardware
+        config = (self.share / f"{gateway.name}.yaml").read_bytes()
+        gateway.start(qemu.gateway(gateway.name, hardware, config, self.is_pair))
 
-    def wait_for_gateway(self) -> None:
-        self.gateway.wait_for_agent()
-        self.gateway.attempt("systemctl is-system-running --wait", BOOT_TIMEOUT)  # a failed unit is for tests to judge
+    def wait_for_gateway(self, gateway: Machine) -> None:
+        gateway.wait_for_agent()
+        gateway.attempt("systemctl is-system-running --wait", BOOT_TIMEOUT)  # a failed unit is for tests to judge

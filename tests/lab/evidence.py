@@ -1,13 +1,17 @@
 """What a failed test leaves behind."""
 
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+
+import pytest
 
 from .capture import Capture
 from .driver import Lab
 from .errors import LabError
 
+JOURNAL = "journalctl --no-pager --output=short-monotonic --lines=5000"
 GATEWAY_STATE = """
     exec 2>&1; set -x
     for table in status links peers routes counters; do timeout 20 applianctl $table; done
@@ -17,6 +21,12 @@ HOSTS_STATE = """
     ip -all netns exec sh -c 'ip -s address; ip neighbour'; dmesg; tail -n 200 /run/sm2/log"""
 
 
+def attach(report: pytest.TestReport, name: str, lab: Lab, captures: Iterable[Capture], failures: Path) -> None:
+    destination = failures / re.sub(r"[^\w.-]+", "-", f"{name}-{report.when}")
+    save(lab, captures, destination)
+    report.sections.append(("lab", f"Consoles, journal and captures are in {destination}"))
+
+
 def save(lab: Lab, captures: Iterable[Capture], destination: Path) -> None:
     destination.mkdir(parents=True, exist_ok=True)
     for console in [*lab.directory.glob("*.log"), *lab.directory.glob("*.stderr")]:
@@ -24,8 +34,10 @@ def save(lab: Lab, captures: Iterable[Capture], destination: Path) -> None:
     for capture in captures:
         if capture.path.exists():
             capture.save(destination / capture.path.name)
+    second = [("journal2.txt", lab.gateway2, JOURNAL), ("gateway2-state.txt", lab.gateway2, GATEWAY_STATE)]
     for name, guest, command in (
-        ("journal.txt", lab.gateway, "journalctl --no-pager --output=short-monotonic --lines=5000"),
+        *(second if lab.is_pair else ()),
+        ("journal.txt", lab.gateway, JOURNAL),
         ("gateway-state.txt", lab.gateway, GATEWAY_STATE),
         ("hosts-state.txt", lab.hosts, HOSTS_STATE),
     ):

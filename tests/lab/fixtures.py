@@ -1,6 +1,5 @@
 """Pytest fixtures. All tests share one lab, and each leaves it as it found it."""
 
-import re
 import shutil
 from collections.abc import Generator, Iterator
 
@@ -33,9 +32,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and LAB.directory.exists():
-        destination = FAILURES / re.sub(r"[^\w.-]+", "-", f"{item.name}-{report.when}")
-        evidence.save(LAB, (FABRIC, CABLE), destination)
-        report.sections.append(("lab", f"Consoles, journal and captures are in {destination}"))
+        evidence.attach(report, item.name, LAB, (FABRIC, CABLE), FAILURES)
     return report
 
 

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from .driver import Lab
+from .machine import Machine
 from .topology import Node
 from .waiting import wait_until
 
@@ -12,10 +13,10 @@ SERVICES = "appliance-dataplane.service applianced.service"
 
 
 class Gateway:
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, guest: Machine | None = None) -> None:
         self.lab = lab
-        self.guest = lab.gateway
-        self.first_config = (lab.share / "gateway.yaml").read_text()
+        self.guest = guest or lab.gateway
+        self.first_config = (lab.share / f"{self.guest.name}.yaml").read_text()
 
     def ctl(self, arguments: str) -> Any:
         """Runs an applianctl command that must succeed."""

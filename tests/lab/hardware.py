@@ -30,3 +30,9 @@ class Hardware:
     nic: str = "virtio-net-pci"
     has_management_port: bool = False  # at 00:0a.0
     gets_config: bool = True  # as a credential
+    switch_ports: range = range(1, 2)  # one adapter for each
+    has_second_nic: bool = False  # at 00:0b.0, on the management port's cable
+
+
+SECOND_GATEWAY = Hardware((Disk("gateway2.raw"),), switch_ports=range(7, 8))
+TWO_OF_EACH_PORT = Hardware(switch_ports=range(8, 10), has_second_nic=True)

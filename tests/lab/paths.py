@@ -9,3 +9,4 @@ GUEST_TOOLS = SOURCES / "guest"
 
 IMAGE = CHECKOUT / "build/appliance.raw"
 BUILT = CHECKOUT / "build/lab"
+PAIR_CONFIGS = CHECKOUT / "configs/pair-first.yaml", CHECKOUT / "configs/pair-second.yaml"

@@ -42,13 +42,25 @@ def common(name: str, has_iommu: bool = False) -> list[str]:
     return command
 
 
-def hosts(ethernet_capture: Path | None) -> list[str]:
-    command = common("hosts") + shlex.split("""
+def ethernet_cables(is_pair: bool) -> list[str]:
+    """One to the gateway, or a hub for both of a pair."""
+    if not is_pair:
+        return ["-netdev", "stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=on"]
+    command = ["-netdev", "hubport,id=ethernet,hubid=0"]
+    for name in ("ethernet2", "ethernet"):
+        command += ["-netdev", f"stream,id=to-{name},addr.type=unix,addr.path={name}.sock,server=on"]
+        command += ["-netdev", f"hubport,id=for-{name},hubid=0,netdev=to-{name}"]
+    return command
+
+
+def hosts(ethernet_capture: Path | None, is_pair: bool) -> list[str]:
+    nic = "virtio-net-pci,romfile=,speed=10000,duplex=full"  # Linux's LACP takes no port of unknown speed.
+    command = common("hosts") + ethernet_cables(is_pair)
+    command += shlex.split(f"""
         -append 'console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps panic=-1' -no-reboot
-        -netdev stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=on
-        -device virtio-net-pci,netdev=ethernet,addr=9,romfile=,host_mtu=9000,mac=02:00:00:00:00:05
+        -device {nic},netdev=ethernet,addr=9,host_mtu=9000,mac=02:00:00:00:00:05
         -netdev stream,id=management,addr.type=unix,addr.path=management.sock,server=on
-        -device virtio-net-pci,netdev=management,addr=a,romfile=,mac=02:00:00:00:00:06""")
+        -device {nic},netdev=management,addr=a,mac=02:00:00:00:00:06""")
     command += ["-kernel", f"{BUILT}/vmlinuz", "-initrd", f"{BUILT}/initrd.img"]
     command += ["-drive", f"file={BUILT}/hosts.img,format=raw,if=virtio,snapshot=on"]
     if ethernet_capture:
@@ -56,11 +68,11 @@ def hosts(ethernet_capture: Path | None) -> list[str]:
     return command
 
 
-def storage(hardware: Hardware) -> list[str]:
+def storage(hardware: Hardware, suffix: str) -> list[str]:
     command = []
     if hardware.has_uefi:
         command += ["-drive", f"if=pflash,format=raw,readonly=on,file={FIRMWARE}"]
-        command += ["-drive", "if=pflash,format=raw,file=firmware-variables.fd"]
+        command += ["-drive", f"if=pflash,format=raw,file=firmware-variables{suffix}.fd"]
     if any(disk.device == "usb-storage" for disk in hardware.disks):
         command += ["-device", "qemu-xhci,addr=10"]
     for number, disk in enumerate(hardware.disks):
@@ -72,25 +84,33 @@ def storage(hardware: Hardware) -> list[str]:
     return command
 
 
-def network(hardware: Hardware) -> list[str]:
-    nic = f"{hardware.nic},netdev=ethernet,addr=9,romfile=,mac=02:00:00:00:00:07"
+def network(hardware: Hardware, suffix: str) -> list[str]:
+    nic = f"{hardware.nic},romfile="
     if hardware.nic == "virtio-net-pci":
         nic += ",host_mtu=9000,disable-legacy=on" + ",iommu_platform=on" * hardware.has_iommu
-    command = ["-netdev", "stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=off", "-device", nic]
+    command = ["-netdev", f"stream,id=ethernet,addr.type=unix,addr.path=ethernet{suffix}.sock,server=off"]
+    command += ["-device", f"{nic},netdev=ethernet,addr=9,mac=02:00:00:00:{suffix:0>2}:07"]
+    if hardware.has_second_nic:
+        command += ["-netdev", "stream,id=second,addr.type=unix,addr.path=management.sock,server=off"]
+        command += ["-device", f"{nic},netdev=second,addr=b,mac=02:00:00:00:00:0b"]
     if hardware.has_management_port:
         command += ["-netdev", "stream,id=management,addr.type=unix,addr.path=management.sock,server=off"]
         command += ["-device", f"virtio-net-pci,netdev=management,addr=a,romfile=,mac={MANAGEMENT_MAC}"]
     return command
 
 
-def gateway(hardware: Hardware, config: bytes) -> list[str]:
-    command = common("gateway", hardware.has_iommu) + network(hardware) + storage(hardware)
-    command += ["-smp", os.environ.get("LAB_GATEWAY_CPUS", "1"), "-qmp", "unix:gateway.monitor.sock,server=on,wait=off"]
+def gateway(name: str, hardware: Hardware, config: bytes, is_pair: bool) -> list[str]:
+    suffix = name.removeprefix("gateway")
+    command = common(name, hardware.has_iommu) + network(hardware, suffix) + storage(hardware, suffix)
+    command += ["-smp", os.environ.get("LAB_GATEWAY_CPUS", "1"), "-qmp", f"unix:{name}.monitor.sock,server=on,wait=off"]
 
     # The image is booted as shipped. All that the lab adds arrives as systemd credentials.
     credentials = {path.name: path.read_bytes() for path in (SOURCES / "credentials").iterdir()}
+    credentials["lab.adapters"] = f"first_port={hardware.switch_ports[0]} count={len(hardware.switch_ports)}".encode()
+    if is_pair:
+        credentials["system.hostname"] = name.encode()
     if hardware.gets_config:
         credentials["appliance.config"] = config
-    for name, value in credentials.items():
-        command += ["-smbios", f"type=11,value=io.systemd.credential.binary:{name}={base64.b64encode(value).decode()}"]
+    for key, value in credentials.items():
+        command += ["-smbios", f"type=11,value=io.systemd.credential.binary:{key}={base64.b64encode(value).decode()}"]
     return command

@@ -1,4 +1,3 @@
-import re
 import shutil
 
 import pytest
@@ -19,9 +18,7 @@ FAILURES = BUILT / "system-failures"
 def pytest_runtest_makereport(item):
     report = yield
     if report.failed and LAB.switch.pid:
-        destination = FAILURES / re.sub(r"[^\w.-]+", "-", f"{item.name}-{report.when}")
-        evidence.save(LAB, (), destination)
-        report.sections.append(("lab", f"Consoles and the journal are in {destination}"))
+        evidence.attach(report, item.name, LAB, (), FAILURES)
     return report
 
 

@@ -144,7 +144,7 @@ def test_a_system_that_does_not_become_healthy_is_rolled_back(lab, gateway, host
     wait_until(
         lambda: '"failed"' in ask_across_reboots(lab, "applianctl version --json"), "the roll-back", 2 * BOOT_TIMEOUT
     )
-    lab.wait_for_gateway()
+    lab.wait_for_gateway(lab.gateway)
     assert slots(gateway) == (old, "failed")
     assert reason in gateway.complaints()
     assert_forwards(gateway, hosts)

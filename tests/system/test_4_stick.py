@@ -84,7 +84,7 @@ def test_after_a_factory_reset_the_console_offers_setup(lab, hosts, installed):
     before = gateway.guest.run(identity).splitlines()
     assert gateway.guest.attempt("applianctl factory-reset").status == 1
     reboot_by(gateway, "applianctl factory-reset --yes")
-    lab.wait_for_gateway()
+    lab.wait_for_gateway(lab.gateway)
     assert (
         gateway.guest.run("find /data/appliance /data/ssh/*_keys /var/lib/left-over -type f 2>&- ; hostname")
         == "appliance\n"

@@ -74,6 +74,12 @@ class Dataplane:
                 json.dumps({"parameters": {"event": {"type": kind, **fields}}, "continues": True}).encode() + b"\0"
             )
 
+    def on_frame(self, name, frame):
+        self.frames.append((name, frame))
+
+    def to_twin(self, name, frame):
+        os.write(self.taps[name], frame)
+
     def see_peer(self, mac, link_address, link="ib0"):
         self.peers[mac] = {"link": link, "mac": mac, "link_address": link_address}
         self.emit("peer_seen", **self.peers[mac])
@@ -149,7 +155,7 @@ class Dataplane:
         link = self.links[name] = {"name": name, "kind": kind, "device": device, "up": False, **place}
         if "bridge" not in place:
             tap = self.taps[name] = open_tap(name)
-            asyncio.get_running_loop().add_reader(tap, lambda: self.frames.append((name, os.read(tap, 70000))))
+            asyncio.get_running_loop().add_reader(tap, lambda: self.on_frame(name, os.read(tap, 70000)))
         self._set_up(name, kind == "ethernet")
         if kind == "ethernet":
             link |= {"mac": ETHERNET_MAC, "max_mtu": 9100, "speed_mbps": 25000, "driver": "net_ice"}

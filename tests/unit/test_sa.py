@@ -293,10 +293,12 @@ def test_an_unusable_record_is_no_answer(joined):
 
 def test_choosing_the_port_and_the_pkey():
     second = replace(PORT, number=2, gid=gid(9), pkeys=(0x7FFF, 0x0001, 0x8001))
-    assert choose_port([PORT], None) == PORT
-    assert choose_port([PORT, second], Guid(guid(9))) == choose_port([PORT, second], DevicePort("mlx5_0", 2)) == second
+    assert choose_port([PORT], ()) == PORT
+    assert (
+        choose_port([PORT, second], [Guid(guid(9))]) == choose_port([PORT, second], [DevicePort("mlx5_0", 2)]) == second
+    )
     with pytest.raises(Refused, match="several"):
-        choose_port([PORT, second], None)
+        choose_port([PORT, second], ())
     with pytest.raises(Waiting, match="only mlx5_0/1"):
-        choose_port([PORT], Guid(guid(9)))
+        choose_port([PORT], [Guid(guid(9))])
     assert [second.pkey_index(key) for key in (0xFFFF, 0x0001, 0x8002)] == [0, 2, None]

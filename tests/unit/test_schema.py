@@ -24,7 +24,10 @@ def load(text):
 
 def mappings(schema, value, path=()):
     """Each mapping of settings in the value, with its schema."""
-    if "properties" in schema:
+    if "anyOf" in schema:
+        forms = (form for form in schema["anyOf"] if ("items" in form) == isinstance(value, list))
+        yield from mappings(next(forms, {}), value, path)
+    elif "properties" in schema:
         yield path, schema, value
         for key in value.keys() & schema["properties"].keys():
             yield from mappings(schema["properties"][key], value[key], (*path, key))

@@ -39,6 +39,10 @@ class ConnectionManager:
             connection.has_lost_its_link = True
             self._table.close(connection)
 
+    def close_all(self, link: str) -> None:
+        for connection in [each for each in self.connections if each.link == link]:
+            self._table.close(connection, drain=True)
+
     def port_gone(self, link: str, lid: int) -> None:
         for connection in self._table.at_port(link, lid):
             self._table.close(connection)

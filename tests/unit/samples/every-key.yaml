@@ -2,6 +2,7 @@ version: 1
 ethernet:
   eth0: {port: "0000:03:00.0", mtu: 9000, addresses: [192.0.2.1/24], vrf: default, reverse_path: strict}
   eth2: {port: "0000:04:00.0", driver: af_packet}
+  eth3: {port: ["0000:05:00.0", "0000:05:00.1"], bond: lacp}
   eth1: {port: "0000:03:00.0", vlan: 7}
 infiniband:
   ib0: {port: mlx5_0/1, pkey: 0xffff, mode: auto, mtu: auto, addresses: 198.51.100.1/24, vrf: default, reverse_path: off}
@@ -62,3 +63,6 @@ bgp:
     - {address: 192.0.2.254, as: 64496, bfd: on}
   announce: [ib0]
 frr: {include: /etc/appliance/frr.conf, links: [eth0]}
+redundancy:
+  - {id: 51, addresses: [192.0.2.100, 198.51.100.250], priority: 200, failback: 30, standby: off}
+lldp: on

@@ -1,0 +1,249 @@
+"""Our half of a pair. keepalived elects; we tell it when we are fit to stand, and follow its result."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from appliance.addresses import IPAddress
+from appliance.config.model import Config, RedundancyGroup, VirtualAddress
+from appliance.daemon import units
+from appliance.daemon.bridge import Bridge
+from appliance.daemon.gateway import Gateway
+from appliance.daemon.host import Host
+from appliance.daemon.logs import log
+from appliance.daemon.partners import INTERVAL, Partners
+from appliance.daemon.timers import now, wait_for
+from appliance.daemon.varlink import Disconnected, Json
+from appliance.linux import probes
+from appliance.linux.hardware import read_attribute
+from appliance.locations import DRAINED
+from appliance.policy.pair import Hello, Role, disagreements, shared_settings
+from appliance.services import keepalived
+
+UNIT = "appliance-keepalived"
+# Hosts turn to the new master within this time, and would open their connections again before.
+_LINGER = 2.0
+
+
+class Pair:
+    def __init__(self, host: Host, config_directory: Path) -> None:
+        self.marker = config_directory / DRAINED
+        self.is_drained = self.marker.exists()
+        self.roles: dict[int, Role] = {}
+        self.partners = Partners(host.counters, host.link_news.set)
+        self.progress = asyncio.Event()
+        self.closing: dict[str, float] = {}  # the twins whose connections are to be closed, and when
+        self.cleared: set[VirtualAddress] = set()  # no stranger answers for these
+        self._host = host
+        self._strangers: dict[VirtualAddress, str] = {}
+        self._faults: dict[int, str | None] = {}
+        self._holding: set[str] = set()  # the twins that have a virtual address
+        self._asking: asyncio.Task[None] | None = None
+        self._groups: list[RedundancyGroup] | None = None  # as keepalived has them
+
+    def is_resting(self, config: Config) -> bool:
+        """Whether it is meant to draw no traffic."""
+        return bool(config.redundancy) and (self.is_drained or all(group.is_standby for group in config.redundancy))
+
+    def on_new_dataplane(self, config: Config) -> None:
+        """Its links come up before its tables are filled."""
+        for group in config.redundancy:
+            self._hold(group, True)
+
+    async def keep(self, filled: Callable[[], Gateway | None], is_changing: Callable[[], bool]) -> None:
+        """While there is no filled gateway all stays as it is, so that a restart of ours moves nothing."""
+        try:
+            while True:
+                if gateway := filled():
+                    with suppress(Disconnected):
+                        await self._review(gateway, is_changing())
+                self.progress.set()
+                is_idle = gateway and not gateway.config.redundancy and not self._groups
+                await wait_for(self._host.link_news, None if is_idle else INTERVAL)
+        finally:
+            self.partners.listen_on({})
+            if self._asking:
+                self._asking.cancel()
+
+    async def _review(self, gateway: Gateway, is_changing: bool) -> None:
+        config = gateway.config
+        versions = {name: keepalived.version_on(group, name) for group in config.redundancy for name in group.links}
+        self.partners.listen_on(
+            {name: (i, versions[name]) for i, name in gateway.mirror.twins.items() if name in versions}
+        )
+        self.cleared &= {each for group in config.redundancy for each in group.addresses}
+        roles = {group.id: self._judge(gateway, group) for group in config.redundancy}
+        for number, role in roles.items() - self.roles.items():
+            log.info("role changed", group=number, role=role, reason=self._faults[number])
+            self._host.counters["became_master"] += role is Role.MASTER and number in self.roles
+        self.roles = roles
+        gateway.multicast.stand_by(config, gateway.standing_by)
+        for bridge in list(gateway.bridges.values()):
+            channel = self.partners.channels.get(bridge.name)
+            await bridge.follow_role(channel.hosts if channel else ())
+        self._say_hello(gateway)
+        self._close_connections(gateway)
+        if not is_changing:  # An address may be on its way between a link and a group.
+            await self._keep_keepalived(config)
+
+    def _judge(self, gateway: Gateway, group: RedundancyGroup) -> Role:
+        held, addresses = gateway.virtual_addresses(group), set(group.addresses)
+        fault = next(filter(None, (_fault(gateway, name) for name in group.links)), None)
+        is_unfit = bool(fault) or group.is_standby or self.is_drained
+        partner = self.partners.of_group(group.id)
+        has_stood = self.roles.get(group.id) is None and read_attribute(self._hold_file(group)) == "0"
+        if is_unfit:
+            self.cleared -= addresses
+        elif has_stood or (partner and partner.hello.roles[group.id] is Role.MASTER):
+            self.cleared |= addresses
+        elif not addresses <= self.cleared | held and (self._asking is None or self._asking.done()):
+            self._asking = asyncio.create_task(self._clear(gateway, addresses - self.cleared - held))
+        if not is_unfit:
+            self.cleared |= held
+        if doubted := [each for each in group.addresses if each not in self.cleared and not is_unfit]:
+            fault = next(
+                filter(None, map(self._strangers.get, doubted)), f"checking that no other host has {doubted[0].address}"
+            )
+        self._faults[group.id] = fault
+        self._hold(group, is_unfit or (bool(doubted) and not held))
+        if held:
+            return Role.MASTER
+        return (
+            Role.DRAINED
+            if self.is_drained
+            else Role.STANDBY
+            if group.is_standby
+            else Role.FAULT
+            if fault
+            else Role.BACKUP
+        )
+
+    async def _clear(self, gateway: Gateway, addresses: set[VirtualAddress]) -> None:
+        with suppress(OSError):  # The twin has gone.
+            found = await find_strangers(gateway, addresses)
+            cure = "we claim it once that host has given it up"
+            self._strangers = {each: f"{who} answers for {each.address}; {cure}" for each, who in found.items()}
+            self.cleared |= addresses - found.keys()
+            if not found:
+                self._host.link_news.set()
+
+    def _hold_file(self, group: RedundancyGroup) -> Path:
+        return keepalived.hold_file(self._host.run_directory, group)
+
+    def _hold(self, group: RedundancyGroup, is_held: bool) -> None:
+        file, text = self._hold_file(group), str(int(is_held))
+        if read_attribute(file) != text:
+            try:
+                (staged := file.with_suffix(".new")).write_text(text)
+                staged.replace(file)
+            except OSError as error:
+                log.warning("cannot tell keepalived whether to stand", group=group.id, reason=error)
+
+    async def _keep_keepalived(self, config: Config) -> None:
+        """A master takes on a new address only once that is known to be free."""
+        groups = [
+            replace(group, addresses=tuple(each for each in group.addresses if each in self.cleared) or group.addresses)
+            if self.roles[group.id] is Role.MASTER
+            else group
+            for group in config.redundancy
+        ]
+        if groups != self._groups:
+            self._groups, directory = groups, self._host.run_directory
+            text = keepalived.config_file(groups, directory)
+            await asyncio.to_thread(units.keep, directory / f"{UNIT}.conf", text, can_reload=True)
+            for file in set(directory.glob("hold-*")) - {*map(self._hold_file, groups)}:
+                file.write_text("1")  # keepalived would take a missing one for 0.
+
+    def _say_hello(self, gateway: Gateway) -> None:
+        for name, channel in self.partners.channels.items():
+            roles = {
+                group.id: self.roles[group.id]
+                for group in gateway.config.redundancy
+                if name in group.links and group.id in self.roles
+            }
+            is_bridging = name in gateway.bridges and Role.MASTER in roles.values()
+            hosts = {address for link, address in gateway.mirror.neighbours if link == name} if is_bridging else ()
+            channel.say(Hello(socket.gethostname(), roles, shared_settings(gateway.config, name)), hosts)
+
+    def _close_connections(self, gateway: Gateway) -> None:
+        """A Linux host that sends on a connection to a gateway that has gone can stall its whole interface."""
+        holding = {each.link for group in gateway.config.redundancy for each in gateway.virtual_addresses(group)}
+        due = self.closing | dict.fromkeys(self._holding - holding, now() + _LINGER)
+        self._holding = holding
+        self.closing = {name: time for name, time in due.items() if name not in holding and time > now()}
+        for link in gateway.infiniband_links:
+            if link.twinned.name in due.keys() - self.closing.keys() - holding:
+                gateway.connections.manager.close_all(link.name)
+                gateway.connections.carry_out()
+
+    # For `status`
+
+    def describe(self, config: Config) -> list[Json]:
+        described = []
+        for group in config.redundancy:
+            heard = self.partners.of_group(group.id)
+            # It is heard on every link, and is named by the first.
+            places = (each.address for name in group.links for each in self.partners.heard() if each.link == name)
+            partner = heard and {
+                "name": heard.hello.name,
+                "address": next(places, heard.address),
+                "role": heard.hello.roles[group.id],
+            }
+            addresses = [each.address for each in group.addresses]
+            role = self.roles.get(group.id, Role.FAULT)
+            described.append(
+                {"id": group.id, "role": role, "priority": group.priority, "addresses": addresses, "partner": partner}
+            )
+        return described
+
+    def problems(self, config: Config) -> list[str]:
+        faults = ((group.id, self._faults.get(group.id, "starting")) for group in config.redundancy)
+        return [f"redundancy group {number}: {fault}" for number, fault in faults if fault]
+
+    def warnings(self, config: Config) -> list[str]:
+        found = []
+        for group in config.redundancy:
+            partner, ours = self.partners.of_group(group.id), self.roles.get(group.id)
+            theirs = partner and partner.hello.roles[group.id]
+            if partner is None and not group.is_standby:
+                found.append(f"group {group.id} has no partner; check that the other gateway runs, with the same ID")
+            elif partner and ours is Role.MASTER and theirs is Role.MASTER:
+                found.append(
+                    f"{partner.hello.name} is master of group {group.id} too; check that VRRP passes between us"
+                )
+            elif partner and ours is Role.MASTER and theirs is not Role.BACKUP:
+                found.append(
+                    f'{partner.hello.name} cannot take over group {group.id} ({theirs}); see its "applianctl status"'
+                )
+        for each in self.partners.heard():
+            if any(group.id in each.hello.roles for group in config.redundancy):
+                found += disagreements(each.link, shared_settings(config, each.link), each.hello)
+        return [f"redundancy: {each}" for each in dict.fromkeys(found)]
+
+
+def _fault(gateway: Gateway, twin: str) -> str | None:
+    link = gateway.find(twin)
+    if down := [each.name for each in gateway.links.values() if each.twinned is link and each.reason]:
+        return f"{down[0]} is down"
+    if link is None or link.reason:
+        return f"{twin} is down"
+    if isinstance(link, Bridge) and (unready := link.unready_members):
+        return f"{unready[0]} is {link.states[unready[0]]}"
+    return None
+
+
+async def find_strangers(gateway: Gateway, addresses: Iterable[VirtualAddress]) -> dict[VirtualAddress, str]:
+    """Those that another host answers for, with its MAC or GUID."""
+
+    async def ask(each: VirtualAddress) -> list[str]:
+        own = (own for link in gateway.config.twinned if link.name == each.link for own in link.addresses)
+        source: IPAddress = next((own.ip for own in own if each.address in own.network), each.address)
+        with probes.asker(each.link, source) as asker:
+            return await asker.who_has(each.address)
+
+    asked = list(addresses)
+    answers = zip(asked, await asyncio.gather(*map(ask, asked)), strict=True)
+    return {each: gateway.name_of(macs[0]) for each, macs in answers if macs}

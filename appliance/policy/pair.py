@@ -1,0 +1,82 @@
+"""What the two gateways of a pair tell each other. It informs people and the standby; VRRP alone elects."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from ipaddress import IPv4Address, IPv6Address, ip_address
+
+from appliance.addresses import IPAddress
+from appliance.config.model import MAX_REDUNDANCY_GROUPS, Config, InfinibandConfig
+from appliance.text import plain
+
+# Hellos go to VRRP's own groups, which both have joined anyway.
+PORT = 9471
+GROUPS: dict[int, IPAddress] = {4: IPv4Address("224.0.0.18"), 6: IPv6Address("ff02::12")}
+HOSTS_PER_HELLO = 24
+_LONGEST_TEXT = 200
+
+
+class Role(StrEnum):
+    MASTER = "master"
+    BACKUP = "backup"
+    STANDBY = "standby"  # until `takeover`
+    DRAINED = "drained"
+    FAULT = "fault"
+
+
+@dataclass(frozen=True, slots=True)
+class Hello:
+    """Of one link."""
+
+    name: str
+    roles: Mapping[int, Role]  # by group
+    settings: Mapping[str, str]
+    hosts: tuple[IPAddress, ...] = ()  # some of those on a bridge, from its master
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self), default=str, separators=(",", ":")).encode()
+
+    @classmethod
+    def decode(cls, datagram: bytes) -> "Hello | None":
+        """Keys that a later release adds are passed over."""
+        try:
+            said = json.loads(datagram)
+            hello = cls(
+                plain(said["name"][:_LONGEST_TEXT]),
+                {int(number): Role(role) for number, role in said["roles"].items()},
+                {key: plain(value[:_LONGEST_TEXT]) for key, value in said["settings"].items()},
+                tuple(ip_address(str(each)) for each in said["hosts"][:HOSTS_PER_HELLO]),
+            )
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return None
+        return hello if len(hello.roles) <= MAX_REDUNDANCY_GROUPS else None
+
+
+def _digest(things: list[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(things)).encode()).hexdigest()[:8]
+
+
+def shared_settings(config: Config, twin: str) -> dict[str, str]:
+    """What hosts would notice in a failover, if it differed."""
+    links = [link for link in config.links if twin in {link.name, link.bridge}]
+    modes = sorted(link.mode for link in links if isinstance(link, InfinibandConfig))
+    return {
+        "MTU": " and ".join(sorted(str(link.mtu or "auto") for link in links)),
+        **({"mode": " and ".join(modes)} if modes else {}),
+        "mss": config.mss,
+        "#peers": _digest([f"{rule.match} {rule.mtu} {rule.mode} {rule.mss}" for rule in config.rules]),
+        "#redundancy": _digest([f"{group.id} {each}" for group in config.redundancy for each in group.on(twin)]),
+    }
+
+
+def disagreements(twin: str, ours: Mapping[str, str], theirs: Hello) -> Iterator[str]:
+    for key, value in ours.items():
+        if (other := theirs.settings.get(key, value)) == value:
+            continue
+        if key.startswith("#"):
+            yield f'"{key[1:]}:" differs on {theirs.name}; make it the same on both'
+        else:
+            what = key if key == "mss" else f"the {key} of {twin}"
+            yield f"{what} is {value} here and {other} on {theirs.name}; make it the same on both"

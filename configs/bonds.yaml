@@ -1,0 +1,13 @@
+# Two cables on each side: an LACP bond, and a second InfiniBand port that waits for the first to fail.
+version: 1
+ethernet:
+  eth0:
+    port: ["0000:00:09.0", "0000:00:0b.0"]
+    bond: lacp
+    mtu: 9000
+    addresses: [192.0.2.1/24, "2001:db8:e::1/64"]
+infiniband:
+  ib0:
+    port: ["0x0200000000000108", "0x0200000000000109"]
+    addresses: [198.51.100.1/24, "2001:db8:b::1/64"]
+lldp: on

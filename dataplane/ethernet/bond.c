@@ -1,0 +1,67 @@
+#include "ethernet/bond.h"
+
+#include <rte_bus_vdev.h>
+#include <rte_eth_bond.h>
+#include <rte_eth_bond_8023ad.h>
+
+#include "base/failure.h"
+
+static const char *after(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+const char *bond_parse(struct bond *bond, const char *device)
+{
+    *bond = (struct bond){.uses_lacp = after(device, "lacp:")};
+    return after(device, "lacp:") ?: after(device, "active-backup:");
+}
+
+int bond_create(const struct bond *bond)
+{
+    char name[RTE_ETH_NAME_MAX_LEN];
+
+    snprintf(name, sizeof(name), "net_bonding%u", bond->members[0]);
+
+    int id = rte_eth_bond_create(name, bond->uses_lacp ? BONDING_MODE_8023AD : BONDING_MODE_ACTIVE_BACKUP,
+                                 RTE_MAX(rte_eth_dev_socket_id(bond->members[0]), 0));
+    if (id < 0)
+        return FAIL("DPDK cannot make a bond");
+
+    /* By addresses alone, so that fragments stay in order with the whole datagrams of their flow. */
+    int error = rte_eth_bond_xmit_policy_set(id, BALANCE_XMIT_POLICY_LAYER23);
+    for (unsigned member = 0; member < bond->member_count && !error; member++)
+        error = rte_eth_bond_member_add(id, bond->members[member]);
+    if (!error)
+        return id;
+    rte_eth_dev_close(id);
+    rte_vdev_uninit(name);
+    return FAIL("DPDK cannot bond these ports: use ports of one kind");
+}
+
+void bond_mend_info(const struct bond *bond, struct rte_eth_dev_info *info)
+{
+    struct rte_eth_dev_info own;
+
+    for (unsigned member = 0; member < bond->member_count; member++) {
+        if (rte_eth_dev_info_get(bond->members[member], &own) == 0) {
+            info->max_mtu = RTE_MIN(info->max_mtu, own.max_mtu);
+            info->driver_name = own.driver_name;
+        }
+    }
+}
+
+enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, unsigned member)
+{
+    uint16_t port = bond->members[member];
+    struct rte_eth_bond_8023ad_member_info lacp;
+    struct rte_eth_link link;
+
+    if (rte_eth_link_get_nowait(port, &link) != 0 || link.link_status != RTE_ETH_LINK_UP)
+        return MEMBER_DOWN;
+    if (!bond->uses_lacp)
+        return rte_eth_bond_primary_get(id) == port ? MEMBER_ACTIVE : MEMBER_WAITING;
+    return rte_eth_bond_8023ad_member_info(id, port, &lacp) == 0 && lacp.actor_state & STATE_DISTRIBUTING
+               ? MEMBER_ACTIVE
+               : MEMBER_WAITING;
+}

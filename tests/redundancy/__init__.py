@@ -1,0 +1,1 @@
+"""Labs with two of something: gateways, or ports."""

@@ -1,0 +1,74 @@
+"""One gateway with two ports on each side, against Linux's bonding driver and lldpd."""
+
+import pytest
+
+from tests.integration.examples import example
+from tests.lab.gateway import Gateway
+from tests.lab.hardware import TWO_OF_EACH_PORT
+from tests.lab.paths import CHECKOUT
+from tests.lab.topology import ETHERNET
+from tests.lab.waiting import wait_until
+
+from .traffic import transfers
+
+pytestmark = pytest.mark.slow
+CABLES = {"ethernet": ("0000:00:09.0", "eth1"), "second": ("0000:00:0b.0", "eth2")}
+
+
+@pytest.fixture(scope="module")
+def gateway(lab):
+    lab.hardware = TWO_OF_EACH_PORT
+    lab.up(CHECKOUT / "configs/bonds.yaml")
+    return Gateway(lab)
+
+
+def states(gateway, link):
+    return list(gateway.link(link)["ports"].values())
+
+
+def test_a_switch_without_lacp_is_named(gateway):
+    gateway.wait_for_complaint("eth0: no LACP partner")
+    assert "no LACP partner" in gateway.guest.attempt("applianctl diagnose 192.0.2.10 198.51.100.12").stdout
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("lacp", "802.3ad"), ("active-backup", "active-backup")])
+def test_a_bond_outlasts_each_of_its_ports(gateway, lab, hosts, record, ours, theirs):
+    def plug(cable, is_plugged):
+        lab.ethernet_cable(is_plugged, cable=cable)
+        hosts.run(ETHERNET, f"ip link set {CABLES[cable][1]} {'up' if is_plugged else 'down'}")
+
+    hosts.guest.run(f"/opt/bond {theirs}")
+    gateway.apply(example("bonds.yaml").replace("bond: lacp", f"bond: {ours}"))
+    gateway.wait_until_healthy()
+    assert states(gateway, "eth0") == ["active", "active" if ours == "lacp" else "backup"]
+    hosts.wait_until_reachable()
+    assert hosts.ping(ETHERNET, "198.51.100.11", size=9000).status == 0
+    for cable, (port, _) in CABLES.items():
+        with transfers(hosts, ETHERNET, record, f"{cable} out"):
+            plug(cable, False)
+            gateway.wait_for_complaint(f"port {port} of the bond has no carrier")
+        with transfers(hosts, ETHERNET, record, f"{cable} in"):
+            plug(cable, True)
+            gateway.wait_until_healthy()
+
+
+def test_infiniband_moves_to_its_other_port_and_stays_there(gateway, lab, hosts, record):
+    hosts.guest.run("/opt/bond 802.3ad")
+    gateway.restore_config()
+    gateway.wait_until_healthy()
+    for _ in range(2):
+        active = states(gateway, "ib0").index("active")
+        with transfers(hosts, ETHERNET, record, "port out"):
+            lab.link("down", TWO_OF_EACH_PORT.switch_ports[active])
+            gateway.wait_for_complaint(f"backup port 0x020000000000010{8 + active} is not active")
+        lab.link("up", TWO_OF_EACH_PORT.switch_ports[active])
+        gateway.wait_until_healthy()
+        assert states(gateway, "ib0")[active] == "backup"
+
+
+def test_lldp_names_both_ends(gateway, hosts):
+    hosts.guest.run("/opt/bond active-backup")
+    gateway.apply(example("bonds.yaml").replace("bond: lacp", "bond: active-backup"))
+    hosts.run(ETHERNET, "sh -c 'mkdir -p /run/lldpd; lldpd -I eth1; lldpcli configure system hostname leaf-7'")
+    wait_until(lambda: "eth0 leads to leaf-7, port" in gateway.guest.attempt("applianctl status").stdout, "the switch")
+    wait_until(lambda: "02:00:00:00:00:07" in hosts.guest.run("lldpcli show neighbors"), "the gateway")

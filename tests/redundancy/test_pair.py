@@ -1,0 +1,209 @@
+"""Two gateways that share the .1 addresses, as routers and then as bridges."""
+
+import pytest
+
+from tests.integration.examples import assert_multicast, example
+from tests.integration.test_bridge import NEAR, renumber
+from tests.lab.gateway import Gateway
+from tests.lab.hardware import Hardware
+from tests.lab.paths import PAIR_CONFIGS
+from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, GATEWAY_INFINIBAND
+from tests.lab.waiting import wait_until
+
+from .traffic import HANDFUL, transfers
+
+slow = pytest.mark.slow
+ROUTERS = "192.0.2.1", "2001:db8:e::1"
+FAILBACK = "  failback: 3\n"  # The examples end in their group.
+
+
+def role(gateway):
+    groups = gateway.status().get("redundancy", [])
+    return " ".join(group["role"] for group in groups)
+
+
+def second_of(config):
+    return config.replace(".2/24", ".3/24").replace("::2/64", "::3/64").replace("priority: 200", "priority: 100")
+
+
+class Pair:
+    def __init__(self, lab, hosts):
+        self.first, self.second = Gateway(lab), Gateway(lab, lab.gateway2)
+        self.near, self._hosts = ETHERNET, hosts
+
+    def wait_for(self, first, second):
+        for gateway, wanted in (self.second, second), (self.first, first):
+            if wanted:
+                wait_until(lambda: role(gateway) == wanted, f"{gateway.guest.name} to be {wanted}", timeout=180)  # noqa: B023
+
+    def settle(self):
+        self.wait_for("master", "backup")
+        for gateway in self.first, self.second:
+            gateway.wait_until_healthy()
+            wait_until(lambda: not gateway.complaints(), "the two to hear of each other")  # noqa: B023
+
+    def run(self, config):
+        """The first gets this config, and the second its counterpart."""
+        if self.first.saved_config() != config or self.second.saved_config() != second_of(config):
+            self.second.apply(second_of(config))
+            self.first.apply(config)
+        if self.near is not (near := NEAR if "bridges" in config else ETHERNET):
+            self.near = near
+            renumber(self._hosts, near, ROUTERS if near is ETHERNET else ())
+            self.settle()
+            self._hosts.guest.run("/opt/forget neighbours")
+
+
+@pytest.fixture(scope="module")
+def booted(lab, hosts):
+    lab.hardware = Hardware()
+    lab.up(PAIR_CONFIGS[0], config2=PAIR_CONFIGS[1])
+    pair = Pair(lab, hosts)
+    pair.settle()
+    return pair
+
+
+@pytest.fixture(scope="module")
+def kind():
+    return "pair-first"
+
+
+@pytest.fixture
+def pair(booted, lab, kind):
+    booted.run(example(f"{kind}.yaml") + FAILBACK)
+    booted.settle()
+    yield booted
+    lab.link("up", GATEWAY_INFINIBAND.port)
+    if not lab.gateway.qemu.pid:
+        lab.boot()
+    lab.ethernet_cable(True)
+    booted.first.guest.attempt("applianctl undrain")
+
+
+def both_kinds(test):
+    kinds = ["pair-first", pytest.param("pair-bridge", marks=slow)]
+    return pytest.mark.parametrize("kind", kinds, ids=["routed", "bridged"], scope="module")(test)
+
+
+def test_each_shows_its_role_and_its_partner_and_what_they_disagree_on(pair):
+    assert [pair.first.status()["health"], pair.second.status()["health"]] == ["ok", "standby"]
+    assert "gateway (192.0.2.2) is master" in " ".join(pair.second.guest.run("applianctl status").split())
+    diagnosis = pair.second.guest.attempt(f"applianctl diagnose {ETHERNET.ipv4} {DATAGRAM.ipv4}").stdout
+    assert "gateway is master of group 51" in diagnosis
+    pair.second.ctl("set-mtu eth0 1500")
+    pair.first.wait_for_complaint("the MTU of eth0 is 9000 here and 1500 on gateway2")
+    pair.second.ctl("set-mode ib0 datagram")
+    pair.first.wait_for_complaint("the mode of ib0 is auto here and datagram on gateway2")
+
+
+@both_kinds
+def test_draining_and_taking_back_lose_next_to_nothing(pair, hosts, record):
+    with transfers(hosts, pair.near, record, "drain", most_lost=HANDFUL):
+        assert pair.first.status()["peers"]["inbound"]
+        [group] = pair.first.ctl("drain")["groups"]
+        assert (group["role"], group["partner"]["role"]) == ("drained", "master")
+        assert [pair.first.status()["peers"][way] for way in ("inbound", "connected")] == [0, 0]
+        assert "nobody would take over" in pair.second.guest.attempt("applianctl drain").stderr
+    with transfers(hosts, pair.near, record, "undrain", most_lost=HANDFUL):
+        pair.first.ctl("undrain")
+        pair.settle()
+
+
+@slow
+@both_kinds
+@pytest.mark.parametrize("fault", ["dataplane", "ethernet", "infiniband", "guest"])
+def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, fault):
+    signal_dataplane = "systemctl kill --signal=KILL appliance-dataplane"
+    cause, mend = {
+        "dataplane": (lambda: pair.first.guest.run(signal_dataplane), lambda: None),
+        "ethernet": (lambda: lab.ethernet_cable(False), lambda: lab.ethernet_cable(True)),
+        "infiniband": (lambda: lab.link("down", 1), lambda: lab.link("up", 1)),
+        "guest": (lab.crash, lab.boot),
+    }[fault]
+    before = pair.second.counted("became_master")
+    with transfers(hosts, pair.near, record, "failover"):
+        cause()
+        wait_until(lambda: pair.second.counted("became_master") > before, "the backup to take over")
+    with transfers(hosts, pair.near, record, "failback"):
+        mend()
+        pair.settle()
+
+
+@slow
+@both_kinds
+def test_multicast_crosses_once(pair, hosts, kind):
+    if kind == "pair-first":
+        pair.run(example("pair-first.yaml") + "multicast: {groups: [{group: 233.252.0.1, links: [eth0, ib0]}]}\n")
+        pair.settle()
+    for _ in range(2):
+        for ends in (pair.near, DATAGRAM), (DATAGRAM, pair.near):
+            assert_multicast(hosts, *ends, "233.252.0.1", hops_left=7 if kind == "pair-first" else 8)
+        pair.first.ctl("drain")
+
+
+@slow
+def test_losing_the_subnet_manager_or_applianced_moves_nothing(pair, hosts, record):
+    def transitions():
+        return [
+            each.guest.run("journalctl -u appliance-keepalived | grep -c Entering")
+            for each in (pair.first, pair.second)
+        ]
+
+    before = transitions()
+    with transfers(hosts, ETHERNET, record, "no SM"):
+        hosts.guest.run("/opt/sm stop 2")
+        try:
+            pair.first.guest.run("systemctl restart applianced")
+            pair.first.wait_for_complaint("known peers carry on")
+        finally:
+            hosts.guest.run("/opt/sm start 2")
+        pair.settle()
+    assert transitions() == before
+
+
+@slow
+def test_two_groups_make_both_active(pair, hosts):
+    def config(text, priority):
+        return text[: text.index("redundancy:")] + (
+            "redundancy:\n"
+            f"  - {{id: 51, priority: {300 - priority}, addresses: [192.0.2.1, 198.51.100.1], failback: 3}}\n"
+            f"  - {{id: 52, priority: {priority}, addresses: ['2001:db8:e::1', '2001:db8:b::1'], failback: 3}}\n"
+        )
+
+    pair.first.apply(config(pair.first.first_config, 100))
+    pair.second.apply(config(pair.second.first_config, 200))
+    pair.wait_for("master backup", "backup master")
+    for version, gateway in (4, pair.first), (6, pair.second):
+        before = gateway.ctl("counters")["links"]["ib0"]["tx_bytes"]
+        hosts.tcp(ETHERNET, CONNECTED, version, size=1_000_000)
+        assert gateway.ctl("counters")["links"]["ib0"]["tx_bytes"] - before > 1_000_000
+    pair.first.ctl("drain")
+    pair.wait_for("drained drained", "master master")
+    hosts.wait_until_reachable()
+
+
+@slow
+def test_a_cut_over_waits_for_the_old_router(pair, hosts):
+    """The second plays that: a plain gateway with the .1 addresses as its own."""
+    first, old = pair.first, pair.second
+    first.apply(example("pair-first.yaml") + "  standby: on\n")
+    plain = example("pair-second.yaml").partition("redundancy:")[0]
+    old.apply(plain.replace(".3/24", ".1/24").replace("::3/64", "::1/64"))
+    pair.wait_for("standby", None)
+    for gateway in first, old:
+        gateway.wait_until_healthy()
+    hosts.wait_until_reachable()
+    assert "02:00:00:00:02:07 still answers for 192.0.2.1 on eth0" in first.guest.attempt("applianctl takeover").stderr
+
+    old.apply(plain)
+    assert [group["role"] for group in first.ctl("takeover")["groups"]] == ["master"]
+    assert "standby: off" in first.saved_config()
+    wait_until(lambda: "02:00:00:00:00:07" in hosts.run(ETHERNET, "ip neighbour show 192.0.2.1"), "the announcement")
+    hosts.wait_until_reachable()
+
+    first.ctl("drain --force")
+    old.apply(plain.replace(".3/24", ".1/24").replace("::3/64", "::1/64"))
+    hosts.wait_until_reachable()
+    assert first.guest.attempt("applianctl undrain").status == 1
+    assert "02:00:00:00:02:07 answers for 192.0.2.1" in first.complaints()
+    old.apply(plain)
