@@ -21,6 +21,7 @@ class Lab:
         self.directory = directory
         self.share = directory / "share"  # /mnt in both guests
         self.switch = Process(directory, "switch")
+        self.ethernet_switch = Process(directory, "ethernet-switch")  # for a pair
         self.hosts = Machine(directory, "hosts")
         self.gateway = Machine(directory, "gateway")
         self.gateway2 = Machine(directory, "gateway2")  # in a pair
@@ -50,7 +51,11 @@ class Lab:
         self.prepare_directory(config, config2, partitions)
         gateways = [self.gateway] * with_gateway + [self.gateway2] * self.is_pair
         try:
-            self.start_switch(capture)
+            self.start_switch(
+                self.switch, "switch.py", "switch.sock", *(["--capture", str(capture)] if capture else [])
+            )
+            if self.is_pair:
+                self.start_switch(self.ethernet_switch, "ethernet_switch.py", "ethernet.sock")
             self.hosts.start(qemu.hosts(ethernet_capture, self.is_pair))
             self.hosts.wait_for_socket("ethernet.sock")
             for gateway in gateways:
@@ -64,11 +69,10 @@ class Lab:
             raise
 
     def down(self) -> None:
-        for process in (self.gateway.qemu, self.gateway2.qemu, self.hosts.qemu, self.switch):
+        for process in (self.gateway.qemu, self.gateway2.qemu, self.hosts.qemu, self.switch, self.ethernet_switch):
             process.kill()
         for name in (
             "ethernet.sock",
-            "ethernet2.sock",
             "management.sock",
             "switch.sock",
             "switch.ctl",
@@ -130,12 +134,11 @@ class Lab:
             shutil.copy(qemu.FIRMWARE_VARIABLES, self.directory / f"firmware-variables{suffix}.fd")
             subprocess.run(["cp", "--sparse=always", IMAGE, self.directory / f"gateway{suffix}.raw"], check=True)
 
-    def start_switch(self, capture: Path | None) -> None:
-        options = ["--capture", str(capture)] if capture else []
-        self.switch.start([sys.executable, str(SOURCES / "switch.py"), "switch.sock", *options])
-        wait_until(lambda: (self.directory / "switch.sock").exists() or not self.switch.pid, "the switch to start")
-        if not self.switch.pid:
-            raise LabError(f"the switch did not start: {self.switch.errors.read_text()}")
+    def start_switch(self, switch: Process, program: str, socket: str, *options: str) -> None:
+        switch.start([sys.executable, str(SOURCES / program), socket, *options])
+        wait_until(lambda: (self.directory / socket).exists() or not switch.pid, "the switch to start")
+        if not switch.pid:
+            raise LabError(f"the switch did not start: {switch.errors.read_text()}")
 
     def start_gateway(self, gateway: Machine) -> None:
         hardware = SECOND_GATEWAY if gateway is self.gateway2 else self.hardware

@@ -42,22 +42,13 @@ def common(name: str, has_iommu: bool = False) -> list[str]:
     return command
 
 
-def ethernet_cables(is_pair: bool) -> list[str]:
-    """One to the gateway, or a hub for both of a pair."""
-    if not is_pair:
-        return ["-netdev", "stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=on"]
-    command = ["-netdev", "hubport,id=ethernet,hubid=0"]
-    for name in ("ethernet2", "ethernet"):
-        command += ["-netdev", f"stream,id=to-{name},addr.type=unix,addr.path={name}.sock,server=on"]
-        command += ["-netdev", f"hubport,id=for-{name},hubid=0,netdev=to-{name}"]
-    return command
-
-
 def hosts(ethernet_capture: Path | None, is_pair: bool) -> list[str]:
     nic = "virtio-net-pci,romfile=,speed=10000,duplex=full"  # Linux's LACP takes no port of unknown speed.
-    command = common("hosts") + ethernet_cables(is_pair)
+    command = common("hosts")
+    end = "server=off" if is_pair else "server=on"  # A pair has a switch there, and one gateway just a cable.
     command += shlex.split(f"""
         -append 'console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps panic=-1' -no-reboot
+        -netdev stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,{end}
         -device {nic},netdev=ethernet,addr=9,host_mtu=9000,mac=02:00:00:00:00:05
         -netdev stream,id=management,addr.type=unix,addr.path=management.sock,server=on
         -device {nic},netdev=management,addr=a,mac=02:00:00:00:00:06""")
@@ -88,7 +79,7 @@ def network(hardware: Hardware, suffix: str) -> list[str]:
     nic = f"{hardware.nic},romfile="
     if hardware.nic == "virtio-net-pci":
         nic += ",host_mtu=9000,disable-legacy=on" + ",iommu_platform=on" * hardware.has_iommu
-    command = ["-netdev", f"stream,id=ethernet,addr.type=unix,addr.path=ethernet{suffix}.sock,server=off"]
+    command = ["-netdev", "stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=off"]
     command += ["-device", f"{nic},netdev=ethernet,addr=9,mac=02:00:00:00:{suffix:0>2}:07"]
     if hardware.has_second_nic:
         command += ["-netdev", "stream,id=second,addr.type=unix,addr.path=management.sock,server=off"]

@@ -6,6 +6,8 @@ from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED
 # any host would take to notice by itself.
 LONGEST_GAP = 12
 HANDFUL = 5
+# Linux keeps only three packets while it opens a connection, so what such a host loses depends on the lab's speed.
+LOST_WHILE_CONNECTING = 20
 
 
 @contextmanager
@@ -24,4 +26,5 @@ def transfers(hosts, near, record, what, most_lost=None, longest_gap=LONGEST_GAP
     for way, figures in report.result().items():
         assert (figures["intact"], figures["duplicates"]) == (True, 0), (what, way, figures)
         assert figures["gap"] <= longest_gap, (what, way, figures)
-        assert most_lost is None or figures["lost"] <= most_lost, (what, way, figures)
+        lost_by_host = LOST_WHILE_CONNECTING * way.startswith(CONNECTED.name)
+        assert most_lost is None or figures["lost"] <= most_lost + lost_by_host, (what, way, figures)
