@@ -131,7 +131,12 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
     resized = {each for each in present - wanted if any(each.ip == other.ip for other in wanted - present)}
     for command, addresses in (("del", resized), ("add", wanted - present), ("del", unwanted - resized)):
         for address in sorted(addresses, key=str):
-            netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)
+            try:
+                netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)
+            except NetlinkError as error:
+                # keepalived drops all of a group's addresses as soon as one is taken from it.
+                if (command, error.code) != ("del", errno.EADDRNOTAVAIL):
+                    raise
     return index
 
 

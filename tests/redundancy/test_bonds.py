@@ -69,6 +69,8 @@ def test_infiniband_moves_to_its_other_port_and_stays_there(gateway, lab, hosts,
 def test_lldp_names_both_ends(gateway, hosts):
     hosts.guest.run("/opt/bond active-backup")
     gateway.apply(example("bonds.yaml").replace("bond: lacp", "bond: active-backup"))
-    hosts.run(ETHERNET, "sh -c 'mkdir -p /run/lldpd; lldpd -I eth1; lldpcli configure system hostname leaf-7'")
+    hosts.run(ETHERNET, "sh -c 'mkdir -p /run/lldpd; lldpd -I eth1'")
+    hosts.guest.run("lldpcli configure system hostname leaf-7 && lldpcli resume")
     wait_until(lambda: "eth0 leads to leaf-7, port" in gateway.guest.attempt("applianctl status").stdout, "the switch")
     wait_until(lambda: "02:00:00:00:00:07" in hosts.guest.run("lldpcli show neighbors"), "the gateway")
+    assert "leaf-7" in gateway.guest.run("lldpcli -u /run/appliance-lldpd/socket show neighbors")
