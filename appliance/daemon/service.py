@@ -115,6 +115,9 @@ class Service:
     def adopt(self, text: str, config: Config) -> None:
         self.text, self.config, self.config_problem = text, config, None
         self.stir()
+        with suppress(OSError):
+            if self._running_copy.read_bytes() == text.encode():
+                return
         try:
             StagedFile(self._running_copy, text).commit()
         except Refused as refusal:
