@@ -39,13 +39,13 @@ def _has_warnings(result: Json) -> bool:
     changes=True,
 )
 def drain(force: bool) -> Any:
-    """Hand the virtual addresses to the partner, for maintenance.
+    """Hand the virtual addresses to the partner.
 
-    Returns once the partner has them and our connections are closed.
+    For maintenance. Returns once the partner has them and our connections are closed.
 
     \b
     Example:
-      applianctl drain && reboot
+      applianctl drain
     """
     return frame.call("Drain", force=force, user=frame.user())
 
