@@ -23,6 +23,7 @@ struct __rte_cache_aligned flow {
     /* By direction: what its receiver asked for, or 0 until that end's SYN has passed. */
     _Atomic uint16_t mss[2];
     atomic_bool is_finished[2];
+    _Atomic uint8_t merge_place; /* a hint, for ip/merge.c */
     _Atomic uint64_t expires_at;
 };
 

@@ -9,14 +9,25 @@
 struct open_segment {
     const struct flow *flow;
     struct rte_mbuf *frame;
-    const struct link *link;
+    const struct link *link; /* NULL if nothing may be appended */
     uint64_t
         flush_count; /* its queue's, when the frame was added; once that moves on, the frame may be gone */
     bool is_verified;
 };
 
-/* A prime, since flows lie at the starts of their sets. Those that share a place only merge less. */
-static _Thread_local struct open_segment open_segments[251];
+/* Places are handed out in turn. With a hash, two flows that shared one would never merge. */
+static struct open_segment *open_segment_of(struct flow *flow)
+{
+    static _Thread_local struct open_segment places[UINT8_MAX + 1];
+    static _Thread_local uint8_t newest;
+    struct open_segment *open = &places[atomic_load_explicit(&flow->merge_place, memory_order_relaxed)];
+
+    if (likely(open->flow == flow))
+        return open;
+    atomic_store_explicit(&flow->merge_place, ++newest, memory_order_relaxed);
+    places[newest] = (struct open_segment){.flow = flow};
+    return &places[newest];
+}
 
 static bool is_plain_data(const struct rte_mbuf *packet, const struct headers *headers)
 {
@@ -81,15 +92,15 @@ static bool append(struct open_segment *open, const struct rte_mbuf *packet, con
     return true;
 }
 
-void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, const struct flow *flow,
+void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct flow *flow,
                        uint32_t mtu, const struct exit *exit)
 {
     const struct ethernet_queue *queue = ethernet_own_queue(exit->link);
-    struct open_segment *open = &open_segments[(uintptr_t)flow / sizeof(*flow) % RTE_DIM(open_segments)];
+    struct open_segment *open = open_segment_of(flow);
     bool is_plain = is_plain_data(packet, headers);
 
-    if (is_plain && open->flow == flow && open->link == exit->link &&
-        open->flush_count == queue->flush_count && append(open, packet, headers, mtu)) {
+    if (is_plain && open->link == exit->link && open->flush_count == queue->flush_count &&
+        append(open, packet, headers, mtu)) {
         IF_TAPPED(tap_sent(packet, exit->link, exit->mac, ip_ethertype(headers->bytes)));
         TRACE_END(packet, "send on %s, merged with the segment before", exit->link->name);
         count(EVENT_tcp_merged);
@@ -101,8 +112,8 @@ void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, c
 
     bool is_queued = exit_send(exit, packet);
     counters.events[EVENT_forwarded] += is_queued;
-    *open = (struct open_segment){.flow = is_queued && is_plain ? flow : NULL,
+    *open = (struct open_segment){.flow = flow,
                                   .frame = packet,
-                                  .link = exit->link,
+                                  .link = is_queued && is_plain ? exit->link : NULL,
                                   .flush_count = queue->flush_count};
 }

@@ -86,13 +86,14 @@ def test_nothing_is_held_beyond_its_burst(gateway):
         assert gateway.from_infiniband(packet).ethernet == [after_a_hop(packet)]
 
 
-def test_interleaved_flows_are_merged_apart(gateway):
-    flows = Flow(gateway), Flow(gateway)
+@pytest.mark.parametrize(("count", "segments"), [(2, 3), (16, 2)])
+def test_interleaved_flows_are_merged_apart(gateway, count, segments):
+    flows = [Flow(gateway) for _ in range(count)]
     for flow in flows:
         flow.open()
-    sent = gateway.from_infiniband(*(flow.data() for _ in range(3) for flow in flows)).ethernet
-    assert [(parse(data).dport, size) for data, size in zip(sent, sizes(sent), strict=True)] == [
-        (flow.port, 6012) for flow in flows
+    sent = gateway.from_infiniband(*(flow.data() for _ in range(segments) for flow in flows)).ethernet
+    assert sorted((parse(data).dport, size) for data, size in zip(sent, sizes(sent), strict=True)) == [
+        (flow.port, segments * 2004) for flow in flows
     ]
 
 
