@@ -26,21 +26,8 @@ def test_the_bill_lists_every_package():
 
 def test_it_has_the_tools_and_firmware_and_no_compiler_or_test_tool():
     programs = {path.name for path in ROOT.glob("usr/*bin/*")}
-    assert programs >= {"devlink", "ethtool", "ibstat", "mstconfig", "mstflint", "perfquery", "tcpdump"}
-    assert not programs & {
-        "as",
-        "cc",
-        "clang",
-        "gcc",
-        "gdb",
-        "iperf3",
-        "ld",
-        "make",
-        "nmap",
-        "opensm",
-        "pytest",
-        "socat",
-    }
+    assert programs >= {"devlink", "ethtool", "ibstat", "mstconfig", "mstflint", "opensm", "perfquery", "tcpdump"}
+    assert not programs & {"as", "cc", "clang", "gcc", "gdb", "iperf3", "ld", "make", "nmap", "pytest", "socat"}
     assert (ROOT / "usr/lib/firmware/intel/ice/ddp/ice.pkg").stat().st_size
     assert not [*ROOT.rglob("labib*"), *ROOT.rglob("lib*_devices.so")]
 
