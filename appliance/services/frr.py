@@ -63,6 +63,8 @@ def _bgp(config: Config, bgp: BgpConfig) -> Iterator[str]:
     yield " bgp log-neighbor-changes"
     yield " no bgp default ipv4-unicast"
     yield " bgp bestpath as-path multipath-relax"
+    # Or a neighbour would keep our routes for two minutes after we have gone.
+    yield " bgp graceful-restart restart-time 0"
     for each in bgp.neighbours:
         settings = f"remote-as {each.number}", *["bfd"] * each.uses_bfd, "timers 3 9", "timers connect 10"
         yield from (f" neighbor {each.address} {setting}" for setting in settings)

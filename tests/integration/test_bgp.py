@@ -57,7 +57,8 @@ def test_the_campus_hears_of_the_cluster_while_it_is_up_and_its_routes_forward(c
     wait_until(lambda: gateway.counted("routes") == before + 1, "its routes to go")
     assert "no session with 192.0.2.10" in gateway.guest.attempt(f"applianctl diagnose {DATAGRAM.ipv4} {FAR[0]}").stdout
     gateway.restore_config()
-    wait_until(lambda: gateway.counted("routes") == before and not heard_of(hosts), "FRR to leave")
+    wait_until(lambda: gateway.counted("routes") == before, "FRR to leave")
+    wait_until(lambda: not heard_of(hosts), "the campus to forget us sooner than a graceful restart would", timeout=60)
 
 
 def test_a_sites_own_file_is_checked_and_added_while_the_other_session_stays_up(campus, gateway, hosts):
