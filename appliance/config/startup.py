@@ -43,7 +43,7 @@ def choose_config(file: Path, running: Loaded | None) -> tuple[Loaded, str | Non
     if good := running or _last_good(History(file)):
         cure = 'mend it with "applianctl config edit", or keep what runs with "applianctl config rollback 0"'
         return good, f"{fault}, so the last good config runs; {cure}"
-    return Loaded(), f'{fault}, so there are no links; give "applianctl config apply" a sound one'
+    return Loaded(), f'{fault}, so there are no links; run "applianctl config apply FILE" with a sound one'
 
 
 def _last_good(history: History) -> Loaded | None:

@@ -30,6 +30,7 @@ def _machine() -> str:
 
 class Bridge(Link[BridgeConfig]):
     KIND = "bridge"
+    STARTING = "listening for a loop"
 
     def __init__(
         self, config: BridgeConfig, host: Host, dataplane: Dataplane, mirror: Mirror, attached: Json | None
@@ -82,7 +83,7 @@ class Bridge(Link[BridgeConfig]):
             return str(self.obstacle)
         if self.attached["up"]:
             return None
-        return "none of its links is up" if self._with_state("down") == [*self.states] else "listening for a loop"
+        return "none of its links is up" if self._with_state("down") == [*self.states] else self.STARTING
 
     def problems(self) -> list[str]:
         found = super().problems()

@@ -38,6 +38,7 @@ class Listener(Protocol):
 
 class InfinibandLink(Link[InfinibandConfig]):
     KIND = "infiniband"
+    STARTING = "joining the broadcast group"
 
     def __init__(
         self,
@@ -89,7 +90,7 @@ class InfinibandLink(Link[InfinibandConfig]):
     @property
     def reason(self) -> str | None:
         if self.subnet is None or self._fabric is None:
-            return str(self.obstacle or (self.subnet and self.subnet.problem) or "joining the broadcast group")
+            return str(self.obstacle or (self.subnet and self.subnet.problem) or self.STARTING)
         return None
 
     def problems(self) -> list[str]:

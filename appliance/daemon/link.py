@@ -17,6 +17,7 @@ from appliance.errors import Refused, Waiting
 from appliance.linux.announce import announce
 from appliance.linux.mirror import AddressState, Mirror
 from appliance.linux.twins import Twin, is_up, set_up_twin
+from appliance.locations import CONFIG_FILE
 
 # Linux takes up to a second to notice a twin's carrier, and any one announcement may be lost.
 _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
@@ -24,6 +25,7 @@ _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
 
 class Link[C: LinkConfig | BridgeConfig](ABC):
     KIND: ClassVar[str]
+    STARTING: ClassVar[str] = ""  # the reason that it is down at every start
 
     def __init__(self, config: C, host: Host, dataplane: Dataplane, mirror: Mirror, attached: Json | None) -> None:
         self.config = config
@@ -46,6 +48,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self._announcing: asyncio.Task[None] | None = None
         self._announced: set[IPAddress] = set()
         self._logged_reason: str | None = ""
+        self._has_been_up = False
 
     @property
     def twinned(self) -> "Link[Any]":
@@ -94,15 +97,16 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         if self.reason:
             return [self.reason]
         found = [str(self.obstacle)] if self.obstacle else []
-        states = self._mirror.addresses.get(self.name, {})
         for address in self.config.addresses:
-            state = states.get(address)
+            if self.name not in self._mirror.addresses:  # A new twin, which has not been read yet.
+                return found or ["starting"]
+            state = self._mirror.addresses[self.name].get(address)
             if state is AddressState.DUPLICATE:
                 found.append(f"another host has {address.ip}; change one of the two")
             elif state is AddressState.TENTATIVE:
                 found.append(f"checking that no other host has {address.ip}")
             elif state is None:
-                found.append(f'{address} is missing from the twin; "applianctl config apply" restores it')
+                found.append(f'{address} is missing from the twin; "applianctl config apply {CONFIG_FILE}" restores it')
         return found
 
     def check_added_ipv6(self, mtu: int | None) -> None:
@@ -119,8 +123,10 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         if reason != self.reason:
             self._host.link_news.set()
             if self.reason:
-                log.warning("link down", link=self.name, reason=self.reason)
+                is_expected = not self._has_been_up and self.reason == self.STARTING
+                (log.info if is_expected else log.warning)("link down", link=self.name, reason=self.reason)
             else:
+                self._has_been_up = True
                 log.info("link up", link=self.name, mtu=self.mtu)
 
     def close(self) -> None:

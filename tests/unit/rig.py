@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from appliance.addresses import LinkAddress
 from appliance.cli.commands import applianctl
+from appliance.daemon import logs
 from appliance.daemon.host import Host
 from appliance.daemon.process import serve
 from tests.unit.fabric import PORT, gid
@@ -36,6 +37,7 @@ def mac(number: int) -> str:
 
 class Rig:
     def __init__(self, directory: Path):
+        logs.events.clear()  # They belong to the process, which all tests share.
         self.directory = directory
         self.config_file = directory / "config.yaml"
         self.config_file.write_text(CONFIG)

@@ -1,5 +1,6 @@
-"""The whole daemon while peers move and the subnet manager is away."""
+"""The whole daemon while peers move, the subnet manager is away, or Linux is changed under it."""
 
+import asyncio
 import os
 
 from scapy.layers.inet6 import ICMPv6ND_NA, ICMPv6ND_NS, ICMPv6NDOptDstLLAddr, IPv6
@@ -9,6 +10,7 @@ from appliance.addresses import LinkAddress
 from appliance.fabric.cm.messages import Rep
 from appliance.fabric.mad import MadClass, Path, Remote
 from appliance.fabric.sa.notices import Trap
+from appliance.linux.mirror import Mirror
 from tests.unit.fabric import PORT, gid, path_to, report
 from tests.unit.rig import CONFIG, mac
 from tests.unit.system import eventually, ip, sh
@@ -171,3 +173,23 @@ def test_a_full_table_of_peers_is_a_problem_until_the_unused_are_forgotten(rig, 
     rig.emit("port_changed", device="other", port=1, reason="port_active")
     rig.wait_until_healthy()
     eventually(lambda: list(rig.dataplane.peers) == [mac(11)])
+
+
+def test_an_address_is_called_missing_only_once_its_twin_has_been_read(rig, monkeypatch):
+    may_read, catch_up = asyncio.Event(), Mirror.catch_up
+
+    async def held_back(mirror, twins):
+        await may_read.wait()
+        await catch_up(mirror, twins)
+
+    monkeypatch.setattr(Mirror, "catch_up", held_back)
+    rig.start(healthy=False)
+    eventually(lambda: [link["state"] for link in rig.json("status")["links"]] == ["up", "up"])
+    assert rig.json("status")["problems"] == ["eth0: starting", "ib0: starting"]
+    rig.on_loop(may_read.set)
+    rig.wait_until_healthy()
+
+    sh("ip address delete 192.0.2.1/24 dev eth0")
+    eventually(lambda: "eth0: 192.0.2.1/24 is missing from the twin" in "".join(rig.json("status")["problems"]))
+    assert rig.apply(CONFIG).exit_code == 0
+    rig.wait_until_healthy()

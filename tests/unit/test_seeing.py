@@ -86,6 +86,12 @@ def test_events_say_what_changed_and_are_followed_through_a_restart(rig):
     assert terminal.output.count("MTU set") == 1
 
 
+def test_a_sound_start_warns_of_no_link(rig):
+    rig.start()
+    eventually(lambda: [each["event"] for each in rig.json("events")].count("link up") == 2)
+    assert "link down" not in [each["event"] for each in rig.json("events --warnings")]
+
+
 def test_a_bundle_has_the_state_and_no_secret_and_needs_no_daemon(rig, monkeypatch):
     def bundle(name):
         made = rig.json(f"support-bundle {rig.directory / name}")
