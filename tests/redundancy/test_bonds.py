@@ -73,4 +73,5 @@ def test_lldp_names_both_ends(gateway, hosts):
     hosts.guest.run("lldpcli configure system hostname leaf-7 && lldpcli resume")
     wait_until(lambda: "eth0 leads to leaf-7, port" in gateway.guest.attempt("applianctl status").stdout, "the switch")
     wait_until(lambda: "02:00:00:00:00:07" in hosts.guest.run("lldpcli show neighbors"), "the gateway")
+    wait_until(lambda: "Router, on" in hosts.guest.run("lldpcli show neighbors"), "the gateway to be a router")
     assert "leaf-7" in gateway.guest.run("lldpcli -u /run/appliance-lldpd/socket show neighbors")
