@@ -159,6 +159,12 @@ foreach name, wire : wires
 endforeach
 
 executable('baseline', '../tests/bench/baseline.c', dependencies: [dpdk, verbs])
+executable(
+  'offload-table',
+  '../tests/dataplane/offload_table.c',
+  objects: program.extract_objects('tables/offloads.c', 'base/checksum.c', 'base/failure.c'),
+  dependencies: dpdk,
+)
 
 if get_option('fuzz')
   hosted = files('../tests/fuzz/hosted.c') + devices + wires['test_devices']

@@ -1,3 +1,4 @@
+/* The two loops are not inlined, since each needs all the registers. */
 #include "ip/offload_trains.h"
 
 #include "ip/rewrite.h"
@@ -14,7 +15,7 @@ static inline uint32_t ports_of(const uint8_t *ip)
 }
 
 /* Each step is made for the whole burst, so that its cache misses overlap. */
-void offloads_guess(const struct burst *burst, unsigned shift, struct offload **guesses)
+__rte_noinline void offloads_guess(const struct burst *burst, unsigned shift, struct offload **guesses)
 {
     const struct offloads table = offloads;
     const unsigned count = burst->count;
@@ -31,28 +32,29 @@ void offloads_guess(const struct burst *burst, unsigned shift, struct offload **
     }
 }
 
-/* The packet's length, or 0 unless it is a plain one of that entry. `key` lacks what the packet says. */
-static inline uint32_t plain_length(const uint8_t *ip, uint32_t room, const struct offload *offload,
-                                    uint64_t key)
+/* `key` lacks what the packet says. */
+static inline bool is_of_flow(const uint8_t *ip, const struct offload *offload, uint64_t key)
+{
+    key |= offload_key(ports_of(ip), ((const struct rte_ipv4_hdr *)ip)->next_proto_id, 0, false, 0);
+    return offload->addresses == addresses_of(ip) &&
+           atomic_load_explicit(&offload->key, memory_order_relaxed) == key;
+}
+
+/* For a packet of that flow. Its length is left to the caller. */
+static inline bool is_plain(const uint8_t *ip, const struct offload *offload)
 {
     const struct rte_ipv4_hdr *header = (const struct rte_ipv4_hdr *)ip;
     const any_uint32 *words = (const any_uint32 *)ip;
-    uint64_t sum = (uint64_t)words[0] + words[1] + words[2] + words[3] + words[4];
-    uint32_t length = rte_be_to_cpu_16(header->total_length);
+    const uint64_t version_and_fragment = 0xff | (uint64_t)RTE_BE16(IPV4_FRAGMENT_BITS) << 48;
 
-    key |= offload_key(ports_of(ip), header->next_proto_id, 0, false, 0);
-    return offload->addresses == addresses_of(ip) &&
-                   atomic_load_explicit(&offload->key, memory_order_relaxed) == key &&
-                   header->version_ihl == RTE_IPV4_VHL_DEF && length <= room &&
-                   length >= (uint32_t)IPV4_HEADER + offload->header_size && sum % 0xffff == 0 &&
-                   header->time_to_live > 1 && !(header->fragment_offset & RTE_BE16(IPV4_FRAGMENT_BITS)) &&
-                   !(((const struct rte_tcp_hdr *)(header + 1))->tcp_flags & offload->state_flags)
-               ? length
-               : 0;
+    return (*(const any_uint64 *)ip & version_and_fragment) == RTE_IPV4_VHL_DEF &&
+           ((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]) % 0xffff == 0 &&
+           header->time_to_live > 1 &&
+           !(((const struct rte_tcp_hdr *)(header + 1))->tcp_flags & offload->state_flags);
 }
 
-unsigned offloads_follow(struct burst *burst, unsigned shift, struct offload *const *guesses,
-                         uint32_t generation, struct train *train)
+__rte_noinline unsigned offloads_follow(struct burst *burst, unsigned shift, struct offload *const *guesses,
+                                        uint32_t generation, struct train *train)
 {
     const struct link *link = &links[burst->facts[0].port & PACKET_LINK_MASK];
     const uint32_t port_and_type = link->number | (uint32_t)RTE_BE16(RTE_ETHER_TYPE_IPV4) << 16;
@@ -68,9 +70,11 @@ unsigned offloads_follow(struct burst *burst, unsigned shift, struct offload *co
     for (; next < count; next++) {
         struct offload *offload = guesses[next];
         uint8_t *ip = head_ip_header(burst->packets[next]) + shift;
-        uint32_t room = burst->facts[next].length, length = plain_length(ip, room, offload, key);
+        uint32_t room = burst->facts[next].length, length = rte_bswap32(*(const any_uint32 *)ip) & 0xffff;
 
-        if (unlikely(!length || *(const any_uint32 *)&burst->facts[next].port != port_and_type ||
+        if (unlikely(!is_of_flow(ip, offload, key) || !is_plain(ip, offload) || length > room ||
+                     length < offload->headers_size ||
+                     *(const any_uint32 *)&burst->facts[next].port != port_and_type ||
                      atomic_load_explicit(&offload->way, memory_order_relaxed) != way ||
                      (offload->new_addresses ^ addresses) & shared))
             break;

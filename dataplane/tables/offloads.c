@@ -8,9 +8,9 @@
 #include "base/failure.h"
 #include "base/limits.h"
 
-enum { NUMBERS = 1 << OFFLOAD_NUMBER_BITS, FIRST_BUCKETS = 256, ENTRIES_PER_BUCKET = OFFLOAD_WAYS / 2 };
+enum { FIRST_BUCKETS = 256, ENTRIES_PER_BUCKET = OFFLOAD_WAYS / 2 };
 
-static_assert(2 * OFFLOADED_FLOW_MAX < NUMBERS, "a slot can name every entry");
+static_assert(2 * OFFLOADED_FLOW_MAX < OFFLOAD_NUMBERS, "a slot can name every entry");
 
 struct offloads offloads = {.end = 1};
 
@@ -32,8 +32,8 @@ static void *map(size_t size)
 
 int offloads_init(void)
 {
-    offloads.entries = map(NUMBERS * sizeof(*offloads.entries));
-    offloads.details = map(NUMBERS * sizeof(*offloads.details));
+    offloads.entries = map(OFFLOAD_NUMBERS * sizeof(*offloads.entries));
+    offloads.details = map(OFFLOAD_NUMBERS * sizeof(*offloads.details));
     offloads.buckets = map(FIRST_BUCKETS * sizeof(*offloads.buckets));
     offloads.bucket_mask = FIRST_BUCKETS - 1;
     multiplier = rte_rand() | 1;
@@ -68,8 +68,8 @@ static uint32_t *slot_with(const struct tuple *before)
 
     for (unsigned i = 0; i < 2 * OFFLOAD_WAYS; i++) {
         uint32_t *slot = slot_at(places, i);
-        if (*slot >> OFFLOAD_NUMBER_BITS == places.tag &&
-            tuple_equal(&offloads.details[*slot % NUMBERS].before, before))
+        if ((*slot ^ places.tag) < OFFLOAD_NUMBERS &&
+            tuple_equal(&offloads.details[*slot % OFFLOAD_NUMBERS].before, before))
             return slot;
     }
     return NULL;
@@ -79,7 +79,7 @@ struct offload *offload_find(const struct tuple *before)
 {
     const uint32_t *slot = slot_with(before);
 
-    return slot ? &offloads.entries[*slot % NUMBERS] : NULL;
+    return slot ? &offloads.entries[*slot % OFFLOAD_NUMBERS] : NULL;
 }
 
 struct offload *offload_at(uint32_t number)
@@ -107,7 +107,7 @@ static uint32_t *vacated_slot(const struct offloads *table, struct places places
 {
     for (unsigned i = 0; i < 2 * OFFLOAD_WAYS; i++) {
         uint32_t *slot = slot_at(places, i);
-        uint32_t *elsewhere = empty_slot(places_of(table, &offloads.details[*slot % NUMBERS].before));
+        uint32_t *elsewhere = empty_slot(places_of(table, &offloads.details[*slot % OFFLOAD_NUMBERS].before));
 
         if (elsewhere) {
             *elsewhere = *slot;
@@ -123,7 +123,7 @@ static bool list(const struct offloads *table, const struct tuple *before, uint3
     uint32_t *slot = empty_slot(places) ?: vacated_slot(table, places);
 
     if (slot)
-        *slot = places.tag << OFFLOAD_NUMBER_BITS | number;
+        *slot = places.tag | number;
     return slot;
 }
 
@@ -156,7 +156,7 @@ struct offload *offload_add(const struct tuple *before)
         offloads.bucket_mask = larger.bucket_mask;
         larger.buckets = NULL;
     }
-    if (number == NUMBERS || !list(&offloads, before, number))
+    if (number == OFFLOAD_NUMBERS || !list(&offloads, before, number))
         return NULL;
     offloads.end += !first_free;
     offloads.count++;
@@ -165,9 +165,13 @@ struct offload *offload_add(const struct tuple *before)
     return &offloads.entries[number];
 }
 
-static uint16_t change_of(const void *before, const void *after, size_t size)
+/*
+ * What to add to a checksum. Sums run from 1 to 0xffff, as UDP's checksum does. IP's and TCP's run from 0 to
+ * 0xfffe, so for those this is one more, which is then taken off the sum.
+ */
+static uint16_t change_of(const void *before, const void *after, size_t size, bool runs_from_zero)
 {
-    return checksum_fold((uint16_t)~checksum_sum(before, size) + checksum_sum(after, size));
+    return checksum_fold(checksum_sum(before, size) + (uint16_t)~checksum_sum(after, size) + runs_from_zero);
 }
 
 void offload_configure(struct offload *offload, const struct tuple *after, uint8_t entrance, uint8_t exit)
@@ -182,14 +186,14 @@ void offload_configure(struct offload *offload, const struct tuple *after, uint8
     offload->new_addresses = tuple_addresses(after);
     offload->new_ports = tuple_ports(after);
     /* The prefix that makes an IPv4 address a mapped one is in both sums. */
-    offload->ip_change = change_of(before, after, offsetof(struct tuple, source_port));
-    offload->transport_change = change_of(before, after, offsetof(struct tuple, protocol));
+    offload->ip_change = change_of(before, after, offsetof(struct tuple, source_port), true);
+    offload->transport_change = change_of(before, after, offsetof(struct tuple, protocol), is_tcp);
     offload->way = 0;
     offload->checksum_offset =
         is_tcp ? offsetof(struct rte_tcp_hdr, cksum) : offsetof(struct rte_udp_hdr, dgram_cksum);
-    offload->header_size = is_tcp ? TCP_HEADER : sizeof(struct rte_udp_hdr);
+    offload->headers_size = IPV4_HEADER + (is_tcp ? TCP_HEADER : sizeof(struct rte_udp_hdr));
     offload->state_flags = is_tcp ? TCP_STATE_FLAGS : 0;
-    offload->zero_checksum = is_tcp ? 0 : 0xffff;
+    offload->is_tcp = is_tcp;
     offload->exit = exit;
 }
 
@@ -204,8 +208,8 @@ void offload_remove(struct offload *offload)
     if (--offloads.count > 0)
         return;
     /* Gives back the memory, which then reads as zeros. */
-    madvise(offloads.entries, NUMBERS * sizeof(*offloads.entries), MADV_DONTNEED);
-    madvise(offloads.details, NUMBERS * sizeof(*offloads.details), MADV_DONTNEED);
+    madvise(offloads.entries, OFFLOAD_NUMBERS * sizeof(*offloads.entries), MADV_DONTNEED);
+    madvise(offloads.details, OFFLOAD_NUMBERS * sizeof(*offloads.details), MADV_DONTNEED);
     first_free = 0;
     offloads.end = 1;
 }

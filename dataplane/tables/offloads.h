@@ -18,13 +18,13 @@ struct __rte_cache_aligned offload {
     _Atomic uint64_t key; /* see offload_key() */
     uint64_t new_addresses;
     uint32_t new_ports;
-    uint16_t ip_change, transport_change; /* to the sums behind the two checksums */
+    uint16_t ip_change, transport_change; /* to the two checksums: see change_of() */
     _Atomic uint64_t packets, bytes;      /* nearly always of one worker, so added to without a lock */
     _Atomic uint64_t way;                 /* see offload_way() */
     /* The protocol's differences, as data, so that a mix of TCP and UDP costs no branch. */
-    uint8_t checksum_offset, header_size, state_flags;
+    uint8_t checksum_offset, headers_size, state_flags;
     uint8_t exit; /* the number of the link that Linux chose */
-    uint16_t zero_checksum;
+    uint16_t is_tcp;
 };
 
 struct offload_details {
@@ -35,7 +35,7 @@ struct offload_details {
     bool has_fragments;
 };
 
-enum { OFFLOAD_NUMBER_BITS = 21, OFFLOAD_WAYS = 8 };
+enum { OFFLOAD_NUMBERS = 1 << 21, OFFLOAD_WAYS = 8 };
 
 /* A slot holds some bits of the hash above an entry's number. 0 is an empty slot, and an entry that is no
  * flow's. */
@@ -97,9 +97,10 @@ static inline uint32_t offload_hash(uint64_t addresses, uint32_t ports)
     return _mm_crc32_u64(ports * 0x9e3779b1U, addresses);
 }
 
+/* As it lies in a slot, and never that of an empty one. */
 static inline uint32_t offload_tag(uint32_t hash)
 {
-    return hash >> OFFLOAD_NUMBER_BITS | 1;
+    return (hash & -OFFLOAD_NUMBERS) | OFFLOAD_NUMBERS;
 }
 
 /* Nearly always the entry with that hash, if there is one. The caller compares its key. */
@@ -107,13 +108,14 @@ static inline struct offload *offload_guess(struct offloads table, uint32_t hash
 {
     const __m128i *slots = (const __m128i *)table.buckets[hash & table.bucket_mask].slots;
     const __m128i tag = _mm_set1_epi32((int)offload_tag(hash));
-    __m128i found =
-        _mm_max_epu32(slots[0] & _mm_cmpeq_epi32(_mm_srli_epi32(slots[0], OFFLOAD_NUMBER_BITS), tag),
-                      slots[1] & _mm_cmpeq_epi32(_mm_srli_epi32(slots[1], OFFLOAD_NUMBER_BITS), tag));
+    /* Of a slot with that tag only the number is left, which is less than any other slot. */
+    __m128i least = _mm_min_epu32(slots[0] ^ tag, slots[1] ^ tag);
 
-    found = _mm_max_epu32(found, _mm_shuffle_epi32(found, _MM_SHUFFLE(1, 0, 3, 2)));
-    found = _mm_max_epu32(found, _mm_shuffle_epi32(found, _MM_SHUFFLE(2, 3, 0, 1)));
-    return &table.entries[_mm_cvtsi128_si32(found) & ((1 << OFFLOAD_NUMBER_BITS) - 1)];
+    least = _mm_min_epu32(least, _mm_shuffle_epi32(least, _MM_SHUFFLE(1, 0, 3, 2)));
+    least = _mm_min_epu32(least, _mm_shuffle_epi32(least, _MM_SHUFFLE(2, 3, 0, 1)));
+
+    uint32_t number = _mm_cvtsi128_si32(least);
+    return &table.entries[number < OFFLOAD_NUMBERS ? number : 0];
 }
 
 /* For any thread. NULL if there is none. */

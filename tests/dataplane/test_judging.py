@@ -237,12 +237,44 @@ def test_every_checksum_comes_out_right_and_a_wrong_one_stays_wrong(gateway):
     edges = [parse(bytes(datagram(header))).payload.chksum for header in (to_host(4), public)]
     for number in (edge + step for edge in edges for step in (-1, 0, 1)):
         assert gateway.outward(datagram(to_host(4), number=number)) == [after_a_hop(datagram(public, number=number))]
+    assert gateway.outward(datagram(to_host(4), chksum=0)) == [after_a_hop(datagram(public, chksum=0))]
     [left] = gateway.outward(datagram(to_host(4), chksum=0x1234))
     assert not checksums_are_right(left)
     assert not gateway.from_infiniband(datagram(to_host(4, chksum=0x1234)))
     assert gateway.counted("drops")["bad_checksum"] == 1
     [expired] = gateway.outward(datagram(to_host(4, ttl=1)))
     assert (parse(expired)[ICMP].type, parse(expired)[IPerror].src) == (11, PEER[4])
+
+
+def test_checksums_of_ip_and_tcp_come_out_right_around_zero(gateway):
+    gateway.linux.apply(NAT + AT_ONCE)
+    connection = Connection(gateway, 4, AT_ONCE)
+    before = gateway.offload(connection.there())["packets"]
+
+    def segment(source, number, window):
+        packet = connection.there(source=source, window=window)
+        packet.id = number
+        return packet
+
+    for source in PEER[4], connection.public:
+        # As a field's value, a checksum makes the sum all ones.
+        edge = parse(bytes(segment(source, 0, 0)))
+        for step in -1, 0, 1:
+            fields = edge.chksum + step, edge[TCP].chksum + step
+            assert gateway.outward(segment(PEER[4], *fields)) == [after_a_hop(segment(connection.public, *fields))]
+    assert gateway.offload(connection.there())["packets"] == before + 6
+
+
+def test_an_offloaded_flow_is_no_way_past_the_checks_of_a_length(gateway):
+    gateway.linux.apply(NAT + AT_ONCE)
+    packet = datagram(to_host(4))
+    gateway.warm_up(gateway.outward, packet)
+    [whole] = gateway.outward(packet)
+    before = gateway.offload(packet)["packets"]
+    assert gateway.outward(bytes(packet) + bytes(14)) == [whole]
+    assert not gateway.from_infiniband(bytes(packet)[:-1])
+    gateway.assert_dropped(gateway.from_infiniband, datagram(to_host(4, len=27)), "flow_invalid")
+    assert gateway.offload(packet)["packets"] == before + 1
 
 
 @pytest.mark.parametrize("last", ["FA", "R"])

@@ -1,5 +1,7 @@
 """Every table holds what the manual says, all at once, and refuses the next entry with its reason."""
 
+import json
+import subprocess
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from itertools import chain, islice
 from unittest.mock import patch
@@ -13,12 +15,13 @@ from .conftest import start_rig
 from .gateway import ONE_WORKER, Gateway
 from .network import HOST_MAC, Peer, ipoib_arp, link_address
 from .packets import ARP_TYPE, GATEWAY_INFINIBAND, HOST, PEER, ip, to_peer, udp
-from .process import Refused, wait_for
+from .process import BUILD, Refused, wait_for
 from .wires import Message
 
 pytestmark = pytest.mark.slow
 
 ROUTES, NEIGHBOURS, PEERS, CONNECTIONS = 200_000, 65_536, 16_384, 2 * 4096
+FLOWS = 1_000_000
 FIRST = IPv4Address("198.18.0.0")
 
 
@@ -88,3 +91,10 @@ def test_connections(full):
         full.call("CreateConnection", link="ib0")
     with pytest.raises(Refused, match="connections already"):
         full.call("CreateConnection", link="ib0")
+
+
+def test_offloaded_flows():
+    """By the table alone. What happens past the limit is in test_judging.py."""
+    fates = json.loads(subprocess.check_output([BUILD / "dataplane-sanitized/offload-table"]))
+    assert (fates["refused"], fates["found"], fates["left"]) == (0, 2 * FLOWS, 0)
+    assert fates["guessed"] > 0.98 * 2 * FLOWS  # and so take the short way
