@@ -14,6 +14,7 @@ from tests.unit.fabric import gid
 ARP, IPV4 = b"\x08\x06", b"\x08\x00"
 FIRST_PEER = 3
 BURST = 250
+TWIN_PACKETS_PER_SECOND = 50_000  # beyond this, and two bursts, the dataplane drops what is for Linux
 
 
 def route_commands(count):
@@ -63,6 +64,7 @@ def peers(rig, count):
     start = time.monotonic()
     for sent in range(0, count, BURST):
         rig.infiniband.send(requests[sent : sent + BURST])
+        time.sleep(BURST / TWIN_PACKETS_PER_SECOND)  # Unlike hosts, these peers never ask again.
         due = min(count, sent + BURST)
         rig.wait_for(lambda due=due: rig.gauge("peers") >= due, "the peers")
     # Static, since the limit on other neighbours is the whole machine's, and not ours to raise.
