@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tests.dataplane.process import BUILD
 
-from .cases import CASES, Work
-from .ours import Ours
+from .cases import CASES, Way, Work
+from .ours import LOG, Ours
 from .peers import Baseline, L3fwd, build_l3fwd
 
 ROUNDS = 5
@@ -75,6 +75,12 @@ def show(row):
     print(f"{row['case']:41}{row['mpps']:7.1f}{row['cycles']:7}{times}  {peer}", flush=True)
 
 
+def show_time_to_offload(ours):
+    times = [1000 * each for each in ours.times_to_offload(light=50, heavy=250, count=20)]
+    figures = f"{statistics.median(times):.0f} ms, at most {max(times):.0f}"
+    print(f"A flow that speeds up from 50 to 250 packets a second is offloaded after {figures}")
+
+
 def show_ports_own_cost(field):
     case = CASES[0]
     for mode, name in ("ethernet", "Ethernet"), ("verbs", "verbs"):
@@ -87,16 +93,20 @@ def show_ports_own_cost(field):
 
 def main():
     build_l3fwd()
+    LOG.unlink(missing_ok=True)
     chosen = [case for case in CASES if re.search("".join(sys.argv[1:]), case.name)]
     results = []
     print(f"\n{HEADING}")
-    for _, cases in itertools.groupby(chosen, key=lambda case: case.tables):
+    for _, group in itertools.groupby(chosen, key=lambda case: case.tables):
+        cases = list(group)
         with Field() as field:
             for case in cases:
                 results.append(
                     compare(case, field.get(Ours, case.tables, case.workers, case.way), field.peers_for(case))
                 )
                 show(results[-1])
+            if translated := [case for case in cases if case.way is Way.TRANSLATED]:
+                show_time_to_offload(field.get(Ours, translated[0].tables, 1, Way.TRANSLATED))
     with Field() as field:
         show_ports_own_cost(field)
     print("\nCycles include the ports', which are in memory: no real adapter is in these figures.")

@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import enum
 import itertools
+import math
 import mmap
 import os
 import time
@@ -84,6 +85,10 @@ class Load:
         self.shared.template_mask = len(packets) - 1
         self.shared.type[:] = (ethertype or ethertype_of(packets[0])) + bytes(2)
 
+    def pace(self, packets_per_second):
+        """With None, as many come as are taken."""
+        self.shared.interval = round(256 * self.shared.cycles_per_second / (packets_per_second or math.inf))
+
     def _reading(self):
         sent = self.shared.sent
         return sum(each.packets for each in sent), sum(each.bytes for each in sent), time.perf_counter()
@@ -111,9 +116,9 @@ class Load:
 
     def latencies(self, source, packets_per_second):
         """The median and the 99th percentile in microseconds, with packets arriving evenly at that rate."""
-        self.shared.interval = round(256 * self.shared.cycles_per_second / packets_per_second)
+        self.pace(packets_per_second)
         self.measure(source)
-        self.shared.interval = 0
+        self.pace(None)
         totals = list(itertools.accumulate(self.shared.latencies))
         steps = (bisect.bisect_left(totals, share * totals[-1]) for share in (0.5, 0.99))
         return [(step + 1) * LATENCY_STEP_CYCLES / self.shared.cycles_per_second * 1e6 for step in steps]

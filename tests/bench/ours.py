@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import itertools
+import random
+import time
 
 from scapy.layers.inet import TCP
 
@@ -11,12 +13,14 @@ from tests.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp, path_to
 from tests.dataplane.packets import ARP_TYPE, checksums_are_right, ethertype_of, mac_bytes, mss_of
 from tests.dataplane.process import BUILD, Dataplane, create_twin, own_network, wait_for
 
-from .cases import GROUP, MSS, SMALL_MTU, Way, Work, after_a_hop, destination_of
+from .cases import GROUP, MSS, SMALL_MTU, Way, Work, after_a_hop, destination_of, flow_packet
 from .contender import DEVICES, Contender
 from .load import Source
 from .tables import ETHERNET_PREFIX, FIRST_PEER, HOST, INFINIBAND_PREFIX, PUBLIC
 
+LOG = BUILD / "bench.log"
 BATCH = 2000
+NAT = "nat: [{from: 198.18.1.0/24, out: eth0}]\n"
 MGID, MLID, GROUP_MAC = "ff12:401b:ffff::9fc:1", 0xC005, "01:00:5e:7c:00:01"
 
 
@@ -24,7 +28,7 @@ class Ours(Contender):
     def __init__(self, directory, tables, workers, way):
         super().__init__()
         self.name = "ours" if workers > 1 else "one worker"
-        with own_network():
+        with own_network(), LOG.open("a") as log:
             for name in "eth0", "ib0", "br0":
                 create_twin(name)
             self.dataplane = Dataplane(
@@ -33,6 +37,7 @@ class Ours(Contender):
                 {"LD_PRELOAD": DEVICES},
                 {"LOAD": self.load.descriptor},
                 workers,
+                log,
             )
         self._bridge = "br0" if way is Way.BRIDGED else None
         self.network = Network(self.dataplane, self._bridge)
@@ -58,7 +63,8 @@ class Ours(Contender):
         linux = Linux(self.dataplane, self.network, [f"{PUBLIC}/24"], ["198.18.1.1/24"])
         linux.add_neighbours("eth0", [HOST[4]], HOST_MAC)
         linux.add_neighbours("ib0", [FIRST_PEER[4]], self.peers[0].mac)
-        linux.apply("nat: [{from: 198.18.1.0/24, out: eth0}]\nflows: {offload_above: 1}")
+        linux.apply(NAT + "flows: {offload_above: 1}")
+        self._linux = linux
 
     def _offload(self, case):
         """Through the real Linux, as any flow. Answers need their questions first."""
@@ -69,6 +75,28 @@ class Ours(Contender):
             self.load.start(self._source(each))
             wait_for(lambda: self._gauge("offloads") >= directions * case.flows, "all flows to be offloaded", 0.1)  # noqa: B023
             self.load.stop()
+
+    def times_to_offload(self, light, heavy, count):
+        """Under the default threshold: the seconds from when each of some flows turns heavy until it is offloaded."""
+        self._linux.apply(NAT)
+        self.load.shared.qpn = self.network.qpn
+        for port in range(1000, 1000 + count):
+            ends = {"source": str(FIRST_PEER[4]), "source_port": port, "destination": HOST[4], "destination_port": 7}
+            self.load.offer([flow_packet(ends["source"], ends["destination"], (port, 7))])
+
+            def is_offloaded(ends=ends):
+                return self.network.call("GetOffloads", tuples=[ends | {"protocol": 17}])["offloads"][0]["active"]
+
+            self.load.pace(light)
+            self.load.start(Source.INFINIBAND)
+            time.sleep(random.uniform(0.1, 0.2))  # to meet the meter's window anywhere
+            assert not is_offloaded(), "a light flow was offloaded"
+            self.load.pace(heavy)
+            start = time.perf_counter()
+            wait_for(is_offloaded, "the flow to be offloaded", 0.001)
+            yield time.perf_counter() - start
+            self.load.stop()
+            self.load.pace(None)
 
     def _meet(self, count):
         """The dataplane learns peers only from the wire. These offer no connected mode, like today's adapters."""

@@ -75,7 +75,7 @@ class Varlink:
 
 
 class Dataplane:
-    def __init__(self, command, directory, environment, descriptors, workers):
+    def __init__(self, command, directory, environment, descriptors, workers, log=None):
         """`descriptors` maps the devices' environment variables to what they inherit."""
         self.path = directory / "dataplane.sock"
         cpus = ",".join(map(str, cpus_for(workers)))
@@ -88,6 +88,7 @@ class Dataplane:
                 **{name: str(descriptor) for name, descriptor in descriptors.items()},
             },
             stdin=subprocess.PIPE,
+            stderr=log,
             pass_fds=descriptors.values(),
         )
         self.control = wait_for(self._connect, "the control socket")

@@ -37,9 +37,10 @@ class Rig:
         (directory / "config.yaml").write_text(CONFIG)
         Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
         build = BUILD / "dataplane"
-        self.dataplane = Dataplane(
-            [build / "appliance-dataplane"], directory, {"LD_PRELOAD": build / "libtest_devices.so"}, wires, 1
-        )
+        with (directory / "log").open("a") as log:
+            self.dataplane = Dataplane(
+                [build / "appliance-dataplane"], directory, {"LD_PRELOAD": build / "libtest_devices.so"}, wires, 1, log
+            )
 
     def start_daemon(self):
         with (self.directory / "log").open("a") as log:
