@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.lab.topology import CONNECTED, ETHERNET, GATEWAY_INFINIBAND
+from tests.lab.topology import CONNECTED, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
 from tests.lab.watch import CONNECTED_APART
 
@@ -47,8 +47,7 @@ def holdings(gateway, manager):
 @pytest.fixture
 def baseline(gateway, hosts, manager, watch):
     processes = [gateway.unit(unit, "MainPID") for unit in UNITS]
-    # The first traffic after a boot leaves about a hundred more buffers in use, once.
-    hosts.call("flood", of="ping", source=ETHERNET.name, address=CONNECTED.ipv4, count=1500, rate=300)
+    hosts.fill_send_ring()
     with watch():
         before = holdings(gateway, manager)
     yield

@@ -133,6 +133,7 @@ def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_
 
 @pytest.mark.slow
 def test_a_frozen_peer_costs_the_others_nothing_and_gives_its_buffers_back(lab, gateway, hosts, manager, watch):
+    hosts.fill_send_ring()
     with watch(CONNECTED_APART) as pings:
         before = gateway.ctl("counters")
         lab.link("freeze", CONNECTED.port)

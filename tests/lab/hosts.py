@@ -10,7 +10,7 @@ from typing import Any
 
 from .driver import Lab
 from .machine import Result
-from .topology import DATAGRAM, DATAGRAM_MTU_2K, DATAGRAM_MTU_4K, ENHANCED, ETHERNET, IPOIB_HOSTS, Node
+from .topology import CONNECTED, DATAGRAM, DATAGRAM_MTU_2K, DATAGRAM_MTU_4K, ENHANCED, ETHERNET, IPOIB_HOSTS, Node
 from .waiting import wait_until
 
 PARTITIONS_4K = "Default=0x7fff, ipoib, mtu=5 : ALL=full;\n"
@@ -29,6 +29,10 @@ class Hosts:
         """One ping with DF. The size is the IP packet's."""
         payload = size - (48 if ":" in address else 28)
         return self.guest.attempt(f"ip netns exec {source} ping -n -c 1 -W {patience} -M do -s {payload} {address}")
+
+    def fill_send_ring(self) -> None:
+        """Before buffers are counted. The gateway's virtio NIC holds on to the last 200 or so that it sent."""
+        self.call("flood", of="ping", source=ETHERNET.name, address=CONNECTED.ipv4, count=1500, rate=300)
 
     def tcp(self, source: Node, destination: Node, version: int = 4, **settings: object) -> Any:
         return self.traffic("tcp", source, destination, version, **settings)
