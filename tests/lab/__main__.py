@@ -7,7 +7,9 @@ from pathlib import Path
 
 from .driver import Lab
 from .errors import LabError
+from .machine import Machine
 from .paths import BUILT, CHECKOUT, DEFAULT_CONFIG, PAIR_CONFIGS
+from .waiting import wait_until
 
 GATEWAYS = ["gateway", "gateway2"]
 
@@ -52,6 +54,14 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def wait_for_links(guest: Machine) -> None:
+    """So that the first ping crosses. A config that never gets there is the caller's to look into."""
+    try:
+        wait_until(lambda: not guest.attempt("applianctl status").status, f"{guest.name} to be healthy", timeout=60)
+    except LabError:
+        print(f'lab: {guest.name} is up, but not healthy; see its "applianctl status"', file=sys.stderr)
+
+
 def main() -> int:
     arguments = parse_arguments()
     lab = Lab(callers_path(os.environ["LAB_DIR"]) if "LAB_DIR" in os.environ else BUILT / "run")
@@ -61,6 +71,8 @@ def main() -> int:
             lab.up(
                 arguments.config or first, arguments.partitions, arguments.capture, config2=arguments.config2 or second
             )
+            for guest in [lab.gateway, lab.gateway2][: 1 + lab.is_pair]:
+                wait_for_links(guest)
         case "run":
             result = getattr(lab, arguments.where).attempt(" ".join(arguments.command), timeout=None)
             sys.stdout.buffer.write(result.stdout.encode(errors="surrogateescape"))
