@@ -123,7 +123,9 @@ def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, fault):
     before = pair.second.counted("became_master")
     with transfers(hosts, pair.near, record, "failover"):
         cause()
-        wait_until(lambda: pair.second.counted("became_master") > before, "the backup to take over")
+        # Not by applianctl, which would take half of the backup's one emulated CPU just when it is needed.
+        wait_until(lambda: pair.second.guest.run("ip -brief address show to 198.51.100.1"), "the backup to take over")
+    assert pair.second.counted("became_master") > before
     with transfers(hosts, pair.near, record, "failback"):
         mend()
         pair.settle()
@@ -180,6 +182,32 @@ def test_two_groups_make_both_active(pair, hosts):
     pair.first.ctl("drain")
     pair.wait_for("drained drained", "master master")
     hosts.wait_until_reachable()
+
+
+@slow
+def test_two_plain_gateways_share_the_load_as_the_manual_says(pair, hosts):
+    gateways = pair.first, pair.second
+    for gateway in gateways:
+        gateway.apply(gateway.first_config.partition("redundancy:")[0])
+
+    def carried():
+        links = (gateway.ctl("counters")["links"]["ib0"] for gateway in gateways)
+        return [link[way] for link in links for way in ("rx_bytes", "tx_bytes")]
+
+    def has_used_both_each_way():
+        for ends in (ETHERNET, DATAGRAM), (DATAGRAM, ETHERNET):
+            hosts.tcp(*ends, size=500_000)
+        return all(now - then > 500_000 for now, then in zip(carried(), before, strict=True))
+
+    subnets, before = {ETHERNET: "192.0.2", DATAGRAM: "198.51.100"}, carried()
+    try:
+        for host, subnet in subnets.items():
+            hosts.run(host, "sysctl net.ipv4.fib_multipath_hash_policy=1 net.ipv4.fib_multipath_use_neigh=1")
+            hosts.run(host, f"ip route replace default nexthop via {subnet}.2 nexthop via {subnet}.3")
+        wait_until(has_used_both_each_way, "flows to pass both gateways", timeout=600)
+    finally:
+        for host, subnet in subnets.items():
+            hosts.run(host, f"ip route replace default via {subnet}.1")
 
 
 @slow
