@@ -45,6 +45,7 @@ def test_the_campus_hears_of_the_cluster_while_it_is_up_and_its_routes_forward(c
     wait_until(lambda: " Up " in hosts.guest.run("birdc show bfd sessions"), "BFD")
     gateway.wait_until_healthy()
     assert "192.0.2.10 in AS 64496 is established; 10000 routes learnt" in gateway.guest.run("applianctl status")
+    assert "BGP state = Established" in gateway.guest.run("vtysh -c 'show bgp neighbors 192.0.2.10'")
 
     lab.link("down", GATEWAY_INFINIBAND.port)
     wait_until(lambda: not heard_of(hosts), "our subnets to be withdrawn")

@@ -17,6 +17,7 @@ BUILD = CHECKOUT / "build"
 CONFIG = DEFAULT_CONFIG.read_text()
 MANAGED = CONFIG + 'management: {port: "00:0a.0"}\n'
 MANAGEMENT_ADDRESS = "203.0.113.2"
+TRUSTING = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR -o BatchMode=yes"
 
 
 def sh(*command, **options):
@@ -59,8 +60,7 @@ def make_key(lab):
 
 
 def ssh(lab, source, address, command="hostname", options="-i /run/key", patience=120):
-    lax = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR -o BatchMode=yes"
-    client = f"ssh {lax} -o ConnectTimeout={patience} {options}"
+    client = f"ssh {TRUSTING} -o ConnectTimeout={patience} {options}"
     return lab.hosts.attempt(f"ip netns exec {source} {client} root@{address} {command}")
 
 

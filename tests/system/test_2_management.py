@@ -1,11 +1,12 @@
 """The management port, with a desk behind its router."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.lab.gateway import SERVICES
-from tests.lab.topology import ETHERNET, GATEWAY_ETHERNET
+from tests.lab.topology import ENHANCED, ETHERNET, GATEWAY_ETHERNET
 from tests.lab.waiting import wait_until
 
 from .machines import CONFIG, MANAGED, MANAGEMENT_ADDRESS, ssh
@@ -57,6 +58,15 @@ def test_nothing_passes_between_it_and_the_links(lab, gateway, hosts):
     assert hosts.ping("desk", MANAGEMENT_ADDRESS).status == 0
     after = echoes_received(ETHERNET), gateway.guest.run("nstat -asz IcmpInEchos").split()[-2]
     assert (after[0], int(after[1])) == (before[0], int(before[1]) + 1)
+
+
+@pytest.mark.slow
+def test_a_capture_streams_through_ssh(lab, hosts):
+    command = "applianctl capture ib0 icmp -c 2 -t 5m -w - | tcpdump -nr -"
+    with ThreadPoolExecutor(1) as background:
+        capture = background.submit(ssh, lab, "desk", MANAGEMENT_ADDRESS, command)
+        wait_until(lambda: hosts.ping(ETHERNET, ENHANCED.ipv4) and capture.done(), "the capture to end")
+    assert capture.result().stdout.count("ICMP echo") == 2
 
 
 def test_the_dataplane_never_takes_it_under_another_name(gateway):

@@ -11,7 +11,17 @@ from tests.lab.machine import BOOT_TIMEOUT
 from tests.lab.topology import CONNECTED, ETHERNET
 from tests.lab.waiting import wait_until
 
-from .machines import BUILD, CHECKOUT, ask_across_reboots, assert_forwards, reboot_by, sh, wait_for_console
+from .machines import (
+    BUILD,
+    CHECKOUT,
+    MANAGEMENT_ADDRESS,
+    TRUSTING,
+    ask_across_reboots,
+    assert_forwards,
+    reboot_by,
+    sh,
+    wait_for_console,
+)
 
 BUNDLE = BUILD / "appliance.raucb"
 UPGRADE = "applianctl upgrade /mnt/bundle.raucb"
@@ -102,6 +112,27 @@ def test_an_upgrade_lasts_and_can_be_undone(lab, gateway, hosts, bundle):
 
 
 @pytest.mark.slow
+def test_the_manuals_ways_to_a_new_key_an_extension_and_a_kernel_option(lab, gateway, bundle, tmp_path):
+    sh(CHECKOUT / "image/build-keys", tmp_path / "keys")
+    sh(CHECKOUT / "image/build-bundle", BUILD / "image/work/root.squashfs", tmp_path / "keys", bundle)
+    shutil.copy(tmp_path / "keys/signing.pem", lab.share)
+    copy = f"scp {TRUSTING} -i /run/key /mnt/signing.pem root@{MANAGEMENT_ADDRESS}:/var/tmp/"
+    lab.hosts.run(f"ip netns exec desk {copy}")
+    gateway.guest.run("""set -e; cd /var/lib/extensions
+        install -D /bin/echo live/usr/bin/live-tool
+        echo ID=_any | install -D /dev/stdin live/usr/lib/extension-release.d/extension-release.live
+        systemd-sysext refresh; live-tool
+        grub-editenv /efi/grub/grubenv set kernel_options="site.one=1 site.two=2"
+        cd /var/tmp; mount --bind signing.pem /etc/rauc/keyring.pem; systemctl restart rauc""")
+    old, _ = slots(gateway)
+    reboot_by(gateway, UPGRADE)
+    wait_until_proven(gateway)
+    assert slots(gateway)[0] != old
+    assert " site.one=1 site.two=2" in gateway.guest.run("cat /proc/cmdline")
+    gateway.guest.run("grub-editenv /efi/grub/grubenv unset kernel_options")
+
+
+@pytest.mark.slow
 def test_a_power_cut_while_writing_leaves_the_old_system(lab, gateway, hosts, bundle):
     old, _ = slots(gateway)
     spare = "b" if old == "a" else "a"
@@ -147,6 +178,8 @@ def test_a_system_that_does_not_become_healthy_is_rolled_back(lab, gateway, host
     lab.wait_for_gateway(lab.gateway)
     assert slots(gateway) == (old, "failed")
     assert reason in gateway.complaints()
+    gateway.guest.run("rauc status mark-bad other")
+    wait_until(lambda: reason not in gateway.complaints(), "the warning to go")
     assert_forwards(gateway, hosts)
 
 
