@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.topology import DATAGRAM, GATEWAY_INFINIBAND
+from tests.lab.topology import DATAGRAM, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
 
 from .examples import example
@@ -29,6 +29,12 @@ def sessions(gateway):
 def heard_of(hosts):
     lines = hosts.guest.run("birdc show route where source = RTS_BGP").splitlines()
     return {line.split()[0] for line in lines if "unicast" in line}
+
+
+def ipv6_connections(hosts):
+    """A new session has new ports. BIRD's own "since" is no witness: it varies from one query to the next."""
+    lines = hosts.run(ETHERNET, "ss -6Htn state established '( sport 179 or dport 179 )'").splitlines()
+    return [line.split()[2:4] for line in lines]
 
 
 def learnt(gateway):
@@ -63,13 +69,12 @@ def test_the_campus_hears_of_the_cluster_while_it_is_up_and_its_routes_forward(c
 
 
 def test_a_sites_own_file_is_checked_and_added_while_the_other_session_stays_up(campus, gateway, hosts):
-    def since():
-        return hosts.guest.run("birdc show protocols six")
-
     campus(2, "secret")
     gateway.apply(example("bgp.yaml"))
     wait_until(lambda: learnt(gateway) == [0, 1], "the session that needs no password")
-    before, forwarding = since(), gateway.guest.run("sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding")
+    wait_until(lambda: len(ipv6_connections(hosts)) == 1, "one connection to be left, if both sides dialled")
+    before = ipv6_connections(hosts)
+    forwarding = gateway.guest.run("sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding")
     config = example("bgp.yaml") + "frr: {include: /run/site-frr.conf}\n"
 
     gateway.guest.run("printf 'router bgp 64512\\n nonsense\\n' >/run/site-frr.conf")
@@ -83,5 +88,5 @@ def test_a_sites_own_file_is_checked_and_added_while_the_other_session_stays_up(
     assert hosts.ping(DATAGRAM, FAR[0]).status == 0
     gateway.guest.run("systemctl restart applianced")
     gateway.wait_until_healthy()
-    assert since() == before
+    assert ipv6_connections(hosts) == before
     assert gateway.guest.run("sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding") == forwarding
