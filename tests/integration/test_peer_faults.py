@@ -110,9 +110,21 @@ def test_one_packet_from_a_host_with_another_qpn_brings_back_all_its_addresses(g
     assert peer_at(gateway, ENHANCED)["link_address"] != before["link_address"]
 
 
+@pytest.fixture
+def unmute(manager, hosts):
+    """The datagram host sends nothing until this is called. One router solicitation would earn it a path."""
+
+    def unmute():
+        hosts.guest.attempt(f"tc -n {DATAGRAM} qdisc delete dev {DATAGRAM.interface} root")
+
+    hosts.guest.run(f"tc -n {DATAGRAM} qdisc add dev {DATAGRAM.interface} root pfifo limit 0")
+    yield unmute
+    unmute()
+
+
 @pytest.mark.slow
 def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_it_began(
-    manager, cold, gateway, hosts, watch
+    manager, unmute, cold, gateway, hosts, watch
 ):
     def claim(host, address):
         settings = {"source": host.name, "interface": host.interface, "address": address}
@@ -122,6 +134,7 @@ def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_
 
     with watch({ENHANCED.ipv4: 100}) as pings:
         manager.stop()
+        unmute()
         [moved] = wait_until(lambda: claim(DATAGRAM, ENHANCED.ipv4), "the address to move")
         assert moved["lid"] is None
         pings.mark()
