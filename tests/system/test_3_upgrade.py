@@ -118,7 +118,7 @@ def test_the_manuals_ways_to_a_new_key_an_extension_and_a_kernel_option(lab, gat
     shutil.copy(tmp_path / "keys/signing.pem", lab.share)
     copy = f"scp {TRUSTING} -i /run/key /mnt/signing.pem root@{MANAGEMENT_ADDRESS}:/var/tmp/"
     lab.hosts.run(f"ip netns exec desk {copy}")
-    gateway.guest.run("""set -e; cd /var/lib/extensions
+    gateway.guest.run("""set -e; mkdir -p /var/lib/extensions; cd /var/lib/extensions
         install -D /bin/echo live/usr/bin/live-tool
         echo ID=_any | install -D /dev/stdin live/usr/lib/extension-release.d/extension-release.live
         systemd-sysext refresh; live-tool
