@@ -1,5 +1,7 @@
 """IP and InfiniBand addresses."""
 
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from ipaddress import (
     IPv4Address,
@@ -50,6 +52,16 @@ def is_never_routed(prefix: IPNetwork) -> bool:
     return prefix.is_loopback or prefix.is_multicast or (prefix.version == 6 and prefix.is_link_local)
 
 
+def is_martian(address: IPAddress) -> bool:
+    """Whether the dataplane drops every packet from or to this unicast address."""
+    return address.packed[0] == 0 or int(address) == 2**32 - 1 if address.version == 4 else int(address) >> 64 == 0
+
+
+def is_mapped(prefix: IPNetwork) -> bool:
+    """Whether it holds only IPv4 addresses in their IPv6 form, which no packet may carry."""
+    return prefix.version == 6 and prefix.prefixlen >= 96 and int(prefix.network_address) >> 32 == 0xFFFF
+
+
 def looks_like_gid(address: IPAddress) -> bool:
     """A host's link-local address ends in its GUID too, but with the universal bit flipped, which no vendor's has."""
     return int(address) >> 64 == 0xFE80 << 48 and not int(address) >> 57 & 1 and int(address) >> 40 & 0xFFFFFF > 0
@@ -73,8 +85,48 @@ class AddressRange:
     def __contains__(self, address: IPAddress) -> bool:
         return address.version == self.version and int(self.first) <= int(address) <= int(self.last)
 
+    def __iter__(self) -> Iterator[IPAddress]:
+        return (self.first + number for number in range(self.num_addresses))
+
     def __str__(self) -> str:
         return f"{self.first}-{self.last}"
+
+
+def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The same numbers as the fewest spans, in order. Both ends are part of a span."""
+    found: list[tuple[int, int]] = []
+    for first, last in sorted(spans):
+        if found and first <= found[-1][1] + 1:
+            found[-1] = found[-1][0], max(last, found[-1][1])
+        else:
+            found.append((first, last))
+    return found
+
+
+def span_of(prefix: IPNetwork) -> tuple[int, int]:
+    first = int(prefix.network_address)
+    return first, first + (1 << prefix.max_prefixlen - prefix.prefixlen) - 1
+
+
+class Ranges:
+    """The addresses of many prefixes, for quick questions."""
+
+    def __init__(self, prefixes: Iterable[IPNetwork]) -> None:
+        given = list(prefixes)
+        self.spans = {version: merged(span_of(each) for each in given if each.version == version) for version in (4, 6)}
+
+    def _last_up_to(self, version: int, number: int) -> int:
+        """The end of the last span that begins at or below the number."""
+        place = bisect_right(self.spans[version], number, key=lambda span: span[0])
+        return self.spans[version][place - 1][1] if place else -1
+
+    def covers(self, prefix: IPNetwork) -> bool:
+        first, last = span_of(prefix)
+        return self._last_up_to(prefix.version, first) >= last
+
+    def overlaps(self, prefix: IPNetwork) -> bool:
+        first, last = span_of(prefix)
+        return self._last_up_to(prefix.version, last) >= first
 
 
 def prefixes_of(hosts: IPNetwork | AddressRange) -> list[IPNetwork]:

@@ -145,6 +145,7 @@ class Document:
         self.text = text
         self.file = file
         self.mistakes: list[Mistake] = []
+        self.origins: list[tuple[object, Fields]] = []  # parts of the config, and where each was read
         self._lines = text.split("\n")
         self.root = self._compose()
 
@@ -274,6 +275,11 @@ class Fields:
 
     def note(self, key: str, message: str, hint: str) -> None:
         self._document.note(self.nodes[key], message, hint)
+
+    def gave(self, item: T) -> T:
+        """Notes that this part of the config was read here, so that a conflict in it can be pointed at."""
+        self._document.origins.append((item, self))
+        return item
 
     def lacks(self, key: str) -> bool:
         """Whether to complain of a missing key. A misspelt or blank one has had its complaint."""

@@ -18,7 +18,7 @@ from appliance.config.model import (
     Rule,
     format_match,
 )
-from appliance.config.reader import read_config
+from appliance.config.reader import read_stored_config
 from appliance.config.redundancy import group_nodes
 from appliance.errors import Refused, listed
 
@@ -133,7 +133,7 @@ def _unusual() -> Refused:
 def _verified(text: str, meant: Config) -> tuple[str, Config]:
     """The reader judges the result, so a command is held to the same rules as the file."""
     try:
-        config = read_config(text, "")
+        config = read_stored_config(text, "")
     except InvalidConfig as invalid:
         first = invalid.mistakes[0]
         raise (_unusual() if "YAML" in first.message else Refused(first.message, first.hint)) from None

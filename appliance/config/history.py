@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -58,10 +59,11 @@ class History:
             reach = f"goes back to revision {len(found) - 1}" if len(found) > 1 else "holds no earlier config"
             raise Refused(f"there is no revision {number}: the history {reach}", 'see "applianctl config history"')
         entry, path = found[number]
-        try:
-            return entry, path.read_text().partition("\n")[2]
-        except (OSError, ValueError) as error:
-            raise Refused(f"cannot read {path}: {error}") from None
+        return entry, _read_text(path)
+
+    def texts(self) -> Iterator[str]:
+        """The latest first. Unlike the others, this passes over no file."""
+        return map(_read_text, self._files())
 
     @property
     def settings(self) -> tuple[Setting, ...]:
@@ -94,6 +96,13 @@ class History:
 
     def _files(self) -> list[Path]:
         return sorted(self._directory.glob(f"{'[0-9]' * 8}.yaml"), reverse=True)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text().partition("\n")[2]
+    except (OSError, ValueError) as error:
+        raise Refused(f"cannot read {path}: {error}") from None
 
 
 def _read_entry(path: Path) -> Entry | None:

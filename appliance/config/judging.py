@@ -1,7 +1,6 @@
 """Reads the sections on traffic that Linux judges: `nat`, `firewall` and `flows`."""
 
 import re
-from ipaddress import ip_network
 
 from ruamel.yaml.nodes import MappingNode, Node
 
@@ -108,7 +107,7 @@ def _read_nat_rule(document: Document, links: Links, node: Node, taken: set[tupl
         return None
 
     version = sources[0].version
-    for key, others in (("from", sources), ("except", exceptions), ("pool", [pool] if pool else [])):
+    for key, others in (("from", sources), ("pool", [pool] if pool else [])):
         if any(each.version != version for each in others):
             fields.note(key, "this NAT rule mixes IPv4 and IPv6", "write one for each")
     own = [each for each in out.addresses if each.version == version and not each.is_link_local]
@@ -116,13 +115,14 @@ def _read_nat_rule(document: Document, links: Links, node: Node, taken: set[tupl
         fields.note("out", f"{out.name} has no IPv{version} address", "give it one")
     if all(any(covers(each.network, source) for each in own) for source in sources):
         fields.note("out", f"{sources[0]} is on {out.name} itself", "name the link that leads to the world")
-    for clash in (each for each in links.subnets if pool and each.own.ip in pool and each.link != out.name):
+    elsewhere = (each for each in links.subnets if each.vrf is None and each.link != out.name)
+    for clash in (each for each in elsewhere if pool and each.own.ip in pool):
         fields.note("pool", f"{clash.own.ip} is the address of {clash.link}", f"use addresses that lead to {out.name}")
 
     rule = NatRule(sources, out.name, exceptions, pool)
     items = document.items(fields.nodes.get("forward"), "forward", _FORWARD_EXAMPLE)
     forwards = (_read_forward(document, links, item, rule, taken) for item in items)
-    return NatRule(sources, out.name, exceptions, pool, tuple(filter(None, forwards)))
+    return fields.gave(NatRule(sources, out.name, exceptions, pool, tuple(filter(None, forwards))))
 
 
 def _read_forward(
@@ -146,14 +146,15 @@ def _read_forward(
         fields.note("to", f"{host} is the gateway's own address", "name a host behind it")
     elif not any(host in source for source in rule.sources):
         fields.note("to", f"{host} is not among the hosts of this NAT rule", 'name one that "from:" covers')
-    if address and own.get(address) != rule.out and not (rule.pool and address in rule.pool):
+    ours = own | {each.address: each.link for each in links.virtual}
+    if address and ours.get(address) != rule.out and not (rule.pool and address in rule.pool):
         fields.note("address", f"{address} is neither on {rule.out} nor in the pool", "name one that is")
     elif address and address.version != host.version:
         fields.note("address", "this port forward mixes IPv4 and IPv6", "use addresses of one kind")
     if (key := (rule.out, host.version, address, protocol, port)) in taken:
         fields.note("port", f"{protocol} port {port} is forwarded already", "use another")
     taken.add(key)
-    return PortForward(protocol, port, host, target[1] or port, address)
+    return fields.gave(PortForward(protocol, port, host, target[1] or port, address))
 
 
 # firewall
@@ -213,13 +214,12 @@ def _read_rule(document: Document, links: Links, node: Node) -> FirewallRule | N
         fields.note("ports", f"{portless[0]} has no ports", "give it a rule of its own")
     if not source.versions & destination.versions:
         fields.note("to", "one end is IPv4 and the other IPv6", "use addresses of one kind")
-    if len(source.links) == 1 and source.links == destination.links:
-        fields.note("to", f"traffic within {source.links[0]} is not filtered", "name two different links")
     for key, party in (("from", source), ("to", destination)):
-        own = [subnet.own.ip for subnet in links.subnets if ip_network(subnet.own.ip) in party.prefixes]
+        hosts = {each.network_address for each in party.prefixes if each.prefixlen == each.max_prefixlen}
+        own = [subnet.own.ip for subnet in links.subnets if subnet.own.ip in hosts] if hosts else []
         if own:
             fields.note(key, f"{own[0]} is the gateway's own address", "rules apply only to what it forwards")
-    return FirewallRule(action, source, destination, protocols or (("tcp", "udp") if ports else ()), ports)
+    return fields.gave(FirewallRule(action, source, destination, protocols or (("tcp", "udp") if ports else ()), ports))
 
 
 def read_flows(document: Document, node: Node | None) -> FlowsConfig:

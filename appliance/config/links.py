@@ -26,6 +26,7 @@ from appliance.config.model import (
     Mode,
     NamedPort,
     ReversePath,
+    VirtualAddress,
 )
 from appliance.errors import Refused, suggestion
 
@@ -81,6 +82,7 @@ class Links:
         self.links: dict[str, LinkConfig] = {}
         self.bridges: dict[str, BridgeConfig] = {}
         self.subnets: list[Subnet] = []
+        self.virtual: list[VirtualAddress] = []  # once `redundancy` has been read
         self.are_subnets_complete = True
         self._document = document
         self._fields: dict[str, Fields] = {}
@@ -151,6 +153,7 @@ class Links:
 
     def _open(self, name: str, node: Node, own_keys: tuple[str, ...], example: str) -> Fields:
         fields = self._fields[name] = self._document.fields(node, name, (*own_keys, *_TWIN_KEYS), example)
+        fields.gave(name)
         return fields
 
     def _ports(self, fields: Fields, parse: Callable[[str], T]) -> tuple[T, ...]:
@@ -174,9 +177,8 @@ class Links:
         driver = fields.get("driver", _parse_driver) or Driver.AUTO
         addresses, vrf, reverse_path = self._twin_settings(name, fields, may_use_dhcp=True)
         given = fields.nodes.get("addresses")
-        uses_dhcp = given is not None and any(
-            map(_is_dhcp, given.value if isinstance(given, SequenceNode) else [given])
-        )
+        is_lease = [*map(_is_dhcp, given.value if isinstance(given, SequenceNode) else [given] if given else [])]
+        uses_dhcp = any(is_lease)
 
         if uses_dhcp and vrf:
             fields.note(
@@ -222,6 +224,7 @@ class Links:
             uses_dhcp=uses_dhcp,
             more_ports=ports[1:],
             bond=bond,
+            lease_place=is_lease.index(True) if uses_dhcp else 0,
         )
 
     def _infiniband(self, key: Node, node: Node) -> None:

@@ -132,6 +132,7 @@ class EthernetConfig:
     uses_dhcp: bool = False
     more_ports: tuple[EthernetPort, ...] = ()
     bond: Bond | None = None  # set if there are more
+    lease_place: int = 0  # how many of the addresses come before the one from DHCP
 
     @property
     def ports(self) -> tuple[EthernetPort, ...]:
@@ -310,6 +311,7 @@ class NatRule:
     exceptions: tuple[IPNetwork, ...] = ()
     pool: AddressRange | None = None
     forwards: tuple[PortForward, ...] = ()
+    is_blocked: bool = False  # no address of its pool is free, so nothing may leave by it
 
 
 @dataclass(frozen=True, slots=True)
@@ -445,8 +447,8 @@ class Config:
     def pool_on(self, name: str) -> frozenset[IPInterface]:
         """The addresses that a twin has only for NAT's sake."""
         own = {each.ip for link in self.twinned for each in link.addresses if link.name == name}
-        pools = (nat.pool for nat in self.nat if nat.pool and nat.out == name)
-        addresses = {pool.first + number for pool in pools for number in range(pool.num_addresses)}
+        pools = (nat.pool for nat in self.nat if nat.pool and nat.out == name and not nat.is_blocked)
+        addresses = {address for pool in pools for address in pool}
         return frozenset(map(ip_interface, addresses - own - {*self.virtual_on(name)}))
 
 

@@ -4,6 +4,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from appliance.addresses import IPAddress, IPNetwork, is_never_routed, prefixes_of
 from appliance.config import values
+from appliance.config.conflicts import find_conflicts
 from appliance.config.document import Document, Fields, InvalidConfig
 from appliance.config.judging import read_firewall, read_flows, read_nat
 from appliance.config.links import Links, check_ipv6_mtu, first_ipv6, parse_vrf
@@ -69,7 +70,23 @@ _ROUTE_EXAMPLE = "- {to: default, via: 192.0.2.254}"
 
 
 def read_config(text: str, file: str) -> Config:
+    """For a config that somebody proposes."""
     document = Document(text, file)
+    config = _read(document)
+    if conflicts := find_conflicts(config):
+        origins = dict(document.origins)
+        for each in conflicts:
+            origins[each.item].note(each.key, each.message, each.hint)
+        raise InvalidConfig(document.mistakes)
+    return config
+
+
+def read_stored_config(text: str, file: str) -> Config:
+    """For a config that an earlier release may have accepted. It must still open, whatever conflicts it has."""
+    return _read(Document(text, file))
+
+
+def _read(document: Document) -> Config:
     config = _Reader(document).read()
     if document.mistakes:
         raise InvalidConfig(document.mistakes)
@@ -105,6 +122,7 @@ class _Reader:
             self._rule(node)
         for node in document.items(top.nodes.get("routes"), "routes", _ROUTE_EXAMPLE):
             self._route(node)
+        redundancy = read_redundancy(document, self._links, top.nodes.get("redundancy"))
         return Config(
             links=tuple(self._links.links.values()),
             bridges=tuple(self._links.bridges.values()),
@@ -124,7 +142,7 @@ class _Reader:
             dns=read_dns(document, self._links, top.nodes.get("dns")),
             bgp=read_bgp(document, self._links, top.nodes.get("bgp")),
             frr=read_frr(document, self._links, top.nodes.get("frr")),
-            redundancy=read_redundancy(document, self._links, top.nodes.get("redundancy")),
+            redundancy=redundancy,
             lldp=bool(top.get("lldp", values.parse_switch)),
         )
 
@@ -192,7 +210,7 @@ class _Reader:
             if (subnet.own.network, subnet.vrf) == (to, link.vrf):
                 hint = "remove the route; to limit the MTU, use peers"
                 fields.note("to", f"{to} is the subnet of {subnet.link}", hint)
-        route = RouteConfig(to, link.name, via, mtu, metric or DEFAULT_METRIC, link.vrf)
+        route = fields.gave(RouteConfig(to, link.name, via, mtu, metric or DEFAULT_METRIC, link.vrf))
         equals = self._routes.setdefault((link.vrf, to, route.metric), [])
         if equals:
             _check_sharing(fields, route, equals)

@@ -62,6 +62,7 @@ def read_redundancy(document: Document, links: Links, node: Node | None) -> tupl
             document.note(item, f"there can be only {MAX_REDUNDANCY_GROUPS} groups", "put more addresses in each")
         else:
             groups.append(RedundancyGroup(number, tuple(addresses), priority or DEFAULT_PRIORITY, failback, is_standby))
+    links.virtual = [each for group in groups for each in group.addresses]
     return tuple(groups)
 
 

@@ -72,7 +72,7 @@ def _read_neighbours(document: Document, links: Links, bgp: Fields) -> tuple[Bgp
         elif len(found) == MAX_BGP_NEIGHBOURS:
             fields.note("address", f"there can be only {MAX_BGP_NEIGHBOURS} neighbours", 'put the others in "frr:"')
         elif holders:
-            found.append(BgpNeighbour(address, number, holders[0].link, uses_bfd))
+            found.append(fields.gave(BgpNeighbour(address, number, holders[0].link, uses_bfd)))
         elif links.are_subnets_complete:
             hint = 'use a router that shares a subnet with the gateway, or set it up in "frr:"'
             fields.note("address", f"{address} is not in a subnet of the default VRF", hint)

@@ -124,7 +124,7 @@ def read_dhcp(document: Document, links: Links, node: Node | None) -> tuple[Dhcp
         )
         if len(document.mistakes) == earlier_mistakes:
             _check_dhcp(document, key, fields, dhcp, own)
-        found.append(dhcp)
+        found.append(fields.gave(dhcp))
     return tuple(found)
 
 
@@ -169,7 +169,7 @@ def _read_leases(document: Document, fields: Fields, own: Sequence[IPInterface])
             if value and value in seen:
                 each.note(key, f"{value} is in another lease already", "keep one of the two")
             seen.add(value)
-        leases.append(FixedLease(client, address, name))
+        leases.append(each.gave(FixedLease(client, address, name)))
     return tuple(leases)
 
 
@@ -183,4 +183,4 @@ def read_dns(document: Document, links: Links, node: Node | None) -> DnsConfig:
         fields.note("servers", "no link may ask the DNS forwarder", 'add "links:"')
     if own := next((subnet.own.ip for subnet in links.subnets if subnet.own.ip in dns.servers), None):
         fields.note("servers", f"{own} is the gateway's own address", "name the servers that it is to ask")
-    return dns
+    return fields.gave(dns)

@@ -7,7 +7,7 @@ from pathlib import Path
 from appliance.config.document import InvalidConfig
 from appliance.config.history import History
 from appliance.config.model import FORMAT_VERSION, Config
-from appliance.config.reader import read_config
+from appliance.config.reader import read_stored_config
 from appliance.config.store import read_text
 from appliance.errors import Refused
 
@@ -23,7 +23,7 @@ class Loaded:
 def load_if_sound(file: Path) -> Loaded | None:
     with suppress(Refused):
         text = read_text(file)
-        return Loaded(text, read_config(text, str(file)))
+        return Loaded(text, read_stored_config(text, str(file)))
     return None
 
 
@@ -34,7 +34,7 @@ def choose_config(file: Path, running: Loaded | None) -> tuple[Loaded, str | Non
         return running or Loaded(), f'there is no {file}, so {instead}; run "applianctl setup" or "config apply FILE"'
     try:
         text = read_text(file)
-        return running if running and text == running.text else Loaded(text, read_config(text, str(file))), None
+        return running if running and text == running.text else Loaded(text, read_stored_config(text, str(file))), None
     except InvalidConfig as invalid:
         first = invalid.mistakes[0]
         fault = f"{first.file}:{first.line}: {first.message}"
@@ -47,8 +47,9 @@ def choose_config(file: Path, running: Loaded | None) -> tuple[Loaded, str | Non
 
 
 def _last_good(history: History) -> Loaded | None:
-    for number in range(len(history.entries())):
-        with suppress(Refused):
-            if (text := history.revision(number)[1]) != EMPTY_CONFIG:
-                return Loaded(text, read_config(text, f"revision {number}"))
+    """The config that ran last. If that cannot be read, none runs, since an older one may forbid less."""
+    with suppress(Refused):
+        for text in history.texts():
+            if text != EMPTY_CONFIG:
+                return Loaded(text, read_stored_config(text, "the history"))
     return None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from appliance.config.advice import advice
 from appliance.config.history import Entry
 from appliance.config.model import Config
-from appliance.config.reader import read_config
+from appliance.config.reader import read_config, read_stored_config
 from appliance.config.store import read_text, set_aside
 from appliance.daemon import reports, transaction
 from appliance.daemon.logs import log
@@ -39,7 +39,7 @@ async def diff(service: Service, text: str | None = None, file: str | None = Non
         text, file = service.history.revision(revision)[1], f"revision {revision}"
     elif text is None:
         text, file = read_text(service.config_file), str(service.config_file)
-    config = await asyncio.to_thread(read_config, text, file or "new")
+    config = await asyncio.to_thread(read_config if warns else read_stored_config, text, file or "new")
     return {
         "differs": text != service.text,
         "settings_differ": config != service.config,
@@ -60,7 +60,7 @@ async def roll_back(service: Service, order: Order, revision: int = 1) -> Json:
     running = service.text
     await asyncio.to_thread(service.record, Entry("found running"))
     earlier, text = service.history.revision(revision)
-    config = await asyncio.to_thread(read_config, text, f"revision {revision}")
+    config = await asyncio.to_thread(read_stored_config, text, f"revision {revision}")
     entry = Entry(f"config rollback {revision}", order.user, earlier.settings)
     return await _replace(service, order, text, config, entry, running=running)
 
@@ -94,7 +94,7 @@ async def _undo(service: Service) -> None:
     if waiting is None or service.fallback.seconds_left:
         return
     text = service.fallback.text()
-    config = await asyncio.to_thread(read_config, text, "the fallback")
+    config = await asyncio.to_thread(read_stored_config, text, "the fallback")
     with suppress(Refused):
         await asyncio.to_thread(set_aside, service.config_file, (text, service.text))
     await asyncio.to_thread(service.fallback.restore)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from appliance.config import values
 from appliance.config.history import Entry
 from appliance.config.model import Config
-from appliance.config.reader import read_config
+from appliance.config.reader import read_stored_config
 from appliance.config.store import StagedFile, read_text
 from appliance.daemon.logs import log
 from appliance.daemon.service import Service
@@ -49,7 +49,7 @@ def base(service: Service) -> tuple[str, Config]:
     if not path.exists() or (text := read_text(path)) == service.text:
         return service.text, service.config
     try:
-        if read_config(text, str(path)) == service.config:
+        if read_stored_config(text, str(path)) == service.config:
             return text, service.config
     except Refused:
         pass

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from appliance.addresses import IPAddress, IPInterface
 from appliance.config import values
-from appliance.config.model import Config, RouteConfig, uses_dhcp
+from appliance.config.model import Config, EthernetConfig, LinkConfig, RouteConfig, uses_dhcp
 from appliance.errors import Refused
 
 # Above a configured route's by default.
@@ -49,14 +49,16 @@ def read_leases(run_directory: Path, config: Config) -> dict[str, Lease]:
     }
 
 
+def _with_lease(link: LinkConfig, lease: Lease) -> LinkConfig:
+    place = link.lease_place if isinstance(link, EthernetConfig) else 0
+    return replace(link, addresses=(*link.addresses[:place], lease.address, *link.addresses[place:]))
+
+
 def with_leases(config: Config, leases: Mapping[str, Lease]) -> Config:
     """As if each had been written into the config."""
     if not leases:
         return config
-    links = tuple(
-        replace(link, addresses=(leases[link.name].address, *link.addresses)) if link.name in leases else link
-        for link in config.links
-    )
+    links = tuple(_with_lease(link, leases[link.name]) if link.name in leases else link for link in config.links)
     routes = tuple(
         RouteConfig(values.default_route(4), name, lease.router, metric=_METRIC + number)
         for number, (name, lease) in enumerate(leases.items())
