@@ -47,6 +47,7 @@ demo: lab
 	python3 -m tests.lab.demo
 
 test: check lab image deb
+	python3 -m pytest tests/stack
 	python3 -m pytest tests/integration
 	python3 -m pytest tests/redundancy
 	python3 -m pytest tests/system

@@ -45,6 +45,7 @@ sources = files(
   'base/index.c',
   'base/packet.c',
   'base/workers.c',
+  'tables/filters.c',
   'tables/groups.c',
   'tables/links.c',
   'tables/listeners.c',
@@ -68,6 +69,7 @@ sources = files(
   'ip/check.c',
   'ip/cut.c',
   'ip/exit.c',
+  'ip/filter.c',
   'ip/fit.c',
   'ip/flows.c',
   'ip/forward.c',
@@ -95,6 +97,7 @@ sources = files(
   'worker/worker.c',
   'twin/bridge.c',
   'twin/framing.c',
+  'twin/gate.c',
   'twin/loop_guard.c',
   'twin/relay.c',
   'twin/resolution.c',
@@ -111,6 +114,7 @@ sources = files(
   'control/connections.c',
   'control/events.c',
   'control/fabric.c',
+  'control/filters.c',
   'control/judging.c',
   'control/links.c',
   'control/method.c',
@@ -124,6 +128,7 @@ sources = files(
   'control/watchdog.c',
 )
 libraries = [dpdk, bonding, verbs, pcap, dependency('libmnl'), dependency('libsystemd', version: '>=257'), dependency('threads')]
+libraries += meson.get_compiler('c').find_library('m')
 
 program = executable('appliance-dataplane', 'main.c', sources, dependencies: libraries, install: true, install_dir: 'sbin')
 

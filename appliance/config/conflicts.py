@@ -9,7 +9,7 @@ from ipaddress import ip_network
 from itertools import groupby
 
 from appliance.addresses import AddressRange, IPAddress, is_martian
-from appliance.config.model import Config, NatRule, format_match
+from appliance.config.model import MAX_FILTERED_VALUES, Config, NatRule, format_match
 from appliance.config.tenants import tenant_prefixes
 
 _NOT_FORWARDED = "rules apply only to what it forwards; for a port forward, name the host behind it"
@@ -56,6 +56,13 @@ def shared_addresses(config: Config) -> dict[IPAddress, str]:
     pooled = {address: "in a NAT pool" for nat in config.nat for address in nat.pool or ()}
     virtual = (each.address for group in config.redundancy for each in group.addresses)
     return pooled | dict.fromkeys(virtual, "a virtual address")
+
+
+def has_too_many_values(config: Config) -> bool:
+    """Whether the rules are more than the dataplane can hold, for traffic that it has to check by itself."""
+    lists = ((rule.source.prefixes, rule.destination.prefixes, rule.ports) for rule in config.firewall.rules)
+    is_checked = config.bridges or config.multicast.learn or config.multicast.groups or any(tenant_prefixes(config))
+    return bool(is_checked) and sum(len(each) for three in lists for each in three) > MAX_FILTERED_VALUES
 
 
 def _in_links(config: Config) -> Iterator[Conflict]:
@@ -132,6 +139,9 @@ def _in_rules(config: Config, shared: dict[IPAddress, str]) -> Iterator[Conflict
     for rule in config.firewall.rules if hosts else ():
         if own := next((prefix for prefix in rule.destination.prefixes if prefix in hosts), None):
             yield Conflict(rule, "to", f"{own.network_address} is {hosts[own]} of the gateway", _NOT_FORWARDED)
+    if has_too_many_values(config):
+        message = f"with a bridge or multicast, the rules can name only {MAX_FILTERED_VALUES} prefixes and ports in all"
+        yield Conflict(config.firewall.rules[-1], "action", message, 'move the longest lists to "include:"')
     for rule, key, prefix, vrf in tenant_prefixes(config):
         message = f"{format_match(prefix)} lies only in the VRF {vrf}, where the firewall does not apply"
         yield Conflict(rule, key, message, "remove it from the rule")

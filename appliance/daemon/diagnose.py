@@ -8,6 +8,7 @@ from appliance.addresses import IPAddress
 from appliance.config import values
 from appliance.config.judging import parse_port, parse_protocol
 from appliance.daemon.examiner import Examiner, examining
+from appliance.daemon.reports import refused_routes
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.diagnosis.findings import About, Cause, Finding, cause_and_cure, report
@@ -71,8 +72,8 @@ async def diagnose(
         names = [link.name for link in host.links] if host else examiner.members(way.link or "")
         for name in (way.link, *names):
             findings += judge_link(examiner.links[name]) if name in examiner.links else ()
-        table = examiner.gateway.tables.vrfs.get(chosen)
-        live = [judge_way(way, table.refused.get(way.route.to) if table and way.route else None)]
+        refusal = refused_routes(examiner.gateway).get((chosen, way.route.to)) if way.route else None
+        live = [judge_way(way, refusal.reason if refusal and refusal.is_problem else None)]
         live += judge_host(host) if host else ()
         # What it sends now counts for more than a packet that it once sent.
         own = [each for each in suspects if each.way == way and each.destination in {None, other}]
@@ -83,10 +84,13 @@ async def diagnose(
         _, faults = await asyncio.to_thread(service.host.routing.describe, config)
         findings += [About("Gateway").problem("route", Cause.GATEWAY, *cause_and_cure(fault)) for fault in faults]
     findings += _judge_pair(service, {way.link for way in ways})
-    findings += judge_flow(config, routed[0], routed[1], asked) if len(routed) == 2 else ()
     pair = list(hosts.values())
     places = {link.name for host in pair for link in host.links}
-    if is_direct := len(pair) == 2 and len(places) == 1 and all(way.is_on_link for way in ways):
+    is_direct = len(pair) == 2 and len(places) == 1 and all(way.is_on_link for way in ways)
+    # Hosts of one subnet on one link do not pass the gateway.
+    is_bypassed = len(places) < 2 and ways[0].route == ways[1].route and ways[0].is_on_link
+    findings += judge_flow(config, routed[0], routed[1], asked) if len(routed) == 2 and not is_bypassed else ()
+    if is_direct:
         findings += judge_neighbours(*pair)
     sizes = [host.passes for host in pair]
     mtu = min(filter(None, sizes)) if sizes and all(sizes) and not is_direct else None

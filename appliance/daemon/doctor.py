@@ -48,7 +48,9 @@ async def doctor(service: Service, since: str = RECENT) -> Json:
         findings.append(About("Gateway").problem("status", Cause.GATEWAY, gone.message, gone.hint))
     findings += judge_machine(await machine_facts(service))
     rules = await service.host.kernel.run(habits.list_policy_routes)
-    findings += judge_habits(rules, await asyncio.to_thread(habits.list_forward_chains, service.host.site_rules.tables))
+    findings += judge_habits(
+        rules, await asyncio.to_thread(habits.list_forward_chains, service.host.ruleset.site.tables)
+    )
     return report(findings)
 
 

@@ -79,9 +79,10 @@ class EthernetLink(Link[EthernetConfig]):
             return [f"runs through AF_PACKET, which is far slower, because {self.nic.why_slow}"]
         return []
 
-    def check_mtu(self, mtu: int) -> None:
-        if mtu > self.max_mtu:
-            raise Refused(f"MTU {mtu} is too large for the port of {self.name}", f"use {self.max_mtu} or less")
+    def check_mtu(self, wanted: EthernetConfig) -> None:
+        """For this link, or another on its port."""
+        if wanted.mtu > self.max_mtu:
+            raise Refused(f"MTU {wanted.mtu} is too large for the port of {wanted.name}", f"use {self.max_mtu} or less")
 
     def on_state(self, attached: Json) -> None:
         was_up, former_states, self.attached = self.reason is None, self.port_states, attached
@@ -107,4 +108,4 @@ class EthernetLink(Link[EthernetConfig]):
         self.mac, self.link_local = attached["mac"], ethernet_link_local(attached["mac"])
         await self._set_up_twin()
         await self._send_settings()
-        self.check_mtu(self.config.mtu)
+        self.check_mtu(self.config)

@@ -21,7 +21,7 @@ from appliance.fabric.sa import records
 from appliance.fabric.sa.refusals import explain
 from appliance.linux import probes
 from appliance.linux.mirror import AddressState
-from appliance.policy.routes import NextHop, covering_route
+from appliance.policy.routes import covering_route
 
 _SM_TRIES = 2
 _AT_ONCE = 4
@@ -46,7 +46,7 @@ class Examiner:
     def __init__(self, service: Service) -> None:
         self.service = service
         self.gateway, _ = service.running()
-        self._silent_routers = {NextHop(*key) for key in self.gateway.routers.silent()}
+        self._silent_routers = set(self.gateway.routers.silent())
         self.links: dict[str, LinkFacts] = {}  # those that have been examined
 
     def way(self, vrf: str | None, address: IPAddress) -> Way:

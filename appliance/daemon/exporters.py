@@ -4,7 +4,7 @@ import errno
 import socket
 from pathlib import Path
 
-from appliance.config.model import MetricsConfig
+from appliance.config.model import Config, MetricsConfig
 from appliance.daemon import units
 
 _UNITS = "appliance-metrics", "appliance-node-exporter"
@@ -16,9 +16,9 @@ def configure(run_directory: Path, metrics: MetricsConfig | None) -> None:
         units.keep(run_directory / f"{unit}.env", f"LISTEN={_endpoint(metrics, port)}\n" if metrics and port else None)
 
 
-def warnings(metrics: MetricsConfig | None) -> list[str]:
+def warnings(config: Config) -> list[str]:
     """A port that we can bind has no listener. With SO_REUSEADDR, trying stands in nobody's way."""
-    found = []
+    found, metrics = [], config.metrics
     for unit, port in zip(_UNITS, metrics.ports if metrics else (), strict=False):
         assert metrics
         with socket.socket(socket.AF_INET if metrics.address.version == 4 else socket.AF_INET6) as probe:
@@ -27,7 +27,8 @@ def warnings(metrics: MetricsConfig | None) -> list[str]:
                 probe.bind((str(metrics.address), port))
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
-                    return [f"metrics: no interface has {metrics.address}"]
+                    is_masters = any(each.address == metrics.address for g in config.redundancy for each in g.addresses)
+                    return [] if is_masters else [f"metrics: no interface has {metrics.address}"]
             else:
                 found.append(f'metrics: nothing listens on {_endpoint(metrics, port)}; see "systemctl status {unit}"')
     return found

@@ -1,6 +1,7 @@
 """The flows under NAT and the firewall, with what Linux has counted and what has bypassed it."""
 
 import asyncio
+from collections.abc import Collection
 from itertools import batched, islice
 
 from appliance.addresses import AddressRange, IPNetwork
@@ -9,15 +10,16 @@ from appliance.config.model import Config
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.errors import Refused
-from appliance.linux import conntrack, nft, sysctl
+from appliance.linux import conntrack, losses, nft, sysctl
 from appliance.linux.conntrack import Direction, Flow
-from appliance.linux.judging_rules import DROPS, FORWARDED
-from appliance.policy.judging import selectors
+from appliance.linux.firewall import DROPS
+from appliance.linux.judging_rules import FORWARDED
+from appliance.policy.judging import is_judging
 
 _MOST_LISTED = 100_000
 _FLOWS_PER_CALL = 250
 _NEARLY_FULL = 0.9
-DESCRIPTIONS = DROPS | {"tracking_full": "a new flow found Linux's table of flows full"}
+DESCRIPTIONS = DROPS | losses.DESCRIPTIONS | {"tracking_full": "a new flow found Linux's table of flows full"}
 
 
 async def flows(service: Service, hosts: str | None = None, limit: int = 1000) -> list[Json]:
@@ -29,7 +31,7 @@ async def flows(service: Service, hosts: str | None = None, limit: int = 1000) -
         raise Refused(f"cannot list {limit} flows", f"ask for 1 to {_MOST_LISTED}")
     wanted = None if hosts is None else values.parse_hosts(hosts)
     gateway, _ = service.running()
-    if not selectors(service.config):
+    if not is_judging(service.config):
         return []
     described: list[Json] = []
     for batch in batched(await service.host.kernel.run_aside(read_flows), _FLOWS_PER_CALL, strict=False):
@@ -80,7 +82,7 @@ def _describe(flow: Flow, there: Json, back: Json) -> Json:
 
 async def summary(config: Config) -> tuple[Json | None, list[str]]:
     """For `status`, with warnings."""
-    if not selectors(config):
+    if not is_judging(config):
         return None, []
     tracked, most = await asyncio.to_thread(lambda: (sysctl.tracking("count"), sysctl.tracking("max")))
     described = {
@@ -95,7 +97,10 @@ async def summary(config: Config) -> tuple[Json | None, list[str]]:
     return described, [f"Linux tracks {tracked} flows of at most {most}; {cure}"] * (tracked > _NEARLY_FULL * most > 0)
 
 
-def read_counters() -> tuple[dict[str, int], dict[str, int]]:
-    """Linux's drops, which start anew with the rules, and its gauges. Blocks."""
-    drops = nft.read_counters(nft.OUR_TABLE)
-    return drops | {"tracking_full": conntrack.count_refused()}, {"tracked_flows": sysctl.tracking("count")}
+def read_counters(config: Config, twins: Collection[int]) -> tuple[dict[str, int], dict[str, int]]:
+    """Linux's drops and its gauges. Those of our rules start anew when the rules have been lost. Blocks."""
+    drops = nft.read_counters(nft.OUR_TABLE) | losses.at_twins(twins)
+    if not is_judging(config):
+        return drops, {}
+    drops |= losses.in_forwarding() | {"tracking_full": conntrack.count_refused()}
+    return drops, {"tracked_flows": sysctl.tracking("count")}

@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 from ipaddress import ip_address
 
-from appliance.addresses import PARTITION_MASK, Gid, IPNetwork, LinkAddress, format_guid
+from appliance.addresses import Gid, IPNetwork, LinkAddress, format_guid
 from appliance.config.model import Config, EthernetConfig, RedundancyGroup, VirtualAddress
 from appliance.daemon import dispatch
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.host import Host
-from appliance.daemon.infiniband import InfinibandLink
+from appliance.daemon.infiniband import InfinibandLink, partition_is_taken
+from appliance.daemon.judging import Judging
 from appliance.daemon.multicast import Multicast
 from appliance.daemon.peers import Peers
 from appliance.daemon.resolver import Resolver
@@ -19,10 +21,10 @@ from appliance.daemon.routers import Routers
 from appliance.daemon.tables import Tables
 from appliance.daemon.timers import wait_until
 from appliance.daemon.varlink import Disconnected, Json
-from appliance.errors import Refused
 from appliance.fabric.port import Port
 from appliance.fabric.umad import Received
 from appliance.linux.mirror import Mirror, NeighbourKey
+from appliance.policy.addresses import pool_groups
 from appliance.policy.decide import Decision, decide
 
 _CLOSE_TIMEOUT = 15.0
@@ -41,10 +43,12 @@ class Gateway:
         self.mirror = Mirror(host.kernel, host.counters)
         self.resolver = Resolver(host, dataplane, self.mirror)
         self.tables = Tables(dataplane, self.mirror, self.decide)
-        self.routers = Routers(host, self.mirror, self.resolver, self.tables)
+        self.routers = Routers(host, self.mirror, self.resolver, self._down_links)
         self.peers = Peers(host, dataplane, self.resolver, self.tables.revise_neighbours)
         self.connections = self.peers.connections
+        self.judging = Judging(host, dataplane)
         self.reconcile_wanted = asyncio.Event()
+        host.ruleset.on_lost = self.reconcile_wanted.set
 
     @property
     def infiniband_links(self) -> Iterable[InfinibandLink]:
@@ -56,6 +60,9 @@ class Gateway:
 
     def find(self, name: str) -> EthernetLink | InfinibandLink | Bridge | None:
         return self.links.get(name) or self.bridges.get(name)
+
+    def _down_links(self) -> frozenset[str]:
+        return frozenset(name for name, link in self.links_and_bridges.items() if link.reason)
 
     def name_of(self, mac: str) -> str:
         """A peer's MAC is made up, and would mean nothing to anyone."""
@@ -74,6 +81,17 @@ class Gateway:
         """The twins on which the partner routes multicast, as master of their first group."""
         first = {name: group for group in reversed(self.config.redundancy) for name in group.links}
         return {name for name, group in first.items() if not self.virtual_addresses(group)}
+
+    async def hold_pools(self) -> None:
+        """In a pair, a NAT pool belongs to the master."""
+        config = self.config
+        ours = tuple(
+            nat
+            for nat in config.nat
+            if not config.redundancy or any(map(self.virtual_addresses, pool_groups(config, nat)))
+        )
+        for link in [link for link in self.links_and_bridges.values() if link.pool]:
+            await link.hold_pool(replace(config, nat=ours).pool_on(link.name))
 
     def close(self) -> None:
         self.multicast.close()
@@ -175,10 +193,9 @@ class Gateway:
         for other in self.infiniband_links:
             held = other.endpoint
             if other is not link and held and (held.port.guid, held.pkey) == (port.guid, pkey):
-                raise Refused(
-                    f"{other.name} already uses partition {pkey & PARTITION_MASK:#06x} on {port.name}",
-                    'give each link its own "port:" or "pkey:"',
-                )
+                if other.wants(port, pkey):
+                    raise partition_is_taken(other.name, port, pkey)
+                other.leave()  # Its turn to move has yet to come.
 
     def fabric_changed(self, link: InfinibandLink) -> None:
         assert link.endpoint, "it has joined"
@@ -218,6 +235,7 @@ class Gateway:
         if not isinstance(self.links.get(key[0]), EthernetLink):
             self.peers.neighbour_changed(key, old_mac, new_mac)
         self.tables.revise_neighbours([key])
+        self.routers.on_resolved(key)
 
     def neighbour_failed(self, key: NeighbourKey, old_mac: str | None) -> None:
         link = self.find(key[0])
@@ -225,6 +243,9 @@ class Gateway:
             self.dataplane.post("FailNeighbour", link=link.name, address=key[1])
         if old_mac:
             self.peers.path_doubted(old_mac)  # Over UD, a peer's new LID shows only as silence.
+
+    def neighbour_is_silent(self, key: NeighbourKey) -> None:
+        self.routers.on_silent(key)
 
     def addresses_changed(self, link: str) -> None:
         if found := self.find(link):

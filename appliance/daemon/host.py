@@ -9,10 +9,11 @@ from random import getrandbits
 
 from appliance.addresses import IPInterface
 from appliance.daemon.mads import Mads
+from appliance.daemon.protection import Protection
 from appliance.daemon.routing import Routing
+from appliance.daemon.ruleset import Ruleset
 from appliance.linux.kernel import Kernel
 from appliance.linux.nics import Nics
-from appliance.linux.site_rules import SiteRules
 from appliance.linux.sysctl import Ipv6Forwarding
 from appliance.locations import IPV6_FORWARDING, SITE_TABLES, TAKEN_NICS
 
@@ -49,6 +50,7 @@ COUNTERS = {
     "bad_hellos": "hellos from a partner that made no sense, or came from too many",
     "netlink_overruns": "times that the kernel's events came too fast",
     "netlink_resyncs": "times that the kernel's tables were read in full",
+    "rules_restored": "times that our nftables rules were changed or deleted, and had to be put back",
     "dataplane_sessions": "times that we connected to the dataplane",
     "dataplane_refusals": "calls and entries that the dataplane refused",
 }
@@ -63,7 +65,8 @@ class Host:
         self.nics = Nics(sysfs, run_directory / TAKEN_NICS)
         self.run_directory = run_directory
         self.routing = Routing(run_directory)
-        self.site_rules = SiteRules(run_directory / SITE_TABLES)
+        self.ruleset = Ruleset(self.counters, run_directory / SITE_TABLES)
+        self.protection: Protection | None = None  # the last that was worked out
         self.ipv6_forwarding = Ipv6Forwarding(run_directory / IPV6_FORWARDING)
         self.link_news = asyncio.Event()  # set when a link's state or addresses may have changed
         self.tids: Iterator[int] = count(getrandbits(31))
@@ -73,3 +76,4 @@ class Host:
     def close(self) -> None:
         self.mads.close_all_but(())
         self.kernel.close()
+        self.ruleset.close()

@@ -36,6 +36,13 @@ class Listener(Protocol):
     async def detach(self, link: str) -> None: ...
 
 
+def partition_is_taken(holder: str, port: Port, pkey: int) -> Refused:
+    return Refused(
+        f"{holder} already uses partition {pkey & PARTITION_MASK:#06x} on {port.name}",
+        'give each link its own "port:" or "pkey:"',
+    )
+
+
 class InfinibandLink(Link[InfinibandConfig]):
     KIND = "infiniband"
     STARTING = "joining the broadcast group"
@@ -129,6 +136,11 @@ class InfinibandLink(Link[InfinibandConfig]):
         self._must_register = True
         if reason == "port_error":
             self._take_down()
+
+    def wants(self, port: Port, pkey: int) -> bool:
+        """Whether its config, which may just have changed, asks for that partition on that port."""
+        is_named = not self.config.ports or any(discovery.find_port([port], each) for each in self.config.ports)
+        return is_named and (self.config.pkey or port.pkeys[0]) | FULL_MEMBER == pkey
 
     def leave(self) -> None:
         if self.subnet:

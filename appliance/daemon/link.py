@@ -16,7 +16,7 @@ from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused, Waiting
 from appliance.linux.announce import announce
 from appliance.linux.mirror import AddressState, Mirror
-from appliance.linux.twins import Twin, is_up, set_up_twin
+from appliance.linux.twins import Twin, change_pool, is_up, set_up_twin
 from appliance.locations import CONFIG_FILE
 
 # Linux takes up to a second to notice a twin's carrier, and any one announcement may be lost.
@@ -37,9 +37,11 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.link_local: IPv6Interface | None = None
         self.bridge: Link[BridgeConfig] | None = None
         self.learns_groups = False
-        self.pool: frozenset[IPInterface] = frozenset()
+        self.pool: frozenset[IPInterface] = frozenset()  # whether or not we hold it
+        self.icmp_sources: dict[int, IPAddress] = {}
         self.virtual: list[IPAddress] = []  # whether or not we hold them
         self.on_announce: Callable[[str], None] | None = None
+        self.on_state_change: Callable[[], None] = lambda: None
         self._host = host
         self._dataplane = dataplane
         self._mirror = mirror
@@ -112,8 +114,8 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
     def check_added_ipv6(self, mtu: int | None) -> None:
         """Below 1280 Linux silently drops the twin's IPv6 addresses, also those that the config does not know."""
         for address in self._mirror.addresses.get(self.name, {}):
-            is_added = address.version == 6 and not address.is_link_local and address not in self.config.addresses
-            if is_added and mtu and mtu < MIN_IPV6_MTU:
+            is_ours = address in self._host.own_addresses[self.name] or address.ip in self.virtual
+            if address.version == 6 and not (address.is_link_local or is_ours) and mtu and mtu < MIN_IPV6_MTU:
                 raise Refused(
                     f"MTU {mtu} is too small for IPv6, which {address.ip} on {self.name} uses", "use 1280 or more"
                 )
@@ -122,6 +124,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         reason, self._logged_reason = self._logged_reason, self.reason
         if reason != self.reason:
             self._host.link_news.set()
+            self.on_state_change()
             if self.reason:
                 is_expected = not self._has_been_up and self.reason == self.STARTING
                 (log.info if is_expected else log.warning)("link down", link=self.name, reason=self.reason)
@@ -166,22 +169,28 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
     async def _set_up_twin(self) -> None:
         if self.bridge:
             return
-        addresses = frozenset([*self.config.addresses, *self.pool, *([self.link_local] if self.link_local else [])])
+        addresses = (*self.config.addresses, *([self.link_local] if self.link_local else []))
         # Linux would drop the IPv6 addresses if a narrow fabric took the twin below 1280.
         has_ipv6 = any(address.version == 6 for address in self.config.addresses)
-        twin = Twin(
-            self.name, max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu, addresses, self.mac, self.config.vrf
-        )
+        mtu = max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu
+        twin = Twin(self.name, mtu, addresses, self.mac, self.config.vrf, self.pool)
         if twin != self._twin:
             self._twin = None
-            own = self._host.own_addresses[self.name]
-            own |= addresses
+            own, wanted = self._host.own_addresses[self.name], self.pool.union(addresses)
+            own |= wanted
             self.index = await self._host.kernel.run(set_up_twin, twin, set(own))
-            own &= addresses
+            own &= wanted
             self._twin = twin
 
+    async def hold_pool(self, wanted: frozenset[IPInterface]) -> None:
+        """Puts these addresses of the pool on the twin, and takes the others off."""
+        present = self.pool.intersection(self._mirror.addresses.get(self.name, ()))
+        if self.index and self._twin and self._twin.pool == self.pool and present != wanted:
+            await self._host.kernel.run(change_pool, self.index, wanted - present, present - wanted)
+
     async def _send_settings(self, role: str | None = None) -> None:
-        sources = {f"ipv{address.version}_source": address.ip for address in reversed(self.config.addresses)}
+        link_local = {6: self.link_local.ip} if self.link_local else {}
+        sources = {f"ipv{version}_source": each for version, each in (link_local | self.icmp_sources).items()}
         settings: Json = {"name": self.name, "mtu": self.mtu, **sources} | ({"role": role} if role else {})
         switches = {"strict": self.config.reverse_path is ReversePath.STRICT, "learn_groups": self.learns_groups}
         settings |= {name: True for name, is_on in switches.items() if is_on}

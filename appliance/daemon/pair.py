@@ -17,6 +17,7 @@ from appliance.daemon.logs import log
 from appliance.daemon.partners import INTERVAL, Partners
 from appliance.daemon.timers import now, wait_for
 from appliance.daemon.varlink import Disconnected, Json
+from appliance.errors import Refused
 from appliance.linux import probes
 from appliance.linux.hardware import read_attribute
 from appliance.locations import DRAINED
@@ -80,6 +81,8 @@ class Pair:
             log.info("role changed", group=number, role=role, reason=self._faults[number])
             self._host.counters["became_master"] += role is Role.MASTER and number in self.roles
         self.roles = roles
+        with suppress(Refused):  # A twin has gone, and the next reconcile sees to it.
+            await gateway.hold_pools()
         gateway.multicast.stand_by(config, gateway.standing_by)
         for bridge in list(gateway.bridges.values()):
             channel = self.partners.channels.get(bridge.name)
@@ -92,6 +95,8 @@ class Pair:
     def _judge(self, gateway: Gateway, group: RedundancyGroup) -> Role:
         held, addresses = gateway.virtual_addresses(group), set(group.addresses)
         fault = next(filter(None, (_fault(gateway, name) for name in group.links)), None)
+        if gateway.judging.is_closed:
+            fault = "our nftables rules cannot be loaded"
         is_unfit = bool(fault) or group.is_standby or self.is_drained
         partner = self.partners.of_group(group.id)
         has_stood = self.roles.get(group.id) is None and read_attribute(self._hold_file(group)) == "0"

@@ -20,6 +20,7 @@ from appliance.daemon.logs import log, start_logging
 from appliance.daemon.release import release
 from appliance.daemon.revisions import undo_when_due
 from appliance.daemon.service import Service
+from appliance.daemon.translations import end_marked_flows
 from appliance.errors import Refused
 from appliance.system import image
 
@@ -88,6 +89,7 @@ async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
             tasks.create_task(service.keep_other_services())
             tasks.create_task(service.keep_subnet_managers())
             tasks.create_task(service.keep_pair())
+            tasks.create_task(end_marked_flows(host.kernel))
             if image.is_image():
                 tasks.create_task(keep_banner(service))
             await service.run()

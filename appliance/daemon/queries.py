@@ -10,7 +10,6 @@ from appliance.daemon.service import Service
 from appliance.daemon.varlink import Json
 from appliance.errors import counted
 from appliance.linux.port_counters import read_port_counters
-from appliance.policy.judging import selectors
 from appliance.policy.pair import Role
 from appliance.services import dnsmasq
 from appliance.system import slots
@@ -23,7 +22,7 @@ async def status(service: Service) -> Json:
     if report["health"] == "ok" and service.is_filling:
         report |= {"health": "degraded", "problems": ["filling the dataplane's tables"]}
     await _add_services(service, report)
-    report["warnings"] += exporters.warnings(service.config.metrics)
+    report["warnings"] += exporters.warnings(service.config)
     report["management"], warnings = await management.describe(service.host, service.run_directory, service.config)
     report["warnings"] += warnings + await asyncio.to_thread(slots.warnings)
     if waiting := transaction.unconfirmed(service):
@@ -100,10 +99,15 @@ async def counters(service: Service) -> Json:
         for name, port in ports.items()
     }
     found = await reports.counters(gateway) | {"ports": own}
-    if selectors(service.config):
-        drops, gauges = await service.host.kernel.run_aside(flows.read_counters)
-        for section, more in (("drops", drops), ("gauges", gauges), ("descriptions", flows.DESCRIPTIONS)):
-            found[section] |= more
+
+    def read_counters() -> tuple[dict[str, int], dict[str, int]]:
+        return flows.read_counters(service.config, gateway.mirror.twins)
+
+    drops, gauges = await service.host.kernel.run_aside(read_counters)
+    # The dataplane applies some of the firewall's rules itself.
+    drops = {name: count + found["drops"].get(name, 0) for name, count in drops.items()}
+    for section, more in (("drops", drops), ("gauges", gauges), ("descriptions", flows.DESCRIPTIONS)):
+        found[section] |= more
     return found
 
 

@@ -4,38 +4,40 @@ First start, a change of config, a port that appears, and either process's resta
 """
 
 import asyncio
-from contextlib import suppress
 
 from appliance.addresses import Gid, LinkAddress
 from appliance.config.model import MIN_IPV6_MTU, BridgeConfig, Config, EthernetConfig, LinkConfig
-from appliance.daemon import management, translations
+from appliance.daemon import management, precheck, translations
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.ethernet import EthernetLink
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.infiniband import InfinibandLink
-from appliance.daemon.judging import Judging
 from appliance.daemon.logs import log
+from appliance.daemon.plan import Plan, plan_for
 from appliance.daemon.timers import now
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.errors import Refused, Waiting
-from appliance.linux import port_types, routes, sysctl, twins, vrfs
+from appliance.linux import port_types, route_writing, sysctl, twins, vrfs
 from appliance.linux.nic_survey import Nic
 from appliance.linux.nics import device_of
 from appliance.locations import CHECKED_NAT
+from appliance.policy.addresses import icmp_sources
 from appliance.policy.rules import Rules
-from appliance.services.dhcp_client import read_leases, with_leases
+from appliance.services.dhcp_client import read_leases
 
 
 class Reconciler:
     def __init__(self, gateway: Gateway, state: Json) -> None:
         """`state` is what the dataplane held when the session began."""
-        self.problems: list[str] = []  # those that belong to no link
-        self.judging = Judging(gateway.host, gateway.dataplane, state["judging"])
+        self.plan = Plan()
+        self._problems: list[str] = []
+        self._judging = gateway.judging
+        self._judging.note = state["judging"]
         self._gateway = gateway
         self._host = gateway.host
         self._state = state
         self._inherited = {link["name"]: link for link in state["links"]}
-        self._management: int | None = None  # the port's index
+        self._checked_routes: object = None  # those that the flows last agreed with
         self._routed: object = None
         self._route_problems: list[str] = []
         self._published: Config | None = None
@@ -64,61 +66,85 @@ class Reconciler:
             return False
         return bool(device_of(wanted, nics) == attached["device"] and nics[0].asked is wanted.driver)
 
+    @property
+    def problems(self) -> list[str]:
+        """Those that belong to no link."""
+        lost = "our nftables rules were changed or deleted, and are being put back"
+        return [*self._problems, *filter(None, [self._judging.failure, lost * self._host.ruleset.was_lost])]
+
     def refusals(self) -> list[str]:
         """What is wrong, as opposed to not there yet."""
         links = self._gateway.links_and_bridges.values()
-        return [f"{link.name}: {link.obstacle}" for link in links if isinstance(link.obstacle, Refused)] + self.problems
+        found = [f"{link.name}: {link.obstacle}" for link in links if isinstance(link.obstacle, Refused)]
+        return found + self._problems + [*filter(None, [self._judging.failure])]
+
+    async def _plan_for(self, config: Config) -> Plan:
+        return await asyncio.to_thread(plan_for, config, read_leases(self._host.run_directory, config), self.plan)
 
     async def check_included(self, config: Config) -> None:
-        await self.judging.check(config)
+        await self._judging.check_site_file(config)
         await asyncio.to_thread(self._host.routing.check, config)
 
-    async def check(self, config: Config) -> None:
+    async def check(self, config: Config, is_dry_run: bool) -> None:
         """Refuses what is sure to fail, before anything has changed."""
         await self.check_included(config)
-        freed: set[str | None] = set()
-        for wanted in config.links:
-            link = self._gateway.links.get(wanted.name)
-            if isinstance(wanted, EthernetConfig):
-                stays = isinstance(link, EthernetLink) and link.config.ports == wanted.ports
-                if not stays or config.management.port != self._gateway.config.management.port:
-                    with suppress(Waiting):
-                        nics = await asyncio.to_thread(self._host.nics.find_all_for, wanted, config.management.port)
-                        freed.update(nic.netdev for nic in nics)
-                if stays and isinstance(link, EthernetLink) and wanted.mtu != link.config.mtu:
-                    link.check_mtu(wanted.mtu)
-            if link:
-                link.twinned.check_added_ipv6(wanted.mtu)
-        if new := {link.name for link in config.twinned} - set(self._gateway.mirror.twins.values()) - freed:
-            for name, is_twin in (await self._host.kernel.run(twins.list_interfaces)).items():
-                if name in new and not is_twin:
-                    raise twins.name_is_taken(name)
+        await precheck.check(self._gateway, config)
+        if is_dry_run:  # A real change begins by loading them.
+            await self._judging.check((await self._plan_for(config)).config)
 
     async def reconcile(self, config: Config, thorough: bool = False) -> None:
         """Goes on past whatever fails. Unless `thorough`, trusts that Linux is as we left it."""
-        gateway, names = self._gateway, {link.name for link in config.twinned}
-        config = gateway.config = with_leases(config, read_leases(self._host.run_directory, config))
+        self.plan = await self._plan_for(config)
+        await self._judging.begin_or_close(self.plan.config)
+        await self._bring_about(thorough)
+        await self.finish(thorough)
+
+    async def try_out(self, config: Config, thorough: bool) -> None:
+        """Does all that can be undone. `finish` must follow, or else a `reconcile` to the former config."""
+        plan = await self._plan_for(config)
+        await self._judging.begin(plan.config)
+        self.plan = plan
+        await self._bring_about(thorough)
+
+    async def finish(self, thorough: bool) -> None:
+        """Ends the flows that the config forbids, or would translate otherwise."""
+        config = self.plan.config
+        await self._judging.finish(config, thorough)
+        have_routes_changed, self._checked_routes = self._checked_routes != config.routes, config.routes
+
+        def check_the_flows() -> None:
+            note = self._host.run_directory / CHECKED_NAT
+            translations.end_stale_flows(config, self._gateway.mirror.routes[None], note, have_routes_changed)
+
+        try:
+            await self._host.kernel.run_aside(check_the_flows)
+        except Refused as refusal:
+            self._problems.append(str(refusal))
+
+    async def _bring_about(self, thorough: bool) -> None:
+        gateway, config = self._gateway, self.plan.config
+        gateway.config, names = config, {link.name for link in config.twinned}
         if thorough:
-            self.judging.doubt()
             self._routed = self._published = self._ports = self._tables = None
             if config.links:  # Until then the machine's network is none of our business.
                 await asyncio.to_thread(sysctl.prepare_system)
-        self.problems = []
-        for step in (self._remove_unwanted, self._find_management, self._protect, self._set_up_vrfs):
+        self._problems = []
+        for step in (self._remove_unwanted, self._find_management, self._set_up_vrfs):
             try:
                 await step(config, names)
             except Disconnected:
                 raise
             except Refused as refusal:
-                self.problems.append(str(refusal))
+                self._problems.append(str(refusal))
 
         for bridge in config.bridges:
             self._configure_bridge(bridge)
         for wanted in config.links:
             self._configure(wanted).learns_groups = wanted.name in config.multicast.learn
-        for name in names:
-            gateway.links_and_bridges[name].pool = config.pool_on(name)
-            gateway.links_and_bridges[name].virtual = config.virtual_on(name)
+        for twinned in config.twinned:
+            own = gateway.links_and_bridges[twinned.name]
+            own.pool, own.virtual = config.pool_on(twinned.name), config.virtual_on(twinned.name)
+            own.icmp_sources = icmp_sources(config, twinned)
         for each in gateway.bridges.values():
             each.members = [link for link in gateway.links.values() if link.bridge is each]
             await each.reconcile(thorough)
@@ -132,24 +158,19 @@ class Reconciler:
         self._host.mads.close_all_but({link.port.guid for link in gateway.infiniband_links if link.port})
 
         indexes = {name: link.index for name, link in gateway.links_and_bridges.items() if link.index}
+        await self._judging.follow(indexes)
+        await gateway.mirror.catch_up_on_links(twin_names := {index: name for name, index in indexes.items()})
+        gateway.routers.resume()
+        try:
+            await gateway.hold_pools()
+        except Refused as refusal:
+            self._problems.append(str(refusal))
         await self._install_routes(config, indexes)
-        await gateway.mirror.catch_up({index: name for name, index in indexes.items()})
+        await gateway.mirror.catch_up(twin_names)
         gateway.peers.resume(self._state["peers"])
         self._state["peers"] = []
         self._publish(config)
         await gateway.tables.settle()
-        await self._end_stale_flows(config)
-
-    async def _end_stale_flows(self, config: Config) -> None:
-        def check_the_flows() -> None:
-            translations.end_stale_flows(
-                config, self._gateway.mirror.routes[None], self._host.run_directory / CHECKED_NAT
-            )
-
-        try:
-            await self._host.kernel.run_aside(check_the_flows)
-        except Refused as refusal:
-            self.problems.append(str(refusal))
 
     async def _convert_port(self, link: EthernetLink | InfinibandLink, config: Config) -> None:
         try:
@@ -159,18 +180,14 @@ class Reconciler:
 
     async def _find_management(self, config: Config, _: set[str]) -> None:
         interface = await asyncio.to_thread(management.interface_of, self._host, config.management)
-        self._management = interface[1] if interface else None
-        self._gateway.mirror.set_management(self._management)
-
-    async def _protect(self, config: Config, names: set[str]) -> None:
-        """After the old twins have gone, and before the new ones come. Input in a VRF counts as its device's."""
-        await self.judging.put_in_force(config, names | config.vrfs, self._management)
+        self._judging.management = interface[1] if interface else None
+        self._gateway.mirror.route_mirror.set_management(self._judging.management)
 
     async def _set_up_vrfs(self, config: Config, _: set[str]) -> None:
         if self._tables is None or self._tables.keys() != config.vrfs:
             self._tables = None
             self._tables = await self._host.kernel.run(vrfs.set_up_vrfs, config.vrfs)
-            self._gateway.mirror.set_vrfs(self._tables)
+        self._gateway.mirror.route_mirror.set_vrfs(self._tables, {link.name: link.vrf for link in config.twinned})
 
     async def _remove_unwanted(self, config: Config, names: set[str]) -> None:
         gateway = self._gateway
@@ -205,6 +222,7 @@ class Reconciler:
             gateway.bridges[wanted.name] = Bridge(wanted, *parts)
         bridge = gateway.bridges[wanted.name]
         bridge.config, bridge.on_announce = wanted, gateway.multicast.ask_afresh
+        bridge.on_state_change = gateway.routers.review
 
     def _configure(self, wanted: LinkConfig) -> EthernetLink | InfinibandLink:
         gateway = self._gateway
@@ -221,6 +239,7 @@ class Reconciler:
             if link.attached:
                 self._inherit(link)
         link.bridge, link.on_announce = gateway.bridges.get(wanted.bridge or ""), gateway.multicast.ask_afresh
+        link.on_state_change = gateway.routers.review
         return link
 
     def _inherit(self, link: InfinibandLink) -> None:
@@ -235,22 +254,24 @@ class Reconciler:
         links = [(link.addresses, (link.mtu or MIN_IPV6_MTU) < MIN_IPV6_MTU) for link in config.links]
         tables = self._tables or {}
         wanted = config.routes, indexes, tables, (links, config.bridges) if config.routes else None
+
+        def install_routes() -> list[str]:
+            return route_writing.install_routes(config.routes, indexes, tables)
+
         if wanted != self._routed or self._route_problems:
             try:
-                self._route_problems = await self._host.kernel.run(
-                    routes.install_routes, config.routes, indexes, tables
-                )
+                self._route_problems = await self._host.kernel.run_aside(install_routes)
             except Refused as refusal:
                 self._route_problems = [str(refusal)]
-            self._routed = wanted
-        self.problems += self._route_problems
+        self._routed = wanted
+        self._problems += self._route_problems
 
     def _publish(self, config: Config) -> None:
         gateway = self._gateway
         attached = {name: link.config.vrf for name, link in gateway.links_and_bridges.items() if link.attached}
-        if config == self._published and attached == gateway.tables.links:
+        published, self._published = self._published, config
+        if config == published and attached == gateway.tables.links:
             return
-        self._published = config
         gateway.dataplane.post("SetOptions", mss=config.mss)
         gateway.peers.rules = Rules(config.rules)
         gateway.tables.configure(gateway.peers.rules, attached)

@@ -1,7 +1,7 @@
 """Gives Linux back what the gateway has taken, for when it is removed. Both services must have stopped."""
 
 from appliance.daemon.host import Host
-from appliance.linux import firewall, twins, vrfs
+from appliance.linux import nft, steering, twins, vrfs
 
 
 async def release(host: Host) -> None:
@@ -10,5 +10,6 @@ async def release(host: Host) -> None:
             await host.kernel.run(twins.remove_twin, name)
     await host.kernel.run(vrfs.set_up_vrfs, ())
     await host.kernel.run(host.nics.hand_back, ())
+    await host.kernel.run_aside(steering.clear)
     host.ipv6_forwarding.set(False)
-    host.site_rules.load(None, firewall.ruleset(()))
+    host.ruleset.site.load(None, nft.removal(nft.OUR_TABLE) + nft.removal(nft.GATE_TABLE))

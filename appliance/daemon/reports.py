@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from appliance import VERSION
-from appliance.addresses import IPAddress, address_order, format_guid
+from appliance.addresses import IPAddress, IPNetwork, address_order, format_guid
 from appliance.config.model import BridgeConfig, EthernetConfig, Guid, LinkConfig, Match
 from appliance.daemon import crowding
 from appliance.daemon.bridge import Bridge
@@ -16,8 +16,10 @@ from appliance.daemon.peers import Peer
 from appliance.daemon.service import Service
 from appliance.daemon.varlink import Disconnected, Json
 from appliance.fabric.cm.connection import Phase
+from appliance.linux.route_choice import Refusal
 from appliance.policy.binding import Binding
 from appliance.policy.decide import IPV4_TCP_HEADERS, IPV6_TCP_HEADERS, link_mtu
+from appliance.policy.routes import Route, RouteType
 
 
 def sizes(mtu: int | None) -> Json:
@@ -30,16 +32,18 @@ def status(service: Service) -> Json:
     if not service.config.links and not problems:
         problems.append('the config has no links; add some, and run "applianctl config apply FILE"')
     if service.reconciler:
-        problems += service.reconciler.problems + service.sizer.problems()
+        problems += service.reconciler.problems + service.reconciler.plan.conflicts + service.sizer.problems()
     else:
         problems.append(str(Disconnected()))
     warnings: list[str] = []
     summary = {"known": 0, "connected": 0, "inbound": 0}
     if gateway:
         problems += [f"{link['name']}: {problem}" for link in described for problem in link["problems"]]
-        problems += _route_problems(gateway) + crowding.problems(gateway)
+        problems += _route_complaints(gateway, are_problems=True) + crowding.problems(gateway)
         warnings = [f"{link.name}: {warning}" for link in gateway.links.values() for warning in link.warnings()]
         warnings += _peer_warnings(gateway) + _router_warnings(gateway) + service.sizer.warnings()
+        warnings += _route_complaints(gateway, are_problems=False)
+        warnings += service.reconciler.plan.warnings if service.reconciler else ()
         established = [each for each in gateway.connections.manager.connections if each.phase is Phase.ESTABLISHED]
         outbound = sum(each.peer is not None for each in established)
         summary = {"known": len(gateway.peers.by_mac), "connected": outbound, "inbound": len(established) - outbound}
@@ -65,12 +69,20 @@ def _router_warnings(gateway: Gateway) -> list[str]:
     return [f'no answer from router {address} on {link}{others}; "applianctl routes" shows what is left']
 
 
-def _route_problems(gateway: Gateway) -> list[str]:
-    if not (refused := [each for table in gateway.tables.vrfs.values() for each in table.refused.items()]):
-        return []
-    prefix, reason = refused[0]
-    others = f' and {len(refused) - 1} more, which "applianctl routes" marks' if len(refused) > 1 else ""
-    return [f"the dataplane refused the route to {prefix}{others}: {reason}"]
+def refused_routes(gateway: Gateway) -> dict[tuple[str | None, IPNetwork], Refusal]:
+    full = {(vrf, to): Refusal(why) for vrf, table in gateway.tables.vrfs.items() for to, why in table.refused.items()}
+    return gateway.mirror.route_mirror.refusals | full
+
+
+def _route_complaints(gateway: Gateway, are_problems: bool) -> list[str]:
+    refused = [(to, why) for (_, to), why in refused_routes(gateway).items() if why.is_problem == are_problems]
+    found = []
+    if refused:
+        others = f' and {len(refused) - 1} more, which "applianctl routes" marks' if len(refused) > 1 else ""
+        found.append(f"the dataplane refused the route to {refused[0][0]}{others}: {refused[0][1].reason}")
+    if are_problems and (reason := gateway.mirror.route_mirror.steering_problem):
+        found.append(f"Linux refused a route around a dead next hop: {reason}")
+    return found
 
 
 def _peer_warnings(gateway: Gateway) -> list[str]:
@@ -203,7 +215,13 @@ def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Jso
 
 
 def routes(gateway: Gateway) -> list[Json]:
-    silent = set(gateway.routers.silent())
+    silent, refused = set(gateway.routers.silent()), refused_routes(gateway)
+
+    def listed(vrf: str | None) -> Iterable[Route]:
+        """With the prefixes whose only route is refused."""
+        absent = {to: Route(to, RouteType.UNREACHABLE) for own, to in refused if own == vrf}
+        return (absent | gateway.tables.vrfs[vrf].routes).values()
+
     return [
         {
             "to": route.to,
@@ -211,16 +229,17 @@ def routes(gateway: Gateway) -> list[Json]:
             "link": route.link,
             "via": route.via,
             "next_hops": [
-                {"link": hop.link, "via": hop.via, "silent": (hop.link, hop.via) in silent} for hop in route.hops
+                {"link": hop.link, "via": hop.via, "weight": hop.weight, "silent": (hop.link, hop.via) in silent}
+                for hop in route.hops
             ],
             "mtu": route.mtu,
             "mss": route.mss,
-            "origin": "linux" if route.to in gateway.mirror.routes[vrf] else "rule",
-            "refused": table.refused.get(route.to),
+            "origin": "linux" if route.to in gateway.mirror.routes[vrf] or (vrf, route.to) in refused else "rule",
+            "refused": why.reason if (why := refused.get((vrf, route.to))) else None,
             "vrf": vrf or "default",
         }
-        for vrf, table in sorted(gateway.tables.vrfs.items(), key=lambda each: each[0] or "")
-        for route in sorted(table.routes.values(), key=lambda route: (route.to.version, route.to))
+        for vrf in sorted(gateway.tables.vrfs, key=lambda each: each or "")
+        for route in sorted(listed(vrf), key=lambda route: (route.to.version, route.to))
     ]
 
 

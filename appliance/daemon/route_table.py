@@ -2,15 +2,14 @@
 
 import asyncio
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from itertools import islice
 
-from appliance.addresses import IPNetwork
+from appliance.addresses import IPNetwork, is_mapped
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.varlink import Json
-from appliance.policy.routes import NextHop, Route, finished_route
+from appliance.policy.routes import Route, finished_route
 from appliance.policy.rules import Rules
 
 # The dataplane gives its reason, and then the entry.
@@ -22,13 +21,12 @@ class RouteTable:
         self.routes: dict[IPNetwork, Route] = {}  # as sent
         self.refused: dict[IPNetwork, str] = {}  # those of them that the dataplane lacks, and why
         self.stale: set[IPNetwork] = set()
-        self.sharing: Counter[NextHop] = Counter()  # the next hops of multipath routes
         self._dataplane = dataplane
         self._vrf = vrf
 
     def forget_link(self, link: str) -> None:
         for prefix in [prefix for prefix, route in self.routes.items() if any(hop.link == link for hop in route.hops)]:
-            self._forget(prefix)
+            del self.routes[prefix]
         self.refused = {prefix: why for prefix, why in self.refused.items() if prefix in self.routes}
 
     def send(
@@ -37,31 +35,20 @@ class RouteTable:
         """A next hop that leads anywhere but to `links`, even into another VRF, is left out."""
         changed, removed = [], []
         for prefix in prefixes:
-            route = finished_route(kernel, rules, prefix)
+            route = None if is_mapped(prefix) else finished_route(kernel, rules, prefix)
             route = route and route.limited_to(links)
             was_refused = self.refused.pop(prefix, None) if self.refused else None
             if route is None:
-                if self._forget(prefix):
+                if self.routes.pop(prefix, None):
                     removed.append(prefix)
             elif was_refused or route != self.routes.get(prefix):
-                self._forget(prefix)
                 self.routes[prefix] = route
-                if route.next_hops:
-                    self.sharing.update(route.next_hops)
                 changed.append(route)
         if changed or removed:
             answer = self._dataplane.post("UpdateRoutes", vrf=self._vrf, set=changed, remove=removed)
             answer.add_done_callback(partial(self._on_answer, changed))
         # What has gone may have made room.
         self.stale.update(islice(self.refused, len(removed)))
-
-    def _forget(self, prefix: IPNetwork) -> Route | None:
-        if route := self.routes.pop(prefix, None):
-            for hop in route.next_hops or ():
-                self.sharing[hop] -= 1
-                if not self.sharing[hop]:
-                    del self.sharing[hop]
-        return route
 
     def _on_answer(self, sent: list[Route], answer: asyncio.Future[Json]) -> None:
         if answer.cancelled() or answer.exception() or not answer.result().get("refused"):

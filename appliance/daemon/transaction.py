@@ -89,7 +89,7 @@ async def carry_out(
             f'"{waiting.action}" has yet to be confirmed',
             'keep it with "applianctl confirm", or undo it with "applianctl config rollback"',
         )
-    await reconciler.check(config)
+    await reconciler.check(config, order.dry_run)
     difference = await asyncio.to_thread(diff, service.text, text, "new")
     if not order.dry_run:
         await _run_and_save(service, order, text, config, entry, thorough)
@@ -110,7 +110,7 @@ async def _run_and_save(
             undo.callback(_try, service.fallback.drop)
             await asyncio.to_thread(service.fallback.keep, service.text, entry.action, order.user, order.seconds)
             service.change_waits.set()
-        await reconciler.reconcile(config, thorough)
+        await reconciler.try_out(config, thorough)
         if refusals := [each for each in reconciler.refusals() if each not in known]:
             raise Refused("\n".join(refusals))
         await asyncio.to_thread(_commit, service, staged, text)
@@ -124,6 +124,8 @@ async def _run_and_save(
     await asyncio.to_thread(_try, revision.commit)
     if is_going_back:
         await asyncio.to_thread(_try, service.fallback.drop)
+    with suppress(Disconnected):  # The next session starts from the new config.
+        await reconciler.finish(thorough)
     await asyncio.to_thread(service.history.trim)
 
 

@@ -1,53 +1,96 @@
-"""Ends the flows that a change of NAT has left with the wrong translation, or with none.
+"""Ends the flows that have the wrong translation, or none.
 
-A flow keeps what its first packet got, and each later one would keep it alive.
+A flow keeps what its first packet got, and each later one would keep it alive. Our rules drop such a packet and
+mark its flow, whatever the cause. After a change of the config we look for those flows at once, so that they lose none.
 """
 
+import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from functools import lru_cache
 from ipaddress import ip_network
+from itertools import islice
 from pathlib import Path
 
 from appliance.addresses import IPAddress, IPNetwork
 from appliance.config.model import Config
 from appliance.daemon.logs import log
-from appliance.linux import conntrack
+from appliance.daemon.timers import wait_for
+from appliance.errors import Refused
+from appliance.linux import conntrack, nft_log
 from appliance.linux.conntrack import Flow
+from appliance.linux.firewall import STALE_FLOWS_GROUP
 from appliance.linux.judging_rules import FORWARDED, TRANSLATED
+from appliance.linux.kernel import Kernel
 from appliance.policy import judging
 from appliance.policy.routes import Route, covering_route
 
 type Routes = Mapping[IPNetwork, Route]
 
+# Routes change often, and reading a million flows takes a minute. Each of the others loses one packet.
+_FLOWS_AFTER_ROUTE_CHANGE = 10_000
+# Ending the marked flows searches Linux's whole table.
+_PAUSE = 0.02
 
-def _is_current(config: Config, end: Callable[[IPAddress], judging.End], flow: Flow) -> bool:
+
+def _is_current(config: Config, ends: Callable[[IPAddress], list[judging.End]], flow: Flow) -> bool:
     there, back = flow.original, flow.reply
-    if not flow.mark & TRANSLATED:  # A site's own rules may have translated it.
-        is_plain = not (flow.has_new_source or flow.has_new_destination)
-        return not (is_plain and judging.nat_rule_for(config, end(there.source), end(there.destination)))
+    if flow.is_expected:  # It has its translation from the flow that asked for it.
+        return True
     if flow.has_new_destination:
         asked, given = (there.destination, there.destination_port), (back.source, back.source_port)
-        return judging.would_forward(config, flow.protocol, asked, given)
-    return judging.would_translate_source(config, there.source, there.destination, back.destination)
+        return not flow.mark & TRANSLATED or judging.would_forward(config, flow.protocol, asked, given)
+    ways = ((source, destination) for source in ends(there.source) for destination in ends(there.destination))
+    rules = [judging.nat_rule_for(config, *way) for way in ways]
+    if not flow.mark & TRANSLATED:  # A site's own rules may have translated it.
+        return flow.has_new_source or None in rules
+    return any(nat and back.destination in (judging.public_addresses(config, nat) or ()) for nat in rules)
 
 
-def end_stale_flows(config: Config, routes: Routes, note: Path) -> None:
+def end_stale_flows(config: Config, routes: Routes, note: Path, have_routes_changed: bool = False) -> None:
     """Blocks, for a minute if there are a million flows. So `note` keeps the rules that they last agreed with."""
 
     @lru_cache(maxsize=65536)
-    def end(address: IPAddress) -> judging.End:
+    def ends(address: IPAddress) -> list[judging.End]:
         route = covering_route(routes, ip_network(address))
-        return judging.End((route and route.link) or "", address)
+        return [judging.End(link, address) for link in ({hop.link for hop in route.hops} if route else ()) or [""]]
 
-    outs = {nat.out for nat in config.nat}
-    rules = repr((config.nat, [link.addresses for link in config.twinned if link.name in outs])) if outs else ""
-    if rules == (note.read_text() if note.exists() else ""):
+    rules = repr([(nat, judging.public_addresses(config, nat)) for nat in config.nat]) if config.nat else ""
+    has_nat_changed = rules != (note.read_text() if note.exists() else "")
+    if not (has_nat_changed or (have_routes_changed and config.nat)):
         return
     ended = 0
-    for flow in conntrack.list_flows(FORWARDED):
-        if not _is_current(config, end, flow):
+    for flow in islice(conntrack.list_flows(FORWARDED), None if has_nat_changed else _FLOWS_AFTER_ROUTE_CHANGE):
+        if not _is_current(config, ends, flow):
             conntrack.end_flow(flow)
             ended += 1
     note.write_text(rules)
     if ended:
         log.info("ended flows whose translation has changed", count=ended)
+
+
+async def end_marked_flows(kernel: Kernel) -> None:
+    """Runs until cancelled. A marked flow has TRANSLATED without FORWARDED, which no other can have."""
+
+    def end_stale_flows() -> None:
+        conntrack.end_flows_with(TRANSLATED, TRANSLATED | FORWARDED)
+
+    loop, logged = asyncio.get_running_loop(), asyncio.Event()
+    with closing(nft_log.listen(STALE_FLOWS_GROUP)) as listener:
+
+        def on_logged() -> None:
+            with suppress(OSError):  # An overrun, which tells us just as much.
+                listener.recv(1)
+            logged.set()
+
+        loop.add_reader(listener, on_logged)
+        try:
+            while True:
+                await wait_for(logged, None)
+                try:
+                    await kernel.run_aside(end_stale_flows)
+                except Refused as refusal:
+                    log.warning("cannot end stale flows", reason=refusal.message)
+                await asyncio.sleep(_PAUSE)
+        finally:
+            loop.remove_reader(listener)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from appliance.config.model import Action, Config
 from appliance.diagnosis.findings import About, Cause, Finding
-from appliance.policy.judging import Asked, Clause, End, Origin, matching_clauses, nat_rule_for, selectors
+from appliance.policy.judging import Asked, Clause, End, Origin, is_judging, matching_clauses, nat_rule_for
 
 
 def _cure(clause: Clause, source: End, destination: End, asked: Asked | None) -> str:
@@ -17,7 +17,7 @@ def _cure(clause: Clause, source: End, destination: End, asked: Asked | None) ->
 
 def judge_flow(config: Config, source: End, destination: End, asked: Asked | None) -> Iterator[Finding]:
     about = About(f"{source.address} to {destination.address}")
-    if not selectors(config) or source.link == destination.link:
+    if not is_judging(config):
         return
     met, is_sure = matching_clauses(config, source, destination, asked)
     denying = [clause for clause in met if clause.rule.action is Action.DENY]

@@ -45,7 +45,7 @@ class Way:
 
 
 def find_way(
-    config: Config, routes: Routes, vrf: str | None, address: IPAddress, silent: Collection[NextHop] = ()
+    config: Config, routes: Routes, vrf: str | None, address: IPAddress, silent: Collection[tuple[str, IPAddress]] = ()
 ) -> Way:
     route = covering_route(routes.get(vrf, {}), ip_network(address))
     subnets = [(each.network, link) for link in config.twinned for each in link.addresses if address in each.network]
@@ -54,8 +54,8 @@ def find_way(
         if link.vrf == vrf and (route is None or route.to.prefixlen < subnet.prefixlen):
             route = Route(subnet, RouteType.FORWARD, link.name)
     avoided: tuple[NextHop, ...] = ()
-    if route and route.next_hops and (alive := [hop for hop in route.hops if hop not in silent]):
-        route, avoided = route.through(alive), tuple(hop for hop in route.hops if hop in silent)
+    if route and route.next_hops and (alive := [hop for hop in route.hops if (hop.link, hop.via) not in silent]):
+        route, avoided = route.through(alive), tuple(hop for hop in route.hops if hop not in alive)
     strangers = [link for link in config.twinned if route and link.name == route.link and link.vrf != vrf]
     if all(link.vrf != vrf for _, link in subnets):
         strangers += [link for _, link in subnets]
@@ -98,9 +98,9 @@ def judge_way(way: Way, refusal: str | None = None) -> Finding:
     about, route, where = About(str(way.address)), way.route, f" in VRF {way.vrf}" if way.vrf else ""
     if way.is_own:
         return about.ok("route", f"it is the gateway's own address{where}")
-    if way.link and route and refusal:
+    if route and refusal:
         text = f"the dataplane refused the route to {route.to}: {refusal}"
-        return about.problem("route", Cause.NO_ROUTE, text, "give the gateway fewer routes")
+        return about.problem("route", Cause.NO_ROUTE, text, "change that route, or give the gateway fewer routes")
     if way.link and route:
         text = f"{route.to} {'' if route.via else 'is '}{listed(route.hops, 'or')}{where}"
         avoided = f"; not {listed(way.avoided, 'or')}, where no router answers" if way.avoided else ""

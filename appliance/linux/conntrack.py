@@ -16,7 +16,7 @@ _HEADER = struct.Struct("B3x")  # the family
 _ORIGINAL, _REPLY, _STATUS, _PROTOCOL_STATE, _TIMEOUT, _MARK, _ID, _MARK_MASK = 1, 2, 3, 4, 7, 8, 12, 21
 _COUNTERS = 9, 10
 _NESTED = 0x8000
-_SEEN_REPLY, _SOURCE_CHANGED, _DESTINATION_CHANGED = 0x02, 0x10, 0x20
+_EXPECTED, _SEEN_REPLY, _SOURCE_CHANGED, _DESTINATION_CHANGED = 0x01, 0x02, 0x10, 0x20
 _DROPPED = 10  # among the statistics
 _PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "icmp", 132: "sctp"}
 _TCP_STATES = (
@@ -47,6 +47,7 @@ class Flow:
     seconds_left: int
     has_new_source: bool
     has_new_destination: bool
+    is_expected: bool  # by a helper, as part of another flow
     identity: bytes  # what names it in a request
 
     @property
@@ -80,16 +81,21 @@ def _parse(body: bytes) -> Flow:
     if protocol == socket.IPPROTO_TCP:
         state = _TCP_STATES[_number(attributes(attributes(found.get(_PROTOCOL_STATE, b"")).get(1, b"")), 1)]
     identity = body[: _HEADER.size] + attribute(_ORIGINAL | _NESTED, found[_ORIGINAL]) + attribute(_ID, found[_ID])
-    changes = bool(status & _SOURCE_CHANGED), bool(status & _DESTINATION_CHANGED)
-    return Flow(protocol, original, reply, _number(found, _MARK), state, _number(found, _TIMEOUT), *changes, identity)
+    flags = bool(status & _SOURCE_CHANGED), bool(status & _DESTINATION_CHANGED), bool(status & _EXPECTED)
+    return Flow(protocol, original, reply, _number(found, _MARK), state, _number(found, _TIMEOUT), *flags, identity)
 
 
 def list_flows(mark: int) -> Iterator[Flow]:
     """Those whose mark has these bits."""
-    request = _HEADER.pack(socket.AF_UNSPEC) + b"".join(
-        attribute(kind, mark.to_bytes(4)) for kind in (_MARK, _MARK_MASK)
-    )
-    return map(_parse, rtnetlink.dump(_GET, request, NETFILTER))
+    return map(_parse, rtnetlink.dump(_GET, _with_mark(mark, mark), NETFILTER))
+
+
+def _with_mark(mark: int, mask: int) -> bytes:
+    return _HEADER.pack(socket.AF_UNSPEC) + attribute(_MARK, mark.to_bytes(4)) + attribute(_MARK_MASK, mask.to_bytes(4))
+
+
+def end_flows_with(mark: int, mask: int) -> None:
+    rtnetlink.request(_DELETE, _with_mark(mark, mask), NETFILTER)
 
 
 def end_flow(flow: Flow) -> None:

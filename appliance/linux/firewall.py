@@ -1,41 +1,38 @@
 """Our nftables table. It judges only what reaches Linux through a twin, which most forwarded traffic never does."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from appliance.config.model import Config, uses_dhcp
-from appliance.linux import nft
+from appliance.linux import gate
+from appliance.linux.judging_rules import FORWARDED, TRANSLATED, Chains
+from appliance.linux.nft_table import Item, Table, braced, chain, hook
 from appliance.policy import pair
+from appliance.policy.judging import routed_links
 
-_RULESET = """
-table inet appliance {
-    set twins { type ifname; elements = { %(twins)s }; }
-    chain prerouting {
-        type filter hook prerouting priority raw; policy accept;
-        iifname "mute*" iifname != @twins drop comment "the dataplane has its own copy"
-    }
-    chain input {
-        type filter hook input priority filter; policy accept;
-        %(management)s
-        iifname != @twins accept
-        meta l4proto { icmp, ipv6-icmp, igmp } accept
-        ct state established,related accept
-        %(opened)s
-        counter drop
-    }
-    chain forward {
-        type filter hook forward priority filter; policy accept;
-        %(judged)s
-        iifname @twins counter drop
-        oifname @twins counter drop
-        %(others)s
-    }
-    %(chains)s
+DROPS = {
+    "host_firewall": "the packet is for a service of the gateway that is not open on its link",
+    "not_forwardable": "Linux was to forward the packet by an interface that is no link, or its rules are not loaded",
+    "firewall_denied": "a firewall rule or outbound_only denies the flow",
+    "nat_unasked": "the packet came unasked for a host behind NAT",
+    "nat_reverse_path": "the route to the source of a forwarded port's packet does not lead back by its strict link",
+    "nat_stale": "the flow's translation was that of another link or an earlier config; the next packet gets a new one",
+    "nat_no_address": "the link that NAT leads out by has no address to translate to",
+    "flow_invalid": "the packet fits no flow that Linux knows, and cannot open one",
 }
-"""
-# Or Linux would answer there for the links' addresses, and send the answer out of a link.
-_OWN_ADDRESSES_ONLY = "iif %d fib daddr type local fib daddr . iif type != local counter drop"
-# Linux has one switch for forwarding IPv6, on all interfaces.
-_NO_OTHER_IPV6 = "meta nfproto ipv6 counter drop"
+# Packets of stale flows are logged to this group, which tells applianced to end the flows.
+STALE_FLOWS_GROUP = 7300
+
+_LAST = 1000  # as a hook's priority: after a site's own chains
+_HOST_FIREWALL = 'counter name host_firewall %s comment "no service or port forward is open there"'
+_NOT_FORWARDABLE = 'counter name not_forwardable drop comment "Linux may not forward it"'
+_ICMP_ERRORS = (
+    "icmp type { destination-unreachable, source-quench, redirect, time-exceeded, parameter-problem }",
+    "icmpv6 type 0-127",
+)
+# A traceroute's probes have these ports, or at least their last hop is ours.
+_TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
+_BOOTP_REPLY = "@th,64,8 2"
 _BGP, _BFD, _OSPF = "tcp dport 179", "udp dport { 3784, 3785, 4784 }", "meta l4proto 89"
 _VRRP, _HELLO = "meta l4proto 112", f"udp dport {pair.PORT} limit rate 100/second burst 100 packets"
 
@@ -47,7 +44,11 @@ def openings(config: Config) -> str:
     rules += [f'iifname "{link.name}" udp sport 67 udp dport 68 accept' for link in config.links if uses_dhcp(link)]
     for dhcp in config.dhcp:
         rules.append(f'iifname "{dhcp.link}" meta nfproto ipv4 udp dport 67 accept')
-        rules += [f"ip saddr {server} udp sport 67 udp dport 67 accept" for server in dhcp.relay]
+    if relays := [dhcp.link for dhcp in config.dhcp if dhcp.relay]:
+        # A server with several addresses may answer from any of them.
+        ours = (own.ip for link in config.twinned if link.name in relays for own in link.addresses if own.version == 4)
+        links = braced(routed_links(config), '"')
+        rules.append(f"iifname {links} ip daddr {braced(ours)} udp dport 67 {_BOOTP_REPLY} accept")
     for each in config.bgp.neighbours if config.bgp else ():
         source = f'iifname "{each.link}" {"ip" if each.address.version == 4 else "ip6"} saddr {each.address}'
         rules += [f"{source} {match} accept" for match in (_BGP, *[_BFD] * each.uses_bfd)]
@@ -59,29 +60,108 @@ def openings(config: Config) -> str:
     if metrics := config.metrics:
         match = f"{'ip' if metrics.address.version == 4 else 'ip6'} daddr {metrics.address}"
         ports = ", ".join(map(str, metrics.ports))
-        holders = (twin for twin in config.twinned if metrics.address in (own.ip for own in twin.addresses))
+        holders = (
+            twin
+            for twin in config.twinned
+            if metrics.address in (*(own.ip for own in twin.addresses), *config.virtual_on(twin.name))
+        )
         rules += [f'iifname "{twin.name}" {match} tcp dport {{ {ports} }} accept' for twin in holders if not twin.vrf]
     return "\n".join(rules)
 
 
-def ruleset(
-    twins: Collection[str],
-    opened: str = "",
-    management: int | None = None,
-    judged: str = "",
-    chains: str = "",
-    forbids_ipv6: bool = False,
-) -> str:
-    """Commands that replace our table. With no twins there is none.
+@dataclass(frozen=True, slots=True)
+class Forwarding:
+    """What Linux may forward. During a change there are two configs' chains, and a packet must pass both."""
 
-    `management` is the index of that port, `judged` the rule for what Linux may forward, and `chains` where it leads.
-    """
-    parts = {
-        "twins": ", ".join(f'"{name}"' for name in sorted(twins)),
-        "opened": opened,
-        "management": _OWN_ADDRESSES_ONLY % management if management else "",
-        "judged": judged,
-        "chains": chains,
-        "others": _NO_OTHER_IPV6 if forbids_ipv6 else "",
+    links: Collection[str] = ()
+    pairs: Collection[tuple[str, str]] = ()  # of different links, between which we must see both directions
+    chains: Sequence[Chains] = ()  # the newest first
+    is_final: bool = True  # Until then, nothing is done that a rollback could not undo.
+    checks_translation: bool = True
+    forbids_other_ipv6: bool = False
+
+
+def table(twins: Collection[str], opened: str, management: int | None, forwarding: Forwarding) -> Table:
+    """With no twins there is none. `management` is the index of that port."""
+    if not twins:
+        return {}
+    links = braced(sorted(forwarding.links), '"')
+    items = {
+        **{f"counter {name}": Item() for name in DROPS},
+        "set twins": Item("type ifname", f"elements = {braced(sorted(twins), '"')}"),
+        "chain prerouting": chain(
+            'iifname "mute*" iifname != @twins drop comment "the dataplane has its own copy"',
+            declaration=hook("filter", "prerouting", "raw"),
+        ),
+        "chain input": chain(
+            # Or Linux would answer there for the links' addresses, and send the answer out of a link.
+            f"iif {management} fib daddr type local fib daddr . iif type != local counter drop" if management else "",
+            "iifname != @twins accept",
+            "meta l4proto { icmp, ipv6-icmp, igmp } accept",
+            "ct state established,related accept",
+            opened,
+            *(f"meta pkttype host {match} {_HOST_FIREWALL % 'reject'}" for match in _TRACEROUTE),
+            _HOST_FIREWALL % "drop",
+            declaration=hook("filter", "input", "filter"),
+        ),
+        "chain forward": chain(
+            'iifname @twins icmpv6 type 133-137 drop comment "the dataplane relays neighbour discovery"',
+            f"iifname {links} oifname {links} goto judge" if forwarding.chains else "",
+            f"iifname @twins {_NOT_FORWARDABLE}",
+            f"oifname @twins {_NOT_FORWARDABLE}",
+            # Linux has one switch for forwarding IPv6, on all interfaces.
+            "meta nfproto ipv6 counter drop" if forwarding.forbids_other_ipv6 else "",
+            declaration=hook("filter", "forward", "filter"),
+        ),
+        "chain output": chain(
+            'oifname @twins icmpv6 type nd-redirect drop comment "it would lead hosts past the firewall"',
+            f"oifname @twins {gate.MARK_ACCEPTED}",
+            declaration=hook("filter", "output", _LAST),
+        ),
     }
-    return nft.removal(nft.OUR_TABLE) + (_RULESET % parts if twins else "")
+    return items | _judging(forwarding) if forwarding.chains else items
+
+
+def _judging(forwarding: Forwarding) -> dict[str, Item]:
+    def jumps(name: str, match: str = "") -> list[str]:
+        return [f"{match} jump {name}_{each.tag}" for each in forwarding.chains]
+
+    is_final, pairs = forwarding.is_final, [f'"{one}" . "{other}"' for one, other in sorted(forwarding.pairs)]
+    return {
+        **{key: item for each in forwarding.chains for key, item in each.items.items()},
+        "set both_directions": Item("type ifname . ifname", f"elements = {braced(pairs)}" if pairs else ""),
+        "ct helper tftp": Item('type "tftp" protocol udp'),
+        "chain judge": chain(
+            "ct state related meta l4proto { icmp, ipv6-icmp } goto accepted",
+            # Elsewhere we may see only one direction of a flow, so each of its packets counts as opening it.
+            *(
+                f'ct state invalid {match} counter name flow_invalid drop comment "the check of its flow\'s state"'
+                for match in (*_ICMP_ERRORS, "iifname . oifname @both_directions")
+            ),
+            *jumps("judge"),
+            "ct direction reply goto accepted",
+            *(jumps("translation") if forwarding.checks_translation else ()),
+            "goto accepted",
+        ),
+        "chain accepted": chain(
+            f"{gate.BRIDGED_AT_TTL_255} ip ttl set 255",
+            f"{gate.BRIDGED_AT_TTL_255} ip6 hoplimit set 255",
+            'ct state new udp dport 69 ct helper set "tftp"',
+            gate.MARK_ACCEPTED,
+        ),
+        "chain reset_connection": chain("meta l4proto tcp reject with tcp reset" * is_final, "drop"),
+        "chain end_stale_flow": chain(
+            f"ct mark set ct mark & {~FORWARDED & 0xFFFF_FFFF} | {TRANSLATED}" * is_final,
+            f"limit rate 100/second log group {STALE_FLOWS_GROUP} snaplen 1" * is_final,
+            'counter name nat_stale drop comment "NAT, since its flow has the translation of another link"',
+        ),
+        "chain passed": chain(
+            f"iifname @twins ct state new,established ct mark set ct mark | {FORWARDED}",
+            declaration=hook("filter", "forward", _LAST),
+        ),
+        "chain own": chain(
+            *jumps("own", "iifname @twins ct direction original"), declaration=hook("filter", "prerouting", "mangle")
+        ),
+        "chain inward": chain(*jumps("inward"), declaration=hook("nat", "prerouting", "dstnat")),
+        "chain outward": chain(*jumps("outward", "iifname @twins"), declaration=hook("nat", "postrouting", "srcnat")),
+    }

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from appliance.linux import nft
 from appliance.linux.kernel import Netlink
+from appliance.linux.route_writing import PROTOCOL
 from appliance.text import plain
 
 _USUAL_RULES = {(0, 255), (32766, 254), (32767, 253)}  # priority and table
@@ -16,7 +17,8 @@ def list_policy_routes(netlink: Netlink) -> list[str]:
         for rule in netlink.get_rules(family=family):
             priority, table = rule.get_attr("FRA_PRIORITY") or 0, rule.get_attr("FRA_TABLE")
             is_local = rule.get_attr("FRA_IIFNAME") == "lo"  # Such as those for the management port.
-            if (priority, table) not in _USUAL_RULES and not (is_local or rule.get_attr("FRA_L3MDEV")):
+            is_ours = rule.get_attr("FRA_PROTOCOL") == PROTOCOL
+            if (priority, table) not in _USUAL_RULES and not (is_local or is_ours or rule.get_attr("FRA_L3MDEV")):
                 found.append(f"IPv{version} rule {priority}")
     return found
 

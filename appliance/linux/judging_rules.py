@@ -1,154 +1,218 @@
-"""`nat` and `firewall` as nftables chains.
+"""One config's `nat` and `firewall` as nftables chains, which linux/firewall.py hooks in.
 
 No flow is let through just because it is established. Every packet meets the clauses, an answer with their two
 ends swapped, so a change of rules ends at once the flows that it forbids.
 """
 
-from collections.abc import Iterable, Iterator
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from ipaddress import IPv4Address, ip_network
 
-from appliance.addresses import IPAddress
+from appliance.addresses import AddressRange, IPAddress, IPNetwork, Ranges, merged
+from appliance.config.conflicts import shared_addresses
 from appliance.config.model import Action, Config, NatRule, Party, ReversePath
-from appliance.policy.judging import Clause, Origin, clauses, judged_links
+from appliance.linux.nft_table import Item, Table, braced, chain
+from appliance.policy.judging import Clause, Origin, public_addresses
 
 # Bits of a flow's conntrack mark. The last is for a site's own rules to set.
 FORWARDED, TRANSLATED, NOT_TO_OFFLOAD = 0x1000_0000, 0x2000_0000, 0x4000_0000
 
-DROPS = {
-    "firewall_denied": "a firewall rule or outbound_only denies the flow",
-    "nat_unasked": "the packet came unasked for a host behind NAT",
-    "nat_reverse_path": "the route to the source of a forwarded port's packet does not lead back by its strict link",
-    "flow_invalid": "the packet fits no flow that Linux knows, and cannot open one",
-}
-
 _FAMILIES = {4: "ip", 6: "ip6"}
 _COMMENT_MAX = 128
-
-_CHAINS = """
-%(counters)s
-chain judge {
-    ct state related accept
-    ct state invalid counter name flow_invalid drop comment "the check of its flow's state"
-    %(strict)s
-    ct direction reply goto answer
-    %(opening)s
-    goto opened
-}
-chain answer {
-    %(answer)s
-    accept
-}
-chain opened {
-    ct state new tcp flags & (syn | ack) != syn goto midstream
-    accept
-}
-# Who opened a connection that is older than its tracking is unknown, so it must be allowed either way.
-chain midstream {
-    %(midstream)s
-    accept
-}
-chain passed {
-    type filter hook forward priority 1000; policy accept;
-    iifname @twins ct state new,established ct mark set ct mark | %(forwarded)d
-}
-"""
-
-_NAT_CHAINS = """
-chain inward {
-    type nat hook prerouting priority dstnat; policy accept;
-    %(inward)s
-}
-chain outward {
-    type nat hook postrouting priority srcnat; policy accept;
-    %(outward)s
-}
-"""
-# The dataplane checks no packet that is addressed to the gateway.
-_STRICT = (
-    'iifname %s ct status dnat fib saddr . iif oif missing counter name nat_reverse_path drop comment "reverse_path"'
-)
+_TAG = "\0"  # It stands for the tag in every name, until that is known.
 _MARK_TRANSLATED = f"ct mark set ct mark | {TRANSLATED}"
 
 
-def _set(items: Iterable[object], quote: str = "") -> str:
-    return "{ " + ", ".join(f"{quote}{each}{quote}" for each in items) + " }"
+@dataclass(frozen=True, slots=True)
+class Chains:
+    """Every name ends in the tag, so that two configs' chains can be loaded side by side.
+
+    Those to jump to are `judge`, `translation`, `own`, `inward` and `outward`. They return what they allow.
+    """
+
+    tag: str
+    items: Table
 
 
-def _party(party: Party, version: int | None, is_sender: bool) -> Iterator[str]:
-    if party.links:
-        yield f"{'iifname' if is_sender else 'oifname'} {_set(party.links, '"')}"
-    for sign, prefixes in (("", party.prefixes), ("!= ", party.exceptions)):
-        if version and (own := [each for each in prefixes if each.version == version]):
-            yield f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'} {sign}{_set(own)}"
+def _address(version: int, number: int) -> str:
+    """nftables cannot read IPv6 addresses that end in dotted IPv4."""
+    if version == 4:
+        return str(IPv4Address(number))
+    return ":".join(f"{number >> shift & 0xFFFF:x}" for shift in range(112, -1, -16))
 
 
-def _lines(clause: Clause, is_answer: bool, allow: str, deny: str) -> Iterator[str]:
-    rule = clause.rule
-    has_addresses = any(party.prefixes or party.exceptions for party in (rule.source, rule.destination))
-    versions: list[int | None] = (
-        [*sorted(rule.source.versions & rule.destination.versions)] if has_addresses else [None]
-    )
-    counter = "nat_unasked" if clause.origin is Origin.NAT else "firewall_denied"
-    for version in versions:
-        words = [f"meta nfproto ipv{version}"] if version else []
-        words += [*_party(rule.source, version, not is_answer), *_party(rule.destination, version, is_answer)]
-        if rule.protocols:
-            words.append(f"meta l4proto {_set([*rule.protocols, *['ipv6-icmp'] * ('icmp' in rule.protocols)])}")
-        if rule.ports:
-            words.append(f"th {'sport' if is_answer else 'dport'} {_set(rule.ports)}")
-        if clause.origin is Origin.PORT_FORWARD:
-            words.append("ct status dnat")
-        words.append(allow if rule.action is Action.ALLOW else f"counter name {counter} {deny}")
-        yield f'{" ".join(words)} comment "{clause.name[:_COMMENT_MAX]}"'
+def _span(first: object, last: object) -> str:
+    return f"{first}" if first == last else f"{first}-{last}"
 
 
-def _endpoint(address: IPAddress, port: int) -> str:
-    return f"{address}:{port}" if address.version == 4 else f"[{address}]:{port}"
+def _range(hosts: AddressRange) -> str:
+    return _span(*(_address(hosts.version, int(end)) for end in (hosts.first, hosts.last)))
+
+
+class _Writer:
+    """Lists become named sets that all rules share. Linux takes quadratic time to load anonymous ones."""
+
+    def __init__(self) -> None:
+        self.sets: dict[str, Item] = {}
+        self._names: dict[tuple[str, str], str] = {}
+        # Each list is written for three chains. It is kept with its text, so that its id stays its own.
+        self._addresses: dict[int, tuple[Sequence[IPNetwork], dict[int, str]]] = {}
+
+    def _one_of(self, kind: str, values: Sequence[str]) -> str:
+        if len(values) == 1:
+            return values[0]
+        key = kind, f"elements = {braced(values)}"
+        if key not in self._names:
+            self._names[key] = f"s{len(self._names)}_{_TAG}"
+            self.sets[f"set {self._names[key]}"] = Item(f"type {kind}", key[1])
+        return f"@{self._names[key]}"
+
+    def _one_in(self, prefixes: Sequence[IPNetwork], version: int) -> str | None:
+        if id(prefixes) not in self._addresses:
+            texts = {
+                family: self._one_of(
+                    f"ipv{family}_addr; flags interval",
+                    [_span(_address(family, first), _address(family, last)) for first, last in spans],
+                )
+                for family, spans in Ranges(prefixes).spans.items()
+                if spans
+            }
+            self._addresses[id(prefixes)] = prefixes, texts
+        return self._addresses[id(prefixes)][1].get(version)
+
+    def party(self, party: Party, version: int, is_sender: bool) -> Iterator[str]:
+        """Version 0 stands for both."""
+        if party.links:
+            names = self._one_of("ifname", [f'"{name}"' for name in sorted(party.links)])
+            yield f"{'iifname' if is_sender else 'oifname'} {names}"
+        for sign, prefixes in (("", party.prefixes), ("!= ", party.exceptions)):
+            if version and (addresses := self._one_in(prefixes, version)):
+                yield f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'} {sign}{addresses}"
+
+    def rules(self, clauses: Iterable[Clause], is_answer: bool, allow: str, deny: str = "drop") -> Iterator[str]:
+        for clause in clauses:
+            rule, service = clause.rule, []
+            if rule.protocols:
+                names = sorted([*rule.protocols, *["ipv6-icmp"] * ("icmp" in rule.protocols)])
+                service.append(f"meta l4proto {self._one_of('inet_proto', names)}")
+            if rule.ports:
+                spans = [_span(*each) for each in merged((each.first, each.last) for each in rule.ports)]
+                ports = self._one_of("inet_service; flags interval", spans)
+                service.append(f"th {'sport' if is_answer else 'dport'} {ports}")
+            if clause.origin is Origin.PORT_FORWARD:
+                service.append("ct status dnat")
+            counter = "nat_unasked" if clause.origin is Origin.NAT else "firewall_denied"
+            verdict = allow if rule.action is Action.ALLOW else f"counter name {counter} {deny}"
+            has_addresses = any(party.prefixes or party.exceptions for party in (rule.source, rule.destination))
+            for version in sorted(rule.source.versions & rule.destination.versions) if has_addresses else [0]:
+                words = [f"meta nfproto ipv{version}"] if version else []
+                words += self.party(rule.source, version, not is_answer)
+                words += self.party(rule.destination, version, is_answer)
+                yield f'{" ".join([*words, *service, verdict])} comment "{clause.name[:_COMMENT_MAX]}"'
+
+    def leaving_by(self, nat: NatRule) -> str:
+        version = nat.sources[0].version
+        inside, outside = Party((), nat.sources), Party((nat.out,), (), nat.exceptions)
+        return " ".join(
+            [f'iifname != "{nat.out}"', *self.party(inside, version, True), *self.party(outside, version, False)]
+        )
+
+
+def _filtering(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Table:
+    rules = [clause for clause in clauses if clause.origin is Origin.RULE]
+    implied = [clause for clause in clauses if clause.origin is not Origin.RULE]
+    # NAT alone asks nothing of old connections, so that they can outlive a reboot.
+    strict = [
+        clause
+        for clause in clauses
+        if clause.origin in {Origin.RULE, Origin.OUTBOUND_ONLY} and "tcp" in (clause.rule.protocols or ("tcp",))
+    ]
+    checked = [link.name for link in config.twinned if link.reverse_path is ReversePath.STRICT and config.nat]
+    opened = f"goto opened_{_TAG}"
+    return {
+        f"chain judge_{_TAG}": chain(
+            # The dataplane checks no packet that is addressed to the gateway.
+            *(
+                f'iifname "{name}" ct status dnat fib saddr . iif oif missing counter name nat_reverse_path drop '
+                'comment "reverse_path"'
+                for name in checked
+            ),
+            f"ct direction reply goto answer_{_TAG}",
+            *writer.rules(rules, False, opened),
+            # A flow that a helper has expected, such as TFTP's data, was asked for. Only a rule denies it.
+            "ct status expected return",
+            *writer.rules(implied, False, opened),
+            opened,
+        ),
+        f"chain answer_{_TAG}": chain(
+            *writer.rules(rules, True, "return"), "ct status expected return", *writer.rules(implied, True, "return")
+        ),
+        f"chain opened_{_TAG}": chain(f"ct state new tcp flags & (syn | ack) != syn goto midstream_{_TAG}"),
+        # Nobody saw which end opened a connection that is older than its tracking, so both must be allowed to.
+        f"chain midstream_{_TAG}": chain(*writer.rules(strict, True, "return", "goto reset_connection")),
+    }
+
+
+def _for_own_addresses(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Iterator[str]:
+    """A stored config may deny traffic to a virtual address or a pool, which the forward hook never sees."""
+    shared = set(map(ip_network, shared_addresses(config)))
+    for clause in clauses if shared else ():
+        rule = clause.rule
+        own = tuple(each for each in rule.destination.prefixes if each in shared)
+        if own and clause.origin is Origin.RULE and rule.action is Action.DENY:
+            yield from writer.rules([replace(clause, rule=replace(rule, destination=Party((), own)))], False, "")
 
 
 def _inward(rules: Iterable[NatRule]) -> Iterator[str]:
+    def text(address: IPAddress) -> str:
+        return _address(address.version, int(address))
+
     forwards = [(nat, each) for nat in rules for each in nat.forwards]
     for nat, each in sorted(forwards, key=lambda pair: pair[1].address is None):
         family = _FAMILIES[each.to.version]
-        ours = f"{family} daddr {each.address}" if each.address else "fib daddr . iif type local"
+        ours = f"{family} daddr {text(each.address)}" if each.address else "fib daddr . iif type local"
         match = f'iifname "{nat.out}" meta nfproto ipv{each.to.version} {ours} {each.protocol} dport {each.port}'
-        yield f"{match} {_MARK_TRANSLATED} dnat {family} to {_endpoint(each.to, each.to_port)}"
+        target = text(each.to) if each.to.version == 4 else f"[{text(each.to)}]"
+        yield f"{match} {_MARK_TRANSLATED} dnat {family} to {target}:{each.to_port}"
 
 
-def _outward(nat: NatRule) -> str:
+def _outward(writer: _Writer, config: Config) -> Iterator[str]:
     """With no range of ports, Linux keeps a source port, or else takes one of its kind: privileged or not."""
-    version = nat.sources[0].version
-    inside, outside = Party((), nat.sources), Party((nat.out,), (), nat.exceptions)
-    match = " ".join([*_party(inside, version, True), *_party(outside, version, False)])
-    # Persistent, so that a host keeps one address of the pool for all its flows.
-    change = f"snat {_FAMILIES[version]} to {nat.pool} persistent" if nat.pool else "masquerade"
-    return f'iifname @twins iifname != "{nat.out}" {match} {_MARK_TRANSLATED} {change}'
+    for nat in config.nat:
+        if public := public_addresses(config, nat):
+            # Persistent, so that a host keeps one address of the pool for all its flows.
+            change = f"snat {_FAMILIES[public.version]} to {_range(public)} persistent"
+            yield f"{writer.leaving_by(nat)} {_MARK_TRANSLATED} {change}"
 
 
-def entrance(config: Config) -> str:
-    """The rule of the forward chain that leads to the others."""
-    links = _set(judged_links(config), '"')
-    return f"iifname {links} oifname {links} goto judge"
+def _translation(writer: _Writer, config: Config) -> Iterator[str]:
+    """A flow keeps the translation that its first packet got, which is wrong once it leaves by another link."""
+    for nat in config.nat:
+        match, public = writer.leaving_by(nat), public_addresses(config, nat)
+        if public is None:
+            yield f'{match} counter name nat_no_address drop comment "NAT, which has no address on {nat.out}"'
+            continue
+        yield f"{match} ct status ! confirmed return"
+        yield f"{match} ct reply {_FAMILIES[public.version]} daddr {_range(public)} return"
+        yield f"{match} ct status snat ct mark & {TRANSLATED} == 0 return"  # by a site's own rule
+        yield f'{match} ct state invalid,untracked counter name flow_invalid drop comment "NAT, which needs a flow"'
+        yield f"{match} goto end_stale_flow"
+    yield f"ct status snat ct status ! dnat ct mark & {TRANSLATED} != 0 goto end_stale_flow"
 
 
-def chains(config: Config) -> str:
-    def lines(found: Iterable[Clause], is_answer: bool, allow: str = "accept", deny: str = "drop") -> str:
-        return "\n".join(line for clause in found for line in _lines(clause, is_answer, allow, deny))
-
-    every = list(clauses(config))
-    # NAT alone asks nothing of old connections, so that they can outlive a reboot.
-    strict = [clause for clause in every if clause.origin in {Origin.RULE, Origin.OUTBOUND_ONLY}]
-    checked = [link.name for link in config.twinned if link.reverse_path is ReversePath.STRICT and config.nat]
-    text = _CHAINS % {
-        "counters": "\n".join(f"counter {name} {{ }}" for name in DROPS),
-        "opening": lines(every, False, allow="goto opened"),
-        "answer": lines(every, True),
-        "midstream": lines(
-            (each for each in strict if "tcp" in (each.rule.protocols or ("tcp",))),
-            True,
-            deny="meta l4proto tcp reject with tcp reset",
-        ),
-        "forwarded": FORWARDED,
-        "strict": _STRICT % _set(checked, '"') if checked else "",
+def chains(config: Config, clauses: Sequence[Clause]) -> Chains:
+    writer = _Writer()
+    found = {
+        **_filtering(writer, config, clauses),
+        f"chain translation_{_TAG}": chain(*_translation(writer, config)),
+        f"chain own_{_TAG}": chain(*_for_own_addresses(writer, config, clauses)),
+        f"chain inward_{_TAG}": chain(*_inward(config.nat)),
+        f"chain outward_{_TAG}": chain(*_outward(writer, config)),
     }
-    translations = {"inward": "\n".join(_inward(config.nat)), "outward": "\n".join(map(_outward, config.nat))}
-    return text + (_NAT_CHAINS % translations if config.nat else "")
+    found |= writer.sets
+    tag = hashlib.sha256(repr(found).encode()).hexdigest()[:8]
+    named = {
+        key.replace(_TAG, tag): Item(item.declaration, item.contents.replace(_TAG, tag)) for key, item in found.items()
+    }
+    return Chains(tag, named)

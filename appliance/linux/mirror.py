@@ -34,6 +34,7 @@ class Listener(Protocol):
     def route_changed(self, vrf: str | None, prefix: IPNetwork) -> None: ...
     def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None: ...
     def neighbour_failed(self, key: NeighbourKey, old_mac: str | None) -> None: ...
+    def neighbour_is_silent(self, key: NeighbourKey) -> None: ...
     def addresses_changed(self, link: str) -> None: ...
 
 
@@ -44,11 +45,10 @@ def read_tables(netlink: Netlink) -> tuple[list[KernelNeighbour], list[Any]]:
 class Mirror(Follower):
     def __init__(self, kernel: Kernel, counters: Counter[str]) -> None:
         super().__init__(_GROUPS, counters)
-        self._route_mirror = RouteMirror(kernel, counters, self._on_route_change)
-        self.routes = self._route_mirror.routes
-        self.set_vrfs = self._route_mirror.set_vrfs
-        self.set_management = self._route_mirror.set_management
+        self.route_mirror = RouteMirror(kernel, counters, self._on_route_change)
+        self.routes = self.route_mirror.routes
         self.neighbours: dict[NeighbourKey, KernelNeighbour] = {}  # resolved ones only
+        self.unanswered: set[NeighbourKey] = set()  # when the table was last read whole
         self.addresses: dict[str, dict[IPInterface, AddressState]] = {}
         self.moves: deque[tuple[float, NeighbourKey]] = deque(maxlen=_MOVES_KEPT)  # from one MAC to another
         self._kernel = kernel
@@ -60,15 +60,21 @@ class Mirror(Follower):
         self._listener = listener
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._route_mirror.run())
+                tasks.create_task(self.route_mirror.run())
+                tasks.create_task(self.route_mirror.avoid_dead_hops())
                 await self.run()
         finally:
-            self._route_mirror.close()
+            self.route_mirror.close()
             self.close()
+
+    async def catch_up_on_links(self, twins: Mapping[int, str]) -> None:
+        """Only on addresses and neighbours."""
+        await super().catch_up(twins)
 
     async def catch_up(self, twins: Mapping[int, str]) -> None:
         await super().catch_up(twins)
-        await self._route_mirror.catch_up(twins)
+        await self.route_mirror.catch_up(twins)
+        await self.route_mirror.steer()
 
     async def _read_tables(self) -> None:
         neighbours, addresses = await self._kernel.run(read_tables)
@@ -80,7 +86,9 @@ class Mirror(Follower):
             kind = message["header"]["type"]
             if kind in {rtnl.RTM_NEWNEIGH, rtnl.RTM_DELNEIGH}:
                 if message["ifindex"] in self.twins and (neighbour := parse_neighbour(message)):
-                    self._on_neighbour(neighbour, exists=kind == rtnl.RTM_NEWNEIGH)
+                    self._on_neighbour(
+                        neighbour, kind == rtnl.RTM_NEWNEIGH, was_requested=bool(message["header"]["pid"])
+                    )
             elif kind in {rtnl.RTM_NEWADDR, rtnl.RTM_DELADDR}:
                 self._on_address(message, exists=kind == rtnl.RTM_NEWADDR)
 
@@ -90,17 +98,20 @@ class Mirror(Follower):
 
     # Neighbours
 
-    def _on_neighbour(self, neighbour: KernelNeighbour, exists: bool) -> None:
+    def _on_neighbour(self, neighbour: KernelNeighbour, exists: bool, was_requested: bool) -> None:
         key = self.twins[neighbour.index], neighbour.address
         old_mac = self._set_neighbour(key, neighbour if exists and neighbour.mac else None)
         if exists and neighbour.has_failed and self._listener:
             self._listener.neighbour_failed(key, old_mac)
+            if not was_requested:  # An entry that somebody deletes fails too.
+                self._listener.neighbour_is_silent(key)
 
     def _replace_neighbours(self, neighbours: list[KernelNeighbour]) -> None:
         found = {(self.twins[each.index], each.address): each for each in neighbours if each.index in self.twins}
         for key in found.keys() | self.neighbours.keys():
             neighbour = found.get(key)
             self._set_neighbour(key, neighbour if neighbour and neighbour.mac else None)
+        self.unanswered = {key for key, neighbour in found.items() if not neighbour.mac}
 
     def _set_neighbour(self, key: NeighbourKey, neighbour: KernelNeighbour | None) -> str | None:
         old = self.neighbours.pop(key, None)

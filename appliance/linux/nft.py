@@ -9,7 +9,7 @@ from nftables import Nftables
 from appliance.errors import Refused
 from appliance.text import plain
 
-OUR_TABLE = "inet appliance"
+OUR_TABLE, GATE_TABLE = "inet appliance", "netdev appliance"
 
 _TABLE = re.compile(r"^table (\S+ \S+) \{.*\n((?:\t.*\n|\n)*)", re.MULTILINE)
 _COUNTER = re.compile(r"^\tcounter (\S+) \{\n(?:\t\tcomment .*\n)?\t\tpackets (\d+)", re.MULTILINE)

@@ -4,20 +4,30 @@ import asyncio
 import socket
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import batched
 
 from pyroute2.netlink import NLM_F_REPLACE, rtnl
 
-from appliance.addresses import IPNetwork
+from appliance.addresses import IPAddress, IPNetwork
 from appliance.linux import rtnetlink
 from appliance.linux.follower import Follower
 from appliance.linux.kernel import Kernel
-from appliance.linux.routes import MAIN_TABLE, KernelRoute, list_routes, parse_route
-from appliance.policy.routes import Route
+from appliance.linux.route_choice import Choice, Chooser, Refusal
+from appliance.linux.routes import (
+    MAIN_TABLE,
+    STEERING_TABLE,
+    KernelRoute,
+    NextHopObjects,
+    list_next_hop_objects,
+    list_routes,
+    parse_route,
+)
+from appliance.linux.steering import Detour, Steering
+from appliance.policy.routes import Liveness, Route
 
 _RTNLGRP_NEXTHOP = 1 << 31
-_RTM_DELNEXTHOP = 105
+_RTM_NEWNEXTHOP, _RTM_DELNEXTHOP = 104, 105
 _GROUPS = (
     rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV4_ROUTE | rtnl.RTMGRP_IPV6_ROUTE | _RTNLGRP_NEXTHOP
 )
@@ -26,16 +36,21 @@ _IFF_UP = 1
 _ROUTES_PER_TURN = 500
 
 type _Candidates = defaultdict[int, dict[IPNetwork, list[KernelRoute]]]  # by table
+type _Place = tuple[int, IPNetwork]  # with the table
 
 
-def read_routes() -> tuple[_Candidates, set[int]]:
-    """With the interfaces that they use."""
+def read_routes() -> tuple[NextHopObjects, _Candidates, set[KernelRoute], set[int]]:
+    """The routes for all of a prefix's packets, those for some only, and the interfaces that they use."""
+    objects, conditional = list_next_hop_objects(), set()
     candidates: _Candidates = defaultdict(dict)
     interfaces: set[int] = set()
-    for route in list_routes():
-        candidates[route.table].setdefault(route.to, []).append(route)
+    for route in list_routes(objects):
+        if route.condition:
+            conditional.add(route)
+        else:
+            candidates[route.table].setdefault(route.to, []).append(route)
         interfaces.update(route.interfaces)
-    return candidates, interfaces
+    return objects, candidates, conditional, interfaces
 
 
 class RouteMirror(Follower):
@@ -43,48 +58,102 @@ class RouteMirror(Follower):
         self, kernel: Kernel, counters: Counter[str], on_change: Callable[[str | None, IPNetwork], None]
     ) -> None:
         super().__init__(_GROUPS, counters)
-        self.routes: defaultdict[str | None, dict[IPNetwork, Route]] = defaultdict(dict)  # by VRF
+        self.routes: defaultdict[str | None, dict[IPNetwork, Route]] = defaultdict(dict)  # those in use, by VRF
+        # Those of the prefixes that have more than one next hop to choose from, each with its link.
+        self.routers: Counter[tuple[str, IPAddress]] = Counter()
+        self.steering_problem: str | None = None
         self._kernel = kernel
         self._on_change = on_change
-        self._management: int | None = None
+        self._chooser = Chooser()
         self._vrfs: dict[int, str | None] = {MAIN_TABLE: None}  # by table
+        self._objects = NextHopObjects()
         self._candidates: _Candidates = defaultdict(dict)
+        self._conditional: set[KernelRoute] = set()
+        self._refusals: dict[_Place, Refusal] = {}
+        self._contested: dict[_Place, Choice] = {}
         self._interfaces: set[int] = set()  # all that a route has used since the table was last read
+        self._steering = Steering(())
+        self._detours: dict[IPNetwork, Detour | None] = {}  # those that Linux has yet to be given
+        self._has_liveness_changed = False
+        self._work = asyncio.Event()
 
-    def set_vrfs(self, tables: Mapping[str, int]) -> None:
-        """A `catch_up` must follow."""
+    def set_vrfs(self, tables: Mapping[str, int], links: Mapping[str, str | None]) -> None:
+        """`links` has each one's VRF. A `catch_up` must follow."""
         vrfs: dict[int, str | None] = {MAIN_TABLE: None, **{table: name for name, table in tables.items()}}
-        if vrfs != self._vrfs:
-            self._vrfs = vrfs
+        if (vrfs, links) != (self._vrfs, self._chooser.vrfs):
+            self._vrfs, self._chooser.vrfs = vrfs, links
             for name in self.routes.keys() - vrfs.values():
                 del self.routes[name]
             self._doubtful.set()
 
     def set_management(self, index: int | None) -> None:
         """Not even our own addresses on that interface are reached from a link. A `catch_up` must follow."""
-        if index != self._management:
-            self._management = index
+        if index != self._chooser.management:
+            self._chooser.management = index
             self._doubtful.set()
 
+    def set_liveness(self, liveness: Liveness) -> None:
+        if liveness != self._chooser.liveness:
+            self._chooser.liveness, self._has_liveness_changed = liveness, True
+            self._work.set()
+
+    def candidates(self, vrf: str | None, prefix: IPNetwork) -> list[KernelRoute]:
+        tables = (table for table, name in self._vrfs.items() if name == vrf)
+        return [route for table in tables for route in self._candidates[table].get(prefix, ())]
+
+    @property
+    def refusals(self) -> dict[tuple[str | None, IPNetwork], Refusal]:
+        """The prefixes with a route that the dataplane does not follow wholly, by VRF."""
+        found = self._refusals | {
+            (each.table, each.to): Refusal(f"it {each.condition}, and only the prefix's other routes count")
+            for each in self._conditional
+        }
+        return {(self._vrfs[table], prefix): why for (table, prefix), why in found.items() if table in self._vrfs}
+
+    async def avoid_dead_hops(self) -> None:
+        """Runs until cancelled."""
+        while True:
+            await self._work.wait()
+            await self.steer()
+
+    async def steer(self) -> None:
+        """Returns once the routes in use, and Linux's, suit what is known to be alive."""
+        async with self._reading:
+            self._work.clear()
+            if self._has_liveness_changed:
+                self._has_liveness_changed = False
+                await self._choose_routes(list(self._contested))
+            if detours := self._detours:
+                self._detours = {}
+
+                def steer_routes() -> list[str]:
+                    return self._steering.change(detours)
+
+                self.steering_problem = next(iter(await self._kernel.run_aside(steer_routes)), None)
+
     async def _read_tables(self) -> None:
-        self._candidates, self._interfaces = await self._kernel.run_aside(read_routes)
+        self._objects, self._candidates, self._conditional, self._interfaces = await self._kernel.run_aside(read_routes)
+        steered = self._candidates.pop(STEERING_TABLE, {})
+        self._steering, self._detours, self._chooser.twins = Steering(steered), dict.fromkeys(steered), self.twins
+        self._refusals, self._contested = {}, {}
+        self.routers = Counter()
         for table, vrf in list(self._vrfs.items()):
             found = self._candidates[table]
             # Removals last, so that traffic never lacks both its old route and its new one.
-            for prefixes in batched(found, _ROUTES_PER_TURN, strict=False):
-                await self._choose_routes(table, prefixes)
-            for prefixes in batched(list(self.routes[vrf]), _ROUTES_PER_TURN, strict=False):
-                await self._choose_routes(table, tuple(prefix for prefix in prefixes if prefix not in found))
+            await self._choose_routes((table, prefix) for prefix in found)
+            await self._choose_routes([(table, prefix) for prefix in self.routes[vrf] if prefix not in found])
+        self._work.set()
 
-    async def _choose_routes(self, table: int, prefixes: tuple[IPNetwork, ...]) -> None:
-        for prefix in prefixes:
-            self._choose_route(table, prefix)
-        await asyncio.sleep(0)
+    async def _choose_routes(self, places: Iterable[_Place]) -> None:
+        for batch in batched(places, _ROUTES_PER_TURN, strict=False):
+            for table, prefix in batch:
+                self._choose_route(table, prefix)
+            await asyncio.sleep(0)
 
     def _on_events(self, data: bytes) -> None:
         for message in rtnetlink.messages(data):
             if message.kind in {rtnl.RTM_NEWROUTE, rtnl.RTM_DELROUTE}:
-                if route := parse_route(message.body):
+                if (route := parse_route(message.body, self._objects)) and route.table != STEERING_TABLE:
                     self._interfaces.update(route.interfaces)
                     self._on_route(route, message.kind == rtnl.RTM_NEWROUTE, bool(message.flags & NLM_F_REPLACE))
             elif self._may_hide_changes(message):
@@ -94,19 +163,30 @@ class RouteMirror(Follower):
         """IPv4 routes vanish without an event when their address, interface or next hop goes."""
         if message.kind in {rtnl.RTM_NEWLINK, rtnl.RTM_DELLINK}:
             index, changed = _LINK.unpack_from(message.body)
-            return index in self._interfaces and (message.kind == rtnl.RTM_DELLINK or bool(changed & _IFF_UP))
+            is_gone = message.kind == rtnl.RTM_DELLINK or bool(changed & _IFF_UP)
+            # A next-hop object goes even with its interface's carrier.
+            return index in self._objects.interfaces or (index in self._interfaces and is_gone)
         if message.kind == rtnl.RTM_DELADDR:
             # On any interface, since a route may name it as its source.
             return bool(message.body[0] == socket.AF_INET)
-        return message.kind == _RTM_DELNEXTHOP
+        return self._objects.note(message.body) if message.kind == _RTM_NEWNEXTHOP else message.kind == _RTM_DELNEXTHOP
 
     def _on_route(self, route: KernelRoute, exists: bool, replaces: bool) -> None:
+        if route.condition:
+            if exists and not replaces:
+                self._conditional.add(route)
+            elif not exists and route in self._conditional:
+                self._conditional.remove(route)
+            else:
+                self._doubtful.set()
+            return
         candidates = self._candidates[route.table].setdefault(route.to, [])
-        equals = [each for each in candidates if each.rank == route.rank]
+        # The kernel replaces a route whatever its preference.
+        equals = [each for each in candidates if each.rank[:2] == route.rank[:2]]
         if not exists and route in equals:
             candidates.remove(route)
         elif exists and (not equals or (replaces and len(equals) == 1)):
-            candidates[:] = [*(each for each in candidates if each.rank != route.rank), route]
+            candidates[:] = [*(each for each in candidates if each not in equals), route]
         elif exists and route.to.version == 6 and route.to.is_link_local:
             candidates.append(route)  # Links may share a link-local address.
         elif equals and route not in equals:
@@ -116,12 +196,34 @@ class RouteMirror(Follower):
     def _choose_route(self, table: int, prefix: IPNetwork) -> None:
         if table not in self._vrfs:
             return
-        routes = self.routes[self._vrfs[table]]
+        vrf, choice = self._vrfs[table], None
+        routes = self.routes[vrf]
         old, new = routes.get(prefix), None
         if candidates := self._candidates[table].get(prefix):
-            new = routes[prefix] = min(candidates, key=lambda each: each.rank).as_route(self.twins, self._management)
+            choice = self._chooser.choose(candidates, vrf)
+            new = routes[prefix] = choice.route
         else:
             self._candidates[table].pop(prefix, None)
             routes.pop(prefix, None)
+        # Nearly every route is the only one to its prefix, and hashing a prefix is slow.
+        if self._refusals or self._contested or (choice and (choice.refusal or choice.routers is not None)):
+            self._note((table, prefix), choice)
         if new != old:
-            self._on_change(self._vrfs[table], prefix)
+            self._on_change(vrf, prefix)
+
+    def _note(self, place: _Place, choice: Choice | None) -> None:
+        self._refusals.pop(place, None)
+        if choice and choice.refusal:
+            self._refusals[place] = choice.refusal
+        old = self._contested.pop(place, None)
+        for router in (old and old.routers) or ():
+            self.routers[router] -= 1
+            if not self.routers[router]:
+                del self.routers[router]
+        if choice and choice.routers is not None:
+            self._contested[place] = choice
+            self.routers.update(choice.routers)
+        # In a VRF, Linux forwards nothing.
+        if place[0] == MAIN_TABLE and (old and old.detour) != (choice and choice.detour):
+            self._detours[place[1]] = choice.detour if choice else None
+            self._work.set()

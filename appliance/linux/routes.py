@@ -1,44 +1,53 @@
-"""Routes in the kernel: reading them, and installing the config's."""
+"""Reads the kernel's routes, with all that they say about forwarding."""
 
-import errno
-import os
 import socket
 import struct
 import sys
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
-from typing import Any
+from typing import NamedTuple
 
-from pyroute2 import NetlinkError
 from pyroute2.netlink.rtnl import RTM_GETROUTE
 
-from appliance.addresses import IPAddress, IPNetwork
-from appliance.config.model import RouteConfig
+from appliance.addresses import IPAddress, IPNetwork, is_mapped, is_never_routed
 from appliance.linux import rtnetlink, vrfs
-from appliance.linux.kernel import Netlink
 from appliance.policy.routes import NextHop, Route, RouteType
 
-# Marks the config's routes as ours. No routing daemon has this number.
-PROTOCOL = 73
+MAX_NEXT_HOPS = 64  # in the dataplane
 
-type Hops = tuple[tuple[int, IPAddress | None], ...]  # interface index and router
 
-_RTMSG = struct.Struct("=8BI")
-_RTNEXTHOP = struct.Struct("=HBxi")
-_RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_METRICS, _RTA_MULTIPATH, _RTA_VIA = 1, 4, 5, 6, 8, 9, 18
-_RTA_TABLE = 15
-_RTAX_MTU = 2
+class Hop(NamedTuple):
+    interface: int
+    via: IPAddress | None
+    weight: int = 1
+
+
+class Ways(NamedTuple):
+    hops: tuple[Hop, ...]  # the live ones
+    interfaces: tuple[int, ...]  # also those of dead hops, which may come back
+    is_tunnel: bool = False
+
+
+RTMSG = struct.Struct("=8BI")
+RTNEXTHOP = struct.Struct("=HBBi")
+RTA_DST, RTA_OIF, RTA_GATEWAY, RTA_PRIORITY, RTA_METRICS, RTA_MULTIPATH, RTA_TABLE, RTA_VIA = 1, 4, 5, 6, 8, 9, 15, 18
+RTAX_MTU = 2
+_RTA_SRC, _RTA_PREF, _RTA_ENCAP, _RTA_NH_ID = 2, 20, 22, 30
+_RTM_GETNEXTHOP = 106
+_NHMSG_SIZE = 8
+_NHA_ID, _NHA_GROUP, _NHA_OIF, _NHA_GATEWAY, _NHA_ENCAP = 1, 2, 5, 6, 8
+_GROUP_MEMBER = struct.Struct("=IBB2x")  # the ID, and the two bytes of the weight less one
+_PREFERENCES = {1: -1, 3: 1}  # high and low, of an IPv6 router
 _NETWORKS: dict[int, type[IPv4Network | IPv6Network]] = {socket.AF_INET: IPv4Network, socket.AF_INET6: IPv6Network}
 _SPECIAL_FIRST_BYTES = {bytes([first]) for first in (0, 127, *range(224, 256))}
 MAIN_TABLE = 254
-_LOCAL_TABLE = 255
-_WIDE_TABLE = 252  # Its number is in an attribute.
+STEERING_TABLE = 7298  # see steering.py
+_DEFAULT_TABLE, _LOCAL_TABLE = 253, 255
 _RTM_F_CLONED = 0x200
 _RTNH_F_DEAD = 1
-_SCOPE_LINK = 253
-_SCOPE_ANY = 255
 _TYPES = {
     1: RouteType.FORWARD,
     2: RouteType.LOCAL,
@@ -47,6 +56,7 @@ _TYPES = {
     6: RouteType.BLACKHOLE,
     7: RouteType.UNREACHABLE,
     8: RouteType.PROHIBIT,
+    9: RouteType.UNREACHABLE,  # throw, and no table follows ours
 }
 
 
@@ -57,120 +67,147 @@ class KernelRoute:
     table: int  # The local table counts as part of the main one.
     metric: int
     protocol: int
-    hops: Hops
+    hops: tuple[Hop, ...]
     mtu: int | None
     interfaces: tuple[int, ...] = field(compare=False)  # also those of dead hops, which may come back
+    preference: int = 0
+    obstacle: str | None = None  # why the dataplane cannot send by it
+    condition: str | None = None  # which of the prefix's packets it is for, if not all
 
     @property
-    def rank(self) -> tuple[bool, int]:
+    def rank(self) -> tuple[bool, int, int]:
         """Of several routes to one prefix, the lowest rank wins."""
-        return self.type is not RouteType.LOCAL, self.metric
+        return self.type is not RouteType.LOCAL, self.metric, self.preference
 
     def as_route(self, twins: Mapping[int, str], management: int | None) -> Route:
-        if management in self.interfaces:
+        if self.obstacle or management in self.interfaces:
             return Route(self.to, RouteType.UNREACHABLE)
         if self.type is not RouteType.FORWARD:
             return Route(self.to, self.type)
-        if len(self.hops) == 1 and self.hops[0][0] in twins:  # as nearly all are, so it is quick
-            return Route(self.to, self.type, twins[self.hops[0][0]], self.hops[0][1], self.mtu)
-        hops = [NextHop(twins[index], via) for index, via in self.hops if index in twins]
+        if len(self.hops) == 1 and self.hops[0].interface in twins:  # as nearly all are, so it is quick
+            return Route(self.to, self.type, twins[self.hops[0].interface], self.hops[0].via, self.mtu)
+        hops = [NextHop(twins[index], via, weight) for index, via, weight in self.hops if index in twins]
         return Route(self.to, self.type, mtu=self.mtu).through(hops)
 
 
-def parse_route(body: bytes) -> KernelRoute | None:
+class NextHopObjects:
+    """The kernel's next-hop objects, which a route may name in the place of its own next hops."""
+
+    def __init__(self) -> None:
+        self._attributes: dict[int, dict[int, bytes]] = {}
+        self.interfaces: set[int] = set()
+
+    def note(self, body: bytes) -> bool:
+        """Returns whether it replaces another."""
+        found = rtnetlink.attributes(body, _NHMSG_SIZE)
+        own = {kind: found[kind] for kind in (_NHA_GROUP, _NHA_OIF, _NHA_GATEWAY, _NHA_ENCAP) if kind in found}
+        self.interfaces.add(_number(found.get(_NHA_OIF)))
+        old, self._attributes[_number(found[_NHA_ID])] = self._attributes.get(_number(found[_NHA_ID]), own), own
+        return old != own
+
+    def ways(self, number: int) -> Ways:
+        group = self._attributes.get(number, {}).get(_NHA_GROUP)
+        members = [(each, 1 + low + 256 * high) for each, low, high in _GROUP_MEMBER.iter_unpack(group or b"")]
+        found = [(self._attributes.get(each, {}), weight) for each, weight in members or [(number, 1)]]
+        hops = [Hop(_number(own.get(_NHA_OIF)), _address(own.get(_NHA_GATEWAY)), weight) for own, weight in found]
+        return Ways(_distinct(hops), tuple(hop.interface for hop in hops), any(_NHA_ENCAP in own for own, _ in found))
+
+
+def parse_route(body: bytes, objects: NextHopObjects) -> KernelRoute | None:
     """None for a route that has no bearing on forwarding."""
-    family, length, source_length, tos, table, protocol, _, type_code, flags = _RTMSG.unpack_from(body)
-    kind = _TYPES.get(type_code)
-    if family not in _NETWORKS or table not in {MAIN_TABLE, _LOCAL_TABLE, _WIDE_TABLE} or kind is None:
+    family, length, source_length, tos, _, protocol, _, type_code, flags = RTMSG.unpack_from(body)
+    if family not in _NETWORKS or flags & _RTM_F_CLONED:
         return None
-    if flags & _RTM_F_CLONED or source_length or tos:
+    found = rtnetlink.attributes(body, RTMSG.size)
+    table, kind, condition = _number(found[RTA_TABLE]), _TYPES.get(type_code), None
+    if table == _DEFAULT_TABLE:
+        table, condition = MAIN_TABLE, "is in the table default"
+    elif table == _LOCAL_TABLE:
+        table = MAIN_TABLE
+    elif table not in {MAIN_TABLE, STEERING_TABLE} and table not in vrfs.TABLES:
         return None
-    found = rtnetlink.attributes(body, _RTMSG.size)
-    table = _number(found.get(_RTA_TABLE)) if table == _WIDE_TABLE else MAIN_TABLE
-    if table != MAIN_TABLE and table not in vrfs.TABLES:
-        return None
-    destination = found.get(_RTA_DST, b"")
+    destination = found.get(RTA_DST, b"")
     to = _NETWORKS[family]((int.from_bytes(destination), length), strict=False)
+    is_own_link_local = kind is RouteType.LOCAL and to.version == 6 and destination[:1] == b"\xfe"
     # The first byte spares nearly every route the slow tests.
-    if destination[:1] in _SPECIAL_FIRST_BYTES and (
-        to.is_loopback or to.is_multicast or (to.version == 6 and to.is_link_local and kind is not RouteType.LOCAL)
-    ):
+    if destination[:1] in _SPECIAL_FIRST_BYTES and (is_mapped(to) or is_never_routed(to)) and not is_own_link_local:
         return None
-    hops, interfaces = _hops(found.get(_RTA_MULTIPATH), found.get(_RTA_OIF), _router(found))
-    mtu = _number(rtnetlink.attributes(found.get(_RTA_METRICS, b"")).get(_RTAX_MTU))
-    metric = _number(found.get(_RTA_PRIORITY))
-    return KernelRoute(to, kind, table, metric, protocol, hops, mtu or None, interfaces)
+    if source_length:
+        condition = f"is only for packets from {_address(found[_RTA_SRC])}/{source_length}"
+    elif tos:
+        condition = f"is only for packets with TOS {tos:#04x}"
+    if _RTA_NH_ID in found:
+        ways = objects.ways(_number(found[_RTA_NH_ID]))
+    else:
+        ways = _ways(found.get(RTA_MULTIPATH), found.get(RTA_OIF), _router(found), _RTA_ENCAP in found)
+    return KernelRoute(
+        to,
+        kind or RouteType.UNREACHABLE,
+        table,
+        _number(found.get(RTA_PRIORITY)),
+        protocol,
+        ways.hops,
+        _number(rtnetlink.attributes(found[RTA_METRICS]).get(RTAX_MTU)) or None if RTA_METRICS in found else None,
+        ways.interfaces,
+        _PREFERENCES.get(_number(found.get(_RTA_PREF)), 0),
+        _obstacle(kind, ways),
+        condition,
+    )
+
+
+def _obstacle(kind: RouteType | None, ways: Ways) -> str | None:
+    if kind is None:
+        return "is of a type that is not for unicast"
+    if ways.is_tunnel:
+        return "asks for encapsulation"
+    return f"has more than {MAX_NEXT_HOPS} next hops" if len(ways.hops) > MAX_NEXT_HOPS else None
 
 
 def _number(value: bytes | None) -> int:
     return int.from_bytes(value or b"", sys.byteorder)
 
 
+def _address(value: bytes | None) -> IPAddress | None:
+    return ip_address(value) if value else None
+
+
 def _router(found: dict[int, bytes]) -> bytes | None:
     """A router of the other family comes after that family's number."""
-    return found[_RTA_VIA][2:] if _RTA_VIA in found else found.get(_RTA_GATEWAY)
+    return found[RTA_VIA][2:] if RTA_VIA in found else found.get(RTA_GATEWAY)
+
+
+def _distinct(hops: list[Hop]) -> tuple[Hop, ...]:
+    """A hop that is named twice gets both shares."""
+    weights: Counter[tuple[int, IPAddress | None]] = Counter()
+    for hop in hops:
+        weights[hop.interface, hop.via] += hop.weight
+    return tuple(Hop(*way, weight) for way, weight in weights.items())
 
 
 @lru_cache(maxsize=4096)
-def _hops(multipath: bytes | None, interface: bytes | None, router: bytes | None) -> tuple[Hops, tuple[int, ...]]:
-    """The live hops, and the interfaces of all. A large table has few different ones, which its routes share."""
+def _ways(multipath: bytes | None, interface: bytes | None, router: bytes | None, is_tunnel: bool) -> Ways:
+    """A large table has few different ones, which its routes share."""
     if not multipath:
-        return ((_number(interface), ip_address(router) if router else None),), (_number(interface),)
+        return Ways((Hop(_number(interface), _address(router)),), (_number(interface),), is_tunnel)
     hops, interfaces, offset = [], [], 0
     while offset < len(multipath):
-        size, flags, index = _RTNEXTHOP.unpack_from(multipath, offset)
-        router = _router(rtnetlink.attributes(multipath[offset : offset + size], _RTNEXTHOP.size))
+        size, flags, weight, index = RTNEXTHOP.unpack_from(multipath, offset)
+        found = rtnetlink.attributes(multipath[offset : offset + size], RTNEXTHOP.size)
         if not flags & _RTNH_F_DEAD:
-            hops.append((index, ip_address(router) if router else None))
+            hops.append(Hop(index, _address(_router(found)), weight + 1))
         interfaces.append(index)
+        is_tunnel |= _RTA_ENCAP in found
         offset += size
-    return tuple(hops), tuple(interfaces)
+    return Ways(_distinct(hops), tuple(interfaces), is_tunnel)
 
 
-def list_routes() -> list[KernelRoute]:
-    dumps = (rtnetlink.dump(RTM_GETROUTE, bytes([family]).ljust(_RTMSG.size, b"\0")) for family in _NETWORKS)
-    return [route for dump in dumps for body in dump if (route := parse_route(body))]
+def list_next_hop_objects() -> NextHopObjects:
+    objects = NextHopObjects()
+    for body in rtnetlink.dump(_RTM_GETNEXTHOP, bytes(_NHMSG_SIZE)):
+        objects.note(body)
+    return objects
 
 
-def install_routes(
-    netlink: Netlink, routes: Iterable[RouteConfig], indexes: Mapping[str, int], tables: Mapping[str, int]
-) -> list[str]:
-    """Makes our routes equal to these, and returns what went wrong. Routes of others are never touched.
-
-    `indexes` are those of the twins, and `tables` those of the VRFs.
-    """
-    present = list_routes()
-    ours = {(each.table, each.to, each.metric): each for each in present if each.protocol == PROTOCOL}
-    wanted: dict[tuple[int, IPNetwork, int], list[RouteConfig]] = {}
-    for route in routes:
-        table = tables.get(route.vrf) if route.vrf else MAIN_TABLE
-        if route.link in indexes and table is not None:
-            wanted.setdefault((table, route.to, route.metric), []).append(route)
-    problems = []
-    for key, equals in wanted.items():
-        route, hops = equals[0], tuple((indexes[each.link], each.via) for each in equals)
-        old = ours.pop(key, None)
-        if old and (old.hops, old.mtu) == (hops, route.mtu):
-            continue
-        ways: list[dict[str, Any]] = [
-            {"oif": index, "gateway": str(via)} if via else {"oif": index} for index, via in hops
-        ]
-        request = _key(*key) | ({"multipath": ways} if len(ways) > 1 else ways[0])
-        if not route.via and route.to.version == 4:
-            request["scope"] = _SCOPE_LINK
-        if route.mtu:
-            request["metrics"] = {"mtu": route.mtu}
-        try:
-            netlink.route("replace" if old else "add", **request)
-        except NetlinkError as error:
-            taken = 'it has another with that metric; choose a different "metric:"'
-            cause = taken if error.code == errno.EEXIST else os.strerror(error.code)
-            problems.append(f"Linux refused the route to {route.to}: {cause}")
-    for key in ours:
-        netlink.route("del", **_key(*key), scope=_SCOPE_ANY)
-    return problems
-
-
-def _key(table: int, to: IPNetwork, metric: int) -> dict[str, Any]:
-    family = socket.AF_INET if to.version == 4 else socket.AF_INET6
-    return {"family": family, "dst": str(to), "priority": metric, "proto": PROTOCOL, "table": table}
+def list_routes(objects: NextHopObjects) -> list[KernelRoute]:
+    dumps = (rtnetlink.dump(RTM_GETROUTE, bytes([family]).ljust(RTMSG.size, b"\0")) for family in _NETWORKS)
+    return [route for dump in dumps for body in dump if (route := parse_route(body, objects))]

@@ -5,8 +5,9 @@ import os
 import socket
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import batched
 from typing import NamedTuple
 
 from pyroute2.netlink import NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR
@@ -14,7 +15,9 @@ from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
 
 NETFILTER = 12
 
-_HEADER = struct.Struct("=IHH8x")
+_HEADER = struct.Struct("=IHHII")
+_ERROR = struct.Struct("=i8xI")  # the code, and the number of the request
+_REQUESTS_PER_SEND = 32  # so that the answers fit the socket's buffer even if all fail
 _ATTRIBUTE = struct.Struct("=HH")
 _ATTRIBUTE_TYPE = 0x3FFF  # the rest are flags
 _SO_RCVBUFFORCE = 33
@@ -26,13 +29,14 @@ class Message(NamedTuple):
     kind: int
     flags: int
     body: bytes
+    sender: int  # of the request that it answers or reports. 0: the kernel itself.
 
 
 def messages(data: bytes) -> Iterator[Message]:
     offset = 0
     while offset < len(data):
-        length, kind, flags = _HEADER.unpack_from(data, offset)
-        yield Message(kind, flags, data[offset + _HEADER.size : offset + length])
+        length, kind, flags, _, sender = _HEADER.unpack_from(data, offset)
+        yield Message(kind, flags, data[offset + _HEADER.size : offset + length], sender)
         offset += (length + 3) & ~3
 
 
@@ -54,13 +58,31 @@ def dump(kind: int, body: bytes, protocol: int = socket.NETLINK_ROUTE) -> Iterat
     return _converse(kind, NLM_F_DUMP, body, protocol)
 
 
-def request(kind: int, body: bytes, protocol: int) -> None:
-    list(_converse(kind, NLM_F_ACK, body, protocol))
+def request(kind: int, body: bytes, protocol: int) -> list[bytes]:
+    return list(_converse(kind, NLM_F_ACK, body, protocol))
+
+
+def packed(kind: int, flags: int, body: bytes, number: int = 0) -> bytes:
+    return _HEADER.pack(_HEADER.size + len(body), kind, NLM_F_REQUEST | flags, number, 0) + body
+
+
+def request_each(requests: Sequence[tuple[int, int, bytes]]) -> dict[int, int]:
+    """Each is a kind, flags and a body. Returns the error numbers of those that fail, by their place. It blocks."""
+    errors = {}
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE) as kernel:
+        for batch in batched(enumerate(requests), _REQUESTS_PER_SEND, strict=False):
+            kernel.send(b"".join(packed(*each, place) for place, each in batch))
+            # Linux has carried them all out by now, and answers only those that failed.
+            with suppress(BlockingIOError):
+                while answer := kernel.recv(_DATAGRAM_SIZE):
+                    code, place = _ERROR.unpack_from(answer, _HEADER.size)
+                    errors[place] = -code
+    return errors
 
 
 def _converse(kind: int, flags: int, body: bytes, protocol: int) -> Iterator[bytes]:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as kernel:
-        kernel.send(_HEADER.pack(_HEADER.size + len(body), kind, NLM_F_REQUEST | flags) + body)
+        kernel.send(packed(kind, flags, body))
         while True:
             for message in messages(kernel.recv(_DATAGRAM_SIZE)):
                 if message.flags & NLM_F_DUMP_INTR:

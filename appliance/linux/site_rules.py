@@ -20,17 +20,21 @@ class SiteRules:
     def tables(self) -> set[str]:
         return set(self._note.read_text().splitlines()) if self.is_loaded else set()
 
+    @property
+    def is_in_force(self) -> bool:
+        return self.is_loaded and self.tables <= nft.list_tables()
+
     def _commands(self, file: str | None) -> str:
         return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"\n' if file else "")
 
-    def check(self, file: str) -> None:
-        nft.run(self._commands(file), dry_run=True)
+    def check(self, file: str | None, ours: str = "") -> None:
+        nft.run(self._commands(file) + ours, dry_run=True)
 
     def load(self, file: str | None, ours: str) -> None:
         """In one transaction with our own rules, which come last, as the file may begin with `flush ruleset`."""
         done = nft.run(self._commands(file) + ours, echoes=bool(file))
         if file:
-            self._note.write_text("\n".join(set(_ADDITION.findall(done)) - {nft.OUR_TABLE}))
+            self._note.write_text("\n".join(set(_ADDITION.findall(done)) - {nft.OUR_TABLE, nft.GATE_TABLE}))
         else:
             self._note.unlink(missing_ok=True)
 

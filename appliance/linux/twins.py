@@ -6,18 +6,20 @@ import hashlib
 import os
 import socket
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Interface, ip_interface
 from pathlib import Path
 from typing import Any
 
 from pyroute2 import NetlinkError
+from pyroute2.netlink import NLM_F_CREATE, NLM_F_REPLACE
+from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_NEWADDR
 
 from appliance.addresses import IPInterface
 from appliance.config.model import MIN_IPV6_MTU
 from appliance.errors import END_KERNEL_IPOIB, Refused
-from appliance.linux import sysctl
+from appliance.linux import rtnetlink, sysctl
 from appliance.linux.kernel import Netlink
 from appliance.linux.vrfs import index_of_vrf
 
@@ -28,17 +30,21 @@ _TUNSETPERSIST = 0x400454CB
 _SIOCGIFFLAGS = 0x8913
 _IFF_UP = 0x0001
 _IFF_TAP = 0x0002
+_IFF_NO_CARRIER = 0x0040
 _IFF_NO_PI = 0x1000
 _IFF_TUN_EXCL = 0x8000
+_IFADDRMSG = struct.Struct("=4BI")
+_IFA_LOCAL = _IFA_F_NODAD = 2
 
 
 @dataclass(frozen=True, slots=True)
 class Twin:
     name: str
     mtu: int
-    addresses: frozenset[IPInterface]
+    addresses: Sequence[IPInterface]  # Linux sends from the first of each subnet.
     mac: str | None = None  # None until the port is known
     vrf: str | None = None
+    pool: frozenset[IPInterface] = frozenset()  # These are left to `change_pool`.
 
 
 def name_is_taken(name: str) -> Refused:
@@ -97,7 +103,8 @@ def _find(netlink: Netlink, name: str) -> Any:
 def _create(netlink: Netlink, name: str) -> Any:
     tap = os.open("/dev/net/tun", os.O_RDWR | os.O_CLOEXEC)
     try:
-        fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _IFF_TAP | _IFF_NO_PI | _IFF_TUN_EXCL))
+        flags = _IFF_TAP | _IFF_NO_PI | _IFF_NO_CARRIER | _IFF_TUN_EXCL
+        fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), flags))
         # Marked before it is made to last, so that a crash leaves nothing that we would not know again.
         netlink.link("set", index=_find(netlink, name)["index"], ifalias=ALIAS)
         fcntl.ioctl(tap, _TUNSETPERSIST, 1)
@@ -123,21 +130,46 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
     if not interface["flags"] & _IFF_UP:
         netlink.link("set", index=index, state="up")
 
-    present = {address_of(each) for each in netlink.get_addr(index=index)}
-    wanted = {each for each in twin.addresses if each.version == 4 or twin.mtu >= MIN_IPV6_MTU}
-    unwanted = (present & set(former_addresses)) - wanted
+    present = [address_of(each) for each in netlink.get_addr(index=index)]
+    wanted = [each for each in twin.addresses if each.version == 4 or twin.mtu >= MIN_IPV6_MTU]
+    added, others = [each for each in wanted if each not in present], [each for each in present if each not in wanted]
     # New ones first, so that a renumbered subnet keeps its routes, unless only the prefix length changes.
     # That goes for a virtual address that becomes our own, too.
-    resized = {each for each in present - wanted if any(each.ip == other.ip for other in wanted - present)}
-    for command, addresses in (("del", resized), ("add", wanted - present), ("del", unwanted - resized)):
-        for address in sorted(addresses, key=str):
-            try:
-                netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)
-            except NetlinkError as error:
-                # keepalived drops all of a group's addresses as soon as one is taken from it.
-                if (command, error.code) != ("del", errno.EADDRNOTAVAIL):
-                    raise
+    resized = [each for each in others if any(each.ip == other.ip for other in added)]
+    unwanted = [each for each in others if each in former_addresses and each not in twin.pool and each not in resized]
+    steps = [*(("del", each) for each in resized), *(("add", each) for each in added)]
+    steps += (("del", each) for each in unwanted)
+    steps += ((command, each) for each in _misplaced([*present, *added], wanted) for command in ("del", "add"))
+    for command, address in steps:
+        try:
+            netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)
+        except NetlinkError as error:
+            # keepalived drops all of a group's addresses as soon as one is taken from it.
+            if (command, error.code) != ("del", errno.EADDRNOTAVAIL):
+                raise
     return index
+
+
+def _misplaced(present: Sequence[IPInterface], wanted: Sequence[IPInterface]) -> list[IPInterface]:
+    """The IPv4 addresses that stand before their subnet's first, as they would not after a boot."""
+    firsts = {each.network: each for each in reversed(wanted) if each.version == 4}
+    places = {each: place for place, each in enumerate(present)}
+    found = (each for each in wanted if each.version == 4 and places[each] < places[firsts[each.network]])
+    return sorted(found, key=places.__getitem__)
+
+
+def change_pool(_: Netlink, index: int, added: Collection[IPInterface], removed: Collection[IPInterface]) -> None:
+    """Without duplicate detection, since a pair's former master may hold them for a moment longer."""
+
+    def body(address: IPInterface) -> bytes:
+        family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+        header = _IFADDRMSG.pack(family, address.network.prefixlen, _IFA_F_NODAD * (address.version == 6), 0, index)
+        return header + rtnetlink.attribute(_IFA_LOCAL, address.ip.packed)
+
+    requests = [(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, body(each)) for each in added]
+    requests += ((RTM_DELADDR, 0, body(each)) for each in removed)
+    for code in set(rtnetlink.request_each(requests).values()) - {errno.EADDRNOTAVAIL}:
+        raise OSError(code, os.strerror(code))
 
 
 def remove_twin(netlink: Netlink, name: str) -> None:

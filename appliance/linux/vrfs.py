@@ -31,6 +31,10 @@ def _last_resort(netlink: Netlink, command: str, table: int) -> None:
         )
 
 
+def name_is_taken(name: str) -> Refused:
+    return Refused(f"Linux already has an interface called {name}", "give the VRF another name")
+
+
 def set_up_vrfs(netlink: Netlink, names: Collection[str]) -> dict[str, int]:
     """Makes ours equal to these, and returns their tables."""
     interfaces = {each.get_attr("IFLA_IFNAME"): each for each in netlink.get_links()}
@@ -43,7 +47,7 @@ def set_up_vrfs(netlink: Netlink, names: Collection[str]) -> dict[str, int]:
         del tables[name]
     for name in sorted(names):
         if name in interfaces and name not in tables:
-            raise Refused(f"Linux already has an interface called {name}", "give the VRF another name")
+            raise name_is_taken(name)
         if name not in tables:
             tables[name] = next(free)
             netlink.link("add", ifname=name, kind="vrf", vrf_table=tables[name])

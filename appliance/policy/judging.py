@@ -1,12 +1,12 @@
 """What `nat` and `firewall` mean: the clauses that judge a flow, and the traffic that Linux must see for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from ipaddress import ip_network
 
-from appliance.addresses import IPAddress
-from appliance.config.model import Action, Config, FirewallRule, NatRule, Party, PortForward, Ports
+from appliance.addresses import AddressRange, IPAddress, Ranges, is_mapped
+from appliance.config.model import MAX_LINKS, Action, Config, FirewallRule, NatRule, Party, PortForward, Ports
 
 # The dataplane's bounds. Beyond them, more traffic is judged than need be.
 _MAX_SELECTORS, _MAX_PREFIXES = 32, 64
@@ -37,21 +37,55 @@ class End:
     address: IPAddress
 
 
-def _routed(config: Config, but: tuple[str, ...] = ()) -> tuple[str, ...]:
+def routed_links(config: Config, but: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """The links and bridges of the default VRF."""
     return tuple(link.name for link in config.twinned if link.vrf is None and link.name not in but)
 
 
-def judged_links(config: Config) -> tuple[str, ...]:
-    """Those between which Linux forwards."""
-    return _routed(config) if selectors(config) else ()
+def is_judging(config: Config) -> bool:
+    """Whether Linux has to see any forwarded traffic."""
+    firewall = config.firewall
+    denies = any(rule.action is Action.DENY for rule in firewall.rules)
+    return bool(config.nat or firewall.include or firewall.outbound_only or denies)
 
 
 def _target_of(config: Config, nat: NatRule, forward: PortForward) -> Party:
-    return Party(_routed(config, (nat.out,)), (ip_network(forward.to),))
+    return Party(routed_links(config, (nat.out,)), (ip_network(forward.to),))
 
 
 def _sides_of(config: Config, nat: NatRule) -> Selector:
-    return Party((nat.out,), (), nat.exceptions), Party(_routed(config, (nat.out,)), nat.sources)
+    return Party((nat.out,), (), nat.exceptions), Party(routed_links(config, (nat.out,)), nat.sources)
+
+
+def hidden_links(config: Config, nat: NatRule) -> tuple[str, ...]:
+    """Those on or behind which the rule's hosts are. If the config does not say where some are, it may be any."""
+    others = routed_links(config, (nat.out,))
+    places = {link.name: [own.network for own in link.addresses] for link in config.twinned if link.vrf is None}
+    for route in config.routes:
+        if route.vrf is None and route.to.prefixlen:
+            places[route.link].append(route.to)
+    ranges = {name: Ranges(prefixes) for name, prefixes in places.items()}
+    holders = [{name for name, own in ranges.items() if own.overlaps(source)} for source in nat.sources]
+    return tuple(name for name in others if any(name in each or not each for each in holders))
+
+
+def _nat_clauses(config: Config) -> Iterator[Clause]:
+    """A rule closes its hosts, and then all else on their links, in both families."""
+
+    def clause(number: int, nat: NatRule, inside: Party) -> Clause:
+        name = f"NAT rule {number}, which lets nothing unasked in by {nat.out}"
+        return Clause(Origin.NAT, name, FirewallRule(Action.DENY, _sides_of(config, nat)[0], inside))
+
+    for number, nat in enumerate(config.nat, 1):
+        yield clause(number, nat, _sides_of(config, nat)[1])
+    # The hosts of another rule are left to that rule, which may have other exceptions.
+    hosts = {
+        out: tuple(source for nat in config.nat if nat.out == out for source in nat.sources)
+        for out in {nat.out for nat in config.nat}
+    }
+    for number, nat in enumerate(config.nat, 1):
+        if links := hidden_links(config, nat):
+            yield clause(number, nat, Party(links, (), hosts[nat.out]))
 
 
 def clauses(config: Config) -> Iterator[Clause]:
@@ -64,40 +98,48 @@ def clauses(config: Config) -> Iterator[Clause]:
             rule = FirewallRule(Action.ALLOW, Party((nat.out,)), _target_of(config, nat, each), (each.protocol,), ports)
             yield Clause(Origin.PORT_FORWARD, f"the forward of {each.protocol} port {each.port}", rule)
     if inside := config.firewall.outbound_only:
-        rule = FirewallRule(Action.DENY, Party(_routed(config, inside)), Party(inside))
+        rule = FirewallRule(Action.DENY, Party(routed_links(config, inside)), Party(inside))
         yield Clause(Origin.OUTBOUND_ONLY, f"outbound_only on {', '.join(inside)}", rule)
-    for number, nat in enumerate(config.nat, 1):
-        name = f"NAT rule {number}, which lets nothing unasked in by {nat.out}"
-        yield Clause(Origin.NAT, name, FirewallRule(Action.DENY, *_sides_of(config, nat)))
+    yield from _nat_clauses(config)
 
 
-def selectors(config: Config) -> list[Selector]:
+def _bounded(config: Config, party: Party) -> Party:
+    """The dataplane would read a mapped prefix as IPv4. It drops such packets anyway."""
+    lists = ([prefix for prefix in each if not is_mapped(prefix)] for each in (party.prefixes, party.exceptions))
+    return Party(party.links or routed_links(config), *(tuple(each) * (len(each) <= _MAX_PREFIXES) for each in lists))
+
+
+def selectors(config: Config, every_clause: Iterable[Clause]) -> list[Selector]:
     """Traffic that no clause denies and no rule translates needs no judge."""
-
-    def bounded(party: Party) -> Party:
-        lists = (each if len(each) <= _MAX_PREFIXES else () for each in (party.prefixes, party.exceptions))
-        return Party(party.links or _routed(config), *lists)
-
-    everything = [(Party(_routed(config)), Party(_routed(config)))]
     if config.firewall.include:
-        return everything
-    pairs = [
-        (bounded(each.rule.source), bounded(each.rule.destination))
-        for each in clauses(config)
-        if each.rule.action is Action.DENY
-    ]
+        return [(Party(routed_links(config)), Party(routed_links(config)))]
+    pairs = [(each.rule.source, each.rule.destination) for each in every_clause if each.rule.action is Action.DENY]
     # A port forward serves the hosts of `except` too, and the answers to them must be translated back.
     for nat in (nat for nat in config.nat if nat.exceptions and nat.forwards):
         targets = tuple(dict.fromkeys(ip_network(each.to) for each in nat.forwards))
-        pairs.append((Party((nat.out,)), bounded(Party(_routed(config, (nat.out,)), targets))))
+        pairs.append((Party((nat.out,)), Party(routed_links(config, (nat.out,)), targets)))
+    return fitted([(_bounded(config, one), _bounded(config, other)) for one, other in pairs])
+
+
+def fitted(pairs: Sequence[Selector]) -> list[Selector]:
+    """Selectors that the dataplane has room for, and that cover at least as much."""
     for candidates in (pairs, [(Party(one.links), Party(other.links)) for one, other in pairs]):
-        if len(set(candidates)) <= _MAX_SELECTORS:
-            return list(dict.fromkeys(candidates))
-    return everything
+        if len(unique := dict.fromkeys(candidates)) <= _MAX_SELECTORS:
+            return list(unique)
+    names = tuple(dict.fromkeys(name for pair in pairs for side in pair for name in side.links))
+    # An old and a new config together may name more links than one side can hold.
+    sides = [Party(names[start : start + MAX_LINKS]) for start in range(0, len(names), MAX_LINKS)]
+    return [(one, other) for place, one in enumerate(sides) for other in sides[place:]]
 
 
-def judges_ipv6(config: Config) -> bool:
-    return any(6 in one.versions & other.versions for one, other in selectors(config))
+def link_pairs(pairs: Iterable[Selector]) -> set[tuple[str, str]]:
+    """The different links between which the selectors take traffic, in both orders."""
+    found = {(a, b) for one, other in pairs for a in one.links for b in other.links if a != b}
+    return found | {(b, a) for a, b in found}
+
+
+def covers_ipv6(pairs: Iterable[Selector]) -> bool:
+    return any(6 in one.versions & other.versions for one, other in pairs)
 
 
 def _includes(party: Party, end: End) -> bool:
@@ -129,15 +171,13 @@ def nat_rule_for(config: Config, source: End, destination: End) -> NatRule | Non
     return None
 
 
-def would_translate_source(config: Config, source: IPAddress, destination: IPAddress, to: IPAddress) -> bool:
-    """Whether a flow that has been given that address might get it today."""
-    own = {link.name: {each.ip for each in link.addresses} for link in config.twinned}
-    return any(
-        Party((), nat.sources).has(source)
-        and Party((), (), nat.exceptions).has(destination)
-        and to in (nat.pool or own[nat.out])
-        for nat in config.nat
-    )
+def public_addresses(config: Config, nat: NatRule) -> AddressRange | None:
+    """Those that the rule gives its hosts: the pool, or else the link's first. None if it has none to give."""
+    if nat.pool:
+        return None if nat.is_blocked else nat.pool
+    own = (each.ip for link in config.twinned if link.name == nat.out for each in link.addresses)
+    first = next((each for each in own if each.version == nat.sources[0].version and not each.is_link_local), None)
+    return AddressRange(first, first) if first else None
 
 
 def would_forward(config: Config, protocol: str, asked: tuple[IPAddress, int], given: tuple[IPAddress, int]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from appliance.addresses import IPAddress, IPNetwork
-from appliance.config.model import MAX_NEXT_HOPS, Mss
+from appliance.config.model import Mss
 from appliance.policy.rules import Rules
 
 
@@ -24,6 +24,7 @@ class RouteType(StrEnum):
 class NextHop:
     link: str
     via: IPAddress | None = None
+    weight: int = 1
 
     def __str__(self) -> str:
         return f"via {self.via} on {self.link}" if self.via else f"on {self.link}"
@@ -47,13 +48,38 @@ class Route:
         """With none it is unreachable. Left out, its traffic would follow a wider route instead."""
         if not hops:
             return Route(self.to, RouteType.UNREACHABLE)
-        several = tuple(hops[:MAX_NEXT_HOPS]) if len(hops) > 1 else None
+        several = tuple(hops) if len(hops) > 1 else None
         return Route(self.to, self.type, hops[0].link, hops[0].via, self.mtu, self.mss, several)
 
     def limited_to(self, links: Collection[str]) -> "Route":
         if not self.next_hops and (self.link is None or self.link in links):
             return self
         return self.through([hop for hop in self.hops if hop.link in links])
+
+
+@dataclass(frozen=True, slots=True)
+class Liveness:
+    down: frozenset[str] = frozenset()  # links and bridges
+    silent: frozenset[tuple[str, IPAddress]] = frozenset()  # routers, each with its link
+
+    def has_carrier(self, hop: NextHop) -> bool:
+        return hop.link not in self.down
+
+    def is_alive(self, hop: NextHop) -> bool:
+        return hop.link not in self.down and (hop.link, hop.via) not in self.silent
+
+
+def route_in_use(routes: Sequence[Route], liveness: Liveness) -> tuple[Route, tuple[NextHop, ...]]:
+    """Of the routes to one prefix, best first, the first that works, and those of its next hops that do.
+
+    If no router answers, packets wait for one on a link that is up. A wider route never takes over, since that
+    would send a cluster's traffic to the world while the cluster's link is down.
+    """
+    for works in (liveness.is_alive, liveness.has_carrier):
+        for route in routes:
+            if hops := tuple(filter(works, route.hops)):
+                return route, hops
+    return routes[0], routes[0].hops
 
 
 def covering_route(routes: Mapping[IPNetwork, Route], prefix: IPNetwork) -> Route | None:

@@ -6,8 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from appliance.addresses import AddressRange, IPAddress, IPInterface, format_guid
-from appliance.config.model import Config, DhcpConfig, FixedLease, Guid
+from appliance.addresses import AddressRange, IPAddress, IPInterface, IPNetwork, format_guid
+from appliance.config.model import Config, DhcpConfig, Guid
 from appliance.text import plain
 
 LEASES = Path("/var/lib/appliance-dnsmasq/leases")
@@ -34,26 +34,39 @@ def config_file(config: Config, offered_servers: Sequence[IPAddress]) -> str | N
     own = {link.name: [each for each in link.addresses if each.version == 4] for link in config.twinned}
     for dhcp in config.dhcp:
         lines += [f"dhcp-relay={own[dhcp.link][0].ip},{server}" for server in dhcp.relay]
-        lines += () if dhcp.relay else _server(dhcp, own[dhcp.link], dhcp.link in config.dns.links)
-        for address in () if dhcp.relay else [each for each in config.virtual_on(dhcp.link) if each.version == 4][:1]:
-            lines.append(f"dhcp-option=tag:{dhcp.link},option:router,{address}")
+        virtual = [each for each in config.virtual_on(dhcp.link) if each.version == 4]
+        lines += () if dhcp.relay else _server(dhcp, own[dhcp.link], virtual, dhcp.link in config.dns.links)
     return "\n".join(lines) + "\n"
 
 
-def _server(dhcp: DhcpConfig, own: Sequence[IPInterface], forwards_dns: bool) -> Iterator[str]:
+def _server(
+    dhcp: DhcpConfig, own: Sequence[IPInterface], virtual: Sequence[IPAddress], forwards_dns: bool
+) -> Iterator[str]:
+    # In a pair, hosts must use the address that follows the master, and each subnet has its own.
+    shared = {each.network: address for address in reversed(virtual) for each in own if address in each.network}
+    leases = [lease for lease in dhcp.leases if lease.address not in virtual]
+
+    def marking(subnet: IPNetwork) -> str:
+        return f"set:_via_{shared[subnet]}," if subnet in shared else ""
+
     def pool(condition: str, first: IPAddress, last: IPAddress) -> str:
-        mask = next(each.netmask for each in own if first in each.network)
-        return f"dhcp-range=tag:{condition},{first},{last},{mask},{dhcp.lease_seconds}"
+        subnet = next(each.network for each in own if first in each.network)
+        return f"dhcp-range=tag:{condition},{marking(subnet)}{first},{last},{subnet.netmask},{dhcp.lease_seconds}"
 
     for subnet in dict.fromkeys(each.network for each in own):
-        yield f"dhcp-range={subnet[0]},static,{subnet.netmask},{dhcp.lease_seconds}"
+        yield f"dhcp-range={marking(subnet)}{subnet[0]},static,{subnet.netmask},{dhcp.lease_seconds}"
         if dhcp.domain:
             yield f"domain={dhcp.domain},{subnet}"
+    for address in shared.values():
+        yield f"dhcp-option=tag:_via_{address},option:router,{address}"
+        if forwards_dns and not dhcp.dns:
+            yield f"dhcp-option=tag:_via_{address},option:dns-server,{address}"
     if dhcp.dns or not forwards_dns:  # dnsmasq tags a request with the name of its interface.
         yield ",".join([f"dhcp-option=tag:{dhcp.link}", "option:dns-server", *map(str, dhcp.dns)])
     if dhcp.range:
-        yield from (pool(f"!{_fixed(dhcp)}", *part) for part in _without(dhcp.range, dhcp.leases))
-    for lease in dhcp.leases:
+        taken = [*virtual, *(lease.address for lease in leases)]
+        yield from (pool(f"!{_fixed(dhcp)}", *part) for part in _without(dhcp.range, taken))
+    for lease in leases:
         name = [lease.name] if lease.name else []
         if not isinstance(lease.match, Guid):
             yield ",".join([f"dhcp-host={lease.match}", str(lease.address), *name])
@@ -70,8 +83,8 @@ def _fixed(dhcp: DhcpConfig) -> str:
     return f"_fixed_on_{dhcp.link}"
 
 
-def _without(hosts: AddressRange, leases: Sequence[FixedLease]) -> Iterator[tuple[IPAddress, IPAddress]]:
-    taken = sorted((lease.address for lease in leases if lease.address in hosts), key=int)
+def _without(hosts: AddressRange, others: Sequence[IPAddress]) -> Iterator[tuple[IPAddress, IPAddress]]:
+    taken = sorted((address for address in others if address in hosts), key=int)
     for before, after in pairwise([hosts.first - 1, *taken, hosts.last + 1]):
         if before + 1 != after:
             yield before + 1, after - 1

@@ -7,6 +7,8 @@ default route on a link does not lead the gateway's own traffic into a dataplane
 from appliance.config.model import Config, EthernetPort, MacPort, ManagementConfig, NamedPort, SyslogServer
 
 TABLE = 7299
+# Just before applianced's rules around dead next hops, which the main table follows.
+_LINKS_PRIORITY = 32399
 
 
 def network_file(management: ManagementConfig, port: EthernetPort) -> str:
@@ -38,12 +40,12 @@ def routing_rules(config: Config) -> list[str]:
         # An answer keeps to the way that its question came. Only IPv4 can match a source that is not chosen yet.
         unbound = "from 0.0.0.0/32 " * (subnet.version == 4)
         rules += [
-            (subnet.version, 7295, f"from {subnet} lookup main"),
-            (subnet.version, 7296, f"from {subnet} unreachable"),
+            (subnet.version, 7295, f"from {subnet} goto {_LINKS_PRIORITY}"),
             (subnet.version, 7298, f"{unbound}to {subnet} lookup main"),
         ]
     rules += [(6, 7297, f"from {half} lookup {TABLE}") for half in ("::/1", "8000::/1")]
     rules += [(version, 7299, f"lookup {TABLE}") for version in (4, 6)]
+    rules += [(version, _LINKS_PRIORITY, "nop") for version in (4, 6)]
     return [f"-{version} priority {priority} iif lo {rule}" for version, priority, rule in rules]
 
 

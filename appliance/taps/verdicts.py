@@ -79,9 +79,12 @@ def _dropped(family: int, found: dict[int, bytes]) -> Verdict:
             "dropped", "drop", f"site_rule: by {what} of the chain {plain(table)} {plain(name)}", "site_rule"
         )
     if named := re.search(r'counter name "(\w+)".* comment "(.*)"', rule or ""):
-        return Verdict("dropped", "drop", f"{named[1]}: by {named[2]}", named[1])
-    text = "no service or port forward is open there" if name == "input" else "Linux may not forward it"
-    return Verdict("dropped", "drop", f"host_firewall: {text}", "host_firewall")
+        by = "" if named[1] in {"host_firewall", "not_forwardable"} else "by "
+        return Verdict("dropped", "drop", f"{named[1]}: {by}{named[2]}", named[1])
+    if name == "reset_connection":
+        text = "by a rule that would not let the other end open this connection"
+        return Verdict("dropped", "drop", f"firewall_denied: {text}", "firewall_denied")
+    return Verdict("dropped", "drop", "not_forwardable: Linux may not forward it", "not_forwardable")
 
 
 def _left(found: dict[int, bytes]) -> Verdict:

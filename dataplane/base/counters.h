@@ -46,6 +46,8 @@
     X(twin_queue_full, "the queue to the twins is full") \
     X(worker_queue_full, "the worker that must send it is too far behind") \
     X(twin_refused, "the twin is down or refused the frame") \
+    X(rules_missing, "Linux sent it without proof that the gateway's nftables rules had accepted it") \
+    X(firewall_denied, "a firewall rule or outbound_only denies the flow") \
     X(no_buffer, "the buffer pool is empty")
 
 #define EVENTS(X) \

@@ -11,6 +11,7 @@
 #include "base/address.h"
 
 enum { IPV4_HEADER = 20, IPV6_HEADER = 40, TCP_HEADER = 20 };
+enum { PROTOCOL_OSPF = 89, PROTOCOL_VRRP = 112 };
 enum { IPV4_FRAGMENT_BITS = RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK };
 
 struct headers {

@@ -6,7 +6,7 @@ enum {
     LINK_MAX = 32,
     ROUTE_MAX = 200000, /* of each family */
     NEXT_HOP_MAX = 32768,
-    MULTIPATH_MAX = 8, /* next hops of one route */
+    MULTIPATH_MAX = 64, /* next hops of one route */
     NEIGHBOUR_MAX = 65536,
     PEER_MAX = 16384,
     GROUP_MAX = 4096,

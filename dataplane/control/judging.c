@@ -1,9 +1,12 @@
 #include "control/judging.h"
 
+#include "control/filters.h"
 #include "offload/settings.h"
 #include "offload/start.h"
 #include "tables/offloads.h"
 #include "tables/selectors.h"
+#include "twin/gate.h"
+#include "twin/twin.h"
 #include "worker/worker.h"
 
 static char rules[NOTE_MAX + 1];
@@ -13,42 +16,19 @@ const char *judging_rules(void)
     return rules;
 }
 
-/* Each item is checked to be a string. */
-static size_t count_strings(sd_json_variant *list, const char *key, size_t most)
-{
-    size_t count = list ? sd_json_variant_elements(list) : 0;
-    bool is_sound = count <= most;
-
-    for (size_t i = 0; i < count && is_sound; i++)
-        is_sound = sd_json_variant_is_string(sd_json_variant_by_index(list, i));
-    if (!is_sound)
-        failure_set("%s must be up to %zu strings", key, most);
-    return is_sound ? count : 0;
-}
-
-static const char *string_at(sd_json_variant *list, size_t place)
-{
-    return sd_json_variant_string(sd_json_variant_by_index(list, place));
-}
-
 static void read_prefixes(struct prefix_list *prefixes, sd_json_variant *side, const char *key)
 {
     sd_json_variant *list = parameter_list(side, key);
 
-    prefixes->count = count_strings(list, key, SIDE_PREFIX_MAX);
+    prefixes->count = parameter_count_strings(list, key, SIDE_PREFIX_MAX);
     for (unsigned i = 0; i < prefixes->count; i++)
-        if (!prefix_parse(string_at(list, i), &prefixes->prefixes[i]))
+        if (!prefix_parse(parameter_string_at(list, i), &prefixes->prefixes[i]))
             failure_set("%s must be prefixes", key);
 }
 
 static void read_side(struct side *side, sd_json_variant *given)
 {
-    sd_json_variant *names = parameter_list(given, "links");
-
-    side->name_count = count_strings(names, "links", LINK_MAX);
-    for (unsigned i = 0; i < side->name_count; i++)
-        if (snprintf(side->names[i], IFNAMSIZ, "%s", string_at(names, i)) >= IFNAMSIZ)
-            failure_set("a link's name is too long");
+    side->name_count = parameter_link_names(given, side->names);
     read_prefixes(&side->within, given, "within");
     read_prefixes(&side->except, given, "except");
 }
@@ -79,22 +59,54 @@ static struct offload_settings read_settings(sd_json_variant *given)
         .unanswered_seconds = parameter_number(given, "unanswered_seconds", 0, INT32_MAX)};
 }
 
+struct judging {
+    struct selectors selectors;
+    struct filters filters;
+};
+
+static void store_judging(void *argument)
+{
+    struct judging *wanted = argument;
+
+    selectors_set(&wanted->selectors);
+    filters_swap(&wanted->filters);
+}
+
 void set_judging(struct call *call)
 {
-    static struct selectors selectors;
+    static struct judging wanted;
     const char *note = parameter_note(call->parameters) ?: "";
     struct offload_settings settings = {0};
 
-    read_selectors(&selectors, parameter_list(call->parameters, "selectors"));
+    read_selectors(&wanted.selectors, parameter_list(call->parameters, "selectors"));
+    filters_read(&wanted.filters, parameter_list(call->parameters, "filters"));
     if (parameter_is_given(call->parameters, "offload"))
         settings = read_settings(sd_json_variant_by_key(call->parameters, "offload"));
+    if (!failure_pending()) {
+        workers_change(store_judging, &wanted);
+        /* The rules for what the former selectors have handed over may go as soon as we answer. */
+        twins_flush();
+        offload_settings = settings;
+        if (strcmp(note, rules) != 0 || settings.packets_per_second == 0)
+            offloads_start_over();
+        snprintf(rules, sizeof(rules), "%s", note);
+    }
+    filters_free(&wanted.filters);
+}
+
+void set_proofs(struct call *call)
+{
+    sd_json_variant *list = parameter_list(call->parameters, "proofs");
+    struct proofs wanted = {.count = parameter_count_strings(list, "proofs", PROOF_MAX)};
+
+    for (unsigned i = 0; i < wanted.count; i++)
+        if (rte_ether_unformat_addr(parameter_string_at(list, i), &wanted.macs[i]) != 0)
+            failure_set("proofs must be MACs");
     if (failure_pending())
         return;
-    offload_settings = settings;
-    if (strcmp(note, rules) != 0 || settings.packets_per_second == 0)
-        offloads_start_over();
-    snprintf(rules, sizeof(rules), "%s", note);
-    workers_change(selectors_set, &selectors);
+    /* What waits in a twin's queue has a proof that was valid when Linux sent it. */
+    twins_flush();
+    proofs = wanted;
 }
 
 static struct tuple read_tuple(sd_json_variant *given)

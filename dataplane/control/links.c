@@ -9,6 +9,7 @@
 #include "ethernet/frames.h"
 #include "ip/hold.h"
 #include "offload/start.h"
+#include "tables/filters.h"
 #include "tables/listeners.h"
 #include "tables/routes.h"
 #include "tables/selectors.h"
@@ -162,6 +163,7 @@ static void start_polling(void *argument)
     if (link->bridge)
         link->bridge->members |= link_bit(link);
     selectors_find_links();
+    filters_find_links();
     sources_add(link);
 }
 

@@ -74,6 +74,34 @@ sd_json_variant *parameter_list(sd_json_variant *object, const char *key)
     return NULL;
 }
 
+size_t parameter_count_strings(sd_json_variant *list, const char *key, size_t most)
+{
+    size_t count = list ? sd_json_variant_elements(list) : 0;
+    bool is_sound = count <= most;
+
+    for (size_t i = 0; i < count && is_sound; i++)
+        is_sound = sd_json_variant_is_string(sd_json_variant_by_index(list, i));
+    if (!is_sound)
+        failure_set("%s must be up to %zu strings", key, most);
+    return is_sound ? count : 0;
+}
+
+const char *parameter_string_at(sd_json_variant *list, size_t place)
+{
+    return sd_json_variant_string(sd_json_variant_by_index(list, place));
+}
+
+unsigned parameter_link_names(sd_json_variant *object, char names[LINK_MAX][IFNAMSIZ])
+{
+    sd_json_variant *list = parameter_list(object, "links");
+    unsigned count = parameter_count_strings(list, "links", LINK_MAX);
+
+    for (unsigned i = 0; i < count; i++)
+        if (snprintf(names[i], IFNAMSIZ, "%s", parameter_string_at(list, i)) >= IFNAMSIZ)
+            failure_set("a link's name is too long");
+    return count;
+}
+
 enum mss_mode parameter_mss(sd_json_variant *object)
 {
     static const char *const names[] = {

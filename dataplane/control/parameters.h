@@ -20,6 +20,11 @@ unsigned parameter_choice(sd_json_variant *object, const char *key, const char *
 
 /* An absent one is empty. */
 sd_json_variant *parameter_list(sd_json_variant *object, const char *key);
+/* The length of a list from parameter_list(), or 0 unless it is of at most that many strings. */
+size_t parameter_count_strings(sd_json_variant *list, const char *key, size_t most);
+const char *parameter_string_at(sd_json_variant *list, size_t place);
+/* Reads the list "links", whose links need not exist, and returns its length. */
+unsigned parameter_link_names(sd_json_variant *object, char names[LINK_MAX][IFNAMSIZ]);
 /* An absent one is MSS_UNSET. */
 enum mss_mode parameter_mss(sd_json_variant *object);
 

@@ -49,19 +49,20 @@ static void remove_one_route(struct vrf *vrf, sd_json_variant *entry)
         route_remove(vrf, prefix);
 }
 
-static void read_way(struct next_hop *hop, sd_json_variant *entry)
+static void read_way(struct weighted_hop *way, sd_json_variant *entry)
 {
-    hop->link = parameter_twinned_link(entry);
+    way->hop.link = parameter_twinned_link(entry);
     if (parameter_is_given(entry, "via"))
-        hop->key.address = parameter_address(entry, "via");
+        way->hop.key.address = parameter_address(entry, "via");
+    way->weight = parameter_is_given(entry, "weight") ? parameter_number(entry, "weight", 1, UINT32_MAX) : 1;
 }
 
 /* Makes copies of `hops[0]` that differ in their way, and returns their number. */
-static unsigned read_ways(struct next_hop *hops, sd_json_variant *entry)
+static unsigned read_ways(struct weighted_hop *hops, sd_json_variant *entry)
 {
     sd_json_variant *list = parameter_list(entry, "next_hops");
     const size_t count = list ? sd_json_variant_elements(list) : 0;
-    const struct next_hop common = hops[0];
+    const struct weighted_hop common = hops[0];
 
     if (count > MULTIPATH_MAX)
         failure_set("a route has at most %d next hops", MULTIPATH_MAX);
@@ -80,14 +81,16 @@ static void set_one_route(struct vrf *vrf, sd_json_variant *entry)
         [ROUTE_UNREACHABLE] = "unreachable", [ROUTE_FORWARD] = "forward",   [ROUTE_LOCAL] = "local",
         [ROUTE_BLACKHOLE] = "blackhole",     [ROUTE_PROHIBIT] = "prohibit", NULL};
     struct prefix prefix = read_prefix(parameter_string(entry, "to"));
-    struct next_hop hops[MULTIPATH_MAX] = {
-        {.type = parameter_choice(entry, "type", types), .mtu = UINT16_MAX, .mss = MSS_UNSET}};
+    struct weighted_hop hops[MULTIPATH_MAX];
+    struct next_hop *first = &hops->hop;
     unsigned count = 1;
 
-    if (hops->type == ROUTE_FORWARD) {
-        hops->mss = parameter_mss(entry);
+    *hops = (struct weighted_hop){
+        .hop = {.type = parameter_choice(entry, "type", types), .mtu = UINT16_MAX, .mss = MSS_UNSET}};
+    if (first->type == ROUTE_FORWARD) {
+        first->mss = parameter_mss(entry);
         if (parameter_is_given(entry, "mtu"))
-            hops->mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX);
+            first->mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX);
         count = read_ways(hops, entry);
     }
     if (!failure_pending())

@@ -62,6 +62,7 @@ static void exit_soon(struct call *call)
     X(ReadTap, read_tap) \
     X(SetOptions, set_options) \
     X(SetJudging, set_judging) \
+    X(SetProofs, set_proofs) \
     X(GetOffloads, get_offloads) \
     X(AddLink, add_link) \
     X(SetLink, set_link) \

@@ -140,9 +140,9 @@ static __rte_noinline void take_other_ways(struct arrival arrival, const struct 
 
             headers_parse(&headers, head_ip_header(arrival.burst->packets[place]) + arrival.shift,
                           facts->length);
-            is_taken = take_shortcut(arrival, &one,
-                                     multipath_choose(hop, &headers, facts->length, &is_detour) - next_hops,
-                                     headers.is_ipv6);
+            is_taken = take_shortcut(
+                arrival, &one, multipath_choose(hop, NULL, &headers, facts->length, &is_detour) - next_hops,
+                headers.is_ipv6);
         }
         counters.events[EVENT_detoured] += is_taken && is_detour;
         if (!is_taken) {
@@ -172,7 +172,7 @@ static __rte_noinline void screen(const struct link *link, const struct burst *b
 {
     for (struct train *train = found->trains; train < found->trains + found->count; train++)
         if (train->kind != TRAIN_NOT_PLAIN &&
-            (link->is_blocked || tap_count > 0 ||
+            (link->is_blocked || link->is_filtered || tap_count > 0 ||
              !route_leads_back(link, ip_source(head_ip_header(burst->packets[train->first]) + shift))))
             train->kind = TRAIN_NOT_PLAIN;
 }
@@ -217,7 +217,7 @@ static void forward_trains(struct burst *burst, unsigned shift)
     struct trains found;
 
     trains_find(burst, shift, &found);
-    if (unlikely(link->is_strict | link->is_blocked | tap_count))
+    if (unlikely(link->is_strict | link->is_blocked | link->is_filtered | tap_count))
         screen(link, burst, shift, &found);
     if (found.ipv4_count > 0)
         routes_lookup_ipv4(link->vrf, found.ipv4_destinations, ipv4_hops, found.ipv4_count);

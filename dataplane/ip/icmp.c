@@ -50,11 +50,11 @@ static _Thread_local struct rate_limit too_big_limit, others_limit;
 /* Bounded by the rate limits, and emptied in every round. */
 static _Thread_local struct packet_list errors;
 
-static bool is_icmp_error(const struct rte_mbuf *packet, const struct headers *headers)
+static bool is_icmp_error(const struct headers *headers, uint32_t size)
 {
     if (headers->protocol != (headers->is_ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))
         return false;
-    if (headers->ip_size >= packet->data_len)
+    if (headers->ip_size >= size)
         return true;
 
     uint8_t type = headers->bytes[headers->ip_size];
@@ -64,11 +64,11 @@ static bool is_icmp_error(const struct rte_mbuf *packet, const struct headers *h
            type == ICMP_TIME_EXCEEDED || type == ICMP_PARAMETERPROB || type > NR_ICMP_TYPES;
 }
 
-const void *icmp_quoted_header(const struct rte_mbuf *packet, const struct headers *headers)
+void *icmp_quoted_header(const struct headers *headers, uint32_t size)
 {
-    uint32_t start = headers->ip_size + ICMP_HEADER, size = headers->is_ipv6 ? IPV6_HEADER : IPV4_HEADER;
+    uint32_t start = headers->ip_size + ICMP_HEADER, least = headers->is_ipv6 ? IPV6_HEADER : IPV4_HEADER;
 
-    if (headers->is_fragment || start + size > packet->data_len || !is_icmp_error(packet, headers))
+    if (headers->is_fragment || start + least > size || !is_icmp_error(headers, size))
         return NULL;
 
     uint8_t type = headers->bytes[headers->ip_size];
@@ -84,7 +84,7 @@ static bool may_answer(const struct rte_mbuf *packet, const struct headers *head
     bool to_group = packet->port & PACKET_MULTICAST || address_is_multicast(headers->destination) ||
                     (!headers->is_ipv6 && !address_is_routable(headers->destination));
 
-    if (is_icmp_error(packet, headers))
+    if (is_icmp_error(headers, packet->data_len))
         return false;
     if (!headers->is_ipv6)
         return !to_group && !headers->is_later_fragment && address_is_routable(headers->source);

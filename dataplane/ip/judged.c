@@ -10,7 +10,7 @@ bool is_judged(const struct rte_mbuf *packet, const struct headers *headers, con
 {
     /* An error goes the way of its flow, whichever router sent it. Linux would refuse one about a flow that
      * it does not know, and must translate the others. */
-    const void *quoted = icmp_quoted_header(packet, headers);
+    const void *quoted = icmp_quoted_header(headers, packet->data_len);
     bool is_error = quoted && address_equal(ip_source(quoted), headers->destination);
 
     return selectors_match(packet_link(packet), is_error ? ip_destination(quoted) : headers->source, to,

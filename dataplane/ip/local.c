@@ -8,9 +8,10 @@
 #include "ip/hold.h"
 #include "ip/icmp.h"
 #include "ip/mss.h"
+#include "ip/multipath.h"
 #include "ip/tap.h"
 
-enum { PROTOCOL_OSPF = 89, PROTOCOL_VRRP = 112, PORT_BGP = 179, PORT_BFD = 3784 };
+enum { PORT_BGP = 179, PORT_BFD = 3784 };
 
 static enum twin_class class_of(const struct rte_mbuf *packet, const struct headers *headers)
 {
@@ -153,6 +154,42 @@ static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struc
     }
 }
 
+static bool has_router_with(const struct next_hop *shared, const struct link *link,
+                            const struct rte_ether_addr *mac)
+{
+    for (unsigned place = 0; place < next_hop_count(shared); place++) {
+        const struct next_hop *hop = next_hop_member(shared, place);
+        const struct neighbour *router = hop->link == link ? neighbour_find(link, hop->key.address) : NULL;
+
+        if (router && rte_is_same_ether_addr(&router->mac, mac))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Of a multipath route's routers on one link, we choose and not Linux. Otherwise a flow would change routers
+ * when it is offloaded, which breaks it if they are an anycast set. Returns the link that leads to our
+ * choice.
+ */
+static struct link *choose_router(struct rte_mbuf *packet, const struct headers *headers)
+{
+    struct link *link = packet_link(packet), *twinned = link_or_bridge(link);
+    struct rte_ether_addr *mac = &packet_ethernet_header(packet)->dst_addr;
+    const struct next_hop *shared = route_lookup(link->vrf, headers->destination);
+    bool is_detour;
+
+    if (shared->type != ROUTE_MULTIPATH || !has_router_with(shared, twinned, mac))
+        return link;
+
+    const struct next_hop *hop = multipath_choose(shared, twinned, headers, packet->data_len, &is_detour);
+    const struct neighbour *router = neighbour_find(twinned, next_hop_address(hop, headers->destination));
+    if (!router || !link_is_open(neighbour_link(router)))
+        return link;
+    *mac = router->mac;
+    return neighbour_link(router);
+}
+
 void local_send(struct rte_mbuf *packet)
 {
     const struct rte_ether_hdr *frame = packet_ethernet_header(packet);
@@ -163,6 +200,8 @@ void local_send(struct rte_mbuf *packet)
     if (ethertype_is_ip(frame->ether_type)) {
         headers = &parsed;
         headers_parse(headers, packet_data(packet), packet->data_len);
+        if (!headers_are_nd(headers, packet->data_len))
+            link = choose_router(packet, headers);
     }
     if (!link->up)
         drop(packet, DROP_link_down);

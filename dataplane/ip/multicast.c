@@ -1,5 +1,6 @@
 #include "ip/multicast.h"
 
+#include "ip/filter.h"
 #include "ip/group.h"
 #include "ip/local.h"
 #include "ip/tap.h"
@@ -51,6 +52,19 @@ static link_set open_links(link_set set)
     return set;
 }
 
+/* Counts a drop for each link that it leaves out. */
+static link_set allowed_links(const struct rte_mbuf *packet, const struct headers *headers, link_set set)
+{
+    enum filter_scope scope = address_is_multicast(headers->destination) ? FILTER_MULTICAST : FILTER_BRIDGED;
+
+    LINK_FOREACH_IN(link, set)
+    if (!filter_allows(packet, headers, link, scope)) {
+        counters.drops[DROP_firewall_denied]++;
+        set &= ~link_bit(link);
+    }
+    return set;
+}
+
 void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
 {
     const struct link *from = packet_link(packet);
@@ -65,7 +79,7 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
         return;
     }
     if (!address_is_multicast(headers->destination) || group_is_link_scoped(headers->destination)) {
-        send_copies(packet, open_links(link_siblings(from)));
+        send_copies(packet, allowed_links(packet, headers, open_links(link_siblings(from))));
         local_deliver(packet);
         return;
     }
@@ -81,6 +95,12 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
     link_set set = open_links(wanted);
     if (!set) {
         drop(packet, wanted ? DROP_link_down : reason);
+        return;
+    }
+    set = allowed_links(packet, headers, set);
+    if (!set) {
+        counters.drops[DROP_firewall_denied]--; /* drop() counts the last link's again */
+        drop(packet, DROP_firewall_denied);
         return;
     }
     /* The first link gets the packet itself, so with one listener nothing is copied. */

@@ -1,6 +1,10 @@
 #include "ip/multipath.h"
 
+#include <math.h>
+
+#include "base/checksum.h"
 #include "base/tuple.h"
+#include "ip/icmp.h"
 #include "tables/neighbours.h"
 
 static inline uint64_t mix(uint64_t value)
@@ -9,20 +13,48 @@ static inline uint64_t mix(uint64_t value)
     return (value ^ value >> 29) * 0xbf58476d1ce4e5b9;
 }
 
+/* An ICMP error goes to the sender of the packet that it quotes, so it takes the way of that packet's
+ * answers.
+ */
+static bool tuple_of_error(struct tuple *tuple, const struct headers *headers, uint32_t size)
+{
+    uint8_t *quoted = icmp_quoted_header(headers, size);
+    struct headers inner;
+
+    if (!quoted || !address_equal(ip_source(quoted), headers->destination))
+        return false;
+    size -= quoted - headers->bytes;
+    headers_parse(&inner, quoted, size);
+    *tuple = (struct tuple){.source = inner.destination, .destination = inner.source};
+    if ((inner.protocol == IPPROTO_TCP || inner.protocol == IPPROTO_UDP) && inner.ip_size + 4 <= size) {
+        memcpy(&tuple->destination_port, quoted + inner.ip_size, 2);
+        memcpy(&tuple->source_port, quoted + inner.ip_size + 2, 2);
+    }
+    return true;
+}
+
 /* Only the first fragment has ports, so those of a fragment never count. */
 static uint64_t flow_hash(const struct headers *headers, uint32_t size)
 {
     struct tuple tuple;
 
-    if (headers->is_fragment || !tuple_of(&tuple, headers, size))
+    if (headers->is_fragment || !(tuple_of(&tuple, headers, size) || tuple_of_error(&tuple, headers, size)))
         tuple = (struct tuple){.source = headers->source, .destination = headers->destination};
     return mix(mix(tuple_addresses(&tuple)) + tuple_ports(&tuple));
 }
 
-/* By what the hop is, and not by its place in the route, which changes as others come and go. */
-static uint64_t score(const struct next_hop *hop, uint64_t flow)
+/*
+ * Rendezvous hashing: the member with the highest score wins, and wins in proportion to its weight. The score
+ * comes from what the hop is, and not from its place in the route, which changes as others come and go.
+ */
+static double score(const struct members *members, unsigned place, uint64_t flow)
 {
-    return mix(mix(flow + hop->key.address.halves[1]) + hop->key.address.halves[0] + hop->link->number);
+    const struct next_hop *hop = &next_hops[members->members[place].number];
+    uint64_t hash =
+        mix(mix(flow + hop->key.address.halves[1]) + hop->key.address.halves[0] + hop->link->number);
+    double fraction = (double)(int64_t)(hash >> 11 | 1) * 0x1p-53;
+
+    return members->is_weighted ? members->members[place].weight / -log(fraction) : fraction;
 }
 
 /* applianced has Linux probe these routers, and so we know only those that answer. */
@@ -35,31 +67,70 @@ static bool is_alive(const struct next_hop *hop)
     return router && link_is_open(neighbour_link(router));
 }
 
-const struct next_hop *multipath_choose(const struct next_hop *shared, const struct headers *headers,
-                                        uint32_t size, bool *is_detour)
+static bool is_on_live_link(const struct next_hop *hop)
+{
+    return hop->link->up;
+}
+
+static bool is_any(const struct next_hop *hop)
+{
+    return true;
+}
+
+/* The best of the members that pass the test, or NULL. */
+static __rte_always_inline const struct next_hop *best_of(const struct next_hop *shared,
+                                                          const struct link *link, uint64_t flow,
+                                                          bool (*test)(const struct next_hop *))
+{
+    const struct next_hop *best = NULL;
+    double highest = 0;
+
+    for (unsigned place = 0; place < shared->members->count; place++) {
+        const struct next_hop *hop = next_hop_member(shared, place);
+        double own = score(shared->members, place, flow);
+
+        if (own > highest && (!link || hop->link == link) && test(hop)) {
+            best = hop;
+            highest = own;
+        }
+    }
+    return best;
+}
+
+const struct next_hop *multipath_choose(const struct next_hop *shared, const struct link *link,
+                                        const struct headers *headers, uint32_t size, bool *is_detour)
 {
     const uint64_t flow = flow_hash(headers, size);
-    const unsigned count = next_hop_count(shared);
-    const struct next_hop *last_resort = NULL;
-    uint64_t scores[MULTIPATH_MAX] = {0};
+    const struct next_hop *own = best_of(shared, link, flow, is_any);
 
-    for (unsigned i = 0; i < count; i++)
-        scores[i] = score(next_hop_member(shared, i), flow) | 1;
-    for (unsigned tries = 0; tries < count; tries++) {
-        unsigned best = 0;
-
-        for (unsigned i = 1; i < count; i++)
-            best = scores[i] > scores[best] ? i : best;
-        scores[best] = 0;
-
-        const struct next_hop *hop = next_hop_member(shared, best);
-        *is_detour = tries > 0;
-        if (likely(is_alive(hop)))
-            return hop;
-        if (!last_resort && hop->link->up)
-            last_resort = hop;
-    }
-    /* Then the packet waits for a router to be resolved, or is refused, as on any route. */
     *is_detour = false;
-    return last_resort ?: next_hop_member(shared, 0);
+    if (likely(!own || is_alive(own)))
+        return own;
+
+    const struct next_hop *other = best_of(shared, link, flow, is_alive);
+    *is_detour = other;
+    /* With none alive, the packet waits for a router to be resolved, or is refused, as on any route. */
+    return other ?: best_of(shared, link, flow, is_on_live_link) ?: own;
+}
+
+/* Returns the sum of what it has taken out. */
+static uint16_t clear_label(struct rte_ipv6_hdr *ip)
+{
+    const rte_be32_t label = ip->vtc_flow & RTE_BE32(RTE_IPV6_HDR_FL_MASK);
+
+    ip->vtc_flow ^= label;
+    return checksum_fold(label);
+}
+
+void multipath_clear_flow_label(const struct headers *headers, uint32_t size)
+{
+    if (!headers->is_ipv6)
+        return;
+
+    struct icmp6_hdr *icmp = (struct icmp6_hdr *)(headers->bytes + headers->ip_size);
+    struct rte_ipv6_hdr *quoted = icmp_quoted_header(headers, size);
+
+    clear_label(headers->ipv6);
+    if (quoted)
+        icmp->icmp6_cksum = checksum_replace(icmp->icmp6_cksum, clear_label(quoted), 0);
 }

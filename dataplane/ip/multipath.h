@@ -1,12 +1,18 @@
-/* Which of a route's several next hops a packet takes. */
+/* Choosing among the next hops of a multipath route. */
 #pragma once
 
 #include "base/headers.h"
 #include "tables/next_hops.h"
 
 /*
- * For a ROUTE_MULTIPATH, and a packet of `size` contiguous bytes. A flow keeps its hop for as long as that
- * one lives, whatever becomes of the others. `is_detour` says whether its first choice was dead.
+ * The live member for the flow of a packet of `size` contiguous bytes. With `link`, which some member must
+ * leave by, only those count. `is_detour` tells whether the flow's own member was dead.
  */
-const struct next_hop *multipath_choose(const struct next_hop *shared, const struct headers *headers,
-                                        uint32_t size, bool *is_detour);
+const struct next_hop *multipath_choose(const struct next_hop *shared, const struct link *link,
+                                        const struct headers *headers, uint32_t size, bool *is_detour);
+
+/*
+ * For a packet whose link Linux will choose. Linux hashes IPv6 flow labels, and each direction has its own,
+ * so without this an ICMP error would not follow the flow that it quotes.
+ */
+void multipath_clear_flow_label(const struct headers *headers, uint32_t size);

@@ -1,5 +1,6 @@
 #include "ip/route.h"
 
+#include "ip/filter.h"
 #include "ip/fit.h"
 #include "ip/hold.h"
 #include "ip/icmp.h"
@@ -135,20 +136,42 @@ static bool divert(struct rte_mbuf *packet, const struct headers *headers, const
     return true;
 }
 
-/* Linux makes its own choice for what it judges, so one next hop that calls for that is enough. */
-static const struct next_hop *choose_member(const struct rte_mbuf *packet, const struct headers *headers,
+/* Linux chooses the link for what it judges, so one next hop that calls for that is enough. */
+static const struct next_hop *choose_member(struct rte_mbuf *packet, const struct headers *headers,
                                             const struct next_hop *shared)
 {
+    const struct link *judged = NULL;
     bool is_detour;
 
     if (packet_link(packet)->judged_with && packet_is_as_received(packet))
         LINK_FOREACH_IN(to, shared->links)
     if (to->up && is_judged(packet, headers, to))
-        return next_hop_on(shared, to);
+        judged = to;
+    if (judged && !shared->link)
+        multipath_clear_flow_label(headers, packet->data_len);
 
-    const struct next_hop *hop = multipath_choose(shared, headers, packet->data_len, &is_detour);
+    const struct next_hop *hop = multipath_choose(shared, judged, headers, packet->data_len, &is_detour);
     counters.events[EVENT_detoured] += is_detour;
     return hop;
+}
+
+/* Sends a packet on by a link that is up, if the firewall lets it. */
+static void forward_by(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop,
+                       uint32_t generation)
+{
+    const struct link *link = packet_link(packet);
+    const bool is_checked = packet_is_as_received(packet);
+    /* Such a packet only crosses a bridge, and Linux would refuse to forward it. */
+    const bool is_link_local =
+        address_is_link_local(headers->source) || address_is_link_local(headers->destination);
+
+    if (is_checked && (is_link_local || link->is_filtered) &&
+        !filter_allows(packet, headers, hop->link, is_link_local ? FILTER_BRIDGED : FILTER_ALL))
+        drop(packet, DROP_firewall_denied);
+    else if (is_checked && link->judged_with && !is_link_local && is_judged(packet, headers, hop->link))
+        local_forward(packet, headers, hop);
+    else
+        send_to_neighbour(packet, headers, hop, generation);
 }
 
 void route(struct rte_mbuf *packet)
@@ -182,8 +205,6 @@ void route(struct rte_mbuf *packet)
         icmp_refuse(packet, hop->type == ROUTE_PROHIBIT ? DROP_prohibited : DROP_no_route);
     else if (!hop->link->up)
         icmp_refuse(packet, DROP_link_down);
-    else if (link->judged_with && packet_is_as_received(packet) && is_judged(packet, &headers, hop->link))
-        local_forward(packet, &headers, hop);
     else
-        send_to_neighbour(packet, &headers, hop, generation);
+        forward_by(packet, &headers, hop, generation);
 }

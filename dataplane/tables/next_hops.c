@@ -1,5 +1,9 @@
 #include "tables/next_hops.h"
 
+#include <stdlib.h>
+
+#include <rte_jhash.h>
+
 #include "base/failure.h"
 #include "tables/rcu.h"
 
@@ -9,9 +13,13 @@ static struct index by_content;
 static uint16_t unused[NEXT_HOP_MAX];
 static unsigned unused_count;
 
-static void recycle(void *hop)
+static void recycle(void *argument)
 {
-    unused[unused_count++] = (struct next_hop *)hop - next_hops;
+    struct next_hop *hop = argument;
+
+    free(hop->members);
+    hop->members = NULL;
+    unused[unused_count++] = hop - next_hops;
 }
 
 int next_hops_init(void)
@@ -21,18 +29,26 @@ int next_hops_init(void)
     return index_init(&by_content, NEXT_HOP_MAX);
 }
 
+static uint32_t scope_of(const struct next_hop *hop)
+{
+    return hop->mtu << 16 | (hop->link ? hop->link->number : 0) << 8 | hop->type << 4 | hop->mss;
+}
+
+static struct next_hop *find(const struct next_hop *wanted)
+{
+    return (struct next_hop *)index_find(&by_content, scope_of(wanted), wanted->key.address);
+}
+
 static int acquire(const struct next_hop *wanted)
 {
-    uint32_t rest =
-        wanted->mtu << 16 | (wanted->link ? wanted->link->number : 0) << 8 | wanted->type << 4 | wanted->mss;
-    struct next_hop *hop = (struct next_hop *)index_find(&by_content, rest, wanted->key.address);
+    struct next_hop *hop = find(wanted);
 
     if (!hop) {
         if (unused_count == 0)
             return FAIL("there are %d different next hops already", NEXT_HOP_MAX - 1);
         hop = &next_hops[unused[--unused_count]];
         *hop = *wanted;
-        hop->key.scope = rest;
+        hop->key.scope = scope_of(wanted);
         hop->links |= hop->link ? link_bit(hop->link) : 0;
         hop->references = 0;
         index_insert(&by_content, &hop->key);
@@ -49,36 +65,64 @@ static void release(struct next_hop *hop)
     }
 }
 
-static void release_members(union address numbers)
+static void release_members(const struct members *members)
 {
-    const uint16_t *members = (const uint16_t *)numbers.bytes;
+    for (unsigned i = 0; i < members->count; i++)
+        release(&next_hops[members->members[i].number]);
+}
 
-    for (unsigned i = 0; i < MULTIPATH_MAX && members[i] != NO_NEXT_HOP; i++)
-        release(&next_hops[members[i]]);
+static size_t size_of(unsigned count)
+{
+    return sizeof(struct members) + count * sizeof(struct member);
+}
+
+static bool are_equal(const struct members *one, const struct members *other)
+{
+    return one->count == other->count &&
+           memcmp(one->members, other->members, one->count * sizeof(struct member)) == 0;
+}
+
+/* Gives the entry a key that only entries with the same members have. */
+static void make_key(struct next_hop *shared)
+{
+    const struct members *members = shared->members;
+
+    shared->key.address.halves[0] = rte_jhash(members->members, members->count * sizeof(struct member), 0);
+    shared->key.address.halves[1] = 1;
+    for (const struct next_hop *other; (other = find(shared)) && !are_equal(other->members, members);)
+        shared->key.address.halves[1]++;
 }
 
 /* Each reference to a ROUTE_MULTIPATH is also one to each of its members. */
-int next_hop_acquire(const struct next_hop *wanted, unsigned count)
+int next_hop_acquire(const struct weighted_hop *wanted, unsigned count)
 {
     if (count == 1)
-        return acquire(wanted);
+        return acquire(&wanted->hop);
 
-    struct next_hop shared = {
-        .link = wanted->link, .type = ROUTE_MULTIPATH, .mss = wanted->mss, .mtu = wanted->mtu};
-    uint16_t members[MULTIPATH_MAX] = {0};
+    struct members *members = calloc(1, size_of(count));
+    struct next_hop shared = {.link = wanted->hop.link,
+                              .members = members,
+                              .type = ROUTE_MULTIPATH,
+                              .mss = wanted->hop.mss,
+                              .mtu = wanted->hop.mtu};
     int number = 0;
 
-    static_assert(sizeof(members) == sizeof(shared.key.address), "the members are the key");
-    for (unsigned i = 0; i < count && (number = acquire(&wanted[i])) >= 0; i++) {
-        members[i] = number;
+    if (!members)
+        return FAIL("no memory is left");
+    for (unsigned i = 0; i < count && (number = acquire(&wanted[i].hop)) >= 0; i++) {
+        members->members[members->count++] = (struct member){number, wanted[i].weight};
+        members->is_weighted |= wanted[i].weight != wanted->weight;
         shared.links |= next_hops[number].links;
-        shared.link = wanted[i].link == shared.link ? shared.link : NULL;
+        shared.link = wanted[i].hop.link == shared.link ? shared.link : NULL;
     }
-    memcpy(&shared.key.address, members, sizeof(members));
-    if (number >= 0)
+    if (number >= 0) {
+        make_key(&shared);
         number = acquire(&shared);
+    }
     if (number < 0)
-        release_members(shared.key.address);
+        release_members(members);
+    if (number < 0 || next_hops[number].members != members)
+        free(members);
     return number;
 }
 
@@ -86,7 +130,7 @@ void next_hop_release(unsigned number)
 {
     struct next_hop *hop = &next_hops[number];
 
-    if (hop->type == ROUTE_MULTIPATH)
-        release_members(hop->key.address);
+    if (hop->members)
+        release_members(hop->members);
     release(hop);
 }

@@ -13,17 +13,35 @@ enum route_type {
     ROUTE_MULTIPATH
 };
 
+/* The next hops among which a multipath route shares its flows. */
+struct members {
+    uint16_t count;
+    bool is_weighted; /* their weights differ */
+    struct member {
+        uint32_t number, weight;
+    } members[];
+};
+
 /* Never changed while a route uses it. */
 struct __rte_cache_aligned next_hop {
-    /* The address is the router's, and unset for destinations on the link. A ROUTE_MULTIPATH has the numbers
-     * of its members there. */
+    /* The address is the router's, and unset for destinations on the link. A ROUTE_MULTIPATH has a digest of
+     * its members there. */
     struct index_entry key;
-    struct link *link; /* NULL if its members have different ones */
-    link_set links;    /* all that it may leave by */
-    enum route_type type;
-    enum mss_mode mss;
-    uint32_t mtu;
+    struct link *link;       /* NULL if its members have different ones */
+    struct members *members; /* of a ROUTE_MULTIPATH */
+    link_set links;          /* all that it may leave by */
     uint32_t references;
+    uint32_t mtu;
+    uint8_t type; /* an enum route_type */
+    uint8_t mss;  /* an enum mss_mode */
+};
+
+static_assert(sizeof(struct next_hop) == RTE_CACHE_LINE_SIZE, "a look-up reads one cache line");
+
+/* A next hop as a route names it. */
+struct weighted_hop {
+    struct next_hop hop;
+    uint32_t weight;
 };
 
 /* The zeroed first entry, which is unreachable. */
@@ -45,17 +63,12 @@ static inline union address next_hop_address(const struct next_hop *hop, union a
 /* An entry other than a ROUTE_MULTIPATH is its own only member. */
 static inline unsigned next_hop_count(const struct next_hop *hop)
 {
-    const uint16_t *members = (const uint16_t *)hop->key.address.bytes;
-    unsigned count = 1;
-
-    while (hop->type == ROUTE_MULTIPATH && count < MULTIPATH_MAX && members[count] != NO_NEXT_HOP)
-        count++;
-    return count;
+    return hop->members ? hop->members->count : 1;
 }
 
 static inline const struct next_hop *next_hop_member(const struct next_hop *hop, unsigned place)
 {
-    return hop->type == ROUTE_MULTIPATH ? &next_hops[((const uint16_t *)hop->key.address.bytes)[place]] : hop;
+    return hop->members ? &next_hops[hop->members->members[place].number] : hop;
 }
 
 /* Its first member that leaves by the link, or NULL. */
@@ -71,5 +84,5 @@ int next_hops_init(void);
 
 /* The number of an entry like `wanted`, or -1. Several make a ROUTE_MULTIPATH, and differ only in their way.
  */
-int next_hop_acquire(const struct next_hop *wanted, unsigned count);
+int next_hop_acquire(const struct weighted_hop *wanted, unsigned count);
 void next_hop_release(unsigned number);

@@ -150,7 +150,7 @@ static struct route *add_route(struct vrf *vrf, struct prefix prefix)
     return route;
 }
 
-static int point_route(struct vrf *vrf, struct route *route, const struct next_hop *hops, unsigned count)
+static int point_route(struct vrf *vrf, struct route *route, const struct weighted_hop *hops, unsigned count)
 {
     int number = next_hop_acquire(hops, count), former = route->hop;
 
@@ -167,11 +167,11 @@ static int point_route(struct vrf *vrf, struct route *route, const struct next_h
     return 0;
 }
 
-int route_set(struct vrf *vrf, struct prefix prefix, const struct next_hop *hops, unsigned count)
+int route_set(struct vrf *vrf, struct prefix prefix, const struct weighted_hop *hops, unsigned count)
 {
-    for (const struct next_hop *hop = hops; hop < hops + count; hop++)
-        if (hop->link && hop->link->vrf != vrf)
-            return FAIL("%s is in another VRF", hop->link->name);
+    for (unsigned i = 0; i < count; i++)
+        if (hops[i].hop.link && hops[i].hop.link->vrf != vrf)
+            return FAIL("%s is in another VRF", hops[i].hop.link->name);
 
     struct route *route = find_route(vrf, prefix) ?: add_route(vrf, prefix);
 

@@ -49,7 +49,7 @@ struct vrf *vrf_acquire(const char *name);
 void vrf_release(struct vrf *vrf);
 
 unsigned routes_count(void);
-int route_set(struct vrf *vrf, struct prefix prefix, const struct next_hop *hops, unsigned count);
+int route_set(struct vrf *vrf, struct prefix prefix, const struct weighted_hop *hops, unsigned count);
 void route_remove(struct vrf *vrf, struct prefix prefix);
 void routes_remove_link(const struct link *link);
 

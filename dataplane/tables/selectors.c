@@ -24,7 +24,7 @@ static link_set partners_of(link_set own)
     for (unsigned i = 0; i < selectors.count; i++)
         for (unsigned side = 0; side < 2; side++)
             partners |= selectors.sides[i][side].links & own ? selectors.sides[i][!side].links : 0;
-    return partners & ~own;
+    return partners;
 }
 
 void selectors_find_links(void)

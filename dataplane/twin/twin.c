@@ -12,6 +12,7 @@
 #include "base/headers.h"
 #include "twin/bridge.h"
 #include "twin/framing.h"
+#include "twin/gate.h"
 #include "worker/worker.h"
 
 /* As many as are written in a turn, since Linux may forward them all. A twin's own queue holds 1000. */
@@ -41,6 +42,7 @@ void twin_write(struct rte_mbuf *packet)
         twin_observer.report_heard(packet);
     if (ethertype_is_ip(packet_ethernet_header(packet)->ether_type))
         twin_observer.packet_entering(packet);
+    gate_address(packet);
 
     struct iovec parts[2] = {{packet_ethernet_header(packet), RTE_ETHER_HDR_LEN + packet->data_len}};
     if (packet->nb_segs > 1)
@@ -64,7 +66,9 @@ static bool read_some(const struct link *link)
         if (size < RTE_ETHER_HDR_LEN)
             return false;
         count(EVENT_from_twin);
-        if (link->kind == LINK_BRIDGE)
+        if (!gate_lets_out((struct rte_ether_hdr *)frame, size))
+            counters.drops[DROP_rules_missing]++;
+        else if (link->kind == LINK_BRIDGE)
             bridge_send(link, (struct rte_ether_hdr *)frame, size);
         else
             frame_send(link, (struct rte_ether_hdr *)frame, size);
@@ -84,8 +88,7 @@ static int on_readable(sd_event_source *source, int descriptor, uint32_t events,
 static void send_what_linux_has(void)
 {
     LINK_FOREACH (link)
-        for (int turns = 0;
-             turns < QUEUE_TURNS && link->judged_with && twins[link->number] && read_some(link); turns++)
+        for (int turns = 0; turns < QUEUE_TURNS && twins[link->number] && read_some(link); turns++)
             workers_empty_inboxes();
     workers_empty_inboxes();
 }

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import socket
 import subprocess
 from collections import Counter
 
@@ -11,6 +12,7 @@ from appliance.daemon import dataplane as session
 from appliance.daemon.host import Host
 from appliance.daemon.judging import Judging
 from appliance.daemon.translations import end_stale_flows
+from appliance.errors import Refused
 from appliance.linux import sysctl
 from appliance.locations import CHECKED_NAT
 from appliance.policy.routes import Route, RouteType
@@ -63,11 +65,16 @@ class Linux:
         async def put_in_force():
             with contextlib.closing(Host(self._dataplane.path.parent)) as host:
                 async with session.connect(self._dataplane.path, Counter()) as connected:
-                    judging = Judging(host, connected, (await connected.call("GetState"))["judging"])
-                    await judging.put_in_force(config, {"eth0", "ib0"}, None)
+                    judging = Judging(host, connected)
+                    judging.note = (await connected.call("GetState"))["judging"]
+                    await judging.begin(config)
+                    await judging.follow({name: socket.if_nametoindex(name) for name in ("eth0", "ib0")})
+                    await judging.finish(config)
                 subnets = [(own.network, link.name) for link in config.links for own in link.addresses]
                 routes = {subnet: Route(subnet, RouteType.FORWARD, name) for subnet, name in subnets}
                 end_stale_flows(config, routes, host.run_directory / CHECKED_NAT)
+                if judging.failure:
+                    raise Refused(judging.failure)
 
         config = read_config(self._links.replace("eno1", f"eno1, reverse_path: {reverse_path}") + sections, "test")
         with self.entered():

@@ -9,6 +9,7 @@ import ipaddress
 import struct
 
 from .process import wait_for
+from .wires import PROOF
 
 HOST_MAC = "02:00:00:00:00:10"
 TWIN_MAC = "02:00:00:00:0b:01"
@@ -64,6 +65,7 @@ def ipoib_arp(operation, sender, sender_ip, target, target_ip):
 class Network:
     def __init__(self, dataplane, bridge=None, gid=GID):
         self.call, self.gid = dataplane.call, gid
+        self.call("SetProofs", proofs=[PROOF])
         if bridge:
             self.call("AddLink", name=bridge, kind="bridge", mac=BRIDGE_MAC)
         self.mac = self.call("AddLink", name="eth0", kind="ethernet", device="net_null0", bridge=bridge)["link"]["mac"]

@@ -368,12 +368,12 @@ def test_nothing_unasked_comes_in_but_by_a_port_forward_or_from_an_exception(gat
             assert gateway.outward(answer) == [after_a_hop(datagram(ip(4, GATEWAY_ETHERNET[4], client), 53, 6000))]
             gateway.warm_up(gateway.inward, question)
 
-    # Without the forward, its flows end, and the exception's traffic and IPv6 never meet Linux.
+    # Without the forward, its flows end, and the exception's traffic never meet Linux.
     gateway.linux.apply(f"nat: [{{{rule}}}]\n" + AT_ONCE)
     assert gateway.flows() == []
     gateway.forget_counts()
     error = ip(4, "192.0.2.100", PEER[4]) / ICMP(type=3, code=4) / IPerror(src=PEER[4], dst=STORAGE) / UDPerror()
-    for packet in *[datagram(ip(4, STORAGE, PEER[4]))] * 2, datagram(to_peer(6)), error:
+    for packet in *[datagram(ip(4, STORAGE, PEER[4]))] * 2, error:
         assert gateway.from_ethernet(packet).infiniband == [after_a_hop(packet)]
     assert "to_twin" not in gateway.counted("events")
     error[ICMP].type = 5
@@ -466,8 +466,7 @@ def test_a_sites_own_rules_count_and_can_keep_a_flow_with_linux(gateway, tmp_pat
     config = f"firewall: {{include: {site}}}\n" + AT_ONCE
     with pytest.raises(Refused, match="so nothing is forwarded"):
         gateway.linux.apply(config)
-    assert not gateway.from_ethernet(datagram(to_peer(4)))
-    wait_for(lambda: "packets 1 " in gateway.linux.run("nft list chain inet appliance forward"), "the drop")
+    gateway.assert_dropped(gateway.from_ethernet, datagram(to_peer(4)), "not_forwardable")
 
     rules = f"udp dport 1 counter name own drop; udp dport 2 ct mark set {NOT_TO_OFFLOAD}"
     chain = f"chain c {{ type filter hook forward priority 5; {rules}; }}"
@@ -491,7 +490,8 @@ def test_a_sites_own_rules_count_and_can_keep_a_flow_with_linux(gateway, tmp_pat
     gateway.assert_dropped(gateway.from_ethernet, third, "own", "inet site")
 
     gateway.linux.apply("")
-    assert gateway.linux.run("nft list tables; sysctl -n net.ipv6.conf.all.forwarding") == "table inet appliance\n0\n"
+    left = gateway.linux.run("nft list tables; sysctl -n net.ipv6.conf.all.forwarding").splitlines()
+    assert left == ["table inet appliance", "table netdev appliance", "0"]
     assert gateway.from_ethernet(third).infiniband == [after_a_hop(third)]
 
 

@@ -155,7 +155,7 @@ def test_next_hops_are_given_back(gateway):
 
 @pytest.mark.parametrize(
     ("hops", "words"),
-    [([{"link": "eth0"}] * 9, "at most 8 next hops"), ([{"link": "eth0"}, {"link": "eth9"}], "eth9")],
+    [([{"link": "eth0"}] * 65, "at most 64 next hops"), ([{"link": "eth0"}, {"link": "eth9"}], "eth9")],
 )
 def test_wrong_next_hops_are_refused(gateway, hops, words):
     [refusal] = gateway.call("UpdateRoutes", set=[{"to": FAR_PREFIX[4], "type": "forward", "next_hops": hops}])[

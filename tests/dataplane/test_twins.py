@@ -31,7 +31,7 @@ from .packets import (
     udp,
 )
 from .process import wait_for
-from .wires import Message
+from .wires import GATE, PROOF, Message
 
 pytestmark = with_one_and_two_workers
 
@@ -53,15 +53,34 @@ def linux_sends(gateway, destination, packet, count=1):
     return gateway.collect(count).messages
 
 
-def test_ethernet_frames_for_the_gateway_reach_linux_unchanged(gateway, family):
+def test_ethernet_frames_for_the_gateway_reach_linux_unchanged_but_for_the_gate(gateway, family):
     frames = [
         gateway.frame(udp(ip(family, HOST[family], GATEWAY_ETHERNET[family]), 9000)),
         bytes(Ether(src=HOST_MAC, dst="33:33:00:00:00:01") / udp(ip(6, HOST[6], "ff02::1"))),
         bytes(Ether(src=HOST_MAC, dst=EVERYONE) / ARP(hwsrc=HOST_MAC, psrc=HOST[4], pdst=GATEWAY_ETHERNET[4])),
     ]
-    for frame in frames:
+    for frame, destination in zip(frames, (GATE + b"\0", GATE + b"\2", frames[2][:6]), strict=True):
         assert not gateway.send_frames(frame)
-        assert gateway.twins["eth0"].receive() == frame
+        assert gateway.twins["eth0"].receive() == destination + frame[6:]
+
+
+def test_ip_from_linux_needs_a_proof_unless_it_cannot_have_been_forwarded(gateway, family):
+    def sent(packet, proof):
+        gateway.twins["eth0"].send(Ether(src=gateway.mac, dst=HOST_MAC) / packet, proof)
+
+    own, group = GATEWAY_ETHERNET[family], {4: "224.0.0.18", 6: "ff02::12"}[family]
+    hops, protocol = ("ttl", "proto") if family == 4 else ("hlim", "nh")
+    advert, packet = ip(family, own, group, **{hops: 255, protocol: 112}), udp(ip(family, own, HOST[family]))
+    gateway.call("SetProofs", proofs=["0e:00:00:00:00:02", PROOF])
+    for proof in None, "0e:00:00:00:00:03":
+        sent(packet, proof)
+    sent(ip(family, own, group, **{hops: 254, protocol: 112}), None)
+    sent(ip(6, GATEWAY_ETHERNET[6], HOST[6], hlim=254) / ICMPv6ND_NS(), None)
+    sent(advert, None)
+    sent(packet, PROOF)
+    frames = gateway.collect(2).frames
+    assert frames == [bytes(Ether(src=gateway.mac, dst=HOST_MAC) / each) for each in (advert, packet)]
+    assert gateway.counted("drops") == {"rules_missing": 4}
 
 
 def test_linuxs_ethernet_frames_leave_unchanged(gateway, family):
@@ -178,7 +197,7 @@ def test_multicast_waits_for_its_group_and_arrives_from_it(gateway, group, mac, 
         Message(gateway.qpn, ethertype_of(answer) + bytes(2) + bytes(answer), gateway.qpn, destination_gid=mgid),
     )
     seen = Ether(gateway.twins["ib0"].receive())
-    assert (seen.dst, bytes(seen.payload)) == (mac, bytes(answer))
+    assert (seen.dst, bytes(seen.payload)) == ((GATE + b"\2").hex(":"), bytes(answer))
     assert gateway.counted("drops") == {"own_multicast": 1}
 
 

@@ -13,6 +13,8 @@ SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
 ETH_P_ALL, SOL_PACKET, PACKET_IGNORE_OUTGOING = 3, 263, 23
 ROOM = 64 << 20
 MESSAGE_MAX = 1 << 17
+# What the dataplane writes to Linux has the first of these as its destination, then a byte for its kind.
+GATE, PROOF = bytes.fromhex("0a67617465"), "0e:00:00:00:00:01"
 
 
 def drain(source):
@@ -108,8 +110,11 @@ class Twin:
         self.socket.bind((name, ETH_P_ALL))
         self.socket.settimeout(DEADLINE)
 
-    def send(self, frame):
-        self.socket.send(bytes(frame))
+    def send(self, frame, proof=PROOF):
+        """IP gets a proof as its source, as from our nftables rules."""
+        data = bytes(frame)
+        is_ip = data[12:14] in {b"\x08\x00", b"\x86\xdd"}
+        self.socket.send(data[:6] + bytes.fromhex(proof.replace(":", "")) + data[12:] if is_ip and proof else data)
 
     def receive(self):
         return self.socket.recv(MESSAGE_MAX)

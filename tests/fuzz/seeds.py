@@ -92,6 +92,8 @@ def calls(gateway):
     lifetimes = (f"{state}_seconds" for state in ("tcp", "half_closed", "udp", "unanswered"))
     offload = dict.fromkeys(["packets_per_second", "flow_limit", "mark", "mark_mask", *lifetimes], 1)
     flow = {"protocol": 6, "source": HOST[4], "source_port": 1, "destination": PEER[4], "destination_port": 2}
+    spans = dict.fromkeys(("sources", "destinations", "services"), ("1", "ff"))
+    rule = {"number": 1, "denies": True, "from_links": 1, "to_links": 1, **spans}
     stories = [
         [
             ("AddLink", {"name": "eth1", "kind": "ethernet", "device": "net_null0", "vlan": 9, "vrf": "red"}),
@@ -128,6 +130,8 @@ def calls(gateway):
         [("FailNeighbour", neighbour), ("FailPeer", {"mac": mac}), ("SetOptions", {"mss": "translate"})],
         [
             ("SetJudging", {"selectors": [{"one": side, "other": side}], "offload": offload, "note": "a"}),
+            ("SetJudging", {"selectors": [], "filters": [{"scope": "all", "links": ["eth0"], "rules": [rule]}]}),
+            ("SetProofs", {"proofs": [mac]}),
             ("GetOffloads", {"tuples": [flow]}),
         ],
         [("Mark", {}), ("Sweep", {}), ("GetCounters", {})],

@@ -17,13 +17,15 @@ FIRMWARE_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
 EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
 
-def common(name: str, has_iommu: bool = False) -> list[str]:
+def processor() -> str:
     if os.environ.get("LAB_KVM") == "1":
-        processor = "-accel kvm,kernel-irqchip=split -cpu host"
-    else:
-        processor = f"-accel tcg -cpu {EMULATED_CPU}"
+        return "-accel kvm,kernel-irqchip=split -cpu host"
+    return f"-accel tcg -cpu {EMULATED_CPU}"
+
+
+def common(name: str, has_iommu: bool = False) -> list[str]:
     command = shlex.split(f"""
-        qemu-system-x86_64 -name {name} -machine q35 {processor} -m 2G -nodefaults -display none
+        qemu-system-x86_64 -name {name} -machine q35 {processor()} -m 2G -nodefaults -display none
         -chardev socket,id=console,path={name}.console.sock,server=on,wait=off,logfile={name}.log
         -serial chardev:console""")
     if has_iommu:

@@ -142,6 +142,9 @@ class Dataplane:
     def _set_judging(self, **judging):
         self.judging = judging
 
+    def _set_proofs(self, proofs):
+        self.proofs = proofs
+
     def _get_offloads(self, tuples):
         return {"offloads": [{"active": False, "packets": 0, "bytes": 0}] * len(tuples)}
 

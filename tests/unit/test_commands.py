@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from appliance.fabric.cm import messages
-from appliance.linux import routes
+from appliance.linux import route_writing
 from tests.unit.fabric import gid
 from tests.unit.rig import CONFIG, mac
 from tests.unit.system import eventually, ip, sh
@@ -214,12 +214,12 @@ def test_a_change_of_mtu_does_not_read_the_routing_table(gateway, monkeypatch):
 
 
 def test_an_unforeseen_error_undoes_the_change_too(gateway, monkeypatch):
-    def install_routes(_, wanted, indexes, tables):
+    def install_routes(wanted, indexes, tables):
         if wanted:
             raise ValueError
         return []
 
-    monkeypatch.setattr(routes, "install_routes", install_routes)
+    monkeypatch.setattr(route_writing, "install_routes", install_routes)
     done = gateway.apply(CONFIG.replace("9000", "1500") + "routes: [{to: default, via: 192.0.2.254}]\n")
     assert "internal error" in done.stderr
     assert gateway.dataplane.settings["eth0"]["mtu"] == 9000

@@ -11,7 +11,8 @@ from appliance.config.document import InvalidConfig
 from appliance.config.model import Party
 from appliance.config.reader import read_config
 from appliance.diagnosis.judging import judge_flow
-from appliance.policy.judging import End, judges_ipv6, selectors, would_forward, would_translate_source
+from appliance.policy import judging
+from appliance.policy.judging import End, covers_ipv6, hidden_links, would_forward
 from tests.unit.rig import CONFIG
 from tests.unit.system import eventually, sh
 
@@ -33,6 +34,10 @@ HOST, PEER = End("eth0", ip_address("192.0.2.10")), End("ib0", ip_address("198.5
 
 def read(sections):
     return read_config(LINKS + sections, "config.yaml")
+
+
+def selectors(config):
+    return judging.selectors(config, judging.clauses(config))
 
 
 def assert_refused(text, words):
@@ -107,9 +112,24 @@ def test_only_what_may_be_denied_or_translated_is_left_to_linux():
     assert selectors(read(RULES % "{action: allow, to: ib0}")) == []
     config = read(NAT % ", except: 192.0.2.128/25")
     outside = Party(("eth0",), (), (ip_network("192.0.2.128/25"),))
-    assert selectors(config) == [(outside, Party(("ib0", "br0"), (ip_network("198.51.100.0/24"),)))]
-    assert not judges_ipv6(config)
-    assert judges_ipv6(read("firewall: {outbound_only: ib0}"))
+    hosts = (ip_network("198.51.100.0/24"),)
+    assert selectors(config) == [(outside, Party(("ib0", "br0"), hosts)), (outside, Party(("ib0",), (), hosts))]
+    assert covers_ipv6(selectors(config))
+    assert not covers_ipv6(selectors(read(RULES % "{action: deny, to: 198.51.100.7}")))
+
+
+@pytest.mark.parametrize(
+    ("sources", "links"),
+    [
+        ("198.51.100.0/25", ("ib0",)),
+        ("198.18.0.0/24", ("br0",)),
+        ("0.0.0.0/0", ("ib0", "br0")),
+        ("[198.51.100.0/24, 10.0.0.0/8]", ("ib0", "br0")),
+    ],
+)
+def test_nat_hides_the_links_of_its_hosts_or_else_every_other(sources, links):
+    config = read(f"nat: [{{from: {sources}, out: eth0}}]\nroutes: [{{to: 198.18.0.0/16, via: 203.0.113.9}}]")
+    assert hidden_links(config, config.nat[0]) == links
 
 
 def test_past_the_dataplanes_bounds_more_is_judged_and_never_less():
@@ -120,13 +140,8 @@ def test_past_the_dataplanes_bounds_more_is_judged_and_never_less():
     assert selectors(read(NAT % f", except: [{', '.join(many)}]"))[0][0] == Party(("eth0",))
 
 
-def test_a_translation_is_current_only_if_todays_rules_could_give_it():
-    config = read(NAT % ", except: 192.0.2.128/25, pool: 192.0.2.8-9, forward: [{port: 2, to: '198.51.100.11:22'}]")
-    pooled, own, storage = map(ip_address, ("192.0.2.9", "192.0.2.1", "192.0.2.200"))
-    assert would_translate_source(config, PEER.address, HOST.address, pooled)
-    assert not would_translate_source(config, PEER.address, HOST.address, own)
-    assert not would_translate_source(config, PEER.address, storage, pooled)
-    assert would_translate_source(read(NAT % ""), PEER.address, storage, own)
+def test_a_forward_is_current_only_if_todays_rules_could_give_it():
+    config, own = read(NAT % ", forward: [{port: 2, to: '198.51.100.11:22'}]"), ip_address("192.0.2.1")
     assert would_forward(config, "tcp", (own, 2), (PEER.address, 22))
     assert not would_forward(config, "udp", (own, 2), (PEER.address, 22))
     assert not would_forward(config, "tcp", (own, 2), (PEER.address, 23))
@@ -164,7 +179,7 @@ def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(ri
     rig.config_file.write_text(CONFIG + NAT % ", pool: 192.0.2.1-3" + "firewall: {outbound_only: ib0}")
     sh("ip link add other type veth")
     rig.start()
-    assert [method for method, _ in rig.calls("SetJudging", "AddLink")] == ["SetJudging", "AddLink", "AddLink"]
+    assert [method for method, _ in rig.calls("SetJudging", "AddLink")][:3] == ["SetJudging", "AddLink", "AddLink"]
     assert sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding other/forwarding").split() == ["1", "0"]
     assert "meta nfproto ipv6 counter" in sh("nft list chain inet appliance forward")
     eventually(lambda: rig.dataplane.routes.get("192.0.2.3/32", {}).get("type") == "local")
@@ -178,7 +193,7 @@ def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(ri
     assert rig.dataplane.judging["note"] == note
 
     assert rig.apply(CONFIG).exit_code == 0
-    assert rig.dataplane.judging == {"selectors": [], "note": ""}
+    assert (rig.dataplane.judging["selectors"], rig.dataplane.judging["filters"]) == ([], [])
     assert "/32" not in sh("ip address")
     assert sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding eth0/forwarding").split() == ["0", "1"]
     assert rig.json("flows") == []
@@ -187,9 +202,10 @@ def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(ri
 def test_a_faulty_file_of_the_sites_is_refused_before_anything_changes(rig):
     rig.start()
     (site := rig.directory / "site.nft").write_text("table inet site {\nchain c { frobnicate; }\n}\n")
+    calls = rig.calls("SetJudging", "SetProofs")
     done = rig.apply(CONFIG + f"firewall: {{include: {site}}}")
     assert (done.exit_code, f"{site}:2:" in done.stderr) == (1, True), done.stderr
-    assert not rig.calls("SetJudging")
+    assert rig.calls("SetJudging", "SetProofs") == calls
 
 
 def test_flows_are_listed_with_their_translation(rig):

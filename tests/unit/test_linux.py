@@ -20,7 +20,7 @@ from scapy.layers.l2 import ARP, Ether
 
 from appliance.config.model import RouteConfig
 from appliance.errors import Refused
-from appliance.linux import announce, firewall, nft, routes, sysctl, twins
+from appliance.linux import announce, firewall, nft, nft_table, route_writing, routes, sysctl, twins
 from appliance.linux.kernel import Kernel
 from appliance.linux.memberships import memberships
 from appliance.linux.mirror import Mirror
@@ -118,9 +118,9 @@ def test_memberships_are_the_twins_own(index):
     assert not found & {"239.9.9.9", "ff01::1"}
 
 
-def test_config_routes_come_change_and_go_beside_those_of_others(netlink, index):
+def test_config_routes_come_change_and_go_beside_those_of_others(index):
     def install(*wanted):
-        problems = routes.install_routes(netlink, wanted, {"eth0": index}, {})
+        problems = route_writing.install_routes(wanted, {"eth0": index}, {})
         ours = ip("route show proto 73") + ip("-6 route show proto 73")
         return problems, [(each["dst"], each.get("gateway"), each.get("metrics")) for each in ours]
 
@@ -225,10 +225,10 @@ def test_the_mirror_sees_a_dead_hop_come_back(index, tap):
 def test_neighbours_do_not_wait_while_the_routes_are_read(rig, monkeypatch):
     reading, done = threading.Event(), threading.Event()
 
-    def slow_list():
+    def slow_list(objects):
         reading.set()
         done.wait()
-        return routes.list_routes()
+        return routes.list_routes(objects)
 
     rig.start()
     monkeypatch.setattr("appliance.linux.route_mirror.list_routes", slow_list)
@@ -256,13 +256,13 @@ def test_the_firewall_admits_ping_and_replies_and_forwards_nothing(tap):
     sh(f"ip neigh add 192.0.2.10 lladdr {HOST_MAC} dev eth0 && ip route add default via 192.0.2.10")
     eventually(lambda: ip("link show eth0")[0]["operstate"] == "UP")
     sysctl.prepare_system()
-    nft.run(firewall.ruleset([]))
-    nft.run(firewall.ruleset(["eth0", "ib0"]))
+    for names in [], ["eth0", "ib0"]:
+        nft.run(nft_table.commands(nft.OUR_TABLE, None, firewall.table(names, "", None, firewall.Forwarding())))
     to_us = IP(src="192.0.2.10", dst="192.0.2.1")
     arrive(IP(src="192.0.2.10", dst="203.0.113.1") / UDP())
     arrive(to_us / ICMP())
     assert eventually(left)[ICMP].type == 0
-    assert "iifname @twins counter packets 1 " in sh("nft list chain inet appliance forward")
+    assert nft.read_counters(nft.OUR_TABLE)["not_forwardable"] == 1
 
     with socket.socket(type=socket.SOCK_DGRAM) as service:
         service.settimeout(DEADLINE)
@@ -280,7 +280,7 @@ def test_a_large_table_is_read_in_little_more_memory_than_it_needs(index):
     sh("for n in $(seq 2000); do echo route add 2001:db8:$n::/48 dev eth0; done | ip -batch -")
     tracemalloc.start()
     try:
-        found = routes.list_routes()
+        found = routes.list_routes(routes.NextHopObjects())
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -79,10 +79,10 @@ def test_a_router_that_stops_answering_is_found_out_with_no_traffic(rig, version
     eventually(lambda: not rig.json("status")["warnings"])
 
 
-def test_only_the_first_eight_next_hops_on_links_are_kept():
+def test_only_the_next_hops_on_links_are_kept():
     hops = [NextHop("eth0" if number % 4 else "eth1", ip_address(f"192.0.2.{number}")) for number in range(1, 12)]
     route = Route(ip_network(TO[4]), RouteType.FORWARD, mtu=1500).through(hops)
-    assert route.hops == tuple(hops[:8])
+    assert route.hops == tuple(hops)
     assert route.limited_to({"eth1"}).hops == (hops[3], hops[7])
     assert route.limited_to({"eth1"}).mtu == 1500
     assert route.limited_to({"ib0"}) == Route(route.to, RouteType.UNREACHABLE)
@@ -93,7 +93,8 @@ def test_diagnosis_follows_a_router_that_answers():
     route = Route(ip_network(TO[4]), RouteType.FORWARD).through([first, second])
 
     def way(*silent):
-        return find_way(read_config(CONFIG, "test"), {None: {route.to: route}}, None, route.to[5], silent)
+        routers = [(hop.link, hop.via) for hop in silent]
+        return find_way(read_config(CONFIG, "test"), {None: {route.to: route}}, None, route.to[5], routers)
 
     assert judge_way(way()).text == "203.0.113.0/24 via 192.0.2.20 on eth0 or via 198.51.100.21 on ib0"
     assert (way(first).link, way(first).router) == ("ib0", second.via)

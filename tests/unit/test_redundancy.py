@@ -53,7 +53,7 @@ def test_other_features_use_the_virtual_address():
     more = "nat: [{from: 198.51.100.0/24, out: eth0, pool: 192.0.2.9}]\ndhcp: {ib0: {range: 198.51.100.100-199}}\n"
     config = read_config(CONFIG + PAIR + more, "test")
     assert not config.pool_on("eth0"), "the backup must not claim it"
-    assert "dhcp-option=tag:ib0,option:router,198.51.100.9" in dnsmasq.config_file(config, ())
+    assert ",option:router,198.51.100.9" in dnsmasq.config_file(config, ())
 
 
 def test_only_the_master_routes_multicast():

@@ -187,7 +187,7 @@ def test_a_lease_is_put_in_force_followed_and_taken_back(rig, monkeypatch):
     eventually(lambda: state() == ("203.0.113.77", "203.0.113.1", ["203.0.113.77/24"]))
 
     client_says("renew", ip="198.51.100.77", router="198.51.100.9")
-    eventually(lambda: state() == (None, None, []))
+    eventually(lambda: state() == ("198.51.100.1", None, []))
     assert "must overlap no other subnet" in " ".join(rig.json("status")["problems"])
     assert rig.apply(CONFIG).exit_code == 0
     eventually(lambda: orders[1:] == [("stop", "appliance-dhcp-client@eth0.service")])

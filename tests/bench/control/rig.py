@@ -8,11 +8,9 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from appliance.cli import client
 from appliance.errors import Refused
-from tests.dataplane.process import BUILD, Dataplane, own_network
-from tests.dataplane.wires import EthernetWire, InfinibandWire
-from tests.unit.system import add_nic
+from tests.dataplane.process import own_network
+from tests.stack.services import Services
 
 PATIENCE = 40
 CONFIG = """\
@@ -24,36 +22,20 @@ infiniband:
 """
 
 
-class Rig:
+class Rig(Services):
     def __init__(self, directory):
-        self.directory = directory
-        self.ethernet, self.infiniband = EthernetWire(1), InfinibandWire()
-        self.daemon = None
-        wires = {
-            "ETHERNET_WIRE_0": self.ethernet.queues[0].far.fileno(),
-            "INFINIBAND_WIRE": self.infiniband.far.fileno(),
-        }
-        add_nic(directory / "sys", "0000:03:00.0", "vfio-pci")
-        (directory / "config.yaml").write_text(CONFIG)
-        Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
-        build = BUILD / "dataplane"
-        with (directory / "log").open("a") as log:
-            self.dataplane = Dataplane(
-                [build / "appliance-dataplane"], directory, {"LD_PRELOAD": build / "libtest_devices.so"}, wires, 1, log
-            )
+        super().__init__(directory, CONFIG)
 
     def start_daemon(self):
+        """Not forked, since its start and its memory are measured."""
         with (self.directory / "log").open("a") as log:
-            command = [sys.executable, "-m", "tests.bench.control.daemon", self.directory]
+            command = [sys.executable, "-m", "tests.stack.daemon", self.directory]
             self.daemon = subprocess.Popen(command, stdout=log, stderr=log)
 
     def stop_daemon(self):
         if self.daemon:
             self.daemon.kill()
             self.daemon.wait()
-
-    def ask(self, method):
-        return client.call(self.directory / "control.sock", method)
 
     def is_healthy(self):
         with suppress(Refused):
@@ -66,7 +48,7 @@ class Rig:
         deadline = time.monotonic() + PATIENCE
         while not condition():
             if self.daemon.poll() is not None or time.monotonic() > deadline:
-                sys.exit(f"{(self.directory / 'log').read_text()[-3000:]}\ngave up waiting for {what}")
+                sys.exit(f"{self.log()[-3000:]}\ngave up waiting for {what}")
             time.sleep(0.005)
 
     def ip(self, commands):

@@ -1,5 +1,9 @@
 #include "ethernet.h"
 
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
+
 static struct rte_mempool *pools[RTE_MAX_ETHPORTS];
 static void *wires[RTE_MAX_ETHPORTS][QUEUE_MAX];
 
@@ -17,6 +21,18 @@ int rte_eth_rx_queue_setup(uint16_t port, uint16_t queue, uint16_t slots, unsign
 {
     pools[port] = pool;
     return REAL(rte_eth_rx_queue_setup)(port, queue, slots, socket, config, pool);
+}
+
+/* A test pulls the cable by making a file. */
+int rte_eth_link_get_nowait(uint16_t port, struct rte_eth_link *state)
+{
+    int error = REAL(rte_eth_link_get_nowait)(port, state);
+    char file[PATH_MAX];
+
+    snprintf(file, sizeof(file), "%s/ethernet-unplugged", getenv("RUNTIME_DIRECTORY") ?: "");
+    if (access(file, F_OK) == 0)
+        state->link_status = RTE_ETH_LINK_DOWN;
+    return error;
 }
 
 int rte_eth_dev_start(uint16_t port)

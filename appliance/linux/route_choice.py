@@ -1,0 +1,74 @@
+"""Chooses among the kernel's routes to one prefix, and says why the dataplane cannot follow one."""
+
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
+
+from appliance.addresses import IPAddress
+from appliance.linux.routes import Hop, KernelRoute
+from appliance.linux.steering import Detour
+from appliance.policy.routes import Liveness, Route, RouteType, route_in_use
+from appliance.text import plain
+
+# The kernel, router advertisements and DHCP give every interface routes, which nobody has meant for the links.
+_AUTOMATIC = {2, 9, 16}
+
+
+class Refusal(NamedTuple):
+    reason: str
+    # A route out of another interface is normal on a machine that has other work.
+    is_problem: bool = True
+
+
+class Choice(NamedTuple):
+    route: Route
+    refusal: Refusal | None = None
+    # The next two are set only if there is more than one next hop to choose from.
+    routers: tuple[tuple[str, IPAddress], ...] | None = None
+    detour: Detour | None = None  # what Linux should use instead of its own choice
+
+
+@dataclass(slots=True)
+class Chooser:
+    twins: Mapping[int, str] = field(default_factory=dict)
+    vrfs: Mapping[str, str | None] = field(default_factory=dict)  # by link
+    management: int | None = None
+    liveness: Liveness = Liveness()  # noqa: RUF009 - it is frozen
+
+    def choose(self, candidates: Sequence[KernelRoute], vrf: str | None) -> Choice:
+        best, *others = sorted(candidates, key=lambda each: each.rank) if len(candidates) > 1 else candidates
+        first, refusal = best.as_route(self.twins, self.management), self._refusal(best, vrf)
+        if first.link is None or not (others or len(best.hops) > 1):
+            return Choice(first, refusal)
+        # Behind a blackhole, nothing counts.
+        backups = takewhile(lambda each: each.type is RouteType.FORWARD, others)
+        routes = [first, *(route for each in backups if (route := each.as_route(self.twins, self.management)).link)]
+        if len(routes) == len(best.hops) == 1:
+            return Choice(first, refusal)
+        route, hops = route_in_use(routes, self.liveness)
+        routers = tuple((hop.link, hop.via) for each in routes for hop in each.hops if hop.via)
+        if route is first and len(hops) == len(best.hops):
+            return Choice(route, refusal, routers)
+        indexes = {name: index for index, name in self.twins.items()}
+        return Choice(route, refusal, routers, (tuple(Hop(indexes[h.link], h.via, h.weight) for h in hops), route.mtu))
+
+    def _refusal(self, route: KernelRoute, vrf: str | None) -> Refusal | None:
+        if route.obstacle:
+            return Refusal(f"it {route.obstacle}, so its destinations are unreachable")
+        if route.type is not RouteType.FORWARD or route.protocol in _AUTOMATIC or self.management in route.interfaces:
+            return None
+        for hop in route.hops:
+            if (link := self.twins.get(hop.interface)) is None:
+                return Refusal(f"it leads out of {_name_of(hop.interface)}, which is no link", is_problem=False)
+            if self.vrfs.get(link, vrf) != vrf:
+                return Refusal(f"it leads out of {link}, which is in another VRF", is_problem=False)
+        return None
+
+
+def _name_of(interface: int) -> str:
+    with suppress(OSError):
+        return plain(socket.if_indextoname(interface))
+    return "an interface"

@@ -1,0 +1,78 @@
+"""Makes Linux avoid the dead next hops that the dataplane avoids. All of this blocks.
+
+Linux forwards what NAT and the firewall cover, and it would stay with a route that has no carrier or no router.
+So the route to use goes into a table of ours. For each prefix length in that table, two rules come before the main
+table's: the first takes any longer route of the main table, and the second takes ours.
+"""
+
+import errno
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
+from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_GETRULE, RTM_NEWRULE
+
+from appliance.addresses import IPNetwork
+from appliance.linux import route_writing, routes, rtnetlink
+from appliance.linux.route_writing import FAMILIES, PROTOCOL, Request, number
+from appliance.linux.routes import MAIN_TABLE, STEERING_TABLE, Hop
+
+type Detour = tuple[tuple[Hop, ...], int | None]  # with the route's MTU
+type _Length = tuple[int, int]  # an IP version, and a prefix length
+
+FIRST_PRIORITY = 32400  # The last is 32657, and the main table's is 32766.
+
+_METRIC = 1
+_FRA_PRIORITY, _FRA_SUPPRESS_PREFIXLEN, _FRA_TABLE, _FRA_PROTOCOL = 6, 14, 15, 21
+_TO_TABLE = 1
+_OURS = bytes([PROTOCOL])
+
+
+def _rules(length: _Length) -> list[bytes]:
+    version, bits = length
+    header = routes.RTMSG.pack(FAMILIES[version], 0, 0, 0, 0, 0, 0, _TO_TABLE, 0)
+    return [
+        header
+        + rtnetlink.attribute(_FRA_PROTOCOL, _OURS)
+        + number(_FRA_PRIORITY, FIRST_PRIORITY + 2 * (128 - bits) + place)
+        + number(_FRA_TABLE, table)
+        + (number(_FRA_SUPPRESS_PREFIXLEN, bits - place) if bits >= place else b"")
+        for place, table in enumerate((MAIN_TABLE, STEERING_TABLE))
+    ]
+
+
+def _lengths_with_rules() -> set[_Length]:
+    found = set()
+    for version, family in FAMILIES.items():
+        for body in rtnetlink.dump(RTM_GETRULE, bytes([family]).ljust(routes.RTMSG.size, b"\0")):
+            rule = rtnetlink.attributes(body, routes.RTMSG.size)
+            if rule.get(_FRA_PROTOCOL) == _OURS:
+                found.add((version, 128 - (int.from_bytes(rule[_FRA_PRIORITY], "little") - FIRST_PRIORITY) // 2))
+    return found
+
+
+class Steering:
+    def __init__(self, present: Collection[IPNetwork]) -> None:
+        """`present` are the prefixes that the table has already. The first `change` must name them all."""
+        self._present = set(present)
+        self._lengths = Counter((each.version, each.prefixlen) for each in present)
+
+    def change(self, detours: Mapping[IPNetwork, Detour | None]) -> list[str]:
+        """None removes a prefix. Returns what went wrong."""
+        requests: list[Request] = []
+        for to, detour in detours.items():
+            key = STEERING_TABLE, to, _METRIC
+            self._lengths[to.version, to.prefixlen] += bool(detour) - (to in self._present)
+            (self._present.add if detour else self._present.discard)(to)
+            requests.append(route_writing.addition(key, *detour, True, True) if detour else route_writing.removal(key))
+        wanted = set(+self._lengths)
+        requests += ((RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, rule) for each in wanted for rule in _rules(each))
+        requests += ((RTM_DELRULE, 0, rule) for each in _lengths_with_rules() - wanted for rule in _rules(each)[::-1])
+        errors = rtnetlink.request_each(requests).values()
+        return [os.strerror(code) for code in errors if code not in {errno.EEXIST, errno.ESRCH, errno.ENOENT}]
+
+
+def clear() -> None:
+    present = [each.to for each in routes.list_routes(routes.NextHopObjects()) if each.table == STEERING_TABLE]
+    Steering(present).change(dict.fromkeys(present))

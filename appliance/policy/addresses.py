@@ -1,0 +1,23 @@
+"""Which of its addresses the gateway uses for what."""
+
+from ipaddress import IPv4Address
+
+from appliance.addresses import IPAddress
+from appliance.config.model import BridgeConfig, Config, LinkConfig, NatRule, RedundancyGroup
+
+# What a router without any IPv4 address sends its errors from (RFC 7600).
+_DUMMY = IPv4Address("192.0.0.8")
+
+
+def icmp_sources(config: Config, link: LinkConfig | BridgeConfig) -> dict[int, IPAddress]:
+    """By IP version. A link without an address of a family borrows one from its VRF, as Linux does."""
+    lenders = (link, *(other for other in config.twinned if other.vrf == link.vrf))
+    usable = [own.ip for each in lenders for own in each.addresses if own.version == 4 or not own.is_link_local]
+    return {address.version: address for address in reversed([*usable, _DUMMY])}
+
+
+def pool_groups(config: Config, nat: NatRule) -> list[RedundancyGroup]:
+    """Those whose master answers for the rule's pool: the one that has an address in it, or else those of its link."""
+    on_link = [group for group in config.redundancy if nat.out in group.links]
+    within = [group for group in on_link if nat.pool and any(each in nat.pool for each in group.on(nat.out))]
+    return within or on_link or list(config.redundancy)

@@ -1,0 +1,66 @@
+"""applianced as shipped, with a simulated subnet manager and CM peers in the place of its MAD device."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+from appliance.addresses import Gid
+from appliance.daemon import process
+from appliance.daemon.host import Host
+from appliance.fabric.port import PortState
+from tests.unit.fabric import PORT, Administrator, gid, path_to
+from tests.unit.stand_ins import Fabric
+
+UNPLUGGED = "infiniband-unplugged"
+
+
+class Paths(dict):
+    """Made up when asked for, so that the SA's table does not count as the daemon's memory."""
+
+    def get(self, wanted, _default):
+        return path_to(int(wanted) - int(gid(0)))
+
+
+class Manager(Administrator):
+    """It has every partition, and every group has a listener."""
+
+    def _member(self, method, asked):
+        pkey = int.from_bytes(asked.mgid.packed[4:6]) or asked.pkey
+        broadcast = Gid(f"ff12:401b:{pkey:x}::ffff:ffff")
+        self.broadcast = replace(self.broadcast, mgid=broadcast, pkey=pkey, mlid=0xC000 + (pkey + 1) % 16)
+        self.mlids.setdefault(asked.mgid, 0xC100 + len(self.mlids))
+        return super()._member(method, asked)
+
+
+def main(directory):
+    def read_ports():
+        state = PortState.DOWN if (directory / UNPLUGGED).exists() else PortState.ACTIVE
+        return [replace(PORT, device="memory0", state=state)]
+
+    fabric = Fabric()
+    fabric.administrator = Manager(paths=Paths())
+    sys.argv[1:] = ["--config", str(directory / "config.yaml"), "--run-directory", str(directory)]
+    with (
+        patch("appliance.fabric.discovery.read_ports", read_ports),
+        patch("appliance.linux.nic_survey.Nic.device", "net_null0"),  # the in-memory port
+        patch("appliance.daemon.mads.Umad", lambda _: fabric),
+        patch("appliance.daemon.process.Host", lambda run: Host(run, directory / "sys")),
+    ):
+        return process.main()
+
+
+def run(directory, namespace):
+    """In a process of its own. The other services' units are written, but nothing starts them."""
+    with Path(namespace).open() as wanted:
+        os.setns(wanted, os.CLONE_NEWNET)
+    with (directory / "log").open("a") as log:
+        for stream in sys.stdout, sys.stderr:
+            os.dup2(log.fileno(), stream.fileno())
+    os.environ["PATH"] = f"{directory / 'bin'}:{os.environ['PATH']}"
+    sys.exit(main(directory))
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,245 @@
+"""A running gateway as a test sees it: commands, faults, and what becomes of each packet."""
+
+import contextlib
+import itertools
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from appliance.errors import Refused
+from appliance.linux import losses
+from tests.dataplane.process import BUILD, own_network
+from tests.dataplane.wires import Kind
+from tests.stack.daemon import UNPLUGGED
+from tests.stack.network import Network
+from tests.stack.packets import SYN, TCP, parse
+from tests.stack.services import Services
+
+DEADLINE = 60
+PORT_ACTIVE, PORT_ERROR = 9, 10
+_SERIAL = b"serial "
+
+
+def sh(command):
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def serial_of(packet):
+    """That of a packet from a test, or of the one that an error quotes."""
+    payload = parse(packet.payload, is_whole=False).payload if packet.is_error else packet.payload
+    return int(payload[len(_SERIAL) : len(_SERIAL) + 8]) if payload.startswith(_SERIAL) else None
+
+
+class Gateway(Services):
+    def __init__(self, directory, config):
+        super().__init__(directory, config)
+        self.network = Network(self)
+        self.host = self.network.host
+        self._serials = itertools.count(1)
+        self._forbidden = {}  # by serial number
+        self._found, self._read = {}, 0  # the arrivals by serial number, and how many have been sorted
+
+    def close(self):
+        self.stop_daemon()
+        status = self.dataplane.stop()
+        self.network.close()
+        assert status == 0
+        self._look()
+
+    # Waiting
+
+    def wait_for(self, condition, what):
+        deadline = time.monotonic() + DEADLINE
+        while not (result := condition()):
+            self._look()
+            assert not self.daemon or self.daemon.is_alive(), "applianced has ended"
+            assert time.monotonic() < deadline, f"timed out waiting for {what}; drops: {self.drops()}"
+            time.sleep(0.002)
+        return result
+
+    def wait_until_up(self):
+        """Until every link whose cable is in is up, and the dataplane has its routes."""
+
+        def is_up():
+            with contextlib.suppress(Refused):
+                status = self.status()
+                return status["ready"] and all(
+                    link["state"] == "up"
+                    and not any(each.startswith(("listening", "joining")) for each in link["problems"])
+                    for link in status["links"]
+                    if not (self.directory / f"{link['kind']}-unplugged").exists()
+                )
+
+        self.wait_for(is_up, "the links")
+        self.network.find_links()
+
+    # Commands
+
+    def start(self):
+        self.start_daemon()
+        self.wait_until_up()
+
+    def status(self):
+        return self.ask("GetStatus")
+
+    def apply(self, config, **order):
+        result = self.ask("ApplyConfig", text=config, file="new.yaml", **order)
+        self.wait_until_up()
+        return result
+
+    def run(self, *arguments):
+        """applianctl."""
+        program = [sys.executable, "-c", "import sys; from appliance.cli import main; sys.exit(main())"]
+        command = [*program, "--socket", self.directory / "control.sock", *arguments]
+        return subprocess.run(command, cwd=BUILD.parent, capture_output=True, text=True, check=False)
+
+    def route_to(self, prefix):
+        found = next((each for each in self.ask("ListRoutes") if each["to"] == prefix), None)
+        self.ask("GetCounters")  # The dataplane answers this only when it has all that was sent before.
+        return found
+
+    def wait_for_route(self, prefix, check=bool, **values):
+        def find():
+            route = self.route_to(prefix)
+            return route if route and check(route) and values.items() <= route.items() else None
+
+        return self.wait_for(find, f"the route to {prefix}")
+
+    def drops(self):
+        if self.daemon:
+            found = self.ask("GetCounters")["drops"]
+        else:
+            found = self.dataplane.call("GetCounters")["drops"] | losses.at_twins(range(1000))
+        return {name: count for name, count in found.items() if count}
+
+    # Faults
+
+    def restart_dataplane(self):
+        sessions = self.ask("GetCounters")["control"]["dataplane_sessions"]
+        self.dataplane.process.kill()
+        self.dataplane.process.wait()
+        self.start_dataplane()
+
+        def has_noticed():
+            with contextlib.suppress(Refused):
+                return self.ask("GetCounters")["control"]["dataplane_sessions"] > sessions
+
+        self.wait_for(has_noticed, "a session with the new dataplane")
+        self.wait_until_up()
+
+    def plug(self, kind, is_in):
+        """`kind` is ethernet or infiniband."""
+        file = self.directory / (UNPLUGGED if kind == "infiniband" else "ethernet-unplugged")
+        file.unlink(missing_ok=True) if is_in else file.touch()
+        if kind == "infiniband":
+            self.infiniband.command(Kind.PORT_EVENT, value=PORT_ACTIVE if is_in else PORT_ERROR)
+        state = "up" if is_in else "down"
+        self.wait_for(lambda: all(x["state"] == state for x in self.ask("ListLinks") if x["kind"] == kind), "the cable")
+        self.wait_until_up()
+
+    # Packets
+
+    def send(self, host, packet, to_all=False):
+        """Returns the serial number that it has written into the packet."""
+        serial = next(self._serials)
+        mark = _SERIAL + b"%08d" % serial
+        if packet.is_error:
+            quoted = parse(packet.payload, is_whole=False)
+            packet = replace(packet, payload=bytes(replace(quoted, payload=mark)))
+        else:
+            packet = replace(packet, payload=mark + packet.payload)
+        self.network.send(host, packet, to_all)
+        return serial
+
+    def arrivals(self, serial):
+        """With the errors that quote the packet."""
+        self._look()
+        return self._found.get(serial, [])
+
+    def passes(self, host, packet, to_all=False):
+        """Where and how it has arrived."""
+        serial = self.send(host, packet, to_all)
+        arrival = self.wait_for(lambda: self.arrivals(serial), f"{packet} to pass")[0]
+        assert arrival.packet.is_error == packet.is_error, f"{packet} was answered with {arrival.packet}"
+        return arrival
+
+    def is_answered(self, host, packet):
+        """The ICMP error that comes back."""
+        serial = self.send(host, packet)
+        [arrival] = self.wait_for(lambda: self.arrivals(serial), f"an error about {packet}")
+        assert (arrival.host, arrival.packet.is_error) == (host, True), arrival
+        return arrival.packet
+
+    def is_dropped(self, host, packet, *counters, to_all=False):
+        """Under one of these counters. It is a failure if it arrives, however much later."""
+
+        def count():
+            drops = self.drops()
+            return sum(drops.get(name, 0) for name in counters)
+
+        before = count()
+        self._forbidden[self.send(host, packet, to_all)] = packet
+        self.wait_for(lambda: count() > before, f"{packet} to be dropped as {' or '.join(counters)}")
+
+    def converse(self, near, far, packet):
+        """Sends it and its answer, and returns it as it arrived."""
+        there = self.passes(near, packet)
+        back = self.passes(far, there.packet.answer())
+        assert (there.host, back.host) == (far, near)
+        assert (back.packet.source, back.packet.destination) == (packet.destination, packet.source)
+        if (packet.protocol, packet.flags) == (TCP, SYN):
+            self.passes(near, back.packet.answer())
+        return there.packet
+
+    @contextlib.contextmanager
+    def streaming(self, host, packet):
+        """Sends copies of it throughout the block, each once the last has arrived, and fails if one is lost."""
+        is_over, failures = threading.Event(), []
+
+        def stream():
+            while not is_over.is_set():
+                serial, deadline = self.send(host, packet), time.monotonic() + DEADLINE / 4
+                while not any(serial_of(each.packet) == serial for each in self.network.arrivals[-20:]):
+                    if time.monotonic() > deadline:
+                        failures.append(serial)
+                        return
+                    time.sleep(0.001)
+
+        self.passes(host, packet)
+        (thread := threading.Thread(target=stream)).start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()
+        assert not failures, f"{packet} was lost; drops: {self.drops()}"
+
+    def _look(self):
+        if self.network.failure:
+            raise self.network.failure
+        for arrival in self.network.arrivals[self._read :]:
+            self._read += 1
+            self._found.setdefault(serial := serial_of(arrival.packet), []).append(arrival)
+            if (sent := self._forbidden.get(serial)) and arrival.packet.is_error == sent.is_error:
+                raise AssertionError(f"{sent} is forbidden, and came out as {arrival}")
+
+
+@contextlib.contextmanager
+def running(config, prepare=lambda gateway: None):
+    """A gateway that has just booted with that config, in a network namespace of its own."""
+    with own_network(), tempfile.TemporaryDirectory() as directory:
+        sh("ip link set lo up")
+        gateway = Gateway(Path(directory), config)
+        try:
+            prepare(gateway)
+            gateway.start()
+            yield gateway
+        finally:
+            print(gateway.log()[-8000:])
+            gateway.close()

@@ -1,0 +1,56 @@
+"""Starts and stops both services, on in-memory devices, in the caller's network namespace."""
+
+import multiprocessing
+import os
+import threading
+from pathlib import Path
+
+from appliance.cli import client
+from tests.dataplane.process import BUILD, Dataplane
+from tests.dataplane.wires import EthernetWire, InfinibandWire
+from tests.stack import daemon
+from tests.unit.system import add_nic
+
+# Each daemon is forked from a process that has its modules already, which saves a second a test.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload([daemon.__name__])
+
+
+class Services:
+    def __init__(self, directory, config):
+        self.directory = directory
+        self.ethernet, self.infiniband = EthernetWire(1), InfinibandWire()
+        self.daemon = None
+        add_nic(directory / "sys", "0000:03:00.0", "vfio-pci")
+        (directory / "bin").mkdir()
+        (directory / "bin/systemctl").symlink_to("/bin/true")
+        (directory / "config.yaml").write_text(config)
+        Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
+        self.start_dataplane()
+
+    def start_dataplane(self):
+        wires = {
+            "ETHERNET_WIRE_0": self.ethernet.queues[0].far.fileno(),
+            "INFINIBAND_WIRE": self.infiniband.far.fileno(),
+        }
+        build = BUILD / "dataplane"
+        with (self.directory / "log").open("a") as log:
+            environment = {"LD_PRELOAD": build / "libtest_devices.so"}
+            self.dataplane = Dataplane([build / "appliance-dataplane"], self.directory, environment, wires, 1, log)
+
+    def start_daemon(self):
+        namespace = f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net"
+        self.daemon = PROCESSES.Process(target=daemon.run, args=(self.directory, namespace))
+        self.daemon.start()
+
+    def stop_daemon(self):
+        if self.daemon:
+            self.daemon.kill()
+            self.daemon.join()
+            self.daemon = None
+
+    def ask(self, method, **parameters):
+        return client.call(self.directory / "control.sock", method, **parameters)
+
+    def log(self):
+        return (self.directory / "log").read_text()

@@ -1,0 +1,117 @@
+"""Which address a flow leaves with, whatever has changed before and whichever gateway is master."""
+
+import pytest
+
+from tests.stack.gateway import sh
+from tests.stack.network import ETHERNET, vlan
+from tests.stack.packets import tcp, udp
+from tests.stack.site import FAR, LINKS, NAT, OUTBOUND_ONLY, OWN, hosts
+
+POOL = ", pool: 192.0.2.16-19"
+POOLED = {f"192.0.2.{number}" for number in range(16, 20)}
+ROUTE = "routes: [{to: default, via: %s}]\n"
+
+
+def test_the_address_is_the_configs_first_whatever_came_before(boot):
+    def config(addresses):
+        return LINKS.replace("192.0.2.1/24", addresses) + NAT % ""
+
+    gateway = boot(config("192.0.2.5/24, 192.0.2.100/24"))
+    outside, inside, _ = hosts(gateway)
+    for addresses in "192.0.2.5/24, 192.0.2.100/24", "192.0.2.100/24, 192.0.2.5/24", "192.0.2.9/24, 192.0.2.5/24":
+        gateway.apply(config(addresses))
+        first = addresses.partition("/")[0]
+        assert gateway.converse(inside, outside, udp(inside[4], outside[4])).source == first
+        assert f"src {first} " in sh("ip route get 192.0.2.10")
+
+
+def test_without_an_address_nothing_leaves(boot):
+    gateway = boot(LINKS.replace("192.0.2.1/24", "dhcp") + NAT % "" + "routes: [{to: 203.0.113.0/24, link: eth0}]\n")
+    inside = hosts(gateway)[1]
+    gateway.host(ETHERNET, FAR[4])
+    gateway.is_dropped(inside, udp(inside[4], FAR[4]), "nat_no_address")
+
+
+def test_a_stored_pool_with_a_router_in_it_uses_the_rest(boot):
+    gateway = boot(LINKS + ROUTE % "192.0.2.254" + NAT % ", pool: 192.0.2.252-255")
+    inside, router = hosts(gateway)[1], gateway.host(ETHERNET, "192.0.2.254")
+    assert "holds 192.0.2.254, which is a router" in gateway.status()["problems"][0]
+    sources = {gateway.converse(inside, router, udp(inside[4], FAR[4])).source}
+    sources |= {gateway.passes(inside, udp(f"198.51.100.{n}", FAR[4])).packet.source for n in range(20, 60)}
+    assert sources == {"192.0.2.252", "192.0.2.253"}
+
+
+TWO_POOLS = """nat:
+  - {from: 198.51.100.0/24, out: eth0, pool: 192.0.2.16}
+  - {from: 198.51.100.0/24, out: eth1, pool: 198.18.7.16}
+"""
+
+
+@pytest.mark.parametrize("by_hand", [False, True], ids=["by the config", "by hand"])
+@pytest.mark.parametrize(
+    ("sections", "sources"),
+    [(NAT % "" + OUTBOUND_ONLY, [OWN[4], "198.51.100.11"]), (TWO_POOLS, ["192.0.2.16", "198.18.7.16"])],
+    ids=["one uplink with NAT", "a pool on each"],
+)
+def test_a_flow_whose_route_changes_gets_the_translation_of_its_new_link(boot, sections, sources, by_hand):
+    gateway = boot(LINKS + sections + ROUTE % "192.0.2.254")
+    inside = hosts(gateway)[1]
+    routers = gateway.host(ETHERNET, "192.0.2.254"), gateway.host(vlan(7), "198.18.7.254")
+    packet = udp(inside[4], FAR[4])
+    assert gateway.converse(inside, routers[0], packet).source == sources[0]
+    for way in 1, 0, 1:
+        if by_hand:
+            sh(f"ip route replace 203.0.113.0/24 via {routers[way][4]}")
+            gateway.wait_for_route("203.0.113.0/24", via=routers[way][4])
+            gateway.is_dropped(inside, packet, "nat_stale")
+            gateway.wait_for(
+                lambda: "203.0.113.5" not in sh("cat /proc/thread-self/net/nf_conntrack"), "the flow to end"
+            )
+        else:
+            gateway.apply(LINKS + sections + ROUTE % routers[way][4])
+        assert gateway.converse(inside, routers[way], packet).source == sources[way]
+
+
+PAIR = (
+    LINKS.replace(".1/24", ".2/24")
+    + "redundancy: {id: 51, addresses: [192.0.2.1, 198.51.100.1]}\n"
+    + NAT % (POOL + ", forward: [{port: 22, to: 198.51.100.11, address: 192.0.2.1}]")
+    + "metrics: {address: 192.0.2.1}\n"
+)
+
+
+def become_master(is_master):
+    """As keepalived does."""
+    for address, link in ("192.0.2.1", "eth0"), ("198.51.100.1", "ib0"):
+        sh(f"ip address {'add' if is_master else 'del'} {address}/32 dev {link}")
+
+
+def test_only_the_master_has_the_pool(boot):
+    def claimed():
+        """The gateway answers in order, so the answer for its own address comes last."""
+        gateway.network.claims.clear()
+        for address in *POOLED, "192.0.2.2":
+            gateway.network.ask_for(outside, address)
+        gateway.wait_for(lambda: ("192.0.2.2", True) in gateway.network.claims, "the answer")
+        return {address for address, was_asked in gateway.network.claims if was_asked} & POOLED
+
+    gateway = boot(PAIR)
+    outside, inside, _ = hosts(gateway)
+    gateway.wait_for(lambda: ("192.0.2.2", False) in gateway.network.claims, "the announcements")
+    assert not POOLED & {address for address, _ in gateway.network.claims}
+    assert not claimed()
+
+    become_master(True)
+    gateway.wait_for(lambda: {(each, False) for each in POOLED} <= {*gateway.network.claims}, "the announcements")
+    assert claimed() == POOLED
+    assert gateway.converse(inside, outside, udp(inside[4], outside[4])).source in POOLED
+    gateway.converse(outside, inside, tcp(outside[4], "192.0.2.1"))
+    gateway.send(outside, tcp(outside[4], "192.0.2.1", 9470))
+    gateway.wait_for(lambda: any(x.packet.source_port == 9470 for x in gateway.network.arrivals), "the metrics' port")
+
+    gateway.stop_daemon()
+    gateway.start()
+    assert claimed() == POOLED
+
+    become_master(False)
+    gateway.wait_for(lambda: not claimed(), "the pool to go")
