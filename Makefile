@@ -61,7 +61,8 @@ check: lint dataplane fuzzers
 	python3 -m pytest tests/unit tests/dataplane tests/fuzz
 
 FUZZ_SECONDS := 600
-fuzz: fuzzers
+fuzz: fuzzers $(DATAPLANE)
+	FUZZ_SECONDS=$(FUZZ_SECONDS) python3 -m pytest tests/stack/test_scenarios.py
 	FUZZ_SECONDS=$(FUZZ_SECONDS) python3 -m pytest -s tests/fuzz
 	end=$$(($$(date +%s) + $(FUZZ_SECONDS))); while [ "$$(date +%s)" -lt $$end ]; do \
 		FUZZ_SECONDS=$(FUZZ_SECONDS) python3 -m pytest -q -m hypothesis tests/unit || exit; \

@@ -18,6 +18,7 @@ DROPS = {
     "nat_reverse_path": "the route to the source of a forwarded port's packet does not lead back by its strict link",
     "nat_stale": "the flow's translation was that of another link or an earlier config; the next packet gets a new one",
     "nat_no_address": "the link that NAT leads out by has no address to translate to",
+    "linux_no_neighbour": "Linux found no next hop for a packet, and said so; it says so only a few times a second",
     "flow_invalid": "the packet fits no flow that Linux knows, and cannot open one",
 }
 # Packets of stale flows are logged to this group, which tells applianced to end the flows.
@@ -30,6 +31,7 @@ _ICMP_ERRORS = (
     "icmp type { destination-unreachable, source-quench, redirect, time-exceeded, parameter-problem }",
     "icmpv6 type 0-127",
 )
+_NO_NEIGHBOUR = ("icmp type 3 icmp code 1", "icmpv6 type 1 icmpv6 code 3")
 # A traceroute's probes have these ports, or at least their last hop is ours.
 _TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
 _BOOTP_REPLY = "@th,64,8 2"
@@ -115,6 +117,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         ),
         "chain output": chain(
             'oifname @twins icmpv6 type nd-redirect drop comment "it would lead hosts past the firewall"',
+            *(f"oifname @twins {match} counter name linux_no_neighbour" for match in _NO_NEIGHBOUR),
             f"oifname @twins {gate.MARK_ACCEPTED}",
             declaration=hook("filter", "output", _LAST),
         ),

@@ -10,9 +10,9 @@ from appliance.linux import rtnetlink
 
 DESCRIPTIONS = {
     "rules_missing_inbound": "Linux did not take the packet from its twin, since our nftables rules were not loaded",
-    "twin_overflow": "Linux sent faster than the dataplane read from the twin",
+    "twin_dropped": "Linux sent on a twin whose queue was full or whose link was down, as it does while a link starts",
     "linux_no_route": "Linux had no route for a packet, on any interface",
-    "linux_no_neighbour": "Linux found no neighbour for one or more packets, or had too many waiting, on any interface",
+    "linux_hold_full": "too many packets were waiting in Linux for one neighbour, on any interface",
     "linux_fragments": "Linux could not reassemble a datagram, or fragment one, on any interface",
 }
 
@@ -25,7 +25,7 @@ _STATISTICS = struct.Struct("=56xQ128xQ")  # tx_dropped and rx_otherhost_dropped
 def at_twins(indexes: Collection[int]) -> dict[str, int]:
     links = (body for body in rtnetlink.dump(RTM_GETLINK, bytes(_LINK.size)) if _LINK.unpack_from(body)[0] in indexes)
     found = [_STATISTICS.unpack_from(rtnetlink.attributes(body, _LINK.size)[_IFLA_STATS64]) for body in links]
-    return {"twin_overflow": sum(each[0] for each in found), "rules_missing_inbound": sum(each[1] for each in found)}
+    return {"twin_dropped": sum(each[0] for each in found), "rules_missing_inbound": sum(each[1] for each in found)}
 
 
 def _rows(name: str) -> list[list[str]]:
@@ -40,12 +40,13 @@ def in_forwarding() -> dict[str, int]:
         for (section, *names), (_, *values) in zip(rows[::2], rows[1::2], strict=True):
             counts |= {section[:-1] + name: int(value) for name, value in zip(names, values, strict=True)}
     # These have a row for each processor, in hexadecimal, and exist only in the first network namespace.
-    for names, *rows in filter(None, map(_rows, ("stat/arp_cache", "stat/ndisc_cache"))):
-        for name in ("res_failed", "unresolved_discards"):
-            counts[name] = counts.get(name, 0) + sum(int(row[names.index(name)], 16) for row in rows)
+    caches = filter(None, map(_rows, ("stat/arp_cache", "stat/ndisc_cache")))
+    counts["discards"] = sum(
+        int(row[names.index("unresolved_discards")], 16) for names, *rows in caches for row in rows
+    )
     parts = {
         "linux_no_route": ("IpExtInNoRoutes", "Ip6InNoRoutes"),
-        "linux_no_neighbour": ("res_failed", "unresolved_discards"),
+        "linux_hold_full": ("discards",),
         "linux_fragments": ("IpReasmFails", "IpFragFails", "Ip6ReasmFails", "Ip6FragFails"),
     }
     return {name: sum(counts.get(each, 0) for each in own) for name, own in parts.items()}

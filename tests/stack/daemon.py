@@ -10,6 +10,7 @@ from appliance.addresses import Gid
 from appliance.daemon import process
 from appliance.daemon.host import Host
 from appliance.fabric.port import PortState
+from tests.stack import mutants
 from tests.unit.fabric import PORT, Administrator, gid, path_to
 from tests.unit.stand_ins import Fabric
 
@@ -39,6 +40,9 @@ def main(directory):
         state = PortState.DOWN if (directory / UNPLUGGED).exists() else PortState.ACTIVE
         return [replace(PORT, device="memory0", state=state)]
 
+    if (directory / mutants.FILE).exists():
+        for each in mutants.MUTANTS[(directory / mutants.FILE).read_text()]():
+            each.start()
     fabric = Fabric()
     fabric.administrator = Manager(paths=Paths())
     sys.argv[1:] = ["--config", str(directory / "config.yaml"), "--run-directory", str(directory)]

@@ -72,7 +72,11 @@ def _run_guest(tests):
     subprocess.run(["make", "--silent", "build/lab/hosts.img"], cwd=CHECKOUT, check=True)
     with tempfile.TemporaryDirectory() as directory:
         share, reports = Path(directory), Path(directory) / "reports"
-        kept = [f"{name}={value}" for name, value in os.environ.items() if name.startswith(("PYTHON", "FUZZ_", "LANG"))]
+        kept = [
+            f"{name}={value}"
+            for name, value in os.environ.items()
+            if name.startswith(("PYTHON", "FUZZ_", "LAB_SEED", "LANG"))
+        ]
         pytest = ["python3", "-m", "pytest", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "-m", "", *tests]
         (share / "checkout").write_text(str(CHECKOUT))
         (share / "command").write_text(shlex.join(["env", *kept, f"{_REPORTS}=/mnt/reports", *pytest]))

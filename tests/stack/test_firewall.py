@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from appliance.errors import Refused
+from tests.stack.gateway import sh
 from tests.stack.network import ETHERNET, FABRIC, PARTITION, vlan
 from tests.stack.packets import ACK, ping, tcp, udp
 from tests.stack.site import LINKS, NAT, OUTBOUND_ONLY, OWN, PORT, RULES, hosts
@@ -195,3 +196,11 @@ def test_a_stored_rule_against_a_pool_address_still_denies(boot):
     assert "192.0.2.16 is in a NAT pool" in gateway.status()["problems"][0]
     gateway.is_dropped(outside, tcp(outside[4], "192.0.2.16"), DENIED)
     gateway.converse(outside, inside, tcp(outside[4], OWN[4]))
+
+
+def test_a_packet_for_which_linux_finds_no_neighbour_is_counted(boot, family):
+    gateway = boot(LINKS + OUTBOUND_ONLY)
+    outside, inside, _ = hosts(gateway)
+    outside.is_silent = True
+    sh(f"echo 50 >/proc/sys/net/ipv{family}/neigh/eth0/retrans_time_ms")
+    gateway.is_dropped(inside, udp(inside[family], outside[family]), "linux_no_neighbour")

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from appliance.fabric.cm import messages
-from appliance.linux import route_writing
+from appliance.linux import route_writing, routes
 from tests.unit.fabric import gid
 from tests.unit.rig import CONFIG, mac
 from tests.unit.system import eventually, ip, sh

@@ -1,0 +1,34 @@
+"""applianced with one fix taken out, to show that the random scenarios would notice."""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+from appliance.daemon.gateway import Gateway
+from appliance.linux import firewall
+
+FILE = "mutant"
+
+
+def _unchecked(table):
+    return lambda twins, opened, management, forwarding: table(
+        twins, opened, management, replace(forwarding, checks_translation=False)
+    )
+
+
+async def _hold_every_pool(gateway):
+    for link in gateway.links_and_bridges.values():
+        await link.hold_pool(link.pool)
+
+
+MUTANTS = {
+    "IPv4 NAT leaves IPv6 open": lambda: [patch("appliance.policy.judging.hidden_links", lambda *_: ())],
+    "rules miss multicast": lambda: [patch("appliance.daemon.protection.filters", lambda _: [])],
+    "a flow keeps its old link's translation": lambda: [
+        patch.object(firewall, "table", _unchecked(firewall.table)),
+        patch("appliance.daemon.translations._FLOWS_AFTER_ROUTE_CHANGE", 0),
+    ],
+    "the next metric never takes over": lambda: [
+        patch("appliance.linux.route_choice.route_in_use", lambda routes, _: (routes[0], routes[0].hops))
+    ],
+    "a backup holds the pool": lambda: [patch.object(Gateway, "hold_pools", _hold_every_pool)],
+}
