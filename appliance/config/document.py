@@ -2,17 +2,18 @@
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cached_property
+from itertools import accumulate
+from typing import TypeVar
 
-from ruamel.yaml import YAML
-from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.events import AliasEvent
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
+from appliance.config.composer import Excess, Tree, compose
+from appliance.config.nodes import MappingNode, Node, ScalarNode, SequenceNode, is_blank, is_empty
 from appliance.errors import Refused, suggestion
 from appliance.text import plain
 
@@ -20,8 +21,6 @@ T = TypeVar("T")
 
 MAX_FILE_SIZE = 16 * 2**20
 _MAX_MISTAKES = 100
-_MAX_DEPTH = 20
-_MAX_REPEATED = 100_000
 _EXCERPT_WIDTH = 72
 _LONGEST = 300
 # These may be left blank, as when their entries are commented out. Any other blank is a value forgotten.
@@ -87,55 +86,13 @@ def decode(raw: bytes, file: str) -> str:
     except UnicodeDecodeError:
         # Keys and values are ASCII, so a wrong guess can only mar a comment.
         text = raw.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text)
+    return re.sub(r"\r+\n?", "\n", text) if "\r" in text else text
 
 
 def _brief(message: str) -> str:
     """It may quote a value, which can be the whole file."""
     half = _LONGEST // 2
     return plain(message if len(message) <= _LONGEST else f"{message[:half]}...{message[-half:]}")
-
-
-def is_blank(node: Node) -> bool:
-    return isinstance(node, ScalarNode) and not node.value and not node.style
-
-
-def is_empty(node: Node | None) -> bool:
-    return node is None or (isinstance(node, ScalarNode) and not node.style and node.value in {"", "~", "null"})
-
-
-class _Composer(Composer):
-    """Gives up at once on a file that would take without bound to read."""
-
-    def __init__(self, loader: Any = None) -> None:
-        super().__init__(loader)
-        self.warn_double_anchors = False
-        self._level = self._count = self._repeated = 0
-        self._sizes: dict[Node, int] = {}  # with all aliases spelt out
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event, before = self.parser.peek_event(), self._count
-        if self._level == _MAX_DEPTH:
-            raise _Excess(event.start_mark, "the file is nested too deeply")
-        self._level += 1
-        node = super().compose_node(parent, index)
-        self._level -= 1
-        if not isinstance(event, AliasEvent):
-            self._count += 1
-            if event.anchor is not None:
-                self._sizes[node] = self._count - before
-        elif node not in self._sizes:
-            raise _Excess(event.start_mark, "this alias is part of what it stands for")
-        else:
-            self._count += self._sizes[node]
-            self._repeated += self._sizes[node]
-            if self._repeated > _MAX_REPEATED:
-                raise _Excess(event.start_mark, f"the aliases stand for more than {_MAX_REPEATED} values")
-        return node
-
-
-class _Excess(Exception):
-    pass
 
 
 class Document:
@@ -146,34 +103,31 @@ class Document:
         self.file = file
         self.mistakes: list[Mistake] = []
         self.origins: list[tuple[object, Fields]] = []  # parts of the config, and where each was read
-        self._lines = text.split("\n")
-        self.root = self._compose()
+        self._strays: dict[int, re.Match[str] | None] = {}  # by line, since one line can be the whole file
+        self.tree = self._compose()
 
-    def _compose(self) -> Node | None:
-        yaml = YAML(typ="safe", pure=True)
-        yaml.Composer = _Composer
+    def _compose(self) -> Tree:
         try:
-            root: Node | None = yaml.compose(self.text)
+            tree = compose(self.text)
         except MarkedYAMLError as error:
             self._note_syntax(error)
         except ReaderError as error:
-            *above, line = self.text[: error.position].split("\n")
-            self.note_at(len(above), len(line), "this is not a text character", "save the file as UTF-8 text")
-        except _Excess as excess:
-            mark, message = excess.args
-            self.note_at(mark.line, mark.column, message, "check that it is the file you meant")
+            self.note_at(*self._place(error.position), "this is not a text character", "save the file as UTF-8 text")
+        except Excess as excess:
+            position, message = excess.args
+            self.note_at(*self._place(position), message, "check that it is the file you meant")
         except (AssertionError, ValueError, OverflowError):
             # The parser lets these out for a strange %YAML line or escape sequence.
             self.note_at(0, 0, "the file is not valid YAML", "look for a stray % line or backslash")
         else:
-            return root
+            return tree
         raise InvalidConfig(self.mistakes)
 
     def _note_syntax(self, error: MarkedYAMLError) -> None:
         mark = error.problem_mark
         if error.context_mark and ("quoted" in error.context or "simple key" in error.context):
             mark = error.context_mark  # Where it began; the parser gave up much later.
-        pasted = (line for line in range(mark.line + 1) if _PASTED.search(self._source(line).partition("#")[0]))
+        pasted = (line for line in range(mark.line + 1) if self._stray(line))
         if (line := next(pasted, None)) is not None:
             self.note_at(line, 0, "not valid YAML", None)
         elif self._source(mark.line).startswith("```"):
@@ -189,12 +143,30 @@ class Document:
             hint = 'check the indentation, brackets and quotes here and just above; a key needs ": " after it'
             self.note_at(mark.line, mark.column, f"not valid YAML: {error.problem}", hint)
 
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return list(accumulate((len(line) + 1 for line in self._lines), initial=0))
+
+    def _place(self, position: int) -> tuple[int, int]:
+        """The line and the column, from 0."""
+        line = bisect_right(self._line_starts, position) - 1
+        return line, position - self._line_starts[line]
+
+    def _stray(self, line: int) -> re.Match[str] | None:
+        if line not in self._strays:
+            self._strays[line] = _PASTED.search(self._source(line).partition("#")[0])
+        return self._strays[line]
+
     def _source(self, line: int) -> str:
         return self._lines[line] if line < len(self._lines) else ""
 
     def note_at(self, line: int, column: int, message: str, hint: str | None) -> None:
         source = self._source(line)
-        if stray := _PASTED.search(source.partition("#")[0]):
+        if stray := self._stray(line):
             column = stray.start()
             hint = f"retype the line: it has the character U+{ord(stray[0]):04X}, as if pasted from a document"
         mistake = Mistake(
@@ -206,7 +178,7 @@ class Document:
             raise InvalidConfig(self.mistakes)
 
     def note(self, node: Node, message: str, hint: str | None) -> None:
-        self.note_at(node.start_mark.line, node.start_mark.column, message, hint)
+        self.note_at(*self._place(node.start), message, hint)
 
     def entries(self, node: Node | None, what: str, example: str) -> list[tuple[Node, Node]]:
         """A mapping's keys and values, each key once."""
@@ -220,7 +192,7 @@ class Document:
             if not isinstance(key, ScalarNode):
                 self.note(key, "a key must be a plain word", f"write it like {example}")
             elif key.value in found:
-                first = found[key.value][0].start_mark.line + 1
+                first = self._place(found[key.value][0].start)[0] + 1
                 self.note(key, f'"{key.value}" is already set on line {first}', "keep one of the two")
             else:
                 found[key.value] = key, value
@@ -236,11 +208,11 @@ class Document:
             if key.value not in known:
                 self.note(key, f'"{key.value}" is not a setting of {what}', suggestion(key.value, known))
                 fields.has_faulty_key = True
+            elif not is_empty(value):
+                fields.nodes[key.value] = value
             elif is_blank(value) and key.value not in _SECTIONS:
                 self.note(key, f'"{key.value}" has no value', "give it one, or remove it")
                 fields.has_faulty_key = True
-            elif not is_empty(value):
-                fields.nodes[key.value] = value
         return fields
 
     def items(self, node: Node | None, what: str, example: str) -> list[Node]:
@@ -264,6 +236,8 @@ class Document:
 
 class Fields:
     """The settings of one mapping."""
+
+    __slots__ = "_document", "has_faulty_key", "nodes"
 
     def __init__(self, document: Document) -> None:
         self._document = document

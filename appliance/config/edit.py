@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-from ruamel.yaml.nodes import MappingNode
-
 from appliance.config import splice
 from appliance.config.document import Document, InvalidConfig
 from appliance.config.model import (
@@ -18,6 +16,7 @@ from appliance.config.model import (
     Rule,
     format_match,
 )
+from appliance.config.nodes import MappingNode
 from appliance.config.reader import read_stored_config
 from appliance.config.redundancy import group_nodes
 from appliance.errors import Refused, listed
@@ -74,7 +73,7 @@ def end_standby(text: str, config: Config) -> tuple[str, Config]:
 
 
 def _root(text: str) -> MappingNode:
-    root = Document(text, "").root
+    root = Document(text, "").tree.root
     assert isinstance(root, MappingNode), "the text has been read as a config"
     return root
 

@@ -2,8 +2,6 @@
 
 import re
 
-from ruamel.yaml.nodes import MappingNode, Node
-
 from appliance.addresses import AddressRange, IPAddress, IPNetwork, covers, prefixes_of
 from appliance.config import values
 from appliance.config.document import Document, Fields
@@ -22,6 +20,7 @@ from appliance.config.model import (
     Ports,
     uses_dhcp,
 )
+from appliance.config.nodes import MappingNode, Node
 from appliance.errors import Refused, suggestion
 
 PROTOCOLS = "tcp", "udp", "icmp", "sctp", "gre", "esp"

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-
 from appliance.addresses import IPAddress, IPInterface, IPNetwork, covers
 from appliance.config import values
-from appliance.config.document import Document, Fields, is_empty
+from appliance.config.document import Document, Fields
 from appliance.config.model import (
     DEFAULT_ETHERNET_MTU,
     MAX_DATAGRAM_MTU,
@@ -28,6 +26,7 @@ from appliance.config.model import (
     ReversePath,
     VirtualAddress,
 )
+from appliance.config.nodes import MappingNode, Node, ScalarNode, SequenceNode, is_empty
 from appliance.errors import Refused, suggestion
 
 T = TypeVar("T")

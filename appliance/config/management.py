@@ -2,13 +2,12 @@
 
 import re
 
-from ruamel.yaml.nodes import Node, ScalarNode
-
 from appliance.addresses import IPAddress, IPInterface
 from appliance.config import values
 from appliance.config.document import Document, Fields
 from appliance.config.links import Links
 from appliance.config.model import EthernetConfig, ManagementConfig, SyslogServer
+from appliance.config.nodes import Node, ScalarNode
 from appliance.errors import Refused
 
 _KEYS = ("port", "addresses", "routers", "dns", "ntp", "syslog", "in_band")

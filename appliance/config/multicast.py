@@ -2,12 +2,11 @@
 
 from ipaddress import ip_address
 
-from ruamel.yaml.nodes import MappingNode, Node
-
 from appliance.addresses import IPAddress, is_link_scoped
 from appliance.config.document import Document
 from appliance.config.links import Links
 from appliance.config.model import MAX_STATIC_GROUPS, LinkConfig, MulticastConfig, StaticGroup
+from appliance.config.nodes import MappingNode, Node
 from appliance.errors import Refused, listed
 
 _EXAMPLE = "- {group: 239.1.2.3, links: [eth0, ib0]}"

@@ -1,7 +1,5 @@
 """Turns the file's text into a Config, or reports all its mistakes at once."""
 
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
-
 from appliance.addresses import IPAddress, IPNetwork, is_never_routed, prefixes_of
 from appliance.config import values
 from appliance.config.conflicts import find_conflicts
@@ -36,6 +34,7 @@ from appliance.config.model import (
     format_match,
 )
 from appliance.config.multicast import read_multicast
+from appliance.config.nodes import MappingNode, Node, ScalarNode
 from appliance.config.redundancy import read_redundancy
 from appliance.config.routing import read_bgp, read_frr
 from appliance.config.services import read_dhcp, read_dns, read_subnet_manager
@@ -110,7 +109,7 @@ class _Reader:
 
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._top = document.fields(document.root, "the config", _SECTIONS, "version: 1")
+        self._top = document.fields(document.tree.root, "the config", _SECTIONS, "version: 1")
         self._check_version(self._top)
         self._links = Links(document, self._top)
         self._rules: dict[Match, Rule] = {}

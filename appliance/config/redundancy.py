@@ -1,7 +1,5 @@
 """Reads `redundancy`: one group of virtual addresses, or a list of them."""
 
-from ruamel.yaml.nodes import Node, SequenceNode
-
 from appliance.addresses import IPAddress
 from appliance.config import values
 from appliance.config.document import Document
@@ -14,6 +12,7 @@ from appliance.config.model import (
     RedundancyGroup,
     VirtualAddress,
 )
+from appliance.config.nodes import Node, SequenceNode
 from appliance.errors import Refused
 
 _EXAMPLE = "{id: 51, priority: 200, addresses: [192.0.2.1, 198.51.100.1]}"

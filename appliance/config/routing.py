@@ -3,12 +3,11 @@
 import re
 from ipaddress import IPv4Address
 
-from ruamel.yaml.nodes import Node
-
 from appliance.config import values
 from appliance.config.document import Document, Fields
 from appliance.config.links import Links
 from appliance.config.model import MAX_BGP_NEIGHBOURS, BgpConfig, BgpNeighbour, FrrConfig, InfinibandConfig
+from appliance.config.nodes import Node
 from appliance.errors import Refused
 
 _BGP_EXAMPLE = "{as: 64512, neighbours: [{address: 192.0.2.254, as: 64496}]}"

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from ruamel.yaml.nodes import Node, ScalarNode
-
 from appliance.addresses import PARTITION_MASK, AddressRange, IPAddress, IPInterface
 from appliance.config import values
 from appliance.config.document import Document, Fields
@@ -20,6 +18,7 @@ from appliance.config.model import (
     Partition,
     SubnetManagerConfig,
 )
+from appliance.config.nodes import Node, ScalarNode
 from appliance.errors import Refused
 
 _SHORTEST_LEASE = 120  # dnsmasq's

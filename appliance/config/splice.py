@@ -5,9 +5,7 @@ Loading and dumping would reindent the file and rewrite the values that YAML mis
 
 import re
 
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
-
-from appliance.config.document import is_blank
+from appliance.config.nodes import MappingNode, Node, SequenceNode, is_blank
 
 _NEXT_COMMA = re.compile(r"(?:\s|#.*\n)*,")
 
@@ -22,7 +20,7 @@ def set_key(text: str, mapping: MappingNode, key: str, value: str) -> str:
         return set_value(text, entry, value)
     if mapping.flow_style:
         return _append_flow(text, mapping, f"{key}: {value}")
-    return _insert_line(text, _end(mapping), f"{' ' * mapping.value[0][0].start_mark.column}{key}: {value}")
+    return _insert_line(text, _end(mapping), f"{_indent(text, mapping.value[0][0].start)}{key}: {value}")
 
 
 def set_value(text: str, entry: tuple[Node, Node], value: str) -> str:
@@ -30,13 +28,13 @@ def set_value(text: str, entry: tuple[Node, Node], value: str) -> str:
     if is_blank(node):
         colon = text.index(":", _end(key)) + 1
         return f"{text[:colon]} {value}{text[colon:]}"
-    return text[: _start(node)] + value + text[_end(node) :]
+    return text[: node.start] + value + text[_end(node) :]
 
 
 def remove_key(text: str, mapping: MappingNode, key: str) -> str:
     """The mapping must have other keys."""
     index = [name.value for name, _ in mapping.value].index(key)
-    spans = [(_start(entry[0]), _entry_end(entry)) for entry in mapping.value]
+    spans = [(entry[0].start, _entry_end(entry)) for entry in mapping.value]
     start, end = spans[index]
     if mapping.flow_style or text[_line_start(text, start) : start].strip():
         return _remove_inline(text, spans, index)
@@ -50,10 +48,10 @@ def append_item(text: str, mapping: MappingNode, key: str, item: str) -> str:
         items = entry[1]
         if items.flow_style:
             return _append_flow(text, items, item)
-        return _insert_line(text, _end(items), f"{' ' * _dash_column(text, items.value[-1])}- {item}")
+        return _insert_line(text, _end(items), f"{_indent(text, items.starts[-1])}- {item}")
     if mapping.flow_style or (entry and not is_blank(entry[1])):
         return set_key(text, mapping, key, f"[{item}]")
-    indent = " " * mapping.value[0][0].start_mark.column
+    indent = _indent(text, mapping.value[0][0].start)
     if entry:
         return _insert_line(text, _end(entry[0]), f"{indent}  - {item}")
     return _insert_line(text, _end(mapping), f"{indent}{key}:\n{indent}  - {item}")
@@ -63,15 +61,11 @@ def remove_item(text: str, entry: tuple[Node, Node], index: int) -> str:
     key, items = entry
     item = items.value[index]
     if isinstance(items, SequenceNode) and items.flow_style:
-        return _remove_inline(text, [(_start(node), _end(node)) for node in items.value], index)
-    text = _remove_lines(text, text.rindex("-", 0, _start(item)), _end(item))
+        return _remove_inline(text, [(node.start, _end(node)) for node in items.value], index)
+    text = _remove_lines(text, text.rindex("-", 0, item.start), _end(item))
     if len(items.value) == 1 and text[_end(key) : _line_end(text, _end(key))].strip() == ":":
-        return _remove_lines(text, _start(key), _end(key))
+        return _remove_lines(text, key.start, _end(key))
     return text
-
-
-def _start(node: Node) -> int:
-    return int(node.start_mark.index)
 
 
 def _end(node: Node) -> int:
@@ -80,7 +74,7 @@ def _end(node: Node) -> int:
         return _entry_end(node.value[-1])
     if isinstance(node, SequenceNode) and not node.flow_style:
         return _end(node.value[-1])
-    return int(node.end_mark.index)
+    return node.end
 
 
 def _entry_end(entry: tuple[Node, Node]) -> int:
@@ -97,9 +91,9 @@ def _line_end(text: str, position: int) -> int:
     return len(text) if end < 0 else end
 
 
-def _dash_column(text: str, item: Node) -> int:
-    dash = text.rindex("-", 0, _start(item))
-    return dash - _line_start(text, dash)
+def _indent(text: str, position: int) -> str:
+    """A byte-order mark takes no column."""
+    return " " * len(text[_line_start(text, position) : position].lstrip("\ufeff"))
 
 
 def _insert_line(text: str, after: int, line: str) -> str:
