@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -249,6 +249,10 @@ class Fields:
 
     def note(self, key: str, message: str, hint: str) -> None:
         self._document.note(self.nodes[key], message, hint)
+
+    def note_all(self, faults: Iterable[tuple[str, str, str]]) -> None:
+        for key, message, hint in faults:
+            self.note(key, message, hint)
 
     def gave(self, item: T) -> T:
         """Notes that this part of the config was read here, so that a conflict in it can be pointed at."""

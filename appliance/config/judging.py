@@ -1,8 +1,10 @@
 """Reads the sections on traffic that Linux judges: `nat`, `firewall` and `flows`."""
 
 import re
+from functools import lru_cache
+from ipaddress import ip_network
 
-from appliance.addresses import AddressRange, IPAddress, IPNetwork, covers, prefixes_of
+from appliance.addresses import AddressRange, IPAddress, IPNetwork, Ranges, prefixes_of
 from appliance.config import values
 from appliance.config.document import Document, Fields
 from appliance.config.links import Links
@@ -25,6 +27,7 @@ from appliance.errors import Refused, suggestion
 
 PROTOCOLS = "tcp", "udp", "icmp", "sctp", "gre", "esp"
 _WITH_PORTS = {"tcp", "udp", "sctp"}
+_LINK_NAME = re.compile("[A-Za-z][^:]*")  # An IPv6 address can start with a letter too.
 _BY_NUMBER = {1: "icmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "icmp", 132: "sctp"}
 _NAT_EXAMPLE = "- {from: 198.51.100.0/24, out: eth0}"
 _FORWARD_EXAMPLE = "- {port: 2222, to: 198.51.100.11:22}"
@@ -47,6 +50,7 @@ def parse_port(text: str) -> int:
     return values.parse_number(text, "port", 1, 65535)
 
 
+@lru_cache(values.REMEMBERED)
 def _parse_ports(text: str) -> Ports:
     first, is_range, last = (part.strip() for part in text.partition("-"))
     ports = Ports(parse_port(first), parse_port(last if is_range else first))
@@ -79,9 +83,14 @@ def _parse_pool(text: str) -> AddressRange:
     return pool
 
 
+@lru_cache(values.REMEMBERED)
+def _parse_prefixes(text: str) -> tuple[IPNetwork, ...]:
+    return tuple(prefixes_of(values.parse_hosts(text)))
+
+
 def _read_prefixes(links: Links, fields: Fields, key: str) -> tuple[IPNetwork, ...]:
-    found = links.each(fields, key, values.parse_hosts, "[198.51.100.0/24]")
-    return tuple(dict.fromkeys(prefix for hosts in found for prefix in prefixes_of(hosts)))
+    found = links.each(fields, key, _parse_prefixes, "[198.51.100.0/24]")
+    return tuple(dict.fromkeys(prefix for prefixes in found for prefix in prefixes))
 
 
 # nat
@@ -109,24 +118,27 @@ def _read_nat_rule(document: Document, links: Links, node: Node, taken: set[tupl
     for key, others in (("from", sources), ("pool", [pool] if pool else [])):
         if any(each.version != version for each in others):
             fields.note(key, "this NAT rule mixes IPv4 and IPv6", "write one for each")
-    own = [each for each in out.addresses if each.version == version and not each.is_link_local]
+    own = links.subnets_of(out, version, with_link_local=False)
     if not (own or (version == 4 and uses_dhcp(out))) and links.are_subnets_complete:
         fields.note("out", f"{out.name} has no IPv{version} address", "give it one")
-    if all(any(covers(each.network, source) for each in own) for source in sources):
+    if all(own.covering(source.network_address, source.prefixlen) for source in sources):
         fields.note("out", f"{sources[0]} is on {out.name} itself", "name the link that leads to the world")
-    elsewhere = (each for each in links.subnets if each.vrf is None and each.link != out.name)
-    for clash in (each for each in elsewhere if pool and each.own.ip in pool):
-        fields.note("pool", f"{clash.own.ip} is the address of {clash.link}", f"use addresses that lead to {out.name}")
+    for clash in (each for address in pool or () for each in links.subnets.owners(address)):
+        if clash.vrf is None and clash.link != out.name:
+            hint = f"use addresses that lead to {out.name}"
+            fields.note("pool", f"{clash.own.ip} is the address of {clash.link}", hint)
 
     rule = NatRule(sources, out.name, exceptions, pool)
     items = document.items(fields.nodes.get("forward"), "forward", _FORWARD_EXAMPLE)
-    forwards = (_read_forward(document, links, item, rule, taken) for item in items)
+    hosts = Ranges(sources if items else ())
+    forwards = (_read_forward(document, links, item, rule, hosts, taken) for item in items)
     return fields.gave(NatRule(sources, out.name, exceptions, pool, tuple(filter(None, forwards))))
 
 
 def _read_forward(
-    document: Document, links: Links, node: Node, rule: NatRule, taken: set[tuple[object, ...]]
+    document: Document, links: Links, node: Node, rule: NatRule, hosts: Ranges, taken: set[tuple[object, ...]]
 ) -> PortForward | None:
+    """`hosts` are the rule's sources."""
     earlier_mistakes = len(document.mistakes)
     fields = document.fields(node, "a port forward", ("port", "to", "protocol", "address"), _FORWARD_EXAMPLE)
     port, target = fields.get("port", parse_port), fields.get("to", _parse_target)
@@ -140,13 +152,13 @@ def _read_forward(
         )
         return None
 
-    host, own = target[0], {subnet.own.ip: subnet.link for subnet in links.subnets if subnet.vrf is None}
-    if host in own:
+    host = target[0]
+    if links.subnets.routed_owner(host):
         fields.note("to", f"{host} is the gateway's own address", "name a host behind it")
-    elif not any(host in source for source in rule.sources):
+    elif not hosts.covers(ip_network(host)):
         fields.note("to", f"{host} is not among the hosts of this NAT rule", 'name one that "from:" covers')
-    ours = own | {each.address: each.link for each in links.virtual}
-    if address and ours.get(address) != rule.out and not (rule.pool and address in rule.pool):
+    owner = address and (links.virtual.get(address) or links.subnets.routed_owner(address))
+    if address and owner != rule.out and not (rule.pool and address in rule.pool):
         fields.note("address", f"{address} is neither on {rule.out} nor in the pool", "name one that is")
     elif address and address.version != host.version:
         fields.note("address", "this port forward mixes IPv4 and IPv6", "use addresses of one kind")
@@ -177,7 +189,8 @@ def read_firewall(document: Document, links: Links, node: Node | None) -> Firewa
 
 
 def _read_party(document: Document, links: Links, fields: Fields, key: str) -> Party:
-    names, prefixes = [], []
+    names: list[str] = []
+    prefixes: list[IPNetwork] = []
     items = links.one_or_more(fields.nodes.get(key), key, "[eth0, 192.0.2.0/25]")
     if key in fields.nodes and fields.nodes[key].value == []:
         fields.note(key, "this list is empty", "name a link or an address, or write any")
@@ -185,10 +198,10 @@ def _read_party(document: Document, links: Links, fields: Fields, key: str) -> P
         text = document.value(item, str)
         if text is None or (text.lower() in {"any", "all"} and text not in links.all_routed and len(items) == 1):
             continue
-        if re.match("[A-Za-z]", text) and ":" not in text:
+        if _LINK_NAME.fullmatch(text):
             names += [link.name] if (link := links.find_routed(item)) else []
-        elif hosts := document.value(item, values.parse_hosts):
-            prefixes += prefixes_of(hosts)
+        else:
+            prefixes += document.value(item, _parse_prefixes) or ()
     return Party(tuple(dict.fromkeys(names)), tuple(dict.fromkeys(prefixes)))
 
 
@@ -214,10 +227,9 @@ def _read_rule(document: Document, links: Links, node: Node) -> FirewallRule | N
     if not source.versions & destination.versions:
         fields.note("to", "one end is IPv4 and the other IPv6", "use addresses of one kind")
     for key, party in (("from", source), ("to", destination)):
-        hosts = {each.network_address for each in party.prefixes if each.prefixlen == each.max_prefixlen}
-        own = [subnet.own.ip for subnet in links.subnets if subnet.own.ip in hosts] if hosts else []
-        if own:
-            fields.note(key, f"{own[0]} is the gateway's own address", "rules apply only to what it forwards")
+        hosts = (each.network_address for each in party.prefixes if each.prefixlen == each.max_prefixlen)
+        if own := next(filter(links.subnets.owners, hosts), None):
+            fields.note(key, f"{own} is the gateway's own address", "rules apply only to what it forwards")
     return fields.gave(FirewallRule(action, source, destination, protocols or (("tcp", "udp") if ports else ()), ports))
 
 

@@ -1,20 +1,17 @@
 """Reads the sections that define links and bridges, and answers what later sections ask about them."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
-from appliance.addresses import IPAddress, IPInterface, IPNetwork, covers
+from appliance.addresses import IPAddress, IPInterface
 from appliance.config import values
-from appliance.config.document import Document, Fields
+from appliance.config.document import Document, Fields, InvalidConfig
 from appliance.config.model import (
     DEFAULT_ETHERNET_MTU,
-    MAX_DATAGRAM_MTU,
-    MAX_ETHERNET_MTU,
     MAX_LINKS,
     MAX_PORTS,
     MAX_VLAN,
-    MIN_IPV6_MTU,
     Bond,
     BridgeConfig,
     Driver,
@@ -24,31 +21,18 @@ from appliance.config.model import (
     Mode,
     NamedPort,
     ReversePath,
-    VirtualAddress,
 )
+from appliance.config.mtu_and_mode import address_faults, link_faults
 from appliance.config.nodes import MappingNode, Node, ScalarNode, SequenceNode, is_empty
+from appliance.config.subnets import Subnet, Subnets
 from appliance.errors import Refused, suggestion
 
 T = TypeVar("T")
 
 # What a bridge sets for its members.
 _TWIN_KEYS = ("addresses", "vrf", "reverse_path")
-
-
-@dataclass(frozen=True, slots=True)
-class Subnet:
-    own: IPInterface
-    link: str  # or bridge
-    vrf: str | None
-
-
-def first_ipv6(addresses: Iterable[IPInterface]) -> IPAddress | None:
-    return next((address.ip for address in addresses if address.version == 6), None)
-
-
-def check_ipv6_mtu(fields: Fields, mtu: int | None, obstacle: object, whose: str = "") -> None:
-    if mtu and mtu < MIN_IPV6_MTU and obstacle:
-        fields.note("mtu", f"MTU {mtu} is too small for IPv6, which {obstacle}{whose} uses", "use 1280 or more")
+# Each link is compared with all before it, so a file with far too many is not read to its end.
+_MOST_READ = 4 * MAX_LINKS
 
 
 def parse_vrf(text: str) -> str | None:
@@ -80,11 +64,12 @@ class Links:
     def __init__(self, document: Document, top: Fields) -> None:
         self.links: dict[str, LinkConfig] = {}
         self.bridges: dict[str, BridgeConfig] = {}
-        self.subnets: list[Subnet] = []
-        self.virtual: list[VirtualAddress] = []  # once `redundancy` has been read
+        self.subnets = Subnets()
+        self.virtual: dict[IPAddress, str] = {}  # with their links, once `redundancy` has been read
         self.are_subnets_complete = True
         self._document = document
         self._fields: dict[str, Fields] = {}
+        self._subnets_of: dict[tuple[str, int, bool], Subnets] = {}
         sections = (("ethernet", self._ethernet), ("infiniband", self._infiniband), ("bridges", self._bridge))
         for kind, read in sections:
             example = "NAME: {links: [...], " if kind == "bridges" else "NAME: {port: ..., "
@@ -135,10 +120,12 @@ class Links:
         """A bridge's members, or else the link itself."""
         return [self.links[each] for each in (self.bridges[name].links if name in self.bridges else [name])]
 
-    def holding(self, prefix: IPNetwork) -> list[Subnet]:
-        """In each VRF, the narrowest subnet that covers the prefix."""
-        covering = (subnet for subnet in self.subnets if covers(subnet.own.network, prefix))
-        return list({each.vrf: each for each in sorted(covering, key=lambda each: each.own.network.prefixlen)}.values())
+    def subnets_of(self, link: LinkConfig | BridgeConfig, version: int, with_link_local: bool = True) -> Subnets:
+        if (key := (link.name, version, with_link_local)) not in self._subnets_of:
+            own = (each for each in link.addresses if each.version == version)
+            wanted = (each for each in own if with_link_local or not each.is_link_local)
+            self._subnets_of[key] = Subnets(Subnet(each, link.name, link.vrf) for each in wanted)
+        return self._subnets_of[key]
 
     def one_or_more(self, node: Node | None, what: str, example: str) -> list[Node]:
         return [node] if isinstance(node, ScalarNode) else self._document.items(node, what, example)
@@ -149,6 +136,8 @@ class Links:
             self._document.note(key, f"there is already a link called {key.value}", "give each link its own name")
         elif len(self._fields) == MAX_LINKS:
             self._document.note(key, f"there can be only {MAX_LINKS} links and bridges", "use a second gateway")
+        elif len(self._fields) == _MOST_READ:
+            raise InvalidConfig(self._document.mistakes)
 
     def _open(self, name: str, node: Node, own_keys: tuple[str, ...], example: str) -> Fields:
         fields = self._fields[name] = self._document.fields(node, name, (*own_keys, *_TWIN_KEYS), example)
@@ -156,12 +145,12 @@ class Links:
         return fields
 
     def _ports(self, fields: Fields, parse: Callable[[str], T]) -> tuple[T, ...]:
-        ports: list[T] = []
+        ports: dict[T, None] = {}
         for item in self.one_or_more(node := fields.nodes.get("port"), "port", '"0000:03:00.0"'):
             if (port := self._document.value(item, parse)) in ports:
                 self._document.note(item, f"port {port} is named twice", "name each port once")
             elif port is not None:
-                ports.append(port)
+                ports[port] = None
         if isinstance(node, SequenceNode) and not 1 <= len(node.value) <= MAX_PORTS:
             fields.note("port", f"a link can have from 1 to {MAX_PORTS} ports", "name that many")
         return tuple(ports)
@@ -208,9 +197,6 @@ class Links:
             elif port and isinstance(other, EthernetConfig) and other.port == port and other.driver != driver:
                 message = f"{other.name} uses port {port} with the driver {other.driver}"
                 fields.note("port", message, 'give all links of a port the same "driver:"')
-        if mtu and mtu > MAX_ETHERNET_MTU:
-            fields.note("mtu", f"MTU {mtu} is too large for Ethernet", f"use {MAX_ETHERNET_MTU} or less")
-        check_ipv6_mtu(fields, mtu, first_ipv6(addresses), f" on {name}")
         self.links[name] = EthernetConfig(
             name,
             port or NamedPort(""),
@@ -225,6 +211,7 @@ class Links:
             bond=bond,
             lease_place=is_lease.index(True) if uses_dhcp else 0,
         )
+        fields.note_all(link_faults(self.links[name]))
 
     def _infiniband(self, key: Node, node: Node) -> None:
         name = key.value
@@ -245,15 +232,10 @@ class Links:
         mode = fields.get("mode", values.parse_mode) or Mode.AUTO
         mtu = fields.get("mtu", values.parse_mtu)
         addresses, vrf, reverse_path = self._twin_settings(name, fields)
-        if mtu and mode is Mode.DATAGRAM and mtu > MAX_DATAGRAM_MTU:
-            hint = f"set the MTU of {name} to auto or at most {MAX_DATAGRAM_MTU}, or its mode to auto"
-            if mtu == 4096:
-                hint = f"use {MAX_DATAGRAM_MTU}: the IPoIB header takes 4 of the fabric's 4096 bytes"
-            fields.note("mtu", f"MTU {mtu} is too large for datagram mode", hint)
-        check_ipv6_mtu(fields, mtu, first_ipv6(addresses), f" on {name}")
         self.links[name] = InfinibandConfig(
             name, port, pkey, mode, mtu, addresses, vrf, reverse_path, more_ports=ports[1:]
         )
+        fields.note_all(link_faults(self.links[name]))
 
     def _bridge(self, key: Node, node: Node) -> None:
         name, earlier_mistakes = key.value, len(self._document.mistakes)
@@ -268,7 +250,7 @@ class Links:
                 hint = 'add "addresses:" with a free address of its subnet, from which the gateway asks for hosts'
                 self._document.note(key, f"{name} has no address", hint)
         for member in members:
-            check_ipv6_mtu(self._fields[member.name], member.mtu, first_ipv6(addresses), f" on {name}")
+            self._fields[member.name].note_all(address_faults(member, addresses, name))
             self.links[member.name] = replace(member, vrf=vrf, reverse_path=reverse_path)
         self.bridges[name] = BridgeConfig(name, tuple(each.name for each in members), addresses, vrf, reverse_path)
 
@@ -282,7 +264,8 @@ class Links:
             for key in (key for key in _TWIN_KEYS if key in self._fields[link.name].nodes):
                 message = f"{link.name} is a member of {bridge}, so it has no {key} of its own"
                 self._fields[link.name].note(key, message, f'move "{key}:" to {bridge}')
-            self.subnets = [subnet for subnet in self.subnets if subnet.link != link.name]
+            if link.addresses:
+                self.subnets = Subnets(subnet for subnet in self.subnets if subnet.link != link.name)
             self.links[link.name] = replace(link, bridge=bridge)
             return self.links[link.name]
         return None
@@ -304,12 +287,14 @@ class Links:
         return addresses, vrf, fields.get("reverse_path", _parse_reverse_path) or ReversePath.OFF
 
     def _add_subnet(self, node: Node, new: Subnet) -> None:
-        for other in self.subnets:
-            if other.vrf != new.vrf or (other.link != new.link and new.own.is_link_local):
-                continue
-            if other.own.ip == new.own.ip:
-                self._document.note(node, f"{other.link} already has {new.own.ip}", "keep one of the two")
-            elif other.link != new.link and other.own.network == new.own.network:
+        def may_clash(other: Subnet) -> bool:
+            return other.vrf == new.vrf and (other.link == new.link or not new.own.is_link_local)
+
+        owners = [other.link for other in self.subnets.owners(new.own) if may_clash(other)]
+        for link in owners:
+            self._document.note(node, f"{link} already has {new.own.ip}", "keep one of the two")
+        for other in self.subnets.equal_to(new.own.network):
+            if other.link != new.link and other.link not in owners and may_clash(other):
                 hint = 'give each link its own subnet, or join the two under "bridges:"'
                 self._document.note(node, f"{other.link} is already in {other.own.network}", hint)
-        self.subnets.append(new)
+        self.subnets.add(new)

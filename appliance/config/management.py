@@ -1,8 +1,9 @@
 """Reads the section on how the gateway itself is reached, and what it reaches."""
 
 import re
+from ipaddress import ip_network
 
-from appliance.addresses import IPAddress, IPInterface
+from appliance.addresses import IPInterface, Ranges
 from appliance.config import values
 from appliance.config.document import Document, Fields
 from appliance.config.links import Links
@@ -60,18 +61,17 @@ def _check_port(fields: Fields, links: Links, management: ManagementConfig) -> N
             fields.note(
                 "port", f"{link.name} already uses port {management.port}", f'use "in_band: [{link.name}]" instead'
             )
-    for own in management.addresses:
-        for subnet in links.subnets:
-            if subnet.vrf is None and own.network.overlaps(subnet.own.network) and not own.is_link_local:
-                message = f"{own.network} overlaps {subnet.own.network} of {subnet.link}"
+    routed = [subnet for subnet in links.subnets if subnet.vrf is None]
+    taken = Ranges(subnet.own.network for subnet in routed)
+    for network in dict.fromkeys(own.network for own in management.addresses if not own.is_link_local):
+        for subnet in routed if taken.overlaps(network) else ():
+            if network.overlaps(subnet.own.network):
+                message = f"{network} overlaps {subnet.own.network} of {subnet.link}"
                 fields.note("addresses", message, "give management a subnet of its own")
+    near, own = Ranges(each.network for each in management.addresses), {each.ip for each in management.addresses}
     for router in management.routers:
-        if not management.addresses:
+        is_near = (router.version == 6 and router.is_link_local) or near.covers(ip_network(router))
+        if not own:
             fields.note("routers", "DHCP names the routers", 'remove this, or add fixed "addresses:"')
-        elif not _is_neighbour(router, management.addresses):
+        elif router in own or not is_near:
             fields.note("routers", f"{router} is no other host in a management subnet", "name one that is")
-
-
-def _is_neighbour(router: IPAddress, own: tuple[IPInterface, ...]) -> bool:
-    is_near = (router.version == 6 and router.is_link_local) or any(router in each.network for each in own)
-    return is_near and all(router != each.ip for each in own)

@@ -1,11 +1,11 @@
 """Turns the file's text into a Config, or reports all its mistakes at once."""
 
-from appliance.addresses import IPAddress, IPNetwork, is_never_routed, prefixes_of
+from appliance.addresses import IPAddress, IPNetwork, is_never_routed
 from appliance.config import values
 from appliance.config.conflicts import find_conflicts
 from appliance.config.document import Document, Fields, InvalidConfig
 from appliance.config.judging import read_firewall, read_flows, read_nat
-from appliance.config.links import Links, check_ipv6_mtu, first_ipv6, parse_vrf
+from appliance.config.links import Links, parse_vrf
 from appliance.config.management import read_management
 from appliance.config.model import (
     DEFAULT_METRIC,
@@ -17,14 +17,10 @@ from appliance.config.model import (
     MAX_NEXT_HOPS,
     MAX_WORKERS,
     MIN_BUFFERS,
-    MIN_IPV6_MTU,
     BridgeConfig,
     Config,
     ConnectionLimits,
     DataplaneConfig,
-    EthernetConfig,
-    Guid,
-    InfinibandConfig,
     LinkConfig,
     Match,
     MetricsConfig,
@@ -33,6 +29,7 @@ from appliance.config.model import (
     Rule,
     format_match,
 )
+from appliance.config.mtu_and_mode import route_faults, rule_faults
 from appliance.config.multicast import read_multicast
 from appliance.config.nodes import MappingNode, Node, ScalarNode
 from appliance.config.redundancy import read_redundancy
@@ -90,6 +87,10 @@ def _read(document: Document) -> Config:
     if document.mistakes:
         raise InvalidConfig(document.mistakes)
     return config
+
+
+def _parse_metric(text: str) -> int:
+    return values.parse_number(text, "metric", 1, 2**32 - 1)
 
 
 def _check_sharing(fields: Fields, route: RouteConfig, equals: list[RouteConfig]) -> None:
@@ -161,31 +162,20 @@ class _Reader:
             self._document.note(node, "this rule matches nothing", 'add "match:" with an address, prefix or GUID')
         if match is None:
             return
-        name = format_match(match)
         if all(map(fields.lacks, ("mode", "mtu", "mss"))):
-            self._document.note(node, f"the rule for {name} sets nothing", "add mode, mtu or mss, or remove it")
-        if match in self._rules:
-            fields.note("match", f"there is already a rule for {name}", "put all its settings in one rule")
-        if isinstance(match, Guid):
-            for subnet in self._links.subnets:
-                has_peers = any(isinstance(link, InfinibandConfig) for link in self._links.members(subnet.link))
-                if has_peers and (own := first_ipv6([subnet.own])):
-                    check_ipv6_mtu(fields, mtu, own, f" on {subnet.link}")
-                    break
-        else:
-            check_ipv6_mtu(fields, mtu, match.version == 6 and name)
-            subnets = [subnet for prefix in prefixes_of(match) for subnet in self._links.holding(prefix)]
-            holders = [link for subnet in subnets for link in self._links.members(subnet.link)]
-            if mode and holders and all(isinstance(link, EthernetConfig) for link in holders):
-                message = f"{name} is on the Ethernet link {holders[0].name}, which has no modes"
-                fields.note("mode", message, "name a host on InfiniBand")
-        self._rules[match] = Rule(match, mode, mtu, mss)
+            message = f"the rule for {format_match(match)} sets nothing"
+            self._document.note(node, message, "add mode, mtu or mss, or remove it")
+        rule = Rule(match, mode, mtu, mss)
+        if self._rules.setdefault(match, rule) is not rule:
+            message = f"there is already a rule for {format_match(match)}"
+            fields.note("match", message, "put all its settings in one rule")
+        fields.note_all(rule_faults(rule, self._links.subnets, self._links.members))
 
     def _route(self, node: Node) -> None:
         fields = self._document.fields(node, "a route", ("to", "via", "link", "vrf", "mtu", "metric"), _ROUTE_EXAMPLE)
         via = fields.get("via", values.parse_address)
         mtu = fields.get("mtu", values.parse_mtu)
-        metric = fields.get("metric", lambda text: values.parse_number(text, "metric", 1, 2**32 - 1))
+        metric = fields.get("metric", _parse_metric)
         default = values.default_route(via.version if via else 4)
         to = fields.get("to", lambda text: default if text.lower() == "default" else values.parse_prefix(text))
         if isinstance(node, MappingNode):
@@ -198,22 +188,19 @@ class _Reader:
             return
         if via and via.version != to.version:
             fields.note("via", f"{via} cannot lead to {to}", f"use the router's IPv{to.version} address")
-        check_ipv6_mtu(fields, mtu, to.version == 6 and f"the route to {to}")
-        for member in self._links.members(link.name) if to.version == 6 else ():
-            if member.mtu and member.mtu < MIN_IPV6_MTU:
-                message = f"MTU {member.mtu} of {member.name} is too small for IPv6, which the route to {to} uses"
-                fields.note("to", message, f"give {member.name} an MTU of 1280 or more")
+        fields.note_all(route_faults(to, mtu, self._links.members(link.name)))
         if is_never_routed(to):
             fields.note("to", f"{to} is multicast, loopback or link-local, and is never routed", "remove the route")
-        for subnet in self._links.subnets:
-            if (subnet.own.network, subnet.vrf) == (to, link.vrf):
+        for subnet in self._links.subnets.equal_to(to):
+            if subnet.vrf == link.vrf:
                 hint = "remove the route; to limit the MTU, use peers"
                 fields.note("to", f"{to} is the subnet of {subnet.link}", hint)
         route = fields.gave(RouteConfig(to, link.name, via, mtu, metric or DEFAULT_METRIC, link.vrf))
         equals = self._routes.setdefault((link.vrf, to, route.metric), [])
         if equals:
             _check_sharing(fields, route, equals)
-        equals.append(route)
+        if len(equals) <= MAX_NEXT_HOPS:  # One too many has had its complaint.
+            equals.append(route)
 
     def _route_link(self, fields: Fields, via: IPAddress | None) -> LinkConfig | BridgeConfig | None:
         earlier_mistakes = len(self._document.mistakes)
@@ -238,13 +225,13 @@ class _Reader:
     ) -> LinkConfig | BridgeConfig | None:
         holders = [
             subnet
-            for subnet in self._links.holding(values.parse_prefix(str(via)))
+            for subnet in self._links.subnets.holding(via)
             if named in {None, subnet.link} and ("vrf" not in fields.nodes or subnet.vrf == vrf)
         ]
         if len(holders) > 1:
             message = f"{via} could be on {listed((subnet.link for subnet in holders), 'or')}"
             fields.note("via", message, 'add "vrf:" or "link:"')
-        elif holders and any((each.own.ip, each.vrf) == (via, holders[0].vrf) for each in self._links.subnets):
+        elif holders and any(each.vrf == holders[0].vrf for each in self._links.subnets.owners(via)):
             fields.note("via", f"{via} is the gateway's own address", "use the address of the next router")
         elif holders:
             return self._links.links.get(holders[0].link) or self._links.bridges[holders[0].link]
@@ -285,7 +272,7 @@ class _Reader:
         if port == node_port:
             key = "node_port" if "node_port" in fields.nodes else "port"
             fields.note(key, f"the gateway's metrics and node_exporter cannot share port {port}", "use another")
-        vrfs = [subnet.vrf for subnet in self._links.subnets if subnet.own.ip == address]
+        vrfs = [subnet.vrf for subnet in self._links.subnets.owners(address)] if address else []
         if vrfs and all(vrfs):
             fields.note("address", f"{address} is in the VRF {vrfs[0]}", "use an address of the default VRF")
         return MetricsConfig(address, port, node_port) if address else None

@@ -61,21 +61,21 @@ def read_redundancy(document: Document, links: Links, node: Node | None) -> tupl
             document.note(item, f"there can be only {MAX_REDUNDANCY_GROUPS} groups", "put more addresses in each")
         else:
             groups.append(RedundancyGroup(number, tuple(addresses), priority or DEFAULT_PRIORITY, failback, is_standby))
-    links.virtual = [each for group in groups for each in group.addresses]
+    links.virtual = {each.address: each.link for group in groups for each in group.addresses}
     return tuple(groups)
 
 
 def _place(
     address: IPAddress, links: Links, earlier: list[VirtualAddress], groups: list[RedundancyGroup]
 ) -> VirtualAddress | None:
-    subnets = [each for each in links.holding(values.parse_prefix(str(address))) if each.vrf is None]
+    subnets = [each for each in links.subnets.holding(address) if each.vrf is None]
     if not subnets:
         if not links.are_subnets_complete:
             return None
         hint = "give the link a fixed address of its own in that subnet, a different one on each gateway"
         raise Refused(f"{address} is not in a subnet of the default VRF", hint)
     found, network = VirtualAddress(address, subnets[0].link), subnets[0].own.network
-    if any((each.own.ip, each.vrf) == (address, None) for each in links.subnets):
+    if links.subnets.routed_owner(address):
         raise Refused(f"{address} is this gateway's own address", f"give {found.link} another, and share this one")
     values.parse_link_ip(f"{address}/{network.prefixlen}")
     if found in earlier or any(found in group.addresses for group in groups):

@@ -63,10 +63,10 @@ def _read_neighbours(document: Document, links: Links, bgp: Fields) -> tuple[Bgp
             lacking = "as" if address else "address"
             document.note(item, f'this neighbour has no "{lacking}"', f"write it like {_NEIGHBOUR_EXAMPLE}")
             continue
-        holders = [each for each in links.holding(values.parse_prefix(str(address))) if each.vrf is None]
+        holders = [each for each in links.subnets.holding(address) if each.vrf is None]
         if any(address == each.address for each in found):
             fields.note("address", f"{address} is a neighbour already", "keep one of the two")
-        elif any((each.own.ip, each.vrf) == (address, None) for each in links.subnets):
+        elif links.subnets.routed_owner(address):
             fields.note("address", f"{address} is the gateway's own address", "use the router's")
         elif len(found) == MAX_BGP_NEIGHBOURS:
             fields.note("address", f"there can be only {MAX_BGP_NEIGHBOURS} neighbours", 'put the others in "frr:"')

@@ -1,8 +1,6 @@
 """Reads the sections on what a small site has no other box for: `subnet_manager`, `dhcp` and `dns`."""
 
-from collections.abc import Sequence
-
-from appliance.addresses import PARTITION_MASK, AddressRange, IPAddress, IPInterface
+from appliance.addresses import PARTITION_MASK, AddressRange, IPAddress
 from appliance.config import values
 from appliance.config.document import Document, Fields
 from appliance.config.links import Links
@@ -19,6 +17,7 @@ from appliance.config.model import (
     SubnetManagerConfig,
 )
 from appliance.config.nodes import Node, ScalarNode
+from appliance.config.subnets import Subnets
 from appliance.errors import Refused
 
 _SHORTEST_LEASE = 120  # dnsmasq's
@@ -108,7 +107,7 @@ def read_dhcp(document: Document, links: Links, node: Node | None) -> tuple[Dhcp
         fields = document.fields(settings, f"DHCP on {key.value}", ("relay", *_SERVER_KEYS), "{relay: 192.0.2.67}")
         if link is None:
             continue
-        if not (own := [each for each in link.addresses if each.version == 4]):
+        if not (own := links.subnets_of(link, 4)):
             if links.are_subnets_complete:
                 document.note(key, f"{link.name} has no fixed IPv4 address", "give it one")
             continue
@@ -127,29 +126,30 @@ def read_dhcp(document: Document, links: Links, node: Node | None) -> tuple[Dhcp
     return tuple(found)
 
 
-def _misplaced(hosts: AddressRange, own: Sequence[IPInterface]) -> str | None:
+def _misplaced(hosts: AddressRange, own: Subnets) -> str | None:
     """Why hosts cannot be given these addresses."""
-    if clash := next((each.ip for each in own if each.ip in hosts), None):
+    suspects = own.owners(hosts.first) if hosts.num_addresses == 1 else own
+    if clash := next((each.own.ip for each in suspects if each.own in hosts), None):
         return f"{clash} is the gateway's own address"
-    for subnet in (each.network for each in own):
-        if hosts.first in subnet and hosts.last in subnet:
+    for subnet in (each.own.network for each in own.covering(hosts.first)):
+        if hosts.last in subnet:
             edges = [edge for edge in (subnet[0], subnet[-1]) if edge in hosts and subnet.prefixlen < 31]
             return f"{edges[0]} is not a host's address in {subnet}" if edges else None
     return f"{hosts if hosts.num_addresses > 1 else hosts.first} is not in a subnet of this link"
 
 
-def _check_dhcp(document: Document, key: Node, fields: Fields, dhcp: DhcpConfig, own: Sequence[IPInterface]) -> None:
+def _check_dhcp(document: Document, key: Node, fields: Fields, dhcp: DhcpConfig, own: Subnets) -> None:
     if dhcp.relay and (extra := next((each for each in _SERVER_KEYS if each in fields.nodes), None)):
         fields.note(extra, f"a relay has no {extra} of its own", 'remove either this or "relay:"')
     elif not (dhcp.relay or dhcp.range or dhcp.leases):
         document.note(key, f"DHCP on {dhcp.link} has nothing to do", 'add "relay:", "range:" or "leases:"')
     elif dhcp.range and (fault := _misplaced(dhcp.range, own)):
-        fields.note("range", fault, f"name a part of {own[0].network} that is free")
-    elif near := next((server for server in dhcp.relay for each in own if server in each.network), None):
+        fields.note("range", fault, f"name a part of {own.first.network} that is free")
+    elif near := next((server for server in dhcp.relay if own.covering(server)), None):
         fields.note("relay", f"{near} is on {dhcp.link} itself", "hosts there reach it without a relay")
 
 
-def _read_leases(document: Document, fields: Fields, own: Sequence[IPInterface]) -> tuple[FixedLease, ...]:
+def _read_leases(document: Document, fields: Fields, own: Subnets) -> tuple[FixedLease, ...]:
     leases, seen = [], set[object]()
     for item in document.items(fields.nodes.get("leases"), "leases", _LEASE_EXAMPLE):
         earlier_mistakes = len(document.mistakes)
@@ -163,7 +163,7 @@ def _read_leases(document: Document, fields: Fields, own: Sequence[IPInterface])
             document.note(item, f'this lease has no "{lacking}"', f"write it like {_LEASE_EXAMPLE}")
             continue
         if fault := _misplaced(AddressRange(address, address), own):
-            each.note("address", fault, f"use a free address of {own[0].network}")
+            each.note("address", fault, f"use a free address of {own.first.network}")
         for key, value in (("match", client), ("address", address), ("name", name)):
             if value and value in seen:
                 each.note(key, f"{value} is in another lease already", "keep one of the two")
@@ -180,6 +180,6 @@ def read_dns(document: Document, links: Links, node: Node | None) -> DnsConfig:
     )
     if dns.servers and not dns.links and len(document.mistakes) == earlier_mistakes:
         fields.note("servers", "no link may ask the DNS forwarder", 'add "links:"')
-    if own := next((subnet.own.ip for subnet in links.subnets if subnet.own.ip in dns.servers), None):
+    if own := next((server for server in dns.servers if links.subnets.owners(server)), None):
         fields.note("servers", f"{own} is the gateway's own address", "name the servers that it is to ask")
     return fields.gave(dns)

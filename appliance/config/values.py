@@ -7,7 +7,8 @@ infinity, some MACs as base-60 numbers and `off` as false.
 import re
 from contextlib import suppress
 from enum import StrEnum
-from ipaddress import IPv6Address, ip_address, ip_interface, ip_network
+from functools import lru_cache
+from ipaddress import IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network, ip_address
 from typing import TypeVar
 
 from appliance.addresses import (
@@ -40,6 +41,9 @@ from appliance.errors import Refused, suggestion
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
+# How many results a parser keeps of values that large configs repeat, such as the routers of their routes.
+REMEMBERED = 4096
+
 _INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,14}")
 _HOST_NAME = re.compile(r"(?=.{1,253}$)([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?(\.|$))+", re.ASCII | re.IGNORECASE)
 _PCI_PORT = re.compile(r"(?:([0-9a-f]{4,5}):)?([0-9a-f]{2}:[01][0-9a-f]\.[0-7])(?:/([1-9]))?")
@@ -57,6 +61,7 @@ _FULL_GID = re.compile(r"fe[89a-f][0-9a-f](:[0-9a-f]{4}){7}")
 _RANGE = re.compile(r"([0-9a-f]{0,4}[.:][0-9a-f.:]{1,45}) ?- ?([0-9a-f.:]{1,45})")
 _RANGE_HINT = "write it like 198.51.100.10-198.51.100.20, or 198.51.100.10-20"
 _GUID_HINT = "write the 16 hex digits that ibstat shows as Port GUID, such as 0x0002c90300a1b2c3"
+_DEFAULT_ROUTES: dict[int, IPNetwork] = {4: IPv4Network("0.0.0.0/0"), 6: IPv6Network("::/0")}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MODES = {mode.value: mode for mode in Mode} | {"cm": Mode.CONNECTED, "ud": Mode.DATAGRAM}
 
@@ -70,7 +75,7 @@ def parse_link_name(text: str) -> str:
 
 
 def parse_number(text: str, what: str, least: int, most: int) -> int:
-    if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= most:
+    if not (text.isascii() and text.isdigit() and len(text) <= 10) or not least <= int(text) <= most:
         raise Refused(f'"{text}" is not a valid {what}', f"use a whole number from {least} to {most}")
     return int(text)
 
@@ -102,6 +107,7 @@ def parse_cpus(text: str) -> list[int]:
     return cpus
 
 
+@lru_cache(REMEMBERED)
 def parse_mtu(text: str) -> int | None:
     """None stands for `auto`."""
     word = text.lower()
@@ -229,12 +235,13 @@ def parse_infiniband_port(text: str) -> InfinibandPort:
 def _ip_interface(text: str, what: str, hint: str) -> IPInterface:
     try:
         if "%" not in text:
-            return ip_interface(text)
+            return IPv6Interface(text) if ":" in text else IPv4Interface(text)
     except ValueError:
         pass
     raise Refused(f'"{text}" is not {what}', hint)
 
 
+@lru_cache(REMEMBERED)
 def parse_address(text: str) -> IPAddress:
     hint = "write it like 192.0.2.254 or 2001:db8::fe"
     address = _ip_interface(text, "an IP address", hint).ip
@@ -275,17 +282,22 @@ def parse_prefix(text: str) -> IPNetwork:
 
 
 def _prefix(text: str, what: str, hint: str) -> IPNetwork:
+    try:
+        if "%" not in text:
+            return IPv6Network(text) if ":" in text else IPv4Network(text)
+    except ValueError:
+        pass
     written = _ip_interface(text, what, hint)
-    if written.ip != written.network.network_address:
-        raise Refused(
-            f"{text} has bits set beyond its prefix length",
-            f"write {written.network} for the subnet, or {written.ip} for the one host",
-        )
-    return written.network
+    raise Refused(
+        f"{text} has bits set beyond its prefix length",
+        f"write {written.network} for the subnet, or {written.ip} for the one host",
+    )
 
 
 def _as_gid(text: str) -> Guid | None:
     """Written out as ibstatus prints it, or ending in a vendor's GUID. With /128 it is an address all the same."""
+    if not text.startswith(("f", "F")):
+        return None
     with suppress(ValueError):
         gid = IPv6Address(text)
         if not gid.scope_id and (looks_like_gid(gid) or _FULL_GID.fullmatch(text.lower())):
@@ -294,7 +306,7 @@ def _as_gid(text: str) -> Guid | None:
 
 
 def _as_range(text: str) -> IPNetwork | AddressRange | None:
-    found = _RANGE.fullmatch(re.sub(r"\[([0-9]+-[0-9]+)\]$", r"\1", text.lower()))
+    found = "-" in text and _RANGE.fullmatch(re.sub(r"\[([0-9]+-[0-9]+)\]$", r"\1", text.lower()))
     if not found:
         return None
     start, end = found.groups()
@@ -342,4 +354,4 @@ def parse_target(text: str) -> str | Match:
 
 
 def default_route(version: int) -> IPNetwork:
-    return ip_network((ip_address("0.0.0.0" if version == 4 else "::"), 0))
+    return _DEFAULT_ROUTES[version]

@@ -1,0 +1,76 @@
+"""The gateway's own addresses, indexed so that a question about them costs the same however many there are."""
+
+from bisect import insort
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from appliance.addresses import IPAddress, IPInterface, IPNetwork
+
+
+@dataclass(frozen=True, slots=True)
+class Subnet:
+    own: IPInterface
+    link: str  # or bridge
+    vrf: str | None
+
+
+class Subnets:
+    """Iterates in the config's order."""
+
+    def __init__(self, subnets: Iterable[Subnet] = ()) -> None:
+        self.first_ipv6: dict[str, IPAddress] = {}  # by link
+        self._all: list[Subnet] = []
+        self._by_address: dict[tuple[int, int], dict[str, Subnet]] = {}
+        # For each network, the place in `_all` of each link's first address in it.
+        self._by_network: dict[tuple[int, int, int], dict[str, int]] = {}
+        self._lengths: dict[int, list[int]] = {4: [], 6: []}  # of the networks, in order
+        for subnet in subnets:
+            self.add(subnet)
+
+    def __iter__(self) -> Iterator[Subnet]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    @property
+    def first(self) -> IPInterface:
+        return self._all[0].own
+
+    def add(self, subnet: Subnet) -> None:
+        own, length = subnet.own, subnet.own.network.prefixlen
+        if own.version == 6 and subnet.link not in self.first_ipv6:
+            self.first_ipv6[subnet.link] = own.ip
+        if length not in self._lengths[own.version]:
+            insort(self._lengths[own.version], length)
+        self._by_address.setdefault((own.version, int(own)), {}).setdefault(subnet.link, subnet)
+        self._by_network.setdefault(_key(own, length), {}).setdefault(subnet.link, len(self._all))
+        self._all.append(subnet)
+
+    def owners(self, address: IPAddress) -> list[Subnet]:
+        """Those in which this is our own address."""
+        return list(self._by_address.get((address.version, int(address)), {}).values())
+
+    def routed_owner(self, address: IPAddress) -> str | None:
+        """The link of the default VRF that has this address. A link-local one may be on several."""
+        return next((each.link for each in reversed(self.owners(address)) if each.vrf is None), None)
+
+    def equal_to(self, network: IPNetwork) -> list[Subnet]:
+        """One for each link that is in exactly this network."""
+        places = self._by_network.get(_key(network.network_address, network.prefixlen), {})
+        return [self._all[place] for place in places.values()]
+
+    def covering(self, address: IPAddress, longest: int = 128) -> list[Subnet]:
+        """In order, one for each link and network that holds the address and has a prefix no longer than that."""
+        lengths = (length for length in self._lengths[address.version] if length <= longest)
+        places = (place for length in lengths for place in self._by_network.get(_key(address, length), {}).values())
+        return [self._all[place] for place in sorted(places)]
+
+    def holding(self, address: IPAddress, longest: int = 128) -> list[Subnet]:
+        """In each VRF, the narrowest of those."""
+        widest_first = sorted(self.covering(address, longest), key=lambda each: each.own.network.prefixlen)
+        return list({each.vrf: each for each in widest_first}.values())
+
+
+def _key(address: IPAddress, length: int) -> tuple[int, int, int]:
+    return address.version, length, int(address) >> (address.max_prefixlen - length)
