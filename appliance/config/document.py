@@ -124,7 +124,8 @@ class Document:
         raise InvalidConfig(self.mistakes)
 
     def _note_syntax(self, error: MarkedYAMLError) -> None:
-        mark = error.problem_mark
+        # Of a text after | or > that is wrongly indented, the parser gives only the context.
+        mark, problem = error.problem_mark or error.context_mark, error.problem or error.context
         if error.context_mark and ("quoted" in error.context or "simple key" in error.context):
             mark = error.context_mark  # Where it began; the parser gave up much later.
         pasted = (line for line in range(mark.line + 1) if self._stray(line))
@@ -137,11 +138,11 @@ class Document:
             for line, source in enumerate(self._lines[mark.line :], mark.line):
                 if line == mark.line or "\t" in source.partition("#")[0]:
                     self.note_at(line, source.index("\t"), "YAML allows no tab here", "use spaces")
-        elif "another document" in error.problem:
+        elif "another document" in problem:
             self.note_at(mark.line, mark.column, "a second document starts here", "remove this line")
         else:
             hint = 'check the indentation, brackets and quotes here and just above; a key needs ": " after it'
-            self.note_at(mark.line, mark.column, f"not valid YAML: {error.problem}", hint)
+            self.note_at(mark.line, mark.column, f"not valid YAML: {problem}", hint)
 
     @cached_property
     def _lines(self) -> list[str]:

@@ -178,6 +178,7 @@ def test_other_values(parse, text, value):
         ("metric: 20", "mtu: 1200", 21, "the route to 2001:db8:f::/48"),
         ("limit: 100", "limit: 0", 23, "from 1 to 4096"),
         ("mss: clamp", 'mss: "clamp', 22, "not valid YAML"),
+        ("mss: clamp", "mss: |\n \n  clamp", 24, "not valid YAML"),
         ("mss: clamp", "mss: \0", 22, "not a text character"),
     ],
 )
