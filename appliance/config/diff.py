@@ -1,0 +1,109 @@
+"""The unified diff of two texts, in n log n time. difflib takes quadratic time, which is hours for a large config.
+
+This is the patience method. Lines that each text has just once are paired, as many as keep their order, and then the
+stretches between them are compared in the same way.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress, count
+from operator import ne
+
+_CONTEXT = 3
+# Each round can cost a pass over both texts. What still differs after the last is shown as removed and added whole.
+_ROUNDS = 6
+
+
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """Lines of the old text, and those that the new one has in their place. The ends are not part of it."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
+
+
+def unified_diff(old: str, new: str, name: str) -> str:
+    """`name` is that of the new text. The old one is the running config."""
+    before, after = old.splitlines(), new.splitlines()
+    hunks: list[list[_Stretch]] = []
+    for change in _changes(before, after, _Stretch(0, len(before), 0, len(after)), _ROUNDS):
+        if hunks and change.old_start - hunks[-1][-1].old_end <= 2 * _CONTEXT:
+            hunks[-1].append(change)
+        else:
+            hunks.append([change])
+    lines = [line for hunk in hunks for line in _hunk_lines(before, after, hunk)]
+    return "\n".join(["--- running", f"+++ {name}", *lines, ""]) if lines else ""
+
+
+def _changes(before: list[str], after: list[str], within: _Stretch, rounds: int) -> Iterator[_Stretch]:
+    old, new = before[within.old_start : within.old_end], after[within.new_start : within.new_end]
+    shorter = min(len(old), len(new))
+    head = next(compress(count(), map(ne, old, new)), shorter)
+    tail = min(shorter - head, next(compress(count(), map(ne, reversed(old), reversed(new))), shorter))
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    old_start, new_start = within.old_start + head, within.new_start + head
+    pairs = _in_order(_unique_pairs(old, new) or _repeated_pairs(old, new)) if old and new and rounds else []
+    if not pairs:
+        if old or new:
+            yield _Stretch(old_start, old_start + len(old), new_start, new_start + len(new))
+        return
+    old_at = new_at = 0
+    for old_place, new_place in [*pairs, (len(old), len(new))]:
+        if old_at < old_place or new_at < new_place:
+            between = _Stretch(old_start + old_at, old_start + old_place, new_start + new_at, new_start + new_place)
+            yield from _changes(before, after, between, rounds - 1)
+        old_at, new_at = old_place + 1, new_place + 1
+
+
+def _unique_pairs(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """The places of the lines that both have exactly once."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: place for place, line in enumerate(new) if in_new[line] == 1}
+    return [(place, places[line]) for place, line in enumerate(old) if line in places and in_old[line] == 1]
+
+
+def _repeated_pairs(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """A line's first place in one goes with its first in the other, its second with its second, and so on."""
+    places: defaultdict[str, deque[int]] = defaultdict(deque)
+    shared = set(old)
+    for place, line in enumerate(new):
+        if line in shared:
+            places[line].append(place)
+    return [(place, places[line].popleft()) for place, line in enumerate(old) if places.get(line)]
+
+
+def _in_order(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The longest series of them in which the second numbers rise, as the first already do."""
+    ends: list[int] = []  # for each length of a series, the lowest second number that one can end in
+    lengths = []
+    for _, second in pairs:
+        length = bisect_left(ends, second)
+        ends[length : length + 1] = [second]
+        lengths.append(length)
+    series: list[tuple[int, int]] = []
+    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+        if length == len(ends) - len(series) - 1:
+            series.append(pair)
+    return series[::-1]
+
+
+def _hunk_lines(before: list[str], after: list[str], changes: list[_Stretch]) -> Iterator[str]:
+    first, last = changes[0], changes[-1]
+    above, below = min(_CONTEXT, first.old_start), min(_CONTEXT, len(before) - last.old_end)
+    at = first.old_start - above
+    yield f"@@ -{_span(at, last.old_end + below)} +{_span(first.new_start - above, last.new_end + below)} @@"
+    for change in changes:
+        yield from (f" {line}" for line in before[at : change.old_start])
+        yield from (f"-{line}" for line in before[change.old_start : change.old_end])
+        yield from (f"+{line}" for line in after[change.new_start : change.new_end])
+        at = change.old_end
+    yield from (f" {line}" for line in before[at : at + below])
+
+
+def _span(start: int, end: int) -> str:
+    """The format names an empty span by the line before it."""
+    return str(end) if end - start == 1 else f"{min(start + 1, end)},{end - start}"
