@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from appliance.config.advice import advice
+from appliance.config.diff import unified_diff
 from appliance.config.history import Entry
 from appliance.config.model import Config
 from appliance.config.reader import read_config, read_stored_config
@@ -43,7 +44,7 @@ async def diff(service: Service, text: str | None = None, file: str | None = Non
     return {
         "differs": text != service.text,
         "settings_differ": config != service.config,
-        "diff": await asyncio.to_thread(transaction.diff, service.text, text, file or "new"),
+        "diff": await asyncio.to_thread(unified_diff, service.text, text, file or "new"),
         "warnings": _settings_undone(service, config) if warns else [],
     }
 

@@ -1,13 +1,13 @@
 """What every change goes through: it is checked, run and saved, or else all stays as it was."""
 
 import asyncio
-import difflib
 import math
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from appliance.config import values
+from appliance.config.diff import unified_diff
 from appliance.config.history import Entry
 from appliance.config.model import Config
 from appliance.config.reader import read_stored_config
@@ -36,11 +36,6 @@ class Order:
     @property
     def seconds(self) -> int | None:
         return None if self.confirm_within is None else values.parse_seconds(self.confirm_within)
-
-
-def diff(old: str, new: str, name: str) -> str:
-    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), "running", name, lineterm="")
-    return "".join(f"{line}\n" for line in lines)
 
 
 def base(service: Service) -> tuple[str, Config]:
@@ -90,7 +85,7 @@ async def carry_out(
             'keep it with "applianctl confirm", or undo it with "applianctl config rollback"',
         )
     await reconciler.check(config, order.dry_run)
-    difference = await asyncio.to_thread(diff, service.text, text, "new")
+    difference = await asyncio.to_thread(unified_diff, service.text, text, "new")
     if not order.dry_run:
         await _run_and_save(service, order, text, config, entry, thorough)
     return outcome(service, order, changed=True, difference=difference)
