@@ -39,10 +39,6 @@ def address_order(address: IPAddress) -> tuple[bool, int, int]:
     return address.is_link_local, address.version, int(address)
 
 
-def covers(outer: IPNetwork, inner: IPNetwork) -> bool:
-    return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
-
-
 def is_link_scoped(group: IPAddress) -> bool:
     """Whether a multicast group never passes a router."""
     return group.packed[:3] == bytes([224, 0, 0]) if group.version == 4 else group.packed[1] & 0xF <= _LINK_SCOPE

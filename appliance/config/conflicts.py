@@ -10,6 +10,7 @@ from itertools import groupby
 
 from appliance.addresses import AddressRange, IPAddress, is_martian
 from appliance.config.model import MAX_FILTERED_VALUES, Config, NatRule, format_match
+from appliance.config.subnets import Subnet, Subnets
 from appliance.config.tenants import tenant_prefixes
 
 _NOT_FORWARDED = "rules apply only to what it forwards; for a port forward, name the host behind it"
@@ -38,13 +39,13 @@ def without_conflicts(config: Config) -> Config:
     """A pool keeps its longest run of free addresses. With none, nothing leaves by its rule."""
     if not any(nat.pool or nat.forwards for nat in config.nat):
         return config
-    used, shared = _used_addresses(config), shared_addresses(config)
+    used, shared, own = _used_addresses(config), shared_addresses(config), _routed_subnets(config)
 
     def safe(nat: NatRule) -> NatRule:
         nat = replace(nat, forwards=tuple(each for each in nat.forwards if each.to not in shared))
         if nat.pool is None:
             return nat
-        runs = groupby(nat.pool, lambda address: _why_not_free(config, nat, address, used) is None)
+        runs = groupby(nat.pool, lambda address: _why_not_free(config, nat, address, used, own) is None)
         longest = max((list(run) for is_free, run in runs if is_free), key=len, default=[])
         return replace(nat, pool=AddressRange(longest[0], longest[-1])) if longest else replace(nat, is_blocked=True)
 
@@ -108,25 +109,29 @@ def _used_addresses(config: Config) -> dict[IPAddress, str]:
     return found
 
 
-def _why_not_free(config: Config, nat: NatRule, address: IPAddress, used: dict[IPAddress, str]) -> str | None:
+def _routed_subnets(config: Config) -> Subnets:
+    return Subnets(Subnet(own, link.name, None) for link in config.twinned if not link.vrf for own in link.addresses)
+
+
+def _why_not_free(
+    config: Config, nat: NatRule, address: IPAddress, used: dict[IPAddress, str], own: Subnets
+) -> str | None:
     if address in used:
         return used[address]
     if is_martian(address) or (address.version == 6 and address.is_link_local):
         return "never routed"
     if any(dhcp.range and address in dhcp.range for dhcp in config.dhcp):
         return "in a DHCP range"
-    subnets = ((own.network, link.name) for link in config.twinned if link.vrf is None for own in link.addresses)
-    subnet, link = max(
-        (each for each in subnets if address in each[0]), key=lambda each: each[0].prefixlen, default=(None, nat.out)
-    )
-    return None if link == nat.out else f"in the subnet {subnet} of {link}"
+    near = max(own.covering(address), key=lambda each: each.own.network.prefixlen, default=None)
+    return f"in the subnet {near.own.network} of {near.link}" if near and near.link != nat.out else None
 
 
 def _in_nat(config: Config, shared: dict[IPAddress, str]) -> Iterator[Conflict]:
-    used = _used_addresses(config) if any(nat.pool for nat in config.nat) else {}
+    has_pool = any(nat.pool for nat in config.nat)
+    used, own = (_used_addresses(config), _routed_subnets(config)) if has_pool else ({}, Subnets())
     for nat in config.nat:
         for address in nat.pool or ():
-            if what := _why_not_free(config, nat, address, used):
+            if what := _why_not_free(config, nat, address, used, own):
                 message = f"the pool {nat.pool} holds {address}, which is {what}"
                 yield Conflict(nat, "pool", message, "name a range of free addresses")
                 break
