@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 import pytest
 
 from appliance.config.document import InvalidConfig
-from appliance.config.reader import read_config, read_stored_config
+from appliance.config.reader import read_config
 from tests.bench.control import large
 from tests.unit.work import steps
 
@@ -55,7 +55,7 @@ def growth(read, template):
 
 @pytest.mark.parametrize("name", SECTIONS)
 def test_four_times_the_config_is_four_times_the_work(name):
-    assert growth(read_stored_config, LINKS + SECTIONS[name]) < 4.5
+    assert growth(read_config, LINKS + SECTIONS[name]) < 4.5
 
 
 @pytest.mark.parametrize("name", MISTAKEN)
