@@ -1,6 +1,5 @@
 """Builds the nodes of a YAML text from the events of ruamel.yaml's parser."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -14,7 +13,7 @@ from ruamel.yaml.events import (
     SequenceStartEvent,
 )
 
-from appliance.config.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from appliance.config.nodes import MappingNode, Node, ScalarNode, SequenceNode, Tree
 from appliance.config.scanner import QuickScanner
 
 _MAX_DEPTH = 20
@@ -23,13 +22,6 @@ _MAX_REPEATED = 100_000
 
 class Excess(Exception):
     """The file would take without bound to read. The arguments are a position and a message."""
-
-
-@dataclass(frozen=True, slots=True)
-class Tree:
-    root: Node | None
-    anchored: list[Node]  # the nodes that have an anchor
-    aliases: list[int]  # where they are written
 
 
 def compose(text: str) -> Tree:

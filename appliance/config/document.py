@@ -12,8 +12,8 @@ from typing import TypeVar
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from appliance.config.composer import Excess, Tree, compose
-from appliance.config.nodes import MappingNode, Node, ScalarNode, SequenceNode, is_blank, is_empty
+from appliance.config.composer import Excess, compose
+from appliance.config.nodes import MappingNode, Node, ScalarNode, SequenceNode, Tree, is_blank, is_empty
 from appliance.errors import Refused, suggestion
 from appliance.text import plain
 
@@ -102,7 +102,7 @@ class Document:
         self.text = text
         self.file = file
         self.mistakes: list[Mistake] = []
-        self.origins: list[tuple[object, Fields]] = []  # parts of the config, and where each was read
+        self.origins: list[tuple[object, dict[str, Node]]] = []  # parts of the config, and their settings
         self._strays: dict[int, re.Match[str] | None] = {}  # by line, since one line can be the whole file
         self.tree = self._compose()
 
@@ -122,6 +122,20 @@ class Document:
         else:
             return tree
         raise InvalidConfig(self.mistakes)
+
+    def dismantle(self) -> None:
+        """Frees the nodes one by one. To drop millions at once would hold up all other threads meanwhile."""
+        while self.origins:
+            self.origins.pop()
+        nodes = [self.tree.root]
+        while nodes:
+            node = nodes.pop()
+            if isinstance(node, SequenceNode):
+                nodes += node.value
+                node.value.clear()
+            elif isinstance(node, MappingNode):
+                nodes += (value for _, value in node.value if not isinstance(value, ScalarNode))
+                node.value.clear()
 
     def _note_syntax(self, error: MarkedYAMLError) -> None:
         # Of a text after | or > that is wrongly indented, the parser gives only the context.
@@ -257,7 +271,7 @@ class Fields:
 
     def gave(self, item: T) -> T:
         """Notes that this part of the config was read here, so that a conflict in it can be pointed at."""
-        self._document.origins.append((item, self))
+        self._document.origins.append((item, self.nodes))
         return item
 
     def lacks(self, key: str) -> bool:

@@ -30,6 +30,13 @@ class MappingNode(Node):
     flow_style: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Tree:
+    root: Node | None
+    anchored: list[Node]  # the nodes that have an anchor
+    aliases: list[int]  # where they are written
+
+
 def is_blank(node: Node) -> bool:
     return isinstance(node, ScalarNode) and not node.value and not node.style
 

@@ -1,5 +1,9 @@
 """Turns the file's text into a Config, or reports all its mistakes at once."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from appliance.addresses import IPAddress, IPNetwork, is_never_routed
 from appliance.config import values
 from appliance.config.conflicts import find_conflicts
@@ -67,19 +71,34 @@ _ROUTE_EXAMPLE = "- {to: default, via: 192.0.2.254}"
 
 def read_config(text: str, file: str) -> Config:
     """For a config that somebody proposes."""
-    document = Document(text, file)
-    config = _read(document)
-    if conflicts := find_conflicts(config):
-        origins = dict(document.origins)
-        for each in conflicts:
-            origins[each.item].note(each.key, each.message, each.hint)
-        raise InvalidConfig(document.mistakes)
-    return config
+    with _opened(text, file) as document:
+        config = _read(document)
+        if conflicts := find_conflicts(config):
+            origins = dict(document.origins)
+            for each in conflicts:
+                document.note(origins[each.item][each.key], each.message, each.hint)
+            raise InvalidConfig(document.mistakes)
+        return config
 
 
 def read_stored_config(text: str, file: str) -> Config:
     """For a config that an earlier release may have accepted. It must still open, whatever conflicts it has."""
-    return _read(Document(text, file))
+    with _opened(text, file) as document:
+        return _read(document)
+
+
+@contextmanager
+def _opened(text: str, file: str) -> Iterator[Document]:
+    """The nodes form no cycles. The collector would search millions of them in vain, while all threads wait."""
+    gc.disable()
+    try:
+        document = Document(text, file)
+        try:
+            yield document
+        finally:
+            document.dismantle()
+    finally:
+        gc.enable()
 
 
 def _read(document: Document) -> Config:

@@ -282,9 +282,11 @@ def parse_prefix(text: str) -> IPNetwork:
 
 
 def _prefix(text: str, what: str, hint: str) -> IPNetwork:
+    # A network of one host keeps the very string that it is given. That of a node would pin the memory around it.
+    whole = text if "/" in text else f"{text}/{128 if ':' in text else 32}"
     try:
         if "%" not in text:
-            return IPv6Network(text) if ":" in text else IPv4Network(text)
+            return IPv6Network(whole) if ":" in text else IPv4Network(whole)
     except ValueError:
         pass
     written = _ip_interface(text, what, hint)
