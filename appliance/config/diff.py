@@ -6,10 +6,13 @@ stretches between them are compared in the same way.
 
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, count
 from operator import ne
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _CONTEXT = 3
 # Each round can cost a pass over both texts. What still differs after the last is shown as removed and added whole.
@@ -39,12 +42,18 @@ def unified_diff(old: str, new: str, name: str) -> str:
     return "\n".join(["--- running", f"+++ {name}", *lines, ""]) if lines else ""
 
 
-def _changes(before: list[str], after: list[str], within: _Stretch, rounds: int) -> Iterator[_Stretch]:
-    old, new = before[within.old_start : within.old_end], after[within.new_start : within.new_end]
+def trimmed(
+    old: Sequence[T], new: Sequence[T], differ: Callable[[T, T], bool] = ne
+) -> tuple[int, Sequence[T], Sequence[T]]:
+    """How many items the two start with alike, and what is left of each without those and their common end."""
     shorter = min(len(old), len(new))
-    head = next(compress(count(), map(ne, old, new)), shorter)
-    tail = min(shorter - head, next(compress(count(), map(ne, reversed(old), reversed(new))), shorter))
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    head = next(compress(count(), map(differ, old, new)), shorter)
+    tail = min(shorter - head, next(compress(count(), map(differ, reversed(old), reversed(new))), shorter))
+    return head, old[head : len(old) - tail], new[head : len(new) - tail]
+
+
+def _changes(before: list[str], after: list[str], within: _Stretch, rounds: int) -> Iterator[_Stretch]:
+    head, old, new = trimmed(before[within.old_start : within.old_end], after[within.new_start : within.new_end])
     old_start, new_start = within.old_start + head, within.new_start + head
     pairs = _in_order(_unique_pairs(old, new) or _repeated_pairs(old, new)) if old and new and rounds else []
     if not pairs:
@@ -59,14 +68,14 @@ def _changes(before: list[str], after: list[str], within: _Stretch, rounds: int)
         old_at, new_at = old_place + 1, new_place + 1
 
 
-def _unique_pairs(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+def _unique_pairs(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
     """The places of the lines that both have exactly once."""
     in_old, in_new = Counter(old), Counter(new)
     places = {line: place for place, line in enumerate(new) if in_new[line] == 1}
     return [(place, places[line]) for place, line in enumerate(old) if line in places and in_old[line] == 1]
 
 
-def _repeated_pairs(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+def _repeated_pairs(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
     """A line's first place in one goes with its first in the other, its second with its second, and so on."""
     places: defaultdict[str, deque[int]] = defaultdict(deque)
     shared = set(old)

@@ -1,12 +1,14 @@
 """Finds the `peers` rule that governs a setting: a GUID first, then the one with the fewest addresses."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
 from ipaddress import ip_network
+from operator import is_not
 from typing import Literal
 
-from appliance.addresses import IPAddress, IPNetwork, prefixes_of
-from appliance.config.model import Guid, Mode, Rule
+from appliance.addresses import AddressRange, IPAddress, IPNetwork, prefixes_of
+from appliance.config.diff import trimmed
+from appliance.config.model import Guid, Match, Mode, Rule
 
 type Setting = Literal["mode", "mtu", "mss"]
 
@@ -15,23 +17,86 @@ _CAUTION = {Mode.DATAGRAM: 2, Mode.AUTO: 1, Mode.CONNECTED: 0, None: 0}
 
 
 class Rules:
-    def __init__(self, rules: Iterable[Rule]) -> None:
+    """Never changed once made, so that two can share their tables."""
+
+    def __init__(self, rules: Iterable[Rule], earlier: "Rules | None" = None) -> None:
+        """After set-mtu or set-mode, the tables of `earlier` are copied, which is far quicker than to build them."""
+        self._rules = tuple(rules)
         self._by_guid: dict[int, Rule] = {}
-        self._by_prefix: dict[tuple[int, int, int], list[tuple[int, Rule]]] = {}
+        # Ranges lie here in pieces, so several rules can share a prefix. They are in the config's order.
+        self._by_prefix: dict[tuple[int, int, int], tuple[Rule, ...]] = {}
+        self._lengths: list[int] = []  # of the prefixes, the longest first
         # The prefixes whose rule has a bearing on routes.
         self.route_prefixes: set[IPNetwork] = set()
-        for rule in rules:
-            match = rule.match
-            if isinstance(match, Guid):
-                self._by_guid[match.value] = rule
-                continue
-            for prefix in prefixes_of(match):
+        self._in_order: list[IPNetwork] = []
+        if earlier is None:
+            self._build()
+            return
+        match trimmed(earlier._rules, self._rules, is_not)[1:]:
+            case (), ():
+                vars(self).update(vars(earlier))
+            case (old,), ():
+                self._derive(earlier, old.match, old, None)
+            case (old,), (new,) if old.match == new.match:
+                self._derive(earlier, old.match, old, new)
+            case (), (new,) if new is self._rules[-1]:
+                self._derive(earlier, new.match, None, new)
+            case _:
+                self._build()
+
+    def _build(self) -> None:
+        for rule in self._rules:
+            if isinstance(rule.match, Guid):
+                self._by_guid[rule.match.value] = rule
+            for prefix in _prefixes(rule.match):
                 key = _key(prefix.network_address, prefix.prefixlen)
-                self._by_prefix.setdefault(key, []).append((match.num_addresses, rule))
+                self._by_prefix[key] = (*self._by_prefix.get(key, ()), rule)
                 if rule.mtu or rule.mss:
                     self.route_prefixes.add(prefix)
         self._lengths = sorted({length for _, length, _ in self._by_prefix}, reverse=True)
         self._in_order = sorted(self.route_prefixes, key=_position)
+
+    def _derive(self, earlier: "Rules", match: Match, old: Rule | None, new: Rule | None) -> None:
+        """The new rule takes the place of the old one, or else comes last."""
+        self._by_guid, self._by_prefix = earlier._by_guid.copy(), earlier._by_prefix.copy()
+        self.route_prefixes, self._in_order = earlier.route_prefixes.copy(), earlier._in_order.copy()
+        self._lengths = sorted({*earlier._lengths, *(each.prefixlen for each in _prefixes(match))}, reverse=True)
+        if isinstance(match, Guid) and new:
+            self._by_guid[match.value] = new
+        elif isinstance(match, Guid):
+            del self._by_guid[match.value]
+        for prefix in _prefixes(match):
+            key = _key(prefix.network_address, prefix.prefixlen)
+            sharing = self._by_prefix.pop(key, ())
+            found = tuple(filter(None, (new if each is old else each for each in sharing) if old else (*sharing, new)))
+            if found:
+                self._by_prefix[key] = found
+            self._note_bearing(prefix, any(each.mtu or each.mss for each in found))
+
+    def _note_bearing(self, prefix: IPNetwork, has_bearing: bool) -> None:
+        if has_bearing and prefix not in self.route_prefixes:
+            self.route_prefixes.add(prefix)
+            insort(self._in_order, prefix, key=_position)
+        elif not has_bearing and prefix in self.route_prefixes:
+            self.route_prefixes.remove(prefix)
+            del self._in_order[bisect_left(self._in_order, _position(prefix), key=_position)]
+
+    def changed_since(self, old: "Rules") -> set[IPNetwork]:
+        """The prefixes whose rules differ. Outside them, all addresses get what they got, unless by a GUID's rule."""
+        # Most rules are the very same objects, and to pass over those first is much quicker.
+        _, gone, come = trimmed(old._rules, self._rules, is_not)
+        _, gone, come = trimmed(gone, come)
+        suspects = (prefix for rule in (*gone, *come) for prefix in _prefixes(rule.match))
+        return {prefix for prefix in suspects if self._at(prefix) != old._at(prefix)}
+
+    def exactly(self, match: Match) -> Rule | None:
+        """The rule that has this very match."""
+        if isinstance(match, Guid):
+            return self._by_guid.get(match.value)
+        return next((rule for rule in self._at(prefixes_of(match)[0]) if rule.match == match), None)
+
+    def _at(self, prefix: IPNetwork) -> tuple[Rule, ...]:
+        return self._by_prefix.get(_key(prefix.network_address, prefix.prefixlen), ())
 
     def route_prefixes_within(self, prefix: IPNetwork) -> list[IPNetwork]:
         """Those whose route may come from the route to `prefix`."""
@@ -56,10 +121,16 @@ class Rules:
         """With the rule comes its number of addresses. A range lies here in pieces, so the longest prefix may lose."""
         best = None
         for length in self._lengths:
-            for size, rule in self._by_prefix.get(_key(address, length), ()) if length <= at_most else ():
+            for rule in self._by_prefix.get(_key(address, length), ()) if length <= at_most else ():
+                match = rule.match
+                size = match.num_addresses if isinstance(match, AddressRange) else 1 << address.max_prefixlen - length
                 if getattr(rule, setting) and (best is None or size < best[0]):
                     best = size, rule
         return best
+
+
+def _prefixes(match: Match) -> list[IPNetwork]:
+    return [] if isinstance(match, Guid) else prefixes_of(match)
 
 
 def _position(prefix: IPNetwork) -> tuple[int, int, int]:

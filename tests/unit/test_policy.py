@@ -4,11 +4,15 @@ from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from appliance.config import values
 from appliance.config.model import EthernetConfig, Guid, InfinibandConfig, Mode, Mss, PciPort, Rule
 from appliance.policy.decide import PeerFacts, Sending, decide
 from appliance.policy.routes import Route, RouteType, finished_route
 from appliance.policy.rules import Rules
+from tests.unit.work import steps
 
 V4, V6, GUID = ip_address("198.51.100.11"), ip_address("2001:db8:b::11"), 0x11
 PEER = PeerFacts(GUID, (V4, V6), offers_connected=True, group_mtu=4092, path_mtu=4092)
@@ -114,3 +118,53 @@ def test_a_route_touches_only_the_rules_within_it(changed):
     rules, outer = Rules(rule(each, mtu=1500) for each in matches), ip_network(changed)
     within = [each for each in map(ip_network, matches) if each.version == outer.version and each.subnet_of(outer)]
     assert rules.route_prefixes_within(outer) == within
+
+
+# The ranges are of one size and have prefixes in common, so their order decides between them.
+MATCHES = [
+    *map(values.parse_match, ["10.0.0.0/28", "10.0.0.4/30", "10.0.0.3-7", "10.0.0.4-8", "10.0.0.5", "::/0"]),
+    Guid(GUID),
+]
+RULES = st.builds(Rule, st.sampled_from(MATCHES), st.sampled_from([None, Mode.DATAGRAM]), st.sampled_from([None, 1, 2]))
+HOSTS = [*ip_network("10.0.0.0/27"), V6]
+
+
+def answers(rules):
+    return {host: [rules.for_host(setting, [host]) for setting in ("mode", "mtu")] for host in HOSTS}
+
+
+def all_about(rules):
+    others = rules.for_host("mtu", [], GUID), [*map(rules.exactly, MATCHES)]
+    return answers(rules), rules.route_prefixes, rules.route_prefixes_within(ip_network("0.0.0.0/0")), others
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(RULES, st.sampled_from(["set", "set", "remove", "first", "reverse"])), max_size=12))
+def test_rules_made_from_earlier_ones_are_as_if_new_and_know_what_changed(changes):
+    listed, rules = {}, Rules(())
+    for new, how in changes:
+        before, earlier = listed, rules
+        others = {match: each for match, each in listed.items() if match != new.match}
+        listed = {
+            "set": listed | {new.match: new},
+            "remove": others,
+            "first": {new.match: new} | others,
+            "reverse": dict(reversed(listed.items())),
+        }[how]
+        rules = Rules(listed.values(), earlier)
+        assert all_about(rules) == all_about(Rules(listed.values()))
+        assert all_about(earlier) == all_about(Rules(before.values()))
+        assert [*map(rules.exactly, MATCHES)] == [*map(listed.get, MATCHES)]
+        changed, was, now = rules.changed_since(earlier), answers(earlier), answers(rules)
+        assert all(any(host in prefix for prefix in changed) for host in HOSTS if was[host] != now[host])
+
+
+def test_one_changed_rule_costs_the_same_among_many():
+    def work(size):
+        many = [rule(ip_address(number), mtu=1500) for number in range(size)]
+        earlier, changed = Rules(many), [*many[:50], rule("0.0.0.50", mtu=9000), *many[51:]]
+        assert Rules(changed, earlier).changed_since(earlier) == {ip_network("0.0.0.50")}
+        assert Rules(map(replace, many), earlier).changed_since(earlier) == set()
+        return steps(lambda: Rules(changed, earlier).changed_since(earlier))
+
+    assert work(100) == work(1000)
