@@ -273,7 +273,7 @@ class Reconciler:
         if config == published and attached == gateway.tables.links:
             return
         gateway.dataplane.post("SetOptions", mss=config.mss)
-        gateway.peers.rules = Rules(config.rules)
+        gateway.peers.rules = Rules(config.rules, gateway.peers.rules)
         gateway.tables.configure(gateway.peers.rules, attached)
         gateway.multicast.standing_by = gateway.standing_by
         gateway.multicast.configure(config, self._state.pop("listeners", []))
