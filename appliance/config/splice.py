@@ -4,10 +4,23 @@ Loading and dumping would reindent the file and rewrite the values that YAML mis
 """
 
 import re
+from dataclasses import dataclass
 
 from appliance.config.nodes import MappingNode, Node, SequenceNode, is_blank
 
 _NEXT_COMMA = re.compile(r"(?:\s|#.*\n)*,")
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Puts its text in the place of what lies from `start` up to `end`."""
+
+    start: int
+    end: int
+    text: str = ""
+
+    def made_to(self, whole: str) -> str:
+        return f"{whole[: self.start]}{self.text}{whole[self.end :]}"
 
 
 def find(mapping: Node, key: str) -> tuple[Node, Node] | None:
