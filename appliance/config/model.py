@@ -1,10 +1,11 @@
 """The config as a value. Whatever is here has been validated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from ipaddress import ip_interface
 
 from appliance.addresses import AddressRange, IPAddress, IPInterface, IPNetwork, format_guid, looks_like_gid
+from appliance.config.outline import Outline
 
 FORMAT_VERSION = 1
 
@@ -429,6 +430,7 @@ class Config:
     frr: FrrConfig | None = None
     redundancy: tuple[RedundancyGroup, ...] = ()
     lldp: bool = False
+    outline: Outline | None = field(default=None, compare=False, repr=False)  # of the text that it was read from
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:
