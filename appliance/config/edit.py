@@ -1,14 +1,19 @@
-"""The changes that set-mtu, set-mode and takeover make to the file."""
+"""The changes that set-mtu, set-mode and takeover make to the file.
 
+Each returns the new text, and the config that it stands for. That shares all unchanged parts with the old one.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
-from appliance.config import splice
-from appliance.config.document import Document, InvalidConfig
+from appliance.addresses import AddressRange
+from appliance.config import mtu_and_mode, rewrite
 from appliance.config.model import (
     DEFAULT_ETHERNET_MTU,
     Config,
     EthernetConfig,
+    Guid,
     InfinibandConfig,
     LinkConfig,
     Match,
@@ -16,9 +21,9 @@ from appliance.config.model import (
     Rule,
     format_match,
 )
-from appliance.config.nodes import MappingNode
+from appliance.config.mtu_and_mode import Fault
+from appliance.config.outline import Outline
 from appliance.config.reader import read_stored_config
-from appliance.config.redundancy import group_nodes
 from appliance.errors import Refused, listed
 
 Key = Literal["mtu", "mode"]
@@ -34,14 +39,12 @@ def link_named(config: Config, name: str) -> LinkConfig:
     raise Refused(f"there is no link called {name}", f"name {known}an IP address, a prefix or a GUID")
 
 
-def setting(config: Config, target: str | Match, key: Key) -> str:
-    """What the config says of exactly this target, as a command would set it."""
-    holders = [*(link for link in config.links if link.name == target), *(r for r in config.rules if r.match == target)]
-    return str((getattr(holders[0], key, None) if holders else None) or "auto")
+def setting(holder: LinkConfig | Rule | None, key: Key) -> str:
+    """What a link or a rule says, as a command would set it."""
+    return str(getattr(holder, key, None) or "auto")
 
 
 def set_mtu(text: str, config: Config, target: str | Match, mtu: int | None) -> tuple[str, Config]:
-    """Returns the new text, and the config that it stands for."""
     if not isinstance(target, str):
         return _set_rule(text, config, target, "mtu", mtu)
     link = link_named(config, target)
@@ -55,87 +58,88 @@ def set_mode(text: str, config: Config, target: str | Match, mode: Mode) -> tupl
         if isinstance(link, EthernetConfig):
             raise Refused(f"{target} is an Ethernet link, which has no modes", "name an InfiniBand link or a peer")
         return _set_link(text, config, link, "mode", mode, mode)
-    others = {rule.mode for rule in config.rules if rule.match != target}
-    others |= {link.mode for link in config.links if isinstance(link, InfinibandConfig)}
     # `auto` needs a rule only where the peer might otherwise inherit another mode.
-    needless = mode is Mode.AUTO and others <= {None, Mode.AUTO}
-    return _set_rule(text, config, target, "mode", None if needless else mode)
+    is_needless = mode is Mode.AUTO and not _has_other_mode(config, target)
+    return _set_rule(text, config, target, "mode", None if is_needless else mode)
 
 
 def end_standby(text: str, config: Config) -> tuple[str, Config]:
-    for number in (number for number, group in enumerate(config.redundancy) if group.is_standby):
-        section = splice.find(_root(text), "redundancy")
-        if not section or not isinstance(node := group_nodes(section[1])[number], MappingNode):
-            raise _unusual()
-        text = splice.set_key(text, node, "standby", "off")
-    groups = tuple(replace(group, is_standby=False) for group in config.redundancy)
-    return _verified(text, replace(config, redundancy=groups))
+    waiting = [index for index, group in enumerate(config.redundancy) if group.is_standby]
+    outline = rewrite.set_group_key(_outline(text, config), waiting, "standby", "off")
+    groups = tuple(replace(group, is_standby=False) if group.is_standby else group for group in config.redundancy)
+    return outline.text, replace(config, redundancy=groups, outline=outline)
 
 
-def _root(text: str) -> MappingNode:
-    root = Document(text, "").tree.root
-    assert isinstance(root, MappingNode), "the text has been read as a config"
-    return root
+def _has_other_mode(config: Config, target: Match) -> bool:
+    usual = {None, Mode.AUTO}
+    links = (link for link in config.links if isinstance(link, InfinibandConfig))
+    return any(link.mode not in usual for link in links) or any(
+        rule.match != target for rule in config.rules if rule.mode not in usual
+    )
+
+
+def _outline(text: str, config: Config) -> Outline:
+    """The config may have been read from a text that says the same in another way."""
+    if config.outline and config.outline.text == text:
+        return config.outline
+    outline = read_stored_config(text, "").outline
+    assert outline, "a config that was read has one"
+    return outline
 
 
 def _set_link(text: str, config: Config, link: LinkConfig, key: Key, value: Any, word: str) -> tuple[str, Config]:
     changed = replace(link, **{str(key): value})
     if changed == link:
         return text, config
-    section = splice.find(_root(text), "ethernet" if isinstance(link, EthernetConfig) else "infiniband")
-    entry = section and splice.find(section[1], link.name)
-    if not entry:
-        raise _unusual()
-    if isinstance(entry[1], MappingNode):
-        text = splice.set_key(text, entry[1], key, word)
-    else:
-        text = splice.set_value(text, entry, f"{{{key}: {word}}}")
-    return _verified(text, replace(config, links=tuple(changed if each is link else each for each in config.links)))
+    _refuse(_link_faults(config, changed))
+    section = "ethernet" if isinstance(link, EthernetConfig) else "infiniband"
+    outline = rewrite.set_link_key(_outline(text, config), section, link.name, key, str(word))
+    links = tuple(changed if each is link else each for each in config.links)
+    return outline.text, replace(config, links=links, outline=outline)
+
+
+def _link_faults(config: Config, link: LinkConfig) -> Iterator[Fault]:
+    yield from mtu_and_mode.link_faults(link)
+    for bridge in config.bridges:
+        if bridge.name == link.bridge:
+            yield from mtu_and_mode.address_faults(link, bridge.addresses, bridge.name)
+    for route in config.routes if mtu_and_mode.is_too_small_for_ipv6(link.mtu) else ():
+        if route.link == (link.bridge or link.name):
+            yield from mtu_and_mode.route_faults(route.to, route.mtu, [link])
 
 
 def _set_rule(text: str, config: Config, match: Match, key: Key, value: Any) -> tuple[str, Config]:
-    for link in config.twinned:
-        if format_match(match) in (str(address.ip) for address in link.addresses):
-            raise Refused(f"{format_match(match)} is the gateway's own address", f"name its link, {link.name}")
-    rules = list(config.rules)
-    index = next((index for index, rule in enumerate(rules) if rule.match == match), None)
-    old = Rule(match) if index is None else rules[index]
+    outline, rules, name = _outline(text, config), config.rules, format_match(match)
+    if not isinstance(match, Guid | AddressRange):
+        for own in outline.subnets.owners(match.network_address):
+            if name == str(own.own.ip):
+                raise Refused(f"{name} is the gateway's own address", f"name its link, {own.link}")
+    # To compare the types first saves most of the time that two matches of different types would take.
+    kind = type(match)
+    index = next((at for at, rule in enumerate(rules) if type(rule.match) is kind and rule.match == match), len(rules))
+    old = rules[index] if index < len(rules) else Rule(match)
     new = replace(old, **{str(key): value})
     if new == old:
         return text, config
-    root = _root(text)
-    if index is None:
-        rules.append(new)
-        text = splice.append_item(text, root, "peers", f'{{match: "{format_match(match)}", {key}: {value}}}')
-        return _verified(text, replace(config, rules=tuple(rules)))
-    peers = splice.find(root, "peers")
-    if not peers or (value is None and not splice.find(peers[1].value[index], key)):
-        raise _unusual()
-    rules[index] = new
-    if new == Rule(match):
-        del rules[index]
-        text = splice.remove_item(text, peers, index)
+    members = {link.name: [link] for link in config.links}
+    members |= {bridge.name: [members[each][0] for each in bridge.links] for bridge in config.bridges}
+    _refuse(mtu_and_mode.rule_faults(new, outline.subnets, members.__getitem__))
+
+    if len(outline.rules) != len(rules):  # They are merged in from elsewhere.
+        raise rewrite.unusual()
+    is_removed = new == Rule(match)
+    if index == len(rules):
+        outline = rewrite.add_rule(outline, name, key, str(value))
+    elif is_removed:
+        outline = rewrite.remove_rule(outline, index)
     elif value is None:
-        text = splice.remove_key(text, peers[1].value[index], key)
+        outline = rewrite.remove_rule_key(outline, index, key)
     else:
-        text = splice.set_key(text, peers[1].value[index], key, str(value))
-    return _verified(text, replace(config, rules=tuple(rules)))
+        outline = rewrite.set_rule_key(outline, index, key, str(value))
+    rules = rules[:index] + (() if is_removed else (new,)) + rules[index + 1 :]
+    return outline.text, replace(config, rules=rules, outline=outline)
 
 
-def _unusual() -> Refused:
-    return Refused(
-        "the config uses YAML that this command cannot change safely, such as an anchor",
-        'use "applianctl config edit" instead',
-    )
-
-
-def _verified(text: str, meant: Config) -> tuple[str, Config]:
-    """The reader judges the result, so a command is held to the same rules as the file."""
-    try:
-        config = read_stored_config(text, "")
-    except InvalidConfig as invalid:
-        first = invalid.mistakes[0]
-        raise (_unusual() if "YAML" in first.message else Refused(first.message, first.hint)) from None
-    if config != meant:
-        raise _unusual()
-    return text, config
+def _refuse(faults: Iterable[Fault]) -> None:
+    for _, message, hint in faults:
+        raise Refused(message, hint)

@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from appliance.config import edit, values
@@ -29,7 +30,19 @@ class Setting:
         return f"set-{self.key} {self.target} {self.value}"
 
     def holds_in(self, config: Config) -> bool:
-        return edit.setting(config, values.parse_target(self.target), self.key) == self.value
+        return bool(holding_in(config, [self]))
+
+
+def holding_in(config: Config, settings: Sequence[Setting]) -> tuple[Setting, ...]:
+    """Those of them that the config agrees with. It takes one pass over the rules, however many settings there are."""
+    targets = [values.parse_target(each.target) for each in settings]
+    matches = {target for target in targets if not isinstance(target, str)}
+    rules = {rule.match: rule for rule in (config.rules if matches else ()) if rule.match in matches}
+    return tuple(
+        each
+        for each, target in zip(settings, targets, strict=True)
+        if edit.setting(config.link(target) if isinstance(target, str) else rules.get(target), each.key) == each.value
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +67,8 @@ class History:
         return [entry for path in self._files() if (entry := _read_entry(path))]
 
     def revision(self, number: int) -> tuple[Entry, str]:
-        found = [(entry, path) for path in self._files() if (entry := _read_entry(path))]
+        readable = ((entry, path) for path in self._files() if (entry := _read_entry(path)))
+        found = list(islice(readable, number + 1 if 0 <= number < MAX_REVISIONS else None))
         if not 0 <= number < len(found):
             reach = f"goes back to revision {len(found) - 1}" if len(found) > 1 else "holds no earlier config"
             raise Refused(f"there is no revision {number}: the history {reach}", 'see "applianctl config history"')

@@ -36,6 +36,7 @@ from appliance.config.model import (
 from appliance.config.mtu_and_mode import route_faults, rule_faults
 from appliance.config.multicast import read_multicast
 from appliance.config.nodes import MappingNode, Node, ScalarNode
+from appliance.config.outline import outline_of
 from appliance.config.redundancy import read_redundancy
 from appliance.config.routing import read_bgp, read_frr
 from appliance.config.services import read_dhcp, read_dns, read_subnet_manager
@@ -163,6 +164,7 @@ class _Reader:
             frr=read_frr(document, self._links, top.nodes.get("frr")),
             redundancy=redundancy,
             lldp=bool(top.get("lldp", values.parse_switch)),
+            outline=outline_of(document.text, document.tree, self._links.subnets),
         )
 
     def _check_version(self, top: Fields) -> None:

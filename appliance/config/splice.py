@@ -1,4 +1,4 @@
-"""Changes YAML text in place, so that every other byte stays as the administrator wrote it.
+"""Works out how to change YAML text in place, so that every other byte stays as the administrator wrote it.
 
 Loading and dumping would reindent the file and rewrite the values that YAML misreads.
 """
@@ -28,23 +28,23 @@ def find(mapping: Node, key: str) -> tuple[Node, Node] | None:
     return next(((name, value) for name, value in entries if name.value == key), None)
 
 
-def set_key(text: str, mapping: MappingNode, key: str, value: str) -> str:
+def set_key(text: str, mapping: MappingNode, key: str, value: str) -> Change:
     if entry := find(mapping, key):
         return set_value(text, entry, value)
     if mapping.flow_style:
-        return _append_flow(text, mapping, f"{key}: {value}")
+        return _append_flow(mapping, f"{key}: {value}")
     return _insert_line(text, _end(mapping), f"{_indent(text, mapping.value[0][0].start)}{key}: {value}")
 
 
-def set_value(text: str, entry: tuple[Node, Node], value: str) -> str:
+def set_value(text: str, entry: tuple[Node, Node], value: str) -> Change:
     key, node = entry
     if is_blank(node):
         colon = text.index(":", _end(key)) + 1
-        return f"{text[:colon]} {value}{text[colon:]}"
-    return text[: node.start] + value + text[_end(node) :]
+        return Change(colon, colon, f" {value}")
+    return Change(node.start, _end(node), value)
 
 
-def remove_key(text: str, mapping: MappingNode, key: str) -> str:
+def remove_key(text: str, mapping: MappingNode, key: str) -> Change:
     """The mapping must have other keys."""
     index = [name.value for name, _ in mapping.value].index(key)
     spans = [(entry[0].start, _entry_end(entry)) for entry in mapping.value]
@@ -54,13 +54,13 @@ def remove_key(text: str, mapping: MappingNode, key: str) -> str:
     return _remove_lines(text, start, end)
 
 
-def append_item(text: str, mapping: MappingNode, key: str, item: str) -> str:
+def append_item(text: str, mapping: MappingNode, key: str, item: str) -> Change:
     """Adds an item to the list under `key`, which need not exist."""
     entry = find(mapping, key)
     if entry and isinstance(entry[1], SequenceNode):
         items = entry[1]
         if items.flow_style:
-            return _append_flow(text, items, item)
+            return _append_flow(items, item)
         return _insert_line(text, _end(items), f"{_indent(text, items.starts[-1])}- {item}")
     if mapping.flow_style or (entry and not is_blank(entry[1])):
         return set_key(text, mapping, key, f"[{item}]")
@@ -70,15 +70,16 @@ def append_item(text: str, mapping: MappingNode, key: str, item: str) -> str:
     return _insert_line(text, _end(mapping), f"{indent}{key}:\n{indent}  - {item}")
 
 
-def remove_item(text: str, entry: tuple[Node, Node], index: int) -> str:
+def remove_item(text: str, entry: tuple[Node, Node], index: int) -> Change:
     key, items = entry
-    item = items.value[index]
-    if isinstance(items, SequenceNode) and items.flow_style:
+    assert isinstance(items, SequenceNode), "it has an item"
+    if items.flow_style:
         return _remove_inline(text, [(node.start, _end(node)) for node in items.value], index)
-    text = _remove_lines(text, text.rindex("-", 0, item.start), _end(item))
+    item = _remove_lines(text, items.starts[index], _end(items.value[index]))
     if len(items.value) == 1 and text[_end(key) : _line_end(text, _end(key))].strip() == ":":
-        return _remove_lines(text, key.start, _end(key))
-    return text
+        heading = _remove_lines(text, key.start, _end(key))
+        return Change(heading.start, item.end, text[heading.end : item.start])
+    return item
 
 
 def _end(node: Node) -> int:
@@ -109,25 +110,25 @@ def _indent(text: str, position: int) -> str:
     return " " * len(text[_line_start(text, position) : position].lstrip("\ufeff"))
 
 
-def _insert_line(text: str, after: int, line: str) -> str:
+def _insert_line(text: str, after: int, line: str) -> Change:
     end = _line_end(text, after)
-    return f"{text[:end]}\n{line}\n{text[end + 1 :]}"
+    return Change(end, end, f"\n{line}" if end < len(text) else f"\n{line}\n")
 
 
-def _remove_lines(text: str, start: int, end: int) -> str:
-    return text[: _line_start(text, start)] + text[_line_end(text, end) + 1 :]
+def _remove_lines(text: str, start: int, end: int) -> Change:
+    return Change(_line_start(text, start), min(_line_end(text, end) + 1, len(text)))
 
 
-def _append_flow(text: str, collection: Node, addition: str) -> str:
+def _append_flow(collection: Node, addition: str) -> Change:
     if not collection.value:
         at = _end(collection) - 1
-        return text[:at] + addition + text[at:]
+        return Change(at, at, addition)
     last = collection.value[-1]
     at = _entry_end(last) if isinstance(collection, MappingNode) else _end(last)
-    return f"{text[:at]}, {addition}{text[at:]}"
+    return Change(at, at, f", {addition}")
 
 
-def _remove_inline(text: str, spans: list[tuple[int, int]], index: int) -> str:
+def _remove_inline(text: str, spans: list[tuple[int, int]], index: int) -> Change:
     """Removes one span, and what separates it from the next or else the previous one."""
     start, end = spans[index]
     if index + 1 < len(spans):
@@ -135,5 +136,5 @@ def _remove_inline(text: str, spans: list[tuple[int, int]], index: int) -> str:
     elif index:
         start = spans[index - 1][1]
     elif comma := _NEXT_COMMA.match(text, end):  # A trailing one is legal only behind an item.
-        text = text[: comma.end() - 1] + text[comma.end() :]
-    return text[:start] + text[end:]
+        return Change(start, comma.end(), text[end : comma.end() - 1])
+    return Change(start, end)

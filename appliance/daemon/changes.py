@@ -40,7 +40,7 @@ async def set_mtu(service: Service, order: Order, target: str, mtu: str) -> Json
             _check_no_ipv6(gateway, peers, size)
         text, config = await asyncio.to_thread(lambda: edit.set_mtu(*transaction.base(service), aim, size))
         account = _Account(gateway, aim, peers)
-        outcome = await _change(service, order, text, config, aim, "mtu")
+        outcome = await _change(service, order, text, config, aim, "mtu", size)
         if outcome["changed"] and not order.dry_run:
             log.info("MTU set", target=_name(aim), mtu=size or "auto", user=order.user)
         figures = account.foresee(config) if order.dry_run else account.close()
@@ -56,7 +56,8 @@ async def set_mode(service: Service, order: Order, target: str, mode: str) -> Js
         text, config = await asyncio.to_thread(lambda: edit.set_mode(*transaction.base(service), aim, wanted))
         peers = reports.matching_peers(gateway, aim)
         account = _Account(gateway, aim, peers)
-        outcome = await _change(service, order, text, config, aim, "mode") | {"setting": "mode", "requested": wanted}
+        outcome = await _change(service, order, text, config, aim, "mode", wanted)
+        outcome |= {"setting": "mode", "requested": wanted}
         if order.dry_run:
             return outcome | account.foresee(config)
         if outcome["changed"]:
@@ -81,11 +82,12 @@ def _check_no_ipv6(gateway: Gateway, peers: Iterable[Peer], mtu: int) -> None:
 
 
 async def _change(
-    service: Service, order: Order, text: str, config: Config, target: str | Match, key: edit.Key
+    service: Service, order: Order, text: str, config: Config, target: str | Match, key: edit.Key, wanted: object
 ) -> Json:
     if config == service.config:
         return transaction.outcome(service, order, changed=False)
-    value = edit.setting(config, target, key)
+    # On an Ethernet link, `auto` stands for a number.
+    value = edit.setting(config.link(target), key) if isinstance(target, str) else str(wanted or "auto")
     action = f"set-{key} {_name(target)} {value}"
     others = [each for each in service.history.settings if (each.target, each.key) != (_name(target), key)]
     entry = Entry(action, order.user, settings=(*others, Setting(_name(target), key, value)))
@@ -143,7 +145,7 @@ class _Account:
         running, rules = gateway.config, gateway.peers.rules
         # Nothing is awaited here, so nothing else sees the config.
         try:
-            _suppose(gateway, config, Rules(config.rules))
+            _suppose(gateway, config, Rules(config.rules, rules))
             after = {peer: reports.peer(gateway, peer, self._target) for peer in self._peers}
             for peer, figures in after.items():
                 if (decision := gateway.peers.decide(peer)) and decision.sending is not Sending.ON_DEMAND:
@@ -177,7 +179,7 @@ class _Account:
             peer = max(known, key=lambda each: len(each["addresses"]))
             figures = {name: peer[name] for name in (*_FIGURES, "reason")}
         else:
-            rule = next((each for each in gateway.config.rules if each.match == target), None)
+            rule = gateway.peers.rules.exactly(target)
             mtu, reason = rule.mtu if rule else None, None
             if not isinstance(target, Guid):
                 mtu, reason = max(map(self._toward, prefixes_of(target)), key=lambda limit: limit[0] or 0)

@@ -1,0 +1,140 @@
+"""A command reads only an excerpt of the config, and yet comes to what a read of all of it would."""
+
+from dataclasses import fields
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from appliance.config import document, edit, outline, rewrite, values
+from appliance.config.document import InvalidConfig
+from appliance.config.history import Setting, holding_in
+from appliance.config.model import Mode
+from appliance.config.reader import read_config, read_stored_config
+from appliance.errors import Refused
+from tests.bench.control import large
+from tests.unit.any_config import HOSTS, some_config
+from tests.unit.work import steps
+
+TARGETS = ["eth0", "eth1", "ib0", "ib1", "ib2", "192.0.2.1", *HOSTS, *HOSTS]
+VALUES = [None, None, None, 1000, 1400, 1500, 4096, 9300, *Mode]
+
+
+def command(text, config, target, value):
+    if target == "takeover":
+        return edit.end_standby(text, config) if config.redundancy else (text, config)
+    change = edit.set_mode if isinstance(value, Mode) else edit.set_mtu
+    return change(text, config, values.parse_target(target), value)
+
+
+def attempt(shortest_gap, *arguments):
+    with patch.object(outline, "_SHORTEST_GAP", shortest_gap):
+        try:
+            return command(*arguments)
+        except Refused as refusal:
+            return refusal.message, refusal.hint
+
+
+@settings(max_examples=150)
+@given(
+    st.randoms(use_true_random=True),
+    st.lists(st.tuples(st.sampled_from([*TARGETS, "takeover"]), st.sampled_from(VALUES)), min_size=4, max_size=8),
+)
+def test_the_quick_result_is_that_of_a_full_read(random, commands):
+    text = some_config(random)
+    config = read_stored_config(text, "")
+    for each in commands:
+        result = attempt(1, text, config, *each)
+        assert result == attempt(len(text), text, config, *each), "nothing is left out of that"
+        if isinstance(result[1], str):
+            if "MTU" in result[0] or "is on the Ethernet" in result[0]:
+                assert_the_reader_agrees(result, text, config, *each)
+            continue
+        text, config = result
+        read = read_stored_config(text, "")
+        assert config == read
+        for name in ("text", "rules", "anchors", "aliases"):
+            assert getattr(config.outline, name) == getattr(read.outline, name)
+
+
+def assert_the_reader_agrees(refusal, *arguments):
+    with patch.object(edit, "_refuse"):
+        text, config = attempt(1, *arguments)
+    if not isinstance(config, str):
+        with pytest.raises(InvalidConfig) as raised:
+            read_stored_config(text, "")
+        assert refusal in [(each.message, each.hint) for each in raised.value.mistakes]
+
+
+SECTIONS = [large.routes, large.peers, large.leases, large.firewall_rules]
+PAIR = "redundancy: {id: 1, addresses: 192.0.2.9, standby: on}\n"
+COMMANDS = [
+    ("eth0", 9000),
+    ("ib0", Mode.DATAGRAM),
+    ("10.0.0.77", 9000),
+    ("10.0.0.77", None),
+    ("10.9.9.9", Mode.CONNECTED),
+    ("takeover", None),
+]
+
+
+@pytest.mark.parametrize("style", large.STYLES)
+@pytest.mark.parametrize("section", SECTIONS)
+def test_a_command_parses_little_of_a_large_config_and_shares_the_rest(section, style, monkeypatch):
+    text = large.LINKS + section(style, 1000, *([3] if section is large.firewall_rules else [])) + PAIR
+    config, parsed, compose = read_config(text, ""), [], document.compose
+    monkeypatch.setattr(document, "compose", lambda part: (parsed.append(len(part)), compose(part))[1])
+    for each in COMMANDS:
+        old = config
+        text, config = command(text, config, *each)
+        changed = [part.name for part in fields(old) if getattr(old, part.name) is not getattr(config, part.name)]
+        assert changed in [[name, "outline"] for name in ("links", "rules", "redundancy")]
+        assert len({*map(id, getattr(old, changed[0]))} ^ {*map(id, getattr(config, changed[0]))}) <= 2
+    assert len(parsed) == 2 * len(COMMANDS)
+    assert max(parsed) < 1000
+    assert config == read_config(text, "")
+
+
+def test_one_ipv6_route_among_many_keeps_the_mtu_up():
+    routes = [f"- {{to: 10.0.{number}.0/24, link: ib0}}\n" for number in range(200)]
+    routes[100] = "- {to: 2001:db8::/32, link: ib0}\n"
+    text = "version: 1\ninfiniband: {ib0: {}}\nroutes:\n" + "".join(routes)
+    with pytest.raises(Refused, match="which the route to 2001:db8::/32 uses"):
+        edit.set_mtu(text, read_config(text, ""), "ib0", 1000)
+
+
+@pytest.mark.parametrize(("user", "is_safe"), [("<<: *first", False), ("<<: *first, mtu: 1400", True)])
+def test_an_alias_in_the_middle_of_a_long_list_is_not_overlooked(user, is_safe):
+    text = large.LINKS + large.peers("rows", 400).replace("- {", "- &first {", 1)
+    text = text.replace("{match: 10.0.0.200, mtu: 1400}", f"{{match: 10.0.0.200, {user}}}")
+    result = attempt(2000, text, read_config(text, ""), "10.0.0.0", 9000)
+    assert (result[0] == text.replace("1400", "9000", 1)) if is_safe else "cannot change safely" in result[0]
+
+
+def test_rules_that_are_merged_in_are_not_replaced_by_a_new_one():
+    text = "version: 1\n<<: {peers: [{match: 10.0.0.1, mtu: 1400}]}\n"
+    assert "cannot change safely" in attempt(1, text, read_config(text, ""), "10.0.0.2", 9000)[0]
+
+
+def test_the_text_may_say_in_another_way_what_the_config_was_read_from():
+    text = large.LINKS + large.peers("rows", 3)
+    remarked = "# a remark\n" + text
+    assert command(remarked, read_config(text, ""), "10.0.0.2", 9000)[0] == remarked[:-6] + "9000}\n"
+
+
+def test_a_command_cannot_make_the_file_too_large_to_be_read(monkeypatch):
+    text = large.LINKS + large.peers("rows", 3)
+    monkeypatch.setattr(rewrite, "MAX_FILE_SIZE", len(text))
+    config = read_config(text, "")
+    assert command(text, config, "10.0.0.1", 9000)[1].rules[1].mtu == 9000
+    with pytest.raises(Refused, match="larger than 16 MB"):
+        command(text, config, "10.0.0.1", 10000)
+
+
+def test_many_settings_take_one_pass_over_the_rules():
+    config = read_config(large.LINKS + large.peers("rows", 3000), "")
+    held = Setting("eth0", "mtu", "1500"), Setting("10.0.11.183", "mtu", "1400"), Setting("10.9.9.9", "mode", "auto")
+    others = [Setting("eth9", "mtu", "1500"), *(Setting(f"10.0.11.{number}", "mtu", "9000") for number in range(20))]
+    assert holding_in(config, [*held, *others]) == held
+    assert steps(holding_in, config, others) < 1.5 * steps(holding_in, config, others[-1:])
