@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from appliance.config.advice import advice
 from appliance.config.diff import unified_diff
-from appliance.config.history import Entry
+from appliance.config.history import Entry, holding_in
 from appliance.config.model import Config
 from appliance.config.reader import read_config, read_stored_config
 from appliance.config.store import read_text, set_aside
@@ -139,7 +139,7 @@ async def _replace(
             known = text, service.text, replaces or text
             if copy := await asyncio.to_thread(set_aside, service.config_file, known, order.dry_run):
                 warnings.append(f"edits to {service.config_file} that never ran are set aside as {copy.name}")
-            entry = replace(entry, settings=tuple(each for each in entry.settings if each.holds_in(config)))
+            entry = replace(entry, settings=holding_in(config, entry.settings))
             outcome = await transaction.carry_out(service, order, text, config, entry, thorough=True)
             if not order.dry_run:
                 log.info("config applied", change=entry.action, user=order.user)
@@ -161,8 +161,6 @@ async def _replace(
 
 
 def _settings_undone(service: Service, config: Config) -> list[str]:
-    return [
-        f'this config undoes "{setting}", which was run on the gateway'
-        for setting in service.history.settings
-        if setting.holds_in(service.config) and not setting.holds_in(config)
-    ]
+    running = holding_in(service.config, service.history.settings)
+    kept = set(holding_in(config, running))
+    return [f'this config undoes "{each}", which was run on the gateway' for each in running if each not in kept]

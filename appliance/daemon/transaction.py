@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from appliance.config import values
 from appliance.config.diff import unified_diff
@@ -44,8 +44,8 @@ def base(service: Service) -> tuple[str, Config]:
     if not path.exists() or (text := read_text(path)) == service.text:
         return service.text, service.config
     try:
-        if read_stored_config(text, str(path)) == service.config:
-            return text, service.config
+        if (saved := read_stored_config(text, str(path))) == service.config:
+            return text, replace(service.config, outline=saved.outline)
     except Refused:
         pass
     raise Refused(f"{path} has edits that are not running", f'run "applianctl config apply {path}" first')
