@@ -29,9 +29,6 @@ class Setting:
     def __str__(self) -> str:
         return f"set-{self.key} {self.target} {self.value}"
 
-    def holds_in(self, config: Config) -> bool:
-        return bool(holding_in(config, [self]))
-
 
 def holding_in(config: Config, settings: Sequence[Setting]) -> tuple[Setting, ...]:
     """Those of them that the config agrees with. It takes one pass over the rules, however many settings there are."""
