@@ -36,26 +36,38 @@ def attempt(shortest_gap, *arguments):
             return refusal.message, refusal.hint
 
 
-@settings(max_examples=150)
-@given(
-    st.randoms(use_true_random=True),
-    st.lists(st.tuples(st.sampled_from([*TARGETS, "takeover"]), st.sampled_from(VALUES)), min_size=4, max_size=8),
-)
-def test_the_quick_result_is_that_of_a_full_read(random, commands):
+def checked(text, config, target, value):
+    """The text and the config after a command, which stay as they are if it is refused."""
+    result = attempt(1, text, config, target, value)
+    assert result == attempt(len(text), text, config, target, value), "nothing is left out of that"
+    if isinstance(result[1], str):
+        if "MTU" in result[0] or "is on the Ethernet" in result[0]:
+            assert_the_reader_agrees(result, text, config, target, value)
+        return text, config
+    text, config = result
+    read = read_stored_config(text, "")
+    assert config == read
+    for name in ("text", "rules", "anchors", "aliases"):
+        assert getattr(config.outline, name) == getattr(read.outline, name)
+    return result
+
+
+@settings(max_examples=80)
+@given(st.randoms(use_true_random=True))
+def test_the_quick_result_is_that_of_a_full_read(random):
     text = some_config(random)
     config = read_stored_config(text, "")
-    for each in commands:
-        result = attempt(1, text, config, *each)
-        assert result == attempt(len(text), text, config, *each), "nothing is left out of that"
-        if isinstance(result[1], str):
-            if "MTU" in result[0] or "is on the Ethernet" in result[0]:
-                assert_the_reader_agrees(result, text, config, *each)
-            continue
-        text, config = result
-        read = read_stored_config(text, "")
-        assert config == read
-        for name in ("text", "rules", "anchors", "aliases"):
-            assert getattr(config.outline, name) == getattr(read.outline, name)
+    for _ in range(8):
+        text, config = checked(text, config, random.choice([*TARGETS, "takeover"]), random.choice(VALUES))
+
+
+@settings(max_examples=80)
+@given(st.randoms(use_true_random=True))
+def test_so_it_is_for_an_mtu_that_ipv6_may_forbid_on_any_link(random):
+    text = some_config(random)
+    config = read_stored_config(text, "")
+    for link in config.links:
+        checked(text, config, link.name, 1000)
 
 
 def assert_the_reader_agrees(refusal, *arguments):
