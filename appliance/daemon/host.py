@@ -76,4 +76,3 @@ class Host:
     def close(self) -> None:
         self.mads.close_all_but(())
         self.kernel.close()
-        self.ruleset.close()

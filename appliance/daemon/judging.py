@@ -156,6 +156,7 @@ class Judging:
         return next((each.site_file for each in self._protections if each.site_file), None)
 
     async def _load(self, rereads_site_file: bool = False) -> None:
+        await self._ruleset.verify()
         file = self._wanted_site_file
         is_due = rereads_site_file or self.failure or self._ruleset.loaded is None or file != self._site_file
         await self._put_in_force(

@@ -89,6 +89,7 @@ async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
             tasks.create_task(service.keep_other_services())
             tasks.create_task(service.keep_subnet_managers())
             tasks.create_task(service.keep_pair())
+            tasks.create_task(host.ruleset.watch())
             tasks.create_task(end_marked_flows(host.kernel))
             if image.is_image():
                 tasks.create_task(keep_banner(service))

@@ -28,7 +28,11 @@ class Protection:
 def inputs_of(config: Config) -> object:
     """Equal for configs that differ only in what set-mtu and set-mode change."""
     links = [(link.name, link.addresses, link.vrf, link.reverse_path, link.bridge) for link in config.links]
-    return replace(config, links=(), rules=()), links, [link.name for link in config.links if uses_dhcp(link)]
+    return (
+        replace(config, links=(), rules=(), outline=None),
+        links,
+        [link.name for link in config.links if uses_dhcp(link)],
+    )
 
 
 def protection_for(config: Config) -> Protection:

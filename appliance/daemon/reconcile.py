@@ -169,7 +169,7 @@ class Reconciler:
         await gateway.mirror.catch_up(twin_names)
         gateway.peers.resume(self._state["peers"])
         self._state["peers"] = []
-        self._publish(config)
+        await self._publish(config)
         await gateway.tables.settle()
 
     async def _convert_port(self, link: EthernetLink | InfinibandLink, config: Config) -> None:
@@ -266,15 +266,15 @@ class Reconciler:
         self._routed = wanted
         self._problems += self._route_problems
 
-    def _publish(self, config: Config) -> None:
+    async def _publish(self, config: Config) -> None:
         gateway = self._gateway
         attached = {name: link.config.vrf for name, link in gateway.links_and_bridges.items() if link.attached}
         published, self._published = self._published, config
         if config == published and attached == gateway.tables.links:
             return
         gateway.dataplane.post("SetOptions", mss=config.mss)
-        gateway.peers.rules = Rules(config.rules, gateway.peers.rules)
-        gateway.tables.configure(gateway.peers.rules, attached)
+        gateway.peers.rules = await asyncio.to_thread(Rules, config.rules, gateway.peers.rules)
+        gateway.tables.configure(gateway.peers.rules, attached, thorough=published is None)
         gateway.multicast.standing_by = gateway.standing_by
         gateway.multicast.configure(config, self._state.pop("listeners", []))
         for peer in list(gateway.peers.by_mac.values()):

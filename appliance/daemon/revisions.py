@@ -128,7 +128,7 @@ async def _replace(
             raise Refused("someone else has changed the config meanwhile", 'see "applianctl config history"')
         old, had_links = service.config, any(link.attached for link in gateway.links.values())
         await service.sizer.check(config)
-        warnings = advice(config) + (_settings_undone(service, config) if warns else [])
+        warnings = await asyncio.to_thread(advice, config) + (_settings_undone(service, config) if warns else [])
         if text == service.text == saved and not service.config_problem:
             outcome = transaction.outcome(service, order, changed=False)
             await reconciler.check_included(config)

@@ -4,13 +4,18 @@ import asyncio
 import socket
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
+
 from appliance.daemon.logs import log
-from appliance.linux import gate, nft, nft_table, nft_watch
+from appliance.linux import gate, nft, nft_state, nft_table
 from appliance.linux.nft_table import Table
 from appliance.linux.site_rules import SiteRules
+
+_INTERVAL = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,54 +32,60 @@ class Ruleset:
         self.on_lost: Callable[[], None] = lambda: None
         self.was_lost = False  # and has not been put back yet
         self._counters = counters
-        self._watch = nft_watch.Watch(counters)
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._generation = 0  # in which the snapshot was last seen to hold
+        self._snapshot: nft_state.Snapshot | None = None
+        self._lock = asyncio.Lock()
 
-    def close(self) -> None:
-        if self._loop:
-            self._loop.remove_reader(self._watch.socket)
-        self._watch.socket.close()
+    async def watch(self) -> None:
+        """Runs until cancelled."""
+        while True:
+            await asyncio.sleep(_INTERVAL)
+            await self.verify()
+
+    async def verify(self) -> None:
+        async with self._lock:
+            if not (self.loaded and self.loaded.rules) or await asyncio.to_thread(self._is_intact):
+                return
+            self.loaded = None
+            if self._snapshot:
+                log.warning("restoring nftables rules that were changed or deleted")
+                self._counters["rules_restored"] += 1
+                self.was_lost = True
+            self.on_lost()
 
     async def check(self, wanted: Tables, site_file: str | None) -> None:
         await asyncio.to_thread(self.site.check, site_file, _commands(None, wanted))
 
     async def load(self, wanted: Tables, site_file: str | None, reads_site_file: bool) -> None:
         """Whole or not at all. Unless it `reads_site_file`, the site's tables stay as they are."""
-        self._loop = asyncio.get_running_loop()
-        self._loop.remove_reader(self._watch.socket)
-        self._on_events()
-        try:
+        async with self._lock:
             # A site's file may begin with `flush ruleset`.
             old = None if reads_site_file and site_file else self.loaded
-            is_undisturbed = await asyncio.to_thread(self._load, old, wanted, site_file, reads_site_file)
-        finally:
-            self._loop.add_reader(self._watch.socket, self._on_events)
-        self.loaded, self.was_lost = wanted, False
-        if not is_undisturbed:
-            self._lose()
+            await asyncio.to_thread(self._load, old, wanted, site_file, reads_site_file)
+            self.loaded, self.was_lost = wanted, False
 
-    def _load(self, old: Tables | None, wanted: Tables, site_file: str | None, reads_site_file: bool) -> bool:
-        """Whether nobody else has touched the tables meanwhile."""
-        before, commands = nft_watch.generation(), _commands(old, wanted)
+    def _load(self, old: Tables | None, wanted: Tables, site_file: str | None, reads_site_file: bool) -> None:
+        commands, before = _commands(old, wanted), nft_state.generation()
         if reads_site_file:
             self.site.load(site_file, commands)
         else:
             nft.run(commands)
-        if nft_watch.generation() > before + 1:
-            return self._watch.count_changes(self.site.tables) <= 1
-        self._watch.discard()
-        return nft_watch.generation() <= before + 1
+        # If another transaction came in between, it may have touched our tables, and they are loaded once more.
+        self._snapshot = None
+        with suppress(NetlinkDumpInterrupted):
+            found, self._generation = nft_state.snapshot(self.site.tables), nft_state.generation()
+            if self._generation - before <= 1:
+                self._snapshot = found
 
-    def _on_events(self) -> None:
-        if self._watch.count_changes(self.site.tables):
-            self._lose()
-
-    def _lose(self) -> None:
-        if self.loaded and self.loaded.rules:
-            log.warning("restoring nftables rules that were changed or deleted")
-            self._counters["rules_restored"] += 1
-            self.loaded, self.was_lost = None, True
-            self.on_lost()
+    def _is_intact(self) -> bool:
+        if self._snapshot is None:
+            return False
+        with suppress(NetlinkDumpInterrupted):  # They are being changed right now, and the next look tells how.
+            if (generation := nft_state.generation()) != self._generation:
+                if not self._snapshot.holds_in(nft_state.snapshot(self.site.tables)):
+                    return False
+                self._generation = generation
+        return True
 
 
 def _commands(old: Tables | None, new: Tables) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
-from appliance.addresses import IPNetwork
+from appliance.addresses import IPNetwork, Ranges
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.route_table import RouteTable
 from appliance.daemon.varlink import Json
@@ -36,12 +36,18 @@ class Tables:
     def is_full(self) -> bool:
         return len(self.neighbours) >= MAX_NEIGHBOURS
 
-    def configure(self, rules: Rules, attached: dict[str, str | None]) -> None:
+    def configure(self, rules: Rules, attached: dict[str, str | None], thorough: bool) -> None:
         """`attached` has the links and bridges that the dataplane holds, with their VRFs."""
+        changed = None if thorough or attached != self.links else rules.changed_since(self._rules)
         self._rules, self.links = rules, attached
         for vrf in {None, *attached.values()}:
             table = self.vrfs.setdefault(vrf, RouteTable(self._dataplane, vrf))
-            table.stale |= table.routes.keys() | self._mirror.routes[vrf].keys() | rules.route_prefixes
+            if changed is None:
+                table.stale.update(table.routes, self._mirror.routes[vrf], rules.route_prefixes)
+            elif any(prefix.prefixlen < prefix.max_prefixlen for prefix in changed):
+                table.stale.update(changed, filter(Ranges(changed).covers, table.routes))
+            else:
+                table.stale.update(changed)
         self.revise_neighbours(self.neighbours.keys() | self._mirror.neighbours.keys())
 
     def forget_link(self, link: str) -> None:

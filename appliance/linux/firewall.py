@@ -27,6 +27,7 @@ STALE_FLOWS_GROUP = 7300
 _LAST = 1000  # as a hook's priority: after a site's own chains
 _HOST_FIREWALL = 'counter name host_firewall %s comment "no service or port forward is open there"'
 _NOT_FORWARDABLE = 'counter name not_forwardable drop comment "Linux may not forward it"'
+_LINKS_ADDRESSES = "fib daddr type local fib daddr . iif type != local"
 _ICMP_ERRORS = (
     "icmp type { destination-unreachable, source-quench, redirect, time-exceeded, parameter-problem }",
     "icmpv6 type 0-127",
@@ -97,7 +98,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         ),
         "chain input": chain(
             # Or Linux would answer there for the links' addresses, and send the answer out of a link.
-            f"iif {management} fib daddr type local fib daddr . iif type != local counter drop" if management else "",
+            f"iif {management} {_LINKS_ADDRESSES} {_HOST_FIREWALL % 'drop'}" if management else "",
             "iifname != @twins accept",
             "meta l4proto { icmp, ipv6-icmp, igmp } accept",
             "ct state established,related accept",
@@ -112,7 +113,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             f"iifname @twins {_NOT_FORWARDABLE}",
             f"oifname @twins {_NOT_FORWARDABLE}",
             # Linux has one switch for forwarding IPv6, on all interfaces.
-            "meta nfproto ipv6 counter drop" if forwarding.forbids_other_ipv6 else "",
+            f"meta nfproto ipv6 {_NOT_FORWARDABLE}" if forwarding.forbids_other_ipv6 else "",
             declaration=hook("filter", "forward", "filter"),
         ),
         "chain output": chain(

@@ -5,9 +5,12 @@ ends swapped, so a change of rules ends at once the flows that it forbids.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+import socket
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Address, ip_network
+from functools import partial
+from ipaddress import ip_network
+from itertools import pairwise
 
 from appliance.addresses import AddressRange, IPAddress, IPNetwork, Ranges, merged
 from appliance.config.conflicts import shared_addresses
@@ -20,6 +23,7 @@ FORWARDED, TRANSLATED, NOT_TO_OFFLOAD = 0x1000_0000, 0x2000_0000, 0x4000_0000
 
 _FAMILIES = {4: "ip", 6: "ip6"}
 _COMMENT_MAX = 128
+_LONGEST_INLINE = 10  # of a list that is written as comparisons, and not as a set
 _TAG = "\0"  # It stands for the tag in every name, until that is known.
 _MARK_TRANSLATED = f"ct mark set ct mark | {TRANSLATED}"
 
@@ -37,9 +41,7 @@ class Chains:
 
 def _address(version: int, number: int) -> str:
     """nftables cannot read IPv6 addresses that end in dotted IPv4."""
-    if version == 4:
-        return str(IPv4Address(number))
-    return ":".join(f"{number >> shift & 0xFFFF:x}" for shift in range(112, -1, -16))
+    return socket.inet_ntoa(number.to_bytes(4)) if version == 4 else number.to_bytes(16).hex(":", 2)
 
 
 def _span(first: object, last: object) -> str:
@@ -51,13 +53,13 @@ def _range(hosts: AddressRange) -> str:
 
 
 class _Writer:
-    """Lists become named sets that all rules share. Linux takes quadratic time to load anonymous ones."""
+    """Linux takes time that grows with the square of the number of sets. So rules share them, and most need none."""
 
     def __init__(self) -> None:
         self.sets: dict[str, Item] = {}
         self._names: dict[tuple[str, str], str] = {}
-        # Each list is written for three chains. It is kept with its text, so that its id stays its own.
-        self._addresses: dict[int, tuple[Sequence[IPNetwork], dict[int, str]]] = {}
+        # Each list is written for three chains. It is kept with its tests, so that its id stays its own.
+        self._addresses: dict[tuple[int, bool], tuple[Sequence[IPNetwork], dict[int, list[str]]]] = {}
 
     def _one_of(self, kind: str, values: Sequence[str]) -> str:
         if len(values) == 1:
@@ -68,27 +70,39 @@ class _Writer:
             self.sets[f"set {self._names[key]}"] = Item(f"type {kind}", key[1])
         return f"@{self._names[key]}"
 
-    def _one_in(self, prefixes: Sequence[IPNetwork], version: int) -> str | None:
-        if id(prefixes) not in self._addresses:
-            texts = {
-                family: self._one_of(
-                    f"ipv{family}_addr; flags interval",
-                    [_span(_address(family, first), _address(family, last)) for first, last in spans],
-                )
+    def _tests(
+        self, kind: str, spans: Sequence[tuple[int, int]], text: Callable[[int], str], is_negated: bool = False
+    ) -> list[str]:
+        """A value is in one of the spans if it passes all of these."""
+
+        def written(each: Iterable[tuple[int, int]]) -> list[str]:
+            return [_span(text(first), text(last)) for first, last in each]
+
+        if len(spans) > _LONGEST_INLINE:
+            return ["!= " * is_negated + self._one_of(f"{kind}; flags interval", written(spans))]
+        if is_negated:
+            return [f"!= {each}" for each in written(spans)]
+        gaps = ((before[1] + 1, after[0] - 1) for before, after in pairwise(spans))
+        return [*written([(spans[0][0], spans[-1][1])]), *(f"!= {each}" for each in written(gaps))]
+
+    def _address_tests(self, prefixes: Sequence[IPNetwork], version: int, is_negated: bool) -> list[str]:
+        if (key := (id(prefixes), is_negated)) not in self._addresses:
+            tests = {
+                family: self._tests(f"ipv{family}_addr", spans, partial(_address, family), is_negated)
                 for family, spans in Ranges(prefixes).spans.items()
                 if spans
             }
-            self._addresses[id(prefixes)] = prefixes, texts
-        return self._addresses[id(prefixes)][1].get(version)
+            self._addresses[key] = prefixes, tests
+        return self._addresses[key][1].get(version, [])
 
     def party(self, party: Party, version: int, is_sender: bool) -> Iterator[str]:
         """Version 0 stands for both."""
         if party.links:
             names = self._one_of("ifname", [f'"{name}"' for name in sorted(party.links)])
             yield f"{'iifname' if is_sender else 'oifname'} {names}"
-        for sign, prefixes in (("", party.prefixes), ("!= ", party.exceptions)):
-            if version and (addresses := self._one_in(prefixes, version)):
-                yield f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'} {sign}{addresses}"
+        for prefixes, is_negated in ((party.prefixes, False), (party.exceptions, True)) if version else ():
+            field = f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'}"
+            yield from (f"{field} {test}" for test in self._address_tests(prefixes, version, is_negated))
 
     def rules(self, clauses: Iterable[Clause], is_answer: bool, allow: str, deny: str = "drop") -> Iterator[str]:
         for clause in clauses:
@@ -97,9 +111,8 @@ class _Writer:
                 names = sorted([*rule.protocols, *["ipv6-icmp"] * ("icmp" in rule.protocols)])
                 service.append(f"meta l4proto {self._one_of('inet_proto', names)}")
             if rule.ports:
-                spans = [_span(*each) for each in merged((each.first, each.last) for each in rule.ports)]
-                ports = self._one_of("inet_service; flags interval", spans)
-                service.append(f"th {'sport' if is_answer else 'dport'} {ports}")
+                tests = self._tests("inet_service", merged((each.first, each.last) for each in rule.ports), str)
+                service += (f"th {'sport' if is_answer else 'dport'} {test}" for test in tests)
             if clause.origin is Origin.PORT_FORWARD:
                 service.append("ct status dnat")
             counter = "nat_unasked" if clause.origin is Origin.NAT else "firewall_denied"

@@ -29,14 +29,13 @@ class Message(NamedTuple):
     kind: int
     flags: int
     body: bytes
-    sender: int  # of the request that it answers or reports. 0: the kernel itself.
 
 
 def messages(data: bytes) -> Iterator[Message]:
     offset = 0
     while offset < len(data):
-        length, kind, flags, _, sender = _HEADER.unpack_from(data, offset)
-        yield Message(kind, flags, data[offset + _HEADER.size : offset + length], sender)
+        length, kind, flags, _, _ = _HEADER.unpack_from(data, offset)
+        yield Message(kind, flags, data[offset + _HEADER.size : offset + length])
         offset += (length + 3) & ~3
 
 

@@ -27,10 +27,13 @@ class Flow:
 
 
 def kernel_state():
-    """Without what differs from boot to boot: MACs, indexes, VRFs' tables, and the order of unrelated things."""
+    """Without what differs between boots: MACs, indexes, VRFs' tables, a late word on the carrier, and the order."""
     addresses = sh("ip -oneline address show scope global")
     text = sh("ip route show table all; ip -6 route show table all; ip rule; ip -6 rule; nft --stateless list ruleset")
-    lines = [*re.sub(r"(?m)^\d+:|\\.*", "", addresses).splitlines(), *re.sub(r"table 73\d\d", "", text).splitlines()]
+    lines = [
+        *re.sub(r"(?m)^\d+:|\\.*", "", addresses).splitlines(),
+        *re.sub(r"table 73\d\d|linkdown", "", text).splitlines(),
+    ]
     return sorted(" ".join(line.split()) for line in lines if line.strip() and "fe80::" not in line)
 
 
@@ -64,7 +67,8 @@ class Scenario:
                 self._probe()
             self._settle()
             changed = kernel_state()
-        with running(self._site.text(), prepare):
+        with running(self._site.text(), add_hosts) as self._gateway:
+            self._wait_until_followed()
             assert not (lines := difference(changed, kernel_state())), f"a boot leads to another state: {lines}"
 
     # Steps
@@ -168,7 +172,9 @@ class Scenario:
         gateway.wait_for(has_pools, "the pools to follow the role")
         names = sorted(link.name for link in site.multicast_links(self._virtual))
         if names[1:]:
-            gateway.wait_for(lambda: all(x["sources"] == names for x in gateway.ask("ListGroups") if x["static"]), "the groups")
+            gateway.wait_for(
+                lambda: all(x["sources"] == names for x in gateway.ask("ListGroups") if x["static"]), "the groups"
+            )
         for vrf, to in {(route.link.vrf, route.to) for route in site.routes}:
             host = address(6 if ":" in to else 4, FARTHER if to.endswith("/0") else FAR, 5)
             link, router = site.route(vrf, host, self._down)

@@ -1,14 +1,15 @@
 """Prints the control plane's figures beside their targets, and writes them to build/bench-control.json."""
 
 import json
+from functools import partial
 from statistics import median
 
 from tests.dataplane.process import BUILD
 
-from . import cases
+from . import cases, large
 from .rig import running
 
-ROUTES, PEERS, CONNECTIONS = 100_000, 10_000, 1_000
+ROUTES, PEERS, CONNECTIONS, RULES = 100_000, 10_000, 1_000, 1_000
 GROWTH = 12
 RUNS = 3
 
@@ -21,6 +22,25 @@ def measure(divisor):
         listed = median(cases.listing(rig) for _ in range(RUNS))
         seconds = cases.connections(rig, CONNECTIONS // divisor)
         return routes | {"peers": peers, "listed": listed, "connections": seconds, "peers_mb": rig.peak_mb()}
+
+
+def rules():
+    shapes = {shape: partial(cases.rules_in, shape) for shape in cases.RULE_SHAPES}
+    shapes["50 addresses each"] = lambda count: large.firewall_rules(number=count, addresses=50)
+    with running() as rig:
+        for shape, section in shapes.items():
+            full, tenth = (
+                median(cases.apply(rig, section(count)) for _ in range(RUNS)) for count in (RULES, RULES // 10)
+            )
+            yield f"{RULES:,} rules, {shape}", full, "s", 3
+            yield f"{RULES:,} rules, {shape}, over a tenth of that", full / tenth, "x", GROWTH
+
+
+def largest_configs():
+    for what, section in (("routes", large.routes), ("peers", large.peers), ("rules", large.firewall_rules)):
+        with running() as rig:
+            yield f"Applying 16 MB of {what}", cases.apply(rig, section()), "s", None
+            yield f"set-mtu with 16 MB of {what}", cases.set_mtu(rig), "s", 2
 
 
 def medians(runs):
@@ -42,6 +62,7 @@ def main():
         rows += [(case, full[name], "s", target), (f"{case}, over a tenth of that", growth, "x", GROWTH)]
     rows.append((f"Peak memory with {PEERS:,} peers and {CONNECTIONS:,} connections", full["peers_mb"], "MB", 300))
     rows.append((f"Peak memory with {ROUTES:,} routes", full["mb"], "MB", None))
+    rows += [*rules(), *largest_configs()]
 
     width = max(len(case) for case, *_ in rows)
     print(f"{'Control plane':{width}}  {'Measured':>9}  {'At most':>7}")
@@ -53,4 +74,5 @@ def main():
     (BUILD / "bench-control.json").write_text(json.dumps(results, indent=2) + "\n")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -7,6 +7,7 @@ import time
 from ipaddress import IPv4Address, IPv6Address
 
 from appliance.addresses import LinkAddress
+from tests.bench.control import large
 from tests.dataplane.network import HOST_MAC, ipoib_arp
 from tests.dataplane.wires import Message
 from tests.unit.fabric import gid
@@ -114,3 +115,39 @@ def connections(rig, count):
     seconds = time.monotonic() - start
     assert used <= {each["qpn"] for each in rig.dataplane.call("GetState")["connections"]}, "some went as datagrams"
     return seconds
+
+
+RULE_SHAPES = {
+    "one value each": "{{action: allow, from: [eth0, {subnet}], to: 198.18.0.{host}, protocol: tcp, ports: 22}}",
+    "short lists": "{{action: allow, from: [{subnet}, 172.16.0.0/12], to: 198.18.0.10-20, ports: [22, {port}]}}",
+    "all lists their own, in both families": (
+        '{{action: deny, from: [eth0, {subnet}, 172.16.0.0/12, "2001:db8:f::{port}", "2001:db8:a::/48"], '
+        'to: [ib0, 198.18.0.8-100, {other}, "2001:db8:b::{port}", "2001:db8:c::/48"], ports: [{port}, 30000-30010]}}'
+    ),
+}
+
+
+def rules_in(shape, count):
+    def rule(number):
+        subnet, other = (f"{IPv4Address(first) + 256 * number}/24" for first in ("10.0.0.0", "100.64.0.0"))
+        return RULE_SHAPES[shape].format(subnet=subnet, other=other, host=10 + number % 200, port=2000 + number)
+
+    return "firewall:\n  outbound_only: ib0\n  rules:\n" + "".join(f"    - {rule(each)}\n" for each in range(count))
+
+
+def apply(rig, section):
+    """From the request until the answer, which comes when the config is in force and saved."""
+    rig.ask("ApplyConfig", text=large.LINKS, file="links")
+    start = time.monotonic()
+    rig.ask("ApplyConfig", text=large.LINKS + section, file="large")
+    return time.monotonic() - start
+
+
+def set_mtu(rig):
+    """The slowest of a link's, a host's and a subnet's."""
+    seconds = []
+    for target, mtu in ("eth0", "1400"), ("198.18.0.11", "1500"), ("198.18.1.0/24", "1500"):
+        start = time.monotonic()
+        assert rig.ask("SetMtu", target=target, mtu=mtu)["changed"]
+        seconds.append(time.monotonic() - start)
+    return max(seconds)
