@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +19,9 @@ from appliance.cli.client import Json
 from appliance.cli.showing import dataplane_lines
 from appliance.errors import Refused, counted
 from appliance.text import plain
+
+if TYPE_CHECKING:
+    from appliance.config.model import Config
 
 # Only for completion: the commands themselves say what is wrong with a file.
 _FILE = click.Path(readable=False, allow_dash=True)
@@ -89,7 +92,8 @@ def _checked_lines(result: Json) -> Iterator[str]:
 def check(file: str) -> Any:
     """Report every mistake in FILE.
 
-    Needs no daemon and no hardware. With - as FILE, reads standard input.
+    Needs no daemon and no hardware. Run as root on a gateway, it also checks the files that FILE includes. With - as
+    FILE, reads standard input.
 
     \b
     Example:
@@ -105,7 +109,21 @@ def check(file: str) -> Any:
     except InvalidConfig as invalid:
         raise client.Rejected(invalid.message, None, [asdict(each) for each in invalid.mistakes]) from None
     counts = {"links": [link.name for link in found.links], "rules": len(found.rules), "routes": len(found.routes)}
-    return {"valid": True, "file": name, **counts, "warnings": advice(found)}
+    return {"valid": True, "file": name, **counts, "warnings": advice(found) + _check_included(found, text)}
+
+
+def _check_included(found: "Config", text: str) -> list[str]:
+    """Only a gateway has those files, and the programs that read them."""
+    files = list(filter(None, (found.firewall.include, found.frr and found.frr.include)))
+    try:
+        if files:
+            frame.require_root()
+            frame.call("CheckIncluded", text=text)
+    except client.Rejected:
+        raise
+    except Refused as refusal:
+        return [f"{file} has not been checked, since {refusal.message}" for file in files]
+    return []
 
 
 @config.command()

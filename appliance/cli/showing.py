@@ -11,6 +11,8 @@ from appliance.cli.frame import call, prints
 from appliance.cli.handover import role_lines
 from appliance.errors import Refused, counted
 
+_REASONS_SHOWN = 20
+
 
 def dataplane_lines(size: Json | None) -> Iterator[str]:
     if size:
@@ -153,12 +155,17 @@ def _table_with_vrfs(headings: Sequence[str], rows: Sequence[Sequence[object]]) 
     return layout.table((*headings, "VRF"), rows)
 
 
+def _router(hop: Json) -> str | None:
+    notes = ["silent"] * bool(hop.get("silent")) + [f"weight {hop.get('weight')}"] * (hop.get("weight", 1) != 1)
+    return f"{hop['via'] or 'direct'} ({', '.join(notes)})" if notes else hop["via"]
+
+
 def _route_lines(result: list[Json]) -> list[str]:
     rows = [
         (
             route["to"],
             "refused" if route["refused"] else hop["link"] or route["type"],
-            f"{hop['via']} (silent)" if hop.get("silent") else hop["via"],
+            _router(hop),
             route["mtu"],
             route["mss"],
             route["origin"],
@@ -167,7 +174,8 @@ def _route_lines(result: list[Json]) -> list[str]:
         for route in result
         for hop in route["next_hops"] or [route]
     ]
-    return _table_with_vrfs(("TO", "LINK", "VIA", ">MTU", "MSS", "FROM"), rows)
+    reasons = [f"The route to {route['to']} is refused: {route['refused']}." for route in result if route["refused"]]
+    return [*_table_with_vrfs(("TO", "LINK", "VIA", ">MTU", "MSS", "FROM"), rows), *reasons[:_REASONS_SHOWN]]
 
 
 @click.command()

@@ -54,6 +54,7 @@ FOR_READERS: dict[str, Method] = {
     "DiffConfig": revisions.diff,
 }
 FOR_ROOT: dict[str, Method] = {
+    "CheckIncluded": revisions.check_included,
     "ApplyConfig": revisions.apply,
     "RollBack": revisions.roll_back,
     "Confirm": revisions.confirm,

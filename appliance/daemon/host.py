@@ -8,6 +8,7 @@ from pathlib import Path
 from random import getrandbits
 
 from appliance.addresses import IPInterface
+from appliance.config.model import Config
 from appliance.daemon.mads import Mads
 from appliance.daemon.protection import Protection
 from appliance.daemon.routing import Routing
@@ -72,6 +73,12 @@ class Host:
         self.tids: Iterator[int] = count(getrandbits(31))
         # The addresses that we put on each twin, and so may take away again.
         self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)
+
+    async def check_included(self, config: Config) -> None:
+        """Has nftables and FRR read the site's own files."""
+        if config.firewall.include:
+            await asyncio.to_thread(self.ruleset.site.check, config.firewall.include)
+        await asyncio.to_thread(self.routing.check, config)
 
     def close(self) -> None:
         self.mads.close_all_but(())

@@ -46,10 +46,6 @@ class Judging:
         self._told: object = None
         self._proof: str | None = None
 
-    async def check_site_file(self, config: Config) -> None:
-        if config.firewall.include:
-            await asyncio.to_thread(self._ruleset.site.check, config.firewall.include)
-
     async def check(self, config: Config) -> None:
         wanted = self._tables([await self._protection_for(config)])
         await self._ruleset.check(wanted, config.firewall.include)

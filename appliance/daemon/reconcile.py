@@ -81,13 +81,9 @@ class Reconciler:
     async def _plan_for(self, config: Config) -> Plan:
         return await asyncio.to_thread(plan_for, config, read_leases(self._host.run_directory, config), self.plan)
 
-    async def check_included(self, config: Config) -> None:
-        await self._judging.check_site_file(config)
-        await asyncio.to_thread(self._host.routing.check, config)
-
     async def check(self, config: Config, is_dry_run: bool) -> None:
         """Refuses what is sure to fail, before anything has changed."""
-        await self.check_included(config)
+        await self._host.check_included(config)
         await precheck.check(self._gateway, config)
         if is_dry_run:  # A real change begins by loading them.
             await self._judging.check((await self._plan_for(config)).config)

@@ -49,6 +49,13 @@ async def diff(service: Service, text: str | None = None, file: str | None = Non
     }
 
 
+async def check_included(service: Service, text: str) -> Json:
+    config = await asyncio.to_thread(read_config, text, "the config")
+    async with service.lock:
+        await service.host.check_included(config)
+    return {}
+
+
 async def apply(service: Service, order: Order, text: str, file: str, replaces: str | None = None) -> Json:
     config = await asyncio.to_thread(read_config, text, file)
     if replaces is None:
@@ -131,7 +138,7 @@ async def _replace(
         warnings = await asyncio.to_thread(advice, config) + (_settings_undone(service, config) if warns else [])
         if text == service.text == saved and not service.config_problem:
             outcome = transaction.outcome(service, order, changed=False)
-            await reconciler.check_included(config)
+            await service.host.check_included(config)
             if not order.dry_run:
                 await reconciler.reconcile(config, thorough=True)
                 service.adopt(text, config)  # The files that it includes may have changed.

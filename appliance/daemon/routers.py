@@ -72,7 +72,7 @@ class Routers:
 
     async def _ask(self, routers: tuple[NeighbourKey, ...]) -> None:
         doubted = []
-        for key in routers:
+        for key in (key for key in routers if key[0] not in self._down):
             if (known := self._mirror.neighbours.get(key)) is None:
                 self._resolver.resolve(key)
             elif not (known.is_static or known.is_being_probed):

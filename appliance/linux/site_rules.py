@@ -1,11 +1,21 @@
 """A site's own nftables file. The tables that it fills are noted, so that they can be replaced and removed."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
+from appliance.errors import Refused
 from appliance.linux import nft
 
 _ADDITION = re.compile(r"^(?:add|insert) (?!table)[a-z ]+? ((?:ip6?|inet|arp|bridge|netdev) \S+)", re.MULTILINE)
+_FLOWTABLE = re.compile(rb"^[^#\"\n]*\bflowtable\s+\w", re.MULTILINE)
+
+
+def _text_of(file: str) -> bytes:
+    """If it cannot be read, nftables says why."""
+    with suppress(OSError):
+        return Path(file).read_bytes()
+    return b""
 
 
 class SiteRules:
@@ -25,6 +35,9 @@ class SiteRules:
         return self.is_loaded and self.tables <= nft.list_tables()
 
     def _commands(self, file: str | None) -> str:
+        if file and _FLOWTABLE.search(_text_of(file)):
+            message = f"{file} has a flowtable, whose packets would bypass our rules and so be dropped"
+            raise Refused(message, "remove it, since the dataplane offloads heavy flows by itself")
         return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"\n' if file else "")
 
     def check(self, file: str | None, ours: str = "") -> None:

@@ -67,6 +67,27 @@ def test_every_kind_of_host_reaches_the_world(gateway, hosts):
         hosts.guest.run("umount --quiet /run/nfs-{connected,datagram,enhanced}; /opt/nfs-server stop")
 
 
+def test_lost_rules_let_nothing_through_and_come_back_with_tftp_working(gateway, hosts):
+    gateway.guest.run("systemctl stop applianced && nft flush ruleset")
+    try:
+        assert hosts.ping(DATAGRAM, ETHERNET.ipv4).status != 0
+        assert hosts.ping(ETHERNET, DATAGRAM.ipv6).status != 0
+    finally:
+        gateway.guest.run("systemctl start applianced")
+    gateway.wait_until_healthy()
+    gateway.guest.run("nft flush ruleset")
+    wait_until(lambda: gateway.ctl("counters")["control"]["rules_restored"] == 1, "the rules to be put back")
+    gateway.wait_until_healthy()
+    assert hosts.ping(ETHERNET, DATAGRAM.ipv6).status != 0
+    hosts.guest.run(f"""set -e
+        mkdir -p /run/tftp && head -c 20000 /dev/urandom >/run/tftp/boot
+        ip netns exec ethernet dnsmasq --conf-file=/dev/null --port=0 --enable-tftp --tftp-root=/run/tftp \\
+            --pid-file=/run/tftp.pid
+        trap 'kill "$(cat /run/tftp.pid)"' EXIT
+        ip netns exec {DATAGRAM} busybox tftp -g -r boot -l /run/fetched {ETHERNET.ipv4}
+        cmp /run/tftp/boot /run/fetched""")
+
+
 def test_traceroute_and_path_mtu_discovery_work_through_it(hosts):
     hops = hosts.run(DATAGRAM, f"traceroute -n -q 1 -N 1 -w 60 {FAR.ipv4}").splitlines()[1:]
     assert [hop.split()[1] for hop in hops] == ["198.51.100.1", ETHERNET.ipv4, FAR.ipv4]

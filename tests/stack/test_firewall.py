@@ -115,6 +115,7 @@ def fetch_by_tftp(gateway, client, server, family):
     return replace(seen.answer(), source_port=33333)
 
 
+@pytest.mark.needs("NAT helpers")
 @pytest.mark.parametrize("sections", [NAT % "", OUTBOUND_ONLY], ids=["nat", "outbound_only"])
 def test_tftp_works_and_opens_nothing_else(boot, sections):
     gateway = boot(LINKS + sections)
@@ -128,6 +129,7 @@ def test_tftp_works_and_opens_nothing_else(boot, sections):
         gateway.is_dropped(server, replace(block, source_port=33334), DENIED, "nat_unasked", "host_firewall")
 
 
+@pytest.mark.needs("NAT helpers")
 def test_a_deny_wins_over_what_a_helper_expects(boot):
     gateway = boot(LINKS + NAT % "" + RULES % "{action: deny, from: 192.0.2.10}")
     server, client, _ = hosts(gateway)
@@ -147,6 +149,7 @@ def open_ftp_port(gateway, client, server):
     return tcp(server[4], seen.source, 156 * 256 + 65, 20)
 
 
+@pytest.mark.needs("NAT helpers")
 @pytest.mark.parametrize("has_helper", [False, True])
 def test_another_helper_works_only_if_the_site_asks_for_it(boot, tmp_path, has_helper):
     (file := tmp_path / "site.nft").write_text(

@@ -139,6 +139,8 @@ def test_a_sites_lost_rules_come_back_or_close_forwarding(boot, tmp_path):
     site_rules(tmp_path, "nonsense")
     with pytest.raises(Refused, match=r"site\.nft"):
         gateway.apply(config)
+    checked = gateway.run("config", "check", gateway.directory / "config.yaml")
+    assert (checked.returncode, "site.nft:1" in checked.stderr) == (1, True), checked.stderr
     gateway.passes(outside, udp(outside[4], inside[4]))
     sh("nft flush chain inet site c")
     gateway.wait_for(lambda: "nothing is forwarded" in str(gateway.status()["problems"]), "the problem")
@@ -154,3 +156,11 @@ def test_a_twin_that_is_made_anew_is_opened_again(boot):
     gateway.apply(CONFIG)
     assert gateway.converse(inside, outside, udp(inside[4], outside[4])).source == OWN[4]
     assert gateway.ask("GetCounters")["control"]["rules_restored"] == 0
+
+
+def test_a_sites_flowtable_is_refused(boot, tmp_path):
+    gateway = boot(LINKS)
+    config = site_rules(tmp_path)
+    (tmp_path / "site.nft").write_text("table inet site {\n  flowtable fast { hook ingress priority 0; }\n}\n")
+    with pytest.raises(Refused, match="has a flowtable"):
+        gateway.apply(config)

@@ -151,6 +151,7 @@ def test_what_cannot_be_followed_is_refused_by_name(boot):
         sh(f"ip route add {prefix} {way}")
         assert words in gateway.wait_for_route(prefix, lambda route: route["refused"])["refused"]
         [problem] = gateway.status()["problems"]
+        assert words != "asks for encapsulation" or words in gateway.run("routes").stdout
         assert (prefix in problem, words in problem) == (True, True)
         if is_closed:
             gateway.wait_for(lambda: gateway.route_to(prefix)["type"] == "unreachable", "the route")  # noqa: B023
