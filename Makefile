@@ -11,7 +11,7 @@ help:
 	@echo 'make test-all   the same, and the slow tests that it leaves out'
 	@echo 'make check      the part of make test which needs no guests'
 	@echo 'make lint       linters and types alone'
-	@echo 'make fuzz       each fuzzer for ten minutes, or for FUZZ_SECONDS'
+	@echo 'make fuzz       random scenarios and each fuzzer, for ten minutes or FUZZ_SECONDS each'
 	@echo 'make races      the tests with two workers, under ThreadSanitizer'
 	@echo 'make image      build/appliance.raw, its other forms and an upgrade bundle'
 	@echo 'make deb        Debian packages, in build/deb'

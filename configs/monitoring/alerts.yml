@@ -33,6 +33,13 @@ groups:
           summary: "{{ $labels.instance }} is degraded"
           description: >-
             "applianctl status" says why.
+      - alert: GatewayLostItsRules
+        expr: increase(appliance_control_events_total{event="rules_restored"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Another program changes the nftables rules of {{ $labels.instance }}"
+          description: >-
+            Traffic stopped until they were put back. Look for "flush ruleset", which nftables.service runs.
       - alert: GatewayDropping
         expr: rate(appliance_drops_total{reason=~".*_full|no_(buffer|path|connection)|.*(send|connection)_failed"}[5m]) > 10
         for: 10m
