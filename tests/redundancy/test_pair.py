@@ -164,6 +164,21 @@ def test_losing_the_subnet_manager_or_applianced_moves_nothing(pair, hosts, reco
 
 
 @slow
+def test_a_nat_pool_follows_the_master(pair, hosts):
+    def holders():
+        return [each for each in (pair.first, pair.second) if each.guest.run("ip -brief address show to 192.0.2.16")]
+
+    pair.run(example("pair-first.yaml") + FAILBACK + "nat: [{from: 198.51.100.0/24, out: eth0, pool: 192.0.2.16}]\n")
+    pair.settle()
+    for command, master in ("undrain", pair.first), ("drain", pair.second), ("undrain", pair.first):
+        pair.first.ctl(command)
+        wait_until(lambda: holders() == [master], "the master alone to have the pool")  # noqa: B023
+        report = hosts.tcp(DATAGRAM, ETHERNET, size=100_000)
+        assert report["received"] == report["sent"]
+        assert "192.0.2.16" in {flow["nat_source"] for flow in master.ctl("flows")}
+
+
+@slow
 def test_two_groups_make_both_active(pair, hosts):
     def config(text, priority):
         return text[: text.index("redundancy:")] + (
