@@ -6,6 +6,12 @@ from tests.stack import guest
 from tests.stack.gateway import running
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """pytest tears a test down with the next one in mind, so none may follow one that has run elsewhere."""
+    items.sort(key=guest.needs_guest)
+
+
 def pytest_runtest_protocol(item):
     return guest.run_there_if_need_be(item)
 

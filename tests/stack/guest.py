@@ -39,7 +39,7 @@ def _kernel_has(feature):
     return subprocess.run(["unshare", "--net", "sh", "-c", _PROBES[feature]], capture_output=True).returncode == 0  # noqa: PLW1510
 
 
-def _needs_guest(item):
+def needs_guest(item):
     if _REPORTS in os.environ or not item.path.is_relative_to(Path(__file__).parent):
         return False
     features = ["stack", *(feature for mark in item.iter_markers("needs") for feature in mark.args)]
@@ -54,9 +54,9 @@ def pass_to_host(report):
 
 def run_there_if_need_be(item):
     """Reports the guest's results as if the test had run here."""
-    if not _needs_guest(item):
+    if not needs_guest(item):
         return None
-    reports, console = _run_guest(tuple(each.nodeid for each in item.session.items if _needs_guest(each)))
+    reports, console = _run_guest(tuple(each.nodeid for each in item.session.items if needs_guest(each)))
     own = [each for each in reports if each.nodeid == item.nodeid]
     if not own or own[-1].when != "teardown":
         own = [TestReport(item.nodeid, item.location, {}, "failed", f"The guest did not finish it:\n{console}", "call")]
