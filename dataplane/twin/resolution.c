@@ -37,7 +37,7 @@ static bool parse_arp(struct resolution *resolution, uint8_t *bytes, size_t size
 {
     struct rte_arp_hdr *arp = (struct rte_arp_hdr *)bytes;
 
-    if (size < sizeof(*arp) || arp->arp_hardware != RTE_BE16(RTE_ARP_HRD_ETHER) ||
+    if (size < sizeof(*arp) || !arp_hardware_is_ethernet(arp->arp_hardware) ||
         arp->arp_protocol != RTE_BE16(RTE_ETHER_TYPE_IPV4) || arp->arp_hlen != RTE_ETHER_ADDR_LEN ||
         arp->arp_plen != sizeof(rte_be32_t))
         return false;

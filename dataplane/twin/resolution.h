@@ -1,6 +1,8 @@
 /* What an ARP or ND packet says, in its Ethernet form. This works on plain bytes, and knows no table. */
 #pragma once
 
+#include <net/if_arp.h>
+
 #include "base/headers.h"
 
 enum resolution_kind {
@@ -19,6 +21,12 @@ struct resolution {
     struct rte_ether_addr *mac, *target_mac;
     rte_be16_t *checksum;
 };
+
+/* Some hosts write IEEE 802 for Ethernet. Linux accepts both, and so must we. */
+static inline bool arp_hardware_is_ethernet(rte_be16_t type)
+{
+    return type == RTE_BE16(ARPHRD_ETHER) || type == RTE_BE16(ARPHRD_IEEE802);
+}
 
 /* Returns false if it is malformed. An IPv6 packet has a checked header, and is neighbour discovery. */
 bool resolution_parse(struct resolution *resolution, rte_be16_t type, uint8_t *bytes, size_t size);

@@ -1,7 +1,5 @@
 #include "twin/translate.h"
 
-#include <net/if_arp.h>
-
 #include "twin/resolution.h"
 
 /* How one medium writes a link-layer address. */
@@ -48,6 +46,8 @@ size_t translate_arp(enum translation direction, const uint8_t *in, size_t size,
     if (size < sizeof(header) + 2 * (from->address_size + ip_size))
         return 0;
     memcpy(&header, in, sizeof(header));
+    if (arp_hardware_is_ethernet(header.ar_hrd))
+        header.ar_hrd = RTE_BE16(ARPHRD_ETHER);
     if (header.ar_hrd != rte_cpu_to_be_16(from->hardware_type) || header.ar_hln != from->address_size ||
         header.ar_pro != RTE_BE16(RTE_ETHER_TYPE_IPV4) || header.ar_pln != ip_size)
         return 0;

@@ -77,6 +77,19 @@ def test_arp_is_relayed_with_our_address_and_only_the_real_host_answers(bridge):
     assert answer.remote_qpn == bridge.peer.qpn
 
 
+def test_arp_may_call_ethernet_ieee_802_but_nothing_else(bridge):
+    for hardware in 15, 32, 6:
+        bridge.to_ethernet(ARP(hwtype=hardware, hwlen=6, hwsrc=HOST_MAC, psrc=NEAR[4], pdst=PEER[4]), EVERYONE)
+    assert bridge.collect(1).infiniband == [ipoib_arp(1, bridge.link_address, NEAR[4], bytes(20), PEER[4])]
+    assert Ether(bridge.twins["br0"].receive()).hwtype == 6
+    assert bridge.counted("drops") == {"bad_resolution": 2}
+
+    bridge.to_ethernet(ARP(hwtype=6, hwlen=6, op=2, hwsrc=HOST_MAC, psrc=NEAR[4], hwdst=bridge.mac, pdst=PEER[4]))
+    assert bridge.collect(1).infiniband == [
+        ipoib_arp(2, bridge.link_address, NEAR[4], bridge.peer.link_address, PEER[4])
+    ]
+
+
 def test_nd_is_relayed_with_our_address(bridge):
     solicitation = nd(NEAR[6], "ff02::1:ff00:11") / ICMPv6ND_NS(tgt=PEER[6])
     bridge.to_ethernet(solicitation / ICMPv6NDOptSrcLLAddr(lladdr=HOST_MAC), "33:33:ff:00:00:11")
