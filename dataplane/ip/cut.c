@@ -2,6 +2,8 @@
 
 #include "base/checksum.h"
 #include "base/packet_list.h"
+#include "base/segment.h"
+#include "ip/ecn.h"
 #include "ip/piece.h"
 #include "ip/tap.h"
 #include "ip/tcp_options.h"
@@ -22,26 +24,6 @@ bool tcp_can_cut(const struct rte_mbuf *packet, const struct headers *headers, u
         return false;
     return !(headers->tcp->tcp_flags & (RTE_TCP_SYN_FLAG | RTE_TCP_RST_FLAG)) && !tcp_is_signed(headers) &&
            packet->pkt_len - header_size <= PIECES_MAX * (mtu - header_size);
-}
-
-/* The header of the piece that begins `offset` bytes into the payload. */
-static void adjust_tcp(struct rte_tcp_hdr *tcp, uint32_t offset, bool is_last)
-{
-    uint32_t urgent = rte_be_to_cpu_16(tcp->tcp_urp);
-
-    tcp->sent_seq = rte_cpu_to_be_32(rte_be_to_cpu_32(tcp->sent_seq) + offset);
-    tcp->cksum = 0;
-    if (!is_last)
-        tcp->tcp_flags &= ~(RTE_TCP_FIN_FLAG | RTE_TCP_PSH_FLAG);
-    if (offset == 0)
-        return;
-    tcp->tcp_flags &= ~RTE_TCP_CWR_FLAG;
-    if (!(tcp->tcp_flags & RTE_TCP_URG_FLAG))
-        return;
-    /* The urgent pointer counts from each piece's own sequence number. */
-    tcp->tcp_urp = rte_cpu_to_be_16(urgent > offset ? urgent - offset : 0);
-    if (urgent <= offset)
-        tcp->tcp_flags &= ~RTE_TCP_URG_FLAG;
 }
 
 /* Of the fields in which the pieces' headers differ. */
@@ -74,7 +56,9 @@ static struct rte_mbuf *make_piece(struct rte_mbuf *packet, const struct headers
         ((struct rte_ipv4_hdr *)ip)->packet_id =
             rte_cpu_to_be_16(rte_be_to_cpu_16(headers->ipv4->packet_id) + offset / step);
     ip_set_length(ip, piece->pkt_len);
-    adjust_tcp(tcp, offset, size == left);
+    tcp_adjust_piece(tcp, offset, size == left,
+                     unlikely(tcp->tcp_flags & RTE_TCP_CWR_FLAG) && ecn_is_classic(headers));
+    tcp->cksum = 0;
     tcp->cksum = checksum_finish(sums->common + varying_sum(tcp) + rte_cpu_to_be_16(size) + sum);
     sums->payload += checksum_at(sum, offset);
     return piece;

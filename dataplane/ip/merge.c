@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "ip/cut.h"
+#include "ip/ecn.h"
 #include "ip/tap.h"
 #include "ip/tcp_options.h"
 
@@ -29,11 +30,23 @@ static struct open_segment *open_segment_of(struct flow *flow)
     return &places[newest];
 }
 
+/* Accurate ECN's receiver counts the packets that have a congestion mark, so two must not become one. */
+static bool has_counted_mark(const struct headers *headers)
+{
+    enum { CONGESTION_EXPERIENCED = 3 };
+    uint8_t class = headers->is_ipv6 ? headers->bytes[1] >> 4 : headers->ipv4->type_of_service;
+
+    return (class & CONGESTION_EXPERIENCED) == CONGESTION_EXPERIENCED && !ecn_is_classic(headers);
+}
+
 static bool is_plain_data(const struct rte_mbuf *packet, const struct headers *headers)
 {
+    const uint8_t allowed = RTE_TCP_PSH_FLAG | RTE_TCP_ECE_FLAG | RTE_TCP_CWR_FLAG;
+
     return headers->ip_size + TCP_HEADER == headers_basic_size(headers) && !headers->is_fragment &&
-           (headers->tcp->tcp_flags & ~(RTE_TCP_PSH_FLAG | RTE_TCP_ECE_FLAG)) == RTE_TCP_ACK_FLAG &&
-           packet->pkt_len > headers->ip_size + headers->tcp_size && !tcp_is_signed(headers);
+           (headers->tcp->tcp_flags & ~allowed) == RTE_TCP_ACK_FLAG &&
+           packet->pkt_len > headers->ip_size + headers->tcp_size && !tcp_is_signed(headers) &&
+           !has_counted_mark(headers);
 }
 
 static bool same_ip_header(const void *first, const struct headers *next)

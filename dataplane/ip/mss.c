@@ -1,6 +1,7 @@
 #include "ip/mss.h"
 
 #include "base/handover.h"
+#include "ip/ecn.h"
 #include "ip/tcp_options.h"
 
 /* Below this, one jumbo segment would make an unreasonable number of pieces. */
@@ -107,6 +108,7 @@ void mss_adjust(const struct rte_mbuf *syn, const struct headers *headers, const
     bool is_settled =
         mss_flow_direction(syn, exit, &direction) && translate(headers, &source, exit, direction, mode);
 
+    ecn_note_handshake(headers);
     if (!is_settled && mode != MSS_OFF)
         clamp(headers, RTE_MIN(source.mtu, exit->end.mtu));
     if (!is_settled)
@@ -117,6 +119,7 @@ void mss_adjust_for_twin(const struct rte_mbuf *syn, const struct headers *heade
 {
     struct end source = source_of(syn, headers);
 
+    ecn_note_handshake(headers);
     if (mss_mode_between(&source, &source) != MSS_OFF && !tcp_is_signed(headers))
         clamp(headers, source.mtu);
 }

@@ -4,7 +4,7 @@ from scapy.layers.inet import IP, TCP
 
 from .packets import after_a_hop, checksums_are_right, parse, payload_of
 
-ONLY_FIRST, ONLY_LAST, URG = 0x80, 0x09, 0x20  # CWR; FIN and PSH
+CWR, ONLY_LAST, URG = 0x80, 0x09, 0x20  # FIN and PSH are only on the last piece.
 
 
 def invariant_headers(data):
@@ -13,7 +13,7 @@ def invariant_headers(data):
     tcp = packet[TCP]
     tcp.remove_payload()
     tcp.seq = tcp.chksum = tcp.urgptr = 0
-    tcp.flags &= ~(ONLY_FIRST | ONLY_LAST | URG)
+    tcp.flags &= ~(CWR | ONLY_LAST | URG)
     if packet.version == 4:
         packet.id = packet.len = packet.chksum = 0
     else:
@@ -21,7 +21,7 @@ def invariant_headers(data):
     return bytes(packet)
 
 
-def assert_segments_of(packet, pieces, mtu):
+def assert_segments_of(packet, pieces, mtu, is_classic_ecn=False):
     whole = after_a_hop(packet)
     original, headers, offset = parse(whole), invariant_headers(whole), 0
     flags = int(original[TCP].flags)
@@ -33,7 +33,7 @@ def assert_segments_of(packet, pieces, mtu):
         assert checksums_are_right(data)
         assert invariant_headers(data) == headers
         assert piece[TCP].seq == (original[TCP].seq + offset) % 2**32
-        assert piece[TCP].flags & ONLY_FIRST == (flags & ONLY_FIRST if number == 0 else 0)
+        assert piece[TCP].flags & CWR == (0 if is_classic_ecn and number > 0 else flags & CWR)
         assert piece[TCP].flags & ONLY_LAST == (flags & ONLY_LAST if number == len(pieces) - 1 else 0)
         is_urgent = bool(flags & URG) and (number == 0 or original[TCP].urgptr > offset)
         assert bool(piece[TCP].flags & URG) == is_urgent

@@ -5,7 +5,8 @@ from scapy.layers.inet import TCP, IPOption_Router_Alert, IPOption_RR
 from scapy.layers.inet6 import IPv6ExtHdrFragment, IPv6ExtHdrRouting
 from scapy.layers.ipsec import AH
 
-from .packets import HOST, PEER, after_a_hop, filled, ip, to_host, to_peer, too_big_mtu, udp
+from .flow import Flow
+from .packets import HOST, PEER, after_a_hop, filled, ip, parse, to_host, to_peer, too_big_mtu, udp
 from .reassembly import assert_fragments_of, assert_segments_of
 from .wires import Kind
 
@@ -39,10 +40,37 @@ def test_each_limit_counts(gateway, source):
 
 
 def test_a_jumbo_segment_is_cut_for_ud(gateway, family):
-    packet = segment(to_peer(family), 9000, flags="FPAUC", urgptr=2500, options=[("Timestamp", (1, 2))])
+    packet = filled(Flow(gateway, family).to_peer(flags="FPAUC", urgptr=2500, options=[("Timestamp", (1, 2))]), 9000)
     assert_segments_of(packet, gateway.from_ethernet(packet).infiniband, 2044)
     events = gateway.counted("events")
     assert (events["forwarded"], events["tcp_cut"], events["tcp_cut_segments"]) == (1, 1, 5)
+
+
+@pytest.mark.parametrize("handshake", [("SECN", "SAC"), ("SECN", "SACN"), None], ids=str)
+def test_every_piece_has_accurate_ecns_counter(gateway, family, handshake):
+    """It lies in the flags AE, CWR and ECE (RFC 9768). Scapy calls the first N."""
+    flow = Flow(gateway, family)
+    if handshake:
+        # An earlier connection between the same ports must not count.
+        flow.host_offers(8000, "SEC")
+        flow.host_offers(8000, handshake[0])
+        flow.peer_offers(2000, handshake[1])
+    for counter in range(8):
+        pieces = gateway.from_ethernet(filled(flow.to_peer(flags=counter << 6 | 0x10), 9000)).infiniband
+        assert [int(parse(piece)[TCP].flags) >> 6 for piece in pieces] == [counter] * 5
+
+
+@pytest.mark.parametrize("syn", ["SEC", "SECN"], ids=["asked for", "all that the server can do"])
+@pytest.mark.parametrize("client", ["host", "peer"])
+def test_only_the_first_piece_has_classic_ecns_cwr(gateway, family, syn, client):
+    """A later one would make the receiver forget a congestion mark on the piece before it."""
+    flow = Flow(gateway, family)
+    asks, answers = (flow.host_offers, flow.peer_offers)[:: 1 if client == "host" else -1]
+    asks(2000, syn)
+    answers(2000, "SAE")
+    for flags in "AC", "ACE":
+        packet = filled(flow.to_peer(flags=flags), 9000)
+        assert_segments_of(packet, gateway.from_ethernet(packet).infiniband, 2044, is_classic_ecn=True)
 
 
 def test_pieces_that_wait_in_the_adapter_keep_their_payload(gateway):

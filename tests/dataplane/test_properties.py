@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scapy.layers.inet import TCP, UDP, IPOption, IPOption_NOP, IPOption_Router_Alert, IPOption_RR
 from scapy.layers.inet6 import IPv6ExtHdrDestOpt, IPv6ExtHdrHopByHop, PadN
 
-from .flow import Flow
+from .flow import Flow, ports
 from .packets import HEADER, after_a_hop, checksums_are_right, filled, payload_of, to_host, to_peer, too_big_mtu
 from .reassembly import assert_fragments_of, assert_segments_of
 
@@ -76,8 +76,9 @@ def test_any_tcp_segment_arrives(gateway):
     def check(data):
         draw = data.draw
         crossing = Crossing(gateway, draw)
-        flags = 0x10 | draw(numbers(8)) & 0xE9
+        flags = 0x10 | draw(numbers(9)) & 0x1E9
         tcp = TCP(seq=draw(numbers(32)), flags=flags, urgptr=draw(numbers(16)), options=draw(tcp_options))
+        tcp.sport = next(ports)  # Another test may have opened a connection with classic ECN on the usual one.
         packet = bytes(filled(draw(ip_headers(crossing.toward)) / tcp, crossing.size))
         onward, back = crossing.send(packet, connection)
         assert not back

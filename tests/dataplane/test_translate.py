@@ -106,6 +106,7 @@ def test_interleaved_flows_are_merged_apart(gateway, count, segments):
         {"flags": "UA"},
         {"flags": "CA"},
         {"flags": "EA"},
+        {"flags": "NA"},
         {"options": [("Timestamp", (1, 2))]},
         {"ip_fields": {"tos": 3}},
         {"ip_fields": {"ttl": 9}},
@@ -118,6 +119,24 @@ def test_a_segment_that_differs_goes_on_as_it_came(gateway, difference):
     flow.open()
     packets = [flow.data(1000), flow.data(1000, **difference), flow.data(1000)]
     assert gateway.from_infiniband(*packets).ethernet == [after_a_hop(packet) for packet in packets]
+
+
+def test_segments_are_merged_whatever_accurate_ecns_counter_is(gateway):
+    flow = Flow(gateway)
+    flow.open()
+    packets = [flow.data(1000, flags=counter << 6 | 0x10) for counter in range(8) for _ in range(2)]
+    sent = gateway.from_infiniband(*packets).ethernet
+    assert [int(parse(data)[TCP].flags) >> 6 for data in sent] == list(range(8))
+    assert (sizes(sent), all(map(checksums_are_right, sent))) == ([2000] * 8, True)
+
+
+@pytest.mark.parametrize(("syn", "answer", "expected"), [("SECN", "SAC", [1000, 1000]), ("SEC", "SAE", [2000])])
+def test_congestion_marks_are_merged_only_where_nobody_counts_them(gateway, family, syn, answer, expected):
+    flow = Flow(gateway, family)
+    flow.host_offers(8000, syn)
+    flow.peer_offers(1900, answer)
+    marked = {"tos" if family == 4 else "tc": 3}
+    assert sizes(gateway.from_infiniband(*(flow.data(1000, ip_fields=marked) for _ in range(2))).ethernet) == expected
 
 
 def test_a_gap_a_push_and_an_acknowledgement_each_end_a_merge(gateway):
