@@ -68,6 +68,7 @@ sources = files(
   'ipoib/send_queue.c',
   'ip/check.c',
   'ip/cut.c',
+  'ip/ecn.c',
   'ip/exit.c',
   'ip/filter.c',
   'ip/fit.c',
