@@ -7,10 +7,18 @@
 static struct rte_mempool *pools[RTE_MAX_ETHPORTS];
 static void *wires[RTE_MAX_ETHPORTS][QUEUE_MAX];
 
+/* An AF_PACKET port needs no hardware, so the tests have the real one. */
+static bool is_real(const struct rte_eth_dev_info *info)
+{
+    return strcmp(info->driver_name, "net_af_packet") == 0;
+}
+
 int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
 {
     int error = REAL(rte_eth_dev_info_get)(port, info);
 
+    if (error || is_real(info))
+        return error;
     info->max_rx_queues = info->max_tx_queues = ethernet_wire_queue_count();
     info->tx_offload_capa |= RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
     return error;
@@ -41,7 +49,7 @@ int rte_eth_dev_start(uint16_t port)
     struct rte_eth_dev_info info;
     int error = REAL(rte_eth_dev_start)(port) ?: rte_eth_dev_info_get(port, &info);
 
-    if (error)
+    if (error || is_real(&info))
         return error;
     for (uint16_t queue = 0; queue < RTE_MAX(info.nb_rx_queues, info.nb_tx_queues); queue++)
         wires[port][queue] = ethernet_wire_open(port, queue, pools[port]);
