@@ -12,7 +12,7 @@ from appliance.policy.binding import Binding
 from appliance.programs import run
 
 _IFF_NOARP, _IFF_PROMISC = 0x80, 0x100
-# They would make frames larger than AF_PACKET's rings hold.
+# The dataplane would only have to take merged frames apart again, and not every kind says how.
 _MERGING = ("rx-gro", "rx-lro", "rx-gro-hw")
 
 

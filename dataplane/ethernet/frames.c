@@ -77,8 +77,10 @@ unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
     const uint64_t own_mac = untagged ? six_bytes(&untagged->mac) : no_mac;
     const uint16_t port = untagged ? untagged->number : 0;
     struct rte_mbuf **frames = burst->packets;
-    unsigned count = rte_eth_rx_burst(queue->port_id, queue->number, frames, BURST_MAX), kept = 0;
-    unsigned usual_count = count;
+    unsigned count = unlikely(queue->has_socket)
+                         ? packet_socket_receive(&queue->port->socket, frames)
+                         : rte_eth_rx_burst(queue->port_id, queue->number, frames, BURST_MAX);
+    unsigned usual_count = count, kept = 0;
     uint64_t bytes = 0;
 
     for (unsigned i = 0; i < count; i++) {

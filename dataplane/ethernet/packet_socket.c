@@ -1,18 +1,26 @@
 #include "ethernet/packet_socket.h"
 
+#include <linux/filter.h>
+#include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/counters.h"
+
+/* A slot holds the largest IP packet, behind Linux's headers and the link's. */
+enum { SLOT_SIZE = 65536 + 256, BLOCK_SIZE = 1 << 20, BLOCKS = 32 };
+enum { SLOTS_PER_BLOCK = BLOCK_SIZE / SLOT_SIZE, SLOTS = BLOCKS * SLOTS_PER_BLOCK };
+
 static _Thread_local int last_socket = -1;
 
 /*
- * Stands in for the C library's. DPDK 24.11 joins even a lone socket to a fanout group for which Linux
- * reassembles fragments, and what grows beyond a frame is then lost. No option turns that off, or reveals the
- * socket.
+ * Stands in for the C library's, since nothing else reveals the driver's socket. DPDK 24.11 joins even a lone
+ * one to a fanout group, for which Linux would reassemble fragments in vain.
  */
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int setsockopt(int socket, int level, int name, const void *value, socklen_t size)
@@ -23,32 +31,163 @@ int setsockopt(int socket, int level, int name, const void *value, socklen_t siz
     return 0;
 }
 
-int packet_socket_claim(void)
+void packet_socket_claim(struct packet_socket *socket)
 {
-    int socket = last_socket;
-
+    *socket = (struct packet_socket){.sender = last_socket, .receiver = -1};
     last_socket = -1;
-    return socket;
 }
 
-unsigned packet_socket_mtu(int socket, unsigned interface_index)
+static int set_option(int socket, int name, int value)
+{
+    return setsockopt(socket, SOL_PACKET, name, &value, sizeof(value));
+}
+
+static int refuse_all_frames(int socket)
+{
+    struct sock_filter refuse = BPF_STMT(BPF_RET | BPF_K, 0);
+    const struct sock_fprog program = {.len = 1, .filter = &refuse};
+
+    return setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
+}
+
+int packet_socket_open(struct packet_socket *own, unsigned interface_index)
+{
+    const struct tpacket_req layout = {BLOCK_SIZE, BLOCKS, SLOT_SIZE, SLOTS};
+    const struct sockaddr_ll address = {
+        .sll_family = AF_PACKET, .sll_protocol = RTE_BE16(ETH_P_ALL), .sll_ifindex = (int)interface_index};
+
+    own->receiver = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+    if (own->receiver < 0 || refuse_all_frames(own->sender) != 0 ||
+        set_option(own->receiver, PACKET_VERSION, TPACKET_V2) != 0 ||
+        set_option(own->receiver, PACKET_VNET_HDR, true) != 0 ||
+        set_option(own->receiver, PACKET_IGNORE_OUTGOING, true) != 0 ||
+        setsockopt(own->receiver, SOL_PACKET, PACKET_RX_RING, &layout, sizeof(layout)) != 0)
+        return -errno;
+
+    void *ring =
+        mmap(NULL, (size_t)BLOCKS * BLOCK_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, own->receiver, 0);
+    if (ring == MAP_FAILED)
+        return -errno;
+    own->ring = ring;
+    return bind(own->receiver, (const struct sockaddr *)&address, sizeof(address)) == 0 ? 0 : -errno;
+}
+
+void packet_socket_close(const struct packet_socket *socket)
+{
+    if (socket->ring)
+        munmap(socket->ring, (size_t)BLOCKS * BLOCK_SIZE);
+    if (socket->receiver >= 0)
+        close(socket->receiver);
+}
+
+/* The next one, or NULL if Linux has not filled it yet. */
+static struct tpacket2_hdr *filled_slot(const struct packet_socket *socket)
+{
+    struct tpacket2_hdr *slot = (void *)(socket->ring + socket->slot / SLOTS_PER_BLOCK * BLOCK_SIZE +
+                                         socket->slot % SLOTS_PER_BLOCK * SLOT_SIZE);
+
+    return __atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER ? slot : NULL;
+}
+
+static void release_slot(struct packet_socket *socket, struct tpacket2_hdr *slot)
+{
+    __atomic_store_n(&slot->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
+    socket->slot = (socket->slot + 1) % SLOTS;
+    socket->is_inside_frame = false;
+}
+
+static bool refuse(enum drop_reason reason)
+{
+    counters.drops[reason]++;
+    return false;
+}
+
+/* Returns whether the frame goes on. Otherwise it has been counted. */
+static bool begin_frame(struct unfinished *frame, struct tpacket2_hdr *slot)
+{
+    uint8_t *bytes = (uint8_t *)slot + slot->tp_mac;
+    struct virtio_net_hdr note;
+
+    memcpy(&note, bytes - sizeof(note), sizeof(note));
+    if (slot->tp_snaplen < slot->tp_len)
+        return refuse(DROP_oversized_frame);
+    if (!unfinished_parse(frame, &note, bytes, slot->tp_len))
+        return refuse(DROP_bad_offload);
+    return unfinished_next_size(frame) <= HEAD_ROOM - RTE_VLAN_HLEN || refuse(DROP_oversized_frame);
+}
+
+/* Linux has taken it out. The frame lies as far behind its place as the tag is long. */
+static void restore_tag(uint8_t *start, const struct tpacket2_hdr *slot)
+{
+    const rte_be16_t tag[] = {rte_cpu_to_be_16(slot->tp_vlan_tpid), rte_cpu_to_be_16(slot->tp_vlan_tci)};
+
+    memmove(start, start + RTE_VLAN_HLEN, 2 * RTE_ETHER_ADDR_LEN);
+    memcpy(start + 2 * RTE_ETHER_ADDR_LEN, tag, sizeof(tag));
+}
+
+static void take_piece(struct packet_socket *socket, struct tpacket2_hdr *slot, struct rte_mbuf *piece)
+{
+    const unsigned tag_size = slot->tp_status & TP_STATUS_VLAN_VALID ? RTE_VLAN_HLEN : 0;
+    uint8_t *start = packet_data(piece);
+
+    piece->pkt_len = piece->data_len = tag_size + unfinished_next_size(&socket->frame);
+    socket->is_inside_frame = !unfinished_take(&socket->frame, start + tag_size);
+    if (tag_size > 0)
+        restore_tag(start, slot);
+    if (!socket->is_inside_frame)
+        release_slot(socket, slot);
+}
+
+/* Not inline, so that it costs the loop of other NICs no registers. */
+__rte_noinline unsigned packet_socket_receive(struct packet_socket *socket, struct rte_mbuf **frames)
+{
+    unsigned count = 0;
+
+    /* Refused frames use up turns too, so that a flood of them cannot keep the worker here. */
+    for (unsigned turn = 0; turn < BURST_MAX; turn++) {
+        struct tpacket2_hdr *slot = filled_slot(socket);
+
+        if (!slot)
+            break;
+        if (!socket->is_inside_frame && !begin_frame(&socket->frame, slot)) {
+            release_slot(socket, slot);
+            continue;
+        }
+        /* Without a buffer, the frame waits in the ring. */
+        frames[count] = rte_pktmbuf_alloc(pools.heads);
+        if (!frames[count])
+            break;
+        take_piece(socket, slot, frames[count++]);
+    }
+    return count;
+}
+
+unsigned packet_socket_mtu(const struct packet_socket *socket, unsigned interface_index)
 {
     struct ifreq request = {.ifr_ifindex = (int)interface_index};
 
-    return ioctl(socket, SIOCGIFNAME, &request) == 0 && ioctl(socket, SIOCGIFMTU, &request) == 0
+    return ioctl(socket->sender, SIOCGIFNAME, &request) == 0 &&
+                   ioctl(socket->sender, SIOCGIFMTU, &request) == 0
                ? request.ifr_mtu
                : 0;
 }
 
-unsigned packet_socket_take_drops(int socket)
+uint64_t packet_socket_drops(struct packet_socket *socket)
 {
     struct tpacket_stats counts = {0};
 
-    getsockopt(socket, SOL_PACKET, PACKET_STATISTICS, &counts, &(socklen_t){sizeof(counts)});
-    return counts.tp_drops;
+    /* Reading them resets them. */
+    getsockopt(socket->receiver, SOL_PACKET, PACKET_STATISTICS, &counts, &(socklen_t){sizeof(counts)});
+    return socket->drops += counts.tp_drops;
 }
 
-void packet_socket_clear_error(int socket, void *unused)
+static void clear_error(int socket)
 {
     getsockopt(socket, SOL_SOCKET, SO_ERROR, &(int){0}, &(socklen_t){sizeof(int)});
+}
+
+void packet_socket_clear_errors(int receiver, void *socket)
+{
+    clear_error(receiver);
+    clear_error(((const struct packet_socket *)socket)->sender);
 }

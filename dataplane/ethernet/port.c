@@ -5,7 +5,6 @@
 #include <rte_malloc.h>
 
 #include "base/failure.h"
-#include "ethernet/packet_socket.h"
 
 /* The send ring is short, because frames in it can no longer be put in a fair order. */
 enum { RECEIVE_SLOTS = 1024, SEND_SLOTS = 256 };
@@ -123,6 +122,7 @@ static void share_out(struct ethernet_port *port, bool has_interrupts)
             .number = number,
             .receives = receives,
             .has_interrupts = receives && has_interrupts,
+            .has_socket = packet_socket_exists(&port->socket),
         };
     }
 }
@@ -154,8 +154,12 @@ static int set_up(struct ethernet_port *port)
     if (error)
         return error;
     share_out(port, has_interrupts);
-    if (port->socket >= 0)
-        port->max_mtu = RTE_MIN(packet_socket_mtu(port->socket, info.if_index), (unsigned)ETHERNET_MTU_MAX);
+    if (packet_socket_exists(&port->socket)) {
+        port->max_mtu = RTE_MIN(packet_socket_mtu(&port->socket, info.if_index), (unsigned)ETHERNET_MTU_MAX);
+        error = packet_socket_open(&port->socket, info.if_index);
+        if (error)
+            return error;
+    }
 
     /* ND needs the twin's groups, and Linux filters out the rest. */
     if (rte_eth_allmulticast_enable(port->id) != 0)
@@ -168,6 +172,7 @@ static int set_up(struct ethernet_port *port)
 
 static void close_port(struct ethernet_port *port)
 {
+    packet_socket_close(&port->socket);
     release(port->id);
     release_members(&port->bond);
     rte_free(port);
@@ -185,13 +190,12 @@ static struct ethernet_port *open_port(const struct link *link)
 
     const char *members = bond_parse(&port->bond, link->device);
     int id = members ? probe_bond(&port->bond, members) : probe(link->device);
-    int socket = packet_socket_claim();
+    packet_socket_claim(&port->socket);
     if (id < 0) {
         rte_free(port);
         return NULL;
     }
     port->id = id;
-    port->socket = socket;
     port->poller = link->poller;
 
     int error = set_up(port);
@@ -277,7 +281,7 @@ uint64_t ethernet_frames_lost(struct ethernet_port *port)
 {
     struct rte_eth_stats stats;
 
-    if (port->socket >= 0)
-        return port->socket_drops += packet_socket_take_drops(port->socket);
+    if (packet_socket_exists(&port->socket))
+        return packet_socket_drops(&port->socket);
     return rte_eth_stats_get(port->id, &stats) == 0 ? stats.imissed + stats.ierrors : 0;
 }

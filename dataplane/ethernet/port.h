@@ -8,6 +8,7 @@
 #include "base/workers.h"
 #include "ethernet/bond.h"
 #include "ethernet/fair_queue.h"
+#include "ethernet/packet_socket.h"
 #include "tables/links.h"
 
 enum { ETHERNET_BACKLOG_MAX = BURST_MAX };
@@ -21,7 +22,7 @@ struct __rte_cache_aligned ethernet_queue {
     struct ethernet_port *port;
     rte_spinlock_t *send_lock; /* NULL unless the NIC has fewer queues than we have workers */
     uint16_t port_id, number;  /* of the NIC's receive and send queues */
-    bool receives, has_interrupts;
+    bool receives, has_interrupts, has_socket;
     uint8_t link_count; /* of those that this worker has taken on */
     struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
     struct fair_queue waiting;
@@ -36,9 +37,7 @@ struct ethernet_port {
     uint8_t poller;
     unsigned link_count;
     struct bond bond;
-    /* Under AF_PACKET, which has one queue. Otherwise the socket is -1. */
-    int socket;
-    uint64_t socket_drops;
+    struct packet_socket socket; /* under AF_PACKET, which has one queue */
     struct rte_epoll_event socket_wakeup;
     /* Changed only inside workers_each(). The untagged link is the first. */
     unsigned vlan_count;

@@ -1,0 +1,44 @@
+"""Frames as a neighbour leaves them to its NIC, behind the header in which a hypervisor says what is left to do."""
+
+import socket
+import struct
+
+from scapy.layers.inet import IP, TCP, UDP, in4_pseudoheader
+from scapy.layers.inet6 import IPv6, in6_pseudoheader
+from scapy.layers.l2 import Ether
+from scapy.layers.sctp import SCTP
+from scapy.utils import checksum
+
+NEEDS_CHECKSUM = 1
+TCP_IPV4, TCP_IPV6, UDP_SEGMENTS, CLASSIC_ECN = 1, 4, 5, 0x80
+CHECKSUM_OFFSETS = {TCP: 16, UDP: 6, SCTP: 8}
+
+
+def note(flags=0, kind=0, step=0, start=0, offset=0):
+    """A `struct virtio_net_hdr`."""
+    return struct.pack("=BBHHHH", flags, kind, 0, step, start, offset)
+
+
+def pseudo_sum(layer):
+    protocol = socket.IPPROTO_TCP if isinstance(layer, TCP) else socket.IPPROTO_UDP
+    header = layer.underlayer
+    pseudo_header = in4_pseudoheader if isinstance(header, IP) else in6_pseudoheader
+    return ~checksum(bytes(pseudo_header(protocol, header, len(layer)))) & 0xFFFF
+
+
+def unfinished(frame, step=0, ecn=0):
+    """The innermost checksum is left, and with a `step` also the segmentation and any tunnel's checksum."""
+    data = bytearray(bytes(frame))
+    layers = list(Ether(bytes(data)).iterpayloads())
+    transports = [layer for layer in layers if type(layer) in CHECKSUM_OFFSETS]
+    inner = transports[-1]
+    for layer in transports if step else [inner]:
+        field = len(data) - len(layer) + CHECKSUM_OFFSETS[type(layer)]
+        if isinstance(layer, SCTP):
+            data[field : field + 4] = bytes(4)
+        elif layer is inner or layer.chksum:
+            data[field : field + 2] = pseudo_sum(layer).to_bytes(2)
+    is_ipv6 = isinstance([layer for layer in layers if isinstance(layer, IP | IPv6)][-1], IPv6)
+    kind = UDP_SEGMENTS if isinstance(inner, UDP) else TCP_IPV6 if is_ipv6 else TCP_IPV4
+    start = len(data) - len(inner)
+    return note(NEEDS_CHECKSUM, kind | ecn if step else 0, step, start, CHECKSUM_OFFSETS[type(inner)]) + data
