@@ -61,6 +61,7 @@ sources = files(
   'ethernet/frames.c',
   'ethernet/packet_socket.c',
   'ethernet/port.c',
+  'ethernet/unfinished.c',
   'ipoib/adapter.c',
   'ipoib/connection.c',
   'ipoib/datagram.c',

@@ -7,6 +7,8 @@
 
 #define DROP_REASONS(X) \
     X(truncated, "the frame is shorter than its headers say") \
+    X(oversized_frame, "under AF_PACKET, above 64 kB, or above any Ethernet frame even when segmented") \
+    X(bad_offload, "under AF_PACKET, a checksum or segmentation that its sender left to us cannot be done") \
     X(other_host, "the frame is addressed to another MAC") \
     X(unknown_vlan, "the frame's VLAN has no link") \
     X(unknown_protocol, "on InfiniBand, neither IPv4, IPv6 nor ARP") \

@@ -40,16 +40,18 @@ static int control_interrupt(const struct ethernet_queue *queue, int operation)
 
 void sleep_watch_queue(struct ethernet_queue *queue)
 {
-    if (queue->has_interrupts && queue->port->socket >= 0)
-        watch(queue->port->socket, &queue->port->socket_wakeup, packet_socket_clear_error, NULL);
+    if (queue->has_interrupts && queue->has_socket)
+        watch(queue->port->socket.receiver, &queue->port->socket_wakeup, packet_socket_clear_errors,
+              &queue->port->socket);
     else
         queue->has_interrupts = queue->has_interrupts && control_interrupt(queue, RTE_INTR_EVENT_ADD) == 0;
 }
 
 void sleep_forget_queue(struct ethernet_queue *queue)
 {
-    if (queue->has_interrupts && queue->port->socket >= 0)
-        rte_epoll_ctl(RTE_EPOLL_PER_THREAD, EPOLL_CTL_DEL, queue->port->socket, &queue->port->socket_wakeup);
+    if (queue->has_interrupts && queue->has_socket)
+        rte_epoll_ctl(RTE_EPOLL_PER_THREAD, EPOLL_CTL_DEL, queue->port->socket.receiver,
+                      &queue->port->socket_wakeup);
     else if (queue->has_interrupts)
         control_interrupt(queue, RTE_INTR_EVENT_DEL);
 }
