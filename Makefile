@@ -109,7 +109,7 @@ build/dataplane-fuzzed/build.ninja:
 
 .PHONY: fuzzers
 fuzzers: build/dataplane-fuzzed/build.ninja
-	ninja -C $(<D) $(addprefix fuzz-,tcp_options resolution packets control)
+	ninja -C $(<D) $(addprefix fuzz-,tcp_options resolution unfinished packets control)
 
 build/%/appliance-dataplane: build/%/build.ninja FORCE
 	ninja -C $(@D)

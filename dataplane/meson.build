@@ -181,7 +181,7 @@ if get_option('fuzz')
     c_args: ['-Dmain=dataplane_main', '-Wno-missing-prototypes'],
     dependencies: libraries,
   )
-  foreach name, more : {'tcp_options': [], 'resolution': [], 'packets': hosted, 'control': hosted}
+  foreach name, more : {'tcp_options': [], 'resolution': [], 'unfinished': [], 'packets': hosted, 'control': hosted}
     executable(
       'fuzz-' + name,
       '../tests/fuzz' / name + '.c',

@@ -4,7 +4,7 @@ import json
 import struct
 
 from scapy.contrib.igmp import IGMP
-from scapy.layers.inet import ICMP, TCP, IPOption_Router_Alert
+from scapy.layers.inet import ICMP, TCP, UDP, IPOption_Router_Alert
 from scapy.layers.inet6 import (
     ICMPv6ND_NA,
     ICMPv6ND_NS,
@@ -17,7 +17,9 @@ from scapy.layers.inet6 import (
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 
 from tests.dataplane.network import BROADCAST, GID, HOST_MAC, TWIN_MAC, Peer, ipoib_arp, path_to
+from tests.dataplane.offloading import unfinished
 from tests.dataplane.packets import ARP_TYPE, GATEWAY_ETHERNET, HOST, PEER, ethertype_of, ip, to_host, to_peer, udp
+from tests.dataplane.test_af_packet import envelopes
 from tests.dataplane.test_twins import EVERYONE, nd_option
 
 ON_INFINIBAND, TO_GROUP = 4, 8  # as in packets.c
@@ -29,6 +31,12 @@ SYN_OPTIONS = [("MSS", 8960), ("SAckOK", b""), ("Timestamp", (1, 0)), ("NOP", No
 def segments():
     headers = [to_peer(4), to_peer(6), to_peer(4, options=[IPOption_Router_Alert()]), to_peer(6) / IPv6ExtHdrDestOpt()]
     return [header / TCP(flags=flags, options=SYN_OPTIONS) for header in headers for flags in ("S", "A")]
+
+
+def unfinished_frames():
+    headers = [Ether(src=HOST_MAC, dst=HOST_MAC) / each for family in (4, 6) for each in envelopes(family)]
+    frames = [header / transport / bytes(50) for header in headers for transport in (TCP(), UDP(sport=7, dport=7))]
+    return [unfinished(frame, step) for frame in frames for step in (0, 20)]
 
 
 def resolutions():

@@ -52,6 +52,10 @@ def test_arp_and_nd(tmp_path):
     assert run_alone(Fuzzer("resolution", tmp_path, 200_000), [*seeds.resolutions()[0], *seeds.resolutions()[1]]) == 0
 
 
+def test_unfinished_frames(tmp_path):
+    assert run_alone(Fuzzer("unfinished", tmp_path, 100_000), seeds.unfinished_frames()) == 0
+
+
 def host(fuzzer, directory):
     return Gateway(*start_rig(directory, *ONE_WORKER, host=[*fuzzer.command, "-ignore_remaining_args=1"]))
 

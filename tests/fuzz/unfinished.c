@@ -1,0 +1,32 @@
+/* Any frame, behind any note of what is left to do: its pieces are made within bounds, and hold all of it. */
+#include "ethernet/unfinished.h"
+
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct virtio_net_hdr note;
+    struct unfinished whole;
+
+    if (size < sizeof(note))
+        return -1;
+    memcpy(&note, data, sizeof(note));
+    size -= sizeof(note);
+
+    uint8_t *frame = exact_copy(data + sizeof(note), size);
+    if (unfinished_parse(&whole, &note, frame, size)) {
+        size_t taken = whole.header_size;
+
+        for (bool is_last = false; !is_last;) {
+            uint32_t piece_size = unfinished_next_size(&whole);
+            uint8_t *piece = malloc(piece_size);
+
+            is_last = unfinished_take(&whole, piece);
+            taken += piece_size - whole.header_size;
+            free(piece);
+        }
+        assert(taken == size);
+    }
+    free(frame);
+    return 0;
+}
