@@ -101,6 +101,7 @@ sources = files(
   'twin/framing.c',
   'twin/gate.c',
   'twin/loop_guard.c',
+  'twin/ospf.c',
   'twin/relay.c',
   'twin/resolution.c',
   'twin/sightings.c',

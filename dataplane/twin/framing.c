@@ -5,6 +5,7 @@
 #include "ip/check.h"
 #include "ipoib/datagram.h"
 #include "twin/observer.h"
+#include "twin/ospf.h"
 #include "twin/translate.h"
 
 /* IPoIB packets do not say who sent them, and Linux does not ask. No peer has this MAC. */
@@ -158,7 +159,8 @@ void frame_send(const struct link *link, const struct rte_ether_hdr *frame, size
     }
     *packet_ethernet_header(packet) = *frame;
     if (prepare_for_link(packet, link)) {
-        inbox_put(link->poller, packet);
+        for (struct packet_list pieces = ospf_fit(packet); pieces.first;)
+            inbox_put(link->poller, packet_list_take(&pieces));
         worker_wake(link->poller);
     }
 }

@@ -13,6 +13,7 @@
 #include "twin/bridge.h"
 #include "twin/framing.h"
 #include "twin/gate.h"
+#include "twin/ospf.h"
 #include "worker/worker.h"
 
 /* As many as are written in a turn, since Linux may forward them all. A twin's own queue holds 1000. */
@@ -42,6 +43,7 @@ void twin_write(struct rte_mbuf *packet)
         twin_observer.report_heard(packet);
     if (ethertype_is_ip(packet_ethernet_header(packet)->ether_type))
         twin_observer.packet_entering(packet);
+    ospf_hear(packet);
     gate_address(packet);
 
     struct iovec parts[2] = {{packet_ethernet_header(packet), RTE_ETHER_HDR_LEN + packet->data_len}};
