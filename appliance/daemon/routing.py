@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from appliance.config import store
 from appliance.config.model import Config
 from appliance.daemon import units
 from appliance.daemon.varlink import Json
@@ -17,10 +16,6 @@ from appliance.services import frr
 _UNIT = "appliance-frr"
 
 
-def _included(config: Config) -> str:
-    return store.read_text(Path(config.frr.include)) if config.frr else ""
-
-
 class Routing:
     def __init__(self, run_directory: Path) -> None:
         self._run_directory = run_directory
@@ -29,7 +24,7 @@ class Routing:
 
     def check(self, config: Config) -> None:
         """Has FRR read a site's file, unless it runs with it already."""
-        included = _included(config)
+        included = frr.included_text(config)
         if config.frr is None or (self._file.exists() and self._file.read_text() == frr.config_file(config, included)):
             return
         with TemporaryDirectory(dir=self._run_directory) as directory:
@@ -45,7 +40,7 @@ class Routing:
         if is_resting and config.bgp:
             config = replace(config, bgp=replace(config.bgp, announce=()))
         try:
-            included = _included(config)
+            included = frr.included_text(config)
         except Refused as refusal:  # Without its filters, our own part might announce what the site forbids.
             self._problem = f"frr: {refusal.message}, so routing stays as it was; mend it, and apply the config again"
             return

@@ -3,12 +3,16 @@
 import json
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Any
 
 from appliance.addresses import IPNetwork
-from appliance.config.model import MAX_NEXT_HOPS, BgpConfig, Config
+from appliance.config import store
+from appliance.config.model import MAX_NEXT_HOPS, BgpConfig, Config, EthernetConfig
+from appliance.errors import Refused
 
 BGP_SOCKET = Path("/run/frr/bgpd.vty")
 
@@ -27,11 +31,55 @@ def config_file(config: Config, included: str = "") -> str | None:
     """Its first line tells run-frr which daemons it needs. None if there is no work for them."""
     if not (config.bgp or config.frr):
         return None
-    # Linux says nothing of the routes that vanish with a next-hop object, so we would have to read them all again.
-    lines = ["log syslog informational", "no zebra nexthop kernel enable"]
-    text = "\n".join([*lines, *(_bgp(config, config.bgp) if config.bgp else ()), included.rstrip()]).rstrip()
-    daemons = [name for name, sign in _STARTED_BY.items() if re.search(rf"^\s*{sign}", text, re.MULTILINE)]
+    # zebra must keep its next-hop objects, since only in those does it give Linux an IPv4 route's IPv6 router.
+    lines = ["log syslog informational", *(_bgp(config, config.bgp) if config.bgp else ())]
+    if _needs("ospf6d", included):
+        lines += _ospf6(config)
+    text = "\n".join([*lines, included.rstrip()]).rstrip()
+    daemons = [name for name in _STARTED_BY if _needs(name, text)]
     return f"! daemons: {' '.join([*_ALWAYS, *daemons])}\n{text}\n"
+
+
+def _needs(daemon: str, text: str) -> bool:
+    return bool(re.search(rf"^\s*{_STARTED_BY[daemon]}", text, re.MULTILINE))
+
+
+def _ospf6(config: Config) -> Iterator[str]:
+    """The dataplane tells each neighbour an MTU that suits it, but ospf6d also refuses one whose own is smaller.
+
+    Its "ifmtu" would be no cure, since it aborts when it has to send an LSA that is larger than that.
+    """
+    for name in config.frr.links if config.frr else ():
+        if not isinstance(config.link(name), EthernetConfig):
+            yield from (f"interface {name}", " ipv6 ospf6 mtu-ignore", "exit")
+
+
+def included_text(config: Config) -> str:
+    return store.read_text(Path(config.frr.include)) if config.frr else ""
+
+
+def only_dialled(config: Config) -> list[str]:
+    """The neighbours that the site's file names by a link-local address, and that must not open the session.
+
+    On a connection that it has accepted from one of those, FRR 10.3 takes every next hop for unreachable.
+    """
+    try:
+        text = included_text(config)
+    except Refused:  # Routing reports that.
+        return []
+    passive = set(re.findall(r"^\s*neighbor\s+(\S+)\s+passive\b", text, re.MULTILINE))
+    members = re.findall(r"^\s*neighbor\s+(\S+)\s+peer-group[ \t]+(\S+)", text, re.MULTILINE)
+    passive |= {name for name, group in members if group in passive}
+    named = set(re.findall(r"^\s*neighbor\s+([0-9A-Fa-f:]+)\s", text, re.MULTILINE))
+    return [str(each) for each in sorted(_link_local(named) - _link_local(passive))]
+
+
+def _link_local(names: Iterable[str]) -> set[IPv6Address]:
+    found = set()
+    for name in names:
+        with suppress(ValueError):  # It names an interface or a group.
+            found.add(IPv6Address(name))
+    return {address for address in found if address.is_link_local}
 
 
 def _subnets(config: Config, version: int, names: tuple[str, ...] | None = None) -> list[IPNetwork]:

@@ -1,5 +1,7 @@
 """FRR on the gateway, against BIRD on the Ethernet host."""
 
+import json
+
 import pytest
 
 from tests.lab.topology import DATAGRAM, ETHERNET, GATEWAY_INFINIBAND
@@ -90,3 +92,31 @@ def test_a_sites_own_file_is_checked_and_added_while_the_other_session_stays_up(
     gateway.wait_until_healthy()
     assert ipv6_connections(hosts) == before
     assert gateway.guest.run("sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding") == forwarding
+
+
+def link_local(run, interface):
+    [shown] = json.loads(run(f"ip -j -6 address show dev {interface} scope link"))
+    [address] = (each["local"] for each in shown["addr_info"] if each)
+    return address
+
+
+def test_ipv4_routes_by_an_ipv6_router_forward_though_it_does_not_advertise_itself(campus, lab, gateway, hosts):
+    def wait_until_forwarded(what):
+        wait_until(lambda: hosts.ping(DATAGRAM, FAR[0], patience=2).status == 0, what, timeout=90)
+
+    router = link_local(lambda command: hosts.run(ETHERNET, command), ETHERNET.interface)
+    hosts.guest.run(f"/opt/bgp-neighbour link-local {link_local(gateway.guest.run, 'eth0')}")
+    settings = "remote-as 64496", "interface eth0", "capability extended-nexthop", "timers connect 10"
+    lines = "router bgp 64512", " no bgp ebgp-requires-policy", *(f" neighbor {router} {each}" for each in settings)
+    (lab.share / "link-local.conf").write_text("\n".join([*lines, "exit\n"]))
+    gateway.guest.run("cp /mnt/link-local.conf /run/site-frr.conf")
+    before = gateway.counted("routes")
+    gateway.apply(gateway.first_config + "frr: {include: /run/site-frr.conf, links: eth0}\n")
+    wait_until(lambda: gateway.counted("routes") == before + 1, "the route")
+    wait_until_forwarded("the route to forward")
+
+    # Linux deletes a next-hop object, and silently its routes, whenever the twin loses its carrier.
+    gateway.guest.run("systemctl restart appliance-dataplane")
+    wait_until_forwarded("the route to outlive a restart")
+    hosts.guest.run("birdc disable four")
+    wait_until(lambda: gateway.counted("routes") == before, "the route to go")

@@ -70,10 +70,33 @@ def test_only_the_daemons_with_work_are_started():
     assert daemons("frr: {include: /a}", "! no bfd here\nrouter ospf6\n") == ["ospf6d"]
 
 
+def test_ospfv3_accepts_a_smaller_mtu_only_where_the_dataplane_fits_it():
+    section = "frr: {include: /a, links: [eth0, ib0]}"
+    assert lines_for(section, "router ospf6")[2:] == ["interface ib0", "ipv6 ospf6 mtu-ignore", "exit", "router ospf6"]
+    assert lines_for(section, "router ospf")[2:] == ["router ospf"]
+
+
 def test_only_the_neighbour_is_let_in():
     assert firewall.openings(read_config(CONFIG + BGP, "test")) == (
         'iifname "eth0" ip saddr 192.0.2.254 tcp dport 179 accept'
     )
+
+
+def test_a_link_local_neighbour_may_open_the_session_only_if_the_gateway_never_would(tmp_path):
+    settings = {
+        "FE80::0:1": "remote-as 1",
+        "fe80::2": "passive",
+        "fe80::3": "peer-group quiet",
+        "quiet": "passive",
+        "2001:db8::1": "remote-as 1",
+        "beef": "interface remote-as 1",
+    }
+    (site := tmp_path / "site.conf").write_text("".join(f" neighbor {a} {b}\n" for a, b in settings.items()))
+    config = read_config(f"{CONFIG}frr: {{include: {site}, links: eth0}}", "test")
+    assert firewall.openings(config).splitlines()[:2] == [
+        "ip6 saddr fe80::1 tcp dport 179 counter reject with tcp reset",
+        'iifname "eth0" tcp dport 179 accept',
+    ]
 
 
 @pytest.fixture

@@ -1,0 +1,61 @@
+"""A site's own OSPF on the gateway, against stock BIRD and FRR on hosts that each have another MTU."""
+
+import pytest
+
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET
+from tests.lab.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+ROUTES = 3500  # More than a description of 65520 bytes can list.
+INTERFACE = """interface {}
+ ip ospf area 0
+ ip ospf hello-interval 2
+ ip ospf dead-interval 20
+ ipv6 ospf6 area 0
+ ipv6 ospf6 hello-interval 2
+ ipv6 ospf6 dead-interval 20
+exit
+"""
+ROUTERS = "router ospf\n ospf router-id 192.0.2.12\nexit\nrouter ospf6\n ospf6 router-id 192.0.2.12\nexit\n"
+
+
+@pytest.fixture
+def neighbour(gateway, hosts):
+    yield lambda *words: hosts.guest.run(f"/opt/ospf-neighbour {' '.join(map(str, words))}")
+    gateway.restore_config()
+    hosts.guest.run("/opt/ospf-neighbour stop; ip -n datagram address flush dev lo scope global")
+
+
+def test_ospf_comes_up_with_every_kind_of_host_and_exchanges_a_large_database(neighbour, lab, gateway, hosts):
+    def wait_until_learnt(host, count):
+        wait_until(lambda: neighbour("learnt", host).split() == [str(count)] * 2, f"{host} to learn", timeout=240)
+
+    def full_neighbours():
+        return gateway.guest.run("vtysh -c 'show ip ospf neighbor' -c 'show ipv6 ospf6 neighbor'").count("Full/")
+
+    (lab.share / "ospf.conf").write_text(INTERFACE.format("eth0") + INTERFACE.format("ib0") + ROUTERS)
+    gateway.guest.run("cp /mnt/ospf.conf /run/site-frr.conf")
+    before, refused = gateway.counted("routes"), gateway.counted("too_big")
+    neighbour("bird", ETHERNET, ETHERNET.interface, 10)
+    neighbour("offer", ETHERNET, ROUTES)
+    gateway.apply(gateway.first_config + "frr: {include: /run/site-frr.conf, links: [eth0, ib0]}\n")
+    wait_until(lambda: gateway.counted("routes") == before + 2 * (ROUTES + 1), "the campus's routes", timeout=240)
+
+    # By their router IDs, the gateway leads the exchange with the first, and follows the others.
+    neighbour("bird", DATAGRAM, DATAGRAM.interface, 11)
+    neighbour("frr", ENHANCED, ENHANCED.interface, 13)
+    neighbour("bird", CONNECTED, CONNECTED.interface, 14)
+    assert [hosts.mtu(host) for host in (DATAGRAM, ENHANCED, CONNECTED)] == [2044, 2044, 65520]
+    wait_until(lambda: full_neighbours() == 8, "every adjacency", timeout=240)
+    for host, count in (DATAGRAM, ROUTES + 2), (ENHANCED, ROUTES + 3), (CONNECTED, ROUTES + 2):
+        wait_until_learnt(host, count)
+
+    # These are flooded by multicast.
+    neighbour("offer", ETHERNET, ROUTES + 500)
+    wait_until_learnt(DATAGRAM, ROUTES + 502)
+    wait_until_learnt(ENHANCED, ROUTES + 503)
+    for address in "198.19.0.11", "2001:db8:f::11":
+        hosts.run(DATAGRAM, f"ip address add {address} dev lo")
+        assert hosts.ping(ETHERNET, address).status == 0
+    assert (gateway.link("ib0")["mtu"], gateway.counted("too_big")) == (65520, refused)
