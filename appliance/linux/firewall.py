@@ -9,6 +9,7 @@ from appliance.linux.judging_rules import FORWARDED, TRANSLATED, Chains
 from appliance.linux.nft_table import Item, Table, braced, chain, hook
 from appliance.policy import pair
 from appliance.policy.judging import routed_links
+from appliance.services import frr
 
 DROPS = {
     "host_firewall": "the packet is for a service of the gateway that is not open on its link",
@@ -55,6 +56,7 @@ def openings(config: Config) -> str:
     for each in config.bgp.neighbours if config.bgp else ():
         source = f'iifname "{each.link}" {"ip" if each.address.version == 4 else "ip6"} saddr {each.address}'
         rules += [f"{source} {match} accept" for match in (_BGP, *[_BFD] * each.uses_bfd)]
+    rules += [f"ip6 saddr {address} {_BGP} counter reject with tcp reset" for address in frr.only_dialled(config)]
     for name in config.frr.links if config.frr else ():
         rules += [f'iifname "{name}" {match} accept' for match in (_BGP, _BFD, _OSPF)]
     for name in dict.fromkeys(name for group in config.redundancy for name in group.links):
