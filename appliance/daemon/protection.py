@@ -7,6 +7,7 @@ from appliance.config.model import Config, FlowsConfig, uses_dhcp
 from appliance.linux import firewall, judging_rules
 from appliance.policy import judging
 from appliance.policy.filters import Filter, filters
+from appliance.services import frr
 
 
 @dataclass(slots=True, eq=False)
@@ -32,6 +33,7 @@ def inputs_of(config: Config) -> object:
         replace(config, links=(), rules=(), outline=None),
         links,
         [link.name for link in config.links if uses_dhcp(link)],
+        frr.only_dialled(config),
     )
 
 

@@ -20,7 +20,7 @@ def mute(netlink: Netlink, nic: Nic, name: str, index: int) -> None:
     if name != nic.muted_name:
         netlink.link("set", index=index, state="down")
         netlink.link("set", index=index, ifname=nic.muted_name)
-    sysctl.disable_ipv6(nic.muted_name)
+    sysctl.ignore_ip(nic.muted_name)
     netlink.flush_addr(index=index)
     netlink.link("set", index=index, flags=_IFF_NOARP, change=_IFF_NOARP)
     if nic.binding == Binding.AF_PACKET:
@@ -47,6 +47,6 @@ def unmute(netlink: Netlink, nic: Nic, name: str, index: int) -> None:
         netlink.link("set", index=index, mtu=nic.mtu)
     if nic.binding == Binding.AF_PACKET:
         run("ethtool", "--features", name, "rx-gro", "on")
-    sysctl.enable_ipv6(name)
+    sysctl.accept_ip(name)
     if nic.netdev and not netlink.link_lookup(ifname=nic.netdev):
         netlink.link("set", index=index, ifname=nic.netdev)

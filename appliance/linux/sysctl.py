@@ -68,11 +68,14 @@ def keep_neighbours_without_carrier(twin: str) -> None:
     _write(f"ipv6/conf/{twin}/ndisc_evict_nocarrier", 0)
 
 
-def disable_ipv6(interface: str) -> None:
+def ignore_ip(interface: str) -> None:
+    """With no address on the interface, the check of the reverse path drops all its IPv4, and needs no nftables."""
+    _write(f"ipv4/conf/{interface}/rp_filter", 1)
     _write(f"ipv6/conf/{interface}/disable_ipv6", 1)
 
 
-def enable_ipv6(interface: str) -> None:
+def accept_ip(interface: str) -> None:
+    _write(f"ipv4/conf/{interface}/rp_filter", int((_NET / "ipv4/conf/default/rp_filter").read_text()))
     _write(f"ipv6/conf/{interface}/disable_ipv6", 0)
 
 

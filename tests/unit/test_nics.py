@@ -1,11 +1,17 @@
 """Taking NICs and handing them back, in a made-up sysfs."""
 
+import fcntl
 import os
+import select
 import shutil
+import socket
+import struct
 from pathlib import Path
 
 import pytest
 from pyroute2 import IPRoute
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
 
 from appliance.config.model import (
     Config,
@@ -20,11 +26,15 @@ from appliance.config.model import (
     PciPort,
 )
 from appliance.errors import Refused, Waiting
+from appliance.linux import muting
+from appliance.linux.nic_survey import Nic
 from appliance.linux.nics import Nics
 from appliance.linux.port_types import convert_port
+from appliance.policy.binding import Binding
 from tests.unit.system import add_adapter, add_nic, ip, sh, write_files
 
 ADDRESS, MAC = "0000:00:09.0", "52:54:00:00:00:01"
+TUNSETIFF, PLAIN_TAP = 0x400454CA, 0x1002
 
 
 def nics(sysfs):
@@ -163,6 +173,29 @@ def test_a_later_card_gets_its_firmware_command_in_status(rig, devlink):
     assert rig.apply('version: 1\nethernet: {eth0: {port: "05:00.1"}}').exit_code == 0
     assert 'run "mstconfig -d 0000:05:00.1 set LINK_TYPE_P2=2", and reboot' in rig.json("status")["problems"][0]
     assert devlink() == ""
+
+
+def test_without_any_rules_no_service_hears_a_muted_interface(namespace):
+    def is_heard():
+        os.write(wire, bytes(Ether(src="52:54:00:00:00:02", dst=MAC) / IP(src="192.0.2.9", dst="192.0.2.1") / UDP()))
+        return bool(select.select([service], [], [], 0)[0])  # Linux delivers it during the write.
+
+    nic = Nic(ADDRESS, 1, "mlx5_core", "card", MAC, None, Binding.MELLANOX)
+    with (
+        Path("/dev/net/tun").open("r+b", 0) as tap,
+        socket.socket(type=socket.SOCK_DGRAM) as service,
+        IPRoute() as netlink,
+    ):
+        fcntl.ioctl(wire := tap.fileno(), TUNSETIFF, struct.pack("16sH22x", b"card", PLAIN_TAP))
+        sh(f"ip link set card address {MAC}; ip link set lo up; ip address add 192.0.2.1 dev lo")
+        sh("sysctl -q net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0")
+        service.bind(("", UDP().dport))
+        [index] = netlink.link_lookup(ifname="card")
+        muting.mute(netlink, nic, "card", index)
+        assert not is_heard()
+        muting.unmute(netlink, nic, nic.muted_name, index)
+        sh("ip link set card up")
+        assert is_heard()
 
 
 def test_a_mellanox_port_keeps_its_driver_and_is_muted(tmp_path, namespace):
