@@ -61,9 +61,11 @@ def shared_addresses(config: Config) -> dict[IPAddress, str]:
 
 def has_too_many_values(config: Config) -> bool:
     """Whether the rules are more than the dataplane can hold, for traffic that it has to check by itself."""
-    lists = ((rule.source.prefixes, rule.destination.prefixes, rule.ports) for rule in config.firewall.rules)
+    lists = (
+        (rule.source.prefixes, rule.destination.prefixes, rule.ports, rule.protocols) for rule in config.firewall.rules
+    )
     is_checked = config.bridges or config.multicast.learn or config.multicast.groups or any(tenant_prefixes(config))
-    return bool(is_checked) and sum(len(each) for three in lists for each in three) > MAX_FILTERED_VALUES
+    return bool(is_checked) and sum(len(each) for four in lists for each in four) > MAX_FILTERED_VALUES
 
 
 def _in_links(config: Config) -> Iterator[Conflict]:
@@ -145,7 +147,7 @@ def _in_rules(config: Config, shared: dict[IPAddress, str]) -> Iterator[Conflict
         if own := next((prefix for prefix in rule.destination.prefixes if prefix in hosts), None):
             yield Conflict(rule, "to", f"{own.network_address} is {hosts[own]} of the gateway", _NOT_FORWARDED)
     if has_too_many_values(config):
-        message = f"with a bridge or multicast, the rules can name only {MAX_FILTERED_VALUES} prefixes and ports in all"
+        message = f"with a bridge or multicast, rules can name only {MAX_FILTERED_VALUES} prefixes, ports and protocols"
         yield Conflict(config.firewall.rules[-1], "action", message, 'move the longest lists to "include:"')
     for rule, key, prefix, vrf in tenant_prefixes(config):
         message = f"{format_match(prefix)} lies only in the VRF {vrf}, where the firewall does not apply"

@@ -34,7 +34,8 @@ MAX_BUFFERS = 2**22
 DEFAULT_METRICS_PORT = 9470
 DEFAULT_NODE_PORT = 9100
 MAX_FIREWALL_RULES = 1000
-MAX_FILTERED_VALUES = 65536  # addresses and ports of all rules, if the dataplane has to check them
+# Of all rules, if the dataplane has to check them. Those of two configs must fit into one call of 16 MB.
+MAX_FILTERED_VALUES = 32768
 PROTOCOL_NUMBERS = {"tcp": (6,), "udp": (17,), "icmp": (1, 58), "sctp": (132,), "gre": (47,), "esp": (50,)}
 MAX_POOL = 256
 MAX_OFFLOADED_FLOWS = 1_000_000

@@ -14,6 +14,7 @@ from appliance.daemon.protection import Protection
 from appliance.daemon.routing import Routing
 from appliance.daemon.ruleset import Ruleset
 from appliance.linux.kernel import Kernel
+from appliance.linux.mirror import NeighbourKey
 from appliance.linux.nics import Nics
 from appliance.linux.sysctl import Ipv6Forwarding
 from appliance.locations import IPV6_FORWARDING, SITE_TABLES, TAKEN_NICS
@@ -73,6 +74,7 @@ class Host:
         self.tids: Iterator[int] = count(getrandbits(31))
         # The addresses that we put on each twin, and so may take away again.
         self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)
+        self.silent_routers: set[NeighbourKey] = set()  # Linux forgets them while the dataplane restarts.
 
     async def check_included(self, config: Config) -> None:
         """Has nftables and FRR read the site's own files."""

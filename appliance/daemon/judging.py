@@ -120,7 +120,8 @@ class Judging:
         names = {name for each in protections for name in each.interfaces}
         rules = firewall.table(names, protections[0].openings, self.management, forwarding)
         twins = {name: index for name, index in (self._twins or {}).items() if name in names}
-        return Tables(rules, twins, gate.proof_of(repr([is_closed, *(each.digest for each in protections)])))
+        described = is_closed, protections[0].openings, [each.digest for each in protections]
+        return Tables(rules, twins, gate.proof_of(repr(described)))
 
     async def _load_or_close(self, rereads_site_file: bool = False) -> None:
         """If the rules fail, Linux forwards nothing, but the gateway's own services should still be reached."""

@@ -45,7 +45,7 @@ class Routers:
     def resume(self) -> None:
         """After a restart, a router that Linux has been asking in vain must not get its traffic back."""
         if not self._has_resumed:
-            self._silent, self._has_resumed = self._silent | self._mirror.unanswered, True
+            self._silent, self._has_resumed = self._silent | self._mirror.unanswered | self._host.silent_routers, True
         self.review()
 
     def review(self) -> None:
@@ -56,6 +56,8 @@ class Routers:
         self._down = down
         doubted = self._silent.union(key for key in watched if key[0] in down)
         self._silent = {key for key in doubted if key not in self._mirror.neighbours or key[0] in down}
+        if self._has_resumed:
+            self._host.silent_routers = self._silent
         self._mirror.route_mirror.set_liveness(Liveness(down, frozenset(self._silent)))
 
     async def watch(self) -> None:

@@ -94,6 +94,8 @@ def _commands(old: Tables | None, new: Tables) -> str:
     # A chain's devices are part of its declaration, and Linux takes a twin out of it when the twin goes.
     is_hooked = old and old.twins == new.twins and len(twins) == len(new.twins) > 0
     old_gate = gate.table(twins, old.proof) if old and is_hooked else None
-    return nft_table.commands(nft.OUR_TABLE, old.rules if old else None, new.rules) + nft_table.commands(
-        nft.GATE_TABLE, old_gate, gate.table(twins, new.proof)
+    return (
+        nft_table.commands(nft.OUR_TABLE, old.rules if old else None, new.rules)
+        + ("" if is_hooked or not new.rules else gate.rehook_other_table(twins))
+        + nft_table.commands(nft.GATE_TABLE, old_gate, gate.table(twins, new.proof))
     )

@@ -31,6 +31,7 @@ type Routes = Mapping[IPNetwork, Route]
 _FLOWS_AFTER_ROUTE_CHANGE = 10_000
 # Ending the marked flows searches Linux's whole table.
 _PAUSE = 0.02
+_INTERVAL_IF_DEAF = 1.0  # Another program has our log group.
 
 
 def _is_current(config: Config, ends: Callable[[IPAddress], list[judging.End]], flow: Flow) -> bool:
@@ -76,7 +77,8 @@ async def end_marked_flows(kernel: Kernel) -> None:
         conntrack.end_flows_with(TRANSLATED, TRANSLATED | FORWARDED)
 
     loop, logged = asyncio.get_running_loop(), asyncio.Event()
-    with closing(nft_log.listen(STALE_FLOWS_GROUP)) as listener:
+    listener, is_listening = nft_log.listen(STALE_FLOWS_GROUP)
+    with closing(listener):
 
         def on_logged() -> None:
             with suppress(OSError):  # An overrun, which tells us just as much.
@@ -86,7 +88,7 @@ async def end_marked_flows(kernel: Kernel) -> None:
         loop.add_reader(listener, on_logged)
         try:
             while True:
-                await wait_for(logged, None)
+                await wait_for(logged, None if is_listening else _INTERVAL_IF_DEAF)
                 try:
                     await kernel.run_aside(end_stale_flows)
                 except Refused as refusal:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from appliance.config.model import Config, uses_dhcp
 from appliance.linux import gate
-from appliance.linux.judging_rules import FORWARDED, TRANSLATED, Chains
+from appliance.linux.judging_rules import FORWARDED, TRANSLATED, UNVERIFIED, Chains
 from appliance.linux.nft_table import Item, Table, braced, chain, hook
 from appliance.policy import pair
 from appliance.policy.judging import routed_links
@@ -17,6 +17,7 @@ DROPS = {
     "firewall_denied": "a firewall rule or outbound_only denies the flow",
     "nat_unasked": "the packet came unasked for a host behind NAT",
     "nat_reverse_path": "the route to the source of a forwarded port's packet does not lead back by its strict link",
+    "reverse_path": "the route to the source does not lead back by the link that the packet came from",
     "nat_stale": "the flow's translation was that of another link or an earlier config; the next packet gets a new one",
     "nat_no_address": "the link that NAT leads out by has no address to translate to",
     "linux_no_neighbour": "Linux found no next hop for a packet, and said so; it says so only a few times a second",
@@ -36,6 +37,7 @@ _ICMP_ERRORS = (
 _NO_NEIGHBOUR = ("icmp type 3 icmp code 1", "icmpv6 type 1 icmpv6 code 3")
 # A traceroute's probes have these ports, or at least their last hop is ours.
 _TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
+_DOUBTED = ("ct status ! confirmed", f"ct mark & {UNVERIFIED} != 0")
 _BOOTP_REPLY = "@th,64,8 2"
 _BGP, _BFD, _OSPF = "tcp dport 179", "udp dport { 3784, 3785, 4784 }", "meta l4proto 89"
 _VRRP, _HELLO = "meta l4proto 112", f"udp dport {pair.PORT} limit rate 100/second burst 100 packets"
@@ -144,16 +146,22 @@ def _judging(forwarding: Forwarding) -> dict[str, Item]:
                 f'ct state invalid {match} counter name flow_invalid drop comment "the check of its flow\'s state"'
                 for match in (*_ICMP_ERRORS, "iifname . oifname @both_directions")
             ),
+            # A flow that a helper has expected has the mark of the one that asked for it.
+            *(f"ct direction original ct status ! expected {each} jump verify" for each in _DOUBTED),
             *jumps("judge"),
             "ct direction reply goto accepted",
+            *(jumps("translated") if forwarding.checks_translation and not is_final else ()),
             *(jumps("translation") if forwarding.checks_translation else ()),
             "goto accepted",
+        ),
+        "chain verify": chain(
+            f"ct mark set ct mark & {~UNVERIFIED & 0xFFFF_FFFF}", "fib saddr . iif oif exists return", *jumps("verify")
         ),
         "chain accepted": chain(
             f"{gate.BRIDGED_AT_TTL_255} ip ttl set 255",
             f"{gate.BRIDGED_AT_TTL_255} ip6 hoplimit set 255",
             'ct state new udp dport 69 ct helper set "tftp"',
-            gate.MARK_ACCEPTED,
+            f"{gate.MARK_ACCEPTED} accept",
         ),
         "chain reset_connection": chain("meta l4proto tcp reject with tcp reset" * is_final, "drop"),
         "chain end_stale_flow": chain(

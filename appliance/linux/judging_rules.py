@@ -16,10 +16,11 @@ from appliance.addresses import AddressRange, IPAddress, IPNetwork, Ranges, merg
 from appliance.config.conflicts import shared_addresses
 from appliance.config.model import Action, Config, NatRule, Party, ReversePath
 from appliance.linux.nft_table import Item, Table, braced, chain
-from appliance.policy.judging import Clause, Origin, public_addresses
+from appliance.policy.judging import Clause, Origin, alike_links, public_addresses, routed_links
 
 # Bits of a flow's conntrack mark. The last is for a site's own rules to set.
-FORWARDED, TRANSLATED, NOT_TO_OFFLOAD = 0x1000_0000, 0x2000_0000, 0x4000_0000
+UNVERIFIED, FORWARDED, TRANSLATED, NOT_TO_OFFLOAD = 0x0800_0000, 0x1000_0000, 0x2000_0000, 0x4000_0000
+IS_VERIFIED = f"ct mark & {UNVERIFIED} == 0"
 
 _FAMILIES = {4: "ip", 6: "ip6"}
 _COMMENT_MAX = 128
@@ -32,7 +33,8 @@ _MARK_TRANSLATED = f"ct mark set ct mark | {TRANSLATED}"
 class Chains:
     """Every name ends in the tag, so that two configs' chains can be loaded side by side.
 
-    Those to jump to are `judge`, `translation`, `own`, `inward` and `outward`. They return what they allow.
+    Those to jump to are `verify`, `judge`, `translated`, `translation`, `own`, `inward` and `outward`. They return what
+    they allow.
     """
 
     tag: str
@@ -95,11 +97,13 @@ class _Writer:
             self._addresses[key] = prefixes, tests
         return self._addresses[key][1].get(version, [])
 
+    def links(self, names: Iterable[str]) -> str:
+        return self._one_of("ifname", [f'"{name}"' for name in sorted(names)])
+
     def party(self, party: Party, version: int, is_sender: bool) -> Iterator[str]:
         """Version 0 stands for both."""
         if party.links:
-            names = self._one_of("ifname", [f'"{name}"' for name in sorted(party.links)])
-            yield f"{'iifname' if is_sender else 'oifname'} {names}"
+            yield f"{'iifname' if is_sender else 'oifname'} {self.links(party.links)}"
         for prefixes, is_negated in ((party.prefixes, False), (party.exceptions, True)) if version else ():
             field = f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'}"
             yield from (f"{field} {test}" for test in self._address_tests(prefixes, version, is_negated))
@@ -151,10 +155,10 @@ def _filtering(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Ta
                 'comment "reverse_path"'
                 for name in checked
             ),
-            f"ct direction reply goto answer_{_TAG}",
+            f"ct direction reply {IS_VERIFIED} goto answer_{_TAG}",
             *writer.rules(rules, False, opened),
             # A flow that a helper has expected, such as TFTP's data, was asked for. Only a rule denies it.
-            "ct status expected return",
+            f"ct status expected {IS_VERIFIED} return",
             *writer.rules(implied, False, opened),
             opened,
         ),
@@ -165,6 +169,23 @@ def _filtering(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Ta
         # Nobody saw which end opened a connection that is older than its tracking, so both must be allowed to.
         f"chain midstream_{_TAG}": chain(*writer.rules(strict, True, "return", "goto reset_connection")),
     }
+
+
+def _verifying(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Iterator[str]:
+    """For a packet that opens a flow, though the route to its source leads out of another link.
+
+    A host that forges a source could otherwise come in as the answer. Routing may just be asymmetric, so the packet
+    passes, but answers in its flow are judged as if they opened one.
+    """
+    unverified = f"ct mark set ct mark | {UNVERIFIED}"
+    # A site's rules would take those answers for established.
+    forged = 'counter name reverse_path drop comment "the check of its source"' if config.firewall.include else None
+    for name in routed_links(config):
+        yield f'iifname "{name}" oifname "{name}" {forged or f"{unverified} return"}'
+    for links in alike_links(config, clauses):
+        names = writer.links(links)
+        yield f"iifname {names} fib saddr oifname {names} return"
+    yield unverified
 
 
 def _for_own_addresses(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Iterator[str]:
@@ -199,6 +220,17 @@ def _outward(writer: _Writer, config: Config) -> Iterator[str]:
             yield f"{writer.leaving_by(nat)} {_MARK_TRANSLATED} {change}"
 
 
+def _has_translation(public: AddressRange) -> str:
+    return f"ct reply {_FAMILIES[public.version]} daddr {_range(public)}"
+
+
+def _translated(writer: _Writer, config: Config) -> Iterator[str]:
+    """While two configs are loaded, the translation of either will do."""
+    for nat in config.nat:
+        if public := public_addresses(config, nat):
+            yield f"{writer.leaving_by(nat)} {_has_translation(public)} goto accepted"
+
+
 def _translation(writer: _Writer, config: Config) -> Iterator[str]:
     """A flow keeps the translation that its first packet got, which is wrong once it leaves by another link."""
     for nat in config.nat:
@@ -207,7 +239,7 @@ def _translation(writer: _Writer, config: Config) -> Iterator[str]:
             yield f'{match} counter name nat_no_address drop comment "NAT, which has no address on {nat.out}"'
             continue
         yield f"{match} ct status ! confirmed return"
-        yield f"{match} ct reply {_FAMILIES[public.version]} daddr {_range(public)} return"
+        yield f"{match} {_has_translation(public)} return"
         yield f"{match} ct status snat ct mark & {TRANSLATED} == 0 return"  # by a site's own rule
         yield f'{match} ct state invalid,untracked counter name flow_invalid drop comment "NAT, which needs a flow"'
         yield f"{match} goto end_stale_flow"
@@ -218,6 +250,8 @@ def chains(config: Config, clauses: Sequence[Clause]) -> Chains:
     writer = _Writer()
     found = {
         **_filtering(writer, config, clauses),
+        f"chain verify_{_TAG}": chain(*_verifying(writer, config, clauses)),
+        f"chain translated_{_TAG}": chain(*_translated(writer, config)),
         f"chain translation_{_TAG}": chain(*_translation(writer, config)),
         f"chain own_{_TAG}": chain(*_for_own_addresses(writer, config, clauses)),
         f"chain inward_{_TAG}": chain(*_inward(config.nat)),

@@ -3,6 +3,8 @@
 import socket
 import struct
 
+from pyroute2.netlink import NLM_F_ACK, NLMSG_ERROR
+
 from appliance.linux import rtnetlink
 
 _CONFIGURE = 4 << 8 | 1  # NFULNL_MSG_CONFIG
@@ -10,9 +12,11 @@ _COMMAND, _QUEUE_THRESHOLD = 1, 5
 _BIND = 1
 
 
-def listen(group: int) -> socket.socket:
+def listen(group: int) -> tuple[socket.socket, bool]:
+    """Also returns whether it listens. A group can have only one listener."""
     listener = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, rtnetlink.NETFILTER)
     # Linux would otherwise gather packets for a second.
     settings = rtnetlink.attribute(_COMMAND, bytes([_BIND])) + rtnetlink.attribute(_QUEUE_THRESHOLD, (1).to_bytes(4))
-    listener.send(rtnetlink.packed(_CONFIGURE, 0, struct.pack("!xxH", group) + settings))
-    return listener
+    listener.send(rtnetlink.packed(_CONFIGURE, NLM_F_ACK, struct.pack("!xxH", group) + settings))
+    answer = next(rtnetlink.messages(listener.recv(65536)))
+    return listener, answer.kind != NLMSG_ERROR or not any(answer.body[:4])

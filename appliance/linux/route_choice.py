@@ -58,7 +58,11 @@ class Chooser:
     def _refusal(self, route: KernelRoute, vrf: str | None) -> Refusal | None:
         if route.obstacle:
             return Refusal(f"it {route.obstacle}, so its destinations are unreachable")
-        if route.type is not RouteType.FORWARD or route.protocol in _AUTOMATIC or self.management in route.interfaces:
+        if (
+            route.type is not RouteType.FORWARD
+            or route.protocol in _AUTOMATIC
+            or route.interfaces == (self.management,)
+        ):
             return None
         for hop in route.hops:
             if (link := self.twins.get(hop.interface)) is None:

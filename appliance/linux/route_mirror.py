@@ -26,10 +26,15 @@ from appliance.linux.routes import (
 from appliance.linux.steering import Detour, Steering
 from appliance.policy.routes import Liveness, Route
 
-_RTNLGRP_NEXTHOP = 1 << 31
+_RTNLGRP_NEXTHOP, _RTNLGRP_RULES = 1 << 31, 1 << 7 | 1 << 18
 _RTM_NEWNEXTHOP, _RTM_DELNEXTHOP = 104, 105
 _GROUPS = (
-    rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV4_ROUTE | rtnl.RTMGRP_IPV6_ROUTE | _RTNLGRP_NEXTHOP
+    rtnl.RTMGRP_LINK
+    | rtnl.RTMGRP_IPV4_IFADDR
+    | rtnl.RTMGRP_IPV4_ROUTE
+    | rtnl.RTMGRP_IPV6_ROUTE
+    | _RTNLGRP_NEXTHOP
+    | _RTNLGRP_RULES
 )
 _LINK = struct.Struct("=4xi4xI")  # the index, and the flags that have changed
 _IFF_UP = 1
@@ -156,8 +161,19 @@ class RouteMirror(Follower):
                 if (route := parse_route(message.body, self._objects)) and route.table != STEERING_TABLE:
                     self._interfaces.update(route.interfaces)
                     self._on_route(route, message.kind == rtnl.RTM_NEWROUTE, bool(message.flags & NLM_F_REPLACE))
+                elif route and message.kind == rtnl.RTM_DELROUTE:
+                    self._steer_again([(MAIN_TABLE, route.to)])
+            elif message.kind == rtnl.RTM_DELRULE:
+                self._steer_again(self._contested)
             elif self._may_hide_changes(message):
                 self._doubtful.set()
+
+    def _steer_again(self, places: Iterable[_Place]) -> None:
+        """Other programs delete routes and rules that they do not know, as systemd-networkd does by default."""
+        for table, prefix in places:
+            if table == MAIN_TABLE and (choice := self._contested.get((table, prefix))) and choice.detour:
+                self._detours[prefix] = choice.detour
+                self._work.set()
 
     def _may_hide_changes(self, message: rtnetlink.Message) -> bool:
         """IPv4 routes vanish without an event when their address, interface or next hop goes."""

@@ -80,7 +80,7 @@ class KernelRoute:
         return self.type is not RouteType.LOCAL, self.metric, self.preference
 
     def as_route(self, twins: Mapping[int, str], management: int | None) -> Route:
-        if self.obstacle or management in self.interfaces:
+        if self.obstacle or self.interfaces == (management,):
             return Route(self.to, RouteType.UNREACHABLE)
         if self.type is not RouteType.FORWARD:
             return Route(self.to, self.type)

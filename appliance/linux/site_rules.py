@@ -38,7 +38,8 @@ class SiteRules:
         if file and _FLOWTABLE.search(_text_of(file)):
             message = f"{file} has a flowtable, whose packets would bypass our rules and so be dropped"
             raise Refused(message, "remove it, since the dataplane offloads heavy flows by itself")
-        return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"\n' if file else "")
+        # The second line end is for a file that lacks its last.
+        return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"\n\n' if file else "")
 
     def check(self, file: str | None, ours: str = "") -> None:
         nft.run(self._commands(file) + ours, dry_run=True)

@@ -1,9 +1,10 @@
 """What `nat` and `firewall` mean: the clauses that judge a flow, and the traffic that Linux must see for them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from ipaddress import ip_network
+from itertools import filterfalse
 
 from appliance.addresses import AddressRange, IPAddress, Ranges, is_mapped
 from appliance.config.model import MAX_LINKS, Action, Config, FirewallRule, NatRule, Party, PortForward, Ports
@@ -57,15 +58,19 @@ def _sides_of(config: Config, nat: NatRule) -> Selector:
     return Party((nat.out,), (), nat.exceptions), Party(routed_links(config, (nat.out,)), nat.sources)
 
 
-def hidden_links(config: Config, nat: NatRule) -> tuple[str, ...]:
-    """Those on or behind which the rule's hosts are. If the config does not say where some are, it may be any."""
-    others = routed_links(config, (nat.out,))
+def _places(config: Config) -> dict[str, Ranges]:
+    """What the config says lies on or behind each link."""
     places = {link.name: [own.network for own in link.addresses] for link in config.twinned if link.vrf is None}
     for route in config.routes:
         if route.vrf is None and route.to.prefixlen:
             places[route.link].append(route.to)
-    ranges = {name: Ranges(prefixes) for name, prefixes in places.items()}
-    holders = [{name for name, own in ranges.items() if own.overlaps(source)} for source in nat.sources]
+    return {name: Ranges(prefixes) for name, prefixes in places.items()}
+
+
+def hidden_links(places: Mapping[str, Ranges], nat: NatRule) -> tuple[str, ...]:
+    """Those that have the rule's hosts. If the config does not say where some are, it may be any."""
+    others = [name for name in places if name != nat.out]
+    holders = [{name for name in others if places[name].overlaps(source)} for source in nat.sources]
     return tuple(name for name in others if any(name in each or not each for each in holders))
 
 
@@ -83,8 +88,9 @@ def _nat_clauses(config: Config) -> Iterator[Clause]:
         out: tuple(source for nat in config.nat if nat.out == out for source in nat.sources)
         for out in {nat.out for nat in config.nat}
     }
+    places = _places(config) if config.nat else {}
     for number, nat in enumerate(config.nat, 1):
-        if links := hidden_links(config, nat):
+        if links := hidden_links(places, nat):
             yield clause(number, nat, Party(links, (), hosts[nat.out]))
 
 
@@ -103,10 +109,19 @@ def clauses(config: Config) -> Iterator[Clause]:
     yield from _nat_clauses(config)
 
 
+def alike_links(config: Config, every_clause: Iterable[Clause]) -> list[list[str]]:
+    """The groups of two or more links of which each clause names all or none."""
+    lists = {party.links for each in every_clause for party in (each.rule.source, each.rule.destination)}
+    groups: dict[tuple[bool, ...], list[str]] = {}
+    for name in routed_links(config):
+        groups.setdefault(tuple(name in each for each in lists), []).append(name)
+    return [each for each in groups.values() if len(each) > 1]
+
+
 def _bounded(config: Config, party: Party) -> Party:
     """The dataplane would read a mapped prefix as IPv4. It drops such packets anyway."""
-    lists = ([prefix for prefix in each if not is_mapped(prefix)] for each in (party.prefixes, party.exceptions))
-    return Party(party.links or routed_links(config), *(tuple(each) * (len(each) <= _MAX_PREFIXES) for each in lists))
+    lists = (each if len(each) <= _MAX_PREFIXES else () for each in (party.prefixes, party.exceptions))
+    return Party(party.links or routed_links(config), *(tuple(filterfalse(is_mapped, each)) for each in lists))
 
 
 def selectors(config: Config, every_clause: Iterable[Clause]) -> list[Selector]:

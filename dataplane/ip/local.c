@@ -105,6 +105,9 @@ void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
 {
     if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
         deliver(packet, TWIN_URGENT);
+    /* Linux would take off a tag for VLAN 0, and find IP that none of our checks has seen. */
+    else if (type == RTE_BE16(RTE_ETHER_TYPE_VLAN) || type == RTE_BE16(RTE_ETHER_TYPE_QINQ))
+        drop(packet, DROP_unknown_vlan);
     else if (packet_link(packet)->kind == LINK_ETHERNET)
         deliver(packet, TWIN_ORDINARY);
     else

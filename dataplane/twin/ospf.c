@@ -13,7 +13,7 @@
 /* Positions in a database description (RFC 2328 appendix A.3.3, RFC 5340 appendix A.3.3). */
 enum { VERSION = 0, TYPE = 1, CHECKSUM = 12, V2_AUTHENTICATION = 15, V2_MTU = 24 };
 enum { V3_MIDDLE_OPTIONS = 18, V3_MTU = 20 };
-enum { PROTOCOL_OSPF = 89, DATABASE_DESCRIPTION = 2, V2_PLAIN_PASSWORD = 1, V3_HAS_TRAILER = 0x04 };
+enum { DATABASE_DESCRIPTION = 2, V2_PLAIN_PASSWORD = 1, V3_HAS_TRAILER = 0x04 };
 enum { IPV6_MTU_MIN = 1280, HEARD_MAX = 1024 };
 
 /* The latest descriptions. No more is needed, since a neighbour repeats its own until it gets an answer. */

@@ -98,6 +98,10 @@ class Network:
             host, IPV6 if data[0] >> 4 == 6 else IPV4, data, to_all or ip_address(packet.destination).is_multicast
         )
 
+    def send_tagged(self, host, tags, packet):
+        """IPv4 on Ethernet."""
+        self._services.ethernet.send([self._mac + host.link_address + tags + IPV4 + bytes(packet)])
+
     def ask_for(self, host, address):
         """By ARP or ND, to everyone."""
         target = ip_address(address)

@@ -59,14 +59,17 @@ def test_a_dry_run_refuses_what_the_machine_would(boot, old, new, words):
         gateway.apply(LINKS.replace(old, new), dry_run=True)
 
 
-def test_a_change_that_fails_at_the_last_step_has_ended_no_flow(boot):
+@pytest.mark.parametrize(
+    "routes", ["", "routes: [{to: 10.0.0.0/8, via: 192.0.2.254}]\n"], ids=["alone", "with a route"]
+)
+def test_a_change_that_fails_at_the_last_step_has_ended_no_flow(boot, routes):
     gateway = boot(LINKS + NAT % "" + OUTBOUND_ONLY + NEVER_OFFLOADED)
     inside, segment = open_connection(gateway)
     # The new file can be written, but cannot take the old one's place.
     (gateway.directory / "config.yaml").unlink()
     (gateway.directory / "config.yaml").mkdir()
     with gateway.streaming(inside, segment), pytest.raises(Refused, match="cannot save"):
-        gateway.apply(LINKS + POOL + RULES % "{action: deny, from: eth0}")
+        gateway.apply(LINKS + POOL + RULES % "{action: deny, from: eth0}" + routes)
     assert gateway.passes(inside, segment).packet.source == OWN[4]
     assert {each.packet.source for each in gateway.network.arrivals if each.packet.port == 2049} == {OWN[4]}
     assert "192.0.2.16" not in sh("ip address; nft list ruleset")

@@ -1,9 +1,11 @@
 """A deny rule holds wherever the gateway forwards, and what was asked for still comes in."""
 
 from dataclasses import replace
+from ipaddress import ip_address
 
 import pytest
 
+from appliance.config.model import MAX_FILTERED_VALUES
 from appliance.errors import Refused
 from tests.stack.gateway import sh
 from tests.stack.network import ETHERNET, FABRIC, PARTITION, vlan
@@ -207,3 +209,14 @@ def test_a_packet_for_which_linux_finds_no_neighbour_is_counted(boot, family):
     outside.is_silent = True
     sh(f"echo 50 >/proc/sys/net/ipv{family}/neigh/eth0/retrans_time_ms")
     gateway.is_dropped(inside, udp(inside[family], outside[family]), "linux_no_neighbour")
+
+
+def test_the_most_values_that_a_bridges_rules_can_have_can_be_changed(boot):
+    def config(port):
+        first, each = ip_address("2001:db8:1111:2222:3333:4444:5555:0"), MAX_FILTERED_VALUES // 32 - 3
+        lists = (", ".join(f'"{first + 2 * (n * each + m)}"' for m in range(each)) for n in range(32))
+        return BRIDGE + RULES % ", ".join(f"{{action: deny, ports: {port}, from: [{each}]}}" for each in lists)
+
+    gateway = boot(config(22))
+    gateway.apply(config(23))
+    assert (gateway.status()["problems"], gateway.ask("GetCounters")["control"]["dataplane_sessions"]) == ([], 1)

@@ -50,18 +50,35 @@ def test_without_rules_and_without_applianced_nothing_forbidden_passes(boot, dam
     assert not handshakes(gateway, outside)
 
 
-def test_without_rules_nothing_reaches_the_gateways_own_services(boot):
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_without_rules_nothing_reaches_the_gateways_own_services(boot, damage):
     gateway = boot(LINKS)
     outside, *_ = hosts(gateway)
     gateway.stop_daemon()
-    sh("nft flush ruleset")
+    sh(damage)
     with socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as service:
         service.bind(("", 53))
         for to_all in False, True:
             packet = udp(outside[4], "192.0.2.255" if to_all else OWN[4], 53)
             gateway.is_dropped(outside, packet, "rules_missing_inbound", to_all=to_all)
+        for tags in "88a80000", "88a8000081000000":
+            before = gateway.drops().get("unknown_vlan", 0)
+            gateway.network.send_tagged(outside, bytes.fromhex(tags), udp(outside[4], OWN[4], 53, payload=bytes(30)))
+            gateway.wait_for(lambda: gateway.drops().get("unknown_vlan", 0) > before, "the drop")  # noqa: B023
         with pytest.raises(BlockingIOError):
             service.recv(1)
+
+
+def test_an_old_copy_of_our_rules_does_not_open_ssh(boot):
+    gateway = boot(LINKS + "management: {in_band: eth0}\n")
+    outside, *_ = hosts(gateway)
+    (saved := gateway.directory / "nftables.conf").write_text("flush ruleset\n" + sh("nft list ruleset"))
+    gateway.apply(LINKS)
+    gateway.stop_daemon()
+    sh(f"nft -f {saved}")
+    with listening(22):
+        gateway.is_dropped(outside, tcp(outside[4], OWN[4]), "rules_missing")
+    assert not handshakes(gateway, outside)
 
 
 def test_an_old_copy_of_our_rules_proves_nothing(boot):

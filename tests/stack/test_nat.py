@@ -1,7 +1,11 @@
 """Which address a flow leaves with, whatever has changed before and whichever gateway is master."""
 
+import contextlib
+
 import pytest
 
+from appliance.linux import nft_log
+from appliance.linux.firewall import STALE_FLOWS_GROUP
 from tests.stack.gateway import sh
 from tests.stack.network import ETHERNET, vlan
 from tests.stack.packets import tcp, udp
@@ -115,3 +119,22 @@ def test_only_the_master_has_the_pool(boot):
 
     become_master(False)
     gateway.wait_for(lambda: not claimed(), "the pool to go")
+
+
+def test_a_stale_flow_ends_though_another_program_has_our_log_group(boot):
+    with contextlib.ExitStack() as stack:
+        config = LINKS + NAT % "" + OUTBOUND_ONLY + ROUTE % "198.18.7.10"
+        gateway = boot(config, lambda _: stack.enter_context(nft_log.listen(STALE_FLOWS_GROUP)[0]))
+        _, inside, _ = hosts(gateway)
+        gateway.passes(inside, packet := udp(inside[4], FAR[4]))
+        sh("ip route add 203.0.113.0/24 via 192.0.2.10")
+        gateway.wait_for_route("203.0.113.0/24")
+        gateway.is_dropped(inside, packet, "nat_stale")
+        gateway.wait_for(lambda: FAR[4] not in sh("cat /proc/thread-self/net/nf_conntrack"), "the flow to end")
+        assert gateway.passes(inside, packet).packet.source == OWN[4]
+
+
+def test_ipv6_is_closed_though_the_config_places_the_hosts_only_on_the_outside(boot):
+    gateway = boot(LINKS.replace("192.0.2.1/24", "10.9.0.1/24") + "nat: [{from: 10.0.0.0/8, out: eth0}]\n")
+    outside, inside, _ = hosts(gateway)
+    gateway.is_dropped(outside, tcp(outside[6], inside[6]), "nat_unasked")

@@ -55,7 +55,7 @@ class Flows:
                 asked = (f"route get {FAR[family][:-1]}{n} from {self._client[family]} iif eth1" for n in range(1, 17))
                 used = sh(f"printf '%s\\n' {' '.join(map(repr, asked))} | ip -force -batch - || true").split()
                 chosen = {word for before, word in pairwise(used) if before == "via"}
-                return wanted <= {hop["via"] for hop in hops} and (chosen == wanted or not used)
+                return wanted <= {hop["via"] for hop in hops} and chosen == wanted
 
             self._gateway.wait_for(is_so, f"the route by {wanted}")
 
@@ -84,6 +84,22 @@ def test_the_next_metric_takes_over_from_a_silent_router(boot, sections):
         flows.wait_for(router)
         assert [set(flows.spread(family)) for family in (4, 6)] == [{router}] * 2
         assert "dev eth1" in sh("ip route get 203.0.113.200")
+
+
+def test_a_backup_route_stays_in_use_through_restarts_and_other_programs_cleaning(boot):
+    gateway = boot(LINKS + routes((ETH_ROUTER, 10), (IB_ROUTER, 20)) + "firewall: {outbound_only: eth1}\n")
+    best, backup, client = hosts(gateway)
+    flows, best.is_silent = Flows(gateway, client), True
+    sh("for f in 4 6; do echo 100 >/proc/sys/net/ipv$f/neigh/eth0/retrans_time_ms; done")
+    flows.wait_for(backup)
+    for cleaning in "rule flush protocol 73", "route flush table 7298":
+        sh(f"ip {cleaning}; ip -6 {cleaning}")
+        flows.wait_for(backup)
+    # From now on it would take Linux minutes to find the router silent again.
+    sh("for f in 4 6; do echo 60000 >/proc/sys/net/ipv$f/neigh/eth0/retrans_time_ms; done")
+    gateway.restart_dataplane()
+    flows.wait_for(backup)
+    assert [set(flows.spread(family)) for family in (4, 6)] == [{backup}] * 2
 
 
 @on_each_path
