@@ -32,3 +32,17 @@ MUTANTS = {
     ],
     "a backup holds the pool": lambda: [patch.object(Gateway, "hold_pools", _hold_every_pool)],
 }
+# How a scenario fails over each, so that no other failure passes for finding it.
+SIGNS = dict(
+    zip(
+        MUTANTS,
+        [
+            "'2001:db8.* is forbidden",
+            "^the copies of",
+            " left as ",
+            "waiting for the route to",
+            "waiting for the pools",
+        ],
+        strict=True,
+    )
+)

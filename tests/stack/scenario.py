@@ -86,9 +86,8 @@ class Scenario:
     def _refuse(self):
         """It fails at the last moment, when all but the saving of the file has been done."""
         wanted = sites.draw(self._random, self._has_vrfs, self._site)
-        wanted = (
-            replace(self._site, nat=wanted.nat, rules=wanted.rules) if wanted.links == self._site.links else self._site
-        )
+        changes = {"nat": wanted.nat, "rules": wanted.rules, "routes": wanted.routes}
+        wanted = replace(self._site, **changes) if wanted.links == self._site.links else self._site
         file, before = self._gateway.directory / "config.yaml", kernel_state()
         file.unlink()
         file.mkdir()
@@ -98,6 +97,7 @@ class Scenario:
             )
         file.rmdir()
         file.write_text(self._site.text())
+        self._wait_until_followed()
         assert not (lines := difference(before, kernel_state())), f"a refused change has changed {lines}"
         for flow in self._flows:
             seen_from = flow.seen_from
@@ -275,4 +275,4 @@ class Scenario:
             return len(gateway.arrivals(serial)) + gateway.drops().get("firewall_denied", 0) - before
 
         gateway.wait_for(lambda: outcomes() >= len(others), f"the copies of {packet}")
-        assert {each.segment for each in gateway.arrivals(serial)} == wanted, packet
+        assert {each.segment for each in gateway.arrivals(serial)} == wanted, f"the copies of {packet}"

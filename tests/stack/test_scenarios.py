@@ -51,6 +51,5 @@ def test_the_usual_seeds_find_a_fault_whose_fix_is_taken_out(fault):
                 STEPS, lambda gateway: (gateway.directory / mutants.FILE).write_text(fault)
             )
 
-    with pytest.raises(AssertionError) as failure:
+    with pytest.raises(AssertionError, match=mutants.SIGNS[fault]):
         run_them()
-    print("found:", failure.value)

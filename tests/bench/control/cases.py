@@ -124,13 +124,23 @@ RULE_SHAPES = {
         '{{action: deny, from: [eth0, {subnet}, 172.16.0.0/12, "2001:db8:f::{port}", "2001:db8:a::/48"], '
         'to: [ib0, 198.18.0.8-100, {other}, "2001:db8:b::{port}", "2001:db8:c::/48"], ports: [{port}, 30000-30010]}}'
     ),
+    # The slowest, since each of the five lists is just long enough to need a set.
+    "11 values in every list": "{{action: deny, from: [{sources}], to: [{targets}], ports: [{ports}]}}",
 }
 
 
 def rules_in(shape, count):
     def rule(number):
         subnet, other = (f"{IPv4Address(first) + 256 * number}/24" for first in ("10.0.0.0", "100.64.0.0"))
-        return RULE_SHAPES[shape].format(subnet=subnet, other=other, host=10 + number % 200, port=2000 + number)
+        own = range(22 * number, 22 * number + 22, 2)
+        sources, targets = (
+            ", ".join(f"{IPv4Address(first) + each}, {prefix}::{each:x}" for each in own)
+            for first, prefix in (("10.0.0.0", "2001:db8:f"), ("100.64.0.0", "2001:db8:c"))
+        )
+        lists = {"sources": sources, "targets": targets, "ports": ", ".join(str(each + 1) for each in own)}
+        return RULE_SHAPES[shape].format(
+            subnet=subnet, other=other, host=10 + number % 200, port=2000 + number, **lists
+        )
 
     return "firewall:\n  outbound_only: ib0\n  rules:\n" + "".join(f"    - {rule(each)}\n" for each in range(count))
 
