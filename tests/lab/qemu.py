@@ -16,6 +16,9 @@ FIRMWARE_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
 # the page table switches that guard against Meltdown.
 EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
+# The console's password is "lab". This is what `openssl passwd -6 -salt lab lab` prints.
+PASSWORD_HASH = b"$6$lab$8Didkn.UcNG/jLg7V7QIVX8TXEUMaHiIjiDSTr0wAgIU0I3PLx3iJU9IWSsHB2a53VxKmQZAq1Hyy09qF/fXn1"
+
 
 def processor() -> str:
     if os.environ.get("LAB_KVM") == "1":
@@ -104,6 +107,7 @@ def gateway(name: str, hardware: Hardware, config: bytes, is_pair: bool) -> list
         credentials["system.hostname"] = name.encode()
     if hardware.gets_config:
         credentials["appliance.config"] = config
+        credentials["passwd.hashed-password.root"] = PASSWORD_HASH
     for key, value in credentials.items():
         command += ["-smbios", f"type=11,value=io.systemd.credential.binary:{key}={base64.b64encode(value).decode()}"]
     return command
