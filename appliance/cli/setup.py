@@ -11,6 +11,7 @@ from appliance.cli import frame
 from appliance.cli.client import Json
 from appliance.cli.configuring import applied_lines
 from appliance.errors import Refused
+from appliance.system import image
 
 
 def _lines(result: Json) -> Iterator[str]:
@@ -20,6 +21,33 @@ def _lines(result: Json) -> Iterator[str]:
         yield f"Wrote {result['file']}. To run it: applianctl config apply {result['file']}"
     else:
         yield result["text"].removesuffix("\n")
+
+
+def _read_hash(file: Path) -> str:
+    from appliance.config.store import read_text
+    from appliance.system import password
+
+    image.require_image("--password-hash", "leave it out; this machine's own passwd sets its passwords")
+    text = read_text(file)
+    try:
+        return password.parse_hash(text)
+    except Refused as refusal:
+        raise Refused(f"cannot take {file}: {refusal.message}", refusal.hint) from None
+
+
+def _apply(text: str, order: Json, hashed: str | None) -> Any:
+    """The password is set only if the config runs."""
+    from appliance.system import password
+
+    staged = password.stage(hashed) if hashed and not order["dry_run"] else None
+    try:
+        result = frame.call("ApplyConfig", text=text, file="setup", **order)
+        if staged:
+            staged.commit()
+        return result
+    finally:
+        if staged:
+            staged.discard()
 
 
 @click.command()
@@ -43,15 +71,22 @@ def _lines(result: Json) -> Iterator[str]:
 @click.option("--management", metavar="PORT", help="Where ssh comes in: a port, in-band or none.")
 @click.option("--management-address", metavar="ADDR", multiple=True, help="Ours on that port. By default dhcp.")
 @click.option("--management-router", metavar="ADDR", help="With a fixed address, its router.")
+@click.option(
+    "--password-hash",
+    type=click.Path(readable=False, path_type=Path),
+    metavar="FILE",
+    help='The console\'s password, as "openssl passwd -6" prints it.',
+)
 @click.option("-y", "--yes", is_flag=True, help="Ask nothing, and take the defaults.")
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write it to FILE, which must be new.")
 @click.option("--apply", is_flag=True, help="Run and save it.")
 @frame.changes(_lines)
-def setup(order: Json, yes: bool, output: str | None, apply: bool, **given: Any) -> Any:
+def setup(order: Json, yes: bool, output: str | None, apply: bool, password_hash: Path | None, **given: Any) -> Any:
     """Make a first config from the ports and a few answers.
 
     On a terminal it asks for what the options leave open, and then whether to apply the config. Otherwise it takes
-    the defaults and prints the config, unless --output or --apply is given.
+    the defaults and prints the config, unless --output or --apply is given. On the image, applying it also sets the
+    console's password, if there is none or --password-hash is given.
 
     \b
     Examples:
@@ -61,9 +96,12 @@ def setup(order: Json, yes: bool, output: str | None, apply: bool, **given: Any)
     from appliance.cli.interview import Interview
     from appliance.config.reader import read_config
     from appliance.config.starter import write_config
+    from appliance.system import password, prompts
 
     if output and Path(output).exists():
         raise Refused(f"{output} exists already", "name a new file")
+    hashed = _read_hash(password_hash) if password_hash else None
+    lacked_password = image.is_image() and not password.is_set()
     found = frame.call("Survey")
     asks = sys.stdin.isatty() and not (yes or frame.wants_json())
     text = write_config(Interview(found, given, asks).hold())
@@ -78,4 +116,15 @@ def setup(order: Json, yes: bool, output: str | None, apply: bool, **given: Any)
             frame.echo(["Nothing has changed."], err=True)
             return None
         apply = True
-    return result | frame.call("ApplyConfig", text=text, file="setup", **order) if apply else result
+    if not apply:
+        if hashed:
+            frame.tell("warning", "the password is set only with --apply")
+        return result
+    if asks and lacked_password and not (hashed or order["dry_run"]):
+        frame.require_root()
+        frame.echo(["", "Choose the password that the console will ask for."], err=True)
+        hashed = prompts.ask_for_new_hash()
+    # A new gateway runs setup for anyone, and one that was left open on a second console must not outlast its owner's.
+    if lacked_password and password.is_set():
+        raise Refused("the gateway has been given a password since setup began", "log in, and run setup again")
+    return result | _apply(text, order, hashed)

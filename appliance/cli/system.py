@@ -87,7 +87,7 @@ def upgrade(bundle: Path | None, undo: bool, no_reboot: bool, dry_run: bool) -> 
     """Install a signed BUNDLE, and reboot into it.
 
     It goes into the spare slot, which is booted once. Unless its services become healthy, the present system returns
-    by itself. The config, keys and logs stay.
+    by itself. The config, password, keys and logs stay.
 
     \b
     Examples:
@@ -124,7 +124,7 @@ def upgrade(bundle: Path | None, undo: bool, no_reboot: bool, dry_run: bool) -> 
 def install(disk: Path, yes: bool) -> Any:
     """Erase DISK, and put this system on it.
 
-    The config with its history, the host name, the ssh keys and any extensions come along.
+    The config with its history, the host name, the password, the ssh keys and any extensions come along.
 
     \b
     Example:
@@ -147,9 +147,9 @@ def install(disk: Path, yes: bool) -> Any:
 
 @click.command("factory-reset")
 @_yes
-@frame.prints(lambda _: ["Rebooting. The gateway comes back with no config and no keys."], changes=True)
+@frame.prints(lambda _: ["Rebooting. The gateway comes back with no config, password or keys."], changes=True)
 def factory_reset(yes: bool) -> Any:
-    """Erase the config, keys and logs, and reboot.
+    """Erase the config, password, keys and logs, and reboot.
 
     The system stays at its version. A cidata volume or credentials are then read anew. With neither, only the console
     reaches the gateway.
@@ -162,7 +162,7 @@ def factory_reset(yes: bool) -> Any:
 
     slots.require_running("factory-reset")
     frame.require_root()
-    _require_consent(yes, "This erases the config, its history, all keys, logs and extensions.")
+    _require_consent(yes, "This erases the config, its history, the password, all keys, logs and extensions.")
     order_reset()
     _reboot()
     return {"changed": True}

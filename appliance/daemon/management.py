@@ -11,7 +11,7 @@ from appliance.errors import Refused, Waiting
 from appliance.linux.kernel import Netlink
 from appliance.linux.twins import address_of
 from appliance.programs import run
-from appliance.system import image
+from appliance.system import console, image
 from appliance.system.management import is_in_force
 
 _UNIT = "appliance-management.service"
@@ -55,7 +55,8 @@ async def describe(host: Host, run_directory: Path, config: Config) -> tuple[Jso
             warnings.append('only "port" and "in_band" count here; this machine\'s own tools set the rest')
     elif not is_in_force(run_directory, config):
         warnings.append(f'its settings are not in force yet; see "systemctl status {_UNIT}"')
-    elif (wanted.port or wanted.in_band) and not image.ROOT_KEYS.exists():
+    elif (wanted.port or wanted.in_band) and not await asyncio.to_thread(console.has_root_key):
         warnings.append(f"nobody can log in by ssh; put a public key in {image.ROOT_KEYS}")
     described = {"port": wanted.port, "interface": name, "addresses": addresses, "in_band": wanted.in_band}
-    return described, [f"management: {each}" for each in warnings]
+    of_console = await asyncio.to_thread(console.warnings, config) if image.is_image() else []
+    return described, [f"management: {each}" for each in warnings] + of_console

@@ -11,11 +11,18 @@ from pathlib import Path
 
 from appliance.errors import Refused
 from appliance.programs import run
-from appliance.system import image
+from appliance.system import image, password
 from appliance.system.disk import DISK_BYTES, write_disk
 
 # One stick may install many machines, so each makes its own host key and machine ID.
-_CARRIED_OVER = ("appliance", "hostname", "ssh/authorized_keys", "ssh/observer_keys", "var/lib/extensions")
+_CARRIED_OVER = (
+    "appliance",
+    "hostname",
+    password.FILE,
+    "ssh/authorized_keys",
+    "ssh/observer_keys",
+    "var/lib/extensions",
+)
 _SEE_DISKS = '"lsblk" lists the disks'
 
 

@@ -88,10 +88,15 @@ def put_in_force(config: Config) -> None:
     (locations.RUN_DIRECTORY / _STATE).write_text(json.dumps(settings))
 
 
-def main() -> int:
+def current_config() -> Config:
+    """The one that applianced runs, or will run once it starts."""
     running = load_if_sound(locations.RUN_DIRECTORY / locations.RUNNING_CONFIG)
+    return (running or choose_config(locations.CONFIG_FILE, None)[0]).config
+
+
+def main() -> int:
     try:
-        put_in_force((running or choose_config(locations.CONFIG_FILE, None)[0]).config)
+        put_in_force(current_config())
     except Refused as refusal:
         print(f"<3>{refusal}")
         return 1

@@ -1,4 +1,7 @@
-"""The first boot: python3 -m appliance.system.provision. Nothing that the data partition has is ever replaced."""
+"""The first boot: python3 -m appliance.system.provision.
+
+Nothing that the data partition has is replaced, except by a password on the FAT partition. That is the way back in.
+"""
 
 import os
 import socket
@@ -7,21 +10,23 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from appliance.config.store import StagedFile
+from appliance.config.store import StagedFile, remove
 from appliance.config.values import parse_host
 from appliance.errors import Refused
 from appliance.programs import run
-from appliance.system import image
-from appliance.system.seeds import HOST_NAME, SEEDS, Seed, read_directory, read_volume
+from appliance.system import console, image, password
+from appliance.system.seeds import CONFIG, HOST_NAME, PASSWORD, ROOT_KEYS, SEEDS, Seed, read_directory, read_volume
 
 _LONGEST_HOST_NAME = 64
+_VOLUMES = Path("/dev/disk/by-label")
+_FAT = "the FAT partition"
 
 
 def _is_lacking(seed: Seed) -> bool:
     return not (image.DATA / seed.destination).exists()
 
 
-def _from_urls() -> Iterator[tuple[str, dict[Seed, str]]]:
+def _from_urls(faults: dict[Seed, str]) -> Iterator[tuple[str, dict[Seed, str]]]:
     options = ((seed, seed.kernel_option) for seed in SEEDS if _is_lacking(seed))
     if urls := {seed: url for seed, option in options if option and (url := image.kernel_option(option))}:
         from appliance.system import netboot
@@ -32,13 +37,15 @@ def _from_urls() -> Iterator[tuple[str, dict[Seed, str]]]:
                     yield url, {seed: netboot.fetch(url)}
                 except Refused as refusal:
                     print(f"<2>{refusal}")
+                    # Anyone at the console sees this, and a URL may hold a secret.
+                    faults[seed] = str(refusal).replace(url, f"the URL in {seed.kernel_option}")
 
 
-def _sources() -> Iterator[tuple[str, dict[Seed, str]]]:
+def _sources(faults: dict[Seed, str]) -> Iterator[tuple[str, dict[Seed, str]]]:
     """The first that has a seed wins."""
     if credentials := os.environ.get("CREDENTIALS_DIRECTORY"):
         yield "systemd's credentials", read_directory(Path(credentials), lambda seed: seed.credential)
-    for volume in Path("/dev/disk/by-label").glob("cidata", case_sensitive=False):
+    for volume in _VOLUMES.glob("cidata", case_sensitive=False):
         with tempfile.TemporaryDirectory() as directory:
             try:
                 run("mount", "-o", "ro,nodev,noexec,nosuid", volume, directory)
@@ -49,8 +56,8 @@ def _sources() -> Iterator[tuple[str, dict[Seed, str]]]:
                 yield "the cidata volume", read_volume(Path(directory))
             finally:
                 run("umount", directory)
-    yield "the FAT partition", read_volume(image.ESP)
-    yield from _from_urls()
+    yield _FAT, read_volume(image.ESP)
+    yield from _from_urls(faults)
 
 
 def adopt(seed: Seed, text: str) -> None:
@@ -60,19 +67,38 @@ def adopt(seed: Seed, text: str) -> None:
             raise Refused(f"the host name {name} is longer than {_LONGEST_HOST_NAME} characters")
         socket.sethostname(name)
         text = f"{name}\n"
+    elif seed is PASSWORD:
+        text = f"{password.parse_hash(text)}\n"
     destination = image.DATA / seed.destination
     StagedFile(destination, text).commit()
     destination.chmod(seed.mode)
 
 
+def _tell_console(faults: dict[Seed, str]) -> None:
+    """An owner who gave a password or a key expects a guarded console, even if something could not be taken."""
+    guards = [PASSWORD]
+    if not password.is_set():
+        guards += [ROOT_KEYS] if _is_lacking(ROOT_KEYS) else [CONFIG]
+    StagedFile(console.FAULTS, "".join(f"{faults[seed]}\n" for seed in guards if seed in faults)).commit()
+
+
 def main() -> int:
-    for source, found in _sources():
-        for seed in filter(_is_lacking, found):
+    faults: dict[Seed, str] = {}
+    for source, found in _sources(faults):
+        for seed, text in found.items():
+            replaces = seed is PASSWORD and source == _FAT
+            if not (replaces or _is_lacking(seed)):
+                continue
             try:
-                adopt(seed, found[seed])
+                adopt(seed, text)
+                if replaces:  # Or the next boot would undo a later change of the password.
+                    remove(image.ESP / seed.file)
+                faults.pop(seed, None)
                 print(f"took {seed.file} from {source}")
             except Refused as refusal:
-                print(f"<3>cannot take {seed.file} from {source}: {refusal}")
+                faults[seed] = f"cannot take {seed.file} from {source}: {refusal}"
+                print(f"<3>{faults[seed]}")
+    _tell_console(faults)
     return 0
 
 

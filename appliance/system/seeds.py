@@ -11,6 +11,7 @@ from ruamel.yaml.error import YAMLError
 
 from appliance.config.store import read_text
 from appliance.errors import Refused
+from appliance.system import password
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,8 @@ CONFIG = Seed("config.yaml", "appliance.config", "appliance.config", "appliance/
 ROOT_KEYS = Seed("authorized_keys", "ssh.authorized_keys.root", "appliance.keys", "ssh/authorized_keys", 0o600)
 OBSERVER_KEYS = Seed("observer_keys", "ssh.authorized_keys.observer", None, "ssh/observer_keys", 0o644)
 HOST_NAME = Seed("hostname", "system.hostname", None, "hostname", 0o644)
-SEEDS = CONFIG, ROOT_KEYS, OBSERVER_KEYS, HOST_NAME
+PASSWORD = Seed("password_hash", "passwd.hashed-password.root", "appliance.password", password.FILE, 0o600)
+SEEDS = CONFIG, ROOT_KEYS, OBSERVER_KEYS, HOST_NAME, PASSWORD
 
 
 def read_directory(directory: Path, name_of: Callable[[Seed], str]) -> dict[Seed, str]:

@@ -1,0 +1,74 @@
+"""What the image's console asks of whoever comes to it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
+from functools import lru_cache
+from pathlib import Path
+
+from appliance import locations
+from appliance.config.history import History
+from appliance.config.model import Config
+from appliance.errors import Refused
+from appliance.programs import Failed, run
+from appliance.system import image, password
+
+# Provisioning writes this as it ends. It has a line for each file that should have guarded the console and was not
+# taken.
+FAULTS = Path("/run/appliance-provision.faults")
+
+
+class Access(Enum):
+    OPEN = auto()  # The gateway has no owner yet.
+    PASSWORD = auto()
+    NEW_PASSWORD = auto()
+    LOCKED_FOR_SSH = auto()  # The owner can set a password over ssh, so nobody else may set one here.
+    LOCKED_BY_FAULT = auto()
+
+
+def has_root_key() -> bool:
+    """In doubt there is one, since that keeps the console locked."""
+    try:
+        return _holds_key(image.ROOT_KEYS.read_text(errors="replace"))
+    except FileNotFoundError:
+        return False
+    except (OSError, Refused):
+        return True
+
+
+@lru_cache(maxsize=1)
+def _holds_key(text: str) -> bool:
+    try:
+        run("ssh-keygen", "-l", "-f", "-", given=text)
+    except Failed as failure:
+        if "is not a public key file" in failure.output:
+            return False
+        raise
+    return True
+
+
+def faults() -> list[str]:
+    with suppress(FileNotFoundError):
+        return FAULTS.read_text().splitlines()
+    return [] if password.is_set() else ["the first boot's files have not been read; boot the gateway normally"]
+
+
+def access(read_config: Callable[[], Config]) -> Access:
+    """The config is read only if it matters, so that no config can keep out someone who has the password."""
+    if password.is_set():
+        return Access.PASSWORD
+    if faults():
+        return Access.LOCKED_BY_FAULT
+    if not (locations.CONFIG_FILE.exists() or History(locations.CONFIG_FILE).entries()):
+        return Access.OPEN
+    management = read_config().management
+    if (management.port or management.in_band) and has_root_key():
+        return Access.LOCKED_FOR_SSH
+    return Access.NEW_PASSWORD
+
+
+def warnings(config: Config) -> list[str]:
+    found = faults()
+    if access(lambda: config) is Access.NEW_PASSWORD:
+        found.append('it has no password, so whoever reaches it first may set one; run "passwd"')
+    return [f"console: {each}" for each in found]

@@ -1,0 +1,64 @@
+"""The console's password, of which only a hash is kept.
+
+It lies on the data partition, and /etc/shadow stays locked. So nothing but the console takes it: not ssh, and not su.
+"""
+
+import ctypes
+import hmac
+
+from appliance.config.store import StagedFile, read_text
+from appliance.errors import Refused
+from appliance.system import image
+
+FILE = "password_hash"
+_LONGEST = 256
+_MAKE_HASH = 'make one with "openssl passwd -6"'
+
+
+def _libcrypt() -> ctypes.CDLL:
+    library = ctypes.CDLL("libcrypt.so.1")
+    library.crypt.restype = library.crypt_gensalt.restype = ctypes.c_char_p
+    return library
+
+
+def _crypt(password: str, setting: str) -> str:
+    """`setting` names the method and the salt, as the start of a hash does. A failure begins with "*"."""
+    hashed: bytes = _libcrypt().crypt(password.encode(errors="replace"), setting.encode())
+    return hashed.decode()
+
+
+def make_hash(password: str) -> str:
+    if not password:
+        raise Refused("the password is empty", "type one")
+    if not (password.isascii() and password.isprintable()):
+        raise Refused("the console's keyboard cannot type this password", "use ASCII letters, digits and punctuation")
+    if len(password) > _LONGEST:
+        raise Refused("the password is too long", f"use at most {_LONGEST} characters")
+    return _crypt(password, _libcrypt().crypt_gensalt(None, ctypes.c_ulong(0), None, 0).decode())
+
+
+def parse_hash(text: str) -> str:
+    """No refusal quotes the text, which may be the password itself."""
+    hashed = text.strip()
+    if not hashed.startswith("$") or _libcrypt().crypt_checksalt(hashed.encode()):
+        raise Refused("it holds no password hash, or one of a weak kind", _MAKE_HASH)
+    of_nothing = _crypt("", hashed)
+    if len(of_nothing) != len(hashed) or of_nothing.count("$") != hashed.count("$"):
+        raise Refused("its hash is cut short, or followed by something else", _MAKE_HASH)
+    if of_nothing == hashed:
+        raise Refused("it holds the hash of an empty password", _MAKE_HASH)
+    return hashed
+
+
+def is_set() -> bool:
+    return (image.DATA / FILE).exists()
+
+
+def stage(hashed: str) -> StagedFile:
+    return StagedFile(image.DATA / FILE, f"{hashed}\n")
+
+
+def is_right(password: str) -> bool:
+    """No password matches a hash that is damaged."""
+    hashed = read_text(image.DATA / FILE).strip()
+    return hmac.compare_digest(_crypt(password, hashed).encode(), hashed.encode())

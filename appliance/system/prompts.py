@@ -1,0 +1,37 @@
+"""Asking for a password, on a terminal or from a pipe."""
+
+import sys
+from getpass import getpass
+
+from appliance.errors import Refused
+from appliance.system import password
+
+_TRIES = 3
+
+
+def read_secret(prompt: str) -> str:
+    try:
+        if sys.stdin.isatty():
+            return getpass(prompt)
+        print(prompt, end="", file=sys.stderr, flush=True)
+        return input().removesuffix("\r")
+    except EOFError:
+        print(file=sys.stderr)
+        raise Refused("no password was given") from None
+    except UnicodeError:
+        # Noise on a serial line is a wrong password like any other.
+        return "\N{REPLACEMENT CHARACTER}"
+
+
+def ask_for_new_hash() -> str:
+    for _ in range(_TRIES):
+        first = read_secret("New password: ")
+        try:
+            hashed = password.make_hash(first)
+        except Refused as refusal:
+            print(f"error: {refusal}", file=sys.stderr)
+            continue
+        if read_secret("Retype new password: ") == first:
+            return hashed
+        print("error: the two passwords differ; try again", file=sys.stderr)
+    raise Refused("no password was set")
