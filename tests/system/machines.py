@@ -9,7 +9,6 @@ from tests.lab.gateway import Gateway
 from tests.lab.hardware import Disk
 from tests.lab.machine import BOOT_TIMEOUT
 from tests.lab.paths import CHECKOUT, DEFAULT_CONFIG
-from tests.lab.sockets import connect
 from tests.lab.topology import CONNECTED, CROSSINGS, ETHERNET
 from tests.lab.waiting import wait_until
 
@@ -94,16 +93,6 @@ def console(lab):
 
 def wait_for_console(lab, words):
     wait_until(lambda: words in console(lab), f'the console to say "{words}"', BOOT_TIMEOUT)
-
-
-def type_at_console(lab, keys, until):
-    with connect(lab.directory / "gateway.console.sock", timeout=BOOT_TIMEOUT) as line:
-        line.sendall(keys.encode())
-        seen = b""
-        while until.encode() not in seen:
-            received = line.recv(4096)
-            assert received, seen
-            seen += received
 
 
 def assert_forwards(gateway, hosts):

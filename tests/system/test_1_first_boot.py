@@ -1,13 +1,17 @@
 """A new gateway from the qcow2 image and a cidata volume."""
 
+import json
 import re
 
 import pytest
 
 from tests.lab.gateway import SERVICES
+from tests.lab.sockets import connect
 from tests.lab.topology import ENHANCED, ETHERNET, GATEWAY_ETHERNET, GATEWAY_INFINIBAND
+from tests.lab.waiting import wait_until
 
-from .machines import MANAGEMENT_ADDRESS, assert_forwards, ssh, wait_for_console
+from .console import ASKS, ASKS_AGAIN, ASKS_NEW, PASSWORD, REFUSES, SHELL, answer, log_out, press_enter
+from .machines import MANAGEMENT_ADDRESS, assert_forwards, console, ssh, wait_for_console
 
 
 def test_it_boots_through_uefi_takes_its_config_and_forwards(gateway, hosts):
@@ -29,6 +33,60 @@ def test_the_console_shows_addresses_health_and_the_host_key(lab, gateway):
     fingerprint = gateway.guest.run("ssh-keygen -lf /data/ssh/host_ed25519_key.pub").split()[1]
     for words in ("gateway-7: IPoIB gateway", "Health: ok", "192.0.2.1/24", f"{MANAGEMENT_ADDRESS}/25", fingerprint):
         wait_for_console(lab, words)
+
+
+def test_the_console_is_locked_until_passwd_has_run_over_ssh(lab, gateway):
+    assert 'log in by ssh, and run "passwd"' in press_enter(lab)
+    assert answer(lab, "\x03\x1c\x1a\x04").endswith(REFUSES)
+    (lab.share / "typed").write_text(f"{PASSWORD}\n" * 2)
+    assert ssh(lab, "desk", MANAGEMENT_ADDRESS, "passwd </mnt/typed").status == 0
+
+    assert press_enter(lab).endswith(ASKS)
+    assert answer(lab, "\x04").endswith(REFUSES)
+    assert press_enter(lab).endswith(ASKS)
+    assert "Wrong password" in answer(lab, "guess\r")
+    assert answer(lab, f"{PASSWORD}\r").endswith(SHELL)
+    log_out(lab)
+    wait_until(lambda: "wrong password" in gateway.guest.run("journalctl -t appliance-console"), "a line in the log")
+    assert gateway.guest.attempt("grep -rlF -f /mnt/typed /data").stdout == ""
+    assert PASSWORD not in console(lab)
+    as_observer = "setpriv --reuid observer --regid appliance --clear-groups"
+    assert "Authentication failure" in gateway.guest.attempt(f"{as_observer} su -c id </mnt/typed").stderr
+    assert "only root" in gateway.guest.attempt(f"{as_observer} passwd </mnt/typed").stderr
+
+
+def test_without_a_password_or_a_key_status_warns_and_the_console_asks_for_a_new_one(lab, gateway):
+    gateway.guest.run("rm -f /data/password_hash; cd /data/ssh; cp authorized_keys /run; : >authorized_keys")
+    try:
+        assert "console: it has no password" in gateway.complaints()
+        assert press_enter(lab).endswith(ASKS_NEW)
+        assert answer(lab, f"{PASSWORD}\r").endswith(ASKS_AGAIN)
+        assert answer(lab, f"{PASSWORD}\r").endswith(SHELL)
+        log_out(lab)
+        assert "console:" not in gateway.complaints()
+    finally:
+        gateway.guest.run("cp /run/authorized_keys /data/ssh")
+
+
+def test_the_screen_asks_for_the_password_too(lab, gateway):
+    def press(*keys, until):
+        with connect(lab.directory / "gateway.monitor.sock", timeout=60) as monitor, monitor.makefile() as lines:
+            replies = (line for line in lines if line.startswith('{"return"'))
+            strokes = [{"execute": "send-key", "arguments": {"keys": [{"type": "qcode", "data": key}]}} for key in keys]
+            for command in ({"execute": "qmp_capabilities"}, *strokes):
+                monitor.sendall(json.dumps(command).encode())
+                next(replies)
+        wait_until(lambda: until in gateway.guest.run("cat /dev/vcs1"), f'the screen to say "{until}"')
+
+    gateway.guest.run("echo abc | passwd --stdin")
+    press("ret", until=ASKS)
+    press(*"abc", "ret", until=SHELL)
+    press(*"exit", "ret", until="Press Enter")
+
+
+def test_magic_sysrq_can_neither_kill_a_process_nor_show_memory(gateway):
+    dumps, signals, mask = 8, 64, int(gateway.guest.run("sysctl -n kernel.sysrq"))
+    assert (mask != 1, mask & (dumps | signals)) == (True, 0)
 
 
 def test_both_services_are_confined(gateway):

@@ -11,6 +11,7 @@ from tests.lab.machine import BOOT_TIMEOUT
 from tests.lab.topology import CONNECTED, ETHERNET
 from tests.lab.waiting import wait_until
 
+from .console import PASSWORD, assert_opens_with
 from .machines import (
     BUILD,
     CHECKOUT,
@@ -76,6 +77,7 @@ def test_an_upgrade_keeps_everything_and_a_pulled_cable_does_not_count_against_i
     gateway.guest.run("""set -e; logger -t test before the upgrade; cd /var/lib
         install -D /bin/echo extensions/site/usr/bin/site-tool
         echo ID=_any | install -D /dev/stdin extensions/site/usr/lib/extension-release.d/extension-release.site""")
+    gateway.guest.run(f"echo '{PASSWORD}' | passwd --stdin")
     before, (old, _) = gateway.guest.run(state), slots(gateway)
     lab.link("down", 1)
     try:
@@ -87,6 +89,7 @@ def test_an_upgrade_keeps_everything_and_a_pulled_cable_does_not_count_against_i
     new, spare = slots(gateway)
     assert (new != old, spare) == (True, "previous")
     assert gateway.guest.run(state) == before
+    assert_opens_with(lab)
     assert gateway.guest.run("site-tool here") == "here\n"
     assert "before the upgrade" in gateway.guest.run("journalctl --boot=-1 --identifier=test")
     assert_forwards(gateway, hosts)

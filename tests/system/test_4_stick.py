@@ -8,6 +8,7 @@ from tests.lab.hardware import Hardware
 from tests.lab.paths import IMAGE
 from tests.lab.waiting import wait_until
 
+from .console import ASKS, ASKS_AGAIN, ASKS_NEW, PASSWORD, SHELL, answer, assert_opens_with, hash_of
 from .machines import (
     CONFIG,
     assert_forwards,
@@ -17,7 +18,6 @@ from .machines import (
     put_files,
     reboot_by,
     start,
-    type_at_console,
     wait_for_console,
 )
 
@@ -37,6 +37,7 @@ def old_machine(lab):
         "config.yaml": CONFIG.replace("\n", "\r\n"),
         "hostname": "from-stick\r\n",
         "authorized_keys": make_key(lab),
+        "password_hash": f"\N{BYTE ORDER MARK}{hash_of(PASSWORD).strip()}\r\n",
     }
     put_files(f"{lab.directory / stick.file}@@1M", seeds)
     return Hardware((stick, blank(lab, "new", 6 * 2**30, "nvme")), has_uefi=False, has_iommu=False, gets_config=False)
@@ -46,7 +47,7 @@ def old_machine(lab):
 def installed(lab, hosts, old_machine):
     """The same machine, with its disk first and the stick still in."""
     gateway = start(lab, old_machine)
-    gateway.guest.run("test ! -d /sys/firmware/efi")
+    gateway.guest.run("test ! -d /sys/firmware/efi && test ! -e /efi/password_hash")
     assert_forwards(gateway, hosts)
     assert (booted_disk(gateway), gateway.link("eth0")["binding"]) == ("sda", "uio_pci_generic")
 
@@ -73,6 +74,7 @@ def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed,
     assert_forwards(gateway, hosts)
     assert gateway.guest.run("cat /data/ssh/authorized_keys") == make_key(lab)
     assert gateway.guest.run("cat /data/ssh/host_ed25519_key.pub") != sticks_key
+    assert_opens_with(lab)
     assert int(gateway.guest.run("findmnt -bno SIZE /data")) > 3.5 * 2**30
 
 
@@ -104,8 +106,11 @@ def test_after_a_factory_reset_the_console_offers_setup(lab, hosts, installed):
         ("\r", "Translate? [y/N]: "),
         ("\r", "in-band or none [none]: "),
         ("in-band\r", "Run it now? [Y/n]: "),
-        ("\r", "root@appliance:~#"),
+        ("\r", ASKS_NEW),
+        ("new owner\r", ASKS_AGAIN),
+        ("new owner\r", ASKS),
+        ("new owner\r", SHELL),
     ]:
-        type_at_console(lab, keys, until)
+        assert answer(lab, keys, until, ASKS, SHELL).endswith(until)
     assert_forwards(gateway, hosts)
     wait_until(lambda: "nobody can log in by ssh" in gateway.complaints(), "a word about the missing key")

@@ -8,6 +8,7 @@ from tests.lab.hardware import MANAGEMENT_MAC, Hardware, Kernel
 from tests.lab.topology import CONNECTED, ETHERNET, GATEWAY_ETHERNET
 from tests.lab.waiting import wait_until
 
+from .console import PASSWORD, assert_opens_with, hash_of
 from .machines import BUILD, MANAGED, MANAGEMENT_ADDRESS, assert_forwards, blank, make_key, ssh, start
 
 
@@ -15,9 +16,11 @@ from .machines import BUILD, MANAGED, MANAGEMENT_ADDRESS, assert_forwards, blank
 def gateway(lab):
     (lab.share / "netboot.yaml").write_text(MANAGED)
     (lab.share / "netboot.keys").write_text(make_key(lab))
+    (lab.share / "netboot.hash").write_text(hash_of(PASSWORD))
     options = (
         "console=ttyS0 quiet intel_iommu=on systemd.hostname=netbooted"
         " appliance.config=http://servers.example/netboot.yaml appliance.keys=http://203.0.113.129/netboot.keys"
+        " appliance.password=http://203.0.113.129/netboot.hash"
         f" BOOTIF=01-{MANAGEMENT_MAC.replace(':', '-')}"
     )
     disk = blank(lab, "4k", 4 * 2**30, "virtio-blk-pci,logical_block_size=4096,physical_block_size=4096")
@@ -31,6 +34,11 @@ def test_it_fetches_its_config_and_forwards_through_af_packet(lab, gateway, host
     assert (gateway.link("eth0")["driver"], gateway.link("eth0")["port"]) == ("net_af_packet", "0000:00:09.0")
     assert "eth0: runs through AF_PACKET" in gateway.complaints()
     assert ssh(lab, "desk", MANAGEMENT_ADDRESS).stdout == "netbooted\n"
+
+
+def test_the_console_asks_for_the_fetched_password(lab, gateway):
+    assert_opens_with(lab)
+    assert "until this boot ends" in gateway.guest.run("echo other | passwd --stdin")
 
 
 def test_linux_does_not_hear_the_nic_beside_the_twin(lab, gateway, hosts):

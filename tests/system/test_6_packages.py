@@ -17,6 +17,7 @@ NETWORK = """
     ip -brief address; ip route show table all | sed 's/ expires.*//'; ip rule; nft list ruleset
     readlink /sys/bus/pci/devices/0000:00:09.0/driver"""
 SETTINGS = "sysctl -a --pattern '^net.(ipv4|ipv6).(conf.all|neigh.default|ip_forward)'"
+LOGIN = "systemctl cat getty@ serial-getty@ emergency rescue debug-shell; grep ^root: /etc/shadow; type -a passwd"
 FILES = "find / -xdev -iname '*appliance*'"
 
 
@@ -48,6 +49,7 @@ def follow_cure(gateway, complaint):
 def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts, lives_on):
     gateway = boot_debian(lab, "debian-for-deb")
     network, settings = gateway.guest.run(NETWORK), gateway.guest.run(SETTINGS)
+    login = gateway.guest.run(LOGIN)
     shutil.rmtree(lab.share / "deb", ignore_errors=True)
     shutil.copytree(BUILD / "deb", lab.share / "deb")
     gateway.guest.run("dpkg --install /mnt/deb/*.deb")
@@ -59,6 +61,7 @@ def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts, l
     gateway.apply(CONFIG)
     assert_forwards(gateway, hosts)
     assert gateway.guest.attempt("modprobe ib_ipoib").status != 0
+    assert (gateway.guest.run(LOGIN), "console" in gateway.complaints()) == (login, False)
     assert "installed from packages" in gateway.guest.attempt("applianctl factory-reset --yes").stderr
     if lives_on:
         gateway.guest.run("dpkg --install /mnt/deb/*.deb && sync")

@@ -1,0 +1,51 @@
+"""Someone at the gateway's serial port, who reads up to the next question before typing again."""
+
+import re
+
+from tests.lab.machine import BOOT_TIMEOUT
+from tests.lab.sockets import connect
+from tests.lab.waiting import wait_until
+
+from .machines import console, sh
+
+PASSWORD = "correct horse $6$ battery"
+ASKS, ASKS_NEW, ASKS_AGAIN = "Password for root: ", "New password: ", "Retype new password: "
+REFUSES, WAITS, SHELL = "Press Enter to try again.", "Press Enter to log in.", ":~# "
+
+
+def hash_of(password):
+    """As the manual says to make it."""
+    return sh("openssl", "passwd", "-6", "-stdin", input=password)
+
+
+def answer(lab, keys, *endings):
+    """Returns what follows the keys, up to the first of the endings. By default that is any question of the login."""
+    ending = re.compile("|".join(map(re.escape, endings or (ASKS, ASKS_NEW, ASKS_AGAIN, REFUSES, SHELL))).encode())
+    with connect(lab.directory / "gateway.console.sock", timeout=BOOT_TIMEOUT) as line:
+        line.sendall(keys.encode())
+        seen = b""
+        while not (found := ending.search(seen)):
+            received = line.recv(4096)
+            assert received, seen
+            seen += received
+    return seen[: found.end()].decode(errors="replace")
+
+
+def press_enter(lab):
+    """Once the present boot has asked for it. The firmware's BdsDxe speaks at the start of each."""
+    wait_until(lambda: "Press Enter" in console(lab).rpartition("BdsDxe")[2], "the console's banner", BOOT_TIMEOUT)
+    return answer(lab, "\r")
+
+
+def log_in(lab, password=PASSWORD):
+    assert press_enter(lab).endswith(ASKS)
+    assert answer(lab, f"{password}\r").endswith(SHELL)
+
+
+def log_out(lab):
+    assert "uid=0(root)" in answer(lab, "id; exit\r", WAITS)
+
+
+def assert_opens_with(lab, password=PASSWORD):
+    log_in(lab, password)
+    log_out(lab)

@@ -1,0 +1,102 @@
+"""The console when something has gone wrong: a lost password, a failed download, a rescue, a broken disk."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.lab.hardware import Disk, Hardware, Kernel
+from tests.lab.paths import IMAGE
+
+from .console import ASKS, PASSWORD, REFUSES, SHELL, WAITS, answer, assert_opens_with, hash_of, log_in, press_enter
+from .machines import BUILD, CONFIG, MANAGED, copy_of, put_files, sh, start, wait_for_console
+
+pytestmark = pytest.mark.slow
+
+
+def new_disk(lab, files):
+    disk = copy_of(lab, IMAGE)
+    put_files(f"{lab.directory / disk.file}@@1M", {"config.yaml": CONFIG} | files)
+    return Hardware((disk,), gets_config=False)
+
+
+def power_on(lab, hardware):
+    """For a boot that never gets as far as the lab's agent."""
+    lab.crash()
+    lab.hardware = hardware
+    lab.start_gateway(lab.gateway)
+
+
+def test_a_hash_on_the_fat_partition_is_the_way_back_in(lab):
+    hardware = new_disk(lab, {"password_hash": "not a hash"})
+    gateway = start(lab, hardware)
+    said = press_enter(lab)
+    assert ("openssl passwd -6" in said, "not a hash" in said, said.endswith(REFUSES)) == (True, False, True)
+    gateway.guest.run("echo forgotten | passwd --stdin; touch /data/ssh/authorized_keys; rm /efi/password_hash; sync")
+
+    stick = Disk("disk-stick.raw", "usb-storage")
+    sh("cp", "--sparse=always", IMAGE, lab.directory / stick.file)
+    sh("mlabel", "-n", "-i", f"{lab.directory / stick.file}@@1M", "::APPLIANCE")  # Another build has another serial.
+    start(lab, replace(hardware, disks=(stick, *hardware.disks)))
+    wait_for_console(lab, 'Press Enter to run "applianctl setup"')
+    answer(lab, "\r", "Ethernet port")
+    assert answer(lab, "\x03").endswith(SHELL)
+    answer(lab, "openssl passwd -6 >/tmp/password_hash\r", "Password: ")
+    answer(lab, f"{PASSWORD}\r", "Password: ")
+    answer(lab, f"{PASSWORD}\r")
+    assert "=0=" in answer(lab, "mcopy -i /dev/vda1 /tmp/password_hash :: && sync; echo =$?=\r")
+
+    start(lab, hardware)
+    assert press_enter(lab).endswith(ASKS)
+    assert "Wrong password" in answer(lab, "forgotten\r")
+    assert answer(lab, f"{PASSWORD}\r").endswith(SHELL)
+    assert gateway.saved_config() == CONFIG
+
+    gateway.guest.run("echo newer | passwd --stdin")
+    lab.crash()
+    lab.boot()
+    assert_opens_with(lab, "newer")
+
+
+def test_systemds_own_shells_ask_too(lab):
+    hardware = new_disk(lab, {"password_hash": hash_of(PASSWORD)})
+    options = "systemd.unit=emergency.target systemd.debug_shell"
+    start(lab, hardware).guest.run(f"grub-editenv /efi/grub/grubenv set kernel_options='{options}'; sync")
+    power_on(lab, hardware)
+    log_in(lab)
+    assert "=active=inactive=" in answer(lab, "printf =%s $(systemctl is-active emergency debug-shell) ''\r")
+    answer(lab, "systemctl --no-block rescue\r", WAITS)
+    log_in(lab)
+    assert "=active=" in answer(lab, "printf =%s $(systemctl is-active rescue) ''\r")
+    answer(lab, "systemctl --no-block default\r", WAITS)
+    lab.wait_for_gateway(lab.gateway)
+    assert lab.gateway.attempt("systemctl is-active emergency rescue debug-shell").stdout.split() == ["inactive"] * 3
+
+
+def test_a_network_boot_that_cannot_fetch_its_password_stays_locked(lab):
+    (lab.share / "netboot.yaml").write_text(MANAGED)
+    server = "http://203.0.113.129"
+    options = f"console=ttyS0 quiet appliance.config={server}/netboot.yaml appliance.password={server}/secret-path"
+    kernel = Kernel(BUILD / "appliance.vmlinuz", BUILD / "appliance.initrd", options)
+    gateway = start(lab, Hardware((), kernel, has_management_port=True, gets_config=False))
+    said = press_enter(lab)
+    assert ("404" in said, "secret-path" in said, said.endswith(REFUSES)) == (True, False, True)
+    gateway.wait_for_complaint("console: cannot fetch")
+
+
+@pytest.mark.parametrize(
+    ("partition", "words"),
+    [("data", "the data partition cannot be mounted"), ("root-a", "No slot is known to be good")],
+    ids=["initrd", "grub"],
+)
+def test_a_broken_disk_leads_to_another_boot_and_to_no_prompt(lab, partition, words):
+    hardware = new_disk(lab, {})
+    disk = lab.directory / hardware.disks[0].file
+    table = json.loads(sh("sfdisk", "--json", disk))["partitiontable"]
+    with disk.open("r+b") as file:
+        file.seek(next(each["start"] for each in table["partitions"] if each["name"] == partition) * 512)
+        file.write(bytes(2**20))
+    power_on(lab, hardware)
+    wait_for_console(lab, words)
+    assert answer(lab, "\x03\x1bce\r", words, "grub>", "rescue>", "# ").endswith(words)
+    lab.crash()
