@@ -36,6 +36,7 @@ DEFAULT_NODE_PORT = 9100
 MAX_FIREWALL_RULES = 1000
 # Of all rules, if the dataplane has to check them. Those of two configs must fit into one call of 16 MB.
 MAX_FILTERED_VALUES = 32768
+_PREFIXES_NAMED = 4  # in the description of a rule
 PROTOCOL_NUMBERS = {"tcp": (6,), "udp": (17,), "icmp": (1, 58), "sctp": (132,), "gre": (47,), "esp": (50,)}
 MAX_POOL = 256
 MAX_OFFLOADED_FLOWS = 1_000_000
@@ -276,7 +277,8 @@ class Party:
         return is_within and not any(address in each for each in self.exceptions)
 
     def __str__(self) -> str:
-        return " on ".join(filter(None, (",".join(map(format_match, self.prefixes)), ",".join(self.links)))) or "any"
+        named = [*map(format_match, self.prefixes[:_PREFIXES_NAMED]), *["..."] * (len(self.prefixes) > _PREFIXES_NAMED)]
+        return " on ".join(filter(None, (",".join(named), ",".join(self.links)))) or "any"
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,16 +6,16 @@ ends swapped, so a change of rules ends at once the flows that it forbids.
 
 import hashlib
 import socket
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from ipaddress import ip_network
-from itertools import pairwise
 
 from appliance.addresses import AddressRange, IPAddress, IPNetwork, Ranges, merged
 from appliance.config.conflicts import shared_addresses
-from appliance.config.model import Action, Config, NatRule, Party, ReversePath
-from appliance.linux.nft_table import Item, Table, braced, chain
+from appliance.config.model import Action, Config, NatRule, Party, Ports, ReversePath
+from appliance.linux.nft_lists import Kind, Lists
+from appliance.linux.nft_table import Item, Table, chain
 from appliance.policy.judging import Clause, Origin, alike_links, public_addresses, routed_links
 
 # Bits of a flow's conntrack mark. The last is for a site's own rules to set.
@@ -24,7 +24,6 @@ IS_VERIFIED = f"ct mark & {UNVERIFIED} == 0"
 
 _FAMILIES = {4: "ip", 6: "ip6"}
 _COMMENT_MAX = 128
-_LONGEST_INLINE = 10  # of a list that is written as comparisons, and not as a set
 _TAG = "\0"  # It stands for the tag in every name, until that is known.
 _MARK_TRANSLATED = f"ct mark set ct mark | {TRANSLATED}"
 
@@ -46,77 +45,52 @@ def _address(version: int, number: int) -> str:
     return socket.inet_ntoa(number.to_bytes(4)) if version == 4 else number.to_bytes(16).hex(":", 2)
 
 
-def _span(first: object, last: object) -> str:
-    return f"{first}" if first == last else f"{first}-{last}"
+_ADDRESSES = {version: Kind(f"ipv{version}_addr", partial(_address, version)) for version in _FAMILIES}
+_PORTS = Kind("inet_service", str)
 
 
 def _range(hosts: AddressRange) -> str:
-    return _span(*(_address(hosts.version, int(end)) for end in (hosts.first, hosts.last)))
+    return _ADDRESSES[hosts.version].span(int(hosts.first), int(hosts.last))
 
 
 class _Writer:
-    """Linux takes time that grows with the square of the number of sets. So rules share them, and most need none."""
-
     def __init__(self) -> None:
-        self.sets: dict[str, Item] = {}
-        self._names: dict[tuple[str, str], str] = {}
+        self.lists = Lists(_TAG)
         # Each list is written for three chains. It is kept with its tests, so that its id stays its own.
-        self._addresses: dict[tuple[int, bool], tuple[Sequence[IPNetwork], dict[int, list[str]]]] = {}
+        self._addresses: dict[tuple[int, bool], tuple[Sequence[IPNetwork], dict[int, str]]] = {}
+        self._ports: dict[int, tuple[Sequence[Ports], str]] = {}
 
-    def _one_of(self, kind: str, values: Sequence[str]) -> str:
-        if len(values) == 1:
-            return values[0]
-        key = kind, f"elements = {braced(values)}"
-        if key not in self._names:
-            self._names[key] = f"s{len(self._names)}_{_TAG}"
-            self.sets[f"set {self._names[key]}"] = Item(f"type {kind}", key[1])
-        return f"@{self._names[key]}"
-
-    def _tests(
-        self, kind: str, spans: Sequence[tuple[int, int]], text: Callable[[int], str], is_negated: bool = False
-    ) -> list[str]:
-        """A value is in one of the spans if it passes all of these."""
-
-        def written(each: Iterable[tuple[int, int]]) -> list[str]:
-            return [_span(text(first), text(last)) for first, last in each]
-
-        if len(spans) > _LONGEST_INLINE:
-            return ["!= " * is_negated + self._one_of(f"{kind}; flags interval", written(spans))]
-        if is_negated:
-            return [f"!= {each}" for each in written(spans)]
-        gaps = ((before[1] + 1, after[0] - 1) for before, after in pairwise(spans))
-        return [*written([(spans[0][0], spans[-1][1])]), *(f"!= {each}" for each in written(gaps))]
-
-    def _address_tests(self, prefixes: Sequence[IPNetwork], version: int, is_negated: bool) -> list[str]:
+    def _address_test(self, prefixes: Sequence[IPNetwork], version: int, is_negated: bool) -> str | None:
         if (key := (id(prefixes), is_negated)) not in self._addresses:
-            tests = {
-                family: self._tests(f"ipv{family}_addr", spans, partial(_address, family), is_negated)
-                for family, spans in Ranges(prefixes).spans.items()
-                if spans
-            }
+            found = Ranges(prefixes).spans.items()
+            tests = {each: self.lists.test(_ADDRESSES[each], spans, is_negated) for each, spans in found if spans}
             self._addresses[key] = prefixes, tests
-        return self._addresses[key][1].get(version, [])
+        return self._addresses[key][1].get(version)
+
+    def _port_test(self, ports: Sequence[Ports]) -> str:
+        if id(ports) not in self._ports:
+            self._ports[id(ports)] = ports, self.lists.test(_PORTS, merged((each.first, each.last) for each in ports))
+        return self._ports[id(ports)][1]
 
     def links(self, names: Iterable[str]) -> str:
-        return self._one_of("ifname", [f'"{name}"' for name in sorted(names)])
+        return self.lists.one_of("ifname", [f'"{name}"' for name in sorted(names)])
 
     def party(self, party: Party, version: int, is_sender: bool) -> Iterator[str]:
         """Version 0 stands for both."""
         if party.links:
             yield f"{'iifname' if is_sender else 'oifname'} {self.links(party.links)}"
         for prefixes, is_negated in ((party.prefixes, False), (party.exceptions, True)) if version else ():
-            field = f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'}"
-            yield from (f"{field} {test}" for test in self._address_tests(prefixes, version, is_negated))
+            if test := self._address_test(prefixes, version, is_negated):
+                yield test % {"field": f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'}"}
 
     def rules(self, clauses: Iterable[Clause], is_answer: bool, allow: str, deny: str = "drop") -> Iterator[str]:
         for clause in clauses:
             rule, service = clause.rule, []
             if rule.protocols:
                 names = sorted([*rule.protocols, *["ipv6-icmp"] * ("icmp" in rule.protocols)])
-                service.append(f"meta l4proto {self._one_of('inet_proto', names)}")
+                service.append(f"meta l4proto {self.lists.one_of('inet_proto', names)}")
             if rule.ports:
-                tests = self._tests("inet_service", merged((each.first, each.last) for each in rule.ports), str)
-                service += (f"th {'sport' if is_answer else 'dport'} {test}" for test in tests)
+                service.append(self._port_test(rule.ports) % {"field": "th sport" if is_answer else "th dport"})
             if clause.origin is Origin.PORT_FORWARD:
                 service.append("ct status dnat")
             counter = "nat_unasked" if clause.origin is Origin.NAT else "firewall_denied"
@@ -257,7 +231,7 @@ def chains(config: Config, clauses: Sequence[Clause]) -> Chains:
         f"chain inward_{_TAG}": chain(*_inward(config.nat)),
         f"chain outward_{_TAG}": chain(*_outward(writer, config)),
     }
-    found |= writer.sets
+    found |= writer.lists.items()
     tag = hashlib.sha256(repr(found).encode()).hexdigest()[:8]
     named = {
         key.replace(_TAG, tag): Item(item.declaration, item.contents.replace(_TAG, tag)) for key, item in found.items()

@@ -8,7 +8,7 @@ from appliance.linux import nft
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A chain, a set or a counter. Its declaration stays the same for as long as it has its name."""
+    """A chain, a set, a map or a counter. Its declaration stays the same for as long as it has its name."""
 
     declaration: str = ""
     contents: str = ""  # a chain's rules, or a set's elements

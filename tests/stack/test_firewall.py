@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from ipaddress import ip_address
+from random import Random
 
 import pytest
 
@@ -220,3 +221,25 @@ def test_the_most_values_that_a_bridges_rules_can_have_can_be_changed(boot):
     gateway = boot(config(22))
     gateway.apply(config(23))
     assert (gateway.status()["problems"], gateway.ask("GetCounters")["control"]["dataplane_sessions"]) == ([], 1)
+
+
+def test_hundreds_of_long_lists_that_overlap_each_mean_what_they_say(boot, family):
+    """So many lists share maps. Each rule denies some hosts some ports, and those of the last rules are tried."""
+    random, prefix = Random(1), {4: "203.0.113.", 6: "2001:db8:f::"}[family]
+    rules = [(random.sample(range(1, 60), 20), random.sample(range(40 * n + 1, 40 * n + 50), 20)) for n in range(130)]
+    texts = (f"{{action: deny, from: {[f'{prefix}{x}' for x in sources]}, ports: {ports}}}" for sources, ports in rules)
+    gateway = boot(LINKS + RULES % ", ".join(texts))
+    outside, inside, _ = hosts(gateway)
+    (saved := gateway.directory / "nftables.conf").write_text(listing := sh("nft list ruleset"))
+    assert " map @" in listing
+    sh(f"nft --check --file {saved}")
+    for _ in range(200):
+        source, port = random.randrange(1, 60), random.randrange(40 * 110, 40 * 130)
+        packet = udp(f"{prefix}{source}", inside[family], port)
+        if any(source in sources and port in ports for sources, ports in rules):
+            gateway.is_dropped(outside, packet, DENIED)
+        else:
+            gateway.passes(outside, packet)
+    assert gateway.drops()[DENIED] > 20
+    gateway.apply(LINKS + OUTBOUND_ONLY)
+    assert " map @" not in sh("nft list ruleset")

@@ -12,7 +12,7 @@ from appliance.config.model import Party
 from appliance.config.reader import read_config
 from appliance.diagnosis.judging import judge_flow
 from appliance.policy import judging
-from appliance.policy.judging import End, covers_ipv6, hidden_links, would_forward
+from appliance.policy.judging import End, covers_ipv6, would_forward
 from tests.unit.rig import CONFIG
 from tests.unit.system import eventually, sh
 
@@ -129,7 +129,7 @@ def test_only_what_may_be_denied_or_translated_is_left_to_linux():
 )
 def test_nat_hides_the_links_of_its_hosts_or_else_every_other(sources, links):
     config = read(f"nat: [{{from: {sources}, out: eth0}}]\nroutes: [{{to: 198.18.0.0/16, via: 203.0.113.9}}]")
-    assert hidden_links(config, config.nat[0]) == links
+    assert list(clauses(config))[-1].rule.destination.links == links
 
 
 def test_past_the_dataplanes_bounds_more_is_judged_and_never_less():

@@ -124,7 +124,6 @@ RULE_SHAPES = {
         '{{action: deny, from: [eth0, {subnet}, 172.16.0.0/12, "2001:db8:f::{port}", "2001:db8:a::/48"], '
         'to: [ib0, 198.18.0.8-100, {other}, "2001:db8:b::{port}", "2001:db8:c::/48"], ports: [{port}, 30000-30010]}}'
     ),
-    # The slowest, since each of the five lists is just long enough to need a set.
     "11 values in every list": "{{action: deny, from: [{sources}], to: [{targets}], ports: [{ports}]}}",
 }
 
