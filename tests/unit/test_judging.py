@@ -129,7 +129,7 @@ def test_only_what_may_be_denied_or_translated_is_left_to_linux():
 )
 def test_nat_hides_the_links_of_its_hosts_or_else_every_other(sources, links):
     config = read(f"nat: [{{from: {sources}, out: eth0}}]\nroutes: [{{to: 198.18.0.0/16, via: 203.0.113.9}}]")
-    assert list(clauses(config))[-1].rule.destination.links == links
+    assert list(judging.clauses(config))[-1].rule.destination.links == links
 
 
 def test_past_the_dataplanes_bounds_more_is_judged_and_never_less():
