@@ -86,12 +86,12 @@ class Connections:
                 await wait_for(self._usage_needed, min(due or latest, latest) - now())
                 due = self.manager.usage_due
                 if self._awaiting_usage or (due is not None and due <= now()):
-                    await self._read_usage()
+                    await self.read_usage()
                     await asyncio.sleep(_USAGE_INTERVAL)
         finally:
             self._alarm.cancel()
 
-    async def _read_usage(self) -> None:
+    async def read_usage(self) -> None:
         state = await self._dataplane.call("GetState")
         self.manager.on_usage(held_qps(state), now())
         targets, self._awaiting_usage = self._awaiting_usage, {}

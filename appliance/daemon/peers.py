@@ -1,8 +1,9 @@
 """The peers: what is known of each, and keeping the dataplane and our connections in line with the policy."""
 
 from bisect import insort
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from appliance.addresses import Gid, IPAddress, LinkAddress, address_order, format_guid
 from appliance.config.model import Mode
@@ -18,6 +19,7 @@ from appliance.daemon.varlink import Json
 from appliance.fabric.cm.outbound import Target
 from appliance.fabric.sa.records import PathRecord
 from appliance.linux.mirror import NeighbourKey
+from appliance.linux.solicit import prompts
 from appliance.policy.decide import Decision, PeerFacts, Sending, decide
 from appliance.policy.rules import Rules
 
@@ -25,6 +27,7 @@ MAX_PEERS = 16384
 FORGET_AFTER = 300.0
 # Near the limit, since a flood of ARP leaves peers behind that never existed.
 CROWDED_FORGET_AFTER = 10.0
+_PROMPTS_PER_PORT = 64
 
 
 @dataclass(eq=False)
@@ -60,6 +63,20 @@ class Peers:
 
     def on_link(self, link: str) -> list[Peer]:
         return [peer for peer in self.by_mac.values() if peer.link.name == link]
+
+    def sending_on(self, links: Container[str]) -> list[NeighbourKey]:
+        """The addresses of the peers whose packets are arriving on a connection."""
+        senders: dict[tuple[str, int], set[int]] = {}
+        for each in self.connections.manager.senders(now()):
+            if each.link in links:
+                senders.setdefault((each.link, each.remote_ud_qpn), set()).add(each.remote.path.dlid)
+        found = []
+        for peer in self.by_mac.values():
+            path, port = peer.link.path_to(peer.address.gid), peer.link.port
+            lids = senders.get((peer.link.name, peer.address.qpn))
+            if lids and path and port and not lids.isdisjoint(port.lids_with(path.dlid)):
+                found += self._neighbours_of(peer)
+        return found
 
     def decide(self, peer: Peer, address: IPAddress | None = None) -> Decision | None:
         """None until the path is known."""
@@ -223,6 +240,11 @@ class Peers:
             for peer in list(peers):
                 self._outbound.forgive(peer.mac)
                 self.update(peer)
+
+    def prompt_hosts(self, link: str, gids: Iterable[Gid]) -> None:
+        """One address of each peer will do. IPv4 comes first, since ND on a connection needs no path."""
+        peers = (peer for gid in gids for peer in islice(self._by_port.get((link, gid), ()), _PROMPTS_PER_PORT))
+        self._resolver.send((key for peer in peers if peer.sent for key in self._neighbours_of(peer)[:1]), prompts)
 
     def path_failed(self, link: str, gid: Gid) -> None:
         for peer in list(self._by_port.get((link, gid), ())):

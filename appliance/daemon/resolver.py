@@ -6,11 +6,12 @@ from contextlib import suppress
 from ipaddress import ip_address
 from itertools import islice
 
+from appliance.addresses import IPAddress
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.host import Host
+from appliance.linux import solicit
 from appliance.linux.mirror import AddressState, Mirror, NeighbourKey
 from appliance.linux.neighbours import forget_neighbours, use_neighbours
-from appliance.linux.solicit import solicit
 
 MAX_QUEUED = 4096
 _BATCH = 64
@@ -19,6 +20,7 @@ _FRESHNESS_INTERVAL = 5.0
 
 class Resolver:
     def __init__(self, host: Host, dataplane: Dataplane, mirror: Mirror) -> None:
+        self.spared: set[NeighbourKey] = set()  # those that a probe could silence, and whose packets are arriving
         self._host = host
         self._dataplane = dataplane
         self._mirror = mirror
@@ -33,10 +35,18 @@ class Resolver:
 
     def ask_again(self, keys: Iterable[NeighbourKey]) -> None:
         """Unlike `resolve_anew`, leaves the present entries in use."""
-        for link, address in islice(keys, _BATCH):
-            states = self._mirror.addresses.get(link, {})
+        self.send((key for key in keys if key not in self.spared), solicit.solicitations)
+
+    def send(self, keys: Iterable[NeighbourKey], message: solicit.Message) -> None:
+        """To each of these neighbours that is resolved."""
+        by_link: dict[str, dict[IPAddress, str]] = {}
+        for link, address in keys:
+            if (known := self._mirror.neighbours.get((link, address))) and known.mac:
+                by_link.setdefault(link, {})[address] = known.mac
+        for link, macs in by_link.items():
+            own = [each for each, state in self._mirror.addresses.get(link, {}).items() if state is AddressState.USABLE]
             with suppress(OSError):  # The twin is down.
-                solicit(link, [own for own, state in states.items() if state is AddressState.USABLE], address)
+                solicit.send(link, own, macs, message)
 
     def _enqueue(self, key: NeighbourKey, anew: bool) -> None:
         known = self._mirror.neighbours.get(key)

@@ -15,6 +15,7 @@ type PortKey = tuple[str, Gid]  # with the link's name
 _WAITS = (0.5, 1.0, 1.0, 2.0, 4.0)
 # Each question is a broadcast, and a whole cluster may come back at once.
 _PORTS_PER_TURN = 25
+_ADDRESSES_PER_PORT = 64
 _TURN = 0.1
 
 
@@ -34,8 +35,11 @@ class RollCall:
             self._set_alarm()
 
     def _on_timer(self, time: float) -> None:
-        for port in list(islice(self._due.take_due(time), _PORTS_PER_TURN)):
-            self._resolver.ask_again(self._neighbours_at(port))
+        ports = list(islice(self._due.take_due(time), _PORTS_PER_TURN))
+        self._resolver.ask_again(
+            key for port in ports for key in islice(self._neighbours_at(port), _ADDRESSES_PER_PORT)
+        )
+        for port in ports:
             if (made := self._calls_made.pop(port)) < len(_WAITS):
                 self._calls_made[port] = made + 1
                 self._due.set(port, time + _WAITS[made])

@@ -54,6 +54,11 @@ class Port:
         """A port answers to 2 ** LMC LIDs, and a subnet has one LMC."""
         return lid >> self.lmc == other >> self.lmc
 
+    def lids_with(self, lid: int) -> range:
+        """All those of the port that has this one."""
+        first = lid >> self.lmc << self.lmc
+        return range(first, first + (1 << self.lmc))
+
     def path(self, *, slid: int, dlid: int, dgid: Gid, sl: int, rate: int, grh: tuple[int, int, int]) -> Path:
         """The way to another port. `grh` is the traffic class, flow label and hop limit."""
         path_bits = slid & ((1 << self.lmc) - 1)

@@ -75,6 +75,13 @@ def probe_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> Non
             netlink.neigh("change", ifindex=index, dst=str(address), state=ndmsg.NUD_PROBE)
 
 
+def confirm_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
+    """Has Linux take each for reachable, as if it had just answered. Not for static entries either."""
+    for index, address in neighbours:
+        with suppress(NetlinkError):  # It has gone by itself.
+            netlink.neigh("change", ifindex=index, dst=str(address), state=ndmsg.NUD_REACHABLE)
+
+
 def forget_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
     for index, address in neighbours:
         with suppress(NetlinkError):  # It has gone by itself.

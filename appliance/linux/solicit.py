@@ -1,28 +1,83 @@
-"""Asks a whole link who has an address, where Linux would ask only the host that it knows.
+"""The ARP and ND that we send in Linux's place.
 
-Linux takes the answer as it would any other. Until then its entry stands, so a needless question costs no packet.
+Linux takes an answer as it would any other. Until then its entry stands, so a needless question costs no packet.
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address
 
 from appliance.addresses import IPAddress, IPInterface
 from appliance.linux import frames
 from appliance.linux.memberships import solicited_node
 
 _SOLICITATION = 135
+_ARP_REPLY = 2
+# A link's own addresses and its virtual ones. A NAT pool can add hundreds more, and those are nobody's router.
+_MAX_REASSURANCES = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Ends:
+    """A twin, and one of its neighbours."""
+
+    own_mac: bytes
+    own: Sequence[IPInterface]
+    mac: bytes
+    address: IPAddress
+
+    @property
+    def source(self) -> IPAddress | None:
+        sources = [each for each in self.own if each.version == self.address.version]
+        return next((each.ip for each in [*(each for each in sources if self.address in each.network), *sources]), None)
+
+
+type Message = Callable[[Ends], Iterable[bytes]]
+
+
+def send(twin: str, own: Sequence[IPInterface], macs: Mapping[IPAddress, str], message: Message) -> None:
+    """All go through one socket, since closing a packet socket takes milliseconds."""
+
+    def make(own_mac: bytes) -> Iterator[bytes]:
+        for address, mac in macs.items():
+            yield from message(Ends(own_mac, own, bytes.fromhex(mac.replace(":", "")), address))
+
+    frames.send(twin, make)
 
 
 def solicitation(mac: bytes, source: IPAddress, target: IPAddress) -> bytes:
     if target.version == 4:
         return frames.arp_request(mac, source, target)
+    return _discovery(mac, source, target, solicited_node(target))
+
+
+def solicitations(ends: Ends) -> Iterator[bytes]:
+    """Asks the whole link who has the address, where Linux would ask only the host that it knows."""
+    if ends.source:
+        yield solicitation(ends.own_mac, ends.source, ends.address)
+
+
+def prompts(ends: Ends) -> Iterator[bytes]:
+    """Asks that host alone. A bridge may have no IPv4 address, and hosts also answer a request from none."""
+    if ends.address.version == 4:
+        yield _addressed(ends, frames.arp_request(ends.own_mac, ends.source or IPv4Address(0), ends.address))
+    elif ends.source:
+        yield _addressed(ends, _discovery(ends.own_mac, ends.source, ends.address, ends.address))
+
+
+def reassurances(ends: Ends) -> Iterator[bytes]:
+    """Gives that host the ARP replies that it would soon ask for."""
+    subnets = [each.network for each in ends.own if each.version == 4 and ends.address in each.network]
+    for own in [each.ip for each in ends.own if any(each.ip in subnet for subnet in subnets)][:_MAX_REASSURANCES]:
+        addresses = ends.own_mac + own.packed + ends.mac + ends.address.packed
+        yield ends.mac + ends.own_mac + b"\x08\x06" + struct.pack("!HHBBH", 1, 0x0800, 6, 4, _ARP_REPLY) + addresses
+
+
+def _discovery(mac: bytes, source: IPAddress, target: IPAddress, destination: IPAddress) -> bytes:
     body = struct.pack("!4x16sBB6s", target.packed, 1, 1, mac)
-    return frames.discovery(mac, source, solicited_node(target), _SOLICITATION, body)
+    return frames.discovery(mac, source, destination, _SOLICITATION, body)
 
 
-def solicit(twin: str, own: Iterable[IPInterface], target: IPAddress) -> None:
-    sources = [each for each in own if each.version == target.version]
-    if not sources:
-        return
-    source = next((each for each in sources if target in each.network), sources[0]).ip
-    frames.send(twin, lambda mac: [solicitation(mac, source, target)])
+def _addressed(ends: Ends, frame: bytes) -> bytes:
+    return ends.mac + frame[len(ends.mac) :]

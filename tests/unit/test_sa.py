@@ -11,8 +11,17 @@ from appliance.config.model import DevicePort, Guid
 from appliance.errors import Refused, Waiting
 from appliance.fabric.discovery import choose_port
 from appliance.fabric.layout import Malformed
-from appliance.fabric.sa import groups, lanes, requests
-from appliance.fabric.sa.events import GroupGone, GroupJoined, LinkJoined, LinkLost, PathFailed, PathFound, SendToSa
+from appliance.fabric.sa import groups, lanes, prompts, requests
+from appliance.fabric.sa.events import (
+    GroupGone,
+    GroupJoined,
+    LinkJoined,
+    LinkLost,
+    PathFailed,
+    PathFound,
+    PromptHosts,
+    SendToSa,
+)
 from appliance.fabric.sa.lanes import Lane
 from appliance.fabric.sa.notices import Notice, Trap
 from appliance.fabric.sa.records import JoinState, Status
@@ -29,6 +38,7 @@ class Conversation:
         self.subnet = Subnet(port, 0xFFFF, count(2**32 - 2), self.counters)
         self.now = 0.0
         self.sent = []
+        self.prompted = []  # the time and the port of each
 
     def run(self, seconds=0.0):
         """Lets the time pass, and returns what the link was told."""
@@ -36,6 +46,9 @@ class Conversation:
         while True:
             while self.subnet.events:
                 event = self.subnet.events.popleft()
+                if isinstance(event, PromptHosts):
+                    self.prompted += [(self.now, each) for each in event.gids]
+                    continue
                 if not isinstance(event, SendToSa):
                     told.append(event)
                     continue
@@ -182,6 +195,60 @@ def test_a_restarted_daemon_carries_on_from_its_note_unless_the_port_has_changed
     assert {type(event) for event in after.run(15)} == {LinkJoined, PathFound}
     for change in ({"lid": 9}, {"pkeys": (0x8001, 0xFFFF)}, {"gid": gid(9)}):
         assert not Conversation(replace(PORT, **change)).subnet.resume(joined.subnet.note)
+
+
+def test_hosts_are_prompted_as_soon_as_a_new_manager_answers_and_until_the_slowest_has_rejoined(joined):
+    joined.run(200)
+    joined.sa.silent = True
+    joined.register(2)
+    assert not joined.prompted
+    joined.sa.silent = False
+    joined.run(200)
+    assert joined.prompted == [(202.5 + wait, gid(3)) for wait in (0, 0.5, 1.5, 3.5, 7.5, 15.5, 31.5)]
+
+
+def test_no_host_is_prompted_once_the_manager_has_died_again(joined):
+    joined.register(0.2)
+    assert (len(joined.prompted), joined.subnet.is_answered) == (1, True)
+    joined.sa.silent = True
+    joined.run(1.5)
+    assert not joined.subnet.is_answered
+    joined.run(600)
+    assert (len(joined.prompted), joined.subnet.is_answered) == (1, False)
+    joined.sa.silent = False
+    joined.run(60)
+    assert (len(joined.prompted), joined.subnet.is_answered) == (8, True)
+
+
+def test_a_manager_that_asks_us_to_register_is_not_counted_on_until_it_answers(joined):
+    joined.sa.silent = True
+    joined.register()
+    assert not joined.subnet.is_answered
+
+
+def test_a_cluster_is_prompted_at_a_bounded_rate_and_a_forgotten_port_is_not(joined):
+    ports = [gid(number) for number in range(200, 3200)]
+    for number, port in enumerate(ports, 200):
+        joined.sa.paths[port] = path_to(number)
+        joined.subnet.paths.want(port, joined.now)
+    joined.run(10)
+    joined.subnet.register(joined.now)
+    joined.run()
+    joined.subnet.paths.forget(ports[-1])
+    joined.run(200)
+    assert {port for time, port in joined.prompted if time < 17} == {gid(3), *ports[:-1]}
+    by_second = Counter(int(time) for time, _ in joined.prompted)
+    assert max(by_second.values()) <= 500 + prompts.PORTS_PER_TURN
+    assert len(joined.prompted) == 7 * 3000
+
+
+def test_a_restarted_daemon_prompts_the_hosts_that_it_takes_over(joined):
+    after = Conversation()
+    after.subnet.resume(joined.subnet.note)
+    after.register()
+    after.subnet.paths.adopt(path_to(3), 0)
+    after.run()
+    assert after.prompted == [(0, gid(3))]
 
 
 def test_a_new_managers_parameters_are_followed(joined):

@@ -13,6 +13,8 @@ from appliance.fabric.cm.table import Table
 from appliance.fabric.layout import Malformed
 from appliance.fabric.mad import Remote
 
+ARRIVING_WITHIN = 10.0
+
 
 class ConnectionManager:
     def __init__(self, random: Random, counters: Counter[str]) -> None:
@@ -230,6 +232,11 @@ class ConnectionManager:
                 if (end := self._idles_out_at(connection)) is not None and end <= now:
                     self._table.counters["cm_idle_closes"] += 1
                     self._table.close(connection, drain=True)
+
+    def senders(self, now: float) -> list[Connection]:
+        """The peers' connections on which packets are arriving, as of the last `on_usage`."""
+        established = (each for each in self._table.open_inbound if each.phase is Phase.ESTABLISHED)
+        return [each for each in established if now - each.last_used < ARRIVING_WITHIN]
 
     def _idles_out_at(self, connection: Connection) -> float | None:
         if connection.phase is not Phase.ESTABLISHED or connection.peer in self.outbound.pinned:

@@ -46,4 +46,11 @@ class PathFailed:
     gid: Gid
 
 
-type SaEvent = SendToSa | LinkJoined | LinkLost | GroupJoined | GroupGone | PathFound | PathFailed
+@dataclass(frozen=True, slots=True)
+class PromptHosts:
+    """The hosts at these ports should now be made to use their paths to us."""
+
+    gids: tuple[Gid, ...]
+
+
+type SaEvent = SendToSa | LinkJoined | LinkLost | GroupJoined | GroupGone | PathFound | PathFailed | PromptHosts

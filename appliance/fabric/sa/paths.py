@@ -10,6 +10,7 @@ from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa import records
 from appliance.fabric.sa.events import PathFailed, PathFound, SaEvent
 from appliance.fabric.sa.lanes import Lane
+from appliance.fabric.sa.prompts import Prompts
 from appliance.fabric.sa.records import MemberRecord, PathRecord
 from appliance.fabric.sa.refusals import explain_path
 from appliance.fabric.sa.requests import Answer, Requests, back_off
@@ -34,9 +35,15 @@ class Paths:
     """Holds one entry for each port that was asked for and not forgotten."""
 
     def __init__(
-        self, port_gid: Gid, requests: Requests, emit: Callable[[SaEvent], None], counters: Counter[str]
+        self,
+        port_gid: Gid,
+        requests: Requests,
+        prompts: Prompts,
+        emit: Callable[[SaEvent], None],
+        counters: Counter[str],
     ) -> None:
         self._port_gid = port_gid
+        self._prompts = prompts
         self._requests = requests
         self._emit = emit
         self._counters = counters
@@ -69,6 +76,7 @@ class Paths:
             entry.record = record
             self._emit(PathFound(record.dgid))
             self._query(record.dgid, Lane.REFRESH, now)
+            self._prompts.begin(record.dgid, now)  # The subnet manager may have changed while we were away.
 
     def refresh(self, gid: Gid, now: float) -> None:
         """The old path stays in use until there is a new one."""
@@ -87,14 +95,18 @@ class Paths:
                 self._query(gid, Lane.PATH, now)
 
     def refresh_all(self, now: float) -> None:
+        """Both ways: the hosts' paths to us are as old as ours to them."""
         for gid, entry in self._entries.items():
             entry.failures = 0
             self._query(gid, Lane.REFRESH if entry.record else Lane.PATH, now)
+            if entry.record:
+                self._prompts.begin(gid, now)
 
     def forget(self, gid: Gid) -> None:
         self._entries.pop(gid, None)
         self._retries.discard(gid)
         self._requests.cancel(gid)
+        self._prompts.forget(gid)
 
     def suspend(self) -> None:
         self.broadcast = None

@@ -48,6 +48,7 @@ class Requests:
     """A request replaces any earlier one with its key, so the queue is bounded by the callers' tables."""
 
     def __init__(self, tids: Iterator[int], send: Callable[[bytes], None]) -> None:
+        self.is_overdue = False  # A request has timed out, and none has been answered since.
         self._tids = tids
         self._send = send
         self._queued: Lanes[_Request] = Lanes()
@@ -106,6 +107,7 @@ class Requests:
         for request in list(self._sent.values()):
             if request.deadline > now or self._sent.get(request.key) is not request:
                 continue
+            self.is_overdue = True
             if len(request.tids) < len(WAITS):
                 self._transmit(request, now)
             else:
@@ -121,6 +123,7 @@ class Requests:
 
     def _finish(self, request: _Request, answer: Answer, now: float) -> None:
         self.cancel(request.key)
+        self.is_overdue = answer.status in {Status.SILENT, Status.BUSY}
         if request.on_answer:
             request.on_answer(answer, now)
         self.fill_window(now)

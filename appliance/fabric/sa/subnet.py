@@ -13,6 +13,7 @@ from appliance.fabric.sa.groups import Groups
 from appliance.fabric.sa.lanes import Lane
 from appliance.fabric.sa.notices import Notice, Trap
 from appliance.fabric.sa.paths import Paths
+from appliance.fabric.sa.prompts import Prompts
 from appliance.fabric.sa.records import JoinState, MemberRecord, Query, Status
 from appliance.fabric.sa.refusals import explain_broadcast
 from appliance.fabric.sa.requests import Answer, OnAnswer, Requests, back_off
@@ -35,7 +36,8 @@ class Subnet:
         self._counters = counters
         self._requests = Requests(tids, lambda mad: self.events.append(SendToSa(mad)))
         self.groups = Groups(port.gid, self._requests, self.events.append, counters)
-        self.paths = Paths(port.gid, self._requests, self.events.append, counters)
+        self._prompts = Prompts(records.find_membership(self._mgid, port.gid), self._requests, self.events.append)
+        self.paths = Paths(port.gid, self._requests, self._prompts, self.events.append, counters)
         self._due: float | None = None
         self._rejoin_at = 0.0
         self._has_joined = False
@@ -45,8 +47,19 @@ class Subnet:
 
     @property
     def deadline(self) -> float | None:
-        deadlines = (self._due, self._requests.deadline, self.groups.deadline, self.paths.deadline)
+        deadlines = (
+            self._due,
+            self._requests.deadline,
+            self.groups.deadline,
+            self.paths.deadline,
+            self._prompts.deadline,
+        )
         return min((each for each in deadlines if each is not None), default=None)
+
+    @property
+    def is_answered(self) -> bool:
+        """False from the first sign that the subnet manager is new or away, until it has answered."""
+        return not (self._paths_doubtful or self._requests.is_overdue)
 
     @property
     def note(self) -> str:
@@ -97,6 +110,7 @@ class Subnet:
         self._requests.on_timer(now)
         self.groups.on_timer(now)
         self.paths.on_timer(now)
+        self._prompts.on_timer(now)
         if self._due is not None and self._due <= now:
             if self.problem or now >= self._rejoin_at:
                 self._join(now)

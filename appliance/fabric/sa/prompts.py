@@ -1,0 +1,65 @@
+"""When to prompt each host to ask a new subnet manager for its path to us.
+
+A new manager makes Linux mark its paths as invalid, but Linux asks for one again only when it next needs it. A host
+that is idle, or that sends on a connection, may not need it until the manager has gone again. Its query then fails,
+it closes its connection, and it is silent until a manager returns. Answering our ARP request needs the path.
+"""
+
+from collections.abc import Callable
+from itertools import islice
+
+from appliance.addresses import Gid
+from appliance.fabric.deadlines import Deadlines
+from appliance.fabric.sa.events import PromptHosts, SaEvent
+from appliance.fabric.sa.lanes import Lane
+from appliance.fabric.sa.records import Query, Status
+from appliance.fabric.sa.requests import Answer, Requests
+
+# The waits between prompts. A host cannot answer until it has rejoined, and it waits up to 16 s between its tries.
+WAITS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+# Each prompt may cost the subnet manager a query.
+PORTS_PER_TURN = 50
+TURN = 0.1
+_PAUSE_AFTER_FAILURE = 5.0
+
+
+class Prompts:
+    """Holds at most one entry for each path. A prompt does harm without a manager, so each turn first asks for it."""
+
+    def __init__(self, check: Query, requests: Requests, emit: Callable[[SaEvent], None]) -> None:
+        self._check = check
+        self._requests = requests
+        self._emit = emit
+        self._made: dict[Gid, int] = {}
+        self._due: Deadlines[Gid] = Deadlines()
+        self._next_turn = 0.0
+
+    @property
+    def deadline(self) -> float | None:
+        due = self._due.earliest
+        return None if due is None or self in self._requests else max(due, self._next_turn)
+
+    def begin(self, gid: Gid, now: float) -> None:
+        self._made[gid] = 0
+        self._due.set(gid, now)
+        self._next_turn = min(self._next_turn, now + TURN)
+
+    def forget(self, gid: Gid) -> None:
+        self._made.pop(gid, None)
+        self._due.discard(gid)
+
+    def on_timer(self, now: float) -> None:
+        if (deadline := self.deadline) is not None and deadline <= now:
+            self._requests.submit(self, self._check, self._on_checked, Lane.MEMBER, now)
+
+    def _on_checked(self, answer: Answer, now: float) -> None:
+        if answer.status != Status.OK:
+            self._next_turn = now + _PAUSE_AFTER_FAILURE
+            return
+        self._next_turn = now + TURN
+        gids = tuple(islice(self._due.take_due(now), PORTS_PER_TURN))
+        for gid in gids:
+            if (made := self._made.pop(gid)) < len(WAITS):
+                self._made[gid] = made + 1
+                self._due.set(gid, now + WAITS[made])
+        self._emit(PromptHosts(gids))
