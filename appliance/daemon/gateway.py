@@ -214,6 +214,9 @@ class Gateway:
     def path_failed(self, link: str, gid: Gid) -> None:
         self.peers.path_failed(link, gid)
 
+    def prompt_hosts(self, link: str, gids: tuple[Gid, ...]) -> None:
+        self.peers.prompt_hosts(link, gids)
+
     async def detach(self, link: str) -> None:
         """Takes a link out of the dataplane, with all that hangs on it."""
         manager = self.connections.manager

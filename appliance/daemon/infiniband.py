@@ -33,6 +33,7 @@ class Listener(Protocol):
     def fabric_lost(self, link: str) -> None: ...
     def path_found(self, link: str, gid: Gid) -> None: ...
     def path_failed(self, link: str, gid: Gid) -> None: ...
+    def prompt_hosts(self, link: str, gids: tuple[Gid, ...]) -> None: ...
     async def detach(self, link: str) -> None: ...
 
 
@@ -333,6 +334,8 @@ class InfinibandLink(Link[InfinibandConfig]):
                     self._listener.path_found(self.name, gid)
                 case events.PathFailed(gid):
                     self._listener.path_failed(self.name, gid)
+                case events.PromptHosts(gids):
+                    self._listener.prompt_hosts(self.name, gids)
         if self.subnet:
             self._alarm.set(self.subnet.deadline)
         if self.obstacle is None:

@@ -77,7 +77,7 @@ class Routers:
         for key in (key for key in routers if key[0] not in self._down):
             if (known := self._mirror.neighbours.get(key)) is None:
                 self._resolver.resolve(key)
-            elif not (known.is_static or known.is_being_probed):
+            elif not (known.is_static or known.is_being_probed or key in self._resolver.spared):
                 doubted.append((known.index, known.address))
         if doubted:
             await self._host.kernel.run(probe_neighbours, doubted)

@@ -22,6 +22,7 @@ from appliance.daemon.sizer import Sizer
 from appliance.daemon.subnet_managers import REVIEW_INTERVAL, SubnetManagers
 from appliance.daemon.timers import now, wait_for, wait_until
 from appliance.daemon.varlink import Disconnected
+from appliance.daemon.vouching import keep_vouching
 from appliance.errors import Refused
 from appliance.fabric.cm.connection import Connection
 from appliance.fabric.umad import Received
@@ -212,6 +213,7 @@ class Service:
                 # Not before: until the twins are known, every route would look unreachable.
                 tasks.create_task(gateway.tables.serve())
                 tasks.create_task(gateway.routers.watch())
+                tasks.create_task(keep_vouching(gateway))
                 gateway.dataplane.post("Sweep")
                 tasks.create_task(self.descriptions.keep_fresh(gateway))
                 await self._keep_reconciled(gateway, self.reconciler)

@@ -108,9 +108,6 @@ def cold(tidy_lab: None, gateway: Gateway, hosts: Hosts) -> None:
 @pytest.fixture
 def manager(tidy_lab: None, lab: Lab, gateway: Gateway, hosts: Hosts) -> Iterator[Manager]:
     """For a test that disturbs the fabric. Afterwards the cables are in and the usual subnet manager runs."""
-    # After re-registering, Linux asks for a path again only with its next unicast ARP. If the subnet manager is away
-    # by then, a connected-mode host closes its connection and cannot open another.
-    gateway.guest.run("ip -4 neighbour flush dev ib0")
     hosts.wait_until_reachable()
     manager = Manager(lab)
     yield manager
