@@ -1,5 +1,7 @@
 """The subnet manager dies, comes back different, or refuses us."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from tests.lab.manager import BROADCAST_GROUP, STANDBY_PORT
@@ -55,6 +57,72 @@ def test_without_a_manager_commands_answer_and_the_daemon_restarts_and_no_packet
         gateway.guest.run("systemctl start applianced")
         gateway.wait_for_complaint(SILENCE)
         assert (gateway.peer(CONNECTED)["mode"], gateway.peer(ENHANCED)["mtu"]) == ("connected", 1500)
+    assert not pings.losers
+
+
+@contextmanager
+def without_arp(gateway, hosts):
+    """Neither the gateway's Linux nor the connected host's checks on the other, so no path is renewed by chance."""
+    ends = (
+        (gateway.guest.run, "ib0", CONNECTED.ipv4),
+        (lambda command: hosts.run(CONNECTED, f"sh -c '{command}'"), CONNECTED.interface, GATEWAY_INFINIBAND.ipv4),
+    )
+
+    def trust_for(seconds):
+        for run, interface, address in ends:
+            # Only a change of state sets the entry's timer again.
+            changes = (f"ip neighbour change {address} dev {interface} nud {each}" for each in ("stale", "reachable"))
+            setting = f"/proc/sys/net/ipv4/neigh/{interface}/base_reachable_time_ms"
+            run("; ".join([f"echo {seconds}000 >{setting}", *changes]))
+
+    trust_for(3600)
+    try:
+        yield
+    finally:
+        trust_for(30)
+
+
+def paths_given(fabric, lid):
+    return fabric.packets(
+        f"infiniband.lrh.dlid == {lid} && infiniband.mad.method == 0x81 && infiniband.mad.attributeid == 0x0035",
+        "infiniband.pathrecord.dgid",
+    )
+
+
+def test_a_connected_host_renews_its_path_while_a_new_manager_is_there(gateway, hosts, manager, watch, fabric):
+    lid = hosts.lid(CONNECTED)
+    with watch({CONNECTED.ipv4: 8000}) as pings, without_arp(gateway, hosts):
+        manager.stop()
+        fabric.begin()
+        manager.start()
+        wait_until(lambda: (GATEWAY_INFINIBAND.gid,) in paths_given(fabric, lid), "the host to ask for its path")
+        manager.stop()
+        gateway.guest.run(f"ip neighbour change {CONNECTED.ipv4} dev ib0 nud probe")
+        wait_until(lambda: "REACHABLE" in gateway.guest.run(f"ip neighbour show {CONNECTED.ipv4}"), "its answer")
+    assert not pings.losers
+
+
+@pytest.mark.slow
+def test_a_connected_host_outlasts_a_manager_that_died_before_it_could_renew(gateway, hosts, manager, watch, fabric):
+    lid = hosts.lid(CONNECTED)
+    with watch({CONNECTED.ipv4: 8000}) as pings:
+        with without_arp(gateway, hosts):
+            gateway.guest.run("systemctl stop applianced")
+            try:
+                manager.stop()
+                fabric.begin()
+                manager.start()
+                wait_until(lambda: BROADCAST_GROUP in manager.groups_of(CONNECTED), "the host to rejoin")
+                manager.stop()
+            finally:
+                gateway.guest.run("systemctl start applianced")
+            gateway.wait_for_complaint(SILENCE)
+        # Each side's Linux would probe the other within a minute, which is 600 pings.
+        echoes = "nstat -asz IcmpInEchos"
+        first = int(hosts.run(CONNECTED, echoes).split()[-2])
+        wait_until(lambda: int(hosts.run(CONNECTED, echoes).split()[-2]) > first + 700, "700 pings", timeout=240)
+        assert (GATEWAY_INFINIBAND.gid,) not in paths_given(fabric, lid)
+        manager.start()  # for a host that has fallen silent, so that the watch ends with its figures
     assert not pings.losers
 
 

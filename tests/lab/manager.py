@@ -18,12 +18,20 @@ class Manager:
         self._first_partitions = self._partitions.read_text() if self._partitions.exists() else None
         self._is_unusual = False
 
-    def start(self, port: int = USUAL_PORT, asks_to_reregister: bool = True) -> None:
+    def start(
+        self, port: int = USUAL_PORT, asks_to_reregister: bool = True, priority: int = 0, ignores_others: bool = False
+    ) -> None:
         options = f"/run/sm{port}.conf"
-        self.guest.run(f"echo no_clients_rereg {str(not asks_to_reregister).upper()} >{options}")
+        settings = {
+            "no_clients_rereg": not asks_to_reregister,
+            "sm_priority": priority,
+            "ignore_other_sm": ignores_others,
+        }
+        lines = "".join(f"{key} {str(value).upper()}\n" for key, value in settings.items())
+        self.guest.run(f"printf '{lines}' >{options}")
         self.guest.run(f"rm -f /run/sm{port}/log; /opt/sm start {port} -F {options}")
         self.running.add(port)
-        self._is_unusual |= port != USUAL_PORT or not asks_to_reregister
+        self._is_unusual |= port != USUAL_PORT or any(settings.values())
         self.wait_for_log(port, "SUBNET UP|Entering STANDBY")
 
     def stop(self, port: int = USUAL_PORT) -> None:
@@ -60,9 +68,12 @@ class Manager:
     def mlids(self) -> dict[str, int]:
         return {mgid: int(mlid, 16) for mgid, _, mlid, _ in self._members()}
 
-    def gateways_groups(self) -> set[str]:
+    def groups_of(self, node: Node) -> set[str]:
         """Those of which it is a full member."""
-        return {mgid for mgid, gid, _, state in self._members() if gid == GATEWAY_INFINIBAND.gid and int(state, 16) & 1}
+        return {mgid for mgid, gid, _, state in self._members() if gid == node.gid and int(state, 16) & 1}
+
+    def gateways_groups(self) -> set[str]:
+        return self.groups_of(GATEWAY_INFINIBAND)
 
     def restore(self) -> None:
         if self._first_partitions is None:

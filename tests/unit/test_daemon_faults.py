@@ -7,15 +7,16 @@ from scapy.layers.inet6 import ICMPv6ND_NA, ICMPv6ND_NS, ICMPv6NDOptDstLLAddr, I
 from scapy.layers.l2 import ARP, Ether
 
 from appliance.addresses import LinkAddress
-from appliance.fabric.cm.messages import Rep
+from appliance.fabric.cm.messages import Rep, Rtu
 from appliance.fabric.mad import MadClass, Path, Remote
 from appliance.fabric.sa.notices import Trap
 from appliance.linux.mirror import Mirror
 from tests.unit.fabric import PORT, gid, path_to, report
 from tests.unit.rig import CONFIG, mac
 from tests.unit.system import eventually, ip, sh
+from tests.unit.test_cm_inbound import accept
 from tests.unit.test_daemon import frames
-from tests.unit.wire import req
+from tests.unit.wire import Wire, req
 
 
 def tell(rig, mad, mad_class=MadClass.SA, lid=PORT.sm_lid):
@@ -125,6 +126,64 @@ def test_a_daemon_that_restarts_without_a_subnet_manager_keeps_its_peers_and_con
     eventually(lambda: rig.peer(11)["mode"] == "connected")
     rig.fabric.administrator.silent = False
     rig.wait_until_healthy()
+
+
+def sent_to(rig, number, layer):
+    return [frame for frame in frames(rig, "ib0", layer) if frame.dst == mac(number)]
+
+
+def ask_to_reregister(rig):
+    rig.emit("port_changed", device=PORT.device, port=PORT.number, reason="client_reregister")
+
+
+def test_after_a_new_manager_each_host_is_asked_what_it_can_only_answer_with_a_path(rig):
+    rig.start()
+    rig.add_host(11)
+    rig.add_host(12)
+    sh("ip neigh del 198.51.100.12 dev ib0")
+    eventually(lambda: "198.51.100.12" not in rig.dataplane.neighbours)
+    ask_to_reregister(rig)
+    [arp, *_] = eventually(lambda: sent_to(rig, 11, ARP))
+    assert (arp.op, arp.psrc, arp.pdst) == (1, "198.51.100.1", "198.51.100.11")
+    [solicitation, *_] = eventually(lambda: sent_to(rig, 12, ICMPv6ND_NS))
+    assert (solicitation[IPv6].dst, solicitation.tgt) == ("2001:db8:b::12", "2001:db8:b::12")
+    assert not sent_to(rig, 11, ICMPv6ND_NS)
+
+
+def test_without_a_manager_a_host_whose_packets_arrive_is_not_probed_and_need_not_probe_us(rig):
+    rig.start()
+    rig.add_host(11)
+    rig.add_host(12)
+    tell(rig, req(local_gid=gid(11), local_lid=11, ud_qpn=0x50).to_mad(1), MadClass.CM, lid=11)
+    [reply] = eventually(lambda: rig.fabric.heard)
+    tell(rig, Rtu(local_id=reply.remote_id, remote_id=reply.local_id).to_mad(1), MadClass.CM, lid=11)
+    eventually(lambda: counted(rig, "cm_accepted") == 1)
+    rig.fabric.administrator.silent = True
+    sh("ip address add 198.51.100.254/32 dev ib0; ip address add 203.0.113.1/24 dev ib0")
+
+    # Linux has a packet for each, as under NAT, and would probe it in five seconds.
+    for number in 11, 12:
+        sh(f"ip neigh change 198.51.100.{number} dev ib0 nud stale; ip neigh replace 198.51.100.{number} dev ib0 use")
+    ask_to_reregister(rig)
+    eventually(lambda: [each for each in sent_to(rig, 12, ARP) if each.op == 1])
+    assert {(each.op, each.psrc) for each in sent_to(rig, 11, ARP)} == {(2, "198.51.100.1"), (2, "198.51.100.254")}
+    assert ip("neigh show 198.51.100.11")[0]["state"] == ["REACHABLE"]
+
+    # Nor does the roll call ask it, when another interface appears on its port.
+    rig.on_loop(rig.dataplane.see_peer, mac(98), str(LinkAddress(0x51, gid(11), True)))
+    rig.on_loop(rig.dataplane.see_peer, mac(99), str(LinkAddress(0x51, gid(12), True)))
+    eventually(lambda: "2001:db8:b::12" in {each.tgt for each in frames(rig, "ib0", ICMPv6ND_NS)})
+    assert "2001:db8:b::11" not in {each.tgt for each in frames(rig, "ib0", ICMPv6ND_NS)}
+
+
+def test_packets_count_as_arriving_only_on_a_peers_connection_and_for_ten_seconds():
+    wire = Wire()
+    accept(wire)
+    wire.establish(4)
+    wire.wait(60)
+    for idle, senders in (11, []), (9, [3]):
+        wire.report_idle({1: idle, 2: 0})
+        assert [each.remote.path.dlid for each in wire.manager.senders(wire.now)] == senders
 
 
 def test_a_neighbour_without_a_path_does_not_delay_the_sweep(rig):
