@@ -55,6 +55,10 @@ class Gateway:
         return [link for link in self.links.values() if isinstance(link, InfinibandLink)]
 
     @property
+    def infiniband_guids(self) -> frozenset[int]:
+        return frozenset(guid for link in self.infiniband_links for guid in link.guids if guid)
+
+    @property
     def links_and_bridges(self) -> dict[str, EthernetLink | InfinibandLink | Bridge]:
         return {**self.links, **self.bridges}
 

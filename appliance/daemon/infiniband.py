@@ -4,7 +4,7 @@ import asyncio
 from typing import Protocol
 
 from appliance.addresses import FULL_MEMBER, PARTITION_MASK, Gid, IPAddress, LinkAddress, format_guid
-from appliance.config.model import DevicePort, InfinibandConfig, Mode
+from appliance.config.model import DevicePort, Guid, InfinibandConfig, Mode
 from appliance.daemon.dataplane import Dataplane
 from appliance.daemon.host import Host
 from appliance.daemon.link import Link
@@ -93,6 +93,13 @@ class InfinibandLink(Link[InfinibandConfig]):
         return {
             name: "down" if not port or port.state < PortState.ACTIVE else "active" if port is self.port else "backup"
             for name, port in found.items()
+        }
+
+    @property
+    def guids(self) -> set[int]:
+        """Those of the machine's ports as last read, and of any that the link names and that is absent."""
+        return {port.guid for port in self._all_ports} | {
+            each.value for each in self.config.ports if isinstance(each, Guid)
         }
 
     @property

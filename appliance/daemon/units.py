@@ -11,10 +11,10 @@ from appliance.programs import run
 _PACKAGES = {"dnsmasq": "dnsmasq-base"}
 
 
-def keep(file: Path, wanted: str | None, can_reload: bool = False) -> None:
-    """The file is named like its unit, which is disturbed only if the text differs."""
+def keep(file: Path, wanted: str | None, can_reload: bool = False, must_restart: bool = False) -> None:
+    """The file is named like its unit, which is disturbed only if the text differs or it must restart."""
     try:
-        if wanted == (store.read_text(file) if file.exists() else None):
+        if not must_restart and wanted == (store.read_text(file) if file.exists() else None):
             return
         if wanted:
             store.StagedFile(file, wanted).commit()
