@@ -42,8 +42,8 @@ class Inquiries:
                 header, data = unpack_mad(received.mad, MadClass.SA)
                 answer = self._waiting.get((received.sender.port_guid, header.tid & 0xFFFF_FFFF))
                 if answer and not answer.done() and header.method == Method.GET_RESPONSE:
-                    # The kernel of a subnet manager that has died answers so. That is silence.
-                    if header.status != Status.UNSUPPORTED:
+                    # The kernel of a subnet manager that has died answers so. Neither that nor "busy" is an answer.
+                    if header.status != Status.UNSUPPORTED and not header.status & Status.BUSY:
                         answer.set_result(b"" if header.status else data[SaHeader.SIZE :])
                     return True
         return False

@@ -134,6 +134,9 @@ class Partners:
     def heard(self) -> Iterator[Heard]:
         return (each for channel in self.channels.values() for each in channel.heard)
 
+    def hellos(self) -> Iterator[tuple[str, Hello]]:
+        return ((each.link, each.hello) for each in self.heard())
+
     def of_group(self, number: int) -> Heard | None:
         """The latest word."""
         heard = [each for each in self.heard() if number in each.hello.roles]

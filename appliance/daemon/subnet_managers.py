@@ -1,20 +1,29 @@
-"""Runs OpenSM on each InfiniBand port of the config, for as long as the fabric has no other subnet manager."""
+"""Runs OpenSM on each InfiniBand port of the config, when and how that port's warden says."""
 
 import asyncio
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from appliance.addresses import format_guid
-from appliance.config.model import Config, SubnetManagerConfig
-from appliance.daemon import units
+from appliance.config import store
+from appliance.config.model import Config
+from appliance.daemon import fabric_memory, units
+from appliance.daemon.fabric_memory import FabricMemory
 from appliance.daemon.gateway import Gateway
 from appliance.daemon.inquiries import Inquiries
 from appliance.daemon.logs import log
 from appliance.daemon.timers import now
 from appliance.daemon.varlink import Json
+from appliance.errors import Refused
 from appliance.fabric.port import Port, PortState
-from appliance.fabric.sa.managers import ManagerQuery, ManagerRecord
+from appliance.fabric.sa.managers import GATEWAY_GROUP, ManagerQuery, ManagerRecord
+from appliance.fabric.sa.records import MemberRecord, inspect
+from appliance.linux.hardware import read_attribute
+from appliance.policy import partitions
 from appliance.policy.deputy import Deputy, Heard
-from appliance.services.opensm import partitions_file
+from appliance.policy.pair import Hello, partner_ports
+from appliance.policy.warden import View, Warden
+from appliance.services.opensm import options_file, partitions_file
 
 REVIEW_INTERVAL = 3.0
 
@@ -22,52 +31,144 @@ _UNIT = "appliance-opensm"
 
 
 class SubnetManagers:
-    def __init__(self, inquiries: Inquiries, run_directory: Path) -> None:
+    def __init__(
+        self,
+        inquiries: Inquiries,
+        hellos: Callable[[], Iterable[tuple[str, Hello]]],
+        config_directory: Path,
+        run_directory: Path,
+    ) -> None:
         self._inquiries = inquiries
+        self._hellos = hellos
         self._run_directory = run_directory
-        self._deputies: dict[str, tuple[Port, Deputy]] = {}  # by the port's GUID
+        self._memory_file = config_directory / fabric_memory.FILE
+        self._memory = FabricMemory.load(self._memory_file)
+        self._wardens: dict[str, tuple[Port, Warden]] = {}  # by the port's GUID
+        self._fingerprint: int | None = None  # set while there are tenants to keep apart
 
     async def review(self, config: Config, gateway: Gateway | None) -> None:
         """While the dataplane is away, the fabric keeps what it has."""
         running = await asyncio.to_thread(units.instances, self._run_directory, _UNIT)
         if config.subnet_manager and gateway is None:
             return
-        links = [link for link in gateway.infiniband_links if link.port] if gateway and config.subnet_manager else []
-        ports = {format_guid(link.port.guid): link.port for link in links if link.port}
-        self._deputies = {
-            guid: (port, self._deputies[guid][1] if guid in self._deputies else Deputy(runs=guid in running))
+        links = gateway.infiniband_links if gateway and config.subnet_manager else ()
+        self._follow_ports({format_guid(link.port.guid): link.port for link in links if link.port}, running)
+        self._fingerprint = partitions.fingerprint(config) if partitions.keeps_tenants_apart(config) else None
+        for guid in running - self._wardens.keys():
+            await asyncio.to_thread(self._stop, guid)
+        await self._remember(config)
+        if gateway is None or not self._wardens:
+            return
+        gateways = gateway.infiniband_guids.union(*self._memory.partner_ports.values())
+        text = partitions_file(partitions.rosters(config, gateways), self._fingerprint)
+        tenants = partitions.tenant_ports(config) - gateways
+        for guid, (port, warden) in self._wardens.items():
+            must_restart = await self._observe(port, warden, tenants)
+            if warden.deputy.runs:
+                await asyncio.to_thread(self._run, guid, options_file(warden.insists), text, must_restart)
+            else:
+                await asyncio.to_thread(self._stop, guid)
+
+    def _follow_ports(self, ports: dict[str, Port], running: Collection[str]) -> None:
+        # A link that moves to its backup port takes its claim along.
+        has_claim = any(warden.has_claim for guid, (_, warden) in self._wardens.items() if guid not in ports)
+
+        def resume(guid: str) -> Warden:
+            insists = guid in running and read_attribute(self._options(guid)) == options_file(insists=True).strip()
+            return Warden(ports[guid].guid, Deputy(runs=guid in running), insists, insists or has_claim)
+
+        self._wardens = {
+            guid: (port, self._wardens[guid][1] if guid in self._wardens else resume(guid))
             for guid, port in ports.items()
         }
-        for guid in running - ports.keys():
-            await self._keep(guid, None)
-        for guid, (port, deputy) in self._deputies.items():
-            state = deputy.state
-            deputy.observe(await self._listen(port), now())
-            if deputy.state != state:
-                log.info("our subnet manager", port=port.name, state=deputy.state)
-            pkeys = (link.config.pkey for link in links if link.port and link.port.guid == port.guid)
-            settings = config.subnet_manager or SubnetManagerConfig()
-            await self._keep(guid, partitions_file(settings, pkeys) if deputy.runs else None)
 
-    async def _keep(self, guid: str, partitions: str | None) -> None:
-        await asyncio.to_thread(units.keep, self._run_directory / f"{_UNIT}@{guid}.conf", partitions)
+    async def _remember(self, config: Config) -> None:
+        has_kept = self._memory.has_kept_tenants_apart or any(each.has_claim for _, each in self._wardens.values())
+        memory = FabricMemory(
+            has_kept and self._fingerprint is not None,
+            partner_ports(config, self._hellos(), self._memory.partner_ports) if config.subnet_manager else {},
+        )
+        if memory != self._memory:
+            self._memory = memory
+            await asyncio.to_thread(memory.save, self._memory_file)
 
-    async def _listen(self, port: Port) -> Heard:
+    async def _observe(self, port: Port, warden: Warden, tenants: Collection[int]) -> bool:
+        before, view, must_restart = (warden.deputy.state, warden.insists), await self._look(port), False
+        if self._fingerprint is None:
+            warden.stand_down(view, now())
+        else:
+            # A manager that took over while we were off may be a site's, unless it runs on a tenant's host.
+            warden.has_claim |= self._memory.has_kept_tenants_apart and view.master in tenants
+            must_restart = warden.observe(view, now())
+        if (warden.deputy.state, warden.insists) != before or must_restart:
+            log.info("our subnet manager", port=port.name, state=warden.deputy.state, insists=warden.insists)
+        return must_restart
+
+    async def _look(self, port: Port) -> View:
+        if port.state <= PortState.DOWN:
+            return View(Heard.NO_CABLE)
+        silence = View(Heard.NOBODY, port.sm_lid, names_us=port.sm_lid == port.lid != 0)
         if port.state < PortState.ACTIVE:
-            return Heard.NO_CABLE if port.state <= PortState.DOWN else Heard.NOBODY
+            return silence
         try:
-            only = await self._inquiries.ask(port, ManagerQuery(), ManagerRecord)
+            if silence.names_us:
+                only = await self._inquiries.ask(port, ManagerQuery(), ManagerRecord)
+                return View(Heard.ONLY_OURS if only else Heard.OURS_AND_ANOTHER, port.sm_lid, names_us=True)
+            master = await self._inquiries.ask(port, ManagerQuery(port.sm_lid), ManagerRecord)
+            group = None
+            if self._fingerprint is not None:
+                group = await self._inquiries.ask(port, inspect(GATEWAY_GROUP), MemberRecord)
         except TimeoutError:
-            return Heard.NOBODY
-        if port.sm_lid != port.lid:
-            return Heard.ANOTHER
-        return Heard.ONLY_OURS if only else Heard.OURS_AND_ANOTHER
+            return silence
+        return View(
+            Heard.ANOTHER,
+            port.sm_lid,
+            master=master.guid if master else None,
+            fingerprint=group.qkey if group else None,
+        )
+
+    # The unit. These block.
+
+    def _options(self, guid: str) -> Path:
+        return self._run_directory / f"opensm-{guid}.options"
+
+    def _run(self, guid: str, options: str, text: str, must_restart: bool) -> None:
+        try:
+            if read_attribute(self._options(guid)) != options.strip():
+                store.StagedFile(self._options(guid), options).commit()
+        except Refused as refusal:
+            log.warning("cannot set up a service", unit=f"{_UNIT}@{guid}", reason=refusal.message)
+        units.keep(self._run_directory / f"{_UNIT}@{guid}.conf", text, must_restart=must_restart)
+
+    def _stop(self, guid: str) -> None:
+        units.keep(self._run_directory / f"{_UNIT}@{guid}.conf", None)
+        self._options(guid).unlink(missing_ok=True)
+
+    # For `status`
 
     def describe(self) -> list[Json]:
-        return [{"port": port.name, "guid": guid, "state": each.state} for guid, (port, each) in self._deputies.items()]
+        return [
+            {
+                "port": port.name,
+                "guid": guid,
+                "state": warden.deputy.state,
+                "keeps_tenants_apart": warden.is_master and warden.insists,
+            }
+            for guid, (port, warden) in self._wardens.items()
+        ]
 
     def problems(self) -> list[str]:
         """Blocks."""
-        silent = [guid for guid, (_, deputy) in list(self._deputies.items()) if deputy.state == "starting"]
-        faults = (units.why_not_running(f"{_UNIT}@{guid}", "opensm") for guid in silent)
-        return [f"subnet_manager: {fault}" for fault in faults if fault]
+        silent = [guid for guid, (_, warden) in list(self._wardens.items()) if warden.deputy.state == "starting"]
+        faults = [units.why_not_running(f"{_UNIT}@{guid}", "opensm") for guid in silent]
+        return [f"subnet_manager: {fault}" for fault in faults + self._complaints(displaced=True) if fault]
+
+    def warnings(self, config: Config) -> list[str]:
+        found = *self._complaints(displaced=False), *partitions.open_tenants(config)
+        return [f"subnet_manager: {each}" for each in found if each]
+
+    def _complaints(self, displaced: bool) -> list[str | None]:
+        if (fingerprint := self._fingerprint) is None:
+            return []
+        wardens = list(self._wardens.values())
+        return [each.complaint(port.name, fingerprint) for port, each in wardens if each.is_displaced == displaced]

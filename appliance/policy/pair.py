@@ -1,20 +1,25 @@
-"""What the two gateways of a pair tell each other. It informs people and the standby; VRRP alone elects."""
+"""What the two gateways of a pair tell each other.
+
+It informs people, the standby and our subnet manager. VRRP alone elects.
+"""
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from appliance.addresses import IPAddress
 from appliance.config.model import MAX_REDUNDANCY_GROUPS, Config, InfinibandConfig
+from appliance.policy.partitions import Doors
 from appliance.text import plain
 
 # Hellos go to VRRP's own groups, which both have joined anyway.
 PORT = 9471
 GROUPS: dict[int, IPAddress] = {4: IPv4Address("224.0.0.18"), 6: IPv6Address("ff02::12")}
 HOSTS_PER_HELLO = 24
+PORTS_PER_HELLO = 32
 _LONGEST_TEXT = 200
 
 
@@ -34,9 +39,11 @@ class Hello:
     roles: Mapping[int, Role]  # by group
     settings: Mapping[str, str]
     hosts: tuple[IPAddress, ...] = ()  # some of those on a bridge, from its master
+    ports: tuple[int, ...] = ()  # the GUIDs of its InfiniBand ports
 
     def encode(self) -> bytes:
-        return json.dumps(asdict(self), default=str, separators=(",", ":")).encode()
+        said = asdict(self) | {"ports": self.ports[:PORTS_PER_HELLO]}
+        return json.dumps(said, default=str, separators=(",", ":")).encode()
 
     @classmethod
     def decode(cls, datagram: bytes) -> "Hello | None":
@@ -48,10 +55,34 @@ class Hello:
                 {int(number): Role(role) for number, role in said["roles"].items()},
                 {key: plain(value[:_LONGEST_TEXT]) for key, value in said["settings"].items()},
                 tuple(ip_address(str(each)) for each in said["hosts"][:HOSTS_PER_HELLO]),
+                tuple(map(_guid, said.get("ports", [])[:PORTS_PER_HELLO])),
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return None
         return hello if len(hello.roles) <= MAX_REDUNDANCY_GROUPS else None
+
+
+def _guid(said: object) -> int:
+    if type(said) is not int or not 0 < said < 1 << 64:
+        raise ValueError(said)
+    return said
+
+
+def partner_ports(
+    config: Config, hellos: Iterable[tuple[str, Hello]], known: Mapping[int, frozenset[int]]
+) -> dict[int, frozenset[int]]:
+    """By group, from the hellos that are being heard on each twin. A partner that is silent keeps what it had."""
+    heard_on: dict[int, set[str]] = {}
+    named: dict[int, set[int]] = {group.id: set() for group in config.redundancy}
+    for twin, hello in hellos:
+        for number in hello.roles.keys() & named.keys():
+            named[number].update(hello.ports)
+            for port in hello.ports:
+                heard_on.setdefault(port, set()).add(twin)
+    doors = Doors(config)
+    believed = {port for port, twins in heard_on.items() if doors.admit(port, twins)}
+    found = {number: frozenset(ports & believed) or known.get(number) for number, ports in named.items()}
+    return {number: ports for number, ports in found.items() if ports}
 
 
 def _digest(things: list[str]) -> str:

@@ -11,6 +11,7 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
 from appliance.policy.deputy import Deputy, Heard
+from appliance.policy.partitions import rosters
 from appliance.services import dnsmasq, opensm
 from tests.unit.rig import CONFIG
 from tests.unit.system import eventually, open_tap, sh
@@ -69,8 +70,8 @@ def test_partitions_come_from_the_links_and_the_list():
         0,
     ]
     listed = f"[{{pkey: 0x7fff, members: {GUID}}}, {{pkey: 0x20, mtu: 2k, members: []}}]"
-    config = read(f"subnet_manager: {{mtu: 4092, partitions: {listed}}}").subnet_manager
-    assert opensm.partitions_file(config, [None, 0x8001]).replace(",\n", ", ").splitlines() == [
+    config = read(f"subnet_manager: {{mtu: 4092, partitions: {listed}}}")
+    assert opensm.partitions_file(rosters(config, frozenset()), None).replace(",\n", ", ").splitlines() == [
         f"Default=0x7fff, ipoib, mtu=5 : ALL=limited, SELF=full, {GUID}=full;",
         "p0001=0x0001, ipoib, mtu=5 : ALL=full;",
         "p0020=0x0020, ipoib, mtu=4 : SELF=full;",

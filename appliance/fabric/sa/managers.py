@@ -1,20 +1,31 @@
-"""Asks the SA for the fabric's subnet managers. Its answer is a record only if there is exactly one."""
+"""Asks the SA for the fabric's subnet managers. Its answer is a record only if exactly one matches."""
 
 from dataclasses import dataclass
 
+from appliance.addresses import Gid
 from appliance.fabric.layout import Layout, at
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad
 from appliance.fabric.sa.records import SaHeader
+
+# A gateway's manager has this group while it keeps tenants apart, with their fingerprint as the Q_Key. Nobody joins it.
+GATEWAY_GROUP = Gid("ff12:6761:7465:7761:7900::1")
+
+_BY_LID = 1 << 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class ManagerRecord(Layout):
     SIZE = 32
     ATTRIBUTE = 0x0018
+    lid: int = at(0, 2)
     guid: int = at(4, 8)
 
 
+@dataclass(frozen=True, slots=True)
 class ManagerQuery:
+    lid: int = 0  # 0: any
+
     def pack(self, tid: int) -> bytes:
         header = Header(mad_class=MadClass.SA, method=Method.GET, tid=tid, attribute=ManagerRecord.ATTRIBUTE)
-        return pack_mad(header, SaHeader().pack() + ManagerRecord().pack())
+        asked = SaHeader(component_mask=_BY_LID if self.lid else 0).pack() + ManagerRecord(lid=self.lid).pack()
+        return pack_mad(header, asked)

@@ -1,0 +1,46 @@
+"""What our subnet manager must still know after a reboot, before anyone has been heard."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from appliance.addresses import format_guid
+from appliance.config import store
+from appliance.daemon.logs import log
+from appliance.errors import Refused
+
+FILE = "fabric.json"  # beside the config
+
+
+@dataclass(frozen=True, slots=True)
+class FabricMemory:
+    has_kept_tenants_apart: bool = False
+    partner_ports: Mapping[int, frozenset[int]] = field(default_factory=dict)  # by redundancy group
+
+    @classmethod
+    def load(cls, file: Path) -> "FabricMemory":
+        try:
+            saved = json.loads(store.read_text(file))
+            ports = {int(group): frozenset(map(_guid, guids)) for group, guids in saved["partner_ports"].items()}
+            return cls(saved["has_kept_tenants_apart"] is True, ports)
+        except (Refused, ValueError, TypeError, KeyError, AttributeError):
+            return cls()
+
+    def save(self, file: Path) -> None:
+        """Blocks."""
+        ports = {group: [*map(format_guid, sorted(guids))] for group, guids in self.partner_ports.items()}
+        text = json.dumps({"has_kept_tenants_apart": self.has_kept_tenants_apart, "partner_ports": ports})
+        try:
+            if self == FabricMemory():
+                store.remove(file)
+            else:
+                store.StagedFile(file, f"{text}\n").commit()
+        except Refused as refusal:
+            log.warning("cannot save what our subnet manager has learnt", reason=refusal.message)
+
+
+def _guid(text: str) -> int:
+    if not 0 < (guid := int(text, 16)) < 1 << 64:
+        raise ValueError(text)
+    return guid
