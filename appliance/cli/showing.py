@@ -54,9 +54,9 @@ def _service_lines(result: Json) -> Iterator[str]:
         parts += [f"outbound only on {name}" for name in flows["outbound_only"]] + [*filter(None, [flows["include"]])]
         yield from layout.hanging("Flows: ", f"{flows['tracked']} tracked, under {', '.join(parts)}.")
     if managers := result.get("subnet_manager"):
-        yield from layout.hanging(
-            "Subnet manager: ", f"{', '.join(each['state'] + ' on ' + each['port'] for each in managers)}."
-        )
+        states = ", ".join(f"{each['state']} on {each['port']}" for each in managers)
+        duty = ", and keeps tenants apart" if any(each.get("keeps_tenants_apart") for each in managers) else ""
+        yield from layout.hanging("Subnet manager: ", f"{states}{duty}.")
     for each in result.get("bgp", ()):
         routes = f"; {counted(each['learnt'], 'route')} learnt, {each['announced']} announced"
         state = f"{each['state']}{routes if each['up_seconds'] is not None else ''}"

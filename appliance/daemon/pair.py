@@ -171,7 +171,8 @@ class Pair:
             }
             is_bridging = name in gateway.bridges and Role.MASTER in roles.values()
             hosts = {address for link, address in gateway.mirror.neighbours if link == name} if is_bridging else ()
-            channel.say(Hello(socket.gethostname(), roles, shared_settings(gateway.config, name)), hosts)
+            ports = tuple(sorted(gateway.infiniband_guids))
+            channel.say(Hello(socket.gethostname(), roles, shared_settings(gateway.config, name), ports=ports), hosts)
 
     def _close_connections(self, gateway: Gateway) -> None:
         """A Linux host that sends on a connection to a gateway that has gone can stall its whole interface."""

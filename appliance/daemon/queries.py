@@ -36,6 +36,7 @@ async def _add_services(service: Service, report: Json) -> None:
     report["flows"], warnings = await flows.summary(config)
     report["warnings"] += warnings
     report["subnet_manager"] = service.subnet_managers.describe()
+    report["warnings"] += service.subnet_managers.warnings(config)
     report["dhcp"] = {each.link: "relay" if each.relay else "server" for each in config.dhcp}
     report["dns"] = config.dns.links
     report["bgp"], problems = await asyncio.to_thread(service.host.routing.describe, config)

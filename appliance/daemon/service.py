@@ -55,8 +55,10 @@ class Service:
         self.sizer = Sizer(host, run_directory)
         self.inquiries = Inquiries(host)
         self.descriptions = Descriptions(self.inquiries)
-        self.subnet_managers = SubnetManagers(self.inquiries, run_directory)
         self.pair = Pair(host, config_file.parent)
+        self.subnet_managers = SubnetManagers(
+            self.inquiries, self.pair.partners.hellos, config_file.parent, run_directory
+        )
         # Held for a change from its first look at the config to its last word.
         self.lock = asyncio.Lock()
         self._socket = run_directory / DATAPLANE_SOCKET
