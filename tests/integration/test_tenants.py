@@ -1,10 +1,11 @@
-"""Two partitions, one 2K and one 4K, each paired with a VLAN in a VRF of its own."""
+"""Two partitions, each in a VRF of its own: paired with VLANs, and kept apart by our own subnet manager."""
 
 import re
 
 import pytest
 
-from tests.lab.topology import CONNECTED, ETHERNET, Node
+from tests.lab.manager import STANDBY_PORT, USUAL_PORT
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, Node
 from tests.lab.waiting import wait_until
 
 from .examples import applied_and_booted, example, restore, run_example
@@ -103,3 +104,83 @@ def test_links_come_and_go_without_disturbing_the_rest(tenants, gateway, hosts):
         assert hosts.mss(CONNECTED, RED_FABRIC) == (2004, 2004)
         gateway.restore_config()
     assert pings.result()["received"] == list(range(pings.result()["sent"]))
+
+
+def with_tenants(config, red, blue, port=""):
+    """The config with our own manager, and two tenants with these ports."""
+    links = "".join(
+        f"  {name}-ib: {{{port}pkey: {pkey}, vrf: {name}}}\n" for name, pkey in (("red", "0x0010"), ("blue", "0x0020"))
+    )
+    partitions = f"[{{pkey: 0x0010, members: {red}}}, {{pkey: 0x0020, members: {blue}}}]"
+    return config.replace("infiniband:\n", f"infiniband:\n{links}") + f"subnet_manager: {{partitions: {partitions}}}\n"
+
+
+def pkeys(guest, adapter):
+    return {int(key, 16) for key in guest.run(f"cat /sys/class/infiniband/lab{adapter}/ports/1/pkeys/*").split()} - {0}
+
+
+def keeps_tenants_apart(gateway):
+    return any(each["keeps_tenants_apart"] for each in gateway.status().get("subnet_manager", ()))
+
+
+def assert_kept_apart(hosts):
+    """The datagram host is red, the enhanced one is blue, and the connected one is no tenant's."""
+    wanted = [{0xFFFF}, {0x7FFF, 0x8010}, {0x7FFF, 0x8020}]
+    wait_until(lambda: [pkeys(hosts.guest, adapter) for adapter in (1, 2, 3)] == wanted, "the hosts' P_Keys")
+    for host in DATAGRAM, ENHANCED:
+        wait_until(lambda: not hosts.ping(host, CONNECTED.ipv4, patience=2).status, "a full member to answer")  # noqa: B023
+    before = packets_received(hosts, ENHANCED)
+    assert hosts.ping(DATAGRAM, ENHANCED.ipv4, patience=2).status
+    assert packets_received(hosts, ENHANCED) == before
+
+
+def sweeps(gateway):
+    return gateway.guest.run("journalctl -u 'appliance-opensm@*' -o cat").count("SUBNET UP")
+
+
+def test_our_manager_keeps_tenants_apart_and_gives_way_to_no_hosts_manager(manager, gateway, hosts):
+    assert hosts.ping(DATAGRAM, ENHANCED.ipv4).status == 0
+    manager.stop()
+    gateway.apply(with_tenants(gateway.first_config, [DATAGRAM.guid], [ENHANCED.guid]))
+    wait_until(lambda: keeps_tenants_apart(gateway), "ours to be master")
+    assert_kept_apart(hosts)
+    assert hosts.ping(ETHERNET, DATAGRAM.ipv4).status == 0
+
+    # It tells ours that it has come. OpenSM would hand over in the sweep that follows, before the subnet is up.
+    before = sweeps(gateway)
+    manager.start(priority=15)
+    wait_until(lambda: sweeps(gateway) > before, "ours to sweep")
+    assert "Entering MASTER" not in hosts.guest.run("cat /run/sm2/log")
+    assert keeps_tenants_apart(gateway)
+
+
+@pytest.mark.slow
+def test_a_sites_master_is_left_alone_but_a_fabric_that_was_ours_is_taken_back(lab, manager, gateway, hosts):
+    red = [DATAGRAM.guid, f"0x020000000000010{STANDBY_PORT}"]
+    gateway.apply(with_tenants(gateway.first_config, [*red, CONNECTED.guid], [ENHANCED.guid]))
+    gateway.wait_for_complaint("tenants are not kept apart by us on lab0/1, since a manager on 0x0200000000000102")
+    manager.stop()
+    wait_until(lambda: pkeys(hosts.guest, 1) == {0x7FFF, 0x8010}, "ours to take over", timeout=240)
+    wait_until(lambda: keeps_tenants_apart(gateway), "ours to be master")
+
+    # A change restarts ours, which must not stand by for the host's.
+    manager.start(priority=15)
+    gateway.apply(with_tenants(gateway.first_config, red, [ENHANCED.guid]))
+    assert_kept_apart(hosts)
+    assert "Entering MASTER" not in hosts.guest.run("cat /run/sm2/log")
+
+    # One that ignores ours does become master, and makes every port a full member.
+    manager.stop()
+    manager.start(ignores_others=True)
+    manager.wait_for_log(USUAL_PORT, "Entering MASTER")
+    assert_kept_apart(hosts)
+    wait_until(lambda: keeps_tenants_apart(gateway), "ours to be master again")
+    manager.stop()
+
+    # So does one on a tenant's host, while the gateway is off.
+    lab.crash()
+    manager.start(STANDBY_PORT, priority=15)
+    assert pkeys(hosts.guest, 2) == {0xFFFF}
+    lab.boot()
+    wait_until(lambda: keeps_tenants_apart(gateway), "ours to take the fabric back", timeout=240)
+    assert_kept_apart(hosts)

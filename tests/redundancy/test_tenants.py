@@ -1,0 +1,72 @@
+"""A pair that keeps tenants apart, against a host's manager with the highest priority and the lowest GUID."""
+
+import pytest
+
+from tests.integration.examples import example
+from tests.integration.test_tenants import assert_kept_apart, keeps_tenants_apart, pkeys, with_tenants
+from tests.lab.gateway import Gateway
+from tests.lab.hardware import Hardware
+from tests.lab.manager import USUAL_PORT, Manager
+from tests.lab.topology import DATAGRAM, ENHANCED
+from tests.lab.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+TWO_PORTS = 'port: ["0x0200000000000108", "0x0200000000000109"], '
+SECONDS_PORT = "0x0200000000000107"
+
+
+def test_one_gateway_or_the_other_holds_the_fabric_through_every_fault(lab, hosts, tmp_path):
+    configs = [example("pair-first.yaml").replace("ib0: {", f"ib0: {{{TWO_PORTS}"), example("pair-second.yaml")]
+    for number, config in enumerate(configs):
+        (tmp_path / f"{number}.yaml").write_text(config)
+    lab.hardware = Hardware(switch_ports=range(8, 10))
+    lab.up(tmp_path / "0.yaml", config2=tmp_path / "1.yaml")
+    first, second, manager = Gateway(lab), Gateway(lab, lab.gateway2), Manager(lab)
+
+    def settle(*gateways):
+        """Returns the one whose manager is master, once the others stand by with nothing to say against it."""
+
+        def master():
+            states = [each.status().get("subnet_manager") or [{}] for each in gateways]
+            states = [each.get("keeps_tenants_apart") or each.get("state") for [each] in states]
+            is_settled = (states.count(True), states.count("standby")) == (1, len(gateways) - 1)
+            return is_settled and gateways[states.index(True)]
+
+        wait_until(master, "one manager to be master", timeout=240)
+        for gateway in gateways:
+            wait_until(lambda: {link["state"] for link in gateway.status()["links"]} == {"up"}, "its links")  # noqa: B023
+            assert "subnet_manager" not in gateway.complaints()
+        assert_kept_apart(hosts)
+        return wait_until(master, "one manager to be master")
+
+    # Both start together. One tenant lists the second gateway's port, and no list has the others.
+    for gateway, config, port in (first, configs[0], TWO_PORTS), (second, configs[1], ""):
+        gateway.apply(with_tenants(config, [DATAGRAM.guid], [ENHANCED.guid, SECONDS_PORT], port))
+    manager.stop()
+    holder = settle(first, second)
+    for gateway, adapter in (first, 0), (first, 1), (second, 0):
+        assert pkeys(gateway.guest, adapter) == {0xFFFF, 0x8010, 0x8020}
+
+    manager.start(priority=15)
+    cables = (8, 9) if holder is first else (7,)
+    other = second if holder is first else first
+    for port in cables:
+        lab.link("down", port)
+    wait_until(lambda: keeps_tenants_apart(other), "the other to take over")
+    for port in cables:
+        lab.link("up", port)
+    assert settle(first, second) is other
+
+    lab.crash(other.guest)
+    settle(holder)
+    lab.boot(other.guest)
+    assert settle(first, second) is holder
+
+    # The first gateway is alone, and its links move to their backup port.
+    lab.crash(second.guest)
+    settle(first)
+    [before] = first.status()["subnet_manager"]
+    lab.link("down", int(before["guid"][-2:], 16))
+    wait_until(lambda: [each["guid"] for each in first.status()["subnet_manager"]] != [before["guid"]], "the move")
+    settle(first)
+    assert "Entering MASTER" not in hosts.guest.run(f"cat /run/sm{USUAL_PORT}/log")
