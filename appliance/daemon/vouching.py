@@ -37,7 +37,8 @@ async def keep_vouching(gateway: Gateway) -> None:
 async def _find_senders(gateway: Gateway) -> list[NeighbourKey]:
     """A host that sends datagrams has a valid path, so only connections count."""
     links = {link.name for link in gateway.infiniband_links if link.subnet and not link.subnet.is_answered}
-    if not any(each.link in links and each.peer is None for each in gateway.connections.manager.connections):
+    connections = gateway.connections.manager.connections
+    if not links or not any(each.link in links and each.peer is None for each in connections):
         return []
     await gateway.connections.read_usage()
     return gateway.peers.sending_on(links)
