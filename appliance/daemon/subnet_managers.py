@@ -44,6 +44,7 @@ class SubnetManagers:
         self._memory_file = config_directory / fabric_memory.FILE
         self._memory = FabricMemory.load(self._memory_file)
         self._wardens: dict[str, tuple[Port, Warden]] = {}  # by the port's GUID
+        self._guids: dict[str, str] = {}  # by link
         self._fingerprint: int | None = None  # set while there are tenants to keep apart
 
     async def review(self, config: Config, gateway: Gateway | None) -> None:
@@ -52,7 +53,7 @@ class SubnetManagers:
         if config.subnet_manager and gateway is None:
             return
         links = gateway.infiniband_links if gateway and config.subnet_manager else ()
-        self._follow_ports({format_guid(link.port.guid): link.port for link in links if link.port}, running)
+        self._follow_links({link.name: link.port for link in links if link.port}, running)
         self._fingerprint = partitions.fingerprint(config) if partitions.keeps_tenants_apart(config) else None
         for guid in running - self._wardens.keys():
             await asyncio.to_thread(self._stop, guid)
@@ -62,25 +63,24 @@ class SubnetManagers:
         gateways = gateway.infiniband_guids.union(*self._memory.partner_ports.values())
         text = partitions_file(partitions.rosters(config, gateways), self._fingerprint)
         tenants = partitions.tenant_ports(config) - gateways
-        for guid, (port, warden) in self._wardens.items():
-            must_restart = await self._observe(port, warden, tenants)
+        restarts = await asyncio.gather(*(self._observe(*each, tenants) for each in self._wardens.values()))
+        for (guid, (_, warden)), must_restart in zip(self._wardens.items(), restarts, strict=True):
             if warden.deputy.runs:
                 await asyncio.to_thread(self._run, guid, options_file(warden.insists), text, must_restart)
             else:
                 await asyncio.to_thread(self._stop, guid)
 
-    def _follow_ports(self, ports: dict[str, Port], running: Collection[str]) -> None:
-        # A link that moves to its backup port takes its claim along.
-        has_claim = any(warden.has_claim for guid, (_, warden) in self._wardens.items() if guid not in ports)
-
-        def resume(guid: str) -> Warden:
-            insists = guid in running and read_attribute(self._options(guid)) == options_file(insists=True).strip()
-            return Warden(ports[guid].guid, Deputy(runs=guid in running), insists, insists or has_claim)
-
-        self._wardens = {
-            guid: (port, self._wardens[guid][1] if guid in self._wardens else resume(guid))
-            for guid, port in ports.items()
-        }
+    def _follow_links(self, ports: dict[str, Port], running: Collection[str]) -> None:
+        """`ports` are by link. One that moves to its backup port takes its claim along."""
+        claimants = {link for link, guid in self._guids.items() if self._wardens[guid][1].has_claim}
+        self._guids = {link: format_guid(port.guid) for link, port in ports.items()}
+        wardens = {guid: warden for guid, (_, warden) in self._wardens.items()}
+        for link, guid in self._guids.items():
+            if guid not in wardens:
+                insists = guid in running and read_attribute(self._options(guid)) == options_file(insists=True).strip()
+                wardens[guid] = Warden(ports[link].guid, Deputy(runs=guid in running), insists, has_claim=insists)
+            wardens[guid].has_claim |= link in claimants
+        self._wardens = {guid: (ports[link], wardens[guid]) for link, guid in self._guids.items()}
 
     async def _remember(self, config: Config) -> None:
         has_kept = self._memory.has_kept_tenants_apart or any(each.has_claim for _, each in self._wardens.values())

@@ -1,5 +1,8 @@
 """A pair that keeps tenants apart, against a host's manager with the highest priority and the lowest GUID."""
 
+import re
+from contextlib import contextmanager, nullcontext
+
 import pytest
 
 from tests.integration.examples import example
@@ -27,8 +30,9 @@ def test_one_gateway_or_the_other_holds_the_fabric_through_every_fault(lab, host
         """Returns the one whose manager is master, once the others stand by with nothing to say against it."""
 
         def master():
-            states = [each.status().get("subnet_manager") or [{}] for each in gateways]
-            states = [each.get("keeps_tenants_apart") or each.get("state") for [each] in states]
+            # Links move to their backup port one by one, and until all have, a gateway has two managers.
+            states = [(each.status().get("subnet_manager") or [{}])[-1] for each in gateways]
+            states = [each.get("keeps_tenants_apart") or each.get("state") for each in states]
             is_settled = (states.count(True), states.count("standby")) == (1, len(gateways) - 1)
             return is_settled and gateways[states.index(True)]
 
@@ -39,6 +43,17 @@ def test_one_gateway_or_the_other_holds_the_fabric_through_every_fault(lab, host
         assert_kept_apart(hosts)
         return wait_until(master, "one manager to be master")
 
+    def hosts_states():
+        return re.findall("Entering (STANDBY|MASTER)", hosts.guest.run(f"cat /run/sm{USUAL_PORT}/log"))
+
+    @contextmanager
+    def failover():
+        """The host's manager misses its master within a minute, and must find a new one there."""
+        before = hosts_states()
+        yield
+        wait_until(lambda: hosts_states() != before, "the host's manager to look for a master")
+        assert set(hosts_states()) == {"STANDBY"}
+
     # Both start together. One tenant lists the second gateway's port, and no list has the others.
     for gateway, config, port in (first, configs[0], TWO_PORTS), (second, configs[1], ""):
         gateway.apply(with_tenants(config, [DATAGRAM.guid], [ENHANCED.guid, SECONDS_PORT], port))
@@ -48,25 +63,27 @@ def test_one_gateway_or_the_other_holds_the_fabric_through_every_fault(lab, host
         assert pkeys(gateway.guest, adapter) == {0xFFFF, 0x8010, 0x8020}
 
     manager.start(priority=15)
-    cables = (8, 9) if holder is first else (7,)
     other = second if holder is first else first
-    for port in cables:
-        lab.link("down", port)
-    wait_until(lambda: keeps_tenants_apart(other), "the other to take over")
-    for port in cables:
-        lab.link("up", port)
-    assert settle(first, second) is other
+    with failover():
+        cables = (8, 9) if holder is first else (7,)
+        for port in cables:
+            lab.link("down", port)
+        wait_until(lambda: keeps_tenants_apart(other), "the other to take over")
+        for port in cables:
+            lab.link("up", port)
+        assert settle(first, second) is other
 
-    lab.crash(other.guest)
-    settle(holder)
-    lab.boot(other.guest)
-    assert settle(first, second) is holder
+    with failover():
+        lab.crash(other.guest)
+        lab.boot(other.guest)
+        assert settle(first, second) is holder
 
-    # The first gateway is alone, and its links move to their backup port.
-    lab.crash(second.guest)
-    settle(first)
-    [before] = first.status()["subnet_manager"]
-    lab.link("down", int(before["guid"][-2:], 16))
-    wait_until(lambda: [each["guid"] for each in first.status()["subnet_manager"]] != [before["guid"]], "the move")
-    settle(first)
-    assert "Entering MASTER" not in hosts.guest.run(f"cat /run/sm{USUAL_PORT}/log")
+    # The first gateway is left alone, and its links move to their backup port.
+    with failover() if holder is second else nullcontext():
+        lab.crash(second.guest)
+        settle(first)
+    with failover():
+        [before] = first.status()["subnet_manager"]
+        lab.link("down", int(before["guid"][-2:], 16))
+        wait_until(lambda: before["guid"] not in str(first.status()["subnet_manager"]), "the move")
+        settle(first)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from appliance.fabric.mad import MadClass, Method, pack_mad, unpack_mad
+from appliance.fabric.port import PortState
 from appliance.fabric.sa.managers import GATEWAY_GROUP, ManagerRecord
 from appliance.fabric.sa.records import Status
 from appliance.policy.deputy import Heard
@@ -194,7 +195,7 @@ def test_a_change_of_members_restarts_opensm_and_a_partner_is_known_after_a_rebo
     monkeypatch.setattr("appliance.daemon.partners.Partners.hellos", lambda _: list(hellos))
     monkeypatch.setattr("appliance.policy.deputy._FIRST_PATIENCE", 0)
     rig.config_file.write_text(config := TENANT + "redundancy: {id: 51, addresses: [192.0.2.9]}\n")
-    rig.ports = [replace(PORT, state=PORT.state.INIT)]
+    rig.ports = [replace(PORT, state=PortState.INIT)]
     rig.start(healthy=False)
     eventually(lambda: f"{guid(7):#018x}=limited" in site.file())
     assert not site.insists()
@@ -208,3 +209,15 @@ def test_a_change_of_members_restarts_opensm_and_a_partner_is_known_after_a_rebo
     hellos.clear()
     site.reboot()
     assert eventually(site.file) == text
+
+
+def test_a_link_that_moves_to_its_backup_port_takes_the_fabric_back_there(rig, site):
+    rig.config_file.write_text(TENANT.replace("    port: mlx5_0/1", "    port: [mlx5_0/1, mlx5_0/2]"))
+    site.elect(1)
+    (rig.directory / f"{UNIT}.conf").write_text("ours runs")
+    rig.start(healthy=False)
+    eventually(site.insists)
+    # The other link stays behind, and a host's manager has the fabric.
+    rig.ports = [replace(PORT, state=PortState.DOWN), replace(PORT, number=2, gid=gid(8))]
+    rig.emit("port_changed", device=PORT.device, port=PORT.number, reason="port_error")
+    eventually(lambda: "ignore_other_sm TRUE" in site.file(f"opensm-{guid(8):#018x}.options"))
