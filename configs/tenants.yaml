@@ -1,9 +1,10 @@
 # Two tenants, each with a VLAN and a partition in a VRF of its own. Nothing passes from one to the other,
-# and they could even use the same addresses. The subnet manager's partitions.conf has:
+# and they could even use the same addresses. On the fabric, the subnet manager must keep them apart.
+# With the gateway's port first and then each tenant's hosts, OpenSM's partitions.conf has:
 #
-#     Default=0x7fff, ipoib : ALL=full;
-#     red=0x0010, ipoib : ALL=full;
-#     blue=0x0020, ipoib, mtu=5 : ALL=full;
+#     Default=0x7fff, ipoib : ALL=limited, SELF=full, 0x0002c90300a1b2a1=full;
+#     red=0x0010, ipoib, defmember=full : 0x0002c90300a1b2a1, 0x0002c90300a1b2c3, 0x0002c90300a1b2c4;
+#     blue=0x0020, ipoib, mtu=5, defmember=full : 0x0002c90300a1b2a1, 0x0002c90300a1b2d1;
 version: 1
 ethernet:
   red-eth: {port: "0000:00:09.0", vlan: 10, mtu: 9000, vrf: red, addresses: [198.18.10.1/24, "2001:db8:10::1/64"]}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from appliance.addresses import Gid, IPNetwork, LinkAddress, format_guid
-from appliance.config.model import Config, EthernetConfig, RedundancyGroup, VirtualAddress
+from appliance.config.model import Config, EthernetConfig, NatRule, RedundancyGroup, VirtualAddress
 from appliance.daemon import dispatch
 from appliance.daemon.bridge import Bridge
 from appliance.daemon.dataplane import Dataplane
@@ -43,6 +43,7 @@ class Gateway:
         self.mirror = Mirror(host.kernel, host.counters)
         self.resolver = Resolver(host, dataplane, self.mirror)
         self.tables = Tables(dataplane, self.mirror, self.decide)
+        self.nat_as_master: tuple[NatRule, ...] = ()  # the rules whose pools we answer for
         self.routers = Routers(host, self.mirror, self.resolver, self._down_links)
         self.peers = Peers(host, dataplane, self.resolver, self.tables.revise_neighbours)
         self.connections = self.peers.connections
@@ -89,13 +90,13 @@ class Gateway:
     async def hold_pools(self) -> None:
         """In a pair, a NAT pool belongs to the master."""
         config = self.config
-        ours = tuple(
+        self.nat_as_master = tuple(
             nat
             for nat in config.nat
             if not config.redundancy or any(map(self.virtual_addresses, pool_groups(config, nat)))
         )
         for link in [link for link in self.links_and_bridges.values() if link.pool]:
-            await link.hold_pool(replace(config, nat=ours).pool_on(link.name))
+            await link.hold_pool(replace(config, nat=self.nat_as_master).pool_on(link.name))
 
     def close(self) -> None:
         self.multicast.close()

@@ -21,7 +21,7 @@ from appliance.errors import Refused
 from appliance.linux import probes
 from appliance.linux.hardware import read_attribute
 from appliance.locations import DRAINED
-from appliance.policy.pair import Hello, Role, disagreements, shared_settings
+from appliance.policy.pair import Hello, Role, disagreements, peers_digest, pool_clash, shared_settings
 from appliance.services import keepalived
 
 UNIT = "appliance-keepalived"
@@ -44,6 +44,9 @@ class Pair:
         self._holding: set[str] = set()  # the twins that have a virtual address
         self._asking: asyncio.Task[None] | None = None
         self._groups: list[RedundancyGroup] | None = None  # as keepalived has them
+        self._clash: str | None = None
+        self._digested: object = None  # the `peers` rules that `_peers` stands for
+        self._peers = ""
 
     def is_resting(self, config: Config) -> bool:
         """Whether it is meant to draw no traffic."""
@@ -70,7 +73,10 @@ class Pair:
                 self._asking.cancel()
 
     async def _review(self, gateway: Gateway, is_changing: bool) -> None:
-        config = gateway.config
+        if (config := gateway.config).redundancy and config.rules is not self._digested:
+            self._peers, self._digested = await asyncio.to_thread(peers_digest, config), config.rules
+            self._host.link_news.set()  # All may have changed meanwhile, so the review starts anew.
+            return
         versions = {name: keepalived.version_on(group, name) for group in config.redundancy for name in group.links}
         self.partners.listen_on(
             {name: (i, versions[name]) for i, name in gateway.mirror.twins.items() if name in versions}
@@ -163,6 +169,7 @@ class Pair:
                 file.write_text("1")  # keepalived would take a missing one for 0.
 
     def _say_hello(self, gateway: Gateway) -> None:
+        clashes: list[str | None] = []
         for name, channel in self.partners.channels.items():
             roles = {
                 group.id: self.roles[group.id]
@@ -172,7 +179,12 @@ class Pair:
             is_bridging = name in gateway.bridges and Role.MASTER in roles.values()
             hosts = {address for link, address in gateway.mirror.neighbours if link == name} if is_bridging else ()
             ports = tuple(sorted(gateway.infiniband_guids))
-            channel.say(Hello(socket.gethostname(), roles, shared_settings(gateway.config, name), ports=ports), hosts)
+            settings = shared_settings(gateway.config, name, self._peers)
+            pools = [nat.pool for nat in gateway.nat_as_master if nat.pool and nat.out == name]
+            ends = tuple(end for pool in pools for end in (pool.first, pool.last))
+            channel.say(Hello(socket.gethostname(), roles, settings, ports=ports, pools=ends), hosts)
+            clashes += (pool_clash(self.roles, pools, each.hello) for each in channel.heard)
+        self._clash = next(filter(None, clashes), None)
 
     def _close_connections(self, gateway: Gateway) -> None:
         """A Linux host that sends on a connection to a gateway that has gone can stall its whole interface."""
@@ -207,7 +219,8 @@ class Pair:
 
     def problems(self, config: Config) -> list[str]:
         faults = ((group.id, self._faults.get(group.id, "starting")) for group in config.redundancy)
-        return [f"redundancy group {number}: {fault}" for number, fault in faults if fault]
+        found = [f"redundancy group {number}: {fault}" for number, fault in faults if fault]
+        return [*found, f"redundancy: {self._clash}"] if self._clash else found
 
     def warnings(self, config: Config) -> list[str]:
         found = []
@@ -226,7 +239,7 @@ class Pair:
                 )
         for each in self.partners.heard():
             if any(group.id in each.hello.roles for group in config.redundancy):
-                found += disagreements(each.link, shared_settings(config, each.link), each.hello)
+                found += disagreements(each.link, shared_settings(config, each.link, self._peers), each.hello)
         return [f"redundancy: {each}" for each in dict.fromkeys(found)]
 
 

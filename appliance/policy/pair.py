@@ -5,12 +5,12 @@ It informs people, the standby and our subnet manager. VRRP alone elects.
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
-from appliance.addresses import IPAddress
+from appliance.addresses import AddressRange, IPAddress
 from appliance.config.model import MAX_REDUNDANCY_GROUPS, Config, InfinibandConfig
 from appliance.policy.partitions import Doors
 from appliance.text import plain
@@ -20,6 +20,7 @@ PORT = 9471
 GROUPS: dict[int, IPAddress] = {4: IPv4Address("224.0.0.18"), 6: IPv6Address("ff02::12")}
 HOSTS_PER_HELLO = 24
 PORTS_PER_HELLO = 32
+_POOL_ENDS_PER_HELLO = 16
 _LONGEST_TEXT = 200
 
 
@@ -40,9 +41,10 @@ class Hello:
     settings: Mapping[str, str]
     hosts: tuple[IPAddress, ...] = ()  # some of those on a bridge, from its master
     ports: tuple[int, ...] = ()  # the GUIDs of its InfiniBand ports
+    pools: tuple[IPAddress, ...] = ()  # the ends of the NAT pools that it answers for
 
     def encode(self) -> bytes:
-        said = asdict(self) | {"ports": self.ports[:PORTS_PER_HELLO]}
+        said = asdict(self) | {"ports": self.ports[:PORTS_PER_HELLO], "pools": self.pools[:_POOL_ENDS_PER_HELLO]}
         return json.dumps(said, default=str, separators=(",", ":")).encode()
 
     @classmethod
@@ -56,6 +58,7 @@ class Hello:
                 {key: plain(value[:_LONGEST_TEXT]) for key, value in said["settings"].items()},
                 tuple(ip_address(str(each)) for each in said["hosts"][:HOSTS_PER_HELLO]),
                 tuple(map(_guid, said.get("ports", [])[:PORTS_PER_HELLO])),
+                tuple(ip_address(str(each)) for each in said.get("pools", [])[:_POOL_ENDS_PER_HELLO]),
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return None
@@ -89,15 +92,20 @@ def _digest(things: list[str]) -> str:
     return hashlib.sha256("\n".join(sorted(things)).encode()).hexdigest()[:8]
 
 
-def shared_settings(config: Config, twin: str) -> dict[str, str]:
-    """What hosts would notice in a failover, if it differed."""
+def peers_digest(config: Config) -> str:
+    """It takes a second for the largest config."""
+    return _digest([f"{rule.match} {rule.mtu} {rule.mode} {rule.mss}" for rule in config.rules])
+
+
+def shared_settings(config: Config, twin: str, peers: str) -> dict[str, str]:
+    """What hosts would notice in a failover, if it differed. `peers` is from `peers_digest`."""
     links = [link for link in config.links if twin in {link.name, link.bridge}]
     modes = sorted(link.mode for link in links if isinstance(link, InfinibandConfig))
     return {
         "MTU": " and ".join(sorted(str(link.mtu or "auto") for link in links)),
         **({"mode": " and ".join(modes)} if modes else {}),
         "mss": config.mss,
-        "#peers": _digest([f"{rule.match} {rule.mtu} {rule.mode} {rule.mss}" for rule in config.rules]),
+        "#peers": peers,
         "#redundancy": _digest([f"{group.id} {each}" for group in config.redundancy for each in group.on(twin)]),
     }
 
@@ -111,3 +119,11 @@ def disagreements(twin: str, ours: Mapping[str, str], theirs: Hello) -> Iterator
         else:
             what = key if key == "mss" else f"the {key} of {twin}"
             yield f"{what} is {value} here and {other} on {theirs.name}; make it the same on both"
+
+
+def pool_clash(roles: Mapping[int, Role], pools: Collection[AddressRange], theirs: Hello) -> str | None:
+    """With two groups, both gateways can be master. During a failover, the other's last word is just out of date."""
+    has_own_group = any(role is Role.MASTER is not roles.get(group) for group, role in theirs.roles.items())
+    shared = next((end for end in theirs.pools if has_own_group and any(end in pool for pool in pools)), None)
+    cure = "give each gateway a pool of its own, or put a virtual address in each pool"
+    return shared and f"{theirs.name} answers for {shared} of our NAT pool too; {cure}"

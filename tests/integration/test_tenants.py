@@ -5,12 +5,17 @@ import re
 import pytest
 
 from tests.lab.manager import STANDBY_PORT, USUAL_PORT
-from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, Node
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND, Node
 from tests.lab.waiting import wait_until
 
 from .examples import applied_and_booted, example, restore, run_example
 
-PARTITIONS = "".join(f"{line}\n" for line in re.findall(r"#\s+(\w+=0x.*;)", example("tenants.yaml")))
+# The example's, with the lab's gateway, and one host that plays both tenants.
+PARTITIONS = re.sub(
+    r"0x0002c90300a1b2(..)",
+    lambda found: (GATEWAY_INFINIBAND if found[1] == "a1" else ENHANCED).guid,
+    "".join(f"{line}\n" for line in re.findall(r"#\s+(\w+=0x.*;)", example("tenants.yaml"))),
+)
 
 
 def node(name, interface, number):

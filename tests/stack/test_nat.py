@@ -1,11 +1,13 @@
 """Which address a flow leaves with, whatever has changed before and whichever gateway is master."""
 
 import contextlib
+from ipaddress import ip_address
 
 import pytest
 
 from appliance.linux import nft_log
 from appliance.linux.firewall import STALE_FLOWS_GROUP
+from appliance.policy.pair import PORT, Hello, Role
 from tests.stack.gateway import sh
 from tests.stack.network import ETHERNET, vlan
 from tests.stack.packets import tcp, udp
@@ -119,6 +121,20 @@ def test_only_the_master_has_the_pool(boot):
 
     become_master(False)
     gateway.wait_for(lambda: not claimed(), "the pool to go")
+
+
+def test_a_pool_that_the_master_of_another_group_has_too_is_a_problem(boot):
+    def has_problem_after(roles):
+        hello = Hello("other", roles, {}, pools=(ip_address("192.0.2.18"), ip_address("192.0.2.30")))
+        gateway.network.send(outside, udp(outside[4], "224.0.0.18", PORT, PORT, payload=hello.encode()))
+        return "other answers for 192.0.2.18 of our NAT pool too" in str(gateway.status()["problems"])
+
+    group = "{id: 51, addresses: [192.0.2.1, 198.51.100.1]}"
+    gateway = boot(PAIR.replace(group, f"[{group}, {{id: 52, addresses: [192.0.2.254]}}]"))
+    outside, *_ = hosts(gateway)
+    become_master(True)
+    gateway.wait_for(lambda: has_problem_after({51: Role.BACKUP, 52: Role.MASTER}), "the problem")
+    gateway.wait_for(lambda: not has_problem_after({51: Role.MASTER, 52: Role.BACKUP}), "a failover to be no problem")
 
 
 def test_a_stale_flow_ends_though_another_program_has_our_log_group(boot):

@@ -13,7 +13,7 @@ from appliance.config import edit
 from appliance.config.document import InvalidConfig
 from appliance.config.reader import read_config
 from appliance.policy.multicast import MulticastPolicy
-from appliance.policy.pair import PORT, Hello, Role, disagreements, shared_settings
+from appliance.policy.pair import PORT, Hello, Role, disagreements, peers_digest, shared_settings
 from appliance.services import dnsmasq
 from tests.unit.rig import CONFIG
 from tests.unit.stand_ins import ETHERNET_MAC
@@ -93,7 +93,8 @@ def test_a_hello_is_sound_or_ignored(key, value):
     ],
 )
 def test_differences_are_named(more, words):
-    ours, theirs = (shared_settings(read_config(CONFIG + PAIR + each, "test"), "eth0") for each in ("", more))
+    configs = (read_config(CONFIG + PAIR + each, "test") for each in ("", more))
+    ours, theirs = (shared_settings(config, "eth0", peers_digest(config)) for config in configs)
     [found] = disagreements("eth0", ours, Hello("other", {}, theirs))
     assert found.startswith(words)
 
