@@ -126,4 +126,4 @@ def pool_clash(roles: Mapping[int, Role], pools: Collection[AddressRange], their
     has_own_group = any(role is Role.MASTER is not roles.get(group) for group, role in theirs.roles.items())
     shared = next((end for end in theirs.pools if has_own_group and any(end in pool for pool in pools)), None)
     cure = "give each gateway a pool of its own, or put a virtual address in each pool"
-    return shared and f"{theirs.name} answers for {shared} of our NAT pool too; {cure}"
+    return f"{theirs.name} answers for {shared} of our NAT pool too; {cure}" if shared else None

@@ -77,7 +77,7 @@ ANYTHING = st.recursive(
 )
 
 
-@given(st.sampled_from(["name", "roles", "settings", "hosts"]), ANYTHING)
+@given(st.sampled_from(["name", "roles", "settings", "hosts", "pools"]), ANYTHING)
 def test_a_hello_is_sound_or_ignored(key, value):
     said = {"name": "other", "roles": {"51": "backup"}, "settings": {}, "hosts": ["192.0.2.7"], "later": 1}
     assert Hello.decode(json.dumps(said).encode()) == Hello("other", {51: Role.BACKUP}, {}, (ip_address("192.0.2.7"),))
