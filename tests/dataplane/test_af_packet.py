@@ -25,6 +25,7 @@ from .network import HOST_MAC
 from .offloading import CLASSIC_ECN, NEEDS_CHECKSUM, TCP_IPV4, UDP_SEGMENTS, note, unfinished
 from .packets import GATEWAY_ETHERNET, HOST, after_a_hop, ip, noise, to_peer, udp
 from .process import DEADLINE, own_network, wait_for
+from .wires import GATE
 
 NICS = [Nic(f"0000:00:0{slot}.0", 1, None, None, None, None, Binding.AF_PACKET) for slot in (1, 2)]
 TUNSETIFF, TAP_WITH_NOTES = 0x400454CA, 0x5002
@@ -155,7 +156,7 @@ def test_the_largest_packet_passes_on_a_vlan(gateway, tap):
 def test_linux_gets_finished_packets_too(gateway, hypervisor, family):
     header = hypervisor.header / ip(family, HOST[family], GATEWAY_ETHERNET[family]) / UDP(**PORTS)
     hypervisor.tap.write(unfinished(header / noise(100)))
-    assert gateway.twins["eth1"].receive() == bytes(header / noise(100))
+    assert gateway.twins["eth1"].receive() == GATE + b"\0" + bytes(header / noise(100))[6:]
 
 
 def test_what_cannot_be_finished_is_counted(gateway, hypervisor):
