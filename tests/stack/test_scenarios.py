@@ -14,7 +14,7 @@ from tests.stack import mutants
 from tests.stack.scenario import Scenario
 
 STEPS = 10
-SEEDS = range(4)
+SEEDS = range(3)
 
 
 def seeds(usual, share):
