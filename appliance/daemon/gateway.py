@@ -245,14 +245,13 @@ class Gateway:
         self.tables.revise_neighbours([key])
         self.routers.on_resolved(key)
 
-    def neighbour_failed(self, key: NeighbourKey, old_mac: str | None) -> None:
+    def mac_doubted(self, mac: str) -> None:
+        self.peers.path_doubted(mac)  # Over UD, a peer's new LID shows only as silence.
+
+    def neighbour_is_silent(self, key: NeighbourKey) -> None:
         link = self.find(key[0])
         if link and link.attached:
             self.dataplane.post("FailNeighbour", link=link.name, address=key[1])
-        if old_mac:
-            self.peers.path_doubted(old_mac)  # Over UD, a peer's new LID shows only as silence.
-
-    def neighbour_is_silent(self, key: NeighbourKey) -> None:
         self.routers.on_silent(key)
 
     def addresses_changed(self, link: str) -> None:

@@ -33,7 +33,7 @@ class AddressState(StrEnum):
 class Listener(Protocol):
     def route_changed(self, vrf: str | None, prefix: IPNetwork) -> None: ...
     def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None: ...
-    def neighbour_failed(self, key: NeighbourKey, old_mac: str | None) -> None: ...
+    def mac_doubted(self, mac: str) -> None: ...
     def neighbour_is_silent(self, key: NeighbourKey) -> None: ...
     def addresses_changed(self, link: str) -> None: ...
 
@@ -102,8 +102,9 @@ class Mirror(Follower):
         key = self.twins[neighbour.index], neighbour.address
         old_mac = self._set_neighbour(key, neighbour if exists and neighbour.mac else None)
         if exists and neighbour.has_failed and self._listener:
-            self._listener.neighbour_failed(key, old_mac)
-            if not was_requested:  # An entry that somebody deletes fails too.
+            if old_mac:
+                self._listener.mac_doubted(old_mac)
+            if not was_requested:  # An entry that is deleted, also by us, fails too, though nobody was asked.
                 self._listener.neighbour_is_silent(key)
 
     def _replace_neighbours(self, neighbours: list[KernelNeighbour]) -> None:

@@ -166,7 +166,7 @@ class Gateway(Services):
         """Where and how it has arrived."""
         serial = self.send(host, packet, to_all)
         arrival = self.wait_for(lambda: self.arrivals(serial), f"{packet} to pass")[0]
-        assert arrival.packet.is_error == packet.is_error, f"{packet} was answered with {arrival.packet}"
+        assert arrival.packet.is_error == packet.is_error, f"{packet} got {arrival.packet}; drops: {self.drops()}"
         return arrival
 
     def is_answered(self, host, packet):

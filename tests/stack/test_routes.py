@@ -232,3 +232,16 @@ infiniband:
     assert (error.source, error.kind) == (own, TIME_EXCEEDED[family])
     error = gateway.is_answered(router, udp(FAR[family], inside[family], payload=bytes(3000)))
     assert (error.source, error.kind, error.port) == (own, TOO_BIG[family], 2044)
+
+
+def test_a_packet_goes_on_waiting_when_its_next_hop_is_deleted_from_linuxs_table(boot, family):
+    """applianced itself deletes an entry to have it resolved anew, which says nothing about the neighbour."""
+    gateway = boot(LINKS)
+    outside, _, client = hosts(gateway)
+    outside.is_silent = True
+    sh(f"echo 30 >/proc/sys/net/ipv{family}/neigh/eth0/mcast_solicit")
+    serial = gateway.send(client, udp(client[family], outside[family]))
+    gateway.wait_for(lambda: "INCOMPLETE" in sh(f"ip neighbour show {outside[family]}"), "Linux to ask")
+    sh(f"ip neighbour delete {outside[family]} dev eth0")
+    outside.is_silent = False
+    assert [each.host for each in gateway.wait_for(lambda: gateway.arrivals(serial), "the packet")] == [outside]
