@@ -31,6 +31,11 @@ static _Atomic uint32_t *place_of(uint32_t hash)
     return &classic[hash / (UINT32_MAX / PLACES + 1)];
 }
 
+static bool is_noted(uint32_t hash)
+{
+    return atomic_load_explicit(place_of(hash), memory_order_relaxed) == hash;
+}
+
 void ecn_note_handshake(const struct headers *headers)
 {
     const uint8_t flags = headers->tcp->tcp_flags, both = RTE_TCP_ECE_FLAG | RTE_TCP_CWR_FLAG;
@@ -39,13 +44,11 @@ void ecn_note_handshake(const struct headers *headers)
 
     if ((flags & both) == classic_flags && !tcp_has_ae(headers->tcp))
         atomic_store_explicit(place_of(hash), hash, memory_order_relaxed);
-    else if (ecn_is_classic(headers))
+    else if (is_noted(hash))
         atomic_store_explicit(place_of(hash), ~hash, memory_order_relaxed);
 }
 
 bool ecn_is_classic(const struct headers *headers)
 {
-    uint32_t hash = hash_of(headers);
-
-    return atomic_load_explicit(place_of(hash), memory_order_relaxed) == hash;
+    return is_noted(hash_of(headers));
 }
