@@ -6,7 +6,7 @@ from itertools import islice
 from appliance.addresses import Gid
 from appliance.daemon.resolver import Resolver
 from appliance.daemon.timers import Alarm, now
-from appliance.fabric.deadlines import Deadlines
+from appliance.fabric.deadlines import Repeats
 from appliance.linux.mirror import NeighbourKey
 
 type PortKey = tuple[str, Gid]  # with the link's name
@@ -23,26 +23,20 @@ class RollCall:
     def __init__(self, resolver: Resolver, neighbours_at: Callable[[PortKey], Iterable[NeighbourKey]]) -> None:
         self._resolver = resolver
         self._neighbours_at = neighbours_at
-        self._calls_made: dict[PortKey, int] = {}
-        self._due: Deadlines[PortKey] = Deadlines()
+        self._due: Repeats[PortKey] = Repeats(_WAITS)
         self._next_turn = 0.0
         self._alarm = Alarm(self._on_timer)
 
     def begin(self, port: PortKey) -> None:
-        if self._calls_made.get(port) != 0:
-            self._calls_made[port] = 0
-            self._due.set(port, now())
+        if not self._due.has_just_begun(port):
+            self._due.begin(port, now())
             self._set_alarm()
 
     def _on_timer(self, time: float) -> None:
-        ports = list(islice(self._due.take_due(time), _PORTS_PER_TURN))
+        ports = self._due.take_due(time, _PORTS_PER_TURN)
         self._resolver.ask_again(
             key for port in ports for key in islice(self._neighbours_at(port), _ADDRESSES_PER_PORT)
         )
-        for port in ports:
-            if (made := self._calls_made.pop(port)) < len(_WAITS):
-                self._calls_made[port] = made + 1
-                self._due.set(port, time + _WAITS[made])
         self._next_turn = time + _TURN
         self._set_alarm()
 

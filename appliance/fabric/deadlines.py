@@ -1,8 +1,8 @@
 """The timers of a state machine. The earliest is asked for after every event, so finding it takes no scan."""
 
 import heapq
-from collections.abc import Hashable, Iterator
-from itertools import count
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import count, islice
 
 _SLACK = 64
 
@@ -39,3 +39,35 @@ class Deadlines[K: Hashable]:
             key = heapq.heappop(self._heap)[2]
             del self._current[key]
             yield key
+
+
+class Repeats[K: Hashable]:
+    """Each key is due at once, and then again after each of the waits."""
+
+    def __init__(self, waits: Sequence[float]) -> None:
+        self._waits = waits
+        self._taken: dict[K, int] = {}  # how often
+        self._due: Deadlines[K] = Deadlines()
+
+    @property
+    def earliest(self) -> float | None:
+        return self._due.earliest
+
+    def has_just_begun(self, key: K) -> bool:
+        return self._taken.get(key) == 0
+
+    def begin(self, key: K, now: float) -> None:
+        self._taken[key] = 0
+        self._due.set(key, now)
+
+    def discard(self, key: K) -> None:
+        self._taken.pop(key, None)
+        self._due.discard(key)
+
+    def take_due(self, now: float, most: int) -> tuple[K, ...]:
+        keys = tuple(islice(self._due.take_due(now), most))
+        for key in keys:
+            if (taken := self._taken.pop(key)) < len(self._waits):
+                self._taken[key] = taken + 1
+                self._due.set(key, now + self._waits[taken])
+        return keys

@@ -6,10 +6,9 @@ it closes its connection, and it is silent until a manager returns. Answering ou
 """
 
 from collections.abc import Callable
-from itertools import islice
 
 from appliance.addresses import Gid
-from appliance.fabric.deadlines import Deadlines
+from appliance.fabric.deadlines import Repeats
 from appliance.fabric.sa.events import PromptHosts, SaEvent
 from appliance.fabric.sa.lanes import Lane
 from appliance.fabric.sa.records import Query, Status
@@ -30,8 +29,7 @@ class Prompts:
         self._check = check
         self._requests = requests
         self._emit = emit
-        self._made: dict[Gid, int] = {}
-        self._due: Deadlines[Gid] = Deadlines()
+        self._due: Repeats[Gid] = Repeats(WAITS)
         self._next_turn = 0.0
 
     @property
@@ -40,12 +38,10 @@ class Prompts:
         return None if due is None or self in self._requests else max(due, self._next_turn)
 
     def begin(self, gid: Gid, now: float) -> None:
-        self._made[gid] = 0
-        self._due.set(gid, now)
+        self._due.begin(gid, now)
         self._next_turn = min(self._next_turn, now + TURN)
 
     def forget(self, gid: Gid) -> None:
-        self._made.pop(gid, None)
         self._due.discard(gid)
 
     def on_timer(self, now: float) -> None:
@@ -57,9 +53,4 @@ class Prompts:
             self._next_turn = now + _PAUSE_AFTER_FAILURE
             return
         self._next_turn = now + TURN
-        gids = tuple(islice(self._due.take_due(now), PORTS_PER_TURN))
-        for gid in gids:
-            if (made := self._made.pop(gid)) < len(WAITS):
-                self._made[gid] = made + 1
-                self._due.set(gid, now + WAITS[made])
-        self._emit(PromptHosts(gids))
+        self._emit(PromptHosts(self._due.take_due(now, PORTS_PER_TURN)))
