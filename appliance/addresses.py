@@ -30,6 +30,13 @@ def guid_of(gid: Gid) -> int:
     return int(gid) & (2**64 - 1)
 
 
+def checked_guid(number: object) -> int:
+    """For one that was read from JSON."""
+    if type(number) is not int or not 0 < number < 1 << 64:
+        raise ValueError(number)
+    return number
+
+
 def format_guid(guid: int) -> str:
     return f"{guid:#018x}"
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from appliance.addresses import format_guid
+from appliance.addresses import checked_guid, format_guid
 from appliance.config import store
 from appliance.daemon.logs import log
 from appliance.errors import Refused
@@ -22,7 +22,10 @@ class FabricMemory:
     def load(cls, file: Path) -> "FabricMemory":
         try:
             saved = json.loads(store.read_text(file))
-            ports = {int(group): frozenset(map(_guid, guids)) for group, guids in saved["partner_ports"].items()}
+            ports = {
+                int(group): frozenset(checked_guid(int(each, 16)) for each in guids)
+                for group, guids in saved["partner_ports"].items()
+            }
             return cls(saved["has_kept_tenants_apart"] is True, ports)
         except (Refused, ValueError, TypeError, KeyError, AttributeError):
             return cls()
@@ -38,9 +41,3 @@ class FabricMemory:
                 store.StagedFile(file, f"{text}\n").commit()
         except Refused as refusal:
             log.warning("cannot save what our subnet manager has learnt", reason=refusal.message)
-
-
-def _guid(text: str) -> int:
-    if not 0 < (guid := int(text, 16)) < 1 << 64:
-        raise ValueError(text)
-    return guid

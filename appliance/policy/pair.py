@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
-from appliance.addresses import AddressRange, IPAddress
+from appliance.addresses import AddressRange, IPAddress, checked_guid
 from appliance.config.model import MAX_REDUNDANCY_GROUPS, Config, InfinibandConfig
 from appliance.policy.partitions import Doors
 from appliance.text import plain
@@ -57,18 +57,12 @@ class Hello:
                 {int(number): Role(role) for number, role in said["roles"].items()},
                 {key: plain(value[:_LONGEST_TEXT]) for key, value in said["settings"].items()},
                 tuple(ip_address(str(each)) for each in said["hosts"][:HOSTS_PER_HELLO]),
-                tuple(map(_guid, said.get("ports", [])[:PORTS_PER_HELLO])),
+                tuple(map(checked_guid, said.get("ports", [])[:PORTS_PER_HELLO])),
                 tuple(ip_address(str(each)) for each in said.get("pools", [])[:_POOL_ENDS_PER_HELLO]),
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return None
         return hello if len(hello.roles) <= MAX_REDUNDANCY_GROUPS else None
-
-
-def _guid(said: object) -> int:
-    if type(said) is not int or not 0 < said < 1 << 64:
-        raise ValueError(said)
-    return said
 
 
 def partner_ports(
