@@ -8,6 +8,7 @@ from appliance.addresses import IPAddress
 from appliance.multicast.packets import icmpv6_packet
 
 _ETHERTYPES = {4: b"\x08\x00", 6: b"\x86\xdd"}
+_ARP_REQUEST, _ARP_REPLY = 1, 2
 
 
 def send(twin: str, make: Callable[[bytes], Iterable[bytes]]) -> None:
@@ -23,9 +24,18 @@ def to_group(mac: bytes, group: IPAddress, packet: bytes) -> bytes:
     return (prefix | int(group) % (1 << bits)).to_bytes(6) + mac + _ETHERTYPES[group.version] + packet
 
 
+def _arp(operation: int, mac: bytes, source: IPAddress, target_mac: bytes, target: IPAddress) -> bytes:
+    """The frame without its destination."""
+    arp = struct.pack("!HHBBH6s4s6s4s", 1, 0x0800, 6, 4, operation, mac, source.packed, target_mac, target.packed)
+    return mac + b"\x08\x06" + arp
+
+
 def arp_request(mac: bytes, source: IPAddress, target: IPAddress) -> bytes:
-    arp = struct.pack("!HHBBH6s4s6x4s", 1, 0x0800, 6, 4, 1, mac, source.packed, target.packed)
-    return b"\xff" * 6 + mac + b"\x08\x06" + arp
+    return b"\xff" * 6 + _arp(_ARP_REQUEST, mac, source, bytes(6), target)
+
+
+def arp_reply(mac: bytes, source: IPAddress, target_mac: bytes, target: IPAddress) -> bytes:
+    return target_mac + _arp(_ARP_REPLY, mac, source, target_mac, target)
 
 
 def discovery(mac: bytes, source: IPAddress, group: IPAddress, kind: int, body: bytes) -> bytes:

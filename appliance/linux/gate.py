@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Collection
 
 from appliance.linux import nft
-from appliance.linux.nft_table import Table, braced, chain
+from appliance.linux.nft_table import Table, braced, chain, hook
 
 _MAC = "0a:67:61:74:65:{:02x}"
 _KINDS = ("host", "broadcast", "multicast", "host")
@@ -28,7 +28,7 @@ def proof_of(description: str) -> str:
 
 
 def _hook(name: str, twins: Collection[str], priority: int = 0) -> str:
-    return f"type filter hook {name} devices = {braced(sorted(twins), '"')} priority {priority}; policy accept;"
+    return hook("filter", f"{name} devices = {braced(sorted(twins), '"')}", priority)
 
 
 def rehook_other_table(twins: Collection[str]) -> str:

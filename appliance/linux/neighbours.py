@@ -68,18 +68,20 @@ def use_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> list[
     return refused
 
 
-def probe_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
-    """Has Linux ask each at once, and give it up after three tries. Not for static entries either."""
+def _set_state(netlink: Netlink, neighbours: Iterable[NeighbourId], state: int) -> None:
     for index, address in neighbours:
         with suppress(NetlinkError):  # It has gone by itself.
-            netlink.neigh("change", ifindex=index, dst=str(address), state=ndmsg.NUD_PROBE)
+            netlink.neigh("change", ifindex=index, dst=str(address), state=state)
+
+
+def probe_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
+    """Has Linux ask each at once, and give it up after three tries. Not for static entries either."""
+    _set_state(netlink, neighbours, ndmsg.NUD_PROBE)
 
 
 def confirm_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
     """Has Linux take each for reachable, as if it had just answered. Not for static entries either."""
-    for index, address in neighbours:
-        with suppress(NetlinkError):  # It has gone by itself.
-            netlink.neigh("change", ifindex=index, dst=str(address), state=ndmsg.NUD_REACHABLE)
+    _set_state(netlink, neighbours, ndmsg.NUD_REACHABLE)
 
 
 def forget_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:

@@ -13,7 +13,6 @@ from appliance.linux import frames
 from appliance.linux.memberships import solicited_node
 
 _SOLICITATION = 135
-_ARP_REPLY = 2
 # A link's own addresses and its virtual ones. A NAT pool can add hundreds more, and those are nobody's router.
 _MAX_REASSURANCES = 16
 
@@ -70,8 +69,7 @@ def reassurances(ends: Ends) -> Iterator[bytes]:
     """Gives that host the ARP replies that it would soon ask for."""
     subnets = [each.network for each in ends.own if each.version == 4 and ends.address in each.network]
     for own in [each.ip for each in ends.own if any(each.ip in subnet for subnet in subnets)][:_MAX_REASSURANCES]:
-        addresses = ends.own_mac + own.packed + ends.mac + ends.address.packed
-        yield ends.mac + ends.own_mac + b"\x08\x06" + struct.pack("!HHBBH", 1, 0x0800, 6, 4, _ARP_REPLY) + addresses
+        yield frames.arp_reply(ends.own_mac, own, ends.mac, ends.address)
 
 
 def _discovery(mac: bytes, source: IPAddress, target: IPAddress, destination: IPAddress) -> bytes:
