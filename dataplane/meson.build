@@ -141,15 +141,15 @@ endif
 
 # In-memory ports, which the tests and the benchmark load into the unchanged program. Never installed.
 devices = files(
-  '../tests/dataplane/devices/ethernet.c',
-  '../tests/dataplane/devices/verbs_objects.c',
-  '../tests/dataplane/devices/verbs_queues.c',
+  '../tests/support/dataplane/devices/ethernet.c',
+  '../tests/support/dataplane/devices/verbs_objects.c',
+  '../tests/support/dataplane/devices/verbs_queues.c',
 )
 if get_option('b_sanitize') == 'thread'
-  devices += files('../tests/dataplane/devices/races.c')
+  devices += files('../tests/support/dataplane/devices/races.c')
 endif
 wires = {
-  'test_devices': files('../tests/dataplane/devices/ethernet_socket.c', '../tests/dataplane/devices/verbs_socket.c'),
+  'test_devices': files('../tests/support/dataplane/devices/ethernet_socket.c', '../tests/support/dataplane/devices/verbs_socket.c'),
   'bench_devices': files(
     '../tests/bench/devices/ethernet_load.c',
     '../tests/bench/devices/load.c',

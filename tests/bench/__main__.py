@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.dataplane.process import BUILD
+from tests.support.dataplane.process import BUILD
 
 from .cases import CASES, Way, Work
 from .ours import LOG, Ours

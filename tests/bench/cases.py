@@ -12,7 +12,7 @@ from scapy.layers.inet import TCP, UDP
 from scapy.packet import Raw
 from scapy.utils import checksum
 
-from tests.dataplane.packets import checksums_are_right, ip
+from tests.support.dataplane.packets import checksums_are_right, ip
 
 from .load import STAMP_OFFSET, TEMPLATE_MAX
 from .tables import FIRST_PEER, HOST, PUBLIC, Tables

@@ -1,6 +1,6 @@
 """What all that is measured has in common."""
 
-from tests.dataplane.process import BUILD
+from tests.support.dataplane.process import BUILD
 
 from .load import Load
 

@@ -11,8 +11,8 @@ import os
 import time
 from ctypes import c_uint8, c_uint16, c_uint32, c_uint64
 
-from tests.dataplane.packets import ethertype_of
-from tests.dataplane.process import wait_for
+from tests.support.dataplane.packets import ethertype_of
+from tests.support.dataplane.process import wait_for
 
 TEMPLATE_MAX, TEMPLATE_SIZE, STAMP_OFFSET = 131072, 64, 56
 SAMPLE_MAX, LATENCY_STEPS, LATENCY_STEP_CYCLES = 64, 8192, 16

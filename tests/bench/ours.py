@@ -8,10 +8,10 @@ import time
 
 from scapy.layers.inet import TCP
 
-from tests.dataplane.judged import Linux
-from tests.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp, path_to
-from tests.dataplane.packets import ARP_TYPE, checksums_are_right, ethertype_of, mac_bytes, mss_of
-from tests.dataplane.process import BUILD, Dataplane, create_twin, own_network, wait_for
+from tests.support.dataplane.judged import Linux
+from tests.support.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp, path_to
+from tests.support.dataplane.packets import ARP_TYPE, checksums_are_right, ethertype_of, mac_bytes, mss_of
+from tests.support.dataplane.process import BUILD, Dataplane, create_twin, own_network, wait_for
 
 from .cases import GROUP, MSS, SMALL_MTU, Way, Work, after_a_hop, destination_of, flow_packet
 from .contender import DEVICES, Contender

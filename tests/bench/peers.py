@@ -7,9 +7,9 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.dataplane.network import HOST_MAC
-from tests.dataplane.packets import mac_bytes
-from tests.dataplane.process import BUILD, DPDK_OPTIONS, cpus_for
+from tests.support.dataplane.network import HOST_MAC
+from tests.support.dataplane.packets import mac_bytes
+from tests.support.dataplane.process import BUILD, DPDK_OPTIONS, cpus_for
 
 from .cases import after_a_hop, with_ipv4_checksum
 from .contender import DEVICES, Contender

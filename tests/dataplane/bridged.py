@@ -6,11 +6,11 @@ The gateway as a bridge. NEAR and PEER share a subnet with it.
 
 from scapy.layers.l2 import Ether
 
-from .gateway import Gateway, Output
-from .network import GID, HOST_MAC, Network, Peer, ipoib_arp, link_address
-from .packets import ARP_TYPE, GATEWAY_INFINIBAND, PEER
-from .process import wait_for
-from .wires import Message
+from tests.support.dataplane.gateway import Gateway, Output
+from tests.support.dataplane.network import GID, HOST_MAC, Network, Peer, ipoib_arp, link_address
+from tests.support.dataplane.packets import ARP_TYPE, GATEWAY_INFINIBAND, PEER
+from tests.support.dataplane.process import wait_for
+from tests.support.dataplane.wires import Message
 
 NEAR = {4: "198.51.100.10", 6: "2001:db8:b::10"}
 OWN = GATEWAY_INFINIBAND

@@ -1,14 +1,7 @@
-import os
-import subprocess
-from pathlib import Path
-
 import pytest
 
-from .gateway import ONE_WORKER, Gateway
-from .process import BUILD, Dataplane, create_twin, own_network
-from .wires import EthernetWire, InfinibandWire, Twin
-
-FINDS_RACES = os.environ.get("SANITIZER") == "thread"
+from tests.support.dataplane.gateway import ONE_WORKER, Gateway
+from tests.support.dataplane.rig import FINDS_RACES, start_rig
 
 
 def pytest_collection_modifyitems(items):
@@ -19,36 +12,6 @@ def pytest_collection_modifyitems(items):
             for item in items
             if getattr(item, "callspec", None) and item.callspec.params.get("shape", ONE_WORKER) != ONE_WORKER
         ]
-
-
-def sanitized():
-    """The program, and its environment."""
-    build, library = (
-        (BUILD / "dataplane-races", "libtsan.so") if FINDS_RACES else (BUILD / "dataplane-sanitized", "libasan.so")
-    )
-    runtime = subprocess.check_output(["cc", f"-print-file-name={library}"], text=True).strip()
-    return [build / "appliance-dataplane"], {
-        "LD_PRELOAD": f"{runtime}:{build / 'libtest_devices.so'}",
-        "TSAN_OPTIONS": f"suppressions={Path(__file__).with_name('races.txt')}",
-    }
-
-
-def start_rig(directory, workers, queues, *quirks, host=None):
-    """`host` is the command of a program that has the dataplane and the devices in it, and plays both wires."""
-    command, environment = (host, {}) if host else sanitized()
-    environment |= dict.fromkeys(quirks, "1")
-    ethernet, infiniband = EthernetWire(queues), InfinibandWire()
-    wires = {f"ETHERNET_WIRE_{number}": queue.far.fileno() for number, queue in enumerate(ethernet.queues)}
-    wires["INFINIBAND_WIRE"] = infiniband.far.fileno()
-    with own_network():
-        twins = {}
-        for name in "eth0", "ib0", "eth1", "ib1", "br0":
-            create_twin(name)
-            twins[name] = Twin(name)
-        if host:
-            wires |= {"NEAR_ETHERNET": ethernet.queues[0].near.fileno(), "NEAR_INFINIBAND": infiniband.near.fileno()}
-        dataplane = Dataplane(command, directory, environment, wires, workers)
-    return dataplane, ethernet, infiniband, twins
 
 
 @pytest.fixture(scope="package")

@@ -5,7 +5,7 @@ import itertools
 from scapy.layers.inet import TCP
 from scapy.packet import Raw
 
-from .packets import HEADER, HOST, PEER, ip, mss_of, noise
+from tests.support.dataplane.packets import HEADER, HOST, PEER, ip, mss_of, noise
 
 ports = itertools.count(1024)  # flows outlive a test
 

@@ -2,7 +2,7 @@
 
 from scapy.layers.inet import IP, TCP
 
-from .packets import after_a_hop, checksums_are_right, parse, payload_of
+from tests.support.dataplane.packets import after_a_hop, checksums_are_right, parse, payload_of
 
 CWR, ONLY_LAST, URG = 0x80, 0x09, 0x20  # FIN and PSH are only on the last piece.
 

@@ -11,21 +11,26 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from scapy.layers.inet import IP, TCP, UDP, IPOption_Router_Alert
-from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt, IPv6ExtHdrRouting
-from scapy.layers.l2 import GRE, Dot1AD, Dot1Q, Ether
+from scapy.layers.inet import IP, TCP, UDP
+from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
 from scapy.layers.sctp import SCTP, SCTPChunkData
-from scapy.layers.vxlan import VXLAN
 from scapy.packet import Raw
 
 from appliance.linux.nic_survey import Nic
 from appliance.policy.binding import Binding
-
-from .network import HOST_MAC
-from .offloading import CLASSIC_ECN, NEEDS_CHECKSUM, TCP_IPV4, UDP_SEGMENTS, note, unfinished
-from .packets import GATEWAY_ETHERNET, HOST, after_a_hop, ip, noise, to_peer, udp
-from .process import DEADLINE, own_network, wait_for
-from .wires import GATE
+from tests.support.dataplane.network import HOST_MAC
+from tests.support.dataplane.offloading import (
+    CLASSIC_ECN,
+    NEEDS_CHECKSUM,
+    TCP_IPV4,
+    UDP_SEGMENTS,
+    envelopes,
+    note,
+    unfinished,
+)
+from tests.support.dataplane.packets import GATEWAY_ETHERNET, HOST, after_a_hop, ip, noise, to_peer, udp
+from tests.support.dataplane.process import DEADLINE, own_network, wait_for
+from tests.support.dataplane.wires import GATE
 
 NICS = [Nic(f"0000:00:0{slot}.0", 1, None, None, None, None, Binding.AF_PACKET) for slot in (1, 2)]
 TUNSETIFF, TAP_WITH_NOTES = 0x400454CA, 0x5002
@@ -78,26 +83,6 @@ def tap(gateway):
 @pytest.fixture
 def hypervisor(gateway, tap):
     return Hypervisor(gateway, tap)
-
-
-def envelopes(family, number=0):
-    """What may come before a transport header. `number` counts the segments."""
-    own = {"id": 65534 + number & 0xFFFF} if family == 4 else {}
-    outer = to_peer(family, **own)
-    inner = [IP(src="203.0.113.1", dst="203.0.113.2", id=7 + number), IPv6(src="2001:db8:f::1", dst="2001:db8:f::2")]
-    vxlan = VXLAN(flags=8) / Ether(src=HOST_MAC, dst=HOST_MAC)
-    tunnels = [
-        outer,
-        outer / GRE(),
-        outer / GRE(chksum_present=1, key_present=1),
-        outer / UDP(sport=40000, dport=4789) / vxlan,
-        outer / UDP(sport=40000, dport=4789, chksum=0) / vxlan,
-    ]
-    if family == 4:
-        longer = [to_peer(4, options=[IPOption_Router_Alert()], **own)]
-    else:
-        longer = [outer / IPv6ExtHdrDestOpt(), outer / IPv6ExtHdrRouting(addresses=["2001:db8:f::1"])]
-    return [outer, *longer, *(tunnel / header for tunnel in tunnels for header in inner)]
 
 
 def test_checksums_are_finished(hypervisor, family):

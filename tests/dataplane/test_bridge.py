@@ -15,13 +15,13 @@ from scapy.layers.inet6 import (
 )
 from scapy.layers.l2 import ARP, Ether
 
+from tests.support.dataplane.gateway import TWO_WORKERS, Gateway
+from tests.support.dataplane.network import BRIDGE_MAC, BROADCAST, HOST_MAC, ipoib_arp, link_address, path_to
+from tests.support.dataplane.packets import EVERYONE, PEER, after_a_hop, ip, mss_of, nd_option, parse, too_big_mtu, udp
+from tests.support.dataplane.process import wait_for
+from tests.support.dataplane.wires import Message
+
 from .bridged import ARP_HEADER, NEAR, OWN, BridgedGateway
-from .gateway import TWO_WORKERS, Gateway
-from .network import BRIDGE_MAC, BROADCAST, HOST_MAC, ipoib_arp, link_address, path_to
-from .packets import PEER, after_a_hop, ip, mss_of, parse, too_big_mtu, udp
-from .process import wait_for
-from .test_twins import EVERYONE, nd_option
-from .wires import Message
 
 IPV6_HEADER = b"\x86\xdd\0\0"
 NOBODY = "00:00:00:00:00:00"

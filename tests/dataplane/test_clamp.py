@@ -7,8 +7,8 @@ from scapy.layers.ipsec import AH
 from scapy.layers.l2 import Dot1Q, Ether
 from scapy.packet import Raw
 
-from .network import HOST_MAC
-from .packets import (
+from tests.support.dataplane.network import HOST_MAC
+from tests.support.dataplane.packets import (
     GATEWAY_INFINIBAND,
     HOST,
     PEER,

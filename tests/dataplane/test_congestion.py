@@ -2,9 +2,9 @@
 
 import pytest
 
-from .network import HOST_MAC, Peer
-from .packets import HOST, PEER, after_a_hop, ip, to_host, to_peer, udp
-from .wires import Kind
+from tests.support.dataplane.network import HOST_MAC, Peer
+from tests.support.dataplane.packets import HOST, PEER, after_a_hop, ip, to_host, to_peer, udp
+from tests.support.dataplane.wires import Kind
 
 
 @pytest.fixture

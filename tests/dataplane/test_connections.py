@@ -3,11 +3,11 @@
 import pytest
 from scapy.layers.inet import TCP
 
-from .gateway import with_one_and_two_workers
-from .network import BROADCAST, BROADCAST_MLID, Peer, path_to
-from .packets import HOST, after_a_hop, ip, mss_of, to_host, to_peer, too_big_mtu, udp
-from .process import Refused, wait_for
-from .wires import Kind, Message
+from tests.support.dataplane.gateway import with_one_and_two_workers
+from tests.support.dataplane.network import BROADCAST, BROADCAST_MLID, Peer, path_to
+from tests.support.dataplane.packets import HOST, after_a_hop, ip, mss_of, to_host, to_peer, too_big_mtu, udp
+from tests.support.dataplane.process import Refused, wait_for
+from tests.support.dataplane.wires import Kind, Message
 
 pytestmark = with_one_and_two_workers
 

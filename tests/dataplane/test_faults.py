@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from .gateway import with_one_and_two_workers
-from .network import BROADCAST, BROADCAST_MLID, TWIN_MAC, Peer, ipoib_arp, path_to
-from .packets import ARP_TYPE, GATEWAY_INFINIBAND, HOST, PEER, ip, to_host, to_peer, udp
-from .process import Refused, Varlink, wait_for
-from .wires import Kind, Message
+from tests.support.dataplane.gateway import with_one_and_two_workers
+from tests.support.dataplane.network import BROADCAST, BROADCAST_MLID, TWIN_MAC, Peer, ipoib_arp, path_to
+from tests.support.dataplane.packets import ARP_TYPE, GATEWAY_INFINIBAND, HOST, PEER, ip, to_host, to_peer, udp
+from tests.support.dataplane.process import Refused, Varlink, wait_for
+from tests.support.dataplane.wires import Kind, Message
 
 pytestmark = with_one_and_two_workers
 

@@ -5,10 +5,22 @@ from scapy.layers.inet import TCP, IPOption_Router_Alert, IPOption_RR
 from scapy.layers.inet6 import IPv6ExtHdrFragment, IPv6ExtHdrRouting
 from scapy.layers.ipsec import AH
 
+from tests.support.dataplane.packets import (
+    HOST,
+    PEER,
+    after_a_hop,
+    filled,
+    ip,
+    parse,
+    to_host,
+    to_peer,
+    too_big_mtu,
+    udp,
+)
+from tests.support.dataplane.wires import Kind
+
 from .flow import Flow
-from .packets import HOST, PEER, after_a_hop, filled, ip, parse, to_host, to_peer, too_big_mtu, udp
 from .reassembly import assert_fragments_of, assert_segments_of
-from .wires import Kind
 
 
 def segment(header, size, **fields):

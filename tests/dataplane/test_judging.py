@@ -13,12 +13,10 @@ from scapy.packet import Raw
 from appliance.errors import Refused
 from appliance.linux import conntrack, nft
 from appliance.linux.judging_rules import FORWARDED, NOT_TO_OFFLOAD
-
-from .conftest import start_rig
-from .gateway import Gateway, Output, with_one_and_two_workers
-from .judged import Linux
-from .network import HOST_MAC
-from .packets import (
+from tests.support.dataplane.gateway import Gateway, Output, with_one_and_two_workers
+from tests.support.dataplane.judged import Linux
+from tests.support.dataplane.network import HOST_MAC
+from tests.support.dataplane.packets import (
     GATEWAY_ETHERNET,
     HOST,
     PEER,
@@ -33,8 +31,9 @@ from .packets import (
     to_peer,
     too_big_mtu,
 )
-from .process import BUILD, wait_for
-from .wires import Message
+from tests.support.dataplane.process import BUILD, wait_for
+from tests.support.dataplane.rig import start_rig
+from tests.support.dataplane.wires import Message
 
 NAT = "nat: [{from: 198.51.100.0/24, out: eth0}, {from: '2001:db8:b::/64', out: eth0}]\n"
 AT_ONCE, NEVER = "flows: {offload_above: 1}\n", "flows: {offload_above: off}\n"

@@ -9,14 +9,13 @@ from unittest.mock import patch
 import pytest
 
 from appliance.policy.sizing import memory_mb
-
-from . import process
-from .conftest import start_rig
-from .gateway import ONE_WORKER, Gateway
-from .network import HOST_MAC, Peer, ipoib_arp, link_address
-from .packets import ARP_TYPE, GATEWAY_INFINIBAND, HOST, PEER, ip, to_peer, udp
-from .process import BUILD, Refused, wait_for
-from .wires import Message
+from tests.support.dataplane import process
+from tests.support.dataplane.gateway import ONE_WORKER, Gateway
+from tests.support.dataplane.network import HOST_MAC, Peer, ipoib_arp, link_address
+from tests.support.dataplane.packets import ARP_TYPE, GATEWAY_INFINIBAND, HOST, PEER, ip, to_peer, udp
+from tests.support.dataplane.process import BUILD, Refused, wait_for
+from tests.support.dataplane.rig import start_rig
+from tests.support.dataplane.wires import Message
 
 pytestmark = pytest.mark.slow
 

@@ -1,6 +1,6 @@
 """What `top` is told: the busiest hosts, and the workers' time."""
 
-from .packets import HOST, PEER, ip, to_host, to_peer, udp
+from tests.support.dataplane.packets import HOST, PEER, ip, to_host, to_peer, udp
 
 
 def busiest(gateway):

@@ -4,11 +4,10 @@ import pytest
 from scapy.layers.inet import TCP
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 
-from .flow import Flow
-from .gateway import with_one_and_two_workers
-from .network import GID, HOST_MAC, QKEY, TWIN_MAC, Peer, ipoib_arp, path_to
-from .packets import (
-    ARP_TYPE,
+from tests.support.dataplane.gateway import with_one_and_two_workers
+from tests.support.dataplane.more_links import add_partition, add_vlan
+from tests.support.dataplane.network import HOST_MAC
+from tests.support.dataplane.packets import (
     HOST,
     PEER,
     after_a_hop,
@@ -21,37 +20,15 @@ from .packets import (
     to_peer,
     udp,
 )
-from .process import Refused, wait_for
+from tests.support.dataplane.process import Refused, wait_for
+from tests.support.dataplane.wires import Message
+
+from .flow import Flow
 from .reassembly import assert_segments_of
-from .wires import Message
 
 FAR = {4: "203.0.113.5", 6: "2001:db8:f::5"}
 FAR_PREFIX = {4: "203.0.113.0/24", 6: "2001:db8:f::/48"}
 SUBNETS = {"eth1": ("192.0.2.0/24", "2001:db8:e::/64"), "ib1": ("198.51.100.0/24", "2001:db8:b::/64")}
-
-
-def add_vlan(gateway, **more):
-    gateway.call("AddLink", name="eth1", kind="ethernet", device="net_null0", vlan=7, **more)
-    gateway.call("SetLink", name="eth1", mtu=9000)
-
-
-def add_partition(gateway, **more):
-    """Returns its QPN, and its one peer."""
-    qpn = gateway.call("AddLink", name="ib1", kind="infiniband", device="memory0", port=1, mac=TWIN_MAC, **more)[
-        "link"
-    ]["qpn"]
-    broadcast = "ff12:401b:8001::ffff:ffff"
-    gateway.call("SetGroup", link="ib1", path=path_to(0xC010, dgid=broadcast), receive=True)
-    fabric = {"gid": GID, "pkey_index": 1, "qkey": QKEY, "broadcast": broadcast, "datagram_mtu": 4092}
-    gateway.call("SetFabric", link="ib1", offer_connected=True, **fabric)
-    gateway.call("SetLink", name="ib1", mtu=4092)
-    peer = Peer(number=21, flags=0)
-    gateway.infiniband.send(
-        [Message(qpn, ARP_TYPE + bytes(2) + ipoib_arp(1, peer.link_address, PEER[4], bytes(20), PEER[4]))]
-    )
-    peer.mac = gateway.event("peer_seen")["mac"]
-    gateway.set_peer(peer, datagram_mtu=4092)
-    return qpn, peer
 
 
 def tagged(gateway, packet, vlan=7):

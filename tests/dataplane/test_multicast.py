@@ -3,12 +3,13 @@
 import pytest
 from scapy.layers.l2 import Ether
 
-from .gateway import TWO_WORKERS, with_one_and_two_workers
-from .network import GID, HOST_MAC, path_to
-from .packets import HOST, PEER, after_a_hop, ethertype_of, ip, too_big_mtu, udp
+from tests.support.dataplane.gateway import TWO_WORKERS, with_one_and_two_workers
+from tests.support.dataplane.more_links import add_vlan
+from tests.support.dataplane.network import GID, HOST_MAC, path_to
+from tests.support.dataplane.packets import HOST, PEER, after_a_hop, ethertype_of, ip, too_big_mtu, udp
+from tests.support.dataplane.wires import Message
+
 from .reassembly import assert_fragments_of
-from .test_many_links import add_vlan
-from .wires import Message
 
 GROUP = {4: "239.129.2.3", 6: "ff05::123"}
 MAC = {4: "01:00:5e:01:02:03", 6: "33:33:00:00:01:23"}

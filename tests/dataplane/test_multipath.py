@@ -6,9 +6,9 @@ import pytest
 from scapy.layers.inet import TCP, UDP, fragment
 from scapy.layers.inet6 import IPv6ExtHdrFragment, fragment6
 
-from .gateway import with_one_and_two_workers
-from .network import HOST_MAC
-from .packets import HOST, PEER, after_a_hop, filled, ip, mss_of, parse, udp
+from tests.support.dataplane.gateway import with_one_and_two_workers
+from tests.support.dataplane.network import HOST_MAC
+from tests.support.dataplane.packets import HOST, PEER, after_a_hop, filled, ip, mss_of, parse, udp
 
 FAR = {4: "203.0.113.5", 6: "2001:db8:f::5"}
 FAR_PREFIX = {4: "203.0.113.0/24", 6: "2001:db8:f::/48"}

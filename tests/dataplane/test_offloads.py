@@ -2,8 +2,8 @@
 
 import pytest
 
-from .gateway import ONE_WORKER
-from .packets import to_peer, udp
+from tests.support.dataplane.gateway import ONE_WORKER
+from tests.support.dataplane.packets import to_peer, udp
 
 LONGEST_INLINE = 84
 

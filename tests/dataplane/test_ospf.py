@@ -5,10 +5,11 @@ from scapy.contrib.ospf import OSPF_DBDesc, OSPF_Hdr, OSPF_LSReq, OSPFv3_DBDesc,
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment
 from scapy.layers.l2 import Ether
 
+from tests.support.dataplane.network import BRIDGE_MAC, HOST_MAC, TWIN_MAC, path_to
+from tests.support.dataplane.packets import GATEWAY_ETHERNET, HOST, PEER, filled, ip
+from tests.support.dataplane.packets import GATEWAY_INFINIBAND as OWN
+
 from .bridged import NEAR, BridgedGateway
-from .network import BRIDGE_MAC, HOST_MAC, TWIN_MAC, path_to
-from .packets import GATEWAY_ETHERNET, HOST, PEER, filled, ip
-from .packets import GATEWAY_INFINIBAND as OWN
 
 OTHER = {4: "198.51.100.12", 6: "2001:db8:b::12"}
 ALL_ROUTERS = {4: "224.0.0.5", 6: "ff02::5"}

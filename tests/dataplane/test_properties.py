@@ -5,8 +5,18 @@ from hypothesis import strategies as st
 from scapy.layers.inet import TCP, UDP, IPOption, IPOption_NOP, IPOption_Router_Alert, IPOption_RR
 from scapy.layers.inet6 import IPv6ExtHdrDestOpt, IPv6ExtHdrHopByHop, PadN
 
+from tests.support.dataplane.packets import (
+    HEADER,
+    after_a_hop,
+    checksums_are_right,
+    filled,
+    payload_of,
+    to_host,
+    to_peer,
+    too_big_mtu,
+)
+
 from .flow import Flow, ports
-from .packets import HEADER, after_a_hop, checksums_are_right, filled, payload_of, to_host, to_peer, too_big_mtu
 from .reassembly import assert_fragments_of, assert_segments_of
 
 examples = settings(

@@ -5,8 +5,8 @@ from scapy.layers.inet import ICMP, IP, UDP, IPOption_LSRR, IPOption_Router_Aler
 from scapy.layers.inet6 import ICMPv6DestUnreach, ICMPv6EchoRequest, IPv6, IPv6ExtHdrDestOpt
 from scapy.layers.l2 import Dot1Q, Ether
 
-from .network import HOST_MAC, QKEY, path_to
-from .packets import (
+from tests.support.dataplane.network import HOST_MAC, QKEY, path_to
+from tests.support.dataplane.packets import (
     GATEWAY_ETHERNET,
     HEADER,
     HOST,
@@ -21,8 +21,8 @@ from .packets import (
     to_peer,
     udp,
 )
-from .process import Refused
-from .wires import Message
+from tests.support.dataplane.process import Refused
+from tests.support.dataplane.wires import Message
 
 FAR = {4: "203.0.113.5", 6: "2001:db8:f::5"}
 FAR_PREFIX = {4: "203.0.113.0/24", 6: "2001:db8:f::/48"}

@@ -13,13 +13,24 @@ from scapy.utils import RawPcapReader
 from appliance.errors import Refused
 from appliance.taps.tap import open_tap
 from appliance.taps.traces import Stories
+from tests.support.dataplane.gateway import with_one_and_two_workers
+from tests.support.dataplane.network import HOST_MAC, ipoib_arp
+from tests.support.dataplane.packets import (
+    ARP_TYPE,
+    HOST,
+    PEER,
+    after_a_hop,
+    filled,
+    ip,
+    mac_bytes,
+    to_host,
+    to_peer,
+    udp,
+)
+from tests.support.dataplane.process import BUILD, DEADLINE, wait_for
+from tests.support.dataplane.wires import Message
 
 from .bridged import NEAR, BridgedGateway
-from .gateway import with_one_and_two_workers
-from .network import HOST_MAC, ipoib_arp
-from .packets import ARP_TYPE, HOST, PEER, after_a_hop, filled, ip, mac_bytes, to_host, to_peer, udp
-from .process import BUILD, DEADLINE, wait_for
-from .wires import Message
 
 
 @pytest.fixture

@@ -5,9 +5,10 @@ import itertools
 import pytest
 from scapy.layers.inet import TCP
 
+from tests.support.dataplane.gateway import with_one_and_two_workers
+from tests.support.dataplane.packets import HOST, PEER, after_a_hop, checksums_are_right, filled, parse, payload_of
+
 from .flow import Flow
-from .gateway import with_one_and_two_workers
-from .packets import HOST, PEER, after_a_hop, checksums_are_right, filled, parse, payload_of
 from .reassembly import assert_segments_of
 
 pytestmark = with_one_and_two_workers

@@ -15,10 +15,22 @@ from scapy.layers.inet6 import (
 from scapy.layers.l2 import ARP, Ether
 from scapy.packet import Raw
 
-from .gateway import with_one_and_two_workers
-from .network import BROADCAST, BROADCAST_MLID, GID, HOST_MAC, QKEY, TWIN_MAC, Peer, ipoib_arp, link_address, path_to
-from .packets import (
+from tests.support.dataplane.gateway import with_one_and_two_workers
+from tests.support.dataplane.network import (
+    BROADCAST,
+    BROADCAST_MLID,
+    GID,
+    HOST_MAC,
+    QKEY,
+    TWIN_MAC,
+    Peer,
+    ipoib_arp,
+    link_address,
+    path_to,
+)
+from tests.support.dataplane.packets import (
     ARP_TYPE,
+    EVERYONE,
     GATEWAY_ETHERNET,
     GATEWAY_INFINIBAND,
     HOST,
@@ -27,25 +39,21 @@ from .packets import (
     filled,
     ip,
     mss_of,
+    nd_option,
     too_big_mtu,
     udp,
 )
-from .process import wait_for
-from .wires import GATE, PROOF, Message
+from tests.support.dataplane.process import wait_for
+from tests.support.dataplane.wires import GATE, PROOF, Message
 
 pytestmark = with_one_and_two_workers
 
 OWN = GATEWAY_INFINIBAND
-EVERYONE = "ff:ff:ff:ff:ff:ff"
 ARP_HEADER = ARP_TYPE + bytes(2)
 
 
 def own_address(gateway, flags=0x80):
     return link_address(flags, gateway.qpn, GID)
-
-
-def nd_option(kind, address):
-    return Raw(bytes([kind, 3, 0, 0]) + address)
 
 
 def linux_sends(gateway, destination, packet, count=1):

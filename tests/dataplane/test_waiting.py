@@ -2,10 +2,10 @@
 
 import time
 
-from .gateway import with_one_and_two_workers
-from .network import Peer
-from .packets import HOST, PEER, after_a_hop, ip, parse, to_host, to_peer, udp
-from .process import wait_for
+from tests.support.dataplane.gateway import with_one_and_two_workers
+from tests.support.dataplane.network import Peer
+from tests.support.dataplane.packets import HOST, PEER, after_a_hop, ip, parse, to_host, to_peer, udp
+from tests.support.dataplane.process import wait_for
 
 pytestmark = with_one_and_two_workers
 

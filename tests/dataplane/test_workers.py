@@ -7,12 +7,13 @@ import struct
 import pytest
 from scapy.layers.inet import TCP
 
+from tests.support.dataplane.gateway import TWO_WORKERS, TWO_WORKERS_ONE_QUEUE
+from tests.support.dataplane.network import Peer
+from tests.support.dataplane.packets import HOST, filled, ip, parse, payload_of, to_host, udp
+from tests.support.dataplane.process import wait_for
+from tests.support.dataplane.wires import Message
+
 from .flow import Flow
-from .gateway import TWO_WORKERS, TWO_WORKERS_ONE_QUEUE
-from .network import Peer
-from .packets import HOST, filled, ip, parse, payload_of, to_host, udp
-from .process import wait_for
-from .wires import Message
 
 pytestmark = pytest.mark.parametrize("shape", [TWO_WORKERS, TWO_WORKERS_ONE_QUEUE], ids=["RSS", "one queue"])
 

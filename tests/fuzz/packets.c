@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "../dataplane/devices/verbs_record.h"
+#include "../support/dataplane/devices/verbs_record.h"
 #include "base/limits.h"
 #include "hosted.h"
 

@@ -16,11 +16,21 @@ from scapy.layers.inet6 import (
 )
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 
-from tests.dataplane.network import BROADCAST, GID, HOST_MAC, TWIN_MAC, Peer, ipoib_arp, path_to
-from tests.dataplane.offloading import unfinished
-from tests.dataplane.packets import ARP_TYPE, GATEWAY_ETHERNET, HOST, PEER, ethertype_of, ip, to_host, to_peer, udp
-from tests.dataplane.test_af_packet import envelopes
-from tests.dataplane.test_twins import EVERYONE, nd_option
+from tests.support.dataplane.network import BROADCAST, GID, HOST_MAC, TWIN_MAC, Peer, ipoib_arp, path_to
+from tests.support.dataplane.offloading import envelopes, unfinished
+from tests.support.dataplane.packets import (
+    ARP_TYPE,
+    EVERYONE,
+    GATEWAY_ETHERNET,
+    HOST,
+    PEER,
+    ethertype_of,
+    ip,
+    nd_option,
+    to_host,
+    to_peer,
+    udp,
+)
 
 ON_INFINIBAND, TO_GROUP = 4, 8  # as in packets.c
 GROUP = "233.252.0.1"

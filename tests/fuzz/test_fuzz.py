@@ -7,11 +7,11 @@ import os
 import struct
 import subprocess
 
-from tests.dataplane.conftest import start_rig
-from tests.dataplane.gateway import ONE_WORKER, Gateway
-from tests.dataplane.network import BRIDGE_MAC, HOST_MAC
-from tests.dataplane.process import BUILD, wait_for
-from tests.dataplane.test_many_links import add_partition, add_vlan
+from tests.support.dataplane.gateway import ONE_WORKER, Gateway
+from tests.support.dataplane.more_links import add_partition, add_vlan
+from tests.support.dataplane.network import BRIDGE_MAC, HOST_MAC
+from tests.support.dataplane.process import BUILD, wait_for
+from tests.support.dataplane.rig import start_rig
 
 from . import seeds
 

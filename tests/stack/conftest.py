@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from tests.stack import guest
-from tests.stack.gateway import running
+from tests.support.stack.gateway import running
 
 
 @pytest.hookimpl(trylast=True)

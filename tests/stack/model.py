@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
-from tests.stack.network import Segment
-from tests.stack.packets import ICMP, TCP, UDP
+from tests.support.stack.network import Segment
+from tests.support.stack.packets import ICMP, TCP, UDP
 
 PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp"}
 GROUPS = {4: "239.1.2.3", 6: "ff05::123"}

@@ -10,11 +10,11 @@ import pytest
 
 from appliance.errors import Refused
 from tests.stack import sites
-from tests.stack.gateway import running, sh
 from tests.stack.model import FORWARDED_PORT, GROUPS, address
-from tests.stack.network import FABRIC, PARTITION, Segment
-from tests.stack.packets import ICMP, TCP, UDP, Packet, ping, tcp, udp
 from tests.stack.sites import FAR, FARTHER, PORTS, SEGMENTS, SUBNETS, host_on
+from tests.support.stack.gateway import running, sh
+from tests.support.stack.network import FABRIC, PARTITION, Segment
+from tests.support.stack.packets import ICMP, TCP, UDP, Packet, ping, tcp, udp
 
 NEW_FLOWS, OLD_FLOWS = 24, 12  # after each step
 

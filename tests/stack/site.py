@@ -1,6 +1,6 @@
 """The config that most tests start from, and the hosts on its links."""
 
-from tests.stack.network import ETHERNET, FABRIC, vlan
+from tests.support.stack.network import ETHERNET, FABRIC, vlan
 
 PORT = '"0000:03:00.0"'
 LINKS = f"""version: 1

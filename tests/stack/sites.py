@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tests.stack.model import Link, Nat, Route, Rule, Side, Site, address, prefix
-from tests.stack.network import ETHERNET, FABRIC, PARTITION, vlan
-from tests.stack.packets import ICMP, TCP, UDP
+from tests.support.stack.network import ETHERNET, FABRIC, PARTITION, vlan
+from tests.support.stack.packets import ICMP, TCP, UDP
 
 SEGMENTS = (ETHERNET, vlan(7), vlan(8), FABRIC, PARTITION)
 SUBNETS = range(1, 8)

@@ -6,10 +6,10 @@ from ipaddress import ip_address
 import pytest
 
 from appliance.errors import Refused
-from tests.stack.gateway import sh
-from tests.stack.network import ETHERNET, FABRIC, PARTITION, vlan
-from tests.stack.packets import ACK, tcp, udp
 from tests.stack.site import FAR, LINKS, NAT, OUTBOUND_ONLY, OWN, PORT, RULES, hosts
+from tests.support.stack.gateway import sh
+from tests.support.stack.network import ETHERNET, FABRIC, PARTITION, vlan
+from tests.support.stack.packets import ACK, tcp, udp
 
 NEVER_OFFLOADED = "flows: {offload_above: off}\n"
 POOL = NAT % ", pool: 192.0.2.16-19"

@@ -8,10 +8,10 @@ import pytest
 
 from appliance.config.model import MAX_FILTERED_VALUES
 from appliance.errors import Refused
-from tests.stack.gateway import sh
-from tests.stack.network import ETHERNET, FABRIC, PARTITION, vlan
-from tests.stack.packets import ACK, ping, tcp, udp
 from tests.stack.site import LINKS, NAT, OUTBOUND_ONLY, OWN, PORT, RULES, hosts
+from tests.support.stack.gateway import sh
+from tests.support.stack.network import ETHERNET, FABRIC, PARTITION, vlan
+from tests.support.stack.packets import ACK, ping, tcp, udp
 
 BRIDGE = f"""version: 1
 ethernet:

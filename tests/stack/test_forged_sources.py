@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.stack.packets import tcp, udp
 from tests.stack.site import FAR, LINKS, NAT, RULES, hosts
+from tests.support.stack.packets import tcp, udp
 
 DENIED = "firewall_denied", "nat_unasked"
 MAIL = "{action: deny, ports: 25}"  # It makes Linux judge the traffic between any two links.

@@ -5,9 +5,9 @@ import socket
 import pytest
 
 from appliance.errors import Refused
-from tests.stack.gateway import sh
-from tests.stack.packets import ACK, SYN, TCP, ping, tcp, udp
 from tests.stack.site import LINKS, NAT, OUTBOUND_ONLY, OWN, RULES, hosts
+from tests.support.stack.gateway import sh
+from tests.support.stack.packets import ACK, SYN, TCP, ping, tcp, udp
 
 CONFIG = LINKS + NAT % "" + OUTBOUND_ONLY + "management: {in_band: eth1}\n"
 MISSING = "rules_missing", "rules_missing_inbound"

@@ -8,10 +8,10 @@ import pytest
 from appliance.linux import nft_log
 from appliance.linux.firewall import STALE_FLOWS_GROUP
 from appliance.policy.pair import PORT, Hello, Role
-from tests.stack.gateway import sh
-from tests.stack.network import ETHERNET, vlan
-from tests.stack.packets import tcp, udp
 from tests.stack.site import FAR, LINKS, NAT, OUTBOUND_ONLY, OWN, hosts
+from tests.support.stack.gateway import sh
+from tests.support.stack.network import ETHERNET, vlan
+from tests.support.stack.packets import tcp, udp
 
 POOL = ", pool: 192.0.2.16-19"
 POOLED = {f"192.0.2.{number}" for number in range(16, 20)}

@@ -7,10 +7,10 @@ from ipaddress import ip_address
 
 import pytest
 
-from tests.stack.gateway import sh
-from tests.stack.network import ETHERNET, FABRIC, vlan
-from tests.stack.packets import PORT_UNREACHABLE, udp
 from tests.stack.site import LINKS, OWN, hosts
+from tests.support.stack.gateway import sh
+from tests.support.stack.network import ETHERNET, FABRIC, vlan
+from tests.support.stack.packets import PORT_UNREACHABLE, udp
 
 COOKIE = bytes([99, 130, 83, 99])
 REQUEST, REPLY = 1, 2

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import pytest
 
-from tests.stack.gateway import sh
-from tests.stack.network import ETHERNET, vlan
-from tests.stack.packets import TIME_EXCEEDED, TOO_BIG, tcp, udp
 from tests.stack.site import FAR, LINKS, PORT, hosts
+from tests.support.stack.gateway import sh
+from tests.support.stack.network import ETHERNET, vlan
+from tests.support.stack.packets import TIME_EXCEEDED, TOO_BIG, tcp, udp
 
 DEFAULT = {4: "0.0.0.0/0", 6: "::/0"}
 TO = {4: "203.0.113.0/24", 6: "2001:db8:f::/64"}

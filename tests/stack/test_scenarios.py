@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from tests.stack import mutants
 from tests.stack.scenario import Scenario
+from tests.support.stack import mutants
 
 STEPS = 10
 SEEDS = range(3)

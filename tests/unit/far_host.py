@@ -4,7 +4,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.unit.system import eventually, sh
+from tests.support.system import eventually, sh
 
 
 class FarHost:

@@ -19,7 +19,7 @@ from appliance.fabric.mad import Path, Remote
 from appliance.fabric.sa import events
 from appliance.fabric.sa.notices import Notice, Trap
 from appliance.fabric.sa.subnet import Subnet
-from tests.unit.fabric import PORT, Administrator, gid, guid, path_to
+from tests.support.daemon.fabric import PORT, Administrator, gid, guid, path_to
 from tests.unit.wire import OUR_UD_QPN, PEER_UD_QPN, req
 
 FIRST_HOST = 3

@@ -14,8 +14,8 @@ from appliance.fabric.mad import Path, Remote
 from appliance.fabric.sa.events import GroupGone, GroupJoined, LinkLost, SendToSa
 from appliance.fabric.sa.notices import Notice, Trap, read_report
 from appliance.fabric.sa.records import JoinState, Status
-from tests.unit.fabric import BROADCAST, PORT, Administrator, gid, path_to, report
-from tests.unit.test_sa import Conversation
+from tests.support.daemon.fabric import BROADCAST, PORT, Administrator, gid, path_to, report
+from tests.unit.conversation import Conversation
 from tests.unit.wire import Wire, rep, req
 
 # Random bytes would never get past the header, so most of a sound MAD is kept.

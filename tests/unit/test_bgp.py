@@ -11,8 +11,8 @@ from appliance.config.document import InvalidConfig
 from appliance.config.reader import read_config
 from appliance.linux import firewall
 from appliance.services import frr
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import eventually
 
 BGP = "bgp: {as: 64512, neighbours: [{address: 192.0.2.254, as: 64496}]}\n"
 

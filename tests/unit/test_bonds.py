@@ -11,9 +11,9 @@ from appliance.config.reader import read_config
 from appliance.daemon import lldp
 from appliance.fabric.discovery import choose_port
 from appliance.fabric.port import PortState
-from tests.unit.fabric import PORT
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually
+from tests.support.daemon.fabric import PORT
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import eventually
 
 BONDED = CONFIG.replace('port: "0000:00:09.0"', 'port: ["0000:00:09.0", "0000:00:0b.0"]\n    bond: lacp')
 

@@ -9,8 +9,8 @@ import pytest
 from appliance.cli import client
 from appliance.config import history
 from appliance.config.reader import read_config
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually, ip
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import eventually, ip
 
 NARROW = CONFIG.replace("9000", "1500")
 CHANGING = "SetLink", "SetPeer", "UpdateNeighbours", "UpdateRoutes", "CreateConnection", "RemoveLink", "ClearFabric"

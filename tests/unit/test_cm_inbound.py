@@ -11,21 +11,13 @@ from appliance.fabric.cm.actions import CloseQp, CreateQp, ReceiveMtuLearnt, Rev
 from appliance.fabric.cm.connection import Phase
 from appliance.fabric.cm.messages import RFC_SERVICE_ID, SERVICE_ID, Drep, Dreq, Mra, Rej, Rep, Req, Rtu
 from appliance.fabric.mad import Path
-from tests.unit.fabric import PORT, gid, guid
-from tests.unit.wire import OUR_UD_QPN, PEER, PEER_UD_QPN, Wire, rep, req
+from tests.support.daemon.fabric import PORT, gid, guid
+from tests.unit.wire import OUR_UD_QPN, PEER, PEER_UD_QPN, Wire, accept, rep, req
 
 
 @pytest.fixture
 def wire():
     return Wire()
-
-
-def accept(wire, lid=3, **changes) -> Rep:
-    request = req(**changes)
-    wire.sends(request, lid=lid)
-    reply = wire.expects(Rep)
-    wire.sends(Rtu(local_id=request.local_id, remote_id=reply.local_id), lid=lid)
-    return reply
 
 
 def test_the_rep_waits_until_we_can_receive(wire):

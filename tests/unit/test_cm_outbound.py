@@ -7,7 +7,7 @@ import pytest
 from appliance.config.model import ConnectionLimits
 from appliance.fabric.cm.actions import AddressDoubted, CloseQp, CreateQp, PathDoubted, ReceiveMtuLearnt, StartQp, UseQp
 from appliance.fabric.cm.messages import Drep, Dreq, Mra, Reason, Rej, Req, Rtu
-from tests.unit.fabric import gid, guid, path_to
+from tests.support.daemon.fabric import gid, guid, path_to
 from tests.unit.wire import OUR_UD_QPN, PEER, PEER_UD_QPN, Wire, rep, target
 
 

@@ -15,7 +15,7 @@ from appliance.fabric.cm import messages
 from appliance.fabric.layout import Malformed
 from appliance.fabric.mad import Header, Path, Remote
 from appliance.fabric.sa import records
-from tests.unit.fabric import PORT, gid
+from tests.support.daemon.fabric import PORT, gid
 
 GID_1, GID_3 = "fe800000000000000200000000000101", "fe800000000000000200000000000103"
 GROUP = records.MemberRecord(qkey=0xB1B, mlid=0xC000, mtu=4, rate=3, pkey=0xFFFF, sl=1, traffic_class=2, flow_label=5)

@@ -7,9 +7,9 @@ import pytest
 
 from appliance.fabric.cm import messages
 from appliance.linux import route_writing, routes
-from tests.unit.fabric import gid
-from tests.unit.rig import CONFIG, mac
-from tests.unit.system import eventually, ip, sh
+from tests.support.daemon.fabric import gid
+from tests.support.daemon.rig import CONFIG, mac
+from tests.support.system import eventually, ip, sh
 
 
 @pytest.fixture

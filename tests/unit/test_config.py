@@ -28,15 +28,10 @@ from appliance.config.model import (
 )
 from appliance.config.reader import read_config
 from appliance.errors import Refused
+from tests.unit.configs import mistakes
 
 SAMPLE = (Path(__file__).parent / "samples/version-1.yaml").read_text()
 EXAMPLES = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
-
-
-def mistakes(text):
-    with pytest.raises(InvalidConfig) as raised:
-        read_config(text, "gateway.yaml")
-    return raised.value.mistakes
 
 
 def test_format_version_1():

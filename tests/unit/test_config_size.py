@@ -8,7 +8,7 @@ import pytest
 
 from appliance.config.document import InvalidConfig
 from appliance.config.reader import read_config
-from tests.bench.control import large
+from tests.support import large_configs
 from tests.unit.work import steps
 
 # What stands between < and > is repeated. In it, A, B and C are addresses that differ each time, and N a number.
@@ -68,8 +68,10 @@ def test_so_it_is_with_far_too_many_of_something(name):
     assert growth(refuse, (LINKS if name == "routers" else "version: 1\n") + MISTAKEN[name]) < 4.5
 
 
-@pytest.mark.parametrize("section", [large.routes, large.peers, large.leases, large.firewall_rules])
-@pytest.mark.parametrize("style", large.STYLES)
+@pytest.mark.parametrize(
+    "section", [large_configs.routes, large_configs.peers, large_configs.leases, large_configs.firewall_rules]
+)
+@pytest.mark.parametrize("style", large_configs.STYLES)
 def test_the_benchmarks_configs_are_valid(section, style):
-    config = read_config(large.LINKS + section(style, 3), "")
+    config = read_config(large_configs.LINKS + section(style, 3), "")
     assert len(config.routes or config.rules or config.firewall.rules or config.dhcp[0].leases) == 3

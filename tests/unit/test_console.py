@@ -14,9 +14,9 @@ from appliance.config.reader import read_config
 from appliance.errors import Refused
 from appliance.system import console, image, netboot, password, provision, reset
 from appliance.system.console import Access
-from tests.unit.rig import CONFIG
-from tests.unit.system import DEADLINE, sh, write_files
-from tests.unit.terminal import ROOT, Terminal
+from tests.support.daemon.rig import CONFIG
+from tests.support.daemon.terminal import ROOT, Terminal
+from tests.support.system import DEADLINE, sh, write_files
 
 MANAGED = CONFIG + "management: {port: eno1}\n"
 IN_BAND = CONFIG + "management: {in_band: eth0}\n"

@@ -13,14 +13,11 @@ from appliance.daemon import peers
 from appliance.fabric.cm import messages
 from appliance.fabric.mad import MadClass, Path, Remote
 from appliance.fabric.port import PortState
-from tests.unit.fabric import BROADCAST, PORT, gid, guid
-from tests.unit.rig import CONFIG, mac
-from tests.unit.stand_ins import ETHERNET_MAC
-from tests.unit.system import eventually, ip, sh
-
-
-def frames(rig, link, layer):
-    return [frame for name, raw in list(rig.dataplane.frames) if name == link and layer in (frame := Ether(raw))]
+from tests.support.daemon.fabric import BROADCAST, PORT, gid, guid
+from tests.support.daemon.rig import CONFIG, mac
+from tests.support.daemon.stand_ins import ETHERNET_MAC
+from tests.support.system import eventually, ip, sh
+from tests.unit.frames import frames
 
 
 def test_links_come_up_and_announce_themselves(rig):

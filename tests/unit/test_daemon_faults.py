@@ -11,12 +11,11 @@ from appliance.fabric.cm.messages import Rep, Rtu
 from appliance.fabric.mad import MadClass, Path, Remote
 from appliance.fabric.sa.notices import Trap
 from appliance.linux.mirror import Mirror
-from tests.unit.fabric import PORT, gid, path_to, report
-from tests.unit.rig import CONFIG, mac
-from tests.unit.system import eventually, ip, sh
-from tests.unit.test_cm_inbound import accept
-from tests.unit.test_daemon import frames
-from tests.unit.wire import Wire, req
+from tests.support.daemon.fabric import PORT, gid, path_to, report
+from tests.support.daemon.rig import CONFIG, mac
+from tests.support.system import eventually, ip, sh
+from tests.unit.frames import frames
+from tests.unit.wire import Wire, accept, req
 
 
 def tell(rig, mad, mad_class=MadClass.SA, lid=PORT.sm_lid):

@@ -4,10 +4,10 @@ from scapy.contrib.igmpv3 import IGMPv3gr
 from scapy.layers.inet6 import ICMPv6MLReport
 
 from appliance.addresses import LinkAddress
-from tests.unit.fabric import gid
-from tests.unit.rig import CONFIG, mac
-from tests.unit.system import eventually, sh
-from tests.unit.test_multicast import MLD_HEADER, igmp_report
+from tests.support.daemon.fabric import gid
+from tests.support.daemon.rig import CONFIG, mac
+from tests.support.system import eventually, sh
+from tests.unit.memberships import MLD_HEADER, igmp_report
 
 BRIDGED = """\
 version: 1

@@ -20,8 +20,8 @@ from appliance.fabric.port import PortState
 from appliance.linux import cards
 from appliance.policy.routes import Route, RouteType
 from appliance.taps.summary import summarise
-from tests.unit.fabric import PORT
-from tests.unit.system import write_files
+from tests.support.daemon.fabric import PORT
+from tests.support.system import write_files
 
 CONFIG = read_config(
     """

@@ -11,8 +11,8 @@ import pytest
 
 from appliance.daemon.host import Host
 from appliance.daemon.service import Service
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually, sh
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import eventually, sh
 
 NARROW = CONFIG.replace("9000", "1500")
 

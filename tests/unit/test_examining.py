@@ -11,11 +11,11 @@ from appliance.daemon.examiner import Examiner
 from appliance.daemon.timers import wait_until
 from appliance.fabric.sa.records import Status
 from appliance.linux import probes
-from tests.unit.fabric import gid
+from tests.support.daemon.fabric import gid
+from tests.support.daemon.rig import CONFIG, mac
+from tests.support.daemon.terminal import Terminal
+from tests.support.system import DEADLINE, add_adapter, eventually, open_tap, sh
 from tests.unit.far_host import far_host
-from tests.unit.rig import CONFIG, mac
-from tests.unit.system import DEADLINE, add_adapter, eventually, open_tap, sh
-from tests.unit.terminal import Terminal
 
 
 @pytest.fixture

@@ -14,18 +14,12 @@ import pytest
 from appliance.cli import manual
 from appliance.cli.commands import applianctl
 from appliance.daemon import control
-from tests.unit.rig import CONFIG
-from tests.unit.system import DEADLINE
-from tests.unit.terminal import ROOT, Terminal, install
+from tests.support.daemon.rig import CONFIG
+from tests.support.daemon.terminal import ROOT, Terminal, install
+from tests.support.system import DEADLINE
+from tests.unit.command_lines import parse
 
 CONTEXTS = list(manual.walk())
-
-
-def parse(command, words, parent=None):
-    context = command.make_context(command.name, words, parent, **({} if parent else command.context_settings))
-    if isinstance(command, click.Group):
-        name, *rest = [*context.protected_args, *context.args]
-        parse(command.commands[name], rest, context)
 
 
 @pytest.mark.parametrize("context", CONTEXTS, ids=lambda context: context.command_path)

@@ -17,8 +17,8 @@ from appliance.config.model import Guid, Rule, format_match
 from appliance.config.reader import read_config
 from appliance.errors import Refused
 from appliance.policy.rules import Rules
-from tests.unit.rig import CONFIG
-from tests.unit.test_config import mistakes
+from tests.support.daemon.rig import CONFIG
+from tests.unit.configs import mistakes
 
 EVERY_KEY = (Path(__file__).parent / "samples/every-key.yaml").read_text()
 BASE = IPv4Address("198.51.100.0")

@@ -7,44 +7,21 @@ import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from appliance.config.document import InvalidConfig
 from appliance.config.model import Party
-from appliance.config.reader import read_config
 from appliance.diagnosis.judging import judge_flow
 from appliance.policy import judging
 from appliance.policy.judging import End, covers_ipv6, would_forward
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually, sh
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import eventually, sh
+from tests.unit.configs import LINKS, assert_refused, read
 
-LINKS = """version: 1
-ethernet:
-  eth0: {port: eno1, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
-  red: {port: eno2, vrf: tenant, addresses: 192.0.2.1/24}
-  member: {port: eno3}
-infiniband:
-  ib0: {addresses: 198.51.100.1/24}
-  ib1: {pkey: 0x8001}
-bridges:
-  br0: {links: [member, ib1], addresses: 203.0.113.1/24}
-"""
 NAT = "nat: [{from: 198.51.100.0/24, out: eth0%s}]\n"
 RULES = "firewall: {rules: [%s]}\n"
 HOST, PEER = End("eth0", ip_address("192.0.2.10")), End("ib0", ip_address("198.51.100.11"))
 
 
-def read(sections):
-    return read_config(LINKS + sections, "config.yaml")
-
-
 def selectors(config):
     return judging.selectors(config, judging.clauses(config))
-
-
-def assert_refused(text, words):
-    with pytest.raises(InvalidConfig) as refusal:
-        read_config(text, "config.yaml")
-    [mistake] = refusal.value.mistakes
-    assert words in f"{mistake.message}; {mistake.hint}"
 
 
 @pytest.mark.parametrize(

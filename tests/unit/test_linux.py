@@ -25,7 +25,7 @@ from appliance.linux.kernel import Kernel
 from appliance.linux.memberships import memberships
 from appliance.linux.mirror import Mirror
 from appliance.policy.routes import Route, RouteType
-from tests.unit.system import DEADLINE, eventually, ip, open_tap, sh
+from tests.support.system import DEADLINE, eventually, ip, open_tap, sh
 
 MAC, HOST_MAC = "52:54:00:00:00:01", "52:54:00:00:00:10"
 TWIN = twins.Twin("eth0", 9000, frozenset(map(ip_interface, ("192.0.2.1/24", "2001:db8:e::1/64"))), MAC)

@@ -7,8 +7,8 @@ from appliance.config.management import parse_syslog
 from appliance.config.model import SyslogServer
 from appliance.config.reader import read_config
 from appliance.system.management_files import TABLE, routing_rules
-from tests.unit.rig import CONFIG
-from tests.unit.system import ip, sh
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import ip, sh
 
 
 @pytest.mark.parametrize(

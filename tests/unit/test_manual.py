@@ -11,8 +11,8 @@ import pytest
 
 from appliance.cli.commands import applianctl
 from appliance.config.reader import read_config
-from tests.unit.terminal import ROOT
-from tests.unit.test_help import parse
+from tests.support.daemon.terminal import ROOT
+from tests.unit.command_lines import parse
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # What an example takes for granted, unless it has that section itself.

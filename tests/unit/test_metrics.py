@@ -12,9 +12,9 @@ import pytest
 from prometheus_client import generate_latest
 
 from appliance import metrics
-from tests.unit.rig import CONFIG
-from tests.unit.system import DEADLINE, eventually, sh, write_files
-from tests.unit.terminal import ROOT
+from tests.support.daemon.rig import CONFIG
+from tests.support.daemon.terminal import ROOT
+from tests.support.system import DEADLINE, eventually, sh, write_files
 
 MONITORING = ROOT / "configs/monitoring"
 

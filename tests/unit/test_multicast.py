@@ -25,14 +25,9 @@ from appliance.multicast import packets
 from appliance.multicast.messages import BadReport, Report, query, read_reports
 from appliance.multicast.querier import LIFETIME, MAX_GROUPS, Ask, Changed, Querier
 from appliance.policy.multicast import MulticastPolicy
+from tests.unit.memberships import IGMP_HEADER, MLD_HEADER, igmp_report
 
 GROUP, GROUP6 = ip_address("239.1.2.3"), ip_address("ff05::123")
-IGMP_HEADER = IP(src="192.0.2.10", dst="224.0.0.22", ttl=1, options=[IPOption_Router_Alert()])
-MLD_HEADER = IPv6(src="fe80::10", dst="ff02::16", hlim=1) / IPv6ExtHdrHopByHop(options=[RouterAlert()])
-
-
-def igmp_report(*records):
-    return bytes(IGMP_HEADER / IGMPv3(type=0x22) / IGMPv3mr(records=list(records)))
 
 
 def test_queries_match_scapys():

@@ -8,8 +8,8 @@ from appliance.config.document import InvalidConfig
 from appliance.config.reader import read_config
 from appliance.diagnosis.ways import find_way, judge_way
 from appliance.policy.routes import NextHop, Route, RouteType
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually, ip, sh
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import eventually, ip, sh
 
 TO = {4: "203.0.113.0/24", 6: "2001:db8:f::/48"}
 ROUTERS = {4: ["192.0.2.20", "198.51.100.21"], 6: ["2001:db8:e::20", "2001:db8:b::21"]}

@@ -31,7 +31,7 @@ from appliance.linux.nic_survey import Nic
 from appliance.linux.nics import Nics
 from appliance.linux.port_types import convert_port
 from appliance.policy.binding import Binding
-from tests.unit.system import add_adapter, add_nic, ip, sh, write_files
+from tests.support.system import add_adapter, add_nic, ip, sh, write_files
 
 ADDRESS, MAC = "0000:00:09.0", "52:54:00:00:00:01"
 TUNSETIFF, PLAIN_TAP = 0x400454CA, 0x1002

@@ -8,8 +8,8 @@ import pytest
 from appliance.diagnosis.hosts import mtu_from_fragment
 from appliance.linux import habits, probes
 from appliance.linux.kernel import Kernel
+from tests.support.system import sh
 from tests.unit.far_host import far_host
-from tests.unit.system import sh
 
 NEAR, FAR = {4: "192.0.2.1", 6: "2001:db8:e::1"}, {4: "192.0.2.10", 6: "2001:db8:e::10"}
 MAC = "02:00:00:00:00:10"

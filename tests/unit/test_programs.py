@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.unit.system import DEADLINE
+from tests.support.system import DEADLINE
 
 ROOT = Path(__file__).parents[2]
 

@@ -13,7 +13,7 @@ from appliance.config.history import Setting, holding_in
 from appliance.config.model import Mode
 from appliance.config.reader import read_config, read_stored_config
 from appliance.errors import Refused
-from tests.bench.control import large
+from tests.support import large_configs
 from tests.unit.any_config import HOSTS, some_config
 from tests.unit.work import steps
 
@@ -79,7 +79,7 @@ def assert_the_reader_agrees(refusal, *arguments):
         assert refusal in [(each.message, each.hint) for each in raised.value.mistakes]
 
 
-SECTIONS = [large.routes, large.peers, large.leases, large.firewall_rules]
+SECTIONS = [large_configs.routes, large_configs.peers, large_configs.leases, large_configs.firewall_rules]
 PAIR = "redundancy: {id: 1, addresses: 192.0.2.9, standby: on}\n"
 COMMANDS = [
     ("eth0", 9000),
@@ -91,10 +91,10 @@ COMMANDS = [
 ]
 
 
-@pytest.mark.parametrize("style", large.STYLES)
+@pytest.mark.parametrize("style", large_configs.STYLES)
 @pytest.mark.parametrize("section", SECTIONS)
 def test_a_command_parses_little_of_a_large_config_and_shares_the_rest(section, style, monkeypatch):
-    text = large.LINKS + section(style, 1000, *([3] if section is large.firewall_rules else [])) + PAIR
+    text = large_configs.LINKS + section(style, 1000, *([3] if section is large_configs.firewall_rules else [])) + PAIR
     config, parsed, compose = read_config(text, ""), [], document.compose
     monkeypatch.setattr(document, "compose", lambda part: (parsed.append(len(part)), compose(part))[1])
     for each in COMMANDS:
@@ -118,7 +118,7 @@ def test_one_ipv6_route_among_many_keeps_the_mtu_up():
 
 @pytest.mark.parametrize(("user", "is_safe"), [("<<: *first", False), ("<<: *first, mtu: 1400", True)])
 def test_an_alias_in_the_middle_of_a_long_list_is_not_overlooked(user, is_safe):
-    text = large.LINKS + large.peers("rows", 400).replace("- {", "- &first {", 1)
+    text = large_configs.LINKS + large_configs.peers("rows", 400).replace("- {", "- &first {", 1)
     text = text.replace("{match: 10.0.0.200, mtu: 1400}", f"{{match: 10.0.0.200, {user}}}")
     result = attempt(2000, text, read_config(text, ""), "10.0.0.0", 9000)
     assert (result[0] == text.replace("1400", "9000", 1)) if is_safe else "cannot change safely" in result[0]
@@ -130,13 +130,13 @@ def test_rules_that_are_merged_in_are_not_replaced_by_a_new_one():
 
 
 def test_the_text_may_say_in_another_way_what_the_config_was_read_from():
-    text = large.LINKS + large.peers("rows", 3)
+    text = large_configs.LINKS + large_configs.peers("rows", 3)
     remarked = "# a remark\n" + text
     assert command(remarked, read_config(text, ""), "10.0.0.2", 9000)[0] == remarked[:-6] + "9000}\n"
 
 
 def test_a_command_cannot_make_the_file_too_large_to_be_read(monkeypatch):
-    text = large.LINKS + large.peers("rows", 3)
+    text = large_configs.LINKS + large_configs.peers("rows", 3)
     monkeypatch.setattr(rewrite, "MAX_FILE_SIZE", len(text))
     config = read_config(text, "")
     assert command(text, config, "10.0.0.1", 9000)[1].rules[1].mtu == 9000
@@ -145,7 +145,7 @@ def test_a_command_cannot_make_the_file_too_large_to_be_read(monkeypatch):
 
 
 def test_many_settings_take_one_pass_over_the_rules():
-    config = read_config(large.LINKS + large.peers("rows", 3000), "")
+    config = read_config(large_configs.LINKS + large_configs.peers("rows", 3000), "")
     held = Setting("eth0", "mtu", "1500"), Setting("10.0.11.183", "mtu", "1400"), Setting("10.9.9.9", "mode", "auto")
     others = [Setting("eth9", "mtu", "1500"), *(Setting(f"10.0.11.{number}", "mtu", "9000") for number in range(20))]
     assert holding_in(config, [*held, *others]) == held

@@ -15,9 +15,9 @@ from appliance.config.reader import read_config
 from appliance.policy.multicast import MulticastPolicy
 from appliance.policy.pair import PORT, Hello, Role, disagreements, peers_digest, shared_settings
 from appliance.services import dnsmasq
-from tests.unit.rig import CONFIG
-from tests.unit.stand_ins import ETHERNET_MAC
-from tests.unit.system import eventually, sh
+from tests.support.daemon.rig import CONFIG
+from tests.support.daemon.stand_ins import ETHERNET_MAC
+from tests.support.system import eventually, sh
 
 PAIR = "redundancy: {id: 51, addresses: [192.0.2.9, 198.51.100.9]}\n"
 STRANGER = "02:00:00:00:00:99"

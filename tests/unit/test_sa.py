@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import count
 
 import pytest
 
@@ -19,55 +18,14 @@ from appliance.fabric.sa.events import (
     LinkLost,
     PathFailed,
     PathFound,
-    PromptHosts,
-    SendToSa,
 )
 from appliance.fabric.sa.lanes import Lane
-from appliance.fabric.sa.notices import Notice, Trap
+from appliance.fabric.sa.notices import Trap
 from appliance.fabric.sa.records import JoinState, Status
-from appliance.fabric.sa.subnet import Subnet
-from tests.unit.fabric import BROADCAST, PORT, Administrator, gid, guid, path_to
+from tests.support.daemon.fabric import BROADCAST, PORT, Administrator, gid, guid, path_to
+from tests.unit.conversation import Conversation
 
 ALL_NODES, SOLICITED = Gid("ff12:601b:ffff::1"), Gid("ff12:601b:ffff::1:ff00:5")
-
-
-class Conversation:
-    def __init__(self, port=PORT):
-        self.sa = Administrator()
-        self.counters = Counter()
-        self.subnet = Subnet(port, 0xFFFF, count(2**32 - 2), self.counters)
-        self.now = 0.0
-        self.sent = []
-        self.prompted = []  # the time and the port of each
-
-    def run(self, seconds=0.0):
-        """Lets the time pass, and returns what the link was told."""
-        end, told = self.now + seconds, []
-        while True:
-            while self.subnet.events:
-                event = self.subnet.events.popleft()
-                if isinstance(event, PromptHosts):
-                    self.prompted += [(self.now, each) for each in event.gids]
-                    continue
-                if not isinstance(event, SendToSa):
-                    told.append(event)
-                    continue
-                self.sent.append((self.now, event.mad))
-                if answer := self.sa.answer(event.mad):
-                    self.subnet.on_mad(answer, self.now)
-            if self.subnet.deadline is None or self.subnet.deadline > end:
-                self.now = end
-                return told
-            self.now = max(self.now, self.subnet.deadline)
-            self.subnet.on_timer(self.now)
-
-    def notice(self, trap, about, seconds=0.0):
-        self.subnet.on_notice(Notice(trap=trap, gid=about), self.now)
-        return self.run(seconds)
-
-    def register(self, seconds=0.0):
-        self.subnet.register(self.now)
-        return self.run(seconds)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from appliance.config.document import Document, InvalidConfig
 from appliance.config.reader import read_config
 from appliance.config.schema import SCHEMA
-from tests.unit.terminal import ROOT
+from tests.support.daemon.terminal import ROOT
 
 EVERY_KEY = (ROOT / "tests/unit/samples/every-key.yaml").read_text()
 VALIDATOR = Draft7Validator(SCHEMA)

@@ -8,10 +8,10 @@ import pytest
 from appliance.cli.bundle import without_secrets
 from appliance.daemon import descriptions
 from appliance.daemon.logs import log
-from tests.unit.fabric import guid
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually
-from tests.unit.terminal import Terminal
+from tests.support.daemon.fabric import guid
+from tests.support.daemon.rig import CONFIG
+from tests.support.daemon.terminal import Terminal
+from tests.support.system import eventually
 
 HOSTILE = "a\x1b[2J\nb\u202e[bold]".encode() + b"\x9b\xff"
 

@@ -11,9 +11,9 @@ import pytest
 from appliance.config.model import ManagementConfig, Mss, PciPort
 from appliance.config.reader import read_config
 from appliance.fabric.port import PortState
-from tests.unit.fabric import PORT
-from tests.unit.rig import CONFIG
-from tests.unit.terminal import ROOT, Terminal, install
+from tests.support.daemon.fabric import PORT
+from tests.support.daemon.rig import CONFIG
+from tests.support.daemon.terminal import ROOT, Terminal, install
 
 OPTIONS = "setup --ethernet 00:09.0 --pkey 0x7fff --ethernet-address 192.0.2.1/24"
 

@@ -10,7 +10,7 @@ from appliance.fabric.cm.connection import Phase
 from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa.lanes import BURST, Lane
 from appliance.fabric.sa.requests import WINDOW
-from tests.unit.fabric import BROADCAST, gid
+from tests.support.daemon.fabric import BROADCAST, gid
 from tests.unit.simulation import Simulation
 
 GROUP = Gid("ff12:601b:ffff::1:ff00:0")

@@ -13,10 +13,10 @@ from scapy.layers.l2 import Ether
 from appliance.policy.deputy import Deputy, Heard
 from appliance.policy.partitions import rosters
 from appliance.services import dnsmasq, opensm
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually, open_tap, sh
-from tests.unit.terminal import ROOT
-from tests.unit.test_judging import LINKS, assert_refused, read
+from tests.support.daemon.rig import CONFIG
+from tests.support.daemon.terminal import ROOT
+from tests.support.system import eventually, open_tap, sh
+from tests.unit.configs import LINKS, assert_refused, read
 
 GUID = "0x0002c90300a1b2c3"
 SERVER = "dhcp: {ib0: {%s}}\n"

@@ -9,8 +9,8 @@ from appliance.config.reader import read_config
 from appliance.errors import Refused
 from appliance.linux import hardware
 from appliance.policy.sizing import Attachment, Size, buffers_for, plan
-from tests.unit.rig import CONFIG
-from tests.unit.system import add_cpus, add_nic, eventually, set_pcie, write_files
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import add_cpus, add_nic, eventually, set_pcie, write_files
 
 AUTO = DataplaneConfig()
 TWO_WORKERS = CONFIG + "dataplane: {workers: 2}\n"

@@ -9,8 +9,8 @@ import pytest
 from appliance.errors import Refused
 from appliance.system import image, netboot, seeds, slots, trial
 from appliance.system.trial import Trial, Unit
-from tests.unit.system import write_files
-from tests.unit.terminal import ROOT
+from tests.support.daemon.terminal import ROOT
+from tests.support.system import write_files
 
 BEFORE = slots.Record(links_with_ports=["eth0"], had_sound_config=True)
 RUNNING = [Unit("applianced.service", "active", 0)]

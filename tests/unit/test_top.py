@@ -6,9 +6,9 @@ import click
 
 from appliance.cli import top
 from appliance.daemon import descriptions
-from tests.unit.fabric import guid
-from tests.unit.system import eventually
-from tests.unit.terminal import Terminal
+from tests.support.daemon.fabric import guid
+from tests.support.daemon.terminal import Terminal
+from tests.support.system import eventually
 
 
 def counters(time, amount, session=1, links=("eth0",)):

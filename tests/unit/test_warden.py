@@ -11,9 +11,9 @@ from appliance.fabric.sa.records import Status
 from appliance.policy.deputy import Heard
 from appliance.policy.pair import Hello, Role
 from appliance.policy.warden import View, Warden
-from tests.unit.fabric import PORT, Administrator, gid, guid
-from tests.unit.rig import CONFIG
-from tests.unit.system import eventually
+from tests.support.daemon.fabric import PORT, Administrator, gid, guid
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import eventually
 
 UNPLUGGED = View(Heard.NO_CABLE)
 NOBODY, SWEEPING = View(Heard.NOBODY, 2), View(Heard.NOBODY, 5, names_us=True)

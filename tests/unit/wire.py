@@ -12,7 +12,7 @@ from appliance.fabric.cm.manager import ConnectionManager
 from appliance.fabric.cm.messages import SERVICE_ID, Rep, Req, Rtu, from_mad
 from appliance.fabric.cm.outbound import Target
 from appliance.fabric.mad import Path, Remote
-from tests.unit.fabric import PORT, gid, guid, path_to
+from tests.support.daemon.fabric import PORT, gid, guid, path_to
 
 OUR_UD_QPN, PEER_UD_QPN, PEER = 0x48, 0x50, "peer 3"
 
@@ -123,3 +123,11 @@ class Wire:
             case actions.CloseQp(qp):
                 del self.qps[qp]
                 self.manager.on_closed(qp, self.now)
+
+
+def accept(wire, lid=3, **changes) -> Rep:
+    request = req(**changes)
+    wire.sends(request, lid=lid)
+    reply = wire.expects(Rep)
+    wire.sends(Rtu(local_id=request.local_id, remote_id=reply.local_id), lid=lid)
+    return reply

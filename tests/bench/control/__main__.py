@@ -4,9 +4,10 @@ import json
 from functools import partial
 from statistics import median
 
-from tests.dataplane.process import BUILD
+from tests.support import large_configs
+from tests.support.dataplane.process import BUILD
 
-from . import cases, large
+from . import cases
 from .rig import running
 
 ROUTES, PEERS, CONNECTIONS, RULES = 100_000, 10_000, 1_000, 1_000
@@ -26,7 +27,7 @@ def measure(divisor):
 
 def rules():
     shapes = {shape: partial(cases.rules_in, shape) for shape in cases.RULE_SHAPES}
-    shapes["50 addresses each"] = lambda count: large.firewall_rules(number=count, addresses=50)
+    shapes["50 addresses each"] = lambda count: large_configs.firewall_rules(number=count, addresses=50)
     with running() as rig:
         for shape, section in shapes.items():
             full, tenth = (
@@ -37,7 +38,11 @@ def rules():
 
 
 def largest_configs():
-    for what, section in (("routes", large.routes), ("peers", large.peers), ("rules", large.firewall_rules)):
+    for what, section in (
+        ("routes", large_configs.routes),
+        ("peers", large_configs.peers),
+        ("rules", large_configs.firewall_rules),
+    ):
         with running() as rig:
             yield f"Applying 16 MB of {what}", cases.apply(rig, section()), "s", None
             yield f"set-mtu with 16 MB of {what}", cases.set_mtu(rig), "s", 2

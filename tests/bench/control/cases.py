@@ -7,10 +7,10 @@ import time
 from ipaddress import IPv4Address, IPv6Address
 
 from appliance.addresses import LinkAddress
-from tests.bench.control import large
-from tests.dataplane.network import HOST_MAC, ipoib_arp
-from tests.dataplane.wires import Message
-from tests.unit.fabric import gid
+from tests.support import large_configs
+from tests.support.daemon.fabric import gid
+from tests.support.dataplane.network import HOST_MAC, ipoib_arp
+from tests.support.dataplane.wires import Message
 
 ARP, IPV4 = b"\x08\x06", b"\x08\x00"
 FIRST_PEER = 3
@@ -146,9 +146,9 @@ def rules_in(shape, count):
 
 def apply(rig, section):
     """From the request until the answer, which comes when the config is in force and saved."""
-    rig.ask("ApplyConfig", text=large.LINKS, file="links")
+    rig.ask("ApplyConfig", text=large_configs.LINKS, file="links")
     start = time.monotonic()
-    rig.ask("ApplyConfig", text=large.LINKS + section, file="large")
+    rig.ask("ApplyConfig", text=large_configs.LINKS + section, file="large")
     return time.monotonic() - start
 
 

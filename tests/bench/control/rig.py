@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from appliance.errors import Refused
-from tests.dataplane.process import own_network
-from tests.stack.services import Services
+from tests.support.dataplane.process import own_network
+from tests.support.stack.services import Services
 
 PATIENCE = 40
 CONFIG = """\
@@ -29,7 +29,7 @@ class Rig(Services):
     def start_daemon(self):
         """Not forked, since its start and its memory are measured."""
         with (self.directory / "log").open("a") as log:
-            command = [sys.executable, "-m", "tests.stack.daemon", self.directory]
+            command = [sys.executable, "-m", "tests.support.stack.daemon", self.directory]
             self.daemon = subprocess.Popen(command, stdout=log, stderr=log)
 
     def stop_daemon(self):

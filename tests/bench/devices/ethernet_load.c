@@ -8,7 +8,7 @@
 #include <rte_malloc.h>
 
 #include "../../../dataplane/base/packet.h"
-#include "../../dataplane/devices/ethernet.h"
+#include "../../support/dataplane/devices/ethernet.h"
 #include "load.h"
 
 enum { RING = 1024, BATCH = 32 };

@@ -1,7 +1,7 @@
 /* The benchmark's InfiniBand wire. The adapter's part is played on the workers, so nothing needs a lock. */
 #include <emmintrin.h>
 
-#include "../../dataplane/devices/verbs.h"
+#include "../../support/dataplane/devices/verbs.h"
 #include "load.h"
 
 enum { IPOIB_HEADER = 4, GRH_DESTINATION = 24 };

@@ -10,9 +10,9 @@ from appliance.addresses import Gid
 from appliance.daemon import process
 from appliance.daemon.host import Host
 from appliance.fabric.port import PortState
-from tests.stack import mutants
-from tests.unit.fabric import PORT, Administrator, gid, path_to
-from tests.unit.stand_ins import Fabric
+from tests.support.daemon.fabric import PORT, Administrator, gid, path_to
+from tests.support.daemon.stand_ins import Fabric
+from tests.support.stack import mutants
 
 UNPLUGGED = "infiniband-unplugged"
 

@@ -5,10 +5,20 @@ import dataclasses
 
 import pytest
 
-from .network import HOST_MAC, Network, Peer, ipoib_arp
-from .packets import ARP_TYPE, GATEWAY_ETHERNET, GATEWAY_INFINIBAND, HOST, PEER, ethertype_of, mac_bytes, to_peer, udp
-from .process import wait_for
-from .wires import Message
+from tests.support.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp
+from tests.support.dataplane.packets import (
+    ARP_TYPE,
+    GATEWAY_ETHERNET,
+    GATEWAY_INFINIBAND,
+    HOST,
+    PEER,
+    ethertype_of,
+    mac_bytes,
+    to_peer,
+    udp,
+)
+from tests.support.dataplane.process import wait_for
+from tests.support.dataplane.wires import Message
 
 ONE_WORKER, TWO_WORKERS, TWO_WORKERS_ONE_QUEUE = (1, 1), (2, 2), (2, 1)
 with_one_and_two_workers = pytest.mark.parametrize("shape", [ONE_WORKER, TWO_WORKERS], ids=["one worker", "two"])

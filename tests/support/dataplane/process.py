@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-BUILD = Path(__file__).parents[2] / "build"
+BUILD = Path(__file__).parents[3] / "build"
 DEADLINE = 30
 DPDK_OPTIONS = ["--no-huge", "--no-pci", "-m", "1024", "--log-level=warning"]
 

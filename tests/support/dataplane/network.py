@@ -8,8 +8,8 @@ import dataclasses
 import ipaddress
 import struct
 
-from .process import wait_for
-from .wires import PROOF
+from tests.support.dataplane.process import wait_for
+from tests.support.dataplane.wires import PROOF
 
 HOST_MAC = "02:00:00:00:00:10"
 TWIN_MAC = "02:00:00:00:0b:01"

@@ -3,11 +3,15 @@
 import socket
 import struct
 
-from scapy.layers.inet import IP, TCP, UDP, in4_pseudoheader
-from scapy.layers.inet6 import IPv6, in6_pseudoheader
-from scapy.layers.l2 import Ether
+from scapy.layers.inet import IP, TCP, UDP, IPOption_Router_Alert, in4_pseudoheader
+from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt, IPv6ExtHdrRouting, in6_pseudoheader
+from scapy.layers.l2 import GRE, Ether
 from scapy.layers.sctp import SCTP
+from scapy.layers.vxlan import VXLAN
 from scapy.utils import checksum
+
+from tests.support.dataplane.network import HOST_MAC
+from tests.support.dataplane.packets import to_peer
 
 NEEDS_CHECKSUM = 1
 TCP_IPV4, TCP_IPV6, UDP_SEGMENTS, CLASSIC_ECN = 1, 4, 5, 0x80
@@ -42,3 +46,23 @@ def unfinished(frame, step=0, ecn=0):
     kind = UDP_SEGMENTS if isinstance(inner, UDP) else TCP_IPV6 if is_ipv6 else TCP_IPV4
     start = len(data) - len(inner)
     return note(NEEDS_CHECKSUM, kind | ecn if step else 0, step, start, CHECKSUM_OFFSETS[type(inner)]) + data
+
+
+def envelopes(family, number=0):
+    """What may come before a transport header. `number` counts the segments."""
+    own = {"id": 65534 + number & 0xFFFF} if family == 4 else {}
+    outer = to_peer(family, **own)
+    inner = [IP(src="203.0.113.1", dst="203.0.113.2", id=7 + number), IPv6(src="2001:db8:f::1", dst="2001:db8:f::2")]
+    vxlan = VXLAN(flags=8) / Ether(src=HOST_MAC, dst=HOST_MAC)
+    tunnels = [
+        outer,
+        outer / GRE(),
+        outer / GRE(chksum_present=1, key_present=1),
+        outer / UDP(sport=40000, dport=4789) / vxlan,
+        outer / UDP(sport=40000, dport=4789, chksum=0) / vxlan,
+    ]
+    if family == 4:
+        longer = [to_peer(4, options=[IPOption_Router_Alert()], **own)]
+    else:
+        longer = [outer / IPv6ExtHdrDestOpt(), outer / IPv6ExtHdrRouting(addresses=["2001:db8:f::1"])]
+    return [outer, *longer, *(tunnel / header for tunnel in tunnels for header in inner)]

@@ -7,10 +7,10 @@ import threading
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from tests.dataplane.process import Varlink
-from tests.dataplane.wires import MESSAGE_MAX, InfinibandWire, Message
-from tests.stack.packets import ICMP, Packet, parse
-from tests.unit.fabric import gid
+from tests.support.daemon.fabric import gid
+from tests.support.dataplane.process import Varlink
+from tests.support.dataplane.wires import MESSAGE_MAX, InfinibandWire, Message
+from tests.support.stack.packets import ICMP, Packet, parse
 
 ARP, IPV4, IPV6, VLAN = b"\x08\x06", b"\x08\x00", b"\x86\xdd", b"\x81\x00"
 SOLICITATION, ADVERTISEMENT = (135, 0), (136, 0)

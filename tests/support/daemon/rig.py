@@ -13,11 +13,11 @@ from appliance.cli.commands import applianctl
 from appliance.daemon import logs
 from appliance.daemon.host import Host
 from appliance.daemon.process import serve
-from tests.unit.fabric import PORT, gid
-from tests.unit.stand_ins import Dataplane, Fabric
-from tests.unit.system import DEADLINE, add_cpus, add_nic, eventually, sh
+from tests.support.daemon.fabric import PORT, gid
+from tests.support.daemon.stand_ins import Dataplane, Fabric
+from tests.support.system import DEADLINE, add_cpus, add_nic, eventually, sh
 
-GUARD = Path(__file__).parents[2] / "package/files/libexec/appliance/guard-options"
+GUARD = Path(__file__).parents[3] / "package/files/libexec/appliance/guard-options"
 CONFIG = """\
 version: 1
 ethernet:

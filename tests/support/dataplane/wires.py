@@ -7,7 +7,7 @@ import ipaddress
 import socket
 import struct
 
-from .process import DEADLINE
+from tests.support.dataplane.process import DEADLINE
 
 SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
 ETH_P_ALL, SOL_PACKET, PACKET_IGNORE_OUTGOING = 3, 263, 23

@@ -1,5 +1,5 @@
 /*
- * The tests' InfiniBand wire: a socket whose other end is in tests/dataplane/wires.py. A thread plays the
+ * The tests' InfiniBand wire: a socket whose other end is in ../wires.py. A thread plays the
  * hardware, so sends leave some time after they were posted, and a frozen queue's not at all.
  */
 #include <poll.h>

@@ -9,9 +9,9 @@ import termios
 import time
 from pathlib import Path
 
-from tests.unit.system import DEADLINE
+from tests.support.system import DEADLINE
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def install(directory: Path) -> dict[str, str]:

@@ -6,10 +6,10 @@ import threading
 from pathlib import Path
 
 from appliance.cli import client
-from tests.dataplane.process import BUILD, Dataplane
-from tests.dataplane.wires import EthernetWire, InfinibandWire
-from tests.stack import daemon
-from tests.unit.system import add_nic
+from tests.support.dataplane.process import BUILD, Dataplane
+from tests.support.dataplane.wires import EthernetWire, InfinibandWire
+from tests.support.stack import daemon
+from tests.support.system import add_nic
 
 # Each daemon is forked from a process that has its modules already, which saves a second a test.
 PROCESSES = multiprocessing.get_context("forkserver")

@@ -16,8 +16,7 @@ from appliance.errors import Refused
 from appliance.linux import sysctl
 from appliance.locations import CHECKED_NAT
 from appliance.policy.routes import Route, RouteType
-
-from .network import TWIN_MAC
+from tests.support.dataplane.network import TWIN_MAC
 
 LINKS = """
 version: 1

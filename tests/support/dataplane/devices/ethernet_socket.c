@@ -1,4 +1,4 @@
-/* The tests' Ethernet wire: a socket for each queue, whose other ends are in tests/dataplane/wires.py. All
+/* The tests' Ethernet wire: a socket for each queue, whose other ends are in ../wires.py. All
  * frames leave by the first. */
 #include <assert.h>
 #include <stdatomic.h>

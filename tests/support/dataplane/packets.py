@@ -4,7 +4,11 @@ import random
 import socket
 
 from scapy.layers.inet import ICMP, IP, TCP, UDP, in4_chksum
-from scapy.layers.inet6 import IPv6, _ICMPv6, in6_chksum
+from scapy.layers.inet6 import (
+    IPv6,
+    _ICMPv6,
+    in6_chksum,
+)
 from scapy.packet import Raw
 from scapy.utils import checksum
 
@@ -13,6 +17,7 @@ PEER = {4: "198.51.100.11", 6: "2001:db8:b::11"}
 GATEWAY_ETHERNET = {4: "192.0.2.1", 6: "2001:db8:e::1"}
 GATEWAY_INFINIBAND = {4: "198.51.100.1", 6: "2001:db8:b::1"}
 HEADER = {4: 20, 6: 40}
+EVERYONE = "ff:ff:ff:ff:ff:ff"
 ARP_TYPE = b"\x08\x06"
 
 
@@ -98,3 +103,7 @@ def too_big_mtu(data):
         return packet.payload.mtu
     assert (packet[ICMP].type, packet[ICMP].code) == (3, 4)
     return packet[ICMP].nexthopmtu
+
+
+def nd_option(kind, address):
+    return Raw(bytes([kind, 3, 0, 0]) + address)

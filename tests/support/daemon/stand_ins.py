@@ -11,10 +11,10 @@ from pathlib import Path
 from appliance.fabric.cm import messages
 from appliance.fabric.mad import MadClass
 from appliance.fabric.umad import Received
-from tests.unit.fabric import Administrator, guid
-from tests.unit.system import open_tap, set_carrier
+from tests.support.daemon.fabric import Administrator, guid
+from tests.support.system import open_tap, set_carrier
 
-INTERFACE = Path(__file__).parents[2] / "dataplane/control/appliance.dataplane.varlink"
+INTERFACE = Path(__file__).parents[3] / "dataplane/control/appliance.dataplane.varlink"
 ETHERNET_MAC = "52:54:00:00:00:01"
 
 

@@ -1,4 +1,4 @@
-/* What passes over the InfiniBand wire's socket. tests/dataplane/wires.py has the same. */
+/* What passes over the InfiniBand wire's socket. ../wires.py has the same. */
 #pragma once
 
 #include <stdint.h>

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from appliance.errors import Refused
 from appliance.linux import losses
-from tests.dataplane.process import BUILD, own_network
-from tests.dataplane.wires import Kind
-from tests.stack.daemon import UNPLUGGED
-from tests.stack.network import Network
-from tests.stack.packets import SYN, TCP, parse
-from tests.stack.services import Services
+from tests.support.dataplane.process import BUILD, own_network
+from tests.support.dataplane.wires import Kind
+from tests.support.stack.daemon import UNPLUGGED
+from tests.support.stack.network import Network
+from tests.support.stack.packets import SYN, TCP, parse
+from tests.support.stack.services import Services
 
 DEADLINE = 60
 PORT_ACTIVE, PORT_ERROR = 9, 10

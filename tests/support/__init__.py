@@ -1,0 +1,1 @@
+"""What more than one level of test uses."""

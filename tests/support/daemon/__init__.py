@@ -1,0 +1,1 @@
+"""The whole daemon, with stand-ins for the dataplane and the fabric."""

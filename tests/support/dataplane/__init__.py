@@ -1,0 +1,1 @@
+"""The real dataplane on in-memory devices."""

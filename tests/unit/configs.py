@@ -1,0 +1,35 @@
+"""Reading configs that are expected to be right, or wrong."""
+
+import pytest
+
+from appliance.config.document import InvalidConfig
+from appliance.config.reader import read_config
+
+LINKS = """version: 1
+ethernet:
+  eth0: {port: eno1, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
+  red: {port: eno2, vrf: tenant, addresses: 192.0.2.1/24}
+  member: {port: eno3}
+infiniband:
+  ib0: {addresses: 198.51.100.1/24}
+  ib1: {pkey: 0x8001}
+bridges:
+  br0: {links: [member, ib1], addresses: 203.0.113.1/24}
+"""
+
+
+def read(sections):
+    return read_config(LINKS + sections, "config.yaml")
+
+
+def assert_refused(text, words):
+    with pytest.raises(InvalidConfig) as refusal:
+        read_config(text, "config.yaml")
+    [mistake] = refusal.value.mistakes
+    assert words in f"{mistake.message}; {mistake.hint}"
+
+
+def mistakes(text):
+    with pytest.raises(InvalidConfig) as raised:
+        read_config(text, "gateway.yaml")
+    return raised.value.mistakes
