@@ -1,62 +1,58 @@
 """The tree of commands, from which help, completion and the manual pages are made."""
 
+import gc
 import sys
+from collections import UserDict
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
 from appliance import VERSION, locations
-from appliance.cli import (
-    bundle,
-    changing,
-    configuring,
-    events,
-    examining,
-    flows,
-    frame,
-    handover,
-    peers,
-    setup,
-    showing,
-    system,
-    tapping,
-    top,
-)
+from appliance.cli import frame
 
-COMMANDS = (
-    showing.status,
-    showing.links,
-    peers.peers,
-    showing.routes,
-    showing.groups,
-    flows.flows,
-    flows.leases,
-    showing.counters,
-    top.top,
-    events.events,
-    examining.diagnose,
-    examining.doctor,
-    examining.selftest,
-    tapping.trace,
-    tapping.capture,
-    changing.set_mtu,
-    changing.set_mode,
-    configuring.config,
-    changing.confirm,
-    handover.drain,
-    handover.undrain,
-    handover.takeover,
-    setup.setup,
-    bundle.support_bundle,
-    system.version,
-    system.upgrade,
-    system.install,
-    system.factory_reset,
-)
+# Each command's module, in the order of the help.
+_MODULES = {
+    "status": "showing",
+    "links": "showing",
+    "peers": "peers",
+    "routes": "showing",
+    "groups": "showing",
+    "flows": "flows",
+    "leases": "flows",
+    "counters": "showing",
+    "top": "top",
+    "events": "events",
+    "diagnose": "examining",
+    "doctor": "examining",
+    "selftest": "examining",
+    "trace": "tapping",
+    "capture": "tapping",
+    "set-mtu": "changing",
+    "set-mode": "changing",
+    "config": "configuring",
+    "confirm": "changing",
+    "drain": "handover",
+    "undrain": "handover",
+    "takeover": "handover",
+    "setup": "setup",
+    "support-bundle": "bundle",
+    "version": "system",
+    "upgrade": "system",
+    "install": "system",
+    "factory-reset": "system",
+}
 
 
-@click.group(cls=frame.Group, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(UserDict[str, Any]):
+    """Imports only the command that is asked for, since importing takes most of a command's time."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(import_module(f"appliance.cli.{self.data[name]}"), name.replace("-", "_"))
+
+
+@click.group(cls=frame.Group, commands=_Commands(_MODULES), context_settings={"help_option_names": ["-h", "--help"]})
 @frame.json_option
 @click.option(
     "--socket",
@@ -80,6 +76,7 @@ def applianctl(**_: Any) -> None:
 
 
 def main() -> None:
+    gc.freeze()  # What is imported by now lives to the end, so the collector need not search it then.
     try:
         applianctl(prog_name="applianctl")
     except OSError as error:

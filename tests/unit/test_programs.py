@@ -51,6 +51,7 @@ def test_the_cli_starts_without_the_slow_libraries():
     loaded = set(run([sys.executable, "-c", "import sys, appliance.cli; print(*sys.modules)"]).stdout.split())
     assert "click" in loaded
     assert not loaded & {"asyncio", "pyroute2", "rich", "ruamel", "structlog"}
+    assert not loaded & {"appliance.cli.showing", "appliance.cli.configuring", "subprocess"}
 
 
 def test_the_daemon_is_ready_without_a_dataplane_and_survives_bad_requests(tmp_path, namespace):
