@@ -1,0 +1,1 @@
+"""Holds today's code to what has been released. See README.md."""

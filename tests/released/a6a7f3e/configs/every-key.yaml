@@ -1,0 +1,68 @@
+version: 1
+ethernet:
+  eth0: {port: "0000:03:00.0", mtu: 9000, addresses: [192.0.2.1/24], vrf: default, reverse_path: strict}
+  eth2: {port: "0000:04:00.0", driver: af_packet}
+  eth3: {port: ["0000:05:00.0", "0000:05:00.1"], bond: lacp}
+  eth1: {port: "0000:03:00.0", vlan: 7}
+infiniband:
+  ib0: {port: mlx5_0/1, pkey: 0xffff, mode: auto, mtu: auto, addresses: 198.51.100.1/24, vrf: default, reverse_path: off}
+  ib1: {pkey: 0x8001}
+bridges:
+  br0: {links: [eth1, ib1], addresses: [203.0.113.1/24], vrf: red, reverse_path: off}
+peers:
+  - {match: 198.51.100.10-20, mode: datagram, mtu: 1500, mss: translate}
+routes:
+  - {to: default, via: 192.0.2.254, link: eth0, vrf: default, mtu: 1500, metric: 10}
+multicast:
+  learn: [eth0, ib0]
+  groups:
+    - {group: 239.1.2.3, links: [eth0, ib0]}
+mss: clamp
+connections: {limit: 100, idle_timeout: 60}
+dataplane: {workers: 2, cpus: [2-3], buffers: 32768}
+metrics: {address: 192.0.2.1, port: 9470, node_port: 9100}
+management:
+  port: eno1
+  addresses: [198.18.0.2/24]
+  routers: [198.18.0.1]
+  dns: [198.18.0.5]
+  ntp: [time.example.org]
+  syslog: tcp://logs.example.org:514
+  in_band: [eth0]
+nat:
+  - from: 198.51.100.0/24
+    out: eth0
+    except: [192.0.2.128/25]
+    pool: 192.0.2.8-11
+    forward:
+      - {port: 2222, to: 198.51.100.11:22, protocol: tcp, address: 192.0.2.8}
+firewall:
+  rules:
+    - {action: allow, from: [eth0, 192.0.2.0/25], to: ib0, protocol: [tcp, udp], ports: [22, 27000-27009]}
+  outbound_only: ib0
+  include: /etc/appliance/site.nft
+flows: {offload_above: 200, limit: 1000}
+subnet_manager:
+  mtu: 4096
+  partitions:
+    - {pkey: 0x8001, mtu: 2048, members: ["0x0002c90300a1b2c3"]}
+dhcp:
+  eth0: {relay: 198.18.0.67}
+  ib0:
+    range: 198.51.100.100-199
+    leases:
+      - {match: "0x0002c90300a1b2c3", address: 198.51.100.11, name: node11}
+    lease_time: 12h
+    dns: [192.0.2.53]
+    domain: cluster.example.org
+dns: {links: [ib0], servers: [192.0.2.53]}
+bgp:
+  as: 64512
+  router_id: 192.0.2.1
+  neighbours:
+    - {address: 192.0.2.254, as: 64496, bfd: on}
+  announce: [ib0]
+frr: {include: /etc/appliance/frr.conf, links: [eth0]}
+redundancy:
+  - {id: 51, addresses: [192.0.2.100, 198.51.100.250], priority: 200, failback: 30, standby: off}
+lldp: on

@@ -1,0 +1,33 @@
+"""What the product's reader makes of a stored config. No command shows all of that, so this file imports the reader."""
+
+import dataclasses
+
+from appliance.config.startup import load_if_sound
+
+
+def _leaves(value, path):
+    if isinstance(value, tuple | list):
+        for number, each in enumerate(value):
+            yield from _leaves(each, f"{path}[{number}]")
+        yield f"{path}.length", len(value)
+    elif dataclasses.is_dataclass(value) and not _is_one_word(value):
+        for field in dataclasses.fields(value):
+            if field.compare:
+                yield from _leaves(getattr(value, field.name), f"{path}.{field.name}".removeprefix("."))
+    else:
+        yield path, value
+
+
+def _is_one_word(value):
+    """Such as a GUID, a port or a range, which is compared as it is written."""
+    return "__str__" in vars(type(value)) and not any(isinstance(each, tuple) for each in dataclasses.astuple(value))
+
+
+def values_in(file):
+    """Lines like `links[0].mtu = 9000`, for what the file says and for every default.
+
+    The paths are the model's. If a field of the model moves, give it its released path here, and leave the data alone.
+    """
+    loaded = load_if_sound(file)
+    assert loaded, f"{file.name} cannot be read"
+    return [f"{path} = {value}" for path, value in _leaves(loaded.config, "")]
