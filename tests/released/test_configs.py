@@ -10,7 +10,7 @@ from tests.released.disks import RELEASES
 from tests.released.machine import machine
 from tests.released.programs import applianctl
 from tests.released.values import values_in
-from tests.support.system import eventually
+from tests.support.system import eventually, sh
 
 CONFIGS = [file for release in RELEASES for file in sorted(release.glob("configs/*.yaml"))]
 [CONFLICTS] = (file for file in CONFIGS if file.match("a6a7f3e/configs/conflicts.yaml"))
@@ -78,8 +78,9 @@ def test_mistakes_that_a6a7f3e_accepted_are_refused_and_still_start_as_the_chang
 
         shutil.copy(CONFLICTS, gateway.CONFIG)
         with gateway.booted():
-            eventually(lambda: all(link["state"] == "up" for link in applianctl("links")))
+            eventually(lambda: "192.0.2.254" in [route["via"] for route in applianctl("routes")])
             status = gateway.status()
             assert (status["health"], status["config_problem"]) == ("degraded", None)
             assert applianctl("config show")["text"] == CONFLICTS.read_text()
-            assert "192.0.2.254" in [route["via"] for route in applianctl("routes")]
+            assert all(each["message"] in " ".join(status["problems"]) for each in mistakes)
+            assert "to 192.0.2.250-192.0.2.253 " in sh("nft list ruleset")
