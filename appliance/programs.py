@@ -1,8 +1,14 @@
 """Running the machine's own programs."""
 
 import subprocess
+import threading
+from subprocess import PIPE
 
 from appliance.errors import Refused
+
+# Until a program has started, it holds a copy of each of our descriptors. Whoever opens one that must really be closed
+# afterwards holds this meanwhile.
+starting = threading.Lock()
 
 
 class Failed(Refused):
@@ -16,13 +22,17 @@ def run(*command: object, given: str = "", timeout: float | None = 60) -> str:
     """Returns its output."""
     words = [*map(str, command)]
     try:
-        done = subprocess.run(
-            words, input=given, capture_output=True, text=True, errors="replace", timeout=timeout, check=False
-        )
+        with starting:
+            child = subprocess.Popen(words, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, errors="replace")
     except FileNotFoundError:
         raise Refused(f"{words[0]} is not installed") from None
-    except subprocess.TimeoutExpired:
-        raise Refused(f"{words[0]} has not finished in {timeout} seconds") from None
-    if done.returncode:
-        raise Failed(words[0], done.returncode, f"{done.stdout}\n{done.stderr}".strip())
-    return done.stdout
+    with child:
+        try:
+            output, errors = child.communicate(given, timeout)
+        except subprocess.TimeoutExpired:
+            raise Refused(f"{words[0]} has not finished in {timeout} seconds") from None
+        finally:
+            child.kill()
+    if child.returncode:
+        raise Failed(words[0], child.returncode, f"{output}\n{errors}".strip())
+    return output

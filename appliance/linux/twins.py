@@ -16,6 +16,7 @@ from pyroute2 import NetlinkError
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_REPLACE
 from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_NEWADDR
 
+from appliance import programs
 from appliance.addresses import IPInterface
 from appliance.config.model import MIN_IPV6_MTU
 from appliance.errors import END_KERNEL_IPOIB, Refused
@@ -101,15 +102,13 @@ def _find(netlink: Netlink, name: str) -> Any:
 
 
 def _create(netlink: Netlink, name: str) -> Any:
-    tap = os.open("/dev/net/tun", os.O_RDWR | os.O_CLOEXEC)
-    try:
+    # The dataplane can attach to a TAP only when nobody else has it open.
+    with programs.starting, Path("/dev/net/tun").open("r+b", buffering=0) as tap:
         flags = _IFF_TAP | _IFF_NO_PI | _IFF_NO_CARRIER | _IFF_TUN_EXCL
         fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), flags))
         # Marked before it is made to last, so that a crash leaves nothing that we would not know again.
         netlink.link("set", index=_find(netlink, name)["index"], ifalias=ALIAS)
         fcntl.ioctl(tap, _TUNSETPERSIST, 1)
-    finally:
-        os.close(tap)
     return _find(netlink, name)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import subprocess
 import threading
 import tracemalloc
 from collections import Counter
@@ -18,6 +19,7 @@ from scapy.layers.inet import ICMP, IP, UDP
 from scapy.layers.inet6 import ICMPv6ND_NA, ICMPv6NDOptDstLLAddr, IPv6
 from scapy.layers.l2 import ARP, Ether
 
+from appliance import programs
 from appliance.config.model import RouteConfig
 from appliance.errors import Refused
 from appliance.linux import announce, firewall, nft, nft_table, route_writing, routes, sysctl, twins
@@ -67,6 +69,37 @@ def test_a_twin_lasts_and_a_new_mtu_disturbs_nothing(netlink, index, tap):
     assert ip("route show default")
     for name, value in {"ipv4/conf/eth0/accept_local": "1\n", "ipv6/conf/eth0/forwarding": "1\n"}.items():
         assert Path("/proc/sys/net", name).read_text() == value
+
+
+def test_a_program_that_starts_meanwhile_does_not_keep_a_new_twin_busy(netlink, monkeypatch):
+    """Until it has started, a child holds a copy of every descriptor. Here the start lasts until the twin is made."""
+    is_wanted, has_forked, is_made = threading.Event(), threading.Event(), threading.Event()
+    start, find = subprocess.Popen.__init__, twins._find
+
+    def start_slowly(*arguments, **options):
+        taps = [each for each in Path("/proc/self/fd").iterdir() if each.resolve() == Path("/dev/net/tun")]
+        copies = [os.dup(int(each.name)) for each in taps]
+        has_forked.set()
+        is_made.wait(DEADLINE)
+        for each in copies:
+            os.close(each)
+        start(*arguments, **options)
+
+    def find_while_a_program_starts(*arguments):
+        if found := find(*arguments):
+            is_wanted.set()
+            eventually(lambda: has_forked.is_set() or programs.starting.locked())
+        return found
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", start_slowly)
+    monkeypatch.setattr(twins, "_find", find_while_a_program_starts)
+    (other := threading.Thread(target=lambda: is_wanted.wait(DEADLINE) and programs.run("true"))).start()
+    try:
+        twins.set_up_twin(netlink, TWIN)
+        os.close(open_tap("eth0"))
+    finally:
+        is_made.set()
+        other.join()
 
 
 def test_only_our_own_addresses_are_taken_away(netlink, index):
