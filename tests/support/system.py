@@ -5,8 +5,9 @@ import json
 import os
 import struct
 import subprocess
-import time
 from pathlib import Path
+
+from tests.support.polling import pauses
 
 DEADLINE = 30
 
@@ -22,10 +23,9 @@ def ip(arguments: str):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + DEADLINE
+    waited = pauses(0.005)
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        assert next(waited) < DEADLINE, "the condition never came true"
     return result
 
 

@@ -174,7 +174,8 @@ def test_a_link_that_the_dataplane_has_lost_is_removed_and_added_again_once_its_
     eventually(lambda: "waiting for an InfiniBand adapter" in (rig.json("links")[1]["reason"] or ""))
     assert (list(rig.dataplane.links), rig.dataplane.connections) == (["eth0"], {})
     rig.ports = ports
-    rig.wait_until_healthy()
+    with rig.hurried():
+        rig.wait_until_healthy()
     rig.add_host(11)
     eventually(lambda: rig.dataplane.routes.get("198.51.100.0/24", {}).get("link") == "ib0")
 

@@ -88,7 +88,7 @@ def test_a_learnt_group_is_joined_outlives_a_restart_and_is_left(rig):
     rig.config_file.write_text(CONFIG + "multicast: {learn: [eth0, ib0]}\n")
     rig.start()
     queried = {"eth0", "ib0"}
-    eventually(
+    rig.wait_out(
         lambda: {name for name, frame in rig.dataplane.frames if frame[23] == 2 and frame[38] == 0x11} == queried
     )
     report(rig, "eth0", 4)
@@ -102,7 +102,7 @@ def test_a_learnt_group_is_joined_outlives_a_restart_and_is_left(rig):
     assert rig.json("groups") == expected
     assert all(parameters["links"] for _, parameters in rig.calls("SetListeners"))
     report(rig, "eth0", 3)
-    eventually(lambda: not rig.dataplane.listeners and ("ib0", MGID) not in rig.dataplane.groups)
+    rig.wait_out(lambda: not rig.dataplane.listeners and ("ib0", MGID) not in rig.dataplane.groups)
 
 
 def test_a_vlan_comes_and_goes_without_touching_the_rest(rig):

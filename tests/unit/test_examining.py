@@ -54,7 +54,8 @@ def hosts(rig):
             rig.on_loop(plug, host, rig.dataplane.taps[link], tap)
             host.bring_up(*(f"{subnet}{number}" for subnet in subnets))
             host("; ".join(f"ip route add default via {subnet}1" for subnet in subnets))
-        yield found
+        with rig.hurried():
+            yield found
 
 
 def problems(result):

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from copy import deepcopy
 from ipaddress import IPv4Address, IPv6Address, ip_network
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from tests.support.daemon.rig import CONFIG
 from tests.unit.configs import mistakes
 
 EVERY_KEY = (Path(__file__).parent / "samples/every-key.yaml").read_text()
+EVERY_VALUE = YAML(typ="safe", pure=True).load(EVERY_KEY)
 BASE = IPv4Address("198.51.100.0")
 
 
@@ -184,7 +186,7 @@ def read_or_refuse(text):
 
 @given(st.data())
 def test_any_value_anywhere_is_read_or_refused_with_its_place(data):
-    whole = YAML(typ="safe", pure=True).load(EVERY_KEY)
+    whole = deepcopy(EVERY_VALUE)
     for _ in range(data.draw(st.integers(1, 3))):
         places = list(slots(whole))
         holder, key = places[data.draw(st.integers(0, len(places) - 1))]

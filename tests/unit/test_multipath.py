@@ -69,7 +69,7 @@ def test_a_router_that_stops_answering_is_found_out_with_no_traffic(rig, version
         ip neigh add {static} lladdr 02:00:00:00:aa:21 dev eth0""")
     eventually(lambda: mortal in rig.dataplane.neighbours)
     assert rig.apply(through(version, mortal, static)).exit_code == 0
-    eventually(lambda: silent() == [mortal] and mortal not in rig.dataplane.neighbours)
+    rig.wait_out(lambda: silent() == [mortal] and mortal not in rig.dataplane.neighbours)
     assert rig.json("status")["warnings"] == [
         f'no answer from router {mortal} on eth0; "applianctl routes" shows what is left'
     ]

@@ -8,6 +8,7 @@ import pytest
 from appliance.diagnosis.hosts import mtu_from_fragment
 from appliance.linux import habits, probes
 from appliance.linux.kernel import Kernel
+from tests.support.daemon.clock import Loop
 from tests.support.system import sh
 from tests.unit.far_host import far_host
 
@@ -29,12 +30,17 @@ def far():
         yield host
 
 
+def run_hurried(coroutine):
+    with asyncio.Runner(loop_factory=Loop) as runner, runner.get_loop().hurried():
+        return runner.run(coroutine)
+
+
 def ping(version, size, target=None, **more):
     async def run():
         with probes.pinger("near", ip_address(NEAR[version])) as pinger:
             return await pinger.ping(ip_address(target or FAR[version]), size, **more)
 
-    return asyncio.run(run())
+    return run_hurried(run())
 
 
 def who_has(version, target, **more):
@@ -42,7 +48,7 @@ def who_has(version, target, **more):
         with probes.asker("near", ip_address(NEAR[version])) as asker:
             return await asker.who_has(ip_address(target), **more)
 
-    return asyncio.run(run())
+    return run_hurried(run())
 
 
 @both_versions

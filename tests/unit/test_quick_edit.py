@@ -1,5 +1,7 @@
 """A command reads only an excerpt of the config, and yet comes to what a read of all of it would."""
 
+import functools
+import pickle
 from dataclasses import fields
 from unittest.mock import patch
 
@@ -19,6 +21,16 @@ from tests.unit.work import steps
 
 TARGETS = ["eth0", "eth1", "ib0", "ib1", "ib2", "192.0.2.1", *HOSTS, *HOSTS]
 VALUES = [None, None, None, 1000, 1400, 1500, 4096, 9300, *Mode]
+
+
+@pytest.fixture
+def each_text_is_parsed_once():
+    """The full reads that the quick ones are compared with parse the same few texts over and over."""
+    compose = document.compose
+    pickled = functools.lru_cache(16)(lambda text: pickle.dumps(compose(text)))
+    # Each reader gets a copy, since it takes the tree apart.
+    with patch.object(document, "compose", lambda text: pickle.loads(pickled(text))):
+        yield
 
 
 def command(text, config, target, value):
@@ -52,6 +64,7 @@ def checked(text, config, target, value):
     return result
 
 
+@pytest.mark.usefixtures("each_text_is_parsed_once")
 @settings(max_examples=80)
 @given(st.randoms(use_true_random=True))
 def test_the_quick_result_is_that_of_a_full_read(random):
@@ -61,6 +74,7 @@ def test_the_quick_result_is_that_of_a_full_read(random):
         text, config = checked(text, config, random.choice([*TARGETS, "takeover"]), random.choice(VALUES))
 
 
+@pytest.mark.usefixtures("each_text_is_parsed_once")
 @settings(max_examples=80)
 @given(st.randoms(use_true_random=True))
 def test_so_it_is_for_an_mtu_that_ipv6_may_forbid_on_any_link(random):

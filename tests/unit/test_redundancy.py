@@ -146,16 +146,16 @@ def network(rig, monkeypatch):
 def test_it_stands_only_while_it_is_fit_and_no_stranger_has_the_address(rig, network):
     network.has_stranger = True
     rig.start(healthy=False)
-    eventually(lambda: f"{STRANGER} answers for 192.0.2.9" in str(rig.json("status")["problems"]))
+    rig.wait_out(lambda: f"{STRANGER} answers for 192.0.2.9" in str(rig.json("status")["problems"]))
     assert network.is_held()
     network.has_stranger = False
-    eventually(lambda: rig.json("status")["health"] == "standby")
+    rig.wait_out(lambda: rig.json("status")["health"] == "standby")
     assert (network.is_held(), rig.run("status").exit_code) == (False, 0)
 
     rig.stop()
     written = (rig.directory / "hold-51").stat().st_mtime_ns
     rig.start(healthy=False)
-    eventually(lambda: rig.json("status")["health"] == "standby")
+    rig.wait_out(lambda: rig.json("status")["health"] == "standby")
     assert (rig.directory / "hold-51").stat().st_mtime_ns == written, "a restart of applianced moves nothing"
 
     rig.ports = []
@@ -166,7 +166,7 @@ def test_it_stands_only_while_it_is_fit_and_no_stranger_has_the_address(rig, net
 
 def test_drain_needs_a_partner_and_outlasts_a_restart(rig, network):
     rig.start(healthy=False)
-    network.until(lambda: rig.json("status")["health"] == "standby")
+    rig.wait_out(lambda: rig.json("status")["health"] == "standby")
     sh("ip address add 192.0.2.9/32 dev eth0")
     rig.wait_until_healthy()
     assert "no partner is heard" in rig.run("drain").stderr
@@ -181,16 +181,17 @@ def test_drain_needs_a_partner_and_outlasts_a_restart(rig, network):
     rig.stop()
     (rig.directory / "hold-51").unlink()
     rig.start(healthy=False)
-    eventually(lambda: network.role() == "drained")
+    rig.wait_out(lambda: network.role() == "drained")
     assert network.is_held()
 
 
 def test_takeover_is_refused_while_a_stranger_answers(rig, network):
     rig.config_file.write_text(CONFIG + PAIR.replace("51,", "51, standby: on,"))
     rig.start(healthy=False)
-    eventually(lambda: rig.json("status")["health"] == "standby")
+    rig.wait_out(lambda: rig.json("status")["health"] == "standby")
     network.has_stranger = True
     assert f"{STRANGER} still answers for 192.0.2.9 on eth0" in rig.run("takeover").stderr
     network.has_stranger = False
-    assert "+redundancy: {id: 51, standby: off," in rig.json("takeover --dry-run")["diff"]
+    with rig.hurried():
+        assert "+redundancy: {id: 51, standby: off," in rig.json("takeover --dry-run")["diff"]
     assert (network.is_held(), network.role()) == (True, "standby")

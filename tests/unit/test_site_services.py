@@ -179,16 +179,16 @@ def test_a_lease_is_put_in_force_followed_and_taken_back(rig, monkeypatch):
     assert "waiting for an address from DHCP" in rig.run("status").stdout
 
     client_says("bound", ip="192.0.2.77", router="203.0.113.1 192.0.2.254", dns="nonsense")
-    eventually(lambda: state() == ("192.0.2.77", "192.0.2.254", ["192.0.2.77/24"]))
+    rig.wait_out(lambda: state() == ("192.0.2.77", "192.0.2.254", ["192.0.2.77/24"]))
     rig.wait_until_healthy()
 
     rig.stop()
     client_says("bound", ip="203.0.113.77", router="203.0.113.1")
     rig.start()
-    eventually(lambda: state() == ("203.0.113.77", "203.0.113.1", ["203.0.113.77/24"]))
+    rig.wait_out(lambda: state() == ("203.0.113.77", "203.0.113.1", ["203.0.113.77/24"]))
 
     client_says("renew", ip="198.51.100.77", router="198.51.100.9")
-    eventually(lambda: state() == ("198.51.100.1", None, []))
+    rig.wait_out(lambda: state() == ("198.51.100.1", None, []))
     assert "must overlap no other subnet" in " ".join(rig.json("status")["problems"])
     assert rig.apply(CONFIG).exit_code == 0
     eventually(lambda: orders[1:] == [("stop", "appliance-dhcp-client@eth0.service")])

@@ -220,4 +220,4 @@ def test_a_link_that_moves_to_its_backup_port_takes_the_fabric_back_there(rig, s
     # The other link stays behind, and a host's manager has the fabric.
     rig.ports = [replace(PORT, state=PortState.DOWN), replace(PORT, number=2, gid=gid(8))]
     rig.emit("port_changed", device=PORT.device, port=PORT.number, reason="port_error")
-    eventually(lambda: "ignore_other_sm TRUE" in site.file(f"opensm-{guid(8):#018x}.options"))
+    rig.wait_out(lambda: "ignore_other_sm TRUE" in site.file(f"opensm-{guid(8):#018x}.options"))

@@ -13,6 +13,7 @@ from appliance.cli.commands import applianctl
 from appliance.daemon import logs
 from appliance.daemon.host import Host
 from appliance.daemon.process import serve
+from tests.support.daemon.clock import Loop
 from tests.support.daemon.fabric import PORT, gid
 from tests.support.daemon.stand_ins import Dataplane, Fabric
 from tests.support.system import DEADLINE, add_cpus, add_nic, eventually, sh
@@ -51,8 +52,9 @@ class Rig:
             add_nic(directory / "sys", address, "vfio-pci")
         add_nic(directory / "sys", "0000:00:0a.0", "e1000", [("ens10", "52:54:00:00:00:0a")])
         # Duplicate address detection would add two seconds to every test.
-        sh("echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad")
-        self._loop = asyncio.new_event_loop()
+        Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
+        self._loop = Loop()
+        self.hurried = self._loop.hurried
         self._loop.set_exception_handler(lambda _, context: self.errors.append(context))
         self._thread = threading.Thread(target=self._loop.run_forever)
         self._thread.start()
@@ -98,6 +100,11 @@ class Rig:
         eventually(lambda: self._daemon.done() or "version" in self.json("status"))
         if healthy:
             self.wait_until_healthy()
+
+    def wait_out(self, condition):
+        """For what takes one of the daemon's timers to come true."""
+        with self.hurried():
+            return eventually(condition)
 
     def wait_until_healthy(self):
         eventually(lambda: self._daemon.done() or self.json("status")["health"] == "ok")
