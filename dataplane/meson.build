@@ -149,7 +149,11 @@ if get_option('b_sanitize') == 'thread'
   devices += files('../tests/support/dataplane/devices/races.c')
 endif
 wires = {
-  'test_devices': files('../tests/support/dataplane/devices/ethernet_socket.c', '../tests/support/dataplane/devices/verbs_socket.c'),
+  'test_devices': files(
+    '../tests/support/dataplane/devices/ethernet_socket.c',
+    '../tests/support/dataplane/devices/memory.c',
+    '../tests/support/dataplane/devices/verbs_socket.c',
+  ),
   'bench_devices': files(
     '../tests/bench/devices/ethernet_load.c',
     '../tests/bench/devices/load.c',

@@ -11,7 +11,7 @@ from scapy.layers.inet import TCP
 from tests.support.dataplane.judged import Linux
 from tests.support.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp, path_to
 from tests.support.dataplane.packets import ARP_TYPE, checksums_are_right, ethertype_of, mac_bytes, mss_of
-from tests.support.dataplane.process import BUILD, Dataplane, create_twin, own_network, wait_for
+from tests.support.dataplane.process import BUILD, Dataplane, create_twins, own_network, wait_for
 
 from .cases import GROUP, MSS, SMALL_MTU, Way, Work, after_a_hop, destination_of, flow_packet
 from .contender import DEVICES, Contender
@@ -29,8 +29,7 @@ class Ours(Contender):
         super().__init__()
         self.name = "ours" if workers > 1 else "one worker"
         with own_network(), LOG.open("a") as log:
-            for name in "eth0", "ib0", "br0":
-                create_twin(name)
+            create_twins("eth0", "ib0", "br0")
             self.dataplane = Dataplane(
                 [BUILD / "dataplane/appliance-dataplane"],
                 directory,
@@ -63,6 +62,8 @@ class Ours(Contender):
         linux = Linux(self.dataplane, self.network, [f"{PUBLIC}/24"], ["198.18.1.1/24"])
         linux.add_neighbours("eth0", [HOST[4]], HOST_MAC)
         linux.add_neighbours("ib0", [FIRST_PEER[4]], self.peers[0].mac)
+        # Or on a busy machine Linux forgets the first questions before their answers have been offered.
+        linux.run("sysctl -qw net.netfilter.nf_conntrack_udp_timeout=600")
         linux.apply(NAT + "flows: {offload_above: 1}")
         self._linux = linux
 
@@ -73,8 +74,14 @@ class Ours(Contender):
         ):
             self.load.offer(each.packets)
             self.load.start(self._source(each))
-            wait_for(lambda: self._gauge("offloads") >= directions * case.flows, "all flows to be offloaded", 0.1)  # noqa: B023
+            self._wait_for_offloads(directions * case.flows)
             self.load.stop()
+
+    def _wait_for_offloads(self, wanted):
+        """The deadline is for each step forward, since the whole takes longer the busier the machine is."""
+        count = 0
+        while count < wanted:
+            count = wait_for(lambda old=count: (new := self._gauge("offloads")) > old and new, "more offloads", 0.1)
 
     def times_to_offload(self, light, heavy, count):
         """Under the default threshold: the seconds from when each of some flows turns heavy until it is offloaded."""

@@ -2,7 +2,7 @@
 
 from scapy.layers.inet import IP, TCP
 
-from tests.support.dataplane.packets import after_a_hop, checksums_are_right, parse, payload_of
+from tests.support.dataplane.packets import after_a_hop, checksums_are_right, parse, parsed, payload_of
 
 CWR, ONLY_LAST, URG = 0x80, 0x09, 0x20  # FIN and PSH are only on the last piece.
 
@@ -23,13 +23,13 @@ def invariant_headers(data):
 
 def assert_segments_of(packet, pieces, mtu, is_classic_ecn=False):
     whole = after_a_hop(packet)
-    original, headers, offset = parse(whole), invariant_headers(whole), 0
+    original, headers, offset = parsed(whole), invariant_headers(whole), 0
     flags = int(original[TCP].flags)
     assert b"".join(map(payload_of, pieces)) == payload_of(whole)
     assert all(len(piece) == mtu for piece in pieces[:-1])
     assert len(pieces[-1]) <= mtu
     for number, data in enumerate(pieces):
-        piece = parse(data)
+        piece = parsed(data)
         assert checksums_are_right(data)
         assert invariant_headers(data) == headers
         assert piece[TCP].seq == (original[TCP].seq + offset) % 2**32
@@ -50,7 +50,7 @@ def assert_fragments_of(packet, pieces, mtu):
     original, payload = IP(whole), b""
     copied = [bytes(option) for option in original.options if option.copy_flag]
     for number, data in enumerate(pieces):
-        piece = IP(data)
+        piece = parsed(data)
         assert piece.len == len(data) <= mtu
         assert checksums_are_right(data)
         for field in "src", "dst", "id", "proto", "tos", "ttl":

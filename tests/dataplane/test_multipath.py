@@ -8,7 +8,7 @@ from scapy.layers.inet6 import IPv6ExtHdrFragment, fragment6
 
 from tests.support.dataplane.gateway import with_one_and_two_workers
 from tests.support.dataplane.network import HOST_MAC
-from tests.support.dataplane.packets import HOST, PEER, after_a_hop, filled, ip, mss_of, parse, udp
+from tests.support.dataplane.packets import HOST, PEER, after_a_hop, filled, ip, mss_of, parse, parsed, udp
 
 FAR = {4: "203.0.113.5", 6: "2001:db8:f::5"}
 FAR_PREFIX = {4: "203.0.113.0/24", 6: "2001:db8:f::/48"}
@@ -46,9 +46,10 @@ def flows(family, protocol=UDP, source=PEER, **fields):
 
 def routers_of(gateway, packets):
     """By source port. The first packet to each router takes the long way, and the rest a shortcut."""
+    packets = [bytes(each) for each in packets]
     output = gateway.from_infiniband(*packets)
     assert sorted(output.ethernet) == sorted(map(after_a_hop, packets))
-    return {parse(frame[14:]).sport: frame[5] for frame in output.frames}
+    return {parsed(frame[14:]).sport: frame[5] for frame in output.frames}
 
 
 @with_one_and_two_workers
@@ -56,7 +57,7 @@ def routers_of(gateway, packets):
 def test_flows_are_spread_evenly_and_stay_where_they_are(gateway, family, protocol):
     answer(gateway, family, 20, 21, 22)
     share(gateway, family, 20, 21, 22)
-    packets = flows(family, protocol, **({"flags": "A"} if protocol is TCP else {}))
+    packets = [bytes(each) for each in flows(family, protocol, **({"flags": "A"} if protocol is TCP else {}))]
     first = routers_of(gateway, packets)
     assert [FLOWS / 4 < Counter(first.values())[router] < FLOWS / 2 for router in (20, 21, 22)] == [True] * 3
     assert routers_of(gateway, packets) == first

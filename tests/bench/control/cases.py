@@ -10,6 +10,7 @@ from appliance.addresses import LinkAddress
 from tests.support import large_configs
 from tests.support.daemon.fabric import gid
 from tests.support.dataplane.network import HOST_MAC, ipoib_arp
+from tests.support.dataplane.process import ip_batch
 from tests.support.dataplane.wires import Message
 
 ARP, IPV4 = b"\x08\x06", b"\x08\x00"
@@ -32,7 +33,7 @@ def routes(rig, count):
     """As a routing daemon adds them, and then as a restarted applianced finds them."""
     commands, wanted = list(route_commands(count)), rig.gauge("routes") + count
     start = time.monotonic()
-    rig.ip(commands)
+    ip_batch(commands)
     rig.wait_for(lambda: rig.gauge("routes") >= wanted, "the routes")
     added, peak = time.monotonic() - start, rig.peak_mb()
 
@@ -69,7 +70,7 @@ def peers(rig, count):
         due = min(count, sent + BURST)
         rig.wait_for(lambda due=due: rig.gauge("peers") >= due, "the peers")
     # Static, since the limit on other neighbours is the whole machine's, and not ours to raise.
-    rig.ip(
+    ip_batch(
         f"neighbour replace {address} lladdr {peer['mac']} dev ib0 nud permanent"
         for peer in rig.dataplane.call("GetState")["peers"]
         for address in addresses_of(numbers[peer["link_address"]])

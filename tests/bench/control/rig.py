@@ -51,9 +51,6 @@ class Rig(Services):
                 sys.exit(f"{self.log()[-3000:]}\ngave up waiting for {what}")
             time.sleep(0.005)
 
-    def ip(self, commands):
-        subprocess.run(["ip", "-batch", "-"], input="\n".join(commands) + "\n", text=True, check=True)
-
     def peak_mb(self):
         status = Path(f"/proc/{self.daemon.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6

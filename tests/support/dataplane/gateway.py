@@ -108,16 +108,13 @@ class Gateway(Network):
 
     def collect(self, count):
         """Waits until at least that many packets have come out."""
-        total = Output([], [])
-
-        def more():
-            output = self.output()
+        total, output = Output([], []), self.output()
+        while True:
             total.frames += output.frames
             total.messages += output.messages
-            return len(total.frames) + len(total.messages) >= count
-
-        wait_for(more, f"{count} packets")
-        return total
+            if len(total.frames) + len(total.messages) >= count:
+                return total
+            output = wait_for(self.output, f"{count} packets")
 
     def _inject(self, link, count, send):
         def received():
@@ -129,7 +126,8 @@ class Gateway(Network):
         return self.output()
 
     def frame(self, packet):
-        return mac_bytes(self.mac) + mac_bytes(HOST_MAC) + ethertype_of(packet) + bytes(packet)
+        data = bytes(packet)
+        return mac_bytes(self.mac) + mac_bytes(HOST_MAC) + ethertype_of(data) + data
 
     def send_frames(self, *frames, segment_size=0):
         frames = [bytes(frame) for frame in frames]
@@ -143,9 +141,7 @@ class Gateway(Network):
 
     def from_infiniband(self, *packets, connection=None):
         qpn = connection.qpn if connection else self.qpn
-        return self.send_messages(
-            *(Message(qpn, ethertype_of(packet) + bytes(2) + bytes(packet)) for packet in packets)
-        )
+        return self.send_messages(*(Message(qpn, ethertype_of(data) + bytes(2) + data) for data in map(bytes, packets)))
 
     def close_connection(self, connection, drain=True):
         self.call("CloseConnection", id=connection.id, drain=drain)

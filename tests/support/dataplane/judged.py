@@ -17,6 +17,7 @@ from appliance.linux import sysctl
 from appliance.locations import CHECKED_NAT
 from appliance.policy.routes import Route, RouteType
 from tests.support.dataplane.network import TWIN_MAC
+from tests.support.dataplane.process import ip_batch
 
 LINKS = """
 version: 1
@@ -36,10 +37,10 @@ class Linux:
         for twin, mac, addresses in ("eth0", network.mac, ethernet_addresses), ("ib0", TWIN_MAC, infiniband_addresses):
             with self.entered():
                 sysctl.prepare_twin(twin)
-            # So that Linux says nothing of its own.
-            self.run(f"ip link set {twin} address {mac} multicast off arp off")
-            for address in addresses:
-                self.run(f"ip address replace {address} dev {twin}" + " nodad" * (":" in address))
+                # So that Linux says nothing of its own.
+                quiet = f"link set {twin} address {mac} multicast off arp off"
+                own = (f"address replace {each} dev {twin}" + " nodad" * (":" in each) for each in addresses)
+                ip_batch([quiet, *own])
 
     @contextlib.contextmanager
     def entered(self):
@@ -55,8 +56,8 @@ class Linux:
             return subprocess.check_output(command, shell=True, text=True)
 
     def add_neighbours(self, twin, addresses, mac):
-        for address in addresses:
-            self.run(f"ip neighbour replace {address} lladdr {mac} dev {twin}")
+        with self.entered():
+            ip_batch(f"neighbour replace {address} lladdr {mac} dev {twin}" for address in addresses)
 
     def apply(self, sections, reverse_path="off"):
         """As an applianced that has just started."""

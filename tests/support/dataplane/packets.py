@@ -1,5 +1,6 @@
 """Packets for the tests, and their judgement. Scapy does both, so that nothing here shares the dataplane's ideas."""
 
+import functools
 import random
 import socket
 
@@ -33,6 +34,12 @@ def parse(data):
     return IPv6(data) if data[0] >> 4 == 6 else IP(data)
 
 
+@functools.lru_cache(256)
+def parsed(data):
+    """For judges that only read it, and look at the same packet several times."""
+    return parse(data)
+
+
 def noise(size):
     return random.Random(size).randbytes(size)
 
@@ -63,18 +70,23 @@ def udp(header, size=100, number=0):
 
 def after_a_hop(packet):
     """What a router must make of the packet."""
-    parsed = parse(bytes(packet))
-    if parsed.version == 6:
-        parsed.hlim -= 1
+    return _after_a_hop(bytes(packet))
+
+
+@functools.lru_cache(256)
+def _after_a_hop(data):
+    routed = parse(data)
+    if routed.version == 6:
+        routed.hlim -= 1
     else:
-        parsed.ttl -= 1
-        del parsed.chksum
-    return bytes(parsed)
+        routed.ttl -= 1
+        del routed.chksum
+    return bytes(routed)
 
 
 def checksums_are_right(data):
     """Of the IPv4 header, and of the first TCP, UDP or ICMP header unless the packet is a fragment."""
-    packet = parse(data)
+    packet = parsed(bytes(data))
     if packet.version == 4 and checksum(data[: 4 * packet.ihl]) != 0:
         return False
     if packet.version == 4 and (packet.frag or packet.flags.MF):
@@ -91,7 +103,7 @@ def mss_of(data):
 
 
 def payload_of(data):
-    return bytes(parse(data)[TCP].payload)
+    return bytes(parsed(bytes(data))[TCP].payload)
 
 
 def too_big_mtu(data):

@@ -5,8 +5,9 @@ import json
 import os
 import socket
 import subprocess
-import time
 from pathlib import Path
+
+from tests.support.polling import pauses
 
 BUILD = Path(__file__).parents[3] / "build"
 DEADLINE = 30
@@ -17,11 +18,10 @@ class Refused(Exception):
     """The dataplane answered a call with an error."""
 
 
-def wait_for(condition, what, interval=0.001):
-    deadline = time.monotonic() + DEADLINE
+def wait_for(condition, what, interval=None):
+    waited = pauses(interval, interval) if interval else pauses()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(interval)
+        assert next(waited) < DEADLINE, f"timed out waiting for {what}"
     return result
 
 
@@ -43,11 +43,16 @@ def cpus_for(workers):
     return [allowed[0], *(allowed[-1 - worker % len(allowed)] for worker in range(workers))]
 
 
-def create_twin(name):
-    """With no address and no IPv6, so that Linux sends nothing on it."""
-    subprocess.run(["ip", "tuntap", "add", name, "mode", "tap"], check=True)
-    Path(f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6").write_text("1")
-    subprocess.run(["ip", "link", "set", name, "mtu", "65520", "up"], check=True)
+def ip_batch(commands):
+    subprocess.run(["ip", "-batch", "-"], input="".join(f"{each}\n" for each in commands), text=True, check=True)
+
+
+def create_twins(*names):
+    """With no address and no IPv6, so that Linux sends nothing on them."""
+    ip_batch(f"tuntap add {name} mode tap" for name in names)
+    for name in names:
+        Path(f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6").write_text("1")
+    ip_batch(f"link set {name} mtu 65520 up" for name in names)
 
 
 class Varlink:

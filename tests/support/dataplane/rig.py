@@ -1,15 +1,18 @@
 """Starts the dataplane under sanitizers, with its wires and twins."""
 
+import functools
 import os
 import subprocess
 from pathlib import Path
 
-from tests.support.dataplane.process import BUILD, Dataplane, create_twin, own_network
+from tests.support.dataplane.process import BUILD, Dataplane, create_twins, own_network
 from tests.support.dataplane.wires import EthernetWire, InfinibandWire, Twin
 
+TWINS = "eth0", "ib0", "eth1", "ib1", "br0"
 FINDS_RACES = os.environ.get("SANITIZER") == "thread"
 
 
+@functools.cache
 def sanitized():
     """The program, and its environment."""
     build, library = (
@@ -25,15 +28,13 @@ def sanitized():
 def start_rig(directory, workers, queues, *quirks, host=None):
     """`host` is the command of a program that has the dataplane and the devices in it, and plays both wires."""
     command, environment = (host, {}) if host else sanitized()
-    environment |= dict.fromkeys(quirks, "1")
+    environment = environment | dict.fromkeys(quirks, "1")
     ethernet, infiniband = EthernetWire(queues), InfinibandWire()
     wires = {f"ETHERNET_WIRE_{number}": queue.far.fileno() for number, queue in enumerate(ethernet.queues)}
     wires["INFINIBAND_WIRE"] = infiniband.far.fileno()
     with own_network():
-        twins = {}
-        for name in "eth0", "ib0", "eth1", "ib1", "br0":
-            create_twin(name)
-            twins[name] = Twin(name)
+        create_twins(*TWINS)
+        twins = {name: Twin(name) for name in TWINS}
         if host:
             wires |= {"NEAR_ETHERNET": ethernet.queues[0].near.fileno(), "NEAR_INFINIBAND": infiniband.near.fileno()}
         dataplane = Dataplane(command, directory, environment, wires, workers)
