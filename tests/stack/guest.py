@@ -4,6 +4,7 @@ A test says what it needs with `@pytest.mark.needs("vrf")`. With LAB_STACK_GUEST
 """
 
 import functools
+import importlib
 import json
 import os
 import shlex
@@ -69,7 +70,11 @@ def run_there_if_need_be(item):
 
 @functools.cache
 def _run_guest(tests):
-    """It boots the lab's hosts' disk, and runs pytest in this build root, which it sees read-only."""
+    """It boots the lab's hosts' disk, and runs pytest in this build root, which it sees read-only.
+
+    It has one CPU, since the emulator spends far more on keeping two in step than the tests gain.
+    """
+    importlib.import_module("tests.support.stack.daemon")  # The guest could not keep what it compiles.
     subprocess.run(["make", "--silent", "build/lab/hosts.img"], cwd=CHECKOUT, check=True)
     with tempfile.TemporaryDirectory() as directory:
         share, reports = Path(directory), Path(directory) / "reports"
@@ -78,12 +83,13 @@ def _run_guest(tests):
             for name, value in os.environ.items()
             if name.startswith(("PYTHON", "FUZZ_", "LAB_SEED", "LANG"))
         ]
-        pytest = ["python3", "-m", "pytest", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "-m", "", *tests]
+        pytest = ["python3", "-m", "pytest", "-p", "no:cacheprovider", "-m", "", *tests]
+        kept += ["PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", f"{_REPORTS}=/mnt/reports"]
         (share / "checkout").write_text(str(CHECKOUT))
-        (share / "command").write_text(shlex.join(["env", *kept, f"{_REPORTS}=/mnt/reports", *pytest]))
+        (share / "command").write_text(shlex.join(["env", *kept, *pytest]))
         reports.touch()
         command = shlex.split(f"""
-            qemu-system-x86_64 -name stack -machine q35 {processor()} -smp 2 -m 3G -nodefaults -display none -no-reboot
+            qemu-system-x86_64 -name stack -machine q35 {processor()} -smp 1 -m 3G -nodefaults -display none -no-reboot
             -serial file:console -device virtio-rng-pci
             -append 'console=ttyS0 quiet mitigations=off norandmaps panic=-1'
             -virtfs local,path=.,mount_tag=share,security_model=none

@@ -11,10 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from appliance.errors import Refused
-from appliance.linux import losses
 from tests.support.dataplane.process import BUILD, own_network
 from tests.support.dataplane.wires import Kind
-from tests.support.stack.daemon import UNPLUGGED
+from tests.support.polling import pauses
 from tests.support.stack.network import Network
 from tests.support.stack.packets import SYN, TCP, parse
 from tests.support.stack.services import Services
@@ -55,12 +54,11 @@ class Gateway(Services):
     # Waiting
 
     def wait_for(self, condition, what):
-        deadline = time.monotonic() + DEADLINE
+        waited = pauses(0.002, 0.25)
         while not (result := condition()):
             self._look()
             assert not self.daemon or self.daemon.is_alive(), "applianced has ended"
-            assert time.monotonic() < deadline, f"timed out waiting for {what}; drops: {self.drops()}"
-            time.sleep(0.002)
+            assert next(waited) < DEADLINE, f"timed out waiting for {what}; drops: {self.drops()}"
         return result
 
     def wait_until_up(self):
@@ -115,6 +113,8 @@ class Gateway(Services):
         if self.daemon:
             found = self.ask("GetCounters")["drops"]
         else:
+            from appliance.linux import losses  # It takes seconds in a guest.
+
             found = self.dataplane.call("GetCounters")["drops"] | losses.at_twins(range(1000))
         return {name: count for name, count in found.items() if count}
 
@@ -135,7 +135,7 @@ class Gateway(Services):
 
     def plug(self, kind, is_in):
         """`kind` is ethernet or infiniband."""
-        file = self.directory / (UNPLUGGED if kind == "infiniband" else "ethernet-unplugged")
+        file = self.directory / f"{kind}-unplugged"
         file.unlink(missing_ok=True) if is_in else file.touch()
         if kind == "infiniband":
             self.infiniband.command(Kind.PORT_EVENT, value=PORT_ACTIVE if is_in else PORT_ERROR)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from unittest.mock import patch
 
-from appliance.daemon.gateway import Gateway
-from appliance.linux import firewall
-
 FILE = "mutant"
 
 
-def _unchecked(table):
+def _unchecked():
+    from appliance.linux.firewall import table  # Only the daemon's process needs it, and it is slow to import.
+
     return lambda twins, opened, management, forwarding: table(
         twins, opened, management, replace(forwarding, checks_translation=False)
     )
@@ -24,13 +23,13 @@ MUTANTS = {
     "IPv4 NAT leaves IPv6 open": lambda: [patch("appliance.policy.judging.hidden_links", lambda *_: ())],
     "rules miss multicast": lambda: [patch("appliance.daemon.protection.filters", lambda _: [])],
     "a flow keeps its old link's translation": lambda: [
-        patch.object(firewall, "table", _unchecked(firewall.table)),
+        patch("appliance.linux.firewall.table", _unchecked()),
         patch("appliance.daemon.translations._FLOWS_AFTER_ROUTE_CHANGE", 0),
     ],
     "the next metric never takes over": lambda: [
         patch("appliance.linux.route_choice.route_in_use", lambda routes, _: (routes[0], routes[0].hops))
     ],
-    "a backup holds the pool": lambda: [patch.object(Gateway, "hold_pools", _hold_every_pool)],
+    "a backup holds the pool": lambda: [patch("appliance.daemon.gateway.Gateway.hold_pools", _hold_every_pool)],
 }
 # How a scenario fails over each, so that no other failure passes for finding it.
 SIGNS = dict(

@@ -8,12 +8,18 @@ from pathlib import Path
 from appliance.cli import client
 from tests.support.dataplane.process import BUILD, Dataplane
 from tests.support.dataplane.wires import EthernetWire, InfinibandWire
-from tests.support.stack import daemon
 from tests.support.system import add_nic
 
 # Each daemon is forked from a process that has its modules already, which saves a second a test.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([daemon.__name__])
+PROCESSES.set_forkserver_preload(["tests.support.stack.daemon", __name__])
+
+
+def _run_daemon(*arguments):
+    # Only here, since the test's own process would spend ten seconds on it in a guest.
+    from tests.support.stack import daemon
+
+    daemon.run(*arguments)
 
 
 class Services:
@@ -40,7 +46,7 @@ class Services:
 
     def start_daemon(self):
         namespace = f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net"
-        self.daemon = PROCESSES.Process(target=daemon.run, args=(self.directory, namespace))
+        self.daemon = PROCESSES.Process(target=_run_daemon, args=(self.directory, namespace))
         self.daemon.start()
 
     def stop_daemon(self):
