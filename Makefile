@@ -46,19 +46,15 @@ FORMS := $(addprefix appliance.,raw qcow2 vmlinuz initrd raucb cdx.json)
 demo: lab
 	python3 -m tests.lab.demo
 
-test: check lab image deb
-	python3 -m pytest tests/stack
-	python3 -m pytest tests/integration
-	python3 -m pytest tests/redundancy
-	python3 -m pytest tests/system
+# The runner builds "for-GOAL", and then runs the stages side by side.
+check test test-all:
+	@python3 -m tests.runner $@
 
-test-all: test races
-	python3 -m pytest -m slow --ignore tests/redundancy --ignore tests/system
-	python3 -m pytest -m slow tests/redundancy
-	python3 -m pytest -m slow tests/system
-
-check: lint dataplane fuzzers
-	python3 -m pytest tests/unit tests/dataplane tests/fuzz
+.PHONY: for-check for-test for-test-all
+for-check: dataplane fuzzers
+for-test: for-check lab image deb build/lab/debian-for-deb.img
+for-test-all: for-test wheel build/dataplane-races/appliance-dataplane build/lab/debian-with-pip.img \
+	build/lab/released-a6a7f3e.raw
 
 FUZZ_SECONDS := 600
 fuzz: fuzzers $(DATAPLANE)
@@ -171,6 +167,10 @@ build/lab/hosts.img: build/image/base.built $(addprefix tests/lab/,build-hosts h
 
 build/lab/labib.ko: build/image/base.built tests/lab/build-module $(wildcard tests/lab/hca/*)
 	tests/lab/build-module $(BASE) $@
+
+build/lab/released-%.raw: build/image/base.built $(KEYS)/signing.pem tests/lab/build-released
+	mkdir -p $(@D)
+	tests/lab/build-released $* $(BASE) $(KEYS) $@
 
 build/lab/debian-initrd.img: build/image/base.built tests/lab/debian-init
 	image/build-initrd $(BASE) $@ tests/lab/debian-init

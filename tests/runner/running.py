@@ -1,0 +1,77 @@
+"""Keeps every core busy with a stage, until none is left."""
+
+import os
+import signal
+import subprocess
+import time
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support import failures
+
+from .journal import VARIABLE, Entry, Journal
+from .stages import Stage
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: Stage
+    log: Path
+    process: subprocess.Popen[bytes]
+    began: float
+
+
+def start(stage: Stage, name: str, journal: Journal) -> Job:
+    log = journal.directory / f"{name}.log"
+    environment = os.environ | {"LAB_DIR": str(journal.directory / name)}
+    if stage.command[0] != "make":
+        environment[VARIABLE] = str(journal.directory)
+    with log.open("w") as output:
+        # In a group of its own, so that an interruption reaches it once, and it has the time to end its lab.
+        process = subprocess.Popen(
+            stage.command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment, process_group=0
+        )
+    print(f"{name}: started; its output is in {log}", flush=True)
+    return Job(stage, log, process, time.monotonic())
+
+
+def report(job: Job) -> None:
+    seconds = time.monotonic() - job.began
+    if job.process.returncode:
+        text = job.log.read_text(errors="replace")
+        print("\n".join(line for line in text.splitlines() if " PASSED " not in line))
+        (kept := failures.new_directory(job.log.stem) / job.log.name).write_text(text)
+        print(f"{job.log.stem}: FAILED after {seconds:.0f} s; its output is kept in {kept}", flush=True)
+    else:
+        print(f"{job.log.stem}: passed in {seconds:.0f} s", flush=True)
+
+
+def run(stages: list[Stage], journal: Journal, at_once: int) -> list[str]:
+    """Returns the names of those that have failed."""
+    waiting = deque((stage, stage.name) for stage in stages)
+    waiting += ((stage, f"{stage.name}-2") for stage in stages if stage.has_lab)
+    running: dict[int, Job] = {}
+    failed = []
+    try:
+        while waiting or running:
+            while waiting and len(running) < at_once:
+                job = start(*waiting.popleft(), journal)
+                running[job.process.pid] = job
+            job = running[os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT).si_pid]
+            if job.process.wait():
+                failed.append(job.stage.name)
+            del running[job.process.pid]
+            report(job)
+            # One that has shared its modules out has not passed while the other process is still at work.
+            is_alone = all(other.stage != job.stage for other in running.values())
+            waiting = deque(each for each in waiting if each[0] != job.stage)
+            has_passed = is_alone and job.stage.name not in failed
+            journal.add(Entry(job.stage.name, True, time.monotonic() - job.began, has_passed))
+    finally:
+        for job in running.values():
+            os.killpg(job.process.pid, signal.SIGINT)
+        for job in running.values():
+            job.process.wait()
+            journal.add(Entry(job.stage.name, True, time.monotonic() - job.began, has_passed=False))
+    return list(dict.fromkeys(failed))
