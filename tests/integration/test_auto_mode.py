@@ -23,7 +23,7 @@ def test_the_least_recently_used_connection_gives_way(gateway, hosts):
     gateway.apply(gateway.first_config + "connections: {limit: 1}\n")
     for newest in CONNECTED, DATAGRAM:
         assert hosts.udp(ETHERNET, newest, size=8000, count=1)["received"] == [0]
-    peers = {peer["addresses"][0]: peer for peer in gateway.ctl("peers") if peer["addresses"]}
+    peers = {peer["addresses"][0]: peer for peer in gateway.peers() if peer["addresses"]}
     assert peers[DATAGRAM.ipv4]["mode"] == "connected"
     assert peers[CONNECTED.ipv4]["mode"] == "datagram"
     assert "least recently used" in peers[CONNECTED.ipv4]["reason"]

@@ -6,19 +6,28 @@ import pytest
 
 from tests.lab.topology import DATAGRAM, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
+from tests.support.lab.examples import example
 
-from .examples import example
+slow = pytest.mark.slow
 
-pytestmark = pytest.mark.slow
-
-ROUTES = 10_000
-FAR = "198.18.0.1", "198.18.39.16", "2001:db8:f::1"  # the first and the last
+FIRST_FAR = "198.18.0.1"
 SUBNETS = {"198.51.100.0/24", "2001:db8:b::/64"}
 
 
 @pytest.fixture
-def campus(manager, gateway, hosts):
-    hosts.guest.run("; ".join(f"ip -n ethernet address add {address} dev lo" for address in FAR))
+def routes():
+    return 2
+
+
+@pytest.fixture
+def far(routes):
+    """The first and the last that the campus offers, and one with IPv6."""
+    return FIRST_FAR, f"198.18.{routes // 256}.{routes % 256}", "2001:db8:f::1"
+
+
+@pytest.fixture
+def campus(manager, gateway, hosts, far):
+    hosts.guest.run("; ".join(f"ip -n ethernet address add {address} dev lo" for address in far))
     yield lambda *arguments: hosts.guest.run(f"/opt/bgp-neighbour start {' '.join(map(str, arguments))}")
     gateway.restore_config()
     hosts.guest.run("/opt/bgp-neighbour stop; ip -n ethernet address flush dev lo scope global")
@@ -43,33 +52,39 @@ def learnt(gateway):
     return [each["learnt"] for each in sessions(gateway).values()]
 
 
-def test_the_campus_hears_of_the_cluster_while_it_is_up_and_its_routes_forward(campus, lab, gateway, hosts):
-    campus(ROUTES)
+@pytest.mark.parametrize("routes", [10, pytest.param(10_000, marks=slow)])
+def test_the_campus_hears_of_the_cluster_while_it_is_up_and_its_routes_forward(
+    campus, lab, gateway, hosts, routes, far
+):
+    campus(routes)
     before = gateway.counted("routes")
     gateway.apply(example("bgp.yaml"))
     wait_until(lambda: heard_of(hosts) == SUBNETS, "our subnets to be announced")
-    wait_until(lambda: gateway.counted("routes") == before + ROUTES + 1, "the routes, less that to our own hosts")
-    assert [hosts.ping(DATAGRAM, address).status for address in FAR] == [0, 0, 0]
+    wait_until(lambda: gateway.counted("routes") == before + routes + 1, "the routes, less that to our own hosts")
+    assert [hosts.ping(DATAGRAM, address).status for address in far] == [0, 0, 0]
     wait_until(lambda: " Up " in hosts.guest.run("birdc show bfd sessions"), "BFD")
     gateway.wait_until_healthy()
-    assert "192.0.2.10 in AS 64496 is established; 10000 routes learnt" in gateway.guest.run("applianctl status")
+    assert f"192.0.2.10 in AS 64496 is established; {routes} routes learnt" in gateway.guest.run("applianctl status")
     assert "BGP state = Established" in gateway.guest.run("vtysh -c 'show bgp neighbors 192.0.2.10'")
 
     lab.link("down", GATEWAY_INFINIBAND.port)
     wait_until(lambda: not heard_of(hosts), "our subnets to be withdrawn")
-    assert learnt(gateway) == [ROUTES, 1]
+    assert learnt(gateway) == [routes, 1]
     lab.link("up", GATEWAY_INFINIBAND.port)
     wait_until(lambda: heard_of(hosts) == SUBNETS, "our subnets to return")
 
     hosts.guest.run("birdc disable four")
     gateway.wait_for_complaint("no session with 192.0.2.10")
     wait_until(lambda: gateway.counted("routes") == before + 1, "its routes to go")
-    assert "no session with 192.0.2.10" in gateway.guest.attempt(f"applianctl diagnose {DATAGRAM.ipv4} {FAR[0]}").stdout
+    assert (
+        "no session with 192.0.2.10" in gateway.guest.attempt(f"applianctl diagnose {DATAGRAM.ipv4} {FIRST_FAR}").stdout
+    )
     gateway.restore_config()
     wait_until(lambda: gateway.counted("routes") == before, "FRR to leave")
     wait_until(lambda: not heard_of(hosts), "the campus to forget us sooner than a graceful restart would", timeout=60)
 
 
+@slow
 def test_a_sites_own_file_is_checked_and_added_while_the_other_session_stays_up(campus, gateway, hosts):
     campus(2, "secret")
     gateway.apply(example("bgp.yaml"))
@@ -87,7 +102,7 @@ def test_a_sites_own_file_is_checked_and_added_while_the_other_session_stays_up(
         'router bgp 64512' ' neighbor 192.0.2.10 password secret' exit >/run/site-frr.conf""")
     gateway.apply(config)
     wait_until(lambda: learnt(gateway) == [1, 1], "the session with a password")
-    assert hosts.ping(DATAGRAM, FAR[0]).status == 0
+    assert hosts.ping(DATAGRAM, FIRST_FAR).status == 0
     gateway.guest.run("systemctl restart applianced")
     gateway.wait_until_healthy()
     assert ipv6_connections(hosts) == before
@@ -100,9 +115,10 @@ def link_local(run, interface):
     return address
 
 
+@slow
 def test_ipv4_routes_by_an_ipv6_router_forward_though_it_does_not_advertise_itself(campus, lab, gateway, hosts):
     def wait_until_forwarded(what):
-        wait_until(lambda: hosts.ping(DATAGRAM, FAR[0], patience=2).status == 0, what, timeout=90)
+        wait_until(lambda: hosts.ping(DATAGRAM, FIRST_FAR, patience=2).status == 0, what, timeout=90)
 
     router = link_local(lambda command: hosts.run(ETHERNET, command), ETHERNET.interface)
     hosts.guest.run(f"/opt/bgp-neighbour link-local {link_local(gateway.guest.run, 'eth0')}")

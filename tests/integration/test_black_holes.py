@@ -43,12 +43,12 @@ def test_tcp_completes_with_icmp_filtered_and_a_host_that_claims_too_much(hosts,
 @pytest.mark.usefixtures("icmp_filtered")
 @pytest.mark.parametrize("version", [4, 6], ids="IPv{}".format)
 def test_tcp_outlives_a_lowered_mtu_with_icmp_filtered(gateway, hosts, version):
-    cuts = gateway.ctl("counters")["events"].get("tcp_cut", 0)
+    cuts = gateway.counters()["events"].get("tcp_cut", 0)
     with hosts.stream(hosts.tcp, ETHERNET, CONNECTED, version=version) as transfer:
         gateway.ctl(f"set-mtu {CONNECTED.guid} 1500")
     assert transfer.result()["mss_at_source"] > 8900
     assert transfer.result()["received"] == transfer.result()["sent"]
-    assert gateway.ctl("counters")["events"]["tcp_cut"] > cuts
+    assert gateway.counters()["events"]["tcp_cut"] > cuts
 
 
 @pytest.mark.usefixtures("cold")

@@ -1,30 +1,15 @@
 """The Ethernet host, renumbered into the IPoIB hosts' subnet and with no default route, is one of them."""
 
-from dataclasses import replace
-
 import pytest
 
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND, IPOIB_HOSTS
 from tests.lab.waiting import wait_until
+from tests.support.lab.bridging import NEAR, renumber
+from tests.support.lab.examples import applied_and_booted, assert_multicast, restore, run_example
 
-from .examples import applied_and_booted, assert_multicast, restore, run_example
-
-NEAR = replace(ETHERNET, ipv4="198.51.100.10", ipv6="2001:db8:b::10")
 CROSSINGS = [pair for host in IPOIB_HOSTS for pair in ((NEAR, host), (host, NEAR))]
 # Linux trusts a neighbour for 15 seconds or more, so within this time only the gateway can have told it better.
 BEFORE_ANY_TIMEOUT = 12
-
-
-def renumber(hosts, node, routers=()):
-    commands = [
-        "address flush dev eth1 scope global",
-        f"address add {node.ipv4}/24 dev eth1",
-        f"address add {node.ipv6}/64 dev eth1 nodad",
-        *(f"route replace default via {router}" for router in routers),
-    ]
-    hosts.guest.run(
-        "ip -n ethernet -6 route flush default; " + " && ".join(f"ip -n ethernet {each}" for each in commands)
-    )
 
 
 @pytest.fixture
@@ -39,12 +24,12 @@ def bridge(tidy_lab, gateway, hosts, boots):
         run_example(gateway, "bridge.yaml", boots)
         hosts.guest.run("/opt/forget neighbours")
         wait_until(
-            lambda: "ff02::1:ff00:10" in [each["group"] for each in gateway.ctl("groups")], "the host's MLD report"
+            lambda: "ff02::1:ff00:10" in [each["group"] for each in gateway.ask("ListGroups")], "the host's MLD report"
         )
         gateway.wait_until_healthy()
         yield
     finally:
-        renumber(hosts, ETHERNET, ("192.0.2.1", "2001:db8:e::1"))
+        renumber(hosts, ETHERNET)
         restore(gateway, hosts)
 
 

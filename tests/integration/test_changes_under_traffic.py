@@ -4,20 +4,27 @@ from itertools import cycle, islice
 
 from tests.lab.capture import RC_SEND_ONLY, UD_SEND
 from tests.lab.topology import CONNECTED, ETHERNET
+from tests.lab.waiting import wait_until
 
 # Each step is a change, and the ten together meet both modes with each MTU.
 CHANGES = [
-    ("set-mode", "datagram"),
-    ("set-mtu", 1500),
-    ("set-mode", "connected"),
-    ("set-mtu", 4000),
-    ("set-mode", "datagram"),
-    ("set-mode", "auto"),
-    ("set-mtu", "auto"),
-    ("set-mode", "connected"),
-    ("set-mode", "datagram"),
-    ("set-mode", "auto"),
+    ("mode", "datagram"),
+    ("mtu", 1500),
+    ("mode", "connected"),
+    ("mtu", 4000),
+    ("mode", "datagram"),
+    ("mode", "auto"),
+    ("mtu", "auto"),
+    ("mode", "connected"),
+    ("mode", "datagram"),
+    ("mode", "auto"),
 ]
+
+
+def wait_for_traffic(gateway):
+    """So that every setting carries some."""
+    before = gateway.counted("forwarded")
+    wait_until(lambda: gateway.counted("forwarded") > before + 5, "packets to cross")
 
 
 def test_fifty_changes_lose_and_reorder_nothing(gateway, hosts, fabric):
@@ -26,8 +33,9 @@ def test_fifty_changes_lose_and_reorder_nothing(gateway, hosts, fabric):
         hosts.stream(hosts.tcp, ETHERNET, CONNECTED) as transfer,
         hosts.stream(hosts.udp, ETHERNET, CONNECTED, size=3000) as datagrams,
     ):
-        for command, value in islice(cycle(CHANGES), 50):
-            assert gateway.ctl(f"{command} {CONNECTED.guid} {value}")["changed"]
+        for setting, value in islice(cycle(CHANGES), 50):
+            assert gateway.ask(f"Set{setting.title()}", target=CONNECTED.guid, **{setting: str(value)})["changed"]
+            wait_for_traffic(gateway)
 
     assert datagrams.result()["received"] == list(range(datagrams.result()["sent"]))
     assert transfer.result()["received"] == transfer.result()["sent"]

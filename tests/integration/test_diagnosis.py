@@ -170,7 +170,6 @@ def test_a_duplicate_address(examine, on_host):
     examine(between(ETHERNET, ENHANCED), "duplicate_address")
 
 
-@slow
 def test_a_sweep_finds_each_hosts_mtu_and_offer(examine):
     result = examine("doctor --hosts 198.51.100.0/27", "hosts_differ")
     assert [(host["address"], host["mtu"], host["offers_connected"]) for host in result["hosts"]] == [
@@ -178,7 +177,6 @@ def test_a_sweep_finds_each_hosts_mtu_and_offer(examine):
     ]
 
 
-@slow
 def test_selftest_passes_beside_the_dataplane(gateway, hosts):
     result = gateway.ctl("selftest")
     passed = {each["step"] for each in result["findings"] if each["level"] == "ok"}
@@ -186,7 +184,6 @@ def test_selftest_passes_beside_the_dataplane(gateway, hosts):
     assert hosts.ping(ETHERNET, CONNECTED.ipv4, 9000).status == 0
 
 
-@slow
 def test_trace_and_capture_see_forwarded_packets(lab, gateway, hosts):
     with ThreadPoolExecutor(2) as background:
         trace = background.submit(gateway.ctl, "trace -c 1 -t 2m -i eth0 icmp")

@@ -7,6 +7,7 @@ from tests.lab.topology import CONNECTED, ENHANCED, ETHERNET, IPOIB_HOSTS
 pytestmark = pytest.mark.usefixtures("cold")
 
 
+@pytest.mark.parametrize("restarts", [False, True], ids=["new link", "restarted"])
 def test_the_first_connection_gets_its_peers_mss(hosts):
     assert hosts.mss(ETHERNET, CONNECTED) == (8960, 8960)
     assert hosts.mss(ETHERNET, ENHANCED) == (2004, 2004)

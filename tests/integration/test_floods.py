@@ -22,10 +22,10 @@ def flood(gateway, hosts, manager, watch, fabric):
     gateway.guest.run(SSH_BANNER)  # The first connection makes the host key.
 
     def counters():
-        found = gateway.ctl("counters")
+        found = gateway.counters()
         return Counter(found["drops"] | found["control"])
 
-    def run(**settings):
+    def run(gap=0.2, **settings):
         with watch() as pings, ThreadPoolExecutor(1) as background:
             before, groups = counters(), manager.mlids()
             sending = background.submit(hosts.call, "flood", **settings)
@@ -33,8 +33,8 @@ def flood(gateway, hosts, manager, watch, fabric):
                 assert gateway.ctl("status")["health"] == "ok"
                 assert gateway.guest.run(SSH_BANNER) == "SSH-"
             watch.note(f"{settings} {sending.result()}")
-        # The emulated cables and CPUs are shared with the flood, and lose packets of their own.
-        assert all(each["lost"] < each["sent"] / 50 for each in pings.by_address.values())
+        assert not pings.losers
+        pings.assert_gap(gap)
         assert manager.mlids().keys() <= groups.keys()
         asked = fabric.packets(TO_THE_SA.format(gateway.link("ib0")["lid"]), "frame.time_epoch")
         grown = counters() - before
@@ -49,7 +49,7 @@ def flood(gateway, hosts, manager, watch, fabric):
 
 
 def test_a_sweep_of_a_16(flood):
-    assert flood(of="sweep", source=ETHERNET.name, first="198.18.0.2", count=65533, rate=2000)["hold_full"]
+    assert flood(of="sweep", source=ETHERNET.name, first="198.18.0.2", count=65533, rate=2000, gap=0.4)["hold_full"]
 
 
 def test_a_sweep_of_a_64(flood):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab.topology import CONNECTED, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
-from tests.lab.watch import CONNECTED_APART
+from tests.support.lab.watch import CONNECTED_APART
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ while Path("/run/member").exists():
 
 
 def holdings(gateway, manager):
-    gauges = gateway.ctl("counters")["gauges"]
+    gauges = gateway.counters()["gauges"]
     [verbs] = json.loads(gateway.guest.run("rdma -j resource"))
     held = {name: verbs[name] for name in ("pd", "cq", "qp", "mr", "srq")}
     held |= {"buffers": -gauges["free_buffers"], "large buffers": -gauges["free_large_buffers"]}
@@ -59,7 +59,7 @@ def baseline(gateway, hosts, manager, watch):
         return all(growth <= SLACK.get(name, 0) for name, growth in grown.items())
 
     try:
-        wait_until(is_back, "the baseline; build/lab/gaps.txt says what has grown")
+        wait_until(is_back, "the baseline; build/gaps/ says what has grown")
     finally:
         watch.note(f"grown: {grown}")
     assert [gateway.unit(unit, "MainPID") for unit in UNITS] == processes

@@ -10,6 +10,7 @@ from tests.lab.waiting import wait_until
 
 DEFAULT_PARTITION = "Default=0x7fff, ipoib : ALL=full"
 SILENCE = "the subnet manager does not answer; known peers carry on"
+NEXT_JOIN = 8  # seconds between tries
 
 
 def wait_for_groups(manager, groups):
@@ -129,12 +130,13 @@ def test_a_connected_host_outlasts_a_manager_that_died_before_it_could_renew(gat
 @pytest.mark.slow
 def test_link_peers_and_mss_follow_another_mtu_mlid_and_qkey(gateway, hosts, manager, watch, fabric):
     mlid = manager.mlids()[BROADCAST_GROUP]
-    with watch():
+    with watch() as pings:
         manager.set_partitions(
             "Other=0x0001, ipoib : ALL=full", "Default=0x7fff, ipoib, mtu=5, Q_Key=0x1234 : ALL=full"
         )
         manager.restart()
         wait_until(lambda: gateway.peer(ENHANCED)["mtu"] == hosts.mtu(ENHANCED) == 4092, "both ends to follow")
+    pings.assert_gap(0.3)
     assert manager.mlids()[BROADCAST_GROUP] != mlid
     hosts.guest.run("/opt/forget neighbours")
     fabric.begin()
@@ -154,6 +156,7 @@ def test_a_gateway_that_boots_without_cable_and_manager_says_so_and_comes_up_una
         gateway.wait_for_complaint("waiting for a subnet manager to activate port lab0/1")
         manager.start()
         pings.mark()
+    pings.assert_back_after_mark(0.7, ipv6=2.5)
     gateway.wait_until_healthy()
 
 
@@ -179,6 +182,7 @@ def test_a_refused_join_is_explained_and_tried_again(gateway, manager, watch, pa
         manager.set_partitions(DEFAULT_PARTITION)
         manager.restart()
         pings.mark()
+    pings.assert_back_after_mark(0.8, wait=NEXT_JOIN)
 
 
 def test_a_port_narrower_than_the_group_is_explained(lab, gateway, manager, watch):
@@ -189,6 +193,7 @@ def test_a_port_narrower_than_the_group_is_explained(lab, gateway, manager, watc
         finally:
             lab.link("mtu", GATEWAY_INFINIBAND.port, 5)
         pings.mark()
+    pings.assert_back_after_mark(0.8, wait=NEXT_JOIN)
 
 
 STORAGE_HOST = "203.0.113.12"
@@ -236,6 +241,7 @@ def test_a_partition_is_lost_and_regained_at_any_index_and_limited_membership_is
             storage("full", *others)
             pings.mark()
         assert pings.losers <= {STORAGE_HOST}
+        pings.assert_back_after_mark(0.6)
         indexes.append(index())
     assert indexes[0] == indexes[1] != indexes[2]
 

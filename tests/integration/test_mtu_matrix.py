@@ -1,12 +1,33 @@
 """Around every limit, a packet arrives intact or its sender is told the right MTU, and the counters agree."""
 
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 
 from tests.lab.topology import CONNECTED, CROSSINGS, DATAGRAM, DATAGRAM_MTU_2K, DATAGRAM_MTU_4K, ENHANCED, ETHERNET
 
 ETHERNET_MTU, CONNECTED_MTU = 9000, 65520
+
+
+# The counters must match exactly, but a host also speaks up by itself: if an earlier test has cut a packet's fragments
+# short, its ICMP error follows half a minute later.
+UDP_ALONE = """table inet quiet {
+    chain output {
+        type filter hook output priority 0
+        icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert, mld2-listener-report } accept
+        meta l4proto != udp drop
+    }
+}"""
+
+
+@contextmanager
+def sending_udp_alone(hosts):
+    hosts.guest.run(f"ip -all netns exec nft '{UDP_ALONE}'")
+    try:
+        yield
+    finally:
+        hosts.guest.run("ip -all netns exec nft delete table inet quiet")
 
 
 def expected_fate(size, own_mtu, limit):
@@ -27,16 +48,17 @@ def test_every_size_arrives_or_is_refused_with_the_right_mtu(gateway, hosts, mod
     rules = ", ".join(f"{{match: '{host.guid}', mode: {mode}}}" for host in (CONNECTED, DATAGRAM))
     gateway.apply(f"{gateway.first_config}peers: [{rules}]\n")
     hosts.wait_until_reachable()
-    before = gateway.ctl("counters")
-    tally = Counter()
-    for source, destination in CROSSINGS:
-        for version in (4, 6):
-            expected = {size: expected_fate(size, own_mtu[source], limit[destination]) for size in sizes}
-            assert hosts.fates(source, destination, version, sizes) == expected, (
-                f"{source} to {destination}, IPv{version}"
-            )
-            tally.update(fate.rstrip(" 0123456789") for fate in expected.values())
-    after = gateway.ctl("counters")
+    with sending_udp_alone(hosts):
+        before = gateway.counters()
+        tally = Counter()
+        for source, destination in CROSSINGS:
+            for version in (4, 6):
+                expected = {size: expected_fate(size, own_mtu[source], limit[destination]) for size in sizes}
+                assert hosts.fates(source, destination, version, sizes) == expected, (
+                    f"{source} to {destination}, IPv{version}"
+                )
+                tally.update(fate.rstrip(" 0123456789") for fate in expected.values())
+        after = gateway.counters()
 
     def growth(kind, name):
         return after[kind].get(name, 0) - before[kind].get(name, 0)

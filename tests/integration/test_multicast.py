@@ -4,8 +4,7 @@ import pytest
 
 from tests.lab.topology import DATAGRAM, ENHANCED, ETHERNET
 from tests.lab.waiting import wait_until
-
-from .examples import applied_and_booted, assert_multicast, restore, run_example
+from tests.support.lab.examples import applied_and_booted, assert_multicast, restore, run_example
 
 STATIC, LEARNT = "233.252.0.1", ("233.252.0.2", "ff05::db8:0:2")
 BOTH_WAYS = (ETHERNET, ENHANCED), (ENHANCED, ETHERNET)
@@ -19,7 +18,9 @@ def test_groups_are_learnt_routed_and_left(gateway, hosts, boots):
             assert_multicast(hosts, source, destination, group, hops_left=7)
     assert_multicast(hosts, ETHERNET, DATAGRAM, STATIC, hops_left=7, count=5, size=8000)
 
-    wait_until(lambda: [each["group"] for each in gateway.ctl("groups")] == [STATIC], "the learnt groups to be left")
+    wait_until(
+        lambda: [each["group"] for each in gateway.ask("ListGroups")] == [STATIC], "the learnt groups to be left"
+    )
     if boots:
         # A Linux host that has sent to a group keeps it alive for a minute more.
         wait_until(lambda: "::9fc:2" not in hosts.guest.run("saquery -C lab0 -g"), "the group to go", timeout=300)

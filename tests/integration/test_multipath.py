@@ -7,8 +7,6 @@ import pytest
 from tests.lab.topology import DATAGRAM, ENHANCED, ETHERNET
 from tests.lab.waiting import wait_until
 
-pytestmark = pytest.mark.slow
-
 ROUTERS = DATAGRAM, ENHANCED
 FAR = {4: "198.18.99.1", 6: "2001:db8:f::1"}
 FLOWS = 12
@@ -38,7 +36,7 @@ def test_two_routers_share_the_flows_and_one_takes_all_while_the_other_is_away(r
         return hosts.run(ETHERNET, f"sh -c 'for n in $(seq {FLOWS}); do {ask}; done'").split()
 
     def silent():
-        return {hop["via"] for route in gateway.ctl("routes") for hop in route["next_hops"] if hop["silent"]}
+        return {hop["via"] for route in gateway.ask("ListRoutes") for hop in route["next_hops"] if hop["silent"]}
 
     def wait_for_both():
         for version in FAR:

@@ -7,8 +7,7 @@ import pytest
 
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_ETHERNET, IPOIB_HOSTS, Node
 from tests.lab.waiting import wait_until
-
-from .examples import example
+from tests.support.lab.examples import example
 
 FAR = Node("far", "campus", "198.18.99.2", "")
 CONFIG = example("nat.yaml") + f"routes: [{{to: 198.18.99.0/24, via: {ETHERNET.ipv4}}}]\n"
@@ -68,17 +67,25 @@ def test_every_kind_of_host_reaches_the_world(gateway, hosts):
 
 
 def test_lost_rules_let_nothing_through_and_come_back_with_tftp_working(gateway, hosts):
+    def assert_unanswered(source, address):
+        assert hosts.ping(source, address, patience=1).status != 0
+
+    pings_seen = [hosts.pings_received(host) for host in (ETHERNET, DATAGRAM)]
     gateway.guest.run("systemctl stop applianced && nft flush ruleset")
     try:
-        assert hosts.ping(DATAGRAM, ETHERNET.ipv4).status != 0
-        assert hosts.ping(ETHERNET, DATAGRAM.ipv6).status != 0
+        assert_unanswered(DATAGRAM, ETHERNET.ipv4)
+        assert_unanswered(ETHERNET, DATAGRAM.ipv6)
     finally:
         gateway.guest.run("systemctl start applianced")
     gateway.wait_until_healthy()
     gateway.guest.run("nft flush ruleset")
-    wait_until(lambda: gateway.ctl("counters")["control"]["rules_restored"] == 1, "the rules to be put back")
+    wait_until(lambda: gateway.counted("rules_restored") == 1, "the rules to be put back")
     gateway.wait_until_healthy()
-    assert hosts.ping(ETHERNET, DATAGRAM.ipv6).status != 0
+    denied = gateway.counted("firewall_denied")
+    assert_unanswered(ETHERNET, DATAGRAM.ipv6)
+    wait_until(lambda: gateway.counted("firewall_denied") > denied, "the ping to be dropped")
+    # Nor has any of them arrived late.
+    assert [hosts.pings_received(host) for host in (ETHERNET, DATAGRAM)] == pings_seen
     hosts.guest.run(f"""set -e
         mkdir -p /run/tftp && head -c 20000 /dev/urandom >/run/tftp/boot
         ip netns exec ethernet dnsmasq --conf-file=/dev/null --port=0 --enable-tftp --tftp-root=/run/tftp \\
@@ -149,7 +156,9 @@ def test_a_large_transfer_bypasses_linux(gateway, hosts, host):
 
 def test_a_transfer_outlives_applianced_and_changes_of_the_config(gateway, hosts):
     def wait_until_offloaded():
-        wait_until(lambda: any(flow["offloaded"] for flow in gateway.ctl(f"flows {ENHANCED.ipv4}")), "the offload")
+        wait_until(
+            lambda: any(flow["offloaded"] for flow in gateway.ask("ListFlows", hosts=ENHANCED.ipv4)), "the offload"
+        )
 
     config = CONFIG + "flows: {offload_above: 1}\n"
     gateway.apply(config)

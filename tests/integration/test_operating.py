@@ -22,6 +22,21 @@ def test_peers_have_the_descriptions_that_the_subnet_manager_knows(gateway, host
     wait_until(lambda: gateway.peer(CONNECTED)["description"] == f"lab adapter {CONNECTED.port}", "its description")
 
 
+def test_the_commands_that_show_say_what_the_control_socket_says(gateway):
+    """Other tests ask the socket, which is quicker."""
+    assert (gateway.ctl("links"), gateway.ctl("routes")) == (gateway.ask("ListLinks"), gateway.ask("ListRoutes"))
+    assert gateway.ctl("groups") == gateway.ask("ListGroups")
+    assert gateway.ctl("counters")["drops"].keys() == gateway.counters()["drops"].keys()
+    assert {peer["guid"] for peer in gateway.peers()} <= {peer["guid"] for peer in gateway.ctl("peers")}
+
+
+def test_a_change_that_is_not_confirmed_is_undone(gateway, hosts):
+    assert gateway.ctl(f"set-mtu {CONNECTED.ipv4} 1500 --confirm-within 2")["changed"]
+    wait_until(lambda: gateway.ask("ListRevisions")[0]["change"].startswith("undo of"), "the change to be undone")
+    assert gateway.saved_config() == gateway.first_config
+    assert hosts.mss(ETHERNET, CONNECTED) == (8960, 8960)
+
+
 def test_the_observer_may_look_and_not_change(gateway):
     assert "Health: ok" in gateway.guest.run(f"{AS_OBSERVER} applianctl status")
     assert "only root" in gateway.guest.attempt(f"{AS_OBSERVER} applianctl set-mtu eth0 1500").stderr
@@ -42,7 +57,6 @@ def test_setup_finds_the_ports_and_the_fabrics_mtu(gateway):
     assert gateway.ctl(f"config apply {gateway.hand_in(made['text'])} --dry-run")["changed"]
 
 
-@pytest.mark.slow
 def test_top_sees_the_busy_host(gateway, hosts):
     with hosts.stream(hosts.echo, ETHERNET, CONNECTED):
         reading = json.loads(gateway.guest.run("applianctl top --json --interval 3"))
@@ -51,7 +65,6 @@ def test_top_sees_the_busy_host(gateway, hosts):
     assert 0 < reading["workers"][0]["load"] <= 1
 
 
-@pytest.mark.slow
 def test_metrics_are_offered_only_where_the_config_says(gateway, hosts):
     def listeners():
         return {line.split()[3] for line in gateway.guest.run("ss -Hltn").splitlines() if ":22 " not in line}
@@ -67,7 +80,6 @@ def test_metrics_are_offered_only_where_the_config_says(gateway, hosts):
     assert "9470" not in gateway.guest.run("nft list ruleset")
 
 
-@pytest.mark.slow
 def test_a_bundle_with_both_daemons_down_and_events_from_before(gateway, hosts):
     gateway.ctl("set-mtu eth0 4321")
     gateway.guest.run(f"systemctl stop {SERVICES}")
@@ -121,7 +133,6 @@ def test_a_power_cut_amid_two_streams_of_changes(lab, gateway, hosts):
     hosts.wait_until_reachable()
 
 
-@pytest.mark.slow
 def test_the_observer_logs_in_with_its_own_keys(gateway):
     ssh = "ssh -i /tmp/key -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
     gateway.guest.run(

@@ -5,9 +5,8 @@ import pytest
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET
 from tests.lab.waiting import wait_until
 
-pytestmark = pytest.mark.slow
-
-ROUTES = 3500  # More than a description of 65520 bytes can list.
+# More than a description of 2044 bytes can list, and more than one of 65520 can.
+ROUTE_COUNTS = [150, pytest.param(3500, marks=pytest.mark.slow)]
 INTERFACE = """interface {}
  ip ospf area 0
  ip ospf hello-interval 2
@@ -27,7 +26,8 @@ def neighbour(gateway, hosts):
     hosts.guest.run("/opt/ospf-neighbour stop; ip -n datagram address flush dev lo scope global")
 
 
-def test_ospf_comes_up_with_every_kind_of_host_and_exchanges_a_large_database(neighbour, lab, gateway, hosts):
+@pytest.mark.parametrize("routes", ROUTE_COUNTS)
+def test_ospf_comes_up_with_every_kind_of_host_and_exchanges_a_large_database(neighbour, lab, gateway, hosts, routes):
     def wait_until_learnt(host, count):
         wait_until(lambda: neighbour("learnt", host).split() == [str(count)] * 2, f"{host} to learn", timeout=240)
 
@@ -38,9 +38,9 @@ def test_ospf_comes_up_with_every_kind_of_host_and_exchanges_a_large_database(ne
     gateway.guest.run("cp /mnt/ospf.conf /run/site-frr.conf")
     before, refused = gateway.counted("routes"), gateway.counted("too_big")
     neighbour("bird", ETHERNET, ETHERNET.interface, 10)
-    neighbour("offer", ETHERNET, ROUTES)
+    neighbour("offer", ETHERNET, routes)
     gateway.apply(gateway.first_config + "frr: {include: /run/site-frr.conf, links: [eth0, ib0]}\n")
-    wait_until(lambda: gateway.counted("routes") == before + 2 * (ROUTES + 1), "the campus's routes", timeout=240)
+    wait_until(lambda: gateway.counted("routes") == before + 2 * (routes + 1), "the campus's routes", timeout=240)
 
     # By their router IDs, the gateway leads the exchange with the first, and follows the others.
     neighbour("bird", DATAGRAM, DATAGRAM.interface, 11)
@@ -48,13 +48,13 @@ def test_ospf_comes_up_with_every_kind_of_host_and_exchanges_a_large_database(ne
     neighbour("bird", CONNECTED, CONNECTED.interface, 14)
     assert [hosts.mtu(host) for host in (DATAGRAM, ENHANCED, CONNECTED)] == [2044, 2044, 65520]
     wait_until(lambda: full_neighbours() == 8, "every adjacency", timeout=240)
-    for host, count in (DATAGRAM, ROUTES + 2), (ENHANCED, ROUTES + 3), (CONNECTED, ROUTES + 2):
+    for host, count in (DATAGRAM, routes + 2), (ENHANCED, routes + 3), (CONNECTED, routes + 2):
         wait_until_learnt(host, count)
 
     # These are flooded by multicast.
-    neighbour("offer", ETHERNET, ROUTES + 500)
-    wait_until_learnt(DATAGRAM, ROUTES + 502)
-    wait_until_learnt(ENHANCED, ROUTES + 503)
+    neighbour("offer", ETHERNET, routes + 500)
+    wait_until_learnt(DATAGRAM, routes + 502)
+    wait_until_learnt(ENHANCED, routes + 503)
     for address in "198.19.0.11", "2001:db8:f::11":
         hosts.run(DATAGRAM, f"ip address add {address} dev lo")
         assert hosts.ping(ETHERNET, address).status == 0

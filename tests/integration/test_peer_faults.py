@@ -4,7 +4,8 @@ import pytest
 
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
-from tests.lab.watch import CONNECTED_APART, EVERY_KIND
+from tests.support.lab.gaps import allowed
+from tests.support.lab.watch import CONNECTED_APART, EVERY_KIND
 
 REPORT = "infiniband.mad.method == 0x06 && infiniband.notice.trapnumberdeviceid == {}"
 
@@ -13,7 +14,8 @@ def addresses(host):
     return {host.ipv4, host.ipv6}
 
 
-def note_gap_after_trap(watch, fabric, host):
+def assert_back_after_trap(watch, fabric, host, figures):
+    """The figures are the manual's, by version of IP."""
     [*_, (trap,)] = fabric.packets(REPORT.format(64), "frame.time_epoch")
     for version, replies in (
         (4, f"ip.src == {host.ipv4} && icmp"),
@@ -21,11 +23,12 @@ def note_gap_after_trap(watch, fabric, host):
     ):
         [(first,), *_] = fabric.packets(f"{replies} && frame.time_epoch > {trap}", "frame.time_epoch")
         watch.note(f"IPv{version} back {float(first) - float(trap):.1f} s after trap 64")
+        assert float(first) - float(trap) <= allowed(figures[version])
 
 
 def unplug(lab, gateway, host):
     lab.link("down", host.port)
-    wait_until(lambda: not any(host.ipv4 in peer["addresses"] for peer in gateway.ctl("peers")), "the host to go")
+    wait_until(lambda: not any(host.ipv4 in peer["addresses"] for peer in gateway.peers()), "the host to go")
 
 
 @pytest.mark.slow
@@ -40,21 +43,21 @@ def test_a_host_that_returns_with_another_lid_is_found_and_its_rule_holds(lab, g
         lab.link("up", ENHANCED.port)
     assert pings.losers <= addresses(ENHANCED)
     assert [gateway.peer(ENHANCED)[key] for key in ("lid", "mtu")] == [lid, 1500]
-    note_gap_after_trap(watch, fabric, ENHANCED)
+    assert_back_after_trap(watch, fabric, ENHANCED, {4: 1.0, 6: 1.5})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("node", "asks_to_reregister"),
-    [(CONNECTED, True), (ENHANCED, False), (GATEWAY_INFINIBAND, True)],
+    ("node", "asks_to_reregister", "gap"),
+    [(CONNECTED, True, 1.6), (ENHANCED, False, 2.4), (GATEWAY_INFINIBAND, True, 3.4)],
     ids=["a peer's", "a peer's, unannounced", "ours"],
 )
-def test_a_lid_changes_under_traffic(gateway, manager, watch, node, asks_to_reregister):
+def test_a_lid_changes_under_traffic(gateway, manager, watch, node, asks_to_reregister, gap):
     with watch(CONNECTED_APART if node is CONNECTED else EVERY_KIND) as pings:
         manager.stop()
         lid = manager.assign_new_lid(node)
         manager.start(asks_to_reregister=asks_to_reregister)
-        pings.mark()
+    pings.assert_gap(gap)
     if node is GATEWAY_INFINIBAND:
         assert gateway.link("ib0")["lid"] == lid
     else:
@@ -79,7 +82,7 @@ def new_qpn(manager, gateway, hosts):
 
 
 def peer_at(gateway, host):
-    [peer] = gateway.ctl(f"peers {host.ipv4}")
+    [peer] = gateway.peers(host.ipv4)
     assert addresses(host) <= set(peer["addresses"])
     return peer
 
@@ -96,7 +99,7 @@ def test_a_connected_host_reboots_with_another_qpn(lab, gateway, watch, fabric, 
     after = peer_at(gateway, CONNECTED)
     assert (after["mode"], after["mtu"]) == ("connected", 8500)
     assert after["link_address"] != before["link_address"]
-    note_gap_after_trap(watch, fabric, CONNECTED)
+    assert_back_after_trap(watch, fabric, CONNECTED, {4: 1.3, 6: 1.7})
 
 
 @pytest.mark.slow
@@ -107,6 +110,7 @@ def test_one_packet_from_a_host_with_another_qpn_brings_back_all_its_addresses(g
         pings.mark()
         assert hosts.ping(ENHANCED, ETHERNET.ipv4).status == 0
     assert pings.losers <= addresses(ENHANCED)
+    pings.assert_back_after_mark(0.5)
     assert peer_at(gateway, ENHANCED)["link_address"] != before["link_address"]
 
 
@@ -130,7 +134,7 @@ def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_
         settings = {"source": host.name, "interface": host.interface, "address": address}
         hosts.call("announce", link_address=hosts.link_address(host), **settings)
         guid = int(host.guid, 16)
-        return [peer for peer in gateway.ctl(f"peers {address}") if int(peer["guid"], 16) == guid]
+        return [peer for peer in gateway.peers(address) if int(peer["guid"], 16) == guid]
 
     with watch({ENHANCED.ipv4: 100}) as pings:
         manager.stop()
@@ -141,6 +145,7 @@ def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_
         wait_until(lambda: claim(ENHANCED, ENHANCED.ipv4), "the address to move back")
         manager.start()
         wait_until(lambda: gateway.peer(DATAGRAM)["lid"], "the late path")
+    pings.assert_gap(1.2)
     assert ENHANCED.ipv4 in gateway.peer(ENHANCED)["addresses"]
 
 
@@ -148,7 +153,7 @@ def test_an_address_that_moves_away_and_back_while_a_path_is_pending_ends_where_
 def test_a_frozen_peer_costs_the_others_nothing_and_gives_its_buffers_back(lab, gateway, hosts, manager, watch):
     hosts.fill_send_ring()
     with watch(CONNECTED_APART) as pings:
-        before = gateway.ctl("counters")
+        before = gateway.counters()
         lab.link("freeze", CONNECTED.port)
         hosts.call("flood", of="ping", source=ETHERNET.name, address=CONNECTED.ipv4, count=1500, rate=300)
         wait_until(lambda: gateway.counted("cm_failed") > before["control"]["cm_failed"], "the connection to break")
@@ -167,16 +172,18 @@ def test_a_frozen_peer_costs_the_others_nothing_and_gives_its_buffers_back(lab, 
 
 
 def test_our_connection_outlives_a_lost_packet(lab, gateway, watch):
-    with watch({CONNECTED.ipv4: 8000}):
+    with watch({CONNECTED.ipv4: 8000}) as pings:
         opened = gateway.counted("cm_opened")
         lab.link("drop", CONNECTED.port, 1)
+    assert not pings.losers
     assert (gateway.peer(CONNECTED)["mode"], gateway.counted("cm_opened")) == ("connected", opened)
 
 
 @pytest.mark.slow
 def test_a_peers_connection_ends_with_a_lost_packet_and_is_replaced(lab, gateway, watch):
     """Linux asks for no retries. Of three packets in a row, one at least is not an acknowledgement."""
-    with watch({CONNECTED.ipv4: 8000}):
+    with watch({CONNECTED.ipv4: 8000}) as pings:
         accepted = gateway.counted("cm_accepted")
         lab.link("drop", GATEWAY_INFINIBAND.port, 3)
         wait_until(lambda: gateway.counted("cm_accepted") > accepted, "the peer to connect again")
+    pings.assert_gap(0.4)

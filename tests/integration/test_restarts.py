@@ -24,21 +24,23 @@ def assert_hosts_know_our_address(gateway, hosts):
         assert ours in hosts.run(host, f"ip neighbour show {GATEWAY_INFINIBAND.ipv4}"), host
 
 
-def test_a_killed_daemon_costs_no_packet_and_no_connection(gateway, watch, fabric):
+@pytest.mark.parametrize("signal", ["KILL", pytest.param("STOP", marks=pytest.mark.slow)])
+def test_a_killed_or_hung_daemon_costs_no_packet_and_no_connection(gateway, watch, fabric, signal):
     with watch() as pings:
-        before = gateway.ctl("status")["peers"]
+        before = gateway.status()["peers"]
         fabric.begin()
-        kill(gateway, "applianced", "KILL")
+        kill(gateway, "applianced", signal)
     assert not pings.losers
     assert gateway.peer(CONNECTED)["mode"] == "connected"
     assert min(before["connected"], before["inbound"]) > 0
     assert not fabric.packets("infiniband.cm.req", "frame.number")
 
 
-@pytest.mark.parametrize("signal", ["KILL", pytest.param("STOP", marks=pytest.mark.slow)])
-def test_a_killed_or_hung_dataplane_is_restarted_and_announces_its_new_address(gateway, hosts, watch, signal):
-    with watch():
+@pytest.mark.parametrize(("signal", "gap"), [("KILL", 4.4), pytest.param("STOP", 10.2, marks=pytest.mark.slow)])
+def test_a_killed_or_hung_dataplane_is_restarted_and_announces_its_new_address(gateway, hosts, watch, signal, gap):
+    with watch() as pings:
         kill(gateway, DATAPLANE, signal)
+    pings.assert_gap(gap)
     assert_hosts_know_our_address(gateway, hosts)
     began, ready = (
         int(gateway.unit(DATAPLANE, f"{each}TimestampMonotonic")) for each in ("ExecMainStart", "ActiveEnter")
@@ -48,10 +50,11 @@ def test_a_killed_or_hung_dataplane_is_restarted_and_announces_its_new_address(g
 
 def test_a_failed_adapter_is_opened_anew_without_a_restart(gateway, hosts, watch):
     process, failures = gateway.unit(DATAPLANE, "MainPID"), gateway.counted("adapter_failures")
-    with watch():
+    with watch() as pings:
         gateway.guest.run("echo 1 >/sys/module/labib/parameters/fail")
         wait_until(lambda: gateway.counted("adapter_failures") == failures + 1, "the failure to be counted")
         gateway.wait_until_healthy()
+    pings.assert_gap(2.1)
     assert gateway.unit(DATAPLANE, "MainPID") == process
     assert_hosts_know_our_address(gateway, hosts)
 
@@ -59,9 +62,10 @@ def test_a_failed_adapter_is_opened_anew_without_a_restart(gateway, hosts, watch
 @pytest.mark.slow
 @pytest.mark.parametrize("slip", ["set ib0 down", "delete ib0", "delete eth0"])
 def test_a_twin_that_is_deleted_or_set_down_comes_back(gateway, hosts, watch, slip):
-    with watch():
+    with watch() as pings:
         gateway.guest.run(f"ip link {slip}")
         wait_until(lambda: gateway.guest.attempt(f"ip link show {slip.split()[1]} up").stdout, "the twin")
         gateway.wait_until_healthy()
+    pings.assert_gap(1.5, ipv6=3.6)
     hosts.guest.run("/opt/forget neighbours")
     hosts.wait_until_reachable()

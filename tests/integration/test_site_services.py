@@ -6,8 +6,7 @@ import pytest
 
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
-
-from .examples import example, restore
+from tests.support.lab.examples import example, restore
 
 
 @pytest.fixture
@@ -46,7 +45,7 @@ def test_a_small_site_takes_its_address_from_the_campus_and_serves_its_own_hosts
         gateway.apply(example("small-site.yaml"))
         gateway.wait_until_healthy()
         assert gateway.link("eth0")["addresses"] == ["192.0.2.77/24"]
-        assert ("0.0.0.0/0", ETHERNET.ipv4) in [(route["to"], route["via"]) for route in gateway.ctl("routes")]
+        assert ("0.0.0.0/0", ETHERNET.ipv4) in [(route["to"], route["via"]) for route in gateway.ask("ListRoutes")]
 
         with leased(hosts, DATAGRAM, "mac") as fixed, leased(hosts, CONNECTED) as any_free:
             assert [fixed[key] for key in ("ADDRESS", "HOSTNAME", "DNS")] == ["198.51.100.42", "login", "198.51.100.1"]

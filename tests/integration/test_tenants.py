@@ -7,8 +7,8 @@ import pytest
 from tests.lab.manager import STANDBY_PORT, USUAL_PORT
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND, Node
 from tests.lab.waiting import wait_until
-
-from .examples import applied_and_booted, example, restore, run_example
+from tests.support.lab.examples import applied_and_booted, example, restore, run_example
+from tests.support.lab.tenants import assert_kept_apart, keeps_tenants_apart, pkeys, with_tenants
 
 # The example's, with the lab's gateway, and one host that plays both tenants.
 PARTITIONS = re.sub(
@@ -66,11 +66,6 @@ def tenants(tidy_lab, lab, gateway, hosts):
         restore(gateway, hosts)
 
 
-def packets_received(hosts, host):
-    counters = hosts.run(host, "nstat -asz IcmpInEchos Icmp6InEchos")
-    return sum(int(line.split()[1]) for line in counters.splitlines()[1:])
-
-
 @applied_and_booted
 def test_each_tenant_has_its_own_mss_and_nothing_crosses(tenants, gateway, hosts, boots):
     run_example(gateway, "tenants.yaml", boots)
@@ -79,17 +74,17 @@ def test_each_tenant_has_its_own_mss_and_nothing_crosses(tenants, gateway, hosts
     assert hosts.mss(BLUE_FABRIC, BLUE_ETHERNET, 6) == (4032, 4032)
     assert " ttl=64 " in hosts.ping(RED_FABRIC, "198.18.10.1").stdout
     assert {"to": "0.0.0.0/0", "via": RED_ETHERNET.ipv4, "vrf": "red"} in [
-        {key: route[key] for key in ("to", "via", "vrf")} for route in gateway.ctl("routes")
+        {key: route[key] for key in ("to", "via", "vrf")} for route in gateway.ask("ListRoutes")
     ]
 
     # Not even by a route that someone adds by hand.
     gateway.guest.run("ip route add 198.18.20.0/23 dev blue-ib vrf red")
-    wait_until(lambda: "198.18.20.0/23" in [route["to"] for route in gateway.ctl("routes")], "the route")
+    wait_until(lambda: "198.18.20.0/23" in [route["to"] for route in gateway.ask("ListRoutes")], "the route")
     for source, destination in (RED_FABRIC, BLUE_FABRIC), (RED_ETHERNET, BLUE_ETHERNET), (BLUE_FABRIC, RED_ETHERNET):
         assert "Destination Net Unreachable" in hosts.ping(source, destination.ipv4).stdout
         assert "No route" in hosts.ping(source, destination.ipv6).stdout
     assert "Unreachable" in hosts.ping(BLUE_ETHERNET, "198.18.10.1").stdout
-    assert [packets_received(hosts, host) for host in TENANTS] == [0] * len(TENANTS)
+    assert [hosts.pings_received(host) for host in TENANTS] == [0] * len(TENANTS)
 
 
 @pytest.mark.slow
@@ -109,34 +104,6 @@ def test_links_come_and_go_without_disturbing_the_rest(tenants, gateway, hosts):
         assert hosts.mss(CONNECTED, RED_FABRIC) == (2004, 2004)
         gateway.restore_config()
     assert pings.result()["received"] == list(range(pings.result()["sent"]))
-
-
-def with_tenants(config, red, blue, port=""):
-    """The config with our own manager, and two tenants with these ports."""
-    links = "".join(
-        f"  {name}-ib: {{{port}pkey: {pkey}, vrf: {name}}}\n" for name, pkey in (("red", "0x0010"), ("blue", "0x0020"))
-    )
-    partitions = f"[{{pkey: 0x0010, members: {red}}}, {{pkey: 0x0020, members: {blue}}}]"
-    return config.replace("infiniband:\n", f"infiniband:\n{links}") + f"subnet_manager: {{partitions: {partitions}}}\n"
-
-
-def pkeys(guest, adapter):
-    return {int(key, 16) for key in guest.run(f"cat /sys/class/infiniband/lab{adapter}/ports/1/pkeys/*").split()} - {0}
-
-
-def keeps_tenants_apart(gateway):
-    return any(each["keeps_tenants_apart"] for each in gateway.status().get("subnet_manager", ()))
-
-
-def assert_kept_apart(hosts):
-    """The datagram host is red, the enhanced one is blue, and the connected one is no tenant's."""
-    wanted = [{0xFFFF}, {0x7FFF, 0x8010}, {0x7FFF, 0x8020}]
-    wait_until(lambda: [pkeys(hosts.guest, adapter) for adapter in (1, 2, 3)] == wanted, "the hosts' P_Keys")
-    for host in DATAGRAM, ENHANCED:
-        wait_until(lambda: not hosts.ping(host, CONNECTED.ipv4, patience=2).status, "a full member to answer")  # noqa: B023
-    before = packets_received(hosts, ENHANCED)
-    assert hosts.ping(DATAGRAM, ENHANCED.ipv4, patience=2).status
-    assert packets_received(hosts, ENHANCED) == before
 
 
 def sweeps(gateway):

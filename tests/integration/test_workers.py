@@ -10,7 +10,7 @@ COUNT = 40
 @pytest.fixture
 def two_workers(tidy_lab, gateway, hosts):
     def restart_with(config):
-        applied = gateway.ctl(f"config apply {gateway.hand_in(config)}")
+        applied = gateway.apply(config)
         gateway.wait_until_healthy()
         # The new dataplane has another link address.
         hosts.guest.run("/opt/forget neighbours")
@@ -31,7 +31,7 @@ def test_two_workers_keep_each_flow_in_order(two_workers, gateway, hosts):
     # A Linux host keeps only three packets while it looks for a path or connects.
     for host in IPOIB_HOSTS:
         assert hosts.ping(host, ETHERNET.ipv4).status == 0
-    before = gateway.ctl("counters")
+    before = gateway.counters()
 
     # Toward InfiniBand, 6000 bytes go over a connection or are fragmented.
     for source, destination in CROSSINGS:
@@ -43,7 +43,7 @@ def test_two_workers_keep_each_flow_in_order(two_workers, gateway, hosts):
         report = hosts.tcp(source, destination, size=1_000_000)
         assert report["received"] == report["sent"], f"{source} to {destination}"
 
-    after = gateway.ctl("counters")
+    after = gateway.counters()
     forwarded = [
         new["forwarded"] - old["forwarded"] for old, new in zip(before["workers"], after["workers"], strict=True)
     ]

@@ -4,3 +4,7 @@ class LabError(Exception):
 
 class NoAnswer(LabError):
     """A guest did not finish a command in time."""
+
+
+class NoDaemon(LabError):
+    """applianced is not running, or has ended during a call."""

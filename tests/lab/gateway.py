@@ -1,14 +1,16 @@
-"""The gateway as its administrator sees it: through applianctl."""
+"""The gateway as its administrator sees it: through applianctl, and through the control socket."""
 
 import json
 from typing import Any
 
 from .driver import Lab
+from .errors import LabError, NoDaemon
 from .machine import Machine
 from .topology import Node
 from .waiting import wait_until
 
 CONFIG = "/etc/appliance/config.yaml"
+CONTROL_SOCKET = "/run/appliance/control.sock"
 SERVICES = "appliance-dataplane.service applianced.service"
 
 
@@ -22,30 +24,50 @@ class Gateway:
         """Runs an applianctl command that must succeed."""
         return json.loads(self.guest.run(f"applianctl {arguments} --json"))
 
+    def ask(self, method: str, **parameters: object) -> Any:
+        """A call of the control socket that must succeed. It costs a tenth of a command, so tests poll with it."""
+        request = {"method": f"appliance.control.{method}", "parameters": parameters}
+        result = self.guest.request("varlink", CONTROL_SOCKET, request)
+        if result.status:
+            raise NoDaemon(f"{self.guest.name}: applianced did not answer {method}: {result.stderr}")
+        reply = json.loads(result.stdout)
+        if "error" in reply:
+            raise LabError(f"{self.guest.name}: applianced refused {method}: {reply}")
+        return reply["parameters"]["result"]
+
     def link(self, name: str) -> Any:
-        [link] = (link for link in self.ctl("links") if link["name"] == name)
+        [link] = (link for link in self.ask("ListLinks") if link["name"] == name)
         return link
 
+    def peers(self, target: str | None = None) -> Any:
+        return self.ask("ListPeers", target=target)
+
     def peer(self, host: Node) -> Any:
-        [peer] = (peer for peer in self.ctl("peers") if int(peer["guid"], 16) == int(host.guid, 16))
+        [peer] = (peer for peer in self.peers() if int(peer["guid"], 16) == int(host.guid, 16))
         return peer
+
+    def counters(self) -> Any:
+        return self.ask("GetCounters")
 
     def counted(self, name: str) -> int:
         """A counter or a gauge, whichever section it is in."""
-        counters = self.ctl("counters")
+        counters = self.counters()
         [value] = (counters[part][name] for part in ("drops", "events", "gauges", "control") if name in counters[part])
         return int(value)
 
     def status(self) -> Any:
         """Whatever its health."""
-        return json.loads(self.guest.attempt("applianctl status --json").stdout)
+        try:
+            return self.ask("GetStatus")
+        except NoDaemon as error:
+            return {"health": "down", "problems": [str(error)], "warnings": [], "links": []}
 
     def complaints(self) -> str:
         status = self.status()
-        return "\n".join(status.get("problems", []) + status.get("warnings", []))
+        return "\n".join(status["problems"] + status["warnings"])
 
     def wait_for_complaint(self, words: str) -> None:
-        wait_until(lambda: words in self.complaints(), f'`applianctl status` to say "{words}"')
+        wait_until(lambda: words in self.complaints(), f'the status to say "{words}"')
 
     def unit(self, name: str, key: str) -> str:
         return self.guest.run(f"systemctl show -P {key} {name}").strip()
@@ -55,8 +77,8 @@ class Gateway:
         (self.lab.share / "changed.yaml").write_text(config)
         return "/mnt/changed.yaml"
 
-    def apply(self, config: str) -> None:
-        self.ctl(f"config apply {self.hand_in(config)}")
+    def apply(self, config: str) -> Any:
+        return self.ask("ApplyConfig", text=config, file="changed.yaml")
 
     def saved_config(self) -> str:
         return self.guest.run(f"cat {CONFIG}")
@@ -66,5 +88,7 @@ class Gateway:
             self.apply(self.first_config)
 
     def wait_until_healthy(self) -> None:
-        ready = 'applianctl status && [ -z "$(ip -6 address show tentative)" ]'
-        wait_until(lambda: not self.guest.attempt(ready).status, "`applianctl status` to say ok", timeout=180)
+        def is_ready() -> bool:
+            return self.status()["health"] in {"ok", "standby"} and not self.guest.run("ip -6 address show tentative")
+
+        wait_until(is_ready, "the status to be ok", timeout=180)

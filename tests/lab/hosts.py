@@ -1,7 +1,6 @@
 """What the hosts can be asked to do: send traffic (guest/traffic) and change their fabric."""
 
 import json
-import shlex
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .driver import Lab
+from .errors import LabError
 from .machine import Result
 from .topology import CONNECTED, DATAGRAM, DATAGRAM_MTU_2K, DATAGRAM_MTU_4K, ENHANCED, ETHERNET, IPOIB_HOSTS, Node
 from .waiting import wait_until
@@ -29,6 +29,10 @@ class Hosts:
         """One ping with DF. The size is the IP packet's."""
         payload = size - (48 if ":" in address else 28)
         return self.guest.attempt(f"ip netns exec {source} ping -n -c 1 -W {patience} -M do -s {payload} {address}")
+
+    def pings_received(self, host: Node) -> int:
+        counters = self.run(host, "nstat -asz IcmpInEchos Icmp6InEchos")
+        return sum(int(line.split()[1]) for line in counters.splitlines()[1:])
 
     def fill_send_ring(self) -> None:
         """Before buffers are counted. The gateway's virtio NIC holds on to the last 200 or so that it sent."""
@@ -71,8 +75,10 @@ class Hosts:
         return self.call(kind, source=source.name, destination=destination.name, address=address, **settings)
 
     def call(self, kind: str, **settings: object) -> Any:
-        arguments = shlex.join(f"{name}={json.dumps(value)}" for name, value in settings.items())
-        return json.loads(self.guest.run(f"python3 -BS /opt/traffic {kind} {arguments}", timeout=1500))
+        result = self.guest.request("traffic", kind, settings, timeout=1500)
+        if result.status:
+            raise LabError(f"the traffic {kind} {settings} failed:\n{result.stdout}{result.stderr}")
+        return json.loads(result.stdout)
 
     def wait_until_reachable(self) -> None:
         """Until the Ethernet host reaches every IPoIB host over both versions of IP."""

@@ -62,12 +62,17 @@ class Machine:
 
     def attempt(self, command: str, timeout: float | None = 300) -> Result:
         """Runs a shell command that may fail."""
+        return self.request("shell", command, timeout=timeout)
+
+    def request(self, action: str, *arguments: object, timeout: float | None = 300) -> Result:
+        """Calls the agent's function of that name."""
+        command = " ".join(map(str, arguments))
         if not self.qemu.pid:
             raise LabError(f"the {self.name} guest is not running")
         tag = uuid.uuid4().hex  # an interrupted caller leaves its answer in the channel
         try:
             with self.free_channel() as path, connect(path, timeout) as channel, channel.makefile() as answers:
-                channel.sendall(f"\n{json.dumps([tag, command])}\n".encode())
+                channel.sendall(f"\n{json.dumps([tag, action, arguments])}\n".encode())
                 for line in answers:
                     if line.startswith(tag):
                         return Result(*json.loads(line.removeprefix(tag)))

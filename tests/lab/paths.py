@@ -1,5 +1,6 @@
 """Where the lab finds its parts."""
 
+import os
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent
@@ -10,3 +11,8 @@ GUEST_TOOLS = SOURCES / "guest"
 IMAGE = CHECKOUT / "build/appliance.raw"
 BUILT = CHECKOUT / "build/lab"
 PAIR_CONFIGS = CHECKOUT / "configs/pair-first.yaml", CHECKOUT / "configs/pair-second.yaml"
+
+
+def lab_directory(name: str) -> Path:
+    """Where tests keep their lab's state. Two labs can run at once if each has its own."""
+    return Path(os.environ.get("LAB_DIR", BUILT / name)).absolute()

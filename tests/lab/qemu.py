@@ -5,6 +5,7 @@ import os
 import shlex
 from pathlib import Path
 
+from . import kvm
 from .hardware import MANAGEMENT_MAC, Hardware
 from .machine import CHANNELS
 from .paths import BUILT, GUEST_TOOLS, SOURCES
@@ -21,9 +22,7 @@ PASSWORD_HASH = b"$6$lab$8Didkn.UcNG/jLg7V7QIVX8TXEUMaHiIjiDSTr0wAgIU0I3PLx3iJU9
 
 
 def processor() -> str:
-    if os.environ.get("LAB_KVM") == "1":
-        return "-accel kvm,kernel-irqchip=split -cpu host"
-    return f"-accel tcg -cpu {EMULATED_CPU}"
+    return kvm.OPTIONS if kvm.is_wanted_and_works() else f"-accel tcg -cpu {EMULATED_CPU}"
 
 
 def common(name: str, has_iommu: bool = False) -> list[str]:

@@ -1,30 +1,19 @@
-import shutil
-
 import pytest
 
-from tests.lab import evidence
 from tests.lab.driver import Lab
 from tests.lab.hosts import Hosts
-from tests.lab.paths import BUILT
-from tests.lab.watch import Watcher
+from tests.lab.paths import lab_directory
+from tests.support.lab import evidence
+from tests.support.lab.gaps import Record
 
-LAB = Lab(BUILT / "redundancy")
-FAILURES = BUILT / "redundancy-failures"
-GAPS = BUILT / "failover-gaps.txt"
+pytest.register_assert_rewrite("tests.redundancy.transfers")
+
+LAB = Lab(lab_directory("redundancy"))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    report = yield
-    if report.failed and LAB.switch.pid:
-        evidence.attach(report, item.name, LAB, (), FAILURES)
-    return report
-
-
-@pytest.fixture(scope="package", autouse=True)
-def fresh_records():
-    shutil.rmtree(FAILURES, ignore_errors=True)
-    GAPS.unlink(missing_ok=True)
+    return evidence.attach((yield), item, LAB)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +30,5 @@ def hosts(lab):
 
 
 @pytest.fixture
-def record(request, hosts):
-    """Keeps a measured figure in build/lab/failover-gaps.txt."""
-    return Watcher(hosts, GAPS, request.node.name).note
+def record(request):
+    return Record(request.node.name)

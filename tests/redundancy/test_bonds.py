@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests.integration.examples import example
 from tests.lab.gateway import Gateway
 from tests.lab.hardware import TWO_OF_EACH_PORT
 from tests.lab.paths import CHECKOUT
 from tests.lab.topology import ETHERNET
 from tests.lab.waiting import wait_until
+from tests.support.lab.examples import example
 
-from .traffic import transfers
+from .transfers import LOSES_NOTHING, Promise, transfers
 
 pytestmark = pytest.mark.slow
 CABLES = {"ethernet": ("0000:00:09.0", "eth1"), "second": ("0000:00:0b.0", "eth2")}
@@ -26,7 +26,9 @@ def states(gateway, link):
     return list(gateway.link(link)["ports"].values())
 
 
-def test_a_switch_without_lacp_is_named(gateway):
+def test_a_switch_without_lacp_is_named(gateway, hosts):
+    hosts.guest.run("/opt/bond active-backup")
+    gateway.restore_config()
     gateway.wait_for_complaint("eth0: no LACP partner")
     assert "no LACP partner" in gateway.guest.attempt("applianctl diagnose 192.0.2.10 198.51.100.12").stdout
 
@@ -44,10 +46,10 @@ def test_a_bond_outlasts_each_of_its_ports(gateway, lab, hosts, record, ours, th
     hosts.wait_until_reachable()
     assert hosts.ping(ETHERNET, "198.51.100.11", size=9000).status == 0
     for cable, (port, _) in CABLES.items():
-        with transfers(hosts, ETHERNET, record, f"{cable} out"):
+        with transfers(hosts, ETHERNET, record, f"{cable} out", Promise(most_lost=1)):
             plug(cable, False)
             gateway.wait_for_complaint(f"port {port} of the bond has no carrier")
-        with transfers(hosts, ETHERNET, record, f"{cable} in"):
+        with transfers(hosts, ETHERNET, record, f"{cable} in", LOSES_NOTHING):
             plug(cable, True)
             gateway.wait_until_healthy()
 
@@ -58,7 +60,7 @@ def test_infiniband_moves_to_its_other_port_and_stays_there(gateway, lab, hosts,
     gateway.wait_until_healthy()
     for _ in range(2):
         active = states(gateway, "ib0").index("active")
-        with transfers(hosts, ETHERNET, record, "port out"):
+        with transfers(hosts, ETHERNET, record, "port out", Promise(2.4), over_ipv6=Promise(3.3)):
             lab.link("down", TWO_OF_EACH_PORT.switch_ports[active])
             gateway.wait_for_complaint(f"backup port 0x020000000000010{8 + active} is not active")
         lab.link("up", TWO_OF_EACH_PORT.switch_ports[active])

@@ -2,18 +2,17 @@
 
 import pytest
 
-from tests.integration.examples import assert_multicast, example
-from tests.integration.test_bridge import NEAR, renumber
 from tests.lab.gateway import Gateway
 from tests.lab.hardware import Hardware
 from tests.lab.paths import PAIR_CONFIGS
 from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
+from tests.support.lab.bridging import NEAR, renumber
+from tests.support.lab.examples import assert_multicast, example
 
-from .traffic import HANDFUL, transfers
+from .transfers import LOSES_NOTHING, Promise, handover, transfers
 
 slow = pytest.mark.slow
-ROUTERS = "192.0.2.1", "2001:db8:e::1"
 FAILBACK = "  failback: 3\n"  # The examples end in their group.
 
 
@@ -49,7 +48,7 @@ class Pair:
             self.first.apply(config)
         if self.near is not (near := NEAR if "bridges" in config else ETHERNET):
             self.near = near
-            renumber(self._hosts, near, ROUTERS if near is ETHERNET else ())
+            renumber(self._hosts, near)
             self.settle()
             self._hosts.guest.run("/opt/forget neighbours")
 
@@ -98,21 +97,27 @@ def test_each_shows_its_role_and_its_partner_and_what_they_disagree_on(pair):
 
 @both_kinds
 def test_draining_and_taking_back_lose_next_to_nothing(pair, hosts, record):
-    with transfers(hosts, pair.near, record, "drain", most_lost=HANDFUL):
+    with handover(hosts, pair.near, record, "drain"):
         assert pair.first.status()["peers"]["inbound"]
         [group] = pair.first.ctl("drain")["groups"]
         assert (group["role"], group["partner"]["role"]) == ("drained", "master")
         assert [pair.first.status()["peers"][way] for way in ("inbound", "connected")] == [0, 0]
         assert "nobody would take over" in pair.second.guest.attempt("applianctl drain").stderr
-    with transfers(hosts, pair.near, record, "undrain", most_lost=HANDFUL):
+    with handover(hosts, pair.near, record, "undrain"):
         pair.first.ctl("undrain")
         pair.settle()
 
 
-@slow
+# The manual's figures.
+FAILOVER_GAPS = {
+    "pair-first": {"ethernet": 1.0, "infiniband": 1.1, "guest": 0.9, "dataplane": 0.8},
+    "pair-bridge": {"ethernet": 1.4, "infiniband": 1.5, "guest": 0.9, "dataplane": 1.4},
+}
+
+
 @both_kinds
-@pytest.mark.parametrize("fault", ["dataplane", "ethernet", "infiniband", "guest"])
-def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, fault):
+@pytest.mark.parametrize("fault", ["ethernet", "infiniband", "dataplane", pytest.param("guest", marks=slow)])
+def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, kind, fault):
     signal_dataplane = "systemctl kill --signal=KILL appliance-dataplane"
     cause, mend = {
         "dataplane": (lambda: pair.first.guest.run(signal_dataplane), lambda: None),
@@ -121,12 +126,12 @@ def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, fault):
         "guest": (lab.crash, lab.boot),
     }[fault]
     before = pair.second.counted("became_master")
-    with transfers(hosts, pair.near, record, "failover"):
+    from_connected = Promise(1.5) if (kind, fault) == ("pair-first", "dataplane") else None
+    with transfers(hosts, pair.near, record, "failover", Promise(FAILOVER_GAPS[kind][fault]), from_connected):
         cause()
-        # Not by applianctl, which would take half of the backup's one emulated CPU just when it is needed.
         wait_until(lambda: pair.second.guest.run("ip -brief address show to 198.51.100.1"), "the backup to take over")
     assert pair.second.counted("became_master") > before
-    with transfers(hosts, pair.near, record, "failback"):
+    with handover(hosts, pair.near, record, "failback"):
         mend()
         pair.settle()
 
@@ -152,7 +157,7 @@ def test_losing_the_subnet_manager_or_applianced_moves_nothing(pair, hosts, reco
         ]
 
     before = transitions()
-    with transfers(hosts, ETHERNET, record, "no SM"):
+    with transfers(hosts, ETHERNET, record, "no SM", LOSES_NOTHING):
         hosts.guest.run("/opt/sm stop 2")
         try:
             pair.first.guest.run("systemctl restart applianced")
@@ -191,9 +196,9 @@ def test_two_groups_make_both_active(pair, hosts):
     pair.second.apply(config(pair.second.first_config, 200))
     pair.wait_for("master backup", "backup master")
     for version, gateway in (4, pair.first), (6, pair.second):
-        before = gateway.ctl("counters")["links"]["ib0"]["tx_bytes"]
+        before = gateway.counters()["links"]["ib0"]["tx_bytes"]
         hosts.tcp(ETHERNET, CONNECTED, version, size=1_000_000)
-        assert gateway.ctl("counters")["links"]["ib0"]["tx_bytes"] - before > 1_000_000
+        assert gateway.counters()["links"]["ib0"]["tx_bytes"] - before > 1_000_000
     pair.first.ctl("drain")
     pair.wait_for("drained drained", "master master")
     hosts.wait_until_reachable()
@@ -206,7 +211,7 @@ def test_two_plain_gateways_share_the_load_as_the_manual_says(pair, hosts):
         gateway.apply(gateway.first_config.partition("redundancy:")[0])
 
     def carried():
-        links = (gateway.ctl("counters")["links"]["ib0"] for gateway in gateways)
+        links = (gateway.counters()["links"]["ib0"] for gateway in gateways)
         return [link[way] for link in links for way in ("rx_bytes", "tx_bytes")]
 
     def has_used_both_each_way():

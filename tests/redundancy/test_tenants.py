@@ -5,13 +5,13 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from tests.integration.examples import example
-from tests.integration.test_tenants import assert_kept_apart, keeps_tenants_apart, pkeys, with_tenants
 from tests.lab.gateway import Gateway
 from tests.lab.hardware import Hardware
 from tests.lab.manager import USUAL_PORT, Manager
 from tests.lab.topology import DATAGRAM, ENHANCED
 from tests.lab.waiting import wait_until
+from tests.support.lab.examples import example
+from tests.support.lab.tenants import assert_kept_apart, keeps_tenants_apart, pkeys, with_tenants
 
 pytestmark = pytest.mark.slow
 TWO_PORTS = 'port: ["0x0200000000000108", "0x0200000000000109"], '

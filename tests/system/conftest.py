@@ -2,30 +2,30 @@ import shutil
 
 import pytest
 
-from tests.lab import evidence
 from tests.lab.driver import Lab
 from tests.lab.hardware import Hardware
 from tests.lab.hosts import Hosts
-from tests.lab.paths import BUILT
+from tests.lab.paths import lab_directory
+from tests.support.lab import evidence
 
-from .machines import BUILD, MANAGED, cidata, copy_of, make_key, start
+from .machines import BUILD, MANAGED, SharedBoot, cidata, copy_of, make_key
 
-LAB = Lab(BUILT / "system")
-FAILURES = BUILT / "system-failures"
+LAB = Lab(lab_directory("system"))
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that can share the first boot run together, which spares booting it again."""
+    items.sort(key=lambda item: "first_boot" in item.fixturenames)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    report = yield
-    if report.failed and LAB.switch.pid:
-        evidence.attach(report, item.name, LAB, (), FAILURES)
-    return report
+    return evidence.attach((yield), item, LAB)
 
 
 @pytest.fixture(scope="package")
 def lab():
     """The fabric and the hosts, with a management network and no gateway."""
-    shutil.rmtree(FAILURES, ignore_errors=True)
     LAB.down()
     LAB.up(with_gateway=False)
     LAB.hosts.run("/opt/management")
@@ -41,25 +41,28 @@ def hosts(lab):
 
 
 @pytest.fixture(scope="package")
-def first_booted(lab):
-    """Makes sure that the qcow2 image runs, booted through UEFI with a cidata volume. Its tests share that boot."""
-    machine = []
+def first_boot(lab):
+    """The qcow2 image, booted through UEFI with a cidata volume."""
 
-    def ensure():
-        if not (machine and machine[0] is lab.hardware and lab.gateway.qemu.pid):
-            user_data = f"#cloud-config\nssh_authorized_keys:\n  - {make_key(lab)}"
-            seeds = {"config.yaml": MANAGED, "meta-data": "local-hostname: gateway-7\n", "user-data": user_data}
-            disks = copy_of(lab, BUILD / "appliance.qcow2"), cidata(lab, seeds)
-            hardware = Hardware(disks, has_management_port=True, gets_config=False)
-            machine[:] = hardware, start(lab, hardware)
-            machine[1].first_config = MANAGED
-        return machine[1]
+    def prepare():
+        user_data = f"#cloud-config\nssh_authorized_keys:\n  - {make_key(lab)}"
+        seeds = {"config.yaml": MANAGED, "meta-data": "local-hostname: gateway-7\n", "user-data": user_data}
+        disks = copy_of(lab, BUILD / "appliance.qcow2"), cidata(lab, seeds)
+        return Hardware(disks, has_management_port=True, gets_config=False)
 
-    return ensure
+    return SharedBoot(lab, prepare)
 
 
 @pytest.fixture
-def gateway(first_booted):
-    gateway = first_booted()
-    gateway.wait_until_healthy()
-    return gateway
+def gateway(first_boot):
+    with first_boot.lend() as gateway:
+        gateway.guest.run("rm -f /data/password_hash")
+        yield gateway
+
+
+@pytest.fixture
+def bundle(lab):
+    """Today's, as the gateway's /mnt/bundle.raucb."""
+    shutil.copy(BUILD / "appliance.raucb", path := lab.share / "bundle.raucb")
+    yield path
+    path.unlink()

@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.lab.errors import NoAnswer
@@ -68,6 +69,31 @@ def start(lab, hardware):
     lab.hardware = hardware
     lab.boot()
     return Gateway(lab)
+
+
+class SharedBoot:
+    """A gateway with the config MANAGED that many tests use. It is booted anew only if one of them has replaced it."""
+
+    def __init__(self, lab, prepare):
+        """`prepare` makes its disks, and returns its hardware."""
+        self._lab, self._prepare = lab, prepare
+        self._hardware = self._gateway = None
+
+    def _is_running(self):
+        return self._lab.hardware is self._hardware and self._lab.gateway.qemu.pid
+
+    @contextmanager
+    def lend(self):
+        if not self._is_running():
+            self._hardware = self._prepare()
+            self._gateway = start(self._lab, self._hardware)
+            self._gateway.first_config = MANAGED
+        self._gateway.wait_until_healthy()
+        leased = [f"{MANAGEMENT_ADDRESS}/25"]
+        wait_until(lambda: self._gateway.status()["management"]["addresses"] == leased, "the management port's lease")
+        yield self._gateway
+        if self._is_running():
+            self._gateway.restore_config()
 
 
 def ask_across_reboots(lab, command):

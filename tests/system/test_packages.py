@@ -37,7 +37,7 @@ def add_own_network(gateway):
 
 
 def wait_for_services(gateway):
-    wait_until(lambda: '"ready": true' in gateway.guest.attempt("applianctl status --json").stdout, "both services")
+    wait_until(lambda: gateway.status().get("ready"), "both services")
 
 
 def follow_cure(gateway, complaint):

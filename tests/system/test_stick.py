@@ -44,8 +44,8 @@ def old_machine(lab):
 
 
 @pytest.fixture(scope="module")
-def installed(lab, hosts, old_machine):
-    """The same machine, with its disk first and the stick still in."""
+def sticks_key(lab, hosts, old_machine):
+    """Installs the disk, and returns the ssh host key that the stick had."""
     gateway = start(lab, old_machine)
     gateway.guest.run("test ! -d /sys/firmware/efi && test ! -e /efi/password_hash")
     assert_forwards(gateway, hosts)
@@ -62,14 +62,19 @@ def installed(lab, hosts, old_machine):
     gateway.guest.run(f"cmp --bytes=2M {DISK} /dev/zero")
     said = gateway.guest.run(f"echo yes | script -qec 'applianctl install {DISK}' /dev/null")
     assert f"This erases all of {DISK}" in said
-    host_key = gateway.guest.run("cat /data/ssh/host_ed25519_key.pub; rm /efi/{config.yaml,hostname}; sync")
-    return replace(old_machine, disks=old_machine.disks[::-1]), host_key
+    return gateway.guest.run("cat /data/ssh/host_ed25519_key.pub; rm /efi/{config.yaml,hostname}; sync")
+
+
+@pytest.fixture
+def installed(lab, old_machine, sticks_key):
+    """The same machine, with a copy of the installed disk first and the stick still in."""
+    stick, disk = old_machine.disks
+    return replace(old_machine, disks=(copy_of(lab, lab.directory / disk.file, disk.device), stick))
 
 
 @pytest.mark.parametrize("has_uefi", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["uefi", "bios"])
-def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed, has_uefi):
-    hardware, sticks_key = installed
-    gateway = start(lab, replace(hardware, has_uefi=has_uefi))
+def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed, sticks_key, has_uefi):
+    gateway = start(lab, replace(installed, has_uefi=has_uefi))
     assert (booted_disk(gateway), gateway.guest.run("hostname")) == ("nvme0n1", "from-stick\n")
     assert_forwards(gateway, hosts)
     assert gateway.guest.run("cat /data/ssh/authorized_keys") == make_key(lab)
@@ -80,7 +85,7 @@ def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed,
 
 @pytest.mark.slow
 def test_after_a_factory_reset_the_console_offers_setup(lab, hosts, installed):
-    gateway = start(lab, installed[0])
+    gateway = start(lab, installed)
     gateway.guest.run("cp /etc/appliance/config.yaml /efi; touch /var/lib/left-over")
     identity = "cat /etc/machine-id /data/ssh/host_ed25519_key.pub"
     before = gateway.guest.run(identity).splitlines()

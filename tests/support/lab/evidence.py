@@ -1,15 +1,15 @@
 """What a failed test leaves behind."""
 
-import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
 
-from .capture import Capture
-from .driver import Lab
-from .errors import LabError
+from tests.lab.capture import Capture
+from tests.lab.driver import Lab
+from tests.lab.errors import LabError
+from tests.support import failures
 
 JOURNAL = "journalctl --no-pager --output=short-monotonic --lines=5000"
 GATEWAY_STATE = """
@@ -21,14 +21,15 @@ HOSTS_STATE = """
     ip -all netns exec sh -c 'ip -s address; ip neighbour'; dmesg; tail -n 200 /run/sm2/log"""
 
 
-def attach(report: pytest.TestReport, name: str, lab: Lab, captures: Iterable[Capture], failures: Path) -> None:
-    destination = failures / re.sub(r"[^\w.-]+", "-", f"{name}-{report.when}")
-    save(lab, captures, destination)
-    report.sections.append(("lab", f"Consoles, journal and captures are in {destination}"))
+def attach(report: pytest.TestReport, item: pytest.Item, lab: Lab, *captures: Capture) -> pytest.TestReport:
+    if report.failed and lab.directory.exists():
+        destination = failures.new_directory(f"{item.name}-{report.when}")
+        save(lab, captures, destination)
+        report.sections.append(("lab", f"Consoles, journal and captures are in {destination}"))
+    return report
 
 
 def save(lab: Lab, captures: Iterable[Capture], destination: Path) -> None:
-    destination.mkdir(parents=True, exist_ok=True)
     for console in [*lab.directory.glob("*.log"), *lab.directory.glob("*.stderr")]:
         shutil.copy(console, destination)
     for capture in captures:

@@ -15,12 +15,6 @@ DEFAULT_ROUTES = f"routes: [{{to: default, via: {ETHERNET.ipv4}}}, {{to: default
 DESK = "203.0.113.130"
 
 
-@pytest.fixture(autouse=True)
-def _restore(gateway):
-    yield
-    gateway.restore_config()
-
-
 def arrivals(lab, file):
     return lab.hosts.attempt(f"cat /run/management/{file}").stdout
 
@@ -61,7 +55,7 @@ def test_nothing_passes_between_it_and_the_links(lab, gateway, hosts):
 
 
 @pytest.mark.slow
-def test_a_capture_streams_through_ssh(lab, hosts):
+def test_a_capture_streams_through_ssh(lab, gateway, hosts):
     command = "applianctl capture ib0 icmp -c 2 -t 5m -w - | tcpdump -nr -"
     with ThreadPoolExecutor(1) as background:
         capture = background.submit(ssh, lab, "desk", MANAGEMENT_ADDRESS, command)
@@ -88,7 +82,7 @@ def test_fixed_addresses_and_syslog(lab, gateway, server, file):
       ntp: servers.example
       syslog: {server}\n""")
     wanted = {"203.0.113.3/25", "2001:db8:a::3/64"}
-    wait_until(lambda: set(gateway.ctl("status")["management"]["addresses"]) == wanted, "the fixed addresses")
+    wait_until(lambda: set(gateway.status()["management"]["addresses"]) == wanted, "the fixed addresses")
     for address in ("203.0.113.3", "2001:db8:a::3"):
         wait_until(lambda to=address: ssh(lab, "desk", to).stdout == "gateway-7\n", f"a login at {address}")
     line = uuid.uuid4().hex

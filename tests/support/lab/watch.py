@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from .hosts import Hosts
-from .topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, IPOIB_HOSTS
+from tests.lab.hosts import Hosts
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, IPOIB_HOSTS
+
+from .gaps import Record, allowed
 
 # Addresses and sizes. The large ones need a connection: both ways for the first, and toward the host for the second.
 EVERY_KIND = {CONNECTED.ipv4: 8000, DATAGRAM.ipv4: 3000, CONNECTED.ipv6: 100, ENHANCED.ipv4: 100, ENHANCED.ipv6: 100}
@@ -36,16 +37,24 @@ class Pings:
                 lost |= {host.ipv4: 0, host.ipv6: 0}
         return {address for address, count in lost.items() if count}
 
+    def assert_gap(self, figure: float, ipv6: float | None = None) -> None:
+        """The figures are the manual's."""
+        self._assert_within("longest_gap", figure, ipv6)
+
+    def assert_back_after_mark(self, figure: float, ipv6: float | None = None, wait: float = 0) -> None:
+        """`wait` is what the manual says may come on top."""
+        assert any("back_after_mark" in each for each in self.by_address.values()), "the fault made no gap to time"
+        self._assert_within("back_after_mark", figure, ipv6, wait)
+
+    def _assert_within(self, measure: str, figure: float, ipv6: float | None, wait: float = 0) -> None:
+        for address, measured in self.by_address.items():
+            assert measured.get(measure, 0) <= allowed(ipv6 if ipv6 and ":" in address else figure) + wait, address
+
 
 class Watcher:
-    def __init__(self, hosts: Hosts, record: Path, test: str) -> None:
+    def __init__(self, hosts: Hosts, record: Record) -> None:
         self._hosts = hosts
-        self._record = record
-        self._test = test
-
-    def note(self, text: str) -> None:
-        with self._record.open("a") as record:
-            print(f"{self._test}: {text}", file=record)
+        self.note = record.note
 
     def _unsent(self) -> list[int]:
         counter = "ip netns exec {0} cat /sys/class/net/{0.interface}/statistics/tx_dropped"

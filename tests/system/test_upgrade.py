@@ -23,33 +23,7 @@ from .machines import (
     sh,
     wait_for_console,
 )
-
-BUNDLE = BUILD / "appliance.raucb"
-UPGRADE = "applianctl upgrade /mnt/bundle.raucb"
-
-
-@pytest.fixture
-def bundle(lab):
-    """The gateway's /mnt/bundle.raucb."""
-    shutil.copy(BUNDLE, path := lab.share / "bundle.raucb")
-    yield path
-    path.unlink()
-
-
-def slots(gateway):
-    """The running slot's name, and the other's state."""
-    running, spare = sorted(
-        gateway.ctl("version")["slots"], key=lambda slot: slot["state"] not in {"running", "on trial"}
-    )
-    assert gateway.guest.run("findmnt -no PARTLABEL /").strip() == f"root-{running['slot']}"
-    return running["slot"], spare["state"]
-
-
-def wait_until_proven(gateway):
-    def is_running():
-        return "running" in (slot["state"] for slot in gateway.ctl("version")["slots"])
-
-    wait_until(is_running, "the trial to end", BOOT_TIMEOUT)
+from .upgrading import UPGRADE, slots, wait_until_proven
 
 
 def test_a_bundle_that_is_tampered_with_cut_short_or_foreign_is_refused(gateway, bundle, tmp_path):

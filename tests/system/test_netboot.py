@@ -9,11 +9,10 @@ from tests.lab.topology import CONNECTED, ETHERNET, GATEWAY_ETHERNET
 from tests.lab.waiting import wait_until
 
 from .console import PASSWORD, assert_opens_with, hash_of
-from .machines import BUILD, MANAGED, MANAGEMENT_ADDRESS, assert_forwards, blank, make_key, ssh, start
+from .machines import BUILD, MANAGED, MANAGEMENT_ADDRESS, SharedBoot, assert_forwards, blank, make_key, ssh, start
 
 
-@pytest.fixture(scope="module")
-def gateway(lab):
+def prepare(lab):
     (lab.share / "netboot.yaml").write_text(MANAGED)
     (lab.share / "netboot.keys").write_text(make_key(lab))
     (lab.share / "netboot.hash").write_text(hash_of(PASSWORD))
@@ -25,7 +24,18 @@ def gateway(lab):
     )
     disk = blank(lab, "4k", 4 * 2**30, "virtio-blk-pci,logical_block_size=4096,physical_block_size=4096")
     kernel = Kernel(BUILD / "appliance.vmlinuz", BUILD / "appliance.initrd", options)
-    return start(lab, Hardware((disk,), kernel, nic="e1000e", has_management_port=True, gets_config=False))
+    return Hardware((disk,), kernel, nic="e1000e", has_management_port=True, gets_config=False)
+
+
+@pytest.fixture(scope="module")
+def netboot(lab):
+    return SharedBoot(lab, lambda: prepare(lab))
+
+
+@pytest.fixture
+def gateway(netboot):
+    with netboot.lend() as gateway:
+        yield gateway
 
 
 def test_it_fetches_its_config_and_forwards_through_af_packet(lab, gateway, hosts):
@@ -79,7 +89,6 @@ def test_the_nic_goes_back_to_linux_as_it_was(gateway):
 
 @pytest.mark.slow
 def test_it_installs_itself_on_a_disk_with_4k_sectors(lab, gateway, hosts):
-    gateway.apply(MANAGED)
     gateway.ctl("install --yes /dev/vda")
     installed = start(lab, replace(lab.hardware, kernel=None))
     assert installed.ctl("version")["form"] == "disk"

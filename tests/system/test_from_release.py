@@ -1,0 +1,77 @@
+"""A gateway that runs the first release is upgraded to today's system, and taken back."""
+
+import pytest
+
+from tests.lab.gateway import CONFIG as CONFIG_FILE
+from tests.lab.hardware import Hardware
+from tests.lab.paths import BUILT
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET
+
+from .machines import (
+    CHECKOUT,
+    MANAGED,
+    MANAGEMENT_ADDRESS,
+    assert_forwards,
+    cidata,
+    copy_of,
+    make_key,
+    reboot_by,
+    sh,
+    ssh,
+    start,
+)
+from .upgrading import UPGRADE, slots, wait_until_proven
+
+pytestmark = pytest.mark.slow
+
+RELEASE = "a6a7f3e"
+DENIED_PORT = 25
+SITE = f"""{MANAGED}# The site's own comment.
+routes: [{{to: 198.18.0.0/15, via: {ETHERNET.ipv4}}}]
+firewall: {{rules: [{{action: deny, protocol: tcp, ports: {DENIED_PORT}}}]}}
+"""
+STORED = f"cat {CONFIG_FILE} /etc/machine-id /etc/hostname /data/ssh/*; applianctl config history --json"
+# Only today's system has this file, so it tells the two apart whatever they say of themselves.
+IS_TODAYS = "test -e /usr/lib/systemd/system/rescue.service.d/appliance.conf"
+
+
+def assert_runs_the_site(lab, gateway, hosts):
+    assert_forwards(gateway, hosts)
+    assert [hosts.mss(ETHERNET, host) for host in (CONNECTED, DATAGRAM, ENHANCED)] == [
+        (8460, 8460),
+        (2004, 2004),
+        (1460, 1460),
+    ]
+    assert ("198.18.0.0/15", ETHERNET.ipv4) in [(route["to"], route["via"]) for route in gateway.ctl("routes")]
+    knock = f"ip netns exec {DATAGRAM} socat /dev/null TCP:{ETHERNET.ipv4}:%d,connect-timeout=3"
+    assert "refused" in hosts.guest.attempt(knock % (DENIED_PORT + 1)).stderr
+    assert "timed out" in hosts.guest.attempt(knock % DENIED_PORT).stderr
+    assert ssh(lab, "desk", MANAGEMENT_ADDRESS).stdout == "veteran\n"
+
+
+def test_the_first_release_upgrades_with_all_its_settings_and_comes_back(lab, hosts, bundle):
+    image = BUILT / f"released-{RELEASE}.raw"
+    sh("make", "--silent", "-C", CHECKOUT, image.relative_to(CHECKOUT))
+    user_data = f"#cloud-config\nssh_authorized_keys:\n  - {make_key(lab)}"
+    seeds = {"config.yaml": MANAGED, "meta-data": "local-hostname: veteran\n", "user-data": user_data}
+    gateway = start(
+        lab, Hardware((copy_of(lab, image), cidata(lab, seeds)), has_management_port=True, gets_config=False)
+    )
+    gateway.wait_until_healthy()
+    gateway.ctl(f"config apply {gateway.hand_in(SITE)}")
+    for change in (
+        f"set-mtu {CONNECTED.ipv4} 8500",
+        f"set-mode {DATAGRAM.guid} datagram",
+        f"set-mtu {ENHANCED.guid} 1500",
+    ):
+        assert gateway.ctl(change)["changed"]
+    assert gateway.guest.attempt(IS_TODAYS).status == 1
+    assert_runs_the_site(lab, gateway, hosts)
+    stored = gateway.guest.run(STORED)
+
+    for command, slot, is_todays in (UPGRADE, "b", True), ("applianctl upgrade --undo", "a", False):
+        reboot_by(gateway, command)
+        wait_until_proven(gateway)
+        assert (slots(gateway), not gateway.guest.attempt(IS_TODAYS).status) == ((slot, "previous"), is_todays)
+        assert gateway.guest.run(STORED) == stored
+        assert_runs_the_site(lab, gateway, hosts)
