@@ -63,6 +63,7 @@ class Image:
             "import appliance.system.console",
             *(f"{owner.__name__}.{name} = pathlib.Path('{path}')" for (owner, name), path in self._places.items()),
             "appliance.system.image.is_image = lambda: True",
+            "import appliance.system.login; appliance.system.login._PENALTY = 0",
             f"from appliance.{module} import main; sys.exit(main())",
         ]
         (self.directory / "program.py").write_text("\n".join(lines))
