@@ -33,7 +33,7 @@ $(GOALS) clean: toolchain
 else
 
 BASE := build/image/base
-C_FILES = $(shell find dataplane tests/dataplane tests/bench tests/fuzz -name '*.[ch]')
+C_FILES = $(shell find dataplane tests/dataplane tests/support tests/bench tests/fuzz -name '*.[ch]')
 TIDIED = $(addprefix build/tidied/,$(filter dataplane/%.c,$(C_FILES)))
 PYTHON_SCRIPTS = $(shell grep -rlE '^.!/usr/bin/.*python3' image package tests/lab/guest)
 DATAPLANE := build/dataplane/appliance-dataplane
@@ -150,10 +150,13 @@ build/appliance.cdx.json: build/appliance.raw
 deb: $(DATAPLANE)
 	package/build-deb $(DATAPLANE) build/deb
 
-wheel:
+wheel: build/wheel.built
+	@ls build/wheel/*.whl
+
+build/wheel.built: $(DATAPLANE) $(OUR_FILES) pyproject.toml setup.py README.md
 	rm -rf build/wheel build/setuptools
 	pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/wheel .
-	@ls build/wheel/*.whl
+	@touch $@
 
 # The lab. Its guests are made from the image's base, so one kernel and one module serve both.
 

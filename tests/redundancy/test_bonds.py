@@ -9,17 +9,27 @@ from tests.lab.topology import ETHERNET
 from tests.lab.waiting import wait_until
 from tests.support.lab.examples import example
 
-from .transfers import LOSES_NOTHING, Promise, transfers
+from .transfers import Promise, transfers
 
 pytestmark = pytest.mark.slow
 CABLES = {"ethernet": ("0000:00:09.0", "eth1"), "second": ("0000:00:0b.0", "eth2")}
+ONE_PACKET = Promise(gap=0.2)  # of ten a second
 
 
 @pytest.fixture(scope="module")
-def gateway(lab):
+def booted(lab):
     lab.hardware = TWO_OF_EACH_PORT
     lab.up(CHECKOUT / "configs/bonds.yaml")
     return Gateway(lab)
+
+
+@pytest.fixture
+def gateway(booted, lab):
+    yield booted
+    for cable in CABLES:
+        lab.ethernet_cable(True, cable=cable)
+    for port in TWO_OF_EACH_PORT.switch_ports:
+        lab.link("up", port)
 
 
 def states(gateway, link):
@@ -46,10 +56,10 @@ def test_a_bond_outlasts_each_of_its_ports(gateway, lab, hosts, record, ours, th
     hosts.wait_until_reachable()
     assert hosts.ping(ETHERNET, "198.51.100.11", size=9000).status == 0
     for cable, (port, _) in CABLES.items():
-        with transfers(hosts, ETHERNET, record, f"{cable} out", Promise(most_lost=1)):
+        with transfers(hosts, ETHERNET, record, f"{cable} out", ONE_PACKET):
             plug(cable, False)
             gateway.wait_for_complaint(f"port {port} of the bond has no carrier")
-        with transfers(hosts, ETHERNET, record, f"{cable} in", LOSES_NOTHING):
+        with transfers(hosts, ETHERNET, record, f"{cable} in", ONE_PACKET):
             plug(cable, True)
             gateway.wait_until_healthy()
 

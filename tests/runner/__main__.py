@@ -27,11 +27,10 @@ def main() -> str | None:
     if passed := journal.passed():
         print(f"The tree is unchanged, so the last run goes on. To start anew, remove {journal.directory}.")
     build, stages = plan(goal)
-    # Tests also wait, for timers and for each other, so one stage more than there are cores keeps them all busy.
-    at_once = len(os.sched_getaffinity(0)) + 1
+    cores = len(os.sched_getaffinity(0))
     began = time.monotonic()
     try:
-        failed = run([build], journal, 1) or run([each for each in stages if each.name not in passed], journal, at_once)
+        failed = run([build], journal, 1) or run([each for each in stages if each.name not in passed], journal, cores)
     except KeyboardInterrupt:
         return "Interrupted."
     times.write(goal, time.monotonic() - began, journal.entries(), BUILD / "test-times.json")

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import time
-from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,17 +46,24 @@ def report(job: Job) -> None:
         print(f"{job.log.stem}: passed in {seconds:.0f} s", flush=True)
 
 
-def run(stages: list[Stage], journal: Journal, at_once: int) -> list[str]:
-    """Returns the names of those that have failed."""
-    waiting = deque((stage, stage.name) for stage in stages)
-    waiting += ((stage, f"{stage.name}-2") for stage in stages if stage.has_lab)
+def run(stages: list[Stage], journal: Journal, cores: int) -> list[str]:
+    """Returns the names of those that have failed.
+
+    Tests also wait, so one stage more than there are cores keeps them all busy. But each lab gets a core, since its
+    tests time outages.
+    """
+    waiting = [(stage, stage.name) for stage in stages]
+    waiting += [(stage, f"{stage.name}-2") for stage in stages if stage.has_lab]
     running: dict[int, Job] = {}
     failed = []
     try:
         while waiting or running:
-            while waiting and len(running) < at_once:
-                job = start(*waiting.popleft(), journal)
-                running[job.process.pid] = job
+            for stage, name in list(waiting):
+                labs = sum(job.stage.has_lab for job in running.values())
+                if len(running) <= cores and labs + stage.has_lab <= cores:
+                    waiting.remove((stage, name))
+                    job = start(stage, name, journal)
+                    running[job.process.pid] = job
             job = running[os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT).si_pid]
             if job.process.wait():
                 failed.append(job.stage.name)
@@ -65,7 +71,7 @@ def run(stages: list[Stage], journal: Journal, at_once: int) -> list[str]:
             report(job)
             # One that has shared its modules out has not passed while the other process is still at work.
             is_alone = all(other.stage != job.stage for other in running.values())
-            waiting = deque(each for each in waiting if each[0] != job.stage)
+            waiting = [each for each in waiting if each[0] != job.stage]
             has_passed = is_alone and job.stage.name not in failed
             journal.add(Entry(job.stage.name, True, time.monotonic() - job.began, has_passed))
     finally:

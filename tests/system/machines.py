@@ -123,6 +123,7 @@ def wait_for_console(lab, words):
 
 def assert_forwards(gateway, hosts):
     gateway.wait_until_healthy()
+    hosts.guest.run("/opt/forget")
     hosts.wait_until_reachable()
     assert hosts.ping(ETHERNET, CONNECTED.ipv4, 9000).status == 0
     assert hosts.guest.attempt(f"ip netns exec {ETHERNET} ping -c 1 -W 60 -s 30000 {CONNECTED.ipv4}").status == 0

@@ -37,11 +37,8 @@ IS_TODAYS = "test -e /usr/lib/systemd/system/rescue.service.d/appliance.conf"
 
 def assert_runs_the_site(lab, gateway, hosts):
     assert_forwards(gateway, hosts)
-    assert [hosts.mss(ETHERNET, host) for host in (CONNECTED, DATAGRAM, ENHANCED)] == [
-        (8460, 8460),
-        (2004, 2004),
-        (1460, 1460),
-    ]
+    offered = [hosts.mss(ETHERNET, host, 6) for host in (CONNECTED, DATAGRAM, ENHANCED)]
+    assert offered == [(8440, 8440), (1984, 1984), (1440, 1440)]
     assert ("198.18.0.0/15", ETHERNET.ipv4) in [(route["to"], route["via"]) for route in gateway.ctl("routes")]
     knock = f"ip netns exec {DATAGRAM} socat /dev/null TCP:{ETHERNET.ipv4}:%d,connect-timeout=3"
     assert "refused" in hosts.guest.attempt(knock % (DENIED_PORT + 1)).stderr
@@ -60,7 +57,7 @@ def test_the_first_release_upgrades_with_all_its_settings_and_comes_back(lab, ho
     gateway.wait_until_healthy()
     gateway.ctl(f"config apply {gateway.hand_in(SITE)}")
     for change in (
-        f"set-mtu {CONNECTED.ipv4} 8500",
+        f"set-mtu {CONNECTED.ipv6} 8500",
         f"set-mode {DATAGRAM.guid} datagram",
         f"set-mtu {ENHANCED.guid} 1500",
     ):

@@ -24,6 +24,7 @@ HOSTS_STATE = """
 def attach(report: pytest.TestReport, item: pytest.Item, lab: Lab, *captures: Capture) -> pytest.TestReport:
     if report.failed and lab.directory.exists():
         destination = failures.new_directory(f"{item.name}-{report.when}")
+        (destination / "failure.txt").write_text(report.longreprtext)
         save(lab, captures, destination)
         report.sections.append(("lab", f"Consoles, journal and captures are in {destination}"))
     return report
