@@ -26,6 +26,7 @@ from appliance.linux.vrfs import index_of_vrf
 
 ALIAS = "appliance twin"
 
+_ADDRESS_TRIES = 5
 _TUNSETIFF = 0x400454CA
 _TUNSETPERSIST = 0x400454CB
 _SIOCGIFFLAGS = 0x8913
@@ -128,7 +129,18 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
         netlink.link("set", index=index, master=master)
     if not interface["flags"] & _IFF_UP:
         netlink.link("set", index=index, state="up")
+    for tries_left in reversed(range(_ADDRESS_TRIES)):
+        try:
+            _set_addresses(netlink, index, twin, former_addresses)
+            break
+        except NetlinkError as error:
+            # keepalived may put a virtual address back before we have added it as our own.
+            if error.code != errno.EEXIST or not tries_left:
+                raise
+    return index
 
+
+def _set_addresses(netlink: Netlink, index: int, twin: Twin, former_addresses: Collection[IPInterface]) -> None:
     present = [address_of(each) for each in netlink.get_addr(index=index)]
     wanted = [each for each in twin.addresses if each.version == 4 or twin.mtu >= MIN_IPV6_MTU]
     added, others = [each for each in wanted if each not in present], [each for each in present if each not in wanted]
@@ -136,7 +148,9 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
     # That goes for a virtual address that becomes our own, too.
     resized = [each for each in others if any(each.ip == other.ip for other in added)]
     unwanted = [each for each in others if each in former_addresses and each not in twin.pool and each not in resized]
-    steps = [*(("del", each) for each in resized), *(("add", each) for each in added)]
+    steps: list[tuple[str, IPInterface]] = []
+    for new in added:
+        steps += [*(("del", each) for each in resized if each.ip == new.ip), ("add", new)]
     steps += (("del", each) for each in unwanted)
     steps += ((command, each) for each in _misplaced([*present, *added], wanted) for command in ("del", "add"))
     for command, address in steps:
@@ -146,7 +160,6 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
             # keepalived drops all of a group's addresses as soon as one is taken from it.
             if (command, error.code) != ("del", errno.EADDRNOTAVAIL):
                 raise
-    return index
 
 
 def _misplaced(present: Sequence[IPInterface], wanted: Sequence[IPInterface]) -> list[IPInterface]:

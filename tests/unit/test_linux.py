@@ -109,6 +109,20 @@ def test_only_our_own_addresses_are_taken_away(netlink, index):
     assert addresses() == {"192.0.2.77/32", "2001:db8:e::1/48"}
 
 
+def test_a_virtual_address_becomes_our_own_though_keepalived_puts_it_back_meanwhile(netlink, index):
+    virtual, own = "2001:db8:e::7/128", ip_interface("2001:db8:e::7/64")
+    sh(f"ip address add {virtual} dev eth0")
+    returns = [f"ip address add {virtual} dev eth0"]
+
+    def change(command, **address):
+        netlink.addr(command, **address)
+        if command == "del" and returns:
+            sh(returns.pop())
+
+    twins.set_up_twin(Mock(wraps=netlink, addr=change), replace(TWIN, addresses=TWIN.addresses | {own}))
+    assert [each for each in map(twins.address_of, netlink.get_addr(index=index)) if each.ip == own.ip] == [own]
+
+
 def test_ipv6_returns_with_the_mtu(netlink, index):
     twins.set_up_twin(netlink, replace(TWIN, mtu=576))
     assert addresses() == {"192.0.2.1/24"}
