@@ -17,7 +17,7 @@ def slots(gateway):
 
 def wait_until_proven(gateway):
     def is_running():
-        if gateway.unit("appliance-trial", "ActiveState") == "active":
+        if not gateway.guest.attempt("test -d /sys/fs/cgroup/system.slice/appliance-trial.service").status:
             return False  # This spares the guest's one CPU a start of applianctl.
         return "running" in (slot["state"] for slot in gateway.ctl("version")["slots"])
 
