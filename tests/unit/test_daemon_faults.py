@@ -234,13 +234,13 @@ def test_a_full_table_of_peers_is_a_problem_until_the_unused_are_forgotten(rig, 
 
 
 def test_an_address_is_called_missing_only_once_its_twin_has_been_read(rig, monkeypatch):
-    may_read, catch_up = asyncio.Event(), Mirror.catch_up
+    may_read, catch_up = asyncio.Event(), Mirror.catch_up_on_links
 
     async def held_back(mirror, twins):
         await may_read.wait()
         await catch_up(mirror, twins)
 
-    monkeypatch.setattr(Mirror, "catch_up", held_back)
+    monkeypatch.setattr(Mirror, "catch_up_on_links", held_back)
     rig.start(healthy=False)
     eventually(lambda: [link["state"] for link in rig.json("status")["links"]] == ["up", "up"])
     assert rig.json("status")["problems"] == ["eth0: starting", "ib0: starting"]

@@ -34,8 +34,8 @@ class Terminal:
         termios.tcsetwinsize(far, (24, 80))
         environment = install(directory) | variables
         self._process = subprocess.Popen(
-            # A shell has its background jobs ignore ^C, and these tests may run as one.
-            ["env", "--default-signal=INT", "setsid", "--ctty", "sh", "-c", f"exec {command}"],
+            # A shell has its background jobs ignore SIGINT and SIGQUIT, and these tests may run as one.
+            ["env", "--default-signal=INT,QUIT", "setsid", "--ctty", "sh", "-c", f"exec {command}"],
             stdin=far,
             stdout=far,
             stderr=far,
