@@ -8,7 +8,7 @@ MAKEFLAGS += --no-print-directory
 help:
 	@echo 'make demo       boot the image in the lab and show traffic crossing it'
 	@echo 'make test       linters, types and all levels of test'
-	@echo 'make test-all   the same, and the slow tests that it leaves out'
+	@echo 'make test-all   the same, and the slow tests; after an interruption it goes on'
 	@echo 'make check      the part of make test which needs no guests'
 	@echo 'make lint       linters and types alone'
 	@echo 'make fuzz       random scenarios and each fuzzer, for ten minutes or FUZZ_SECONDS each'
