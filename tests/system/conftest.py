@@ -3,12 +3,11 @@ import shutil
 import pytest
 
 from tests.lab.driver import Lab
-from tests.lab.hardware import Hardware
 from tests.lab.hosts import Hosts
 from tests.lab.paths import lab_directory
 from tests.support.lab import evidence
 
-from .machines import BUILD, MANAGED, SharedBoot, cidata, copy_of, make_key
+from .machines import BUILD, SharedBoot, seeded
 
 LAB = Lab(lab_directory("system"))
 
@@ -43,14 +42,7 @@ def hosts(lab):
 @pytest.fixture(scope="package")
 def first_boot(lab):
     """The qcow2 image, booted through UEFI with a cidata volume."""
-
-    def prepare():
-        user_data = f"#cloud-config\nssh_authorized_keys:\n  - {make_key(lab)}"
-        seeds = {"config.yaml": MANAGED, "meta-data": "local-hostname: gateway-7\n", "user-data": user_data}
-        disks = copy_of(lab, BUILD / "appliance.qcow2"), cidata(lab, seeds)
-        return Hardware(disks, has_management_port=True, gets_config=False)
-
-    return SharedBoot(lab, prepare)
+    return SharedBoot(lab, lambda: seeded(lab, BUILD / "appliance.qcow2", "gateway-7"))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.lab.errors import NoAnswer
 from tests.lab.gateway import Gateway
-from tests.lab.hardware import Disk
+from tests.lab.hardware import Disk, Hardware
 from tests.lab.machine import BOOT_TIMEOUT
 from tests.lab.paths import CHECKOUT, DEFAULT_CONFIG
 from tests.lab.topology import CONNECTED, CROSSINGS, ETHERNET
@@ -57,6 +57,13 @@ def cidata(lab, files):
 def make_key(lab):
     """Returns the public half. The private one is the hosts guest's /run/key."""
     return lab.hosts.run("test -f /run/key || ssh-keygen -qt ed25519 -N '' -f /run/key; cat /run/key.pub")
+
+
+def seeded(lab, image, hostname):
+    """A machine with a copy of that image, and a cidata volume with its name, a key and the config MANAGED."""
+    user_data = f"#cloud-config\nssh_authorized_keys:\n  - {make_key(lab)}"
+    seeds = {"config.yaml": MANAGED, "meta-data": f"local-hostname: {hostname}\n", "user-data": user_data}
+    return Hardware((copy_of(lab, image), cidata(lab, seeds)), has_management_port=True, gets_config=False)
 
 
 def ssh(lab, source, address, command="hostname", options="-i /run/key", patience=120):

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.lab.gateway import CONFIG as CONFIG_FILE
-from tests.lab.hardware import Hardware
 from tests.lab.paths import BUILT
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET
 
@@ -12,10 +11,8 @@ from .machines import (
     MANAGED,
     MANAGEMENT_ADDRESS,
     assert_forwards,
-    cidata,
-    copy_of,
-    make_key,
     reboot_by,
+    seeded,
     sh,
     ssh,
     start,
@@ -49,11 +46,7 @@ def assert_runs_the_site(lab, gateway, hosts):
 def test_the_first_release_upgrades_with_all_its_settings_and_comes_back(lab, hosts, bundle):
     image = BUILT / f"released-{RELEASE}.raw"
     sh("make", "--silent", "-C", CHECKOUT, image.relative_to(CHECKOUT))
-    user_data = f"#cloud-config\nssh_authorized_keys:\n  - {make_key(lab)}"
-    seeds = {"config.yaml": MANAGED, "meta-data": "local-hostname: veteran\n", "user-data": user_data}
-    gateway = start(
-        lab, Hardware((copy_of(lab, image), cidata(lab, seeds)), has_management_port=True, gets_config=False)
-    )
+    gateway = start(lab, seeded(lab, image, "veteran"))
     gateway.wait_until_healthy()
     gateway.ctl(f"config apply {gateway.hand_in(SITE)}")
     for change in (
