@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.lab.paths import BUILT
 from tests.support import failures
 
 from .journal import VARIABLE, Entry, Journal
@@ -23,7 +24,9 @@ class Job:
 
 def start(stage: Stage, name: str, journal: Journal) -> Job:
     log = journal.directory / f"{name}.log"
-    environment = os.environ | {"LAB_DIR": str(journal.directory / name)}
+    # Not beside the journal, which each run clears: a lab's files are how the next one ends what a killed run left.
+    environment = os.environ | {"LAB_DIR": str(BUILT / name)}
+    # `make races` repeats the dataplane's tests under their own names, so it must not skip those that have passed.
     if stage.command[0] != "make":
         environment[VARIABLE] = str(journal.directory)
     with log.open("w") as output:
