@@ -13,9 +13,9 @@ from .paths import BUILT, GUEST_TOOLS, SOURCES
 FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.fd")
 FIRMWARE_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
 
-# x86-64-v2, the least that the image runs on. Being no Intel model, it also spares the emulator
-# the page table switches that guard against Meltdown.
-EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
+# x86-64-v2, the least that the image runs on. It calls itself an Atom that cannot speculate, so Linux leaves out its
+# guards against Meltdown and Spectre, which are slow to emulate.
+EMULATED_CPU = "qemu64,vendor=GenuineIntel,family=6,model=54,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
 # The console's password is "lab". This is what `openssl passwd -6 -salt lab lab` prints.
 PASSWORD_HASH = b"$6$lab$8Didkn.UcNG/jLg7V7QIVX8TXEUMaHiIjiDSTr0wAgIU0I3PLx3iJU9IWSsHB2a53VxKmQZAq1Hyy09qF/fXn1"
