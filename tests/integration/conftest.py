@@ -7,6 +7,7 @@ import pytest
 from tests.lab.capture import EthernetCapture, FabricCapture
 from tests.lab.driver import Lab
 from tests.lab.gateway import SERVICES, Gateway
+from tests.lab.hardware import Hardware
 from tests.lab.hosts import Hosts
 from tests.lab.manager import Manager
 from tests.lab.paths import lab_directory
@@ -34,6 +35,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
 @pytest.fixture(scope="session")
 def lab() -> Iterator[Lab]:
     LAB.down()  # an interrupted run may have left it up
+    LAB.hardware = Hardware(has_second_nic=True)  # for bonds
     LAB.up(capture=FABRIC.path, ethernet_capture=CABLE.path)
     yield LAB
     LAB.down()
@@ -128,6 +130,11 @@ def manager(tidy_lab: None, lab: Lab, gateway: Gateway, hosts: Hosts) -> Iterato
 
 
 @pytest.fixture
-def watch(request: pytest.FixtureRequest, hosts: Hosts) -> Watcher:
+def record(request: pytest.FixtureRequest) -> Record:
+    return Record(request.node.name)
+
+
+@pytest.fixture
+def watch(hosts: Hosts, record: Record) -> Watcher:
     """Pings that run through a fault."""
-    return Watcher(hosts, Record(request.node.name))
+    return Watcher(hosts, record)

@@ -6,8 +6,6 @@ from tests.lab.paths import lab_directory
 from tests.support.lab import evidence
 from tests.support.lab.gaps import Record
 
-pytest.register_assert_rewrite("tests.redundancy.transfers")
-
 LAB = Lab(lab_directory("redundancy"))
 
 

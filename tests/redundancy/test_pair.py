@@ -9,8 +9,7 @@ from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
 from tests.support.lab.bridging import NEAR, renumber
 from tests.support.lab.examples import assert_multicast, example
-
-from .transfers import LOSES_NOTHING, Promise, handover, transfers
+from tests.support.lab.transfers import LOSES_NOTHING, Promise, handover, transfers
 
 slow = pytest.mark.slow
 FAILBACK = "  failback: 3\n"  # The examples end in their group.
@@ -79,9 +78,9 @@ def pair(booted, lab, kind):
     booted.first.guest.attempt("applianctl undrain")
 
 
-def both_kinds(test):
-    kinds = ["pair-first", pytest.param("pair-bridge", marks=slow)]
-    return pytest.mark.parametrize("kind", kinds, ids=["routed", "bridged"], scope="module")(test)
+def both_kinds(*bridged_marks):
+    kinds = ["pair-first", pytest.param("pair-bridge", marks=bridged_marks)]
+    return pytest.mark.parametrize("kind", kinds, ids=["routed", "bridged"], scope="module")
 
 
 def test_each_shows_its_role_and_its_partner_and_what_they_disagree_on(pair):
@@ -95,7 +94,7 @@ def test_each_shows_its_role_and_its_partner_and_what_they_disagree_on(pair):
     pair.first.wait_for_complaint("the mode of ib0 is auto here and datagram on gateway2")
 
 
-@both_kinds
+@both_kinds()
 def test_draining_and_taking_back_lose_next_to_nothing(pair, hosts, record):
     with handover(hosts, pair.near, record, "drain"):
         assert pair.first.status()["peers"]["inbound"]
@@ -115,7 +114,7 @@ FAILOVER_GAPS = {
 }
 
 
-@both_kinds
+@both_kinds(slow)
 @pytest.mark.parametrize("fault", ["ethernet", "infiniband", "dataplane", pytest.param("guest", marks=slow)])
 def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, kind, fault):
     signal_dataplane = "systemctl kill --signal=KILL appliance-dataplane"
@@ -137,7 +136,7 @@ def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, kind, fa
 
 
 @slow
-@both_kinds
+@both_kinds()
 def test_multicast_crosses_once(pair, hosts, kind):
     if kind == "pair-first":
         pair.run(example("pair-first.yaml") + "multicast: {groups: [{group: 233.252.0.1, links: [eth0, ib0]}]}\n")

@@ -79,7 +79,7 @@ def start(lab, hardware):
 
 
 class SharedBoot:
-    """A gateway with the config MANAGED that many tests use. It is booted anew only if one of them has replaced it."""
+    """A gateway that many tests use. It is booted anew only if one of them has ended or replaced it."""
 
     def __init__(self, lab, prepare):
         """`prepare` makes its disks, and returns its hardware."""
@@ -89,12 +89,16 @@ class SharedBoot:
     def _is_running(self):
         return self._lab.hardware is self._hardware and self._lab.gateway.qemu.pid
 
-    @contextmanager
-    def lend(self):
+    def gateway(self):
         if not self._is_running():
             self._hardware = self._prepare()
             self._gateway = start(self._lab, self._hardware)
-            self._gateway.first_config = MANAGED
+        return self._gateway
+
+    @contextmanager
+    def lend(self):
+        """For one with the config MANAGED, which it has again afterwards."""
+        self.gateway().first_config = MANAGED
         self._gateway.wait_until_healthy()
         leased = [f"{MANAGEMENT_ADDRESS}/25"]
         wait_until(lambda: self._gateway.status()["management"]["addresses"] == leased, "the management port's lease")

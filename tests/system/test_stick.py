@@ -11,6 +11,7 @@ from tests.lab.waiting import wait_until
 from .console import ASKS, ASKS_AGAIN, ASKS_NEW, PASSWORD, SHELL, answer, assert_opens_with, hash_of
 from .machines import (
     CONFIG,
+    SharedBoot,
     assert_forwards,
     blank,
     copy_of,
@@ -65,16 +66,21 @@ def sticks_key(lab, hosts, old_machine):
     return gateway.guest.run("cat /data/ssh/host_ed25519_key.pub; rm /efi/{config.yaml,hostname}; sync")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def installed(lab, old_machine, sticks_key):
-    """The same machine, with a copy of the installed disk first and the stick still in."""
+    """The same machine, with a copy of the installed disk first and the stick still in, by firmware."""
     stick, disk = old_machine.disks
-    return replace(old_machine, disks=(copy_of(lab, lab.directory / disk.file, disk.device), stick))
+
+    def prepare(has_uefi):
+        copy = copy_of(lab, lab.directory / disk.file, disk.device)
+        return replace(old_machine, disks=(copy, stick), has_uefi=has_uefi)
+
+    return {"uefi": SharedBoot(lab, lambda: prepare(True)), "bios": SharedBoot(lab, lambda: prepare(False))}
 
 
-@pytest.mark.parametrize("has_uefi", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["uefi", "bios"])
-def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed, sticks_key, has_uefi):
-    gateway = start(lab, replace(installed, has_uefi=has_uefi))
+@pytest.mark.parametrize("firmware", [pytest.param("bios", marks=pytest.mark.slow), "uefi"])
+def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed, sticks_key, firmware):
+    gateway = installed[firmware].gateway()
     assert (booted_disk(gateway), gateway.guest.run("hostname")) == ("nvme0n1", "from-stick\n")
     assert_forwards(gateway, hosts)
     assert gateway.guest.run("cat /data/ssh/authorized_keys") == make_key(lab)
@@ -83,9 +89,9 @@ def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed,
     assert int(gateway.guest.run("findmnt -bno SIZE /data")) > 3.5 * 2**30
 
 
-@pytest.mark.slow
-def test_after_a_factory_reset_the_console_offers_setup(lab, hosts, installed):
-    gateway = start(lab, installed)
+def test_after_a_factory_reset_the_console_offers_setup(request, lab, hosts, installed):
+    gateway = installed["uefi"].gateway()
+    request.addfinalizer(lab.crash)
     gateway.guest.run("cp /etc/appliance/config.yaml /efi; touch /var/lib/left-over")
     identity = "cat /etc/machine-id /data/ssh/host_ed25519_key.pub"
     before = gateway.guest.run(identity).splitlines()

@@ -1,0 +1,72 @@
+"""Two Ethernet ports as one link, against Linux's bonding driver and lldpd."""
+
+import re
+
+import pytest
+
+from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, GATEWAY_INFINIBAND
+from tests.lab.waiting import wait_until
+from tests.support.lab.examples import example, restore
+from tests.support.lab.transfers import Promise, transfers
+
+CABLES = {"ethernet": ("0000:00:09.0", "eth1"), "second": ("0000:00:0b.0", "eth2")}
+ONE_PACKET = Promise(gap=0.2)  # of ten a second
+# This gateway has only one InfiniBand port.
+CONFIG = re.sub(r'\["0x.*', f'"{GATEWAY_INFINIBAND.guid}"', example("bonds.yaml"))
+
+
+@pytest.fixture
+def bond(tidy_lab, lab, gateway, hosts):
+    def make(ours, theirs):
+        hosts.guest.run(f"/opt/bond {theirs}")
+        gateway.apply(CONFIG.replace("bond: lacp", f"bond: {ours}"))
+
+    yield make
+    for cable in CABLES:
+        lab.ethernet_cable(True, cable=cable)
+    hosts.guest.run("/opt/bond none")
+    restore(gateway, hosts)
+
+
+@pytest.mark.slow
+def test_a_switch_without_lacp_is_named(bond, gateway):
+    bond("lacp", "active-backup")
+    gateway.wait_for_complaint("eth0: no LACP partner")
+    assert "no LACP partner" in gateway.guest.attempt(f"applianctl diagnose {ETHERNET.ipv4} {DATAGRAM.ipv4}").stdout
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("lacp", "802.3ad"), pytest.param("active-backup", "active-backup", marks=pytest.mark.slow)]
+)
+def test_a_bond_outlasts_each_of_its_ports(bond, gateway, lab, hosts, record, ours, theirs):
+    def plug(cable, is_plugged):
+        lab.ethernet_cable(is_plugged, cable=cable)
+        hosts.run(ETHERNET, f"ip link set {CABLES[cable][1]} {'up' if is_plugged else 'down'}")
+
+    bond(ours, theirs)
+    gateway.wait_until_healthy()
+    assert list(gateway.link("eth0")["ports"].values()) == ["active", "active" if ours == "lacp" else "backup"]
+    hosts.wait_until_reachable()
+    assert hosts.ping(ETHERNET, CONNECTED.ipv4, size=9000).status == 0
+    for cable, (port, _) in CABLES.items():
+        with transfers(hosts, ETHERNET, record, f"{cable} out", ONE_PACKET):
+            plug(cable, False)
+            gateway.wait_for_complaint(f"port {port} of the bond has no carrier")
+        with transfers(hosts, ETHERNET, record, f"{cable} in", ONE_PACKET):
+            plug(cable, True)
+            gateway.wait_until_healthy()
+
+
+def test_lldp_names_both_ends(bond, gateway, hosts):
+    bond("active-backup", "active-backup")
+    hosts.run(ETHERNET, "sh -c 'mkdir -p /run/lldpd; lldpd -I eth1 -p /run/lldpd.pid'")
+    try:
+        hosts.guest.run("lldpcli configure system hostname leaf-7 && lldpcli resume")
+        hosts.guest.run("lldpcli configure lldp tx-interval 1")
+        wait_until(lambda: gateway.status().get("lldp"), "the switch")
+        assert "eth0 leads to leaf-7, port" in gateway.guest.attempt("applianctl status").stdout
+        wait_until(lambda: "02:00:00:00:00:07" in hosts.guest.run("lldpcli show neighbors"), "the gateway")
+        wait_until(lambda: "Router, on" in hosts.guest.run("lldpcli show neighbors"), "the gateway to be a router")
+        assert "leaf-7" in gateway.guest.run("lldpcli -u /run/appliance-lldpd/socket show neighbors")
+    finally:
+        hosts.guest.run("kill $(</run/lldpd.pid)")
