@@ -4,13 +4,14 @@ import pytest
 
 from tests.lab.topology import ETHERNET, IPOIB_HOSTS
 
-FILES = 400  # ls asks the server twice about each, in the queue behind the copy
+FILES = 2000
 
-# Copies a large file to the server and back for as long as a large directory is being listed.
+# Copies a large file to the server and back for as long as a large directory is being listed. Each request waits
+# in the queue behind the copy: a few for the large replies to find, and two small ones for each file that ls is given.
 COPY_WHILE_LISTING = """
     set -euo pipefail
     cd /run/nfs-client
-    (trap 'touch /run/listed' EXIT; ls -l many | grep -c file-with) &
+    (trap 'touch /run/listed' EXIT; find many -name 'file-with*' | wc -l; ls -l many/*00 | wc -l) &
     while
         dd if=/run/large of=copy bs=1M conv=fsync status=none
         cmp /run/large /srv/nfs/copy
@@ -39,6 +40,6 @@ def test_a_large_file_is_copied_while_a_large_directory_is_listed(hosts, client)
     mount = f"mount --mkdir -t nfs4 -o soft {ETHERNET.ipv4}:/ /run/nfs-client"
     hosts.guest.run(f"nsenter --net=/run/netns/{client} {mount}")
     try:
-        assert hosts.guest.run(COPY_WHILE_LISTING).split() == [str(FILES)]
+        assert hosts.guest.run(COPY_WHILE_LISTING).split() == [str(FILES), str(FILES // 100)]
     finally:
         hosts.guest.run("umount /run/nfs-client || umount --force --lazy /run/nfs-client")
