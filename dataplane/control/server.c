@@ -23,7 +23,7 @@
 #include "twin/twin.h"
 #include "worker/worker.h"
 
-enum { TICK_MICROSECONDS = 250000, TICKS_PER_PULSE = 4, HANDOVERS_PER_TURN = 256 };
+enum { TICK_MICROSECONDS = 250000, PULSE_MICROSECONDS = 1000000, HANDOVERS_PER_TURN = 256 };
 
 /* Not sd_event_exit(), which would wait for a client that has stopped reading. */
 static bool is_stopping;
@@ -174,11 +174,16 @@ static void on_neighbour_doubted(const struct link *bridge, union address addres
 
 static int on_tick(sd_event_source *source, uint64_t time, void *unused)
 {
-    static unsigned ticks;
+    static uint64_t pulse_due;
+    uint64_t now;
 
     links_poll();
-    /* A worker that hangs stops this loop too, and then systemd's watchdog sees it. */
-    if (++ticks % TICKS_PER_PULSE == 0) {
+    /*
+     * The watchdog is fed by the clock and not after so many ticks, because a flood makes every tick late. A
+     * worker that hangs stops this loop too, and then systemd's watchdog sees it.
+     */
+    if (sd_event_now(sd_event_source_get_event(source), CLOCK_MONOTONIC, &now) >= 0 && now >= pulse_due) {
+        pulse_due = now + PULSE_MICROSECONDS;
         workers_refresh();
         watchdog_feed();
     }

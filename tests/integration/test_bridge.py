@@ -101,8 +101,7 @@ def test_hosts_learn_the_bridges_new_link_address_after_a_restart(bridge, gatewa
     for address in addresses:
         assert hosts.ping(ENHANCED, address).status == 0
     old = gateway.link("ib0")["link_address"]
-    gateway.guest.run("systemctl restart appliance-dataplane")
-    gateway.wait_until_healthy()
+    gateway.restart_dataplane()
     new = gateway.link("ib0")["link_address"]
     assert new != old
     # The host sends nothing meanwhile, so it can only have been told.

@@ -44,8 +44,8 @@ def flood(gateway, hosts, manager, watch, fabric):
         return grown
 
     yield run
-    gateway.guest.run("ip neighbour flush dev ib0 nud all; systemctl restart appliance-dataplane")
-    gateway.wait_until_healthy()
+    gateway.guest.run("ip neighbour flush dev ib0 nud all")
+    gateway.restart_dataplane()
 
 
 def test_a_sweep_of_a_16(flood):

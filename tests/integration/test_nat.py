@@ -179,8 +179,7 @@ def test_a_transfer_from_a_pool_outlives_the_dataplane(gateway, hosts):
     gateway.apply(CONFIG.replace("out: eth0", "out: eth0\n    pool: 192.0.2.32/30"))
     with hosts.stream(hosts.tcp, ENHANCED, ETHERNET) as transfer:
         assert gateway.ctl(f"flows {ENHANCED.ipv4}")[0]["nat_source"] in {f"192.0.2.{n}" for n in range(32, 36)}
-        gateway.guest.run("systemctl restart appliance-dataplane")
-        gateway.wait_until_healthy()
+        gateway.restart_dataplane()
     assert_whole(transfer.result())
     gateway.restore_config()
     assert "/32" not in gateway.guest.run("ip address show eth0")

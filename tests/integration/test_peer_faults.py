@@ -77,8 +77,7 @@ def new_qpn(manager, gateway, hosts):
     for host in changed:
         hosts.guest.run(f"/opt/new-qpn {host} undo")
     # Other tests expect one peer for each port.
-    gateway.guest.run("systemctl restart appliance-dataplane")
-    gateway.wait_until_healthy()
+    gateway.restart_dataplane()
 
 
 def peer_at(gateway, host):

@@ -1,6 +1,7 @@
 """The gateway as its administrator sees it: through applianctl, and through the control socket."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from .driver import Lab
@@ -86,6 +87,19 @@ class Gateway:
     def restore_config(self) -> None:
         if self.saved_config() != self.first_config:
             self.apply(self.first_config)
+
+    def restart_dataplane(self) -> None:
+        """A busy applianced may answer a question before it has noticed, so its new session is waited for."""
+        before = self.counted("dataplane_sessions")
+        self.guest.run("systemctl restart appliance-dataplane")
+
+        def has_new_session() -> bool:
+            with suppress(LabError):
+                return self.counted("dataplane_sessions") > before
+            return False
+
+        wait_until(has_new_session, "applianced to find the new dataplane")
+        self.wait_until_healthy()
 
     def wait_until_healthy(self) -> None:
         def is_ready() -> bool:
