@@ -54,6 +54,14 @@ def hosts(lab: Lab) -> Hosts:
 
 
 @pytest.fixture
+def routes_withdrawn(gateway: Gateway) -> Iterator[None]:
+    """FRR takes a while to stop, and the next test must not count the routes that it learnt in this one."""
+    before = gateway.counted("routes")
+    yield
+    wait_until(lambda: gateway.counted("routes") <= before, "the learnt routes to go")
+
+
+@pytest.fixture
 def fabric() -> FabricCapture:
     """What has crossed the InfiniBand switch during this test."""
     return FABRIC

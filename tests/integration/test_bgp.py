@@ -26,7 +26,7 @@ def far(routes):
 
 
 @pytest.fixture
-def campus(manager, gateway, hosts, far):
+def campus(manager, routes_withdrawn, gateway, hosts, far):
     hosts.guest.run("; ".join(f"ip -n ethernet address add {address} dev lo" for address in far))
     yield lambda *arguments: hosts.guest.run(f"/opt/bgp-neighbour start {' '.join(map(str, arguments))}")
     gateway.restore_config()

@@ -20,7 +20,7 @@ ROUTERS = "router ospf\n ospf router-id 192.0.2.12\nexit\nrouter ospf6\n ospf6 r
 
 
 @pytest.fixture
-def neighbour(gateway, hosts):
+def neighbour(routes_withdrawn, gateway, hosts):
     yield lambda *words: hosts.guest.run(f"/opt/ospf-neighbour {' '.join(map(str, words))}")
     gateway.restore_config()
     hosts.guest.run("/opt/ospf-neighbour stop; ip -n datagram address flush dev lo scope global")
