@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from appliance.config import edit, store
 from appliance.config.history import Entry
-from appliance.config.model import RedundancyGroup
+from appliance.config.model import RedundancyGroup, VirtualAddress
 from appliance.daemon import transaction
 from appliance.daemon.logs import log
 from appliance.daemon.pair import find_strangers
 from appliance.daemon.service import Service
-from appliance.daemon.timers import wait_until
+from appliance.daemon.timers import now, wait_until
 from appliance.daemon.transaction import Order
 from appliance.daemon.varlink import Json
 from appliance.errors import Refused
@@ -93,6 +93,17 @@ async def undrain(service: Service, user: str | None = None) -> Json:
     return {"changed": changed} | await _outcome(service, lambda: _has_settled(service), _UNSETTLED)
 
 
+async def _not_the_partners(service: Service, groups: list[RedundancyGroup]) -> list[VirtualAddress]:
+    """A partner that was master a moment ago is given the time to say so again, or to be forgotten."""
+    pair, began = service.pair, now()
+
+    def is_known(group: RedundancyGroup) -> bool:
+        return pair.partner_holds(group, began) or _partners_role(service, group) is not Role.MASTER
+
+    await wait_until(lambda: all(map(is_known, groups)), pair.progress, _PATIENCE)
+    return [each for group in groups if not pair.partner_holds(group, began) for each in group.addresses]
+
+
 async def takeover(service: Service, order: Order) -> Json:
     async with service.lock:
         gateway, _ = service.running()
@@ -104,10 +115,7 @@ async def takeover(service: Service, order: Order) -> Json:
             raise Refused("the gateway is drained", 'run "applianctl undrain" first')
         if problems := service.pair.problems(service.config):
             raise Refused(f"the gateway is not ready: {problems[0]}", 'see "applianctl status"')
-        unheld = (group for group in waiting if _partners_role(service, group) is not Role.MASTER)
-        for each, who in (
-            await find_strangers(gateway, (each for group in unheld for each in group.addresses))
-        ).items():
+        for each, who in (await find_strangers(gateway, await _not_the_partners(service, waiting))).items():
             raise Refused(f"{who} still answers for {each.address} on {each.link}", "take it off that host first")
         text, config = await asyncio.to_thread(lambda: edit.end_standby(*transaction.base(service)))
         outcome = await transaction.carry_out(service, order, text, config, Entry("takeover", order.user))

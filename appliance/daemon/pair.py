@@ -41,6 +41,7 @@ class Pair:
         self._host = host
         self._strangers: dict[VirtualAddress, str] = {}
         self._faults: dict[int, str | None] = {}
+        self._fit_since: dict[int, float] = {}
         self._holding: set[str] = set()  # the twins that have a virtual address
         self._asking: asyncio.Task[None] | None = None
         self._groups: list[RedundancyGroup] | None = None  # as keepalived has them
@@ -51,6 +52,11 @@ class Pair:
     def is_resting(self, config: Config) -> bool:
         """Whether it is meant to draw no traffic."""
         return bool(config.redundancy) and (self.is_drained or all(group.is_standby for group in config.redundancy))
+
+    def partner_holds(self, group: RedundancyGroup, since: float) -> bool:
+        """Only a new hello proves it. A gateway that has left the pair may have kept the addresses as its own."""
+        heard = self.partners.of_group(group.id)
+        return heard is not None and heard.time > since and heard.hello.roles[group.id] is Role.MASTER
 
     def on_new_dataplane(self, config: Config) -> None:
         """Its links come up before its tables are filled."""
@@ -104,11 +110,12 @@ class Pair:
         if gateway.judging.is_closed:
             fault = "our nftables rules cannot be loaded"
         is_unfit = bool(fault) or group.is_standby or self.is_drained
-        partner = self.partners.of_group(group.id)
         has_stood = self.roles.get(group.id) is None and read_attribute(self._hold_file(group)) == "0"
         if is_unfit:
             self.cleared -= addresses
-        elif has_stood or (partner and partner.hello.roles[group.id] is Role.MASTER):
+            self._fit_since.pop(group.id, None)
+            self._strangers = {each: who for each, who in self._strangers.items() if each not in addresses}
+        elif has_stood or self.partner_holds(group, self._fit_since.setdefault(group.id, now())):
             self.cleared |= addresses
         elif not addresses <= self.cleared | held and (self._asking is None or self._asking.done()):
             self._asking = asyncio.create_task(self._clear(gateway, addresses - self.cleared - held))

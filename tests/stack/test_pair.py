@@ -1,0 +1,54 @@
+"""A shared address is claimed only if no other host has it, or if the partner holds it as master."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from appliance.policy.pair import GROUPS, PORT, Hello, Role
+from tests.stack.site import LINKS
+from tests.support.stack.network import ETHERNET
+from tests.support.stack.packets import udp
+
+PAIR = LINKS.replace(".1/24", ".2/24") + "redundancy: {id: 51, addresses: [192.0.2.1], standby: %s}\n"
+
+
+def say_master(gateway, partner):
+    hello = Hello("second", {51: Role.MASTER}, {}).encode()
+    gateway.network.send(partner, udp(partner[4], str(GROUPS[4]), PORT, PORT, payload=hello))
+
+
+def group(gateway):
+    return gateway.status()["redundancy"][0]
+
+
+def resting(boot, command):
+    """A gateway that waits for the command, and a partner that has the shared address."""
+    gateway = boot(PAIR % ("on" if command == "takeover" else "off"))
+    partner = gateway.host(ETHERNET, "192.0.2.3", "192.0.2.1")
+    if command == "undrain":
+        gateway.ask("Drain", force=True)
+    gateway.wait_for(lambda: group(gateway)["role"] in {"standby", "drained"}, "it to rest")
+    gateway.wait_for(lambda: group(gateway)["partner"] or say_master(gateway, partner), "the partner to be heard")
+    return gateway, partner
+
+
+def test_takeover_is_refused_if_the_master_has_just_left_the_pair_and_kept_the_address(boot):
+    gateway, _ = resting(boot, "takeover")
+    assert "02:00:00:00:00:0a still answers for 192.0.2.1 on eth0" in gateway.run("takeover").stderr
+    assert group(gateway)["role"] == "standby"
+
+
+def test_undrain_claims_nothing_if_the_master_has_just_left_the_pair_and_kept_the_address(boot):
+    gateway, partner = resting(boot, "undrain")
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(gateway.run, "undrain")
+        gateway.wait_for(lambda: "0a answers for 192.0.2.1" in str(gateway.status()["problems"]), "the complaint")
+        assert group(gateway)["role"] == "fault"
+        gateway.wait_for(lambda: done.done() or say_master(gateway, partner), "the partner's return to settle it")
+    assert (done.result().returncode, group(gateway)["role"]) == (0, "backup")
+
+
+def test_takeover_joins_a_partner_that_is_still_master(boot):
+    gateway, partner = resting(boot, "takeover")
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(gateway.run, "takeover")
+        gateway.wait_for(lambda: done.done() or say_master(gateway, partner), "the command to end")
+    assert (done.result().returncode, group(gateway)["role"]) == (0, "backup"), done.result()
