@@ -55,6 +55,8 @@ def test_ospf_comes_up_with_every_kind_of_host_and_exchanges_a_large_database(ne
     neighbour("offer", ETHERNET, routes + 500)
     wait_until_learnt(DATAGRAM, routes + 502)
     wait_until_learnt(ENHANCED, routes + 503)
+    # FRR floods what it hears before it works out its own routes.
+    wait_until(lambda: gateway.counted("routes") == before + 2 * (routes + 503), "every route", timeout=240)
     for address in "198.19.0.11", "2001:db8:f::11":
         hosts.run(DATAGRAM, f"ip address add {address} dev lo")
         assert hosts.ping(ETHERNET, address).status == 0
