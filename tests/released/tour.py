@@ -133,6 +133,8 @@ def _wait_for_neighbours(services, udp):
         return any(peer["mtu"] for peer in applianctl("peers")) and applianctl("flows")
 
     eventually(has_peer)
+    # The peer answers no ARP, so Linux would forget it during a slow tour.
+    sh(f"ip neighbour replace {PEER} dev ib0 nud permanent lladdr $(ip neighbour show {PEER} dev ib0 | cut -d' ' -f3)")
     eventually(lambda: (now := gateway.status())["redundancy"][0]["partner"] and now["subnet_manager"])
 
 
