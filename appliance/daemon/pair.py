@@ -89,6 +89,7 @@ class Pair:
         )
         self.cleared &= {each for group in config.redundancy for each in group.addresses}
         roles = {group.id: self._judge(gateway, group) for group in config.redundancy}
+        self._fit_since = {number: since for number, since in self._fit_since.items() if number in roles}
         for number, role in roles.items() - self.roles.items():
             log.info("role changed", group=number, role=role, reason=self._faults[number])
             self._host.counters["became_master"] += role is Role.MASTER and number in self.roles

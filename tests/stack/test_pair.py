@@ -10,8 +10,8 @@ from tests.support.stack.packets import udp
 PAIR = LINKS.replace(".1/24", ".2/24") + "redundancy: {id: 51, addresses: [192.0.2.1], standby: %s}\n"
 
 
-def say_master(gateway, partner):
-    hello = Hello("second", {51: Role.MASTER}, {}).encode()
+def say_master(gateway, partner, groups=(51,)):
+    hello = Hello("second", dict.fromkeys(groups, Role.MASTER), {}).encode()
     gateway.network.send(partner, udp(partner[4], str(GROUPS[4]), PORT, PORT, payload=hello))
 
 
@@ -52,3 +52,20 @@ def test_takeover_joins_a_partner_that_is_still_master(boot):
         done = pool.submit(gateway.run, "takeover")
         gateway.wait_for(lambda: done.done() or say_master(gateway, partner), "the command to end")
     assert (done.result().returncode, group(gateway)["role"]) == (0, "backup"), done.result()
+
+
+def test_a_group_that_returns_trusts_no_hello_from_before_it_was_removed(boot):
+    one = LINKS.replace(".1/24", ".2/24") + "redundancy:\n  - {id: 52, addresses: [192.0.2.4]}\n"
+    both = one + "  - {id: 51, addresses: [192.0.2.1]}\n"
+    gateway = boot(both)
+    partner = gateway.host(ETHERNET, "192.0.2.3", "192.0.2.1", "192.0.2.4")
+
+    def is_backup():
+        say_master(gateway, partner, (51, 52))
+        return all(each["partner"] and each["role"] == "backup" for each in gateway.status()["redundancy"])
+
+    gateway.wait_for(is_backup, "the partner to be heard")
+    gateway.apply(one)
+    gateway.wait_for(lambda: (gateway.directory / "hold-51").read_text() == "1", "the group to be given up")
+    gateway.apply(both)
+    gateway.wait_for(lambda: "0a answers for 192.0.2.1" in str(gateway.status()["problems"]), "the complaint")
