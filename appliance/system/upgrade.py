@@ -10,6 +10,10 @@ from appliance.programs import Failed, run
 from appliance.system import image, slots
 from appliance.system.slots import Record, State
 
+# Every read of a mounted bundle is checked against its signed hashes.
+_READ_BUNDLE = 'rauc mount "$1"; dd if="$(findmnt -no SOURCE /run/rauc/bundle)" of=/dev/null bs=1M status=none'
+_DAMAGE_CURE = "compare the bundle with its SHA256SUMS"
+
 
 def check_bundle(bundle: Path) -> str:
     """Returns its build, if it is signed by the key that this system trusts."""
@@ -29,15 +33,26 @@ def spare_slot(command: str) -> str:
     return slots.other(booted)
 
 
+def _check_every_block(bundle: Path) -> None:
+    """RAUC's own `perform-pre-check` misses most damage, because it takes a short read for a whole one."""
+    try:
+        # In a mount namespace of its own, the bundle is unmounted however this ends.
+        run("unshare", "--mount", "sh", "-ec", _READ_BUNDLE, "sh", bundle.absolute(), timeout=None)
+    except Failed as failure:
+        message = f"{bundle} was not installed, because it cannot be read whole ({failure.last_words})"
+        raise Refused(message, f"both slots are untouched; {_DAMAGE_CURE}") from None
+
+
 def write_spare(bundle: Path, spare: str) -> None:
-    """RAUC reads the whole bundle through its hashes, marks the slot unbootable, and only then writes it."""
+    """RAUC marks the slot unbootable before it writes, so the system in it is given up only for a sound bundle."""
+    _check_every_block(bundle)
     slots.mark_proven(slots.other(spare))
     try:
         run("rauc", "install", bundle.absolute(), timeout=None)
     except Failed as failure:
         reason = re.search("LastError: (.*)", failure.output)
         message = f"{bundle} was not installed: {reason[1] if reason else failure.last_words}"
-        raise Refused(message, "the running system is untouched; compare the bundle with its SHA256SUMS") from None
+        raise Refused(message, f"the running system is untouched; {_DAMAGE_CURE}") from None
 
 
 def previous_build(spare: str) -> str | None:

@@ -39,6 +39,7 @@ mount --bind run/cmdline proc/cmdline
 ip link set lo up
 """
 # RAUC needs D-Bus and real slots. In its place, a bundle is a file that holds the name of its build.
+# Such a file cannot be mounted, so `unshare`, under which an upgrade reads a bundle's blocks, does nothing here.
 _RAUC = """
 grep -q slot=a /proc/cmdline && this=a other=b || this=b other=a
 case $1 in
@@ -47,7 +48,7 @@ install) grub-editenv /efi/grub/grubenv set ${other}_OK=0 ${other}_TRY=0 ;;
 status) grub-editenv /efi/grub/grubenv set ${other}_OK=1 ${other}_TRY=0 "ORDER=$other $this" ;;
 esac
 """
-_PROGRAMS = {"systemctl": "", "systemd-run": "", "keepalived": "", "opensm": "", "rauc": _RAUC}
+_PROGRAMS = {"systemctl": "", "systemd-run": "", "keepalived": "", "opensm": "", "unshare": "", "rauc": _RAUC}
 
 
 def address():

@@ -26,17 +26,29 @@ from .machines import (
 from .upgrading import UPGRADE, slots, wait_until_proven
 
 
-def test_a_bundle_that_is_tampered_with_cut_short_or_foreign_is_refused(gateway, bundle, tmp_path):
+@pytest.fixture
+def previous_system(gateway):
+    """Marks the spare slot as one that `upgrade --undo` can go back to, so that a refusal has something to lose."""
+    running, _ = slots(gateway)
+    spare = "b" if running == "a" else "a"
+    gateway.guest.run(f"""set -e; cp /efi/grub/grubenv /run/grubenv
+        grub-editenv /efi/grub/grubenv set {spare}_OK=1 {spare}_TRY=0 'ORDER={running} {spare}'""")
+    yield running, "previous"
+    gateway.guest.run("cp /run/grubenv /efi/grub/grubenv; sync")
+
+
+def test_a_bundle_that_is_tampered_with_cut_short_or_foreign_is_refused(gateway, previous_system, bundle, tmp_path):
     def assert_refused(words):
         done = gateway.guest.attempt(UPGRADE)
         assert (done.status, words in done.stderr) == (1, True), done.stderr
-        assert slots(gateway) == before
+        assert slots(gateway) == previous_system
 
-    before, size = slots(gateway), bundle.stat().st_size
+    size = bundle.stat().st_size
     with bundle.open("r+b") as file:
-        file.seek(size // 20)
+        file.seek(2**24 + 2**15)  # In the middle of a large read, which then ends short and reports no error.
         file.write(b"tampered")
-    assert_refused("was not installed")
+    assert_refused("cannot be read whole")
+    assert gateway.guest.run("findmnt -no SOURCE /run/rauc/bundle || true") == ""
     with bundle.open("r+b") as file:
         file.truncate(size // 2)
     assert_refused("not a bundle that this gateway trusts")
