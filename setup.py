@@ -22,8 +22,9 @@ class BuildWithDataplane(build_py):
             return
         with tempfile.TemporaryDirectory() as built:
             for command in (["setup", built, "dataplane", "-Dtests=false", "-Dwerror=false"], ["compile", "-C", built]):
-                # Without pip's PYTHONPATH, which would hide Debian's meson from its own Python.
-                subprocess.run(["env", "-u", "PYTHONPATH", "meson", *command], check=True)
+                # Without pip's PYTHONPATH, which would hide Debian's meson from its own Python. Without
+                # MAKEFLAGS too: under `make -j` they name descriptors that pip has closed, which crashes GCC's linker.
+                subprocess.run(["env", "-u", "PYTHONPATH", "-u", "MAKEFLAGS", "meson", *command], check=True)
             shutil.copy(Path(built, "appliance-dataplane"), Path(self.build_lib, "appliance"))
 
 
