@@ -1,4 +1,4 @@
-/* The bounds of the tables. docs/architecture.md lists them. */
+/* The bounds of the tables. docs/limits.md lists them. */
 #pragma once
 
 enum {
