@@ -152,6 +152,7 @@ wires = {
   'test_devices': files(
     '../tests/support/dataplane/devices/ethernet_socket.c',
     '../tests/support/dataplane/devices/memory.c',
+    '../tests/support/dataplane/devices/slow_twins.c',
     '../tests/support/dataplane/devices/verbs_socket.c',
   ),
   'bench_devices': files(

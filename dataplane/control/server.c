@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/clock.h"
 #include "base/handover.h"
 #include "control/background.h"
 #include "control/busiest.h"
@@ -23,7 +24,7 @@
 #include "twin/twin.h"
 #include "worker/worker.h"
 
-enum { TICK_MICROSECONDS = 250000, PULSE_MICROSECONDS = 1000000, HANDOVERS_PER_TURN = 256 };
+enum { TICK_MICROSECONDS = 250000, PULSE_MILLISECONDS = 1000, HANDOVERS_PER_TURN = 256 };
 
 /* Not sd_event_exit(), which would wait for a client that has stopped reading. */
 static bool is_stopping;
@@ -138,6 +139,23 @@ static void publish(const struct notice *notice)
 }
 
 /*
+ * Feeds the watchdog once a second. A flood on a busy CPU can make one turn last for seconds, so this is
+ * called wherever the main thread makes progress, and not from a timer. It first waits for every worker, so
+ * one that hangs stops the feeding too.
+ */
+static void pulse(void)
+{
+    static uint64_t due;
+    uint64_t now = rte_rdtsc();
+
+    if (now < due)
+        return;
+    due = now + milliseconds(PULSE_MILLISECONDS);
+    workers_refresh();
+    watchdog_feed();
+}
+
+/*
  * A turn is bounded, so that a flood at the gateway cannot keep the control socket waiting. Notices have a
  * bound of their own, or those of a scan would hold up the ARP of known hosts.
  */
@@ -152,10 +170,14 @@ static int on_handover(sd_event_source *source, int descriptor, uint32_t events,
         connections_report_failures();
         fabric_repair();
     }
-    for (; notices_left > 0 && handover_take_notice(&notice); notices_left--)
+    for (; notices_left > 0 && handover_take_notice(&notice); notices_left--) {
         publish(&notice);
-    for (; packets_left > 0 && (packet = handover_take_for_twin()); packets_left--)
+        pulse();
+    }
+    for (; packets_left > 0 && (packet = handover_take_for_twin()); packets_left--) {
         twin_write(packet);
+        pulse();
+    }
     if (packets_left == 0 || notices_left == 0)
         handover_ring_again();
     return 0;
@@ -174,19 +196,7 @@ static void on_neighbour_doubted(const struct link *bridge, union address addres
 
 static int on_tick(sd_event_source *source, uint64_t time, void *unused)
 {
-    static uint64_t pulse_due;
-    uint64_t now;
-
     links_poll();
-    /*
-     * The watchdog is fed by the clock and not after so many ticks, because a flood makes every tick late. A
-     * worker that hangs stops this loop too, and then systemd's watchdog sees it.
-     */
-    if (sd_event_now(sd_event_source_get_event(source), CLOCK_MONOTONIC, &now) >= 0 && now >= pulse_due) {
-        pulse_due = now + PULSE_MICROSECONDS;
-        workers_refresh();
-        watchdog_feed();
-    }
     return sd_event_source_set_time_relative(source, TICK_MICROSECONDS);
 }
 
@@ -238,6 +248,7 @@ static int take_turns(sd_event *loop, sd_event *calls)
 
         if (served < 0 || sd_event_run(loop, served ? 0 : UINT64_MAX) < 0)
             return FAIL("the event loop has failed");
+        pulse();
     }
     watchdog_allow_time();
     return 0;

@@ -3,31 +3,64 @@
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.dataplane.process import DEADLINE, Dataplane, own_network
-from tests.support.dataplane.rig import sanitized
+import pytest
 
-PULSE = b"WATCHDOG=1"
+from tests.support.dataplane.gateway import ONE_WORKER, Gateway
+from tests.support.dataplane.packets import GATEWAY_ETHERNET, HOST, ip, udp
+from tests.support.dataplane.process import DEADLINE
+from tests.support.dataplane.rig import start_rig
+
+PULSE, FRAME = b"WATCHDOG=1", b"FRAME=1"
 
 
-def test_a_main_loop_that_was_held_up_reports_at_its_next_turn(tmp_path):
-    """A flood makes every turn long. The dataplane is alive then, and must not be killed."""
+@pytest.fixture
+def systemd(tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(str(tmp_path / "notify"))
         systemd.settimeout(DEADLINE)
-        command, environment = sanitized()
-        environment = environment | {"NOTIFY_SOCKET": systemd.getsockname(), "WATCHDOG_USEC": "4000000"}
-        with own_network():
-            dataplane = Dataplane(command, tmp_path, environment, {}, workers=1)
-        try:
-            while systemd.recv(100) != PULSE:
-                pass
-            dataplane.process.send_signal(signal.SIGSTOP)
-            time.sleep(1.1)  # This is the fault, and not a wait for something.
-            dataplane.process.send_signal(signal.SIGCONT)
-            for _ in range(5):  # The main loop has a turn after each call.
-                dataplane.call("GetState")
-            systemd.setblocking(False)
-            assert systemd.recv(100) == PULSE
-        finally:
-            assert dataplane.stop() == 0
+        yield systemd
+
+
+@pytest.fixture
+def rig(tmp_path, systemd):
+    rig = start_rig(tmp_path, *ONE_WORKER, "SLOW_TWINS", NOTIFY_SOCKET=systemd.getsockname(), WATCHDOG_USEC="4000000")
+    yield rig
+    systemd.close()  # Or the dataplane would wait for room in it.
+    assert rig[0].stop() == 0
+
+
+def read_frames(systemd, count):
+    """All messages until that many frames have been written to twins."""
+    messages = []
+    while messages.count(FRAME) < count:
+        messages.append(systemd.recv(100))
+    return messages
+
+
+def test_a_main_loop_that_was_held_up_reports_at_its_next_turn(rig, systemd):
+    dataplane, *_ = rig
+    while systemd.recv(100) != PULSE:
+        pass
+    dataplane.process.send_signal(signal.SIGSTOP)
+    time.sleep(1.1)  # This is the fault, and not a wait for something.
+    dataplane.process.send_signal(signal.SIGCONT)
+    for _ in range(5):  # The main loop has a turn after each call.
+        dataplane.call("GetState")
+    systemd.setblocking(False)
+    assert systemd.recv(100) == PULSE
+
+
+def test_it_reports_in_the_middle_of_a_long_turn(rig, systemd):
+    """A flood on a busy CPU makes a turn last for seconds. The dataplane is alive then, and must not be killed."""
+    with ThreadPoolExecutor(1) as background:
+        # Setting up writes one frame to a twin. The socket has little room, so it is read meanwhile.
+        heard = background.submit(read_frames, systemd, 1 + 15)
+        gateway = Gateway(*rig)
+        gateway.ethernet.send([gateway.frame(udp(ip(4, HOST[4], GATEWAY_ETHERNET[4])))] * 15)
+    messages = heard.result()
+    systemd.close()
+    gateway.dismantle()
+    second_frame = messages.index(FRAME, messages.index(FRAME) + 1)
+    assert PULSE in messages[second_frame:]

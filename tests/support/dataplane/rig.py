@@ -25,10 +25,10 @@ def sanitized():
     }
 
 
-def start_rig(directory, workers, queues, *quirks, host=None):
+def start_rig(directory, workers, queues, *quirks, host=None, **variables):
     """`host` is the command of a program that has the dataplane and the devices in it, and plays both wires."""
     command, environment = (host, {}) if host else sanitized()
-    environment = environment | dict.fromkeys(quirks, "1")
+    environment = environment | dict.fromkeys(quirks, "1") | variables
     ethernet, infiniband = EthernetWire(queues), InfinibandWire()
     wires = {f"ETHERNET_WIRE_{number}": queue.far.fileno() for number, queue in enumerate(ethernet.queues)}
     wires["INFINIBAND_WIRE"] = infiniband.far.fileno()
