@@ -7,6 +7,7 @@ import pytest
 
 from tests.lab.hardware import Disk, Hardware, Kernel
 from tests.lab.paths import IMAGE
+from tests.lab.waiting import wait_until
 
 from .console import ASKS, PASSWORD, REFUSES, SHELL, WAITS, answer, assert_opens_with, hash_of, log_in, press_enter
 from .machines import BUILD, CONFIG, MANAGED, copy_of, put_files, sh, start, wait_for_console
@@ -39,7 +40,9 @@ def test_a_hash_on_the_fat_partition_is_the_way_back_in(lab):
     sh("mlabel", "-n", "-i", f"{lab.directory / stick.file}@@1M", "::APPLIANCE")  # Another build has another serial.
     start(lab, replace(hardware, disks=(stick, *hardware.disks)))
     wait_for_console(lab, 'Press Enter to run "applianctl setup"')
-    answer(lab, "\r", "Ethernet port")
+    answer(lab, "\r", "]: ")
+    # Python misses a Ctrl-C that comes between its prompt and its read, which only a program can type so fast.
+    wait_until(lambda: gateway.guest.run("ps -o state= -p $(pgrep -f 'applianc[t]l setup')") == "S\n", "setup to read")
     assert answer(lab, "\x03").endswith(SHELL)
     answer(lab, "openssl passwd -6 >/tmp/password_hash\r", "Password: ")
     answer(lab, f"{PASSWORD}\r", "Password: ")
