@@ -1,13 +1,15 @@
 """Keeps a copy of some of the kernel's tables: by their events, and by reading them anew when those do not suffice."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 
 from appliance.linux.rtnetlink import Subscription
 
-_EVENTS_PER_TURN = 256
+# A turn is bounded by time, because on a busy CPU a few hundred events can keep all other work waiting for seconds.
+_LONGEST_TURN = 0.02
 _LULL = 0.02
 _LONGEST_FLOOD = 2.0
 
@@ -84,9 +86,9 @@ class Follower(ABC):
 
     def _read_events(self) -> bool:
         """Whether there may be more."""
-        for _ in range(_EVENTS_PER_TURN):
-            data = self._events.receive()
-            if data is None:
-                return False
+        deadline = time.monotonic() + _LONGEST_TURN
+        while (data := self._events.receive()) is not None:
             self._on_events(data)
-        return True
+            if time.monotonic() >= deadline:
+                return True
+        return False

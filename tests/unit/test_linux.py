@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import threading
+import time
 import tracemalloc
 from collections import Counter
 from contextlib import suppress
@@ -254,6 +255,30 @@ def test_the_mirror_recovers_from_lost_events(index, monkeypatch):
     assert counters["netlink_overruns"]
     assert len([to for to in seen if to.startswith("203.")]) == 200
     assert seen["203.0.113.200/32"] == Route(ip_network("203.0.113.200/32"), RouteType.FORWARD, "eth0")
+
+
+def test_other_work_gets_its_turns_during_a_flood_of_neighbours(index, tap):
+    order = []
+
+    def on_starved_cpu(*_):
+        time.sleep(0.03)  # This is the fault, and not a wait for something.
+        order.append("event")
+
+    async def run():
+        kernel = Kernel()
+        mirror = Mirror(kernel, Counter())
+        following = asyncio.create_task(mirror.follow(Mock(neighbour_changed=on_starved_cpu)))
+        await mirror.catch_up({index: "eth0"})
+        sh(f"for n in $(seq 10 19); do ip neighbour add 192.0.2.$n lladdr {HOST_MAC} dev eth0; done")
+        async with asyncio.timeout(DEADLINE):
+            while order.count("event") < 10:
+                order.append("other")
+                await asyncio.sleep(0)
+        following.cancel()
+        kernel.close()
+
+    asyncio.run(run())
+    assert "event event" not in " ".join(order)
 
 
 def test_only_an_interface_with_routes_makes_the_mirror_read_them_again(index, monkeypatch):
