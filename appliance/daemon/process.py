@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import faulthandler
 import fcntl
 import gc
 import os
@@ -38,6 +39,7 @@ def main() -> int:
     parser.add_argument("--version", action="version", version=VERSION)
     arguments = parser.parse_args()
     start_logging()
+    faulthandler.enable()  # When the watchdog aborts us, the journal then shows where each thread was.
     try:
         arguments.run_directory.mkdir(mode=0o750, parents=True, exist_ok=True)
         lock = os.open(arguments.run_directory / "applianced.lock", os.O_CREAT | os.O_RDWR | os.O_CLOEXEC, 0o600)

@@ -2,12 +2,13 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.system import DEADLINE
+from tests.support.system import DEADLINE, eventually
 
 ROOT = Path(__file__).parents[2]
 
@@ -52,6 +53,16 @@ def test_the_cli_starts_without_the_slow_libraries():
     assert "click" in loaded
     assert not loaded & {"asyncio", "pyroute2", "rich", "ruamel", "structlog"}
     assert not loaded & {"appliance.cli.showing", "appliance.cli.configuring", "subprocess"}
+
+
+def test_a_daemon_that_the_watchdog_aborts_says_where_it_was(tmp_path, namespace):
+    command = program("daemon", "--config", tmp_path / "config.yaml", "--run-directory", tmp_path)
+    with subprocess.Popen(["prlimit", "--core=0", *command], cwd=ROOT, stderr=subprocess.PIPE, text=True) as daemon:
+        try:
+            eventually((tmp_path / "control.sock").exists)
+        finally:
+            daemon.send_signal(signal.SIGABRT)
+        assert 'appliance/daemon/process.py", line' in daemon.stderr.read()
 
 
 def test_the_daemon_is_ready_without_a_dataplane_and_survives_bad_requests(tmp_path, namespace):
