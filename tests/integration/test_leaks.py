@@ -14,6 +14,9 @@ UNITS = ("applianced", "appliance-dataplane")
 # Three receive queues and the NIC's send queue each take or return buffers 32 at a time, and Python collects its
 # garbage only after 50,000 allocations. The flaps in tests/dataplane and tests/unit count buffers and objects closely.
 SLACK = {"buffers": 128, "large buffers": 32, "applianced kB": 8192, "appliance-dataplane kB": 1024}
+# On one CPU asyncio's pool has up to five threads, and starts each only when all the others are busy.
+SLACK["applianced threads"] = 4
+STACK_KILOBYTES = 8192  # reserved for each thread, and hardly touched
 
 JOIN_AND_LEAVE = """python3 -IS -c '
 import socket, struct, time
@@ -37,10 +40,10 @@ def holdings(gateway, manager):
     for unit in UNITS:
         process = f"/proc/{gateway.unit(unit, 'MainPID')}"
         # Not what is resident, which grows by itself as the kernel gathers pages into huge ones.
-        descriptors, _, kilobytes, _ = gateway.guest.run(
-            f"ls {process}/fd | wc -l; grep VmData {process}/status"
-        ).split()
-        held |= {f"{unit} descriptors": int(descriptors), f"{unit} kB": int(kilobytes)}
+        read = f"ls {process}/fd | wc -l; awk '/^(VmData|Threads):/ {{print $2}}' {process}/status"
+        descriptors, kilobytes, threads = map(int, gateway.guest.run(read).split())
+        held |= {f"{unit} descriptors": descriptors, f"{unit} threads": threads}
+        held[f"{unit} kB"] = kilobytes - threads * STACK_KILOBYTES
     return held
 
 
