@@ -1,6 +1,6 @@
 #include "ethernet/fair_queue.h"
 
-#include "base/headers.h"
+#include "packet/headers.h"
 
 /* Past half of this, only a class with less than its share may grow. */
 enum { FRAME_MAX = 1024 };

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/packet_list.h"
+#include "packet/packet_list.h"
 
 enum { FAIR_CLASSES = 64 };
 

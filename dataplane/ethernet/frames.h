@@ -1,9 +1,9 @@
 /* A worker's receiving and sending on Ethernet. */
 #pragma once
 
-#include "base/burst.h"
 #include "base/counters.h"
 #include "ethernet/port.h"
+#include "packet/burst.h"
 
 static inline struct ethernet_queue *ethernet_own_queue(const struct link *link)
 {

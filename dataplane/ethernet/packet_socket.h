@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "base/packet.h"
 #include "ethernet/unfinished.h"
+#include "packet/packet.h"
 
 struct packet_socket {
     int sender;   /* the driver's, which owns it; -1 under any other driver */

@@ -4,8 +4,8 @@
 #include <rte_sctp.h>
 #include <rte_udp.h>
 
-#include "base/checksum.h"
-#include "base/segment.h"
+#include "packet/checksum.h"
+#include "packet/segment.h"
 
 enum { UDP_HEADER = sizeof(struct rte_udp_hdr), UDP_CHECKSUM = offsetof(struct rte_udp_hdr, dgram_cksum) };
 enum { GRE_HEADER = 4, GRE_HAS_CHECKSUM = 0x80, TUNNEL_HEADER_MAX = 8 };

@@ -7,7 +7,7 @@
 
 #include <linux/virtio_net.h>
 
-#include "base/headers.h"
+#include "packet/headers.h"
 
 /* Positions count from the start of the frame. */
 struct unfinished {

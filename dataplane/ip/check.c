@@ -2,9 +2,9 @@
 
 #include <netinet/ip.h>
 
-#include "base/checksum.h"
 #include "base/counters.h"
-#include "base/headers.h"
+#include "packet/checksum.h"
+#include "packet/headers.h"
 
 static bool refuse(struct rte_mbuf *packet, enum drop_reason reason)
 {

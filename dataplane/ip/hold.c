@@ -6,10 +6,10 @@
 
 #include "base/clock.h"
 #include "base/failure.h"
-#include "base/handover.h"
-#include "base/packet_list.h"
+#include "capture/capture.h"
 #include "ip/icmp.h"
-#include "ip/tap.h"
+#include "packet/packet_list.h"
+#include "packet/punt_queue.h"
 
 enum {
     HOLD_MAX = 2048,

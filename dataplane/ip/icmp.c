@@ -4,12 +4,12 @@
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
 
-#include "base/checksum.h"
 #include "base/clock.h"
-#include "base/headers.h"
-#include "base/packet_list.h"
-#include "ip/suspects.h"
-#include "ip/tap.h"
+#include "capture/capture.h"
+#include "capture/hints.h"
+#include "packet/checksum.h"
+#include "packet/headers.h"
+#include "packet/packet_list.h"
 #include "tables/links.h"
 
 enum {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/counters.h"
-#include "base/headers.h"
-#include "base/packet.h"
+#include "packet/headers.h"
+#include "packet/packet.h"
 
 /* Drops the IP packet, and tells its sender why if the reason has a message and the rules allow one. */
 void icmp_refuse(struct rte_mbuf *packet, enum drop_reason reason);

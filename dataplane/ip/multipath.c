@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "base/checksum.h"
-#include "base/tuple.h"
 #include "ip/icmp.h"
+#include "packet/checksum.h"
+#include "packet/tuple.h"
 #include "tables/neighbours.h"
 
 static inline uint64_t mix(uint64_t value)

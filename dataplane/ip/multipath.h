@@ -1,7 +1,7 @@
 /* Choosing among the next hops of a multipath route. */
 #pragma once
 
-#include "base/headers.h"
+#include "packet/headers.h"
 #include "tables/next_hops.h"
 
 /*

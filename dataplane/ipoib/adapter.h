@@ -5,8 +5,8 @@
 #include <rte_epoll.h>
 
 #include "base/index.h"
-#include "base/packet.h"
 #include "base/workers.h"
+#include "packet/packet.h"
 
 enum {
     DATAGRAM_SENDS = 1024,

@@ -1,7 +1,7 @@
 #include "ipoib/receive.h"
 
 #include "base/clock.h"
-#include "base/handover.h"
+#include "packet/punt_queue.h"
 
 static inline rte_be16_t type_of(const struct rte_mbuf *head)
 {

@@ -1,7 +1,7 @@
 #include "ipoib/send_queue.h"
 
 #include "base/clock.h"
-#include "base/handover.h"
+#include "packet/punt_queue.h"
 
 _Thread_local struct staging staging;
 

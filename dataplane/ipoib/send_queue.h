@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "base/burst.h"
 #include "base/clock.h"
 #include "base/counters.h"
 #include "ipoib/adapter.h"
 #include "ipoib/wire.h"
+#include "packet/burst.h"
 #include "tables/links.h"
 
 /* A bare acknowledgement of either family, an ARP packet or a default ping. More would lengthen every slot.

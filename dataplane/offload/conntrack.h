@@ -1,7 +1,7 @@
 /* Linux's table of flows, over netlink. On the main thread; the kernel answers before a request returns. */
 #pragma once
 
-#include "base/tuple.h"
+#include "packet/tuple.h"
 
 struct conntrack {
     struct tuple original, reply; /* each as its packets reach Linux */

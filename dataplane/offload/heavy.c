@@ -1,8 +1,8 @@
 #include "offload/heavy.h"
 
 #include "base/clock.h"
+#include "netfilter/offloads.h"
 #include "offload/settings.h"
-#include "tables/offloads.h"
 
 /* A flow that starts at the rate is found within a window, and one that picks up speed within two. */
 enum { WINDOW_MS = 40, PUT_OFF_MS = 1000, METERS = 16384 };

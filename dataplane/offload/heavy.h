@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "base/packet.h"
-#include "base/tuple.h"
+#include "packet/packet.h"
+#include "packet/tuple.h"
 
 enum { HEAVY_MAX = 256 };
 

@@ -2,10 +2,10 @@
 
 #include "base/counters.h"
 #include "base/failure.h"
+#include "netfilter/offloads.h"
 #include "offload/heavy.h"
 #include "offload/settings.h"
 #include "offload/upkeep.h"
-#include "tables/offloads.h"
 #include "tables/routes.h"
 #include "twin/twin.h"
 #include "worker/worker.h"

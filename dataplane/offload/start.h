@@ -3,7 +3,7 @@
 
 #include <systemd/sd-event.h>
 
-#include "base/packet.h"
+#include "packet/packet.h"
 
 int offload_start_init(sd_event *loop);
 /* For each checked IP packet that Linux sends. It stays with the caller. */

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/failure.h"
+#include "netfilter/offloads.h"
 #include "offload/settings.h"
-#include "tables/offloads.h"
 #include "worker/worker.h"
 
 /* Each entry is visited once a round. A round takes longer if turns would otherwise crowd out the twins. */

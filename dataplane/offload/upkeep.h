@@ -3,8 +3,8 @@
 
 #include <systemd/sd-event.h>
 
-#include "base/packet.h"
 #include "offload/conntrack.h"
+#include "packet/packet.h"
 
 int offload_upkeep_init(sd_event *loop);
 /* After entries have been added. */

@@ -4,7 +4,7 @@
 #include <net/if.h>
 
 #include "base/address.h"
-#include "base/packet.h"
+#include "packet/packet.h"
 
 enum link_kind { LINK_UNUSED, LINK_ETHERNET, LINK_INFINIBAND, LINK_BRIDGE };
 

@@ -1,6 +1,6 @@
 #include "twin/gate.h"
 
-#include "base/headers.h"
+#include "packet/headers.h"
 #include "tables/neighbours.h"
 #include "tables/routes.h"
 

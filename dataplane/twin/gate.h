@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "base/packet.h"
+#include "packet/packet.h"
 
 /* While the rules change, both the old and the new proof are valid. */
 enum { PROOF_MAX = 2 };

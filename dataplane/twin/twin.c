@@ -8,12 +8,12 @@
 
 #include "base/counters.h"
 #include "base/failure.h"
-#include "base/handover.h"
-#include "base/headers.h"
-#include "twin/bridge.h"
-#include "twin/framing.h"
+#include "bridge/bridge.h"
+#include "framing/framing.h"
+#include "framing/ospf.h"
+#include "packet/headers.h"
+#include "packet/punt_queue.h"
 #include "twin/gate.h"
-#include "twin/ospf.h"
 #include "worker/worker.h"
 
 /* As many as are written in a turn, since Linux may forward them all. A twin's own queue holds 1000. */

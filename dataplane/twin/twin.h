@@ -3,7 +3,7 @@
 
 #include <systemd/sd-event.h>
 
-#include "twin/observer.h"
+#include "framing/observer.h"
 
 void twins_init(sd_event *loop, struct twin_observer observer);
 

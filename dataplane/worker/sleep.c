@@ -5,10 +5,10 @@
 
 #include <rte_ethdev.h>
 
-#include "base/inbox.h"
 #include "ethernet/frames.h"
 #include "ethernet/packet_socket.h"
 #include "ipoib/receive.h"
+#include "packet/inbox.h"
 #include "worker/sources.h"
 
 enum { POLLING_SLEEP_MAX_MS = 10 };

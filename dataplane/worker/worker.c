@@ -6,20 +6,20 @@
 #include <rte_launch.h>
 
 #include "base/failure.h"
-#include "base/handover.h"
-#include "base/inbox.h"
+#include "capture/capture.h"
+#include "capture/talkers.h"
 #include "ethernet/frames.h"
-#include "ip/flows.h"
-#include "ip/forward.h"
+#include "fast_path/forward.h"
+#include "fit/mss_sessions.h"
+#include "ip/adjacency.h"
 #include "ip/hold.h"
 #include "ip/icmp.h"
-#include "ip/shortcuts.h"
-#include "ip/tap.h"
 #include "ipoib/receive.h"
+#include "packet/inbox.h"
+#include "packet/punt_queue.h"
 #include "tables/rcu.h"
 #include "worker/sleep.h"
 #include "worker/sources.h"
-#include "worker/talkers.h"
 
 /* Of idle polling before a sleep, which costs more than a short gap. */
 enum { SPIN_MICROSECONDS = 200 };

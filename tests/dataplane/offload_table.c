@@ -7,7 +7,7 @@
 #include <rte_random.h>
 
 #include "../../dataplane/base/limits.h"
-#include "../../dataplane/tables/offloads.h"
+#include "../../dataplane/netfilter/offloads.h"
 
 enum { ENTRIES = 2 * OFFLOADED_FLOW_MAX, HOSTS = 2000 };
 

@@ -1,9 +1,9 @@
 /* Any ARP or ND packet of either medium: what translates one way translates back, and a bridge can rewrite
  * it. */
-#include "twin/resolution.h"
+#include "framing/resolution.h"
 
+#include "framing/translate.h"
 #include "fuzz.h"
-#include "twin/translate.h"
 
 static bool to_mac(void *context, const struct link_address *address, bool is_sender,
                    struct rte_ether_addr *mac)

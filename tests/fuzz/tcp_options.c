@@ -1,6 +1,6 @@
 /* Any IP packet: its headers are parsed within it, and a clamp lowers the MSS and keeps the checksum right.
  */
-#include "ip/tcp_options.h"
+#include "packet/tcp_options.h"
 
 #include "fuzz.h"
 

@@ -7,7 +7,7 @@
 
 #include <rte_malloc.h>
 
-#include "../../../dataplane/base/packet.h"
+#include "../../../dataplane/packet/packet.h"
 #include "../../support/dataplane/devices/ethernet.h"
 #include "load.h"
 

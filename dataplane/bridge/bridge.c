@@ -1,0 +1,234 @@
+#include "bridge/bridge.h"
+
+#include <rte_arp.h>
+#include <rte_random.h>
+
+#include "base/clock.h"
+#include "base/counters.h"
+#include "bridge/relay.h"
+#include "framing/framing.h"
+#include "framing/observer.h"
+#include "framing/translate.h"
+#include "tables/neighbours.h"
+#include "worker/worker.h"
+
+/*
+ * An InfiniBand member may open with a new link address, while its hosts still hold the old one for everyone
+ * across the bridge. After a pair's hand-over, the hosts on every member do. So for this long, each host that
+ * answers us is announced there.
+ */
+enum { INTRODUCTION_MS = 30000 };
+
+static struct {
+    struct loop_guard guard;
+    uint64_t probes_due;
+    link_set newly_open;
+    uint64_t new_until;
+} bridges[LINK_MAX];
+
+static uint64_t now_ms(void)
+{
+    return rte_rdtsc() / milliseconds(1);
+}
+
+void bridge_init(const struct link *bridge)
+{
+    loop_guard_init(&bridges[bridge->number].guard, rte_rand());
+}
+
+const struct verdict *bridge_verdict(const struct link *bridge)
+{
+    return &bridges[bridge->number].guard.verdict;
+}
+
+enum bridge_role bridge_role(const struct link *bridge)
+{
+    return bridges[bridge->number].guard.role;
+}
+
+static void enforce(void *argument)
+{
+    struct link *bridge = argument;
+    link_set open = verdict_open(bridge_verdict(bridge));
+
+    bridge->up = open != 0;
+    LINK_FOREACH_IN(member, bridge->members)
+    {
+        member->is_leaving = bridge_verdict(bridge)->leaving & link_bit(member);
+        member->is_blocked = !(open & link_bit(member)) && !member->is_leaving;
+    }
+}
+
+static void judge(struct link *bridge)
+{
+    link_set up = 0, were_open = verdict_open(bridge_verdict(bridge));
+
+    LINK_FOREACH_IN(member, bridge->members)
+    up |= member->up ? link_bit(member) : 0;
+    if (now_ms() > bridges[bridge->number].new_until)
+        bridges[bridge->number].newly_open = 0;
+    if (!loop_guard_judge(&bridges[bridge->number].guard, up, now_ms()))
+        return;
+    LINK_FOREACH_IN(member, verdict_open(bridge_verdict(bridge)) & ~were_open)
+    {
+        if (member->kind == LINK_INFINIBAND || bridge_role(bridge) == ROLE_MASTER) {
+            bridges[bridge->number].newly_open |=
+                bridge_role(bridge) == ROLE_MASTER ? bridge->members : link_bit(member);
+            bridges[bridge->number].new_until = now_ms() + INTRODUCTION_MS;
+        }
+    }
+    workers_change(enforce, bridge);
+    twin_observer.bridge_changed(bridge);
+}
+
+static void send_probe(const struct link *member)
+{
+    union address target = loop_guard_probe(&bridges[member->bridge->number].guard, member->number);
+    struct {
+        struct rte_ether_hdr header;
+        struct rte_arp_hdr arp;
+    } frame = {{group_mac(NO_ADDRESS), member->mac, RTE_BE16(RTE_ETHER_TYPE_ARP)},
+               {RTE_BE16(RTE_ARP_HRD_ETHER),
+                RTE_BE16(RTE_ETHER_TYPE_IPV4),
+                RTE_ETHER_ADDR_LEN,
+                sizeof(rte_be32_t),
+                RTE_BE16(RTE_ARP_OP_REQUEST),
+                {.arp_sha = member->mac, .arp_tip = target.words[3]}}};
+
+    frame_send(member, &frame.header, sizeof(frame));
+}
+
+void bridge_tend(struct link *bridge)
+{
+    judge(bridge);
+    if (now_ms() < bridges[bridge->number].probes_due)
+        return;
+    /* A little early, so that they are not put off to the next call. */
+    bridges[bridge->number].probes_due = now_ms() + PROBE_INTERVAL_MS * 9 / 10;
+    LINK_FOREACH_IN(member, bridge_verdict(bridge)->up)
+    send_probe(member);
+}
+
+void bridge_set_role(struct link *bridge, enum bridge_role role)
+{
+    if (role == bridge_role(bridge))
+        return;
+    loop_guard_set_role(&bridges[bridge->number].guard, role, now_ms());
+    bridges[bridge->number].probes_due = 0; /* the partner waits to hear that we have stopped */
+    bridge_tend(bridge);
+}
+
+static bool is_resolution(rte_be16_t type, void *bytes, size_t size)
+{
+    struct headers headers;
+
+    if (type != RTE_BE16(RTE_ETHER_TYPE_IPV6) || size < IPV6_HEADER || !ip_is_ipv6(bytes))
+        return type == RTE_BE16(RTE_ETHER_TYPE_ARP);
+    headers_parse(&headers, bytes, size);
+    return headers_are_nd(&headers, size);
+}
+
+static bool refuse(struct rte_mbuf *packet, enum drop_reason reason)
+{
+    drop(packet, reason);
+    return false;
+}
+
+/* Works on a copy, since Linux must see the packet as it came. Returns as bridge_receive(). */
+static bool receive_resolution(struct rte_mbuf *packet)
+{
+    static struct {
+        struct rte_ether_hdr header;
+        uint8_t bytes[TRANSLATED_MAX];
+    } copy;
+    const struct link *member = packet_link(packet);
+    struct resolution resolution;
+    union address doubted;
+
+    if (packet->pkt_len > sizeof(copy.bytes))
+        return refuse(packet, DROP_bad_resolution);
+    memcpy(&copy, packet_ethernet_header(packet), RTE_ETHER_HDR_LEN + packet->pkt_len);
+    if (!resolution_parse(&resolution, copy.header.ether_type, copy.bytes, packet->pkt_len))
+        return refuse(packet, DROP_bad_resolution);
+    if (resolution.kind == RESOLUTION_QUESTION && is_loop_probe(resolution.target)) {
+        loop_guard_hear(&bridges[member->bridge->number].guard, member->number, resolution.target,
+                        member->kind == LINK_ETHERNET ? resolution.mac : NULL, now_ms());
+        rte_pktmbuf_free(packet);
+        judge(member->bridge);
+        return false;
+    }
+    if (member->is_blocked || member->is_leaving)
+        return refuse(packet, DROP_bridge_blocked);
+    if (resolution.kind == RESOLUTION_REDIRECT)
+        return refuse(packet, DROP_bridge_redirect);
+
+    const struct frame frame = {&copy.header, RTE_ETHER_HDR_LEN + packet->pkt_len, &resolution};
+    if (relay(member, frame, &doubted))
+        twin_observer.neighbour_doubted(member->bridge, doubted);
+    relay_introduce(member, frame, bridges[member->bridge->number].newly_open);
+    return true;
+}
+
+bool bridge_receive(struct rte_mbuf *packet)
+{
+    struct rte_ether_hdr *header = packet_ethernet_header(packet);
+
+    if (is_resolution(header->ether_type, packet_data(packet), packet->data_len)) {
+        if (!receive_resolution(packet))
+            return false;
+    } else if (packet_link(packet)->is_blocked) {
+        return refuse(packet, DROP_bridge_blocked);
+    }
+    if (!rte_is_multicast_ether_addr(&header->dst_addr))
+        header->dst_addr = packet_link(packet)->bridge->mac;
+    return true;
+}
+
+static link_set ethernet_members(const struct link *bridge)
+{
+    link_set set = 0;
+
+    LINK_FOREACH_IN(member, bridge->members)
+    set |= member->kind == LINK_ETHERNET ? link_bit(member) : 0;
+    return set;
+}
+
+void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t size)
+{
+    struct frame frame = {header, size, NULL};
+    struct resolution resolution;
+    link_set set = bridge->members & ~bridge_verdict(bridge)->leaving;
+
+    if (is_resolution(header->ether_type, header + 1, size - RTE_ETHER_HDR_LEN)) {
+        if (!resolution_parse(&resolution, header->ether_type, (uint8_t *)(header + 1),
+                              size - RTE_ETHER_HDR_LEN)) {
+            counters.drops[DROP_bad_resolution]++;
+            return;
+        }
+        frame.resolution = &resolution;
+    }
+    if (!rte_is_multicast_ether_addr(&header->dst_addr)) {
+        const struct link *member = member_with_mac(bridge, &header->dst_addr);
+
+        set = member ? link_bit(member) : ethernet_members(bridge);
+    }
+    if (!(set & verdict_open(bridge_verdict(bridge))))
+        counters.drops[DROP_link_down]++;
+    LINK_FOREACH_IN(member, set)
+    relay_send(member, frame);
+}
+
+const struct link *bridge_member_for(const struct link *bridge, union address address,
+                                     const struct rte_ether_addr *mac)
+{
+    const struct link *member = member_with_mac(bridge, mac);
+    struct place place = place_of_address(bridge, address);
+    link_set ethernet = ethernet_members(bridge);
+
+    if (member)
+        return member;
+    if (place.member && place.member->kind == LINK_ETHERNET && rte_is_same_ether_addr(&place.mac, mac))
+        return place.member;
+    /* If that is the wrong one, the host's next ARP or ND puts it right. */
+    return ethernet ? &links[__builtin_ctz(ethernet)] : NULL;
+}

@@ -1,0 +1,131 @@
+#include "bridge/relay.h"
+
+#include "base/counters.h"
+#include "framing/framing.h"
+#include "tables/neighbours.h"
+#include "tables/routes.h"
+
+void relay_send(const struct link *member, struct frame frame)
+{
+    if (!link_is_open(member))
+        return;
+    frame.header->src_addr = member->mac;
+    if (frame.resolution)
+        resolution_set_mac(frame.resolution, member->mac);
+    frame_send(member, frame.header, frame.size);
+}
+
+static void pass_on(const struct link *member, struct frame frame)
+{
+    if (member->is_leaving)
+        return;
+    counters.events[EVENT_relayed] += link_is_open(member);
+    relay_send(member, frame);
+}
+
+static void flood(const struct link *from, struct frame frame)
+{
+    if (!rte_is_multicast_ether_addr(&frame.header->dst_addr))
+        frame.header->dst_addr = group_mac(NO_ADDRESS);
+    LINK_FOREACH_IN(member, link_siblings(from))
+    pass_on(member, frame);
+}
+
+/* Nothing goes back to where it came from. A host that asks us in vain soon asks everyone. */
+static void direct(const struct link *from, struct frame frame, struct place to)
+{
+    if (!to.member) {
+        flood(from, frame);
+    } else if (to.member != from) {
+        frame.header->dst_addr = to.mac;
+        if (frame.resolution->target_mac && frame.resolution->kind == RESOLUTION_ANSWER)
+            *frame.resolution->target_mac = to.mac;
+        pass_on(to.member, frame);
+    }
+}
+
+/* Whether it is another host's address in one of the bridge's subnets. For no other could we forward. */
+static bool is_bridged(const struct link *bridge, union address address)
+{
+    const struct next_hop *hop = route_lookup(bridge->vrf, address);
+
+    return (hop->link == bridge && next_hop_is_on_link(hop)) ||
+           (hop->type != ROUTE_LOCAL && address_is_link_local(address));
+}
+
+/* Returns whether our neighbour has another MAC than the sender. */
+static bool learn(const struct link *from, const struct resolution *resolution)
+{
+    const struct neighbour *known = neighbour_find(from->bridge, resolution->sender);
+
+    sighting_note(resolution->sender, (struct place){from, *resolution->mac});
+    if (!known || !rte_is_same_ether_addr(&known->mac, resolution->mac))
+        return known;
+    /* Linux would see no change in this, so it is followed here. */
+    if (neighbour_link(known) != from && !known->peer && from->kind == LINK_ETHERNET) {
+        struct neighbour moved = {.key = {.address = known->key.address, .scope = known->key.scope},
+                                  .mac = known->mac,
+                                  .mtu = known->mtu,
+                                  .mss = known->mss,
+                                  .marked = known->marked,
+                                  .link = from->number};
+
+        neighbour_set(&moved);
+    }
+    return false;
+}
+
+/* A probe is passed on whatever it asks for, since it teaches nobody an address. */
+static bool relay_probe(const struct link *from, struct frame frame)
+{
+    const struct resolution *probe = frame.resolution;
+    const struct neighbour *holder = neighbour_find(from->bridge, probe->target);
+
+    if (probe->mac)
+        sighting_note_probe(probe->target, (struct place){from, *probe->mac});
+    flood(from, frame);
+    return holder && neighbour_link(holder) != from;
+}
+
+bool relay(const struct link *from, struct frame frame, union address *doubted)
+{
+    const struct resolution *resolution = frame.resolution;
+    const struct link *bridge = from->bridge;
+    bool is_for_all = rte_is_multicast_ether_addr(&frame.header->dst_addr);
+
+    if (resolution->kind == RESOLUTION_QUESTION && resolution_is_probe(resolution)) {
+        *doubted = resolution->target;
+        return relay_probe(from, frame);
+    }
+
+    bool differs = resolution->mac && !resolution_is_probe(resolution) && learn(from, resolution);
+    if (resolution->kind == RESOLUTION_ANNOUNCEMENT || address_is_multicast(resolution->target)) {
+        flood(from, frame);
+        return false;
+    }
+    if (address_equal(resolution->target, address_from_ipv4(0)))
+        direct(from, frame, place_of_prober(bridge, resolution->sender));
+    else if (!is_bridged(bridge, resolution->target))
+        return false;
+    else if (resolution->kind == RESOLUTION_QUESTION && is_for_all)
+        flood(from, frame);
+    else
+        direct(from, frame, place_of_address(bridge, resolution->target));
+
+    /* Linux learns from all ARP, but from ND only when it is addressed. */
+    *doubted = resolution->sender;
+    return differs && !address_is_ipv4(resolution->sender);
+}
+
+void relay_introduce(const struct link *from, struct frame frame, link_set members)
+{
+    const struct resolution *answer = frame.resolution;
+
+    if (answer->kind != RESOLUTION_ANSWER || !answer->mac || !is_bridged(from->bridge, answer->sender) ||
+        route_lookup(from->vrf, answer->target)->type != ROUTE_LOCAL)
+        return;
+    frame.header->dst_addr =
+        resolution_make_announcement(answer, (uint8_t *)(frame.header + 1), frame.size - RTE_ETHER_HDR_LEN);
+    LINK_FOREACH_IN(member, members & link_siblings(from))
+    pass_on(member, frame);
+}

@@ -1,0 +1,76 @@
+/*
+ * Taps, through which `applianctl trace` and `capture` see packets. While there is one, every packet takes
+ * the long way. While there is none, a burst and each step of the long way test `tap_count`, and that is all.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <sys/types.h>
+
+#include <pcap/bpf.h>
+
+#include "base/counters.h"
+#include "packet/burst.h"
+#include "tables/links.h"
+
+enum { TAP_MAX = 4, TAP_BUFFER_SIZE = 2 << 20, TAP_FILTER_MAX = 4096 };
+
+enum tap_record_kind { TAP_RECEIVED, TAP_SENT, TAP_FROM_TWIN, TAP_STEP, TAP_LAST_STEP };
+
+/* appliance.dataplane.varlink describes it, under ReadTap. */
+struct tap_record {
+    uint64_t time;
+    uint32_t trace, length, size;
+    uint8_t kind;
+    bool is_infiniband;
+    uint16_t lid;
+    char link[IFNAMSIZ];
+};
+
+struct tap {
+    struct bpf_insn filter[TAP_FILTER_MAX];
+    char link[IFNAMSIZ]; /* or a bridge; empty for all */
+    bool is_trace;
+    uint32_t snap_length;
+
+    pthread_mutex_t lock; /* over the rest */
+    uint32_t packets_left, lost, used;
+    uint8_t *buffer;
+};
+
+extern unsigned tap_count;
+
+/* For workers_change(). There may be TAP_MAX taps, and one of them a trace. */
+void tap_add(void *tap);
+void tap_remove(void *tap);
+
+/* For the rest, see the macros below. */
+void tap_burst(const struct burst *burst);
+void tap_from_twin(struct rte_mbuf *packet);
+/* `to` is the Ethernet destination. */
+void tap_sent(const struct rte_mbuf *packet, const struct link *link, struct rte_ether_addr to,
+              rte_be16_t type);
+
+/* The number under which a packet is traced, or 0. With `is_last`, the packet is traced no further. */
+uint32_t trace_number(const struct rte_mbuf *packet, bool is_last);
+/* The text is the step's name, a space and a sentence. */
+__attribute__((format(printf, 3, 4))) void trace_write(uint32_t number, bool is_last, const char *format,
+                                                       ...);
+void trace_write_drop(uint32_t number, enum drop_reason reason);
+
+#define IF_TAPPED(call) \
+    do { \
+        if (unlikely(tap_count > 0)) \
+            (call); \
+    } while (0)
+
+#define TRACE_STEP(packet, is_last, ...) \
+    do { \
+        uint32_t number_ = unlikely(tap_count > 0) ? trace_number(packet, is_last) : 0; \
+        if (number_) \
+            trace_write(number_, is_last, __VA_ARGS__); \
+    } while (0)
+
+#define TRACE(packet, ...) TRACE_STEP(packet, false, __VA_ARGS__)
+/* Whoever frees or sends a packet says so first, or its buffer's next packet would carry on its trace. */
+#define TRACE_END(packet, ...) TRACE_STEP(packet, true, __VA_ARGS__)

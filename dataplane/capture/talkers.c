@@ -1,0 +1,59 @@
+#include "capture/talkers.h"
+
+#include <rte_jhash.h>
+#include <rte_random.h>
+
+#include "base/clock.h"
+#include "packet/headers.h"
+
+enum { WATCH_MS = 15000 };
+
+_Thread_local uint64_t talkers_wanted_until;
+
+static struct talker tables[WORKER_MAX][2][TALKER_SLOTS];
+static _Thread_local unsigned side;
+
+/* Hosts that share a slot wear down its holder's lead, so that a busy one ends up with it. */
+static struct talker *slot_for(union address address, int64_t bytes)
+{
+    struct talker *slot = &tables[this_worker][side][rte_jhash_32b(address.words, 4, 0) % TALKER_SLOTS];
+
+    if (!address_equal(slot->address, address)) {
+        slot->lead -= bytes;
+        if (slot->lead > 0)
+            return NULL;
+        *slot = (struct talker){.address = address};
+    }
+    slot->lead += bytes;
+    return slot;
+}
+
+void talkers_sample(const struct burst *burst)
+{
+    unsigned place = rte_rand_max(burst->count);
+    struct rte_mbuf *packet = burst_packet(burst, place, 0);
+    const void *ip = packet_data(packet);
+    int64_t bytes = (int64_t)packet->pkt_len * burst->count;
+
+    if (!ethertype_is_ip(burst->facts[place].type) || packet->data_len < IPV4_HEADER ||
+        (ip_is_ipv6(ip) && packet->data_len < IPV6_HEADER))
+        return;
+
+    struct talker *talker = slot_for(ip_source(ip), bytes);
+    if (talker) {
+        talker->sent_bytes += bytes;
+        talker->packets += burst->count;
+    }
+    talker = slot_for(ip_destination(ip), bytes);
+    if (talker) {
+        talker->received_bytes += bytes;
+        talker->packets += burst->count;
+    }
+}
+
+struct talker *talkers_hand_over(void)
+{
+    talkers_wanted_until = worker_now + milliseconds(WATCH_MS);
+    side ^= 1;
+    return tables[this_worker][side ^ 1];
+}

@@ -1,0 +1,159 @@
+/* This only ever declines. What it does not find plain is checked again, and given its verdict, in check.c.
+ */
+#include "fast_path/batches.h"
+
+#include <emmintrin.h>
+
+#include "fit/mss_sessions.h"
+#include "packet/headers.h"
+
+/* `unplain_flags` has a bit above TCP's own if no segment is plain. A fragment's "flags" at worst decline it.
+ */
+static inline bool is_plain_protocol(uint8_t protocol, const void *payload, unsigned unplain_flags)
+{
+    return protocol != IPPROTO_TCP ||
+           !((((const struct rte_tcp_hdr *)payload)->tcp_flags | 0x100) & unplain_flags);
+}
+
+/*
+ * Both return the IP packet's length, or 0 if it is not plain. They leave the addresses to the caller, who
+ * has summed them once for the whole train.
+ */
+static inline uint32_t plain_ipv4_length(const struct rte_ipv4_hdr *ip, uint32_t room, uint64_t address_sum,
+                                         unsigned unplain_flags)
+{
+    const any_uint32 *words = (const any_uint32 *)ip;
+    uint32_t first = words[0], third = words[2];
+    uint64_t sum = address_sum + first + words[1] + third;
+    uint32_t length = rte_bswap32(first) & 0xffff;
+
+    /* A right header sums to 0xffff in one's complement, which is to a multiple of it. */
+    return (uint8_t)first == RTE_IPV4_VHL_DEF && length >= IPV4_HEADER && length <= room &&
+                   sum % 0xffff == 0 && (uint8_t)third > 1 &&
+                   is_plain_protocol(third >> 8, ip + 1, unplain_flags)
+               ? length
+               : 0;
+}
+
+static inline uint32_t plain_ipv6_length(const struct rte_ipv6_hdr *ip, uint32_t room, unsigned unplain_flags)
+{
+    uint32_t length = IPV6_HEADER + rte_be_to_cpu_16(ip->payload_len);
+
+    /* ICMPv6 may be neighbour discovery, which a bridge must relay. */
+    return ip_is_ipv6(ip) && length <= room && ip->hop_limits > 1 && !ipv6_is_extension(ip->proto) &&
+                   ip->proto != IPPROTO_ICMPV6 && is_plain_protocol(ip->proto, ip + 1, unplain_flags)
+               ? length
+               : 0;
+}
+
+/* What all packets of a train have in common, copied so that it stays in registers. */
+struct addresses {
+    uint64_t ipv4, ipv4_sum;
+    __m128i ipv6_source, ipv6_destination;
+};
+
+static __rte_always_inline struct addresses addresses_of(const void *ip, bool is_ipv6)
+{
+    const struct rte_ipv6_hdr *ipv6 = ip;
+    uint64_t ipv4 = *(const any_uint64 *)&((const struct rte_ipv4_hdr *)ip)->src_addr;
+
+    if (!is_ipv6)
+        return (struct addresses){.ipv4 = ipv4, .ipv4_sum = (ipv4 >> 32) + (uint32_t)ipv4};
+    return (struct addresses){.ipv6_source = *(const __m128i_u *)&ipv6->src_addr,
+                              .ipv6_destination = *(const __m128i_u *)&ipv6->dst_addr};
+}
+
+static __rte_always_inline bool are_equal(struct addresses a, struct addresses b, bool is_ipv6)
+{
+    if (!is_ipv6)
+        return a.ipv4 == b.ipv4;
+    return _mm_movemask_epi8(_mm_cmpeq_epi8(a.ipv6_source, b.ipv6_source) &
+                             _mm_cmpeq_epi8(a.ipv6_destination, b.ipv6_destination)) == 0xffff;
+}
+
+static __rte_always_inline uint32_t plain_length(const void *ip, uint32_t room, struct addresses addresses,
+                                                 unsigned unplain_flags, bool is_ipv6)
+{
+    return is_ipv6 ? plain_ipv6_length(ip, room, unplain_flags)
+                   : plain_ipv4_length(ip, room, addresses.ipv4_sum, unplain_flags);
+}
+
+static __rte_always_inline bool is_routable(const void *ip, bool is_ipv6)
+{
+    const struct rte_ipv4_hdr *ipv4 = ip;
+    const struct rte_ipv6_hdr *ipv6 = ip;
+
+    if (!is_ipv6)
+        return ipv4_is_routable(ipv4->src_addr) && ipv4_is_routable(ipv4->dst_addr);
+    return ipv6_is_routable(address_from_ipv6(&ipv6->src_addr)) &&
+           ipv6_is_routable(address_from_ipv6(&ipv6->dst_addr));
+}
+
+/* Completes the train that begins at `first`, and returns where the next begins; or `first` if that is not
+ * plain. */
+static __rte_always_inline unsigned follow(struct burst *burst, unsigned shift, unsigned first,
+                                           unsigned count, struct train *train, unsigned unplain_flags,
+                                           bool is_ipv6)
+{
+    const rte_be16_t type = is_ipv6 ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
+    const uint8_t *ip = head_ip_header(burst->packets[first]) + shift;
+    const struct addresses addresses = addresses_of(ip, is_ipv6);
+    uint32_t longest = 0, bytes = 0;
+    size_t next = first;
+
+    if (unlikely(!is_routable(ip, is_ipv6)))
+        return first;
+    for (;;) {
+        uint32_t room = burst->facts[next].length,
+                 length = plain_length(ip, room, addresses, unplain_flags, is_ipv6);
+
+        if (unlikely(!length))
+            break;
+        if (length != room)
+            burst->facts[next].length = length;
+        if (length > longest)
+            longest = length;
+        bytes += length;
+        if (++next == count)
+            break;
+        ip = head_ip_header(burst->packets[next]) + shift;
+        if (!are_equal(addresses_of(ip, is_ipv6), addresses, is_ipv6) || burst->facts[next].type != type)
+            break;
+    }
+    train->kind = is_ipv6 ? TRAIN_IPV6 : TRAIN_IPV4;
+    train->longest = longest;
+    train->bytes = bytes;
+    return next;
+}
+
+void trains_find(struct burst *burst, unsigned shift, struct trains *trains)
+{
+    const unsigned unplain_flags = flows_exist() ? 0x100 : RTE_TCP_SYN_FLAG, count = burst->count;
+    unsigned ipv4_count = 0, ipv6_count = 0;
+    struct train *train = trains->trains;
+
+    for (unsigned first = 0, next; first < count; first = next, train++) {
+        const void *ip = head_ip_header(burst->packets[first]) + shift;
+
+        next = first;
+        if (burst->facts[first].type == RTE_BE16(RTE_ETHER_TYPE_IPV4)) {
+            next = follow(burst, shift, first, count, train, unplain_flags, false);
+            trains->ipv4_destinations[ipv4_count] =
+                rte_be_to_cpu_32(((const struct rte_ipv4_hdr *)ip)->dst_addr);
+            train->lookup = ipv4_count++;
+        } else if (burst->facts[first].type == RTE_BE16(RTE_ETHER_TYPE_IPV6)) {
+            next = follow(burst, shift, first, count, train, unplain_flags, true);
+            trains->ipv6_destinations[ipv6_count] = ((const struct rte_ipv6_hdr *)ip)->dst_addr;
+            train->lookup = ipv6_count++;
+        }
+        if (unlikely(next == first)) {
+            train->kind = TRAIN_NOT_PLAIN;
+            next++;
+        }
+        train->first = first;
+        train->count = next - first;
+    }
+    trains->count = train - trains->trains;
+    trains->ipv4_count = ipv4_count;
+    trains->ipv6_count = ipv6_count;
+}

@@ -1,0 +1,30 @@
+/*
+ * A burst as trains: runs of plain packets between the same two addresses, which share one look-up. Plain
+ * means valid, and in need of nothing but a hop counted and a new link header. Any other packet is a train by
+ * itself.
+ */
+#pragma once
+
+#include <rte_ip6.h>
+
+#include "packet/burst.h"
+
+enum train_kind { TRAIN_IPV4, TRAIN_IPV6, TRAIN_NOT_PLAIN };
+
+struct train {
+    uint8_t first, count;
+    uint8_t kind;
+    uint8_t lookup; /* its place among the destinations of its family */
+    uint16_t longest;
+    uint32_t bytes;
+};
+
+struct trains {
+    unsigned count, ipv4_count, ipv6_count;
+    struct train trains[BURST_MAX];
+    uint32_t ipv4_destinations[BURST_MAX]; /* in host order */
+    struct rte_ipv6_addr ipv6_destinations[BURST_MAX];
+};
+
+/* Also takes any padding off the lengths of plain packets. */
+void trains_find(struct burst *burst, unsigned shift, struct trains *trains);

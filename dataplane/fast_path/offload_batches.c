@@ -1,0 +1,93 @@
+/* The two loops are not inlined, since each needs all the registers. */
+#include "fast_path/offload_batches.h"
+
+#include "netfilter/rewrite.h"
+#include "tables/links.h"
+
+static inline uint64_t addresses_of(const uint8_t *ip)
+{
+    return *(const any_uint64 *)(ip + offsetof(struct rte_ipv4_hdr, src_addr));
+}
+
+static inline uint32_t ports_of(const uint8_t *ip)
+{
+    return *(const any_uint32 *)(ip + IPV4_HEADER);
+}
+
+/* Each step is made for the whole burst, so that its cache misses overlap. */
+__rte_noinline void offloads_guess(const struct burst *burst, unsigned shift, struct offload **guesses)
+{
+    const struct offloads table = offloads;
+    const unsigned count = burst->count;
+    uint32_t hashes[BURST_MAX];
+
+    for (unsigned i = 0; i < count; i++) {
+        const uint8_t *ip = head_ip_header(burst->packets[i]) + shift;
+        hashes[i] = offload_hash(addresses_of(ip), ports_of(ip));
+        rte_prefetch0(&table.buckets[hashes[i] & table.bucket_mask]);
+    }
+    for (unsigned i = 0; i < count; i++) {
+        guesses[i] = offload_guess(table, hashes[i]);
+        rte_prefetch0(guesses[i]);
+    }
+}
+
+/* `key` lacks what the packet says. */
+static inline bool is_of_flow(const uint8_t *ip, const struct offload *offload, uint64_t key)
+{
+    key |= offload_key(ports_of(ip), ((const struct rte_ipv4_hdr *)ip)->next_proto_id, 0, false, 0);
+    return offload->addresses == addresses_of(ip) &&
+           atomic_load_explicit(&offload->key, memory_order_relaxed) == key;
+}
+
+/* For a packet of that flow. Its length is left to the caller. */
+static inline bool is_plain(const uint8_t *ip, const struct offload *offload)
+{
+    const struct rte_ipv4_hdr *header = (const struct rte_ipv4_hdr *)ip;
+    const any_uint32 *words = (const any_uint32 *)ip;
+    const uint64_t version_and_fragment = 0xff | (uint64_t)RTE_BE16(IPV4_FRAGMENT_BITS) << 48;
+
+    return (*(const any_uint64 *)ip & version_and_fragment) == RTE_IPV4_VHL_DEF &&
+           ((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]) % 0xffff == 0 &&
+           header->time_to_live > 1 &&
+           !(((const struct rte_tcp_hdr *)(header + 1))->tcp_flags & offload->state_flags);
+}
+
+__rte_noinline unsigned offloads_follow(struct burst *burst, unsigned shift, struct offload *const *guesses,
+                                        uint32_t generation, struct train *train)
+{
+    const struct link *link = &links[burst->facts[0].port & PACKET_LINK_MASK];
+    const uint32_t port_and_type = link->number | (uint32_t)RTE_BE16(RTE_ETHER_TYPE_IPV4) << 16;
+    const uint64_t key = offload_key(0, 0, link_or_bridge(link)->number, false, OFFLOAD_ACTIVE);
+    const uint64_t way = atomic_load_explicit(&guesses[train->first]->way, memory_order_relaxed);
+    /* On a link, the destination is part of the way. */
+    const uint64_t addresses = guesses[train->first]->new_addresses,
+                   shared = way >> 63 ? ~UINT64_C(0) << 32 : 0;
+    const size_t count = (uint32_t)way == generation ? burst->count : 0;
+    uint32_t longest = 0, bytes = 0;
+    size_t next = train->first;
+
+    for (; next < count; next++) {
+        struct offload *offload = guesses[next];
+        uint8_t *ip = head_ip_header(burst->packets[next]) + shift;
+        uint32_t room = burst->facts[next].length, length = rte_bswap32(*(const any_uint32 *)ip) & 0xffff;
+
+        if (unlikely(!is_of_flow(ip, offload, key) || !is_plain(ip, offload) || length > room ||
+                     length < offload->headers_size ||
+                     *(const any_uint32 *)&burst->facts[next].port != port_and_type ||
+                     atomic_load_explicit(&offload->way, memory_order_relaxed) != way ||
+                     (offload->new_addresses ^ addresses) & shared))
+            break;
+        if (length != room)
+            burst->facts[next].length = length;
+        longest = RTE_MAX(longest, length);
+        bytes += length;
+        offload_count(offload, length);
+        rewrite_ipv4(offload, (struct rte_ipv4_hdr *)ip);
+        rewrite_transport(offload, ip + IPV4_HEADER);
+    }
+    train->count = next - train->first;
+    train->longest = longest;
+    train->bytes = bytes;
+    return (uint16_t)(way >> 32);
+}

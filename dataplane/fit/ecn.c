@@ -1,0 +1,54 @@
+#include "fit/ecn.h"
+
+#include <stdatomic.h>
+
+#include <rte_hash_crc.h>
+
+#include "packet/segment.h"
+
+enum { PLACES = 1 << 18 };
+
+/* Each place holds the hash of the last classic connection that fell on it. All workers share them. */
+static _Atomic uint32_t classic[PLACES];
+
+static uint32_t hash_end(const union address *address, rte_be16_t port)
+{
+    uint32_t hash = rte_hash_crc(address, sizeof(*address), port);
+
+    /* A CRC is linear, so without this two ends could trade some of their bits and keep their sum. */
+    return hash * (hash | 1);
+}
+
+/* The same in both directions. */
+static uint32_t hash_of(const struct headers *headers)
+{
+    return hash_end(&headers->source, headers->tcp->src_port) +
+           hash_end(&headers->destination, headers->tcp->dst_port);
+}
+
+static _Atomic uint32_t *place_of(uint32_t hash)
+{
+    return &classic[hash / (UINT32_MAX / PLACES + 1)];
+}
+
+static bool is_noted(uint32_t hash)
+{
+    return atomic_load_explicit(place_of(hash), memory_order_relaxed) == hash;
+}
+
+void ecn_note_handshake(const struct headers *headers)
+{
+    const uint8_t flags = headers->tcp->tcp_flags, both = RTE_TCP_ECE_FLAG | RTE_TCP_CWR_FLAG;
+    const uint8_t classic_flags = flags & RTE_TCP_ACK_FLAG ? RTE_TCP_ECE_FLAG : both;
+    uint32_t hash = hash_of(headers);
+
+    if ((flags & both) == classic_flags && !tcp_has_ae(headers->tcp))
+        atomic_store_explicit(place_of(hash), hash, memory_order_relaxed);
+    else if (is_noted(hash))
+        atomic_store_explicit(place_of(hash), ~hash, memory_order_relaxed);
+}
+
+bool ecn_is_classic(const struct headers *headers)
+{
+    return is_noted(hash_of(headers));
+}

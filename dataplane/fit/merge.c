@@ -1,0 +1,132 @@
+#include "fit/merge.h"
+
+#include "capture/capture.h"
+#include "fit/cut.h"
+#include "fit/ecn.h"
+#include "packet/checksum.h"
+#include "packet/tcp_options.h"
+
+/* A frame that waits for its port, to which its flow's next segment may be appended. */
+struct open_segment {
+    const struct flow *flow;
+    struct rte_mbuf *frame;
+    const struct link *link; /* NULL if nothing may be appended */
+    uint64_t
+        flush_count; /* its queue's, when the frame was added; once that moves on, the frame may be gone */
+    bool is_verified;
+};
+
+/* Places are handed out in turn. With a hash, two flows that shared one would never merge. */
+static struct open_segment *open_segment_of(struct flow *flow)
+{
+    static _Thread_local struct open_segment places[UINT8_MAX + 1];
+    static _Thread_local uint8_t newest;
+    struct open_segment *open = &places[atomic_load_explicit(&flow->merge_place, memory_order_relaxed)];
+
+    if (likely(open->flow == flow))
+        return open;
+    atomic_store_explicit(&flow->merge_place, ++newest, memory_order_relaxed);
+    places[newest] = (struct open_segment){.flow = flow};
+    return &places[newest];
+}
+
+/* Accurate ECN's receiver counts the packets that have a congestion mark, so two must not become one. */
+static bool has_counted_mark(const struct headers *headers)
+{
+    enum { CONGESTION_EXPERIENCED = 3 };
+    uint8_t class = headers->is_ipv6 ? headers->bytes[1] >> 4 : headers->ipv4->type_of_service;
+
+    return (class & CONGESTION_EXPERIENCED) == CONGESTION_EXPERIENCED && !ecn_is_classic(headers);
+}
+
+static bool is_plain_data(const struct rte_mbuf *packet, const struct headers *headers)
+{
+    const uint8_t allowed = RTE_TCP_PSH_FLAG | RTE_TCP_ECE_FLAG | RTE_TCP_CWR_FLAG;
+
+    return headers->ip_size + TCP_HEADER == headers_basic_size(headers) && !headers->is_fragment &&
+           (headers->tcp->tcp_flags & ~allowed) == RTE_TCP_ACK_FLAG &&
+           packet->pkt_len > headers->ip_size + headers->tcp_size && !tcp_is_signed(headers) &&
+           !has_counted_mark(headers);
+}
+
+static bool same_ip_header(const void *first, const struct headers *next)
+{
+    const struct rte_ipv4_hdr *ipv4 = first;
+    const struct rte_ipv6_hdr *ipv6 = first;
+
+    if (next->is_ipv6)
+        return ipv6->vtc_flow == next->ipv6->vtc_flow && ipv6->hop_limits == next->ipv6->hop_limits;
+    return ipv4->type_of_service == next->ipv4->type_of_service &&
+           ipv4->time_to_live == next->ipv4->time_to_live &&
+           ipv4->fragment_offset == next->ipv4->fragment_offset;
+}
+
+/* Whether merging would lose nothing: ECN marks, acknowledgements, windows and timestamps all agree. */
+static bool continues(const struct rte_tcp_hdr *first, uint32_t first_size, const struct headers *next)
+{
+    const struct rte_tcp_hdr *tcp = next->tcp;
+
+    return rte_be_to_cpu_32(first->sent_seq) + first_size == rte_be_to_cpu_32(tcp->sent_seq) &&
+           first->recv_ack == tcp->recv_ack && first->data_off == tcp->data_off &&
+           first->tcp_flags == (tcp->tcp_flags & ~RTE_TCP_PSH_FLAG) && first->rx_win == tcp->rx_win &&
+           memcmp(first + 1, tcp + 1, next->tcp_size - TCP_HEADER) == 0;
+}
+
+/* Leaves the packet with the caller. */
+static bool append(struct open_segment *open, const struct rte_mbuf *packet, const struct headers *headers,
+                   uint32_t mtu)
+{
+    uint32_t header_size = headers->ip_size + headers->tcp_size, size = packet->pkt_len - header_size;
+    uint32_t length = open->frame->pkt_len - ethernet_header_size(open->link),
+             first_size = length - header_size;
+    uint8_t *ip = (uint8_t *)packet_data(open->frame) + ethernet_header_size(open->link);
+    struct rte_tcp_hdr *tcp = (struct rte_tcp_hdr *)(ip + headers->ip_size);
+
+    if (length + size > mtu || size > rte_pktmbuf_tailroom(open->frame) || !same_ip_header(ip, headers) ||
+        !continues(tcp, first_size, headers))
+        return false;
+
+    /* A damaged segment goes on alone, as it came, for its receiver to discard. */
+    if (!open->is_verified)
+        open->is_verified =
+            tcp_sum(ip, tcp, first_size, checksum_sum(ip + header_size, first_size)) == 0xffff;
+    uint16_t sum = packet_sum_from(packet, header_size);
+    if (!open->is_verified || tcp_sum(headers->bytes, headers->tcp, size, sum) != 0xffff)
+        return false;
+
+    /* Besides the payload, the checksum gains the pseudo-header's added length, and PSH if that is new. */
+    tcp->cksum =
+        checksum_finish((uint64_t)(uint16_t)~tcp->cksum + checksum_at(sum, first_size) +
+                        rte_cpu_to_be_16(size) + rte_cpu_to_be_16(headers->tcp->tcp_flags - tcp->tcp_flags));
+    tcp->tcp_flags = headers->tcp->tcp_flags;
+    ip_set_length(ip, length + size);
+    /* Last, since reading the headers back would wait for the whole copy. */
+    packet_append(open->frame, headers->bytes + header_size, size);
+    return true;
+}
+
+void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct flow *flow,
+                       uint32_t mtu, const struct exit *exit)
+{
+    const struct ethernet_queue *queue = ethernet_own_queue(exit->link);
+    struct open_segment *open = open_segment_of(flow);
+    bool is_plain = is_plain_data(packet, headers);
+
+    if (is_plain && open->link == exit->link && open->flush_count == queue->flush_count &&
+        append(open, packet, headers, mtu)) {
+        IF_TAPPED(tap_sent(packet, exit->link, exit->mac, ip_ethertype(headers->bytes)));
+        TRACE_END(packet, "send on %s, merged with the segment before", exit->link->name);
+        count(EVENT_tcp_merged);
+        count(EVENT_forwarded);
+        counters.links[exit->link->number].tx_bytes += packet->pkt_len - headers->ip_size - headers->tcp_size;
+        rte_pktmbuf_free(packet);
+        return;
+    }
+
+    bool is_queued = exit_send(exit, packet);
+    counters.events[EVENT_forwarded] += is_queued;
+    *open = (struct open_segment){.flow = flow,
+                                  .frame = packet,
+                                  .link = is_queued && is_plain ? exit->link : NULL,
+                                  .flush_count = queue->flush_count};
+}

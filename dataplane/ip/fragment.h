@@ -1,8 +1,0 @@
-/* IPv4 fragmentation (RFC 791). */
-#pragma once
-
-#include "ip/exit.h"
-
-bool ipv4_can_fragment(const struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu);
-void ipv4_fragment(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
-                   const struct exit *exit);

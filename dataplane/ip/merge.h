@@ -1,9 +1,0 @@
-/* Merging a flow's consecutive segments on their way to Ethernet, while they are still in the backlog. */
-#pragma once
-
-#include "ip/exit.h"
-#include "ip/flows.h"
-
-/* Appends the segment to the flow's last one if both together fit `mtu`. Otherwise sends it as it is. */
-void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct flow *flow,
-                       uint32_t mtu, const struct exit *exit);

@@ -1,7 +1,0 @@
-/* Where a multicast or broadcast packet goes: across its bridge, to the links that listen, and to Linux. */
-#pragma once
-
-#include "base/headers.h"
-#include "base/packet.h"
-
-void multicast_forward(struct rte_mbuf *packet, const struct headers *headers);

@@ -1,0 +1,79 @@
+#include "ip/software_rss.h"
+
+#include "base/clock.h"
+#include "ip/hold.h"
+#include "packet/headers.h"
+#include "packet/inbox.h"
+
+/* Far longer than a packet stays in an inbox, so a flow that returns to its poller overtakes nothing. */
+enum { COSTLY_FOR_MS = 10000, CLASS_BITS = 10 };
+
+static _Atomic uint64_t costly_until[1 << CLASS_BITS], any_costly_until;
+
+/* Only TCP counts its ports, so that a datagram's fragments stay with the whole ones of its flow. */
+static unsigned class_of(const struct rte_mbuf *packet)
+{
+    struct headers headers;
+
+    headers_parse(&headers, packet_data(packet), packet->data_len);
+
+    uint64_t ports =
+        headers.tcp && !headers.is_fragment ? headers.tcp->src_port * 31U + headers.tcp->dst_port : 0;
+    uint64_t hosts = rte_bswap64(headers.source.halves[1]) * 31 + rte_bswap64(headers.destination.halves[1]);
+    return (hosts + ports) * 0x9e3779b97f4a7c15 >> (64 - CLASS_BITS);
+}
+
+static void prolong(_Atomic uint64_t *until)
+{
+    uint64_t period = milliseconds(COSTLY_FOR_MS);
+
+    /* Seldom written, so that it stays in every worker's cache. */
+    if (atomic_load_explicit(until, memory_order_relaxed) < worker_now + period)
+        atomic_store_explicit(until, worker_now + 2 * period, memory_order_relaxed);
+}
+
+/* Whether earlier packets of the flow may be waiting here, which the next ones would pass at another worker.
+ */
+static bool may_be_waiting(const struct rte_mbuf *packet, const struct exit *exit)
+{
+    if (packet->port & PACKET_WAS_HELD)
+        return true;
+    return exit->queue ? holds_include(exit->end.peer) : ethernet_own_queue(exit->link)->backlog_limit == 0;
+}
+
+void spread_note_costly(const struct rte_mbuf *packet, const struct exit *exit)
+{
+    if (worker_count == 1 || !packet_is_as_received(packet) || !packet_link(packet)->has_one_poller)
+        return;
+    /* A group's packets wait for joins, where another worker's would pass them. */
+    if (packet->port & PACKET_HAS_EXIT)
+        return;
+    /* The work is done at such a peer's own worker, whoever has the packet first. */
+    if (exit->end.peer && exit->end.peer->worker != ANY_WORKER)
+        return;
+
+    _Atomic uint64_t *until = &costly_until[class_of(packet)];
+    if (atomic_load_explicit(until, memory_order_relaxed) > worker_now || !may_be_waiting(packet, exit)) {
+        prolong(&any_costly_until);
+        prolong(until);
+    }
+}
+
+bool spread_is_active(void)
+{
+    /* A class's time can run up to one period beyond this one. */
+    uint64_t until = atomic_load_explicit(&any_costly_until, memory_order_relaxed);
+
+    return until != 0 && until + milliseconds(COSTLY_FOR_MS) > worker_now;
+}
+
+bool spread_hand_on(struct rte_mbuf *packet)
+{
+    unsigned class = class_of(packet);
+
+    if (atomic_load_explicit(&costly_until[class], memory_order_relaxed) <= worker_now ||
+        packet->port & PACKET_MULTICAST)
+        return false;
+    inbox_hand_on((this_worker + 1 + class % (worker_count - 1)) % worker_count, packet);
+    return true;
+}

@@ -1,0 +1,406 @@
+#include "methods/connections.h"
+
+#include <stdlib.h>
+
+#include <rte_random.h>
+
+#include "base/clock.h"
+#include "control/background.h"
+#include "control/events.h"
+#include "worker/worker.h"
+
+enum { DRAIN_MS = 2000, FLUSH_MS = 5000, CLOSING_CHECK_MICROSECONDS = 2000 };
+
+/* An ID is its slot plus a random multiple of CONNECTION_MAX, so an old ID does not name a new connection. */
+static struct connection *slots[CONNECTION_MAX];
+static TAILQ_HEAD(, connection) all = TAILQ_HEAD_INITIALIZER(all), closing = TAILQ_HEAD_INITIALIZER(closing);
+static sd_event_source *closing_timer;
+
+#define CONNECTION_FOREACH(each) \
+    for (struct connection * (each) = TAILQ_FIRST(&all); (each); (each) = TAILQ_NEXT(each, in_all))
+
+struct connection_job {
+    struct job job;
+    struct connection *connection;
+    struct call call; /* to answer afterwards, if it has a client */
+    uint16_t pkey_index;
+    struct connection_settings settings;
+};
+
+static struct connection *find(uint32_t id)
+{
+    struct connection *connection = slots[id % CONNECTION_MAX];
+
+    return connection && connection->id == id ? connection : NULL;
+}
+
+static struct connection *parameter_connection(sd_json_variant *parameters, enum connection_state needed)
+{
+    uint32_t id = parameter_number(parameters, "id", 0, UINT32_MAX);
+    struct connection *connection = find(id);
+
+    if (!connection)
+        failure_set("there is no connection %u", id);
+    else if (connection->state != needed || connection->is_busy)
+        failure_set("connection %u is not in the state for that", id);
+    return failure_pending() ? NULL : connection;
+}
+
+static void check_closing_soon(void)
+{
+    if (sd_event_source_get_enabled(closing_timer, NULL) > 0)
+        return;
+    sd_event_source_set_time_relative(closing_timer, CLOSING_CHECK_MICROSECONDS);
+    sd_event_source_set_enabled(closing_timer, SD_EVENT_ONESHOT);
+}
+
+static int run_job(struct connection_job wanted, struct call *call)
+{
+    struct connection_job *job = malloc(sizeof(*job));
+
+    if (!job)
+        return FAIL("out of memory");
+    *job = wanted;
+    job->connection->is_busy = true;
+    if (call) {
+        job->call.client = sd_varlink_ref(call->client);
+        call->is_deferred = true;
+    }
+    background_run(&job->job);
+    return 0;
+}
+
+/* Frees the job, and leaves the connection. */
+static void finish_job(struct job *base)
+{
+    struct connection_job *job = (struct connection_job *)base;
+
+    if (job->connection)
+        job->connection->is_busy = false;
+    if (job->call.client)
+        call_finish(&job->call);
+    sd_varlink_unref(job->call.client);
+    free(job);
+}
+
+static void forget(struct connection_job *job)
+{
+    slots[job->connection->id % CONNECTION_MAX] = NULL;
+    TAILQ_REMOVE(&all, job->connection, in_all);
+    connection_free(job->connection);
+    job->connection = NULL;
+}
+
+static void create_qp(struct job *base)
+{
+    struct connection_job *job = (struct connection_job *)base;
+
+    connection_create_qp(job->connection, job->pkey_index);
+}
+
+static void register_queue(void *queue)
+{
+    send_queue_register(queue);
+}
+
+static void on_created(struct job *base)
+{
+    struct connection_job *job = (struct connection_job *)base;
+    struct connection *connection = job->connection;
+
+    if (failure_pending()) {
+        forget(job);
+    } else {
+        workers_change(register_queue, &connection->sends);
+        sd_json_buildo(&job->call.reply, JSON_NUMBER("id", connection->id),
+                       JSON_NUMBER("qpn", connection->sends.key.scope));
+    }
+    finish_job(base);
+}
+
+void create_connection(struct call *call)
+{
+    struct link *link = parameter_infiniband_link(call->parameters);
+    const struct peer *peer =
+        parameter_is_given(call->parameters, "mac") ? parameter_peer(call->parameters) : NULL;
+    unsigned slot = 0;
+
+    while (slot < CONNECTION_MAX && slots[slot])
+        slot++;
+    if (link && !link->up)
+        failure_set("%s is down", link->name);
+    if (slot == CONNECTION_MAX)
+        failure_set("there are %d connections already", CONNECTION_MAX);
+
+    struct connection *connection =
+        link && !failure_pending() ? connection_allocate(link, peer ? peer_home(peer) : slot % worker_count)
+                                   : NULL;
+    if (!connection)
+        return;
+    connection->id = slot + CONNECTION_MAX * (1 + rte_rand_max(INT32_MAX / CONNECTION_MAX - 1));
+    if (run_job((struct connection_job){.job = {.work = create_qp, .done = on_created},
+                                        .connection = connection,
+                                        .pkey_index = link->datagram->fabric.pkey_index},
+                call) != 0) {
+        connection_free(connection);
+        return;
+    }
+    slots[slot] = connection;
+    TAILQ_INSERT_TAIL(&all, connection, in_all);
+}
+
+static void start_qp(struct job *base)
+{
+    struct connection_job *job = (struct connection_job *)base;
+
+    connection_start_qp(job->connection, &job->settings);
+}
+
+static void on_started(struct job *base)
+{
+    struct connection *connection = ((struct connection_job *)base)->connection;
+
+    if (failure_pending() && connection->state == CONNECTION_STARTED)
+        connection->state = CONNECTION_FAILED;
+    finish_job(base);
+}
+
+void start_connection(struct call *call)
+{
+    sd_json_variant *parameters = call->parameters;
+    const char *note = parameter_note(parameters);
+    struct connection_settings settings = {
+        .path = parameter_path(parameters),
+        .path_mtu = parameter_number(parameters, "path_mtu", IBV_MTU_256, IBV_MTU_4096),
+        .remote_qpn = parameter_number(parameters, "remote_qpn", 0, 0xffffff),
+        .send_psn = parameter_number(parameters, "send_psn", 0, 0xffffff),
+        .receive_psn = parameter_number(parameters, "receive_psn", 0, 0xffffff),
+        .ack_timeout = parameter_number(parameters, "ack_timeout", 0, 31),
+        .retry_count = parameter_number(parameters, "retry_count", 0, 7),
+        .rnr_retry = parameter_number(parameters, "rnr_retry", 0, 7),
+        .min_rnr_timer = parameter_number(parameters, "min_rnr_timer", 0, 31),
+    };
+
+    struct connection *connection = parameter_connection(parameters, CONNECTION_CREATED);
+    if (!connection)
+        return;
+    connection->note = note ? strdup(note) : NULL;
+    connection->state = CONNECTION_STARTED;
+    connection->awaits_last_receive = true;
+    run_job((struct connection_job){.job = {.work = start_qp, .done = on_started},
+                                    .connection = connection,
+                                    .settings = settings},
+            call);
+}
+
+struct attachment {
+    struct connection *connection;
+    struct peer *peer;
+    uint16_t mtu;
+};
+
+static void attach(void *argument)
+{
+    const struct attachment *wanted = argument;
+
+    connection_attach(wanted->connection, wanted->peer, wanted->mtu);
+}
+
+void use_connection(struct call *call)
+{
+    struct attachment wanted = {.peer = parameter_peer(call->parameters),
+                                .mtu = parameter_number(call->parameters, "mtu", MTU_MIN, CONNECTED_MTU_MAX)};
+
+    wanted.connection = parameter_connection(call->parameters, CONNECTION_STARTED);
+    if (!wanted.connection || !wanted.peer)
+        return;
+    if (peer_link(wanted.peer) != wanted.connection->sends.link)
+        failure_set("the peer is on another link");
+    else if (peer_home(wanted.peer) != wanted.connection->sends.adapter->worker)
+        failure_set("the connection was not created for this peer");
+    else if (wanted.peer->connection != wanted.connection &&
+             (wanted.peer->connection || wanted.connection->peer))
+        failure_set("the peer or the connection is in use already");
+    else
+        workers_change(attach, &wanted);
+}
+
+static void detach(void *connection)
+{
+    connection_detach(connection);
+}
+
+void connection_on_error(struct connection *connection, const char *reason)
+{
+    if (connection->state != CONNECTION_STARTED)
+        return;
+    connection->state = CONNECTION_FAILED;
+    /* The event goes first, so that applianced knows why the peer's packets want a connection again. */
+    EVENT_SEND("connection_failed", JSON_NUMBER("id", connection->id), JSON_STRING("reason", reason));
+    workers_change(detach, connection);
+}
+
+void connections_report_failures(void)
+{
+    CONNECTION_FOREACH (connection)
+        if (connection->sends.failure != IBV_WC_SUCCESS)
+            connection_on_error(connection, ibv_wc_status_str(connection->sends.failure));
+}
+
+void connection_on_last_receive(struct connection *connection)
+{
+    connection->awaits_last_receive = false;
+    connection_on_error(connection, "the queue pair has failed");
+}
+
+/*
+ * Closing: wait for the sends (DRAINING), move the queue pair to the error state and wait until the adapter
+ * has given back every buffer (FLUSHING), read those from the completion queues (FLUSHED), and destroy it.
+ * Destroying it any sooner would lose buffers of the shared receive queue.
+ */
+
+static void flush_qp(struct job *job)
+{
+    connection_flush_qp(((struct connection_job *)job)->connection);
+}
+
+static void destroy_qp(struct job *job)
+{
+    connection_destroy_qp(((struct connection_job *)job)->connection);
+}
+
+static void abandon_sends(void *queue)
+{
+    send_queue_abandon(queue);
+}
+
+static void on_destroyed(struct job *base)
+{
+    struct connection_job *job = (struct connection_job *)base;
+
+    if (send_queue_in_flight(&job->connection->sends) > 0)
+        workers_change(abandon_sends, &job->connection->sends);
+    EVENT_SEND("connection_closed", JSON_NUMBER("id", job->connection->id));
+    forget(job);
+    finish_job(base);
+}
+
+/* The main thread is waiting meanwhile, so its fields are safe to use here. */
+static void advance_on_worker(void *first)
+{
+    for (struct connection *connection = first; connection; connection = TAILQ_NEXT(connection, in_closing)) {
+        if (connection->is_busy || connection->sends.adapter->worker != this_worker)
+            continue;
+
+        bool is_late =
+            worker_now >= connection->deadline || connection->sends.link->datagram->adapter->has_failed;
+        bool is_empty = send_queue_in_flight(&connection->sends) == 0;
+        if (connection->state == CONNECTION_DRAINING) {
+            connection->use = USE_DRAINING;
+            connection->is_due = is_late || is_empty || connection->sends.failure;
+            if (connection->is_due)
+                connection_detach(connection);
+        } else if (is_late || (is_empty && !connection->awaits_last_receive)) {
+            tables_generation++; /* no shortcut may lead to a connection that this pass has stopped */
+            worker_drain_connections(connection->sends.adapter);
+            send_queue_unregister(&connection->sends);
+            connection->is_due = true;
+        }
+    }
+}
+
+/* From `first` to the end of the list, so that closing thousands one by one costs no pass over all for each.
+ */
+static void advance_closing(struct connection *first)
+{
+    workers_each(advance_on_worker, first);
+    for (struct connection *connection = first, *next; connection; connection = next) {
+        next = TAILQ_NEXT(connection, in_closing);
+        if (!connection->is_due)
+            continue;
+
+        bool is_drained = connection->state == CONNECTION_DRAINING;
+        if (!is_drained)
+            TAILQ_REMOVE(&closing, connection, in_closing);
+        connection->is_due = false;
+        connection->state = is_drained ? CONNECTION_FLUSHING : CONNECTION_FLUSHED;
+        connection->deadline = rte_rdtsc() + milliseconds(FLUSH_MS);
+        run_job((struct connection_job){.job = {.work = is_drained ? flush_qp : destroy_qp,
+                                                .done = is_drained ? finish_job : on_destroyed},
+                                        .connection = connection},
+                NULL);
+    }
+    if (!TAILQ_EMPTY(&closing))
+        check_closing_soon();
+}
+
+static int on_closing_timer(sd_event_source *source, uint64_t time, void *unused)
+{
+    advance_closing(TAILQ_FIRST(&closing));
+    return 0;
+}
+
+void close_connection(struct call *call)
+{
+    uint32_t id = parameter_number(call->parameters, "id", 0, UINT32_MAX);
+    bool drain = parameter_boolean(call->parameters, "drain");
+    struct connection *connection = find(id);
+
+    if (!connection)
+        failure_set("there is no connection %u", id);
+    if (!connection || failure_pending() || connection->state > CONNECTION_DRAINING)
+        return;
+    if (connection->state == CONNECTION_DRAINING)
+        TAILQ_REMOVE(&closing, connection, in_closing);
+    TAILQ_INSERT_TAIL(&closing, connection, in_closing);
+    connection->state = CONNECTION_DRAINING;
+    connection->deadline = drain ? rte_rdtsc() + milliseconds(DRAIN_MS) : 0;
+    advance_closing(connection);
+}
+
+int connections_init(sd_event *loop)
+{
+    if (sd_event_add_time_relative(loop, &closing_timer, CLOCK_MONOTONIC, 0, 1000, on_closing_timer, NULL) <
+        0)
+        return FAIL("cannot make a timer");
+    return 0;
+}
+
+unsigned connections_count(const struct link *link)
+{
+    unsigned count = 0;
+
+    CONNECTION_FOREACH (connection)
+        count += !link || connection->sends.link == link;
+    return count;
+}
+
+static const char *state_name(const struct connection *connection)
+{
+    static const char *const names[] = {
+        [CONNECTION_CREATED] = "created", [CONNECTION_STARTED] = "started", [CONNECTION_FAILED] = "failed"};
+
+    if (connection->state >= CONNECTION_DRAINING)
+        return "closing";
+    return connection->peer ? "sending" : names[connection->state];
+}
+
+sd_json_variant *connections_describe(void)
+{
+    sd_json_variant *list = NULL;
+
+    CONNECTION_FOREACH (connection) {
+        struct hex_text peer = connection->peer ? mac_text(&connection->peer->mac) : (struct hex_text){""};
+        uint64_t last_used = connection->sends.last_used, now = rte_rdtsc();
+
+        if (last_used == 0) /* still being made */
+            continue;
+        sd_json_variant_append_arraybo(
+            &list, JSON_NUMBER("id", connection->id), JSON_STRING("link", connection->sends.link->name),
+            JSON_NUMBER("qpn", connection->sends.key.scope), JSON_STRING("state", state_name(connection)),
+            JSON_NUMBER("idle_ms", (RTE_MAX(now, last_used) - last_used) / milliseconds(1)),
+            SD_JSON_BUILD_PAIR_CONDITION(!!connection->peer, "peer", SD_JSON_BUILD_STRING(peer.text)),
+            SD_JSON_BUILD_PAIR_CONDITION(!!connection->note, "note", SD_JSON_BUILD_STRING(connection->note)));
+    }
+    return list;
+}

@@ -1,0 +1,364 @@
+#include "methods/links.h"
+
+#include "base/log.h"
+#include "bridge/bridge.h"
+#include "control/events.h"
+#include "ethernet/frames.h"
+#include "ip/hold.h"
+#include "methods/connections.h"
+#include "methods/fabric.h"
+#include "methods/peers.h"
+#include "netfilter/punt_filters.h"
+#include "netfilter/stateless_rules.h"
+#include "offload/start.h"
+#include "packet/punt_queue.h"
+#include "tables/listeners.h"
+#include "tables/routes.h"
+#include "twin/twin.h"
+#include "worker/sources.h"
+#include "worker/worker.h"
+
+static const char *const kinds[] = {"ethernet", "infiniband", "bridge", NULL};
+static const char *const roles[] = {"master", "standby", NULL};
+
+#define LINK_FIELDS(link) \
+    JSON_STRING("name", (link)->name), JSON_STRING("kind", kinds[(link)->kind - LINK_ETHERNET]), \
+        JSON_STRING("device", (link)->device), JSON_BOOLEAN("up", (link)->up), \
+        SD_JSON_BUILD_PAIR_CONDITION((link)->vrf != vrfs, "vrf", SD_JSON_BUILD_STRING((link)->vrf->name)), \
+        SD_JSON_BUILD_PAIR_CONDITION(!!(link)->bridge, "bridge", \
+                                     SD_JSON_BUILD_STRING(link_or_bridge(link)->name))
+
+static const char *member_state(const struct verdict *verdict, link_set member)
+{
+    if (!(verdict->up & member))
+        return "down";
+    if (verdict->looped & member)
+        return "looped";
+    if (verdict->yielding & member)
+        return "yielding";
+    if (verdict->listening & member)
+        return "listening";
+    if (verdict->leaving & member)
+        return "leaving";
+    return verdict->standing_by & member ? "standby" : "open";
+}
+
+static sd_json_variant *describe_bridge(const struct link *bridge)
+{
+    const struct verdict *verdict = bridge_verdict(bridge);
+    struct hex_text rival =
+        rte_is_zero_ether_addr(&verdict->rival_mac) ? (struct hex_text){""} : mac_text(&verdict->rival_mac);
+    sd_json_variant *description = NULL;
+    AUTO_JSON members = NULL;
+
+    sd_json_build(&members, SD_JSON_BUILD_EMPTY_OBJECT);
+    LINK_FOREACH_IN(member, bridge->members)
+    sd_json_variant_set_field_string(&members, member->name, member_state(verdict, link_bit(member)));
+    sd_json_buildo(
+        &description, LINK_FIELDS(bridge), SD_JSON_BUILD_PAIR_VARIANT("members", members),
+        SD_JSON_BUILD_PAIR_CONDITION(bridge_role(bridge) != ROLE_ALONE, "role",
+                                     SD_JSON_BUILD_STRING(roles[bridge_role(bridge)])),
+        SD_JSON_BUILD_PAIR_CONDITION(verdict->has_rival, "rival", SD_JSON_BUILD_STRING(rival.text)));
+    return description;
+}
+
+static sd_json_variant *describe_bond(const struct ethernet_port *port)
+{
+    static const char *const states[] = {"down", "waiting", "active"};
+    sd_json_variant *list = NULL;
+
+    for (unsigned member = 0; member < port->bond.member_count; member++)
+        sd_json_variant_append_arrayb(
+            &list, SD_JSON_BUILD_STRING(states[bond_member_state(&port->bond, port->id, member)]));
+    return list;
+}
+
+static sd_json_variant *describe(const struct link *link)
+{
+    sd_json_variant *description = NULL;
+    uint32_t speed;
+
+    if (link->kind == LINK_BRIDGE)
+        return describe_bridge(link);
+    if (link->kind == LINK_INFINIBAND) {
+        sd_json_buildo(&description, LINK_FIELDS(link), JSON_NUMBER("port", link->datagram->port),
+                       JSON_NUMBER("qpn", link->datagram->receiver->qp->qp_num),
+                       JSON_STRING("note", link->datagram->note));
+        return description;
+    }
+
+    AUTO_JSON bond = describe_bond(link->ethernet);
+    ethernet_link_state(link->ethernet, &speed);
+    sd_json_buildo(&description, LINK_FIELDS(link),
+                   SD_JSON_BUILD_PAIR_CONDITION(!!bond, "bond", SD_JSON_BUILD_VARIANT(bond)),
+                   JSON_STRING("mac", mac_text(&link->mac).text),
+                   JSON_NUMBER("max_mtu", link->ethernet->max_mtu),
+                   JSON_STRING("driver", link->ethernet->driver),
+                   SD_JSON_BUILD_PAIR_CONDITION(link->vlan != 0, "vlan", SD_JSON_BUILD_UNSIGNED(link->vlan)),
+                   JSON_NUMBER("receive_queues", link->ethernet->queue_count),
+                   SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)));
+    return description;
+}
+
+sd_json_variant *links_describe(void)
+{
+    sd_json_variant *list = NULL;
+
+    LINK_FOREACH (link) {
+        AUTO_JSON description = describe(link);
+
+        sd_json_variant_append_array(&list, description);
+    }
+    return list;
+}
+
+static void raise_link(void *link)
+{
+    ((struct link *)link)->up = true;
+}
+
+static void lower_link(void *link)
+{
+    ((struct link *)link)->up = false;
+    ethernet_drop_backlog(ethernet_own_queue(link));
+}
+
+void links_announce(const struct link *link)
+{
+    twin_set_carrier(link, link->up);
+    EVENT_SEND("link_changed", JSON_STRING("link", link->name));
+}
+
+static void follow_port(struct link *link)
+{
+    static unsigned bond_states[LINK_MAX];
+    uint32_t speed;
+
+    if (link->kind != LINK_ETHERNET)
+        return;
+
+    unsigned bond_state = ethernet_bond_state(link->ethernet);
+    if (ethernet_link_state(link->ethernet, &speed) != link->up)
+        workers_each(link->up ? lower_link : raise_link, link);
+    else if (bond_state == bond_states[link->number])
+        return;
+    bond_states[link->number] = bond_state;
+    links_announce(link);
+}
+
+void links_poll(void)
+{
+    LINK_FOREACH (link)
+        follow_port(link);
+    LINK_FOREACH (link)
+        if (link->kind == LINK_BRIDGE)
+            bridge_tend(link);
+}
+
+static void start_polling(void *argument)
+{
+    struct link *link = argument;
+
+    counters.links[link->number] = (struct traffic){0};
+    if (link->bridge)
+        link->bridge->members |= link_bit(link);
+    selectors_find_links();
+    filters_find_links();
+    sources_add(link);
+}
+
+static struct link *unused_link(void)
+{
+    for (unsigned number = 0; number < LINK_MAX; number++) {
+        if (links[number].kind == LINK_UNUSED) {
+            links[number] =
+                (struct link){.number = number, .poller = number % worker_count, .mtu = RTE_ETHER_MTU};
+            return &links[number];
+        }
+    }
+    failure_set("there are %d links already", LINK_MAX);
+    return NULL;
+}
+
+static int open_port(struct link *link, enum link_kind kind, uint8_t port, sd_event *loop)
+{
+    if (kind == LINK_BRIDGE) {
+        link->mtu = CONNECTED_MTU_MAX;
+        bridge_init(link);
+        return 0;
+    }
+    return kind == LINK_INFINIBAND ? fabric_open(link, port, loop) : ethernet_open(link);
+}
+
+static void read_bridge(struct link *link, enum link_kind kind, sd_json_variant *parameters)
+{
+    link->bridge = parameter_is_given(parameters, "bridge") ? parameter_link(parameters, "bridge") : NULL;
+    link->is_blocked = link->bridge;
+    if (link->bridge && (link->bridge->kind != LINK_BRIDGE || kind == LINK_BRIDGE))
+        failure_set("%s cannot be a member of %s", link->name, link->bridge->name);
+}
+
+static const char *vrf_name(const struct link *link, sd_json_variant *parameters)
+{
+    if (link->bridge)
+        return link->bridge->vrf->name;
+
+    const char *name =
+        parameter_is_given(parameters, "vrf") ? parameter_string(parameters, "vrf") : vrfs->name;
+    if (name[0] == '\0' || strlen(name) >= IFNAMSIZ)
+        failure_set("the VRF's name is empty or too long");
+    return name;
+}
+
+static int set_up(struct link *link, enum link_kind kind, struct call *call)
+{
+    sd_json_variant *parameters = call->parameters;
+    uint8_t port = kind == LINK_INFINIBAND ? parameter_number(parameters, "port", 1, UINT8_MAX) : 0;
+
+    if (kind != LINK_ETHERNET)
+        link->mac = parameter_mac(parameters);
+    else if (parameter_is_given(parameters, "vlan"))
+        link->vlan = parameter_number(parameters, "vlan", 1, RTE_ETHER_MAX_VLAN_ID - 1);
+    read_bridge(link, kind, parameters);
+
+    const char *vrf = vrf_name(link, parameters);
+    link->vrf = failure_pending() ? NULL : vrf_acquire(vrf);
+    if (!link->vrf)
+        return -1;
+    if ((link->bridge || twin_attach(link) == 0) &&
+        open_port(link, kind, port, sd_varlink_get_event(call->client)) == 0)
+        return 0;
+    twin_detach(link);
+    vrf_release(link->vrf);
+    return -1;
+}
+
+void add_link(struct call *call)
+{
+    enum link_kind kind = LINK_ETHERNET + parameter_choice(call->parameters, "kind", kinds);
+    const char *name = parameter_string(call->parameters, "name");
+    const char *device = kind == LINK_BRIDGE ? name : parameter_string(call->parameters, "device");
+
+    if (strlen(name) >= IFNAMSIZ || strlen(device) >= sizeof(links->device))
+        failure_set("the link's name or device is too long");
+    if (link_find(name))
+        failure_set("there is a link called %s already", name);
+
+    struct link *link = failure_pending() ? NULL : unused_link();
+    if (!link)
+        return;
+    snprintf(link->name, sizeof(link->name), "%s", name);
+    snprintf(link->device, sizeof(link->device), "%s", device);
+    if (set_up(link, kind, call) != 0)
+        return;
+    link->kind = kind;
+    workers_each(start_polling, link);
+    follow_port(link);
+    LOG_LINE(SD_INFO, "%s: opened %s", name, device);
+
+    AUTO_JSON description = describe(link);
+    sd_json_buildo(&call->reply, SD_JSON_BUILD_PAIR_VARIANT("link", description));
+}
+
+struct link_settings {
+    struct link *link;
+    uint16_t mtu;
+    union address ipv4_source, ipv6_source;
+    bool is_strict, learns_groups;
+};
+
+static void store_settings(void *argument)
+{
+    const struct link_settings *settings = argument;
+
+    settings->link->mtu = settings->mtu;
+    settings->link->ipv4_source = settings->ipv4_source;
+    settings->link->ipv6_source = settings->ipv6_source;
+    settings->link->is_strict = settings->is_strict;
+    settings->link->learns_groups = settings->learns_groups;
+}
+
+static bool is_true(sd_json_variant *parameters, const char *key)
+{
+    return parameter_is_given(parameters, key) && parameter_boolean(parameters, key);
+}
+
+static union address source_or_unset(sd_json_variant *parameters, const char *key)
+{
+    return parameter_is_given(parameters, key) ? parameter_address(parameters, key) : NO_ADDRESS;
+}
+
+void set_link(struct call *call)
+{
+    struct link *link = parameter_link(call->parameters, "name");
+
+    if (!link)
+        return;
+
+    uint32_t most = link->kind == LINK_ETHERNET ? link->ethernet->max_mtu : CONNECTED_MTU_MAX;
+    struct link_settings settings = {link,
+                                     parameter_number(call->parameters, "mtu", MTU_MIN, most),
+                                     source_or_unset(call->parameters, "ipv4_source"),
+                                     source_or_unset(call->parameters, "ipv6_source"),
+                                     is_true(call->parameters, "strict"),
+                                     is_true(call->parameters, "learn_groups")};
+    enum bridge_role role = parameter_is_given(call->parameters, "role")
+                                ? parameter_choice(call->parameters, "role", roles)
+                                : ROLE_ALONE;
+    if (failure_pending() || twin_follow(link) != 0)
+        return;
+    workers_change(store_settings, &settings);
+    if (link->kind == LINK_BRIDGE)
+        bridge_set_role(link, role);
+}
+
+static void stop_polling(void *argument)
+{
+    struct link *link = argument;
+
+    link->up = false;
+    if (link->bridge)
+        link->bridge->members &= ~link_bit(link);
+    holds_fail_link(link);
+    sources_remove(link);
+}
+
+void remove_link(struct call *call)
+{
+    struct link *link = link_find(parameter_string(call->parameters, "name"));
+
+    if (!link)
+        return;
+    if (connections_count(link) > 0 || link->members) {
+        failure_set("%s still has %s", link->name, link->members ? "members" : "connections");
+        return;
+    }
+    if (link->kind == LINK_INFINIBAND)
+        fabric_clear(link);
+    workers_each(stop_polling, link);
+    for (struct rte_mbuf *packet; (packet = handover_take_for_twin());)
+        twin_write(packet);
+    twin_detach(link);
+    if (link->judged_with) /* its number may go to another link */
+        offloads_start_over();
+    routes_remove_link(link);
+    peers_remove_link(link);
+    listeners_remove_link(link);
+    workers_refresh(); /* ends any round that still sees its routes */
+    if (link->kind == LINK_INFINIBAND)
+        fabric_close(link);
+    else if (link->kind == LINK_ETHERNET)
+        ethernet_close(link);
+    vrf_release(link->vrf);
+    LOG_LINE(SD_INFO, "%s: closed", link->name);
+    link->kind = LINK_UNUSED;
+    if (link->bridge)
+        bridge_tend(link->bridge);
+}
+
+void links_shut_down(void)
+{
+    LINK_FOREACH (link)
+        if (link->kind == LINK_ETHERNET)
+            ethernet_close(link);
+}

@@ -1,0 +1,135 @@
+#include "methods/netfilter.h"
+
+#include "methods/stateless_rules.h"
+#include "netfilter/offloads.h"
+#include "netfilter/punt_filters.h"
+#include "offload/settings.h"
+#include "offload/start.h"
+#include "twin/gate.h"
+#include "twin/twin.h"
+#include "worker/worker.h"
+
+static char rules[NOTE_MAX + 1];
+
+const char *judging_rules(void)
+{
+    return rules;
+}
+
+static void read_prefixes(struct prefix_list *prefixes, sd_json_variant *side, const char *key)
+{
+    sd_json_variant *list = parameter_list(side, key);
+
+    prefixes->count = parameter_count_strings(list, key, SIDE_PREFIX_MAX);
+    for (unsigned i = 0; i < prefixes->count; i++)
+        if (!prefix_parse(parameter_string_at(list, i), &prefixes->prefixes[i]))
+            failure_set("%s must be prefixes", key);
+}
+
+static void read_side(struct side *side, sd_json_variant *given)
+{
+    side->name_count = parameter_link_names(given, side->names);
+    read_prefixes(&side->within, given, "within");
+    read_prefixes(&side->except, given, "except");
+}
+
+static void read_selectors(struct selectors *selectors, sd_json_variant *list)
+{
+    size_t count = list ? sd_json_variant_elements(list) : 0;
+
+    if (count > SELECTOR_MAX)
+        failure_set("there can be only %d selectors", SELECTOR_MAX);
+    for (selectors->count = 0; selectors->count < count && !failure_pending(); selectors->count++) {
+        sd_json_variant *selector = sd_json_variant_by_index(list, selectors->count);
+        read_side(&selectors->sides[selectors->count][0], sd_json_variant_by_key(selector, "one"));
+        read_side(&selectors->sides[selectors->count][1], sd_json_variant_by_key(selector, "other"));
+    }
+}
+
+static struct offload_settings read_settings(sd_json_variant *given)
+{
+    return (struct offload_settings){
+        .packets_per_second = parameter_number(given, "packets_per_second", 1, UINT32_MAX),
+        .flow_limit = parameter_number(given, "flow_limit", 1, OFFLOADED_FLOW_MAX),
+        .mark = parameter_number(given, "mark", 0, UINT32_MAX),
+        .mark_mask = parameter_number(given, "mark_mask", 0, UINT32_MAX),
+        .tcp_seconds = parameter_number(given, "tcp_seconds", 0, INT32_MAX),
+        .half_closed_seconds = parameter_number(given, "half_closed_seconds", 0, INT32_MAX),
+        .udp_seconds = parameter_number(given, "udp_seconds", 0, INT32_MAX),
+        .unanswered_seconds = parameter_number(given, "unanswered_seconds", 0, INT32_MAX)};
+}
+
+struct judging {
+    struct selectors selectors;
+    struct filters filters;
+};
+
+static void store_judging(void *argument)
+{
+    struct judging *wanted = argument;
+
+    selectors_set(&wanted->selectors);
+    filters_swap(&wanted->filters);
+}
+
+void set_judging(struct call *call)
+{
+    static struct judging wanted;
+    const char *note = parameter_note(call->parameters) ?: "";
+    struct offload_settings settings = {0};
+
+    read_selectors(&wanted.selectors, parameter_list(call->parameters, "selectors"));
+    filters_read(&wanted.filters, parameter_list(call->parameters, "filters"));
+    if (parameter_is_given(call->parameters, "offload"))
+        settings = read_settings(sd_json_variant_by_key(call->parameters, "offload"));
+    if (!failure_pending()) {
+        workers_change(store_judging, &wanted);
+        /* The rules for what the former selectors have handed over may go as soon as we answer. */
+        twins_flush();
+        offload_settings = settings;
+        if (strcmp(note, rules) != 0 || settings.packets_per_second == 0)
+            offloads_start_over();
+        snprintf(rules, sizeof(rules), "%s", note);
+    }
+    filters_free(&wanted.filters);
+}
+
+void set_proofs(struct call *call)
+{
+    sd_json_variant *list = parameter_list(call->parameters, "proofs");
+    struct proofs wanted = {.count = parameter_count_strings(list, "proofs", PROOF_MAX)};
+
+    for (unsigned i = 0; i < wanted.count; i++)
+        if (rte_ether_unformat_addr(parameter_string_at(list, i), &wanted.macs[i]) != 0)
+            failure_set("proofs must be MACs");
+    if (failure_pending())
+        return;
+    /* What waits in a twin's queue has a proof that was valid when Linux sent it. */
+    twins_flush();
+    proofs = wanted;
+}
+
+static struct tuple read_tuple(sd_json_variant *given)
+{
+    return (struct tuple){parameter_address(given, "source"), parameter_address(given, "destination"),
+                          rte_cpu_to_be_16(parameter_number(given, "source_port", 0, UINT16_MAX)),
+                          rte_cpu_to_be_16(parameter_number(given, "destination_port", 0, UINT16_MAX)),
+                          parameter_number(given, "protocol", 0, UINT8_MAX)};
+}
+
+void get_offloads(struct call *call)
+{
+    static const struct offload none;
+    sd_json_variant *tuples = parameter_list(call->parameters, "tuples");
+    AUTO_JSON list = NULL;
+
+    for (size_t i = 0; tuples && i < sd_json_variant_elements(tuples) && !failure_pending(); i++) {
+        const struct tuple before = read_tuple(sd_json_variant_by_index(tuples, i));
+        const struct offload *offload = offload_find(&before) ?: &none;
+
+        sd_json_variant_append_arraybo(
+            &list, JSON_BOOLEAN("active", offload_state(offload) == OFFLOAD_ACTIVE),
+            JSON_NUMBER("packets", offload->packets), JSON_NUMBER("bytes", offload->bytes));
+    }
+    sd_json_buildo(&call->reply, JSON_LIST("offloads", list));
+}

@@ -1,0 +1,42 @@
+#include "methods/talkers.h"
+
+#include <stdlib.h>
+
+#include "capture/talkers.h"
+#include "worker/worker.h"
+
+enum { BUSIEST_PER_WORKER = 64 };
+
+static void take_table(void *tables)
+{
+    ((struct talker **)tables)[this_worker] = talkers_hand_over();
+}
+
+static int busier_first(const void *one, const void *other)
+{
+    const struct talker *a = one, *b = other;
+    uint64_t a_bytes = a->sent_bytes + a->received_bytes, b_bytes = b->sent_bytes + b->received_bytes;
+
+    return (a_bytes < b_bytes) - (a_bytes > b_bytes);
+}
+
+void take_busiest_hosts(struct call *call)
+{
+    struct talker *tables[WORKER_MAX];
+    AUTO_JSON list = NULL;
+
+    workers_inspect(take_table, (void *)tables);
+    for (unsigned worker = 0; worker < worker_count; worker++) {
+        struct talker *table = tables[worker];
+
+        qsort(table, TALKER_SLOTS, sizeof(*table), busier_first);
+        for (const struct talker *host = table; host < table + BUSIEST_PER_WORKER && host->packets > 0;
+             host++)
+            sd_json_variant_append_arraybo(&list, JSON_STRING("address", address_format(host->address).text),
+                                           JSON_NUMBER("sent_bytes", host->sent_bytes),
+                                           JSON_NUMBER("received_bytes", host->received_bytes),
+                                           JSON_NUMBER("packets", host->packets));
+        memset(table, 0, TALKER_SLOTS * sizeof(*table));
+    }
+    sd_json_buildo(&call->reply, JSON_LIST("hosts", list));
+}

@@ -1,0 +1,215 @@
+#include "netfilter/offloads.h"
+
+#include <sys/mman.h>
+
+#include <rte_random.h>
+
+#include "base/failure.h"
+#include "base/limits.h"
+#include "packet/checksum.h"
+
+enum { FIRST_BUCKETS = 256, ENTRIES_PER_BUCKET = OFFLOAD_WAYS / 2 };
+
+static_assert(2 * OFFLOADED_FLOW_MAX < OFFLOAD_NUMBERS, "a slot can name every entry");
+
+struct offloads offloads = {.end = 1};
+
+static struct offloads larger; /* only its index counts */
+static uint64_t multiplier;    /* random, so that senders cannot fill both buckets of another's flow */
+static uint32_t first_free;
+
+/* Not DPDK's hugepages, which every gateway would then have to reserve. NULL on failure. */
+static void *map(size_t size)
+{
+    void *memory =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (memory == MAP_FAILED)
+        return NULL;
+    madvise(memory, size, MADV_HUGEPAGE);
+    return memory;
+}
+
+int offloads_init(void)
+{
+    offloads.entries = map(OFFLOAD_NUMBERS * sizeof(*offloads.entries));
+    offloads.details = map(OFFLOAD_NUMBERS * sizeof(*offloads.details));
+    offloads.buckets = map(FIRST_BUCKETS * sizeof(*offloads.buckets));
+    offloads.bucket_mask = FIRST_BUCKETS - 1;
+    multiplier = rte_rand() | 1;
+    return offloads.entries && offloads.details && offloads.buckets ? 0 : FAIL("no memory for flows: %m");
+}
+
+/* An entry lies in the second bucket only if the first was full. */
+struct places {
+    uint32_t *buckets[2];
+    uint32_t tag;
+};
+
+static struct places places_of(const struct offloads *table, const struct tuple *before)
+{
+    uint64_t addresses = tuple_addresses(before);
+    uint32_t hash = offload_hash(addresses, tuple_ports(before));
+    uint32_t other = ((rte_bswap64(addresses) * multiplier + tuple_ports(before)) * multiplier) >> 44;
+
+    return (struct places){
+        {table->buckets[hash & table->bucket_mask].slots, table->buckets[other & table->bucket_mask].slots},
+        offload_tag(hash)};
+}
+
+static uint32_t *slot_at(struct places places, unsigned i)
+{
+    return &places.buckets[i / OFFLOAD_WAYS][i % OFFLOAD_WAYS];
+}
+
+static uint32_t *slot_with(const struct tuple *before)
+{
+    struct places places = places_of(&offloads, before);
+
+    for (unsigned i = 0; i < 2 * OFFLOAD_WAYS; i++) {
+        uint32_t *slot = slot_at(places, i);
+        if ((*slot ^ places.tag) < OFFLOAD_NUMBERS &&
+            tuple_equal(&offloads.details[*slot % OFFLOAD_NUMBERS].before, before))
+            return slot;
+    }
+    return NULL;
+}
+
+struct offload *offload_find(const struct tuple *before)
+{
+    const uint32_t *slot = slot_with(before);
+
+    return slot ? &offloads.entries[*slot % OFFLOAD_NUMBERS] : NULL;
+}
+
+struct offload *offload_at(uint32_t number)
+{
+    return offloads.details[number].before.protocol ? &offloads.entries[number] : NULL;
+}
+
+void offload_set_state(struct offload *offload, enum offload_state state)
+{
+    uint64_t rest = atomic_load_explicit(&offload->key, memory_order_relaxed) << 8 >> 8;
+
+    atomic_store_explicit(&offload->key, rest | offload_key(0, 0, 0, false, state), memory_order_relaxed);
+}
+
+static uint32_t *empty_slot(struct places places)
+{
+    for (unsigned i = 0; i < 2 * OFFLOAD_WAYS; i++)
+        if (*slot_at(places, i) == 0)
+            return slot_at(places, i);
+    return NULL;
+}
+
+/* A few flows in 100,000 find both buckets full. Another entry then moves to its other bucket. */
+static uint32_t *vacated_slot(const struct offloads *table, struct places places)
+{
+    for (unsigned i = 0; i < 2 * OFFLOAD_WAYS; i++) {
+        uint32_t *slot = slot_at(places, i);
+        uint32_t *elsewhere = empty_slot(places_of(table, &offloads.details[*slot % OFFLOAD_NUMBERS].before));
+
+        if (elsewhere) {
+            *elsewhere = *slot;
+            return slot;
+        }
+    }
+    return NULL;
+}
+
+static bool list(const struct offloads *table, const struct tuple *before, uint32_t number)
+{
+    struct places places = places_of(table, before);
+    uint32_t *slot = empty_slot(places) ?: vacated_slot(table, places);
+
+    if (slot)
+        *slot = places.tag | number;
+    return slot;
+}
+
+static void free_index(struct offloads *table)
+{
+    munmap(table->buckets, (table->bucket_mask + 1) * sizeof(*table->buckets));
+    table->buckets = NULL;
+}
+
+void offloads_make_room(unsigned more)
+{
+    size_t buckets = 2 * ((size_t)offloads.bucket_mask + 1);
+
+    if (offloads.count + more <= buckets / 2 * ENTRIES_PER_BUCKET)
+        return;
+    larger = (struct offloads){.buckets = map(buckets * sizeof(*larger.buckets)), .bucket_mask = buckets - 1};
+    /* Should an entry find no place, the old index serves on, and the next call tries again. */
+    for (uint32_t number = 1; number < offloads.end && larger.buckets; number++)
+        if (offload_at(number) && !list(&larger, &offloads.details[number].before, number))
+            free_index(&larger);
+}
+
+struct offload *offload_add(const struct tuple *before)
+{
+    uint32_t number = first_free ?: offloads.end;
+
+    if (larger.buckets) {
+        free_index(&offloads);
+        offloads.buckets = larger.buckets;
+        offloads.bucket_mask = larger.bucket_mask;
+        larger.buckets = NULL;
+    }
+    if (number == OFFLOAD_NUMBERS || !list(&offloads, before, number))
+        return NULL;
+    offloads.end += !first_free;
+    offloads.count++;
+    first_free = offloads.details[number].next_free;
+    offloads.details[number] = (struct offload_details){.before = *before};
+    return &offloads.entries[number];
+}
+
+/*
+ * What to add to a checksum. Sums run from 1 to 0xffff, as UDP's checksum does. IP's and TCP's run from 0 to
+ * 0xfffe, so for those this is one more, which is then taken off the sum.
+ */
+static uint16_t change_of(const void *before, const void *after, size_t size, bool runs_from_zero)
+{
+    return checksum_fold(checksum_sum(before, size) + (uint16_t)~checksum_sum(after, size) + runs_from_zero);
+}
+
+void offload_configure(struct offload *offload, const struct tuple *after, uint8_t entrance, uint8_t exit)
+{
+    const struct tuple *before = &offload_details(offload)->before;
+    bool is_tcp = before->protocol == IPPROTO_TCP;
+
+    offload_details(offload)->after = *after;
+    offload->addresses = tuple_addresses(before);
+    offload->key = offload_key(tuple_ports(before), before->protocol, entrance,
+                               !address_is_ipv4(before->source), OFFLOAD_RESTING);
+    offload->new_addresses = tuple_addresses(after);
+    offload->new_ports = tuple_ports(after);
+    /* The prefix that makes an IPv4 address a mapped one is in both sums. */
+    offload->ip_change = change_of(before, after, offsetof(struct tuple, source_port), true);
+    offload->transport_change = change_of(before, after, offsetof(struct tuple, protocol), is_tcp);
+    offload->way = 0;
+    offload->checksum_offset =
+        is_tcp ? offsetof(struct rte_tcp_hdr, cksum) : offsetof(struct rte_udp_hdr, dgram_cksum);
+    offload->headers_size = IPV4_HEADER + (is_tcp ? TCP_HEADER : sizeof(struct rte_udp_hdr));
+    offload->state_flags = is_tcp ? TCP_STATE_FLAGS : 0;
+    offload->is_tcp = is_tcp;
+    offload->exit = exit;
+}
+
+void offload_remove(struct offload *offload)
+{
+    struct offload_details *details = offload_details(offload);
+
+    *slot_with(&details->before) = 0;
+    *details = (struct offload_details){.next_free = first_free};
+    *offload = (struct offload){0};
+    first_free = offload - offloads.entries;
+    if (--offloads.count > 0)
+        return;
+    /* Gives back the memory, which then reads as zeros. */
+    madvise(offloads.entries, OFFLOAD_NUMBERS * sizeof(*offloads.entries), MADV_DONTNEED);
+    madvise(offloads.details, OFFLOAD_NUMBERS * sizeof(*offloads.details), MADV_DONTNEED);
+    first_free = 0;
+    offloads.end = 1;
+}

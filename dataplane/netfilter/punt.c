@@ -1,0 +1,75 @@
+#include "netfilter/punt.h"
+
+#include "capture/capture.h"
+#include "ip/hold.h"
+#include "ip/icmp.h"
+#include "netfilter/punt_filters.h"
+#include "netfilter/rewrite.h"
+
+bool is_judged(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to)
+{
+    /* An error goes the way of its flow, whichever router sent it. Linux would refuse one about a flow that
+     * it does not know, and must translate the others. */
+    const void *quoted = icmp_quoted_header(headers, packet->data_len);
+    bool is_error = quoted && address_equal(ip_source(quoted), headers->destination);
+
+    return selectors_match(packet_link(packet), is_error ? ip_destination(quoted) : headers->source, to,
+                           headers->destination);
+}
+
+static void rewrite(const struct offload *offload, struct headers *headers)
+{
+    const struct tuple *after = &offload_details(offload)->after;
+
+    rewrite_transport(offload, headers->bytes + headers->ip_size);
+    headers->source = after->source;
+    headers->destination = after->destination;
+    if (headers->is_ipv6) {
+        memcpy(&headers->ipv6->src_addr, &after->source, sizeof(after->source));
+        memcpy(&headers->ipv6->dst_addr, &after->destination, sizeof(after->destination));
+    } else {
+        rewrite_ipv4(offload, headers->ipv4);
+    }
+}
+
+static void trace_offload(const struct rte_mbuf *packet, const struct tuple *after)
+{
+    TRACE(packet, "flow offloaded; leaves as %s > %s, ports %u > %u", address_format(after->source).text,
+          address_format(after->destination).text, rte_be_to_cpu_16(after->source_port),
+          rte_be_to_cpu_16(after->destination_port));
+}
+
+bool apply_offload(struct rte_mbuf *packet, struct headers *headers, uint32_t generation)
+{
+    const struct link *link = packet_link(packet);
+    struct tuple before;
+
+    if (offloads.count == 0 || link->is_blocked || packet->port & PACKET_MULTICAST || headers->is_fragment ||
+        !tuple_of(&before, headers, packet->data_len) || headers->is_ipv6 == address_is_ipv4(before.source))
+        return true;
+
+    struct offload *offload = offload_find(&before);
+    if (!offload || offload_entrance(offload) != link_or_bridge(link)->number)
+        return true;
+    if (offload_state(offload) == OFFLOAD_STARTING) {
+        hold_for_address(packet, link, NO_ADDRESS, WAIT_OFFLOAD);
+        return false;
+    }
+
+    /* Linux has accepted it toward one link only. */
+    const struct tuple *after = &offload_details(offload)->after;
+    const struct next_hop *hop = route_lookup(link->vrf, after->destination);
+    if (offload_state(offload) != OFFLOAD_ACTIVE || hop->link != &links[offload->exit] ||
+        headers_open_or_close(headers) || headers_hops_left(headers) <= 1 ||
+        (link->is_strict && !route_leads_back(link, headers->source)))
+        return true;
+
+    atomic_store_explicit(&offload->way, offload_way(generation, hop - next_hops, next_hop_is_on_link(hop)),
+                          memory_order_relaxed);
+    offload_count(offload, packet->pkt_len);
+    count(EVENT_offloaded);
+    IF_TAPPED(trace_offload(packet, after));
+    rewrite(offload, headers);
+    packet->port |= PACKET_OFFLOADED;
+    return true;
+}

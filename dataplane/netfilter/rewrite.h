@@ -1,0 +1,31 @@
+/* Giving an offloaded flow's packet the addresses and ports that Linux would. A wrong checksum stays wrong.
+ */
+#pragma once
+
+#include "netfilter/offloads.h"
+#include "packet/burst.h"
+
+/* In one's complement, so from 1 to 0xffff unless both are 0. */
+static inline uint16_t sum_of_two(uint16_t a, uint16_t b)
+{
+    uint16_t sum;
+    bool carry = __builtin_add_overflow(a, b, &sum);
+
+    return sum + carry;
+}
+
+static inline void rewrite_transport(const struct offload *offload, uint8_t *transport)
+{
+    uint16_t *checksum = (uint16_t *)(transport + offload->checksum_offset);
+    uint16_t changed = sum_of_two(*checksum, offload->transport_change) - offload->is_tcp;
+
+    /* UDP has zero for "none", which must stay so. */
+    *checksum = *checksum | offload->is_tcp ? changed : 0;
+    *(any_uint32 *)transport = offload->new_ports;
+}
+
+static inline void rewrite_ipv4(const struct offload *offload, struct rte_ipv4_hdr *ip)
+{
+    ip->hdr_checksum = sum_of_two(ip->hdr_checksum, offload->ip_change) - 1;
+    *(any_uint64 *)&ip->src_addr = offload->new_addresses;
+}

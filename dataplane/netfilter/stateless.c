@@ -1,0 +1,132 @@
+#include "netfilter/stateless.h"
+
+#include "capture/capture.h"
+
+enum { EVERY_SERVICE = 0xffffff, EVERY_PORT = 0xffff, FRAGMENT_HEADER = 8 };
+
+/* One direction of a flow, as a rule sees it. */
+struct question {
+    const struct link *from, *to;
+    filter_key source, destination;
+    struct span services; /* more than one if the packet does not show its protocol or port */
+    bool is_later_fragment;
+};
+
+static filter_key key_of(union address address)
+{
+    return (filter_key)rte_be_to_cpu_64(address.halves[0]) << 64 | rte_be_to_cpu_64(address.halves[1]);
+}
+
+/* The first span that does not end below the key, or NULL. */
+static const struct span *span_from(struct spans list, filter_key key)
+{
+    unsigned low = 0, high = list.count;
+
+    while (low < high) {
+        unsigned middle = (low + high) / 2;
+
+        if (list.spans[middle].last < key)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < list.count ? &list.spans[low] : NULL;
+}
+
+static bool holds(struct spans list, filter_key key)
+{
+    const struct span *span = span_from(list, key);
+
+    return span && span->first <= key;
+}
+
+/*
+ * A packet that hides its port is denied if any port would be. A later fragment is allowed if any port would
+ * be, since it is useless without the first.
+ */
+static bool has_service(const struct filter_rule *rule, const struct question *asked)
+{
+    const struct span *span = span_from(rule->services, asked->services.first);
+
+    if (!span)
+        return false;
+    if (rule->denies != asked->is_later_fragment)
+        return span->first <= asked->services.last;
+    return span->first <= asked->services.first && span->last >= asked->services.last;
+}
+
+/* The rule that denies it, or NULL. */
+static const struct filter_rule *denial(const struct filter *filter, const struct question *asked)
+{
+    const uint32_t from = filter->bits[asked->from->number], to = filter->bits[asked->to->number];
+
+    for (const struct filter_rule *rule = filter->rules; rule < filter->rules + filter->rule_count; rule++)
+        if (rule->from & from && rule->to & to && holds(rule->destinations, asked->destination) &&
+            holds(rule->sources, asked->source) && has_service(rule, asked))
+            return rule->denies ? rule : NULL;
+    return NULL;
+}
+
+static uint8_t protocol_of(const struct headers *headers)
+{
+    if (!headers->is_ipv6)
+        return headers->ipv4->next_proto_id;
+    return headers->is_later_fragment ? headers->bytes[headers->ip_size - FRAGMENT_HEADER]
+                                      : headers->protocol;
+}
+
+/* `place` is 0 for the source port, and 1 for the destination's. */
+static struct span services_of(const struct headers *headers, uint32_t size, unsigned place)
+{
+    const uint8_t protocol = protocol_of(headers);
+    const rte_be16_t *ports = (const rte_be16_t *)(headers->bytes + headers->ip_size);
+    const uint32_t first = protocol << 16;
+
+    if (headers->is_ipv6 && (protocol == IPPROTO_NONE || ipv6_is_extension(protocol)))
+        return (struct span){0, EVERY_SERVICE};
+    if (headers->is_later_fragment || headers->ip_size + 2 * sizeof(*ports) > size)
+        return (struct span){first, first | EVERY_PORT};
+    return (struct span){first | rte_be_to_cpu_16(ports[place]), first | rte_be_to_cpu_16(ports[place])};
+}
+
+/* Whether the packet cannot open a flow, and so may be the answer in one that the other end has opened. */
+static bool may_be_answer(const struct headers *headers, uint32_t size)
+{
+    if (headers->tcp)
+        return (headers->tcp->tcp_flags & (RTE_TCP_SYN_FLAG | RTE_TCP_ACK_FLAG)) != RTE_TCP_SYN_FLAG;
+    if (headers->protocol != IPPROTO_ICMPV6 || headers->ip_size >= size)
+        return false;
+
+    uint8_t type = headers->bytes[headers->ip_size];
+    return type == ICMP6_ECHO_REPLY || !(type & ICMP6_INFOMSG_MASK);
+}
+
+bool filter_allows(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to,
+                   enum filter_scope scope)
+{
+    if (likely(filters.count == 0))
+        return true;
+
+    const struct link *from = packet_link(packet);
+    const uint32_t size = packet->data_len;
+    const filter_key source = key_of(headers->source), destination = key_of(headers->destination);
+    const struct question as_opener = {from,
+                                       to,
+                                       source,
+                                       destination,
+                                       services_of(headers, size, 1),
+                                       headers->is_later_fragment},
+                          as_answer = {to, from, destination, source, services_of(headers, size, 0), false};
+    const bool is_unicast = scope != FILTER_MULTICAST && !(packet->port & PACKET_MULTICAST);
+
+    for (const struct filter *filter = filters.filters; filter < filters.filters + filters.count; filter++) {
+        const struct filter_rule *rule =
+            filter->scope == scope || filter->scope == FILTER_ALL ? denial(filter, &as_opener) : NULL;
+
+        if (rule && !(is_unicast && may_be_answer(headers, size) && !denial(filter, &as_answer))) {
+            TRACE(packet, "filter firewall rule %u denies it toward %s", rule->number, to->name);
+            return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,89 @@
+/*
+ * Packets on their way from a port to routing. Most leave again without their mbuf having been read or
+ * written, so what the mbuf would say is kept here, and filled in only for a packet that takes the long way.
+ */
+#pragma once
+
+#include <emmintrin.h>
+
+#include "packet/packet.h"
+
+typedef uint32_t any_uint32 __attribute__((aligned(1)));
+typedef uint64_t any_uint64 __attribute__((aligned(1)));
+
+/* In the place of a length: the mbuf is filled in, and the packet may lie anywhere in it. */
+enum { DESCRIBED = 0 };
+
+struct facts {
+    uint16_t length, port;
+    rte_be16_t type;
+    uint16_t padding;
+};
+
+struct burst {
+    unsigned count;
+    /* Unless described: a unicast packet in a single head, at PACKET_OFFSET. A VLAN's lie behind their tag.
+     */
+    struct rte_mbuf *packets[BURST_MAX];
+    struct facts facts[BURST_MAX];
+};
+
+/* Some of a burst's packets that are not described, with the sum of their lengths. */
+struct heads {
+    struct rte_mbuf *const *packets;
+    const struct facts *facts;
+    unsigned count, bytes;
+    unsigned shift; /* how far beyond PACKET_OFFSET they lie */
+};
+
+/* Every head is laid out alike, so this reads nothing. */
+static inline uint8_t *head_ip_header(const struct rte_mbuf *head)
+{
+    return (uint8_t *)(head + 1) + PACKET_PRIVATE_SIZE + PACKET_OFFSET;
+}
+
+/* In two stores, as vector drivers do it: stores are what the packet path is short of. */
+static inline void head_describe(struct rte_mbuf *head, uint16_t offset, uint16_t port, uint16_t length)
+{
+    static_assert(offsetof(struct rte_mbuf, ol_flags) == offsetof(struct rte_mbuf, data_off) + 8,
+                  "mbuf layout");
+    static_assert(offsetof(struct rte_mbuf, data_len) == offsetof(struct rte_mbuf, packet_type) + 8,
+                  "mbuf layout");
+
+    /* data_off, refcnt, nb_segs, port and ol_flags; then packet_type, pkt_len, data_len and the hash. */
+    *(__m128i *)&head->rearm_data = _mm_setr_epi16((short)offset, 1, 1, (short)port, 0, 0, 0, 0);
+    *(__m128i *)&head->rx_descriptor_fields1 =
+        _mm_shuffle_epi32(_mm_cvtsi32_si128(length), _MM_SHUFFLE(1, 0, 0, 1));
+}
+
+static inline void burst_set_facts(struct burst *burst, unsigned place, uint16_t port, uint16_t length,
+                                   rte_be16_t type)
+{
+    *(any_uint64 *)&burst->facts[place] = length | (uint32_t)port << 16 | (uint64_t)type << 32;
+}
+
+static inline void burst_set(struct burst *burst, unsigned place, struct rte_mbuf *packet, uint16_t port,
+                             uint16_t length, rte_be16_t type)
+{
+    burst->packets[place] = packet;
+    burst_set_facts(burst, place, port, length, type);
+}
+
+/* For a packet whose mbuf is filled in. */
+static inline void burst_set_described(struct burst *burst, unsigned place, struct rte_mbuf *packet,
+                                       rte_be16_t type)
+{
+    bool is_usual =
+        packet->nb_segs == 1 && packet->data_off == PACKET_OFFSET && !(packet->port & PACKET_MULTICAST);
+
+    burst_set(burst, place, packet, packet->port, is_usual ? packet->data_len : DESCRIBED, type);
+}
+
+/* The packet, with its mbuf filled in. */
+static inline struct rte_mbuf *burst_packet(const struct burst *burst, unsigned place, unsigned shift)
+{
+    if (burst->facts[place].length != DESCRIBED)
+        head_describe(burst->packets[place], PACKET_OFFSET + shift, burst->facts[place].port,
+                      burst->facts[place].length);
+    return burst->packets[place];
+}

@@ -1,0 +1,178 @@
+#include "packet/packet.h"
+
+#include <rte_errno.h>
+#include <rte_memzone.h>
+
+#include "base/counters.h"
+#include "base/failure.h"
+#include "packet/checksum.h"
+
+enum { HEADS_PER_TAIL = 16, HEAD_CACHE = 256, TAIL_CACHE = 8 };
+
+struct pools pools;
+
+static struct rte_mempool *declare_pool(const char *name, unsigned count, uint16_t size, unsigned cache)
+{
+    struct rte_pktmbuf_pool_private layout = {.mbuf_data_room_size = size,
+                                              .mbuf_priv_size = PACKET_PRIVATE_SIZE};
+    struct rte_mempool *pool =
+        rte_mempool_create_empty(name, count, sizeof(struct rte_mbuf) + layout.mbuf_priv_size + size, cache,
+                                 sizeof(layout), SOCKET_ID_ANY, 0);
+
+    if (pool)
+        rte_pktmbuf_pool_init(pool, &layout);
+    return pool;
+}
+
+static size_t pool_size(const struct rte_mempool *pool, size_t page_size)
+{
+    size_t object = pool->header_size + pool->elt_size + pool->trailer_size;
+
+    /* No buffer crosses a page, and a page's first one may be pushed along for alignment. */
+    return (pool->size / (page_size / object - 1) + 1) * page_size;
+}
+
+static bool fill_pool(struct rte_mempool *pool, char *memory, size_t size, size_t page_size)
+{
+    rte_mempool_populate_virt(pool, memory, size, page_size, NULL, NULL);
+    rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+    return pool->populated_size == pool->size;
+}
+
+int pools_create(unsigned head_count)
+{
+    const size_t page_size = RTE_PGSIZE_2M;
+
+    pools.heads = declare_pool("heads", head_count, RTE_PKTMBUF_HEADROOM + HEAD_ROOM, HEAD_CACHE);
+    pools.tails = declare_pool("tails", head_count / HEADS_PER_TAIL, TAIL_ROOM, TAIL_CACHE);
+    if (!pools.heads || !pools.tails)
+        return FAIL("cannot make a pool of %u buffers: %s", head_count, rte_strerror(rte_errno));
+
+    size_t heads_size = pool_size(pools.heads, page_size);
+    pools.size = heads_size + pool_size(pools.tails, page_size);
+    const struct rte_memzone *zone =
+        rte_memzone_reserve_aligned("buffers", pools.size, SOCKET_ID_ANY, 0, page_size);
+    if (!zone)
+        return FAIL("%u buffers need %zu MB of hugepages: reserve more, or lower --buffers", head_count,
+                    pools.size >> 20);
+
+    pools.memory = zone->addr;
+    if (!fill_pool(pools.heads, pools.memory, heads_size, page_size) ||
+        !fill_pool(pools.tails, (char *)pools.memory + heads_size, pools.size - heads_size, page_size))
+        return FAIL("cannot fill the buffer pools: %s", rte_strerror(rte_errno));
+    return 0;
+}
+
+struct rte_mbuf *packet_create(uint16_t port)
+{
+    struct rte_mbuf *packet = rte_pktmbuf_alloc(pools.heads);
+
+    if (packet) {
+        packet->data_off = PACKET_OFFSET;
+        packet->port = port;
+    }
+    return packet;
+}
+
+static uint32_t fill_buffer(struct rte_mbuf *packet, struct rte_mbuf *buffer, const void *data,
+                            uint32_t length)
+{
+    uint32_t part = RTE_MIN(length, (uint32_t)rte_pktmbuf_tailroom(buffer));
+
+    memcpy((uint8_t *)packet_data(buffer) + buffer->data_len, data, part);
+    buffer->data_len += part;
+    packet->pkt_len += part;
+    return part;
+}
+
+bool packet_append(struct rte_mbuf *packet, const void *data, uint32_t length)
+{
+    uint32_t done = packet->nb_segs == 1 ? fill_buffer(packet, packet, data, length) : 0;
+
+    if (done == length)
+        return true;
+    if (packet->nb_segs == 1) {
+        packet->next = rte_pktmbuf_alloc(pools.tails);
+        if (!packet->next)
+            return false;
+        packet->next->data_off = 0;
+        packet->nb_segs = 2;
+    }
+    return done + fill_buffer(packet, packet->next, (const uint8_t *)data + done, length - done) == length;
+}
+
+bool packet_append_from(struct rte_mbuf *packet, const struct rte_mbuf *source, uint32_t offset,
+                        uint32_t length)
+{
+    for (; length > 0; source = source->next) {
+        if (offset >= source->data_len) {
+            offset -= source->data_len;
+            continue;
+        }
+        uint32_t part = RTE_MIN(length, source->data_len - offset);
+
+        if (!packet_append(packet, (const uint8_t *)packet_data(source) + offset, part))
+            return false;
+        offset = 0;
+        length -= part;
+    }
+    return true;
+}
+
+void packet_append_slice(struct rte_mbuf *packet, struct rte_mbuf *source, uint32_t offset, uint32_t length)
+{
+    rte_mbuf_refcnt_set(source, rte_mbuf_refcnt_read(source) + 1); /* No other thread knows it. */
+    packet->next = source;
+    packet->nb_segs = 2;
+    packet->pkt_len += length;
+    packet->port |= PACKET_HAS_SLICE;
+    packet->hash.usr = offset;
+}
+
+struct rte_mbuf *packet_copy(const struct rte_mbuf *packet)
+{
+    struct rte_mbuf *copy = packet_create(packet->port);
+
+    if (copy && packet_append_from(copy, packet, 0, packet->pkt_len))
+        return copy;
+    drop(copy, DROP_no_buffer);
+    return NULL;
+}
+
+struct rte_mbuf *packet_compact(struct rte_mbuf *chain)
+{
+    struct rte_mbuf *packet = rte_pktmbuf_alloc(pools.heads);
+
+    if (!packet || !packet_append_from(packet, chain, 0, chain->pkt_len)) {
+        rte_pktmbuf_free(packet);
+        drop(chain, DROP_no_buffer);
+        return NULL;
+    }
+    rte_pktmbuf_free(chain);
+    return packet;
+}
+
+void packet_truncate(struct rte_mbuf *packet, uint32_t length)
+{
+    packet->pkt_len = length;
+    if (length > packet->data_len) {
+        packet->next->data_len = length - packet->data_len;
+        return;
+    }
+    packet->data_len = length;
+    if (packet->nb_segs > 1) {
+        rte_pktmbuf_free(packet->next);
+        packet->next = NULL;
+        packet->nb_segs = 1;
+    }
+}
+
+uint16_t packet_sum_from(const struct rte_mbuf *packet, uint32_t offset)
+{
+    uint32_t in_head = packet->data_len - offset;
+    uint32_t sum = checksum_sum((const uint8_t *)packet_data(packet) + offset, in_head);
+
+    if (packet->nb_segs > 1)
+        sum += checksum_at(checksum_sum(packet_tail(packet), packet_tail_length(packet)), in_head);
+    return checksum_fold(sum);
+}

@@ -1,0 +1,51 @@
+/* A queue of packets, linked through their private areas. Its user keeps it bounded. */
+#pragma once
+
+#include "packet/packet.h"
+
+struct packet_private {
+    struct rte_mbuf *next;
+    uint64_t held_since;
+    uint32_t trace;    /* see ip/tap.h */
+    uint8_t exit_link; /* with PACKET_HAS_EXIT */
+};
+
+struct packet_list {
+    struct rte_mbuf *first, *last;
+};
+
+static inline struct packet_private *packet_private(struct rte_mbuf *packet)
+{
+    return rte_mbuf_to_priv(packet);
+}
+
+static inline void packet_list_append(struct packet_list *list, struct rte_mbuf *packet)
+{
+    packet_private(packet)->next = NULL;
+    *(list->first ? &packet_private(list->last)->next : &list->first) = packet;
+    list->last = packet;
+}
+
+static inline void packet_list_prepend(struct packet_list *list, struct rte_mbuf *packet)
+{
+    packet_private(packet)->next = list->first;
+    if (!list->first)
+        list->last = packet;
+    list->first = packet;
+}
+
+/* NULL if it is empty. */
+static inline struct rte_mbuf *packet_list_take(struct packet_list *list)
+{
+    struct rte_mbuf *packet = list->first;
+
+    if (packet)
+        list->first = packet_private(packet)->next;
+    return packet;
+}
+
+static inline void packet_list_free(struct packet_list *list)
+{
+    while (list->first)
+        rte_pktmbuf_free(packet_list_take(list));
+}

@@ -1,0 +1,62 @@
+/* What tells one direction of a TCP or UDP flow from all others. */
+#pragma once
+
+#include <rte_udp.h>
+
+#include "packet/headers.h"
+
+struct tuple {
+    union address source, destination;
+    rte_be16_t source_port, destination_port;
+    uint8_t protocol;
+};
+
+/* Returns whether the packet, of `size` contiguous bytes, has one. A first fragment does. */
+static inline bool tuple_of(struct tuple *tuple, const struct headers *headers, uint32_t size)
+{
+    const struct rte_udp_hdr *ports = (const struct rte_udp_hdr *)(headers->bytes + headers->ip_size);
+
+    if (!headers->tcp && !(headers->protocol == IPPROTO_UDP && headers->ip_size + sizeof(*ports) <= size))
+        return false;
+    *tuple = (struct tuple){headers->source, headers->destination, ports->src_port, ports->dst_port,
+                            headers->protocol};
+    return !headers->is_in_transit;
+}
+
+static inline struct tuple tuple_reversed(const struct tuple *tuple)
+{
+    return (struct tuple){tuple->destination, tuple->source, tuple->destination_port, tuple->source_port,
+                          tuple->protocol};
+}
+
+/* As they lie in the header. */
+static inline uint32_t tuple_ports(const struct tuple *tuple)
+{
+    return tuple->source_port | (uint32_t)tuple->destination_port << 16;
+}
+
+/* On IPv4, both as they lie in the header. On IPv6, a digest of them. */
+static inline uint64_t tuple_addresses(const struct tuple *tuple)
+{
+    const uint64_t *source = tuple->source.halves, *destination = tuple->destination.halves;
+    const uint64_t odd = 0x9e3779b97f4a7c15;
+
+    if (address_is_ipv4(tuple->source))
+        return tuple->source.words[3] | (uint64_t)tuple->destination.words[3] << 32;
+    return ((rte_bswap64(source[0]) * odd + rte_bswap64(source[1])) * odd + rte_bswap64(destination[0])) *
+               odd +
+           rte_bswap64(destination[1]);
+}
+
+static inline bool tuple_equal(const struct tuple *a, const struct tuple *b)
+{
+    return address_equal(a->source, b->source) && address_equal(a->destination, b->destination) &&
+           tuple_ports(a) == tuple_ports(b) && a->protocol == b->protocol;
+}
+
+enum { TCP_STATE_FLAGS = RTE_TCP_SYN_FLAG | RTE_TCP_FIN_FLAG | RTE_TCP_RST_FLAG };
+
+static inline bool headers_open_or_close(const struct headers *headers)
+{
+    return headers->tcp && headers->tcp->tcp_flags & TCP_STATE_FLAGS;
+}

@@ -1,0 +1,269 @@
+#include "server.h"
+
+#include <signal.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/clock.h"
+#include "control/background.h"
+#include "control/events.h"
+#include "control/watchdog.h"
+#include "methods/capture.h"
+#include "methods/connections.h"
+#include "methods/fabric.h"
+#include "methods/links.h"
+#include "methods/multicast.h"
+#include "methods/netfilter.h"
+#include "methods/peers.h"
+#include "methods/report.h"
+#include "methods/routing.h"
+#include "methods/talkers.h"
+#include "offload/start.h"
+#include "offload/upkeep.h"
+#include "packet/punt_queue.h"
+#include "tables/rcu.h"
+#include "twin/twin.h"
+#include "worker/worker.h"
+
+enum { TICK_MICROSECONDS = 250000, PULSE_MILLISECONDS = 1000, HANDOVERS_PER_TURN = 256 };
+
+/* Not sd_event_exit(), which would wait for a client that has stopped reading. */
+static bool is_stopping;
+
+static int on_signal(sd_event_source *source, const struct signalfd_siginfo *signal, void *unused)
+{
+    is_stopping = true;
+    return 0;
+}
+
+static int dispatch(method *function, sd_varlink *client, sd_json_variant *parameters)
+{
+    struct call call = {.client = client, .parameters = parameters};
+
+    if (function == add_link || function == remove_link || function == sweep)
+        watchdog_allow_time();
+    function(&call);
+    rcu_reclaim();
+    if (!call.is_deferred)
+        call_finish(&call);
+    return 0;
+}
+
+static void exit_soon(struct call *call)
+{
+    is_stopping = true;
+}
+
+#define METHODS(X) \
+    X(Exit, exit_soon) \
+    X(GetState, get_state) \
+    X(GetCounters, get_counters) \
+    X(TakeBusiestHosts, take_busiest_hosts) \
+    X(GetSuspects, get_suspects) \
+    X(StartTap, start_tap) \
+    X(ReadTap, read_tap) \
+    X(SetOptions, set_options) \
+    X(SetJudging, set_judging) \
+    X(SetProofs, set_proofs) \
+    X(GetOffloads, get_offloads) \
+    X(AddLink, add_link) \
+    X(SetLink, set_link) \
+    X(RemoveLink, remove_link) \
+    X(SetFabric, set_fabric) \
+    X(ClearFabric, clear_fabric) \
+    X(UpdateRoutes, update_routes) \
+    X(UpdateNeighbours, update_neighbours) \
+    X(Mark, mark) \
+    X(Sweep, sweep) \
+    X(TakeUsedNeighbours, take_used_neighbours) \
+    X(FailNeighbour, fail_neighbour) \
+    X(FailPeer, fail_peer) \
+    X(SetPeer, set_peer) \
+    X(RemovePeer, remove_peer) \
+    X(SetGroup, set_group) \
+    X(RemoveGroup, remove_group) \
+    X(SetListeners, set_listeners) \
+    X(CreateConnection, create_connection) \
+    X(StartConnection, start_connection) \
+    X(UseConnection, use_connection) \
+    X(CloseConnection, close_connection)
+
+#define AS_CALLBACK(name, function) \
+    static int on_##function(sd_varlink *client, sd_json_variant *parameters, \
+                             sd_varlink_method_flags_t flags, void *unused) \
+    { \
+        return dispatch(function, client, parameters); \
+    }
+#define AS_BINDING(name, function) "appliance.dataplane." #name, on_##function,
+
+METHODS(AS_CALLBACK)
+
+static int on_watch(sd_varlink *client, sd_json_variant *parameters, sd_varlink_method_flags_t flags,
+                    void *unused)
+{
+    if (!(flags & SD_VARLINK_METHOD_MORE))
+        return sd_varlink_error(client, SD_VARLINK_ERROR_EXPECTED_MORE, NULL);
+    watchers_add(client);
+    if (failure_pending())
+        call_finish(&(struct call){.client = client});
+    return 0;
+}
+
+static void on_disconnect(sd_varlink_server *server, sd_varlink *client, void *unused)
+{
+    watchers_remove(client);
+    taps_forget_client(client);
+}
+
+static void publish(const struct notice *notice)
+{
+    const char *link = links[notice->link].name;
+
+    switch (notice->type) {
+    case NOTICE_NEIGHBOUR_WANTED:
+        EVENT_SEND("neighbour_wanted", JSON_STRING("link", link),
+                   JSON_STRING("address", address_format(notice->address).text));
+        break;
+    case NOTICE_GROUP_WANTED:
+        EVENT_SEND("group_wanted", JSON_STRING("link", link),
+                   JSON_STRING("mgid", address_format(notice->address).text));
+        break;
+    case NOTICE_PATH_WANTED:
+    case NOTICE_CONNECTION_WANTED:
+        EVENT_SEND(notice->type == NOTICE_PATH_WANTED ? "path_wanted" : "connection_wanted",
+                   JSON_STRING("link", link), JSON_STRING("mac", mac_text(&notice->mac).text));
+        break;
+    case NOTICE_CONNECTION_ESTABLISHED:
+        EVENT_SEND("connection_established", JSON_NUMBER("id", notice->connection));
+        break;
+    }
+}
+
+/*
+ * Feeds the watchdog once a second. A flood on a busy CPU can make one turn last for seconds, so this is
+ * called wherever the main thread makes progress, and not from a timer. It first waits for every worker, so
+ * one that hangs stops the feeding too.
+ */
+static void pulse(void)
+{
+    static uint64_t due;
+    uint64_t now = rte_rdtsc();
+
+    if (now < due)
+        return;
+    due = now + milliseconds(PULSE_MILLISECONDS);
+    workers_refresh();
+    watchdog_feed();
+}
+
+/*
+ * A turn is bounded, so that a flood at the gateway cannot keep the control socket waiting. Notices have a
+ * bound of their own, or those of a scan would hold up the ARP of known hosts.
+ */
+static int on_handover(sd_event_source *source, int descriptor, uint32_t events, void *unused)
+{
+    struct rte_mbuf *packet = NULL;
+    struct notice notice;
+    int packets_left = HANDOVERS_PER_TURN, notices_left = HANDOVERS_PER_TURN;
+
+    handover_acknowledge();
+    if (handover_take_failure()) {
+        connections_report_failures();
+        fabric_repair();
+    }
+    for (; notices_left > 0 && handover_take_notice(&notice); notices_left--) {
+        publish(&notice);
+        pulse();
+    }
+    for (; packets_left > 0 && (packet = handover_take_for_twin()); packets_left--) {
+        twin_write(packet);
+        pulse();
+    }
+    if (packets_left == 0 || notices_left == 0)
+        handover_ring_again();
+    return 0;
+}
+
+static void on_memberships_changed(const struct link *link)
+{
+    EVENT_SEND("memberships_changed", JSON_STRING("link", link->name));
+}
+
+static void on_neighbour_doubted(const struct link *bridge, union address address)
+{
+    EVENT_SEND("neighbour_doubted", JSON_STRING("link", bridge->name),
+               JSON_STRING("address", address_format(address).text));
+}
+
+static int on_tick(sd_event_source *source, uint64_t time, void *unused)
+{
+    links_poll();
+    return sd_event_source_set_time_relative(source, TICK_MICROSECONDS);
+}
+
+static int listen_on(const char *path, sd_event *loop, sd_varlink_server **server)
+{
+    int error = sd_varlink_server_new(server, SD_VARLINK_SERVER_MYSELF_ONLY);
+
+    if (error >= 0)
+        error = sd_varlink_server_bind_method_many(*server, METHODS(AS_BINDING) "appliance.dataplane.Watch",
+                                                   on_watch);
+    if (error >= 0)
+        error = sd_varlink_server_bind_disconnect(*server, on_disconnect);
+    if (error >= 0)
+        error = sd_varlink_server_listen_address(*server, path, 0600);
+    if (error >= 0)
+        error = sd_varlink_server_attach_event(*server, loop, 0);
+    return error < 0 ? FAIL("cannot listen on %s: %s", path, strerror(-error)) : 0;
+}
+
+static int add_sources(sd_event *loop, sd_event_source **tick)
+{
+    if (sd_event_add_signal(loop, NULL, SIGTERM, on_signal, NULL) < 0 ||
+        sd_event_add_signal(loop, NULL, SIGINT, on_signal, NULL) < 0 ||
+        sd_event_add_io(loop, NULL, handover_descriptor(), EPOLLIN, on_handover, NULL) < 0 ||
+        sd_event_add_time_relative(loop, tick, CLOCK_MONOTONIC, TICK_MICROSECONDS, 1000, on_tick, NULL) < 0 ||
+        sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0)
+        return FAIL("cannot set up the event loop");
+    twins_init(loop,
+               (struct twin_observer){peers_announce, on_memberships_changed, multicast_publish_report,
+                                      on_neighbour_doubted, links_announce, offload_watch, offload_consider});
+    return offload_start_init(loop) ?: offload_upkeep_init(loop) ?: connections_init(loop) ?: background_start(loop);
+}
+
+static int on_calls_waiting(sd_event_source *source, int descriptor, uint32_t events, void *unused)
+{
+    return 0;
+}
+
+/*
+ * Calls have a loop of their own, and the two take turns. In one loop, a client with calls waiting goes ahead
+ * of every other source, so that during a scan the twins and the watchdog would wait for seconds.
+ */
+static int take_turns(sd_event *loop, sd_event *calls)
+{
+    if (sd_event_add_io(loop, NULL, sd_event_get_fd(calls), EPOLLIN, on_calls_waiting, NULL) < 0)
+        return FAIL("cannot set up the event loop");
+    while (!is_stopping) {
+        int served = sd_event_run(calls, 0);
+
+        if (served < 0 || sd_event_run(loop, served ? 0 : UINT64_MAX) < 0)
+            return FAIL("the event loop has failed");
+        pulse();
+    }
+    watchdog_allow_time();
+    return 0;
+}
+
+int server_run(const char *socket_path)
+{
+    static sd_event *loop, *calls;
+    static sd_event_source *tick;
+    static sd_varlink_server *server;
+
+    if (sd_event_new(&loop) < 0 || sd_event_new(&calls) < 0)
+        return FAIL("cannot make an event loop");
+    if (add_sources(loop, &tick) != 0 || listen_on(socket_path, calls, &server) != 0)
+        return -1;
+    sd_notify(0, "READY=1");
+    return take_turns(loop, calls);
+}

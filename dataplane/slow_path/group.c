@@ -1,0 +1,83 @@
+#include "slow_path/group.h"
+
+#include "capture/capture.h"
+#include "fit/fit.h"
+#include "ip/hold.h"
+#include "packet/packet_list.h"
+#include "tables/groups.h"
+
+static struct end end_of(const struct link *link, uint32_t mtu)
+{
+    return (struct end){.mtu = RTE_MIN(mtu, (uint32_t)link->mtu), .mss = MSS_UNSET};
+}
+
+void datagram_send(struct rte_mbuf *packet, struct link *link, uint32_t mtu, struct datagram_target target,
+                   const struct headers *headers)
+{
+    const struct exit exit = {.link = link,
+                              .end = end_of(link, mtu),
+                              .queue = datagram_own_sends(link->datagram),
+                              .target = target};
+
+    if (headers) {
+        fit_and_send(packet, &exit);
+        return;
+    }
+    IF_TAPPED(tap_sent(packet, link, exit.mac, RTE_BE16(RTE_ETHER_TYPE_ARP)));
+    TRACE_END(packet, "send %u bytes on %s%s", packet->pkt_len, link->name, exit_manner(&exit));
+    send_queue_add(exit.queue, packet, RTE_BE16(RTE_ETHER_TYPE_ARP), target);
+}
+
+/* From the IP address, since a MAC has lost some of its bits. */
+static union address mgid_of(const struct rte_mbuf *packet, const struct link *link,
+                             const struct headers *headers)
+{
+    union address broadcast = link->datagram->fabric.broadcast;
+
+    if (!headers || !address_is_multicast(headers->destination))
+        return broadcast;
+    /* A bridge passes on every solicitation of the other side. Like ARP, those must cost no join. */
+    if (link->bridge && headers_are_nd(headers, packet->data_len))
+        return broadcast;
+    return mgid_for(headers->destination, broadcast);
+}
+
+static void send_on_fabric(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
+{
+    const struct fabric *fabric = &link->datagram->fabric;
+    union address mgid = mgid_of(packet, link, headers);
+    const struct group *group = group_find(link, mgid);
+    enum wait wait = group ? hold_ahead_of_group(link, mgid) : WAIT_GROUP;
+
+    if (wait == WAIT_NONE && !send_queue_has_room(datagram_own_sends(link->datagram)))
+        wait = WAIT_QUEUE;
+    if (wait == WAIT_NONE)
+        datagram_send(packet, link, fabric->mtu,
+                      (struct datagram_target){group->path, MULTICAST_QPN, fabric->qkey}, headers);
+    else
+        hold_for_address(packet, link, mgid, wait);
+}
+
+void group_send(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
+{
+    if (packet_is_forwarded(packet)) {
+        packet->port |= PACKET_HAS_EXIT;
+        packet_private(packet)->exit_link = link->number;
+    }
+    if (!link->up)
+        drop(packet, DROP_link_down);
+    else if (link->kind == LINK_INFINIBAND)
+        send_on_fabric(packet, link, headers);
+    else
+        fit_and_send(packet, &(struct exit){.link = link,
+                                            .end = end_of(link, link->mtu),
+                                            .mac = group_mac(headers->destination)});
+}
+
+void group_resume(struct rte_mbuf *packet)
+{
+    struct headers headers;
+
+    headers_parse(&headers, packet_data(packet), packet->data_len);
+    group_send(packet, &links[packet_private(packet)->exit_link], &headers);
+}

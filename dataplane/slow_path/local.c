@@ -1,0 +1,217 @@
+#include "slow_path/local.h"
+
+#include "capture/capture.h"
+#include "fit/cut.h"
+#include "fit/fit.h"
+#include "fit/fragment.h"
+#include "fit/mss.h"
+#include "ip/hold.h"
+#include "ip/icmp.h"
+#include "ip/multipath.h"
+#include "packet/punt_queue.h"
+#include "slow_path/group.h"
+
+enum { PORT_BGP = 179, PORT_BFD = 3784 };
+
+static enum twin_class class_of(const struct rte_mbuf *packet, const struct headers *headers)
+{
+    const rte_be16_t *ports = (const rte_be16_t *)(headers->bytes + headers->ip_size);
+    bool has_ports = headers->ip_size + 4 <= packet->data_len;
+    bool is_urgent = headers->protocol == PROTOCOL_OSPF || headers->protocol == PROTOCOL_VRRP ||
+                     headers_are_nd(headers, packet->data_len) ||
+                     (headers->tcp && (ports[0] == RTE_BE16(PORT_BGP) || ports[1] == RTE_BE16(PORT_BGP))) ||
+                     (headers->protocol == IPPROTO_UDP && has_ports && ports[1] == RTE_BE16(PORT_BFD));
+
+    return is_urgent ? TWIN_URGENT : TWIN_ORDINARY;
+}
+
+static void trace_delivery(const struct rte_mbuf *packet, enum twin_class class)
+{
+    TRACE_END(packet, "%s, on %s", class == TWIN_FORWARDED ? "judge by Linux" : "local to the gateway itself",
+              link_or_bridge(packet_link(packet))->name);
+}
+
+static void deliver(struct rte_mbuf *packet, enum twin_class class)
+{
+    IF_TAPPED(trace_delivery(packet, class));
+    counters.events[EVENT_judged] += class == TWIN_FORWARDED;
+    handover_to_twin(packet, class);
+}
+
+/* Linux would refuse a segment that is too large for its way on. Returns whether it has been taken. */
+static bool deliver_in_pieces(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
+                              enum twin_class class)
+{
+    if (!tcp_can_cut(packet, headers, mtu))
+        return false;
+
+    const struct end source = end_at(packet_link(packet), headers->source);
+    if (mss_mode_between(&source, &source) == MSS_OFF)
+        return false;
+
+    struct packet_list pieces = tcp_pieces(packet, headers, mtu, &(struct exit){0});
+    if (pieces.first) {
+        IF_TAPPED(trace_delivery(packet, class));
+        rte_pktmbuf_free(packet);
+    }
+    for (struct rte_mbuf *piece; (piece = packet_list_take(&pieces));) {
+        piece->port |= PACKET_FOR_TWIN;
+        count(EVENT_tcp_cut_segments);
+        deliver(piece, class);
+    }
+    return true;
+}
+
+/* `mtu` is that by which Linux may send it on. */
+static void deliver_ip(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
+                       enum twin_class class)
+{
+    /* Twins accept the gateway's own addresses as sources, for our ICMP errors. The wire may not use them. */
+    if (!headers->is_ipv6 && packet_is_forwarded(packet) &&
+        route_lookup(packet_link(packet)->vrf, headers->source)->type == ROUTE_LOCAL) {
+        drop(packet, DROP_martian_source);
+        return;
+    }
+    if (packet->pkt_len > mtu && deliver_in_pieces(packet, headers, mtu, class))
+        return;
+    /* Linux's own answer could leave by the management port. */
+    if (packet->pkt_len > mtu && class == TWIN_FORWARDED && !ipv4_can_fragment(packet, headers, mtu)) {
+        icmp_refuse_too_big(packet, mtu);
+        return;
+    }
+    if (headers->tcp && headers->tcp->tcp_flags & RTE_TCP_SYN_FLAG)
+        mss_adjust_for_twin(packet, headers);
+    deliver(packet, class);
+}
+
+void local_deliver(struct rte_mbuf *packet)
+{
+    struct headers headers;
+    uint32_t mtu = IP_PACKET_MAX;
+
+    headers_parse(&headers, packet_data(packet), packet->data_len);
+    /* It may be an answer to a translated packet from any of these. */
+    LINK_FOREACH_IN(link, packet_link(packet)->judged_with)
+    mtu = RTE_MIN(mtu, (uint32_t)link->mtu);
+    deliver_ip(packet, &headers, mtu, class_of(packet, &headers));
+}
+
+void local_forward(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
+{
+    deliver_ip(packet, headers, RTE_MIN(hop->mtu, (uint32_t)hop->link->mtu), TWIN_FORWARDED);
+}
+
+void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
+{
+    if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
+        deliver(packet, TWIN_URGENT);
+    /* Linux would take off a tag for VLAN 0, and find IP that none of our checks has seen. */
+    else if (type == RTE_BE16(RTE_ETHER_TYPE_VLAN) || type == RTE_BE16(RTE_ETHER_TYPE_QINQ))
+        drop(packet, DROP_unknown_vlan);
+    else if (packet_link(packet)->kind == LINK_ETHERNET)
+        deliver(packet, TWIN_ORDINARY);
+    else
+        drop(packet, DROP_unknown_protocol);
+}
+
+/* `headers` is NULL unless the packet is IP. */
+static void send_on_ethernet(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
+{
+    if (headers) {
+        struct exit exit = {.link = link,
+                            .end = end_at(link, headers->destination),
+                            .mac = packet_ethernet_header(packet)->dst_addr};
+
+        fit_and_send(packet, &exit);
+    } else if (packet->pkt_len > link->mtu + sizeof(struct rte_vlan_hdr)) {
+        drop(packet, DROP_too_big);
+    } else {
+        const struct rte_ether_hdr *frame = packet_ethernet_header(packet);
+
+        IF_TAPPED(tap_sent(packet, link, frame->dst_addr, frame->ether_type));
+        TRACE_END(packet, "send %u bytes on %s", packet->pkt_len, link->name);
+        ethernet_send_framed(link, packet);
+    }
+}
+
+static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
+{
+    struct peer *peer = peer_by_mac(&packet_ethernet_header(packet)->dst_addr);
+
+    if (!peer || peer_link(peer) != link) {
+        drop(packet, DROP_unknown_peer);
+    } else if (!peer->path) {
+        hold_for_peer(packet, peer, WAIT_PATH);
+    } else if (!headers || headers_are_nd(headers, packet->data_len)) {
+        /* Resolution always goes over UD (RFC 4755 section 7), and ahead of whatever waits. */
+        if (send_queue_has_room(datagram_own_sends(link->datagram)))
+            datagram_send(packet, link, peer->datagram_mtu, peer_target(peer, link), headers);
+        else
+            drop(packet, DROP_ib_queue_full);
+    } else {
+        struct exit exit = {.link = link, .end = end_at(link, headers->destination)};
+
+        exit.end.peer = peer;
+        exit.end.mtu = RTE_MIN(exit.end.mtu, peer_mtu(peer));
+        fit_and_send_to_peer(packet, &exit);
+    }
+}
+
+static bool has_router_with(const struct next_hop *shared, const struct link *link,
+                            const struct rte_ether_addr *mac)
+{
+    for (unsigned place = 0; place < next_hop_count(shared); place++) {
+        const struct next_hop *hop = next_hop_member(shared, place);
+        const struct neighbour *router = hop->link == link ? neighbour_find(link, hop->key.address) : NULL;
+
+        if (router && rte_is_same_ether_addr(&router->mac, mac))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Of a multipath route's routers on one link, we choose and not Linux. Otherwise a flow would change routers
+ * when it is offloaded, which breaks it if they are an anycast set. Returns the link that leads to our
+ * choice.
+ */
+static struct link *choose_router(struct rte_mbuf *packet, const struct headers *headers)
+{
+    struct link *link = packet_link(packet), *twinned = link_or_bridge(link);
+    struct rte_ether_addr *mac = &packet_ethernet_header(packet)->dst_addr;
+    const struct next_hop *shared = route_lookup(link->vrf, headers->destination);
+    bool is_detour;
+
+    if (shared->type != ROUTE_MULTIPATH || !has_router_with(shared, twinned, mac))
+        return link;
+
+    const struct next_hop *hop = multipath_choose(shared, twinned, headers, packet->data_len, &is_detour);
+    const struct neighbour *router = neighbour_find(twinned, next_hop_address(hop, headers->destination));
+    if (!router || !link_is_open(neighbour_link(router)))
+        return link;
+    *mac = router->mac;
+    return neighbour_link(router);
+}
+
+void local_send(struct rte_mbuf *packet)
+{
+    const struct rte_ether_hdr *frame = packet_ethernet_header(packet);
+    struct link *link = packet_link(packet);
+    struct headers parsed, *headers = NULL;
+
+    IF_TAPPED(tap_from_twin(packet));
+    if (ethertype_is_ip(frame->ether_type)) {
+        headers = &parsed;
+        headers_parse(headers, packet_data(packet), packet->data_len);
+        if (!headers_are_nd(headers, packet->data_len))
+            link = choose_router(packet, headers);
+    }
+    if (!link->up)
+        drop(packet, DROP_link_down);
+    else if (link->kind == LINK_ETHERNET)
+        send_on_ethernet(packet, link, headers);
+    else if (rte_is_multicast_ether_addr(&frame->dst_addr))
+        group_send(packet, link, headers);
+    else
+        send_to_peer(packet, link, headers);
+}

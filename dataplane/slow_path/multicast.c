@@ -1,0 +1,109 @@
+#include "slow_path/multicast.h"
+
+#include "capture/capture.h"
+#include "netfilter/stateless.h"
+#include "slow_path/group.h"
+#include "slow_path/local.h"
+#include "tables/listeners.h"
+
+/* The links that it may be routed to. If a rule has a say in that, `reason` names it. */
+static link_set routed_links(const struct link *from, const struct headers *headers,
+                             const struct listeners *entry, enum drop_reason *reason)
+{
+    link_set set = entry->links & entry->routed & ~link_siblings(from) & ~link_bit(from);
+
+    if (!set || !(entry->routed & link_bit(from)))
+        return 0;
+    if (!address_is_routable(headers->source))
+        *reason = address_is_link_local(headers->source) ? DROP_beyond_scope : DROP_martian_source;
+    else if (headers_hops_left(headers) <= 1)
+        *reason = DROP_ttl_exceeded;
+    /* Without this, two gateways between the same links would pass it round for as long as it lives. */
+    else if (!route_leads_back(from, headers->source))
+        *reason = DROP_reverse_path;
+    else
+        return set;
+    return 0;
+}
+
+static void send_copy(const struct rte_mbuf *packet, struct link *link)
+{
+    struct rte_mbuf *copy = packet_copy(packet);
+    struct headers headers;
+
+    if (copy) {
+        TRACE(packet, "copy to %s", link->name);
+        headers_parse(&headers, packet_data(copy), copy->data_len);
+        group_send(copy, link, &headers);
+    }
+}
+
+static void send_copies(const struct rte_mbuf *packet, link_set set)
+{
+    LINK_FOREACH_IN(link, set)
+    send_copy(packet, link);
+}
+
+static link_set open_links(link_set set)
+{
+    LINK_FOREACH_IN(link, set)
+    if (!link_is_open(link) || link->is_leaving)
+        set &= ~link_bit(link);
+    return set;
+}
+
+/* Counts a drop for each link that it leaves out. */
+static link_set allowed_links(const struct rte_mbuf *packet, const struct headers *headers, link_set set)
+{
+    enum filter_scope scope = address_is_multicast(headers->destination) ? FILTER_MULTICAST : FILTER_BRIDGED;
+
+    LINK_FOREACH_IN(link, set)
+    if (!filter_allows(packet, headers, link, scope)) {
+        counters.drops[DROP_firewall_denied]++;
+        set &= ~link_bit(link);
+    }
+    return set;
+}
+
+void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
+{
+    const struct link *from = packet_link(packet);
+
+    if (from->is_leaving) {
+        drop(packet, DROP_bridge_blocked);
+        return;
+    }
+    /* Each side has its own querier, so that the oldest version of IGMP on one does not bind the other. */
+    if (headers_are_membership(headers, packet->data_len)) {
+        local_deliver(packet);
+        return;
+    }
+    if (!address_is_multicast(headers->destination) || group_is_link_scoped(headers->destination)) {
+        send_copies(packet, allowed_links(packet, headers, open_links(link_siblings(from))));
+        local_deliver(packet);
+        return;
+    }
+
+    const struct listeners *entry = listeners_find(from->vrf, headers->destination);
+    if (!entry) {
+        local_deliver(packet);
+        return;
+    }
+
+    enum drop_reason reason = DROP_no_listener;
+    link_set wanted = (entry->links & link_siblings(from)) | routed_links(from, headers, entry, &reason);
+    link_set set = open_links(wanted);
+    if (!set) {
+        drop(packet, wanted ? DROP_link_down : reason);
+        return;
+    }
+    set = allowed_links(packet, headers, set);
+    if (!set) {
+        counters.drops[DROP_firewall_denied]--; /* drop() counts the last link's again */
+        drop(packet, DROP_firewall_denied);
+        return;
+    }
+    /* The first link gets the packet itself, so with one listener nothing is copied. */
+    send_copies(packet, set & (set - 1));
+    group_send(packet, &links[__builtin_ctz(set)], headers);
+}

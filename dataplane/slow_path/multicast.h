@@ -1,0 +1,7 @@
+/* Where a multicast or broadcast packet goes: across its bridge, to the links that listen, and to Linux. */
+#pragma once
+
+#include "packet/headers.h"
+#include "packet/packet.h"
+
+void multicast_forward(struct rte_mbuf *packet, const struct headers *headers);

@@ -1,0 +1,210 @@
+#include "slow_path/route.h"
+
+#include "capture/capture.h"
+#include "capture/hints.h"
+#include "fit/fit.h"
+#include "ip/adjacency.h"
+#include "ip/hold.h"
+#include "ip/icmp.h"
+#include "ip/multipath.h"
+#include "netfilter/punt.h"
+#include "netfilter/stateless.h"
+#include "slow_path/local.h"
+#include "slow_path/multicast.h"
+
+static void trace_route(const struct rte_mbuf *packet, const struct next_hop *hop)
+{
+    bool is_direct = next_hop_is_on_link(hop), has_vrf = hop->link->vrf != vrfs;
+
+    TRACE(packet, "route %s%s%son %s%s%s", is_direct ? "" : "via ",
+          is_direct ? "" : address_format(hop->key.address).text, is_direct ? "" : " ", hop->link->name,
+          has_vrf ? " in VRF " : "", has_vrf ? hop->link->vrf->name : "");
+}
+
+static void trace_neighbour(const struct rte_mbuf *packet, const struct exit *exit)
+{
+    char mac[3 * RTE_ETHER_ADDR_LEN];
+
+    hex_format(exit->mac.addr_bytes, RTE_ETHER_ADDR_LEN, mac);
+    if (exit->end.peer)
+        TRACE(packet, "neighbour GUID 0x%016" PRIx64 " on %s, MTU %u",
+              rte_be_to_cpu_64(exit->end.peer->key.address.halves[1]), exit->link->name, exit->end.mtu);
+    else
+        TRACE(packet, "neighbour %s on %s, MTU %u", mac, exit->link->name, exit->end.mtu);
+}
+
+static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *headers,
+                              const struct next_hop *hop, uint32_t generation)
+{
+    union address address = next_hop_address(hop, headers->destination);
+    struct neighbour *neighbour = neighbour_find(hop->link, address);
+
+    IF_TAPPED(trace_route(packet, hop));
+    if (!neighbour) {
+        hold_for_address(packet, hop->link, address, WAIT_NEIGHBOUR);
+        return;
+    }
+    /* A new neighbour is unused, so what waited for it always goes before the first packet to find it. */
+    if (!(neighbour->used & this_worker_bit())) {
+        neighbour->used |= this_worker_bit();
+        hold_release_address(hop->link, address);
+    }
+
+    struct exit exit = {
+        .link = neighbour_link(neighbour), .end = end_through(hop, neighbour), .mac = neighbour->mac};
+    IF_TAPPED(trace_neighbour(packet, &exit));
+    if (!link_is_open(exit.link)) {
+        icmp_refuse(packet, exit.link->up ? DROP_bridge_blocked : DROP_link_down);
+        return;
+    }
+    if (headers_hops_left(headers) <= 1 && counts_a_hop(packet, exit.link)) {
+        icmp_refuse(packet, DROP_ttl_exceeded);
+        return;
+    }
+    if (packet_is_forwarded(packet) && !address_is_link_local(headers->destination))
+        shortcut_remember(hop, headers->destination, &exit, generation);
+    if (neighbour->peer)
+        fit_and_send_to_peer(packet, &exit);
+    else
+        fit_and_send(packet, &exit);
+}
+
+static void refuse_stray(struct rte_mbuf *packet)
+{
+    suspect_note(SUSPECT_REVERSE_PATH, packet, packet->pkt_len);
+    drop(packet, DROP_reverse_path);
+}
+
+/* Whether a packet that is not for us may be passed on. Otherwise it has been dropped. */
+static bool may_forward(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
+{
+    const struct link *link = packet_link(packet);
+    bool stays_in_bridge = link->bridge && hop->link == link->bridge;
+    bool is_from_link_local = address_is_link_local(headers->source);
+
+    if (packet->port & PACKET_MULTICAST)
+        drop(packet, DROP_other_host);
+    else if (!address_is_routable(headers->destination) && !address_is_link_local(headers->destination))
+        drop(packet, DROP_martian_destination);
+    else if (is_from_link_local && !(stays_in_bridge && next_hop_is_on_link(hop)))
+        icmp_refuse(packet, DROP_beyond_scope);
+    else if (!is_from_link_local && !address_is_routable(headers->source))
+        drop(packet, DROP_martian_source);
+    else if (!is_from_link_local && link->is_strict && !route_leads_back(link, headers->source))
+        refuse_stray(packet);
+    /* Within a bridge, only the neighbour tells whether there is a hop to count. */
+    else if (headers_hops_left(headers) <= 1 && !stays_in_bridge)
+        icmp_refuse(packet, DROP_ttl_exceeded);
+    else
+        return true;
+    return false;
+}
+
+/* A subnet's broadcast address is known by its local route and the way that the packet came. */
+static bool is_for_group(const struct rte_mbuf *packet, const struct headers *headers,
+                         const struct next_hop *hop)
+{
+    return address_is_multicast(headers->destination) ||
+           (!headers->is_ipv6 && (headers->ipv4->dst_addr == UINT32_MAX ||
+                                  (hop->type == ROUTE_LOCAL && packet->port & PACKET_MULTICAST)));
+}
+
+/* A mapped address in an IPv6 header must not be taken for the IPv4 host's. */
+static bool has_mapped_address(const struct headers *headers)
+{
+    return headers->is_ipv6 && (address_is_ipv4(headers->source) || address_is_ipv4(headers->destination));
+}
+
+/* Takes the packet unless it is unicast for another host. */
+static bool divert(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
+{
+    const struct link *link = packet_link(packet);
+    bool is_forwarded = packet_is_forwarded(packet);
+    bool is_relayed = link->bridge && headers_are_nd(headers, packet->data_len); /* by the main thread */
+
+    if (has_mapped_address(headers))
+        drop(packet, address_is_ipv4(headers->source) ? DROP_martian_source : DROP_martian_destination);
+    else if (is_forwarded && link->is_blocked)
+        drop(packet, DROP_bridge_blocked);
+    else if (!is_relayed && is_for_group(packet, headers, hop))
+        multicast_forward(packet, headers);
+    else if (is_relayed || hop->type == ROUTE_LOCAL ||
+             (is_forwarded && !link->bridge && address_is_link_local(headers->destination)))
+        local_deliver(packet);
+    else
+        return false;
+    return true;
+}
+
+/* Linux chooses the link for what it judges, so one next hop that calls for that is enough. */
+static const struct next_hop *choose_member(struct rte_mbuf *packet, const struct headers *headers,
+                                            const struct next_hop *shared)
+{
+    const struct link *judged = NULL;
+    bool is_detour;
+
+    if (packet_link(packet)->judged_with && packet_is_as_received(packet))
+        LINK_FOREACH_IN(to, shared->links)
+    if (to->up && is_judged(packet, headers, to))
+        judged = to;
+    if (judged && !shared->link)
+        multipath_clear_flow_label(headers, packet->data_len);
+
+    const struct next_hop *hop = multipath_choose(shared, judged, headers, packet->data_len, &is_detour);
+    counters.events[EVENT_detoured] += is_detour;
+    return hop;
+}
+
+/* Sends a packet on by a link that is up, if the firewall lets it. */
+static void forward_by(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop,
+                       uint32_t generation)
+{
+    const struct link *link = packet_link(packet);
+    const bool is_checked = packet_is_as_received(packet);
+    /* Such a packet only crosses a bridge, and Linux would refuse to forward it. */
+    const bool is_link_local =
+        address_is_link_local(headers->source) || address_is_link_local(headers->destination);
+
+    if (is_checked && (is_link_local || link->is_filtered) &&
+        !filter_allows(packet, headers, hop->link, is_link_local ? FILTER_BRIDGED : FILTER_ALL))
+        drop(packet, DROP_firewall_denied);
+    else if (is_checked && link->judged_with && !is_link_local && is_judged(packet, headers, hop->link))
+        local_forward(packet, headers, hop);
+    else
+        send_to_neighbour(packet, headers, hop, generation);
+}
+
+void route(struct rte_mbuf *packet)
+{
+    struct link *link = packet_link(packet);
+    uint32_t generation = tables_generation;
+    const struct next_hop on_link = {
+        .link = link_or_bridge(link), .type = ROUTE_FORWARD, .mtu = UINT16_MAX, .mss = MSS_UNSET};
+    struct headers headers;
+
+    headers_parse(&headers, packet_data(packet), packet->data_len);
+    if (packet_is_as_received(packet)) {
+        suspect_check_size(packet, &headers);
+        if (link->judged_with && !apply_offload(packet, &headers, generation))
+            return;
+    }
+
+    const struct next_hop *hop = route_lookup(link->vrf, headers.destination);
+    if (divert(packet, &headers, hop))
+        return;
+    if (address_is_link_local(headers.destination))
+        hop = &on_link;
+    if (hop->type == ROUTE_MULTIPATH)
+        hop = choose_member(packet, &headers, hop);
+    if (packet_is_as_received(packet) && !may_forward(packet, &headers, hop))
+        return;
+
+    if (hop->type == ROUTE_BLACKHOLE)
+        drop(packet, DROP_blackhole);
+    else if (hop->type != ROUTE_FORWARD)
+        icmp_refuse(packet, hop->type == ROUTE_PROHIBIT ? DROP_prohibited : DROP_no_route);
+    else if (!hop->link->up)
+        icmp_refuse(packet, DROP_link_down);
+    else
+        forward_by(packet, &headers, hop, generation);
+}
