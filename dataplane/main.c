@@ -144,7 +144,7 @@ static int create_tables(void)
                ?: routes_init() ?: listeners_init()
                ?: neighbours_init()
                ?: peers_init()
-               ?: groups_init() ?: flows_init() ?: offloads_init();
+               ?: groups_init() ?: mss_sessions_init() ?: offloads_init();
 }
 
 static void block_signals(void)
@@ -167,7 +167,7 @@ int main(int argc, char **argv)
     int error = start_dpdk(&options, argc - optind, argv + optind) ?: workers_init(options.cpu_count - 1)
                     ?: pools_create(options.buffers)
                     ?: create_tables()
-                    ?: handover_init()
+                    ?: punt_queue_init()
                     ?: inboxes_init() ?: workers_start()
                     ?: server_run(options.socket);
     if (error) {

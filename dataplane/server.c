@@ -24,7 +24,7 @@
 #include "twin/twin.h"
 #include "worker/worker.h"
 
-enum { TICK_MICROSECONDS = 250000, PULSE_MILLISECONDS = 1000, HANDOVERS_PER_TURN = 256 };
+enum { TICK_MICROSECONDS = 250000, LIVENESS_MILLISECONDS = 1000, PUNTS_PER_TURN = 256 };
 
 /* Not sd_event_exit(), which would wait for a client that has stopped reading. */
 static bool is_stopping;
@@ -58,11 +58,11 @@ static void exit_soon(struct call *call)
     X(GetState, get_state) \
     X(GetCounters, get_counters) \
     X(TakeBusiestHosts, take_busiest_hosts) \
-    X(GetSuspects, get_suspects) \
-    X(StartTap, start_tap) \
-    X(ReadTap, read_tap) \
+    X(GetSuspects, get_hints) \
+    X(StartTap, start_capture) \
+    X(ReadTap, read_capture) \
     X(SetOptions, set_options) \
-    X(SetJudging, set_judging) \
+    X(SetJudging, set_netfilter) \
     X(SetProofs, set_proofs) \
     X(GetOffloads, get_offloads) \
     X(AddLink, add_link) \
@@ -111,7 +111,7 @@ static int on_watch(sd_varlink *client, sd_json_variant *parameters, sd_varlink_
 static void on_disconnect(sd_varlink_server *server, sd_varlink *client, void *unused)
 {
     watchers_remove(client);
-    taps_forget_client(client);
+    captures_forget_client(client);
 }
 
 static void publish(const struct notice *notice)
@@ -143,14 +143,14 @@ static void publish(const struct notice *notice)
  * called wherever the main thread makes progress, and not from a timer. It first waits for every worker, so
  * one that hangs stops the feeding too.
  */
-static void pulse(void)
+static void check_liveness(void)
 {
     static uint64_t due;
     uint64_t now = rte_rdtsc();
 
     if (now < due)
         return;
-    due = now + milliseconds(PULSE_MILLISECONDS);
+    due = now + milliseconds(LIVENESS_MILLISECONDS);
     workers_refresh();
     watchdog_feed();
 }
@@ -159,27 +159,27 @@ static void pulse(void)
  * A turn is bounded, so that a flood at the gateway cannot keep the control socket waiting. Notices have a
  * bound of their own, or those of a scan would hold up the ARP of known hosts.
  */
-static int on_handover(sd_event_source *source, int descriptor, uint32_t events, void *unused)
+static int on_punt_queue(sd_event_source *source, int descriptor, uint32_t events, void *unused)
 {
     struct rte_mbuf *packet = NULL;
     struct notice notice;
-    int packets_left = HANDOVERS_PER_TURN, notices_left = HANDOVERS_PER_TURN;
+    int packets_left = PUNTS_PER_TURN, notices_left = PUNTS_PER_TURN;
 
-    handover_acknowledge();
-    if (handover_take_failure()) {
+    punt_queue_acknowledge();
+    if (punt_queue_take_failure()) {
         connections_report_failures();
         fabric_repair();
     }
-    for (; notices_left > 0 && handover_take_notice(&notice); notices_left--) {
+    for (; notices_left > 0 && punt_queue_take_notice(&notice); notices_left--) {
         publish(&notice);
-        pulse();
+        check_liveness();
     }
-    for (; packets_left > 0 && (packet = handover_take_for_twin()); packets_left--) {
+    for (; packets_left > 0 && (packet = punt_queue_take()); packets_left--) {
         twin_write(packet);
-        pulse();
+        check_liveness();
     }
     if (packets_left == 0 || notices_left == 0)
-        handover_ring_again();
+        punt_queue_signal();
     return 0;
 }
 
@@ -188,7 +188,7 @@ static void on_memberships_changed(const struct link *link)
     EVENT_SEND("memberships_changed", JSON_STRING("link", link->name));
 }
 
-static void on_neighbour_doubted(const struct link *bridge, union address address)
+static void on_neighbour_stale(const struct link *bridge, union address address)
 {
     EVENT_SEND("neighbour_doubted", JSON_STRING("link", bridge->name),
                JSON_STRING("address", address_format(address).text));
@@ -220,13 +220,13 @@ static int add_sources(sd_event *loop, sd_event_source **tick)
 {
     if (sd_event_add_signal(loop, NULL, SIGTERM, on_signal, NULL) < 0 ||
         sd_event_add_signal(loop, NULL, SIGINT, on_signal, NULL) < 0 ||
-        sd_event_add_io(loop, NULL, handover_descriptor(), EPOLLIN, on_handover, NULL) < 0 ||
+        sd_event_add_io(loop, NULL, punt_queue_descriptor(), EPOLLIN, on_punt_queue, NULL) < 0 ||
         sd_event_add_time_relative(loop, tick, CLOCK_MONOTONIC, TICK_MICROSECONDS, 1000, on_tick, NULL) < 0 ||
         sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0)
         return FAIL("cannot set up the event loop");
     twins_init(loop,
                (struct twin_observer){peers_announce, on_memberships_changed, multicast_publish_report,
-                                      on_neighbour_doubted, links_announce, offload_watch, offload_consider});
+                                      on_neighbour_stale, links_announce, offload_watch, offload_consider});
     return offload_start_init(loop) ?: offload_upkeep_init(loop) ?: connections_init(loop) ?: background_start(loop);
 }
 
@@ -248,7 +248,7 @@ static int take_turns(sd_event *loop, sd_event *calls)
 
         if (served < 0 || sd_event_run(loop, served ? 0 : UINT64_MAX) < 0)
             return FAIL("the event loop has failed");
-        pulse();
+        check_liveness();
     }
     watchdog_allow_time();
     return 0;

@@ -11,9 +11,9 @@ enum {
     PEER_MAX = 16384,
     GROUP_MAX = 4096,
     CONNECTION_MAX = 8192 + 256, /* 4096 each way, and some that are closing */
-    FLOW_MAX = 65536,            /* under mss: translate */
+    MSS_SESSION_MAX = 65536,     /* under mss: translate */
     OFFLOADED_FLOW_MAX = 1000000,
-    NOTE_MAX = 1024, /* what applianced leaves with a link, peer or connection for its successor */
+    SAVED_STATE_MAX = 1024, /* what applianced leaves with a link, peer or connection for its successor */
 
     BURST_MAX = 32,
     /* What one packet may be cut or fragmented into: enough for 65535 bytes at MTU 576. */

@@ -13,23 +13,23 @@ _Atomic uint32_t tables_generation = 1;
 
 static struct __rte_cache_aligned {
     atomic_bool is_sleepy;
-    int bell;
+    int wakeup_fd;
 } sleepers[WORKER_MAX];
 
 int workers_init(unsigned count)
 {
     worker_count = count;
     for (unsigned worker = 0; worker < count; worker++) {
-        sleepers[worker].bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        if (sleepers[worker].bell < 0)
+        sleepers[worker].wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        if (sleepers[worker].wakeup_fd < 0)
             return FAIL("cannot make an eventfd: %m");
     }
     return 0;
 }
 
-int worker_bell(unsigned worker)
+int worker_wakeup_fd(unsigned worker)
 {
-    return sleepers[worker].bell;
+    return sleepers[worker].wakeup_fd;
 }
 
 void worker_set_sleepy(bool is_sleepy)
@@ -42,5 +42,5 @@ void worker_wake(unsigned worker)
 {
     atomic_thread_fence(memory_order_seq_cst);
     if (sleepers[worker].is_sleepy && atomic_exchange(&sleepers[worker].is_sleepy, false))
-        eventfd_write(sleepers[worker].bell, 1);
+        eventfd_write(sleepers[worker].wakeup_fd, 1);
 }

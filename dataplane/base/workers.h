@@ -26,7 +26,7 @@ static inline uint16_t this_worker_bit(void)
 int workers_init(unsigned count);
 
 /* Readable once the worker has been woken. */
-int worker_bell(unsigned worker);
+int worker_wakeup_fd(unsigned worker);
 
 /*
  * A worker says that it is about to sleep and then polls once more; others queue their work and then wake it.

@@ -36,9 +36,9 @@ void bridge_init(const struct link *bridge)
     loop_guard_init(&bridges[bridge->number].guard, rte_rand());
 }
 
-const struct verdict *bridge_verdict(const struct link *bridge)
+const struct member_states *bridge_states(const struct link *bridge)
 {
-    return &bridges[bridge->number].guard.verdict;
+    return &bridges[bridge->number].guard.states;
 }
 
 enum bridge_role bridge_role(const struct link *bridge)
@@ -49,27 +49,27 @@ enum bridge_role bridge_role(const struct link *bridge)
 static void enforce(void *argument)
 {
     struct link *bridge = argument;
-    link_set open = verdict_open(bridge_verdict(bridge));
+    link_set open = open_members(bridge_states(bridge));
 
     bridge->up = open != 0;
     LINK_FOREACH_IN(member, bridge->members)
     {
-        member->is_leaving = bridge_verdict(bridge)->leaving & link_bit(member);
+        member->is_leaving = bridge_states(bridge)->leaving & link_bit(member);
         member->is_blocked = !(open & link_bit(member)) && !member->is_leaving;
     }
 }
 
-static void judge(struct link *bridge)
+static void update_members(struct link *bridge)
 {
-    link_set up = 0, were_open = verdict_open(bridge_verdict(bridge));
+    link_set up = 0, were_open = open_members(bridge_states(bridge));
 
     LINK_FOREACH_IN(member, bridge->members)
     up |= member->up ? link_bit(member) : 0;
     if (now_ms() > bridges[bridge->number].new_until)
         bridges[bridge->number].newly_open = 0;
-    if (!loop_guard_judge(&bridges[bridge->number].guard, up, now_ms()))
+    if (!loop_guard_update(&bridges[bridge->number].guard, up, now_ms()))
         return;
-    LINK_FOREACH_IN(member, verdict_open(bridge_verdict(bridge)) & ~were_open)
+    LINK_FOREACH_IN(member, open_members(bridge_states(bridge)) & ~were_open)
     {
         if (member->kind == LINK_INFINIBAND || bridge_role(bridge) == ROLE_MASTER) {
             bridges[bridge->number].newly_open |=
@@ -98,14 +98,14 @@ static void send_probe(const struct link *member)
     frame_send(member, &frame.header, sizeof(frame));
 }
 
-void bridge_tend(struct link *bridge)
+void bridge_tick(struct link *bridge)
 {
-    judge(bridge);
+    update_members(bridge);
     if (now_ms() < bridges[bridge->number].probes_due)
         return;
     /* A little early, so that they are not put off to the next call. */
     bridges[bridge->number].probes_due = now_ms() + PROBE_INTERVAL_MS * 9 / 10;
-    LINK_FOREACH_IN(member, bridge_verdict(bridge)->up)
+    LINK_FOREACH_IN(member, bridge_states(bridge)->up)
     send_probe(member);
 }
 
@@ -115,7 +115,7 @@ void bridge_set_role(struct link *bridge, enum bridge_role role)
         return;
     loop_guard_set_role(&bridges[bridge->number].guard, role, now_ms());
     bridges[bridge->number].probes_due = 0; /* the partner waits to hear that we have stopped */
-    bridge_tend(bridge);
+    bridge_tick(bridge);
 }
 
 static bool is_resolution(rte_be16_t type, void *bytes, size_t size)
@@ -143,18 +143,18 @@ static bool receive_resolution(struct rte_mbuf *packet)
     } copy;
     const struct link *member = packet_link(packet);
     struct resolution resolution;
-    union address doubted;
+    union address stale;
 
     if (packet->pkt_len > sizeof(copy.bytes))
         return refuse(packet, DROP_bad_resolution);
     memcpy(&copy, packet_ethernet_header(packet), RTE_ETHER_HDR_LEN + packet->pkt_len);
     if (!resolution_parse(&resolution, copy.header.ether_type, copy.bytes, packet->pkt_len))
         return refuse(packet, DROP_bad_resolution);
-    if (resolution.kind == RESOLUTION_QUESTION && is_loop_probe(resolution.target)) {
+    if (resolution.kind == RESOLUTION_REQUEST && is_loop_probe(resolution.target)) {
         loop_guard_hear(&bridges[member->bridge->number].guard, member->number, resolution.target,
                         member->kind == LINK_ETHERNET ? resolution.mac : NULL, now_ms());
         rte_pktmbuf_free(packet);
-        judge(member->bridge);
+        update_members(member->bridge);
         return false;
     }
     if (member->is_blocked || member->is_leaving)
@@ -163,8 +163,8 @@ static bool receive_resolution(struct rte_mbuf *packet)
         return refuse(packet, DROP_bridge_redirect);
 
     const struct frame frame = {&copy.header, RTE_ETHER_HDR_LEN + packet->pkt_len, &resolution};
-    if (relay(member, frame, &doubted))
-        twin_observer.neighbour_doubted(member->bridge, doubted);
+    if (relay(member, frame, &stale))
+        twin_observer.neighbour_stale(member->bridge, stale);
     relay_introduce(member, frame, bridges[member->bridge->number].newly_open);
     return true;
 }
@@ -197,7 +197,7 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
 {
     struct frame frame = {header, size, NULL};
     struct resolution resolution;
-    link_set set = bridge->members & ~bridge_verdict(bridge)->leaving;
+    link_set set = bridge->members & ~bridge_states(bridge)->leaving;
 
     if (is_resolution(header->ether_type, header + 1, size - RTE_ETHER_HDR_LEN)) {
         if (!resolution_parse(&resolution, header->ether_type, (uint8_t *)(header + 1),
@@ -208,11 +208,11 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
         frame.resolution = &resolution;
     }
     if (!rte_is_multicast_ether_addr(&header->dst_addr)) {
-        const struct link *member = member_with_mac(bridge, &header->dst_addr);
+        const struct link *member = fdb_member_with_mac(bridge, &header->dst_addr);
 
         set = member ? link_bit(member) : ethernet_members(bridge);
     }
-    if (!(set & verdict_open(bridge_verdict(bridge))))
+    if (!(set & open_members(bridge_states(bridge))))
         counters.drops[DROP_link_down]++;
     LINK_FOREACH_IN(member, set)
     relay_send(member, frame);
@@ -221,14 +221,15 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
 const struct link *bridge_member_for(const struct link *bridge, union address address,
                                      const struct rte_ether_addr *mac)
 {
-    const struct link *member = member_with_mac(bridge, mac);
-    struct place place = place_of_address(bridge, address);
+    const struct link *member = fdb_member_with_mac(bridge, mac);
+    struct fdb_location location = fdb_find_address(bridge, address);
     link_set ethernet = ethernet_members(bridge);
 
     if (member)
         return member;
-    if (place.member && place.member->kind == LINK_ETHERNET && rte_is_same_ether_addr(&place.mac, mac))
-        return place.member;
+    if (location.member && location.member->kind == LINK_ETHERNET &&
+        rte_is_same_ether_addr(&location.mac, mac))
+        return location.member;
     /* If that is the wrong one, the host's next ARP or ND puts it right. */
     return ethernet ? &links[__builtin_ctz(ethernet)] : NULL;
 }

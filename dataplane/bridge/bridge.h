@@ -4,12 +4,12 @@
 #include "bridge/loop_guard.h"
 
 void bridge_init(const struct link *bridge);
-const struct verdict *bridge_verdict(const struct link *bridge);
+const struct member_states *bridge_states(const struct link *bridge);
 enum bridge_role bridge_role(const struct link *bridge);
 void bridge_set_role(struct link *bridge, enum bridge_role role);
 
 /* Follows the members, sends the probes that are due, and opens or blocks. Call it a few times a second. */
-void bridge_tend(struct link *bridge);
+void bridge_tick(struct link *bridge);
 
 /* For a member's packet that has its Ethernet header. Returns whether it goes on to the twin. */
 bool bridge_receive(struct rte_mbuf *packet);

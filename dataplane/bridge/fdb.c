@@ -4,32 +4,32 @@
 
 #include "tables/neighbours.h"
 
-enum { SIGHTING_MAX = 65536 };
+enum { FDB_SIZE = 65536 };
 enum key_kind { BY_ADDRESS, BY_PROBE, BY_MAC };
 
-static struct sighting {
+static struct entry {
     union address key;
     enum key_kind kind;
-    struct place place;
-} sightings[SIGHTING_MAX];
+    struct fdb_location location;
+} fdb[FDB_SIZE];
 
-static struct sighting *slot_for(const struct link *bridge, enum key_kind kind, union address key)
+static struct entry *slot_for(const struct link *bridge, enum key_kind kind, union address key)
 {
-    return &sightings[rte_hash_crc(&key, sizeof(key), bridge->number << 2 | kind) % SIGHTING_MAX];
+    return &fdb[rte_hash_crc(&key, sizeof(key), bridge->number << 2 | kind) % FDB_SIZE];
 }
 
-static void note(enum key_kind kind, union address key, struct place place)
+static void learn(enum key_kind kind, union address key, struct fdb_location location)
 {
-    *slot_for(place.member->bridge, kind, key) = (struct sighting){key, kind, place};
+    *slot_for(location.member->bridge, kind, key) = (struct entry){key, kind, location};
 }
 
-static struct place recall(const struct link *bridge, enum key_kind kind, union address key)
+static struct fdb_location look_up(const struct link *bridge, enum key_kind kind, union address key)
 {
-    const struct sighting *sighting = slot_for(bridge, kind, key);
-    bool is_known = sighting->place.member && bridge->members & link_bit(sighting->place.member) &&
-                    sighting->kind == kind && address_equal(sighting->key, key);
+    const struct entry *entry = slot_for(bridge, kind, key);
+    bool is_known = entry->location.member && bridge->members & link_bit(entry->location.member) &&
+                    entry->kind == kind && address_equal(entry->key, key);
 
-    return is_known ? sighting->place : (struct place){0};
+    return is_known ? entry->location : (struct fdb_location){0};
 }
 
 static union address key_for(const struct rte_ether_addr *mac)
@@ -40,36 +40,37 @@ static union address key_for(const struct rte_ether_addr *mac)
     return key;
 }
 
-void sighting_note(union address address, struct place place)
+void fdb_learn(union address address, struct fdb_location location)
 {
-    note(BY_ADDRESS, address, place);
-    if (place.member->kind == LINK_ETHERNET)
-        note(BY_MAC, key_for(&place.mac), place);
+    learn(BY_ADDRESS, address, location);
+    if (location.member->kind == LINK_ETHERNET)
+        learn(BY_MAC, key_for(&location.mac), location);
 }
 
-struct place place_of_address(const struct link *bridge, union address address)
+struct fdb_location fdb_find_address(const struct link *bridge, union address address)
 {
-    struct place place = recall(bridge, BY_ADDRESS, address);
+    struct fdb_location location = look_up(bridge, BY_ADDRESS, address);
     const struct neighbour *neighbour = neighbour_find(bridge, address);
 
-    return place.member || !neighbour ? place : (struct place){neighbour_link(neighbour), neighbour->mac};
+    return location.member || !neighbour ? location
+                                         : (struct fdb_location){neighbour_link(neighbour), neighbour->mac};
 }
 
-void sighting_note_probe(union address target, struct place place)
+void fdb_learn_probe(union address target, struct fdb_location location)
 {
-    note(BY_PROBE, target, place);
+    learn(BY_PROBE, target, location);
 }
 
-struct place place_of_prober(const struct link *bridge, union address target)
+struct fdb_location fdb_find_prober(const struct link *bridge, union address target)
 {
-    return recall(bridge, BY_PROBE, target);
+    return look_up(bridge, BY_PROBE, target);
 }
 
-const struct link *member_with_mac(const struct link *bridge, const struct rte_ether_addr *mac)
+const struct link *fdb_member_with_mac(const struct link *bridge, const struct rte_ether_addr *mac)
 {
     const struct peer *peer = peer_by_mac(mac);
 
     if (peer)
         return peer_link(peer)->bridge == bridge ? peer_link(peer) : NULL;
-    return recall(bridge, BY_MAC, key_for(mac)).member;
+    return look_up(bridge, BY_MAC, key_for(mac)).member;
 }

@@ -6,19 +6,19 @@
 
 #include "tables/links.h"
 
-struct place {
+struct fdb_location {
     const struct link *member; /* NULL: not known */
     struct rte_ether_addr mac;
 };
 
-void sighting_note(union address address, struct place place);
+void fdb_learn(union address address, struct fdb_location location);
 
 /* The last sighting, or else the neighbour. */
-struct place place_of_address(const struct link *bridge, union address address);
+struct fdb_location fdb_find_address(const struct link *bridge, union address address);
 
 /* A probe for duplicates has no sender's address, so it is remembered by the one that it asks for. */
-void sighting_note_probe(union address target, struct place place);
-struct place place_of_prober(const struct link *bridge, union address target);
+void fdb_learn_probe(union address target, struct fdb_location location);
+struct fdb_location fdb_find_prober(const struct link *bridge, union address target);
 
 /* The member of a peer or of a sighting, or NULL. */
-const struct link *member_with_mac(const struct link *bridge, const struct rte_ether_addr *mac);
+const struct link *fdb_member_with_mac(const struct link *bridge, const struct rte_ether_addr *mac);

@@ -15,7 +15,7 @@ void loop_guard_init(struct loop_guard *guard, uint64_t random)
 void loop_guard_set_role(struct loop_guard *guard, enum bridge_role role, uint64_t now)
 {
     if (role == ROLE_STANDBY && guard->role != ROLE_STANDBY) {
-        guard->last_open = verdict_open(&guard->verdict);
+        guard->last_open = open_members(&guard->states);
         guard->leaving_until = now + LEAVING_MS;
     }
     guard->role = role;
@@ -24,7 +24,7 @@ void loop_guard_set_role(struct loop_guard *guard, enum bridge_role role, uint64
 union address loop_guard_probe(const struct loop_guard *guard, unsigned member)
 {
     uint32_t bits =
-        guard->id << ID_SHIFT | member << MEMBER_SHIFT | (verdict_open(&guard->verdict) >> member & IS_OPEN);
+        guard->id << ID_SHIFT | member << MEMBER_SHIFT | (open_members(&guard->states) >> member & IS_OPEN);
 
     return address_from_ipv4(rte_cpu_to_be_32(bits));
 }
@@ -93,24 +93,24 @@ static bool forwards(const struct loop_guard *guard, const struct rival *rival, 
 static bool gives_way(const struct loop_guard *guard, const struct rival *rival, link_set shared,
                       bool it_forwards)
 {
-    bool we_forward = all_but_first(shared & verdict_open(&guard->verdict));
+    bool we_forward = all_but_first(shared & open_members(&guard->states));
 
     return we_forward == it_forwards ? rival->id < guard->id : it_forwards;
 }
 
-bool loop_guard_judge(struct loop_guard *guard, link_set up, uint64_t now)
+bool loop_guard_update(struct loop_guard *guard, link_set up, uint64_t now)
 {
-    const struct verdict old = guard->verdict;
+    const struct member_states old = guard->states;
 
     for (link_set risen = up & ~old.up; risen; risen = all_but_first(risen))
         guard->listening_until[__builtin_ctz(risen)] = now + LISTENING_MS;
 
-    struct verdict verdict = {.up = up,
-                              .listening = up & still_running(guard->listening_until, now),
-                              .looped = up & still_running(guard->looped_until, now)};
+    struct member_states states = {.up = up,
+                                   .listening = up & still_running(guard->listening_until, now),
+                                   .looped = up & still_running(guard->looped_until, now)};
     if (guard->role == ROLE_STANDBY) {
-        verdict.standing_by = all_but_first(up);
-        verdict.leaving = now < guard->leaving_until ? verdict.standing_by & guard->last_open : 0;
+        states.standing_by = all_but_first(up);
+        states.leaving = now < guard->leaving_until ? states.standing_by & guard->last_open : 0;
     }
     for (const struct rival *rival = guard->rivals; rival < guard->rivals + RIVAL_MAX; rival++) {
         link_set shared = up & still_running(rival->heard_until, now);
@@ -120,13 +120,13 @@ bool loop_guard_judge(struct loop_guard *guard, link_set up, uint64_t now)
         if (!all_but_first(shared) || guard->role == ROLE_STANDBY ||
             (guard->role == ROLE_MASTER && !it_forwards))
             continue;
-        verdict.has_rival = true;
-        verdict.rival_mac = rival->mac;
+        states.has_rival = true;
+        states.rival_mac = rival->mac;
         if (gives_way(guard, rival, shared, it_forwards))
-            verdict.yielding |= all_but_first(shared);
+            states.yielding |= all_but_first(shared);
     }
-    guard->verdict = verdict;
-    return verdict.up != old.up || verdict.listening != old.listening || verdict.yielding != old.yielding ||
-           verdict.looped != old.looped || verdict.standing_by != old.standing_by ||
-           verdict.leaving != old.leaving || verdict.has_rival != old.has_rival;
+    guard->states = states;
+    return states.up != old.up || states.listening != old.listening || states.yielding != old.yielding ||
+           states.looped != old.looped || states.standing_by != old.standing_by ||
+           states.leaving != old.leaving || states.has_rival != old.has_rival;
 }

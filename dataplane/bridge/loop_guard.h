@@ -21,7 +21,7 @@ struct rival {
 };
 
 /* Sets of members. One that is up and in none of the others is open. */
-struct verdict {
+struct member_states {
     link_set up, listening;
     link_set yielding; /* to another gateway */
     link_set looped;   /* it hears an earlier member */
@@ -34,16 +34,16 @@ struct verdict {
 struct loop_guard {
     uint32_t id;
     enum bridge_role role;
-    struct verdict verdict;
+    struct member_states states;
     link_set last_open; /* as master */
     uint64_t leaving_until;
     uint64_t listening_until[LINK_MAX], looped_until[LINK_MAX];
     struct rival rivals[RIVAL_MAX];
 };
 
-static inline link_set verdict_open(const struct verdict *verdict)
+static inline link_set open_members(const struct member_states *states)
 {
-    return verdict->up & ~(verdict->listening | verdict->yielding | verdict->looped | verdict->standing_by);
+    return states->up & ~(states->listening | states->yielding | states->looped | states->standing_by);
 }
 
 void loop_guard_init(struct loop_guard *guard, uint64_t random);
@@ -58,4 +58,4 @@ void loop_guard_hear(struct loop_guard *guard, unsigned member, union address ta
                      const struct rte_ether_addr *mac, uint64_t now);
 
 /* Renews the verdict, and returns whether it has changed. */
-bool loop_guard_judge(struct loop_guard *guard, link_set up, uint64_t now);
+bool loop_guard_update(struct loop_guard *guard, link_set up, uint64_t now);

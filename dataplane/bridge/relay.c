@@ -32,13 +32,13 @@ static void flood(const struct link *from, struct frame frame)
 }
 
 /* Nothing goes back to where it came from. A host that asks us in vain soon asks everyone. */
-static void direct(const struct link *from, struct frame frame, struct place to)
+static void direct(const struct link *from, struct frame frame, struct fdb_location to)
 {
     if (!to.member) {
         flood(from, frame);
     } else if (to.member != from) {
         frame.header->dst_addr = to.mac;
-        if (frame.resolution->target_mac && frame.resolution->kind == RESOLUTION_ANSWER)
+        if (frame.resolution->target_mac && frame.resolution->kind == RESOLUTION_REPLY)
             *frame.resolution->target_mac = to.mac;
         pass_on(to.member, frame);
     }
@@ -58,7 +58,7 @@ static bool learn(const struct link *from, const struct resolution *resolution)
 {
     const struct neighbour *known = neighbour_find(from->bridge, resolution->sender);
 
-    sighting_note(resolution->sender, (struct place){from, *resolution->mac});
+    fdb_learn(resolution->sender, (struct fdb_location){from, *resolution->mac});
     if (!known || !rte_is_same_ether_addr(&known->mac, resolution->mac))
         return known;
     /* Linux would see no change in this, so it is followed here. */
@@ -82,19 +82,19 @@ static bool relay_probe(const struct link *from, struct frame frame)
     const struct neighbour *holder = neighbour_find(from->bridge, probe->target);
 
     if (probe->mac)
-        sighting_note_probe(probe->target, (struct place){from, *probe->mac});
+        fdb_learn_probe(probe->target, (struct fdb_location){from, *probe->mac});
     flood(from, frame);
     return holder && neighbour_link(holder) != from;
 }
 
-bool relay(const struct link *from, struct frame frame, union address *doubted)
+bool relay(const struct link *from, struct frame frame, union address *stale)
 {
     const struct resolution *resolution = frame.resolution;
     const struct link *bridge = from->bridge;
     bool is_for_all = rte_is_multicast_ether_addr(&frame.header->dst_addr);
 
-    if (resolution->kind == RESOLUTION_QUESTION && resolution_is_probe(resolution)) {
-        *doubted = resolution->target;
+    if (resolution->kind == RESOLUTION_REQUEST && resolution_is_probe(resolution)) {
+        *stale = resolution->target;
         return relay_probe(from, frame);
     }
 
@@ -104,16 +104,16 @@ bool relay(const struct link *from, struct frame frame, union address *doubted)
         return false;
     }
     if (address_equal(resolution->target, address_from_ipv4(0)))
-        direct(from, frame, place_of_prober(bridge, resolution->sender));
+        direct(from, frame, fdb_find_prober(bridge, resolution->sender));
     else if (!is_bridged(bridge, resolution->target))
         return false;
-    else if (resolution->kind == RESOLUTION_QUESTION && is_for_all)
+    else if (resolution->kind == RESOLUTION_REQUEST && is_for_all)
         flood(from, frame);
     else
-        direct(from, frame, place_of_address(bridge, resolution->target));
+        direct(from, frame, fdb_find_address(bridge, resolution->target));
 
     /* Linux learns from all ARP, but from ND only when it is addressed. */
-    *doubted = resolution->sender;
+    *stale = resolution->sender;
     return differs && !address_is_ipv4(resolution->sender);
 }
 
@@ -121,7 +121,7 @@ void relay_introduce(const struct link *from, struct frame frame, link_set membe
 {
     const struct resolution *answer = frame.resolution;
 
-    if (answer->kind != RESOLUTION_ANSWER || !answer->mac || !is_bridged(from->bridge, answer->sender) ||
+    if (answer->kind != RESOLUTION_REPLY || !answer->mac || !is_bridged(from->bridge, answer->sender) ||
         route_lookup(from->vrf, answer->target)->type != ROUTE_LOCAL)
         return;
     frame.header->dst_addr =

@@ -19,7 +19,7 @@ void relay_send(const struct link *member, struct frame frame);
 
 /* For ARP or ND that a member has received. Returns whether it suggests that the neighbour `*doubted` has
  * moved. */
-bool relay(const struct link *from, struct frame frame, union address *doubted);
+bool relay(const struct link *from, struct frame frame, union address *stale);
 
 /* If the frame answers a question of our own, announces its sender on those of the members that lie across.
  */

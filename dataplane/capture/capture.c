@@ -9,9 +9,9 @@
 /* What a filter can look at, and what a trace keeps of a packet. */
 enum { FILTERED_BYTES = 512, STEP_TEXT_MAX = 256 };
 
-unsigned tap_count;
+unsigned capture_count;
 
-static struct tap *taps[TAP_MAX], *tracer;
+static struct capture *captures[CAPTURE_MAX], *tracer;
 /* Numbers are never used again, so a packet that outlives its trace means nothing to the next. */
 static uint32_t first_number, next_number = 1;
 
@@ -20,41 +20,41 @@ static void on_drop(struct rte_mbuf *packet, enum drop_reason reason)
     trace_write_drop(packet ? trace_number(packet, true) : 0, reason);
 }
 
-void tap_add(void *tap)
+void capture_add(void *capture)
 {
-    taps[tap_count++] = tap;
-    if (((struct tap *)tap)->is_trace) {
-        tracer = tap;
+    captures[capture_count++] = capture;
+    if (((struct capture *)capture)->is_trace) {
+        tracer = capture;
         first_number = next_number;
         drop_observer = on_drop;
     }
 }
 
-void tap_remove(void *tap)
+void capture_remove(void *capture)
 {
-    for (unsigned i = 0; i < tap_count; i++)
-        if (taps[i] == tap)
-            taps[i] = taps[--tap_count];
-    if (tap == tracer) {
+    for (unsigned i = 0; i < capture_count; i++)
+        if (captures[i] == capture)
+            captures[i] = captures[--capture_count];
+    if (capture == tracer) {
         tracer = NULL;
         drop_observer = NULL;
     }
 }
 
 /* With the lock held. Returns where the record's bytes go, or NULL if the client is too far behind. */
-static uint8_t *add_record(struct tap *tap, struct tap_record record)
+static uint8_t *add_record(struct capture *capture, struct capture_record record)
 {
-    uint8_t *place = tap->buffer + tap->used;
+    uint8_t *place = capture->buffer + capture->used;
     struct timespec time;
 
-    if (tap->used + sizeof(record) + record.size > TAP_BUFFER_SIZE) {
-        tap->lost++;
+    if (capture->used + sizeof(record) + record.size > CAPTURE_BUFFER_SIZE) {
+        capture->lost++;
         return NULL;
     }
     clock_gettime(CLOCK_REALTIME, &time);
     record.time = time.tv_sec * NS_PER_S + time.tv_nsec;
     memcpy(place, &record, sizeof(record));
-    tap->used += sizeof(record) + record.size;
+    capture->used += sizeof(record) + record.size;
     return place + sizeof(record);
 }
 
@@ -62,7 +62,7 @@ static uint8_t *add_record(struct tap *tap, struct tap_record record)
 struct view {
     const struct rte_mbuf *packet;
     const struct link *link;
-    enum tap_record_kind kind;
+    enum capture_record_kind kind;
     uint16_t lid;
     struct rte_ether_hdr header;
 };
@@ -77,77 +77,79 @@ static void copy_out(uint8_t *to, const struct view *view, uint32_t size)
         memcpy(to + RTE_ETHER_HDR_LEN + in_head, packet_data(view->packet->next), wanted - in_head);
 }
 
-static bool wants(const struct tap *tap, const struct view *view)
+static bool wants(const struct capture *capture, const struct view *view)
 {
     uint32_t length = RTE_ETHER_HDR_LEN + view->packet->pkt_len,
              size = RTE_MIN(length, (uint32_t)FILTERED_BYTES);
     uint8_t start[FILTERED_BYTES];
 
-    if (view->kind == (tap->is_trace ? TAP_SENT : TAP_FROM_TWIN))
+    if (view->kind == (capture->is_trace ? CAPTURE_SENT : CAPTURE_FROM_TWIN))
         return false;
-    if (tap->link[0] && strcmp(tap->link, view->link->name) != 0 &&
-        strcmp(tap->link, link_or_bridge(view->link)->name) != 0)
+    if (capture->link[0] && strcmp(capture->link, view->link->name) != 0 &&
+        strcmp(capture->link, link_or_bridge(view->link)->name) != 0)
         return false;
     copy_out(start, view, size);
-    return bpf_filter(tap->filter, start, length, size) != 0;
+    return bpf_filter(capture->filter, start, length, size) != 0;
 }
 
-static void keep(struct tap *tap, const struct view *view)
+static void keep(struct capture *capture, const struct view *view)
 {
     uint32_t length = RTE_ETHER_HDR_LEN + view->packet->pkt_len;
-    struct tap_record record = {.length = length,
-                                .size = RTE_MIN(length, tap->snap_length),
-                                .kind = view->kind,
-                                .is_infiniband = view->link->kind == LINK_INFINIBAND,
-                                .lid = view->lid};
+    struct capture_record record = {.length = length,
+                                    .size = RTE_MIN(length, capture->snap_length),
+                                    .kind = view->kind,
+                                    .is_infiniband = view->link->kind == LINK_INFINIBAND,
+                                    .lid = view->lid};
 
     memcpy(record.link, view->link->name, sizeof(record.link));
-    pthread_mutex_lock(&tap->lock);
-    record.trace = tap->is_trace ? next_number : 0;
+    pthread_mutex_lock(&capture->lock);
+    record.trace = capture->is_trace ? next_number : 0;
 
-    uint8_t *bytes = tap->packets_left > 0 ? add_record(tap, record) : NULL;
+    uint8_t *bytes = capture->packets_left > 0 ? add_record(capture, record) : NULL;
     if (bytes) {
         copy_out(bytes, view, record.size);
-        tap->packets_left -= tap->packets_left != UINT32_MAX;
-        if (tap->is_trace)
+        capture->packets_left -= capture->packets_left != UINT32_MAX;
+        if (capture->is_trace)
             packet_private((struct rte_mbuf *)view->packet)->trace = next_number++;
     }
-    pthread_mutex_unlock(&tap->lock);
+    pthread_mutex_unlock(&capture->lock);
 }
 
 static void show(struct view view)
 {
     if (view.link->kind == LINK_INFINIBAND)
         view.header = (struct rte_ether_hdr){.ether_type = view.header.ether_type};
-    for (unsigned i = 0; i < tap_count; i++)
-        if (wants(taps[i], &view))
-            keep(taps[i], &view);
+    for (unsigned i = 0; i < capture_count; i++)
+        if (wants(captures[i], &view))
+            keep(captures[i], &view);
 }
 
-void tap_burst(const struct burst *burst)
+void capture_burst(const struct burst *burst)
 {
     for (unsigned place = 0; place < burst->count; place++) {
         struct rte_mbuf *packet = burst_packet(burst, place, 0);
-        struct view view = {packet, packet_link(packet), TAP_RECEIVED, 0, *packet_ethernet_header(packet)};
+        struct view view = {packet, packet_link(packet), CAPTURE_RECEIVED, 0,
+                            *packet_ethernet_header(packet)};
 
-        view.header.ether_type = burst->facts[place].type;
+        view.header.ether_type = burst->metadata[place].type;
         if (view.link->kind == LINK_INFINIBAND)
             view.lid = *source_lid_of(packet_data(packet));
         show(view);
     }
 }
 
-void tap_from_twin(struct rte_mbuf *packet)
+void capture_from_twin(struct rte_mbuf *packet)
 {
     /* It comes by again after each wait. */
     if (!trace_number(packet, false) && !(packet->port & PACKET_WAS_HELD))
-        show((struct view){packet, packet_link(packet), TAP_FROM_TWIN, 0, *packet_ethernet_header(packet)});
+        show((struct view){packet, packet_link(packet), CAPTURE_FROM_TWIN, 0,
+                           *packet_ethernet_header(packet)});
 }
 
-void tap_sent(const struct rte_mbuf *packet, const struct link *link, struct rte_ether_addr to,
-              rte_be16_t type)
+void capture_sent(const struct rte_mbuf *packet, const struct link *link, struct rte_ether_addr to,
+                  rte_be16_t type)
 {
-    show((struct view){packet, link, TAP_SENT, 0, {to, link->mac, type}});
+    show((struct view){packet, link, CAPTURE_SENT, 0, {to, link->mac, type}});
 }
 
 uint32_t trace_number(const struct rte_mbuf *packet, bool is_last)
@@ -172,8 +174,8 @@ void trace_write(uint32_t number, bool is_last, const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
 
-    struct tap_record record = {
-        .trace = number, .size = strlen(text), .kind = is_last ? TAP_LAST_STEP : TAP_STEP};
+    struct capture_record record = {
+        .trace = number, .size = strlen(text), .kind = is_last ? CAPTURE_LAST_STEP : CAPTURE_STEP};
     pthread_mutex_lock(&tracer->lock);
     uint8_t *bytes = add_record(tracer, record);
     if (bytes)

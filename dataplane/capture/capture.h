@@ -13,12 +13,18 @@
 #include "packet/burst.h"
 #include "tables/links.h"
 
-enum { TAP_MAX = 4, TAP_BUFFER_SIZE = 2 << 20, TAP_FILTER_MAX = 4096 };
+enum { CAPTURE_MAX = 4, CAPTURE_BUFFER_SIZE = 2 << 20, CAPTURE_FILTER_MAX = 4096 };
 
-enum tap_record_kind { TAP_RECEIVED, TAP_SENT, TAP_FROM_TWIN, TAP_STEP, TAP_LAST_STEP };
+enum capture_record_kind {
+    CAPTURE_RECEIVED,
+    CAPTURE_SENT,
+    CAPTURE_FROM_TWIN,
+    CAPTURE_STEP,
+    CAPTURE_LAST_STEP
+};
 
 /* appliance.dataplane.varlink describes it, under ReadTap. */
-struct tap_record {
+struct capture_record {
     uint64_t time;
     uint32_t trace, length, size;
     uint8_t kind;
@@ -27,8 +33,8 @@ struct tap_record {
     char link[IFNAMSIZ];
 };
 
-struct tap {
-    struct bpf_insn filter[TAP_FILTER_MAX];
+struct capture {
+    struct bpf_insn filter[CAPTURE_FILTER_MAX];
     char link[IFNAMSIZ]; /* or a bridge; empty for all */
     bool is_trace;
     uint32_t snap_length;
@@ -38,18 +44,18 @@ struct tap {
     uint8_t *buffer;
 };
 
-extern unsigned tap_count;
+extern unsigned capture_count;
 
 /* For workers_change(). There may be TAP_MAX taps, and one of them a trace. */
-void tap_add(void *tap);
-void tap_remove(void *tap);
+void capture_add(void *capture);
+void capture_remove(void *capture);
 
 /* For the rest, see the macros below. */
-void tap_burst(const struct burst *burst);
-void tap_from_twin(struct rte_mbuf *packet);
+void capture_burst(const struct burst *burst);
+void capture_from_twin(struct rte_mbuf *packet);
 /* `to` is the Ethernet destination. */
-void tap_sent(const struct rte_mbuf *packet, const struct link *link, struct rte_ether_addr to,
-              rte_be16_t type);
+void capture_sent(const struct rte_mbuf *packet, const struct link *link, struct rte_ether_addr to,
+                  rte_be16_t type);
 
 /* The number under which a packet is traced, or 0. With `is_last`, the packet is traced no further. */
 uint32_t trace_number(const struct rte_mbuf *packet, bool is_last);
@@ -58,15 +64,15 @@ __attribute__((format(printf, 3, 4))) void trace_write(uint32_t number, bool is_
                                                        ...);
 void trace_write_drop(uint32_t number, enum drop_reason reason);
 
-#define IF_TAPPED(call) \
+#define IF_CAPTURING(call) \
     do { \
-        if (unlikely(tap_count > 0)) \
+        if (unlikely(capture_count > 0)) \
             (call); \
     } while (0)
 
 #define TRACE_STEP(packet, is_last, ...) \
     do { \
-        uint32_t number_ = unlikely(tap_count > 0) ? trace_number(packet, is_last) : 0; \
+        uint32_t number_ = unlikely(capture_count > 0) ? trace_number(packet, is_last) : 0; \
         if (number_) \
             trace_write(number_, is_last, __VA_ARGS__); \
     } while (0)

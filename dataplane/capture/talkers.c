@@ -35,7 +35,7 @@ void talkers_sample(const struct burst *burst)
     const void *ip = packet_data(packet);
     int64_t bytes = (int64_t)packet->pkt_len * burst->count;
 
-    if (!ethertype_is_ip(burst->facts[place].type) || packet->data_len < IPV4_HEADER ||
+    if (!ethertype_is_ip(burst->metadata[place].type) || packet->data_len < IPV4_HEADER ||
         (ip_is_ipv6(ip) && packet->data_len < IPV6_HEADER))
         return;
 

@@ -23,13 +23,13 @@ const char *parameter_string(sd_json_variant *object, const char *key)
     return "";
 }
 
-const char *parameter_note(sd_json_variant *object)
+const char *parameter_saved_state(sd_json_variant *object)
 {
-    const char *note = parameter_is_given(object, "note") ? parameter_string(object, "note") : NULL;
+    const char *saved_state = parameter_is_given(object, "note") ? parameter_string(object, "note") : NULL;
 
-    if (note && strlen(note) > NOTE_MAX)
-        failure_set("the note is longer than %d bytes", NOTE_MAX);
-    return note;
+    if (saved_state && strlen(saved_state) > SAVED_STATE_MAX)
+        failure_set("the note is longer than %d bytes", SAVED_STATE_MAX);
+    return saved_state;
 }
 
 uint32_t parameter_number(sd_json_variant *object, const char *key, uint32_t least, uint32_t most)

@@ -11,7 +11,7 @@
 
 bool parameter_is_given(sd_json_variant *object, const char *key);
 const char *parameter_string(sd_json_variant *object, const char *key);
-const char *parameter_note(sd_json_variant *object); /* NULL if there is none */
+const char *parameter_saved_state(sd_json_variant *object); /* NULL if there is none */
 uint32_t parameter_number(sd_json_variant *object, const char *key, uint32_t least, uint32_t most);
 bool parameter_boolean(sd_json_variant *object, const char *key);
 

@@ -39,7 +39,7 @@ int bond_create(const struct bond *bond)
     return FAIL("DPDK cannot bond these ports: use ports of one kind");
 }
 
-void bond_mend_info(const struct bond *bond, struct rte_eth_dev_info *info)
+void bond_correct_info(const struct bond *bond, struct rte_eth_dev_info *info)
 {
     struct rte_eth_dev_info own;
 

@@ -20,7 +20,7 @@ const char *bond_parse(struct bond *bond, const char *device);
 int bond_create(const struct bond *bond);
 
 /* Corrects what the bonding driver says of itself. */
-void bond_mend_info(const struct bond *bond, struct rte_eth_dev_info *info);
+void bond_correct_info(const struct bond *bond, struct rte_eth_dev_info *info);
 
 /* One that waits has a link, and is the backup or has no LACP partner. */
 enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, unsigned member);

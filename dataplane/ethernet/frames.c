@@ -56,7 +56,7 @@ static __rte_noinline bool receive_unusual(const struct ethernet_port *port, str
     frame->port = link->number | (multicast ? PACKET_MULTICAST : 0);
     frame->ol_flags = 0;
     packet_skip(frame, RTE_ETHER_HDR_LEN);
-    burst_set_described(burst, place, frame, header->ether_type);
+    burst_set_from_mbuf(burst, place, frame, header->ether_type);
     return true;
 }
 
@@ -92,7 +92,7 @@ unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
                    header->ether_type != RTE_BE16(RTE_ETHER_TYPE_VLAN))) {
             if (unlikely(kept != i))
                 frames[kept] = frames[i];
-            burst_set_facts(burst, kept++, port, length, header->ether_type);
+            burst_set_metadata(burst, kept++, port, length, header->ether_type);
             bytes += length;
         } else {
             usual_count--;

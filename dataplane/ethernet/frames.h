@@ -41,19 +41,19 @@ static inline bool ethernet_send(const struct link *link, struct rte_mbuf *packe
 }
 
 /* Once there is room. `macs` are the destination and the source. */
-static __rte_always_inline void ethernet_send_heads(const struct link *link, struct ethernet_queue *queue,
-                                                    struct heads heads, const struct rte_ether_addr macs[2],
-                                                    rte_be16_t type)
+static __rte_always_inline void ethernet_send_span(const struct link *link, struct ethernet_queue *queue,
+                                                   struct span span, const struct rte_ether_addr macs[2],
+                                                   rte_be16_t type)
 {
     const uint16_t *words = (const uint16_t *)macs;
     const __m128i header =
         (__m128i)(__v8hu){words[0], words[1], words[2], words[3], words[4], words[5], type, 0};
-    const unsigned offset = PACKET_OFFSET + heads.shift;
+    const unsigned offset = PACKET_OFFSET + span.l3_offset;
     struct rte_mbuf **backlog = &queue->backlog[queue->backlog_count];
 
-    queue->backlog_count += heads.count;
-    counters.links[link->number].tx_packets += heads.count;
-    counters.links[link->number].tx_bytes += heads.bytes;
+    queue->backlog_count += span.count;
+    counters.links[link->number].tx_packets += span.count;
+    counters.links[link->number].tx_bytes += span.bytes;
     if (link->vlan) {
         const __m128i tagged = (__m128i)(__v8hu){words[0],
                                                  words[1],
@@ -65,21 +65,21 @@ static __rte_always_inline void ethernet_send_heads(const struct link *link, str
                                                  rte_cpu_to_be_16(link->vlan)};
         const unsigned size = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
 
-        for (unsigned i = 0; i < heads.count; i++) {
-            uint8_t *ip = head_ip_header(heads.packets[i]) + heads.shift;
+        for (unsigned i = 0; i < span.count; i++) {
+            uint8_t *ip = head_ip_header(span.packets[i]) + span.l3_offset;
 
-            head_describe(heads.packets[i], offset - size, 0, heads.facts[i].length + size);
+            head_fill_mbuf(span.packets[i], offset - size, 0, span.metadata[i].length + size);
             *(__m128i_u *)(ip - size) = tagged;
             ((rte_be16_t *)ip)[-1] = type;
-            backlog[i] = heads.packets[i];
+            backlog[i] = span.packets[i];
         }
         return;
     }
-    for (unsigned i = 0; i < heads.count; i++) {
-        struct rte_mbuf *frame = heads.packets[i];
-        uint8_t *ip = head_ip_header(frame) + heads.shift;
+    for (unsigned i = 0; i < span.count; i++) {
+        struct rte_mbuf *frame = span.packets[i];
+        uint8_t *ip = head_ip_header(frame) + span.l3_offset;
 
-        head_describe(frame, offset - RTE_ETHER_HDR_LEN, 0, heads.facts[i].length + RTE_ETHER_HDR_LEN);
+        head_fill_mbuf(frame, offset - RTE_ETHER_HDR_LEN, 0, span.metadata[i].length + RTE_ETHER_HDR_LEN);
         /* In one store, which writes the IP header's first two bytes back. */
         *(__m128i_u *)(ip - RTE_ETHER_HDR_LEN) = _mm_insert_epi16(header, *(const uint16_t *)ip, 7);
         backlog[i] = frame;

@@ -106,12 +106,12 @@ static bool refuse(enum drop_reason reason)
 static bool begin_frame(struct unfinished *frame, struct tpacket2_hdr *slot)
 {
     uint8_t *bytes = (uint8_t *)slot + slot->tp_mac;
-    struct virtio_net_hdr note;
+    struct virtio_net_hdr vnet_header;
 
-    memcpy(&note, bytes - sizeof(note), sizeof(note));
+    memcpy(&vnet_header, bytes - sizeof(vnet_header), sizeof(vnet_header));
     if (slot->tp_snaplen < slot->tp_len)
         return refuse(DROP_oversized_frame);
-    if (!unfinished_parse(frame, &note, bytes, slot->tp_len))
+    if (!unfinished_parse(frame, &vnet_header, bytes, slot->tp_len))
         return refuse(DROP_bad_offload);
     return unfinished_next_size(frame) <= HEAD_ROOM - RTE_VLAN_HLEN || refuse(DROP_oversized_frame);
 }

@@ -81,15 +81,15 @@ static uint64_t flow_hash(const struct rte_eth_dev_info *info)
 
 static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info, bool with_interrupts)
 {
-    bool spreads = port->queue_count > 1;
+    bool uses_rss = port->queue_count > 1;
     /* LRO stays off. Scatter is for frames that something upstream has merged all the same. */
     struct rte_eth_conf config = {
-        .rxmode = {.mq_mode = spreads ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
+        .rxmode = {.mq_mode = uses_rss ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
                    .mtu = port->max_mtu,
                    .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
         /* All that we send is one unshared buffer from one pool, which spares the driver a look at each. */
         .txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE,
-        .rx_adv_conf.rss_conf.rss_hf = spreads ? flow_hash(info) : 0,
+        .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(info) : 0,
         .intr_conf.rxq = with_interrupts,
     };
     uint16_t receive_slots = RECEIVE_SLOTS, send_slots = SEND_SLOTS;
@@ -142,7 +142,7 @@ static int set_up(struct ethernet_port *port)
     if (error)
         return error;
     port->driver = info.driver_name;
-    bond_mend_info(&port->bond, &info);
+    bond_correct_info(&port->bond, &info);
     port->max_mtu = largest_mtu(&info);
     /* As many of each kind, since virtio turns on a receive queue for every send queue. */
     port->queue_count = flow_hash(&info)

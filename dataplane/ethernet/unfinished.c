@@ -54,7 +54,7 @@ static bool find_inner_ip(struct unfinished *whole, struct headers *headers, uin
     return false;
 }
 
-static bool plan_segments(struct unfinished *whole, const struct virtio_net_hdr *note, uint8_t *frame)
+static bool plan_segments(struct unfinished *whole, const struct virtio_net_hdr *vnet_header, uint8_t *frame)
 {
     struct headers headers;
 
@@ -68,27 +68,27 @@ static bool plan_segments(struct unfinished *whole, const struct virtio_net_hdr 
         return false;
 
     whole->protocol = headers.protocol;
-    whole->step = note->gso_size;
-    whole->is_classic_ecn = note->gso_type & VIRTIO_NET_HDR_GSO_ECN;
+    whole->step = vnet_header->gso_size;
+    whole->is_classic_ecn = vnet_header->gso_type & VIRTIO_NET_HDR_GSO_ECN;
     whole->header_size = whole->transport + (headers.tcp ? headers.tcp_size : UDP_HEADER);
-    if (note->gso_type == VIRTIO_NET_HDR_GSO_UDP_L4)
-        return whole->step > 0 && headers.protocol == IPPROTO_UDP && note->csum_offset == UDP_CHECKSUM;
-    return whole->step > 0 && headers.tcp && note->csum_offset == offsetof(struct rte_tcp_hdr, cksum);
+    if (vnet_header->gso_type == VIRTIO_NET_HDR_GSO_UDP_L4)
+        return whole->step > 0 && headers.protocol == IPPROTO_UDP && vnet_header->csum_offset == UDP_CHECKSUM;
+    return whole->step > 0 && headers.tcp && vnet_header->csum_offset == offsetof(struct rte_tcp_hdr, cksum);
 }
 
-bool unfinished_parse(struct unfinished *whole, const struct virtio_net_hdr *note, uint8_t *frame,
+bool unfinished_parse(struct unfinished *whole, const struct virtio_net_hdr *vnet_header, uint8_t *frame,
                       uint32_t size)
 {
     *whole = (struct unfinished){.frame = frame, .size = size, .header_size = size};
     /* A large segment with a finished checksum was merged on the way, and is checked when it is cut. */
-    if (!(note->flags & VIRTIO_NET_HDR_F_NEEDS_CSUM))
+    if (!(vnet_header->flags & VIRTIO_NET_HDR_F_NEEDS_CSUM))
         return true;
-    whole->transport = note->csum_start;
-    whole->checksum = note->csum_start + note->csum_offset;
+    whole->transport = vnet_header->csum_start;
+    whole->checksum = vnet_header->csum_start + vnet_header->csum_offset;
     if (whole->transport < RTE_ETHER_HDR_LEN ||
         whole->checksum + (is_sctp(whole) ? sizeof(uint32_t) : sizeof(uint16_t)) > size)
         return false;
-    return note->gso_type == VIRTIO_NET_HDR_GSO_NONE || plan_segments(whole, note, frame);
+    return vnet_header->gso_type == VIRTIO_NET_HDR_GSO_NONE || plan_segments(whole, vnet_header, frame);
 }
 
 /* The field holds the sum of the pseudo-header, so an error in that stays an error. */

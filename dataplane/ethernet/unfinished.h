@@ -24,7 +24,7 @@ struct unfinished {
 };
 
 /* `note` is Linux's account of the work. Returns false if that does not match the frame. */
-bool unfinished_parse(struct unfinished *whole, const struct virtio_net_hdr *note, uint8_t *frame,
+bool unfinished_parse(struct unfinished *whole, const struct virtio_net_hdr *vnet_header, uint8_t *frame,
                       uint32_t size);
 
 static inline uint32_t unfinished_next_size(const struct unfinished *whole)

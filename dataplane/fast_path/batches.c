@@ -9,18 +9,18 @@
 
 /* `unplain_flags` has a bit above TCP's own if no segment is plain. A fragment's "flags" at worst decline it.
  */
-static inline bool is_plain_protocol(uint8_t protocol, const void *payload, unsigned unplain_flags)
+static inline bool is_eligible_protocol(uint8_t protocol, const void *payload, unsigned slow_flags)
 {
     return protocol != IPPROTO_TCP ||
-           !((((const struct rte_tcp_hdr *)payload)->tcp_flags | 0x100) & unplain_flags);
+           !((((const struct rte_tcp_hdr *)payload)->tcp_flags | 0x100) & slow_flags);
 }
 
 /*
  * Both return the IP packet's length, or 0 if it is not plain. They leave the addresses to the caller, who
  * has summed them once for the whole train.
  */
-static inline uint32_t plain_ipv4_length(const struct rte_ipv4_hdr *ip, uint32_t room, uint64_t address_sum,
-                                         unsigned unplain_flags)
+static inline uint32_t eligible_ipv4_length(const struct rte_ipv4_hdr *ip, uint32_t room,
+                                            uint64_t address_sum, unsigned slow_flags)
 {
     const any_uint32 *words = (const any_uint32 *)ip;
     uint32_t first = words[0], third = words[2];
@@ -30,18 +30,18 @@ static inline uint32_t plain_ipv4_length(const struct rte_ipv4_hdr *ip, uint32_t
     /* A right header sums to 0xffff in one's complement, which is to a multiple of it. */
     return (uint8_t)first == RTE_IPV4_VHL_DEF && length >= IPV4_HEADER && length <= room &&
                    sum % 0xffff == 0 && (uint8_t)third > 1 &&
-                   is_plain_protocol(third >> 8, ip + 1, unplain_flags)
+                   is_eligible_protocol(third >> 8, ip + 1, slow_flags)
                ? length
                : 0;
 }
 
-static inline uint32_t plain_ipv6_length(const struct rte_ipv6_hdr *ip, uint32_t room, unsigned unplain_flags)
+static inline uint32_t eligible_ipv6_length(const struct rte_ipv6_hdr *ip, uint32_t room, unsigned slow_flags)
 {
     uint32_t length = IPV6_HEADER + rte_be_to_cpu_16(ip->payload_len);
 
     /* ICMPv6 may be neighbour discovery, which a bridge must relay. */
     return ip_is_ipv6(ip) && length <= room && ip->hop_limits > 1 && !ipv6_is_extension(ip->proto) &&
-                   ip->proto != IPPROTO_ICMPV6 && is_plain_protocol(ip->proto, ip + 1, unplain_flags)
+                   ip->proto != IPPROTO_ICMPV6 && is_eligible_protocol(ip->proto, ip + 1, slow_flags)
                ? length
                : 0;
 }
@@ -71,11 +71,11 @@ static __rte_always_inline bool are_equal(struct addresses a, struct addresses b
                              _mm_cmpeq_epi8(a.ipv6_destination, b.ipv6_destination)) == 0xffff;
 }
 
-static __rte_always_inline uint32_t plain_length(const void *ip, uint32_t room, struct addresses addresses,
-                                                 unsigned unplain_flags, bool is_ipv6)
+static __rte_always_inline uint32_t eligible_length(const void *ip, uint32_t room, struct addresses addresses,
+                                                    unsigned slow_flags, bool is_ipv6)
 {
-    return is_ipv6 ? plain_ipv6_length(ip, room, unplain_flags)
-                   : plain_ipv4_length(ip, room, addresses.ipv4_sum, unplain_flags);
+    return is_ipv6 ? eligible_ipv6_length(ip, room, slow_flags)
+                   : eligible_ipv4_length(ip, room, addresses.ipv4_sum, slow_flags);
 }
 
 static __rte_always_inline bool is_routable(const void *ip, bool is_ipv6)
@@ -91,12 +91,12 @@ static __rte_always_inline bool is_routable(const void *ip, bool is_ipv6)
 
 /* Completes the train that begins at `first`, and returns where the next begins; or `first` if that is not
  * plain. */
-static __rte_always_inline unsigned follow(struct burst *burst, unsigned shift, unsigned first,
-                                           unsigned count, struct train *train, unsigned unplain_flags,
-                                           bool is_ipv6)
+static __rte_always_inline unsigned extend_batch(struct burst *burst, unsigned l3_offset, unsigned first,
+                                                 unsigned count, struct batch *batch, unsigned slow_flags,
+                                                 bool is_ipv6)
 {
     const rte_be16_t type = is_ipv6 ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
-    const uint8_t *ip = head_ip_header(burst->packets[first]) + shift;
+    const uint8_t *ip = head_ip_header(burst->packets[first]) + l3_offset;
     const struct addresses addresses = addresses_of(ip, is_ipv6);
     uint32_t longest = 0, bytes = 0;
     size_t next = first;
@@ -104,56 +104,56 @@ static __rte_always_inline unsigned follow(struct burst *burst, unsigned shift, 
     if (unlikely(!is_routable(ip, is_ipv6)))
         return first;
     for (;;) {
-        uint32_t room = burst->facts[next].length,
-                 length = plain_length(ip, room, addresses, unplain_flags, is_ipv6);
+        uint32_t room = burst->metadata[next].length,
+                 length = eligible_length(ip, room, addresses, slow_flags, is_ipv6);
 
         if (unlikely(!length))
             break;
         if (length != room)
-            burst->facts[next].length = length;
+            burst->metadata[next].length = length;
         if (length > longest)
             longest = length;
         bytes += length;
         if (++next == count)
             break;
-        ip = head_ip_header(burst->packets[next]) + shift;
-        if (!are_equal(addresses_of(ip, is_ipv6), addresses, is_ipv6) || burst->facts[next].type != type)
+        ip = head_ip_header(burst->packets[next]) + l3_offset;
+        if (!are_equal(addresses_of(ip, is_ipv6), addresses, is_ipv6) || burst->metadata[next].type != type)
             break;
     }
-    train->kind = is_ipv6 ? TRAIN_IPV6 : TRAIN_IPV4;
-    train->longest = longest;
-    train->bytes = bytes;
+    batch->kind = is_ipv6 ? BATCH_IPV6 : BATCH_IPV4;
+    batch->longest = longest;
+    batch->bytes = bytes;
     return next;
 }
 
-void trains_find(struct burst *burst, unsigned shift, struct trains *trains)
+void batches_find(struct burst *burst, unsigned l3_offset, struct batches *batches)
 {
-    const unsigned unplain_flags = flows_exist() ? 0x100 : RTE_TCP_SYN_FLAG, count = burst->count;
+    const unsigned slow_flags = mss_sessions_exist() ? 0x100 : RTE_TCP_SYN_FLAG, count = burst->count;
     unsigned ipv4_count = 0, ipv6_count = 0;
-    struct train *train = trains->trains;
+    struct batch *batch = batches->batches;
 
-    for (unsigned first = 0, next; first < count; first = next, train++) {
-        const void *ip = head_ip_header(burst->packets[first]) + shift;
+    for (unsigned first = 0, next; first < count; first = next, batch++) {
+        const void *ip = head_ip_header(burst->packets[first]) + l3_offset;
 
         next = first;
-        if (burst->facts[first].type == RTE_BE16(RTE_ETHER_TYPE_IPV4)) {
-            next = follow(burst, shift, first, count, train, unplain_flags, false);
-            trains->ipv4_destinations[ipv4_count] =
+        if (burst->metadata[first].type == RTE_BE16(RTE_ETHER_TYPE_IPV4)) {
+            next = extend_batch(burst, l3_offset, first, count, batch, slow_flags, false);
+            batches->ipv4_destinations[ipv4_count] =
                 rte_be_to_cpu_32(((const struct rte_ipv4_hdr *)ip)->dst_addr);
-            train->lookup = ipv4_count++;
-        } else if (burst->facts[first].type == RTE_BE16(RTE_ETHER_TYPE_IPV6)) {
-            next = follow(burst, shift, first, count, train, unplain_flags, true);
-            trains->ipv6_destinations[ipv6_count] = ((const struct rte_ipv6_hdr *)ip)->dst_addr;
-            train->lookup = ipv6_count++;
+            batch->lookup = ipv4_count++;
+        } else if (burst->metadata[first].type == RTE_BE16(RTE_ETHER_TYPE_IPV6)) {
+            next = extend_batch(burst, l3_offset, first, count, batch, slow_flags, true);
+            batches->ipv6_destinations[ipv6_count] = ((const struct rte_ipv6_hdr *)ip)->dst_addr;
+            batch->lookup = ipv6_count++;
         }
         if (unlikely(next == first)) {
-            train->kind = TRAIN_NOT_PLAIN;
+            batch->kind = BATCH_INELIGIBLE;
             next++;
         }
-        train->first = first;
-        train->count = next - first;
+        batch->first = first;
+        batch->count = next - first;
     }
-    trains->count = train - trains->trains;
-    trains->ipv4_count = ipv4_count;
-    trains->ipv6_count = ipv6_count;
+    batches->count = batch - batches->batches;
+    batches->ipv4_count = ipv4_count;
+    batches->ipv6_count = ipv6_count;
 }

@@ -9,9 +9,9 @@
 
 #include "packet/burst.h"
 
-enum train_kind { TRAIN_IPV4, TRAIN_IPV6, TRAIN_NOT_PLAIN };
+enum batch_kind { BATCH_IPV4, BATCH_IPV6, BATCH_INELIGIBLE };
 
-struct train {
+struct batch {
     uint8_t first, count;
     uint8_t kind;
     uint8_t lookup; /* its place among the destinations of its family */
@@ -19,12 +19,12 @@ struct train {
     uint32_t bytes;
 };
 
-struct trains {
+struct batches {
     unsigned count, ipv4_count, ipv6_count;
-    struct train trains[BURST_MAX];
+    struct batch batches[BURST_MAX];
     uint32_t ipv4_destinations[BURST_MAX]; /* in host order */
     struct rte_ipv6_addr ipv6_destinations[BURST_MAX];
 };
 
 /* Also takes any padding off the lengths of plain packets. */
-void trains_find(struct burst *burst, unsigned shift, struct trains *trains);
+void batches_find(struct burst *burst, unsigned l3_offset, struct batches *batches);

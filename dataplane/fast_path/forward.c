@@ -25,10 +25,10 @@ void forward_packet(struct rte_mbuf *packet)
         local_send(packet);
     else if (packet->port & PACKET_FOR_TWIN)
         local_deliver(packet);
-    else if (packet->port & PACKET_HAS_EXIT)
+    else if (packet->port & PACKET_HAS_EGRESS)
         group_resume(packet);
     else
-        route(packet);
+        slow_path_route(packet);
 }
 
 /* Returns whether the packet is IP and goes on. Otherwise it has been disposed of. */
@@ -40,266 +40,271 @@ static bool admit(struct rte_mbuf *packet, rte_be16_t type)
     return false;
 }
 
-static __rte_noinline void take_long_way(const struct burst *burst, unsigned shift, const struct train *train)
+static __rte_noinline void take_slow_path(const struct burst *burst, unsigned l3_offset,
+                                          const struct batch *batch)
 {
-    for (unsigned place = train->first; place < train->first + train->count; place++) {
-        struct rte_mbuf *packet = burst_packet(burst, place, shift);
+    for (unsigned place = batch->first; place < batch->first + batch->count; place++) {
+        struct rte_mbuf *packet = burst_packet(burst, place, l3_offset);
 
-        if (admit(packet, burst->facts[place].type))
+        if (admit(packet, burst->metadata[place].type))
             forward_packet(packet);
     }
 }
 
-static __rte_always_inline const struct shortcut *find_shortcut(unsigned hop, const void *ip, bool is_ipv6)
+static __rte_always_inline const struct adjacency *find_adjacency(unsigned hop, const void *ip, bool is_ipv6)
 {
-    const struct shortcut *shortcut = &shortcuts->by_hop[hop];
+    const struct adjacency *adjacency = &adjacencies->by_hop[hop];
 
-    if (shortcut->kind != SHORTCUT_BY_DESTINATION)
-        return shortcut;
+    if (adjacency->kind != ADJACENCY_BY_DESTINATION)
+        return adjacency;
 
     union address destination = is_ipv6 ? address_from_ipv6(&((const struct rte_ipv6_hdr *)ip)->dst_addr)
                                         : address_from_ipv4(((const struct rte_ipv4_hdr *)ip)->dst_addr);
-    shortcut = shortcut_by_destination(hop, destination);
-    return address_equal(shortcut->destination, destination) && shortcut->hop == hop ? shortcut : NULL;
+    adjacency = adjacency_by_destination(hop, destination);
+    return address_equal(adjacency->destination, destination) && adjacency->hop == hop ? adjacency : NULL;
 }
 
-static __rte_always_inline void count_hops(struct heads heads, bool is_ipv6)
+static __rte_always_inline void decrement_ttls(struct span span, bool is_ipv6)
 {
-    for (unsigned i = 0; i < heads.count; i++) {
-        void *ip = head_ip_header(heads.packets[i]) + heads.shift;
+    for (unsigned i = 0; i < span.count; i++) {
+        void *ip = head_ip_header(span.packets[i]) + span.l3_offset;
 
         if (is_ipv6)
             ((struct rte_ipv6_hdr *)ip)->hop_limits--;
         else
-            ipv4_count_hop(ip);
+            ipv4_decrement_ttl(ip);
     }
 }
 
 /* What the trains of a burst have in common. */
 struct arrival {
     struct burst *burst;
-    unsigned shift;
+    unsigned l3_offset;
     link_set link;
     uint32_t generation;
     uint16_t flags; /* for a packet that goes on with its mbuf filled in */
 };
 
 /* Returns whether it has taken the train. */
-static __rte_always_inline bool take_shortcut(struct arrival arrival, const struct train *train, unsigned hop,
-                                              bool is_ipv6)
+static __rte_always_inline bool send_by_adjacency(struct arrival arrival, const struct batch *batch,
+                                                  unsigned hop, bool is_ipv6)
 {
     const rte_be16_t type = is_ipv6 ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
-    const struct heads heads = {&arrival.burst->packets[train->first], &arrival.burst->facts[train->first],
-                                train->count, train->bytes, arrival.shift};
-    const struct shortcut *shortcut =
-        find_shortcut(hop, head_ip_header(heads.packets[0]) + heads.shift, is_ipv6);
+    const struct span span = {&arrival.burst->packets[batch->first], &arrival.burst->metadata[batch->first],
+                              batch->count, batch->bytes, arrival.l3_offset};
+    const struct adjacency *adjacency =
+        find_adjacency(hop, head_ip_header(span.packets[0]) + span.l3_offset, is_ipv6);
 
-    if (unlikely(!shortcut || shortcut->generation != arrival.generation || train->longest > shortcut->mtu))
+    if (unlikely(!adjacency || adjacency->generation != arrival.generation ||
+                 batch->longest > adjacency->mtu))
         return false;
-    if (shortcut->kind == SHORTCUT_INFINIBAND) {
-        if (unlikely(!send_queue_has_room(shortcut->infiniband.queue) ||
-                     holds_include(shortcut->infiniband.peer)))
+    if (adjacency->kind == ADJACENCY_INFINIBAND) {
+        if (unlikely(!send_queue_has_room(adjacency->infiniband.queue) ||
+                     holds_include(adjacency->infiniband.peer)))
             return false;
-        rte_prefetch0(shortcut->infiniband.target.path); /* the provider reads it when the list is posted */
-        if (!(shortcut->bridged_from & arrival.link))
-            count_hops(heads, is_ipv6);
-        send_queue_add_heads(shortcut->infiniband.queue, heads, type, shortcut->infiniband.target);
-    } else if (shortcut->kind == SHORTCUT_ETHERNET) {
-        if (unlikely(!ethernet_make_room(shortcut->ethernet.queue, heads.count)))
+        rte_prefetch0(adjacency->infiniband.target.path); /* the provider reads it when the list is posted */
+        if (!(adjacency->bridged_from & arrival.link))
+            decrement_ttls(span, is_ipv6);
+        send_queue_add_span(adjacency->infiniband.queue, span, type, adjacency->infiniband.target);
+    } else if (adjacency->kind == ADJACENCY_ETHERNET) {
+        if (unlikely(!ethernet_make_room(adjacency->ethernet.queue, span.count)))
             return false;
-        if (!(shortcut->bridged_from & arrival.link))
-            count_hops(heads, is_ipv6);
-        ethernet_send_heads(shortcut->ethernet.link, shortcut->ethernet.queue, heads, shortcut->ethernet.macs,
-                            type);
+        if (!(adjacency->bridged_from & arrival.link))
+            decrement_ttls(span, is_ipv6);
+        ethernet_send_span(adjacency->ethernet.link, adjacency->ethernet.queue, span,
+                           adjacency->ethernet.macs, type);
     } else {
-        for (unsigned i = 0; i < heads.count; i++) {
-            struct rte_mbuf *packet = burst_packet(arrival.burst, train->first + i, heads.shift);
+        for (unsigned i = 0; i < span.count; i++) {
+            struct rte_mbuf *packet = burst_packet(arrival.burst, batch->first + i, span.l3_offset);
             packet->port |= arrival.flags;
-            inbox_hand_on(shortcut->worker, packet);
+            inbox_handoff(adjacency->worker, packet);
         }
         return true;
     }
-    counters.events[EVENT_forwarded] += heads.count;
+    counters.events[EVENT_forwarded] += span.count;
     return true;
 }
 
 /* For a plain train that has found no shortcut. On a multipath route, each of its packets may have its own.
  */
-static __rte_noinline void take_other_ways(struct arrival arrival, const struct train *train, unsigned number)
+static __rte_noinline void forward_one_by_one(struct arrival arrival, const struct batch *batch,
+                                              unsigned number)
 {
     const struct next_hop *hop = &next_hops[number];
 
-    for (unsigned place = train->first; place < train->first + train->count; place++) {
-        struct facts *facts = &arrival.burst->facts[place];
-        const struct train one = {
-            .first = place, .count = 1, .longest = facts->length, .bytes = facts->length};
+    for (unsigned place = batch->first; place < batch->first + batch->count; place++) {
+        struct metadata *metadata = &arrival.burst->metadata[place];
+        const struct batch one = {
+            .first = place, .count = 1, .longest = metadata->length, .bytes = metadata->length};
         bool is_taken = false, is_detour = false;
 
         if (hop->type == ROUTE_MULTIPATH) {
             struct headers headers;
 
-            headers_parse(&headers, head_ip_header(arrival.burst->packets[place]) + arrival.shift,
-                          facts->length);
-            is_taken = take_shortcut(
-                arrival, &one, multipath_choose(hop, NULL, &headers, facts->length, &is_detour) - next_hops,
-                headers.is_ipv6);
+            headers_parse(&headers, head_ip_header(arrival.burst->packets[place]) + arrival.l3_offset,
+                          metadata->length);
+            is_taken = send_by_adjacency(arrival, &one,
+                                         multipath_choose(hop, NULL, &headers, metadata->length, &is_detour) -
+                                             next_hops,
+                                         headers.is_ipv6);
         }
         counters.events[EVENT_detoured] += is_taken && is_detour;
         if (!is_taken) {
-            facts->port |= arrival.flags;
-            take_long_way(arrival.burst, arrival.shift, &one);
+            metadata->port |= arrival.flags;
+            take_slow_path(arrival.burst, arrival.l3_offset, &one);
         }
     }
 }
 
 /* Takes the packets of costly flows out of the burst. */
-static __rte_noinline void spread(struct burst *burst)
+static __rte_noinline void apply_software_rss(struct burst *burst)
 {
     unsigned kept = 0;
 
     for (unsigned place = 0; place < burst->count; place++) {
         struct rte_mbuf *packet = burst_packet(burst, place, 0);
 
-        if (admit(packet, burst->facts[place].type) && !spread_hand_on(packet))
-            burst_set_described(burst, kept++, packet, burst->facts[place].type);
+        if (admit(packet, burst->metadata[place].type) && !software_rss_handoff(packet))
+            burst_set_from_mbuf(burst, kept++, packet, burst->metadata[place].type);
     }
     burst->count = kept;
 }
 
 /* Leaves to the long way the trains that their link may not take, and all that a tap should see. */
-static __rte_noinline void screen(const struct link *link, const struct burst *burst, unsigned shift,
-                                  struct trains *found)
+static __rte_noinline void exclude_by_link(const struct link *link, const struct burst *burst,
+                                           unsigned l3_offset, struct batches *found)
 {
-    for (struct train *train = found->trains; train < found->trains + found->count; train++)
-        if (train->kind != TRAIN_NOT_PLAIN &&
-            (link->is_blocked || link->is_filtered || tap_count > 0 ||
-             !route_leads_back(link, ip_source(head_ip_header(burst->packets[train->first]) + shift))))
-            train->kind = TRAIN_NOT_PLAIN;
+    for (struct batch *batch = found->batches; batch < found->batches + found->count; batch++)
+        if (batch->kind != BATCH_INELIGIBLE &&
+            (link->is_blocked || link->is_filtered || capture_count > 0 ||
+             !reverse_path_is_valid(link,
+                                    ip_source(head_ip_header(burst->packets[batch->first]) + l3_offset))))
+            batch->kind = BATCH_INELIGIBLE;
 }
 
-static bool may_be_judged(const struct link *link, const struct burst *burst, unsigned shift,
-                          const struct train *train, const struct link *to)
+static bool may_need_punt(const struct link *link, const struct burst *burst, unsigned l3_offset,
+                          const struct batch *batch, const struct link *to)
 {
-    const void *first = head_ip_header(burst->packets[train->first]) + shift;
+    const void *first = head_ip_header(burst->packets[batch->first]) + l3_offset;
     bool is_offloaded = true;
 
-    for (unsigned place = train->first; place < train->first + train->count; place++) {
-        const struct rte_ipv4_hdr *ip = (const void *)(head_ip_header(burst->packets[place]) + shift);
+    for (unsigned place = batch->first; place < batch->first + batch->count; place++) {
+        const struct rte_ipv4_hdr *ip = (const void *)(head_ip_header(burst->packets[place]) + l3_offset);
 
-        if (train->kind == TRAIN_IPV4 && ip->next_proto_id == IPPROTO_ICMP) /* its addresses do not tell */
+        if (batch->kind == BATCH_IPV4 && ip->next_proto_id == IPPROTO_ICMP) /* its addresses do not tell */
             return true;
-        is_offloaded &= !!(burst->facts[place].port & PACKET_OFFLOADED);
+        is_offloaded &= !!(burst->metadata[place].port & PACKET_OFFLOADED);
     }
-    return !is_offloaded && selectors_match(link, ip_source(first), to, ip_destination(first));
+    return !is_offloaded && punt_filters_match(link, ip_source(first), to, ip_destination(first));
 }
 
 /* Likewise those that Linux may have to judge. */
-static __rte_noinline void screen_judged(const struct link *link, const struct burst *burst, unsigned shift,
-                                         struct trains *found, const uint64_t *ipv4_hops,
-                                         const uint64_t *ipv6_hops)
+static __rte_noinline void exclude_punted(const struct link *link, const struct burst *burst,
+                                          unsigned l3_offset, struct batches *found,
+                                          const uint64_t *ipv4_hops, const uint64_t *ipv6_hops)
 {
-    for (struct train *train = found->trains; train < found->trains + found->count; train++) {
-        if (train->kind == TRAIN_NOT_PLAIN)
+    for (struct batch *batch = found->batches; batch < found->batches + found->count; batch++) {
+        if (batch->kind == BATCH_INELIGIBLE)
             continue;
 
         const struct next_hop *hop =
-            &next_hops[(train->kind == TRAIN_IPV4 ? ipv4_hops : ipv6_hops)[train->lookup]];
-        if (link->judged_with & hop->links &&
-            (!hop->link || may_be_judged(link, burst, shift, train, hop->link)))
-            train->kind = TRAIN_NOT_PLAIN;
+            &next_hops[(batch->kind == BATCH_IPV4 ? ipv4_hops : ipv6_hops)[batch->lookup]];
+        if (link->punt_links & hop->links &&
+            (!hop->link || may_need_punt(link, burst, l3_offset, batch, hop->link)))
+            batch->kind = BATCH_INELIGIBLE;
     }
 }
 
-static void forward_trains(struct burst *burst, unsigned shift)
+static void forward_batches(struct burst *burst, unsigned l3_offset)
 {
-    const struct link *link = &links[burst->facts[0].port & PACKET_LINK_MASK];
+    const struct link *link = &links[burst->metadata[0].port & PACKET_LINK_MASK];
     uint64_t ipv4_hops[BURST_MAX], ipv6_hops[BURST_MAX];
-    struct trains found;
+    struct batches found;
 
-    trains_find(burst, shift, &found);
-    if (unlikely(link->is_strict | link->is_blocked | link->is_filtered | tap_count))
-        screen(link, burst, shift, &found);
+    batches_find(burst, l3_offset, &found);
+    if (unlikely(link->checks_reverse_path | link->is_blocked | link->is_filtered | capture_count))
+        exclude_by_link(link, burst, l3_offset, &found);
     if (found.ipv4_count > 0)
         routes_lookup_ipv4(link->vrf, found.ipv4_destinations, ipv4_hops, found.ipv4_count);
     if (found.ipv6_count > 0)
         routes_lookup_ipv6(link->vrf, found.ipv6_destinations, ipv6_hops, found.ipv6_count);
     for (unsigned i = 0; i < found.ipv4_count; i++)
-        shortcut_prefetch(ipv4_hops[i], address_from_ipv4(rte_cpu_to_be_32(found.ipv4_destinations[i])));
+        adjacency_prefetch(ipv4_hops[i], address_from_ipv4(rte_cpu_to_be_32(found.ipv4_destinations[i])));
     for (unsigned i = 0; i < found.ipv6_count; i++)
-        shortcut_prefetch(ipv6_hops[i], address_from_ipv6(&found.ipv6_destinations[i]));
-    if (unlikely(link->judged_with))
-        screen_judged(link, burst, shift, &found, ipv4_hops, ipv6_hops);
+        adjacency_prefetch(ipv6_hops[i], address_from_ipv6(&found.ipv6_destinations[i]));
+    if (unlikely(link->punt_links))
+        exclude_punted(link, burst, l3_offset, &found, ipv4_hops, ipv6_hops);
 
     /* The generation is read after the look-ups, since a next hop's number may have gone to another route. */
-    const struct arrival arrival = {burst, shift, link_bit(link), tables_generation, 0};
-    for (const struct train *train = found.trains; train < found.trains + found.count; train++) {
+    const struct arrival arrival = {burst, l3_offset, link_bit(link), tables_generation, 0};
+    for (const struct batch *batch = found.batches; batch < found.batches + found.count; batch++) {
         bool is_taken = false;
 
-        if (train->kind == TRAIN_IPV4)
-            is_taken = take_shortcut(arrival, train, ipv4_hops[train->lookup], false);
-        else if (train->kind == TRAIN_IPV6)
-            is_taken = take_shortcut(arrival, train, ipv6_hops[train->lookup], true);
+        if (batch->kind == BATCH_IPV4)
+            is_taken = send_by_adjacency(arrival, batch, ipv4_hops[batch->lookup], false);
+        else if (batch->kind == BATCH_IPV6)
+            is_taken = send_by_adjacency(arrival, batch, ipv6_hops[batch->lookup], true);
         if (likely(is_taken))
             continue;
-        if (train->kind == TRAIN_NOT_PLAIN)
-            take_long_way(burst, shift, train);
+        if (batch->kind == BATCH_INELIGIBLE)
+            take_slow_path(burst, l3_offset, batch);
         else
-            take_other_ways(arrival, train,
-                            (train->kind == TRAIN_IPV4 ? ipv4_hops : ipv6_hops)[train->lookup]);
+            forward_one_by_one(arrival, batch,
+                               (batch->kind == BATCH_IPV4 ? ipv4_hops : ipv6_hops)[batch->lookup]);
     }
 }
 
-static void forward_others(struct burst *others, unsigned shift)
+static void forward_others(struct burst *others, unsigned l3_offset)
 {
     if (others->count > 0)
-        forward_trains(others, shift);
+        forward_batches(others, l3_offset);
     others->count = 0;
 }
 
 /* Trains of offloaded flows take their own short way, and the packets between them the usual one. */
-static __rte_noinline void forward_offloads(const struct link *link, struct burst *burst, unsigned shift)
+static __rte_noinline void forward_offloads(const struct link *link, struct burst *burst, unsigned l3_offset)
 {
-    const struct arrival arrival = {burst, shift, link_bit(link), tables_generation, PACKET_OFFLOADED};
+    const struct arrival arrival = {burst, l3_offset, link_bit(link), tables_generation, PACKET_OFFLOADED};
     struct offload *guesses[BURST_MAX];
     struct burst others;
 
     others.count = 0;
-    offloads_guess(burst, shift, guesses);
+    offloads_guess(burst, l3_offset, guesses);
     for (unsigned place = 0; place < burst->count;) {
-        struct train train = {.first = place};
+        struct batch batch = {.first = place};
         unsigned hop = guesses[place] == offloads.entries
                            ? NO_NEXT_HOP
-                           : offloads_follow(burst, shift, guesses, arrival.generation, &train);
+                           : offloads_rewrite_batch(burst, l3_offset, guesses, arrival.generation, &batch);
 
-        if (train.count == 0) {
+        if (batch.count == 0) {
             others.packets[others.count] = burst->packets[place];
-            others.facts[others.count++] = burst->facts[place++];
+            others.metadata[others.count++] = burst->metadata[place++];
             continue;
         }
-        forward_others(&others, shift);
-        counters.events[EVENT_offloaded] += train.count;
-        place += train.count;
-        if (unlikely(!take_shortcut(arrival, &train, hop, false)))
-            take_other_ways(arrival, &train, hop);
+        forward_others(&others, l3_offset);
+        counters.events[EVENT_offloaded] += batch.count;
+        place += batch.count;
+        if (unlikely(!send_by_adjacency(arrival, &batch, hop, false)))
+            forward_one_by_one(arrival, &batch, hop);
     }
-    forward_others(&others, shift);
+    forward_others(&others, l3_offset);
 }
 
 /* For a burst from one link. */
-static inline void forward_from_link(struct burst *burst, unsigned shift)
+static inline void forward_from_link(struct burst *burst, unsigned l3_offset)
 {
-    const struct link *link = &links[burst->facts[0].port & PACKET_LINK_MASK];
+    const struct link *link = &links[burst->metadata[0].port & PACKET_LINK_MASK];
 
-    if (unlikely(link->judged_with) && offloads.count > 0 && !link->is_blocked && tap_count == 0)
-        forward_offloads(link, burst, shift);
+    if (unlikely(link->punt_links) && offloads.count > 0 && !link->is_blocked && capture_count == 0)
+        forward_offloads(link, burst, l3_offset);
     else
-        forward_trains(burst, shift);
+        forward_batches(burst, l3_offset);
 }
 
-void forward_burst(struct burst *burst, bool may_spread)
+void forward_burst(struct burst *burst, bool may_use_rss)
 {
-    if (burst->count > 0 && may_spread && unlikely(spread_is_active()))
-        spread(burst);
+    if (burst->count > 0 && may_use_rss && unlikely(software_rss_is_active()))
+        apply_software_rss(burst);
     if (burst->count > 0)
         forward_from_link(burst, 0);
 }
@@ -312,25 +317,25 @@ static void forward_tagged(struct burst *burst)
         bool is_usual = packet->nb_segs == 1 && packet->data_off == PACKET_OFFSET + RTE_VLAN_HLEN &&
                         !(packet->port & PACKET_MULTICAST);
 
-        burst->facts[place].length = is_usual ? packet->data_len : DESCRIBED;
+        burst->metadata[place].length = is_usual ? packet->data_len : SEE_MBUF;
     }
     forward_from_link(burst, RTE_VLAN_HLEN);
 }
 
-void forward_mixed_burst(struct burst *burst, bool may_spread)
+void forward_mixed_burst(struct burst *burst, bool may_use_rss)
 {
-    if (may_spread && unlikely(spread_is_active()))
-        spread(burst);
+    if (may_use_rss && unlikely(software_rss_is_active()))
+        apply_software_rss(burst);
     while (burst->count > 0) {
-        const unsigned number = burst->facts[0].port & PACKET_LINK_MASK, count = burst->count;
+        const unsigned number = burst->metadata[0].port & PACKET_LINK_MASK, count = burst->count;
         struct burst own;
 
         own.count = burst->count = 0;
         for (unsigned place = 0; place < count; place++) {
-            struct burst *to = (burst->facts[place].port & PACKET_LINK_MASK) == number ? &own : burst;
+            struct burst *to = (burst->metadata[place].port & PACKET_LINK_MASK) == number ? &own : burst;
 
             to->packets[to->count] = burst->packets[place];
-            to->facts[to->count++] = burst->facts[place];
+            to->metadata[to->count++] = burst->metadata[place];
         }
         if (links[number].vlan)
             forward_tagged(&own);

@@ -15,14 +15,14 @@ static inline uint32_t ports_of(const uint8_t *ip)
 }
 
 /* Each step is made for the whole burst, so that its cache misses overlap. */
-__rte_noinline void offloads_guess(const struct burst *burst, unsigned shift, struct offload **guesses)
+__rte_noinline void offloads_guess(const struct burst *burst, unsigned l3_offset, struct offload **guesses)
 {
     const struct offloads table = offloads;
     const unsigned count = burst->count;
     uint32_t hashes[BURST_MAX];
 
     for (unsigned i = 0; i < count; i++) {
-        const uint8_t *ip = head_ip_header(burst->packets[i]) + shift;
+        const uint8_t *ip = head_ip_header(burst->packets[i]) + l3_offset;
         hashes[i] = offload_hash(addresses_of(ip), ports_of(ip));
         rte_prefetch0(&table.buckets[hashes[i] & table.bucket_mask]);
     }
@@ -41,7 +41,7 @@ static inline bool is_of_flow(const uint8_t *ip, const struct offload *offload, 
 }
 
 /* For a packet of that flow. Its length is left to the caller. */
-static inline bool is_plain(const uint8_t *ip, const struct offload *offload)
+static inline bool is_eligible(const uint8_t *ip, const struct offload *offload)
 {
     const struct rte_ipv4_hdr *header = (const struct rte_ipv4_hdr *)ip;
     const any_uint32 *words = (const any_uint32 *)ip;
@@ -53,41 +53,43 @@ static inline bool is_plain(const uint8_t *ip, const struct offload *offload)
            !(((const struct rte_tcp_hdr *)(header + 1))->tcp_flags & offload->state_flags);
 }
 
-__rte_noinline unsigned offloads_follow(struct burst *burst, unsigned shift, struct offload *const *guesses,
-                                        uint32_t generation, struct train *train)
+__rte_noinline unsigned offloads_rewrite_batch(struct burst *burst, unsigned l3_offset,
+                                               struct offload *const *guesses, uint32_t generation,
+                                               struct batch *batch)
 {
-    const struct link *link = &links[burst->facts[0].port & PACKET_LINK_MASK];
+    const struct link *link = &links[burst->metadata[0].port & PACKET_LINK_MASK];
     const uint32_t port_and_type = link->number | (uint32_t)RTE_BE16(RTE_ETHER_TYPE_IPV4) << 16;
     const uint64_t key = offload_key(0, 0, link_or_bridge(link)->number, false, OFFLOAD_ACTIVE);
-    const uint64_t way = atomic_load_explicit(&guesses[train->first]->way, memory_order_relaxed);
+    const uint64_t cached_hop =
+        atomic_load_explicit(&guesses[batch->first]->cached_hop, memory_order_relaxed);
     /* On a link, the destination is part of the way. */
-    const uint64_t addresses = guesses[train->first]->new_addresses,
-                   shared = way >> 63 ? ~UINT64_C(0) << 32 : 0;
-    const size_t count = (uint32_t)way == generation ? burst->count : 0;
+    const uint64_t addresses = guesses[batch->first]->new_addresses,
+                   shared = cached_hop >> 63 ? ~UINT64_C(0) << 32 : 0;
+    const size_t count = (uint32_t)cached_hop == generation ? burst->count : 0;
     uint32_t longest = 0, bytes = 0;
-    size_t next = train->first;
+    size_t next = batch->first;
 
     for (; next < count; next++) {
         struct offload *offload = guesses[next];
-        uint8_t *ip = head_ip_header(burst->packets[next]) + shift;
-        uint32_t room = burst->facts[next].length, length = rte_bswap32(*(const any_uint32 *)ip) & 0xffff;
+        uint8_t *ip = head_ip_header(burst->packets[next]) + l3_offset;
+        uint32_t room = burst->metadata[next].length, length = rte_bswap32(*(const any_uint32 *)ip) & 0xffff;
 
-        if (unlikely(!is_of_flow(ip, offload, key) || !is_plain(ip, offload) || length > room ||
+        if (unlikely(!is_of_flow(ip, offload, key) || !is_eligible(ip, offload) || length > room ||
                      length < offload->headers_size ||
-                     *(const any_uint32 *)&burst->facts[next].port != port_and_type ||
-                     atomic_load_explicit(&offload->way, memory_order_relaxed) != way ||
+                     *(const any_uint32 *)&burst->metadata[next].port != port_and_type ||
+                     atomic_load_explicit(&offload->cached_hop, memory_order_relaxed) != cached_hop ||
                      (offload->new_addresses ^ addresses) & shared))
             break;
         if (length != room)
-            burst->facts[next].length = length;
+            burst->metadata[next].length = length;
         longest = RTE_MAX(longest, length);
         bytes += length;
         offload_count(offload, length);
         rewrite_ipv4(offload, (struct rte_ipv4_hdr *)ip);
         rewrite_transport(offload, ip + IPV4_HEADER);
     }
-    train->count = next - train->first;
-    train->longest = longest;
-    train->bytes = bytes;
-    return (uint16_t)(way >> 32);
+    batch->count = next - batch->first;
+    batch->longest = longest;
+    batch->bytes = bytes;
+    return (uint16_t)(cached_hop >> 32);
 }

@@ -9,11 +9,11 @@
 struct offload;
 
 /* For each packet, the entry that it probably has. All are being fetched when this returns. */
-void offloads_guess(const struct burst *burst, unsigned shift, struct offload **guesses);
+void offloads_guess(const struct burst *burst, unsigned l3_offset, struct offload **guesses);
 
 /*
  * Rewrites the packets from `train->first` on that make a train, and fills in the rest of it. There may be
  * none. Returns the number of their next hop.
  */
-unsigned offloads_follow(struct burst *burst, unsigned shift, struct offload *const *guesses,
-                         uint32_t generation, struct train *train);
+unsigned offloads_rewrite_batch(struct burst *burst, unsigned l3_offset, struct offload *const *guesses,
+                                uint32_t generation, struct batch *batch);

@@ -39,12 +39,12 @@ struct sums {
 
 /* NULL if there was no buffer. */
 static struct rte_mbuf *make_piece(struct rte_mbuf *packet, const struct headers *headers, uint32_t offset,
-                                   uint32_t step, const struct exit *exit, struct sums *sums)
+                                   uint32_t step, const struct egress *egress, struct sums *sums)
 {
     uint32_t header_size = headers->ip_size + headers->tcp_size;
     uint32_t left = packet->pkt_len - header_size - offset, size = RTE_MIN(left, step);
     struct rte_mbuf *piece =
-        piece_create(packet, headers->bytes, header_size, header_size + offset, size, exit);
+        piece_create(packet, headers->bytes, header_size, header_size + offset, size, egress);
 
     if (!piece)
         return NULL;
@@ -65,7 +65,7 @@ static struct rte_mbuf *make_piece(struct rte_mbuf *packet, const struct headers
 }
 
 struct packet_list tcp_pieces(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
-                              const struct exit *exit)
+                              const struct egress *egress)
 {
     uint32_t header_size = headers->ip_size + headers->tcp_size;
     uint32_t payload_size = packet->pkt_len - header_size, step = mtu - header_size;
@@ -74,7 +74,7 @@ struct packet_list tcp_pieces(struct rte_mbuf *packet, const struct headers *hea
     struct sums sums = {.common = header_sum + checksum_finish(varying_sum(headers->tcp))};
 
     for (uint32_t offset = 0; offset < payload_size; offset += step) {
-        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, exit, &sums);
+        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, egress, &sums);
 
         if (!piece) {
             packet_list_free(&pieces);
@@ -94,17 +94,18 @@ struct packet_list tcp_pieces(struct rte_mbuf *packet, const struct headers *hea
     return pieces;
 }
 
-void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu, const struct exit *exit)
+void tcp_cut(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
+             const struct egress *egress)
 {
-    struct packet_list pieces = tcp_pieces(packet, headers, mtu, exit);
+    struct packet_list pieces = tcp_pieces(packet, headers, mtu, egress);
 
     if (!pieces.first)
         return;
-    TRACE_END(packet, "send each on %s%s", exit->link->name, exit_manner(exit));
+    TRACE_END(packet, "send each on %s%s", egress->link->name, egress_mode_text(egress));
     count_forwarded(packet);
     rte_pktmbuf_free(packet);
     while (pieces.first) {
         count(EVENT_tcp_cut_segments);
-        exit_send(exit, packet_list_take(&pieces));
+        egress_send(egress, packet_list_take(&pieces));
     }
 }

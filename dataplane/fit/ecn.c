@@ -11,7 +11,7 @@ enum { PLACES = 1 << 18 };
 /* Each place holds the hash of the last classic connection that fell on it. All workers share them. */
 static _Atomic uint32_t classic[PLACES];
 
-static uint32_t hash_end(const union address *address, rte_be16_t port)
+static uint32_t hash_endpoint(const union address *address, rte_be16_t port)
 {
     uint32_t hash = rte_hash_crc(address, sizeof(*address), port);
 
@@ -22,8 +22,8 @@ static uint32_t hash_end(const union address *address, rte_be16_t port)
 /* The same in both directions. */
 static uint32_t hash_of(const struct headers *headers)
 {
-    return hash_end(&headers->source, headers->tcp->src_port) +
-           hash_end(&headers->destination, headers->tcp->dst_port);
+    return hash_endpoint(&headers->source, headers->tcp->src_port) +
+           hash_endpoint(&headers->destination, headers->tcp->dst_port);
 }
 
 static _Atomic uint32_t *place_of(uint32_t hash)

@@ -49,7 +49,7 @@ static void place(struct rte_mbuf *fragment, uint16_t field, uint32_t offset, bo
 }
 
 void ipv4_fragment(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
-                   const struct exit *exit)
+                   const struct egress *egress)
 {
     uint16_t field = rte_be_to_cpu_16(headers->ipv4->fragment_offset);
     uint32_t payload_size = packet->pkt_len - headers->ip_size;
@@ -66,7 +66,7 @@ void ipv4_fragment(struct rte_mbuf *packet, const struct headers *headers, uint3
         bool is_last = header_size + payload_size - offset <= mtu;
         uint32_t size = is_last ? payload_size - offset : payload_room(mtu, header_size);
         struct rte_mbuf *fragment = piece_create(packet, offset == 0 ? headers->bytes : later, header_size,
-                                                 headers->ip_size + offset, size, exit);
+                                                 headers->ip_size + offset, size, egress);
 
         if (!fragment) {
             packet_list_free(&fragments);
@@ -78,12 +78,12 @@ void ipv4_fragment(struct rte_mbuf *packet, const struct headers *headers, uint3
         offset += size;
     }
     TRACE(packet, "fit split into fragments of up to %u bytes", mtu);
-    TRACE_END(packet, "send each on %s%s", exit->link->name, exit_manner(exit));
+    TRACE_END(packet, "send each on %s%s", egress->link->name, egress_mode_text(egress));
     count(EVENT_fragmented);
     count_forwarded(packet);
     rte_pktmbuf_free(packet);
     while (fragments.first) {
         count(EVENT_fragments);
-        exit_send(exit, packet_list_take(&fragments));
+        egress_send(egress, packet_list_take(&fragments));
     }
 }

@@ -5,4 +5,4 @@
 
 bool ipv4_can_fragment(const struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu);
 void ipv4_fragment(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
-                   const struct exit *exit);
+                   const struct egress *egress);

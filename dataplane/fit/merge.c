@@ -8,7 +8,7 @@
 
 /* A frame that waits for its port, to which its flow's next segment may be appended. */
 struct open_segment {
-    const struct flow *flow;
+    const struct mss_session *session;
     struct rte_mbuf *frame;
     const struct link *link; /* NULL if nothing may be appended */
     uint64_t
@@ -17,16 +17,16 @@ struct open_segment {
 };
 
 /* Places are handed out in turn. With a hash, two flows that shared one would never merge. */
-static struct open_segment *open_segment_of(struct flow *flow)
+static struct open_segment *open_segment_of(struct mss_session *session)
 {
     static _Thread_local struct open_segment places[UINT8_MAX + 1];
     static _Thread_local uint8_t newest;
-    struct open_segment *open = &places[atomic_load_explicit(&flow->merge_place, memory_order_relaxed)];
+    struct open_segment *open = &places[atomic_load_explicit(&session->merge_place, memory_order_relaxed)];
 
-    if (likely(open->flow == flow))
+    if (likely(open->session == session))
         return open;
-    atomic_store_explicit(&flow->merge_place, ++newest, memory_order_relaxed);
-    places[newest] = (struct open_segment){.flow = flow};
+    atomic_store_explicit(&session->merge_place, ++newest, memory_order_relaxed);
+    places[newest] = (struct open_segment){.session = session};
     return &places[newest];
 }
 
@@ -39,7 +39,7 @@ static bool has_counted_mark(const struct headers *headers)
     return (class & CONGESTION_EXPERIENCED) == CONGESTION_EXPERIENCED && !ecn_is_classic(headers);
 }
 
-static bool is_plain_data(const struct rte_mbuf *packet, const struct headers *headers)
+static bool is_mergeable_data(const struct rte_mbuf *packet, const struct headers *headers)
 {
     const uint8_t allowed = RTE_TCP_PSH_FLAG | RTE_TCP_ECE_FLAG | RTE_TCP_CWR_FLAG;
 
@@ -105,28 +105,29 @@ static bool append(struct open_segment *open, const struct rte_mbuf *packet, con
     return true;
 }
 
-void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct flow *flow,
-                       uint32_t mtu, const struct exit *exit)
+void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct mss_session *session,
+                       uint32_t mtu, const struct egress *egress)
 {
-    const struct ethernet_queue *queue = ethernet_own_queue(exit->link);
-    struct open_segment *open = open_segment_of(flow);
-    bool is_plain = is_plain_data(packet, headers);
+    const struct ethernet_queue *queue = ethernet_own_queue(egress->link);
+    struct open_segment *open = open_segment_of(session);
+    bool is_mergeable = is_mergeable_data(packet, headers);
 
-    if (is_plain && open->link == exit->link && open->flush_count == queue->flush_count &&
+    if (is_mergeable && open->link == egress->link && open->flush_count == queue->flush_count &&
         append(open, packet, headers, mtu)) {
-        IF_TAPPED(tap_sent(packet, exit->link, exit->mac, ip_ethertype(headers->bytes)));
-        TRACE_END(packet, "send on %s, merged with the segment before", exit->link->name);
+        IF_CAPTURING(capture_sent(packet, egress->link, egress->mac, ip_ethertype(headers->bytes)));
+        TRACE_END(packet, "send on %s, merged with the segment before", egress->link->name);
         count(EVENT_tcp_merged);
         count(EVENT_forwarded);
-        counters.links[exit->link->number].tx_bytes += packet->pkt_len - headers->ip_size - headers->tcp_size;
+        counters.links[egress->link->number].tx_bytes +=
+            packet->pkt_len - headers->ip_size - headers->tcp_size;
         rte_pktmbuf_free(packet);
         return;
     }
 
-    bool is_queued = exit_send(exit, packet);
+    bool is_queued = egress_send(egress, packet);
     counters.events[EVENT_forwarded] += is_queued;
-    *open = (struct open_segment){.flow = flow,
+    *open = (struct open_segment){.session = session,
                                   .frame = packet,
-                                  .link = is_queued && is_plain ? exit->link : NULL,
+                                  .link = is_queued && is_mergeable ? egress->link : NULL,
                                   .flush_count = queue->flush_count};
 }

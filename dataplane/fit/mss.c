@@ -9,18 +9,18 @@ enum { TRANSLATED_MSS_MIN = 536 };
 
 enum mss_mode default_mss_mode = MSS_CLAMP;
 
-enum mss_mode mss_mode_between(const struct end *source, const struct end *destination)
+enum mss_mode mss_mode_between(const struct endpoint *source, const struct endpoint *destination)
 {
     enum mss_mode mode = RTE_MIN(source->mss, destination->mss);
 
     return mode == MSS_UNSET ? default_mss_mode : mode;
 }
 
-bool mss_flow_direction(const struct rte_mbuf *packet, const struct exit *exit,
-                        enum flow_direction *direction)
+bool mss_direction_of(const struct rte_mbuf *packet, const struct egress *egress,
+                      enum mss_direction *direction)
 {
-    *direction = exit->link->kind == LINK_INFINIBAND ? TO_PEER : FROM_PEER;
-    return packet_is_forwarded(packet) && packet_link(packet)->kind != exit->link->kind;
+    *direction = egress->link->kind == LINK_INFINIBAND ? TO_PEER : FROM_PEER;
+    return packet_is_forwarded(packet) && packet_link(packet)->kind != egress->link->kind;
 }
 
 static uint16_t mss_for(const struct headers *headers, uint32_t mtu)
@@ -30,7 +30,7 @@ static uint16_t mss_for(const struct headers *headers, uint32_t mtu)
 
 static void clamp(const struct headers *headers, uint32_t mtu)
 {
-    if (tcp_confine_mss(headers, 0, mss_for(headers, mtu)))
+    if (tcp_clamp_mss(headers, 0, mss_for(headers, mtu)))
         count(EVENT_mss_clamped);
 }
 
@@ -39,36 +39,38 @@ static void connect_early(const struct headers *headers, const struct peer *peer
 {
     if (peer && peer->mode == PEER_ON_DEMAND && !peer->connection &&
         tcp_mss(headers) > mss_for(headers, peer->datagram_mtu))
-        handover_notice((struct notice){
+        punt_queue_notify((struct notice){
             .type = NOTICE_CONNECTION_WANTED, .link = peer_link(peer)->number, .mac = peer->mac});
 }
 
 /* The flow in which the SYN's MSS has been recorded, or NULL if it is not to be translated. */
-static struct flow *record(const struct headers *headers, const struct exit *exit,
-                           enum flow_direction direction, bool is_wanted)
+static struct mss_session *record_session(const struct headers *headers, const struct egress *egress,
+                                          enum mss_direction direction, bool is_wanted)
 {
-    struct flow *flow = flows_exist() ? flow_find(exit->link->vrf, headers, direction) : NULL;
+    struct mss_session *session =
+        mss_sessions_exist() ? mss_session_find(egress->link->vrf, headers, direction) : NULL;
 
     if (!is_wanted) {
-        if (flow)
-            flow_remove(flow);
+        if (session)
+            mss_session_remove(session);
         return NULL;
     }
     /* A SYN-ACK whose SYN we did not see has another way back, on which nobody would cut. */
-    if (!flow && !(headers->tcp->tcp_flags & RTE_TCP_ACK_FLAG)) {
-        flow = flow_add(exit->link->vrf, headers, direction);
-        if (!flow)
+    if (!session && !(headers->tcp->tcp_flags & RTE_TCP_ACK_FLAG)) {
+        session = mss_session_add(egress->link->vrf, headers, direction);
+        if (!session)
             count(EVENT_flow_table_full);
     }
-    if (flow) {
-        flow->mss[flow_reverse(direction)] = tcp_mss(headers);
-        flow_note_segment(flow, headers, direction);
+    if (session) {
+        session->mss[mss_direction_reverse(direction)] = tcp_mss(headers);
+        mss_session_refresh(session, headers, direction);
     }
-    return flow;
+    return session;
 }
 
 /* Whether the peer's SYN should offer the host its own full MSS in place of the peer's. */
-static bool gains_by_raising(const struct headers *headers, const struct end *peer, const struct end *host)
+static bool gains_by_raising(const struct headers *headers, const struct endpoint *peer,
+                             const struct endpoint *host)
 {
     uint16_t asked = tcp_mss(headers);
 
@@ -77,47 +79,47 @@ static bool gains_by_raising(const struct headers *headers, const struct end *pe
 }
 
 /* Returns whether the MSS is settled; otherwise it is still to be clamped. */
-static bool translate(const struct headers *headers, const struct end *source, const struct exit *exit,
-                      enum flow_direction direction, enum mss_mode mode)
+static bool translate(const struct headers *headers, const struct endpoint *source,
+                      const struct egress *egress, enum mss_direction direction, enum mss_mode mode)
 {
-    const struct end *peer = direction == TO_PEER ? &exit->end : source;
+    const struct endpoint *peer = direction == TO_PEER ? &egress->endpoint : source;
     bool is_wanted = mode == MSS_TRANSLATE && peer->is_on_link &&
-                     (direction == TO_PEER || gains_by_raising(headers, peer, &exit->end));
+                     (direction == TO_PEER || gains_by_raising(headers, peer, &egress->endpoint));
 
-    if (!record(headers, exit, direction, is_wanted) || direction == TO_PEER)
+    if (!record_session(headers, egress, direction, is_wanted) || direction == TO_PEER)
         return false;
 
-    uint16_t asked = tcp_mss(headers), full = mss_for(headers, exit->end.mtu);
-    if (tcp_confine_mss(headers, full, full))
+    uint16_t asked = tcp_mss(headers), full = mss_for(headers, egress->endpoint.mtu);
+    if (tcp_clamp_mss(headers, full, full))
         count(asked < full ? EVENT_mss_raised : EVENT_mss_clamped);
     return true;
 }
 
-static struct end source_of(const struct rte_mbuf *syn, const struct headers *headers)
+static struct endpoint source_of(const struct rte_mbuf *syn, const struct headers *headers)
 {
     if (packet_is_forwarded(syn))
-        return end_at(packet_link(syn), headers->source);
-    return (struct end){.mtu = UINT16_MAX, .mss = MSS_UNSET};
+        return endpoint_at(packet_link(syn), headers->source);
+    return (struct endpoint){.mtu = UINT16_MAX, .mss = MSS_UNSET};
 }
 
-void mss_adjust(const struct rte_mbuf *syn, const struct headers *headers, const struct exit *exit)
+void mss_adjust(const struct rte_mbuf *syn, const struct headers *headers, const struct egress *egress)
 {
-    struct end source = source_of(syn, headers);
-    enum mss_mode mode = tcp_is_signed(headers) ? MSS_OFF : mss_mode_between(&source, &exit->end);
-    enum flow_direction direction;
+    struct endpoint source = source_of(syn, headers);
+    enum mss_mode mode = tcp_is_signed(headers) ? MSS_OFF : mss_mode_between(&source, &egress->endpoint);
+    enum mss_direction direction;
     bool is_settled =
-        mss_flow_direction(syn, exit, &direction) && translate(headers, &source, exit, direction, mode);
+        mss_direction_of(syn, egress, &direction) && translate(headers, &source, egress, direction, mode);
 
     ecn_note_handshake(headers);
     if (!is_settled && mode != MSS_OFF)
-        clamp(headers, RTE_MIN(source.mtu, exit->end.mtu));
+        clamp(headers, RTE_MIN(source.mtu, egress->endpoint.mtu));
     if (!is_settled)
         connect_early(headers, source.peer);
 }
 
 void mss_adjust_for_twin(const struct rte_mbuf *syn, const struct headers *headers)
 {
-    struct end source = source_of(syn, headers);
+    struct endpoint source = source_of(syn, headers);
 
     ecn_note_handshake(headers);
     if (mss_mode_between(&source, &source) != MSS_OFF && !tcp_is_signed(headers))

@@ -9,7 +9,7 @@ struct twin_observer {
     void (*memberships_changed)(const struct link *link);
     /* IGMP or MLD on a link that learns groups. The packet stays with the caller. */
     void (*report_heard)(const struct rte_mbuf *packet);
-    void (*neighbour_doubted)(const struct link *bridge, union address address);
+    void (*neighbour_stale)(const struct link *bridge, union address address);
     void (*bridge_changed)(const struct link *bridge);
     /* Each IP packet on its way to Linux, and from it. They stay with the caller. */
     void (*packet_entering)(const struct rte_mbuf *packet);

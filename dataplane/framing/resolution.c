@@ -44,7 +44,7 @@ static bool parse_arp(struct resolution *resolution, uint8_t *bytes, size_t size
 
     bool is_request = arp->arp_opcode == RTE_BE16(RTE_ARP_OP_REQUEST);
     *resolution = (struct resolution){
-        .kind = is_request ? RESOLUTION_QUESTION : RESOLUTION_ANSWER,
+        .kind = is_request ? RESOLUTION_REQUEST : RESOLUTION_REPLY,
         .sender = address_from_ipv4(arp->arp_data.arp_sip),
         .target = address_from_ipv4(arp->arp_data.arp_tip),
         .mac = (struct rte_ether_addr *)(bytes + offsetof(struct rte_arp_hdr, arp_data.arp_sha)),
@@ -85,11 +85,10 @@ static bool parse_nd(struct resolution *resolution, uint8_t *ip, size_t size)
         .checksum = (rte_be16_t *)(ip + IPV6_HEADER + offsetof(struct icmp6_hdr, icmp6_cksum)),
     };
     if (ip[IPV6_HEADER] == ND_NEIGHBOR_SOLICIT) {
-        resolution->kind = RESOLUTION_QUESTION;
+        resolution->kind = RESOLUTION_REQUEST;
         resolution->target = address_from_ipv6(subject);
     } else if (ip[IPV6_HEADER] == ND_NEIGHBOR_ADVERT) {
-        resolution->kind =
-            ipv6_is_multicast(resolution->target) ? RESOLUTION_ANNOUNCEMENT : RESOLUTION_ANSWER;
+        resolution->kind = ipv6_is_multicast(resolution->target) ? RESOLUTION_ANNOUNCEMENT : RESOLUTION_REPLY;
         resolution->sender = address_from_ipv6(subject);
     } else if (ip[IPV6_HEADER] == ND_REDIRECT) {
         resolution->kind = RESOLUTION_REDIRECT;

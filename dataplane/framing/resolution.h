@@ -6,8 +6,8 @@
 #include "packet/headers.h"
 
 enum resolution_kind {
-    RESOLUTION_QUESTION,
-    RESOLUTION_ANSWER,
+    RESOLUTION_REQUEST,
+    RESOLUTION_REPLY,
     RESOLUTION_ANNOUNCEMENT, /* an answer for everyone */
     RESOLUTION_ROUTER,       /* a router solicitation or advertisement */
     RESOLUTION_REDIRECT,

@@ -4,59 +4,59 @@
 
 #include "base/failure.h"
 
-_Thread_local struct shortcuts *shortcuts;
+_Thread_local struct adjacencies *adjacencies;
 
-int shortcuts_init(void)
+int adjacencies_init(void)
 {
-    shortcuts = rte_zmalloc("shortcuts", sizeof(*shortcuts), 0);
-    return shortcuts ? 0 : FAIL("no hugepage memory is left");
+    adjacencies = rte_zmalloc("shortcuts", sizeof(*adjacencies), 0);
+    return adjacencies ? 0 : FAIL("no hugepage memory is left");
 }
 
 /* Returns false if the peer's packets cannot simply be sent at present. */
-static bool lead_to_peer(struct shortcut *shortcut, const struct link *link, const struct peer *peer)
+static bool lead_to_peer(struct adjacency *adjacency, const struct link *link, const struct peer *peer)
 {
     if (peer_is_elsewhere(peer)) {
-        shortcut->kind = SHORTCUT_OTHER_WORKER;
-        shortcut->worker = peer->worker;
-        shortcut->mtu = UINT16_MAX;
+        adjacency->kind = ADJACENCY_OTHER_WORKER;
+        adjacency->worker = peer->worker;
+        adjacency->mtu = UINT16_MAX;
         return true;
     }
-    shortcut->kind = SHORTCUT_INFINIBAND;
-    shortcut->infiniband.target = peer_target(peer, link);
-    shortcut->infiniband.peer = peer;
+    adjacency->kind = ADJACENCY_INFINIBAND;
+    adjacency->infiniband.target = peer_target(peer, link);
+    adjacency->infiniband.peer = peer;
     if (!peer->connection)
-        shortcut->mtu = RTE_MIN(shortcut->mtu, peer->datagram_mtu);
-    return peer_choose_queue(peer, link, shortcut->mtu, &shortcut->infiniband.queue) == WAIT_NONE;
+        adjacency->mtu = RTE_MIN(adjacency->mtu, peer->datagram_mtu);
+    return peer_choose_queue(peer, link, adjacency->mtu, &adjacency->infiniband.queue) == WAIT_NONE;
 }
 
-void shortcut_remember(const struct next_hop *hop, union address destination, const struct exit *exit,
-                       uint32_t generation)
+void adjacency_remember(const struct next_hop *hop, union address destination, const struct egress *egress,
+                        uint32_t generation)
 {
     const unsigned number = hop - next_hops;
-    struct shortcut *place =
-        next_hop_is_on_link(hop) ? shortcut_by_destination(number, destination) : &shortcuts->by_hop[number];
+    struct adjacency *place = next_hop_is_on_link(hop) ? adjacency_by_destination(number, destination)
+                                                       : &adjacencies->by_hop[number];
 
     /* SYNs, and segments to cut or merge, come here although their way is known. */
     if (place->generation == generation && place->hop == number &&
-        address_equal(place->destination, destination) && place->kind != SHORTCUT_BY_DESTINATION)
+        address_equal(place->destination, destination) && place->kind != ADJACENCY_BY_DESTINATION)
         return;
 
-    struct shortcut shortcut = {.destination = destination,
-                                .generation = generation,
-                                .hop = number,
-                                .mtu = exit->end.mtu,
-                                .bridged_from = link_siblings(exit->link)};
+    struct adjacency adjacency = {.destination = destination,
+                                  .generation = generation,
+                                  .hop = number,
+                                  .mtu = egress->endpoint.mtu,
+                                  .bridged_from = link_siblings(egress->link)};
 
-    if (!exit->end.peer) {
-        shortcut.kind = SHORTCUT_ETHERNET;
-        shortcut.ethernet.link = exit->link;
-        shortcut.ethernet.queue = ethernet_own_queue(exit->link);
-        shortcut.ethernet.macs[0] = exit->mac;
-        shortcut.ethernet.macs[1] = exit->link->mac;
-    } else if (!lead_to_peer(&shortcut, exit->link, exit->end.peer)) {
+    if (!egress->endpoint.peer) {
+        adjacency.kind = ADJACENCY_ETHERNET;
+        adjacency.ethernet.link = egress->link;
+        adjacency.ethernet.queue = ethernet_own_queue(egress->link);
+        adjacency.ethernet.macs[0] = egress->mac;
+        adjacency.ethernet.macs[1] = egress->link->mac;
+    } else if (!lead_to_peer(&adjacency, egress->link, egress->endpoint.peer)) {
         return;
     }
     if (next_hop_is_on_link(hop))
-        shortcuts->by_hop[number].kind = SHORTCUT_BY_DESTINATION;
-    *place = shortcut;
+        adjacencies->by_hop[number].kind = ADJACENCY_BY_DESTINATION;
+    *place = adjacency;
 }

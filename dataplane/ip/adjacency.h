@@ -6,11 +6,16 @@
 
 #include "ip/egress.h"
 
-enum { DESTINATION_SHORTCUTS = 65536 };
+enum { DESTINATION_ADJACENCIES = 65536 };
 
-enum shortcut_kind { SHORTCUT_ETHERNET, SHORTCUT_INFINIBAND, SHORTCUT_OTHER_WORKER, SHORTCUT_BY_DESTINATION };
+enum adjacency_kind {
+    ADJACENCY_ETHERNET,
+    ADJACENCY_INFINIBAND,
+    ADJACENCY_OTHER_WORKER,
+    ADJACENCY_BY_DESTINATION
+};
 
-struct __rte_cache_aligned shortcut {
+struct __rte_cache_aligned adjacency {
     union address destination; /* with `hop`, the key of a shortcut by destination */
     uint32_t generation;
     uint16_t hop;
@@ -32,28 +37,28 @@ struct __rte_cache_aligned shortcut {
     };
 };
 
-struct shortcuts {
-    struct shortcut by_hop[NEXT_HOP_MAX];
-    struct shortcut by_destination[DESTINATION_SHORTCUTS];
+struct adjacencies {
+    struct adjacency by_hop[NEXT_HOP_MAX];
+    struct adjacency by_destination[DESTINATION_ADJACENCIES];
 };
 
-extern _Thread_local struct shortcuts *shortcuts;
+extern _Thread_local struct adjacencies *adjacencies;
 
-int shortcuts_init(void);
+int adjacencies_init(void);
 
 /* Hosts of one subnet never share a place, and any that do only take the long way more often. */
-static inline struct shortcut *shortcut_by_destination(unsigned hop, union address destination)
+static inline struct adjacency *adjacency_by_destination(unsigned hop, union address destination)
 {
-    return &shortcuts->by_destination[(rte_be_to_cpu_32(destination.words[3]) + hop * 0x9e37) %
-                                      DESTINATION_SHORTCUTS];
+    return &adjacencies->by_destination[(rte_be_to_cpu_32(destination.words[3]) + hop * 0x9e37) %
+                                        DESTINATION_ADJACENCIES];
 }
 
-static inline void shortcut_prefetch(unsigned hop, union address destination)
+static inline void adjacency_prefetch(unsigned hop, union address destination)
 {
-    if (shortcuts->by_hop[hop].kind == SHORTCUT_BY_DESTINATION)
-        rte_prefetch0(shortcut_by_destination(hop, destination));
+    if (adjacencies->by_hop[hop].kind == ADJACENCY_BY_DESTINATION)
+        rte_prefetch0(adjacency_by_destination(hop, destination));
 }
 
 /* `generation` was read before the exit was looked up. */
-void shortcut_remember(const struct next_hop *hop, union address destination, const struct exit *exit,
-                       uint32_t generation);
+void adjacency_remember(const struct next_hop *hop, union address destination, const struct egress *egress,
+                        uint32_t generation);

@@ -8,16 +8,16 @@
 #include "tables/routes.h"
 
 /* What we know of one end of a conversation. */
-struct end {
+struct endpoint {
     struct peer *peer; /* NULL on Ethernet */
     uint32_t mtu;
     enum mss_mode mss;
     bool is_on_link; /* no router lies between us, so nothing narrower can */
 };
 
-struct exit {
+struct egress {
     struct link *link;
-    struct end end;
+    struct endpoint endpoint;
     struct rte_ether_addr mac; /* on Ethernet */
     struct send_queue *queue;  /* on InfiniBand */
     struct datagram_target target;
@@ -32,20 +32,20 @@ static inline uint32_t neighbour_mtu(const struct next_hop *hop, const struct ne
     return neighbour->peer && neighbour->peer->path ? RTE_MIN(mtu, peer_mtu(neighbour->peer)) : mtu;
 }
 
-struct end end_through(const struct next_hop *hop, const struct neighbour *neighbour);
+struct endpoint endpoint_through(const struct next_hop *hop, const struct neighbour *neighbour);
 
 /* The end at `address`, if it is reached by `link`. Otherwise all that is known is the link's MTU. */
-struct end end_at(const struct link *link, union address address);
+struct endpoint endpoint_at(const struct link *link, union address address);
 
 /* For a trace: the words that follow the link's name. */
-const char *exit_manner(const struct exit *exit);
+const char *egress_mode_text(const struct egress *egress);
 
 /* For an IP packet that fits. Returns whether it was queued, or dropped. */
-bool exit_send(const struct exit *exit, struct rte_mbuf *packet);
+bool egress_send(const struct egress *egress, struct rte_mbuf *packet);
 
 /* The TTL, the protocol and the checksum are one word. The checksum grows by what the TTL loses (RFC 1624).
  */
-static inline void ipv4_count_hop(struct rte_ipv4_hdr *ip)
+static inline void ipv4_decrement_ttl(struct rte_ipv4_hdr *ip)
 {
     any_uint32 *word = (any_uint32 *)&ip->time_to_live;
     uint32_t changed = *word - 1 + 0x10000;
@@ -55,9 +55,9 @@ static inline void ipv4_count_hop(struct rte_ipv4_hdr *ip)
 }
 
 /* Whether the packet passes a router here, as opposed to coming from us or crossing a bridge. */
-static inline bool counts_a_hop(const struct rte_mbuf *packet, const struct link *exit)
+static inline bool must_decrement_ttl(const struct rte_mbuf *packet, const struct link *egress)
 {
-    return packet_is_forwarded(packet) && !(link_siblings(packet_link(packet)) & link_bit(exit));
+    return packet_is_forwarded(packet) && !(link_siblings(packet_link(packet)) & link_bit(egress));
 }
 
 /* Once it is queued or cut, so that each packet is either forwarded or dropped. Its pieces may still be

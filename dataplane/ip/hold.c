@@ -110,7 +110,7 @@ static void ask(struct hold *hold)
         .type = types[hold->wait], .link = hold->link->number, .address = hold->key.address};
     if (hold->peer)
         notice.mac = hold->peer->mac;
-    handover_notice(notice);
+    punt_queue_notify(notice);
     hold->ask_at = worker_now + milliseconds(ASK_AGAIN_MS);
 }
 

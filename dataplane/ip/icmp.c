@@ -172,7 +172,7 @@ static void answer(const struct rte_mbuf *packet, enum drop_reason reason, uint3
     }
     TRACE(packet, "answer ICMP too-big, with MTU %u", mtu);
     if (packet_is_as_received(packet))
-        suspect_note(SUSPECT_TOO_BIG, packet, packet->pkt_len);
+        hint_note(HINT_TOO_BIG, packet, packet->pkt_len);
 }
 
 void icmp_refuse(struct rte_mbuf *packet, enum drop_reason reason)

@@ -78,16 +78,16 @@ static bool is_any(const struct next_hop *hop)
 }
 
 /* The best of the members that pass the test, or NULL. */
-static __rte_always_inline const struct next_hop *best_of(const struct next_hop *shared,
+static __rte_always_inline const struct next_hop *best_of(const struct next_hop *multipath,
                                                           const struct link *link, uint64_t flow,
                                                           bool (*test)(const struct next_hop *))
 {
     const struct next_hop *best = NULL;
     double highest = 0;
 
-    for (unsigned place = 0; place < shared->members->count; place++) {
-        const struct next_hop *hop = next_hop_member(shared, place);
-        double own = score(shared->members, place, flow);
+    for (unsigned place = 0; place < multipath->members->count; place++) {
+        const struct next_hop *hop = next_hop_member(multipath, place);
+        double own = score(multipath->members, place, flow);
 
         if (own > highest && (!link || hop->link == link) && test(hop)) {
             best = hop;
@@ -97,20 +97,20 @@ static __rte_always_inline const struct next_hop *best_of(const struct next_hop 
     return best;
 }
 
-const struct next_hop *multipath_choose(const struct next_hop *shared, const struct link *link,
+const struct next_hop *multipath_choose(const struct next_hop *multipath, const struct link *link,
                                         const struct headers *headers, uint32_t size, bool *is_detour)
 {
     const uint64_t flow = flow_hash(headers, size);
-    const struct next_hop *own = best_of(shared, link, flow, is_any);
+    const struct next_hop *own = best_of(multipath, link, flow, is_any);
 
     *is_detour = false;
     if (likely(!own || is_alive(own)))
         return own;
 
-    const struct next_hop *other = best_of(shared, link, flow, is_alive);
+    const struct next_hop *other = best_of(multipath, link, flow, is_alive);
     *is_detour = other;
     /* With none alive, the packet waits for a router to be resolved, or is refused, as on any route. */
-    return other ?: best_of(shared, link, flow, is_on_live_link) ?: own;
+    return other ?: best_of(multipath, link, flow, is_on_live_link) ?: own;
 }
 
 /* Returns the sum of what it has taken out. */

@@ -8,7 +8,7 @@
  * The live member for the flow of a packet of `size` contiguous bytes. With `link`, which some member must
  * leave by, only those count. `is_detour` tells whether the flow's own member was dead.
  */
-const struct next_hop *multipath_choose(const struct next_hop *shared, const struct link *link,
+const struct next_hop *multipath_choose(const struct next_hop *multipath, const struct link *link,
                                         const struct headers *headers, uint32_t size, bool *is_detour);
 
 /*

@@ -34,32 +34,33 @@ static void prolong(_Atomic uint64_t *until)
 
 /* Whether earlier packets of the flow may be waiting here, which the next ones would pass at another worker.
  */
-static bool may_be_waiting(const struct rte_mbuf *packet, const struct exit *exit)
+static bool may_be_waiting(const struct rte_mbuf *packet, const struct egress *egress)
 {
     if (packet->port & PACKET_WAS_HELD)
         return true;
-    return exit->queue ? holds_include(exit->end.peer) : ethernet_own_queue(exit->link)->backlog_limit == 0;
+    return egress->queue ? holds_include(egress->endpoint.peer)
+                         : ethernet_own_queue(egress->link)->backlog_limit == 0;
 }
 
-void spread_note_costly(const struct rte_mbuf *packet, const struct exit *exit)
+void software_rss_mark_costly(const struct rte_mbuf *packet, const struct egress *egress)
 {
     if (worker_count == 1 || !packet_is_as_received(packet) || !packet_link(packet)->has_one_poller)
         return;
     /* A group's packets wait for joins, where another worker's would pass them. */
-    if (packet->port & PACKET_HAS_EXIT)
+    if (packet->port & PACKET_HAS_EGRESS)
         return;
     /* The work is done at such a peer's own worker, whoever has the packet first. */
-    if (exit->end.peer && exit->end.peer->worker != ANY_WORKER)
+    if (egress->endpoint.peer && egress->endpoint.peer->worker != ANY_WORKER)
         return;
 
     _Atomic uint64_t *until = &costly_until[class_of(packet)];
-    if (atomic_load_explicit(until, memory_order_relaxed) > worker_now || !may_be_waiting(packet, exit)) {
+    if (atomic_load_explicit(until, memory_order_relaxed) > worker_now || !may_be_waiting(packet, egress)) {
         prolong(&any_costly_until);
         prolong(until);
     }
 }
 
-bool spread_is_active(void)
+bool software_rss_is_active(void)
 {
     /* A class's time can run up to one period beyond this one. */
     uint64_t until = atomic_load_explicit(&any_costly_until, memory_order_relaxed);
@@ -67,13 +68,13 @@ bool spread_is_active(void)
     return until != 0 && until + milliseconds(COSTLY_FOR_MS) > worker_now;
 }
 
-bool spread_hand_on(struct rte_mbuf *packet)
+bool software_rss_handoff(struct rte_mbuf *packet)
 {
     unsigned class = class_of(packet);
 
     if (atomic_load_explicit(&costly_until[class], memory_order_relaxed) <= worker_now ||
         packet->port & PACKET_MULTICAST)
         return false;
-    inbox_hand_on((this_worker + 1 + class % (worker_count - 1)) % worker_count, packet);
+    inbox_handoff((this_worker + 1 + class % (worker_count - 1)) % worker_count, packet);
     return true;
 }

@@ -8,10 +8,10 @@
 #include "ip/egress.h"
 
 /* This packet's flow is costly, so hand it on for a while. */
-void spread_note_costly(const struct rte_mbuf *packet, const struct exit *exit);
+void software_rss_mark_costly(const struct rte_mbuf *packet, const struct egress *egress);
 
 /* Whether any flow is being handed on. */
-bool spread_is_active(void);
+bool software_rss_is_active(void);
 
 /* Takes the packet if its flow is. */
-bool spread_hand_on(struct rte_mbuf *packet);
+bool software_rss_handoff(struct rte_mbuf *packet);

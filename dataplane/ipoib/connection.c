@@ -24,7 +24,7 @@ struct connection *connection_allocate(struct link *link, unsigned worker)
 
 void connection_free(struct connection *connection)
 {
-    free(connection->note);
+    free(connection->saved_state);
     rte_free(connection);
 }
 

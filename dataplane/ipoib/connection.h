@@ -34,7 +34,7 @@ struct connection {
     bool awaits_last_receive; /* the adapter may still take buffers from the shared queue for it */
     bool is_due;              /* for the next step of closing */
     uint64_t deadline;
-    char *note;
+    char *saved_state;
 
     struct rte_mbuf *send_slots[CONNECTION_SENDS];
 };

@@ -27,7 +27,7 @@ struct datagram_port {
     struct ibv_cq *completions;
     uint8_t port;
     STAILQ_HEAD(, retired_path) retired_paths; /* the main thread's, like the note */
-    char note[NOTE_MAX + 1];
+    char saved_state[SAVED_STATE_MAX + 1];
 
     /* The poller's. Receives complete in the order they were posted. */
     alignas(RTE_CACHE_LINE_SIZE) uint32_t receives_posted;

@@ -47,8 +47,8 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
     }
 
     bool is_multicast = completion->wc_flags & IBV_WC_GRH && grh[GRH_DESTINATION] == 0xff;
-    head_describe(packet, PACKET_OFFSET, link->number | (is_multicast ? PACKET_MULTICAST : 0),
-                  completion->byte_len - GRH_SIZE - IPOIB_HEADER);
+    head_fill_mbuf(packet, PACKET_OFFSET, link->number | (is_multicast ? PACKET_MULTICAST : 0),
+                   completion->byte_len - GRH_SIZE - IPOIB_HEADER);
     counters.links[link->number].rx_bytes += packet->pkt_len;
     /* No other queue pair of our port sends in this partition. */
     if (is_multicast && address_equal(address_from_ipv6(grh + GRH_SOURCE), port->fabric.gid)) {
@@ -56,7 +56,7 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
         return false;
     }
     *source_lid_of(head_ip_header(packet)) = completion->slid;
-    burst_set_described(burst, place, packet, type_of(packet));
+    burst_set_from_mbuf(burst, place, packet, type_of(packet));
     return true;
 }
 
@@ -149,7 +149,8 @@ static void note_activity(struct connection *connection)
 {
     send_queue_note_use(&connection->sends);
     if (unlikely(!connection->has_received))
-        handover_notice((struct notice){.type = NOTICE_CONNECTION_ESTABLISHED, .connection = connection->id});
+        punt_queue_notify(
+            (struct notice){.type = NOTICE_CONNECTION_ESTABLISHED, .connection = connection->id});
     connection->has_received = true;
 }
 
@@ -172,7 +173,7 @@ static __rte_noinline bool receive_unusual_message(struct send_queue *queue, con
         return false;
     }
     *source_lid_of(head_ip_header(packet)) = 0;
-    head_describe(packet, PACKET_OFFSET, queue->link->number, HEAD_CAPACITY);
+    head_fill_mbuf(packet, PACKET_OFFSET, queue->link->number, HEAD_CAPACITY);
     packet->pkt_len = completion->byte_len - IPOIB_HEADER;
     packet->nb_segs = 2;
     packet->next = receive->tail;
@@ -180,7 +181,7 @@ static __rte_noinline bool receive_unusual_message(struct send_queue *queue, con
     receive->tail = NULL;
     queue->adapter->tail_count--;
     counters.links[queue->link->number].rx_bytes += packet->pkt_len;
-    burst_set_described(burst, place, packet, type_of(packet));
+    burst_set_from_mbuf(burst, place, packet, type_of(packet));
     return true;
 }
 

@@ -90,7 +90,7 @@ void send_queue_fail(struct send_queue *queue, enum ibv_wc_status status)
     if (queue->failure == IBV_WC_SUCCESS) {
         queue->failure = status;
         tables_generation++;
-        handover_report_failure();
+        punt_queue_report_failure();
     }
 }
 

@@ -154,19 +154,19 @@ static inline void write_request(unsigned place, uint32_t number, uint8_t *ip, u
 void send_queue_add(struct send_queue *queue, struct rte_mbuf *packet, rte_be16_t type,
                     struct datagram_target target);
 
-static inline void send_queue_add_heads(struct send_queue *queue, struct heads heads, rte_be16_t type,
-                                        struct datagram_target target)
+static inline void send_queue_add_span(struct send_queue *queue, struct span span, rte_be16_t type,
+                                       struct datagram_target target)
 {
-    const unsigned first = send_queue_stage(queue, heads.count);
-    const uint32_t number = queue->staged - heads.count, mask = queue->size - 1, key = queue->adapter->key;
+    const unsigned first = send_queue_stage(queue, span.count);
+    const uint32_t number = queue->staged - span.count, mask = queue->size - 1, key = queue->adapter->key;
     struct rte_mbuf **slots = queue->packets;
 
-    counters.links[queue->link->number].tx_bytes += heads.bytes;
-    for (unsigned i = 0; i < heads.count; i++) {
-        struct rte_mbuf *packet = heads.packets[i];
+    counters.links[queue->link->number].tx_bytes += span.bytes;
+    for (unsigned i = 0; i < span.count; i++) {
+        struct rte_mbuf *packet = span.packets[i];
 
-        write_request(first + i, number + i, head_ip_header(packet) + heads.shift, heads.facts[i].length, key,
-                      type, target);
+        write_request(first + i, number + i, head_ip_header(packet) + span.l3_offset, span.metadata[i].length,
+                      key, type, target);
         slots[(number + i) & mask] = packet;
     }
 }

@@ -8,147 +8,148 @@
 #include "worker/worker.h"
 
 /* The workers fill one buffer while the other is being sent. */
-static struct session {
+static struct reader {
     const sd_varlink *client;
-    struct tap tap;
-    uint8_t buffers[2][TAP_BUFFER_SIZE];
-} *sessions[TAP_MAX];
+    struct capture capture;
+    uint8_t buffers[2][CAPTURE_BUFFER_SIZE];
+} *readers[CAPTURE_MAX];
 
 /* With NULL, a free place. */
-static struct session **place_of(const sd_varlink *client)
+static struct reader **place_of(const sd_varlink *client)
 {
-    for (unsigned i = 0; i < TAP_MAX; i++)
-        if ((sessions[i] ? sessions[i]->client : NULL) == client)
-            return &sessions[i];
+    for (unsigned i = 0; i < CAPTURE_MAX; i++)
+        if ((readers[i] ? readers[i]->client : NULL) == client)
+            return &readers[i];
     return NULL;
 }
 
-static void read_filter(struct tap *tap, sd_json_variant *parameters)
+static void read_filter(struct capture *capture, sd_json_variant *parameters)
 {
     sd_json_variant *list = parameter_list(parameters, "filter");
     size_t count = list ? sd_json_variant_elements(list) : 0;
 
-    for (size_t i = 0; i < count && i < TAP_FILTER_MAX; i++) {
+    for (size_t i = 0; i < count && i < CAPTURE_FILTER_MAX; i++) {
         sd_json_variant *each = sd_json_variant_by_index(list, i);
 
-        tap->filter[i] = (struct bpf_insn){
+        capture->filter[i] = (struct bpf_insn){
             parameter_number(each, "code", 0, UINT16_MAX), parameter_number(each, "jt", 0, UINT8_MAX),
             parameter_number(each, "jf", 0, UINT8_MAX), parameter_number(each, "k", 0, UINT32_MAX)};
         /* libpcap lets a jump go backward, and a worker could then be kept for ever. */
-        if (BPF_CLASS(tap->filter[i].code) == BPF_JMP && BPF_OP(tap->filter[i].code) == BPF_JA &&
-            tap->filter[i].k >= count)
+        if (BPF_CLASS(capture->filter[i].code) == BPF_JMP && BPF_OP(capture->filter[i].code) == BPF_JA &&
+            capture->filter[i].k >= count)
             failure_set("the filter has a loop, as protochain makes");
     }
-    if (count > TAP_FILTER_MAX || !bpf_validate(tap->filter, (int)count))
+    if (count > CAPTURE_FILTER_MAX || !bpf_validate(capture->filter, (int)count))
         failure_set("the filter is too long, or is not a sound program");
 }
 
-static void read_settings(struct tap *tap, sd_json_variant *parameters)
+static void read_settings(struct capture *capture, sd_json_variant *parameters)
 {
     const struct link *link =
         parameter_is_given(parameters, "link") ? parameter_link(parameters, "link") : NULL;
 
     if (link)
-        memcpy(tap->link, link->name, sizeof(tap->link));
-    tap->is_trace = parameter_boolean(parameters, "trace");
-    tap->snap_length = parameter_number(parameters, "snap_length", RTE_ETHER_HDR_LEN, TAP_BUFFER_SIZE / 2);
-    tap->packets_left = parameter_is_given(parameters, "count")
-                            ? parameter_number(parameters, "count", 1, INT32_MAX)
-                            : UINT32_MAX;
-    read_filter(tap, parameters);
-    for (unsigned i = 0; i < TAP_MAX; i++)
-        if (tap->is_trace && sessions[i] && sessions[i]->tap.is_trace)
+        memcpy(capture->link, link->name, sizeof(capture->link));
+    capture->is_trace = parameter_boolean(parameters, "trace");
+    capture->snap_length =
+        parameter_number(parameters, "snap_length", RTE_ETHER_HDR_LEN, CAPTURE_BUFFER_SIZE / 2);
+    capture->packets_left = parameter_is_given(parameters, "count")
+                                ? parameter_number(parameters, "count", 1, INT32_MAX)
+                                : UINT32_MAX;
+    read_filter(capture, parameters);
+    for (unsigned i = 0; i < CAPTURE_MAX; i++)
+        if (capture->is_trace && readers[i] && readers[i]->capture.is_trace)
             failure_set("another trace is running");
 }
 
-void start_tap(struct call *call)
+void start_capture(struct call *call)
 {
-    struct session **place = place_of(NULL);
+    struct reader **place = place_of(NULL);
 
     if (!place || place_of(call->client)) {
         failure_set(place ? "this client has a tap already" : "too many traces and captures are running");
         return;
     }
 
-    struct session *session = calloc(1, sizeof(*session));
-    if (session)
-        read_settings(&session->tap, call->parameters);
-    if (!session || failure_pending()) {
+    struct reader *reader = calloc(1, sizeof(*reader));
+    if (reader)
+        read_settings(&reader->capture, call->parameters);
+    if (!reader || failure_pending()) {
         failure_set("there is no memory for a tap");
-        free(session);
+        free(reader);
         return;
     }
-    session->client = call->client;
-    session->tap.buffer = session->buffers[0];
-    pthread_mutex_init(&session->tap.lock, NULL);
-    *place = session;
-    workers_change(tap_add, &session->tap);
+    reader->client = call->client;
+    reader->capture.buffer = reader->buffers[0];
+    pthread_mutex_init(&reader->capture.lock, NULL);
+    *place = reader;
+    workers_change(capture_add, &reader->capture);
 }
 
-void read_tap(struct call *call)
+void read_capture(struct call *call)
 {
-    struct session **place = place_of(call->client);
+    struct reader **place = place_of(call->client);
 
     if (!place) {
         failure_set("this client has no tap");
         return;
     }
 
-    struct tap *tap = &(*place)->tap;
-    pthread_mutex_lock(&tap->lock);
-    const uint8_t *full = tap->buffer;
-    uint32_t used = tap->used, lost = tap->lost;
-    tap->buffer = (*place)->buffers[full == (*place)->buffers[0]];
-    tap->used = tap->lost = 0;
-    pthread_mutex_unlock(&tap->lock);
+    struct capture *capture = &(*place)->capture;
+    pthread_mutex_lock(&capture->lock);
+    const uint8_t *full = capture->buffer;
+    uint32_t used = capture->used, lost = capture->lost;
+    capture->buffer = (*place)->buffers[full == (*place)->buffers[0]];
+    capture->used = capture->lost = 0;
+    pthread_mutex_unlock(&capture->lock);
     sd_json_buildo(&call->reply, SD_JSON_BUILD_PAIR("records", SD_JSON_BUILD_BASE64(full, used)),
                    JSON_NUMBER("lost", lost));
 }
 
-void taps_forget_client(const sd_varlink *client)
+void captures_forget_client(const sd_varlink *client)
 {
-    struct session **place = place_of(client);
+    struct reader **place = place_of(client);
 
     if (!place)
         return;
-    workers_change(tap_remove, &(*place)->tap);
-    pthread_mutex_destroy(&(*place)->tap.lock);
+    workers_change(capture_remove, &(*place)->capture);
+    pthread_mutex_destroy(&(*place)->capture.lock);
     free(*place);
     *place = NULL;
 }
 
-static void copy_suspects(void *all)
+static void copy_hints(void *all)
 {
-    memcpy((struct suspect *)all + this_worker * SUSPECT_MAX, suspects, sizeof(suspects));
+    memcpy((struct hint *)all + this_worker * HINT_MAX, hints, sizeof(hints));
 }
 
-static void describe_suspect(sd_json_variant **list, const struct suspect *suspect)
+static void describe_hint(sd_json_variant **list, const struct hint *hint)
 {
-    static const char *const names[] = {[SUSPECT_LARGE_MSS] = "large_mss",
-                                        [SUSPECT_LARGE_PACKET] = "large_packet",
-                                        [SUSPECT_TOO_BIG] = "too_big",
-                                        [SUSPECT_REVERSE_PATH] = "reverse_path"};
+    static const char *const names[] = {[HINT_LARGE_MSS] = "large_mss",
+                                        [HINT_LARGE_PACKET] = "large_packet",
+                                        [HINT_TOO_BIG] = "too_big",
+                                        [HINT_REVERSE_PATH] = "reverse_path"};
     AUTO_JSON ages = NULL;
 
-    for (unsigned i = 0; i < SUSPECT_TIMES && suspect->times[i]; i++)
+    for (unsigned i = 0; i < HINT_TIMES && hint->times[i]; i++)
         sd_json_variant_append_arrayb(
-            &ages, SD_JSON_BUILD_UNSIGNED((rte_rdtsc() - suspect->times[i]) / milliseconds(1)));
+            &ages, SD_JSON_BUILD_UNSIGNED((rte_rdtsc() - hint->times[i]) / milliseconds(1)));
     sd_json_variant_append_arraybo(
-        list, JSON_STRING("type", names[suspect->suspicion]), JSON_STRING("link", suspect->link),
-        JSON_STRING("source", address_format(suspect->source).text),
-        SD_JSON_BUILD_PAIR_CONDITION(suspect->suspicion == SUSPECT_TOO_BIG, "destination",
-                                     SD_JSON_BUILD_STRING(address_format(suspect->destination).text)),
-        JSON_NUMBER("size", suspect->size), JSON_LIST("ages_ms", ages));
+        list, JSON_STRING("type", names[hint->kind]), JSON_STRING("link", hint->link),
+        JSON_STRING("source", address_format(hint->source).text),
+        SD_JSON_BUILD_PAIR_CONDITION(hint->kind == HINT_TOO_BIG, "destination",
+                                     SD_JSON_BUILD_STRING(address_format(hint->destination).text)),
+        JSON_NUMBER("size", hint->size), JSON_LIST("ages_ms", ages));
 }
 
-void get_suspects(struct call *call)
+void get_hints(struct call *call)
 {
-    static struct suspect all[WORKER_MAX * SUSPECT_MAX];
+    static struct hint all[WORKER_MAX * HINT_MAX];
     AUTO_JSON list = NULL;
 
-    workers_inspect(copy_suspects, all);
-    for (unsigned i = 0; i < worker_count * SUSPECT_MAX; i++)
+    workers_inspect(copy_hints, all);
+    for (unsigned i = 0; i < worker_count * HINT_MAX; i++)
         if (all[i].times[0])
-            describe_suspect(&list, &all[i]);
+            describe_hint(&list, &all[i]);
     sd_json_buildo(&call->reply, JSON_LIST("suspects", list));
 }

@@ -3,7 +3,7 @@
 
 #include "control/method.h"
 
-method start_tap, read_tap, get_suspects;
+method start_capture, read_capture, get_hints;
 
 /* Ends the client's tap, if it has one. */
-void taps_forget_client(const sd_varlink *client);
+void captures_forget_client(const sd_varlink *client);

@@ -168,7 +168,7 @@ static void on_started(struct job *base)
 void start_connection(struct call *call)
 {
     sd_json_variant *parameters = call->parameters;
-    const char *note = parameter_note(parameters);
+    const char *saved_state = parameter_saved_state(parameters);
     struct connection_settings settings = {
         .path = parameter_path(parameters),
         .path_mtu = parameter_number(parameters, "path_mtu", IBV_MTU_256, IBV_MTU_4096),
@@ -184,7 +184,7 @@ void start_connection(struct call *call)
     struct connection *connection = parameter_connection(parameters, CONNECTION_CREATED);
     if (!connection)
         return;
-    connection->note = note ? strdup(note) : NULL;
+    connection->saved_state = saved_state ? strdup(saved_state) : NULL;
     connection->state = CONNECTION_STARTED;
     connection->awaits_last_receive = true;
     run_job((struct connection_job){.job = {.work = start_qp, .done = on_started},
@@ -400,7 +400,8 @@ sd_json_variant *connections_describe(void)
             JSON_NUMBER("qpn", connection->sends.key.scope), JSON_STRING("state", state_name(connection)),
             JSON_NUMBER("idle_ms", (RTE_MAX(now, last_used) - last_used) / milliseconds(1)),
             SD_JSON_BUILD_PAIR_CONDITION(!!connection->peer, "peer", SD_JSON_BUILD_STRING(peer.text)),
-            SD_JSON_BUILD_PAIR_CONDITION(!!connection->note, "note", SD_JSON_BUILD_STRING(connection->note)));
+            SD_JSON_BUILD_PAIR_CONDITION(!!connection->saved_state, "note",
+                                         SD_JSON_BUILD_STRING(connection->saved_state)));
     }
     return list;
 }

@@ -72,7 +72,7 @@ void set_fabric(struct call *call)
         .mtu = parameter_number(call->parameters, "datagram_mtu", MTU_MIN, DATAGRAM_MTU_MAX),
         .offers_connected = parameter_boolean(call->parameters, "offer_connected"),
     };
-    const char *note = parameter_note(call->parameters);
+    const char *saved_state = parameter_saved_state(call->parameters);
 
     if (link && link->datagram->adapter->has_failed)
         failure_set("the adapter %s has failed", link->device);
@@ -80,7 +80,7 @@ void set_fabric(struct call *call)
         return;
     apply(link, fabric);
     if (!failure_pending())
-        snprintf(link->datagram->note, sizeof(link->datagram->note), "%s", note ?: "");
+        snprintf(link->datagram->saved_state, sizeof(link->datagram->saved_state), "%s", saved_state ?: "");
 }
 
 void fabric_clear(struct link *link)

@@ -28,37 +28,37 @@ static const char *const roles[] = {"master", "standby", NULL};
         SD_JSON_BUILD_PAIR_CONDITION(!!(link)->bridge, "bridge", \
                                      SD_JSON_BUILD_STRING(link_or_bridge(link)->name))
 
-static const char *member_state(const struct verdict *verdict, link_set member)
+static const char *member_state(const struct member_states *states, link_set member)
 {
-    if (!(verdict->up & member))
+    if (!(states->up & member))
         return "down";
-    if (verdict->looped & member)
+    if (states->looped & member)
         return "looped";
-    if (verdict->yielding & member)
+    if (states->yielding & member)
         return "yielding";
-    if (verdict->listening & member)
+    if (states->listening & member)
         return "listening";
-    if (verdict->leaving & member)
+    if (states->leaving & member)
         return "leaving";
-    return verdict->standing_by & member ? "standby" : "open";
+    return states->standing_by & member ? "standby" : "open";
 }
 
 static sd_json_variant *describe_bridge(const struct link *bridge)
 {
-    const struct verdict *verdict = bridge_verdict(bridge);
+    const struct member_states *states = bridge_states(bridge);
     struct hex_text rival =
-        rte_is_zero_ether_addr(&verdict->rival_mac) ? (struct hex_text){""} : mac_text(&verdict->rival_mac);
+        rte_is_zero_ether_addr(&states->rival_mac) ? (struct hex_text){""} : mac_text(&states->rival_mac);
     sd_json_variant *description = NULL;
     AUTO_JSON members = NULL;
 
     sd_json_build(&members, SD_JSON_BUILD_EMPTY_OBJECT);
     LINK_FOREACH_IN(member, bridge->members)
-    sd_json_variant_set_field_string(&members, member->name, member_state(verdict, link_bit(member)));
+    sd_json_variant_set_field_string(&members, member->name, member_state(states, link_bit(member)));
     sd_json_buildo(
         &description, LINK_FIELDS(bridge), SD_JSON_BUILD_PAIR_VARIANT("members", members),
         SD_JSON_BUILD_PAIR_CONDITION(bridge_role(bridge) != ROLE_ALONE, "role",
                                      SD_JSON_BUILD_STRING(roles[bridge_role(bridge)])),
-        SD_JSON_BUILD_PAIR_CONDITION(verdict->has_rival, "rival", SD_JSON_BUILD_STRING(rival.text)));
+        SD_JSON_BUILD_PAIR_CONDITION(states->has_rival, "rival", SD_JSON_BUILD_STRING(rival.text)));
     return description;
 }
 
@@ -83,7 +83,7 @@ static sd_json_variant *describe(const struct link *link)
     if (link->kind == LINK_INFINIBAND) {
         sd_json_buildo(&description, LINK_FIELDS(link), JSON_NUMBER("port", link->datagram->port),
                        JSON_NUMBER("qpn", link->datagram->receiver->qp->qp_num),
-                       JSON_STRING("note", link->datagram->note));
+                       JSON_STRING("note", link->datagram->saved_state));
         return description;
     }
 
@@ -152,7 +152,7 @@ void links_poll(void)
         follow_port(link);
     LINK_FOREACH (link)
         if (link->kind == LINK_BRIDGE)
-            bridge_tend(link);
+            bridge_tick(link);
 }
 
 static void start_polling(void *argument)
@@ -162,7 +162,7 @@ static void start_polling(void *argument)
     counters.links[link->number] = (struct traffic){0};
     if (link->bridge)
         link->bridge->members |= link_bit(link);
-    selectors_find_links();
+    punt_filters_find_links();
     filters_find_links();
     sources_add(link);
 }
@@ -264,7 +264,7 @@ struct link_settings {
     struct link *link;
     uint16_t mtu;
     union address ipv4_source, ipv6_source;
-    bool is_strict, learns_groups;
+    bool checks_reverse_path, learns_groups;
 };
 
 static void store_settings(void *argument)
@@ -274,7 +274,7 @@ static void store_settings(void *argument)
     settings->link->mtu = settings->mtu;
     settings->link->ipv4_source = settings->ipv4_source;
     settings->link->ipv6_source = settings->ipv6_source;
-    settings->link->is_strict = settings->is_strict;
+    settings->link->checks_reverse_path = settings->checks_reverse_path;
     settings->link->learns_groups = settings->learns_groups;
 }
 
@@ -336,11 +336,11 @@ void remove_link(struct call *call)
     if (link->kind == LINK_INFINIBAND)
         fabric_clear(link);
     workers_each(stop_polling, link);
-    for (struct rte_mbuf *packet; (packet = handover_take_for_twin());)
+    for (struct rte_mbuf *packet; (packet = punt_queue_take());)
         twin_write(packet);
     twin_detach(link);
-    if (link->judged_with) /* its number may go to another link */
-        offloads_start_over();
+    if (link->punt_links) /* its number may go to another link */
+        offloads_deactivate_all();
     routes_remove_link(link);
     peers_remove_link(link);
     listeners_remove_link(link);
@@ -353,7 +353,7 @@ void remove_link(struct call *call)
     LOG_LINE(SD_INFO, "%s: closed", link->name);
     link->kind = LINK_UNUSED;
     if (link->bridge)
-        bridge_tend(link->bridge);
+        bridge_tick(link->bridge);
 }
 
 void links_shut_down(void)

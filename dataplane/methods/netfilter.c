@@ -9,40 +9,40 @@
 #include "twin/twin.h"
 #include "worker/worker.h"
 
-static char rules[NOTE_MAX + 1];
+static char rules_digest[SAVED_STATE_MAX + 1];
 
-const char *judging_rules(void)
+const char *netfilter_saved_state(void)
 {
-    return rules;
+    return rules_digest;
 }
 
-static void read_prefixes(struct prefix_list *prefixes, sd_json_variant *side, const char *key)
+static void read_prefixes(struct prefix_list *prefixes, sd_json_variant *match, const char *key)
 {
-    sd_json_variant *list = parameter_list(side, key);
+    sd_json_variant *list = parameter_list(match, key);
 
-    prefixes->count = parameter_count_strings(list, key, SIDE_PREFIX_MAX);
+    prefixes->count = parameter_count_strings(list, key, MATCH_PREFIX_MAX);
     for (unsigned i = 0; i < prefixes->count; i++)
         if (!prefix_parse(parameter_string_at(list, i), &prefixes->prefixes[i]))
             failure_set("%s must be prefixes", key);
 }
 
-static void read_side(struct side *side, sd_json_variant *given)
+static void read_match(struct punt_match *match, sd_json_variant *given)
 {
-    side->name_count = parameter_link_names(given, side->names);
-    read_prefixes(&side->within, given, "within");
-    read_prefixes(&side->except, given, "except");
+    match->name_count = parameter_link_names(given, match->names);
+    read_prefixes(&match->within, given, "within");
+    read_prefixes(&match->except, given, "except");
 }
 
-static void read_selectors(struct selectors *selectors, sd_json_variant *list)
+static void read_punt_filters(struct punt_filters *punt_filters, sd_json_variant *list)
 {
     size_t count = list ? sd_json_variant_elements(list) : 0;
 
-    if (count > SELECTOR_MAX)
-        failure_set("there can be only %d selectors", SELECTOR_MAX);
-    for (selectors->count = 0; selectors->count < count && !failure_pending(); selectors->count++) {
-        sd_json_variant *selector = sd_json_variant_by_index(list, selectors->count);
-        read_side(&selectors->sides[selectors->count][0], sd_json_variant_by_key(selector, "one"));
-        read_side(&selectors->sides[selectors->count][1], sd_json_variant_by_key(selector, "other"));
+    if (count > PUNT_FILTER_MAX)
+        failure_set("there can be only %d selectors", PUNT_FILTER_MAX);
+    for (punt_filters->count = 0; punt_filters->count < count && !failure_pending(); punt_filters->count++) {
+        sd_json_variant *filter = sd_json_variant_by_index(list, punt_filters->count);
+        read_match(&punt_filters->matches[punt_filters->count][0], sd_json_variant_by_key(filter, "one"));
+        read_match(&punt_filters->matches[punt_filters->count][1], sd_json_variant_by_key(filter, "other"));
     }
 }
 
@@ -59,37 +59,37 @@ static struct offload_settings read_settings(sd_json_variant *given)
         .unanswered_seconds = parameter_number(given, "unanswered_seconds", 0, INT32_MAX)};
 }
 
-struct judging {
-    struct selectors selectors;
+struct netfilter_settings {
+    struct punt_filters punt_filters;
     struct filters filters;
 };
 
-static void store_judging(void *argument)
+static void store_netfilter(void *argument)
 {
-    struct judging *wanted = argument;
+    struct netfilter_settings *wanted = argument;
 
-    selectors_set(&wanted->selectors);
+    punt_filters_set(&wanted->punt_filters);
     filters_swap(&wanted->filters);
 }
 
-void set_judging(struct call *call)
+void set_netfilter(struct call *call)
 {
-    static struct judging wanted;
-    const char *note = parameter_note(call->parameters) ?: "";
+    static struct netfilter_settings wanted;
+    const char *saved_state = parameter_saved_state(call->parameters) ?: "";
     struct offload_settings settings = {0};
 
-    read_selectors(&wanted.selectors, parameter_list(call->parameters, "selectors"));
+    read_punt_filters(&wanted.punt_filters, parameter_list(call->parameters, "selectors"));
     filters_read(&wanted.filters, parameter_list(call->parameters, "filters"));
     if (parameter_is_given(call->parameters, "offload"))
         settings = read_settings(sd_json_variant_by_key(call->parameters, "offload"));
     if (!failure_pending()) {
-        workers_change(store_judging, &wanted);
+        workers_change(store_netfilter, &wanted);
         /* The rules for what the former selectors have handed over may go as soon as we answer. */
         twins_flush();
         offload_settings = settings;
-        if (strcmp(note, rules) != 0 || settings.packets_per_second == 0)
-            offloads_start_over();
-        snprintf(rules, sizeof(rules), "%s", note);
+        if (strcmp(saved_state, rules_digest) != 0 || settings.packets_per_second == 0)
+            offloads_deactivate_all();
+        snprintf(rules_digest, sizeof(rules_digest), "%s", saved_state);
     }
     filters_free(&wanted.filters);
 }

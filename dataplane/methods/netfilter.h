@@ -3,7 +3,7 @@
 
 #include "control/method.h"
 
-method set_proofs, set_judging, get_offloads;
+method set_proofs, set_netfilter, get_offloads;
 
 /* As last given to SetJudging. */
-const char *judging_rules(void);
+const char *netfilter_saved_state(void);

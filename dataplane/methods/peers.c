@@ -64,9 +64,9 @@ sd_json_variant *peers_describe(void)
     sd_json_variant *list = NULL;
 
     INDEX_FOREACH (peer, peer, &peers)
-        sd_json_variant_append_arraybo(
-            &list, PEER_FIELDS(peer),
-            SD_JSON_BUILD_PAIR_CONDITION(!!peer->note, "note", SD_JSON_BUILD_STRING(peer->note)));
+        sd_json_variant_append_arraybo(&list, PEER_FIELDS(peer),
+                                       SD_JSON_BUILD_PAIR_CONDITION(!!peer->saved_state, "note",
+                                                                    SD_JSON_BUILD_STRING(peer->saved_state)));
     return list;
 }
 
@@ -93,7 +93,7 @@ void set_peer(struct call *call)
     static const char *const modes[] = {
         [PEER_DATAGRAM] = "datagram", [PEER_ON_DEMAND] = "on_demand", [PEER_CONNECTED] = "connected", NULL};
     struct path path = parameter_path(call->parameters);
-    const char *note = parameter_note(call->parameters);
+    const char *saved_state = parameter_saved_state(call->parameters);
     struct peer_settings settings = {
         .peer = parameter_peer(call->parameters),
         .mode = parameter_choice(call->parameters, "mode", modes),
@@ -109,7 +109,7 @@ void set_peer(struct call *call)
     if (!handle)
         return;
     change_path(link, &settings.peer->path, handle, store_settings, &settings);
-    peer_set_note(settings.peer, note);
+    peer_set_saved_state(settings.peer, saved_state);
 }
 
 static void fail_waiting(void *peer)
@@ -277,7 +277,7 @@ void paths_forget(struct link *link)
     INDEX_FOREACH (peer, peer, &peers) {
         if (peer_link(peer) == link && peer->path) {
             change_path(link, &peer->path, NULL, NULL, NULL);
-            peer_set_note(peer, NULL);
+            peer_set_saved_state(peer, NULL);
         }
     }
 }

@@ -43,7 +43,8 @@ void get_state(struct call *call)
     sd_json_buildo(&call->reply, JSON_LIST("links", link_list), JSON_LIST("peers", peer_list),
                    JSON_LIST("groups", group_list), JSON_LIST("connections", connection_list),
                    JSON_LIST("listeners", listener_list), JSON_LIST("cpus", cpu_list),
-                   JSON_NUMBER("buffers", pools.heads->size), JSON_STRING("judging", judging_rules()));
+                   JSON_NUMBER("buffers", pools.heads->size),
+                   JSON_STRING("judging", netfilter_saved_state()));
 }
 
 struct snapshot {
@@ -128,17 +129,17 @@ void get_counters(struct call *call)
     AUTO_JSON traffic = describe_traffic(&workers.counters);
     AUTO_JSON drops = by_name(drop_names, workers.counters.drops, DROP_REASON_COUNT, &descriptions);
     AUTO_JSON events = by_name(event_names, workers.counters.events, EVENT_COUNT, &descriptions);
-    sd_json_buildo(&call->reply, SD_JSON_BUILD_PAIR_VARIANT("links", traffic),
-                   SD_JSON_BUILD_PAIR_VARIANT("drops", drops), SD_JSON_BUILD_PAIR_VARIANT("events", events),
-                   SD_JSON_BUILD_PAIR_VARIANT("descriptions", descriptions),
-                   JSON_LIST("workers", worker_list),
-                   SD_JSON_BUILD_PAIR_OBJECT(
-                       "gauges", JSON_NUMBER("free_buffers", workers.free_buffers),
-                       JSON_NUMBER("free_large_buffers", workers.free_tails),
-                       JSON_NUMBER("held_packets", workers.held_packets),
-                       JSON_NUMBER("packets_between_workers", workers.packets_between_workers),
-                       JSON_NUMBER("translated_flows", flow_count), JSON_NUMBER("offloads", offloads.count),
-                       JSON_NUMBER("routes", routes_count()), JSON_NUMBER("neighbours", neighbours.count),
-                       JSON_NUMBER("peers", peers.count), JSON_NUMBER("groups", groups.count),
-                       JSON_NUMBER("connections", connections_count(NULL))));
+    sd_json_buildo(
+        &call->reply, SD_JSON_BUILD_PAIR_VARIANT("links", traffic),
+        SD_JSON_BUILD_PAIR_VARIANT("drops", drops), SD_JSON_BUILD_PAIR_VARIANT("events", events),
+        SD_JSON_BUILD_PAIR_VARIANT("descriptions", descriptions), JSON_LIST("workers", worker_list),
+        SD_JSON_BUILD_PAIR_OBJECT(
+            "gauges", JSON_NUMBER("free_buffers", workers.free_buffers),
+            JSON_NUMBER("free_large_buffers", workers.free_tails),
+            JSON_NUMBER("held_packets", workers.held_packets),
+            JSON_NUMBER("packets_between_workers", workers.packets_between_workers),
+            JSON_NUMBER("translated_flows", mss_session_count), JSON_NUMBER("offloads", offloads.count),
+            JSON_NUMBER("routes", routes_count()), JSON_NUMBER("neighbours", neighbours.count),
+            JSON_NUMBER("peers", peers.count), JSON_NUMBER("groups", groups.count),
+            JSON_NUMBER("connections", connections_count(NULL))));
 }

@@ -49,16 +49,16 @@ static void remove_one_route(struct vrf *vrf, sd_json_variant *entry)
         route_remove(vrf, prefix);
 }
 
-static void read_way(struct weighted_hop *way, sd_json_variant *entry)
+static void read_next_hop(struct weighted_hop *next, sd_json_variant *entry)
 {
-    way->hop.link = parameter_twinned_link(entry);
+    next->hop.link = parameter_twinned_link(entry);
     if (parameter_is_given(entry, "via"))
-        way->hop.key.address = parameter_address(entry, "via");
-    way->weight = parameter_is_given(entry, "weight") ? parameter_number(entry, "weight", 1, UINT32_MAX) : 1;
+        next->hop.key.address = parameter_address(entry, "via");
+    next->weight = parameter_is_given(entry, "weight") ? parameter_number(entry, "weight", 1, UINT32_MAX) : 1;
 }
 
 /* Makes copies of `hops[0]` that differ in their way, and returns their number. */
-static unsigned read_ways(struct weighted_hop *hops, sd_json_variant *entry)
+static unsigned read_next_hops(struct weighted_hop *hops, sd_json_variant *entry)
 {
     sd_json_variant *list = parameter_list(entry, "next_hops");
     const size_t count = list ? sd_json_variant_elements(list) : 0;
@@ -67,10 +67,10 @@ static unsigned read_ways(struct weighted_hop *hops, sd_json_variant *entry)
     if (count > MULTIPATH_MAX)
         failure_set("a route has at most %d next hops", MULTIPATH_MAX);
     else if (count == 0)
-        read_way(hops, entry);
+        read_next_hop(hops, entry);
     for (size_t i = 0; i < count && !failure_pending(); i++) {
         hops[i] = common;
-        read_way(&hops[i], sd_json_variant_by_index(list, i));
+        read_next_hop(&hops[i], sd_json_variant_by_index(list, i));
     }
     return count ?: 1;
 }
@@ -91,7 +91,7 @@ static void set_one_route(struct vrf *vrf, sd_json_variant *entry)
         first->mss = parameter_mss(entry);
         if (parameter_is_given(entry, "mtu"))
             first->mtu = parameter_number(entry, "mtu", MTU_MIN, UINT16_MAX);
-        count = read_ways(hops, entry);
+        count = read_next_hops(hops, entry);
     }
     if (!failure_pending())
         route_set(vrf, prefix, hops, count);

@@ -18,23 +18,23 @@ static filter_key read_key(const char *text)
 }
 
 /* `room` is for how many more spans the filter may have. */
-static struct spans read_spans(sd_json_variant *rule, const char *key, size_t *room)
+static struct ranges read_ranges(sd_json_variant *rule, const char *key, size_t *room)
 {
     sd_json_variant *ends = parameter_list(rule, key);
     const size_t count = parameter_count_strings(ends, key, 2 * *room) / 2;
-    struct spans list = {calloc(count + 1, sizeof(struct span)), 0};
+    struct ranges list = {calloc(count + 1, sizeof(struct range)), 0};
 
-    if (!list.spans) {
+    if (!list.ranges) {
         failure_set("no memory is left");
         return list;
     }
     *room -= count;
     for (; list.count < count; list.count++) {
-        struct span *span = &list.spans[list.count];
+        struct range *range = &list.ranges[list.count];
 
-        span->first = read_key(parameter_string_at(ends, 2 * (size_t)list.count));
-        span->last = read_key(parameter_string_at(ends, 2 * (size_t)list.count + 1));
-        if (span->first > span->last || (list.count > 0 && span[-1].last >= span->first))
+        range->first = read_key(parameter_string_at(ends, 2 * (size_t)list.count));
+        range->last = read_key(parameter_string_at(ends, 2 * (size_t)list.count + 1));
+        if (range->first > range->last || (list.count > 0 && range[-1].last >= range->first))
             failure_set("%s must be in order", key);
     }
     return list;
@@ -45,7 +45,7 @@ static void read_filter(struct filter *filter, sd_json_variant *given)
     static const char *const scopes[] = {"multicast", "bridged", "all", NULL};
     sd_json_variant *rules = parameter_list(given, "rules");
     const size_t count = rules ? sd_json_variant_elements(rules) : 0;
-    size_t room = FILTER_SPAN_MAX;
+    size_t room = FILTER_RANGE_MAX;
 
     *filter = (struct filter){.scope = parameter_choice(given, "scope", scopes)};
     filter->name_count = parameter_link_names(given, filter->names);
@@ -62,9 +62,9 @@ static void read_filter(struct filter *filter, sd_json_variant *given)
         rule->denies = parameter_boolean(entry, "denies");
         rule->from = parameter_number(entry, "from_links", 0, UINT32_MAX);
         rule->to = parameter_number(entry, "to_links", 0, UINT32_MAX);
-        rule->sources = read_spans(entry, "sources", &room);
-        rule->destinations = read_spans(entry, "destinations", &room);
-        rule->services = read_spans(entry, "services", &room);
+        rule->sources = read_ranges(entry, "sources", &room);
+        rule->destinations = read_ranges(entry, "destinations", &room);
+        rule->services = read_ranges(entry, "services", &room);
     }
 }
 

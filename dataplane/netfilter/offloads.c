@@ -174,27 +174,27 @@ static uint16_t change_of(const void *before, const void *after, size_t size, bo
     return checksum_fold(checksum_sum(before, size) + (uint16_t)~checksum_sum(after, size) + runs_from_zero);
 }
 
-void offload_configure(struct offload *offload, const struct tuple *after, uint8_t entrance, uint8_t exit)
+void offload_configure(struct offload *offload, const struct tuple *after, uint8_t ingress, uint8_t egress)
 {
     const struct tuple *before = &offload_details(offload)->before;
     bool is_tcp = before->protocol == IPPROTO_TCP;
 
     offload_details(offload)->after = *after;
     offload->addresses = tuple_addresses(before);
-    offload->key = offload_key(tuple_ports(before), before->protocol, entrance,
-                               !address_is_ipv4(before->source), OFFLOAD_RESTING);
+    offload->key = offload_key(tuple_ports(before), before->protocol, ingress,
+                               !address_is_ipv4(before->source), OFFLOAD_INACTIVE);
     offload->new_addresses = tuple_addresses(after);
     offload->new_ports = tuple_ports(after);
     /* The prefix that makes an IPv4 address a mapped one is in both sums. */
     offload->ip_change = change_of(before, after, offsetof(struct tuple, source_port), true);
     offload->transport_change = change_of(before, after, offsetof(struct tuple, protocol), is_tcp);
-    offload->way = 0;
+    offload->cached_hop = 0;
     offload->checksum_offset =
         is_tcp ? offsetof(struct rte_tcp_hdr, cksum) : offsetof(struct rte_udp_hdr, dgram_cksum);
     offload->headers_size = IPV4_HEADER + (is_tcp ? TCP_HEADER : sizeof(struct rte_udp_hdr));
     offload->state_flags = is_tcp ? TCP_STATE_FLAGS : 0;
     offload->is_tcp = is_tcp;
-    offload->exit = exit;
+    offload->egress = egress;
 }
 
 void offload_remove(struct offload *offload)

@@ -10,7 +10,7 @@
 #include "packet/tuple.h"
 
 /* A resting entry only keeps its counts. While it starts, its packets wait for those that Linux still has. */
-enum offload_state { OFFLOAD_RESTING, OFFLOAD_STARTING, OFFLOAD_ACTIVE };
+enum offload_state { OFFLOAD_INACTIVE, OFFLOAD_STARTING, OFFLOAD_ACTIVE };
 
 /* All that an IPv4 packet needs. */
 struct __rte_cache_aligned offload {
@@ -20,10 +20,10 @@ struct __rte_cache_aligned offload {
     uint32_t new_ports;
     uint16_t ip_change, transport_change; /* to the two checksums: see change_of() */
     _Atomic uint64_t packets, bytes;      /* nearly always of one worker, so added to without a lock */
-    _Atomic uint64_t way;                 /* see offload_way() */
+    _Atomic uint64_t cached_hop;          /* see offload_way() */
     /* The protocol's differences, as data, so that a mix of TCP and UDP costs no branch. */
     uint8_t checksum_offset, headers_size, state_flags;
-    uint8_t exit; /* the number of the link that Linux chose */
+    uint8_t egress; /* the number of the link that Linux chose */
     uint16_t is_tcp;
 };
 
@@ -66,13 +66,13 @@ static inline enum offload_state offload_state(const struct offload *offload)
 }
 
 /* The number of the link, or bridge, that its packets must come by. */
-static inline uint8_t offload_entrance(const struct offload *offload)
+static inline uint8_t offload_ingress(const struct offload *offload)
 {
     return atomic_load_explicit(&offload->key, memory_order_relaxed) >> 40;
 }
 
 /* The route that its last packet took, which holds for one generation of the tables. */
-static inline uint64_t offload_way(uint32_t generation, uint16_t hop, bool is_on_link)
+static inline uint64_t offload_pack_hop(uint32_t generation, uint16_t hop, bool is_on_link)
 {
     return generation | (uint64_t)hop << 32 | (uint64_t)is_on_link << 63;
 }
@@ -133,5 +133,5 @@ struct offload *offload_at(uint32_t number);
 void offloads_make_room(unsigned more);
 /* For workers_pause(). NULL if it has no place. */
 struct offload *offload_add(const struct tuple *before);
-void offload_configure(struct offload *offload, const struct tuple *after, uint8_t entrance, uint8_t exit);
+void offload_configure(struct offload *offload, const struct tuple *after, uint8_t ingress, uint8_t egress);
 void offload_remove(struct offload *offload);

@@ -6,15 +6,15 @@
 #include "netfilter/punt_filters.h"
 #include "netfilter/rewrite.h"
 
-bool is_judged(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to)
+bool must_punt(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to)
 {
     /* An error goes the way of its flow, whichever router sent it. Linux would refuse one about a flow that
      * it does not know, and must translate the others. */
     const void *quoted = icmp_quoted_header(headers, packet->data_len);
     bool is_error = quoted && address_equal(ip_source(quoted), headers->destination);
 
-    return selectors_match(packet_link(packet), is_error ? ip_destination(quoted) : headers->source, to,
-                           headers->destination);
+    return punt_filters_match(packet_link(packet), is_error ? ip_destination(quoted) : headers->source, to,
+                              headers->destination);
 }
 
 static void rewrite(const struct offload *offload, struct headers *headers)
@@ -49,7 +49,7 @@ bool apply_offload(struct rte_mbuf *packet, struct headers *headers, uint32_t ge
         return true;
 
     struct offload *offload = offload_find(&before);
-    if (!offload || offload_entrance(offload) != link_or_bridge(link)->number)
+    if (!offload || offload_ingress(offload) != link_or_bridge(link)->number)
         return true;
     if (offload_state(offload) == OFFLOAD_STARTING) {
         hold_for_address(packet, link, NO_ADDRESS, WAIT_OFFLOAD);
@@ -59,16 +59,17 @@ bool apply_offload(struct rte_mbuf *packet, struct headers *headers, uint32_t ge
     /* Linux has accepted it toward one link only. */
     const struct tuple *after = &offload_details(offload)->after;
     const struct next_hop *hop = route_lookup(link->vrf, after->destination);
-    if (offload_state(offload) != OFFLOAD_ACTIVE || hop->link != &links[offload->exit] ||
-        headers_open_or_close(headers) || headers_hops_left(headers) <= 1 ||
-        (link->is_strict && !route_leads_back(link, headers->source)))
+    if (offload_state(offload) != OFFLOAD_ACTIVE || hop->link != &links[offload->egress] ||
+        headers_open_or_close(headers) || headers_ttl(headers) <= 1 ||
+        (link->checks_reverse_path && !reverse_path_is_valid(link, headers->source)))
         return true;
 
-    atomic_store_explicit(&offload->way, offload_way(generation, hop - next_hops, next_hop_is_on_link(hop)),
+    atomic_store_explicit(&offload->cached_hop,
+                          offload_pack_hop(generation, hop - next_hops, next_hop_is_on_link(hop)),
                           memory_order_relaxed);
     offload_count(offload, packet->pkt_len);
     count(EVENT_offloaded);
-    IF_TAPPED(trace_offload(packet, after));
+    IF_CAPTURING(trace_offload(packet, after));
     rewrite(offload, headers);
     packet->port |= PACKET_OFFLOADED;
     return true;

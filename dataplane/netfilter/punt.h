@@ -4,7 +4,7 @@
 #include "ip/egress.h"
 
 /* Whether Linux must judge a packet that would leave by that link. */
-bool is_judged(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to);
+bool must_punt(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to);
 
 /*
  * If its flow is offloaded, rewrites and flags the packet, and brings `headers` up to date. Returns whether

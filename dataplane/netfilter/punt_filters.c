@@ -1,19 +1,19 @@
 #include "netfilter/punt_filters.h"
 
-static struct selectors selectors;
+static struct punt_filters punt_filters;
 
-void selectors_set(void *wanted)
+void punt_filters_set(void *wanted)
 {
-    selectors = *(const struct selectors *)wanted;
-    selectors_find_links();
+    punt_filters = *(const struct punt_filters *)wanted;
+    punt_filters_find_links();
 }
 
-static void find_links(struct side *side)
+static void find_links(struct punt_match *match)
 {
-    side->links = 0;
-    for (unsigned i = 0; i < side->name_count; i++) {
-        const struct link *link = link_find(side->names[i]);
-        side->links |= link ? link_bit(link) : 0;
+    match->links = 0;
+    for (unsigned i = 0; i < match->name_count; i++) {
+        const struct link *link = link_find(match->names[i]);
+        match->links |= link ? link_bit(link) : 0;
     }
 }
 
@@ -21,19 +21,19 @@ static link_set partners_of(link_set own)
 {
     link_set partners = 0;
 
-    for (unsigned i = 0; i < selectors.count; i++)
+    for (unsigned i = 0; i < punt_filters.count; i++)
         for (unsigned side = 0; side < 2; side++)
-            partners |= selectors.sides[i][side].links & own ? selectors.sides[i][!side].links : 0;
+            partners |= punt_filters.matches[i][side].links & own ? punt_filters.matches[i][!side].links : 0;
     return partners;
 }
 
-void selectors_find_links(void)
+void punt_filters_find_links(void)
 {
-    for (unsigned i = 0; i < selectors.count; i++)
+    for (unsigned i = 0; i < punt_filters.count; i++)
         for (unsigned side = 0; side < 2; side++)
-            find_links(&selectors.sides[i][side]);
+            find_links(&punt_filters.matches[i][side]);
     LINK_FOREACH (link)
-        link->judged_with = partners_of(link_bit(link_or_bridge(link)));
+        link->punt_links = partners_of(link_bit(link_or_bridge(link)));
 }
 
 static bool contains(const struct prefix *prefix, union address address)
@@ -56,22 +56,22 @@ static bool is_listed(const struct prefix_list *list, union address address)
     return false;
 }
 
-static bool is_on(const struct side *side, const struct link *link, union address address)
+static bool is_match(const struct punt_match *match, const struct link *link, union address address)
 {
-    return side->links & link_bit(link_or_bridge(link)) &&
-           (side->within.count == 0 || is_listed(&side->within, address)) &&
-           !is_listed(&side->except, address);
+    return match->links & link_bit(link_or_bridge(link)) &&
+           (match->within.count == 0 || is_listed(&match->within, address)) &&
+           !is_listed(&match->except, address);
 }
 
-bool selectors_match(const struct link *from, union address source, const struct link *to,
-                     union address destination)
+bool punt_filters_match(const struct link *from, union address source, const struct link *to,
+                        union address destination)
 {
-    if (!(from->judged_with & link_bit(to)))
+    if (!(from->punt_links & link_bit(to)))
         return false;
-    for (unsigned i = 0; i < selectors.count; i++)
+    for (unsigned i = 0; i < punt_filters.count; i++)
         for (unsigned side = 0; side < 2; side++)
-            if (is_on(&selectors.sides[i][side], from, source) &&
-                is_on(&selectors.sides[i][!side], to, destination))
+            if (is_match(&punt_filters.matches[i][side], from, source) &&
+                is_match(&punt_filters.matches[i][!side], to, destination))
                 return true;
     return false;
 }

@@ -3,14 +3,14 @@
 
 #include "tables/links.h"
 
-enum { SELECTOR_MAX = 32, SIDE_PREFIX_MAX = 64 };
+enum { PUNT_FILTER_MAX = 32, MATCH_PREFIX_MAX = 64 };
 
 struct prefix_list {
     unsigned count;
-    struct prefix prefixes[SIDE_PREFIX_MAX];
+    struct prefix prefixes[MATCH_PREFIX_MAX];
 };
 
-struct side {
+struct punt_match {
     link_set links;
     struct prefix_list within; /* empty: any address */
     struct prefix_list except;
@@ -19,14 +19,14 @@ struct side {
     char names[LINK_MAX][IFNAMSIZ];
 };
 
-struct selectors {
+struct punt_filters {
     unsigned count;
-    struct side sides[SELECTOR_MAX][2];
+    struct punt_match matches[PUNT_FILTER_MAX][2];
 };
 
 /* These two are for workers_change(). */
-void selectors_set(void *wanted);
-void selectors_find_links(void);
+void punt_filters_set(void *wanted);
+void punt_filters_find_links(void);
 
-bool selectors_match(const struct link *from, union address source, const struct link *to,
-                     union address destination);
+bool punt_filters_match(const struct link *from, union address source, const struct link *to,
+                        union address destination);

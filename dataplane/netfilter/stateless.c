@@ -5,10 +5,10 @@
 enum { EVERY_SERVICE = 0xffffff, EVERY_PORT = 0xffff, FRAGMENT_HEADER = 8 };
 
 /* One direction of a flow, as a rule sees it. */
-struct question {
+struct query {
     const struct link *from, *to;
     filter_key source, destination;
-    struct span services; /* more than one if the packet does not show its protocol or port */
+    struct range services; /* more than one if the packet does not show its protocol or port */
     bool is_later_fragment;
 };
 
@@ -18,51 +18,51 @@ static filter_key key_of(union address address)
 }
 
 /* The first span that does not end below the key, or NULL. */
-static const struct span *span_from(struct spans list, filter_key key)
+static const struct range *range_from(struct ranges list, filter_key key)
 {
     unsigned low = 0, high = list.count;
 
     while (low < high) {
         unsigned middle = (low + high) / 2;
 
-        if (list.spans[middle].last < key)
+        if (list.ranges[middle].last < key)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < list.count ? &list.spans[low] : NULL;
+    return low < list.count ? &list.ranges[low] : NULL;
 }
 
-static bool holds(struct spans list, filter_key key)
+static bool contains(struct ranges list, filter_key key)
 {
-    const struct span *span = span_from(list, key);
+    const struct range *range = range_from(list, key);
 
-    return span && span->first <= key;
+    return range && range->first <= key;
 }
 
 /*
  * A packet that hides its port is denied if any port would be. A later fragment is allowed if any port would
  * be, since it is useless without the first.
  */
-static bool has_service(const struct filter_rule *rule, const struct question *asked)
+static bool has_service(const struct filter_rule *rule, const struct query *query)
 {
-    const struct span *span = span_from(rule->services, asked->services.first);
+    const struct range *range = range_from(rule->services, query->services.first);
 
-    if (!span)
+    if (!range)
         return false;
-    if (rule->denies != asked->is_later_fragment)
-        return span->first <= asked->services.last;
-    return span->first <= asked->services.first && span->last >= asked->services.last;
+    if (rule->denies != query->is_later_fragment)
+        return range->first <= query->services.last;
+    return range->first <= query->services.first && range->last >= query->services.last;
 }
 
 /* The rule that denies it, or NULL. */
-static const struct filter_rule *denial(const struct filter *filter, const struct question *asked)
+static const struct filter_rule *denial(const struct filter *filter, const struct query *query)
 {
-    const uint32_t from = filter->bits[asked->from->number], to = filter->bits[asked->to->number];
+    const uint32_t from = filter->bits[query->from->number], to = filter->bits[query->to->number];
 
     for (const struct filter_rule *rule = filter->rules; rule < filter->rules + filter->rule_count; rule++)
-        if (rule->from & from && rule->to & to && holds(rule->destinations, asked->destination) &&
-            holds(rule->sources, asked->source) && has_service(rule, asked))
+        if (rule->from & from && rule->to & to && contains(rule->destinations, query->destination) &&
+            contains(rule->sources, query->source) && has_service(rule, query))
             return rule->denies ? rule : NULL;
     return NULL;
 }
@@ -76,17 +76,17 @@ static uint8_t protocol_of(const struct headers *headers)
 }
 
 /* `place` is 0 for the source port, and 1 for the destination's. */
-static struct span services_of(const struct headers *headers, uint32_t size, unsigned place)
+static struct range services_of(const struct headers *headers, uint32_t size, unsigned place)
 {
     const uint8_t protocol = protocol_of(headers);
     const rte_be16_t *ports = (const rte_be16_t *)(headers->bytes + headers->ip_size);
     const uint32_t first = protocol << 16;
 
     if (headers->is_ipv6 && (protocol == IPPROTO_NONE || ipv6_is_extension(protocol)))
-        return (struct span){0, EVERY_SERVICE};
+        return (struct range){0, EVERY_SERVICE};
     if (headers->is_later_fragment || headers->ip_size + 2 * sizeof(*ports) > size)
-        return (struct span){first, first | EVERY_PORT};
-    return (struct span){first | rte_be_to_cpu_16(ports[place]), first | rte_be_to_cpu_16(ports[place])};
+        return (struct range){first, first | EVERY_PORT};
+    return (struct range){first | rte_be_to_cpu_16(ports[place]), first | rte_be_to_cpu_16(ports[place])};
 }
 
 /* Whether the packet cannot open a flow, and so may be the answer in one that the other end has opened. */
@@ -110,13 +110,13 @@ bool filter_allows(const struct rte_mbuf *packet, const struct headers *headers,
     const struct link *from = packet_link(packet);
     const uint32_t size = packet->data_len;
     const filter_key source = key_of(headers->source), destination = key_of(headers->destination);
-    const struct question as_opener = {from,
-                                       to,
-                                       source,
-                                       destination,
-                                       services_of(headers, size, 1),
-                                       headers->is_later_fragment},
-                          as_answer = {to, from, destination, source, services_of(headers, size, 0), false};
+    const struct query as_opener = {from,
+                                    to,
+                                    source,
+                                    destination,
+                                    services_of(headers, size, 1),
+                                    headers->is_later_fragment},
+                       as_answer = {to, from, destination, source, services_of(headers, size, 0), false};
     const bool is_unicast = scope != FILTER_MULTICAST && !(packet->port & PACKET_MULTICAST);
 
     for (const struct filter *filter = filters.filters; filter < filters.filters + filters.count; filter++) {

@@ -38,9 +38,9 @@ void filters_free(struct filters *unused)
         struct filter *filter = &unused->filters[--unused->count];
 
         for (unsigned i = 0; i < filter->rule_count; i++) {
-            free(filter->rules[i].sources.spans);
-            free(filter->rules[i].destinations.spans);
-            free(filter->rules[i].services.spans);
+            free(filter->rules[i].sources.ranges);
+            free(filter->rules[i].destinations.ranges);
+            free(filter->rules[i].services.ranges);
         }
         free(filter->rules);
     }

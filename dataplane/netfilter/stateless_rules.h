@@ -7,7 +7,7 @@
 #include "tables/links.h"
 
 /* Three scopes, each for the old and the new config while one replaces the other. */
-enum { FILTER_MAX = 6, FILTER_RULE_MAX = 1000, FILTER_SPAN_MAX = 1 << 18 };
+enum { FILTER_MAX = 6, FILTER_RULE_MAX = 1000, FILTER_RANGE_MAX = 1 << 18 };
 
 enum filter_scope {
     FILTER_MULTICAST, /* to a group, routed or across a bridge */
@@ -18,21 +18,21 @@ enum filter_scope {
 typedef unsigned __int128 filter_key;
 
 /* Both ends are part of it. */
-struct span {
+struct range {
     filter_key first, last;
 };
 
 /* In order, and none overlaps or touches the next. */
-struct spans {
-    struct span *spans;
+struct ranges {
+    struct range *ranges;
     unsigned count;
 };
 
 struct filter_rule {
-    struct spans sources, destinations; /* IPv4 in its mapped form */
-    struct spans services;              /* the protocol times 65536, plus the destination port */
-    uint32_t from, to;                  /* a bit for each of the filter's names */
-    uint16_t number;                    /* in the config */
+    struct ranges sources, destinations; /* IPv4 in its mapped form */
+    struct ranges services;              /* the protocol times 65536, plus the destination port */
+    uint32_t from, to;                   /* a bit for each of the filter's names */
+    uint16_t number;                     /* in the config */
     bool denies;
 };
 

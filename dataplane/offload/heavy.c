@@ -5,7 +5,7 @@
 #include "offload/settings.h"
 
 /* A flow that starts at the rate is found within a window, and one that picks up speed within two. */
-enum { WINDOW_MS = 40, PUT_OFF_MS = 1000, METERS = 16384 };
+enum { WINDOW_MS = 40, POSTPONE_MS = 1000, METERS = 16384 };
 
 /* A flow that needs another's meter takes it, so of very many the heaviest are found first. */
 static struct meter {
@@ -66,9 +66,9 @@ unsigned heavy_take(struct tuple found[HEAVY_MAX])
     return count;
 }
 
-void heavy_put_off(const struct tuple *after)
+void heavy_postpone(const struct tuple *after)
 {
-    meter_of(after)->window_start = rte_rdtsc() + milliseconds(PUT_OFF_MS);
+    meter_of(after)->window_start = rte_rdtsc() + milliseconds(POSTPONE_MS);
 }
 
 void heavy_forget_all(void)

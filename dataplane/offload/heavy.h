@@ -13,5 +13,5 @@ bool heavy_count(const struct rte_mbuf *packet);
 /* The flows found since the last call, each as its packets leave Linux. */
 unsigned heavy_take(struct tuple found[HEAVY_MAX]);
 /* It cannot be offloaded, so is not found again for a second. */
-void heavy_put_off(const struct tuple *after);
+void heavy_postpone(const struct tuple *after);
 void heavy_forget_all(void);

@@ -16,7 +16,7 @@ enum { GATHER_MICROSECONDS = 3000, ACCURACY_MICROSECONDS = 1000 };
 struct start {
     struct conntrack flow;
     struct tuple before, after;
-    uint8_t entrance, exit;
+    uint8_t ingress, egress;
     struct offload *offload;
 };
 
@@ -39,12 +39,12 @@ static bool prepare(struct start *start, const struct tuple *after)
     start->after = *after;
     start->before = tuple_equal(&start->flow.reply, &answer) ? start->flow.original : start->flow.reply;
 
-    const struct link *entrance = route_lookup(vrfs, start->before.source)->link,
-                      *exit = route_lookup(vrfs, after->destination)->link;
-    if (!entrance || !exit)
+    const struct link *ingress = route_lookup(vrfs, start->before.source)->link,
+                      *egress = route_lookup(vrfs, after->destination)->link;
+    if (!ingress || !egress)
         return false;
-    start->entrance = entrance->number;
-    start->exit = exit->number;
+    start->ingress = ingress->number;
+    start->egress = egress->number;
     return true;
 }
 
@@ -65,8 +65,8 @@ static bool needs_starting(const struct start *start)
     if (!offload || !is_of_this_flow(offload, start))
         return true;
     return !offload_details(offload)->has_fragments &&
-           (offload_state(offload) != OFFLOAD_ACTIVE || offload_entrance(offload) != start->entrance ||
-            offload->exit != start->exit);
+           (offload_state(offload) != OFFLOAD_ACTIVE || offload_ingress(offload) != start->ingress ||
+            offload->egress != start->egress);
 }
 
 static void hold_packets(void *unused)
@@ -84,7 +84,7 @@ static void hold_packets(void *unused)
             continue;
         }
         offload_details(offload)->conntrack_id = start->flow.id;
-        offload_configure(offload, &start->after, start->entrance, start->exit);
+        offload_configure(offload, &start->after, start->ingress, start->egress);
         offload_set_state(offload, OFFLOAD_STARTING);
     }
 }
@@ -109,7 +109,7 @@ static int start_heavy_flows(sd_event_source *source, uint64_t time, void *unuse
         if (prepare(&starts[start_count], &found[i]) && needs_starting(&starts[start_count]))
             new_count += !offload_find(&starts[start_count++].before);
         else
-            heavy_put_off(&found[i]);
+            heavy_postpone(&found[i]);
     }
     if (start_count == 0)
         return 0;
@@ -121,7 +121,7 @@ static int start_heavy_flows(sd_event_source *source, uint64_t time, void *unuse
     for (const struct start *start = starts; start < starts + start_count; start++)
         if (start->offload && offload_state(start->offload) == OFFLOAD_STARTING &&
             !offload_renew(&start->flow))
-            offload_set_state(start->offload, OFFLOAD_RESTING);
+            offload_set_state(start->offload, OFFLOAD_INACTIVE);
     workers_pause(release_packets, NULL);
     offload_upkeep_resume();
     return 0;
@@ -143,12 +143,12 @@ void offload_consider(const struct rte_mbuf *packet)
     }
 }
 
-void offloads_start_over(void)
+void offloads_deactivate_all(void)
 {
     /* What the old rules have let through proves nothing. */
     twins_flush();
     heavy_forget_all();
     for (uint32_t number = 1; number < offloads.end; number++)
         if (offload_at(number))
-            offload_set_state(offload_at(number), OFFLOAD_RESTING);
+            offload_set_state(offload_at(number), OFFLOAD_INACTIVE);
 }

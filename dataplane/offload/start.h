@@ -9,4 +9,4 @@ int offload_start_init(sd_event *loop);
 /* For each checked IP packet that Linux sends. It stays with the caller. */
 void offload_consider(const struct rte_mbuf *packet);
 /* After a change of rules or links. Flows go through Linux again, and return if it still accepts them. */
-void offloads_start_over(void);
+void offloads_deactivate_all(void);

@@ -45,7 +45,7 @@ static void visit(struct offload *offload)
     else if (error || offload_lifetime(&flow) == 0 ||
              (packets != details->packets_reported && offload_state(offload) == OFFLOAD_ACTIVE &&
               !offload_renew(&flow)))
-        offload_set_state(offload, OFFLOAD_RESTING);
+        offload_set_state(offload, OFFLOAD_INACTIVE);
     details->packets_reported = packets;
 }
 
@@ -102,12 +102,12 @@ void offload_watch(const struct rte_mbuf *packet)
     struct offload *offload = offload_find(&before);
     if (!offload)
         return;
-    offload_set_state(offload, OFFLOAD_RESTING);
+    offload_set_state(offload, OFFLOAD_INACTIVE);
     offload_details(offload)->has_fragments |= headers.is_fragment;
 
     /* Linux must see the answer too. */
     const struct tuple answer = tuple_reversed(&offload_details(offload)->after);
     struct offload *opposite = headers.is_fragment ? NULL : offload_find(&answer);
     if (opposite)
-        offload_set_state(opposite, OFFLOAD_RESTING);
+        offload_set_state(opposite, OFFLOAD_INACTIVE);
 }

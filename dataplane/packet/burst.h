@@ -12,9 +12,9 @@ typedef uint32_t any_uint32 __attribute__((aligned(1)));
 typedef uint64_t any_uint64 __attribute__((aligned(1)));
 
 /* In the place of a length: the mbuf is filled in, and the packet may lie anywhere in it. */
-enum { DESCRIBED = 0 };
+enum { SEE_MBUF = 0 };
 
-struct facts {
+struct metadata {
     uint16_t length, port;
     rte_be16_t type;
     uint16_t padding;
@@ -25,15 +25,15 @@ struct burst {
     /* Unless described: a unicast packet in a single head, at PACKET_OFFSET. A VLAN's lie behind their tag.
      */
     struct rte_mbuf *packets[BURST_MAX];
-    struct facts facts[BURST_MAX];
+    struct metadata metadata[BURST_MAX];
 };
 
 /* Some of a burst's packets that are not described, with the sum of their lengths. */
-struct heads {
+struct span {
     struct rte_mbuf *const *packets;
-    const struct facts *facts;
+    const struct metadata *metadata;
     unsigned count, bytes;
-    unsigned shift; /* how far beyond PACKET_OFFSET they lie */
+    unsigned l3_offset; /* how far beyond PACKET_OFFSET they lie */
 };
 
 /* Every head is laid out alike, so this reads nothing. */
@@ -43,7 +43,7 @@ static inline uint8_t *head_ip_header(const struct rte_mbuf *head)
 }
 
 /* In two stores, as vector drivers do it: stores are what the packet path is short of. */
-static inline void head_describe(struct rte_mbuf *head, uint16_t offset, uint16_t port, uint16_t length)
+static inline void head_fill_mbuf(struct rte_mbuf *head, uint16_t offset, uint16_t port, uint16_t length)
 {
     static_assert(offsetof(struct rte_mbuf, ol_flags) == offsetof(struct rte_mbuf, data_off) + 8,
                   "mbuf layout");
@@ -56,34 +56,34 @@ static inline void head_describe(struct rte_mbuf *head, uint16_t offset, uint16_
         _mm_shuffle_epi32(_mm_cvtsi32_si128(length), _MM_SHUFFLE(1, 0, 0, 1));
 }
 
-static inline void burst_set_facts(struct burst *burst, unsigned place, uint16_t port, uint16_t length,
-                                   rte_be16_t type)
+static inline void burst_set_metadata(struct burst *burst, unsigned place, uint16_t port, uint16_t length,
+                                      rte_be16_t type)
 {
-    *(any_uint64 *)&burst->facts[place] = length | (uint32_t)port << 16 | (uint64_t)type << 32;
+    *(any_uint64 *)&burst->metadata[place] = length | (uint32_t)port << 16 | (uint64_t)type << 32;
 }
 
 static inline void burst_set(struct burst *burst, unsigned place, struct rte_mbuf *packet, uint16_t port,
                              uint16_t length, rte_be16_t type)
 {
     burst->packets[place] = packet;
-    burst_set_facts(burst, place, port, length, type);
+    burst_set_metadata(burst, place, port, length, type);
 }
 
 /* For a packet whose mbuf is filled in. */
-static inline void burst_set_described(struct burst *burst, unsigned place, struct rte_mbuf *packet,
+static inline void burst_set_from_mbuf(struct burst *burst, unsigned place, struct rte_mbuf *packet,
                                        rte_be16_t type)
 {
     bool is_usual =
         packet->nb_segs == 1 && packet->data_off == PACKET_OFFSET && !(packet->port & PACKET_MULTICAST);
 
-    burst_set(burst, place, packet, packet->port, is_usual ? packet->data_len : DESCRIBED, type);
+    burst_set(burst, place, packet, packet->port, is_usual ? packet->data_len : SEE_MBUF, type);
 }
 
 /* The packet, with its mbuf filled in. */
-static inline struct rte_mbuf *burst_packet(const struct burst *burst, unsigned place, unsigned shift)
+static inline struct rte_mbuf *burst_packet(const struct burst *burst, unsigned place, unsigned l3_offset)
 {
-    if (burst->facts[place].length != DESCRIBED)
-        head_describe(burst->packets[place], PACKET_OFFSET + shift, burst->facts[place].port,
-                      burst->facts[place].length);
+    if (burst->metadata[place].length != SEE_MBUF)
+        head_fill_mbuf(burst->packets[place], PACKET_OFFSET + l3_offset, burst->metadata[place].port,
+                       burst->metadata[place].length);
     return burst->packets[place];
 }

@@ -113,7 +113,7 @@ static inline bool headers_are_membership(const struct headers *headers, uint32_
     return (type >= MLD_LISTENER_QUERY && type <= MLD_LISTENER_REDUCTION) || type == MLD2_LISTENER_REPORT;
 }
 
-static inline uint8_t headers_hops_left(const struct headers *headers)
+static inline uint8_t headers_ttl(const struct headers *headers)
 {
     return headers->is_ipv6 ? headers->ipv6->hop_limits : headers->ipv4->time_to_live;
 }

@@ -44,7 +44,7 @@ void inbox_put(unsigned worker, struct rte_mbuf *packet)
         drop(packet, DROP_worker_queue_full);
 }
 
-void inbox_hand_on(unsigned worker, struct rte_mbuf *packet)
+void inbox_handoff(unsigned worker, struct rte_mbuf *packet)
 {
     struct outbox *outbox = &outboxes[this_worker][worker];
 

@@ -9,7 +9,7 @@ int inboxes_init(void);
 void inbox_put(unsigned worker, struct rte_mbuf *packet);
 
 /* The rest is for workers. What is handed on reaches the other worker at the next flush. */
-void inbox_hand_on(unsigned worker, struct rte_mbuf *packet);
+void inbox_handoff(unsigned worker, struct rte_mbuf *packet);
 void inboxes_flush(void);
 
 /* Whether an inbox had no room at the last flush. This worker should then take in no more from its ports. */

@@ -31,7 +31,8 @@ enum {
     PACKET_OWN_ERROR = 0x200, /* our ICMP error about a packet from that link */
     PACKET_MULTICAST = 0x400, /* it was sent to a link-layer group */
     PACKET_WAS_HELD = 0x800,
-    PACKET_HAS_EXIT = 0x1000,  /* a group's packet, or a copy, for the one link that its private area names */
+    PACKET_HAS_EGRESS =
+        0x1000,                /* a group's packet, or a copy, for the one link that its private area names */
     PACKET_HAS_SLICE = 0x2000, /* its tail is shared, and its own part begins at `hash.usr` */
     PACKET_OFFLOADED = 0x4000, /* Linux has accepted its flow, and it has been rewritten as Linux would */
     PACKET_FOR_TWIN = 0x8000,  /* made here for Linux, and without a link header */

@@ -6,8 +6,8 @@
 struct packet_private {
     struct rte_mbuf *next;
     uint64_t held_since;
-    uint32_t trace;    /* see ip/tap.h */
-    uint8_t exit_link; /* with PACKET_HAS_EXIT */
+    uint32_t trace;      /* see ip/tap.h */
+    uint8_t egress_link; /* with PACKET_HAS_EXIT */
 };
 
 struct packet_list {

@@ -12,11 +12,11 @@
 
 enum { PACKET_SLOTS = 512, NOTICE_SLOTS = 4096, TWIN_PACKETS_PER_SECOND = 50000 };
 
-static struct rte_ring *to_twins[TWIN_CLASS_COUNT], *notices;
-static atomic_bool failure, bell_rung;
-static int bell;
+static struct rte_ring *to_twins[PUNT_CLASS_COUNT], *notices;
+static atomic_bool failure, is_signalled;
+static int wakeup_fd;
 
-static _Thread_local struct rate_limit twin_limits[TWIN_CLASS_COUNT];
+static _Thread_local struct rate_limit twin_limits[PUNT_CLASS_COUNT];
 static _Thread_local bool unannounced;
 
 static struct rte_ring *create_ring(const char *name, unsigned entry_size, unsigned slots)
@@ -24,19 +24,19 @@ static struct rte_ring *create_ring(const char *name, unsigned entry_size, unsig
     return rte_ring_create_elem(name, entry_size, slots, SOCKET_ID_ANY, RING_F_SC_DEQ);
 }
 
-int handover_init(void)
+int punt_queue_init(void)
 {
-    to_twins[TWIN_URGENT] = create_ring("to_twins_urgent", sizeof(void *), PACKET_SLOTS);
-    to_twins[TWIN_ORDINARY] = create_ring("to_twins", sizeof(void *), PACKET_SLOTS);
-    to_twins[TWIN_FORWARDED] = create_ring("to_twins_forwarded", sizeof(void *), PACKET_SLOTS);
+    to_twins[PUNT_URGENT] = create_ring("to_twins_urgent", sizeof(void *), PACKET_SLOTS);
+    to_twins[PUNT_ORDINARY] = create_ring("to_twins", sizeof(void *), PACKET_SLOTS);
+    to_twins[PUNT_FORWARDED] = create_ring("to_twins_forwarded", sizeof(void *), PACKET_SLOTS);
     notices = create_ring("notices", sizeof(struct notice), NOTICE_SLOTS);
-    if (!to_twins[TWIN_URGENT] || !to_twins[TWIN_ORDINARY] || !to_twins[TWIN_FORWARDED] || !notices)
+    if (!to_twins[PUNT_URGENT] || !to_twins[PUNT_ORDINARY] || !to_twins[PUNT_FORWARDED] || !notices)
         return FAIL("cannot make the main thread's queues: %s", rte_strerror(rte_errno));
-    bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return bell < 0 ? FAIL("cannot make an eventfd: %m") : 0;
+    wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return wakeup_fd < 0 ? FAIL("cannot make an eventfd: %m") : 0;
 }
 
-void handover_to_twin(struct rte_mbuf *packet, enum twin_class class)
+void punt_queue_put(struct rte_mbuf *packet, enum punt_class class)
 {
     if (!rate_allows(&twin_limits[class], worker_now, TWIN_PACKETS_PER_SECOND, PACKET_SLOTS))
         drop(packet, DROP_twin_policed);
@@ -46,71 +46,71 @@ void handover_to_twin(struct rte_mbuf *packet, enum twin_class class)
         unannounced = true;
 }
 
-void handover_notice(struct notice notice)
+void punt_queue_notify(struct notice notice)
 {
     if (rte_ring_enqueue_elem(notices, &notice, sizeof(notice)) != 0)
         count(EVENT_notices_lost);
     unannounced = true;
 }
 
-void handover_report_failure(void)
+void punt_queue_report_failure(void)
 {
     failure = true;
     unannounced = true;
 }
 
 /* One system call per turn of the main thread, however much is handed over meanwhile. */
-void handover_ring_again(void)
+void punt_queue_signal(void)
 {
-    if (!atomic_exchange(&bell_rung, true))
-        eventfd_write(bell, 1);
+    if (!atomic_exchange(&is_signalled, true))
+        eventfd_write(wakeup_fd, 1);
 }
 
-void handover_flush(void)
+void punt_queue_flush(void)
 {
     if (unannounced)
-        handover_ring_again();
+        punt_queue_signal();
     unannounced = false;
 }
 
-int handover_descriptor(void)
+int punt_queue_descriptor(void)
 {
-    return bell;
+    return wakeup_fd;
 }
 
-void handover_acknowledge(void)
+void punt_queue_acknowledge(void)
 {
     eventfd_t ignored;
 
-    eventfd_read(bell, &ignored);
-    bell_rung = false;
+    eventfd_read(wakeup_fd, &ignored);
+    is_signalled = false;
 }
 
-struct rte_mbuf *handover_take_of_class(enum twin_class class)
+struct rte_mbuf *punt_queue_take_of_class(enum punt_class class)
 {
     void *packet;
 
     return rte_ring_dequeue(to_twins[class], &packet) == 0 ? packet : NULL;
 }
 
-struct rte_mbuf *handover_take_for_twin(void)
+struct rte_mbuf *punt_queue_take(void)
 {
-    return handover_take_of_class(TWIN_URGENT)
-               ?: handover_take_of_class(TWIN_ORDINARY)
-               ?: handover_take_of_class(TWIN_FORWARDED);
+    return punt_queue_take_of_class(PUNT_URGENT)
+               ?: punt_queue_take_of_class(PUNT_ORDINARY)
+               ?: punt_queue_take_of_class(PUNT_FORWARDED);
 }
 
-unsigned handover_backlog(enum twin_class class)
+unsigned punt_queue_backlog(enum punt_class class)
 {
     return rte_ring_count(to_twins[class]);
 }
 
-bool handover_take_notice(struct notice *notice)
+bool punt_queue_take_notice(struct notice *notice)
 {
     return rte_ring_dequeue_elem(notices, notice, sizeof(*notice)) == 0;
 }
 
-bool handover_take_failure(void)
+bool punt_queue_take_failure(void)
 {
     return atomic_exchange(&failure, false);
 }

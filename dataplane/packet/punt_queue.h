@@ -23,23 +23,23 @@ struct notice {
 };
 
 /* In order of priority, so that no flood starves resolution and routing protocols, nor forwarding a login. */
-enum twin_class { TWIN_URGENT, TWIN_ORDINARY, TWIN_FORWARDED, TWIN_CLASS_COUNT };
+enum punt_class { PUNT_URGENT, PUNT_ORDINARY, PUNT_FORWARDED, PUNT_CLASS_COUNT };
 
-int handover_init(void);
+int punt_queue_init(void);
 
 /* The workers' side. Nothing reaches the main thread before handover_flush(). */
-void handover_to_twin(struct rte_mbuf *packet, enum twin_class class);
-void handover_notice(struct notice notice);
+void punt_queue_put(struct rte_mbuf *packet, enum punt_class class);
+void punt_queue_notify(struct notice notice);
 /* A queue pair has failed. Unlike a notice, this cannot be lost. */
-void handover_report_failure(void);
-void handover_flush(void);
+void punt_queue_report_failure(void);
+void punt_queue_flush(void);
 
 /* The main thread's side. When the descriptor is readable: acknowledge, then take until nothing is left. */
-int handover_descriptor(void);
-void handover_acknowledge(void);
-struct rte_mbuf *handover_take_for_twin(void);
-struct rte_mbuf *handover_take_of_class(enum twin_class class);
-unsigned handover_backlog(enum twin_class class);
-bool handover_take_notice(struct notice *notice);
-bool handover_take_failure(void);
-void handover_ring_again(void);
+int punt_queue_descriptor(void);
+void punt_queue_acknowledge(void);
+struct rte_mbuf *punt_queue_take(void);
+struct rte_mbuf *punt_queue_take_of_class(enum punt_class class);
+unsigned punt_queue_backlog(enum punt_class class);
+bool punt_queue_take_notice(struct notice *notice);
+bool punt_queue_take_failure(void);
+void punt_queue_signal(void);

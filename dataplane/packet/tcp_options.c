@@ -39,7 +39,7 @@ uint16_t tcp_mss(const struct headers *headers)
     return mss;
 }
 
-bool tcp_confine_mss(const struct headers *headers, uint16_t least, uint16_t most)
+bool tcp_clamp_mss(const struct headers *headers, uint16_t least, uint16_t most)
 {
     bool changed = false;
 

@@ -10,4 +10,4 @@ bool tcp_is_signed(const struct headers *headers);
 uint16_t tcp_mss(const struct headers *headers);
 
 /* Moves each MSS option into the range, and returns whether one changed. */
-bool tcp_confine_mss(const struct headers *headers, uint16_t least, uint16_t most);
+bool tcp_clamp_mss(const struct headers *headers, uint16_t least, uint16_t most);

@@ -6,26 +6,26 @@
 #include "packet/packet_list.h"
 #include "tables/groups.h"
 
-static struct end end_of(const struct link *link, uint32_t mtu)
+static struct endpoint endpoint_of(const struct link *link, uint32_t mtu)
 {
-    return (struct end){.mtu = RTE_MIN(mtu, (uint32_t)link->mtu), .mss = MSS_UNSET};
+    return (struct endpoint){.mtu = RTE_MIN(mtu, (uint32_t)link->mtu), .mss = MSS_UNSET};
 }
 
 void datagram_send(struct rte_mbuf *packet, struct link *link, uint32_t mtu, struct datagram_target target,
                    const struct headers *headers)
 {
-    const struct exit exit = {.link = link,
-                              .end = end_of(link, mtu),
-                              .queue = datagram_own_sends(link->datagram),
-                              .target = target};
+    const struct egress egress = {.link = link,
+                                  .endpoint = endpoint_of(link, mtu),
+                                  .queue = datagram_own_sends(link->datagram),
+                                  .target = target};
 
     if (headers) {
-        fit_and_send(packet, &exit);
+        fit_and_send(packet, &egress);
         return;
     }
-    IF_TAPPED(tap_sent(packet, link, exit.mac, RTE_BE16(RTE_ETHER_TYPE_ARP)));
-    TRACE_END(packet, "send %u bytes on %s%s", packet->pkt_len, link->name, exit_manner(&exit));
-    send_queue_add(exit.queue, packet, RTE_BE16(RTE_ETHER_TYPE_ARP), target);
+    IF_CAPTURING(capture_sent(packet, link, egress.mac, RTE_BE16(RTE_ETHER_TYPE_ARP)));
+    TRACE_END(packet, "send %u bytes on %s%s", packet->pkt_len, link->name, egress_mode_text(&egress));
+    send_queue_add(egress.queue, packet, RTE_BE16(RTE_ETHER_TYPE_ARP), target);
 }
 
 /* From the IP address, since a MAC has lost some of its bits. */
@@ -61,17 +61,17 @@ static void send_on_fabric(struct rte_mbuf *packet, struct link *link, const str
 void group_send(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
 {
     if (packet_is_forwarded(packet)) {
-        packet->port |= PACKET_HAS_EXIT;
-        packet_private(packet)->exit_link = link->number;
+        packet->port |= PACKET_HAS_EGRESS;
+        packet_private(packet)->egress_link = link->number;
     }
     if (!link->up)
         drop(packet, DROP_link_down);
     else if (link->kind == LINK_INFINIBAND)
         send_on_fabric(packet, link, headers);
     else
-        fit_and_send(packet, &(struct exit){.link = link,
-                                            .end = end_of(link, link->mtu),
-                                            .mac = group_mac(headers->destination)});
+        fit_and_send(packet, &(struct egress){.link = link,
+                                              .endpoint = endpoint_of(link, link->mtu),
+                                              .mac = group_mac(headers->destination)});
 }
 
 void group_resume(struct rte_mbuf *packet)
@@ -79,5 +79,5 @@ void group_resume(struct rte_mbuf *packet)
     struct headers headers;
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
-    group_send(packet, &links[packet_private(packet)->exit_link], &headers);
+    group_send(packet, &links[packet_private(packet)->egress_link], &headers);
 }

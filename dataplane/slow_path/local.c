@@ -13,7 +13,7 @@
 
 enum { PORT_BGP = 179, PORT_BFD = 3784 };
 
-static enum twin_class class_of(const struct rte_mbuf *packet, const struct headers *headers)
+static enum punt_class class_of(const struct rte_mbuf *packet, const struct headers *headers)
 {
     const rte_be16_t *ports = (const rte_be16_t *)(headers->bytes + headers->ip_size);
     bool has_ports = headers->ip_size + 4 <= packet->data_len;
@@ -22,36 +22,36 @@ static enum twin_class class_of(const struct rte_mbuf *packet, const struct head
                      (headers->tcp && (ports[0] == RTE_BE16(PORT_BGP) || ports[1] == RTE_BE16(PORT_BGP))) ||
                      (headers->protocol == IPPROTO_UDP && has_ports && ports[1] == RTE_BE16(PORT_BFD));
 
-    return is_urgent ? TWIN_URGENT : TWIN_ORDINARY;
+    return is_urgent ? PUNT_URGENT : PUNT_ORDINARY;
 }
 
-static void trace_delivery(const struct rte_mbuf *packet, enum twin_class class)
+static void trace_delivery(const struct rte_mbuf *packet, enum punt_class class)
 {
-    TRACE_END(packet, "%s, on %s", class == TWIN_FORWARDED ? "judge by Linux" : "local to the gateway itself",
+    TRACE_END(packet, "%s, on %s", class == PUNT_FORWARDED ? "judge by Linux" : "local to the gateway itself",
               link_or_bridge(packet_link(packet))->name);
 }
 
-static void deliver(struct rte_mbuf *packet, enum twin_class class)
+static void deliver(struct rte_mbuf *packet, enum punt_class class)
 {
-    IF_TAPPED(trace_delivery(packet, class));
-    counters.events[EVENT_judged] += class == TWIN_FORWARDED;
-    handover_to_twin(packet, class);
+    IF_CAPTURING(trace_delivery(packet, class));
+    counters.events[EVENT_judged] += class == PUNT_FORWARDED;
+    punt_queue_put(packet, class);
 }
 
 /* Linux would refuse a segment that is too large for its way on. Returns whether it has been taken. */
 static bool deliver_in_pieces(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
-                              enum twin_class class)
+                              enum punt_class class)
 {
     if (!tcp_can_cut(packet, headers, mtu))
         return false;
 
-    const struct end source = end_at(packet_link(packet), headers->source);
+    const struct endpoint source = endpoint_at(packet_link(packet), headers->source);
     if (mss_mode_between(&source, &source) == MSS_OFF)
         return false;
 
-    struct packet_list pieces = tcp_pieces(packet, headers, mtu, &(struct exit){0});
+    struct packet_list pieces = tcp_pieces(packet, headers, mtu, &(struct egress){0});
     if (pieces.first) {
-        IF_TAPPED(trace_delivery(packet, class));
+        IF_CAPTURING(trace_delivery(packet, class));
         rte_pktmbuf_free(packet);
     }
     for (struct rte_mbuf *piece; (piece = packet_list_take(&pieces));) {
@@ -64,7 +64,7 @@ static bool deliver_in_pieces(struct rte_mbuf *packet, const struct headers *hea
 
 /* `mtu` is that by which Linux may send it on. */
 static void deliver_ip(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
-                       enum twin_class class)
+                       enum punt_class class)
 {
     /* Twins accept the gateway's own addresses as sources, for our ICMP errors. The wire may not use them. */
     if (!headers->is_ipv6 && packet_is_forwarded(packet) &&
@@ -75,7 +75,7 @@ static void deliver_ip(struct rte_mbuf *packet, const struct headers *headers, u
     if (packet->pkt_len > mtu && deliver_in_pieces(packet, headers, mtu, class))
         return;
     /* Linux's own answer could leave by the management port. */
-    if (packet->pkt_len > mtu && class == TWIN_FORWARDED && !ipv4_can_fragment(packet, headers, mtu)) {
+    if (packet->pkt_len > mtu && class == PUNT_FORWARDED && !ipv4_can_fragment(packet, headers, mtu)) {
         icmp_refuse_too_big(packet, mtu);
         return;
     }
@@ -91,25 +91,25 @@ void local_deliver(struct rte_mbuf *packet)
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
     /* It may be an answer to a translated packet from any of these. */
-    LINK_FOREACH_IN(link, packet_link(packet)->judged_with)
+    LINK_FOREACH_IN(link, packet_link(packet)->punt_links)
     mtu = RTE_MIN(mtu, (uint32_t)link->mtu);
     deliver_ip(packet, &headers, mtu, class_of(packet, &headers));
 }
 
-void local_forward(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
+void local_punt(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
 {
-    deliver_ip(packet, headers, RTE_MIN(hop->mtu, (uint32_t)hop->link->mtu), TWIN_FORWARDED);
+    deliver_ip(packet, headers, RTE_MIN(hop->mtu, (uint32_t)hop->link->mtu), PUNT_FORWARDED);
 }
 
 void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
 {
     if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
-        deliver(packet, TWIN_URGENT);
+        deliver(packet, PUNT_URGENT);
     /* Linux would take off a tag for VLAN 0, and find IP that none of our checks has seen. */
     else if (type == RTE_BE16(RTE_ETHER_TYPE_VLAN) || type == RTE_BE16(RTE_ETHER_TYPE_QINQ))
         drop(packet, DROP_unknown_vlan);
     else if (packet_link(packet)->kind == LINK_ETHERNET)
-        deliver(packet, TWIN_ORDINARY);
+        deliver(packet, PUNT_ORDINARY);
     else
         drop(packet, DROP_unknown_protocol);
 }
@@ -118,17 +118,17 @@ void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
 static void send_on_ethernet(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
 {
     if (headers) {
-        struct exit exit = {.link = link,
-                            .end = end_at(link, headers->destination),
-                            .mac = packet_ethernet_header(packet)->dst_addr};
+        struct egress egress = {.link = link,
+                                .endpoint = endpoint_at(link, headers->destination),
+                                .mac = packet_ethernet_header(packet)->dst_addr};
 
-        fit_and_send(packet, &exit);
+        fit_and_send(packet, &egress);
     } else if (packet->pkt_len > link->mtu + sizeof(struct rte_vlan_hdr)) {
         drop(packet, DROP_too_big);
     } else {
         const struct rte_ether_hdr *frame = packet_ethernet_header(packet);
 
-        IF_TAPPED(tap_sent(packet, link, frame->dst_addr, frame->ether_type));
+        IF_CAPTURING(capture_sent(packet, link, frame->dst_addr, frame->ether_type));
         TRACE_END(packet, "send %u bytes on %s", packet->pkt_len, link->name);
         ethernet_send_framed(link, packet);
     }
@@ -149,19 +149,19 @@ static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struc
         else
             drop(packet, DROP_ib_queue_full);
     } else {
-        struct exit exit = {.link = link, .end = end_at(link, headers->destination)};
+        struct egress egress = {.link = link, .endpoint = endpoint_at(link, headers->destination)};
 
-        exit.end.peer = peer;
-        exit.end.mtu = RTE_MIN(exit.end.mtu, peer_mtu(peer));
-        fit_and_send_to_peer(packet, &exit);
+        egress.endpoint.peer = peer;
+        egress.endpoint.mtu = RTE_MIN(egress.endpoint.mtu, peer_mtu(peer));
+        fit_and_send_to_peer(packet, &egress);
     }
 }
 
-static bool has_router_with(const struct next_hop *shared, const struct link *link,
+static bool has_router_with(const struct next_hop *multipath, const struct link *link,
                             const struct rte_ether_addr *mac)
 {
-    for (unsigned place = 0; place < next_hop_count(shared); place++) {
-        const struct next_hop *hop = next_hop_member(shared, place);
+    for (unsigned place = 0; place < next_hop_count(multipath); place++) {
+        const struct next_hop *hop = next_hop_member(multipath, place);
         const struct neighbour *router = hop->link == link ? neighbour_find(link, hop->key.address) : NULL;
 
         if (router && rte_is_same_ether_addr(&router->mac, mac))
@@ -179,13 +179,13 @@ static struct link *choose_router(struct rte_mbuf *packet, const struct headers 
 {
     struct link *link = packet_link(packet), *twinned = link_or_bridge(link);
     struct rte_ether_addr *mac = &packet_ethernet_header(packet)->dst_addr;
-    const struct next_hop *shared = route_lookup(link->vrf, headers->destination);
+    const struct next_hop *multipath = route_lookup(link->vrf, headers->destination);
     bool is_detour;
 
-    if (shared->type != ROUTE_MULTIPATH || !has_router_with(shared, twinned, mac))
+    if (multipath->type != ROUTE_MULTIPATH || !has_router_with(multipath, twinned, mac))
         return link;
 
-    const struct next_hop *hop = multipath_choose(shared, twinned, headers, packet->data_len, &is_detour);
+    const struct next_hop *hop = multipath_choose(multipath, twinned, headers, packet->data_len, &is_detour);
     const struct neighbour *router = neighbour_find(twinned, next_hop_address(hop, headers->destination));
     if (!router || !link_is_open(neighbour_link(router)))
         return link;
@@ -199,7 +199,7 @@ void local_send(struct rte_mbuf *packet)
     struct link *link = packet_link(packet);
     struct headers parsed, *headers = NULL;
 
-    IF_TAPPED(tap_from_twin(packet));
+    IF_CAPTURING(capture_from_twin(packet));
     if (ethertype_is_ip(frame->ether_type)) {
         headers = &parsed;
         headers_parse(headers, packet_data(packet), packet->data_len);

@@ -7,7 +7,7 @@
 void local_deliver(struct rte_mbuf *packet);
 
 /* One that Linux is to judge, and to forward by that next hop. */
-void local_forward(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop);
+void local_punt(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop);
 /* A packet that is not IP. */
 void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type);
 

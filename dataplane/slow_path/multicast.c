@@ -16,10 +16,10 @@ static link_set routed_links(const struct link *from, const struct headers *head
         return 0;
     if (!address_is_routable(headers->source))
         *reason = address_is_link_local(headers->source) ? DROP_beyond_scope : DROP_martian_source;
-    else if (headers_hops_left(headers) <= 1)
+    else if (headers_ttl(headers) <= 1)
         *reason = DROP_ttl_exceeded;
     /* Without this, two gateways between the same links would pass it round for as long as it lives. */
-    else if (!route_leads_back(from, headers->source))
+    else if (!reverse_path_is_valid(from, headers->source))
         *reason = DROP_reverse_path;
     else
         return set;

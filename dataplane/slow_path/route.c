@@ -21,16 +21,17 @@ static void trace_route(const struct rte_mbuf *packet, const struct next_hop *ho
           has_vrf ? " in VRF " : "", has_vrf ? hop->link->vrf->name : "");
 }
 
-static void trace_neighbour(const struct rte_mbuf *packet, const struct exit *exit)
+static void trace_neighbour(const struct rte_mbuf *packet, const struct egress *egress)
 {
     char mac[3 * RTE_ETHER_ADDR_LEN];
 
-    hex_format(exit->mac.addr_bytes, RTE_ETHER_ADDR_LEN, mac);
-    if (exit->end.peer)
+    hex_format(egress->mac.addr_bytes, RTE_ETHER_ADDR_LEN, mac);
+    if (egress->endpoint.peer)
         TRACE(packet, "neighbour GUID 0x%016" PRIx64 " on %s, MTU %u",
-              rte_be_to_cpu_64(exit->end.peer->key.address.halves[1]), exit->link->name, exit->end.mtu);
+              rte_be_to_cpu_64(egress->endpoint.peer->key.address.halves[1]), egress->link->name,
+              egress->endpoint.mtu);
     else
-        TRACE(packet, "neighbour %s on %s, MTU %u", mac, exit->link->name, exit->end.mtu);
+        TRACE(packet, "neighbour %s on %s, MTU %u", mac, egress->link->name, egress->endpoint.mtu);
 }
 
 static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *headers,
@@ -39,7 +40,7 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *hea
     union address address = next_hop_address(hop, headers->destination);
     struct neighbour *neighbour = neighbour_find(hop->link, address);
 
-    IF_TAPPED(trace_route(packet, hop));
+    IF_CAPTURING(trace_route(packet, hop));
     if (!neighbour) {
         hold_for_address(packet, hop->link, address, WAIT_NEIGHBOUR);
         return;
@@ -50,28 +51,29 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *hea
         hold_release_address(hop->link, address);
     }
 
-    struct exit exit = {
-        .link = neighbour_link(neighbour), .end = end_through(hop, neighbour), .mac = neighbour->mac};
-    IF_TAPPED(trace_neighbour(packet, &exit));
-    if (!link_is_open(exit.link)) {
-        icmp_refuse(packet, exit.link->up ? DROP_bridge_blocked : DROP_link_down);
+    struct egress egress = {.link = neighbour_link(neighbour),
+                            .endpoint = endpoint_through(hop, neighbour),
+                            .mac = neighbour->mac};
+    IF_CAPTURING(trace_neighbour(packet, &egress));
+    if (!link_is_open(egress.link)) {
+        icmp_refuse(packet, egress.link->up ? DROP_bridge_blocked : DROP_link_down);
         return;
     }
-    if (headers_hops_left(headers) <= 1 && counts_a_hop(packet, exit.link)) {
+    if (headers_ttl(headers) <= 1 && must_decrement_ttl(packet, egress.link)) {
         icmp_refuse(packet, DROP_ttl_exceeded);
         return;
     }
     if (packet_is_forwarded(packet) && !address_is_link_local(headers->destination))
-        shortcut_remember(hop, headers->destination, &exit, generation);
+        adjacency_remember(hop, headers->destination, &egress, generation);
     if (neighbour->peer)
-        fit_and_send_to_peer(packet, &exit);
+        fit_and_send_to_peer(packet, &egress);
     else
-        fit_and_send(packet, &exit);
+        fit_and_send(packet, &egress);
 }
 
-static void refuse_stray(struct rte_mbuf *packet)
+static void drop_for_reverse_path(struct rte_mbuf *packet)
 {
-    suspect_note(SUSPECT_REVERSE_PATH, packet, packet->pkt_len);
+    hint_note(HINT_REVERSE_PATH, packet, packet->pkt_len);
     drop(packet, DROP_reverse_path);
 }
 
@@ -90,10 +92,11 @@ static bool may_forward(struct rte_mbuf *packet, const struct headers *headers, 
         icmp_refuse(packet, DROP_beyond_scope);
     else if (!is_from_link_local && !address_is_routable(headers->source))
         drop(packet, DROP_martian_source);
-    else if (!is_from_link_local && link->is_strict && !route_leads_back(link, headers->source))
-        refuse_stray(packet);
+    else if (!is_from_link_local && link->checks_reverse_path &&
+             !reverse_path_is_valid(link, headers->source))
+        drop_for_reverse_path(packet);
     /* Within a bridge, only the neighbour tells whether there is a hop to count. */
-    else if (headers_hops_left(headers) <= 1 && !stays_in_bridge)
+    else if (headers_ttl(headers) <= 1 && !stays_in_bridge)
         icmp_refuse(packet, DROP_ttl_exceeded);
     else
         return true;
@@ -138,19 +141,20 @@ static bool divert(struct rte_mbuf *packet, const struct headers *headers, const
 
 /* Linux chooses the link for what it judges, so one next hop that calls for that is enough. */
 static const struct next_hop *choose_member(struct rte_mbuf *packet, const struct headers *headers,
-                                            const struct next_hop *shared)
+                                            const struct next_hop *multipath)
 {
-    const struct link *judged = NULL;
+    const struct link *punted_to = NULL;
     bool is_detour;
 
-    if (packet_link(packet)->judged_with && packet_is_as_received(packet))
-        LINK_FOREACH_IN(to, shared->links)
-    if (to->up && is_judged(packet, headers, to))
-        judged = to;
-    if (judged && !shared->link)
+    if (packet_link(packet)->punt_links && packet_is_as_received(packet))
+        LINK_FOREACH_IN(to, multipath->links)
+    if (to->up && must_punt(packet, headers, to))
+        punted_to = to;
+    if (punted_to && !multipath->link)
         multipath_clear_flow_label(headers, packet->data_len);
 
-    const struct next_hop *hop = multipath_choose(shared, judged, headers, packet->data_len, &is_detour);
+    const struct next_hop *hop =
+        multipath_choose(multipath, punted_to, headers, packet->data_len, &is_detour);
     counters.events[EVENT_detoured] += is_detour;
     return hop;
 }
@@ -168,13 +172,13 @@ static void forward_by(struct rte_mbuf *packet, const struct headers *headers, c
     if (is_checked && (is_link_local || link->is_filtered) &&
         !filter_allows(packet, headers, hop->link, is_link_local ? FILTER_BRIDGED : FILTER_ALL))
         drop(packet, DROP_firewall_denied);
-    else if (is_checked && link->judged_with && !is_link_local && is_judged(packet, headers, hop->link))
-        local_forward(packet, headers, hop);
+    else if (is_checked && link->punt_links && !is_link_local && must_punt(packet, headers, hop->link))
+        local_punt(packet, headers, hop);
     else
         send_to_neighbour(packet, headers, hop, generation);
 }
 
-void route(struct rte_mbuf *packet)
+void slow_path_route(struct rte_mbuf *packet)
 {
     struct link *link = packet_link(packet);
     uint32_t generation = tables_generation;
@@ -184,8 +188,8 @@ void route(struct rte_mbuf *packet)
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
     if (packet_is_as_received(packet)) {
-        suspect_check_size(packet, &headers);
-        if (link->judged_with && !apply_offload(packet, &headers, generation))
+        hint_check_size(packet, &headers);
+        if (link->punt_links && !apply_offload(packet, &headers, generation))
             return;
     }
 

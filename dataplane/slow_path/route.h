@@ -4,4 +4,4 @@
 #include "packet/packet.h"
 
 /* For a checked IP packet. */
-void route(struct rte_mbuf *packet);
+void slow_path_route(struct rte_mbuf *packet);

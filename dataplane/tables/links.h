@@ -22,11 +22,11 @@ struct __rte_cache_aligned link {
     bool up;
     uint8_t poller; /* the worker that sends what its twin sends, and that receives if only one can */
     bool has_one_poller;
-    bool is_strict;       /* it takes packets only from sources that it leads to */
-    bool is_blocked;      /* a member that may neither take nor send anything but the loop guard's probes */
-    bool is_filtered;     /* a stateless filter must see all that comes by it */
-    uint16_t vlan;        /* 0: untagged */
-    link_set judged_with; /* the links and bridges with which some of its traffic goes through Linux */
+    bool checks_reverse_path; /* it takes packets only from sources that it leads to */
+    bool is_blocked;     /* a member that may neither take nor send anything but the loop guard's probes */
+    bool is_filtered;    /* a stateless filter must see all that comes by it */
+    uint16_t vlan;       /* 0: untagged */
+    link_set punt_links; /* the links and bridges with which some of its traffic goes through Linux */
     enum link_kind kind;
     struct vrf *vrf;
     struct link *bridge; /* of a member, which has no twin, routes or neighbours of its own */

@@ -83,14 +83,14 @@ static bool are_equal(const struct members *one, const struct members *other)
 }
 
 /* Gives the entry a key that only entries with the same members have. */
-static void make_key(struct next_hop *shared)
+static void make_key(struct next_hop *multipath)
 {
-    const struct members *members = shared->members;
+    const struct members *members = multipath->members;
 
-    shared->key.address.halves[0] = rte_jhash(members->members, members->count * sizeof(struct member), 0);
-    shared->key.address.halves[1] = 1;
-    for (const struct next_hop *other; (other = find(shared)) && !are_equal(other->members, members);)
-        shared->key.address.halves[1]++;
+    multipath->key.address.halves[0] = rte_jhash(members->members, members->count * sizeof(struct member), 0);
+    multipath->key.address.halves[1] = 1;
+    for (const struct next_hop *other; (other = find(multipath)) && !are_equal(other->members, members);)
+        multipath->key.address.halves[1]++;
 }
 
 /* Each reference to a ROUTE_MULTIPATH is also one to each of its members. */
@@ -100,11 +100,11 @@ int next_hop_acquire(const struct weighted_hop *wanted, unsigned count)
         return acquire(&wanted->hop);
 
     struct members *members = calloc(1, size_of(count));
-    struct next_hop shared = {.link = wanted->hop.link,
-                              .members = members,
-                              .type = ROUTE_MULTIPATH,
-                              .mss = wanted->hop.mss,
-                              .mtu = wanted->hop.mtu};
+    struct next_hop multipath = {.link = wanted->hop.link,
+                                 .members = members,
+                                 .type = ROUTE_MULTIPATH,
+                                 .mss = wanted->hop.mss,
+                                 .mtu = wanted->hop.mtu};
     int number = 0;
 
     if (!members)
@@ -112,12 +112,12 @@ int next_hop_acquire(const struct weighted_hop *wanted, unsigned count)
     for (unsigned i = 0; i < count && (number = acquire(&wanted[i].hop)) >= 0; i++) {
         members->members[members->count++] = (struct member){number, wanted[i].weight};
         members->is_weighted |= wanted[i].weight != wanted->weight;
-        shared.links |= next_hops[number].links;
-        shared.link = wanted[i].hop.link == shared.link ? shared.link : NULL;
+        multipath.links |= next_hops[number].links;
+        multipath.link = wanted[i].hop.link == multipath.link ? multipath.link : NULL;
     }
     if (number >= 0) {
-        make_key(&shared);
-        number = acquire(&shared);
+        make_key(&multipath);
+        number = acquire(&multipath);
     }
     if (number < 0)
         release_members(members);

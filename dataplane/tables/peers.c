@@ -62,11 +62,11 @@ void peer_unlist(struct peer *peer)
 {
     *slot_of(&peer->mac) = NULL;
     index_remove(&peers, &peer->key);
-    peer_set_note(peer, NULL);
+    peer_set_saved_state(peer, NULL);
 }
 
-void peer_set_note(struct peer *peer, const char *note)
+void peer_set_saved_state(struct peer *peer, const char *saved_state)
 {
-    free(peer->note);
-    peer->note = note ? strdup(note) : NULL;
+    free(peer->saved_state);
+    peer->saved_state = saved_state ? strdup(saved_state) : NULL;
 }

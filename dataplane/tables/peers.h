@@ -25,7 +25,7 @@ struct peer {
     uint8_t flags; /* the first byte of its link address */
     uint16_t lid;  /* that its last ARP or ND came from; 0 if unknown */
     unsigned neighbour_count;
-    char *note;
+    char *saved_state;
 };
 
 extern struct index peers;
@@ -61,4 +61,4 @@ struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn)
 struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn);
 /* Takes it out of the table. The caller frees it, with rte_free(), once the workers have let go. */
 void peer_unlist(struct peer *peer);
-void peer_set_note(struct peer *peer, const char *note);
+void peer_set_saved_state(struct peer *peer, const char *saved_state);

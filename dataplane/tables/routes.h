@@ -64,7 +64,7 @@ void routes_lookup_ipv6(struct vrf *vrf, const struct rte_ipv6_addr *addresses, 
 const struct next_hop *route_lookup(struct vrf *vrf, union address address);
 
 /* Whether the route to `source` leads back by the link, or by its bridge. */
-static inline bool route_leads_back(const struct link *link, union address source)
+static inline bool reverse_path_is_valid(const struct link *link, union address source)
 {
     return route_lookup(link->vrf, source)->links & link_bit(link_or_bridge(link));
 }

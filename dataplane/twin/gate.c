@@ -16,10 +16,10 @@ struct proofs proofs;
 static bool is_link_control(const struct headers *headers, uint32_t size)
 {
     if (headers_are_nd(headers, size))
-        return headers_hops_left(headers) == UINT8_MAX;
+        return headers_ttl(headers) == UINT8_MAX;
     if (!address_is_multicast(headers->destination))
         return false;
-    return headers->protocol == PROTOCOL_VRRP ? headers_hops_left(headers) == UINT8_MAX
+    return headers->protocol == PROTOCOL_VRRP ? headers_ttl(headers) == UINT8_MAX
                                               : headers_are_membership(headers, size);
 }
 
@@ -40,9 +40,9 @@ static bool crosses_bridge(const struct rte_mbuf *packet, const struct headers *
 }
 
 /* Linux counts a hop where a bridge must not, so one is added first. Our rules restore a TTL of 255. */
-static enum gate_kind add_hop(const struct headers *headers)
+static enum gate_kind increment_ttl(const struct headers *headers)
 {
-    if (headers_hops_left(headers) == UINT8_MAX)
+    if (headers_ttl(headers) == UINT8_MAX)
         return GATE_BRIDGED_AT_TTL_255;
     if (headers->is_ipv6) {
         headers->ipv6->hop_limits++;
@@ -67,7 +67,7 @@ void gate_address(struct rte_mbuf *packet)
     if (rte_is_multicast_ether_addr(&frame->dst_addr))
         kind = rte_is_broadcast_ether_addr(&frame->dst_addr) ? GATE_BROADCAST : GATE_MULTICAST;
     else if (crosses_bridge(packet, &headers))
-        kind = add_hop(&headers);
+        kind = increment_ttl(&headers);
     frame->dst_addr = (struct rte_ether_addr){{0x0a, 0x67, 0x61, 0x74, 0x65, kind}};
 }
 

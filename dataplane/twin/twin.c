@@ -100,9 +100,9 @@ void twins_flush(void)
 {
     unsigned written = 0;
 
-    for (enum twin_class class = 0; class < TWIN_CLASS_COUNT; class ++) {
-        for (unsigned left = handover_backlog(class); left > 0; left--) {
-            twin_write(handover_take_of_class(class));
+    for (enum punt_class class = 0; class < PUNT_CLASS_COUNT; class ++) {
+        for (unsigned left = punt_queue_backlog(class); left > 0; left--) {
+            twin_write(punt_queue_take_of_class(class));
             if (++written % FRAMES_PER_TURN == 0)
                 send_what_linux_has();
         }

@@ -19,7 +19,7 @@ static void watch(int descriptor, struct rte_epoll_event *event, rte_intr_event_
     rte_epoll_ctl(RTE_EPOLL_PER_THREAD, EPOLL_CTL_ADD, descriptor, event);
 }
 
-static void on_bell(int descriptor, void *unused)
+static void on_wakeup(int descriptor, void *unused)
 {
     eventfd_t ignored;
 
@@ -28,9 +28,9 @@ static void on_bell(int descriptor, void *unused)
 
 void sleep_init(void)
 {
-    static _Thread_local struct rte_epoll_event bell;
+    static _Thread_local struct rte_epoll_event wakeup;
 
-    watch(worker_bell(this_worker), &bell, on_bell, NULL);
+    watch(worker_wakeup_fd(this_worker), &wakeup, on_wakeup, NULL);
 }
 
 static int control_interrupt(const struct ethernet_queue *queue, int operation)

@@ -65,15 +65,15 @@ static void flush_ports(void)
  * Forwards what a source gave, and returns whether to ask it again at once. One that fills its bursts gets a
  * few in a row, since a round of the idle sources costs as much as several packets.
  */
-static bool forward_and_stay(struct burst *burst, unsigned received, bool is_mixed, bool may_spread,
+static bool forward_and_stay(struct burst *burst, unsigned received, bool is_mixed, bool may_use_rss,
                              unsigned *work)
 {
     talkers_watch(burst);
-    IF_TAPPED(tap_burst(burst));
+    IF_CAPTURING(capture_burst(burst));
     if (is_mixed)
-        forward_mixed_burst(burst, may_spread);
+        forward_mixed_burst(burst, may_use_rss);
     else
-        forward_burst(burst, may_spread);
+        forward_burst(burst, may_use_rss);
     *work += received;
     if (received < BURST_MAX || *work / BURST_MAX % BURSTS_IN_A_ROW == 0 || inboxes_are_behind())
         return false;
@@ -116,7 +116,7 @@ static unsigned poll_inbox(void)
     burst.count = 0;
     for (unsigned i = 0; i < count; i++) {
         if (packet_is_forwarded(packets[i]))
-            burst_set_described(&burst, burst.count++, packets[i], ip_ethertype(packet_data(packets[i])));
+            burst_set_from_mbuf(&burst, burst.count++, packets[i], ip_ethertype(packet_data(packets[i])));
         else
             forward_packet(packets[i]);
     }
@@ -131,7 +131,7 @@ static void flush(void)
         forward_packet(error);
     flush_ports();
     inboxes_flush();
-    handover_flush();
+    punt_queue_flush();
 }
 
 static void take_part_in_call(void)
@@ -183,7 +183,7 @@ static unsigned run_round(void)
     if (unlikely(worker_now >= next_tick)) {
         holds_release_all();
         if (this_worker == 0)
-            flows_expire_some();
+            mss_sessions_expire_some();
         send_lacp();
         next_tick = worker_now + milliseconds(TICK_MS);
     }
@@ -207,7 +207,7 @@ static void sleep_until_work(void)
         bool is_idle = run_round() == 0;
         if (is_idle) {
             rcu_worker_offline();
-            sleep_wait(sleeps, holds_packet_count() > 0 || (this_worker == 0 && flows_exist()));
+            sleep_wait(sleeps, holds_packet_count() > 0 || (this_worker == 0 && mss_sessions_exist()));
             rcu_worker_online();
             count(EVENT_worker_wakeups);
         }
@@ -228,7 +228,7 @@ static int set_up(void)
     sleep_init();
     staging_init();
 
-    int error = holds_init(forward_packet) ?: shortcuts_init();
+    int error = holds_init(forward_packet) ?: adjacencies_init();
     snprintf(start_failure, sizeof(start_failure), "%s", failure_text());
     sem_post(&call.done);
     return error;
@@ -345,7 +345,7 @@ void worker_drain_connections(struct adapter_queues *queues)
     for (unsigned round = 0; round < CONNECTION_RECEIVES / BURST_MAX; round++) {
         unsigned count = connections_receive(queues, &burst);
 
-        IF_TAPPED(tap_burst(&burst));
+        IF_CAPTURING(capture_burst(&burst));
         forward_mixed_burst(&burst, false);
         flush();
         if (count < BURST_MAX)

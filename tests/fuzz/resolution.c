@@ -35,7 +35,7 @@ static void rewrite(uint8_t *bytes, size_t size, bool is_arp)
     if (!resolution_parse(&resolution, type, bytes, size))
         return;
     resolution_set_mac(&resolution, own);
-    if (resolution.kind == RESOLUTION_ANSWER && resolution.mac)
+    if (resolution.kind == RESOLUTION_REPLY && resolution.mac)
         resolution_make_announcement(&resolution, bytes, size);
 
     bool is_still_sound = resolution_parse(&resolution, type, bytes, size);

@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (headers.tcp && !tcp_is_signed(&headers)) {
         uint16_t asked = tcp_mss(&headers);
 
-        tcp_confine_mss(&headers, 0, LIMIT);
+        tcp_clamp_mss(&headers, 0, LIMIT);
         assert(tcp_mss(&headers) == RTE_MIN(asked, (uint16_t)LIMIT));
         assert(payload_sum(&headers, size) == 0xffff);
     }

@@ -5,16 +5,16 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct virtio_net_hdr note;
+    struct virtio_net_hdr vnet_header;
     struct unfinished whole;
 
-    if (size < sizeof(note))
+    if (size < sizeof(vnet_header))
         return -1;
-    memcpy(&note, data, sizeof(note));
-    size -= sizeof(note);
+    memcpy(&vnet_header, data, sizeof(vnet_header));
+    size -= sizeof(vnet_header);
 
-    uint8_t *frame = exact_copy(data + sizeof(note), size);
-    if (unfinished_parse(&whole, &note, frame, size)) {
+    uint8_t *frame = exact_copy(data + sizeof(vnet_header), size);
+    if (unfinished_parse(&whole, &vnet_header, frame, size)) {
         size_t taken = whole.header_size;
 
         for (bool is_last = false; !is_last;) {
