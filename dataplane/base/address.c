@@ -11,7 +11,7 @@ bool address_parse(const char *text, union address *address)
         *address = address_from_ipv4(ipv4);
         return true;
     }
-    /* A mapped address written as IPv6 would be taken for the IPv4 one. */
+    /* A mapped address in IPv6 notation is refused, because the tables would take it for IPv4. */
     return inet_pton(AF_INET6, text, address->bytes) == 1 && !address_is_ipv4(*address);
 }
 

@@ -1,4 +1,4 @@
-/* One type for the addresses of both families, so that one table serves both. */
+/* IPv4 and IPv6 addresses and prefixes. Both families share one type, so that one table can serve both. */
 #pragma once
 
 #include <arpa/inet.h>
@@ -7,7 +7,7 @@
 
 #include <rte_byteorder.h>
 
-/* An IPv6 address or a GID, or an IPv4 address in its mapped form (::ffff:a.b.c.d). */
+/* Holds an IPv6 address, a GID, or an IPv4 address in its mapped form (::ffff:a.b.c.d). */
 union address {
     uint8_t bytes[16];
     rte_be32_t words[4];
@@ -18,7 +18,7 @@ union address {
 
 struct prefix {
     union address address;
-    uint8_t length; /* counted within its family */
+    uint8_t length; /* An IPv4 length runs to 32, although the address is mapped. */
 };
 
 struct address_text {
@@ -58,7 +58,7 @@ static inline bool ipv4_is_multicast(rte_be32_t address)
     return (address & RTE_BE32(0xf0000000)) == RTE_BE32(0xe0000000);
 }
 
-/* Not 0/8, 127/8, multicast or the broadcast address. */
+/* Returns false for 0.0.0.0/8, 127.0.0.0/8, multicast and the broadcast address. */
 static inline bool ipv4_is_routable(rte_be32_t address)
 {
     uint8_t first = (uint8_t)address;
@@ -78,7 +78,10 @@ static inline bool ipv6_is_link_local(union address address)
     return (address.words[0] & RTE_BE32(0xffc00000)) == RTE_BE32(0xfe800000);
 }
 
-/* Not link-local, multicast or in ::/64, which holds the unspecified, loopback and mapped addresses. */
+/*
+ * Returns false for link-local and multicast addresses, and for ::/64, which holds the unspecified, loopback
+ * and mapped addresses.
+ */
 static inline bool ipv6_is_routable(union address address)
 {
     return address.halves[0] != 0 && !ipv6_is_multicast(address) && !ipv6_is_link_local(address);
@@ -94,7 +97,7 @@ static inline bool address_is_link_local(union address address)
     return !address_is_ipv4(address) && ipv6_is_link_local(address);
 }
 
-/* For a multicast group: whether it never passes a router. */
+/* Returns whether a multicast group is one that routers never forward. */
 static inline bool group_is_link_scoped(union address group)
 {
     return address_is_ipv4(group) ? (group.words[3] & RTE_BE32(0xffffff00)) == RTE_BE32(0xe0000000)
@@ -110,5 +113,5 @@ bool address_parse(const char *text, union address *address);
 bool prefix_parse(const char *text, struct prefix *prefix);
 struct address_text address_format(union address address);
 
-/* Bytes in hexadecimal with colons. `text` needs room for three characters a byte. */
+/* Writes the bytes in hexadecimal with colons. `text` needs room for three characters per byte. */
 void hex_format(const uint8_t *bytes, size_t count, char *text);

@@ -1,4 +1,4 @@
-/* Time, in TSC cycles. */
+/* Durations and rate limits. Time is counted in cycles of the CPU's time stamp counter (TSC). */
 #pragma once
 
 #include <rte_cycles.h>
@@ -10,7 +10,7 @@ static inline uint64_t milliseconds(uint64_t count)
     return count * (rte_get_tsc_hz() / 1000);
 }
 
-/* A token bucket, kept as the time at which it will be full again. */
+/* This token bucket stores only the time at which it will be full again. */
 struct rate_limit {
     uint64_t full_at;
 };

@@ -1,10 +1,14 @@
-/* Every reason to drop a packet and every event worth counting, each named once. */
+/*
+ * The counters of drops and events. Each has one line in a list below, from which its enum constant, its name
+ * in `applianctl counters` and its description all come.
+ */
 #pragma once
 
 #include <rte_mbuf.h>
 
 #include "base/limits.h"
 
+/* drop(packet, DROP_name) counts these. */
 #define DROP_REASONS(X) \
     X(truncated, "the frame is shorter than its headers say") \
     X(oversized_frame, "under AF_PACKET, above 64 kB, or above any Ethernet frame even when segmented") \
@@ -52,6 +56,7 @@
     X(firewall_denied, "a firewall rule or outbound_only denies the flow") \
     X(no_buffer, "the buffer pool is empty")
 
+/* count(EVENT_name) counts these. */
 #define EVENTS(X) \
     X(forwarded, \
       "packets passed from link to link, before cutting or merging; multicast once for each link") \
@@ -98,7 +103,7 @@ struct counter_name {
 extern const struct counter_name drop_names[DROP_REASON_COUNT];
 extern const struct counter_name event_names[EVENT_COUNT];
 
-/* Bytes are counted without the Ethernet or IPoIB header. */
+/* The byte counts leave out the Ethernet or IPoIB header. */
 struct traffic {
     uint64_t rx_packets, rx_bytes, tx_packets, tx_bytes;
 };
@@ -107,10 +112,10 @@ struct counters {
     struct traffic links[LINK_MAX];
     uint64_t events[EVENT_COUNT];
     uint64_t drops[DROP_REASON_COUNT];
-    uint64_t busy_cycles; /* in rounds that found packets */
+    uint64_t busy_cycles; /* Only rounds that found work count as busy. */
 };
 
-/* Each thread counts for itself, and nobody else reads its counters. */
+/* Each thread has its own counters and no other thread reads them, so they need no atomics. */
 extern _Thread_local struct counters counters;
 
 static inline void count(enum event event)
@@ -118,8 +123,8 @@ static inline void count(enum event event)
     counters.events[event]++;
 }
 
-/* Set while packets are traced. */
+/* drop() calls this function, which is set only while a trace is running. */
 extern void (*drop_observer)(struct rte_mbuf *packet, enum drop_reason reason);
 
-/* The one way to discard a packet. */
+/* Counts the drop and frees the packet. Every packet that is discarded should go through here. */
 void drop(struct rte_mbuf *packet, enum drop_reason reason);

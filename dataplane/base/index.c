@@ -53,7 +53,7 @@ void index_replace(struct index *index, struct index_entry *old, struct index_en
     publish(pointer_to(index, old), entry);
 }
 
-/* The entry keeps its `next`, since a reader may be standing on it. */
+/* The removed entry keeps its `next` pointer, because a reader may still be about to follow it. */
 void index_remove(struct index *index, struct index_entry *entry)
 {
     publish(pointer_to(index, entry), index_follow(&entry->next));

@@ -1,22 +1,23 @@
-/* The bounds of the tables. docs/limits.md lists them. */
+/* The sizes of the dataplane's tables and packets. docs/limits.md lists them for administrators. */
 #pragma once
 
 enum {
     WORKER_MAX = 16,
     LINK_MAX = 32,
-    ROUTE_MAX = 200000, /* of each family */
+    ROUTE_MAX = 200000, /* IPv4 and IPv6 may each have this many. */
     NEXT_HOP_MAX = 32768,
-    MULTIPATH_MAX = 64, /* next hops of one route */
+    MULTIPATH_MAX = 64, /* One route may have this many next hops. */
     NEIGHBOUR_MAX = 65536,
     PEER_MAX = 16384,
     GROUP_MAX = 4096,
-    CONNECTION_MAX = 8192 + 256, /* 4096 each way, and some that are closing */
-    MSS_SESSION_MAX = 65536,     /* under mss: translate */
+    CONNECTION_MAX = 8192 + 256, /* This allows 4096 each way, and some that are closing. */
+    MSS_SESSION_MAX = 65536,     /* Only `mss: translate` makes sessions. */
     OFFLOADED_FLOW_MAX = 1000000,
-    SAVED_STATE_MAX = 1024, /* what applianced leaves with a link, peer or connection for its successor */
+    /* applianced may save this many bytes with a link, peer or connection, to read back after its restart. */
+    SAVED_STATE_MAX = 1024,
 
     BURST_MAX = 32,
-    /* What one packet may be cut or fragmented into: enough for 65535 bytes at MTU 576. */
+    /* A packet is cut or fragmented into at most this many pieces, enough for 65535 bytes at MTU 576. */
     PIECES_MAX = 160,
 
     MTU_MIN = 68,

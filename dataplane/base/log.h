@@ -1,4 +1,7 @@
-/* One line per change of state, on standard error, with the priority prefix that journald reads. */
+/*
+ * Logs to standard error, with the priority prefix that journald reads. Log changes of state, and never
+ * single packets.
+ */
 #pragma once
 
 #include <stdio.h>

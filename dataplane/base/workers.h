@@ -1,4 +1,7 @@
-/* What every layer may know of the workers: how many there are, which one is running, and how to wake one. */
+/*
+ * What every folder may know about the workers: how many there are, which one is running, and how to wake
+ * one. The workers' loop itself is in worker/worker.c.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -12,10 +15,13 @@ enum { ANY_WORKER = UINT8_MAX };
 extern unsigned worker_count;
 extern _Thread_local unsigned this_worker;
 
-/* A worker reads the clock once per round; everything it calls uses this. */
+/* A worker reads the clock once per round, and all code that it calls uses this value. */
 extern _Thread_local uint64_t worker_now;
 
-/* Grows with every change of what routing depends on, so that workers forget their shortcuts. */
+/*
+ * This grows with every change that affects forwarding. A cached adjacency is valid only in the generation in
+ * which it was made.
+ */
 extern _Atomic uint32_t tables_generation;
 
 static inline uint16_t this_worker_bit(void)
@@ -25,12 +31,12 @@ static inline uint16_t this_worker_bit(void)
 
 int workers_init(unsigned count);
 
-/* Readable once the worker has been woken. */
+/* Returns a descriptor that becomes readable when the worker is woken. */
 int worker_wakeup_fd(unsigned worker);
 
 /*
- * A worker says that it is about to sleep and then polls once more; others queue their work and then wake it.
- * Both fence in between, so one of the two always sees what the other did.
+ * A worker announces that it is about to sleep, and then polls once more. Other threads queue their work, and
+ * then wake it. Both have a fence between their two steps, so no wake-up is lost.
  */
 void worker_set_sleepy(bool is_sleepy);
 void worker_wake(unsigned worker);

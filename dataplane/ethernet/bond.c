@@ -28,7 +28,7 @@ int bond_create(const struct bond *bond)
     if (id < 0)
         return FAIL("DPDK cannot make a bond");
 
-    /* By addresses alone, so that fragments stay in order with the whole datagrams of their flow. */
+    /* The hash leaves out the ports, so that fragments stay in order with the rest of their flow. */
     int error = rte_eth_bond_xmit_policy_set(id, BALANCE_XMIT_POLICY_LAYER23);
     for (unsigned member = 0; member < bond->member_count && !error; member++)
         error = rte_eth_bond_member_add(id, bond->members[member]);

@@ -1,4 +1,4 @@
-/* Several ports as one, by DPDK's bonding driver. For the main thread. */
+/* Bonds several Ethernet ports into one, with DPDK's bonding driver. Only the main thread calls this. */
 #pragma once
 
 #include <rte_ethdev.h>
@@ -9,18 +9,21 @@ enum bond_member_state { MEMBER_DOWN, MEMBER_WAITING, MEMBER_ACTIVE };
 
 struct bond {
     bool uses_lacp;
-    unsigned member_count; /* 0: the port is no bond */
+    unsigned member_count; /* A port that is not a bond has 0. */
     uint16_t members[BOND_MEMBER_MAX];
 };
 
-/* Of "lacp:DEVICE+DEVICE" or "active-backup:DEVICE+DEVICE", returns the devices. Of any other, NULL. */
+/*
+ * Returns the list of devices in "lacp:DEVICE+DEVICE" or "active-backup:DEVICE+DEVICE". Returns NULL if
+ * `device` is not a bond.
+ */
 const char *bond_parse(struct bond *bond, const char *device);
 
-/* Once the members are probed. Returns the bond's own port. */
+/* The members must have been probed. Returns the ID of the bond's own port, or -1. */
 int bond_create(const struct bond *bond);
 
-/* Corrects what the bonding driver says of itself. */
+/* Replaces the bonding driver's largest MTU and name with those of the members. */
 void bond_correct_info(const struct bond *bond, struct rte_eth_dev_info *info);
 
-/* One that waits has a link, and is the backup or has no LACP partner. */
+/* A waiting member has carrier, but is the backup or has no LACP partner. */
 enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, unsigned member);

@@ -2,7 +2,7 @@
 
 #include "packet/headers.h"
 
-/* Past half of this, only a class with less than its share may grow. */
+/* Once the queue is half full, only classes with less than the average share may grow. */
 enum { FRAME_MAX = 1024 };
 
 static unsigned class_of(const struct rte_mbuf *frame)

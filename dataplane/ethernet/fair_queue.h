@@ -1,7 +1,7 @@
 /*
- * Frames that wait for a port which is slower than its traffic. They are sorted by destination and leave in
- * turns, and it is the largest senders whose frames are refused. So a small flow does not wait behind a bulk
- * one.
+ * A fair queue for frames that an Ethernet port cannot take yet. Frames are sorted into classes by
+ * destination, and the classes take turns. When the queue fills up, it refuses frames of the fullest classes
+ * first. So a small flow does not wait behind a bulk transfer.
  */
 #pragma once
 
@@ -11,7 +11,7 @@ enum { FAIR_CLASSES = 64 };
 
 struct fair_queue {
     unsigned count;
-    uint64_t occupied; /* a bit for each class */
+    uint64_t occupied; /* A bit is set for each class that holds frames. */
     unsigned turn;
     struct {
         struct packet_list frames;
@@ -19,7 +19,7 @@ struct fair_queue {
     } classes[FAIR_CLASSES];
 };
 
-/* Takes the frame only if it returns true. */
+/* If this returns false, the frame stays with the caller. */
 bool fair_queue_add(struct fair_queue *queue, struct rte_mbuf *frame);
 
 /* The queue must not be empty. */

@@ -4,7 +4,7 @@
 
 #include <rte_ethdev.h>
 
-/* VLAN 0, of a tag that carries only a priority, is the untagged link. */
+/* Removes the tag and returns its VLAN. A tag that carries only a priority gives 0, the untagged link. */
 static uint16_t strip_tag(struct rte_mbuf *frame)
 {
     uint8_t *start = packet_data(frame);
@@ -21,7 +21,10 @@ static bool is_tagged(const struct rte_mbuf *frame)
            ((const struct rte_ether_hdr *)packet_data(frame))->ether_type == RTE_BE16(RTE_ETHER_TYPE_VLAN);
 }
 
-/* Returns whether the frame has taken that place in the burst. Otherwise it has been dropped. */
+/*
+ * Handles tagged, multicast, chained and bad frames. Returns true if it put the frame into the burst at
+ * `place`, and false if it dropped it.
+ */
 static __rte_noinline bool receive_unusual(const struct ethernet_port *port, struct rte_mbuf *frame,
                                            struct burst *burst, unsigned place)
 {
@@ -42,7 +45,7 @@ static __rte_noinline bool receive_unusual(const struct ethernet_port *port, str
         drop(frame, DROP_truncated);
         return false;
     }
-    /* A second tag would let a host choose the VLAN that a switch puts it in. */
+    /* A second tag is refused, because with it a host could choose the VLAN that a switch puts it in. */
     if (!link || header->ether_type == RTE_BE16(RTE_ETHER_TYPE_VLAN)) {
         drop(frame, DROP_unknown_vlan);
         return false;
@@ -60,7 +63,10 @@ static __rte_noinline bool receive_unusual(const struct ethernet_port *port, str
     return true;
 }
 
-/* Of eight bytes in memory, the first six: a MAC, or an mbuf's data_off, refcnt and nb_segs. */
+/*
+ * Loads eight bytes and keeps the first six, so that one comparison covers a MAC, or an mbuf's data_off,
+ * refcnt and nb_segs.
+ */
 static inline uint64_t six_bytes(const void *memory)
 {
     uint64_t bytes;
@@ -105,10 +111,13 @@ unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
     return count;
 }
 
-/* Returns whether the NIC took all of it. */
+/* Returns whether the NIC took the whole backlog. */
 static bool send_backlog(struct ethernet_queue *queue)
 {
-    /* Yield rather than spin: a machine with so small a NIC may have workers that share a CPU. */
+    /*
+     * This yields instead of spinning, because a machine whose NIC has so few queues may also have workers
+     * that share a CPU.
+     */
     while (unlikely(queue->send_lock) && !rte_spinlock_trylock(queue->send_lock))
         sched_yield();
     unsigned sent = rte_eth_tx_burst(queue->port_id, queue->number, queue->backlog, queue->backlog_count);

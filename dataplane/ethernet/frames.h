@@ -1,4 +1,4 @@
-/* A worker's receiving and sending on Ethernet. */
+/* Receives and sends Ethernet frames on a worker, and removes and adds their VLAN tags. */
 #pragma once
 
 #include "base/counters.h"
@@ -15,14 +15,17 @@ static inline unsigned ethernet_header_size(const struct link *link)
     return RTE_ETHER_HDR_LEN + (link->vlan ? RTE_VLAN_HLEN : 0);
 }
 
-/* Fills the burst with the frames that are ours, and drops the rest. Returns the number of frames. */
+/*
+ * Fills the burst with the frames that are for the gateway, and drops the rest. Returns how many frames the
+ * NIC delivered, including the dropped ones.
+ */
 unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst);
 
-/* Offers the NIC all that waits. */
+/* Gives the NIC as many of the waiting frames as it will take. */
 void ethernet_flush(struct ethernet_queue *queue);
 void ethernet_drop_backlog(struct ethernet_queue *queue);
 
-/* Whether that many frames can go straight to the backlog. */
+/* Returns whether `count` frames fit into the backlog, after flushing it if necessary. */
 static inline bool ethernet_make_room(struct ethernet_queue *queue, unsigned count)
 {
     if (unlikely(queue->backlog_count + count > queue->backlog_limit) && queue->backlog_limit > 0)
@@ -30,7 +33,7 @@ static inline bool ethernet_make_room(struct ethernet_queue *queue, unsigned cou
     return queue->backlog_count + count <= queue->backlog_limit;
 }
 
-/* For a packet whose untagged header lies before it. Returns whether it is queued, or was dropped. */
+/* Sends a packet that has an untagged Ethernet header in its headroom. Returns false if it was dropped. */
 bool ethernet_send_framed(const struct link *link, struct rte_mbuf *packet);
 
 static inline bool ethernet_send(const struct link *link, struct rte_mbuf *packet, struct rte_ether_addr to,
@@ -40,7 +43,10 @@ static inline bool ethernet_send(const struct link *link, struct rte_mbuf *packe
     return ethernet_send_framed(link, packet);
 }
 
-/* Once there is room. `macs` are the destination and the source. */
+/*
+ * This is the fast path's send. ethernet_make_room() must have succeeded for the whole span. `macs` holds the
+ * destination and then the source.
+ */
 static __rte_always_inline void ethernet_send_span(const struct link *link, struct ethernet_queue *queue,
                                                    struct span span, const struct rte_ether_addr macs[2],
                                                    rte_be16_t type)
@@ -80,7 +86,7 @@ static __rte_always_inline void ethernet_send_span(const struct link *link, stru
         uint8_t *ip = head_ip_header(frame) + span.l3_offset;
 
         head_fill_mbuf(frame, offset - RTE_ETHER_HDR_LEN, 0, span.metadata[i].length + RTE_ETHER_HDR_LEN);
-        /* In one store, which writes the IP header's first two bytes back. */
+        /* One 16-byte store writes the header, so it must include the IP header's first two bytes. */
         *(__m128i_u *)(ip - RTE_ETHER_HDR_LEN) = _mm_insert_epi16(header, *(const uint16_t *)ip, 7);
         backlog[i] = frame;
     }

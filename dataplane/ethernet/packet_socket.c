@@ -12,15 +12,16 @@
 
 #include "base/counters.h"
 
-/* A slot holds the largest IP packet, behind Linux's headers and the link's. */
+/* A slot has room for the largest IP packet, Linux's slot header and the link header. */
 enum { SLOT_SIZE = 65536 + 256, BLOCK_SIZE = 1 << 20, BLOCKS = 32 };
 enum { SLOTS_PER_BLOCK = BLOCK_SIZE / SLOT_SIZE, SLOTS = BLOCKS * SLOTS_PER_BLOCK };
 
 static _Thread_local int last_socket = -1;
 
 /*
- * Stands in for the C library's, since nothing else reveals the driver's socket. DPDK 24.11 joins even a lone
- * one to a fanout group, for which Linux would reassemble fragments in vain.
+ * This replaces the C library's setsockopt(), because there is no other way to learn the driver's socket. It
+ * also skips the driver's request to join a fanout group. DPDK 24.11 makes that even for a single socket, and
+ * Linux would then reassemble fragments for nothing.
  */
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int setsockopt(int socket, int level, int name, const void *value, socklen_t size)
@@ -80,7 +81,7 @@ void packet_socket_close(const struct packet_socket *socket)
         close(socket->receiver);
 }
 
-/* The next one, or NULL if Linux has not filled it yet. */
+/* Returns the next slot, or NULL if Linux has not filled it yet. */
 static struct tpacket2_hdr *filled_slot(const struct packet_socket *socket)
 {
     struct tpacket2_hdr *slot = (void *)(socket->ring + socket->slot / SLOTS_PER_BLOCK * BLOCK_SIZE +
@@ -102,7 +103,7 @@ static bool refuse(enum drop_reason reason)
     return false;
 }
 
-/* Returns whether the frame goes on. Otherwise it has been counted. */
+/* Returns false if the frame must be discarded, and has then counted the drop. */
 static bool begin_frame(struct unfinished *frame, struct tpacket2_hdr *slot)
 {
     uint8_t *bytes = (uint8_t *)slot + slot->tp_mac;
@@ -116,7 +117,7 @@ static bool begin_frame(struct unfinished *frame, struct tpacket2_hdr *slot)
     return unfinished_next_size(frame) <= HEAD_ROOM - RTE_VLAN_HLEN || refuse(DROP_oversized_frame);
 }
 
-/* Linux has taken it out. The frame lies as far behind its place as the tag is long. */
+/* Puts back the VLAN tag that Linux removed. The frame was copied to 4 bytes after `start` to make room. */
 static void restore_tag(uint8_t *start, const struct tpacket2_hdr *slot)
 {
     const rte_be16_t tag[] = {rte_cpu_to_be_16(slot->tp_vlan_tpid), rte_cpu_to_be_16(slot->tp_vlan_tci)};
@@ -138,12 +139,12 @@ static void take_piece(struct packet_socket *socket, struct tpacket2_hdr *slot, 
         release_slot(socket, slot);
 }
 
-/* Not inline, so that it costs the loop of other NICs no registers. */
+/* This is not inlined, so that it takes no registers from the receive loop of other NICs. */
 __rte_noinline unsigned packet_socket_receive(struct packet_socket *socket, struct rte_mbuf **frames)
 {
     unsigned count = 0;
 
-    /* Refused frames use up turns too, so that a flood of them cannot keep the worker here. */
+    /* Discarded frames count toward the limit too, so that a flood of them cannot keep the worker here. */
     for (unsigned turn = 0; turn < BURST_MAX; turn++) {
         struct tpacket2_hdr *slot = filled_slot(socket);
 
@@ -153,7 +154,7 @@ __rte_noinline unsigned packet_socket_receive(struct packet_socket *socket, stru
             release_slot(socket, slot);
             continue;
         }
-        /* Without a buffer, the frame waits in the ring. */
+        /* If no buffer is free, the frame stays in the ring for the next poll. */
         frames[count] = rte_pktmbuf_alloc(pools.heads);
         if (!frames[count])
             break;
@@ -176,7 +177,7 @@ uint64_t packet_socket_drops(struct packet_socket *socket)
 {
     struct tpacket_stats counts = {0};
 
-    /* Reading them resets them. */
+    /* Linux resets the statistics when they are read, so they are added up here. */
     getsockopt(socket->receiver, SOL_PACKET, PACKET_STATISTICS, &counts, &(socklen_t){sizeof(counts)});
     return socket->drops += counts.tp_drops;
 }

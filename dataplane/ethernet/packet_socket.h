@@ -1,7 +1,7 @@
 /*
- * What DPDK's AF_PACKET driver, which serves any NIC through its kernel interface, leaves for us to do. That
- * includes all receiving, since the driver neither learns which frames are unfinished nor has room for those
- * that are not segmented yet.
+ * Completes DPDK's AF_PACKET driver, which serves any NIC through its kernel interface. The driver only
+ * sends. This module receives on a socket of its own, because the driver cannot tell which frames are
+ * unfinished (see unfinished.h), and has no room for unsegmented ones.
  */
 #pragma once
 
@@ -9,18 +9,21 @@
 #include "packet/packet.h"
 
 struct packet_socket {
-    int sender;   /* the driver's, which owns it; -1 under any other driver */
-    int receiver; /* ours, or -1 */
+    int sender;   /* The driver owns this socket. It is -1 under any other driver. */
+    int receiver; /* This is our own socket, or -1. */
     uint8_t *ring;
     uint64_t drops;
 
-    /* The poller's. */
+    /* Only the worker that polls the port uses the rest. */
     unsigned slot;
-    bool is_inside_frame; /* a burst has ended before the last of its pieces */
+    bool is_inside_frame; /* The last burst ended before the frame's last piece. */
     struct unfinished frame;
 };
 
-/* Notes the socket that this thread's last probe has opened, if that was the AF_PACKET driver's. */
+/*
+ * Call this after each probe, on the same thread. It records the driver's socket if the port is an AF_PACKET
+ * one.
+ */
 void packet_socket_claim(struct packet_socket *socket);
 
 static inline bool packet_socket_exists(const struct packet_socket *socket)
@@ -28,19 +31,24 @@ static inline bool packet_socket_exists(const struct packet_socket *socket)
     return socket->sender >= 0;
 }
 
-/* Returns 0 or a negative errno. Either way it must be closed. */
+/* Returns 0 or a negative errno. The caller must call packet_socket_close() in either case. */
 int packet_socket_open(struct packet_socket *own, unsigned interface_index);
 void packet_socket_close(const struct packet_socket *socket);
 
-/* As rte_eth_rx_burst(), for up to BURST_MAX frames. */
+/* Works like rte_eth_rx_burst(), for up to BURST_MAX frames. */
 unsigned packet_socket_receive(struct packet_socket *socket, struct rte_mbuf **frames);
 
-/* That of the kernel's interface, or 0. The driver reports 1500 whatever its rings can carry. */
+/* Returns the MTU of the kernel's interface, or 0. The driver itself always reports 1500. */
 unsigned packet_socket_mtu(const struct packet_socket *socket, unsigned interface_index);
 
-/* Frames that found the ring full, or that Linux could not describe to us, such as unsegmented SCTP. */
+/*
+ * Counts the frames that found the ring full, or that Linux could not describe in a virtio header, such as
+ * unsegmented SCTP.
+ */
 uint64_t packet_socket_drops(struct packet_socket *socket);
 
-/* An interface that was set down leaves errors behind, which would wake its worker for ever and fail a send.
+/*
+ * Setting an interface down leaves errors on its sockets. Unless they are cleared, they keep waking the
+ * worker and make a send fail.
  */
 void packet_socket_clear_errors(int receiver, void *socket);

@@ -6,12 +6,15 @@
 
 #include "base/failure.h"
 
-/* The send ring is short, because frames in it can no longer be put in a fair order. */
+/* The send ring is short, because the fair queue cannot reorder frames that are already in it. */
 enum { RECEIVE_SLOTS = 1024, SEND_SLOTS = 256 };
 
 static bool is_open[RTE_MAX_ETHPORTS];
 
-/* Probing adds ports to DPDK's list, so ours is the one that no link has yet. */
+/*
+ * Returns the new port's ID, or -1. DPDK does not say which port it has added, so this takes the first one
+ * that is not open yet.
+ */
 static int probe(const char *device)
 {
     int error = rte_dev_probe(device);
@@ -37,7 +40,7 @@ static void release(uint16_t id)
 
     rte_eth_dev_stop(id);
     rte_eth_dev_close(id);
-    /* Unless the card's other port is in use, let go of it so that it can be bound elsewhere. */
+    /* Unless the card's other port is in use, release the card so that another driver can be bound to it. */
     if (has_device && rte_eth_find_next_of(0, info.device) == RTE_MAX_ETHPORTS)
         rte_dev_remove(info.device);
     is_open[id] = false;
@@ -68,12 +71,12 @@ static int probe_bond(struct bond *bond, const char *devices)
     return id;
 }
 
-/* UDP by addresses alone, so that fragments stay in order with the whole datagrams of their flow. */
+/* RSS hashes UDP by addresses alone, so that fragments stay in order with the rest of their flow. */
 static uint64_t flow_hash(const struct rte_eth_dev_info *info)
 {
     uint64_t wanted = RTE_ETH_RSS_IP | RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP;
 
-    /* i40e hashes UDP with its ports or not at all. */
+    /* The i40e driver can only hash UDP with its ports, or not at all. */
     if (strcmp(info->driver_name, "net_i40e") == 0)
         wanted |= RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP;
     return wanted & info->flow_type_rss_offloads;
@@ -82,12 +85,14 @@ static uint64_t flow_hash(const struct rte_eth_dev_info *info)
 static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info, bool with_interrupts)
 {
     bool uses_rss = port->queue_count > 1;
-    /* LRO stays off. Scatter is for frames that something upstream has merged all the same. */
+    /* LRO stays off. Scatter is on for frames that something upstream has merged anyway. */
     struct rte_eth_conf config = {
         .rxmode = {.mq_mode = uses_rss ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
                    .mtu = port->max_mtu,
                    .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
-        /* All that we send is one unshared buffer from one pool, which spares the driver a look at each. */
+        /*
+         * Every frame that we send is one unshared buffer from one pool, so the driver may free it unchecked.
+         */
         .txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE,
         .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(info) : 0,
         .intr_conf.rxq = with_interrupts,
@@ -97,7 +102,7 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
     int error = rte_eth_dev_configure(port->id, port->queue_count, port->queue_count, &config)
                     ?: rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
 
-    /* Configuring is enough for the others, but mlx4 passes the MTU to the card only here. */
+    /* Other drivers take the MTU from the configuration, but mlx4 passes it to the card only in this call. */
     if (!error && strcmp(port->driver, "net_mlx4") == 0)
         error = rte_eth_dev_set_mtu(port->id, port->max_mtu);
     for (uint16_t queue = 0; queue < port->queue_count && !error; queue++)
@@ -106,7 +111,10 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
     return error ?: rte_eth_dev_start(port->id);
 }
 
-/* Counted from the poller, so that ports with few queues are polled by different workers. */
+/*
+ * Assigns the NIC's queues to workers. It starts at the port's poller, so that ports with few queues are
+ * polled by different workers.
+ */
 static void share_out(struct ethernet_port *port, bool has_interrupts)
 {
     for (unsigned turn = 0; turn < worker_count; turn++) {
@@ -115,7 +123,10 @@ static void share_out(struct ethernet_port *port, bool has_interrupts)
 
         port->queues[(port->poller + turn) % worker_count] = (struct ethernet_queue){
             .backlog_limit = ETHERNET_BACKLOG_MAX,
-            .flush_count = rte_rdtsc(), /* so that no count repeats that of an earlier port at this address */
+            /*
+             * fit/merge.c compares this count, so it must not repeat that of an earlier port at this address.
+             */
+            .flush_count = rte_rdtsc(),
             .port = port,
             .send_lock = port->queue_count < worker_count ? &port->send_locks[number] : NULL,
             .port_id = port->id,
@@ -144,7 +155,7 @@ static int set_up(struct ethernet_port *port)
     port->driver = info.driver_name;
     bond_correct_info(&port->bond, &info);
     port->max_mtu = largest_mtu(&info);
-    /* As many of each kind, since virtio turns on a receive queue for every send queue. */
+    /* There are as many receive queues as send queues, because virtio enables them in pairs. */
     port->queue_count = flow_hash(&info)
                             ? RTE_MIN(worker_count, (unsigned)RTE_MIN(info.max_rx_queues, info.max_tx_queues))
                             : 1;
@@ -161,10 +172,10 @@ static int set_up(struct ethernet_port *port)
             return error;
     }
 
-    /* ND needs the twin's groups, and Linux filters out the rest. */
+    /* ND needs the twin's multicast groups. The port takes all groups, and Linux filters out the others. */
     if (rte_eth_allmulticast_enable(port->id) != 0)
         rte_eth_promiscuous_enable(port->id);
-    /* Members take on the bond's MAC only some time after they begin to get its frames. */
+    /* A member starts to get the bond's frames some time before it takes on the bond's MAC. */
     for (unsigned member = 0; member < port->bond.member_count; member++)
         rte_eth_promiscuous_enable(port->bond.members[member]);
     return rte_eth_macaddr_get(port->id, &port->mac);
@@ -222,7 +233,7 @@ int ethernet_open(struct link *link)
         return -1;
     if (port->by_vlan[link->vlan])
         return FAIL("%s has that port and VLAN already", port->by_vlan[link->vlan]->name);
-    /* NICs pass every VLAN while no filter is set, but a hypervisor passes none. */
+    /* A NIC passes every VLAN while no filter is set, but a hypervisor passes none unless promiscuous. */
     if (link->vlan && strcmp(port->driver, "net_virtio") == 0)
         rte_eth_promiscuous_enable(port->id);
     port->link_count++;
@@ -271,7 +282,7 @@ bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps)
     bool up = rte_eth_link_get_nowait(port->id, &state) == 0 && state.link_status == RTE_ETH_LINK_UP &&
               can_send(port);
 
-    /* A bond adds up its members' speeds, also those that stand for "unknown". */
+    /* A bond adds up its members' speeds, even the value that means "unknown". */
     *speed_mbps =
         up && state.link_speed <= RTE_ETH_SPEED_NUM_UNKNOWN - BOND_MEMBER_MAX ? state.link_speed : 0;
     return up;

@@ -1,4 +1,6 @@
-/* An Ethernet port under DPDK, shared by the links of its VLANs. Opening and closing are for the main thread.
+/*
+ * Opens, configures and closes Ethernet ports under DPDK, on the main thread. The links of all VLANs on a
+ * port share it.
  */
 #pragma once
 
@@ -13,17 +15,19 @@
 
 enum { ETHERNET_BACKLOG_MAX = BURST_MAX };
 
-/* One worker's share of a port. */
+/* Each worker has one of these on every port. */
 struct __rte_cache_aligned ethernet_queue {
-    /* Frames that the NIC has not taken yet. While it is behind, the limit is 0 and new ones go to `waiting`.
+    /*
+     * The backlog holds frames that the NIC has not taken yet. While the NIC is behind, the limit is 0 and
+     * new frames go to `waiting`.
      */
     unsigned backlog_count, backlog_limit;
     uint64_t flush_count;
     struct ethernet_port *port;
-    rte_spinlock_t *send_lock; /* NULL unless the NIC has fewer queues than we have workers */
-    uint16_t port_id, number;  /* of the NIC's receive and send queues */
+    rte_spinlock_t *send_lock; /* This is NULL unless workers have to share the NIC's queues. */
+    uint16_t port_id, number;  /* `number` selects the NIC's receive and send queue. */
     bool receives, has_interrupts, has_socket;
-    uint8_t link_count; /* of those that this worker has taken on */
+    uint8_t link_count; /* This counts the port's links that the worker has added. */
     struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
     struct fair_queue waiting;
 };
@@ -37,28 +41,31 @@ struct ethernet_port {
     uint8_t poller;
     unsigned link_count;
     struct bond bond;
-    struct packet_socket socket; /* under AF_PACKET, which has one queue */
+    struct packet_socket socket; /* Only AF_PACKET ports use this. They have one queue. */
     struct rte_epoll_event socket_wakeup;
-    /* Changed only inside workers_each(). The untagged link is the first. */
+    /* These two change only inside workers_each(). by_vlan[0] is the untagged link. */
     unsigned vlan_count;
     struct link *by_vlan[RTE_ETHER_MAX_VLAN_ID + 1];
     rte_spinlock_t send_locks[WORKER_MAX];
-    struct ethernet_queue queues[]; /* by worker */
+    struct ethernet_queue queues[]; /* There is one for each worker. */
 };
 
-/* Completes the link, and opens `link->device`, which is DPDK's device argument, unless another link has. */
+/*
+ * Attaches the link to its port, which is opened unless another link already uses it. `link->device` is
+ * DPDK's device argument.
+ */
 int ethernet_open(struct link *link);
-/* The last link closes the port. */
+/* The port is closed together with its last link. */
 void ethernet_close(const struct link *link);
 
-/* Has the workers sort the VLAN's frames to the link, or no longer. While they stand still. */
+/* Starts or stops delivering the VLAN's frames to the link. The workers must be paused. */
 void ethernet_set_listed(struct link *link, bool is_listed);
 
-/* Whether the port has a link, and at what speed if that is known. */
+/* Returns whether the port is up. The speed is 0 if it is unknown. */
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps);
 
-/* A number that changes with the state of a bond's members. */
+/* Returns a number that changes whenever the state of a bond's member does. */
 unsigned ethernet_bond_state(const struct ethernet_port *port);
 
-/* Frames that the NIC lost before we saw them: for want of a buffer or a slot, or with errors. */
+/* Counts the frames that the NIC lost before the dataplane saw them, through errors or lack of room. */
 uint64_t ethernet_frames_lost(struct ethernet_port *port);

@@ -10,7 +10,7 @@
 enum { UDP_HEADER = sizeof(struct rte_udp_hdr), UDP_CHECKSUM = offsetof(struct rte_udp_hdr, dgram_cksum) };
 enum { GRE_HEADER = 4, GRE_HAS_CHECKSUM = 0x80, TUNNEL_HEADER_MAX = 8 };
 
-/* Linux does not say which protocol it is, but no other has its checksum where SCTP has. */
+/* Linux does not name the protocol, but only SCTP has its checksum at this offset. */
 static bool is_sctp(const struct unfinished *whole)
 {
     return whole->checksum - whole->transport == offsetof(struct rte_sctp_hdr, cksum);
@@ -33,7 +33,7 @@ static bool parse_ip(struct headers *headers, uint8_t *frame, uint32_t start, ui
     return !headers->is_fragment;
 }
 
-/* Searching spares us the formats of VXLAN, Geneve and all the others. */
+/* This searches for the inner IP header, so that it need not know VXLAN, Geneve or any other format. */
 static bool find_inner_ip(struct unfinished *whole, struct headers *headers, uint8_t *frame)
 {
     uint32_t start = whole->tunnel;
@@ -58,7 +58,7 @@ static bool plan_segments(struct unfinished *whole, const struct virtio_net_hdr 
 {
     struct headers headers;
 
-    /* Linux has taken out any VLAN tag. */
+    /* Linux has removed any VLAN tag, so the IP header follows the Ethernet header directly. */
     whole->ip = whole->inner_ip = RTE_ETHER_HDR_LEN;
     if (!ethertype_is_ip(((const struct rte_ether_hdr *)frame)->ether_type) ||
         !parse_ip(&headers, frame, whole->ip, whole->size))
@@ -80,7 +80,7 @@ bool unfinished_parse(struct unfinished *whole, const struct virtio_net_hdr *vne
                       uint32_t size)
 {
     *whole = (struct unfinished){.frame = frame, .size = size, .header_size = size};
-    /* A large segment with a finished checksum was merged on the way, and is checked when it is cut. */
+    /* A large segment with a finished checksum was merged on its way here. fit/cut.c checks and cuts it. */
     if (!(vnet_header->flags & VIRTIO_NET_HDR_F_NEEDS_CSUM))
         return true;
     whole->transport = vnet_header->csum_start;
@@ -91,12 +91,12 @@ bool unfinished_parse(struct unfinished *whole, const struct virtio_net_hdr *vne
     return vnet_header->gso_type == VIRTIO_NET_HDR_GSO_NONE || plan_segments(whole, vnet_header, frame);
 }
 
-/* The field holds the sum of the pseudo-header, so an error in that stays an error. */
+/* The sender left the pseudo-header's sum in the field. It is summed too, so an error in it is kept. */
 static void finish_checksum(uint8_t *start, uint32_t size, uint32_t offset)
 {
     uint16_t checksum = checksum_finish(checksum_sum(start, size));
 
-    /* To UDP, zero would mean that there is none. */
+    /* In UDP, zero would mean that there is no checksum. */
     if (checksum == 0 && offset == UDP_CHECKSUM)
         checksum = UINT16_MAX;
     memcpy(start + offset, &checksum, sizeof(checksum));
@@ -120,7 +120,7 @@ static rte_be16_t shorten_pseudo_sum(rte_be16_t sum, uint16_t removed)
     return checksum_fold((uint64_t)sum + (uint16_t)~rte_cpu_to_be_16(removed));
 }
 
-/* The header's checksum is only amended, so that a wrong one stays wrong. */
+/* The header's checksum is adjusted and not recomputed, so that a wrong one stays wrong. */
 static void shorten_ip(void *ip, uint16_t removed, uint16_t number)
 {
     struct rte_ipv4_hdr *ipv4 = ip;
@@ -186,7 +186,10 @@ bool unfinished_take(struct unfinished *whole, uint8_t *piece)
 
     memcpy(piece, whole->frame, whole->header_size);
     memcpy(piece + whole->header_size, whole->frame + whole->header_size + whole->done, payload_size);
-    /* A tunnel's own checksum around a single packet has been made as if the inner one were finished. */
+    /*
+     * An unsegmented packet in a tunnel needs only its inner checksum. The sender computed the outer one as
+     * if the inner were finished.
+     */
     if (whole->step > 0)
         finish_segment(whole, piece, size, is_last);
     else if (is_sctp(whole))

@@ -1,7 +1,8 @@
 /*
- * Frames whose sender has left work to its NIC: a checksum to finish, or a large TCP or UDP packet to
- * segment. On a hypervisor they reach us without having passed any NIC, so we do that work, and the rest of
- * the dataplane sees what a cable would have carried. This works on plain bytes.
+ * Finishes frames whose sender left work to its NIC: a checksum to fill in, or a large TCP or UDP packet to
+ * segment. Under a hypervisor such frames arrive without having passed any NIC. This module does the NIC's
+ * work, so that the rest of the dataplane sees what a cable would have carried. It works on plain bytes, not
+ * on mbufs.
  */
 #pragma once
 
@@ -9,21 +10,23 @@
 
 #include "packet/headers.h"
 
-/* Positions count from the start of the frame. */
+/* All offsets count from the start of the frame. */
 struct unfinished {
     const uint8_t *frame;
     uint32_t size;
-    uint32_t header_size; /* of what every piece repeats; the whole frame if it is not to be segmented */
-    uint32_t step;        /* the payload of a piece, or 0 likewise */
-    uint32_t done;        /* how much of the payload has been taken */
-    uint32_t transport, checksum; /* where the sum begins and where it goes; 0 if it is finished */
-    uint32_t ip, inner_ip;        /* the same, unless there is a tunnel */
-    uint32_t tunnel;              /* what follows the outer IP header */
+    /* Every piece repeats this many bytes. If the frame is not to be segmented, that is all of it. */
+    uint32_t header_size;
+    uint32_t step; /* Each piece has this much payload. It is 0 if there is no segmenting. */
+    uint32_t done; /* This much of the payload has been taken. */
+    /* The sum starts at `transport` and is stored at `checksum`. Both are 0 if the checksum is finished. */
+    uint32_t transport, checksum;
+    uint32_t ip, inner_ip; /* These differ only in a tunnel. */
+    uint32_t tunnel;       /* The outer IP header ends here. */
     uint8_t protocol, tunnel_protocol;
     bool is_classic_ecn;
 };
 
-/* `note` is Linux's account of the work. Returns false if that does not match the frame. */
+/* In `vnet_header`, Linux says what is left to do. Returns false if that does not match the frame. */
 bool unfinished_parse(struct unfinished *whole, const struct virtio_net_hdr *vnet_header, uint8_t *frame,
                       uint32_t size);
 

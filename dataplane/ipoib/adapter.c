@@ -7,7 +7,10 @@
 #include "base/failure.h"
 #include "ipoib/wire.h"
 
-/* Room for every send that the caps allow, since a failing queue completes each of them. */
+/*
+ * There is room for every send that can be in flight, because a queue pair that fails reports a completion
+ * for each of them.
+ */
 enum { SEND_COMPLETIONS = LINK_MAX * DATAGRAM_SENDS + ALL_CONNECTION_SENDS + STAGED_SENDS + PIECES_MAX };
 
 struct ibv_ah_attr path_attributes(const struct path *path, uint8_t port)
@@ -55,7 +58,7 @@ static int create_queues(const struct adapter *adapter, struct adapter_queues *q
     for (unsigned slot = 0; slot < CONNECTION_RECEIVES; slot++)
         queues->unposted[queues->unposted_count++] = slot;
     for (unsigned i = 0; i < BURST_MAX; i++) {
-        /* The tail takes the rest of the 65524 bytes that we advertise. */
+        /* The tail takes the rest of the 65524 bytes that the gateway advertises to peers. */
         queues->buffers[i][0] = (struct ibv_sge){0, IPOIB_HEADER + HEAD_CAPACITY, queues->key};
         queues->buffers[i][1] = (struct ibv_sge){0, CONNECTED_MTU_MAX - HEAD_CAPACITY, queues->key};
         queues->requests[i] = (struct ibv_recv_wr){0, i + 1 < BURST_MAX ? &queues->requests[i + 1] : NULL,

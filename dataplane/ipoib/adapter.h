@@ -1,4 +1,7 @@
-/* An InfiniBand adapter, shared by the links on its ports. Opening and closing are for the main thread. */
+/*
+ * Opens and closes InfiniBand adapters, on the main thread, and makes each worker's queues on them. The links
+ * on all of an adapter's ports share it.
+ */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -12,7 +15,10 @@ enum {
     DATAGRAM_SENDS = 1024,
     DATAGRAM_RECEIVES = 1024,
     CONNECTION_SENDS = 256,
-    /* Of all a worker's connections together. Past half of it, only those with nothing in flight may send. */
+    /*
+     * This limits the sends in flight on all of a worker's connections together. Once half are in use, only
+     * connections with nothing in flight may send.
+     */
     ALL_CONNECTION_SENDS = 4096,
     CONNECTION_RECEIVES = 256,
     STAGED_SENDS = 256,
@@ -23,14 +29,14 @@ struct connection_receive {
     struct rte_mbuf *head, *tail;
 };
 
-/* One worker's share of an adapter. A connection's completions come to one of these for all its life. */
+/* Each worker has one of these on every adapter. A connection stays with the same one for life. */
 struct __rte_cache_aligned adapter_queues {
-    uint32_t key; /* of all our buffers */
+    uint32_t key; /* This memory key covers all packet buffers. */
     unsigned sends_in_flight, connection_sends_in_flight;
     struct ibv_comp_channel *channel;
     struct ibv_cq *send_completions, *connection_completions;
     struct ibv_srq *receive_queue;
-    struct index send_queues; /* by QPN */
+    struct index send_queues; /* The key is the QPN. */
     struct ibv_pd *domain;
     unsigned worker, link_count;
     struct rte_epoll_event wakeup;
@@ -38,7 +44,7 @@ struct __rte_cache_aligned adapter_queues {
     unsigned unposted_count, tail_count;
     uint16_t unposted[CONNECTION_RECEIVES];
     struct connection_receive receives[CONNECTION_RECEIVES];
-    /* A list for posting, of which only the slots and addresses change. */
+    /* This list of work requests is built once. Only its slot numbers and addresses change for each post. */
     struct ibv_recv_wr requests[BURST_MAX];
     struct ibv_sge buffers[BURST_MAX][2];
 };
@@ -48,24 +54,25 @@ struct adapter {
     struct ibv_pd *domain;
     struct ibv_mr *region;
     struct sd_event_source *async_events;
-    bool has_failed; /* for good: it is closed with its last link, and opened anew for the next */
-    struct adapter_queues queues[]; /* by worker */
+    /* A failed adapter never recovers. It is closed with its last link, and opened again for the next. */
+    bool has_failed;
+    struct adapter_queues queues[]; /* There is one for each worker. */
 };
 
-/* What an address handle is made from. */
+/* An address handle is made from these fields of a path record. */
 struct path {
     uint16_t dlid;
     uint8_t sl, rate, path_bits;
     uint8_t traffic_class, hop_limit;
     uint32_t flow_label;
-    union address dgid; /* unset: no GRH */
+    union address dgid; /* If this is unset, packets carry no GRH. */
 };
 
 struct ibv_ah_attr path_attributes(const struct path *path, uint8_t port);
 
-/* NULL on failure. */
+/* Returns NULL on failure. */
 struct adapter *adapter_open(const char *name);
 void adapter_close(struct adapter *adapter);
 
-/* Reads what woke the worker. */
+/* Reads and acknowledges the completion events that woke the worker. */
 void adapter_acknowledge_wakeups(struct adapter_queues *queues);

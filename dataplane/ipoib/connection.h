@@ -1,17 +1,20 @@
-/* An RC queue pair (RFC 4755). We send on those that we opened, and receive on all. */
+/*
+ * A connection is the RC queue pair of IPoIB's connected mode (RFC 4755). The gateway sends on the
+ * connections that it opened, and receives on all.
+ */
 #pragma once
 
 #include "ipoib/datagram.h"
 #include "tables/peers.h"
 
-/* A peer's packets change queues only once the old queue is empty, so they stay in order. */
+/* A peer's packets move to another queue only when the old one has sent them all, so they stay in order. */
 enum connection_use { USE_AFTER_DATAGRAMS, USE_SENDING, USE_DRAINING };
 
 enum connection_state {
     CONNECTION_CREATED,
     CONNECTION_STARTED,
     CONNECTION_FAILED,
-    CONNECTION_DRAINING, /* from here on it is closing */
+    CONNECTION_DRAINING, /* This state and the later ones are the steps of closing. */
     CONNECTION_FLUSHING,
     CONNECTION_FLUSHED,
 };
@@ -19,20 +22,20 @@ enum connection_state {
 struct connection {
     struct send_queue sends;
 
-    /* Its worker's; the main thread changes these only inside workers_change(). */
-    struct peer *peer; /* set while that peer's `connection` is this one */
+    /* These belong to the connection's worker. The main thread changes them only inside workers_change(). */
+    struct peer *peer; /* This is set while the peer's `connection` points back here. */
     enum connection_use use;
-    uint32_t datagram_mark; /* the UD send that must complete before we begin */
+    uint32_t datagram_mark; /* UD sends up to this number must complete before sending starts. */
     uint16_t mtu;
     bool has_received;
     uint32_t id;
 
-    /* The main thread's. */
+    /* Only the main thread uses the fields from here to `saved_state`. */
     TAILQ_ENTRY(connection) in_all, in_closing;
     enum connection_state state;
-    bool is_busy;             /* with the background thread */
-    bool awaits_last_receive; /* the adapter may still take buffers from the shared queue for it */
-    bool is_due;              /* for the next step of closing */
+    bool is_busy;             /* The background thread has a job for it. */
+    bool awaits_last_receive; /* The adapter may still take buffers from the SRQ for it. */
+    bool is_due;              /* It is ready for the next step of closing. */
     uint64_t deadline;
     char *saved_state;
 
@@ -45,13 +48,13 @@ struct connection_settings {
     uint8_t path_mtu, ack_timeout, retry_count, rnr_retry, min_rnr_timer;
 };
 
-/* The send queue comes first, so the two share an address. */
+/* The send queue is the connection's first member, so both have the same address. */
 static inline struct connection *connection_of(struct send_queue *queue)
 {
     return (struct connection *)queue;
 }
 
-/* Without a queue pair yet. NULL on failure. */
+/* The new connection has no queue pair yet. Returns NULL on failure. */
 struct connection *connection_allocate(struct link *link, unsigned worker);
 void connection_free(struct connection *connection);
 
@@ -61,6 +64,6 @@ int connection_start_qp(struct connection *connection, const struct connection_s
 void connection_flush_qp(struct connection *connection);
 void connection_destroy_qp(struct connection *connection);
 
-/* While the workers stand still. */
+/* The workers must be paused for these two. */
 void connection_attach(struct connection *connection, struct peer *peer, uint16_t mtu);
 void connection_detach(struct connection *connection);

@@ -29,7 +29,7 @@ static int create_queue_pair(struct datagram_port *port, struct link *link, unsi
     return send_queue_create_qp(queue, wanted) ? 0 : FAIL("cannot make a UD queue pair: %m");
 }
 
-/* Returns an errno. */
+/* Returns 0 or an errno. */
 static int modify_all(struct datagram_port *port, struct ibv_qp_attr attributes, int mask)
 {
     int error = 0;
@@ -50,7 +50,10 @@ static int create_queues(struct datagram_port *port, struct link *link)
         if (create_queue_pair(port, link, worker) != 0)
             return -1;
 
-    /* Groups are attached before the link starts, and mlx4 attaches on the port that INIT last named. */
+    /*
+     * Groups are attached before the link starts, and mlx4 attaches them on the port that the last move to
+     * INIT named. So the queue pairs go to INIT and back once.
+     */
     int error = modify_all(port, (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT, .port_num = port->port},
                            IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)
                     ?: modify_all(port, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0);
@@ -170,7 +173,7 @@ struct datagram_progress datagram_progress(const struct datagram_port *port)
 static bool is_unused(const struct retired_path *retired, const struct datagram_progress *progress)
 {
     for (unsigned worker = 0; worker < worker_count; worker++) {
-        /* Judged by what is in flight, since the numbers may have wrapped since it was retired. */
+        /* This compares distances, because the numbers may have wrapped since the handle was retired. */
         uint32_t sent_since = progress->staged[worker] - retired->staged[worker];
 
         if (progress->staged[worker] - progress->completed[worker] > sent_since)

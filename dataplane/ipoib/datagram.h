@@ -1,12 +1,14 @@
-/* An InfiniBand link's UD queue pairs (RFC 4391): one for each worker to send on. Peers know only the
- * poller's. */
+/*
+ * The UD queue pairs of an InfiniBand link, for IPoIB's datagram mode (RFC 4391). Each worker sends on its
+ * own. Peers know only the poller's, which is the one that receives.
+ */
 #pragma once
 
 #include <sys/queue.h>
 
 #include "ipoib/send_queue.h"
 
-/* What the link has learnt from the subnet manager. */
+/* applianced learns these settings from the subnet manager. */
 struct fabric {
     union address gid, broadcast;
     uint32_t qkey;
@@ -23,21 +25,21 @@ struct __rte_cache_aligned datagram_sends {
 struct datagram_port {
     struct fabric fabric;
     struct adapter *adapter;
-    struct send_queue *receiver; /* the poller's */
+    struct send_queue *receiver; /* This is the poller's queue pair. */
     struct ibv_cq *completions;
     uint8_t port;
-    STAILQ_HEAD(, retired_path) retired_paths; /* the main thread's, like the note */
+    STAILQ_HEAD(, retired_path) retired_paths; /* Only the main thread uses this and `saved_state`. */
     char saved_state[SAVED_STATE_MAX + 1];
 
-    /* The poller's. Receives complete in the order they were posted. */
+    /* Only the poller uses the receive ring. Receives complete in the order in which they were posted. */
     alignas(RTE_CACHE_LINE_SIZE) uint32_t receives_posted;
     uint32_t receives_completed;
     struct rte_mbuf *receives[DATAGRAM_RECEIVES];
-    /* A list for posting, of which only the addresses change. */
+    /* This list of work requests is built once. Only its addresses change for each post. */
     struct ibv_recv_wr requests[BURST_MAX];
     struct ibv_sge buffers[BURST_MAX];
 
-    struct datagram_sends sends[]; /* by worker */
+    struct datagram_sends sends[]; /* There is one for each worker. */
 };
 
 static inline struct send_queue *datagram_own_sends(struct datagram_port *port)
@@ -45,29 +47,34 @@ static inline struct send_queue *datagram_own_sends(struct datagram_port *port)
     return &port->sends[this_worker].queue;
 }
 
-/* How far each worker's sends have got. */
+/* This is a snapshot of how many sends each worker has staged and completed. */
 struct datagram_progress {
     uint32_t staged[WORKER_MAX], completed[WORKER_MAX];
 };
 
-/* While the workers stand still. */
+/* The workers must be paused. */
 struct datagram_progress datagram_progress(const struct datagram_port *port);
 
-/* That of any of the queue pairs. */
+/* Returns the status of the first queue pair that has failed, or IBV_WC_SUCCESS. */
 enum ibv_wc_status datagram_failure(const struct datagram_port *port);
 
-/* The main thread's, while the workers leave the port alone. */
+/* The main thread calls the next four, while no worker uses the port. */
 struct datagram_port *datagram_create(struct adapter *adapter, struct link *link, uint8_t port);
 void datagram_destroy(struct datagram_port *port);
 int datagram_start(struct datagram_port *port, const struct fabric *fabric);
-/* To RESET, which keeps the QPN. Frees the receives; each worker must abandon its sends. */
+/*
+ * Resets the queue pairs, which keeps their QPNs, and frees the receive buffers. Each worker must then call
+ * send_queue_abandon().
+ */
 void datagram_stop(struct datagram_port *port);
 
-/* Safe beside the workers. */
+/* These two are safe while the workers run. */
 int datagram_change_qkey(struct datagram_port *port, uint32_t qkey);
 struct ibv_ah *datagram_create_path(struct datagram_port *port, const struct path *path);
 
-/* A handle must outlive its sends. Keeps this one, if any, and destroys those whose sends have all completed.
+/*
+ * An address handle must outlive the sends that use it. This queues `path`, unless it is NULL, and destroys
+ * the queued handles whose sends have all completed.
  */
 void datagram_retire_path(struct datagram_port *port, struct ibv_ah *path,
                           const struct datagram_progress *progress);

@@ -8,7 +8,7 @@ static inline rte_be16_t type_of(const struct rte_mbuf *head)
     return *(const rte_be16_t *)(head_ip_header(head) - IPOIB_HEADER);
 }
 
-/* Always a whole list, so that the ring wraps between two of them. */
+/* Buffers are always posted BURST_MAX at a time, so the ring never wraps within one post. */
 static bool post_datagram_buffers(struct datagram_port *port)
 {
     struct rte_mbuf **heads = &port->receives[port->receives_posted % DATAGRAM_RECEIVES];
@@ -21,11 +21,14 @@ static bool post_datagram_buffers(struct datagram_port *port)
     port->receives_posted += BURST_MAX;
     if (likely(ibv_post_recv(port->receiver->qp, port->requests, &refused) == 0))
         return true;
-    send_queue_fail(port->receiver, IBV_WC_LOC_QP_OP_ERR); /* its reset frees them all */
+    send_queue_fail(port->receiver, IBV_WC_LOC_QP_OP_ERR); /* The reset that follows frees the buffers. */
     return false;
 }
 
-/* Returns whether the packet has taken that place in the burst. Otherwise it has been dropped. */
+/*
+ * Handles errors and datagrams with a GRH, such as multicast. Returns true if it put the packet into the
+ * burst at `place`, and false if it dropped it.
+ */
 static __rte_noinline bool receive_unusual_datagram(struct link *link, const struct ibv_wc *completion,
                                                     struct rte_mbuf *packet, struct burst *burst,
                                                     unsigned place)
@@ -34,7 +37,7 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
     const uint8_t *grh = head_ip_header(packet) - IPOIB_HEADER - GRH_SIZE;
 
     if (completion->status != IBV_WC_SUCCESS) {
-        /* After a failure the empty buffers come back too, and no packet was lost with those. */
+        /* A failed queue pair also returns its empty buffers. Those are not lost packets. */
         counters.drops[DROP_receive_error] += completion->status != IBV_WC_WR_FLUSH_ERR;
         counters.links[link->number].rx_packets--;
         send_queue_fail(port->receiver, completion->status);
@@ -50,7 +53,7 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
     head_fill_mbuf(packet, PACKET_OFFSET, link->number | (is_multicast ? PACKET_MULTICAST : 0),
                    completion->byte_len - GRH_SIZE - IPOIB_HEADER);
     counters.links[link->number].rx_bytes += packet->pkt_len;
-    /* No other queue pair of our port sends in this partition. */
+    /* Multicast from the port's own GID is ours, as no other queue pair there sends in this partition. */
     if (is_multicast && address_equal(address_from_ipv6(grh + GRH_SOURCE), port->fabric.gid)) {
         drop(packet, DROP_own_multicast);
         return false;
@@ -78,7 +81,7 @@ unsigned datagram_receive(struct link *link, struct burst *burst)
 
         if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wc_flags & IBV_WC_GRH) &&
                    length > 0)) {
-            rte_prefetch0(heads[i]); /* for Ethernet, which needs it filled in */
+            rte_prefetch0(heads[i]); /* Sending on Ethernet will write to the mbuf. */
             *source_lid_of(head_ip_header(heads[i])) = completion->slid;
             burst_set(burst, kept++, heads[i], number, length, type_of(heads[i]));
             bytes += length;
@@ -113,8 +116,8 @@ static __rte_noinline bool supply_tails(struct adapter_queues *adapter, const ui
 }
 
 /*
- * An unposted slot's head is no longer its own. It keeps its tail unless a message has used that. Slots are
- * posted a whole list at a time, so up to one list less than all are out.
+ * Each post gives a slot a new head, because the old one has left with its packet. The slot keeps its tail
+ * unless a message has used it. Slots are posted BURST_MAX at a time, so fewer than that may stay unposted.
  */
 static bool post_connection_buffers(struct adapter_queues *adapter)
 {
@@ -154,7 +157,10 @@ static void note_activity(struct connection *connection)
     connection->has_received = true;
 }
 
-/* Returns whether the packet has taken that place in the burst. Otherwise it has been dropped. */
+/*
+ * Handles errors and messages that reach into the tail. Returns true if it put the packet into the burst at
+ * `place`, and false if it dropped it.
+ */
 static __rte_noinline bool receive_unusual_message(struct send_queue *queue, const struct ibv_wc *completion,
                                                    struct connection_receive *receive, struct burst *burst,
                                                    unsigned place)
@@ -185,7 +191,7 @@ static __rte_noinline bool receive_unusual_message(struct send_queue *queue, con
     return true;
 }
 
-/* Takes completions for as long as they are of one connection. Returns the first that is not. */
+/* Handles a run of completions of one connection, and returns the first completion after it. */
 static const struct ibv_wc *receive_from_one(struct adapter_queues *adapter, const struct ibv_wc *completion,
                                              const struct ibv_wc *end, struct burst *burst)
 {

@@ -1,6 +1,6 @@
 /*
- * A worker's receiving on InfiniBand. Each function fills the burst, posts new buffers,
- * and returns the number of completions.
+ * Receives from InfiniBand on a worker. Both receive functions fill the burst, post new buffers, and return
+ * the number of completions.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 unsigned datagram_receive(struct link *link, struct burst *burst);
 unsigned connections_receive(struct adapter_queues *adapter, struct burst *burst);
 
-/* Whether receives are missing for want of buffers, so that the worker must not sleep for long. */
+/* Both return whether the receive queue is short of buffers. The worker must then not sleep for long. */
 static inline bool datagram_is_starved(const struct datagram_port *port)
 {
     return port->receives_posted - port->receives_completed < DATAGRAM_RECEIVES / 2;

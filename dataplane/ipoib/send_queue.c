@@ -28,7 +28,7 @@ bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr want
     wanted.cap.max_send_wr = queue->size;
     wanted.cap.max_send_sge = 2;
 
-    /* No query tells how much an adapter can inline, so we ask, and then do without. */
+    /* Verbs cannot tell how much an adapter can inline, so this tries with inlining and then without. */
     struct ibv_qp_init_attr inlining = wanted;
     inlining.cap.max_inline_data = INLINE_MAX;
     queue->qp = ibv_create_qp(queue->adapter->domain, &inlining);
@@ -109,8 +109,8 @@ static void take_back(struct send_queue *queue, const struct ibv_send_wr *refuse
 }
 
 /*
- * Mellanox's providers write a lone inline request straight to the card, which then has nothing to fetch. In
- * a list the fetches overlap, and copying would only cost us time.
+ * Only a lone request is sent inline. Mellanox's providers write that straight to the card, which then has
+ * nothing to fetch. In a list the fetches overlap, so copying would only cost time.
  */
 static bool goes_inline(const struct send_queue *queue)
 {
@@ -124,7 +124,7 @@ static void post(struct send_queue *queue)
 
     queue->last->next = NULL;
     queue->last->send_flags = IBV_SEND_SIGNALED | (goes_inline(queue) ? IBV_SEND_INLINE : 0);
-    /* A provider that only rings a doorbell may fail without saying where. */
+    /* A provider that only rings a doorbell may fail without naming the request that it refused. */
     if (unlikely(ibv_post_send(queue->qp, queue->first, &refused) != 0))
         take_back(queue, refused ?: queue->first);
 
@@ -148,7 +148,7 @@ void send_queues_flush(void)
     staging.count = staging.queue_count = staging.altered_count = 0;
 }
 
-/* Only what hangs behind a head can be shared, so the heads go straight back to their pool. */
+/* Only tails can be shared, so the heads go straight back to their pool. */
 static void free_packets(struct send_queue *queue, struct rte_mbuf **packets, unsigned count)
 {
     for (unsigned i = 0; i < count && queue->tail_count > 0; i++) {
@@ -181,7 +181,7 @@ unsigned send_queues_reap(struct adapter_queues *adapter)
         struct send_queue *queue = send_queue_find(adapter, completions[i].qp_num);
         uint32_t number = completions[i].wr_id;
 
-        /* Completions can outlive the queue pair, or its reset. */
+        /* A completion may arrive after its queue pair has been destroyed or reset. */
         if (unlikely(!queue || number - queue->completed >= queue->posted - queue->completed))
             continue;
         complete_before(queue, number + 1);

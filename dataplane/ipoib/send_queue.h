@@ -1,6 +1,7 @@
 /*
- * The sending half of a queue pair, UD or RC; one worker's. Sends are staged during a round and then
- * posted as one list per queue. The last of each list is signalled, so a quiet queue pins no buffers.
+ * The sending half of a UD or RC queue pair, which belongs to one worker. The worker stages sends during a
+ * round, and then posts them as one list per queue. The last send of each list asks for a completion, so that
+ * an idle queue keeps no buffers.
  */
 #pragma once
 
@@ -11,26 +12,28 @@
 #include "packet/burst.h"
 #include "tables/links.h"
 
-/* A bare acknowledgement of either family, an ARP packet or a default ping. More would lengthen every slot.
+/*
+ * This covers a bare TCP acknowledgement of either family, an ARP packet or a default ping. A larger value
+ * would enlarge every slot of the adapter's send queue.
  */
 enum { INLINE_MAX = 88 };
 
 struct send_queue {
-    struct index_entry key; /* the scope is the QPN */
-    /* Sends are numbered. Those from `completed` up to `staged` hold a buffer in `packets`. */
+    struct index_entry key; /* The scope is the QPN. */
+    /* Sends are numbered. Those from `completed` up to `staged` have a buffer in `packets`. */
     uint32_t staged, posted, completed;
     uint32_t size;
-    uint32_t tail_count; /* of the packets in flight */
+    uint32_t tail_count; /* This many of the packets in flight have a tail. */
     struct rte_mbuf **packets;
-    struct ibv_send_wr *first, *last; /* staged in this round */
+    struct ibv_send_wr *first, *last; /* These delimit the list that was staged in this round. */
     struct adapter_queues *adapter;
     struct link *link;
     struct ibv_qp *qp;
-    /* The main thread reads these two as well. */
+    /* The main thread also reads these two. */
     _Atomic uint64_t last_used;
-    _Atomic(enum ibv_wc_status) failure; /* of the first work request that failed, send or receive */
+    _Atomic(enum ibv_wc_status) failure; /* This is the status of the first send or receive that failed. */
     bool is_connected;
-    uint8_t inline_max; /* INLINE_MAX, or 0 if the adapter refused that */
+    uint8_t inline_max; /* This is INLINE_MAX, or 0 if the adapter refused that. */
 };
 
 struct datagram_target {
@@ -38,10 +41,13 @@ struct datagram_target {
     uint32_t qpn, qkey;
 };
 
-/* Between rounds each request is an unsignalled send of one buffer, linked to the next. */
+/*
+ * A worker stages the sends of all its queues here. Between rounds, each request is an unsignalled send of
+ * one buffer that is linked to the next, so staging has little to write.
+ */
 struct staging {
     unsigned count, queue_count, altered_count;
-    struct ibv_send_wr *altered[2 * STAGED_SENDS]; /* those that are not, just now */
+    struct ibv_send_wr *altered[2 * STAGED_SENDS]; /* These requests differ from that, and need a reset. */
     struct send_queue *queues[STAGED_SENDS];
     struct ibv_send_wr requests[STAGED_SENDS];
     struct ibv_sge buffers[STAGED_SENDS][2];
@@ -49,11 +55,13 @@ struct staging {
 
 extern _Thread_local struct staging staging;
 
-/* Writes what all requests have in common, once. */
+/* Each worker calls this once, to write the fields that all requests have in common. */
 void staging_init(void);
 
-/* Makes the queue pair, whose sending half need not be described. Returns false, with errno set, if it
- * cannot. */
+/*
+ * Makes the queue pair, and fills in the send side of `wanted` itself. On failure it sets errno and returns
+ * false.
+ */
 bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr wanted);
 
 void send_queue_register(struct send_queue *queue);
@@ -64,13 +72,13 @@ static inline struct send_queue *send_queue_find(const struct adapter_queues *ad
     return (struct send_queue *)index_find(&adapter->send_queues, qpn, NO_ADDRESS);
 }
 
-/* Posts all that is staged. */
+/* Posts all sends that this worker has staged. */
 void send_queues_flush(void);
 
-/* Frees the buffers of completed sends. Returns the number of completions. */
+/* Frees the buffers of completed sends, and returns the number of completions. */
 unsigned send_queues_reap(struct adapter_queues *adapter);
 
-/* Marks the queue as failed, and has the main thread deal with it. */
+/* Marks the queue as failed, and tells the main thread, which repairs or reports it. */
 void send_queue_fail(struct send_queue *queue, enum ibv_wc_status status);
 
 /* Drops the unfinished sends of a queue pair that has been reset or destroyed. */
@@ -88,17 +96,19 @@ static inline uint32_t send_queue_in_flight(const struct send_queue *queue)
 
 static inline bool send_queue_has_completed(const struct send_queue *queue, uint32_t mark)
 {
-    /* Judged by what is in flight, since the numbers may have wrapped since the mark was taken. */
+    /* This compares distances, because the numbers may have wrapped since the mark was taken. */
     return send_queue_in_flight(queue) <= queue->staged - mark;
 }
 
-/* Whether one more packet may be sent, into however many pieces it is cut. */
+/* Returns whether there is room for one more packet, even if that is cut into PIECES_MAX pieces. */
 static inline bool send_queue_has_room(const struct send_queue *queue)
 {
     uint32_t in_flight = send_queue_in_flight(queue);
     unsigned shared = queue->adapter->connection_sends_in_flight;
 
-    /* A datagram's tail is a slice. Two of them may pin one more buffer, and the pool has only `size` for us.
+    /*
+     * A datagram's tail is a slice of another buffer. Every two slices may keep one more buffer in use, and
+     * the pool allows only `size` buffers for this queue.
      */
     if (!queue->is_connected)
         return in_flight + queue->tail_count / 2 + PIECES_MAX <= queue->size;
@@ -107,15 +117,15 @@ static inline bool send_queue_has_room(const struct send_queue *queue)
 }
 
 /*
- * The same for a packet that has waited already. The peers that overload a UD queue get only its first part,
- * so it stays short, and has room for everyone else.
+ * Returns whether there is room for a packet that has been held. Peers that overload a UD queue may use only
+ * BACKLOG_SENDS of its slots, so that it stays short and has room for everyone else.
  */
 static inline bool send_queue_admits_backlog(const struct send_queue *queue)
 {
     return send_queue_in_flight(queue) < BACKLOG_SENDS;
 }
 
-/* Returns the first of `count` new requests, which are linked to the queue's list but otherwise blank. */
+/* Adds `count` requests to the queue's list, and returns the index of the first. The caller fills them. */
 static inline unsigned send_queue_stage(struct send_queue *queue, unsigned count)
 {
     if (unlikely(staging.count + count > STAGED_SENDS))
@@ -135,7 +145,10 @@ static inline unsigned send_queue_stage(struct send_queue *queue, unsigned count
     return first;
 }
 
-/* The ibv_sge (address, length, key) and the UD target (handle, QPN, Q_Key) are one store each. */
+/*
+ * Writes the IPoIB header and the work request. The ibv_sge (address, length, key) and the UD target (handle,
+ * QPN, Q_Key) take one store each.
+ */
 static inline void write_request(unsigned place, uint32_t number, uint8_t *ip, uint32_t length, uint32_t key,
                                  rte_be16_t type, struct datagram_target target)
 {
@@ -150,7 +163,7 @@ static inline void write_request(unsigned place, uint32_t number, uint8_t *ip, u
         (__m128i)(__v2du){(uintptr_t)target.path, (uint64_t)target.qkey << 32 | target.qpn};
 }
 
-/* The caller of these two has seen that the queue has room. `target` is ignored on a connection. */
+/* For these two, the caller must have checked that the queue has room. A connection ignores `target`. */
 void send_queue_add(struct send_queue *queue, struct rte_mbuf *packet, rte_be16_t type,
                     struct datagram_target target);
 

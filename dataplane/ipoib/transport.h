@@ -1,12 +1,18 @@
-/* Which queue carries a peer's next packet, and how large that may be. On a worker that may send to it. */
+/*
+ * Chooses between UD and a connection for a peer's next packet, by the mode that applianced has set. Only a
+ * worker that may send to the peer calls this.
+ */
 #pragma once
 
 #include "ipoib/connection.h"
 
-/* Why a packet cannot leave yet. */
+/* These are the reasons why a packet cannot be sent yet. */
 enum wait { WAIT_NONE, WAIT_NEIGHBOUR, WAIT_GROUP, WAIT_PATH, WAIT_CONNECTION, WAIT_QUEUE, WAIT_OFFLOAD };
 
-/* A peer that may connect has the connected MTU already, or a first SYN would pin TCP at the UD size. */
+/*
+ * A peer that may connect has the connected MTU even before it does. Otherwise the first SYN would be clamped
+ * to the UD size, and that TCP connection would never use more.
+ */
 static inline uint32_t peer_mtu(const struct peer *peer)
 {
     if (peer->connection)
@@ -19,7 +25,7 @@ static inline struct datagram_target peer_target(const struct peer *peer, const 
     return (struct datagram_target){peer->path, peer_qpn(peer), link->datagram->fabric.qkey};
 }
 
-/* Sets `queue` for a packet of `length` bytes, unless it must wait. */
+/* Sets `queue` for a packet of `length` bytes and returns WAIT_NONE, or returns what it must wait for. */
 static inline enum wait peer_choose_queue(const struct peer *peer, const struct link *link, uint32_t length,
                                           struct send_queue **queue)
 {

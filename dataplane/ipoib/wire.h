@@ -1,4 +1,4 @@
-/* IPoIB's addresses and header (RFC 4391, RFC 4755). */
+/* The formats of IPoIB's header, link addresses and multicast GIDs (RFC 4391, RFC 4755). */
 #pragma once
 
 #include <rte_ether.h>
@@ -6,15 +6,15 @@
 #include "base/address.h"
 
 enum {
-    IPOIB_HEADER = 4, /* the EtherType, then two zero bytes */
-    GRH_SIZE = 40,    /* leads every UD receive, valid or not */
+    IPOIB_HEADER = 4, /* It holds the EtherType and two zero bytes. */
+    GRH_SIZE = 40,    /* Every UD receive starts with room for a GRH, even if it has none. */
     GRH_SOURCE = 8,
     GRH_DESTINATION = 24,
     MULTICAST_QPN = 0xffffff,
     OFFERS_CONNECTED = 0x80,
 };
 
-/* Whose packet it was: the receive path leaves its source LID, or 0, in the GRH's last two bytes. */
+/* The receive path stores a packet's source LID, or 0, in the two bytes before the IPoIB header. */
 static inline uint16_t *source_lid_of(void *ip_header)
 {
     return (uint16_t *)((uint8_t *)ip_header - IPOIB_HEADER) - 1;
@@ -39,7 +39,7 @@ static inline uint32_t link_address_qpn(const struct link_address *address)
     return address->qpn[0] << 16 | address->qpn[1] << 8 | address->qpn[2];
 }
 
-/* The group of an IP multicast address. Scope and P_Key are those of the link's broadcast group. */
+/* Returns the MGID of an IP multicast address. Its scope and P_Key come from the link's broadcast group. */
 static inline union address mgid_for(union address destination, union address broadcast)
 {
     union address mgid = {0};

@@ -1,6 +1,8 @@
 /*
- * Packets on their way from a port to routing. Most leave again without their mbuf having been read or
- * written, so what the mbuf would say is kept here, and filled in only for a packet that takes the long way.
+ * A burst is the packets that one poll of a port has returned.
+ *
+ * The fast path saves time by leaving the mbufs alone. It keeps each packet's length, link and EtherType in
+ * the burst's metadata, and fills in an mbuf only when other code needs to read it.
  */
 #pragma once
 
@@ -11,7 +13,10 @@
 typedef uint32_t any_uint32 __attribute__((aligned(1)));
 typedef uint64_t any_uint64 __attribute__((aligned(1)));
 
-/* In the place of a length: the mbuf is filled in, and the packet may lie anywhere in it. */
+/*
+ * This value in `metadata.length` means that the mbuf is filled in and must be consulted, because the packet
+ * is not where or what the fast path expects.
+ */
 enum { SEE_MBUF = 0 };
 
 struct metadata {
@@ -22,27 +27,35 @@ struct metadata {
 
 struct burst {
     unsigned count;
-    /* Unless described: a unicast packet in a single head, at PACKET_OFFSET. A VLAN's lie behind their tag.
+    /*
+     * Unless its length is SEE_MBUF, each packet is unicast and lies in one head buffer at PACKET_OFFSET. In
+     * a burst from one VLAN, each lies 4 bytes further on.
      */
     struct rte_mbuf *packets[BURST_MAX];
     struct metadata metadata[BURST_MAX];
 };
 
-/* Some of a burst's packets that are not described, with the sum of their lengths. */
+/*
+ * A span is a run of a burst's packets that are sent together. None has the length SEE_MBUF, and `bytes` is
+ * the sum of their lengths.
+ */
 struct span {
     struct rte_mbuf *const *packets;
     const struct metadata *metadata;
     unsigned count, bytes;
-    unsigned l3_offset; /* how far beyond PACKET_OFFSET they lie */
+    unsigned l3_offset; /* Their IP headers lie this far beyond PACKET_OFFSET. */
 };
 
-/* Every head is laid out alike, so this reads nothing. */
+/* All head buffers have the same layout, so this finds the IP header without reading the mbuf. */
 static inline uint8_t *head_ip_header(const struct rte_mbuf *head)
 {
     return (uint8_t *)(head + 1) + PACKET_PRIVATE_SIZE + PACKET_OFFSET;
 }
 
-/* In two stores, as vector drivers do it: stores are what the packet path is short of. */
+/*
+ * Fills in the mbuf of a single-buffer packet. Like DPDK's vector drivers it uses only two stores, because
+ * the number of stores limits the packet rate.
+ */
 static inline void head_fill_mbuf(struct rte_mbuf *head, uint16_t offset, uint16_t port, uint16_t length)
 {
     static_assert(offsetof(struct rte_mbuf, ol_flags) == offsetof(struct rte_mbuf, data_off) + 8,
@@ -50,7 +63,10 @@ static inline void head_fill_mbuf(struct rte_mbuf *head, uint16_t offset, uint16
     static_assert(offsetof(struct rte_mbuf, data_len) == offsetof(struct rte_mbuf, packet_type) + 8,
                   "mbuf layout");
 
-    /* data_off, refcnt, nb_segs, port and ol_flags; then packet_type, pkt_len, data_len and the hash. */
+    /*
+     * The first store sets data_off, refcnt, nb_segs, port and ol_flags. The second sets packet_type,
+     * pkt_len, data_len and the hash.
+     */
     *(__m128i *)&head->rearm_data = _mm_setr_epi16((short)offset, 1, 1, (short)port, 0, 0, 0, 0);
     *(__m128i *)&head->rx_descriptor_fields1 =
         _mm_shuffle_epi32(_mm_cvtsi32_si128(length), _MM_SHUFFLE(1, 0, 0, 1));
@@ -69,7 +85,7 @@ static inline void burst_set(struct burst *burst, unsigned place, struct rte_mbu
     burst_set_metadata(burst, place, port, length, type);
 }
 
-/* For a packet whose mbuf is filled in. */
+/* Puts a packet into the burst, and takes its metadata from its mbuf, which must be filled in. */
 static inline void burst_set_from_mbuf(struct burst *burst, unsigned place, struct rte_mbuf *packet,
                                        rte_be16_t type)
 {
@@ -79,7 +95,7 @@ static inline void burst_set_from_mbuf(struct burst *burst, unsigned place, stru
     burst_set(burst, place, packet, packet->port, is_usual ? packet->data_len : SEE_MBUF, type);
 }
 
-/* The packet, with its mbuf filled in. */
+/* Fills in the packet's mbuf if that has not been done yet, and returns it. */
 static inline struct rte_mbuf *burst_packet(const struct burst *burst, unsigned place, unsigned l3_offset)
 {
     if (burst->metadata[place].length != SEE_MBUF)

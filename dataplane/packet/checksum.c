@@ -3,8 +3,8 @@
 typedef uint32_t pair __attribute__((aligned(1)));
 
 /*
- * The compiler makes vectors of this, and the loader picks the version that the CPU can run. No packet is
- * long enough for the sum of either half to overflow.
+ * The compiler vectorises this loop, and the loader picks the best version that the CPU can run. No packet is
+ * long enough for the sum of its high words, or of its low words, to overflow.
  */
 __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"))) static uint64_t
 sum_blocks(const pair *pairs, size_t count)
@@ -16,7 +16,7 @@ sum_blocks(const pair *pairs, size_t count)
         wrapped += pairs[i];
         high += pairs[i] >> 16;
     }
-    /* What the high words put into the wrapping sum is known, which leaves that of the low words. */
+    /* Taking the high words' share out of the wrapped sum leaves the sum of the low words. */
     return (uint64_t)(wrapped - (high << 16)) + high;
 }
 

@@ -1,4 +1,7 @@
-/* The Internet checksum (RFC 1071). Sums are of 16-bit words as they lie in memory, so need no swapping. */
+/*
+ * The Internet checksum (RFC 1071). The functions sum 16-bit words as they lie in memory, so their results
+ * need no byte swapping.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -13,19 +16,19 @@ static inline uint16_t checksum_fold(uint64_t sum)
     return (uint16_t)((sum >> 16) + sum);
 }
 
-/* What goes into a checksum field that was zero while summing. */
+/* Returns the value for a checksum field. The field must have been zero when the sum was taken. */
 static inline uint16_t checksum_finish(uint64_t sum)
 {
     return (uint16_t)~checksum_fold(sum);
 }
 
-/* What a block's sum contributes when the block begins `offset` bytes into the whole. */
+/* Returns what a block's sum adds to the total when the block begins `offset` bytes into the data. */
 static inline uint16_t checksum_at(uint16_t sum, size_t offset)
 {
     return offset & 1 ? __builtin_bswap16(sum) : sum;
 }
 
-/* The field after one word has changed (RFC 1624). A wrong checksum stays wrong. */
+/* Returns the checksum field after one word has changed (RFC 1624). A wrong checksum stays wrong. */
 static inline uint16_t checksum_replace(uint16_t field, uint16_t before, uint16_t after)
 {
     return checksum_finish((uint64_t)(uint16_t)~field + (uint16_t)~before + after);
@@ -35,7 +38,7 @@ enum { CHECKSUM_BLOCK = 64 };
 
 uint64_t checksum_sum_blocks(const void *data, size_t count);
 
-/* Inline, since most sums are of a header, which is shorter than a block. */
+/* This is inline because most sums cover only a header, which is shorter than a block. */
 static inline uint16_t checksum_sum(const void *data, size_t length)
 {
     const uint8_t *bytes = data;

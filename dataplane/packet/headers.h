@@ -1,4 +1,7 @@
-/* Reading and finishing IP and TCP headers, for the steps that look beyond the addresses. */
+/*
+ * Parses IP and TCP headers, and sets their lengths and checksums, for the steps that look at more than the
+ * addresses.
+ */
 #pragma once
 
 #include <netinet/icmp6.h>
@@ -21,12 +24,16 @@ struct headers {
         struct rte_ipv6_hdr *ipv6;
     };
     union address source, destination;
-    uint32_t ip_size; /* with options or extension headers */
-    uint8_t protocol; /* of what follows them; IPPROTO_NONE if that is not in this packet */
+    uint32_t ip_size; /* This includes options and extension headers. */
+    /* This is the protocol after the IP headers, or IPPROTO_NONE if its header is not in this packet. */
+    uint8_t protocol;
     bool is_ipv6;
     bool is_fragment, is_later_fragment;
-    bool is_in_transit; /* a routing header names another final destination */
-    /* Set for TCP whose header is whole. Behind AH it stays NULL, so nothing alters it. */
+    bool is_in_transit; /* An IPv6 routing header names another final destination. */
+    /*
+     * This is set only if the whole TCP header is present. It stays NULL behind an IPsec AH header, so that
+     * nothing alters an authenticated segment.
+     */
     struct rte_tcp_hdr *tcp;
     uint32_t tcp_size;
 };
@@ -64,13 +71,13 @@ static inline bool ipv6_is_extension(uint8_t protocol)
            protocol == IPPROTO_DSTOPTS;
 }
 
-/* What MSS leaves out of an MTU. Options count against the MSS (RFC 6691). */
+/* Returns the difference between an MTU and its MSS. Options do not count here (RFC 6691). */
 static inline uint32_t headers_basic_size(const struct headers *headers)
 {
     return (headers->is_ipv6 ? IPV6_HEADER : IPV4_HEADER) + TCP_HEADER;
 }
 
-/* The size of the IPv4 or TCP option at `option`; 0 at the end of the list or if it is malformed. */
+/* Returns the size of an IPv4 or TCP option, or 0 if the list has ended or the option is malformed. */
 static inline uint32_t option_size(const uint8_t *option, const uint8_t *end)
 {
     enum { END_OF_LIST, NO_OPERATION };
@@ -82,16 +89,19 @@ static inline uint32_t option_size(const uint8_t *option, const uint8_t *end)
     return end - option >= 2 && option[1] >= 2 && option[1] <= end - option ? option[1] : 0;
 }
 
-/* The fixed header, and on IPv4 its options, must be known to lie within `size` contiguous bytes. */
+/*
+ * The caller must have checked that the fixed header, and any IPv4 options, lie within `size` contiguous
+ * bytes.
+ */
 void headers_parse(struct headers *headers, void *ip, uint32_t size);
 
-/* The sum of the pseudo-header for `length` bytes of `protocol`. */
+/* Returns the sum of the pseudo-header for `length` bytes of `protocol`. */
 uint32_t ip_pseudo_sum(const void *ip, uint8_t protocol, uint32_t length);
 
-/* Sets the length field for a packet of `length` bytes in all, and on IPv4 the header's checksum. */
+/* Sets the length field for a packet of `length` bytes in all, and renews an IPv4 header's checksum. */
 void ip_set_length(void *ip, uint32_t length);
 
-/* Whether the packet, of `size` contiguous bytes, is neighbour discovery (RFC 4861). */
+/* Returns whether the packet, of `size` contiguous bytes, is neighbour discovery (RFC 4861). */
 static inline bool headers_are_nd(const struct headers *headers, uint32_t size)
 {
     return headers->is_ipv6 && headers->protocol == IPPROTO_ICMPV6 && headers->ip_size < size &&
@@ -99,7 +109,7 @@ static inline bool headers_are_nd(const struct headers *headers, uint32_t size)
            headers->bytes[headers->ip_size] <= ND_REDIRECT;
 }
 
-/* The same for IGMP and MLD, both queries and reports. */
+/* Returns whether the packet, of `size` contiguous bytes, is an IGMP or MLD query or report. */
 static inline bool headers_are_membership(const struct headers *headers, uint32_t size)
 {
     enum { MLD2_LISTENER_REPORT = 143 };
@@ -118,7 +128,7 @@ static inline uint8_t headers_ttl(const struct headers *headers)
     return headers->is_ipv6 ? headers->ipv6->hop_limits : headers->ipv4->time_to_live;
 }
 
-/* The MAC of a multicast group. Any other address gets the broadcast MAC. */
+/* Returns the MAC of a multicast group, or the broadcast MAC for any other address. */
 static inline struct rte_ether_addr group_mac(union address group)
 {
     const uint8_t *last = group.bytes + 12;

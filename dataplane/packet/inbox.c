@@ -7,7 +7,7 @@
 #include "base/failure.h"
 #include "base/workers.h"
 
-/* An outbox has room for a whole hold, which may be released toward another worker at once. */
+/* An outbox has room for all packets of a hold, since those may be released to another worker at once. */
 enum { INBOX_SLOTS = 512, OUTBOX_SLOTS = 2048 };
 
 struct outbox {
@@ -15,11 +15,14 @@ struct outbox {
     struct rte_mbuf *packets[OUTBOX_SLOTS];
 };
 
-/* The twins have their own, so that no load of forwarding can crowd out ARP or a routing protocol. */
+/*
+ * Packets from the twins have their own rings, so that forwarded traffic cannot crowd out ARP or a routing
+ * protocol.
+ */
 static struct rte_ring *inboxes[WORKER_MAX], *twin_inboxes[WORKER_MAX];
-static struct outbox *outboxes[WORKER_MAX]; /* of each worker, one for each other */
+static struct outbox *outboxes[WORKER_MAX]; /* Each worker has an array with one outbox per worker. */
 
-static _Thread_local uint16_t filled; /* a bit for each outbox that is not empty */
+static _Thread_local uint16_t filled; /* A bit is set for each outbox that holds packets. */
 
 int inboxes_init(void)
 {

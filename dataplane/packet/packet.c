@@ -28,7 +28,7 @@ static size_t pool_size(const struct rte_mempool *pool, size_t page_size)
 {
     size_t object = pool->header_size + pool->elt_size + pool->trailer_size;
 
-    /* No buffer crosses a page, and a page's first one may be pushed along for alignment. */
+    /* No buffer may cross a page boundary, and alignment may cost each page one more buffer. */
     return (pool->size / (page_size / object - 1) + 1) * page_size;
 }
 
@@ -121,7 +121,8 @@ bool packet_append_from(struct rte_mbuf *packet, const struct rte_mbuf *source, 
 
 void packet_append_slice(struct rte_mbuf *packet, struct rte_mbuf *source, uint32_t offset, uint32_t length)
 {
-    rte_mbuf_refcnt_set(source, rte_mbuf_refcnt_read(source) + 1); /* No other thread knows it. */
+    /* No other thread has this buffer, so the count needs no atomic addition. */
+    rte_mbuf_refcnt_set(source, rte_mbuf_refcnt_read(source) + 1);
     packet->next = source;
     packet->nb_segs = 2;
     packet->pkt_len += length;

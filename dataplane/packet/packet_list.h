@@ -1,4 +1,6 @@
-/* A queue of packets, linked through their private areas. Its user keeps it bounded. */
+/*
+ * A queue of packets, linked through their mbufs' private areas. It has no limit, so its user must set one.
+ */
 #pragma once
 
 #include "packet/packet.h"
@@ -6,8 +8,8 @@
 struct packet_private {
     struct rte_mbuf *next;
     uint64_t held_since;
-    uint32_t trace;      /* see ip/tap.h */
-    uint8_t egress_link; /* with PACKET_HAS_EXIT */
+    uint32_t trace;      /* See trace_number() in capture/capture.h. */
+    uint8_t egress_link; /* This is valid only with PACKET_HAS_EGRESS. */
 };
 
 struct packet_list {
@@ -34,7 +36,7 @@ static inline void packet_list_prepend(struct packet_list *list, struct rte_mbuf
     list->first = packet;
 }
 
-/* NULL if it is empty. */
+/* Returns NULL if the list is empty. */
 static inline struct rte_mbuf *packet_list_take(struct packet_list *list)
 {
     struct rte_mbuf *packet = list->first;

@@ -59,7 +59,7 @@ void punt_queue_report_failure(void)
     unannounced = true;
 }
 
-/* One system call per turn of the main thread, however much is handed over meanwhile. */
+/* The flag limits the system calls to one per turn of the main thread, however much is queued. */
 void punt_queue_signal(void)
 {
     if (!atomic_exchange(&is_signalled, true))

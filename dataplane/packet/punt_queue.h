@@ -1,15 +1,18 @@
-/* The queues from the workers to the main thread: packets for the twins, and notices. */
+/*
+ * The punt queue leads from the workers to the main thread. It carries packets that are to be written to a
+ * twin, and notices that become events for applianced.
+ */
 #pragma once
 
 #include "base/address.h"
 #include "packet/packet.h"
 
 enum notice_type {
-    NOTICE_NEIGHBOUR_WANTED,       /* address */
-    NOTICE_GROUP_WANTED,           /* address: the MGID */
-    NOTICE_PATH_WANTED,            /* mac */
-    NOTICE_CONNECTION_WANTED,      /* mac */
-    NOTICE_CONNECTION_ESTABLISHED, /* connection */
+    NOTICE_NEIGHBOUR_WANTED,       /* It sets `address`. */
+    NOTICE_GROUP_WANTED,           /* It sets `address` to the MGID. */
+    NOTICE_PATH_WANTED,            /* It sets `mac`. */
+    NOTICE_CONNECTION_WANTED,      /* It sets `mac`. */
+    NOTICE_CONNECTION_ESTABLISHED, /* It sets `connection`. */
 };
 
 struct notice {
@@ -22,19 +25,26 @@ struct notice {
     uint32_t link;
 };
 
-/* In order of priority, so that no flood starves resolution and routing protocols, nor forwarding a login. */
+/*
+ * Each class has its own ring and rate limit, and the main thread serves them in this order. So a flood
+ * cannot starve ARP, ND and routing protocols (urgent), and traffic that Linux is to forward cannot starve a
+ * login to the gateway (ordinary).
+ */
 enum punt_class { PUNT_URGENT, PUNT_ORDINARY, PUNT_FORWARDED, PUNT_CLASS_COUNT };
 
 int punt_queue_init(void);
 
-/* The workers' side. Nothing reaches the main thread before handover_flush(). */
+/* Workers call the next four functions. The main thread is woken only by punt_queue_flush(). */
 void punt_queue_put(struct rte_mbuf *packet, enum punt_class class);
 void punt_queue_notify(struct notice notice);
-/* A queue pair has failed. Unlike a notice, this cannot be lost. */
+/* Tells the main thread that a queue pair has failed. Unlike a notice, this cannot be lost. */
 void punt_queue_report_failure(void);
 void punt_queue_flush(void);
 
-/* The main thread's side. When the descriptor is readable: acknowledge, then take until nothing is left. */
+/*
+ * The main thread calls the rest. When the descriptor is readable, it acknowledges and then takes entries. If
+ * it stops before the queue is empty, it calls punt_queue_signal() to be woken again.
+ */
 int punt_queue_descriptor(void);
 void punt_queue_acknowledge(void);
 struct rte_mbuf *punt_queue_take(void);

@@ -1,16 +1,16 @@
-/* How the TCP header of a piece differs from that of the segment that it was cut from. */
+/* Adjusts the TCP header of each piece when a large segment is cut into smaller ones. */
 #pragma once
 
 #include "packet/headers.h"
 
-/* Accurate ECN (RFC 9768) uses this flag, with CWR and ECE, as a counter of three bits. */
+/* Accurate ECN (RFC 9768) uses the AE flag, together with CWR and ECE, as a three-bit counter. */
 static inline bool tcp_has_ae(const struct rte_tcp_hdr *tcp)
 {
     return tcp->data_off & 1;
 }
 
 /*
- * For the piece that begins `offset` bytes into the payload. The checksum is left to the caller.
+ * Adjusts the header of the piece that begins `offset` bytes into the payload. The caller sets the checksum.
  *
  * Under classic ECN (RFC 3168) only the first piece may have CWR, since a second would make the receiver
  * forget a congestion mark in between. Under Accurate ECN, every piece needs the whole counter.

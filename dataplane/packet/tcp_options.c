@@ -5,7 +5,10 @@
 enum { OPTION_MSS = 2, OPTION_MD5 = 19, OPTION_AO = 29, MSS_SIZE = 4 };
 enum { IPV4_DEFAULT_MSS = 536, IPV6_DEFAULT_MSS = 1220 };
 
-/* The first option of that kind, or the next one after `option`. Like a host, stops at a malformed one. */
+/*
+ * Returns the next option of that kind after `option`, or the first if that is NULL. Like a host, it stops at
+ * a malformed option.
+ */
 static uint8_t *next_option(const struct headers *headers, uint8_t *option, uint8_t kind)
 {
     const uint8_t *end = (uint8_t *)headers->tcp + headers->tcp_size;

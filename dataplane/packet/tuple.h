@@ -1,4 +1,4 @@
-/* What tells one direction of a TCP or UDP flow from all others. */
+/* The 5-tuple of addresses, ports and protocol, which identifies one direction of a TCP or UDP flow. */
 #pragma once
 
 #include <rte_udp.h>
@@ -11,7 +11,10 @@ struct tuple {
     uint8_t protocol;
 };
 
-/* Returns whether the packet, of `size` contiguous bytes, has one. A first fragment does. */
+/*
+ * Reads the tuple of a packet of `size` contiguous bytes, and returns whether it has one. Of a fragmented
+ * packet, only the first fragment has.
+ */
 static inline bool tuple_of(struct tuple *tuple, const struct headers *headers, uint32_t size)
 {
     const struct rte_udp_hdr *ports = (const struct rte_udp_hdr *)(headers->bytes + headers->ip_size);
@@ -29,13 +32,13 @@ static inline struct tuple tuple_reversed(const struct tuple *tuple)
                           tuple->protocol};
 }
 
-/* As they lie in the header. */
+/* Returns both ports as they lie in the header. */
 static inline uint32_t tuple_ports(const struct tuple *tuple)
 {
     return tuple->source_port | (uint32_t)tuple->destination_port << 16;
 }
 
-/* On IPv4, both as they lie in the header. On IPv6, a digest of them. */
+/* Returns both IPv4 addresses as they lie in the header, or a hash of the two IPv6 addresses. */
 static inline uint64_t tuple_addresses(const struct tuple *tuple)
 {
     const uint64_t *source = tuple->source.halves, *destination = tuple->destination.halves;

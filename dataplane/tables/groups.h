@@ -1,11 +1,14 @@
-/* The InfiniBand multicast groups that we have joined. Changed only inside workers_change(). */
+/*
+ * The InfiniBand multicast groups that the gateway has joined. The table changes only inside
+ * workers_change().
+ */
 #pragma once
 
 #include "base/index.h"
 #include "tables/links.h"
 
 struct group {
-    struct index_entry key; /* MGID, and the link's number */
+    struct index_entry key; /* The key is the MGID and the link's number. */
     struct ibv_ah *path;
     uint16_t mlid;
     bool attached;

@@ -1,4 +1,7 @@
-/* The links. The main thread changes what workers read of them only inside workers_change(). */
+/*
+ * The table of links and bridges. The main thread changes the fields that workers read only inside
+ * workers_change().
+ */
 #pragma once
 
 #include <net/if.h>
@@ -8,36 +11,40 @@
 
 enum link_kind { LINK_UNUSED, LINK_ETHERNET, LINK_INFINIBAND, LINK_BRIDGE };
 
-/* A bit for each link's number. */
+/* Bit N stands for the link with number N. */
 typedef uint32_t link_set;
 static_assert(LINK_MAX <= 32, "a link_set holds every link");
 
-/* From the most cautious to the boldest. */
+/* The order matters: where two endpoints have different modes, the earlier one wins. */
 enum mss_mode { MSS_OFF, MSS_CLAMP, MSS_TRANSLATE, MSS_UNSET };
 
 struct __rte_cache_aligned link {
-    struct rte_ether_addr mac; /* the twin's, and on Ethernet the port's */
+    struct rte_ether_addr mac; /* This is the twin's MAC, and on Ethernet also the port's. */
     uint16_t number;
     uint16_t mtu;
     bool up;
-    uint8_t poller; /* the worker that sends what its twin sends, and that receives if only one can */
+    /*
+     * This worker sends the twin's packets. If `has_one_poller` is set, it also receives all of the link's.
+     */
+    uint8_t poller;
     bool has_one_poller;
-    bool checks_reverse_path; /* it takes packets only from sources that it leads to */
-    bool is_blocked;     /* a member that may neither take nor send anything but the loop guard's probes */
-    bool is_filtered;    /* a stateless filter must see all that comes by it */
-    uint16_t vlan;       /* 0: untagged */
-    link_set punt_links; /* the links and bridges with which some of its traffic goes through Linux */
+    bool checks_reverse_path; /* It accepts only sources that are routed through it. */
+    bool is_blocked;          /* A blocked bridge member passes only the loop guard's probes. */
+    bool is_filtered;         /* A stateless filter must see every packet from it. */
+    uint16_t vlan;            /* An untagged link has 0. */
+    link_set punt_links;      /* Some traffic from this link to those links and bridges is punted. */
     enum link_kind kind;
     struct vrf *vrf;
-    struct link *bridge; /* of a member, which has no twin, routes or neighbours of its own */
-    link_set members;    /* of a bridge */
+    /* This is set on a bridge's members, which have no twin, routes or neighbours of their own. */
+    struct link *bridge;
+    link_set members; /* Only a bridge has members. */
     union {
         struct ethernet_port *ethernet;
         struct datagram_port *datagram;
     };
-    union address ipv4_source, ipv6_source; /* of ICMP errors */
+    union address ipv4_source, ipv6_source; /* ICMP errors are sent from these addresses. */
     bool learns_groups;
-    bool is_leaving; /* a member that passes nothing but unicast */
+    bool is_leaving; /* A member that is going on standby passes only unicast. */
     char name[IFNAMSIZ];
     char device[128];
 };
@@ -59,13 +66,13 @@ static inline link_set link_bit(const struct link *link)
     return 1U << link->number;
 }
 
-/* What routes and neighbours know the link as, and whose twin it lives behind. */
+/* Returns a member's bridge, or else the link itself. Routes, neighbours and the twin belong to that. */
 static inline struct link *link_or_bridge(const struct link *link)
 {
     return link->bridge ?: (struct link *)link;
 }
 
-/* The other members of its bridge. Between those, no hop is counted. */
+/* Returns the other members of the link's bridge. Packets to those keep their TTL. */
 static inline link_set link_siblings(const struct link *link)
 {
     return link->bridge ? link->bridge->members & ~link_bit(link) : 0;

@@ -1,4 +1,7 @@
-/* For each IP multicast group of a VRF, the links that get it. The main thread writes, workers look up. */
+/*
+ * The multicast forwarding table, which lists the links that receive each IP group of a VRF. The main thread
+ * writes it, and workers read it.
+ */
 #pragma once
 
 #include "base/index.h"
@@ -6,18 +9,19 @@
 
 enum { LISTENED_GROUP_MAX = 16384 };
 
-/* A change replaces the whole entry. */
+/* A change replaces the whole entry, so workers need no lock. */
 struct listeners {
-    struct index_entry key; /* the group, and the VRF's number */
+    struct index_entry key; /* The key is the group and the VRF's number. */
     link_set links;
-    link_set routed; /* the links among which it is routed. Between a bridge's members it needs no leave */
+    /* The group is routed only among these links. It crosses a bridge whether or not the members are here. */
+    link_set routed;
 };
 
 extern struct index listeners;
 
 const struct listeners *listeners_find(const struct vrf *vrf, union address group);
 
-/* With no links, removes the entry. */
+/* An empty `set` removes the entry. */
 int listeners_set(const struct vrf *vrf, union address group, link_set set, link_set routed);
 void listeners_remove_link(const struct link *link);
 int listeners_init(void);

@@ -1,18 +1,21 @@
-/* Finished answers from applianced: where an address on a link is, and at what MTU. */
+/*
+ * The neighbour table, which maps an IP address on a link to a MAC or a peer, and to an MTU. Linux resolves
+ * the addresses, and applianced fills in the table.
+ */
 #pragma once
 
 #include "tables/peers.h"
 
-/* One cache line. A change replaces the whole entry. */
+/* An entry fills one cache line. A change replaces the whole entry, so workers need no lock. */
 struct __rte_cache_aligned neighbour {
-    struct index_entry key; /* the scope is the number of the link, or of its bridge */
-    struct peer *peer;      /* NULL on Ethernet */
+    struct index_entry key; /* The scope is the number of the link, or of its bridge. */
+    struct peer *peer;      /* This is NULL on Ethernet. */
     struct rte_ether_addr mac;
     uint16_t mtu;
     enum mss_mode mss;
-    _Atomic uint16_t used; /* a bit that each worker sets, and the main thread clears */
+    _Atomic uint16_t used; /* Each worker sets its own bit, and the main thread clears them. */
     bool marked;
-    uint8_t link; /* the number of the one that leads to it */
+    uint8_t link; /* On a bridge, this is the number of the member that leads to it. */
 };
 
 extern struct index neighbours;
@@ -32,6 +35,6 @@ int neighbour_set(const struct neighbour *wanted);
 void neighbour_remove(struct neighbour *neighbour);
 void neighbours_remove_link(const struct link *link);
 
-/* The sweep removes what has not been set since the mark. */
+/* The sweep removes every neighbour that has not been set since the mark. */
 void neighbours_mark(void);
 void neighbours_sweep(void);

@@ -82,7 +82,7 @@ static bool are_equal(const struct members *one, const struct members *other)
            memcmp(one->members, other->members, one->count * sizeof(struct member)) == 0;
 }
 
-/* Gives the entry a key that only entries with the same members have. */
+/* Gives the entry a key that no entry with different members has, even if their hashes collide. */
 static void make_key(struct next_hop *multipath)
 {
     const struct members *members = multipath->members;

@@ -1,4 +1,7 @@
-/* What routes lead to. Equal ones are shared, so that many routes cost a worker few cache lines. */
+/*
+ * The next hops that routes point to. Routes with equal next hops share one entry, so that even a large
+ * routing table costs a worker few cache lines.
+ */
 #pragma once
 
 #include "base/index.h"
@@ -13,38 +16,40 @@ enum route_type {
     ROUTE_MULTIPATH
 };
 
-/* The next hops among which a multipath route shares its flows. */
+/* A multipath route shares its flows among these next hops. */
 struct members {
     uint16_t count;
-    bool is_weighted; /* their weights differ */
+    bool is_weighted; /* The members' weights are not all equal. */
     struct member {
         uint32_t number, weight;
     } members[];
 };
 
-/* Never changed while a route uses it. */
+/* An entry never changes while a route uses it. */
 struct __rte_cache_aligned next_hop {
-    /* The address is the router's, and unset for destinations on the link. A ROUTE_MULTIPATH has a digest of
-     * its members there. */
+    /*
+     * The key's address is the router's, or unset if destinations are directly on the link. A ROUTE_MULTIPATH
+     * has a hash of its members there.
+     */
     struct index_entry key;
-    struct link *link;       /* NULL if its members have different ones */
-    struct members *members; /* of a ROUTE_MULTIPATH */
-    link_set links;          /* all that it may leave by */
+    struct link *link;       /* This is NULL if its members are on different links. */
+    struct members *members; /* Only a ROUTE_MULTIPATH has members. */
+    link_set links;          /* These are all the links that it may leave by. */
     uint32_t references;
     uint32_t mtu;
-    uint8_t type; /* an enum route_type */
-    uint8_t mss;  /* an enum mss_mode */
+    uint8_t type; /* This is an enum route_type. */
+    uint8_t mss;  /* This is an enum mss_mode. */
 };
 
 static_assert(sizeof(struct next_hop) == RTE_CACHE_LINE_SIZE, "a look-up reads one cache line");
 
-/* A next hop as a route names it. */
+/* A route is set with a list of these. */
 struct weighted_hop {
     struct next_hop hop;
     uint32_t weight;
 };
 
-/* The zeroed first entry, which is unreachable. */
+/* The first entry stays zero, which makes it an unreachable route. */
 enum { NO_NEXT_HOP = 0 };
 
 extern struct next_hop next_hops[NEXT_HOP_MAX];
@@ -54,13 +59,13 @@ static inline bool next_hop_is_on_link(const struct next_hop *hop)
     return address_is_unset(hop->key.address);
 }
 
-/* Whom a packet for `destination` is handed to. */
+/* Returns the address of the neighbour to which a packet for `destination` is sent. */
 static inline union address next_hop_address(const struct next_hop *hop, union address destination)
 {
     return next_hop_is_on_link(hop) ? destination : hop->key.address;
 }
 
-/* An entry other than a ROUTE_MULTIPATH is its own only member. */
+/* An entry that is not a ROUTE_MULTIPATH counts as its own only member. */
 static inline unsigned next_hop_count(const struct next_hop *hop)
 {
     return hop->members ? hop->members->count : 1;
@@ -71,7 +76,7 @@ static inline const struct next_hop *next_hop_member(const struct next_hop *hop,
     return hop->members ? &next_hops[hop->members->members[place].number] : hop;
 }
 
-/* Its first member that leaves by the link, or NULL. */
+/* Returns the first member that leaves by the link, or NULL. */
 static inline const struct next_hop *next_hop_on(const struct next_hop *hop, const struct link *link)
 {
     for (unsigned i = 0; i < next_hop_count(hop); i++)
@@ -82,7 +87,9 @@ static inline const struct next_hop *next_hop_on(const struct next_hop *hop, con
 
 int next_hops_init(void);
 
-/* The number of an entry like `wanted`, or -1. Several make a ROUTE_MULTIPATH, and differ only in their way.
+/*
+ * Finds or makes an entry like `wanted`, takes a reference, and returns its number or -1. Several hops make a
+ * ROUTE_MULTIPATH, and may differ only in link, router and weight.
  */
 int next_hop_acquire(const struct weighted_hop *wanted, unsigned count);
 void next_hop_release(unsigned number);

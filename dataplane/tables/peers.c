@@ -20,7 +20,10 @@ static _Atomic(struct peer *) *slot_of(const struct rte_ether_addr *mac)
     return &slots[(mac->addr_bytes[4] << 8 | mac->addr_bytes[5]) % PEER_MAX];
 }
 
-/* The random middle keeps a MAC that Linux remembers from naming a later user of the slot. */
+/*
+ * The MAC ends in the peer's slot. Its middle is random, so that an old MAC which Linux still remembers does
+ * not name the slot's next peer.
+ */
 static struct rte_ether_addr make_up_mac(unsigned slot)
 {
     uint64_t random = rte_rand();

@@ -1,4 +1,7 @@
-/* The IPoIB interfaces that we have heard from, and the made-up MACs under which Linux knows them. */
+/*
+ * The table of peers, which are the IPoIB interfaces that the gateway has heard from. Each gets a made-up
+ * MAC, by which Linux and applianced know it.
+ */
 #pragma once
 
 #include "base/index.h"
@@ -8,22 +11,25 @@
 enum peer_mode { PEER_DATAGRAM, PEER_ON_DEMAND, PEER_CONNECTED };
 
 struct peer {
-    struct index_entry key; /* GID, and link and QPN */
+    struct index_entry key; /* The address is the GID. The scope holds the QPN and the link. */
 
-    /* The main thread changes these only inside workers_change(). */
-    struct ibv_ah *path; /* NULL until applianced has one */
+    /* The main thread changes this group of fields only inside workers_change(). */
+    struct ibv_ah *path; /* This is NULL until applianced has set a path. */
     struct connection *connection;
-    /* A peer that may ever connect is sent to by one worker alone, which can keep its packets in order. */
-    uint8_t worker; /* or ANY_WORKER */
+    /*
+     * Only this worker sends to a peer that may ever connect, so that a change of mode cannot reorder its
+     * packets. Other peers have ANY_WORKER.
+     */
+    uint8_t worker;
     uint16_t datagram_mtu, connected_mtu;
     enum peer_mode mode;
 
-    _Atomic uint16_t holding; /* a bit for each worker at which packets wait for it */
+    _Atomic uint16_t holding; /* A worker sets its bit while it holds packets for the peer. */
     struct rte_ether_addr mac;
 
-    /* The main thread's. */
-    uint8_t flags; /* the first byte of its link address */
-    uint16_t lid;  /* that its last ARP or ND came from; 0 if unknown */
+    /* Only the main thread uses the rest. */
+    uint8_t flags; /* This is the first byte of its link address. */
+    uint16_t lid;  /* Its last ARP or ND came from this LID, or 0 if that is unknown. */
     unsigned neighbour_count;
     char *saved_state;
 };
@@ -45,7 +51,7 @@ static inline bool peer_is_elsewhere(const struct peer *peer)
     return peer->worker != ANY_WORKER && peer->worker != this_worker;
 }
 
-/* The worker that has the peer, or will if it connects. */
+/* Returns the worker that sends to the peer once it may connect. */
 static inline uint8_t peer_home(const struct peer *peer)
 {
     return (peer->mac.addr_bytes[4] << 8 | peer->mac.addr_bytes[5]) % worker_count;
@@ -53,12 +59,12 @@ static inline uint8_t peer_home(const struct peer *peer)
 
 int peers_init(void);
 
-/* For any thread. */
+/* Any thread may call this. */
 struct peer *peer_by_mac(const struct rte_ether_addr *mac);
 
 struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn);
-/* NULL when the table is full. */
+/* Returns NULL if the table is full. */
 struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn);
-/* Takes it out of the table. The caller frees it, with rte_free(), once the workers have let go. */
+/* Takes the peer out of the table. The caller frees it with rte_free() once no worker can be using it. */
 void peer_unlist(struct peer *peer);
 void peer_set_saved_state(struct peer *peer, const char *saved_state);

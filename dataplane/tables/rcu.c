@@ -56,7 +56,7 @@ void rcu_reclaim(void)
     if (retired_count == 0)
         return;
 
-    /* Yield rather than spin: on a small machine a worker needs this very CPU. */
+    /* This yields instead of spinning, because on a small machine a worker may need this CPU. */
     uint64_t token = rte_rcu_qsbr_start(readers);
     while (!rte_rcu_qsbr_check(readers, token, false))
         sched_yield();

@@ -1,15 +1,21 @@
-/* Freeing what a worker may still be reading. */
+/*
+ * Read-copy-update (RCU) for the tables. It puts off freeing a removed entry until no worker can still be
+ * reading it.
+ */
 #pragma once
 
 int rcu_init(void);
 
-/* A worker: it holds no pointer into a table when it calls these. */
+/* A worker must hold no pointer into a table when it calls these. */
 void rcu_worker_online(void);
 void rcu_worker_offline(void);
 void rcu_worker_quiescent(void);
 
-/* The main thread: `object` is no longer in any table, and goes to `release` once nobody can see it. */
+/*
+ * The main thread calls this for an object that it has removed from its table. `release` is called later,
+ * when no worker can see the object.
+ */
 void rcu_retire(void *object, void (*release)(void *));
 
-/* Waits for each worker's round to end, and releases everything retired. */
+/* Waits until each worker has ended its round, and then releases all retired objects. */
 void rcu_reclaim(void);

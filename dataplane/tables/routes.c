@@ -8,11 +8,14 @@
 #include "base/workers.h"
 #include "tables/rcu.h"
 
-/* A group of 256 entries serves each /24 that has longer routes, and each further byte of an IPv6 one. */
+/*
+ * DPDK needs a group of 256 entries for each /24 that contains longer routes, and in IPv6 for each further
+ * byte of a prefix.
+ */
 enum { IPV4_GROUPS = 16384, IPV6_GROUPS = 65536 };
 
 struct route {
-    struct index_entry key; /* the scope is the prefix's length */
+    struct index_entry key; /* The scope is the prefix's length. */
     _Atomic uint16_t hop;
     bool marked;
 };
@@ -56,7 +59,7 @@ struct vrf *vrf_find(const char *name)
 
 struct vrf *vrf_acquire(const char *name)
 {
-    /* Each link could have its own, so a place is always free. */
+    /* There are enough entries for every link to have its own VRF, so the loop always finds a free one. */
     struct vrf *vrf = vrf_find(name);
 
     for (struct vrf *place = vrfs; !vrf; place++) {
@@ -75,7 +78,7 @@ static struct prefix_lengths *lengths_for(struct vrf *vrf, union address address
     return address_is_ipv4(address) ? &vrf->ipv4_lengths : &vrf->ipv6_lengths;
 }
 
-/* `change` is 1 or -1. */
+/* `change` is 1 for a new route, and -1 for a removed one. */
 static void count_route(struct vrf *vrf, const struct route *route, int change)
 {
     struct prefix_lengths *in_use = lengths_for(vrf, route->key.address);
@@ -93,7 +96,7 @@ static void count_route(struct vrf *vrf, const struct route *route, int change)
     rte_seqcount_write_end(&vrf->changes);
 }
 
-/* NO_NEXT_HOP deletes. Returns a negative errno. */
+/* Points the route at `hop`, or deletes it if that is NO_NEXT_HOP. Returns 0 or a negative errno. */
 static int write_table(struct vrf *vrf, struct route *route, uint16_t hop)
 {
     union address address = route->key.address;
@@ -233,7 +236,7 @@ void routes_sweep(void)
             remove_route(vrf, route);
 }
 
-/* `bits` count from the start of all 128. */
+/* `bits` counts from the start of the 128-bit form, also for a mapped IPv4 address. */
 static union address keep_bits(union address address, unsigned bits)
 {
     address.halves[0] &= rte_cpu_to_be_64(bits < 64 ? ~(UINT64_MAX >> bits) : UINT64_MAX);
