@@ -6,13 +6,13 @@
 #include "ipoib/wire.h"
 #include "packet/packet_list.h"
 
-/* What a filter can look at, and what a trace keeps of a packet. */
+/* A BPF filter sees only the first FILTERED_BYTES of a packet. */
 enum { FILTERED_BYTES = 512, STEP_TEXT_MAX = 256 };
 
 unsigned capture_count;
 
 static struct capture *captures[CAPTURE_MAX], *tracer;
-/* Numbers are never used again, so a packet that outlives its trace means nothing to the next. */
+/* Numbers are never reused, so a packet left over from one trace does not show up in the next. */
 static uint32_t first_number, next_number = 1;
 
 static void on_drop(struct rte_mbuf *packet, enum drop_reason reason)
@@ -41,7 +41,7 @@ void capture_remove(void *capture)
     }
 }
 
-/* With the lock held. Returns where the record's bytes go, or NULL if the client is too far behind. */
+/* The lock must be held. Returns where to write the record's data, or NULL if the buffer is full. */
 static uint8_t *add_record(struct capture *capture, struct capture_record record)
 {
     uint8_t *place = capture->buffer + capture->used;
@@ -58,7 +58,7 @@ static uint8_t *add_record(struct capture *capture, struct capture_record record
     return place + sizeof(record);
 }
 
-/* A packet as taps see it. On InfiniBand its header has no addresses. */
+/* Captures see every packet as an Ethernet frame. On InfiniBand, its MACs are zero. */
 struct view {
     const struct rte_mbuf *packet;
     const struct link *link;
@@ -140,7 +140,7 @@ void capture_burst(const struct burst *burst)
 
 void capture_from_twin(struct rte_mbuf *packet)
 {
-    /* It comes by again after each wait. */
+    /* A held packet passes here again after each wait, and must be recorded only once. */
     if (!trace_number(packet, false) && !(packet->port & PACKET_WAS_HELD))
         show((struct view){packet, packet_link(packet), CAPTURE_FROM_TWIN, 0,
                            *packet_ethernet_header(packet)});

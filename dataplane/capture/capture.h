@@ -1,6 +1,9 @@
 /*
- * Taps, through which `applianctl trace` and `capture` see packets. While there is one, every packet takes
- * the long way. While there is none, a burst and each step of the long way test `tap_count`, and that is all.
+ * Copies packets for `applianctl capture`, and records their steps for `applianctl trace`. A trace is a
+ * capture with `is_trace` set.
+ *
+ * While any capture runs, every packet takes the slow path. Otherwise the only cost is a test of
+ * `capture_count` for each burst and each step of the slow path.
  */
 #pragma once
 
@@ -23,7 +26,7 @@ enum capture_record_kind {
     CAPTURE_LAST_STEP
 };
 
-/* appliance.dataplane.varlink describes it, under ReadTap. */
+/* control/appliance.dataplane.varlink describes this format, under ReadTap. */
 struct capture_record {
     uint64_t time;
     uint32_t trace, length, size;
@@ -35,31 +38,31 @@ struct capture_record {
 
 struct capture {
     struct bpf_insn filter[CAPTURE_FILTER_MAX];
-    char link[IFNAMSIZ]; /* or a bridge; empty for all */
+    char link[IFNAMSIZ]; /* This names a link or a bridge. If it is empty, all links are captured. */
     bool is_trace;
     uint32_t snap_length;
 
-    pthread_mutex_t lock; /* over the rest */
+    pthread_mutex_t lock; /* The lock guards the fields below it. */
     uint32_t packets_left, lost, used;
     uint8_t *buffer;
 };
 
 extern unsigned capture_count;
 
-/* For workers_change(). There may be TAP_MAX taps, and one of them a trace. */
+/* Call these two inside workers_change(). There may be CAPTURE_MAX captures, of which one may be a trace. */
 void capture_add(void *capture);
 void capture_remove(void *capture);
 
-/* For the rest, see the macros below. */
+/* Call the next three through IF_CAPTURING(), so that they cost nothing while no capture runs. */
 void capture_burst(const struct burst *burst);
 void capture_from_twin(struct rte_mbuf *packet);
 /* `to` is the Ethernet destination. */
 void capture_sent(const struct rte_mbuf *packet, const struct link *link, struct rte_ether_addr to,
                   rte_be16_t type);
 
-/* The number under which a packet is traced, or 0. With `is_last`, the packet is traced no further. */
+/* Returns the packet's number in the trace, or 0 if it is not traced. `is_last` ends its trace. */
 uint32_t trace_number(const struct rte_mbuf *packet, bool is_last);
-/* The text is the step's name, a space and a sentence. */
+/* The text must be the step's name, a space and a sentence. */
 __attribute__((format(printf, 3, 4))) void trace_write(uint32_t number, bool is_last, const char *format,
                                                        ...);
 void trace_write_drop(uint32_t number, enum drop_reason reason);
@@ -78,5 +81,8 @@ void trace_write_drop(uint32_t number, enum drop_reason reason);
     } while (0)
 
 #define TRACE(packet, ...) TRACE_STEP(packet, false, __VA_ARGS__)
-/* Whoever frees or sends a packet says so first, or its buffer's next packet would carry on its trace. */
+/*
+ * Use this before freeing or sending a packet. Otherwise the next packet in its buffer would continue its
+ * trace.
+ */
 #define TRACE_END(packet, ...) TRACE_STEP(packet, true, __VA_ARGS__)

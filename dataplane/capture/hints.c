@@ -10,7 +10,7 @@ _Thread_local struct hint hints[HINT_MAX];
 void hint_note(enum hint_kind kind, const struct rte_mbuf *packet, uint32_t size)
 {
     const struct link *link = packet_link(packet);
-    /* A host learns a path MTU for each destination apart. */
+    /* Too-big is recorded for each destination, because a host learns a path MTU for each. */
     const union address ends[2] = {ip_source(packet_data(packet)),
                                    kind == HINT_TOO_BIG ? ip_destination(packet_data(packet)) : NO_ADDRESS};
     struct hint *hint = &hints[rte_hash_crc(ends, sizeof(ends), kind) % HINT_MAX];
@@ -25,7 +25,7 @@ void hint_note(enum hint_kind kind, const struct rte_mbuf *packet, uint32_t size
         hint->times[0] = worker_now;
         hint->size = 0;
     }
-    /* Not the last, which may be the short end of a fragmented packet. */
+    /* The largest size is kept, because the latest may be the short last fragment of a packet. */
     hint->size = RTE_MAX(hint->size, size);
 }
 
@@ -33,7 +33,7 @@ void hint_check_size(const struct rte_mbuf *packet, const struct headers *header
 {
     uint32_t mtu = packet_link(packet)->mtu;
 
-    /* A large segment proves nothing, since something on the way may have merged it. */
+    /* A large TCP segment is no hint, because something on the way may have merged it. */
     if (!headers->tcp) {
         if (unlikely(packet->pkt_len > mtu))
             hint_note(HINT_LARGE_PACKET, packet, packet->pkt_len);

@@ -1,4 +1,7 @@
-/* What hosts have sent that hints at a mistake, noted on the long way for `applianctl doctor` to judge. */
+/*
+ * Hints are signs of a misconfigured host, such as a packet above its link's MTU. The slow path records them,
+ * and `applianctl doctor` reads them.
+ */
 #pragma once
 
 #include "packet/headers.h"
@@ -10,16 +13,17 @@ enum hint_kind { HINT_LARGE_MSS, HINT_LARGE_PACKET, HINT_TOO_BIG, HINT_REVERSE_P
 
 struct hint {
     union address source, destination;
-    uint64_t times[HINT_TIMES]; /* the latest first, a second or more apart; 0 where there was none */
-    uint32_t size;              /* the last second's largest packet, or what its MSS asks for */
+    /* The latest time comes first. They are at least a second apart, and unused ones are 0. */
+    uint64_t times[HINT_TIMES];
+    uint32_t size; /* This is the largest packet of the last second, or the MTU that its MSS implies. */
     enum hint_kind kind;
     char link[IFNAMSIZ];
 };
 
-/* Each worker's. One that needs another's place takes it. */
+/* Each worker has its own table. A new hint replaces any other with the same hash. */
 extern _Thread_local struct hint hints[HINT_MAX];
 
 void hint_note(enum hint_kind kind, const struct rte_mbuf *packet, uint32_t size);
 
-/* Notes a packet, or an MSS, above the MTU of the link that it came from. */
+/* Records a hint if the packet, or the MSS of a SYN, is too large for the link that it came from. */
 void hint_check_size(const struct rte_mbuf *packet, const struct headers *headers);

@@ -13,7 +13,7 @@ _Thread_local uint64_t talkers_wanted_until;
 static struct talker tables[WORKER_MAX][2][TALKER_SLOTS];
 static _Thread_local unsigned side;
 
-/* Hosts that share a slot wear down its holder's lead, so that a busy one ends up with it. */
+/* Other hosts that hash to a slot reduce its owner's lead, so the busiest one ends up owning it. */
 static struct talker *slot_for(union address address, int64_t bytes)
 {
     struct talker *slot = &tables[this_worker][side][rte_jhash_32b(address.words, 4, 0) % TALKER_SLOTS];

@@ -1,6 +1,6 @@
 /*
- * Which hosts send and receive the most, estimated from one packet of each burst. It runs only for a while
- * after somebody has asked.
+ * Estimates which hosts send and receive the most (the top talkers), by sampling one packet of each burst.
+ * Sampling runs only for 15 seconds after each request.
  */
 #pragma once
 
@@ -13,7 +13,7 @@ enum { TALKER_SLOTS = 2048 };
 struct talker {
     union address address;
     uint64_t sent_bytes, received_bytes, packets;
-    int64_t lead; /* in bytes, over the others that want its slot */
+    int64_t lead; /* The host leads the others that hash to its slot by this many bytes. */
 };
 
 extern _Thread_local uint64_t talkers_wanted_until;
@@ -27,7 +27,7 @@ static inline void talkers_watch(const struct burst *burst)
 }
 
 /*
- * On a worker. It hands over its TALKER_SLOTS slots and goes on with others. The caller has them until the
- * next call, and must clear them.
+ * A worker calls this to give away its table of TALKER_SLOTS entries and switch to a second one. The caller
+ * must clear the table before the next call.
  */
 struct talker *talkers_hand_over(void);

@@ -1,4 +1,5 @@
-/* This only ever declines. What it does not find plain is checked again, and given its verdict, in check.c.
+/*
+ * Nothing is dropped here. ip/check.c checks each ineligible packet again, and names the reason for a drop.
  */
 #include "fast_path/batches.h"
 
@@ -7,7 +8,9 @@
 #include "fit/mss_sessions.h"
 #include "packet/headers.h"
 
-/* `unplain_flags` has a bit above TCP's own if no segment is plain. A fragment's "flags" at worst decline it.
+/*
+ * A TCP segment with any of `slow_flags` is ineligible. Bit 0x100 counts as always set, so it excludes all
+ * TCP. In a later fragment this reads payload as flags, which at worst sends it to the slow path.
  */
 static inline bool is_eligible_protocol(uint8_t protocol, const void *payload, unsigned slow_flags)
 {
@@ -16,8 +19,8 @@ static inline bool is_eligible_protocol(uint8_t protocol, const void *payload, u
 }
 
 /*
- * Both return the IP packet's length, or 0 if it is not plain. They leave the addresses to the caller, who
- * has summed them once for the whole train.
+ * Both return the IP packet's length, or 0 if it is ineligible. The caller checks the addresses, and sums
+ * them once for the whole batch.
  */
 static inline uint32_t eligible_ipv4_length(const struct rte_ipv4_hdr *ip, uint32_t room,
                                             uint64_t address_sum, unsigned slow_flags)
@@ -27,7 +30,7 @@ static inline uint32_t eligible_ipv4_length(const struct rte_ipv4_hdr *ip, uint3
     uint64_t sum = address_sum + first + words[1] + third;
     uint32_t length = rte_bswap32(first) & 0xffff;
 
-    /* A right header sums to 0xffff in one's complement, which is to a multiple of it. */
+    /* A correct header sums to 0xffff in one's complement, so its ordinary sum is a multiple of 0xffff. */
     return (uint8_t)first == RTE_IPV4_VHL_DEF && length >= IPV4_HEADER && length <= room &&
                    sum % 0xffff == 0 && (uint8_t)third > 1 &&
                    is_eligible_protocol(third >> 8, ip + 1, slow_flags)
@@ -39,14 +42,14 @@ static inline uint32_t eligible_ipv6_length(const struct rte_ipv6_hdr *ip, uint3
 {
     uint32_t length = IPV6_HEADER + rte_be_to_cpu_16(ip->payload_len);
 
-    /* ICMPv6 may be neighbour discovery, which a bridge must relay. */
+    /* ICMPv6 is ineligible because it may be neighbour discovery, which a bridge must relay. */
     return ip_is_ipv6(ip) && length <= room && ip->hop_limits > 1 && !ipv6_is_extension(ip->proto) &&
                    ip->proto != IPPROTO_ICMPV6 && is_eligible_protocol(ip->proto, ip + 1, slow_flags)
                ? length
                : 0;
 }
 
-/* What all packets of a train have in common, copied so that it stays in registers. */
+/* All packets of a batch have these addresses. They are copied so that they can stay in registers. */
 struct addresses {
     uint64_t ipv4, ipv4_sum;
     __m128i ipv6_source, ipv6_destination;
@@ -89,8 +92,10 @@ static __rte_always_inline bool is_routable(const void *ip, bool is_ipv6)
            ipv6_is_routable(address_from_ipv6(&ipv6->dst_addr));
 }
 
-/* Completes the train that begins at `first`, and returns where the next begins; or `first` if that is not
- * plain. */
+/*
+ * Fills in the batch that begins at `first`, and returns where the next begins. Returns `first` if that
+ * packet is ineligible.
+ */
 static __rte_always_inline unsigned extend_batch(struct burst *burst, unsigned l3_offset, unsigned first,
                                                  unsigned count, struct batch *batch, unsigned slow_flags,
                                                  bool is_ipv6)
@@ -128,6 +133,7 @@ static __rte_always_inline unsigned extend_batch(struct burst *burst, unsigned l
 
 void batches_find(struct burst *burst, unsigned l3_offset, struct batches *batches)
 {
+    /* SYNs take the slow path to be clamped. While any MSS session exists, all TCP does. */
     const unsigned slow_flags = mss_sessions_exist() ? 0x100 : RTE_TCP_SYN_FLAG, count = burst->count;
     unsigned ipv4_count = 0, ipv6_count = 0;
     struct batch *batch = batches->batches;

@@ -1,6 +1,9 @@
 /*
- * Most packets need nothing but a new link header, and leave by a shortcut that an earlier one left behind.
- * That only ever declines, and then the packet goes to route().
+ * The fast path. Most packets need only a lower TTL and a new link header. forward_batches() splits a burst
+ * into batches, looks up one route for each, and sends it by the adjacency that the slow path cached for an
+ * earlier packet. forward_offloads() does the same for offloaded flows.
+ *
+ * The fast path never drops a packet. It passes what it cannot handle to take_slow_path().
  */
 #include "fast_path/forward.h"
 
@@ -31,7 +34,7 @@ void forward_packet(struct rte_mbuf *packet)
         slow_path_route(packet);
 }
 
-/* Returns whether the packet is IP and goes on. Otherwise it has been disposed of. */
+/* Returns true for a valid IP packet. Any other packet is dropped or delivered to Linux. */
 static bool admit(struct rte_mbuf *packet, rte_be16_t type)
 {
     if (ethertype_is_ip(type))
@@ -76,16 +79,19 @@ static __rte_always_inline void decrement_ttls(struct span span, bool is_ipv6)
     }
 }
 
-/* What the trains of a burst have in common. */
+/* All batches of a burst have these in common. */
 struct arrival {
     struct burst *burst;
     unsigned l3_offset;
     link_set link;
     uint32_t generation;
-    uint16_t flags; /* for a packet that goes on with its mbuf filled in */
+    uint16_t flags; /* These flags are set on a packet that leaves the fast path. */
 };
 
-/* Returns whether it has taken the train. */
+/*
+ * Sends the batch, or hands it off to its peer's worker. Returns false, with the batch untouched, if there is
+ * no valid adjacency, a packet is too large, or the queue cannot take it now.
+ */
 static __rte_always_inline bool send_by_adjacency(struct arrival arrival, const struct batch *batch,
                                                   unsigned hop, bool is_ipv6)
 {
@@ -102,7 +108,8 @@ static __rte_always_inline bool send_by_adjacency(struct arrival arrival, const 
         if (unlikely(!send_queue_has_room(adjacency->infiniband.queue) ||
                      holds_include(adjacency->infiniband.peer)))
             return false;
-        rte_prefetch0(adjacency->infiniband.target.path); /* the provider reads it when the list is posted */
+        /* The verbs provider will read the address handle when the sends are posted. */
+        rte_prefetch0(adjacency->infiniband.target.path);
         if (!(adjacency->bridged_from & arrival.link))
             decrement_ttls(span, is_ipv6);
         send_queue_add_span(adjacency->infiniband.queue, span, type, adjacency->infiniband.target);
@@ -125,7 +132,9 @@ static __rte_always_inline bool send_by_adjacency(struct arrival arrival, const 
     return true;
 }
 
-/* For a plain train that has found no shortcut. On a multipath route, each of its packets may have its own.
+/*
+ * Handles an eligible batch that send_by_adjacency() did not take. On a multipath route each packet chooses
+ * its next hop, and may still find an adjacency. The others take the slow path.
  */
 static __rte_noinline void forward_one_by_one(struct arrival arrival, const struct batch *batch,
                                               unsigned number)
@@ -156,7 +165,7 @@ static __rte_noinline void forward_one_by_one(struct arrival arrival, const stru
     }
 }
 
-/* Takes the packets of costly flows out of the burst. */
+/* Hands off the packets of costly flows to other workers, and keeps the rest in the burst. */
 static __rte_noinline void apply_software_rss(struct burst *burst)
 {
     unsigned kept = 0;
@@ -170,7 +179,10 @@ static __rte_noinline void apply_software_rss(struct burst *burst)
     burst->count = kept;
 }
 
-/* Leaves to the long way the trains that their link may not take, and all that a tap should see. */
+/*
+ * Makes batches ineligible if their link is blocked or filtered, if a capture is running, or if they fail the
+ * reverse path check.
+ */
 static __rte_noinline void exclude_by_link(const struct link *link, const struct burst *burst,
                                            unsigned l3_offset, struct batches *found)
 {
@@ -191,14 +203,15 @@ static bool may_need_punt(const struct link *link, const struct burst *burst, un
     for (unsigned place = batch->first; place < batch->first + batch->count; place++) {
         const struct rte_ipv4_hdr *ip = (const void *)(head_ip_header(burst->packets[place]) + l3_offset);
 
-        if (batch->kind == BATCH_IPV4 && ip->next_proto_id == IPPROTO_ICMP) /* its addresses do not tell */
+        /* An ICMP error is matched by the packet that it quotes, which only the slow path reads. */
+        if (batch->kind == BATCH_IPV4 && ip->next_proto_id == IPPROTO_ICMP)
             return true;
         is_offloaded &= !!(burst->metadata[place].port & PACKET_OFFLOADED);
     }
     return !is_offloaded && punt_filters_match(link, ip_source(first), to, ip_destination(first));
 }
 
-/* Likewise those that Linux may have to judge. */
+/* Makes batches ineligible if a punt filter may select them. */
 static __rte_noinline void exclude_punted(const struct link *link, const struct burst *burst,
                                           unsigned l3_offset, struct batches *found,
                                           const uint64_t *ipv4_hops, const uint64_t *ipv6_hops)
@@ -215,6 +228,7 @@ static __rte_noinline void exclude_punted(const struct link *link, const struct 
     }
 }
 
+/* Forwards a burst from one link, on the fast path wherever it can. */
 static void forward_batches(struct burst *burst, unsigned l3_offset)
 {
     const struct link *link = &links[burst->metadata[0].port & PACKET_LINK_MASK];
@@ -235,7 +249,9 @@ static void forward_batches(struct burst *burst, unsigned l3_offset)
     if (unlikely(link->punt_links))
         exclude_punted(link, burst, l3_offset, &found, ipv4_hops, ipv6_hops);
 
-    /* The generation is read after the look-ups, since a next hop's number may have gone to another route. */
+    /*
+     * The generation is read after the look-ups, because a next hop's number may have been reused meanwhile.
+     */
     const struct arrival arrival = {burst, l3_offset, link_bit(link), tables_generation, 0};
     for (const struct batch *batch = found.batches; batch < found.batches + found.count; batch++) {
         bool is_taken = false;
@@ -261,7 +277,10 @@ static void forward_others(struct burst *others, unsigned l3_offset)
     others->count = 0;
 }
 
-/* Trains of offloaded flows take their own short way, and the packets between them the usual one. */
+/*
+ * Rewrites and sends the batches of offloaded flows. The packets between them go to forward_batches(), in
+ * their original order.
+ */
 static __rte_noinline void forward_offloads(const struct link *link, struct burst *burst, unsigned l3_offset)
 {
     const struct arrival arrival = {burst, l3_offset, link_bit(link), tables_generation, PACKET_OFFLOADED};
@@ -290,7 +309,7 @@ static __rte_noinline void forward_offloads(const struct link *link, struct burs
     forward_others(&others, l3_offset);
 }
 
-/* For a burst from one link. */
+/* All packets of the burst must come from one link. */
 static inline void forward_from_link(struct burst *burst, unsigned l3_offset)
 {
     const struct link *link = &links[burst->metadata[0].port & PACKET_LINK_MASK];
@@ -309,7 +328,10 @@ void forward_burst(struct burst *burst, bool may_use_rss)
         forward_from_link(burst, 0);
 }
 
-/* A tagged packet is described, since it is not where others are. Among its own kind it is usual again. */
+/*
+ * A VLAN tag moves the IP header by 4 bytes, so tagged packets arrive marked SEE_MBUF. A burst from one VLAN
+ * shares that offset, so it can take the fast path after all.
+ */
 static void forward_tagged(struct burst *burst)
 {
     for (unsigned place = 0; place < burst->count; place++) {

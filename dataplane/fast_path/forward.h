@@ -1,13 +1,22 @@
-/* Routing: check, route, neighbour, fit. */
+/*
+ * The entry points of forwarding. Every packet that a worker receives comes here first, and takes the fast
+ * path if it can.
+ */
 #pragma once
 
 #include "packet/burst.h"
 
-/* The packets come from one link. `may_spread`: no other worker polls it. */
+/*
+ * Forwards a burst from one untagged link. `may_use_rss` allows software RSS, and is set if no other worker
+ * polls the link.
+ */
 void forward_burst(struct burst *burst, bool may_use_rss);
 
-/* The same for packets from any links, VLANs among them. Each link's stay in order. */
+/* Forwards a burst from any mix of links and VLANs. Each link's packets stay in order. */
 void forward_mixed_burst(struct burst *burst, bool may_use_rss);
 
-/* One packet that has been checked: a held one, a frame from a twin or an ICMP error of ours. */
+/*
+ * Takes one packet through the slow path. Its IP header must have been checked, as it has for a held packet,
+ * a frame from a twin, or an ICMP error of the gateway's.
+ */
 void forward_packet(struct rte_mbuf *packet);

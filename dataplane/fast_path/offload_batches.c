@@ -1,4 +1,4 @@
-/* The two loops are not inlined, since each needs all the registers. */
+/* The two loops in this file are not inlined, because each needs all the registers. */
 #include "fast_path/offload_batches.h"
 
 #include "netfilter/rewrite.h"
@@ -14,7 +14,7 @@ static inline uint32_t ports_of(const uint8_t *ip)
     return *(const any_uint32 *)(ip + IPV4_HEADER);
 }
 
-/* Each step is made for the whole burst, so that its cache misses overlap. */
+/* Each step runs over the whole burst before the next, so that its cache misses overlap. */
 __rte_noinline void offloads_guess(const struct burst *burst, unsigned l3_offset, struct offload **guesses)
 {
     const struct offloads table = offloads;
@@ -32,7 +32,7 @@ __rte_noinline void offloads_guess(const struct burst *burst, unsigned l3_offset
     }
 }
 
-/* `key` lacks what the packet says. */
+/* `key` has the link and the state. This adds the packet's ports and protocol. */
 static inline bool is_of_flow(const uint8_t *ip, const struct offload *offload, uint64_t key)
 {
     key |= offload_key(ports_of(ip), ((const struct rte_ipv4_hdr *)ip)->next_proto_id, 0, false, 0);
@@ -40,7 +40,10 @@ static inline bool is_of_flow(const uint8_t *ip, const struct offload *offload, 
            atomic_load_explicit(&offload->key, memory_order_relaxed) == key;
 }
 
-/* For a packet of that flow. Its length is left to the caller. */
+/*
+ * The packet must be a valid, unfragmented one without IP options that has TTL to spare and no SYN, FIN or
+ * RST. The caller checks its length.
+ */
 static inline bool is_eligible(const uint8_t *ip, const struct offload *offload)
 {
     const struct rte_ipv4_hdr *header = (const struct rte_ipv4_hdr *)ip;
@@ -62,7 +65,7 @@ __rte_noinline unsigned offloads_rewrite_batch(struct burst *burst, unsigned l3_
     const uint64_t key = offload_key(0, 0, link_or_bridge(link)->number, false, OFFLOAD_ACTIVE);
     const uint64_t cached_hop =
         atomic_load_explicit(&guesses[batch->first]->cached_hop, memory_order_relaxed);
-    /* On a link, the destination is part of the way. */
+    /* If the route has no router, each destination is its own neighbour, so the batch must share that too. */
     const uint64_t addresses = guesses[batch->first]->new_addresses,
                    shared = cached_hop >> 63 ? ~UINT64_C(0) << 32 : 0;
     const size_t count = (uint32_t)cached_hop == generation ? burst->count : 0;

@@ -26,18 +26,18 @@ bool tcp_can_cut(const struct rte_mbuf *packet, const struct headers *headers, u
            packet->pkt_len - header_size <= PIECES_MAX * (mtu - header_size);
 }
 
-/* Of the fields in which the pieces' headers differ. */
+/* Sums the header fields that differ from piece to piece. */
 static uint64_t varying_sum(const struct rte_tcp_hdr *tcp)
 {
     return (uint64_t)tcp->sent_seq + rte_cpu_to_be_16(tcp->tcp_flags) + tcp->cksum + tcp->tcp_urp;
 }
 
 struct sums {
-    uint64_t common;  /* of all other fields, and of the pseudo-header without a payload */
-    uint64_t payload; /* of the pieces made so far */
+    uint64_t common;  /* This covers all other fields, and the pseudo-header without a payload. */
+    uint64_t payload; /* This covers the payload of the pieces made so far. */
 };
 
-/* NULL if there was no buffer. */
+/* Returns NULL if no buffer is free. */
 static struct rte_mbuf *make_piece(struct rte_mbuf *packet, const struct headers *headers, uint32_t offset,
                                    uint32_t step, const struct egress *egress, struct sums *sums)
 {
@@ -83,7 +83,10 @@ struct packet_list tcp_pieces(struct rte_mbuf *packet, const struct headers *hea
         }
         packet_list_append(&pieces, piece);
     }
-    /* The pieces' sums add up to the whole's, so the payload is read once. Damage must not be made good. */
+    /*
+     * The pieces' sums add up to the original's, so checking it takes no second pass over the payload. A
+     * damaged segment must not leave as pieces with correct checksums.
+     */
     if (checksum_fold(header_sum + rte_cpu_to_be_16(payload_size) + sums.payload) != 0xffff) {
         packet_list_free(&pieces);
         drop(packet, DROP_tcp_bad_checksum);

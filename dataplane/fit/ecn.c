@@ -8,18 +8,18 @@
 
 enum { PLACES = 1 << 18 };
 
-/* Each place holds the hash of the last classic connection that fell on it. All workers share them. */
+/* Each entry holds the hash of the last classic connection that mapped to it. All workers share them. */
 static _Atomic uint32_t classic[PLACES];
 
 static uint32_t hash_endpoint(const union address *address, rte_be16_t port)
 {
     uint32_t hash = rte_hash_crc(address, sizeof(*address), port);
 
-    /* A CRC is linear, so without this two ends could trade some of their bits and keep their sum. */
+    /* A CRC is linear. Without this step, two endpoints that swap some bits could keep the same sum. */
     return hash * (hash | 1);
 }
 
-/* The same in both directions. */
+/* The hash is the same for both directions. */
 static uint32_t hash_of(const struct headers *headers)
 {
     return hash_endpoint(&headers->source, headers->tcp->src_port) +

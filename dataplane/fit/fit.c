@@ -11,7 +11,7 @@
 #include "packet/inbox.h"
 #include "packet/tcp_options.h"
 
-/* Last of all, so that an ICMP error quotes the packet as it came. */
+/* This comes after every check that could refuse the packet, so that an ICMP error quotes it unchanged. */
 static void decrement_ttl(const struct rte_mbuf *packet, const struct headers *headers,
                           const struct egress *egress)
 {
@@ -32,7 +32,7 @@ static bool cutting_is_allowed(const struct rte_mbuf *packet, const struct heade
     return mss_mode_between(&source, &egress->endpoint) != MSS_OFF;
 }
 
-/* The MTU, lowered to what the receiver of a translated flow asked for. */
+/* Returns the MTU, lowered to suit the MSS that the session's receiver really asked for. */
 static uint32_t segment_limit(const struct headers *headers, const struct mss_session *session,
                               enum mss_direction direction, uint32_t mtu)
 {
@@ -41,7 +41,7 @@ static uint32_t segment_limit(const struct headers *headers, const struct mss_se
     return asked ? RTE_MIN(mtu, asked + headers_basic_size(headers)) : mtu;
 }
 
-/* Takes the segment if it is cut, or is one that may be merged. */
+/* Cuts or merges a TCP segment. Returns false, and leaves it with the caller, if neither applies. */
 static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, const struct egress *egress)
 {
     enum mss_direction direction = TO_PEER;
@@ -56,7 +56,7 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
     }
 
     if (packet->pkt_len > limit) {
-        /* A translated flow's host relies on our cutting, whatever the mode has become since. */
+        /* A host whose MSS was raised relies on cutting, even if the mode has changed since. */
         if (!tcp_can_cut(packet, headers, limit) || !(session || cutting_is_allowed(packet, headers, egress)))
             return false;
         software_rss_mark_costly(packet, egress);
@@ -64,7 +64,7 @@ static bool fit_segment(struct rte_mbuf *packet, const struct headers *headers, 
         tcp_cut(packet, headers, limit, egress);
         return true;
     }
-    /* Too-big cannot shrink what we merged, so no router may follow. */
+    /* Merge only toward a host on the link. A router's too-big could not make merged segments smaller. */
     if (!session || direction != FROM_PEER || !session->mss[FROM_PEER] || !egress->endpoint.is_on_link)
         return false;
     if (packet->pkt_len > headers->ip_size + headers->tcp_size)

@@ -1,4 +1,7 @@
-/* Not rte_ip_frag's, whose fragments are chains: those would cost every port its single-buffer send path. */
+/*
+ * DPDK's rte_ip_frag is not used, because its fragments are chains of buffers. Allowing those would cost
+ * every Ethernet port its faster single-buffer send path.
+ */
 #include "fit/fragment.h"
 
 #include <netinet/ip.h>
@@ -20,7 +23,10 @@ bool ipv4_can_fragment(const struct rte_mbuf *packet, const struct headers *head
            packet->pkt_len - headers->ip_size <= PIECES_MAX * payload_room(mtu, headers->ip_size);
 }
 
-/* Fragments after the first carry only the options that are marked for copying. Returns the size. */
+/*
+ * Builds the header for all fragments but the first, and returns its size. It has only the options that are
+ * marked for copying.
+ */
 static uint32_t make_later_header(const struct headers *headers, uint8_t later[IPV4_HEADER_MAX])
 {
     const uint8_t *option = headers->bytes + IPV4_HEADER, *end = headers->bytes + headers->ip_size;
@@ -39,7 +45,7 @@ static uint32_t make_later_header(const struct headers *headers, uint8_t later[I
     return used;
 }
 
-/* `field` is the original's, which may itself be a fragment. */
+/* `field` is the fragment field of the original packet, which may itself be a fragment. */
 static void place(struct rte_mbuf *fragment, uint16_t field, uint32_t offset, bool is_last)
 {
     struct rte_ipv4_hdr *ip = packet_data(fragment);

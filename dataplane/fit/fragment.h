@@ -1,4 +1,4 @@
-/* IPv4 fragmentation (RFC 791). */
+/* Fragments IPv4 packets that are too large for their neighbour (RFC 791). */
 #pragma once
 
 #include "ip/egress.h"

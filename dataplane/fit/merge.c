@@ -6,17 +6,18 @@
 #include "packet/checksum.h"
 #include "packet/tcp_options.h"
 
-/* A frame that waits for its port, to which its flow's next segment may be appended. */
+/* An open segment is a frame that waits for the NIC, to which its session's next segment may be appended. */
 struct open_segment {
     const struct mss_session *session;
     struct rte_mbuf *frame;
-    const struct link *link; /* NULL if nothing may be appended */
+    const struct link *link; /* This is NULL if nothing may be appended. */
     uint64_t
-        flush_count; /* its queue's, when the frame was added; once that moves on, the frame may be gone */
+        /* The queue had this flush count when the frame was added. Once it changes, the frame may be gone. */
+        flush_count;
     bool is_verified;
 };
 
-/* Places are handed out in turn. With a hash, two flows that shared one would never merge. */
+/* Entries are handed out in turn. With a hash, two sessions that collided would never merge. */
 static struct open_segment *open_segment_of(struct mss_session *session)
 {
     static _Thread_local struct open_segment places[UINT8_MAX + 1];
@@ -30,7 +31,7 @@ static struct open_segment *open_segment_of(struct mss_session *session)
     return &places[newest];
 }
 
-/* Accurate ECN's receiver counts the packets that have a congestion mark, so two must not become one. */
+/* Under Accurate ECN the receiver counts packets with a congestion mark, so two must not become one. */
 static bool has_counted_mark(const struct headers *headers)
 {
     enum { CONGESTION_EXPERIENCED = 3 };
@@ -61,7 +62,10 @@ static bool same_ip_header(const void *first, const struct headers *next)
            ipv4->fragment_offset == next->ipv4->fragment_offset;
 }
 
-/* Whether merging would lose nothing: ECN marks, acknowledgements, windows and timestamps all agree. */
+/*
+ * Returns whether `next` follows `first` directly, and their flags, acknowledgements, windows and options all
+ * agree. Merging then loses nothing.
+ */
 static bool continues(const struct rte_tcp_hdr *first, uint32_t first_size, const struct headers *next)
 {
     const struct rte_tcp_hdr *tcp = next->tcp;
@@ -72,7 +76,7 @@ static bool continues(const struct rte_tcp_hdr *first, uint32_t first_size, cons
            memcmp(first + 1, tcp + 1, next->tcp_size - TCP_HEADER) == 0;
 }
 
-/* Leaves the packet with the caller. */
+/* Returns whether it has appended the payload. The packet stays with the caller in either case. */
 static bool append(struct open_segment *open, const struct rte_mbuf *packet, const struct headers *headers,
                    uint32_t mtu)
 {
@@ -86,7 +90,7 @@ static bool append(struct open_segment *open, const struct rte_mbuf *packet, con
         !continues(tcp, first_size, headers))
         return false;
 
-    /* A damaged segment goes on alone, as it came, for its receiver to discard. */
+    /* A damaged segment is not merged. It goes on unchanged, for its receiver to discard. */
     if (!open->is_verified)
         open->is_verified =
             tcp_sum(ip, tcp, first_size, checksum_sum(ip + header_size, first_size)) == 0xffff;
@@ -100,7 +104,7 @@ static bool append(struct open_segment *open, const struct rte_mbuf *packet, con
                         rte_cpu_to_be_16(size) + rte_cpu_to_be_16(headers->tcp->tcp_flags - tcp->tcp_flags));
     tcp->tcp_flags = headers->tcp->tcp_flags;
     ip_set_length(ip, length + size);
-    /* Last, since reading the headers back would wait for the whole copy. */
+    /* The copy comes last, because reading the headers after it would stall until it had finished. */
     packet_append(open->frame, headers->bytes + header_size, size);
     return true;
 }

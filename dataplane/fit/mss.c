@@ -4,7 +4,7 @@
 #include "packet/punt_queue.h"
 #include "packet/tcp_options.h"
 
-/* Below this, one jumbo segment would make an unreasonable number of pieces. */
+/* A smaller MSS is not raised, because one jumbo segment would be cut into too many pieces. */
 enum { TRANSLATED_MSS_MIN = 536 };
 
 enum mss_mode default_mss_mode = MSS_CLAMP;
@@ -28,13 +28,17 @@ static uint16_t mss_for(const struct headers *headers, uint32_t mtu)
     return mtu - headers_basic_size(headers);
 }
 
+/* Lowers the SYN's MSS, if necessary, so that a full segment fits `mtu`. */
 static void clamp(const struct headers *headers, uint32_t mtu)
 {
     if (tcp_clamp_mss(headers, 0, mss_for(headers, mtu)))
         count(EVENT_mss_clamped);
 }
 
-/* A peer that offers more than UD carries is about to be sent that much, so connect while TCP does. */
+/*
+ * A peer whose SYN offers more than UD can carry will soon be sent that much. This asks for its connection
+ * now, so that it opens during TCP's handshake.
+ */
 static void connect_early(const struct headers *headers, const struct peer *peer)
 {
     if (peer && peer->mode == PEER_ON_DEMAND && !peer->connection &&
@@ -43,7 +47,7 @@ static void connect_early(const struct headers *headers, const struct peer *peer
             .type = NOTICE_CONNECTION_WANTED, .link = peer_link(peer)->number, .mac = peer->mac});
 }
 
-/* The flow in which the SYN's MSS has been recorded, or NULL if it is not to be translated. */
+/* Stores the SYN's MSS in its session, and returns that. Returns NULL if the MSS is not to be translated. */
 static struct mss_session *record_session(const struct headers *headers, const struct egress *egress,
                                           enum mss_direction direction, bool is_wanted)
 {
@@ -55,7 +59,10 @@ static struct mss_session *record_session(const struct headers *headers, const s
             mss_session_remove(session);
         return NULL;
     }
-    /* A SYN-ACK whose SYN we did not see has another way back, on which nobody would cut. */
+    /*
+     * Only a SYN opens a session. If just the SYN-ACK passes here, the other direction takes another route,
+     * on which nothing would cut its segments.
+     */
     if (!session && !(headers->tcp->tcp_flags & RTE_TCP_ACK_FLAG)) {
         session = mss_session_add(egress->link->vrf, headers, direction);
         if (!session)
@@ -68,7 +75,7 @@ static struct mss_session *record_session(const struct headers *headers, const s
     return session;
 }
 
-/* Whether the peer's SYN should offer the host its own full MSS in place of the peer's. */
+/* Returns whether the host could send larger segments if the peer's SYN offered it its own full MSS. */
 static bool gains_by_raising(const struct headers *headers, const struct endpoint *peer,
                              const struct endpoint *host)
 {
@@ -78,7 +85,7 @@ static bool gains_by_raising(const struct headers *headers, const struct endpoin
            RTE_MIN(asked, mss_for(headers, peer->mtu)) < mss_for(headers, host->mtu);
 }
 
-/* Returns whether the MSS is settled; otherwise it is still to be clamped. */
+/* Returns true if it has set the MSS. Otherwise the caller still has to clamp it. */
 static bool translate(const struct headers *headers, const struct endpoint *source,
                       const struct egress *egress, enum mss_direction direction, enum mss_mode mode)
 {

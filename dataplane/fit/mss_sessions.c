@@ -9,7 +9,7 @@
 
 enum { BRIEF_MS = 120 * 1000, ESTABLISHED_MS = 5 * 24 * 3600 * 1000, RENEWAL_MS = 1000, EXPIRY_STEP = 1024 };
 
-/* A flow lies in one of the WAYS places of its set, whose tags fill one cache line. */
+/* The table is set-associative. A session lies in one of WAYS places, whose tags fill one cache line. */
 enum { PLACES = 2 * MSS_SESSION_MAX, WAYS = 32 };
 enum { FREE, BEING_WRITTEN, FIRST_TAG };
 
@@ -53,7 +53,7 @@ struct mss_session *mss_session_find(const struct vrf *vrf, const struct headers
 {
     struct search search = search_for(vrf, headers, direction);
 
-    /* Pairs with the store in flow_add(), which publishes the key. */
+    /* The acquire load pairs with the store in mss_session_add(), which publishes the key. */
     for (unsigned place = search.first; place < search.first + WAYS; place++)
         if (atomic_load_explicit(&tags[place], memory_order_acquire) == search.tag &&
             memcmp(&sessions[place].key, &search.key, sizeof(search.key)) == 0)
@@ -101,7 +101,7 @@ void mss_session_refresh(struct mss_session *session, const struct headers *head
     bool is_brief = flags & (RTE_TCP_SYN_FLAG | RTE_TCP_RST_FLAG) ||
                     (session->is_finished[TO_PEER] && session->is_finished[FROM_PEER]);
     uint64_t expires_at = worker_now + milliseconds(is_brief ? BRIEF_MS : ESTABLISHED_MS);
-    /* Seldom written, so that the entry stays in both workers' caches. */
+    /* The time is written at most once a second, so that the entry stays in both workers' caches. */
     if (llabs((int64_t)(expires_at - session->expires_at)) > (int64_t)milliseconds(RENEWAL_MS))
         session->expires_at = expires_at;
 }

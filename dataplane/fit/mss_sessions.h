@@ -1,7 +1,8 @@
 /*
- * The TCP connections under `mss: translate`, with what each end really asked for. The host is the end on
- * Ethernet, the peer the end on InfiniBand. The two directions may be on different workers, so all share one
- * table, without a lock.
+ * An MSS session records the MSS that each end of a TCP connection really asked for, under `mss: translate`.
+ * The "host" is the end on Ethernet, and the "peer" is the end on InfiniBand.
+ *
+ * The two directions may be on different workers, so all workers share one table, without a lock.
  */
 #pragma once
 
@@ -20,10 +21,12 @@ struct mss_session_key {
 
 struct __rte_cache_aligned mss_session {
     struct mss_session_key key;
-    /* By direction: what its receiver asked for, or 0 until that end's SYN has passed. */
+    /*
+     * For each direction, this is the MSS that its receiver asked for, or 0 until that end's SYN has passed.
+     */
     _Atomic uint16_t mss[2];
     atomic_bool is_finished[2];
-    _Atomic uint8_t merge_place; /* a hint, for ip/merge.c */
+    _Atomic uint8_t merge_place; /* merge.c last kept the session's open segment at this index. */
     _Atomic uint64_t expires_at;
 };
 
@@ -43,14 +46,14 @@ int mss_sessions_init(void);
 
 struct mss_session *mss_session_find(const struct vrf *vrf, const struct headers *headers,
                                      enum mss_direction direction);
-/* NULL when the table is full: a live flow is never pushed out, since its host relies on our cutting. */
+/* Returns NULL if the table is full. A live session is never evicted, because its host relies on cutting. */
 struct mss_session *mss_session_add(const struct vrf *vrf, const struct headers *headers,
                                     enum mss_direction direction);
 void mss_session_remove(struct mss_session *session);
 
-/* Keeps the flow alive, for less long while it opens or once it closes. */
+/* Renews the session's timeout, which is short during the handshake and after the connection closes. */
 void mss_session_refresh(struct mss_session *session, const struct headers *headers,
                          enum mss_direction direction);
 
-/* Looks through a part of the table. For one worker only. */
+/* Removes the expired sessions in the next part of the table. Only one worker may call this. */
 void mss_sessions_expire_some(void);

@@ -12,7 +12,7 @@ int adjacencies_init(void)
     return adjacencies ? 0 : FAIL("no hugepage memory is left");
 }
 
-/* Returns false if the peer's packets cannot simply be sent at present. */
+/* Returns false if the peer's packets would have to wait at present, so that nothing can be cached. */
 static bool lead_to_peer(struct adjacency *adjacency, const struct link *link, const struct peer *peer)
 {
     if (peer_is_elsewhere(peer)) {
@@ -36,7 +36,9 @@ void adjacency_remember(const struct next_hop *hop, union address destination, c
     struct adjacency *place = next_hop_is_on_link(hop) ? adjacency_by_destination(number, destination)
                                                        : &adjacencies->by_hop[number];
 
-    /* SYNs, and segments to cut or merge, come here although their way is known. */
+    /*
+     * The adjacency may be current already, as SYNs and segments to cut or merge always take the slow path.
+     */
     if (place->generation == generation && place->hop == number &&
         address_equal(place->destination, destination) && place->kind != ADJACENCY_BY_DESTINATION)
         return;

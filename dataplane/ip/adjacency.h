@@ -1,6 +1,7 @@
 /*
- * A worker's memory of how it last sent by a next hop, or to a destination on a link: one cache line in the
- * place of next hop, neighbour, peer and connection. Any change of the tables voids them all.
+ * An adjacency caches how a worker last sent to a next hop, or to a destination on a link. The slow path
+ * writes it, and the fast path then reads one cache line instead of the next hop, neighbour, peer and
+ * connection. Each worker has its own, and any change of the tables invalidates them all.
  */
 #pragma once
 
@@ -16,17 +17,17 @@ enum adjacency_kind {
 };
 
 struct __rte_cache_aligned adjacency {
-    union address destination; /* with `hop`, the key of a shortcut by destination */
+    union address destination; /* This and `hop` are the key in `by_destination`. */
     uint32_t generation;
     uint16_t hop;
     uint16_t mtu;
     uint8_t kind;
-    link_set bridged_from; /* the links whose packets leave by it without a hop counted */
+    link_set bridged_from; /* Packets from these links are bridged, and keep their TTL. */
     union {
         struct {
             const struct link *link;
             struct ethernet_queue *queue;
-            struct rte_ether_addr macs[2]; /* destination and source */
+            struct rte_ether_addr macs[2]; /* These are the destination and the source. */
         } ethernet;
         struct {
             struct send_queue *queue;
@@ -46,7 +47,9 @@ extern _Thread_local struct adjacencies *adjacencies;
 
 int adjacencies_init(void);
 
-/* Hosts of one subnet never share a place, and any that do only take the long way more often. */
+/*
+ * Hosts of one subnet, up to a /16, never collide. Hosts that do collide only take the slow path more often.
+ */
 static inline struct adjacency *adjacency_by_destination(unsigned hop, union address destination)
 {
     return &adjacencies->by_destination[(rte_be_to_cpu_32(destination.words[3]) + hop * 0x9e37) %
@@ -59,6 +62,6 @@ static inline void adjacency_prefetch(unsigned hop, union address destination)
         rte_prefetch0(adjacency_by_destination(hop, destination));
 }
 
-/* `generation` was read before the exit was looked up. */
+/* The caller must have read `generation` before it looked up the egress. */
 void adjacency_remember(const struct next_hop *hop, union address destination, const struct egress *egress,
                         uint32_t generation);

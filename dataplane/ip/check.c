@@ -47,7 +47,7 @@ static bool check_ipv6(struct rte_mbuf *packet)
         return refuse(packet, DROP_truncated);
 
     uint32_t length = IPV6_HEADER + rte_be_to_cpu_16(ip->payload_len);
-    /* No payload but a hop-by-hop header marks a jumbogram, which none of our links can carry. */
+    /* A hop-by-hop header with a payload length of 0 marks a jumbogram, which no link here can carry. */
     if (!ip_is_ipv6(ip) || (length == IPV6_HEADER && ip->proto == IPPROTO_HOPOPTS))
         return refuse(packet, DROP_bad_header);
     if (length > packet->pkt_len)

@@ -1,4 +1,7 @@
-/* The way by which a packet leaves, once routing has found it. */
+/*
+ * An egress is what routing finds for a packet: the link, the MAC or the InfiniBand queue, and the MTU. The
+ * slow path sends its IP packets through egress_send().
+ */
 #pragma once
 
 #include "ethernet/frames.h"
@@ -7,23 +10,23 @@
 #include "tables/neighbours.h"
 #include "tables/routes.h"
 
-/* What we know of one end of a conversation. */
+/* This is what the gateway knows about a packet's source or destination. */
 struct endpoint {
-    struct peer *peer; /* NULL on Ethernet */
+    struct peer *peer; /* This is NULL on Ethernet. */
     uint32_t mtu;
     enum mss_mode mss;
-    bool is_on_link; /* no router lies between us, so nothing narrower can */
+    bool is_on_link; /* No router lies in between, so the path has no smaller MTU. */
 };
 
 struct egress {
     struct link *link;
     struct endpoint endpoint;
-    struct rte_ether_addr mac; /* on Ethernet */
-    struct send_queue *queue;  /* on InfiniBand */
+    struct rte_ether_addr mac; /* Only Ethernet uses this. */
+    struct send_queue *queue;  /* Only InfiniBand uses this and `target`. */
     struct datagram_target target;
 };
 
-/* The least of the link's, the route's, the neighbour's and what the peer's mode can carry. */
+/* Returns the smallest of the MTUs of the link, the route, the neighbour and the peer's mode. */
 static inline uint32_t neighbour_mtu(const struct next_hop *hop, const struct neighbour *neighbour)
 {
     uint32_t mtu =
@@ -34,34 +37,41 @@ static inline uint32_t neighbour_mtu(const struct next_hop *hop, const struct ne
 
 struct endpoint endpoint_through(const struct next_hop *hop, const struct neighbour *neighbour);
 
-/* The end at `address`, if it is reached by `link`. Otherwise all that is known is the link's MTU. */
+/*
+ * Looks up the endpoint at `address`. If no neighbour on `link` leads to it, the MTU is only that of the link
+ * and the route.
+ */
 struct endpoint endpoint_at(const struct link *link, union address address);
 
-/* For a trace: the words that follow the link's name. */
+/* Returns the words that follow the link's name in a trace. */
 const char *egress_mode_text(const struct egress *egress);
 
-/* For an IP packet that fits. Returns whether it was queued, or dropped. */
+/* Sends an IP packet that already fits the MTU. Returns false if it was dropped. */
 bool egress_send(const struct egress *egress, struct rte_mbuf *packet);
 
-/* The TTL, the protocol and the checksum are one word. The checksum grows by what the TTL loses (RFC 1624).
+/*
+ * The TTL, the protocol and the checksum share one 32-bit word, so one addition lowers the TTL and raises the
+ * checksum to match (RFC 1624).
  */
 static inline void ipv4_decrement_ttl(struct rte_ipv4_hdr *ip)
 {
     any_uint32 *word = (any_uint32 *)&ip->time_to_live;
     uint32_t changed = *word - 1 + 0x10000;
 
-    /* Where it comes to 0xffff or wraps, the carry goes round. */
+    /* If the checksum reaches 0xffff or wraps, one's complement arithmetic adds the carry back in. */
     *word = unlikely(*word >= 0xfffe0000) ? changed + 0x10000 : changed;
 }
 
-/* Whether the packet passes a router here, as opposed to coming from us or crossing a bridge. */
+/* Only routed packets lose a hop. The gateway's own packets and those that cross a bridge do not. */
 static inline bool must_decrement_ttl(const struct rte_mbuf *packet, const struct link *egress)
 {
     return packet_is_forwarded(packet) && !(link_siblings(packet_link(packet)) & link_bit(egress));
 }
 
-/* Once it is queued or cut, so that each packet is either forwarded or dropped. Its pieces may still be
- * dropped. */
+/*
+ * Call this once the packet is queued or cut, so that it counts either as forwarded or as dropped. Its pieces
+ * may still be dropped later.
+ */
 static inline void count_forwarded(const struct rte_mbuf *packet)
 {
     counters.events[EVENT_forwarded] += packet_is_forwarded(packet);

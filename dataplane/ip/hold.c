@@ -16,20 +16,20 @@ enum {
     PACKETS_PER_HOLD = 1024,
     BYTES_PER_HOLD = 4 << 20,
     PACKETS_IN_ALL = 4096,
-    PACKETS_PER_TURN = 16, /* of a hold that shares a send queue with others */
-    AGE_MAX_MS = 5000,     /* longer than Linux takes to give up on a neighbour */
+    PACKETS_PER_TURN = 16, /* Holds that share a send queue take turns of this size. */
+    AGE_MAX_MS = 5000,     /* This is longer than Linux takes to give up on a neighbour. */
     ASK_AGAIN_MS = 1000,
 };
 
 struct hold {
-    struct index_entry key; /* a peer's own key, or an address and the link's number */
+    struct index_entry key; /* This is a peer's own key, or an address and the link's number. */
     const struct link *link;
     struct peer *peer;
     TAILQ_ENTRY(hold) in_list;
     struct packet_list packets;
     unsigned count, bytes;
     enum wait wait;
-    bool is_being_released; /* a release can set off another, but never itself */
+    bool is_being_released; /* A release may set off that of another hold, but not its own. */
     uint64_t ask_at;
 };
 
@@ -125,10 +125,10 @@ static struct hold *find_peer(const struct peer *peer)
                                : NULL;
 }
 
-/* Addresses that nobody answers for get half of each limit at most, so a scan cannot starve the peers. */
+/* Unresolved addresses get at most half of each limit, so that a scan cannot starve known peers. */
 static bool has_room_in_all(const struct rte_mbuf *packet, const struct peer *peer)
 {
-    /* Connections cannot receive without tails, so most of those must stay free. */
+    /* Connections need tail buffers to receive, so most of those must stay free. */
     if (packet->nb_segs > 1 && holds.tail_count >= pools.tails->size / 4 / worker_count)
         return false;
     return holds.packet_count < PACKETS_IN_ALL && (peer || holds.unresolved_packets < PACKETS_IN_ALL / 2);
@@ -193,7 +193,7 @@ static void add(struct hold *hold, struct rte_mbuf *packet, enum wait wait)
             close_if_empty(hold);
         return;
     }
-    /* Not each time that it is tried in vain. */
+    /* The trace shows the wait once, and not again for each failed retry. */
     if (hold != holds.releasing || wait != hold->wait)
         TRACE(packet, "hold waits for %s", awaited[wait]);
     if (!(packet->port & PACKET_WAS_HELD)) {
@@ -245,7 +245,7 @@ enum wait hold_ahead_of_group(const struct link *link, union address mgid)
     return holds.unresolved_holds > 0 ? wait_behind(find(link, mgid)) : WAIT_NONE;
 }
 
-/* Returns whether `most` packets left, so that more might. */
+/* Retries up to `most` packets. Returns true if it stopped only at that limit, so that more could leave. */
 static bool release(struct hold *hold, unsigned most)
 {
     struct hold *outer = holds.releasing;
@@ -262,7 +262,7 @@ static bool release(struct hold *hold, unsigned most)
     holds.was_put_back = false;
     holds.releasing = outer;
     hold->is_being_released = false;
-    /* Having been served, it goes to the back. */
+    /* A hold that has sent something goes last in the next pass. release_list() starts from the tail. */
     if (hold->count < before) {
         TAILQ_REMOVE(list_for(hold->wait), hold, in_list);
         TAILQ_INSERT_HEAD(list_for(hold->wait), hold, in_list);
@@ -281,7 +281,7 @@ void hold_release_address(const struct link *link, union address address)
 
 static void refuse(struct rte_mbuf *packet, enum drop_reason reason)
 {
-    /* What Linux sent may be ARP, and Linux has its own ways to notice silence. */
+    /* A packet from Linux gets no ICMP error. It may be ARP, and Linux notices the silence by itself. */
     if (packet->port & PACKET_FROM_TWIN)
         drop(packet, reason);
     else
@@ -347,7 +347,9 @@ static void expire(struct hold *hold)
         refuse(take(hold), failures[hold->wait]);
 }
 
-/* Releasing one hold can open, move or close others, so the list is noted down first. Returns as release().
+/*
+ * Releasing one hold can open, move or close others, so this copies the list first. Returns whether any hold
+ * could send more.
  */
 static bool release_list(struct hold_list *list, unsigned most)
 {

@@ -14,10 +14,10 @@
 
 enum {
     ICMP_HEADER = 8,
-    IPV4_ERROR_MAX = 576, /* RFC 1812 section 4.3.2.3 */
+    IPV4_ERROR_MAX = 576, /* See RFC 1812 section 4.3.2.3. */
     IPV6_ERROR_MAX = 1280,
     HOP_LIMIT = 64,
-    /* Too-big has an allowance of its own, since each one left out is a black hole. */
+    /* Too-big has its own rate limit, because a sender that does not get it keeps losing packets. */
     TOO_BIG_PER_SECOND = 10000,
     TOO_BIG_BURST = 1000,
     OTHERS_PER_SECOND = 1000,
@@ -28,7 +28,7 @@ struct icmp_kind {
     uint8_t type, code;
 };
 
-/* IPv4, then IPv6. Type 0 means no message. */
+/* Each reason has its IPv4 message and then its IPv6 message. Type 0 means that none is sent. */
 static const struct icmp_kind kinds[DROP_REASON_COUNT][2] = {
     [DROP_ttl_exceeded] = {{ICMP_TIME_EXCEEDED, ICMP_EXC_TTL},
                            {ICMP6_TIME_EXCEEDED, ICMP6_TIME_EXCEED_TRANSIT}},
@@ -47,7 +47,7 @@ static const struct icmp_kind kinds[DROP_REASON_COUNT][2] = {
 };
 
 static _Thread_local struct rate_limit too_big_limit, others_limit;
-/* Bounded by the rate limits, and emptied in every round. */
+/* This list needs no limit of its own, because errors are rate-limited and it is emptied in every round. */
 static _Thread_local struct packet_list errors;
 
 static bool is_icmp_error(const struct headers *headers, uint32_t size)
@@ -78,7 +78,7 @@ void *icmp_quoted_header(const struct headers *headers, uint32_t size)
     return is_known && ip_is_ipv6(headers->bytes + start) == headers->is_ipv6 ? headers->bytes + start : NULL;
 }
 
-/* RFC 1812 section 4.3.2.7 and RFC 4443 section 2.4. */
+/* RFC 1812 section 4.3.2.7 and RFC 4443 section 2.4 say which packets must not get an error. */
 static bool may_answer(const struct rte_mbuf *packet, const struct headers *headers, enum drop_reason reason)
 {
     bool to_group = packet->port & PACKET_MULTICAST || address_is_multicast(headers->destination) ||
@@ -103,7 +103,7 @@ static void write_ip_header(void *ip, const struct headers *about, union address
                                       .dst_addr = about->ipv6->src_addr};
         memcpy(&ipv6->src_addr, source.bytes, sizeof(source));
     } else {
-        /* With DF, the constant ID does no harm (RFC 6864). */
+        /* DF is set, so the constant ID does no harm (RFC 6864). */
         *(struct rte_ipv4_hdr *)ip = (struct rte_ipv4_hdr){.version_ihl = RTE_IPV4_VHL_DEF,
                                                            .type_of_service = IPTOS_PREC_INTERNETCONTROL,
                                                            .fragment_offset = RTE_BE16(RTE_IPV4_HDR_DF_FLAG),
@@ -121,7 +121,7 @@ static void write_error(struct rte_mbuf *error, const struct rte_mbuf *packet, c
     uint32_t room = (about->is_ipv6 ? IPV6_ERROR_MAX : IPV4_ERROR_MAX) - ip_size - ICMP_HEADER;
     uint32_t icmp_size = ICMP_HEADER + RTE_MIN(room, (uint32_t)packet->data_len);
     uint8_t *ip = (uint8_t *)rte_pktmbuf_append(error, ip_size + icmp_size);
-    /* The two families' messages have one layout. */
+    /* ICMP and ICMPv6 errors have the same layout, so one struct serves both. */
     struct icmp6_hdr icmp = {
         .icmp6_type = kind.type, .icmp6_code = kind.code, .icmp6_mtu = rte_cpu_to_be_32(mtu)};
 
@@ -155,7 +155,9 @@ static void answer(const struct rte_mbuf *packet, enum drop_reason reason, uint3
         return;
     }
 
-    /* Only Linux knows who really sent a packet that may have been translated. */
+    /*
+     * The error goes through Linux if NAT may have changed the packet, as only Linux knows the real sender.
+     */
     bool is_for_twin = packet->port & (PACKET_FROM_TWIN | PACKET_OFFLOADED);
     struct rte_mbuf *error =
         packet_create(link->number | PACKET_OWN_ERROR | (is_for_twin ? PACKET_FOR_TWIN : 0));

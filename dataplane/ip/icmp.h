@@ -1,17 +1,22 @@
-/* ICMP errors, for both families. */
+/* Makes the gateway's ICMP and ICMPv6 errors, and finds the packet that a received error quotes. */
 #pragma once
 
 #include "base/counters.h"
 #include "packet/headers.h"
 #include "packet/packet.h"
 
-/* Drops the IP packet, and tells its sender why if the reason has a message and the rules allow one. */
+/*
+ * Drops the IP packet. Its sender gets an ICMP error if the reason has one, and if the RFCs and the rate
+ * limit allow it.
+ */
 void icmp_refuse(struct rte_mbuf *packet, enum drop_reason reason);
 void icmp_refuse_too_big(struct rte_mbuf *packet, uint32_t mtu);
 
-/* The IP header that a packet of `size` contiguous bytes quotes, if it says unreachable, too big, time
- * exceeded or parameter problem. Otherwise NULL. */
+/*
+ * If the packet, of `size` contiguous bytes, is an unreachable, too-big, time-exceeded or parameter-problem
+ * error, returns the IP header that it quotes. Otherwise returns NULL.
+ */
 void *icmp_quoted_header(const struct headers *headers, uint32_t size);
 
-/* The errors made since the last call, oldest first, for routing. NULL after the last. */
+/* Returns the oldest error that has not been sent yet, or NULL. The worker routes these in each round. */
 struct rte_mbuf *icmp_take_error(void);

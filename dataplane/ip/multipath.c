@@ -13,8 +13,9 @@ static inline uint64_t mix(uint64_t value)
     return (value ^ value >> 29) * 0xbf58476d1ce4e5b9;
 }
 
-/* An ICMP error goes to the sender of the packet that it quotes, so it takes the way of that packet's
- * answers.
+/*
+ * An ICMP error goes to the sender of the packet that it quotes. So it gets the tuple of that packet's
+ * replies, and takes the same next hop as they do.
  */
 static bool tuple_of_error(struct tuple *tuple, const struct headers *headers, uint32_t size)
 {
@@ -33,7 +34,7 @@ static bool tuple_of_error(struct tuple *tuple, const struct headers *headers, u
     return true;
 }
 
-/* Only the first fragment has ports, so those of a fragment never count. */
+/* Only the first fragment has ports, so all fragments are hashed by their addresses alone. */
 static uint64_t flow_hash(const struct headers *headers, uint32_t size)
 {
     struct tuple tuple;
@@ -44,8 +45,9 @@ static uint64_t flow_hash(const struct headers *headers, uint32_t size)
 }
 
 /*
- * Rendezvous hashing: the member with the highest score wins, and wins in proportion to its weight. The score
- * comes from what the hop is, and not from its place in the route, which changes as others come and go.
+ * This is rendezvous hashing: the member with the highest score wins, in proportion to its weight. The score
+ * depends on the router and link, and not on the position in the route, which changes as other members come
+ * and go.
  */
 static double score(const struct members *members, unsigned place, uint64_t flow)
 {
@@ -57,7 +59,7 @@ static double score(const struct members *members, unsigned place, uint64_t flow
     return members->is_weighted ? members->members[place].weight / -log(fraction) : fraction;
 }
 
-/* applianced has Linux probe these routers, and so we know only those that answer. */
+/* applianced has Linux probe these routers, so only those that answer are in the neighbour table. */
 static bool is_alive(const struct next_hop *hop)
 {
     if (!hop->link->up || next_hop_is_on_link(hop))
@@ -77,7 +79,7 @@ static bool is_any(const struct next_hop *hop)
     return true;
 }
 
-/* The best of the members that pass the test, or NULL. */
+/* Returns the member with the highest score among those that pass the test, or NULL. */
 static __rte_always_inline const struct next_hop *best_of(const struct next_hop *multipath,
                                                           const struct link *link, uint64_t flow,
                                                           bool (*test)(const struct next_hop *))
@@ -109,11 +111,11 @@ const struct next_hop *multipath_choose(const struct next_hop *multipath, const 
 
     const struct next_hop *other = best_of(multipath, link, flow, is_alive);
     *is_detour = other;
-    /* With none alive, the packet waits for a router to be resolved, or is refused, as on any route. */
+    /* If none is alive, the packet waits for a router to be resolved or is refused, as on any route. */
     return other ?: best_of(multipath, link, flow, is_on_live_link) ?: own;
 }
 
-/* Returns the sum of what it has taken out. */
+/* Returns the sum of the label that it has cleared, for adjusting a checksum. */
 static uint16_t clear_label(struct rte_ipv6_hdr *ip)
 {
     const rte_be32_t label = ip->vtc_flow & RTE_BE32(RTE_IPV6_HDR_FL_MASK);

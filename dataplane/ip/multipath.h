@@ -1,18 +1,19 @@
-/* Choosing among the next hops of a multipath route. */
+/* Chooses one of a multipath route's next hops for each flow (ECMP), and avoids dead ones. */
 #pragma once
 
 #include "packet/headers.h"
 #include "tables/next_hops.h"
 
 /*
- * The live member for the flow of a packet of `size` contiguous bytes. With `link`, which some member must
- * leave by, only those count. `is_detour` tells whether the flow's own member was dead.
+ * Returns the next hop for the flow of a packet of `size` contiguous bytes. If `link` is given, only next
+ * hops on it are considered, and there must be one. `is_detour` is set if a live next hop replaces the flow's
+ * usual one.
  */
 const struct next_hop *multipath_choose(const struct next_hop *multipath, const struct link *link,
                                         const struct headers *headers, uint32_t size, bool *is_detour);
 
 /*
- * For a packet whose link Linux will choose. Linux hashes IPv6 flow labels, and each direction has its own,
- * so without this an ICMP error would not follow the flow that it quotes.
+ * Call this for a packet whose egress link Linux will choose. Linux hashes the IPv6 flow label, which differs
+ * between the two directions. Unless it is cleared, an ICMP error would not follow the flow that it quotes.
  */
 void multipath_clear_flow_label(const struct headers *headers, uint32_t size);

@@ -5,12 +5,15 @@
 #include "packet/headers.h"
 #include "packet/inbox.h"
 
-/* Far longer than a packet stays in an inbox, so a flow that returns to its poller overtakes nothing. */
+/*
+ * The time is far longer than a packet stays in an inbox. So when a flow returns to its poller, its new
+ * packets cannot overtake earlier ones.
+ */
 enum { COSTLY_FOR_MS = 10000, CLASS_BITS = 10 };
 
 static _Atomic uint64_t costly_until[1 << CLASS_BITS], any_costly_until;
 
-/* Only TCP counts its ports, so that a datagram's fragments stay with the whole ones of its flow. */
+/* Only TCP is hashed with its ports, so that UDP fragments stay in order with the rest of their flow. */
 static unsigned class_of(const struct rte_mbuf *packet)
 {
     struct headers headers;
@@ -27,12 +30,14 @@ static void prolong(_Atomic uint64_t *until)
 {
     uint64_t period = milliseconds(COSTLY_FOR_MS);
 
-    /* Seldom written, so that it stays in every worker's cache. */
+    /* The time is written once per period, so that it stays in every worker's cache. */
     if (atomic_load_explicit(until, memory_order_relaxed) < worker_now + period)
         atomic_store_explicit(until, worker_now + 2 * period, memory_order_relaxed);
 }
 
-/* Whether earlier packets of the flow may be waiting here, which the next ones would pass at another worker.
+/*
+ * Returns whether earlier packets of the flow may be waiting at this worker. Later ones would then overtake
+ * them if the flow moved.
  */
 static bool may_be_waiting(const struct rte_mbuf *packet, const struct egress *egress)
 {
@@ -46,10 +51,10 @@ void software_rss_mark_costly(const struct rte_mbuf *packet, const struct egress
 {
     if (worker_count == 1 || !packet_is_as_received(packet) || !packet_link(packet)->has_one_poller)
         return;
-    /* A group's packets wait for joins, where another worker's would pass them. */
+    /* Multicast is not moved, because it may be held for a join, and another worker's would overtake it. */
     if (packet->port & PACKET_HAS_EGRESS)
         return;
-    /* The work is done at such a peer's own worker, whoever has the packet first. */
+    /* A peer that has its own worker is fitted there anyway, so a handoff would gain nothing. */
     if (egress->endpoint.peer && egress->endpoint.peer->worker != ANY_WORKER)
         return;
 
@@ -62,7 +67,7 @@ void software_rss_mark_costly(const struct rte_mbuf *packet, const struct egress
 
 bool software_rss_is_active(void)
 {
-    /* A class's time can run up to one period beyond this one. */
+    /* A class may stay costly for up to one period longer than this time says. */
     uint64_t until = atomic_load_explicit(&any_costly_until, memory_order_relaxed);
 
     return until != 0 && until + milliseconds(COSTLY_FOR_MS) > worker_now;

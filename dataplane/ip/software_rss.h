@@ -1,17 +1,17 @@
 /*
- * UD has no RSS, nor has every NIC, so one worker receives all that comes by such a link. Forwarding a packet
- * costs it less than handing it on would. But flows that need cutting, merging or fragmenting go to the
- * others.
+ * Software RSS for links on which one worker receives everything, because UD and some NICs have no RSS. For
+ * an ordinary packet, forwarding costs that worker less than a handoff would. So only costly flows, which
+ * need cutting, merging or fragmenting, go to other workers.
  */
 #pragma once
 
 #include "ip/egress.h"
 
-/* This packet's flow is costly, so hand it on for a while. */
+/* Marks the packet's flow as costly, so that it is handed off for the next 10 to 20 seconds. */
 void software_rss_mark_costly(const struct rte_mbuf *packet, const struct egress *egress);
 
-/* Whether any flow is being handed on. */
+/* Returns whether any flow may be marked as costly. */
 bool software_rss_is_active(void);
 
-/* Takes the packet if its flow is. */
+/* If the packet's flow is costly, hands it off to another worker and returns true. */
 bool software_rss_handoff(struct rte_mbuf *packet);

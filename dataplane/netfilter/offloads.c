@@ -14,11 +14,15 @@ static_assert(2 * OFFLOADED_FLOW_MAX < OFFLOAD_NUMBERS, "a slot can name every e
 
 struct offloads offloads = {.end = 1};
 
-static struct offloads larger; /* only its index counts */
-static uint64_t multiplier;    /* random, so that senders cannot fill both buckets of another's flow */
+static struct offloads larger; /* This holds only the index that is being built. */
+/* This is random, so that senders cannot fill both buckets of someone else's flow. */
+static uint64_t multiplier;
 static uint32_t first_free;
 
-/* Not DPDK's hugepages, which every gateway would then have to reserve. NULL on failure. */
+/*
+ * Returns NULL on failure. The memory is not from DPDK's hugepages, because every gateway would then have to
+ * reserve it.
+ */
 static void *map(size_t size)
 {
     void *memory =
@@ -40,7 +44,7 @@ int offloads_init(void)
     return offloads.entries && offloads.details && offloads.buckets ? 0 : FAIL("no memory for flows: %m");
 }
 
-/* An entry lies in the second bucket only if the first was full. */
+/* Each flow has two possible buckets. Its entry is in the second only if the first was full. */
 struct places {
     uint32_t *buckets[2];
     uint32_t tag;
@@ -102,7 +106,7 @@ static uint32_t *empty_slot(struct places places)
     return NULL;
 }
 
-/* A few flows in 100,000 find both buckets full. Another entry then moves to its other bucket. */
+/* A few flows in 100,000 find both buckets full. This makes room by moving an entry to its other bucket. */
 static uint32_t *vacated_slot(const struct offloads *table, struct places places)
 {
     for (unsigned i = 0; i < 2 * OFFLOAD_WAYS; i++) {
@@ -140,7 +144,7 @@ void offloads_make_room(unsigned more)
     if (offloads.count + more <= buckets / 2 * ENTRIES_PER_BUCKET)
         return;
     larger = (struct offloads){.buckets = map(buckets * sizeof(*larger.buckets)), .bucket_mask = buckets - 1};
-    /* Should an entry find no place, the old index serves on, and the next call tries again. */
+    /* If an entry finds no slot, the old index stays in use, and the next call tries again. */
     for (uint32_t number = 1; number < offloads.end && larger.buckets; number++)
         if (offload_at(number) && !list(&larger, &offloads.details[number].before, number))
             free_index(&larger);
@@ -166,8 +170,9 @@ struct offload *offload_add(const struct tuple *before)
 }
 
 /*
- * What to add to a checksum. Sums run from 1 to 0xffff, as UDP's checksum does. IP's and TCP's run from 0 to
- * 0xfffe, so for those this is one more, which is then taken off the sum.
+ * Returns what NAT must add to a checksum. A one's complement sum runs from 1 to 0xffff, as UDP's checksum
+ * does. The checksums of IP and TCP run from 0 to 0xfffe, so for them the result is one more, and rewrite.h
+ * subtracts one after adding it.
  */
 static uint16_t change_of(const void *before, const void *after, size_t size, bool runs_from_zero)
 {
@@ -185,7 +190,7 @@ void offload_configure(struct offload *offload, const struct tuple *after, uint8
                                !address_is_ipv4(before->source), OFFLOAD_INACTIVE);
     offload->new_addresses = tuple_addresses(after);
     offload->new_ports = tuple_ports(after);
-    /* The prefix that makes an IPv4 address a mapped one is in both sums. */
+    /* The prefix of a mapped IPv4 address is in both sums, and so cancels out. */
     offload->ip_change = change_of(before, after, offsetof(struct tuple, source_port), true);
     offload->transport_change = change_of(before, after, offsetof(struct tuple, protocol), is_tcp);
     offload->cached_hop = 0;
@@ -207,7 +212,7 @@ void offload_remove(struct offload *offload)
     first_free = offload - offloads.entries;
     if (--offloads.count > 0)
         return;
-    /* Gives back the memory, which then reads as zeros. */
+    /* The table is empty, so its memory goes back to Linux. It will read as zeros afterwards. */
     madvise(offloads.entries, OFFLOAD_NUMBERS * sizeof(*offloads.entries), MADV_DONTNEED);
     madvise(offloads.details, OFFLOAD_NUMBERS * sizeof(*offloads.details), MADV_DONTNEED);
     first_free = 0;

@@ -1,6 +1,8 @@
 /*
- * The flows that Linux has accepted and the workers now forward, an entry for each direction. The main thread
- * lists and unlists entries only inside workers_pause().
+ * The table of offloaded flows, which Linux has accepted and the workers now forward by themselves. Each
+ * direction of a flow has its own entry. offload/start.c adds the entries, and explains the whole process.
+ *
+ * The main thread adds and removes entries only inside workers_pause().
  */
 #pragma once
 
@@ -9,27 +11,31 @@
 
 #include "packet/tuple.h"
 
-/* A resting entry only keeps its counts. While it starts, its packets wait for those that Linux still has. */
+/*
+ * An inactive entry only keeps its counters, and its packets are punted. While an entry is starting, the
+ * workers hold its packets until Linux has forwarded the earlier ones.
+ */
 enum offload_state { OFFLOAD_INACTIVE, OFFLOAD_STARTING, OFFLOAD_ACTIVE };
 
-/* All that an IPv4 packet needs. */
+/* This one cache line has all that the fast path needs for an IPv4 packet. */
 struct __rte_cache_aligned offload {
     uint64_t addresses;
-    _Atomic uint64_t key; /* see offload_key() */
+    _Atomic uint64_t key; /* See offload_key(). */
     uint64_t new_addresses;
     uint32_t new_ports;
-    uint16_t ip_change, transport_change; /* to the two checksums: see change_of() */
-    _Atomic uint64_t packets, bytes;      /* nearly always of one worker, so added to without a lock */
-    _Atomic uint64_t cached_hop;          /* see offload_way() */
-    /* The protocol's differences, as data, so that a mix of TCP and UDP costs no branch. */
+    uint16_t ip_change, transport_change; /* NAT adds these to the checksums; see change_of(). */
+    /* Nearly always one worker alone counts a flow, so these are added to without a lock. */
+    _Atomic uint64_t packets, bytes;
+    _Atomic uint64_t cached_hop; /* See offload_pack_hop(). */
+    /* The differences between TCP and UDP are stored as data, so that a mix of both costs no branch. */
     uint8_t checksum_offset, headers_size, state_flags;
-    uint8_t egress; /* the number of the link that Linux chose */
+    uint8_t egress; /* This is the number of the link that Linux chose. */
     uint16_t is_tcp;
 };
 
 struct offload_details {
-    struct tuple before, after; /* of a packet as it comes, and as it leaves */
-    /* The main thread's. */
+    struct tuple before, after; /* These are a packet's tuples before and after NAT. */
+    /* Only the main thread uses the rest. */
     uint64_t packets_reported;
     uint32_t conntrack_id, next_free;
     bool has_fragments;
@@ -37,8 +43,10 @@ struct offload_details {
 
 enum { OFFLOAD_NUMBERS = 1 << 21, OFFLOAD_WAYS = 8 };
 
-/* A slot holds some bits of the hash above an entry's number. 0 is an empty slot, and an entry that is no
- * flow's. */
+/*
+ * A slot holds an entry's number in its low bits, and part of the hash, the tag, above them. An empty slot is
+ * 0, and entry 0 never belongs to a flow.
+ */
 struct offload_bucket {
     alignas(__m128i) uint32_t slots[OFFLOAD_WAYS];
 };
@@ -48,7 +56,7 @@ struct offloads {
     struct offload_details *details;
     struct offload_bucket *buckets;
     uint32_t bucket_mask, count;
-    uint32_t end; /* no entry from this number on is in use */
+    uint32_t end; /* No entry from this number on is in use. */
 };
 
 extern struct offloads offloads;
@@ -65,13 +73,16 @@ static inline enum offload_state offload_state(const struct offload *offload)
     return (enum offload_state)(atomic_load_explicit(&offload->key, memory_order_relaxed) >> 56);
 }
 
-/* The number of the link, or bridge, that its packets must come by. */
+/* Returns the number of the link or bridge on which the flow's packets must arrive. */
 static inline uint8_t offload_ingress(const struct offload *offload)
 {
     return atomic_load_explicit(&offload->key, memory_order_relaxed) >> 40;
 }
 
-/* The route that its last packet took, which holds for one generation of the tables. */
+/*
+ * Packs the next hop that the slow path found for a flow into one word, for the fast path to use. It is valid
+ * only for that generation of the tables.
+ */
 static inline uint64_t offload_pack_hop(uint32_t generation, uint16_t hop, bool is_on_link)
 {
     return generation | (uint64_t)hop << 32 | (uint64_t)is_on_link << 63;
@@ -97,18 +108,21 @@ static inline uint32_t offload_hash(uint64_t addresses, uint32_t ports)
     return _mm_crc32_u64(ports * 0x9e3779b1U, addresses);
 }
 
-/* As it lies in a slot, and never that of an empty one. */
+/* Returns the tag as it lies in a slot. One bit is always set, so that it never matches an empty slot. */
 static inline uint32_t offload_tag(uint32_t hash)
 {
     return (hash & -OFFLOAD_NUMBERS) | OFFLOAD_NUMBERS;
 }
 
-/* Nearly always the entry with that hash, if there is one. The caller compares its key. */
+/*
+ * Looks only in the first bucket, which nearly always has the flow's entry if there is one. The caller must
+ * compare the entry's key. With no match, this returns entry 0.
+ */
 static inline struct offload *offload_guess(struct offloads table, uint32_t hash)
 {
     const __m128i *slots = (const __m128i *)table.buckets[hash & table.bucket_mask].slots;
     const __m128i tag = _mm_set1_epi32((int)offload_tag(hash));
-    /* Of a slot with that tag only the number is left, which is less than any other slot. */
+    /* After the XOR, a slot with the right tag has only its number left, and so is the smallest. */
     __m128i least = _mm_min_epu32(slots[0] ^ tag, slots[1] ^ tag);
 
     least = _mm_min_epu32(least, _mm_shuffle_epi32(least, _MM_SHUFFLE(1, 0, 3, 2)));
@@ -118,20 +132,23 @@ static inline struct offload *offload_guess(struct offloads table, uint32_t hash
     return &table.entries[number < OFFLOAD_NUMBERS ? number : 0];
 }
 
-/* For any thread. NULL if there is none. */
+/* Any thread may call this. It returns NULL if the flow has no entry. */
 struct offload *offload_find(const struct tuple *before);
 
-/* The rest is the main thread's. */
+/* Only the main thread calls the rest. */
 
-/* Reserves addresses only. Memory is taken as entries are. */
+/* This reserves only address space. Memory is taken as entries come into use. */
 int offloads_init(void);
 void offload_set_state(struct offload *offload, enum offload_state state);
-/* NULL unless the entry with that number is in use. */
+/* Returns the entry with that number, or NULL if it is not in use. */
 struct offload *offload_at(uint32_t number);
 
-/* A larger index is made while the workers run, and takes the old one's place with the next offload_add(). */
+/*
+ * Builds a larger index if one is needed, while the workers keep running. The next offload_add() switches to
+ * it.
+ */
 void offloads_make_room(unsigned more);
-/* For workers_pause(). NULL if it has no place. */
+/* Call these three inside workers_pause(). offload_add() returns NULL if there is no room. */
 struct offload *offload_add(const struct tuple *before);
 void offload_configure(struct offload *offload, const struct tuple *after, uint8_t ingress, uint8_t egress);
 void offload_remove(struct offload *offload);

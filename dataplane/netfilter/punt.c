@@ -8,8 +8,10 @@
 
 bool must_punt(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to)
 {
-    /* An error goes the way of its flow, whichever router sent it. Linux would refuse one about a flow that
-     * it does not know, and must translate the others. */
+    /*
+     * An ICMP error is matched by the flow that it quotes, whichever router sent it. Linux must translate
+     * errors about punted flows, and would refuse errors about flows that it does not know.
+     */
     const void *quoted = icmp_quoted_header(headers, packet->data_len);
     bool is_error = quoted && address_equal(ip_source(quoted), headers->destination);
 
@@ -56,7 +58,7 @@ bool apply_offload(struct rte_mbuf *packet, struct headers *headers, uint32_t ge
         return false;
     }
 
-    /* Linux has accepted it toward one link only. */
+    /* Linux accepted the flow toward one link only, so it is punted again if its route has moved. */
     const struct tuple *after = &offload_details(offload)->after;
     const struct next_hop *hop = route_lookup(link->vrf, after->destination);
     if (offload_state(offload) != OFFLOAD_ACTIVE || hop->link != &links[offload->egress] ||

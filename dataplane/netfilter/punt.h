@@ -1,13 +1,17 @@
-/* The long way of traffic under NAT or a firewall: to Linux, unless its flow has been offloaded. */
+/*
+ * The slow path's decisions on traffic under NAT or the firewall. Such a packet is punted to Linux, unless
+ * its flow has been offloaded. offload/start.c explains how a flow gets offloaded.
+ */
 #pragma once
 
 #include "ip/egress.h"
 
-/* Whether Linux must judge a packet that would leave by that link. */
+/* Returns whether a punt filter selects the packet, if it would leave by `to`. */
 bool must_punt(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to);
 
 /*
- * If its flow is offloaded, rewrites and flags the packet, and brings `headers` up to date. Returns whether
- * the packet goes on; otherwise it is held. `generation` was read before any look-up.
+ * If the packet's flow is offloaded, this applies NAT, sets PACKET_OFFLOADED and updates `headers`. Returns
+ * false if it has held the packet, because the offload is just starting. The caller must read `generation`
+ * before any look-up.
  */
 bool apply_offload(struct rte_mbuf *packet, struct headers *headers, uint32_t generation);

@@ -1,4 +1,8 @@
-/* Which forwarded traffic Linux must judge: that between the two sides of any selector, either way. */
+/*
+ * Punt filters select the forwarded traffic that must go through Linux, because a NAT or firewall rule could
+ * apply to it. A filter has two matches. It selects a packet whose source fits one of them and whose
+ * destination fits the other.
+ */
 #pragma once
 
 #include "tables/links.h"
@@ -12,9 +16,9 @@ struct prefix_list {
 
 struct punt_match {
     link_set links;
-    struct prefix_list within; /* empty: any address */
+    struct prefix_list within; /* An empty list matches every address. */
     struct prefix_list except;
-    /* By name, so that a link is judged from the moment that it is added. */
+    /* Links are stored by name, so that a filter applies to a new link from its first packet on. */
     unsigned name_count;
     char names[LINK_MAX][IFNAMSIZ];
 };
@@ -24,7 +28,7 @@ struct punt_filters {
     struct punt_match matches[PUNT_FILTER_MAX][2];
 };
 
-/* These two are for workers_change(). */
+/* Call these two only while the workers are paused. */
 void punt_filters_set(void *wanted);
 void punt_filters_find_links(void);
 

@@ -1,11 +1,13 @@
-/* Giving an offloaded flow's packet the addresses and ports that Linux would. A wrong checksum stays wrong.
+/*
+ * Applies NAT to a packet of an offloaded flow, giving it the addresses and ports that Linux would. Checksums
+ * are adjusted and not recomputed, so a wrong one stays wrong.
  */
 #pragma once
 
 #include "netfilter/offloads.h"
 #include "packet/burst.h"
 
-/* In one's complement, so from 1 to 0xffff unless both are 0. */
+/* This adds in one's complement, so the result runs from 1 to 0xffff unless both are 0. */
 static inline uint16_t sum_of_two(uint16_t a, uint16_t b)
 {
     uint16_t sum;
@@ -19,7 +21,7 @@ static inline void rewrite_transport(const struct offload *offload, uint8_t *tra
     uint16_t *checksum = (uint16_t *)(transport + offload->checksum_offset);
     uint16_t changed = sum_of_two(*checksum, offload->transport_change) - offload->is_tcp;
 
-    /* UDP has zero for "none", which must stay so. */
+    /* A UDP checksum of zero means that there is none, and must stay zero. */
     *checksum = *checksum | offload->is_tcp ? changed : 0;
     *(any_uint32 *)transport = offload->new_ports;
 }

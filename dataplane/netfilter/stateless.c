@@ -4,11 +4,11 @@
 
 enum { EVERY_SERVICE = 0xffffff, EVERY_PORT = 0xffff, FRAGMENT_HEADER = 8 };
 
-/* One direction of a flow, as a rule sees it. */
+/* This is what a rule is matched against, for one direction of a flow. */
 struct query {
     const struct link *from, *to;
     filter_key source, destination;
-    struct range services; /* more than one if the packet does not show its protocol or port */
+    struct range services; /* This is a wider range if the packet hides its protocol or port. */
     bool is_later_fragment;
 };
 
@@ -17,7 +17,7 @@ static filter_key key_of(union address address)
     return (filter_key)rte_be_to_cpu_64(address.halves[0]) << 64 | rte_be_to_cpu_64(address.halves[1]);
 }
 
-/* The first span that does not end below the key, or NULL. */
+/* Returns the first range that does not end below the key, or NULL. */
 static const struct range *range_from(struct ranges list, filter_key key)
 {
     unsigned low = 0, high = list.count;
@@ -42,7 +42,7 @@ static bool contains(struct ranges list, filter_key key)
 
 /*
  * A packet that hides its port is denied if any port would be. A later fragment is allowed if any port would
- * be, since it is useless without the first.
+ * be, because it is useless without the first fragment.
  */
 static bool has_service(const struct filter_rule *rule, const struct query *query)
 {
@@ -55,7 +55,7 @@ static bool has_service(const struct filter_rule *rule, const struct query *quer
     return range->first <= query->services.first && range->last >= query->services.last;
 }
 
-/* The rule that denies it, or NULL. */
+/* Returns the rule that denies the packet, or NULL. */
 static const struct filter_rule *denial(const struct filter *filter, const struct query *query)
 {
     const uint32_t from = filter->bits[query->from->number], to = filter->bits[query->to->number];
@@ -75,7 +75,7 @@ static uint8_t protocol_of(const struct headers *headers)
                                       : headers->protocol;
 }
 
-/* `place` is 0 for the source port, and 1 for the destination's. */
+/* `place` is 0 for the source port, and 1 for the destination port. */
 static struct range services_of(const struct headers *headers, uint32_t size, unsigned place)
 {
     const uint8_t protocol = protocol_of(headers);
@@ -89,7 +89,10 @@ static struct range services_of(const struct headers *headers, uint32_t size, un
     return (struct range){first | rte_be_to_cpu_16(ports[place]), first | rte_be_to_cpu_16(ports[place])};
 }
 
-/* Whether the packet cannot open a flow, and so may be the answer in one that the other end has opened. */
+/*
+ * Returns whether the packet cannot open a flow. It may then be a reply in a flow that the other end opened,
+ * and passes if the rules allow that direction.
+ */
 static bool may_be_answer(const struct headers *headers, uint32_t size)
 {
     if (headers->tcp)

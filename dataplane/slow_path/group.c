@@ -28,7 +28,7 @@ void datagram_send(struct rte_mbuf *packet, struct link *link, uint32_t mtu, str
     send_queue_add(egress.queue, packet, RTE_BE16(RTE_ETHER_TYPE_ARP), target);
 }
 
-/* From the IP address, since a MAC has lost some of its bits. */
+/* The MGID comes from the IP address, because a multicast MAC lacks some of the group's bits. */
 static union address mgid_of(const struct rte_mbuf *packet, const struct link *link,
                              const struct headers *headers)
 {
@@ -36,7 +36,10 @@ static union address mgid_of(const struct rte_mbuf *packet, const struct link *l
 
     if (!headers || !address_is_multicast(headers->destination))
         return broadcast;
-    /* A bridge passes on every solicitation of the other side. Like ARP, those must cost no join. */
+    /*
+     * A bridge relays every solicitation from its other side. They go to the broadcast group as ARP does,
+     * because a join for each would load the subnet manager.
+     */
     if (link->bridge && headers_are_nd(headers, packet->data_len))
         return broadcast;
     return mgid_for(headers->destination, broadcast);

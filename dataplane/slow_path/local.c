@@ -38,7 +38,10 @@ static void deliver(struct rte_mbuf *packet, enum punt_class class)
     punt_queue_put(packet, class);
 }
 
-/* Linux would refuse a segment that is too large for its way on. Returns whether it has been taken. */
+/*
+ * Cuts a segment before Linux gets it, because Linux would refuse to forward one above the MTU. Returns
+ * false, and leaves it with the caller, if it may not be cut.
+ */
 static bool deliver_in_pieces(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
                               enum punt_class class)
 {
@@ -62,11 +65,14 @@ static bool deliver_in_pieces(struct rte_mbuf *packet, const struct headers *hea
     return true;
 }
 
-/* `mtu` is that by which Linux may send it on. */
+/* `mtu` is the MTU of the link by which Linux may forward the packet. */
 static void deliver_ip(struct rte_mbuf *packet, const struct headers *headers, uint32_t mtu,
                        enum punt_class class)
 {
-    /* Twins accept the gateway's own addresses as sources, for our ICMP errors. The wire may not use them. */
+    /*
+     * Twins accept the gateway's own addresses as sources, so that its ICMP errors reach Linux. Packets from
+     * the wire must not use those addresses.
+     */
     if (!headers->is_ipv6 && packet_is_forwarded(packet) &&
         route_lookup(packet_link(packet)->vrf, headers->source)->type == ROUTE_LOCAL) {
         drop(packet, DROP_martian_source);
@@ -74,7 +80,7 @@ static void deliver_ip(struct rte_mbuf *packet, const struct headers *headers, u
     }
     if (packet->pkt_len > mtu && deliver_in_pieces(packet, headers, mtu, class))
         return;
-    /* Linux's own answer could leave by the management port. */
+    /* The dataplane sends this error itself, because Linux's could leave by the management port. */
     if (packet->pkt_len > mtu && class == PUNT_FORWARDED && !ipv4_can_fragment(packet, headers, mtu)) {
         icmp_refuse_too_big(packet, mtu);
         return;
@@ -90,7 +96,7 @@ void local_deliver(struct rte_mbuf *packet)
     uint32_t mtu = IP_PACKET_MAX;
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
-    /* It may be an answer to a translated packet from any of these. */
+    /* The packet may be a reply under NAT, which Linux will forward to any of these links. */
     LINK_FOREACH_IN(link, packet_link(packet)->punt_links)
     mtu = RTE_MIN(mtu, (uint32_t)link->mtu);
     deliver_ip(packet, &headers, mtu, class_of(packet, &headers));
@@ -105,7 +111,7 @@ void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
 {
     if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
         deliver(packet, PUNT_URGENT);
-    /* Linux would take off a tag for VLAN 0, and find IP that none of our checks has seen. */
+    /* Linux would strip a tag for VLAN 0, and find an IP packet that the dataplane has not checked. */
     else if (type == RTE_BE16(RTE_ETHER_TYPE_VLAN) || type == RTE_BE16(RTE_ETHER_TYPE_QINQ))
         drop(packet, DROP_unknown_vlan);
     else if (packet_link(packet)->kind == LINK_ETHERNET)
@@ -143,7 +149,7 @@ static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struc
     } else if (!peer->path) {
         hold_for_peer(packet, peer, WAIT_PATH);
     } else if (!headers || headers_are_nd(headers, packet->data_len)) {
-        /* Resolution always goes over UD (RFC 4755 section 7), and ahead of whatever waits. */
+        /* ARP and ND always go over UD (RFC 4755 section 7), and do not queue behind held packets. */
         if (send_queue_has_room(datagram_own_sends(link->datagram)))
             datagram_send(packet, link, peer->datagram_mtu, peer_target(peer, link), headers);
         else
@@ -171,9 +177,9 @@ static bool has_router_with(const struct next_hop *multipath, const struct link 
 }
 
 /*
- * Of a multipath route's routers on one link, we choose and not Linux. Otherwise a flow would change routers
- * when it is offloaded, which breaks it if they are an anycast set. Returns the link that leads to our
- * choice.
+ * If a multipath route has several routers on one link, the dataplane overrides Linux's choice with its own.
+ * Otherwise a flow would change routers when it is offloaded, which breaks it if they are an anycast set.
+ * Returns the link that leads to the chosen router.
  */
 static struct link *choose_router(struct rte_mbuf *packet, const struct headers *headers)
 {

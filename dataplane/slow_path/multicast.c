@@ -6,7 +6,7 @@
 #include "slow_path/local.h"
 #include "tables/listeners.h"
 
-/* The links that it may be routed to. If a rule has a say in that, `reason` names it. */
+/* Returns the links to which the packet may be routed. If a check forbids routing, it sets `reason`. */
 static link_set routed_links(const struct link *from, const struct headers *headers,
                              const struct listeners *entry, enum drop_reason *reason)
 {
@@ -18,7 +18,7 @@ static link_set routed_links(const struct link *from, const struct headers *head
         *reason = address_is_link_local(headers->source) ? DROP_beyond_scope : DROP_martian_source;
     else if (headers_ttl(headers) <= 1)
         *reason = DROP_ttl_exceeded;
-    /* Without this, two gateways between the same links would pass it round for as long as it lives. */
+    /* Without this check, two gateways between the same links would loop the packet until its TTL ran out. */
     else if (!reverse_path_is_valid(from, headers->source))
         *reason = DROP_reverse_path;
     else
@@ -52,7 +52,7 @@ static link_set open_links(link_set set)
     return set;
 }
 
-/* Counts a drop for each link that it leaves out. */
+/* Returns the links that the stateless filters allow, and counts a drop for each of the others. */
 static link_set allowed_links(const struct rte_mbuf *packet, const struct headers *headers, link_set set)
 {
     enum filter_scope scope = address_is_multicast(headers->destination) ? FILTER_MULTICAST : FILTER_BRIDGED;
@@ -73,7 +73,10 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
         drop(packet, DROP_bridge_blocked);
         return;
     }
-    /* Each side has its own querier, so that the oldest version of IGMP on one does not bind the other. */
+    /*
+     * IGMP and MLD do not cross a bridge. Each side has its own querier, so that a host with an old version
+     * on one side does not force that version on the other.
+     */
     if (headers_are_membership(headers, packet->data_len)) {
         local_deliver(packet);
         return;
@@ -99,7 +102,7 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
     }
     set = allowed_links(packet, headers, set);
     if (!set) {
-        counters.drops[DROP_firewall_denied]--; /* drop() counts the last link's again */
+        counters.drops[DROP_firewall_denied]--; /* drop() will count the last link a second time. */
         drop(packet, DROP_firewall_denied);
         return;
     }

@@ -1,4 +1,7 @@
-/* Where a multicast or broadcast packet goes: across its bridge, to the links that listen, and to Linux. */
+/*
+ * Decides where a multicast or broadcast packet goes: across its bridge, to the links that have listeners, or
+ * to Linux.
+ */
 #pragma once
 
 #include "packet/headers.h"

@@ -45,7 +45,10 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *hea
         hold_for_address(packet, hop->link, address, WAIT_NEIGHBOUR);
         return;
     }
-    /* A new neighbour is unused, so what waited for it always goes before the first packet to find it. */
+    /*
+     * A new neighbour starts out unused. So the first packet to find it releases those that were held for it,
+     * and cannot overtake them.
+     */
     if (!(neighbour->used & this_worker_bit())) {
         neighbour->used |= this_worker_bit();
         hold_release_address(hop->link, address);
@@ -77,7 +80,7 @@ static void drop_for_reverse_path(struct rte_mbuf *packet)
     drop(packet, DROP_reverse_path);
 }
 
-/* Whether a packet that is not for us may be passed on. Otherwise it has been dropped. */
+/* Makes a router's checks on a packet for another host. Returns false if it has dropped the packet. */
 static bool may_forward(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
 {
     const struct link *link = packet_link(packet);
@@ -95,7 +98,7 @@ static bool may_forward(struct rte_mbuf *packet, const struct headers *headers, 
     else if (!is_from_link_local && link->checks_reverse_path &&
              !reverse_path_is_valid(link, headers->source))
         drop_for_reverse_path(packet);
-    /* Within a bridge, only the neighbour tells whether there is a hop to count. */
+    /* Within a bridge the TTL is checked later, as only the neighbour shows whether it is decremented. */
     else if (headers_ttl(headers) <= 1 && !stays_in_bridge)
         icmp_refuse(packet, DROP_ttl_exceeded);
     else
@@ -103,7 +106,7 @@ static bool may_forward(struct rte_mbuf *packet, const struct headers *headers, 
     return false;
 }
 
-/* A subnet's broadcast address is known by its local route and the way that the packet came. */
+/* A subnet's broadcast is recognised by having a local route and a link-layer group as its destination. */
 static bool is_for_group(const struct rte_mbuf *packet, const struct headers *headers,
                          const struct next_hop *hop)
 {
@@ -112,18 +115,19 @@ static bool is_for_group(const struct rte_mbuf *packet, const struct headers *he
                                   (hop->type == ROUTE_LOCAL && packet->port & PACKET_MULTICAST)));
 }
 
-/* A mapped address in an IPv6 header must not be taken for the IPv4 host's. */
+/* The tables would take a mapped address in an IPv6 header for the IPv4 host's, so it is refused. */
 static bool has_mapped_address(const struct headers *headers)
 {
     return headers->is_ipv6 && (address_is_ipv4(headers->source) || address_is_ipv4(headers->destination));
 }
 
-/* Takes the packet unless it is unicast for another host. */
+/* Handles every packet that is not unicast for another host, and returns whether it has taken this one. */
 static bool divert(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
 {
     const struct link *link = packet_link(packet);
     bool is_forwarded = packet_is_forwarded(packet);
-    bool is_relayed = link->bridge && headers_are_nd(headers, packet->data_len); /* by the main thread */
+    /* The main thread relays ND across a bridge. */
+    bool is_relayed = link->bridge && headers_are_nd(headers, packet->data_len);
 
     if (has_mapped_address(headers))
         drop(packet, address_is_ipv4(headers->source) ? DROP_martian_source : DROP_martian_destination);
@@ -139,7 +143,10 @@ static bool divert(struct rte_mbuf *packet, const struct headers *headers, const
     return true;
 }
 
-/* Linux chooses the link for what it judges, so one next hop that calls for that is enough. */
+/*
+ * Chooses a next hop of a multipath route. Linux chooses the link for a punted packet, so the packet is
+ * punted if a punt filter selects it toward any link of the route.
+ */
 static const struct next_hop *choose_member(struct rte_mbuf *packet, const struct headers *headers,
                                             const struct next_hop *multipath)
 {
@@ -159,13 +166,13 @@ static const struct next_hop *choose_member(struct rte_mbuf *packet, const struc
     return hop;
 }
 
-/* Sends a packet on by a link that is up, if the firewall lets it. */
+/* Drops, punts or sends a packet whose next hop is on a link that is up. */
 static void forward_by(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop,
                        uint32_t generation)
 {
     const struct link *link = packet_link(packet);
     const bool is_checked = packet_is_as_received(packet);
-    /* Such a packet only crosses a bridge, and Linux would refuse to forward it. */
+    /* Linux would refuse to forward a link-local packet across a bridge, so a stateless filter checks it. */
     const bool is_link_local =
         address_is_link_local(headers->source) || address_is_link_local(headers->destination);
 

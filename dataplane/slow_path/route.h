@@ -1,7 +1,10 @@
-/* The long way, which can deal with any packet. Every decision and every drop is made here. */
+/*
+ * The slow path, which can handle any IP packet. It looks up the route and the neighbour, and then sends,
+ * punts, holds or drops the packet. It also caches the adjacency by which later packets take the fast path.
+ */
 #pragma once
 
 #include "packet/packet.h"
 
-/* For a checked IP packet. */
+/* The packet's IP header must have been checked. */
 void slow_path_route(struct rte_mbuf *packet);

@@ -87,7 +87,7 @@ void sleep_arm(void)
     }
 }
 
-/* Whether there may be work that no interrupt would tell of. */
+/* Returns whether there may be work that no interrupt would announce. */
 static bool must_poll(void)
 {
     bool must = inboxes_are_behind();
@@ -114,7 +114,7 @@ void sleep_wait(unsigned sleeps, bool has_timers)
     rte_epoll_wait(RTE_EPOLL_PER_THREAD, events, RTE_DIM(events), limit);
 }
 
-/* A completion queue disarms itself when it fires. */
+/* Completion queues need nothing here, because each disarms itself when it fires. */
 void sleep_disarm(void)
 {
     worker_set_sleepy(false);

@@ -1,4 +1,4 @@
-/* An idle worker's sleep, on RX interrupts and completion channels. */
+/* Lets an idle worker sleep until an RX interrupt, a completion or another thread wakes it. */
 #pragma once
 
 #include "ethernet/port.h"
@@ -10,7 +10,10 @@ void sleep_forget_queue(struct ethernet_queue *queue);
 void sleep_watch_adapter(struct adapter_queues *queues);
 void sleep_forget_adapter(struct adapter_queues *queues);
 
-/* Arm, poll once more for what came just before, wait, and disarm. `sleeps` counts those in a row. */
+/*
+ * To sleep, a worker arms, polls once more for packets that came just before, waits, and disarms. `sleeps`
+ * counts its sleeps in a row, and lengthens the wait of a worker that has to poll.
+ */
 void sleep_arm(void);
 void sleep_wait(unsigned sleeps, bool has_timers);
 void sleep_disarm(void);

@@ -1,4 +1,6 @@
-/* What this worker polls and flushes. Changed by functions that workers_each() runs. */
+/*
+ * The lists of ports and adapters that this worker polls and flushes. They change only inside workers_each().
+ */
 #pragma once
 
 #include "ethernet/port.h"
@@ -8,7 +10,7 @@
 struct sources {
     unsigned ethernet_count, datagram_count, adapter_count;
     struct ethernet_queue *ethernet[LINK_MAX];
-    struct link *datagram[LINK_MAX]; /* those whose UD receives this worker polls */
+    struct link *datagram[LINK_MAX]; /* This worker polls these links' UD receives. */
     struct adapter_queues *adapters[LINK_MAX];
 };
 

@@ -21,7 +21,7 @@
 #include "worker/sleep.h"
 #include "worker/sources.h"
 
-/* Of idle polling before a sleep, which costs more than a short gap. */
+/* An idle worker polls for this long before it sleeps, because waking up costs more than a short gap. */
 enum { SPIN_MICROSECONDS = 200 };
 enum { BURSTS_IN_A_ROW = 8 };
 
@@ -31,7 +31,8 @@ static struct {
     void (*function)(void *);
     void *argument;
     enum call_kind kind;
-    _Atomic unsigned number; /* its growth publishes the three above; `done` hands everything back */
+    /* Raising this number publishes the three fields above. Each worker posts `done` when it has finished. */
+    _Atomic unsigned number;
     pthread_barrier_t all_there;
     pthread_mutex_t turn;
     sem_t done;
@@ -62,8 +63,8 @@ static void flush_ports(void)
 }
 
 /*
- * Forwards what a source gave, and returns whether to ask it again at once. One that fills its bursts gets a
- * few in a row, since a round of the idle sources costs as much as several packets.
+ * Forwards a burst, and returns whether to poll the same source again at once. A source that fills its bursts
+ * gets several polls in a row, because polling the idle ones costs as much as several packets.
  */
 static bool forward_and_stay(struct burst *burst, unsigned received, bool is_mixed, bool may_use_rss,
                              unsigned *work)
@@ -95,7 +96,7 @@ static unsigned poll_ports(void)
                                 queue->port->queue_count == 1, &work))
             ;
     }
-    /* Datagrams first: a peer sends those before it opens a connection. */
+    /* Datagrams are polled before connections, because a peer sends them before it opens a connection. */
     for (unsigned i = 0; i < sources.datagram_count; i++)
         while (sources.datagram[i]->up &&
                forward_and_stay(&burst, datagram_receive(sources.datagram[i], &burst), false, true, &work))
@@ -124,7 +125,7 @@ static unsigned poll_inbox(void)
     return count;
 }
 
-/* Ports before inboxes, so that a flow which moves to another worker does not overtake itself. */
+/* Ports are flushed before inboxes, so that a flow which moves to another worker is not reordered. */
 static void flush(void)
 {
     for (struct rte_mbuf *error; (error = icmp_take_error());)
@@ -162,7 +163,7 @@ static unsigned serve_call(void)
     return 1;
 }
 
-/* The bonding driver sends its own frames only when it is asked to send ours. */
+/* The bonding driver sends its LACP frames only during a send call, so an idle bond needs an empty one. */
 static void send_lacp(void)
 {
     for (unsigned i = 0; i < sources.ethernet_count; i++)
@@ -170,7 +171,7 @@ static void send_lacp(void)
             ethernet_flush(sources.ethernet[i]);
 }
 
-/* Returns how much there was to do. */
+/* This is one pass of the worker's loop. It returns 0 if there was nothing to do. */
 static unsigned run_round(void)
 {
     static _Thread_local uint64_t next_tick;
@@ -211,7 +212,10 @@ static void sleep_until_work(void)
             rcu_worker_online();
             count(EVENT_worker_wakeups);
         }
-        /* Every time: mlx4 and mlx5 read their event only then, and cannot be armed again before. */
+        /*
+         * Disarm after every wait, because mlx4 and mlx5 read their event only then, and cannot be armed
+         * again until they have.
+         */
         sleep_disarm();
         if (!is_idle || run_round() > 0)
             return;
@@ -306,7 +310,7 @@ void workers_pause(void (*function)(void *), void *argument)
     make_call(function, argument, PAUSE_ONCE);
 }
 
-/* No other thread runs meanwhile, so nothing is added. */
+/* All other threads are paused, so the inbox cannot grow meanwhile. */
 static void empty_inbox(void *unused)
 {
     while (poll_inbox() > 0) {
@@ -317,7 +321,7 @@ static void empty_inbox(void *unused)
 
 void workers_empty_inboxes(void)
 {
-    /* The second time is for what they have handed on. */
+    /* The second pass is for the packets that workers handed off to each other in the first. */
     for (unsigned times = RTE_MIN(worker_count, 2U); times > 0; times--)
         workers_inspect(empty_inbox, NULL);
 }

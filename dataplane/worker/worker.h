@@ -1,29 +1,33 @@
-/* The threads that move packets. All of this is for the main thread, unless it says otherwise. */
+/*
+ * The worker threads, which move the packets, and the ways in which the main thread pauses them. Only the
+ * main thread calls these functions, except for the last.
+ */
 #pragma once
 
 #include "ipoib/adapter.h"
 #include "tables/links.h"
 
-/* On DPDK's lcores 1 to worker_count. */
+/* The workers run on DPDK's lcores 1 to worker_count. */
 int workers_start(void);
 void workers_stop(void);
 
 /*
- * How the main thread touches what workers own. Every worker stops between two rounds, with nothing staged.
- * The function runs on one of them, or on each in turn. Then they try their waiting packets again.
+ * The main thread uses these to change what workers read or own. All workers pause between two rounds, with
+ * no sends staged. workers_change() runs the function on one of them, and workers_each() on each in turn.
+ * Afterwards all adjacencies are invalid, and the workers retry their held packets.
  */
 void workers_change(void (*function)(void *), void *argument);
 void workers_each(void (*function)(void *), void *argument);
 
-/* Like workers_each(), for a function that changes nothing, so that the shortcuts stay valid. */
+/* Works like workers_each(), but keeps the adjacencies valid, so the function must change no table. */
 void workers_inspect(void (*function)(void *), void *argument);
 
-/* Like workers_change(), for a change that no shortcut depends on. */
+/* Works like workers_change(), but keeps the adjacencies valid, so none may depend on the change. */
 void workers_pause(void (*function)(void *), void *argument);
-/* Returns once they have sent, or hold, all that the main thread has given them. */
+/* Returns once the workers have sent or held every packet that the main thread has given them. */
 void workers_empty_inboxes(void);
-/* Returns once each has ended its round and tried its waiting packets again. None waits for another. */
+/* Returns once each worker has ended its round and retried its held packets. The workers do not pause. */
 void workers_refresh(void);
 
-/* For a function run on the adapter's worker: forwards all that its connections have received so far. */
+/* Forwards all that the adapter's connections have received so far. It must run on the queues' worker. */
 void worker_drain_connections(struct adapter_queues *queues);
