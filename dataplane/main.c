@@ -1,4 +1,8 @@
-/* appliance-dataplane: moves packets between Ethernet and IPoIB, as applianced directs. */
+/*
+ * appliance-dataplane moves packets between Ethernet and IPoIB, as applianced directs. This file reads the
+ * options, and starts DPDK, the workers and the main thread's loop. docs/architecture.md describes the
+ * folders.
+ */
 #include <getopt.h>
 #include <sched.h>
 #include <signal.h>
@@ -126,7 +130,10 @@ static int start_dpdk(const struct options *options, int extra_count, char **ext
                  options->cpus[lcore]);
     if (!has_option(extra_count, extra, "--no-huge"))
         arguments[count++] = "--in-memory";
-    /* An allow-list of one address that no NIC has: ports are probed one by one, as links are added. */
+    /*
+     * This allows only an address that no NIC has, so DPDK probes nothing now. Each port is probed when its
+     * link is added.
+     */
     if (!has_option(extra_count, extra, "--no-pci"))
         arguments[count++] = "--allow=ffff:ff:1f.7";
     if (count + extra_count >= DPDK_ARGUMENT_MAX)
@@ -162,7 +169,7 @@ int main(int argc, char **argv)
     struct options options = read_options(argc, argv);
 
     block_signals();
-    /* Or libibverbs would keep for ever the objects of an adapter that has been reset or removed. */
+    /* Without this, libibverbs could never free the objects of an adapter that has been reset or removed. */
     setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
     int error = start_dpdk(&options, argc - optind, argv + optind) ?: workers_init(options.cpu_count - 1)
                     ?: pools_create(options.buffers)

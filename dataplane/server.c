@@ -26,7 +26,7 @@
 
 enum { TICK_MICROSECONDS = 250000, LIVENESS_MILLISECONDS = 1000, PUNTS_PER_TURN = 256 };
 
-/* Not sd_event_exit(), which would wait for a client that has stopped reading. */
+/* This flag is used instead of sd_event_exit(), which would wait for a client that has stopped reading. */
 static bool is_stopping;
 
 static int on_signal(sd_event_source *source, const struct signalfd_siginfo *signal, void *unused)
@@ -53,6 +53,9 @@ static void exit_soon(struct call *call)
     is_stopping = true;
 }
 
+/*
+ * This binds each method of control/appliance.dataplane.varlink, except Watch, to its function in methods/.
+ */
 #define METHODS(X) \
     X(Exit, exit_soon) \
     X(GetState, get_state) \
@@ -140,8 +143,8 @@ static void publish(const struct notice *notice)
 
 /*
  * Feeds the watchdog once a second. A flood on a busy CPU can make one turn last for seconds, so this is
- * called wherever the main thread makes progress, and not from a timer. It first waits for every worker, so
- * one that hangs stops the feeding too.
+ * called wherever the main thread makes progress, and not from a timer. It first waits for every worker, so a
+ * worker that hangs stops the feeding too.
  */
 static void check_liveness(void)
 {
@@ -156,8 +159,8 @@ static void check_liveness(void)
 }
 
 /*
- * A turn is bounded, so that a flood at the gateway cannot keep the control socket waiting. Notices have a
- * bound of their own, or those of a scan would hold up the ARP of known hosts.
+ * Each turn is limited, so that a flood toward the gateway cannot keep the control socket waiting. Notices
+ * have their own limit, so that those caused by a scan do not delay the ARP of known hosts.
  */
 static int on_punt_queue(sd_event_source *source, int descriptor, uint32_t events, void *unused)
 {
@@ -236,8 +239,9 @@ static int on_calls_waiting(sd_event_source *source, int descriptor, uint32_t ev
 }
 
 /*
- * Calls have a loop of their own, and the two take turns. In one loop, a client with calls waiting goes ahead
- * of every other source, so that during a scan the twins and the watchdog would wait for seconds.
+ * Varlink calls have an event loop of their own, and the two loops take turns. In a single loop, a client
+ * with pending calls goes ahead of every other source, so during a scan the twins and the watchdog would wait
+ * for seconds.
  */
 static int take_turns(sd_event *loop, sd_event *calls)
 {

@@ -1,5 +1,5 @@
-/* The main thread's event loop: the control socket, the twins, and what the workers hand over. */
+/* The main thread's event loop. It serves the control socket, the twins and the punt queue. */
 #pragma once
 
-/* Returns when asked to by Exit, or by SIGTERM or SIGINT, which must be blocked in every thread. */
+/* Returns after the Exit method, SIGTERM or SIGINT. Every thread must have blocked those signals. */
 int server_run(const char *socket_path);

@@ -13,9 +13,9 @@
 #include "worker/worker.h"
 
 /*
- * An InfiniBand member may open with a new link address, while its hosts still hold the old one for everyone
- * across the bridge. After a pair's hand-over, the hosts on every member do. So for this long, each host that
- * answers us is announced there.
+ * An InfiniBand member may open with a new link address, while its hosts still have the old one for every
+ * host across the bridge. After a failover between two gateways, the hosts on all members have stale
+ * addresses. So for this long, each host that answers the gateway is announced on those members.
  */
 enum { INTRODUCTION_MS = 30000 };
 
@@ -103,7 +103,7 @@ void bridge_tick(struct link *bridge)
     update_members(bridge);
     if (now_ms() < bridges[bridge->number].probes_due)
         return;
-    /* A little early, so that they are not put off to the next call. */
+    /* The time is set a little early, so that a late timer does not put the probes off by a whole tick. */
     bridges[bridge->number].probes_due = now_ms() + PROBE_INTERVAL_MS * 9 / 10;
     LINK_FOREACH_IN(member, bridge_states(bridge)->up)
     send_probe(member);
@@ -114,7 +114,8 @@ void bridge_set_role(struct link *bridge, enum bridge_role role)
     if (role == bridge_role(bridge))
         return;
     loop_guard_set_role(&bridges[bridge->number].guard, role, now_ms());
-    bridges[bridge->number].probes_due = 0; /* the partner waits to hear that we have stopped */
+    /* Probe at once, because the partner waits to hear that we have stopped forwarding. */
+    bridges[bridge->number].probes_due = 0;
     bridge_tick(bridge);
 }
 
@@ -134,7 +135,10 @@ static bool refuse(struct rte_mbuf *packet, enum drop_reason reason)
     return false;
 }
 
-/* Works on a copy, since Linux must see the packet as it came. Returns as bridge_receive(). */
+/*
+ * Handles ARP or ND from a member, and returns what bridge_receive() should. It relays a copy, because Linux
+ * must see the packet unchanged.
+ */
 static bool receive_resolution(struct rte_mbuf *packet)
 {
     static struct {
@@ -230,6 +234,6 @@ const struct link *bridge_member_for(const struct link *bridge, union address ad
     if (location.member && location.member->kind == LINK_ETHERNET &&
         rte_is_same_ether_addr(&location.mac, mac))
         return location.member;
-    /* If that is the wrong one, the host's next ARP or ND puts it right. */
+    /* The first Ethernet member is a guess. If it is wrong, the host's next ARP or ND corrects it. */
     return ethernet ? &links[__builtin_ctz(ethernet)] : NULL;
 }

@@ -1,10 +1,16 @@
 #include "bridge/loop_guard.h"
 
 enum { LISTENING_MS = 3 * PROBE_INTERVAL_MS, MEMORY_MS = 6 * PROBE_INTERVAL_MS, LEAVING_MS = 2000 };
-/* How long a new master waits for a former one that has fallen silent. VRRP has waited about as long. */
+/*
+ * A new master waits this long for a former one that has fallen silent. VRRP has already waited about as
+ * long.
+ */
 enum { PARTNER_MEMORY_MS = PROBE_INTERVAL_MS * 6 / 5 };
 
-/* The 24 bits of a probe's address: the sender's ID, its member's number, and whether that is open. */
+/*
+ * The low 24 bits of a probe's address hold the sender's ID, its member's number, and whether that member is
+ * open.
+ */
 enum { ID_SHIFT = 6, ID_MAX = (1 << 18) - 1, MEMBER_SHIFT = 1, MEMBER_MASK = 31, IS_OPEN = 1 };
 
 void loop_guard_init(struct loop_guard *guard, uint64_t random)
@@ -88,7 +94,9 @@ static bool forwards(const struct loop_guard *guard, const struct rival *rival, 
     return all_but_first(shared & rival->open);
 }
 
-/* The one that is forwarding already stays, so that a newcomer disturbs nothing. Otherwise the lower ID does.
+/*
+ * If only one of the two gateways is forwarding, it goes on, so that a newcomer disturbs nothing. Otherwise
+ * the one with the lower ID forwards.
  */
 static bool gives_way(const struct loop_guard *guard, const struct rival *rival, link_set shared,
                       bool it_forwards)
@@ -116,7 +124,7 @@ bool loop_guard_update(struct loop_guard *guard, link_set up, uint64_t now)
         link_set shared = up & still_running(rival->heard_until, now);
         bool it_forwards = forwards(guard, rival, shared, now);
 
-        /* The two of a pair expect each other. */
+        /* The two gateways of a pair expect to hear each other, so that alone does not make a rival. */
         if (!all_but_first(shared) || guard->role == ROLE_STANDBY ||
             (guard->role == ROLE_MASTER && !it_forwards))
             continue;

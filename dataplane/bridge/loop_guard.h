@@ -1,9 +1,12 @@
 /*
- * Keeps a bridge from closing a loop. IPoIB carries only IP and ARP, and so no spanning tree. Instead each
- * member asks twice a second for an address in 0.0.0.0/8, which no host has and no gateway relays. Whoever is
- * heard on two members joins them too, and one of the two gateways gives way. In a pair, that is the standby.
+ * The loop guard keeps a bridge from closing a loop. IPoIB carries only IP and ARP, so spanning tree cannot
+ * be used.
  *
- * This has no I/O. Times are in milliseconds.
+ * Instead, each member sends a probe twice a second. That is an ARP request for an address in 0.0.0.0/8,
+ * which no host has and no gateway relays. Another gateway whose probes arrive on two members is a "rival":
+ * it joins the same links, so one of the two must block. In a redundant pair, the standby does.
+ *
+ * This module does no I/O. Times are in milliseconds.
  */
 #pragma once
 
@@ -15,18 +18,18 @@ enum bridge_role { ROLE_MASTER, ROLE_STANDBY, ROLE_ALONE };
 
 struct rival {
     uint32_t id;
-    link_set open; /* our members, on which its probe said that it forwards */
+    link_set open; /* On these members of ours, its probe said that it forwards. */
     uint64_t last_heard, heard_until[LINK_MAX];
-    struct rte_ether_addr mac; /* zero unless heard on Ethernet */
+    struct rte_ether_addr mac; /* This is zero unless it was heard on Ethernet. */
 };
 
-/* Sets of members. One that is up and in none of the others is open. */
+/* Each field is the set of members in that state. A member that is up and in no other set is open. */
 struct member_states {
     link_set up, listening;
-    link_set yielding; /* to another gateway */
-    link_set looped;   /* it hears an earlier member */
+    link_set yielding; /* These are blocked in favour of a rival. */
+    link_set looped;   /* These hear the probes of a member with a lower number. */
     link_set standing_by;
-    link_set leaving; /* those of them that still pass unicast, while hosts turn to the new master */
+    link_set leaving; /* These are standing by but still pass unicast, while hosts turn to the new master. */
     bool has_rival;
     struct rte_ether_addr rival_mac;
 };
@@ -35,7 +38,7 @@ struct loop_guard {
     uint32_t id;
     enum bridge_role role;
     struct member_states states;
-    link_set last_open; /* as master */
+    link_set last_open; /* These were open when the gateway became the standby. */
     uint64_t leaving_until;
     uint64_t listening_until[LINK_MAX], looped_until[LINK_MAX];
     struct rival rivals[RIVAL_MAX];
@@ -49,13 +52,13 @@ static inline link_set open_members(const struct member_states *states)
 void loop_guard_init(struct loop_guard *guard, uint64_t random);
 void loop_guard_set_role(struct loop_guard *guard, enum bridge_role role, uint64_t now);
 
-/* The address that this member's probe asks for. */
+/* Returns the address that this member's probe asks for. */
 union address loop_guard_probe(const struct loop_guard *guard, unsigned member);
 bool is_loop_probe(union address target);
 
-/* `mac` is NULL on InfiniBand. */
+/* Records a probe that a member has received. `mac` is NULL on InfiniBand. */
 void loop_guard_hear(struct loop_guard *guard, unsigned member, union address target,
                      const struct rte_ether_addr *mac, uint64_t now);
 
-/* Renews the verdict, and returns whether it has changed. */
+/* Works out the members' states again, and returns whether any has changed. */
 bool loop_guard_update(struct loop_guard *guard, link_set up, uint64_t now);

@@ -31,7 +31,10 @@ static void flood(const struct link *from, struct frame frame)
     pass_on(member, frame);
 }
 
-/* Nothing goes back to where it came from. A host that asks us in vain soon asks everyone. */
+/*
+ * Sends the frame to one host, or floods it if the host's location is unknown. It never goes back out of the
+ * member that it came from, as a host that gets no reply soon broadcasts its request.
+ */
 static void direct(const struct link *from, struct frame frame, struct fdb_location to)
 {
     if (!to.member) {
@@ -44,7 +47,10 @@ static void direct(const struct link *from, struct frame frame, struct fdb_locat
     }
 }
 
-/* Whether it is another host's address in one of the bridge's subnets. For no other could we forward. */
+/*
+ * Returns whether the address is another host's in one of the bridge's subnets. The gateway could not bridge
+ * traffic to any other.
+ */
 static bool is_bridged(const struct link *bridge, union address address)
 {
     const struct next_hop *hop = route_lookup(bridge->vrf, address);
@@ -53,7 +59,7 @@ static bool is_bridged(const struct link *bridge, union address address)
            (hop->type != ROUTE_LOCAL && address_is_link_local(address));
 }
 
-/* Returns whether our neighbour has another MAC than the sender. */
+/* Records the sender in the FDB. Returns whether the neighbour table has a different MAC for it. */
 static bool learn(const struct link *from, const struct resolution *resolution)
 {
     const struct neighbour *known = neighbour_find(from->bridge, resolution->sender);
@@ -61,7 +67,10 @@ static bool learn(const struct link *from, const struct resolution *resolution)
     fdb_learn(resolution->sender, (struct fdb_location){from, *resolution->mac});
     if (!known || !rte_is_same_ether_addr(&known->mac, resolution->mac))
         return known;
-    /* Linux would see no change in this, so it is followed here. */
+    /*
+     * The host has moved to another member with the same MAC. Linux cannot see that, so the neighbour is
+     * updated here.
+     */
     if (neighbour_link(known) != from && !known->peer && from->kind == LINK_ETHERNET) {
         struct neighbour moved = {.key = {.address = known->key.address, .scope = known->key.scope},
                                   .mac = known->mac,
@@ -75,7 +84,7 @@ static bool learn(const struct link *from, const struct resolution *resolution)
     return false;
 }
 
-/* A probe is passed on whatever it asks for, since it teaches nobody an address. */
+/* A probe for duplicates is relayed whatever address it asks for, because no host learns from it. */
 static bool relay_probe(const struct link *from, struct frame frame)
 {
     const struct resolution *probe = frame.resolution;
@@ -112,7 +121,7 @@ bool relay(const struct link *from, struct frame frame, union address *stale)
     else
         direct(from, frame, fdb_find_address(bridge, resolution->target));
 
-    /* Linux learns from all ARP, but from ND only when it is addressed. */
+    /* Linux learns a new MAC from any ARP, but only from ND that is addressed to it, so it must be told. */
     *stale = resolution->sender;
     return differs && !address_is_ipv4(resolution->sender);
 }

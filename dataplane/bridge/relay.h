@@ -1,26 +1,30 @@
 /*
- * ARP and ND across a bridge. Each is passed on with the member's own link address put in, so the real host
- * answers or nobody does, and hosts send to us what is meant for the other side.
+ * Relays ARP and ND across a bridge, with the sender's link address replaced by the outgoing member's. So
+ * only the real host ever answers, and hosts send to the gateway what is meant for the other side.
  */
 #pragma once
 
 #include "bridge/fdb.h"
 #include "framing/resolution.h"
 
-/* An Ethernet frame in memory of the caller's, which these functions rewrite as they go. */
+/* The caller owns the frame's memory, which these functions rewrite in place. */
 struct frame {
     struct rte_ether_hdr *header;
     size_t size;
-    const struct resolution *resolution; /* NULL unless it is ARP or ND */
+    const struct resolution *resolution; /* This is NULL unless the frame is ARP or ND. */
 };
 
-/* As if from that member itself, if it is open. */
+/* Sends the frame with the member's own address as its source, if the member is open. */
 void relay_send(const struct link *member, struct frame frame);
 
-/* For ARP or ND that a member has received. Returns whether it suggests that the neighbour `*doubted` has
- * moved. */
+/*
+ * Relays ARP or ND that a member has received. Returns true if it suggests that a neighbour has moved, whose
+ * address is then in `*stale`.
+ */
 bool relay(const struct link *from, struct frame frame, union address *stale);
 
-/* If the frame answers a question of our own, announces its sender on those of the members that lie across.
+/*
+ * If the frame replies to one of the gateway's own requests, this announces its sender on `members`, except
+ * the one that it came from.
  */
 void relay_introduce(const struct link *from, struct frame frame, link_set members);

@@ -9,7 +9,7 @@ STAILQ_HEAD(job_queue, job);
 static struct job_queue waiting = STAILQ_HEAD_INITIALIZER(waiting),
                         finished = STAILQ_HEAD_INITIALIZER(finished);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static int waiting_count, finished_count; /* eventfds that count as semaphores */
+static int waiting_count, finished_count; /* These eventfds serve as semaphores. */
 
 static void put(struct job_queue *queue, int count, struct job *job)
 {
@@ -19,7 +19,7 @@ static void put(struct job_queue *queue, int count, struct job *job)
     eventfd_write(count, 1);
 }
 
-/* Blocks until there is one. */
+/* This blocks until the queue has a job. */
 static struct job *take(struct job_queue *queue, int count)
 {
     eventfd_t one;

@@ -1,4 +1,4 @@
-/* Events for whoever has called Watch. */
+/* Sends events to the clients that have called Watch. */
 #pragma once
 
 #include "control/method.h"
@@ -6,7 +6,7 @@
 void watchers_add(sd_varlink *client);
 void watchers_remove(sd_varlink *client);
 
-/* Takes the event. */
+/* This takes over the caller's reference to the event. */
 void event_publish(sd_json_variant *event);
 
 #define EVENT_SEND(type, ...) \

@@ -5,7 +5,10 @@
 #include <stddef.h>
 #include <systemd/sd-daemon.h>
 
-/* Some NICs load firmware as they start, and registering the buffers pins gigabytes. */
+/*
+ * The allowance is long because some NICs load firmware as they start, and registering the buffers pins
+ * gigabytes.
+ */
 enum { ALLOWANCE_MICROSECONDS = 60000000 };
 
 static bool is_allowing;

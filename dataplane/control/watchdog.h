@@ -1,8 +1,8 @@
-/* systemd's watchdog, which restarts us when the main thread or a worker hangs. */
+/* Feeds systemd's watchdog, which restarts the dataplane when the main thread or a worker hangs. */
 #pragma once
 
-/* Says that every thread has just been seen to run. */
+/* Call this only when every thread has just been seen to run. */
 void watchdog_feed(void);
 
-/* Before work that is slow on hardware or on full tables. The allowance lasts until the next feed. */
+/* Extends the timeout until the next feed. Call it before work that is slow on hardware or on full tables. */
 void watchdog_allow_time(void);

@@ -8,7 +8,7 @@
 #include "packet/headers.h"
 #include "packet/inbox.h"
 
-/* IPoIB packets do not say who sent them, and Linux does not ask. No peer has this MAC. */
+/* An IPoIB packet has no source address, so its frame gets this MAC, which no peer has. Linux ignores it. */
 static const struct rte_ether_addr anonymous = {{0x0a, 0, 0, 0, 0, 1}};
 
 struct translator {
@@ -29,7 +29,7 @@ static bool to_mac(void *context, const struct link_address *address, bool is_se
         *mac = link->mac;
         return true;
     }
-    /* QPs 0 and 1 are the fabric's management. */
+    /* QPs 0 and 1 are reserved for the fabric's management. */
     if (qpn < 2 || qpn == MULTICAST_QPN || ipv6_is_multicast(gid))
         return false;
 
@@ -66,7 +66,9 @@ static bool to_link_address(void *context, const struct rte_ether_addr *mac, str
     return true;
 }
 
-/* Rewrites ARP and ND in place. Returns whether the packet goes on; otherwise it has been dropped. */
+/*
+ * Rewrites ARP and ND in place, and leaves other packets alone. Returns false if it has dropped the packet.
+ */
 static bool translate(struct rte_mbuf *packet, rte_be16_t type, enum translation direction)
 {
     struct translator translator = {packet_link(packet), DROP_bad_resolution,
@@ -127,7 +129,10 @@ bool packet_is_membership(const struct rte_mbuf *packet)
     return headers_are_membership(&headers, packet->data_len);
 }
 
-/* Returns whether the packet goes on. A raw socket can put any bytes on a twin, so IP is checked here too. */
+/*
+ * Returns false if it has dropped the packet. IP from Linux is checked too, because a raw socket can put any
+ * bytes on a twin.
+ */
 static bool prepare_for_link(struct rte_mbuf *packet, const struct link *link)
 {
     rte_be16_t type = packet_ethernet_header(packet)->ether_type;
@@ -143,7 +148,7 @@ static bool prepare_for_link(struct rte_mbuf *packet, const struct link *link)
         drop(packet, DROP_unknown_protocol);
         return false;
     }
-    /* Linux has no event for a change of memberships, but it tells the link. */
+    /* Linux has no event for a change of memberships, but it does send an IGMP or MLD report. */
     if (packet_is_membership(packet))
         twin_observer.memberships_changed(link);
     return translate(packet, type, TO_IPOIB);

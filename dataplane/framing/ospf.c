@@ -10,20 +10,23 @@
 #include "packet/headers.h"
 #include "tables/links.h"
 
-/* Positions in a database description (RFC 2328 appendix A.3.3, RFC 5340 appendix A.3.3). */
+/* These are offsets in a database description (RFC 2328 appendix A.3.3, RFC 5340 appendix A.3.3). */
 enum { VERSION = 0, TYPE = 1, CHECKSUM = 12, V2_AUTHENTICATION = 15, V2_MTU = 24 };
 enum { V3_MIDDLE_OPTIONS = 18, V3_MTU = 20 };
 enum { DATABASE_DESCRIPTION = 2, V2_PLAIN_PASSWORD = 1, V3_HAS_TRAILER = 0x04 };
 enum { IPV6_MTU_MIN = 1280, HEARD_MAX = 1024 };
 
-/* The latest descriptions. No more is needed, since a neighbour repeats its own until it gets an answer. */
+/*
+ * This ring holds the MTUs of the latest descriptions. That is enough, because a neighbour repeats its
+ * description until it gets an answer.
+ */
 static struct heard {
     union address source;
     uint16_t link, mtu;
 } heard[HEARD_MAX];
 static unsigned heard_count;
 
-/* Whether it is OSPF on a link that may carry less than its twin. */
+/* Returns whether the packet is OSPF on a link whose MTU may be below its twin's. */
 static bool parse(struct headers *headers, const struct rte_mbuf *packet)
 {
     const struct link *link = packet_link(packet);
@@ -35,7 +38,7 @@ static bool parse(struct headers *headers, const struct rte_mbuf *packet)
     return headers->protocol == PROTOCOL_OSPF;
 }
 
-/* NULL unless it is a database description that no signature covers. */
+/* Returns the MTU field of a database description, or NULL if the packet is another kind or is signed. */
 static rte_be16_t *mtu_field(const struct headers *headers, uint32_t size)
 {
     uint8_t *ospf = headers->bytes + headers->ip_size;
@@ -55,24 +58,27 @@ void ospf_hear(const struct rte_mbuf *packet)
     struct headers headers;
     const rte_be16_t *field = parse(&headers, packet) ? mtu_field(&headers, packet->data_len) : NULL;
 
-    /* A virtual link has 0. */
+    /* A virtual link states an MTU of 0, which is ignored. */
     if (field && *field != 0)
         heard[heard_count++ % HEARD_MAX] =
             (struct heard){headers.source, packet_link_number(packet), rte_be_to_cpu_16(*field)};
 }
 
-/* What reaches every neighbour, also by multicast. */
+/* Returns the MTU that reaches every neighbour, also by multicast. */
 static uint16_t common_mtu(const struct link *link)
 {
     return link->kind == LINK_INFINIBAND ? RTE_MIN(link->mtu, link->datagram->fabric.mtu) : link->mtu;
 }
 
-/* An Ethernet host with another MTU than its segment's is a fault, which OSPF should go on finding. */
+/*
+ * Only InfiniBand neighbours get their own MTU back. On Ethernet, a different MTU is a real fault, which OSPF
+ * should still detect.
+ */
 static uint16_t mtu_for(const struct link *link, union address destination)
 {
     for (unsigned age = 1; link->kind == LINK_INFINIBAND && age <= HEARD_MAX; age++) {
         const struct heard *each = &heard[(heard_count - age) % HEARD_MAX];
-        /* On a point-to-point network, descriptions for the one neighbour go to a group. */
+        /* On a point-to-point network, descriptions for the one neighbour are sent to a multicast group. */
         bool is_meant = address_is_multicast(destination)
                             ? address_is_ipv4(destination) == address_is_ipv4(each->source)
                             : address_equal(destination, each->source);
@@ -98,7 +104,7 @@ static void lower_mtu(const struct rte_mbuf *packet, const struct headers *heade
     }
 }
 
-/* NULL if there was no buffer. */
+/* Returns NULL if no buffer is free. */
 static struct rte_mbuf *make_fragment(const struct rte_mbuf *packet, uint32_t offset, uint32_t size,
                                       uint32_t id)
 {
@@ -121,8 +127,8 @@ static struct rte_mbuf *make_fragment(const struct rte_mbuf *packet, uint32_t of
 }
 
 /*
- * IPv6 is fragmented only by its source, which we are. Linux would do it after a too-big, but each would cost
- * a lost packet and seconds until its retransmission.
+ * Only its source may fragment an IPv6 packet, and here the gateway is the source. Linux would do it after a
+ * too-big, but each of those costs a lost packet and seconds until the retransmission.
  */
 static struct packet_list make_fragments(struct rte_mbuf *packet, uint32_t mtu)
 {
@@ -153,7 +159,7 @@ struct packet_list ospf_fit(struct rte_mbuf *packet)
         uint32_t mtu = common_mtu(packet_link(packet));
 
         lower_mtu(packet, &headers);
-        /* IPv4 is fragmented like any other packet, since OSPF does not set DF. */
+        /* IPv4 needs nothing here. OSPF does not set DF, so the worker fragments it like any other packet. */
         if (headers.is_ipv6 && headers.ip_size == IPV6_HEADER && packet->pkt_len > mtu && mtu >= IPV6_MTU_MIN)
             return make_fragments(packet, mtu);
     }

@@ -1,16 +1,22 @@
 /*
- * OSPF takes a link to have one MTU, and routers that name different ones in their database descriptions
- * never become adjacent. The twin of an InfiniBand link or of a bridge has the largest MTU that any neighbour
- * could have, so what Linux's OSPF sends there is fitted to each, much as a SYN's MSS is.
+ * Lets OSPF work on links whose neighbours have different MTUs.
  *
- * Both functions are for the main thread, and for packets that have a checked IP header if they are IP.
+ * OSPF assumes one MTU per link, and routers that state different ones in their database descriptions never
+ * become adjacent. The twin of an InfiniBand link or a bridge has the largest MTU that any neighbour could
+ * have. So this module lowers the MTU that Linux's OSPF states, for each neighbour, much as an MSS is
+ * clamped.
+ *
+ * Both functions run on the main thread. If the packet is IP, its header must have been checked.
  */
 #pragma once
 
 #include "packet/packet_list.h"
 
-/* For a packet on its way to Linux, with an Ethernet header before it. It stays with the caller. */
+/*
+ * Records the MTU that a neighbour states. The packet must have its Ethernet header, and stays with the
+ * caller.
+ */
 void ospf_hear(const struct rte_mbuf *packet);
 
-/* For a packet from Linux. Returns what to send in its place: itself, its fragments, or nothing. */
+/* Takes a packet from Linux, and returns what to send: the packet, its fragments, or nothing. */
 struct packet_list ospf_fit(struct rte_mbuf *packet);

@@ -55,7 +55,7 @@ static bool parse_arp(struct resolution *resolution, uint8_t *bytes, size_t size
     return is_request || arp->arp_opcode == RTE_BE16(RTE_ARP_OP_REPLY);
 }
 
-/* A second address is refused, since it would cross unchanged. */
+/* A packet with two link addresses is refused, because the second would cross the bridge unchanged. */
 static bool find_mac(struct resolution *resolution, uint8_t *ip, size_t offset, size_t size)
 {
     for (size_t option; offset < size; offset += option) {
@@ -133,7 +133,7 @@ struct rte_ether_addr resolution_make_announcement(const struct resolution *reso
         return group_mac(NO_ADDRESS);
     }
     memcpy(bytes + offsetof(struct rte_ipv6_hdr, dst_addr), &all_nodes, sizeof(all_nodes));
-    /* The flags' first byte. */
+    /* The solicited flag is in the first byte of the flags. */
     bytes[IPV6_HEADER + offsetof(struct icmp6_hdr, icmp6_data8)] &= ~ND_NA_FLAG_SOLICITED;
     *resolution->checksum = 0;
     *resolution->checksum = ~icmpv6_sum(bytes, size);

@@ -2,11 +2,11 @@
 
 #include "framing/resolution.h"
 
-/* How one medium writes a link-layer address. */
+/* This describes how Ethernet or IPoIB writes a link address in ARP and ND. */
 struct medium {
     uint16_t hardware_type;
     uint8_t address_size;
-    uint8_t option_size, option_offset; /* of an ND option, and of the address in it */
+    uint8_t option_size, option_offset; /* These are an ND option's size, and the address's offset in it. */
 };
 
 static const struct medium ethernet = {ARPHRD_ETHER, RTE_ETHER_ADDR_LEN, 8, 2};
@@ -59,7 +59,7 @@ size_t translate_arp(enum translation direction, const uint8_t *in, size_t size,
     uint8_t *new_sender = out + sizeof(header), *new_target = new_sender + to->address_size + ip_size;
     if (!translate_address(direction, sender, new_sender, true, map))
         return 0;
-    /* A request's target is what it asks for, so there it is zero or junk. */
+    /* In a request the target's link address is zero or junk, so failing to map it is no error. */
     if (!translate_address(direction, target, new_target, false, map))
         memset(new_target, 0, to->address_size);
     memcpy(new_sender + to->address_size, sender + from->address_size, ip_size);
@@ -67,7 +67,7 @@ size_t translate_arp(enum translation direction, const uint8_t *in, size_t size,
     return new_target + to->address_size + ip_size - out;
 }
 
-/* Returns the size written, or 0. */
+/* Returns the number of bytes written, or 0 on failure. */
 static size_t translate_option(enum translation direction, const uint8_t *in, size_t size, uint8_t *out,
                                size_t room, const struct address_map *map)
 {
@@ -88,7 +88,7 @@ static size_t translate_option(enum translation direction, const uint8_t *in, si
 size_t translate_nd(enum translation direction, const uint8_t *in, size_t size, uint8_t *out,
                     const struct address_map *map)
 {
-    /* The checksum is made anew, so it is checked here. */
+    /* The checksum is recomputed below, so the old one must be checked first. */
     size_t done = nd_check(in, size), written = done;
 
     if (done == 0)

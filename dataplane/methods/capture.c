@@ -7,14 +7,14 @@
 #include "capture/hints.h"
 #include "worker/worker.h"
 
-/* The workers fill one buffer while the other is being sent. */
+/* A reader has two buffers, so that the workers can fill one while the other is sent to the client. */
 static struct reader {
     const sd_varlink *client;
     struct capture capture;
     uint8_t buffers[2][CAPTURE_BUFFER_SIZE];
 } *readers[CAPTURE_MAX];
 
-/* With NULL, a free place. */
+/* Returns the client's entry in `readers`, or a free entry if `client` is NULL. */
 static struct reader **place_of(const sd_varlink *client)
 {
     for (unsigned i = 0; i < CAPTURE_MAX; i++)
@@ -34,7 +34,7 @@ static void read_filter(struct capture *capture, sd_json_variant *parameters)
         capture->filter[i] = (struct bpf_insn){
             parameter_number(each, "code", 0, UINT16_MAX), parameter_number(each, "jt", 0, UINT8_MAX),
             parameter_number(each, "jf", 0, UINT8_MAX), parameter_number(each, "k", 0, UINT32_MAX)};
-        /* libpcap lets a jump go backward, and a worker could then be kept for ever. */
+        /* libpcap accepts a backward jump, which could keep a worker in the filter for ever. */
         if (BPF_CLASS(capture->filter[i].code) == BPF_JMP && BPF_OP(capture->filter[i].code) == BPF_JA &&
             capture->filter[i].k >= count)
             failure_set("the filter has a loop, as protochain makes");

@@ -1,9 +1,9 @@
-/* Methods for looking at packets: taps, each of which belongs to a client, and the suspects. */
+/* The methods for captures, traces and hints. Each capture or trace belongs to the client that started it. */
 #pragma once
 
 #include "control/method.h"
 
 method start_capture, read_capture, get_hints;
 
-/* Ends the client's tap, if it has one. */
+/* Ends the client's capture, if it has one. */
 void captures_forget_client(const sd_varlink *client);

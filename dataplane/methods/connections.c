@@ -22,7 +22,7 @@ static sd_event_source *closing_timer;
 struct connection_job {
     struct job job;
     struct connection *connection;
-    struct call call; /* to answer afterwards, if it has a client */
+    struct call call; /* The job answers this call when it is done, if the call has a client. */
     uint16_t pkey_index;
     struct connection_settings settings;
 };
@@ -70,7 +70,7 @@ static int run_job(struct connection_job wanted, struct call *call)
     return 0;
 }
 
-/* Frees the job, and leaves the connection. */
+/* Answers the job's call and frees the job, but not the connection. */
 static void finish_job(struct job *base)
 {
     struct connection_job *job = (struct connection_job *)base;
@@ -235,7 +235,7 @@ void connection_on_error(struct connection *connection, const char *reason)
     if (connection->state != CONNECTION_STARTED)
         return;
     connection->state = CONNECTION_FAILED;
-    /* The event goes first, so that applianced knows why the peer's packets want a connection again. */
+    /* The event is sent first, so that applianced knows why the peer's packets ask for a connection again. */
     EVENT_SEND("connection_failed", JSON_NUMBER("id", connection->id), JSON_STRING("reason", reason));
     workers_change(detach, connection);
 }
@@ -254,9 +254,10 @@ void connection_on_last_receive(struct connection *connection)
 }
 
 /*
- * Closing: wait for the sends (DRAINING), move the queue pair to the error state and wait until the adapter
- * has given back every buffer (FLUSHING), read those from the completion queues (FLUSHED), and destroy it.
- * Destroying it any sooner would lose buffers of the shared receive queue.
+ * A connection closes in four steps. It waits for its sends to complete (DRAINING). Its queue pair moves to
+ * the error state, and the adapter returns every buffer (FLUSHING). The worker reads those from the
+ * completion queues (FLUSHED). Only then is the queue pair destroyed, because buffers of the SRQ would
+ * otherwise be lost.
  */
 
 static void flush_qp(struct job *job)
@@ -285,7 +286,7 @@ static void on_destroyed(struct job *base)
     finish_job(base);
 }
 
-/* The main thread is waiting meanwhile, so its fields are safe to use here. */
+/* The main thread waits while this runs, so its fields of the connection are safe to use here. */
 static void advance_on_worker(void *first)
 {
     for (struct connection *connection = first; connection; connection = TAILQ_NEXT(connection, in_closing)) {
@@ -301,7 +302,7 @@ static void advance_on_worker(void *first)
             if (connection->is_due)
                 connection_detach(connection);
         } else if (is_late || (is_empty && !connection->awaits_last_receive)) {
-            tables_generation++; /* no shortcut may lead to a connection that this pass has stopped */
+            tables_generation++; /* No adjacency may still lead to a connection that this pass has stopped. */
             worker_drain_connections(connection->sends.adapter);
             send_queue_unregister(&connection->sends);
             connection->is_due = true;
@@ -309,7 +310,9 @@ static void advance_on_worker(void *first)
     }
 }
 
-/* From `first` to the end of the list, so that closing thousands one by one costs no pass over all for each.
+/*
+ * Advances the connections from `first` to the end of the list. CloseConnection passes only its own, so that
+ * closing thousands does not take quadratic time.
  */
 static void advance_closing(struct connection *first)
 {
@@ -393,7 +396,7 @@ sd_json_variant *connections_describe(void)
         struct hex_text peer = connection->peer ? mac_text(&connection->peer->mac) : (struct hex_text){""};
         uint64_t last_used = connection->sends.last_used, now = rte_rdtsc();
 
-        if (last_used == 0) /* still being made */
+        if (last_used == 0) /* The background thread is still creating it. */
             continue;
         sd_json_variant_append_arraybo(
             &list, JSON_NUMBER("id", connection->id), JSON_STRING("link", connection->sends.link->name),

@@ -1,4 +1,7 @@
-/* Methods for connections, and their life from creation to the last buffer's return. */
+/*
+ * The methods for connections. This module follows each one from its creation until the adapter has returned
+ * its last buffer.
+ */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -10,11 +13,11 @@ method create_connection, start_connection, use_connection, close_connection;
 
 int connections_init(sd_event *loop);
 sd_json_variant *connections_describe(void);
-unsigned connections_count(const struct link *link); /* NULL: on all links */
+unsigned connections_count(const struct link *link); /* NULL counts those of all links. */
 
-/* Reports the connections that a worker has marked as failed. */
+/* Sends an event for each connection that a worker has marked as failed. */
 void connections_report_failures(void);
 
-/* The adapter's asynchronous events. */
+/* These two handle the adapter's asynchronous events. */
 void connection_on_error(struct connection *connection, const char *reason);
 void connection_on_last_receive(struct connection *connection);

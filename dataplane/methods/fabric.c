@@ -45,7 +45,9 @@ static void adopt(void *argument)
     change->link->up = true;
 }
 
-/* The P_Key index of a running queue pair cannot change, and a failed one needs a reset too. */
+/*
+ * A queue pair is reset first if it has failed, or if its P_Key index changes, which it cannot while running.
+ */
 static void apply(struct link *link, struct fabric fabric)
 {
     struct datagram_port *port = link->datagram;
@@ -137,13 +139,16 @@ static void on_queue_pair_error(struct send_queue *queue, const char *reason)
         queue->failure = IBV_WC_FATAL_ERR;
 }
 
-/* Nothing on it can be trusted now. applianced removes its links and adds them again; other links go on. */
+/*
+ * Takes down all links on a failed adapter. applianced then removes them and adds them again, while links on
+ * other adapters keep working.
+ */
 static void fail_adapter(struct adapter *adapter, const char *reason)
 {
     if (adapter->has_failed)
         return;
     adapter->has_failed = true;
-    /* The descriptor of a device that has been removed stays readable. */
+    /* The descriptor of a removed device stays readable, and would keep the event loop busy. */
     sd_event_source_set_enabled(adapter->async_events, SD_EVENT_OFF);
     count(EVENT_adapter_failures);
     LINK_FOREACH (link) {

@@ -1,4 +1,7 @@
-/* The InfiniBand side of a link: its adapter, the adapter's events, and what the fabric dictates. */
+/*
+ * The methods that bring an InfiniBand link up and down. This module also opens the link's adapter, and
+ * handles the adapter's events and failures.
+ */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -7,11 +10,11 @@
 
 method set_fabric, clear_fabric;
 
-/* Gives the link its UD queue pair on the adapter that `link->device` names. */
+/* Makes the link's UD queue pairs on the adapter that `link->device` names. */
 int fabric_open(struct link *link, uint8_t port, sd_event *loop);
-/* After the workers have let go of the link. */
+/* Call this only after the workers have stopped using the link. */
 void fabric_close(struct link *link);
 void fabric_clear(struct link *link);
 
-/* Starts anew the UD queue pairs that a worker has marked as failed. */
+/* Restarts the UD queue pairs that have been marked as failed. */
 void fabric_repair(void);

@@ -339,12 +339,12 @@ void remove_link(struct call *call)
     for (struct rte_mbuf *packet; (packet = punt_queue_take());)
         twin_write(packet);
     twin_detach(link);
-    if (link->punt_links) /* its number may go to another link */
+    if (link->punt_links) /* Offloads name the link by its number, which may be reused. */
         offloads_deactivate_all();
     routes_remove_link(link);
     peers_remove_link(link);
     listeners_remove_link(link);
-    workers_refresh(); /* ends any round that still sees its routes */
+    workers_refresh(); /* This waits out any round that still sees the link's routes. */
     if (link->kind == LINK_INFINIBAND)
         fabric_close(link);
     else if (link->kind == LINK_ETHERNET)

@@ -1,4 +1,4 @@
-/* Methods for links. */
+/* The methods that add, change and remove links. This module also follows their carrier. */
 #pragma once
 
 #include "control/method.h"
@@ -7,11 +7,11 @@ method add_link, set_link, remove_link;
 
 sd_json_variant *links_describe(void);
 
-/* Tells the twin and applianced that the link has come up, gone down or changed. */
+/* Sets the twin's carrier, and tells applianced that the link has changed. */
 void links_announce(const struct link *link);
 
-/* Follows the Ethernet ports' link state, and tends the bridges. */
+/* Checks the Ethernet ports' carrier and runs the bridges' timers. Call it a few times a second. */
 void links_poll(void);
 
-/* Stops the NICs, which would otherwise go on writing to our memory. */
+/* Stops the NICs before the process exits, because they would go on writing to its memory. */
 void links_shut_down(void);

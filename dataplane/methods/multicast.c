@@ -7,7 +7,7 @@
 #include "tables/routes.h"
 #include "worker/worker.h"
 
-/* Twice what 10,000 hosts answer to a query, and no more than applianced can read. */
+/* This is twice the rate at which 10,000 hosts answer a query, and no more than applianced can read. */
 enum { REPORTS_PER_SECOND = 2000 };
 
 static link_set parameter_links(sd_json_variant *parameters, const char *key, const struct vrf *vrf)

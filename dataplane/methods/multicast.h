@@ -1,4 +1,7 @@
-/* Methods and events for forwarded multicast. */
+/*
+ * The method that fills the multicast forwarding table, and the event that passes IGMP and MLD reports to
+ * applianced.
+ */
 #pragma once
 
 #include "control/method.h"

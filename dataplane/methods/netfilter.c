@@ -84,7 +84,10 @@ void set_netfilter(struct call *call)
         settings = read_settings(sd_json_variant_by_key(call->parameters, "offload"));
     if (!failure_pending()) {
         workers_change(store_netfilter, &wanted);
-        /* The rules for what the former selectors have handed over may go as soon as we answer. */
+        /*
+         * applianced may remove the old rules as soon as this call returns, so the packets that the old
+         * filters punted must pass through Linux first.
+         */
         twins_flush();
         offload_settings = settings;
         if (strcmp(saved_state, rules_digest) != 0 || settings.packets_per_second == 0)
@@ -104,7 +107,7 @@ void set_proofs(struct call *call)
             failure_set("proofs must be MACs");
     if (failure_pending())
         return;
-    /* What waits in a twin's queue has a proof that was valid when Linux sent it. */
+    /* Frames in a twin's queue carry a proof that was valid when Linux sent them, so they are read first. */
     twins_flush();
     proofs = wanted;
 }

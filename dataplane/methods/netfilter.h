@@ -1,9 +1,12 @@
-/* The methods on traffic that Linux judges, and on the flows that have been offloaded from it. */
+/*
+ * The methods for NAT and the firewall. They set the punt filters, stateless filters, offload settings and
+ * proofs, and report on offloaded flows.
+ */
 #pragma once
 
 #include "control/method.h"
 
 method set_proofs, set_netfilter, get_offloads;
 
-/* As last given to SetJudging. */
+/* Returns the `note` of the last SetJudging, which identifies the rules that Linux has. */
 const char *netfilter_saved_state(void);

@@ -30,7 +30,10 @@ static void swap_path(void *argument)
     change->progress = datagram_progress(change->link->datagram);
 }
 
-/* Puts a new handle, or none, in the place of the old one. `also` runs in the same pause of the workers. */
+/*
+ * Replaces the address handle at `place` with `path`, which may be NULL. `also` runs in the same pause of the
+ * workers.
+ */
 static void change_path(struct link *link, struct ibv_ah **place, struct ibv_ah *path, void (*also)(void *),
                         void *argument)
 {
@@ -80,7 +83,10 @@ static void store_settings(void *argument)
 {
     const struct peer_settings *settings = argument;
 
-    /* By its offer and not only its mode, so that a later change of mode does not move it between workers. */
+    /*
+     * A peer that offers connected mode gets its worker even in datagram mode, so that a later change of mode
+     * does not move it between workers.
+     */
     if (settings->peer->flags & OFFERS_CONNECTED || settings->mode != PEER_DATAGRAM)
         settings->peer->worker = peer_home(settings->peer);
     settings->peer->mode = settings->mode;
@@ -144,7 +150,7 @@ void remove_peer(struct call *call)
         failure_set("the peer's connection is still open");
         return;
     }
-    /* Out of the tables first, so that no packet can begin to wait for it afterwards. */
+    /* The peer leaves the tables first, so that no new packet can be held for it. */
     remove_neighbours_of(peer);
     peer_unlist(peer);
     workers_each(fail_waiting, peer);
@@ -238,7 +244,9 @@ void set_group(struct call *call)
     if (group->mlid != path.dlid)
         set_attached(group, false);
     group->mlid = path.dlid;
-    /* Attached first, so that answers to the packets which have waited are heard. */
+    /*
+     * The group is attached before its held packets are released, so that the replies to them are received.
+     */
     set_attached(group, receive);
     change_path(link, &group->path, handle, list_group, group);
 }

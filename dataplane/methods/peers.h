@@ -1,4 +1,7 @@
-/* Methods for peers and groups: those that have a path. */
+/*
+ * The methods for InfiniBand peers and multicast groups, both of which are reached by a path from the subnet
+ * manager.
+ */
 #pragma once
 
 #include "control/method.h"
@@ -9,6 +12,6 @@ void peers_announce(const struct peer *peer);
 sd_json_variant *peers_describe(void);
 sd_json_variant *groups_describe(void);
 
-/* For a link that the workers no longer send on. Forgets its groups and its peers' paths. */
+/* Forgets the link's groups and its peers' paths. The workers must have stopped sending on it. */
 void paths_forget(struct link *link);
 void peers_remove_link(const struct link *link);

@@ -104,7 +104,7 @@ static sd_json_variant *describe_traffic(const struct counters *workers)
         const struct traffic *traffic = &workers->links[link->number];
         bool is_ethernet = link->kind == LINK_ETHERNET;
 
-        if (link->kind == LINK_BRIDGE) /* its members count for it */
+        if (link->kind == LINK_BRIDGE) /* A bridge's traffic is counted on its members. */
             continue;
         sd_json_variant_set_fieldbo(
             &by_link, link->name, JSON_NUMBER("rx_packets", traffic->rx_packets),

@@ -1,4 +1,4 @@
-/* Methods that only read. */
+/* The methods that report the dataplane's state and counters. */
 #pragma once
 
 #include "control/method.h"

@@ -20,7 +20,7 @@ void set_options(struct call *call)
         workers_change(store_mss_mode, &mode);
 }
 
-/* Routes and neighbours belong to a bridge, and never to its members. */
+/* Routes and neighbours belong to a bridge and never to its members, so this refuses a member. */
 static struct link *parameter_twinned_link(sd_json_variant *entry)
 {
     struct link *link = parameter_link(entry, "link");
@@ -57,7 +57,7 @@ static void read_next_hop(struct weighted_hop *next, sd_json_variant *entry)
     next->weight = parameter_is_given(entry, "weight") ? parameter_number(entry, "weight", 1, UINT32_MAX) : 1;
 }
 
-/* Makes copies of `hops[0]` that differ in their way, and returns their number. */
+/* Fills `hops` with copies of `hops[0]`, each with its own link, router and weight. Returns their number. */
 static unsigned read_next_hops(struct weighted_hop *hops, sd_json_variant *entry)
 {
     sd_json_variant *list = parameter_list(entry, "next_hops");
@@ -143,7 +143,7 @@ static void apply_each(struct vrf *vrf, sd_json_variant *list, entry_change *app
         apply(vrf, sd_json_variant_by_index(list, i));
         if (!failure_pending())
             continue;
-        /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): no flags */
+        /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): 0 means no flags. */
         sd_json_variant_format(sd_json_variant_by_index(list, i), 0, &entry);
         snprintf(line, sizeof(line), "%s: %.200s", failure_text(), entry ?: "");
         sd_json_variant_append_arrayb(refused, SD_JSON_BUILD_STRING(line));
@@ -198,7 +198,8 @@ void take_used_neighbours(struct call *call)
             sd_json_variant_append_arraybo(
                 &used, JSON_STRING("link", links[neighbour->key.scope].name),
                 JSON_STRING("address", address_format(neighbour->key.address).text));
-    tables_generation++; /* only the long way marks a neighbour */
+    /* Only the slow path marks a neighbour as used, so the adjacencies are invalidated. */
+    tables_generation++;
     workers_refresh();
     sd_json_buildo(&call->reply, JSON_LIST("neighbours", used));
 }

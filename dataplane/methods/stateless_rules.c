@@ -17,7 +17,7 @@ static filter_key read_key(const char *text)
     return key;
 }
 
-/* `room` is for how many more spans the filter may have. */
+/* `room` is how many more ranges the filter may have, and is reduced by those that are read. */
 static struct ranges read_ranges(sd_json_variant *rule, const char *key, size_t *room)
 {
     sd_json_variant *ends = parameter_list(rule, key);

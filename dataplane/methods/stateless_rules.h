@@ -1,8 +1,8 @@
-/* Reading the stateless filters of a call. */
+/* Reads the stateless filters from the parameters of SetJudging. */
 #pragma once
 
 #include "control/method.h"
 #include "netfilter/stateless_rules.h"
 
-/* Also after a failure, the caller frees them. */
+/* The caller must free the filters, even after a failure. */
 void filters_read(struct filters *wanted, sd_json_variant *list);

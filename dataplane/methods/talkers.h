@@ -1,4 +1,4 @@
-/* The hosts that the workers have seen most of. */
+/* The method that reports the top talkers, which capture/talkers.c estimates. */
 #pragma once
 
 #include "control/method.h"

@@ -45,7 +45,10 @@ static struct nlmsghdr *begin(uint8_t type, const struct tuple *tuple)
     return message;
 }
 
-/* Each request has one answer. After a failure the socket is opened anew, so that none can come late. */
+/*
+ * Each request has one answer. After a failure the socket is replaced, so that a late answer is not taken for
+ * the next request's.
+ */
 static int ask(const struct nlmsghdr *message, mnl_cb_t read, void *found)
 {
     ssize_t size = -1;
@@ -76,7 +79,7 @@ static const struct nlattr *child(const struct nlattr *nest, uint16_t type)
     return NULL;
 }
 
-/* An absent one is zero. */
+/* A missing attribute reads as zero. */
 static void copy_value(void *value, size_t size, const struct nlattr *attribute)
 {
     memset(value, 0, size);
@@ -146,8 +149,10 @@ int conntrack_get(const struct tuple *tuple, struct conntrack *found)
     return ask(begin(IPCTNL_MSG_CT_GET, tuple), read_flow, found);
 }
 
-/* By its stale numbers, Linux would refuse later segments and resets, and end an idle flow after five
- * minutes. */
+/*
+ * Conntrack does not see offloaded segments, so its sequence numbers go stale. Without these flags it would
+ * refuse later segments and resets, and end an idle flow after five minutes.
+ */
 static void put_tcp_flags(struct nlmsghdr *message)
 {
     const struct nf_ct_tcp_flags flags = {.flags = IP_CT_TCP_FLAG_BE_LIBERAL,
@@ -170,7 +175,10 @@ int conntrack_renew(const struct conntrack *flow, uint32_t seconds)
     mnl_attr_put_u32(message, CTA_TIMEOUT, htonl(seconds));
     if (flow->original.protocol == IPPROTO_TCP)
         put_tcp_flags(message);
-    /* Linux would have, after two seconds of the stream. Until then a full table may push the flow out. */
+    /*
+     * Linux would mark a UDP stream as assured after two seconds, but no longer sees it. A full conntrack
+     * table may evict flows that are not assured.
+     */
     else if (flow->status & IPS_SEEN_REPLY && !(flow->status & IPS_ASSURED))
         mnl_attr_put_u32(message, CTA_STATUS, htonl(flow->status | IPS_ASSURED));
     return ask(message, NULL, NULL);

@@ -1,15 +1,18 @@
-/* Linux's table of flows, over netlink. On the main thread; the kernel answers before a request returns. */
+/*
+ * Reads and renews Linux's conntrack entries over netlink, on the main thread. These calls do not wait,
+ * because the kernel has answered by the time that the request is sent.
+ */
 #pragma once
 
 #include "packet/tuple.h"
 
 struct conntrack {
-    struct tuple original, reply; /* each as its packets reach Linux */
+    struct tuple original, reply; /* Each tuple is that of the packets as they reach Linux. */
     uint32_t id, status, mark;
     uint8_t tcp_state;
 };
 
-/* By either of its tuples. Both return 0 or an errno. */
+/* Finds an entry by either of its tuples. Both functions return 0 or an errno. */
 int conntrack_get(const struct tuple *tuple, struct conntrack *found);
-/* Gives it `seconds` to live, and has Linux overlook the segments that it has not seen. */
+/* Sets the entry's timeout to `seconds`, and tells conntrack to tolerate the TCP segments that it missed. */
 int conntrack_renew(const struct conntrack *flow, uint32_t seconds);

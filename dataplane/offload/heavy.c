@@ -4,10 +4,13 @@
 #include "netfilter/offloads.h"
 #include "offload/settings.h"
 
-/* A flow that starts at the rate is found within a window, and one that picks up speed within two. */
+/* A flow that starts at the threshold rate is found within one window, and one that speeds up within two. */
 enum { WINDOW_MS = 40, POSTPONE_MS = 1000, METERS = 16384 };
 
-/* A flow that needs another's meter takes it, so of very many the heaviest are found first. */
+/*
+ * A flow takes over the meter of any other with the same hash. So among very many flows, the heaviest are
+ * found first.
+ */
 static struct meter {
     struct tuple after;
     uint64_t window_start;
@@ -41,7 +44,10 @@ bool heavy_count(const struct rte_mbuf *packet)
     struct meter *meter = meter_of(&after);
     uint64_t now = rte_rdtsc();
 
-    /* Fragments always go through Linux, where the flow's whole packets would pass them. */
+    /*
+     * A flow with fragments is never offloaded. They always go through Linux, so its other packets would
+     * overtake them.
+     */
     meter->has_fragments |= headers.is_fragment;
     if (meter->has_fragments || now < meter->window_start || waiting_count == HEAVY_MAX)
         return false;

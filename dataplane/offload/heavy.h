@@ -1,4 +1,6 @@
-/* Finds the heavy flows among what Linux sends. That a packet has come out shows that every rule accepts it.
+/*
+ * Finds the heavy flows, those with many packets per second, among what Linux sends. A packet that comes out
+ * of Linux has passed every rule, so its flow is a candidate for offloading.
  */
 #pragma once
 
@@ -7,11 +9,13 @@
 
 enum { HEAVY_MAX = 256 };
 
-/* For a checked IP packet, which stays with the caller. Returns whether it is the first to wait for
- * heavy_take(). */
+/*
+ * Counts a checked IP packet, which stays with the caller. Returns true if that made its flow the first one
+ * waiting for heavy_take().
+ */
 bool heavy_count(const struct rte_mbuf *packet);
-/* The flows found since the last call, each as its packets leave Linux. */
+/* Returns the flows found since the last call. Each tuple is that of the packets as they leave Linux. */
 unsigned heavy_take(struct tuple found[HEAVY_MAX]);
-/* It cannot be offloaded, so is not found again for a second. */
+/* Ignores a flow that cannot be offloaded for the next second. */
 void heavy_postpone(const struct tuple *after);
 void heavy_forget_all(void);

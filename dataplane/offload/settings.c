@@ -9,7 +9,7 @@ uint32_t offload_lifetime(const struct conntrack *flow)
 {
     const struct offload_settings *settings = &offload_settings;
 
-    /* A helper reads the payload, and may change its length. */
+    /* A flow with a conntrack helper stays in Linux, because the helper reads and may resize its payload. */
     if ((flow->mark & settings->mark_mask) != settings->mark ||
         flow->status & (IPS_HELPER | IPS_SEQ_ADJUST | IPS_FIXED_TIMEOUT | IPS_DYING))
         return 0;

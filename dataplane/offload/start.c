@@ -10,7 +10,7 @@
 #include "twin/twin.h"
 #include "worker/worker.h"
 
-/* Long enough for flows to share the workers' pauses. */
+/* Heavy flows are gathered for this long, so that several share one pause of the workers. */
 enum { GATHER_MICROSECONDS = 3000, ACCURACY_MICROSECONDS = 1000 };
 
 struct start {
@@ -29,7 +29,7 @@ static bool has_room(void)
     return offloads.count < 2 * offload_settings.flow_limit;
 }
 
-/* Returns whether the flow may be offloaded. */
+/* Fills in `start` from conntrack and the routes, and returns whether the flow may be offloaded. */
 static bool prepare(struct start *start, const struct tuple *after)
 {
     const struct tuple answer = tuple_reversed(after);
@@ -69,6 +69,7 @@ static bool needs_starting(const struct start *start)
             offload->egress != start->egress);
 }
 
+/* Adds the entries in the state OFFLOAD_STARTING, which makes the workers hold their flows' packets. */
 static void hold_packets(void *unused)
 {
     for (struct start *start = starts; start < starts + start_count; start++) {
@@ -99,6 +100,7 @@ static void release_packets(void *unused)
     }
 }
 
+/* Offloads the flows that heavy.c has found since the last run. */
 static int start_heavy_flows(sd_event_source *source, uint64_t time, void *unused)
 {
     struct tuple found[HEAVY_MAX];
@@ -117,7 +119,7 @@ static int start_heavy_flows(sd_event_source *source, uint64_t time, void *unuse
         offloads_make_room(new_count);
     workers_pause(hold_packets, NULL);
     twins_flush();
-    /* Only now, since the last packets through Linux would undo it. */
+    /* Renew conntrack only now, because the flow's last packets through Linux would have undone it. */
     for (const struct start *start = starts; start < starts + start_count; start++)
         if (start->offload && offload_state(start->offload) == OFFLOAD_STARTING &&
             !offload_renew(&start->flow))
@@ -145,7 +147,7 @@ void offload_consider(const struct rte_mbuf *packet)
 
 void offloads_deactivate_all(void)
 {
-    /* What the old rules have let through proves nothing. */
+    /* Packets that the old rules accepted must not count toward an offload, so they are flushed first. */
     twins_flush();
     heavy_forget_all();
     for (uint32_t number = 1; number < offloads.end; number++)

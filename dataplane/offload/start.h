@@ -1,4 +1,12 @@
-/* Moves heavy flows from Linux to the workers, without letting a packet pass an earlier one. */
+/*
+ * Offloads heavy NAT and firewall flows from Linux to the workers, without reordering their packets.
+ *
+ * A flow begins by being punted (netfilter/punt.c), and heavy.c counts its packets as they come back out of
+ * Linux. Once it is heavy, start_heavy_flows() reads its translation from conntrack and adds an entry to the
+ * table in netfilter/offloads.c. The workers hold its packets until Linux has forwarded the earlier ones.
+ * From then on they apply NAT themselves (fast_path/offload_batches.c), and upkeep.c keeps the conntrack
+ * entry alive.
+ */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -6,7 +14,10 @@
 #include "packet/packet.h"
 
 int offload_start_init(sd_event *loop);
-/* For each checked IP packet that Linux sends. It stays with the caller. */
+/* Call this for each checked IP packet that Linux sends. The packet stays with the caller. */
 void offload_consider(const struct rte_mbuf *packet);
-/* After a change of rules or links. Flows go through Linux again, and return if it still accepts them. */
+/*
+ * Call this after a change of rules or links. All flows go through Linux again, and are offloaded again if it
+ * still accepts them.
+ */
 void offloads_deactivate_all(void);

@@ -8,7 +8,10 @@
 #include "offload/settings.h"
 #include "worker/worker.h"
 
-/* Each entry is visited once a round. A round takes longer if turns would otherwise crowd out the twins. */
+/*
+ * Each entry is visited once per round, in short turns. With very many entries a round takes longer, so that
+ * the main thread still has time for the twins.
+ */
 enum { ROUND_MICROSECONDS = 2000000, VISITS_PER_TURN = 128, TURN_MICROSECONDS_MIN = 3000 };
 
 static sd_event_source *timer;
@@ -105,7 +108,7 @@ void offload_watch(const struct rte_mbuf *packet)
     offload_set_state(offload, OFFLOAD_INACTIVE);
     offload_details(offload)->has_fragments |= headers.is_fragment;
 
-    /* Linux must see the answer too. */
+    /* Linux must also see the answer to a SYN, FIN or RST, so the other direction goes back to it too. */
     const struct tuple answer = tuple_reversed(&offload_details(offload)->after);
     struct offload *opposite = headers.is_fragment ? NULL : offload_find(&answer);
     if (opposite)

@@ -1,4 +1,7 @@
-/* Keeps offloaded flows alive in Linux while they carry packets, and removes each when Linux does. */
+/*
+ * Keeps the conntrack entries of offloaded flows alive while they carry packets, and removes each offload
+ * when Linux removes its entry.
+ */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -7,12 +10,14 @@
 #include "packet/packet.h"
 
 int offload_upkeep_init(sd_event *loop);
-/* After entries have been added. */
+/* Call this after adding entries. It restarts the timer, which stops while the table is empty. */
 void offload_upkeep_resume(void);
 
-/* Tells Linux that the flow has had a packet. Returns whether it may stay offloaded. */
+/* Tells conntrack that the flow has had a packet, and returns whether it may stay offloaded. */
 bool offload_renew(const struct conntrack *flow);
 
-/* For each checked IP packet on its way to Linux, which stays with the caller. One that ends a flow hands it
- * back. */
+/*
+ * Call this for each checked IP packet on its way to Linux. The packet stays with the caller. A SYN, FIN, RST
+ * or fragment makes its flow's offload inactive.
+ */
 void offload_watch(const struct rte_mbuf *packet);

@@ -4,14 +4,14 @@
 #include "tables/neighbours.h"
 #include "tables/routes.h"
 
-/* The last byte of the MAC tells our rules what the frame really is. */
+/* The last byte of the destination MAC tells the nftables rules how the frame was really addressed. */
 enum gate_kind { GATE_UNICAST, GATE_BROADCAST, GATE_MULTICAST, GATE_BRIDGED_AT_TTL_255 };
 
 struct proofs proofs;
 
 /*
- * ND, IGMP, MLD and VRRP need no proof, so that hosts still find the gateway and a pair keeps one master.
- * Their TTL or destination shows that Linux cannot have forwarded them.
+ * ND, IGMP, MLD and VRRP need no proof, so that hosts still find the gateway and a pair keeps one master when
+ * the rules are missing. Their TTL or destination shows that Linux cannot have forwarded them.
  */
 static bool is_link_control(const struct headers *headers, uint32_t size)
 {
@@ -23,7 +23,7 @@ static bool is_link_control(const struct headers *headers, uint32_t size)
                                               : headers_are_membership(headers, size);
 }
 
-/* Whether Linux will send the packet back out of the bridge that it came by, and to another member. */
+/* Returns whether Linux will send the packet out of another member of the bridge that it came from. */
 static bool crosses_bridge(const struct rte_mbuf *packet, const struct headers *headers)
 {
     const struct link *from = packet_link(packet);
@@ -39,7 +39,10 @@ static bool crosses_bridge(const struct rte_mbuf *packet, const struct headers *
     return !next || neighbour_link(next) != from;
 }
 
-/* Linux counts a hop where a bridge must not, so one is added first. Our rules restore a TTL of 255. */
+/*
+ * Linux decrements the TTL, which a bridge must not do, so it is incremented first. A TTL of 255 cannot be,
+ * so the nftables rules restore that one.
+ */
 static enum gate_kind increment_ttl(const struct headers *headers)
 {
     if (headers_ttl(headers) == UINT8_MAX)
@@ -71,7 +74,7 @@ void gate_address(struct rte_mbuf *packet)
     frame->dst_addr = (struct rte_ether_addr){{0x0a, 0x67, 0x61, 0x74, 0x65, kind}};
 }
 
-/* A raw socket can put any bytes on a twin. */
+/* This check is needed because a raw socket can put any bytes on a twin. */
 static bool has_whole_header(const struct rte_ether_hdr *frame, size_t size)
 {
     const struct rte_ipv4_hdr *ip = (const struct rte_ipv4_hdr *)(frame + 1);

@@ -1,9 +1,11 @@
 /*
- * Nothing passes through Linux unless our nftables rules are loaded.
+ * The gate lets no IP packet pass through Linux unless the gateway's nftables rules are loaded.
  *
- * We write IP to a twin under a MAC that is not the twin's, so Linux drops it unless our rules let it in.
- * Our rules stamp a proof into the source MAC of what they accept, and we drop IP that leaves without one.
- * appliance/linux/gate.py is the other half. All of this is on the main thread.
+ * Toward Linux, IP is addressed to a MAC that is not the twin's, so Linux drops it unless those rules let it
+ * in. The rules write a special source MAC, the "proof", into each packet that they accept, and the gate
+ * drops IP that comes from a twin without one.
+ *
+ * This runs on the main thread. applianced's gate.py writes the rules.
  */
 #pragma once
 
@@ -19,8 +21,8 @@ struct proofs {
 
 extern struct proofs proofs;
 
-/* Addresses a frame on its way to Linux. The packet stays with the caller. */
+/* Sets the destination MAC of a frame on its way to Linux. The packet stays with the caller. */
 void gate_address(struct rte_mbuf *packet);
 
-/* Whether a frame from Linux may go on to its link. */
+/* Returns whether a frame from Linux may be sent on its link. */
 bool gate_lets_out(struct rte_ether_hdr *frame, size_t size);

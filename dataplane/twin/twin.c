@@ -16,7 +16,10 @@
 #include "twin/gate.h"
 #include "worker/worker.h"
 
-/* As many as are written in a turn, since Linux may forward them all. A twin's own queue holds 1000. */
+/*
+ * A turn reads as many frames as the main thread writes in one, because Linux may forward them all.
+ * QUEUE_TURNS turns empty a twin's queue of 1000 frames.
+ */
 enum { FRAMES_PER_TURN = 256, QUEUE_TURNS = 4 };
 
 struct twin_observer twin_observer;
@@ -57,7 +60,7 @@ void twin_write(struct rte_mbuf *packet)
     rte_pktmbuf_free(packet);
 }
 
-/* Returns whether there may be more. */
+/* Returns whether more frames may be waiting. */
 static bool read_some(const struct link *link)
 {
     static alignas(struct rte_ether_hdr) uint8_t frame[RTE_ETHER_HDR_LEN + IP_PACKET_MAX];
@@ -95,7 +98,7 @@ static void send_what_linux_has(void)
     workers_empty_inboxes();
 }
 
-/* Linux forwards a packet while it is being written, so it can be read at once. */
+/* Linux forwards a packet during the write, so the result can be read from the other twin at once. */
 void twins_flush(void)
 {
     unsigned written = 0;
@@ -120,7 +123,7 @@ int twin_attach(struct link *link)
 {
     struct ifreq request = {.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_NO_CARRIER};
 
-    /* Attaching to a missing one would make a TAP that vanishes with us. */
+    /* Attaching to a missing device would create a TAP that vanishes when the dataplane exits. */
     if (if_nametoindex(link->name) == 0)
         return FAIL("there is no twin called %s", link->name);
 
