@@ -1,8 +1,10 @@
 /*
- * What we are compared with where l3fwd has nothing to offer: baseline DPDK-OPTIONS -- MODE
+ * The benchmark compares the dataplane with this program where l3fwd has no equivalent. Run it as `baseline
+ * DPDK-OPTIONS -- MODE`.
  *
- *   gso, gro, fragment   DPDK's libraries between two Ethernet ports, with software checksums and no routing
- *   ethernet, verbs      a device by itself: every packet that it receives is sent again, untouched
+ * The modes gso, gro and fragment run DPDK's libraries between two Ethernet ports, with software checksums
+ * and no routing. The modes ethernet and verbs measure a device by itself, by sending every received packet
+ * again unchanged.
  */
 #include <assert.h>
 #include <infiniband/verbs.h>
@@ -186,7 +188,7 @@ static void run_verbs(void)
                                            .send_flags = i + 1 < BURST ? 0 : IBV_SEND_SIGNALED,
                                            .wr.ud.ah = path};
     for (;;) {
-        /* The load comes in whole bursts, or not at all. */
+        /* The load arrives only in whole bursts, so any result other than 0 is BURST. */
         if (ibv_poll_cq(pair->recv_cq, BURST, completions) == 0)
             continue;
         for (unsigned i = 0; i < BURST; i++) {

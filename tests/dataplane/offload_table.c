@@ -1,6 +1,6 @@
 /*
- * Fills the table of offloaded flows to its limit, which takes more flows than a test's Linux may track.
- * Prints what became of them, as JSON.
+ * Fills the table of offloaded flows to its limit, which takes more flows than conntrack may hold in a test.
+ * It prints as JSON how many were refused, found, guessed and left over.
  */
 #include <stdio.h>
 
@@ -11,13 +11,13 @@
 
 enum { ENTRIES = 2 * OFFLOADED_FLOW_MAX, HOSTS = 2000 };
 
-/* DPDK is not started, and would give zeros. */
+/* This replaces DPDK's generator, which would return zeros because DPDK is not started. */
 uint64_t rte_rand(void)
 {
     return 0x9e3779b97f4a7c15;
 }
 
-/* Both directions of a cluster's flows to one server, behind a pool of addresses. */
+/* Returns one direction of one of many flows from a cluster to a server, behind a pool of NAT addresses. */
 static struct tuple tuple_with(uint32_t number)
 {
     uint32_t flow = number / 2;

@@ -1,6 +1,6 @@
 /*
- * Any calls on the control socket. Each must be answered. An input has one on each line: the method's name
- * and its parameters, in which @ stands for the ID of the latest connection.
+ * Fuzzes the control socket, which must answer every call. Each line of an input is a method's name and its
+ * parameters, in which @ stands for the ID of the latest connection.
  */
 #include <stdio.h>
 #include <systemd/sd-json.h>
@@ -11,7 +11,9 @@ enum { CALLS_MAX = 8, MESSAGE_MAX = 1 << 16 };
 
 static long latest_id;
 
-/* Those that end the process, never answer, or take away the one peer, which only a packet could bring back.
+/*
+ * These calls are skipped because they end the process, never finish, or remove the only peer, which only a
+ * packet could bring back.
  */
 static bool is_left_out(const char *method, const char *parameters)
 {
@@ -29,7 +31,7 @@ static void call(const char *method, char *parameters)
         snprintf(id, sizeof(id), "%ld", latest_id);
     }
     snprintf(message, sizeof(message), "%s%s%s", parameters, id, rest ?: "");
-    /* What is not JSON never gets past libsystemd. */
+    /* Text that is not JSON is skipped, because libsystemd refuses it before the dataplane sees it. */
     if (sd_json_parse(message, SD_JSON_PARSE_SENSITIVE, &parsed, NULL, NULL) < 0)
         return;
 
@@ -45,7 +47,7 @@ static void call(const char *method, char *parameters)
     if (strcmp(method, "CreateConnection") != 0 || strstr(reply, "\"error\""))
         return;
 
-    /* One at a time, or they would soon fill the table. */
+    /* The previous connection is closed, or connections would soon fill the table. */
     long id_before = latest_id;
     latest_id = reply_number(reply, "\"id\"");
     snprintf(

@@ -1,4 +1,4 @@
-/* What the libFuzzer targets share. */
+/* Helpers that the libFuzzer targets share. */
 #pragma once
 
 #include <assert.h>
@@ -12,13 +12,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 const char *__asan_default_options(void);
 
-/* LLVM's own symbolizer would be a large package. */
+/* This selects addr2line, because LLVM's own symbolizer is a large package. */
 __attribute__((weak)) const char *__asan_default_options(void)
 {
     return "external_symbolizer_path=/usr/bin/addr2line:allow_addr2line=1";
 }
 
-/* In memory of exactly that size, so that AddressSanitizer sees any step beyond it. */
+/* The copy has exactly that size, so that AddressSanitizer catches any access beyond it. */
 static inline uint8_t *exact_copy(const uint8_t *data, size_t size)
 {
     return memcpy(malloc(size), data, size);
@@ -33,14 +33,14 @@ static inline bool has_ip_header(const uint8_t *ip, size_t size)
     return ip[0] >> 4 == 4 && header_size >= IPV4_HEADER && header_size <= size;
 }
 
-/* Of what follows the IP headers. All ones if its checksum is right. */
+/* Sums what follows the IP headers, with the pseudo-header. The result is 0xffff if the checksum is right. */
 static inline uint16_t payload_sum(const struct headers *headers, size_t size)
 {
     return checksum_fold((uint64_t)ip_pseudo_sum(headers->bytes, headers->protocol, size - headers->ip_size) +
                          checksum_sum(headers->bytes + headers->ip_size, size - headers->ip_size));
 }
 
-/* Sets lengths and checksums, which no mutation would get right. */
+/* Corrects the lengths and checksums, which random mutation would never get right. */
 static inline void mend(uint8_t *ip, size_t size)
 {
     struct headers headers;

@@ -13,7 +13,7 @@ int dataplane_main(int count, char **arguments);
 
 struct surroundings surroundings;
 
-static char **options; /* from the one before the dataplane's first, which is --socket */
+static char **options; /* This is the dataplane's argv. It starts one entry before --socket. */
 static int option_count, control = -1;
 
 static void *run(void *unused)
@@ -21,7 +21,7 @@ static void *run(void *unused)
     _Exit(dataplane_main(option_count, options) ?: EXIT_FAILURE);
 }
 
-/* What only DPDK's memory points to is no leak. */
+/* LeakSanitizer must scan DPDK's memory, or it would report objects that only this memory points to. */
 static int show_to_leak_checker(const struct rte_memseg_list *list, void *unused)
 {
     __lsan_register_root_region(list->base_va, list->len);
@@ -35,7 +35,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
     for (options = *arguments; strcmp(options[1], "--socket") != 0; options++)
         ;
     option_count = *count - (int)(options - *arguments);
-    /* A copy, since DPDK rearranges them. */
+    /* The arguments are copied, because DPDK rearranges them. */
     options = (char **)exact_copy((const uint8_t *)options, (option_count + 1) * sizeof(*options));
     pthread_create(&thread, NULL, run, NULL);
     if (read(STDIN_FILENO, &surroundings, sizeof(surroundings)) != sizeof(surroundings))
@@ -63,7 +63,7 @@ const char *hosted_call(const char *message)
         connect_to_dataplane();
     send(control, message, strlen(message) + 1, MSG_NOSIGNAL);
     do {
-        /* libFuzzer's alarm interrupts us every minute. */
+        /* The call is retried because libFuzzer's alarm interrupts it every minute. */
         ssize_t part = TEMP_FAILURE_RETRY(recv(control, reply + size, sizeof(reply) - size, 0));
 
         if (part <= 0) {

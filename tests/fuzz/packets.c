@@ -1,6 +1,6 @@
 /*
- * Any frames and IPoIB messages, through the whole packet path. What leaves must fit and be whole IP, and no
- * buffer may be lost. An input is a row of packets, each behind a `struct lead`.
+ * Fuzzes the whole packet path with Ethernet frames and IPoIB messages. Whatever leaves must be valid and fit
+ * the MTU, and no buffer may be lost. An input is a series of packets, each after a `struct lead`.
  */
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 
 struct lead {
     uint8_t flags;
-    uint8_t padding; /* the packet goes on with this many times 256 zeros */
+    uint8_t padding; /* This many times 256 zeros are added to the packet. */
     uint16_t size;
 };
 
@@ -24,7 +24,7 @@ enum {
     BUFFERS_POSTED_LATE = 256
 };
 
-/* As in devices/ethernet_socket.c. */
+/* This must match the struct in devices/ethernet_socket.c. */
 struct frame_record {
     uint32_t length, segment_size;
 };
@@ -45,7 +45,7 @@ static size_t ethernet_header_size(size_t size)
 
 static void inject(struct lead lead, const uint8_t *bytes)
 {
-    bool is_connected = lead.flags & 1; /* every other QPN is a connection's */
+    bool is_connected = lead.flags & 1; /* The QPNs at odd indexes belong to connections. */
     size_t most = !(lead.flags & ON_INFINIBAND)
                       ? 18000
                       : IPOIB_HEADER + (is_connected ? CONNECTED_MTU_MAX : DATAGRAM_MTU_MAX);
@@ -86,7 +86,7 @@ static void check(const uint8_t *type, const uint8_t *ip, size_t size, size_t mt
                checksum_sum(ip, rte_ipv4_hdr_len(ipv4)) == 0xffff);
 }
 
-/* The adapter answers a census once it has delivered and sent all that came before. */
+/* The adapter answers a CENSUS record only after it has delivered and sent everything before it. */
 static void check_infiniband(void)
 {
     const struct record *record = (const struct record *)buffer;

@@ -1,5 +1,7 @@
-/* Any ARP or ND packet of either medium: what translates one way translates back, and a bridge can rewrite
- * it. */
+/*
+ * Fuzzes ARP and ND in both their forms. Whatever translates one way must translate back, and must stay valid
+ * when a bridge rewrites it.
+ */
 #include "framing/resolution.h"
 
 #include "framing/translate.h"

@@ -1,4 +1,6 @@
-/* Any IP packet: its headers are parsed within it, and a clamp lowers the MSS and keeps the checksum right.
+/*
+ * Fuzzes the parsing of IP and TCP headers, which must stay within the packet. Clamping must lower the MSS
+ * and keep the checksum right.
  */
 #include "packet/tcp_options.h"
 

@@ -1,4 +1,7 @@
-/* Any frame, behind any note of what is left to do: its pieces are made within bounds, and hold all of it. */
+/*
+ * Fuzzes unfinished frames with any virtio header. The pieces must stay within bounds, and together hold the
+ * whole payload.
+ */
 #include "ethernet/unfinished.h"
 
 #include "fuzz.h"

@@ -1,6 +1,7 @@
 /*
- * The benchmark's Ethernet ports. They do a driver's work: a descriptor written per buffer, a completion read
- * from a ring, buffers taken from and returned to the pool. Port 0 offers the load on each of its queues.
+ * The benchmark's Ethernet ports. They do a real driver's work: they write a descriptor for each buffer, read
+ * completions from a ring, and take buffers from the pool and return them. Port 0 offers the load on each of
+ * its queues.
  */
 #include <assert.h>
 #include <emmintrin.h>
@@ -42,7 +43,10 @@ int rte_eth_dev_get_supported_ptypes(uint16_t port, uint32_t mask, uint32_t *typ
     return RTE_DIM(supported);
 }
 
-/* Gives the peers buffers like ours, which l3fwd has no option for. */
+/*
+ * This gives the programs that we compare with the same buffers as the dataplane's. l3fwd has no option for
+ * that.
+ */
 struct rte_mempool *rte_pktmbuf_pool_create(const char *name, unsigned count, unsigned cache,
                                             uint16_t private_size, uint16_t size, int socket)
 {
@@ -81,11 +85,12 @@ void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool
     return wire;
 }
 
-/* The NIC's part. */
+/* This plays the NIC, which writes frames into the posted buffers. */
 static void arrive(struct wire *wire, unsigned count)
 {
     const struct load *from = load;
-    const struct rte_ether_addr group = {{0x01, 0x00, 0x5e, 0x7c, 0x00, 0x01}}; /* 233.252.0.1 */
+    /* This is the MAC of 233.252.0.1. */
+    const struct rte_ether_addr group = {{0x01, 0x00, 0x5e, 0x7c, 0x00, 0x01}};
     struct rte_ether_hdr header = {from->is_multicast ? group : wire->mac, {{2, 0, 0, 0, 0, 2}}, from->type};
     uint32_t type =
         header.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV6;
@@ -120,7 +125,7 @@ uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_
 
         uint32_t length = descriptor->length;
 
-        /* Two stores, as in DPDK's vector drivers. */
+        /* The mbuf is filled in with two stores, as in DPDK's vector drivers. */
         *(__m128i *)&frame->rearm_data = _mm_setr_epi16(RTE_PKTMBUF_HEADROOM, 1, 1, 0, 0, 0, 0, 0);
         *(__m128i *)&frame->rx_descriptor_fields1 = _mm_setr_epi32(descriptor->type, length, length, 0);
         frames[i] = frame;
@@ -164,7 +169,7 @@ uint16_t ethernet_wire_send(void *argument, struct rte_mbuf **frames, uint16_t c
         for (unsigned i = 0; i < count; i++)
             load_note_latency((uint8_t *)packet_data(frames[i]) + RTE_ETHER_HDR_LEN, now);
     }
-    /* Like a driver's, the quick way back to the pool is for single buffers only. */
+    /* As in a real driver, only single buffers go back to the pool in bulk. */
     for (unsigned i = 0; i < count; i++) {
         if (likely(frames[i]->nb_segs == 1))
             ring->buffers[tail++ % RING] = frames[i];

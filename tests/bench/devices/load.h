@@ -1,4 +1,7 @@
-/* The load that the benchmark's devices offer, and what they saw leave: memory shared with load.py. */
+/*
+ * The memory that the benchmark's devices share with load.py. It describes the load that they offer, and
+ * records what they saw leave.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,7 +12,7 @@
 
 enum {
     TEMPLATE_MAX = 131072,
-    TEMPLATE_SIZE = 64, /* of a packet only this much is written; the rest of its buffer is zero */
+    TEMPLATE_SIZE = 64, /* Only this much of a packet is written. The rest of its buffer is zero. */
     STAMP_OFFSET = 56,
     SAMPLE_MAX = 64,
     SAMPLE_EVERY = 8191,
@@ -21,8 +24,8 @@ enum {
 enum source { SOURCE_NONE, SOURCE_ETHERNET, SOURCE_INFINIBAND };
 
 struct sample {
-    uint32_t queue;  /* the Ethernet port, or the QPN */
-    uint32_t length; /* of the IP packet */
+    uint32_t queue;  /* This is the Ethernet port, or the QPN. */
+    uint32_t length; /* This is the IP packet's length. */
     uint16_t lid;
     uint8_t link_header[14];
     uint8_t packet[SAMPLE_SIZE];
@@ -30,13 +33,14 @@ struct sample {
 
 struct load {
     volatile uint32_t source;
-    uint32_t qpn;           /* that receives it, on InfiniBand */
-    uint32_t type;          /* its EtherType, in network order */
-    uint32_t template_mask; /* their number is a power of two */
-    uint64_t interval;      /* between packets in 1/256 cycle; 0 for as many as are taken */
+    uint32_t qpn;           /* On InfiniBand, this queue pair receives the load. */
+    uint32_t type;          /* This is the EtherType, in network byte order. */
+    uint32_t template_mask; /* The number of templates is a power of two. */
+    /* Packets are this far apart, in 1/256 cycle. With 0 they arrive as fast as they are taken. */
+    uint64_t interval;
     uint64_t cycles_per_second;
     _Atomic uint64_t sample_count;
-    uint64_t is_multicast; /* set once, before that load begins */
+    uint64_t is_multicast; /* This is set once, before the multicast load begins. */
     uint64_t unused[2];
 
     struct {
@@ -49,17 +53,17 @@ struct load {
     struct sample samples[SAMPLE_MAX];
 };
 
-/* The packets that are due at one receive queue. */
+/* This tracks which packet arrives next at one receive queue, and when. */
 struct arrivals {
     uint32_t next;
-    uint64_t next_at; /* in 1/256 cycle */
+    uint64_t next_at; /* The unit is 1/256 cycle. */
 };
 
 extern struct load *load;
 
 void load_open(void);
 
-/* How many of `room` packets have arrived by now. */
+/* Returns how many packets have arrived by now, up to `room`. */
 static inline unsigned load_due(struct arrivals *arrivals, unsigned room)
 {
     if (load->interval == 0) {
@@ -86,7 +90,7 @@ static inline uint32_t load_arrive(const struct load *from, struct arrivals *arr
     return from->lengths[number];
 }
 
-/* From when the packet was due, so that time spent waiting in the receive queue counts. */
+/* Latency counts from when the packet was due, so that it includes the wait in the receive queue. */
 static inline void load_note_latency(const uint8_t *ip, uint64_t now)
 {
     uint64_t due;
@@ -95,7 +99,7 @@ static inline void load_note_latency(const uint8_t *ip, uint64_t now)
     load->latencies[RTE_MIN(((now << 8) - due) / 256 / LATENCY_STEP_CYCLES, LATENCY_STEPS - UINT64_C(1))]++;
 }
 
-/* Counts a burst that has left. Returns the place in it of a packet that is due as a sample, or -1. */
+/* Counts a burst that has left. Returns the index of a packet in it that should be sampled, or -1. */
 int load_count(unsigned packets, uint64_t bytes);
 
 static inline struct sample *load_next_sample(void)

@@ -1,4 +1,7 @@
-/* The benchmark's InfiniBand wire. The adapter's part is played on the workers, so nothing needs a lock. */
+/*
+ * The benchmark's InfiniBand wire. The adapter's work is done on the workers themselves, so nothing needs a
+ * lock.
+ */
 #include <emmintrin.h>
 
 #include "../../support/dataplane/devices/verbs.h"
@@ -86,7 +89,10 @@ void verbs_wire_before_poll(struct completion_queue *queue, int room)
         uint32_t length = offset + IPOIB_HEADER + load_arrive(from, &due, message + IPOIB_HEADER);
 
         memcpy(message, &type, IPOIB_HEADER);
-        /* wr_id, status and opcode; vendor_err, byte_len, imm_data and qp_num. The rest stays zero. */
+        /*
+         * The first store sets wr_id, status and opcode. The second sets vendor_err, byte_len, imm_data and
+         * qp_num. The rest stays zero.
+         */
         __m128i_u *completion = (__m128i_u *)completion_at(&completions, completions.tail + i);
         completion[0] = _mm_set_epi64x((uint64_t)IBV_WC_RECV << 32 | IBV_WC_SUCCESS, receive->id);
         completion[1] = _mm_setr_epi32(0, length, 0, qpn);

@@ -7,7 +7,7 @@
 static struct rte_mempool *pools[RTE_MAX_ETHPORTS];
 static void *wires[RTE_MAX_ETHPORTS][QUEUE_MAX];
 
-/* An AF_PACKET port needs no hardware, so the tests have the real one. */
+/* An AF_PACKET port needs no hardware, so the tests use the real driver for it. */
 static bool is_real(const struct rte_eth_dev_info *info)
 {
     return strcmp(info->driver_name, "net_af_packet") == 0;
@@ -31,7 +31,7 @@ int rte_eth_rx_queue_setup(uint16_t port, uint16_t queue, uint16_t slots, unsign
     return REAL(rte_eth_rx_queue_setup)(port, queue, slots, socket, config, pool);
 }
 
-/* A test pulls the cable by making a file. */
+/* A test unplugs the cable by creating this file. */
 int rte_eth_link_get_nowait(uint16_t port, struct rte_eth_link *state)
 {
     int error = REAL(rte_eth_link_get_nowait)(port, state);

@@ -1,6 +1,7 @@
 /*
- * An in-memory Ethernet driver for an unchanged DPDK program, loaded with LD_PRELOAD. Debian ships no
- * headers for writing drivers, so DPDK's null driver does the set-up, and the burst functions are ours.
+ * An in-memory Ethernet driver, which LD_PRELOAD loads into an unchanged DPDK program. Debian ships no
+ * headers for writing drivers, so DPDK's null driver sets up the port, and its burst functions are then
+ * replaced.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 
 enum { QUEUE_MAX = 4 };
 
-/* Supplied by whatever stands for the wire. What opening a queue returns is given to the last two. */
+/* The tests and the benchmark each implement these. `wire` is what ethernet_wire_open() returned. */
 uint16_t ethernet_wire_queue_count(void);
 void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool);
 uint16_t ethernet_wire_receive(void *wire, struct rte_mbuf **frames, uint16_t room);

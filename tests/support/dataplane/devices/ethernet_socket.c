@@ -1,5 +1,7 @@
-/* The tests' Ethernet wire: a socket for each queue, whose other ends are in ../wires.py. All
- * frames leave by the first. */
+/*
+ * The tests' Ethernet wire. Each queue receives from its own socket, whose other end is in ../wires.py. All
+ * frames leave by the first socket.
+ */
 #include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -9,10 +11,10 @@
 
 enum { FRAME_MAX = 9216 + RTE_ETHER_HDR_LEN };
 
-/* A message from the test is one burst: any number of these, each followed by its bytes. */
+/* A message from the test is one burst. It holds any number of these records, each followed by its frame. */
 struct frame_record {
     uint32_t length;
-    uint32_t segment_size; /* to deliver it as a chain; 0 fills each buffer */
+    uint32_t segment_size; /* The frame is chained in buffers of this size. With 0, each buffer is filled. */
 };
 
 struct wire {
@@ -102,7 +104,7 @@ uint16_t ethernet_wire_send(void *argument, struct rte_mbuf **frames, uint16_t c
 
         /* The port was not set up for chains or offloads. */
         assert(frame->nb_segs == 1 && frame->ol_flags == 0);
-        /* What fast freeing takes on trust. */
+        /* A driver relies on these conditions when RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE is set. */
         assert(frame->pool == wire->pool && !frame->next && rte_mbuf_refcnt_read(frame) == 1);
         assert(frame->pkt_len == frame->data_len && frame->pkt_len <= FRAME_MAX);
         if (send(wire->first_socket, rte_pktmbuf_mtod(frame, void *), frame->data_len, MSG_DONTWAIT) < 0)

@@ -1,6 +1,6 @@
 /*
- * Gives DPDK transparent huge pages, since the tests reserve no real ones. Most of a start would otherwise go
- * to 100,000 page faults.
+ * Gives DPDK transparent huge pages, because the tests reserve no real ones. The dataplane would otherwise
+ * spend most of its start on 100,000 page faults.
  */
 #include <errno.h>
 #include <sys/mman.h>
@@ -10,7 +10,10 @@
 
 #include "ethernet.h"
 
-/* Without this file DPDK takes private memory, which is the kind that may have huge pages. */
+/*
+ * If DPDK cannot create this file it uses private memory, which is the kind that can have transparent huge
+ * pages.
+ */
 int memfd_create(const char *name, unsigned flags)
 {
     if (strcmp(name, "nohuge") != 0)

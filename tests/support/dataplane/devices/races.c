@@ -1,6 +1,6 @@
 /*
- * DPDK's libraries are not built for ThreadSanitizer, which therefore cannot see that memory changes hands in
- * their pools. This tells it, for each object by itself, so that no race is hidden.
+ * DPDK's libraries are not built for ThreadSanitizer, so it cannot see that a buffer passes between threads
+ * through a pool. This file tells it, for each buffer separately, so that no real race is hidden.
  */
 #include <sanitizer/tsan_interface.h>
 

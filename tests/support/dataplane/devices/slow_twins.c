@@ -1,6 +1,6 @@
 /*
- * With SLOW_TWINS set, each frame to a twin takes a tenth of a second, as on a starved CPU. Each is also
- * reported to systemd's socket, where a test sees it in order with the watchdog's messages.
+ * With SLOW_TWINS set, writing a frame to a twin takes a tenth of a second, as on a starved CPU. Each write
+ * is also reported to systemd's socket, where a test sees it in order with the watchdog's messages.
  */
 #include <stdlib.h>
 #include <sys/uio.h>

@@ -1,6 +1,6 @@
 /*
- * An in-memory InfiniBand adapter, "memory0", which LD_PRELOAD puts in the place of libibverbs. Queues hold
- * exactly what was asked for, and what hardware would punish ends the process with a failed assertion.
+ * An in-memory InfiniBand adapter, "memory0", with which LD_PRELOAD replaces libibverbs. Its queues hold
+ * exactly as much as was asked for, and any use that would fail on hardware fails an assertion.
  */
 #pragma once
 
@@ -13,14 +13,17 @@ enum { SGE_MAX = 2, QP_MAX = 16384, FIRST_QPN = 0x100, GRH_BYTES = 40 };
 struct descriptor {
     uint64_t id;
     struct ibv_sge buffers[SGE_MAX];
-    struct handle *handle; /* these three as in a UD work request */
+    struct handle *handle; /* This and the next two fields are laid out as in a UD work request. */
     uint32_t remote_qpn, qkey;
     uint16_t lid;
     uint8_t buffer_count;
     uint8_t flags;
 };
 
-/* Entries from `freed` to `done` are finished but keep their slots; those up to `posted` are to do. */
+/*
+ * Entries from `freed` to `done` are finished but keep their slots. Those from `done` to `posted` are
+ * pending.
+ */
 struct work_queue {
     struct descriptor *ring;
     uint32_t size, sge_max, freed, done, posted;
@@ -58,7 +61,7 @@ struct queue_pair {
 };
 
 struct memory_adapter {
-    struct queue_pair *queue_pairs[QP_MAX]; /* by QPN, from FIRST_QPN */
+    struct queue_pair *queue_pairs[QP_MAX]; /* The index is the QPN minus FIRST_QPN. */
     unsigned next_queue_pair;
     const struct ibv_mr *region;
     uint32_t queue_pair_count, handle_count, attachment_count;
@@ -76,7 +79,7 @@ static inline struct queue_pair *queue_pair_find(uint32_t qpn)
     return qpn - FIRST_QPN < QP_MAX ? memory_adapter.queue_pairs[qpn - FIRST_QPN] : NULL;
 }
 
-/* The adapter's side of a completion queue: write `count` entries after the tail, and then publish them. */
+/* To add completions, write them after the tail with completion_at(), and then publish them. */
 static inline struct ibv_wc *completion_at(const struct completion_queue *queue, uint32_t number)
 {
     return &queue->ring[number & queue->mask];
@@ -84,14 +87,14 @@ static inline struct ibv_wc *completion_at(const struct completion_queue *queue,
 
 void completions_publish(struct completion_queue *queue, unsigned count);
 
-/* Finish the oldest send or receive. */
+/* These two complete the oldest pending send or receive. */
 void complete_send(struct queue_pair *pair, enum ibv_wc_status status);
 void complete_receive(struct queue_pair *pair, struct ibv_wc completion);
 void queue_pair_fail(struct queue_pair *pair);
 void raise_event(struct ibv_async_event event);
 extern const struct ibv_context_ops queue_operations;
 
-/* Supplied by whatever stands for the wire. Everything above is used under its lock. */
+/* The tests and the benchmark each implement these. Everything above is used under their lock. */
 void verbs_wire_open(void);
 void verbs_wire_lock(void);
 void verbs_wire_unlock(void);

@@ -1,4 +1,4 @@
-/* Making, changing and destroying the adapter's objects. */
+/* Creates, changes and destroys the in-memory adapter's objects. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -70,7 +70,7 @@ void raise_event(struct ibv_async_event event)
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-    /* The kernel withdraws the unread events of a queue pair that is destroyed. */
+    /* Like the kernel, this discards the unread events of a queue pair that has been destroyed. */
     while (read(context->async_fd, event, sizeof(*event)) > 0) {
         bool is_current = event->event_type != IBV_EVENT_QP_LAST_WQE_REACHED;
 
@@ -202,7 +202,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wan
     return &pair->verbs;
 }
 
-/* Exactly what each step up requires, for UD and for RC. */
+/* Returns exactly the attributes that a move to this state requires, for UD or RC. */
 static int required_attributes(enum ibv_qp_state to, bool is_datagram)
 {
     if (to == IBV_QPS_INIT)
@@ -268,7 +268,9 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *domain, struct ibv_ah_attr *attribut
     return NEW(struct handle, .verbs.pd = domain, .attributes = *attributes);
 }
 
-/* A send reads its handle only when it leaves, so the sanitizer sees one that is destroyed too soon. */
+/*
+ * A send reads its handle only when it leaves, so the sanitizer catches a handle that is destroyed too soon.
+ */
 int ibv_destroy_ah(struct ibv_ah *handle)
 {
     tally(&memory_adapter.handle_count, -1);
@@ -277,7 +279,7 @@ int ibv_destroy_ah(struct ibv_ah *handle)
 
 int ibv_attach_mcast(struct ibv_qp *pair, const union ibv_gid *mgid, uint16_t mlid)
 {
-    assert(((struct queue_pair *)pair)->port != 0); /* mlx4 attaches on the port that INIT named */
+    assert(((struct queue_pair *)pair)->port != 0); /* mlx4 attaches on the port that INIT named. */
     assert(pair->qp_type == IBV_QPT_UD && mgid->raw[0] == 0xff && mlid >= 0xc000);
     return tally(&memory_adapter.attachment_count, 1);
 }

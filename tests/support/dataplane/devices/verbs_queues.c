@@ -1,4 +1,4 @@
-/* Posting, completing and polling. */
+/* Posts, completes and polls work on the in-memory adapter's queues. */
 #include <unistd.h>
 
 #include "verbs.h"
@@ -85,7 +85,7 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct i
         assert(request->opcode == IBV_WR_SEND);
         send->flags = request->send_flags;
         if (is_datagram) {
-            /* A provider copies the address out of the handle, and so has to read it. */
+            /* A real provider copies the address out of the handle, so this reads the handle too. */
             memcpy(&send->handle, &request->wr.ud, sizeof(request->wr.ud));
             send->lid = ((struct handle *)request->wr.ud.ah)->attributes.dlid;
         }

@@ -1,11 +1,11 @@
-/* What passes over the InfiniBand wire's socket. ../wires.py has the same. */
+/* The records that pass over the InfiniBand wire's socket. They must match those in ../wires.py. */
 #pragma once
 
 #include <stdint.h>
 
 enum kind { MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP };
 
-/* What the test sends at once arrives at once: any number of these, each followed by its bytes. */
+/* One message from the test holds any number of records, each followed by its bytes. They arrive together. */
 struct record {
     uint32_t kind, qpn, remote_qpn, qkey, lid, is_global, is_inline, length;
     uint8_t source_gid[16], destination_gid[16];

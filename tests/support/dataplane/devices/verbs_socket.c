@@ -1,6 +1,6 @@
 /*
- * The tests' InfiniBand wire: a socket whose other end is in ../wires.py. A thread plays the
- * hardware, so sends leave some time after they were posted, and a frozen queue's not at all.
+ * The tests' InfiniBand wire, a socket whose other end is in ../wires.py. A thread plays the hardware, so
+ * sends leave some time after they were posted, and those of a frozen queue do not leave.
  */
 #include <poll.h>
 #include <pthread.h>
@@ -86,7 +86,7 @@ static void send_all(void)
     }
 }
 
-/* Returns whether it fitted. */
+/* Returns whether the bytes fitted into the receive's buffers. */
 static bool scatter(const struct descriptor *receive, uint32_t offset, const uint8_t *bytes, uint32_t length)
 {
     for (unsigned i = 0; i < receive->buffer_count; i++, offset = 0) {
@@ -103,7 +103,7 @@ static void deliver(const struct record *record, const uint8_t *bytes)
 {
     struct queue_pair *pair;
 
-    /* The test is a patient sender: it waits for a buffer. */
+    /* If no receive is posted, this waits for one, so that a test never loses a packet. */
     while ((pair = queue_pair_find(record->qpn)) && pair->verbs.state == IBV_QPS_RTS &&
            pair->receives->done == pair->receives->posted) {
         send_all();
@@ -117,7 +117,7 @@ static void deliver(const struct record *record, const uint8_t *bytes)
     const struct descriptor *receive = work_at(pair->receives, pair->receives->done);
     uint32_t offset = pair->verbs.qp_type == IBV_QPT_UD ? GRH_BYTES : 0;
     uint8_t grh[GRH_BYTES];
-    memset(grh, 0xff, sizeof(grh)); /* junk that looks like multicast, unless there is a real one */
+    memset(grh, 0xff, sizeof(grh)); /* Without a real GRH, these bytes are junk that looks like multicast. */
     if (record->is_global) {
         memcpy(grh + 8, record->source_gid, sizeof(record->source_gid));
         memcpy(grh + 24, record->destination_gid, sizeof(record->destination_gid));
@@ -147,7 +147,7 @@ static void obey(const struct record *record, const uint8_t *bytes)
     case THAW:
         pair->is_frozen = record->kind == FREEZE;
         break;
-    case STEP: /* a frozen queue sends what it holds */
+    case STEP: /* A frozen queue sends what it holds now, and stays frozen. */
         while (pair->sends.done != pair->sends.posted)
             send_one(pair);
         break;
@@ -159,7 +159,7 @@ static void obey(const struct record *record, const uint8_t *bytes)
     case PORT_EVENT:
         raise_event((struct ibv_async_event){.element.port_num = 1, .event_type = record->qkey});
         break;
-    case CENSUS: /* its answer also tells the test that all earlier sends have left */
+    case CENSUS: /* The answer also tells the test that all earlier sends have left. */
         send_all();
         tell_test((struct record){.kind = CENSUS, .length = sizeof(census)}, parts, 2);
         break;
