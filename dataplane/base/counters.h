@@ -64,11 +64,11 @@
     X(reports_lost, \
       "IGMP and MLD reports that came too fast to be learnt from, and will be asked for again") \
     X(to_twin, "packets handed to Linux") \
-    X(judged, "those of them that Linux was to forward, under NAT or a firewall") \
-    X(detoured, "packets that took another of their route's next hops, as their own was dead") \
-    X(offloaded, "packets of such flows that bypassed Linux") \
-    X(offloads_started, "directions of flows that were offloaded") \
-    X(offload_table_full, "times that a heavy flow stayed with Linux for lack of room") \
+    X(judged, "packets punted for Linux to forward, under NAT or the firewall") \
+    X(detoured, "packets that took another next hop of their route, because the usual one was dead") \
+    X(offloaded, "packets of offloaded flows, which bypassed Linux") \
+    X(offloads_started, "flows that were offloaded, counting each direction") \
+    X(offload_table_full, "times that a busy flow stayed in Linux because the offload table was full") \
     X(from_twin, "packets that Linux sent") \
     X(held, \
       "packets that waited for a neighbour, path, group, connection, send slot or their flow's offload") \
@@ -77,7 +77,7 @@
     X(sent_connected, "messages sent over RC") \
     X(mss_clamped, "SYNs whose MSS was lowered") \
     X(mss_raised, "SYNs whose MSS was raised, under mss: translate") \
-    X(flow_table_full, "SYNs that were clamped because no more flows can be translated") \
+    X(flow_table_full, "SYNs that were clamped because the table for mss: translate was full") \
     X(tcp_cut, "TCP segments that were cut") \
     X(tcp_cut_segments, "segments made by cutting") \
     X(tcp_merged, "TCP segments that were appended to the one before") \
@@ -86,8 +86,8 @@
     X(icmp_sent, "ICMP errors made") \
     X(icmp_rate_limited, "ICMP errors left out because of the rate limit") \
     X(icmp_no_source, "ICMP errors left out because the link has no address to send from") \
-    X(datagram_queue_resets, "times that a failed UD queue pair was started anew") \
-    X(adapter_failures, "times that an adapter or one of its shared queues failed, and was opened anew") \
+    X(datagram_queue_resets, "times that a failed UD queue pair was restarted") \
+    X(adapter_failures, "times that an adapter or one of its shared queues failed, and was reopened") \
     X(notices_lost, "requests for applianced that found their queue full, and will be repeated") \
     X(worker_wakeups, "times that a worker woke from sleep")
 

@@ -11,11 +11,11 @@ int index_init(struct index *index, uint32_t capacity)
 {
     *index = (struct index){.bits = rte_log2_u32(capacity) + 1};
     if (getrandom(index->multipliers, sizeof(index->multipliers), 0) < 0)
-        return FAIL("no random numbers for a hash table: %m");
+        return FAIL("cannot get random numbers for a hash table: %m");
     for (size_t i = 0; i < RTE_DIM(index->multipliers); i++)
         index->multipliers[i] |= 1;
     index->buckets = calloc((size_t)1 << index->bits, sizeof(*index->buckets));
-    return index->buckets ? 0 : FAIL("no memory for a table of %u entries", capacity);
+    return index->buckets ? 0 : FAIL("there is no memory for a table of %u entries", capacity);
 }
 
 void index_free(struct index *index)

@@ -82,7 +82,7 @@ size_t parameter_count_strings(sd_json_variant *list, const char *key, size_t mo
     for (size_t i = 0; i < count && is_sound; i++)
         is_sound = sd_json_variant_is_string(sd_json_variant_by_index(list, i));
     if (!is_sound)
-        failure_set("%s must be up to %zu strings", key, most);
+        failure_set("%s must be a list of at most %zu strings", key, most);
     return is_sound ? count : 0;
 }
 

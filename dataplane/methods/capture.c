@@ -37,10 +37,10 @@ static void read_filter(struct capture *capture, sd_json_variant *parameters)
         /* libpcap accepts a backward jump, which could keep a worker in the filter for ever. */
         if (BPF_CLASS(capture->filter[i].code) == BPF_JMP && BPF_OP(capture->filter[i].code) == BPF_JA &&
             capture->filter[i].k >= count)
-            failure_set("the filter has a loop, as protochain makes");
+            failure_set("the filter has a loop, which is not allowed: do not use protochain");
     }
     if (count > CAPTURE_FILTER_MAX || !bpf_validate(capture->filter, (int)count))
-        failure_set("the filter is too long, or is not a sound program");
+        failure_set("the filter is too long, or is not a valid BPF program");
 }
 
 static void read_settings(struct capture *capture, sd_json_variant *parameters)
@@ -67,7 +67,8 @@ void start_capture(struct call *call)
     struct reader **place = place_of(NULL);
 
     if (!place || place_of(call->client)) {
-        failure_set(place ? "this client has a tap already" : "too many traces and captures are running");
+        failure_set(place ? "this client already runs a trace or capture"
+                          : "too many traces and captures are running");
         return;
     }
 
@@ -75,7 +76,7 @@ void start_capture(struct call *call)
     if (reader)
         read_settings(&reader->capture, call->parameters);
     if (!reader || failure_pending()) {
-        failure_set("there is no memory for a tap");
+        failure_set("there is no memory for a trace or capture");
         free(reader);
         return;
     }
@@ -91,7 +92,7 @@ void read_capture(struct call *call)
     struct reader **place = place_of(call->client);
 
     if (!place) {
-        failure_set("this client has no tap");
+        failure_set("this client has not started a trace or capture");
         return;
     }
 

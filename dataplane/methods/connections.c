@@ -42,7 +42,7 @@ static struct connection *parameter_connection(sd_json_variant *parameters, enum
     if (!connection)
         failure_set("there is no connection %u", id);
     else if (connection->state != needed || connection->is_busy)
-        failure_set("connection %u is not in the state for that", id);
+        failure_set("connection %u is busy, or in the wrong state for this call", id);
     return failure_pending() ? NULL : connection;
 }
 

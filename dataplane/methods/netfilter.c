@@ -38,7 +38,7 @@ static void read_punt_filters(struct punt_filters *punt_filters, sd_json_variant
     size_t count = list ? sd_json_variant_elements(list) : 0;
 
     if (count > PUNT_FILTER_MAX)
-        failure_set("there can be only %d selectors", PUNT_FILTER_MAX);
+        failure_set("there can be only %d punt filters", PUNT_FILTER_MAX);
     for (punt_filters->count = 0; punt_filters->count < count && !failure_pending(); punt_filters->count++) {
         sd_json_variant *filter = sd_json_variant_by_index(list, punt_filters->count);
         read_match(&punt_filters->matches[punt_filters->count][0], sd_json_variant_by_key(filter, "one"));

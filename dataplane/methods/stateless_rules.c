@@ -9,7 +9,7 @@ static filter_key read_key(const char *text)
     filter_key key = 0;
 
     if (length == 0 || length > 2 * sizeof(key) || strspn(text, digits) != length) {
-        failure_set("a span's end must be a number in hexadecimal");
+        failure_set("each end of a range must be a number in hexadecimal");
         return 0;
     }
     for (; *text; text++)
@@ -73,7 +73,7 @@ void filters_read(struct filters *wanted, sd_json_variant *list)
     const size_t count = list ? sd_json_variant_elements(list) : 0;
 
     if (count > FILTER_MAX)
-        failure_set("there can be only %d filters", FILTER_MAX);
+        failure_set("there can be only %d stateless filters", FILTER_MAX);
     for (wanted->count = 0; wanted->count < count && !failure_pending(); wanted->count++)
         read_filter(&wanted->filters[wanted->count], sd_json_variant_by_index(list, wanted->count));
 }

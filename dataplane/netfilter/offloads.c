@@ -41,7 +41,9 @@ int offloads_init(void)
     offloads.buckets = map(FIRST_BUCKETS * sizeof(*offloads.buckets));
     offloads.bucket_mask = FIRST_BUCKETS - 1;
     multiplier = rte_rand() | 1;
-    return offloads.entries && offloads.details && offloads.buckets ? 0 : FAIL("no memory for flows: %m");
+    return offloads.entries && offloads.details && offloads.buckets
+               ? 0
+               : FAIL("there is no memory for the table of offloaded flows: %m");
 }
 
 /* Each flow has two possible buckets. Its entry is in the second only if the first was full. */

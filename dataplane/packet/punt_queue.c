@@ -31,7 +31,7 @@ int punt_queue_init(void)
     to_twins[PUNT_FORWARDED] = create_ring("to_twins_forwarded", sizeof(void *), PACKET_SLOTS);
     notices = create_ring("notices", sizeof(struct notice), NOTICE_SLOTS);
     if (!to_twins[PUNT_URGENT] || !to_twins[PUNT_ORDINARY] || !to_twins[PUNT_FORWARDED] || !notices)
-        return FAIL("cannot make the main thread's queues: %s", rte_strerror(rte_errno));
+        return FAIL("cannot make the punt queue: %s", rte_strerror(rte_errno));
     wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return wakeup_fd < 0 ? FAIL("cannot make an eventfd: %m") : 0;
 }
