@@ -8,32 +8,33 @@ project(
 
 # DPDK's own flags name the oldest CPU that the image supports, x86-64-v2.
 dpdk = dependency('libdpdk', include_type: 'system')
-# Drivers are not among DPDK's libraries, and these two have calls of their own.
+# DPDK's pkg-config file leaves out the drivers, but the bonding code calls these two directly.
 bonding = [meson.get_compiler('c').find_library('rte_net_bond'), meson.get_compiler('c').find_library('rte_bus_vdev')]
 verbs = dependency('libibverbs')
 pcap = dependency('libpcap', include_type: 'system')
 
 if get_option('b_sanitize') == 'thread'
-  # The sanitizer understands atomics, and not the bare barriers that DPDK's rings use on x86.
+  # ThreadSanitizer understands atomics, but not the bare barriers that DPDK's rings use on x86.
   add_project_arguments('-DRTE_USE_C11_MEM_MODEL', '-Wno-tsan', language: 'c')
   # The loader would choose among a function's versions before the sanitizer has started.
   add_project_arguments('-Dtarget_clones(...)=noinline', language: 'c')
 endif
 if get_option('fuzz')
-  # Packets are read where they lie, which x86 allows.
+  # The alignment check is off because headers are read unaligned, which x86 allows.
   add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize=alignment', '-fno-sanitize-recover=all', language: 'c')
 endif
 
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DALLOW_EXPERIMENTAL_API',
-  '-fno-strict-aliasing', # headers are read through several types
-  '-Wno-unused-parameter', # callbacks have their libraries' signatures
+  '-fno-strict-aliasing', # Headers are read through several types.
+  '-Wno-unused-parameter', # Callbacks must have their libraries' signatures.
   '-Wshadow',
   '-Wmissing-prototypes',
   language: 'c',
 )
 
+# The folders are listed from the lowest layer up. Each may include only those before it.
 sources = files(
   'base/address.c',
   'base/counters.c',
@@ -139,7 +140,7 @@ if not get_option('tests')
   subdir_done()
 endif
 
-# In-memory ports, which the tests and the benchmark load into the unchanged program. Never installed.
+# The tests and the benchmark load these in-memory ports into the unchanged program. They are never installed.
 devices = files(
   '../tests/support/dataplane/devices/ethernet.c',
   '../tests/support/dataplane/devices/verbs_objects.c',

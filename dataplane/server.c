@@ -53,9 +53,7 @@ static void exit_soon(struct call *call)
     is_stopping = true;
 }
 
-/*
- * This binds each method of control/appliance.dataplane.varlink, except Watch, to its function in methods/.
- */
+/* This binds each varlink method, except Watch, to its function. Those are in methods/. */
 #define METHODS(X) \
     X(Exit, exit_soon) \
     X(GetState, get_state) \

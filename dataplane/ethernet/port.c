@@ -90,9 +90,7 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
         .rxmode = {.mq_mode = uses_rss ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
                    .mtu = port->max_mtu,
                    .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
-        /*
-         * Every frame that we send is one unshared buffer from one pool, so the driver may free it unchecked.
-         */
+        /* Each frame that we send is one unshared buffer from one pool, so the driver need not check. */
         .txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE,
         .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(info) : 0,
         .intr_conf.rxq = with_interrupts,
@@ -123,9 +121,7 @@ static void share_out(struct ethernet_port *port, bool has_interrupts)
 
         port->queues[(port->poller + turn) % worker_count] = (struct ethernet_queue){
             .backlog_limit = ETHERNET_BACKLOG_MAX,
-            /*
-             * fit/merge.c compares this count, so it must not repeat that of an earlier port at this address.
-             */
+            /* fit/merge.c compares this count, so it must not repeat an earlier port's. */
             .flush_count = rte_rdtsc(),
             .port = port,
             .send_lock = port->queue_count < worker_count ? &port->send_locks[number] : NULL,

@@ -1,6 +1,4 @@
-/*
- * Nothing is dropped here. ip/check.c checks each ineligible packet again, and names the reason for a drop.
- */
+/* Nothing is dropped here. ip/check.c checks each ineligible packet again, and drops the bad ones. */
 #include "fast_path/batches.h"
 
 #include <emmintrin.h>

@@ -249,9 +249,7 @@ static void forward_batches(struct burst *burst, unsigned l3_offset)
     if (unlikely(link->punt_links))
         exclude_punted(link, burst, l3_offset, &found, ipv4_hops, ipv6_hops);
 
-    /*
-     * The generation is read after the look-ups, because a next hop's number may have been reused meanwhile.
-     */
+    /* The generation is read after the look-ups, because a next hop's number may have been reused. */
     const struct arrival arrival = {burst, l3_offset, link_bit(link), tables_generation, 0};
     for (const struct batch *batch = found.batches; batch < found.batches + found.count; batch++) {
         bool is_taken = false;

@@ -7,8 +7,6 @@
 #include "fit/mss_sessions.h"
 #include "ip/egress.h"
 
-/*
- * Appends the segment to the session's previous one if both together fit `mtu`. Otherwise sends it as it is.
- */
+/* Appends the segment to the session's previous one if both together fit `mtu`, or else sends it. */
 void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct mss_session *session,
                        uint32_t mtu, const struct egress *egress);

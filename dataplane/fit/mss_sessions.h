@@ -21,9 +21,7 @@ struct mss_session_key {
 
 struct __rte_cache_aligned mss_session {
     struct mss_session_key key;
-    /*
-     * For each direction, this is the MSS that its receiver asked for, or 0 until that end's SYN has passed.
-     */
+    /* Each direction has the MSS that its receiver asked for, or 0 until that end's SYN has passed. */
     _Atomic uint16_t mss[2];
     atomic_bool is_finished[2];
     _Atomic uint8_t merge_place; /* merge.c last kept the session's open segment at this index. */

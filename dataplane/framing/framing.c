@@ -66,9 +66,7 @@ static bool to_link_address(void *context, const struct rte_ether_addr *mac, str
     return true;
 }
 
-/*
- * Rewrites ARP and ND in place, and leaves other packets alone. Returns false if it has dropped the packet.
- */
+/* Rewrites the packet in place if it is ARP or ND. Returns false if it has dropped the packet. */
 static bool translate(struct rte_mbuf *packet, rte_be16_t type, enum translation direction)
 {
     struct translator translator = {packet_link(packet), DROP_bad_resolution,

@@ -8,7 +8,7 @@ _Thread_local struct adjacencies *adjacencies;
 
 int adjacencies_init(void)
 {
-    adjacencies = rte_zmalloc("shortcuts", sizeof(*adjacencies), 0);
+    adjacencies = rte_zmalloc("adjacencies", sizeof(*adjacencies), 0);
     return adjacencies ? 0 : FAIL("no hugepage memory is left");
 }
 
@@ -36,9 +36,7 @@ void adjacency_remember(const struct next_hop *hop, union address destination, c
     struct adjacency *place = next_hop_is_on_link(hop) ? adjacency_by_destination(number, destination)
                                                        : &adjacencies->by_hop[number];
 
-    /*
-     * The adjacency may be current already, as SYNs and segments to cut or merge always take the slow path.
-     */
+    /* The adjacency may already be current, since SYNs and segments to cut or merge come here anyway. */
     if (place->generation == generation && place->hop == number &&
         address_equal(place->destination, destination) && place->kind != ADJACENCY_BY_DESTINATION)
         return;

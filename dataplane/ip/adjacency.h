@@ -47,9 +47,7 @@ extern _Thread_local struct adjacencies *adjacencies;
 
 int adjacencies_init(void);
 
-/*
- * Hosts of one subnet, up to a /16, never collide. Hosts that do collide only take the slow path more often.
- */
+/* Hosts within one /16 never collide. Hosts that do collide only take the slow path more often. */
 static inline struct adjacency *adjacency_by_destination(unsigned hop, union address destination)
 {
     return &adjacencies->by_destination[(rte_be_to_cpu_32(destination.words[3]) + hop * 0x9e37) %

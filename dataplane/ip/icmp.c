@@ -155,9 +155,7 @@ static void answer(const struct rte_mbuf *packet, enum drop_reason reason, uint3
         return;
     }
 
-    /*
-     * The error goes through Linux if NAT may have changed the packet, as only Linux knows the real sender.
-     */
+    /* If NAT may have changed the packet, the error goes through Linux, which knows the real sender. */
     bool is_for_twin = packet->port & (PACKET_FROM_TWIN | PACKET_OFFLOADED);
     struct rte_mbuf *error =
         packet_create(link->number | PACKET_OWN_ERROR | (is_for_twin ? PACKET_FOR_TWIN : 0));

@@ -45,9 +45,7 @@ static void adopt(void *argument)
     change->link->up = true;
 }
 
-/*
- * A queue pair is reset first if it has failed, or if its P_Key index changes, which it cannot while running.
- */
+/* The queue pairs are reset first if one has failed, or if the P_Key index must change. */
 static void apply(struct link *link, struct fabric fabric)
 {
     struct datagram_port *port = link->datagram;

@@ -244,9 +244,7 @@ void set_group(struct call *call)
     if (group->mlid != path.dlid)
         set_attached(group, false);
     group->mlid = path.dlid;
-    /*
-     * The group is attached before its held packets are released, so that the replies to them are received.
-     */
+    /* The group is attached before its held packets are released, so that no reply is missed. */
     set_attached(group, receive);
     change_path(link, &group->path, handle, list_group, group);
 }

@@ -1,6 +1,4 @@
-/*
- * A queue of packets, linked through their mbufs' private areas. It has no limit, so its user must set one.
- */
+/* A queue of packets, linked through their mbufs' private areas. Its user must limit its length. */
 #pragma once
 
 #include "packet/packet.h"

@@ -1,6 +1,4 @@
-/*
- * Reads and changes the TCP options that matter for fitting. Every function needs `headers->tcp` to be set.
- */
+/* Reads and changes the TCP options that matter for fitting. Every function needs `headers->tcp`. */
 #pragma once
 
 #include "packet/headers.h"

@@ -1,6 +1,4 @@
-/*
- * The VRFs and their routing tables. The main thread writes them, and workers look up routes without a lock.
- */
+/* The VRFs and their routing tables. The main thread writes them, and workers read them without a lock. */
 #pragma once
 
 #include <rte_fib.h>

@@ -1,6 +1,4 @@
-/*
- * The lists of ports and adapters that this worker polls and flushes. They change only inside workers_each().
- */
+/* The ports and adapters that this worker polls and flushes. They change only inside workers_each(). */
 #pragma once
 
 #include "ethernet/port.h"

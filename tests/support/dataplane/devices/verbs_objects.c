@@ -268,9 +268,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *domain, struct ibv_ah_attr *attribut
     return NEW(struct handle, .verbs.pd = domain, .attributes = *attributes);
 }
 
-/*
- * A send reads its handle only when it leaves, so the sanitizer catches a handle that is destroyed too soon.
- */
+/* A send reads its handle only when it leaves, so the sanitizer catches a handle destroyed too soon. */
 int ibv_destroy_ah(struct ibv_ah *handle)
 {
     tally(&memory_adapter.handle_count, -1);
