@@ -1,14 +1,12 @@
 """One call to applianced."""
 
-import json
 import socket
 from pathlib import Path
 from typing import Any
 
-from appliance.errors import Refused
-from appliance.locations import READING_GROUP
-
-Json = dict[str, Any]
+from appliance.core.errors import Refused
+from appliance.core.locations import READING_GROUP
+from appliance.core.varlink import exchange
 
 _TIMEOUT = 180
 _SEE_STATUS = 'see "systemctl status applianced"'
@@ -27,17 +25,11 @@ class Forbidden(Refused):
 
 
 def call(path: Path, method: str, patience: float = _TIMEOUT, **parameters: object) -> Any:
-    request = {"method": f"appliance.control.{method}", "parameters": parameters}
     try:
         with socket.socket(socket.AF_UNIX) as daemon:
             daemon.settimeout(patience)
             daemon.connect(str(path))
-            daemon.sendall(json.dumps(request).encode() + b"\0")
-            data = bytearray()
-            while not data.endswith(b"\0"):
-                if not (received := daemon.recv(2**20)):
-                    raise ConnectionResetError
-                data += received
+            reply = exchange(daemon, f"appliance.control.{method}", parameters)
     except (FileNotFoundError, ConnectionRefusedError):
         raise Refused("applianced is not running", _SEE_STATUS) from None
     except PermissionError:
@@ -49,7 +41,6 @@ def call(path: Path, method: str, patience: float = _TIMEOUT, **parameters: obje
     except OSError:
         raise Refused("applianced hung up before it answered", _SEE_STATUS) from None
 
-    reply = json.loads(data[:-1])
     if reply.get("error") == "appliance.control.Refused":
         raise Rejected(**reply["parameters"])
     if "error" in reply:

@@ -9,39 +9,28 @@ from typing import Any
 
 import click
 
-from appliance import VERSION, locations
+from appliance import VERSION
 from appliance.cli import frame
+from appliance.core import locations
+from appliance.features import FEATURES
 
-# Each command's module, in the order of the help.
-_MODULES = {
-    "status": "showing",
-    "links": "showing",
-    "peers": "peers",
-    "routes": "showing",
-    "groups": "showing",
-    "flows": "flows",
-    "leases": "flows",
-    "counters": "showing",
-    "top": "top",
-    "events": "events",
-    "diagnose": "examining",
-    "doctor": "examining",
-    "selftest": "examining",
-    "trace": "tapping",
-    "capture": "tapping",
-    "set-mtu": "changing",
-    "set-mode": "changing",
-    "config": "configuring",
-    "confirm": "changing",
-    "drain": "handover",
-    "undrain": "handover",
-    "takeover": "handover",
-    "setup": "setup",
-    "support-bundle": "bundle",
-    "version": "system",
-    "upgrade": "system",
-    "install": "system",
-    "factory-reset": "system",
+# The modules of this folder, each with its commands, in the order of the help. The features' commands follow.
+_OWN = {
+    "status": ("status",),
+    "show": ("links", "routes", "counters"),
+    "peers": ("peers",),
+    "top": ("top",),
+    "events": ("events",),
+    "diagnose": ("diagnose", "doctor", "selftest"),
+    "capture": ("trace", "capture"),
+    "set": ("set-mtu", "set-mode", "confirm"),
+    "config": ("config",),
+    "setup": ("setup",),
+    "support_bundle": ("support-bundle",),
+    "system": ("version", "upgrade", "install", "factory-reset"),
+}
+_MODULES = {command: f"appliance.cli.{module}" for module, commands in _OWN.items() for command in commands} | {
+    command: f"appliance.features.{feature}.commands" for feature, commands in FEATURES.items() for command in commands
 }
 
 
@@ -49,7 +38,7 @@ class _Commands(UserDict[str, Any]):
     """Imports only the command that is asked for, since importing takes most of a command's time."""
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(import_module(f"appliance.cli.{self.data[name]}"), name.replace("-", "_"))
+        return getattr(import_module(self.data[name]), name.replace("-", "_"))
 
 
 @click.group(cls=frame.Group, commands=_Commands(_MODULES), context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from appliance.cli import frame, layout
-from appliance.cli.client import Json
-from appliance.errors import Refused
+from appliance.core.errors import Refused
+from appliance.core.varlink import Json
 
 _POLL_INTERVAL = 0.3
 

@@ -16,8 +16,8 @@ from typing import Any
 import click
 
 from appliance.cli import client, layout
-from appliance.errors import Refused, suggestion
-from appliance.text import plain
+from appliance.core.errors import Refused, suggestion
+from appliance.core.text import plain
 
 Command = Callable[..., Any]
 View = Callable[[Any], Iterable[str]]

@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 import click
 
-from appliance.addresses import IPAddress, IPInterface
 from appliance.cli import frame, layout
-from appliance.cli.client import Json
+from appliance.cli.starter import Answers, ManagementAnswers
 from appliance.config import values
-from appliance.config.model import MAX_ETHERNET_MTU, ManagementConfig, Mss, SubnetManagerConfig
-from appliance.config.services import parse_fabric_mtu
-from appliance.config.starter import Answers
-from appliance.errors import Refused, listed
+from appliance.config.scalars import Mss
+from appliance.config.values import parse_fabric_mtu
+from appliance.core.addresses import IPAddress, IPInterface
+from appliance.core.errors import Refused, listed
+from appliance.core.limits import MAX_ETHERNET_MTU
+from appliance.core.varlink import Json
 
 T = TypeVar("T")
 
@@ -67,8 +68,8 @@ class Interview:
         mtu = self._ask("ethernet_mtu", "MTU of that Ethernet", _parse_ethernet_mtu, "9000")
         near = self._ask("ethernet_address", "Our addresses there, like 192.0.2.1/24", _parse_addresses)
         port = self._infiniband_port()
-        manager = self._subnet_manager(port)
-        partition = self._partition(port, manager)
+        fabric_mtu = self._subnet_manager(port)
+        partition = self._partition(port, fabric_mtu)
         far = self._infiniband_addresses(near)
         self._say("")
         return Answers(
@@ -84,7 +85,7 @@ class Interview:
             router=self._ask("router", "Default router", partial(_parse_router, near + far), "none"),
             mss=self._mss(mtu, partition["datagram_mtu"]),
             management=self._management(nic),
-            subnet_manager=manager,
+            fabric_mtu=fabric_mtu,
         )
 
     def _say(self, *paragraphs: str) -> None:
@@ -141,19 +142,18 @@ class Interview:
         parse = partial(_pick, ports, values.parse_infiniband_port, ("port", "guid"))
         return self._ask("infiniband", "InfiniBand port", parse, self._default([port["port"] for port in active]))
 
-    def _subnet_manager(self, port: Json) -> SubnetManagerConfig | None:
+    def _subnet_manager(self, port: Json) -> int | None:
+        """Returns the fabric's MTU, if the gateway is to run a subnet manager."""
         if self._given["subnet_manager"]:
-            return SubnetManagerConfig(parse_fabric_mtu(self._given["subnet_manager"]))
+            return parse_fabric_mtu(self._given["subnet_manager"])
         if not (self._asks and port["has_subnet_manager"] is False):
             return None
         self._say("", f"No subnet manager answers on {port['port']}, and a fabric needs one.")
         if not click.confirm("Run one here, for as long as there is no other?", default=True, err=True):
             return None
-        return SubnetManagerConfig(
-            self._ask("subnet_manager", "The fabric's MTU, 2048 or 4096", parse_fabric_mtu, "2048")
-        )
+        return self._ask("subnet_manager", "The fabric's MTU, 2048 or 4096", parse_fabric_mtu, "2048")
 
-    def _partition(self, port: Json, manager: SubnetManagerConfig | None) -> Json:
+    def _partition(self, port: Json, fabric_mtu: int | None) -> Json:
         known = {each["pkey"]: each for each in port["partitions"]}
         if known:
             rows = [
@@ -163,8 +163,8 @@ class Interview:
         usable = [key for key, each in known.items() if each["full_member"] and not each["obstacle"]]
         default = self._default(usable) if usable else next(iter(known), "0xffff")
         pkey = f"{self._ask('pkey', 'Partition', values.parse_pkey, default):#06x}"
-        if manager and not port["has_subnet_manager"]:
-            return {"pkey": pkey, "datagram_mtu": manager.mtu - 4}
+        if fabric_mtu and not port["has_subnet_manager"]:
+            return {"pkey": pkey, "datagram_mtu": fabric_mtu - 4}
         absent = f"{port['port']} is not in it" if known else f"{port['port']} is not active: {port['state']}"
         partition: Json = known.get(pkey, {"pkey": pkey, "datagram_mtu": None, "obstacle": absent})
         if partition["obstacle"]:
@@ -192,15 +192,15 @@ class Interview:
                 return []
         return self._ask("infiniband_address", "Our addresses on InfiniBand", parse)
 
-    def _management(self, forwarding: Json) -> ManagementConfig | None:
-        def parse(text: str) -> ManagementConfig | None:
+    def _management(self, forwarding: Json) -> ManagementAnswers | None:
+        def parse(text: str) -> ManagementAnswers | None:
             if text.lower() == "none":
                 return None
             if text.lower() == "in-band":
-                return ManagementConfig(in_band=("eth0",))
+                return ManagementAnswers()
             if (nic := _pick_nic(self._found["ethernet"], text)) is forwarding:
                 raise Refused(f"{text} is the Ethernet link's port", "name another, or in-band")
-            return ManagementConfig(values.parse_ethernet_port(nic["port"]))
+            return ManagementAnswers(values.parse_ethernet_port(nic["port"]))
 
         if not (self._given["management"] or self._found["manages_network"]):
             return None
@@ -212,7 +212,7 @@ class Interview:
             return chosen
         own = self._ask("management_address", "Our addresses there", _parse_addresses_or_dhcp, "dhcp")
         router = self._ask("management_router", "Its router", partial(_parse_router, own), "none") if own else None
-        return ManagementConfig(chosen.port, tuple(own), (router,) if router else ())
+        return ManagementAnswers(chosen.port, tuple(own), (router,) if router else ())
 
     def _mss(self, ethernet_mtu: int, datagram_mtu: int | None) -> Mss:
         if self._given["mss"]:

@@ -72,3 +72,10 @@ def fields(pairs: Iterable[tuple[str, object]], indent: int = 0) -> Iterator[str
     widest = max((length(name) for name, _ in present), default=0)
     for name, value in present:
         yield from hanging(f"{' ' * indent}{name}{' ' * (widest - length(name))}  ", value)
+
+
+def table_with_vrfs(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Each row ends with its VRF, which is shown only if there are several."""
+    if all(row[-1] == "default" for row in rows):
+        return table(headings, [row[:-1] for row in rows])
+    return table((*headings, "VRF"), rows)

@@ -9,9 +9,11 @@ from pathlib import Path
 import click
 from click.shell_completion import BashComplete, ZshComplete
 
-from appliance import VERSION, locations
+from appliance import VERSION
 from appliance.cli.commands import applianctl
-from appliance.config.schema import SCHEMA, Schema
+from appliance.config.keys import Schema
+from appliance.config.reader import json_schema
+from appliance.core import locations
 
 _CONFIG_PAGE = "appliance.yaml"
 _COMPLETION = "applianctl", "_APPLIANCTL_COMPLETE"
@@ -73,7 +75,7 @@ def _config_page() -> Iterator[str]:
     yield from _start(_CONFIG_PAGE, 5, "the gateway's config")
     yield from (".SH SYNOPSIS", _roff(str(locations.CONFIG_FILE)), ".SH DESCRIPTION")
     yield _roff('Change it with "applianctl config edit". Values are read as written, so none needs quotes.')
-    yield from (".SH KEYS", *_keys(SCHEMA), ".SH SEE ALSO", _roff("applianctl-config(8), applianctl-setup(8)"))
+    yield from (".SH KEYS", *_keys(json_schema()), ".SH SEE ALSO", _roff("applianctl-config(8), applianctl-setup(8)"))
 
 
 def write(share: Path) -> None:
@@ -82,7 +84,7 @@ def write(share: Path) -> None:
         f"man/man5/{_CONFIG_PAGE}.5": "\n".join(_config_page()),
         "bash-completion/completions/applianctl": BashComplete(applianctl, {}, *_COMPLETION).source(),
         "zsh/vendor-completions/_applianctl": ZshComplete(applianctl, {}, *_COMPLETION).source(),
-        "appliance/config.schema.json": json.dumps(SCHEMA, indent=2),
+        "appliance/config.schema.json": json.dumps(json_schema(), indent=2),
     }
     for name, text in files.items():
         (share / name).parent.mkdir(parents=True, exist_ok=True)

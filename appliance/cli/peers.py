@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from appliance.cli import frame, layout
-from appliance.cli.client import Json
-from appliance.errors import Refused, listed
+from appliance.core.errors import Refused, listed
+from appliance.core.varlink import Json
 
 
 def _by_description(peer: Json) -> list[str | int]:

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from appliance.cli import frame
-from appliance.cli.client import Json
-from appliance.cli.configuring import applied_lines
-from appliance.errors import Refused
+from appliance.cli.config import applied_lines
+from appliance.core.errors import Refused
+from appliance.core.varlink import Json
 from appliance.system import image
 
 
@@ -94,8 +94,8 @@ def setup(order: Json, yes: bool, output: str | None, apply: bool, password_hash
       applianctl setup -y --bridge --ethernet-address 192.0.2.1/24 --apply
     """
     from appliance.cli.interview import Interview
+    from appliance.cli.starter import write_config
     from appliance.config.reader import read_config
-    from appliance.config.starter import write_config
     from appliance.system import password, prompts
 
     if output and Path(output).exists():

@@ -11,11 +11,11 @@ import click
 
 from appliance import VERSION
 from appliance.cli import frame, layout
-from appliance.cli.client import Json
-from appliance.cli.showing import read_status
-from appliance.errors import Refused
+from appliance.cli.status import read_status
+from appliance.core.errors import Refused
+from appliance.core.text import plain
+from appliance.core.varlink import Json
 from appliance.system import image, slots
-from appliance.text import plain
 
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 
@@ -32,7 +32,7 @@ def _require_consent(yes: bool, *lines: str) -> None:
 
 def _reboot() -> None:
     """In a moment, so that the last words still reach an ssh client."""
-    from appliance.programs import run
+    from appliance.core.programs import run
 
     run("systemd-run", "--on-active=2", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
 

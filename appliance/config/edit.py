@@ -1,4 +1,4 @@
-"""The changes that set-mtu, set-mode and takeover make to the file.
+"""The changes that set-mtu and set-mode make to the file.
 
 Each returns the new text, and the config that it stands for. That shares all unchanged parts with the old one.
 """
@@ -7,26 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
-from appliance.addresses import AddressRange
 from appliance.config import mtu_and_mode, rewrite
-from appliance.config.model import (
-    DEFAULT_ETHERNET_MTU,
-    Config,
-    EthernetConfig,
-    Guid,
-    InfinibandConfig,
-    LinkConfig,
-    Match,
-    Mode,
-    Rule,
-    format_match,
-)
+from appliance.config.model import DEFAULT_ETHERNET_MTU, Config, EthernetConfig, InfinibandConfig, LinkConfig, Rule
 from appliance.config.mtu_and_mode import Fault
 from appliance.config.outline import Outline
 from appliance.config.reader import read_stored_config
-from appliance.errors import Refused, listed
+from appliance.config.scalars import Guid, Match, Mode, format_match
+from appliance.core.addresses import AddressRange
+from appliance.core.errors import Refused, listed
 
-Key = Literal["mtu", "mode"]
+SizeKey = Literal["mtu", "mode"]
 
 
 def link_named(config: Config, name: str) -> LinkConfig:
@@ -39,7 +29,7 @@ def link_named(config: Config, name: str) -> LinkConfig:
     raise Refused(f"there is no link called {name}", f"name {known}an IP address, a prefix or a GUID")
 
 
-def setting(holder: LinkConfig | Rule | None, key: Key) -> str:
+def setting(holder: LinkConfig | Rule | None, key: SizeKey) -> str:
     """What a link or a rule says, as a command would set it."""
     return str(getattr(holder, key, None) or "auto")
 
@@ -63,13 +53,6 @@ def set_mode(text: str, config: Config, target: str | Match, mode: Mode) -> tupl
     return _set_rule(text, config, target, "mode", None if is_needless else mode)
 
 
-def end_standby(text: str, config: Config) -> tuple[str, Config]:
-    waiting = [index for index, group in enumerate(config.redundancy) if group.is_standby]
-    outline = rewrite.set_group_key(_outline(text, config), waiting, "standby", "off")
-    groups = tuple(replace(group, is_standby=False) if group.is_standby else group for group in config.redundancy)
-    return outline.text, replace(config, redundancy=groups, outline=outline)
-
-
 def _has_other_mode(config: Config, target: Match) -> bool:
     usual = {None, Mode.AUTO}
     links = (link for link in config.links if isinstance(link, InfinibandConfig))
@@ -78,7 +61,7 @@ def _has_other_mode(config: Config, target: Match) -> bool:
     )
 
 
-def _outline(text: str, config: Config) -> Outline:
+def outline_for(text: str, config: Config) -> Outline:
     """The config may have been read from a text that says the same in another way."""
     if config.outline and config.outline.text == text:
         return config.outline
@@ -87,13 +70,13 @@ def _outline(text: str, config: Config) -> Outline:
     return outline
 
 
-def _set_link(text: str, config: Config, link: LinkConfig, key: Key, value: Any, word: str) -> tuple[str, Config]:
+def _set_link(text: str, config: Config, link: LinkConfig, key: SizeKey, value: Any, word: str) -> tuple[str, Config]:
     changed = replace(link, **{str(key): value})
     if changed == link:
         return text, config
     _refuse(_link_faults(config, changed))
     section = "ethernet" if isinstance(link, EthernetConfig) else "infiniband"
-    outline = rewrite.set_link_key(_outline(text, config), section, link.name, key, str(word))
+    outline = rewrite.set_link_key(outline_for(text, config), section, link.name, key, str(word))
     links = tuple(changed if each is link else each for each in config.links)
     return outline.text, replace(config, links=links, outline=outline)
 
@@ -108,8 +91,8 @@ def _link_faults(config: Config, link: LinkConfig) -> Iterator[Fault]:
             yield from mtu_and_mode.route_faults(route.to, route.mtu, [link])
 
 
-def _set_rule(text: str, config: Config, match: Match, key: Key, value: Any) -> tuple[str, Config]:
-    outline, rules, name = _outline(text, config), config.rules, format_match(match)
+def _set_rule(text: str, config: Config, match: Match, key: SizeKey, value: Any) -> tuple[str, Config]:
+    outline, rules, name = outline_for(text, config), config.rules, format_match(match)
     if not isinstance(match, Guid | AddressRange):
         for own in outline.subnets.owners(match.network_address):
             if name == str(own.own.ip):

@@ -11,8 +11,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from appliance.config import store
-from appliance.config.store import StagedFile
-from appliance.errors import Refused
+from appliance.core import files
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +58,11 @@ class Fallback:
         self._start(waiting)
 
     def restore(self) -> None:
-        store.move(self._file, self._config_file)
+        files.move(self._file, self._config_file)
         self._end()
 
     def drop(self) -> None:
-        store.remove(self._file)
+        files.remove(self._file)
         self._end()
 
     def _start(self, waiting: Unconfirmed) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from appliance.config import edit, values
 from appliance.config.model import Config
-from appliance.config.store import StagedFile
-from appliance.errors import Refused
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
 
 MAX_REVISIONS = 100
 _MAX_BYTES = 48 * 2**20
@@ -23,7 +23,7 @@ class Setting:
     """The work of set-mtu or set-mode, which a config kept elsewhere knows nothing of."""
 
     target: str
-    key: edit.Key
+    key: edit.SizeKey
     value: str
 
     def __str__(self) -> str:

@@ -1,142 +1,81 @@
-"""The config as a value. Whatever is here has been validated."""
+"""The config as a value, with the keys of the gateway itself. A feature declares its keys in its own folder."""
 
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from ipaddress import ip_interface
+from typing import Any, Generic, TypeVar
 
-from appliance.addresses import AddressRange, IPAddress, IPInterface, IPNetwork, format_guid, looks_like_gid
+from appliance.config import kinds, values
+from appliance.config.claims import Conflict, Pool, VirtualGroup
+from appliance.config.keys import Key, Kind, Reader, key
 from appliance.config.outline import Outline
+from appliance.config.scalars import MIN_MTU, Bond, Driver, EthernetPort, InfinibandPort, Match, Mode, Mss, ReversePath
+from appliance.config.syntax.nodes import Node, ScalarNode
+from appliance.core.addresses import AddressRange, IPAddress, IPInterface, IPNetwork
+from appliance.core.limits import MAX_CONNECTED_MTU, MAX_CONNECTIONS, MAX_ETHERNET_MTU, MAX_WORKERS
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
-MIN_MTU = 576
-MIN_IPV6_MTU = 1280
 DEFAULT_ETHERNET_MTU = 1500
-MAX_ETHERNET_MTU = 9216
-MAX_DATAGRAM_MTU = 4092
-MAX_CONNECTED_MTU = 65520
-MAX_NEXT_HOPS = 8
-MAX_BGP_NEIGHBOURS = 64
-MAX_REDUNDANCY_GROUPS = 4
-MAX_VIRTUAL_ADDRESSES = 8  # of one group on one link
-DEFAULT_PRIORITY = 100
-DEFAULT_FAILBACK = 10
-DEFAULT_METRIC = 100
-MAX_LINKS = 32  # bridges count
-MAX_VLAN = 4094
+MAX_NEXT_HOPS = 8  # of routes in the config
 MAX_PORTS = 4  # of one link
-MAX_STATIC_GROUPS = 1024
-MAX_CONNECTIONS = 4096
-MAX_WORKERS = 16
-MAX_CPU = 1023
 MIN_BUFFERS = 16384
-MAX_BUFFERS = 2**22
-DEFAULT_METRICS_PORT = 9470
-DEFAULT_NODE_PORT = 9100
-MAX_FIREWALL_RULES = 1000
-# Of all rules, if the dataplane has to check them. Those of two configs must fit into one call of 16 MB.
-MAX_FILTERED_VALUES = 32768
-_PREFIXES_NAMED = 4  # in the description of a rule
-PROTOCOL_NUMBERS = {"tcp": (6,), "udp": (17,), "icmp": (1, 58), "sctp": (132,), "gre": (47,), "esp": (50,)}
-MAX_POOL = 256
-MAX_OFFLOADED_FLOWS = 1_000_000
-DEFAULT_FABRIC_MTU = 2048
-DEFAULT_LEASE_SECONDS = 12 * 3600
+
+_PORTS = Kind(kinds.one_or_list(kinds.HARDWARE))
+_ETHERNET_MTU = kinds.scalar(
+    lambda text: values.parse_mtu(text) or DEFAULT_ETHERNET_MTU,
+    kinds.between(MIN_MTU, MAX_ETHERNET_MTU, "auto", also="9k"),
+)
 
 
-class Mode(StrEnum):
-    AUTO = "auto"
-    CONNECTED = "connected"
-    DATAGRAM = "datagram"
+def _addresses_key(required: bool = False) -> Any:
+    return key(
+        Kind(kinds.one_or_list(kinds.TEXT), may_be_blank=True),
+        "The gateway's IPv4 and IPv6 addresses there, with prefix lengths. On Ethernet, also dhcp.",
+        default=(),
+        required=required,
+    )
 
 
-class Mss(StrEnum):
-    CLAMP = "clamp"
-    TRANSLATE = "translate"
-    OFF = "off"
+def _vrf_key() -> Any:
+    """None stands for the default VRF. A bridge's member has the VRF of its bridge."""
+    return key(kinds.VRF, "The routing table that it belongs to. By default, the main one.", default=None)
 
 
-class ReversePath(StrEnum):
-    OFF = "off"
-    STRICT = "strict"
-
-
-class Action(StrEnum):
-    ALLOW = "allow"
-    DENY = "deny"
-
-
-class Driver(StrEnum):
-    AUTO = "auto"
-    AF_PACKET = "af_packet"
-
-
-class Bond(StrEnum):
-    LACP = "lacp"
-    ACTIVE_BACKUP = "active-backup"
-
-
-@dataclass(frozen=True, slots=True)
-class Guid:
-    value: int
-
-    def __str__(self) -> str:
-        return format_guid(self.value)
-
-
-@dataclass(frozen=True, slots=True)
-class PciPort:
-    address: str
-    number: int = 1
-
-    def __str__(self) -> str:
-        return self.address if self.number == 1 else f"{self.address}/{self.number}"
-
-
-@dataclass(frozen=True, slots=True)
-class MacPort:
-    mac: str
-
-    def __str__(self) -> str:
-        return self.mac
-
-
-@dataclass(frozen=True, slots=True)
-class NamedPort:
-    name: str
-
-    def __str__(self) -> str:
-        return self.name
-
-
-@dataclass(frozen=True, slots=True)
-class DevicePort:
-    device: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.device}/{self.number}"
-
-
-EthernetPort = PciPort | MacPort | NamedPort
-InfinibandPort = Guid | DevicePort
-Match = Guid | IPNetwork | AddressRange
+def _reverse_path_key() -> Any:
+    return key(
+        kinds.choice(ReversePath, "a way to check sources"),
+        "With strict, a packet is dropped unless the route to its source leads back here.",
+        default=ReversePath.OFF,
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class EthernetConfig:
     name: str
-    port: EthernetPort
-    mtu: int = DEFAULT_ETHERNET_MTU
-    addresses: tuple[IPInterface, ...] = ()
-    vlan: int | None = None
-    vrf: str | None = None  # None: the default. A member has its bridge's.
-    reverse_path: ReversePath = ReversePath.OFF
-    bridge: str | None = None
-    driver: Driver = Driver.AUTO
+    port: EthernetPort = key(
+        _PORTS,
+        "A PCI address (with /2 for a ConnectX-3's second port), a MAC, or the kernel's name. Several make a bond.",
+        required=True,
+    )
+    mtu: int = key(_ETHERNET_MTU, f"{MIN_MTU} to {MAX_ETHERNET_MTU}.", default=DEFAULT_ETHERNET_MTU)
+    addresses: tuple[IPInterface, ...] = _addresses_key()
+    vlan: int | None = key(kinds.number("VLAN", 1, 4094), "The 802.1Q tag.", default=None, shown="untagged")
+    vrf: str | None = _vrf_key()
+    reverse_path: ReversePath = _reverse_path_key()
+    bridge: str | None = None  # the one of which it is a member
+    driver: Driver = key(
+        kinds.choice(Driver, "a driver"), "af_packet leaves the NIC with its kernel driver.", default=Driver.AUTO
+    )
     uses_dhcp: bool = False
-    more_ports: tuple[EthernetPort, ...] = ()
-    bond: Bond | None = None  # set if there are more
+    more_ports: tuple[EthernetPort, ...] = ()  # the other ports of a bond
+    bond: Bond | None = key(
+        kinds.scalar(values.parse_bond, kinds.words(*Bond, also="802.3ad active_backup")),
+        "With several ports: lacp or active-backup.",
+        default=None,
+    )
     lease_place: int = 0  # how many of the addresses come before the one from DHCP
 
     @property
@@ -147,14 +86,34 @@ class EthernetConfig:
 @dataclass(frozen=True, slots=True)
 class InfinibandConfig:
     name: str
-    port: InfinibandPort | None = None  # None: the only one
-    pkey: int | None = None  # None: the port's first. Always has the full-member bit.
-    mode: Mode = Mode.AUTO
-    mtu: int | None = None  # None: auto
-    addresses: tuple[IPInterface, ...] = ()
-    vrf: str | None = None
-    reverse_path: ReversePath = ReversePath.OFF
-    bridge: str | None = None
+    port: InfinibandPort | None = key(
+        _PORTS,
+        "The port's GUID, or device/port such as mlx5_0/1. Further ports are its backups.",
+        default=None,
+        shown="the only one",
+    )
+    # The value always has the bit of a full member.
+    pkey: int | None = key(
+        kinds.scalar(values.parse_pkey, kinds.HARDWARE),
+        "The partition, in hex. 0x7fff and 0xffff are the same.",
+        default=None,
+        shown="the port's first",
+    )
+    mode: Mode = key(
+        kinds.MODE,
+        "How the gateway sends to peers: connected, datagram, or auto, which connects when a packet needs it.",
+        default=Mode.AUTO,
+    )
+    mtu: int | None = key(
+        kinds.MTU,
+        f"{MIN_MTU} to {MAX_CONNECTED_MTU}. auto is the highest, or in datagram mode the broadcast group's limit.",
+        default=None,
+        shown="auto",
+    )
+    addresses: tuple[IPInterface, ...] = _addresses_key()
+    vrf: str | None = _vrf_key()
+    reverse_path: ReversePath = _reverse_path_key()
+    bridge: str | None = None  # the one of which it is a member
     more_ports: tuple[InfinibandPort, ...] = ()  # the backups
 
     @property
@@ -165,250 +124,93 @@ class InfinibandConfig:
 @dataclass(frozen=True, slots=True)
 class BridgeConfig:
     name: str
-    links: tuple[str, ...]  # its members
-    addresses: tuple[IPInterface, ...] = ()
-    vrf: str | None = None
-    reverse_path: ReversePath = ReversePath.OFF
+    links: tuple[str, ...] = key(Kind(kinds.one_or_list(kinds.NAME)), "Its members, two or more.", required=True)
+    addresses: tuple[IPInterface, ...] = _addresses_key(required=True)
+    vrf: str | None = _vrf_key()
+    reverse_path: ReversePath = _reverse_path_key()
 
 
 LinkConfig = EthernetConfig | InfinibandConfig
 
 
 @dataclass(frozen=True, slots=True)
-class StaticGroup:
-    group: IPAddress
-    links: tuple[str, ...]  # with a bridge's members in its place
-
-
-@dataclass(frozen=True, slots=True)
-class MulticastConfig:
-    learn: tuple[str, ...] = ()  # likewise
-    groups: tuple[StaticGroup, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
 class Rule:
     """An entry of `peers`. What it leaves unset, a less specific rule may set."""
 
-    match: Match
-    mode: Mode | None = None
-    mtu: int | None = None
-    mss: Mss | None = None
+    match: Match = key(
+        kinds.scalar(values.parse_match, kinds.HARDWARE),
+        "An IP address, a range, a prefix or a port GUID.",
+        required=True,
+    )
+    mode: Mode | None = key(kinds.MODE, "In place of the link's mode. For hosts on InfiniBand.", default=None)
+    mtu: int | None = key(
+        kinds.MTU, "An upper limit for those destinations, on any link and also behind a router.", default=None
+    )
+    mss: Mss | None = key(kinds.MSS, "In place of the global setting.", default=None)
 
 
 @dataclass(frozen=True, slots=True)
 class RouteConfig:
-    to: IPNetwork
-    link: str
-    via: IPAddress | None = None
-    mtu: int | None = None
-    metric: int = DEFAULT_METRIC
-    vrf: str | None = None  # that of the link
+    to: IPNetwork = key(Kind(kinds.TEXT), "A prefix, or default.", required=True)
+    link: str = key(Kind(kinds.NAME), "Needed if there is no via, or it is link-local.")
+    via: IPAddress | None = key(kinds.ADDRESS, "A router in the subnet of a link.", default=None)
+    mtu: int | None = key(kinds.MTU, "An upper limit along this route.", default=None)
+    metric: int = key(kinds.number("metric", 1, 2**32 - 1), "The lowest wins, and equal ones share.", default=100)
+    # The value is always the VRF of the link.
+    vrf: str | None = key(Kind(kinds.NAME), "Needed if via could be in several.", default=None)
 
 
 @dataclass(frozen=True, slots=True)
 class ConnectionLimits:
-    limit: int = 1024
-    idle_timeout: int = 120
+    limit: int = key(
+        kinds.number("limit", 1, MAX_CONNECTIONS), "The most connections that the gateway opens.", default=1024
+    )
+    idle_timeout: int = key(
+        kinds.number("number of seconds", 1, 86400),
+        "Seconds without a packet before a connection in auto mode closes.",
+        default=120,
+    )
+
+
+def _read_cpus(reader: Reader, node: Node, name: str) -> tuple[int, ...]:
+    if isinstance(node, ScalarNode) and node.value.lower() == "auto":
+        return ()
+    cpus: dict[int, None] = {}
+    for item in reader.document.one_or_more(node, name, "[2-5, 8]"):
+        for cpu in reader.document.value(item, values.parse_cpus) or ():
+            if cpu in cpus:
+                reader.document.note(item, f"CPU {cpu} is named twice", "name each CPU once")
+                break
+            cpus[cpu] = None
+    return tuple(cpus)
 
 
 @dataclass(frozen=True, slots=True)
 class DataplaneConfig:
-    workers: int | None = None  # None: auto
-    cpus: tuple[int, ...] = ()  # the workers'
-    buffers: int | None = None  # None: auto
+    workers: int | None = key(
+        kinds.number_or_auto("number of workers", 1, MAX_WORKERS),
+        "The threads that move packets.",
+        default=None,
+        shown="auto",
+    )
+    cpus: tuple[int, ...] = key(
+        Kind(kinds.one_or_list(kinds.TEXT_OR_NUMBER), _read_cpus),
+        "The workers' CPUs, as numbers and ranges.",
+        default=(),
+        shown="auto",
+    )
+    buffers: int | None = key(
+        kinds.number_or_auto("number of buffers", MIN_BUFFERS, 2**22), "Packet buffers.", default=None, shown="auto"
+    )
 
 
-@dataclass(frozen=True, slots=True)
-class MetricsConfig:
-    address: IPAddress
-    port: int = DEFAULT_METRICS_PORT
-    node_port: int | None = DEFAULT_NODE_PORT  # node_exporter's. None: it does not run.
-
-    @property
-    def ports(self) -> list[int]:
-        return [self.port, self.node_port] if self.node_port else [self.port]
-
-
-@dataclass(frozen=True, slots=True)
-class SyslogServer:
-    host: str
-    port: int
-    protocol: str
-
-
-@dataclass(frozen=True, slots=True)
-class ManagementConfig:
-    port: EthernetPort | None = None
-    addresses: tuple[IPInterface, ...] = ()  # none: by DHCP and router advertisements
-    routers: tuple[IPAddress, ...] = ()
-    dns: tuple[IPAddress, ...] = ()
-    ntp: tuple[str, ...] = ()
-    syslog: SyslogServer | None = None
-    in_band: tuple[str, ...] = ()  # the links and bridges that accept ssh
-
-
-@dataclass(frozen=True, slots=True)
-class Ports:
-    first: int
-    last: int
-
-    def __contains__(self, port: int) -> bool:
-        return self.first <= port <= self.last
-
-    def __str__(self) -> str:
-        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
-
-
-@dataclass(frozen=True, slots=True)
-class Party:
-    """The hosts at one end of a flow. Without links they may be on any, and likewise without prefixes."""
-
-    links: tuple[str, ...] = ()
-    prefixes: tuple[IPNetwork, ...] = ()
-    exceptions: tuple[IPNetwork, ...] = ()
-
-    @property
-    def versions(self) -> set[int]:
-        return {each.version for each in self.prefixes} or {4, 6}
-
-    def has(self, address: IPAddress) -> bool:
-        is_within = not self.prefixes or any(address in each for each in self.prefixes)
-        return is_within and not any(address in each for each in self.exceptions)
-
-    def __str__(self) -> str:
-        named = [*map(format_match, self.prefixes[:_PREFIXES_NAMED]), *["..."] * (len(self.prefixes) > _PREFIXES_NAMED)]
-        return " on ".join(filter(None, (",".join(named), ",".join(self.links)))) or "any"
-
-
-@dataclass(frozen=True, slots=True)
-class FirewallRule:
-    action: Action
-    source: Party = Party()
-    destination: Party = Party()
-    protocols: tuple[str, ...] = ()  # none: any
-    ports: tuple[Ports, ...] = ()  # the destination's
-
-    def __str__(self) -> str:
-        service = ",".join(self.protocols), ",".join(map(str, self.ports))
-        return " ".join([self.action, *filter(None, service), f"from {self.source} to {self.destination}"])
-
-
-@dataclass(frozen=True, slots=True)
-class FirewallConfig:
-    rules: tuple[FirewallRule, ...] = ()
-    outbound_only: tuple[str, ...] = ()
-    include: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class PortForward:
-    protocol: str
-    port: int
-    to: IPAddress
-    to_port: int
-    address: IPAddress | None = None  # None: any of ours on that link
-
-
-@dataclass(frozen=True, slots=True)
-class NatRule:
-    sources: tuple[IPNetwork, ...]  # all of one family
-    out: str
-    exceptions: tuple[IPNetwork, ...] = ()
-    pool: AddressRange | None = None
-    forwards: tuple[PortForward, ...] = ()
-    is_blocked: bool = False  # no address of its pool is free, so nothing may leave by it
-
-
-@dataclass(frozen=True, slots=True)
-class FlowsConfig:
-    offload_above: int | None = 200  # packets a second. None: never.
-    limit: int = MAX_OFFLOADED_FLOWS
-
-
-@dataclass(frozen=True, slots=True)
-class Partition:
-    pkey: int
-    mtu: int
-    members: tuple[Guid, ...] | None = None  # None: every port
-
-
-@dataclass(frozen=True, slots=True)
-class SubnetManagerConfig:
-    mtu: int = DEFAULT_FABRIC_MTU
-    partitions: tuple[Partition, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class FixedLease:
-    match: Guid | MacPort
-    address: IPAddress
-    name: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class DhcpConfig:
-    """A relay, or else a server."""
-
-    link: str
-    relay: tuple[IPAddress, ...] = ()
-    range: AddressRange | None = None
-    leases: tuple[FixedLease, ...] = ()
-    lease_seconds: int = DEFAULT_LEASE_SECONDS
-    dns: tuple[IPAddress, ...] = ()
-    domain: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class DnsConfig:
-    links: tuple[str, ...] = ()
-    servers: tuple[IPAddress, ...] = ()  # none: those of our own lease, or else the machine's
-
-
-@dataclass(frozen=True, slots=True)
-class BgpNeighbour:
-    address: IPAddress
-    number: int  # of its AS
-    link: str
-    uses_bfd: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class BgpConfig:
-    number: int  # of our AS
-    router_id: IPAddress
-    neighbours: tuple[BgpNeighbour, ...]
-    announce: tuple[str, ...]  # the links whose subnets we do
-
-
-@dataclass(frozen=True, slots=True)
-class FrrConfig:
-    include: str
-    links: tuple[str, ...] = ()  # those on which routing protocols are let in
-
-
-@dataclass(frozen=True, slots=True)
-class VirtualAddress:
-    address: IPAddress
-    link: str  # or bridge
-
-
-@dataclass(frozen=True, slots=True)
-class RedundancyGroup:
-    """Addresses that two gateways share, and that move together."""
-
-    id: int  # VRRP's
-    addresses: tuple[VirtualAddress, ...]
-    priority: int = DEFAULT_PRIORITY
-    failback: int | None = DEFAULT_FAILBACK  # seconds. None: never.
-    is_standby: bool = False
-
-    @property
-    def links(self) -> list[str]:
-        return list(dict.fromkeys(each.link for each in self.addresses))
-
-    def on(self, link: str) -> list[IPAddress]:
-        return [each.address for each in self.addresses if each.link == link]
+def _read_dataplane(reader: Reader, node: Node) -> DataplaneConfig:
+    settings = reader.read(DataplaneConfig, node, "dataplane", "{workers: 2}")
+    dataplane = DataplaneConfig(**settings.values)
+    if len(dataplane.cpus) > MAX_WORKERS and not dataplane.workers:
+        message = f"{len(dataplane.cpus)} CPUs are more than the {MAX_WORKERS} workers that there can be"
+        settings.note("cpus", message, 'name fewer, or set "workers:"')
+    return dataplane
 
 
 @dataclass(frozen=True, slots=True)
@@ -416,54 +218,142 @@ class Config:
     links: tuple[LinkConfig, ...] = ()
     rules: tuple[Rule, ...] = ()
     routes: tuple[RouteConfig, ...] = ()
-    mss: Mss = Mss.CLAMP
-    connections: ConnectionLimits = ConnectionLimits()
-    dataplane: DataplaneConfig = DataplaneConfig()
+    mss: Mss = key(
+        kinds.MSS,
+        "clamp lowers TCP's MSS to suit both ends, translate lets each keep its own, and off leaves TCP alone.",
+        default=Mss.CLAMP,
+    )
+    connections: ConnectionLimits = key(
+        kinds.plain_mapping(ConnectionLimits, "{limit: 1024}"), "Limits on connected mode.", default=ConnectionLimits()
+    )
+    dataplane: DataplaneConfig = key(
+        kinds.mapping(DataplaneConfig, _read_dataplane),
+        "The dataplane's size. By default it is worked out from the machine.",
+        default=DataplaneConfig(),
+    )
     bridges: tuple[BridgeConfig, ...] = ()
-    multicast: MulticastConfig = MulticastConfig()
-    metrics: MetricsConfig | None = None
-    management: ManagementConfig = ManagementConfig()
-    nat: tuple[NatRule, ...] = ()
-    firewall: FirewallConfig = FirewallConfig()
-    flows: FlowsConfig = FlowsConfig()
-    subnet_manager: SubnetManagerConfig | None = None
-    dhcp: tuple[DhcpConfig, ...] = ()
-    dns: DnsConfig = DnsConfig()
-    bgp: BgpConfig | None = None
-    frr: FrrConfig | None = None
-    redundancy: tuple[RedundancyGroup, ...] = ()
-    lldp: bool = False
+    # The features' sections, without those that have their default.
+    sections: Mapping["Section[Any]", Any] = field(default_factory=dict, hash=False)
     outline: Outline | None = field(default=None, compare=False, repr=False)  # of the text that it was read from
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:
-        """All that has a twin, and so addresses and routes. A bridge has one for all its members."""
+        """The links and bridges that have a twin, and so addresses and routes. A bridge's members have none."""
         return [*(link for link in self.links if link.bridge is None), *self.bridges]
 
     @property
     def vrfs(self) -> set[str]:
-        """Other than the default."""
+        """The VRFs other than the default."""
         return {each.vrf for each in self.twinned if each.vrf}
 
     def link(self, name: str) -> LinkConfig | None:
         return next((link for link in self.links if link.name == name), None)
 
-    def virtual_on(self, name: str) -> list[IPAddress]:
-        return [address for group in self.redundancy for address in group.on(name)]
+    def routed_links(self, but: tuple[str, ...] = ()) -> tuple[str, ...]:
+        """The names of the links and bridges that have a twin in the default VRF."""
+        return tuple(link.name for link in self.twinned if link.vrf is None and link.name not in but)
 
-    def pool_on(self, name: str) -> frozenset[IPInterface]:
-        """The addresses that a twin has only for NAT's sake."""
+    def has(self, section: str) -> bool:
+        """Whether a feature's section is in use. With this, one feature can ask about another without importing it."""
+        return any(each.name == section for each in self.sections)
+
+    def without_sizes(self) -> "Config":
+        """Leaves out all that set-mtu and set-mode can change, so that work which ignores that need not be redone."""
+        links = tuple(
+            replace(link, mtu=DEFAULT_ETHERNET_MTU)
+            if isinstance(link, EthernetConfig)
+            else replace(link, mtu=None, mode=Mode.AUTO)
+            for link in self.links
+        )
+        return replace(self, links=links, rules=(), outline=None)
+
+    # What the features ask of the links and ports
+
+    @property
+    def virtual_groups(self) -> list[VirtualGroup]:
+        return [group for section in self.sections for group in section.virtual_groups(self)]
+
+    @property
+    def pools(self) -> list[Pool]:
+        return [pool for section in self.sections for pool in section.pools(self)]
+
+    @property
+    def management_port(self) -> EthernetPort | None:
+        return next(filter(None, (section.management_port(self) for section in self.sections)), None)
+
+    def virtual_on(self, name: str) -> list[IPAddress]:
+        return [address for group in self.virtual_groups for address in group.on(name)]
+
+    def pool_on(self, name: str, pools: Iterable[Pool] | None = None) -> frozenset[IPInterface]:
+        """The addresses that a twin has only because they are in one of these pools, or by default in any."""
         own = {each.ip for link in self.twinned for each in link.addresses if link.name == name}
-        pools = (nat.pool for nat in self.nat if nat.pool and nat.out == name and not nat.is_blocked)
-        addresses = {address for pool in pools for address in pool}
+        on_link = (pool for pool in (self.pools if pools is None else pools) if pool.link == name)
+        addresses = {address for pool in on_link for address in pool.addresses}
         return frozenset(map(ip_interface, addresses - own - {*self.virtual_on(name)}))
+
+
+class Section(Generic[T]):
+    """A top-level key that belongs to a feature.
+
+    The gateway and the other features learn what they need from the methods below, which a subclass overrides. They
+    are asked only if the section differs from its default.
+    """
+
+    # True if a command rewrites items of this section, so that no item may be left out of an excerpt.
+    is_rewritten = False
+
+    def __init__(self, name: str, kind: Kind, help: str, default: T, shown: str | None = None) -> None:  # noqa: A002
+        self.name = name
+        self.key = Key(kind, help, shown, field=name)
+        self.default = default
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def of(self, config: Config) -> T:
+        value: T = config.sections.get(self, self.default)
+        return value
+
+    def changed(self, config: Config, value: T) -> Config:
+        return replace(config, sections={**config.sections, self: value})
+
+    def conflicts(self, config: Config) -> Iterable[Conflict]:
+        """The settings that cannot work together with other sections. A new config is refused for them."""
+        return ()
+
+    def made_safe(self, config: Config) -> Config:
+        """A stored config must start even with conflicts. This returns one in which they do no harm."""
+        return config
+
+    def warnings(self, config: Config) -> Iterable[str]:
+        """What is allowed, but seldom what was meant."""
+        return ()
+
+    def included_files(self, config: Config) -> Iterable[str]:
+        """The site's own files that the section names."""
+        return ()
+
+    def openings(self, config: Config) -> Iterable[str]:
+        """The nftables rules that let packets from the links reach the feature's services."""
+        return ()
+
+    def other_hosts(self, config: Config) -> Iterable[tuple[IPAddress | AddressRange, str]]:
+        """The addresses that the section knows to belong to other hosts, each with words such as "a name server"."""
+        return ()
+
+    def virtual_groups(self, config: Config) -> Iterable[VirtualGroup]:
+        return ()
+
+    def pools(self, config: Config) -> Iterable[Pool]:
+        return ()
+
+    def management_port(self, config: Config) -> EthernetPort | None:
+        """The NIC that must stay with Linux."""
+        return None
+
+    def admits_ssh(self, config: Config) -> bool:
+        return False
 
 
 def uses_dhcp(link: LinkConfig | BridgeConfig) -> bool:
     return isinstance(link, EthernetConfig) and link.uses_dhcp
-
-
-def format_match(match: Match) -> str:
-    if isinstance(match, Guid | AddressRange) or match.num_addresses > 1 or looks_like_gid(match.network_address):
-        return str(match)
-    return str(match.network_address)

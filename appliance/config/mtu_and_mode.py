@@ -5,20 +5,11 @@ Those commands do not read the whole config again, so any new check on either se
 
 from collections.abc import Callable, Iterable, Iterator
 
-from appliance.addresses import IPInterface, IPNetwork, prefixes_of
-from appliance.config.model import (
-    MAX_DATAGRAM_MTU,
-    MAX_ETHERNET_MTU,
-    MIN_IPV6_MTU,
-    EthernetConfig,
-    Guid,
-    InfinibandConfig,
-    LinkConfig,
-    Mode,
-    Rule,
-    format_match,
-)
+from appliance.config.model import EthernetConfig, InfinibandConfig, LinkConfig, Rule
+from appliance.config.scalars import MIN_IPV6_MTU, Guid, Mode, format_match
 from appliance.config.subnets import Subnets
+from appliance.core.addresses import IPInterface, IPNetwork, prefixes_of
+from appliance.core.limits import MAX_DATAGRAM_MTU, MAX_ETHERNET_MTU
 
 Fault = tuple[str, str, str]  # the key that has it, the message and the hint
 

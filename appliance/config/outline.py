@@ -6,19 +6,17 @@ excerpt: the text without the items that have no bearing on it.
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from appliance.config.nodes import MappingNode, Node, SequenceNode, Tree
-from appliance.config.splice import Change, find
 from appliance.config.subnets import Subnets
+from appliance.config.syntax.nodes import MappingNode, Node, SequenceNode, Tree
+from appliance.config.syntax.splice import Change, find
 
 # A shorter stretch could matter, since the parser accepts the value in `{to: ::/0}` only up to 1024 characters from
 # its bracket.
 _SHORTEST_GAP = 2000
-# Commands change groups of `redundancy`, and what is merged in decides what they see. `peers` is kept apart.
-_KEPT_WHOLE = {"redundancy", "<<", "peers"}
 
 Positions = Sequence[int]  # in the text, in order
 
@@ -76,25 +74,28 @@ class Outline:
         return replace(self, rules=array("I", self.rules) + array("I", [position]))
 
 
-def outline_of(text: str, tree: Tree, subnets: Subnets) -> Outline:
+def outline_of(text: str, tree: Tree, subnets: Subnets, rewritten: Collection[str]) -> Outline:
+    """`rewritten` names the sections, other than `peers`, whose items a command may change."""
+    # What is merged in with << decides what a command sees, and `peers` has its own place in the outline.
+    whole = {*rewritten, "<<", "peers"}
     anchors = sorted(node.start for node in tree.anchored)
     peers = tree.root and find(tree.root, "peers")
     rules = peers[1] if peers and isinstance(peers[1], SequenceNode) else None
     # An alias leads to its list a second time.
-    lists = [array("I", each.starts) for each in dict.fromkeys(_lists(tree.root, anchors)) if each is not rules]
+    lists = [array("I", each.starts) for each in dict.fromkeys(_lists(tree.root, anchors, whole)) if each is not rules]
     starts = array("I", rules.starts if rules else ())
     return Outline(text, starts, [*lists], array("I", anchors), array("I", tree.aliases), subnets)
 
 
-def _lists(node: Node | None, anchors: Positions) -> Iterator[SequenceNode]:
+def _lists(node: Node | None, anchors: Positions, whole: Collection[str]) -> Iterator[SequenceNode]:
     if isinstance(node, MappingNode):
         for key, value in node.value:
-            if str(key.value) not in _KEPT_WHOLE:
-                yield from _lists(value, anchors)
+            if str(key.value) not in whole:
+                yield from _lists(value, anchors, whole)
     elif isinstance(node, SequenceNode):
         yield node
         for index in _kept(node.starts, anchors):
-            yield from _lists(node.value[index], anchors)
+            yield from _lists(node.value[index], anchors, whole)
 
 
 def _kept(items: Positions, wanted: Positions) -> Iterable[int]:

@@ -8,13 +8,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from appliance.config import splice
-from appliance.config.document import MAX_FILE_SIZE, Document, InvalidConfig
-from appliance.config.nodes import MappingNode, Node, SequenceNode, is_empty
 from appliance.config.outline import Excerpt, Outline
-from appliance.config.redundancy import group_nodes
-from appliance.config.splice import Change
-from appliance.errors import Refused
+from appliance.config.syntax import splice
+from appliance.config.syntax.document import MAX_FILE_SIZE, Document, InvalidConfig
+from appliance.config.syntax.nodes import MappingNode, Node, SequenceNode, is_empty, items_of
+from appliance.config.syntax.splice import Change
+from appliance.core.errors import Refused
 
 
 def unusual() -> Refused:
@@ -72,12 +71,14 @@ def set_link_key(outline: Outline, section: str, link: str, key: str, word: str)
     return _rewrite(outline, plan)
 
 
-def set_group_key(outline: Outline, groups: list[int], key: str, word: str) -> Outline:
+def set_item_key(outline: Outline, section: str, indexes: list[int], key: str, word: str) -> Outline:
+    """Sets a key in some items of a section. The section may also be a single item in place of a list."""
+
     def plan(reading: _Reading, _: int) -> list[Change]:
-        nodes, values = group_nodes(reading.section("redundancy")[1]), reading.values["redundancy"]
-        for index in groups:
+        nodes, values = items_of(reading.section(section)[1]), reading.values[section]
+        for index in indexes:
             (values[index] if isinstance(values, list) else values)[key] = word
-        return [splice.set_key(reading.text, _mapping(nodes[index]), key, word) for index in groups]
+        return [splice.set_key(reading.text, _mapping(nodes[index]), key, word) for index in indexes]
 
     return _rewrite(outline, plan)
 

@@ -1,15 +1,18 @@
 """Which config runs after a start, when the file may be missing or spoilt."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.config.document import InvalidConfig
 from appliance.config.history import History
 from appliance.config.model import FORMAT_VERSION, Config
 from appliance.config.reader import read_stored_config
-from appliance.config.store import read_text
-from appliance.errors import Refused
+from appliance.config.store import read_bytes, read_text
+from appliance.config.syntax.document import InvalidConfig, decode, with_unix_line_ends
+from appliance.core import locations
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
 
 EMPTY_CONFIG = f"version: {FORMAT_VERSION}\n"
 
@@ -17,7 +20,7 @@ EMPTY_CONFIG = f"version: {FORMAT_VERSION}\n"
 @dataclass(frozen=True, slots=True)
 class Loaded:
     text: str = EMPTY_CONFIG
-    config: Config = Config()  # noqa: RUF009 - it is frozen
+    config: Config = Config()
 
 
 def load_if_sound(file: Path) -> Loaded | None:
@@ -53,3 +56,33 @@ def _last_good(history: History) -> Loaded | None:
             if text != EMPTY_CONFIG:
                 return Loaded(text, read_stored_config(text, "the history"))
     return None
+
+
+def current_config() -> Config:
+    """The one that applianced runs, or will run once it starts."""
+    running = load_if_sound(locations.RUN_DIRECTORY / locations.RUNNING_CONFIG)
+    return (running or choose_config(locations.CONFIG_FILE, None)[0]).config
+
+
+def convert_to_utf8(file: Path) -> bool:
+    """Rewrites a stored config whose encoding only the first release could read, and returns whether it did.
+
+    That release took UTF-16 and UTF-32 with or without a byte-order mark, and read anything else as Windows-1252.
+    """
+    try:
+        raw = read_bytes(file)
+    except Refused:
+        return False
+    try:
+        text = with_unix_line_ends(raw.decode(json.detect_encoding(raw)))
+    except UnicodeDecodeError:
+        text = with_unix_line_ends(raw.decode("cp1252", errors="replace"))
+    with suppress(Refused):
+        if decode(raw, str(file)) == text:
+            return False
+    try:
+        read_stored_config(text, str(file))
+    except Refused:
+        return False  # It never ran, and its bytes may be needed to mend it.
+    StagedFile(file, text).commit()
+    return True

@@ -1,91 +1,36 @@
-"""The config on disk. A power cut at any moment leaves the old file or the new one, whole."""
+"""Reads the files that people write, and keeps their edits from being overwritten."""
 
-import os
-import stat
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.config.document import MAX_FILE_SIZE, decode
-from appliance.errors import Refused
+from appliance.config.syntax.document import MAX_FILE_SIZE, decode, within_size
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return decode(file.read(MAX_FILE_SIZE + 1), str(path))
+            return within_size(file.read(MAX_FILE_SIZE + 1), str(path))
     except OSError as error:
         raise Refused(f"cannot read {path}: {error.strerror}") from None
 
 
-def move(source: Path, destination: Path) -> None:
-    """Within one directory. It needs no free space."""
-    try:
-        source.replace(destination)
-        _sync(destination.parent)
-    except OSError as error:
-        raise _refusal(destination, error) from None
-
-
-def remove(path: Path) -> None:
-    try:
-        path.unlink(missing_ok=True)
-        _sync(path.parent)
-    except OSError as error:
-        raise _refusal(path, error) from None
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), str(path))
 
 
 def set_aside(path: Path, known: Collection[str], dry_run: bool = False) -> Path | None:
-    """Before the file is replaced: copies it, unless its text is known elsewhere."""
+    """Copies a file that is about to be replaced, unless its text is known elsewhere. Returns the copy."""
     try:
-        text = read_text(path)
+        raw = read_bytes(path)
     except Refused:
         return None
-    if text in known:
-        return None
+    with suppress(Refused):  # A file that cannot be decoded is kept too.
+        if decode(raw, str(path)) in known:
+            return None
     copy = path.with_name(f"{path.name}.unapplied")
     if not dry_run:
-        StagedFile(copy, text).commit()
+        StagedFile(copy, raw).commit()
     return copy
-
-
-class StagedFile:
-    """New contents, written beside the file. What can fail for lack of space fails before anything changes."""
-
-    def __init__(self, path: Path, text: str, like: Path | None = None) -> None:
-        """It keeps the file's permissions, or takes those of `like`."""
-        self._path = path.resolve()
-        self._staged = self._path.with_name(f".{self._path.name}.new")
-        model = like or self._path
-        try:
-            if not self._path.parent.exists():
-                self._path.parent.mkdir(parents=True)
-                _sync(self._path.parent.parent)
-            mode = stat.S_IMODE(model.stat().st_mode) if model.exists() else 0o600
-            with self._staged.open("wb") as file:
-                os.fchmod(file.fileno(), mode)
-                file.write(text.encode())
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            self.discard()
-            raise _refusal(self._path, error) from None
-
-    def commit(self) -> None:
-        move(self._staged, self._path)
-
-    def discard(self) -> None:
-        with suppress(OSError):
-            self._staged.unlink()
-
-
-def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _refusal(path: Path, error: OSError) -> Refused:
-    return Refused(f"cannot save {path}: {error.strerror}", "check that its file system has room and is writable")

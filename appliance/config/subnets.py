@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from appliance.addresses import IPAddress, IPInterface, IPNetwork
+from appliance.core.addresses import IPAddress, IPInterface, IPNetwork
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,21 +11,10 @@ from functools import lru_cache
 from ipaddress import IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network, ip_address
 from typing import TypeVar
 
-from appliance.addresses import (
-    FULL_MEMBER,
-    PARTITION_MASK,
-    AddressRange,
-    IPAddress,
-    IPInterface,
-    IPNetwork,
-    guid_of,
-    looks_like_gid,
-    prefixes_of,
-)
-from appliance.config.model import (
-    MAX_CONNECTED_MTU,
+from appliance.config.scalars import (
     MAX_CPU,
     MIN_MTU,
+    Bond,
     DevicePort,
     EthernetPort,
     Guid,
@@ -37,7 +26,19 @@ from appliance.config.model import (
     NamedPort,
     PciPort,
 )
-from appliance.errors import Refused, suggestion
+from appliance.core.addresses import (
+    FULL_MEMBER,
+    PARTITION_MASK,
+    AddressRange,
+    IPAddress,
+    IPInterface,
+    IPNetwork,
+    guid_of,
+    looks_like_gid,
+    prefixes_of,
+)
+from appliance.core.errors import Refused, suggestion
+from appliance.core.limits import MAX_CONNECTED_MTU
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -63,6 +64,8 @@ _RANGE_HINT = "write it like 198.51.100.10-198.51.100.20, or 198.51.100.10-20"
 _GUID_HINT = "write the 16 hex digits that ibstat shows as Port GUID, such as 0x0002c90300a1b2c3"
 _DEFAULT_ROUTES: dict[int, IPNetwork] = {4: IPv4Network("0.0.0.0/0"), 6: IPv6Network("::/0")}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+PROTOCOLS = "tcp", "udp", "icmp", "sctp", "gre", "esp"
+_BY_NUMBER = {1: "icmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "icmp", 132: "sctp"}
 _MODES = {mode.value: mode for mode in Mode} | {"cm": Mode.CONNECTED, "ud": Mode.DATAGRAM}
 
 
@@ -148,10 +151,6 @@ def parse_file(text: str, example: str) -> str:
     if not re.fullmatch(r"/[\w./@+-]{1,200}", text, re.ASCII):
         raise Refused(f'"{text}" is not the plain, full path of one file', f"write it like {example}")
     return text
-
-
-def parse_tcp_port(text: str) -> int:
-    return parse_number(text, "TCP port", 1024, 65535)
 
 
 def parse_choice(text: str, choices: type[Choice], what: str) -> Choice:
@@ -357,3 +356,39 @@ def parse_target(text: str) -> str | Match:
 
 def default_route(version: int) -> IPNetwork:
     return _DEFAULT_ROUTES[version]
+
+
+def parse_vrf(text: str) -> str | None:
+    """None stands for the default."""
+    try:
+        return None if text == "default" else parse_link_name(text)
+    except Refused as refusal:
+        raise Refused(refusal.message.replace("a link", "a VRF"), refusal.hint) from None
+
+
+def parse_bond(text: str) -> Bond:
+    word = text.lower().replace("_", "-")
+    return Bond.LACP if word == "802.3ad" else parse_choice(word, Bond, "a kind of bond")
+
+
+def parse_fabric_mtu(text: str) -> int:
+    for mtu in (2048, 4096):
+        if text.lower() in {str(mtu), str(mtu - 4), f"{mtu // 1024}k"}:
+            return mtu
+    raise Refused(f'"{text}" is not a fabric\'s MTU', "use 2048, or 4096 if every switch and adapter has it")
+
+
+def parse_protocol(text: str) -> str:
+    word = text.lower()
+    if re.fullmatch("[0-9]+", word):
+        number = parse_number(word, "protocol", 1, 255)
+        return _BY_NUMBER.get(number, str(number))
+    if word in {"icmpv6", "ipv6-icmp"}:
+        raise Refused(f'"{text}" is part of icmp here', "write icmp, which covers both families")
+    if word not in PROTOCOLS:
+        raise Refused(f'"{text}" is not a protocol', suggestion(text, PROTOCOLS, "use tcp, udp, icmp or a number"))
+    return word
+
+
+def parse_port(text: str) -> int:
+    return parse_number(text, "port", 1, 65535)

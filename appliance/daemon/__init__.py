@@ -1,4 +1,4 @@
-"""applianced: the shell that joins the config, the policy, the fabric, Linux and the dataplane."""
+"""applianced: the process, and the control socket on which it serves."""
 
 from appliance.daemon.process import main
 

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
-from appliance.config.store import StagedFile
-from appliance.daemon import queries
-from appliance.daemon.service import Service
-from appliance.daemon.varlink import Json
-from appliance.errors import Refused
-from appliance.locations import BANNER
-from appliance.text import plain
+from appliance.api.health import Health
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
+from appliance.core.text import plain
+from appliance.core.varlink import Json
+from appliance.gateway.sessions import Sessions
 
 _INTERVAL = 10.0
 _MOST_LINES = 12
@@ -18,7 +18,7 @@ _MOST_LINES = 12
 
 def banner_lines(status: Json) -> Iterator[str]:
     yield f"Health: {status['health']}"
-    if (management := status["management"])["interface"]:
+    if (management := status.get("management")) and management["interface"]:
         yield f"  management  {' '.join(management['addresses']) or 'no address'}"
     for link in status["links"][:_MOST_LINES]:
         yield f"  {link['name']:10}  {link['state']:4}  {' '.join(map(str, link['addresses']))}".rstrip()
@@ -26,13 +26,13 @@ def banner_lines(status: Json) -> Iterator[str]:
     yield from map(plain, notes[:_MOST_LINES])
 
 
-async def keep_banner(service: Service) -> None:
+async def keep_banner(file: Path, sessions: Sessions, health: Health) -> None:
     shown = None
-    await service.wait_until_filled(_INTERVAL)  # Or every boot would raise an alarm.
+    await sessions.wait_until_filled(_INTERVAL)  # Or every boot would raise an alarm.
     while True:
         with suppress(Refused):
-            text = "".join(f"{line}\n" for line in banner_lines(await queries.status(service)))
+            text = "".join(f"{line}\n" for line in banner_lines(await health.status()))
             if text != shown:
-                StagedFile(service.run_directory / BANNER, text).commit()
+                StagedFile(file, text).commit()
                 shown = text
         await asyncio.sleep(_INTERVAL)

@@ -1,82 +1,84 @@
-"""The control socket. appliance.control.varlink describes it."""
+"""The control socket. appliance.control.varlink describes it, and each feature's methods.varlink adds to that.
+
+A method's function gets its arguments by their types. One whose type is a part of the daemon, such as `Sessions`, gets
+that part. A `CommitOptions` is made from the call's `dry_run`, `confirm_within` and `user`. Every other argument is
+the call's parameter of the same name.
+"""
 
 import asyncio
 import inspect
 import shutil
 import socket
 import struct
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from appliance import VERSION
-from appliance.config.document import InvalidConfig
-from appliance.daemon import (
-    changes,
-    diagnose,
-    doctor,
-    flows,
-    handover,
-    load,
-    queries,
-    revisions,
-    selftest,
-    survey,
-    varlink,
+from appliance import VERSION, features
+from appliance.api import changes, load, queries, revisions
+from appliance.api.transaction import CommitOptions
+from appliance.config.syntax.document import InvalidConfig
+from appliance.core.errors import Refused
+from appliance.core.locations import READING_GROUP
+from appliance.core.logs import log
+from appliance.core.varlink import Json, encode
+from appliance.diagnosis import diagnose, doctor, selftest, survey
+from appliance.gateway.feature import Method
+from appliance.runtime import varlink
+
+_METHODS = (
+    Method("GetStatus", queries.status),
+    Method("ListLinks", queries.links),
+    Method("ListPeers", queries.peers),
+    Method("ListRoutes", queries.routes),
+    Method("GetCounters", queries.counters),
+    Method("GetLoad", load.load),
+    Method("ListEvents", queries.events),
+    Method("ListTargets", queries.targets),
+    Method("Diagnose", diagnose.diagnose),
+    Method("Doctor", doctor.doctor),
+    Method("GetConfig", revisions.show),
+    Method("ListRevisions", revisions.history),
+    Method("DiffConfig", revisions.diff),
+    Method("CheckIncluded", revisions.check_included, needs_root=True),
+    Method("ApplyConfig", revisions.apply, needs_root=True),
+    Method("RollBack", revisions.roll_back, needs_root=True),
+    Method("Confirm", revisions.confirm, needs_root=True),
+    Method("SetMtu", changes.set_mtu, needs_root=True),
+    Method("SetMode", changes.set_mode, needs_root=True),
+    Method("Survey", survey.survey, needs_root=True),
+    Method("ProbeHosts", doctor.probe_hosts, needs_root=True),
+    Method("Selftest", selftest.selftest, needs_root=True),
 )
-from appliance.daemon.logs import log
-from appliance.daemon.service import Service
-from appliance.daemon.transaction import Order
-from appliance.daemon.varlink import Json
-from appliance.errors import Refused
-from appliance.locations import READING_GROUP
-
-type Method = Callable[..., Awaitable[object]]
-
-# Each takes the service, then an `order` if it names one, and then the call's parameters, checked by their types.
-FOR_READERS: dict[str, Method] = {
-    "GetStatus": queries.status,
-    "ListLinks": queries.links,
-    "ListPeers": queries.peers,
-    "ListRoutes": queries.routes,
-    "ListGroups": queries.groups,
-    "ListFlows": flows.flows,
-    "ListLeases": queries.leases,
-    "GetCounters": queries.counters,
-    "GetLoad": load.load,
-    "ListEvents": queries.events,
-    "ListTargets": queries.targets,
-    "Diagnose": diagnose.diagnose,
-    "Doctor": doctor.doctor,
-    "GetConfig": revisions.show,
-    "ListRevisions": revisions.history,
-    "DiffConfig": revisions.diff,
-}
-FOR_ROOT: dict[str, Method] = {
-    "CheckIncluded": revisions.check_included,
-    "ApplyConfig": revisions.apply,
-    "RollBack": revisions.roll_back,
-    "Confirm": revisions.confirm,
-    "SetMtu": changes.set_mtu,
-    "SetMode": changes.set_mode,
-    "Drain": handover.drain,
-    "Undrain": handover.undrain,
-    "Takeover": handover.takeover,
-    "Survey": survey.survey,
-    "ProbeHosts": doctor.probe_hosts,
-    "Selftest": selftest.selftest,
-}
 
 _INTERFACE = "appliance.control"
 _SERVICE = "org.varlink.service"
 _CREDENTIALS = struct.Struct("iII")
-_ORDER = inspect.signature(Order).parameters
+_OPTIONS = dict(inspect.signature(CommitOptions).parameters)
 
 
 class Control:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, parts: Iterable[object], features_methods: Iterable[Method]) -> None:
+        self.methods = {method.name: method for method in (*_METHODS, *features_methods)}
+        self._parts = {type(part): part for part in parts}
+
+    def parameters_of(self, method: Method) -> dict[str, inspect.Parameter]:
+        """Returns the parameters that a call of the method may have."""
+        found: dict[str, inspect.Parameter] = {}
+        for name, each in inspect.signature(method.function).parameters.items():
+            if each.annotation not in self._parts:
+                found |= _OPTIONS if each.annotation is CommitOptions else {name: each}
+        return found
+
+    def _arguments_for(self, method: Method, parameters: Json) -> dict[str, object]:
+        given = {name: value for name, value in parameters.items() if value is not None}
+        for name, each in inspect.signature(method.function).parameters.items():
+            if each.annotation is CommitOptions:
+                given[name] = CommitOptions(**{key: given.pop(key) for key in _OPTIONS if key in given})
+            elif each.annotation in self._parts:
+                given[name] = self._parts[each.annotation]
+        return given
 
     async def listen(self, path: Path) -> asyncio.Server:
         server = await asyncio.start_unix_server(self._converse, path, limit=varlink.MAX_MESSAGE, start_serving=False)
@@ -93,7 +95,7 @@ class Control:
                 async for request in varlink.messages(reader):
                     reply = await self._answer(str(request.get("method")), request.get("parameters") or {}, uid == 0)
                     if not request.get("oneway"):
-                        writer.write(varlink.encode(reply))
+                        writer.write(encode(reply))
                         await writer.drain()
         finally:
             writer.close()
@@ -102,28 +104,20 @@ class Control:
         interface, _, short_name = name.rpartition(".")
         if interface == _SERVICE and short_name in {"GetInfo", "GetInterfaceDescription"}:
             return {"parameters": _introspection(short_name)}
-        method = FOR_READERS.get(short_name) or FOR_ROOT.get(short_name)
+        method = self.methods.get(short_name)
         if method is None or interface != _INTERFACE:
             return {"error": f"{_SERVICE}.MethodNotFound", "parameters": {"method": name}}
-        if short_name in FOR_ROOT and not is_root:
+        if method.needs_root and not is_root:
             return _refusal(Refused("only root may do this", "run it as root"))
-        if wrong := _wrong_parameter(parameters_of(method), parameters):
+        if wrong := _wrong_parameter(self.parameters_of(method), parameters):
             return {"error": f"{_SERVICE}.InvalidParameter", "parameters": {"parameter": wrong}}
         try:
-            given = {key: value for key, value in parameters.items() if value is not None}
-            if "order" in inspect.signature(method).parameters:
-                given["order"] = Order(**{key: given.pop(key) for key in _ORDER if key in given})
-            return {"parameters": {"result": await method(self._service, **given)}}
+            return {"parameters": {"result": await method.function(**self._arguments_for(method, parameters))}}
         except Refused as refusal:
             return _refusal(refusal)
         except Exception:
             log.exception("a command failed", method=name)
             return _refusal(Refused("applianced met an internal error", 'see "journalctl -u applianced"'))
-
-
-def parameters_of(method: Method) -> dict[str, inspect.Parameter]:
-    known = dict(list(inspect.signature(method).parameters.items())[1:])
-    return known | dict(_ORDER) if known.pop("order", None) else known
 
 
 def _admit_readers(path: Path) -> None:
@@ -155,4 +149,10 @@ def _refusal(refusal: Refused) -> Json:
 def _introspection(method: str) -> Json:
     if method == "GetInfo":
         return {"vendor": "", "product": "applianced", "version": VERSION, "url": "", "interfaces": [_INTERFACE]}
-    return {"description": Path(__file__).with_name(f"{_INTERFACE}.varlink").read_text()}
+    return {"description": interface_description()}
+
+
+def interface_description() -> str:
+    of_features = (Path(features.__file__).with_name(name) / "methods.varlink" for name in features.FEATURES)
+    files = Path(__file__).with_name(f"{_INTERFACE}.varlink"), *filter(Path.exists, of_features)
+    return "\n".join(file.read_text() for file in files)

@@ -13,16 +13,15 @@ from typing import Any
 
 from systemd.daemon import notify
 
-from appliance import VERSION, locations
+from appliance import VERSION
+from appliance.api.revisions import undo_when_due
+from appliance.core import locations
+from appliance.core.errors import Refused
+from appliance.core.logs import log, start_logging
 from appliance.daemon.banner import keep_banner
-from appliance.daemon.control import Control
-from appliance.daemon.host import Host
-from appliance.daemon.logs import log, start_logging
 from appliance.daemon.release import release
-from appliance.daemon.revisions import undo_when_due
 from appliance.daemon.service import Service
-from appliance.daemon.translations import end_marked_flows
-from appliance.errors import Refused
+from appliance.runtime.runtime import Runtime
 from appliance.system import image
 
 # Large tables are many small objects without cycles, which the collector would otherwise search again and again.
@@ -51,16 +50,16 @@ def main() -> int:
         log.error("cannot use the run directory; applianced must run as root", reason=error)
         return 1
     if arguments.release:
-        return _release(arguments.run_directory)
+        return _release(arguments.config, arguments.run_directory)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     asyncio.run(_serve_until_signalled(arguments.config, arguments.run_directory))
     return 0
 
 
-def _release(run_directory: Path) -> int:
+def _release(config_file: Path, run_directory: Path) -> int:
     try:
-        with closing(Host(run_directory)) as host:
-            asyncio.run(release(host))
+        with closing(Runtime(run_directory)) as runtime:
+            asyncio.run(release(runtime, Service(runtime, config_file).features))
     except Refused as refusal:
         log.error("cannot release the network", reason=refusal.message)
         return 1
@@ -71,36 +70,35 @@ def _release(run_directory: Path) -> int:
 async def _serve_until_signalled(config_file: Path, run_directory: Path) -> None:
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(_log_error)
-    work = asyncio.gather(serve(Host(run_directory), config_file, run_directory), _feed_watchdog())
+    work = asyncio.gather(serve(Runtime(run_directory), config_file), _feed_watchdog())
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, work.cancel)
     with suppress(asyncio.CancelledError):
         await work
 
 
-async def serve(host: Host, config_file: Path, run_directory: Path) -> None:
+async def serve(runtime: Runtime, config_file: Path) -> None:
     """Stopping changes nothing in Linux or the dataplane, which forwards on between the peers that it knows."""
-    service = Service(host, config_file, run_directory)
-    service.load()
-    server = await Control(service).listen(run_directory / locations.CONTROL_SOCKET)
+    service = Service(runtime, config_file)
+    service.running.load()
+    server = await service.control.listen(runtime.run_directory / locations.CONTROL_SOCKET)
     notify("READY=1")
     log.info("started", version=VERSION)
     try:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(undo_when_due(service))
-            tasks.create_task(service.keep_other_services())
-            tasks.create_task(service.keep_subnet_managers())
-            tasks.create_task(service.keep_pair())
-            tasks.create_task(host.ruleset.watch())
-            tasks.create_task(end_marked_flows(host.kernel))
+            tasks.create_task(undo_when_due(service.transactions))
+            for feature in service.features:
+                tasks.create_task(feature.run())
             if image.is_image():
-                tasks.create_task(keep_banner(service))
-            await service.run()
+                tasks.create_task(
+                    keep_banner(runtime.run_directory / locations.BANNER, service.sessions, service.health)
+                )
+            await service.supervisor.run()
     finally:
         notify("STOPPING=1")
         server.close()
         server.close_clients()
-        host.close()
+        runtime.close()
 
 
 async def _feed_watchdog() -> None:

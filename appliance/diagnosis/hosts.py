@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from appliance.addresses import IPAddress, IPNetwork
-from appliance.diagnosis.findings import About, Cause, Finding, has_problem
+from appliance.core.addresses import IPAddress, IPNetwork
+from appliance.core.errors import counted, listed
+from appliance.core.findings import About, Cause, Finding, has_problem
 from appliance.diagnosis.links import LinkFacts
 from appliance.diagnosis.ways import Way, wrong_vrf
-from appliance.errors import counted, listed
 
 USUAL_MTUS = (1280, 1500, 2044, 4092, 9000, 9216, 65520)
 _FRAGMENT_UNIT = 8

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from appliance.addresses import FULL_MEMBER, PARTITION_MASK, format_guid
-from appliance.diagnosis.findings import About, Cause, Finding, cause_and_cure
+from appliance.core.addresses import FULL_MEMBER, PARTITION_MASK, format_guid
+from appliance.core.findings import About, Cause, Finding, cause_and_cure
 from appliance.fabric.port import Port, PortState
 
 _START_SM = 'start a subnet manager on one node of the fabric: "systemctl start opensm"'

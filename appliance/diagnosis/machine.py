@@ -1,39 +1,16 @@
-"""The machine under the gateway, and what has been set in its Linux to no effect."""
+"""Checks the machine under the gateway."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from appliance.diagnosis.findings import About, Cause, Finding
-from appliance.errors import listed
+from appliance.core.errors import listed
+from appliance.core.findings import About, Cause, Finding
+from appliance.hardware.cards import Card
 
 # A port counts one when it is plugged in or its switch restarts.
 _CABLE_ERRORS = ("symbol_error", "link_error_recovery", "port_rcv_errors", "local_link_integrity_errors")
 _TOLERATED_ERRORS = 10
 _MACHINE = About("Machine")
-
-
-@dataclass(frozen=True, slots=True)
-class Pcie:
-    lanes: int
-    transfers: float  # GT/s
-    most_lanes: int
-    most_transfers: float
-
-    @property
-    def gbps(self) -> float:
-        return self.transfers * self.lanes * (8 / 10 if self.transfers < 8 else 128 / 130)
-
-
-@dataclass(frozen=True, slots=True)
-class Card:
-    """What one port of the config sits on."""
-
-    name: str
-    gbps: float | None = None
-    node: int | None = None
-    pcie: Pcie | None = None
-    cable_lanes: int | None = None
-    errors: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,26 +79,3 @@ def _judge_card(card: Card, worker_nodes: frozenset[int]) -> Iterator[Finding]:
     ]:
         cure = 'clear them with "perfquery -R", and replace the cable if they return'
         yield _MACHINE.warning("errors", Cause.PORT_ERRORS, f"{card.name} has counted {listed(errors)}", cure)
-
-
-def judge_habits(rules: Iterable[str], chains: Iterable[str]) -> Iterator[Finding]:
-    """`rules` are policy routes and `chains` are those of nftables, each as a person would name it."""
-    about = About("Linux")
-    found = [
-        about.warning(
-            "ip rule",
-            Cause.NO_EFFECT,
-            f"{rule} steers only the gateway's own traffic",
-            'use "routes:" or a "vrf:" in the config',
-        )
-        for rule in rules
-    ] + [
-        about.warning(
-            "nftables",
-            Cause.NO_EFFECT,
-            f"{chain} misses the forwarded traffic that bypasses Linux",
-            'use "firewall:" or "nat:" in the config, which can also include its file',
-        )
-        for chain in chains
-    ]
-    yield from found or [about.ok("habits", "no policy route, forward rule or NAT, which would have no effect")]

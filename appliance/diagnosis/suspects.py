@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from appliance.addresses import IPAddress
-from appliance.diagnosis.findings import About, Cause, Finding
+from appliance.core.addresses import IPAddress
+from appliance.core.findings import About, Cause, Finding
 from appliance.diagnosis.hosts import admit_icmp, mtu_from_fragment, too_large
 from appliance.diagnosis.links import LinkFacts
 from appliance.diagnosis.ways import Way

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from ipaddress import ip_network
 
-from appliance.addresses import IPAddress, IPNetwork
 from appliance.config.model import Config
-from appliance.diagnosis.findings import About, Cause, Finding
-from appliance.errors import Refused, listed, suggestion
+from appliance.core.addresses import IPAddress, IPNetwork
+from appliance.core.errors import Refused, listed, suggestion
+from appliance.core.findings import About, Cause, Finding
 from appliance.policy.routes import NextHop, Route, RouteType, covering_route
 
 type Routes = Mapping[str | None, Mapping[IPNetwork, Route]]  # by VRF

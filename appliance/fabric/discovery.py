@@ -8,9 +8,9 @@ from pyverbs import enums
 from pyverbs.device import Context, get_device_list
 from pyverbs.pyverbs_error import PyverbsError
 
-from appliance.addresses import Gid, format_guid
-from appliance.config.model import DevicePort, Guid, InfinibandPort
-from appliance.errors import Refused, Waiting, listed
+from appliance.config.scalars import DevicePort, Guid, InfinibandPort
+from appliance.core.addresses import Gid, format_guid
+from appliance.core.errors import Refused, Waiting, listed
 from appliance.fabric.mad import MTU_BYTES
 from appliance.fabric.port import Port, PortState
 

@@ -4,7 +4,7 @@ from dataclasses import field, fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 
 if TYPE_CHECKING:
     from dataclasses import Field

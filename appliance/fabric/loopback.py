@@ -20,8 +20,8 @@ from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 from pyverbs.wr import SGE, RecvWR, SendWR
 
-from appliance.config.model import MAX_CONNECTIONS
-from appliance.diagnosis.findings import About, Cause, Finding
+from appliance.core.findings import About, Cause, Finding
+from appliance.core.limits import MAX_CONNECTIONS
 from appliance.fabric.mad import MTU_BYTES
 from appliance.fabric.port import Port, PortState
 

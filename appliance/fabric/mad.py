@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.layout import Layout, Malformed, at
 
 MAD_SIZE = 256

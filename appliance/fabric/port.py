@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from appliance.addresses import FULL_MEMBER, PARTITION_MASK, Gid, guid_of
+from appliance.core.addresses import FULL_MEMBER, PARTITION_MASK, Gid, guid_of
 from appliance.fabric.mad import Path, Remote
 
 _SA_WELL_KNOWN_GUID = 0x0200_0000_0000_0002

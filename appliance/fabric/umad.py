@@ -7,8 +7,8 @@ import struct
 from dataclasses import dataclass
 from functools import cache
 
-from appliance.addresses import Gid
-from appliance.errors import END_KERNEL_IPOIB, Waiting
+from appliance.core.addresses import Gid
+from appliance.core.errors import END_KERNEL_IPOIB, Waiting
 from appliance.fabric.mad import MAD_SIZE, MadClass, Method, Path, Remote, is_response
 from appliance.fabric.port import Port
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 from ipaddress import IPv6Address
 
-from appliance.addresses import IPAddress
+from appliance.core.addresses import IPAddress
 from appliance.linux import frames
 
 _ALL_NODES = IPv6Address("ff02::1")

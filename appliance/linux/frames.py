@@ -4,8 +4,8 @@ import socket
 import struct
 from collections.abc import Callable, Iterable
 
-from appliance.addresses import IPAddress
-from appliance.multicast.packets import icmpv6_packet
+from appliance.core.addresses import IPAddress
+from appliance.core.packets import icmpv6_packet
 
 _ETHERTYPES = {4: b"\x08\x00", 6: b"\x86\xdd"}
 _ARP_REQUEST, _ARP_REPLY = 1, 2

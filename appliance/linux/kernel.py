@@ -10,7 +10,7 @@ from typing import Any, Concatenate
 from pyroute2 import IPRoute, NetlinkError
 from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 
 type Netlink = Any  # pyroute2's IPRoute
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
-from appliance.addresses import IPAddress
+from appliance.core.addresses import IPAddress
 
 _PROC = Path("/proc/thread-self/net")
 _ROUTER_GROUPS = (IPv4Address("224.0.0.1"), IPv4Address("224.0.0.2"), IPv6Address("ff02::1"), IPv6Address("ff02::2"))

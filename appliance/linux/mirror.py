@@ -11,7 +11,7 @@ from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl.ifaddrmsg import IFA_F_DADFAILED, IFA_F_TENTATIVE
 from pyroute2.netlink.rtnl.marshal import MarshalRtnl
 
-from appliance.addresses import IPAddress, IPInterface, IPNetwork
+from appliance.core.addresses import IPAddress, IPInterface, IPNetwork
 from appliance.linux.follower import Follower
 from appliance.linux.kernel import Kernel, Netlink
 from appliance.linux.neighbours import KernelNeighbour, list_neighbours, parse_neighbour

@@ -10,7 +10,7 @@ from typing import Any
 from pyroute2 import NetlinkError
 from pyroute2.netlink.rtnl import ndmsg
 
-from appliance.addresses import IPAddress
+from appliance.core.addresses import IPAddress
 from appliance.linux.kernel import Netlink
 
 type NeighbourId = tuple[int, IPAddress]  # with the interface's index

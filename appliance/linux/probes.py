@@ -11,9 +11,9 @@ from ipaddress import ip_address
 from itertools import count
 from random import getrandbits
 
-from appliance.addresses import IPAddress
+from appliance.core.addresses import IPAddress
+from appliance.core.packets import checksum
 from appliance.linux.solicit import solicitation
-from appliance.multicast.packets import checksum
 
 # Above every MTU, so that the answer comes in fragments as large as its sender makes them.
 HUGE = 65528

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from appliance.addresses import IPAddress
+from appliance.core.addresses import IPAddress
+from appliance.core.text import plain
 from appliance.linux.routes import Hop, KernelRoute
 from appliance.linux.steering import Detour
 from appliance.policy.routes import Liveness, Route, RouteType, route_in_use
-from appliance.text import plain
 
 # The kernel, router advertisements and DHCP give every interface routes, which nobody has meant for the links.
 _AUTOMATIC = {2, 9, 16}
@@ -36,7 +36,7 @@ class Chooser:
     twins: Mapping[int, str] = field(default_factory=dict)
     vrfs: Mapping[str, str | None] = field(default_factory=dict)  # by link
     management: int | None = None
-    liveness: Liveness = Liveness()  # noqa: RUF009 - it is frozen
+    liveness: Liveness = Liveness()
 
     def choose(self, candidates: Sequence[KernelRoute], vrf: str | None) -> Choice:
         best, *others = sorted(candidates, key=lambda each: each.rank) if len(candidates) > 1 else candidates

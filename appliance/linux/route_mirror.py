@@ -9,7 +9,7 @@ from itertools import batched
 
 from pyroute2.netlink import NLM_F_REPLACE, rtnl
 
-from appliance.addresses import IPAddress, IPNetwork
+from appliance.core.addresses import IPAddress, IPNetwork
 from appliance.linux import rtnetlink
 from appliance.linux.follower import Follower
 from appliance.linux.kernel import Kernel

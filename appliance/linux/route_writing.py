@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE
 from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_NEWROUTE
 
-from appliance.addresses import IPNetwork
 from appliance.config.model import RouteConfig
+from appliance.core.addresses import IPNetwork
 from appliance.linux import routes, rtnetlink
 from appliance.linux.routes import MAIN_TABLE, Hop
 from appliance.linux.rtnetlink import attribute

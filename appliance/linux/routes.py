@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 from pyroute2.netlink.rtnl import RTM_GETROUTE
 
-from appliance.addresses import IPAddress, IPNetwork, is_mapped, is_never_routed
+from appliance.core.addresses import IPAddress, IPNetwork, is_mapped, is_never_routed
+from appliance.core.limits import MAX_MULTIPATH
 from appliance.linux import rtnetlink, vrfs
 from appliance.policy.routes import NextHop, Route, RouteType
-
-MAX_NEXT_HOPS = 64  # in the dataplane
 
 
 class Hop(NamedTuple):
@@ -160,7 +159,7 @@ def _obstacle(kind: RouteType | None, ways: Ways) -> str | None:
         return "is of a type that is not for unicast"
     if ways.is_tunnel:
         return "asks for encapsulation"
-    return f"has more than {MAX_NEXT_HOPS} next hops" if len(ways.hops) > MAX_NEXT_HOPS else None
+    return f"has more than {MAX_MULTIPATH} next hops" if len(ways.hops) > MAX_MULTIPATH else None
 
 
 def _number(value: bytes | None) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from appliance.addresses import IPAddress, IPInterface
+from appliance.core.addresses import IPAddress, IPInterface
 from appliance.linux import frames
 from appliance.linux.memberships import solicited_node
 

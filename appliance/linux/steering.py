@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_GETRULE, RTM_NEWRULE
 
-from appliance.addresses import IPNetwork
+from appliance.core.addresses import IPNetwork
 from appliance.linux import route_writing, routes, rtnetlink
 from appliance.linux.route_writing import FAMILIES, PROTOCOL, Request, number
 from appliance.linux.routes import MAIN_TABLE, STEERING_TABLE, Hop

@@ -16,10 +16,10 @@ from pyroute2 import NetlinkError
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_REPLACE
 from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_NEWADDR
 
-from appliance import programs
-from appliance.addresses import IPInterface
-from appliance.config.model import MIN_IPV6_MTU
-from appliance.errors import END_KERNEL_IPOIB, Refused
+from appliance.config.scalars import MIN_IPV6_MTU
+from appliance.core import programs
+from appliance.core.addresses import IPInterface
+from appliance.core.errors import END_KERNEL_IPOIB, Refused
 from appliance.linux import rtnetlink, sysctl
 from appliance.linux.kernel import Netlink
 from appliance.linux.vrfs import index_of_vrf

@@ -7,7 +7,7 @@ from typing import Any
 
 from pyroute2 import NetlinkError
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from appliance.linux.kernel import Netlink
 
 # Ours are known by their tables. Twice the links, since old and new VRFs may overlap during a change.

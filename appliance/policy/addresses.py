@@ -2,8 +2,9 @@
 
 from ipaddress import IPv4Address
 
-from appliance.addresses import IPAddress
-from appliance.config.model import BridgeConfig, Config, LinkConfig, NatRule, RedundancyGroup
+from appliance.config.claims import Pool, VirtualGroup
+from appliance.config.model import BridgeConfig, Config, LinkConfig
+from appliance.core.addresses import IPAddress
 
 # What a router without any IPv4 address sends its errors from (RFC 7600).
 _DUMMY = IPv4Address("192.0.0.8")
@@ -16,8 +17,8 @@ def icmp_sources(config: Config, link: LinkConfig | BridgeConfig) -> dict[int, I
     return {address.version: address for address in reversed([*usable, _DUMMY])}
 
 
-def pool_groups(config: Config, nat: NatRule) -> list[RedundancyGroup]:
-    """Those whose master answers for the rule's pool: the one that has an address in it, or else those of its link."""
-    on_link = [group for group in config.redundancy if nat.out in group.links]
-    within = [group for group in on_link if nat.pool and any(each in nat.pool for each in group.on(nat.out))]
-    return within or on_link or list(config.redundancy)
+def pool_groups(config: Config, pool: Pool) -> list[VirtualGroup]:
+    """Returns the groups whose master answers for the pool: one with an address in it, or else those of its link."""
+    on_link = [group for group in config.virtual_groups if pool.link in group.links]
+    within = [group for group in on_link if any(each in pool.addresses for each in group.on(pool.link))]
+    return within or on_link or config.virtual_groups

@@ -3,19 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from appliance.addresses import IPAddress
-from appliance.config.model import (
-    MAX_CONNECTED_MTU,
-    MAX_DATAGRAM_MTU,
-    MIN_IPV6_MTU,
-    EthernetConfig,
-    InfinibandConfig,
-    LinkConfig,
-    Mode,
-    Mss,
-    Rule,
-    format_match,
-)
+from appliance.config.model import EthernetConfig, InfinibandConfig, LinkConfig, Rule
+from appliance.config.scalars import MIN_IPV6_MTU, Mode, Mss, format_match
+from appliance.core.addresses import IPAddress
+from appliance.core.limits import MAX_CONNECTED_MTU, MAX_DATAGRAM_MTU
 from appliance.policy.rules import Rules
 
 IPV4_TCP_HEADERS = 40

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from appliance.addresses import IPAddress, IPNetwork
-from appliance.config.model import Mss
+from appliance.config.scalars import Mss
+from appliance.core.addresses import IPAddress, IPNetwork
 from appliance.policy.rules import Rules
 
 

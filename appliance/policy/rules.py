@@ -6,9 +6,10 @@ from ipaddress import ip_network
 from operator import is_not
 from typing import Literal
 
-from appliance.addresses import AddressRange, IPAddress, IPNetwork, prefixes_of
-from appliance.config.diff import trimmed
-from appliance.config.model import Guid, Match, Mode, Rule
+from appliance.config.model import Rule
+from appliance.config.scalars import Guid, Match, Mode
+from appliance.core.addresses import AddressRange, IPAddress, IPNetwork, prefixes_of
+from appliance.core.diff import trimmed
 
 type Setting = Literal["mode", "mtu", "mss"]
 

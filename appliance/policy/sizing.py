@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from math import ceil
 
-from appliance.config.model import MAX_WORKERS, MIN_BUFFERS, DataplaneConfig
-from appliance.errors import Refused, listed
+from appliance.config.model import MIN_BUFFERS, DataplaneConfig
+from appliance.core.errors import Refused, listed
+from appliance.core.limits import MAX_WORKERS
 
 _GBPS_PER_WORKER = 50
 _MAX_PORT_GBPS = 400

@@ -6,11 +6,11 @@ from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 
-from appliance import locations
 from appliance.config.history import History
 from appliance.config.model import Config
-from appliance.errors import Refused
-from appliance.programs import Failed, run
+from appliance.core import locations
+from appliance.core.errors import Refused
+from appliance.core.programs import Failed, run
 from appliance.system import image, password
 
 # Provisioning writes this as it ends. It has a line for each file that should have guarded the console and was not
@@ -61,8 +61,8 @@ def access(read_config: Callable[[], Config]) -> Access:
         return Access.LOCKED_BY_FAULT
     if not (locations.CONFIG_FILE.exists() or History(locations.CONFIG_FILE).entries()):
         return Access.OPEN
-    management = read_config().management
-    if (management.port or management.in_band) and has_root_key():
+    config = read_config()
+    if any(section.admits_ssh(config) for section in config.sections) and has_root_key():
         return Access.LOCKED_FOR_SSH
     return Access.NEW_PASSWORD
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from appliance.errors import Refused
-from appliance.programs import run
+from appliance.core.errors import Refused
+from appliance.core.programs import run
 
 _MB = 2**20
 # GRUB finds the slots by their numbers. The data lies last, so that it can grow.

@@ -4,7 +4,7 @@ import platform
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 
 DATA = Path("/data")
 ESP = Path("/efi")

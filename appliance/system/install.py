@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.errors import Refused
-from appliance.programs import run
+from appliance.core.errors import Refused
+from appliance.core.programs import run
 from appliance.system import image, password
 from appliance.system.disk import DISK_BYTES, write_disk
 

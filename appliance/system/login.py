@@ -5,10 +5,10 @@ import sys
 import syslog
 import time
 
-from appliance.errors import Refused
+from appliance.config.startup import current_config
+from appliance.core.errors import Refused
 from appliance.system import console, password, prompts
 from appliance.system.console import Access
-from appliance.system.management import current_config
 
 _TRIES = 3
 _PENALTY = 3

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
-from appliance.config.document import MAX_FILE_SIZE, decode
-from appliance.errors import Refused
-from appliance.programs import run
+from appliance.config.syntax.document import MAX_FILE_SIZE, decode
+from appliance.core.errors import Refused
+from appliance.core.programs import run
 from appliance.system import image
 
 _NETWORK_FILE = Path("/run/systemd/network/20-appliance-netboot.network")

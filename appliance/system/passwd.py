@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from appliance.system import image, password, prompts
 
 

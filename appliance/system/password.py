@@ -6,8 +6,9 @@ It lies on the data partition, and /etc/shadow stays locked. So nothing but the 
 import ctypes
 import hmac
 
-from appliance.config.store import StagedFile, read_text
-from appliance.errors import Refused
+from appliance.config.store import read_text
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
 from appliance.system import image
 
 FILE = "password_hash"

@@ -3,7 +3,7 @@
 import sys
 from getpass import getpass
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from appliance.system import password
 
 _TRIES = 3

@@ -10,10 +10,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from appliance.config.store import StagedFile, remove
 from appliance.config.values import parse_host
-from appliance.errors import Refused
-from appliance.programs import run
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile, remove
+from appliance.core.programs import run
 from appliance.system import console, image, password
 from appliance.system.seeds import CONFIG, HOST_NAME, PASSWORD, ROOT_KEYS, SEEDS, Seed, read_directory, read_volume
 

@@ -2,7 +2,7 @@
 
 import os
 
-from appliance.config.store import StagedFile
+from appliance.core.files import StagedFile
 from appliance.system import image
 from appliance.system.seeds import SEEDS
 

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from appliance.config.store import read_text
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from appliance.system import password
 
 

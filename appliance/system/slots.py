@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from appliance.system import image
 
 NAMES = "a", "b"
@@ -42,7 +42,7 @@ def read_record() -> Record:
 
 
 def write_record(record: Record) -> None:
-    from appliance.config.store import StagedFile
+    from appliance.core.files import StagedFile
 
     StagedFile(image.DATA / "upgrade.json", json.dumps(asdict(record)), like=image.DATA / "machine-id").commit()
 
@@ -56,7 +56,7 @@ def read_variables() -> dict[str, str]:
 
 
 def mark_proven(slot: str) -> None:
-    from appliance.programs import run
+    from appliance.core.programs import run
 
     file, settings = image.ESP / "grub/grubenv", [f"{slot}_OK=1", f"{slot}_TRY=0", f"proven={slot}"]
     if "ORDER" not in read_variables():

@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-from appliance.errors import listed
-from appliance.programs import run
+from appliance.core.errors import listed
+from appliance.core.programs import run
 from appliance.system import slots
 from appliance.system.slots import Record
 

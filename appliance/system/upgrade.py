@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from appliance.errors import Refused
-from appliance.programs import Failed, run
+from appliance.core.errors import Refused
+from appliance.core.programs import Failed, run
 from appliance.system import image, slots
 from appliance.system.slots import Record, State
 

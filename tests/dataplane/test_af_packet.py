@@ -16,7 +16,7 @@ from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
 from scapy.layers.sctp import SCTP, SCTPChunkData
 from scapy.packet import Raw
 
-from appliance.linux.nic_survey import Nic
+from appliance.hardware.nic_survey import Nic
 from appliance.policy.binding import Binding
 from tests.support.dataplane.network import HOST_MAC
 from tests.support.dataplane.offloading import (

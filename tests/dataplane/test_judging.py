@@ -10,9 +10,9 @@ import pytest
 from scapy.layers.inet import ICMP, TCP, UDP, IPerror, TCPerror, UDPerror, fragment
 from scapy.packet import Raw
 
-from appliance.errors import Refused
-from appliance.linux import conntrack, nft
-from appliance.linux.judging_rules import FORWARDED, NOT_TO_OFFLOAD
+from appliance.core.errors import Refused
+from appliance.features.netfilter.chains import FORWARDED, NOT_TO_OFFLOAD
+from appliance.linux.netfilter import conntrack, nft, nft_state
 from tests.support.dataplane.gateway import Gateway, Output, with_one_and_two_workers
 from tests.support.dataplane.judged import Linux
 from tests.support.dataplane.network import HOST_MAC
@@ -68,7 +68,7 @@ class JudgingGateway(Gateway):
 
     def linux_drops(self, name, table=nft.OUR_TABLE):
         with self.linux.entered():
-            return nft.read_counters(table)[name]
+            return nft_state.read_counters(table)[name]
 
     def assert_dropped(self, send, packet, name, table=nft.OUR_TABLE):
         before = self.linux_drops(name, table)

@@ -10,9 +10,9 @@ import pytest
 from scapy.layers.inet import TCP
 from scapy.utils import RawPcapReader
 
-from appliance.errors import Refused
-from appliance.taps.tap import open_tap
-from appliance.taps.traces import Stories
+from appliance.capture.tap import open_tap
+from appliance.capture.traces import Stories
+from appliance.core.errors import Refused
 from tests.support.dataplane.gateway import with_one_and_two_workers
 from tests.support.dataplane.network import HOST_MAC, ipoib_arp
 from tests.support.dataplane.packets import (

@@ -45,19 +45,22 @@ def test_every_value_is_read_as_the_release_read_it(file):
     assert not changed, "\n".join(["These values are no longer read:", *changed])
 
 
-@each_of([file for file in CONFIGS if file != CONFLICTS])
+@each_of([file for file in CONFIGS if file != CONFLICTS and file.stem != "saved-as-cp1252"])
 def test_it_is_still_valid_as_a_new_config(file):
     with machine():  # On a gateway, the check would ask applianced about the files that a config includes.
         assert applianctl(f"config check {file}")["valid"]
 
 
 @each_of([file for file in CONFIGS if file.stem == "saved-as-cp1252"])
-def test_a_gateway_starts_with_a_file_in_an_old_encoding(file):
+def test_a_file_in_an_old_encoding_is_refused_as_new_and_converted_as_stored(file):
+    assert changelog.says("A new file in any other encoding is refused")
     with machine():
+        assert applianctl(f"config check {file}", status=1)["hint"] == "save the file as UTF-8"
         shutil.copy(file, gateway.CONFIG)
         with gateway.booted():
             assert gateway.status()["config_problem"] is None
             assert applianctl("config show")["text"] == file.read_text("cp1252")
+            assert gateway.CONFIG.read_bytes() == file.read_text("cp1252").encode()
 
 
 def test_mistakes_that_a6a7f3e_accepted_are_refused_and_still_start_as_the_changelog_says():

@@ -1,8 +1,13 @@
 """What the product's reader makes of a stored config. No command shows all of that, so this file imports the reader."""
 
 import dataclasses
+import shutil
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from appliance.config.startup import load_if_sound
+from appliance.config.reader import all_sections
+from appliance.config.startup import convert_to_utf8, load_if_sound
 
 
 def _leaves(value, path):
@@ -28,6 +33,9 @@ def values_in(file):
 
     The paths are the model's. If a field of the model moves, give it its released path here, and leave the data alone.
     """
-    loaded = load_if_sound(file)
+    with TemporaryDirectory() as directory:  # As applianced does at its start, but on a copy.
+        convert_to_utf8(stored := Path(shutil.copy(file, directory)))
+        loaded = load_if_sound(stored)
     assert loaded, f"{file.name} cannot be read"
-    return [f"{path} = {value}" for path, value in _leaves(loaded.config, "")]
+    sections = (_leaves(section.of(loaded.config), section.name) for section in all_sections())
+    return [f"{path} = {value}" for path, value in chain(_leaves(loaded.config, ""), *sections) if path != "sections"]

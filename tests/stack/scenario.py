@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from tests.stack import sites
 from tests.stack.model import FORWARDED_PORT, GROUPS, address
 from tests.stack.sites import FAR, FARTHER, PORTS, SEGMENTS, SUBNETS, host_on

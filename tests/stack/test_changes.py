@@ -5,7 +5,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from tests.stack.site import FAR, LINKS, NAT, OUTBOUND_ONLY, OWN, PORT, RULES, hosts
 from tests.support.stack.gateway import sh
 from tests.support.stack.network import ETHERNET, FABRIC, PARTITION, vlan

@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from appliance.config.model import MAX_FILTERED_VALUES
-from appliance.errors import Refused
+from appliance.core.errors import Refused
+from appliance.features.netfilter.config.firewall import MAX_FILTERED_VALUES
 from tests.stack.site import LINKS, NAT, OUTBOUND_ONLY, OWN, PORT, RULES, hosts
 from tests.support.stack.gateway import sh
 from tests.support.stack.network import ETHERNET, FABRIC, PARTITION, vlan

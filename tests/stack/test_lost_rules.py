@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from tests.stack.site import LINKS, NAT, OUTBOUND_ONLY, OWN, RULES, hosts
 from tests.support.stack.gateway import sh
 from tests.support.stack.packets import ACK, SYN, TCP, ping, tcp, udp

@@ -5,9 +5,10 @@ from ipaddress import ip_address
 
 import pytest
 
-from appliance.linux import nft_log
-from appliance.linux.firewall import STALE_FLOWS_GROUP
-from appliance.policy.pair import PORT, Hello, Role
+from appliance.features.netfilter.base_table import STALE_FLOWS_GROUP
+from appliance.features.redundancy.config import HELLO_PORT
+from appliance.features.redundancy.hello import Hello, Role
+from appliance.linux.netfilter import nft_log
 from tests.stack.site import FAR, LINKS, NAT, OUTBOUND_ONLY, OWN, hosts
 from tests.support.stack.gateway import sh
 from tests.support.stack.network import ETHERNET, vlan
@@ -126,7 +127,7 @@ def test_only_the_master_has_the_pool(boot):
 def test_a_pool_that_the_master_of_another_group_has_too_is_a_problem(boot):
     def has_problem_after(roles):
         hello = Hello("other", roles, {}, pools=(ip_address("192.0.2.18"), ip_address("192.0.2.30")))
-        gateway.network.send(outside, udp(outside[4], "224.0.0.18", PORT, PORT, payload=hello.encode()))
+        gateway.network.send(outside, udp(outside[4], "224.0.0.18", HELLO_PORT, HELLO_PORT, payload=hello.encode()))
         return "other answers for 192.0.2.18 of our NAT pool too" in str(gateway.status()["problems"])
 
     group = "{id: 51, addresses: [192.0.2.1, 198.51.100.1]}"

@@ -2,7 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from appliance.policy.pair import GROUPS, PORT, Hello, Role
+from appliance.features.redundancy.config import HELLO_PORT, VRRP_GROUPS
+from appliance.features.redundancy.hello import Hello, Role
 from tests.stack.site import LINKS
 from tests.support.stack.network import ETHERNET
 from tests.support.stack.packets import udp
@@ -12,7 +13,7 @@ PAIR = LINKS.replace(".1/24", ".2/24") + "redundancy: {id: 51, addresses: [192.0
 
 def say_master(gateway, partner, groups=(51,)):
     hello = Hello("second", dict.fromkeys(groups, Role.MASTER), {}).encode()
-    gateway.network.send(partner, udp(partner[4], str(GROUPS[4]), PORT, PORT, payload=hello))
+    gateway.network.send(partner, udp(partner[4], str(VRRP_GROUPS[4]), HELLO_PORT, HELLO_PORT, payload=hello))
 
 
 def group(gateway):

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address
 from itertools import count, islice
 
-from appliance.config.document import MAX_FILE_SIZE
-from appliance.config.model import MAX_FIREWALL_RULES
+from appliance.config.syntax.document import MAX_FILE_SIZE
+from appliance.features.netfilter.config.firewall import MAX_FIREWALL_RULES
 
 LINKS = """\
 version: 1

@@ -1,9 +1,14 @@
 """Reading configs that are expected to be right, or wrong."""
 
+import sys
+from dataclasses import is_dataclass
+
 import pytest
 
-from appliance.config.document import InvalidConfig
-from appliance.config.reader import read_config
+from appliance.config.keys import keys_of
+from appliance.config.model import Config
+from appliance.config.reader import read_config, top_keys
+from appliance.config.syntax.document import InvalidConfig
 
 LINKS = """version: 1
 ethernet:
@@ -33,3 +38,11 @@ def mistakes(text):
     with pytest.raises(InvalidConfig) as raised:
         read_config(text, "gateway.yaml")
     return raised.value.mistakes
+
+
+def declarations():
+    """The keys of each mapping that the config has, the top level included."""
+    top = top_keys()
+    modules = (module for name, module in list(sys.modules.items()) if name.startswith("appliance."))
+    records = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
+    return [top, *filter(None, (keys_of(each) for each in records - {Config} if is_dataclass(each)))]

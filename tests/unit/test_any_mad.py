@@ -6,7 +6,7 @@ from dataclasses import replace
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.cm.actions import StartQp, UseQp
 from appliance.fabric.cm.messages import Drep, Dreq, Mra, Rej, Req, Rtu
 from appliance.fabric.layout import Malformed

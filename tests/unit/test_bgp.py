@@ -7,10 +7,11 @@ from contextlib import suppress
 
 import pytest
 
-from appliance.config.document import InvalidConfig
 from appliance.config.reader import read_config
-from appliance.linux import firewall
-from appliance.services import frr
+from appliance.config.syntax.document import InvalidConfig
+from appliance.features.frr import bgpd, frr_conf
+from appliance.features.frr import config as frr_sections
+from appliance.features.netfilter import base_table
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import eventually
 
@@ -18,7 +19,9 @@ BGP = "bgp: {as: 64512, neighbours: [{address: 192.0.2.254, as: 64496}]}\n"
 
 
 def lines_for(sections, included=""):
-    return [line.strip() for line in frr.config_file(read_config(CONFIG + sections, "test"), included).splitlines()]
+    return [
+        line.strip() for line in frr_conf.config_file(read_config(CONFIG + sections, "test"), included).splitlines()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def test_mistakes_are_named_once(old, new, words):
 
 @pytest.mark.parametrize("written", ["65546", "1.10", "AS65546"])
 def test_an_as_number_may_be_written_in_the_usual_ways(written):
-    assert read_config(CONFIG + BGP.replace("64512", written), "test").bgp.number == 65546
+    assert frr_sections.BGP.of(read_config(CONFIG + BGP.replace("64512", written), "test")).number == 65546
 
 
 def test_only_infiniband_is_announced_unless_the_config_says_otherwise():
@@ -64,7 +67,7 @@ def test_only_the_daemons_with_work_are_started():
     def daemons(*arguments):
         return lines_for(*arguments)[0].removeprefix("! daemons: zebra mgmtd staticd").split()
 
-    assert frr.config_file(read_config(CONFIG, "test")) is None
+    assert frr_conf.config_file(read_config(CONFIG, "test")) is None
     assert daemons(BGP) == ["bgpd"]
     assert daemons(BGP.replace("64496", "64496, bfd: on")) == ["bgpd", "bfdd"]
     assert daemons("frr: {include: /a}", "! no bfd here\nrouter ospf6\n") == ["ospf6d"]
@@ -77,7 +80,7 @@ def test_ospfv3_accepts_a_smaller_mtu_only_where_the_dataplane_fits_it():
 
 
 def test_only_the_neighbour_is_let_in():
-    assert firewall.openings(read_config(CONFIG + BGP, "test")) == (
+    assert base_table.openings(read_config(CONFIG + BGP, "test")) == (
         'iifname "eth0" ip saddr 192.0.2.254 tcp dport 179 accept'
     )
 
@@ -93,7 +96,7 @@ def test_a_link_local_neighbour_may_open_the_session_only_if_the_gateway_never_w
     }
     (site := tmp_path / "site.conf").write_text("".join(f" neighbor {a} {b}\n" for a, b in settings.items()))
     config = read_config(f"{CONFIG}frr: {{include: {site}, links: eth0}}", "test")
-    assert firewall.openings(config).splitlines()[:2] == [
+    assert base_table.openings(config).splitlines()[:2] == [
         "ip6 saddr fe80::1 tcp dport 179 counter reject with tcp reset",
         'iifname "eth0" tcp dport 179 accept',
     ]
@@ -102,9 +105,9 @@ def test_a_link_local_neighbour_may_open_the_session_only_if_the_gateway_never_w
 @pytest.fixture
 def orders(monkeypatch):
     given = []
-    monkeypatch.setattr("appliance.daemon.units.run", lambda *words: given.append(words[2:]))
-    monkeypatch.setattr("appliance.daemon.routing.run", lambda *_: "")
-    monkeypatch.setattr("appliance.daemon.routing.shutil.which", lambda name: name)
+    monkeypatch.setattr("appliance.linux.units.run", lambda *words: given.append(words[2:]))
+    monkeypatch.setattr("appliance.features.frr.feature.run", lambda *_: "")
+    monkeypatch.setattr("appliance.features.frr.feature.shutil.which", lambda name: name)
     return given
 
 
@@ -120,8 +123,8 @@ def peer(tmp_path, monkeypatch):
                     asker.recv(100)
                     asker.sendall(json.dumps({"ipv4Unicast": {"peers": {"192.0.2.254": said}}}).encode() + bytes(4))
 
-    monkeypatch.setattr(frr, "BGP_SOCKET", tmp_path / "bgpd.vty")
-    with socket.create_server(str(frr.BGP_SOCKET), family=socket.AF_UNIX) as listener:
+    monkeypatch.setattr(bgpd, "BGP_SOCKET", tmp_path / "bgpd.vty")
+    with socket.create_server(str(bgpd.BGP_SOCKET), family=socket.AF_UNIX) as listener:
         (server := threading.Thread(target=serve)).start()
         yield said
         listener.shutdown(socket.SHUT_RDWR)
@@ -136,7 +139,7 @@ def test_status_follows_the_session(rig, orders, peer):
     peer |= {"state": "Established", "peerUptimeMsec": 7000, "pfxRcd": 3, "pfxSnt": 1}
     rig.wait_until_healthy()
     assert "192.0.2.254 in AS 64496 is established; 3 routes learnt, 1 announced." in rig.run("status").stdout
-    frr.BGP_SOCKET.unlink()
+    bgpd.BGP_SOCKET.unlink()
     assert rig.json("status")["problems"] == ['bgp: FRR does not answer; see "systemctl status appliance-frr"']
     assert rig.apply(CONFIG).exit_code == 0
     eventually(lambda: orders[1:] == [("stop", "appliance-frr.service")])

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from appliance.config.document import InvalidConfig
-from appliance.config.model import DevicePort
 from appliance.config.reader import read_config
-from appliance.daemon import lldp
+from appliance.config.scalars import DevicePort
+from appliance.config.syntax.document import InvalidConfig
 from appliance.fabric.discovery import choose_port
 from appliance.fabric.port import PortState
+from appliance.features.lldp import feature
 from tests.support.daemon.fabric import PORT
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import eventually
@@ -82,5 +82,5 @@ def test_a_switch_without_a_name_goes_by_its_id():
         "port": [{"id": [{"value": "swp1"}]}],
     }
     report = json.dumps({"lldp": [{"interface": [heard]}]})
-    assert lldp.neighbours_in(report) == [{"link": "eth0", "system": "02:00:00:00:00:01", "port": "swp1"}]
-    assert lldp.neighbours_in('{"lldp": [{}]}') == []
+    assert feature.neighbours_in(report) == [{"link": "eth0", "system": "02:00:00:00:00:01", "port": "swp1"}]
+    assert feature.neighbours_in('{"lldp": [{}]}') == []

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.addresses import Gid, LinkAddress
+from appliance.core.addresses import Gid, LinkAddress
 from appliance.fabric import umad
 from appliance.fabric.cm import messages
 from appliance.fabric.layout import Malformed

@@ -233,7 +233,7 @@ def test_a_saved_mode_is_reported_as_changed_though_the_dataplane_dies(gateway, 
     def die_at_the_end_of_the_fallback(**_):
         gateway.dataplane.stop()
 
-    monkeypatch.setattr("appliance.daemon.changes._MODE_TIMEOUT", 0.2)
+    monkeypatch.setattr("appliance.api.changes._MODE_TIMEOUT", 0.2)
     monkeypatch.setattr(gateway.dataplane, "_set_peer", die_at_the_end_of_the_fallback)
     assert gateway.json("set-mode 198.51.100.11 auto")["changed"] is True
     assert "mode: connected" not in gateway.config_file.read_text()

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import Reader
 
-from appliance.config.composer import Excess, compose
+from appliance.config.syntax.composer import Excess, compose
 
 WORDS = st.sampled_from(
     [*"aaab1", "10.0.0.0/8", "fe80::1", "fe80::", "::1", "1-2", "-1", "a b", '"a:b"', '""', "'a'", "é", "&x a", "*x"]

@@ -10,24 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.config import values
-from appliance.config.document import InvalidConfig, decode
-from appliance.config.model import (
-    Config,
-    ConnectionLimits,
-    DevicePort,
-    EthernetConfig,
-    Guid,
-    InfinibandConfig,
-    MacPort,
-    Mode,
-    Mss,
-    NamedPort,
-    PciPort,
-    RouteConfig,
-    Rule,
-)
+from appliance.config.model import Config, ConnectionLimits, EthernetConfig, InfinibandConfig, RouteConfig, Rule
 from appliance.config.reader import read_config
-from appliance.errors import Refused
+from appliance.config.scalars import DevicePort, Guid, MacPort, Mode, Mss, NamedPort, PciPort
+from appliance.config.syntax.document import InvalidConfig, decode
+from appliance.core.errors import Refused
 from tests.unit.configs import mistakes
 
 SAMPLE = (Path(__file__).parent / "samples/version-1.yaml").read_text()
@@ -69,10 +56,16 @@ def test_every_example_is_valid():
         assert read_config(path.read_text(), path.name).links
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_any_editor_may_have_saved_it(encoding):
     raw = ("# Zürich\n" + SAMPLE).replace("\n", "\r\n").encode(encoding)
     assert decode(raw, "") == "# Zürich\n" + SAMPLE
+
+
+def test_another_encoding_is_refused_with_the_line_and_the_cure():
+    with pytest.raises(Refused) as refusal:
+        decode("version: 1\r\n\r\n# Zürich\r\n".encode("cp1252"), "new.yaml")
+    assert str(refusal.value) == "new.yaml:3: this line is not UTF-8; save the file as UTF-8"
 
 
 def test_quotes_are_never_needed_to_keep_yaml_from_misreading():

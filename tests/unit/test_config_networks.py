@@ -4,9 +4,10 @@ from ipaddress import ip_address
 
 import pytest
 
-from appliance.config.document import InvalidConfig
-from appliance.config.model import MulticastConfig, ReversePath, StaticGroup
 from appliance.config.reader import read_config
+from appliance.config.scalars import ReversePath
+from appliance.config.syntax.document import InvalidConfig
+from appliance.features.multicast.config import MULTICAST, MulticastConfig, StaticGroup
 
 BRIDGED = """version: 1
 ethernet:
@@ -55,7 +56,7 @@ def test_vrfs_may_repeat_subnets_and_routes():
 def test_a_bridge_stands_for_its_members_in_multicast():
     config = read(BRIDGED + "multicast: {learn: [br0, eth1], groups: [{group: 224.0.0.251, links: br0}]}")
     static = StaticGroup(ip_address("224.0.0.251"), ("eth0", "ib0"))
-    assert config.multicast == MulticastConfig(("eth0", "ib0", "eth1"), (static,))
+    assert MULTICAST.of(config) == MulticastConfig(("eth0", "ib0", "eth1"), (static,))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,10 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from appliance.config.document import InvalidConfig
 from appliance.config.reader import read_config
+from appliance.config.syntax.document import InvalidConfig
+from appliance.features.dhcp.config import DHCP
+from appliance.features.netfilter.config.firewall import FIREWALL
 from tests.support import large_configs
 from tests.unit.work import steps
 
@@ -74,4 +76,4 @@ def test_so_it_is_with_far_too_many_of_something(name):
 @pytest.mark.parametrize("style", large_configs.STYLES)
 def test_the_benchmarks_configs_are_valid(section, style):
     config = read_config(large_configs.LINKS + section(style, 3), "")
-    assert len(config.routes or config.rules or config.firewall.rules or config.dhcp[0].leases) == 3
+    assert len(config.routes or config.rules or FIREWALL.of(config).rules or DHCP.of(config)[0].leases) == 3

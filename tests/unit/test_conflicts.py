@@ -2,12 +2,13 @@
 
 import pytest
 
-from appliance.config.advice import advice
-from appliance.config.conflicts import find_conflicts, without_conflicts
-from appliance.config.document import InvalidConfig
+from appliance.config.checks import advice, find_conflicts, without_conflicts
 from appliance.config.history import Entry, History
 from appliance.config.reader import read_config, read_stored_config
 from appliance.config.startup import choose_config
+from appliance.config.syntax.document import InvalidConfig
+from appliance.features.netfilter.config import nat
+from appliance.features.netfilter.config.firewall import FIREWALL
 
 LINKS = """version: 1
 ethernet:
@@ -89,7 +90,7 @@ def test_their_harmless_neighbours_are_accepted(sections):
 
 def test_a_stored_pool_keeps_its_longest_run_of_free_addresses():
     def nat_with(pool):
-        return without_conflicts(read_stored_config(LINKS + ROUTER + NAT % f"pool: {pool}", "")).nat[0]
+        return nat.NAT.of(without_conflicts(read_stored_config(LINKS + ROUTER + NAT % f"pool: {pool}", "")))[0]
 
     assert (str(nat_with("192.0.2.240/28").pool), nat_with("192.0.2.240/28").is_blocked) == (
         "192.0.2.240-192.0.2.253",
@@ -128,7 +129,7 @@ def test_an_older_revision_never_starts_in_the_place_of_a_damaged_one(tmp_path, 
     for text in LINKS, LINKS + RULES % "{action: deny}":
         History(file).catch_up(text, Entry("change"))
     file.write_text("spoilt")
-    assert choose_config(file, None)[0].config.firewall.rules
+    assert FIREWALL.of(choose_config(file, None)[0].config).rules
     max((tmp_path / "history").iterdir()).write_bytes(damage)
     loaded, problem = choose_config(file, None)
     assert (loaded.config.links, "there are no links" in problem) == ((), True)

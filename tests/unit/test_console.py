@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from appliance import locations
 from appliance.config.history import Entry, History
 from appliance.config.reader import read_config
-from appliance.errors import Refused
+from appliance.core import locations
+from appliance.core.errors import Refused
 from appliance.system import console, image, netboot, password, provision, reset
 from appliance.system.console import Access
 from tests.support.daemon.rig import CONFIG

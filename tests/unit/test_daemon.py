@@ -9,10 +9,10 @@ from unittest.mock import Mock
 from scapy.layers.inet6 import ICMPv6ND_NA
 from scapy.layers.l2 import ARP, Ether
 
-from appliance.daemon import peers
 from appliance.fabric.cm import messages
 from appliance.fabric.mad import MadClass, Path, Remote
 from appliance.fabric.port import PortState
+from appliance.peers import peers
 from tests.support.daemon.fabric import BROADCAST, PORT, gid, guid
 from tests.support.daemon.rig import CONFIG, mac
 from tests.support.daemon.stand_ins import ETHERNET_MAC
@@ -44,7 +44,7 @@ def test_links_come_up_and_announce_themselves(rig):
 
 
 def test_it_says_what_it_waits_for_and_comes_up_unaided(rig, monkeypatch):
-    monkeypatch.setattr("appliance.daemon.service._POLL_WHILE_WAITING", 0.05)
+    monkeypatch.setattr("appliance.gateway.supervisor._POLL_WHILE_WAITING", 0.05)
     rig.ports = []
     rig.start(healthy=False)
 
@@ -90,7 +90,7 @@ def test_linux_resolves_a_wanted_neighbour_or_fails_it(rig):
 
 
 def test_only_neighbours_in_use_are_kept_fresh(rig, monkeypatch):
-    monkeypatch.setattr("appliance.daemon.resolver._FRESHNESS_INTERVAL", 0.02)
+    monkeypatch.setattr("appliance.peers.resolver._FRESHNESS_INTERVAL", 0.02)
     rig.start()
     for host, state in ((10, "stale"), (11, "permanent"), (12, "stale")):
         sh(f"ip neigh add 192.0.2.{host} lladdr {mac(host)} dev eth0 nud {state}")
@@ -112,7 +112,7 @@ def test_a_path_is_asked_for_only_when_needed_and_unused_peers_are_forgotten(rig
     rig.emit("path_wanted", link="ib0", mac=mac(250))
     eventually(lambda: rig.calls("FailPeer") == [("FailPeer", {"mac": mac(250)})])
 
-    monkeypatch.setattr("appliance.daemon.peers.FORGET_AFTER", 0)
+    monkeypatch.setattr("appliance.peers.peers.FORGET_AFTER", 0)
     rig.emit("port_changed", device="other", port=1, reason="port_active")
     eventually(lambda: list(rig.dataplane.peers) == [mac(11)])
 

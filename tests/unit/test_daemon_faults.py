@@ -6,7 +6,7 @@ import os
 from scapy.layers.inet6 import ICMPv6ND_NA, ICMPv6ND_NS, ICMPv6NDOptDstLLAddr, IPv6
 from scapy.layers.l2 import ARP, Ether
 
-from appliance.addresses import LinkAddress
+from appliance.core.addresses import LinkAddress
 from appliance.fabric.cm.messages import Rep, Rtu
 from appliance.fabric.mad import MadClass, Path, Remote
 from appliance.fabric.sa.notices import Trap
@@ -205,7 +205,7 @@ def test_a_twin_that_is_set_down_comes_back_with_its_routes(rig):
 
 
 def test_past_the_limit_a_neighbour_is_refused_at_once_and_status_says_so(rig, monkeypatch):
-    monkeypatch.setattr("appliance.daemon.tables.MAX_NEIGHBOURS", 2)
+    monkeypatch.setattr("appliance.gateway.fib_sync.MAX_NEIGHBOURS", 2)
     rig.start()
     rig.add_host(11)
     sh(f"ip neigh add 192.0.2.10 lladdr {mac(10)} dev eth0 nud reachable")
@@ -221,13 +221,13 @@ def test_past_the_limit_a_neighbour_is_refused_at_once_and_status_says_so(rig, m
 
 
 def test_a_full_table_of_peers_is_a_problem_until_the_unused_are_forgotten(rig, monkeypatch):
-    for module in ("peers", "crowding"):
-        monkeypatch.setattr(f"appliance.daemon.{module}.MAX_PEERS", 2)
+    for module in ("peers.peers", "api.health"):
+        monkeypatch.setattr(f"appliance.{module}.MAX_PEERS", 2)
     rig.start()
     rig.add_host(11)
     rig.on_loop(rig.dataplane.see_peer, mac(250), str(LinkAddress(0x50, gid(250), False)))
     eventually(lambda: "the limit of 2 peers is reached" in "".join(rig.json("status")["problems"]))
-    monkeypatch.setattr("appliance.daemon.peers.CROWDED_FORGET_AFTER", 0)
+    monkeypatch.setattr("appliance.peers.peers.CROWDED_FORGET_AFTER", 0)
     rig.emit("port_changed", device="other", port=1, reason="port_active")
     rig.wait_until_healthy()
     eventually(lambda: list(rig.dataplane.peers) == [mac(11)])

@@ -3,7 +3,7 @@
 from scapy.contrib.igmpv3 import IGMPv3gr
 from scapy.layers.inet6 import ICMPv6MLReport
 
-from appliance.addresses import LinkAddress
+from appliance.core.addresses import LinkAddress
 from tests.support.daemon.fabric import gid
 from tests.support.daemon.rig import CONFIG, mac
 from tests.support.system import eventually, sh

@@ -8,18 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from appliance.capture.summary import summarise
 from appliance.config.reader import read_config
-from appliance.diagnosis.findings import Cause
+from appliance.core.errors import Refused
+from appliance.core.findings import Cause
 from appliance.diagnosis.hosts import HostFacts, PeerState, judge_host, judge_neighbours, judge_sweep
 from appliance.diagnosis.links import FabricFacts, LinkFacts, judge_link
-from appliance.diagnosis.machine import Card, MachineFacts, Miscast, Pcie, judge_machine
+from appliance.diagnosis.machine import MachineFacts, Miscast, judge_machine
 from appliance.diagnosis.suspects import Suspect, judge_suspects
 from appliance.diagnosis.ways import choose_vrf, find_way, judge_way
-from appliance.errors import Refused
 from appliance.fabric.port import PortState
-from appliance.linux import cards
+from appliance.hardware import cards
+from appliance.hardware.cards import Card, Pcie
 from appliance.policy.routes import Route, RouteType
-from appliance.taps.summary import summarise
 from tests.support.daemon.fabric import PORT
 from tests.support.system import write_files
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.config.diff import unified_diff
+from appliance.core.diff import unified_diff
 from tests.unit.work import steps
 
 EVERY_KEY = (Path(__file__).parent / "samples/every-key.yaml").read_text().splitlines()

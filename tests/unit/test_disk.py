@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from appliance.daemon.host import Host
-from appliance.daemon.service import Service
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import eventually, sh
 
@@ -101,13 +101,13 @@ class Disk:
         self.states.append(self._state())
 
 
-def boot(directory: Path, state) -> Service:
+def boot(directory: Path, state) -> RunningConfig:
     async def load():
-        host = Host(directory / "run")
-        service = Service(host, directory / "config.yaml", directory / "run")
-        service.load()
-        host.close()
-        return service
+        runtime = Runtime(directory / "run")
+        running = RunningConfig(directory / "config.yaml", runtime)
+        running.load()
+        runtime.close()
+        return running
 
     for name, content in state.items():
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
@@ -126,10 +126,10 @@ def test_a_power_cut_at_any_step(rig, monkeypatch, command, waits):
 
     found = []
     for number, state in enumerate(disk.states):
-        service = boot(rig.directory / f"boot{number}", state)
-        assert (service.config_problem, service.history.revision(0)[1]) == (None, service.text)
-        assert (service.fallback.waiting is not None) == (waits and service.text == NARROW)
-        if service.fallback.waiting:
-            assert service.fallback.text() == CONFIG
-        found.append(service.text)
+        running = boot(rig.directory / f"boot{number}", state)
+        assert (running.problem, running.history.revision(0)[1]) == (None, running.text)
+        assert (running.fallback.waiting is not None) == (waits and running.text == NARROW)
+        if running.fallback.waiting:
+            assert running.fallback.text() == CONFIG
+        found.append(running.text)
     assert set(found) == {CONFIG, NARROW}

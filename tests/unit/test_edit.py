@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appliance.config import edit, values
-from appliance.config.model import Mode
 from appliance.config.reader import read_config
-from appliance.config.store import StagedFile
-from appliance.errors import Refused
+from appliance.config.scalars import Mode
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
 
 BLOCK = """\
 version: 1   # first

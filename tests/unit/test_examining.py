@@ -6,9 +6,9 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from appliance.addresses import LinkAddress
-from appliance.daemon.examiner import Examiner
-from appliance.daemon.timers import wait_until
+from appliance.core.addresses import LinkAddress
+from appliance.core.timers import wait_until
+from appliance.diagnosis.examiner import Examiner
 from appliance.fabric.sa.records import Status
 from appliance.linux import probes
 from tests.support.daemon.fabric import gid
@@ -144,7 +144,7 @@ def test_doctor_finds_nothing_until_there_is_something(gateway):
 
 
 def test_the_kernel_of_a_dead_subnet_manager_is_not_taken_for_it(gateway, monkeypatch):
-    monkeypatch.setattr("appliance.daemon.inquiries._TIMEOUT", 0.05)
+    monkeypatch.setattr("appliance.runtime.inquiries._TIMEOUT", 0.05)
     monkeypatch.setattr(gateway.fabric.administrator, "_member", lambda *_: Status.UNSUPPORTED)
     assert gateway.json("diagnose 198.51.100.11 198.51.100.1")["causes"] == ["no_sm"]
 
@@ -172,7 +172,7 @@ def test_doctor_knows_a_port_in_the_wrong_mode_and_needs_no_dataplane(rig):
 
 
 def test_a_sweep_asks_for_each_address_in_parts(gateway, monkeypatch):
-    monkeypatch.setattr("appliance.daemon.doctor.HOSTS_PER_SECOND", 1000)
+    monkeypatch.setattr("appliance.diagnosis.doctor.HOSTS_PER_SECOND", 1000)
     assert gateway.apply(CONFIG.replace("198.51.100.1/24", "198.18.0.1/23")).exit_code == 0
     assert gateway.json("doctor --hosts 198.18.0.250-198.18.1.254")["hosts"] == []
     questions = [frame for name, frame in gateway.dataplane.frames if name == "ib0" and frame[12:14] == b"\x08\x06"]

@@ -6,7 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import click
 import pytest
@@ -14,6 +14,8 @@ import pytest
 from appliance.cli import manual
 from appliance.cli.commands import applianctl
 from appliance.daemon import control
+from appliance.daemon.service import Service
+from appliance.runtime.runtime import Runtime
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import ROOT, Terminal, install
 from tests.support.system import DEADLINE
@@ -106,7 +108,7 @@ def test_never_a_traceback(tmp_path, command, status, words):
 def call_as(group, socket, method, **parameters):
     """From a child, since the kernel tells the daemon who has connected."""
     code = (
-        "import json, os, pathlib, sys; from appliance.cli import client; from appliance.errors import Refused\n"
+        "import json, os, pathlib, sys; from appliance.cli import client; from appliance.core.errors import Refused\n"
         f"os.chdir('{socket.parent}'); os.setgroups([{group}]); os.setgid(65533); os.setuid(65533)\n"
         f"try: print(json.dumps(client.call(pathlib.Path('{socket.name}'), '{method}', **{parameters})))\n"
         "except Refused as refusal: print(json.dumps(str(refusal)))"
@@ -125,8 +127,9 @@ def test_the_group_may_read_and_only_root_may_change(rig, monkeypatch):
     assert rig.config_file.read_text() == CONFIG
 
 
-def test_the_interface_file_describes_every_method():
-    text = re.sub("#.*", "", (ROOT / "appliance/daemon/appliance.control.varlink").read_text())
+def test_the_interface_files_describe_every_method(tmp_path):
+    text = re.sub("#.*", "", control.interface_description())
     described = {name: set(re.findall(r"(\w+):", body)) for name, body in re.findall(r"method (\w+)\(([^)]*)\)", text)}
-    methods = control.FOR_READERS | control.FOR_ROOT
-    assert described == {name: set(control.parameters_of(method)) for name, method in methods.items()}
+    with closing(Runtime(tmp_path)) as runtime:
+        served = Service(runtime, tmp_path / "config.yaml").control
+    assert described == {name: set(served.parameters_of(method)) for name, method in served.methods.items()}

@@ -1,6 +1,7 @@
 """Input as administrators write it, and as nobody should."""
 
 import json
+import re
 from contextlib import suppress
 from copy import deepcopy
 from ipaddress import IPv4Address, IPv6Address, ip_network
@@ -12,11 +13,14 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from appliance.config import edit, values
-from appliance.config.advice import advice
-from appliance.config.document import InvalidConfig, decode
-from appliance.config.model import Guid, Rule, format_match
+from appliance.config.checks import advice
+from appliance.config.model import Rule
 from appliance.config.reader import read_config
-from appliance.errors import Refused
+from appliance.config.scalars import Guid, format_match
+from appliance.config.startup import convert_to_utf8
+from appliance.config.store import read_text, set_aside
+from appliance.config.syntax.document import InvalidConfig, decode
+from appliance.core.errors import Refused
 from appliance.policy.rules import Rules
 from tests.support.daemon.rig import CONFIG
 from tests.unit.configs import mistakes
@@ -111,9 +115,27 @@ def test_a_fabrics_mtu_as_an_ip_mtu_is_explained(rig):
     assert rig.json("set-mtu eth0 4096")["warnings"] == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
-def test_wide_text_needs_no_mark(encoding):
-    assert decode(CONFIG.encode(encoding), "") == CONFIG
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_an_encoding_of_the_first_release_is_refused_in_a_new_file_and_converted_in_a_stored_one(tmp_path, encoding):
+    text, file = f"# Zürich\n{CONFIG}", tmp_path / "config.yaml"
+    file.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    with pytest.raises(Refused, match="save the file as UTF-8"):
+        read_config(read_text(file), "")
+    assert convert_to_utf8(file)
+    assert file.read_bytes() == text.encode()
+    assert not convert_to_utf8(file)
+
+
+@pytest.mark.parametrize("raw", [CONFIG.encode("utf-16"), "# Zürich\nversion: 2\n".encode("cp1252")])
+def test_a_stored_file_that_can_be_read_or_that_never_ran_is_not_converted(tmp_path, raw):
+    (file := tmp_path / "config.yaml").write_bytes(raw)
+    assert not convert_to_utf8(file)
+    assert file.read_bytes() == raw
+
+
+def test_an_edit_that_cannot_be_decoded_is_set_aside_as_it_is(tmp_path):
+    (file := tmp_path / "config.yaml").write_bytes(raw := f"# Zürich\n{CONFIG}".encode("cp1252"))
+    assert set_aside(file, [CONFIG]).read_bytes() == raw
 
 
 def test_every_tab_is_named_at_once():
@@ -199,7 +221,13 @@ def test_any_value_anywhere_is_read_or_refused_with_its_place(data):
 )
 def test_any_bytes_anywhere_are_read_or_refused_with_their_place(position, junk, encoding):
     raw = EVERY_KEY.encode(encoding)
-    read_or_refuse(decode(raw[:position] + junk + raw[position:], ""))
+    try:
+        text = decode(raw[:position] + junk + raw[position:], "new.yaml")
+    except Refused as refusal:
+        text = str(refusal)
+        assert re.fullmatch(r"new.yaml:\d+: this line is not UTF-[-\w]+; save the file as UTF-8", text)
+    else:
+        read_or_refuse(text)
 
 
 @given(

@@ -7,21 +7,24 @@ import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from appliance.config.model import Party
-from appliance.diagnosis.judging import judge_flow
-from appliance.policy import judging
-from appliance.policy.judging import End, covers_ipv6, would_forward
+from appliance.features.netfilter import policy
+from appliance.features.netfilter.config import nat as nat_section
+from appliance.features.netfilter.config.firewall import FIREWALL
+from appliance.features.netfilter.config.rules import Party
+from appliance.features.netfilter.diagnosis import judge_flow
+from appliance.features.netfilter.policy import covers_ipv6, would_forward
+from appliance.policy.endpoints import Endpoint
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import eventually, sh
 from tests.unit.configs import LINKS, assert_refused, read
 
 NAT = "nat: [{from: 198.51.100.0/24, out: eth0%s}]\n"
 RULES = "firewall: {rules: [%s]}\n"
-HOST, PEER = End("eth0", ip_address("192.0.2.10")), End("ib0", ip_address("198.51.100.11"))
+HOST, PEER = Endpoint("eth0", ip_address("192.0.2.10")), Endpoint("ib0", ip_address("198.51.100.11"))
 
 
 def selectors(config):
-    return judging.selectors(config, judging.clauses(config))
+    return policy.selectors(config, policy.clauses(config))
 
 
 @pytest.mark.parametrize(
@@ -74,12 +77,12 @@ def test_a_firewall_that_could_apply_to_nothing_is_refused():
 
 def test_values_take_their_usual_forms():
     forwards = "[{port: 80, to: '[2001:db8:b::9]:8080'}, {port: 53, to: '2001:db8:b::9', protocol: 17}]"
-    [nat] = read(f"nat: [{{from: '2001:db8:b::/64', out: eth0, forward: {forwards}}}]").nat
+    [nat] = nat_section.NAT.of(read(f"nat: [{{from: '2001:db8:b::/64', out: eth0, forward: {forwards}}}]"))
     assert [(each.protocol, each.port, each.to_port) for each in nat.forwards] == [("tcp", 80, 8080), ("udp", 53, 53)]
     rules = (
         "{action: DROP, from: any, to: [ib0, 198.51.100.4-6], ports: [22, 1-5]}, {action: accept, protocol: [6, 89]}"
     )
-    assert [*map(str, read(RULES % rules).firewall.rules)] == [
+    assert [*map(str, FIREWALL.of(read(RULES % rules)).rules)] == [
         "deny tcp,udp 22,1-5 from any to 198.51.100.4/31,198.51.100.6 on ib0",
         "allow tcp,89 from any to any",
     ]
@@ -106,7 +109,7 @@ def test_only_what_may_be_denied_or_translated_is_left_to_linux():
 )
 def test_nat_hides_the_links_of_its_hosts_or_else_every_other(sources, links):
     config = read(f"nat: [{{from: {sources}, out: eth0}}]\nroutes: [{{to: 198.18.0.0/16, via: 203.0.113.9}}]")
-    assert list(judging.clauses(config))[-1].rule.destination.links == links
+    assert list(policy.clauses(config))[-1].rule.destination.links == links
 
 
 def test_past_the_dataplanes_bounds_more_is_judged_and_never_less():

@@ -1,17 +1,29 @@
-"""What the modules under tests/ may import from one another."""
+"""What may import what, and that a feature can be taken out."""
 
 import ast
+import re
+import shutil
+import subprocess
+import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
-TESTS = Path(__file__).parents[1]
+from appliance.features import FEATURES
+
+ROOT = Path(__file__).parents[2]
+TESTS = ROOT / "tests"
+# Each folder of appliance/ may import only those before it.
+LAYERS = [
+    *("core", "config", "policy", "fabric", "linux", "hardware", "capture", "system"),
+    *("runtime", "links", "peers", "gateway", "api", "diagnosis", "cli", "features", "daemon"),
+]
 SHARED = {"support", "lab"}
 # Each of these is a test of what it imports.
 TESTED = {"dataplane/test_bench_rigs.py": "bench", "unit/test_runner.py": "runner"}
 
 
 def imported_names(path):
-    package = ".".join(path.relative_to(TESTS.parent).parent.parts)
+    package = ".".join(path.relative_to(ROOT).parent.parts)
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (each.name for each in node.names)
@@ -38,3 +50,61 @@ def test_no_module_imports_a_test_or_a_conftest_or_another_level():
         for name in imported_names(path)
         if not is_allowed(importer, name)
     ] == []
+
+
+def imports_of_the_product():
+    """Pairs of a module's path and what it imports, both as lists of the names under appliance/."""
+    for path in ROOT.glob("appliance/*/**/*.py"):
+        for name in imported_names(path):
+            if name.startswith("appliance.") and name != "appliance.VERSION":
+                yield path.relative_to(ROOT / "appliance").with_suffix("").parts, name.split(".")[1:]
+
+
+def feature_of(parts):
+    return parts[1] if parts[0] == "features" and parts[1:] and parts[1] in FEATURES else None
+
+
+def test_imports_point_one_way():
+    # features/__init__.py, which lists the features, imports nothing.
+    imports = [(own, other) for own, other in imports_of_the_product() if other[0] != "features" or feature_of(other)]
+    assert [(own, other) for own, other in imports if LAYERS.index(other[0]) > LAYERS.index(own[0])] == []
+
+
+def test_only_its_own_folder_imports_a_feature():
+    assert [
+        (own, other) for own, other in imports_of_the_product() if feature_of(other) not in {None, feature_of(own)}
+    ] == []
+
+
+def test_reading_a_config_needs_nothing_of_the_daemon():
+    code = "import sys; from appliance.config.reader import top_keys; top_keys(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert {name.split(".")[1] for name in loaded if name.startswith("appliance.")} == {"core", "config", "features"}
+    assert not {"asyncio", "nftables", "pyroute2", "pyverbs", "structlog", "systemd"} & {*loaded}
+
+
+def test_the_gateway_works_without_the_features(tmp_path):
+    """netfilter stays, since its rules also guard the gateway's own services."""
+    shutil.copytree(ROOT / "appliance", tmp_path / "appliance")
+    listing = tmp_path / "appliance/features/__init__.py"
+    for name in FEATURES.keys() - {"netfilter"}:
+        shutil.rmtree(listing.with_name(name))
+        listing.write_text(re.sub(f'(?m)^    "{name}": .*\n', "", listing.read_text()))
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/support").symlink_to(TESTS / "support")
+    (tmp_path / "conftest.py").write_text("from tests.support.daemon.fixtures import namespace, rig")
+    (tmp_path / "test_it.py").write_text(
+        """
+from tests.support.daemon.rig import CONFIG
+
+def test_it(rig):
+    rig.start()
+    for command in "--help", "status", "counters", "set-mtu eth0 1500", "config schema":
+        assert rig.run(command).exit_code == 0
+    assert '"lldp" is not a setting' in rig.apply(CONFIG + "lldp: on").stderr
+    assert 'there is no command "drain"' in rig.run("drain").stderr
+"""
+    )
+    for name in "dataplane", "package":  # The rig reads files from these.
+        (tmp_path / name).symlink_to(ROOT / name)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "test_it.py"], cwd=tmp_path, check=True)

@@ -20,13 +20,15 @@ from scapy.layers.inet import ICMP, IP, UDP
 from scapy.layers.inet6 import ICMPv6ND_NA, ICMPv6NDOptDstLLAddr, IPv6
 from scapy.layers.l2 import ARP, Ether
 
-from appliance import programs
 from appliance.config.model import RouteConfig
-from appliance.errors import Refused
-from appliance.linux import announce, firewall, nft, nft_table, route_writing, routes, sysctl, twins
+from appliance.core import programs
+from appliance.core.errors import Refused
+from appliance.features.netfilter import base_table
+from appliance.linux import announce, route_writing, routes, sysctl, twins
 from appliance.linux.kernel import Kernel
 from appliance.linux.memberships import memberships
 from appliance.linux.mirror import Mirror
+from appliance.linux.netfilter import nft, nft_state, nft_table
 from appliance.policy.routes import Route, RouteType
 from tests.support.system import DEADLINE, eventually, ip, open_tap, sh
 
@@ -329,12 +331,12 @@ def test_the_firewall_admits_ping_and_replies_and_forwards_nothing(tap):
     eventually(lambda: ip("link show eth0")[0]["operstate"] == "UP")
     sysctl.prepare_system()
     for names in [], ["eth0", "ib0"]:
-        nft.run(nft_table.commands(nft.OUR_TABLE, None, firewall.table(names, "", None, firewall.Forwarding())))
+        nft.run(nft_table.commands(nft.OUR_TABLE, None, base_table.table(names, "", None, base_table.Forwarding())))
     to_us = IP(src="192.0.2.10", dst="192.0.2.1")
     arrive(IP(src="192.0.2.10", dst="203.0.113.1") / UDP())
     arrive(to_us / ICMP())
     assert eventually(left)[ICMP].type == 0
-    assert nft.read_counters(nft.OUR_TABLE)["not_forwardable"] == 1
+    assert nft_state.read_counters(nft.OUR_TABLE)["not_forwardable"] == 1
 
     with socket.socket(type=socket.SOCK_DGRAM) as service:
         service.settimeout(DEADLINE)

@@ -2,11 +2,10 @@
 
 import pytest
 
-from appliance.config.document import InvalidConfig
-from appliance.config.management import parse_syslog
-from appliance.config.model import SyslogServer
 from appliance.config.reader import read_config
-from appliance.system.management_files import TABLE, routing_rules
+from appliance.config.syntax.document import InvalidConfig
+from appliance.features.management.config import SyslogServer, parse_syslog
+from appliance.features.management.service_files import TABLE, routing_rules
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import ip, sh
 

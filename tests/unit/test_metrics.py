@@ -11,7 +11,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from prometheus_client import generate_latest
 
-from appliance import metrics
+from appliance.features.metrics import exporter
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import ROOT
 from tests.support.system import DEADLINE, eventually, sh, write_files
@@ -27,7 +27,7 @@ def promtool(*arguments, **options):
 
 
 def scrape(rig):
-    return generate_latest(metrics.registry(rig.directory / "control.sock")).decode()
+    return generate_latest(exporter.registry(rig.directory / "control.sock")).decode()
 
 
 @pytest.fixture
@@ -118,7 +118,13 @@ def test_the_services_follow_the_config(gateway, monkeypatch):
     eventually(lambda: orders()[2:] == [["stop", "appliance-node-exporter.service"]])
     assert "nothing listens on 192.0.2.1:9470" in gateway.json("status")["warnings"][0]
 
-    command = [sys.executable, "-m", "appliance.metrics", "192.0.2.1:9470", gateway.directory / "control.sock"]
+    command = [
+        sys.executable,
+        "-m",
+        "appliance.features.metrics.exporter",
+        "192.0.2.1:9470",
+        gateway.directory / "control.sock",
+    ]
     with subprocess.Popen(command, cwd=ROOT) as exporter:
         try:
             assert 'appliance_up{service="dataplane"} 1.0' in eventually(fetch)

@@ -21,10 +21,10 @@ from scapy.layers.inet6 import (
 )
 
 from appliance.config.reader import read_config
-from appliance.multicast import packets
-from appliance.multicast.messages import BadReport, Report, query, read_reports
-from appliance.multicast.querier import LIFETIME, MAX_GROUPS, Ask, Changed, Querier
-from appliance.policy.multicast import MulticastPolicy
+from appliance.core import packets
+from appliance.features.multicast.messages import BadReport, Report, query, read_reports
+from appliance.features.multicast.policy import MulticastPolicy
+from appliance.features.multicast.querier import LIFETIME, MAX_GROUPS, Ask, Changed, Querier
 from tests.unit.memberships import IGMP_HEADER, MLD_HEADER, igmp_report
 
 GROUP, GROUP6 = ip_address("239.1.2.3"), ip_address("ff05::123")

@@ -4,8 +4,8 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from appliance.config.document import InvalidConfig
 from appliance.config.reader import read_config
+from appliance.config.syntax.document import InvalidConfig
 from appliance.diagnosis.ways import find_way, judge_way
 from appliance.policy.routes import NextHop, Route, RouteType
 from tests.support.daemon.rig import CONFIG

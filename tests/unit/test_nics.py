@@ -13,23 +13,14 @@ from pyroute2 import IPRoute
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from appliance.config.model import (
-    Config,
-    DevicePort,
-    Driver,
-    EthernetConfig,
-    Guid,
-    InfinibandConfig,
-    MacPort,
-    ManagementConfig,
-    NamedPort,
-    PciPort,
-)
-from appliance.errors import Refused, Waiting
-from appliance.linux import muting
-from appliance.linux.nic_survey import Nic
-from appliance.linux.nics import Nics
-from appliance.linux.port_types import convert_port
+from appliance.config.model import Config, EthernetConfig, InfinibandConfig
+from appliance.config.scalars import DevicePort, Driver, Guid, MacPort, NamedPort, PciPort
+from appliance.core.errors import Refused, Waiting
+from appliance.features.management.config import MANAGEMENT, ManagementConfig
+from appliance.hardware import shared_netdev
+from appliance.hardware.nic_survey import Nic
+from appliance.hardware.nics import Nics
+from appliance.hardware.port_types import convert_port
 from appliance.policy.binding import Binding
 from tests.support.system import add_adapter, add_nic, ip, sh, write_files
 
@@ -161,7 +152,7 @@ def test_a_port_that_is_not_named_or_is_needed_as_it_is_stays(tmp_path, devlink)
     convert_port(tmp_path, InfinibandConfig("ib0"), Config())
     link = InfinibandConfig("ib0", DevicePort("mlx4_0", 1))
     with pytest.raises(Refused, match="which management needs"):
-        convert_port(tmp_path, link, Config((link,), management=ManagementConfig(MacPort(MAC))))
+        convert_port(tmp_path, link, Config((link,), sections={MANAGEMENT: ManagementConfig(MacPort(MAC))}))
     with pytest.raises(Refused, match="which eth0 needs"):
         convert_port(tmp_path, link, Config((link, EthernetConfig("eth0", NamedPort("ens5")))))
     assert devlink() == ""
@@ -191,9 +182,9 @@ def test_without_any_rules_no_service_hears_a_muted_interface(namespace):
         sh("sysctl -q net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0")
         service.bind(("", UDP().dport))
         [index] = netlink.link_lookup(ifname="card")
-        muting.mute(netlink, nic, "card", index)
+        shared_netdev.mute(netlink, nic, "card", index)
         assert not is_heard()
-        muting.unmute(netlink, nic, nic.muted_name, index)
+        shared_netdev.unmute(netlink, nic, nic.muted_name, index)
         sh("ip link set card up")
         assert is_heard()
 

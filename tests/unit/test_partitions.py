@@ -6,9 +6,11 @@ import re
 import pytest
 
 from appliance.config.reader import read_config
-from appliance.policy import partitions
-from appliance.policy.pair import Hello, Role, partner_ports
-from appliance.services.opensm import partitions_file
+from appliance.features.opensm import partitions
+from appliance.features.opensm.opensm_files import partitions_file
+from appliance.features.opensm.partitions import partner_ports
+from appliance.features.redundancy.hello import Hello, Role
+from appliance.runtime.pairing import PortClaim
 
 RED, BLUE, OTHER, OURS, BACKUP, PARTNER = range(1, 7)
 LINKS = """version: 1
@@ -86,6 +88,10 @@ def test_the_fingerprint_follows_the_members_and_not_their_order():
     assert first == reordered != other
 
 
+def claim(twin, *ports, group=51):
+    return PortClaim(twin, frozenset({group}), ports)
+
+
 def hello(*ports, group=51):
     return Hello("other", {group: Role.BACKUP}, {}, ports=ports)
 
@@ -101,15 +107,15 @@ def hello(*ports, group=51):
     ],
 )
 def test_a_host_cannot_make_itself_a_partner_with_a_hello(port, twins, is_believed):
-    found = partner_ports(read(TENANTS), [(twin, hello(port)) for twin in twins], {})
+    found = partner_ports(read(TENANTS), [claim(twin, port) for twin in twins], {})
     assert found == ({51: {port}} if is_believed else {})
 
 
 def test_a_partner_keeps_its_ports_until_it_names_others_or_its_group_is_gone():
     config, known = read(TENANTS), {51: frozenset({PARTNER})}
-    for silence in [], [("eth0", hello())], [("eth0", hello(OTHER, group=52))]:
+    for silence in [], [claim("eth0")], [claim("eth0", OTHER, group=52)]:
         assert partner_ports(config, silence, known) == known
-    assert partner_ports(config, [("eth0", hello(OTHER))], known) == {51: {OTHER}}
+    assert partner_ports(config, [claim("eth0", OTHER)], known) == {51: {OTHER}}
     assert partner_ports(config, [], {52: frozenset({PARTNER})}) == {}
 
 

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appliance.config import values
-from appliance.config.model import EthernetConfig, Guid, InfinibandConfig, Mode, Mss, PciPort, Rule
+from appliance.config.model import EthernetConfig, InfinibandConfig, Rule
+from appliance.config.scalars import Guid, Mode, Mss, PciPort
 from appliance.policy.decide import PeerFacts, Sending, decide
 from appliance.policy.routes import Route, RouteType, finished_route
 from appliance.policy.rules import Rules

@@ -6,7 +6,8 @@ from ipaddress import ip_address
 import pytest
 
 from appliance.diagnosis.hosts import mtu_from_fragment
-from appliance.linux import habits, probes
+from appliance.features.netfilter import bypassed
+from appliance.linux import probes
 from appliance.linux.kernel import Kernel
 from tests.support.daemon.clock import Loop
 from tests.support.system import sh
@@ -91,7 +92,7 @@ def test_rules_and_chains_that_would_act_on_a_linux_router_are_found():
     async def find():
         kernel = Kernel()
         try:
-            return await kernel.run(habits.list_policy_routes), habits.list_forward_chains(())
+            return await kernel.run(bypassed.list_policy_routes), bypassed.list_forward_chains(())
         finally:
             kernel.close()
 

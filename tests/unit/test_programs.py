@@ -52,7 +52,7 @@ def test_the_cli_starts_without_the_slow_libraries():
     loaded = set(run([sys.executable, "-c", "import sys, appliance.cli; print(*sys.modules)"]).stdout.split())
     assert "click" in loaded
     assert not loaded & {"asyncio", "pyroute2", "rich", "ruamel", "structlog"}
-    assert not loaded & {"appliance.cli.showing", "appliance.cli.configuring", "subprocess"}
+    assert not loaded & {"appliance.cli.status", "appliance.cli.config", "subprocess"}
 
 
 def test_a_daemon_that_the_watchdog_aborts_says_where_it_was(tmp_path, namespace):

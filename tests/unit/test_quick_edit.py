@@ -9,12 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.config import document, edit, outline, rewrite, values
-from appliance.config.document import InvalidConfig
+from appliance.config import edit, outline, rewrite, values
 from appliance.config.history import Setting, holding_in
-from appliance.config.model import Mode
 from appliance.config.reader import read_config, read_stored_config
-from appliance.errors import Refused
+from appliance.config.scalars import Mode
+from appliance.config.syntax import document
+from appliance.config.syntax.document import InvalidConfig
+from appliance.core.errors import Refused
+from appliance.features.redundancy.config import REDUNDANCY
+from appliance.features.redundancy.handover import end_standby
 from tests.support import large_configs
 from tests.unit.any_config import HOSTS, some_config
 from tests.unit.work import steps
@@ -35,7 +38,7 @@ def each_text_is_parsed_once():
 
 def command(text, config, target, value):
     if target == "takeover":
-        return edit.end_standby(text, config) if config.redundancy else (text, config)
+        return end_standby(text, config) if REDUNDANCY.of(config) else (text, config)
     change = edit.set_mode if isinstance(value, Mode) else edit.set_mtu
     return change(text, config, values.parse_target(target), value)
 
@@ -115,8 +118,10 @@ def test_a_command_parses_little_of_a_large_config_and_shares_the_rest(section, 
         old = config
         text, config = command(text, config, *each)
         changed = [part.name for part in fields(old) if getattr(old, part.name) is not getattr(config, part.name)]
-        assert changed in [[name, "outline"] for name in ("links", "rules", "redundancy")]
-        assert len({*map(id, getattr(old, changed[0]))} ^ {*map(id, getattr(config, changed[0]))}) <= 2
+        assert changed in [[name, "outline"] for name in ("links", "rules", "sections")]
+        parts = (getattr(each, changed[0]) for each in (old, config))
+        before, after = ({*map(id, each.values() if isinstance(each, dict) else each)} for each in parts)
+        assert len(before ^ after) <= 2
     assert len(parsed) == 2 * len(COMMANDS)
     assert max(parsed) < 1000
     assert config == read_config(text, "")

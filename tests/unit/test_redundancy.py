@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import ARP, Ether
 
-from appliance.config import edit
-from appliance.config.document import InvalidConfig
 from appliance.config.reader import read_config
-from appliance.policy.multicast import MulticastPolicy
-from appliance.policy.pair import PORT, Hello, Role, disagreements, peers_digest, shared_settings
-from appliance.services import dnsmasq
+from appliance.config.syntax.document import InvalidConfig
+from appliance.features.dhcp import dnsmasq
+from appliance.features.multicast.policy import MulticastPolicy
+from appliance.features.redundancy.config import HELLO_PORT
+from appliance.features.redundancy.handover import end_standby
+from appliance.features.redundancy.hello import Hello, Role, disagreements, peers_digest, shared_settings
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.stand_ins import ETHERNET_MAC
 from tests.support.system import eventually, sh
@@ -68,7 +69,7 @@ def test_takeover_changes_nothing_else_in_the_file():
         CONFIG
         + "redundancy:\n  - {id: 1, addresses: 192.0.2.8}\n  - id: 2\n    standby: on  # x\n    addresses: 192.0.2.9\n"
     )
-    assert edit.end_standby(text, read_config(text, "test"))[0] == text.replace("standby: on", "standby: off")
+    assert end_standby(text, read_config(text, "test"))[0] == text.replace("standby: on", "standby: off")
 
 
 ANYTHING = st.recursive(
@@ -112,7 +113,10 @@ class Network:
             if self.partner:
                 hello = Hello("other", {51: self.partner}, {}).encode()
                 self._send(
-                    Ether(dst="01:00:5e:00:00:12") / IP(src="192.0.2.3", dst="224.0.0.18") / UDP(dport=PORT) / hello
+                    Ether(dst="01:00:5e:00:00:12")
+                    / IP(src="192.0.2.3", dst="224.0.0.18")
+                    / UDP(dport=HELLO_PORT)
+                    / hello
                 )
             return condition()
 
@@ -135,8 +139,8 @@ class Network:
 
 @pytest.fixture
 def network(rig, monkeypatch):
-    monkeypatch.setattr("appliance.daemon.units.run", lambda *_: "")
-    monkeypatch.setattr("appliance.daemon.units.shutil.which", lambda name, path: name)
+    monkeypatch.setattr("appliance.linux.units.run", lambda *_: "")
+    monkeypatch.setattr("appliance.linux.units.shutil.which", lambda name, path: name)
     network = Network(rig)
     rig.dataplane.on_frame = network.answer
     rig.config_file.write_text(CONFIG + PAIR)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from appliance.addresses import Gid
-from appliance.config.model import DevicePort, Guid
-from appliance.errors import Refused, Waiting
+from appliance.config.scalars import DevicePort, Guid
+from appliance.core.addresses import Gid
+from appliance.core.errors import Refused, Waiting
 from appliance.fabric.discovery import choose_port
 from appliance.fabric.layout import Malformed
 from appliance.fabric.sa import groups, lanes, prompts, requests

@@ -9,11 +9,12 @@ import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from appliance.config.document import Document, InvalidConfig
-from appliance.config.reader import read_config
-from appliance.config.schema import SCHEMA
+from appliance.config.reader import json_schema, read_config
+from appliance.config.syntax.document import InvalidConfig
 from tests.support.daemon.terminal import ROOT
+from tests.unit.configs import declarations
 
+SCHEMA = json_schema()
 EVERY_KEY = (ROOT / "tests/unit/samples/every-key.yaml").read_text()
 VALIDATOR = Draft7Validator(SCHEMA)
 
@@ -57,20 +58,12 @@ def test_the_examples_fit(path):
     VALIDATOR.validate(load(path.read_text()))
 
 
-def test_both_know_the_same_keys_and_the_sample_has_them_all(monkeypatch):
-    known, fields = set(), Document.fields
-
-    def note(document, node, what, keys, example):
-        known.add(frozenset(keys))
-        return fields(document, node, what, keys, example)
-
-    monkeypatch.setattr(Document, "fields", note)
-    read_config(EVERY_KEY, "")
+def test_the_sample_has_every_key():
     used = {}
     for _, schema, value in mappings(SCHEMA, load(EVERY_KEY)):
         used.setdefault(frozenset(schema["properties"]), set()).update(value)
-    assert set(used) == known, "describe the new key in appliance/config/schema.py"
-    assert all(keys == given for keys, given in used.items()), "use the new key in samples/every-key.yaml"
+    declared = {frozenset(keys) for keys in declarations()}
+    assert {frozenset(given) for given in used.values()} == declared, "use the new key in samples/every-key.yaml"
 
 
 def test_the_schema_refuses_nothing_that_the_reader_takes_and_both_have_the_same_bounds():

@@ -5,9 +5,9 @@ import tarfile
 
 import pytest
 
-from appliance.cli.bundle import without_secrets
-from appliance.daemon import descriptions
-from appliance.daemon.logs import log
+from appliance.cli.support_bundle import without_secrets
+from appliance.core.logs import log
+from appliance.gateway import descriptions
 from tests.support.daemon.fabric import guid
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import Terminal
@@ -98,7 +98,7 @@ def test_a_bundle_has_the_state_and_no_secret_and_needs_no_daemon(rig, monkeypat
         with tarfile.open(made["file"]) as archive:
             return {each.name.partition("/")[2]: archive.extractfile(each).read().decode() for each in archive}
 
-    monkeypatch.setattr("appliance.locations.CONFIG_FILE", rig.config_file)
+    monkeypatch.setattr("appliance.core.locations.CONFIG_FILE", rig.config_file)
     rig.config_file.write_text(CONFIG + "# switch password: hunter2\n")
     rig.start()
     parts = bundle("up.tar.gz")

@@ -8,9 +8,12 @@ from ipaddress import ip_address, ip_interface
 import click
 import pytest
 
-from appliance.config.model import ManagementConfig, Mss, PciPort
 from appliance.config.reader import read_config
+from appliance.config.scalars import Mss, PciPort
 from appliance.fabric.port import PortState
+from appliance.features.management.config import MANAGEMENT, ManagementConfig
+from appliance.features.metrics.config import METRICS
+from appliance.features.netfilter.config.nat import NAT
 from tests.support.daemon.fabric import PORT
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import ROOT, Terminal, install
@@ -49,7 +52,7 @@ def test_questions_lead_to_a_running_gateway(new):
     assert (read_config(text, "").mss, new.dataplane.routes["0.0.0.0/0"]["via"]) == (Mss.TRANSLATE, "192.0.2.254")
     assert "# datagrams carry 2044 bytes here" in text
     uncommented = read_config(re.sub("^# (peers|  -|metrics|nat)", r"\1", text, flags=re.MULTILINE), "")
-    assert (len(uncommented.rules), len(uncommented.nat), uncommented.metrics.port) == (1, 1, 9470)
+    assert (len(uncommented.rules), len(NAT.of(uncommented)), METRICS.of(uncommented).port) == (1, 1, 9470)
 
 
 def test_options_print_write_or_apply_it(new):
@@ -74,7 +77,7 @@ def test_the_management_port_is_asked_for_too(new):
             PciPort("0000:00:0a.0"), (ip_interface("203.0.113.2/24"),), (ip_address("203.0.113.1"),)
         ),
     }.items():
-        assert read_config(new.run(f"{OPTIONS} {options}").stdout, "").management == wanted
+        assert MANAGEMENT.of(read_config(new.run(f"{OPTIONS} {options}").stdout, "")) == wanted
     assert "is the Ethernet link's port" in new.run(f"{OPTIONS} --bridge --management 00:09.0").stderr
 
 

@@ -4,8 +4,8 @@ from collections import deque
 
 import pytest
 
-from appliance.addresses import Gid
 from appliance.config.model import ConnectionLimits
+from appliance.core.addresses import Gid
 from appliance.fabric.cm.connection import Phase
 from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa.lanes import BURST, Lane

@@ -10,9 +10,11 @@ from scapy.layers.dhcp import BOOTP, DHCP
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from appliance.policy.deputy import Deputy, Heard
-from appliance.policy.partitions import rosters
-from appliance.services import dnsmasq, opensm
+from appliance.features.dhcp import dnsmasq
+from appliance.features.opensm import opensm_files
+from appliance.features.opensm.config import SUBNET_MANAGER
+from appliance.features.opensm.fallback import Deputy, Heard
+from appliance.features.opensm.partitions import rosters
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import ROOT
 from tests.support.system import eventually, open_tap, sh
@@ -63,7 +65,7 @@ def test_only_an_ethernet_link_of_the_default_vrf_takes_its_address_by_dhcp():
 
 
 def test_partitions_come_from_the_links_and_the_list():
-    assert [read(f"subnet_manager: {word}").subnet_manager is None for word in ("off", "false", "on", "{}")] == [
+    assert [SUBNET_MANAGER.of(read(f"subnet_manager: {word}")) is None for word in ("off", "false", "on", "{}")] == [
         1,
         1,
         0,
@@ -71,7 +73,7 @@ def test_partitions_come_from_the_links_and_the_list():
     ]
     listed = f"[{{pkey: 0x7fff, members: {GUID}}}, {{pkey: 0x20, mtu: 2k, members: []}}]"
     config = read(f"subnet_manager: {{mtu: 4092, partitions: {listed}}}")
-    assert opensm.partitions_file(rosters(config, frozenset()), None).replace(",\n", ", ").splitlines() == [
+    assert opensm_files.partitions_file(rosters(config, frozenset()), None).replace(",\n", ", ").splitlines() == [
         f"Default=0x7fff, ipoib, mtu=5 : ALL=limited, SELF=full, {GUID}=full;",
         "p0001=0x0001, ipoib, mtu=5 : ALL=full;",
         "p0020=0x0020, ipoib, mtu=4 : SELF=full;",
@@ -172,7 +174,7 @@ def test_a_lease_is_put_in_force_followed_and_taken_back(rig, monkeypatch):
         return *found, sh("ip -4 -brief address show eth0").split()[2:]
 
     orders = []
-    monkeypatch.setattr("appliance.daemon.units.run", lambda *words: orders.append(words[2:]))
+    monkeypatch.setattr("appliance.linux.units.run", lambda *words: orders.append(words[2:]))
     rig.config_file.write_text(CONFIG.replace("192.0.2.1/24", "dhcp"))
     rig.start(healthy=False)
     eventually(lambda: orders == [("restart", "appliance-dhcp-client@eth0.service")])

@@ -6,8 +6,8 @@ import pytest
 
 from appliance.config.model import DataplaneConfig
 from appliance.config.reader import read_config
-from appliance.errors import Refused
-from appliance.linux import hardware
+from appliance.core.errors import Refused
+from appliance.hardware import topology
 from appliance.policy.sizing import Attachment, Size, buffers_for, plan
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import add_cpus, add_nic, eventually, set_pcie, write_files
@@ -20,9 +20,9 @@ FAST_OPTIONS = "--cpus 0,2,3 --buffers 22656"
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     def build(allowed=range(1024), **shape):
-        monkeypatch.setattr(hardware, "allowed_cpus", lambda: set(allowed))
+        monkeypatch.setattr(topology, "allowed_cpus", lambda: set(allowed))
         add_cpus(tmp_path, **{"hugepage_mb": 4096} | shape)
-        return hardware.read_machine(tmp_path)
+        return topology.read_machine(tmp_path)
 
     return build
 
@@ -64,7 +64,7 @@ def test_mistakes_in_the_section(text, words):
 def test_a_ports_speed_is_that_of_its_pcie_link(tmp_path):
     def attachment(address, vendor="0x8086", **pcie):
         set_pcie(add_nic(tmp_path, address, "ice", vendor=vendor), **pcie)
-        return hardware.ethernet_attachment(tmp_path, address, 1)
+        return topology.ethernet_attachment(tmp_path, address, 1)
 
     fast = attachment("0000:81:00.1", node=1)
     assert (round(fast.pcie_gbps), fast.node, fast.card) == (252, 1, "0000:81:00")
@@ -72,7 +72,7 @@ def test_a_ports_speed_is_that_of_its_pcie_link(tmp_path):
     assert (old.pcie_gbps, old.node) == (32, None)
     assert attachment("0000:03:00.0", speed="Unknown").pcie_gbps is None
     assert attachment("0000:04:00.0", vendor="0x1af4").pcie_gbps is None
-    assert hardware.infiniband_attachment(tmp_path, "software0", 1).pcie_gbps is None
+    assert topology.infiniband_attachment(tmp_path, "software0", 1).pcie_gbps is None
 
 
 @pytest.mark.parametrize(

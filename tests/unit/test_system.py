@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from appliance.system import image, netboot, seeds, slots, trial
 from appliance.system.trial import Trial, Unit
 from tests.support.daemon.terminal import ROOT

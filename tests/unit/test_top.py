@@ -5,7 +5,7 @@ import json
 import click
 
 from appliance.cli import top
-from appliance.daemon import descriptions
+from appliance.gateway import descriptions
 from tests.support.daemon.fabric import guid
 from tests.support.daemon.terminal import Terminal
 from tests.support.system import eventually

@@ -8,9 +8,9 @@ from appliance.fabric.mad import MadClass, Method, pack_mad, unpack_mad
 from appliance.fabric.port import PortState
 from appliance.fabric.sa.managers import GATEWAY_GROUP, ManagerRecord
 from appliance.fabric.sa.records import Status
-from appliance.policy.deputy import Heard
-from appliance.policy.pair import Hello, Role
-from appliance.policy.warden import View, Warden
+from appliance.features.opensm.fallback import Heard
+from appliance.features.opensm.warden import View, Warden
+from appliance.features.redundancy.hello import Hello, Role
 from tests.support.daemon.fabric import PORT, Administrator, gid, guid
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import eventually
@@ -144,10 +144,10 @@ class Site:
 @pytest.fixture
 def site(rig, monkeypatch):
     site = Site(rig)
-    monkeypatch.setattr("appliance.daemon.units.run", lambda *words: site.orders.append(words[2:]))
-    monkeypatch.setattr("appliance.daemon.units.shutil.which", lambda name, path: name)
-    monkeypatch.setattr("appliance.daemon.service.REVIEW_INTERVAL", 0.02)
-    monkeypatch.setattr("appliance.policy.warden._TAKE_BACK_AFTER", 0)
+    monkeypatch.setattr("appliance.linux.units.run", lambda *words: site.orders.append(words[2:]))
+    monkeypatch.setattr("appliance.linux.units.shutil.which", lambda name, path: name)
+    monkeypatch.setattr("appliance.features.opensm.feature.REVIEW_INTERVAL", 0.02)
+    monkeypatch.setattr("appliance.features.opensm.warden._TAKE_BACK_AFTER", 0)
     rig.fabric.administrator = Managed()
     rig.config_file.write_text(TENANT)
     site.elect(2)
@@ -192,8 +192,8 @@ def test_the_daemon_takes_the_fabric_back_and_after_a_reboot_only_from_a_tenant(
 
 def test_a_change_of_members_restarts_opensm_and_a_partner_is_known_after_a_reboot(rig, site, monkeypatch):
     hellos = []
-    monkeypatch.setattr("appliance.daemon.partners.Partners.hellos", lambda _: list(hellos))
-    monkeypatch.setattr("appliance.policy.deputy._FIRST_PATIENCE", 0)
+    monkeypatch.setattr("appliance.features.redundancy.partners.Partners.hellos", lambda _: list(hellos))
+    monkeypatch.setattr("appliance.features.opensm.fallback._FIRST_PATIENCE", 0)
     rig.config_file.write_text(config := TENANT + "redundancy: {id: 51, addresses: [192.0.2.9]}\n")
     rig.ports = [replace(PORT, state=PortState.INIT)]
     rig.start(healthy=False)

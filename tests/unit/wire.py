@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 from random import Random
 
-from appliance.addresses import LinkAddress
+from appliance.core.addresses import LinkAddress
 from appliance.fabric.cm import actions
 from appliance.fabric.cm.connection import Endpoint, HeldQp
 from appliance.fabric.cm.manager import ConnectionManager

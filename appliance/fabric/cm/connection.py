@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from enum import Enum, auto
 from typing import Self
 
-from appliance.addresses import PARTITION_MASK, Gid
-from appliance.config.model import MAX_CONNECTED_MTU
+from appliance.core.addresses import PARTITION_MASK, Gid
+from appliance.core.limits import MAX_CONNECTED_MTU
 from appliance.fabric.cm.messages import Message
 from appliance.fabric.mad import IPOIB_HEADER, Path, Remote
 from appliance.fabric.port import Port

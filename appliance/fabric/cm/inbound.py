@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from appliance.addresses import PARTITION_MASK
-from appliance.config.model import MAX_CONNECTIONS
+from appliance.core.addresses import PARTITION_MASK
+from appliance.core.limits import MAX_CONNECTIONS
 from appliance.fabric.cm.actions import ReceiveMtuLearnt, ReviewUsage, StartQp
 from appliance.fabric.cm.connection import MAX_RNR_RETRY, RECEIVE_MTU, RNR_TIMER, Connection, Endpoint, Phase
 from appliance.fabric.cm.messages import (

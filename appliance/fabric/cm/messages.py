@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.layout import Layout, Malformed, at, gid_at
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad, unpack_mad
 

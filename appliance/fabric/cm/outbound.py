@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from appliance.addresses import LinkAddress
 from appliance.config.model import ConnectionLimits
+from appliance.core.addresses import LinkAddress
 from appliance.fabric.cm.actions import AddressDoubted, PathDoubted, PeerChanged, ReceiveMtuLearnt, StartQp, UseQp
 from appliance.fabric.cm.connection import MAX_RNR_RETRY, RECEIVE_MTU, RNR_TIMER, Connection, Phase
 from appliance.fabric.cm.messages import (

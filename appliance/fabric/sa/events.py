@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.sa.records import MemberRecord
 
 

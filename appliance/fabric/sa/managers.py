@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.layout import Layout, at
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad
 from appliance.fabric.sa.records import SaHeader

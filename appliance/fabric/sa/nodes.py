@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from appliance.core.text import plain
 from appliance.fabric.layout import Layout, at
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad
 from appliance.fabric.sa.records import SaHeader
-from appliance.text import plain
 
 _BY_PORT_GUID = 1 << 8
 _DESCRIPTION_SIZE = 64

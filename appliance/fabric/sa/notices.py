@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.layout import Layout, Malformed, at, gid_at
 from appliance.fabric.mad import MadClass, Method, pack_mad, unpack_mad
 from appliance.fabric.sa.records import SaHeader

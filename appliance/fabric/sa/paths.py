@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa import records
 from appliance.fabric.sa.events import PathFailed, PathFound, SaEvent

@@ -7,7 +7,7 @@ it closes its connection, and it is silent until a manager returns. Answering ou
 
 from collections.abc import Callable
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.deadlines import Repeats
 from appliance.fabric.sa.events import PromptHosts, SaEvent
 from appliance.fabric.sa.lanes import Lane

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum, IntFlag
 
-from appliance.addresses import FULL_MEMBER, Gid, IPAddress
+from appliance.core.addresses import FULL_MEMBER, Gid, IPAddress
 from appliance.fabric.layout import Layout, at, gid_at
 from appliance.fabric.mad import IPOIB_HEADER, MTU_BYTES, Header, MadClass, Method, Path, pack_mad
 from appliance.fabric.port import Port

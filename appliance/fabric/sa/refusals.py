@@ -1,6 +1,6 @@
 """What the SA's status codes mean to an administrator."""
 
-from appliance.addresses import PARTITION_MASK
+from appliance.core.addresses import PARTITION_MASK
 from appliance.fabric.mad import MTU_BYTES, RATE_GBPS
 from appliance.fabric.port import Port
 from appliance.fabric.sa.records import MemberRecord, Status

@@ -6,7 +6,7 @@ import sys
 import time
 from ipaddress import IPv4Address, IPv6Address
 
-from appliance.addresses import LinkAddress
+from appliance.core.addresses import LinkAddress
 from tests.support import large_configs
 from tests.support.daemon.fabric import gid
 from tests.support.dataplane.network import HOST_MAC, ipoib_arp

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from tests.support.dataplane.process import own_network
 from tests.support.stack.services import Services
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad, unpack_mad
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa.nodes import NodeRecord

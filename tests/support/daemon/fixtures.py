@@ -27,8 +27,8 @@ def namespace():
 def rig(namespace, tmp_path, monkeypatch):
     rig = Rig(tmp_path)
     monkeypatch.setattr("appliance.fabric.discovery.read_ports", lambda: rig.ports)
-    monkeypatch.setattr("appliance.daemon.mads.Umad", lambda port: rig.fabric)
-    monkeypatch.setattr("appliance.linux.hardware.allowed_cpus", lambda: {0, 1, 2, 3})
+    monkeypatch.setattr("appliance.runtime.mads.Umad", lambda port: rig.fabric)
+    monkeypatch.setattr("appliance.hardware.topology.allowed_cpus", lambda: {0, 1, 2, 3})
     # The CLI's runner takes over the standard streams, so the daemon's thread must not write to them.
     structlog.configure(logger_factory=structlog.PrintLoggerFactory(log := io.StringIO()))
     yield rig

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from appliance.addresses import LinkAddress
 from appliance.cli.commands import applianctl
-from appliance.daemon import logs
-from appliance.daemon.host import Host
+from appliance.core import logs
+from appliance.core.addresses import LinkAddress
 from appliance.daemon.process import serve
+from appliance.runtime.runtime import Runtime
 from tests.support.daemon.clock import Loop
 from tests.support.daemon.fabric import PORT, gid
 from tests.support.daemon.stand_ins import Dataplane, Fabric
@@ -95,8 +95,8 @@ class Rig:
         assert not self.dataplane.faults
 
     def start(self, healthy=True):
-        host = Host(self.directory, self.directory / "sys")
-        self._daemon = self.on_loop(lambda: asyncio.create_task(serve(host, self.config_file, self.directory)))
+        runtime = Runtime(self.directory, self.directory / "sys")
+        self._daemon = self.on_loop(lambda: asyncio.create_task(serve(runtime, self.config_file)))
         eventually(lambda: self._daemon.done() or "version" in self.json("status"))
         if healthy:
             self.wait_until_healthy()

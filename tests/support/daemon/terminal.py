@@ -20,7 +20,7 @@ def install(directory: Path) -> dict[str, str]:
     program.parent.mkdir(exist_ok=True)
     program.write_text(
         f"#!{sys.executable}\nimport pathlib, sys\nsys.path.insert(0, '{ROOT}')\n"
-        f"from appliance import locations\nlocations.RUN_DIRECTORY = pathlib.Path('{directory}')\n"
+        f"from appliance.core import locations\nlocations.RUN_DIRECTORY = pathlib.Path('{directory}')\n"
         "from appliance.cli import main\nmain()\n"
     )
     program.chmod(0o755)

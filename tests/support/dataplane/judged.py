@@ -8,14 +8,13 @@ import subprocess
 from collections import Counter
 
 from appliance.config.reader import read_config
-from appliance.daemon import dataplane as session
-from appliance.daemon.host import Host
-from appliance.daemon.judging import Judging
-from appliance.daemon.translations import end_stale_flows
-from appliance.errors import Refused
+from appliance.core.errors import Refused
+from appliance.features.netfilter.enforcer import Enforcer
+from appliance.features.netfilter.ruleset import Ruleset
+from appliance.features.netfilter.stale_flows import CHECKED_NAT, end_stale_flows
 from appliance.linux import sysctl
-from appliance.locations import CHECKED_NAT
 from appliance.policy.routes import Route, RouteType
+from appliance.runtime import dataplane as session
 from tests.support.dataplane.network import TWIN_MAC
 from tests.support.dataplane.process import ip_batch
 
@@ -63,18 +62,18 @@ class Linux:
         """As an applianced that has just started."""
 
         async def put_in_force():
-            with contextlib.closing(Host(self._dataplane.path.parent)) as host:
-                async with session.connect(self._dataplane.path, Counter()) as connected:
-                    judging = Judging(host, connected)
-                    judging.note = (await connected.call("GetState"))["judging"]
-                    await judging.begin(config)
-                    await judging.follow({name: socket.if_nametoindex(name) for name in ("eth0", "ib0")})
-                    await judging.finish(config)
-                subnets = [(own.network, link.name) for link in config.links for own in link.addresses]
-                routes = {subnet: Route(subnet, RouteType.FORWARD, name) for subnet, name in subnets}
-                end_stale_flows(config, routes, host.run_directory / CHECKED_NAT)
-                if judging.failure:
-                    raise Refused(judging.failure)
+            directory = self._dataplane.path.parent
+            async with session.connect(self._dataplane.path, Counter()) as connected:
+                note = (await connected.call("GetState"))["judging"]
+                enforcer = Enforcer(Ruleset(Counter(), directory), connected, note)
+                await enforcer.begin(config)
+                await enforcer.follow({name: socket.if_nametoindex(name) for name in ("eth0", "ib0")})
+                await enforcer.finish(config)
+            subnets = [(own.network, link.name) for link in config.links for own in link.addresses]
+            routes = {subnet: Route(subnet, RouteType.FORWARD, name) for subnet, name in subnets}
+            end_stale_flows(config, routes, directory / CHECKED_NAT)
+            if enforcer.failure:
+                raise Refused(enforcer.failure)
 
         config = read_config(self._links.replace("eno1", f"eno1, reverse_path: {reverse_path}") + sections, "test")
         with self.entered():

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-from appliance.addresses import Gid
+from appliance.core.addresses import Gid
 from appliance.daemon import process
-from appliance.daemon.host import Host
 from appliance.fabric.port import PortState
+from appliance.runtime.runtime import Runtime
 from tests.support.daemon.fabric import PORT, Administrator, gid, path_to
 from tests.support.daemon.stand_ins import Fabric
 from tests.support.stack import mutants
@@ -48,9 +48,9 @@ def main(directory):
     sys.argv[1:] = ["--config", str(directory / "config.yaml"), "--run-directory", str(directory)]
     with (
         patch("appliance.fabric.discovery.read_ports", read_ports),
-        patch("appliance.linux.nic_survey.Nic.device", "net_null0"),  # the in-memory port
-        patch("appliance.daemon.mads.Umad", lambda _: fabric),
-        patch("appliance.daemon.process.Host", lambda run: Host(run, directory / "sys")),
+        patch("appliance.hardware.nic_survey.Nic.device", "net_null0"),  # the in-memory port
+        patch("appliance.runtime.mads.Umad", lambda _: fabric),
+        patch("appliance.daemon.process.Runtime", lambda run: Runtime(run, directory / "sys")),
     ):
         return process.main()
 

@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from appliance.errors import Refused
+from appliance.core.errors import Refused
 from tests.support.dataplane.process import BUILD, own_network
 from tests.support.dataplane.wires import Kind
 from tests.support.polling import pauses
@@ -113,7 +113,7 @@ class Gateway(Services):
         if self.daemon:
             found = self.ask("GetCounters")["drops"]
         else:
-            from appliance.linux import losses  # It takes seconds in a guest.
+            from appliance.features.netfilter import losses  # It takes seconds in a guest.
 
             found = self.dataplane.call("GetCounters")["drops"] | losses.at_twins(range(1000))
         return {name: count for name, count in found.items() if count}

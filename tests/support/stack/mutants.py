@@ -7,7 +7,9 @@ FILE = "mutant"
 
 
 def _unchecked():
-    from appliance.linux.firewall import table  # Only the daemon's process needs it, and it is slow to import.
+    from appliance.features.netfilter.base_table import (
+        table,
+    )  # Only the daemon's process needs it, and it is slow to import.
 
     return lambda twins, opened, management, forwarding: table(
         twins, opened, management, replace(forwarding, checks_translation=False)
@@ -20,16 +22,16 @@ async def _hold_every_pool(gateway):
 
 
 MUTANTS = {
-    "IPv4 NAT leaves IPv6 open": lambda: [patch("appliance.policy.judging.hidden_links", lambda *_: ())],
-    "rules miss multicast": lambda: [patch("appliance.daemon.protection.filters", lambda _: [])],
+    "IPv4 NAT leaves IPv6 open": lambda: [patch("appliance.features.netfilter.policy.hidden_links", lambda *_: ())],
+    "rules miss multicast": lambda: [patch("appliance.features.netfilter.protection.filters", lambda _: [])],
     "a flow keeps its old link's translation": lambda: [
-        patch("appliance.linux.firewall.table", _unchecked()),
-        patch("appliance.daemon.translations._FLOWS_AFTER_ROUTE_CHANGE", 0),
+        patch("appliance.features.netfilter.base_table.table", _unchecked()),
+        patch("appliance.features.netfilter.stale_flows._FLOWS_AFTER_ROUTE_CHANGE", 0),
     ],
     "the next metric never takes over": lambda: [
         patch("appliance.linux.route_choice.route_in_use", lambda routes, _: (routes[0], routes[0].hops))
     ],
-    "a backup holds the pool": lambda: [patch("appliance.daemon.gateway.Gateway.hold_pools", _hold_every_pool)],
+    "a backup holds the pool": lambda: [patch("appliance.gateway.gateway.Gateway.hold_pools", _hold_every_pool)],
 }
 # How a scenario fails over each, so that no other failure passes for finding it.
 SIGNS = dict(

@@ -1,0 +1,137 @@
+"""`applianctl status`. The gateway's health is decided here, and nowhere else."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+
+from appliance import VERSION
+from appliance.api import reports
+from appliance.api.reports import refused_routes
+from appliance.core.errors import counted
+from appliance.core.limits import MAX_CONNECTIONS, MAX_NEIGHBOURS, MAX_PEERS
+from appliance.core.varlink import Json
+from appliance.fabric.cm.connection import Phase
+from appliance.gateway.feature import Status
+from appliance.gateway.feature_set import FeatureSet
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.sessions import Sessions
+from appliance.gateway.sizer import Sizer
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.varlink import Disconnected
+from appliance.system import slots
+
+
+@dataclass(frozen=True)
+class Health:
+    running: RunningConfig
+    sessions: Sessions
+    features: FeatureSet
+    sizer: Sizer
+
+    async def status(self) -> Json:
+        links = reports.links(self.running.config, self.sessions.gateway)
+        parts = [self._of_gateway(links), *[await feature.status() for feature in self.features], await self._of_disk()]
+        problems = [each for part in parts for each in part.problems]
+        if all(link["state"] == "down" for link in links):
+            health = "down"
+        elif problems:
+            health = "degraded"
+        else:
+            health = "standby" if any(part.is_standby for part in parts) else "ok"
+        return {
+            "health": health,
+            "version": VERSION,
+            "problems": problems,
+            "warnings": [each for part in parts for each in part.warnings],
+            "links": links,
+            **{name: value for part in parts for name, value in part.fields.items()},
+        }
+
+    def _of_gateway(self, links: list[Json]) -> Status:
+        gateway, reconciler, running = self.sessions.gateway, self.sessions.reconciler, self.running
+        problems, warnings = [running.problem] if running.problem else [], []
+        if not running.config.links and not problems:
+            problems.append('the config has no links; add some, and run "applianctl config apply FILE"')
+        if gateway and reconciler:
+            problems += reconciler.problems + reconciler.plan.conflicts + self.sizer.problems()
+            problems += [f"{link['name']}: {problem}" for link in links for problem in link["problems"]]
+            problems += _route_complaints(gateway, are_problems=True) + _full_tables(gateway)
+            warnings += [f"{link.name}: {warning}" for link in gateway.links.values() for warning in link.warnings()]
+            warnings += _peer_warnings(gateway) + _router_warnings(gateway) + self.sizer.warnings()
+            warnings += _route_complaints(gateway, are_problems=False) + reconciler.plan.warnings
+        else:
+            problems.append(str(Disconnected()))
+        if self.sessions.is_filling and not problems:
+            problems.append("filling the dataplane's tables")
+        fields = {
+            "peers": _count_peers(gateway),
+            "mss": running.config.mss,
+            "dataplane": self.sizer.describe(),
+            "config_problem": running.problem,
+            "ready": self.sessions.filled is not None,
+        }
+        return Status(fields, problems, warnings)
+
+    async def _of_disk(self) -> Status:
+        """Reports an upgrade or a change that is not final yet."""
+        warnings = await asyncio.to_thread(slots.warnings)
+        if waiting := self.running.unconfirmed():
+            left = counted(waiting["seconds_left"], "second")
+            warnings.append(f'"{waiting["change"]}" is undone in {left}, unless "applianctl confirm" is run')
+        return Status({"unconfirmed": waiting}, warnings=warnings)
+
+
+def _count_peers(gateway: Gateway | None) -> Json:
+    if gateway is None:
+        return {"known": 0, "connected": 0, "inbound": 0}
+    established = [each for each in gateway.connections.manager.connections if each.phase is Phase.ESTABLISHED]
+    outbound = sum(each.peer is not None for each in established)
+    return {"known": len(gateway.peers.by_mac), "connected": outbound, "inbound": len(established) - outbound}
+
+
+def _router_warnings(gateway: Gateway) -> list[str]:
+    if not (silent := gateway.next_hops.silent()):
+        return []
+    (link, address), others = silent[0], f" and {len(silent) - 1} more" if len(silent) > 1 else ""
+    return [f'no answer from router {address} on {link}{others}; "applianctl routes" shows what is left']
+
+
+def _route_complaints(gateway: Gateway, are_problems: bool) -> list[str]:
+    refused = [(to, why) for (_, to), why in refused_routes(gateway).items() if why.is_problem == are_problems]
+    found = []
+    if refused:
+        others = f' and {len(refused) - 1} more, which "applianctl routes" marks' if len(refused) > 1 else ""
+        found.append(f"the dataplane refused the route to {refused[0][0]}{others}: {refused[0][1].reason}")
+    if are_problems and (reason := gateway.mirror.route_mirror.steering_problem):
+        found.append(f"Linux refused a route around a dead next hop: {reason}")
+    return found
+
+
+def _peer_warnings(gateway: Gateway) -> list[str]:
+    counts: Counter[str] = Counter()
+    for peer in gateway.peers.by_mac.values():
+        if gateway.connections.manager.outbound.fallback(peer.mac):
+            counts["fallen back to datagrams"] += 1
+        elif (decision := gateway.peers.decide(peer)) and decision.thwarted:
+            counts["set to connected, but unable"] += 1
+    return [f'peers {what}: {count}; "applianctl peers" says why' for what, count in counts.items()]
+
+
+def _full_tables(gateway: Gateway) -> list[str]:
+    found = []
+    if gateway.fib.is_full:
+        found.append(
+            f"the limit of {MAX_NEIGHBOURS} neighbours is reached, so new ones are unreachable; "
+            'look for a flood in "ip neighbour", or put a router between'
+        )
+    if len(gateway.peers.by_mac) >= MAX_PEERS:
+        found.append(
+            f"the limit of {MAX_PEERS} peers is reached, so new ones get no answer; "
+            'look for a flood in "applianctl peers", or add a gateway'
+        )
+    if gateway.connections.manager.inbound.is_full:
+        found.append(
+            f"the limit of {MAX_CONNECTIONS} connections from peers is reached, so new ones are rejected; "
+            "set some hosts to datagram mode, or add a gateway"
+        )
+    return found

@@ -1,0 +1,75 @@
+"""The calls that show the gateway's state."""
+
+import asyncio
+
+from appliance.api import reports
+from appliance.api.health import Health
+from appliance.config import edit, values
+from appliance.core import logs
+from appliance.core.addresses import format_guid
+from appliance.core.varlink import Json
+from appliance.gateway.descriptions import Descriptions
+from appliance.gateway.feature_set import FeatureSet
+from appliance.gateway.sessions import Sessions
+from appliance.hardware.port_counters import read_port_counters
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
+
+_PEERS_PER_TURN = 100
+
+
+async def status(health: Health) -> Json:
+    return await health.status()
+
+
+async def links(running: RunningConfig, sessions: Sessions) -> list[Json]:
+    return reports.links(running.config, sessions.gateway)
+
+
+async def peers(
+    running: RunningConfig, sessions: Sessions, descriptions: Descriptions, target: str | None = None
+) -> list[Json]:
+    wanted = None if target is None else values.parse_target(target)
+    if isinstance(wanted, str) and wanted not in (bridge.name for bridge in running.config.bridges):
+        edit.link_named(running.config, wanted)
+    gateway, _ = sessions.running()
+    described = []
+    for peer in reports.matching_peers(gateway, wanted):
+        described.append(reports.peer(gateway, peer, wanted) | {"description": descriptions.of(peer.address.guid)})
+        if len(described) % _PEERS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return described
+
+
+async def routes(sessions: Sessions) -> list[Json]:
+    return reports.routes(sessions.running()[0])
+
+
+async def counters(runtime: Runtime, sessions: Sessions, features: FeatureSet) -> Json:
+    gateway, _ = sessions.running()
+    ports = {link.port.name: link.port for link in gateway.infiniband_links if link.port}
+    of_ports = {
+        name: await asyncio.to_thread(read_port_counters, runtime.sysfs, port.device, port.number)
+        for name, port in ports.items()
+    }
+    found = await gateway.dataplane.call("GetCounters") | {"control": runtime.counters, "ports": of_ports}
+    found["descriptions"] = runtime.counter_descriptions | found["descriptions"]
+    for feature in features:
+        more = await feature.counters(gateway)
+        for name, count in more.get("drops", {}).items():  # Both Linux and the dataplane can drop for one reason.
+            found["drops"][name] = found["drops"].get(name, 0) + count
+        for section in ("gauges", "descriptions"):
+            found[section] |= more.get(section, {})
+    return found
+
+
+async def events(after: int = 0) -> list[Json]:
+    return [event for event in list(logs.events) if event["id"] > after]
+
+
+async def targets(running: RunningConfig, sessions: Sessions) -> list[str]:
+    found = [link.name for link in (*running.config.links, *running.config.bridges)]
+    if gateway := sessions.gateway:
+        for peer in gateway.peers.by_mac.values():
+            found += [*map(str, gateway.peers.addresses_of(peer)), format_guid(peer.address.guid)]
+    return list(dict.fromkeys(found))

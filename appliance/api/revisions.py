@@ -1,0 +1,186 @@
+"""The commands that put one whole config in the place of another, and the timer that does so unasked."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from appliance.api import reports
+from appliance.api.transaction import CommitOptions, Transactions
+from appliance.config.checks import advice
+from appliance.config.history import Entry, holding_in
+from appliance.config.model import Config
+from appliance.config.reader import read_config, read_stored_config
+from appliance.config.store import read_text, set_aside
+from appliance.core.diff import unified_diff
+from appliance.core.errors import Refused
+from appliance.core.logs import log
+from appliance.core.timers import wait_for
+from appliance.core.varlink import Json
+from appliance.gateway.feature_set import FeatureSet
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.varlink import Disconnected
+
+_RETRY_DELAY = 10.0
+
+
+async def show(running: RunningConfig, revision: int = 0) -> Json:
+    text = running.history.revision(revision)[1] if revision else running.text
+    return {"file": running.file, "text": text, "problem": None if revision else running.problem}
+
+
+async def history(running: RunningConfig) -> list[Json]:
+    entries = await asyncio.to_thread(running.history.entries)
+    return [
+        {"revision": number, "time": entry.time, "user": entry.user, "change": entry.action}
+        for number, entry in enumerate(entries)
+    ]
+
+
+async def diff(
+    running: RunningConfig, text: str | None = None, file: str | None = None, revision: int | None = None
+) -> Json:
+    warns = text is not None
+    if revision is not None:
+        text, file = running.history.revision(revision)[1], f"revision {revision}"
+    elif text is None:
+        text, file = read_text(running.file), str(running.file)
+    config = await asyncio.to_thread(read_config if warns else read_stored_config, text, file or "new")
+    return {
+        "differs": text != running.text,
+        "settings_differ": config != running.config,
+        "diff": await asyncio.to_thread(unified_diff, running.text, text, file or "new"),
+        "warnings": _settings_undone(running, config) if warns else [],
+    }
+
+
+async def check_included(running: RunningConfig, features: FeatureSet, text: str) -> Json:
+    config = await asyncio.to_thread(read_config, text, "the config")
+    async with running.lock:
+        await features.check(config)
+    return {}
+
+
+async def apply(
+    transactions: Transactions, options: CommitOptions, text: str, file: str, replaces: str | None = None
+) -> Json:
+    config = await asyncio.to_thread(read_config, text, file)
+    if replaces is None:
+        return await _replace(
+            transactions, options, text, config, Entry(f"config apply {file}", options.user), warns=True
+        )
+    entry = Entry("config edit", options.user, transactions.running.history.settings)
+    return await _replace(transactions, options, text, config, entry, replaces=replaces)
+
+
+async def roll_back(transactions: Transactions, options: CommitOptions, revision: int = 1) -> Json:
+    running = transactions.running
+    text_before = running.text
+    await asyncio.to_thread(running.record, Entry("found running"))
+    earlier, text = running.history.revision(revision)
+    config = await asyncio.to_thread(read_stored_config, text, f"revision {revision}")
+    entry = Entry(f"config rollback {revision}", options.user, earlier.settings)
+    return await _replace(transactions, options, text, config, entry, text_before=text_before)
+
+
+async def confirm(running: RunningConfig, user: str | None = None) -> Json:
+    async with running.lock:
+        waiting = running.fallback.waiting
+        if waiting:
+            await asyncio.to_thread(running.fallback.drop)
+            log.info("change confirmed", change=waiting.action, user=user)
+        elif (entries := running.history.entries()) and entries[0].is_undo:
+            raise Refused(f"it is too late: the last change was the {entries[0].action}", "make the change again")
+    return {"changed": waiting is not None, "change": waiting and waiting.action}
+
+
+async def undo_when_due(transactions: Transactions) -> None:
+    running = transactions.running
+    while True:
+        await wait_for(running.change_waits, running.fallback.seconds_left if running.fallback.waiting else None)
+        if running.fallback.waiting and not running.fallback.seconds_left:
+            try:
+                async with running.lock:
+                    await _undo(transactions)
+            except Refused as refusal:
+                log.error("cannot undo a change that was not confirmed", reason=refusal.message)
+                await asyncio.sleep(_RETRY_DELAY)
+
+
+async def _undo(transactions: Transactions) -> None:
+    """Unlike a change, it goes on past whatever fails, and needs neither the dataplane nor room on the disk."""
+    running = transactions.running
+    waiting, old = running.fallback.waiting, running.config
+    if waiting is None or running.fallback.seconds_left:
+        return
+    text = running.fallback.text()
+    config = await asyncio.to_thread(read_stored_config, text, "the fallback")
+    with suppress(Refused):
+        await asyncio.to_thread(set_aside, running.file, (text, running.text))
+    await asyncio.to_thread(running.fallback.restore)
+    running.adopt(text, config)
+    running.record(running.history.undoing(waiting.action))
+    log.warning("change undone", change=waiting.action, reason="it was not confirmed in time")
+    await transactions.features.follow()  # First, since the change may have cut off management.
+    with suppress(Disconnected):
+        gateway, reconciler = transactions.sessions.running()
+        await reconciler.reconcile(config)
+        await transactions.sizer.on_change(old, config, gateway.dataplane, had_links=True)
+
+
+async def _replace(
+    transactions: Transactions,
+    options: CommitOptions,
+    text: str,
+    config: Config,
+    entry: Entry,
+    *,
+    warns: bool = False,
+    replaces: str | None = None,
+    text_before: str | None = None,
+) -> Json:
+    """`replaces` and `text_before` are what the caller took the saved and the running config to be."""
+    running, sessions, sizer = transactions.running, transactions.sessions, transactions.sizer
+    restarted = False
+    async with running.lock:
+        gateway, reconciler = sessions.running()
+        saved = running.saved_text()
+        if replaces not in {None, saved or running.text} or text_before not in {None, running.text}:
+            raise Refused("someone else has changed the config meanwhile", 'see "applianctl config history"')
+        old, had_links = running.config, any(link.attached for link in gateway.links.values())
+        await sizer.check(config)
+        warnings = await asyncio.to_thread(advice, config) + (_settings_undone(running, config) if warns else [])
+        if text == running.text == saved and not running.problem:
+            outcome = transactions.outcome(options, changed=False)
+            await transactions.features.check(config)
+            if not options.dry_run:
+                await reconciler.reconcile(config, thorough=True)  # The files that it includes may have changed.
+                running.adopt(text, config)
+        else:
+            known = text, running.text, replaces or text
+            if copy := await asyncio.to_thread(set_aside, running.file, known, options.dry_run):
+                warnings.append(f"edits to {running.file} that never ran are set aside as {copy.name}")
+            entry = replace(entry, settings=holding_in(config, entry.settings))
+            outcome = await transactions.carry_out(options, text, config, entry, thorough=True)
+            if not options.dry_run:
+                log.info("config applied", change=entry.action, user=options.user)
+        if not options.dry_run:
+            restarted = await sizer.on_change(old, config, gateway.dataplane, had_links)
+        elif old.dataplane != config.dataplane:
+            warnings.append("forwarding would pause if the dataplane has to restart at another size")
+    if restarted:
+        await sessions.wait_for_successor(gateway)
+    links = [] if options.dry_run else reports.links(running.config, sessions.gateway)
+    return outcome | {
+        "changed": outcome["changed"] or restarted,
+        "unconfirmed": running.unconfirmed(),
+        "notes": [f"{link['name']}: {link['reason']}" for link in links if link["reason"]],
+        "restarted": restarted,
+        "dataplane": sizer.describe(),
+        "warnings": warnings + sizer.problems() + sizer.warnings(),
+    }
+
+
+def _settings_undone(running: RunningConfig, config: Config) -> list[str]:
+    in_force = holding_in(running.config, running.history.settings)
+    kept = set(holding_in(config, in_force))
+    return [f'this config undoes "{each}", which was run on the gateway' for each in in_force if each not in kept]

@@ -1,0 +1,144 @@
+"""What every change goes through: it is checked, run and saved, or else all stays as it was."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from appliance.config import values
+from appliance.config.history import Entry
+from appliance.config.model import Config
+from appliance.config.reader import read_stored_config
+from appliance.config.store import read_text
+from appliance.core.diff import unified_diff
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
+from appliance.core.logs import log
+from appliance.core.varlink import Json
+from appliance.gateway.feature_set import FeatureSet
+from appliance.gateway.sessions import Sessions
+from appliance.gateway.sizer import Sizer
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.varlink import Disconnected
+from appliance.system import image
+
+_LONGEST_WAIT = 86400
+
+
+@dataclass(frozen=True, slots=True)
+class CommitOptions:
+    """How a change is to be made, and for whom."""
+
+    dry_run: bool = False
+    confirm_within: str | None = None
+    user: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.seconds and self.seconds > _LONGEST_WAIT:
+            raise Refused(f"{self.confirm_within} is too long to wait for a confirmation", "use a day or less")
+
+    @property
+    def seconds(self) -> int | None:
+        return None if self.confirm_within is None else values.parse_seconds(self.confirm_within)
+
+
+@dataclass(frozen=True)
+class Transactions:
+    """The caller of each method holds the lock of the running config."""
+
+    running: RunningConfig
+    sessions: Sessions
+    features: FeatureSet
+    sizer: Sizer
+
+    def base(self) -> tuple[str, Config]:
+        """Returns the text to change. Edits to the file that were never applied must neither be lost nor slip in."""
+        running, path = self.running, self.running.file
+        if not path.exists() or (text := read_text(path)) == running.text:
+            return running.text, running.config
+        with suppress(Refused):
+            if (saved := read_stored_config(text, str(path))) == running.config:
+                return text, replace(running.config, outline=saved.outline)
+        raise Refused(f"{path} has edits that are not running", f'run "applianctl config apply {path}" first')
+
+    def outcome(self, options: CommitOptions, changed: bool, difference: str = "") -> Json:
+        return {
+            "changed": changed,
+            "dry_run": options.dry_run,
+            "diff": difference,
+            "unconfirmed": self.running.unconfirmed(),
+            "persists": not image.runs_from_memory(),
+        }
+
+    async def carry_out(
+        self, options: CommitOptions, text: str, config: Config, entry: Entry, thorough: bool = False
+    ) -> Json:
+        _, reconciler = self.sessions.running()
+        if (waiting := self.running.fallback.waiting) and text != self.running.fallback.text():
+            raise Refused(
+                f'"{waiting.action}" has yet to be confirmed',
+                'keep it with "applianctl confirm", or undo it with "applianctl config rollback"',
+            )
+        await self.features.check(config)
+        await reconciler.check(config, options.dry_run)
+        difference = await asyncio.to_thread(unified_diff, self.running.text, text, "new")
+        if not options.dry_run:
+            await self._run_and_save(options, text, config, entry, thorough)
+        return self.outcome(options, changed=True, difference=difference)
+
+    async def _run_and_save(
+        self, options: CommitOptions, text: str, config: Config, entry: Entry, thorough: bool
+    ) -> None:
+        running, (_, reconciler) = self.running, self.sessions.running()
+        is_going_back = running.fallback.waiting is not None
+        known = set(reconciler.refusals())
+        # This is not unwound if the daemon is stopped midway. The disk is then as it would be after a power cut.
+        undo = ExitStack()
+        try:
+            staged, revision = await asyncio.to_thread(self._stage, text, entry, undo)
+            if options.seconds and not is_going_back:
+                undo.callback(_try, running.fallback.drop)
+                await asyncio.to_thread(
+                    running.fallback.keep, running.text, entry.action, options.user, options.seconds
+                )
+                running.change_waits.set()
+            await reconciler.try_out(config, thorough)
+            if refusals := [each for each in reconciler.refusals() if each not in known]:
+                raise Refused("\n".join(refusals))
+            await asyncio.to_thread(self._save, staged, text)
+        except Exception:
+            await asyncio.to_thread(undo.close)
+            with suppress(Disconnected):  # The next session starts from the old config.
+                await reconciler.reconcile(running.config)
+            raise
+        running.adopt(text, config)
+        # If either of these fails, the next start finds out from the config file.
+        await asyncio.to_thread(_try, revision.commit)
+        if is_going_back:
+            await asyncio.to_thread(_try, running.fallback.drop)
+        with suppress(Disconnected):  # The next session starts from the new config.
+            await reconciler.finish(thorough)
+        await asyncio.to_thread(running.history.trim)
+
+    def _stage(self, text: str, entry: Entry, undo: ExitStack) -> tuple[StagedFile, StagedFile]:
+        staged = StagedFile(self.running.file, text)
+        undo.callback(staged.discard)
+        self.running.history.catch_up(self.running.text, Entry("found running"))
+        revision = self.running.history.stage(text, entry)
+        undo.callback(revision.discard)
+        return staged, revision
+
+    def _save(self, staged: StagedFile, text: str) -> None:
+        try:
+            staged.commit()
+        except Refused:
+            if self.running.saved_text() == text:  # The disk failed only after the rename.
+                _try(lambda: StagedFile(self.running.file, self.running.text).commit())
+            raise
+
+
+def _try(step: Callable[[], None]) -> None:
+    try:
+        step()
+    except Refused as refusal:
+        log.warning("the disk failed", reason=refusal.message)

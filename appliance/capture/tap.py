@@ -1,0 +1,69 @@
+"""A tap in the dataplane. It lasts as long as this connection, however the program ends."""
+
+import binascii
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from appliance.capture.filters import compile_filter
+from appliance.capture.records import Record, parse_records
+from appliance.capture.verdicts import Verdicts, watch_verdicts
+from appliance.core.errors import Refused, suggestion
+from appliance.core.varlink import exchange
+
+_PATIENCE = 60
+_SEE_JOURNAL = 'see "journalctl -u appliance-dataplane"'
+
+
+class Tap:
+    def __init__(self, connection: socket.socket) -> None:
+        self.lost = 0  # records that came faster than they were read
+        self.kind: str | None = None  # the link's
+        self.verdicts: Verdicts | None = None  # for a trace, while Linux judges traffic
+        self._connection = connection
+
+    def start(self, link: str | None, expression: str, stack: ExitStack, **settings: object) -> None:
+        program = compile_filter(expression)
+        state = self._call("GetState")
+        kinds = {each["name"]: each["kind"] for each in state["links"]}
+        if link is not None:
+            if link not in kinds:
+                hint = suggestion(link, kinds) if kinds else 'see "applianctl status"'
+                raise Refused(f'the dataplane has no link called "{link}"', hint)
+            self.kind = kinds[link]
+        if settings["trace"] and state["judging"] and kinds:
+            self.verdicts = stack.enter_context(watch_verdicts(kinds))
+        self._call("StartTap", link=link, filter=program, **settings)
+
+    def read(self) -> list[Record]:
+        """What has come since the last time. It does not wait."""
+        reply = self._call("ReadTap")
+        self.lost += reply["lost"]
+        return list(parse_records(binascii.a2b_base64(reply["records"])))
+
+    def _call(self, method: str, **parameters: object) -> Any:
+        given = {name: value for name, value in parameters.items() if value is not None}
+        try:
+            reply = exchange(self._connection, f"appliance.dataplane.{method}", given)
+        except OSError:
+            raise Refused("the dataplane has stopped", _SEE_JOURNAL) from None
+        if "error" in reply:
+            raise Refused(reply.get("parameters", {}).get("reason") or f"the dataplane answers {reply['error']}")
+        return reply.get("parameters")
+
+
+@contextmanager
+def open_tap(path: Path, link: str | None, expression: str, **settings: object) -> Iterator[Tap]:
+    with socket.socket(socket.AF_UNIX) as connection, ExitStack() as stack:
+        connection.settimeout(_PATIENCE)
+        try:
+            connection.connect(str(path))
+        except PermissionError:
+            raise Refused("only root may look at packets", "run it as root") from None
+        except OSError:
+            raise Refused("the dataplane is not running", _SEE_JOURNAL) from None
+        tap = Tap(connection)
+        tap.start(link, expression, stack, **settings)
+        yield tap

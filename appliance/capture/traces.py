@@ -1,0 +1,71 @@
+"""Sorts a trace's records, which come mixed, into each packet's story."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from appliance.capture.records import ETHERNET_HEADER, Kind, Record
+from appliance.capture.summary import summarise
+from appliance.capture.verdicts import Verdicts, key_of
+
+type Story = dict[str, Any]
+
+_FATES = {"drop": "dropped", "local": "local", "judge": "judged"}
+# No verdict comes on a later fragment, or on what Linux drops before its rules.
+_VERDICT_PATIENCE = 2.0
+
+
+class Stories:
+    def __init__(self, verdicts: Verdicts | None = None) -> None:
+        """With `verdicts`, a story goes on inside Linux."""
+        self.unfinished: dict[int, Story] = {}
+        self._verdicts = verdicts
+        self._keys: dict[int, bytes | None] = {}
+
+    def add(self, record: Record) -> Story | None:
+        """Returns the story that this record ends."""
+        if record.kind not in {Kind.STEP, Kind.LAST_STEP}:
+            self.unfinished[record.trace] = _begin(record)
+            self._keys[record.trace] = key_of(record.data)
+            return None
+        if (story := self.unfinished.get(record.trace)) is None:
+            return None
+        name, _, text = record.data.decode(errors="replace").partition(" ")
+        # A packet that has waited is routed again from the start.
+        if not any((step["step"], step["text"]) == (name, text) for step in story["steps"]):
+            after = round(record.nanoseconds / 1e9 - story["time"], 6)
+            story["steps"].append({"step": name, "text": text, "after": after})
+        if record.kind == Kind.STEP:
+            return None
+        story["fate"] = _FATES.get(name, "sent")
+        story["drop"] = text.partition(":")[0] if name == "drop" else None
+        if self._verdicts and name in {"local", "judge"} and self._keys[record.trace]:
+            return None
+        return self.unfinished.pop(record.trace)
+
+    def ended_in_linux(self, now: float) -> Iterator[Story]:
+        """`now` is in seconds since 1970."""
+        if self._verdicts is None:
+            return
+        self._verdicts.read()
+        for number, story in [each for each in self.unfinished.items() if each[1]["fate"]]:
+            if verdict := self._verdicts.on(self._keys[number] or b""):
+                story["steps"].append(
+                    {"step": verdict.step, "text": verdict.text, "after": story["steps"][-1]["after"]}
+                )
+                story |= {"fate": verdict.fate, "drop": verdict.drop}
+            if verdict or now - story["time"] > _VERDICT_PATIENCE:
+                yield self.unfinished.pop(number)
+
+
+def _begin(record: Record) -> Story:
+    return {
+        "time": record.nanoseconds / 1e9,
+        "link": record.link,
+        "from_gateway": record.kind == Kind.FROM_TWIN,
+        "lid": record.lid or None,
+        "packet": summarise(record.data),
+        "bytes": record.length - ETHERNET_HEADER,
+        "steps": [],
+        "fate": None,
+        "drop": None,
+    }

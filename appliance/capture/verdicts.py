@@ -1,0 +1,144 @@
+"""What Linux's rules make of traced packets, from nftables' own trace."""
+
+import re
+import socket
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+
+from nftables import Nftables
+
+from appliance.capture.records import ETHERNET_HEADER
+from appliance.capture.summary import summarise
+from appliance.core.errors import Refused
+from appliance.core.text import plain
+from appliance.linux import rtnetlink
+from appliance.linux.netfilter import nft
+
+_TABLE = "appliance_trace"
+# It goes with its owner's socket, however the program ends.
+_RULES = """
+table inet %(table)s {
+    flags owner
+    chain came { type filter hook prerouting priority -399; iifname { %(links)s } meta nftrace set 1; }
+    chain received { type filter hook input priority 2000000000; }
+    chain left { type filter hook postrouting priority 2000000000; }
+}
+"""
+_TRACE_GROUP = 1 << 8
+_TABLE_NAME, _CHAIN, _HANDLE, _VERDICT, _ID, _NETWORK, _TRANSPORT, _EXIT, _POLICY = 1, 2, 3, 5, 6, 8, 9, 12, 16
+_DROP = bytes(4)
+_FAMILIES = {1: "inet", 2: "ip", 5: "netdev", 10: "ip6"}
+_FRAGMENT_HEADER = 44
+_KEPT = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    fate: str
+    step: str
+    text: str
+    drop: str | None = None
+
+
+def _key(network: bytes, transport: bytes) -> bytes:
+    """What neither fitting nor reassembly changes."""
+    return (network[12:20] if network[0] >> 4 == 4 else network[8:40]) + transport[:8]
+
+
+def key_of(frame: bytes) -> bytes | None:
+    packet = frame[ETHERNET_HEADER:]
+    if frame[ETHERNET_HEADER - 2 : ETHERNET_HEADER] not in {b"\x08\0", b"\x86\xdd"} or len(packet) < 20:
+        return None
+    size = 4 * (packet[0] & 0xF) if packet[0] >> 4 == 4 else 40 + 8 * (packet[6] == _FRAGMENT_HEADER)
+    return _key(packet, packet[size:])
+
+
+@cache
+def _rules_of(chain: str) -> dict[int, str]:
+    session = Nftables()
+    session.set_handle_output(True)
+    with suppress(Refused):
+        lines = re.findall(r"^\s*(.*) # handle (\d+)$", nft.run(f"list chain {chain}", session=session), re.MULTILINE)
+        return {int(handle): plain(rule) for rule, handle in lines}
+    return {}
+
+
+def _is_drop(found: dict[int, bytes]) -> bool:
+    return _DROP in {found.get(_POLICY), rtnetlink.attributes(found.get(_VERDICT, b"")).get(1)}
+
+
+def _dropped(family: int, found: dict[int, bytes]) -> Verdict:
+    table, name = (found[kind].rstrip(b"\0").decode(errors="replace") for kind in (_TABLE_NAME, _CHAIN))
+    table = f"{_FAMILIES.get(family)} {table}"
+    rule = _rules_of(f"{table} {name}").get(int.from_bytes(found.get(_HANDLE, b"")))
+    if table != nft.OUR_TABLE:
+        what = f"the rule '{rule}'" if _HANDLE in found else "the policy"
+        return Verdict(
+            "dropped", "drop", f"site_rule: by {what} of the chain {plain(table)} {plain(name)}", "site_rule"
+        )
+    if named := re.search(r'counter name "(\w+)".* comment "(.*)"', rule or ""):
+        by = "" if named[1] in {"host_firewall", "not_forwardable"} else "by "
+        return Verdict("dropped", "drop", f"{named[1]}: {by}{named[2]}", named[1])
+    if name == "reset_connection":
+        text = "by a rule that would not let the other end open this connection"
+        return Verdict("dropped", "drop", f"firewall_denied: {text}", "firewall_denied")
+    return Verdict("dropped", "drop", "not_forwardable: Linux may not forward it", "not_forwardable")
+
+
+def _left(found: dict[int, bytes]) -> Verdict:
+    network = found.get(_NETWORK, b"\0")
+    frame = bytes(ETHERNET_HEADER - 2) + (b"\x08\0" if network[0] >> 4 == 4 else b"\x86\xdd")
+    link = "a link"
+    with suppress(OSError):
+        link = socket.if_indextoname(int.from_bytes(found.get(_EXIT, b"")))
+    return Verdict(
+        "sent", "forward", f"by Linux to {link}, as {summarise(frame + network + found.get(_TRANSPORT, b''))}"
+    )
+
+
+class Verdicts:
+    def __init__(self, events: rtnetlink.Subscription) -> None:
+        self._events = events
+        self._under_way: dict[bytes, bytes] = {}  # keys, by the kernel's name for the packet
+        self._ended: dict[bytes, tuple[int, dict[int, bytes]]] = {}
+
+    def read(self) -> None:
+        for _ in range(_KEPT):
+            if (data := self._events.receive()) is None:
+                return
+            for message in rtnetlink.messages(data):
+                self._note(message.body[0], rtnetlink.attributes(message.body, 4))
+
+    def _note(self, family: int, found: dict[int, bytes]) -> None:
+        is_ours, packet = found.get(_TABLE_NAME) == f"{_TABLE}\0".encode(), found.get(_ID, b"")
+        if is_ours and found[_CHAIN] == b"came\0":
+            if _NETWORK in found:
+                self._under_way[packet] = _key(found[_NETWORK], found.get(_TRANSPORT, b""))
+        elif (is_ours or _is_drop(found)) and (key := self._under_way.pop(packet, None)):
+            self._ended[key] = family, found
+        for table in (self._under_way, self._ended):
+            if len(table) > _KEPT:
+                table.clear()
+
+    def on(self, key: bytes) -> Verdict | None:
+        if key not in self._ended:
+            return None
+        family, found = self._ended[key]
+        if found[_TABLE_NAME] != f"{_TABLE}\0".encode():
+            return _dropped(family, found)
+        return _left(found) if found[_CHAIN] == b"left\0" else Verdict("local", "accept", "by Linux, for itself")
+
+
+@contextmanager
+def watch_verdicts(links: Collection[str]) -> Iterator[Verdicts]:
+    events = rtnetlink.Subscription(_TRACE_GROUP, Counter(), lambda: None, rtnetlink.NETFILTER)
+    with closing(events.socket):
+        session = Nftables()
+        nft.run(_RULES % {"table": _TABLE, "links": ", ".join(f'"{name}"' for name in links)}, session=session)
+        try:
+            yield Verdicts(events)
+        finally:
+            nft.run(f"delete table inet {_TABLE}", session=session)

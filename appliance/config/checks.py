@@ -1,0 +1,76 @@
+"""Checks of a whole config, after each of its sections has been read.
+
+A new config is refused for a conflict. A stored one must still start, so `without_conflicts` makes it safe to run.
+"""
+
+from collections.abc import Iterator
+
+from appliance.config.claims import Conflict
+from appliance.config.model import Config, InfinibandConfig
+from appliance.config.scalars import Mode, format_match
+from appliance.core.addresses import IPAddress, is_martian
+
+_FABRIC_MTUS = {2048, 4096}
+_IPOIB_HEADER = 4
+
+
+def find_conflicts(config: Config) -> list[Conflict]:
+    of_features = (conflict for section in config.sections for conflict in section.conflicts(config))
+    return [*_in_links(config), *_in_routes(config), *of_features]
+
+
+def without_conflicts(config: Config) -> Config:
+    for section in config.sections:
+        config = section.made_safe(config)
+    return config
+
+
+def _in_links(config: Config) -> Iterator[Conflict]:
+    for link in config.twinned:
+        for own in (own for own in link.addresses if is_martian(own.ip)):
+            yield Conflict(link.name, "addresses", f"{own.ip} is never routed", f"give {link.name} another address")
+
+
+def reserved_addresses(config: Config) -> dict[tuple[str, IPAddress], str]:
+    """The addresses of each link's subnets that no host can have."""
+    found = {}
+    for link in config.twinned:
+        for subnet in (own.network for own in link.addresses if own.network.num_addresses > 2):
+            found[link.name, subnet[0]] = f"the address of the subnet {subnet}"
+            if subnet.version == 4:
+                found[link.name, subnet[-1]] = f"the broadcast address of {subnet}"
+    return found
+
+
+def _in_routes(config: Config) -> Iterator[Conflict]:
+    reserved, hint = reserved_addresses(config), "use the address of the next router"
+    virtual = {(each.link, each.address) for group in config.virtual_groups for each in group.addresses}
+    for route in config.routes:
+        if route.via and (what := reserved.get((route.link, route.via))):
+            yield Conflict(route, "via", f"{route.via} is {what}", hint)
+        elif (route.link, route.via) in virtual:
+            yield Conflict(route, "via", f"{route.via} is a virtual address of the gateway", hint)
+
+
+def advice(config: Config) -> list[str]:
+    """Returns warnings about what is allowed, but seldom what was meant."""
+    links = [(link.name, link.mode, link.mtu) for link in config.links if isinstance(link, InfinibandConfig)]
+    rules = [(format_match(rule.match), rule.mode, rule.mtu) for rule in config.rules]
+    return section_warnings(config) + [
+        f"{name}: {explanation}"
+        for name, mode, mtu in links + rules
+        if mode is not Mode.CONNECTED and (explanation := header_explanation(mtu))
+    ]
+
+
+def section_warnings(config: Config) -> list[str]:
+    return [warning for section in config.sections for warning in section.warnings(config)]
+
+
+def header_explanation(mtu: int | None) -> str | None:
+    if mtu is None or mtu not in _FABRIC_MTUS:
+        return None
+    return (
+        f"{mtu} is a fabric's MTU, of which the IPoIB header takes {_IPOIB_HEADER} bytes; "
+        f"datagrams on such a fabric carry {mtu - _IPOIB_HEADER}"
+    )

@@ -1,0 +1,44 @@
+"""What a feature's section can tell the gateway and the other features. See `Section` in model.py."""
+
+from dataclasses import dataclass
+
+from appliance.core.addresses import AddressRange, IPAddress
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """A setting that is well formed, but that cannot work as it stands or together with another."""
+
+    item: object  # the part of the config that has it, as given to `Settings.gave`
+    key: str
+    message: str
+    hint: str
+
+
+@dataclass(frozen=True, slots=True)
+class VirtualAddress:
+    address: IPAddress
+    link: str  # or bridge
+
+
+@dataclass(frozen=True, slots=True)
+class VirtualGroup:
+    """Addresses that two gateways share. One gateway holds them all, and is called the group's master."""
+
+    id: int
+    addresses: tuple[VirtualAddress, ...]
+
+    @property
+    def links(self) -> list[str]:
+        return list(dict.fromkeys(each.link for each in self.addresses))
+
+    def on(self, link: str) -> list[IPAddress]:
+        return [each.address for each in self.addresses if each.link == link]
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """Addresses that the gateway answers for on a link, besides its own. In a pair, only the master does."""
+
+    link: str
+    addresses: AddressRange

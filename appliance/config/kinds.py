@@ -1,0 +1,111 @@
+"""The common types of config values. Each says how a value is read, and what its JSON Schema is."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any
+
+from appliance.config import values
+from appliance.config.keys import Kind, Reader, Schema, keys_of, schema_of
+from appliance.config.scalars import MIN_MTU, Mode, Mss
+from appliance.config.syntax.nodes import Node
+from appliance.core.limits import MAX_CONNECTED_MTU
+
+TEXT: Schema = {"type": "string"}
+TEXT_OR_NUMBER: Schema = {"type": ["string", "integer"]}
+NAME: Schema = {"type": "string", "pattern": "^[A-Za-z][A-Za-z0-9_.-]{0,14}$"}
+# An editor's YAML takes many a GUID, MAC and PCI address for a number.
+HARDWARE: Schema = {"type": ["string", "number", "null"]}
+
+
+def words(*choices: str, also: str = "") -> Schema:
+    """Editors offer the choices. The pattern admits them in any case, and the other spellings in `also`."""
+    accepted = [*choices, *also.split(), *(("false", "no") if "off" in choices else ())]
+    spellings = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in accepted)
+    forms: list[Schema] = [{"enum": list(choices)}, {"type": "string", "pattern": f"^({'|'.join(spellings)})$"}]
+    return {"anyOf": [*forms, {"const": False}] if "off" in choices else forms}
+
+
+def between(least: int, most: int, *choices: str, also: str = "") -> Schema:
+    """A number in that range, or one of some words."""
+    forms = [{"type": "integer", "minimum": least, "maximum": most}, {"type": "string", "pattern": "^[0-9]+$"}]
+    return {"anyOf": forms + (words(*choices, also=also)["anyOf"] if choices else [])}
+
+
+def one_or_list(item: Schema) -> Schema:
+    return {"anyOf": [item, {"type": ["array", "null"], "items": item}]}
+
+
+def scalar(parse: Callable[[str], object], schema: Schema = TEXT) -> Kind:
+    """A single value. `parse` gets its text, and raises Refused if that is wrong."""
+    return Kind(schema, lambda reader, node, _: reader.document.value(node, parse))
+
+
+def number(what: str, least: int, most: int) -> Kind:
+    return scalar(lambda text: values.parse_number(text, what, least, most), between(least, most))
+
+
+def number_or_auto(what: str, least: int, most: int) -> Kind:
+    """`auto` is read as None."""
+    return scalar(lambda text: values.parse_number_or_auto(text, what, least, most), between(least, most, "auto"))
+
+
+def number_or_off(what: str, least: int, most: int) -> Kind:
+    """`off` is read as None."""
+
+    def parse(text: str) -> int | None:
+        return None if values.is_off(text) else values.parse_number(text, what, least, most)
+
+    return scalar(parse, between(least, most, "off"))
+
+
+def choice(choices: type[StrEnum], what: str) -> Kind:
+    return scalar(lambda text: values.parse_choice(text, choices, what), words(*choices))
+
+
+def file_path(example: str) -> Kind:
+    return scalar(lambda text: values.parse_file(text, example))
+
+
+def one_or_more(item: Kind, example: str) -> Kind:
+    """One value or a list of them, which is read as a tuple without repeats."""
+
+    def read(reader: Reader, node: Node, name: str) -> tuple[object, ...]:
+        assert item.read, "only a kind that can be read can be listed"
+        found = (item.read(reader, each, name) for each in reader.document.one_or_more(node, name, example))
+        return tuple(dict.fromkeys(value for value in found if value is not None))
+
+    return Kind(one_or_list(item.schema), read)
+
+
+def mapping(record: type, read: Callable[[Any, Node], object], may_be_blank: bool = True) -> Kind:
+    """The keys of a dataclass. `read` gets the reader and the node, and checks the values against each other."""
+    return Kind(schema_of(keys_of(record)), lambda reader, node, _: read(reader, node), may_be_blank)
+
+
+def plain_mapping(record: type, example: str) -> Kind:
+    """The keys of a dataclass, if all have defaults and none depends on another."""
+
+    def read(reader: Reader, node: Node, name: str) -> object:
+        return record(**reader.read(record, node, name, example).values)
+
+    return Kind(schema_of(keys_of(record)), read, may_be_blank=True)
+
+
+def list_of(record: type, read: Callable[[Any, Node], object] | None = None, may_be_blank: bool = True) -> Kind:
+    """A list of mappings. `read` gets the whole list. Without it, the mapping around the list reads it."""
+    schema = {"type": ["array", "null"], "items": schema_of(keys_of(record))}
+    return Kind(schema, (lambda reader, node, _: read(reader, node)) if read else None, may_be_blank)
+
+
+def by_link(record: type, read: Callable[[Any, Node], object] | None = None) -> Kind:
+    """Mappings under the names of links. `read` is as for `list_of`."""
+    schema = {"type": ["object", "null"], "propertyNames": NAME, "additionalProperties": schema_of(keys_of(record))}
+    return Kind(schema, (lambda reader, node, _: read(reader, node)) if read else None, may_be_blank=True)
+
+
+SWITCH = scalar(values.parse_switch, {"type": ["boolean", "string"]})
+ADDRESS = scalar(values.parse_address)
+MODE = scalar(values.parse_mode, words(*Mode, also="cm ud"))
+MSS = scalar(values.parse_mss, words(*Mss))
+MTU = scalar(values.parse_mtu, between(MIN_MTU, MAX_CONNECTED_MTU, "auto", also="9k"))
+VRF = scalar(values.parse_vrf, NAME)

@@ -1,0 +1,67 @@
+"""The leases of links with `addresses: dhcp`. The client only notes them in files; applianced puts them in force."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from appliance.config import values
+from appliance.config.model import Config, EthernetConfig, LinkConfig, RouteConfig, uses_dhcp
+from appliance.core.addresses import IPAddress, IPInterface
+from appliance.core.errors import Refused
+
+# Above a configured route's by default.
+_METRIC = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    address: IPInterface
+    router: IPAddress | None
+    name_servers: tuple[IPAddress, ...]
+
+
+def _addresses(line: str) -> tuple[IPAddress, ...]:
+    found = []
+    for word in line.split():
+        with suppress(Refused):
+            found.append(values.parse_address(word))
+    return tuple(found)
+
+
+def read_lease(run_directory: Path, link: str, suffix: str = "lease") -> Lease | None:
+    """The suffix `former` gives the one before."""
+    try:
+        first, routers, name_servers = (run_directory / f"{link}.{suffix}").read_text().splitlines()
+        address = values.parse_link_ip(first)
+    except (OSError, ValueError, Refused):
+        return None
+    router = next((each for each in _addresses(routers) if each in address.network and each != address.ip), None)
+    return Lease(address, router, _addresses(name_servers))
+
+
+def read_leases(run_directory: Path, config: Config) -> dict[str, Lease]:
+    """One that overlaps a subnet of the config is left out, since a server must not take the cluster's routes."""
+    fixed = [each.network for link in config.twinned if link.vrf is None for each in link.addresses]
+    found = {link.name: read_lease(run_directory, link.name) for link in config.links if uses_dhcp(link)}
+    return {
+        name: lease for name, lease in found.items() if lease and not any(map(lease.address.network.overlaps, fixed))
+    }
+
+
+def _with_lease(link: LinkConfig, lease: Lease) -> LinkConfig:
+    place = link.lease_place if isinstance(link, EthernetConfig) else 0
+    return replace(link, addresses=(*link.addresses[:place], lease.address, *link.addresses[place:]))
+
+
+def with_leases(config: Config, leases: Mapping[str, Lease]) -> Config:
+    """As if each had been written into the config."""
+    if not leases:
+        return config
+    links = tuple(_with_lease(link, leases[link.name]) if link.name in leases else link for link in config.links)
+    routes = tuple(
+        RouteConfig(values.default_route(4), name, lease.router, metric=_METRIC + number)
+        for number, (name, lease) in enumerate(leases.items())
+        if lease.router
+    )
+    return replace(config, links=links, routes=config.routes + routes)

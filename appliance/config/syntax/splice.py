@@ -1,0 +1,140 @@
+"""Works out how to change YAML text in place, so that every other byte stays as the administrator wrote it.
+
+Loading and dumping would reindent the file and rewrite the values that YAML misreads.
+"""
+
+import re
+from dataclasses import dataclass
+
+from appliance.config.syntax.nodes import MappingNode, Node, SequenceNode, is_blank
+
+_NEXT_COMMA = re.compile(r"(?:\s|#.*\n)*,")
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Puts its text in the place of what lies from `start` up to `end`."""
+
+    start: int
+    end: int
+    text: str = ""
+
+    def made_to(self, whole: str) -> str:
+        return f"{whole[: self.start]}{self.text}{whole[self.end :]}"
+
+
+def find(mapping: Node, key: str) -> tuple[Node, Node] | None:
+    entries = mapping.value if isinstance(mapping, MappingNode) else []
+    return next(((name, value) for name, value in entries if name.value == key), None)
+
+
+def set_key(text: str, mapping: MappingNode, key: str, value: str) -> Change:
+    if entry := find(mapping, key):
+        return set_value(text, entry, value)
+    if mapping.flow_style:
+        return _append_flow(mapping, f"{key}: {value}")
+    return _insert_line(text, _end(mapping), f"{_indent(text, mapping.value[0][0].start)}{key}: {value}")
+
+
+def set_value(text: str, entry: tuple[Node, Node], value: str) -> Change:
+    key, node = entry
+    if is_blank(node):
+        colon = text.index(":", _end(key)) + 1
+        return Change(colon, colon, f" {value}")
+    return Change(node.start, _end(node), value)
+
+
+def remove_key(text: str, mapping: MappingNode, key: str) -> Change:
+    """The mapping must have other keys."""
+    index = [name.value for name, _ in mapping.value].index(key)
+    spans = [(entry[0].start, _entry_end(entry)) for entry in mapping.value]
+    start, end = spans[index]
+    if mapping.flow_style or text[_line_start(text, start) : start].strip():
+        return _remove_inline(text, spans, index)
+    return _remove_lines(text, start, end)
+
+
+def append_item(text: str, mapping: MappingNode, key: str, item: str) -> Change:
+    """Adds an item to the list under `key`, which need not exist."""
+    entry = find(mapping, key)
+    if entry and isinstance(entry[1], SequenceNode):
+        items = entry[1]
+        if items.flow_style:
+            return _append_flow(items, item)
+        return _insert_line(text, _end(items), f"{_indent(text, items.starts[-1])}- {item}")
+    if mapping.flow_style or (entry and not is_blank(entry[1])):
+        return set_key(text, mapping, key, f"[{item}]")
+    indent = _indent(text, mapping.value[0][0].start)
+    if entry:
+        return _insert_line(text, _end(entry[0]), f"{indent}  - {item}")
+    return _insert_line(text, _end(mapping), f"{indent}{key}:\n{indent}  - {item}")
+
+
+def remove_item(text: str, entry: tuple[Node, Node], index: int) -> Change:
+    key, items = entry
+    assert isinstance(items, SequenceNode), "it has an item"
+    if items.flow_style:
+        return _remove_inline(text, [(node.start, _end(node)) for node in items.value], index)
+    item = _remove_lines(text, items.starts[index], _end(items.value[index]))
+    if len(items.value) == 1 and text[_end(key) : _line_end(text, _end(key))].strip() == ":":
+        heading = _remove_lines(text, key.start, _end(key))
+        return Change(heading.start, item.end, text[heading.end : item.start])
+    return item
+
+
+def _end(node: Node) -> int:
+    """Where the node's own text ends. A block's mark lies beyond the comments that follow it."""
+    if isinstance(node, MappingNode) and not node.flow_style:
+        return _entry_end(node.value[-1])
+    if isinstance(node, SequenceNode) and not node.flow_style:
+        return _end(node.value[-1])
+    return node.end
+
+
+def _entry_end(entry: tuple[Node, Node]) -> int:
+    key, value = entry
+    return _end(key) + 1 if is_blank(value) else max(_end(key), _end(value))
+
+
+def _line_start(text: str, position: int) -> int:
+    return text.rfind("\n", 0, position) + 1
+
+
+def _line_end(text: str, position: int) -> int:
+    end = text.find("\n", position)
+    return len(text) if end < 0 else end
+
+
+def _indent(text: str, position: int) -> str:
+    """A byte-order mark takes no column."""
+    return " " * len(text[_line_start(text, position) : position].lstrip("\ufeff"))
+
+
+def _insert_line(text: str, after: int, line: str) -> Change:
+    end = _line_end(text, after)
+    return Change(end, end, f"\n{line}" if end < len(text) else f"\n{line}\n")
+
+
+def _remove_lines(text: str, start: int, end: int) -> Change:
+    return Change(_line_start(text, start), min(_line_end(text, end) + 1, len(text)))
+
+
+def _append_flow(collection: Node, addition: str) -> Change:
+    if not collection.value:
+        at = _end(collection) - 1
+        return Change(at, at, addition)
+    last = collection.value[-1]
+    at = _entry_end(last) if isinstance(collection, MappingNode) else _end(last)
+    return Change(at, at, f", {addition}")
+
+
+def _remove_inline(text: str, spans: list[tuple[int, int]], index: int) -> Change:
+    """Removes one span, and what separates it from the next or else the previous one."""
+    start, end = spans[index]
+    if index + 1 < len(spans):
+        end = spans[index + 1][0]
+    elif index:
+        start = spans[index - 1][1]
+    elif comma := _NEXT_COMMA.match(text, end):  # A trailing one is legal only behind an item.
+        return Change(start, comma.end(), text[end : comma.end() - 1])
+    return Change(start, end)

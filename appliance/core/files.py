@@ -1,0 +1,74 @@
+"""Saves files so that a power cut at any moment leaves the old file or the new one, whole."""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from appliance.core.errors import Refused
+
+
+def move(source: Path, destination: Path) -> None:
+    """Within one directory. It needs no free space."""
+    try:
+        source.replace(destination)
+        _sync(destination.parent)
+    except OSError as error:
+        raise _refusal(destination, error) from None
+
+
+def remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+        _sync(path.parent)
+    except OSError as error:
+        raise _refusal(path, error) from None
+
+
+class StagedFile:
+    """New contents, written beside the file. What can fail for lack of space fails before anything changes."""
+
+    def __init__(self, path: Path, contents: str | bytes, like: Path | None = None) -> None:
+        """It keeps the file's permissions, or takes those of `like`."""
+        self._path = path.resolve()
+        self._staged = self._path.with_name(f".{self._path.name}.new")
+        model = like or self._path
+        try:
+            if not self._path.parent.exists():
+                self._path.parent.mkdir(parents=True)
+                _sync(self._path.parent.parent)
+            mode = stat.S_IMODE(model.stat().st_mode) if model.exists() else 0o600
+            with self._staged.open("wb") as file:
+                os.fchmod(file.fileno(), mode)
+                file.write(contents.encode() if isinstance(contents, str) else contents)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            self.discard()
+            raise _refusal(self._path, error) from None
+
+    def commit(self) -> None:
+        move(self._staged, self._path)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self._staged.unlink()
+
+
+def _sync(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _refusal(path: Path, error: OSError) -> Refused:
+    return Refused(f"cannot save {path}: {error.strerror}", "check that its file system has room and is writable")
+
+
+def read_attribute(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,16 @@
+"""The bounds of the dataplane. A test checks that they equal those in its C headers."""
+
+MAX_WORKERS = 16
+MAX_LINKS = 32  # Bridges count too.
+MAX_ROUTES = 200_000  # of each family
+MAX_MULTIPATH = 64  # next hops of one route
+MAX_NEIGHBOURS = 65536
+MAX_PEERS = 16384
+MAX_CONNECTIONS = 4096  # in each direction
+MAX_OFFLOADED_FLOWS = 1_000_000
+MAX_PUNT_FILTERS = 32
+MAX_PUNT_PREFIXES = 64  # in one list of a punt filter
+
+MAX_ETHERNET_MTU = 9216
+MAX_DATAGRAM_MTU = 4092
+MAX_CONNECTED_MTU = 65520

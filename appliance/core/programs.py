@@ -1,0 +1,38 @@
+"""Running the machine's own programs."""
+
+import subprocess
+import threading
+from subprocess import PIPE
+
+from appliance.core.errors import Refused
+
+# Until a program has started, it holds a copy of each of our descriptors. Whoever opens one that must really be closed
+# afterwards holds this meanwhile.
+starting = threading.Lock()
+
+
+class Failed(Refused):
+    def __init__(self, program: str, status: int, output: str) -> None:
+        self.output = output
+        self.last_words = output.splitlines()[-1] if output else f"exit status {status}"
+        super().__init__(f"{program} failed: {self.last_words}")
+
+
+def run(*command: object, given: str = "", timeout: float | None = 60) -> str:
+    """Returns its output."""
+    words = [*map(str, command)]
+    try:
+        with starting:
+            child = subprocess.Popen(words, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, errors="replace")
+    except FileNotFoundError:
+        raise Refused(f"{words[0]} is not installed") from None
+    with child:
+        try:
+            output, errors = child.communicate(given, timeout)
+        except subprocess.TimeoutExpired:
+            raise Refused(f"{words[0]} has not finished in {timeout} seconds") from None
+        finally:
+            child.kill()
+    if child.returncode:
+        raise Failed(words[0], child.returncode, f"{output}\n{errors}".strip())
+    return output

@@ -1,0 +1,222 @@
+"""Gathers the facts that appliance.diagnosis judges: from the daemon's state, the subnet manager and live probes."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import IPv4Address, ip_address, ip_network
+
+from appliance.config.model import Config
+from appliance.config.scalars import ReversePath
+from appliance.core.addresses import IPAddress, IPInterface
+from appliance.core.errors import Refused
+from appliance.diagnosis.hosts import USUAL_MTUS, HostFacts, PeerState
+from appliance.diagnosis.links import FabricFacts, LinkFacts
+from appliance.diagnosis.suspects import Suspect
+from appliance.diagnosis.ways import Way, find_way
+from appliance.fabric.port import Port, PortState
+from appliance.fabric.sa import records
+from appliance.fabric.sa.refusals import explain
+from appliance.gateway.descriptions import Descriptions
+from appliance.gateway.gateway import Gateway
+from appliance.links.bridge import Bridge
+from appliance.links.ethernet import EthernetLink
+from appliance.links.infiniband import InfinibandLink
+from appliance.linux import probes
+from appliance.linux.mirror import AddressState
+from appliance.policy.routes import covering_route
+
+_SM_TRIES = 2
+_AT_ONCE = 4
+_running: set[object] = set()
+
+
+@contextmanager
+def examining(gateway: Gateway, config: Config, descriptions: Descriptions) -> Iterator["Examiner"]:
+    """Any reader may start one, so their number bounds what readers can make the gateway send."""
+    if len(_running) >= _AT_ONCE:
+        raise Refused(f"{_AT_ONCE} examinations are running already", "try again in a moment")
+    _running.add(examiner := Examiner(gateway, config, descriptions))
+    try:
+        yield examiner
+    except OSError as error:
+        raise Refused(f"cannot probe: {error.strerror}", 'a link may have changed; see "applianctl status"') from None
+    finally:
+        _running.remove(examiner)
+
+
+class Examiner:
+    def __init__(self, gateway: Gateway, config: Config, descriptions: Descriptions) -> None:
+        self.gateway = gateway
+        self.config = config
+        self.descriptions = descriptions
+        self._silent_routers = set(self.gateway.next_hops.silent())
+        self.links: dict[str, LinkFacts] = {}  # those that have been examined
+
+    def way(self, vrf: str | None, address: IPAddress) -> Way:
+        return find_way(self.config, self.gateway.mirror.routes, vrf, address, self._silent_routers)
+
+    # Links
+
+    def members(self, name: str) -> list[str]:
+        """A link is its own."""
+        return list(bridge.config.links) if (bridge := self.gateway.bridges.get(name)) else [name]
+
+    async def examine_links(self, names: Iterable[str]) -> None:
+        """A bridge brings its members."""
+        wanted = [link for name in names for each in (name, *self.members(name)) if (link := self.gateway.find(each))]
+        ports = {link.port.guid: link.port for link in wanted if isinstance(link, InfinibandLink) and link.port}
+        answers = dict(zip(ports, await asyncio.gather(*map(self._sm_answers, ports.values())), strict=True))
+        self.links |= {link.name: _link_facts(link, answers) for link in wanted}
+
+    async def _sm_answers(self, port: Port) -> bool:
+        question = records.inspect(records.broadcast_mgid(port.pkeys[0]))
+        for _ in range(_SM_TRIES if port.state >= PortState.ACTIVE else 0):
+            with suppress(TimeoutError):
+                await self.gateway.runtime.inquiries.ask(port, question, records.MemberRecord)
+                return True
+        return False
+
+    # Hosts
+
+    def own_address(self, link: str, toward: IPAddress, or_link_local: bool = False) -> IPInterface | None:
+        usable = [
+            own
+            for own, state in self.gateway.mirror.addresses.get(link, {}).items()
+            if state is AddressState.USABLE and own.version == toward.version
+            if or_link_local or own.version == 4 or not own.is_link_local
+        ]
+        return min(usable, key=lambda own: (toward not in own.network, own.is_link_local)) if usable else None
+
+    def name_of(self, mac: str) -> str:
+        peer = self.gateway.peers.by_mac.get(mac)
+        description = peer and self.descriptions.of(peer.address.guid)
+        return self.gateway.name_of(mac) + (f' "{description}"' if description else "")
+
+    async def who_has(self, link: str, address: IPAddress) -> list[str]:
+        own = self.own_address(link, address, or_link_local=True)
+        if own is None and address.version == 6:
+            return []
+        with probes.asker(link, own.ip if own else IPv4Address(0)) as asker:
+            return await asker.who_has(address)
+
+    async def ping(self, way: Way, size: int, source: IPInterface | None = None) -> probes.Echo | None:
+        """None if there is no address to send from."""
+        assert way.link, "only hosts with a way are probed"
+        if (own := source or self.own_address(way.link, way.address)) is None:
+            return None
+        with probes.pinger(way.link, own.ip) as pinger:
+            return await pinger.ping(way.address, size)
+
+    async def find_host(self, way: Way) -> HostFacts:
+        assert way.link, "only hosts with a way are probed"
+        host = HostFacts(way, [self.links[name] for name in self.members(way.link)])
+        macs, echo = await asyncio.gather(
+            self.who_has(way.link, way.router or way.address), self.ping(way, probes.SMALL)
+        )
+        host.claimants, host.answers_ping = [*map(self.name_of, macs)], bool(echo.fragment) if echo else None
+        self.read_state(host, macs[0] if macs else None)
+        return host
+
+    def _mac_of(self, way: Way) -> str | None:
+        known = self.gateway.mirror.neighbours.get((way.link or "", way.router or way.address))
+        return known.mac if known else None
+
+    def read_state(self, host: HostFacts, mac: str | None = None) -> None:
+        # A rejected connection has the host resolved anew, just when there is something to tell of it.
+        if (mac := mac or self._mac_of(host.way) or host.mac) is None:
+            return
+        host.mac = mac
+        peer, outbound = self.gateway.peers.by_mac.get(mac), self.gateway.connections.manager.outbound
+        if host.claimants or host.answers_ping:
+            places = [each for each in host.links if (each.name == peer.link.name if peer else not each.fabric)]
+            host.links = places or host.links
+        host.mtu, host.mtu_reason = self.mtu_toward(host.way, mac) or (None, "")
+        if peer and peer.link.subnet:
+            path, decision = peer.link.path_to(peer.address.gid), self.gateway.peers.decide(peer)
+            host.peer = PeerState(
+                lid=path.dlid if path else None,
+                path_problem=peer.link.subnet.paths.problem(peer.address.gid),
+                offers_connected=peer.address.offers_connected,
+                is_connected=outbound.is_connected(mac),
+                fallback=outbound.fallback(mac) or (host.peer.fallback if host.peer else None),
+                datagram_mtu=decision.datagram_mtu if decision else None,
+            )
+
+    def mtu_toward(self, way: Way, mac: str | None = None) -> tuple[int, str] | None:
+        """With the reason."""
+        mac = mac or self._mac_of(way)
+        decision = self.gateway.decide((way.link, way.router or way.address), mac) if mac and way.link else None
+        if decision is None:
+            return None
+        table = self.gateway.fib.vrfs.get(way.vrf)
+        route = covering_route(table.routes, ip_network(way.address)) if table else None
+        if route and route.mtu and route.mtu < decision.mtu:
+            return route.mtu, f"the route to {route.to} sets it"
+        return decision.mtu, decision.reason
+
+    async def probe_size(self, host: HostFacts, size: int) -> None:
+        """The probe may be what opens a connection, or shows that there can be none. Then the MTU falls."""
+        echo = await self.ping(host.way, size)
+        self.read_state(host)
+        if host.mtu and host.mtu < size:
+            size, echo = host.mtu, await self.ping(host.way, host.mtu)
+        if echo is None:
+            return
+        host.probed, host.is_told_too_big = size, echo.is_too_big
+        if echo.fragment:
+            host.passes = size
+        elif not echo.is_too_big:
+            smaller = [each for each in USUAL_MTUS if each < size]
+            echoes = await asyncio.gather(*(self.ping(host.way, each) for each in smaller))
+            host.passes = max(
+                (s for s, each in zip(smaller, echoes, strict=True) if each and each.fragment), default=None
+            )
+        if host.passes == size and host.way.is_on_link and (huge := await self.ping(host.way, probes.HUGE)):
+            host.fragment = huge.fragment
+
+    async def probe_return_route(self, host: HostFacts, other: Way) -> None:
+        """Our address in the other end's subnet stands in for that end."""
+        way = host.way
+        if not (way.link and other.link and way.is_on_link and other.link != way.link):
+            return
+        near, far = self.own_address(way.link, way.address), self.own_address(other.link, other.address)
+        if near and far and other.address in far.network:
+            echo = await self.ping(way, probes.SMALL, far)
+            router = next((each for each in self.gateway.config.virtual_on(way.link) if each in near.network), near.ip)
+            host.lacks_route = None if echo and echo.fragment else (far.network, router)
+
+    async def suspects(self) -> list[Suspect]:
+        """Of the links that have been examined."""
+        found = []
+        for noted in (await self.gateway.dataplane.call("GetSuspects"))["suspects"]:
+            if (link := self.gateway.find(noted["link"])) and link.name in self.links:
+                vrf, destination = link.config.vrf, ip_address(to) if (to := noted.get("destination")) else None
+                limit = self.mtu_toward(self.way(vrf, destination)) if destination else None
+                way, ages = self.way(vrf, ip_address(noted["source"])), tuple(age / 1000 for age in noted["ages_ms"])
+                facts = self.links[link.name]
+                found.append(Suspect(noted["type"], facts, way, noted["size"], ages, destination, limit and limit[0]))
+        return found
+
+
+def _link_facts(link: EthernetLink | InfinibandLink | Bridge, sm_answers: dict[int, bool]) -> LinkFacts:
+    fabric, gbps = None, (link.attached or {}).get("speed_mbps", 0) / 1000
+    if isinstance(link, InfinibandLink) and link.port and link.attached:
+        problem, gbps = link.subnet.problem if link.subnet else None, link.port.rate_gbps
+        fabric = FabricFacts(
+            port=link.port,
+            pkey=link.config.pkey or link.port.pkeys[0],
+            sm_answers=sm_answers.get(link.port.guid, True),
+            refusal=problem if problem and explain(records.Status.SILENT) not in problem else None,
+            datagram_mtu=link.broadcast.ip_mtu if link.broadcast else None,
+        )
+    return LinkFacts(
+        name=link.name,
+        mtu=link.mtu,
+        reason=link.reason,
+        complaints=tuple(link.problems()),
+        gbps=gbps or None,
+        vlan=link.config.vlan if isinstance(link, EthernetLink) else None,
+        bridge=link.bridge.name if link.bridge else None,
+        is_strict=link.config.reverse_path is ReversePath.STRICT,
+        fabric=fabric,
+    )

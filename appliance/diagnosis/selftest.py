@@ -1,0 +1,95 @@
+"""The part of `applianctl selftest` that needs what the daemons hold: the MAD devices and DPDK's ports."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from appliance import VERSION
+from appliance.core.errors import Refused, Waiting, counted
+from appliance.core.findings import About, Cause, Finding, cause_and_cure, report
+from appliance.core.varlink import Json
+from appliance.diagnosis.doctor import machine_facts
+from appliance.diagnosis.machine import judge_machine
+from appliance.fabric import discovery
+from appliance.fabric.port import Port, PortState
+from appliance.fabric.sa import records
+from appliance.fabric.sa.nodes import NodeQuery, NodeRecord
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.sessions import Sessions
+from appliance.gateway.sizer import Sizer
+from appliance.hardware.nic_survey import Nic
+from appliance.links.ethernet import EthernetLink
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
+from appliance.runtime.varlink import Disconnected
+
+
+async def selftest(runtime: Runtime, running: RunningConfig, sessions: Sessions, sizer: Sizer) -> Json:
+    facts = await machine_facts(runtime, running.config, sessions.gateway, sizer.running)
+    findings, about = list(judge_machine(facts)), About("Machine")
+    if size := sizer.running:
+        findings.append(about.ok("DPDK", f"it runs {size}"))
+    else:
+        findings.append(about.problem("DPDK", Cause.GATEWAY, *cause_and_cure(str(Disconnected()))))
+    for nic in await asyncio.to_thread(runtime.nics.present):
+        findings += _judge_nic(sessions.gateway, size.workers if size else 1, nic)
+    async with running.lock:  # A reconcile would close the MAD devices of ports without a link.
+        ports = []
+        with suppress(Waiting):
+            ports = await asyncio.to_thread(discovery.read_ports)
+        for found in await asyncio.gather(*(_try_management(runtime, sessions.gateway, port) for port in ports)):
+            findings += found
+    return report(findings) | {"version": VERSION, "kernel": os.uname().release}
+
+
+def _judge_nic(gateway: Gateway | None, workers: int, nic: Nic) -> Iterator[Finding]:
+    """Opening a port takes it from Linux, perhaps with this very login, so only the config's are judged."""
+    about = About(f"{nic.port} ({nic.driver or 'no driver'})")
+    links = gateway.links.values() if gateway else ()
+    link = next(
+        (each for each in links if isinstance(each, EthernetLink) and any(map(nic.is_named_by, each.config.ports))),
+        None,
+    )
+    if link is None:
+        yield about.skipped("DPDK", "it is in no link of the config")
+    elif (port := link.attached) is None:
+        yield about.problem("DPDK", Cause.ADAPTER, *cause_and_cure(link.reason or "it is not open"))
+    else:
+        queues = port["receive_queues"]
+        yield about.ok("DPDK", f"{port['driver']} has started it as {link.name}, for MTUs up to {port['max_mtu']}")
+        if queues < workers:
+            yield about.warning("RSS", Cause.ADAPTER, f"{counted(queues, 'receive queue')} for {workers} workers")
+        else:
+            yield about.ok("RSS", f"{counted(queues, 'receive queue')}, one for each worker")
+        if link.reason:
+            yield about.problem("link", Cause.LINK_DOWN, *cause_and_cure(link.reason))
+        else:
+            yield about.ok("link", f"up, {speed / 1000:g} Gb/s" if (speed := port.get("speed_mbps")) else "up")
+
+
+async def _try_management(runtime: Runtime, gateway: Gateway | None, port: Port) -> list[Finding]:
+    about, ask = About(port.name), runtime.inquiries.ask
+    try:
+        runtime.mads.open(port)
+    except (Refused, Waiting) as error:
+        return [about.problem("umad", Cause.ADAPTER, *cause_and_cure(str(error)))]
+    found = [about.ok("umad", "agents for the SA and the CM are registered")]
+    # Only a member of a group may attach to it, so the dataplane's own links are the trial.
+    links = gateway.infiniband_links if gateway else ()
+    if joined := [link.name for link in links if link.port and link.port.guid == port.guid and not link.reason]:
+        found.append(about.ok("multicast", f"{joined[0]} has joined its broadcast group, and is attached"))
+    else:
+        found.append(about.skipped("multicast", "no link of the config is up on it"))
+    if port.state < PortState.ACTIVE:
+        return [*found, about.skipped("SA", "the port is not active")]
+    try:
+        question = records.find_path(port.gid, port.gid, records.MemberRecord(pkey=port.pkeys[0]))
+        path = await ask(port, question, records.PathRecord)
+        node = await ask(port, NodeQuery(port.guid), NodeRecord)
+    except TimeoutError:
+        return [*found, about.problem("SA", Cause.NO_SM, f"the subnet manager at LID {port.sm_lid} does not answer")]
+    if path and node:
+        return [*found, about.ok("SA", f"it gives our node record, and a path to our own LID {path.dlid}")]
+    text = f"it gives no {'node record' if path else 'path'} for our own port"
+    return [*found, about.warning("SA", Cause.NO_PATH, text, "check that the port is a full member of its partition")]

@@ -1,0 +1,34 @@
+"""The list of features. Each is a folder here, and no code outside that folder names it.
+
+The gateway looks for these modules in each folder:
+
+- `config` has `SECTIONS`, the feature's top-level keys. See `Section` in config/model.py.
+- `feature` has `FEATURE`, the class that runs in applianced. See gateway/feature.py.
+- `commands`, if it exists, has the feature's commands for applianctl, and may have `status_lines`.
+- `metrics`, if it exists, has `gauges`, which picks the feature's metrics out of its status.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+# Each feature with the names of its commands. Their sections are read in this order, and `redundancy` comes first
+# since other sections may name its virtual addresses.
+FEATURES: dict[str, tuple[str, ...]] = {
+    "redundancy": ("drain", "undrain", "takeover"),
+    "lldp": (),
+    "multicast": ("groups",),
+    "netfilter": ("flows",),
+    "opensm": (),
+    "frr": (),
+    "dhcp": ("leases",),
+    "metrics": (),
+    "management": (),
+}
+
+
+def collect(module: str, name: str) -> list[Any]:
+    """Returns what has that name in that module of each feature. A feature that lacks either is left out."""
+    paths = (f"{__name__}.{feature}.{module}" for feature in FEATURES)
+    modules = [import_module(path) for path in paths if find_spec(path)]
+    return [getattr(each, name) for each in modules if hasattr(each, name)]

@@ -1,0 +1,1 @@
+"""The DHCP server and relay, and the DNS forwarder: `dhcp` and `dns`."""

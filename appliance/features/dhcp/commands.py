@@ -1,0 +1,42 @@
+"""The command `leases`, and the line on DHCP and DNS in `applianctl status`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from appliance.cli import frame, layout
+from appliance.core.varlink import Json
+
+
+def status_lines(status: Json) -> Iterator[str]:
+    services = [f"DHCP {role} on {name}" for name, role in status.get("dhcp", {}).items()]
+    if services := services + [f"DNS on {name}" for name in status.get("dns", ())]:
+        yield from layout.hanging("Services: ", f"{', '.join(services)}.")
+
+
+def _lease_lines(result: list[Json]) -> list[str]:
+    if not result:
+        return ["The DHCP server has given no lease."]
+    rows = [
+        (
+            each["address"],
+            each["name"],
+            layout.moment(each["expires"]),
+            each["guid"] or each["mac"] or each["client_id"],
+        )
+        for each in result
+    ]
+    return layout.table(("ADDRESS", "NAME", "UNTIL", "CLIENT"), rows)
+
+
+@click.command()
+@frame.prints(_lease_lines)
+def leases() -> Any:
+    """Show the addresses that the DHCP server has given.
+
+    \b
+    Example:
+      applianctl leases
+    """
+    return frame.call("ListLeases")

@@ -1,0 +1,230 @@
+"""The sections `dhcp` and `dns`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from appliance.config import kinds, values
+from appliance.config.claims import Conflict
+from appliance.config.keys import Settings, key
+from appliance.config.links import ROUTED_LINKS, LinkReader
+from appliance.config.model import Config, Section
+from appliance.config.scalars import Guid, MacPort
+from appliance.config.subnets import Subnets
+from appliance.config.syntax.nodes import Node
+from appliance.core.addresses import AddressRange, IPAddress
+from appliance.core.errors import Refused
+
+_SHORTEST_LEASE = 120  # the least that dnsmasq takes
+_LEASE_EXAMPLE = "- {match: 0x0002c90300a1b2c3, address: 198.51.100.11}"
+_BOOTP_REPLY = "@th,64,8 2"
+
+
+def _parse_ipv4(text: str) -> IPAddress:
+    if (address := values.parse_address(text)).version != 4:
+        raise Refused(f"{text} is an IPv6 address", "DHCP is for IPv4 here")
+    return address
+
+
+def _parse_client(text: str) -> Guid | MacPort:
+    try:
+        if isinstance(port := values.parse_ethernet_port(text), MacPort):
+            return port
+    except Refused:
+        pass
+    return values.parse_guid(text)
+
+
+def _parse_name(text: str) -> str:
+    if ":" in text or not any(map(str.isalpha, text)):
+        raise Refused(f'"{text}" is not a name', "write it like node11 or cluster.example.org")
+    return values.parse_host(text).removesuffix(".")
+
+
+def _parse_host_name(text: str) -> str:
+    name = _parse_name(text)
+    if "." in name:
+        raise Refused(f"{text} has a domain in it", f'write {name.partition(".")[0]}, and set "domain:"')
+    # dnsmasq would take these for a lease time, or an order.
+    if name in {"ignore", "infinite"} or (name[:-1].isdigit() and name[-1] in "smhdw"):
+        raise Refused(f'"{text}" cannot name a host here', "use another name")
+    return name
+
+
+def _parse_lease_time(text: str) -> int:
+    if not _SHORTEST_LEASE <= (seconds := values.parse_seconds(text)) <= 365 * 86400:
+        raise Refused(f"a lease cannot last {text}", "use from 2m to 365d")
+    return seconds
+
+
+_IPV4 = kinds.scalar(_parse_ipv4)
+
+
+@dataclass(frozen=True, slots=True)
+class FixedLease:
+    match: Guid | MacPort = key(kinds.scalar(_parse_client, kinds.HARDWARE), "A port GUID, or a MAC.", required=True)
+    address: IPAddress = key(_IPV4, "The address that it always gets.", required=True)
+    name: str | None = key(kinds.scalar(_parse_host_name), "Its host name.", default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class DhcpConfig:
+    """A relay, or else a server."""
+
+    link: str
+    relay: tuple[IPAddress, ...] = key(
+        kinds.one_or_more(_IPV4, "[192.0.2.67]"),
+        "The servers to pass requests to. Without it, the gateway is the server.",
+        default=(),
+    )
+    range: AddressRange | None = key(
+        kinds.scalar(values.parse_range), "The addresses that any host may get, like 198.51.100.100-199.", default=None
+    )
+    leases: tuple[FixedLease, ...] = key(kinds.list_of(FixedLease), "Fixed addresses.", default=())
+    lease_seconds: int = key(
+        kinds.scalar(_parse_lease_time, kinds.TEXT_OR_NUMBER),
+        "Like 30m or 2d.",
+        name="lease_time",
+        default=12 * 3600,
+        shown="12h",
+    )
+    dns: tuple[IPAddress, ...] = key(
+        kinds.one_or_more(_IPV4, "[192.0.2.53]"),
+        "The name servers to announce. By default the gateway, if it forwards DNS there.",
+        default=(),
+    )
+    domain: str | None = key(kinds.scalar(_parse_name), "The hosts' domain.", default=None)
+
+
+def _read_dhcp(reader: LinkReader, node: Node) -> tuple[DhcpConfig, ...]:
+    found = []
+    for name, item in reader.document.entries(node, "dhcp", "ib0: {relay: 192.0.2.67}"):
+        link = reader.find_routed(name)
+        settings = reader.read(DhcpConfig, item, f"DHCP on {name.value}", "{relay: 192.0.2.67}")
+        if link is None:
+            continue
+        if not (own := reader.subnets_of(link, 4)):
+            if reader.are_subnets_complete:
+                reader.document.note(name, f"{link.name} has no fixed IPv4 address", "give it one")
+            continue
+        dhcp = DhcpConfig(link.name, leases=_read_leases(reader, settings, own), **settings.values)
+        if settings.is_sound:
+            _check_dhcp(reader, name, settings, dhcp, own)
+        found.append(settings.gave(dhcp))
+    return tuple(found)
+
+
+def _misplaced(hosts: AddressRange, own: Subnets) -> str | None:
+    """Why hosts cannot be given these addresses."""
+    suspects = own.owners(hosts.first) if hosts.num_addresses == 1 else own
+    if clash := next((each.own.ip for each in suspects if each.own in hosts), None):
+        return f"{clash} is the gateway's own address"
+    for subnet in (each.own.network for each in own.covering(hosts.first)):
+        if hosts.last in subnet:
+            edges = [edge for edge in (subnet[0], subnet[-1]) if edge in hosts and subnet.prefixlen < 31]
+            return f"{edges[0]} is not a host's address in {subnet}" if edges else None
+    return f"{hosts if hosts.num_addresses > 1 else hosts.first} is not in a subnet of this link"
+
+
+def _check_dhcp(reader: LinkReader, name: Node, settings: Settings, dhcp: DhcpConfig, own: Subnets) -> None:
+    if dhcp.relay and (extra := next((each for each in settings.nodes if each != "relay"), None)):
+        settings.note(extra, f"a relay has no {extra} of its own", 'remove either this or "relay:"')
+    elif not (dhcp.relay or dhcp.range or dhcp.leases):
+        reader.document.note(name, f"DHCP on {dhcp.link} has nothing to do", 'add "relay:", "range:" or "leases:"')
+    elif dhcp.range and (fault := _misplaced(dhcp.range, own)):
+        settings.note("range", fault, f"name a part of {own.first.network} that is free")
+    elif near := next((server for server in dhcp.relay if own.covering(server)), None):
+        settings.note("relay", f"{near} is on {dhcp.link} itself", "hosts there reach it without a relay")
+
+
+def _read_leases(reader: LinkReader, dhcp: Settings, own: Subnets) -> tuple[FixedLease, ...]:
+    leases, seen = [], set[object]()
+    for item in reader.document.items(dhcp.nodes.get("leases"), "leases", _LEASE_EXAMPLE):
+        settings = reader.read(FixedLease, item, "a lease", _LEASE_EXAMPLE)
+        if not settings.check_complete():
+            continue
+        lease = FixedLease(**settings.values)
+        if fault := _misplaced(AddressRange(lease.address, lease.address), own):
+            settings.note("address", fault, f"use a free address of {own.first.network}")
+        for name, value in (("match", lease.match), ("address", lease.address), ("name", lease.name)):
+            if value and value in seen:
+                settings.note(name, f"{value} is in another lease already", "keep one of the two")
+            seen.add(value)
+        leases.append(settings.gave(lease))
+    return tuple(leases)
+
+
+def _virtual_addresses(config: Config) -> Iterator[tuple[IPAddress, str]]:
+    """Yields each with the message for a conflict over it."""
+    for each in (each for group in config.virtual_groups for each in group.addresses):
+        yield each.address, f"{each.address} is a virtual address of the gateway"
+
+
+class _Dhcp(Section[tuple[DhcpConfig, ...]]):
+    def conflicts(self, config: Config) -> Iterator[Conflict]:
+        for address, message in _virtual_addresses(config):
+            for dhcp in self.of(config):
+                if address in dhcp.relay:
+                    yield Conflict(dhcp, "relay", message, "name the DHCP server")
+                if dhcp.range and address in dhcp.range:
+                    yield Conflict(dhcp, "range", message, "name a range without it")
+                for lease in (lease for lease in dhcp.leases if lease.address == address):
+                    yield Conflict(lease, "address", message, "use a free address")
+
+    def other_hosts(self, config: Config) -> Iterator[tuple[IPAddress | AddressRange, str]]:
+        for dhcp in self.of(config):
+            yield from ((server, "a DHCP server") for server in dhcp.relay)
+            yield from ((lease.address, "a fixed lease") for lease in dhcp.leases)
+            if dhcp.range:
+                yield dhcp.range, "in a DHCP range"
+
+    def openings(self, config: Config) -> Iterator[str]:
+        yield from (f'iifname "{dhcp.link}" meta nfproto ipv4 udp dport 67 accept' for dhcp in self.of(config))
+        if relays := [dhcp.link for dhcp in self.of(config) if dhcp.relay]:
+            # A server with several addresses may answer from any of them.
+            addresses = (own for link in config.twinned if link.name in relays for own in link.addresses)
+            ours = ", ".join(str(own.ip) for own in addresses if own.version == 4)
+            links = ", ".join(f'"{name}"' for name in config.routed_links())
+            yield f"iifname {{ {links} }} ip daddr {{ {ours} }} udp dport 67 {_BOOTP_REPLY} accept"
+
+
+@dataclass(frozen=True, slots=True)
+class DnsConfig:
+    links: tuple[str, ...] = key(ROUTED_LINKS, "The links and bridges whose hosts may ask.", default=())
+    servers: tuple[IPAddress, ...] = key(
+        kinds.one_or_more(kinds.ADDRESS, "[192.0.2.53]"),
+        "The servers that the gateway asks. By default those of a link's lease, or else those of management.",
+        default=(),
+    )
+
+
+def _read_dns(reader: LinkReader, node: Node) -> DnsConfig:
+    settings = reader.read(DnsConfig, node, "dns", "{links: ib0, servers: 192.0.2.53}")
+    dns = DnsConfig(**settings.values)
+    if dns.servers and not dns.links and settings.is_sound:
+        settings.note("servers", "no link may ask the DNS forwarder", 'add "links:"')
+    if own := next((server for server in dns.servers if reader.subnets.owners(server)), None):
+        settings.note("servers", f"{own} is the gateway's own address", "name the servers that it is to ask")
+    return settings.gave(dns)
+
+
+class _Dns(Section[DnsConfig]):
+    def conflicts(self, config: Config) -> Iterator[Conflict]:
+        for address, message in _virtual_addresses(config):
+            if address in self.of(config).servers:
+                yield Conflict(self.of(config), "servers", message, "name the servers that it is to ask")
+
+    def other_hosts(self, config: Config) -> Iterable[tuple[IPAddress, str]]:
+        return ((server, "a name server") for server in self.of(config).servers)
+
+    def openings(self, config: Config) -> Iterable[str]:
+        return (f'iifname "{name}" meta l4proto {{ tcp, udp }} th dport 53 accept' for name in self.of(config).links)
+
+
+DHCP = _Dhcp(
+    "dhcp",
+    kinds.by_link(DhcpConfig, _read_dhcp),
+    "A DHCP relay or server, by the name of its link or bridge.",
+    default=(),
+)
+DNS = _Dns("dns", kinds.mapping(DnsConfig, _read_dns, may_be_blank=False), "A DNS forwarder.", default=DnsConfig())
+SECTIONS = DHCP, DNS

@@ -1,0 +1,114 @@
+"""dnsmasq's config, for `dhcp` and `dns`, and the leases that it has given."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from appliance.config.model import Config
+from appliance.config.scalars import Guid
+from appliance.core.addresses import AddressRange, IPAddress, IPInterface, IPNetwork, format_guid
+from appliance.core.text import plain
+from appliance.features.dhcp.config import DHCP, DNS, DhcpConfig
+
+LEASES = Path("/var/lib/appliance-dnsmasq/leases")
+
+_MOST_LEASES = 65536
+# On IPoIB a client has only its identifier (RFC 4390), and these put the port GUID after it: systemd-networkd
+# with ClientIdentifier=mac, and Mellanox's boot firmware.
+_BY_LINK_TYPE, _BY_DUID = "20", "ff:00:00:00:00:00:02:00:00:02:c9:00"
+# The two are different clients to dnsmasq, so the system that firmware has booted waits for the firmware's lease.
+_FIRMWARE_LEASE = "2m"
+
+
+def config_file(config: Config, offered_servers: Sequence[IPAddress]) -> str | None:
+    """`offered_servers` are the name servers of our own leases. None if it has no work."""
+    if not (DHCP.of(config) or DNS.of(config).links):
+        return None
+    lines = ["bind-dynamic", "except-interface=lo", "no-hosts", "quiet-dhcp"]
+    lines += [
+        f"interface={name}" for name in dict.fromkeys([*DNS.of(config).links, *(each.link for each in DHCP.of(config))])
+    ]
+    if not DNS.of(config).links:
+        lines.append("port=0")
+    elif servers := DNS.of(config).servers or offered_servers:
+        lines += ["no-resolv", *(f"server={server}" for server in servers)]
+    lines += ["cache-size=10000", "dns-forward-max=1024", f"dhcp-lease-max={_MOST_LEASES}", f"dhcp-leasefile={LEASES}"]
+    own = {link.name: [each for each in link.addresses if each.version == 4] for link in config.twinned}
+    for dhcp in DHCP.of(config):
+        lines += [f"dhcp-relay={own[dhcp.link][0].ip},{server}" for server in dhcp.relay]
+        virtual = [each for each in config.virtual_on(dhcp.link) if each.version == 4]
+        lines += () if dhcp.relay else _server(dhcp, own[dhcp.link], virtual, dhcp.link in DNS.of(config).links)
+    return "\n".join(lines) + "\n"
+
+
+def _server(
+    dhcp: DhcpConfig, own: Sequence[IPInterface], virtual: Sequence[IPAddress], forwards_dns: bool
+) -> Iterator[str]:
+    # In a pair, hosts must use the address that follows the master, and each subnet has its own.
+    shared = {each.network: address for address in reversed(virtual) for each in own if address in each.network}
+    leases = [lease for lease in dhcp.leases if lease.address not in virtual]
+
+    def marking(subnet: IPNetwork) -> str:
+        return f"set:_via_{shared[subnet]}," if subnet in shared else ""
+
+    def pool(condition: str, first: IPAddress, last: IPAddress) -> str:
+        subnet = next(each.network for each in own if first in each.network)
+        return f"dhcp-range=tag:{condition},{marking(subnet)}{first},{last},{subnet.netmask},{dhcp.lease_seconds}"
+
+    for subnet in dict.fromkeys(each.network for each in own):
+        yield f"dhcp-range={marking(subnet)}{subnet[0]},static,{subnet.netmask},{dhcp.lease_seconds}"
+        if dhcp.domain:
+            yield f"domain={dhcp.domain},{subnet}"
+    for address in shared.values():
+        yield f"dhcp-option=tag:_via_{address},option:router,{address}"
+        if forwards_dns and not dhcp.dns:
+            yield f"dhcp-option=tag:_via_{address},option:dns-server,{address}"
+    if dhcp.dns or not forwards_dns:  # dnsmasq tags a request with the name of its interface.
+        yield ",".join([f"dhcp-option=tag:{dhcp.link}", "option:dns-server", *map(str, dhcp.dns)])
+    if dhcp.range:
+        taken = [*virtual, *(lease.address for lease in leases)]
+        yield from (pool(f"!{_fixed(dhcp)}", *part) for part in _without(dhcp.range, taken))
+    for lease in leases:
+        name = [lease.name] if lease.name else []
+        if not isinstance(lease.match, Guid):
+            yield ",".join([f"dhcp-host={lease.match}", str(lease.address), *name])
+            continue
+        # An address may stand in only one dhcp-host, so each identifier leads to a range of that address alone.
+        guid, tags = lease.match.value.to_bytes(8).hex(":"), [f"set:{_fixed(dhcp)}", f"set:{lease.address}"]
+        yield ",".join([f"dhcp-host=id:{_BY_LINK_TYPE}:{guid}", f"tag:{dhcp.link}", *tags, *name])
+        yield ",".join([f"dhcp-host=id:{_BY_DUID}:{guid}", f"tag:{dhcp.link}", *tags, *name, _FIRMWARE_LEASE])
+        yield pool(str(lease.address), lease.address, lease.address)
+
+
+def _fixed(dhcp: DhcpConfig) -> str:
+    """A tag that no link can be called."""
+    return f"_fixed_on_{dhcp.link}"
+
+
+def _without(hosts: AddressRange, others: Sequence[IPAddress]) -> Iterator[tuple[IPAddress, IPAddress]]:
+    taken = sorted((address for address in others if address in hosts), key=int)
+    for before, after in pairwise([hosts.first - 1, *taken, hosts.last + 1]):
+        if before + 1 != after:
+            yield before + 1, after - 1
+
+
+def read_leases(file: Path) -> list[dict[str, Any]]:
+    found = []
+    with suppress(FileNotFoundError):
+        for words in map(str.split, file.read_text(errors="replace").splitlines()):
+            if len(words) == 5 and words[0].isdigit():  # The file is rewritten in place.
+                expires, mac, address, name, identifier = words
+                start, guid = identifier[:-24], identifier[-23:].replace(":", "")
+                found.append(
+                    {
+                        "address": address,
+                        "name": None if name == "*" else plain(name),
+                        "guid": format_guid(int(guid, 16)) if start in {_BY_LINK_TYPE, _BY_DUID} else None,
+                        "mac": mac if len(mac) == 17 else None,
+                        "client_id": None if identifier == "*" else identifier,
+                        "expires": int(expires),
+                    }
+                )
+    return found

@@ -1,0 +1,1 @@
+"""Dynamic routing with FRR: `bgp` and `frr`."""

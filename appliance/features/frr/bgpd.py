@@ -1,0 +1,41 @@
+"""Asks FRR's BGP daemon about its sessions.
+
+This speaks to the daemon's socket itself, as vtysh does. vtysh takes far longer to start than `status` may take.
+"""
+
+import json
+import socket
+from pathlib import Path
+from typing import Any
+
+BGP_SOCKET = Path("/run/frr/bgpd.vty")
+_PATIENCE = 2
+
+
+def _ask(path: Path, command: str) -> Any:
+    """An answer ends in three zeros and a status."""
+    answer = b""
+    with socket.socket(socket.AF_UNIX) as vty:
+        vty.settimeout(_PATIENCE)
+        vty.connect(str(path))
+        vty.sendall(command.encode() + b"\0")
+        while answer[-4:-1] != b"\0\0\0" and (more := vty.recv(65536)):
+            answer += more
+    return json.loads(answer[:-4])
+
+
+def read_sessions(path: Path) -> list[dict[str, Any]]:
+    """Raises OSError or ValueError unless the daemon answers."""
+    sessions: dict[str, dict[str, Any]] = {}
+    for family in _ask(path, "show bgp summary json").values():
+        for address, peer in family.get("peers", {}).items():
+            is_up = peer["state"] == "Established"
+            session = sessions.setdefault(address, {"address": address, "learnt": 0, "announced": 0})
+            session |= {
+                "as": peer.get("remoteAs"),
+                "state": peer["state"].lower(),
+                "up_seconds": peer["peerUptimeMsec"] // 1000 if is_up else None,
+                "learnt": session["learnt"] + peer.get("pfxRcd", 0),
+                "announced": session["announced"] + peer.get("pfxSnt", 0),
+            }
+    return list(sessions.values())

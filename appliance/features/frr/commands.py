@@ -1,0 +1,14 @@
+"""BGP's lines in `applianctl status`."""
+
+from collections.abc import Iterator
+
+from appliance.cli import layout
+from appliance.core.errors import counted
+from appliance.core.varlink import Json
+
+
+def status_lines(status: Json) -> Iterator[str]:
+    for each in status.get("bgp", ()):
+        routes = f"; {counted(each['learnt'], 'route')} learnt, {each['announced']} announced"
+        state = f"{each['state']}{routes if each['up_seconds'] is not None else ''}"
+        yield from layout.hanging("BGP: ", f"{each['address']} in AS {each['as']} is {state}.")

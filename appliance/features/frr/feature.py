@@ -1,0 +1,105 @@
+"""Runs FRR."""
+
+import asyncio
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from appliance.config.model import Config
+from appliance.core.errors import Refused
+from appliance.core.findings import About, Cause, Finding, cause_and_cure
+from appliance.core.locations import FRR_CONFIG
+from appliance.core.programs import Failed, run
+from appliance.core.varlink import Json
+from appliance.features.frr import bgpd, frr_conf
+from appliance.features.frr.config import BGP, FRR
+from appliance.features.frr.site_file import read_site_file
+from appliance.gateway.feature import Feature, Question, Status, Wanted
+from appliance.gateway.sessions import Sessions
+from appliance.linux import units
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
+
+_UNIT = "appliance-frr"
+
+
+def _included_text(config: Config) -> str:
+    return read_site_file(frr.include) if (frr := FRR.of(config)) else ""
+
+
+class Frr(Feature):
+    def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
+        super().__init__(runtime, running, sessions)
+        self._file = runtime.run_directory / FRR_CONFIG
+        self._problem: str | None = None
+
+    async def check(self, config: Config) -> None:
+        if frr := FRR.of(config):
+            await asyncio.to_thread(self._check_site_file, config, frr.include)
+
+    def _check_site_file(self, config: Config, file: str) -> None:
+        """Has FRR read the file, unless FRR runs with it already."""
+        included = read_site_file(file)
+        if self._file.exists() and self._file.read_text() == frr_conf.config_file(config, included):
+            return
+        with TemporaryDirectory(dir=self.runtime.run_directory) as directory:
+            (Path(directory) / "vtysh.conf").touch()
+            (copy := Path(directory) / "frr.conf").write_text(included)
+            try:
+                run("vtysh", "--config_dir", directory, "--dryrun", "--inputfile", copy)
+            except Failed as failure:
+                reason = failure.output.partition("\n")[0] or failure.last_words
+                raise Refused(f"FRR refuses {file}: {reason}", "mend that file") from None
+
+    async def follow(self, wanted: Wanted) -> None:
+        config = wanted.config
+        if wanted.is_inactive and (bgp := BGP.of(config)):
+            config = BGP.changed(config, replace(bgp, announce=()))
+        await asyncio.to_thread(self._keep_unit, config)
+
+    def _keep_unit(self, config: Config) -> None:
+        try:
+            included = _included_text(config)
+        except Refused as refusal:  # Without the site's filters, our own part might announce what the site forbids.
+            self._problem = f"frr: {refusal.message}, so routing stays as it was; mend it, and apply the config again"
+            return
+        self._problem = None
+        units.keep(self._file, frr_conf.config_file(config, included), can_reload=True)
+
+    async def status(self) -> Status:
+        sessions, problems = await asyncio.to_thread(self._describe, self.running.config)
+        return Status({"bgp": sessions}, problems)
+
+    async def diagnose(self, question: Question) -> Iterable[Finding]:
+        """A session that is down may be why a route is missing."""
+        if not question.lacks_route:
+            return ()
+        _, problems = await asyncio.to_thread(self._describe, question.config)
+        return [About("Gateway").problem("route", Cause.GATEWAY, *cause_and_cure(each)) for each in problems]
+
+    def _describe(self, config: Config) -> tuple[list[Json], list[str]]:
+        """Returns the BGP sessions and the problems. It blocks."""
+        bgp = BGP.of(config)
+        if self._problem or not (bgp or FRR.of(config)):
+            return [], [*filter(None, [self._problem])]
+        section = "bgp" if bgp else "frr"
+        if shutil.which("vtysh") is None:
+            return [], [f"{section}: FRR is not installed; install the packages frr and frr-pythontools"]
+        try:
+            sessions = bgpd.read_sessions(bgpd.BGP_SOCKET)
+        except (OSError, ValueError):
+            if bgp or not units.is_active(_UNIT):
+                return [], [f'{section}: FRR does not answer; see "systemctl status {_UNIT}"']
+            return [], []
+        states = {str(each.address): "not set up yet" for each in bgp.neighbours} if bgp else {}
+        states |= {session["address"]: session["state"] for session in sessions}
+        return sessions, [
+            f"bgp: no session with {address} ({state}); see \"vtysh -c 'show bgp neighbor {address}'\""
+            for address, state in states.items()
+            if state != "established"
+        ]
+
+
+FEATURE = Frr

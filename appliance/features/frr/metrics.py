@@ -1,0 +1,13 @@
+"""BGP's metrics."""
+
+from collections.abc import Iterator
+
+from appliance.core.gauge import Gauge
+from appliance.core.varlink import Json
+
+
+def gauges(status: Json) -> Iterator[Gauge]:
+    states = [(each["address"], each["state"] == "established") for each in status["bgp"]]
+    yield Gauge("bgp_session_up", "1 if it is established.", "neighbour", states)
+    learnt = [(each["address"], each["learnt"]) for each in status["bgp"]]
+    yield Gauge("bgp_routes_learnt", "Routes accepted from the neighbour.", "neighbour", learnt)

@@ -1,0 +1,1 @@
+"""LLDP on the Ethernet links: `lldp`."""

@@ -1,0 +1,61 @@
+"""Runs lldpd on the Ethernet twins."""
+
+import asyncio
+import json
+
+from appliance.config.model import Config, EthernetConfig
+from appliance.core.errors import Refused
+from appliance.core.programs import run
+from appliance.core.text import plain
+from appliance.core.varlink import Json
+from appliance.features.lldp.config import LLDP
+from appliance.gateway.feature import Feature, Status, Wanted
+from appliance.linux import units
+
+_UNIT = "appliance-lldpd"
+_SOCKET = "/run/appliance-lldpd/socket"
+
+
+def _twins(config: Config) -> list[str]:
+    """LLDP is never tagged. On a bridge it leaves by the Ethernet members."""
+    untagged = (link for link in config.links if isinstance(link, EthernetConfig) and link.vlan is None)
+    return list(dict.fromkeys(link.bridge or link.name for link in untagged)) if LLDP.of(config) else []
+
+
+def neighbours_in(report: str) -> list[Json]:
+    """`report` is lldpcli's, in which every value is a list."""
+
+    def first(part: Json, *keys: str) -> str:
+        return plain(next((str(part[key][0]["value"]) for key in keys if key in part), "unknown"))
+
+    return [
+        {"link": each["name"], "system": first(each["chassis"][0], "name", "id"), "port": first(each["port"][0], "id")}
+        for each in json.loads(report)["lldp"][0].get("interface", ())
+    ]
+
+
+def _describe(config: Config) -> tuple[list[Json], list[str]]:
+    """Returns the neighbours and the warnings. It blocks."""
+    if not _twins(config):
+        return [], ["lldp: no Ethernet link is untagged, so there is none to speak it on"] if LLDP.of(config) else []
+    if failure := units.why_not_running(_UNIT, "lldpd"):
+        return [], [f"lldp: {failure}"]
+    try:
+        return neighbours_in(run("lldpcli", "-u", _SOCKET, "-f", "json0", "show", "neighbors")), []
+    except (Refused, ValueError, LookupError):
+        return [], [f'lldp: lldpd does not answer; see "systemctl status {_UNIT}"']
+
+
+class Lldp(Feature):
+    async def follow(self, wanted: Wanted) -> None:
+        twins = ",".join(_twins(wanted.config))
+        await asyncio.to_thread(
+            units.keep, self.runtime.run_directory / f"{_UNIT}.env", f"TWINS={twins}\n" if twins else None
+        )
+
+    async def status(self) -> Status:
+        neighbours, warnings = await asyncio.to_thread(_describe, self.running.config)
+        return Status({"lldp": neighbours}, warnings=warnings)
+
+
+FEATURE = Lldp

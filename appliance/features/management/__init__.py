@@ -1,0 +1,1 @@
+"""How an administrator reaches the gateway itself: `management`."""

@@ -1,0 +1,72 @@
+"""The config's `management`, as files for Linux's own services, and as routing rules.
+
+The port's routes lie in a table of their own. The dataplane never sees them, so nothing is forwarded that way, and a
+default route on a link does not lead the gateway's own traffic into a dataplane that may be down.
+"""
+
+from appliance.config.model import Config
+from appliance.config.scalars import EthernetPort, MacPort, NamedPort
+from appliance.features.management.config import MANAGEMENT, ManagementConfig, SyslogServer
+
+TABLE = 7299
+# Just before applianced's rules around dead next hops, which the main table follows.
+_LINKS_PRIORITY = 32399
+
+
+def network_file(management: ManagementConfig, port: EthernetPort) -> str:
+    if isinstance(port, MacPort | NamedPort):
+        match = f"{'MACAddress' if isinstance(port, MacPort) else 'Name'}={port}"
+    else:
+        match = f"Path=pci-{port.address}"
+    is_dynamic = "no" if management.addresses else "yes"
+    lines = ["[Match]", match, "Kind=!*", "[Network]", f"DHCP={is_dynamic}", f"IPv6AcceptRA={is_dynamic}"]
+    uses_dns = f"UseDNS={not management.dns}"
+    for_both = uses_dns, f"UseNTP={not management.ntp}", "UseHostname=no"
+    lines += ["[DHCPv4]", f"RouteTable={TABLE}", "ClientIdentifier=mac", "UseDomains=yes", *for_both]
+    lines += ["[DHCPv6]", *for_both, "[IPv6AcceptRA]", f"RouteTable={TABLE}", uses_dns]
+    for address in management.addresses:
+        lines += ["[Address]", f"Address={address}", "AddPrefixRoute=no"]
+        lines += ["[Route]", f"Destination={address.network}", f"Table={TABLE}"]
+    for metric, router in enumerate(management.routers, 1):
+        lines += ["[Route]", f"Gateway={router}", "GatewayOnLink=yes", f"Table={TABLE}", f"Metric={metric}"]
+    return "\n".join(lines) + "\n"
+
+
+def routing_rules(config: Config) -> list[str]:
+    """For `ip`. What the gateway itself sends leaves by a link only if it is from or to that link's subnet."""
+    if MANAGEMENT.of(config).port is None:
+        return []
+    subnets = dict.fromkeys(own.network for link in config.twinned if not link.vrf for own in link.addresses)
+    rules: list[tuple[int, int, str]] = []
+    for subnet in (subnet for subnet in subnets if not (subnet.version == 6 and subnet.is_link_local)):
+        # An answer keeps to the way that its question came. Only IPv4 can match a source that is not chosen yet.
+        unbound = "from 0.0.0.0/32 " * (subnet.version == 4)
+        rules += [
+            (subnet.version, 7295, f"from {subnet} goto {_LINKS_PRIORITY}"),
+            (subnet.version, 7298, f"{unbound}to {subnet} lookup main"),
+        ]
+    rules += [(6, 7297, f"from {half} lookup {TABLE}") for half in ("::/1", "8000::/1")]
+    rules += [(version, 7299, f"lookup {TABLE}") for version in (4, 6)]
+    rules += [(version, _LINKS_PRIORITY, "nop") for version in (4, 6)]
+    return [f"-{version} priority {priority} iif lo {rule}" for version, priority, rule in rules]
+
+
+def resolver_file(management: ManagementConfig) -> str:
+    return f"[Resolve]\nDNS={' '.join(map(str, management.dns))}\n"
+
+
+def time_file(management: ManagementConfig) -> str:
+    return f"[Time]\nNTP={' '.join(management.ntp)}\n"
+
+
+def syslog_file(server: SyslogServer) -> str:
+    """While the server is away, up to 10,000 lines wait. They leave at 1,000 a second, since UDP loses bursts."""
+    return f"""\
+global(workDirectory="/var/lib/appliance-syslog")
+module(load="imjournal" StateFile="position" PersistStateInterval="100" FileCreateMode="0600")
+action(type="omfwd" target="{server.host}" port="{server.port}" protocol="{server.protocol}"
+       template="RSYSLOG_SyslogProtocol23Format"
+       queue.type="LinkedList" queue.size="10000" queue.timeoutEnqueue="0"
+       queue.dequeueBatchSize="10" queue.dequeueSlowdown="10000"
+       action.resumeRetryCount="-1" action.resumeInterval="5" action.resumeIntervalMax="30")
+"""

@@ -1,0 +1,1 @@
+"""Forwards multicast to the links that have listeners: `multicast`."""

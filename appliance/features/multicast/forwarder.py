@@ -1,0 +1,171 @@
+"""Runs the querier, and keeps the dataplane, the fabric and the twins in line with who listens."""
+
+from contextlib import suppress
+from ipaddress import ip_address
+
+from appliance.config.model import Config
+from appliance.core.addresses import IPAddress, is_link_scoped
+from appliance.core.timers import Alarm, now
+from appliance.core.varlink import Json
+from appliance.features.multicast import messages
+from appliance.features.multicast.config import MULTICAST
+from appliance.features.multicast.policy import Forwarding, MulticastPolicy
+from appliance.features.multicast.proxy import Membership, Proxy
+from appliance.features.multicast.querier import Ask, Querier
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.hooks import SessionHooks
+from appliance.links.infiniband import InfinibandLink
+from appliance.linux import frames
+
+# A query draws reports for many groups, and each change of a link's groups has Linux's own read again.
+_GATHERING = 0.02
+
+
+class Forwarder(SessionHooks):
+    def __init__(self, gateway: Gateway, inherited: list[Json]) -> None:
+        """`inherited` are the listeners that the dataplane has already. They stay while hosts are asked again."""
+        self.policy = MulticastPolicy(Config(), set())
+        self.forwarding: dict[IPAddress, dict[str | None, Forwarding]] = {}  # as sent, by group and VRF
+        self._gateway = gateway
+        self._inherited = inherited
+        self._standing_by: set[str] = set()  # the twins on which the partner routes multicast
+        self._counters = gateway.runtime.counters
+        self._dataplane = gateway.dataplane
+        self._links = gateway.links
+        self._querier = Querier(self._counters)
+        self._proxy = Proxy()
+        self._proxied: dict[IPAddress, set[Membership]] = {}
+        self._asked_on: dict[str, str] = {}  # for each twin, one of its links
+        self._timer = Alarm(self._on_timer)
+        self._gathered = Alarm(lambda _: self._join_on_fabric())
+
+    async def prepare(self, config: Config, may_refuse: bool) -> None:
+        self._gateway.learning_links = MULTICAST.of(config).learn
+
+    def on_tables_configured(self) -> None:
+        inherited, self._inherited = self._inherited, []
+        self._configure(inherited)
+
+    def on_roles_changed(self) -> None:
+        if self._gateway.standing_by != self._standing_by:
+            self._configure([])
+
+    def _configure(self, inherited: list[Json]) -> None:
+        config, self._standing_by = self._gateway.config, self._gateway.standing_by
+        old, self.policy = (
+            self.policy,
+            MulticastPolicy(config, {name for name, link in self._links.items() if link.attached}, self._standing_by),
+        )
+        for name in old.learning - self.policy.learning:
+            self._querier.forget(name)
+        asked_on = {self._links[name].twinned.name: name for name in sorted(self.policy.learning)}
+        for name in {*self._asked_on.values()} - {*asked_on.values()}:
+            self._querier.end(name)
+        for name in {*asked_on.values()} - {*self._asked_on.values()}:
+            self._querier.begin(name, now())
+        self._asked_on = asked_on
+
+        for entry in inherited:
+            group, links = ip_address(entry["group"]), self.policy.links.keys() & entry["links"]
+            for name in links:
+                self._hear(name, messages.Report(group, listens=True))
+                self.forwarding.setdefault(group, {})[self.policy.links[name].vrf] = Forwarding(*[frozenset()] * 3)
+        for group in self.forwarding.keys() | self.policy.static.keys():
+            self._revise(group)
+        self._carry_out()
+        self._join_on_fabric()
+
+    def on_link_removed(self, name: str) -> None:
+        """The dataplane drops a link from its entries, so each must be sent again. `on_tables_configured` follows."""
+        self._querier.forget(name)
+        self.policy.learning.discard(name)
+        self.policy.links.pop(name, None)
+        for links in self.policy.static.values():
+            links.discard(name)
+        for group in list(self.forwarding):
+            self._revise(group)
+
+    def on_announce(self, twin: str) -> None:
+        if name := self._asked_on.get(twin):
+            self._querier.begin(name, now())
+            self._carry_out()
+
+    def on_event(self, event: Json) -> None:
+        if event["type"] == "report_heard" and self._gateway.find(event["link"]):
+            self._on_report(event["link"], bytes.fromhex(event["packet"]))
+
+    def _on_report(self, link: str, packet: bytes) -> None:
+        try:
+            for report in messages.read_reports(packet):
+                self._hear(link, report)
+        except messages.BadReport:
+            self._counters["multicast_bad_reports"] += 1
+        self._carry_out()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._gathered.cancel()
+        self._proxy.close()
+
+    def _hear(self, link: str, report: messages.Report) -> None:
+        if self.policy.is_worth_learning(link, report.group):
+            self._querier.on_report(link, report, now())
+
+    def _on_timer(self, time: float) -> None:
+        self._querier.on_timer(time)
+        self._carry_out()
+
+    def _carry_out(self) -> None:
+        while self._querier.events:
+            event = self._querier.events.popleft()
+            if isinstance(event, Ask):
+                self._ask(event)
+            else:
+                self._revise(event.group)
+        self._timer.set(self._querier.deadline)
+
+    def _ask(self, ask: Ask) -> None:
+        if ask.link not in self._links:
+            return
+        link = self._links[ask.link].twinned
+        ipv4 = next((each.ip for each in link.config.addresses if each.version == 4), ip_address("0.0.0.0"))
+        sources = [ipv4, link.link_local.ip] if link.link_local else [ipv4]
+        wanted = [source for source in sources if ask.group is None or ask.group.version == source.version]
+        queries = [messages.query(source, ask.group, ask.patience) for source in wanted]
+        with suppress(OSError):  # The twin is down, and is asked on afresh when it comes up.
+            frames.send(link.name, lambda mac: (frames.to_group(mac, *query) for query in queries))
+
+    def _revise(self, group: IPAddress) -> None:
+        old, new = self.forwarding.pop(group, {}), self.policy.decide(group, self._querier.listeners.get(group, set()))
+        if new:
+            self.forwarding[group] = new
+        for vrf in {link.vrf for link in self.policy.links.values()}:
+            if old.get(vrf) != (wanted := new.get(vrf)):
+                links, routed = (sorted(wanted.listeners), sorted(wanted.routed)) if wanted else ([], [])
+                self._dataplane.post("SetListeners", vrf=vrf, group=group, links=links, routed=routed)
+        self._join_on_twins(group, {name for each in new.values() for name in each.sources})
+        self._gathered.set(now() + _GATHERING)
+
+    def _join_on_twins(self, group: IPAddress, sources: set[str]) -> None:
+        indexes = () if is_link_scoped(group) else (self._links[name].twinned.index for name in sources)
+        old, new = self._proxied.pop(group, set()), {(index, group) for index in indexes if index}
+        if new:
+            self._proxied[group] = new
+        for membership in old - new:
+            self._proxy.leave(membership)
+        for membership in new - old:
+            try:
+                self._proxy.join(membership)
+            except OSError:
+                self._counters["multicast_proxy_failures"] += 1
+
+    def _join_on_fabric(self) -> None:
+        forwarded = [(group, each) for group, by_vrf in self.forwarding.items() for each in by_vrf.values()]
+        for name, link in self._links.items():
+            if isinstance(link, InfinibandLink):
+                received = {group for group, each in forwarded if name in each.sources}
+                link.forward_groups(
+                    received=received | messages.REPORT_GROUPS if name in self.policy.learning else received,
+                    sent={group for group, each in forwarded if name in each.listeners},
+                    proxied={group for group, joins in self._proxied.items() if (link.twinned.index, group) in joins},
+                )

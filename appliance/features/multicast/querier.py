@@ -1,0 +1,104 @@
+"""Who listens to which group on which link, found by asking.
+
+We ask even where there is another querier, since a snooping switch sends reports only to those who do.
+"""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from appliance.core.addresses import IPAddress
+from appliance.fabric.deadlines import Deadlines
+from appliance.features.multicast.messages import QUERY_INTERVAL, ROBUSTNESS, Report
+
+MAX_GROUPS = 2048
+PATIENCE = 10.0
+LIFETIME = ROBUSTNESS * QUERY_INTERVAL + PATIENCE
+
+# On a link that has just come up: the wait before each of the first queries, and its patience.
+# Linux takes up to a second to notice the twin's carrier.
+_FIRST_QUERIES = ((0.2, 1.0), (1.3, 1.0), (2.0, PATIENCE))
+# After a leave: this many queries, each with that patience, and a last wait for answers on their way.
+_LAST_QUERIES, _LAST_PATIENCE = 3, 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    link: str
+    group: IPAddress | None  # None: all
+    patience: float
+
+
+@dataclass(frozen=True, slots=True)
+class Changed:
+    group: IPAddress
+
+
+class Querier:
+    def __init__(self, counters: Counter[str]) -> None:
+        self.listeners: dict[IPAddress, set[str]] = {}
+        self.events: deque[Ask | Changed] = deque()
+        self._counters = counters
+        self._queries: Deadlines[str] = Deadlines()
+        self._asked: dict[str, int] = {}
+        self._expiries: Deadlines[tuple[str, IPAddress]] = Deadlines()
+        self._queries_left: dict[tuple[str, IPAddress], int] = {}  # for those in doubt
+
+    @property
+    def deadline(self) -> float | None:
+        return min(
+            (each for each in (self._queries.earliest, self._expiries.earliest) if each is not None), default=None
+        )
+
+    def begin(self, link: str, now: float) -> None:
+        """Starts asking there, or starts afresh."""
+        self._asked[link] = 0
+        self._queries.set(link, now + _FIRST_QUERIES[0][0])
+
+    def end(self, link: str) -> None:
+        self._asked.pop(link, None)
+        self._queries.discard(link)
+
+    def forget(self, link: str) -> None:
+        for group in [group for group, links in self.listeners.items() if link in links]:
+            self._remove(link, group)
+
+    def on_report(self, link: str, report: Report, now: float) -> None:
+        key, links = (link, report.group), self.listeners.get(report.group, set())
+        if not report.listens:
+            if link in links and key not in self._queries_left:
+                self._queries_left[key] = _LAST_QUERIES
+                self._follow_up(key, now)
+        elif not links and len(self.listeners) >= MAX_GROUPS:
+            self._counters["multicast_overflows"] += 1
+        else:
+            self._queries_left.pop(key, None)
+            self._expiries.set(key, now + LIFETIME)
+            if link not in links:
+                self.listeners[report.group] = links | {link}
+                self.events.append(Changed(report.group))
+
+    def on_timer(self, now: float) -> None:
+        for link in self._queries.take_due(now):
+            asked = self._asked[link]
+            self._asked[link] += 1
+            self.events.append(Ask(link, None, _FIRST_QUERIES[asked][1] if asked < len(_FIRST_QUERIES) else PATIENCE))
+            wait = _FIRST_QUERIES[asked + 1][0] if asked + 1 < len(_FIRST_QUERIES) else QUERY_INTERVAL
+            self._queries.set(link, now + wait)
+        for key in self._expiries.take_due(now):
+            if self._queries_left.get(key):
+                self._follow_up(key, now)
+            else:
+                self._remove(*key)
+
+    def _follow_up(self, key: tuple[str, IPAddress], now: float) -> None:
+        self._queries_left[key] -= 1
+        self.events.append(Ask(*key, _LAST_PATIENCE))
+        self._expiries.set(key, now + _LAST_PATIENCE * (1 if self._queries_left[key] else 2))
+
+    def _remove(self, link: str, group: IPAddress) -> None:
+        self._expiries.discard((link, group))
+        self._queries_left.pop((link, group), None)
+        self.listeners[group].remove(link)
+        if not self.listeners[group]:
+            del self.listeners[group]
+        self.events.append(Changed(group))

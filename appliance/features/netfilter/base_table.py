@@ -1,0 +1,148 @@
+"""Our nftables table. It judges only what reaches Linux through a twin, which most forwarded traffic never does."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from appliance.config.model import Config, uses_dhcp
+from appliance.features.netfilter import gate
+from appliance.features.netfilter.chains import FORWARDED, TRANSLATED, UNVERIFIED, Chains
+from appliance.linux.netfilter.nft_table import Item, Table, braced, chain, hook
+
+DROPS = {
+    "host_firewall": "the packet is for a service of the gateway that is not open on its link",
+    "not_forwardable": "Linux was to forward the packet by an interface that is no link, or its rules are not loaded",
+    "firewall_denied": "a firewall rule or outbound_only denies the flow",
+    "nat_unasked": "the packet came unasked for a host behind NAT",
+    "nat_reverse_path": "the route to the source of a forwarded port's packet does not lead back by its strict link",
+    "reverse_path": "the route to the source does not lead back by the link that the packet came from",
+    "nat_stale": "the flow's translation was that of another link or an earlier config; the next packet gets a new one",
+    "nat_no_address": "the link that NAT leads out by has no address to translate to",
+    "linux_no_neighbour": "Linux found no next hop for a packet, and said so; it says so only a few times a second",
+    "flow_invalid": "the packet fits no flow that Linux knows, and cannot open one",
+}
+# Packets of stale flows are logged to this group, which tells applianced to end the flows.
+STALE_FLOWS_GROUP = 7300
+
+_LAST = 1000  # as a hook's priority: after a site's own chains
+_HOST_FIREWALL = 'counter name host_firewall %s comment "no service or port forward is open there"'
+_NOT_FORWARDABLE = 'counter name not_forwardable drop comment "Linux may not forward it"'
+_LINKS_ADDRESSES = "fib daddr type local fib daddr . iif type != local"
+_ICMP_ERRORS = (
+    "icmp type { destination-unreachable, source-quench, redirect, time-exceeded, parameter-problem }",
+    "icmpv6 type 0-127",
+)
+_NO_NEIGHBOUR = ("icmp type 3 icmp code 1", "icmpv6 type 1 icmpv6 code 3")
+# A traceroute's probes have these ports, or at least their last hop is ours.
+_TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
+_DOUBTED = ("ct status ! confirmed", f"ct mark & {UNVERIFIED} != 0")
+
+
+def openings(config: Config) -> str:
+    """Returns the rules that let packets from the links reach the gateway's own services."""
+    rules = [f'iifname "{link.name}" udp sport 67 udp dport 68 accept' for link in config.links if uses_dhcp(link)]
+    return "\n".join([*rules, *(rule for section in config.sections for rule in section.openings(config))])
+
+
+@dataclass(frozen=True, slots=True)
+class Forwarding:
+    """What Linux may forward. During a change there are two configs' chains, and a packet must pass both."""
+
+    links: Collection[str] = ()
+    pairs: Collection[tuple[str, str]] = ()  # of different links, between which we must see both directions
+    chains: Sequence[Chains] = ()  # the newest first
+    is_final: bool = True  # Until then, nothing is done that a rollback could not undo.
+    checks_translation: bool = True
+    forbids_other_ipv6: bool = False
+
+
+def table(twins: Collection[str], opened: str, management: int | None, forwarding: Forwarding) -> Table:
+    """With no twins there is none. `management` is the index of that port."""
+    if not twins:
+        return {}
+    links = braced(sorted(forwarding.links), '"')
+    items = {
+        **{f"counter {name}": Item() for name in DROPS},
+        "set twins": Item("type ifname", f"elements = {braced(sorted(twins), '"')}"),
+        "chain prerouting": chain(
+            'iifname "mute*" iifname != @twins drop comment "the dataplane has its own copy"',
+            declaration=hook("filter", "prerouting", "raw"),
+        ),
+        "chain input": chain(
+            # Or Linux would answer there for the links' addresses, and send the answer out of a link.
+            f"iif {management} {_LINKS_ADDRESSES} {_HOST_FIREWALL % 'drop'}" if management else "",
+            "iifname != @twins accept",
+            "meta l4proto { icmp, ipv6-icmp, igmp } accept",
+            "ct state established,related accept",
+            opened,
+            *(f"meta pkttype host {match} {_HOST_FIREWALL % 'reject'}" for match in _TRACEROUTE),
+            _HOST_FIREWALL % "drop",
+            declaration=hook("filter", "input", "filter"),
+        ),
+        "chain forward": chain(
+            'iifname @twins icmpv6 type 133-137 drop comment "the dataplane relays neighbour discovery"',
+            f"iifname {links} oifname {links} goto judge" if forwarding.chains else "",
+            f"iifname @twins {_NOT_FORWARDABLE}",
+            f"oifname @twins {_NOT_FORWARDABLE}",
+            # Linux has one switch for forwarding IPv6, on all interfaces.
+            f"meta nfproto ipv6 {_NOT_FORWARDABLE}" if forwarding.forbids_other_ipv6 else "",
+            declaration=hook("filter", "forward", "filter"),
+        ),
+        "chain output": chain(
+            'oifname @twins icmpv6 type nd-redirect drop comment "it would lead hosts past the firewall"',
+            *(f"oifname @twins {match} counter name linux_no_neighbour" for match in _NO_NEIGHBOUR),
+            f"oifname @twins {gate.MARK_ACCEPTED}",
+            declaration=hook("filter", "output", _LAST),
+        ),
+    }
+    return items | _judging(forwarding) if forwarding.chains else items
+
+
+def _judging(forwarding: Forwarding) -> dict[str, Item]:
+    def jumps(name: str, match: str = "") -> list[str]:
+        return [f"{match} jump {name}_{each.tag}" for each in forwarding.chains]
+
+    is_final, pairs = forwarding.is_final, [f'"{one}" . "{other}"' for one, other in sorted(forwarding.pairs)]
+    return {
+        **{key: item for each in forwarding.chains for key, item in each.items.items()},
+        "set both_directions": Item("type ifname . ifname", f"elements = {braced(pairs)}" if pairs else ""),
+        "ct helper tftp": Item('type "tftp" protocol udp'),
+        "chain judge": chain(
+            "ct state related meta l4proto { icmp, ipv6-icmp } goto accepted",
+            # Elsewhere we may see only one direction of a flow, so each of its packets counts as opening it.
+            *(
+                f'ct state invalid {match} counter name flow_invalid drop comment "the check of its flow\'s state"'
+                for match in (*_ICMP_ERRORS, "iifname . oifname @both_directions")
+            ),
+            # A flow that a helper has expected has the mark of the one that asked for it.
+            *(f"ct direction original ct status ! expected {each} jump verify" for each in _DOUBTED),
+            *jumps("judge"),
+            "ct direction reply goto accepted",
+            *(jumps("translated") if forwarding.checks_translation and not is_final else ()),
+            *(jumps("translation") if forwarding.checks_translation else ()),
+            "goto accepted",
+        ),
+        "chain verify": chain(
+            f"ct mark set ct mark & {~UNVERIFIED & 0xFFFF_FFFF}", "fib saddr . iif oif exists return", *jumps("verify")
+        ),
+        "chain accepted": chain(
+            f"{gate.BRIDGED_AT_TTL_255} ip ttl set 255",
+            f"{gate.BRIDGED_AT_TTL_255} ip6 hoplimit set 255",
+            'ct state new udp dport 69 ct helper set "tftp"',
+            f"{gate.MARK_ACCEPTED} accept",
+        ),
+        "chain reset_connection": chain("meta l4proto tcp reject with tcp reset" * is_final, "drop"),
+        "chain end_stale_flow": chain(
+            f"ct mark set ct mark & {~FORWARDED & 0xFFFF_FFFF} | {TRANSLATED}" * is_final,
+            f"limit rate 100/second log group {STALE_FLOWS_GROUP} snaplen 1" * is_final,
+            'counter name nat_stale drop comment "NAT, since its flow has the translation of another link"',
+        ),
+        "chain passed": chain(
+            f"iifname @twins ct state new,established ct mark set ct mark | {FORWARDED}",
+            declaration=hook("filter", "forward", _LAST),
+        ),
+        "chain own": chain(
+            *jumps("own", "iifname @twins ct direction original"), declaration=hook("filter", "prerouting", "mangle")
+        ),
+        "chain inward": chain(*jumps("inward"), declaration=hook("nat", "prerouting", "dstnat")),
+        "chain outward": chain(*jumps("outward", "iifname @twins"), declaration=hook("nat", "postrouting", "srcnat")),
+    }

@@ -1,0 +1,7 @@
+"""The sections `nat`, `firewall` and `flows`."""
+
+from appliance.features.netfilter.config.firewall import FIREWALL
+from appliance.features.netfilter.config.flows import FLOWS
+from appliance.features.netfilter.config.nat import NAT
+
+SECTIONS = NAT, FIREWALL, FLOWS

@@ -1,0 +1,148 @@
+"""The keys of the section `firewall`, and of its rules."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+
+from appliance.config import kinds, values
+from appliance.config.keys import Kind, key
+from appliance.config.links import ROUTED_LINKS, LinkReader
+from appliance.config.scalars import format_match
+from appliance.config.syntax.nodes import Node, SequenceNode
+from appliance.core.addresses import IPAddress, IPNetwork, prefixes_of
+from appliance.core.errors import Refused
+
+PROTOCOL_NUMBERS = {"tcp": (6,), "udp": (17,), "icmp": (1, 58), "sctp": (132,), "gre": (47,), "esp": (50,)}
+
+_PREFIXES_NAMED = 4  # in the description of a rule
+_LINK_NAME = re.compile("[A-Za-z][^:]*")  # An IPv6 address can start with a letter too.
+
+
+class Action(StrEnum):
+    ALLOW = "allow"
+    DENY = "deny"
+
+
+@dataclass(frozen=True, slots=True)
+class Ports:
+    first: int
+    last: int
+
+    def __contains__(self, port: int) -> bool:
+        return self.first <= port <= self.last
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+
+
+@dataclass(frozen=True, slots=True)
+class Party:
+    """The hosts at one end of a flow. Without links they may be on any, and likewise without prefixes."""
+
+    links: tuple[str, ...] = ()
+    prefixes: tuple[IPNetwork, ...] = ()
+    exceptions: tuple[IPNetwork, ...] = ()
+
+    @property
+    def versions(self) -> set[int]:
+        return {each.version for each in self.prefixes} or {4, 6}
+
+    def has(self, address: IPAddress) -> bool:
+        is_within = not self.prefixes or any(address in each for each in self.prefixes)
+        return is_within and not any(address in each for each in self.exceptions)
+
+    def __str__(self) -> str:
+        named = [*map(format_match, self.prefixes[:_PREFIXES_NAMED]), *["..."] * (len(self.prefixes) > _PREFIXES_NAMED)]
+        return " on ".join(filter(None, (",".join(named), ",".join(self.links)))) or "any"
+
+
+@lru_cache(values.REMEMBERED)
+def _parse_ports(text: str) -> Ports:
+    first, is_range, last = (part.strip() for part in text.partition("-"))
+    ports = Ports(values.parse_port(first), values.parse_port(last if is_range else first))
+    if ports.first > ports.last:
+        raise Refused(f"the range {text} ends before it starts", f"write {ports.last}-{ports.first}")
+    return ports
+
+
+def _parse_action(text: str) -> Action:
+    word = {"accept": "allow", "drop": "deny"}.get(text.lower(), text)
+    return values.parse_choice(word, Action, "an action")
+
+
+@lru_cache(values.REMEMBERED)
+def parse_prefixes(text: str) -> tuple[IPNetwork, ...]:
+    return tuple(prefixes_of(values.parse_hosts(text)))
+
+
+def _read_hosts(reader: LinkReader, node: Node, name: str) -> Party:
+    names: list[str] = []
+    prefixes: list[IPNetwork] = []
+    items = reader.document.one_or_more(node, name, "[eth0, 192.0.2.0/25]")
+    if isinstance(node, SequenceNode) and not items:
+        reader.document.note(node, "this list is empty", "name a link or an address, or write any")
+    for item in items:
+        text = reader.document.value(item, str)
+        if text is None or (text.lower() in {"any", "all"} and text not in reader.all_routed and len(items) == 1):
+            continue
+        if _LINK_NAME.fullmatch(text):
+            names += [link.name] if (link := reader.find_routed(item)) else []
+        else:
+            prefixes += reader.document.value(item, parse_prefixes) or ()
+    return Party(tuple(dict.fromkeys(names)), tuple(dict.fromkeys(prefixes)))
+
+
+_HOSTS = Kind(kinds.one_or_list(kinds.TEXT), _read_hosts)
+
+
+@dataclass(frozen=True, slots=True)
+class FirewallRule:
+    action: Action = key(
+        kinds.scalar(_parse_action, kinds.words(*Action, also="accept drop")),
+        "allow or deny.",
+        required=True,
+        if_missing=("this rule has no action", 'add "action: allow" or "action: deny"'),
+    )
+    source: Party = key(
+        _HOSTS,
+        "Who opens the flow: links, addresses, or those addresses on those links.",
+        name="from",
+        default=Party(),
+        shown="any",
+    )
+    destination: Party = key(_HOSTS, "Likewise, to whom.", name="to", default=Party(), shown="any")
+    protocols: tuple[str, ...] = key(
+        kinds.one_or_more(kinds.scalar(values.parse_protocol, kinds.TEXT_OR_NUMBER), "[tcp, udp]"),
+        "tcp, udp, icmp, sctp, gre, esp or a number. With ports, the default is tcp and udp.",
+        name="protocol",
+        default=(),
+        shown="any",
+    )
+    ports: tuple[Ports, ...] = key(
+        kinds.one_or_more(kinds.scalar(_parse_ports, kinds.TEXT_OR_NUMBER), "[22, 27000-27009]"),
+        "The destination's ports and ranges.",
+        default=(),
+        shown="any",
+    )
+
+    def __str__(self) -> str:
+        service = ",".join(self.protocols), ",".join(map(str, self.ports))
+        return " ".join([self.action, *filter(None, service), f"from {self.source} to {self.destination}"])
+
+
+@dataclass(frozen=True, slots=True)
+class FirewallConfig:
+    rules: tuple[FirewallRule, ...] = key(
+        kinds.list_of(FirewallRule),
+        "The first that matches a flow decides. A flow that matches none passes.",
+        default=(),
+    )
+    outbound_only: tuple[str, ...] = key(
+        ROUTED_LINKS, "Links and bridges toward which no other may open a flow, unless a rule allows it.", default=()
+    )
+    include: str | None = key(
+        kinds.file_path("/etc/appliance/site.nft"),
+        "The site's own nftables file. All forwarded traffic then goes through Linux at first.",
+        default=None,
+    )

@@ -1,0 +1,225 @@
+"""Puts the host firewall, `nat` and `firewall` in force: Linux's rules, and what the dataplane leaves to Linux.
+
+A change has two steps. After `begin`, a packet must pass the rules of both the old and the new config, so links and
+routes can change in any order. `finish` drops the old ones. What both allow is never held up, and a change that is
+rolled back in between has ended no flow.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from appliance.config.model import Config
+from appliance.core.errors import Refused
+from appliance.core.varlink import Json
+from appliance.features.netfilter import base_table, gate, policy
+from appliance.features.netfilter.chains import FORWARDED, NOT_TO_OFFLOAD
+from appliance.features.netfilter.config.firewall import FIREWALL
+from appliance.features.netfilter.config.rules import Party
+from appliance.features.netfilter.protection import Protection, inputs_of, protection_for
+from appliance.features.netfilter.ruleset import Ruleset, Tables
+from appliance.linux import sysctl
+from appliance.runtime.dataplane import Dataplane
+from appliance.runtime.varlink import Disconnected
+
+_TIMEOUTS = {
+    "tcp_seconds": "tcp_timeout_established",
+    "half_closed_seconds": "tcp_timeout_close_wait",
+    "udp_seconds": "udp_timeout_stream",
+    "unanswered_seconds": "udp_timeout",
+}
+
+
+class Enforcer:
+    def __init__(self, ruleset: Ruleset, dataplane: Dataplane, note: str) -> None:
+        self.note = note  # what the dataplane holds of the rules, perhaps from an earlier run
+        self.failure: str | None = None  # why the rules are not those of the config
+        self.is_closed = False  # Linux forwards nothing, since the rules could not be loaded
+        self.management: int | None = None  # that port's index
+        self._ruleset = ruleset
+        self._dataplane = dataplane
+        self._protections: list[Protection] = []  # the newest first
+        self._twins: Mapping[str, int] | None = None
+        self._site_file: str | None = None
+        self._is_site_file_fresh = False  # It has been read since the last `finish`.
+        self._site_digest = ""
+        self._told: object = None
+        self._proof: str | None = None
+
+    async def check(self, config: Config) -> None:
+        wanted = self._tables([await self._protection_for(config)])
+        await self._ruleset.check(wanted, FIREWALL.of(config).include)
+
+    async def begin(self, config: Config) -> None:
+        """If it is refused, all stays as it was."""
+        new, before = await self._protection_for(config), self._protections
+        if not before:
+            await self._start(new)
+        elif new not in before:
+            self._protections = [new, before[-1]]
+            try:
+                await self._load()
+            except Refused:
+                self._protections = before
+                raise
+            await self._tell_dataplane()
+
+    async def begin_or_close(self, config: Config) -> None:
+        """For a config that runs whatever happens."""
+        try:
+            await self.begin(config)
+        except Disconnected:
+            raise
+        except Refused:
+            await self.finish(config)
+
+    async def follow(self, twins: Mapping[str, int]) -> None:
+        """Opens these twins, and puts back whatever has been lost."""
+        self._twins = twins
+        await self._load_or_close()
+        await self._tell_dataplane()
+
+    async def finish(self, config: Config, thorough: bool = False) -> None:
+        """If `thorough`, reads the site's file and conntrack's settings anew."""
+        new = await self._protection_for(config)
+        is_loaded = new in self._protections
+        self._protections = [new]
+        if is_loaded:  # First, or Linux would drop what it is still given.
+            await self._tell_dataplane(keeps_offloads=True)
+        await self._load_or_close(rereads_site_file=thorough and not self._is_site_file_fresh)
+        self._is_site_file_fresh, self._told = False, None if thorough else self._told
+        await self._tell_dataplane()
+
+    async def _protection_for(self, config: Config) -> Protection:
+        inputs = inputs_of(config)
+        for known in (*self._protections, self._ruleset.last_protection):
+            if known and known.inputs == inputs:
+                known.inputs = inputs  # The same objects compare far faster than equal ones.
+                return known
+        self._ruleset.last_protection = await asyncio.to_thread(protection_for, config)
+        return self._ruleset.last_protection
+
+    async def _start(self, new: Protection) -> None:
+        """The links come up before the rules are loaded, which is safe, since nothing passes without a proof."""
+        self._protections = [new]
+        if self.note.partition(" ")[0] != new.digest:
+            await self._dataplane.call("SetProofs", proofs=[])
+        await self._tell_dataplane(keeps_offloads=self.note.startswith(new.digest))
+
+    def _tables(self, protections: Sequence[Protection], is_closed: bool = False) -> Tables:
+        judged = [] if is_closed or not any(each.selectors for each in protections) else protections
+        forwarding = base_table.Forwarding(
+            links={name for each in protections for name in each.routed},
+            pairs={pair for each in protections for pair in each.link_pairs},
+            chains=list({each.chains.tag: each.chains for each in judged}.values()),
+            is_final=len(protections) == 1,
+            # While only the rules change, a flow may keep its old translation until the change is final.
+            checks_translation=len(protections) == 1 or protections[0].topology != protections[1].topology,
+            forbids_other_ipv6=_covers_ipv6(protections) and self._ruleset.ipv6_forwarding.is_ours_to_set,
+        )
+        names = {name for each in protections for name in each.interfaces}
+        rules = base_table.table(names, protections[0].openings, self.management, forwarding)
+        twins = {name: index for name, index in (self._twins or {}).items() if name in names}
+        described = is_closed, protections[0].openings, [each.digest for each in protections]
+        return Tables(rules, twins, gate.proof_of(repr(described)))
+
+    async def _load_or_close(self, rereads_site_file: bool = False) -> None:
+        """If the rules fail, Linux forwards nothing, but the gateway's own services should still be reached."""
+        try:
+            await self._load(rereads_site_file)
+        except Disconnected:
+            raise
+        except Refused as refusal:
+            file, stays = self._wanted_site_file, False
+            if (
+                file
+                and not (self.is_closed or self._ruleset.was_lost)
+                and await asyncio.to_thread(lambda: self._ruleset.site.is_in_force)
+            ):
+                with suppress(Refused):
+                    await self._put_in_force(self._tables(self._protections), reads_site_file=False)
+                    stays = True
+            if not stays:
+                try:
+                    await self._put_in_force(self._tables(self._protections, is_closed=True), reads_site_file=False)
+                except Refused:
+                    await self._set_proofs()
+            outcome = "its last rules stay" if stays else "nothing is forwarded that they should judge"
+            self.failure = str(Refused(f"{refusal.message}, so {outcome}", file and f"mend {file}"))
+            self.is_closed = not stays
+
+    @property
+    def _wanted_site_file(self) -> str | None:
+        return next((each.site_file for each in self._protections if each.site_file), None)
+
+    async def _load(self, rereads_site_file: bool = False) -> None:
+        await self._ruleset.verify()
+        file = self._wanted_site_file
+        is_due = rereads_site_file or self.failure or self._ruleset.loaded is None or file != self._site_file
+        await self._put_in_force(
+            self._tables(self._protections), bool(is_due and (file or self._ruleset.site.is_loaded))
+        )
+        self._site_file, self.failure, self.is_closed = file, None, False
+
+    async def _put_in_force(self, wanted: Tables, reads_site_file: bool) -> None:
+        if reads_site_file or wanted != self._ruleset.loaded:
+            needs_ipv6 = _covers_ipv6(self._protections)
+            if not needs_ipv6:
+                await asyncio.to_thread(self._ruleset.ipv6_forwarding.set, False)
+            if self._proof not in {None, wanted.proof}:
+                await self._dataplane.call("SetProofs", proofs=[self._proof, wanted.proof])
+            await self._ruleset.load(wanted, self._wanted_site_file, reads_site_file)
+            if any(each.selectors for each in self._protections):
+                await asyncio.to_thread(sysctl.prepare_tracking)
+                await asyncio.to_thread(self._ruleset.ipv6_forwarding.set, needs_ipv6)
+        if wanted.proof != self._proof:
+            await self._set_proofs(wanted.proof)
+        if reads_site_file:
+            listing = await asyncio.to_thread(self._ruleset.site.listing)
+            self._site_digest, self._is_site_file_fresh = hashlib.sha256(listing.encode()).hexdigest(), True
+
+    async def _set_proofs(self, proof: str | None = None) -> None:
+        await self._dataplane.call("SetProofs", proofs=[proof] if proof else [])
+        self._proof = proof
+
+    async def _tell_dataplane(self, keeps_offloads: bool = False) -> None:
+        """A new note sends all flows through Linux again. That waits until the new rules alone are loaded."""
+        protections = self._protections
+        if keeps_offloads or len(protections) > 1:
+            note = self.note
+        else:
+            note = f"{protections[0].digest} {self._site_digest if protections[0].site_file else ''} {self.is_closed}"
+        # conntrack's timeouts can be read only once rules that use it are loaded.
+        told = protections, note, self._proof is None
+        if told == self._told:
+            return
+        pairs = policy.fitted([pair for each in protections for pair in each.selectors])
+        await self._dataplane.call(
+            "SetJudging",
+            selectors=[{"one": _side(one), "other": _side(other)} for one, other in pairs],
+            filters=[each for protection in protections for each in protection.filters],
+            offload=await asyncio.to_thread(_offload, protections[0]) if pairs else None,
+            note=note,
+        )
+        self.note, self._told = note, told
+
+
+def _covers_ipv6(protections: Sequence[Protection]) -> bool:
+    return any(policy.covers_ipv6(each.selectors) for each in protections)
+
+
+def _side(party: Party) -> Json:
+    return {"links": [*party.links], "within": [*party.prefixes], "except": [*party.exceptions]}
+
+
+def _offload(protection: Protection) -> Json | None:
+    if protection.flows.offload_above is None:
+        return None
+    return {
+        "packets_per_second": protection.flows.offload_above,
+        "flow_limit": protection.flows.limit,
+        "mark": FORWARDED,
+        "mark_mask": FORWARDED | NOT_TO_OFFLOAD,
+        **{key: sysctl.tracking(name) for key, name in _TIMEOUTS.items()},
+    }

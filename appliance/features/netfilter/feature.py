@@ -1,0 +1,86 @@
+"""Ties NAT and the firewall into applianced.
+
+Its rules also guard the gateway's own services. The dataplane passes no IP to or from Linux unless they are loaded, so
+this is the one feature that the gateway cannot do without.
+"""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
+
+from appliance.config.model import Config
+from appliance.core.findings import Finding
+from appliance.core.varlink import Json
+from appliance.features.netfilter import bypassed, flows, policy
+from appliance.features.netfilter.config.firewall import FIREWALL
+from appliance.features.netfilter.diagnosis import judge_flow
+from appliance.features.netfilter.enforcer import Enforcer
+from appliance.features.netfilter.hooks import NetfilterHooks
+from appliance.features.netfilter.ruleset import Ruleset
+from appliance.features.netfilter.stale_flows import end_marked_flows
+from appliance.gateway.feature import Feature, Method, Question, Status
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.hooks import SessionHooks
+from appliance.gateway.sessions import Sessions
+from appliance.linux.netfilter import nft
+from appliance.policy.endpoints import Endpoint
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
+
+
+class Netfilter(Feature):
+    COUNTERS: ClassVar[Mapping[str, str]] = {
+        "rules_restored": "times that our nftables rules were changed or deleted, and had to be put back",
+    }
+
+    def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
+        super().__init__(runtime, running, sessions)
+        self._ruleset = Ruleset(runtime.counters, runtime.run_directory)
+
+    async def check(self, config: Config) -> None:
+        if site_file := FIREWALL.of(config).include:
+            await asyncio.to_thread(self._ruleset.site.check, site_file)
+
+    def join(self, gateway: Gateway, state: Json) -> SessionHooks:
+        self._ruleset.on_lost = gateway.reconcile_wanted.set
+        return NetfilterHooks(gateway, Enforcer(self._ruleset, gateway.dataplane, state["judging"]))
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._ruleset.watch())
+            tasks.create_task(end_marked_flows(self.runtime.kernel))
+
+    def release(self) -> None:
+        self._ruleset.ipv6_forwarding.set(False)
+        self._ruleset.site.load(None, nft.removal(nft.OUR_TABLE) + nft.removal(nft.GATE_TABLE))
+
+    def methods(self) -> Iterable[Method]:
+        return [Method("ListFlows", flows.list_flows)]
+
+    async def status(self) -> Status:
+        is_lost = self.sessions.gateway and self._ruleset.was_lost
+        problems = ["our nftables rules were changed or deleted, and are being put back"] if is_lost else []
+        summary, warnings = await flows.summary(self.running.config)
+        return Status({"flows": summary}, problems, warnings)
+
+    async def counters(self, gateway: Gateway) -> Json:
+        def read_counters() -> tuple[dict[str, int], dict[str, int]]:
+            return flows.read_counters(self.running.config, gateway.mirror.twins)
+
+        drops, gauges = await self.runtime.kernel.run_aside(read_counters)
+        return {"drops": drops, "gauges": gauges, "descriptions": flows.DESCRIPTIONS}
+
+    async def doctor(self) -> Iterable[Finding]:
+        rules = await self.runtime.kernel.run(bypassed.list_policy_routes)
+        return bypassed.judge_habits(
+            rules, await asyncio.to_thread(bypassed.list_forward_chains, self._ruleset.site.tables)
+        )
+
+    async def diagnose(self, question: Question) -> Iterable[Finding]:
+        return judge_flow(question.config, *question.flow, question.asked) if question.flow else ()
+
+    def hides(self, config: Config, source: Endpoint, destination: Endpoint) -> bool:
+        return policy.nat_rule_for(config, source, destination) is not None
+
+
+FEATURE = Netfilter

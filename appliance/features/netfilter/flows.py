@@ -1,0 +1,113 @@
+"""The flows under NAT and the firewall, with what Linux has counted and what has bypassed it."""
+
+import asyncio
+from collections.abc import Collection
+from itertools import batched, islice
+
+from appliance.config import values
+from appliance.config.model import Config
+from appliance.core.addresses import AddressRange, IPNetwork
+from appliance.core.errors import Refused
+from appliance.core.varlink import Json
+from appliance.features.netfilter import losses
+from appliance.features.netfilter.base_table import DROPS
+from appliance.features.netfilter.chains import FORWARDED
+from appliance.features.netfilter.config.firewall import FIREWALL
+from appliance.features.netfilter.config.nat import NAT
+from appliance.features.netfilter.policy import is_judging
+from appliance.gateway.sessions import Sessions
+from appliance.linux import sysctl
+from appliance.linux.netfilter import conntrack, nft, nft_state
+from appliance.linux.netfilter.conntrack import Direction, Flow
+from appliance.runtime.running import RunningConfig
+
+_MOST_LISTED = 100_000
+_FLOWS_PER_CALL = 250
+_NEARLY_FULL = 0.9
+DESCRIPTIONS = DROPS | losses.DESCRIPTIONS | {"tracking_full": "a new flow found Linux's table of flows full"}
+
+
+async def list_flows(
+    running: RunningConfig, sessions: Sessions, hosts: str | None = None, limit: int = 1000
+) -> list[Json]:
+    def read_flows() -> list[Flow]:
+        found = (flow for flow in conntrack.list_flows(FORWARDED) if wanted is None or _involves(flow, wanted))
+        return list(islice(found, limit))
+
+    if not 1 <= limit <= _MOST_LISTED:
+        raise Refused(f"cannot list {limit} flows", f"ask for 1 to {_MOST_LISTED}")
+    wanted = None if hosts is None else values.parse_hosts(hosts)
+    gateway, _ = sessions.running()
+    if not is_judging(running.config):
+        return []
+    described: list[Json] = []
+    for batch in batched(await gateway.runtime.kernel.run_aside(read_flows), _FLOWS_PER_CALL, strict=False):
+        tuples = [_tuple(flow, each) for flow in batch for each in (flow.original, flow.reply)]
+        offloads = (await gateway.dataplane.call("GetOffloads", tuples=tuples))["offloads"]
+        described += map(_describe, batch, offloads[::2], offloads[1::2])
+    return sorted(described, key=lambda flow: -flow["sent"]["bytes"] - flow["received"]["bytes"])
+
+
+def _involves(flow: Flow, hosts: IPNetwork | AddressRange) -> bool:
+    return any(each.source in hosts or each.destination in hosts for each in (flow.original, flow.reply))
+
+
+def _tuple(flow: Flow, direction: Direction) -> Json:
+    names = "source", "source_port", "destination", "destination_port"
+    return {"protocol": flow.protocol_number, **{name: getattr(direction, name) for name in names}}
+
+
+def _traffic(direction: Direction, offload: Json) -> Json:
+    return {
+        "packets": direction.packets + offload["packets"],
+        "bytes": direction.bytes + offload["bytes"],
+        "offloaded_packets": offload["packets"],
+        "offloaded_bytes": offload["bytes"],
+        "offloaded": offload["active"],
+    }
+
+
+def _describe(flow: Flow, there: Json, back: Json) -> Json:
+    original, reply = flow.original, flow.reply
+    return {
+        "protocol": flow.protocol,
+        "source": original.source,
+        "source_port": original.source_port,
+        "destination": original.destination,
+        "destination_port": original.destination_port,
+        "nat_source": reply.destination if flow.has_new_source else None,
+        "nat_source_port": reply.destination_port if flow.has_new_source else None,
+        "nat_destination": reply.source if flow.has_new_destination else None,
+        "nat_destination_port": reply.source_port if flow.has_new_destination else None,
+        "state": flow.state,
+        "seconds_left": flow.seconds_left,
+        "offloaded": there["active"] or back["active"],
+        "sent": _traffic(original, there),
+        "received": _traffic(reply, back),
+    }
+
+
+async def summary(config: Config) -> tuple[Json | None, list[str]]:
+    """For `status`, with warnings."""
+    if not is_judging(config):
+        return None, []
+    tracked, most = await asyncio.to_thread(lambda: (sysctl.tracking("count"), sysctl.tracking("max")))
+    described = {
+        "nat_rules": len(NAT.of(config)),
+        "firewall_rules": len(FIREWALL.of(config).rules),
+        "outbound_only": FIREWALL.of(config).outbound_only,
+        "include": FIREWALL.of(config).include,
+        "tracked": tracked,
+        "tracked_limit": most,
+    }
+    cure = 'see "applianctl flows", or raise net.netfilter.nf_conntrack_max'
+    return described, [f"Linux tracks {tracked} flows of at most {most}; {cure}"] * (tracked > _NEARLY_FULL * most > 0)
+
+
+def read_counters(config: Config, twins: Collection[int]) -> tuple[dict[str, int], dict[str, int]]:
+    """Linux's drops and its gauges. Those of our rules start anew when the rules have been lost. Blocks."""
+    drops = nft_state.read_counters(nft.OUR_TABLE) | losses.at_twins(twins)
+    if not is_judging(config):
+        return drops, {}
+    drops |= losses.in_forwarding() | {"tracking_full": conntrack.count_refused()}
+    return drops, {"tracked_flows": sysctl.tracking("count")}

@@ -1,0 +1,58 @@
+"""A site's own nftables file. The tables that it fills are noted, so that they can be replaced and removed."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from appliance.core.errors import Refused
+from appliance.linux.netfilter import nft, nft_state
+
+_ADDITION = re.compile(r"^(?:add|insert) (?!table)[a-z ]+? ((?:ip6?|inet|arp|bridge|netdev) \S+)", re.MULTILINE)
+_FLOWTABLE = re.compile(rb"^[^#\"\n]*\bflowtable\s+\w", re.MULTILINE)
+
+
+def _text_of(file: str) -> bytes:
+    """If it cannot be read, nftables says why."""
+    with suppress(OSError):
+        return Path(file).read_bytes()
+    return b""
+
+
+class SiteRules:
+    def __init__(self, note: Path) -> None:
+        self._note = note
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._note.exists()
+
+    @property
+    def tables(self) -> set[str]:
+        return set(self._note.read_text().splitlines()) if self.is_loaded else set()
+
+    @property
+    def is_in_force(self) -> bool:
+        return self.is_loaded and self.tables <= nft_state.list_tables()
+
+    def _commands(self, file: str | None) -> str:
+        if file and _FLOWTABLE.search(_text_of(file)):
+            message = f"{file} has a flowtable, whose packets would bypass our rules and so be dropped"
+            raise Refused(message, "remove it, since the dataplane offloads heavy flows by itself")
+        # The second line end is for a file that lacks its last.
+        return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"\n\n' if file else "")
+
+    def check(self, file: str | None, ours: str = "") -> None:
+        nft.run(self._commands(file) + ours, dry_run=True)
+
+    def load(self, file: str | None, ours: str) -> None:
+        """In one transaction with our own rules, which come last, as the file may begin with `flush ruleset`."""
+        done = nft.run(self._commands(file) + ours, echoes=bool(file))
+        if file:
+            self._note.write_text("\n".join(set(_ADDITION.findall(done)) - {nft.OUR_TABLE, nft.GATE_TABLE}))
+        else:
+            self._note.unlink(missing_ok=True)
+
+    def listing(self) -> str:
+        """What is in force, with whatever the file has included in turn."""
+        tables = sorted(self.tables & nft_state.list_tables()) if self.is_loaded else []
+        return "".join(nft.run(f"list table {table}") for table in tables)

@@ -1,0 +1,102 @@
+"""Ends the flows that have the wrong translation, or none.
+
+A flow keeps what its first packet got, and each later one would keep it alive. Our rules drop such a packet and
+mark its flow, whatever the cause. After a change of the config we look for those flows at once, so that they lose none.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from functools import lru_cache
+from ipaddress import ip_network
+from itertools import islice
+from pathlib import Path
+
+from appliance.config.model import Config
+from appliance.core.addresses import IPAddress, IPNetwork
+from appliance.core.errors import Refused
+from appliance.core.logs import log
+from appliance.core.timers import wait_for
+from appliance.features.netfilter import policy
+from appliance.features.netfilter.base_table import STALE_FLOWS_GROUP
+from appliance.features.netfilter.chains import FORWARDED, TRANSLATED
+from appliance.features.netfilter.config.nat import NAT
+from appliance.linux.kernel import Kernel
+from appliance.linux.netfilter import conntrack, nft_log
+from appliance.linux.netfilter.conntrack import Flow
+from appliance.policy.endpoints import Endpoint
+from appliance.policy.routes import Route, covering_route
+
+type Routes = Mapping[IPNetwork, Route]
+
+CHECKED_NAT = "checked-nat"  # in the run directory
+
+# Routes change often, and reading a million flows takes a minute. Each of the others loses one packet.
+_FLOWS_AFTER_ROUTE_CHANGE = 10_000
+# Ending the marked flows searches Linux's whole table.
+_PAUSE = 0.02
+_INTERVAL_IF_DEAF = 1.0  # Another program has our log group.
+
+
+def _is_current(config: Config, ends: Callable[[IPAddress], list[Endpoint]], flow: Flow) -> bool:
+    there, back = flow.original, flow.reply
+    if flow.is_expected:  # It has its translation from the flow that asked for it.
+        return True
+    if flow.has_new_destination:
+        asked, given = (there.destination, there.destination_port), (back.source, back.source_port)
+        return not flow.mark & TRANSLATED or policy.would_forward(config, flow.protocol, asked, given)
+    ways = ((source, destination) for source in ends(there.source) for destination in ends(there.destination))
+    rules = [policy.nat_rule_for(config, *way) for way in ways]
+    if not flow.mark & TRANSLATED:  # A site's own rules may have translated it.
+        return flow.has_new_source or None in rules
+    return any(nat and back.destination in (policy.public_addresses(config, nat) or ()) for nat in rules)
+
+
+def end_stale_flows(config: Config, routes: Routes, note: Path, have_routes_changed: bool = False) -> None:
+    """Blocks, for a minute if there are a million flows. So `note` keeps the rules that they last agreed with."""
+
+    @lru_cache(maxsize=65536)
+    def ends(address: IPAddress) -> list[Endpoint]:
+        route = covering_route(routes, ip_network(address))
+        return [Endpoint(link, address) for link in ({hop.link for hop in route.hops} if route else ()) or [""]]
+
+    rules = repr([(nat, policy.public_addresses(config, nat)) for nat in NAT.of(config)]) if NAT.of(config) else ""
+    has_nat_changed = rules != (note.read_text() if note.exists() else "")
+    if not (has_nat_changed or (have_routes_changed and NAT.of(config))):
+        return
+    ended = 0
+    for flow in islice(conntrack.list_flows(FORWARDED), None if has_nat_changed else _FLOWS_AFTER_ROUTE_CHANGE):
+        if not _is_current(config, ends, flow):
+            conntrack.end_flow(flow)
+            ended += 1
+    note.write_text(rules)
+    if ended:
+        log.info("ended flows whose translation has changed", count=ended)
+
+
+async def end_marked_flows(kernel: Kernel) -> None:
+    """Runs until cancelled. A marked flow has TRANSLATED without FORWARDED, which no other can have."""
+
+    def end_stale_flows() -> None:
+        conntrack.end_flows_with(TRANSLATED, TRANSLATED | FORWARDED)
+
+    loop, logged = asyncio.get_running_loop(), asyncio.Event()
+    listener, is_listening = nft_log.listen(STALE_FLOWS_GROUP)
+    with closing(listener):
+
+        def on_logged() -> None:
+            with suppress(OSError):  # An overrun, which tells us just as much.
+                listener.recv(1)
+            logged.set()
+
+        loop.add_reader(listener, on_logged)
+        try:
+            while True:
+                await wait_for(logged, None if is_listening else _INTERVAL_IF_DEAF)
+                try:
+                    await kernel.run_aside(end_stale_flows)
+                except Refused as refusal:
+                    log.warning("cannot end stale flows", reason=refusal.message)
+                await asyncio.sleep(_PAUSE)
+        finally:
+            loop.remove_reader(listener)

@@ -1,0 +1,1 @@
+"""A subnet manager for fabrics that have no other: `subnet_manager`."""

@@ -1,0 +1,112 @@
+"""How our own subnet manager holds the fabric while it keeps tenants apart.
+
+It starts as any deputy does, so a site's master stays master, and OpenSM's own election decides between gateways that
+start together. Once it is master it insists, which means that it ignores all other managers. From then on the fabric
+is the gateways': if anything else becomes master, ours starts afresh and so takes it back. Since two that insist would
+never agree, ours stops when it finds that another gateway's is master.
+"""
+
+from dataclasses import dataclass, field
+
+from appliance.core.addresses import format_guid
+from appliance.features.opensm.fallback import Deputy, Heard
+
+# A standby OpenSM on a host replaces a silent master after 40 seconds or more. Both of these are over before that.
+_STAND_AFTER = 6.0
+_INSIST_AFTER = 18.0
+# One look at another master could mislead, since it takes several questions.
+_TAKE_BACK_AFTER = 5.0
+# Two gateways can each find the other as master. The one with the higher GUID stops at once, and the other waits.
+_YIELD_AFTER = 12.0
+# Another gateway may be master by the time that the cable is back.
+_UNPLUGGED_FOR = 6.0
+# Between fresh starts. It doubles, so that even a large fabric's first sweep can end.
+_FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 480.0
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """What one port shows of the fabric's manager."""
+
+    heard: Heard
+    sm_lid: int = 0
+    names_us: bool = False  # as its manager, whether or not that answers
+    master: int | None = None  # another's GUID
+    fingerprint: int | None = None  # that of the master's tenants, if it is a gateway's
+
+
+@dataclass(slots=True)
+class Warden:
+    guid: int
+    deputy: Deputy = field(default_factory=Deputy)
+    insists: bool = False
+    has_claim: bool = False  # A gateway's manager has been master, so no other may be.
+    view: View = View(Heard.NO_CABLE)
+    _since: float | None = None
+    _next_start: float = 0.0
+    _pause: float = _FIRST_PAUSE
+
+    def stand_down(self, view: View, now: float) -> None:
+        """In the place of `observe`, while the config has no tenants to keep apart."""
+        self.insists = self.has_claim = False
+        self.view, self._since = view, None
+        self.deputy.observe(view.heard, now)
+
+    def observe(self, view: View, now: float) -> bool:
+        """Returns whether a manager that runs must be restarted. Only its first sweep overwrites all of another's."""
+        if view != self.view or self._since is None:
+            self.view, self._since = view, now
+        lasted = now - self._since
+        self.deputy.observe(Heard.ONLY_OURS if view.heard is Heard.OURS_AND_ANOTHER else view.heard, now)
+        if self.is_master or view.fingerprint is not None:
+            self.has_claim = True
+            self._pause = _FIRST_PAUSE if lasted >= _LONGEST_PAUSE else self._pause
+        if self.is_master:
+            self.insists = True
+        elif view.fingerprint is not None:
+            if not self.insists or (view.master or 0) < self.guid or lasted >= _YIELD_AFTER:
+                self.deputy.runs = self.insists = False
+        elif view.heard is Heard.NO_CABLE:
+            self.insists &= lasted < _UNPLUGGED_FOR
+        elif view.heard is Heard.ANOTHER and self.has_claim:
+            return lasted >= _TAKE_BACK_AFTER and self._start_afresh(now)
+        elif view.heard is Heard.NOBODY and self.has_claim:
+            self.deputy.runs |= lasted >= _STAND_AFTER
+            is_sweeping = self.insists and view.names_us
+            return lasted >= _INSIST_AFTER and not is_sweeping and self._start_afresh(now)
+        return False
+
+    def _start_afresh(self, now: float) -> bool:
+        if now < self._next_start:
+            return False
+        self._next_start, self._pause = now + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        has_run, self.deputy.runs, self.insists = self.deputy.runs, True, True
+        return has_run
+
+    @property
+    def is_master(self) -> bool:
+        return self.deputy.state == "master"
+
+    @property
+    def is_displaced(self) -> bool:
+        return self.has_claim and self.view.heard is Heard.ANOTHER and self.view.fingerprint is None
+
+    def complaint(self, port: str, fingerprint: int) -> str | None:
+        """Why the tenants with that fingerprint are not kept apart on the port's fabric."""
+        if self.view.heard is not Heard.ANOTHER or self.view.fingerprint == fingerprint:
+            return None
+        where = "" if self.view.master is None else f" on {format_guid(self.view.master)}"
+        if self.is_displaced:
+            return (
+                f"a manager{where} has taken over the fabric of {port}, and tenants are not kept apart until ours "
+                "has taken it back; stop that manager"
+            )
+        if self.view.fingerprint is None:
+            return (
+                f"tenants are not kept apart by us on {port}, since a manager{where} was master before ours; "
+                "stop that manager, or keep them apart in its partitions.conf"
+            )
+        return (
+            f"tenants are not kept apart by us on {port}, since another gateway{where} is master with other "
+            'partitions; make "subnet_manager:" and the VRFs the same on both'
+        )

@@ -1,0 +1,1 @@
+"""Two gateways that share addresses by VRRP: `redundancy`."""

@@ -1,0 +1,89 @@
+"""drain, undrain and takeover."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from appliance.cli import frame, layout
+from appliance.cli.set import closing_lines
+from appliance.core.varlink import Json
+
+
+def role_lines(groups: list[Json]) -> Iterator[str]:
+    for group in groups:
+        partner = group["partner"]
+        other = f"{partner['name']} ({partner['address']}) is {partner['role']}" if partner else "no partner is heard"
+        text = f"{group['role']} for {', '.join(group['addresses'])}; {other}."
+        yield from layout.hanging(f"Group {group['id']}: ", text)
+
+
+def status_lines(status: Json) -> Iterator[str]:
+    return role_lines(status.get("redundancy", []))
+
+
+def _lines(result: Json, done: str, needless: str) -> Iterator[str]:
+    yield from role_lines(result["groups"])
+    yield from layout.fields((layout.state("warning"), each) for each in result["warnings"])
+    if not result["warnings"]:
+        yield from layout.fold(done if result["changed"] else needless, layout.width())
+
+
+def _has_warnings(result: Json) -> bool:
+    return bool(result["warnings"])
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Even if no partner is ready to take over.")
+@frame.prints(
+    lambda result: _lines(
+        result, 'Drained, also after a reboot, until "applianctl undrain".', "It was drained already."
+    ),
+    fails=_has_warnings,
+    changes=True,
+)
+def drain(force: bool) -> Any:
+    """Hand the virtual addresses to the partner.
+
+    For maintenance. Returns once the partner has them and our connections are closed.
+
+    \b
+    Example:
+      applianctl drain
+    """
+    return frame.call("Drain", force=force, user=frame.user())
+
+
+@click.command()
+@frame.prints(
+    lambda result: _lines(result, "In service. The higher priority becomes master.", "It was not drained."),
+    fails=_has_warnings,
+    changes=True,
+)
+def undrain() -> Any:
+    """Put a drained gateway back into service.
+
+    Returns once it could take over. With the higher priority, it does so after the group's failback time.
+
+    \b
+    Example:
+      applianctl undrain
+    """
+    return frame.call("Undrain", user=frame.user())
+
+
+@click.command()
+@frame.changes(
+    lambda result: [*role_lines(result["groups"]), *closing_lines(result, "Saved.", "No group is on standby.")]
+)
+def takeover(options: Json) -> Any:
+    """End standby: claim and announce the virtual addresses.
+
+    Refuses while another host answers for one of them.
+
+    \b
+    Examples:
+      applianctl takeover --dry-run
+      applianctl takeover --confirm-within 300
+    """
+    return frame.call("Takeover", **options)

@@ -1,0 +1,82 @@
+"""Ties the pair into applianced."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import ClassVar
+
+from appliance.core.findings import About, Cause, Finding
+from appliance.core.varlink import Json
+from appliance.features.redundancy import handover
+from appliance.features.redundancy.config import REDUNDANCY
+from appliance.features.redundancy.hello import Role
+from appliance.features.redundancy.pair import UNIT, Pair
+from appliance.gateway.feature import Feature, Method, Question, Status
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.sessions import Sessions
+from appliance.linux import units
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
+
+
+class Redundancy(Feature):
+    COUNTERS: ClassVar[Mapping[str, str]] = {
+        "became_master": "times that we took over a group's virtual addresses",
+        "bad_hellos": "hellos from a partner that made no sense, or came from too many",
+    }
+
+    def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
+        super().__init__(runtime, running, sessions)
+        runtime.pairing = self._pair = Pair(runtime, running.file.parent)
+
+    def join(self, gateway: Gateway, state: Json) -> None:
+        if not state["links"]:
+            self._pair.on_new_dataplane(self.running.config)
+
+    async def run(self) -> None:
+        await self._pair.keep(lambda: self.sessions.filled, self._is_changing)
+
+    def _is_changing(self) -> bool:
+        """Whether a change of the groups is being tried, and may yet be undone."""
+        gateway = self.sessions.gateway
+        return bool(gateway and REDUNDANCY.of(gateway.config) != REDUNDANCY.of(self.running.config))
+
+    def methods(self) -> Iterable[Method]:
+        functions: dict[str, Callable[..., Awaitable[Json]]] = {
+            "Drain": handover.drain,
+            "Undrain": handover.undrain,
+            "Takeover": handover.takeover,
+        }
+        return (Method(name, partial(function, self._pair), needs_root=True) for name, function in functions.items())
+
+    async def status(self) -> Status:
+        config, pair = self.running.config, self._pair
+        fields = {"redundancy": pair.describe(config)}
+        if not (REDUNDANCY.of(config) and self.sessions.gateway):
+            return Status(fields)
+        failure = await asyncio.to_thread(units.why_not_running, UNIT, "keepalived")
+        problems = pair.problems(config) + ([f"redundancy: {failure}"] if failure else [])
+        return Status(fields, problems, pair.warnings(config), is_standby=Role.MASTER not in pair.roles.values())
+
+    async def diagnose(self, question: Question) -> Iterable[Finding]:
+        return list(self._check_roles(question.links))
+
+    def _check_roles(self, links: frozenset[str]) -> Iterator[Finding]:
+        """Hosts send to the master, whichever gateway has been asked."""
+        about, config = About("Gateway"), self.running.config
+        for group, state in zip(REDUNDANCY.of(config), self._pair.describe(config), strict=True):
+            if state["role"] is Role.MASTER or links.isdisjoint(group.links):
+                continue
+            if (partner := state["partner"]) and partner["role"] is Role.MASTER:
+                text = f"{partner['name']} is master of group {group.id}, so the hosts' packets pass there"
+                yield about.warning("role", Cause.GATEWAY, text, "run this on that gateway too")
+            else:
+                text = f"no master of group {group.id} is heard, and our role is {state['role']}"
+                cures = {
+                    Role.DRAINED: 'run "applianctl undrain"',
+                    Role.STANDBY: 'run "applianctl takeover" when it is time',
+                }
+                yield about.problem("role", Cause.GATEWAY, text, cures.get(state["role"], 'see "applianctl status"'))
+
+
+FEATURE = Redundancy

@@ -1,0 +1,145 @@
+"""drain, undrain and takeover."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from appliance.api.transaction import CommitOptions, Transactions
+from appliance.config import edit, rewrite
+from appliance.config.claims import VirtualAddress
+from appliance.config.history import Entry
+from appliance.config.model import Config
+from appliance.core import files
+from appliance.core.errors import Refused
+from appliance.core.files import StagedFile
+from appliance.core.logs import log
+from appliance.core.timers import now, wait_until
+from appliance.core.varlink import Json
+from appliance.features.redundancy.config import REDUNDANCY, RedundancyGroup
+from appliance.features.redundancy.hello import Role
+from appliance.features.redundancy.pair import Pair, find_strangers
+from appliance.gateway.feature_set import FeatureSet
+from appliance.gateway.sessions import Sessions
+from appliance.runtime.running import RunningConfig
+
+_PATIENCE = 30.0
+
+
+def _groups(running: RunningConfig) -> tuple[RedundancyGroup, ...]:
+    if not REDUNDANCY.of(running.config):
+        raise Refused("this gateway shares no addresses", 'add "redundancy:" to the config')
+    return REDUNDANCY.of(running.config)
+
+
+def _partners_role(pair: Pair, group: RedundancyGroup) -> Role | None:
+    heard = pair.partners.of_group(group.id)
+    return heard.hello.roles[group.id] if heard else None
+
+
+async def _outcome(pair: Pair, running: RunningConfig, is_done: Callable[[], bool], complaint: str) -> Json:
+    warnings = [] if await wait_until(is_done, pair.progress, _PATIENCE) else [complaint]
+    return {"groups": pair.describe(running.config), "warnings": warnings}
+
+
+async def _set_drained(pair: Pair, features: FeatureSet, is_drained: bool, user: str | None) -> bool:
+    """It outlasts a reboot, which is what most maintenance needs."""
+    if pair.is_drained == is_drained:
+        return False
+    marker = pair.marker
+    await asyncio.to_thread(lambda: StagedFile(marker, "").commit() if is_drained else files.remove(marker))
+    log.info("drained" if is_drained else "undrained", user=user)
+    pair.set_drained(is_drained)
+    await features.follow()
+    return True
+
+
+async def drain(
+    pair: Pair,
+    running: RunningConfig,
+    sessions: Sessions,
+    features: FeatureSet,
+    force: bool = False,
+    user: str | None = None,
+) -> Json:
+    async with running.lock:
+        ours = [group for group in _groups(running) if pair.roles.get(group.id) is Role.MASTER]
+        for group in () if force else ours:
+            if (role := _partners_role(pair, group)) not in {Role.BACKUP, Role.MASTER}:
+                why = f"the partner's role is {role}" if role else "no partner is heard"
+                raise Refused(f"nobody would take over group {group.id}: {why}", "mend that, or add --force")
+        changed = await _set_drained(pair, features, True, user)
+
+    def has_handed_over() -> bool:
+        gateway = sessions.gateway
+        shared = {name for group in ours for name in group.links}
+        links = [link.name for link in gateway.infiniband_links if link.twinned.name in shared] if gateway else []
+        return (
+            (gateway is None or set(pair.roles.values()) == {Role.DRAINED})
+            and (force or all(_partners_role(pair, group) is Role.MASTER for group in ours))
+            and not pair.closing
+            and not (gateway and any(map(gateway.connections.manager.has_qps, links)))
+        )
+
+    complaint = 'the hand-over has not ended; see "applianctl status" on both gateways before you go on'
+    return {"changed": changed} | await _outcome(pair, running, has_handed_over, complaint)
+
+
+def _has_settled(pair: Pair, running: RunningConfig) -> bool:
+    """Whether each group has a master, and we would stand in for it."""
+
+    def is_settled(group: RedundancyGroup) -> bool:
+        role = pair.roles.get(group.id)
+        if role is Role.BACKUP:
+            return _partners_role(pair, group) is Role.MASTER
+        return role is (Role.STANDBY if group.is_standby else Role.MASTER)
+
+    return all(map(is_settled, REDUNDANCY.of(running.config)))
+
+
+_UNSETTLED = 'the gateway is not ready to hold its addresses; see "applianctl status"'
+
+
+async def undrain(pair: Pair, running: RunningConfig, features: FeatureSet, user: str | None = None) -> Json:
+    async with running.lock:
+        changed = await _set_drained(pair, features, False, user)
+    return {"changed": changed} | await _outcome(pair, running, lambda: _has_settled(pair, running), _UNSETTLED)
+
+
+async def _not_the_partners(pair: Pair, groups: list[RedundancyGroup]) -> list[VirtualAddress]:
+    """A partner that was master a moment ago is given the time to say so again, or to be forgotten."""
+    began = now()
+
+    def is_known(group: RedundancyGroup) -> bool:
+        return pair.partner_holds(group, began) or _partners_role(pair, group) is not Role.MASTER
+
+    await wait_until(lambda: all(map(is_known, groups)), pair.progress, _PATIENCE)
+    return [each for group in groups if not pair.partner_holds(group, began) for each in group.addresses]
+
+
+def end_standby(text: str, config: Config) -> tuple[str, Config]:
+    """Returns the text and the config with `standby: off` in every group."""
+    groups = REDUNDANCY.of(config)
+    waiting = [index for index, group in enumerate(groups) if group.is_standby]
+    outline = rewrite.set_item_key(edit.outline_for(text, config), REDUNDANCY.name, waiting, "standby", "off")
+    active = tuple(replace(group, is_standby=False) for group in groups)
+    return outline.text, replace(REDUNDANCY.changed(config, active), outline=outline)
+
+
+async def takeover(pair: Pair, running: RunningConfig, transactions: Transactions, options: CommitOptions) -> Json:
+    async with running.lock:
+        gateway, _ = transactions.sessions.running()
+        waiting = [group for group in _groups(running) if group.is_standby]
+        if not waiting:
+            outcome = transactions.outcome(options, changed=False)
+            return outcome | {"groups": pair.describe(running.config), "warnings": []}
+        if pair.is_drained:
+            raise Refused("the gateway is drained", 'run "applianctl undrain" first')
+        if problems := pair.problems(running.config):
+            raise Refused(f"the gateway is not ready: {problems[0]}", 'see "applianctl status"')
+        for each, who in (await find_strangers(gateway, await _not_the_partners(pair, waiting))).items():
+            raise Refused(f"{who} still answers for {each.address} on {each.link}", "take it off that host first")
+        text, config = await asyncio.to_thread(lambda: end_standby(*transactions.base()))
+        outcome = await transactions.carry_out(options, text, config, Entry("takeover", options.user))
+        if not options.dry_run:
+            pair.cleared.update(each for group in waiting for each in group.addresses)
+    return outcome | await _outcome(pair, running, lambda: options.dry_run or _has_settled(pair, running), _UNSETTLED)

@@ -1,0 +1,103 @@
+"""What the two gateways of a pair tell each other.
+
+It informs people, the standby and our subnet manager. VRRP alone elects.
+"""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from ipaddress import ip_address
+
+from appliance.config.model import Config, InfinibandConfig
+from appliance.core.addresses import AddressRange, IPAddress, checked_guid
+from appliance.core.text import plain
+from appliance.features.redundancy.config import MAX_REDUNDANCY_GROUPS, REDUNDANCY
+
+HOSTS_PER_HELLO = 24
+PORTS_PER_HELLO = 32
+_POOL_ENDS_PER_HELLO = 16
+_LONGEST_TEXT = 200
+
+
+class Role(StrEnum):
+    MASTER = "master"
+    BACKUP = "backup"
+    STANDBY = "standby"  # until `takeover`
+    DRAINED = "drained"
+    FAULT = "fault"
+
+
+@dataclass(frozen=True, slots=True)
+class Hello:
+    """Of one link."""
+
+    name: str
+    roles: Mapping[int, Role]  # by group
+    settings: Mapping[str, str]
+    hosts: tuple[IPAddress, ...] = ()  # some of those on a bridge, from its master
+    ports: tuple[int, ...] = ()  # the GUIDs of its InfiniBand ports
+    pools: tuple[IPAddress, ...] = ()  # the ends of the NAT pools that it answers for
+
+    def encode(self) -> bytes:
+        said = asdict(self) | {"ports": self.ports[:PORTS_PER_HELLO], "pools": self.pools[:_POOL_ENDS_PER_HELLO]}
+        return json.dumps(said, default=str, separators=(",", ":")).encode()
+
+    @classmethod
+    def decode(cls, datagram: bytes) -> "Hello | None":
+        """Keys that a later release adds are passed over."""
+        try:
+            said = json.loads(datagram)
+            hello = cls(
+                plain(said["name"][:_LONGEST_TEXT]),
+                {int(number): Role(role) for number, role in said["roles"].items()},
+                {key: plain(value[:_LONGEST_TEXT]) for key, value in said["settings"].items()},
+                tuple(ip_address(str(each)) for each in said["hosts"][:HOSTS_PER_HELLO]),
+                tuple(map(checked_guid, said.get("ports", [])[:PORTS_PER_HELLO])),
+                tuple(ip_address(str(each)) for each in said.get("pools", [])[:_POOL_ENDS_PER_HELLO]),
+            )
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return None
+        return hello if len(hello.roles) <= MAX_REDUNDANCY_GROUPS else None
+
+
+def _digest(things: list[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(things)).encode()).hexdigest()[:8]
+
+
+def peers_digest(config: Config) -> str:
+    """It takes a second for the largest config."""
+    return _digest([f"{rule.match} {rule.mtu} {rule.mode} {rule.mss}" for rule in config.rules])
+
+
+def shared_settings(config: Config, twin: str, peers: str) -> dict[str, str]:
+    """What hosts would notice in a failover, if it differed. `peers` is from `peers_digest`."""
+    links = [link for link in config.links if twin in {link.name, link.bridge}]
+    modes = sorted(link.mode for link in links if isinstance(link, InfinibandConfig))
+    return {
+        "MTU": " and ".join(sorted(str(link.mtu or "auto") for link in links)),
+        **({"mode": " and ".join(modes)} if modes else {}),
+        "mss": config.mss,
+        "#peers": peers,
+        "#redundancy": _digest([f"{group.id} {each}" for group in REDUNDANCY.of(config) for each in group.on(twin)]),
+    }
+
+
+def disagreements(twin: str, ours: Mapping[str, str], theirs: Hello) -> Iterator[str]:
+    for key, value in ours.items():
+        if (other := theirs.settings.get(key, value)) == value:
+            continue
+        if key.startswith("#"):
+            yield f'"{key[1:]}:" differs on {theirs.name}; make it the same on both'
+        else:
+            what = key if key == "mss" else f"the {key} of {twin}"
+            yield f"{what} is {value} here and {other} on {theirs.name}; make it the same on both"
+
+
+def pool_clash(roles: Mapping[int, Role], pools: Collection[AddressRange], theirs: Hello) -> str | None:
+    """With two groups, both gateways can be master. During a failover, the other's last word is just out of date."""
+    has_own_group = any(role is Role.MASTER is not roles.get(group) for group, role in theirs.roles.items())
+    shared = next((end for end in theirs.pools if has_own_group and any(end in pool for pool in pools)), None)
+    cure = "give each gateway a pool of its own, or put a virtual address in each pool"
+    return f"{theirs.name} answers for {shared} of our NAT pool too; {cure}" if shared else None

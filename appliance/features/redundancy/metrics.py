@@ -1,0 +1,11 @@
+"""The pair's metrics."""
+
+from collections.abc import Iterator
+
+from appliance.core.gauge import Gauge
+from appliance.core.varlink import Json
+
+
+def gauges(status: Json) -> Iterator[Gauge]:
+    masters = [(group["id"], group["role"] == "master") for group in status["redundancy"]]
+    yield Gauge("redundancy_master", "1 if we hold its addresses.", "group", masters)

@@ -1,0 +1,1 @@
+"""Brings Linux and the dataplane in line with the config, and defines what a feature is."""

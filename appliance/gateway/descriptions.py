@@ -1,0 +1,58 @@
+"""The peers' node descriptions, fetched one at a time so that paths and joins never queue behind them."""
+
+import asyncio
+from dataclasses import dataclass
+
+from appliance.core.timers import now
+from appliance.fabric.sa.nodes import NodeQuery, NodeRecord
+from appliance.gateway.gateway import Gateway
+from appliance.peers.peers import Peer
+from appliance.runtime.inquiries import Inquiries
+
+_PAUSE = 0.01
+_ROUND = 2.0
+_AFTER_SILENCE = 30.0
+# A host sets its description some time after its port is up, so the first one is soon stale.
+_FIRST_LIFETIME = 120.0
+_LONGEST_LIFETIME = 6 * 3600.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Known:
+    text: str | None
+    lifetime: float
+    expires: float
+
+
+class Descriptions:
+    def __init__(self, inquiries: Inquiries) -> None:
+        self._inquiries = inquiries
+        self._known: dict[int, _Known] = {}
+
+    def of(self, guid: int) -> str | None:
+        return known.text if (known := self._known.get(guid)) else None
+
+    async def keep_fresh(self, gateway: Gateway) -> None:
+        while True:
+            await asyncio.sleep(_ROUND)
+            peers = {peer.address.guid: peer for peer in gateway.peers.by_mac.values()}
+            self._known = {guid: known for guid, known in self._known.items() if guid in peers}
+            time = now()
+            stale = [guid for guid, known in self._known.items() if known.expires <= time]
+            try:
+                for guid in [*(peers.keys() - self._known.keys()), *stale]:
+                    if peers[guid].sent:  # With a path, it is a real port and the SA has been answering.
+                        await self._fetch(peers[guid])
+            except TimeoutError:
+                await asyncio.sleep(_AFTER_SILENCE)
+
+    async def _fetch(self, peer: Peer) -> None:
+        guid, subnet = peer.address.guid, peer.link.subnet
+        if subnet is None:
+            return
+        record = await self._inquiries.ask(subnet.port, NodeQuery(guid), NodeRecord)
+        old = self._known.get(guid)
+        text = record.description if record and record.port_guid == guid else old and old.text
+        lifetime = min(8 * old.lifetime, _LONGEST_LIFETIME) if old and old.text == text else _FIRST_LIFETIME
+        self._known[guid] = _Known(text or None, lifetime, now() + lifetime)
+        await asyncio.sleep(_PAUSE)

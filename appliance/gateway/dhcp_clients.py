@@ -1,0 +1,44 @@
+"""Runs a DHCP client for each link with `addresses: dhcp`. config/leases.py writes their leases into the config."""
+
+import asyncio
+
+from appliance.config.leases import read_leases
+from appliance.config.model import uses_dhcp
+from appliance.core.timers import wait_for
+from appliance.gateway.feature import Feature, Wanted
+from appliance.gateway.sessions import Sessions
+from appliance.linux import units
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
+
+_UNIT = "appliance-dhcp-client"
+_LEASE_POLL = 1.0
+
+
+class DhcpClients(Feature):
+    """The key belongs to a link, so this is part of the gateway itself. It only borrows the interface of a feature."""
+
+    def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
+        super().__init__(runtime, running, sessions)
+        self._config_changed = asyncio.Event()
+
+    async def follow(self, wanted: Wanted) -> None:
+        await asyncio.to_thread(self._keep_units, wanted)
+        self._config_changed.set()
+
+    def _keep_units(self, wanted: Wanted) -> None:
+        """A server knows a client by its MAC. So the client waits for its port, and starts anew on another port."""
+        directory, names = self.runtime.run_directory, {link.name for link in wanted.config.links if uses_dhcp(link)}
+        for name in (units.instances(directory, _UNIT) - names) | (names & wanted.macs.keys()):
+            units.keep(directory / f"{_UNIT}@{name}.env", f"MAC={wanted.macs[name]}\n" if name in names else None)
+
+    async def run(self) -> None:
+        """Asks for a reconcile whenever a lease has changed."""
+        known = None
+        while True:
+            config = self.running.config
+            leases = read_leases(self.runtime.run_directory, config)
+            if self.sessions.gateway and known is not None and leases != known:
+                self.sessions.gateway.reconcile_wanted.set()
+            known = leases
+            await wait_for(self._config_changed, _LEASE_POLL if any(map(uses_dhcp, config.links)) else None)

@@ -1,0 +1,114 @@
+"""Keeps the dataplane's routes and neighbours equal to Linux's, as finished by the policy."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from appliance.core.addresses import IPNetwork, Ranges
+from appliance.core.limits import MAX_NEIGHBOURS
+from appliance.core.varlink import Json
+from appliance.gateway.route_table import RouteTable
+from appliance.linux.mirror import Mirror, NeighbourKey
+from appliance.policy.decide import Decision
+from appliance.policy.rules import Rules
+from appliance.runtime.dataplane import Dataplane
+
+_BATCH = 500
+
+
+class FibSync:
+    """Changes are only marked as they come, so a slow dataplane costs no more memory than the tables have."""
+
+    def __init__(
+        self, dataplane: Dataplane, mirror: Mirror, decide: Callable[[NeighbourKey, str], Decision | None]
+    ) -> None:
+        self.vrfs: dict[str | None, RouteTable] = {None: RouteTable(dataplane, None)}
+        self.neighbours: dict[NeighbourKey, Json] = {}
+        self.progress = asyncio.Event()
+        self._dataplane = dataplane
+        self._mirror = mirror
+        self._decide = decide
+        self._rules = Rules(())
+        self.links: dict[str, str | None] = {}
+        self._stale_neighbours: set[NeighbourKey] = set()
+        self._work = asyncio.Event()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.neighbours) >= MAX_NEIGHBOURS
+
+    def configure(self, rules: Rules, attached: dict[str, str | None], thorough: bool) -> None:
+        """`attached` has the links and bridges that the dataplane holds, with their VRFs."""
+        changed = None if thorough or attached != self.links else rules.changed_since(self._rules)
+        self._rules, self.links = rules, attached
+        for vrf in {None, *attached.values()}:
+            table = self.vrfs.setdefault(vrf, RouteTable(self._dataplane, vrf))
+            if changed is None:
+                table.stale.update(table.routes, self._mirror.routes[vrf], rules.route_prefixes)
+            elif any(prefix.prefixlen < prefix.max_prefixlen for prefix in changed):
+                table.stale.update(changed, filter(Ranges(changed).covers, table.routes))
+            else:
+                table.stale.update(changed)
+        self.revise_neighbours(self.neighbours.keys() | self._mirror.neighbours.keys())
+
+    def forget_link(self, link: str) -> None:
+        """The dataplane drops a link's entries with the link, and a VRF with its last link."""
+        self.links = {name: vrf for name, vrf in self.links.items() if name != link}
+        self.vrfs = {vrf: table for vrf, table in self.vrfs.items() if vrf is None or vrf in self.links.values()}
+        for table in self.vrfs.values():
+            table.forget_link(link)
+        self.neighbours = {key: entry for key, entry in self.neighbours.items() if key[0] != link}
+
+    def revise_route(self, vrf: str | None, prefix: IPNetwork) -> None:
+        if table := self.vrfs.get(vrf):
+            table.stale.add(prefix)
+            table.stale.update(self._rules.route_prefixes_within(prefix))
+            self._work.set()
+
+    def revise_neighbours(self, keys: Iterable[NeighbourKey]) -> None:
+        self._stale_neighbours.update(keys)
+        self._work.set()
+
+    def resend_neighbour(self, key: NeighbourKey) -> None:
+        if key in self.neighbours:
+            self.neighbours[key] = {}
+        self.revise_neighbours([key])
+
+    async def serve(self) -> None:
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            await self.settle()
+
+    async def settle(self) -> None:
+        """Returns once the dataplane has every change so far."""
+        while True:
+            self._send_neighbours()
+            for vrf, table in self.vrfs.items():
+                links = {name for name, own in self.links.items() if own == vrf}
+                table.send(_take(table.stale), self._mirror.routes[vrf], self._rules, links)
+            await self._dataplane.flush()
+            self.progress.set()
+            if not (self._stale_neighbours or any(table.stale for table in self.vrfs.values())):
+                return
+            await asyncio.sleep(0)
+
+    def _send_neighbours(self) -> None:
+        changed, removed = [], []
+        for key in _take(self._stale_neighbours):
+            link, address = key
+            known = self._mirror.neighbours.get(key)
+            mac = known.mac if known and link in self.links else None
+            decision = self._decide(key, mac) if mac else None
+            if decision and (key in self.neighbours or not self.is_full):
+                entry = {"link": link, "address": address, "mac": mac, "mtu": decision.mtu, "mss": decision.mss}
+                if entry != self.neighbours.get(key):
+                    self.neighbours[key] = entry
+                    changed.append(entry)
+            elif self.neighbours.pop(key, None) is not None:
+                removed.append({"link": link, "address": address})
+        if changed or removed:
+            self._dataplane.post("UpdateNeighbours", set=changed, remove=removed)
+
+
+def _take[T](stale: set[T]) -> list[T]:
+    return [stale.pop() for _ in range(min(len(stale), _BATCH))]

@@ -1,0 +1,279 @@
+"""The gateway for as long as one session with the dataplane lasts: its parts, and the events between them."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from ipaddress import ip_address
+
+from appliance.config.claims import Pool, VirtualAddress, VirtualGroup
+from appliance.config.model import Config, EthernetConfig
+from appliance.core.addresses import Gid, IPNetwork, LinkAddress, format_guid
+from appliance.core.errors import Refused
+from appliance.core.timers import wait_until
+from appliance.core.varlink import Json
+from appliance.fabric.port import Port
+from appliance.fabric.umad import Received
+from appliance.gateway.fib_sync import FibSync
+from appliance.gateway.hooks import SessionHooks
+from appliance.gateway.next_hop_monitor import NextHopMonitor
+from appliance.links.bridge import Bridge
+from appliance.links.ethernet import EthernetLink
+from appliance.links.infiniband import InfinibandLink, partition_is_taken
+from appliance.linux.mirror import Mirror, NeighbourKey
+from appliance.peers import dispatch
+from appliance.peers.peers import Peers
+from appliance.peers.resolver import Resolver
+from appliance.policy.addresses import pool_groups
+from appliance.policy.decide import Decision, decide
+from appliance.runtime.dataplane import Dataplane
+from appliance.runtime.runtime import Runtime
+from appliance.runtime.varlink import Disconnected
+
+_CLOSE_TIMEOUT = 15.0
+# An adapter that fails again at once must not keep us busy.
+_REBUILD_DELAY = 0.2
+_FABRIC_EVENTS = {"peer_seen", "path_wanted", "connection_wanted", "link_failed", "group_wanted", "memberships_changed"}
+
+
+class Gateway:
+    def __init__(self, runtime: Runtime, dataplane: Dataplane) -> None:
+        self.runtime = runtime
+        self.dataplane = dataplane
+        self.config = Config()
+        self.links: dict[str, EthernetLink | InfinibandLink] = {}
+        self.bridges: dict[str, Bridge] = {}
+        self.mirror = Mirror(runtime.kernel, runtime.counters)
+        self.resolver = Resolver(runtime, dataplane, self.mirror)
+        self.fib = FibSync(dataplane, self.mirror, self.decide)
+        self.next_hops = NextHopMonitor(runtime, self.mirror, self.resolver, self._down_links)
+        self.peers = Peers(runtime, dataplane, self.resolver, self.fib.revise_neighbours)
+        self.connections = self.peers.connections
+        self.reconcile_wanted = asyncio.Event()
+        self.hooks: Sequence[SessionHooks] = ()
+        self.held_pools: list[Pool] = []  # those that we answer for
+        self.management_index: int | None = None  # that of the management port's interface
+        self.learning_links: Collection[str] = ()  # On these, the dataplane passes IGMP and MLD reports to us.
+
+    @property
+    def infiniband_links(self) -> Iterable[InfinibandLink]:
+        return [link for link in self.links.values() if isinstance(link, InfinibandLink)]
+
+    @property
+    def infiniband_guids(self) -> frozenset[int]:
+        return frozenset(guid for link in self.infiniband_links for guid in link.guids if guid)
+
+    @property
+    def links_and_bridges(self) -> dict[str, EthernetLink | InfinibandLink | Bridge]:
+        return {**self.links, **self.bridges}
+
+    def find(self, name: str) -> EthernetLink | InfinibandLink | Bridge | None:
+        return self.links.get(name) or self.bridges.get(name)
+
+    def _down_links(self) -> frozenset[str]:
+        return frozenset(name for name, link in self.links_and_bridges.items() if link.reason)
+
+    def name_of(self, mac: str) -> str:
+        """A peer's MAC is made up, and would mean nothing to anyone."""
+        peer = self.peers.by_mac.get(mac)
+        return format_guid(peer.address.guid) if peer else mac
+
+    def virtual_addresses(self, group: VirtualGroup) -> set[VirtualAddress]:
+        """Returns those of the group's addresses that we hold."""
+        present = {
+            VirtualAddress(each.ip, name) for name in group.links for each in self.mirror.addresses.get(name, ())
+        }
+        return present.intersection(group.addresses)
+
+    @property
+    def standing_by(self) -> set[str]:
+        """The twins whose first group of virtual addresses we do not hold."""
+        first = {name: group for group in reversed(self.config.virtual_groups) for name in group.links}
+        return {name for name, group in first.items() if not self.virtual_addresses(group)}
+
+    async def hold_pools(self) -> None:
+        """Puts the pools on their twins. In a pair, only the master has a pool."""
+        config = self.config
+        self.held_pools = [
+            pool
+            for pool in config.pools
+            if not config.virtual_groups or any(map(self.virtual_addresses, pool_groups(config, pool)))
+        ]
+        for link in [link for link in self.links_and_bridges.values() if link.pool]:
+            await link.hold_pool(config.pool_on(link.name, self.held_pools))
+
+    async def follow_roles(self) -> None:
+        """To be called whenever the virtual addresses may have moved."""
+        with suppress(Refused):  # A twin has gone, and the next reconcile restores it.
+            await self.hold_pools()
+        for hooks in self.hooks:
+            hooks.on_roles_changed()
+
+    def on_announce(self, twin: str) -> None:
+        for hooks in self.hooks:
+            hooks.on_announce(twin)
+
+    def close(self) -> None:
+        for hooks in self.hooks:
+            hooks.close()
+        for link in self.links_and_bridges.values():
+            link.close()
+
+    def decide(self, key: NeighbourKey, mac: str) -> Decision | None:
+        name, address = key
+        if ethernet := self._ethernet_with(name, mac):
+            return decide(self.peers.rules, ethernet, address)
+        peer = self.peers.by_mac.get(mac)
+        return self.peers.decide(peer, address) if peer and peer.link.twinned is self.find(name) and peer.sent else None
+
+    def _ethernet_with(self, name: str, mac: str) -> EthernetConfig | None:
+        """The config that governs a neighbour, unless it is a peer."""
+        link = self.find(name)
+        if isinstance(link, Bridge) and mac not in self.peers.by_mac:
+            return link.widest_ethernet
+        return link.config if isinstance(link, EthernetLink) else None
+
+    # From the dataplane
+
+    async def follow_events(self) -> None:
+        async for event in self.dataplane.events():
+            link = self.find(event.get("link") or "")
+            match event["type"]:
+                case "link_changed":
+                    await self.read_carriers()
+                case "neighbour_wanted" if link:
+                    self._on_neighbour_wanted((link.name, ip_address(event["address"])))
+                case "neighbour_doubted" if link:
+                    self.resolver.resolve_anew((link.name, ip_address(event["address"])))
+                case "port_changed":
+                    self._on_port_changed(event)
+                case "connection_established" | "connection_failed" | "connection_closed":
+                    self.connections.on_event(event)
+                case kind if kind in _FABRIC_EVENTS:
+                    if isinstance(link, InfinibandLink):
+                        self._on_fabric_event(link, event)
+                case _:
+                    for hooks in self.hooks:
+                        hooks.on_event(event)
+        raise Disconnected
+
+    async def read_carriers(self) -> None:
+        for attached in (await self.dataplane.call("GetState"))["links"]:
+            link = self.find(attached["name"])
+            if isinstance(link, EthernetLink) and link.attached:
+                link.on_state(attached)
+            elif isinstance(link, Bridge) and link.attached:
+                for address, mac in (await link.on_state(attached)).items():
+                    if mac not in self.peers.by_mac:
+                        self.resolver.resolve((link.name, address))
+
+    def _on_neighbour_wanted(self, key: NeighbourKey) -> None:
+        known = self.mirror.neighbours.get(key)
+        if self.fib.is_full and key not in self.fib.neighbours:
+            self.runtime.counters["neighbour_overflows"] += 1
+            self.dataplane.post("FailNeighbour", link=key[0], address=key[1])
+        elif known is None or known.mac is None:
+            self.resolver.resolve(key)
+        elif self._ethernet_with(key[0], known.mac):
+            self.fib.resend_neighbour(key)
+        elif peer := self.peers.by_mac.get(known.mac):
+            self.peers.update(peer)
+            self.fib.resend_neighbour(key)
+        else:
+            self.resolver.resolve_anew(key)  # Linux holds the MAC of a peer that is no more.
+
+    def _on_port_changed(self, event: Json) -> None:
+        for link in self.infiniband_links:
+            if link.port and (link.port.device, link.port.number) == (event["device"], event["port"]):
+                link.on_port_event(event["reason"])
+        self.reconcile_wanted.set()
+
+    def _on_fabric_event(self, link: InfinibandLink, event: Json) -> None:
+        peer = self.peers.by_mac.get(event.get("mac") or "")
+        match event["type"]:
+            case "peer_seen":
+                self.peers.seen(link, event["mac"], LinkAddress.parse(event["link_address"]), event.get("lid"))
+            case "path_wanted" if peer:
+                self.peers.path_wanted(peer)
+            case "connection_wanted" if peer:
+                self.peers.connect(peer)
+            case "link_failed":
+                link.on_queue_pair_failed(event["reason"])
+                asyncio.get_running_loop().call_later(_REBUILD_DELAY, self.reconcile_wanted.set)
+            case "group_wanted":
+                link.want_group(Gid(event["mgid"]))
+            case "memberships_changed":
+                link.sync_memberships()
+
+    # From the fabric
+
+    def on_mad(self, received: Received) -> None:
+        dispatch.on_mad(received, self.runtime, self.peers, self.infiniband_links)
+
+    # From the InfiniBand links
+
+    def claim_partition(self, link: InfinibandLink, port: Port, pkey: int) -> None:
+        for other in self.infiniband_links:
+            held = other.endpoint
+            if other is not link and held and (held.port.guid, held.pkey) == (port.guid, pkey):
+                if other.wants(port, pkey):
+                    raise partition_is_taken(other.name, port, pkey)
+                other.leave()  # Its turn to move has yet to come.
+
+    def fabric_changed(self, link: InfinibandLink) -> None:
+        assert link.endpoint, "it has joined"
+        self.connections.manager.link_up(link.endpoint)
+        for peer in self.peers.on_link(link.name):
+            self.peers.update(peer)
+        if link.mtu_has_changed:  # In datagram mode it follows the group's.
+            self.reconcile_wanted.set()
+
+    def fabric_lost(self, link: str) -> None:
+        self.peers.fabric_lost(link)
+
+    def path_found(self, link: str, gid: Gid) -> None:
+        self.peers.path_found(link, gid)
+
+    def path_failed(self, link: str, gid: Gid) -> None:
+        self.peers.path_failed(link, gid)
+
+    def prompt_hosts(self, link: str, gids: tuple[Gid, ...]) -> None:
+        self.peers.prompt_hosts(link, gids)
+
+    async def detach(self, link: str) -> None:
+        """Takes a link out of the dataplane, with all that hangs on it."""
+        manager = self.connections.manager
+        manager.link_down(link)
+        self.connections.carry_out()
+        await wait_until(lambda: not manager.has_qps(link), self.connections.progress, _CLOSE_TIMEOUT)
+        for peer in self.peers.on_link(link):
+            self.peers.forget(peer)
+        for hooks in self.hooks:
+            hooks.on_link_removed(link)
+        self.fib.forget_link(link)
+        await self.dataplane.call("RemoveLink", name=link)
+
+    # From Linux
+
+    def route_changed(self, vrf: str | None, prefix: IPNetwork) -> None:
+        self.fib.revise_route(vrf, prefix)
+
+    def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None:
+        if not isinstance(self.links.get(key[0]), EthernetLink):
+            self.peers.neighbour_changed(key, old_mac, new_mac)
+        self.fib.revise_neighbours([key])
+        self.next_hops.on_resolved(key)
+
+    def mac_doubted(self, mac: str) -> None:
+        self.peers.path_doubted(mac)  # Over UD, a peer's new LID shows only as silence.
+
+    def neighbour_is_silent(self, key: NeighbourKey) -> None:
+        link = self.find(key[0])
+        if link and link.attached:
+            self.dataplane.post("FailNeighbour", link=link.name, address=key[1])
+        self.next_hops.on_silent(key)
+
+    def addresses_changed(self, link: str) -> None:
+        if found := self.find(link):
+            found.addresses_changed()
+            if found.has_lost_its_twin:
+                self.reconcile_wanted.set()

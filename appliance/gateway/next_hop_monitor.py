@@ -1,0 +1,86 @@
+"""Watches the routers of the prefixes that have more than one next hop, so that routes can avoid the dead ones."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import batched
+
+from appliance.core.timers import wait_for
+from appliance.linux.mirror import Mirror, NeighbourKey
+from appliance.linux.neighbours import probe_neighbours
+from appliance.peers.resolver import Resolver
+from appliance.policy.routes import Liveness
+from appliance.runtime.runtime import Runtime
+
+_INTERVAL = 1.0
+_PER_INTERVAL = 64
+
+
+class NextHopMonitor:
+    def __init__(
+        self, runtime: Runtime, mirror: Mirror, resolver: Resolver, down_links: Callable[[], frozenset[str]]
+    ) -> None:
+        self._runtime = runtime
+        self._mirror = mirror
+        self._resolver = resolver
+        self._down_links = down_links
+        self._down: frozenset[str] = frozenset()
+        self._silent: set[NeighbourKey] = set()
+        self._asked: set[NeighbourKey] = set()  # those that have had the time to answer
+        self._has_resumed = False
+        self._link_came = asyncio.Event()
+
+    def silent(self) -> list[NeighbourKey]:
+        watched = self._mirror.route_mirror.routers
+        return [key for key in watched if key in self._asked and key not in self._mirror.neighbours]
+
+    def on_silent(self, key: NeighbourKey) -> None:
+        if key in self._mirror.route_mirror.routers and key not in self._silent:
+            self._silent.add(key)
+            self.review()
+
+    def on_resolved(self, key: NeighbourKey) -> None:
+        if key in self._silent:
+            self.review()
+
+    def resume(self) -> None:
+        """After a restart, a router that Linux has been asking in vain must not get its traffic back."""
+        if not self._has_resumed:
+            self._silent, self._has_resumed = (
+                self._silent | self._mirror.unanswered | self._runtime.silent_routers,
+                True,
+            )
+        self.review()
+
+    def review(self) -> None:
+        """A router whose link has been down must answer before it gets its traffic back."""
+        watched, down = self._mirror.route_mirror.routers, self._down_links()
+        if self._down - down:
+            self._link_came.set()
+        self._down = down
+        doubted = self._silent.union(key for key in watched if key[0] in down)
+        self._silent = {key for key in doubted if key not in self._mirror.neighbours or key[0] in down}
+        if self._has_resumed:
+            self._runtime.silent_routers = self._silent
+        self._mirror.route_mirror.set_liveness(Liveness(down, frozenset(self._silent)))
+
+    async def watch(self) -> None:
+        while True:
+            watched = list(self._mirror.route_mirror.routers)
+            self._asked.intersection_update(watched)
+            if not self._silent.issubset(watched):
+                self._silent.intersection_update(watched)
+                self.review()
+            for batch in list(batched(watched, _PER_INTERVAL, strict=False)) or [()]:
+                await self._ask(batch)
+                await wait_for(self._link_came, _INTERVAL)
+                self._asked.update(batch)
+
+    async def _ask(self, routers: tuple[NeighbourKey, ...]) -> None:
+        doubted = []
+        for key in (key for key in routers if key[0] not in self._down):
+            if (known := self._mirror.neighbours.get(key)) is None:
+                self._resolver.resolve(key)
+            elif not (known.is_static or known.is_being_probed or key in self._resolver.spared):
+                doubted.append((known.index, known.address))
+        if doubted:
+            await self._runtime.kernel.run(probe_neighbours, doubted)

@@ -1,0 +1,27 @@
+"""The config as it runs: with the links' leases written in, and with its conflicts made safe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from appliance.config.checks import find_conflicts, section_warnings, without_conflicts
+from appliance.config.leases import Lease, with_leases
+from appliance.config.model import Config
+
+_CONFLICTS_SHOWN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    config: Config = field(default_factory=Config)
+    conflicts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    inputs: object = None
+
+
+def plan_for(wanted: Config, leases: Mapping[str, Lease], last: Plan) -> Plan:
+    """This takes a while for a large config, unless only MTUs and modes differ from the last."""
+    config = with_leases(wanted, leases)
+    if (inputs := config.without_sizes()) == last.inputs:
+        return replace(last, config=replace(config, sections=last.config.sections), inputs=inputs)
+    conflicts = [f"config: {each.message}; {each.hint}" for each in find_conflicts(config)[:_CONFLICTS_SHOWN]]
+    return Plan(without_conflicts(config), conflicts, section_warnings(config), inputs)

@@ -1,0 +1,304 @@
+"""Brings Linux and the dataplane to the state that a config asks for.
+
+First start, a change of config, a port that appears, and either process's restart all come through here.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from appliance.config.leases import read_leases
+from appliance.config.model import BridgeConfig, Config, EthernetConfig, LinkConfig
+from appliance.config.scalars import MIN_IPV6_MTU
+from appliance.core.addresses import Gid, LinkAddress
+from appliance.core.errors import Refused, Waiting
+from appliance.core.logs import log
+from appliance.core.timers import now
+from appliance.core.varlink import Json
+from appliance.gateway import precheck
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.plan import Plan, plan_for
+from appliance.hardware import port_types
+from appliance.hardware.nic_survey import Nic
+from appliance.hardware.nics import device_of
+from appliance.links.bridge import Bridge
+from appliance.links.ethernet import EthernetLink
+from appliance.links.infiniband import InfinibandLink
+from appliance.linux import route_writing, sysctl, twins, vrfs
+from appliance.policy.addresses import icmp_sources
+from appliance.policy.rules import Rules
+from appliance.runtime.varlink import Disconnected
+
+
+class Reconciler:
+    def __init__(self, gateway: Gateway, state: Json, follow_services: Callable[[bool], Awaitable[None]]) -> None:
+        """`state` is what the dataplane held when the session began."""
+        self.plan = Plan()
+        self._problems: list[str] = []
+        self._follow_services = follow_services
+        self._gateway = gateway
+        self._runtime = gateway.runtime
+        self._state = state
+        self._inherited = {link["name"]: link for link in state["links"]}
+        self._routed: object = None
+        self._route_problems: list[str] = []
+        self._published: Config | None = None
+        self._ports: object = None
+        self._tables: dict[str, int] | None = None  # of the VRFs
+
+    def inherit_links(self, config: Config) -> None:
+        """Takes over the links that the dataplane already has, so that none of their events finds us unready."""
+        self._gateway.peers.rules = Rules(config.rules)
+        self._gateway.connections.manager.outbound.limits = config.connections
+        for bridge in config.bridges:
+            if _place_in(self._inherited.get(bridge.name, {})) == _place(bridge):
+                self._configure_bridge(bridge)
+        for wanted in config.links:
+            attached = self._inherited.get(wanted.name, {})
+            if _place_in(attached) == _place(wanted) and self._is_on_its_port(wanted, attached, config):
+                self._configure(wanted)
+
+    def _is_on_its_port(self, wanted: LinkConfig, attached: Json, config: Config) -> bool:
+        """The config may have changed while we were not running. InfiniBand links see to that themselves."""
+        if not isinstance(wanted, EthernetConfig):
+            return True
+        try:
+            nics = self._runtime.nics.find_all_for(wanted, config.management_port)
+        except (Refused, Waiting):
+            return False
+        return bool(device_of(wanted, nics) == attached["device"] and nics[0].asked is wanted.driver)
+
+    @property
+    def problems(self) -> list[str]:
+        """The problems that belong to no link."""
+        return [*self._problems, *filter(None, (hooks.failure for hooks in self._gateway.hooks))]
+
+    def refusals(self) -> list[str]:
+        """What is wrong, as opposed to not there yet."""
+        links = self._gateway.links_and_bridges.values()
+        found = [f"{link.name}: {link.obstacle}" for link in links if isinstance(link.obstacle, Refused)]
+        return found + self.problems
+
+    async def _plan_for(self, config: Config) -> Plan:
+        return await asyncio.to_thread(plan_for, config, read_leases(self._runtime.run_directory, config), self.plan)
+
+    async def check(self, config: Config, is_dry_run: bool) -> None:
+        """Refuses what is sure to fail, before anything has changed."""
+        await precheck.check(self._gateway, config)
+        if is_dry_run:  # A real change finds out the rest in its first step.
+            plan = await self._plan_for(config)
+            for hooks in self._gateway.hooks:
+                await hooks.check(plan.config)
+
+    async def reconcile(self, config: Config, thorough: bool = False) -> None:
+        """Goes on past whatever fails. Unless `thorough`, trusts that Linux is as we left it."""
+        self.plan = await self._plan_for(config)
+        await self._prepare(self.plan.config, may_refuse=False)
+        await self._bring_about(thorough)
+        await self.finish(thorough)
+
+    async def try_out(self, config: Config, thorough: bool) -> None:
+        """Does all that can be undone. `finish` must follow, or else a `reconcile` to the former config."""
+        plan = await self._plan_for(config)
+        await self._prepare(plan.config, may_refuse=True)
+        self.plan = plan
+        await self._bring_about(thorough)
+
+    async def finish(self, thorough: bool) -> None:
+        """Does what cannot be undone: it ends the flows that the config forbids, and restarts services."""
+        for hooks in self._gateway.hooks:
+            self._problems += await hooks.commit(self.plan.config, thorough)
+        await self._follow_services(thorough)
+
+    async def _prepare(self, config: Config, may_refuse: bool) -> None:
+        for hooks in self._gateway.hooks:
+            await hooks.prepare(config, may_refuse)
+
+    async def _bring_about(self, thorough: bool) -> None:
+        gateway, config = self._gateway, self.plan.config
+        gateway.config, names = config, {link.name for link in config.twinned}
+        if thorough:
+            self._routed = self._published = self._ports = self._tables = None
+            if config.links:  # Until then the machine's network is none of our business.
+                await asyncio.to_thread(sysctl.prepare_system)
+        self._problems = []
+        for step in (self._remove_unwanted, self._find_management, self._set_up_vrfs):
+            try:
+                await step(config, names)
+            except Disconnected:
+                raise
+            except Refused as refusal:
+                self._problems.append(str(refusal))
+
+        for bridge in config.bridges:
+            self._configure_bridge(bridge)
+        for wanted in config.links:
+            self._configure(wanted).learns_groups = wanted.name in gateway.learning_links
+        for twinned in config.twinned:
+            own = gateway.links_and_bridges[twinned.name]
+            own.pool, own.virtual = config.pool_on(twinned.name), config.virtual_on(twinned.name)
+            own.icmp_sources = icmp_sources(config, twinned)
+        for each in gateway.bridges.values():
+            each.members = [link for link in gateway.links.values() if link.bridge is each]
+            await each.reconcile(thorough)
+        for link in gateway.links.values():
+            await link.reconcile(thorough)
+            if link.attached is None and isinstance(link.obstacle, Waiting):
+                await self._convert_port(link, config)
+        for each in gateway.bridges.values():
+            if each.mtu_has_changed:  # It follows its members', which may be known only now.
+                await each.reconcile(False)
+        self._runtime.mads.close_all_but({link.port.guid for link in gateway.infiniband_links if link.port})
+
+        indexes = {name: link.index for name, link in gateway.links_and_bridges.items() if link.index}
+        for hooks in gateway.hooks:
+            await hooks.apply(indexes)
+        await gateway.mirror.catch_up_on_links(twin_names := {index: name for name, index in indexes.items()})
+        gateway.next_hops.resume()
+        try:
+            await gateway.hold_pools()
+        except Refused as refusal:
+            self._problems.append(str(refusal))
+        await self._install_routes(config, indexes)
+        await gateway.mirror.catch_up(twin_names)
+        gateway.peers.resume(self._state["peers"])
+        self._state["peers"] = []
+        await self._publish(config)
+        await gateway.fib.settle()
+
+    async def _convert_port(self, link: EthernetLink | InfinibandLink, config: Config) -> None:
+        try:
+            await asyncio.to_thread(port_types.convert_port, self._runtime.sysfs, link.config, config)
+        except (Refused, Waiting) as obstacle:
+            link.obstacle = obstacle
+
+    async def _find_management(self, config: Config, _: set[str]) -> None:
+        interface = await asyncio.to_thread(self._runtime.nics.find_interface, config.management_port)
+        self._gateway.management_index = interface[1] if interface else None
+        self._gateway.mirror.route_mirror.set_management(self._gateway.management_index)
+
+    async def _set_up_vrfs(self, config: Config, _: set[str]) -> None:
+        if self._tables is None or self._tables.keys() != config.vrfs:
+            self._tables = None
+            self._tables = await self._runtime.kernel.run(vrfs.set_up_vrfs, config.vrfs)
+        self._gateway.mirror.route_mirror.set_vrfs(self._tables, {link.name: link.vrf for link in config.twinned})
+
+    async def _remove_unwanted(self, config: Config, names: set[str]) -> None:
+        gateway = self._gateway
+        places = [(link.ports, _place(link)) for link in config.links], [*map(_place, config.bridges)]
+        keep = [link for link in config.links if isinstance(link, EthernetConfig)]
+        ports = places, [(link.driver, link.bond) for link in keep]
+        if ports == self._ports:
+            return
+        # Members go before their bridge.
+        for name, link in gateway.links_and_bridges.items():
+            if not _stays(link, config):
+                if isinstance(link, InfinibandLink):
+                    link.leave()
+                if link.attached:
+                    await gateway.detach(name)
+                (gateway.bridges if isinstance(link, Bridge) else gateway.links).pop(name).close()
+                log.info("link removed", link=name)
+        for name in sorted(self._inherited, key=lambda name: self._inherited[name]["kind"] == Bridge.KIND):
+            del self._inherited[name]
+            await gateway.detach(name)
+        for name, is_twin in (await self._runtime.kernel.run(twins.list_interfaces)).items():
+            if is_twin and name not in names:
+                await self._runtime.kernel.run(twins.remove_twin, name)
+                self._runtime.own_addresses.pop(name, None)
+        await self._runtime.kernel.run(self._runtime.nics.hand_back, keep)
+        self._ports = ports
+
+    def _configure_bridge(self, wanted: BridgeConfig) -> None:
+        gateway = self._gateway
+        if wanted.name not in gateway.bridges:
+            parts = self._runtime, gateway.dataplane, gateway.mirror, self._inherited.pop(wanted.name, None)
+            gateway.bridges[wanted.name] = Bridge(wanted, *parts)
+        bridge = gateway.bridges[wanted.name]
+        bridge.config, bridge.on_announce = wanted, gateway.on_announce
+        bridge.on_state_change = gateway.next_hops.review
+
+    def _configure(self, wanted: LinkConfig) -> EthernetLink | InfinibandLink:
+        gateway = self._gateway
+        link = gateway.links.get(wanted.name)
+        parts = self._runtime, gateway.dataplane, gateway.mirror, self._inherited.pop(wanted.name, None)
+        if isinstance(wanted, EthernetConfig):
+            if not isinstance(link, EthernetLink):
+                link = gateway.links[wanted.name] = EthernetLink(wanted, *parts)
+            link.config, link.management_port = wanted, gateway.config.management_port
+        elif isinstance(link, InfinibandLink):
+            link.config = wanted
+        else:
+            link = gateway.links[wanted.name] = InfinibandLink(wanted, *parts, gateway)
+            if link.attached:
+                self._inherit(link)
+        link.bridge, link.on_announce = gateway.bridges.get(wanted.bridge or ""), gateway.on_announce
+        link.on_state_change = gateway.next_hops.review
+        return link
+
+    def _inherit(self, link: InfinibandLink) -> None:
+        link.inherited_groups = {Gid(each["mgid"]) for each in self._state["groups"] if each["link"] == link.name}
+        for peer in self._state["peers"]:
+            if peer["link"] == link.name:
+                self._gateway.peers.seen(link, peer["mac"], LinkAddress.parse(peer["link_address"]))
+
+    async def _install_routes(self, config: Config, indexes: dict[str, int]) -> None:
+        # Linux drops routes by itself when their link loses an address, or IPv6.
+        # Any other change of MTU must not cost a dump of the whole table.
+        links = [(link.addresses, (link.mtu or MIN_IPV6_MTU) < MIN_IPV6_MTU) for link in config.links]
+        tables = self._tables or {}
+        wanted = config.routes, indexes, tables, (links, config.bridges) if config.routes else None
+
+        def install_routes() -> list[str]:
+            return route_writing.install_routes(config.routes, indexes, tables)
+
+        if wanted != self._routed or self._route_problems:
+            try:
+                self._route_problems = await self._runtime.kernel.run_aside(install_routes)
+            except Refused as refusal:
+                self._route_problems = [str(refusal)]
+        self._routed = wanted
+        self._problems += self._route_problems
+
+    async def _publish(self, config: Config) -> None:
+        gateway = self._gateway
+        attached = {name: link.config.vrf for name, link in gateway.links_and_bridges.items() if link.attached}
+        published, self._published = self._published, config
+        if config == published and attached == gateway.fib.links:
+            return
+        gateway.dataplane.post("SetOptions", mss=config.mss)
+        gateway.peers.rules = await asyncio.to_thread(Rules, config.rules, gateway.peers.rules)
+        gateway.fib.configure(gateway.peers.rules, attached, thorough=published is None)
+        for hooks in gateway.hooks:
+            hooks.on_tables_configured()
+        for peer in list(gateway.peers.by_mac.values()):
+            gateway.peers.update(peer)
+        gateway.connections.manager.outbound.set_limits(config.connections, now())
+        gateway.connections.carry_out()
+        gateway.connections.review_usage()
+
+
+def _place(link: LinkConfig | BridgeConfig) -> tuple[object, ...]:
+    """What the dataplane cannot change of a link, other than its port."""
+    if isinstance(link, BridgeConfig):
+        return link.name, Bridge.KIND, None, link.vrf, None
+    if isinstance(link, EthernetConfig):
+        return link.name, EthernetLink.KIND, link.vlan, link.vrf, link.bridge
+    return link.name, InfinibandLink.KIND, None, link.vrf, link.bridge
+
+
+def _place_in(attached: Json) -> tuple[object, ...]:
+    return tuple(map(attached.get, ("name", "kind", "vlan", "vrf", "bridge")))
+
+
+def _stays(link: EthernetLink | InfinibandLink | Bridge, config: Config) -> bool:
+    """The config may name a port in another way than before. InfiniBand links see to that themselves."""
+    if isinstance(link, Bridge):
+        return _place(link.config) in map(_place, config.bridges)
+    wanted = config.link(link.name)
+    if wanted is None or _place(wanted) != _place(link.config):
+        return False
+    if isinstance(link, EthernetLink) and isinstance(wanted, EthernetConfig):
+        is_renamed = len(link.nics) == len(wanted.ports) and all(map(Nic.is_named_by, link.nics, wanted.ports))
+        is_same = wanted.ports == link.config.ports or is_renamed
+        return is_same and (wanted.driver, wanted.bond) == (link.config.driver, link.config.bond)
+    return True

@@ -1,0 +1,148 @@
+"""Restarts the dataplane at the size that the policy plans, when that is called for, and never in a loop."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from appliance.config.model import Config, DataplaneConfig, EthernetConfig, LinkConfig
+from appliance.config.store import read_text
+from appliance.core.errors import Refused, Waiting, listed
+from appliance.core.files import StagedFile
+from appliance.core.locations import DATAPLANE_OPTIONS, FAILED_DATAPLANE_OPTIONS
+from appliance.core.logs import log
+from appliance.core.varlink import Json
+from appliance.fabric import discovery
+from appliance.hardware import topology
+from appliance.policy import sizing
+from appliance.policy.sizing import Attachment, Plan, Size
+from appliance.runtime.dataplane import Dataplane
+from appliance.runtime.runtime import Runtime
+from appliance.runtime.varlink import Disconnected
+
+_NO_OPTIONS = "OPTIONS=\n"
+
+
+class Sizer:
+    def __init__(self, runtime: Runtime) -> None:
+        self.running: Size | None = None
+        self._runtime = runtime
+        self._options_file = runtime.run_directory / DATAPLANE_OPTIONS
+        # The dataplane's unit renames the options to this if it cannot start with them.
+        self._failed_file = runtime.run_directory / FAILED_DATAPLANE_OPTIONS
+        self._plan: Plan | None = None
+        self._options = _NO_OPTIONS  # the plan's
+        self._is_explicit = False
+        self._misfit: str | None = None  # why the config's settings are not in the plan
+        self._obstacle: str | None = None  # why a restart would not bring the plan
+        self._write_failure: str | None = None
+        self._has_just_restarted = False
+
+    async def check(self, config: Config) -> None:
+        """Refuses settings that this machine cannot meet, unless they were already running so."""
+        machine, links = await asyncio.to_thread(self._survey, config)
+        try:
+            sizing.plan(config.dataplane, machine, links)
+        except Refused as refusal:
+            if str(refusal) != self._misfit:
+                raise
+
+    async def review(self, config: Config) -> None:
+        """Plans anew, and changes nothing."""
+        machine, links = await asyncio.to_thread(self._survey, config)
+        try:
+            plan, self._misfit = sizing.plan(config.dataplane, machine, links), None
+        except Refused as refusal:
+            plan, self._misfit = sizing.plan(DataplaneConfig(), machine, links), str(refusal)
+        self._plan, self._is_explicit = plan, config.dataplane != DataplaneConfig()
+        options = f"OPTIONS=--cpus {','.join(map(str, plan.size.cpus))} --buffers {plan.size.buffers}\n"
+        self._options = _NO_OPTIONS if plan.size == sizing.default_size(machine) else options
+        if self._options == _contents(self._failed_file):
+            self._obstacle = 'it failed to start so; see "journalctl -u appliance-dataplane"'
+        elif self._options == (_contents(self._options_file) or _NO_OPTIONS):
+            self._obstacle = f"it did not take its options from {self._options_file}"
+        else:
+            self._obstacle = self._write_failure
+
+    async def on_session(self, config: Config, dataplane: Dataplane, state: Json) -> bool:
+        """Whether the dataplane has been told to exit. One that we have just restarted stays, whatever its size."""
+        self.running = Size(tuple(state["cpus"]), state["buffers"])
+        is_ours, self._has_just_restarted = self._has_just_restarted, False
+        await self.review(config)
+        return not (state["links"] or is_ours or self._obstacle) and await self._restart(dataplane)
+
+    async def on_change(self, old: Config, new: Config, dataplane: Dataplane, had_links: bool) -> bool:
+        """Likewise. Options that have failed get another chance once the administrator has changed the section."""
+        is_asked = old.dataplane != new.dataplane
+        if is_asked:
+            self._failed_file.unlink(missing_ok=True)
+        await self.review(new)
+        return (is_asked or not (had_links or self._obstacle)) and await self._restart(dataplane)
+
+    async def _restart(self, dataplane: Dataplane) -> bool:
+        assert self._plan, "a review comes first"
+        if self._plan.size == self.running:
+            return False
+        try:
+            await asyncio.to_thread(lambda: StagedFile(self._options_file, self._options).commit())
+        except Refused as refusal:
+            self._obstacle = self._write_failure = str(refusal)
+            return False
+        self._write_failure, self._has_just_restarted = None, True
+        log.info("restarting the dataplane", size=str(self._plan.size), reason=self._plan.reason)
+        with suppress(Disconnected):
+            await dataplane.call("Exit")
+        return True
+
+    def _survey(self, config: Config) -> tuple[sizing.Machine, list[Attachment]]:
+        return topology.read_machine(self._runtime.sysfs), [self._attachment(link) for link in config.links]
+
+    def _attachment(self, link: LinkConfig) -> Attachment:
+        try:
+            if isinstance(link, EthernetConfig):
+                nic = self._runtime.nics.find(link.port)
+                return topology.ethernet_attachment(self._runtime.sysfs, nic.address, nic.number)
+            port = discovery.choose_port(discovery.read_ports(), link.ports)
+            return topology.infiniband_attachment(self._runtime.sysfs, port.device, port.number)
+        except (Refused, Waiting):
+            # The link says what is wrong. It will need its buffers all the same.
+            return Attachment(isinstance(link, EthernetConfig), str(link.port))
+
+    # For `status`
+
+    def describe(self) -> Json | None:
+        if self.running is None or self._plan is None:
+            return None
+        plan = self._plan
+        reason = plan.reason if plan.size == self.running else "it was started so"
+        return _figures(self.running) | {"reason": reason, "planned": _figures(plan.size) | {"reason": plan.reason}}
+
+    def problems(self) -> list[str]:
+        """Settings of the config that are not in force."""
+        found = [self._misfit] if self._misfit else []
+        return found + self._shortfall() if self._is_explicit and self._obstacle else found
+
+    def warnings(self) -> list[str]:
+        found = [] if self._is_explicit and self._obstacle else self._shortfall()
+        uses = Counter(self.running.cpus[1:] if self.running else ())
+        if shared := [cpu for cpu, count in uses.items() if count > 1]:
+            found.append(f"dataplane: workers share CPU {listed(shared)}, which is slower than one worker on each")
+        return found
+
+    def _shortfall(self) -> list[str]:
+        if self._plan is None or self.running in {None, self._plan.size}:
+            return []
+        if self._obstacle:
+            return [f"dataplane: it should run {self._plan.size}, but {self._obstacle}"]
+        return [f'dataplane: "systemctl restart appliance-dataplane" would bring {self._plan.size}']
+
+
+def _figures(size: Size) -> Json:
+    return {"workers": size.workers, "cpus": size.cpus[1:], "main_cpu": size.cpus[0], "buffers": size.buffers}
+
+
+def _contents(path: Path) -> str | None:
+    try:
+        return read_text(path)
+    except Refused:
+        return None

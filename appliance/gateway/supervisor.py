@@ -1,0 +1,122 @@
+"""Runs one session with the dataplane after another, and reconciles for as long as each lasts."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from appliance.core.locations import DATAPLANE_SOCKET
+from appliance.core.logs import log
+from appliance.core.timers import now, wait_for
+from appliance.fabric.cm.connection import Connection
+from appliance.fabric.umad import Received
+from appliance.gateway.descriptions import Descriptions
+from appliance.gateway.feature_set import FeatureSet
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.reconcile import Reconciler
+from appliance.gateway.sessions import Sessions
+from appliance.gateway.sizer import Sizer
+from appliance.gateway.vouching import keep_vouching
+from appliance.peers.connections import held_qps
+from appliance.runtime import dataplane
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
+from appliance.runtime.varlink import Disconnected
+
+_RECONNECT_DELAY = 0.2
+# Adapters appear without an event, and real ones do not report a new subnet manager. So we look again this often.
+_POLL_WHILE_WAITING = 2.0
+_POLL_WHILE_REFUSED = 10.0
+_POLL_WHILE_UP = 15.0
+
+
+@dataclass
+class Supervisor:
+    runtime: Runtime
+    running: RunningConfig
+    sessions: Sessions
+    features: FeatureSet
+    sizer: Sizer
+    descriptions: Descriptions
+    _earlier_connections: list[Connection] = field(default_factory=list, init=False)
+
+    async def run(self) -> None:
+        self.runtime.mads.on_received = self._on_mad
+        while True:
+            try:
+                async with dataplane.connect(
+                    self.runtime.run_directory / DATAPLANE_SOCKET, self.runtime.counters
+                ) as connected:
+                    await self._run_session(Gateway(self.runtime, connected))
+            except* Disconnected:
+                async with self.running.lock:  # Metrics and management matter most while the dataplane is down.
+                    await self.features.follow()
+                await asyncio.sleep(_RECONNECT_DELAY)
+
+    def _on_mad(self, received: Received) -> None:
+        if not self.runtime.inquiries.on_mad(received) and self.sessions.gateway:
+            self.sessions.gateway.on_mad(received)
+
+    async def _run_session(self, gateway: Gateway) -> None:
+        """Assumes nothing of the dataplane, which may be new, or may have been forwarding all along."""
+        self.runtime.counters["dataplane_sessions"] += 1
+        log.info("connected to the dataplane")
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(gateway.mirror.follow(gateway))
+                async with self.running.lock:
+                    reconciler = await self._take_over(gateway)
+                    tasks.create_task(gateway.follow_events())
+                    tasks.create_task(gateway.connections.watch_usage())
+                    tasks.create_task(gateway.resolver.serve())
+                    tasks.create_task(gateway.resolver.keep_fresh())
+                    await reconciler.reconcile(self.running.config, thorough=True)
+                self.sessions.on_filled()
+                self.runtime.link_news.set()
+                # These start only now. Until the twins are known, every route would look unreachable.
+                tasks.create_task(gateway.fib.serve())
+                tasks.create_task(gateway.next_hops.watch())
+                tasks.create_task(keep_vouching(gateway))
+                gateway.dataplane.post("Sweep")
+                tasks.create_task(self.descriptions.keep_fresh(gateway))
+                await self._keep_reconciled(gateway, reconciler)
+        except* Disconnected:
+            log.warning("lost the dataplane")
+            raise
+        finally:
+            self.sessions.on_ended()
+            self.sizer.running = None
+            self._earlier_connections += gateway.connections.manager.connections
+            gateway.close()
+
+    async def _take_over(self, gateway: Gateway) -> Reconciler:
+        """Learns what the dataplane holds. Its entries are marked, and those not set again are swept away later."""
+        config, state = self.running.config, await gateway.dataplane.call("GetState")
+        if await self.sizer.on_session(config, gateway.dataplane, state):
+            raise Disconnected
+        gateway.hooks = [hooks for feature in self.features if (hooks := feature.join(gateway, state))]
+        await gateway.dataplane.call("Mark")
+        gateway.connections.manager.resume(held_qps(state), self._earlier_connections, now())
+        self._earlier_connections = []
+        reconciler = Reconciler(gateway, state, self.features.follow)
+        self.sessions.gateway, self.sessions.reconciler = gateway, reconciler
+        reconciler.inherit_links(config)
+        gateway.connections.carry_out()
+        return reconciler
+
+    async def _keep_reconciled(self, gateway: Gateway, reconciler: Reconciler) -> None:
+        while True:
+            if reconciler.refusals():
+                interval = _POLL_WHILE_REFUSED
+            else:
+                interval = (
+                    _POLL_WHILE_WAITING if any(link.obstacle for link in gateway.links.values()) else _POLL_WHILE_UP
+                )
+            await wait_for(gateway.reconcile_wanted, interval)
+            async with self.running.lock:
+                before = gateway.fib.links
+                lost = [name for name, link in gateway.links_and_bridges.items() if link.has_lost_its_twin]
+                for name in lost:
+                    log.warning("restoring a twin that was deleted or set down", link=name)
+                await reconciler.reconcile(self.running.config, thorough=bool(lost))
+                gateway.peers.forget_unused()
+                if gateway.fib.links != before:  # A port that comes late may call for more workers.
+                    await self.sizer.review(self.running.config)

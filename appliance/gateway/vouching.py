@@ -1,0 +1,52 @@
+"""While no subnet manager answers, keeps ARP from passing between us and the hosts that send on a connection.
+
+Such a host may hold a path that it has marked as invalid. Its next unicast ARP, whether a question or an answer, would
+make it ask for a new one in vain and close its connection. Its packets prove all that ARP would, so we tell our Linux
+that the host is reachable, and tell the host that we are.
+"""
+
+import asyncio
+from itertools import batched
+
+from appliance.core.timers import now
+from appliance.gateway.gateway import Gateway
+from appliance.linux.mirror import NeighbourKey
+from appliance.linux.neighbours import confirm_neighbours
+from appliance.linux.solicit import reassurances
+
+_POLL = 1.0
+# Linux probes a neighbour five seconds after it has used a stale entry.
+_READ_INTERVAL = 2.0
+# Linux believes a confirmation for fifteen seconds or more.
+_REPEAT_AFTER = 8.0
+_BATCH = 256
+
+
+async def keep_vouching(gateway: Gateway) -> None:
+    vouched: dict[NeighbourKey, float] = {}  # and when. It holds no more than the neighbours do.
+    while True:
+        senders = await _find_senders(gateway)
+        gateway.resolver.spared = set(senders)
+        vouched = {key: time for key, time in vouched.items() if now() - time < _REPEAT_AFTER}
+        for batch in batched((key for key in senders if key not in vouched), _BATCH, strict=False):
+            await _vouch_for(gateway, batch)
+            vouched |= dict.fromkeys(batch, now())
+        await asyncio.sleep(_READ_INTERVAL if senders else _POLL)
+
+
+async def _find_senders(gateway: Gateway) -> list[NeighbourKey]:
+    """A host that sends datagrams has a valid path, so only connections count."""
+    links = {link.name for link in gateway.infiniband_links if link.subnet and not link.subnet.is_answered}
+    connections = gateway.connections.manager.connections
+    if not links or not any(each.link in links and each.peer is None for each in connections):
+        return []
+    await gateway.connections.read_usage()
+    return gateway.peers.sending_on(links)
+
+
+async def _vouch_for(gateway: Gateway, keys: tuple[NeighbourKey, ...]) -> None:
+    gateway.resolver.send(keys, reassurances)
+    known = filter(None, map(gateway.mirror.neighbours.get, keys))
+    await gateway.runtime.kernel.run(
+        confirm_neighbours, [(each.index, each.address) for each in known if not each.is_static]
+    )

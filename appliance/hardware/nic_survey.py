@@ -1,0 +1,112 @@
+"""The Ethernet NICs that sysfs shows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.config.scalars import Driver, EthernetPort, MacPort, NamedPort, PciPort
+from appliance.core.files import read_attribute
+from appliance.hardware.cards import has_iommu
+from appliance.policy.binding import Binding, Seat, choose_binding
+
+_MELLANOX = "0x15b3"
+_NETWORK_CLASS = "0x02"
+_ARPHRD_ETHER = "1"
+_HARMLESS_IN_A_GROUP = {None, "pcieport", "pci-stub", "vfio-pci"}
+# A frame must fit our buffers, and a block be whole frames and whole pages.
+_PACKET_RINGS = "framesz=9344,blocksz=299008,framecnt=512"
+
+
+@dataclass(frozen=True, slots=True)
+class Nic:
+    address: str  # PCI, or on any other bus its MAC
+    number: int  # from 1
+    driver: str | None  # the kernel's own, which it had when we found it
+    netdev: str | None  # likewise
+    mac: str | None
+    mtu: int | None  # likewise
+    binding: Binding
+    why_slow: str | None = None
+    asked: Driver = Driver.AUTO
+
+    @property
+    def port(self) -> EthernetPort:
+        return MacPort(self.address) if self.address == self.mac else PciPort(self.address, self.number)
+
+    @property
+    def device(self) -> str:
+        """As DPDK names it. A ConnectX-3 has both its ports at one address."""
+        if self.binding == Binding.AF_PACKET:
+            return f"net_af_packet_{self.muted_name},iface={self.muted_name},{_PACKET_RINGS}"
+        return f"{self.address},port={self.number - 1}" if self.driver == "mlx4_core" else self.address
+
+    @property
+    def muted_name(self) -> str:
+        return f"mute{self.address.replace(':', '').replace('.', '')[-9:]}p{self.number}"
+
+    def is_named_by(self, port: EthernetPort | None) -> bool:
+        return port in (self.port, MacPort(self.mac or ""), NamedPort(self.netdev or ""))
+
+
+def driver_of(device: Path) -> str | None:
+    link = device / "driver"
+    return link.readlink().name if link.is_symlink() else None
+
+
+def netdevs_of(sysfs: Path, address: str) -> dict[int, Path]:
+    """By port number. Other drivers than mlx4 give each port a PCI function, whatever its `dev_port`."""
+    device = sysfs / "bus/pci/devices" / address
+    if not device.exists():
+        netdevs = [each for each in _other_netdevs(sysfs) if read_attribute(each / "address") == address]
+    else:
+        netdevs = _ethernet_only([*device.glob("net/*"), *device.glob("virtio*/net/*")])
+    if driver_of(device) == "mlx4_core":
+        return {int(read_attribute(each / "dev_port") or 0) + 1: each for each in netdevs}
+    return {1: netdevs[0]} if netdevs else {}
+
+
+def scan(sysfs: Path) -> Iterator[Nic]:
+    for device in sorted(sysfs.glob("bus/pci/devices/*")):
+        if not read_attribute(device / "class").startswith(_NETWORK_CLASS):
+            continue
+        netdevs = netdevs_of(sysfs, device.name)
+        choice = choose_binding(_seat(sysfs, device, bool(netdevs)))
+        for number, netdev in netdevs.items():
+            yield Nic(device.name, number, driver_of(device), *_identity(netdev), *choice)
+        if not netdevs and read_attribute(device / "vendor") != _MELLANOX:
+            yield Nic(device.name, 1, driver_of(device), None, None, None, *choice)
+    for netdev in _other_netdevs(sysfs):
+        name, mac, mtu = _identity(netdev)
+        yield Nic(mac, 1, driver_of(netdev / "device"), name, mac, mtu, Binding.AF_PACKET, "it is no PCI device")
+
+
+def _identity(netdev: Path) -> tuple[str, str, int | None]:
+    return netdev.name, read_attribute(netdev / "address"), int(read_attribute(netdev / "mtu") or 0) or None
+
+
+def _ethernet_only(netdevs: list[Path]) -> list[Path]:
+    return [each for each in sorted(netdevs) if read_attribute(each / "type") == _ARPHRD_ETHER]
+
+
+def _other_netdevs(sysfs: Path) -> list[Path]:
+    """Those of USB NICs, and of hypervisors' own buses."""
+    return [
+        each
+        for each in _ethernet_only(list(sysfs.glob("class/net/*")))
+        if (bus := each / "device/subsystem").exists() and bus.resolve().name not in {"pci", "virtio"}
+    ]
+
+
+def _seat(sysfs: Path, device: Path, has_netdev: bool) -> Seat:
+    group = sorted(device.glob("iommu_group/devices/*"))
+    mates = (each.name for each in group if each.name != device.name and driver_of(each) not in _HARMLESS_IN_A_GROUP)
+    lockdown = read_attribute(sysfs / "kernel/security/lockdown")
+    is_locked_down, is_virtual_function = lockdown and "[none]" not in lockdown, (device / "physfn").exists()
+    return Seat(
+        driver=driver_of(device),
+        has_netdev=has_netdev,
+        has_iommu_group=(device / "iommu_group").exists(),
+        group_mate=next(mates, None),
+        # DPDK uses physical addresses, which UIO needs, only on a machine with no IOMMU at all.
+        allows_uio=not (is_locked_down or is_virtual_function or has_iommu(sysfs)),
+    )

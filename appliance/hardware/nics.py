@@ -1,0 +1,125 @@
+"""Takes Ethernet NICs from Linux for the dataplane, and hands them back."""
+
+import json
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from appliance.config.model import EthernetConfig
+from appliance.config.scalars import Driver, EthernetPort
+from appliance.core.errors import Refused, Waiting, listed
+from appliance.core.files import read_attribute
+from appliance.core.programs import run
+from appliance.hardware import shared_netdev
+from appliance.hardware.nic_survey import Nic, driver_of, netdevs_of, scan
+from appliance.linux.kernel import Netlink
+from appliance.policy.binding import Binding
+
+
+def device_of(link: EthernetConfig, nics: Iterable[Nic]) -> str:
+    """As the dataplane names it."""
+    return (f"{link.bond}:" if link.bond else "") + "+".join(nic.device for nic in nics)
+
+
+class Nics:
+    """A NIC loses its name and MAC once it is ours, so they are noted in a file that lasts until the next boot."""
+
+    def __init__(self, sysfs: Path, memory: Path) -> None:
+        self._sysfs = sysfs
+        self._pci = sysfs / "bus/pci"
+        self._memory = memory
+        self._taken = [
+            Nic(**each | {"binding": Binding(each["binding"]), "asked": Driver(each["asked"])})
+            for each in json.loads(read_attribute(memory) or "[]")
+        ]
+
+    def present(self) -> list[Nic]:
+        taken = {each.port for each in self._taken}
+        return [*self._taken, *(each for each in scan(self._sysfs) if each.port not in taken)]
+
+    def find(self, port: EthernetPort) -> Nic:
+        present = self.present()
+        nic = next((each for each in present if each.is_named_by(port)), None)
+        if nic is None:
+            names = sorted({str(each.port) for each in present})
+            others = f"this machine has only {listed(names)}" if names else "this machine has none"
+            raise Waiting(f"waiting for Ethernet port {port}: {others}")
+        return nic
+
+    def find_for(self, link: EthernetConfig, management: EthernetPort | None) -> Nic:
+        """The NIC as that link would take it. Changes nothing."""
+        nic = self.find(link.port)
+        if nic.is_named_by(management):
+            raise Refused(f"{link.port} is the management port", f'use another, or "in_band: [{link.name}]" instead')
+        if link.driver is Driver.AF_PACKET:
+            return replace(nic, binding=Binding.AF_PACKET, why_slow="the config says so", asked=link.driver)
+        return nic
+
+    def find_all_for(self, link: EthernetConfig, management: EthernetPort | None) -> list[Nic]:
+        """A bond's, or else the one."""
+        nics = [self.find_for(replace(link, port=port), management) for port in link.ports]
+        if len(set(nics)) < len(nics):
+            raise Refused(f"{link.name} names one NIC twice", "name each port once")
+        for nic in (nic for nic in nics if link.bond and nic.binding is Binding.AF_PACKET):
+            raise Refused(f"{nic.port} cannot be in a bond: it needs AF_PACKET, because {nic.why_slow}", "use another")
+        return nics
+
+    def find_interface(self, port: EthernetPort | None) -> tuple[str, int] | None:
+        """Returns the name and the index of the port's interface in Linux, if it has one."""
+        try:
+            return self.interface_of(self.find(port)) if port else None
+        except Waiting:
+            return None
+
+    def interface_of(self, nic: Nic) -> tuple[str, int] | None:
+        """Its present name and index in Linux."""
+        netdev = netdevs_of(self._sysfs, nic.address).get(nic.number)
+        return (netdev.name, int(read_attribute(netdev / "ifindex") or 0)) if netdev else None
+
+    def take(self, netlink: Netlink, nic: Nic) -> None:
+        if nic not in self._taken:
+            if any(each.port == nic.port for each in self._taken):
+                raise Refused(f"another link uses {nic.port} with another driver", 'give both the same "driver:"')
+            self._remember([*self._taken, nic])
+        if nic.binding.keeps_netdev:
+            if (interface := self.interface_of(nic)) is None:
+                raise Waiting(f"waiting for the kernel's driver of {nic.address}")
+            shared_netdev.mute(netlink, nic, *interface)
+        elif driver_of(self._device(nic)) != nic.binding:
+            if not (self._pci / "drivers" / nic.binding).exists():
+                raise Waiting(f"waiting for the kernel module {nic.binding}")
+            self._rebind(nic, nic.binding)
+            if driver_of(self._device(nic)) != nic.binding:
+                hint = 'see the kernel\'s log, or use "driver: af_packet"'
+                raise Refused(f"{nic.binding} would not take {nic.address}", hint)
+
+    def hand_back(self, netlink: Netlink, keep: Collection[EthernetConfig]) -> None:
+        for nic in list(self._taken):
+            if any(nic.is_named_by(port) and nic.asked is link.driver for link in keep for port in link.ports):
+                continue
+            if not nic.binding.keeps_netdev:
+                if self._device(nic).exists():
+                    self._rebind(nic, "")
+                    with suppress(Refused):  # udev renames it, which must be over before it is taken again.
+                        run("udevadm", "settle", "--timeout=10")
+            elif interface := self.interface_of(nic):
+                shared_netdev.unmute(netlink, nic, *interface)
+            self._remember([each for each in self._taken if each != nic])
+
+    def _remember(self, taken: list[Nic]) -> None:
+        self._taken = taken
+        staged = self._memory.with_suffix(".new")
+        staged.write_text(json.dumps([asdict(each) for each in taken]))
+        staged.replace(self._memory)
+
+    def _device(self, nic: Nic) -> Path:
+        return self._pci / "devices" / nic.address
+
+    def _rebind(self, nic: Nic, driver: str) -> None:
+        """An empty driver lets the kernel choose."""
+        device = self._device(nic)
+        (device / "driver_override").write_text(f"{driver}\n")
+        if driver_of(device):
+            (device / "driver/unbind").write_text(nic.address)
+        (self._pci / "drivers_probe").write_text(nic.address)

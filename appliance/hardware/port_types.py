@@ -1,0 +1,84 @@
+"""The ports of dual-protocol Mellanox cards, and setting them to the medium that the config uses them for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.config.model import Config, EthernetConfig, LinkConfig
+from appliance.config.scalars import DevicePort, Guid, PciPort
+from appliance.core.errors import Refused, Waiting
+from appliance.core.files import read_attribute
+from appliance.core.programs import run
+from appliance.hardware.nic_survey import driver_of, scan
+
+INFINIBAND, ETHERNET = "InfiniBand", "Ethernet"
+
+
+@dataclass(frozen=True, slots=True)
+class AdapterPort:
+    name: DevicePort
+    pci: PciPort
+    guid: Guid  # that it has, or would have, on InfiniBand
+    medium: str
+    # A ConnectX-3 has one PCI function and changes while it runs. Later cards have one a port, and ask their firmware.
+    is_connectx3: bool
+
+    def firmware_command(self, medium: str) -> str:
+        number = self.pci.number if self.is_connectx3 else int(self.pci.address[-1]) + 1
+        return f"mstconfig -d {self.pci.address} set LINK_TYPE_P{number}={1 if medium == INFINIBAND else 2}"
+
+
+def medium_of(link: LinkConfig) -> str:
+    return ETHERNET if isinstance(link, EthernetConfig) else INFINIBAND
+
+
+def adapter_ports(sysfs: Path) -> list[AdapterPort]:
+    found = []
+    for port in sorted(sysfs.glob("class/infiniband/*/ports/*")):
+        adapter, number = port.parents[1], int(port.name)
+        driver = driver_of(adapter / "device")
+        if driver in {"mlx4_core", "mlx5_core"}:
+            is_connectx3 = driver == "mlx4_core"
+            guid = int(read_attribute(adapter / "node_guid").replace(":", "") or "0", 16) + number * is_connectx3
+            pci, medium = PciPort((adapter / "device").resolve().name, number), read_attribute(port / "link_layer")
+            found.append(AdapterPort(DevicePort(adapter.name, number), pci, Guid(guid), medium, is_connectx3))
+    return found
+
+
+def miscast_ports(sysfs: Path, link: LinkConfig) -> list[AdapterPort]:
+    """Those that the link may mean, and that are set to the other medium."""
+    ports = (port for port in adapter_ports(sysfs) if port.medium != medium_of(link))
+    return [port for port in ports if link.port in {None, port.name, port.pci, port.guid}]
+
+
+def convert_port(sysfs: Path, link: LinkConfig, config: Config) -> None:
+    """For a link that has found no port. If it names a miscast one, raises what is awaited now."""
+    if link.port is None or not (ports := miscast_ports(sysfs, link)):
+        return
+    port, medium = ports[0], medium_of(link)
+    if rival := _rival(sysfs, port, link, config):
+        raise Refused(f"{port.name} is set to {port.medium}, which {rival} needs", "name another port")
+    obstacle = "only its firmware can change that"
+    if port.is_connectx3:
+        try:
+            kind = "ib" if medium == INFINIBAND else "eth"
+            run("devlink", "port", "set", f"pci/{port.pci.address}/{port.pci.number}", "type", kind)
+        except Refused as refusal:
+            obstacle = refusal.message
+        else:
+            raise Waiting(f"waiting for {port.name}, which has been set to {medium}")
+    command = port.firmware_command(medium)
+    raise Waiting(f'{port.name} is set to {port.medium}, and {obstacle}; run "{command}", and reboot')
+
+
+def _rival(sysfs: Path, port: AdapterPort, link: LinkConfig, config: Config) -> str | None:
+    """Who has the port as it is. Two that want it differently would otherwise turn it back and forth."""
+    nic = next((each for each in scan(sysfs) if each.port == port.pci), None)
+    if nic and nic.is_named_by(config.management_port):
+        return "management"
+    for other in config.links:
+        names_it = other.port in {port.name, port.pci, port.guid} or (
+            isinstance(other, EthernetConfig) and nic and nic.is_named_by(other.port)
+        )
+        if names_it and medium_of(other) != medium_of(link):
+            return other.name
+    return None

@@ -1,0 +1,1 @@
+"""The running Ethernet links, InfiniBand links and bridges."""

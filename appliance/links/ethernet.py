@@ -1,0 +1,113 @@
+"""An Ethernet link."""
+
+import asyncio
+from collections.abc import Sequence
+
+from appliance.config.leases import read_lease
+from appliance.config.model import EthernetConfig
+from appliance.config.scalars import Bond, EthernetPort
+from appliance.core.errors import Refused
+from appliance.core.limits import MAX_ETHERNET_MTU
+from appliance.core.logs import log
+from appliance.core.varlink import Json
+from appliance.hardware.nic_survey import Nic
+from appliance.hardware.nics import device_of
+from appliance.links.link import Link
+from appliance.linux.twins import ethernet_link_local
+
+_CABLE_CURE = "check the cable and the switch port"
+_LACP_CURE = 'put the switch\'s ports in one LACP group, or use "bond: active-backup"'
+
+
+class EthernetLink(Link[EthernetConfig]):
+    KIND = "ethernet"
+    nics: Sequence[Nic] = ()
+    management_port: EthernetPort | None = None
+
+    @property
+    def nic(self) -> Nic | None:
+        """Of a bond, the first."""
+        return self.nics[0] if self.nics else None
+
+    @property
+    def port_states(self) -> dict[str, str]:
+        """Of a bond."""
+        waiting = "negotiating" if self.config.bond is Bond.LACP else "backup"
+        states = (self.attached or {}).get("bond") or ()
+        return {
+            str(port): waiting if state == "waiting" else state
+            for port, state in zip(self.config.ports, states, strict=False)
+        }
+
+    @property
+    def max_mtu(self) -> int:
+        return (self.attached or {}).get("max_mtu") or MAX_ETHERNET_MTU
+
+    @property
+    def mtu(self) -> int:
+        return min(self.config.mtu, self.max_mtu)
+
+    @property
+    def reason(self) -> str | None:
+        if self.attached is None or self.twinned.index is None:
+            return str(self.obstacle)
+        if self.attached["up"]:
+            return None
+        return (
+            f"no LACP partner; {_LACP_CURE}"
+            if "negotiating" in self.port_states.values()
+            else f"no carrier; {_CABLE_CURE}"
+        )
+
+    def problems(self) -> list[str]:
+        found = super().problems()
+        for port, state in () if self.reason else self.port_states.items():
+            if state == "down":
+                found.append(f"port {port} of the bond has no carrier; {_CABLE_CURE}")
+            elif state == "negotiating":
+                found.append(f"port {port} of the bond has no LACP partner; {_LACP_CURE}")
+        if self.config.uses_dhcp and not self.reason:
+            lease = read_lease(self._runtime.run_directory, self.name)
+            if lease is None:
+                found.append(f'waiting for an address from DHCP; see "journalctl -u appliance-dhcp-client@{self.name}"')
+            elif lease.address not in self.config.addresses:
+                found.append(
+                    f"{lease.address} from DHCP is not in force; it must overlap no other subnet of the config"
+                )
+        return found
+
+    def warnings(self) -> list[str]:
+        if self.attached and self.nic and self.nic.why_slow:
+            return [f"runs through AF_PACKET, which is far slower, because {self.nic.why_slow}"]
+        return []
+
+    def check_mtu(self, wanted: EthernetConfig) -> None:
+        """For this link, or another on its port."""
+        if wanted.mtu > self.max_mtu:
+            raise Refused(f"MTU {wanted.mtu} is too large for the port of {wanted.name}", f"use {self.max_mtu} or less")
+
+    def on_state(self, attached: Json) -> None:
+        was_up, former_states, self.attached = self.reason is None, self.port_states, attached
+        if self.port_states != former_states:
+            log.info("bond changed", link=self.name, ports=self.port_states)
+        # After a change of a bond, switches must learn where our MAC is.
+        if self.reason is None and (not was_up or self.port_states != former_states):
+            self.announce()
+        self.log_state()
+
+    async def _reconcile(self) -> None:
+        if not self.nics or self.attached is None:
+            self.nics = await asyncio.to_thread(self._runtime.nics.find_all_for, self.config, self.management_port)
+        attached = self.attached
+        if attached is None:
+            # The NIC first: its kernel name may be the one that the twin needs.
+            for nic in self.nics:
+                await self._runtime.kernel.run(self._runtime.nics.take, nic)
+            self.mac = self.mac or self.nics[0].mac
+            await self._set_up_twin()
+            attached = await self._attach(device_of(self.config, self.nics), vlan=self.config.vlan)
+            self.announce()
+        self.mac, self.link_local = attached["mac"], ethernet_link_local(attached["mac"])
+        await self._set_up_twin()
+        await self._send_settings()
+        self.check_mtu(self.config)

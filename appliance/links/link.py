@@ -1,0 +1,220 @@
+"""What all links and bridges have in common: a counterpart in the dataplane and, except for members, a twin."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from ipaddress import IPv6Interface
+from typing import Any, ClassVar
+
+from appliance.config.model import BridgeConfig, LinkConfig
+from appliance.config.scalars import MIN_IPV6_MTU, ReversePath
+from appliance.core.addresses import IPAddress, IPInterface
+from appliance.core.errors import Refused, Waiting
+from appliance.core.locations import CONFIG_FILE
+from appliance.core.logs import log
+from appliance.core.varlink import Json
+from appliance.linux.announce import announce
+from appliance.linux.mirror import AddressState, Mirror
+from appliance.linux.twins import Twin, change_pool, is_up, set_up_twin
+from appliance.runtime.dataplane import Dataplane
+from appliance.runtime.runtime import Runtime
+from appliance.runtime.varlink import Disconnected
+
+# Linux takes up to a second to notice a twin's carrier, and any one announcement may be lost.
+_ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
+
+
+class Link[C: LinkConfig | BridgeConfig](ABC):
+    KIND: ClassVar[str]
+    STARTING: ClassVar[str] = ""  # the reason that it is down at every start
+
+    def __init__(
+        self, config: C, runtime: Runtime, dataplane: Dataplane, mirror: Mirror, attached: Json | None
+    ) -> None:
+        self.config = config
+        self.name = config.name
+        self.index: int | None = None  # the twin's
+        self.attached = attached  # the link as the dataplane describes it
+        self.obstacle: Refused | Waiting | None = Waiting("starting")
+        self.mac: str | None = None
+        self.link_local: IPv6Interface | None = None
+        self.bridge: Link[BridgeConfig] | None = None
+        self.learns_groups = False
+        self.pool: frozenset[IPInterface] = frozenset()  # whether or not we hold it
+        self.icmp_sources: dict[int, IPAddress] = {}
+        self.virtual: list[IPAddress] = []  # whether or not we hold them
+        self.on_announce: Callable[[str], None] | None = None
+        self.on_state_change: Callable[[], None] = lambda: None
+        self._runtime = runtime
+        self._dataplane = dataplane
+        self._mirror = mirror
+        self._twin: Twin | None = None
+        self._settings: Json | None = None
+        self._announcing: asyncio.Task[None] | None = None
+        self._announced: set[IPAddress] = set()
+        self._logged_reason: str | None = ""
+        self._has_been_up = False
+
+    @property
+    def twinned(self) -> "Link[Any]":
+        """What has this link's twin, addresses and neighbours."""
+        return self.bridge or self
+
+    @property
+    @abstractmethod
+    def mtu(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def reason(self) -> str | None:
+        """Why the link is down. None if it is up."""
+
+    @abstractmethod
+    async def _reconcile(self) -> None: ...
+
+    async def reconcile(self, thorough: bool) -> None:
+        """Does what can be done for now. Unless `thorough`, trusts that the twin is as we left it."""
+        if thorough:
+            self._twin = self._settings = None
+        try:
+            await self._reconcile()
+        except Disconnected:
+            raise
+        except (Refused, Waiting) as obstacle:
+            self.obstacle = obstacle
+            # Addresses and routes should be there even while the port is not.
+            with suppress(Refused):
+                await self._set_up_twin()
+        else:
+            self.obstacle = None
+        self.log_state()
+
+    @property
+    def has_lost_its_twin(self) -> bool:
+        return self._twin is not None and self.index is not None and not is_up(self.name, self.index)
+
+    @property
+    def mtu_has_changed(self) -> bool:
+        return self._settings is not None and self._settings["mtu"] != self.mtu
+
+    def problems(self) -> list[str]:
+        """What keeps the link from full service."""
+        if self.reason:
+            return [self.reason]
+        found = [str(self.obstacle)] if self.obstacle else []
+        for address in self.config.addresses:
+            if self.name not in self._mirror.addresses:  # A new twin, which has not been read yet.
+                return found or ["starting"]
+            state = self._mirror.addresses[self.name].get(address)
+            if state is AddressState.DUPLICATE:
+                found.append(f"another host has {address.ip}; change one of the two")
+            elif state is AddressState.TENTATIVE:
+                found.append(f"checking that no other host has {address.ip}")
+            elif state is None:
+                found.append(f'{address} is missing from the twin; "applianctl config apply {CONFIG_FILE}" restores it')
+        return found
+
+    def check_added_ipv6(self, mtu: int | None) -> None:
+        """Below 1280 Linux silently drops the twin's IPv6 addresses, also those that the config does not know."""
+        for address in self._mirror.addresses.get(self.name, {}):
+            is_ours = address in self._runtime.own_addresses[self.name] or address.ip in self.virtual
+            if address.version == 6 and not (address.is_link_local or is_ours) and mtu and mtu < MIN_IPV6_MTU:
+                raise Refused(
+                    f"MTU {mtu} is too small for IPv6, which {address.ip} on {self.name} uses", "use 1280 or more"
+                )
+
+    def log_state(self) -> None:
+        reason, self._logged_reason = self._logged_reason, self.reason
+        if reason != self.reason:
+            self._runtime.link_news.set()
+            self.on_state_change()
+            if self.reason:
+                is_expected = not self._has_been_up and self.reason == self.STARTING
+                (log.info if is_expected else log.warning)("link down", link=self.name, reason=self.reason)
+            else:
+                self._has_been_up = True
+                log.info("link up", link=self.name, mtu=self.mtu)
+
+    def close(self) -> None:
+        """Stops our own activity, and leaves the dataplane and Linux as they are."""
+        if self._announcing:
+            self._announcing.cancel()
+
+    def addresses_changed(self) -> None:
+        self._runtime.link_news.set()
+        usable = self._usable_addresses()
+        if usable - self._announced:
+            self.announce()
+        self._announced &= usable
+
+    def announce(self) -> None:
+        if self.bridge:
+            self.bridge.announce()
+            return
+        if self.on_announce:
+            self.on_announce(self.name)
+        if self._announcing:
+            self._announcing.cancel()
+        self._announced = self._usable_addresses()
+        self._announcing = asyncio.create_task(self._announce())
+
+    async def _announce(self) -> None:
+        for delay in _ANNOUNCEMENT_DELAYS:
+            await asyncio.sleep(delay)
+            if self.reason is None:
+                with suppress(OSError):  # The carrier is not up yet, or is down again.
+                    announce(self.name, self._usable_addresses())
+
+    def _usable_addresses(self) -> set[IPAddress]:
+        states = self._mirror.addresses.get(self.name, {})
+        return {address.ip for address, state in states.items() if state is AddressState.USABLE}
+
+    async def _set_up_twin(self) -> None:
+        if self.bridge:
+            return
+        addresses = (*self.config.addresses, *([self.link_local] if self.link_local else []))
+        # Linux would drop the IPv6 addresses if a narrow fabric took the twin below 1280.
+        has_ipv6 = any(address.version == 6 for address in self.config.addresses)
+        mtu = max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu
+        twin = Twin(self.name, mtu, addresses, self.mac, self.config.vrf, self.pool)
+        if twin != self._twin:
+            self._twin = None
+            own, wanted = self._runtime.own_addresses[self.name], self.pool.union(addresses)
+            own |= wanted
+            self.index = await self._runtime.kernel.run(set_up_twin, twin, set(own))
+            own &= wanted
+            self._twin = twin
+
+    async def hold_pool(self, wanted: frozenset[IPInterface]) -> None:
+        """Puts these addresses of the pool on the twin, and takes the others off."""
+        present = self.pool.intersection(self._mirror.addresses.get(self.name, ()))
+        if self.index and self._twin and self._twin.pool == self.pool and present != wanted:
+            await self._runtime.kernel.run(change_pool, self.index, wanted - present, present - wanted)
+
+    async def _send_settings(self, role: str | None = None) -> None:
+        link_local = {6: self.link_local.ip} if self.link_local else {}
+        sources = {f"ipv{version}_source": each for version, each in (link_local | self.icmp_sources).items()}
+        settings: Json = {"name": self.name, "mtu": self.mtu, **sources} | ({"role": role} if role else {})
+        switches = {"strict": self.config.reverse_path is ReversePath.STRICT, "learn_groups": self.learns_groups}
+        settings |= {name: True for name, is_on in switches.items() if is_on}
+        if settings != self._settings:
+            await self._dataplane.call("SetLink", **settings)
+            self._settings = settings
+
+    async def _attach(self, device: str, **details: int | str | None) -> Json:
+        if self.bridge and self.bridge.attached is None:
+            raise Waiting(f"waiting for {self.bridge.name}")
+        place = {"vrf": self.config.vrf, "bridge": self.bridge.name if self.bridge else None}
+        try:
+            added = await self._dataplane.call(
+                "AddLink", name=self.name, kind=self.KIND, device=device, **details, **place
+            )
+        except Disconnected:
+            raise
+        except Refused as refusal:
+            raise Refused(f"the dataplane cannot open {device}: {refusal.message}") from None
+        self._settings = None
+        attached: Json = added["link"]
+        self.attached = attached
+        return attached

@@ -1,0 +1,1 @@
+"""The hosts on InfiniBand: their addresses, paths and connections."""

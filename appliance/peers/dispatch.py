@@ -1,0 +1,42 @@
+"""Hands each MAD that arrives to the connection manager, or to the links that it concerns."""
+
+from collections.abc import Iterable
+
+from appliance.core.timers import now
+from appliance.fabric.layout import Malformed
+from appliance.fabric.mad import MadClass
+from appliance.fabric.sa.notices import Trap, read_report
+from appliance.fabric.umad import Received
+from appliance.links.infiniband import InfinibandLink
+from appliance.peers.peers import Peers
+from appliance.runtime.runtime import Runtime
+
+
+def on_mad(received: Received, runtime: Runtime, peers: Peers, links: Iterable[InfinibandLink]) -> None:
+    if received.mad_class is MadClass.CM:
+        peers.connections.manager.on_mad(received.mad, received.sender, now())
+        peers.connections.carry_out()
+        return
+    try:
+        if not _on_sa_mad(received, runtime, peers, links):
+            runtime.counters["mads_stray"] += 1
+    except Malformed:
+        runtime.counters["mads_malformed"] += 1
+
+
+def _on_sa_mad(received: Received, runtime: Runtime, peers: Peers, links: Iterable[InfinibandLink]) -> bool:
+    """Whether it was expected."""
+    report = read_report(received.mad)
+    if report is None:
+        return any(link.on_mad(received.mad) for link in links)
+    notice, acknowledgement = report
+    links = [link for link in links if link.subnet and link.subnet.is_managed_by(received.sender)]
+    if not links:
+        return False
+    runtime.counters["sa_notices"] += 1
+    runtime.mads.send(MadClass.SA, received.sender, acknowledgement)
+    for link in links if notice.generic else ():
+        link.on_notice(notice)
+        if notice.trap == Trap.PORT_CAME:
+            peers.port_came(link.name, notice.gid)
+    return True

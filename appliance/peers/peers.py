@@ -1,0 +1,308 @@
+"""The peers: what is known of each, and keeping the dataplane and our connections in line with the policy."""
+
+from bisect import insort
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from appliance.config.scalars import Mode
+from appliance.core.addresses import Gid, IPAddress, LinkAddress, address_order, format_guid
+from appliance.core.limits import MAX_PEERS
+from appliance.core.logs import log
+from appliance.core.timers import now
+from appliance.core.varlink import Json
+from appliance.fabric.cm.outbound import Target
+from appliance.fabric.sa.records import PathRecord
+from appliance.links.infiniband import InfinibandLink
+from appliance.linux.mirror import NeighbourKey
+from appliance.linux.solicit import prompts
+from appliance.peers.connections import Connections
+from appliance.peers.reprobe import PortKey, Reprobe
+from appliance.peers.resolver import Resolver
+from appliance.policy.decide import Decision, PeerFacts, Sending, decide
+from appliance.policy.rules import Rules
+from appliance.runtime.dataplane import Dataplane
+from appliance.runtime.runtime import Runtime
+
+FORGET_AFTER = 300.0
+# Near the limit, since a flood of ARP leaves peers behind that never existed.
+CROWDED_FORGET_AFTER = 10.0
+_PROMPTS_PER_PORT = 64
+
+
+@dataclass(eq=False)
+class Peer:
+    link: InfinibandLink
+    mac: str
+    address: LinkAddress
+    last_needed: float
+    receive_mtu: int | None = None
+    sent: Json | None = None  # the last SetPeer
+    logged: tuple[bool, str | None] = (False, None)  # connected, and the fallback
+
+
+class Peers:
+    def __init__(
+        self,
+        runtime: Runtime,
+        dataplane: Dataplane,
+        resolver: Resolver,
+        revise: Callable[[Iterable[NeighbourKey]], None],
+    ) -> None:
+        """`revise` is told of the neighbours whose entries may no longer be right."""
+        self.rules = Rules(())
+        self.by_mac: dict[str, Peer] = {}
+        self.connections = Connections(runtime, dataplane, self)
+        self._outbound = self.connections.manager.outbound
+        self._dataplane = dataplane
+        self._resolver = resolver
+        self._revise = revise
+        self._by_port: dict[PortKey, set[Peer]] = {}
+        self._roll_call = Reprobe(resolver, self._neighbours_at)
+        # Kept apart from the peers, since Linux may tell of a MAC before the dataplane does. Each is in order.
+        self._addresses: dict[tuple[str, str], list[IPAddress]] = {}
+
+    def addresses_of(self, peer: Peer) -> list[IPAddress]:
+        return list(self._addresses.get((peer.link.twinned.name, peer.mac), ()))
+
+    def on_link(self, link: str) -> list[Peer]:
+        return [peer for peer in self.by_mac.values() if peer.link.name == link]
+
+    def sending_on(self, links: Container[str]) -> list[NeighbourKey]:
+        """The addresses of the peers whose packets are arriving on a connection."""
+        senders: dict[tuple[str, int], set[int]] = {}
+        for each in self.connections.manager.senders(now()):
+            if each.link in links:
+                senders.setdefault((each.link, each.remote_ud_qpn), set()).add(each.remote.path.dlid)
+        found = []
+        for peer in self.by_mac.values():
+            path, port = peer.link.path_to(peer.address.gid), peer.link.port
+            lids = senders.get((peer.link.name, peer.address.qpn))
+            if lids and path and port and not lids.isdisjoint(port.lids_with(path.dlid)):
+                found += self._neighbours_of(peer)
+        return found
+
+    def decide(self, peer: Peer, address: IPAddress | None = None) -> Decision | None:
+        """None until the path is known."""
+        path, broadcast = peer.link.path_to(peer.address.gid), peer.link.broadcast
+        if path is None or broadcast is None:
+            return None
+        facts = PeerFacts(
+            guid=peer.address.guid,
+            addresses=tuple(self.addresses_of(peer)),
+            offers_connected=peer.address.offers_connected,
+            group_mtu=broadcast.ip_mtu,
+            path_mtu=path.ip_mtu,
+            receive_mtu=peer.receive_mtu,
+            fallback=self._outbound.fallback(peer.mac),
+        )
+        return decide(self.rules, peer.link.config, address, facts)
+
+    def update(self, peer: Peer) -> None:
+        """SetPeer goes first, so that no packet asks for the connection that is about to close."""
+        gid, port = peer.address.gid, peer.link.port
+        decision, path = self.decide(peer), peer.link.path_to(gid)
+        if decision is None or path is None or port is None:
+            if self.addresses_of(peer):
+                peer.link.want_path(gid)
+            return
+        settings = {
+            "path": path.path_from(port),
+            "mode": decision.sending,
+            "datagram_mtu": decision.datagram_mtu,
+            "connected_mtu": decision.connected_mtu,
+            "note": path,
+        }
+        if settings != peer.sent:
+            peer.sent = settings
+            self._dataplane.post("SetPeer", mac=peer.mac, **settings | {"note": path.pack().hex()})
+            self._revise(self._neighbours_of(peer))
+
+        # A host that restarts leaves a peer without addresses behind, whose connection must not last for ever.
+        if decision.sending is Sending.CONNECTED and self.addresses_of(peer):
+            self._outbound.pinned.add(peer.mac)
+        elif peer.mac in self._outbound.pinned:
+            self._outbound.pinned.remove(peer.mac)
+            self.connections.review_usage()
+        if self.connections.is_changing(peer.mac) or self._outbound.is_connected(peer.mac):
+            self._outbound.follow_path(peer.mac, path)
+            # A peer that has asked for time is on datagrams too, but its request stands.
+            if decision.sending is Sending.DATAGRAM and not self._is_only_delayed(peer, decision):
+                self.connections.disconnect(peer.mac)
+            self.connections.carry_out()
+
+    def _is_only_delayed(self, peer: Peer, decision: Decision) -> bool:
+        return self._outbound.fallback(peer.mac) is not None and decision.mode is not Mode.DATAGRAM
+
+    def connect(self, peer: Peer) -> None:
+        decision, path = self.decide(peer), peer.link.path_to(peer.address.gid)
+        if decision and path and decision.sending is not Sending.DATAGRAM:
+            self.connections.connect(Target(peer.mac, peer.link.name, peer.address, path))
+
+    def forgive(self, peer: Peer) -> None:
+        """Gives connected mode a fresh chance."""
+        self._outbound.forgive(peer.mac)
+        if not self._outbound.is_connected(peer.mac):
+            peer.receive_mtu = None
+        self.update(peer)
+
+    def forget_unused(self) -> None:
+        patience = CROWDED_FORGET_AFTER if len(self.by_mac) >= MAX_PEERS * 7 / 8 else FORGET_AFTER
+        for peer in list(self.by_mac.values()):
+            if self.addresses_of(peer) or self.connections.manager.connection_to(peer.mac):
+                peer.last_needed = now()
+            elif now() - peer.last_needed >= patience:
+                self.forget(peer)
+                self._dataplane.post("RemovePeer", mac=peer.mac)
+
+    def forget(self, peer: Peer) -> None:
+        del self.by_mac[peer.mac]
+        self._outbound.forget(peer.mac)
+        key = peer.link.name, peer.address.gid
+        self._by_port[key].remove(peer)
+        if not self._by_port[key]:
+            del self._by_port[key]
+            if peer.link.subnet:
+                peer.link.subnet.paths.forget(peer.address.gid)
+
+    def _neighbours_of(self, peer: Peer) -> list[NeighbourKey]:
+        return [(peer.link.twinned.name, address) for address in self.addresses_of(peer)]
+
+    def _neighbours_at(self, port: PortKey) -> Iterator[NeighbourKey]:
+        for peer in self._by_port.get(port, ()):
+            yield from self._neighbours_of(peer)
+
+    def _check_lid(self, link: InfinibandLink, gid: Gid, lid: int) -> bool:
+        """Whether a packet from that LID can be the port's. If not, the subnet manager has the last word."""
+        path = link.path_to(gid)
+        if path and link.port and not link.port.is_same_port(path.dlid, lid):
+            link.doubt_path(gid)
+            return False
+        return True
+
+    # From the dataplane
+
+    def resume(self, held_peers: list[Json]) -> None:
+        """Takes over the paths that it held when we started, so that known peers need no subnet manager."""
+        for held in held_peers:
+            peer = self.by_mac.get(held["mac"])
+            if peer and held.get("note") and self.addresses_of(peer):
+                peer.link.adopt_path(PathRecord.unpack(bytes.fromhex(held["note"])))
+
+    def seen(self, link: InfinibandLink, mac: str, address: LinkAddress, lid: int | None = None) -> None:
+        peer = self.by_mac.get(mac)
+        if peer and (peer.link, peer.address.gid) != (link, address.gid):
+            self.forget(peer)
+            peer = None
+        if peer is None:
+            peer = self.by_mac[mac] = Peer(link, mac, address, now())
+            self._by_port.setdefault((link.name, address.gid), set()).add(peer)
+            if connection := self.connections.manager.connection_to(mac):
+                peer.receive_mtu = connection.mtu or None
+            # If we know its port under another QPN, it may have restarted, and told us of one address only.
+            if len(self._by_port[link.name, address.gid]) > 1:
+                link.doubt_path(address.gid)
+                self._roll_call.begin((link.name, address.gid))
+        peer.address = address
+        if lid:
+            self._check_lid(link, address.gid, lid)
+        if self.addresses_of(peer):
+            self.update(peer)
+
+    def path_wanted(self, peer: Peer) -> None:
+        peer.last_needed, peer.sent = now(), None
+        peer.link.want_path(peer.address.gid)
+        self.update(peer)
+
+    # From Linux
+
+    def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None:
+        link, address = key
+        if old_mac and address in (addresses := self._addresses.get((link, old_mac), [])):
+            addresses.remove(address)
+            if not addresses:
+                del self._addresses[link, old_mac]
+        if new_mac and address not in (addresses := self._addresses.setdefault((link, new_mac), [])):
+            insort(addresses, address, key=address_order)
+        # A mode rule on one address covers the whole peer.
+        for mac in (old_mac, new_mac):
+            if mac and (peer := self.by_mac.get(mac)):
+                self.update(peer)
+
+    # From the SA
+
+    def path_found(self, link: str, gid: Gid) -> None:
+        for peer in list(self._by_port.get((link, gid), ())):
+            path = peer.link.path_to(gid)
+            if path and peer.sent and peer.sent["path"].dlid != path.dlid:
+                self._outbound.forgive(peer.mac)  # Its failures were those of the old path.
+            self.update(peer)
+
+    def port_came(self, link: str, gid: Gid) -> None:
+        if peers := self._by_port.get((link, gid)):
+            self._roll_call.begin((link, gid))
+            for peer in list(peers):
+                self._outbound.forgive(peer.mac)
+                self.update(peer)
+
+    def prompt_hosts(self, link: str, gids: Iterable[Gid]) -> None:
+        """One address of each peer will do. IPv4 comes first, since ND on a connection needs no path."""
+        peers = (peer for gid in gids for peer in islice(self._by_port.get((link, gid), ()), _PROMPTS_PER_PORT))
+        self._resolver.send((key for peer in peers if peer.sent for key in self._neighbours_of(peer)[:1]), prompts)
+
+    def path_failed(self, link: str, gid: Gid) -> None:
+        for peer in list(self._by_port.get((link, gid), ())):
+            if peer.sent:
+                self._on_gone(peer, peer.sent["path"].dlid)
+            self._dataplane.post("FailPeer", mac=peer.mac)
+            for key in self._neighbours_of(peer):
+                self._dataplane.post("FailNeighbour", link=key[0], address=key[1])
+                self._resolver.resolve(key)  # No packet will make Linux check on it, and it may have moved.
+
+    def _on_gone(self, peer: Peer, lid: int) -> None:
+        peer.sent = None
+        self.connections.manager.port_gone(peer.link.name, lid)
+        self.connections.carry_out()
+        self._revise(self._neighbours_of(peer))
+        self.address_doubted(peer.mac)
+
+    def fabric_lost(self, link: str) -> None:
+        self.connections.manager.link_down(link)
+        self.connections.carry_out()
+        for peer in self.on_link(link):
+            peer.sent = None
+            self._outbound.forgive(peer.mac)
+            self._revise(self._neighbours_of(peer))
+
+    # From the CM
+
+    def connection_changed(self, mac: str) -> None:
+        if peer := self.by_mac.get(mac):
+            self.update(peer)
+            self._log_mode(peer)
+
+    def receive_mtu_learnt(self, link: str, gid: Gid, qpn: int, mtu: int, lid: int) -> None:
+        for peer in list(self._by_port.get((link, gid), ())):
+            if peer.address.qpn == qpn and self._check_lid(peer.link, gid, lid) and peer.receive_mtu != mtu:
+                peer.receive_mtu = mtu
+                self.update(peer)
+
+    def address_doubted(self, mac: str) -> None:
+        if peer := self.by_mac.get(mac):
+            for key in self._neighbours_of(peer):
+                self._resolver.resolve_anew(key)
+
+    def path_doubted(self, mac: str) -> None:
+        if peer := self.by_mac.get(mac):
+            peer.link.refresh_path(peer.address.gid)
+
+    def _log_mode(self, peer: Peer) -> None:
+        state = connected, fallback = self._outbound.is_connected(peer.mac), self._outbound.fallback(peer.mac)
+        if state == peer.logged:
+            return
+        who = {"link": peer.link.name, "guid": format_guid(peer.address.guid)}
+        if fallback:
+            log.warning("peer falls back to datagrams", **who, reason=fallback)
+        elif connected != peer.logged[0]:
+            log.info("peer connected" if connected else "peer disconnected", **who)
+        peer.logged = state

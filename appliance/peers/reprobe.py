@@ -1,0 +1,45 @@
+"""Finds the addresses of a port that has restarted. Over UD, its old queue pair shows only as silence."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+from appliance.core.addresses import Gid
+from appliance.core.timers import Alarm, now
+from appliance.fabric.deadlines import Repeats
+from appliance.linux.mirror import NeighbourKey
+from appliance.peers.resolver import Resolver
+
+type PortKey = tuple[str, Gid]  # with the link's name
+
+# The waits between calls. A port is active some time before its host has joined the broadcast group.
+_WAITS = (0.5, 1.0, 1.0, 2.0, 4.0)
+# Each question is a broadcast, and a whole cluster may come back at once.
+_PORTS_PER_TURN = 25
+_ADDRESSES_PER_PORT = 64
+_TURN = 0.1
+
+
+class Reprobe:
+    def __init__(self, resolver: Resolver, neighbours_at: Callable[[PortKey], Iterable[NeighbourKey]]) -> None:
+        self._resolver = resolver
+        self._neighbours_at = neighbours_at
+        self._due: Repeats[PortKey] = Repeats(_WAITS)
+        self._next_turn = 0.0
+        self._alarm = Alarm(self._on_timer)
+
+    def begin(self, port: PortKey) -> None:
+        if not self._due.has_just_begun(port):
+            self._due.begin(port, now())
+            self._set_alarm()
+
+    def _on_timer(self, time: float) -> None:
+        ports = self._due.take_due(time, _PORTS_PER_TURN)
+        self._resolver.ask_again(
+            key for port in ports for key in islice(self._neighbours_at(port), _ADDRESSES_PER_PORT)
+        )
+        self._next_turn = time + _TURN
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        if (due := self._due.earliest) is not None:
+            self._alarm.set(max(due, self._next_turn))

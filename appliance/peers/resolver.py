@@ -1,0 +1,89 @@
+"""Has Linux resolve the neighbours that forwarded traffic needs, and keep checking those it uses."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from ipaddress import ip_address
+from itertools import islice
+
+from appliance.core.addresses import IPAddress
+from appliance.linux import solicit
+from appliance.linux.mirror import AddressState, Mirror, NeighbourKey
+from appliance.linux.neighbours import forget_neighbours, use_neighbours
+from appliance.runtime.dataplane import Dataplane
+from appliance.runtime.runtime import Runtime
+
+MAX_QUEUED = 4096
+_BATCH = 64
+_FRESHNESS_INTERVAL = 5.0
+
+
+class Resolver:
+    def __init__(self, runtime: Runtime, dataplane: Dataplane, mirror: Mirror) -> None:
+        self.spared: set[NeighbourKey] = set()  # those that a probe could silence, and whose packets are arriving
+        self._runtime = runtime
+        self._dataplane = dataplane
+        self._mirror = mirror
+        self._queue: dict[NeighbourKey, bool] = {}  # true if the present entry must go first
+        self._work = asyncio.Event()
+
+    def resolve(self, key: NeighbourKey) -> None:
+        self._enqueue(key, self._queue.get(key, False))
+
+    def resolve_anew(self, key: NeighbourKey) -> None:
+        self._enqueue(key, True)
+
+    def ask_again(self, keys: Iterable[NeighbourKey]) -> None:
+        """Unlike `resolve_anew`, leaves the present entries in use."""
+        self.send((key for key in keys if key not in self.spared), solicit.solicitations)
+
+    def send(self, keys: Iterable[NeighbourKey], message: solicit.Message) -> None:
+        """To each of these neighbours that is resolved."""
+        by_link: dict[str, dict[IPAddress, str]] = {}
+        for link, address in keys:
+            if (known := self._mirror.neighbours.get((link, address))) and known.mac:
+                by_link.setdefault(link, {})[address] = known.mac
+        for link, macs in by_link.items():
+            own = [each for each, state in self._mirror.addresses.get(link, {}).items() if state is AddressState.USABLE]
+            with suppress(OSError):  # The twin is down.
+                solicit.send(link, own, macs, message)
+
+    def _enqueue(self, key: NeighbourKey, anew: bool) -> None:
+        known = self._mirror.neighbours.get(key)
+        if known and known.is_static:
+            return
+        if len(self._queue) >= MAX_QUEUED and key not in self._queue:
+            self._runtime.counters["neighbour_overflows"] += 1
+            return
+        self._queue[key] = anew
+        self._work.set()
+
+    async def serve(self) -> None:
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            while self._queue:
+                batch = {key: self._queue.pop(key) for key in list(islice(self._queue, _BATCH))}
+                await self._use(batch)
+
+    async def keep_fresh(self) -> None:
+        """Forwarded packets bypass Linux, which would otherwise neither check on a busy neighbour nor keep it."""
+        while True:
+            await asyncio.sleep(_FRESHNESS_INTERVAL)
+            if not any(each.is_stale for each in self._mirror.neighbours.values()):
+                continue
+            used = (await self._dataplane.call("TakeUsedNeighbours"))["neighbours"]
+            keys = ((each["link"], ip_address(each["address"])) for each in used)
+            stale = [key for key in keys if (known := self._mirror.neighbours.get(key)) and known.is_stale]
+            for start in range(0, len(stale), _BATCH):
+                await self._use(dict.fromkeys(stale[start : start + _BATCH], False))
+
+    async def _use(self, batch: dict[NeighbourKey, bool]) -> None:
+        names = dict(self._mirror.twins)
+        indexes = {name: index for index, name in names.items()}
+        wanted = {(indexes[link], address): anew for (link, address), anew in batch.items() if link in indexes}
+        if doubted := [neighbour for neighbour, anew in wanted.items() if anew]:
+            await self._runtime.kernel.run(forget_neighbours, doubted)
+        for index, address in await self._runtime.kernel.run(use_neighbours, wanted):
+            self._runtime.counters["neighbour_overflows"] += 1
+            self._dataplane.post("FailNeighbour", link=names[index], address=address)

@@ -1,0 +1,51 @@
+"""Questions to the SA that no packet waits for, and that belong to no link's state."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Protocol
+
+from appliance.fabric.layout import Layout, Malformed
+from appliance.fabric.mad import MadClass, Method, unpack_mad
+from appliance.fabric.port import Port
+from appliance.fabric.sa.records import SaHeader, Status
+from appliance.fabric.umad import Received
+from appliance.runtime.mads import Mads
+
+_TIMEOUT = 3.0
+
+
+class Query(Protocol):
+    def pack(self, tid: int) -> bytes: ...
+
+
+class Inquiries:
+    def __init__(self, mads: Mads, tids: Iterator[int]) -> None:
+        self._mads = mads
+        self._tids = tids
+        self._waiting: dict[tuple[int, int], asyncio.Future[bytes]] = {}
+
+    async def ask[R: Layout](self, port: Port, question: Query, kind: type[R]) -> R | None:
+        """None if there is no such record. Raises TimeoutError if the SA is silent. Asks once only."""
+        tid = next(self._tids) & 0xFFFF_FFFF
+        answer = self._waiting[port.guid, tid] = asyncio.get_running_loop().create_future()
+        try:
+            self._mads.send(MadClass.SA, port.subnet_manager, question.pack(tid))
+            return kind.unpack(await asyncio.wait_for(answer, _TIMEOUT))
+        except Malformed:
+            return None
+        finally:
+            del self._waiting[port.guid, tid]
+
+    def on_mad(self, received: Received) -> bool:
+        """Whether it was an answer to one of these."""
+        if self._waiting and received.mad_class is MadClass.SA:
+            with suppress(Malformed):
+                header, data = unpack_mad(received.mad, MadClass.SA)
+                answer = self._waiting.get((received.sender.port_guid, header.tid & 0xFFFF_FFFF))
+                if answer and not answer.done() and header.method == Method.GET_RESPONSE:
+                    # The kernel of a subnet manager that has died answers so. Neither that nor "busy" is an answer.
+                    if header.status != Status.UNSUPPORTED and not header.status & Status.BUSY:
+                        answer.set_result(b"" if header.status else data[SaHeader.SIZE :])
+                    return True
+        return False

@@ -1,0 +1,54 @@
+"""applianced's access to the machine, and the state that outlasts a session with the dataplane."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import count
+from pathlib import Path
+from random import getrandbits
+
+from appliance.config.leases import read_lease
+from appliance.config.model import Config
+from appliance.core.addresses import IPInterface
+from appliance.core.locations import TAKEN_NICS
+from appliance.hardware.nics import Nics
+from appliance.linux.kernel import Kernel
+from appliance.linux.mirror import NeighbourKey
+from appliance.runtime.counters import COUNTERS
+from appliance.runtime.inquiries import Inquiries
+from appliance.runtime.mads import Mads
+from appliance.runtime.pairing import Pairing
+
+
+class Runtime:
+    def __init__(self, run_directory: Path, sysfs: Path = Path("/sys")) -> None:
+        self.run_directory = run_directory
+        self.sysfs = sysfs
+        self.counters: Counter[str] = Counter()
+        self.counter_descriptions: dict[str, str] = {}
+        self.declare_counters(COUNTERS)
+        self.kernel = Kernel()
+        self.nics = Nics(sysfs, run_directory / TAKEN_NICS)
+        self.mads = Mads(self.counters)
+        self.tids: Iterator[int] = count(getrandbits(31))  # the transaction IDs of MADs
+        self.inquiries = Inquiries(self.mads, self.tids)
+        self.pairing = Pairing()
+        self.link_news = asyncio.Event()  # set when a link's state, addresses or config may have changed
+        # The addresses that we have put on each twin, and so may take away again.
+        self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)
+        self.silent_routers: set[NeighbourKey] = set()  # Linux forgets them while the dataplane restarts.
+
+    def declare_counters(self, descriptions: Mapping[str, str]) -> None:
+        self.counter_descriptions |= descriptions
+        self.counters.update(dict.fromkeys(descriptions, 0))
+
+    def inherit_addresses(self, config: Config) -> None:
+        """Counts as ours the addresses that an earlier applianced, which ran that config, may have put on the twins."""
+        for link in config.twinned:
+            leases = (read_lease(self.run_directory, link.name, suffix) for suffix in ("lease", "former"))
+            own = *link.addresses, *config.pool_on(link.name), *(each.address for each in leases if each)
+            self.own_addresses[link.name].update(own)
+
+    def close(self) -> None:
+        self.mads.close_all_but(())
+        self.kernel.close()

@@ -1,1 +1,0 @@
-"""The files through which we run others' programs: OpenSM, dnsmasq and the DHCP client."""
