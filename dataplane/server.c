@@ -24,7 +24,12 @@
 #include "twin/twin.h"
 #include "worker/worker.h"
 
-enum { TICK_MICROSECONDS = 250000, LIVENESS_MILLISECONDS = 1000, PUNTS_PER_TURN = 256 };
+enum {
+    TICK_MICROSECONDS = 250000,
+    LIVENESS_MILLISECONDS = 1000,
+    PUNTS_PER_TURN = 256,
+    TURN_MILLISECONDS = 20
+};
 
 /* This flag is used instead of sd_event_exit(), which would wait for a client that has stopped reading. */
 static bool is_stopping;
@@ -139,11 +144,8 @@ static void publish(const struct notice *notice)
     }
 }
 
-/*
- * Feeds the watchdog once a second. A flood on a busy CPU can make one turn last for seconds, so this is
- * called wherever the main thread makes progress, and not from a timer. It first waits for every worker, so a
- * worker that hangs stops the feeding too.
- */
+/* Feeds the watchdog once a second. It first waits for every worker, so a worker that hangs stops the
+ * feeding. */
 static void check_liveness(void)
 {
     static uint64_t due;
@@ -156,31 +158,51 @@ static void check_liveness(void)
     watchdog_feed();
 }
 
+static bool publish_next_notice(void)
+{
+    struct notice notice;
+
+    if (!punt_queue_take_notice(&notice))
+        return false;
+    publish(&notice);
+    return true;
+}
+
+static bool write_next_packet(void)
+{
+    struct rte_mbuf *packet = punt_queue_take();
+
+    if (packet)
+        twin_write(packet);
+    return packet != NULL;
+}
+
 /*
- * Each turn is limited, so that a flood toward the gateway cannot keep the control socket waiting. Notices
- * have their own limit, so that those caused by a scan do not delay the ARP of known hosts.
+ * Takes steps until nothing is left, or the turn is over. A turn is short even on a busy CPU, so that a flood
+ * toward the gateway keeps neither Linux's answers nor the control socket waiting.
  */
+static void run_for_one_turn(bool (*step)(void))
+{
+    uint64_t end = rte_rdtsc() + milliseconds(TURN_MILLISECONDS);
+
+    for (int left = PUNTS_PER_TURN; step();) {
+        if (--left == 0 || rte_rdtsc() >= end) {
+            punt_queue_signal();
+            return;
+        }
+    }
+}
+
+/* Notices have a turn of their own, so that those caused by a scan do not delay the ARP of known hosts. */
 static int on_punt_queue(sd_event_source *source, int descriptor, uint32_t events, void *unused)
 {
-    struct rte_mbuf *packet = NULL;
-    struct notice notice;
-    int packets_left = PUNTS_PER_TURN, notices_left = PUNTS_PER_TURN;
-
     punt_queue_acknowledge();
     if (punt_queue_take_failure()) {
         connections_report_failures();
         fabric_repair();
     }
-    for (; notices_left > 0 && punt_queue_take_notice(&notice); notices_left--) {
-        publish(&notice);
-        check_liveness();
-    }
-    for (; packets_left > 0 && (packet = punt_queue_take()); packets_left--) {
-        twin_write(packet);
-        check_liveness();
-    }
-    if (packets_left == 0 || notices_left == 0)
-        punt_queue_signal();
+    run_for_one_turn(publish_next_notice);
+    run_for_one_turn(write_next_packet);
     return 0;
 }
 

@@ -26,11 +26,16 @@ static struct rte_ring *create_ring(const char *name, unsigned entry_size, unsig
 
 int punt_queue_init(void)
 {
-    to_twins[PUNT_URGENT] = create_ring("to_twins_urgent", sizeof(void *), PACKET_SLOTS);
-    to_twins[PUNT_ORDINARY] = create_ring("to_twins", sizeof(void *), PACKET_SLOTS);
-    to_twins[PUNT_FORWARDED] = create_ring("to_twins_forwarded", sizeof(void *), PACKET_SLOTS);
+    static const char *const names[PUNT_CLASS_COUNT] = {"punt_urgent", "punt_arp", "punt_nd", "punt_ordinary",
+                                                        "punt_forwarded"};
+    bool has_all = true;
+
+    for (int class = 0; class < PUNT_CLASS_COUNT; class ++) {
+        to_twins[class] = create_ring(names[class], sizeof(void *), PACKET_SLOTS);
+        has_all = has_all && to_twins[class];
+    }
     notices = create_ring("notices", sizeof(struct notice), NOTICE_SLOTS);
-    if (!to_twins[PUNT_URGENT] || !to_twins[PUNT_ORDINARY] || !to_twins[PUNT_FORWARDED] || !notices)
+    if (!has_all || !notices)
         return FAIL("cannot make the punt queue: %s", rte_strerror(rte_errno));
     wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return wakeup_fd < 0 ? FAIL("cannot make an eventfd: %m") : 0;
@@ -93,9 +98,19 @@ struct rte_mbuf *punt_queue_take_of_class(enum punt_class class)
     return rte_ring_dequeue(to_twins[class], &packet) == 0 ? packet : NULL;
 }
 
+static struct rte_mbuf *take_from_stranger(void)
+{
+    static bool is_turn_of_arp;
+
+    is_turn_of_arp = !is_turn_of_arp;
+    return punt_queue_take_of_class(is_turn_of_arp ? PUNT_STRANGER_ARP : PUNT_STRANGER_ND)
+               ?: punt_queue_take_of_class(is_turn_of_arp ? PUNT_STRANGER_ND : PUNT_STRANGER_ARP);
+}
+
 struct rte_mbuf *punt_queue_take(void)
 {
     return punt_queue_take_of_class(PUNT_URGENT)
+ ?: take_from_stranger()
                ?: punt_queue_take_of_class(PUNT_ORDINARY)
                ?: punt_queue_take_of_class(PUNT_FORWARDED);
 }

@@ -26,11 +26,17 @@ struct notice {
 };
 
 /*
- * Each class has its own ring and rate limit, and the main thread serves them in this order. So a flood
- * cannot starve ARP, ND and routing protocols (urgent), and traffic that Linux is to forward cannot starve a
- * login to the gateway (ordinary).
+ * Each class has its own ring and rate limit, so a flood of one class cannot starve those before it. The main
+ * thread serves them in this order, except that the two classes of strangers take turns.
  */
-enum punt_class { PUNT_URGENT, PUNT_ORDINARY, PUNT_FORWARDED, PUNT_CLASS_COUNT };
+enum punt_class {
+    PUNT_URGENT,       /* Routing protocols, and the ARP and ND of known neighbours. */
+    PUNT_STRANGER_ARP, /* ARP from an address that is not a neighbour yet. */
+    PUNT_STRANGER_ND,  /* The same for ND. */
+    PUNT_ORDINARY,     /* Anything else for the gateway itself, such as a login. */
+    PUNT_FORWARDED,    /* Traffic that Linux is to forward. */
+    PUNT_CLASS_COUNT,
+};
 
 int punt_queue_init(void);
 

@@ -1,5 +1,7 @@
 #include "slow_path/local.h"
 
+#include <rte_arp.h>
+
 #include "capture/capture.h"
 #include "fit/cut.h"
 #include "fit/fit.h"
@@ -13,15 +15,34 @@
 
 enum { PORT_BGP = 179, PORT_BFD = 3784 };
 
+static bool is_from_neighbour(const struct rte_mbuf *packet, union address source)
+{
+    return neighbour_find(link_or_bridge(packet_link(packet)), source) != NULL;
+}
+
+/* The sender's IP address follows its link address, which has 6 bytes on Ethernet and 20 on InfiniBand. */
+static enum punt_class class_of_arp(const struct rte_mbuf *packet)
+{
+    const struct rte_arp_hdr *arp = (const struct rte_arp_hdr *)packet_data(packet);
+    const unsigned fixed_size = offsetof(struct rte_arp_hdr, arp_data);
+    rte_be32_t sender;
+
+    if (packet->data_len < fixed_size || packet->data_len < fixed_size + arp->arp_hlen + sizeof(sender))
+        return PUNT_STRANGER_ARP;
+    memcpy(&sender, (const uint8_t *)arp + fixed_size + arp->arp_hlen, sizeof(sender));
+    return is_from_neighbour(packet, address_from_ipv4(sender)) ? PUNT_URGENT : PUNT_STRANGER_ARP;
+}
+
 static enum punt_class class_of(const struct rte_mbuf *packet, const struct headers *headers)
 {
     const rte_be16_t *ports = (const rte_be16_t *)(headers->bytes + headers->ip_size);
     bool has_ports = headers->ip_size + 4 <= packet->data_len;
     bool is_urgent = headers->protocol == PROTOCOL_OSPF || headers->protocol == PROTOCOL_VRRP ||
-                     headers_are_nd(headers, packet->data_len) ||
                      (headers->tcp && (ports[0] == RTE_BE16(PORT_BGP) || ports[1] == RTE_BE16(PORT_BGP))) ||
                      (headers->protocol == IPPROTO_UDP && has_ports && ports[1] == RTE_BE16(PORT_BFD));
 
+    if (headers_are_nd(headers, packet->data_len))
+        return is_from_neighbour(packet, headers->source) ? PUNT_URGENT : PUNT_STRANGER_ND;
     return is_urgent ? PUNT_URGENT : PUNT_ORDINARY;
 }
 
@@ -110,7 +131,7 @@ void local_punt(struct rte_mbuf *packet, const struct headers *headers, const st
 void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
 {
     if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
-        deliver(packet, PUNT_URGENT);
+        deliver(packet, class_of_arp(packet));
     /* Linux would strip a tag for VLAN 0, and find an IP packet that the dataplane has not checked. */
     else if (type == RTE_BE16(RTE_ETHER_TYPE_VLAN) || type == RTE_BE16(RTE_ETHER_TYPE_QINQ))
         drop(packet, DROP_unknown_vlan);
