@@ -63,12 +63,12 @@ static void exit_soon(struct call *call)
     X(Exit, exit_soon) \
     X(GetState, get_state) \
     X(GetCounters, get_counters) \
-    X(TakeBusiestHosts, take_busiest_hosts) \
-    X(GetSuspects, get_hints) \
-    X(StartTap, start_capture) \
-    X(ReadTap, read_capture) \
+    X(TakeTopTalkers, take_top_talkers) \
+    X(GetHints, get_hints) \
+    X(StartCapture, start_capture) \
+    X(ReadCapture, read_capture) \
     X(SetOptions, set_options) \
-    X(SetJudging, set_netfilter) \
+    X(SetNetfilter, set_netfilter) \
     X(SetProofs, set_proofs) \
     X(GetOffloads, get_offloads) \
     X(AddLink, add_link) \
@@ -213,7 +213,7 @@ static void on_memberships_changed(const struct link *link)
 
 static void on_neighbour_stale(const struct link *bridge, union address address)
 {
-    EVENT_SEND("neighbour_doubted", JSON_STRING("link", bridge->name),
+    EVENT_SEND("neighbour_stale", JSON_STRING("link", bridge->name),
                JSON_STRING("address", address_format(address).text));
 }
 

@@ -35,7 +35,7 @@ async def load(running: RunningConfig, sessions: Sessions, descriptions: Descrip
     sample = _samples.setdefault(gateway, _Sample())
     async with sample.lock:
         if now() - sample.taken >= _SHORTEST_SAMPLE:
-            found = (await gateway.dataplane.call("TakeBusiestHosts"))["hosts"]
+            found = (await gateway.dataplane.call("TakeTopTalkers"))["hosts"]
             seconds, sample.taken = now() - sample.taken, now()
             sample.hosts = _rates(descriptions, gateway, found, seconds) if seconds < _LONGEST_SAMPLE else []
     return await gateway.dataplane.call("GetCounters") | {

@@ -1,4 +1,4 @@
-"""What a tap yields. The dataplane's interface file describes the bytes, under ReadTap."""
+"""What a tap yields. The dataplane's interface file describes the bytes, under ReadCapture."""
 
 import struct
 from collections.abc import Iterator

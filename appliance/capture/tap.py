@@ -33,13 +33,13 @@ class Tap:
                 hint = suggestion(link, kinds) if kinds else 'see "applianctl status"'
                 raise Refused(f'the dataplane has no link called "{link}"', hint)
             self.kind = kinds[link]
-        if settings["trace"] and state["judging"] and kinds:
+        if settings["trace"] and state["netfilter_state"] and kinds:
             self.verdicts = stack.enter_context(watch_verdicts(kinds))
-        self._call("StartTap", link=link, filter=program, **settings)
+        self._call("StartCapture", link=link, filter=program, **settings)
 
     def read(self) -> list[Record]:
         """What has come since the last time. It does not wait."""
-        reply = self._call("ReadTap")
+        reply = self._call("ReadCapture")
         self.lost += reply["lost"]
         return list(parse_records(binascii.a2b_base64(reply["records"])))
 

@@ -188,7 +188,7 @@ class Examiner:
     async def suspects(self) -> list[Suspect]:
         """Of the links that have been examined."""
         found = []
-        for noted in (await self.gateway.dataplane.call("GetSuspects"))["suspects"]:
+        for noted in (await self.gateway.dataplane.call("GetHints"))["hints"]:
             if (link := self.gateway.find(noted["link"])) and link.name in self.links:
                 vrf, destination = link.config.vrf, ip_address(to) if (to := noted.get("destination")) else None
                 limit = self.mtu_toward(self.way(vrf, destination)) if destination else None

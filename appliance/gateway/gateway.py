@@ -142,7 +142,7 @@ class Gateway:
                     await self.read_carriers()
                 case "neighbour_wanted" if link:
                     self._on_neighbour_wanted((link.name, ip_address(event["address"])))
-                case "neighbour_doubted" if link:
+                case "neighbour_stale" if link:
                     self.resolver.resolve_anew((link.name, ip_address(event["address"])))
                 case "port_changed":
                     self._on_port_changed(event)

@@ -26,7 +26,7 @@ enum capture_record_kind {
     CAPTURE_LAST_STEP
 };
 
-/* control/appliance.dataplane.varlink describes this format, under ReadTap. */
+/* control/appliance.dataplane.varlink describes this format, under ReadCapture. */
 struct capture_record {
     uint64_t time;
     uint32_t trace, length, size;

@@ -152,5 +152,5 @@ void get_hints(struct call *call)
     for (unsigned i = 0; i < worker_count * HINT_MAX; i++)
         if (all[i].times[0])
             describe_hint(&list, &all[i]);
-    sd_json_buildo(&call->reply, JSON_LIST("suspects", list));
+    sd_json_buildo(&call->reply, JSON_LIST("hints", list));
 }

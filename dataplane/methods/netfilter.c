@@ -78,7 +78,7 @@ void set_netfilter(struct call *call)
     const char *saved_state = parameter_saved_state(call->parameters) ?: "";
     struct offload_settings settings = {0};
 
-    read_punt_filters(&wanted.punt_filters, parameter_list(call->parameters, "selectors"));
+    read_punt_filters(&wanted.punt_filters, parameter_list(call->parameters, "punt_filters"));
     filters_read(&wanted.filters, parameter_list(call->parameters, "filters"));
     if (parameter_is_given(call->parameters, "offload"))
         settings = read_settings(sd_json_variant_by_key(call->parameters, "offload"));

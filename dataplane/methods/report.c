@@ -44,7 +44,7 @@ void get_state(struct call *call)
                    JSON_LIST("groups", group_list), JSON_LIST("connections", connection_list),
                    JSON_LIST("listeners", listener_list), JSON_LIST("cpus", cpu_list),
                    JSON_NUMBER("buffers", pools.heads->size),
-                   JSON_STRING("judging", netfilter_saved_state()));
+                   JSON_STRING("netfilter_state", netfilter_saved_state()));
 }
 
 struct snapshot {

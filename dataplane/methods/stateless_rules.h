@@ -1,4 +1,4 @@
-/* Reads the stateless filters from the parameters of SetJudging. */
+/* Reads the stateless filters from the parameters of SetNetfilter. */
 #pragma once
 
 #include "control/method.h"

@@ -20,7 +20,7 @@ static int busier_first(const void *one, const void *other)
     return (a_bytes < b_bytes) - (a_bytes > b_bytes);
 }
 
-void take_busiest_hosts(struct call *call)
+void take_top_talkers(struct call *call)
 {
     struct talker *tables[WORKER_MAX];
     AUTO_JSON list = NULL;

@@ -3,4 +3,4 @@
 
 #include "control/method.h"
 
-method take_busiest_hosts;
+method take_top_talkers;

@@ -118,7 +118,7 @@ def test_nd_is_relayed_with_our_address(bridge):
 def test_duplicate_detection_and_announcements_cross(bridge):
     bridge.to_ethernet(ARP(hwsrc=HOST_MAC, psrc="0.0.0.0", pdst=PEER[4]), EVERYONE)
     assert bridge.collect(1).infiniband == [ipoib_arp(1, bridge.link_address, "0.0.0.0", bytes(20), PEER[4])]
-    assert bridge.event("neighbour_doubted")["address"] == PEER[4]
+    assert bridge.event("neighbour_stale")["address"] == PEER[4]
     bridge.arp_from_peer(2, PEER[4], "0.0.0.0")
     [defence] = bridge.collect(1).frames
     assert (Ether(defence).dst, Ether(defence).psrc, Ether(defence).op) == (HOST_MAC, PEER[4], 2)
@@ -137,7 +137,7 @@ def test_duplicate_detection_and_announcements_cross(bridge):
 def test_nd_from_another_place_casts_doubt_on_the_neighbour(bridge):
     solicitation = nd(PEER[6], "ff02::1:ff00:12") / ICMPv6ND_NS(tgt="2001:db8:b::12")
     bridge.to_ethernet(solicitation / ICMPv6NDOptSrcLLAddr(lladdr=HOST_MAC), "33:33:ff:00:00:12")
-    assert bridge.event("neighbour_doubted") == {"type": "neighbour_doubted", "link": "br0", "address": PEER[6]}
+    assert bridge.event("neighbour_stale") == {"type": "neighbour_stale", "link": "br0", "address": PEER[6]}
 
 
 def test_linux_lives_on_every_member_and_those_who_answer_it_are_introduced(bridge):

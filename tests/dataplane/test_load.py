@@ -4,7 +4,7 @@ from tests.support.dataplane.packets import HOST, PEER, ip, to_host, to_peer, ud
 
 
 def busiest(gateway):
-    return {host.pop("address"): host for host in gateway.call("TakeBusiestHosts")["hosts"]}
+    return {host.pop("address"): host for host in gateway.call("TakeTopTalkers")["hosts"]}
 
 
 def test_both_ends_of_a_flow_are_counted_once_asked_for(gateway, family):

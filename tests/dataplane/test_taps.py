@@ -232,7 +232,7 @@ def test_hosts_that_send_too_much_or_from_elsewhere_are_noted(gateway):
         *[udp(host(205), 3000)] * 3,
         udp(ip(4, "198.51.100.206", PEER[4])),
     )
-    noted = [each for each in gateway.call("GetSuspects")["suspects"] if each["source"][-3:-1] == "20"]
+    noted = [each for each in gateway.call("GetHints")["hints"] if each["source"][-3:-1] == "20"]
     assert {(each["source"], each["type"], each["size"], len(each["ages_ms"])) for each in noted} == {
         ("192.0.2.201", "large_mss", 3001, 1),
         ("192.0.2.203", "large_packet", 8996, 1),

@@ -1,4 +1,4 @@
-"""What the dataplane tells systemd's watchdog."""
+"""What the main thread does on a starved CPU."""
 
 import signal
 import socket
@@ -6,9 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from scapy.layers.inet6 import ICMPv6ND_NS, IPv6
+from scapy.layers.l2 import ARP, Ether
 
 from tests.support.dataplane.gateway import ONE_WORKER, Gateway
-from tests.support.dataplane.packets import GATEWAY_ETHERNET, HOST, ip, udp
+from tests.support.dataplane.network import HOST_MAC
+from tests.support.dataplane.packets import EVERYONE, GATEWAY_ETHERNET, HOST, ip, udp
 from tests.support.dataplane.process import DEADLINE
 from tests.support.dataplane.rig import start_rig
 
@@ -52,8 +55,8 @@ def test_a_main_loop_that_was_held_up_reports_at_its_next_turn(rig, systemd):
     assert systemd.recv(100) == PULSE
 
 
-def test_it_reports_in_the_middle_of_a_long_turn(rig, systemd):
-    """A flood on a busy CPU makes a turn last for seconds. The dataplane is alive then, and must not be killed."""
+def test_it_reports_while_it_works_through_a_backlog(rig, systemd):
+    """A flood on a busy CPU keeps the main thread at work for seconds. The dataplane is alive then, and must not be killed."""
     with ThreadPoolExecutor(1) as background:
         # Setting up writes one frame to a twin. The socket has little room, so it is read meanwhile.
         heard = background.submit(read_frames, systemd, 1 + 15)
@@ -64,3 +67,21 @@ def test_it_reports_in_the_middle_of_a_long_turn(rig, systemd):
     gateway.dismantle()
     second_frame = messages.index(FRAME, messages.index(FRAME) + 1)
     assert PULSE in messages[second_frame:]
+
+
+def test_a_flood_of_arp_from_strangers_delays_neither_a_neighbour_nor_nd(tmp_path):
+    """Each frame takes a tenth of a second, so all are queued before many have reached Linux."""
+    rig = start_rig(tmp_path, *ONE_WORKER, "SLOW_TWINS")
+    gateway, flood = Gateway(*rig), 30
+
+    def arp_from(address):
+        return Ether(src=HOST_MAC, dst=EVERYONE) / ARP(hwsrc=HOST_MAC, psrc=address, pdst=GATEWAY_ETHERNET[4])
+
+    solicitation = IPv6(src="fe80::99", dst=GATEWAY_ETHERNET[6], hlim=255) / ICMPv6ND_NS(tgt=GATEWAY_ETHERNET[6])
+    strangers = [arp_from(f"192.0.2.{100 + number}") for number in range(flood)]
+    gateway.ethernet.send([*map(bytes, strangers), bytes(arp_from(HOST[4])), gateway.frame(solicitation)])
+    seen = [Ether(gateway.twins["eth0"].receive()) for _ in range(flood + 2)]
+    senders = [frame[ARP].psrc if ARP in frame else frame[IPv6].src for frame in seen]
+    assert {HOST[4], "fe80::99"} <= {*senders[:flood]}
+    gateway.dismantle()
+    assert rig[0].stop() == 0

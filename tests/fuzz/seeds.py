@@ -147,8 +147,8 @@ def calls(gateway):
         [("UpdateRoutes", {"set": [route | {"link": "ib0"}, {"to": "2001:db8::/33", "type": "local"}]})],
         [("FailNeighbour", neighbour), ("FailPeer", {"mac": mac}), ("SetOptions", {"mss": "translate"})],
         [
-            ("SetJudging", {"selectors": [{"one": side, "other": side}], "offload": offload, "note": "a"}),
-            ("SetJudging", {"selectors": [], "filters": [{"scope": "all", "links": ["eth0"], "rules": [rule]}]}),
+            ("SetNetfilter", {"punt_filters": [{"one": side, "other": side}], "offload": offload, "note": "a"}),
+            ("SetNetfilter", {"punt_filters": [], "filters": [{"scope": "all", "links": ["eth0"], "rules": [rule]}]}),
             ("SetProofs", {"proofs": [mac]}),
             ("GetOffloads", {"tuples": [flow]}),
         ],

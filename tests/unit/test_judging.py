@@ -159,7 +159,7 @@ def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(ri
     rig.config_file.write_text(CONFIG + NAT % ", pool: 192.0.2.1-3" + "firewall: {outbound_only: ib0}")
     sh("ip link add other type veth")
     rig.start()
-    assert [method for method, _ in rig.calls("SetJudging", "AddLink")][:3] == ["SetJudging", "AddLink", "AddLink"]
+    assert [method for method, _ in rig.calls("SetNetfilter", "AddLink")][:3] == ["SetNetfilter", "AddLink", "AddLink"]
     assert sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding other/forwarding").split() == ["1", "0"]
     assert "meta nfproto ipv6 counter" in sh("nft list chain inet appliance forward")
     eventually(lambda: rig.dataplane.routes.get("192.0.2.3/32", {}).get("type") == "local")
@@ -173,7 +173,7 @@ def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(ri
     assert rig.dataplane.judging["note"] == note
 
     assert rig.apply(CONFIG).exit_code == 0
-    assert (rig.dataplane.judging["selectors"], rig.dataplane.judging["filters"]) == ([], [])
+    assert (rig.dataplane.judging["punt_filters"], rig.dataplane.judging["filters"]) == ([], [])
     assert "/32" not in sh("ip address")
     assert sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding eth0/forwarding").split() == ["0", "1"]
     assert rig.json("flows") == []
@@ -182,10 +182,10 @@ def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(ri
 def test_a_faulty_file_of_the_sites_is_refused_before_anything_changes(rig):
     rig.start()
     (site := rig.directory / "site.nft").write_text("table inet site {\nchain c { frobnicate; }\n}\n")
-    calls = rig.calls("SetJudging", "SetProofs")
+    calls = rig.calls("SetNetfilter", "SetProofs")
     done = rig.apply(CONFIG + f"firewall: {{include: {site}}}")
     assert (done.exit_code, f"{site}:2:" in done.stderr) == (1, True), done.stderr
-    assert rig.calls("SetJudging", "SetProofs") == calls
+    assert rig.calls("SetNetfilter", "SetProofs") == calls
 
 
 def test_flows_are_listed_with_their_translation(rig):

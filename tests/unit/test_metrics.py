@@ -66,7 +66,7 @@ def test_the_alerts_and_the_dashboard_are_valid_and_name_only_real_metrics(gatew
     (tmp_path / "queries.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
     promtool("check", "rules", tmp_path / "queries.yml")
 
-    gauges = re.findall(r'JSON_NUMBER\(\s*"(\w+)"', (ROOT / "dataplane/control/report.c").read_text())
+    gauges = re.findall(r'JSON_NUMBER\(\s*"(\w+)"', (ROOT / "dataplane/methods/report.c").read_text())
     offered = {*re.findall(r"# TYPE (\w+)", scrape(gateway)), *(f"appliance_{name}" for name in gauges)}
     assert set(re.findall(r"appliance_\w+", "".join(queries) + (MONITORING / "alerts.yml").read_text())) <= offered
 

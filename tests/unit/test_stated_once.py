@@ -72,7 +72,7 @@ def test_python_has_the_limits_of_the_dataplane():
         "MAX_PEERS": in_c("PEER_MAX"),
         "MAX_CONNECTIONS": (in_c("CONNECTION_MAX") - 256) // 2,  # The rest is for those that are closing.
         "MAX_OFFLOADED_FLOWS": in_c("OFFLOADED_FLOW_MAX"),
-        "MAX_PUNT_FILTERS": in_c("SELECTOR_MAX"),
+        "MAX_PUNT_FILTERS": in_c("PUNT_FILTER_MAX"),
         "MAX_PUNT_PREFIXES": in_c("SIDE_PREFIX_MAX"),
         "MAX_ETHERNET_MTU": in_c("ETHERNET_MTU_MAX"),
         "MAX_DATAGRAM_MTU": in_c("DATAGRAM_MTU_MAX"),
@@ -102,7 +102,7 @@ def test_the_page_of_limits_has_the_figures_of_the_code():
         "Peers": [limits.MAX_PEERS],
         "Connections from peers": [limits.MAX_CONNECTIONS],
         "Connections from one port": [MAX_PER_PORT, MAX_UNCONFIRMED_PER_PORT],
-        "TCP connections under `mss: translate`": [in_c("FLOW_MAX")],
+        "TCP connections under `mss: translate`": [in_c("MSS_SESSION_MAX")],
         "Multicast groups": [in_c("GROUP_MAX"), MAX_GROUPS],
         "Groups that a link only sends to": [MAX_SEND_ONLY],
         "Hosts that a bridge's master names to its partner": [MAX_HOSTS],

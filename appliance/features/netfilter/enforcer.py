@@ -196,7 +196,7 @@ class Enforcer:
             return
         pairs = policy.fitted([pair for each in protections for pair in each.selectors])
         await self._dataplane.call(
-            "SetJudging",
+            "SetNetfilter",
             selectors=[{"one": _side(one), "other": _side(other)} for one, other in pairs],
             filters=[each for protection in protections for each in protection.filters],
             offload=await asyncio.to_thread(_offload, protections[0]) if pairs else None,

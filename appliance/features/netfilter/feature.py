@@ -43,7 +43,7 @@ class Netfilter(Feature):
 
     def join(self, gateway: Gateway, state: Json) -> SessionHooks:
         self._ruleset.on_lost = gateway.reconcile_wanted.set
-        return NetfilterHooks(gateway, Enforcer(self._ruleset, gateway.dataplane, state["judging"]))
+        return NetfilterHooks(gateway, Enforcer(self._ruleset, gateway.dataplane, state["netfilter_state"]))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

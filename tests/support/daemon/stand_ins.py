@@ -113,7 +113,7 @@ class Dataplane:
             "listeners": list(self.listeners.values()),
             "cpus": self.cpus,
             "buffers": self.buffers,
-            "judging": self.judging.get("note", ""),
+            "netfilter_state": self.judging.get("note", ""),
         }
 
     def _exit(self):
@@ -133,13 +133,13 @@ class Dataplane:
             "descriptions": descriptions,
         }
 
-    def _take_busiest_hosts(self):
+    def _take_top_talkers(self):
         return {"hosts": [{"address": "198.51.100.11", "sent_bytes": 9000, "received_bytes": 60, "packets": 2}] * 2}
 
-    def _get_suspects(self):
-        return {"suspects": self.suspects}
+    def _get_hints(self):
+        return {"hints": self.suspects}
 
-    def _set_judging(self, **judging):
+    def _set_netfilter(self, **judging):
         self.judging = judging
 
     def _set_proofs(self, proofs):

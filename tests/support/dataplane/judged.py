@@ -64,7 +64,7 @@ class Linux:
         async def put_in_force():
             directory = self._dataplane.path.parent
             async with session.connect(self._dataplane.path, Counter()) as connected:
-                note = (await connected.call("GetState"))["judging"]
+                note = (await connected.call("GetState"))["netfilter_state"]
                 enforcer = Enforcer(Ruleset(Counter(), directory), connected, note)
                 await enforcer.begin(config)
                 await enforcer.follow({name: socket.if_nametoindex(name) for name in ("eth0", "ib0")})
