@@ -108,7 +108,7 @@ async def _switch(gateway: Gateway, peers: list[Peer], mode: Mode) -> None:
         await _find_path(gateway, peers[0])
     for peer in peers:
         if mode is not Mode.DATAGRAM:
-            gateway.peers.forgive(peer)
+            gateway.peers.reset_back_off(peer)
         decision = gateway.peers.decide(peer)
         has_room = len(peers) == 1 or not gateway.connections.manager.outbound.at_limit
         if decision and decision.mode is Mode.CONNECTED and has_room:

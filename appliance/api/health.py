@@ -112,7 +112,7 @@ def _peer_warnings(gateway: Gateway) -> list[str]:
     for peer in gateway.peers.by_mac.values():
         if gateway.connections.manager.outbound.fallback(peer.mac):
             counts["fallen back to datagrams"] += 1
-        elif (decision := gateway.peers.decide(peer)) and decision.thwarted:
+        elif (decision := gateway.peers.decide(peer)) and decision.fell_back:
             counts["set to connected, but unable"] += 1
     return [f'peers {what}: {count}; "applianctl peers" says why' for what, count in counts.items()]
 

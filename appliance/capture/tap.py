@@ -13,7 +13,7 @@ from appliance.capture.verdicts import Verdicts, watch_verdicts
 from appliance.core.errors import Refused, suggestion
 from appliance.core.varlink import exchange
 
-_PATIENCE = 60
+_TIMEOUT = 60
 _SEE_JOURNAL = 'see "journalctl -u appliance-dataplane"'
 
 
@@ -57,7 +57,7 @@ class Tap:
 @contextmanager
 def open_tap(path: Path, link: str | None, expression: str, **settings: object) -> Iterator[Tap]:
     with socket.socket(socket.AF_UNIX) as connection, ExitStack() as stack:
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_TIMEOUT)
         try:
             connection.connect(str(path))
         except PermissionError:

@@ -11,7 +11,7 @@ type Story = dict[str, Any]
 
 _FATES = {"drop": "dropped", "local": "local", "judge": "judged"}
 # No verdict comes on a later fragment, or on what Linux drops before its rules.
-_VERDICT_PATIENCE = 2.0
+_VERDICT_TIMEOUT = 2.0
 
 
 class Stories:
@@ -53,7 +53,7 @@ class Stories:
                     {"step": verdict.step, "text": verdict.text, "after": story["steps"][-1]["after"]}
                 )
                 story |= {"fate": verdict.fate, "drop": verdict.drop}
-            if verdict or now - story["time"] > _VERDICT_PATIENCE:
+            if verdict or now - story["time"] > _VERDICT_TIMEOUT:
                 yield self.unfinished.pop(number)
 
 

@@ -24,10 +24,10 @@ class Forbidden(Refused):
     """It says nothing about the gateway's health."""
 
 
-def call(path: Path, method: str, patience: float = _TIMEOUT, **parameters: object) -> Any:
+def call(path: Path, method: str, timeout: float = _TIMEOUT, **parameters: object) -> Any:
     try:
         with socket.socket(socket.AF_UNIX) as daemon:
-            daemon.settimeout(patience)
+            daemon.settimeout(timeout)
             daemon.connect(str(path))
             reply = exchange(daemon, f"appliance.control.{method}", parameters)
     except (FileNotFoundError, ConnectionRefusedError):
@@ -37,7 +37,7 @@ def call(path: Path, method: str, patience: float = _TIMEOUT, **parameters: obje
             "you may not talk to applianced", f'run this as root, or join the group "{READING_GROUP}"'
         ) from None
     except TimeoutError:
-        raise Refused(f"applianced has not answered in {patience} seconds", _SEE_STATUS) from None
+        raise Refused(f"applianced has not answered in {timeout} seconds", _SEE_STATUS) from None
     except OSError:
         raise Refused("applianced hung up before it answered", _SEE_STATUS) from None
 

@@ -87,7 +87,7 @@ def _sweep(hosts: str, vrf: str | None) -> Json:
     from appliance.config.values import parse_match
     from appliance.core.addresses import AddressRange
     from appliance.core.findings import About, Cause, report
-    from appliance.diagnosis.hosts import judge_sweep
+    from appliance.diagnosis.hosts import check_sweep
 
     match = parse_match(hosts)
     if isinstance(match, Guid) or match.num_addresses > _MOST_HOSTS:
@@ -105,7 +105,7 @@ def _sweep(hosts: str, vrf: str | None) -> Json:
             if sys.stderr.isatty():
                 click.echo(" " * 60 + "\r", nl=False, err=True)
     nobody = About(hosts).problem("hosts", Cause.HOST_DOWN, "no host answers", 'run "applianctl doctor"')
-    return report(judge_sweep(found) if found else [nobody]) | {"hosts": found}
+    return report(check_sweep(found) if found else [nobody]) | {"hosts": found}
 
 
 def _doctor_lines(result: Json) -> Iterator[str]:

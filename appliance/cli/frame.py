@@ -148,7 +148,7 @@ def changes(view: View) -> Callable[[Command], Command]:
 def complete_target(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     """Links and peers. A shell must neither hang nor show an error."""
     try:
-        known = client.call(context.find_root().params["socket"], "ListTargets", patience=_COMPLETION_TIMEOUT)
+        known = client.call(context.find_root().params["socket"], "ListTargets", timeout=_COMPLETION_TIMEOUT)
     except Refused:
         return []
     return [target for target in known if target.startswith(start)]

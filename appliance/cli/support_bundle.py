@@ -21,7 +21,7 @@ from appliance.core import locations
 from appliance.core.errors import Refused, counted
 from appliance.core.varlink import Json
 
-_PATIENCE = 20
+_TIMEOUT = 20
 _LARGEST_PART = 32 * 2**20
 _AT_ONCE = 4
 _CALLS = {
@@ -86,12 +86,12 @@ def _ask(control: Path, method: str) -> str:
             else value
         )
 
-    return json.dumps(clean(client.call(control, method, _PATIENCE)), indent=1)
+    return json.dumps(clean(client.call(control, method, _TIMEOUT)), indent=1)
 
 
 def _run(command: str) -> str:
     done = subprocess.run(
-        command.split(), stdin=subprocess.DEVNULL, capture_output=True, timeout=3 * _PATIENCE, check=False
+        command.split(), stdin=subprocess.DEVNULL, capture_output=True, timeout=3 * _TIMEOUT, check=False
     )
     output = (done.stdout + done.stderr).decode(errors="backslashreplace")
     return without_secrets(f"$ {command}\n{output[-_LARGEST_PART:]}")

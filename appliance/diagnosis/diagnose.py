@@ -11,10 +11,10 @@ from appliance.core.errors import Refused
 from appliance.core.findings import Finding, report
 from appliance.core.varlink import Json
 from appliance.diagnosis.examiner import Examiner, examining
-from appliance.diagnosis.hosts import HostFacts, judge_host, judge_neighbours
-from appliance.diagnosis.links import judge_link
-from appliance.diagnosis.suspects import judge_suspects
-from appliance.diagnosis.ways import Way, choose_vrf, judge_way
+from appliance.diagnosis.hints import check_hints
+from appliance.diagnosis.host_routes import HostRoute, check_route, choose_vrf
+from appliance.diagnosis.hosts import HostFacts, check_host, check_neighbours
+from appliance.diagnosis.links import check_link
 from appliance.gateway.descriptions import Descriptions
 from appliance.gateway.feature import Question
 from appliance.gateway.feature_set import FeatureSet
@@ -59,58 +59,68 @@ async def diagnose(
         raise Refused("the two addresses are the same", "give those of two hosts")
     with examining(sessions.running()[0], running.config, descriptions) as examiner:
         chosen = choose_vrf(running.config, examiner.gateway.mirror.routes, vrf, *ends)
-        ways = [examiner.way(chosen, address) for address in ends]
+        host_routes = [examiner.host_route(chosen, address) for address in ends]
         # A host's packets may arrive on a link other than that of its route.
         strict = [link.name for link in running.config.links if link.vrf == chosen and link.reverse_path == "strict"]
-        await examiner.examine_links([*(way.link for way in ways if way.link), *strict])
+        await examiner.examine_links([*(host_route.link for host_route in host_routes if host_route.link), *strict])
         config = examiner.gateway.config
-        routed = [Endpoint(way.link, way.address) for way in ways if way.link and chosen is None]
+        routed = [
+            Endpoint(host_route.link, host_route.address)
+            for host_route in host_routes
+            if host_route.link and chosen is None
+        ]
         # A host that sees only our address needs no route to the other.
         unrouted = {
             far.address
             for near, far in permutations(routed, 2)
             if any(each.hides(config, near, far) for each in features)
         }
-        hosts = await _probe(examiner, ways, unrouted)
-        suspects = await examiner.suspects()
+        hosts = await _probe(examiner, host_routes, unrouted)
+        hints = await examiner.hints()
 
     findings: list[Finding] = []
-    for way, other in zip(ways, reversed(ends), strict=True):
-        host = hosts.get(way.address)
-        names = [link.name for link in host.links] if host else examiner.members(way.link or "")
-        for name in (way.link, *names):
-            findings += judge_link(examiner.links[name]) if name in examiner.links else ()
-        refusal = refused_routes(examiner.gateway).get((chosen, way.route.to)) if way.route else None
-        live = [judge_way(way, refusal.reason if refusal and refusal.is_problem else None)]
-        live += judge_host(host) if host else ()
+    for host_route, other in zip(host_routes, reversed(ends), strict=True):
+        host = hosts.get(host_route.address)
+        names = [link.name for link in host.links] if host else examiner.members(host_route.link or "")
+        for name in (host_route.link, *names):
+            findings += check_link(examiner.links[name]) if name in examiner.links else ()
+        refusal = refused_routes(examiner.gateway).get((chosen, host_route.route.to)) if host_route.route else None
+        live = [check_route(host_route, refusal.reason if refusal and refusal.is_problem else None)]
+        live += check_host(host) if host else ()
         # What it sends now counts for more than a packet that it once sent.
-        own = [each for each in suspects if each.way == way and each.destination in {None, other}]
+        own = [each for each in hints if each.host_route == host_route and each.destination in {None, other}]
         own = [each for each in own if not (each.type == "large_packet" and host and host.fragment)]
-        findings += live + [each for each in judge_suspects(own, within) if each.cause not in {f.cause for f in live}]
+        findings += live + [each for each in check_hints(own, within) if each.cause not in {f.cause for f in live}]
 
     pair = list(hosts.values())
     places = {link.name for host in pair for link in host.links}
-    is_direct = len(pair) == 2 and len(places) == 1 and all(way.is_on_link for way in ways)
+    is_direct = len(pair) == 2 and len(places) == 1 and all(host_route.is_on_link for host_route in host_routes)
     # Hosts of one subnet on one link do not pass the gateway.
-    is_bypassed = len(places) < 2 and ways[0].route == ways[1].route and ways[0].is_on_link
+    is_bypassed = len(places) < 2 and host_routes[0].route == host_routes[1].route and host_routes[0].is_on_link
     question = Question(
         config,
-        links=frozenset(way.link for way in ways if way.link),
-        lacks_route=not all(way.link or way.is_own for way in ways),
+        links=frozenset(host_route.link for host_route in host_routes if host_route.link),
+        lacks_route=not all(host_route.link or host_route.is_own for host_route in host_routes),
         flow=(routed[0], routed[1]) if len(routed) == 2 and not is_bypassed else None,
         asked=asked,
     )
     for feature in features:
         findings += await feature.diagnose(question)
     if is_direct:
-        findings += judge_neighbours(*pair)
+        findings += check_neighbours(*pair)
     sizes = [host.passes for host in pair]
     mtu = min(filter(None, sizes)) if sizes and all(sizes) and not is_direct else None
     return report(findings) | {"from": ends[0], "to": ends[1], "vrf": chosen or "default", "mtu": mtu}
 
 
-async def _probe(examiner: Examiner, ways: list[Way], unrouted: set[IPAddress]) -> dict[IPAddress, HostFacts]:
-    usable = [way for way in ways if (link := examiner.links.get(way.link or "")) and not link.reason]
+async def _probe(
+    examiner: Examiner, host_routes: list[HostRoute], unrouted: set[IPAddress]
+) -> dict[IPAddress, HostFacts]:
+    usable = [
+        host_route
+        for host_route in host_routes
+        if (link := examiner.links.get(host_route.link or "")) and not link.reason
+    ]
     hosts = await asyncio.gather(*map(examiner.find_host, usable))
     limit = min((host.mtu for host in hosts if host.mtu), default=None)
     if limit:
@@ -118,9 +128,11 @@ async def _probe(examiner: Examiner, ways: list[Way], unrouted: set[IPAddress]) 
         await asyncio.gather(
             *(examiner.probe_size(host, limit) for host in alive),
             *(
-                examiner.probe_return_route(host, ways[1] if host.way is ways[0] else ways[0])
+                examiner.probe_return_route(
+                    host, host_routes[1] if host.host_route is host_routes[0] else host_routes[0]
+                )
                 for host in alive
-                if host.way.address not in unrouted
+                if host.host_route.address not in unrouted
             ),
         )
-    return {host.way.address: host for host in hosts}
+    return {host.host_route.address: host for host in hosts}

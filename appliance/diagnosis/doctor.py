@@ -16,11 +16,11 @@ from appliance.core.findings import About, Cause, Finding, cause_and_cure, repor
 from appliance.core.varlink import Json
 from appliance.diagnosis.diagnose import RECENT
 from appliance.diagnosis.examiner import Examiner, examining
-from appliance.diagnosis.hosts import duplicate, judge_fallback, mtu_from_fragment
-from appliance.diagnosis.links import judge_link
-from appliance.diagnosis.machine import MachineFacts, Miscast, judge_machine
-from appliance.diagnosis.suspects import judge_suspects
-from appliance.diagnosis.ways import choose_vrf
+from appliance.diagnosis.hints import check_hints
+from appliance.diagnosis.host_routes import choose_vrf
+from appliance.diagnosis.hosts import check_fallback, duplicate, mtu_from_fragment
+from appliance.diagnosis.links import check_link
+from appliance.diagnosis.machine import MachineFacts, Miscast, check_machine
 from appliance.fabric.port import PortState
 from appliance.gateway.descriptions import Descriptions
 from appliance.gateway.feature_set import FeatureSet
@@ -56,22 +56,22 @@ async def doctor(
     since: str = RECENT,
 ) -> Json:
     within, config = values.parse_seconds(since), running.config
-    findings = list(_judge_status(await health.status()))
+    findings = list(_check_status(await health.status()))
     try:
         with examining(sessions.running()[0], config, descriptions) as examiner:
             await examiner.examine_links(examiner.gateway.links_and_bridges)
             for link in examiner.links.values():
-                findings += judge_link(link)
-            findings += await _judge_hosts(examiner, within)
+                findings += check_link(link)
+            findings += await _check_hosts(examiner, within)
     except Disconnected as gone:
         findings.append(About("Gateway").problem("status", Cause.GATEWAY, gone.message, gone.hint))
-    findings += judge_machine(await machine_facts(runtime, config, sessions.gateway, sizer.running))
+    findings += check_machine(await machine_facts(runtime, config, sessions.gateway, sizer.running))
     for feature in features:
         findings += await feature.doctor()
     return report(findings)
 
 
-def _judge_status(status: Json) -> Iterator[Finding]:
+def _check_status(status: Json) -> Iterator[Finding]:
     """Without what is said of links and peers, which are examined more closely."""
     about, examined = About("Gateway"), ("peers fallen", *(f"{link['name']}: " for link in status["links"]))
     found = [
@@ -83,13 +83,13 @@ def _judge_status(status: Json) -> Iterator[Finding]:
     yield from found or [about.ok("status", "both services run, with the config in force")]
 
 
-async def _judge_hosts(examiner: Examiner, within: float) -> list[Finding]:
+async def _check_hosts(examiner: Examiner, within: float) -> list[Finding]:
     gateway, about = examiner.gateway, About("Hosts")
-    found = list(judge_suspects(await examiner.suspects(), within))
+    found = list(check_hints(await examiner.hints(), within))
     for peer in gateway.peers.by_mac.values():
         if fallback := gateway.connections.manager.outbound.fallback(peer.mac):
             name = next(map(str, gateway.peers.addresses_of(peer)), format_guid(peer.address.guid))
-            found.append(judge_fallback(About(name), name, fallback))
+            found.append(check_fallback(About(name), name, fallback))
     # An address that has changed hands may have moved, so all who claim it are asked.
     moved = dict.fromkeys(key for when, key in reversed(gateway.mirror.moves) if time.monotonic() - when <= within)
     keys = [key for key in islice(moved, _MOVES_CHECKED) if key[0] in gateway.mirror.addresses]
@@ -149,12 +149,16 @@ async def probe_hosts(
     with examining(sessions.running()[0], running.config, descriptions) as examiner:
         middle = addresses[len(addresses) // 2]
         chosen = choose_vrf(running.config, examiner.gateway.mirror.routes, vrf, middle)
-        ways = [examiner.way(chosen, address) for address in addresses]
-        if strays := [way.address for way in ways if not (way.is_on_link or way.is_own)]:
+        host_routes = [examiner.host_route(chosen, address) for address in addresses]
+        if strays := [
+            host_route.address for host_route in host_routes if not (host_route.is_on_link or host_route.is_own)
+        ]:
             raise Refused(f"{strays[0]} is on none of the gateway's links", 'see "applianctl status" for their subnets')
         found = []
-        for name in dict.fromkeys(way.link for way in ways if way.link):
-            found += await _sweep(examiner, name, [way.address for way in ways if way.link == name])
+        for name in dict.fromkeys(host_route.link for host_route in host_routes if host_route.link):
+            found += await _sweep(
+                examiner, name, [host_route.address for host_route in host_routes if host_route.link == name]
+            )
         return sorted(found, key=lambda host: ip_address(host["address"]))
 
 

@@ -9,10 +9,10 @@ from appliance.config.model import Config
 from appliance.config.scalars import ReversePath
 from appliance.core.addresses import IPAddress, IPInterface
 from appliance.core.errors import Refused
+from appliance.diagnosis.hints import Hint
+from appliance.diagnosis.host_routes import HostRoute, find_route
 from appliance.diagnosis.hosts import USUAL_MTUS, HostFacts, PeerState
 from appliance.diagnosis.links import FabricFacts, LinkFacts
-from appliance.diagnosis.suspects import Suspect
-from appliance.diagnosis.ways import Way, find_way
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa import records
 from appliance.fabric.sa.refusals import explain
@@ -52,8 +52,8 @@ class Examiner:
         self._silent_routers = set(self.gateway.next_hops.silent())
         self.links: dict[str, LinkFacts] = {}  # those that have been examined
 
-    def way(self, vrf: str | None, address: IPAddress) -> Way:
-        return find_way(self.config, self.gateway.mirror.routes, vrf, address, self._silent_routers)
+    def host_route(self, vrf: str | None, address: IPAddress) -> HostRoute:
+        return find_route(self.config, self.gateway.mirror.routes, vrf, address, self._silent_routers)
 
     # Links
 
@@ -99,38 +99,38 @@ class Examiner:
         with probes.asker(link, own.ip if own else IPv4Address(0)) as asker:
             return await asker.who_has(address)
 
-    async def ping(self, way: Way, size: int, source: IPInterface | None = None) -> probes.Echo | None:
+    async def ping(self, host_route: HostRoute, size: int, source: IPInterface | None = None) -> probes.Echo | None:
         """None if there is no address to send from."""
-        assert way.link, "only hosts with a way are probed"
-        if (own := source or self.own_address(way.link, way.address)) is None:
+        assert host_route.link, "only hosts with a way are probed"
+        if (own := source or self.own_address(host_route.link, host_route.address)) is None:
             return None
-        with probes.pinger(way.link, own.ip) as pinger:
-            return await pinger.ping(way.address, size)
+        with probes.pinger(host_route.link, own.ip) as pinger:
+            return await pinger.ping(host_route.address, size)
 
-    async def find_host(self, way: Way) -> HostFacts:
-        assert way.link, "only hosts with a way are probed"
-        host = HostFacts(way, [self.links[name] for name in self.members(way.link)])
+    async def find_host(self, host_route: HostRoute) -> HostFacts:
+        assert host_route.link, "only hosts with a way are probed"
+        host = HostFacts(host_route, [self.links[name] for name in self.members(host_route.link)])
         macs, echo = await asyncio.gather(
-            self.who_has(way.link, way.router or way.address), self.ping(way, probes.SMALL)
+            self.who_has(host_route.link, host_route.router or host_route.address), self.ping(host_route, probes.SMALL)
         )
         host.claimants, host.answers_ping = [*map(self.name_of, macs)], bool(echo.fragment) if echo else None
         self.read_state(host, macs[0] if macs else None)
         return host
 
-    def _mac_of(self, way: Way) -> str | None:
-        known = self.gateway.mirror.neighbours.get((way.link or "", way.router or way.address))
+    def _mac_of(self, host_route: HostRoute) -> str | None:
+        known = self.gateway.mirror.neighbours.get((host_route.link or "", host_route.router or host_route.address))
         return known.mac if known else None
 
     def read_state(self, host: HostFacts, mac: str | None = None) -> None:
         # A rejected connection has the host resolved anew, just when there is something to tell of it.
-        if (mac := mac or self._mac_of(host.way) or host.mac) is None:
+        if (mac := mac or self._mac_of(host.host_route) or host.mac) is None:
             return
         host.mac = mac
         peer, outbound = self.gateway.peers.by_mac.get(mac), self.gateway.connections.manager.outbound
         if host.claimants or host.answers_ping:
             places = [each for each in host.links if (each.name == peer.link.name if peer else not each.fabric)]
             host.links = places or host.links
-        host.mtu, host.mtu_reason = self.mtu_toward(host.way, mac) or (None, "")
+        host.mtu, host.mtu_reason = self.mtu_toward(host.host_route, mac) or (None, "")
         if peer and peer.link.subnet:
             path, decision = peer.link.path_to(peer.address.gid), self.gateway.peers.decide(peer)
             host.peer = PeerState(
@@ -142,24 +142,28 @@ class Examiner:
                 datagram_mtu=decision.datagram_mtu if decision else None,
             )
 
-    def mtu_toward(self, way: Way, mac: str | None = None) -> tuple[int, str] | None:
+    def mtu_toward(self, host_route: HostRoute, mac: str | None = None) -> tuple[int, str] | None:
         """With the reason."""
-        mac = mac or self._mac_of(way)
-        decision = self.gateway.decide((way.link, way.router or way.address), mac) if mac and way.link else None
+        mac = mac or self._mac_of(host_route)
+        decision = (
+            self.gateway.decide((host_route.link, host_route.router or host_route.address), mac)
+            if mac and host_route.link
+            else None
+        )
         if decision is None:
             return None
-        table = self.gateway.fib.vrfs.get(way.vrf)
-        route = covering_route(table.routes, ip_network(way.address)) if table else None
+        table = self.gateway.fib.vrfs.get(host_route.vrf)
+        route = covering_route(table.routes, ip_network(host_route.address)) if table else None
         if route and route.mtu and route.mtu < decision.mtu:
             return route.mtu, f"the route to {route.to} sets it"
         return decision.mtu, decision.reason
 
     async def probe_size(self, host: HostFacts, size: int) -> None:
         """The probe may be what opens a connection, or shows that there can be none. Then the MTU falls."""
-        echo = await self.ping(host.way, size)
+        echo = await self.ping(host.host_route, size)
         self.read_state(host)
         if host.mtu and host.mtu < size:
-            size, echo = host.mtu, await self.ping(host.way, host.mtu)
+            size, echo = host.mtu, await self.ping(host.host_route, host.mtu)
         if echo is None:
             return
         host.probed, host.is_told_too_big = size, echo.is_too_big
@@ -167,34 +171,45 @@ class Examiner:
             host.passes = size
         elif not echo.is_too_big:
             smaller = [each for each in USUAL_MTUS if each < size]
-            echoes = await asyncio.gather(*(self.ping(host.way, each) for each in smaller))
+            echoes = await asyncio.gather(*(self.ping(host.host_route, each) for each in smaller))
             host.passes = max(
                 (s for s, each in zip(smaller, echoes, strict=True) if each and each.fragment), default=None
             )
-        if host.passes == size and host.way.is_on_link and (huge := await self.ping(host.way, probes.HUGE)):
+        if (
+            host.passes == size
+            and host.host_route.is_on_link
+            and (huge := await self.ping(host.host_route, probes.HUGE))
+        ):
             host.fragment = huge.fragment
 
-    async def probe_return_route(self, host: HostFacts, other: Way) -> None:
+    async def probe_return_route(self, host: HostFacts, other: HostRoute) -> None:
         """Our address in the other end's subnet stands in for that end."""
-        way = host.way
-        if not (way.link and other.link and way.is_on_link and other.link != way.link):
+        host_route = host.host_route
+        if not (host_route.link and other.link and host_route.is_on_link and other.link != host_route.link):
             return
-        near, far = self.own_address(way.link, way.address), self.own_address(other.link, other.address)
+        near, far = self.own_address(host_route.link, host_route.address), self.own_address(other.link, other.address)
         if near and far and other.address in far.network:
-            echo = await self.ping(way, probes.SMALL, far)
-            router = next((each for each in self.gateway.config.virtual_on(way.link) if each in near.network), near.ip)
+            echo = await self.ping(host_route, probes.SMALL, far)
+            router = next(
+                (each for each in self.gateway.config.virtual_on(host_route.link) if each in near.network), near.ip
+            )
             host.lacks_route = None if echo and echo.fragment else (far.network, router)
 
-    async def suspects(self) -> list[Suspect]:
+    async def hints(self) -> list[Hint]:
         """Of the links that have been examined."""
         found = []
         for noted in (await self.gateway.dataplane.call("GetHints"))["hints"]:
             if (link := self.gateway.find(noted["link"])) and link.name in self.links:
                 vrf, destination = link.config.vrf, ip_address(to) if (to := noted.get("destination")) else None
-                limit = self.mtu_toward(self.way(vrf, destination)) if destination else None
-                way, ages = self.way(vrf, ip_address(noted["source"])), tuple(age / 1000 for age in noted["ages_ms"])
+                limit = self.mtu_toward(self.host_route(vrf, destination)) if destination else None
+                host_route, ages = (
+                    self.host_route(vrf, ip_address(noted["source"])),
+                    tuple(age / 1000 for age in noted["ages_ms"]),
+                )
                 facts = self.links[link.name]
-                found.append(Suspect(noted["type"], facts, way, noted["size"], ages, destination, limit and limit[0]))
+                found.append(
+                    Hint(noted["type"], facts, host_route, noted["size"], ages, destination, limit and limit[0])
+                )
         return found
 
 

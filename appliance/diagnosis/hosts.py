@@ -8,8 +8,8 @@ from typing import Any
 from appliance.core.addresses import IPAddress, IPNetwork
 from appliance.core.errors import counted, listed
 from appliance.core.findings import About, Cause, Finding, has_problem
+from appliance.diagnosis.host_routes import HostRoute, wrong_vrf
 from appliance.diagnosis.links import LinkFacts
-from appliance.diagnosis.ways import Way, wrong_vrf
 
 USUAL_MTUS = (1280, 1500, 2044, 4092, 9000, 9216, 65520)
 _FRAGMENT_UNIT = 8
@@ -29,7 +29,7 @@ class PeerState:
 class HostFacts:
     """Filled in as the probes go. Behind a router, all but the pings are about the router."""
 
-    way: Way
+    host_route: HostRoute
     links: Sequence[LinkFacts]  # its own; in a bridge, all members on which it may be
     claimants: Sequence[str] = ()  # who answered ARP or ND
     mac: str | None = None  # as last known
@@ -50,8 +50,8 @@ def mtu_from_fragment(size: int, *likely: int) -> int:
     return next((mtu for mtu in (*likely, *USUAL_MTUS) if 0 <= mtu - size < _FRAGMENT_UNIT), size)
 
 
-def judge_host(host: HostFacts) -> Iterator[Finding]:
-    about = About(str(host.way.address))
+def check_host(host: HostFacts) -> Iterator[Finding]:
+    about = About(str(host.host_route.address))
     for step in (_neighbour, _path, _ping, _sizes):
         found = list(step(about, host))
         yield from found
@@ -65,8 +65,8 @@ def duplicate(about: About, claimants: Sequence[str]) -> Finding:
 
 
 def _neighbour(about: About, host: HostFacts) -> Iterator[Finding]:
-    router, names = host.way.router, listed((link.name for link in host.links), "or")
-    protocol = "ARP" if (router or host.way.address).version == 4 else "ND"
+    router, names = host.host_route.router, listed((link.name for link in host.links), "or")
+    protocol = "ARP" if (router or host.host_route.address).version == 4 else "ND"
     if len(host.claimants) > 1:
         yield duplicate(About(str(router)) if router else about, host.claimants)
     elif host.claimants:
@@ -101,23 +101,25 @@ def _path(about: About, host: HostFacts) -> Iterator[Finding]:
 
 
 def _ping(about: About, host: HostFacts) -> Iterator[Finding]:
-    way = host.way
+    host_route = host.host_route
     if host.answers_ping is None:
-        yield about.skipped("ping", f"{way.link} has no IPv{way.address.version} address to probe from")
+        yield about.skipped("ping", f"{host_route.link} has no IPv{host_route.address.version} address to probe from")
     elif host.answers_ping and host.lacks_route:
         subnet, gateway = host.lacks_route
         text = f"it answers the gateway, but not a ping from {subnet}: it lacks a route there, or filters it"
         yield about.problem("ping", Cause.NO_RETURN_ROUTE, text, f'on it, run "ip route add {subnet} via {gateway}"')
     elif host.answers_ping:
         yield about.ok("ping", "it answers")
-    elif way.router and way.elsewhere:
-        yield wrong_vrf(way)
-    elif way.router:
-        text = f"it does not answer ping: it is down, filters ICMP, or router {way.router} cannot reach it"
-        yield about.problem("ping", Cause.HOST_DOWN, text, f'go on from the router, as with "traceroute {way.address}"')
+    elif host_route.router and host_route.elsewhere:
+        yield wrong_vrf(host_route)
+    elif host_route.router:
+        text = f"it does not answer ping: it is down, filters ICMP, or router {host_route.router} cannot reach it"
+        yield about.problem(
+            "ping", Cause.HOST_DOWN, text, f'go on from the router, as with "traceroute {host_route.address}"'
+        )
     else:
         text = "it is there, but does not answer ping; if it drops too-big as well, its large packets vanish"
-        yield about.problem("ping", Cause.ICMP_FILTERED, text, admit_icmp(way.address))
+        yield about.problem("ping", Cause.ICMP_FILTERED, text, admit_icmp(host_route.address))
 
 
 def admit_icmp(address: IPAddress) -> str:
@@ -125,7 +127,7 @@ def admit_icmp(address: IPAddress) -> str:
     return f'let ICMP in on it, as with the nftables rule "meta l4proto {protocol} accept"'
 
 
-def judge_fallback(about: About, address: IPAddress | str, fallback: str) -> Finding:
+def check_fallback(about: About, address: IPAddress | str, fallback: str) -> Finding:
     if fallback.startswith("the limit of"):
         return about.warning("mode", Cause.CONNECTION_LIMIT, f"datagram: {fallback}", 'raise "connections: limit:"')
     cure = f'see "dmesg" on it, or stop trying with "applianctl set-mode {address} datagram"'
@@ -142,9 +144,9 @@ def too_large(about: About, evidence: str, size: int, link: LinkFacts) -> Findin
 
 
 def _sizes(about: About, host: HostFacts) -> Iterator[Finding]:
-    address, peer = host.way.address, host.peer
+    address, peer = host.host_route.address, host.peer
     if peer and peer.fallback:
-        yield judge_fallback(about, host.way.router or address, peer.fallback)
+        yield check_fallback(about, host.host_route.router or address, peer.fallback)
     elif peer:
         yield about.ok("mode", "connected" if peer.is_connected else "datagram")
     yield about.ok("MTU", f"{host.mtu}: {host.mtu_reason}")
@@ -162,7 +164,7 @@ def _sizes(about: About, host: HostFacts) -> Iterator[Finding]:
         yield about.problem("probe", Cause.MTU_TOO_SMALL, f"{host.probed} bytes vanish without a word{passes}", cure)
         return
 
-    if host.fragment and host.way.is_on_link:
+    if host.fragment and host.host_route.is_on_link:
         link = max(host.links, key=lambda each: each.mtu)
         own = mtu_from_fragment(host.fragment, link.mtu)
         if own > link.mtu:
@@ -175,9 +177,9 @@ def _sizes(about: About, host: HostFacts) -> Iterator[Finding]:
             yield about.ok("probe", f"it sends up to {own} bytes")
 
 
-def judge_neighbours(one: HostFacts, other: HostFacts) -> Iterator[Finding]:
+def check_neighbours(one: HostFacts, other: HostFacts) -> Iterator[Finding]:
     """Two hosts on one link, between which the gateway can fit nothing."""
-    about = About(f"Between {one.way.address} and {other.way.address}")
+    about = About(f"Between {one.host_route.address} and {other.host_route.address}")
     yield about.ok("route", f"both are on {one.links[0].name}, so their traffic does not pass the gateway")
     if one.fragment and other.fragment and one.fragment != other.fragment:
         mtus = listed(mtu_from_fragment(each) for each in (one.fragment, other.fragment))
@@ -185,7 +187,7 @@ def judge_neighbours(one: HostFacts, other: HostFacts) -> Iterator[Finding]:
         yield about.warning("MTU", Cause.HOSTS_DIFFER, text, "give both one mode and one MTU")
 
 
-def judge_sweep(hosts: Sequence[dict[str, Any]]) -> Iterator[Finding]:
+def check_sweep(hosts: Sequence[dict[str, Any]]) -> Iterator[Finding]:
     """Each host, as `doctor --hosts` lists it, against the most usual kind on its link."""
 
     def kind(host: dict[str, Any]) -> str:

@@ -56,12 +56,12 @@ class LinkFacts:
     fabric: FabricFacts | None = None  # once an InfiniBand port is open
 
 
-def judge_link(link: LinkFacts) -> Iterator[Finding]:
+def check_link(link: LinkFacts) -> Iterator[Finding]:
     about = About(link.name)
     if link.fabric and link.fabric.port.state > PortState.DOWN:
         is_explained = False
         yield _carrier(about, link)
-        for finding in _judge_fabric(about, link, link.fabric):
+        for finding in _check_fabric(about, link, link.fabric):
             is_explained |= finding.level == "problem"
             yield finding
         if link.reason and not is_explained:
@@ -90,7 +90,7 @@ def _carrier(about: About, link: LinkFacts) -> Finding:
     return about.ok("link", ", ".join(str(each) for each in facts if each))
 
 
-def _judge_fabric(about: About, link: LinkFacts, fabric: FabricFacts) -> Iterator[Finding]:
+def _check_fabric(about: About, link: LinkFacts, fabric: FabricFacts) -> Iterator[Finding]:
     port = fabric.port
     if port.state < PortState.ACTIVE:
         yield about.problem("SM", Cause.NO_SM, f"no subnet manager has activated port {port.name}", _START_SM)

@@ -33,7 +33,7 @@ class MachineFacts:
     miscast: Mapping[str, Miscast] = field(default_factory=dict)  # by link
 
 
-def judge_machine(machine: MachineFacts) -> Iterator[Finding]:
+def check_machine(machine: MachineFacts) -> Iterator[Finding]:
     reserved = max(machine.hugepage_mb.values(), default=0)
     if reserved < machine.needed_mb:
         text = f"{reserved} MB are reserved, but the dataplane needs {machine.needed_mb} MB on one node"
@@ -51,10 +51,10 @@ def judge_machine(machine: MachineFacts) -> Iterator[Finding]:
         text = f"{link} has found no {miscast.wanted} port, while {listed(ports)} {verb} set to {other}"
         yield _MACHINE.problem("port mode", Cause.PORT_MODE, text, f'run "{miscast.command}", and reboot')
     for card in machine.cards:
-        yield from _judge_card(card, machine.worker_nodes)
+        yield from _check_card(card, machine.worker_nodes)
 
 
-def _judge_card(card: Card, worker_nodes: frozenset[int]) -> Iterator[Finding]:
+def _check_card(card: Card, worker_nodes: frozenset[int]) -> Iterator[Finding]:
     if card.node is not None and worker_nodes and card.node not in worker_nodes:
         text = f"{card.name} is on node {card.node}, and the workers on node {listed(sorted(worker_nodes))}"
         yield _MACHINE.warning("NUMA", Cause.NUMA, text, "put all cards in the slots of one CPU")

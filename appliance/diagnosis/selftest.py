@@ -10,7 +10,7 @@ from appliance.core.errors import Refused, Waiting, counted
 from appliance.core.findings import About, Cause, Finding, cause_and_cure, report
 from appliance.core.varlink import Json
 from appliance.diagnosis.doctor import machine_facts
-from appliance.diagnosis.machine import judge_machine
+from appliance.diagnosis.machine import check_machine
 from appliance.fabric import discovery
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa import records
@@ -27,13 +27,13 @@ from appliance.runtime.varlink import Disconnected
 
 async def selftest(runtime: Runtime, running: RunningConfig, sessions: Sessions, sizer: Sizer) -> Json:
     facts = await machine_facts(runtime, running.config, sessions.gateway, sizer.running)
-    findings, about = list(judge_machine(facts)), About("Machine")
+    findings, about = list(check_machine(facts)), About("Machine")
     if size := sizer.running:
         findings.append(about.ok("DPDK", f"it runs {size}"))
     else:
         findings.append(about.problem("DPDK", Cause.GATEWAY, *cause_and_cure(str(Disconnected()))))
     for nic in await asyncio.to_thread(runtime.nics.present):
-        findings += _judge_nic(sessions.gateway, size.workers if size else 1, nic)
+        findings += _check_nic(sessions.gateway, size.workers if size else 1, nic)
     async with running.lock:  # A reconcile would close the MAD devices of ports without a link.
         ports = []
         with suppress(Waiting):
@@ -43,7 +43,7 @@ async def selftest(runtime: Runtime, running: RunningConfig, sessions: Sessions,
     return report(findings) | {"version": VERSION, "kernel": os.uname().release}
 
 
-def _judge_nic(gateway: Gateway | None, workers: int, nic: Nic) -> Iterator[Finding]:
+def _check_nic(gateway: Gateway | None, workers: int, nic: Nic) -> Iterator[Finding]:
     """Opening a port takes it from Linux, perhaps with this very login, so only the config's are judged."""
     about = About(f"{nic.port} ({nic.driver or 'no driver'})")
     links = gateway.links.values() if gateway else ()

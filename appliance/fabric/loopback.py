@@ -30,7 +30,7 @@ _DATAGRAM_SLOTS, _CONNECTION_SLOTS, _SEND_COMPLETIONS = 1024, 256, 37280
 _MESSAGE, _HEAD, _GRH = 65524, 9334, 40
 _QKEY = 0x0B1B
 _IN_FLIGHT = 32
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 _MEASURING = 1.0
 
 
@@ -127,10 +127,10 @@ class _Trial:
         return [SGE(at, size, self._region.lkey) for at, size in zip(starts, sizes, strict=True)]
 
     def _completions(self, queue: Any, most: int) -> list[Any]:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not (found := queue.poll(most)[1]):
             if time.monotonic() > deadline:
-                raise _Failed(f"nothing completed in {_PATIENCE:g} seconds")
+                raise _Failed(f"nothing completed in {_TIMEOUT:g} seconds")
         if failed := [each.status for each in found if each.status]:
             raise _Failed(f"a work request ended with status {failed[0]}")
         return list(found)
@@ -150,7 +150,7 @@ class _Trial:
     def _await_event(self) -> None:
         """pyverbs hides the channel's descriptor, so only a signal can end the wait."""
         former = signal.signal(signal.SIGALRM, lambda *_: None)
-        signal.setitimer(signal.ITIMER_REAL, _PATIENCE)
+        signal.setitimer(signal.ITIMER_REAL, _TIMEOUT)
         try:
             self._channel.get_cq_event(self._receives)
         except PyverbsError:

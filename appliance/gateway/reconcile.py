@@ -75,7 +75,7 @@ class Reconciler:
     def refusals(self) -> list[str]:
         """What is wrong, as opposed to not there yet."""
         links = self._gateway.links_and_bridges.values()
-        found = [f"{link.name}: {link.obstacle}" for link in links if isinstance(link.obstacle, Refused)]
+        found = [f"{link.name}: {link.error}" for link in links if isinstance(link.error, Refused)]
         return found + self.problems
 
     async def _plan_for(self, config: Config) -> Plan:
@@ -142,7 +142,7 @@ class Reconciler:
             await each.reconcile(thorough)
         for link in gateway.links.values():
             await link.reconcile(thorough)
-            if link.attached is None and isinstance(link.obstacle, Waiting):
+            if link.attached is None and isinstance(link.error, Waiting):
                 await self._convert_port(link, config)
         for each in gateway.bridges.values():
             if each.mtu_has_changed:  # It follows its members', which may be known only now.
@@ -168,8 +168,8 @@ class Reconciler:
     async def _convert_port(self, link: EthernetLink | InfinibandLink, config: Config) -> None:
         try:
             await asyncio.to_thread(port_types.convert_port, self._runtime.sysfs, link.config, config)
-        except (Refused, Waiting) as obstacle:
-            link.obstacle = obstacle
+        except (Refused, Waiting) as error:
+            link.error = error
 
     async def _find_management(self, config: Config, _: set[str]) -> None:
         interface = await asyncio.to_thread(self._runtime.nics.find_interface, config.management_port)

@@ -34,7 +34,7 @@ class Sizer:
         self._options = _NO_OPTIONS  # the plan's
         self._is_explicit = False
         self._misfit: str | None = None  # why the config's settings are not in the plan
-        self._obstacle: str | None = None  # why a restart would not bring the plan
+        self._error: str | None = None  # why a restart would not bring the plan
         self._write_failure: str | None = None
         self._has_just_restarted = False
 
@@ -58,18 +58,18 @@ class Sizer:
         options = f"OPTIONS=--cpus {','.join(map(str, plan.size.cpus))} --buffers {plan.size.buffers}\n"
         self._options = _NO_OPTIONS if plan.size == sizing.default_size(machine) else options
         if self._options == _contents(self._failed_file):
-            self._obstacle = 'it failed to start so; see "journalctl -u appliance-dataplane"'
+            self._error = 'it failed to start so; see "journalctl -u appliance-dataplane"'
         elif self._options == (_contents(self._options_file) or _NO_OPTIONS):
-            self._obstacle = f"it did not take its options from {self._options_file}"
+            self._error = f"it did not take its options from {self._options_file}"
         else:
-            self._obstacle = self._write_failure
+            self._error = self._write_failure
 
     async def on_session(self, config: Config, dataplane: Dataplane, state: Json) -> bool:
         """Whether the dataplane has been told to exit. One that we have just restarted stays, whatever its size."""
         self.running = Size(tuple(state["cpus"]), state["buffers"])
         is_ours, self._has_just_restarted = self._has_just_restarted, False
         await self.review(config)
-        return not (state["links"] or is_ours or self._obstacle) and await self._restart(dataplane)
+        return not (state["links"] or is_ours or self._error) and await self._restart(dataplane)
 
     async def on_change(self, old: Config, new: Config, dataplane: Dataplane, had_links: bool) -> bool:
         """Likewise. Options that have failed get another chance once the administrator has changed the section."""
@@ -77,7 +77,7 @@ class Sizer:
         if is_asked:
             self._failed_file.unlink(missing_ok=True)
         await self.review(new)
-        return (is_asked or not (had_links or self._obstacle)) and await self._restart(dataplane)
+        return (is_asked or not (had_links or self._error)) and await self._restart(dataplane)
 
     async def _restart(self, dataplane: Dataplane) -> bool:
         assert self._plan, "a review comes first"
@@ -86,7 +86,7 @@ class Sizer:
         try:
             await asyncio.to_thread(lambda: StagedFile(self._options_file, self._options).commit())
         except Refused as refusal:
-            self._obstacle = self._write_failure = str(refusal)
+            self._error = self._write_failure = str(refusal)
             return False
         self._write_failure, self._has_just_restarted = None, True
         log.info("restarting the dataplane", size=str(self._plan.size), reason=self._plan.reason)
@@ -120,10 +120,10 @@ class Sizer:
     def problems(self) -> list[str]:
         """Settings of the config that are not in force."""
         found = [self._misfit] if self._misfit else []
-        return found + self._shortfall() if self._is_explicit and self._obstacle else found
+        return found + self._shortfall() if self._is_explicit and self._error else found
 
     def warnings(self) -> list[str]:
-        found = [] if self._is_explicit and self._obstacle else self._shortfall()
+        found = [] if self._is_explicit and self._error else self._shortfall()
         uses = Counter(self.running.cpus[1:] if self.running else ())
         if shared := [cpu for cpu, count in uses.items() if count > 1]:
             found.append(f"dataplane: workers share CPU {listed(shared)}, which is slower than one worker on each")
@@ -132,8 +132,8 @@ class Sizer:
     def _shortfall(self) -> list[str]:
         if self._plan is None or self.running in {None, self._plan.size}:
             return []
-        if self._obstacle:
-            return [f"dataplane: it should run {self._plan.size}, but {self._obstacle}"]
+        if self._error:
+            return [f"dataplane: it should run {self._plan.size}, but {self._error}"]
         return [f'dataplane: "systemctl restart appliance-dataplane" would bring {self._plan.size}']
 
 

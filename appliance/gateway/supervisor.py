@@ -107,9 +107,7 @@ class Supervisor:
             if reconciler.refusals():
                 interval = _POLL_WHILE_REFUSED
             else:
-                interval = (
-                    _POLL_WHILE_WAITING if any(link.obstacle for link in gateway.links.values()) else _POLL_WHILE_UP
-                )
+                interval = _POLL_WHILE_WAITING if any(link.error for link in gateway.links.values()) else _POLL_WHILE_UP
             await wait_for(gateway.reconcile_wanted, interval)
             async with self.running.lock:
                 before = gateway.fib.links

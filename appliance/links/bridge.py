@@ -80,7 +80,7 @@ class Bridge(Link[BridgeConfig]):
     @property
     def reason(self) -> str | None:
         if self.attached is None or self.index is None:
-            return str(self.obstacle)
+            return str(self.error)
         if self.attached["up"]:
             return None
         return "none of its links is up" if self._with_state("down") == [*self.states] else self.STARTING

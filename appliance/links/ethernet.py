@@ -50,7 +50,7 @@ class EthernetLink(Link[EthernetConfig]):
     @property
     def reason(self) -> str | None:
         if self.attached is None or self.twinned.index is None:
-            return str(self.obstacle)
+            return str(self.error)
         if self.attached["up"]:
             return None
         return (

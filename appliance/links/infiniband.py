@@ -107,7 +107,7 @@ class InfinibandLink(Link[InfinibandConfig]):
     @property
     def reason(self) -> str | None:
         if self.subnet is None or self._fabric is None:
-            return str(self.obstacle or (self.subnet and self.subnet.problem) or self.STARTING)
+            return str(self.error or (self.subnet and self.subnet.problem) or self.STARTING)
         return None
 
     def problems(self) -> list[str]:
@@ -259,7 +259,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         """The next reconcile starts afresh, from opening the adapter."""
         self._must_rebuild = True
         self._take_down()
-        self.obstacle = Refused(f"the dataplane cannot run the link: {reason}")
+        self.error = Refused(f"the dataplane cannot run the link: {reason}")
         self.log_state()
 
     # Groups and paths
@@ -347,7 +347,7 @@ class InfinibandLink(Link[InfinibandConfig]):
                     self._listener.prompt_hosts(self.name, gids)
         if self.subnet:
             self._alarm.set(self.subnet.deadline)
-        if self.obstacle is None:
+        if self.error is None:
             self.log_state()
 
     def _on_joined(self, subnet: Subnet, broadcast: MemberRecord) -> None:

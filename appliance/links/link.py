@@ -36,7 +36,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.name = config.name
         self.index: int | None = None  # the twin's
         self.attached = attached  # the link as the dataplane describes it
-        self.obstacle: Refused | Waiting | None = Waiting("starting")
+        self.error: Refused | Waiting | None = Waiting("starting")
         self.mac: str | None = None
         self.link_local: IPv6Interface | None = None
         self.bridge: Link[BridgeConfig] | None = None
@@ -81,13 +81,13 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             await self._reconcile()
         except Disconnected:
             raise
-        except (Refused, Waiting) as obstacle:
-            self.obstacle = obstacle
+        except (Refused, Waiting) as error:
+            self.error = error
             # Addresses and routes should be there even while the port is not.
             with suppress(Refused):
                 await self._set_up_twin()
         else:
-            self.obstacle = None
+            self.error = None
         self.log_state()
 
     @property
@@ -102,7 +102,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         """What keeps the link from full service."""
         if self.reason:
             return [self.reason]
-        found = [str(self.obstacle)] if self.obstacle else []
+        found = [str(self.error)] if self.error else []
         for address in self.config.addresses:
             if self.name not in self._mirror.addresses:  # A new twin, which has not been read yet.
                 return found or ["starting"]

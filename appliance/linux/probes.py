@@ -21,7 +21,7 @@ SMALL = 84
 
 _TRIES = 4
 # Together they outlast a connection that is tried in vain.
-_PATIENCE = 1.5
+_TIMEOUT = 1.5
 _ROOM = 8 * 2**20
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _IP_MTU_DISCOVER, _IP_RECVFRAGSIZE, _IPV6_MTU_DISCOVER, _IPV6_MTU, _IPV6_RECVFRAGSIZE = 10, 25, 23, 24, 77
@@ -76,7 +76,7 @@ class Asker:
             for _ in range(tries):
                 with suppress(OSError):  # The twin is down.
                     self._channel.send(solicitation(self._channel.getsockname()[4], self._source, address))
-                await asyncio.sleep(_PATIENCE / 2)
+                await asyncio.sleep(_TIMEOUT / 2)
                 if heard:
                     break
             return sorted(heard)
@@ -131,7 +131,7 @@ class Pinger:
             for _ in range(tries):
                 with suppress(OSError):  # As good as lost.
                     self._send(target, token.ljust(size - self._header - 4, b"\0"), size == HUGE)
-                if (await asyncio.wait([answer], timeout=_PATIENCE))[0]:
+                if (await asyncio.wait([answer], timeout=_TIMEOUT))[0]:
                     return answer.result()
             return Echo()
         finally:

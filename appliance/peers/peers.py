@@ -139,19 +139,19 @@ class Peers:
         if decision and path and decision.sending is not Sending.DATAGRAM:
             self.connections.connect(Target(peer.mac, peer.link.name, peer.address, path))
 
-    def forgive(self, peer: Peer) -> None:
+    def reset_back_off(self, peer: Peer) -> None:
         """Gives connected mode a fresh chance."""
-        self._outbound.forgive(peer.mac)
+        self._outbound.reset_back_off(peer.mac)
         if not self._outbound.is_connected(peer.mac):
             peer.receive_mtu = None
         self.update(peer)
 
     def forget_unused(self) -> None:
-        patience = CROWDED_FORGET_AFTER if len(self.by_mac) >= MAX_PEERS * 7 / 8 else FORGET_AFTER
+        timeout = CROWDED_FORGET_AFTER if len(self.by_mac) >= MAX_PEERS * 7 / 8 else FORGET_AFTER
         for peer in list(self.by_mac.values()):
             if self.addresses_of(peer) or self.connections.manager.connection_to(peer.mac):
                 peer.last_needed = now()
-            elif now() - peer.last_needed >= patience:
+            elif now() - peer.last_needed >= timeout:
                 self.forget(peer)
                 self._dataplane.post("RemovePeer", mac=peer.mac)
 
@@ -235,14 +235,14 @@ class Peers:
         for peer in list(self._by_port.get((link, gid), ())):
             path = peer.link.path_to(gid)
             if path and peer.sent and peer.sent["path"].dlid != path.dlid:
-                self._outbound.forgive(peer.mac)  # Its failures were those of the old path.
+                self._outbound.reset_back_off(peer.mac)  # Its failures were those of the old path.
             self.update(peer)
 
     def port_came(self, link: str, gid: Gid) -> None:
         if peers := self._by_port.get((link, gid)):
             self._roll_call.begin((link, gid))
             for peer in list(peers):
-                self._outbound.forgive(peer.mac)
+                self._outbound.reset_back_off(peer.mac)
                 self.update(peer)
 
     def prompt_hosts(self, link: str, gids: Iterable[Gid]) -> None:
@@ -271,7 +271,7 @@ class Peers:
         self.connections.carry_out()
         for peer in self.on_link(link):
             peer.sent = None
-            self._outbound.forgive(peer.mac)
+            self._outbound.reset_back_off(peer.mac)
             self._revise(self._neighbours_of(peer))
 
     # From the CM

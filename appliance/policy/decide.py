@@ -46,7 +46,7 @@ class Decision:
     connected_mtu: int = 0
 
     @property
-    def thwarted(self) -> bool:
+    def fell_back(self) -> bool:
         return self.mode is Mode.CONNECTED and self.sending is Sending.DATAGRAM
 
 

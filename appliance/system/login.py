@@ -12,7 +12,7 @@ from appliance.system.console import Access
 
 _TRIES = 3
 _PENALTY = 3
-_PATIENCE = 120
+_TIMEOUT = 120
 
 
 def _note(level: int, event: str) -> None:
@@ -65,7 +65,7 @@ def _give_up(*_: object) -> None:
 def main() -> int:
     syslog.openlog("appliance-console")
     signal.signal(signal.SIGALRM, _give_up)
-    signal.alarm(_PATIENCE)
+    signal.alarm(_TIMEOUT)
     try:
         admit()
     except Refused as refusal:

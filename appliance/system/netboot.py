@@ -16,7 +16,7 @@ from appliance.system import image
 
 _NETWORK_FILE = Path("/run/systemd/network/20-appliance-netboot.network")
 _SERVICES = "systemd-networkd.service", "systemd-resolved.service"
-_PATIENCE = 180.0
+_TIMEOUT = 180.0
 _ATTEMPT = 15.0
 
 
@@ -46,7 +46,7 @@ def borrowed_network() -> Iterator[None]:
 def fetch(url: str) -> str:
     if not url.startswith(("http://", "https://")):
         raise Refused(f"{url} cannot be fetched", "use an http or https URL")
-    deadline, reason = time.monotonic() + _PATIENCE, ""
+    deadline, reason = time.monotonic() + _TIMEOUT, ""
     while time.monotonic() < deadline:
         try:
             with urlopen(url, timeout=_ATTEMPT) as response:

@@ -14,7 +14,7 @@ from appliance.system.slots import Record
 
 SERVICES = "appliance-dataplane.service", "applianced.service"
 MANAGEMENT = "appliance-management.service", "ssh.socket"
-PATIENCE = 300.0
+TIMEOUT = 300.0
 STEADY_FOR = 15.0
 MOST_RESTARTS = 5
 _INTERVAL = 3.0
@@ -45,7 +45,7 @@ class Trial:
     def __init__(self, before: Record, now: float) -> None:
         self.failure: str | None = None
         self._before = before
-        self._deadline = now + PATIENCE
+        self._deadline = now + TIMEOUT
         self._steady_since = now
         self._units: list[Unit] = []
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.support.dataplane.process import BUILD
 
-from .cases import CASES, Way, Work
+from .cases import CASES, HostRoute, Work
 from .ours import LOG, Ours
 from .peers import Baseline, L3fwd, build_l3fwd
 
@@ -105,8 +105,8 @@ def main():
                     compare(case, field.get(Ours, case.tables, case.workers, case.way), field.peers_for(case))
                 )
                 show(results[-1])
-            if translated := [case for case in cases if case.way is Way.TRANSLATED]:
-                show_time_to_offload(field.get(Ours, translated[0].tables, 1, Way.TRANSLATED))
+            if translated := [case for case in cases if case.way is HostRoute.TRANSLATED]:
+                show_time_to_offload(field.get(Ours, translated[0].tables, 1, HostRoute.TRANSLATED))
     with Field() as field:
         show_ports_own_cost(field)
     print("\nCycles include the ports', which are in memory: no real adapter is in these figures.")

@@ -25,7 +25,7 @@ RANDOM_DESTINATIONS = 65536
 GROUP = ip_address("233.252.0.1")
 
 
-class Way(enum.Enum):
+class HostRoute(enum.Enum):
     ROUTED, BRIDGED, MULTICAST, TRANSLATED = range(4)
 
 
@@ -78,7 +78,7 @@ class Case:
     tables: Tables = dataclasses.field(default_factory=Tables)
     work: Work = Work.FORWARD
     workers: int = 1
-    way: Way = Way.ROUTED
+    way: HostRoute = HostRoute.ROUTED
     flows: int = 0
 
     @property
@@ -93,7 +93,7 @@ class Case:
     @functools.cached_property
     def routed(self):
         """What a peer does in its place, since none bridges, translates or knows groups."""
-        return self if self.way is Way.ROUTED else dataclasses.replace(self, way=Way.ROUTED)
+        return self if self.way is HostRoute.ROUTED else dataclasses.replace(self, way=HostRoute.ROUTED)
 
     def header(self, to_infiniband, **fields):
         ends = HOST[self.family], str(FIRST_PEER[self.family])
@@ -101,7 +101,7 @@ class Case:
 
     def _flow_packet(self, ports, has_crossed):
         """Its port on InfiniBand is the one that NAT keeps."""
-        is_hidden = self.way is Way.TRANSLATED and has_crossed != self.to_infiniband
+        is_hidden = self.way is HostRoute.TRANSLATED and has_crossed != self.to_infiniband
         ends = HOST[4], PUBLIC if is_hidden else FIRST_PEER[4]
         return flow_packet(*(ends if self.to_infiniband else reversed(ends)), ports)
 
@@ -126,7 +126,7 @@ class Case:
 
         chance = random.Random(0)
         packets = [padded(header / UDP(sport=9, dport=9, chksum=0), size) for size in self.sizes]
-        if self.way is Way.MULTICAST:
+        if self.way is HostRoute.MULTICAST:
             return [readdressed(packet, GROUP) for packet in packets]
         if len(self.peers_by_destination) > 1:
             destinations = chance.choices(list(self.peers_by_destination), k=RANDOM_DESTINATIONS)
@@ -171,10 +171,13 @@ CASES = [
     *each_way("9000", ("RC",), (4,), (JUMBO,)),
     *(
         Case(f"64, {way.name.lower()}", to_infiniband, way=way)
-        for way in (Way.BRIDGED, Way.MULTICAST)
+        for way in (HostRoute.BRIDGED, HostRoute.MULTICAST)
         for to_infiniband in (True, False)
     ),
-    *(Case("64, NAT, 100k flows", to_infiniband, way=Way.TRANSLATED, flows=100_000) for to_infiniband in (False, True)),
+    *(
+        Case("64, NAT, 100k flows", to_infiniband, way=HostRoute.TRANSLATED, flows=100_000)
+        for to_infiniband in (False, True)
+    ),
     Case("all SYNs", work=Work.CLAMP),
     CUTTING,
     Case("merge 2044 to 9000", to_infiniband=False, work=Work.MERGE),

@@ -8,12 +8,12 @@ import time
 
 from scapy.layers.inet import TCP
 
-from tests.support.dataplane.judged import Linux
 from tests.support.dataplane.network import HOST_MAC, Network, Peer, ipoib_arp, path_to
 from tests.support.dataplane.packets import ARP_TYPE, checksums_are_right, ethertype_of, mac_bytes, mss_of
 from tests.support.dataplane.process import BUILD, Dataplane, create_twins, own_network, wait_for
+from tests.support.dataplane.punted import Linux
 
-from .cases import GROUP, MSS, SMALL_MTU, Way, Work, after_a_hop, destination_of, flow_packet
+from .cases import GROUP, MSS, SMALL_MTU, HostRoute, Work, after_a_hop, destination_of, flow_packet
 from .contender import DEVICES, Contender
 from .load import Source
 from .tables import ETHERNET_PREFIX, FIRST_PEER, HOST, INFINIBAND_PREFIX, PUBLIC
@@ -38,7 +38,7 @@ class Ours(Contender):
                 workers,
                 log,
             )
-        self._bridge = "br0" if way is Way.BRIDGED else None
+        self._bridge = "br0" if way is HostRoute.BRIDGED else None
         self.network = Network(self.dataplane, self._bridge)
         self.connection = None
         self.peers = self._meet(tables.peers)
@@ -50,11 +50,11 @@ class Ours(Contender):
         self.network.set_neighbours(self._bridge or "eth0", HOST.values(), HOST_MAC, 9000)
         for family in 4, 6:
             self._fill(tables, family)
-        if way is Way.MULTICAST:
+        if way is HostRoute.MULTICAST:
             self.network.call("SetGroup", link="ib0", path=path_to(MLID, dgid=MGID), receive=True)
             self.network.call("SetListeners", group=str(GROUP), links=["eth0", "ib0"], routed=["eth0", "ib0"])
             self.load.shared.is_multicast = True
-        if way is Way.TRANSLATED:
+        if way is HostRoute.TRANSLATED:
             self._hide_the_peers()
 
     def _hide_the_peers(self):
@@ -158,7 +158,7 @@ class Ours(Contender):
         self.load.shared.qpn = self.connection.qpn if self.connection else self.network.qpn
         if case.work is Work.MERGE:
             self._shake_hands(case, "translate")
-        if case.way is Way.TRANSLATED:
+        if case.way is HostRoute.TRANSLATED:
             self._offload(case)
         self.load.offer(case.packets)
         yield
@@ -170,7 +170,7 @@ class Ours(Contender):
 
     def is_right(self, case, sample):
         packet, link_header = sample.packet, bytes(sample.link_header)
-        is_multicast = case.way is Way.MULTICAST
+        is_multicast = case.way is HostRoute.MULTICAST
         if case.to_infiniband:
             lid = MLID if is_multicast else self.peers[case.peers_by_destination[destination_of(packet)]].lid
             is_connected = self.connection is not None and sample.queue == self.connection.qpn

@@ -1,6 +1,6 @@
 """The benchmark's set-ups still work with the product. Nothing here is timed."""
 
-from tests.bench.cases import CASES, Way
+from tests.bench.cases import CASES, HostRoute
 from tests.bench.control import cases, rig
 from tests.bench.ours import Ours
 
@@ -13,7 +13,7 @@ def test_the_control_plane_runs_on_in_memory_devices():
 
 
 def test_each_of_100_000_flows_finds_a_place_in_both_directions(tmp_path):
-    case = next(each for each in CASES if each.way is Way.TRANSLATED and each.to_infiniband)
+    case = next(each for each in CASES if each.way is HostRoute.TRANSLATED and each.to_infiniband)
     ours = Ours(tmp_path, case.tables, case.workers, case.way)
     try:
         with ours.prepared(case):

@@ -93,7 +93,7 @@ def test_connections(full):
 
 
 def test_offloaded_flows():
-    """By the table alone. What happens past the limit is in test_judging.py."""
+    """By the table alone. What happens past the limit is in test_netfilter.py."""
     fates = json.loads(subprocess.check_output([BUILD / "dataplane-sanitized/offload-table"]))
     assert (fates["refused"], fates["found"], fates["left"]) == (0, 2 * FLOWS, 0)
     assert fates["guessed"] > 0.98 * 2 * FLOWS  # and so take the short way

@@ -56,7 +56,7 @@ def test_a_main_loop_that_was_held_up_reports_at_its_next_turn(rig, systemd):
 
 
 def test_it_reports_while_it_works_through_a_backlog(rig, systemd):
-    """A flood on a busy CPU keeps the main thread at work for seconds. The dataplane is alive then, and must not be killed."""
+    """A flood on a busy CPU keeps the main thread at work for seconds, but the dataplane is still alive."""
     with ThreadPoolExecutor(1) as background:
         # Setting up writes one frame to a twin. The socket has little room, so it is read meanwhile.
         heard = background.submit(read_frames, systemd, 1 + 15)

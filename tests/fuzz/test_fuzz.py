@@ -83,7 +83,7 @@ def test_ethernet_and_ipoib_input(tmp_path):
     gateway.set_neighbours("br0", [seeds.BRIDGED[4]], peer.mac, 4092)
     gateway.set_neighbours("br0", [seeds.BRIDGED[6]], HOST_MAC, 9000)
     judged = {"one": {"links": ["eth0"]}, "other": {"links": ["br0"], "within": ["2001:db8:f::/48"]}}
-    gateway.call("SetNetfilter", selectors=[judged])
+    gateway.call("SetNetfilter", punt_filters=[judged])
     everywhere = ["eth0", "ib0", "eth1", "ib1"]
     gateway.call("SetListeners", group=seeds.GROUP, links=everywhere, routed=everywhere)
     wait_for(lambda: {*gateway.link("br0")["members"].values()} == {"open"}, "the bridge to open")

@@ -12,11 +12,11 @@ from appliance.capture.summary import summarise
 from appliance.config.reader import read_config
 from appliance.core.errors import Refused
 from appliance.core.findings import Cause
-from appliance.diagnosis.hosts import HostFacts, PeerState, judge_host, judge_neighbours, judge_sweep
-from appliance.diagnosis.links import FabricFacts, LinkFacts, judge_link
-from appliance.diagnosis.machine import MachineFacts, Miscast, judge_machine
-from appliance.diagnosis.suspects import Suspect, judge_suspects
-from appliance.diagnosis.ways import choose_vrf, find_way, judge_way
+from appliance.diagnosis.hints import Hint, check_hints
+from appliance.diagnosis.host_routes import check_route, choose_vrf, find_route
+from appliance.diagnosis.hosts import HostFacts, PeerState, check_host, check_neighbours, check_sweep
+from appliance.diagnosis.links import FabricFacts, LinkFacts, check_link
+from appliance.diagnosis.machine import MachineFacts, Miscast, check_machine
 from appliance.fabric.port import PortState
 from appliance.hardware import cards
 from appliance.hardware.cards import Card, Pcie
@@ -51,8 +51,8 @@ ETHERNET = LinkFacts("eth0", 9000)
 PEER = PeerState(lid=11, offers_connected=True, is_connected=True, datagram_mtu=2044)
 
 
-def way(address, vrf=None):
-    return find_way(CONFIG, ROUTES, vrf, ip_address(address))
+def host_route(address, vrf=None):
+    return find_route(CONFIG, ROUTES, vrf, ip_address(address))
 
 
 def fabric(reason=None, complaints=(), pkey=0xFFFF, sm_answers=True, refusal=None, **port):
@@ -85,7 +85,7 @@ def faults(findings):
     ],
 )
 def test_links(link, expected):
-    assert faults(judge_link(link)) == expected
+    assert faults(check_link(link)) == expected
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_links(link, expected):
     ],
 )
 def test_routes(address, vrf, cause, words):
-    finding = judge_way(way(address, vrf))
+    finding = check_route(host_route(address, vrf))
     assert finding.cause == cause
     assert words in f"{finding.text} {finding.cure}"
 
@@ -125,7 +125,7 @@ def test_the_vrf_is_chosen_by_the_addresses_or_asked_for():
 
 def host(address="192.0.2.10", links=(ETHERNET,), **facts):
     well = {"claimants": ["a"], "mtu": 9000, "answers_ping": True, "probed": 9000, "passes": 9000, "fragment": 8996}
-    return HostFacts(way(address), links, **well | facts)
+    return HostFacts(host_route(address), links, **well | facts)
 
 
 def peer(link=None, **facts):
@@ -163,19 +163,19 @@ SILENT = {"claimants": [], "answers_ping": False}
     ],
 )
 def test_hosts(facts, expected):
-    assert faults(judge_host(facts)) == expected
+    assert faults(check_host(facts)) == expected
 
 
 def test_a_cure_can_be_pasted():
-    [*_, small] = judge_host(host(passes=1500))
+    [*_, small] = check_host(host(passes=1500))
     assert '"applianctl set-mtu 192.0.2.10 1500"' in small.cure
-    [*_, large] = judge_host(host(links=[replace(ETHERNET, mtu=1500)], probed=1500, passes=1500))
+    [*_, large] = check_host(host(links=[replace(ETHERNET, mtu=1500)], probed=1500, passes=1500))
     assert '"applianctl set-mtu eth0 9000"' in large.cure
 
 
 def test_two_hosts_of_one_link_are_compared():
-    assert faults(judge_neighbours(peer(), peer())) == []
-    assert faults(judge_neighbours(peer(fragment=65516), peer(fragment=2044))) == ["hosts_differ?"]
+    assert faults(check_neighbours(peer(), peer())) == []
+    assert faults(check_neighbours(peer(fragment=65516), peer(fragment=2044))) == ["hosts_differ?"]
 
 
 def test_a_sweep_lists_the_few_that_differ_on_each_link():
@@ -184,7 +184,7 @@ def test_a_sweep_lists_the_few_that_differ_on_each_link():
 
     hosts = [found("a", 65520, True), found("b", 2044, True), found("c", 2044, True), found("d", 2044, False)]
     hosts += [found("e", None, True), found("f", 9000, None, "eth0", claimants=("a", "b"))]
-    assert [(each.text, each.cause) for each in judge_sweep(hosts) if each.cause] == [
+    assert [(each.text, each.cause) for each in check_sweep(hosts) if each.cause] == [
         ("a has MTU 65520 and connected mode on offer", "hosts_differ"),
         ("d has MTU 2044 and no connected mode", "hosts_differ"),
         ("2 hosts answer for it: a and b", "duplicate_address"),
@@ -208,8 +208,8 @@ def test_a_sweep_lists_the_few_that_differ_on_each_link():
     ],
 )
 def test_what_a_host_sent_counts_once_and_only_while_it_still_would(kind, source, changes, expected):
-    suspect = replace(Suspect(kind, replace(ETHERNET, is_strict=True), way(source), 9216, (1, 2, 3)), **changes)
-    assert faults(judge_suspects([suspect, suspect], within=300)) == expected
+    hint = replace(Hint(kind, replace(ETHERNET, is_strict=True), host_route(source), 9216, (1, 2, 3)), **changes)
+    assert faults(check_hints([hint, hint], within=300)) == expected
 
 
 @pytest.mark.parametrize(
@@ -228,7 +228,7 @@ def test_what_a_host_sent_counts_once_and_only_while_it_still_would(kind, source
 )
 def test_the_machine(changes, expected):
     assert (
-        faults(judge_machine(replace(MachineFacts({0: 768}, 603, frozenset({0}), True, True), **changes))) == expected
+        faults(check_machine(replace(MachineFacts({0: 768}, 603, frozenset({0}), True, True), **changes))) == expected
     )
 
 

@@ -20,7 +20,7 @@ from tests.unit.far_host import far_host
 
 @pytest.fixture
 def gateway(rig, monkeypatch):
-    monkeypatch.setattr(probes, "_PATIENCE", 0.01)
+    monkeypatch.setattr(probes, "_TIMEOUT", 0.01)
     rig.start()
     return rig
 
@@ -91,13 +91,13 @@ def test_a_narrow_switch_and_a_missing_route_back_are_found(rig, hosts):
 
 
 def test_a_rejection_is_named_although_its_host_is_being_resolved_anew(rig, hosts, monkeypatch):
-    async def ping_and_be_rejected(examiner, way, size, source=None):
-        echo, gateway = await ping(examiner, way, size, source), examiner.gateway
-        if (way.link, size) == ("ib0", 9000):
+    async def ping_and_be_rejected(examiner, host_route, size, source=None):
+        echo, gateway = await ping(examiner, host_route, size, source), examiner.gateway
+        if (host_route.link, size) == ("ib0", 9000):
             gateway.peers.connect(gateway.peers.by_mac[mac(11)])
             outbound = gateway.connections.manager.outbound
             await wait_until(lambda: outbound.fallback(mac(11)), gateway.connections.progress, DEADLINE)
-            gateway.mirror.neighbours.pop(("ib0", way.address), None)
+            gateway.mirror.neighbours.pop(("ib0", host_route.address), None)
         return echo
 
     ping, rig.fabric.rejects = Examiner.ping, True
@@ -124,7 +124,7 @@ def test_a_bridges_members_are_walked_and_a_stray_source_is_named(gateway):
     assert gateway.apply(bridged).exit_code == 0
     gateway.wait_until_healthy()
     stray = {"type": "reverse_path", "link": "eth1", "source": "198.51.100.11", "size": 84, "ages_ms": [9000]}
-    gateway.dataplane.suspects = [stray]
+    gateway.dataplane.hints = [stray]
     result = gateway.json("diagnose 198.51.100.11 198.51.100.1")
     assert {each["subject"] for each in result["findings"] if each["step"] == "link"} == {"br0", "eth0", "ib0"}
     assert result["causes"] == ["host_down", "reverse_path"]

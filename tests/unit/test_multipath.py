@@ -6,7 +6,7 @@ import pytest
 
 from appliance.config.reader import read_config
 from appliance.config.syntax.document import InvalidConfig
-from appliance.diagnosis.ways import find_way, judge_way
+from appliance.diagnosis.host_routes import check_route, find_route
 from appliance.policy.routes import NextHop, Route, RouteType
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import eventually, ip, sh
@@ -94,9 +94,9 @@ def test_diagnosis_follows_a_router_that_answers():
 
     def way(*silent):
         routers = [(hop.link, hop.via) for hop in silent]
-        return find_way(read_config(CONFIG, "test"), {None: {route.to: route}}, None, route.to[5], routers)
+        return find_route(read_config(CONFIG, "test"), {None: {route.to: route}}, None, route.to[5], routers)
 
-    assert judge_way(way()).text == "203.0.113.0/24 via 192.0.2.20 on eth0 or via 198.51.100.21 on ib0"
+    assert check_route(way()).text == "203.0.113.0/24 via 192.0.2.20 on eth0 or via 198.51.100.21 on ib0"
     assert (way(first).link, way(first).router) == ("ib0", second.via)
-    assert judge_way(way(first)).text.endswith("on ib0; not via 192.0.2.20 on eth0, where no router answers")
+    assert check_route(way(first)).text.endswith("on ib0; not via 192.0.2.20 on eth0, where no router answers")
     assert way(first, second).router == first.via

@@ -13,7 +13,7 @@ from scapy.layers.l2 import Ether
 from appliance.features.dhcp import dnsmasq
 from appliance.features.opensm import opensm_files
 from appliance.features.opensm.config import SUBNET_MANAGER
-from appliance.features.opensm.fallback import Deputy, Heard
+from appliance.features.opensm.fallback import FallbackManager, Heard
 from appliance.features.opensm.partitions import rosters
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import ROOT
@@ -81,7 +81,7 @@ def test_partitions_come_from_the_links_and_the_list():
 
 
 def test_our_manager_runs_only_while_no_other_is_there():
-    deputy, time = Deputy(), 0
+    fallback, time = FallbackManager(), 0
     for heard, seconds, runs, state in [
         (Heard.NO_CABLE, 600, False, "waiting"),
         (Heard.NOBODY, 10, False, "waiting"),
@@ -98,8 +98,8 @@ def test_our_manager_runs_only_while_no_other_is_there():
         (Heard.NOBODY, 100, True, "starting"),
     ]:
         for time in range(time + 1, time + 1 + seconds):  # noqa: B020
-            deputy.observe(heard, time)
-        assert (deputy.runs, deputy.state) == (runs, state), time
+            fallback.observe(heard, time)
+        assert (fallback.runs, fallback.state) == (runs, state), time
 
 
 def test_dnsmasq_takes_what_we_write(tmp_path):

@@ -73,7 +73,7 @@ def test_python_has_the_limits_of_the_dataplane():
         "MAX_CONNECTIONS": (in_c("CONNECTION_MAX") - 256) // 2,  # The rest is for those that are closing.
         "MAX_OFFLOADED_FLOWS": in_c("OFFLOADED_FLOW_MAX"),
         "MAX_PUNT_FILTERS": in_c("PUNT_FILTER_MAX"),
-        "MAX_PUNT_PREFIXES": in_c("SIDE_PREFIX_MAX"),
+        "MAX_PUNT_PREFIXES": in_c("MATCH_PREFIX_MAX"),
         "MAX_ETHERNET_MTU": in_c("ETHERNET_MTU_MAX"),
         "MAX_DATAGRAM_MTU": in_c("DATAGRAM_MTU_MAX"),
         "MAX_CONNECTED_MTU": in_c("CONNECTED_MTU_MAX"),

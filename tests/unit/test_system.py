@@ -48,7 +48,7 @@ def test_what_was_wrong_before_does_not_count():
 )
 def test_a_trial_fails_when_its_time_is_up(units, found, words):
     when, failure = verdict(lambda _: (units, found))
-    assert (when, words in failure) == (trial.PATIENCE, True)
+    assert (when, words in failure) == (trial.TIMEOUT, True)
 
 
 def test_a_service_that_keeps_dying_fails_it_early():

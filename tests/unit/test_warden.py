@@ -33,7 +33,7 @@ class Watch:
         for self.now in range(self.now + 1, self.now + 1 + seconds):  # noqa: B020
             if self.warden.observe(view, self.now):
                 self.restarts.append(self.now)
-        return "insists" if self.warden.insists else "stands" if self.warden.deputy.runs else "off"
+        return "insists" if self.warden.insists else "stands" if self.warden.fallback.runs else "off"
 
 
 def test_it_stands_for_election_and_once_it_is_master_gives_way_to_none():
@@ -85,7 +85,7 @@ def test_without_tenants_it_gives_way_again():
     watch = Watch(NOBODY, OURS)
     for time in range(100, 130):
         watch.warden.stand_down(OURS_AND_A_HOSTS, time)
-    assert (watch.warden.deputy.runs, watch.warden.insists, watch.warden.has_claim) == (False, False, False)
+    assert (watch.warden.fallback.runs, watch.warden.insists, watch.warden.has_claim) == (False, False, False)
 
 
 @dataclass
@@ -193,7 +193,7 @@ def test_the_daemon_takes_the_fabric_back_and_after_a_reboot_only_from_a_tenant(
 def test_a_change_of_members_restarts_opensm_and_a_partner_is_known_after_a_reboot(rig, site, monkeypatch):
     hellos = []
     monkeypatch.setattr("appliance.features.redundancy.partners.Partners.hellos", lambda _: list(hellos))
-    monkeypatch.setattr("appliance.features.opensm.fallback._FIRST_PATIENCE", 0)
+    monkeypatch.setattr("appliance.features.opensm.fallback._FIRST_TIMEOUT", 0)
     rig.config_file.write_text(config := TENANT + "redundancy: {id: 51, addresses: [192.0.2.9]}\n")
     rig.ports = [replace(PORT, state=PortState.INIT)]
     rig.start(healthy=False)

@@ -126,12 +126,12 @@ class Outbound:
         if connection and (connection.remote.path.dlid, connection.remote.path.sl) != (path.dlid, path.sl):
             self._table.close(connection)
 
-    def forgive(self, peer: str) -> None:
+    def reset_back_off(self, peer: str) -> None:
         self._end_fallback(peer)
         self._failures.pop(peer, None)
 
     def forget(self, peer: str) -> None:
-        self.forgive(peer)
+        self.reset_back_off(peer)
         self.pinned.discard(peer)
         self._after_close.pop(peer, None)
 

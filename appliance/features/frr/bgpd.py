@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 BGP_SOCKET = Path("/run/frr/bgpd.vty")
-_PATIENCE = 2
+_TIMEOUT = 2
 
 
 def _ask(path: Path, command: str) -> Any:
     """An answer ends in three zeros and a status."""
     answer = b""
     with socket.socket(socket.AF_UNIX) as vty:
-        vty.settimeout(_PATIENCE)
+        vty.settimeout(_TIMEOUT)
         vty.connect(str(path))
         vty.sendall(command.encode() + b"\0")
         while answer[-4:-1] != b"\0\0\0" and (more := vty.recv(65536)):

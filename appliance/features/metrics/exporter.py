@@ -18,7 +18,7 @@ from appliance.core.varlink import Json
 from appliance.hardware.port_counters import WAIT
 
 # Two calls, within Prometheus's ten seconds.
-_PATIENCE = 4
+_TIMEOUT = 4
 _TRAFFIC = {
     "rx_bytes": ("receive_bytes", "Bytes of IP received."),
     "rx_packets": ("receive_packets", "Packets received."),
@@ -84,9 +84,9 @@ class Gateway(Collector):
     def collect(self) -> Iterator[Metric]:
         answered = {"applianced": False, "dataplane": False}
         try:
-            yield from _status(client.call(self._socket, "GetStatus", _PATIENCE))
+            yield from _status(client.call(self._socket, "GetStatus", _TIMEOUT))
             answered["applianced"] = True
-            yield from _counters(client.call(self._socket, "GetCounters", _PATIENCE))
+            yield from _counters(client.call(self._socket, "GetCounters", _TIMEOUT))
             answered["dataplane"] = True
         except Refused:
             pass

@@ -131,7 +131,7 @@ class Forwarder(SessionHooks):
         ipv4 = next((each.ip for each in link.config.addresses if each.version == 4), ip_address("0.0.0.0"))
         sources = [ipv4, link.link_local.ip] if link.link_local else [ipv4]
         wanted = [source for source in sources if ask.group is None or ask.group.version == source.version]
-        queries = [messages.query(source, ask.group, ask.patience) for source in wanted]
+        queries = [messages.query(source, ask.group, ask.response_time) for source in wanted]
         with suppress(OSError):  # The twin is down, and is asked on afresh when it comes up.
             frames.send(link.name, lambda mac: (frames.to_group(mac, *query) for query in queries))
 

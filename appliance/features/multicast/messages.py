@@ -32,13 +32,15 @@ class Report(NamedTuple):
     listens: bool  # False: this host may have stopped, and others must be asked.
 
 
-def query(source: IPAddress, group: IPAddress | None, patience: float) -> tuple[IPAddress, bytes]:
-    """The destination and the IP packet. Hosts answer within `patience` seconds, which is 12 at most."""
+def query(source: IPAddress, group: IPAddress | None, response_time: float) -> tuple[IPAddress, bytes]:
+    """The destination and the IP packet. Hosts answer within `response_time` seconds, which is 12 at most."""
     destination = group or _EVERYONE[source.version]
     rest = (group.packed if group else bytes(len(source.packed))) + bytes([ROBUSTNESS, QUERY_INTERVAL, 0, 0])
     if source.version == 4:
-        return destination, igmp_packet(source, destination, bytes([_IGMP_QUERY, round(patience * 10), 0, 0]) + rest)
-    body = struct.pack("!H2x", round(patience * 1000)) + rest
+        return destination, igmp_packet(
+            source, destination, bytes([_IGMP_QUERY, round(response_time * 10), 0, 0]) + rest
+        )
+    body = struct.pack("!H2x", round(response_time * 1000)) + rest
     return destination, icmpv6_packet(source, destination, _MLD_QUERY, body, hop_limit=1)
 
 

@@ -11,21 +11,21 @@ from appliance.fabric.deadlines import Deadlines
 from appliance.features.multicast.messages import QUERY_INTERVAL, ROBUSTNESS, Report
 
 MAX_GROUPS = 2048
-PATIENCE = 10.0
-LIFETIME = ROBUSTNESS * QUERY_INTERVAL + PATIENCE
+RESPONSE_TIME = 10.0
+LIFETIME = ROBUSTNESS * QUERY_INTERVAL + RESPONSE_TIME
 
-# On a link that has just come up: the wait before each of the first queries, and its patience.
+# On a link that has just come up: the wait before each of the first queries, and its response_time.
 # Linux takes up to a second to notice the twin's carrier.
-_FIRST_QUERIES = ((0.2, 1.0), (1.3, 1.0), (2.0, PATIENCE))
-# After a leave: this many queries, each with that patience, and a last wait for answers on their way.
-_LAST_QUERIES, _LAST_PATIENCE = 3, 1.0
+_FIRST_QUERIES = ((0.2, 1.0), (1.3, 1.0), (2.0, RESPONSE_TIME))
+# After a leave: this many queries, each with that response_time, and a last wait for answers on their way.
+_LAST_QUERIES, _LAST_RESPONSE_TIME = 3, 1.0
 
 
 @dataclass(frozen=True, slots=True)
 class Ask:
     link: str
     group: IPAddress | None  # None: all
-    patience: float
+    response_time: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +81,9 @@ class Querier:
         for link in self._queries.take_due(now):
             asked = self._asked[link]
             self._asked[link] += 1
-            self.events.append(Ask(link, None, _FIRST_QUERIES[asked][1] if asked < len(_FIRST_QUERIES) else PATIENCE))
+            self.events.append(
+                Ask(link, None, _FIRST_QUERIES[asked][1] if asked < len(_FIRST_QUERIES) else RESPONSE_TIME)
+            )
             wait = _FIRST_QUERIES[asked + 1][0] if asked + 1 < len(_FIRST_QUERIES) else QUERY_INTERVAL
             self._queries.set(link, now + wait)
         for key in self._expiries.take_due(now):
@@ -92,8 +94,8 @@ class Querier:
 
     def _follow_up(self, key: tuple[str, IPAddress], now: float) -> None:
         self._queries_left[key] -= 1
-        self.events.append(Ask(*key, _LAST_PATIENCE))
-        self._expiries.set(key, now + _LAST_PATIENCE * (1 if self._queries_left[key] else 2))
+        self.events.append(Ask(*key, _LAST_RESPONSE_TIME))
+        self._expiries.set(key, now + _LAST_RESPONSE_TIME * (1 if self._queries_left[key] else 2))
 
     def _remove(self, link: str, group: IPAddress) -> None:
         self._expiries.discard((link, group))

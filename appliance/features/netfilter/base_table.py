@@ -80,7 +80,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         ),
         "chain forward": chain(
             'iifname @twins icmpv6 type 133-137 drop comment "the dataplane relays neighbour discovery"',
-            f"iifname {links} oifname {links} goto judge" if forwarding.chains else "",
+            f"iifname {links} oifname {links} goto check_flow" if forwarding.chains else "",
             f"iifname @twins {_NOT_FORWARDABLE}",
             f"oifname @twins {_NOT_FORWARDABLE}",
             # Linux has one switch for forwarding IPv6, on all interfaces.
@@ -94,10 +94,10 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             declaration=hook("filter", "output", _LAST),
         ),
     }
-    return items | _judging(forwarding) if forwarding.chains else items
+    return items | _filtering_chains(forwarding) if forwarding.chains else items
 
 
-def _judging(forwarding: Forwarding) -> dict[str, Item]:
+def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
     def jumps(name: str, match: str = "") -> list[str]:
         return [f"{match} jump {name}_{each.tag}" for each in forwarding.chains]
 
@@ -106,7 +106,7 @@ def _judging(forwarding: Forwarding) -> dict[str, Item]:
         **{key: item for each in forwarding.chains for key, item in each.items.items()},
         "set both_directions": Item("type ifname . ifname", f"elements = {braced(pairs)}" if pairs else ""),
         "ct helper tftp": Item('type "tftp" protocol udp'),
-        "chain judge": chain(
+        "chain check_flow": chain(
             "ct state related meta l4proto { icmp, ipv6-icmp } goto accepted",
             # Elsewhere we may see only one direction of a flow, so each of its packets counts as opening it.
             *(
@@ -115,7 +115,7 @@ def _judging(forwarding: Forwarding) -> dict[str, Item]:
             ),
             # A flow that a helper has expected has the mark of the one that asked for it.
             *(f"ct direction original ct status ! expected {each} jump verify" for each in _DOUBTED),
-            *jumps("judge"),
+            *jumps("rules"),
             "ct direction reply goto accepted",
             *(jumps("translated") if forwarding.checks_translation and not is_final else ()),
             *(jumps("translation") if forwarding.checks_translation else ()),

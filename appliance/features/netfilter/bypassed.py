@@ -35,7 +35,7 @@ def list_forward_chains(known: Collection[str]) -> list[str]:
     ]
 
 
-def judge_habits(rules: Iterable[str], chains: Iterable[str]) -> Iterator[Finding]:
+def check_bypassed(rules: Iterable[str], chains: Iterable[str]) -> Iterator[Finding]:
     """`rules` are policy routes and `chains` are those of nftables, each as a person would name it."""
     about = About("Linux")
     found = [

@@ -17,8 +17,8 @@ from appliance.core.addresses import AddressRange, IPAddress, IPNetwork, Ranges,
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.nat import NAT, NatRule
 from appliance.features.netfilter.config.pools import shared_addresses
-from appliance.features.netfilter.config.rules import Action, Party, Ports
-from appliance.features.netfilter.policy import Clause, Origin, alike_links, public_addresses
+from appliance.features.netfilter.config.rules import Action, HostMatch, Ports
+from appliance.features.netfilter.policy import FlowRule, Origin, alike_links, public_addresses
 from appliance.linux.netfilter.nft_lists import Kind, Lists
 from appliance.linux.netfilter.nft_table import Item, Table, chain
 
@@ -36,7 +36,7 @@ _MARK_TRANSLATED = f"ct mark set ct mark | {TRANSLATED}"
 class Chains:
     """Every name ends in the tag, so that two configs' chains can be loaded side by side.
 
-    Those to jump to are `verify`, `judge`, `translated`, `translation`, `own`, `inward` and `outward`. They return what
+    Those to jump to are `verify`, `rules`, `translated`, `translation`, `own`, `inward` and `outward`. They return what
     they allow.
     """
 
@@ -79,54 +79,54 @@ class _Writer:
     def links(self, names: Iterable[str]) -> str:
         return self.lists.one_of("ifname", [f'"{name}"' for name in sorted(names)])
 
-    def party(self, party: Party, version: int, is_sender: bool) -> Iterator[str]:
+    def side(self, side: HostMatch, version: int, is_sender: bool) -> Iterator[str]:
         """Version 0 stands for both."""
-        if party.links:
-            yield f"{'iifname' if is_sender else 'oifname'} {self.links(party.links)}"
-        for prefixes, is_negated in ((party.prefixes, False), (party.exceptions, True)) if version else ():
+        if side.links:
+            yield f"{'iifname' if is_sender else 'oifname'} {self.links(side.links)}"
+        for prefixes, is_negated in ((side.prefixes, False), (side.exceptions, True)) if version else ():
             if test := self._address_test(prefixes, version, is_negated):
                 yield test % {"field": f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'}"}
 
-    def rules(self, clauses: Iterable[Clause], is_answer: bool, allow: str, deny: str = "drop") -> Iterator[str]:
-        for clause in clauses:
-            rule, service = clause.rule, []
+    def rules(self, flow_rules: Iterable[FlowRule], is_answer: bool, allow: str, deny: str = "drop") -> Iterator[str]:
+        for flow_rule in flow_rules:
+            rule, service = flow_rule.rule, []
             if rule.protocols:
                 names = sorted([*rule.protocols, *["ipv6-icmp"] * ("icmp" in rule.protocols)])
                 service.append(f"meta l4proto {self.lists.one_of('inet_proto', names)}")
             if rule.ports:
                 service.append(self._port_test(rule.ports) % {"field": "th sport" if is_answer else "th dport"})
-            if clause.origin is Origin.PORT_FORWARD:
+            if flow_rule.origin is Origin.PORT_FORWARD:
                 service.append("ct status dnat")
-            counter = "nat_unasked" if clause.origin is Origin.NAT else "firewall_denied"
+            counter = "nat_unasked" if flow_rule.origin is Origin.NAT else "firewall_denied"
             verdict = allow if rule.action is Action.ALLOW else f"counter name {counter} {deny}"
-            has_addresses = any(party.prefixes or party.exceptions for party in (rule.source, rule.destination))
+            has_addresses = any(side.prefixes or side.exceptions for side in (rule.source, rule.destination))
             for version in sorted(rule.source.versions & rule.destination.versions) if has_addresses else [0]:
                 words = [f"meta nfproto ipv{version}"] if version else []
-                words += self.party(rule.source, version, not is_answer)
-                words += self.party(rule.destination, version, is_answer)
-                yield f'{" ".join([*words, *service, verdict])} comment "{clause.name[:_COMMENT_MAX]}"'
+                words += self.side(rule.source, version, not is_answer)
+                words += self.side(rule.destination, version, is_answer)
+                yield f'{" ".join([*words, *service, verdict])} comment "{flow_rule.name[:_COMMENT_MAX]}"'
 
     def leaving_by(self, nat: NatRule) -> str:
         version = nat.sources[0].version
-        inside, outside = Party((), nat.sources), Party((nat.out,), (), nat.exceptions)
+        inside, outside = HostMatch((), nat.sources), HostMatch((nat.out,), (), nat.exceptions)
         return " ".join(
-            [f'iifname != "{nat.out}"', *self.party(inside, version, True), *self.party(outside, version, False)]
+            [f'iifname != "{nat.out}"', *self.side(inside, version, True), *self.side(outside, version, False)]
         )
 
 
-def _filtering(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Table:
-    rules = [clause for clause in clauses if clause.origin is Origin.RULE]
-    implied = [clause for clause in clauses if clause.origin is not Origin.RULE]
+def _filtering(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Table:
+    rules = [flow_rule for flow_rule in flow_rules if flow_rule.origin is Origin.RULE]
+    implied = [flow_rule for flow_rule in flow_rules if flow_rule.origin is not Origin.RULE]
     # NAT alone asks nothing of old connections, so that they can outlive a reboot.
     strict = [
-        clause
-        for clause in clauses
-        if clause.origin in {Origin.RULE, Origin.OUTBOUND_ONLY} and "tcp" in (clause.rule.protocols or ("tcp",))
+        flow_rule
+        for flow_rule in flow_rules
+        if flow_rule.origin in {Origin.RULE, Origin.OUTBOUND_ONLY} and "tcp" in (flow_rule.rule.protocols or ("tcp",))
     ]
     checked = [link.name for link in config.twinned if link.reverse_path is ReversePath.STRICT and NAT.of(config)]
     opened = f"goto opened_{_TAG}"
     return {
-        f"chain judge_{_TAG}": chain(
+        f"chain rules_{_TAG}": chain(
             # The dataplane checks no packet that is addressed to the gateway.
             *(
                 f'iifname "{name}" ct status dnat fib saddr . iif oif missing counter name nat_reverse_path drop '
@@ -149,7 +149,7 @@ def _filtering(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Ta
     }
 
 
-def _verifying(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Iterator[str]:
+def _verifying(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Iterator[str]:
     """For a packet that opens a flow, though the route to its source leads out of another link.
 
     A host that forges a source could otherwise come in as the answer. Routing may just be asymmetric, so the packet
@@ -160,20 +160,20 @@ def _verifying(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> It
     forged = 'counter name reverse_path drop comment "the check of its source"' if FIREWALL.of(config).include else None
     for name in config.routed_links():
         yield f'iifname "{name}" oifname "{name}" {forged or f"{unverified} return"}'
-    for links in alike_links(config, clauses):
+    for links in alike_links(config, flow_rules):
         names = writer.links(links)
         yield f"iifname {names} fib saddr oifname {names} return"
     yield unverified
 
 
-def _for_own_addresses(writer: _Writer, config: Config, clauses: Sequence[Clause]) -> Iterator[str]:
+def _for_own_addresses(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Iterator[str]:
     """A stored config may deny traffic to a virtual address or a pool, which the forward hook never sees."""
     shared = set(map(ip_network, shared_addresses(config)))
-    for clause in clauses if shared else ():
-        rule = clause.rule
+    for flow_rule in flow_rules if shared else ():
+        rule = flow_rule.rule
         own = tuple(each for each in rule.destination.prefixes if each in shared)
-        if own and clause.origin is Origin.RULE and rule.action is Action.DENY:
-            yield from writer.rules([replace(clause, rule=replace(rule, destination=Party((), own)))], False, "")
+        if own and flow_rule.origin is Origin.RULE and rule.action is Action.DENY:
+            yield from writer.rules([replace(flow_rule, rule=replace(rule, destination=HostMatch((), own)))], False, "")
 
 
 def _inward(rules: Iterable[NatRule]) -> Iterator[str]:
@@ -224,14 +224,14 @@ def _translation(writer: _Writer, config: Config) -> Iterator[str]:
     yield f"ct status snat ct status ! dnat ct mark & {TRANSLATED} != 0 goto end_stale_flow"
 
 
-def chains_for(config: Config, clauses: Sequence[Clause]) -> Chains:
+def chains_for(config: Config, flow_rules: Sequence[FlowRule]) -> Chains:
     writer = _Writer()
     found = {
-        **_filtering(writer, config, clauses),
-        f"chain verify_{_TAG}": chain(*_verifying(writer, config, clauses)),
+        **_filtering(writer, config, flow_rules),
+        f"chain verify_{_TAG}": chain(*_verifying(writer, config, flow_rules)),
         f"chain translated_{_TAG}": chain(*_translated(writer, config)),
         f"chain translation_{_TAG}": chain(*_translation(writer, config)),
-        f"chain own_{_TAG}": chain(*_for_own_addresses(writer, config, clauses)),
+        f"chain own_{_TAG}": chain(*_for_own_addresses(writer, config, flow_rules)),
         f"chain inward_{_TAG}": chain(*_inward(NAT.of(config))),
         f"chain outward_{_TAG}": chain(*_outward(writer, config)),
     }

@@ -16,7 +16,7 @@ from appliance.core.varlink import Json
 from appliance.features.netfilter import base_table, gate, policy
 from appliance.features.netfilter.chains import FORWARDED, NOT_TO_OFFLOAD
 from appliance.features.netfilter.config.firewall import FIREWALL
-from appliance.features.netfilter.config.rules import Party
+from appliance.features.netfilter.config.rules import HostMatch
 from appliance.features.netfilter.protection import Protection, inputs_of, protection_for
 from appliance.features.netfilter.ruleset import Ruleset, Tables
 from appliance.linux import sysctl
@@ -108,11 +108,11 @@ class Enforcer:
         await self._tell_dataplane(keeps_offloads=self.note.startswith(new.digest))
 
     def _tables(self, protections: Sequence[Protection], is_closed: bool = False) -> Tables:
-        judged = [] if is_closed or not any(each.selectors for each in protections) else protections
+        filtering = [] if is_closed or not any(each.punt_filters for each in protections) else protections
         forwarding = base_table.Forwarding(
             links={name for each in protections for name in each.routed},
             pairs={pair for each in protections for pair in each.link_pairs},
-            chains=list({each.chains.tag: each.chains for each in judged}.values()),
+            chains=list({each.chains.tag: each.chains for each in filtering}.values()),
             is_final=len(protections) == 1,
             # While only the rules change, a flow may keep its old translation until the change is final.
             checks_translation=len(protections) == 1 or protections[0].topology != protections[1].topology,
@@ -170,7 +170,7 @@ class Enforcer:
             if self._proof not in {None, wanted.proof}:
                 await self._dataplane.call("SetProofs", proofs=[self._proof, wanted.proof])
             await self._ruleset.load(wanted, self._wanted_site_file, reads_site_file)
-            if any(each.selectors for each in self._protections):
+            if any(each.punt_filters for each in self._protections):
                 await asyncio.to_thread(sysctl.prepare_tracking)
                 await asyncio.to_thread(self._ruleset.ipv6_forwarding.set, needs_ipv6)
         if wanted.proof != self._proof:
@@ -194,10 +194,10 @@ class Enforcer:
         told = protections, note, self._proof is None
         if told == self._told:
             return
-        pairs = policy.fitted([pair for each in protections for pair in each.selectors])
+        pairs = policy.fitted([pair for each in protections for pair in each.punt_filters])
         await self._dataplane.call(
             "SetNetfilter",
-            selectors=[{"one": _side(one), "other": _side(other)} for one, other in pairs],
+            punt_filters=[{"one": _side(one), "other": _side(other)} for one, other in pairs],
             filters=[each for protection in protections for each in protection.filters],
             offload=await asyncio.to_thread(_offload, protections[0]) if pairs else None,
             note=note,
@@ -206,11 +206,11 @@ class Enforcer:
 
 
 def _covers_ipv6(protections: Sequence[Protection]) -> bool:
-    return any(policy.covers_ipv6(each.selectors) for each in protections)
+    return any(policy.covers_ipv6(each.punt_filters) for each in protections)
 
 
-def _side(party: Party) -> Json:
-    return {"links": [*party.links], "within": [*party.prefixes], "except": [*party.exceptions]}
+def _side(side: HostMatch) -> Json:
+    return {"links": [*side.links], "within": [*side.prefixes], "except": [*side.exceptions]}
 
 
 def _offload(protection: Protection) -> Json | None:

@@ -13,7 +13,7 @@ from appliance.core.findings import Finding
 from appliance.core.varlink import Json
 from appliance.features.netfilter import bypassed, flows, policy
 from appliance.features.netfilter.config.firewall import FIREWALL
-from appliance.features.netfilter.diagnosis import judge_flow
+from appliance.features.netfilter.diagnosis import check_flow
 from appliance.features.netfilter.enforcer import Enforcer
 from appliance.features.netfilter.hooks import NetfilterHooks
 from appliance.features.netfilter.ruleset import Ruleset
@@ -72,12 +72,12 @@ class Netfilter(Feature):
 
     async def doctor(self) -> Iterable[Finding]:
         rules = await self.runtime.kernel.run(bypassed.list_policy_routes)
-        return bypassed.judge_habits(
+        return bypassed.check_bypassed(
             rules, await asyncio.to_thread(bypassed.list_forward_chains, self._ruleset.site.tables)
         )
 
     async def diagnose(self, question: Question) -> Iterable[Finding]:
-        return judge_flow(question.config, *question.flow, question.asked) if question.flow else ()
+        return check_flow(question.config, *question.flow, question.asked) if question.flow else ()
 
     def hides(self, config: Config, source: Endpoint, destination: Endpoint) -> bool:
         return policy.nat_rule_for(config, source, destination) is not None

@@ -11,7 +11,7 @@ from ipaddress import ip_network
 from appliance.config.model import Config
 from appliance.core.addresses import Ranges, merged
 from appliance.features.netfilter.config.firewall import FIREWALL, has_too_many_values
-from appliance.features.netfilter.config.rules import PROTOCOL_NUMBERS, Action, FirewallRule, Party
+from appliance.features.netfilter.config.rules import PROTOCOL_NUMBERS, Action, FirewallRule, HostMatch
 from appliance.features.netfilter.config.tenants import tenant_prefixes
 
 type _Numbered = tuple[int, FirewallRule]
@@ -67,13 +67,13 @@ def _for_tenants(config: Config, rules: Sequence[_Numbered]) -> tuple[tuple[str,
     return links, [(number, rule) for number, rule in rules if id(rule) in denying or rule.action is Action.ALLOW]
 
 
-def _may_be_group(party: Party) -> bool:
-    return not party.prefixes or any(map(_GROUPS.overlaps, party.prefixes))
+def _may_be_group(side: HostMatch) -> bool:
+    return not side.prefixes or any(map(_GROUPS.overlaps, side.prefixes))
 
 
 def _filter(scope: str, links: tuple[str, ...], rules: Iterable[_Numbered]) -> Filter:
-    def bits(party: Party) -> int:
-        return sum(1 << place for place, name in enumerate(links) if not party.links or name in party.links)
+    def bits(side: HostMatch) -> int:
+        return sum(1 << place for place, name in enumerate(links) if not side.links or name in side.links)
 
     kept = [(number, rule) for number, rule in rules if bits(rule.source) and bits(rule.destination)]
     while kept and kept[-1][1].action is Action.ALLOW:
@@ -97,10 +97,10 @@ def _ends(spans: Iterable[tuple[int, int]]) -> tuple[str, ...]:
     return tuple(f"{end:x}" for span in merged(spans) for end in span)
 
 
-def _addresses(party: Party) -> tuple[str, ...]:
-    if not party.prefixes:
+def _addresses(side: HostMatch) -> tuple[str, ...]:
+    if not side.prefixes:
         return _ends([(0, 2**128 - 1)])
-    given = Ranges(party.prefixes).spans
+    given = Ranges(side.prefixes).spans
     spans = [(first | _FIRST_MAPPED, last | _FIRST_MAPPED) for first, last in given[4]]
     for first, last in given[6]:  # An IPv6 prefix must not match the IPv4 addresses that are mapped into it.
         parts = (first, min(last, _FIRST_MAPPED - 1)), (max(first, _LAST_MAPPED + 1), last)

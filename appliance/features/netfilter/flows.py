@@ -14,7 +14,7 @@ from appliance.features.netfilter.base_table import DROPS
 from appliance.features.netfilter.chains import FORWARDED
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.nat import NAT
-from appliance.features.netfilter.policy import is_judging
+from appliance.features.netfilter.policy import punts_traffic
 from appliance.gateway.sessions import Sessions
 from appliance.linux import sysctl
 from appliance.linux.netfilter import conntrack, nft, nft_state
@@ -38,7 +38,7 @@ async def list_flows(
         raise Refused(f"cannot list {limit} flows", f"ask for 1 to {_MOST_LISTED}")
     wanted = None if hosts is None else values.parse_hosts(hosts)
     gateway, _ = sessions.running()
-    if not is_judging(running.config):
+    if not punts_traffic(running.config):
         return []
     described: list[Json] = []
     for batch in batched(await gateway.runtime.kernel.run_aside(read_flows), _FLOWS_PER_CALL, strict=False):
@@ -89,7 +89,7 @@ def _describe(flow: Flow, there: Json, back: Json) -> Json:
 
 async def summary(config: Config) -> tuple[Json | None, list[str]]:
     """For `status`, with warnings."""
-    if not is_judging(config):
+    if not punts_traffic(config):
         return None, []
     tracked, most = await asyncio.to_thread(lambda: (sysctl.tracking("count"), sysctl.tracking("max")))
     described = {
@@ -107,7 +107,7 @@ async def summary(config: Config) -> tuple[Json | None, list[str]]:
 def read_counters(config: Config, twins: Collection[int]) -> tuple[dict[str, int], dict[str, int]]:
     """Linux's drops and its gauges. Those of our rules start anew when the rules have been lost. Blocks."""
     drops = nft_state.read_counters(nft.OUR_TABLE) | losses.at_twins(twins)
-    if not is_judging(config):
+    if not punts_traffic(config):
         return drops, {}
     drops |= losses.in_forwarding() | {"tracking_full": conntrack.count_refused()}
     return drops, {"tracked_flows": sysctl.tracking("count")}

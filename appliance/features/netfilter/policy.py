@@ -11,10 +11,10 @@ from appliance.core.addresses import AddressRange, IPAddress, Ranges, is_mapped
 from appliance.core.limits import MAX_LINKS, MAX_PUNT_FILTERS, MAX_PUNT_PREFIXES
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.nat import NAT, NatRule, PortForward
-from appliance.features.netfilter.config.rules import Action, FirewallRule, Party, Ports
+from appliance.features.netfilter.config.rules import Action, FirewallRule, HostMatch, Ports
 from appliance.policy.endpoints import Asked, Endpoint
 
-type Selector = tuple[Party, Party]
+type PuntFilter = tuple[HostMatch, HostMatch]
 
 
 class Origin(StrEnum):
@@ -25,7 +25,7 @@ class Origin(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Clause:
+class FlowRule:
     """It speaks of a flow as seen from the host that opens it, and holds for both directions."""
 
     origin: Origin
@@ -33,19 +33,19 @@ class Clause:
     rule: FirewallRule
 
 
-def is_judging(config: Config) -> bool:
+def punts_traffic(config: Config) -> bool:
     """Whether Linux has to see any forwarded traffic."""
     firewall = FIREWALL.of(config)
     denies = any(rule.action is Action.DENY for rule in firewall.rules)
     return bool(NAT.of(config) or firewall.include or firewall.outbound_only or denies)
 
 
-def _target_of(config: Config, nat: NatRule, forward: PortForward) -> Party:
-    return Party(config.routed_links((nat.out,)), (ip_network(forward.to),))
+def _target_of(config: Config, nat: NatRule, forward: PortForward) -> HostMatch:
+    return HostMatch(config.routed_links((nat.out,)), (ip_network(forward.to),))
 
 
-def _sides_of(config: Config, nat: NatRule) -> Selector:
-    return Party((nat.out,), (), nat.exceptions), Party(config.routed_links((nat.out,)), nat.sources)
+def _sides_of(config: Config, nat: NatRule) -> PuntFilter:
+    return HostMatch((nat.out,), (), nat.exceptions), HostMatch(config.routed_links((nat.out,)), nat.sources)
 
 
 def _places(config: Config) -> dict[str, Ranges]:
@@ -64,15 +64,15 @@ def hidden_links(places: Mapping[str, Ranges], nat: NatRule) -> tuple[str, ...]:
     return tuple(name for name in others if any(name in each or not each for each in holders))
 
 
-def _nat_clauses(config: Config) -> Iterator[Clause]:
+def _rules_for_nat(config: Config) -> Iterator[FlowRule]:
     """A rule closes its hosts, and then all else on their links, in both families."""
 
-    def clause(number: int, nat: NatRule, inside: Party) -> Clause:
+    def flow_rule(number: int, nat: NatRule, inside: HostMatch) -> FlowRule:
         name = f"NAT rule {number}, which lets nothing unasked in by {nat.out}"
-        return Clause(Origin.NAT, name, FirewallRule(Action.DENY, _sides_of(config, nat)[0], inside))
+        return FlowRule(Origin.NAT, name, FirewallRule(Action.DENY, _sides_of(config, nat)[0], inside))
 
     for number, nat in enumerate(NAT.of(config), 1):
-        yield clause(number, nat, _sides_of(config, nat)[1])
+        yield flow_rule(number, nat, _sides_of(config, nat)[1])
     # The hosts of another rule are left to that rule, which may have other exceptions.
     hosts = {
         out: tuple(source for nat in NAT.of(config) if nat.out == out for source in nat.sources)
@@ -81,90 +81,92 @@ def _nat_clauses(config: Config) -> Iterator[Clause]:
     places = _places(config) if NAT.of(config) else {}
     for number, nat in enumerate(NAT.of(config), 1):
         if links := hidden_links(places, nat):
-            yield clause(number, nat, Party(links, (), hosts[nat.out]))
+            yield flow_rule(number, nat, HostMatch(links, (), hosts[nat.out]))
 
 
-def clauses(config: Config) -> Iterator[Clause]:
+def flow_rules(config: Config) -> Iterator[FlowRule]:
     """The first that matches decides. A flow that matches none passes."""
     for number, rule in enumerate(FIREWALL.of(config).rules, 1):
-        yield Clause(Origin.RULE, f"firewall rule {number} ({rule})", rule)
+        yield FlowRule(Origin.RULE, f"firewall rule {number} ({rule})", rule)
     for nat in NAT.of(config):
         for each in nat.forwards:
             ports = (Ports(each.to_port, each.to_port),)
-            rule = FirewallRule(Action.ALLOW, Party((nat.out,)), _target_of(config, nat, each), (each.protocol,), ports)
-            yield Clause(Origin.PORT_FORWARD, f"the forward of {each.protocol} port {each.port}", rule)
+            rule = FirewallRule(
+                Action.ALLOW, HostMatch((nat.out,)), _target_of(config, nat, each), (each.protocol,), ports
+            )
+            yield FlowRule(Origin.PORT_FORWARD, f"the forward of {each.protocol} port {each.port}", rule)
     if inside := FIREWALL.of(config).outbound_only:
-        rule = FirewallRule(Action.DENY, Party(config.routed_links(inside)), Party(inside))
-        yield Clause(Origin.OUTBOUND_ONLY, f"outbound_only on {', '.join(inside)}", rule)
-    yield from _nat_clauses(config)
+        rule = FirewallRule(Action.DENY, HostMatch(config.routed_links(inside)), HostMatch(inside))
+        yield FlowRule(Origin.OUTBOUND_ONLY, f"outbound_only on {', '.join(inside)}", rule)
+    yield from _rules_for_nat(config)
 
 
-def alike_links(config: Config, every_clause: Iterable[Clause]) -> list[list[str]]:
+def alike_links(config: Config, all_rules: Iterable[FlowRule]) -> list[list[str]]:
     """The groups of two or more links of which each clause names all or none."""
-    lists = {party.links for each in every_clause for party in (each.rule.source, each.rule.destination)}
+    lists = {side.links for each in all_rules for side in (each.rule.source, each.rule.destination)}
     groups: dict[tuple[bool, ...], list[str]] = {}
     for name in config.routed_links():
         groups.setdefault(tuple(name in each for each in lists), []).append(name)
     return [each for each in groups.values() if len(each) > 1]
 
 
-def _bounded(config: Config, party: Party) -> Party:
+def _bounded(config: Config, side: HostMatch) -> HostMatch:
     """The dataplane would read a mapped prefix as IPv4. It drops such packets anyway."""
-    lists = (each if len(each) <= MAX_PUNT_PREFIXES else () for each in (party.prefixes, party.exceptions))
-    return Party(party.links or config.routed_links(), *(tuple(filterfalse(is_mapped, each)) for each in lists))
+    lists = (each if len(each) <= MAX_PUNT_PREFIXES else () for each in (side.prefixes, side.exceptions))
+    return HostMatch(side.links or config.routed_links(), *(tuple(filterfalse(is_mapped, each)) for each in lists))
 
 
-def selectors(config: Config, every_clause: Iterable[Clause]) -> list[Selector]:
+def punt_filters(config: Config, all_rules: Iterable[FlowRule]) -> list[PuntFilter]:
     """Traffic that no clause denies and no rule translates needs no judge."""
     if FIREWALL.of(config).include:
-        return [(Party(config.routed_links()), Party(config.routed_links()))]
-    pairs = [(each.rule.source, each.rule.destination) for each in every_clause if each.rule.action is Action.DENY]
+        return [(HostMatch(config.routed_links()), HostMatch(config.routed_links()))]
+    pairs = [(each.rule.source, each.rule.destination) for each in all_rules if each.rule.action is Action.DENY]
     # A port forward serves the hosts of `except` too, and the answers to them must be translated back.
     for nat in (nat for nat in NAT.of(config) if nat.exceptions and nat.forwards):
         targets = tuple(dict.fromkeys(ip_network(each.to) for each in nat.forwards))
-        pairs.append((Party((nat.out,)), Party(config.routed_links((nat.out,)), targets)))
+        pairs.append((HostMatch((nat.out,)), HostMatch(config.routed_links((nat.out,)), targets)))
     return fitted([(_bounded(config, one), _bounded(config, other)) for one, other in pairs])
 
 
-def fitted(pairs: Sequence[Selector]) -> list[Selector]:
+def fitted(pairs: Sequence[PuntFilter]) -> list[PuntFilter]:
     """Selectors that the dataplane has room for, and that cover at least as much."""
-    for candidates in (pairs, [(Party(one.links), Party(other.links)) for one, other in pairs]):
+    for candidates in (pairs, [(HostMatch(one.links), HostMatch(other.links)) for one, other in pairs]):
         if len(unique := dict.fromkeys(candidates)) <= MAX_PUNT_FILTERS:
             return list(unique)
     names = tuple(dict.fromkeys(name for pair in pairs for side in pair for name in side.links))
     # An old and a new config together may name more links than one side can hold.
-    sides = [Party(names[start : start + MAX_LINKS]) for start in range(0, len(names), MAX_LINKS)]
+    sides = [HostMatch(names[start : start + MAX_LINKS]) for start in range(0, len(names), MAX_LINKS)]
     return [(one, other) for place, one in enumerate(sides) for other in sides[place:]]
 
 
-def link_pairs(pairs: Iterable[Selector]) -> set[tuple[str, str]]:
+def link_pairs(pairs: Iterable[PuntFilter]) -> set[tuple[str, str]]:
     """The different links between which the selectors take traffic, in both orders."""
     found = {(a, b) for one, other in pairs for a in one.links for b in other.links if a != b}
     return found | {(b, a) for a, b in found}
 
 
-def covers_ipv6(pairs: Iterable[Selector]) -> bool:
+def covers_ipv6(pairs: Iterable[PuntFilter]) -> bool:
     return any(6 in one.versions & other.versions for one, other in pairs)
 
 
-def _includes(party: Party, end: Endpoint) -> bool:
-    return (not party.links or end.link in party.links) and party.has(end.address)
+def _includes(side: HostMatch, end: Endpoint) -> bool:
+    return (not side.links or end.link in side.links) and side.has(end.address)
 
 
-def matching_clauses(
+def matching_rules(
     config: Config, source: Endpoint, destination: Endpoint, asked: Asked | None
-) -> tuple[list[Clause], bool]:
+) -> tuple[list[FlowRule], bool]:
     """Those that such a new flow can meet, and whether it is sure to end at the last."""
     protocol, port = asked or (None, None)
     found = []
-    for clause in clauses(config):
-        rule = clause.rule
+    for flow_rule in flow_rules(config):
+        rule = flow_rule.rule
         is_between = _includes(rule.source, source) and _includes(rule.destination, destination)
         has_protocol = not rule.protocols or protocol in rule.protocols
         has_port = not rule.ports or (port is not None and any(port in each for each in rule.ports))
         may_match = (has_protocol or protocol is None) and (has_port or port is None)
-        if is_between and may_match and clause.origin is not Origin.PORT_FORWARD:
-            found.append(clause)
+        if is_between and may_match and flow_rule.origin is not Origin.PORT_FORWARD:
+            found.append(flow_rule)
             if has_protocol and has_port:
                 return found, True
     return found, False

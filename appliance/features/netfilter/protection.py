@@ -20,7 +20,7 @@ class Protection:
     openings: str
     chains: Chains
     site_file: str | None
-    selectors: list[policy.Selector]
+    punt_filters: list[policy.PuntFilter]
     link_pairs: set[tuple[str, str]]
     filters: list[Filter]
     flows: FlowsConfig
@@ -34,8 +34,8 @@ def inputs_of(config: Config) -> object:
 
 def protection_for(config: Config) -> Protection:
     """It takes a while for large rules."""
-    clauses, routed = list(policy.clauses(config)), config.routed_links()
-    chains, selectors = chains_for(config, clauses), policy.selectors(config, clauses)
+    flow_rules, routed = list(policy.flow_rules(config)), config.routed_links()
+    chains, punt_filters = chains_for(config, flow_rules), policy.punt_filters(config, flow_rules)
     site_file = FIREWALL.of(config).include
     return Protection(
         inputs=inputs_of(config),
@@ -45,9 +45,9 @@ def protection_for(config: Config) -> Protection:
         openings=base_table.openings(config),
         chains=chains,
         site_file=site_file,
-        selectors=selectors,
-        link_pairs=policy.link_pairs(selectors),
+        punt_filters=punt_filters,
+        link_pairs=policy.link_pairs(punt_filters),
         filters=filters(config),
         flows=FLOWS.of(config),
-        digest=hashlib.sha256(repr((chains.tag, site_file, bool(selectors))).encode()).hexdigest()[:16],
+        digest=hashlib.sha256(repr((chains.tag, site_file, bool(punt_filters))).encode()).hexdigest()[:16],
     )

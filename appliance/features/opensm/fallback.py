@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 # Another may be about to activate the port.
-_FIRST_PATIENCE = 15.0
+_FIRST_TIMEOUT = 15.0
 # A standby OpenSM takes up to a minute to replace its master.
-_LATER_PATIENCE = 90.0
+_LATER_TIMEOUT = 90.0
 # OpenSM hands over to a higher priority by itself, and without a gap.
 _HANDOVER_TIME = 20.0
 
@@ -24,7 +24,7 @@ class Heard(Enum):
 
 
 @dataclass(slots=True)
-class Deputy:
+class FallbackManager:
     runs: bool = False
     heard: Heard = Heard.NO_CABLE
     since: float = 0.0
@@ -35,7 +35,7 @@ class Deputy:
             self.heard, self.since = heard, now
         self.has_met_another |= heard in {Heard.OURS_AND_ANOTHER, Heard.ANOTHER}
         if heard is Heard.NOBODY:
-            self.runs |= now - self.since >= (_LATER_PATIENCE if self.has_met_another else _FIRST_PATIENCE)
+            self.runs |= now - self.since >= (_LATER_TIMEOUT if self.has_met_another else _FIRST_TIMEOUT)
         elif heard is Heard.OURS_AND_ANOTHER and now - self.since >= _HANDOVER_TIME:
             self.runs = False
 

@@ -17,7 +17,7 @@ from appliance.fabric.sa.records import MemberRecord, inspect
 from appliance.features.opensm import fabric_memory, partitions
 from appliance.features.opensm.config import SUBNET_MANAGER
 from appliance.features.opensm.fabric_memory import FabricMemory
-from appliance.features.opensm.fallback import Deputy, Heard
+from appliance.features.opensm.fallback import FallbackManager, Heard
 from appliance.features.opensm.opensm_files import options_file, partitions_file
 from appliance.features.opensm.warden import View, Warden
 from appliance.gateway.feature import Feature, Status, Wanted
@@ -70,7 +70,7 @@ class SubnetManagers(Feature):
         tenants = partitions.tenant_ports(config) - gateways
         restarts = await asyncio.gather(*(self._observe(*each, tenants) for each in self._wardens.values()))
         for (guid, (_, warden)), must_restart in zip(self._wardens.items(), restarts, strict=True):
-            if warden.deputy.runs:
+            if warden.fallback.runs:
                 await asyncio.to_thread(self._run, guid, options_file(warden.insists), text, must_restart)
             else:
                 await asyncio.to_thread(self._stop, guid)
@@ -83,7 +83,9 @@ class SubnetManagers(Feature):
         for link, guid in self._guids.items():
             if guid not in wardens:
                 insists = guid in running and read_attribute(self._options(guid)) == options_file(insists=True).strip()
-                wardens[guid] = Warden(ports[link].guid, Deputy(runs=guid in running), insists, has_claim=insists)
+                wardens[guid] = Warden(
+                    ports[link].guid, FallbackManager(runs=guid in running), insists, has_claim=insists
+                )
             wardens[guid].has_claim |= link in claimants
         self._wardens = {guid: (ports[link], wardens[guid]) for link, guid in self._guids.items()}
 
@@ -100,15 +102,15 @@ class SubnetManagers(Feature):
             await asyncio.to_thread(memory.save, self._memory_file)
 
     async def _observe(self, port: Port, warden: Warden, tenants: Collection[int]) -> bool:
-        before, view, must_restart = (warden.deputy.state, warden.insists), await self._look(port), False
+        before, view, must_restart = (warden.fallback.state, warden.insists), await self._look(port), False
         if self._fingerprint is None:
             warden.stand_down(view, now())
         else:
             # A manager that took over while we were off may be a site's, unless it runs on a tenant's host.
             warden.has_claim |= self._memory.has_kept_tenants_apart and view.master in tenants
             must_restart = warden.observe(view, now())
-        if (warden.deputy.state, warden.insists) != before or must_restart:
-            log.info("our subnet manager", port=port.name, state=warden.deputy.state, insists=warden.insists)
+        if (warden.fallback.state, warden.insists) != before or must_restart:
+            log.info("our subnet manager", port=port.name, state=warden.fallback.state, insists=warden.insists)
         return must_restart
 
     async def _look(self, port: Port) -> View:
@@ -162,7 +164,7 @@ class SubnetManagers(Feature):
             {
                 "port": port.name,
                 "guid": guid,
-                "state": warden.deputy.state,
+                "state": warden.fallback.state,
                 "keeps_tenants_apart": warden.is_master and warden.insists,
             }
             for guid, (port, warden) in self._wardens.items()
@@ -170,7 +172,7 @@ class SubnetManagers(Feature):
 
     def _problems(self) -> list[str]:
         """Blocks."""
-        silent = [guid for guid, (_, warden) in list(self._wardens.items()) if warden.deputy.state == "starting"]
+        silent = [guid for guid, (_, warden) in list(self._wardens.items()) if warden.fallback.state == "starting"]
         faults = [units.why_not_running(f"{_UNIT}@{guid}", "opensm") for guid in silent]
         return [f"subnet_manager: {fault}" for fault in faults + self._complaints(displaced=True) if fault]
 

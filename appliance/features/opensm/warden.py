@@ -9,7 +9,7 @@ never agree, ours stops when it finds that another gateway's is master.
 from dataclasses import dataclass, field
 
 from appliance.core.addresses import format_guid
-from appliance.features.opensm.fallback import Deputy, Heard
+from appliance.features.opensm.fallback import FallbackManager, Heard
 
 # A standby OpenSM on a host replaces a silent master after 40 seconds or more. Both of these are over before that.
 _STAND_AFTER = 6.0
@@ -38,7 +38,7 @@ class View:
 @dataclass(slots=True)
 class Warden:
     guid: int
-    deputy: Deputy = field(default_factory=Deputy)
+    fallback: FallbackManager = field(default_factory=FallbackManager)
     insists: bool = False
     has_claim: bool = False  # A gateway's manager has been master, so no other may be.
     view: View = View(Heard.NO_CABLE)
@@ -50,14 +50,14 @@ class Warden:
         """In the place of `observe`, while the config has no tenants to keep apart."""
         self.insists = self.has_claim = False
         self.view, self._since = view, None
-        self.deputy.observe(view.heard, now)
+        self.fallback.observe(view.heard, now)
 
     def observe(self, view: View, now: float) -> bool:
         """Returns whether a manager that runs must be restarted. Only its first sweep overwrites all of another's."""
         if view != self.view or self._since is None:
             self.view, self._since = view, now
         lasted = now - self._since
-        self.deputy.observe(Heard.ONLY_OURS if view.heard is Heard.OURS_AND_ANOTHER else view.heard, now)
+        self.fallback.observe(Heard.ONLY_OURS if view.heard is Heard.OURS_AND_ANOTHER else view.heard, now)
         if self.is_master or view.fingerprint is not None:
             self.has_claim = True
             self._pause = _FIRST_PAUSE if lasted >= _LONGEST_PAUSE else self._pause
@@ -65,13 +65,13 @@ class Warden:
             self.insists = True
         elif view.fingerprint is not None:
             if not self.insists or (view.master or 0) < self.guid or lasted >= _YIELD_AFTER:
-                self.deputy.runs = self.insists = False
+                self.fallback.runs = self.insists = False
         elif view.heard is Heard.NO_CABLE:
             self.insists &= lasted < _UNPLUGGED_FOR
         elif view.heard is Heard.ANOTHER and self.has_claim:
             return lasted >= _TAKE_BACK_AFTER and self._start_afresh(now)
         elif view.heard is Heard.NOBODY and self.has_claim:
-            self.deputy.runs |= lasted >= _STAND_AFTER
+            self.fallback.runs |= lasted >= _STAND_AFTER
             is_sweeping = self.insists and view.names_us
             return lasted >= _INSIST_AFTER and not is_sweeping and self._start_afresh(now)
         return False
@@ -80,12 +80,12 @@ class Warden:
         if now < self._next_start:
             return False
         self._next_start, self._pause = now + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
-        has_run, self.deputy.runs, self.insists = self.deputy.runs, True, True
+        has_run, self.fallback.runs, self.insists = self.fallback.runs, True, True
         return has_run
 
     @property
     def is_master(self) -> bool:
-        return self.deputy.state == "master"
+        return self.fallback.state == "master"
 
     @property
     def is_displaced(self) -> bool:

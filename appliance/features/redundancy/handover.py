@@ -17,12 +17,12 @@ from appliance.core.timers import now, wait_until
 from appliance.core.varlink import Json
 from appliance.features.redundancy.config import REDUNDANCY, RedundancyGroup
 from appliance.features.redundancy.hello import Role
-from appliance.features.redundancy.pair import Pair, find_strangers
+from appliance.features.redundancy.pair import Pair, find_address_conflicts
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.sessions import Sessions
 from appliance.runtime.running import RunningConfig
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 
 
 def _groups(running: RunningConfig) -> tuple[RedundancyGroup, ...]:
@@ -37,7 +37,7 @@ def _partners_role(pair: Pair, group: RedundancyGroup) -> Role | None:
 
 
 async def _outcome(pair: Pair, running: RunningConfig, is_done: Callable[[], bool], complaint: str) -> Json:
-    warnings = [] if await wait_until(is_done, pair.progress, _PATIENCE) else [complaint]
+    warnings = [] if await wait_until(is_done, pair.progress, _TIMEOUT) else [complaint]
     return {"groups": pair.describe(running.config), "warnings": warnings}
 
 
@@ -112,7 +112,7 @@ async def _not_the_partners(pair: Pair, groups: list[RedundancyGroup]) -> list[V
     def is_known(group: RedundancyGroup) -> bool:
         return pair.partner_holds(group, began) or _partners_role(pair, group) is not Role.MASTER
 
-    await wait_until(lambda: all(map(is_known, groups)), pair.progress, _PATIENCE)
+    await wait_until(lambda: all(map(is_known, groups)), pair.progress, _TIMEOUT)
     return [each for group in groups if not pair.partner_holds(group, began) for each in group.addresses]
 
 
@@ -136,7 +136,7 @@ async def takeover(pair: Pair, running: RunningConfig, transactions: Transaction
             raise Refused("the gateway is drained", 'run "applianctl undrain" first')
         if problems := pair.problems(running.config):
             raise Refused(f"the gateway is not ready: {problems[0]}", 'see "applianctl status"')
-        for each, who in (await find_strangers(gateway, await _not_the_partners(pair, waiting))).items():
+        for each, who in (await find_address_conflicts(gateway, await _not_the_partners(pair, waiting))).items():
             raise Refused(f"{who} still answers for {each.address} on {each.link}", "take it off that host first")
         text, config = await asyncio.to_thread(lambda: end_standby(*transactions.base()))
         outcome = await transactions.carry_out(options, text, config, Entry("takeover", options.user))

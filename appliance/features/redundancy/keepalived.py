@@ -16,7 +16,7 @@ global_defs {
 }"""
 
 
-def hold_file(run_directory: Path, group: RedundancyGroup) -> Path:
+def inhibit_file(run_directory: Path, group: RedundancyGroup) -> Path:
     """While it holds 1, the group takes no part in the election."""
     return run_directory / f"hold-{group.id}"
 
@@ -37,7 +37,7 @@ def _block(name: str, *lines: object) -> list[str]:
 
 
 def _group(group: RedundancyGroup, run_directory: Path) -> Iterator[str]:
-    yield from _block(f"track_file hold-{group.id}", f'file "{hold_file(run_directory, group)}"', "weight 0")
+    yield from _block(f"track_file hold-{group.id}", f'file "{inhibit_file(run_directory, group)}"', "weight 0")
     if len(group.links) > 1:
         # A backup takes over only once the master is silent on all of them, so one side's trouble moves nothing.
         members = _block("group", *(f"{link}-{group.id}" for link in group.links))

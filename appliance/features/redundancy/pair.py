@@ -40,9 +40,9 @@ class Pair(Pairing):
         self.closing: dict[str, float] = {}  # the twins whose connections are to be closed, and when
         self.cleared: set[VirtualAddress] = set()  # no stranger answers for these
         self._runtime = runtime
-        self._strangers: dict[VirtualAddress, str] = {}
+        self._conflicts: dict[VirtualAddress, str] = {}
         self._faults: dict[int, str | None] = {}
-        self._fit_since: dict[int, float] = {}
+        self._ready_since: dict[int, float] = {}
         self._holding: set[str] = set()  # the twins that have a virtual address
         self._asking: asyncio.Task[None] | None = None
         self._groups: list[RedundancyGroup] | None = None  # as keepalived has them
@@ -70,7 +70,7 @@ class Pair(Pairing):
     def on_new_dataplane(self, config: Config) -> None:
         """Its links come up before its tables are filled."""
         for group in REDUNDANCY.of(config):
-            self._hold(group, True)
+            self._inhibit(group, True)
 
     async def keep(self, filled: Callable[[], Gateway | None], is_changing: Callable[[], bool]) -> None:
         """While there is no filled gateway all stays as it is, so that a restart of ours moves nothing."""
@@ -98,8 +98,8 @@ class Pair(Pairing):
             {name: (i, versions[name]) for i, name in gateway.mirror.twins.items() if name in versions}
         )
         self.cleared &= {each for group in REDUNDANCY.of(config) for each in group.addresses}
-        roles = {group.id: self._judge(gateway, group) for group in REDUNDANCY.of(config)}
-        self._fit_since = {number: since for number, since in self._fit_since.items() if number in roles}
+        roles = {group.id: self._decide_role(gateway, group) for group in REDUNDANCY.of(config)}
+        self._ready_since = {number: since for number, since in self._ready_since.items() if number in roles}
         for number, role in roles.items() - self.roles.items():
             log.info("role changed", group=number, role=role, reason=self._faults[number])
             self._runtime.counters["became_master"] += role is Role.MASTER and number in self.roles
@@ -113,29 +113,30 @@ class Pair(Pairing):
         if not is_changing:  # An address may be on its way between a link and a group.
             await self._keep_keepalived(config)
 
-    def _judge(self, gateway: Gateway, group: RedundancyGroup) -> Role:
-        held, addresses = gateway.virtual_addresses(group), set(group.addresses)
+    def _decide_role(self, gateway: Gateway, group: RedundancyGroup) -> Role:
+        owned, addresses = gateway.virtual_addresses(group), set(group.addresses)
         fault = next(filter(None, (_fault(gateway, name) for name in group.links)), None)
         fault = next(filter(None, (hooks.outage for hooks in gateway.hooks)), fault)
-        is_unfit = bool(fault) or group.is_standby or self.is_drained
-        has_stood = self.roles.get(group.id) is None and read_attribute(self._hold_file(group)) == "0"
-        if is_unfit:
+        cannot_take_part = bool(fault) or group.is_standby or self.is_drained
+        has_stood = self.roles.get(group.id) is None and read_attribute(self._inhibit_file(group)) == "0"
+        if cannot_take_part:
             self.cleared -= addresses
-            self._fit_since.pop(group.id, None)
-            self._strangers = {each: who for each, who in self._strangers.items() if each not in addresses}
-        elif has_stood or self.partner_holds(group, self._fit_since.setdefault(group.id, now())):
+            self._ready_since.pop(group.id, None)
+            self._conflicts = {each: who for each, who in self._conflicts.items() if each not in addresses}
+        elif has_stood or self.partner_holds(group, self._ready_since.setdefault(group.id, now())):
             self.cleared |= addresses
-        elif not addresses <= self.cleared | held and (self._asking is None or self._asking.done()):
-            self._asking = asyncio.create_task(self._clear(gateway, addresses - self.cleared - held))
-        if not is_unfit:
-            self.cleared |= held
-        if doubted := [each for each in group.addresses if each not in self.cleared and not is_unfit]:
+        elif not addresses <= self.cleared | owned and (self._asking is None or self._asking.done()):
+            self._asking = asyncio.create_task(self._clear(gateway, addresses - self.cleared - owned))
+        if not cannot_take_part:
+            self.cleared |= owned
+        if unchecked := [each for each in group.addresses if each not in self.cleared and not cannot_take_part]:
             fault = next(
-                filter(None, map(self._strangers.get, doubted)), f"checking that no other host has {doubted[0].address}"
+                filter(None, map(self._conflicts.get, unchecked)),
+                f"checking that no other host has {unchecked[0].address}",
             )
         self._faults[group.id] = fault
-        self._hold(group, is_unfit or (bool(doubted) and not held))
-        if held:
+        self._inhibit(group, cannot_take_part or (bool(unchecked) and not owned))
+        if owned:
             return Role.MASTER
         return (
             Role.DRAINED
@@ -149,18 +150,18 @@ class Pair(Pairing):
 
     async def _clear(self, gateway: Gateway, addresses: set[VirtualAddress]) -> None:
         with suppress(OSError):  # The twin has gone.
-            found = await find_strangers(gateway, addresses)
+            found = await find_address_conflicts(gateway, addresses)
             cure = "we claim it once that host has given it up"
-            self._strangers = {each: f"{who} answers for {each.address}; {cure}" for each, who in found.items()}
+            self._conflicts = {each: f"{who} answers for {each.address}; {cure}" for each, who in found.items()}
             self.cleared |= addresses - found.keys()
             if not found:
                 self._runtime.link_news.set()
 
-    def _hold_file(self, group: RedundancyGroup) -> Path:
-        return keepalived.hold_file(self._runtime.run_directory, group)
+    def _inhibit_file(self, group: RedundancyGroup) -> Path:
+        return keepalived.inhibit_file(self._runtime.run_directory, group)
 
-    def _hold(self, group: RedundancyGroup, is_held: bool) -> None:
-        file, text = self._hold_file(group), str(int(is_held))
+    def _inhibit(self, group: RedundancyGroup, is_inhibited: bool) -> None:
+        file, text = self._inhibit_file(group), str(int(is_inhibited))
         if read_attribute(file) != text:
             try:
                 (staged := file.with_suffix(".new")).write_text(text)
@@ -180,7 +181,7 @@ class Pair(Pairing):
             self._groups, directory = groups, self._runtime.run_directory
             text = keepalived.config_file(groups, directory)
             await asyncio.to_thread(units.keep, directory / f"{UNIT}.conf", text, can_reload=True)
-            for file in set(directory.glob("hold-*")) - {*map(self._hold_file, groups)}:
+            for file in set(directory.glob("hold-*")) - {*map(self._inhibit_file, groups)}:
                 file.write_text("1")  # keepalived would take a missing one for 0.
 
     def _say_hello(self, gateway: Gateway) -> None:
@@ -269,7 +270,7 @@ def _fault(gateway: Gateway, twin: str) -> str | None:
     return None
 
 
-async def find_strangers(gateway: Gateway, addresses: Iterable[VirtualAddress]) -> dict[VirtualAddress, str]:
+async def find_address_conflicts(gateway: Gateway, addresses: Iterable[VirtualAddress]) -> dict[VirtualAddress, str]:
     """Those that another host answers for, with its MAC or GUID."""
 
     async def ask(each: VirtualAddress) -> list[str]:

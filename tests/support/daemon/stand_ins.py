@@ -54,7 +54,7 @@ class Dataplane:
         self.routes, self.neighbours, self.groups, self.connections = {}, {}, {}, {}
         self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
         self._contract, self._ids, self._owners = Contract(), count(1), {}
-        self.listeners, self.suspects, self.judging = {}, [], {}
+        self.listeners, self.hints, self.netfilter = {}, [], {}
         self.route_limit = 200_000
         self._watchers, self._writers, self._marked = [], [], set()
 
@@ -113,7 +113,7 @@ class Dataplane:
             "listeners": list(self.listeners.values()),
             "cpus": self.cpus,
             "buffers": self.buffers,
-            "netfilter_state": self.judging.get("note", ""),
+            "netfilter_state": self.netfilter.get("note", ""),
         }
 
     def _exit(self):
@@ -137,10 +137,10 @@ class Dataplane:
         return {"hosts": [{"address": "198.51.100.11", "sent_bytes": 9000, "received_bytes": 60, "packets": 2}] * 2}
 
     def _get_hints(self):
-        return {"hints": self.suspects}
+        return {"hints": self.hints}
 
-    def _set_netfilter(self, **judging):
-        self.judging = judging
+    def _set_netfilter(self, **netfilter):
+        self.netfilter = netfilter
 
     def _set_proofs(self, proofs):
         self.proofs = proofs

@@ -54,8 +54,8 @@ def _read_rule(reader: LinkReader, node: Node) -> FirewallRule | None:
         settings.note("ports", f"{portless[0]} has no ports", "give it a rule of its own")
     if not rule.source.versions & rule.destination.versions:
         settings.note("to", "one end is IPv4 and the other IPv6", "use addresses of one kind")
-    for name, party in (("from", rule.source), ("to", rule.destination)):
-        hosts = (each.network_address for each in party.prefixes if each.prefixlen == each.max_prefixlen)
+    for name, side in (("from", rule.source), ("to", rule.destination)):
+        hosts = (each.network_address for each in side.prefixes if each.prefixlen == each.max_prefixlen)
         if own := next(filter(reader.subnets.owners, hosts), None):
             settings.note(name, f"{own} is the gateway's own address", "rules apply only to what it forwards")
     return settings.gave(rule)

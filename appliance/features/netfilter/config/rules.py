@@ -37,7 +37,7 @@ class Ports:
 
 
 @dataclass(frozen=True, slots=True)
-class Party:
+class HostMatch:
     """The hosts at one end of a flow. Without links they may be on any, and likewise without prefixes."""
 
     links: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ def parse_prefixes(text: str) -> tuple[IPNetwork, ...]:
     return tuple(prefixes_of(values.parse_hosts(text)))
 
 
-def _read_hosts(reader: LinkReader, node: Node, name: str) -> Party:
+def _read_hosts(reader: LinkReader, node: Node, name: str) -> HostMatch:
     names: list[str] = []
     prefixes: list[IPNetwork] = []
     items = reader.document.one_or_more(node, name, "[eth0, 192.0.2.0/25]")
@@ -90,7 +90,7 @@ def _read_hosts(reader: LinkReader, node: Node, name: str) -> Party:
             names += [link.name] if (link := reader.find_routed(item)) else []
         else:
             prefixes += reader.document.value(item, parse_prefixes) or ()
-    return Party(tuple(dict.fromkeys(names)), tuple(dict.fromkeys(prefixes)))
+    return HostMatch(tuple(dict.fromkeys(names)), tuple(dict.fromkeys(prefixes)))
 
 
 _HOSTS = Kind(kinds.one_or_list(kinds.TEXT), _read_hosts)
@@ -104,14 +104,14 @@ class FirewallRule:
         required=True,
         if_missing=("this rule has no action", 'add "action: allow" or "action: deny"'),
     )
-    source: Party = key(
+    source: HostMatch = key(
         _HOSTS,
         "Who opens the flow: links, addresses, or those addresses on those links.",
         name="from",
-        default=Party(),
+        default=HostMatch(),
         shown="any",
     )
-    destination: Party = key(_HOSTS, "Likewise, to whom.", name="to", default=Party(), shown="any")
+    destination: HostMatch = key(_HOSTS, "Likewise, to whom.", name="to", default=HostMatch(), shown="any")
     protocols: tuple[str, ...] = key(
         kinds.one_or_more(kinds.scalar(values.parse_protocol, kinds.TEXT_OR_NUMBER), "[tcp, udp]"),
         "tcp, udp, icmp, sctp, gre, esp or a number. With ports, the default is tcp and udp.",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from appliance.config.model import Config
 from appliance.core.addresses import IPNetwork, Ranges
-from appliance.features.netfilter.config.rules import Action, FirewallConfig, FirewallRule, Party
+from appliance.features.netfilter.config.rules import Action, FirewallConfig, FirewallRule, HostMatch
 
 
 def _places(config: Config) -> dict[str | None, Ranges]:
@@ -25,9 +25,9 @@ def tenant_prefixes(config: Config, firewall: FirewallConfig) -> Iterator[tuple[
     places = _places(config)
     default = places.pop(None)
     for rule in firewall.rules:
-        for key, party in (("from", rule.source), ("to", rule.destination)):
+        for key, side in (("from", rule.source), ("to", rule.destination)):
             # With a link, the rule is about packets that claim such an address there.
-            for prefix in (each for each in party.prefixes if not (party.links or default.overlaps(each))):
+            for prefix in (each for each in side.prefixes if not (side.links or default.overlaps(each))):
                 yield from ((rule, key, prefix, vrf) for vrf, own in places.items() if vrf and own.covers(prefix))
 
 
@@ -42,9 +42,9 @@ def links_left_out(config: Config, firewall: FirewallConfig) -> list[str]:
         return []
     places = _places(config)
 
-    def may_be_in(vrf: str, party: Party) -> bool:
-        return not party.prefixes or any(
-            places[vrf].overlaps(each) or not places[None].covers(each) for each in party.prefixes
+    def may_be_in(vrf: str, side: HostMatch) -> bool:
+        return not side.prefixes or any(
+            places[vrf].overlaps(each) or not places[None].covers(each) for each in side.prefixes
         )
 
     vrfs = {

@@ -5,52 +5,52 @@ from dataclasses import dataclass
 
 from appliance.core.addresses import IPAddress
 from appliance.core.findings import About, Cause, Finding
+from appliance.diagnosis.host_routes import HostRoute
 from appliance.diagnosis.hosts import admit_icmp, mtu_from_fragment, too_large
 from appliance.diagnosis.links import LinkFacts
-from appliance.diagnosis.ways import Way
 
 # A host that heeds too-big needs one, and what it had already sent earns more only within a moment.
 IGNORED_AFTER = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Suspect:
+class Hint:
     type: str  # as the dataplane names it
     link: LinkFacts  # that it came from
-    way: Way  # back to it
+    host_route: HostRoute  # back to it
     size: int
     ages: tuple[float, ...]  # of the last few seconds in which it happened, the latest first
     destination: IPAddress | None = None
     destination_mtu: int | None = None
 
 
-def judge_suspects(suspects: Iterable[Suspect], within: float) -> Iterator[Finding]:
+def check_hints(hints: Iterable[Hint], within: float) -> Iterator[Finding]:
     """One finding for each host and cause."""
     told = set()
-    for suspect in sorted(suspects, key=lambda each: (each.way.address.version, each.way.address, each.ages)):
-        finding = _judge(suspect, [age for age in suspect.ages if age <= within])
-        if finding and (key := (finding.subject, suspect.way.vrf, finding.cause)) not in told:
+    for hint in sorted(hints, key=lambda each: (each.host_route.address.version, each.host_route.address, each.ages)):
+        finding = _judge(hint, [age for age in hint.ages if age <= within])
+        if finding and (key := (finding.subject, hint.host_route.vrf, finding.cause)) not in told:
             told.add(key)
             yield finding
 
 
-def _judge(suspect: Suspect, ages: list[float]) -> Finding | None:
+def _judge(hint: Hint, ages: list[float]) -> Finding | None:
     if not ages:
         return None
-    link, way, size = suspect.link, suspect.way, suspect.size
-    about, ago = About(str(way.address)), f"{ages[0]:.0f} s ago"
-    leads_back = way.link == (link.bridge or link.name)
-    match suspect.type:
+    link, host_route, size = hint.link, hint.host_route, hint.size
+    about, ago = About(str(host_route.address)), f"{ages[0]:.0f} s ago"
+    leads_back = host_route.link == (link.bridge or link.name)
+    match hint.type:
         # Beyond a router, a larger MTU is nobody's mistake.
-        case "large_mss" if size > link.mtu and leads_back and way.is_on_link:
+        case "large_mss" if size > link.mtu and leads_back and host_route.is_on_link:
             return too_large(about, f"its TCP asked for packets of {size} bytes {ago}", size, link)
-        case "large_packet" if size > link.mtu and leads_back and way.is_on_link:
+        case "large_packet" if size > link.mtu and leads_back and host_route.is_on_link:
             return too_large(about, f"it sent {size} bytes in one packet {ago}", mtu_from_fragment(size), link)
-        case "too_big" if len(ages) >= IGNORED_AFTER and size > (suspect.destination_mtu or 0):
-            text = f"it keeps sending {size} bytes to {suspect.destination} though told too-big, last {ago}"
-            return about.problem("ICMP", Cause.ICMP_FILTERED, text, admit_icmp(way.address))
+        case "too_big" if len(ages) >= IGNORED_AFTER and size > (hint.destination_mtu or 0):
+            text = f"it keeps sending {size} bytes to {hint.destination} though told too-big, last {ago}"
+            return about.problem("ICMP", Cause.ICMP_FILTERED, text, admit_icmp(host_route.address))
         case "reverse_path" if link.is_strict and not leads_back:
-            route = f"the route to it leads to {way.link}" if way.link else "no route leads to it"
+            route = f"the route to it leads to {host_route.link}" if host_route.link else "no route leads to it"
             text = f"its packets arrive on {link.name}, last {ago}, but {route}, so they are dropped"
             cure = f'correct its address or the route, or set "reverse_path: off" on {link.bridge or link.name}'
             return about.problem("source", Cause.REVERSE_PATH, text, cure)

@@ -10,8 +10,8 @@ from scapy.layers.l2 import Ether
 from appliance.features.netfilter import policy
 from appliance.features.netfilter.config import nat as nat_section
 from appliance.features.netfilter.config.firewall import FIREWALL
-from appliance.features.netfilter.config.rules import Party
-from appliance.features.netfilter.diagnosis import judge_flow
+from appliance.features.netfilter.config.rules import HostMatch
+from appliance.features.netfilter.diagnosis import check_flow
 from appliance.features.netfilter.policy import covers_ipv6, would_forward
 from appliance.policy.endpoints import Endpoint
 from tests.support.daemon.rig import CONFIG
@@ -23,8 +23,8 @@ RULES = "firewall: {rules: [%s]}\n"
 HOST, PEER = Endpoint("eth0", ip_address("192.0.2.10")), Endpoint("ib0", ip_address("198.51.100.11"))
 
 
-def selectors(config):
-    return policy.selectors(config, policy.clauses(config))
+def punt_filters(config):
+    return policy.punt_filters(config, policy.flow_rules(config))
 
 
 @pytest.mark.parametrize(
@@ -89,13 +89,16 @@ def test_values_take_their_usual_forms():
 
 
 def test_only_what_may_be_denied_or_translated_is_left_to_linux():
-    assert selectors(read(RULES % "{action: allow, to: ib0}")) == []
+    assert punt_filters(read(RULES % "{action: allow, to: ib0}")) == []
     config = read(NAT % ", except: 192.0.2.128/25")
-    outside = Party(("eth0",), (), (ip_network("192.0.2.128/25"),))
+    outside = HostMatch(("eth0",), (), (ip_network("192.0.2.128/25"),))
     hosts = (ip_network("198.51.100.0/24"),)
-    assert selectors(config) == [(outside, Party(("ib0", "br0"), hosts)), (outside, Party(("ib0",), (), hosts))]
-    assert covers_ipv6(selectors(config))
-    assert not covers_ipv6(selectors(read(RULES % "{action: deny, to: 198.51.100.7}")))
+    assert punt_filters(config) == [
+        (outside, HostMatch(("ib0", "br0"), hosts)),
+        (outside, HostMatch(("ib0",), (), hosts)),
+    ]
+    assert covers_ipv6(punt_filters(config))
+    assert not covers_ipv6(punt_filters(read(RULES % "{action: deny, to: 198.51.100.7}")))
 
 
 @pytest.mark.parametrize(
@@ -109,15 +112,15 @@ def test_only_what_may_be_denied_or_translated_is_left_to_linux():
 )
 def test_nat_hides_the_links_of_its_hosts_or_else_every_other(sources, links):
     config = read(f"nat: [{{from: {sources}, out: eth0}}]\nroutes: [{{to: 198.18.0.0/16, via: 203.0.113.9}}]")
-    assert list(policy.clauses(config))[-1].rule.destination.links == links
+    assert list(policy.flow_rules(config))[-1].rule.destination.links == links
 
 
 def test_past_the_dataplanes_bounds_more_is_judged_and_never_less():
     many = [f"198.18.{number}.0/24" for number in range(65)]
     rules = ", ".join(f"{{action: deny, from: [eth0, {prefix}], to: ib0}}" for prefix in many)
     for config in read(RULES % rules), read(RULES % f"{{action: deny, from: [eth0, {', '.join(many)}], to: ib0}}"):
-        assert selectors(config) == [(Party(("eth0",)), Party(("ib0",)))]
-    assert selectors(read(NAT % f", except: [{', '.join(many)}]"))[0][0] == Party(("eth0",))
+        assert punt_filters(config) == [(HostMatch(("eth0",)), HostMatch(("ib0",)))]
+    assert punt_filters(read(NAT % f", except: [{', '.join(many)}]"))[0][0] == HostMatch(("eth0",))
 
 
 def test_a_forward_is_current_only_if_todays_rules_could_give_it():
@@ -145,14 +148,14 @@ SSH_ONLY = RULES % "{action: allow, to: ib0, protocol: tcp, ports: 22}, {action:
     ],
 )
 def test_a_diagnosis_names_the_rule(sections, asked, level, words):
-    [finding] = judge_flow(read(sections), HOST, PEER, asked)
+    [finding] = check_flow(read(sections), HOST, PEER, asked)
     assert (finding.level, words in finding.text) == (level, True), finding
 
 
 def test_the_cure_for_a_denied_flow_is_a_valid_rule():
-    [finding] = judge_flow(read("firewall: {outbound_only: ib0}"), HOST, PEER, ("udp", 53))
+    [finding] = check_flow(read("firewall: {outbound_only: ib0}"), HOST, PEER, ("udp", 53))
     cured = read(f"firewall: {{outbound_only: ib0, rules: [{finding.cure.split('"')[1][2:]}]}}")
-    assert [each.level for each in judge_flow(cured, HOST, PEER, ("udp", 53))] == ["ok"]
+    assert [each.level for each in check_flow(cured, HOST, PEER, ("udp", 53))] == ["ok"]
 
 
 def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(rig):
@@ -167,13 +170,13 @@ def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(ri
     assert rig.json("counters")["drops"].items() >= {"nat_unasked": 0, "tracking_full": 0}.items()
     assert rig.json("doctor")["findings"][-1]["level"] == "ok"
 
-    note = rig.dataplane.judging["note"]
+    note = rig.dataplane.netfilter["note"]
     rig.stop()
     rig.start()
-    assert rig.dataplane.judging["note"] == note
+    assert rig.dataplane.netfilter["note"] == note
 
     assert rig.apply(CONFIG).exit_code == 0
-    assert (rig.dataplane.judging["punt_filters"], rig.dataplane.judging["filters"]) == ([], [])
+    assert (rig.dataplane.netfilter["punt_filters"], rig.dataplane.netfilter["filters"]) == ([], [])
     assert "/32" not in sh("ip address")
     assert sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding eth0/forwarding").split() == ["0", "1"]
     assert rig.json("flows") == []

@@ -16,7 +16,7 @@ _DEFAULT = "default"
 
 
 @dataclass(frozen=True, slots=True)
-class Way:
+class HostRoute:
     address: IPAddress
     vrf: str | None
     route: Route | None
@@ -44,9 +44,9 @@ class Way:
         return self.route is not None and self.route.type is RouteType.LOCAL
 
 
-def find_way(
+def find_route(
     config: Config, routes: Routes, vrf: str | None, address: IPAddress, silent: Collection[tuple[str, IPAddress]] = ()
-) -> Way:
+) -> HostRoute:
     route = covering_route(routes.get(vrf, {}), ip_network(address))
     subnets = [(each.network, link) for link in config.twinned for each in link.addresses if address in each.network]
     # Linux may lack the subnet of a link that is down, which would hide the true cause.
@@ -59,7 +59,7 @@ def find_way(
     strangers = [link for link in config.twinned if route and link.name == route.link and link.vrf != vrf]
     if all(link.vrf != vrf for _, link in subnets):
         strangers += [link for _, link in subnets]
-    return Way(address, vrf, route, (strangers[0].name, strangers[0].vrf) if strangers else None, avoided)
+    return HostRoute(address, vrf, route, (strangers[0].name, strangers[0].vrf) if strangers else None, avoided)
 
 
 def choose_vrf(config: Config, routes: Routes, named: str | None, *addresses: IPAddress) -> str | None:
@@ -71,8 +71,11 @@ def choose_vrf(config: Config, routes: Routes, named: str | None, *addresses: IP
         return vrfs[named]
 
     def merit(vrf: str | None) -> list[int]:
-        ways = [find_way(config, routes, vrf, address) for address in addresses]
-        return [2 if way.is_on_link or way.is_own else int(way.link is not None) for way in ways]
+        host_routes = [find_route(config, routes, vrf, address) for address in addresses]
+        return [
+            2 if host_route.is_on_link or host_route.is_own else int(host_route.link is not None)
+            for host_route in host_routes
+        ]
 
     merits = {name: merit(vrf) for name, vrf in vrfs.items()}
     best = [name for name, each in merits.items() if each == max(merits.values())]
@@ -81,41 +84,46 @@ def choose_vrf(config: Config, routes: Routes, named: str | None, *addresses: IP
     return vrfs[best[0]]
 
 
-def wrong_vrf(way: Way) -> Finding:
-    assert way.elsewhere, "only then is it asked for"
-    link, vrf = way.elsewhere
-    change = f'set "vrf: {way.vrf}" on {link}' if way.vrf else f'remove "vrf:" from {link}'
-    return About(str(way.address)).problem(
+def wrong_vrf(host_route: HostRoute) -> Finding:
+    assert host_route.elsewhere, "only then is it asked for"
+    link, vrf = host_route.elsewhere
+    change = f'set "vrf: {host_route.vrf}" on {link}' if host_route.vrf else f'remove "vrf:" from {link}'
+    return About(str(host_route.address)).problem(
         "route",
         Cause.WRONG_VRF,
-        f"it is on {link}, in VRF {vrf or _DEFAULT}, and nothing passes there from VRF {way.vrf or _DEFAULT}",
+        f"it is on {link}, in VRF {vrf or _DEFAULT}, and nothing passes there from VRF {host_route.vrf or _DEFAULT}",
         f'if the two are meant to meet, {change} with "applianctl config edit"',
     )
 
 
-def judge_way(way: Way, refusal: str | None = None) -> Finding:
+def check_route(host_route: HostRoute, refusal: str | None = None) -> Finding:
     """`refusal` is the dataplane's, of the route."""
-    about, route, where = About(str(way.address)), way.route, f" in VRF {way.vrf}" if way.vrf else ""
-    if way.is_own:
+    about, route, where = (
+        About(str(host_route.address)),
+        host_route.route,
+        f" in VRF {host_route.vrf}" if host_route.vrf else "",
+    )
+    if host_route.is_own:
         return about.ok("route", f"it is the gateway's own address{where}")
     if route and refusal:
         text = f"the dataplane refused the route to {route.to}: {refusal}"
         return about.problem("route", Cause.NO_ROUTE, text, "change that route, or give the gateway fewer routes")
-    if way.link and route:
+    if host_route.link and route:
         text = f"{route.to} {'' if route.via else 'is '}{listed(route.hops, 'or')}{where}"
-        avoided = f"; not {listed(way.avoided, 'or')}, where no router answers" if way.avoided else ""
+        avoided = f"; not {listed(host_route.avoided, 'or')}, where no router answers" if host_route.avoided else ""
         return about.ok("route", text + avoided)
-    if way.elsewhere:
-        return wrong_vrf(way)
+    if host_route.elsewhere:
+        return wrong_vrf(host_route)
     # Each VRF ends in an unreachable default route.
-    if route and (route.to.prefixlen or route.type is not RouteType.UNREACHABLE or not way.vrf):
+    if route and (route.to.prefixlen or route.type is not RouteType.UNREACHABLE or not host_route.vrf):
         is_vague = route.type is RouteType.UNREACHABLE
         kind = (
             "is unreachable, or leads out of an interface that is no link" if is_vague else f"is of type {route.type}"
         )
-        cure = f'see "ip{" -6" * (route.to.version == 6)} route show {route.to}{f" vrf {way.vrf}" if way.vrf else ""}"'
+        in_vrf = f" vrf {host_route.vrf}" if host_route.vrf else ""
+        cure = f'see "ip{" -6" * (route.to.version == 6)} route show {route.to}{in_vrf}"'
         return about.problem("route", Cause.NO_ROUTE, f"the route to {route.to}{where} {kind}", cure)
-    subnet = ip_network((way.address, 24 if way.address.version == 4 else 64), strict=False)
-    entry = f"- {{to: {subnet}, via: ROUTER{f', vrf: {way.vrf}' if way.vrf else ''}}}"
+    subnet = ip_network((host_route.address, 24 if host_route.address.version == 4 else 64), strict=False)
+    entry = f"- {{to: {subnet}, via: ROUTER{f', vrf: {host_route.vrf}' if host_route.vrf else ''}}}"
     cure = f'add a line like "{entry}" under "routes:" with "applianctl config edit"'
     return about.problem("route", Cause.NO_ROUTE, f"the gateway has no route to it{where}", cure)

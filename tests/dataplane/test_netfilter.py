@@ -14,7 +14,6 @@ from appliance.core.errors import Refused
 from appliance.features.netfilter.chains import FORWARDED, NOT_TO_OFFLOAD
 from appliance.linux.netfilter import conntrack, nft, nft_state
 from tests.support.dataplane.gateway import Gateway, Output, with_one_and_two_workers
-from tests.support.dataplane.judged import Linux
 from tests.support.dataplane.network import HOST_MAC
 from tests.support.dataplane.packets import (
     GATEWAY_ETHERNET,
@@ -32,6 +31,7 @@ from tests.support.dataplane.packets import (
     too_big_mtu,
 )
 from tests.support.dataplane.process import BUILD, wait_for
+from tests.support.dataplane.punted import Linux
 from tests.support.dataplane.rig import start_rig
 from tests.support.dataplane.wires import Message
 
