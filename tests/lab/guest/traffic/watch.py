@@ -12,6 +12,7 @@ from endpoints import PATIENCE, family, open_socket
 INTERVAL = 0.1
 STEADY = 5  # answers in a row
 STRAGGLERS = 3.0  # seconds to wait for the last answers
+SO_SNDBUFFORCE = 32
 LONGEST_WATCH = 30_000
 
 
@@ -21,6 +22,8 @@ class Target:
         protocol, self.request = (socket.IPPROTO_ICMP, 8) if is_ipv4 else (socket.IPPROTO_ICMPV6, 128)
         self.endpoint = open_socket(source, address, socket.SOCK_DGRAM, protocol)
         self.endpoint.setblocking(False)
+        # While the lab's own cable stalls, pings wait in this host. One that could not be sent would count as lost.
+        self.endpoint.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 16 << 20)
         self.address, self.filling = address, bytes(size - (28 if is_ipv4 else 48))
         self.answered: dict[int, float] = {}
 
