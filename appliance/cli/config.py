@@ -173,7 +173,7 @@ def diff(other: str | None) -> Any:
 @config.command()
 @click.argument("file", type=_FILE)
 @frame.changes(applied_lines)
-def apply(order: Json, file: str) -> Any:
+def apply(options: Json, file: str) -> Any:
     """Run FILE and save it as the config.
 
     Only what differs is touched, and if any of it fails, nothing changes. It warns if FILE undoes the work of set-mtu
@@ -185,12 +185,12 @@ def apply(order: Json, file: str) -> Any:
       applianctl config apply new.yaml --confirm-within 120
     """
     text, name = _read(file)
-    return frame.call("ApplyConfig", text=text, file=name, **order)
+    return frame.call("ApplyConfig", text=text, file=name, **options)
 
 
 @config.command()
 @frame.changes(applied_lines)
-def edit(order: Json) -> Any:
+def edit(options: Json) -> Any:
     """Edit a copy of the config, and then apply it.
 
     The editor is $VISUAL, $EDITOR or nano. After a mistake you may edit again. A copy that was not applied is kept.
@@ -210,7 +210,7 @@ def edit(order: Json) -> Any:
             _run_editor(draft)
             text = _read(draft)[0]
             try:
-                result = frame.call("ApplyConfig", text=text, file=draft, replaces=original, **order)
+                result = frame.call("ApplyConfig", text=text, file=draft, replaces=original, **options)
             except client.Rejected as refusal:
                 if not sys.stdin.isatty():
                     raise
@@ -218,7 +218,7 @@ def edit(order: Json) -> Any:
                 if not click.confirm("Edit again?", default=True, err=True):
                     raise Refused("nothing has changed") from None
             else:
-                is_applied = not order["dry_run"]
+                is_applied = not options["dry_run"]
                 return result
     finally:
         if is_applied or Path(draft).read_bytes() == original.encode():
@@ -265,7 +265,7 @@ def _rolled_back_lines(result: Json) -> Iterator[str]:
 @config.command()
 @click.argument("revision", metavar="[N]", type=_REVISION, default=1)
 @frame.changes(_rolled_back_lines)
-def rollback(order: Json, revision: int) -> Any:
+def rollback(options: Json, revision: int) -> Any:
     """Go back to the previous config, or to revision N.
 
     This is itself a change, so a second rollback undoes the first.
@@ -275,4 +275,4 @@ def rollback(order: Json, revision: int) -> Any:
       applianctl config rollback
       applianctl config rollback 3 --dry-run
     """
-    return frame.call("RollBack", revision=revision, **order)
+    return frame.call("RollBack", revision=revision, **options)

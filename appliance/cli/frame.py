@@ -130,7 +130,7 @@ def _as_json(result: object) -> str:
 
 
 def changes(view: View) -> Callable[[Command], Command]:
-    """In place of `prints`, for a change. The command gets `order`, to pass on to the daemon."""
+    """In place of `prints`, for a change. The command gets `options`, to pass on to the daemon."""
 
     def decorate(command: Command) -> Command:
         @click.option("-n", "--dry-run", is_flag=True, help="Say what would change, and change nothing.")
@@ -138,7 +138,7 @@ def changes(view: View) -> Callable[[Command], Command]:
         @prints(view, changes=True)
         @functools.wraps(command)
         def run(dry_run: bool, confirm_within: str | None, **arguments: Any) -> Any:
-            return command(order={"dry_run": dry_run, "confirm_within": confirm_within, "user": user()}, **arguments)
+            return command(options={"dry_run": dry_run, "confirm_within": confirm_within, "user": user()}, **arguments)
 
         return run
 

@@ -99,7 +99,7 @@ class _TakesNegativeNumbers(click.Command):
     "mtu", metavar="MTU|auto", shell_complete=frame.complete_from("auto", "1500", "2044", "4092", "9000", "65520")
 )
 @frame.changes(_change_lines)
-def set_mtu(order: Json, target: str, mtu: str) -> Any:
+def set_mtu(options: Json, target: str, mtu: str) -> Any:
     """Set the MTU of a link or of hosts, live and saved.
 
     TARGET is a link, an IP address, a range, a prefix, a GUID or a 20-byte address. The TCP MSS follows the MTU.
@@ -110,7 +110,7 @@ def set_mtu(order: Json, target: str, mtu: str) -> Any:
       applianctl set-mtu 198.51.100.11 1500
       applianctl set-mtu 0x0002c90300a1b2c3 auto
     """
-    return frame.call("SetMtu", target=target, mtu=mtu, **order)
+    return frame.call("SetMtu", target=target, mtu=mtu, **options)
 
 
 @click.command("set-mode")
@@ -119,7 +119,7 @@ def set_mtu(order: Json, target: str, mtu: str) -> Any:
     "mode", metavar="auto|connected|datagram", shell_complete=frame.complete_from("auto", "connected", "datagram")
 )
 @frame.changes(_change_lines)
-def set_mode(order: Json, target: str, mode: str) -> Any:
+def set_mode(options: Json, target: str, mode: str) -> Any:
     """Set how we send to InfiniBand peers, live and saved.
 
     TARGET is a link, an IP address, a range, a prefix, a GUID or a 20-byte address. cm and ud are accepted too.
@@ -129,7 +129,7 @@ def set_mode(order: Json, target: str, mode: str) -> Any:
       applianctl set-mode 198.51.100.12 datagram
       applianctl set-mode ib0 auto --dry-run
     """
-    return frame.call("SetMode", target=target, mode=mode, **order)
+    return frame.call("SetMode", target=target, mode=mode, **options)
 
 
 @click.command()

@@ -35,13 +35,13 @@ def _read_hash(file: Path) -> str:
         raise Refused(f"cannot take {file}: {refusal.message}", refusal.hint) from None
 
 
-def _apply(text: str, order: Json, hashed: str | None) -> Any:
+def _apply(text: str, options: Json, hashed: str | None) -> Any:
     """The password is set only if the config runs."""
     from appliance.system import password
 
-    staged = password.stage(hashed) if hashed and not order["dry_run"] else None
+    staged = password.stage(hashed) if hashed and not options["dry_run"] else None
     try:
-        result = frame.call("ApplyConfig", text=text, file="setup", **order)
+        result = frame.call("ApplyConfig", text=text, file="setup", **options)
         if staged:
             staged.commit()
         return result
@@ -81,7 +81,7 @@ def _apply(text: str, order: Json, hashed: str | None) -> Any:
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write it to FILE, which must be new.")
 @click.option("--apply", is_flag=True, help="Run and save it.")
 @frame.changes(_lines)
-def setup(order: Json, yes: bool, output: str | None, apply: bool, password_hash: Path | None, **given: Any) -> Any:
+def setup(options: Json, yes: bool, output: str | None, apply: bool, password_hash: Path | None, **given: Any) -> Any:
     """Make a first config from the ports and a few answers.
 
     On a terminal it asks for what the options leave open, and then whether to apply the config. Otherwise it takes
@@ -106,9 +106,9 @@ def setup(order: Json, yes: bool, output: str | None, apply: bool, password_hash
     asks = sys.stdin.isatty() and not (yes or frame.wants_json())
     text = write_config(Interview(found, given, asks).hold())
     read_config(text, "setup")
-    if output and not order["dry_run"]:
+    if output and not options["dry_run"]:
         Path(output).write_text(text)
-    result = {"changed": False, "text": text, "file": None if order["dry_run"] else output, "found": found}
+    result = {"changed": False, "text": text, "file": None if options["dry_run"] else output, "found": found}
     if asks and not (output or apply) and sys.stdout.isatty():
         frame.echo(["", text], err=True)
         question = "Run it in place of the present config?" if found["links"] else "Run it now?"
@@ -120,11 +120,11 @@ def setup(order: Json, yes: bool, output: str | None, apply: bool, password_hash
         if hashed:
             frame.tell("warning", "the password is set only with --apply")
         return result
-    if asks and lacked_password and not (hashed or order["dry_run"]):
+    if asks and lacked_password and not (hashed or options["dry_run"]):
         frame.require_root()
         frame.echo(["", "Choose the password that the console will ask for."], err=True)
         hashed = prompts.ask_for_new_hash()
     # A new gateway runs setup for anyone, and one that was left open on a second console must not outlast its owner's.
     if lacked_password and password.is_set():
         raise Refused("the gateway has been given a password since setup began", "log in, and run setup again")
-    return result | _apply(text, order, hashed)
+    return result | _apply(text, options, hashed)

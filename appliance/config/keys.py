@@ -68,7 +68,7 @@ def key(
 @cache
 def keys_of(record: type) -> Mapping[str, Key]:
     """Returns the keys that a dataclass declares, by their names in the file."""
-    declared = (each for each in dataclass_fields(record) if each.metadata)
+    declared = (each for each in dataclass_fields(record) if "key" in each.metadata)
     return {each.metadata["name"] or each.name: replace(each.metadata["key"], field=each.name) for each in declared}
 
 

@@ -14,7 +14,7 @@ from appliance.config.reader import read_config
 from tests.support.daemon.terminal import ROOT
 from tests.unit.command_lines import parse
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # What an example takes for granted, unless it has that section itself.
 ASSUMED = {
     "version": "1",

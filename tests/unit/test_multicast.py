@@ -95,7 +95,12 @@ def run(querier, until):
 def test_a_new_link_is_asked_quickly_and_then_seldom():
     querier = Querier(Counter())
     querier.begin("eth0", 0)
-    assert [(time, ask.response_time) for time, ask in run(querier, 200)] == [(0.2, 1), (1.5, 1), (3.5, 10), (128.5, 10)]
+    assert [(time, ask.response_time) for time, ask in run(querier, 200)] == [
+        (0.2, 1),
+        (1.5, 1),
+        (3.5, 10),
+        (128.5, 10),
+    ]
     querier.end("eth0")
     assert querier.deadline is None
 

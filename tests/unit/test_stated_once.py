@@ -58,8 +58,8 @@ def test_a_table_of_keys_has_the_declared_keys_and_defaults(page, table):
 
 
 def test_the_manual_names_every_key():
-    words = set(re.findall(r"\w+", " ".join(re.findall("`+([^`]+)`", "".join(page.read_text() for page in PAGES)))))
-    assert {name for keys in declarations() for name in keys} - words == set()
+    manual = "".join(page.read_text() for page in PAGES)
+    assert {name for keys in declarations() for name in keys if not re.search(rf"`{name}`|\b{name}:", manual)} == set()
 
 
 def test_python_has_the_limits_of_the_dataplane():
