@@ -1,4 +1,8 @@
-"""Our nftables table. It judges only what reaches Linux through a twin, which most forwarded traffic never does."""
+"""Builds our nftables table, `inet appliance`, around the chains from chains.py.
+
+The table guards the gateway's own services and filters punted traffic. Most forwarded traffic is not punted, and so
+never meets it.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -20,10 +24,10 @@ DROPS = {
     "linux_no_neighbour": "Linux found no next hop for a packet, and said so; it says so only a few times a second",
     "flow_invalid": "the packet fits no flow that Linux knows, and cannot open one",
 }
-# Packets of stale flows are logged to this group, which tells applianced to end the flows.
+# Our rules log the packets of stale flows to this nflog group, which tells applianced to end those flows.
 STALE_FLOWS_GROUP = 7300
 
-_LAST = 1000  # as a hook's priority: after a site's own chains
+_LAST = 1000  # A chain with this hook priority runs after a site's own chains.
 _HOST_FIREWALL = 'counter name host_firewall %s comment "no service or port forward is open there"'
 _NOT_FORWARDABLE = 'counter name not_forwardable drop comment "Linux may not forward it"'
 _LINKS_ADDRESSES = "fib daddr type local fib daddr . iif type != local"
@@ -32,8 +36,10 @@ _ICMP_ERRORS = (
     "icmpv6 type 0-127",
 )
 _NO_NEIGHBOUR = ("icmp type 3 icmp code 1", "icmpv6 type 1 icmpv6 code 3")
-# A traceroute's probes have these ports, or at least their last hop is ours.
+# These match a UDP traceroute's probes, by their usual ports or by a TTL that ends here. We reject them rather than
+# drop them, so that the traceroute gets its answer.
 _TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
+# These match a packet whose source must be verified: the first of a flow, or one of a flow that is still unverified.
 _DOUBTED = ("ct status ! confirmed", f"ct mark & {UNVERIFIED} != 0")
 
 
@@ -45,18 +51,23 @@ def openings(config: Config) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Forwarding:
-    """What Linux may forward. During a change there are two configs' chains, and a packet must pass both."""
+    """Describes what Linux may forward. During a change, a packet must pass the chains of both configs."""
 
     links: Collection[str] = ()
-    pairs: Collection[tuple[str, str]] = ()  # of different links, between which we must see both directions
+    # Both directions of a flow are punted between these pairs of different links.
+    pairs: Collection[tuple[str, str]] = ()
     chains: Sequence[Chains] = ()  # the newest first
-    is_final: bool = True  # Until then, nothing is done that a rollback could not undo.
+    # While this is False, the rules do nothing that a rollback could not undo, such as resetting a connection.
+    is_final: bool = True
     checks_translation: bool = True
     forbids_other_ipv6: bool = False
 
 
 def table(twins: Collection[str], opened: str, management: int | None, forwarding: Forwarding) -> Table:
-    """With no twins there is none. `management` is the index of that port."""
+    """Returns the table, which is empty if there are no twins.
+
+    `opened` is the text from `openings`, and `management` is the interface index of the management port.
+    """
     if not twins:
         return {}
     links = braced(sorted(forwarding.links), '"')
@@ -68,7 +79,8 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             declaration=hook("filter", "prerouting", "raw"),
         ),
         "chain input": chain(
-            # Or Linux would answer there for the links' addresses, and send the answer out of a link.
+            # Without this rule, Linux would accept packets for the links' addresses on the management port, and would
+            # send the answers out of a link.
             f"iif {management} {_LINKS_ADDRESSES} {_HOST_FIREWALL % 'drop'}" if management else "",
             "iifname != @twins accept",
             "meta l4proto { icmp, ipv6-icmp, igmp } accept",
@@ -83,7 +95,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             f"iifname {links} oifname {links} goto check_flow" if forwarding.chains else "",
             f"iifname @twins {_NOT_FORWARDABLE}",
             f"oifname @twins {_NOT_FORWARDABLE}",
-            # Linux has one switch for forwarding IPv6, on all interfaces.
+            # Linux can turn IPv6 forwarding on only for all interfaces, so this stops it on those that are not ours.
             f"meta nfproto ipv6 {_NOT_FORWARDABLE}" if forwarding.forbids_other_ipv6 else "",
             declaration=hook("filter", "forward", "filter"),
         ),
@@ -108,12 +120,13 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
         "ct helper tftp": Item('type "tftp" protocol udp'),
         "chain check_flow": chain(
             "ct state related meta l4proto { icmp, ipv6-icmp } goto accepted",
-            # Elsewhere we may see only one direction of a flow, so each of its packets counts as opening it.
+            # An invalid packet is dropped only if it is an ICMP error, or if both directions are punted between its
+            # links. Elsewhere we may see only one direction of a flow, so each packet is checked as if it opened one.
             *(
                 f'ct state invalid {match} counter name flow_invalid drop comment "the check of its flow\'s state"'
                 for match in (*_ICMP_ERRORS, "iifname . oifname @both_directions")
             ),
-            # A flow that a helper has expected has the mark of the one that asked for it.
+            # A flow that a conntrack helper expected skips this check. It inherits the mark of its parent flow.
             *(f"ct direction original ct status ! expected {each} jump verify" for each in _DOUBTED),
             *jumps("rules"),
             "ct direction reply goto accepted",

@@ -1,4 +1,7 @@
-"""What an administrator may have set in Linux, expecting it to act on forwarded traffic."""
+"""Finds policy routes and nftables chains that forwarded traffic bypasses, for `applianctl doctor`.
+
+An administrator may expect them to act as on a Linux router, but the dataplane forwards without them.
+"""
 
 import socket
 from collections.abc import Collection, Iterable, Iterator
@@ -9,7 +12,7 @@ from appliance.linux.kernel import Netlink
 from appliance.linux.netfilter import nft, nft_state
 from appliance.linux.route_writing import PROTOCOL
 
-_USUAL_RULES = {(0, 255), (32766, 254), (32767, 253)}  # priority and table
+_USUAL_RULES = {(0, 255), (32766, 254), (32767, 253)}  # the priority and table of Linux's default rules
 
 
 def list_policy_routes(netlink: Netlink) -> list[str]:
@@ -17,7 +20,8 @@ def list_policy_routes(netlink: Netlink) -> list[str]:
     for version, family in ((4, socket.AF_INET), (6, socket.AF_INET6)):
         for rule in netlink.get_rules(family=family):
             priority, table = rule.get_attr("FRA_PRIORITY") or 0, rule.get_attr("FRA_TABLE")
-            is_local = rule.get_attr("FRA_IIFNAME") == "lo"  # Such as those for the management port.
+            # This marks rules for the gateway's own traffic, such as those of the management port.
+            is_local = rule.get_attr("FRA_IIFNAME") == "lo"
             is_ours = rule.get_attr("FRA_PROTOCOL") == PROTOCOL
             if (priority, table) not in _USUAL_RULES and not (is_local or is_ours or rule.get_attr("FRA_L3MDEV")):
                 found.append(f"IPv{version} rule {priority}")
@@ -25,7 +29,7 @@ def list_policy_routes(netlink: Netlink) -> list[str]:
 
 
 def list_forward_chains(known: Collection[str]) -> list[str]:
-    """Chains outside the `known` tables that would filter or translate on a Linux router."""
+    """Returns the chains outside the `known` tables that would filter or translate on a Linux router."""
     return [
         plain(f'the chain "{chain.table} {chain.name}"')
         for chain in nft_state.list_base_chains()
@@ -36,7 +40,7 @@ def list_forward_chains(known: Collection[str]) -> list[str]:
 
 
 def check_bypassed(rules: Iterable[str], chains: Iterable[str]) -> Iterator[Finding]:
-    """`rules` are policy routes and `chains` are those of nftables, each as a person would name it."""
+    """Yields a warning for each policy route in `rules` and each nftables chain in `chains`, given by name."""
     about = About("Linux")
     found = [
         about.warning(

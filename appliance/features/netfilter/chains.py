@@ -1,7 +1,7 @@
-"""One config's `nat` and `firewall` as nftables chains, which base_table.py hooks in.
+"""Turns one config's `nat` and `firewall` into nftables chains. base_table.py jumps to them.
 
-No flow is let through just because it is established. Every packet meets the clauses, an answer with their two
-ends swapped, so a change of rules ends at once the flows that it forbids.
+No flow passes just because it is established. Every packet is checked against the rules, and an answer is checked with
+its source and destination swapped. A change of the rules therefore ends the flows that it forbids at once.
 """
 
 import hashlib
@@ -22,22 +22,25 @@ from appliance.features.netfilter.policy import FlowRule, Origin, alike_links, p
 from appliance.linux.netfilter.nft_lists import Kind, Lists
 from appliance.linux.netfilter.nft_table import Item, Table, chain
 
-# Bits of a flow's conntrack mark. The last is for a site's own rules to set.
+# These are bits of a flow's conntrack mark. UNVERIFIED means that the flow's source may be forged (see `_verifying`).
+# FORWARDED means that the flow has passed all rules, and TRANSLATED that our NAT rules have translated it. A site's own
+# rules set NOT_TO_OFFLOAD to keep a flow in Linux.
 UNVERIFIED, FORWARDED, TRANSLATED, NOT_TO_OFFLOAD = 0x0800_0000, 0x1000_0000, 0x2000_0000, 0x4000_0000
 IS_VERIFIED = f"ct mark & {UNVERIFIED} == 0"
 
 _FAMILIES = {4: "ip", 6: "ip6"}
 _COMMENT_MAX = 128
-_TAG = "\0"  # It stands for the tag in every name, until that is known.
+_TAG = "\0"  # This placeholder stands in every name until the tag, a hash of the chains, is known.
 _MARK_TRANSLATED = f"ct mark set ct mark | {TRANSLATED}"
 
 
 @dataclass(frozen=True, slots=True)
 class Chains:
-    """Every name ends in the tag, so that two configs' chains can be loaded side by side.
+    """The chains and sets of one config.
 
-    Those to jump to are `verify`, `rules`, `translated`, `translation`, `own`, `inward` and `outward`. They return what
-    they allow.
+    Every name ends in the tag, so that the chains of two configs can be loaded side by side. base_table.py jumps to
+    `verify`, `rules`, `translated`, `translation`, `own`, `inward` and `outward`. A packet that one of these allows
+    returns from it, except that `translated` accepts its packets itself.
     """
 
     tag: str
@@ -45,7 +48,7 @@ class Chains:
 
 
 def _address(version: int, number: int) -> str:
-    """nftables cannot read IPv6 addresses that end in dotted IPv4."""
+    """Formats an address. IPv6 is all in hex, because nftables cannot read one that ends in dotted IPv4."""
     return socket.inet_ntoa(number.to_bytes(4)) if version == 4 else number.to_bytes(16).hex(":", 2)
 
 
@@ -60,7 +63,8 @@ def _range(hosts: AddressRange) -> str:
 class _Writer:
     def __init__(self) -> None:
         self.lists = Lists(_TAG)
-        # Each list is written for three chains. It is kept with its tests, so that its id stays its own.
+        # Each list is used in up to three chains, so its matches are cached by the list's id(). The cache also holds
+        # the list itself, so that Python cannot give that id to another object.
         self._addresses: dict[tuple[int, bool], tuple[Sequence[IPNetwork], dict[int, str]]] = {}
         self._ports: dict[int, tuple[Sequence[Ports], str]] = {}
 
@@ -80,7 +84,7 @@ class _Writer:
         return self.lists.one_of("ifname", [f'"{name}"' for name in sorted(names)])
 
     def side(self, side: HostMatch, version: int, is_sender: bool) -> Iterator[str]:
-        """Version 0 stands for both."""
+        """Yields the nftables matches for one end of a flow. Version 0 means both IPv4 and IPv6."""
         if side.links:
             yield f"{'iifname' if is_sender else 'oifname'} {self.links(side.links)}"
         for prefixes, is_negated in ((side.prefixes, False), (side.exceptions, True)) if version else ():
@@ -117,7 +121,8 @@ class _Writer:
 def _filtering(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Table:
     rules = [flow_rule for flow_rule in flow_rules if flow_rule.origin is Origin.RULE]
     implied = [flow_rule for flow_rule in flow_rules if flow_rule.origin is not Origin.RULE]
-    # NAT alone asks nothing of old connections, so that they can outlive a reboot.
+    # These rules are also checked in reverse for a TCP connection whose start Linux did not see. NAT's own rules are
+    # left out, so that connections under NAT alone can survive a reboot.
     strict = [
         flow_rule
         for flow_rule in flow_rules
@@ -127,7 +132,8 @@ def _filtering(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) 
     opened = f"goto opened_{_TAG}"
     return {
         f"chain rules_{_TAG}": chain(
-            # The dataplane checks no packet that is addressed to the gateway.
+            # The dataplane skips its reverse path check for packets that are addressed to the gateway. Those of a port
+            # forward are, so they are checked here.
             *(
                 f'iifname "{name}" ct status dnat fib saddr . iif oif missing counter name nat_reverse_path drop '
                 'comment "reverse_path"'
@@ -135,7 +141,8 @@ def _filtering(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) 
             ),
             f"ct direction reply {IS_VERIFIED} goto answer_{_TAG}",
             *writer.rules(rules, False, opened),
-            # A flow that a helper has expected, such as TFTP's data, was asked for. Only a rule denies it.
+            # A flow that a conntrack helper expects, such as TFTP's data, was asked for. Only a rule that is written
+            # under `rules` can deny it.
             f"ct status expected {IS_VERIFIED} return",
             *writer.rules(implied, False, opened),
             opened,
@@ -144,19 +151,22 @@ def _filtering(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) 
             *writer.rules(rules, True, "return"), "ct status expected return", *writer.rules(implied, True, "return")
         ),
         f"chain opened_{_TAG}": chain(f"ct state new tcp flags & (syn | ack) != syn goto midstream_{_TAG}"),
-        # Nobody saw which end opened a connection that is older than its tracking, so both must be allowed to.
+        # If a connection is older than its conntrack entry, we did not see which end opened it. It is reset unless the
+        # rules allow both directions.
         f"chain midstream_{_TAG}": chain(*writer.rules(strict, True, "return", "goto reset_connection")),
     }
 
 
 def _verifying(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Iterator[str]:
-    """For a packet that opens a flow, though the route to its source leads out of another link.
+    """Yields the rules for a packet that opens a flow, but whose source is routed out of another link.
 
-    A host that forges a source could otherwise come in as the answer. Routing may just be asymmetric, so the packet
-    passes, but answers in its flow are judged as if they opened one.
+    Routing may just be asymmetric, so the packet passes. But its source may be forged, to make traffic from that source
+    pass as the flow's answers. So the flow is marked UNVERIFIED, and its answers are checked as if they opened a flow
+    themselves. The mark is not needed between two links that the rules treat alike.
     """
     unverified = f"ct mark set ct mark | {UNVERIFIED}"
-    # A site's rules would take those answers for established.
+    # A site's own rules would accept those answers as established. So if there is a site's file, such a packet is
+    # dropped when it would leave by the link on which it arrived.
     forged = 'counter name reverse_path drop comment "the check of its source"' if FIREWALL.of(config).include else None
     for name in config.routed_links():
         yield f'iifname "{name}" oifname "{name}" {forged or f"{unverified} return"}'
@@ -167,7 +177,10 @@ def _verifying(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) 
 
 
 def _for_own_addresses(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Iterator[str]:
-    """A stored config may deny traffic to a virtual address or a pool, which the forward hook never sees."""
+    """Yields the deny rules for traffic to a virtual address or a pool, which the forward hook never sees.
+
+    A new config is refused for such a rule, but a stored one may have it.
+    """
     shared = set(map(ip_network, shared_addresses(config)))
     for flow_rule in flow_rules if shared else ():
         rule = flow_rule.rule
@@ -177,6 +190,8 @@ def _for_own_addresses(writer: _Writer, config: Config, flow_rules: Sequence[Flo
 
 
 def _inward(rules: Iterable[NatRule]) -> Iterator[str]:
+    """Yields the DNAT rules of the port forwards. Those for one address come first, so that they take precedence."""
+
     def text(address: IPAddress) -> str:
         return _address(address.version, int(address))
 
@@ -190,10 +205,14 @@ def _inward(rules: Iterable[NatRule]) -> Iterator[str]:
 
 
 def _outward(writer: _Writer, config: Config) -> Iterator[str]:
-    """With no range of ports, Linux keeps a source port, or else takes one of its kind: privileged or not."""
+    """Yields the SNAT rules.
+
+    They name no range of ports. Linux then keeps a source port if it is free, and otherwise replaces a privileged port
+    with a privileged one, and an unprivileged port with an unprivileged one.
+    """
     for nat in NAT.of(config):
         if public := public_addresses(config, nat):
-            # Persistent, so that a host keeps one address of the pool for all its flows.
+            # With "persistent", a host keeps one address of the pool for all its flows.
             change = f"snat {_FAMILIES[public.version]} to {_range(public)} persistent"
             yield f"{writer.leaving_by(nat)} {_MARK_TRANSLATED} {change}"
 
@@ -203,14 +222,20 @@ def _has_translation(public: AddressRange) -> str:
 
 
 def _translated(writer: _Writer, config: Config) -> Iterator[str]:
-    """While two configs are loaded, the translation of either will do."""
+    """Yields rules that accept a flow which has this config's translation.
+
+    They are used while two configs are loaded, when the translation of either one is good enough.
+    """
     for nat in NAT.of(config):
         if public := public_addresses(config, nat):
             yield f"{writer.leaving_by(nat)} {_has_translation(public)} goto accepted"
 
 
 def _translation(writer: _Writer, config: Config) -> Iterator[str]:
-    """A flow keeps the translation that its first packet got, which is wrong once it leaves by another link."""
+    """Yields rules that check whether a flow has the right translation, and end the flow if it has not.
+
+    A flow keeps the translation that its first packet got, which is wrong once the flow leaves by another link.
+    """
     for nat in NAT.of(config):
         match, public = writer.leaving_by(nat), public_addresses(config, nat)
         if public is None:
@@ -218,7 +243,8 @@ def _translation(writer: _Writer, config: Config) -> Iterator[str]:
             continue
         yield f"{match} ct status ! confirmed return"
         yield f"{match} {_has_translation(public)} return"
-        yield f"{match} ct status snat ct mark & {TRANSLATED} == 0 return"  # by a site's own rule
+        # This lets a flow pass that a site's own rule has translated.
+        yield f"{match} ct status snat ct mark & {TRANSLATED} == 0 return"
         yield f'{match} ct state invalid,untracked counter name flow_invalid drop comment "NAT, which needs a flow"'
         yield f"{match} goto end_stale_flow"
     yield f"ct status snat ct status ! dnat ct mark & {TRANSLATED} != 0 goto end_stale_flow"

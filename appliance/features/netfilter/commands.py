@@ -1,4 +1,4 @@
-"""The command `flows`, and the line on flows in `applianctl status`."""
+"""Provides `applianctl flows`, and the line about flows in `applianctl status`."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""What NAT and the firewall do to a flow that one host opens to another."""
+"""Tells `applianctl diagnose` what NAT and the firewall do to a flow that one host opens to another."""
 
 from collections.abc import Iterator
 

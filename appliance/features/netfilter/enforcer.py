@@ -1,8 +1,8 @@
-"""Puts the host firewall, `nat` and `firewall` in force: Linux's rules, and what the dataplane leaves to Linux.
+"""Puts NAT and the firewall in force, by loading Linux's rules and giving the dataplane its punt filters.
 
 A change has two steps. After `begin`, a packet must pass the rules of both the old and the new config, so links and
-routes can change in any order. `finish` drops the old ones. What both allow is never held up, and a change that is
-rolled back in between has ended no flow.
+routes can change in any order. `finish` then removes the old rules. Traffic that both configs allow is never held up,
+and a change that is rolled back between the two steps has ended no flow.
 """
 
 import asyncio
@@ -33,16 +33,17 @@ _TIMEOUTS = {
 
 class Enforcer:
     def __init__(self, ruleset: Ruleset, dataplane: Dataplane, note: str) -> None:
-        self.note = note  # what the dataplane holds of the rules, perhaps from an earlier run
+        # The dataplane stores this note, which identifies the loaded rules. It may be from an earlier applianced.
+        self.note = note
         self.failure: str | None = None  # why the rules are not those of the config
-        self.is_closed = False  # Linux forwards nothing, since the rules could not be loaded
-        self.management: int | None = None  # that port's index
+        self.is_closed = False  # It is set while Linux forwards nothing, because the rules could not be loaded.
+        self.management: int | None = None  # the interface index of the management port
         self._ruleset = ruleset
         self._dataplane = dataplane
         self._protections: list[Protection] = []  # the newest first
         self._twins: Mapping[str, int] | None = None
         self._site_file: str | None = None
-        self._is_site_file_fresh = False  # It has been read since the last `finish`.
+        self._is_site_file_fresh = False  # The site's file has been read since the last `finish`.
         self._site_digest = ""
         self._told: object = None
         self._proof: str | None = None
@@ -52,7 +53,7 @@ class Enforcer:
         await self._ruleset.check(wanted, FIREWALL.of(config).include)
 
     async def begin(self, config: Config) -> None:
-        """If it is refused, all stays as it was."""
+        """Loads the config's rules beside the old ones. If this raises Refused, nothing has changed."""
         new, before = await self._protection_for(config), self._protections
         if not before:
             await self._start(new)
@@ -66,7 +67,10 @@ class Enforcer:
             await self._tell_dataplane()
 
     async def begin_or_close(self, config: Config) -> None:
-        """For a config that runs whatever happens."""
+        """Works like `begin`, for a config that cannot be refused.
+
+        If its rules cannot be loaded, `failure` says why, and Linux may stop forwarding.
+        """
         try:
             await self.begin(config)
         except Disconnected:
@@ -75,17 +79,22 @@ class Enforcer:
             await self.finish(config)
 
     async def follow(self, twins: Mapping[str, int]) -> None:
-        """Opens these twins, and puts back whatever has been lost."""
+        """Lets IP pass through these twins, and loads any rules again that have been lost."""
         self._twins = twins
         await self._load_or_close()
         await self._tell_dataplane()
 
     async def finish(self, config: Config, thorough: bool = False) -> None:
-        """If `thorough`, reads the site's file and conntrack's settings anew."""
+        """Leaves only this config's rules in force.
+
+        If `thorough` is set, the site's file and conntrack's timeouts are read again.
+        """
         new = await self._protection_for(config)
         is_loaded = new in self._protections
         self._protections = [new]
-        if is_loaded:  # First, or Linux would drop what it is still given.
+        # The dataplane is told first. Otherwise it would still punt packets that the new rules do not expect, and Linux
+        # would drop them.
+        if is_loaded:
             await self._tell_dataplane(keeps_offloads=True)
         await self._load_or_close(rereads_site_file=thorough and not self._is_site_file_fresh)
         self._is_site_file_fresh, self._told = False, None if thorough else self._told
@@ -95,13 +104,18 @@ class Enforcer:
         inputs = inputs_of(config)
         for known in (*self._protections, self._ruleset.last_protection):
             if known and known.inputs == inputs:
-                known.inputs = inputs  # The same objects compare far faster than equal ones.
+                # Keep the newer objects, because identical ones compare far faster than equal ones.
+                known.inputs = inputs
                 return known
         self._ruleset.last_protection = await asyncio.to_thread(protection_for, config)
         return self._ruleset.last_protection
 
     async def _start(self, new: Protection) -> None:
-        """The links come up before the rules are loaded, which is safe, since nothing passes without a proof."""
+        """Gives the dataplane the punt filters for the first config of a session.
+
+        The links come up before the rules are loaded. That is safe, because nothing passes through Linux without a
+        proof, and the proofs are withdrawn here unless the rules are the same as before.
+        """
         self._protections = [new]
         if self.note.partition(" ")[0] != new.digest:
             await self._dataplane.call("SetProofs", proofs=[])
@@ -114,7 +128,7 @@ class Enforcer:
             pairs={pair for each in protections for pair in each.link_pairs},
             chains=list({each.chains.tag: each.chains for each in filtering}.values()),
             is_final=len(protections) == 1,
-            # While only the rules change, a flow may keep its old translation until the change is final.
+            # If only the rules change, and no links or routes, a flow may keep its old translation until `finish`.
             checks_translation=len(protections) == 1 or protections[0].topology != protections[1].topology,
             forbids_other_ipv6=_covers_ipv6(protections) and self._ruleset.ipv6_forwarding.is_ours_to_set,
         )
@@ -125,7 +139,11 @@ class Enforcer:
         return Tables(rules, twins, gate.proof_of(repr(described)))
 
     async def _load_or_close(self, rereads_site_file: bool = False) -> None:
-        """If the rules fail, Linux forwards nothing, but the gateway's own services should still be reached."""
+        """Loads the rules. If that fails, it records the failure and falls back to something safe.
+
+        The site's previous rules stay if they are still in force. Otherwise we load rules under which Linux forwards
+        nothing, but the gateway's own services can still be reached. If even those fail, the proofs are withdrawn.
+        """
         try:
             await self._load(rereads_site_file)
         except Disconnected:
@@ -184,13 +202,18 @@ class Enforcer:
         self._proof = proof
 
     async def _tell_dataplane(self, keeps_offloads: bool = False) -> None:
-        """A new note sends all flows through Linux again. That waits until the new rules alone are loaded."""
+        """Sends the dataplane its punt filters, stateless filters and offload settings, if they have changed.
+
+        A new note makes the dataplane return all offloaded flows to Linux. So the note stays the same until only the
+        new rules are loaded.
+        """
         protections = self._protections
         if keeps_offloads or len(protections) > 1:
             note = self.note
         else:
             note = f"{protections[0].digest} {self._site_digest if protections[0].site_file else ''} {self.is_closed}"
-        # conntrack's timeouts can be read only once rules that use it are loaded.
+        # conntrack's timeouts can be read only after rules that use conntrack are loaded. So everything is sent again
+        # once there is a proof.
         told = protections, note, self._proof is None
         if told == self._told:
             return

@@ -1,7 +1,7 @@
-"""Ties NAT and the firewall into applianced.
+"""Connects NAT and the firewall to applianced.
 
-Its rules also guard the gateway's own services. The dataplane passes no IP to or from Linux unless they are loaded, so
-this is the one feature that the gateway cannot do without.
+This feature's rules also guard the gateway's own services. The dataplane passes no IP to or from Linux unless those
+rules are loaded, so this is the one feature that the gateway cannot do without.
 """
 
 import asyncio

@@ -1,7 +1,7 @@
-"""The firewall's rules for traffic that Linux cannot forward, which the dataplane therefore checks by itself.
+"""Turns the firewall's rules into stateless filters, which the dataplane applies to traffic that Linux cannot forward.
 
-That is multicast, and across a bridge also broadcast and link-local unicast. It has no flows, so each packet
-meets the rules as if it opened one.
+That traffic is multicast, and across a bridge also broadcast and link-local unicast. Nothing tracks its flows, so each
+packet is checked as if it opened one.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ _GROUPS = Ranges([ip_network("224.0.0.0/4"), ip_network("ff00::/8")])
 
 @dataclass(frozen=True, slots=True)
 class FilterRule:
-    """As the dataplane's interface file describes it."""
+    """One rule of a stateless filter. appliance.dataplane.varlink describes its fields."""
 
     number: int
     denies: bool
@@ -56,7 +56,11 @@ def filters(config: Config) -> list[Filter]:
 
 
 def _for_tenants(config: Config, rules: Sequence[_Numbered]) -> tuple[tuple[str, ...], list[_Numbered]]:
-    """A stored config may deny a tenant's addresses. Linux cannot check that, and it must not pass either."""
+    """Returns the links and the rules of the filter for VRFs.
+
+    A new config is refused if a rule denies addresses that lie only in a VRF, but a stored one may have such a rule.
+    Linux cannot apply it there, and the traffic must not pass, so the dataplane applies it.
+    """
     named = {
         (id(rule), vrf)
         for rule, _, _, vrf in tenant_prefixes(config, FIREWALL.of(config))
@@ -102,7 +106,8 @@ def _addresses(side: HostMatch) -> tuple[str, ...]:
         return _ends([(0, 2**128 - 1)])
     given = Ranges(side.prefixes).spans
     spans = [(first | _FIRST_MAPPED, last | _FIRST_MAPPED) for first, last in given[4]]
-    for first, last in given[6]:  # An IPv6 prefix must not match the IPv4 addresses that are mapped into it.
+    # IPv4 addresses are sent in their mapped form, so that range is cut out of each IPv6 prefix.
+    for first, last in given[6]:
         parts = (first, min(last, _FIRST_MAPPED - 1)), (max(first, _LAST_MAPPED + 1), last)
         spans += (part for part in parts if part[0] <= part[1])
     return _ends(spans)

@@ -1,4 +1,4 @@
-"""The flows under NAT and the firewall, with what Linux has counted and what has bypassed it."""
+"""Reports the flows under NAT and the firewall. Their counts add up conntrack's and the offloaded traffic."""
 
 import asyncio
 from collections.abc import Collection
@@ -88,7 +88,7 @@ def _describe(flow: Flow, there: Json, back: Json) -> Json:
 
 
 async def summary(config: Config) -> tuple[Json | None, list[str]]:
-    """For `status`, with warnings."""
+    """Returns the summary of NAT and the firewall for `status`, and any warnings."""
     if not punts_traffic(config):
         return None, []
     tracked, most = await asyncio.to_thread(lambda: (sysctl.tracking("count"), sysctl.tracking("max")))
@@ -105,7 +105,10 @@ async def summary(config: Config) -> tuple[Json | None, list[str]]:
 
 
 def read_counters(config: Config, twins: Collection[int]) -> tuple[dict[str, int], dict[str, int]]:
-    """Linux's drops and its gauges. Those of our rules start anew when the rules have been lost. Blocks."""
+    """Returns Linux's drop counters and gauges. This call blocks.
+
+    The counters of our nftables rules restart from zero if the rules have been lost.
+    """
     drops = nft_state.read_counters(nft.OUR_TABLE) | losses.at_twins(twins)
     if not punts_traffic(config):
         return drops, {}

@@ -1,8 +1,9 @@
-"""The nftables table that opens the twins. Without it, no IP passes between the dataplane and Linux.
+"""Builds the nftables table `netdev appliance`. Without it, no IP passes between the dataplane and Linux.
 
-The dataplane writes IP under MACs that are not the twin's, and Linux drops those until this table lets them in,
-which it does only if our other table has seen them first. On the way out, it stamps a proof on what that table has
-accepted. dataplane/twin/gate.h is the other half.
+The dataplane addresses IP frames to MACs that are not the twin's, so Linux drops them unless this table lets them in.
+It does so only if our other table, `inet appliance`, has seen them first. On the way out, this table writes a special
+source MAC, called the proof, into each packet that the other table has accepted. dataplane/twin/gate.h describes the
+dataplane's half.
 """
 
 import hashlib
@@ -12,18 +13,21 @@ from appliance.linux.netfilter import nft
 from appliance.linux.netfilter.nft_table import Table, braced, chain, hook
 
 _MAC = "0a:67:61:74:65:{:02x}"
+# The last byte of the destination MAC is an index into this list, and tells how the frame was really addressed.
 _KINDS = ("host", "broadcast", "multicast", "host")
-# The dataplane has raised the TTL of other bridged packets by the one that Linux takes.
+# Linux decrements the TTL, which a bridge must not do, so the dataplane increments it first. It cannot do that to a TTL
+# of 255. This matches those packets, so that our rules can restore their TTL.
 BRIDGED_AT_TTL_255 = "@ll,0,48 0x" + _MAC.format(3).replace(":", "")
-# The packet's priority carries the verdict, since a site's own rules may need its mark.
+# Our two tables signal to each other through the packet's priority, because a site's own rules may need its mark.
 _ACCEPTED, _SEEN = "6761:7460", "6761:7461"
 MARK_ACCEPTED = f"meta priority set {_ACCEPTED}"
-# The DHCP client writes its frames past Linux's IP stack. Linux never forwards to this address.
+# The DHCP client sends its frames past Linux's IP stack, so our other table never sees them. It is safe to let them
+# out, because Linux never forwards to this address.
 _DHCP_CLIENT = "ip daddr 255.255.255.255 udp sport 68 udp dport 67"
 
 
 def proof_of(description: str) -> str:
-    """It differs with the rules, so that an old copy of them that someone loads proves nothing."""
+    """Returns the proof for these rules. It is a hash of them, so loading an old copy of the rules opens nothing."""
     return (b"\x0e" + hashlib.sha256(description.encode()).digest()[:5]).hex(":")
 
 
@@ -32,14 +36,18 @@ def _hook(name: str, twins: Collection[str], priority: int = 0) -> str:
 
 
 def rehook_other_table(twins: Collection[str]) -> str:
-    """Commands. Only a table of the family netdev can let a frame in, but it must not if the other has gone."""
+    """Returns the nft commands that give `inet appliance` an ingress chain on these twins.
+
+    Only a table of the netdev family can let a frame in, but it must not do so if `inet appliance` has been deleted.
+    This chain therefore marks each frame as seen, and the netdev table lets in only those that are marked.
+    """
     chain_name = f"chain {nft.OUR_TABLE} ingress"
     addition = f"add {chain_name} {{ {_hook('ingress', twins, -1)} meta priority set {_SEEN}\n}}\n"
     return f"destroy {chain_name}\n" + addition * bool(twins)
 
 
 def table(twins: Collection[str], proof: str) -> Table:
-    """The twins must exist."""
+    """Returns the table for these twins, which must exist when it is loaded."""
     chains = {
         "chain ingress": chain(
             f"meta priority != {_SEEN} accept",

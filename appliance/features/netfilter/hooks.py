@@ -1,4 +1,4 @@
-"""The steps that NAT and the firewall take in each reconcile."""
+"""Runs the steps that NAT and the firewall take in each reconcile."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ class NetfilterHooks(SessionHooks):
     def __init__(self, gateway: Gateway, enforcer: Enforcer) -> None:
         self._gateway = gateway
         self._enforcer = enforcer
-        self._checked_routes: object = None  # those that the flows last agreed with
+        self._checked_routes: object = None  # the routes against which the flows were last checked
 
     @property
     def failure(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The packets that Linux itself drops on their way through it, before or after our rules. All of this blocks."""
+"""Counts the packets that Linux itself drops, before or after our rules. Every function here blocks."""
 
 import struct
 from collections.abc import Collection
@@ -39,7 +39,7 @@ def in_forwarding() -> dict[str, int]:
         rows = _rows(file)
         for (section, *names), (_, *values) in zip(rows[::2], rows[1::2], strict=True):
             counts |= {section[:-1] + name: int(value) for name, value in zip(names, values, strict=True)}
-    # These have a row for each processor, in hexadecimal, and exist only in the first network namespace.
+    # These files have one row of hexadecimal numbers for each CPU. They exist only in the initial network namespace.
     caches = filter(None, map(_rows, ("stat/arp_cache", "stat/ndisc_cache")))
     counts["discards"] = sum(
         int(row[names.index("unresolved_discards")], 16) for names, *rows in caches for row in rows

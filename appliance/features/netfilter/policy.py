@@ -1,4 +1,4 @@
-"""What `nat` and `firewall` mean: the clauses that judge a flow, and the traffic that Linux must see for them."""
+"""Works out what `nat` and `firewall` mean: which rules decide about a flow, and which traffic must be punted."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,14 +19,17 @@ type PuntFilter = tuple[HostMatch, HostMatch]
 
 class Origin(StrEnum):
     RULE = "rule"
-    PORT_FORWARD = "port_forward"  # Matches only flows that came by it.
+    PORT_FORWARD = "port_forward"  # Such a rule matches only the flows that came in through a port forward.
     OUTBOUND_ONLY = "outbound_only"
     NAT = "nat"
 
 
 @dataclass(frozen=True, slots=True)
 class FlowRule:
-    """It speaks of a flow as seen from the host that opens it, and holds for both directions."""
+    """A rule that the config states or implies.
+
+    It describes a flow as seen from the host that opens it, and applies to both directions.
+    """
 
     origin: Origin
     name: str
@@ -34,7 +37,7 @@ class FlowRule:
 
 
 def punts_traffic(config: Config) -> bool:
-    """Whether Linux has to see any forwarded traffic."""
+    """Returns whether any forwarded traffic has to pass through Linux."""
     firewall = FIREWALL.of(config)
     denies = any(rule.action is Action.DENY for rule in firewall.rules)
     return bool(NAT.of(config) or firewall.include or firewall.outbound_only or denies)
@@ -45,11 +48,12 @@ def _target_of(config: Config, nat: NatRule, forward: PortForward) -> HostMatch:
 
 
 def _sides_of(config: Config, nat: NatRule) -> PuntFilter:
+    """Returns the matches for the hosts outside a NAT rule and for those inside it, in that order."""
     return HostMatch((nat.out,), (), nat.exceptions), HostMatch(config.routed_links((nat.out,)), nat.sources)
 
 
 def _places(config: Config) -> dict[str, Ranges]:
-    """What the config says lies on or behind each link."""
+    """Returns the subnets and routed networks of each link in the default VRF, without default routes."""
     places = {link.name: [own.network for own in link.addresses] for link in config.twinned if link.vrf is None}
     for route in config.routes:
         if route.vrf is None and route.to.prefixlen:
@@ -58,14 +62,21 @@ def _places(config: Config) -> dict[str, Ranges]:
 
 
 def hidden_links(places: Mapping[str, Ranges], nat: NatRule) -> tuple[str, ...]:
-    """Those that have the rule's hosts. If the config does not say where some are, it may be any."""
+    """Returns the links that have the NAT rule's hosts.
+
+    If the config does not show where some of those hosts are, it returns every link but the rule's `out`.
+    """
     others = [name for name in places if name != nat.out]
     holders = [{name for name in others if places[name].overlaps(source)} for source in nat.sources]
     return tuple(name for name in others if any(name in each or not each for each in holders))
 
 
 def _rules_for_nat(config: Config) -> Iterator[FlowRule]:
-    """A rule closes its hosts, and then all else on their links, in both families."""
+    """Yields the deny rules that NAT implies.
+
+    Each NAT rule blocks unasked traffic to its own hosts. It then blocks such traffic to all other addresses on those
+    hosts' links, in both IPv4 and IPv6.
+    """
 
     def flow_rule(number: int, nat: NatRule, inside: HostMatch) -> FlowRule:
         name = f"NAT rule {number}, which lets nothing unasked in by {nat.out}"
@@ -73,7 +84,7 @@ def _rules_for_nat(config: Config) -> Iterator[FlowRule]:
 
     for number, nat in enumerate(NAT.of(config), 1):
         yield flow_rule(number, nat, _sides_of(config, nat)[1])
-    # The hosts of another rule are left to that rule, which may have other exceptions.
+    # The hosts of another NAT rule are left to that rule, because it may have other exceptions.
     hosts = {
         out: tuple(source for nat in NAT.of(config) if nat.out == out for source in nat.sources)
         for out in {nat.out for nat in NAT.of(config)}
@@ -85,7 +96,7 @@ def _rules_for_nat(config: Config) -> Iterator[FlowRule]:
 
 
 def flow_rules(config: Config) -> Iterator[FlowRule]:
-    """The first that matches decides. A flow that matches none passes."""
+    """Yields all the rules in order. The first that matches a flow decides, and a flow that matches none passes."""
     for number, rule in enumerate(FIREWALL.of(config).rules, 1):
         yield FlowRule(Origin.RULE, f"firewall rule {number} ({rule})", rule)
     for nat in NAT.of(config):
@@ -102,7 +113,7 @@ def flow_rules(config: Config) -> Iterator[FlowRule]:
 
 
 def alike_links(config: Config, all_rules: Iterable[FlowRule]) -> list[list[str]]:
-    """The groups of two or more links of which each clause names all or none."""
+    """Returns the groups of two or more links that the rules treat alike. Each match names all of a group or none."""
     lists = {side.links for each in all_rules for side in (each.rule.source, each.rule.destination)}
     groups: dict[tuple[bool, ...], list[str]] = {}
     for name in config.routed_links():
@@ -111,17 +122,21 @@ def alike_links(config: Config, all_rules: Iterable[FlowRule]) -> list[list[str]
 
 
 def _bounded(config: Config, side: HostMatch) -> HostMatch:
-    """The dataplane would read a mapped prefix as IPv4. It drops such packets anyway."""
+    """Returns a form of the match that the dataplane can hold.
+
+    A list of prefixes that is too long is left out, so that more traffic is punted. IPv4-mapped prefixes are left out
+    too, because the dataplane would read them as IPv4. It drops packets with such addresses anyway.
+    """
     lists = (each if len(each) <= MAX_PUNT_PREFIXES else () for each in (side.prefixes, side.exceptions))
     return HostMatch(side.links or config.routed_links(), *(tuple(filterfalse(is_mapped, each)) for each in lists))
 
 
 def punt_filters(config: Config, all_rules: Iterable[FlowRule]) -> list[PuntFilter]:
-    """Traffic that no clause denies and no rule translates needs no judge."""
+    """Returns the punt filters. Only traffic that some rule could deny or translate has to pass through Linux."""
     if FIREWALL.of(config).include:
         return [(HostMatch(config.routed_links()), HostMatch(config.routed_links()))]
     pairs = [(each.rule.source, each.rule.destination) for each in all_rules if each.rule.action is Action.DENY]
-    # A port forward serves the hosts of `except` too, and the answers to them must be translated back.
+    # A port forward also serves the hosts under `except`, and the answers to them must be translated back.
     for nat in (nat for nat in NAT.of(config) if nat.exceptions and nat.forwards):
         targets = tuple(dict.fromkeys(ip_network(each.to) for each in nat.forwards))
         pairs.append((HostMatch((nat.out,)), HostMatch(config.routed_links((nat.out,)), targets)))
@@ -129,7 +144,7 @@ def punt_filters(config: Config, all_rules: Iterable[FlowRule]) -> list[PuntFilt
 
 
 def fitted(pairs: Sequence[PuntFilter]) -> list[PuntFilter]:
-    """Selectors that the dataplane has room for, and that cover at least as much."""
+    """Returns few enough punt filters for the dataplane, which cover at least the same traffic as `pairs`."""
     for candidates in (pairs, [(HostMatch(one.links), HostMatch(other.links)) for one, other in pairs]):
         if len(unique := dict.fromkeys(candidates)) <= MAX_PUNT_FILTERS:
             return list(unique)
@@ -140,7 +155,7 @@ def fitted(pairs: Sequence[PuntFilter]) -> list[PuntFilter]:
 
 
 def link_pairs(pairs: Iterable[PuntFilter]) -> set[tuple[str, str]]:
-    """The different links between which the selectors take traffic, in both orders."""
+    """Returns each pair of different links between which the punt filters match traffic, in both orders."""
     found = {(a, b) for one, other in pairs for a in one.links for b in other.links if a != b}
     return found | {(b, a) for a, b in found}
 
@@ -156,7 +171,10 @@ def _includes(side: HostMatch, end: Endpoint) -> bool:
 def matching_rules(
     config: Config, source: Endpoint, destination: Endpoint, asked: Asked | None
 ) -> tuple[list[FlowRule], bool]:
-    """Those that such a new flow can meet, and whether it is sure to end at the last."""
+    """Returns the rules that a new flow could match, and whether it is sure to match the last of them.
+
+    There can be several if `asked` leaves the protocol or the port open.
+    """
     protocol, port = asked or (None, None)
     found = []
     for flow_rule in flow_rules(config):
@@ -181,7 +199,10 @@ def nat_rule_for(config: Config, source: Endpoint, destination: Endpoint) -> Nat
 
 
 def public_addresses(config: Config, nat: NatRule) -> AddressRange | None:
-    """Those that the rule gives its hosts: the pool, or else the link's first. None if it has none to give."""
+    """Returns the addresses that the rule translates to, or None if it has none.
+
+    They are the rule's pool, or else the first address of its `out` link.
+    """
     if nat.pool:
         return None if nat.is_blocked else nat.pool
     own = (each.ip for link in config.twinned if link.name == nat.out for each in link.addresses)
@@ -190,6 +211,7 @@ def public_addresses(config: Config, nat: NatRule) -> AddressRange | None:
 
 
 def would_forward(config: Config, protocol: str, asked: tuple[IPAddress, int], given: tuple[IPAddress, int]) -> bool:
+    """Returns whether a port forward translates the address and port `asked` to `given`."""
     return any(
         (each.protocol, each.port, (each.to, each.to_port)) == (protocol, asked[1], given)
         and each.address in {None, asked[0]}

@@ -1,4 +1,4 @@
-"""All that one config asks of nftables, and of the dataplane's part in the firewall."""
+"""Gathers all that one config needs from nftables and from the dataplane's filters."""
 
 import hashlib
 from dataclasses import dataclass
@@ -14,8 +14,9 @@ from appliance.features.netfilter.filters import Filter, filters
 @dataclass(slots=True, eq=False)
 class Protection:
     inputs: object
-    topology: object  # what decides by which link a packet leaves
-    interfaces: frozenset[str]  # the twins, and the VRFs, since input in a VRF counts as its device's
+    topology: object  # the routes and addresses, which decide by which link a packet leaves
+    # These are the twins and the VRF devices. In a VRF, the input hook sees the VRF's device instead of the twin.
+    interfaces: frozenset[str]
     routed: tuple[str, ...]
     openings: str
     chains: Chains
@@ -24,16 +25,19 @@ class Protection:
     link_pairs: set[tuple[str, str]]
     filters: list[Filter]
     flows: FlowsConfig
-    digest: str  # of all that decides whether a packet may be forwarded
+    digest: str  # a hash of all that decides whether a packet may be forwarded
 
 
 def inputs_of(config: Config) -> object:
-    """Is equal for configs that need the same rules. The openings count too, since a site's file can decide them."""
+    """Returns a value that is equal for two configs only if they need the same rules.
+
+    It includes the openings, because those can also depend on a site's own file for FRR.
+    """
     return config.without_sizes(), base_table.openings(config)
 
 
 def protection_for(config: Config) -> Protection:
-    """It takes a while for large rules."""
+    """Works out the rules and filters for a config. This is slow if the config has many rules."""
     flow_rules, routed = list(policy.flow_rules(config)), config.routed_links()
     chains, punt_filters = chains_for(config, flow_rules), policy.punt_filters(config, flow_rules)
     site_file = FIREWALL.of(config).include

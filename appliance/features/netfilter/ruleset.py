@@ -1,4 +1,7 @@
-"""Our nftables tables as they are loaded. Like them, this outlasts a session with the dataplane."""
+"""Loads our nftables tables, and notices when something else changes or deletes them.
+
+The tables stay loaded when a session with the dataplane ends, so one Ruleset lasts as long as applianced.
+"""
 
 import asyncio
 import socket
@@ -24,7 +27,7 @@ _INTERVAL = 0.5
 @dataclass(frozen=True, slots=True)
 class Tables:
     rules: Table
-    twins: Mapping[str, int]  # those that exist, with their indexes
+    twins: Mapping[str, int]  # the interface indexes of the twins that exist, by name
     proof: str
 
 
@@ -32,17 +35,19 @@ class Ruleset:
     def __init__(self, counters: Counter[str], run_directory: Path) -> None:
         self.site = SiteRules(run_directory / "site-tables")
         self.ipv6_forwarding = Ipv6Forwarding(run_directory / "ipv6-forwarding")
-        self.last_protection: Protection | None = None  # kept for the next session, since it is slow to work out
-        self.loaded: Tables | None = None  # None if unknown, as after a start, or after somebody's change
+        # This is kept for the next session with the dataplane, because it is slow to work out.
+        self.last_protection: Protection | None = None
+        # This is None when we do not know what is loaded, as after a start or after another program's change.
+        self.loaded: Tables | None = None
         self.on_lost: Callable[[], None] = lambda: None
-        self.was_lost = False  # and has not been put back yet
+        self.was_lost = False  # It is set from the loss of our rules until they are loaded again.
         self._counters = counters
-        self._generation = 0  # in which the snapshot was last seen to hold
+        self._generation = 0  # the nftables generation in which the tables last matched the snapshot
         self._snapshot: nft_state.Snapshot | None = None
         self._lock = asyncio.Lock()
 
     async def watch(self) -> None:
-        """Runs until cancelled."""
+        """Checks the tables at intervals, until it is cancelled."""
         while True:
             await asyncio.sleep(_INTERVAL)
             await self.verify()
@@ -62,9 +67,9 @@ class Ruleset:
         await asyncio.to_thread(self.site.check, site_file, _commands(None, wanted))
 
     async def load(self, wanted: Tables, site_file: str | None, reads_site_file: bool) -> None:
-        """Whole or not at all. Unless it `reads_site_file`, the site's tables stay as they are."""
+        """Loads the tables in one transaction. The site's tables stay as they are unless `reads_site_file` is set."""
         async with self._lock:
-            # A site's file may begin with `flush ruleset`.
+            # A site's file may begin with `flush ruleset`, so our tables are then written whole.
             old = None if reads_site_file and site_file else self.loaded
             await asyncio.to_thread(self._load, old, wanted, site_file, reads_site_file)
             self.loaded, self.was_lost = wanted, False
@@ -75,7 +80,8 @@ class Ruleset:
             self.site.load(site_file, commands)
         else:
             nft.run(commands)
-        # If another transaction came in between, it may have touched our tables, and they are loaded once more.
+        # If another transaction came in between, it may have changed our tables. We then keep no snapshot, so that the
+        # next check has them loaded again.
         self._snapshot = None
         with suppress(NetlinkDumpInterrupted):
             found, self._generation = nft_state.snapshot(self.site.tables), nft_state.generation()
@@ -85,7 +91,8 @@ class Ruleset:
     def _is_intact(self) -> bool:
         if self._snapshot is None:
             return False
-        with suppress(NetlinkDumpInterrupted):  # They are being changed right now, and the next look tells how.
+        # The dump is interrupted if the tables are changing right now. The next check then sees the result.
+        with suppress(NetlinkDumpInterrupted):
             if (generation := nft_state.generation()) != self._generation:
                 if not self._snapshot.holds_in(nft_state.snapshot(self.site.tables)):
                     return False
@@ -96,7 +103,8 @@ class Ruleset:
 def _commands(old: Tables | None, new: Tables) -> str:
     present = set(socket.if_nameindex())
     twins = [name for name, index in new.twins.items() if (index, name) in present]
-    # A chain's devices are part of its declaration, and Linux takes a twin out of it when the twin goes.
+    # A chain's devices are part of its declaration, and Linux removes a twin from it when the twin is deleted. So the
+    # chains are declared again unless the same twins still exist.
     is_hooked = old and old.twins == new.twins and len(twins) == len(new.twins) > 0
     old_gate = gate.table(twins, old.proof) if old and is_hooked else None
     return (

@@ -1,4 +1,7 @@
-"""A site's own nftables file. The tables that it fills are noted, so that they can be replaced and removed."""
+"""Loads a site's own nftables file.
+
+The names of the tables that the file fills are saved, so that those tables can later be replaced or removed.
+"""
 
 import re
 from contextlib import suppress
@@ -12,7 +15,7 @@ _FLOWTABLE = re.compile(rb"^[^#\"\n]*\bflowtable\s+\w", re.MULTILINE)
 
 
 def _text_of(file: str) -> bytes:
-    """If it cannot be read, nftables says why."""
+    """Returns the file's bytes. They are empty if it cannot be read, since nftables reports that error itself."""
     with suppress(OSError):
         return Path(file).read_bytes()
     return b""
@@ -38,14 +41,17 @@ class SiteRules:
         if file and _FLOWTABLE.search(_text_of(file)):
             message = f"{file} has a flowtable, whose packets would bypass our rules and so be dropped"
             raise Refused(message, "remove it, since the dataplane offloads heavy flows by itself")
-        # The second line end is for a file that lacks its last.
+        # The second newline is needed if the file does not end with one.
         return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"\n\n' if file else "")
 
     def check(self, file: str | None, ours: str = "") -> None:
         nft.run(self._commands(file) + ours, dry_run=True)
 
     def load(self, file: str | None, ours: str) -> None:
-        """In one transaction with our own rules, which come last, as the file may begin with `flush ruleset`."""
+        """Loads the file and our own commands in one transaction.
+
+        Ours come last, because the file may begin with `flush ruleset`.
+        """
         done = nft.run(self._commands(file) + ours, echoes=bool(file))
         if file:
             self._note.write_text("\n".join(set(_ADDITION.findall(done)) - {nft.OUR_TABLE, nft.GATE_TABLE}))
@@ -53,6 +59,6 @@ class SiteRules:
             self._note.unlink(missing_ok=True)
 
     def listing(self) -> str:
-        """What is in force, with whatever the file has included in turn."""
+        """Returns the site's tables as nftables lists them, so it covers any files that the site's file includes."""
         tables = sorted(self.tables & nft_state.list_tables()) if self.is_loaded else []
         return "".join(nft.run(f"list table {table}") for table in tables)

@@ -1,7 +1,8 @@
-"""Ends the flows that have the wrong translation, or none.
+"""Ends the flows that have the wrong NAT translation, or lack one that they need.
 
-A flow keeps what its first packet got, and each later one would keep it alive. Our rules drop such a packet and
-mark its flow, whatever the cause. After a change of the config we look for those flows at once, so that they lose none.
+A flow keeps the translation that its first packet got, and each later packet would keep its conntrack entry alive.
+Whatever made the flow stale, our rules drop its next packet and mark the flow, and `end_marked_flows` ends it. After a
+change of the config, `end_stale_flows` looks for such flows at once, so that they lose no packet.
 """
 
 import asyncio
@@ -29,18 +30,21 @@ from appliance.policy.routes import Route, covering_route
 
 type Routes = Mapping[IPNetwork, Route]
 
-CHECKED_NAT = "checked-nat"  # in the run directory
+# This file in the run directory holds the NAT rules that the flows were last checked against.
+CHECKED_NAT = "checked-nat"
 
-# Routes change often, and reading a million flows takes a minute. Each of the others loses one packet.
+# After a change of routes we check only this many flows, because routes change often and reading a million flows takes
+# a minute. Any other stale flow loses one packet.
 _FLOWS_AFTER_ROUTE_CHANGE = 10_000
-# Ending the marked flows searches Linux's whole table.
+# We pause this many seconds after ending the marked flows, because Linux searches its whole table each time.
 _PAUSE = 0.02
-_INTERVAL_IF_DEAF = 1.0  # Another program has our log group.
+# If another program has taken our nflog group, we poll for marked flows at this interval instead.
+_INTERVAL_IF_DEAF = 1.0
 
 
 def _is_current(config: Config, ends: Callable[[IPAddress], list[Endpoint]], flow: Flow) -> bool:
     there, back = flow.original, flow.reply
-    if flow.is_expected:  # It has its translation from the flow that asked for it.
+    if flow.is_expected:  # A flow that a conntrack helper expected gets its translation from its parent flow.
         return True
     if flow.has_new_destination:
         asked, given = (there.destination, there.destination_port), (back.source, back.source_port)
@@ -53,7 +57,11 @@ def _is_current(config: Config, ends: Callable[[IPAddress], list[Endpoint]], flo
 
 
 def end_stale_flows(config: Config, routes: Routes, note: Path, have_routes_changed: bool = False) -> None:
-    """Blocks, for a minute if there are a million flows. So `note` keeps the rules that they last agreed with."""
+    """Ends the flows that this config would translate differently.
+
+    This call blocks, for a minute if there are a million flows. So the file `note` records the NAT rules that the flows
+    were last checked against, and nothing is done unless those or the routes have changed.
+    """
 
     @lru_cache(maxsize=65536)
     def ends(address: IPAddress) -> list[Endpoint]:
@@ -75,7 +83,10 @@ def end_stale_flows(config: Config, routes: Routes, note: Path, have_routes_chan
 
 
 async def end_marked_flows(kernel: Kernel) -> None:
-    """Runs until cancelled. A marked flow has TRANSLATED without FORWARDED, which no other can have."""
+    """Ends the flows that our rules mark as stale, until it is cancelled.
+
+    A stale flow's mark has TRANSLATED without FORWARDED, which no other flow's mark can have.
+    """
 
     def end_stale_flows() -> None:
         conntrack.end_flows_with(TRANSLATED, TRANSLATED | FORWARDED)
@@ -85,7 +96,7 @@ async def end_marked_flows(kernel: Kernel) -> None:
     with closing(listener):
 
         def on_logged() -> None:
-            with suppress(OSError):  # An overrun, which tells us just as much.
+            with suppress(OSError):  # The socket has overflowed, which also shows that packets were logged.
                 listener.recv(1)
             logged.set()
 

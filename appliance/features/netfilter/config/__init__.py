@@ -1,4 +1,4 @@
-"""The sections `nat`, `firewall` and `flows`."""
+"""Lists this feature's config sections, which are `nat`, `firewall` and `flows`."""
 
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.flows import FLOWS

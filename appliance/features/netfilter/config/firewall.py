@@ -16,8 +16,8 @@ from appliance.features.netfilter.config.rules import FirewallConfig, FirewallRu
 from appliance.features.netfilter.config.tenants import links_left_out, tenant_prefixes
 
 MAX_FIREWALL_RULES = 1000
-# The prefixes, ports and protocols of all rules, if the dataplane has to check them itself. Those of two configs must
-# fit into one call of 16 MB.
+# Where the dataplane has to apply the rules itself, they may name this many prefixes, ports and protocols in all.
+# During a change, the rules of two configs must fit into one varlink call of 16 MB.
 MAX_FILTERED_VALUES = 32768
 
 _WITH_PORTS = {"tcp", "udp", "sctp"}
@@ -62,7 +62,7 @@ def _read_rule(reader: LinkReader, node: Node) -> FirewallRule | None:
 
 
 def has_too_many_values(config: Config) -> bool:
-    """Whether the rules are more than the dataplane can hold, for traffic that it has to check by itself."""
+    """Returns whether the dataplane has to apply the rules itself, and they are too large for that."""
     firewall = FIREWALL.of(config)
     lists = ((rule.source.prefixes, rule.destination.prefixes, rule.ports, rule.protocols) for rule in firewall.rules)
     is_checked = config.bridges or config.has("multicast") or any(tenant_prefixes(config, firewall))

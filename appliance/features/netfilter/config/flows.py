@@ -1,4 +1,4 @@
-"""The section `flows`."""
+"""Declares the config section `flows`, which says when a flow is offloaded."""
 
 from dataclasses import dataclass
 

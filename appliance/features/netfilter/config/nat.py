@@ -1,4 +1,4 @@
-"""The section `nat`."""
+"""Declares and checks the config section `nat`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -52,7 +52,7 @@ _PREFIXES = Kind(kinds.one_or_list(kinds.TEXT), _read_prefixes)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PortForward:
     port: int = key(kinds.number("port", 1, 65535), "The port that the world connects to.", required=True)
-    # The key gives both this field and `to_port`.
+    # The key `to` sets both this field and `to_port`.
     to: IPAddress = key(
         kinds.scalar(_parse_target, kinds.TEXT_OR_NUMBER),
         "The host that gets it, like 198.51.100.11, or 198.51.100.11:22 for another port.",
@@ -83,7 +83,7 @@ class NatRule:
     forwards: tuple[PortForward, ...] = key(
         kinds.list_of(PortForward), "Ports that lead inward.", name="forward", default=()
     )
-    is_blocked: bool = False  # No address of its pool is free, so nothing may leave by this rule.
+    is_blocked: bool = False  # It is set if no address of the pool is free. Nothing may then leave by this rule.
 
 
 def _read_rules(reader: LinkReader, node: Node) -> tuple[NatRule, ...]:
@@ -160,7 +160,10 @@ class _Nat(Section[tuple[NatRule, ...]]):
                 yield Conflict(each, "to", f"{each.to} is {shared[each.to]} of the gateway", "name a host behind it")
 
     def made_safe(self, config: Config) -> Config:
-        """A pool keeps its longest run of free addresses. If it has none, nothing leaves by its rule."""
+        """Drops the port forwards that lead to the gateway itself, and shrinks each pool to free addresses.
+
+        A pool keeps its longest run of free addresses. If it has none, its rule is blocked.
+        """
         shared, taken = shared_addresses(config), TakenAddresses(config) if config.pools else None
 
         def safe(nat: NatRule) -> NatRule:

@@ -1,4 +1,4 @@
-"""Which addresses a NAT pool may hold."""
+"""Works out which addresses a NAT pool may hold."""
 
 from itertools import groupby
 
@@ -9,7 +9,7 @@ from appliance.core.addresses import AddressRange, IPAddress, is_martian
 
 
 def shared_addresses(config: Config) -> dict[IPAddress, str]:
-    """Returns the addresses that the gateway answers for besides those of its links, and what each is."""
+    """Returns the gateway's pool addresses and virtual addresses, each with words that say which it is."""
     pooled = {address: "in a NAT pool" for pool in config.pools for address in pool.addresses}
     virtual = (each.address for group in config.virtual_groups for each in group.addresses)
     return pooled | dict.fromkeys(virtual, "a virtual address")

@@ -1,4 +1,4 @@
-"""The keys of the section `firewall`, and of its rules."""
+"""Declares the keys of the config section `firewall` and of its rules."""
 
 import re
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from appliance.core.errors import Refused
 
 PROTOCOL_NUMBERS = {"tcp": (6,), "udp": (17,), "icmp": (1, 58), "sctp": (132,), "gre": (47,), "esp": (50,)}
 
-_PREFIXES_NAMED = 4  # in the description of a rule
-_LINK_NAME = re.compile("[A-Za-z][^:]*")  # An IPv6 address can start with a letter too.
+_PREFIXES_NAMED = 4  # The description of a rule names at most this many prefixes at each end.
+_LINK_NAME = re.compile("[A-Za-z][^:]*")  # An IPv6 address can start with a letter too, but has a colon.
 
 
 class Action(StrEnum):
@@ -38,7 +38,7 @@ class Ports:
 
 @dataclass(frozen=True, slots=True)
 class HostMatch:
-    """The hosts at one end of a flow. Without links they may be on any, and likewise without prefixes."""
+    """Matches the hosts at one end of a flow. Empty `links` match any link, and empty `prefixes` any address."""
 
     links: tuple[str, ...] = ()
     prefixes: tuple[IPNetwork, ...] = ()

@@ -1,4 +1,4 @@
-"""Where firewall rules meet VRFs, in which the firewall does not apply."""
+"""Finds the firewall rules that seem to cover a VRF. The firewall applies only in the default VRF."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,10 @@ from appliance.features.netfilter.config.rules import Action, FirewallConfig, Fi
 
 
 def _places(config: Config) -> dict[str | None, Ranges]:
-    """Each VRF's subnets and routed networks. A default route says nothing of where an address lies."""
+    """Returns each VRF's subnets and routed networks.
+
+    Default routes are left out, because they do not show where an address lies.
+    """
     found: dict[str | None, list[IPNetwork]] = {vrf: [] for vrf in (None, *sorted(config.vrfs))}
     for link in config.twinned:
         found[link.vrf] += (own.network for own in link.addresses if own.version == 4 or not own.is_link_local)
@@ -19,20 +22,23 @@ def _places(config: Config) -> dict[str | None, Ranges]:
 
 
 def tenant_prefixes(config: Config, firewall: FirewallConfig) -> Iterator[tuple[FirewallRule, str, IPNetwork, str]]:
-    """The addresses that rules name and that lie only in a VRF, with the rule, its key and that VRF."""
+    """Yields each prefix that a rule names and that lies only in a VRF, as (rule, key, prefix, VRF)."""
     if not (config.vrfs and firewall.rules):
         return
     places = _places(config)
     default = places.pop(None)
     for rule in firewall.rules:
         for key, side in (("from", rule.source), ("to", rule.destination)):
-            # With a link, the rule is about packets that claim such an address there.
+            # A rule that also names a link is valid. It matches packets that claim such an address on that link.
             for prefix in (each for each in side.prefixes if not (side.links or default.overlaps(each))):
                 yield from ((rule, key, prefix, vrf) for vrf, own in places.items() if vrf and own.covers(prefix))
 
 
 def links_left_out(config: Config, firewall: FirewallConfig) -> list[str]:
-    """The links of VRFs whose traffic a site's file, or a deny rule that names no link, would otherwise cover."""
+    """Returns the links in VRFs that an administrator might wrongly expect the firewall to cover.
+
+    Those are the links whose traffic would match a site's own file, or a deny rule that names no link.
+    """
     general = [
         rule
         for rule in firewall.rules
