@@ -1,1 +1,1 @@
-"""A subnet manager for fabrics that have no other: `subnet_manager`."""
+"""This feature runs a subnet manager for fabrics that have no other. Its config section is `subnet_manager`."""

@@ -1,4 +1,4 @@
-"""The subnet manager's line in `applianctl status`."""
+"""Provides the line about our subnet manager in `applianctl status`."""
 
 from collections.abc import Iterator
 

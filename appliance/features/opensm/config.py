@@ -1,4 +1,4 @@
-"""The section `subnet_manager`."""
+"""Declares and checks the config section `subnet_manager`."""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,4 @@
-"""What our subnet manager must still know after a reboot, before anyone has been heard."""
+"""Saves what our subnet manager needs to know after a reboot, before it has heard from the fabric or the partner."""
 
 import json
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from appliance.core.errors import Refused
 from appliance.core.files import StagedFile
 from appliance.core.logs import log
 
-FILE = "fabric.json"  # beside the config
+FILE = "fabric.json"  # The file lies in the same directory as the config.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class FabricMemory:
             return cls()
 
     def save(self, file: Path) -> None:
-        """Blocks."""
+        """Writes the file, or removes it if there is nothing to remember. This call blocks."""
         ports = {group: [*map(format_guid, sorted(guids))] for group, guids in self.partner_ports.items()}
         text = json.dumps({"has_kept_tenants_apart": self.has_kept_tenants_apart, "partner_ports": ports})
         try:

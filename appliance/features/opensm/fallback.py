@@ -1,17 +1,19 @@
-"""When our own subnet manager runs.
+"""Decides when our OpenSM runs as a fallback manager, which gives way to any other subnet manager.
 
-It has the lowest priority, but so has a site's OpenSM by default, and between equals the lower GUID wins. So
-ours runs only once no other answers, and stops if it is still master some time after another has appeared.
+Ours has the lowest priority. But a site's OpenSM has that priority by default too, and between equals the lower GUID
+wins. So ours starts only when no other manager answers, and stops if it is still master some time after another has
+appeared.
 """
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-# Another may be about to activate the port.
+# We wait this many seconds before ours first starts, because another manager may be about to activate the port.
 _FIRST_TIMEOUT = 15.0
-# A standby OpenSM takes up to a minute to replace its master.
+# Once we have seen another manager we wait longer, because a standby OpenSM takes up to a minute to replace its master.
 _LATER_TIMEOUT = 90.0
-# OpenSM hands over to a higher priority by itself, and without a gap.
+# When another manager appears, ours runs on for this long. OpenSM hands over to a higher priority by itself, and that
+# leaves no gap.
 _HANDOVER_TIME = 20.0
 
 

@@ -1,4 +1,4 @@
-"""Runs OpenSM on each InfiniBand port of the config, when and how that port's warden says."""
+"""Runs OpenSM on each InfiniBand port of the config. A `Warden` for each port decides when and how it runs."""
 
 import asyncio
 from collections.abc import Collection
@@ -53,7 +53,10 @@ class SubnetManagers(Feature):
             await wait_for(self._review_wanted, REVIEW_INTERVAL if SUBNET_MANAGER.of(self.running.config) else None)
 
     async def _review(self, config: Config, gateway: Gateway | None) -> None:
-        """While the dataplane is away, the fabric keeps what it has."""
+        """Looks at each port's fabric, and starts, restarts or stops our OpenSM there.
+
+        While the dataplane is away, our managers are left as they are, unless the config no longer has any.
+        """
         running = await asyncio.to_thread(units.instances, self._run_directory, _UNIT)
         if SUBNET_MANAGER.of(config) and gateway is None:
             return
@@ -76,7 +79,10 @@ class SubnetManagers(Feature):
                 await asyncio.to_thread(self._stop, guid)
 
     def _follow_links(self, ports: dict[str, Port], running: Collection[str]) -> None:
-        """`ports` are by link. One that moves to its backup port takes its claim along."""
+        """Keeps one warden for each port in use. `ports` gives each link's port.
+
+        When a link moves to its backup port, the new port's warden inherits `has_claim`.
+        """
         claimants = {link for link, guid in self._guids.items() if self._wardens[guid][1].has_claim}
         self._guids = {link: format_guid(port.guid) for link, port in ports.items()}
         wardens = {guid: warden for guid, (_, warden) in self._wardens.items()}
@@ -106,7 +112,8 @@ class SubnetManagers(Feature):
         if self._fingerprint is None:
             warden.stand_down(view, now())
         else:
-            # A manager that took over while we were off may be a site's, unless it runs on a tenant's host.
+            # A manager that took over while we were off may be the site's own, so we leave it alone. But if it runs on
+            # a tenant's host, we take the fabric back.
             warden.has_claim |= self._memory.has_kept_tenants_apart and view.master in tenants
             must_restart = warden.observe(view, now())
         if (warden.fallback.state, warden.insists) != before or must_restart:
@@ -136,7 +143,7 @@ class SubnetManagers(Feature):
             fingerprint=group.qkey if group else None,
         )
 
-    # The unit. These block.
+    # The methods below control OpenSM's systemd unit, and they block.
 
     def _options(self, guid: str) -> Path:
         return self._run_directory / f"opensm-{guid}.options"
@@ -153,7 +160,7 @@ class SubnetManagers(Feature):
         units.keep(self._run_directory / f"{_UNIT}@{guid}.conf", None)
         self._options(guid).unlink(missing_ok=True)
 
-    # For `status`
+    # The methods below report to `status`.
 
     async def status(self) -> Status:
         fields, warnings = {"subnet_manager": self._describe()}, self._warnings(self.running.config)
@@ -171,7 +178,7 @@ class SubnetManagers(Feature):
         ]
 
     def _problems(self) -> list[str]:
-        """Blocks."""
+        """Returns the problems for `status`. This call blocks."""
         silent = [guid for guid, (_, warden) in list(self._wardens.items()) if warden.fallback.state == "starting"]
         faults = [units.why_not_running(f"{_UNIT}@{guid}", "opensm") for guid in silent]
         return [f"subnet_manager: {fault}" for fault in faults + self._complaints(displaced=True) if fault]

@@ -1,4 +1,4 @@
-"""OpenSM's options and its partitions.conf."""
+"""Writes OpenSM's options file and its partitions.conf."""
 
 from collections.abc import Iterable
 
@@ -10,16 +10,23 @@ _MTU_CODES = {2048: 4, 4096: 5}
 
 
 def options_file(insists: bool) -> str:
-    """OpenSM reads it again before each sweep in which it could hand over, so a change needs no restart.
+    """Returns OpenSM's options. If it `insists`, it has the highest priority and ignores all other managers.
 
-    The highest priority is not enough, since a manager with the same and a lower GUID would win. Another SM_Key would
-    make that manager ignore ours and become a second master. One that ours ignores finds a master, and stands by.
+    OpenSM reads the file again before each sweep in which it could hand over, so a change needs no restart.
+
+    The highest priority alone is not enough, because a manager with the same priority and a lower GUID would win. A
+    different SM_Key would make that manager ignore ours and become a second master. But a manager that ours ignores
+    still sees ours as master, and stands by.
     """
     return "sm_priority 15\nignore_other_sm TRUE\n" if insists else "sm_priority 0\nignore_other_sm FALSE\n"
 
 
 def partitions_file(rosters: Iterable[Roster], fingerprint: int | None) -> str:
-    """With a fingerprint, the manager shows other gateways that it keeps tenants apart."""
+    """Returns the text of partitions.conf.
+
+    If `fingerprint` is given, OpenSM publishes it as the Q_Key of a multicast group. That shows other gateways that
+    this manager keeps tenants apart.
+    """
     return "".join(_definition(each, fingerprint if each.pkey == DEFAULT_PKEY else None) for each in rosters)
 
 
@@ -27,10 +34,11 @@ def _definition(roster: Roster, fingerprint: int | None) -> str:
     key = roster.pkey & PARTITION_MASK
     name = "Default" if roster.pkey == DEFAULT_PKEY else f"p{key:04x}"
     group = "" if fingerprint is None else f"mgid={GATEWAY_GROUP},Q_Key={fingerprint:#x}\n"
-    # A later entry replaces an earlier one.
+    # In OpenSM's list of members, a later entry overrides an earlier one.
     members = [f"ALL={roster.everyone}"] if roster.everyone else []
     members += ["SELF=full"] if roster.everyone is not Membership.FULL else []
     for guids, membership in (roster.full, Membership.FULL), (roster.limited, Membership.LIMITED):
-        # No port has the GUID 0. OpenSM would discard the whole file for it, and make every port a full member.
+        # No port has the GUID 0. If it were listed, OpenSM would discard the whole file and make every port a full
+        # member.
         members += [f"{format_guid(guid)}={membership}" for guid in sorted(guids - {0})]
     return f"{name}={key:#06x}, ipoib, mtu={_MTU_CODES[roster.mtu]} : {group}{',\n'.join(members)};\n"

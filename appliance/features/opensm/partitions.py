@@ -1,7 +1,7 @@
-"""Who is in which partition under our own subnet manager.
+"""Works out which ports are in which partition under our own subnet manager.
 
-Two limited members of a partition cannot reach each other, and every other two members can. A tenant is a VRF, and its
-hosts are the `members` of the partitions of its links.
+Two limited members of a partition cannot reach each other, and any other two members can. A tenant is a VRF, and its
+hosts are the `members` of its links' partitions.
 """
 
 import hashlib
@@ -26,18 +26,21 @@ class Membership(StrEnum):
 class Roster:
     pkey: int
     mtu: int
-    everyone: Membership | None  # that of the ports which are not named below
+    everyone: Membership | None  # the membership of all ports that are not named below
     full: frozenset[int] = frozenset()
     limited: frozenset[int] = frozenset()
 
 
 def _links(config: Config) -> Iterator[tuple[int, InfinibandConfig]]:
-    """Each with its partition. Our manager makes the default one every port's first."""
+    """Yields each InfiniBand link with its P_Key.
+
+    A link without `pkey` uses its port's first partition, and under our manager that is always the default one.
+    """
     return ((link.pkey or DEFAULT_PKEY, link) for link in config.links if isinstance(link, InfinibandConfig))
 
 
 def _listed(config: Config) -> dict[int, frozenset[int]]:
-    """The partitions that have `members`."""
+    """Returns the port GUIDs of each partition that lists `members`, by P_Key."""
     partitions = manager.partitions if (manager := SUBNET_MANAGER.of(config)) else ()
     return {
         each.pkey: frozenset(guid.value for guid in each.members) for each in partitions if each.members is not None
@@ -58,10 +61,14 @@ def tenant_ports(config: Config) -> frozenset[int]:
 
 
 def rosters(config: Config, gateways: frozenset[int]) -> list[Roster]:
-    """`gateways` are all ports of ours and of our partners, since a link may move to any of them."""
+    """Returns the members of every partition.
+
+    `gateways` has all of our own and our partners' ports. They are full members of every partition, because a link may
+    move to any of them.
+    """
     manager = SUBNET_MANAGER.of(config)
     assert manager, "only our own manager has rosters"
-    # The links of every port count, since several ports may be on one fabric, which has only one master.
+    # The links of every port count, because several of our ports may be on one fabric, which has only one master.
     pkeys = DEFAULT_PKEY, *(pkey for pkey, _ in _links(config))
     partitions = {pkey: Partition(pkey, manager.mtu) for pkey in pkeys}
     partitions |= {each.pkey: each for each in manager.partitions}
@@ -70,20 +77,21 @@ def rosters(config: Config, gateways: frozenset[int]) -> list[Roster]:
         # Every port needs the default partition, to reach the subnet manager.
         Roster(pkey, each.mtu, Membership.LIMITED if pkey == DEFAULT_PKEY else None, full=listed[pkey] | gateways)
         if pkey in listed
-        # Tenants could meet in any partition that has every port, and not only in the default one.
+        # Tenants could reach each other through any partition that includes every port, not only the default one. So
+        # they are limited members of all such partitions.
         else Roster(pkey, each.mtu, Membership.FULL, limited=tenants)
         for pkey, each in partitions.items()
     ]
 
 
 def fingerprint(config: Config) -> int:
-    """A number of 31 bits that is the same on gateways which keep the same tenants apart."""
+    """Returns a 31-bit hash that is the same on gateways which keep the same tenants apart."""
     members = sorted((pkey, sorted(ports)) for pkey, ports in _listed(config).items())
     return int.from_bytes(hashlib.sha256(repr((members, sorted(_of_tenants(config)))).encode()).digest()[:4]) >> 1
 
 
 def open_tenants(config: Config) -> Iterator[str]:
-    """Warns of the tenants that no subnet manager could keep apart with these partitions."""
+    """Yields a warning for each tenant that no subnet manager could keep apart with these partitions."""
     listed = _listed(config)
     for pkey, link in _links(config) if SUBNET_MANAGER.of(config) else ():
         if link.vrf and (pkey == DEFAULT_PKEY or pkey not in listed):
@@ -95,20 +103,27 @@ def open_tenants(config: Config) -> Iterator[str]:
 
 
 class Doors:
-    """Judges a claim to be a partner's port, which opens every partition. Any host can send a hello that makes one."""
+    """Decides whether to believe a hello which says that a port belongs to our partner.
+
+    A partner's port becomes a full member of every partition, and any host can send such a hello.
+    """
 
     def __init__(self, config: Config) -> None:
         ethernet = [link for link in config.links if isinstance(link, EthernetConfig) and link.bridge is None]
         self._beyond_the_fabric = {link.name for link in ethernet if link.vrf is None}
         self._listed = _listed(config)
-        # For each partition with `members`, the twins on which only its own side can speak.
+        # For each partition with `members`, this holds the twins on which only hosts that already reach it can send.
         self._inside: dict[int, set[str]] = {pkey: set() for pkey in self._listed}
         for pkey, link in _links(config):
             if pkey in self._listed and pkey != DEFAULT_PKEY:
                 self._inside[pkey] |= {link.bridge or link.name, *(e.name for e in ethernet if e.vrf == link.vrf)}
 
     def admit(self, port: int, heard_on: Collection[str]) -> bool:
-        """If the claim comes from where no host of the fabric or of a tenant can speak, or gains its maker nothing."""
+        """Returns whether to believe the claim to `port`, which was heard on these twins.
+
+        We believe it if it came over an Ethernet link on which neither a tenant nor a host of the fabric can send. We
+        also believe it if it gains the sender nothing, because it can already reach each partition with `members`.
+        """
         return not self._beyond_the_fabric.isdisjoint(heard_on) or all(
             port in members or not self._inside[pkey].isdisjoint(heard_on) for pkey, members in self._listed.items()
         )

@@ -1,9 +1,10 @@
-"""How our own subnet manager holds the fabric while it keeps tenants apart.
+"""Keeps our own subnet manager in charge of the fabric while it keeps tenants apart.
 
-It starts as any deputy does, so a site's master stays master, and OpenSM's own election decides between gateways that
-start together. Once it is master it insists, which means that it ignores all other managers. From then on the fabric
-is the gateways': if anything else becomes master, ours starts afresh and so takes it back. Since two that insist would
-never agree, ours stops when it finds that another gateway's is master.
+Ours starts as a fallback manager (see fallback.py). A site's master therefore stays master, and OpenSM's own election
+decides between gateways that start together. Once ours is master it insists, which means that it ignores all other
+managers. From then on only a gateway may manage the fabric. If any other manager becomes master, ours restarts and so
+takes the fabric back. Two managers that both insist would never agree, so ours stops when it finds that another
+gateway's manager is master.
 """
 
 from dataclasses import dataclass, field
@@ -11,28 +12,31 @@ from dataclasses import dataclass, field
 from appliance.core.addresses import format_guid
 from appliance.features.opensm.fallback import FallbackManager, Heard
 
-# A standby OpenSM on a host replaces a silent master after 40 seconds or more. Both of these are over before that.
+# When the master falls silent, ours starts after the first of these times, and insists after the second. Both are
+# shorter than the 40 seconds or more that a standby OpenSM on a host takes to replace a silent master.
 _STAND_AFTER = 6.0
 _INSIST_AFTER = 18.0
-# One look at another master could mislead, since it takes several questions.
+# Another master must be seen for this long before we take the fabric back. A single look could mislead, because it
+# takes several queries.
 _TAKE_BACK_AFTER = 5.0
-# Two gateways can each find the other as master. The one with the higher GUID stops at once, and the other waits.
+# Two gateways can each see the other as master. The one with the higher GUID stops at once, and the other stops only if
+# that view lasts this long.
 _YIELD_AFTER = 12.0
-# Another gateway may be master by the time that the cable is back.
+# Ours stops insisting once its cable has been out this long, because another gateway may be master when it is back.
 _UNPLUGGED_FOR = 6.0
-# Between fresh starts. It doubles, so that even a large fabric's first sweep can end.
+# We pause between restarts. The pause doubles each time, so that even a large fabric's first sweep can finish.
 _FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 480.0
 
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """What one port shows of the fabric's manager."""
+    """What one port shows about the fabric's subnet manager."""
 
     heard: Heard
     sm_lid: int = 0
-    names_us: bool = False  # as its manager, whether or not that answers
-    master: int | None = None  # another's GUID
-    fingerprint: int | None = None  # that of the master's tenants, if it is a gateway's
+    names_us: bool = False  # The port's SM LID is its own LID, whether or not our manager answers.
+    master: int | None = None  # the master's GUID, if the master is not ours
+    fingerprint: int | None = None  # the fingerprint of the master's tenants, if the master is a gateway's
 
 
 @dataclass(slots=True)
@@ -40,20 +44,23 @@ class Warden:
     guid: int
     fallback: FallbackManager = field(default_factory=FallbackManager)
     insists: bool = False
-    has_claim: bool = False  # A gateway's manager has been master, so no other may be.
+    has_claim: bool = False  # A gateway's manager has been master, so no other kind of manager may be.
     view: View = View(Heard.NO_CABLE)
     _since: float | None = None
     _next_start: float = 0.0
     _pause: float = _FIRST_PAUSE
 
     def stand_down(self, view: View, now: float) -> None:
-        """In the place of `observe`, while the config has no tenants to keep apart."""
+        """Lets ours act as a plain fallback manager. It replaces `observe` while there are no tenants to keep apart."""
         self.insists = self.has_claim = False
         self.view, self._since = view, None
         self.fallback.observe(view.heard, now)
 
     def observe(self, view: View, now: float) -> bool:
-        """Returns whether a manager that runs must be restarted. Only its first sweep overwrites all of another's."""
+        """Takes in a new view of the fabric, and returns whether our running OpenSM must be restarted.
+
+        A restart is needed because only OpenSM's first sweep overwrites all that another manager has set.
+        """
         if view != self.view or self._since is None:
             self.view, self._since = view, now
         lasted = now - self._since
@@ -92,7 +99,7 @@ class Warden:
         return self.has_claim and self.view.heard is Heard.ANOTHER and self.view.fingerprint is None
 
     def complaint(self, port: str, fingerprint: int) -> str | None:
-        """Why the tenants with that fingerprint are not kept apart on the port's fabric."""
+        """Returns why the tenants with this fingerprint are not kept apart on the port's fabric, or None."""
         if self.view.heard is not Heard.ANOTHER or self.view.fingerprint == fingerprint:
             return None
         where = "" if self.view.master is None else f" on {format_guid(self.view.master)}"

@@ -1,1 +1,1 @@
-"""Two gateways that share addresses by VRRP: `redundancy`."""
+"""This feature lets a pair of gateways share addresses by VRRP. Its config section is `redundancy`."""

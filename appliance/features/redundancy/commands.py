@@ -1,4 +1,4 @@
-"""drain, undrain and takeover."""
+"""Provides the commands `drain`, `undrain` and `takeover`, and the lines about roles in `applianctl status`."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""The section `redundancy`: one group of virtual addresses, or a list of them."""
+"""Declares and checks the config section `redundancy`, which is one group of virtual addresses or a list of them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,18 +14,18 @@ from appliance.core.addresses import IPAddress
 from appliance.core.errors import Refused
 
 MAX_REDUNDANCY_GROUPS = 4
-MAX_VIRTUAL_ADDRESSES = 8  # of one group on one link
+MAX_VIRTUAL_ADDRESSES = 8  # the most that one group can have on one link
 # Hellos go to VRRP's own multicast groups, which both gateways have joined anyway.
 HELLO_PORT = 9471
 VRRP_GROUPS: dict[int, IPAddress] = {4: IPv4Address("224.0.0.18"), 6: IPv6Address("ff02::12")}
 
 _EXAMPLE = "{id: 51, priority: 200, addresses: [192.0.2.1, 198.51.100.1]}"
-_LONGEST_FAILBACK = 1000  # the most that keepalived takes
+_LONGEST_FAILBACK = 1000  # keepalived accepts no longer delay, in seconds.
 _VRRP, _HELLO = "meta l4proto 112", f"udp dport {HELLO_PORT} limit rate 100/second burst 100 packets"
 
 
 def _parse_virtual(text: str) -> IPAddress:
-    """A prefix length is the link's to give, and is passed over."""
+    """Parses a virtual address. A prefix length is allowed but ignored, because the link's subnet decides it."""
     return values.parse_link_ip(text).ip if "/" in text else values.parse_address(text)
 
 
@@ -113,7 +113,7 @@ def _place(
 
 
 class _Redundancy(Section[tuple[RedundancyGroup, ...]]):
-    is_rewritten = True  # by takeover
+    is_rewritten = True  # `applianctl takeover` rewrites `standby` in the groups.
 
     def virtual_groups(self, config: Config) -> Iterable[VirtualGroup]:
         return self.of(config)

@@ -1,4 +1,4 @@
-"""Ties the pair into applianced."""
+"""Runs this gateway's half of a pair in applianced, and adds its roles to `status` and `diagnose`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -37,7 +37,7 @@ class Redundancy(Feature):
         await self._pair.keep(lambda: self.sessions.filled, self._is_changing)
 
     def _is_changing(self) -> bool:
-        """Whether a change of the groups is being tried, and may yet be undone."""
+        """Returns whether a change of the groups is being tried, and may yet be undone."""
         gateway = self.sessions.gateway
         return bool(gateway and REDUNDANCY.of(gateway.config) != REDUNDANCY.of(self.running.config))
 
@@ -62,7 +62,7 @@ class Redundancy(Feature):
         return list(self._check_roles(question.links))
 
     def _check_roles(self, links: frozenset[str]) -> Iterator[Finding]:
-        """Hosts send to the master, whichever gateway has been asked."""
+        """Reports each group on these links of which we are not master, because the hosts send to the master."""
         about, config = About("Gateway"), self.running.config
         for group, state in zip(REDUNDANCY.of(config), self._pair.describe(config), strict=True):
             if state["role"] is Role.MASTER or links.isdisjoint(group.links):

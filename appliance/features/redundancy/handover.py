@@ -1,4 +1,4 @@
-"""drain, undrain and takeover."""
+"""Carries out `drain`, `undrain` and `takeover` in applianced."""
 
 import asyncio
 from collections.abc import Callable
@@ -42,7 +42,10 @@ async def _outcome(pair: Pair, running: RunningConfig, is_done: Callable[[], boo
 
 
 async def _set_drained(pair: Pair, features: FeatureSet, is_drained: bool, user: str | None) -> bool:
-    """It outlasts a reboot, which is what most maintenance needs."""
+    """Drains or undrains the gateway, and returns whether that was a change.
+
+    The state is saved in a file, because most maintenance includes a reboot.
+    """
     if pair.is_drained == is_drained:
         return False
     marker = pair.marker
@@ -85,7 +88,7 @@ async def drain(
 
 
 def _has_settled(pair: Pair, running: RunningConfig) -> bool:
-    """Whether each group has a master, and we would stand in for it."""
+    """Returns whether, in each group, we are master, or backup to a master, or on standby as the config says."""
 
     def is_settled(group: RedundancyGroup) -> bool:
         role = pair.roles.get(group.id)
@@ -106,7 +109,10 @@ async def undrain(pair: Pair, running: RunningConfig, features: FeatureSet, user
 
 
 async def _not_the_partners(pair: Pair, groups: list[RedundancyGroup]) -> list[VirtualAddress]:
-    """A partner that was master a moment ago is given the time to say so again, or to be forgotten."""
+    """Returns the addresses of the groups of which the partner is not master.
+
+    If the partner was master a moment ago, this waits until it says so again or its last hello expires.
+    """
     began = now()
 
     def is_known(group: RedundancyGroup) -> bool:

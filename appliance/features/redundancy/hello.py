@@ -1,6 +1,7 @@
-"""What the two gateways of a pair tell each other.
+"""Defines the hello, which is the message that the two gateways of a pair send each other.
 
-It informs people, the standby and our subnet manager. VRRP alone elects.
+Hellos inform `status`, the gateway that is not master, and our subnet manager. They do not elect the master, which VRRP
+alone does.
 """
 
 import hashlib
@@ -24,21 +25,21 @@ _LONGEST_TEXT = 200
 class Role(StrEnum):
     MASTER = "master"
     BACKUP = "backup"
-    STANDBY = "standby"  # until `takeover`
+    STANDBY = "standby"  # The gateway claims no address until `applianctl takeover`.
     DRAINED = "drained"
     FAULT = "fault"
 
 
 @dataclass(frozen=True, slots=True)
 class Hello:
-    """Of one link."""
+    """What a gateway says about itself on one link."""
 
     name: str
     roles: Mapping[int, Role]  # by group
     settings: Mapping[str, str]
-    hosts: tuple[IPAddress, ...] = ()  # some of those on a bridge, from its master
-    ports: tuple[int, ...] = ()  # the GUIDs of its InfiniBand ports
-    pools: tuple[IPAddress, ...] = ()  # the ends of the NAT pools that it answers for
+    hosts: tuple[IPAddress, ...] = ()  # some of the hosts on a bridge, which only the master sends
+    ports: tuple[int, ...] = ()  # the GUIDs of the sender's InfiniBand ports
+    pools: tuple[IPAddress, ...] = ()  # the first and last address of each NAT pool that the sender answers for
 
     def encode(self) -> bytes:
         said = asdict(self) | {"ports": self.ports[:PORTS_PER_HELLO], "pools": self.pools[:_POOL_ENDS_PER_HELLO]}
@@ -46,7 +47,7 @@ class Hello:
 
     @classmethod
     def decode(cls, datagram: bytes) -> "Hello | None":
-        """Keys that a later release adds are passed over."""
+        """Returns the hello, or None if it is malformed. Unknown keys are ignored, so later releases can add some."""
         try:
             said = json.loads(datagram)
             hello = cls(
@@ -67,12 +68,15 @@ def _digest(things: list[str]) -> str:
 
 
 def peers_digest(config: Config) -> str:
-    """It takes a second for the largest config."""
+    """Returns a hash of the `peers` rules. This takes about a second for the largest config."""
     return _digest([f"{rule.match} {rule.mtu} {rule.mode} {rule.mss}" for rule in config.rules])
 
 
 def shared_settings(config: Config, twin: str, peers: str) -> dict[str, str]:
-    """What hosts would notice in a failover, if it differed. `peers` is from `peers_digest`."""
+    """Returns the settings that should be equal on both gateways, because hosts would notice in a failover.
+
+    `peers` comes from `peers_digest`. A key that starts with "#" has a hash as its value.
+    """
     links = [link for link in config.links if twin in {link.name, link.bridge}]
     modes = sorted(link.mode for link in links if isinstance(link, InfinibandConfig))
     return {
@@ -96,7 +100,11 @@ def disagreements(twin: str, ours: Mapping[str, str], theirs: Hello) -> Iterator
 
 
 def pool_clash(roles: Mapping[int, Role], pools: Collection[AddressRange], theirs: Hello) -> str | None:
-    """With two groups, both gateways can be master. During a failover, the other's last word is just out of date."""
+    """Returns a problem if the partner answers for an address of our NAT pools too.
+
+    That can happen with two groups, when each gateway is master of one. So it counts only if the partner is master of a
+    group of which we are not. Otherwise a failover is under way, and the partner's last hello is just out of date.
+    """
     has_own_group = any(role is Role.MASTER is not roles.get(group) for group, role in theirs.roles.items())
     shared = next((end for end in theirs.pools if has_own_group and any(end in pool for pool in pools)), None)
     cure = "give each gateway a pool of its own, or put a virtual address in each pool"

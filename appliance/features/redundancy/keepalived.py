@@ -1,4 +1,4 @@
-"""keepalived's config, for `redundancy`."""
+"""Writes keepalived's config from the section `redundancy`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,17 +17,17 @@ global_defs {
 
 
 def inhibit_file(run_directory: Path, group: RedundancyGroup) -> Path:
-    """While it holds 1, the group takes no part in the election."""
+    """Returns the file that keepalived tracks. While it holds 1, the group takes no part in the election."""
     return run_directory / f"hold-{group.id}"
 
 
 def version_on(group: RedundancyGroup, link: str) -> int:
-    """That of the adverts. One election settles both families."""
+    """Returns the IP version of the group's adverts on a link. One election moves the addresses of both versions."""
     return min(address.version for address in group.on(link))
 
 
 def config_file(groups: Sequence[RedundancyGroup], run_directory: Path) -> str | None:
-    """None if it has no work."""
+    """Returns the text of keepalived's config, or None if there are no groups."""
     lines = [line for group in groups for line in _group(group, run_directory)]
     return "\n".join([_GLOBAL, *lines, ""]) if lines else None
 
@@ -39,7 +39,8 @@ def _block(name: str, *lines: object) -> list[str]:
 def _group(group: RedundancyGroup, run_directory: Path) -> Iterator[str]:
     yield from _block(f"track_file hold-{group.id}", f'file "{inhibit_file(run_directory, group)}"', "weight 0")
     if len(group.links) > 1:
-        # A backup takes over only once the master is silent on all of them, so one side's trouble moves nothing.
+        # In a sync group, a backup takes over only once the master is silent on all the links. Adverts that are lost on
+        # one side therefore move no address.
         members = _block("group", *(f"{link}-{group.id}" for link in group.links))
         yield from _block(f"vrrp_sync_group group-{group.id}", *members)
     for link in group.links:

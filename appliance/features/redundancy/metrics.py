@@ -1,4 +1,4 @@
-"""The pair's metrics."""
+"""Provides the metric that shows for which groups this gateway is master."""
 
 from collections.abc import Iterator
 

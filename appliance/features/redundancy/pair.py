@@ -1,4 +1,7 @@
-"""Our half of a pair. keepalived elects the master. We tell it whether we may take part, and follow its result."""
+"""Runs this gateway's half of a redundant pair.
+
+keepalived elects the master. We tell it whether this gateway may take part, and act on the result.
+"""
 
 import asyncio
 import socket
@@ -26,7 +29,8 @@ from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
 
 UNIT = "appliance-keepalived"
-# Hosts turn to the new master within this time, and would open their connections again before.
+# A former master waits this many seconds before it closes its connections. Hosts turn to the new master within that
+# time, and until they do, they would only open the connections again.
 _LINGER = 2.0
 
 
@@ -38,7 +42,7 @@ class Pair(Pairing):
         self.partners = Partners(runtime.counters, runtime.link_news.set)
         self.progress = asyncio.Event()
         self.closing: dict[str, float] = {}  # the twins whose connections are to be closed, and when
-        self.cleared: set[VirtualAddress] = set()  # no stranger answers for these
+        self.cleared: set[VirtualAddress] = set()  # No other host answers for these addresses, so we may claim them.
         self._runtime = runtime
         self._conflicts: dict[VirtualAddress, str] = {}
         self._faults: dict[int, str | None] = {}
@@ -47,7 +51,7 @@ class Pair(Pairing):
         self._asking: asyncio.Task[None] | None = None
         self._groups: list[RedundancyGroup] | None = None  # as keepalived has them
         self._clash: str | None = None
-        self._digested: object = None  # the `peers` rules that `_peers` stands for
+        self._digested: object = None  # the config's `peers` rules, of which `_peers` is the digest
         self._peers = ""
 
     def is_inactive(self, config: Config) -> bool:
@@ -63,17 +67,24 @@ class Pair(Pairing):
         return (PortClaim(twin, frozenset(hello.roles), hello.ports) for twin, hello in self.partners.hellos())
 
     def partner_holds(self, group: RedundancyGroup, since: float) -> bool:
-        """Only a new hello proves it. A gateway that has left the pair may have kept the addresses as its own."""
+        """Returns whether the partner has said, after the time `since`, that it is master of the group.
+
+        An older hello proves nothing, because a gateway that has left the pair may have kept the addresses as its own.
+        """
         heard = self.partners.of_group(group.id)
         return heard is not None and heard.time > since and heard.hello.roles[group.id] is Role.MASTER
 
     def on_new_dataplane(self, config: Config) -> None:
-        """Its links come up before its tables are filled."""
+        """Keeps every group out of the election, because a new dataplane's links come up before its tables fill."""
         for group in REDUNDANCY.of(config):
             self._inhibit(group, True)
 
     async def keep(self, filled: Callable[[], Gateway | None], is_changing: Callable[[], bool]) -> None:
-        """While there is no filled gateway all stays as it is, so that a restart of ours moves nothing."""
+        """Reviews the roles whenever a link changes, and at intervals, until it is cancelled.
+
+        Nothing changes while the dataplane is away or its tables are being filled, so a restart of applianced moves no
+        address.
+        """
         try:
             while True:
                 if gateway := filled():
@@ -91,7 +102,8 @@ class Pair(Pairing):
         config = gateway.config
         if REDUNDANCY.of(config) and config.rules is not self._digested:
             self._peers, self._digested = await asyncio.to_thread(peers_digest, config), config.rules
-            self._runtime.link_news.set()  # All may have changed meanwhile, so the review starts anew.
+            # Anything may have changed while we waited for the digest, so the review starts again.
+            self._runtime.link_news.set()
             return
         versions = {name: keepalived.version_on(group, name) for group in REDUNDANCY.of(config) for name in group.links}
         self.partners.listen_on(
@@ -110,10 +122,14 @@ class Pair(Pairing):
             await bridge.follow_role(channel.hosts if channel else ())
         self._say_hello(gateway)
         self._close_connections(gateway)
-        if not is_changing:  # An address may be on its way between a link and a group.
+        if not is_changing:  # During a change, an address may be moving between a link and a group.
             await self._keep_keepalived(config)
 
     def _decide_role(self, gateway: Gateway, group: RedundancyGroup) -> Role:
+        """Returns our role in the group, and tells keepalived whether the group may take part in the election.
+
+        Before it may, we check that no host other than the partner answers for the group's addresses.
+        """
         owned, addresses = gateway.virtual_addresses(group), set(group.addresses)
         fault = next(filter(None, (_fault(gateway, name) for name in group.links)), None)
         fault = next(filter(None, (hooks.outage for hooks in gateway.hooks)), fault)
@@ -170,7 +186,7 @@ class Pair(Pairing):
                 log.warning("cannot tell keepalived whether to stand", group=group.id, reason=error)
 
     async def _keep_keepalived(self, config: Config) -> None:
-        """A master takes on a new address only once that is known to be free."""
+        """Updates keepalived's config. A master is given a new address only once that is known to be free."""
         groups = [
             replace(group, addresses=tuple(each for each in group.addresses if each in self.cleared) or group.addresses)
             if self.roles[group.id] is Role.MASTER
@@ -182,7 +198,7 @@ class Pair(Pairing):
             text = keepalived.config_file(groups, directory)
             await asyncio.to_thread(units.keep, directory / f"{UNIT}.conf", text, can_reload=True)
             for file in set(directory.glob("hold-*")) - {*map(self._inhibit_file, groups)}:
-                file.write_text("1")  # keepalived would take a missing one for 0.
+                file.write_text("1")  # keepalived would read a missing file as 0, and let the group take part.
 
     def _say_hello(self, gateway: Gateway) -> None:
         clashes: list[str | None] = []
@@ -203,7 +219,10 @@ class Pair(Pairing):
         self._clash = next(filter(None, clashes), None)
 
     def _close_connections(self, gateway: Gateway) -> None:
-        """A Linux host that sends on a connection to a gateway that has gone can stall its whole interface."""
+        """Closes the InfiniBand connections on each twin that has lost its virtual addresses, after a short wait.
+
+        A Linux host that sends on a connection to a gateway that has gone can stall its whole interface.
+        """
         holding = {each.link for group in REDUNDANCY.of(gateway.config) for each in gateway.virtual_addresses(group)}
         due = self.closing | dict.fromkeys(self._holding - holding, now() + _LINGER)
         self._holding = holding
@@ -213,13 +232,13 @@ class Pair(Pairing):
                 gateway.connections.manager.close_all(link.name)
                 gateway.connections.carry_out()
 
-    # For `status`
+    # The methods below report to `status`.
 
     def describe(self, config: Config) -> list[Json]:
         described = []
         for group in REDUNDANCY.of(config):
             heard = self.partners.of_group(group.id)
-            # It is heard on every link, and is named by the first.
+            # The partner is heard on every link of the group. We show its address on the first of them.
             places = (each.address for name in group.links for each in self.partners.heard() if each.link == name)
             partner = heard and {
                 "name": heard.hello.name,
@@ -271,7 +290,7 @@ def _fault(gateway: Gateway, twin: str) -> str | None:
 
 
 async def find_address_conflicts(gateway: Gateway, addresses: Iterable[VirtualAddress]) -> dict[VirtualAddress, str]:
-    """Those that another host answers for, with its MAC or GUID."""
+    """Returns those of the addresses that another host answers for, each with that host's MAC or GUID."""
 
     async def ask(each: VirtualAddress) -> list[str]:
         own = (own for link in gateway.config.twinned if link.name == each.link for own in link.addresses)

@@ -15,7 +15,7 @@ from appliance.features.redundancy.config import HELLO_PORT, VRRP_GROUPS
 from appliance.features.redundancy.hello import HOSTS_PER_HELLO, Hello
 
 INTERVAL = 1.0
-MAX_HOSTS = 4096  # as many as the resolver queues
+MAX_HOSTS = 4096  # This is as many addresses as the resolver can queue.
 _MEMORY = 5 * INTERVAL
 _HOST_MEMORY = 60.0
 _HOSTS_PER_TURN = 10 * HOSTS_PER_HELLO
@@ -37,7 +37,7 @@ def _open(twin: str, index: int, version: int) -> socket.socket:
         channel.setblocking(False)
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, twin.encode())
         group = VRRP_GROUPS[version]
-        # A long one must be fragmented, since multicast on InfiniBand has a far smaller MTU than the twin.
+        # Linux is told to fragment a long hello, because multicast on InfiniBand has a far smaller MTU than the twin.
         if version == 4:
             channel.bind((str(group), HELLO_PORT))
             channel.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, struct.pack("=4s4xi", group.packed, index))
@@ -63,8 +63,8 @@ class Channel:
         self._counters = counters
         self._on_news = on_news
         self._heard: dict[str, Heard] = {}
-        self._hosts: dict[IPAddress, float] = {}  # the partner's, and when each was last named
-        self._to_tell: deque[IPAddress] = deque()  # ours, in turn
+        self._hosts: dict[IPAddress, float] = {}  # the hosts that the partner has named, and when it last did
+        self._to_tell: deque[IPAddress] = deque()  # our own hosts, in the order in which we will name them
         self._last: tuple[Hello, float] | None = None
         self._socket = _open(twin, index, version)
         asyncio.get_running_loop().add_reader(self._socket, self._read)
@@ -82,7 +82,7 @@ class Channel:
         return [address for address, time in self._hosts.items() if now() - time < _HOST_MEMORY]
 
     def say(self, hello: Hello, hosts: Collection[IPAddress]) -> None:
-        """At once if it is news, and else once in an interval."""
+        """Sends the hello at once if it has changed, and otherwise once in each interval."""
         if self._last and self._last[0] == hello and now() - self._last[1] < INTERVAL * 0.9:
             return
         self._last = hello, now()
@@ -91,7 +91,7 @@ class Channel:
                 self._socket.sendto(replace(hello, hosts=some).encode(), (str(VRRP_GROUPS[self.place[1]]), HELLO_PORT))
 
     def _next_of(self, hosts: Collection[IPAddress]) -> list[IPAddress]:
-        """New ones come first."""
+        """Returns the hosts to name in the next hellos. New hosts come first, and the others take turns."""
         new = set(hosts).difference(self._to_tell)
         self._to_tell = deque([*new, *(each for each in self._to_tell if each in hosts)][:MAX_HOSTS])
         turn = list(self._to_tell)[:_HOSTS_PER_TURN]
@@ -125,7 +125,7 @@ class Partners:
         self._on_news = on_news
 
     def listen_on(self, places: Mapping[str, tuple[int, int]]) -> None:
-        """For each twin, its index and a version of IP."""
+        """Keeps a channel open on just these twins. `places` gives each twin's interface index and IP version."""
         for name in [name for name, channel in self.channels.items() if places.get(name) != channel.place]:
             self.channels.pop(name).close()
         for name in places.keys() - self.channels.keys():
@@ -139,6 +139,6 @@ class Partners:
         return ((each.link, each.hello) for each in self.heard())
 
     def of_group(self, number: int) -> Heard | None:
-        """The latest word."""
+        """Returns the latest hello that names this group, or None if there is no recent one."""
         heard = [each for each in self.heard() if number in each.hello.roles]
         return max(heard, key=lambda each: each.time) if heard else None
