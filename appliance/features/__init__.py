@@ -1,4 +1,4 @@
-"""The list of features. Each is a folder here, and no code outside that folder names it.
+"""Lists the features. Each one is a folder here, and no code outside that folder imports it by name.
 
 The gateway looks for these modules in each folder:
 
@@ -12,8 +12,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-# Each feature with the names of its commands. Their sections are read in this order, and `redundancy` comes first
-# since other sections may name its virtual addresses.
+# This maps each feature to the names of its applianctl commands. The features' sections are read in this order.
+# `redundancy` comes first because other sections may name its virtual addresses.
 FEATURES: dict[str, tuple[str, ...]] = {
     "redundancy": ("drain", "undrain", "takeover"),
     "lldp": (),
@@ -28,7 +28,7 @@ FEATURES: dict[str, tuple[str, ...]] = {
 
 
 def collect(module: str, name: str) -> list[Any]:
-    """Returns what has that name in that module of each feature. A feature that lacks either is left out."""
+    """Returns the attribute `name` from each feature's `module`. A feature that lacks either is left out."""
     paths = (f"{__name__}.{feature}.{module}" for feature in FEATURES)
     modules = [import_module(path) for path in paths if find_spec(path)]
     return [getattr(each, name) for each in modules if hasattr(each, name)]

@@ -1,1 +1,1 @@
-"""The DHCP server and relay, and the DNS forwarder: `dhcp` and `dns`."""
+"""This feature is a DHCP server or relay, and a DNS forwarder. Its config sections are `dhcp` and `dns`."""

@@ -1,4 +1,4 @@
-"""The command `leases`, and the line on DHCP and DNS in `applianctl status`."""
+"""Provides `applianctl leases`, and the line about DHCP and DNS in `applianctl status`."""
 
 from collections.abc import Iterator
 from typing import Any

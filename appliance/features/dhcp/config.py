@@ -1,4 +1,4 @@
-"""The sections `dhcp` and `dns`."""
+"""Declares and checks the config sections `dhcp` and `dns`."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,8 +14,9 @@ from appliance.config.syntax.nodes import Node
 from appliance.core.addresses import AddressRange, IPAddress
 from appliance.core.errors import Refused
 
-_SHORTEST_LEASE = 120  # the least that dnsmasq takes
+_SHORTEST_LEASE = 120  # dnsmasq accepts no shorter lease, in seconds.
 _LEASE_EXAMPLE = "- {match: 0x0002c90300a1b2c3, address: 198.51.100.11}"
+# This nftables match selects DHCP replies: the first byte after the UDP header is 2 (BOOTREPLY).
 _BOOTP_REPLY = "@th,64,8 2"
 
 
@@ -44,7 +45,7 @@ def _parse_host_name(text: str) -> str:
     name = _parse_name(text)
     if "." in name:
         raise Refused(f"{text} has a domain in it", f'write {name.partition(".")[0]}, and set "domain:"')
-    # dnsmasq would take these for a lease time, or an order.
+    # In a dhcp-host line, dnsmasq would read such a name as a keyword or a lease time.
     if name in {"ignore", "infinite"} or (name[:-1].isdigit() and name[-1] in "smhdw"):
         raise Refused(f'"{text}" cannot name a host here', "use another name")
     return name
@@ -68,7 +69,7 @@ class FixedLease:
 
 @dataclass(frozen=True, slots=True)
 class DhcpConfig:
-    """A relay, or else a server."""
+    """The DHCP settings of one link. The gateway is a relay there if `relay` is set, and otherwise a server."""
 
     link: str
     relay: tuple[IPAddress, ...] = key(
@@ -114,7 +115,7 @@ def _read_dhcp(reader: LinkReader, node: Node) -> tuple[DhcpConfig, ...]:
 
 
 def _misplaced(hosts: AddressRange, own: Subnets) -> str | None:
-    """Why hosts cannot be given these addresses."""
+    """Returns why hosts cannot be given these addresses, or None if they can. `own` has the link's subnets."""
     suspects = own.owners(hosts.first) if hosts.num_addresses == 1 else own
     if clash := next((each.own.ip for each in suspects if each.own in hosts), None):
         return f"{clash} is the gateway's own address"
@@ -154,7 +155,7 @@ def _read_leases(reader: LinkReader, dhcp: Settings, own: Subnets) -> tuple[Fixe
 
 
 def _virtual_addresses(config: Config) -> Iterator[tuple[IPAddress, str]]:
-    """Yields each with the message for a conflict over it."""
+    """Yields each virtual address, with the message to show if a setting conflicts with it."""
     for each in (each for group in config.virtual_groups for each in group.addresses):
         yield each.address, f"{each.address} is a virtual address of the gateway"
 
@@ -180,7 +181,7 @@ class _Dhcp(Section[tuple[DhcpConfig, ...]]):
     def openings(self, config: Config) -> Iterator[str]:
         yield from (f'iifname "{dhcp.link}" meta nfproto ipv4 udp dport 67 accept' for dhcp in self.of(config))
         if relays := [dhcp.link for dhcp in self.of(config) if dhcp.relay]:
-            # A server with several addresses may answer from any of them.
+            # A server with several addresses may answer from any of them, so this rule does not match the source.
             addresses = (own for link in config.twinned if link.name in relays for own in link.addresses)
             ours = ", ".join(str(own.ip) for own in addresses if own.version == 4)
             links = ", ".join(f'"{name}"' for name in config.routed_links())

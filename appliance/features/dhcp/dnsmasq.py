@@ -1,4 +1,4 @@
-"""dnsmasq's config, for `dhcp` and `dns`, and the leases that it has given."""
+"""Writes dnsmasq's config from the sections `dhcp` and `dns`, and reads the leases that dnsmasq has given."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,15 +15,20 @@ from appliance.features.dhcp.config import DHCP, DNS, DhcpConfig
 LEASES = Path("/var/lib/appliance-dnsmasq/leases")
 
 _MOST_LEASES = 65536
-# On IPoIB a client has only its identifier (RFC 4390), and these put the port GUID after it: systemd-networkd
-# with ClientIdentifier=mac, and Mellanox's boot firmware.
+# On IPoIB, a DHCP request has no hardware address, only a client identifier (RFC 4390). Two kinds of client send one of
+# these prefixes followed by the port GUID. The first is systemd-networkd with ClientIdentifier=mac, and the second is
+# Mellanox's boot firmware.
 _BY_LINK_TYPE, _BY_DUID = "20", "ff:00:00:00:00:00:02:00:00:02:c9:00"
-# The two are different clients to dnsmasq, so the system that firmware has booted waits for the firmware's lease.
+# dnsmasq takes the two identifiers for different clients. A booted system therefore cannot get its address until the
+# firmware's lease has ended, so that lease is short.
 _FIRMWARE_LEASE = "2m"
 
 
 def config_file(config: Config, offered_servers: Sequence[IPAddress]) -> str | None:
-    """`offered_servers` are the name servers of our own leases. None if it has no work."""
+    """Returns the text of dnsmasq's config, or None if dnsmasq is not needed.
+
+    `offered_servers` are the name servers that the gateway has learnt as a DHCP client.
+    """
     if not (DHCP.of(config) or DNS.of(config).links):
         return None
     lines = ["bind-dynamic", "except-interface=lo", "no-hosts", "quiet-dhcp"]
@@ -46,7 +51,8 @@ def config_file(config: Config, offered_servers: Sequence[IPAddress]) -> str | N
 def _server(
     dhcp: DhcpConfig, own: Sequence[IPInterface], virtual: Sequence[IPAddress], forwards_dns: bool
 ) -> Iterator[str]:
-    # In a pair, hosts must use the address that follows the master, and each subnet has its own.
+    # In a pair, hosts must be given a virtual address as their router, because it moves with the master. This picks the
+    # first virtual address in each subnet.
     shared = {each.network: address for address in reversed(virtual) for each in own if address in each.network}
     leases = [lease for lease in dhcp.leases if lease.address not in virtual]
 
@@ -75,7 +81,8 @@ def _server(
         if not isinstance(lease.match, Guid):
             yield ",".join([f"dhcp-host={lease.match}", str(lease.address), *name])
             continue
-        # An address may stand in only one dhcp-host, so each identifier leads to a range of that address alone.
+        # dnsmasq allows an address in only one dhcp-host line, but a GUID has two identifiers. So both lines set a tag,
+        # and the tag selects a range that holds only this address.
         guid, tags = lease.match.value.to_bytes(8).hex(":"), [f"set:{_fixed(dhcp)}", f"set:{lease.address}"]
         yield ",".join([f"dhcp-host=id:{_BY_LINK_TYPE}:{guid}", f"tag:{dhcp.link}", *tags, *name])
         yield ",".join([f"dhcp-host=id:{_BY_DUID}:{guid}", f"tag:{dhcp.link}", *tags, *name, _FIRMWARE_LEASE])
@@ -83,11 +90,15 @@ def _server(
 
 
 def _fixed(dhcp: DhcpConfig) -> str:
-    """A tag that no link can be called."""
+    """Returns the tag for the link's clients that have a fixed lease by GUID.
+
+    dnsmasq also uses the names of interfaces as tags, so this one has a form that no link's name can have.
+    """
     return f"_fixed_on_{dhcp.link}"
 
 
 def _without(hosts: AddressRange, others: Sequence[IPAddress]) -> Iterator[tuple[IPAddress, IPAddress]]:
+    """Yields the first and last address of each part of `hosts` that remains when `others` are taken out."""
     taken = sorted((address for address in others if address in hosts), key=int)
     for before, after in pairwise([hosts.first - 1, *taken, hosts.last + 1]):
         if before + 1 != after:
@@ -98,7 +109,8 @@ def read_leases(file: Path) -> list[dict[str, Any]]:
     found = []
     with suppress(FileNotFoundError):
         for words in map(str.split, file.read_text(errors="replace").splitlines()):
-            if len(words) == 5 and words[0].isdigit():  # The file is rewritten in place.
+            # dnsmasq rewrites the file in place, so a line may be incomplete.
+            if len(words) == 5 and words[0].isdigit():
                 expires, mac, address, name, identifier = words
                 start, guid = identifier[:-24], identifier[-23:].replace(":", "")
                 found.append(

@@ -1,4 +1,4 @@
-"""Runs dnsmasq."""
+"""Runs dnsmasq while the config needs it, and reports its state and its leases."""
 
 import asyncio
 from collections.abc import Iterable

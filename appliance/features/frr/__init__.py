@@ -1,1 +1,1 @@
-"""Dynamic routing with FRR: `bgp` and `frr`."""
+"""This feature provides dynamic routing with FRR. Its config sections are `bgp` and `frr`."""

@@ -1,6 +1,6 @@
 """Asks FRR's BGP daemon about its sessions.
 
-This speaks to the daemon's socket itself, as vtysh does. vtysh takes far longer to start than `status` may take.
+This module speaks to the daemon's socket directly, as vtysh does. Starting vtysh would make `status` far too slow.
 """
 
 import json
@@ -13,7 +13,7 @@ _TIMEOUT = 2
 
 
 def _ask(path: Path, command: str) -> Any:
-    """An answer ends in three zeros and a status."""
+    """Sends a command and returns its JSON answer. bgpd ends each answer with three zero bytes and a status byte."""
     answer = b""
     with socket.socket(socket.AF_UNIX) as vty:
         vty.settimeout(_TIMEOUT)
@@ -25,7 +25,7 @@ def _ask(path: Path, command: str) -> Any:
 
 
 def read_sessions(path: Path) -> list[dict[str, Any]]:
-    """Raises OSError or ValueError unless the daemon answers."""
+    """Returns the BGP sessions. It raises OSError or ValueError if the daemon does not answer properly."""
     sessions: dict[str, dict[str, Any]] = {}
     for family in _ask(path, "show bgp summary json").values():
         for address, peer in family.get("peers", {}).items():

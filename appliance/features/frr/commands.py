@@ -1,4 +1,4 @@
-"""BGP's lines in `applianctl status`."""
+"""Provides the lines about BGP sessions in `applianctl status`."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The sections `bgp` and `frr`."""
+"""Declares and checks the config sections `bgp` and `frr`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ _FRR_EXAMPLE = "{include: /etc/appliance/frr.conf, links: eth0}"
 
 
 def _parse_as(text: str) -> int:
-    """Also in the dotted form of RFC 5396."""
+    """Parses an AS number, which may also be in the dotted form of RFC 5396."""
     if (dotted := re.fullmatch(r"(\d{1,5})\.(\d{1,5})", text, re.ASCII)) and int(dotted[2]) < 2**16:
         text = str(int(dotted[1]) << 16 | int(dotted[2]))
     return values.parse_number(text.upper().removeprefix("AS"), "AS number", 1, 2**32 - 2)
@@ -41,7 +41,7 @@ _AS = kinds.scalar(_parse_as, {"type": ["integer", "number", "string"]})
 
 @dataclass(frozen=True, slots=True)
 class BgpNeighbour:
-    link: str  # the one in whose subnet it is
+    link: str  # the link whose subnet has the neighbour's address
     address: IPAddress = key(
         kinds.ADDRESS, "A router in the subnet of a link. Routes of its address's family are exchanged.", required=True
     )

@@ -1,4 +1,4 @@
-"""Runs FRR."""
+"""Runs FRR while the config needs it, and reports on its BGP sessions."""
 
 import asyncio
 import shutil
@@ -40,7 +40,7 @@ class Frr(Feature):
             await asyncio.to_thread(self._check_site_file, config, frr.include)
 
     def _check_site_file(self, config: Config, file: str) -> None:
-        """Has FRR read the file, unless FRR runs with it already."""
+        """Checks the site's file with a dry run of vtysh, unless FRR is already running with this config."""
         included = read_site_file(file)
         if self._file.exists() and self._file.read_text() == frr_conf.config_file(config, included):
             return
@@ -62,7 +62,8 @@ class Frr(Feature):
     def _keep_unit(self, config: Config) -> None:
         try:
             included = _included_text(config)
-        except Refused as refusal:  # Without the site's filters, our own part might announce what the site forbids.
+        # FRR's config stays as it is. Without the site's filters, our part alone might announce what the site forbids.
+        except Refused as refusal:
             self._problem = f"frr: {refusal.message}, so routing stays as it was; mend it, and apply the config again"
             return
         self._problem = None
@@ -73,14 +74,14 @@ class Frr(Feature):
         return Status({"bgp": sessions}, problems)
 
     async def diagnose(self, question: Question) -> Iterable[Finding]:
-        """A session that is down may be why a route is missing."""
+        """Reports FRR's problems if a route is missing, because a BGP session that is down may be the cause."""
         if not question.lacks_route:
             return ()
         _, problems = await asyncio.to_thread(self._describe, question.config)
         return [About("Gateway").problem("route", Cause.GATEWAY, *cause_and_cure(each)) for each in problems]
 
     def _describe(self, config: Config) -> tuple[list[Json], list[str]]:
-        """Returns the BGP sessions and the problems. It blocks."""
+        """Returns the BGP sessions and the problems for `status`. This call blocks."""
         bgp = BGP.of(config)
         if self._problem or not (bgp or FRR.of(config)):
             return [], [*filter(None, [self._problem])]

@@ -1,4 +1,4 @@
-"""Writes FRR's config, for `bgp` and `frr`."""
+"""Writes FRR's config from the sections `bgp` and `frr`."""
 
 import re
 from collections.abc import Iterator
@@ -18,11 +18,14 @@ _STARTED_BY = {
 
 
 def config_file(config: Config, included: str = "") -> str | None:
-    """Its first line tells run-frr which daemons it needs. None if there is no work for them."""
+    """Returns the text of FRR's config, or None if FRR is not needed. `included` is the text of the site's file.
+
+    The first line tells the script run-frr which daemons to start.
+    """
     bgp = BGP.of(config)
     if not (bgp or FRR.of(config)):
         return None
-    # zebra must keep its next-hop objects, since only in those does it give Linux an IPv4 route's IPv6 router.
+    # Do not turn off zebra's next-hop objects. It needs them to give Linux an IPv4 route through an IPv6 router.
     lines = ["log syslog informational", *(_bgp(config, bgp) if bgp else ())]
     if _needs("ospf6d", included):
         lines += _ospf6(config)
@@ -36,9 +39,10 @@ def _needs(daemon: str, text: str) -> bool:
 
 
 def _ospf6(config: Config) -> Iterator[str]:
-    """The dataplane tells each neighbour an MTU that suits it, but ospf6d also refuses one whose own is smaller.
+    """Turns off OSPFv3's MTU check on InfiniBand links and bridges.
 
-    Its "ifmtu" would be no cure, since it aborts when it has to send an LSA that is larger than that.
+    The dataplane shows each neighbour an MTU that suits it, but ospf6d also refuses a neighbour whose MTU is smaller
+    than its own. Setting "ifmtu" would not help, because ospf6d aborts when it has to send an LSA larger than that.
     """
     for name in frr.links if (frr := FRR.of(config)) else ():
         if not isinstance(config.link(name), EthernetConfig):
@@ -52,7 +56,7 @@ def _subnets(config: Config, version: int, names: tuple[str, ...] | None = None)
 
 
 def _filters(config: Config, bgp: BgpConfig, version: int) -> Iterator[str]:
-    """We pass on nobody's routes, and believe nobody about our own subnets."""
+    """Yields prefix lists that announce only our own subnets, and accept no route into any of them."""
     ip, longest = ("ip", 32) if version == 4 else ("ipv6", 128)
     ours = [f"{each} le {longest}" if each.prefixlen < longest else each for each in _subnets(config, version)]
     rules = {
@@ -74,14 +78,14 @@ def _bgp(config: Config, bgp: BgpConfig) -> Iterator[str]:
     yield " bgp log-neighbor-changes"
     yield " no bgp default ipv4-unicast"
     yield " bgp bestpath as-path multipath-relax"
-    # Or a neighbour would keep our routes for two minutes after we have gone.
+    # Without this, a neighbour would keep our routes for two minutes after we have gone.
     yield " bgp graceful-restart restart-time 0"
     for each in bgp.neighbours:
         settings = f"remote-as {each.number}", *["bfd"] * each.uses_bfd, "timers 3 9", "timers connect 10"
         yield from (f" neighbor {each.address} {setting}" for setting in settings)
     for version in versions:
         yield f" address-family ipv{version} unicast"
-        # FRR announces one only while Linux has it on a twin with carrier.
+        # FRR announces a subnet only while Linux has it on a twin with carrier.
         yield from (f"  network {subnet}" for subnet in _subnets(config, version, bgp.announce))
         settings = "activate", "prefix-list appliance-in in", "prefix-list appliance-out out"
         for address in (each.address for each in bgp.neighbours if each.address.version == version):

@@ -1,4 +1,4 @@
-"""BGP's metrics."""
+"""Provides the metrics for BGP sessions."""
 
 from collections.abc import Iterator
 

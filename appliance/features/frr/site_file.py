@@ -1,4 +1,4 @@
-"""A site's own file for FRR."""
+"""Reads a site's own config file for FRR, which `include` in the section `frr` names."""
 
 import json
 import re
@@ -13,15 +13,19 @@ from appliance.core.errors import Refused
 
 
 def read_site_file(file: str) -> str:
-    """FRR's commands are ASCII, so bytes that cannot be decoded can only mar a comment or a description."""
+    """Returns the file's text, with any bytes that cannot be decoded replaced.
+
+    FRR's commands are ASCII, so such bytes can be only in a comment or a description.
+    """
     raw = read_bytes(Path(file))
     return with_unix_line_ends(raw.decode(json.detect_encoding(raw), errors="replace"))
 
 
 def only_dialled(file: str) -> list[str]:
-    """The neighbours that the site's file names by a link-local address, and that must not open the session.
+    """Returns the link-local BGP neighbours in the site's file whose incoming connections we must reject.
 
-    On a connection that it has accepted from one of those, FRR 10.3 takes every next hop for unreachable.
+    If FRR 10.3 accepts a connection from such a neighbour, it takes every next hop on it for unreachable. So our side
+    must open the session. Passive neighbours are left out, because FRR never connects to them.
     """
     try:
         text = read_site_file(file)
@@ -37,6 +41,6 @@ def only_dialled(file: str) -> list[str]:
 def _link_local(names: Iterable[str]) -> set[IPv6Address]:
     found = set()
     for name in names:
-        with suppress(ValueError):  # It names an interface or a group.
+        with suppress(ValueError):  # The name is that of an interface or a peer group.
             found.add(IPv6Address(name))
     return {address for address in found if address.is_link_local}

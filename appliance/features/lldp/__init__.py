@@ -1,1 +1,1 @@
-"""LLDP on the Ethernet links: `lldp`."""
+"""This feature speaks LLDP on the Ethernet links. Its config key is `lldp`."""

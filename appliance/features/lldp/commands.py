@@ -1,4 +1,4 @@
-"""LLDP's lines in `applianctl status`."""
+"""Provides the lines about LLDP neighbours in `applianctl status`."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The key `lldp`."""
+"""Declares the config key `lldp`."""
 
 from appliance.config import kinds
 from appliance.config.model import Section

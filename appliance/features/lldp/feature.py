@@ -17,13 +17,17 @@ _SOCKET = "/run/appliance-lldpd/socket"
 
 
 def _twins(config: Config) -> list[str]:
-    """LLDP is never tagged. On a bridge it leaves by the Ethernet members."""
+    """Returns the twins on which lldpd should run.
+
+    LLDP frames are never tagged, so VLAN links are left out. What lldpd sends on a bridge's twin leaves by the bridge's
+    Ethernet members.
+    """
     untagged = (link for link in config.links if isinstance(link, EthernetConfig) and link.vlan is None)
     return list(dict.fromkeys(link.bridge or link.name for link in untagged)) if LLDP.of(config) else []
 
 
 def neighbours_in(report: str) -> list[Json]:
-    """`report` is lldpcli's, in which every value is a list."""
+    """Returns the neighbours in a report from `lldpcli -f json0`. In that format, every value is a list."""
 
     def first(part: Json, *keys: str) -> str:
         return plain(next((str(part[key][0]["value"]) for key in keys if key in part), "unknown"))
@@ -35,7 +39,7 @@ def neighbours_in(report: str) -> list[Json]:
 
 
 def _describe(config: Config) -> tuple[list[Json], list[str]]:
-    """Returns the neighbours and the warnings. It blocks."""
+    """Returns the neighbours and the warnings for `status`. This call blocks."""
     if not _twins(config):
         return [], ["lldp: no Ethernet link is untagged, so there is none to speak it on"] if LLDP.of(config) else []
     if failure := units.why_not_running(_UNIT, "lldpd"):

@@ -1,1 +1,1 @@
-"""How an administrator reaches the gateway itself: `management`."""
+"""This feature sets up how an administrator reaches the gateway itself. Its config section is `management`."""

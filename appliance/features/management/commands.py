@@ -1,4 +1,4 @@
-"""Management's line in `applianctl status`."""
+"""Provides the line about management in `applianctl status`."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The section `management`: how the gateway itself is reached, and which servers it uses."""
+"""Declares the config section `management`, which says how the gateway is reached and which servers it uses."""
 
 import re
 from collections.abc import Iterable

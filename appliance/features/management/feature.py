@@ -1,4 +1,7 @@
-"""applianced's part in management. A unit of its own sets the port up, so that it works without applianced."""
+"""Restarts the management unit when its settings change, and reports on management in `status`.
+
+That systemd unit (see unit.py) sets up the management port, so that the port works without applianced.
+"""
 
 import asyncio
 
@@ -28,7 +31,7 @@ def _read_state(netlink: Netlink, index: int) -> tuple[bool, list[str]]:
 
 
 async def _describe(runtime: Runtime, config: Config) -> tuple[Json, list[str]]:
-    """For `status`, with warnings. Forwarding does not depend on any of it."""
+    """Returns the fields and warnings for `status`. It only warns, since forwarding works without management."""
     wanted, warnings = MANAGEMENT.of(config), []
     name, index = await asyncio.to_thread(runtime.nics.find_interface, wanted.port) or (None, None)
     has_carrier, addresses = await runtime.kernel.run(_read_state, index) if index else (False, [])
@@ -56,7 +59,7 @@ class Management(Feature):
         self._change_due = asyncio.Event()
 
     async def follow(self, wanted: Wanted) -> None:
-        """The change may cut off the login that made it, so the command does not wait for it."""
+        """Leaves the change to `run`, so that the command need not wait. The change may cut off its own login."""
         self._change_due.set()
 
     async def run(self) -> None:

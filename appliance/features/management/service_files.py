@@ -1,7 +1,8 @@
-"""The config's `management`, as files for Linux's own services, and as routing rules.
+"""Turns the section `management` into files for Linux's own services, and into routing rules.
 
-The port's routes lie in a table of their own. The dataplane never sees them, so nothing is forwarded that way, and a
-default route on a link does not lead the gateway's own traffic into a dataplane that may be down.
+The management port's routes are in a routing table of their own. The dataplane never sees that table, so it forwards
+nothing by those routes. The gateway's own traffic uses the table first, so a default route on a link does not lead it
+into a dataplane that may be down.
 """
 
 from appliance.config.model import Config
@@ -9,7 +10,8 @@ from appliance.config.scalars import EthernetPort, MacPort, NamedPort
 from appliance.features.management.config import MANAGEMENT, ManagementConfig, SyslogServer
 
 TABLE = 7299
-# Just before applianced's rules around dead next hops, which the main table follows.
+# Traffic from a link's subnet jumps to this priority to skip the management table. It comes just before applianced's
+# rules that steer around dead next hops, and the main table follows those.
 _LINKS_PRIORITY = 32399
 
 
@@ -33,13 +35,18 @@ def network_file(management: ManagementConfig, port: EthernetPort) -> str:
 
 
 def routing_rules(config: Config) -> list[str]:
-    """For `ip`. What the gateway itself sends leaves by a link only if it is from or to that link's subnet."""
+    """Returns the routing rules, as arguments for `ip rule`.
+
+    They send the gateway's own traffic out of a link only if it is from or to a link's subnet.
+    """
     if MANAGEMENT.of(config).port is None:
         return []
     subnets = dict.fromkeys(own.network for link in config.twinned if not link.vrf for own in link.addresses)
     rules: list[tuple[int, int, str]] = []
     for subnet in (subnet for subnet in subnets if not (subnet.version == 6 and subnet.is_link_local)):
-        # An answer keeps to the way that its question came. Only IPv4 can match a source that is not chosen yet.
+        # An answer must go back the way that its request came, so the rule for destinations should match only packets
+        # whose source is not chosen yet. Only IPv4 can match that. For IPv6, the rules at priority 7297 first send
+        # packets that have a source to the management table.
         unbound = "from 0.0.0.0/32 " * (subnet.version == 4)
         rules += [
             (subnet.version, 7295, f"from {subnet} goto {_LINKS_PRIORITY}"),
@@ -60,7 +67,11 @@ def time_file(management: ManagementConfig) -> str:
 
 
 def syslog_file(server: SyslogServer) -> str:
-    """While the server is away, up to 10,000 lines wait. They leave at 1,000 a second, since UDP loses bursts."""
+    """Returns rsyslog's config for sending the journal to the server.
+
+    While the server is unreachable, up to 10,000 lines are queued. They are sent at 1,000 a second, because UDP would
+    lose a faster burst.
+    """
     return f"""\
 global(workDirectory="/var/lib/appliance-syslog")
 module(load="imjournal" StateFile="position" PersistStateInterval="100" FileCreateMode="0600")

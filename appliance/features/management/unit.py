@@ -1,4 +1,7 @@
-"""Puts `management` in force, at boot and after a change: python3 -m appliance.features.management.unit."""
+"""Applies the section `management`, at boot and after a change.
+
+appliance-management.service runs it as `python3 -m appliance.features.management.unit`.
+"""
 
 import json
 import sys
@@ -36,7 +39,10 @@ def is_in_force(run_directory: Path, config: Config) -> bool:
 
 
 def _by_mac(port: EthernetPort) -> EthernetPort:
-    """A name may change, and a ConnectX-3 has two ports at one PCI address."""
+    """Returns the port by its MAC, if the NIC can be found.
+
+    That is the surest match, because a name may change and a ConnectX-3 has two ports at one PCI address.
+    """
     from appliance.hardware.nics import Nics
 
     with suppress(Waiting):
@@ -46,7 +52,10 @@ def _by_mac(port: EthernetPort) -> EthernetPort:
 
 
 def _keep(unit: str, file: str, text: str | None) -> None:
-    """The service runs for as long as it has a file, and is disturbed only if that differs."""
+    """Writes a service's file and restarts the service, or removes the file and stops it if `text` is None.
+
+    Nothing is done if the file is already as wanted.
+    """
     path = Path("/run", file)
     if text == (path.read_text() if path.exists() else None):
         return
@@ -55,13 +64,16 @@ def _keep(unit: str, file: str, text: str | None) -> None:
         path.write_text(text)
     else:
         path.unlink()
-    # Stopping networkd would leave the port as it is.
+    # networkd is reloaded even when its file is removed, because stopping it would leave the port configured.
     verb = "reload-or-restart" if unit == _NETWORKD else "restart" if text else "stop"
     run("systemctl", "--no-block", verb, unit)
 
 
 def _set_rules(old: list[str], new: list[str]) -> None:
-    """New ones first, so that no login is cut off in between. A run that failed may have done a part."""
+    """Replaces the routing rules. It adds the new ones first, so that no login is cut off in between.
+
+    An earlier run may have failed halfway, so it is no error if a rule is already there or already gone.
+    """
     for verb, rules, harmless in (("add", new, "File exists"), ("del", set(old) - set(new), "No such file")):
         for family, *words in map(str.split, rules):
             try:

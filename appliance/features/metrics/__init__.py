@@ -1,1 +1,1 @@
-"""Metrics for Prometheus: `metrics`."""
+"""This feature serves metrics to Prometheus. Its config section is `metrics`."""

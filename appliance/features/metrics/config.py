@@ -1,4 +1,4 @@
-"""The section `metrics`."""
+"""Declares and checks the config section `metrics`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def _read(reader: LinkReader, node: Node) -> MetricsConfig | None:
 
 class _Metrics(Section[MetricsConfig | None]):
     def openings(self, config: Config) -> Iterator[str]:
-        """The ports open only on the link that has the address."""
+        """Opens the metrics ports, but only on the link that has the metrics address."""
         if (metrics := self.of(config)) is None:
             return
         family, ports = "ip" if metrics.address.version == 4 else "ip6", ", ".join(map(str, metrics.ports))

@@ -1,4 +1,7 @@
-"""The gateway's metrics for Prometheus: python3 -m appliance.features.metrics.exporter ADDRESS:PORT."""
+"""Serves the gateway's metrics to Prometheus.
+
+appliance-metrics.service runs it as `python3 -m appliance.features.metrics.exporter ADDRESS:PORT`.
+"""
 
 import signal
 import sys
@@ -17,7 +20,7 @@ from appliance.core.gauge import Samples
 from appliance.core.varlink import Json
 from appliance.hardware.port_counters import WAIT
 
-# Two calls, within Prometheus's ten seconds.
+# A scrape makes two calls to applianced, and both must end within Prometheus's default timeout of ten seconds.
 _TIMEOUT = 4
 _TRAFFIC = {
     "rx_bytes": ("receive_bytes", "Bytes of IP received."),

@@ -1,4 +1,7 @@
-"""Starts and stops the two services that Prometheus asks. They run apart from us, and without privileges."""
+"""Starts and stops the two services that Prometheus scrapes, which are our exporter and node_exporter.
+
+They run as separate processes, without privileges.
+"""
 
 import asyncio
 import errno
@@ -14,13 +17,16 @@ _UNITS = "appliance-metrics", "appliance-node-exporter"
 
 
 def _keep_units(run_directory: Path, metrics: MetricsConfig | None) -> None:
-    """Blocks. Touches only a service whose address differs."""
+    """Starts, restarts or stops each service whose address or port has changed. This call blocks."""
     for unit, port in zip(_UNITS, (metrics.port, metrics.node_port) if metrics else (None, None), strict=True):
         units.keep(run_directory / f"{unit}.env", f"LISTEN={_endpoint(metrics, port)}\n" if metrics and port else None)
 
 
 def _warnings(config: Config) -> list[str]:
-    """A port that we can bind has no listener. With SO_REUSEADDR, trying stands in nobody's way."""
+    """Warns of each metrics port on which nothing listens.
+
+    If we can bind a port, it has no listener. With SO_REUSEADDR, this test does not keep a service from binding it.
+    """
     found, metrics = [], METRICS.of(config)
     for unit, port in zip(_UNITS, metrics.ports if metrics else (), strict=False):
         assert metrics

@@ -1,1 +1,1 @@
-"""Forwards multicast to the links that have listeners: `multicast`."""
+"""This feature forwards multicast to the links that have listeners. Its config section is `multicast`."""

@@ -1,4 +1,4 @@
-"""The command `groups`."""
+"""Provides `applianctl groups`."""
 
 from typing import Any
 

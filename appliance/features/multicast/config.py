@@ -1,4 +1,4 @@
-"""The section `multicast`."""
+"""Declares and checks the config section `multicast`."""
 
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
@@ -30,7 +30,7 @@ def _read_members(reader: LinkReader, node: Node, name: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(member.name for each in found if each for member in reader.members(each.name)))
 
 
-# Names of links. A bridge is read as its members.
+# This kind of value is a list of link names. A bridge's name is replaced by the names of its members.
 _MEMBERS = Kind(kinds.one_or_list(kinds.NAME), _read_members)
 
 

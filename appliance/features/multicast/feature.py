@@ -1,4 +1,4 @@
-"""Ties multicast forwarding into applianced."""
+"""Starts a multicast forwarder for each session with the dataplane, and lists the forwarded groups."""
 
 from collections.abc import Iterable, Mapping
 from typing import ClassVar

@@ -1,4 +1,8 @@
-"""Runs the querier, and keeps the dataplane, the fabric and the twins in line with who listens."""
+"""Runs the querier, and acts on the listeners that it finds.
+
+When a group's listeners change, this module tells the dataplane, and joins or leaves the group on the twins and on the
+InfiniBand fabric.
+"""
 
 from contextlib import suppress
 from ipaddress import ip_address
@@ -17,15 +21,16 @@ from appliance.gateway.hooks import SessionHooks
 from appliance.links.infiniband import InfinibandLink
 from appliance.linux import frames
 
-# A query draws reports for many groups, and each change of a link's groups has Linux's own read again.
+# Joins on the fabric wait this many seconds, so that they are made together. One query draws reports for many groups,
+# and each update of a link's groups has to read Linux's own memberships again.
 _GATHERING = 0.02
 
 
 class Forwarder(SessionHooks):
     def __init__(self, gateway: Gateway, inherited: list[Json]) -> None:
-        """`inherited` are the listeners that the dataplane has already. They stay while hosts are asked again."""
+        """`inherited` lists the listeners that the dataplane already has. They are kept while hosts are queried."""
         self.policy = MulticastPolicy(Config(), set())
-        self.forwarding: dict[IPAddress, dict[str | None, Forwarding]] = {}  # as sent, by group and VRF
+        self.forwarding: dict[IPAddress, dict[str | None, Forwarding]] = {}  # as last sent, by group and VRF
         self._gateway = gateway
         self._inherited = inherited
         self._standing_by: set[str] = set()  # the twins on which the partner routes multicast
@@ -35,7 +40,8 @@ class Forwarder(SessionHooks):
         self._querier = Querier(self._counters)
         self._proxy = Proxy()
         self._proxied: dict[IPAddress, set[Membership]] = {}
-        self._asked_on: dict[str, str] = {}  # for each twin, one of its links
+        # This maps each twin that we send queries on to one of its links, which stands for it in the querier.
+        self._asked_on: dict[str, str] = {}
         self._timer = Alarm(self._on_timer)
         self._gathered = Alarm(lambda _: self._join_on_fabric())
 
@@ -76,7 +82,10 @@ class Forwarder(SessionHooks):
         self._join_on_fabric()
 
     def on_link_removed(self, name: str) -> None:
-        """The dataplane drops a link from its entries, so each must be sent again. `on_tables_configured` follows."""
+        """Takes the link out of every group, as the dataplane does, so that the groups are sent again if it returns.
+
+        `on_tables_configured` is always called after this.
+        """
         self._querier.forget(name)
         self.policy.learning.discard(name)
         self.policy.links.pop(name, None)
@@ -132,7 +141,7 @@ class Forwarder(SessionHooks):
         sources = [ipv4, link.link_local.ip] if link.link_local else [ipv4]
         wanted = [source for source in sources if ask.group is None or ask.group.version == source.version]
         queries = [messages.query(source, ask.group, ask.response_time) for source in wanted]
-        with suppress(OSError):  # The twin is down, and is asked on afresh when it comes up.
+        with suppress(OSError):  # The twin is down. The queries start again when it comes up.
             frames.send(link.name, lambda mac: (frames.to_group(mac, *query) for query in queries))
 
     def _revise(self, group: IPAddress) -> None:

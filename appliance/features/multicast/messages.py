@@ -1,6 +1,6 @@
-"""Queries of IGMPv3 (RFC 3376) and MLDv2 (RFC 3810), and the reports of every version.
+"""Builds IGMPv3 (RFC 3376) and MLDv2 (RFC 3810) queries, and parses the reports of every version.
 
-Sources are not kept apart: whoever wants a group from some source gets it from all.
+Source filters are ignored. A host that asks for a group from one source gets it from all sources.
 """
 
 import socket
@@ -14,7 +14,7 @@ from appliance.core.packets import checksum, icmpv6_checksum, icmpv6_packet, igm
 
 QUERY_INTERVAL = 125
 ROBUSTNESS = 2
-# Where hosts send the reports of the newest versions.
+# Hosts send IGMPv3 and MLDv2 reports to these groups.
 REPORT_GROUPS: frozenset[IPAddress] = frozenset({IPv4Address("224.0.0.22"), IPv6Address("ff02::16")})
 
 _EVERYONE: dict[int, IPAddress] = {4: IPv4Address("224.0.0.1"), 6: IPv6Address("ff02::1")}
@@ -29,11 +29,14 @@ class BadReport(ValueError):
 
 class Report(NamedTuple):
     group: IPAddress
-    listens: bool  # False: this host may have stopped, and others must be asked.
+    listens: bool  # If False, this host may have left the group, and we must ask whether others still listen.
 
 
 def query(source: IPAddress, group: IPAddress | None, response_time: float) -> tuple[IPAddress, bytes]:
-    """The destination and the IP packet. Hosts answer within `response_time` seconds, which is 12 at most."""
+    """Returns the destination and the IP packet of a query for `group`, or for all groups if that is None.
+
+    Hosts answer within `response_time` seconds, which must be 12 or less.
+    """
     destination = group or _EVERYONE[source.version]
     rest = (group.packed if group else bytes(len(source.packed))) + bytes([ROBUSTNESS, QUERY_INTERVAL, 0, 0])
     if source.version == 4:
@@ -45,7 +48,7 @@ def query(source: IPAddress, group: IPAddress | None, response_time: float) -> t
 
 
 def read_reports(packet: bytes) -> list[Report]:
-    """Of an IP packet that holds IGMP or MLD. A query has none."""
+    """Returns the reports in an IGMP or MLD packet, which starts at its IP header. A query has none."""
     try:
         message, size = (_igmp(packet), 4) if packet[0] >> 4 == 4 else (_mld(packet), 16)
         if message[0] in _RECORDS:

@@ -1,4 +1,4 @@
-"""Between which links a multicast group passes."""
+"""Decides between which links each multicast group is forwarded."""
 
 from collections import defaultdict
 from collections.abc import Set
@@ -12,13 +12,13 @@ from appliance.features.multicast.config import MULTICAST
 @dataclass(frozen=True, slots=True)
 class Forwarding:
     listeners: frozenset[str]
-    routed: frozenset[str]  # the links among which it may be routed
-    sources: frozenset[str]  # the links from which it reaches a listener, and on which we must receive it
+    routed: frozenset[str]  # the links between which the group may be routed
+    sources: frozenset[str]  # the links from which the group reaches a listener, so we must receive it on them
 
 
 class MulticastPolicy:
     def __init__(self, config: Config, attached: Set[str], standing_by: Set[str] = frozenset()) -> None:
-        """`attached` names the links that the dataplane holds, and `standing_by` the twins left to a partner."""
+        """`attached` names the links in the dataplane, and `standing_by` the twins on which the partner routes."""
         self._unrouted = {link.name for link in config.links if (link.bridge or link.name) in standing_by}
         self.links = {link.name: link for link in config.links if link.name in attached}
         self.learning = {name for name, link in self.links.items() if link.bridge or name in MULTICAST.of(config).learn}
@@ -28,7 +28,11 @@ class MulticastPolicy:
             self.static[each.group] |= self.links.keys() & each.links
 
     def is_worth_learning(self, link: str, group: IPAddress) -> bool:
-        """A link-scoped group crosses a bridge unasked, except from InfiniBand, which delivers only what we join."""
+        """Returns whether we need to know that this link has a listener for the group.
+
+        A bridge forwards a link-scoped group whether or not anyone listens. But InfiniBand delivers only the groups
+        that we have joined, so we must learn such a group if another member of the bridge is on InfiniBand.
+        """
         if link not in self.learning:
             return False
         if not is_link_scoped(group):
@@ -36,7 +40,7 @@ class MulticastPolicy:
         return any(isinstance(other, InfinibandConfig) for other in self._siblings(self.links[link]))
 
     def decide(self, group: IPAddress, learnt: Set[str]) -> dict[str | None, Forwarding]:
-        """For each VRF that has a listener."""
+        """Returns how the group is forwarded in each VRF that has a listener. `learnt` names the links with one."""
         static = self.static.get(group, set())
         listeners = static | (self.learning & learnt)
         routed = set() if is_link_scoped(group) else (static | (self._routing & self.links.keys())) - self._unrouted
@@ -53,6 +57,7 @@ class MulticastPolicy:
         return decisions
 
     def _siblings(self, link: LinkConfig) -> list[LinkConfig]:
+        """Returns the other members of the link's bridge."""
         return [
             other for other in self.links.values() if link.bridge and other.bridge == link.bridge and other is not link
         ]

@@ -1,4 +1,7 @@
-"""Joins groups on twins for listeners on other links, so that Linux reports them to switches and routers."""
+"""Joins groups on a twin on behalf of listeners on other links.
+
+Linux then sends IGMP and MLD reports from that twin, so that switches and routers deliver the groups to us.
+"""
 
 import socket
 import struct
@@ -7,9 +10,9 @@ from contextlib import suppress
 
 from appliance.core.addresses import IPAddress
 
-type Membership = tuple[int, IPAddress]  # with the twin's index
+type Membership = tuple[int, IPAddress]  # a twin's interface index and a group
 
-# What Linux allows an IPv4 socket by default.
+# By default, Linux lets an IPv4 socket join this many groups.
 _PER_SOCKET = 20
 
 
@@ -19,7 +22,7 @@ class Proxy:
         self._loads: Counter[socket.socket] = Counter()
 
     def join(self, membership: Membership) -> None:
-        """Raises OSError."""
+        """Raises OSError if Linux refuses the join. The caller must still call `leave` later."""
         family = socket.AF_INET if membership[1].version == 4 else socket.AF_INET6
         usable = (each for each, load in self._loads.items() if each.family == family and load < _PER_SOCKET)
         holder = next(usable, None) or socket.socket(family, socket.SOCK_DGRAM)

@@ -1,6 +1,6 @@
-"""Who listens to which group on which link, found by asking.
+"""Finds out which links have listeners for each group, by IGMP and MLD queries. It does no I/O itself.
 
-We ask even where there is another querier, since a snooping switch sends reports only to those who do.
+We send queries even where there is another querier, because a snooping switch passes reports only to queriers.
 """
 
 from collections import Counter, deque
@@ -14,17 +14,18 @@ MAX_GROUPS = 2048
 RESPONSE_TIME = 10.0
 LIFETIME = ROBUSTNESS * QUERY_INTERVAL + RESPONSE_TIME
 
-# On a link that has just come up: the wait before each of the first queries, and its response_time.
-# Linux takes up to a second to notice the twin's carrier.
+# These are the first queries on a link that has just come up. Each pair is the wait before the query and its response
+# time, in seconds. They are repeated because Linux takes up to a second to notice the twin's carrier.
 _FIRST_QUERIES = ((0.2, 1.0), (1.3, 1.0), (2.0, RESPONSE_TIME))
-# After a leave: this many queries, each with that response_time, and a last wait for answers on their way.
+# After a host leaves a group, we send this many queries for it, each with this response time. We then wait one more
+# response time for answers that are still on their way.
 _LAST_QUERIES, _LAST_RESPONSE_TIME = 3, 1.0
 
 
 @dataclass(frozen=True, slots=True)
 class Ask:
     link: str
-    group: IPAddress | None  # None: all
+    group: IPAddress | None  # None asks about all groups.
     response_time: float
 
 
@@ -41,7 +42,7 @@ class Querier:
         self._queries: Deadlines[str] = Deadlines()
         self._asked: dict[str, int] = {}
         self._expiries: Deadlines[tuple[str, IPAddress]] = Deadlines()
-        self._queries_left: dict[tuple[str, IPAddress], int] = {}  # for those in doubt
+        self._queries_left: dict[tuple[str, IPAddress], int] = {}  # for the groups that a host has just left
 
     @property
     def deadline(self) -> float | None:
@@ -50,7 +51,7 @@ class Querier:
         )
 
     def begin(self, link: str, now: float) -> None:
-        """Starts asking there, or starts afresh."""
+        """Starts the queries on a link. If they are running already, they start again from the first."""
         self._asked[link] = 0
         self._queries.set(link, now + _FIRST_QUERIES[0][0])
 
