@@ -1,1 +1,1 @@
-"""Looking at packets in the dataplane, for `applianctl trace` and `capture`."""
+"""This package reads packets and traces from the dataplane, for `applianctl capture` and `applianctl trace`."""

@@ -1,4 +1,7 @@
-"""tcpdump's filter language, compiled by libpcap. Not in the dataplane, since looking up a name may take long."""
+"""Compiles a filter in tcpdump's language to BPF, with libpcap.
+
+The dataplane does not do this itself, because libpcap may take a long time to look up a host name.
+"""
 
 import ctypes
 

@@ -1,6 +1,7 @@
-"""Records as a pcap file.
+"""Writes captured packets in the pcap file format.
 
-Where there is InfiniBand it has Linux's cooked header, which every reader knows and which tells the direction.
+A capture that may include InfiniBand uses Linux's cooked header (SLL) instead of Ethernet's. Every pcap reader knows
+that header, and it shows each packet's direction.
 """
 
 import struct
@@ -27,7 +28,10 @@ def entry(record: Record, is_cooked: bool) -> bytes:
 
 
 def _cooked_start(record: Record) -> bytes:
-    """The source is a MAC, or a LID where the adapter has told it."""
+    """Returns the cooked header without its protocol field.
+
+    Its source address is a MAC on Ethernet. On InfiniBand it is the LID, if the adapter has reported one.
+    """
     direction = _FROM_US if record.kind == Kind.SENT else _TO_US
     if record.is_infiniband:
         return _COOKED_START.pack(direction, _HARDWARE_INFINIBAND, 2 * bool(record.lid), record.lid.to_bytes(2))

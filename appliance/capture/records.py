@@ -1,4 +1,4 @@
-"""What a tap yields. The dataplane's interface file describes the bytes, under ReadCapture."""
+"""Parses the records of a capture. appliance.dataplane.varlink describes their bytes, under ReadCapture."""
 
 import struct
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class Kind(IntEnum):
 class Record(NamedTuple):
     nanoseconds: int
     trace: int
-    length: int  # of the whole frame
+    length: int  # the length of the whole frame, of which `data` may be only the start
     kind: int
     is_infiniband: bool
     lid: int

@@ -1,4 +1,4 @@
-"""One line about a frame, whatever its bytes are."""
+"""Describes a frame in one line. Any bytes are accepted, even a truncated or malformed frame."""
 
 import struct
 from ipaddress import ip_address

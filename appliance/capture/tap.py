@@ -1,4 +1,7 @@
-"""A tap in the dataplane. It lasts as long as this connection, however the program ends."""
+"""Starts a capture or a trace in the dataplane, and reads its records.
+
+The dataplane ends the capture when our connection closes, so it ends even if this program is killed.
+"""
 
 import binascii
 import socket
@@ -19,9 +22,9 @@ _SEE_JOURNAL = 'see "journalctl -u appliance-dataplane"'
 
 class Tap:
     def __init__(self, connection: socket.socket) -> None:
-        self.lost = 0  # records that came faster than they were read
-        self.kind: str | None = None  # the link's
-        self.verdicts: Verdicts | None = None  # for a trace, while Linux judges traffic
+        self.lost = 0  # the number of records that were lost because they came faster than we read them
+        self.kind: str | None = None  # the kind of the captured link, if one was named
+        self.verdicts: Verdicts | None = None  # set for a trace, once applianced has set up netfilter
         self._connection = connection
 
     def start(self, link: str | None, expression: str, stack: ExitStack, **settings: object) -> None:
@@ -38,7 +41,7 @@ class Tap:
         self._call("StartCapture", link=link, filter=program, **settings)
 
     def read(self) -> list[Record]:
-        """What has come since the last time. It does not wait."""
+        """Returns the records that have arrived since the last call, without waiting for more."""
         reply = self._call("ReadCapture")
         self.lost += reply["lost"]
         return list(parse_records(binascii.a2b_base64(reply["records"])))

@@ -1,4 +1,4 @@
-"""Sorts a trace's records, which come mixed, into each packet's story."""
+"""Sorts the interleaved records of a trace into one story for each packet, which lists its steps and its fate."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,19 +10,20 @@ from appliance.capture.verdicts import Verdicts, key_of
 type Story = dict[str, Any]
 
 _FATES = {"drop": "dropped", "local": "local", "judge": "judged"}
-# No verdict comes on a later fragment, or on what Linux drops before its rules.
+# We wait this many seconds for Linux's verdict. None ever comes for a fragment other than the first, or for a packet
+# that Linux drops before its rules.
 _VERDICT_TIMEOUT = 2.0
 
 
 class Stories:
     def __init__(self, verdicts: Verdicts | None = None) -> None:
-        """With `verdicts`, a story goes on inside Linux."""
+        """If `verdicts` is given, the story of a punted packet also tells what Linux did with it."""
         self.unfinished: dict[int, Story] = {}
         self._verdicts = verdicts
         self._keys: dict[int, bytes | None] = {}
 
     def add(self, record: Record) -> Story | None:
-        """Returns the story that this record ends."""
+        """Adds a record to its packet's story, and returns the story if it is now complete."""
         if record.kind not in {Kind.STEP, Kind.LAST_STEP}:
             self.unfinished[record.trace] = _begin(record)
             self._keys[record.trace] = key_of(record.data)
@@ -30,7 +31,7 @@ class Stories:
         if (story := self.unfinished.get(record.trace)) is None:
             return None
         name, _, text = record.data.decode(errors="replace").partition(" ")
-        # A packet that has waited is routed again from the start.
+        # A packet that was held is routed again from the start, so steps that repeat are left out.
         if not any((step["step"], step["text"]) == (name, text) for step in story["steps"]):
             after = round(record.nanoseconds / 1e9 - story["time"], 6)
             story["steps"].append({"step": name, "text": text, "after": after})
@@ -43,7 +44,7 @@ class Stories:
         return self.unfinished.pop(record.trace)
 
     def ended_in_linux(self, now: float) -> Iterator[Story]:
-        """`now` is in seconds since 1970."""
+        """Yields the stories for which Linux's verdict has arrived or timed out. `now` is in seconds since 1970."""
         if self._verdicts is None:
             return
         self._verdicts.read()

@@ -1,4 +1,4 @@
-"""What Linux's rules make of traced packets, from nftables' own trace."""
+"""Finds out what Linux's rules do with traced packets, by listening to nftables' own trace."""
 
 import re
 import socket
@@ -18,7 +18,8 @@ from appliance.linux import rtnetlink
 from appliance.linux.netfilter import nft
 
 _TABLE = "appliance_trace"
-# It goes with its owner's socket, however the program ends.
+# This table turns on nftables' trace for packets from the twins. With "flags owner", Linux deletes it when our netlink
+# socket closes, even if this program is killed.
 _RULES = """
 table inet %(table)s {
     flags owner
@@ -44,7 +45,10 @@ class Verdict:
 
 
 def _key(network: bytes, transport: bytes) -> bytes:
-    """What neither fitting nor reassembly changes."""
+    """Returns a key by which a packet can be recognised both in the dataplane and in Linux.
+
+    It is the addresses and the first 8 bytes of the transport header, which neither fitting nor reassembly changes.
+    """
     return (network[12:20] if network[0] >> 4 == 4 else network[8:40]) + transport[:8]
 
 
@@ -102,7 +106,7 @@ def _left(found: dict[int, bytes]) -> Verdict:
 class Verdicts:
     def __init__(self, events: rtnetlink.Subscription) -> None:
         self._events = events
-        self._under_way: dict[bytes, bytes] = {}  # keys, by the kernel's name for the packet
+        self._under_way: dict[bytes, bytes] = {}  # the keys of packets that are still in Linux, by their trace ID
         self._ended: dict[bytes, tuple[int, dict[int, bytes]]] = {}
 
     def read(self) -> None:
