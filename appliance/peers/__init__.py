@@ -1,1 +1,1 @@
-"""The hosts on InfiniBand: their addresses, paths and connections."""
+"""Keeps track of the hosts on InfiniBand, with their addresses, paths and connections."""

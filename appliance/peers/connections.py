@@ -1,4 +1,4 @@
-"""Runs the connection manager: carries out its actions, and brings it the answers and the time."""
+"""Runs the connection manager, which does no I/O. This carries out its actions, and gives it the results and timers."""
 
 import asyncio
 from dataclasses import asdict
@@ -49,7 +49,7 @@ class Connections:
 
     def connect(self, target: Target) -> None:
         if self.manager.outbound.at_limit and not self.manager.connection_to(target.peer):
-            # Someone must give way, and only the dataplane knows who has been idle longest.
+            # Another connection must be evicted, and only the dataplane knows which has been idle longest.
             self._awaiting_usage[target.peer] = target
             self._usage_needed.set()
         else:
@@ -78,10 +78,10 @@ class Connections:
         self.carry_out()
 
     async def watch_usage(self) -> None:
-        """Asks the dataplane only when a connection may have idled out, or one must be evicted."""
+        """Reads the connections' idle times from the dataplane, but only when one may time out or must be evicted."""
         try:
             while True:
-                # A connection that opens from now on cannot idle out any sooner than this.
+                # A connection that opens from now on cannot reach its idle timeout sooner than this.
                 latest = now() + self.manager.outbound.limits.idle_timeout
                 due = self.manager.usage_due
                 await wait_for(self._usage_needed, min(due or latest, latest) - now())
@@ -100,9 +100,10 @@ class Connections:
         self.carry_out()
 
     def carry_out(self) -> None:
-        """Call after anything that may have stirred the manager."""
+        """Performs the manager's pending actions. Call it after every call that may have given the manager work."""
         if self._busy:
-            return  # A listener has called back. The loop below will get to its actions, in order.
+            # A listener has called back from inside the loop below. That loop will perform the new actions in order.
+            return
         self._busy = True
         try:
             while self.manager.actions:
@@ -124,7 +125,7 @@ class Connections:
                 local_id, parameters["id"] = parameters.pop("local_id"), parameters.pop("qp")
                 answer = self._dataplane.call_slow("StartConnection", **parameters)
                 answer.add_done_callback(partial(self._on_qp_answer, local_id))
-            # These two share the connection of SetPeer, since their order with it matters.
+            # The next two calls use the same socket as SetPeer, because their order relative to it matters.
             case actions.UseQp(qp, peer, mtu):
                 answer = self._dataplane.post("UseConnection", id=qp, mac=peer, mtu=mtu)
                 answer.add_done_callback(partial(self._on_use_answer, qp))

@@ -25,7 +25,7 @@ def on_mad(received: Received, runtime: Runtime, peers: Peers, links: Iterable[I
 
 
 def _on_sa_mad(received: Received, runtime: Runtime, peers: Peers, links: Iterable[InfinibandLink]) -> bool:
-    """Whether it was expected."""
+    """Hands an SA's answer or report to the links that it concerns, and returns whether there were any."""
     report = read_report(received.mad)
     if report is None:
         return any(link.on_mad(received.mad) for link in links)

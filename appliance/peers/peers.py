@@ -1,4 +1,16 @@
-"""The peers: what is known of each, and keeping the dataplane and our connections in line with the policy."""
+"""Keeps what is known of each peer, asks the policy for its mode and MTU, and tells the dataplane.
+
+A peer gets its mode in these steps:
+
+1. The dataplane hears the peer's ARP or ND, and `seen` records its link address. That address says whether the peer
+   offers connected mode.
+2. Once Linux has an IP address for the peer, `update` asks the subnet manager for a path to it.
+3. With the path known, `decide` passes the facts to policy/decide.py, and `update` sends the result to the dataplane.
+4. When the dataplane has a packet that needs a connection, it asks for one, and `connect` opens it.
+
+`update` runs again whenever the config or one of the facts changes. If a connection fails, for example, the connection
+manager (fabric/cm/outbound.py) puts the peer in fallback, and it gets datagrams until a back-off has passed.
+"""
 
 from bisect import insort
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -25,7 +37,7 @@ from appliance.runtime.dataplane import Dataplane
 from appliance.runtime.runtime import Runtime
 
 FORGET_AFTER = 300.0
-# Near the limit, since a flood of ARP leaves peers behind that never existed.
+# This shorter time applies when the table is nearly full, because a flood of ARP leaves peers that never existed.
 CROWDED_FORGET_AFTER = 10.0
 _PROMPTS_PER_PORT = 64
 
@@ -37,8 +49,8 @@ class Peer:
     address: LinkAddress
     last_needed: float
     receive_mtu: int | None = None
-    sent: Json | None = None  # the last SetPeer
-    logged: tuple[bool, str | None] = (False, None)  # connected, and the fallback
+    sent: Json | None = None  # the parameters of the last SetPeer, or None if the dataplane needs them anew
+    logged: tuple[bool, str | None] = (False, None)  # as last logged: whether it is connected, and why it fell back
 
 
 class Peers:
@@ -49,7 +61,7 @@ class Peers:
         resolver: Resolver,
         revise: Callable[[Iterable[NeighbourKey]], None],
     ) -> None:
-        """`revise` is told of the neighbours whose entries may no longer be right."""
+        """`revise` is called with the neighbours whose entries in the dataplane may have to change."""
         self.rules = Rules(())
         self.by_mac: dict[str, Peer] = {}
         self.connections = Connections(runtime, dataplane, self)
@@ -59,7 +71,8 @@ class Peers:
         self._revise = revise
         self._by_port: dict[PortKey, set[Peer]] = {}
         self._roll_call = Reprobe(resolver, self._neighbours_at)
-        # Kept apart from the peers, since Linux may tell of a MAC before the dataplane does. Each is in order.
+        # These are the sorted IP addresses for each twin and MAC. They are kept apart from the peers, because Linux may
+        # report a MAC before the dataplane does.
         self._addresses: dict[tuple[str, str], list[IPAddress]] = {}
 
     def addresses_of(self, peer: Peer) -> list[IPAddress]:
@@ -69,7 +82,7 @@ class Peers:
         return [peer for peer in self.by_mac.values() if peer.link.name == link]
 
     def sending_on(self, links: Container[str]) -> list[NeighbourKey]:
-        """The addresses of the peers whose packets are arriving on a connection."""
+        """Returns the addresses of the peers on these links whose packets are arriving over a connection."""
         senders: dict[tuple[str, int], set[int]] = {}
         for each in self.connections.manager.senders(now()):
             if each.link in links:
@@ -83,7 +96,7 @@ class Peers:
         return found
 
     def decide(self, peer: Peer, address: IPAddress | None = None) -> Decision | None:
-        """None until the path is known."""
+        """Asks the policy how to send to the peer, or to one of its addresses. Returns None until the path is known."""
         path, broadcast = peer.link.path_to(peer.address.gid), peer.link.broadcast
         if path is None or broadcast is None:
             return None
@@ -99,7 +112,10 @@ class Peers:
         return decide(self.rules, peer.link.config, address, facts)
 
     def update(self, peer: Peer) -> None:
-        """SetPeer goes first, so that no packet asks for the connection that is about to close."""
+        """Decides the peer's mode and MTUs again, tells the dataplane, and closes a connection that is now unwanted.
+
+        SetPeer is sent before the connection closes, so that no packet asks for a new one.
+        """
         gid, port = peer.address.gid, peer.link.port
         decision, path = self.decide(peer), peer.link.path_to(gid)
         if decision is None or path is None or port is None:
@@ -118,7 +134,8 @@ class Peers:
             self._dataplane.post("SetPeer", mac=peer.mac, **settings | {"note": path.pack().hex()})
             self._revise(self._neighbours_of(peer))
 
-        # A host that restarts leaves a peer without addresses behind, whose connection must not last for ever.
+        # A pinned connection is never closed for being idle. A host that restarts leaves a peer without addresses
+        # behind, and that peer's connection must not last for ever.
         if decision.sending is Sending.CONNECTED and self.addresses_of(peer):
             self._outbound.pinned.add(peer.mac)
         elif peer.mac in self._outbound.pinned:
@@ -126,7 +143,7 @@ class Peers:
             self.connections.review_usage()
         if self.connections.is_changing(peer.mac) or self._outbound.is_connected(peer.mac):
             self._outbound.follow_path(peer.mac, path)
-            # A peer that has asked for time is on datagrams too, but its request stands.
+            # A peer that has asked for more time to accept gets datagrams meanwhile, but our request stays open.
             if decision.sending is Sending.DATAGRAM and not self._is_only_delayed(peer, decision):
                 self.connections.disconnect(peer.mac)
             self.connections.carry_out()
@@ -140,7 +157,7 @@ class Peers:
             self.connections.connect(Target(peer.mac, peer.link.name, peer.address, path))
 
     def reset_back_off(self, peer: Peer) -> None:
-        """Gives connected mode a fresh chance."""
+        """Forgets the peer's failed connections, so that connected mode may be tried again at once."""
         self._outbound.reset_back_off(peer.mac)
         if not self._outbound.is_connected(peer.mac):
             peer.receive_mtu = None
@@ -173,17 +190,17 @@ class Peers:
             yield from self._neighbours_of(peer)
 
     def _check_lid(self, link: InfinibandLink, gid: Gid, lid: int) -> bool:
-        """Whether a packet from that LID can be the port's. If not, the subnet manager has the last word."""
+        """Returns whether `lid` agrees with our path to the port. If not, it asks the subnet manager again."""
         path = link.path_to(gid)
         if path and link.port and not link.port.is_same_port(path.dlid, lid):
             link.doubt_path(gid)
             return False
         return True
 
-    # From the dataplane
+    # Events from the dataplane
 
     def resume(self, held_peers: list[Json]) -> None:
-        """Takes over the paths that it held when we started, so that known peers need no subnet manager."""
+        """Takes over the paths that the dataplane had at our start, so that known peers need no subnet manager."""
         for held in held_peers:
             peer = self.by_mac.get(held["mac"])
             if peer and held.get("note") and self.addresses_of(peer):
@@ -199,7 +216,8 @@ class Peers:
             self._by_port.setdefault((link.name, address.gid), set()).add(peer)
             if connection := self.connections.manager.connection_to(mac):
                 peer.receive_mtu = connection.mtu or None
-            # If we know its port under another QPN, it may have restarted, and told us of one address only.
+            # If we know this port under another QPN, its host may have restarted. It has told us of only one address,
+            # so we ask again for its path and its other addresses.
             if len(self._by_port[link.name, address.gid]) > 1:
                 link.doubt_path(address.gid)
                 self._roll_call.begin((link.name, address.gid))
@@ -214,7 +232,7 @@ class Peers:
         peer.link.want_path(peer.address.gid)
         self.update(peer)
 
-    # From Linux
+    # Events from Linux
 
     def neighbour_changed(self, key: NeighbourKey, old_mac: str | None, new_mac: str | None) -> None:
         link, address = key
@@ -224,18 +242,18 @@ class Peers:
                 del self._addresses[link, old_mac]
         if new_mac and address not in (addresses := self._addresses.setdefault((link, new_mac), [])):
             insort(addresses, address, key=address_order)
-        # A mode rule on one address covers the whole peer.
+        # A mode rule for one address covers the whole peer, so the mode of both peers may change.
         for mac in (old_mac, new_mac):
             if mac and (peer := self.by_mac.get(mac)):
                 self.update(peer)
 
-    # From the SA
+    # Events from the SA
 
     def path_found(self, link: str, gid: Gid) -> None:
         for peer in list(self._by_port.get((link, gid), ())):
             path = peer.link.path_to(gid)
             if path and peer.sent and peer.sent["path"].dlid != path.dlid:
-                self._outbound.reset_back_off(peer.mac)  # Its failures were those of the old path.
+                self._outbound.reset_back_off(peer.mac)  # The failures happened on the old path.
             self.update(peer)
 
     def port_came(self, link: str, gid: Gid) -> None:
@@ -246,7 +264,11 @@ class Peers:
                 self.update(peer)
 
     def prompt_hosts(self, link: str, gids: Iterable[Gid]) -> None:
-        """One address of each peer will do. IPv4 comes first, since ND on a connection needs no path."""
+        """Sends ARP or ND to the hosts at these ports, which makes them refresh their paths to us.
+
+        One address of each peer is enough. IPv4 is preferred, because a host can answer ND over a connection, without a
+        path.
+        """
         peers = (peer for gid in gids for peer in islice(self._by_port.get((link, gid), ()), _PROMPTS_PER_PORT))
         self._resolver.send((key for peer in peers if peer.sent for key in self._neighbours_of(peer)[:1]), prompts)
 
@@ -257,7 +279,8 @@ class Peers:
             self._dataplane.post("FailPeer", mac=peer.mac)
             for key in self._neighbours_of(peer):
                 self._dataplane.post("FailNeighbour", link=key[0], address=key[1])
-                self._resolver.resolve(key)  # No packet will make Linux check on it, and it may have moved.
+                # The host may have moved, and no packet will make Linux check on it.
+                self._resolver.resolve(key)
 
     def _on_gone(self, peer: Peer, lid: int) -> None:
         peer.sent = None
@@ -274,7 +297,7 @@ class Peers:
             self._outbound.reset_back_off(peer.mac)
             self._revise(self._neighbours_of(peer))
 
-    # From the CM
+    # Events from the connection manager
 
     def connection_changed(self, mac: str) -> None:
         if peer := self.by_mac.get(mac):

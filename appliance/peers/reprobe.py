@@ -1,4 +1,7 @@
-"""Finds the addresses of a port that has restarted. Over UD, its old queue pair shows only as silence."""
+"""Resolves a port's addresses again after its host has restarted.
+
+The host then has a new QPN. Datagrams to the old one are lost without an error, so nothing else would tell us.
+"""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -9,11 +12,11 @@ from appliance.fabric.deadlines import Repeats
 from appliance.linux.mirror import NeighbourKey
 from appliance.peers.resolver import Resolver
 
-type PortKey = tuple[str, Gid]  # with the link's name
+type PortKey = tuple[str, Gid]  # the link's name and the port's GID
 
-# The waits between calls. A port is active some time before its host has joined the broadcast group.
+# We ask again after each of these waits, because a port is active some time before its host joins the broadcast group.
 _WAITS = (0.5, 1.0, 1.0, 2.0, 4.0)
-# Each question is a broadcast, and a whole cluster may come back at once.
+# Each request is a broadcast, and a whole cluster may come back at once, so these limit the rate.
 _PORTS_PER_TURN = 25
 _ADDRESSES_PER_PORT = 64
 _TURN = 0.1

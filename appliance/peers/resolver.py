@@ -1,4 +1,4 @@
-"""Has Linux resolve the neighbours that forwarded traffic needs, and keep checking those it uses."""
+"""Makes Linux resolve the neighbours that forwarded traffic needs, and keep checking those that are in use."""
 
 import asyncio
 from collections.abc import Iterable
@@ -20,11 +20,13 @@ _FRESHNESS_INTERVAL = 5.0
 
 class Resolver:
     def __init__(self, runtime: Runtime, dataplane: Dataplane, mirror: Mirror) -> None:
-        self.spared: set[NeighbourKey] = set()  # those that a probe could silence, and whose packets are arriving
+        # These neighbours must not be probed. Their packets are arriving, and a probe could make them close their
+        # connection (see gateway/vouching.py).
+        self.spared: set[NeighbourKey] = set()
         self._runtime = runtime
         self._dataplane = dataplane
         self._mirror = mirror
-        self._queue: dict[NeighbourKey, bool] = {}  # true if the present entry must go first
+        self._queue: dict[NeighbourKey, bool] = {}  # The value is true if Linux's present entry must be deleted first.
         self._work = asyncio.Event()
 
     def resolve(self, key: NeighbourKey) -> None:
@@ -34,11 +36,11 @@ class Resolver:
         self._enqueue(key, True)
 
     def ask_again(self, keys: Iterable[NeighbourKey]) -> None:
-        """Unlike `resolve_anew`, leaves the present entries in use."""
+        """Asks the whole link who has these addresses. Unlike `resolve_anew`, it leaves Linux's entries in use."""
         self.send((key for key in keys if key not in self.spared), solicit.solicitations)
 
     def send(self, keys: Iterable[NeighbourKey], message: solicit.Message) -> None:
-        """To each of these neighbours that is resolved."""
+        """Sends the ARP or ND message to each of these neighbours that is already resolved."""
         by_link: dict[str, dict[IPAddress, str]] = {}
         for link, address in keys:
             if (known := self._mirror.neighbours.get((link, address))) and known.mac:
@@ -67,7 +69,10 @@ class Resolver:
                 await self._use(batch)
 
     async def keep_fresh(self) -> None:
-        """Forwarded packets bypass Linux, which would otherwise neither check on a busy neighbour nor keep it."""
+        """Tells Linux which of its stale neighbours the dataplane is using.
+
+        Forwarded packets bypass Linux, so it would otherwise neither check on a busy neighbour nor keep its entry.
+        """
         while True:
             await asyncio.sleep(_FRESHNESS_INTERVAL)
             if not any(each.is_stale for each in self._mirror.neighbours.values()):

@@ -1,1 +1,1 @@
-"""Mode, MTU and MSS for each destination. Pure functions of the config and of what is known of the network."""
+"""Pure functions that make the gateway's decisions from the config and from what is known of the network."""

@@ -1,9 +1,9 @@
-"""How the dataplane gets at a NIC."""
+"""Chooses the driver through which the dataplane uses a NIC."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
-# The kernel's drivers for the NICs whose DPDK drivers we ship.
+# These are the kernel's drivers for the NICs whose DPDK drivers we ship.
 _DRIVEN_BY_DPDK = {"i40e", "ice", "ixgbe", "ixgbevf", "virtio-pci"}
 _MELLANOX = {"mlx4_core", "mlx5_core"}
 
@@ -11,8 +11,8 @@ _MELLANOX = {"mlx4_core", "mlx5_core"}
 class Binding(StrEnum):
     VFIO = "vfio-pci"
     UIO = "uio_pci_generic"
-    MELLANOX = "mellanox"  # DPDK's driver works beside the kernel's
-    AF_PACKET = "af_packet"  # and this one through it
+    MELLANOX = "mellanox"  # DPDK's driver works beside the kernel's driver.
+    AF_PACKET = "af_packet"  # DPDK sends and receives through the kernel's driver.
 
     @property
     def keeps_netdev(self) -> bool:
@@ -21,17 +21,17 @@ class Binding(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Seat:
-    """What matters of a PCI NIC and its machine."""
+    """The facts about a PCI NIC and its machine that decide the NIC's binding."""
 
     driver: str | None
     has_netdev: bool
     has_iommu_group: bool
-    group_mate: str | None  # another device of that group, which Linux is using
+    group_mate: str | None  # another device in the same IOMMU group, which Linux is using
     allows_uio: bool
 
 
 def choose_binding(seat: Seat) -> tuple[Binding, str | None]:
-    """For AF_PACKET, also why nothing faster will do."""
+    """Returns the fastest binding that will work. If that is AF_PACKET, it also returns why no other will."""
     if seat.driver in _MELLANOX:
         return Binding.MELLANOX, None
     if not seat.has_netdev:
@@ -42,7 +42,7 @@ def choose_binding(seat: Seat) -> tuple[Binding, str | None]:
         return Binding.AF_PACKET, f"it shares its IOMMU group with {seat.group_mate}"
     if seat.has_iommu_group:
         return Binding.VFIO, None
-    # An X710 lacks the legacy interrupts on which uio_pci_generic insists.
+    # uio_pci_generic needs legacy interrupts, which an X710 (driver i40e) does not have.
     if seat.allows_uio and seat.driver != "i40e":
         return Binding.UIO, None
     return Binding.AF_PACKET, "it has no IOMMU"

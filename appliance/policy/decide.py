@@ -1,4 +1,16 @@
-"""How to send to one neighbour, and why."""
+"""Decides the mode, MTU and MSS setting for one neighbour, and gives the reason in words.
+
+A peer's mode is chosen in two steps, both in `_choose_mode`:
+
+1. The config asks for a `Mode`: `datagram`, `connected` or `auto`. A `peers` rule that matches the peer's GUID or any
+   of its addresses comes first (see rules.py). Without such a rule, the link's `mode` applies.
+2. That becomes a `Sending`, which is what the dataplane is told. Whatever the config asks for, the peer gets datagrams
+   if it does not offer connected mode, if a connection would carry less than a datagram, or if it is in fallback.
+
+The MTU is then the smaller of what the config allows and what the chosen mode can carry.
+
+peers/peers.py collects the facts about each peer, calls `decide`, and acts on the result.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,7 +26,11 @@ IPV6_TCP_HEADERS = 60
 
 
 class Sending(StrEnum):
-    """A mode as the dataplane knows it."""
+    """How the dataplane sends to a peer.
+
+    With ON_DEMAND, which is what `auto` becomes, it sends datagrams and asks for a connection only when a packet or the
+    peer's MSS needs more than a datagram. With CONNECTED, it asks for a connection for any packet.
+    """
 
     DATAGRAM = "datagram"
     ON_DEMAND = "on_demand"
@@ -23,23 +39,25 @@ class Sending(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PeerFacts:
-    """What the fabric and the peer have told us. Every MTU is an IP MTU."""
+    """What the subnet manager and the peer itself have told us about a peer. Every MTU is an IP MTU."""
 
     guid: int
     addresses: tuple[IPAddress, ...]
     offers_connected: bool
     group_mtu: int
     path_mtu: int
-    receive_mtu: int | None = None  # Known once either side has asked for a connection.
-    fallback: str | None = None  # Why there can be no connection for now.
+    # This is the largest packet that the peer takes over a connection. It is known once either side has asked for one.
+    receive_mtu: int | None = None
+    # While the peer must get datagrams for a time, such as after a failed connection, this says why.
+    fallback: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
     mtu: int
-    mss: Mss | None  # None: as the config says for everyone
+    mss: Mss | None  # None means that the config's top-level `mss` applies.
     reason: str
-    # For peers only.
+    # The remaining fields are set only for a peer.
     mode: Mode | None = None  # what the config asks for
     sending: Sending | None = None
     datagram_mtu: int = 0
@@ -51,6 +69,7 @@ class Decision:
 
 
 def link_mtu(link: LinkConfig, group_mtu: int | None = None) -> int:
+    """Returns the link's own MTU. In datagram mode the broadcast group limits it, once `group_mtu` is known."""
     if isinstance(link, EthernetConfig):
         return link.mtu
     if link.mode is Mode.DATAGRAM:
@@ -59,7 +78,10 @@ def link_mtu(link: LinkConfig, group_mtu: int | None = None) -> int:
 
 
 def decide(rules: Rules, link: LinkConfig, address: IPAddress | None, peer: PeerFacts | None = None) -> Decision:
-    """Without an address, decides what holds for all of the peer's addresses."""
+    """Decides how to send to `address` on the link. `peer` is None for a neighbour on Ethernet.
+
+    Without an address, it decides for the peer as a whole, and ignores the MTU and MSS rules that match by address.
+    """
     addresses = [address] if address else []
     guid = peer.guid if peer else None
     mss_rule = rules.for_host("mss", addresses, guid)
@@ -67,7 +89,8 @@ def decide(rules: Rules, link: LinkConfig, address: IPAddress | None, peer: Peer
 
     mtu, limit = link_mtu(link, peer.group_mtu if peer else None), f"the MTU of {link.name}"
     if (rule := rules.for_host("mtu", addresses, guid)) and rule.mtu:
-        # A GUID's rule also meets link-local addresses, which the config cannot know of.
+        # A rule for a GUID also covers the peer's link-local IPv6 address, which no check of the config can know about.
+        # So IPv6's minimum is enforced here.
         ruled = max(rule.mtu, MIN_IPV6_MTU) if address and address.version == 6 else rule.mtu
         if ruled <= mtu:
             mtu, limit = ruled, _name(rule)
@@ -90,6 +113,7 @@ def decide(rules: Rules, link: LinkConfig, address: IPAddress | None, peer: Peer
 def _choose_mode(
     rules: Rules, link: InfinibandConfig, peer: PeerFacts, datagram_mtu: int, connected_mtu: int
 ) -> tuple[Mode, Sending, str]:
+    """Returns the mode that the config asks for, how the dataplane is to send, and the reason."""
     rule = rules.for_host("mode", peer.addresses, peer.guid)
     mode, source = (rule.mode, _name(rule)) if rule and rule.mode else (link.mode, f"the mode of {link.name}")
     if mode is Mode.DATAGRAM:

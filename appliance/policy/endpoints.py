@@ -1,10 +1,10 @@
-"""The ends of a flow, as `diagnose` and the features speak of them."""
+"""Types that describe a flow, which `diagnose` and the features share."""
 
 from dataclasses import dataclass
 
 from appliance.core.addresses import IPAddress
 
-type Asked = tuple[str, int | None]  # a protocol, and perhaps a port
+type Asked = tuple[str, int | None]  # the protocol that `diagnose` was asked about, and perhaps a port
 
 
 @dataclass(frozen=True, slots=True)

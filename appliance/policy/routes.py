@@ -1,4 +1,4 @@
-"""Folds the rules into the routes, for destinations behind a router.
+"""Chooses which route and next hops to use, and applies the `peers` rules to destinations behind a router.
 
 Such a destination has no neighbour entry of its own to carry its MTU and MSS, so its route carries them.
 """
@@ -38,14 +38,18 @@ class Route:
     via: IPAddress | None = None
     mtu: int | None = None
     mss: Mss | None = None
-    next_hops: tuple[NextHop, ...] | None = None  # all, if there are several. `link` and `via` are the first's.
+    # This lists all the next hops if there are several. `link` and `via` are then those of the first.
+    next_hops: tuple[NextHop, ...] | None = None
 
     @property
     def hops(self) -> tuple[NextHop, ...]:
         return self.next_hops or ((NextHop(self.link, self.via),) if self.link else ())
 
     def through(self, hops: Sequence[NextHop]) -> "Route":
-        """With none it is unreachable. Left out, its traffic would follow a wider route instead."""
+        """Returns this route with `hops` as its next hops.
+
+        Without any, the route becomes unreachable. If it were removed instead, its traffic would follow a wider route.
+        """
         if not hops:
             return Route(self.to, RouteType.UNREACHABLE)
         several = tuple(hops) if len(hops) > 1 else None
@@ -59,8 +63,8 @@ class Route:
 
 @dataclass(frozen=True, slots=True)
 class Liveness:
-    down: frozenset[str] = frozenset()  # links and bridges
-    silent: frozenset[tuple[str, IPAddress]] = frozenset()  # routers, each with its link
+    down: frozenset[str] = frozenset()  # the links and bridges that are down
+    silent: frozenset[tuple[str, IPAddress]] = frozenset()  # the routers that do not answer, with their links
 
     def has_carrier(self, hop: NextHop) -> bool:
         return hop.link not in self.down
@@ -70,10 +74,11 @@ class Liveness:
 
 
 def route_in_use(routes: Sequence[Route], liveness: Liveness) -> tuple[Route, tuple[NextHop, ...]]:
-    """Of the routes to one prefix, best first, the first that works, and those of its next hops that do.
+    """Returns the first route that works, with those of its next hops that work.
 
-    If no router answers, packets wait for one on a link that is up. A wider route never takes over, since that
-    would send a cluster's traffic to the world while the cluster's link is down.
+    `routes` all lead to one prefix, and the best comes first. If no router answers, packets wait for one on a link that
+    is up. A wider route never takes over, since that would send a cluster's traffic to the world while the cluster's
+    link is down.
     """
     for works in (liveness.is_alive, liveness.has_carrier):
         for route in routes:
@@ -90,7 +95,10 @@ def covering_route(routes: Mapping[IPNetwork, Route], prefix: IPNetwork) -> Rout
 
 
 def finished_route(routes: Mapping[IPNetwork, Route], rules: Rules, prefix: IPNetwork) -> Route | None:
-    """The entry that the dataplane should hold for exactly this prefix, if any."""
+    """Returns the route that the dataplane should have for exactly this prefix, with the rules' MTU and MSS.
+
+    A rule's prefix that has no route of its own gets a copy of the route that covers it, if that leads to a router.
+    """
     route = routes.get(prefix)
     if route is None and prefix in rules.route_prefixes:
         cover = covering_route(routes, prefix)

@@ -1,4 +1,8 @@
-"""Finds the `peers` rule that governs a setting: a GUID first, then the one with the fewest addresses."""
+"""Finds the `peers` rule that decides a host's mode, MTU or MSS.
+
+Each setting is looked up by itself, among the rules that set it. A rule for the host's GUID wins. Otherwise the rule
+that matches the fewest addresses does.
+"""
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
@@ -13,21 +17,22 @@ from appliance.core.diff import trimmed
 
 type Setting = Literal["mode", "mtu", "mss"]
 
-# Equally specific rules on two addresses of one peer may disagree. The mode that always works wins.
+# Two addresses of one peer may match equally specific rules that disagree. The safer mode then wins, which is the one
+# with the higher number here.
 _CAUTION = {Mode.DATAGRAM: 2, Mode.AUTO: 1, Mode.CONNECTED: 0, None: 0}
 
 
 class Rules:
-    """Never changed once made, so that two can share their tables."""
+    """An index of the `peers` rules. It never changes once it is made, so two of them can share their tables."""
 
     def __init__(self, rules: Iterable[Rule], earlier: "Rules | None" = None) -> None:
-        """After set-mtu or set-mode, the tables of `earlier` are copied, which is far quicker than to build them."""
+        """Indexes the rules. If only one differs from `earlier`, its tables are copied, which is far quicker."""
         self._rules = tuple(rules)
         self._by_guid: dict[int, Rule] = {}
-        # Ranges lie here in pieces, so several rules can share a prefix. They are in the config's order.
+        # A range is stored as several prefixes, so rules can share a prefix. They are then in the config's order.
         self._by_prefix: dict[tuple[int, int, int], tuple[Rule, ...]] = {}
-        self._lengths: list[int] = []  # of the prefixes, the longest first
-        # The prefixes whose rule has a bearing on routes.
+        self._lengths: list[int] = []  # the prefix lengths in use, longest first
+        # These prefixes have a rule that sets an MTU or an MSS, so they affect routes.
         self.route_prefixes: set[IPNetwork] = set()
         self._in_order: list[IPNetwork] = []
         if earlier is None:
@@ -58,7 +63,7 @@ class Rules:
         self._in_order = sorted(self.route_prefixes, key=_position)
 
     def _derive(self, earlier: "Rules", match: Match, old: Rule | None, new: Rule | None) -> None:
-        """The new rule takes the place of the old one, or else comes last."""
+        """Copies the tables of `earlier`, and replaces `old` with `new`. If there is no `old`, `new` comes last."""
         self._by_guid, self._by_prefix = earlier._by_guid.copy(), earlier._by_prefix.copy()
         self.route_prefixes, self._in_order = earlier.route_prefixes.copy(), earlier._in_order.copy()
         self._lengths = sorted({*earlier._lengths, *(each.prefixlen for each in _prefixes(match))}, reverse=True)
@@ -83,15 +88,15 @@ class Rules:
             del self._in_order[bisect_left(self._in_order, _position(prefix), key=_position)]
 
     def changed_since(self, old: "Rules") -> set[IPNetwork]:
-        """The prefixes whose rules differ. Outside them, all addresses get what they got, unless by a GUID's rule."""
-        # Most rules are the very same objects, and to pass over those first is much quicker.
+        """Returns the prefixes whose rules differ from those in `old`. Rules for GUIDs are not compared."""
+        # Most rules are the same objects in both, and it is much quicker to skip those by identity first.
         _, gone, come = trimmed(old._rules, self._rules, is_not)
         _, gone, come = trimmed(gone, come)
         suspects = (prefix for rule in (*gone, *come) for prefix in _prefixes(rule.match))
         return {prefix for prefix in suspects if self._at(prefix) != old._at(prefix)}
 
     def exactly(self, match: Match) -> Rule | None:
-        """The rule that has this very match."""
+        """Returns the rule whose match is exactly `match`, if there is one."""
         if isinstance(match, Guid):
             return self._by_guid.get(match.value)
         return next((rule for rule in self._at(prefixes_of(match)[0]) if rule.match == match), None)
@@ -100,7 +105,7 @@ class Rules:
         return self._by_prefix.get(_key(prefix.network_address, prefix.prefixlen), ())
 
     def route_prefixes_within(self, prefix: IPNetwork) -> list[IPNetwork]:
-        """Those whose route may come from the route to `prefix`."""
+        """Returns the `route_prefixes` inside `prefix`. Their routes may be copies of the route to `prefix`."""
         if not self._in_order:
             return []
         last = _position(ip_network(prefix.broadcast_address))
@@ -108,18 +113,22 @@ class Rules:
         return self._in_order[start : bisect_right(self._in_order, last, key=_position)]
 
     def for_host(self, setting: Setting, addresses: Iterable[IPAddress], guid: int | None = None) -> Rule | None:
+        """Returns the rule that decides the setting for a host with these addresses and this GUID, if any does."""
         if guid is not None and (rule := self._by_guid.get(guid)) and getattr(rule, setting):
             return rule
         found = [each for address in addresses if (each := self._narrowest(setting, address, address.max_prefixlen))]
         return min(found, key=lambda each: (each[0], -_CAUTION[each[1].mode]))[1] if found else None
 
     def for_prefix(self, setting: Setting, prefix: IPNetwork) -> Rule | None:
-        """The rule that covers the whole of the prefix."""
+        """Returns the narrowest rule that has the setting and covers the whole prefix."""
         found = self._narrowest(setting, prefix.network_address, prefix.prefixlen)
         return found[1] if found else None
 
     def _narrowest(self, setting: Setting, address: IPAddress, at_most: int) -> tuple[int, Rule] | None:
-        """With the rule comes its number of addresses. A range lies here in pieces, so the longest prefix may lose."""
+        """Returns the narrowest rule for the address that has the setting, after the number of addresses it matches.
+
+        A range is stored as several prefixes, so the longest prefix does not always belong to the narrowest rule.
+        """
         best = None
         for length in self._lengths:
             for rule in self._by_prefix.get(_key(address, length), ()) if length <= at_most else ():

@@ -1,4 +1,4 @@
-"""How many workers and buffers the dataplane gets, on which CPUs, and why."""
+"""Plans how many workers and buffers the dataplane gets and on which CPUs it runs, and gives the reason."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,16 +13,16 @@ from appliance.core.limits import MAX_WORKERS
 _GBPS_PER_WORKER = 50
 _MAX_PORT_GBPS = 400
 
-# Buffers that a worker may have posted, in flight or waiting.
+# These are the numbers of buffers that one worker may have posted, in flight or waiting.
 _PER_ETHERNET_PORT = 1024 + 1344
 _PER_INFINIBAND_LINK = 1024
 _PER_ADAPTER = 256
 _HOLDS, _CONNECTION_SENDS, _CACHE = 4096, 2048, 512
-# And those that do not depend on the number of workers.
+# These numbers of buffers do not depend on the number of workers.
 _DATAGRAM_RECEIVES, _TWINS = 1024, 1024
 _BUFFERS_PER_TAIL = 16
 
-_BUFFER_MB = 13.5 / 1024  # with its share of a tail
+_BUFFER_MB = 13.5 / 1024  # This includes the buffer's share of a tail buffer.
 _WORKER_MB, _TABLES_MB = 7, 380
 
 
@@ -30,14 +30,14 @@ _WORKER_MB, _TABLES_MB = 7, 380
 class Cpu:
     number: int
     node: int
-    core: int  # the same for hyper-threads of one core
-    is_allowed: bool = True  # false if it is online, but kept from us unless the config names it
+    core: int  # The hyper-threads of one core have the same number here.
+    is_allowed: bool = True  # This is false for an online CPU that we may use only if the config names it.
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
     cpus: tuple[Cpu, ...]  # in order
-    hugepage_mb: Mapping[int, int]  # by node
+    hugepage_mb: Mapping[int, int]  # by NUMA node
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class Attachment:
     """Where a link's port sits in the machine."""
 
     is_ethernet: bool
-    device: str  # on InfiniBand, the adapter
+    device: str  # On InfiniBand, this names the adapter.
     port: int = 1
     card: str | None = None  # The ports of one card share its PCIe link.
     node: int | None = None
@@ -54,7 +54,7 @@ class Attachment:
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    cpus: tuple[int, ...]  # the main thread's, then each worker's
+    cpus: tuple[int, ...]  # the main thread's CPU, then each worker's
     buffers: int
 
     @property
@@ -73,7 +73,7 @@ class Plan:
 
 
 def default_size(machine: Machine) -> Size:
-    """What the dataplane takes when it is given no options."""
+    """Returns the size that the dataplane takes when it is started without options."""
     allowed = [cpu.number for cpu in machine.cpus if cpu.is_allowed]
     return Size((allowed[0], allowed[-1]), MIN_BUFFERS)
 
@@ -81,11 +81,11 @@ def default_size(machine: Machine) -> Size:
 def buffers_for(workers: int, links: list[Attachment]) -> int:
     infiniband = [link for link in links if not link.is_ethernet]
     receives = _PER_ADAPTER * len({link.device for link in infiniband})
-    ports = {(link.device, link.port) for link in links if link.is_ethernet}  # VLANs share their port's
+    ports = {(link.device, link.port) for link in links if link.is_ethernet}  # The VLANs of one port share its buffers.
     of_links = _PER_ETHERNET_PORT * len(ports) + _PER_INFINIBAND_LINK * len(infiniband)
     each = of_links + receives + _HOLDS + _CONNECTION_SENDS + _CACHE
     heads = workers * each + _DATAGRAM_RECEIVES * len(infiniband) + _TWINS
-    # Each posted RC receive pins a tail, and half of the tails must stay free for packets on their way.
+    # Each posted RC receive holds a tail buffer, and half of the tails must stay free for packets in flight.
     return max(MIN_BUFFERS, heads, 2 * workers * receives * _BUFFERS_PER_TAIL)
 
 
@@ -94,7 +94,10 @@ def memory_mb(workers: int, buffers: int) -> int:
 
 
 def plan(wanted: DataplaneConfig, machine: Machine, links: list[Attachment]) -> Plan:
-    """What the config leaves open gives way to the machine. What it sets is kept, or refused."""
+    """Plans the dataplane's size.
+
+    What the config leaves on `auto` is fitted to the machine. What the config sets is either kept or refused.
+    """
     named = _named_cpus(wanted, machine)
     node = named[0].node if named else _best_node(machine, links)
     local = [cpu for cpu in machine.cpus if cpu.node == node and (cpu.is_allowed or cpu in named)]
@@ -148,7 +151,7 @@ def _named_cpus(wanted: DataplaneConfig, machine: Machine) -> list[Cpu]:
 
 
 def _best_node(machine: Machine, links: list[Attachment]) -> int:
-    """That of the fastest ports, among those on which the dataplane can run at all."""
+    """Returns the NUMA node with the fastest ports, preferring nodes with enough hugepages for the dataplane."""
 
     def merit(node: int) -> tuple[bool, float, int]:
         near = [link for link in links if link.node == node]
@@ -196,7 +199,10 @@ def _check_room(workers: int, buffers: int, links: list[Attachment], reserved: i
 
 
 def _place(workers: int, named: list[Cpu], local: list[Cpu]) -> tuple[int, ...]:
-    """The main thread stays on the workers' node, since the dataplane's memory comes from where it runs."""
+    """Returns the main thread's CPU, and then each worker's.
+
+    The main thread stays on the workers' node, because the dataplane's memory comes from the node that it runs on.
+    """
     if named:
         chosen = list(islice(cycle(named), workers))
         cores = {cpu.core for cpu in chosen}
@@ -205,7 +211,7 @@ def _place(workers: int, named: list[Cpu], local: list[Cpu]) -> tuple[int, ...]:
         main = local[0]
 
         def reluctance(cpu: Cpu) -> tuple[bool, int, int]:
-            """Whole cores first, from the last down, then their other threads, then the main thread's core."""
+            """Ranks free cores first, from the last down, then their other threads, then the main thread's core."""
             thread = sum(other.core == cpu.core and other.number < cpu.number for other in local)
             return (True, -thread, 0) if cpu.core == main.core else (False, thread, -cpu.number)
 
