@@ -1,4 +1,4 @@
-"""The peers' node descriptions, fetched one at a time so that paths and joins never queue behind them."""
+"""Fetches the peers' node descriptions, one at a time so that path queries and joins never queue behind them."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from appliance.runtime.inquiries import Inquiries
 _PAUSE = 0.01
 _ROUND = 2.0
 _AFTER_SILENCE = 30.0
-# A host sets its description some time after its port is up, so the first one is soon stale.
+# A host sets its description some time after its port comes up, so the first one that we read is soon stale.
 _FIRST_LIFETIME = 120.0
 _LONGEST_LIFETIME = 6 * 3600.0
 
@@ -41,7 +41,8 @@ class Descriptions:
             stale = [guid for guid, known in self._known.items() if known.expires <= time]
             try:
                 for guid in [*(peers.keys() - self._known.keys()), *stale]:
-                    if peers[guid].sent:  # With a path, it is a real port and the SA has been answering.
+                    # A peer that has a path is a real port, and shows that the SA has been answering.
+                    if peers[guid].sent:
                         await self._fetch(peers[guid])
             except TimeoutError:
                 await asyncio.sleep(_AFTER_SILENCE)

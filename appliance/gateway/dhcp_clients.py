@@ -16,7 +16,7 @@ _LEASE_POLL = 1.0
 
 
 class DhcpClients(Feature):
-    """The key belongs to a link, so this is part of the gateway itself. It only borrows the interface of a feature."""
+    """Uses the interface of a feature, but belongs to the gateway itself, because `addresses` is a link's key."""
 
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
@@ -27,7 +27,11 @@ class DhcpClients(Feature):
         self._config_changed.set()
 
     def _keep_units(self, wanted: Wanted) -> None:
-        """A server knows a client by its MAC. So the client waits for its port, and starts anew on another port."""
+        """Starts and stops the clients' units.
+
+        A DHCP server knows a client by its MAC. So a client starts only once its port is open, and restarts if the link
+        moves to another port.
+        """
         directory, names = self.runtime.run_directory, {link.name for link in wanted.config.links if uses_dhcp(link)}
         for name in (units.instances(directory, _UNIT) - names) | (names & wanted.macs.keys()):
             units.keep(directory / f"{_UNIT}@{name}.env", f"MAC={wanted.macs[name]}\n" if name in names else None)

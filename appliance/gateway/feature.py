@@ -1,4 +1,4 @@
-"""The interface of a feature in applianced. features/__init__.py lists the features."""
+"""Defines the interface of a feature in applianced. features/__init__.py lists the features."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,11 +18,11 @@ from appliance.runtime.runtime import Runtime
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """All that the machine's services may depend on."""
+    """Everything that the features' services may depend on. The services are updated when it changes."""
 
-    config: Config  # without the MTUs and modes, so that set-mtu and set-mode disturb no service
-    leases: Mapping[str, Lease]  # of the links that get their address by DHCP
-    macs: Mapping[str, str]  # of those links, once their ports are open
+    config: Config  # This lacks the MTUs and modes, so that set-mtu and set-mode disturb no service.
+    leases: Mapping[str, Lease]  # by link, for the links that get their address by DHCP
+    macs: Mapping[str, str]  # the MACs of those links, once their ports are open
     is_inactive: bool  # The gateway is drained or on standby.
 
 
@@ -30,7 +30,7 @@ class Wanted:
 class Status:
     """A feature's part of `applianctl status`."""
 
-    fields: Json = field(default_factory=dict)  # keys for the JSON
+    fields: Json = field(default_factory=dict)  # keys to add to the JSON output
     problems: Sequence[str] = ()  # These make the gateway's health `degraded`.
     warnings: Sequence[str] = ()
     is_standby: bool = False  # The gateway is ready, but another one carries the traffic.
@@ -41,9 +41,10 @@ class Question:
     """What `applianctl diagnose` has been asked about two hosts."""
 
     config: Config
-    links: frozenset[str]  # those by which the hosts are reached
-    lacks_route: bool  # to at least one of the hosts
-    flow: tuple[Endpoint, Endpoint] | None  # the source and the destination, if the flow passes the default VRF
+    links: frozenset[str]  # the links through which the hosts are reached
+    lacks_route: bool  # The gateway has no route to at least one of the hosts.
+    # These are the source and the destination, if the gateway forwards the flow in the default VRF.
+    flow: tuple[Endpoint, Endpoint] | None
     asked: Asked | None
 
 
@@ -57,7 +58,7 @@ class Method:
 
 
 class Feature:
-    """It lasts as long as applianced. A subclass overrides the methods that it needs."""
+    """The base class of features. Each lasts as long as applianced, and overrides the methods that it needs."""
 
     COUNTERS: ClassVar[Mapping[str, str]] = {}  # names and descriptions, for `runtime.counters`
 
@@ -78,17 +79,20 @@ class Feature:
         """
 
     def join(self, gateway: Gateway, state: Json) -> SessionHooks | None:
-        """A session with the dataplane begins, in which the dataplane holds `state`."""
+        """Called when a session with the dataplane begins. `state` is the dataplane's reply to GetState.
+
+        A feature that programs the dataplane returns its hooks for this session.
+        """
         return None
 
     async def run(self) -> None:
-        """Work in the background, which may go on until it is cancelled."""
+        """Does the feature's background work. It may go on until it is cancelled."""
 
     def release(self) -> None:
         """Undoes what the feature has done to Linux, for `applianced --release`."""
 
     def methods(self) -> Iterable[Method]:
-        """The calls that the feature adds to the control socket. Its methods.varlink describes them."""
+        """Returns the calls that the feature adds to the control socket. Its methods.varlink describes them."""
         return ()
 
     async def status(self) -> Status:
@@ -99,12 +103,15 @@ class Feature:
         return {}
 
     async def doctor(self) -> Iterable[Finding]:
-        """Returns findings for `applianctl doctor`, which has the problems and warnings of `status` already."""
+        """Returns findings for `applianctl doctor`, which already has the problems and warnings of `status`."""
         return ()
 
     async def diagnose(self, question: Question) -> Iterable[Finding]:
         return ()
 
     def hides(self, config: Config, source: Endpoint, destination: Endpoint) -> bool:
-        """Whether the destination sees the gateway's address in place of the source's, and so needs no route to it."""
+        """Returns whether the destination sees the gateway's address in place of the source's, as under NAT.
+
+        The destination then needs no route to the source.
+        """
         return False

@@ -1,4 +1,4 @@
-"""All the features of a running applianced."""
+"""Creates all the features of applianced, and makes the calls that go to every one of them."""
 
 from collections.abc import Iterator
 
@@ -29,9 +29,10 @@ class FeatureSet:
             await feature.check(config)
 
     async def follow(self, thorough: bool = False) -> None:
-        """Has the services follow the running config. The caller holds the config's lock.
+        """Brings the features' services in line with the running config. The caller holds the config's lock.
 
-        Unless `thorough`, nothing is done if nothing has changed. Otherwise the site's own files are read again too.
+        It does nothing if `Wanted` has not changed, unless `thorough` is set. That makes the features read the site's
+        own files again.
         """
         config, gateway = self._running.config, self._sessions.gateway
         links = gateway.links.values() if gateway else ()

@@ -1,4 +1,4 @@
-"""Keeps the dataplane's routes and neighbours equal to Linux's, as finished by the policy."""
+"""Copies Linux's routes and neighbours to the dataplane, with the MTU and MSS that the policy gives each."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ _BATCH = 500
 
 
 class FibSync:
-    """Changes are only marked as they come, so a slow dataplane costs no more memory than the tables have."""
+    """Marks an entry as stale when it changes, and sends it later. So a slow dataplane causes no growing queue."""
 
     def __init__(
         self, dataplane: Dataplane, mirror: Mirror, decide: Callable[[NeighbourKey, str], Decision | None]
@@ -37,7 +37,10 @@ class FibSync:
         return len(self.neighbours) >= MAX_NEIGHBOURS
 
     def configure(self, rules: Rules, attached: dict[str, str | None], thorough: bool) -> None:
-        """`attached` has the links and bridges that the dataplane holds, with their VRFs."""
+        """Takes new rules and links, and marks the entries that they may affect as stale.
+
+        `attached` maps each link and bridge that the dataplane has to its VRF.
+        """
         changed = None if thorough or attached != self.links else rules.changed_since(self._rules)
         self._rules, self.links = rules, attached
         for vrf in {None, *attached.values()}:
@@ -51,7 +54,7 @@ class FibSync:
         self.revise_neighbours(self.neighbours.keys() | self._mirror.neighbours.keys())
 
     def forget_link(self, link: str) -> None:
-        """The dataplane drops a link's entries with the link, and a VRF with its last link."""
+        """Forgets what the dataplane drops with a link: the link's entries, and its VRF if no other link is in it."""
         self.links = {name: vrf for name, vrf in self.links.items() if name != link}
         self.vrfs = {vrf: table for vrf, table in self.vrfs.items() if vrf is None or vrf in self.links.values()}
         for table in self.vrfs.values():
@@ -80,7 +83,7 @@ class FibSync:
             await self.settle()
 
     async def settle(self) -> None:
-        """Returns once the dataplane has every change so far."""
+        """Sends all stale entries, and returns once the dataplane has them."""
         while True:
             self._send_neighbours()
             for vrf, table in self.vrfs.items():

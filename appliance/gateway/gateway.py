@@ -1,4 +1,4 @@
-"""The gateway for as long as one session with the dataplane lasts: its parts, and the events between them."""
+"""Holds the parts of the gateway for one session with the dataplane, and passes events between them."""
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
@@ -30,7 +30,7 @@ from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
 
 _CLOSE_TIMEOUT = 15.0
-# An adapter that fails again at once must not keep us busy.
+# A failed link is rebuilt after this delay, so that an adapter that keeps failing does not keep us busy.
 _REBUILD_DELAY = 0.2
 _FABRIC_EVENTS = {"peer_seen", "path_wanted", "connection_wanted", "link_failed", "group_wanted", "memberships_changed"}
 
@@ -50,8 +50,8 @@ class Gateway:
         self.connections = self.peers.connections
         self.reconcile_wanted = asyncio.Event()
         self.hooks: Sequence[SessionHooks] = ()
-        self.held_pools: list[Pool] = []  # those that we answer for
-        self.management_index: int | None = None  # that of the management port's interface
+        self.held_pools: list[Pool] = []  # the pools that we answer for
+        self.management_index: int | None = None  # the interface index of the management port
         self.learning_links: Collection[str] = ()  # On these, the dataplane passes IGMP and MLD reports to us.
 
     @property
@@ -73,7 +73,7 @@ class Gateway:
         return frozenset(name for name, link in self.links_and_bridges.items() if link.reason)
 
     def name_of(self, mac: str) -> str:
-        """A peer's MAC is made up, and would mean nothing to anyone."""
+        """Returns a neighbour's name for messages. That is the GUID for a peer, since its MAC is made up."""
         peer = self.peers.by_mac.get(mac)
         return format_guid(peer.address.guid) if peer else mac
 
@@ -91,7 +91,7 @@ class Gateway:
         return {name for name, group in first.items() if not self.virtual_addresses(group)}
 
     async def hold_pools(self) -> None:
-        """Puts the pools on their twins. In a pair, only the master has a pool."""
+        """Puts the addresses of the NAT pools on their twins. In a pair, only the master holds a pool."""
         config = self.config
         self.held_pools = [
             pool
@@ -102,8 +102,8 @@ class Gateway:
             await link.hold_pool(config.pool_on(link.name, self.held_pools))
 
     async def follow_roles(self) -> None:
-        """To be called whenever the virtual addresses may have moved."""
-        with suppress(Refused):  # A twin has gone, and the next reconcile restores it.
+        """Updates the pools and tells the features. Call it whenever the virtual addresses may have moved."""
+        with suppress(Refused):  # If a twin has gone, the next reconcile restores it.
             await self.hold_pools()
         for hooks in self.hooks:
             hooks.on_roles_changed()
@@ -126,13 +126,13 @@ class Gateway:
         return self.peers.decide(peer, address) if peer and peer.link.twinned is self.find(name) and peer.sent else None
 
     def _ethernet_with(self, name: str, mac: str) -> EthernetConfig | None:
-        """The config that governs a neighbour, unless it is a peer."""
+        """Returns the config of the Ethernet link that applies to a neighbour, or None if it is not on Ethernet."""
         link = self.find(name)
         if isinstance(link, Bridge) and mac not in self.peers.by_mac:
             return link.widest_ethernet
         return link.config if isinstance(link, EthernetLink) else None
 
-    # From the dataplane
+    # Events from the dataplane
 
     async def follow_events(self) -> None:
         async for event in self.dataplane.events():
@@ -179,7 +179,7 @@ class Gateway:
             self.peers.update(peer)
             self.fib.resend_neighbour(key)
         else:
-            self.resolver.resolve_anew(key)  # Linux holds the MAC of a peer that is no more.
+            self.resolver.resolve_anew(key)  # Linux still has the MAC of a peer that we have forgotten.
 
     def _on_port_changed(self, event: Json) -> None:
         for link in self.infiniband_links:
@@ -204,12 +204,12 @@ class Gateway:
             case "memberships_changed":
                 link.sync_memberships()
 
-    # From the fabric
+    # Events from the fabric
 
     def on_mad(self, received: Received) -> None:
         dispatch.on_mad(received, self.runtime, self.peers, self.infiniband_links)
 
-    # From the InfiniBand links
+    # Calls from the InfiniBand links
 
     def claim_partition(self, link: InfinibandLink, port: Port, pkey: int) -> None:
         for other in self.infiniband_links:
@@ -217,14 +217,14 @@ class Gateway:
             if other is not link and held and (held.port.guid, held.pkey) == (port.guid, pkey):
                 if other.wants(port, pkey):
                     raise partition_is_taken(other.name, port, pkey)
-                other.leave()  # Its turn to move has yet to come.
+                other.leave()  # The other link is about to move, but its reconcile has not run yet.
 
     def fabric_changed(self, link: InfinibandLink) -> None:
         assert link.endpoint, "it has joined"
         self.connections.manager.link_up(link.endpoint)
         for peer in self.peers.on_link(link.name):
             self.peers.update(peer)
-        if link.mtu_has_changed:  # In datagram mode it follows the group's.
+        if link.mtu_has_changed:  # In datagram mode, the link's MTU follows the broadcast group's.
             self.reconcile_wanted.set()
 
     def fabric_lost(self, link: str) -> None:
@@ -240,7 +240,7 @@ class Gateway:
         self.peers.prompt_hosts(link, gids)
 
     async def detach(self, link: str) -> None:
-        """Takes a link out of the dataplane, with all that hangs on it."""
+        """Removes a link from the dataplane, with its connections, peers, routes and neighbours."""
         manager = self.connections.manager
         manager.link_down(link)
         self.connections.carry_out()
@@ -252,7 +252,7 @@ class Gateway:
         self.fib.forget_link(link)
         await self.dataplane.call("RemoveLink", name=link)
 
-    # From Linux
+    # Events from Linux
 
     def route_changed(self, vrf: str | None, prefix: IPNetwork) -> None:
         self.fib.revise_route(vrf, prefix)
@@ -264,7 +264,8 @@ class Gateway:
         self.next_hops.on_resolved(key)
 
     def mac_doubted(self, mac: str) -> None:
-        self.peers.path_doubted(mac)  # Over UD, a peer's new LID shows only as silence.
+        # The peer may have a new LID. Datagrams to the old one are lost without an error.
+        self.peers.path_doubted(mac)
 
     def neighbour_is_silent(self, key: NeighbourKey) -> None:
         link = self.find(key[0])

@@ -1,4 +1,4 @@
-"""How a feature takes part in forwarding."""
+"""Defines the hooks through which a feature takes part in forwarding."""
 
 from collections.abc import Mapping
 
@@ -9,8 +9,9 @@ from appliance.core.varlink import Json
 class SessionHooks:
     """The part of a feature that programs the dataplane. It lasts as long as one session with the dataplane.
 
-    Every reconcile calls `prepare`, `apply` and `commit`, in that order. In a change, the config is saved between the
-    last two. If the change fails before that, a whole reconcile to the old config follows in place of `commit`.
+    Every reconcile calls `prepare`, `apply` and `commit`, in that order. During a change, the config is saved between
+    `apply` and `commit`. If the change fails before it is saved, `commit` is not called, and a whole reconcile to the
+    old config follows.
     """
 
     @property
@@ -27,7 +28,10 @@ class SessionHooks:
         """Called in a dry run. It raises Refused if `prepare` would, and changes nothing."""
 
     async def prepare(self, config: Config, may_refuse: bool) -> None:
-        """Called before any link changes. It may do only what can be undone."""
+        """Called before any link changes. It may do only what can be undone.
+
+        It may raise Refused only if `may_refuse` is set, which is while a change is being tried.
+        """
 
     async def apply(self, twins: Mapping[str, int]) -> None:
         """Called once the links exist, with the index of each twin. It may do only what can be undone."""
@@ -37,19 +41,19 @@ class SessionHooks:
         return []
 
     def on_tables_configured(self) -> None:
-        """The dataplane's tables have been set up for a new config, or for other links."""
+        """Called when the dataplane's tables have been set up for a new config, or for a new set of links."""
 
     def on_event(self, event: Json) -> None:
-        """The dataplane has sent an event that the gateway itself has no use for."""
+        """Called with each event of the dataplane that the gateway itself does not handle."""
 
     def on_announce(self, twin: str) -> None:
-        """A twin announces its addresses, since its link has come up or they have changed."""
+        """Called when a twin announces its addresses, because its link has come up or they have changed."""
 
     def on_link_removed(self, name: str) -> None:
-        """The link is about to be taken out of the dataplane."""
+        """Called just before the link is removed from the dataplane."""
 
     def on_roles_changed(self) -> None:
-        """We may have become the master of a group of virtual addresses, or ceased to be."""
+        """Called when we may have become the master of a group of virtual addresses, or ceased to be."""
 
     def close(self) -> None:
-        """The session has ended."""
+        """Called when the session has ended."""

@@ -25,7 +25,7 @@ class NextHopMonitor:
         self._down_links = down_links
         self._down: frozenset[str] = frozenset()
         self._silent: set[NeighbourKey] = set()
-        self._asked: set[NeighbourKey] = set()  # those that have had the time to answer
+        self._asked: set[NeighbourKey] = set()  # the routers that have had time to answer a probe
         self._has_resumed = False
         self._link_came = asyncio.Event()
 
@@ -43,7 +43,10 @@ class NextHopMonitor:
             self.review()
 
     def resume(self) -> None:
-        """After a restart, a router that Linux has been asking in vain must not get its traffic back."""
+        """Called in every reconcile. The first call takes over which routers were silent before this session.
+
+        Otherwise a restart would give traffic back to a router that Linux has been asking in vain.
+        """
         if not self._has_resumed:
             self._silent, self._has_resumed = (
                 self._silent | self._mirror.unanswered | self._runtime.silent_routers,
@@ -52,7 +55,10 @@ class NextHopMonitor:
         self.review()
 
     def review(self) -> None:
-        """A router whose link has been down must answer before it gets its traffic back."""
+        """Works out which next hops are usable, and tells the route mirror.
+
+        A router whose link has been down must answer before it gets its traffic back.
+        """
         watched, down = self._mirror.route_mirror.routers, self._down_links()
         if self._down - down:
             self._link_came.set()

@@ -1,4 +1,4 @@
-"""The config as it runs: with the links' leases written in, and with its conflicts made safe."""
+"""Works out the config that actually runs, by writing in the links' DHCP leases and making any conflicts safe."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ class Plan:
 
 
 def plan_for(wanted: Config, leases: Mapping[str, Lease], last: Plan) -> Plan:
-    """This takes a while for a large config, unless only MTUs and modes differ from the last."""
+    """Returns the plan for a config. That is slow for a large one, unless only MTUs and modes differ from `last`."""
     config = with_leases(wanted, leases)
     if (inputs := config.without_sizes()) == last.inputs:
         return replace(last, config=replace(config, sections=last.config.sections), inputs=inputs)

@@ -1,4 +1,4 @@
-"""Refuses a change that is sure to fail on this machine, before anything has changed. A dry run ends here."""
+"""Refuses a change that is sure to fail on this machine, before anything has changed. A dry run does this too."""
 
 import asyncio
 from contextlib import suppress
@@ -26,7 +26,7 @@ async def check(gateway: Gateway, config: Config) -> None:
 
 
 async def _check_ethernet(gateway: Gateway, config: Config) -> list[Nic]:
-    """Returns the NICs that the change takes."""
+    """Checks the Ethernet links' ports and MTUs, and returns the NICs that the change would take from Linux."""
     running = [link for link in gateway.links.values() if isinstance(link, EthernetLink) and link.attached]
     limits = {link.attached["device"]: link for link in running if link.attached}
     places: dict[tuple[str, int | None], str] = {}
@@ -65,7 +65,10 @@ async def _check_infiniband(gateway: Gateway, config: Config) -> None:
 
 
 async def _check_names(gateway: Gateway, config: Config, freed: set[str | None]) -> None:
-    """A NIC's interface gives up its name when the NIC is taken, and a VRF that goes does too."""
+    """Refuses a new twin or VRF whose name another interface has.
+
+    The names of the NICs that the change takes, which are in `freed`, and of the VRFs that it removes count as free.
+    """
     new = {link.name for link in config.twinned} - set(gateway.mirror.twins.values()) - freed - gateway.config.vrfs
     if not (new or config.vrfs - gateway.config.vrfs):
         return
@@ -77,9 +80,10 @@ async def _check_names(gateway: Gateway, config: Config, freed: set[str | None])
 
 
 def _check_routes(gateway: Gateway, config: Config) -> None:
-    if config.routes == gateway.config.routes[: len(config.routes)]:  # Those of leases come last.
+    # The running config also has the routes from DHCP leases, at its end.
+    if config.routes == gateway.config.routes[: len(config.routes)]:
         return
-    # The routes of a twin go with it.
+    # Linux removes a twin's routes with the twin, so those cannot clash.
     leaving = {index for index, name in gateway.mirror.twins.items() if name not in {x.name for x in config.twinned}}
     for route in set(config.routes).difference(gateway.config.routes):
         rivals = [

@@ -1,6 +1,7 @@
 """Brings Linux and the dataplane to the state that a config asks for.
 
-First start, a change of config, a port that appears, and either process's restart all come through here.
+The same code runs at the first start, after a change of the config, when a port appears, and after either service has
+restarted.
 """
 
 import asyncio
@@ -43,10 +44,10 @@ class Reconciler:
         self._route_problems: list[str] = []
         self._published: Config | None = None
         self._ports: object = None
-        self._tables: dict[str, int] | None = None  # of the VRFs
+        self._tables: dict[str, int] | None = None  # the routing table of each VRF
 
     def inherit_links(self, config: Config) -> None:
-        """Takes over the links that the dataplane already has, so that none of their events finds us unready."""
+        """Takes over the links that the dataplane already has, so that their events can be handled from the start."""
         self._gateway.peers.rules = Rules(config.rules)
         self._gateway.connections.manager.outbound.limits = config.connections
         for bridge in config.bridges:
@@ -58,7 +59,10 @@ class Reconciler:
                 self._configure(wanted)
 
     def _is_on_its_port(self, wanted: LinkConfig, attached: Json, config: Config) -> bool:
-        """The config may have changed while we were not running. InfiniBand links see to that themselves."""
+        """Returns whether the dataplane has the link on the port that the config names.
+
+        The config may have changed while applianced was down. An InfiniBand link checks its port itself.
+        """
         if not isinstance(wanted, EthernetConfig):
             return True
         try:
@@ -73,7 +77,7 @@ class Reconciler:
         return [*self._problems, *filter(None, (hooks.failure for hooks in self._gateway.hooks))]
 
     def refusals(self) -> list[str]:
-        """What is wrong, as opposed to not there yet."""
+        """Returns what has failed. A link that only waits, such as for its port, does not count."""
         links = self._gateway.links_and_bridges.values()
         found = [f"{link.name}: {link.error}" for link in links if isinstance(link.error, Refused)]
         return found + self.problems
@@ -84,20 +88,20 @@ class Reconciler:
     async def check(self, config: Config, is_dry_run: bool) -> None:
         """Refuses what is sure to fail, before anything has changed."""
         await precheck.check(self._gateway, config)
-        if is_dry_run:  # A real change finds out the rest in its first step.
+        if is_dry_run:  # A real change makes these checks in the hooks' `prepare`.
             plan = await self._plan_for(config)
             for hooks in self._gateway.hooks:
                 await hooks.check(plan.config)
 
     async def reconcile(self, config: Config, thorough: bool = False) -> None:
-        """Goes on past whatever fails. Unless `thorough`, trusts that Linux is as we left it."""
+        """Applies the config, and goes on past any failure. Unless `thorough`, it trusts Linux to be as we left it."""
         self.plan = await self._plan_for(config)
         await self._prepare(self.plan.config, may_refuse=False)
         await self._bring_about(thorough)
         await self.finish(thorough)
 
     async def try_out(self, config: Config, thorough: bool) -> None:
-        """Does all that can be undone. `finish` must follow, or else a `reconcile` to the former config."""
+        """Applies the part of a change that can be undone. Call `finish` next, or `reconcile` with the old config."""
         plan = await self._plan_for(config)
         await self._prepare(plan.config, may_refuse=True)
         self.plan = plan
@@ -118,7 +122,7 @@ class Reconciler:
         gateway.config, names = config, {link.name for link in config.twinned}
         if thorough:
             self._routed = self._published = self._ports = self._tables = None
-            if config.links:  # Until then the machine's network is none of our business.
+            if config.links:  # A gateway without links leaves the machine's network settings alone.
                 await asyncio.to_thread(sysctl.prepare_system)
         self._problems = []
         for step in (self._remove_unwanted, self._find_management, self._set_up_vrfs):
@@ -145,7 +149,7 @@ class Reconciler:
             if link.attached is None and isinstance(link.error, Waiting):
                 await self._convert_port(link, config)
         for each in gateway.bridges.values():
-            if each.mtu_has_changed:  # It follows its members', which may be known only now.
+            if each.mtu_has_changed:  # A bridge's MTU follows its members', which may be known only now.
                 await each.reconcile(False)
         self._runtime.mads.close_all_but({link.port.guid for link in gateway.infiniband_links if link.port})
 
@@ -189,7 +193,7 @@ class Reconciler:
         ports = places, [(link.driver, link.bond) for link in keep]
         if ports == self._ports:
             return
-        # Members go before their bridge.
+        # Members are removed before their bridge.
         for name, link in gateway.links_and_bridges.items():
             if not _stays(link, config):
                 if isinstance(link, InfinibandLink):
@@ -242,8 +246,9 @@ class Reconciler:
                 self._gateway.peers.seen(link, peer["mac"], LinkAddress.parse(peer["link_address"]))
 
     async def _install_routes(self, config: Config, indexes: dict[str, int]) -> None:
-        # Linux drops routes by itself when their link loses an address, or IPv6.
-        # Any other change of MTU must not cost a dump of the whole table.
+        # Installing the routes costs a dump of Linux's whole table, so it is done only when needed. Linux drops routes
+        # by itself when their link loses an address, or loses IPv6 to an MTU below 1280. No other change of MTU
+        # matters.
         links = [(link.addresses, (link.mtu or MIN_IPV6_MTU) < MIN_IPV6_MTU) for link in config.links]
         tables = self._tables or {}
         wanted = config.routes, indexes, tables, (links, config.bridges) if config.routes else None
@@ -278,7 +283,7 @@ class Reconciler:
 
 
 def _place(link: LinkConfig | BridgeConfig) -> tuple[object, ...]:
-    """What the dataplane cannot change of a link, other than its port."""
+    """Returns the settings, other than the port, that the dataplane cannot change without removing the link."""
     if isinstance(link, BridgeConfig):
         return link.name, Bridge.KIND, None, link.vrf, None
     if isinstance(link, EthernetConfig):
@@ -291,7 +296,10 @@ def _place_in(attached: Json) -> tuple[object, ...]:
 
 
 def _stays(link: EthernetLink | InfinibandLink | Bridge, config: Config) -> bool:
-    """The config may name a port in another way than before. InfiniBand links see to that themselves."""
+    """Returns whether the link can stay in the dataplane under the new config.
+
+    The config may name the same port in another way than before. An InfiniBand link checks its port itself.
+    """
     if isinstance(link, Bridge):
         return _place(link.config) in map(_place, config.bridges)
     wanted = config.link(link.name)

@@ -1,4 +1,4 @@
-"""One VRF's routes in the dataplane."""
+"""Sends one VRF's routes to the dataplane, and keeps track of those that it refuses."""
 
 import asyncio
 import re
@@ -12,14 +12,14 @@ from appliance.policy.routes import Route, finished_route
 from appliance.policy.rules import Rules
 from appliance.runtime.dataplane import Dataplane
 
-# The dataplane gives its reason, and then the entry.
+# Each refusal is the dataplane's reason, a colon, and the route as JSON.
 _REFUSAL = re.compile(r'(.*?): \{"to":"([^"]+)"')
 
 
 class RouteTable:
     def __init__(self, dataplane: Dataplane, vrf: str | None) -> None:
-        self.routes: dict[IPNetwork, Route] = {}  # as sent
-        self.refused: dict[IPNetwork, str] = {}  # those of them that the dataplane lacks, and why
+        self.routes: dict[IPNetwork, Route] = {}  # the routes that have been sent
+        self.refused: dict[IPNetwork, str] = {}  # the reason for each of them that the dataplane refused
         self.stale: set[IPNetwork] = set()
         self._dataplane = dataplane
         self._vrf = vrf
@@ -32,7 +32,7 @@ class RouteTable:
     def send(
         self, prefixes: Iterable[IPNetwork], kernel: Mapping[IPNetwork, Route], rules: Rules, links: Collection[str]
     ) -> None:
-        """A next hop that leads anywhere but to `links`, even into another VRF, is left out."""
+        """Sends the changes to these prefixes. Next hops that are not on `links`, the VRF's own, are left out."""
         changed, removed = [], []
         for prefix in prefixes:
             route = None if is_mapped(prefix) else finished_route(kernel, rules, prefix)
@@ -47,7 +47,7 @@ class RouteTable:
         if changed or removed:
             answer = self._dataplane.post("UpdateRoutes", vrf=self._vrf, set=changed, remove=removed)
             answer.add_done_callback(partial(self._on_answer, changed))
-        # What has gone may have made room.
+        # The removed routes may have made room, so as many refused ones are tried again.
         self.stale.update(islice(self.refused, len(removed)))
 
     def _on_answer(self, sent: list[Route], answer: asyncio.Future[Json]) -> None:

@@ -1,4 +1,4 @@
-"""The present session with the dataplane, if there is one. supervisor.py starts and ends sessions."""
+"""Holds the present session with the dataplane, if there is one. supervisor.py starts and ends sessions."""
 
 import asyncio
 
@@ -7,7 +7,7 @@ from appliance.gateway.gateway import Gateway
 from appliance.gateway.reconcile import Reconciler
 from appliance.runtime.varlink import Disconnected
 
-# This is less than applianctl waits.
+# This is shorter than applianctl's own timeout.
 _RESTART_TIMEOUT = 150.0
 
 
@@ -15,12 +15,12 @@ class Sessions:
     def __init__(self) -> None:
         self.gateway: Gateway | None = None
         self.reconciler: Reconciler | None = None
-        self.filled: Gateway | None = None  # the same gateway, once its first reconcile has ended
+        self.filled: Gateway | None = None  # This is `gateway`, but only once its first reconcile has ended.
         self._progress = asyncio.Event()
 
     @property
     def is_filling(self) -> bool:
-        """Links may be up already, while the routes have yet to reach the dataplane."""
+        """Whether the session's first reconcile is still running. Links may be up, but routes may be missing."""
         return self.gateway is not self.filled
 
     def running(self) -> tuple[Gateway, Reconciler]:
@@ -36,7 +36,7 @@ class Sessions:
         self.gateway = self.reconciler = self.filled = None
 
     async def wait_for_successor(self, gateway: Gateway) -> None:
-        """Waits until a new dataplane has been filled, or for a timeout. The caller must not hold the config's lock."""
+        """Waits for a new session's first reconcile, or a timeout. The caller must not hold the config's lock."""
         await wait_until(lambda: self.filled not in {None, gateway}, self._progress, _RESTART_TIMEOUT)
 
     async def wait_until_filled(self, timeout: float) -> None:

@@ -1,4 +1,4 @@
-"""Restarts the dataplane at the size that the policy plans, when that is called for, and never in a loop."""
+"""Restarts the dataplane when it needs other workers or buffers, and takes care never to restart it in a loop."""
 
 import asyncio
 from collections import Counter
@@ -28,18 +28,18 @@ class Sizer:
         self.running: Size | None = None
         self._runtime = runtime
         self._options_file = runtime.run_directory / DATAPLANE_OPTIONS
-        # The dataplane's unit renames the options to this if it cannot start with them.
+        # If the dataplane cannot start with its options, its unit renames the options file to this.
         self._failed_file = runtime.run_directory / FAILED_DATAPLANE_OPTIONS
         self._plan: Plan | None = None
-        self._options = _NO_OPTIONS  # the plan's
+        self._options = _NO_OPTIONS  # the text of the options file for the plan
         self._is_explicit = False
-        self._misfit: str | None = None  # why the config's settings are not in the plan
-        self._error: str | None = None  # why a restart would not bring the plan
+        self._misfit: str | None = None  # why the machine cannot meet the config's `dataplane` settings
+        self._error: str | None = None  # why a restart would not give the dataplane the planned size
         self._write_failure: str | None = None
         self._has_just_restarted = False
 
     async def check(self, config: Config) -> None:
-        """Refuses settings that this machine cannot meet, unless they were already running so."""
+        """Refuses `dataplane` settings that this machine cannot meet, unless the running config has the same fault."""
         machine, links = await asyncio.to_thread(self._survey, config)
         try:
             sizing.plan(config.dataplane, machine, links)
@@ -48,7 +48,7 @@ class Sizer:
                 raise
 
     async def review(self, config: Config) -> None:
-        """Plans anew, and changes nothing."""
+        """Makes a new plan for the config. It does not touch the dataplane."""
         machine, links = await asyncio.to_thread(self._survey, config)
         try:
             plan, self._misfit = sizing.plan(config.dataplane, machine, links), None
@@ -65,14 +65,21 @@ class Sizer:
             self._error = self._write_failure
 
     async def on_session(self, config: Config, dataplane: Dataplane, state: Json) -> bool:
-        """Whether the dataplane has been told to exit. One that we have just restarted stays, whatever its size."""
+        """Restarts a dataplane that has no links yet if its size is not as planned, and returns whether it did.
+
+        A dataplane that we have just restarted is left running, whatever its size.
+        """
         self.running = Size(tuple(state["cpus"]), state["buffers"])
         is_ours, self._has_just_restarted = self._has_just_restarted, False
         await self.review(config)
         return not (state["links"] or is_ours or self._error) and await self._restart(dataplane)
 
     async def on_change(self, old: Config, new: Config, dataplane: Dataplane, had_links: bool) -> bool:
-        """Likewise. Options that have failed get another chance once the administrator has changed the section."""
+        """Restarts the dataplane if a change of the config calls for another size, and returns whether it did.
+
+        A dataplane that had links is restarted only if the `dataplane` section has changed. Options that have failed
+        before are then tried again.
+        """
         is_asked = old.dataplane != new.dataplane
         if is_asked:
             self._failed_file.unlink(missing_ok=True)
@@ -105,7 +112,7 @@ class Sizer:
             port = discovery.choose_port(discovery.read_ports(), link.ports)
             return topology.infiniband_attachment(self._runtime.sysfs, port.device, port.number)
         except (Refused, Waiting):
-            # The link says what is wrong. It will need its buffers all the same.
+            # The link reports the missing port itself. It will still need its buffers.
             return Attachment(isinstance(link, EthernetConfig), str(link.port))
 
     # For `status`
@@ -118,7 +125,7 @@ class Sizer:
         return _figures(self.running) | {"reason": reason, "planned": _figures(plan.size) | {"reason": plan.reason}}
 
     def problems(self) -> list[str]:
-        """Settings of the config that are not in force."""
+        """Returns a problem for each `dataplane` setting of the config that is not in force."""
         found = [self._misfit] if self._misfit else []
         return found + self._shortfall() if self._is_explicit and self._error else found
 

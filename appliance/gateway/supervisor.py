@@ -22,7 +22,8 @@ from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
 
 _RECONNECT_DELAY = 0.2
-# Adapters appear without an event, and real ones do not report a new subnet manager. So we look again this often.
+# Adapters appear without an event, and real ones do not report a new subnet manager. So a reconcile also runs at these
+# intervals.
 _POLL_WHILE_WAITING = 2.0
 _POLL_WHILE_REFUSED = 10.0
 _POLL_WHILE_UP = 15.0
@@ -47,7 +48,8 @@ class Supervisor:
                 ) as connected:
                     await self._run_session(Gateway(self.runtime, connected))
             except* Disconnected:
-                async with self.running.lock:  # Metrics and management matter most while the dataplane is down.
+                # Services such as metrics and management must run even while the dataplane is down.
+                async with self.running.lock:
                     await self.features.follow()
                 await asyncio.sleep(_RECONNECT_DELAY)
 
@@ -56,7 +58,7 @@ class Supervisor:
             self.sessions.gateway.on_mad(received)
 
     async def _run_session(self, gateway: Gateway) -> None:
-        """Assumes nothing of the dataplane, which may be new, or may have been forwarding all along."""
+        """Runs one session, until the dataplane is lost. The dataplane may be new, or may be forwarding already."""
         self.runtime.counters["dataplane_sessions"] += 1
         log.info("connected to the dataplane")
         try:
@@ -71,7 +73,7 @@ class Supervisor:
                     await reconciler.reconcile(self.running.config, thorough=True)
                 self.sessions.on_filled()
                 self.runtime.link_news.set()
-                # These start only now. Until the twins are known, every route would look unreachable.
+                # These tasks start only now, because every route would look unreachable until the twins are known.
                 tasks.create_task(gateway.fib.serve())
                 tasks.create_task(gateway.next_hops.watch())
                 tasks.create_task(keep_vouching(gateway))
@@ -88,7 +90,10 @@ class Supervisor:
             gateway.close()
 
     async def _take_over(self, gateway: Gateway) -> Reconciler:
-        """Learns what the dataplane holds. Its entries are marked, and those not set again are swept away later."""
+        """Takes over the dataplane's links and connections, and lets the features join the session.
+
+        It also has the dataplane mark its routes and neighbours. The later Sweep removes those that were not set again.
+        """
         config, state = self.running.config, await gateway.dataplane.call("GetState")
         if await self.sizer.on_session(config, gateway.dataplane, state):
             raise Disconnected

@@ -1,8 +1,8 @@
-"""While no subnet manager answers, keeps ARP from passing between us and the hosts that send on a connection.
+"""While no subnet manager answers, avoids ARP exchanges with the hosts that send to us over a connection.
 
-Such a host may hold a path that it has marked as invalid. Its next unicast ARP, whether a question or an answer, would
-make it ask for a new one in vain and close its connection. Its packets prove all that ARP would, so we tell our Linux
-that the host is reachable, and tell the host that we are.
+Such a host may have marked its path to us as invalid. Its next unicast ARP, whether a request or a reply, would make it
+ask for a new path, fail, and close its connection. Its packets already prove that it is alive. So we tell our own Linux
+that the host is reachable, and send the host the ARP replies that it would soon ask for.
 """
 
 import asyncio
@@ -17,13 +17,14 @@ from appliance.linux.solicit import reassurances
 _POLL = 1.0
 # Linux probes a neighbour five seconds after it has used a stale entry.
 _READ_INTERVAL = 2.0
-# Linux believes a confirmation for fifteen seconds or more.
+# Linux trusts a confirmation for at least fifteen seconds.
 _REPEAT_AFTER = 8.0
 _BATCH = 256
 
 
 async def keep_vouching(gateway: Gateway) -> None:
-    vouched: dict[NeighbourKey, float] = {}  # and when. It holds no more than the neighbours do.
+    # This says when we last vouched for each neighbour. It cannot grow larger than the neighbour table.
+    vouched: dict[NeighbourKey, float] = {}
     while True:
         senders = await _find_senders(gateway)
         gateway.resolver.spared = set(senders)
@@ -35,7 +36,7 @@ async def keep_vouching(gateway: Gateway) -> None:
 
 
 async def _find_senders(gateway: Gateway) -> list[NeighbourKey]:
-    """A host that sends datagrams has a valid path, so only connections count."""
+    """Returns the neighbours to vouch for. A host that sends datagrams has a valid path, so only connections count."""
     links = {link.name for link in gateway.infiniband_links if link.subnet and not link.subnet.is_answered}
     connections = gateway.connections.manager.connections
     if not links or not any(each.link in links and each.peer is None for each in connections):

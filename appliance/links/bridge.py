@@ -1,4 +1,4 @@
-"""A bridge: one twin for several links. The dataplane relays between them, and guards against loops."""
+"""Runs a bridge, which is one twin for several links. The dataplane relays between them and guards against loops."""
 
 import asyncio
 import socket
@@ -24,7 +24,10 @@ _MACHINE_ID = Path("/etc/machine-id")
 
 
 def _machine() -> str:
-    """Two gateways with one config must not share a link-local address."""
+    """Returns a text that is unique to this machine, so that two gateways with one config get different MACs.
+
+    The bridge's link-local address is made from its MAC, and the two must not share that.
+    """
     return (_MACHINE_ID.read_text() if _MACHINE_ID.exists() else "") or socket.gethostname()
 
 
@@ -46,13 +49,16 @@ class Bridge(Link[BridgeConfig]):
 
     @property
     def widest_ethernet(self) -> EthernetConfig | None:
-        """The dataplane knows which member a MAC is on, and lowers the MTU to that one's."""
+        """The config of the Ethernet member with the largest MTU, which stands for all Ethernet neighbours.
+
+        Only the dataplane knows which member a MAC is on, so it lowers the MTU to that member's.
+        """
         ethernet = [member.config for member in self.members if isinstance(member, EthernetLink)]
         return max(ethernet, key=lambda config: config.mtu) if ethernet else None
 
     @property
     def states(self) -> dict[str, str]:
-        """The loop guard's word on each member."""
+        """The state of each member, as the dataplane's loop guard reports it."""
         known = (self.attached or {}).get("members", {})
         return {name: known.get(name, "down") for name in self.config.links}
 
@@ -64,12 +70,13 @@ class Bridge(Link[BridgeConfig]):
     def _role(self) -> str | None:
         if not self.virtual:
             return None
-        if (present := self._mirror.addresses.get(self.name)) is None:  # We have only just started.
+        # Just after a start, the mirror has not read the twin yet, so the dataplane keeps the role that it has.
+        if (present := self._mirror.addresses.get(self.name)) is None:
             return str((self.attached or {}).get("role", "standby"))
         return "master" if any(each.ip in self.virtual for each in present) else "standby"
 
     async def follow_role(self, hosts: Iterable[IPAddress]) -> None:
-        """`hosts` are those that the partner has been answering for."""
+        """Tells the dataplane if we have become master or standby. The partner has been answering for `hosts`."""
         if self.attached and self._settings and self._settings.get("role") != self._role:
             subnets = [each.network for each in self.config.addresses]
             ours = (each for each in hosts if each.is_link_local or any(each in subnet for subnet in subnets))
@@ -102,7 +109,10 @@ class Bridge(Link[BridgeConfig]):
         return found
 
     async def on_state(self, attached: Json) -> dict[IPAddress, str | None]:
-        """Returns the hosts to ask for again, with their MACs. The dataplane announces those that answer."""
+        """Takes the bridge's new state from the dataplane, and returns the hosts to resolve again, with their MACs.
+
+        The dataplane announces each of those hosts that answers.
+        """
         were_open, old, self.attached = self._with_state("open", "leaving"), self.attached or {}, attached
         self._runtime.link_news.set()
         if attached.get("rival") is not None and old.get("rival") is None:
@@ -111,12 +121,12 @@ class Bridge(Link[BridgeConfig]):
         is_taking_over = "leaving" in old.get("members", {}).values() and attached.get("role") == "master"
         if (self._with_state("open", "leaving") == were_open and not is_taking_over) or self.index is None:
             return {}
-        # Some lie behind a member that has closed, or have the made-up MACs of an earlier dataplane.
+        # Some neighbours may be behind a member that has closed, or have MACs that an earlier dataplane made up.
         flushed = await self._runtime.kernel.run(flush_neighbours, self.index)
         former = self._former_neighbours | {each.address: None if self.virtual else each.mac for each in flushed}
         self._former_neighbours = {} if self._with_state("open") == [*self.states] else former
         if set(self._with_state("open")) <= set(were_open) and not is_taking_over:
-            if self.virtual:  # The far side reaches us through the master from now on.
+            if self.virtual:  # Hosts on the far side reach us through the master from now on.
                 self.announce()
             return {}
         self.announce()
@@ -130,7 +140,7 @@ class Bridge(Link[BridgeConfig]):
             self.mac = made_up_mac(await asyncio.to_thread(_machine), self.name)
             self.link_local = ethernet_link_local(self.mac)
         await self._set_up_twin()
-        # They are the hosts to ask for when the dataplane is back.
+        # Linux must keep the twin's neighbours while the dataplane is down, so that we can resolve them again later.
         await asyncio.to_thread(sysctl.keep_neighbours_without_carrier, self.name)
         if self.attached is None:
             await self._attach(self.name, mac=self.mac)

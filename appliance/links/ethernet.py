@@ -1,4 +1,4 @@
-"""An Ethernet link."""
+"""Runs an Ethernet link. It takes the link's NICs from Linux, and has the dataplane open them."""
 
 import asyncio
 from collections.abc import Sequence
@@ -26,12 +26,12 @@ class EthernetLink(Link[EthernetConfig]):
 
     @property
     def nic(self) -> Nic | None:
-        """Of a bond, the first."""
+        """The link's NIC, or the first NIC of a bond."""
         return self.nics[0] if self.nics else None
 
     @property
     def port_states(self) -> dict[str, str]:
-        """Of a bond."""
+        """The state of each port of a bond. It is empty for any other link."""
         waiting = "negotiating" if self.config.bond is Bond.LACP else "backup"
         states = (self.attached or {}).get("bond") or ()
         return {
@@ -82,7 +82,7 @@ class EthernetLink(Link[EthernetConfig]):
         return []
 
     def check_mtu(self, wanted: EthernetConfig) -> None:
-        """For this link, or another on its port."""
+        """Refuses an MTU that this link's port cannot carry. `wanted` may also be another link on the same port."""
         if wanted.mtu > self.max_mtu:
             raise Refused(f"MTU {wanted.mtu} is too large for the port of {wanted.name}", f"use {self.max_mtu} or less")
 
@@ -90,7 +90,7 @@ class EthernetLink(Link[EthernetConfig]):
         was_up, former_states, self.attached = self.reason is None, self.port_states, attached
         if self.port_states != former_states:
             log.info("bond changed", link=self.name, ports=self.port_states)
-        # After a change of a bond, switches must learn where our MAC is.
+        # When the link comes up or its bond changes, the switches must learn where our MAC is.
         if self.reason is None and (not was_up or self.port_states != former_states):
             self.announce()
         self.log_state()
@@ -100,7 +100,7 @@ class EthernetLink(Link[EthernetConfig]):
             self.nics = await asyncio.to_thread(self._runtime.nics.find_all_for, self.config, self.management_port)
         attached = self.attached
         if attached is None:
-            # The NIC first: its kernel name may be the one that the twin needs.
+            # The NIC is taken before the twin is made, because the twin may need the name that the NIC has in Linux.
             for nic in self.nics:
                 await self._runtime.kernel.run(self._runtime.nics.take, nic)
             self.mac = self.mac or self.nics[0].mac

@@ -1,4 +1,4 @@
-"""An InfiniBand link: follows its port, and carries out what its SA machine decides."""
+"""Runs an InfiniBand link. It follows the port's state, and carries out what the link's SA state machine decides."""
 
 import asyncio
 from typing import Protocol
@@ -61,9 +61,10 @@ class InfinibandLink(Link[InfinibandConfig]):
     ) -> None:
         super().__init__(config, runtime, dataplane, mirror, attached)
         self.port: Port | None = None
-        self.endpoint: Endpoint | None = None  # Set, like the subnet, while the port is fit to join.
+        # `endpoint` and `subnet` are set only while the port is active and in the link's partition.
+        self.endpoint: Endpoint | None = None
         self.subnet: Subnet | None = None
-        # Groups that the dataplane held before we started.
+        # The dataplane already had these groups when applianced started.
         self.inherited_groups: set[Gid] = set()
         self._listener = listener
         self._all_ports: list[Port] = []
@@ -71,7 +72,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         self._sent: set[IPAddress] = set()
         self._proxied: set[IPAddress] = set()
         self._alarm = Alarm(self._on_timer)
-        self._fabric: Json | None = None  # as last sent
+        self._fabric: Json | None = None  # the parameters of the last SetFabric
         self._must_register = self._must_rebuild = False
 
     @property
@@ -90,7 +91,7 @@ class InfinibandLink(Link[InfinibandConfig]):
 
     @property
     def port_states(self) -> dict[str, str]:
-        """As last read. Only the port in use reports its changes."""
+        """The state of each configured port when it was last read. Only the port in use reports its changes."""
         found = {str(each): discovery.find_port(self._all_ports, each) for each in self.config.ports}
         return {
             name: "down" if not port or port.state < PortState.ACTIVE else "active" if port is self.port else "backup"
@@ -99,7 +100,7 @@ class InfinibandLink(Link[InfinibandConfig]):
 
     @property
     def guids(self) -> set[int]:
-        """Those of the machine's ports as last read, and of any that the link names and that is absent."""
+        """The GUIDs of all the machine's ports, and those that the link's config names even if they are absent."""
         return {port.guid for port in self._all_ports} | {
             each.value for each in self.config.ports if isinstance(each, Guid)
         }
@@ -122,7 +123,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         return found
 
     def warnings(self) -> list[str]:
-        """What deserves a look, though the link works."""
+        """Returns what the administrator should look at, although the link works."""
         if self.reason or self.subnet is None or self.endpoint is None:
             return []
         found = [f"{self.subnet.problem}; known peers carry on"] if self.subnet.problem else []
@@ -141,14 +142,14 @@ class InfinibandLink(Link[InfinibandConfig]):
     # The port
 
     def on_port_event(self, reason: str) -> None:
-        """A reconcile must follow, to read the port again."""
+        """Handles an event of the port. The caller must then ask for a reconcile, which reads the port again."""
         log.info("port event", link=self.name, reason=reason)
         self._must_register = True
         if reason == "port_error":
             self._take_down()
 
     def wants(self, port: Port, pkey: int) -> bool:
-        """Whether its config, which may just have changed, asks for that partition on that port."""
+        """Returns whether the link's config, which may just have changed, asks for this partition on this port."""
         is_named = not self.config.ports or any(discovery.find_port([port], each) for each in self.config.ports)
         return is_named and (self.config.pkey or port.pkeys[0]) | FULL_MEMBER == pkey
 
@@ -181,7 +182,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         self._send_fabric()
 
     async def _find_port(self) -> Port:
-        """Finds the port, and has it open both here and in the dataplane."""
+        """Chooses the link's port, and opens it both for MADs and in the dataplane."""
         if self.attached and self._must_rebuild:
             await self._listener.detach(self.name)
             self.attached = None
@@ -198,7 +199,9 @@ class InfinibandLink(Link[InfinibandConfig]):
         await self._set_up_twin()
         self._runtime.mads.open(port)
         if self.attached is None:
-            if self.index:  # Their made-up MACs came from an earlier dataplane. A bridge sees to its own.
+            # The twin's neighbours have MACs that an earlier dataplane made up. A member has no twin, and its bridge
+            # flushes the neighbours itself.
+            if self.index:
                 await self._runtime.kernel.run(flush_neighbours, self.index)
             await self._attach(port.device, port=port.number, mac=self.mac)
         await self._send_settings()
@@ -256,7 +259,7 @@ class InfinibandLink(Link[InfinibandConfig]):
             self.on_queue_pair_failed(str(error))
 
     def on_queue_pair_failed(self, reason: str) -> None:
-        """The next reconcile starts afresh, from opening the adapter."""
+        """Takes the link down, so that the next reconcile removes it from the dataplane and adds it again."""
         self._must_rebuild = True
         self._take_down()
         self.error = Refused(f"the dataplane cannot run the link: {reason}")
@@ -265,14 +268,18 @@ class InfinibandLink(Link[InfinibandConfig]):
     # Groups and paths
 
     def forward_groups(self, received: set[IPAddress], sent: set[IPAddress], proxied: set[IPAddress]) -> None:
-        """The twin has joined `proxied` for others' sake, and perhaps for another member's only."""
+        """Sets the multicast groups that the link receives and sends for forwarding.
+
+        The twin has joined the `proxied` groups on behalf of other hosts, and perhaps only for another member of its
+        bridge. So the link does not join a group just for being among them.
+        """
         if (received, sent, proxied) != (self._received, self._sent, self._proxied):
             self._received, self._sent, self._proxied = received, sent, proxied
             self.sync_memberships()
 
     def sync_memberships(self) -> None:
         if self.subnet and self.endpoint and self.twinned.index:
-            # Virtual addresses too, so that taking them over needs no subnet manager.
+            # The groups of the virtual addresses are joined too, so that a takeover needs no subnet manager.
             own = [address.ip for address in self._runtime.own_addresses[self.twinned.name]] + self.twinned.virtual
             groups = memberships(self.twinned.index, own) - self._proxied | self._received
             self.subnet.groups.steady = {mgid_for(group, self.endpoint.pkey) for group in self._sent}
@@ -315,7 +322,7 @@ class InfinibandLink(Link[InfinibandConfig]):
             self._carry_out()
 
     def on_mad(self, mad: bytes) -> bool:
-        """Whether it was for this link."""
+        """Handles a MAD from the SA, and returns whether it was for this link."""
         ours = self.subnet is not None and self.subnet.on_mad(mad, now())
         if ours:
             self._carry_out()
@@ -360,5 +367,5 @@ class InfinibandLink(Link[InfinibandConfig]):
 
 
 def _identity(endpoint: Endpoint) -> tuple[object, ...]:
-    """When any of this changes, all groups, paths and connections are void."""
+    """Returns the values on which all of a link's groups, paths and connections depend. A change invalidates them."""
     return endpoint.port.gid, endpoint.port.lid, endpoint.port.lmc, endpoint.pkey, endpoint.pkey_index

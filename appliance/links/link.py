@@ -1,4 +1,4 @@
-"""What all links and bridges have in common: a counterpart in the dataplane and, except for members, a twin."""
+"""The base class of links and bridges. Each exists in the dataplane, and has a twin unless it is a bridge's member."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -21,29 +21,31 @@ from appliance.runtime.dataplane import Dataplane
 from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
 
-# Linux takes up to a second to notice a twin's carrier, and any one announcement may be lost.
+# A link announces its addresses after each of these delays. Linux takes up to a second to notice a twin's carrier, and
+# any one announcement may be lost.
 _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
 
 
 class Link[C: LinkConfig | BridgeConfig](ABC):
     KIND: ClassVar[str]
-    STARTING: ClassVar[str] = ""  # the reason that it is down at every start
+    STARTING: ClassVar[str] = ""  # A link is down for this reason at every start, so that is not a warning.
 
     def __init__(
         self, config: C, runtime: Runtime, dataplane: Dataplane, mirror: Mirror, attached: Json | None
     ) -> None:
         self.config = config
         self.name = config.name
-        self.index: int | None = None  # the twin's
-        self.attached = attached  # the link as the dataplane describes it
+        self.index: int | None = None  # the twin's interface index
+        self.attached = attached  # This is the dataplane's description of the link, or None until it has the link.
         self.error: Refused | Waiting | None = Waiting("starting")
         self.mac: str | None = None
         self.link_local: IPv6Interface | None = None
         self.bridge: Link[BridgeConfig] | None = None
         self.learns_groups = False
-        self.pool: frozenset[IPInterface] = frozenset()  # whether or not we hold it
+        # `pool` has the link's NAT pool and `virtual` its virtual addresses, even while the partner holds them.
+        self.pool: frozenset[IPInterface] = frozenset()
         self.icmp_sources: dict[int, IPAddress] = {}
-        self.virtual: list[IPAddress] = []  # whether or not we hold them
+        self.virtual: list[IPAddress] = []
         self.on_announce: Callable[[str], None] | None = None
         self.on_state_change: Callable[[], None] = lambda: None
         self._runtime = runtime
@@ -58,7 +60,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
 
     @property
     def twinned(self) -> "Link[Any]":
-        """What has this link's twin, addresses and neighbours."""
+        """The link that has this link's twin, addresses and neighbours: its bridge, or else the link itself."""
         return self.bridge or self
 
     @property
@@ -68,13 +70,16 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
     @property
     @abstractmethod
     def reason(self) -> str | None:
-        """Why the link is down. None if it is up."""
+        """Why the link is down, or None if it is up."""
 
     @abstractmethod
     async def _reconcile(self) -> None: ...
 
     async def reconcile(self, thorough: bool) -> None:
-        """Does what can be done for now. Unless `thorough`, trusts that the twin is as we left it."""
+        """Brings the link as close to its config as is possible now, and keeps what stopped it in `error`.
+
+        Unless `thorough` is set, it trusts that the twin is as we left it.
+        """
         if thorough:
             self._twin = self._settings = None
         try:
@@ -83,7 +88,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             raise
         except (Refused, Waiting) as error:
             self.error = error
-            # Addresses and routes should be there even while the port is not.
+            # The twin's addresses and routes should exist even while the port is missing.
             with suppress(Refused):
                 await self._set_up_twin()
         else:
@@ -99,12 +104,12 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         return self._settings is not None and self._settings["mtu"] != self.mtu
 
     def problems(self) -> list[str]:
-        """What keeps the link from full service."""
+        """Returns the problems that keep the link from working fully."""
         if self.reason:
             return [self.reason]
         found = [str(self.error)] if self.error else []
         for address in self.config.addresses:
-            if self.name not in self._mirror.addresses:  # A new twin, which has not been read yet.
+            if self.name not in self._mirror.addresses:  # The twin is new, and the mirror has not read it yet.
                 return found or ["starting"]
             state = self._mirror.addresses[self.name].get(address)
             if state is AddressState.DUPLICATE:
@@ -116,7 +121,10 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         return found
 
     def check_added_ipv6(self, mtu: int | None) -> None:
-        """Below 1280 Linux silently drops the twin's IPv6 addresses, also those that the config does not know."""
+        """Refuses an MTU below 1280 if the twin has an IPv6 address that someone else has added.
+
+        Linux would silently drop that address, and the checks of the config do not know about it.
+        """
         for address in self._mirror.addresses.get(self.name, {}):
             is_ours = address in self._runtime.own_addresses[self.name] or address.ip in self.virtual
             if address.version == 6 and not (address.is_link_local or is_ours) and mtu and mtu < MIN_IPV6_MTU:
@@ -174,7 +182,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         if self.bridge:
             return
         addresses = (*self.config.addresses, *([self.link_local] if self.link_local else []))
-        # Linux would drop the IPv6 addresses if a narrow fabric took the twin below 1280.
+        # If a fabric with a small MTU took the twin below 1280, Linux would drop its IPv6 addresses.
         has_ipv6 = any(address.version == 6 for address in self.config.addresses)
         mtu = max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu
         twin = Twin(self.name, mtu, addresses, self.mac, self.config.vrf, self.pool)
@@ -187,7 +195,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             self._twin = twin
 
     async def hold_pool(self, wanted: frozenset[IPInterface]) -> None:
-        """Puts these addresses of the pool on the twin, and takes the others off."""
+        """Puts the `wanted` addresses of the pool on the twin, and removes the pool's other addresses."""
         present = self.pool.intersection(self._mirror.addresses.get(self.name, ()))
         if self.index and self._twin and self._twin.pool == self.pool and present != wanted:
             await self._runtime.kernel.run(change_pool, self.index, wanted - present, present - wanted)

@@ -1,4 +1,4 @@
-"""One session with the dataplane. dataplane/control/appliance.dataplane.varlink describes the calls."""
+"""The client for one session with the dataplane. dataplane/control/appliance.dataplane.varlink describes the calls."""
 
 import asyncio
 from collections import Counter
@@ -14,19 +14,19 @@ from appliance.core.varlink import Json
 from appliance.runtime.varlink import MAX_MESSAGE, Client, Disconnected
 
 _INTERFACE = "appliance.dataplane"
-# Twice this is what waits here, before the dataplane has to keep the rest.
+# asyncio buffers up to twice this many bytes of events. Any more must wait in the dataplane.
 _LONGEST_EVENT = 2**17
 
 
 def _plain(value: Any) -> Any:
-    """Dataclasses become objects, and what is None is left out."""
+    """Prepares a value for JSON. Dataclasses become dicts, and fields that are None are left out."""
     if isinstance(value, str | int):
         return value
     if isinstance(value, dict):
         return {name: _plain(each) for name, each in value.items() if each is not None}
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
-    # Not by `asdict`, whose deep copy of each address costs more than all else on a route's way.
+    # `asdict` would deep-copy each address, which costs more than all the other work of sending a route.
     if names := getattr(value, "__dataclass_fields__", None):
         return {name: _plain(each) for name in names if (each := getattr(value, name)) is not None}
     return value
@@ -46,17 +46,20 @@ class Dataplane:
         return self._tables.call(method, _plain(parameters))
 
     def call_slow(self, method: str, **parameters: Any) -> asyncio.Future[Json]:
-        """For making and starting QPs, which takes milliseconds that table updates should not wait for."""
+        """Makes a call on a separate socket, so that table updates do not wait for it.
+
+        It is for creating and starting queue pairs, which takes milliseconds.
+        """
         return self._queue_pairs.call(method, _plain(parameters))
 
     def post(self, method: str, **parameters: Any) -> asyncio.Future[Json]:
-        """A call whose answer nobody needs. A refusal is logged and counted."""
+        """Makes a call that the caller need not wait for. If the dataplane refuses it, that is logged and counted."""
         self._last_post = self.call(method, **parameters)
         self._last_post.add_done_callback(partial(self._check, method))
         return self._last_post
 
     async def flush(self) -> None:
-        """Returns once all that was posted has taken effect."""
+        """Waits until every posted call has taken effect."""
         if posted := self._last_post:
             await asyncio.wait([posted])
             if not posted.cancelled() and isinstance(posted.exception(), Disconnected):
@@ -81,7 +84,7 @@ class Dataplane:
 
 @asynccontextmanager
 async def connect(path: Path, counters: Counter[str]) -> AsyncIterator[Dataplane]:
-    """Raises Disconnected if nothing listens. No event is missed from the moment that this yields."""
+    """Connects to the dataplane, or raises Disconnected. Once this has yielded, no event is missed."""
     clients: list[Client] = []
     readers: list[asyncio.Task[None]] = []
 

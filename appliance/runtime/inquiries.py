@@ -1,4 +1,4 @@
-"""Questions to the SA that no packet waits for, and that belong to no link's state."""
+"""Sends single queries to the SA, such as those of `doctor`. No packet and no link's state depends on them."""
 
 import asyncio
 from collections.abc import Iterator
@@ -26,7 +26,10 @@ class Inquiries:
         self._waiting: dict[tuple[int, int], asyncio.Future[bytes]] = {}
 
     async def ask[R: Layout](self, port: Port, question: Query, kind: type[R]) -> R | None:
-        """None if there is no such record. Raises TimeoutError if the SA is silent. Asks once only."""
+        """Sends the query once, and returns the record, or None if there is none.
+
+        It raises TimeoutError if the SA does not answer.
+        """
         tid = next(self._tids) & 0xFFFF_FFFF
         answer = self._waiting[port.guid, tid] = asyncio.get_running_loop().create_future()
         try:
@@ -38,13 +41,14 @@ class Inquiries:
             del self._waiting[port.guid, tid]
 
     def on_mad(self, received: Received) -> bool:
-        """Whether it was an answer to one of these."""
+        """Takes the MAD if it answers one of these queries, and returns whether it did."""
         if self._waiting and received.mad_class is MadClass.SA:
             with suppress(Malformed):
                 header, data = unpack_mad(received.mad, MadClass.SA)
                 answer = self._waiting.get((received.sender.port_guid, header.tid & 0xFFFF_FFFF))
                 if answer and not answer.done() and header.method == Method.GET_RESPONSE:
-                    # The kernel of a subnet manager that has died answers so. Neither that nor "busy" is an answer.
+                    # If a subnet manager has died, its host's kernel replies "unsupported". Neither that nor "busy"
+                    # counts as an answer.
                     if header.status != Status.UNSUPPORTED and not header.status & Status.BUSY:
                         answer.set_result(b"" if header.status else data[SaHeader.SIZE :])
                     return True

@@ -1,4 +1,4 @@
-"""The ports' MAD devices on the event loop. Links on one port share its device."""
+"""Sends and receives MADs on the event loop. Each port has one MAD device, which its links share."""
 
 import asyncio
 import errno
@@ -31,7 +31,7 @@ class Mads:
             self._close(guid)
 
     def send(self, mad_class: MadClass, remote: Remote, mad: bytes, tries: int = _SEND_TRIES) -> None:
-        """A MAD that cannot be sent is as good as lost, and the protocols repeat it."""
+        """Sends a MAD. A failure is only counted, because the protocols repeat a MAD that is lost."""
         device = self._devices.get(remote.port_guid)
         try:
             if device is None:

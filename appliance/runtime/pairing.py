@@ -1,4 +1,4 @@
-"""What the rest of the gateway may know of a redundant pair."""
+"""The interface through which the rest of the gateway learns about a redundant pair."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from appliance.config.model import Config
 
 @dataclass(frozen=True, slots=True)
 class PortClaim:
-    """A host on a twin says that it is our partner in these groups, and that these InfiniBand ports are its own."""
+    """A host's claim, heard on a twin, that it is our partner in these groups and owns these InfiniBand ports."""
 
     twin: str
     groups: frozenset[int]
@@ -16,10 +16,10 @@ class PortClaim:
 
 
 class Pairing:
-    """These are the answers of a gateway that stands alone. The feature that runs a pair overrides them."""
+    """Gives the answers for a gateway that has no partner. The redundancy feature overrides them."""
 
     def is_inactive(self, config: Config) -> bool:
-        """Whether the gateway is drained or on standby, and so must not attract traffic."""
+        """Returns whether the gateway is drained or on standby, and so must not attract traffic."""
         return False
 
     def port_claims(self) -> Iterable[PortClaim]:

@@ -1,4 +1,4 @@
-"""The config that runs, with its file, its history and any change that waits to be confirmed."""
+"""Keeps the running config, with its file, its history and any change that waits to be confirmed."""
 
 import asyncio
 import math
@@ -23,14 +23,14 @@ class RunningConfig:
         self.file = file
         self.text = EMPTY_CONFIG
         self.config = Config()
-        self.problem: str | None = None  # why the file is not what runs
+        self.problem: str | None = None  # why the running config is not the one in the file
         self.history = History(file)
         self.fallback = Fallback(file)
         self.change_waits = asyncio.Event()  # set when a change begins to wait for its confirmation
-        # A change holds this from its first look at the config until it has ended, and so does a reconcile.
+        # Every change and every reconcile holds this lock, from its first look at the config until it has ended.
         self.lock = asyncio.Lock()
         self._runtime = runtime
-        # With this copy, a restarted daemon can carry on even if the file has been spoilt meanwhile.
+        # With this copy, a restarted applianced can carry on even if the config file has been broken meanwhile.
         self._copy = runtime.run_directory / RUNNING_CONFIG
 
     def load(self) -> None:
@@ -54,7 +54,10 @@ class RunningConfig:
             self.record(Entry("started without a usable file"))
 
     def _resume_wait(self) -> Entry | None:
-        """A change whose time ran out while we were down must not run again, even for a moment."""
+        """Resumes the wait for a confirmation, or undoes the change if its time ran out while applianced was down.
+
+        Such a change must not run again, even for a moment. If it is undone, the entry for the history is returned.
+        """
         try:
             self.fallback.load()
             if (waiting := self.fallback.waiting) and not self.fallback.seconds_left:
@@ -68,7 +71,7 @@ class RunningConfig:
         return None
 
     def record(self, entry: Entry) -> None:
-        """Adds the running config to the history. It runs even if the disk has no room for that."""
+        """Adds the running config to the history. A failure is only logged, since a full disk must not stop it."""
         try:
             self.history.catch_up(self.text, entry)
         except Refused as refusal:

@@ -1,4 +1,4 @@
-"""applianced's access to the machine, and the state that outlasts a session with the dataplane."""
+"""Holds applianced's access to the machine, and the state that outlasts a session with the dataplane."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -34,16 +34,17 @@ class Runtime:
         self.inquiries = Inquiries(self.mads, self.tids)
         self.pairing = Pairing()
         self.link_news = asyncio.Event()  # set when a link's state, addresses or config may have changed
-        # The addresses that we have put on each twin, and so may take away again.
+        # These are the addresses that we have put on each twin, and so may remove again.
         self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)
-        self.silent_routers: set[NeighbourKey] = set()  # Linux forgets them while the dataplane restarts.
+        # These routers do not answer. They are kept here because Linux forgets that while the dataplane restarts.
+        self.silent_routers: set[NeighbourKey] = set()
 
     def declare_counters(self, descriptions: Mapping[str, str]) -> None:
         self.counter_descriptions |= descriptions
         self.counters.update(dict.fromkeys(descriptions, 0))
 
     def inherit_addresses(self, config: Config) -> None:
-        """Counts as ours the addresses that an earlier applianced, which ran that config, may have put on the twins."""
+        """Counts as ours the addresses that an earlier applianced, running this config, may have put on the twins."""
         for link in config.twinned:
             leases = (read_lease(self.run_directory, link.name, suffix) for suffix in ("lease", "former"))
             own = *link.addresses, *config.pool_on(link.name), *(each.address for each in leases if each)

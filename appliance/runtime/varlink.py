@@ -1,4 +1,4 @@
-"""Varlink on asyncio."""
+"""Speaks varlink over asyncio's streams."""
 
 import asyncio
 import json
@@ -21,20 +21,21 @@ class Disconnected(Refused):
 
 
 async def messages(reader: asyncio.StreamReader) -> AsyncIterator[Json]:
-    """Ends when the other side hangs up, or stops speaking varlink."""
+    """Yields each message, until the other side hangs up or sends something that is not varlink."""
     try:
         for number in count(1):
             if not isinstance(message := json.loads((await reader.readuntil(END))[:-1]), dict):
                 return
             yield message
-            if number % _MESSAGES_PER_TURN == 0:  # Reading what is buffered never yields, and a flood fills the buffer.
+            # Reading buffered data never lets other tasks run, so a flood of messages would starve them.
+            if number % _MESSAGES_PER_TURN == 0:
                 await asyncio.sleep(0)
     except (asyncio.IncompleteReadError, asyncio.LimitOverrunError, OSError, ValueError, RecursionError):
         return
 
 
 class Client:
-    """A call is sent at once, so calls take effect in the order in which they are made."""
+    """A varlink client. It sends each call at once, so calls take effect in the order in which they are made."""
 
     def __init__(self, interface: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._interface = interface
@@ -56,7 +57,7 @@ class Client:
         return answer
 
     async def read_answers(self) -> None:
-        """Returns when the connection ends."""
+        """Hands each reply to the call that waits for it, until the connection ends."""
         async for reply in messages(self._reader):
             answer, parameters = self._unanswered.popleft(), reply.get("parameters") or {}
             if answer.cancelled():
@@ -67,7 +68,7 @@ class Client:
                 answer.set_result(parameters)
 
     async def stream(self, method: str) -> AsyncIterator[Json]:
-        """For a connection of its own, in place of `read_answers`."""
+        """Yields the replies to a call with `more`. It needs a connection on which `read_answers` does not run."""
         self._writer.write(encode({"method": f"{self._interface}.{method}", "parameters": {}, "more": True}))
         async for reply in messages(self._reader):
             if "error" in reply:
