@@ -1,4 +1,4 @@
-"""The two services as pip installs them, perhaps on a machine that can only check configs."""
+"""Starts the two services when pip has installed them. If the machine cannot run them, it says what is missing."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ _CURE = "it needs Debian 13 with the packages in package/build-packages; install
 
 
 def applianced() -> int:
-    # Debian's bindings to verbs, nftables and systemd, which a virtual environment would not see.
+    # Debian's bindings to verbs, nftables and systemd are here, where a virtual environment would not look.
     sys.path.append("/usr/lib/python3/dist-packages")
     try:
         from appliance.daemon import main

@@ -1,4 +1,4 @@
-"""set-mtu and set-mode, and their account of what changed."""
+"""Carries out set-mtu and set-mode, and reports what they changed."""
 
 import asyncio
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ from appliance.policy.routes import covering_route
 from appliance.policy.rules import Rules
 from appliance.runtime.varlink import Disconnected
 
-# Longer than a silent peer is waited for.
+# This is longer than the connection manager waits for a peer that does not answer.
 _MODE_TIMEOUT = 15.0
 _PATH_TIMEOUT = 5.0
 _FIGURES = ("mode", "mtu", "mss_ipv4", "mss_ipv6")
@@ -93,7 +93,7 @@ async def _change(
 ) -> Json:
     if config == transactions.running.config:
         return transactions.outcome(options, changed=False)
-    # On an Ethernet link, `auto` stands for a number.
+    # The history records the value that the link now has, because `auto` on Ethernet stands for a number.
     value = edit.setting(config.link(target), key) if isinstance(target, str) else str(wanted or "auto")
     action = f"set-{key} {_name(target)} {value}"
     others = [each for each in transactions.running.history.settings if (each.target, each.key) != (_name(target), key)]
@@ -102,7 +102,7 @@ async def _change(
 
 
 async def _switch(gateway: Gateway, peers: list[Peer], mode: Mode) -> None:
-    """Returns once each peer's connection has opened, closed or failed."""
+    """Moves the peers to their new mode, and waits until each one's connection has opened, closed or failed."""
     peers = [peer for peer in peers if peer.mac in gateway.peers.by_mac]
     if mode is Mode.CONNECTED and len(peers) == 1:
         await _find_path(gateway, peers[0])
@@ -121,7 +121,7 @@ async def _switch(gateway: Gateway, peers: list[Peer], mode: Mode) -> None:
 
 
 async def _find_path(gateway: Gateway, peer: Peer) -> None:
-    """A peer that we have only heard has no path yet."""
+    """Looks up the peer's path if there is none yet, as for a peer that we have heard but never sent to."""
     if gateway.peers.decide(peer) is None and peer.link.reason is None:
         gateway.peers.path_wanted(peer)
         await wait_until(lambda: gateway.peers.decide(peer) is not None, gateway.fib.progress, _PATH_TIMEOUT)
@@ -135,7 +135,7 @@ def _suppose(gateway: Gateway, config: Config, rules: Rules) -> None:
 
 
 class _Account:
-    """Opened before a change, and closed after it."""
+    """Records the target's mode, MTU and MSS before a change, to compare them with those after it."""
 
     def __init__(self, gateway: Gateway, target: str | Match, peers: list[Peer]) -> None:
         self._gateway = gateway
@@ -147,10 +147,10 @@ class _Account:
         return self._compare({peer: reports.peer(self._gateway, peer, self._target) for peer in self._peers})
 
     def foresee(self, config: Config) -> Json:
-        """What `close` would say under that config, if every peer that offers a connection then accepts one."""
+        """Predicts what `close` would return under `config`, if every peer that offers connected mode accepts."""
         gateway = self._gateway
         running, rules = gateway.config, gateway.peers.rules
-        # Nothing is awaited here, so nothing else sees the config.
+        # Nothing is awaited here, so no other task sees the config that is swapped in.
         try:
             _suppose(gateway, config, Rules(config.rules, rules))
             after = {peer: reports.peer(gateway, peer, self._target) for peer in self._peers}
@@ -173,7 +173,7 @@ class _Account:
         }
 
     def _figures(self, peers: list[Json]) -> Json:
-        """The target's own. `reason` is set where something other than the config may have had a say."""
+        """Returns the target's own mode, MTU and MSS. `reason` is set if more than the config may have decided them."""
         gateway, target = self._gateway, self._target
         if isinstance(target, str):
             link = gateway.links[target]

@@ -1,4 +1,4 @@
-"""`applianctl status`. The gateway's health is decided here, and nowhere else."""
+"""Builds the reply to `applianctl status`. The gateway's health is decided here, and nowhere else."""
 
 import asyncio
 from collections import Counter

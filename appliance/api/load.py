@@ -1,4 +1,4 @@
-"""What `applianctl top` asks for, again and again."""
+"""Supplies the counters and the busiest hosts that `applianctl top` polls for."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from appliance.gateway.sessions import Sessions
 from appliance.runtime.running import RunningConfig
 
 _LISTED = 50
-# Several viewers share one sample. The dataplane stops sampling 15 seconds after the last was taken.
+# Viewers that ask within the shorter time share one sample. After the longer time, the dataplane stops sampling.
 _SHORTEST_SAMPLE = 0.4
 _LONGEST_SAMPLE = 15.0
 
@@ -48,7 +48,7 @@ async def load(running: RunningConfig, sessions: Sessions, descriptions: Descrip
 
 def _rates(descriptions: Descriptions, gateway: Gateway, found: list[Json], seconds: float) -> list[Json]:
     sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for host in found:  # once for each worker that saw it
+    for host in found:  # A host appears once for each worker that saw it.
         sums[host.pop("address")].update(host)
     busiest = sorted(sums.items(), key=lambda each: -each[1]["sent_bytes"] - each[1]["received_bytes"])
     return [

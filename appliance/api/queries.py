@@ -56,7 +56,7 @@ async def counters(runtime: Runtime, sessions: Sessions, features: FeatureSet) -
     found["descriptions"] = runtime.counter_descriptions | found["descriptions"]
     for feature in features:
         more = await feature.counters(gateway)
-        for name, count in more.get("drops", {}).items():  # Both Linux and the dataplane can drop for one reason.
+        for name, count in more.get("drops", {}).items():  # Linux and the dataplane can both drop for the same reason.
             found["drops"][name] = found["drops"].get(name, 0) + count
         for section in ("gauges", "descriptions"):
             found[section] |= more.get(section, {})

@@ -1,4 +1,4 @@
-"""The gateway's state, in the shapes that `applianctl --json` prints."""
+"""Describes the gateway's links, peers and routes in the form that `applianctl --json` prints."""
 
 from collections.abc import Iterable
 
@@ -87,7 +87,7 @@ def _link(
 
 
 def matching_peers(gateway: Gateway, target: str | Match | None) -> list[Peer]:
-    """In the order of their addresses."""
+    """Returns the peers that match the target, sorted by address."""
     found = []
     for peer in gateway.peers.by_mac.values():
         addresses = gateway.peers.addresses_of(peer)
@@ -105,13 +105,13 @@ def _within(addresses: Iterable[IPAddress], target: str | Match) -> list[IPAddre
 
 
 def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Json:
-    """A rule on one address leaves the others alone, so the peer's own figures are the least of its addresses'.
+    """Describes a peer. A rule may limit just one of its addresses, so its MTU and MSS are the lowest of any address.
 
-    With a prefix as `target`, only the addresses within it count.
+    If `target` is a prefix, only the addresses within it count.
     """
     addresses, gid = gateway.peers.addresses_of(peer), peer.address.gid
     path, overall = peer.link.path_to(gid), gateway.peers.decide(peer)
-    # Only a rule can tell its addresses apart, and most peers of a long list have none.
+    # Only a rule can make one address differ from another. Most peers have no rule, so one decision serves them.
     rules, guid = gateway.peers.rules, peer.address.guid
     is_ruled = rules.for_host("mtu", addresses, guid) or rules.for_host("mss", addresses, guid)
     decisions = {
@@ -150,7 +150,7 @@ def routes(gateway: Gateway) -> list[Json]:
     silent, refused = set(gateway.next_hops.silent()), refused_routes(gateway)
 
     def listed(vrf: str | None) -> Iterable[Route]:
-        """With the prefixes whose only route is refused."""
+        """Returns the VRF's routes, with an unreachable one for each prefix whose only route was refused."""
         absent = {to: Route(to, RouteType.UNREACHABLE) for own, to in refused if own == vrf}
         return (absent | gateway.fib.vrfs[vrf].routes).values()
 

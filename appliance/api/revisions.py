@@ -1,4 +1,4 @@
-"""The commands that put one whole config in the place of another, and the timer that does so unasked."""
+"""The calls that show, compare and replace the whole config, and the timer that undoes an unconfirmed change."""
 
 import asyncio
 from contextlib import suppress
@@ -107,7 +107,10 @@ async def undo_when_due(transactions: Transactions) -> None:
 
 
 async def _undo(transactions: Transactions) -> None:
-    """Unlike a change, it goes on past whatever fails, and needs neither the dataplane nor room on the disk."""
+    """Goes back to the config from before an unconfirmed change.
+
+    Unlike a change, this goes on past whatever fails, and needs neither the dataplane nor room on the disk.
+    """
     running = transactions.running
     waiting, old = running.fallback.waiting, running.config
     if waiting is None or running.fallback.seconds_left:
@@ -120,7 +123,7 @@ async def _undo(transactions: Transactions) -> None:
     running.adopt(text, config)
     running.record(running.history.undoing(waiting.action))
     log.warning("change undone", change=waiting.action, reason="it was not confirmed in time")
-    await transactions.features.follow()  # First, since the change may have cut off management.
+    await transactions.features.follow()  # This comes first, because the change may have cut off management.
     with suppress(Disconnected):
         gateway, reconciler = transactions.sessions.running()
         await reconciler.reconcile(config)
@@ -138,7 +141,11 @@ async def _replace(
     replaces: str | None = None,
     text_before: str | None = None,
 ) -> Json:
-    """`replaces` and `text_before` are what the caller took the saved and the running config to be."""
+    """Replaces the whole config, and restarts the dataplane if it needs another size.
+
+    `replaces` and `text_before` are the saved and the running text as the caller saw them. If either has changed since,
+    the call is refused.
+    """
     running, sessions, sizer = transactions.running, transactions.sessions, transactions.sizer
     restarted = False
     async with running.lock:
@@ -153,7 +160,8 @@ async def _replace(
             outcome = transactions.outcome(options, changed=False)
             await transactions.features.check(config)
             if not options.dry_run:
-                await reconciler.reconcile(config, thorough=True)  # The files that it includes may have changed.
+                # The text is the same, but the files that it includes may have changed.
+                await reconciler.reconcile(config, thorough=True)
                 running.adopt(text, config)
         else:
             known = text, running.text, replaces or text

@@ -1,4 +1,4 @@
-"""What every change goes through: it is checked, run and saved, or else all stays as it was."""
+"""The transaction that every change goes through. A change is checked, run and saved, or else nothing changes."""
 
 import asyncio
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _LONGEST_WAIT = 86400
 
 @dataclass(frozen=True, slots=True)
 class CommitOptions:
-    """How a change is to be made, and for whom."""
+    """The options that every change takes, and the user who asked for it."""
 
     dry_run: bool = False
     confirm_within: str | None = None
@@ -44,7 +44,7 @@ class CommitOptions:
 
 @dataclass(frozen=True)
 class Transactions:
-    """The caller of each method holds the lock of the running config."""
+    """Makes changes to the running config. The caller of each method holds that config's lock."""
 
     running: RunningConfig
     sessions: Sessions
@@ -52,7 +52,11 @@ class Transactions:
     sizer: Sizer
 
     def base(self) -> tuple[str, Config]:
-        """Returns the text to change. Edits to the file that were never applied must neither be lost nor slip in."""
+        """Returns the text and the config on which set-mtu and set-mode make their edit.
+
+        It refuses if the file has settings that were never applied, since those must be neither lost nor applied
+        unseen.
+        """
         running, path = self.running, self.running.file
         if not path.exists() or (text := read_text(path)) == running.text:
             return running.text, running.config
@@ -92,7 +96,7 @@ class Transactions:
         running, (_, reconciler) = self.running, self.sessions.running()
         is_going_back = running.fallback.waiting is not None
         known = set(reconciler.refusals())
-        # This is not unwound if the daemon is stopped midway. The disk is then as it would be after a power cut.
+        # If applianced is stopped midway, these undo steps do not run. The disk is then as after a power cut.
         undo = ExitStack()
         try:
             staged, revision = await asyncio.to_thread(self._stage, text, entry, undo)
@@ -112,7 +116,7 @@ class Transactions:
                 await reconciler.reconcile(running.config)
             raise
         running.adopt(text, config)
-        # If either of these fails, the next start finds out from the config file.
+        # If either of the next two writes fails, the next start repairs that from the config file.
         await asyncio.to_thread(_try, revision.commit)
         if is_going_back:
             await asyncio.to_thread(_try, running.fallback.drop)
@@ -132,7 +136,8 @@ class Transactions:
         try:
             staged.commit()
         except Refused:
-            if self.running.saved_text() == text:  # The disk failed only after the rename.
+            # The write failed only after the rename, so the old text must go back.
+            if self.running.saved_text() == text:
                 _try(lambda: StagedFile(self.running.file, self.running.text).commit())
             raise
 

@@ -1,4 +1,4 @@
-"""applianced: the process, and the control socket on which it serves."""
+"""The process of applianced, and its control socket."""
 
 from appliance.daemon.process import main
 

@@ -1,4 +1,4 @@
-"""What the console shows before anyone logs in."""
+"""Writes the summary of the gateway's health that the console shows before anyone logs in."""
 
 import asyncio
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def banner_lines(status: Json) -> Iterator[str]:
 
 async def keep_banner(file: Path, sessions: Sessions, health: Health) -> None:
     shown = None
-    await sessions.wait_until_filled(_INTERVAL)  # Or every boot would raise an alarm.
+    await sessions.wait_until_filled(_INTERVAL)  # Without this wait, every boot would show a problem at first.
     while True:
         with suppress(Refused):
             text = "".join(f"{line}\n" for line in banner_lines(await health.status()))

@@ -1,8 +1,8 @@
-"""The control socket. appliance.control.varlink describes it, and each feature's methods.varlink adds to that.
+"""Serves the control socket. appliance.control.varlink describes it, and each feature's methods.varlink adds to that.
 
-A method's function gets its arguments by their types. One whose type is a part of the daemon, such as `Sessions`, gets
-that part. A `CommitOptions` is made from the call's `dry_run`, `confirm_within` and `user`. Every other argument is
-the call's parameter of the same name.
+The type of each argument of a method's function decides what is passed. If the type is a part of the daemon, such as
+`Sessions`, the function gets that part. A `CommitOptions` is made from the call's `dry_run`, `confirm_within` and
+`user`. Every other argument is the call's parameter of the same name.
 """
 
 import asyncio
@@ -87,7 +87,7 @@ class Control:
         return server
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """A change runs to its end even if the client hangs up."""
+        """Answers one client's calls in turn. A change runs to its end even if the client hangs up."""
         try:
             raw = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             _, uid, _ = _CREDENTIALS.unpack(raw)
@@ -122,13 +122,16 @@ class Control:
 
 def _admit_readers(path: Path) -> None:
     path.chmod(0o600)
-    with suppress(LookupError):  # The group comes with the image and the packages.
+    with suppress(LookupError):  # The image and the packages create the group. Elsewhere it may be missing.
         shutil.chown(path, group=READING_GROUP)
         path.chmod(0o660)
 
 
 def _wrong_parameter(known: Mapping[str, inspect.Parameter], given: object) -> str | None:
-    """Only a parameter with a default may be absent or null."""
+    """Returns the name of a parameter that is unknown, missing or of the wrong type, if there is one.
+
+    Only a parameter with a default may be absent or null.
+    """
     if not isinstance(given, dict):
         return "parameters"
     for name in known.keys() | given.keys():

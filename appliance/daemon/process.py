@@ -1,4 +1,4 @@
-"""The process: its arguments, its lock, its signals, and its word to systemd."""
+"""Starts applianced. This handles its arguments, its lock file, its signals and its notifications to systemd."""
 
 import argparse
 import asyncio
@@ -24,7 +24,7 @@ from appliance.daemon.service import Service
 from appliance.runtime.runtime import Runtime
 from appliance.system import image
 
-# Large tables are many small objects without cycles, which the collector would otherwise search again and again.
+# Large tables are many small objects without cycles. By default, the garbage collector would search them far too often.
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
@@ -38,7 +38,7 @@ def main() -> int:
     parser.add_argument("--version", action="version", version=VERSION)
     arguments = parser.parse_args()
     start_logging()
-    faulthandler.enable()  # When the watchdog aborts us, the journal then shows where each thread was.
+    faulthandler.enable()  # If the watchdog aborts us, the journal shows where each thread was.
     try:
         arguments.run_directory.mkdir(mode=0o750, parents=True, exist_ok=True)
         lock = os.open(arguments.run_directory / "applianced.lock", os.O_CREAT | os.O_RDWR | os.O_CLOEXEC, 0o600)
@@ -78,7 +78,10 @@ async def _serve_until_signalled(config_file: Path, run_directory: Path) -> None
 
 
 async def serve(runtime: Runtime, config_file: Path) -> None:
-    """Stopping changes nothing in Linux or the dataplane, which forwards on between the peers that it knows."""
+    """Runs applianced until it is cancelled.
+
+    Stopping changes nothing in Linux or the dataplane, which goes on forwarding between the peers that it knows.
+    """
     service = Service(runtime, config_file)
     service.running.load()
     server = await service.control.listen(runtime.run_directory / locations.CONTROL_SOCKET)
@@ -102,7 +105,7 @@ async def serve(runtime: Runtime, config_file: Path) -> None:
 
 
 async def _feed_watchdog() -> None:
-    """From the main loop, so that a hang shows."""
+    """Feeds systemd's watchdog from the event loop, so that systemd notices if the loop hangs."""
     while interval := int(os.environ.get("WATCHDOG_USEC", "0")) / 4e6:
         notify("WATCHDOG=1")
         await asyncio.sleep(interval)

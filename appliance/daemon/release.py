@@ -1,4 +1,4 @@
-"""Gives Linux back what the gateway has taken, for when it is removed. Both services must have stopped."""
+"""Gives Linux back all that the gateway has taken, before it is uninstalled. Both services must have stopped."""
 
 from appliance.gateway.feature_set import FeatureSet
 from appliance.linux import steering, twins, vrfs
