@@ -1,4 +1,4 @@
-"""applianctl. The daemon does the work, and what is slow to import is imported only where it is needed."""
+"""The command applianctl. applianced does most of the work. Slow imports are delayed, so that it starts quickly."""
 
 from appliance.cli.commands import main
 

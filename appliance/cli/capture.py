@@ -1,4 +1,4 @@
-"""trace and capture. They talk to the dataplane itself, so they work while applianced is down."""
+"""The commands `trace` and `capture`. They talk to the dataplane directly, so they work while applianced is down."""
 
 import os
 import signal
@@ -42,7 +42,7 @@ def _seconds(timeout: str | None) -> float:
 
 @contextmanager
 def _interruptions() -> Iterator[list[int]]:
-    """Signals are only noted, so that none lands in the middle of a record."""
+    """Collects SIGINT and SIGTERM in a list, so that neither stops the command in the middle of a record."""
     noted: list[int] = []
     numbers = signal.SIGINT, signal.SIGTERM
     former = [signal.signal(number, lambda which, _: noted.append(which)) for number in numbers]
@@ -81,7 +81,7 @@ def _story_lines(story: Json) -> Iterator[str]:
 
 
 def _trace_lines(result: list[Json]) -> list[str]:
-    """The stories have been printed as they ended."""
+    """Returns only a summary, because each packet's trace was printed when it ended."""
     if not result:
         return ["No packet matched."]
     dropped = sum(story["fate"] == "dropped" for story in result)
@@ -205,7 +205,7 @@ def capture(
 
 
 def _reader_has_left(output: BinaryIO) -> bool:
-    """On a quiet link no write would tell."""
+    """Returns whether the reader has closed the pipe. On a quiet link, there is no write that could fail."""
     import select
 
     watch = select.poll()

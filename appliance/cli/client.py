@@ -1,4 +1,4 @@
-"""One call to applianced."""
+"""Makes one call to applianced over its control socket."""
 
 import socket
 from pathlib import Path
@@ -13,7 +13,7 @@ _SEE_STATUS = 'see "systemctl status applianced"'
 
 
 class Rejected(Refused):
-    """The daemon's refusal, with the places in the config that caused it."""
+    """A refusal from applianced, with any mistakes in the config that caused it."""
 
     def __init__(self, message: str, hint: str | None, mistakes: list[dict[str, Any]]) -> None:
         super().__init__(message, hint)
@@ -21,7 +21,7 @@ class Rejected(Refused):
 
 
 class Forbidden(Refused):
-    """It says nothing about the gateway's health."""
+    """The user may not open the control socket. Unlike other failures, this does not mean that the gateway is down."""
 
 
 def call(path: Path, method: str, timeout: float = _TIMEOUT, **parameters: object) -> Any:

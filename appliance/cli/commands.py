@@ -1,4 +1,4 @@
-"""The tree of commands, from which help, completion and the manual pages are made."""
+"""Defines applianctl's tree of commands. The help, the completion and the manual pages are made from it."""
 
 import gc
 import sys
@@ -14,7 +14,7 @@ from appliance.cli import frame
 from appliance.core import locations
 from appliance.features import FEATURES
 
-# The modules of this folder, each with its commands, in the order of the help. The features' commands follow.
+# This lists the commands of each module in this folder, in the order of the help. The features' commands follow them.
 _OWN = {
     "status": ("status",),
     "show": ("links", "routes", "counters"),
@@ -65,7 +65,7 @@ def applianctl(**_: Any) -> None:
 
 
 def main() -> None:
-    gc.freeze()  # What is imported by now lives to the end, so the collector need not search it then.
+    gc.freeze()  # What has been imported so far lives until the exit, so the garbage collector need not search it.
     try:
         applianctl(prog_name="applianctl")
     except OSError as error:

@@ -1,4 +1,4 @@
-"""config and its commands."""
+"""The command `config` and its subcommands."""
 
 import json
 import os
@@ -23,13 +23,13 @@ from appliance.core.varlink import Json
 if TYPE_CHECKING:
     from appliance.config.model import Config
 
-# Only for completion: the commands themselves say what is wrong with a file.
+# This type only gives the shell's completion. The commands themselves report what is wrong with a file.
 _FILE = click.Path(readable=False, allow_dash=True)
 _REVISION = click.IntRange(0)
 
 
 def _read(file: str) -> tuple[str, str]:
-    """The text, and the file's name for messages."""
+    """Returns the file's text, and its name for messages."""
     from appliance.config import store
     from appliance.config.syntax import document
 
@@ -114,7 +114,10 @@ def check(file: str) -> Any:
 
 
 def _check_included(found: "Config", text: str) -> list[str]:
-    """Only a gateway has those files, and the programs that read them."""
+    """Has applianced check the files that the config includes, or returns a warning for each if it cannot.
+
+    Only a gateway has those files, and the programs that read them.
+    """
     files = [file for section in found.sections for file in section.included_files(found)]
     try:
         if files:
@@ -256,7 +259,7 @@ def history() -> Any:
 
 
 def _rolled_back_lines(result: Json) -> Iterator[str]:
-    """Unlike a file, a revision may hold a surprise."""
+    """Shows the diff even after a real rollback, because the user may not remember what the revision holds."""
     if not result["dry_run"]:
         yield from diff_lines(result["diff"])
     yield from applied_lines(result)

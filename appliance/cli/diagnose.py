@@ -1,4 +1,4 @@
-"""diagnose, doctor and selftest."""
+"""The commands `diagnose`, `doctor` and `selftest`."""
 
 import sys
 from collections.abc import Iterator

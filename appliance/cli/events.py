@@ -1,4 +1,4 @@
-"""events."""
+"""The command `events`."""
 
 import json
 import sys
@@ -31,7 +31,7 @@ def _lines(result: list[Json]) -> Iterator[str]:
     for event in result:
         mark = " " if event["level"] == "info" else click.style("!", "yellow" if event["level"] == "warning" else "red")
         start = f"{layout.dim(layout.moment(event['time']))} {mark} "
-        # Whole lines for grep.
+        # Lines are folded only for a terminal, so that grep finds each event on one line.
         yield from layout.hanging(start, _sentence(event)) if sys.stdout.isatty() else [start + _sentence(event)]
 
 
@@ -80,7 +80,7 @@ def _print(found: list[Json]) -> None:
 
 
 def _follow(last: int) -> Iterator[list[Json]]:
-    """It outlasts a restart of the daemon, which is when it is most wanted."""
+    """Yields the new events at each poll. It goes on while applianced restarts, when events matter most."""
     is_down = False
     while True:
         time.sleep(_POLL_INTERVAL)

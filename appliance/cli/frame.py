@@ -1,7 +1,7 @@
-"""What all commands share. Exit status: 0 done, 1 failed or refused, 2 bad usage.
+"""The code that all commands share. A command exits with 0 if done, 1 if it failed or was refused, and 2 for bad usage.
 
-A command returns a result that is fit for JSON, or raises `Refused`. Its docstring is its help and its manual page:
-one line for the list of commands, any paragraphs, and then examples.
+A command returns a result that can be printed as JSON, or raises `Refused`. Its docstring is its help and its manual
+page. That has one line for the list of commands, then any paragraphs, and then examples.
 """
 
 import functools
@@ -28,7 +28,7 @@ _COMPLETION_TIMEOUT = 2
 
 class Group(click.Group):
     def list_commands(self, _: click.Context) -> list[str]:
-        """As they were added."""
+        """Lists the commands in the order in which they were added, where click would sort them."""
         return list(self.commands)
 
     def resolve_command(
@@ -46,7 +46,7 @@ def _note_json(context: click.Context, _: click.Parameter, given: bool) -> None:
         context.meta[_JSON] = True
 
 
-# Every level takes it, so it may stand anywhere on the line.
+# Every group and command takes this option, so it may stand anywhere on the command line.
 json_option = click.option("--json", is_flag=True, expose_value=False, callback=_note_json, help="Print JSON.")
 
 
@@ -64,7 +64,7 @@ def require_root() -> None:
 
 
 def user() -> str:
-    """For the history. Everyone who changes something is root, so where they came from tells more."""
+    """Returns the user's name for the history. Only root makes changes, so it uses sudo's user and the ssh client."""
     name = os.environ.get("SUDO_USER") or str(os.getuid())
     with suppress(KeyError, ValueError):
         name = pwd.getpwuid(int(name)).pw_name
@@ -79,7 +79,7 @@ def echo(lines: Iterable[str], err: bool = False) -> None:
 
 
 def tell(kind: str, text: str) -> None:
-    """On standard error. Folded only for a terminal, so that a script finds it whole."""
+    """Prints a message on standard error. It is folded only for a terminal, so that a script finds it on one line."""
     start = f"{kind if kind == 'hint' else layout.state(kind)}: "
     text = "\n".join(map(plain, text.split("\n")))
     echo(layout.hanging(start, text) if sys.stderr.isatty() else [start + text], err=True)
@@ -97,7 +97,10 @@ def report(refusal: Refused) -> None:
 def prints(
     view: View, *, fails: Callable[[Any], bool] | None = None, changes: bool = False
 ) -> Callable[[Command], Command]:
-    """Prints a command's result as JSON or through the view, and reports refusals. None has printed itself."""
+    """Makes a command print its result, as JSON or through `view`, and report any refusal.
+
+    A command that has printed its own output returns None. If `fails` is true of the result, the exit status is 1.
+    """
 
     def decorate(command: Command) -> Command:
         @json_option
@@ -123,14 +126,14 @@ def prints(
 
 
 def _as_json(result: object) -> str:
-    # Only without indentation is the encoder fast.
+    # Python's JSON encoder is fast only without indentation, so a long list gets one line for each item.
     if isinstance(result, list) and len(result) > 100:
         return "[\n  " + ",\n  ".join(map(json.dumps, result)) + "\n]"
     return json.dumps(result, indent=2)
 
 
 def changes(view: View) -> Callable[[Command], Command]:
-    """In place of `prints`, for a change. The command gets `options`, to pass on to the daemon."""
+    """Replaces `prints` for a command that changes the config. The command gets `options` to pass to applianced."""
 
     def decorate(command: Command) -> Command:
         @click.option("-n", "--dry-run", is_flag=True, help="Say what would change, and change nothing.")
@@ -146,7 +149,7 @@ def changes(view: View) -> Callable[[Command], Command]:
 
 
 def complete_target(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    """Links and peers. A shell must neither hang nor show an error."""
+    """Completes the names of links and peers. It gives up quickly and silently, so that the shell never hangs."""
     try:
         known = client.call(context.find_root().params["socket"], "ListTargets", timeout=_COMPLETION_TIMEOUT)
     except Refused:

@@ -1,4 +1,4 @@
-"""The questions of `setup`. An option answers its question, and without a terminal so does the default."""
+"""Asks the questions of `setup`. An option answers its question, and without a terminal the default does."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -129,7 +129,7 @@ class Interview:
         return nic
 
     def _default(self, choices: list[str]) -> str | None:
-        """A person sees the guess and can correct it. A script cannot."""
+        """Returns the first choice. A script cannot correct a guess, so it gets no default if there are several."""
         return choices[0] if choices and (self._asks or len(choices) == 1) else None
 
     def _infiniband_port(self) -> Json:
@@ -174,7 +174,7 @@ class Interview:
         return partition
 
     def _infiniband_addresses(self, near: list[IPInterface]) -> list[IPInterface]:
-        """None, for a bridge."""
+        """Returns the gateway's addresses on InfiniBand, or an empty list if it is to be a bridge."""
 
         def parse(text: str) -> list[IPInterface]:
             far = _parse_addresses(text)
@@ -204,7 +204,7 @@ class Interview:
 
         if not (self._given["management"] or self._found["manages_network"]):
             return None
-        # The port that this very login may have come by stays.
+        # The default is a port that has addresses, because the user may be logged in through it.
         others = [nic["port"] for nic in self._found["ethernet"] if nic is not forwarding and nic["addresses"]]
         self._say("", "ssh can come by a port of its own, or in-band over the Ethernet link.")
         chosen = self._ask("management", "Management port, in-band or none", parse, [*others, "none"][0])

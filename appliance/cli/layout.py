@@ -1,4 +1,4 @@
-"""Lines for a terminal of 80 columns. They may hold colour, which is taken out unless a terminal gets them."""
+"""Lays out text and tables for a terminal. The lines may hold colour, which is removed unless they go to a terminal."""
 
 import re
 import shutil
@@ -21,11 +21,12 @@ def bold(text: str) -> str:
 
 
 def dim(text: str) -> str:
-    return f"\x1b[2m{text}\x1b[0m"  # There may be tens of thousands, and click.style takes its time.
+    # click.style is too slow here, because a list may have tens of thousands of these.
+    return f"\x1b[2m{text}\x1b[0m"
 
 
 def state(word: str) -> str:
-    """Red, unless the word is known to be milder."""
+    """Colours a word for a state. Any word that `_COLOURS` does not list is red."""
     return click.style(word, fg=_COLOURS.get(word, "red"), bold=True)
 
 
@@ -38,7 +39,10 @@ def length(text: str) -> int:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """Never cut or wrapped, since a part of an address is of no use. `>` aligns a column right."""
+    """Returns the lines of a table. A heading that starts with `>` aligns its column to the right.
+
+    Cells are never cut or wrapped, because part of an address is of no use.
+    """
     cells = [[bold(each.lstrip(">")) for each in headings]]
     cells += (["-" if value is None else str(value) for value in row] for row in rows)
     columns = []
@@ -54,20 +58,20 @@ def fold(text: str, room: int) -> tuple[str, ...]:
     if len(text) <= room and "\n" not in text:
         return (text,)
     wrapper = textwrap.TextWrapper(max(room, 20), break_long_words=False, break_on_hyphens=False)
-    # What is quoted is mostly a command, to be copied in one piece.
+    # Quoted text is usually a command, so it stays on one line where it can be copied.
     text = re.sub('"[^"]*"', lambda found: found[0].replace(" ", "\0") if len(found[0]) < room - 1 else found[0], text)
     return tuple(line.replace("\0", " ") for part in text.split("\n") for line in wrapper.wrap(part))
 
 
 def hanging(start: str, text: str, faint: bool = False) -> Iterator[str]:
-    """The text after `start`, and further lines of it in the same column."""
+    """Yields `start` followed by the text, whose further lines are indented to the same column."""
     indent = length(start)
     for number, line in enumerate(fold(text, width() - indent)):
         yield f"{' ' * indent if number else start}{dim(line) if faint and line else line}".rstrip()
 
 
 def fields(pairs: Iterable[tuple[str, object]], indent: int = 0) -> Iterator[str]:
-    """Names and values in two columns. Empty values are left out."""
+    """Yields names and values in two columns. Empty values are left out."""
     present = [(name, str(value)) for name, value in pairs if value]
     widest = max((length(name) for name, _ in present), default=0)
     for name, value in present:
@@ -75,7 +79,7 @@ def fields(pairs: Iterable[tuple[str, object]], indent: int = 0) -> Iterator[str
 
 
 def table_with_vrfs(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    """Each row ends with its VRF, which is shown only if there are several."""
+    """Returns a table whose rows each end with a VRF. That column is left out if all are in the default VRF."""
     if all(row[-1] == "default" for row in rows):
         return table(headings, [row[:-1] for row in rows])
     return table((*headings, "VRF"), rows)

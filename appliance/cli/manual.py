@@ -1,4 +1,7 @@
-"""Writes the manual pages, completion scripts and schema into a /usr/share: python3 -m appliance.cli.manual DIR."""
+"""Writes the manual pages, the completion scripts and the config's schema into a directory such as /usr/share.
+
+Run it as `python3 -m appliance.cli.manual DIR`.
+"""
 
 import inspect
 import json
@@ -20,7 +23,7 @@ _COMPLETION = "applianctl", "_APPLIANCTL_COMPLETE"
 
 
 def walk(context: click.Context | None = None) -> Iterator[click.Context]:
-    """Every command, with its place in the tree."""
+    """Yields a context for every command, which gives its place in the tree."""
     context = context or click.Context(applianctl, info_name="applianctl", **applianctl.context_settings)
     yield context
     for name, command in _children(context).items():

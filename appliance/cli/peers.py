@@ -1,4 +1,4 @@
-"""peers."""
+"""The command `peers`."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,13 +14,13 @@ from appliance.core.varlink import Json
 
 
 def _by_description(peer: Json) -> list[str | int]:
-    """node9 comes before node10."""
+    """Returns a sort key that compares numbers by value, so that node9 comes before node10."""
     parts = re.split("([0-9]+)", peer["description"].lower())
     return [int(part) if number % 2 else part for number, part in enumerate(parts)]
 
 
 _ORDERS: dict[str, Callable[[Json], Any]] = {
-    "address": lambda _: 0,  # as they come
+    "address": lambda _: 0,  # applianced has already sorted the peers by address.
     "description": _by_description,
     **{name: itemgetter(name) for name in ("guid", "lid", "link", "mode", "mtu")},
 }

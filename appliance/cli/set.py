@@ -1,4 +1,4 @@
-"""set-mtu, set-mode and confirm."""
+"""The commands `set-mtu`, `set-mode` and `confirm`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def diff_lines(diff: str) -> Iterator[str]:
 
 
 def closing_lines(result: Json, done: str, needless: str) -> Iterator[str]:
-    """How every change ends."""
+    """Yields the lines that end every change's output: its outcome, any wait for confirmation, and warnings."""
     if not result["changed"]:
         yield needless
     elif result["dry_run"]:
@@ -86,7 +86,7 @@ def _change_lines(result: Json) -> Iterator[str]:
 
 
 class _TakesNegativeNumbers(click.Command):
-    """-5 is a wrong MTU, not an unknown option."""
+    """Takes a word such as -5 for an argument, so that it is reported as a wrong MTU and not as an unknown option."""
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         context.ignore_unknown_options = any(word[:1] == "-" and word[1:2].isdigit() for word in arguments)

@@ -1,4 +1,4 @@
-"""setup."""
+"""The command `setup`."""
 
 import sys
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ def _read_hash(file: Path) -> str:
 
 
 def _apply(text: str, options: Json, hashed: str | None) -> Any:
-    """The password is set only if the config runs."""
+    """Applies the config, and sets the password only if that succeeds."""
     from appliance.system import password
 
     staged = password.stage(hashed) if hashed and not options["dry_run"] else None
@@ -124,7 +124,8 @@ def setup(options: Json, yes: bool, output: str | None, apply: bool, password_ha
         frame.require_root()
         frame.echo(["", "Choose the password that the console will ask for."], err=True)
         hashed = prompts.ask_for_new_hash()
-    # A new gateway runs setup for anyone, and one that was left open on a second console must not outlast its owner's.
+    # A gateway without a password runs setup for anyone. If setup was left open on a second console, it must stop
+    # working once the owner has set a password.
     if lacked_password and password.is_set():
         raise Refused("the gateway has been given a password since setup began", "log in, and run setup again")
     return result | _apply(text, options, hashed)

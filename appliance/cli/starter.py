@@ -1,4 +1,4 @@
-"""A first config, with comments that lead on from it."""
+"""Writes a first config from the answers to `setup`, with comments that suggest what to add next."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from appliance.core.addresses import IPAddress, IPInterface
 
 @dataclass(frozen=True, slots=True)
 class ManagementAnswers:
-    port: EthernetPort | None = None  # None stands for ssh in band.
+    port: EthernetPort | None = None  # None means that ssh comes in band, over the Ethernet link.
     addresses: tuple[IPInterface, ...] = ()
     routers: tuple[IPAddress, ...] = ()
 
@@ -18,12 +18,12 @@ class Answers:
     ethernet_port: str
     ethernet_remark: str
     ethernet_mtu: int
-    ethernet_addresses: list[IPInterface]  # or the bridge's
+    ethernet_addresses: list[IPInterface]  # With a bridge, these are the bridge's addresses.
     guid: str
     infiniband_remark: str
     pkey: str
     datagram_mtu: int | None
-    infiniband_addresses: list[IPInterface]  # none on a bridge
+    infiniband_addresses: list[IPInterface]  # This is empty with a bridge.
     router: IPAddress | None
     mss: Mss
     management: ManagementAnswers | None

@@ -1,4 +1,4 @@
-"""support-bundle. It takes only what is listed here, so no key can slip in."""
+"""The command `support-bundle`. It packs only what is listed here, so that no private key gets in by accident."""
 
 import io
 import json
@@ -70,7 +70,7 @@ _SECRET = re.compile(
 
 
 def without_secrets(text: str) -> str:
-    """The config has no key for one. But a comment may hold one, and so may the kernel's command line."""
+    """Removes passwords and private keys. No config key holds one, but a comment or the kernel's command line may."""
     return _SECRET.sub(lambda found: f"{found['name'] or ''}(removed)", text)
 
 
@@ -122,7 +122,7 @@ def _sources(control: Path) -> Iterator[tuple[str, Callable[[], str]]]:
 
 
 def _gather(control: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """The parts, and why others are missing."""
+    """Returns the text of each part, and the reason for each part that could not be collected."""
     from concurrent.futures import ThreadPoolExecutor
 
     parts, missing = {}, {}

@@ -1,4 +1,4 @@
-"""version, upgrade, install and factory-reset. They work with both services down."""
+"""The commands `version`, `upgrade`, `install` and `factory-reset`. They work while both services are down."""
 
 import platform
 import sys
@@ -31,7 +31,7 @@ def _require_consent(yes: bool, *lines: str) -> None:
 
 
 def _reboot() -> None:
-    """In a moment, so that the last words still reach an ssh client."""
+    """Reboots in two seconds, so that the command's output still reaches an ssh client."""
     from appliance.core.programs import run
 
     run("systemd-run", "--on-active=2", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")

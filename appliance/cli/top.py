@@ -1,4 +1,4 @@
-"""top."""
+"""The command `top`."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _GRAPH_WIDTH = 24
 
 
 def rates(old: Json, new: Json) -> Json | None:
-    """None if the counters have started anew in between."""
+    """Returns the rates between two readings, or None if the counters may have restarted in between."""
     seconds = new["time"] - old["time"]
     if seconds <= 0 or new["session"] != old["session"]:
         return None
@@ -69,11 +69,11 @@ def _si(number: float) -> str:
 
 
 class Screen:
-    """Remembers each graph's past."""
+    """Draws the tables, and remembers the earlier values of each graph."""
 
     def __init__(self) -> None:
         self._past: defaultdict[object, deque[float]] = defaultdict(lambda: deque(maxlen=_GRAPH_WIDTH))
-        # The console's font and a serial terminal lack the blocks.
+        # Neither the console's font nor a serial terminal has the block characters.
         is_basic = os.environ.get("TERM", "").startswith(("linux", "vt")) or sys.stdout.encoding != "utf-8"
         self._bars = "_.,:-=+#" if is_basic else "▁▂▃▄▅▆▇█"
 
@@ -84,7 +84,7 @@ class Screen:
         return click.style("".join(self._bars[round(each * scale)] for each in past), fg="cyan")
 
     def lines(self, now: Json, height: int | None = None) -> Iterator[str]:
-        """With a height there are graphs, and each table is cut to its share."""
+        """Yields one screen. If `height` is given, it adds graphs and shortens the tables to fit."""
 
         def graph(key: object, value: float, full: float | None = None) -> str:
             return self._graph(key, value, full) if height else ""
@@ -129,7 +129,10 @@ class Screen:
 
 
 def _readings(pause: Callable[[], bool]) -> Iterator[Json | Refused]:
-    """Ends when `pause` says so. Only the first refusal is raised, since a restart is worth watching."""
+    """Yields a reading after each `pause`, until that returns false.
+
+    A refusal of the very first call is raised. Later ones are yielded, so that the user can watch a restart.
+    """
     old = frame.call("GetLoad")
     while pause():
         try:

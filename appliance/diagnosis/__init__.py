@@ -1,1 +1,1 @@
-"""Pure functions from what has been seen to what is wrong. appliance.daemon does the seeing."""
+"""The commands `diagnose`, `doctor` and `selftest`. They gather facts, which pure functions turn into findings."""

@@ -1,4 +1,4 @@
-"""Why one host cannot reach another. Each end is walked from the gateway outward, which covers both directions."""
+"""Finds out why one host cannot reach another. Checking from the gateway to each covers both directions."""
 
 import asyncio
 from itertools import permutations
@@ -33,7 +33,7 @@ def _address(text: str) -> IPAddress:
 
 
 def _service(text: str) -> Asked:
-    """A bare number is a TCP port. The two parts may come in either order."""
+    """Parses a service such as `tcp/22`, `22/tcp` or `icmp`. A bare number is a TCP port."""
     words = sorted(text.split("/", 1), key=str.isdigit)
     if not words[-1].isdigit():
         return parse_protocol(text), None
@@ -60,7 +60,7 @@ async def diagnose(
     with examining(sessions.running()[0], running.config, descriptions) as examiner:
         chosen = choose_vrf(running.config, examiner.gateway.mirror.routes, vrf, *ends)
         host_routes = [examiner.host_route(chosen, address) for address in ends]
-        # A host's packets may arrive on a link other than that of its route.
+        # A host's packets may arrive on a link other than that of its route, so all strict links are examined too.
         strict = [link.name for link in running.config.links if link.vrf == chosen and link.reverse_path == "strict"]
         await examiner.examine_links([*(host_route.link for host_route in host_routes if host_route.link), *strict])
         config = examiner.gateway.config
@@ -69,7 +69,7 @@ async def diagnose(
             for host_route in host_routes
             if host_route.link and chosen is None
         ]
-        # A host that sees only our address needs no route to the other.
+        # A host that sees only our address, as under NAT, needs no route to the other host.
         unrouted = {
             far.address
             for near, far in permutations(routed, 2)
@@ -87,7 +87,7 @@ async def diagnose(
         refusal = refused_routes(examiner.gateway).get((chosen, host_route.route.to)) if host_route.route else None
         live = [check_route(host_route, refusal.reason if refusal and refusal.is_problem else None)]
         live += check_host(host) if host else ()
-        # What it sends now counts for more than a packet that it once sent.
+        # If the probe has measured the host's MTU, that replaces the hint about a large packet that it sent earlier.
         own = [each for each in hints if each.host_route == host_route and each.destination in {None, other}]
         own = [each for each in own if not (each.type == "large_packet" and host and host.fragment)]
         findings += live + [each for each in check_hints(own, within) if each.cause not in {f.cause for f in live}]
@@ -95,7 +95,7 @@ async def diagnose(
     pair = list(hosts.values())
     places = {link.name for host in pair for link in host.links}
     is_direct = len(pair) == 2 and len(places) == 1 and all(host_route.is_on_link for host_route in host_routes)
-    # Hosts of one subnet on one link do not pass the gateway.
+    # Traffic between two hosts of one subnet on one link does not pass the gateway.
     is_bypassed = len(places) < 2 and host_routes[0].route == host_routes[1].route and host_routes[0].is_on_link
     question = Question(
         config,

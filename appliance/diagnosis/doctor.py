@@ -1,4 +1,4 @@
-"""The whole gateway examined: its links, the hosts that have drawn attention, the machine and its Linux."""
+"""Checks the whole gateway: its status, its links, the hosts that look misconfigured, and the machine."""
 
 import asyncio
 import time
@@ -72,7 +72,7 @@ async def doctor(
 
 
 def _check_status(status: Json) -> Iterator[Finding]:
-    """Without what is said of links and peers, which are examined more closely."""
+    """Turns the complaints of `status` into findings. Links and fallbacks are left to their own checks."""
     about, examined = About("Gateway"), ("peers fallen", *(f"{link['name']}: " for link in status["links"]))
     found = [
         make("status", Cause.GATEWAY, *cause_and_cure(complaint))
@@ -90,7 +90,7 @@ async def _check_hosts(examiner: Examiner, within: float) -> list[Finding]:
         if fallback := gateway.connections.manager.outbound.fallback(peer.mac):
             name = next(map(str, gateway.peers.addresses_of(peer)), format_guid(peer.address.guid))
             found.append(check_fallback(About(name), name, fallback))
-    # An address that has changed hands may have moved, so all who claim it are asked.
+    # An address that has changed its MAC may have moved or may be a duplicate, so we ask the link who has it.
     moved = dict.fromkeys(key for when, key in reversed(gateway.mirror.moves) if time.monotonic() - when <= within)
     keys = [key for key in islice(moved, _MOVES_CHECKED) if key[0] in gateway.mirror.addresses]
     for (_, address), macs in zip(keys, await asyncio.gather(*(examiner.who_has(*key) for key in keys)), strict=True):
@@ -140,7 +140,10 @@ async def machine_facts(runtime: Runtime, config: Config, gateway: Gateway | Non
 async def probe_hosts(
     running: RunningConfig, sessions: Sessions, descriptions: Descriptions, hosts: str, vrf: str | None = None
 ) -> list[Json]:
-    """Those that answer. applianctl asks for a large prefix in parts, so that probing ends when it does."""
+    """Probes a range of addresses, and returns the hosts that answer.
+
+    applianctl asks for a large prefix in parts, so that the probing stops when applianctl is stopped.
+    """
     match = values.parse_match(hosts)
     if isinstance(match, Guid) or match.num_addresses > HOSTS_PER_CALL:
         raise Refused(f"{hosts} is not a prefix or range of up to {HOSTS_PER_CALL} addresses")

@@ -1,4 +1,4 @@
-"""Gathers the facts that appliance.diagnosis judges: from the daemon's state, the subnet manager and live probes."""
+"""Gathers the facts for `diagnose` and `doctor`, from applianced's state, the subnet manager and live probes."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,10 @@ _running: set[object] = set()
 
 @contextmanager
 def examining(gateway: Gateway, config: Config, descriptions: Descriptions) -> Iterator["Examiner"]:
-    """Any reader may start one, so their number bounds what readers can make the gateway send."""
+    """Provides an Examiner, unless too many are running.
+
+    Users who may only read can start one too, so this limits the probes that they can make the gateway send.
+    """
     if len(_running) >= _AT_ONCE:
         raise Refused(f"{_AT_ONCE} examinations are running already", "try again in a moment")
     _running.add(examiner := Examiner(gateway, config, descriptions))
@@ -50,7 +53,7 @@ class Examiner:
         self.config = config
         self.descriptions = descriptions
         self._silent_routers = set(self.gateway.next_hops.silent())
-        self.links: dict[str, LinkFacts] = {}  # those that have been examined
+        self.links: dict[str, LinkFacts] = {}  # the links that have been examined
 
     def host_route(self, vrf: str | None, address: IPAddress) -> HostRoute:
         return find_route(self.config, self.gateway.mirror.routes, vrf, address, self._silent_routers)
@@ -58,11 +61,11 @@ class Examiner:
     # Links
 
     def members(self, name: str) -> list[str]:
-        """A link is its own."""
+        """Returns the members of a bridge. For any other link, it returns just that link."""
         return list(bridge.config.links) if (bridge := self.gateway.bridges.get(name)) else [name]
 
     async def examine_links(self, names: Iterable[str]) -> None:
-        """A bridge brings its members."""
+        """Gathers the facts about these links, and about the members of any bridge among them."""
         wanted = [link for name in names for each in (name, *self.members(name)) if (link := self.gateway.find(each))]
         ports = {link.port.guid: link.port for link in wanted if isinstance(link, InfinibandLink) and link.port}
         answers = dict(zip(ports, await asyncio.gather(*map(self._sm_answers, ports.values())), strict=True))
@@ -100,7 +103,7 @@ class Examiner:
             return await asker.who_has(address)
 
     async def ping(self, host_route: HostRoute, size: int, source: IPInterface | None = None) -> probes.Echo | None:
-        """None if there is no address to send from."""
+        """Pings the host. It returns None if the gateway has no address to send from."""
         assert host_route.link, "only hosts with a way are probed"
         if (own := source or self.own_address(host_route.link, host_route.address)) is None:
             return None
@@ -122,7 +125,8 @@ class Examiner:
         return known.mac if known else None
 
     def read_state(self, host: HostFacts, mac: str | None = None) -> None:
-        # A rejected connection has the host resolved anew, just when there is something to tell of it.
+        # After a rejected connection the host is resolved again, so Linux may lack its MAC just when there is a fault
+        # to report. The last known MAC is used then.
         if (mac := mac or self._mac_of(host.host_route) or host.mac) is None:
             return
         host.mac = mac
@@ -143,7 +147,7 @@ class Examiner:
             )
 
     def mtu_toward(self, host_route: HostRoute, mac: str | None = None) -> tuple[int, str] | None:
-        """With the reason."""
+        """Returns the MTU toward the host and the reason for it, or None if that is not decided yet."""
         mac = mac or self._mac_of(host_route)
         decision = (
             self.gateway.decide((host_route.link, host_route.router or host_route.address), mac)
@@ -159,7 +163,11 @@ class Examiner:
         return decision.mtu, decision.reason
 
     async def probe_size(self, host: HostFacts, size: int) -> None:
-        """The probe may be what opens a connection, or shows that there can be none. Then the MTU falls."""
+        """Pings the host with `size` bytes, and records the largest size that passes and the host's own MTU.
+
+        The first ping may open a connection, or show that there can be none. If that lowers the MTU, the ping is
+        repeated at the new one.
+        """
         echo = await self.ping(host.host_route, size)
         self.read_state(host)
         if host.mtu and host.mtu < size:
@@ -183,7 +191,7 @@ class Examiner:
             host.fragment = huge.fragment
 
     async def probe_return_route(self, host: HostFacts, other: HostRoute) -> None:
-        """Our address in the other end's subnet stands in for that end."""
+        """Checks that the host has a route to the other host, by pinging it from our address in that host's subnet."""
         host_route = host.host_route
         if not (host_route.link and other.link and host_route.is_on_link and other.link != host_route.link):
             return
@@ -196,7 +204,7 @@ class Examiner:
             host.lacks_route = None if echo and echo.fragment else (far.network, router)
 
     async def hints(self) -> list[Hint]:
-        """Of the links that have been examined."""
+        """Returns the dataplane's hints for the links that have been examined."""
         found = []
         for noted in (await self.gateway.dataplane.call("GetHints"))["hints"]:
             if (link := self.gateway.find(noted["link"])) and link.name in self.links:

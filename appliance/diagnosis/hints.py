@@ -1,4 +1,7 @@
-"""Hosts that look misconfigured from what they have sent. A note counts only if it would still be made now."""
+"""Turns hints into findings. A hint is the dataplane's record that a host sent a packet which suggests a mistake.
+
+A hint counts only if the same packet would still be wrong under the present config.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,23 +12,24 @@ from appliance.diagnosis.host_routes import HostRoute
 from appliance.diagnosis.hosts import admit_icmp, mtu_from_fragment, too_large
 from appliance.diagnosis.links import LinkFacts
 
-# A host that heeds too-big needs one, and what it had already sent earns more only within a moment.
+# A host is ignoring ICMP too-big once it has been sent one in this many separate seconds. A host that obeys needs only
+# one, and the packets that it had already sent cause more only for a moment.
 IGNORED_AFTER = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Hint:
     type: str  # as the dataplane names it
-    link: LinkFacts  # that it came from
-    host_route: HostRoute  # back to it
+    link: LinkFacts  # the link that the packet arrived on
+    host_route: HostRoute  # the route back to its sender
     size: int
-    ages: tuple[float, ...]  # of the last few seconds in which it happened, the latest first
+    ages: tuple[float, ...]  # how many seconds ago it happened, for the last few times, latest first
     destination: IPAddress | None = None
     destination_mtu: int | None = None
 
 
 def check_hints(hints: Iterable[Hint], within: float) -> Iterator[Finding]:
-    """One finding for each host and cause."""
+    """Yields one finding for each host and cause, from the hints of the last `within` seconds."""
     told = set()
     for hint in sorted(hints, key=lambda each: (each.host_route.address.version, each.host_route.address, each.ages)):
         finding = _judge(hint, [age for age in hint.ages if age <= within])
@@ -41,7 +45,7 @@ def _judge(hint: Hint, ages: list[float]) -> Finding | None:
     about, ago = About(str(host_route.address)), f"{ages[0]:.0f} s ago"
     leads_back = host_route.link == (link.bridge or link.name)
     match hint.type:
-        # Beyond a router, a larger MTU is nobody's mistake.
+        # A host behind a router may rightly have a larger MTU, so only hosts on the link count.
         case "large_mss" if size > link.mtu and leads_back and host_route.is_on_link:
             return too_large(about, f"its TCP asked for packets of {size} bytes {ago}", size, link)
         case "large_packet" if size > link.mtu and leads_back and host_route.is_on_link:

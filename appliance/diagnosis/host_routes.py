@@ -1,4 +1,4 @@
-"""Where the routes put an address, and in which VRF two addresses are meant."""
+"""Finds and checks the gateway's route to a host, and works out which VRF the user means."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ class HostRoute:
     address: IPAddress
     vrf: str | None
     route: Route | None
-    # The link, and its VRF, that has the address's subnet or that the route leads to, if that is another VRF.
+    # If the address's subnet or its route is on a link of another VRF, this has that link and its VRF.
     elsewhere: tuple[str, str | None] | None = None
-    avoided: tuple[NextHop, ...] = ()  # the silent ones of a multipath route, which `route` lacks
+    avoided: tuple[NextHop, ...] = ()  # the silent next hops of a multipath route, which are left out of `route`
 
     @property
     def link(self) -> str | None:
-        """The link or bridge that packets leave by, if they do."""
+        """The link or bridge by which packets to the host leave, or None if they are not forwarded."""
         if self.route is None or (self.elsewhere and self.elsewhere[0] == self.route.link):
             return None
         return self.route.link
@@ -49,7 +49,7 @@ def find_route(
 ) -> HostRoute:
     route = covering_route(routes.get(vrf, {}), ip_network(address))
     subnets = [(each.network, link) for link in config.twinned for each in link.addresses if address in each.network]
-    # Linux may lack the subnet of a link that is down, which would hide the true cause.
+    # Linux may have no route to the subnet of a link that is down. Reporting that would hide the true cause.
     for subnet, link in subnets:
         if link.vrf == vrf and (route is None or route.to.prefixlen < subnet.prefixlen):
             route = Route(subnet, RouteType.FORWARD, link.name)
@@ -63,7 +63,10 @@ def find_route(
 
 
 def choose_vrf(config: Config, routes: Routes, named: str | None, *addresses: IPAddress) -> str | None:
-    """Unless one is named, that which knows the first address best, and then the others."""
+    """Returns the VRF that is named, or else the one with the most direct route to the first address.
+
+    The other addresses break a tie.
+    """
     vrfs = {_DEFAULT: None} | {name: name for name in sorted(config.vrfs)}
     if named is not None:
         if named not in vrfs:
@@ -97,7 +100,7 @@ def wrong_vrf(host_route: HostRoute) -> Finding:
 
 
 def check_route(host_route: HostRoute, refusal: str | None = None) -> Finding:
-    """`refusal` is the dataplane's, of the route."""
+    """Returns the finding on the route to a host. `refusal` says why the dataplane refused that route, if it did."""
     about, route, where = (
         About(str(host_route.address)),
         host_route.route,
@@ -114,7 +117,7 @@ def check_route(host_route: HostRoute, refusal: str | None = None) -> Finding:
         return about.ok("route", text + avoided)
     if host_route.elsewhere:
         return wrong_vrf(host_route)
-    # Each VRF ends in an unreachable default route.
+    # Every VRF but the default one ends in an unreachable default route, which just means that there is no route.
     if route and (route.to.prefixlen or route.type is not RouteType.UNREACHABLE or not host_route.vrf):
         is_vague = route.type is RouteType.UNREACHABLE
         kind = (

@@ -1,4 +1,4 @@
-"""A host, from what it has answered. Silence is blamed on the host only if nothing nearer explains it."""
+"""Checks a host from its answers to probes. It is blamed for silence only if no fault of its link explains that."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _FRAGMENT_UNIT = 8
 
 @dataclass(frozen=True, slots=True)
 class PeerState:
-    lid: int | None = None  # None: there is no path
+    lid: int | None = None  # None means that there is no path.
     path_problem: str | None = None
     offers_connected: bool = False
     is_connected: bool = False
@@ -27,26 +27,30 @@ class PeerState:
 
 @dataclass(slots=True)
 class HostFacts:
-    """Filled in as the probes go. Behind a router, all but the pings are about the router."""
+    """What the probes have found out about a host. For a host behind a router, only the pings concern the host.
+
+    The other facts are then about the router.
+    """
 
     host_route: HostRoute
-    links: Sequence[LinkFacts]  # its own; in a bridge, all members on which it may be
-    claimants: Sequence[str] = ()  # who answered ARP or ND
-    mac: str | None = None  # as last known
+    links: Sequence[LinkFacts]  # the host's link, or all the members of a bridge that it may be on
+    claimants: Sequence[str] = ()  # the names of the hosts that answered ARP or ND for the address
+    mac: str | None = None  # the last known MAC
     peer: PeerState | None = None
     mtu: int | None = None
     mtu_reason: str = ""
-    answers_ping: bool | None = None  # None: the gateway has no address to ask from
-    probed: int | None = None  # the size that matters
-    passes: int | None = None  # the largest that was answered
+    answers_ping: bool | None = None  # None means that the gateway has no address to ping from.
+    probed: int | None = None  # the packet size that was tested, which should pass
+    passes: int | None = None  # the largest packet size that the host answered
     is_told_too_big: bool = False
-    fragment: int | None = None  # the largest in its answer to a huge ping
-    # A subnet beyond the gateway from which it was pinged in vain, and our address on its own link.
+    fragment: int | None = None  # the size of the largest fragment in its answer to a huge ping
+    # If the host did not answer a ping from a subnet beyond the gateway, this has that subnet and our address on the
+    # host's link.
     lacks_route: tuple[IPNetwork, IPAddress] | None = None
 
 
 def mtu_from_fragment(size: int, *likely: int) -> int:
-    """A fragment falls short of its sender's MTU by up to seven bytes."""
+    """Guesses a host's MTU from the size of its fragments, which are up to seven bytes smaller."""
     return next((mtu for mtu in (*likely, *USUAL_MTUS) if 0 <= mtu - size < _FRAGMENT_UNIT), size)
 
 
@@ -169,7 +173,7 @@ def _sizes(about: About, host: HostFacts) -> Iterator[Finding]:
         own = mtu_from_fragment(host.fragment, link.mtu)
         if own > link.mtu:
             yield too_large(about, f"its own MTU is {own}", own, link)
-        # Over a connection, Linux takes more than its MTU by design.
+        # Over a connection, Linux accepts packets above its own MTU by design, so a peer gets no warning.
         elif own < host.probed and not peer:
             text = f"its own MTU is {own}, so it may not always take {host.probed} bytes"
             yield about.warning("probe", Cause.MTU_TOO_SMALL, text, lower.format(own))
@@ -178,7 +182,7 @@ def _sizes(about: About, host: HostFacts) -> Iterator[Finding]:
 
 
 def check_neighbours(one: HostFacts, other: HostFacts) -> Iterator[Finding]:
-    """Two hosts on one link, between which the gateway can fit nothing."""
+    """Checks two hosts on one link. Their traffic bypasses the gateway, so nothing fits it to their MTUs."""
     about = About(f"Between {one.host_route.address} and {other.host_route.address}")
     yield about.ok("route", f"both are on {one.links[0].name}, so their traffic does not pass the gateway")
     if one.fragment and other.fragment and one.fragment != other.fragment:
@@ -188,7 +192,7 @@ def check_neighbours(one: HostFacts, other: HostFacts) -> Iterator[Finding]:
 
 
 def check_sweep(hosts: Sequence[dict[str, Any]]) -> Iterator[Finding]:
-    """Each host, as `doctor --hosts` lists it, against the most usual kind on its link."""
+    """Compares each host that `doctor --hosts` found with the most common MTU and mode on its link."""
 
     def kind(host: dict[str, Any]) -> str:
         offer = {None: "", True: " and connected mode on offer", False: " and no connected mode"}

@@ -1,4 +1,4 @@
-"""A link, from its cable up to its groups. Each step is judged only if those below it stand."""
+"""Checks a link, from its cable up to its multicast groups. It leaves out the checks that a lower fault would spoil."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _COMPLAINTS = {
     "is blocked": ("bridge", Cause.BRIDGE_BLOCKED),
     "for a loop": ("bridge", Cause.BRIDGE_BLOCKED),
 }
-# These pass by themselves within seconds.
+# Complaints that start with these words go away by themselves within seconds.
 _PASSING = ("joining group", "checking that")
 
 
@@ -24,7 +24,7 @@ class FabricFacts:
     port: Port
     pkey: int
     sm_answers: bool
-    refusal: str | None = None  # of the last join
+    refusal: str | None = None  # why the SA refused the last join
     datagram_mtu: int | None = None
 
     @property
@@ -48,12 +48,12 @@ class LinkFacts:
     name: str
     mtu: int
     reason: str | None = None  # why it is down
-    complaints: tuple[str, ...] = ()  # as `status` has them
+    complaints: tuple[str, ...] = ()  # the link's problems, as `status` shows them
     gbps: float | None = None
     vlan: int | None = None
     bridge: str | None = None
     is_strict: bool = False
-    fabric: FabricFacts | None = None  # once an InfiniBand port is open
+    fabric: FabricFacts | None = None  # set once the link's InfiniBand port is open
 
 
 def check_link(link: LinkFacts) -> Iterator[Finding]:

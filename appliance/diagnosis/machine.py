@@ -1,4 +1,4 @@
-"""Checks the machine under the gateway."""
+"""Checks the machine that the gateway runs on: its hugepages, IOMMU, NUMA nodes, PCIe slots and cables."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from appliance.core.errors import listed
 from appliance.core.findings import About, Cause, Finding
 from appliance.hardware.cards import Card
 
-# A port counts one when it is plugged in or its switch restarts.
+# A few of these errors are tolerated, because a port counts one when it is plugged in or its switch restarts.
 _CABLE_ERRORS = ("symbol_error", "link_error_recovery", "port_rcv_errors", "local_link_integrity_errors")
 _TOLERATED_ERRORS = 10
 _MACHINE = About("Machine")
@@ -15,16 +15,16 @@ _MACHINE = About("Machine")
 
 @dataclass(frozen=True, slots=True)
 class Miscast:
-    """A link has found no port, while some that it may mean are set to the other medium."""
+    """The ports that a link might have used, if they were not set to the other medium (Ethernet or InfiniBand)."""
 
     wanted: str
     ports: Sequence[str]
-    command: str  # that would change the first
+    command: str  # the command that would change the first port's medium
 
 
 @dataclass(frozen=True, slots=True)
 class MachineFacts:
-    hugepage_mb: Mapping[int, int]  # by node
+    hugepage_mb: Mapping[int, int]  # by NUMA node
     needed_mb: int
     worker_nodes: frozenset[int]
     has_iommu: bool

@@ -1,4 +1,4 @@
-"""The part of `applianctl selftest` that needs what the daemons hold: the MAD devices and DPDK's ports."""
+"""Runs the part of `applianctl selftest` that needs applianced's MAD devices or the dataplane's Ethernet ports."""
 
 import asyncio
 import os
@@ -34,7 +34,7 @@ async def selftest(runtime: Runtime, running: RunningConfig, sessions: Sessions,
         findings.append(about.problem("DPDK", Cause.GATEWAY, *cause_and_cure(str(Disconnected()))))
     for nic in await asyncio.to_thread(runtime.nics.present):
         findings += _check_nic(sessions.gateway, size.workers if size else 1, nic)
-    async with running.lock:  # A reconcile would close the MAD devices of ports without a link.
+    async with running.lock:  # Without the lock, a reconcile could close the MAD device of a port that has no link.
         ports = []
         with suppress(Waiting):
             ports = await asyncio.to_thread(discovery.read_ports)
@@ -44,7 +44,7 @@ async def selftest(runtime: Runtime, running: RunningConfig, sessions: Sessions,
 
 
 def _check_nic(gateway: Gateway | None, workers: int, nic: Nic) -> Iterator[Finding]:
-    """Opening a port takes it from Linux, perhaps with this very login, so only the config's are judged."""
+    """Checks a NIC if the config uses it. Opening any other would take it from Linux, and might cut off the login."""
     about = About(f"{nic.port} ({nic.driver or 'no driver'})")
     links = gateway.links.values() if gateway else ()
     link = next(
@@ -75,7 +75,7 @@ async def _try_management(runtime: Runtime, gateway: Gateway | None, port: Port)
     except (Refused, Waiting) as error:
         return [about.problem("umad", Cause.ADAPTER, *cause_and_cure(str(error)))]
     found = [about.ok("umad", "agents for the SA and the CM are registered")]
-    # Only a member of a group may attach to it, so the dataplane's own links are the trial.
+    # Only a member of a group may attach to it, so multicast is tested only through the links that are running.
     links = gateway.infiniband_links if gateway else ()
     if joined := [link.name for link in links if link.port and link.port.guid == port.guid and not link.reason]:
         found.append(about.ok("multicast", f"{joined[0]} has joined its broadcast group, and is attached"))

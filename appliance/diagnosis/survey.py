@@ -1,4 +1,4 @@
-"""What `applianctl setup` offers: this machine's ports, and the partitions that the fabric gives them."""
+"""Lists the choices for `applianctl setup`: this machine's ports, and the partitions that the fabric gives them."""
 
 import asyncio
 from contextlib import suppress
@@ -21,7 +21,7 @@ _SILENT = "the subnet manager does not answer"
 
 
 async def survey(runtime: Runtime, running: RunningConfig) -> Json:
-    async with running.lock:  # A reconcile would close the MAD devices of ports without a link.
+    async with running.lock:  # Without the lock, a reconcile could close the MAD device of a port that has no link.
         ports = []
         with suppress(Waiting):
             ports = await asyncio.to_thread(discovery.read_ports)
@@ -47,7 +47,7 @@ async def _ethernet(runtime: Runtime, nic: Nic) -> Json:
 
 
 def _addresses_in_use(netlink: Netlink, mac: str | None) -> list[str]:
-    """Linux would lose them with the NIC, and perhaps this very login."""
+    """Returns the addresses that Linux would lose if the gateway took the NIC. The user may be logged in by one."""
     return [
         str(address)
         for interface in netlink.get_links()
