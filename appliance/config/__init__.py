@@ -1,1 +1,1 @@
-"""The config: its model, and how it is read, changed and saved."""
+"""Defines the config, and reads, checks, changes and saves it."""

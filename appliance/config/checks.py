@@ -1,6 +1,7 @@
-"""Checks of a whole config, after each of its sections has been read.
+"""Checks a whole config for conflicts and likely mistakes, after each of its sections has been read.
 
-A new config is refused for a conflict. A stored one must still start, so `without_conflicts` makes it safe to run.
+A new config is refused if it has a conflict. The gateway must still start with a stored config that has one, so
+`without_conflicts` makes such a config safe to run.
 """
 
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ def _in_links(config: Config) -> Iterator[Conflict]:
 
 
 def reserved_addresses(config: Config) -> dict[tuple[str, IPAddress], str]:
-    """The addresses of each link's subnets that no host can have."""
+    """Returns the addresses in each link's subnets that no host can have, each with a description for messages."""
     found = {}
     for link in config.twinned:
         for subnet in (own.network for own in link.addresses if own.network.num_addresses > 2):
@@ -53,7 +54,7 @@ def _in_routes(config: Config) -> Iterator[Conflict]:
 
 
 def advice(config: Config) -> list[str]:
-    """Returns warnings about what is allowed, but seldom what was meant."""
+    """Returns warnings about settings that are allowed, but are probably not what the administrator meant."""
     links = [(link.name, link.mode, link.mtu) for link in config.links if isinstance(link, InfinibandConfig)]
     rules = [(format_match(rule.match), rule.mode, rule.mtu) for rule in config.rules]
     return section_warnings(config) + [

@@ -1,4 +1,4 @@
-"""What a feature's section can tell the gateway and the other features. See `Section` in model.py."""
+"""The types in which a feature's section reports to the gateway and to other features. See `Section` in model.py."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,9 @@ from appliance.core.addresses import AddressRange, IPAddress
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
-    """A setting that is well formed, but that cannot work as it stands or together with another."""
+    """A setting that is well formed, but that cannot work, either by itself or together with another setting."""
 
-    item: object  # the part of the config that has it, as given to `Settings.gave`
+    item: object  # the part of the config that has the setting, as it was passed to `Settings.gave`
     key: str
     message: str
     hint: str
@@ -18,12 +18,12 @@ class Conflict:
 @dataclass(frozen=True, slots=True)
 class VirtualAddress:
     address: IPAddress
-    link: str  # or bridge
+    link: str  # the name of a link or a bridge
 
 
 @dataclass(frozen=True, slots=True)
 class VirtualGroup:
-    """Addresses that two gateways share. One gateway holds them all, and is called the group's master."""
+    """Addresses that two gateways share. One gateway at a time has them all, and is called the group's master."""
 
     id: int
     addresses: tuple[VirtualAddress, ...]
@@ -38,7 +38,7 @@ class VirtualGroup:
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """Addresses that the gateway answers for on a link, besides its own. In a pair, only the master does."""
+    """Addresses that the gateway answers for on a link, besides its own. In a pair, only the master answers."""
 
     link: str
     addresses: AddressRange

@@ -1,6 +1,7 @@
-"""The changes that set-mtu and set-mode make to the file.
+"""Makes the changes that set-mtu and set-mode ask for.
 
-Each returns the new text, and the config that it stands for. That shares all unchanged parts with the old one.
+`set_mtu` and `set_mode` return the file's new text and the matching Config. The new Config shares all its unchanged
+parts with the old one.
 """
 
 from collections.abc import Iterable, Iterator
@@ -30,7 +31,7 @@ def link_named(config: Config, name: str) -> LinkConfig:
 
 
 def setting(holder: LinkConfig | Rule | None, key: SizeKey) -> str:
-    """What a link or a rule says, as a command would set it."""
+    """Returns the MTU or the mode of a link or a rule, as it would be typed in set-mtu or set-mode."""
     return str(getattr(holder, key, None) or "auto")
 
 
@@ -62,7 +63,10 @@ def _has_other_mode(config: Config, target: Match) -> bool:
 
 
 def outline_for(text: str, config: Config) -> Outline:
-    """The config may have been read from a text that says the same in another way."""
+    """Returns the outline of the text.
+
+    The config's own outline may not fit, because the config may have been read from another text with the same meaning.
+    """
     if config.outline and config.outline.text == text:
         return config.outline
     outline = read_stored_config(text, "").outline
@@ -97,7 +101,7 @@ def _set_rule(text: str, config: Config, match: Match, key: SizeKey, value: Any)
         for own in outline.subnets.owners(match.network_address):
             if name == str(own.own.ip):
                 raise Refused(f"{name} is the gateway's own address", f"name its link, {own.link}")
-    # To compare the types first saves most of the time that two matches of different types would take.
+    # Comparing two matches of different types is slow, so the types are compared first.
     kind = type(match)
     index = next((at for at, rule in enumerate(rules) if type(rule.match) is kind and rule.match == match), len(rules))
     old = rules[index] if index < len(rules) else Rule(match)
@@ -108,7 +112,7 @@ def _set_rule(text: str, config: Config, match: Match, key: SizeKey, value: Any)
     members |= {bridge.name: [members[each][0] for each in bridge.links] for bridge in config.bridges}
     _refuse(mtu_and_mode.rule_faults(new, outline.subnets, members.__getitem__))
 
-    if len(outline.rules) != len(rules):  # They are merged in from elsewhere.
+    if len(outline.rules) != len(rules):  # The rules are merged in with <<, so they cannot be edited in place.
         raise rewrite.unusual()
     is_removed = new == Rule(match)
     if index == len(rules):

@@ -1,7 +1,7 @@
-"""The config to go back to, unless a change is confirmed in time.
+"""Keeps the config that the gateway goes back to if a change is not confirmed in time.
 
-It lies beside the config file for exactly as long as the change waits, so going back is one rename, which a full
-disk cannot prevent and a power cut cannot leave half done.
+The fallback file lies beside the config file for exactly as long as the change is unconfirmed. Going back is therefore
+a single rename, which a full disk cannot prevent and a power cut cannot leave half done.
 """
 
 import json
@@ -21,7 +21,7 @@ class Unconfirmed:
     action: str
     user: str | None
     seconds: int
-    deadline: float  # by the calendar, since no other clock outlasts a reboot
+    deadline: float  # in wall-clock time, since no other clock survives a reboot
 
 
 class Fallback:
@@ -66,7 +66,7 @@ class Fallback:
         self._end()
 
     def _start(self, waiting: Unconfirmed) -> None:
-        # A calendar that has been set back gives no more time than was asked for.
+        # If the wall clock has been set back, the change still gets no more time than was asked for.
         self._due = time.monotonic() + min(waiting.seconds, waiting.deadline - time.time())
         self.waiting = waiting
 

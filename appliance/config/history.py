@@ -1,4 +1,7 @@
-"""The configs that have run, beside the config file. Each is a config itself, under a comment that says who made it."""
+"""Keeps the configs that have run, in a directory beside the config file.
+
+Each file there is a valid config. Its first line is a comment that says who made the change, how and when.
+"""
 
 import json
 import time
@@ -20,7 +23,7 @@ _UNDO = "undo of the unconfirmed"
 
 @dataclass(frozen=True, slots=True)
 class Setting:
-    """The work of set-mtu or set-mode, which a config kept elsewhere knows nothing of."""
+    """A change made by set-mtu or set-mode. A copy of the config that is kept on another machine does not have it."""
 
     target: str
     key: edit.SizeKey
@@ -31,7 +34,7 @@ class Setting:
 
 
 def holding_in(config: Config, settings: Sequence[Setting]) -> tuple[Setting, ...]:
-    """Those of them that the config agrees with. It takes one pass over the rules, however many settings there are."""
+    """Returns the settings that the config agrees with. It passes over the rules only once, for all the settings."""
     targets = [values.parse_target(each.target) for each in settings]
     matches = {target for target in targets if not isinstance(target, str)}
     rules = {rule.match: rule for rule in (config.rules if matches else ()) if rule.match in matches}
@@ -46,7 +49,7 @@ def holding_in(config: Config, settings: Sequence[Setting]) -> tuple[Setting, ..
 class Entry:
     action: str
     user: str | None = None
-    settings: tuple[Setting, ...] = ()  # all since a whole config was last applied
+    settings: tuple[Setting, ...] = ()  # all that were made since a whole config was last applied
     time: float = field(default_factory=time.time)
 
     @property
@@ -55,7 +58,7 @@ class Entry:
 
 
 class History:
-    """Revision 0 is the latest. A file that cannot be read is passed over."""
+    """The stored revisions, of which number 0 is the latest. A file that cannot be read is skipped."""
 
     def __init__(self, config_file: Path) -> None:
         self._directory = config_file.resolve().with_name("history")
@@ -73,7 +76,7 @@ class History:
         return entry, _read_text(path)
 
     def texts(self) -> Iterator[str]:
-        """The latest first. Unlike the others, this passes over no file."""
+        """Yields the text of each revision, latest first. Here a file that cannot be read raises Refused."""
         return map(_read_text, self._files())
 
     @property
@@ -90,7 +93,7 @@ class History:
         return StagedFile(self._directory / f"{number:08}.yaml", f"# {json.dumps(asdict(entry))}\n{text}")
 
     def catch_up(self, text: str, entry: Entry) -> None:
-        """Makes that text revision 0, unless it is."""
+        """Adds the text as revision 0, unless revision 0 already has that text."""
         with suppress(Refused):
             if self.revision(0)[1] == text:
                 return

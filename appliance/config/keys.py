@@ -20,12 +20,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    """A type of value. kinds.py has the common ones."""
+    """A type of value that a key can have. kinds.py has the common ones."""
 
     schema: Schema
-    # It is given the reader, the value's node and the key's name. If it is None, the mapping's own code reads the node.
+    # This function gets the reader, the value's node and the key's name, and returns the value. If it is None, the code
+    # that reads the enclosing mapping must read the node itself.
     read: Callable[[Any, Node, str], object] | None = None
-    # A list may be left blank, as when all its entries are commented out. Any other blank is a forgotten value.
+    # A list or a section may be left blank, as when all its entries are commented out. For other keys, a blank is
+    # reported as a forgotten value.
     may_be_blank: bool = False
 
 
@@ -35,8 +37,8 @@ class Key:
     help: str
     default: str | None = None  # as a user would write it
     is_required: bool = False
-    if_missing: tuple[str, str] | None = None  # a message and a hint, in place of the usual ones
-    field: str = ""  # the one that takes the value
+    if_missing: tuple[str, str] | None = None  # the message and the hint for a missing key, if not the usual ones
+    field: str = ""  # the name of the dataclass field that gets the value
 
     @property
     def schema(self) -> Schema:
@@ -80,13 +82,13 @@ def schema_of(keys: Mapping[str, Key]) -> Schema:
 
 
 class Settings:
-    """The keys that one mapping of the file sets."""
+    """The keys that one mapping in the file sets, with their nodes and their values."""
 
     __slots__ = "_document", "_faults_before", "_origin", "has_faulty_key", "nodes", "values"
 
     def __init__(self, document: Document, keys: Mapping[str, Key], node: Node | None, what: str, example: str) -> None:
-        self.nodes: dict[str, Node] = {}  # by the key's name
-        self.values: dict[str, Any] = {}  # by the field's name, without those that could not be read
+        self.nodes: dict[str, Node] = {}  # keyed by the key's name
+        self.values: dict[str, Any] = {}  # keyed by the field's name; a value that could not be read is left out
         self.has_faulty_key = False
         self._document = document
         self._faults_before = document.faults
@@ -94,11 +96,11 @@ class Settings:
 
     @property
     def is_sound(self) -> bool:
-        """Whether no mistake has been found since the mapping was opened."""
+        """Returns whether no mistake has been found since the mapping was opened."""
         return self._document.faults == self._faults_before
 
     def check_complete(self) -> bool:
-        """Returns whether the mapping is sound and has every required key. The first that it lacks is reported."""
+        """Returns whether the mapping has no mistakes and has every required key. Reports the first missing key."""
         keys, node, what, example = self._origin
         for name, declared in keys.items() if self.is_sound else ():
             if node and declared.is_required and (name not in self.nodes or self.nodes[name].value == []):
@@ -109,7 +111,10 @@ class Settings:
         return self.is_sound
 
     def lacks(self, name: str) -> bool:
-        """Whether to complain of a missing key. If a key was misspelt or blank, that has been reported instead."""
+        """Returns whether the key should be reported as missing.
+
+        It should not if some key was misspelt or blank, because that mistake has already been reported.
+        """
         return name not in self.nodes and not self.has_faulty_key
 
     def note(self, name: str, message: str, hint: str) -> None:
@@ -120,19 +125,19 @@ class Settings:
             self.note(name, message, hint)
 
     def gave(self, item: T) -> T:
-        """Remembers that this part of the config was read here, so that a conflict in it can be pointed at."""
+        """Records that `item` was read from this mapping, so that a conflict in it can be reported with its line."""
         self._document.origins.append((item, self.nodes))
         return item
 
 
 class Reader:
-    """Reads declared keys. It notes a mistake in the document and reads on, so that all are reported at once."""
+    """Reads declared keys. It records a mistake in the document and reads on, so that all are reported at once."""
 
     def __init__(self, document: Document) -> None:
         self.document = document
 
     def open(self, keys: Mapping[str, Key], node: Node | None, what: str, example: str) -> Settings:
-        """Finds the mapping's keys, and reads no value yet. `what` names the mapping in messages."""
+        """Finds the keys that a mapping sets, without reading their values. `what` names the mapping in messages."""
         settings = Settings(self.document, keys, node, what, example)
         for name, value in self.document.entries(node, what, example):
             if name.value not in keys:
@@ -146,7 +151,7 @@ class Reader:
         return settings
 
     def fill(self, keys: Mapping[str, Key], settings: Settings) -> Settings:
-        """Reads the values, in the order of their declarations."""
+        """Reads the values into `settings`, in the order in which their keys are declared."""
         for name, declared in keys.items():
             if name in settings.nodes and declared.kind.read:
                 faults = self.document.faults

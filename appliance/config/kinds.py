@@ -13,12 +13,16 @@ from appliance.core.limits import MAX_CONNECTED_MTU
 TEXT: Schema = {"type": "string"}
 TEXT_OR_NUMBER: Schema = {"type": ["string", "integer"]}
 NAME: Schema = {"type": "string", "pattern": "^[A-Za-z][A-Za-z0-9_.-]{0,14}$"}
-# An editor's YAML takes many a GUID, MAC and PCI address for a number.
+# An editor's YAML parser takes many GUIDs, MACs and PCI addresses for numbers, so the schema allows numbers.
 HARDWARE: Schema = {"type": ["string", "number", "null"]}
 
 
 def words(*choices: str, also: str = "") -> Schema:
-    """Editors offer the choices. The pattern admits them in any case, and the other spellings in `also`."""
+    """Returns the schema for a choice of words.
+
+    Editors offer the words in `choices`. The schema also accepts them in upper or mixed case, and accepts the other
+    spellings in `also`.
+    """
     accepted = [*choices, *also.split(), *(("false", "no") if "off" in choices else ())]
     spellings = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in accepted)
     forms: list[Schema] = [{"enum": list(choices)}, {"type": "string", "pattern": f"^({'|'.join(spellings)})$"}]
@@ -26,7 +30,7 @@ def words(*choices: str, also: str = "") -> Schema:
 
 
 def between(least: int, most: int, *choices: str, also: str = "") -> Schema:
-    """A number in that range, or one of some words."""
+    """Returns the schema for a number from `least` to `most`, or one of the words in `choices`."""
     forms = [{"type": "integer", "minimum": least, "maximum": most}, {"type": "string", "pattern": "^[0-9]+$"}]
     return {"anyOf": forms + (words(*choices, also=also)["anyOf"] if choices else [])}
 
@@ -36,7 +40,7 @@ def one_or_list(item: Schema) -> Schema:
 
 
 def scalar(parse: Callable[[str], object], schema: Schema = TEXT) -> Kind:
-    """A single value. `parse` gets its text, and raises Refused if that is wrong."""
+    """Returns the kind for a single value. `parse` gets the value's text, and raises Refused if it is not valid."""
     return Kind(schema, lambda reader, node, _: reader.document.value(node, parse))
 
 
@@ -45,12 +49,12 @@ def number(what: str, least: int, most: int) -> Kind:
 
 
 def number_or_auto(what: str, least: int, most: int) -> Kind:
-    """`auto` is read as None."""
+    """Returns the kind for a number or `auto`, which is read as None."""
     return scalar(lambda text: values.parse_number_or_auto(text, what, least, most), between(least, most, "auto"))
 
 
 def number_or_off(what: str, least: int, most: int) -> Kind:
-    """`off` is read as None."""
+    """Returns the kind for a number or `off`, which is read as None."""
 
     def parse(text: str) -> int | None:
         return None if values.is_off(text) else values.parse_number(text, what, least, most)
@@ -67,7 +71,7 @@ def file_path(example: str) -> Kind:
 
 
 def one_or_more(item: Kind, example: str) -> Kind:
-    """One value or a list of them, which is read as a tuple without repeats."""
+    """Returns the kind for one value or a list of values. Either is read as a tuple without duplicates."""
 
     def read(reader: Reader, node: Node, name: str) -> tuple[object, ...]:
         assert item.read, "only a kind that can be read can be listed"
@@ -78,12 +82,15 @@ def one_or_more(item: Kind, example: str) -> Kind:
 
 
 def mapping(record: type, read: Callable[[Any, Node], object], may_be_blank: bool = True) -> Kind:
-    """The keys of a dataclass. `read` gets the reader and the node, and checks the values against each other."""
+    """Returns the kind for a mapping with the keys that the dataclass `record` declares.
+
+    `read` gets the reader and the node. It reads the values and checks them against each other.
+    """
     return Kind(schema_of(keys_of(record)), lambda reader, node, _: read(reader, node), may_be_blank)
 
 
 def plain_mapping(record: type, example: str) -> Kind:
-    """The keys of a dataclass, if all have defaults and none depends on another."""
+    """Returns the kind for a mapping whose keys all have defaults and need no checks against each other."""
 
     def read(reader: Reader, node: Node, name: str) -> object:
         return record(**reader.read(record, node, name, example).values)
@@ -92,13 +99,16 @@ def plain_mapping(record: type, example: str) -> Kind:
 
 
 def list_of(record: type, read: Callable[[Any, Node], object] | None = None, may_be_blank: bool = True) -> Kind:
-    """A list of mappings. `read` gets the whole list. Without it, the mapping around the list reads it."""
+    """Returns the kind for a list of mappings, each with the keys of `record`.
+
+    `read` gets the node of the whole list. Without `read`, the code for the enclosing mapping must read the list.
+    """
     schema = {"type": ["array", "null"], "items": schema_of(keys_of(record))}
     return Kind(schema, (lambda reader, node, _: read(reader, node)) if read else None, may_be_blank)
 
 
 def by_link(record: type, read: Callable[[Any, Node], object] | None = None) -> Kind:
-    """Mappings under the names of links. `read` is as for `list_of`."""
+    """Returns the kind for a mapping from link names to the keys of `record`. `read` works as in `list_of`."""
     schema = {"type": ["object", "null"], "propertyNames": NAME, "additionalProperties": schema_of(keys_of(record))}
     return Kind(schema, (lambda reader, node, _: read(reader, node)) if read else None, may_be_blank=True)
 

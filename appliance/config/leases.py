@@ -1,4 +1,7 @@
-"""The leases of links with `addresses: dhcp`. The client only notes them in files; applianced puts them in force."""
+"""Adds the DHCP leases of links with `addresses: dhcp` to the config.
+
+The DHCP client only writes each lease to a file. It is applianced that sets the address and the default route.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +13,7 @@ from appliance.config.model import Config, EthernetConfig, LinkConfig, RouteConf
 from appliance.core.addresses import IPAddress, IPInterface
 from appliance.core.errors import Refused
 
-# Above a configured route's by default.
+# A lease's default route has a higher metric than a configured route has by default, so the configured route wins.
 _METRIC = 1000
 
 
@@ -30,7 +33,7 @@ def _addresses(line: str) -> tuple[IPAddress, ...]:
 
 
 def read_lease(run_directory: Path, link: str, suffix: str = "lease") -> Lease | None:
-    """The suffix `former` gives the one before."""
+    """Returns the link's current lease, if it has one. With the suffix `former`, it returns the previous lease."""
     try:
         first, routers, name_servers = (run_directory / f"{link}.{suffix}").read_text().splitlines()
         address = values.parse_link_ip(first)
@@ -41,7 +44,10 @@ def read_lease(run_directory: Path, link: str, suffix: str = "lease") -> Lease |
 
 
 def read_leases(run_directory: Path, config: Config) -> dict[str, Lease]:
-    """One that overlaps a subnet of the config is left out, since a server must not take the cluster's routes."""
+    """Returns the lease of each link that has one.
+
+    A lease that overlaps a configured subnet is left out, so that a DHCP server cannot take over the cluster's routes.
+    """
     fixed = [each.network for link in config.twinned if link.vrf is None for each in link.addresses]
     found = {link.name: read_lease(run_directory, link.name) for link in config.links if uses_dhcp(link)}
     return {
@@ -55,7 +61,7 @@ def _with_lease(link: LinkConfig, lease: Lease) -> LinkConfig:
 
 
 def with_leases(config: Config, leases: Mapping[str, Lease]) -> Config:
-    """As if each had been written into the config."""
+    """Returns the config as if each lease's address and default route had been written into it."""
     if not leases:
         return config
     links = tuple(_with_lease(link, leases[link.name]) if link.name in leases else link for link in config.links)

@@ -1,4 +1,4 @@
-"""Reads the sections that define links and bridges, and answers what later sections ask about them."""
+"""Reads the sections that define links and bridges, and lets the later sections look them up."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,9 +24,9 @@ from appliance.core.limits import MAX_LINKS
 
 T = TypeVar("T")
 
-# What a bridge sets for its members.
+# A bridge sets these keys for all its members, so a member may not set them.
 _TWIN_KEYS = ("addresses", "vrf", "reverse_path")
-# Each link is compared with all before it, so a file with far too many is not read to its end.
+# Each link is compared with all earlier links, which takes quadratic time. So reading stops after this many.
 _MOST_READ = 4 * MAX_LINKS
 
 
@@ -35,15 +35,17 @@ def _is_dhcp(node: Node) -> bool:
 
 
 class LinkReader(Reader):
-    """The reader that every section gets. The links have been read by then, so a section can refer to them."""
+    """The reader that is passed to every section. It reads the links first, so that a section can refer to them."""
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.links: dict[str, LinkConfig] = {}
         self.bridges: dict[str, BridgeConfig] = {}
         self.subnets = Subnets()
-        self.virtual: dict[IPAddress, str] = {}  # The section that has virtual addresses puts them here, with links.
-        # After a mistake in a link, an address that is in no subnet may not be a mistake of its own.
+        # The section that defines virtual addresses adds each of them here, with the name of its link.
+        self.virtual: dict[IPAddress, str] = {}
+        # This turns false when a link has a mistake that may have lost one of its subnets. An address that is in no
+        # subnet is then not reported, since it may be correct.
         self.are_subnets_complete = True
         self._settings: dict[str, Settings] = {}
         self._subnets_of: dict[tuple[str, int, bool], Subnets] = {}
@@ -60,7 +62,7 @@ class LinkReader(Reader):
                 settings.note("vrf", f"there is already a link called {vrf.value}", "give the VRF another name")
 
     def find(self, node: Node) -> LinkConfig | BridgeConfig | None:
-        """What the node names."""
+        """Returns the link or bridge that the node names. If there is none, it reports a mistake."""
         name = self.document.value(node, str)
         found = self.links.get(name or "") or self.bridges.get(name or "")
         if name is not None and found is None:
@@ -70,13 +72,13 @@ class LinkReader(Reader):
 
     @property
     def all_routed(self) -> list[str]:
-        """The names of what has a twin in the default VRF."""
+        """Returns the names of the links and bridges that have a twin in the default VRF."""
         twinned: list[LinkConfig | BridgeConfig] = [*self.bridges.values()]
         twinned += (link for link in self.links.values() if link.bridge is None)
         return [each.name for each in twinned if each.vrf is None]
 
     def find_routed(self, node: Node) -> LinkConfig | BridgeConfig | None:
-        """What the node names, if that is one of those."""
+        """Works like `find`, but reports a mistake unless the link or bridge has a twin in the default VRF."""
         link = self.find(node)
         if link and not isinstance(link, BridgeConfig) and link.bridge:
             self.document.note(node, f"{link.name} is a member of {link.bridge}", f"write {link.bridge}")
@@ -90,7 +92,7 @@ class LinkReader(Reader):
         return self.links.get(name) or self.bridges[name]
 
     def members(self, name: str) -> list[LinkConfig]:
-        """A bridge's members, or else the link itself."""
+        """Returns the members of the bridge with that name. For a link, it returns just that link."""
         return [self.links[each] for each in (self.bridges[name].links if name in self.bridges else [name])]
 
     def subnets_of(self, link: LinkConfig | BridgeConfig, version: int, with_link_local: bool = True) -> Subnets:
@@ -257,6 +259,6 @@ def _read_routed_link(reader: LinkReader, node: Node, _: str) -> str | None:
     return link.name if link else None
 
 
-# The names of links or bridges that have a twin in the default VRF.
+# These are the kinds for keys that name links or bridges with a twin in the default VRF.
 ROUTED_LINK = Kind(kinds.NAME, _read_routed_link)
 ROUTED_LINKS = kinds.one_or_more(ROUTED_LINK, "[eth0]")

@@ -1,4 +1,7 @@
-"""The config as a value, with the keys of the gateway itself. A feature declares its keys in its own folder."""
+"""The dataclasses that hold a config, and that declare the gateway's own keys.
+
+A feature declares its keys in its own folder.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,8 +22,8 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 
 DEFAULT_ETHERNET_MTU = 1500
-MAX_NEXT_HOPS = 8  # of routes in the config
-MAX_PORTS = 4  # of one link
+MAX_NEXT_HOPS = 8  # how many configured routes may have the same destination and metric
+MAX_PORTS = 4  # per link
 MIN_BUFFERS = 16384
 
 _PORTS = Kind(kinds.one_or_list(kinds.HARDWARE))
@@ -40,7 +43,7 @@ def _addresses_key(required: bool = False) -> Any:
 
 
 def _vrf_key() -> Any:
-    """None stands for the default VRF. A bridge's member has the VRF of its bridge."""
+    """Declares `vrf`. The value None stands for the default VRF, and a bridge's member gets the VRF of its bridge."""
     return key(kinds.VRF, "The routing table that it belongs to. By default, the main one.", default=None)
 
 
@@ -65,7 +68,7 @@ class EthernetConfig:
     vlan: int | None = key(kinds.number("VLAN", 1, 4094), "The 802.1Q tag.", default=None, shown="untagged")
     vrf: str | None = _vrf_key()
     reverse_path: ReversePath = _reverse_path_key()
-    bridge: str | None = None  # the one of which it is a member
+    bridge: str | None = None  # the bridge that the link is a member of
     driver: Driver = key(
         kinds.choice(Driver, "a driver"), "af_packet leaves the NIC with its kernel driver.", default=Driver.AUTO
     )
@@ -92,7 +95,7 @@ class InfinibandConfig:
         default=None,
         shown="the only one",
     )
-    # The value always has the bit of a full member.
+    # The stored P_Key always has the full-member bit set.
     pkey: int | None = key(
         kinds.scalar(values.parse_pkey, kinds.HARDWARE),
         "The partition, in hex. 0x7fff and 0xffff are the same.",
@@ -113,8 +116,8 @@ class InfinibandConfig:
     addresses: tuple[IPInterface, ...] = _addresses_key()
     vrf: str | None = _vrf_key()
     reverse_path: ReversePath = _reverse_path_key()
-    bridge: str | None = None  # the one of which it is a member
-    more_ports: tuple[InfinibandPort, ...] = ()  # the backups
+    bridge: str | None = None  # the bridge that the link is a member of
+    more_ports: tuple[InfinibandPort, ...] = ()  # the backup ports
 
     @property
     def ports(self) -> tuple[InfinibandPort, ...]:
@@ -135,7 +138,7 @@ LinkConfig = EthernetConfig | InfinibandConfig
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """An entry of `peers`. What it leaves unset, a less specific rule may set."""
+    """An entry of `peers`. If it leaves a setting unset, a less specific rule may supply it."""
 
     match: Match = key(
         kinds.scalar(values.parse_match, kinds.HARDWARE),
@@ -156,7 +159,7 @@ class RouteConfig:
     via: IPAddress | None = key(kinds.ADDRESS, "A router in the subnet of a link.", default=None)
     mtu: int | None = key(kinds.MTU, "An upper limit along this route.", default=None)
     metric: int = key(kinds.number("metric", 1, 2**32 - 1), "The lowest wins, and equal ones share.", default=100)
-    # The value is always the VRF of the link.
+    # After reading, this is always the VRF of the route's link, even if the file did not give one.
     vrf: str | None = key(Kind(kinds.NAME), "Needed if via could be in several.", default=None)
 
 
@@ -232,33 +235,38 @@ class Config:
         default=DataplaneConfig(),
     )
     bridges: tuple[BridgeConfig, ...] = ()
-    # The features' sections, without those that have their default.
+    # This holds the value of each feature's section. A section that has its default value is left out.
     sections: Mapping["Section[Any]", Any] = field(default_factory=dict, hash=False)
-    outline: Outline | None = field(default=None, compare=False, repr=False)  # of the text that it was read from
+    # The outline describes the text that this config was read from.
+    outline: Outline | None = field(default=None, compare=False, repr=False)
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:
-        """The links and bridges that have a twin, and so addresses and routes. A bridge's members have none."""
+        """Returns the links and bridges that have a twin, and so can have addresses. A bridge's members have none."""
         return [*(link for link in self.links if link.bridge is None), *self.bridges]
 
     @property
     def vrfs(self) -> set[str]:
-        """The VRFs other than the default."""
+        """Returns the names of all VRFs other than the default one."""
         return {each.vrf for each in self.twinned if each.vrf}
 
     def link(self, name: str) -> LinkConfig | None:
         return next((link for link in self.links if link.name == name), None)
 
     def routed_links(self, but: tuple[str, ...] = ()) -> tuple[str, ...]:
-        """The names of the links and bridges that have a twin in the default VRF."""
+        """Returns the names of the links and bridges that have a twin in the default VRF, except those in `but`."""
         return tuple(link.name for link in self.twinned if link.vrf is None and link.name not in but)
 
     def has(self, section: str) -> bool:
-        """Whether a feature's section is in use. With this, one feature can ask about another without importing it."""
+        """Returns whether a feature's section is in use. One feature can ask this without importing the other."""
         return any(each.name == section for each in self.sections)
 
     def without_sizes(self) -> "Config":
-        """Leaves out all that set-mtu and set-mode can change, so that work which ignores that need not be redone."""
+        """Returns the config without anything that set-mtu and set-mode can change.
+
+        Code that does not depend on MTUs and modes compares these, so that it need not redo its work after those
+        commands.
+        """
         links = tuple(
             replace(link, mtu=DEFAULT_ETHERNET_MTU)
             if isinstance(link, EthernetConfig)
@@ -267,7 +275,7 @@ class Config:
         )
         return replace(self, links=links, rules=(), outline=None)
 
-    # What the features ask of the links and ports
+    # The methods below collect what the features' sections need from the links and ports.
 
     @property
     def virtual_groups(self) -> list[VirtualGroup]:
@@ -285,7 +293,7 @@ class Config:
         return [address for group in self.virtual_groups for address in group.on(name)]
 
     def pool_on(self, name: str, pools: Iterable[Pool] | None = None) -> frozenset[IPInterface]:
-        """The addresses that a twin has only because they are in one of these pools, or by default in any."""
+        """Returns the addresses that a twin has only because they are in a pool. By default, all pools count."""
         own = {each.ip for link in self.twinned for each in link.addresses if link.name == name}
         on_link = (pool for pool in (self.pools if pools is None else pools) if pool.link == name)
         addresses = {address for pool in on_link for address in pool.addresses}
@@ -295,11 +303,11 @@ class Config:
 class Section(Generic[T]):
     """A top-level key that belongs to a feature.
 
-    The gateway and the other features learn what they need from the methods below, which a subclass overrides. They
-    are asked only if the section differs from its default.
+    A subclass overrides the methods below to tell the gateway and the other features what they need to know. Those
+    methods are called only if the section differs from its default.
     """
 
-    # True if a command rewrites items of this section, so that no item may be left out of an excerpt.
+    # This is true if a command edits the section's items in place. An excerpt (see outline.py) then keeps them all.
     is_rewritten = False
 
     def __init__(self, name: str, kind: Kind, help: str, default: T, shown: str | None = None) -> None:  # noqa: A002
@@ -318,27 +326,27 @@ class Section(Generic[T]):
         return replace(config, sections={**config.sections, self: value})
 
     def conflicts(self, config: Config) -> Iterable[Conflict]:
-        """The settings that cannot work together with other sections. A new config is refused for them."""
+        """Returns the settings that cannot work together with other sections. They get a new config refused."""
         return ()
 
     def made_safe(self, config: Config) -> Config:
-        """A stored config must start even with conflicts. This returns one in which they do no harm."""
+        """Returns a config in which the section's conflicts do no harm, since a stored config must always start."""
         return config
 
     def warnings(self, config: Config) -> Iterable[str]:
-        """What is allowed, but seldom what was meant."""
+        """Returns warnings about settings that are allowed, but are probably not what the administrator meant."""
         return ()
 
     def included_files(self, config: Config) -> Iterable[str]:
-        """The site's own files that the section names."""
+        """Returns the paths of the administrator's own files that the section includes."""
         return ()
 
     def openings(self, config: Config) -> Iterable[str]:
-        """The nftables rules that let packets from the links reach the feature's services."""
+        """Returns the nftables rules that let packets from the links reach the feature's services."""
         return ()
 
     def other_hosts(self, config: Config) -> Iterable[tuple[IPAddress | AddressRange, str]]:
-        """The addresses that the section knows to belong to other hosts, each with words such as "a name server"."""
+        """Returns the addresses that the section gives to other hosts, each described like "a name server"."""
         return ()
 
     def virtual_groups(self, config: Config) -> Iterable[VirtualGroup]:
@@ -348,7 +356,7 @@ class Section(Generic[T]):
         return ()
 
     def management_port(self, config: Config) -> EthernetPort | None:
-        """The NIC that must stay with Linux."""
+        """Returns the management NIC, which stays with Linux and which the dataplane must not take."""
         return None
 
     def admits_ssh(self, config: Config) -> bool:

@@ -1,4 +1,4 @@
-"""What an MTU or a mode must agree with. The file is held to it, and so are set-mtu and set-mode.
+"""Checks that an MTU or a mode suits the rest of the config, both for the reader and for set-mtu and set-mode.
 
 Those commands do not read the whole config again, so any new check on either setting belongs here.
 """
@@ -11,7 +11,7 @@ from appliance.config.subnets import Subnets
 from appliance.core.addresses import IPInterface, IPNetwork, prefixes_of
 from appliance.core.limits import MAX_DATAGRAM_MTU, MAX_ETHERNET_MTU
 
-Fault = tuple[str, str, str]  # the key that has it, the message and the hint
+Fault = tuple[str, str, str]  # the key that is wrong, the message and the hint
 
 
 def is_too_small_for_ipv6(mtu: int | None) -> bool:
@@ -32,13 +32,13 @@ def link_faults(link: LinkConfig) -> Iterator[Fault]:
 
 
 def address_faults(link: LinkConfig, addresses: Iterable[IPInterface], owner: str) -> Iterator[Fault]:
-    """The owner of the addresses is the link itself, or its bridge."""
+    """Checks that the link's MTU suits the addresses. `owner` names what has them: the link itself or its bridge."""
     if is_too_small_for_ipv6(link.mtu) and (own := next((each for each in addresses if each.version == 6), None)):
         yield _too_small(link.mtu, f"{own.ip} on {owner}")
 
 
 def route_faults(to: IPNetwork, mtu: int | None, members: Iterable[LinkConfig]) -> Iterator[Fault]:
-    """`members` are the links that the route leaves by."""
+    """Checks that the MTUs along an IPv6 route are large enough. `members` are the links that the route leaves by."""
     if to.version == 6:
         if is_too_small_for_ipv6(mtu):
             yield _too_small(mtu, f"the route to {to}")
@@ -49,7 +49,7 @@ def route_faults(to: IPNetwork, mtu: int | None, members: Iterable[LinkConfig]) 
 
 
 def rule_faults(rule: Rule, subnets: Subnets, members: Callable[[str], list[LinkConfig]]) -> Iterator[Fault]:
-    """`members` gives a bridge's members, or else the link itself."""
+    """Checks a rule's MTU and mode. `members` maps a bridge's name to its members, and a link's name to that link."""
     match = rule.match
     if isinstance(match, Guid):
         for name, own in subnets.first_ipv6.items() if is_too_small_for_ipv6(rule.mtu) else ():

@@ -1,7 +1,7 @@
-"""What is kept from reading a config, so that a command can change its text without reading all of it again.
+"""Records where the items of a config's lists are, so that a command can edit the text without parsing all of it.
 
-A config is large only through its lists, and a list is still a list with items left out. So a command works on an
-excerpt: the text without the items that have no bearing on it.
+Only its lists make a config large, and a list is still valid YAML when items are left out. So a command parses an
+excerpt, which is the text without the items that do not affect the change.
 """
 
 from array import array
@@ -14,17 +14,17 @@ from appliance.config.subnets import Subnets
 from appliance.config.syntax.nodes import MappingNode, Node, SequenceNode, Tree
 from appliance.config.syntax.splice import Change, find
 
-# A shorter stretch could matter, since the parser accepts the value in `{to: ::/0}` only up to 1024 characters from
-# its bracket.
+# An excerpt never leaves out fewer characters than this. The parser accepts the value in `{to: ::/0}` only within 1024
+# characters of the opening bracket, so a shorter gap could change how the rest is parsed.
 _SHORTEST_GAP = 2000
 
-Positions = Sequence[int]  # in the text, in order
+Positions = Sequence[int]  # offsets into the text, in ascending order
 
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
     text: str
-    gaps: list[tuple[int, int]]  # where in the excerpt text is left out, and how much
+    gaps: list[tuple[int, int]]  # for each gap, its position in the excerpt and how many characters are left out
 
     def in_whole(self, position: int) -> int:
         return position + sum(size for place, size in self.gaps if place <= position)
@@ -36,14 +36,18 @@ class Excerpt:
 @dataclass(frozen=True, slots=True)
 class Outline:
     text: str
-    rules: Positions  # of the items of `peers`
-    lists: list[Positions]  # of the items of other lists, but not of those within an item that may be left out
+    rules: Positions  # where each item of `peers` starts
+    lists: list[Positions]  # the same for each other list, except lists inside an item that may be left out
     anchors: Positions
     aliases: Positions
     subnets: Subnets
 
     def excerpt(self, rule: int | None, with_aliases: bool) -> Excerpt:
-        """Of each list it keeps the last item, and those with an anchor. Of `peers`, also a rule and its neighbours."""
+        """Returns the text without the list items that a command does not need.
+
+        It keeps the last item of each list, each item with an anchor, and with `with_aliases` each item with an alias.
+        In `peers` it also keeps the rule at the index `rule`, and the rules just before and after it.
+        """
         near = self.rules[max(rule - 1, 0) : rule + 2] if rule is not None else ()
         wanted = sorted([*near, *self.anchors, *(self.aliases if with_aliases else ())])
         spans = (
@@ -60,7 +64,10 @@ class Outline:
         return Excerpt("".join([*parts, self.text[at:]]), gaps)
 
     def after(self, change: Change) -> "Outline":
-        """A change can move or remove what the outline knows. Only a new rule has to be added, by `with_rule`."""
+        """Returns the outline of the changed text, with its positions moved or removed to match.
+
+        If the change adds a rule, the caller must record that with `with_rule`.
+        """
         shift = len(change.text) - (change.end - change.start)
 
         def moved(positions: Positions) -> Positions:
@@ -75,13 +82,14 @@ class Outline:
 
 
 def outline_of(text: str, tree: Tree, subnets: Subnets, rewritten: Collection[str]) -> Outline:
-    """`rewritten` names the sections, other than `peers`, whose items a command may change."""
-    # What is merged in with << decides what a command sees, and `peers` has its own place in the outline.
+    """Makes the outline of a text. `rewritten` names the sections besides `peers` whose items a command may edit."""
+    # No item under these keys may be left out through `lists`. What is merged in with << affects the values that a
+    # command sees, and `peers` is recorded separately in `rules`.
     whole = {*rewritten, "<<", "peers"}
     anchors = sorted(node.start for node in tree.anchored)
     peers = tree.root and find(tree.root, "peers")
     rules = peers[1] if peers and isinstance(peers[1], SequenceNode) else None
-    # An alias leads to its list a second time.
+    # A list is found again through each alias of it, so duplicates are removed.
     lists = [array("I", each.starts) for each in dict.fromkeys(_lists(tree.root, anchors, whole)) if each is not rules]
     starts = array("I", rules.starts if rules else ())
     return Outline(text, starts, [*lists], array("I", anchors), array("I", tree.aliases), subnets)
@@ -99,7 +107,10 @@ def _lists(node: Node | None, anchors: Positions, whole: Collection[str]) -> Ite
 
 
 def _kept(items: Positions, wanted: Positions) -> Iterable[int]:
-    """The indexes of the items that hold a wanted position, and of the last, since it is not known where that ends."""
+    """Returns the indexes of the items that an excerpt keeps.
+
+    Those are the items that contain a wanted position, and the last item, because the outline does not know its end.
+    """
     if not items:
         return []
     within = wanted[bisect_left(wanted, items[0]) : bisect_left(wanted, items[-1])]

@@ -72,7 +72,7 @@ def top_keys() -> Mapping[str, Key]:
 
 
 def json_schema() -> Schema:
-    """It knows each key and the form of each value. Only the reader knows whether the values suit each other."""
+    """Returns the JSON Schema for editors. It describes each key and value, but not the checks between values."""
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "The config of the gateway between Ethernet and IP over InfiniBand",
@@ -82,7 +82,7 @@ def json_schema() -> Schema:
 
 
 def read_config(text: str, file: str) -> Config:
-    """For a config that somebody proposes."""
+    """Reads a newly proposed config, and refuses it if it has mistakes or conflicts."""
     with _opened(text, file) as document:
         config = _read(document)
         if conflicts := find_conflicts(config):
@@ -94,14 +94,17 @@ def read_config(text: str, file: str) -> Config:
 
 
 def read_stored_config(text: str, file: str) -> Config:
-    """For a config that an earlier release may have accepted. It must still open, whatever conflicts it has."""
+    """Reads a stored config. Conflicts are not refused here, because an earlier release may have accepted them."""
     with _opened(text, file) as document:
         return _read(document)
 
 
 @contextmanager
 def _opened(text: str, file: str) -> Iterator[Document]:
-    """The nodes form no cycles. The collector would search millions of them in vain, while all threads wait."""
+    """Parses the text, and keeps the garbage collector off while the document is in use.
+
+    The nodes form no cycles, so the collector would search millions of them in vain while all threads wait.
+    """
     gc.disable()
     try:
         document = Document(text, file)

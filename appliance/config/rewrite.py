@@ -1,7 +1,7 @@
-"""Changes one thing in a config's text, and makes sure that YAML then reads just that one thing differently.
+"""Changes one setting in a config's text, and checks that the meaning of everything else stays the same.
 
-Each change is made twice, to an excerpt of the text and to the values that the excerpt stands for. Only if the changed
-excerpt reads as the changed values is the whole text changed too.
+Each change is made twice: to an excerpt of the text, and to the values that were parsed from that excerpt. The whole
+text is changed only if parsing the changed excerpt gives the changed values.
 """
 
 from bisect import bisect_left
@@ -24,7 +24,7 @@ def unusual() -> Refused:
 
 
 class _Reading:
-    """An excerpt's nodes, and its values as dicts, lists and strings, with all aliases and merges spelt out."""
+    """A parsed excerpt: its nodes, and its values as dicts, lists and strings with aliases and merges expanded."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -55,8 +55,8 @@ class _Reading:
         return node.value if node and not is_empty(node) else None
 
 
-# It changes the reading's values, and returns the changes of its text that should come to the same.
-# Its second argument is the index, in the excerpt, of the rule that was asked for.
+# A plan changes the values of a reading, and returns the changes to its text that should have the same effect. Its
+# second argument is the index that the rule to be changed has in the excerpt.
 _Plan = Callable[[_Reading, int], list[Change]]
 
 
@@ -102,7 +102,7 @@ def set_rule_key(outline: Outline, rule: int, key: str, word: str) -> Outline:
 def remove_rule_key(outline: Outline, rule: int, key: str) -> Outline:
     def plan(reading: _Reading, index: int) -> list[Change]:
         node = _mapping(reading.section("peers")[1].value[index])
-        _entry(node, key)  # One that is merged in cannot be removed.
+        _entry(node, key)  # This refuses a key that is merged in with <<, which cannot be removed here.
         del reading.values["peers"][index][key]
         return [splice.remove_key(reading.text, node, key)]
 
@@ -134,13 +134,13 @@ def _rewrite(outline: Outline, plan: _Plan, rule: int | None = None) -> Outline:
         excerpt = outline.excerpt(rule, with_aliases)
         before = _Reading(excerpt.text)
         index = 0 if rule is None else bisect_left(before.rule_starts, outline.rules[rule], key=excerpt.in_whole)
-        # From the last to the first, so that none moves the place of the next.
+        # The changes are made from the last to the first, so that none shifts the position of the next.
         changes = sorted(plan(before, index), key=lambda change: -change.start)
         after = _Reading(_changed(excerpt, changes))
         if after.values != before.values:
             raise unusual()
         if after.anchored == before.anchored:
-            break  # Otherwise the aliases that were left out may now stand for something else.
+            break  # If an anchored value had changed, we would have to check again with its aliases.
 
     changed = outline
     for change in changes:

@@ -95,7 +95,7 @@ def _link_of_router(
 
 
 def _check_sharing(settings: Settings, route: RouteConfig, equals: list[RouteConfig]) -> None:
-    """Routes with one destination and metric are the next hops of one route."""
+    """Checks that a route can share traffic (ECMP) with the earlier routes that have its destination and metric."""
     if not (route.via and equals[0].via) or any((each.link, each.via) == (route.link, route.via) for each in equals):
         settings.note("to", f"there is already a route to {route.to}", 'remove one, or give it another "metric:"')
     elif route.mtu != equals[0].mtu:

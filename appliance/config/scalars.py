@@ -1,4 +1,4 @@
-"""The single values that a config holds, besides numbers and IP addresses."""
+"""The types of the single values in a config, other than numbers and IP addresses."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""Which config runs after a start, when the file may be missing or spoilt."""
+"""Chooses the config that applianced starts with, even if the config file is missing or invalid."""
 
 import json
 from contextlib import suppress
@@ -31,7 +31,10 @@ def load_if_sound(file: Path) -> Loaded | None:
 
 
 def choose_config(file: Path, running: Loaded | None) -> tuple[Loaded, str | None]:
-    """`running` is what has run since the boot. Also returns why the file is not what runs."""
+    """Returns the config to run, and a complaint if that is not the one in the file.
+
+    `running` is the config that applianced ran before it restarted. It is None at the first start after a boot.
+    """
     if not file.exists():
         instead = "the last good config runs" if running else "there are no links"
         return running or Loaded(), f'there is no {file}, so {instead}; run "applianctl setup" or "config apply FILE"'
@@ -50,7 +53,7 @@ def choose_config(file: Path, running: Loaded | None) -> tuple[Loaded, str | Non
 
 
 def _last_good(history: History) -> Loaded | None:
-    """The config that ran last. If that cannot be read, none runs, since an older one may forbid less."""
+    """Returns the config that ran last. If that cannot be read it returns None, since an older one may allow more."""
     with suppress(Refused):
         for text in history.texts():
             if text != EMPTY_CONFIG:
@@ -59,15 +62,16 @@ def _last_good(history: History) -> Loaded | None:
 
 
 def current_config() -> Config:
-    """The one that applianced runs, or will run once it starts."""
+    """Returns the config that applianced is running, or will run once it starts."""
     running = load_if_sound(locations.RUN_DIRECTORY / locations.RUNNING_CONFIG)
     return (running or choose_config(locations.CONFIG_FILE, None)[0]).config
 
 
 def convert_to_utf8(file: Path) -> bool:
-    """Rewrites a stored config whose encoding only the first release could read, and returns whether it did.
+    """Rewrites a stored config as UTF-8 if only the first release could read its encoding. Returns whether it did.
 
-    That release took UTF-16 and UTF-32 with or without a byte-order mark, and read anything else as Windows-1252.
+    That release took UTF-16 and UTF-32 with or without a byte-order mark, and read anything else but UTF-8 as
+    Windows-1252.
     """
     try:
         raw = read_bytes(file)
@@ -83,6 +87,6 @@ def convert_to_utf8(file: Path) -> bool:
     try:
         read_stored_config(text, str(file))
     except Refused:
-        return False  # It never ran, and its bytes may be needed to mend it.
+        return False  # This config never ran, and its original bytes may be needed to repair it.
     StagedFile(file, text).commit()
     return True

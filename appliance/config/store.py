@@ -1,4 +1,4 @@
-"""Reads the files that people write, and keeps their edits from being overwritten."""
+"""Reads config files, and saves a copy of one that was edited by hand before it is overwritten."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -22,12 +22,12 @@ def read_text(path: Path) -> str:
 
 
 def set_aside(path: Path, known: Collection[str], dry_run: bool = False) -> Path | None:
-    """Copies a file that is about to be replaced, unless its text is known elsewhere. Returns the copy."""
+    """Copies a file that is about to be replaced, unless its text is one of `known`. Returns the path of the copy."""
     try:
         raw = read_bytes(path)
     except Refused:
         return None
-    with suppress(Refused):  # A file that cannot be decoded is kept too.
+    with suppress(Refused):  # A file that cannot be decoded is copied too.
         if decode(raw, str(path)) in known:
             return None
     copy = path.with_name(f"{path.name}.unapplied")

@@ -1,4 +1,4 @@
-"""The gateway's own addresses, indexed so that a question about them costs the same however many there are."""
+"""Indexes the gateway's own addresses and subnets, so that a look-up stays fast however many there are."""
 
 from bisect import insort
 from collections.abc import Iterable, Iterator
@@ -10,20 +10,20 @@ from appliance.core.addresses import IPAddress, IPInterface, IPNetwork
 @dataclass(frozen=True, slots=True)
 class Subnet:
     own: IPInterface
-    link: str  # or bridge
+    link: str  # the name of a link or a bridge
     vrf: str | None
 
 
 class Subnets:
-    """Iterates in the config's order."""
+    """A collection of the gateway's addresses with their subnets. It iterates in the order of the config."""
 
     def __init__(self, subnets: Iterable[Subnet] = ()) -> None:
-        self.first_ipv6: dict[str, IPAddress] = {}  # by link
+        self.first_ipv6: dict[str, IPAddress] = {}  # each link's first IPv6 address
         self._all: list[Subnet] = []
         self._by_address: dict[tuple[int, int], dict[str, Subnet]] = {}
-        # For each network, the place in `_all` of each link's first address in it.
+        # For each network, this maps each link in it to the index in `_all` of the link's first address there.
         self._by_network: dict[tuple[int, int, int], dict[str, int]] = {}
-        self._lengths: dict[int, list[int]] = {4: [], 6: []}  # of the networks, in order
+        self._lengths: dict[int, list[int]] = {4: [], 6: []}  # the prefix lengths in use, sorted, by IP version
         for subnet in subnets:
             self.add(subnet)
 
@@ -48,26 +48,29 @@ class Subnets:
         self._all.append(subnet)
 
     def owners(self, address: IPAddress) -> list[Subnet]:
-        """Those in which this is our own address."""
+        """Returns the subnets in which this address is the gateway's own."""
         return list(self._by_address.get((address.version, int(address)), {}).values())
 
     def routed_owner(self, address: IPAddress) -> str | None:
-        """The link of the default VRF that has this address. A link-local one may be on several."""
+        """Returns the link in the default VRF that has this address. If several have it, this returns the last."""
         return next((each.link for each in reversed(self.owners(address)) if each.vrf is None), None)
 
     def equal_to(self, network: IPNetwork) -> list[Subnet]:
-        """One for each link that is in exactly this network."""
+        """Returns one subnet for each link that is in exactly this network."""
         places = self._by_network.get(_key(network.network_address, network.prefixlen), {})
         return [self._all[place] for place in places.values()]
 
     def covering(self, address: IPAddress, longest: int = 128) -> list[Subnet]:
-        """In order, one for each link and network that holds the address and has a prefix no longer than that."""
+        """Returns the subnets that contain the address and have a prefix length of at most `longest`.
+
+        They are in the order of the config, and there is one for each pair of link and network.
+        """
         lengths = (length for length in self._lengths[address.version] if length <= longest)
         places = (place for length in lengths for place in self._by_network.get(_key(address, length), {}).values())
         return [self._all[place] for place in sorted(places)]
 
     def holding(self, address: IPAddress, longest: int = 128) -> list[Subnet]:
-        """In each VRF, the narrowest of those."""
+        """Works like `covering`, but returns only the subnet with the longest prefix in each VRF."""
         widest_first = sorted(self.covering(address, longest), key=lambda each: each.own.network.prefixlen)
         return list({each.vrf: each for each in widest_first}.values())
 

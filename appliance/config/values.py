@@ -1,7 +1,7 @@
-"""Values as administrators write them, in the file and on the command line alike.
+"""Parses values as administrators write them, both in the config file and on the command line.
 
-Each parser takes the text as typed. YAML's own idea of a value is never used, since it reads some GUIDs as
-infinity, some MACs as base-60 numbers and `off` as false.
+Each parser takes the text as it was typed. YAML's own types are never used, because YAML reads some GUIDs as infinity,
+some MACs as base-60 numbers and `off` as false.
 """
 
 import re
@@ -42,7 +42,7 @@ from appliance.core.limits import MAX_CONNECTED_MTU
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
-# How many results a parser keeps of values that large configs repeat, such as the routers of their routes.
+# This is the size of the cache for values that large configs repeat, such as the next hops of their routes.
 REMEMBERED = 4096
 
 _INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,14}")
@@ -98,7 +98,7 @@ def parse_seconds(text: str) -> int:
 
 
 def parse_cpus(text: str) -> list[int]:
-    """As Linux lists them: 2, 2-5 or 2-5,8."""
+    """Parses a list of CPUs as Linux writes it, such as 2, 2-5 or 2-5,8."""
     cpus: list[int] = []
     for part in text.split(","):
         found = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part.strip())
@@ -112,7 +112,7 @@ def parse_cpus(text: str) -> list[int]:
 
 @lru_cache(REMEMBERED)
 def parse_mtu(text: str) -> int | None:
-    """None stands for `auto`."""
+    """Parses an MTU, and returns None for `auto`."""
     word = text.lower()
     if word == "auto":
         return None
@@ -165,7 +165,7 @@ def parse_mss(text: str) -> Mss:
 
 
 def parse_host(text: str) -> str:
-    """A server's name or address."""
+    """Parses a server's host name or IP address."""
     if ":" in text or re.fullmatch(r"[0-9./]+", text):
         return str(parse_address(text))
     if not _HOST_NAME.fullmatch(text):
@@ -177,7 +177,7 @@ def parse_pkey(text: str) -> int:
     word = text.lower()
     if re.fullmatch(r"[0-9]{1,5}", word) and int(word) <= 0xFFFF:
         if len(word) == 5:
-            word = hex(int(word))  # Too long for hex, so a tool has written 0xffff in decimal.
+            word = hex(int(word))  # Five digits are too many for hex, so a tool has written the P_Key in decimal.
         elif int(word) > 9:
             raise Refused(
                 f"P_Key {text} could be hex or decimal", f"write 0x{word} for hex, or {int(word):#06x} for decimal"
@@ -281,7 +281,8 @@ def parse_prefix(text: str) -> IPNetwork:
 
 
 def _prefix(text: str, what: str, hint: str) -> IPNetwork:
-    # A network of one host keeps the very string that it is given. That of a node would pin the memory around it.
+    # A network keeps the very string that it is given if that has no prefix length. Keeping a node's string would stop
+    # the memory around it from being freed, so a new string is made.
     whole = text if "/" in text else f"{text}/{128 if ':' in text else 32}"
     try:
         if "%" not in text:
@@ -296,7 +297,11 @@ def _prefix(text: str, what: str, hint: str) -> IPNetwork:
 
 
 def _as_gid(text: str) -> Guid | None:
-    """Written out as ibstatus prints it, or ending in a vendor's GUID. With /128 it is an address all the same."""
+    """Returns the GUID in a GID, or None if the text is not a GID.
+
+    The text counts as a GID if it is written in full, as ibstatus prints it, or if it ends in a vendor's GUID. With
+    /128 after it, it always counts as an IPv6 address.
+    """
     if not text.startswith(("f", "F")):
         return None
     with suppress(ValueError):
@@ -349,7 +354,7 @@ def parse_guid(text: str) -> Guid:
 
 
 def parse_target(text: str) -> str | Match:
-    """What a command is aimed at: a link's name, or what a rule can match."""
+    """Parses the target of a command, which is a link's name or anything that a rule can match."""
     word = text.strip()
     return word if _INTERFACE_NAME.fullmatch(word) else parse_match(word)
 
@@ -359,7 +364,7 @@ def default_route(version: int) -> IPNetwork:
 
 
 def parse_vrf(text: str) -> str | None:
-    """None stands for the default."""
+    """Parses a VRF's name, and returns None for `default`."""
     try:
         return None if text == "default" else parse_link_name(text)
     except Refused as refusal:

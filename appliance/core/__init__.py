@@ -1,1 +1,1 @@
-"""What every other folder may use. Nothing here knows the config or the gateway."""
+"""Basic modules that every other folder may use. Nothing here knows about the config or the gateway."""

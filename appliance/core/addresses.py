@@ -1,4 +1,4 @@
-"""IP and InfiniBand addresses."""
+"""Types and helper functions for IP and InfiniBand addresses."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ def guid_of(gid: Gid) -> int:
 
 
 def checked_guid(number: object) -> int:
-    """For one that was read from JSON."""
+    """Returns a GUID that was read from JSON, or raises ValueError if the value cannot be a GUID."""
     if type(number) is not int or not 0 < number < 1 << 64:
         raise ValueError(number)
     return number
@@ -42,12 +42,12 @@ def format_guid(guid: int) -> str:
 
 
 def address_order(address: IPAddress) -> tuple[bool, int, int]:
-    """Sorts the addresses that people know a host by ahead of its link-local ones."""
+    """Returns a sort key that puts link-local addresses last, since people know a host by its other addresses."""
     return address.is_link_local, address.version, int(address)
 
 
 def is_link_scoped(group: IPAddress) -> bool:
-    """Whether a multicast group never passes a router."""
+    """Returns whether a multicast group stays on its link, so that no router forwards it."""
     return group.packed[:3] == bytes([224, 0, 0]) if group.version == 4 else group.packed[1] & 0xF <= _LINK_SCOPE
 
 
@@ -56,23 +56,27 @@ def is_never_routed(prefix: IPNetwork) -> bool:
 
 
 def is_martian(address: IPAddress) -> bool:
-    """Whether the dataplane drops every packet from or to this unicast address."""
+    """Returns whether the dataplane drops every packet from or to this unicast address."""
     return address.packed[0] == 0 or int(address) == 2**32 - 1 if address.version == 4 else int(address) >> 64 == 0
 
 
 def is_mapped(prefix: IPNetwork) -> bool:
-    """Whether it holds only IPv4 addresses in their IPv6 form, which no packet may carry."""
+    """Returns whether the prefix holds only IPv4-mapped IPv6 addresses, which no packet may carry."""
     return prefix.version == 6 and prefix.prefixlen >= 96 and int(prefix.network_address) >> 32 == 0xFFFF
 
 
 def looks_like_gid(address: IPAddress) -> bool:
-    """A host's link-local address ends in its GUID too, but with the universal bit flipped, which no vendor's has."""
+    """Returns whether an address in fe80::/64 is probably a port's GID rather than a host's link-local address.
+
+    Both end in the port's GUID. In the link-local address the universal/local bit is set, and in a GUID that a vendor
+    assigned it never is.
+    """
     return int(address) >> 64 == 0xFE80 << 48 and not int(address) >> 57 & 1 and int(address) >> 40 & 0xFFFFFF > 0
 
 
 @dataclass(frozen=True, slots=True)
 class AddressRange:
-    """Both ends are part of it."""
+    """The addresses from `first` to `last`, including both."""
 
     first: IPAddress
     last: IPAddress
@@ -96,7 +100,7 @@ class AddressRange:
 
 
 def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The same numbers as the fewest spans, in order. Both ends are part of a span."""
+    """Joins the spans that overlap or touch, and returns the result in order. A span includes both its ends."""
     found: list[tuple[int, int]] = []
     for first, last in sorted(spans):
         if found and first <= found[-1][1] + 1:
@@ -112,14 +116,14 @@ def span_of(prefix: IPNetwork) -> tuple[int, int]:
 
 
 class Ranges:
-    """The addresses of many prefixes, for quick questions."""
+    """The addresses of many prefixes, kept as sorted spans so that a look-up is a binary search."""
 
     def __init__(self, prefixes: Iterable[IPNetwork]) -> None:
         given = list(prefixes)
         self.spans = {version: merged(span_of(each) for each in given if each.version == version) for version in (4, 6)}
 
     def _last_up_to(self, version: int, number: int) -> int:
-        """The end of the last span that begins at or below the number."""
+        """Returns the end of the last span that begins at or below the number, or -1 if there is none."""
         place = bisect_right(self.spans[version], number, key=lambda span: span[0])
         return self.spans[version][place - 1][1] if place else -1
 

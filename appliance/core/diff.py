@@ -1,7 +1,8 @@
-"""The unified diff of two texts, in n log n time. difflib takes quadratic time, which is hours for a large config.
+"""Makes the unified diff of two texts in n log n time.
 
-This is the patience method. Lines that each text has just once are paired, as many as keep their order, and then the
-stretches between them are compared in the same way.
+difflib takes quadratic time, which means hours for a large config. This module uses the algorithm known as patience
+diff. It pairs the lines that occur exactly once in each text, and keeps as many pairs as it can without changing their
+order. Then it compares the stretches between those pairs in the same way.
 """
 
 from bisect import bisect_left
@@ -15,13 +16,14 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _CONTEXT = 3
-# Each round can cost a pass over both texts. What still differs after the last is shown as removed and added whole.
+# The recursion goes only this deep, because each level can cost a pass over both texts. A stretch that still differs at
+# the last level is shown as removed and added in full.
 _ROUNDS = 6
 
 
 @dataclass(frozen=True, slots=True)
 class _Stretch:
-    """Lines of the old text, and those that the new one has in their place. The ends are not part of it."""
+    """A range of lines in the old text, and the range that replaces it in the new text. Each excludes its end."""
 
     old_start: int
     old_end: int
@@ -30,7 +32,7 @@ class _Stretch:
 
 
 def unified_diff(old: str, new: str, name: str) -> str:
-    """`name` is that of the new text. The old one is the running config."""
+    """Returns the diff, in which the old text is labelled "running" and the new text is labelled with `name`."""
     before, after = old.splitlines(), new.splitlines()
     hunks: list[list[_Stretch]] = []
     for change in _changes(before, after, _Stretch(0, len(before), 0, len(after)), _ROUNDS):
@@ -45,7 +47,7 @@ def unified_diff(old: str, new: str, name: str) -> str:
 def trimmed(
     old: Sequence[T], new: Sequence[T], differ: Callable[[T, T], bool] = ne
 ) -> tuple[int, Sequence[T], Sequence[T]]:
-    """How many items the two start with alike, and what is left of each without those and their common end."""
+    """Strips the common start and end of two sequences. Returns the start's length, and what is left of each."""
     shorter = min(len(old), len(new))
     head = next(compress(count(), map(differ, old, new)), shorter)
     tail = min(shorter - head, next(compress(count(), map(differ, reversed(old), reversed(new))), shorter))
@@ -69,14 +71,14 @@ def _changes(before: list[str], after: list[str], within: _Stretch, rounds: int)
 
 
 def _unique_pairs(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
-    """The places of the lines that both have exactly once."""
+    """Returns the old and the new index of each line that occurs exactly once in both texts."""
     in_old, in_new = Counter(old), Counter(new)
     places = {line: place for place, line in enumerate(new) if in_new[line] == 1}
     return [(place, places[line]) for place, line in enumerate(old) if line in places and in_old[line] == 1]
 
 
 def _repeated_pairs(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
-    """A line's first place in one goes with its first in the other, its second with its second, and so on."""
+    """Pairs each line's first occurrence in one text with its first in the other, then the second ones, and so on."""
     places: defaultdict[str, deque[int]] = defaultdict(deque)
     shared = set(old)
     for place, line in enumerate(new):
@@ -86,8 +88,9 @@ def _repeated_pairs(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, i
 
 
 def _in_order(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The longest series of them in which the second numbers rise, as the first already do."""
-    ends: list[int] = []  # for each length of a series, the lowest second number that one can end in
+    """Returns the longest subsequence of the pairs in which the second numbers rise. The first numbers already rise."""
+    # For each length, this holds the lowest second number that a subsequence of that length can end in.
+    ends: list[int] = []
     lengths = []
     for _, second in pairs:
         length = bisect_left(ends, second)
@@ -114,5 +117,5 @@ def _hunk_lines(before: list[str], after: list[str], changes: list[_Stretch]) ->
 
 
 def _span(start: int, end: int) -> str:
-    """The format names an empty span by the line before it."""
+    """Formats a range of lines for a hunk's header. An empty range is named by the line before it."""
     return str(end) if end - start == 1 else f"{min(start + 1, end)},{end - start}"

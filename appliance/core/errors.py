@@ -1,4 +1,4 @@
-"""Errors that are meant for the administrator."""
+"""The errors that are shown to the administrator, and helper functions for their wording."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ END_KERNEL_IPOIB = 'end Linux\'s own IPoIB with "modprobe -r ib_ipoib ib_iser rp
 
 
 class Refused(Exception):
-    """Something cannot be done. The message names the cause, the hint the cure."""
+    """A request cannot be carried out. The message names the cause, and the hint says what to do about it."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -18,11 +18,11 @@ class Refused(Exception):
 
 
 class Waiting(Exception):
-    """Nothing is wrong with the config, but what it names is not there yet."""
+    """The config is valid, but something that it names is not there yet."""
 
 
 def suggestion(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
-    """A hint that offers the nearest choice, or else all of them."""
+    """Returns a hint that offers the closest choice. If none is close, it is `otherwise` or a list of all choices."""
     from difflib import get_close_matches
 
     known = list(choices)

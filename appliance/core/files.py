@@ -1,4 +1,4 @@
-"""Saves files so that a power cut at any moment leaves the old file or the new one, whole."""
+"""Saves files so that a power cut at any moment leaves either the complete old file or the complete new one."""
 
 import os
 import stat
@@ -9,7 +9,7 @@ from appliance.core.errors import Refused
 
 
 def move(source: Path, destination: Path) -> None:
-    """Within one directory. It needs no free space."""
+    """Renames a file within its directory, and syncs the directory. This works even if the disk is full."""
     try:
         source.replace(destination)
         _sync(destination.parent)
@@ -26,10 +26,13 @@ def remove(path: Path) -> None:
 
 
 class StagedFile:
-    """New contents, written beside the file. What can fail for lack of space fails before anything changes."""
+    """New contents for a file, which wait in a temporary file beside it until `commit` puts them in place.
+
+    If the disk is full, the constructor fails, and the file itself has not changed.
+    """
 
     def __init__(self, path: Path, contents: str | bytes, like: Path | None = None) -> None:
-        """It keeps the file's permissions, or takes those of `like`."""
+        """The new file gets the permissions of `like` if that is given, and otherwise those of the old file."""
         self._path = path.resolve()
         self._staged = self._path.with_name(f".{self._path.name}.new")
         model = like or self._path

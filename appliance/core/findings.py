@@ -1,4 +1,4 @@
-"""What a check has found. docs/troubleshooting.md explains each cause."""
+"""The findings that checks such as `doctor` and `diagnose` report. docs/troubleshooting.md explains each cause."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -54,7 +54,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class About:
-    """Makes the findings on one subject."""
+    """Makes findings that all have the same subject."""
 
     subject: str
 
@@ -72,7 +72,7 @@ class About:
 
 
 def cause_and_cure(complaint: str) -> tuple[str, str | None]:
-    """The two halves of a sentence of `status`."""
+    """Splits a complaint from `status` at its first semicolon, into the cause and what to do about it."""
     text, _, cure = complaint.partition("; ")
     return text, cure or None
 

@@ -1,13 +1,13 @@
-"""A metric as a feature hands it to the exporter."""
+"""The form in which a feature hands a metric to the exporter."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-type Samples = Iterable[tuple[object, ...]]  # Each has the labels' values, and then the number.
+type Samples = Iterable[tuple[object, ...]]  # Each sample has the labels' values, and then the number.
 
 
 class Gauge(NamedTuple):
     name: str  # without the prefix "appliance_"
     meaning: str
-    labels: str  # separated by spaces
+    labels: str  # the labels' names, separated by spaces
     samples: Samples

@@ -1,8 +1,8 @@
-"""The bounds of the dataplane. A test checks that they equal those in its C headers."""
+"""The limits of the dataplane. A test checks that they equal the ones in its C headers."""
 
 MAX_WORKERS = 16
-MAX_LINKS = 32  # Bridges count too.
-MAX_ROUTES = 200_000  # of each family
+MAX_LINKS = 32  # Bridges count as links here.
+MAX_ROUTES = 200_000  # for IPv4 and for IPv6 each
 MAX_MULTIPATH = 64  # next hops of one route
 MAX_NEIGHBOURS = 65536
 MAX_PEERS = 16384

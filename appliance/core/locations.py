@@ -1,4 +1,4 @@
-"""Where things live on the appliance."""
+"""The paths of the appliance's files and sockets."""
 
 from pathlib import Path
 
@@ -8,9 +8,9 @@ CONTROL_SOCKET = "control.sock"
 DATAPLANE_SOCKET = "dataplane.sock"
 RUNNING_CONFIG = "running.yaml"
 TAKEN_NICS = "nics.json"
-FRR_CONFIG = "appliance-frr.conf"  # It may hold passwords, so a support bundle leaves it out.
+FRR_CONFIG = "appliance-frr.conf"  # This file may hold passwords, so a support bundle leaves it out.
 BANNER = "banner"
 DATAPLANE_OPTIONS = "dataplane.env"
 FAILED_DATAPLANE_OPTIONS = "dataplane.failed"
-# Its members may use the commands that change nothing.
+# The members of this Unix group may run the commands that change nothing.
 READING_GROUP = "appliance"

@@ -1,4 +1,7 @@
-"""Logging: to the journal with searchable fields, or to the terminal when run by hand. Every line is also an event."""
+"""Logs to the journal with searchable fields, or to the terminal when applianced is run by hand.
+
+Every line of the log is also kept in memory as an event, for `applianctl events`.
+"""
 
 import json
 import os
@@ -22,7 +25,8 @@ _EVENTS_RECALLED = 1000
 _IDENTIFIER = "applianced"
 _PRIORITIES = {"info": syslog.LOG_INFO, "warning": syslog.LOG_WARNING}
 
-# Oldest first. An `id` is the time in microseconds, but always above the one before.
+# The oldest event comes first. An event's `id` is its time in microseconds, raised if necessary so that the ids always
+# increase.
 events: deque[dict[str, Any]] = deque(maxlen=MAX_EVENTS)
 
 

@@ -1,4 +1,4 @@
-"""The IP around the few control messages that we make and read ourselves."""
+"""Builds the IP headers and checksums for the few control messages that applianced sends and receives itself."""
 
 import socket
 import struct
@@ -11,7 +11,10 @@ _NETWORK_CONTROL = 0xC0
 
 
 def checksum(data: bytes) -> int:
-    """Zero for data that includes its right checksum. The one's complement sum is the remainder by 0xffff."""
+    """Returns the Internet checksum, which is zero for data that already includes a correct checksum.
+
+    The one's complement sum of the 16-bit words equals the remainder of all the data, as one number, divided by 0xffff.
+    """
     return -int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF
 
 
@@ -24,7 +27,7 @@ def _with_checksum(data: bytes, offset: int, value: int) -> bytes:
 
 
 def icmpv6_packet(source: IPAddress, destination: IPAddress, kind: int, body: bytes, hop_limit: int) -> bytes:
-    """What goes only one hop is MLD, and so has a router alert."""
+    """Builds an ICMPv6 packet. A hop limit of 1 means that it is MLD, so it then gets the Router Alert option."""
     ends, message = source.packed + destination.packed, bytes([kind, 0, 0, 0]) + body
     alert, first = (_IPV6_ROUTER_ALERT, socket.IPPROTO_HOPOPTS) if hop_limit == 1 else (b"", socket.IPPROTO_ICMPV6)
     payload = alert + _with_checksum(message, 2, icmpv6_checksum(ends, message))

@@ -1,4 +1,4 @@
-"""Running the machine's own programs."""
+"""Runs other programs, and turns their failures into errors for the administrator."""
 
 import subprocess
 import threading
@@ -6,8 +6,8 @@ from subprocess import PIPE
 
 from appliance.core.errors import Refused
 
-# Until a program has started, it holds a copy of each of our descriptors. Whoever opens one that must really be closed
-# afterwards holds this meanwhile.
+# Between fork and exec, a child process holds a copy of each of our file descriptors. Code that needs its `close` to
+# take effect at once must hold this lock for as long as its descriptor is open.
 starting = threading.Lock()
 
 
@@ -19,7 +19,7 @@ class Failed(Refused):
 
 
 def run(*command: object, given: str = "", timeout: float | None = 60) -> str:
-    """Returns its output."""
+    """Runs a program with `given` as its input, and returns its output. Raises Refused if it fails or times out."""
     words = [*map(str, command)]
     try:
         with starting:

@@ -1,4 +1,4 @@
-"""The clock of the state machines."""
+"""The clock and the timers that drive the state machines under asyncio."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ def now() -> float:
 
 
 class Alarm:
-    """Rings no later than the earliest time it was set for, and passes the time on."""
+    """A timer that calls `ring` with the current time. If it is set several times, the earliest deadline wins."""
 
     def __init__(self, ring: Callable[[float], None]) -> None:
         self._ring = ring
@@ -40,7 +40,10 @@ async def wait_for(event: asyncio.Event, timeout: float | None) -> None:
 
 
 async def wait_until(condition: Callable[[], bool], progress: asyncio.Event, timeout: float) -> bool:
-    """Tests the condition whenever `progress` is set."""
+    """Waits until the condition holds or the timeout passes, and returns whether it holds.
+
+    The condition is tested again each time that `progress` is set.
+    """
     deadline = now() + timeout
     while not condition() and now() < deadline:
         await wait_for(progress, deadline - now())

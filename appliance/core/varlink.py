@@ -1,6 +1,7 @@
-"""Varlink, which both sockets speak: JSON objects, each ended by a NUL, and answered in order.
+"""Implements varlink, the protocol of the control socket and of the dataplane's socket.
 
-python3-varlink cannot work with asyncio, so the little that we need is here. runtime/varlink.py has the asyncio half.
+Each message is a JSON object that ends with a NUL byte, and replies come in the order of the calls. python3-varlink
+cannot work with asyncio, so the little that we need is written here. runtime/varlink.py has the part for asyncio.
 """
 
 import json
@@ -14,7 +15,7 @@ END = b"\0"
 
 
 def _as_text(value: object) -> str:
-    # This is several times as fast as str(), which matters in a list of ten thousand peers.
+    # inet_ntop is several times as fast as str(), which matters in a list of ten thousand peers.
     return socket.inet_ntop(socket.AF_INET6, value.packed) if type(value) is IPv6Address else str(value)
 
 

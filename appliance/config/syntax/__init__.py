@@ -1,1 +1,1 @@
-"""The config's YAML as nodes with positions, and edits of its text. Nothing here knows a key."""
+"""Parses YAML into nodes with positions, and edits its text in place. Nothing here knows the config's keys."""

@@ -21,7 +21,7 @@ _MAX_REPEATED = 100_000
 
 
 class Excess(Exception):
-    """The file would take without bound to read. The arguments are a position and a message."""
+    """Reading the file could take unlimited time or memory. The arguments are a position and a message."""
 
 
 def compose(text: str) -> Tree:
@@ -34,8 +34,8 @@ class _Composer:
         self._yaml.Scanner = QuickScanner
         self._events = self._yaml.parse(text)
         self._repeated = 0
-        self._anchors: dict[str, Node | None] = {}  # None: its node has yet to end
-        self._sizes: dict[Node, int] = {}  # of the nodes that have an anchor, with all aliases spelt out
+        self._anchors: dict[str, Node | None] = {}  # The value is None while the anchor's node is still being read.
+        self._sizes: dict[Node, int] = {}  # how many nodes each anchored node has, with all aliases expanded
         self._aliases: list[int] = []
 
     def compose(self) -> Tree:
@@ -57,7 +57,7 @@ class _Composer:
             self._anchors[anchor] = None
         if isinstance(event, ScalarEvent) and isinstance(event.value, Node):
             node = event.value
-            node.start = start  # An anchor before a row is part of it.
+            node.start = start  # If an anchor comes before the row, the node starts at the anchor.
         elif isinstance(event, ScalarEvent):
             node = ScalarNode(event.value, start, event.end_mark.index, event.style)
         elif isinstance(event, SequenceStartEvent):
@@ -66,7 +66,7 @@ class _Composer:
             node = self._mapping(event, depth)
         if anchor is not None:
             self._sizes[node] = self._size(node)
-            # A name stands for its latest use, which may lie within this node.
+            # An anchor's name refers to its latest definition, which may be inside this node.
             self._anchors[anchor] = self._anchors[anchor] or node
         return node
 

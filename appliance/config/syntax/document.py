@@ -1,4 +1,4 @@
-"""A YAML file as nodes with positions, and the mistakes found in it."""
+"""Holds a YAML file as nodes with positions, and collects the mistakes that are found in it."""
 
 import re
 from bisect import bisect_right
@@ -28,7 +28,7 @@ _PASTED = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2013\u2014\u2212\u3
 @dataclass(frozen=True, slots=True)
 class Mistake:
     file: str
-    line: int  # from 1, like the column
+    line: int  # Lines and columns count from 1.
     column: int
     message: str
     hint: str | None
@@ -53,7 +53,7 @@ class InvalidConfig(Refused):
 
 class _Decoder(Reader):
     def check_printable(self, data: str) -> None:
-        """Control characters are left for the parser to find, since it can point at them."""
+        """Accepts control characters, so that the parser finds them later and can report their position."""
 
 
 def within_size(raw: bytes, file: str) -> bytes:
@@ -77,21 +77,23 @@ def with_unix_line_ends(text: str) -> str:
 
 
 def _brief(message: str) -> str:
-    """It may quote a value, which can be the whole file."""
+    """Shortens a message and makes it printable. It may quote a value, and a value can be as long as the file."""
     half = _LONGEST // 2
     return plain(message if len(message) <= _LONGEST else f"{message[:half]}...{message[-half:]}")
 
 
 class Document:
-    """Reads nodes of the expected shape. A node of another shape is noted as a mistake and read as absent."""
+    """A parsed YAML file. If a node has the wrong shape, the methods record a mistake and treat the node as absent."""
 
     def __init__(self, text: str, file: str) -> None:
         self.text = text
         self.file = file
         self.mistakes: list[Mistake] = []
-        self.faults = 0  # how often a mistake was noted, counting those that an alias repeats
-        self.origins: list[tuple[object, dict[str, Node]]] = []  # parts of the config, and their settings
-        self._strays: dict[int, re.Match[str] | None] = {}  # by line, since one line can be the whole file
+        self.faults = 0  # This counts every mistake that was noted, including those that an alias repeats.
+        self.origins: list[tuple[object, dict[str, Node]]] = []  # parts of the config, each with the nodes of its keys
+        # This caches each line's first character that looks pasted from a document, since one line can be the whole
+        # file.
+        self._strays: dict[int, re.Match[str] | None] = {}
         self.tree = self._compose()
 
     def _compose(self) -> Tree:
@@ -105,14 +107,14 @@ class Document:
             position, message = excess.args
             self.note_at(*self._place(position), message, "check that it is the file you meant")
         except (AssertionError, ValueError, OverflowError):
-            # The parser lets these out for a strange %YAML line or escape sequence.
+            # The parser raises these for an unusual %YAML line or escape sequence.
             self.note_at(0, 0, "the file is not valid YAML", "look for a stray % line or backslash")
         else:
             return tree
         raise InvalidConfig(self.mistakes)
 
     def dismantle(self) -> None:
-        """Frees the nodes one by one. To drop millions at once would hold up all other threads meanwhile."""
+        """Frees the nodes one by one, because freeing millions in one step would block all other threads."""
         while self.origins:
             self.origins.pop()
         nodes = [self.tree.root]
@@ -126,17 +128,17 @@ class Document:
                 node.value.clear()
 
     def _note_syntax(self, error: MarkedYAMLError) -> None:
-        # Of a text after | or > that is wrongly indented, the parser gives only the context.
+        # For a wrongly indented block after | or >, the parser gives a context but no problem.
         mark, problem = error.problem_mark or error.context_mark, error.problem or error.context
         if error.context_mark and ("quoted" in error.context or "simple key" in error.context):
-            mark = error.context_mark  # Where it began; the parser gave up much later.
+            mark = error.context_mark  # This is where the quote or key began. The parser gave up much later.
         pasted = (line for line in range(mark.line + 1) if self._stray(line))
         if (line := next(pasted, None)) is not None:
             self.note_at(line, 0, "not valid YAML", None)
         elif self._source(mark.line).startswith("```"):
             self.note_at(mark.line, 0, "this is Markdown, not YAML", "remove the lines that start with ```")
         elif "\t" in self._source(mark.line):
-            # The parser stops at the first, and an editor that put one there has put more.
+            # The parser stops at the first tab, but there are probably more, so all of them are reported.
             for line, source in enumerate(self._lines[mark.line :], mark.line):
                 if line == mark.line or "\t" in source.partition("#")[0]:
                     self.note_at(line, source.index("\t"), "YAML allows no tab here", "use spaces")
@@ -155,7 +157,7 @@ class Document:
         return list(accumulate((len(line) + 1 for line in self._lines), initial=0))
 
     def _place(self, position: int) -> tuple[int, int]:
-        """The line and the column, from 0."""
+        """Returns the line and the column of a position, both counted from 0."""
         line = bisect_right(self._line_starts, position) - 1
         return line, position - self._line_starts[line]
 
@@ -176,7 +178,7 @@ class Document:
         mistake = Mistake(
             self.file, line + 1, column + 1, _brief(message), hint and _brief(hint), source[: column + _LONGEST]
         )
-        if mistake not in self.mistakes:  # An alias repeats the mistakes of what it stands for.
+        if mistake not in self.mistakes:  # An alias repeats the mistakes of the node that it refers to.
             self.mistakes.append(mistake)
         if len(self.mistakes) == _MAX_MISTAKES:
             raise InvalidConfig(self.mistakes)
@@ -185,7 +187,7 @@ class Document:
         self.note_at(*self._place(node.start), message, hint)
 
     def entries(self, node: Node | None, what: str, example: str) -> list[tuple[Node, Node]]:
-        """A mapping's keys and values, each key once."""
+        """Returns a mapping's keys and values, including those merged in with <<. A repeated key is a mistake."""
         if node is None or is_empty(node):
             return []
         if not isinstance(node, MappingNode):

@@ -1,4 +1,4 @@
-"""The parts of a YAML text. A config can have millions, so they hold far less than ruamel.yaml's own nodes."""
+"""The nodes of a parsed YAML text. A config can have millions, so they are much smaller than ruamel.yaml's own."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,21 +7,21 @@ from typing import Any
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
     value: Any
-    start: int  # in characters from the start of the text, like `end`
+    start: int  # `start` and `end` count characters from the start of the text.
     end: int
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class ScalarNode(Node):
     value: str
-    style: str | None = None  # the character that quotes it
+    style: str | None = None  # the quote or block indicator, if the value has one
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class SequenceNode(Node):
     value: list[Node]
     flow_style: bool
-    starts: list[int]  # where each item is written, from its dash if it has one
+    starts: list[int]  # where each item starts in the text, including its dash if it has one
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -34,7 +34,7 @@ class MappingNode(Node):
 class Tree:
     root: Node | None
     anchored: list[Node]  # the nodes that have an anchor
-    aliases: list[int]  # where they are written
+    aliases: list[int]  # the position of each alias in the text
 
 
 def is_blank(node: Node) -> bool:

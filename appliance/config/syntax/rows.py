@@ -1,7 +1,8 @@
-"""Reads the simple forms that most of a large config consists of, with a regular expression for each word.
+"""Parses the simple forms that make up most of a large config with regular expressions, which is much faster.
 
 A row is a list or a mapping of words in brackets on one line, like `{to: default, via: 192.0.2.254}`. Each function
-returns None for all else. The text must end in a NUL, as the scanner's does, so that there is always a next character.
+returns None for any other form. The text must end in a NUL, as the scanner's buffer does, so that there is always a
+next character.
 """
 
 import re
@@ -9,10 +10,10 @@ import re
 from appliance.config.syntax.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 COMMENT = "#[^\n\r\x85\u2028\u2029]*"
-# The first group of either is the whole word, and the second what it has between quotes.
+# In both patterns, group 1 is the whole word. If the word is quoted, group 2 is the text between the quotes.
 _KEY = re.compile(r' *(\w{1,64}|"(\w{1,64})"): +', re.ASCII)
 _WORD = re.compile(r' *(\w[\w./:-]*(?<!:)|"([\w./:-]+)")', re.ASCII)
-# From the end of a value to whatever comes next on a later line. The group is the indentation of that.
+# This matches from the end of a value to the next content on a later line. Group 1 is that line's indentation.
 _LINE_END = re.compile(f"(?: +(?:{COMMENT})?)?\n(?: *(?:{COMMENT})?\n){{0,100}}( *)(?![ \n#])")
 
 
@@ -21,7 +22,10 @@ def read_row(text: str, start: int) -> Node | None:
 
 
 def read_item(text: str, dash: int, column: int) -> tuple[Node, int] | None:
-    """An item of a list, and the next one's dash. It can be a word, a row, or lines that each have a key."""
+    """Returns the list item at `dash`, and the position of the next item's dash.
+
+    The item can be a word, a row, or a series of lines that each have a key. The last item of a list gives None.
+    """
     if text[dash + 1] != " ":
         return None
     entries: list[tuple[Node, Node]] = []

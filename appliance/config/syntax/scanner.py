@@ -1,6 +1,7 @@
-"""ruamel.yaml's scanner, which goes by single characters, with shortcuts over comments and the forms of `rows`.
+"""Speeds up ruamel.yaml's scanner, which reads single characters, with shortcuts for comments and simple rows.
 
-The library's C parser is not used, since it reads another dialect: it refuses `[2001:db8::1]`, and accepts tabs.
+rows.py parses the rows. The library's C parser is not used, because it reads a different dialect: it refuses
+`[2001:db8::1]`, and accepts tabs.
 """
 
 import re
@@ -14,12 +15,13 @@ from appliance.config.syntax.nodes import Node
 from appliance.config.syntax.rows import COMMENT, read_item, read_row
 
 _COMMENT_LINES = re.compile(f"(?:[ \n]*{COMMENT}\n){{1,1000}}")
-# No config nests deeper. The composer has a limit on nesting, and must see each node that could be near it.
+# No valid config nests deeper than this. Deeper nodes take no shortcut, so that the composer sees each of them and can
+# enforce its limit on nesting.
 _DEEPEST_SHORTCUT = 7
 
 
 class _RowToken(ScalarToken):
-    """The parser passes it on like a scalar, with the row's node as its value."""
+    """A token for a whole row. The parser passes it on like a scalar, with the row's node as its value."""
 
     id: str
 
@@ -27,8 +29,9 @@ class _RowToken(ScalarToken):
 class QuickScanner(Scanner):
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
-        # For each dash that the parser is given: the items read from there on, their dashes, and one dash more.
-        # That last one belongs to the item that the parser goes on to read.
+        # There is one entry here for each dash that the parser gets to see. It has the items that the shortcut read
+        # from that dash on, and the positions of their dashes. One more position follows, for the item that the parser
+        # reads next.
         self.runs: deque[tuple[list[Node], list[int]]] = deque()
 
     def fetch_block_entry(self) -> None:

@@ -13,7 +13,7 @@ _NEXT_COMMA = re.compile(r"(?:\s|#.*\n)*,")
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """Puts its text in the place of what lies from `start` up to `end`."""
+    """An edit that replaces the characters from `start` up to `end` with `text`."""
 
     start: int
     end: int
@@ -45,7 +45,7 @@ def set_value(text: str, entry: tuple[Node, Node], value: str) -> Change:
 
 
 def remove_key(text: str, mapping: MappingNode, key: str) -> Change:
-    """The mapping must have other keys."""
+    """Returns the change that removes a key from a mapping. The mapping must have at least one other key."""
     index = [name.value for name, _ in mapping.value].index(key)
     spans = [(entry[0].start, _entry_end(entry)) for entry in mapping.value]
     start, end = spans[index]
@@ -55,7 +55,7 @@ def remove_key(text: str, mapping: MappingNode, key: str) -> Change:
 
 
 def append_item(text: str, mapping: MappingNode, key: str, item: str) -> Change:
-    """Adds an item to the list under `key`, which need not exist."""
+    """Returns the change that adds an item to the list under `key`. It adds the key too if that is missing."""
     entry = find(mapping, key)
     if entry and isinstance(entry[1], SequenceNode):
         items = entry[1]
@@ -83,7 +83,7 @@ def remove_item(text: str, entry: tuple[Node, Node], index: int) -> Change:
 
 
 def _end(node: Node) -> int:
-    """Where the node's own text ends. A block's mark lies beyond the comments that follow it."""
+    """Returns where the node's own text ends. In block style, `node.end` lies beyond any comments that follow."""
     if isinstance(node, MappingNode) and not node.flow_style:
         return _entry_end(node.value[-1])
     if isinstance(node, SequenceNode) and not node.flow_style:
@@ -106,7 +106,7 @@ def _line_end(text: str, position: int) -> int:
 
 
 def _indent(text: str, position: int) -> str:
-    """A byte-order mark takes no column."""
+    """Returns as many spaces as the position's column. A byte-order mark takes up no column."""
     return " " * len(text[_line_start(text, position) : position].lstrip("\ufeff"))
 
 
@@ -129,12 +129,12 @@ def _append_flow(collection: Node, addition: str) -> Change:
 
 
 def _remove_inline(text: str, spans: list[tuple[int, int]], index: int) -> Change:
-    """Removes one span, and what separates it from the next or else the previous one."""
+    """Returns the change that removes one span, with the separator after it, or for the last span the one before it."""
     start, end = spans[index]
     if index + 1 < len(spans):
         end = spans[index + 1][0]
     elif index:
         start = spans[index - 1][1]
-    elif comma := _NEXT_COMMA.match(text, end):  # A trailing one is legal only behind an item.
+    elif comma := _NEXT_COMMA.match(text, end):  # A trailing comma is legal only after an item, so it goes too.
         return Change(start, comma.end(), text[end : comma.end() - 1])
     return Change(start, end)
