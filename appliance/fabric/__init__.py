@@ -1,5 +1,6 @@
-"""The InfiniBand management protocols: subnet administration (SA) and connection management (CM).
+"""Implements InfiniBand's management protocols: subnet administration (SA) and connection management (CM).
 
-Only `ports` and `umad` touch the adapter. The rest opens nothing and reads no clock: it is handed each message
-and the time, queues what should happen next, and says when it next needs waking.
+Only `discovery`, `umad` and `loopback` touch the adapter. The protocols are state machines that do no I/O and read no
+clock. The caller passes them each message with the current time, and carries out the actions that they queue. Their
+`deadline` tells the caller when to call `on_timer`.
 """

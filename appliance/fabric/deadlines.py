@@ -1,4 +1,4 @@
-"""The timers of a state machine. The earliest is asked for after every event, so finding it takes no scan."""
+"""Timers for the state machines. They are kept in a heap, because the earliest is needed after every event."""
 
 import heapq
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,7 +8,7 @@ _SLACK = 64
 
 
 class Deadlines[K: Hashable]:
-    """One time for each key. A time that was replaced or discarded stays in the heap until it surfaces."""
+    """Keeps one deadline for each key. A replaced or discarded deadline stays in the heap until it reaches the top."""
 
     def __init__(self) -> None:
         self._current: dict[K, tuple[float, int, K]] = {}
@@ -34,7 +34,7 @@ class Deadlines[K: Hashable]:
         self._current.pop(key, None)
 
     def take_due(self, now: float) -> Iterator[K]:
-        """Earliest first. Any deadline may be set or discarded between one key and the next."""
+        """Removes and yields the keys that are due, earliest first. The caller may change deadlines as it iterates."""
         while (time := self.earliest) is not None and time <= now:
             key = heapq.heappop(self._heap)[2]
             del self._current[key]
@@ -42,11 +42,11 @@ class Deadlines[K: Hashable]:
 
 
 class Repeats[K: Hashable]:
-    """Each key is due at once, and then again after each of the waits."""
+    """A schedule in which each key is due at once, and then once more after each of the waits."""
 
     def __init__(self, waits: Sequence[float]) -> None:
         self._waits = waits
-        self._taken: dict[K, int] = {}  # how often
+        self._taken: dict[K, int] = {}  # how many times each key has been due so far
         self._due: Deadlines[K] = Deadlines()
 
     @property

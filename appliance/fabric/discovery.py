@@ -71,7 +71,10 @@ def find_port(ports: list[Port], wanted: InfinibandPort) -> Port | None:
 
 
 def choose_port(ports: list[Port], wanted: Sequence[InfinibandPort], in_use: DevicePort | None = None) -> Port:
-    """Of several, the one in use stays for as long as no other is better: each move costs every host a connection."""
+    """Chooses a link's port from those that its config names.
+
+    The port in use is kept unless another is in a better state, because a move breaks every host's connection.
+    """
     if not ports:
         raise Waiting("waiting for an InfiniBand adapter: none is present, or its ports are set to Ethernet")
     present = listed(f"{port.name} ({format_guid(port.guid)})" for port in ports)

@@ -1,4 +1,4 @@
-"""Describes a wire format once, on the fields of a dataclass, and derives its codec."""
+"""Packs and unpacks wire formats that are declared as the fields of a dataclass."""
 
 from dataclasses import field, fields
 from functools import cache
@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 def at(offset: int, size: int = 1, bits: tuple[int, int] | None = None, default: int = 0) -> Any:
-    """A big-endian number. `bits` picks its highest and lowest bit within those bytes, counting from 0."""
+    """Declares a big-endian number of `size` bytes at `offset`.
+
+    `bits` narrows the field to a highest and a lowest bit within those bytes, where bit 0 is the least significant.
+    """
     high, low = bits or (8 * size - 1, 0)
     return field(default=default, metadata={"place": (8 * (offset + size) - low, high - low + 1, int)})
 
@@ -25,7 +28,7 @@ class Malformed(Exception):
 
 
 class Layout:
-    """Bytes that no field covers are sent as zero and ignored on receipt."""
+    """The base class of a wire format. Bytes that no field covers are sent as zero, and ignored when received."""
 
     SIZE: ClassVar[int]
     __dataclass_fields__: ClassVar[dict[str, "Field[Any]"]]
@@ -49,6 +52,6 @@ class Layout:
     @classmethod
     @cache
     def _places(cls) -> list[tuple[str, int, int, type]]:
-        """Each field's name, shift, mask and type, with the whole layout taken as one number."""
+        """Returns each field's name, shift, mask and type, treating the whole layout as one big number."""
         found = [(each.name, *each.metadata["place"]) for each in fields(cls)]
         return [(name, 8 * cls.SIZE - end, (1 << width) - 1, kind) for name, end, width, kind in found]

@@ -1,6 +1,7 @@
-"""Asks of an adapter all that the dataplane will, at the same sizes, and sends through its port to itself.
+"""Tests an adapter for `selftest`, by sending from its port to the same port.
 
-It uses queue pairs of its own, so it can run beside the dataplane. pyverbs has no fixed types, hence the `Any`.
+The test asks the adapter for everything that the dataplane will need, at the same sizes. It uses its own queue pairs,
+so it can run beside the dataplane. pyverbs has no type hints, so its objects are typed as `Any`.
 """
 
 import signal
@@ -25,7 +26,7 @@ from appliance.core.limits import MAX_CONNECTIONS
 from appliance.fabric.mad import MTU_BYTES
 from appliance.fabric.port import Port, PortState
 
-# As in dataplane/ipoib/adapter.h.
+# These sizes are the same as the dataplane's, in dataplane/ipoib/adapter.h and adapter.c.
 _DATAGRAM_SLOTS, _CONNECTION_SLOTS, _SEND_COMPLETIONS = 1024, 256, 37280
 _MESSAGE, _HEAD, _GRH = 65524, 9334, 40
 _QKEY = 0x0B1B
@@ -39,7 +40,7 @@ class _Failed(Exception):
 
 
 def try_port(port: Port) -> Iterator[Finding]:
-    """Stops at the first failure, since each step builds on those before."""
+    """Yields a finding for each step of the test. It stops at a failure, since each step needs the earlier ones."""
     about = About(port.name)
     with ExitStack() as cleanup:
         trial = _Trial(port, cleanup)
@@ -104,7 +105,7 @@ class _Trial:
 
     def _attributes(self) -> Any:
         attributes = QPAttr(port_num=self._port.number)
-        # Two limited members cannot talk, even if they are one port.
+        # A full member's P_Key is preferred, because limited members cannot talk to each other, even on one port.
         attributes.pkey_index = max(range(len(self._port.pkeys)), key=lambda index: self._port.pkeys[index] > 0x8000)
         return attributes
 
@@ -136,7 +137,7 @@ class _Trial:
         return list(found)
 
     def _exchange(self, pair: Any, send: Any, size: int, skipped: int) -> None:
-        """One message, which must wake us and arrive intact after `skipped` bytes."""
+        """Sends one message, and checks that it raises an event and arrives intact after `skipped` bytes."""
         pattern = (bytes(range(1, 252)) * (size // 251 + 1))[:size]
         self._region.write(pattern, size)
         self._receives.req_notify()
@@ -148,7 +149,7 @@ class _Trial:
             raise _Failed(f"{size} bytes were sent, and something else arrived")
 
     def _await_event(self) -> None:
-        """pyverbs hides the channel's descriptor, so only a signal can end the wait."""
+        """Waits for a completion event. pyverbs hides the channel's descriptor, so the timeout has to be a signal."""
         former = signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, _TIMEOUT)
         try:

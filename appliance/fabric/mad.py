@@ -1,4 +1,4 @@
-"""The management datagram (MAD), in which both SA and CM messages travel."""
+"""The format of a management datagram (MAD), which carries both SA and CM messages."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -60,7 +60,7 @@ def unpack_mad(mad: bytes, expected: MadClass) -> tuple[Header, bytes]:
 
 @dataclass(frozen=True, slots=True)
 class Path:
-    """How to address a port or a group. With `dgid`, packets carry a global route header."""
+    """The address of a port or a multicast group. If `dgid` is set, packets carry a global route header (GRH)."""
 
     dlid: int
     sl: int = 0
@@ -74,7 +74,7 @@ class Path:
 
 @dataclass(frozen=True, slots=True)
 class Remote:
-    """The other end of a MAD, and which of our ports and partitions it is reached through."""
+    """The sender or the receiver of a MAD, with the local port and partition through which we reach it."""
 
     port_guid: int
     pkey_index: int

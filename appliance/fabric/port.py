@@ -1,4 +1,4 @@
-"""An InfiniBand port at one moment."""
+"""A snapshot of the state of an InfiniBand port."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -44,23 +44,23 @@ class Port:
         return f"{self.device}/{self.number}"
 
     def pkey_index(self, pkey: int) -> int | None:
-        """Keys match on the partition alone, and full membership is preferred."""
+        """Returns the index of the partition in the port's P_Key table. It prefers a full member's entry."""
         for key in (pkey | FULL_MEMBER, pkey & PARTITION_MASK):
             if key in self.pkeys:
                 return self.pkeys.index(key)
         return None
 
     def is_same_port(self, lid: int, other: int) -> bool:
-        """A port answers to 2 ** LMC LIDs, and a subnet has one LMC."""
+        """Returns whether two LIDs belong to one port. Every port of a subnet has the same number, 2 ** LMC."""
         return lid >> self.lmc == other >> self.lmc
 
     def lids_with(self, lid: int) -> range:
-        """All those of the port that has this one."""
+        """Returns all the LIDs of the port that has this LID."""
         first = lid >> self.lmc << self.lmc
         return range(first, first + (1 << self.lmc))
 
     def path(self, *, slid: int, dlid: int, dgid: Gid, sl: int, rate: int, grh: tuple[int, int, int]) -> Path:
-        """The way to another port. `grh` is the traffic class, flow label and hop limit."""
+        """Returns the path to another port. `grh` holds the traffic class, the flow label and the hop limit."""
         path_bits = slid & ((1 << self.lmc) - 1)
         if grh[2] > 0 or self.needs_grh:
             return Path(dlid, sl, rate, path_bits, dgid, *grh)

@@ -12,7 +12,7 @@ from appliance.core.errors import END_KERNEL_IPOIB, Waiting
 from appliance.fabric.mad import MAD_SIZE, MadClass, Method, Path, Remote, is_response
 from appliance.fabric.port import Port
 
-# struct ib_user_mad has parts in either byte order.
+# struct ib_user_mad has some fields in host byte order and some in network byte order, so it is packed in parts.
 _STATUS = struct.Struct("=4xI12x")
 _ADDRESS = struct.Struct("!IIHBBBBBB16sI")
 _PKEY_INDEX = struct.Struct("=H6x")
@@ -20,8 +20,8 @@ _HEADER_SIZE = _STATUS.size + _ADDRESS.size + _PKEY_INDEX.size
 _GSI_QPN = 1
 _GSI_QKEY = 0x8001_0000
 
-# The kernel discards an answer that comes after the timeout, so this outlasts our own retries. CM messages
-# are never answers, and take none.
+# The kernel discards an answer that comes after this timeout, so for the SA it is longer than all our retries. The
+# kernel does not match CM messages as requests and answers, so they need no timeout.
 _TIMEOUT_MS = {MadClass.SA: 6000, MadClass.CM: 0}
 
 
@@ -47,7 +47,7 @@ def pack_buffer(remote: Remote, mad: bytes) -> bytes:
 
 
 def unpack_buffer(buffer: bytes, port_guid: int) -> tuple[Remote, bytes] | None:
-    """None for a request of our own that the kernel hands back as timed out."""
+    """Returns the sender and the MAD, or None if the kernel is handing back one of our requests as timed out."""
     if _STATUS.unpack_from(buffer)[0]:
         return None
     _, _, lid, sl, bits, has_grh, _, hops, traffic_class, gid, flow = _ADDRESS.unpack_from(buffer, _STATUS.size)
@@ -66,12 +66,13 @@ class Umad:
             MadClass.SA: self._register(MadClass.SA, Method.REPORT),
             MadClass.CM: self._register(MadClass.CM, Method.SEND),
         }
-        if self._agents[MadClass.SA] < 0:  # Another program takes the port's reports. We can do without.
+        if self._agents[MadClass.SA] < 0:  # Another program gets the port's reports. We can work without them.
             self._agents[MadClass.SA] = self._register(MadClass.SA, None)
         self._classes = {agent: mad_class for mad_class, agent in self._agents.items()}
         if min(self._agents.values()) < 0:
             self.close()
-            # Not refused: only a config that is saved keeps the kernel's out at the next boot.
+            # This is not Refused, because the config must be saved for the kernel's own CM to stay unloaded at the next
+            # boot.
             raise Waiting(f"another connection manager holds {port.name}; reboot, or {END_KERNEL_IPOIB}")
 
     def _register(self, mad_class: MadClass, unasked: Method | None) -> int:
@@ -92,7 +93,7 @@ class Umad:
             raise OSError(code, os.strerror(code))
 
     def receive(self) -> Received | None:
-        """The next MAD, or None when there is no more for now."""
+        """Returns the next MAD, or None if no more are waiting."""
         buffer = ctypes.create_string_buffer(_HEADER_SIZE + MAD_SIZE)
         while True:
             length = ctypes.c_int(MAD_SIZE)

@@ -1,5 +1,5 @@
-"""Connection management for IPoIB's connected mode (RFC 4755).
+"""Manages the connections of IPoIB's connected mode (RFC 4755).
 
-Connections are one-way: each side sends only on those it opened. `outbound` opens ours, `inbound` accepts the
-peers', and `manager` takes in the messages and events for both.
+Connections are one-way: each side sends only on the connections that it opened. `outbound` opens ours, `inbound`
+accepts those of the peers, and `manager` receives the messages and events for both.
 """

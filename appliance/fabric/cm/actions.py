@@ -1,4 +1,4 @@
-"""What the CM asks of its shell, or tells it. A `qp` is the dataplane's ID of a connection."""
+"""The actions that the connection manager queues for its caller. A `qp` is the dataplane's ID for a connection."""
 
 from dataclasses import dataclass
 
@@ -14,16 +14,17 @@ class Send:
 
 @dataclass(frozen=True, slots=True)
 class CreateQp:
-    """Answered by `on_created` or `on_qp_refused`."""
+    """Asks for a new queue pair. The caller answers with `on_created` or `on_qp_refused`."""
 
     local_id: int
     link: str
-    peer: str | None  # whom we will send to over it, so that it lies with that peer's worker
+    # For an outbound connection, this names the peer, so that the queue pair is made on that peer's worker.
+    peer: str | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StartQp:
-    """Answered by `on_started` or `on_qp_refused`."""
+    """Asks to connect a queue pair to the peer's. The caller answers with `on_started` or `on_qp_refused`."""
 
     local_id: int
     qp: int
@@ -48,7 +49,7 @@ class UseQp:
 
 @dataclass(frozen=True, slots=True)
 class CloseQp:
-    """Answered by `on_closed`."""
+    """Asks to destroy a queue pair. The caller answers with `on_closed`."""
 
     qp: int
     drain: bool
@@ -56,7 +57,7 @@ class CloseQp:
 
 @dataclass(frozen=True, slots=True)
 class PeerChanged:
-    """Its fallback or connection has begun or ended."""
+    """Reports that a peer's connection, or its fallback to datagrams, has begun or ended."""
 
     peer: str
 
@@ -67,7 +68,7 @@ class ReceiveMtuLearnt:
     gid: Gid
     ud_qpn: int
     mtu: int
-    lid: int  # of the port that said so
+    lid: int  # the LID of the port that sent the message
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,7 @@ class PathDoubted:
 
 @dataclass(frozen=True, slots=True)
 class ReviewUsage:
-    """`usage_due` may have come closer."""
+    """Reports that the manager's `usage_due` may have become earlier, so the caller should read it again."""
 
 
 type Action = (

@@ -1,4 +1,4 @@
-"""One connection's state, and the note from which a restarted daemon restores it."""
+"""Holds the state of one connection, and saves it as a `note` from which a restarted applianced can restore it."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -12,9 +12,9 @@ from appliance.fabric.mad import IPOIB_HEADER, Path, Remote
 from appliance.fabric.port import Port
 
 RECEIVE_MTU = MAX_CONNECTED_MTU + IPOIB_HEADER
-# Seven would mean for ever.
+# This is the highest finite count, since 7 means to retry for ever.
 MAX_RNR_RETRY = 6
-# 1.28 ms: how long a sender waits when we are out of receive buffers.
+# This code stands for 1.28 ms, which is how long a sender waits when we are out of receive buffers.
 RNR_TIMER = 14
 
 _NOTED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "remote_ud_qpn", "node_guid", "peer", "mtu")
@@ -22,7 +22,7 @@ _NOTED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "remote_ud_qpn",
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Our side of every connection on a link that is up."""
+    """Our end of all the connections on one link, while that link is up."""
 
     link: str
     port: Port
@@ -31,20 +31,20 @@ class Endpoint:
     ud_qpn: int
 
     def carries(self, sender: Remote) -> bool:
-        """Whether a MAD came in by our port and in our partition, whatever it says of itself."""
+        """Returns whether a MAD arrived on our port and in our partition. The MAD's own fields are not trusted."""
         keys = self.port.pkeys
         key = keys[sender.pkey_index] if sender.pkey_index < len(keys) else 0
         return sender.port_guid == self.port.guid and not (key ^ self.pkey) & PARTITION_MASK
 
 
 class Phase(Enum):
-    CREATING = auto()  # our QP
-    REQUESTING = auto()  # outbound: the REQ is out
-    STARTING = auto()  # our QP
-    REPLYING = auto()  # inbound: the REP is out
+    CREATING = auto()  # The dataplane is creating our QP.
+    REQUESTING = auto()  # We have sent a REQ, and wait for the REP (outbound only).
+    STARTING = auto()  # The dataplane is starting our QP.
+    REPLYING = auto()  # We have sent a REP, and wait for the RTU (inbound only).
     ESTABLISHED = auto()
-    CLOSING = auto()  # our QP
-    DISCONNECTING = auto()  # the DREQ is out
+    CLOSING = auto()  # The dataplane is closing our QP.
+    DISCONNECTING = auto()  # We have sent a DREQ, and wait for the DREP.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -53,16 +53,16 @@ class Connection:
     link: str
     remote: Remote
     node_guid: int
-    peer: str | None = None  # Set if outbound.
+    peer: str | None = None  # set only if the connection is outbound
     phase: Phase = Phase.CREATING
     qp: int | None = None
     qpn: int = 0
-    psn: int = 0  # the first that we expect
+    psn: int = 0  # the first packet sequence number that we expect
     remote_id: int = 0
     remote_guid: int = 0
     remote_qpn: int = 0
-    remote_ud_qpn: int = 0  # Set if inbound.
-    mtu: int = 0  # what the peer can receive, as an IP MTU
+    remote_ud_qpn: int = 0  # set only if the connection is inbound
+    mtu: int = 0  # the largest IP packet that the peer can receive
     tid: int = 0
     last_sent: Message | None = None
     sends_left: int = 0
@@ -70,7 +70,7 @@ class Connection:
     established_at: float = 0.0
     owes_dreq: bool = False
     has_lost_its_link: bool = False
-    is_superseded: bool = False  # by a later one from the same peer
+    is_superseded: bool = False  # True once the same peer has opened a newer connection.
 
     @property
     def is_open(self) -> bool:

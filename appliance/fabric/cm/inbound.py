@@ -1,4 +1,7 @@
-"""The connections that peers open to us. Linux never falls back to datagrams, so all that fit are accepted."""
+"""Handles the connections that peers open to us.
+
+A Linux host never falls back to datagrams, so we accept every connection that we have room for.
+"""
 
 from dataclasses import replace
 
@@ -21,16 +24,18 @@ from appliance.fabric.cm.table import Table
 from appliance.fabric.mad import IPOIB_HEADER, MTU_BYTES, Remote
 
 REP_SENDS = 8
-# Connections whose QP is not ready yet. A flood of requests must not queue work without end.
+# This limits the requests whose QP is not ready yet, so that a flood of requests cannot queue unlimited work.
 MAX_UNANSWERED = 512
-# Nor may one port take the room of all others. Virtual functions and containers share their port's.
+# These limits keep one remote port from using up the room of all others. They allow for many connections, because
+# virtual functions and containers share their physical port.
 MAX_PER_PORT = 512
 MAX_UNCONFIRMED_PER_PORT = 64
-# Peers close their own idle connections long before. This is for those that died.
+# Peers close their own idle connections much sooner. This timeout removes the connections of peers that have died.
 IDLE_TIMEOUT = 900.0
 CROWDED_IDLE_TIMEOUT = 120.0
 CROWDED = MAX_CONNECTIONS * 7 // 8
-# A peer that connects again has probably given up its last connection, and its DREQ was lost. But it may use both.
+# A peer that connects again has probably closed its previous connection, and its DREQ was lost. It may still use both,
+# though, so the old one is closed only once it has been idle for this long.
 SUPERSEDED_IDLE_TIMEOUT = 30.0
 
 
@@ -55,14 +60,15 @@ class Inbound:
             self._reject(req, sender, tid, endpoint)
             return
         if earlier := table.accepted(endpoint.link, sender.path.dlid, req.ca_guid, req.local_id):
-            # A resumed connection has no REP to repeat, and the peer evidently never got one.
+            # If the peer repeats its REQ, it never got our REP. A connection that was resumed after a restart has no
+            # REP to send again, so it is replaced.
             is_resumed = earlier.phase is Phase.ESTABLISHED and earlier.last_sent is None
             if earlier.remote_qpn == req.qpn and not is_resumed:
                 table.counters["cm_repeated_requests"] += 1
                 if isinstance(earlier.last_sent, Rep):
                     table.send(earlier, earlier.last_sent)
                 return
-            table.close(earlier, tell_peer=False)  # One of us has restarted.
+            table.close(earlier, tell_peer=False)  # Either we or the peer have restarted.
         if not self._has_room(endpoint.link, sender.path.dlid):
             table.counters["cm_request_overflows"] += 1
             self._reject(req, sender, tid, Reason.NO_RESOURCES)
@@ -87,7 +93,10 @@ class Inbound:
             table.actions.append(ReceiveMtuLearnt(endpoint.link, req.local_gid, req.ud_qpn, mtu, sender.path.dlid))
 
     def _has_room(self, link: str, lid: int) -> bool:
-        """No connection gives way to a request, or a flood of those would close all that work."""
+        """Returns whether a new connection from that LID is within the limits.
+
+        We never close a connection to make room for a request, since a flood of requests would then close them all.
+        """
         if self.is_full or len(self._unanswered) >= MAX_UNANSWERED:
             return False
         held = [each for each in self._table.at_port(link, lid) if each.peer is None]
@@ -100,7 +109,7 @@ class Inbound:
             if endpoint.port.guid == sender.port_guid and req.service_id in services:
                 break
         else:
-            # This also makes FreeBSD drop the QPN that it has cached for us.
+            # This reason also makes FreeBSD drop the QPN that it has cached for us.
             return Reason.INVALID_SERVICE_ID
         if req.transport != RELIABLE_CONNECTION:
             return Reason.INVALID_TRANSPORT
@@ -138,7 +147,7 @@ class Inbound:
         self._table.actions.append(start)
 
     def on_started(self, connection: Connection, now: float) -> None:
-        """Only now may the REP go: the peer's data will come ahead of its RTU."""
+        """Sends the REP. That must wait until our QP is ready, because the peer's data can arrive before its RTU."""
         self.release(connection)
         endpoint = self._table.endpoints[connection.link]
         rep = Rep(
@@ -147,7 +156,7 @@ class Inbound:
             qpn=connection.qpn,
             psn=connection.psn,
             ack_delay=endpoint.port.ack_delay,
-            # Linux makes no transport retries, so these are all that saves it when we are short of buffers.
+            # Linux makes no transport retries, so only RNR retries save its packets when we are short of buffers.
             rnr_retry=MAX_RNR_RETRY,
             srq=1,
             ca_guid=connection.node_guid,
@@ -157,7 +166,7 @@ class Inbound:
         self._table.send_until_answered(connection, Phase.REPLYING, rep, REP_SENDS, now)
 
     def on_confirmed(self, connection: Connection, now: float) -> None:
-        """By an RTU, or by the first packet."""
+        """Establishes the connection, once the peer has confirmed it with an RTU or with its first packet."""
         if connection.phase is Phase.REPLYING:
             self._table.counters["cm_accepted"] += 1
             self._supersede_others(connection)

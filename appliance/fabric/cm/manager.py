@@ -1,4 +1,4 @@
-"""The connection manager: hands each message, event and timeout to the connection that it concerns."""
+"""The connection manager, which passes each message, event and timeout to the connection that it concerns."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class ConnectionManager:
     def connection_to(self, peer: str) -> Connection | None:
         return self._table.by_peer.get(peer)
 
-    # Links
+    # Changes of links
 
     def link_up(self, endpoint: Endpoint) -> None:
         self._table.endpoints[endpoint.link] = endpoint
@@ -53,7 +53,10 @@ class ConnectionManager:
         return any(each.link == link and each.phase is not Phase.DISCONNECTING for each in self.connections)
 
     def resume(self, held: Iterable[HeldQp], earlier: Iterable[Connection], now: float) -> None:
-        """Takes over the dataplane's connections. The peers of `earlier` ones that it has lost are told."""
+        """Takes over the connections that the dataplane has.
+
+        `earlier` lists the connections that we knew before. If the dataplane has lost one, its peer is sent a DREQ.
+        """
         table = self._table
         for qp in held:
             connection = Connection.from_note(qp.note, qp.link)
@@ -72,7 +75,7 @@ class ConnectionManager:
                 table.by_id[lost.local_id] = lost
                 table.disconnect(lost, now)
 
-    # Messages
+    # Messages from peers
 
     def on_mad(self, mad: bytes, sender: Remote, now: float) -> None:
         try:
@@ -91,19 +94,19 @@ class ConnectionManager:
             return
         self._table.counters["mads_stray"] += 1
         if isinstance(message, Rep):
-            # Or the peer would repeat it for a minute, and hold its QP for longer.
+            # Without a REJ, the peer would repeat its REP for a minute, and keep its QP for even longer.
             ids = {"local_id": message.remote_id, "remote_id": message.local_id}
             self._table.answer(sender, Rej(**ids, subject=Subject.REP, reason=Reason.INVALID_COMM_ID), tid)
 
     def _addressee(self, message: Reply, sender: Remote) -> Connection | None:
         connection = self._table.by_id.get(message.remote_id)
         if connection is None and isinstance(message, Rej) and message.reason == Reason.TIMEOUT:
-            # The peer has given up before learning our ID.
+            # The peer gave up before it learnt our ID, so the connection is looked up by the peer's own ID.
             links = (each.link for each in self._table.endpoints.values() if each.carries(sender))
             connection = self._table.accepted(next(links, ""), sender.path.dlid, message.ca_guid, message.local_id)
         if connection is None or not self._is_from_its_peer(connection, sender):
             return None
-        # Until the REP we do not know the peer's ID, and Linux leaves it out of a REJ.
+        # We do not know the peer's ID until its REP arrives, and Linux leaves its ID out of a REJ.
         unnamed = connection.phase is Phase.REQUESTING or (isinstance(message, Rej) and not message.local_id)
         return connection if unnamed or message.local_id == connection.remote_id else None
 
@@ -114,7 +117,7 @@ class ConnectionManager:
         return endpoint.carries(sender) if endpoint else sender.pkey_index == remote.pkey_index
 
     def _on_reply(self, connection: Connection, message: Reply, now: float) -> bool:
-        """Whether the message made sense for the connection."""
+        """Handles a message for a connection. Returns false if the message does not fit the connection's phase."""
         match message, connection.phase:
             case Rep() as rep, Phase.REQUESTING:
                 self.outbound.on_rep(connection, rep, now)
@@ -125,7 +128,7 @@ class ConnectionManager:
             case Mra() as mra, Phase.REQUESTING:
                 self.outbound.on_mra(connection, mra, now)
             case Mra(), Phase.REPLYING:
-                pass  # Our REP is repeated for half a minute in any case.
+                pass  # We repeat our REP for half a minute anyway.
             case Rtu(), _ if not connection.peer:
                 self.inbound.on_confirmed(connection, now)
             case Rej() as rej, _ if connection.peer and connection.is_open:
@@ -140,7 +143,7 @@ class ConnectionManager:
                 return False
         return True
 
-    # The dataplane's answers and events
+    # Answers and events from the dataplane
 
     def on_created(self, local_id: int, qp: int, qpn: int, now: float) -> None:
         connection = self._table.by_id[local_id]
@@ -199,7 +202,7 @@ class ConnectionManager:
         self.inbound.release(connection)
         self.outbound.on_closed(connection, now)
 
-    # Time
+    # Timers and idle connections
 
     @property
     def deadline(self) -> float | None:
@@ -222,7 +225,7 @@ class ConnectionManager:
 
     @property
     def usage_due(self) -> float | None:
-        """The first moment at which a connection could have idled out, and `on_usage` is needed."""
+        """Returns the earliest time at which a connection could reach its idle timeout. `on_usage` is due then."""
         return min((end for each in self.connections if (end := self._idles_out_at(each)) is not None), default=None)
 
     def on_usage(self, held: Iterable[HeldQp], now: float) -> None:
@@ -234,13 +237,13 @@ class ConnectionManager:
                     self._table.close(connection, drain=True)
 
     def senders(self, now: float) -> list[Connection]:
-        """The peers' connections on which packets are arriving, as of the last `on_usage`."""
+        """Returns the inbound connections that have recently received packets, as of the last call of `on_usage`."""
         established = (each for each in self._table.open_inbound if each.phase is Phase.ESTABLISHED)
         return [each for each in established if now - each.last_used < ARRIVING_WITHIN]
 
     def _idles_out_at(self, connection: Connection) -> float | None:
         if connection.phase is not Phase.ESTABLISHED or connection.peer in self.outbound.pinned:
             return None
-        # A resumed connection gets its full time again: we do not know yet whether its peer is pinned.
+        # A resumed connection gets the full timeout again, because we do not know yet whether its peer is pinned.
         since = max(connection.last_used, connection.established_at)
         return since + (self.outbound.limits.idle_timeout if connection.peer else self.inbound.idle_timeout(connection))

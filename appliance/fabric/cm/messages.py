@@ -1,4 +1,4 @@
-"""The CM messages. "Local" always means the sender of the message."""
+"""The wire formats of the CM's messages. In a field's name, "local" always means the sender of the message."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -8,7 +8,7 @@ from appliance.core.addresses import Gid
 from appliance.fabric.layout import Layout, Malformed, at, gid_at
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad, unpack_mad
 
-# RFC 4755 says 0x01, but Linux and FreeBSD know only 0x10.
+# RFC 4755 starts the service ID with 0x01, but Linux and FreeBSD know only 0x10.
 SERVICE_ID = 0x10 << 56
 RFC_SERVICE_ID = 0x01 << 56
 RELIABLE_CONNECTION = 0
@@ -75,7 +75,7 @@ class Req(Message):
     sl: int = at(94, bits=(7, 4))
     subnet_local: int = at(94, bits=(3, 3))
     ack_timeout: int = at(95, bits=(7, 3))
-    # IPoIB's private data. The receive MTU includes the IPoIB header.
+    # These two fields are IPoIB's private data. The receive MTU includes the IPoIB header.
     ud_qpn: int = at(141, 3)
     receive_mtu: int = at(144, 4)
 
@@ -98,7 +98,7 @@ class Rej(Reply):
     subject: int = at(8, bits=(7, 6))
     info_length: int = at(9, bits=(7, 1))
     reason: int = at(10, 2)
-    ca_guid: int = at(12, 8)  # The additional information of a timeout.
+    ca_guid: int = at(12, 8)  # This is the "additional reject information" when the reason is a timeout.
     ud_qpn: int = at(85, 3)
     receive_mtu: int = at(88, 4)
 
@@ -138,7 +138,7 @@ _KINDS: dict[int, type[Message]] = {kind.ATTRIBUTE: kind for kind in (Req, Mra, 
 
 
 def from_mad(mad: bytes) -> tuple[Message, int]:
-    """The message and its transaction ID."""
+    """Parses a MAD, and returns the CM message and its transaction ID."""
     header, data = unpack_mad(mad, MadClass.CM)
     if header.method != Method.SEND or header.attribute not in _KINDS:
         raise Malformed(f"method {header.method:#x} of attribute {header.attribute:#x} has no part in IPoIB")
@@ -150,6 +150,6 @@ def seconds(timeout_code: int) -> float:
 
 
 def ack_timeout(packet_lifetime: int, ack_delay: int) -> int:
-    """The code nearest to a round trip plus the adapter's delay. Each step of a code doubles the time."""
+    """Returns the timeout code nearest to a round trip plus the adapter's delay. Each next code doubles the time."""
     shorter, longer = sorted((packet_lifetime + 1, ack_delay))
     return min(31, longer + (longer - shorter <= 1))

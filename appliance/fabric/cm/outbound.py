@@ -1,4 +1,4 @@
-"""The connections that we open to peers, and the fallback to datagrams when that fails."""
+"""Opens our connections to peers, and falls back to datagrams when that fails."""
 
 import heapq
 from collections.abc import Iterable
@@ -25,18 +25,19 @@ from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.mad import IPOIB_HEADER, Remote
 from appliance.fabric.sa.records import PathRecord
 
-# Four sends take 3.2 s, which leaves the waiting packets time to go as datagrams.
+# Four tries take 3.2 s. That leaves time to send the held packets as datagrams before they expire.
 REQ_SENDS = 4
 TRANSPORT_RETRIES = 7
-CM_TIMEOUT = 20  # 4.3 s
+CM_TIMEOUT = 20  # the code for 4.3 s
 MAX_MRA_WAIT = 60.0
 STALE_RETRIES = 2
 MIN_IP_MTU = 68
 FIRST_BACK_OFF = 5.0
 MAX_BACK_OFF = 300.0
-# A connection that has lasted this long wipes the peer's record of failures.
+# If a connection has lasted this many seconds, the peer's earlier failures no longer lengthen its back-off.
 PROVEN_AFTER = 60.0
-# Without this, more busy peers than connections would evict each other with every packet.
+# An evicted peer gets datagrams for this many seconds. Otherwise, with more busy peers than connections, the peers
+# would evict each other with every packet.
 EVICTION_HOLD = 30.0
 
 _REJECTIONS: dict[int, str] = {
@@ -73,12 +74,12 @@ class _Attempt:
 class Outbound:
     def __init__(self, table: Table) -> None:
         self.limits = ConnectionLimits()
-        # The peers whose mode is `connected`. They never idle out, and are evicted last.
+        # These are the peers whose mode is `connected`. Their connections have no idle timeout, and are evicted last.
         self.pinned: set[str] = set()
         self._table = table
         self._attempts: dict[Connection, _Attempt] = {}
         self._after_close: dict[str, _Attempt] = {}
-        self._fallbacks: dict[str, str] = {}  # the reasons
+        self._fallbacks: dict[str, str] = {}  # why each peer has fallen back to datagrams
         self._fallback_ends: Deadlines[str] = Deadlines()
         self._failures: dict[str, int] = {}
 
@@ -104,7 +105,10 @@ class Outbound:
         self._connect(_Attempt(target), now)
 
     def connect_all(self, targets: Iterable[Target], now: float) -> None:
-        """Makes room for all at once. Those beyond the limit would only evict each other, and get datagrams."""
+        """Connects to many peers, and makes room for all of them in one step.
+
+        The peers beyond the limit get datagrams, since their connections would only evict each other.
+        """
         table, limit = self._table, self.limits.limit
         wanted = [each for each in targets if each.link in table.endpoints and each.peer not in self._fallbacks]
         wanted.sort(key=lambda each: each.peer not in self.pinned)
@@ -116,7 +120,7 @@ class Outbound:
             self.connect(target, now)
 
     def disconnect(self, peer: str) -> None:
-        """A planned close: what was sent arrives first."""
+        """Closes the connection to a peer, after the packets that were already sent on it have arrived."""
         self._after_close.pop(peer, None)
         if connection := self._table.by_peer.get(peer):
             self._table.close(connection, drain=True)
@@ -185,7 +189,7 @@ class Outbound:
             local_cm_timeout=CM_TIMEOUT,
             max_cm_retries=REQ_SENDS - 1,
             retry_count=TRANSPORT_RETRIES,
-            # Linux hands this count back to us, and would have us wait 655 ms for each retry.
+            # Linux copies this count into its REP, and would make us wait 655 ms for each retry.
             rnr_retry=0,
             srq=1,
             pkey=path.pkey,
@@ -250,7 +254,7 @@ class Outbound:
         self._table.send(connection, rtu)
 
     def on_mra(self, connection: Connection, mra: Mra, now: float) -> None:
-        """The peer needs longer than packets can wait, so they go as datagrams meanwhile."""
+        """Handles a peer's request for more time. Packets cannot be held that long, so they go as datagrams."""
         peer = self._attempts[connection].target.peer
         if peer not in self._fallbacks:
             until = now + min(seconds(mra.service_timeout) + seconds(CM_TIMEOUT), MAX_MRA_WAIT)
@@ -263,7 +267,7 @@ class Outbound:
         attempt, peer = self._attempts.get(connection), connection.peer
         assert peer, "the connection is outbound"
         if attempt and rej.reason == Reason.STALE_CONNECTION and attempt.stale_retries < STALE_RETRIES:
-            # The new QP is made while the old one stands, so that it cannot get the same number.
+            # The new QP is created before the old one is closed, so that it cannot get the same number.
             del self._table.by_peer[peer]
             self._table.open_outbound.discard(connection)
             self._connect(_Attempt(attempt.target, attempt.stale_retries + 1), now)

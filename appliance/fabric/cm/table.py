@@ -1,4 +1,4 @@
-"""All connections, and the steps that both directions share: sending, repeating and closing."""
+"""Holds all connections, and does what inbound and outbound ones have in common: sending, retrying and closing."""
 
 from collections import Counter, deque
 from random import Random
@@ -21,16 +21,17 @@ class Table:
         self.endpoints: dict[str, Endpoint] = {}
         self.by_id: dict[int, Connection] = {}
         self.by_qp: dict[int, Connection] = {}
-        # Each peer's outbound connection, until its QP is gone: the dataplane takes no second one before.
+        # A peer's outbound connection stays here until its QP is gone, because the dataplane allows only one a peer.
         self.by_peer: dict[str, Connection] = {}
         self.open_outbound: set[Connection] = set()
         self.open_inbound: set[Connection] = set()
-        # Open connections, by link and the other port's LID. The fabric vouches for that, and for no field of a MAD.
+        # This holds the open connections by link and remote LID. The fabric guarantees a sender's LID, whereas any
+        # field inside a MAD can be forged.
         self._by_port: dict[tuple[str, int], set[Connection]] = {}
         self.deadlines: Deadlines[Connection] = Deadlines()
 
     def open(self, endpoint: Endpoint, remote: Remote, peer: str | None, now: float) -> Connection:
-        # Random, since Linux ignores a REQ with an ID that it still holds from before our restart.
+        # The ID is random, because Linux ignores a REQ with an ID that it still knows from before our restart.
         while (local_id := self.random.getrandbits(32)) in self.by_id or not local_id:
             pass
         connection = Connection(
@@ -66,7 +67,10 @@ class Table:
         return None
 
     def pair(self, connection: Connection, remote_id: int, guid: int, qpn: int) -> None:
-        """Records the other end. A QP serves one connection, so an older one that names it is dead."""
+        """Records the peer's end of a connection.
+
+        A QP serves only one connection, so any older connection to the same remote QP is dead, and is closed.
+        """
         for other in self.at_port(connection.link, connection.remote.path.dlid):
             if (other.remote_qpn, other.remote_guid) == (qpn, guid) and other is not connection:
                 self.counters["cm_stale_connections"] += 1
@@ -87,7 +91,7 @@ class Table:
         self.repeat(connection, now)
 
     def repeat(self, connection: Connection, now: float) -> bool:
-        """False once the message has been sent often enough."""
+        """Sends the last message again. Returns false instead if it has already been sent often enough."""
         if not connection.sends_left or connection.last_sent is None:
             return False
         connection.sends_left -= 1
@@ -101,7 +105,7 @@ class Table:
         self.deadlines.discard(connection)
 
     def close(self, connection: Connection, *, tell_peer: bool = True, drain: bool = False) -> None:
-        """Ends a connection in any phase. Destroying our QP cancels nothing at the peer, so it is told."""
+        """Closes a connection in any phase. The peer is sent a message, since it cannot see that our QP is gone."""
         if not connection.is_open:
             connection.owes_dreq &= tell_peer
             return
@@ -119,7 +123,7 @@ class Table:
             self.send(connection, rejection)
         if connection.peer:
             self.actions.append(PeerChanged(connection.peer))
-        # A QP that is being made or started is closed when that is done.
+        # If the QP is still being created or started, it is closed when the dataplane has answered.
         if connection.qp is not None and phase is not Phase.STARTING:
             self.actions.append(CloseQp(connection.qp, drain and phase is Phase.ESTABLISHED))
 
@@ -127,12 +131,13 @@ class Table:
         if connection.qp is not None:
             del self.by_qp[connection.qp]
             connection.qp = None
-        self.close(connection)  # In case the dataplane closed it unasked.
+        self.close(connection)  # The dataplane may have closed the QP without being asked.
         if connection.peer and self.by_peer.get(connection.peer) is connection:
             del self.by_peer[connection.peer]
         if connection.owes_dreq:
             if connection.peer is None and connection.has_lost_its_link:
-                # After a DREQ alone, Linux would send to our old QP and LID for the two seconds of its time-wait.
+                # After a DREQ alone, Linux would keep sending to our old QP and LID during its time-wait of two
+                # seconds. A REJ first prevents that.
                 self.send(connection, _giving_up(connection))
             self.disconnect(connection, now)
         else:
@@ -167,4 +172,4 @@ def _cancellation(connection: Connection, phase: Phase) -> Rej | None:
         return Rej(remote_id=remote_id, subject=Subject.REQ, reason=Reason.NO_RESOURCES)
     if phase is Phase.STARTING:
         return Rej(local_id=local_id, remote_id=remote_id, subject=Subject.REP, reason=Reason.CONSUMER)
-    return None  # The peer has not heard of it.
+    return None  # We have sent no REQ yet, so there is nothing to cancel.

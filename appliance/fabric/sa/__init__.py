@@ -1,1 +1,1 @@
-"""Subnet administration: multicast groups and paths."""
+"""Talks to the subnet administrator (SA), to join multicast groups and to find paths."""

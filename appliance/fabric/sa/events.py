@@ -1,4 +1,4 @@
-"""What the SA machines ask of their shell, or tell it."""
+"""The events that the SA's state machines queue for their caller."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class LinkJoined:
 
 @dataclass(frozen=True, slots=True)
 class LinkLost:
-    """The broadcast group is closed to us, and with it all other groups and paths are void."""
+    """The SA refuses to let us into the broadcast group, so the link's other groups and its paths are invalid too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class GroupGone:
 
 @dataclass(frozen=True, slots=True)
 class PathFound:
-    """A first path to the port, or a different one."""
+    """The SA has given the first path to this port, or the path has changed."""
 
     gid: Gid
 
@@ -48,7 +48,7 @@ class PathFailed:
 
 @dataclass(frozen=True, slots=True)
 class PromptHosts:
-    """The hosts at these ports should now be made to use their paths to us."""
+    """The caller should now make the hosts at these ports use their paths to us. prompts.py explains why."""
 
     gids: tuple[Gid, ...]
 

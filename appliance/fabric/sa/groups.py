@@ -1,4 +1,4 @@
-"""A link's multicast groups, other than the broadcast group."""
+"""Joins and leaves a link's multicast groups, other than the broadcast group."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -15,9 +15,10 @@ from appliance.fabric.sa.refusals import explain
 from appliance.fabric.sa.requests import Answer, Requests, back_off
 
 MAX_SEND_ONLY = 1024
-# We do not keep such a group alive, so it may vanish and its MLID go to another.
+# A send-only membership expires after this many seconds. It does not keep the group alive, so the group may be deleted
+# and its MLID given to another.
 SEND_ONLY_LIFETIME = 30.0
-# For how long a group that did not exist is not asked for again, unless the subnet manager reports it.
+# If a group did not exist, we do not ask again for this many seconds, unless the subnet manager reports its creation.
 ABSENCE_LIFETIME = 3.0
 
 
@@ -34,16 +35,17 @@ class Groups:
     def __init__(
         self, port_gid: Gid, requests: Requests, emit: Callable[[SaEvent], None], counters: Counter[str]
     ) -> None:
-        # We forward to these, so a sender's membership is renewed when it expires, and no packet waits for that.
+        # We forward multicast to these groups. Their send-only memberships are renewed when they expire, so that no
+        # packet has to wait for a join.
         self.steady: set[Gid] = set()
         self._port_gid = port_gid
         self._requests = requests
         self._emit = emit
         self._counters = counters
         self._groups: dict[Gid, _Group] = {}
-        self._due: Deadlines[Gid] = Deadlines()  # A full member's next try, or a sender's expiry.
+        self._due: Deadlines[Gid] = Deadlines()  # when to retry a full join, or when a send-only one expires
         self._broadcast: MemberRecord | None = None
-        # Both oldest first. The pace of the joins bounds the second.
+        # Both are ordered oldest first. The rate limit on joins bounds the size of `_absent_until`.
         self._senders: OrderedDict[Gid, None] = OrderedDict()
         self._absent_until: OrderedDict[Gid, float] = OrderedDict()
 
@@ -52,7 +54,7 @@ class Groups:
         return self._due.earliest
 
     def missing(self) -> dict[Gid, str | None]:
-        """The groups that we should receive and do not, each with the reason once there is one."""
+        """Returns the groups that we should receive but have not joined, each with the reason if that is known."""
         return {
             mgid: group.problem
             for mgid, group in self._groups.items()
@@ -87,7 +89,10 @@ class Groups:
             self._emit(GroupGone(mgid))
 
     def _make_room_to_send(self, now: float) -> bool:
-        """The oldest gives way, or a large cluster could meet only so many IPv6 hosts in a lifetime."""
+        """Returns whether another send-only group can be joined, and leaves the oldest one if the table is full.
+
+        Otherwise a large cluster could resolve only MAX_SEND_ONLY IPv6 hosts in each SEND_ONLY_LIFETIME.
+        """
         if self._requests.backlog(Lane.SENDER) >= MAX_SEND_ONLY:
             return False
         if len(self._senders) >= MAX_SEND_ONLY:
@@ -101,19 +106,22 @@ class Groups:
         self._absent_until.pop(mgid, None)
 
     def on_deleted(self, mgid: Gid, now: float) -> None:
-        """Its MLID may go to another group now. The report may be late, so the group is asked for, not dropped."""
+        """Handles the report that a group was deleted, after which its MLID may be given to another group.
+
+        The report may be out of date, so we try to join the group again instead of dropping it.
+        """
         if (group := self._groups.get(mgid)) and group.held:
             self._join(mgid, now)
 
     def rejoin(self, broadcast: MemberRecord, now: float) -> None:
-        """Joins every group again. Each stays in use meanwhile."""
+        """Joins every group again. The groups stay in use while the joins are under way."""
         self._broadcast = broadcast
         self._absent_until.clear()
         for mgid in self._groups:
             self._join(mgid, now)
 
     def suspend(self) -> None:
-        """The link is down: remembers only which groups to receive."""
+        """Forgets all memberships when the link goes down, and remembers only which groups we want to receive."""
         self._broadcast = None
         for mgid in self._groups:
             self._requests.cancel(mgid)
@@ -153,7 +161,7 @@ class Groups:
             if is_news:
                 self._emit(GroupJoined(answer.member, receive=group.wanted is JoinState.FULL))
         elif group.wanted is JoinState.SEND_ONLY:
-            # Routine: nobody listens to this group.
+            # This failure is normal. It means that nobody listens to the group.
             if answer.refused or not group.held:
                 self._counters["sa_send_only_failures"] += 1
                 del self._groups[mgid], self._senders[mgid]
@@ -175,7 +183,7 @@ class Groups:
         self._due.discard(mgid)
         self._emit(GroupGone(mgid))
         if self._broadcast:
-            # A join that is still unanswered may have taken effect.
+            # We leave even if our join is still unanswered, because it may have taken effect.
             query = records.leave(mgid, self._port_gid, group.held or group.wanted)
             self._requests.submit(mgid, query, None, _lane(group), now)
 

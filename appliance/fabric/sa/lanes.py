@@ -1,4 +1,4 @@
-"""The order and the pace in which requests go to the SA."""
+"""Queues the requests to the SA, and limits their rate."""
 
 from collections import OrderedDict, deque
 from collections.abc import Hashable
@@ -6,15 +6,18 @@ from enum import Enum
 
 
 class Lane(Enum):
-    """Lanes take turns, so a crowd in one delays no other. Each value is the lane's requests a second."""
+    """A queue for one kind of request. Its value is the most requests that it may send in a second.
+
+    The lanes take turns, so a backlog in one does not delay the others.
+    """
 
     MEMBER = 2000  # our own memberships and subscriptions
     PATH = 5000  # paths that packets wait for, or that have probably changed
-    REFRESH = 1000  # paths that have probably not
-    SENDER = 500  # groups that we only send to, which any scan of IPv6 addresses asks for
+    REFRESH = 1000  # paths that have probably not changed
+    SENDER = 500  # groups that we only send to; a scan of IPv6 addresses asks for many
 
 
-# A lane that has been quiet may spend this many seconds' allowance at once.
+# A lane that has been idle may send this many seconds' worth of requests at once.
 BURST = 0.2
 
 

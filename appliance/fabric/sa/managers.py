@@ -1,4 +1,4 @@
-"""Asks the SA for the fabric's subnet managers. Its answer is a record only if exactly one matches."""
+"""Asks the SA about the fabric's subnet managers. The SA answers with a record only if exactly one matches."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,8 @@ from appliance.fabric.layout import Layout, at
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad
 from appliance.fabric.sa.records import SaHeader
 
-# A gateway's manager has this group while it keeps tenants apart, with their fingerprint as the Q_Key. Nobody joins it.
+# A gateway's own subnet manager creates this group while it keeps tenants apart. The group's Q_Key is a fingerprint of
+# the tenants' partitions. Nobody joins the group.
 GATEWAY_GROUP = Gid("ff12:6761:7465:7761:7900::1")
 
 _BY_LID = 1 << 0
@@ -23,7 +24,7 @@ class ManagerRecord(Layout):
 
 @dataclass(frozen=True, slots=True)
 class ManagerQuery:
-    lid: int = 0  # 0: any
+    lid: int = 0  # 0 matches any subnet manager.
 
     def pack(self, tid: int) -> bytes:
         header = Header(mad_class=MadClass.SA, method=Method.GET, tid=tid, attribute=ManagerRecord.ATTRIBUTE)

@@ -1,4 +1,4 @@
-"""What the SA knows of a port's node: its description, which the node's owner has chosen."""
+"""Asks the SA for the description of a port's node. The node's owner chooses that text, so it is not trusted."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What the subnet manager reports to those who have subscribed."""
+"""Parses the notices that the subnet manager sends to its subscribers when a port or a group comes or goes."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -26,7 +26,7 @@ class Notice(Layout):
 
 
 def read_report(mad: bytes) -> tuple[Notice, bytes] | None:
-    """The notice, and the MAD that acknowledges it. None if the MAD is no report."""
+    """Returns the notice in a report and the MAD that acknowledges it, or None if the MAD is not a report."""
     header, data = unpack_mad(mad, MadClass.SA)
     if header.method != Method.REPORT:
         return None

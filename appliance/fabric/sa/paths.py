@@ -1,4 +1,4 @@
-"""The paths from a link to its peers' ports."""
+"""Asks the SA for the paths from a link to its peers' ports, and keeps them up to date."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,9 +15,10 @@ from appliance.fabric.sa.records import MemberRecord, PathRecord
 from appliance.fabric.sa.refusals import explain_path
 from appliance.fabric.sa.requests import Answer, Requests, back_off
 
-# A restarted subnet manager may not have found the peer yet, so it is asked this often. The old path stays.
+# A subnet manager that has just restarted may not have found the peer yet. So we ask for a known path until it has been
+# refused this many times, and keep using the old path.
 REFRESH_REFUSALS = 4
-# However often a port seems to have changed, it is asked for no more often than this.
+# However often a port seems to change, we wait at least this many seconds between queries for its path.
 DOUBT_INTERVAL = 0.5
 
 
@@ -32,7 +33,7 @@ class _Entry:
 
 
 class Paths:
-    """Holds one entry for each port that was asked for and not forgotten."""
+    """Holds one entry for each port, from when its path is first wanted until `forget` is called."""
 
     def __init__(
         self,
@@ -70,7 +71,7 @@ class Paths:
                 self._query(gid, Lane.PATH, now)
 
     def adopt(self, record: PathRecord, now: float) -> None:
-        """Takes a path that was in use before we restarted, until the subnet manager has another."""
+        """Uses a path from before applianced restarted, until the subnet manager gives a different one."""
         entry = self._entries.setdefault(record.dgid, _Entry())
         if entry.record is None:
             entry.record = record
@@ -79,13 +80,16 @@ class Paths:
             self._prompts.begin(record.dgid, now)  # The subnet manager may have changed while we were away.
 
     def refresh(self, gid: Gid, now: float) -> None:
-        """The old path stays in use until there is a new one."""
+        """Asks for a path again. The old path stays in use until there is a new one."""
         entry = self._entries.get(gid)
         if entry and now >= entry.not_before and gid not in self._requests:
             self._query(gid, Lane.PATH, now)
 
     def doubt(self, gid: Gid, now: float, *, reported_gone: bool = False) -> None:
-        """The port has come, gone or moved, so neither a back-off nor an answer that is on its way counts."""
+        """Asks for a path again because its port has come, gone or moved.
+
+        This ends any back-off, and replaces a query that is under way, whose answer may be out of date.
+        """
         if entry := self._entries.get(gid):
             entry.failures, entry.not_before, entry.reported_gone = 0, 0.0, reported_gone
             if now < entry.doubted_at + DOUBT_INTERVAL:
@@ -95,7 +99,7 @@ class Paths:
                 self._query(gid, Lane.PATH, now)
 
     def refresh_all(self, now: float) -> None:
-        """Both ways: the hosts' paths to us are as old as ours to them."""
+        """Asks for all paths again, and prompts the hosts to do so too, since their paths to us are just as old."""
         for gid, entry in self._entries.items():
             entry.failures = 0
             self._query(gid, Lane.REFRESH if entry.record else Lane.PATH, now)

@@ -1,8 +1,9 @@
-"""When to prompt each host to ask a new subnet manager for its path to us.
+"""Decides when to prompt each host, with an ARP request, to ask a new subnet manager for its path to us.
 
-A new manager makes Linux mark its paths as invalid, but Linux asks for one again only when it next needs it. A host
-that is idle, or that sends on a connection, may not need it until the manager has gone again. Its query then fails,
-it closes its connection, and it is silent until a manager returns. Answering our ARP request needs the path.
+A new subnet manager makes Linux mark its paths as invalid, but Linux asks for a path again only when it next needs it.
+A host that is idle, or that sends on a connection, may not need the path until the subnet manager has gone again. Its
+query then fails, it closes its connection, and it is silent until a subnet manager returns. To answer our ARP request,
+the host needs the path, so it asks in time.
 """
 
 from collections.abc import Callable
@@ -14,16 +15,20 @@ from appliance.fabric.sa.lanes import Lane
 from appliance.fabric.sa.records import Query, Status
 from appliance.fabric.sa.requests import Answer, Requests
 
-# The waits between prompts. A host cannot answer until it has rejoined, and it waits up to 16 s between its tries.
+# These are the seconds between prompts. A host cannot answer until it has rejoined the broadcast group, and it waits up
+# to 16 s between its tries.
 WAITS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
-# Each prompt may cost the subnet manager a query.
+# Prompts are sent in small batches, because each may cause a query to the subnet manager.
 PORTS_PER_TURN = 50
 TURN = 0.1
 _PAUSE_AFTER_FAILURE = 5.0
 
 
 class Prompts:
-    """Holds at most one entry for each path. A prompt does harm without a manager, so each turn first asks for it."""
+    """Schedules the prompts, with at most one entry for each path.
+
+    A prompt does harm while there is no subnet manager, so each batch first checks that one answers.
+    """
 
     def __init__(self, check: Query, requests: Requests, emit: Callable[[SaEvent], None]) -> None:
         self._check = check

@@ -22,13 +22,13 @@ class Status(IntEnum):
     INVALID_GID = 0x0500
     INSUFFICIENT_COMPONENTS = 0x0600
     DENIED = 0x0700
-    SILENT = -1  # Not on the wire: no answer came.
+    SILENT = -1  # This is our own code for a timeout. It never appears on the wire.
 
 
 class JoinState(IntFlag):
     NONE = 0
     FULL = 1
-    # As a non-member, so that soliciting an absent neighbour creates no group.
+    # This is a send-only non-member, so that soliciting an absent neighbour does not create a group.
     SEND_ONLY = 4
 
 
@@ -96,7 +96,7 @@ class MemberRecord(Layout):
 
 @dataclass(frozen=True, kw_only=True)
 class InformInfo(Layout):
-    """A subscription to one trap, whoever raises it."""
+    """A subscription to one kind of trap, from any source."""
 
     SIZE = 36
     ATTRIBUTE = 0x0003
@@ -126,19 +126,22 @@ def broadcast_mgid(pkey: int) -> Gid:
 
 
 def mgid_for(group: IPAddress, pkey: int) -> Gid:
-    """RFC 4391, section 4."""
+    """Returns the MGID of an IP multicast group, as in RFC 4391, section 4."""
     signature, bits = (0x401B, 28) if group.version == 4 else (0x601B, 80)
     return Gid(0xFF12 << 112 | signature << 96 | (pkey | FULL_MEMBER) << 80 | int(group) & ((1 << bits) - 1))
 
 
 def join_broadcast(port_gid: Gid, pkey: int) -> Query:
-    """Names too little to create the group: that is for the subnet manager's partition file."""
+    """Returns the query that joins the broadcast group.
+
+    It gives too few parameters to create the group, because only the subnet manager's partition file should do that.
+    """
     record = MemberRecord(mgid=broadcast_mgid(pkey), port_gid=port_gid, pkey=pkey, join_state=JoinState.FULL)
     return Query(Method.SET, 0x10083, record)
 
 
 def join(mgid: Gid, port_gid: Gid, state: JoinState, broadcast: MemberRecord) -> Query:
-    """Every group of a link has the broadcast group's parameters."""
+    """Returns the query that joins a group. Every group of a link has the parameters of the broadcast group."""
     record = replace(
         broadcast,
         mgid=mgid,
@@ -169,7 +172,7 @@ def subscribe(trap: int) -> Query:
 
 
 def find_path(dgid: Gid, sgid: Gid, broadcast: MemberRecord) -> Query:
-    """Asks for a reversible path, since a connection's two directions share it."""
+    """Returns the query for a path. The path must be reversible, since a connection uses it in both directions."""
     pkey = broadcast.pkey | FULL_MEMBER
     record = PathRecord(
         dgid=dgid, sgid=sgid, traffic_class=broadcast.traffic_class, reversible=1, path_count=1, pkey=pkey

@@ -1,4 +1,4 @@
-"""What the SA's status codes mean to an administrator."""
+"""Explains the SA's status codes in words for an administrator."""
 
 from appliance.core.addresses import PARTITION_MASK
 from appliance.fabric.mad import MTU_BYTES, RATE_GBPS

@@ -1,4 +1,4 @@
-"""Requests to the SA: repeated while it is silent, and only so many at a time and in a second."""
+"""Sends requests to the SA, repeats them if no answer comes, and limits how many are outstanding."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from appliance.fabric.sa.lanes import Lane, Lanes
 from appliance.fabric.sa.records import InformInfo, MemberRecord, PathRecord, Query, SaHeader, Status
 
 WINDOW = 32
-# Ends before the five seconds for which packets wait.
+# These are the timeouts of the three tries. Together they stay below the five seconds for which packets are held.
 WAITS = (1.0, 1.5, 2.0)
 # The kernel keeps the upper half of a transaction ID for itself.
 _TID_MASK = 0xFFFF_FFFF
@@ -23,7 +23,7 @@ class Answer:
 
     @property
     def refused(self) -> bool:
-        """The SA has said no, as opposed to nothing or "later"."""
+        """Returns whether the SA has refused the request. A timeout or a "busy" answer is not a refusal."""
         return self.status not in {Status.OK, Status.SILENT, Status.BUSY}
 
 
@@ -45,10 +45,13 @@ class _Request:
 
 
 class Requests:
-    """A request replaces any earlier one with its key, so the queue is bounded by the callers' tables."""
+    """The queued and outstanding requests of one link.
+
+    A request replaces any earlier one with the same key, so the queue cannot grow beyond the callers' own tables.
+    """
 
     def __init__(self, tids: Iterator[int], send: Callable[[bytes], None]) -> None:
-        self.is_overdue = False  # A request has timed out, and none has been answered since.
+        self.is_overdue = False  # True from when a request times out until the SA next answers one.
         self._tids = tids
         self._send = send
         self._queued: Lanes[_Request] = Lanes()
@@ -88,13 +91,13 @@ class Requests:
             self._transmit(request, now)
 
     def on_mad(self, mad: bytes, now: float) -> bool:
-        """Whether the MAD answers a request of ours."""
+        """Handles a MAD from the SA, and returns whether it answers one of our requests."""
         header, data = unpack_mad(mad, MadClass.SA)
         request = self._by_tid.get(header.tid & _TID_MASK)
         if request is None or header.method not in {Method.GET_RESPONSE, Method.DELETE_RESPONSE}:
             return False
         if header.status == Status.UNSUPPORTED:
-            pass  # When a subnet manager has died, its host's kernel answers so. That is silence, not a refusal.
+            pass  # The kernel of a subnet manager that has died answers this way, so it counts as no answer.
         elif header.status & Status.BUSY:
             request.busy = True
         elif header.status or request.query.method is Method.DELETE:
@@ -114,7 +117,8 @@ class Requests:
                 self._finish(request, Answer(Status.BUSY if request.busy else Status.SILENT), now)
 
     def _transmit(self, request: _Request, now: float) -> None:
-        # The kernel refuses a transaction ID that is still outstanding. An answer to any of them will do.
+        # Each try needs a new transaction ID, because the kernel refuses one that is still outstanding. We accept an
+        # answer to any of the tries.
         tid = next(self._tids) & _TID_MASK
         request.deadline = now + WAITS[len(request.tids)]
         request.tids.append(tid)

@@ -1,4 +1,4 @@
-"""A link's standing with the subnet manager. It begins and ends with the broadcast group."""
+"""Keeps a link registered with the subnet manager. Its groups and paths depend on joining the broadcast group."""
 
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -18,7 +18,8 @@ from appliance.fabric.sa.records import JoinState, MemberRecord, Query, Status
 from appliance.fabric.sa.refusals import explain_broadcast
 from appliance.fabric.sa.requests import Answer, OnAnswer, Requests, back_off
 
-# A subnet manager can restart or forget us without a word. It is asked whether it knows us, and told in any case.
+# A subnet manager can restart or forget us without telling us. So we check our membership at the first interval, and
+# join again at the second whatever the checks say.
 CHECK_INTERVAL = 5.0
 REJOIN_INTERVAL = 60.0
 
@@ -28,9 +29,9 @@ class Subnet:
         self.port = port
         self.events: deque[SaEvent] = deque()
         self.broadcast: MemberRecord | None = None
-        # Why the last join failed. If the subnet manager is merely silent, a joined link carries on.
+        # This says why the last join failed. If the subnet manager merely does not answer, a joined link stays up.
         self.problem: str | None = None
-        self.is_resumed = False  # Its broadcast group was taken from a note, not from the subnet manager.
+        self.is_resumed = False  # True if the broadcast group came from saved state, not from the subnet manager.
         self._pkey = pkey
         self._mgid = records.broadcast_mgid(pkey)
         self._counters = counters
@@ -58,12 +59,12 @@ class Subnet:
 
     @property
     def is_answered(self) -> bool:
-        """False from the first sign that the subnet manager is new or away, until it has answered."""
+        """Returns false from the first sign that the subnet manager is new or absent, until it has answered."""
         return not (self._paths_doubtful or self._requests.is_overdue)
 
     @property
     def note(self) -> str:
-        """What a restarted daemon needs to carry on while the subnet manager is away."""
+        """Returns the saved state with which a restarted applianced can carry on without a subnet manager."""
         return f"{self._identity} {self.broadcast.pack().hex() if self.broadcast else ''}"
 
     @property
@@ -72,7 +73,7 @@ class Subnet:
         return f"{port.gid} {port.lid} {port.lmc} {self._pkey} {port.pkey_index(self._pkey)}"
 
     def resume(self, note: str) -> bool:
-        """False if the port has changed since, so that all which the dataplane holds is void."""
+        """Restores the saved state. Returns false if the port has changed, so that the dataplane's state is invalid."""
         identity, _, record = note.rpartition(" ")
         if identity == self._identity:
             self.broadcast = self.paths.broadcast = MemberRecord.unpack(bytes.fromhex(record))
@@ -83,13 +84,13 @@ class Subnet:
         return sender.port_guid == self.port.guid and self.port.is_same_port(sender.path.dlid, self.port.sm_lid)
 
     def register(self, now: float) -> None:
-        """Joins for the first time, or because the subnet manager is new or has asked for it."""
+        """Joins the broadcast group, at the start or because the subnet manager is new or has asked us to."""
         self._paths_doubtful = True
         self._failures = 0
         self._join(now)
 
     def leave(self) -> None:
-        """Says goodbye without waiting for an answer."""
+        """Leaves all groups, without waiting for the SA's answers."""
         self.groups.leave_all()
         if self.broadcast:
             self._requests.send_once(records.leave(self._mgid, self.port.gid, JoinState.FULL))
@@ -154,7 +155,7 @@ class Subnet:
         self._due, self._rejoin_at = now + CHECK_INTERVAL, now + REJOIN_INTERVAL
         if changed:
             self.events.append(LinkJoined(broadcast))
-        # Ahead of the paths, so that a port which moves is either reported or already at its new place.
+        # We subscribe before asking for paths. A port that moves is then either reported, or found at its new LID.
         for trap in Trap:
             self._requests.submit(trap, records.subscribe(trap), self._on_subscribed, Lane.MEMBER, now)
         self.groups.rejoin(broadcast, now)
@@ -169,7 +170,8 @@ class Subnet:
         self._failures += 1
         self._refusals += answer.refused
         self._due = now + back_off(self._failures)
-        # One refusal may come from a subnet manager that is still starting.
+        # The link goes down only at the second refusal, since the first may come from a subnet manager that is still
+        # starting.
         if self.broadcast and self._refusals > 1:
             self.broadcast, self.is_resumed = None, False
             self.groups.suspend()
