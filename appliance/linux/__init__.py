@@ -1,1 +1,1 @@
-"""The Linux side: twins, routes, neighbours, the host firewall and the binding of NICs."""
+"""Access to Linux: twins, VRFs, routes, neighbours, sysctls, nftables and systemd units."""

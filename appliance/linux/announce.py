@@ -1,4 +1,4 @@
-"""Tells a link's hosts where our addresses are."""
+"""Announces the gateway's addresses on a link, with gratuitous ARP and unsolicited neighbour advertisements."""
 
 import struct
 from collections.abc import Iterable

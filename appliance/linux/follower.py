@@ -1,4 +1,4 @@
-"""Keeps a copy of some of the kernel's tables: by their events, and by reading them anew when those do not suffice."""
+"""Keeps a copy of some kernel tables. It follows their netlink events, and rereads them when events are not enough."""
 
 import asyncio
 import time
@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 from appliance.linux.rtnetlink import Subscription
 
-# A turn is bounded by time, because on a busy CPU a few hundred events can keep all other work waiting for seconds.
+# Events are read for at most this many seconds at a time. The limit is a time and not a count, because on a busy CPU a
+# few hundred events can keep all other work waiting for seconds.
 _LONGEST_TURN = 0.02
 _LULL = 0.02
 _LONGEST_FLOOD = 2.0
@@ -29,10 +30,10 @@ class Follower(ABC):
 
     @abstractmethod
     async def _read_tables(self) -> None:
-        """Reads everything anew and reports the differences."""
+        """Reads the tables in full, and reports how they differ from the copy."""
 
     async def run(self) -> None:
-        """Until cancelled. Events are followed from the first `catch_up` on."""
+        """Rereads the tables whenever needed, until cancelled. Events are followed from the first `catch_up` on."""
         while True:
             await self._doubtful.wait()
             await self._resync()
@@ -42,7 +43,7 @@ class Follower(ABC):
         self._events.socket.close()
 
     async def catch_up(self, twins: Mapping[int, str]) -> None:
-        """Returns once the copy shows all that has happened so far."""
+        """Returns once the copy reflects every change that the kernel has made so far."""
         async with self._reading:
             while self._read_events():  # noqa: ASYNC110 - it yields between batches, and waits for nothing
                 await asyncio.sleep(0)
@@ -52,7 +53,7 @@ class Follower(ABC):
         await self._resync()
 
     async def _resync(self) -> None:
-        """Events wait meanwhile, and are replayed on top."""
+        """Rereads the tables if the copy may be wrong. Events that arrive meanwhile are applied afterwards."""
         async with self._reading:
             if not (self._doubtful.is_set() and self._events.is_open):
                 return
@@ -74,7 +75,10 @@ class Follower(ABC):
         self._doubtful.set()
 
     async def _discard_events(self) -> None:
-        """Tables that are read in the midst of a flood would only have to be read again, so wait for a lull."""
+        """Discards the waiting events. After an overrun, it also waits a limited time for the flood of events to end.
+
+        Tables that are read during a flood would only have to be read again.
+        """
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _LONGEST_FLOOD
         while self._events.receive() is not None:
@@ -85,7 +89,7 @@ class Follower(ABC):
         self._is_flooded = False
 
     def _read_events(self) -> bool:
-        """Whether there may be more."""
+        """Handles waiting events for a limited time, and returns whether there may be more."""
         deadline = time.monotonic() + _LONGEST_TURN
         while (data := self._events.receive()) is not None:
             self._on_events(data)

@@ -1,4 +1,4 @@
-"""Frames that we make ourselves and put on a twin. They are plain Ethernet: the dataplane translates them."""
+"""Builds Ethernet frames and sends them on a twin. The dataplane translates them if the link is InfiniBand."""
 
 import socket
 import struct
@@ -12,7 +12,7 @@ _ARP_REQUEST, _ARP_REPLY = 1, 2
 
 
 def send(twin: str, make: Callable[[bytes], Iterable[bytes]]) -> None:
-    """`make` is given the twin's MAC."""
+    """Sends the frames that `make` returns when it is given the twin's MAC."""
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK) as sender:
         sender.bind((twin, 0))
         for frame in make(sender.getsockname()[4]):
@@ -25,7 +25,7 @@ def to_group(mac: bytes, group: IPAddress, packet: bytes) -> bytes:
 
 
 def _arp(operation: int, mac: bytes, source: IPAddress, target_mac: bytes, target: IPAddress) -> bytes:
-    """The frame without its destination."""
+    """Returns an ARP frame without its destination MAC."""
     arp = struct.pack("!HHBBH6s4s6s4s", 1, 0x0800, 6, 4, operation, mac, source.packed, target_mac, target.packed)
     return mac + b"\x08\x06" + arp
 

@@ -1,4 +1,4 @@
-"""Netlink requests, kept off the event loop."""
+"""Runs netlink requests on other threads, so that they do not block the event loop."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ _DUMP_RETRIES = 10
 
 
 def _persevere[T](job: Callable[[], T]) -> T:
-    """A dump fails if its table changes meanwhile. Every job may be repeated."""
+    """Runs a job, and repeats it if a table changed while it was being dumped. Every job must be safe to repeat."""
     for _ in range(_DUMP_RETRIES):
         with suppress(NetlinkDumpInterrupted):
             return job()
@@ -26,7 +26,7 @@ def _persevere[T](job: Callable[[], T]) -> T:
 
 
 class Kernel:
-    """pyroute2 blocks, so one thread makes every request, in the order asked."""
+    """Runs netlink jobs in order on a single thread, because pyroute2 blocks."""
 
     def __init__(self) -> None:
         self._netlink = IPRoute()
@@ -36,7 +36,7 @@ class Kernel:
         return await self._run_on(self._thread, job.__name__, lambda: job(self._netlink, *args, **kwargs))
 
     async def run_aside[T](self, job: Callable[[], T]) -> T:
-        """For a long job with a socket of its own, which other requests should not wait for."""
+        """Runs a long job on another thread, so that other requests need not wait. It must open its own socket."""
         return await self._run_on(None, job.__name__, job)
 
     @staticmethod

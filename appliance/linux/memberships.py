@@ -1,4 +1,4 @@
-"""The multicast groups that a twin must receive."""
+"""Finds the multicast groups that a twin must receive."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,11 @@ def solicited_node(address: IPAddress) -> IPv6Address:
 
 
 def memberships(index: int, own_addresses: Iterable[IPAddress]) -> set[IPAddress]:
-    """Includes solicited-node groups that Linux has yet to join, or duplicate detection would run ahead of us."""
+    """Returns the groups that Linux has joined on the twin, and those that every router needs.
+
+    It also includes the solicited-node groups that Linux has yet to join. Otherwise duplicate address detection would
+    run before we had joined them on the fabric.
+    """
     solicited = (solicited_node(each) for each in own_addresses if each.version == 6)
     return {*_ROUTER_GROUPS, *solicited, *_ipv4_groups(index), *_ipv6_groups(index)}
 
@@ -31,7 +35,7 @@ def _lines(name: str) -> list[str]:
 
 
 def _ipv4_groups(index: int) -> Iterator[IPv4Address]:
-    """An interface's line is followed by an indented line for each of its groups."""
+    """Parses /proc/net/igmp, where an interface's line is followed by an indented line for each of its groups."""
     ours = False
     for line in _lines("igmp")[1:]:
         first = line.split()[0]

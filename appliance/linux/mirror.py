@@ -1,4 +1,4 @@
-"""A copy of the kernel's routes, and of the twins' neighbours and addresses, kept current by netlink events."""
+"""Keeps the mirror, a copy of the kernel's routes and of the twins' neighbours and addresses, up to date."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from appliance.linux.neighbours import KernelNeighbour, list_neighbours, parse_n
 from appliance.linux.route_mirror import RouteMirror
 from appliance.linux.twins import address_of
 
-type NeighbourKey = tuple[str, IPAddress]  # with the link's name
+type NeighbourKey = tuple[str, IPAddress]  # the link's name and the neighbour's address
 
 _MOVES_KEPT = 1024
 _GROUPS = rtnl.RTMGRP_NEIGH | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
@@ -48,15 +48,16 @@ class Mirror(Follower):
         self.route_mirror = RouteMirror(kernel, counters, self._on_route_change)
         self.routes = self.route_mirror.routes
         self.neighbours: dict[NeighbourKey, KernelNeighbour] = {}  # resolved ones only
-        self.unanswered: set[NeighbourKey] = set()  # when the table was last read whole
+        self.unanswered: set[NeighbourKey] = set()  # those that were unresolved at the last full read
         self.addresses: dict[str, dict[IPInterface, AddressState]] = {}
-        self.moves: deque[tuple[float, NeighbourKey]] = deque(maxlen=_MOVES_KEPT)  # from one MAC to another
+        # This records when a neighbour moved from one MAC to another.
+        self.moves: deque[tuple[float, NeighbourKey]] = deque(maxlen=_MOVES_KEPT)
         self._kernel = kernel
         self._listener: Listener | None = None
         self._marshal = MarshalRtnl()
 
     async def follow(self, listener: Listener) -> None:
-        """Runs until cancelled. Events are followed from the first `catch_up` on."""
+        """Reports changes to the listener until cancelled. Events are followed from the first `catch_up` on."""
         self._listener = listener
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -68,7 +69,7 @@ class Mirror(Follower):
             self.close()
 
     async def catch_up_on_links(self, twins: Mapping[int, str]) -> None:
-        """Only on addresses and neighbours."""
+        """Works like `catch_up`, but only for addresses and neighbours, so that it does not wait for the routes."""
         await super().catch_up(twins)
 
     async def catch_up(self, twins: Mapping[int, str]) -> None:
@@ -104,7 +105,8 @@ class Mirror(Follower):
         if exists and neighbour.has_failed and self._listener:
             if old_mac:
                 self._listener.mac_doubted(old_mac)
-            if not was_requested:  # An entry that is deleted, also by us, fails too, though nobody was asked.
+            # An entry that a process deletes also shows as failed, though its host was never probed.
+            if not was_requested:
                 self._listener.neighbour_is_silent(key)
 
     def _replace_neighbours(self, neighbours: list[KernelNeighbour]) -> None:

@@ -1,4 +1,4 @@
-"""Neighbours in the kernel, which does all resolution and all checks of reachability for us."""
+"""Reads and changes the kernel's neighbour table. Linux does all address resolution and reachability checks for us."""
 
 import socket
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from pyroute2.netlink.rtnl import ndmsg
 from appliance.core.addresses import IPAddress
 from appliance.linux.kernel import Netlink
 
-type NeighbourId = tuple[int, IPAddress]  # with the interface's index
+type NeighbourId = tuple[int, IPAddress]  # the interface's index and the neighbour's address
 
 _RESOLVED = ndmsg.NUD_REACHABLE | ndmsg.NUD_STALE | ndmsg.NUD_DELAY | ndmsg.NUD_PROBE | ndmsg.NUD_PERMANENT
 
@@ -55,9 +55,9 @@ def list_neighbours(netlink: Netlink) -> list[KernelNeighbour]:
 
 
 def use_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> list[NeighbourId]:
-    """Has Linux resolve or confirm each, as if it had a packet for it. Returns those that it refused.
+    """Makes Linux resolve or confirm each neighbour, as if it had a packet for it. Returns those that Linux refused.
 
-    Not for static entries, which this would turn into ordinary ones.
+    Do not pass static entries, because this would turn them into dynamic ones.
     """
     refused = []
     for index, address in neighbours:
@@ -70,28 +70,28 @@ def use_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> list[
 
 def _set_state(netlink: Netlink, neighbours: Iterable[NeighbourId], state: int) -> None:
     for index, address in neighbours:
-        with suppress(NetlinkError):  # It has gone by itself.
+        with suppress(NetlinkError):  # The entry has already gone.
             netlink.neigh("change", ifindex=index, dst=str(address), state=state)
 
 
 def probe_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
-    """Has Linux ask each at once, and give it up after three tries. Not for static entries either."""
+    """Makes Linux probe each neighbour at once, and give up after three tries. Do not pass static entries."""
     _set_state(netlink, neighbours, ndmsg.NUD_PROBE)
 
 
 def confirm_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
-    """Has Linux take each for reachable, as if it had just answered. Not for static entries either."""
+    """Makes Linux treat each neighbour as reachable, as if it had just answered. Do not pass static entries."""
     _set_state(netlink, neighbours, ndmsg.NUD_REACHABLE)
 
 
 def forget_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> None:
     for index, address in neighbours:
-        with suppress(NetlinkError):  # It has gone by itself.
+        with suppress(NetlinkError):  # The entry has already gone.
             netlink.neigh("del", ifindex=index, dst=str(address))
 
 
 def flush_neighbours(netlink: Netlink, index: int) -> list[KernelNeighbour]:
-    """Returns those that there were."""
+    """Deletes the resolved neighbours of an interface, and returns them."""
     doomed = [each for each in list_neighbours(netlink) if each.index == index and each.mac]
     forget_neighbours(netlink, [(index, each.address) for each in doomed])
     return doomed

@@ -1,4 +1,4 @@
-"""Questions to a host, sent through a twin: who has this address, and which pings come back how."""
+"""Probes hosts through a twin for `diagnose` and `doctor`, with ARP, ND and pings of different sizes."""
 
 import asyncio
 import socket
@@ -15,12 +15,12 @@ from appliance.core.addresses import IPAddress
 from appliance.core.packets import checksum
 from appliance.linux.solicit import solicitation
 
-# Above every MTU, so that the answer comes in fragments as large as its sender makes them.
+# A ping of this size is larger than any MTU, so the reply comes in fragments whose size shows the host's MTU.
 HUGE = 65528
 SMALL = 84
 
 _TRIES = 4
-# Together they outlast a connection that is tried in vain.
+# All the tries together last longer than a failed attempt to open a connection.
 _TIMEOUT = 1.5
 _ROOM = 8 * 2**20
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
@@ -50,7 +50,7 @@ def _listening(channel: socket.socket, read: Callable[[], None]) -> Iterator[Non
 
 
 def claim_in(frame: bytes) -> tuple[IPAddress, str] | None:
-    """The address that an ARP reply or a neighbour advertisement claims, and for which MAC."""
+    """Returns the IP address and the MAC in an ARP reply or a neighbour advertisement, or None for other frames."""
     if frame[12:14] == b"\x08\x06":
         return (ip_address(frame[28:32]), frame[22:28].hex(":")) if frame[20:22] == b"\0\2" and frame[41:] else None
     if len(frame) >= 86 and (frame[20], frame[54], frame[78]) == (
@@ -63,7 +63,7 @@ def claim_in(frame: bytes) -> tuple[IPAddress, str] | None:
 
 
 class Asker:
-    """Asks the whole link, so that a second host with the address is heard too, and no cache can answer."""
+    """Asks the whole link who has an address, so that a duplicate is heard too, and no cache can answer instead."""
 
     def __init__(self, channel: socket.socket, source: IPAddress) -> None:
         self._channel = channel
@@ -99,12 +99,15 @@ def asker(twin: str, source: IPAddress) -> Iterator[Asker]:
 
 @dataclass(frozen=True, slots=True)
 class Echo:
-    fragment: int | None = None  # the largest packet of the answer, if one came
+    fragment: int | None = None  # the size of the reply's largest fragment, or None if no reply came
     is_too_big: bool = False
 
 
 def _ipv4_packets(source: IPAddress, target: IPAddress, message: bytes) -> Iterator[bytes]:
-    """Whole and with DF, unless it is huge. Then in fragments that any host takes and that need no connection."""
+    """Yields the message as one packet with DF set, unless its size is HUGE.
+
+    A huge message is sent in fragments that are small enough for any host, and that need no connection.
+    """
     is_huge, number = len(message) + 20 == HUGE, getrandbits(15) + 1
     step = (_FRAGMENT - 20) // 8 * 8 if is_huge else len(message)
     for offset in range(0, len(message), step):
@@ -123,13 +126,13 @@ class Pinger:
         self._waiting: dict[bytes, asyncio.Future[Echo]] = {}
 
     async def ping(self, target: IPAddress, size: int, tries: int = _TRIES) -> Echo:
-        """`size` is the IP packet's."""
-        token = next(self._tokens).to_bytes(4)  # as identifier and sequence number
+        """Pings the target with an IP packet of `size` bytes."""
+        token = next(self._tokens).to_bytes(4)  # This serves as the identifier and the sequence number.
         self._waiting[token] = asyncio.get_running_loop().create_future()
         answer = self._waiting[token]
         try:
             for _ in range(tries):
-                with suppress(OSError):  # As good as lost.
+                with suppress(OSError):  # A ping that cannot be sent counts as lost.
                     self._send(target, token.ljust(size - self._header - 4, b"\0"), size == HUGE)
                 if (await asyncio.wait([answer], timeout=_TIMEOUT))[0]:
                     return answer.result()
@@ -142,7 +145,8 @@ class Pinger:
             self._channel.setsockopt(socket.IPPROTO_IPV6, _IPV6_MTU, _FRAGMENT * is_huge)
             self._channel.sendto(b"\x80\0\0\0" + body, (str(target), 0))
             return
-        message = b"\x08\0" + checksum(b"\x08\0\0\0" + body[:4]).to_bytes(2) + body  # The rest is zeros.
+        # The rest of the body is zeros, so it adds nothing to the checksum.
+        message = b"\x08\0" + checksum(b"\x08\0\0\0" + body[:4]).to_bytes(2) + body
         for packet in _ipv4_packets(self._source, target, message):
             self._channel.sendto(packet, (str(target), 0))
 
@@ -163,7 +167,7 @@ class Pinger:
 
 @contextmanager
 def pinger(twin: str, source: IPAddress) -> Iterator[Pinger]:
-    """Being bound to the twin puts it in the twin's VRF."""
+    """Opens a Pinger. Its socket is bound to the twin, which also puts it in the twin's VRF."""
     if source.version == 4:
         family, protocol, level = socket.AF_INET, socket.IPPROTO_ICMP, socket.IPPROTO_IP
         options = {socket.IP_HDRINCL: 1, _IP_MTU_DISCOVER: _IGNORE_PATH_MTU, _IP_RECVFRAGSIZE: 1}

@@ -1,4 +1,4 @@
-"""Chooses among the kernel's routes to one prefix, and says why the dataplane cannot follow one."""
+"""Chooses among the kernel's routes to one prefix, and explains why the dataplane cannot use a route."""
 
 import socket
 from collections.abc import Mapping, Sequence
@@ -13,28 +13,29 @@ from appliance.linux.routes import Hop, KernelRoute
 from appliance.linux.steering import Detour
 from appliance.policy.routes import Liveness, Route, RouteType, route_in_use
 
-# The kernel, router advertisements and DHCP give every interface routes, which nobody has meant for the links.
+# These are the protocol numbers of the kernel, router advertisements and DHCP. They add routes to every interface
+# automatically, so it is no mistake if such a route does not lead out of a link.
 _AUTOMATIC = {2, 9, 16}
 
 
 class Refusal(NamedTuple):
     reason: str
-    # A route out of another interface is normal on a machine that has other work.
+    # This is false for a route out of another interface, which is normal on a machine that has other work too.
     is_problem: bool = True
 
 
 class Choice(NamedTuple):
     route: Route
     refusal: Refusal | None = None
-    # The next two are set only if there is more than one next hop to choose from.
+    # The next two fields are set only if there is more than one next hop to choose from.
     routers: tuple[tuple[str, IPAddress], ...] | None = None
-    detour: Detour | None = None  # what Linux should use instead of its own choice
+    detour: Detour | None = None  # the next hops that Linux should use instead of those it would choose
 
 
 @dataclass(slots=True)
 class Chooser:
     twins: Mapping[int, str] = field(default_factory=dict)
-    vrfs: Mapping[str, str | None] = field(default_factory=dict)  # by link
+    vrfs: Mapping[str, str | None] = field(default_factory=dict)  # each link's VRF
     management: int | None = None
     liveness: Liveness = Liveness()
 
@@ -43,7 +44,7 @@ class Chooser:
         first, refusal = best.as_route(self.twins, self.management), self._refusal(best, vrf)
         if first.link is None or not (others or len(best.hops) > 1):
             return Choice(first, refusal)
-        # Behind a blackhole, nothing counts.
+        # Routes that rank below a blackhole, or another route that does not forward, are never used as backups.
         backups = takewhile(lambda each: each.type is RouteType.FORWARD, others)
         routes = [first, *(route for each in backups if (route := each.as_route(self.twins, self.management)).link)]
         if len(routes) == len(best.hops) == 1:

@@ -1,4 +1,4 @@
-"""The mirror's routes. They have a socket of their own, so that no neighbour waits behind a large table."""
+"""Mirrors the kernel's routes. They have their own netlink socket, so that a large table delays no neighbour."""
 
 import asyncio
 import socket
@@ -36,16 +36,20 @@ _GROUPS = (
     | _RTNLGRP_NEXTHOP
     | _RTNLGRP_RULES
 )
-_LINK = struct.Struct("=4xi4xI")  # the index, and the flags that have changed
+_LINK = struct.Struct("=4xi4xI")  # the interface's index, and the flags that have changed
 _IFF_UP = 1
 _ROUTES_PER_TURN = 500
 
-type _Candidates = defaultdict[int, dict[IPNetwork, list[KernelRoute]]]  # by table
-type _Place = tuple[int, IPNetwork]  # with the table
+type _Candidates = defaultdict[int, dict[IPNetwork, list[KernelRoute]]]  # keyed by routing table
+type _Place = tuple[int, IPNetwork]  # a routing table and a prefix
 
 
 def read_routes() -> tuple[NextHopObjects, _Candidates, set[KernelRoute], set[int]]:
-    """The routes for all of a prefix's packets, those for some only, and the interfaces that they use."""
+    """Reads all routes from the kernel.
+
+    Returns the next-hop objects, the routes that apply to all packets to their prefix, the routes that apply only to
+    some, and the interfaces that the routes use.
+    """
     objects, conditional = list_next_hop_objects(), set()
     candidates: _Candidates = defaultdict(dict)
     interfaces: set[int] = set()
@@ -63,27 +67,27 @@ class RouteMirror(Follower):
         self, kernel: Kernel, counters: Counter[str], on_change: Callable[[str | None, IPNetwork], None]
     ) -> None:
         super().__init__(_GROUPS, counters)
-        self.routes: defaultdict[str | None, dict[IPNetwork, Route]] = defaultdict(dict)  # those in use, by VRF
-        # Those of the prefixes that have more than one next hop to choose from, each with its link.
+        self.routes: defaultdict[str | None, dict[IPNetwork, Route]] = defaultdict(dict)  # the routes in use, by VRF
+        # This counts the next hops, as link and address, of the prefixes that have more than one to choose from.
         self.routers: Counter[tuple[str, IPAddress]] = Counter()
         self.steering_problem: str | None = None
         self._kernel = kernel
         self._on_change = on_change
         self._chooser = Chooser()
-        self._vrfs: dict[int, str | None] = {MAIN_TABLE: None}  # by table
+        self._vrfs: dict[int, str | None] = {MAIN_TABLE: None}  # the VRF of each routing table
         self._objects = NextHopObjects()
         self._candidates: _Candidates = defaultdict(dict)
         self._conditional: set[KernelRoute] = set()
         self._refusals: dict[_Place, Refusal] = {}
         self._contested: dict[_Place, Choice] = {}
-        self._interfaces: set[int] = set()  # all that a route has used since the table was last read
+        self._interfaces: set[int] = set()  # every interface that a route has used since the last full read
         self._steering = Steering(())
-        self._detours: dict[IPNetwork, Detour | None] = {}  # those that Linux has yet to be given
+        self._detours: dict[IPNetwork, Detour | None] = {}  # the detours that are not yet installed in Linux
         self._has_liveness_changed = False
         self._work = asyncio.Event()
 
     def set_vrfs(self, tables: Mapping[str, int], links: Mapping[str, str | None]) -> None:
-        """`links` has each one's VRF. A `catch_up` must follow."""
+        """Sets the VRFs' tables, and each link's VRF. The caller must call `catch_up` afterwards."""
         vrfs: dict[int, str | None] = {MAIN_TABLE: None, **{table: name for name, table in tables.items()}}
         if (vrfs, links) != (self._vrfs, self._chooser.vrfs):
             self._vrfs, self._chooser.vrfs = vrfs, links
@@ -92,7 +96,10 @@ class RouteMirror(Follower):
             self._doubtful.set()
 
     def set_management(self, index: int | None) -> None:
-        """Not even our own addresses on that interface are reached from a link. A `catch_up` must follow."""
+        """Sets the management interface. The caller must call `catch_up` afterwards.
+
+        Nothing on that interface can be reached from a link, not even the gateway's own addresses there.
+        """
         if index != self._chooser.management:
             self._chooser.management = index
             self._doubtful.set()
@@ -108,7 +115,7 @@ class RouteMirror(Follower):
 
     @property
     def refusals(self) -> dict[tuple[str | None, IPNetwork], Refusal]:
-        """The prefixes with a route that the dataplane does not follow wholly, by VRF."""
+        """Returns why the dataplane cannot fully follow a route, keyed by the route's VRF and prefix."""
         found = self._refusals | {
             (each.table, each.to): Refusal(f"it {each.condition}, and only the prefix's other routes count")
             for each in self._conditional
@@ -116,13 +123,13 @@ class RouteMirror(Follower):
         return {(self._vrfs[table], prefix): why for (table, prefix), why in found.items() if table in self._vrfs}
 
     async def avoid_dead_hops(self) -> None:
-        """Runs until cancelled."""
+        """Calls `steer` whenever there is work for it, until cancelled."""
         while True:
             await self._work.wait()
             await self.steer()
 
     async def steer(self) -> None:
-        """Returns once the routes in use, and Linux's, suit what is known to be alive."""
+        """Updates the routes in use, and Linux's steering table, so that both avoid the next hops that are dead."""
         async with self._reading:
             self._work.clear()
             if self._has_liveness_changed:
@@ -144,7 +151,7 @@ class RouteMirror(Follower):
         self.routers = Counter()
         for table, vrf in list(self._vrfs.items()):
             found = self._candidates[table]
-            # Removals last, so that traffic never lacks both its old route and its new one.
+            # Old routes are removed last, so that traffic always has either its old route or its new one.
             await self._choose_routes((table, prefix) for prefix in found)
             await self._choose_routes([(table, prefix) for prefix in self.routes[vrf] if prefix not in found])
         self._work.set()
@@ -169,21 +176,27 @@ class RouteMirror(Follower):
                 self._doubtful.set()
 
     def _steer_again(self, places: Iterable[_Place]) -> None:
-        """Other programs delete routes and rules that they do not know, as systemd-networkd does by default."""
+        """Installs detours again after another program has deleted one of our routes or rules.
+
+        systemd-networkd, for example, by default deletes the routes and rules that it does not know.
+        """
         for table, prefix in places:
             if table == MAIN_TABLE and (choice := self._contested.get((table, prefix))) and choice.detour:
                 self._detours[prefix] = choice.detour
                 self._work.set()
 
     def _may_hide_changes(self, message: rtnetlink.Message) -> bool:
-        """IPv4 routes vanish without an event when their address, interface or next hop goes."""
+        """Returns whether routes may have changed without an event, so that they must be read again.
+
+        Linux silently deletes an IPv4 route when its address, its interface or its next hop goes.
+        """
         if message.kind in {rtnl.RTM_NEWLINK, rtnl.RTM_DELLINK}:
             index, changed = _LINK.unpack_from(message.body)
             is_gone = message.kind == rtnl.RTM_DELLINK or bool(changed & _IFF_UP)
-            # A next-hop object goes even with its interface's carrier.
+            # Linux deletes a next-hop object even if its interface only loses its carrier.
             return index in self._objects.interfaces or (index in self._interfaces and is_gone)
         if message.kind == rtnl.RTM_DELADDR:
-            # On any interface, since a route may name it as its source.
+            # An address on any interface matters, since a route may name it as its source.
             return bool(message.body[0] == socket.AF_INET)
         return self._objects.note(message.body) if message.kind == _RTM_NEWNEXTHOP else message.kind == _RTM_DELNEXTHOP
 
@@ -197,16 +210,16 @@ class RouteMirror(Follower):
                 self._doubtful.set()
             return
         candidates = self._candidates[route.table].setdefault(route.to, [])
-        # The kernel replaces a route whatever its preference.
+        # The kernel replaces a route even if its router preference differs, so that part of the rank is ignored.
         equals = [each for each in candidates if each.rank[:2] == route.rank[:2]]
         if not exists and route in equals:
             candidates.remove(route)
         elif exists and (not equals or (replaces and len(equals) == 1)):
             candidates[:] = [*(each for each in candidates if each not in equals), route]
         elif exists and route.to.version == 6 and route.to.is_link_local:
-            candidates.append(route)  # Links may share a link-local address.
+            candidates.append(route)  # Several links may have the same link-local address.
         elif equals and route not in equals:
-            self._doubtful.set()  # One of several with the same metric: only the kernel knows their order.
+            self._doubtful.set()  # Several routes have the same metric, and only the kernel knows their order.
         self._choose_route(route.table, route.to)
 
     def _choose_route(self, table: int, prefix: IPNetwork) -> None:
@@ -221,7 +234,7 @@ class RouteMirror(Follower):
         else:
             self._candidates[table].pop(prefix, None)
             routes.pop(prefix, None)
-        # Nearly every route is the only one to its prefix, and hashing a prefix is slow.
+        # This test usually saves hashing the prefix, which is slow. Nearly every route is the only one to its prefix.
         if self._refusals or self._contested or (choice and (choice.refusal or choice.routers is not None)):
             self._note((table, prefix), choice)
         if new != old:
@@ -239,7 +252,7 @@ class RouteMirror(Follower):
         if choice and choice.routers is not None:
             self._contested[place] = choice
             self.routers.update(choice.routers)
-        # In a VRF, Linux forwards nothing.
+        # Only the main table needs detours, because Linux forwards nothing in the other VRFs.
         if place[0] == MAIN_TABLE and (old and old.detour) != (choice and choice.detour):
             self._detours[place[1]] = choice.detour if choice else None
             self._work.set()

@@ -1,4 +1,4 @@
-"""Installs routes in the kernel. All of this blocks, on a socket of its own."""
+"""Installs routes in the kernel. The requests use their own netlink socket, and block."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ from appliance.linux import routes, rtnetlink
 from appliance.linux.routes import MAIN_TABLE, Hop
 from appliance.linux.rtnetlink import attribute
 
-# Marks routes and rules as ours. No routing daemon has this number.
+# This protocol number marks routes and rules as ours. No routing daemon uses it.
 PROTOCOL = 73
 FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
 
@@ -48,7 +48,7 @@ def _router(hop: Hop, version: int) -> bytes:
 
 
 def addition(key: Key, hops: Sequence[Hop], mtu: int | None, replaces: bool, is_on_link: bool = False) -> Request:
-    """With `is_on_link`, Linux takes our word that the routers are on their links."""
+    """Returns the request that adds a route. With `is_on_link`, Linux does not check that next hops are on-link."""
     version, flags = key[1].version, [_RTNH_F_ONLINK * bool(is_on_link and hop.via) for hop in hops]
     if len(hops) == 1:
         scope = _SCOPE_LINK if version == 4 and hops[0].via is None else _SCOPE_UNIVERSE
@@ -75,9 +75,9 @@ def clash_with(to: IPNetwork) -> str:
 
 
 def install_routes(config: Iterable[RouteConfig], indexes: Mapping[str, int], tables: Mapping[str, int]) -> list[str]:
-    """Makes our routes equal to these, and returns what went wrong. Routes of others are never touched.
+    """Adds, changes and removes our routes to match the config, and returns any errors. Other routes are left alone.
 
-    `indexes` are those of the twins, and `tables` those of the VRFs.
+    `indexes` has the interface index of each twin, and `tables` has the routing table of each VRF.
     """
     ours = {
         (each.table, each.to, each.metric): each
@@ -99,5 +99,5 @@ def install_routes(config: Iterable[RouteConfig], indexes: Mapping[str, int], ta
     return [
         clash_with(to) if code == errno.EEXIST else f"Linux refused the route to {to}: {os.strerror(code)}"
         for to, code in ((changes[place][0], code) for place, code in errors.items())
-        if code != errno.ESRCH  # It has gone by itself.
+        if code != errno.ESRCH  # The route that we wanted to remove has already gone.
     ]

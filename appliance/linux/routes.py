@@ -1,4 +1,4 @@
-"""Reads the kernel's routes, with all that they say about forwarding."""
+"""Reads the kernel's routes, with every attribute that affects forwarding."""
 
 import socket
 import struct
@@ -25,8 +25,8 @@ class Hop(NamedTuple):
 
 
 class Ways(NamedTuple):
-    hops: tuple[Hop, ...]  # the live ones
-    interfaces: tuple[int, ...]  # also those of dead hops, which may come back
+    hops: tuple[Hop, ...]  # only the next hops that are alive
+    interfaces: tuple[int, ...]  # including those of dead next hops, which may come back
     is_tunnel: bool = False
 
 
@@ -38,8 +38,8 @@ _RTA_SRC, _RTA_PREF, _RTA_ENCAP, _RTA_NH_ID = 2, 20, 22, 30
 _RTM_GETNEXTHOP = 106
 _NHMSG_SIZE = 8
 _NHA_ID, _NHA_GROUP, _NHA_OIF, _NHA_GATEWAY, _NHA_ENCAP = 1, 2, 5, 6, 8
-_GROUP_MEMBER = struct.Struct("=IBB2x")  # the ID, and the two bytes of the weight less one
-_PREFERENCES = {1: -1, 3: 1}  # high and low, of an IPv6 router
+_GROUP_MEMBER = struct.Struct("=IBB2x")  # the ID, and the low and high byte of the weight minus one
+_PREFERENCES = {1: -1, 3: 1}  # An IPv6 router preference of high ranks earlier, and one of low ranks later.
 _NETWORKS: dict[int, type[IPv4Network | IPv6Network]] = {socket.AF_INET: IPv4Network, socket.AF_INET6: IPv6Network}
 _SPECIAL_FIRST_BYTES = {bytes([first]) for first in (0, 127, *range(224, 256))}
 MAIN_TABLE = 254
@@ -55,7 +55,7 @@ _TYPES = {
     6: RouteType.BLACKHOLE,
     7: RouteType.UNREACHABLE,
     8: RouteType.PROHIBIT,
-    9: RouteType.UNREACHABLE,  # throw, and no table follows ours
+    9: RouteType.UNREACHABLE,  # throw, which ends as unreachable because no other table follows ours
 }
 
 
@@ -68,14 +68,14 @@ class KernelRoute:
     protocol: int
     hops: tuple[Hop, ...]
     mtu: int | None
-    interfaces: tuple[int, ...] = field(compare=False)  # also those of dead hops, which may come back
+    interfaces: tuple[int, ...] = field(compare=False)  # including those of dead next hops, which may come back
     preference: int = 0
-    obstacle: str | None = None  # why the dataplane cannot send by it
-    condition: str | None = None  # which of the prefix's packets it is for, if not all
+    obstacle: str | None = None  # why the dataplane cannot use this route
+    condition: str | None = None  # which packets the route applies to, if not to all
 
     @property
     def rank(self) -> tuple[bool, int, int]:
-        """Of several routes to one prefix, the lowest rank wins."""
+        """Returns the route's rank. Among several routes to one prefix, the one with the lowest rank wins."""
         return self.type is not RouteType.LOCAL, self.metric, self.preference
 
     def as_route(self, twins: Mapping[int, str], management: int | None) -> Route:
@@ -83,21 +83,21 @@ class KernelRoute:
             return Route(self.to, RouteType.UNREACHABLE)
         if self.type is not RouteType.FORWARD:
             return Route(self.to, self.type)
-        if len(self.hops) == 1 and self.hops[0].interface in twins:  # as nearly all are, so it is quick
+        if len(self.hops) == 1 and self.hops[0].interface in twins:  # This is a shortcut for the usual case.
             return Route(self.to, self.type, twins[self.hops[0].interface], self.hops[0].via, self.mtu)
         hops = [NextHop(twins[index], via, weight) for index, via, weight in self.hops if index in twins]
         return Route(self.to, self.type, mtu=self.mtu).through(hops)
 
 
 class NextHopObjects:
-    """The kernel's next-hop objects, which a route may name in the place of its own next hops."""
+    """The kernel's next-hop objects. A route may refer to one of them instead of listing its own next hops."""
 
     def __init__(self) -> None:
         self._attributes: dict[int, dict[int, bytes]] = {}
         self.interfaces: set[int] = set()
 
     def note(self, body: bytes) -> bool:
-        """Returns whether it replaces another."""
+        """Records a next-hop object from a netlink message, and returns whether that changed an existing one."""
         found = rtnetlink.attributes(body, _NHMSG_SIZE)
         own = {kind: found[kind] for kind in (_NHA_GROUP, _NHA_OIF, _NHA_GATEWAY, _NHA_ENCAP) if kind in found}
         self.interfaces.add(_number(found.get(_NHA_OIF)))
@@ -113,7 +113,7 @@ class NextHopObjects:
 
 
 def parse_route(body: bytes, objects: NextHopObjects) -> KernelRoute | None:
-    """None for a route that has no bearing on forwarding."""
+    """Parses a route from a netlink message. Returns None if the route does not affect our forwarding."""
     family, length, source_length, tos, _, protocol, _, type_code, flags = RTMSG.unpack_from(body)
     if family not in _NETWORKS or flags & _RTM_F_CLONED:
         return None
@@ -128,7 +128,7 @@ def parse_route(body: bytes, objects: NextHopObjects) -> KernelRoute | None:
     destination = found.get(RTA_DST, b"")
     to = _NETWORKS[family]((int.from_bytes(destination), length), strict=False)
     is_own_link_local = kind is RouteType.LOCAL and to.version == 6 and destination[:1] == b"\xfe"
-    # The first byte spares nearly every route the slow tests.
+    # Testing the first byte first saves the slow tests for nearly every route.
     if destination[:1] in _SPECIAL_FIRST_BYTES and (is_mapped(to) or is_never_routed(to)) and not is_own_link_local:
         return None
     if source_length:
@@ -171,12 +171,12 @@ def _address(value: bytes | None) -> IPAddress | None:
 
 
 def _router(found: dict[int, bytes]) -> bytes | None:
-    """A router of the other family comes after that family's number."""
+    """Returns the next hop's address. If it is of the other IP family, it is in RTA_VIA after the family's number."""
     return found[RTA_VIA][2:] if RTA_VIA in found else found.get(RTA_GATEWAY)
 
 
 def _distinct(hops: list[Hop]) -> tuple[Hop, ...]:
-    """A hop that is named twice gets both shares."""
+    """Merges the next hops that are listed more than once, and adds up their weights."""
     weights: Counter[tuple[int, IPAddress | None]] = Counter()
     for hop in hops:
         weights[hop.interface, hop.via] += hop.weight
@@ -185,7 +185,7 @@ def _distinct(hops: list[Hop]) -> tuple[Hop, ...]:
 
 @lru_cache(maxsize=4096)
 def _ways(multipath: bytes | None, interface: bytes | None, router: bytes | None, is_tunnel: bool) -> Ways:
-    """A large table has few different ones, which its routes share."""
+    """Parses a route's next hops. The result is cached, since the routes of a large table share few next hops."""
     if not multipath:
         return Ways((Hop(_number(interface), _address(router)),), (_number(interface),), is_tunnel)
     hops, interfaces, offset = [], [], 0

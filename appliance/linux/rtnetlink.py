@@ -1,4 +1,4 @@
-"""Plain netlink sockets and framing, for what comes in such numbers that pyroute2 is too slow."""
+"""Plain netlink sockets and framing, for messages that come in such numbers that pyroute2 is too slow."""
 
 import errno
 import os
@@ -16,10 +16,10 @@ from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
 NETFILTER = 12
 
 _HEADER = struct.Struct("=IHHII")
-_ERROR = struct.Struct("=i8xI")  # the code, and the number of the request
-_REQUESTS_PER_SEND = 32  # so that the answers fit the socket's buffer even if all fail
+_ERROR = struct.Struct("=i8xI")  # the error code, and the sequence number of the request
+_REQUESTS_PER_SEND = 32  # With this many, the answers fit the socket's buffer even if all fail.
 _ATTRIBUTE = struct.Struct("=HH")
-_ATTRIBUTE_TYPE = 0x3FFF  # the rest are flags
+_ATTRIBUTE_TYPE = 0x3FFF  # The other bits are flags.
 _SO_RCVBUFFORCE = 33
 _BUFFER_SIZE = 16 * 2**20
 _DATAGRAM_SIZE = 65536
@@ -53,7 +53,7 @@ def attribute(kind: int, value: bytes) -> bytes:
 
 
 def dump(kind: int, body: bytes, protocol: int = socket.NETLINK_ROUTE) -> Iterator[bytes]:
-    """The bodies of the answers, as they come. It blocks."""
+    """Requests a dump, and yields the body of each answer as it arrives. This blocks."""
     return _converse(kind, NLM_F_DUMP, body, protocol)
 
 
@@ -66,12 +66,15 @@ def packed(kind: int, flags: int, body: bytes, number: int = 0) -> bytes:
 
 
 def request_each(requests: Sequence[tuple[int, int, bytes]]) -> dict[int, int]:
-    """Each is a kind, flags and a body. Returns the error numbers of those that fail, by their place. It blocks."""
+    """Sends many requests, each a tuple of kind, flags and body. This blocks.
+
+    Returns the errno of each request that failed, keyed by its index.
+    """
     errors = {}
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE) as kernel:
         for batch in batched(enumerate(requests), _REQUESTS_PER_SEND, strict=False):
             kernel.send(b"".join(packed(*each, place) for place, each in batch))
-            # Linux has carried them all out by now, and answers only those that failed.
+            # Linux has carried out the whole batch by now, and answers only the requests that failed.
             with suppress(BlockingIOError):
                 while answer := kernel.recv(_DATAGRAM_SIZE):
                     code, place = _ERROR.unpack_from(answer, _HEADER.size)
@@ -109,7 +112,7 @@ class Subscription:
         return self.socket.fileno() >= 0
 
     def receive(self) -> bytes | None:
-        """None if nothing waits, and empty where events were lost."""
+        """Returns the next batch of events, or None if none is waiting. After an overrun, it returns empty bytes."""
         try:
             return self.socket.recv(_DATAGRAM_SIZE) if self.is_open else None
         except BlockingIOError:

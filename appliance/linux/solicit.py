@@ -1,6 +1,7 @@
-"""The ARP and ND that we send in Linux's place.
+"""Builds the ARP and ND messages that applianced sends on Linux's behalf.
 
-Linux takes an answer as it would any other. Until then its entry stands, so a needless question costs no packet.
+Linux handles an answer like any other. It keeps using its neighbour entry meanwhile, so a needless request loses no
+traffic.
 """
 
 import struct
@@ -13,13 +14,14 @@ from appliance.linux import frames
 from appliance.linux.memberships import solicited_node
 
 _SOLICITATION = 135
-# A link's own addresses and its virtual ones. A NAT pool can add hundreds more, and those are nobody's router.
+# This is enough for a link's own and virtual addresses. A NAT pool can add hundreds more, but no host uses those as its
+# router.
 _MAX_REASSURANCES = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Ends:
-    """A twin, and one of its neighbours."""
+    """The addresses of a twin, and of one of its neighbours."""
 
     own_mac: bytes
     own: Sequence[IPInterface]
@@ -36,7 +38,7 @@ type Message = Callable[[Ends], Iterable[bytes]]
 
 
 def send(twin: str, own: Sequence[IPInterface], macs: Mapping[IPAddress, str], message: Message) -> None:
-    """All go through one socket, since closing a packet socket takes milliseconds."""
+    """Sends a message to each neighbour in `macs`. All use one socket, since closing one takes milliseconds."""
 
     def make(own_mac: bytes) -> Iterator[bytes]:
         for address, mac in macs.items():
@@ -52,13 +54,16 @@ def solicitation(mac: bytes, source: IPAddress, target: IPAddress) -> bytes:
 
 
 def solicitations(ends: Ends) -> Iterator[bytes]:
-    """Asks the whole link who has the address, where Linux would ask only the host that it knows."""
+    """Yields a request that asks the whole link for the address. Linux would ask only the host that it knows."""
     if ends.source:
         yield solicitation(ends.own_mac, ends.source, ends.address)
 
 
 def prompts(ends: Ends) -> Iterator[bytes]:
-    """Asks that host alone. A bridge may have no IPv4 address, and hosts also answer a request from none."""
+    """Yields a unicast request to the neighbour.
+
+    A bridge may have no IPv4 address. The ARP request then comes from 0.0.0.0, which hosts also answer.
+    """
     if ends.address.version == 4:
         yield _addressed(ends, frames.arp_request(ends.own_mac, ends.source or IPv4Address(0), ends.address))
     elif ends.source:
@@ -66,7 +71,7 @@ def prompts(ends: Ends) -> Iterator[bytes]:
 
 
 def reassurances(ends: Ends) -> Iterator[bytes]:
-    """Gives that host the ARP replies that it would soon ask for."""
+    """Yields ARP replies for our addresses in the neighbour's subnet, so that it need not ask for them."""
     subnets = [each.network for each in ends.own if each.version == 4 and ends.address in each.network]
     for own in [each.ip for each in ends.own if any(each.ip in subnet for subnet in subnets)][:_MAX_REASSURANCES]:
         yield frames.arp_reply(ends.own_mac, own, ends.mac, ends.address)

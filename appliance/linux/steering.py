@@ -1,8 +1,9 @@
-"""Makes Linux avoid the dead next hops that the dataplane avoids. All of this blocks.
+"""Makes Linux avoid the dead next hops that the dataplane avoids. Every function here blocks.
 
-Linux forwards what NAT and the firewall cover, and it would stay with a route that has no carrier or no router.
-So the route to use goes into a table of ours. For each prefix length in that table, two rules come before the main
-table's: the first takes any longer route of the main table, and the second takes ours.
+Linux forwards the traffic under NAT and the firewall, and would keep using a route whose link has no carrier or whose
+router is dead. So we put the route that it should use, called a detour, into our own routing table. For each prefix
+length in that table, we add two policy rules before the main table's rule. The first uses any route of the main table
+that has a longer prefix, and the second uses our table.
 """
 
 import errno
@@ -18,10 +19,10 @@ from appliance.linux import route_writing, routes, rtnetlink
 from appliance.linux.route_writing import FAMILIES, PROTOCOL, Request, number
 from appliance.linux.routes import MAIN_TABLE, STEERING_TABLE, Hop
 
-type Detour = tuple[tuple[Hop, ...], int | None]  # with the route's MTU
+type Detour = tuple[tuple[Hop, ...], int | None]  # the next hops, and the route's MTU
 type _Length = tuple[int, int]  # an IP version, and a prefix length
 
-FIRST_PRIORITY = 32400  # The last is 32657, and the main table's is 32766.
+FIRST_PRIORITY = 32400  # Our last rule has priority 32657, and the main table's rule has 32766.
 
 _METRIC = 1
 _FRA_PRIORITY, _FRA_SUPPRESS_PREFIXLEN, _FRA_TABLE, _FRA_PROTOCOL = 6, 14, 15, 21
@@ -54,12 +55,12 @@ def _lengths_with_rules() -> set[_Length]:
 
 class Steering:
     def __init__(self, present: Collection[IPNetwork]) -> None:
-        """`present` are the prefixes that the table has already. The first `change` must name them all."""
+        """`present` lists the prefixes that are already in our table. The first `change` must name them all."""
         self._present = set(present)
         self._lengths = Counter((each.version, each.prefixlen) for each in present)
 
     def change(self, detours: Mapping[IPNetwork, Detour | None]) -> list[str]:
-        """None removes a prefix. Returns what went wrong."""
+        """Installs the detours, and removes each prefix whose detour is None. Returns any errors."""
         requests: list[Request] = []
         for to, detour in detours.items():
             key = STEERING_TABLE, to, _METRIC

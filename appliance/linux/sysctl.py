@@ -1,4 +1,4 @@
-"""The kernel's network settings."""
+"""Sets the kernel's network sysctls."""
 
 import os
 from contextlib import suppress
@@ -7,12 +7,14 @@ from pathlib import Path
 _NET = Path("/proc/sys/net")
 
 _GLOBAL = {
-    # For these two the kernel takes the higher of `all` and the interface's own, so other interfaces keep theirs.
+    # For these two, the kernel uses the higher of `all` and the interface's own value. With `all` at 0, a twin can turn
+    # them off while other interfaces keep their own values.
     "ipv4/conf/all/rp_filter": 0,
     "ipv4/conf/all/send_redirects": 0,
-    # What Linux judges, it also routes. It should avoid a dead next hop, as the dataplane does.
+    # Linux routes the punted packets, so it should avoid a dead next hop as the dataplane does.
     "ipv4/fib_multipath_use_neigh": 1,
-    # Room for the largest fabrics. The first threshold stays low: below it nothing unused is ever collected.
+    # These make room for the neighbours of the largest fabrics. gc_thresh1 stays low, because Linux never removes
+    # unused entries while it has fewer than that.
     "ipv4/neigh/default/gc_thresh2": 98304,
     "ipv4/neigh/default/gc_thresh3": 131072,
     "ipv6/neigh/default/gc_thresh2": 98304,
@@ -20,25 +22,25 @@ _GLOBAL = {
 }
 
 _TWIN = {
-    # The dataplane's too-big for one of our own packets comes from our own address.
+    # When one of Linux's own packets is too big, the dataplane's ICMP error comes from the gateway's own address.
     "ipv4/conf/{}/accept_local": 1,
     "ipv4/conf/{}/rp_filter": 0,
-    # A router's duties, such as the flag in advertisements, without turning other interfaces into routers.
+    # These make a twin act as a router, for example in its neighbour advertisements. Other interfaces do not change.
     "ipv4/conf/{}/forwarding": 1,
     "ipv6/conf/{}/forwarding": 1,
     "ipv4/conf/{}/send_redirects": 0,
     "ipv4/conf/{}/accept_redirects": 0,
     "ipv6/conf/{}/accept_redirects": 0,
     "ipv6/conf/{}/accept_ra": 0,
-    # Answer and ask only with the link's own addresses.
+    # ARP replies and requests use only the link's own addresses.
     "ipv4/conf/{}/arp_ignore": 1,
     "ipv4/conf/{}/arp_announce": 2,
     "ipv4/conf/{}/promote_secondaries": 1,
     "ipv6/conf/{}/disable_ipv6": 0,
     "ipv6/conf/{}/keep_addr_on_down": 1,
-    # The link-local address comes from the port, which may be found later than the twin is made.
+    # Linux must not make a link-local address. We derive it from the port, which may be found after the twin is made.
     "ipv6/conf/{}/addr_gen_mode": 1,
-    # An address that moves is followed at once.
+    # When an address moves to another MAC, Linux follows it at once.
     "ipv4/neigh/{}/locktime": 0,
     "ipv4/neigh/{}/gc_stale_time": 300,
     "ipv6/neigh/{}/gc_stale_time": 300,
@@ -46,7 +48,8 @@ _TWIN = {
 
 
 def _write(name: str, value: int) -> None:
-    # IPv6 settings are absent below an MTU of 1280, and the neighbour limits outside the first namespace.
+    # The file may be missing. An interface has no IPv6 settings if its MTU is below 1280, and only the initial network
+    # namespace has the neighbour limits.
     with suppress(FileNotFoundError):
         path = _NET / name
         if path.read_text().strip() != str(value):
@@ -69,7 +72,10 @@ def keep_neighbours_without_carrier(twin: str) -> None:
 
 
 def ignore_ip(interface: str) -> None:
-    """With no address on the interface, the check of the reverse path drops all its IPv4, and needs no nftables."""
+    """Makes Linux drop all IP that arrives on the interface, without needing nftables.
+
+    The interface has no address, so the reverse path filter drops all its IPv4.
+    """
     _write(f"ipv4/conf/{interface}/rp_filter", 1)
     _write(f"ipv6/conf/{interface}/disable_ipv6", 1)
 
@@ -80,19 +86,20 @@ def accept_ip(interface: str) -> None:
 
 
 def tracking(name: str) -> int:
-    """One of conntrack's settings, or 0 if it is not loaded."""
+    """Returns one of conntrack's settings, or 0 if conntrack is not loaded."""
     with suppress(FileNotFoundError):
         return int((_NET / f"netfilter/nf_conntrack_{name}").read_text())
     return 0
 
 
 def prepare_tracking() -> None:
-    """Room for twice the flows that can be offloaded, if they would fit into a twelfth of the memory."""
+    """Sizes conntrack for twice as many flows as can be offloaded, or for as many as fit a twelfth of the memory."""
     most = min(2**21, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4096)
     _write("netfilter/nf_conntrack_acct", 1)
-    # Or Linux's ICMP errors about forwarded packets could leave by the management port.
+    # Without this, Linux's ICMP errors about forwarded packets could leave by the management port.
     _write("ipv4/icmp_errors_use_inbound_ifaddr", 1)
-    # A resize of the buckets also sets the limit, so they go first. Both belong to the first namespace.
+    # The buckets are set first, because resizing them also changes the limit. Only the initial network namespace may
+    # set either.
     with suppress(PermissionError):
         for name, least in (("buckets", most // 2), ("max", max(most, tracking("max")))):
             if tracking(name) < least:
@@ -100,7 +107,10 @@ def prepare_tracking() -> None:
 
 
 class Ipv6Forwarding:
-    """Linux forwards IPv6 on all interfaces or on none. `note` exists while it does so because of us."""
+    """Controls `net.ipv6.conf.all.forwarding`, without which Linux forwards IPv6 on no interface.
+
+    The file `note` exists while the setting is on because we turned it on.
+    """
 
     def __init__(self, note: Path) -> None:
         self._note = note
@@ -113,7 +123,8 @@ class Ipv6Forwarding:
     def set(self, is_on: bool) -> None:
         if not (self.is_ours_to_set if is_on else self._note.exists()):
             return
-        # It would overwrite each interface's own, which decides whether that acts as a host or a router.
+        # Writing `all` overwrites each interface's own setting, which decides whether it acts as a host or a router. So
+        # those are read first, and restored afterwards.
         own = {path.parent.name: int(path.read_text()) for path in _NET.glob("ipv6/conf/*/forwarding")}
         self._note.touch()
         _write("ipv6/conf/all/forwarding", int(is_on))

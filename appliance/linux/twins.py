@@ -1,4 +1,7 @@
-"""The TAP devices through which Linux lives on each link. They are persistent, and outlive both daemons."""
+"""Creates and configures twins, the TAP devices through which Linux takes part in each link.
+
+Twins are persistent, so they survive a restart of applianced or of the dataplane.
+"""
 
 import errno
 import fcntl
@@ -43,10 +46,10 @@ _IFA_LOCAL = _IFA_F_NODAD = 2
 class Twin:
     name: str
     mtu: int
-    addresses: Sequence[IPInterface]  # Linux sends from the first of each subnet.
+    addresses: Sequence[IPInterface]  # In each subnet, Linux sends from the first address.
     mac: str | None = None  # None until the port is known
     vrf: str | None = None
-    pool: frozenset[IPInterface] = frozenset()  # These are left to `change_pool`.
+    pool: frozenset[IPInterface] = frozenset()  # Only `change_pool` adds and removes these addresses.
 
 
 def name_is_taken(name: str) -> Refused:
@@ -61,7 +64,7 @@ def ethernet_link_local(mac: str) -> IPv6Interface:
 
 
 def infiniband_link_local(guid: int) -> IPv6Interface:
-    """The address that Linux's own IPoIB would take on this port."""
+    """Returns the link-local address that Linux's own IPoIB driver would give this port."""
     return _link_local(guid | 1 << 57)
 
 
@@ -70,7 +73,10 @@ def _link_local(interface_id: int) -> IPv6Interface:
 
 
 def made_up_mac(owner: int | str, link: str) -> str:
-    """For a twin without an Ethernet port. Only Linux and the dataplane see it. It is the same after every restart."""
+    """Returns a MAC for a twin that has no Ethernet port. It stays the same across restarts.
+
+    Only Linux and the dataplane ever see this MAC.
+    """
     return (b"\xfe" + hashlib.sha256(f"{owner} {link}".encode()).digest()[:5]).hex(":")
 
 
@@ -79,12 +85,12 @@ def _is_twin(interface: Any) -> bool:
 
 
 def list_interfaces(netlink: Netlink) -> dict[str, bool]:
-    """Every interface's name, and whether it is a twin."""
+    """Returns the name of every interface, and whether it is a twin."""
     return {each.get_attr("IFLA_IFNAME"): _is_twin(each) for each in netlink.get_links()}
 
 
 def is_up(name: str, index: int) -> bool:
-    """False also if it has been deleted, renamed or replaced."""
+    """Returns whether the interface is up. It is not if it has been deleted, renamed or replaced."""
     try:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
             [flags] = struct.unpack_from("16xH", fcntl.ioctl(probe, _SIOCGIFFLAGS, struct.pack("40s", name.encode())))
@@ -103,18 +109,22 @@ def _find(netlink: Netlink, name: str) -> Any:
 
 
 def _create(netlink: Netlink, name: str) -> Any:
-    # The dataplane can attach to a TAP only when nobody else has it open.
+    # The lock keeps child processes from inheriting the descriptor, because the dataplane can attach to a TAP device
+    # only while nobody else has it open.
     with programs.starting, Path("/dev/net/tun").open("r+b", buffering=0) as tap:
         flags = _IFF_TAP | _IFF_NO_PI | _IFF_NO_CARRIER | _IFF_TUN_EXCL
         fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), flags))
-        # Marked before it is made to last, so that a crash leaves nothing that we would not know again.
+        # The alias is set before the device becomes persistent, so that a crash cannot leave an unmarked twin behind.
         netlink.link("set", index=_find(netlink, name)["index"], ifalias=ALIAS)
         fcntl.ioctl(tap, _TUNSETPERSIST, 1)
     return _find(netlink, name)
 
 
 def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInterface] = ()) -> int:
-    """Changes only what differs, and returns the index. Addresses that others have added, say for VRRP, stay."""
+    """Creates the twin or changes what differs, and returns its index.
+
+    Addresses that other programs have added, such as those for VRRP, are left alone.
+    """
     interface = _find(netlink, twin.name) or _create(netlink, twin.name)
     if not _is_twin(interface):
         raise name_is_taken(twin.name)
@@ -134,7 +144,7 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
             _set_addresses(netlink, index, twin, former_addresses)
             break
         except NetlinkError as error:
-            # keepalived may put a virtual address back before we have added it as our own.
+            # keepalived may put a virtual address back before we have added it as our own, so we try again.
             if error.code != errno.EEXIST or not tries_left:
                 raise
     return index
@@ -144,8 +154,8 @@ def _set_addresses(netlink: Netlink, index: int, twin: Twin, former_addresses: C
     present = [address_of(each) for each in netlink.get_addr(index=index)]
     wanted = [each for each in twin.addresses if each.version == 4 or twin.mtu >= MIN_IPV6_MTU]
     added, others = [each for each in wanted if each not in present], [each for each in present if each not in wanted]
-    # New ones first, so that a renumbered subnet keeps its routes, unless only the prefix length changes.
-    # That goes for a virtual address that becomes our own, too.
+    # New addresses are added before old ones are deleted, so that a renumbered subnet keeps its routes. The exception
+    # is an address that only changes its prefix length, as when a virtual address becomes our own.
     resized = [each for each in others if any(each.ip == other.ip for other in added)]
     unwanted = [each for each in others if each in former_addresses and each not in twin.pool and each not in resized]
     steps: list[tuple[str, IPInterface]] = []
@@ -157,13 +167,16 @@ def _set_addresses(netlink: Netlink, index: int, twin: Twin, former_addresses: C
         try:
             netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)
         except NetlinkError as error:
-            # keepalived drops all of a group's addresses as soon as one is taken from it.
+            # The address may be gone already, since keepalived drops all of a group's addresses once one is deleted.
             if (command, error.code) != ("del", errno.EADDRNOTAVAIL):
                 raise
 
 
 def _misplaced(present: Sequence[IPInterface], wanted: Sequence[IPInterface]) -> list[IPInterface]:
-    """The IPv4 addresses that stand before their subnet's first, as they would not after a boot."""
+    """Returns the IPv4 addresses that Linux lists before the one that should be first in their subnet.
+
+    Deleting and adding them again gives the order that they would have after a boot.
+    """
     firsts = {each.network: each for each in reversed(wanted) if each.version == 4}
     places = {each: place for place, each in enumerate(present)}
     found = (each for each in wanted if each.version == 4 and places[each] < places[firsts[each.network]])
@@ -171,7 +184,10 @@ def _misplaced(present: Sequence[IPInterface], wanted: Sequence[IPInterface]) ->
 
 
 def change_pool(_: Netlink, index: int, added: Collection[IPInterface], removed: Collection[IPInterface]) -> None:
-    """Without duplicate detection, since a pair's former master may hold them for a moment longer."""
+    """Adds and removes pool addresses.
+
+    Duplicate address detection is skipped, because a pair's former master may still have the addresses for a moment.
+    """
 
     def body(address: IPInterface) -> bytes:
         family = socket.AF_INET if address.version == 4 else socket.AF_INET6

@@ -1,4 +1,4 @@
-"""systemd units that run for as long as their file in the run directory exists. All of this blocks."""
+"""Controls the systemd units that run while their file in the run directory exists. Every function here blocks."""
 
 import shutil
 from pathlib import Path
@@ -13,7 +13,10 @@ _PACKAGES = {"dnsmasq": "dnsmasq-base"}
 
 
 def keep(file: Path, wanted: str | None, can_reload: bool = False, must_restart: bool = False) -> None:
-    """The file is named like its unit, which is disturbed only if the text differs or it must restart."""
+    """Writes a unit's file and restarts or reloads the unit. Without `wanted`, it removes the file and stops the unit.
+
+    The file is named after its unit. If the text is unchanged, nothing happens unless `must_restart` is set.
+    """
     try:
         if not must_restart and wanted == (file.read_text() if file.exists() else None):
             return

@@ -1,4 +1,4 @@
-"""Linux's VRF devices, each with a routing table of its own. Like twins, they outlive both daemons."""
+"""Creates Linux's VRF devices, each with its own routing table. Like twins, they survive a restart of the services."""
 
 import socket
 from collections.abc import Collection
@@ -10,10 +10,11 @@ from pyroute2 import NetlinkError
 from appliance.core.errors import Refused
 from appliance.linux.kernel import Netlink
 
-# Ours are known by their tables. Twice the links, since old and new VRFs may overlap during a change.
+# We recognise our VRFs by these table numbers. There are twice as many as there can be links, since old and new VRFs
+# may exist together during a change.
 TABLES = range(7300, 7364)
 
-# The highest that routing daemons leave alone.
+# This is the highest metric that routing daemons leave alone.
 _LAST_RESORT_METRIC = 4278198272
 
 
@@ -24,7 +25,7 @@ def _table_of(interface: Any) -> int | None:
 
 
 def _last_resort(netlink: Netlink, command: str, table: int) -> None:
-    """Without it, a look-up that fails in the VRF goes on in the main table."""
+    """Adds or deletes a VRF's unreachable default routes, which keep a look-up from going on to the main table."""
     for family, everything in ((socket.AF_INET, "0.0.0.0/0"), (socket.AF_INET6, "::/0")):
         netlink.route(
             command, family=family, dst=everything, table=table, type="unreachable", priority=_LAST_RESORT_METRIC
@@ -36,12 +37,12 @@ def name_is_taken(name: str) -> Refused:
 
 
 def set_up_vrfs(netlink: Netlink, names: Collection[str]) -> dict[str, int]:
-    """Makes ours equal to these, and returns their tables."""
+    """Creates and deletes our VRFs until exactly these exist, and returns the table of each."""
     interfaces = {each.get_attr("IFLA_IFNAME"): each for each in netlink.get_links()}
     tables = {name: table for name, each in interfaces.items() if (table := _table_of(each))}
     free = (table for table in TABLES if table not in set(map(_table_of, interfaces.values())))
     for name in tables.keys() - names:
-        with suppress(NetlinkError):  # Someone has removed it by hand.
+        with suppress(NetlinkError):  # Someone has already removed the route by hand.
             _last_resort(netlink, "del", tables[name])
         netlink.link("del", index=interfaces[name]["index"])
         del tables[name]

@@ -1,4 +1,4 @@
-"""Linux's table of flows. All of this blocks."""
+"""Lists and deletes the flows in Linux's conntrack table. Every function here blocks."""
 
 import socket
 import struct
@@ -12,12 +12,12 @@ from appliance.linux import rtnetlink
 from appliance.linux.rtnetlink import NETFILTER, attribute, attributes
 
 _GET, _DELETE, _GET_STATISTICS = 0x101, 0x102, 0x104
-_HEADER = struct.Struct("B3x")  # the family
+_HEADER = struct.Struct("B3x")  # nfgenmsg, of which we use only the address family
 _ORIGINAL, _REPLY, _STATUS, _PROTOCOL_STATE, _TIMEOUT, _MARK, _ID, _MARK_MASK = 1, 2, 3, 4, 7, 8, 12, 21
 _COUNTERS = 9, 10
 _NESTED = 0x8000
 _EXPECTED, _SEEN_REPLY, _SOURCE_CHANGED, _DESTINATION_CHANGED = 0x01, 0x02, 0x10, 0x20
-_DROPPED = 10  # among the statistics
+_DROPPED = 10  # the attribute of the statistics that counts drops
 _PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "icmp", 132: "sctp"}
 _TCP_STATES = (
     *("none", "syn_sent", "syn_received", "established", "fin_wait"),
@@ -27,7 +27,7 @@ _TCP_STATES = (
 
 @dataclass(frozen=True, slots=True)
 class Direction:
-    """As its packets reach the gateway. ICMP has its identifier for both ports."""
+    """One direction of a flow, as its packets look when they arrive. For ICMP, both ports hold the identifier."""
 
     source: IPAddress
     source_port: int
@@ -47,8 +47,8 @@ class Flow:
     seconds_left: int
     has_new_source: bool
     has_new_destination: bool
-    is_expected: bool  # by a helper, as part of another flow
-    identity: bytes  # what names it in a request
+    is_expected: bool  # True if a conntrack helper expected this flow as part of another.
+    identity: bytes  # the bytes that name this flow in a netlink request
 
     @property
     def protocol(self) -> str:
@@ -86,7 +86,7 @@ def _parse(body: bytes) -> Flow:
 
 
 def list_flows(mark: int) -> Iterator[Flow]:
-    """Those whose mark has these bits."""
+    """Yields the flows whose conntrack mark has all the bits of `mark` set."""
     return map(_parse, rtnetlink.dump(_GET, _with_mark(mark, mark), NETFILTER))
 
 
@@ -104,6 +104,6 @@ def end_flow(flow: Flow) -> None:
 
 
 def count_refused() -> int:
-    """The packets that found the table full."""
+    """Returns how many packets conntrack has dropped because its table was full."""
     processors = rtnetlink.dump(_GET_STATISTICS, _HEADER.pack(socket.AF_UNSPEC), NETFILTER)
     return sum(_number(attributes(body, _HEADER.size), _DROPPED) for body in processors)

@@ -1,4 +1,4 @@
-"""Running nftables commands."""
+"""Runs nftables commands through libnftables."""
 
 import re
 from typing import Any
@@ -12,18 +12,18 @@ OUR_TABLE, GATE_TABLE = "inet appliance", "netdev appliance"
 
 
 def removal(table: str) -> str:
-    """Adding it first lets one transaction replace it whether or not it exists."""
+    """Returns the commands that delete a table. They add it first, so that they also work if it does not exist."""
     return f"add table {table}\ndelete table {table}\n"
 
 
 def _command(session: Any, commands: str) -> tuple[int, str, str]:
-    """A site's file may be in any encoding."""
+    """Runs commands as bytes, because the output may quote the administrator's own rules in any encoding."""
     status, output, error = session.cmd(commands.encode())
     return status, output.decode(errors="replace"), error.decode(errors="replace")
 
 
 def run(commands: str, dry_run: bool = False, echoes: bool = False, session: Any = None) -> str:
-    """As one transaction. Listings leave out what changes by itself, such as counts."""
+    """Runs the commands as one transaction, and returns their output. Listings leave out state such as counters."""
     session = session or Nftables()
     session.set_dry_run(dry_run)
     session.set_echo_output(echoes)

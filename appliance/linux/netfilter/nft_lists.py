@@ -1,7 +1,8 @@
-"""Tests whether a packet's field is in a list of values, written so that thousands of lists load in linear time.
+"""Writes nftables matches against lists of values, in such a way that thousands of lists load in linear time.
 
-Linux finds a set by comparing its name with every other's, so loading takes time that grows with the square of their
-number. So equal lists share a set, short ones need none, and if there are still too many, several share one map.
+Linux finds a set by comparing its name with that of every other set, so the time to load grows with the square of the
+number of sets. To keep that number low, equal lists share a set, and short lists are written into the rule. If there
+are still too many sets, several lists share one map.
 """
 
 from collections import defaultdict
@@ -11,17 +12,18 @@ from itertools import batched, pairwise
 
 from appliance.linux.netfilter.nft_table import Item, braced
 
-type Spans = Sequence[tuple[int, int]]  # in order and apart
+type Spans = Sequence[tuple[int, int]]  # The spans are in ascending order, and do not overlap or touch.
 
 _LONGEST_INLINE = 6
 _PLAIN_SETS = 200
-_LONGEST_SHARED = 500  # A map's elements take more memory than a set's, and there can be only so many longer lists.
+# A longer list always gets its own set, because a map's elements take more memory and few lists can be that long.
+_LONGEST_SHARED = 500
 _LISTS_PER_MAP = 8  # Larger maps load more slowly.
 
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    name: str  # nftables' type
+    name: str  # the type's name in nftables
     text: Callable[[int], str]
 
     def span(self, first: int, last: int) -> str:
@@ -34,8 +36,8 @@ class Kind:
 class Lists:
     def __init__(self, suffix: str) -> None:
         self._suffix = suffix
-        self._sets: dict[tuple[str, str], str] = {}  # names, by type and elements
-        self._shared: defaultdict[Kind, dict[Spans, int]] = defaultdict(dict)  # each list's number
+        self._sets: dict[tuple[str, str], str] = {}  # each set's name, keyed by its type and its elements
+        self._shared: defaultdict[Kind, dict[Spans, int]] = defaultdict(dict)  # the number of each list in the maps
 
     def one_of(self, kind: str, values: Sequence[str]) -> str:
         if len(values) == 1:
@@ -43,7 +45,7 @@ class Lists:
         return "@" + self._sets.setdefault((kind, braced(values)), f"s{len(self._sets)}_{self._suffix}")
 
     def test(self, kind: Kind, spans: Spans, is_negated: bool = False) -> str:
-        """A part of a rule, with `%(field)s` for the packet's field."""
+        """Returns the part of a rule that tests whether a field is in the spans. `%(field)s` stands for the field."""
         if len(spans) <= _LONGEST_INLINE:
             gaps = [(before[1] + 1, after[0] - 1) for before, after in pairwise(spans)]
             within = [] if is_negated else [kind.span(spans[0][0], spans[-1][1])]
@@ -53,7 +55,8 @@ class Lists:
             return f"%(field)s {'!= ' * is_negated}{self.one_of(f'{kind.name}; flags interval', kind.spans(spans))}"
         lists = self._shared[kind]
         number, bit = divmod(lists.setdefault(tuple(spans), len(lists)), _LISTS_PER_MAP)
-        # The map gives a bit for each list that holds the value. The priority is ours, and is set anew afterwards.
+        # The map returns one bit for each list that contains the value. The packet's priority serves as a variable
+        # here. That is safe, because our rules set the priority again afterwards.
         return f"meta priority set %(field)s map @{self._map_name(kind, number)} meta priority & {1 << bit} != 0"
 
     def _map_name(self, kind: Kind, number: int) -> str:
@@ -70,7 +73,7 @@ class Lists:
 
 
 def _overlay(lists: Iterable[Spans]) -> Iterator[tuple[int, int, int]]:
-    """The spans in which some of the lists have every value, each with the bits of those lists."""
+    """Splits the lists into spans whose values are all in the same lists. Yields each with those lists' bits."""
     changes: defaultdict[int, int] = defaultdict(int)
     for bit, spans in enumerate(lists):
         for first, last in spans:

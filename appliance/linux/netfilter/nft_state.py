@@ -1,9 +1,10 @@
-"""Reads what nftables holds, over netlink. All of this blocks.
+"""Reads nftables' tables, chains and counters over netlink. Every function here blocks.
 
-libnftables can list it as JSON too, but then it aborts the process if a site's file has a comment that is not UTF-8.
+libnftables can list them as JSON too, but it aborts the process if the administrator's own rules have a comment that is
+not UTF-8.
 
-To find out whether somebody has changed our tables, we ask instead of subscribing to events. While anyone subscribes,
-Linux takes kilobytes for every element of a set that is loaded, which for a long list is more than the machine has.
+To find out whether somebody has changed our tables, we poll instead of subscribing to events. While anyone is
+subscribed, Linux allocates kilobytes for every set element that is loaded, and a long list then exhausts the memory.
 """
 
 import hashlib
@@ -29,22 +30,25 @@ _OBJECT_NAME, _OBJECT_TYPE, _OBJECT_DATA = 2, 3, 4
 _HOOK_NUMBER, _COUNTER_PACKETS = 1, 2
 _COUNTER, _DROP = (1).to_bytes(4), bytes(4)
 _HOOKS = {0: "prerouting", 1: "input", 2: "forward", 3: "output", 4: "postrouting"}
-_HANDLES = {_GET_TABLE: 4, _GET_CHAIN: 2, _GET_RULE: 3}  # the attribute that has it
+_HANDLES = {_GET_TABLE: 4, _GET_CHAIN: 2, _GET_RULE: 3}  # the attribute that holds each kind's handle
 
 
 def generation() -> int:
-    """Every transaction adds one."""
+    """Returns the generation number of the ruleset, which every transaction increases by one."""
     [answer] = rtnetlink.request(_GET_GENERATION, bytes(_HEADER_SIZE), NETFILTER)
     return int.from_bytes(rtnetlink.attributes(answer, _HEADER_SIZE)[1])
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    ours: bytes  # a digest
-    sites: frozenset[tuple[str, int, bytes]]  # the handles of a site's tables, chains and rules
+    ours: bytes  # a digest of the gateway's own tables
+    sites: frozenset[tuple[str, int, bytes]]  # the handles of the administrator's tables, chains and rules
 
     def holds_in(self, later: "Snapshot") -> bool:
-        """Programs may add to a site's tables, and fill and empty their sets, as they like."""
+        """Returns whether our tables are unchanged in `later`, and nothing has gone from the administrator's.
+
+        Other programs may add to the administrator's tables, and may fill and empty the sets in them.
+        """
         return self.ours == later.ours and self.sites <= later.sites
 
 
@@ -61,7 +65,7 @@ def _dump(kind: int, table: str, more: bytes = b"") -> Iterator[bytes]:
 def snapshot(site_tables: Collection[str]) -> Snapshot:
     ours = [body for table in (nft.OUR_TABLE, nft.GATE_TABLE) for kind in _HANDLES for body in _dump(kind, table)]
     twins = _dump(_GET_ELEMENTS, nft.OUR_TABLE, attribute(_SET_NAME, b"twins\0"))
-    # A hash set lists its elements in any order.
+    # The bytes are sorted, because a hash set lists its elements in any order.
     digest = hashlib.sha256(b"".join(ours) + bytes(sorted(b"".join(twins)))).digest()
     sites = (
         (table, kind, rtnetlink.attributes(body)[handle])
@@ -77,7 +81,7 @@ def _text(value: bytes) -> str:
 
 
 def _dump_all(kind: int) -> Iterator[tuple[str, dict[int, bytes]]]:
-    """Yields the attributes of each such item in any table, after the table's family and name."""
+    """Yields each item of that kind in any table, as the table's family and name and the item's attributes."""
     families = {number: name for name, number in _FAMILIES.items()}
     for body in rtnetlink.dump(kind, bytes(_HEADER_SIZE), NETFILTER):
         found = rtnetlink.attributes(body, _HEADER_SIZE)
@@ -85,7 +89,7 @@ def _dump_all(kind: int) -> Iterator[tuple[str, dict[int, bytes]]]:
 
 
 def _read_whole[T](read: Callable[[], T]) -> T:
-    """Linux interrupts a dump if the rules change meanwhile, and then we start again."""
+    """Calls `read`, and calls it again if Linux interrupted the dump because the rules changed."""
     for _ in range(_ATTEMPTS):
         with suppress(NetlinkDumpInterrupted):
             return read()
@@ -97,7 +101,7 @@ def list_tables() -> set[str]:
 
 
 def read_counters(table: str) -> dict[str, int]:
-    """Returns the packets that each named counter of the table has counted."""
+    """Returns how many packets each named counter of the table has counted."""
     objects = map(rtnetlink.attributes, _read_whole(lambda: list(_dump(_GET_OBJECT, table))))
     return {
         _text(each[_OBJECT_NAME]): int.from_bytes(rtnetlink.attributes(each[_OBJECT_DATA])[_COUNTER_PACKETS])
@@ -111,7 +115,7 @@ class BaseChain:
     table: str
     name: str
     type: str
-    hook: str | None  # None for the hooks of a device, which do not route
+    hook: str | None  # None for netdev and arp chains, which have no part in routing
     has_effect: bool
 
 
@@ -121,7 +125,7 @@ def list_base_chains() -> list[BaseChain]:
         if _CHAIN_HOOK in chain:
             number = int.from_bytes(rtnetlink.attributes(chain[_CHAIN_HOOK])[_HOOK_NUMBER])
             hook = None if table.startswith(("netdev ", "arp ")) else _HOOKS.get(number)
-            # Nothing can jump to a base chain, so only its own rules count as uses.
+            # Nothing can jump to a base chain, so its use count is the number of its own rules.
             has_effect = any(chain[_CHAIN_USE]) or chain[_CHAIN_POLICY] == _DROP
             found.append(BaseChain(table, _text(chain[_CHAIN_NAME]), _text(chain[_CHAIN_TYPE]), hook, has_effect))
     return found

@@ -1,4 +1,4 @@
-"""An nftables table as a value, and the commands that turn one into another."""
+"""Describes an nftables table as a value, and writes the commands that turn one such table into another."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from appliance.linux.netfilter import nft
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A chain, a set, a map or a counter. Its declaration stays the same for as long as it has its name."""
+    """A chain, a set, a map or a counter. An item with a new declaration must get a new name."""
 
     declaration: str = ""
     contents: str = ""  # a chain's rules, or a set's elements
 
 
-type Table = Mapping[str, Item]  # by kind and name, as in "chain input"
+type Table = Mapping[str, Item]  # keyed by kind and name, as in "chain input"
 
 
 def braced(items: Iterable[object], quote: str = "") -> str:
@@ -30,11 +30,11 @@ def chain(*rules: str, declaration: str = "") -> Item:
 
 
 def commands(name: str, old: Table | None, new: Table) -> str:
-    """For one transaction. Only what differs is touched. With None for `old`, the table is replaced whole."""
+    """Returns one transaction that changes only what differs. If `old` is None, it replaces the whole table."""
     if old is None or not new:
         return nft.removal(name) + _additions(name, new)
     stale = [key.rpartition(" ") for key, item in old.items() if new.get(key) != item]
-    # A chain or a set can go only when no rule refers to it any more.
+    # Chains are flushed first, because a chain or a set can be deleted only when no rule refers to it.
     lines = [f"flush chain {name} {item}" for kind, _, item in stale if kind == "chain"]
     lines += [f"flush set {name} {item}" for kind, _, item in stale if kind == "set" and f"set {item}" in new]
     lines += [f"delete {kind} {name} {item}" for kind, _, item in stale if f"{kind} {item}" not in new]
