@@ -1,1 +1,1 @@
-"""The machine's CPUs, NICs and adapters, and how the dataplane takes a NIC from Linux."""
+"""Finds the machine's CPUs, NICs and adapters, and takes NICs from Linux for the dataplane."""

@@ -1,4 +1,4 @@
-"""What sysfs says of how well a card is seated and cabled."""
+"""Reads a card's PCIe link, NUMA node, cable width and error counters from sysfs."""
 
 import re
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ class Pcie:
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    """What one port of the config sits on."""
+    """The card that one configured port is on."""
 
     name: str
     gbps: float | None = None
@@ -54,7 +54,7 @@ def ethernet_card(sysfs: Path, address: str, gbps: float | None) -> Card:
 
 
 def infiniband_card(sysfs: Path, device: str, number: int, gbps: float | None) -> Card:
-    """`gbps` is None while the port is down, when its width means nothing."""
+    """Describes the card of an InfiniBand port. If the port is down, `gbps` is None and the width is ignored."""
     place, adapter = topology.infiniband_attachment(sysfs, device, number), sysfs / "class/infiniband" / device
     lanes = int(_number(adapter / f"ports/{number}/rate", r"\((\d+)X")) if gbps else 0
     pcie = _pcie(adapter / "device") if place.pcie_gbps else None

@@ -1,4 +1,4 @@
-"""The Ethernet NICs that sysfs shows."""
+"""Finds the machine's Ethernet NICs in sysfs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,18 +13,19 @@ _MELLANOX = "0x15b3"
 _NETWORK_CLASS = "0x02"
 _ARPHRD_ETHER = "1"
 _HARMLESS_IN_A_GROUP = {None, "pcieport", "pci-stub", "vfio-pci"}
-# A frame must fit our buffers, and a block be whole frames and whole pages.
+# These are the ring sizes for DPDK's AF_PACKET driver. A frame must fit our buffers, and a block must be a whole number
+# of frames and of pages.
 _PACKET_RINGS = "framesz=9344,blocksz=299008,framecnt=512"
 
 
 @dataclass(frozen=True, slots=True)
 class Nic:
-    address: str  # PCI, or on any other bus its MAC
-    number: int  # from 1
-    driver: str | None  # the kernel's own, which it had when we found it
-    netdev: str | None  # likewise
+    address: str  # the PCI address, or the MAC if the NIC is on another bus
+    number: int  # the port's number, counted from 1
+    driver: str | None  # the kernel driver that the NIC had when we found it
+    netdev: str | None  # the interface name that it had then
     mac: str | None
-    mtu: int | None  # likewise
+    mtu: int | None  # the MTU that it had then
     binding: Binding
     why_slow: str | None = None
     asked: Driver = Driver.AUTO
@@ -35,7 +36,7 @@ class Nic:
 
     @property
     def device(self) -> str:
-        """As DPDK names it. A ConnectX-3 has both its ports at one address."""
+        """Returns DPDK's name for the NIC. It includes the port for a ConnectX-3, which has two at one address."""
         if self.binding == Binding.AF_PACKET:
             return f"net_af_packet_{self.muted_name},iface={self.muted_name},{_PACKET_RINGS}"
         return f"{self.address},port={self.number - 1}" if self.driver == "mlx4_core" else self.address
@@ -54,7 +55,10 @@ def driver_of(device: Path) -> str | None:
 
 
 def netdevs_of(sysfs: Path, address: str) -> dict[int, Path]:
-    """By port number. Other drivers than mlx4 give each port a PCI function, whatever its `dev_port`."""
+    """Returns a NIC's netdevs by port number.
+
+    Only mlx4 has several ports on one PCI function. With any other driver the port is 1, whatever `dev_port` says.
+    """
     device = sysfs / "bus/pci/devices" / address
     if not device.exists():
         netdevs = [each for each in _other_netdevs(sysfs) if read_attribute(each / "address") == address]
@@ -89,7 +93,7 @@ def _ethernet_only(netdevs: list[Path]) -> list[Path]:
 
 
 def _other_netdevs(sysfs: Path) -> list[Path]:
-    """Those of USB NICs, and of hypervisors' own buses."""
+    """Returns the netdevs that are not on PCI, such as USB NICs and those on a hypervisor's own bus."""
     return [
         each
         for each in _ethernet_only(list(sysfs.glob("class/net/*")))
@@ -107,6 +111,6 @@ def _seat(sysfs: Path, device: Path, has_netdev: bool) -> Seat:
         has_netdev=has_netdev,
         has_iommu_group=(device / "iommu_group").exists(),
         group_mate=next(mates, None),
-        # DPDK uses physical addresses, which UIO needs, only on a machine with no IOMMU at all.
+        # UIO needs physical addresses, and DPDK uses those only on a machine with no IOMMU at all.
         allows_uio=not (is_locked_down or is_virtual_function or has_iommu(sysfs)),
     )

@@ -18,12 +18,16 @@ from appliance.policy.binding import Binding
 
 
 def device_of(link: EthernetConfig, nics: Iterable[Nic]) -> str:
-    """As the dataplane names it."""
+    """Returns the dataplane's name for a link's NIC or bond."""
     return (f"{link.bond}:" if link.bond else "") + "+".join(nic.device for nic in nics)
 
 
 class Nics:
-    """A NIC loses its name and MAC once it is ours, so they are noted in a file that lasts until the next boot."""
+    """The machine's NICs, including those that we have taken.
+
+    A NIC loses its name and its MAC in sysfs when we take it, so we record them in a file that lasts until the next
+    boot.
+    """
 
     def __init__(self, sysfs: Path, memory: Path) -> None:
         self._sysfs = sysfs
@@ -48,7 +52,7 @@ class Nics:
         return nic
 
     def find_for(self, link: EthernetConfig, management: EthernetPort | None) -> Nic:
-        """The NIC as that link would take it. Changes nothing."""
+        """Returns the link's NIC, with the binding that the link would give it. This does not take the NIC."""
         nic = self.find(link.port)
         if nic.is_named_by(management):
             raise Refused(f"{link.port} is the management port", f'use another, or "in_band: [{link.name}]" instead')
@@ -57,7 +61,7 @@ class Nics:
         return nic
 
     def find_all_for(self, link: EthernetConfig, management: EthernetPort | None) -> list[Nic]:
-        """A bond's, or else the one."""
+        """Returns all the NICs of a bond, or the one NIC of any other link."""
         nics = [self.find_for(replace(link, port=port), management) for port in link.ports]
         if len(set(nics)) < len(nics):
             raise Refused(f"{link.name} names one NIC twice", "name each port once")
@@ -73,7 +77,7 @@ class Nics:
             return None
 
     def interface_of(self, nic: Nic) -> tuple[str, int] | None:
-        """Its present name and index in Linux."""
+        """Returns the NIC's current name and index in Linux, if it has an interface."""
         netdev = netdevs_of(self._sysfs, nic.address).get(nic.number)
         return (netdev.name, int(read_attribute(netdev / "ifindex") or 0)) if netdev else None
 
@@ -101,7 +105,7 @@ class Nics:
             if not nic.binding.keeps_netdev:
                 if self._device(nic).exists():
                     self._rebind(nic, "")
-                    with suppress(Refused):  # udev renames it, which must be over before it is taken again.
+                    with suppress(Refused):  # udev renames the NIC, and must finish before we can take it again.
                         run("udevadm", "settle", "--timeout=10")
             elif interface := self.interface_of(nic):
                 shared_netdev.unmute(netlink, nic, *interface)
@@ -117,7 +121,7 @@ class Nics:
         return self._pci / "devices" / nic.address
 
     def _rebind(self, nic: Nic, driver: str) -> None:
-        """An empty driver lets the kernel choose."""
+        """Binds the NIC to a driver. If `driver` is empty, the kernel chooses one."""
         device = self._device(nic)
         (device / "driver_override").write_text(f"{driver}\n")
         if driver_of(device):

@@ -1,4 +1,4 @@
-"""What an InfiniBand port has counted for itself, as perfquery would show it."""
+"""Reads an InfiniBand port's own counters, which are the ones that perfquery shows."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -18,12 +18,12 @@ ERRORS = (
     "symbol_error",
     "VL15_dropped",
 )
-# Only mlx5 has these.
+# Only mlx5 adapters have these counters.
 _TRANSPORT_ERRORS = ("local_ack_timeout_err", "out_of_buffer", "out_of_sequence", "packet_seq_err", "rnr_nak_retry_err")
 
 
 def read_port_counters(sysfs: Path, device: str, number: int) -> dict[str, int]:
-    """Blocks, since each is a query to the firmware. Those that the adapter lacks are left out."""
+    """Returns the counters that the adapter has. This blocks, because each is a query to the firmware."""
     port, found = sysfs / "class/infiniband" / device / "ports" / str(number), {}
     for directory, names in {"counters": (*ERRORS, WAIT), "hw_counters": _TRANSPORT_ERRORS}.items():
         for name in names:

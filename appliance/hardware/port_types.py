@@ -1,4 +1,4 @@
-"""The ports of dual-protocol Mellanox cards, and setting them to the medium that the config uses them for."""
+"""Finds the ports of dual-protocol Mellanox cards, and sets each to InfiniBand or Ethernet as the config needs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +17,10 @@ INFINIBAND, ETHERNET = "InfiniBand", "Ethernet"
 class AdapterPort:
     name: DevicePort
     pci: PciPort
-    guid: Guid  # that it has, or would have, on InfiniBand
+    guid: Guid  # the GUID that the port has, or would have, on InfiniBand
     medium: str
-    # A ConnectX-3 has one PCI function and changes while it runs. Later cards have one a port, and ask their firmware.
+    # A ConnectX-3 has one PCI function, and can change a port's type while it runs. Later cards have a PCI function for
+    # each port, and the type is a setting in their firmware.
     is_connectx3: bool
 
     def firmware_command(self, medium: str) -> str:
@@ -45,13 +46,17 @@ def adapter_ports(sysfs: Path) -> list[AdapterPort]:
 
 
 def miscast_ports(sysfs: Path, link: LinkConfig) -> list[AdapterPort]:
-    """Those that the link may mean, and that are set to the other medium."""
+    """Returns the ports that the link could refer to, but that are set to the other medium."""
     ports = (port for port in adapter_ports(sysfs) if port.medium != medium_of(link))
     return [port for port in ports if link.port in {None, port.name, port.pci, port.guid}]
 
 
 def convert_port(sysfs: Path, link: LinkConfig, config: Config) -> None:
-    """For a link that has found no port. If it names a miscast one, raises what is awaited now."""
+    """Tries to change the type of the port that a link names, if that is set to the other medium.
+
+    This is called when a link has not found its port. If there is such a port, it raises Waiting or Refused to say what
+    must happen next.
+    """
     if link.port is None or not (ports := miscast_ports(sysfs, link)):
         return
     port, medium = ports[0], medium_of(link)
@@ -71,7 +76,7 @@ def convert_port(sysfs: Path, link: LinkConfig, config: Config) -> None:
 
 
 def _rival(sysfs: Path, port: AdapterPort, link: LinkConfig, config: Config) -> str | None:
-    """Who has the port as it is. Two that want it differently would otherwise turn it back and forth."""
+    """Returns who needs the port to keep its medium, so that two links do not switch it back and forth."""
     nic = next((each for each in scan(sysfs) if each.port == port.pci), None)
     if nic and nic.is_named_by(config.management_port):
         return "management"

@@ -1,4 +1,7 @@
-"""The kernel's interface of a NIC that the dataplane shares with it. It has the twin's MAC, so must never speak."""
+"""Silences a shared netdev, which is the kernel's interface of a NIC that the dataplane also uses.
+
+The netdev has the same MAC as the twin, so Linux must never send from it.
+"""
 
 import errno
 
@@ -12,7 +15,8 @@ from appliance.linux.kernel import Netlink
 from appliance.policy.binding import Binding
 
 _IFF_NOARP, _IFF_PROMISC = 0x80, 0x100
-# The dataplane would only have to take merged frames apart again, and not every kind says how.
+# These features are turned off. The dataplane would have to split merged frames again, and not every kind of merging
+# tells it how.
 _MERGING = ("rx-gro", "rx-lro", "rx-gro-hw")
 
 
@@ -30,13 +34,13 @@ def mute(netlink: Netlink, nic: Nic, name: str, index: int) -> None:
 
 
 def _widen(netlink: Netlink, index: int) -> None:
-    """As far as it goes, so that a change of the link's MTU never restarts the port."""
+    """Raises the MTU as far as it goes, so that a later change of the link's MTU never restarts the port."""
     [interface] = netlink.link("get", index=index)
     most = min(interface.get_attr("IFLA_MAX_MTU") or MAX_ETHERNET_MTU, MAX_ETHERNET_MTU)
     try:
         netlink.link("set", index=index, mtu=most)
     except NetlinkError as error:
-        if error.code != errno.EINVAL:  # Some drivers promise more than their older chips can do.
+        if error.code != errno.EINVAL:  # Some drivers report a higher limit than their older chips support.
             raise
 
 

@@ -1,4 +1,4 @@
-"""What sysfs says of the CPUs, the hugepages and the PCI devices."""
+"""Reads the layout of the CPUs, the hugepages and the PCI devices from sysfs."""
 
 import os
 import re
@@ -16,7 +16,7 @@ def _cpu_list(path: Path) -> set[int]:
 
 
 def allowed_cpus() -> set[int]:
-    """The dataplane's unit is given the same as ours."""
+    """Returns the CPUs that applianced may use. The dataplane's systemd unit is given the same ones."""
     return os.sched_getaffinity(0)
 
 
@@ -56,7 +56,10 @@ def _attachment(device: Path, is_ethernet: bool, name: str, port: int) -> Attach
 
 
 def _pcie_gbps(device: Path) -> float | None:
-    """Unlike the port's own speed, this is the same with the cable out. An emulated device's means nothing."""
+    """Returns the bandwidth of a device's PCIe link, which unlike the port's speed is known without a cable.
+
+    It returns None for a virtio device, whose PCIe link is only emulated.
+    """
     speed = re.match(r"(\d+(?:\.\d+)?) GT/s", read_attribute(device / "current_link_speed"))
     lanes = read_attribute(device / "current_link_width")
     if not speed or not lanes.isdigit() or read_attribute(device / "vendor") == _VIRTIO:

@@ -1,1 +1,1 @@
-"""The image's own life: first boot, management, installing, and upgrades. None of it needs applianced."""
+"""Runs the appliance image: its first boot, console, installation and upgrades. None of this needs applianced."""

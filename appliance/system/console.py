@@ -1,4 +1,4 @@
-"""What the image's console asks of whoever comes to it."""
+"""Decides whether the image's console is open, asks for a password, or is locked."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,8 +13,8 @@ from appliance.core.errors import Refused
 from appliance.core.programs import Failed, run
 from appliance.system import image, password
 
-# Provisioning writes this as it ends. It has a line for each file that should have guarded the console and was not
-# taken.
+# Provisioning writes this file when it ends. It has a line for each seed that should have protected the console, but
+# could not be used.
 FAULTS = Path("/run/appliance-provision.faults")
 
 
@@ -27,7 +27,7 @@ class Access(Enum):
 
 
 def has_root_key() -> bool:
-    """In doubt there is one, since that keeps the console locked."""
+    """Returns whether root has an ssh key. If that cannot be checked it says yes, which keeps the console locked."""
     try:
         return _holds_key(image.ROOT_KEYS.read_text(errors="replace"))
     except FileNotFoundError:
@@ -54,7 +54,10 @@ def faults() -> list[str]:
 
 
 def access(read_config: Callable[[], Config]) -> Access:
-    """The config is read only if it matters, so that no config can keep out someone who has the password."""
+    """Returns what the console requires of a user.
+
+    The config is read only if there is no password, so that no config can lock out someone who knows the password.
+    """
     if password.is_set():
         return Access.PASSWORD
     if faults():

@@ -1,4 +1,4 @@
-"""Lays the image out on a disk or in a file: python3 -m appliance.system.disk SYSTEM LOADER FILE."""
+"""Writes the image to a disk or a file. The build runs it as `python3 -m appliance.system.disk SYSTEM LOADER FILE`."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from appliance.core.errors import Refused
 from appliance.core.programs import run
 
 _MB = 2**20
-# GRUB finds the slots by their numbers. The data lies last, so that it can grow.
+# GRUB finds the slots by their partition numbers. The data partition is last on the disk, so that it can grow.
 _TABLE = """
 label: gpt
 first-lba: {gap}
@@ -26,7 +26,11 @@ DISK_BYTES = 2862 * _MB
 
 
 def write_disk(disk: Path, system: Path, loader: Path, data: Path | None = None) -> None:
-    """`system` starts with a squashfs. `data` holds what the data partition starts with."""
+    """Partitions the disk and fills it.
+
+    `system` is a file or device that starts with a squashfs. `data` is a directory with the data partition's first
+    contents.
+    """
     table = _TABLE.format(gap=_BIOS_START)
     run("sfdisk", "--quiet", "--wipe=always", "--no-reread", "--no-tell-kernel", disk, given=table)
     found = json.loads(run("sfdisk", "--json", disk))["partitiontable"]
@@ -55,8 +59,8 @@ def write_disk(disk: Path, system: Path, loader: Path, data: Path | None = None)
     with disk.open("r+b") as target:
         _copy_system(system, target, start["root-a"], size["root-a"])
         target.seek(start["root-b"])
-        target.write(bytes(_MB))  # An earlier system there must not look whole.
-        if sector == 512:  # No BIOS boots from larger ones.
+        target.write(bytes(_MB))  # This wipes the start of any earlier system in slot b, so that it cannot be booted.
+        if sector == 512:  # No BIOS boots from a disk with larger sectors.
             _write_bios_loader(loader, target)
         target.flush()
         os.fsync(target.fileno())
@@ -73,10 +77,10 @@ def _copy_system(system: Path, target: BinaryIO, start: int, room: int) -> None:
 
 
 def _write_bios_loader(loader: Path, target: BinaryIO) -> None:
-    """What grub-bios-setup does, which cannot work on a file: each stage is told the sector of the next."""
+    """Installs GRUB for BIOS, and tells each stage the sector of the next. grub-bios-setup cannot work on a file."""
     first, core = (bytearray((loader / name).read_bytes()) for name in ("boot.img", "core.img"))
     struct.pack_into("<Q", first, 0x5C, _BIOS_START)
-    first[0x66:0x68] = b"\x90\x90"  # Turns on its guard against a BIOS that takes the disk for a floppy.
+    first[0x66:0x68] = b"\x90\x90"  # This turns on GRUB's workaround for a BIOS that takes the disk for a floppy.
     struct.pack_into("<Q", core, 0x1F4, _BIOS_START + 1)
     target.seek(0)
     target.write(first[:440])

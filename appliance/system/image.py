@@ -1,4 +1,4 @@
-"""Whether this machine runs the image, and where the initrd has put its parts."""
+"""Tells whether this machine runs the image, and where the initrd has put the image's parts."""
 
 import platform
 from contextlib import suppress
@@ -8,7 +8,8 @@ from appliance.core.errors import Refused
 
 DATA = Path("/data")
 ESP = Path("/efi")
-# Links to the partitions of the disk that was booted, by their names; to that `disk`; and to the running `system`.
+# This directory has a symlink for each partition of the boot disk, by name. It also has `disk` for the whole disk, and
+# `system` for the running system.
 DEVICES = Path("/dev/appliance")
 LOADER = Path("/usr/share/appliance/loader")
 ROOT_KEYS = DATA / "ssh/authorized_keys"

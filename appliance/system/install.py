@@ -1,4 +1,4 @@
-"""Puts the running system on another disk."""
+"""Installs the running system on another disk."""
 
 import errno
 import json
@@ -14,7 +14,8 @@ from appliance.core.programs import run
 from appliance.system import image, password
 from appliance.system.disk import DISK_BYTES, write_disk
 
-# One stick may install many machines, so each makes its own host key and machine ID.
+# These files are copied to the new disk. The ssh host key and the machine ID are not, because one USB stick may install
+# many machines.
 _CARRIED_OVER = (
     "appliance",
     "hostname",
@@ -35,7 +36,7 @@ class Target:
 
 
 def examine(disk: Path) -> Target:
-    """Refuses a disk that cannot or must not be written."""
+    """Describes a disk that is about to be overwritten. Raises Refused if it cannot or must not be written."""
     if not disk.exists() or not stat.S_ISBLK(disk.stat().st_mode):
         raise Refused(f"{disk} is not a disk", _SEE_DISKS)
     columns = "PATH,TYPE,SIZE,RO,MODEL,FSTYPE,LABEL"
@@ -70,5 +71,5 @@ def install(target: Target) -> None:
         if kept := [name for name in _CARRIED_OVER if (image.DATA / name).exists()]:
             run("env", "--chdir", image.DATA, "cp", "--archive", "--parents", *kept, data, timeout=None)
         write_disk(Path(target.path), image.DEVICES / "system", image.LOADER, Path(data))
-    with suppress(Refused):  # It matters only to someone who looks at the disk before the reboot.
+    with suppress(Refused):  # A failure matters only to someone who looks at the disk before the reboot.
         run("blockdev", "--rereadpt", target.path)

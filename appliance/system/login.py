@@ -1,4 +1,7 @@
-"""Decides whether the person at the console may have a shell: python3 -m appliance.system.login ends with 0 if so."""
+"""Decides whether the person at the console may have a shell.
+
+It runs as `python3 -m appliance.system.login`, and exits with status 0 if they may.
+"""
 
 import signal
 import sys
@@ -37,7 +40,7 @@ def _take_new_password() -> None:
     try:
         password.stage(hashed).commit()
     except Refused as refusal:
-        # Anyone could have come in this way, and it takes a shell to make room on a full disk.
+        # The user is let in anyway. Anyone could have set this password, and freeing a full disk needs a shell.
         print(f"warning: {refusal}")
     else:
         _note(syslog.LOG_NOTICE, "the first password was set at the console")
@@ -58,7 +61,7 @@ def admit() -> None:
 
 
 def _give_up(*_: object) -> None:
-    """A prompt that nobody answers would hide the gateway's health for good."""
+    """Ends a prompt that nobody answers, which would otherwise hide the gateway's health on the console for ever."""
     sys.exit("\nerror: no password came in time")
 
 

@@ -1,4 +1,4 @@
-"""Fetches what the kernel's command line points to, over a network that is there only for as long as that takes."""
+"""Fetches the URLs on the kernel's command line, over a network that is brought up only for that purpose."""
 
 import re
 import time
@@ -21,7 +21,10 @@ _ATTEMPT = 15.0
 
 
 def _boot_port() -> str:
-    """PXELINUX names it as BOOTIF=01-MAC, and iPXE can be told to."""
+    """Returns networkd's match for the port that booted, or for every Ethernet port if that is not known.
+
+    PXELINUX names the port as BOOTIF=01-MAC, and iPXE can be told to do the same.
+    """
     found = re.fullmatch(r"(?:01-)?((?:[0-9a-f]{2}[-:]){5}[0-9a-f]{2})", (image.kernel_option("BOOTIF") or "").lower())
     return f"MACAddress={found[1].replace('-', ':')}" if found else "Type=ether"
 
@@ -35,7 +38,7 @@ def borrowed_network() -> Iterator[None]:
     try:
         yield
     finally:
-        # The config may give these ports to the dataplane, or to nobody.
+        # The ports are set down again, because the config may give them to the dataplane or leave them unused.
         managed = [line.split() for line in run("networkctl", "list", "--no-legend").splitlines()]
         _NETWORK_FILE.unlink()
         run("systemctl", "stop", "systemd-networkd.socket", *_SERVICES, timeout=None)
@@ -51,7 +54,7 @@ def fetch(url: str) -> str:
         try:
             with urlopen(url, timeout=_ATTEMPT) as response:
                 body = response.read(MAX_FILE_SIZE + 1)
-                # A config that is cut off may well be valid.
+                # A truncated config may still be valid, so we check that the whole answer has arrived.
                 if len(body) > MAX_FILE_SIZE or not response.length:
                     return decode(body, url)
                 reason = "the answer was cut off"

@@ -1,4 +1,4 @@
-"""The image's passwd. Debian's cannot work there, since /etc is read-only."""
+"""The image's `passwd` command. Debian's own cannot work there, because /etc is read-only."""
 
 import os
 import sys

@@ -1,6 +1,7 @@
-"""The console's password, of which only a hash is kept.
+"""Stores and checks the console's password, of which only a hash is kept.
 
-It lies on the data partition, and /etc/shadow stays locked. So nothing but the console takes it: not ssh, and not su.
+The hash is on the data partition, and root stays locked in /etc/shadow. So only the console accepts the password, and
+ssh and su do not.
 """
 
 import ctypes
@@ -23,7 +24,7 @@ def _libcrypt() -> ctypes.CDLL:
 
 
 def _crypt(password: str, setting: str) -> str:
-    """`setting` names the method and the salt, as the start of a hash does. A failure begins with "*"."""
+    """Hashes a password. `setting` names the method and the salt, as a hash's start does. A failure starts with "*"."""
     hashed: bytes = _libcrypt().crypt(password.encode(errors="replace"), setting.encode())
     return hashed.decode()
 
@@ -39,7 +40,7 @@ def make_hash(password: str) -> str:
 
 
 def parse_hash(text: str) -> str:
-    """No refusal quotes the text, which may be the password itself."""
+    """Checks and returns a password hash. No error message quotes the text, which may be the password itself."""
     hashed = text.strip()
     if not hashed.startswith("$") or _libcrypt().crypt_checksalt(hashed.encode()):
         raise Refused("it holds no password hash, or one of a weak kind", _MAKE_HASH)
@@ -60,6 +61,6 @@ def stage(hashed: str) -> StagedFile:
 
 
 def is_right(password: str) -> bool:
-    """No password matches a hash that is damaged."""
+    """Returns whether the password matches the stored hash. If the hash is damaged, no password does."""
     hashed = read_text(image.DATA / FILE).strip()
     return hmac.compare_digest(_crypt(password, hashed).encode(), hashed.encode())

@@ -1,4 +1,4 @@
-"""Asking for a password, on a terminal or from a pipe."""
+"""Asks for a password on a terminal, or reads one from a pipe."""
 
 import sys
 from getpass import getpass
@@ -19,7 +19,7 @@ def read_secret(prompt: str) -> str:
         print(file=sys.stderr)
         raise Refused("no password was given") from None
     except UnicodeError:
-        # Noise on a serial line is a wrong password like any other.
+        # Noise on a serial line is treated like any other wrong password.
         return "\N{REPLACEMENT CHARACTER}"
 
 

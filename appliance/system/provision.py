@@ -1,6 +1,7 @@
-"""The first boot: python3 -m appliance.system.provision.
+"""Copies a new gateway's seeds to the data partition. It runs at boot as `python3 -m appliance.system.provision`.
 
-Nothing that the data partition has is replaced, except by a password on the FAT partition. That is the way back in.
+A seed never replaces a file that is already there. The exception is a password hash on the FAT partition, which is how
+an owner recovers from a lost password.
 """
 
 import os
@@ -37,12 +38,12 @@ def _from_urls(faults: dict[Seed, str]) -> Iterator[tuple[str, dict[Seed, str]]]
                     yield url, {seed: netboot.fetch(url)}
                 except Refused as refusal:
                     print(f"<2>{refusal}")
-                    # Anyone at the console sees this, and a URL may hold a secret.
+                    # The URL is left out, because it may hold a secret and anyone at the console can see this message.
                     faults[seed] = str(refusal).replace(url, f"the URL in {seed.kernel_option}")
 
 
 def _sources(faults: dict[Seed, str]) -> Iterator[tuple[str, dict[Seed, str]]]:
-    """The first that has a seed wins."""
+    """Yields each source's name and seeds. If several sources have the same seed, the first wins."""
     if credentials := os.environ.get("CREDENTIALS_DIRECTORY"):
         yield "systemd's credentials", read_directory(Path(credentials), lambda seed: seed.credential)
     for volume in _VOLUMES.glob("cidata", case_sensitive=False):
@@ -75,7 +76,10 @@ def adopt(seed: Seed, text: str) -> None:
 
 
 def _tell_console(faults: dict[Seed, str]) -> None:
-    """An owner who gave a password or a key expects a guarded console, even if something could not be taken."""
+    """Records the faults that must keep the console locked.
+
+    An owner who supplied a password or a key expects the console to be protected, even if a seed could not be used.
+    """
     guards = [PASSWORD]
     if not password.is_set():
         guards += [ROOT_KEYS] if _is_lacking(ROOT_KEYS) else [CONFIG]
@@ -91,7 +95,7 @@ def main() -> int:
                 continue
             try:
                 adopt(seed, text)
-                if replaces:  # Or the next boot would undo a later change of the password.
+                if replaces:  # If the file stayed, the next boot would undo a later change of the password.
                     remove(image.ESP / seed.file)
                 faults.pop(seed, None)
                 print(f"took {seed.file} from {source}")

@@ -1,4 +1,4 @@
-"""The factory reset. The initrd carries it out, while nothing has the data open."""
+"""Requests a factory reset. The initrd carries it out at the next boot, while nothing uses the data partition."""
 
 import os
 
@@ -8,7 +8,7 @@ from appliance.system.seeds import SEEDS
 
 
 def order_reset() -> None:
-    """What lies on the FAT partition goes too, or the next boot would take it up again."""
+    """Requests the reset, and deletes the seeds on the FAT partition so that the next boot does not use them again."""
     for name in (*(seed.file for seed in SEEDS), "meta-data", "user-data"):
         (image.ESP / name).unlink(missing_ok=True)
     os.sync()

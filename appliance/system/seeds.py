@@ -1,4 +1,4 @@
-"""What a new gateway is given, and the forms in which it may come."""
+"""Defines and reads seeds, the files that set up a new gateway: its config, ssh keys, host name and password."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,10 +16,10 @@ from appliance.system import password
 
 @dataclass(frozen=True, slots=True)
 class Seed:
-    file: str  # on a cidata volume or the FAT partition
+    file: str  # its name on a cidata volume or on the FAT partition
     credential: str
-    kernel_option: str | None  # that names a URL
-    destination: str  # on the data partition
+    kernel_option: str | None  # the kernel option that gives its URL
+    destination: str  # its path on the data partition
     mode: int
 
 
@@ -43,7 +43,7 @@ def read_directory(directory: Path, name_of: Callable[[Seed], str]) -> dict[Seed
 
 
 def read_volume(directory: Path) -> dict[Seed, str]:
-    """Our own files, or else what a tool for cloud-init has written."""
+    """Reads the seeds on a volume. Our own files take precedence over cloud-init's meta-data and user-data."""
     meta, user = (_read_mapping(directory / name) for name in ("meta-data", "user-data"))
     name = user.get("hostname") or meta.get("local-hostname")
     keys = "".join(f"{key}\n" for key in _strings([user.get("ssh_authorized_keys"), meta.get("public-keys")]))

@@ -1,7 +1,7 @@
-"""The two slots: what GRUB's variables say of them, and what an upgrade has noted.
+"""Reads the state of the two slots from GRUB's variables and from the record that an upgrade leaves.
 
-RAUC keeps ORDER and each slot's OK. GRUB sets a slot's TRY as it boots it, unless that slot is the `proven` one, and
-never boots it so again. Only a trial that has passed clears TRY.
+RAUC maintains the variable ORDER and each slot's OK. GRUB sets a slot's TRY when it boots that slot, unless the
+variable `proven` names it, and does not choose a slot whose TRY is set. Only a successful trial clears TRY.
 """
 
 import json
@@ -26,15 +26,15 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    builds: dict[str, str | None] = field(default_factory=dict)  # by slot
-    # What worked before the reboot, and so must work after it.
+    builds: dict[str, str | None] = field(default_factory=dict)  # the build in each slot
+    # The next two fields record what worked before the reboot, and so must work after it.
     links_with_ports: list[str] = field(default_factory=list)
     had_sound_config: bool = False
     failure: str | None = None
 
 
 def read_record() -> Record:
-    """Another release may have written it."""
+    """Reads the record of the last upgrade. It ignores unknown fields, since another release may have written it."""
     with suppress(OSError, ValueError, AttributeError):
         found = json.loads((image.DATA / "upgrade.json").read_text())
         return Record(**{each.name: found[each.name] for each in fields(Record) if each.name in found.keys()})  # noqa: SIM118
@@ -48,7 +48,7 @@ def write_record(record: Record) -> None:
 
 
 def read_variables() -> dict[str, str]:
-    """Empty if they have been lost."""
+    """Returns GRUB's variables, or an empty dict if they have been lost."""
     with suppress(OSError):
         lines = (image.ESP / "grub/grubenv").read_text(errors="replace").splitlines()
         return dict(line.split("=", 1) for line in lines if "=" in line and not line.startswith("#"))

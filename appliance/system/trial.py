@@ -1,4 +1,7 @@
-"""Judges a slot at its first boot: python3 -m appliance.system.trial. If this fails, systemd reboots."""
+"""Checks a slot at its first boot, and marks it good if the gateway works.
+
+It runs as `python3 -m appliance.system.trial`. If it fails, systemd reboots into the previous slot.
+"""
 
 import json
 import subprocess
@@ -28,7 +31,10 @@ class Unit:
 
 
 def objection(units: list[Unit], status: dict[str, Any], before: Record) -> str | None:
-    """Only to what the new system can be blamed for: not a cable, a subnet manager, or what was already wrong."""
+    """Returns why the new system is not working, or None if it is.
+
+    Only the new system's own faults count. A missing cable or subnet manager does not, nor what was already wrong.
+    """
     if idle := [unit.name for unit in units if unit.state != "active"]:
         return f"{listed(idle)} did not start"
     if not status.get("ready"):
@@ -50,7 +56,7 @@ class Trial:
         self._units: list[Unit] = []
 
     def is_over(self, units: list[Unit], status: dict[str, Any], now: float) -> bool:
-        """Then `failure` is the verdict."""
+        """Returns whether the trial has ended. If it has, `failure` says why it failed, or is None if it passed."""
         self.failure = objection(units, status, self._before)
         if self.failure or units != self._units:
             self._steady_since, self._units = now, units
@@ -67,7 +73,7 @@ def _read_units() -> list[Unit]:
 
 
 def _read_status() -> Any:
-    """As an administrator would, so that applianctl is on trial too."""
+    """Gets the status through applianctl, as an administrator would, so that applianctl is checked too."""
     done = subprocess.run(["applianctl", "status", "--json"], capture_output=True, check=False)
     return json.loads(done.stdout or "{}")
 

@@ -1,4 +1,7 @@
-"""Makes the spare slot the next to be tried. A power cut at any step leaves the running slot as the one that boots."""
+"""Writes an upgrade to the spare slot, and makes that slot the next to boot.
+
+If the power fails at any step on the way, the running slot is still the one that boots.
+"""
 
 import json
 import re
@@ -10,13 +13,13 @@ from appliance.core.programs import Failed, run
 from appliance.system import image, slots
 from appliance.system.slots import Record, State
 
-# Every read of a mounted bundle is checked against its signed hashes.
+# This reads the whole bundle, which verifies it: every read of a mounted bundle is checked against its signed hashes.
 _READ_BUNDLE = 'rauc mount "$1"; dd if="$(findmnt -no SOURCE /run/rauc/bundle)" of=/dev/null bs=1M status=none'
 _DAMAGE_CURE = "compare the bundle with its SHA256SUMS"
 
 
 def check_bundle(bundle: Path) -> str:
-    """Returns its build, if it is signed by the key that this system trusts."""
+    """Returns the bundle's build. Raises Refused unless it is signed with the key that this system trusts."""
     if not bundle.is_file():
         raise Refused(f"there is no file {bundle}", "copy the bundle to /var/tmp first")
     try:
@@ -34,9 +37,12 @@ def spare_slot(command: str) -> str:
 
 
 def _check_every_block(bundle: Path) -> None:
-    """RAUC's own `perform-pre-check` misses most damage, because it takes a short read for a whole one."""
+    """Verifies the whole bundle.
+
+    RAUC's own `perform-pre-check` misses most damage, because it mistakes a short read for a complete one.
+    """
     try:
-        # In a mount namespace of its own, the bundle is unmounted however this ends.
+        # The command gets its own mount namespace, so that the bundle is unmounted however it ends.
         run("unshare", "--mount", "sh", "-ec", _READ_BUNDLE, "sh", bundle.absolute(), timeout=None)
     except Failed as failure:
         message = f"{bundle} was not installed, because it cannot be read whole ({failure.last_words})"
@@ -44,7 +50,11 @@ def _check_every_block(bundle: Path) -> None:
 
 
 def write_spare(bundle: Path, spare: str) -> None:
-    """RAUC marks the slot unbootable before it writes, so the system in it is given up only for a sound bundle."""
+    """Verifies the bundle, and installs it in the spare slot.
+
+    RAUC marks the slot unbootable before it writes. Verifying first means that a damaged bundle does not cost the
+    system that is in that slot.
+    """
     _check_every_block(bundle)
     slots.mark_proven(slots.other(spare))
     try:
@@ -63,7 +73,7 @@ def previous_build(spare: str) -> str | None:
 
 
 def try_next(spare: str, build: str | None, status: dict[str, Any]) -> None:
-    """`status` is the gateway's now, by which the trial will be judged."""
+    """Makes the spare slot the next to boot. `status` is the gateway's current one, which the trial compares with."""
     slots.write_record(
         Record(
             builds={spare: build, slots.other(spare): image.build()},
