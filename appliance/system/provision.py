@@ -16,7 +16,17 @@ from appliance.core.errors import Refused
 from appliance.core.files import StagedFile, remove
 from appliance.core.programs import run
 from appliance.system import console, image, password
-from appliance.system.seeds import CONFIG, HOST_NAME, PASSWORD, ROOT_KEYS, SEEDS, Seed, read_directory, read_volume
+from appliance.system.seeds import (
+    CONFIG,
+    HOST_NAME,
+    PASSWORD,
+    ROOT_KEYS,
+    SEEDS,
+    Found,
+    Seed,
+    read_directory,
+    read_volume,
+)
 
 _LONGEST_HOST_NAME = 64
 _VOLUMES = Path("/dev/disk/by-label")
@@ -27,7 +37,7 @@ def _is_lacking(seed: Seed) -> bool:
     return not (image.DATA / seed.destination).exists()
 
 
-def _from_urls(faults: dict[Seed, str]) -> Iterator[tuple[str, dict[Seed, str]]]:
+def _from_urls(faults: dict[Seed, str]) -> Iterator[tuple[str, Found]]:
     options = ((seed, seed.kernel_option) for seed in SEEDS if _is_lacking(seed))
     if urls := {seed: url for seed, option in options if option and (url := image.kernel_option(option))}:
         from appliance.system import netboot
@@ -42,7 +52,7 @@ def _from_urls(faults: dict[Seed, str]) -> Iterator[tuple[str, dict[Seed, str]]]
                     faults[seed] = str(refusal).replace(url, f"the URL in {seed.kernel_option}")
 
 
-def _sources(faults: dict[Seed, str]) -> Iterator[tuple[str, dict[Seed, str]]]:
+def _sources(faults: dict[Seed, str]) -> Iterator[tuple[str, Found]]:
     """Yields each source's name and seeds. If several sources have the same seed, the first wins."""
     if credentials := os.environ.get("CREDENTIALS_DIRECTORY"):
         yield "systemd's credentials", read_directory(Path(credentials), lambda seed: seed.credential)
@@ -94,6 +104,8 @@ def main() -> int:
             if not (replaces or _is_lacking(seed)):
                 continue
             try:
+                if isinstance(text, Refused):
+                    raise text
                 adopt(seed, text)
                 if replaces:  # If the file stayed, the next boot would undo a later change of the password.
                     remove(image.ESP / seed.file)

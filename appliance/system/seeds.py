@@ -31,23 +31,28 @@ PASSWORD = Seed("password_hash", "passwd.hashed-password.root", "appliance.passw
 SEEDS = CONFIG, ROOT_KEYS, OBSERVER_KEYS, HOST_NAME, PASSWORD
 
 
-def read_directory(directory: Path, name_of: Callable[[Seed], str]) -> dict[Seed, str]:
-    found = {}
+type Found = dict[Seed, str | Refused]  # each seed's text, or why its file cannot be read
+
+
+def read_directory(directory: Path, name_of: Callable[[Seed], str]) -> Found:
+    found: Found = {}
     for seed in SEEDS:
         if (path := directory / name_of(seed)).is_file():
             try:
                 found[seed] = read_text(path)
             except Refused as refusal:
-                print(f"<3>{refusal}")
+                found[seed] = refusal
     return found
 
 
-def read_volume(directory: Path) -> dict[Seed, str]:
+def read_volume(directory: Path) -> Found:
     """Reads the seeds on a volume. Our own files take precedence over cloud-init's meta-data and user-data."""
     meta, user = (_read_mapping(directory / name) for name in ("meta-data", "user-data"))
     name = user.get("hostname") or meta.get("local-hostname")
     keys = "".join(f"{key}\n" for key in _strings([user.get("ssh_authorized_keys"), meta.get("public-keys")]))
-    cloud = {seed: text for seed, text in {HOST_NAME: name, ROOT_KEYS: keys}.items() if text and isinstance(text, str)}
+    cloud: Found = {
+        seed: text for seed, text in {HOST_NAME: name, ROOT_KEYS: keys}.items() if text and isinstance(text, str)
+    }
     return cloud | read_directory(directory, lambda seed: seed.file)
 
 

@@ -300,6 +300,15 @@ def test_a_failed_download_does_not_open_a_console_that_was_to_be_guarded(box, m
     assert (access(MANAGED), "token" in str(console.faults())) == (expected, False)
 
 
+@pytest.mark.parametrize("file", ["authorized_keys", "password_hash"])
+def test_a_file_that_cannot_be_read_does_not_open_a_console_that_it_was_to_guard(box, file):
+    write_files(box.fat, {"config.yaml": MANAGED})
+    (box.fat / file).write_bytes("# Zürich".encode("cp1252"))
+    provision.main()
+    assert access(MANAGED) is Access.LOCKED_BY_FAULT
+    assert "save the file as UTF-8" in console.faults()[0]
+
+
 def test_a_factory_reset_takes_a_hash_off_the_fat_partition(box):
     write_files(box.fat, {"password_hash": hash_of("a")})
     reset.order_reset()
