@@ -160,9 +160,9 @@ async def _replace(
             outcome = transactions.outcome(options, changed=False)
             await transactions.features.check(config)
             if not options.dry_run:
-                # The text is the same, but the files that it includes may have changed.
-                await reconciler.reconcile(config, thorough=True)
                 running.adopt(text, config)
+                running.applied += 1  # The files that it includes may have changed.
+                await reconciler.reconcile(config, thorough=True)
         else:
             known = text, running.text, replaces or text
             if copy := await asyncio.to_thread(set_aside, running.file, known, options.dry_run):

@@ -116,6 +116,7 @@ class Transactions:
                 await reconciler.reconcile(running.config)
             raise
         running.adopt(text, config)
+        running.applied += thorough
         # If either of the next two writes fails, the next start repairs that from the config file.
         await asyncio.to_thread(_try, revision.commit)
         if is_going_back:

@@ -41,7 +41,7 @@ class Stories:
         story["drop"] = text.partition(":")[0] if name == "drop" else None
         if self._verdicts and name in {"local", "judge"} and self._keys[record.trace]:
             return None
-        return self.unfinished.pop(record.trace)
+        return self._finish(record.trace)
 
     def ended_in_linux(self, now: float) -> Iterator[Story]:
         """Yields the stories for which Linux's verdict has arrived or timed out. `now` is in seconds since 1970."""
@@ -55,7 +55,11 @@ class Stories:
                 )
                 story |= {"fate": verdict.fate, "drop": verdict.drop}
             if verdict or now - story["time"] > _VERDICT_TIMEOUT:
-                yield self.unfinished.pop(number)
+                yield self._finish(number)
+
+    def _finish(self, number: int) -> Story:
+        del self._keys[number]
+        return self.unfinished.pop(number)
 
 
 def _begin(record: Record) -> Story:

@@ -24,6 +24,7 @@ class Wanted:
     leases: Mapping[str, Lease]  # by link, for the links that get their address by DHCP
     macs: Mapping[str, str]  # the MACs of those links, once their ports are open
     is_inactive: bool  # The gateway is drained or on standby.
+    applied: int  # This grows whenever a whole config is applied. Only then may the site's own files be read again.
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,11 +28,10 @@ class FeatureSet:
         for feature in self:
             await feature.check(config)
 
-    async def follow(self, thorough: bool = False) -> None:
+    async def follow(self) -> None:
         """Brings the features' services in line with the running config. The caller holds the config's lock.
 
-        It does nothing if `Wanted` has not changed, unless `thorough` is set. That makes the features read the site's
-        own files again.
+        It does nothing if `Wanted` has not changed.
         """
         config, gateway = self._running.config, self._sessions.gateway
         links = gateway.links.values() if gateway else ()
@@ -41,8 +40,9 @@ class FeatureSet:
             read_leases(self._runtime.run_directory, config),
             {link.name: link.mac for link in links if uses_dhcp(link.config) and link.attached and link.mac},
             self._runtime.pairing.is_inactive(config),
+            self._running.applied,
         )
-        if thorough or wanted != self._followed:
+        if wanted != self._followed:
             for feature in self:
                 await feature.follow(wanted)
         self._followed = wanted

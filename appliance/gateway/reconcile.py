@@ -31,7 +31,7 @@ from appliance.runtime.varlink import Disconnected
 
 
 class Reconciler:
-    def __init__(self, gateway: Gateway, state: Json, follow_services: Callable[[bool], Awaitable[None]]) -> None:
+    def __init__(self, gateway: Gateway, state: Json, follow_services: Callable[[], Awaitable[None]]) -> None:
         """`state` is what the dataplane held when the session began."""
         self.plan = Plan()
         self._problems: list[str] = []
@@ -111,7 +111,7 @@ class Reconciler:
         """Does what cannot be undone: it ends the flows that the config forbids, and restarts services."""
         for hooks in self._gateway.hooks:
             self._problems += await hooks.commit(self.plan.config, thorough)
-        await self._follow_services(thorough)
+        await self._follow_services()
 
     async def _prepare(self, config: Config, may_refuse: bool) -> None:
         for hooks in self._gateway.hooks:

@@ -160,3 +160,22 @@ def test_a_sites_file_is_read_again_and_its_loss_changes_nothing(rig, orders, pe
     rig.start(healthy=False)
     eventually(lambda: "so routing stays as it was" in " ".join(rig.json("status")["problems"]))
     assert ours.read_text().endswith("router ospf6\n")
+
+
+def test_an_edit_of_the_sites_file_goes_live_only_when_the_config_is_applied(rig, orders, peer):
+    site, ours = rig.directory / "site.conf", rig.directory / "appliance-frr.conf"
+    config = f"{CONFIG}{BGP}frr: {{include: {site}}}\nredundancy: {{id: 1, addresses: 192.0.2.9}}\n"
+    site.write_text("router ospf\n")
+    rig.start()
+    assert rig.apply(config).exit_code == 0
+    site.write_text("router ospf6\n")
+
+    rig.stop_dataplane()
+    eventually(lambda: not rig.json("status")["ready"])
+    rig.start_dataplane()
+    eventually(lambda: rig.json("status")["ready"])
+    rig.run("drain --force")
+    assert "  network " not in ours.read_text()
+    assert ours.read_text().endswith("router ospf\n")
+    assert rig.apply(config).exit_code == 0
+    assert ours.read_text().endswith("router ospf6\n")

@@ -25,15 +25,13 @@ from appliance.runtime.runtime import Runtime
 _UNIT = "appliance-frr"
 
 
-def _included_text(config: Config) -> str:
-    return read_site_file(frr.include) if (frr := FRR.of(config)) else ""
-
-
 class Frr(Feature):
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
         self._file = runtime.run_directory / FRR_CONFIG
         self._problem: str | None = None
+        self._included = ""  # the text of the site's file
+        self._read_for: tuple[str, int] | None = None  # that file's name, and `Wanted.applied` when it was read
 
     async def check(self, config: Config) -> None:
         if frr := FRR.of(config):
@@ -57,11 +55,19 @@ class Frr(Feature):
         config = wanted.config
         if wanted.is_inactive and (bgp := BGP.of(config)):
             config = BGP.changed(config, replace(bgp, announce=()))
-        await asyncio.to_thread(self._keep_unit, config)
+        await asyncio.to_thread(self._keep_unit, config, wanted.applied)
 
-    def _keep_unit(self, config: Config) -> None:
+    def _included_text(self, config: Config, applied: int) -> str:
+        """Returns the site's file as it was when the config was applied. A later edit has not been checked."""
+        if (frr := FRR.of(config)) is None:
+            return ""
+        if self._read_for != (frr.include, applied):
+            self._included, self._read_for = read_site_file(frr.include), (frr.include, applied)
+        return self._included
+
+    def _keep_unit(self, config: Config, applied: int) -> None:
         try:
-            included = _included_text(config)
+            included = self._included_text(config, applied)
         # FRR's config stays as it is. Without the site's filters, our part alone might announce what the site forbids.
         except Refused as refusal:
             self._problem = f"frr: {refusal.message}, so routing stays as it was; mend it, and apply the config again"
