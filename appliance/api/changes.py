@@ -40,11 +40,11 @@ async def set_mtu(transactions: Transactions, options: CommitOptions, target: st
         if size and size < MIN_IPV6_MTU and isinstance(aim, Guid):
             _check_no_ipv6(gateway, peers, size)
         text, config = await asyncio.to_thread(lambda: edit.set_mtu(*transactions.base(), aim, size))
-        account = _Account(gateway, aim, peers)
+        account = _BeforeAndAfter(gateway, aim, peers)
         outcome = await _change(transactions, options, text, config, aim, "mtu", size)
         if outcome["changed"] and not options.dry_run:
             log.info("MTU set", target=_name(aim), mtu=size or "auto", user=options.user)
-        figures = account.foresee(config) if options.dry_run else account.close()
+        figures = account.predict(config) if options.dry_run else account.close()
         is_datagram = bool(peers) or figures["after"]["mode"] == Mode.DATAGRAM
         warnings = [explanation] if is_datagram and (explanation := header_explanation(size)) else []
         return outcome | figures | {"setting": "mtu", "requested": size or "auto", "warnings": warnings}
@@ -56,11 +56,11 @@ async def set_mode(transactions: Transactions, options: CommitOptions, target: s
         gateway, _ = transactions.sessions.running()
         text, config = await asyncio.to_thread(lambda: edit.set_mode(*transactions.base(), aim, wanted))
         peers = reports.matching_peers(gateway, aim)
-        account = _Account(gateway, aim, peers)
+        account = _BeforeAndAfter(gateway, aim, peers)
         outcome = await _change(transactions, options, text, config, aim, "mode", wanted)
         outcome |= {"setting": "mode", "requested": wanted}
         if options.dry_run:
-            return outcome | account.foresee(config)
+            return outcome | account.predict(config)
         if outcome["changed"]:
             log.info("mode set", target=_name(aim), mode=wanted, user=options.user)
         with suppress(Disconnected):  # The mode is saved, and the next dataplane starts with it.
@@ -127,14 +127,14 @@ async def _find_path(gateway: Gateway, peer: Peer) -> None:
         await wait_until(lambda: gateway.peers.decide(peer) is not None, gateway.fib.progress, _PATH_TIMEOUT)
 
 
-def _suppose(gateway: Gateway, config: Config, rules: Rules) -> None:
+def _swap_config(gateway: Gateway, config: Config, rules: Rules) -> None:
     gateway.config, gateway.peers.rules = config, rules
     for wanted in config.links:
         link: Link[Any] = gateway.links[wanted.name]
         link.config = wanted
 
 
-class _Account:
+class _BeforeAndAfter:
     """Records the target's mode, MTU and MSS before a change, to compare them with those after it."""
 
     def __init__(self, gateway: Gateway, target: str | Match, peers: list[Peer]) -> None:
@@ -146,20 +146,20 @@ class _Account:
     def close(self) -> Json:
         return self._compare({peer: reports.peer(self._gateway, peer, self._target) for peer in self._peers})
 
-    def foresee(self, config: Config) -> Json:
+    def predict(self, config: Config) -> Json:
         """Predicts what `close` would return under `config`, if every peer that offers connected mode accepts."""
         gateway = self._gateway
         running, rules = gateway.config, gateway.peers.rules
         # Nothing is awaited here, so no other task sees the config that is swapped in.
         try:
-            _suppose(gateway, config, Rules(config.rules, rules))
+            _swap_config(gateway, config, Rules(config.rules, rules))
             after = {peer: reports.peer(gateway, peer, self._target) for peer in self._peers}
             for peer, figures in after.items():
                 if (decision := gateway.peers.decide(peer)) and decision.sending is not Sending.ON_DEMAND:
                     figures["mode"] = decision.sending
             return self._compare(after)
         finally:
-            _suppose(gateway, running, rules)
+            _swap_config(gateway, running, rules)
 
     def _compare(self, after: dict[Peer, Json]) -> Json:
         return {

@@ -7,7 +7,7 @@ from dataclasses import replace
 from appliance.api import reports
 from appliance.api.transaction import CommitOptions, Transactions
 from appliance.config.checks import advice
-from appliance.config.history import Entry, holding_in
+from appliance.config.history import Entry, settings_in_effect
 from appliance.config.model import Config
 from appliance.config.reader import read_config, read_stored_config
 from appliance.config.store import read_text, set_aside
@@ -167,7 +167,7 @@ async def _replace(
             known = text, running.text, replaces or text
             if copy := await asyncio.to_thread(set_aside, running.file, known, options.dry_run):
                 warnings.append(f"edits to {running.file} that never ran are set aside as {copy.name}")
-            entry = replace(entry, settings=holding_in(config, entry.settings))
+            entry = replace(entry, settings=settings_in_effect(config, entry.settings))
             outcome = await transactions.carry_out(options, text, config, entry, thorough=True)
             if not options.dry_run:
                 log.info("config applied", change=entry.action, user=options.user)
@@ -189,6 +189,6 @@ async def _replace(
 
 
 def _settings_undone(running: RunningConfig, config: Config) -> list[str]:
-    in_force = holding_in(running.config, running.history.settings)
-    kept = set(holding_in(config, in_force))
+    in_force = settings_in_effect(running.config, running.history.settings)
+    kept = set(settings_in_effect(config, in_force))
     return [f'this config undoes "{each}", which was run on the gateway' for each in in_force if each not in kept]

@@ -7,7 +7,7 @@ from appliance.capture.records import ETHERNET_HEADER, Kind, Record
 from appliance.capture.summary import summarise
 from appliance.capture.verdicts import Verdicts, key_of
 
-type Story = dict[str, Any]
+type PacketTrace = dict[str, Any]
 
 _FATES = {"drop": "dropped", "local": "local", "judge": "judged"}
 # We wait this many seconds for Linux's verdict. None ever comes for a fragment other than the first, or for a packet
@@ -15,14 +15,14 @@ _FATES = {"drop": "dropped", "local": "local", "judge": "judged"}
 _VERDICT_TIMEOUT = 2.0
 
 
-class Stories:
+class PacketTraces:
     def __init__(self, verdicts: Verdicts | None = None) -> None:
         """If `verdicts` is given, the story of a punted packet also tells what Linux did with it."""
-        self.unfinished: dict[int, Story] = {}
+        self.unfinished: dict[int, PacketTrace] = {}
         self._verdicts = verdicts
         self._keys: dict[int, bytes | None] = {}
 
-    def add(self, record: Record) -> Story | None:
+    def add(self, record: Record) -> PacketTrace | None:
         """Adds a record to its packet's story, and returns the story if it is now complete."""
         if record.kind not in {Kind.STEP, Kind.LAST_STEP}:
             self.unfinished[record.trace] = _begin(record)
@@ -43,7 +43,7 @@ class Stories:
             return None
         return self._finish(record.trace)
 
-    def ended_in_linux(self, now: float) -> Iterator[Story]:
+    def ended_in_linux(self, now: float) -> Iterator[PacketTrace]:
         """Yields the stories for which Linux's verdict has arrived or timed out. `now` is in seconds since 1970."""
         if self._verdicts is None:
             return
@@ -57,12 +57,12 @@ class Stories:
             if verdict or now - story["time"] > _VERDICT_TIMEOUT:
                 yield self._finish(number)
 
-    def _finish(self, number: int) -> Story:
+    def _finish(self, number: int) -> PacketTrace:
         del self._keys[number]
         return self.unfinished.pop(number)
 
 
-def _begin(record: Record) -> Story:
+def _begin(record: Record) -> PacketTrace:
     return {
         "time": record.nanoseconds / 1e9,
         "link": record.link,

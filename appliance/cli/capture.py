@@ -76,7 +76,7 @@ def _story_lines(story: Json) -> Iterator[str]:
         start = f"  {layout.state(name) if name == 'drop' else name}{' ' * (11 - len(name))}"
         yield from layout.hanging(start, step["text"] + late)
     if story["fate"] is None:
-        yield "  The trace ended before this packet's way did."
+        yield "  The trace ended before this packet was sent or dropped."
     yield ""
 
 
@@ -90,7 +90,9 @@ def _trace_lines(result: list[Json]) -> list[str]:
 
 @click.command()
 @click.argument("words", metavar="[FILTER]", nargs=-1)
-@click.option("-c", "--count", type=click.IntRange(1, 1000), default=5, metavar="N", help="So many packets; else 5.")
+@click.option(
+    "-c", "--count", type=click.IntRange(1, 1000), default=5, metavar="N", help="Trace N packets. The default is 5."
+)
 @click.option("-i", "--link", metavar="LINK", shell_complete=frame.complete_target, help="Only those from LINK.")
 @_timeout_option
 @frame.prints(_trace_lines)
@@ -105,7 +107,7 @@ def trace(words: tuple[str, ...], count: int, link: str | None, timeout: str | N
       applianctl trace host 198.51.100.11
       applianctl trace -c 1 -i eth0 'tcp port 2049 and greater 3000'
     """
-    from appliance.capture.traces import Stories
+    from appliance.capture.traces import PacketTraces
 
     seconds = _seconds(timeout)
     told: list[Json] = []
@@ -116,7 +118,7 @@ def trace(words: tuple[str, ...], count: int, link: str | None, timeout: str | N
             frame.echo(_story_lines(story))
 
     with _interruptions() as noted, _open(link, words, trace=True, count=count, snap_length=_TRACED_BYTES) as tap:
-        stories = Stories(tap.verdicts)
+        stories = PacketTraces(tap.verdicts)
         frame.echo([f"Waiting for {counted(count, 'packet')}. Ctrl-C stops."], err=True)
         for records in _batches(tap, seconds, noted):
             for story in [*filter(None, map(stories.add, records)), *stories.ended_in_linux(time.time())]:
@@ -162,7 +164,7 @@ def _create(file: str) -> BinaryIO:
     type=click.IntRange(14, _LONGEST_FRAME),
     default=_LONGEST_FRAME,
     metavar="BYTES",
-    help="Keep only so much of each.",
+    help="Keep only the first BYTES of each packet.",
 )
 @_timeout_option
 @frame.prints(_capture_lines)

@@ -13,7 +13,7 @@ from appliance.core.varlink import Json
 _MOST_HOSTS = 65536
 _HOSTS_PER_CALL = 256
 
-_since_option = click.option("--since", metavar="TIME", help="Judge what hosts sent in the last TIME; else 5m.")
+_since_option = click.option("--since", metavar="TIME", help="Check what hosts sent in the last TIME, or 5m.")
 _vrf_option = click.option("--vrf", metavar="NAME", help="Needed only if several VRFs have these addresses.")
 
 
@@ -63,7 +63,7 @@ def _diagnosis_lines(result: Json) -> Iterator[str]:
 @click.command()
 @click.argument("source", metavar="FROM", shell_complete=frame.complete_target)
 @click.argument("destination", metavar="TO", shell_complete=frame.complete_target)
-@click.option("--port", metavar="SERVICE", help="Ask the firewall about one, like tcp/22 or icmp.")
+@click.option("--port", metavar="SERVICE", help="Check the firewall for this, like tcp/22 or icmp.")
 @_vrf_option
 @_since_option
 @frame.prints(_diagnosis_lines, fails=_has_failed)
@@ -147,7 +147,7 @@ def selftest() -> Any:
     """Try this machine's adapters, for a bug report.
 
     It asks each InfiniBand port for all that the gateway relies on, and sends through it to itself for a second, at
-    full speed. Ethernet ports are judged as DPDK has opened them, so only those in the config. Forwarding goes on.
+    full speed. Of the Ethernet ports, only those in the config are checked. Forwarding goes on.
     The report holds no IP address or host name. For root only.
 
     \b

@@ -39,7 +39,7 @@ def _parse_router(own: list[IPInterface], text: str) -> IPAddress | None:
     router = values.parse_address(text)
     if not any(router in each.network for each in own) or any(router == each.ip for each in own):
         raise Refused(
-            f"{router} is no other host in {listed((each.network for each in own), 'or')}", "name one, or none"
+            f"{router} is not another host in {listed((each.network for each in own), 'or')}", "name one, or none"
         )
     return router
 

@@ -54,22 +54,32 @@ def _apply(text: str, options: Json, hashed: str | None) -> Any:
 @click.option("--ethernet", metavar="PORT", help="Its PCI address, MAC or kernel name.")
 @click.option("--ethernet-mtu", metavar="MTU", help="By default 9000.")
 @click.option(
-    "--ethernet-address", metavar="ADDR", multiple=True, help="Ours there, like 192.0.2.1/24. May be repeated."
+    "--ethernet-address",
+    metavar="ADDR",
+    multiple=True,
+    help="The gateway's address on Ethernet, like 192.0.2.1/24. May be repeated.",
 )
 @click.option("--infiniband", metavar="PORT", help="Its GUID, or device/port.")
 @click.option("--pkey", metavar="P_KEY", help="The partition.")
-@click.option("--subnet-manager", metavar="MTU", help="Run one, for a fabric of 2048 or 4096.")
-@click.option("--infiniband-address", metavar="ADDR", multiple=True, help="Ours there. May be repeated.")
+@click.option("--subnet-manager", metavar="MTU", help="Run a subnet manager, with an MTU of 2048 or 4096.")
+@click.option(
+    "--infiniband-address", metavar="ADDR", multiple=True, help="The gateway's address on InfiniBand. May be repeated."
+)
 @click.option("--bridge", is_flag=True, help="Both sides are in the Ethernet's subnet.")
 @click.option("--router", metavar="ADDR", help="Where the default route leads.")
 @click.option(
     "--mss",
-    metavar="WAY",
+    metavar="MODE",
     shell_complete=frame.complete_from("clamp", "translate", "off"),
     help="clamp, translate or off.",
 )
 @click.option("--management", metavar="PORT", help="Where ssh comes in: a port, in-band or none.")
-@click.option("--management-address", metavar="ADDR", multiple=True, help="Ours on that port. By default dhcp.")
+@click.option(
+    "--management-address",
+    metavar="ADDR",
+    multiple=True,
+    help="The gateway's address on the management port. By default dhcp.",
+)
 @click.option("--management-router", metavar="ADDR", help="With a fixed address, its router.")
 @click.option(
     "--password-hash",

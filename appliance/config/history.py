@@ -33,7 +33,7 @@ class Setting:
         return f"set-{self.key} {self.target} {self.value}"
 
 
-def holding_in(config: Config, settings: Sequence[Setting]) -> tuple[Setting, ...]:
+def settings_in_effect(config: Config, settings: Sequence[Setting]) -> tuple[Setting, ...]:
     """Returns the settings that the config agrees with. It passes over the rules only once, for all the settings."""
     targets = [values.parse_target(each.target) for each in settings]
     matches = {target for target in targets if not isinstance(target, str)}

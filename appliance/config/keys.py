@@ -95,20 +95,20 @@ class Settings:
         self._origin = keys, node, what, example
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         """Returns whether no mistake has been found since the mapping was opened."""
         return self._document.faults == self._faults_before
 
     def check_complete(self) -> bool:
         """Returns whether the mapping has no mistakes and has every required key. Reports the first missing key."""
         keys, node, what, example = self._origin
-        for name, declared in keys.items() if self.is_sound else ():
+        for name, declared in keys.items() if self.is_valid else ():
             if node and declared.is_required and (name not in self.nodes or self.nodes[name].value == []):
                 subject = f"this {what.removeprefix('a ')}" if what.startswith("a ") else what
                 usual = f'{subject} has no "{name}"', f"write it like {example}"
                 self._document.note(node, *(declared.if_missing or usual))
                 break
-        return self.is_sound
+        return self.is_valid
 
     def lacks(self, name: str) -> bool:
         """Returns whether the key should be reported as missing.

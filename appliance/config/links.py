@@ -124,7 +124,7 @@ class LinkReader(Reader):
             elif port is not None:
                 ports[port] = None
         if isinstance(node, SequenceNode) and not 1 <= len(node.value) <= MAX_PORTS:
-            settings.note("port", f"a link can have from 1 to {MAX_PORTS} ports", "name that many")
+            settings.note("port", f"a link can have from 1 to {MAX_PORTS} ports", f"list from 1 to {MAX_PORTS}")
         return tuple(ports)
 
     def _ethernet(self, key: Node, node: Node) -> None:
@@ -160,7 +160,7 @@ class LinkReader(Reader):
     def _check_shared_ports(self, link: EthernetConfig, settings: Settings) -> None:
         for other in (each for each in self.links.values() if isinstance(each, EthernetConfig)):
             if {*other.ports} & {*link.ports} and (other.ports, other.bond) != (link.ports, link.bond):
-                message = f"{other.name} uses one of these ports in another way"
+                message = f"{other.name} uses one of these ports, but not in the same bond"
                 settings.note("port", message, 'give both the same "port:" and "bond:"')
             elif (other.port, other.vlan) == (link.port, link.vlan):
                 used = f"VLAN {link.vlan} on port {link.port}" if link.vlan else f"port {link.port}"
@@ -200,9 +200,11 @@ class LinkReader(Reader):
         members = [member for item in named if (member := self._add_member(item, name))]
         names = tuple(each.name for each in members)
         bridge = BridgeConfig(name, names, self._addresses(name, settings), **settings.values)
-        if settings.is_sound:
+        if settings.is_valid:
             if len(members) < 2:
-                self.document.note(key, f"{name} joins nothing", 'name two or more under "links:", like [eth0, ib0]')
+                self.document.note(
+                    key, f"{name} has fewer than two links", 'name two or more under "links:", like [eth0, ib0]'
+                )
             if not bridge.addresses:
                 hint = 'add "addresses:" with a free address of its subnet, from which the gateway asks for hosts'
                 self.document.note(key, f"{name} has no address", hint)

@@ -49,7 +49,7 @@ def _vrf_key() -> Any:
 
 def _reverse_path_key() -> Any:
     return key(
-        kinds.choice(ReversePath, "a way to check sources"),
+        kinds.choice(ReversePath, "a setting of reverse_path"),
         "With strict, a packet is dropped unless the route to its source leads back here.",
         default=ReversePath.OFF,
     )
@@ -145,22 +145,28 @@ class Rule:
         "An IP address, a range, a prefix or a port GUID.",
         required=True,
     )
-    mode: Mode | None = key(kinds.MODE, "In place of the link's mode. For hosts on InfiniBand.", default=None)
+    mode: Mode | None = key(kinds.MODE, "Overrides the link's mode for these InfiniBand hosts.", default=None)
     mtu: int | None = key(
         kinds.MTU, "An upper limit for those destinations, on any link and also behind a router.", default=None
     )
-    mss: Mss | None = key(kinds.MSS, "In place of the global setting.", default=None)
+    mss: Mss | None = key(kinds.MSS, "Overrides the top-level mss for these hosts.", default=None)
 
 
 @dataclass(frozen=True, slots=True)
 class RouteConfig:
     to: IPNetwork = key(Kind(kinds.TEXT), "A prefix, or default.", required=True)
-    link: str = key(Kind(kinds.NAME), "Needed if there is no via, or it is link-local.")
+    link: str = key(Kind(kinds.NAME), "The outgoing link. It is needed if via is missing or link-local.")
     via: IPAddress | None = key(kinds.ADDRESS, "A router in the subnet of a link.", default=None)
     mtu: int | None = key(kinds.MTU, "An upper limit along this route.", default=None)
-    metric: int = key(kinds.number("metric", 1, 2**32 - 1), "The lowest wins, and equal ones share.", default=100)
+    metric: int = key(
+        kinds.number("metric", 1, 2**32 - 1),
+        "The route with the lowest metric is used. Routes with equal metrics share the traffic.",
+        default=100,
+    )
     # After reading, this is always the VRF of the route's link, even if the file did not give one.
-    vrf: str | None = key(Kind(kinds.NAME), "Needed if via could be in several.", default=None)
+    vrf: str | None = key(
+        Kind(kinds.NAME), "The route's VRF. It is needed if via is in a subnet of several VRFs.", default=None
+    )
 
 
 @dataclass(frozen=True, slots=True)

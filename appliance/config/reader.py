@@ -58,7 +58,7 @@ def all_sections() -> list[Section[Any]]:
 @cache
 def top_keys() -> Mapping[str, Key]:
     version = Kind({"enum": [FORMAT_VERSION, str(FORMAT_VERSION)]})
-    rules = "Rules for hosts. For each setting a GUID wins, and then the fewest addresses."
+    rules = "Rules for hosts. If several match, a rule by GUID wins, and then the one with the fewest addresses."
     return {
         "version": Key(version, f"Always {FORMAT_VERSION}.", is_required=True),
         "ethernet": Key(kinds.by_link(EthernetConfig), "The Ethernet links, by name."),

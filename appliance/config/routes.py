@@ -37,13 +37,15 @@ def _route(reader: LinkReader, node: Node, settings: Settings) -> RouteConfig | 
         if settings.lacks("to"):
             reader.document.note(node, "this route has no destination", 'add "to:" with a prefix, or default')
         if settings.lacks("via") and settings.lacks("link"):
-            reader.document.note(node, "this route leads nowhere", 'add "via:" with the address of a router')
+            reader.document.note(node, "this route has no next hop", 'add "via:" with the address of a router')
     link = _link_of(reader, settings, via)
     if to is None or link is None:
         return None
     route = RouteConfig(to, link.name, vrf=link.vrf, **settings.values)
     if via and via.version != to.version:
-        settings.note("via", f"{via} cannot lead to {to}", f"use the router's IPv{to.version} address")
+        settings.note(
+            "via", f"{via} and {to} are of different IP versions", f"use the router's IPv{to.version} address"
+        )
     settings.note_all(route_faults(to, route.mtu, reader.members(link.name)))
     if is_never_routed(to):
         settings.note("to", f"{to} is multicast, loopback or link-local, and is never routed", "remove the route")

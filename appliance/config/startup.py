@@ -23,7 +23,7 @@ class Loaded:
     config: Config = Config()
 
 
-def load_if_sound(file: Path) -> Loaded | None:
+def load_if_valid(file: Path) -> Loaded | None:
     with suppress(Refused):
         text = read_text(file)
         return Loaded(text, read_stored_config(text, str(file)))
@@ -49,7 +49,7 @@ def choose_config(file: Path, running: Loaded | None) -> tuple[Loaded, str | Non
     if good := running or _last_good(History(file)):
         cure = 'mend it with "applianctl config edit", or keep what runs with "applianctl config rollback 0"'
         return good, f"{fault}, so the last good config runs; {cure}"
-    return Loaded(), f'{fault}, so there are no links; run "applianctl config apply FILE" with a sound one'
+    return Loaded(), f'{fault}, so there are no links; run "applianctl config apply FILE" with a valid config'
 
 
 def _last_good(history: History) -> Loaded | None:
@@ -63,7 +63,7 @@ def _last_good(history: History) -> Loaded | None:
 
 def current_config() -> Config:
     """Returns the config that applianced is running, or will run once it starts."""
-    running = load_if_sound(locations.RUN_DIRECTORY / locations.RUNNING_CONFIG)
+    running = load_if_valid(locations.RUN_DIRECTORY / locations.RUNNING_CONFIG)
     return (running or choose_config(locations.CONFIG_FILE, None)[0]).config
 
 

@@ -161,7 +161,7 @@ def parse_choice(text: str, choices: type[Choice], what: str) -> Choice:
 
 
 def parse_mss(text: str) -> Mss:
-    return parse_choice(text, Mss, "a way to treat the MSS")
+    return parse_choice(text, Mss, "a setting of mss")
 
 
 def parse_host(text: str) -> str:

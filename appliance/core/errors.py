@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-END_KERNEL_IPOIB = 'end Linux\'s own IPoIB with "modprobe -r ib_ipoib ib_iser rpcrdma rdma_ucm rdma_cm ib_cm"'
+END_KERNEL_IPOIB = 'unload Linux\'s own IPoIB with "modprobe -r ib_ipoib ib_iser rpcrdma rdma_ucm rdma_cm ib_cm"'
 
 
 class Refused(Exception):

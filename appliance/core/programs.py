@@ -14,8 +14,8 @@ starting = threading.Lock()
 class Failed(Refused):
     def __init__(self, program: str, status: int, output: str) -> None:
         self.output = output
-        self.last_words = output.splitlines()[-1] if output else f"exit status {status}"
-        super().__init__(f"{program} failed: {self.last_words}")
+        self.last_line = output.splitlines()[-1] if output else f"exit status {status}"
+        super().__init__(f"{program} failed: {self.last_line}")
 
 
 def run(*command: object, given: str = "", timeout: float | None = 60) -> str:

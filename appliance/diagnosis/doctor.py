@@ -20,7 +20,7 @@ from appliance.diagnosis.hints import check_hints
 from appliance.diagnosis.host_routes import choose_vrf
 from appliance.diagnosis.hosts import check_fallback, duplicate, mtu_from_fragment
 from appliance.diagnosis.links import check_link
-from appliance.diagnosis.machine import MachineFacts, Miscast, check_machine
+from appliance.diagnosis.machine import MachineFacts, WrongMedium, check_machine
 from appliance.fabric.port import PortState
 from appliance.gateway.descriptions import Descriptions
 from appliance.gateway.feature_set import FeatureSet
@@ -108,7 +108,7 @@ async def machine_facts(runtime: Runtime, config: Config, gateway: Gateway | Non
     def read() -> MachineFacts:
         machine = topology.read_machine(sysfs)
         found: list[Card] = []
-        miscast = {}
+        wrong_medium = {}
         for link in links:
             if isinstance(link, EthernetLink) and link.nic:
                 gbps = (link.attached or {}).get("speed_mbps", 0) / 1000
@@ -117,9 +117,9 @@ async def machine_facts(runtime: Runtime, config: Config, gateway: Gateway | Non
             elif isinstance(link, InfinibandLink) and link.port:
                 rate = link.port.rate_gbps if link.port.state > PortState.DOWN else None
                 found.append(cards.infiniband_card(sysfs, link.port.device, link.port.number, rate))
-            elif ports := port_types.miscast_ports(sysfs, link.config):
+            elif ports := port_types.ports_of_other_medium(sysfs, link.config):
                 medium = port_types.medium_of(link.config)
-                miscast[link.name] = Miscast(
+                wrong_medium[link.name] = WrongMedium(
                     medium, [str(each.name) for each in ports], ports[0].firmware_command(medium)
                 )
         nics = [nic for nic in runtime.nics.present() if nic.binding is not Binding.MELLANOX]
@@ -131,7 +131,7 @@ async def machine_facts(runtime: Runtime, config: Config, gateway: Gateway | Non
             has_iommu=cards.has_iommu(sysfs),
             needs_iommu=any(nic.is_named_by(port) for nic in nics for port in ethernet),
             cards=list({card.name: card for card in found}.values()),
-            miscast=miscast,
+            wrong_medium=wrong_medium,
         )
 
     return await asyncio.to_thread(read)

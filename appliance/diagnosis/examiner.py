@@ -104,14 +104,14 @@ class Examiner:
 
     async def ping(self, host_route: HostRoute, size: int, source: IPInterface | None = None) -> probes.Echo | None:
         """Pings the host. It returns None if the gateway has no address to send from."""
-        assert host_route.link, "only hosts with a way are probed"
+        assert host_route.link, "only hosts with a route are probed"
         if (own := source or self.own_address(host_route.link, host_route.address)) is None:
             return None
         with probes.pinger(host_route.link, own.ip) as pinger:
             return await pinger.ping(host_route.address, size)
 
     async def find_host(self, host_route: HostRoute) -> HostFacts:
-        assert host_route.link, "only hosts with a way are probed"
+        assert host_route.link, "only hosts with a route are probed"
         host = HostFacts(host_route, [self.links[name] for name in self.members(host_route.link)])
         macs, echo = await asyncio.gather(
             self.who_has(host_route.link, host_route.router or host_route.address), self.ping(host_route, probes.SMALL)

@@ -32,13 +32,13 @@ def check_hints(hints: Iterable[Hint], within: float) -> Iterator[Finding]:
     """Yields one finding for each host and cause, from the hints of the last `within` seconds."""
     told = set()
     for hint in sorted(hints, key=lambda each: (each.host_route.address.version, each.host_route.address, each.ages)):
-        finding = _judge(hint, [age for age in hint.ages if age <= within])
+        finding = _check_hint(hint, [age for age in hint.ages if age <= within])
         if finding and (key := (finding.subject, hint.host_route.vrf, finding.cause)) not in told:
             told.add(key)
             yield finding
 
 
-def _judge(hint: Hint, ages: list[float]) -> Finding | None:
+def _check_hint(hint: Hint, ages: list[float]) -> Finding | None:
     if not ages:
         return None
     link, host_route, size = hint.link, hint.host_route, hint.size
@@ -51,7 +51,7 @@ def _judge(hint: Hint, ages: list[float]) -> Finding | None:
         case "large_packet" if size > link.mtu and leads_back and host_route.is_on_link:
             return too_large(about, f"it sent {size} bytes in one packet {ago}", mtu_from_fragment(size), link)
         case "too_big" if len(ages) >= IGNORED_AFTER and size > (hint.destination_mtu or 0):
-            text = f"it keeps sending {size} bytes to {hint.destination} though told too-big, last {ago}"
+            text = f"it keeps sending {size} bytes to {hint.destination} although it was sent ICMP too-big, last {ago}"
             return about.problem("ICMP", Cause.ICMP_FILTERED, text, admit_icmp(host_route.address))
         case "reverse_path" if link.is_strict and not leads_back:
             route = f"the route to it leads to {host_route.link}" if host_route.link else "no route leads to it"

@@ -56,10 +56,12 @@ def find_route(
     avoided: tuple[NextHop, ...] = ()
     if route and route.next_hops and (alive := [hop for hop in route.hops if (hop.link, hop.via) not in silent]):
         route, avoided = route.through(alive), tuple(hop for hop in route.hops if hop not in alive)
-    strangers = [link for link in config.twinned if route and link.name == route.link and link.vrf != vrf]
+    in_other_vrfs = [link for link in config.twinned if route and link.name == route.link and link.vrf != vrf]
     if all(link.vrf != vrf for _, link in subnets):
-        strangers += [link for _, link in subnets]
-    return HostRoute(address, vrf, route, (strangers[0].name, strangers[0].vrf) if strangers else None, avoided)
+        in_other_vrfs += [link for _, link in subnets]
+    return HostRoute(
+        address, vrf, route, (in_other_vrfs[0].name, in_other_vrfs[0].vrf) if in_other_vrfs else None, avoided
+    )
 
 
 def choose_vrf(config: Config, routes: Routes, named: str | None, *addresses: IPAddress) -> str | None:

@@ -165,7 +165,9 @@ def _sizes(about: About, host: HostFacts) -> Iterator[Finding]:
     else:
         passes = f", while {host.passes} arrive" if host.passes else ""
         cure = f"raise its MTU and its switch's to {host.probed}; or {lower.format(host.passes or 'MTU')}"
-        yield about.problem("probe", Cause.MTU_TOO_SMALL, f"{host.probed} bytes vanish without a word{passes}", cure)
+        yield about.problem(
+            "probe", Cause.MTU_TOO_SMALL, f"{host.probed} bytes are dropped without an ICMP error{passes}", cure
+        )
         return
 
     if host.fragment and host.host_route.is_on_link:

@@ -14,7 +14,7 @@ _MACHINE = About("Machine")
 
 
 @dataclass(frozen=True, slots=True)
-class Miscast:
+class WrongMedium:
     """The ports that a link might have used, if they were not set to the other medium (Ethernet or InfiniBand)."""
 
     wanted: str
@@ -30,7 +30,7 @@ class MachineFacts:
     has_iommu: bool
     needs_iommu: bool
     cards: Sequence[Card] = ()
-    miscast: Mapping[str, Miscast] = field(default_factory=dict)  # by link
+    wrong_medium: Mapping[str, WrongMedium] = field(default_factory=dict)  # by link
 
 
 def check_machine(machine: MachineFacts) -> Iterator[Finding]:
@@ -42,14 +42,16 @@ def check_machine(machine: MachineFacts) -> Iterator[Finding]:
         yield _MACHINE.ok("hugepages", f"{reserved} MB, of which the dataplane needs {machine.needed_mb}")
     if machine.needs_iommu and not machine.has_iommu:
         cure = "turn on VT-d or AMD-Vi in the firmware; give a virtual machine a virtual IOMMU"
-        yield _MACHINE.warning("IOMMU", Cause.IOMMU, "there is none, so the NICs are unguarded and may be slower", cure)
+        yield _MACHINE.warning(
+            "IOMMU", Cause.IOMMU, "there is none, so the NICs' DMA is not restricted, and they may be slower", cure
+        )
     else:
         yield _MACHINE.ok("IOMMU", "on" if machine.has_iommu else "off, and no link needs it")
-    for link, miscast in machine.miscast.items():
-        ports, other = miscast.ports, "Ethernet" if miscast.wanted == "InfiniBand" else "InfiniBand"
+    for link, wrong_medium in machine.wrong_medium.items():
+        ports, other = wrong_medium.ports, "Ethernet" if wrong_medium.wanted == "InfiniBand" else "InfiniBand"
         verb = "are" if ports[1:] else "is"
-        text = f"{link} has found no {miscast.wanted} port, while {listed(ports)} {verb} set to {other}"
-        yield _MACHINE.problem("port mode", Cause.PORT_MODE, text, f'run "{miscast.command}", and reboot')
+        text = f"{link} has found no {wrong_medium.wanted} port, while {listed(ports)} {verb} set to {other}"
+        yield _MACHINE.problem("port mode", Cause.PORT_MODE, text, f'run "{wrong_medium.command}", and reboot')
     for card in machine.cards:
         yield from _check_card(card, machine.worker_nodes)
 

@@ -263,9 +263,9 @@ class Gateway:
         self.fib.revise_neighbours([key])
         self.next_hops.on_resolved(key)
 
-    def mac_doubted(self, mac: str) -> None:
+    def on_mac_stale(self, mac: str) -> None:
         # The peer may have a new LID. Datagrams to the old one are lost without an error.
-        self.peers.path_doubted(mac)
+        self.peers.on_path_stale(mac)
 
     def neighbour_is_silent(self, key: NeighbourKey) -> None:
         link = self.find(key[0])

@@ -97,7 +97,7 @@ class Reconciler:
         """Applies the config, and goes on past any failure. Unless `thorough`, it trusts Linux to be as we left it."""
         self.plan = await self._plan_for(config)
         await self._prepare(self.plan.config, may_refuse=False)
-        await self._bring_about(thorough)
+        await self._apply(thorough)
         await self.finish(thorough)
 
     async def try_out(self, config: Config, thorough: bool) -> None:
@@ -105,7 +105,7 @@ class Reconciler:
         plan = await self._plan_for(config)
         await self._prepare(plan.config, may_refuse=True)
         self.plan = plan
-        await self._bring_about(thorough)
+        await self._apply(thorough)
 
     async def finish(self, thorough: bool) -> None:
         """Does what cannot be undone: it ends the flows that the config forbids, and restarts services."""
@@ -117,7 +117,7 @@ class Reconciler:
         for hooks in self._gateway.hooks:
             await hooks.prepare(config, may_refuse)
 
-    async def _bring_about(self, thorough: bool) -> None:
+    async def _apply(self, thorough: bool) -> None:
         gateway, config = self._gateway, self.plan.config
         gateway.config, names = config, {link.name for link in config.twinned}
         if thorough:

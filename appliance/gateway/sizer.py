@@ -33,7 +33,7 @@ class Sizer:
         self._plan: Plan | None = None
         self._options = _NO_OPTIONS  # the text of the options file for the plan
         self._is_explicit = False
-        self._misfit: str | None = None  # why the machine cannot meet the config's `dataplane` settings
+        self._config_error: str | None = None  # why the machine cannot meet the config's `dataplane` settings
         self._error: str | None = None  # why a restart would not give the dataplane the planned size
         self._write_failure: str | None = None
         self._has_just_restarted = False
@@ -44,21 +44,21 @@ class Sizer:
         try:
             sizing.plan(config.dataplane, machine, links)
         except Refused as refusal:
-            if str(refusal) != self._misfit:
+            if str(refusal) != self._config_error:
                 raise
 
     async def review(self, config: Config) -> None:
         """Makes a new plan for the config. It does not touch the dataplane."""
         machine, links = await asyncio.to_thread(self._survey, config)
         try:
-            plan, self._misfit = sizing.plan(config.dataplane, machine, links), None
+            plan, self._config_error = sizing.plan(config.dataplane, machine, links), None
         except Refused as refusal:
-            plan, self._misfit = sizing.plan(DataplaneConfig(), machine, links), str(refusal)
+            plan, self._config_error = sizing.plan(DataplaneConfig(), machine, links), str(refusal)
         self._plan, self._is_explicit = plan, config.dataplane != DataplaneConfig()
         options = f"OPTIONS=--cpus {','.join(map(str, plan.size.cpus))} --buffers {plan.size.buffers}\n"
         self._options = _NO_OPTIONS if plan.size == sizing.default_size(machine) else options
         if self._options == _contents(self._failed_file):
-            self._error = 'it failed to start so; see "journalctl -u appliance-dataplane"'
+            self._error = 'it failed to start with those settings; see "journalctl -u appliance-dataplane"'
         elif self._options == (_contents(self._options_file) or _NO_OPTIONS):
             self._error = f"it did not take its options from {self._options_file}"
         else:
@@ -121,12 +121,12 @@ class Sizer:
         if self.running is None or self._plan is None:
             return None
         plan = self._plan
-        reason = plan.reason if plan.size == self.running else "it was started so"
+        reason = plan.reason if plan.size == self.running else "it was started with these settings"
         return _figures(self.running) | {"reason": reason, "planned": _figures(plan.size) | {"reason": plan.reason}}
 
     def problems(self) -> list[str]:
         """Returns a problem for each `dataplane` setting of the config that is not in force."""
-        found = [self._misfit] if self._misfit else []
+        found = [self._config_error] if self._config_error else []
         return found + self._shortfall() if self._is_explicit and self._error else found
 
     def warnings(self) -> list[str]:

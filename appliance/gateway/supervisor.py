@@ -15,7 +15,7 @@ from appliance.gateway.reconcile import Reconciler
 from appliance.gateway.sessions import Sessions
 from appliance.gateway.sizer import Sizer
 from appliance.gateway.vouching import keep_vouching
-from appliance.peers.connections import held_qps
+from appliance.peers.connections import dataplane_qps
 from appliance.runtime import dataplane
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
@@ -99,7 +99,7 @@ class Supervisor:
             raise Disconnected
         gateway.hooks = [hooks for feature in self.features if (hooks := feature.join(gateway, state))]
         await gateway.dataplane.call("Mark")
-        gateway.connections.manager.resume(held_qps(state), self._earlier_connections, now())
+        gateway.connections.manager.resume(dataplane_qps(state), self._earlier_connections, now())
         self._earlier_connections = []
         reconciler = Reconciler(gateway, state, self.features.follow)
         self.sessions.gateway, self.sessions.reconciler = gateway, reconciler

@@ -7,7 +7,7 @@ from pathlib import Path
 from appliance.config.scalars import Driver, EthernetPort, MacPort, NamedPort, PciPort
 from appliance.core.files import read_attribute
 from appliance.hardware.cards import has_iommu
-from appliance.policy.binding import Binding, Seat, choose_binding
+from appliance.policy.binding import Binding, PciFacts, choose_binding
 
 _MELLANOX = "0x15b3"
 _NETWORK_CLASS = "0x02"
@@ -101,12 +101,12 @@ def _other_netdevs(sysfs: Path) -> list[Path]:
     ]
 
 
-def _seat(sysfs: Path, device: Path, has_netdev: bool) -> Seat:
+def _seat(sysfs: Path, device: Path, has_netdev: bool) -> PciFacts:
     group = sorted(device.glob("iommu_group/devices/*"))
     mates = (each.name for each in group if each.name != device.name and driver_of(each) not in _HARMLESS_IN_A_GROUP)
     lockdown = read_attribute(sysfs / "kernel/security/lockdown")
     is_locked_down, is_virtual_function = lockdown and "[none]" not in lockdown, (device / "physfn").exists()
-    return Seat(
+    return PciFacts(
         driver=driver_of(device),
         has_netdev=has_netdev,
         has_iommu_group=(device / "iommu_group").exists(),

@@ -45,7 +45,7 @@ def adapter_ports(sysfs: Path) -> list[AdapterPort]:
     return found
 
 
-def miscast_ports(sysfs: Path, link: LinkConfig) -> list[AdapterPort]:
+def ports_of_other_medium(sysfs: Path, link: LinkConfig) -> list[AdapterPort]:
     """Returns the ports that the link could refer to, but that are set to the other medium."""
     ports = (port for port in adapter_ports(sysfs) if port.medium != medium_of(link))
     return [port for port in ports if link.port in {None, port.name, port.pci, port.guid}]
@@ -57,22 +57,22 @@ def convert_port(sysfs: Path, link: LinkConfig, config: Config) -> None:
     This is called when a link has not found its port. If there is such a port, it raises Waiting or Refused to say what
     must happen next.
     """
-    if link.port is None or not (ports := miscast_ports(sysfs, link)):
+    if link.port is None or not (ports := ports_of_other_medium(sysfs, link)):
         return
     port, medium = ports[0], medium_of(link)
     if rival := _rival(sysfs, port, link, config):
         raise Refused(f"{port.name} is set to {port.medium}, which {rival} needs", "name another port")
-    obstacle = "only its firmware can change that"
+    why_not = "only its firmware can change that"
     if port.is_connectx3:
         try:
             kind = "ib" if medium == INFINIBAND else "eth"
             run("devlink", "port", "set", f"pci/{port.pci.address}/{port.pci.number}", "type", kind)
         except Refused as refusal:
-            obstacle = refusal.message
+            why_not = refusal.message
         else:
             raise Waiting(f"waiting for {port.name}, which has been set to {medium}")
     command = port.firmware_command(medium)
-    raise Waiting(f'{port.name} is set to {port.medium}, and {obstacle}; run "{command}", and reboot')
+    raise Waiting(f'{port.name} is set to {port.medium}, and {why_not}; run "{command}", and reboot')
 
 
 def _rival(sysfs: Path, port: AdapterPort, link: LinkConfig, config: Config) -> str | None:

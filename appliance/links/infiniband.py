@@ -306,9 +306,9 @@ class InfinibandLink(Link[InfinibandConfig]):
             self.subnet.paths.refresh(gid, now())
             self._carry_out()
 
-    def doubt_path(self, gid: Gid) -> None:
+    def invalidate_path(self, gid: Gid) -> None:
         if self.subnet:
-            self.subnet.paths.doubt(gid, now())
+            self.subnet.paths.invalidate(gid, now())
             self._carry_out()
 
     def adopt_path(self, record: PathRecord) -> None:

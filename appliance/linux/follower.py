@@ -19,7 +19,7 @@ class Follower(ABC):
     def __init__(self, groups: int, counters: Counter[str]) -> None:
         self.twins: dict[int, str] = {}
         self._counters = counters
-        self._doubtful = asyncio.Event()
+        self._needs_resync = asyncio.Event()
         self._has_read = False
         self._reading = asyncio.Lock()
         self._is_flooded = False
@@ -35,7 +35,7 @@ class Follower(ABC):
     async def run(self) -> None:
         """Rereads the tables whenever needed, until cancelled. Events are followed from the first `catch_up` on."""
         while True:
-            await self._doubtful.wait()
+            await self._needs_resync.wait()
             await self._resync()
 
     def close(self) -> None:
@@ -49,19 +49,19 @@ class Follower(ABC):
                 await asyncio.sleep(0)
             if twins != self.twins or not self._has_read:
                 self.twins = dict(twins)
-                self._doubtful.set()
+                self._needs_resync.set()
         await self._resync()
 
     async def _resync(self) -> None:
         """Rereads the tables if the copy may be wrong. Events that arrive meanwhile are applied afterwards."""
         async with self._reading:
-            if not (self._doubtful.is_set() and self._events.is_open):
+            if not (self._needs_resync.is_set() and self._events.is_open):
                 return
             loop = asyncio.get_running_loop()
             loop.remove_reader(self._events.socket)
             self._counters["netlink_resyncs"] += 1
             await self._discard_events()
-            self._doubtful.clear()
+            self._needs_resync.clear()
             self._has_read = False
             try:
                 await self._read_tables()
@@ -72,7 +72,7 @@ class Follower(ABC):
 
     def _on_loss(self) -> None:
         self._is_flooded = True
-        self._doubtful.set()
+        self._needs_resync.set()
 
     async def _discard_events(self) -> None:
         """Discards the waiting events. After an overrun, it also waits a limited time for the flood of events to end.

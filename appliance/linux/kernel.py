@@ -17,7 +17,7 @@ type Netlink = Any  # pyroute2's IPRoute
 _DUMP_RETRIES = 10
 
 
-def _persevere[T](job: Callable[[], T]) -> T:
+def _retry[T](job: Callable[[], T]) -> T:
     """Runs a job, and repeats it if a table changed while it was being dumped. Every job must be safe to repeat."""
     for _ in range(_DUMP_RETRIES):
         with suppress(NetlinkDumpInterrupted):
@@ -42,7 +42,7 @@ class Kernel:
     @staticmethod
     async def _run_on[T](thread: ThreadPoolExecutor | None, name: str, job: Callable[[], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(thread, _persevere, job)
+            return await asyncio.get_running_loop().run_in_executor(thread, _retry, job)
         except NetlinkError as error:
             raise Refused(f"Linux refused to {name.replace('_', ' ')}: {os.strerror(error.code)}") from None
         except OSError as error:

@@ -57,8 +57,8 @@ class Chooser:
         return Choice(route, refusal, routers, (tuple(Hop(indexes[h.link], h.via, h.weight) for h in hops), route.mtu))
 
     def _refusal(self, route: KernelRoute, vrf: str | None) -> Refusal | None:
-        if route.obstacle:
-            return Refusal(f"it {route.obstacle}, so its destinations are unreachable")
+        if route.why_not:
+            return Refusal(f"it {route.why_not}, so its destinations are unreachable")
         if (
             route.type is not RouteType.FORWARD
             or route.protocol in _AUTOMATIC
@@ -67,7 +67,10 @@ class Chooser:
             return None
         for hop in route.hops:
             if (link := self.twins.get(hop.interface)) is None:
-                return Refusal(f"it leads out of {_name_of(hop.interface)}, which is no link", is_problem=False)
+                return Refusal(
+                    f"it leads out of {_name_of(hop.interface)}, which is not one of the gateway's links",
+                    is_problem=False,
+                )
             if self.vrfs.get(link, vrf) != vrf:
                 return Refusal(f"it leads out of {link}, which is in another VRF", is_problem=False)
         return None

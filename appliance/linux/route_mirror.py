@@ -93,7 +93,7 @@ class RouteMirror(Follower):
             self._vrfs, self._chooser.vrfs = vrfs, links
             for name in self.routes.keys() - vrfs.values():
                 del self.routes[name]
-            self._doubtful.set()
+            self._needs_resync.set()
 
     def set_management(self, index: int | None) -> None:
         """Sets the management interface. The caller must call `catch_up` afterwards.
@@ -102,7 +102,7 @@ class RouteMirror(Follower):
         """
         if index != self._chooser.management:
             self._chooser.management = index
-            self._doubtful.set()
+            self._needs_resync.set()
 
     def set_liveness(self, liveness: Liveness) -> None:
         if liveness != self._chooser.liveness:
@@ -173,7 +173,7 @@ class RouteMirror(Follower):
             elif message.kind == rtnl.RTM_DELRULE:
                 self._steer_again(self._contested)
             elif self._may_hide_changes(message):
-                self._doubtful.set()
+                self._needs_resync.set()
 
     def _steer_again(self, places: Iterable[_Place]) -> None:
         """Installs detours again after another program has deleted one of our routes or rules.
@@ -207,7 +207,7 @@ class RouteMirror(Follower):
             elif not exists and route in self._conditional:
                 self._conditional.remove(route)
             else:
-                self._doubtful.set()
+                self._needs_resync.set()
             return
         candidates = self._candidates[route.table].setdefault(route.to, [])
         # The kernel replaces a route even if its router preference differs, so that part of the rank is ignored.
@@ -219,7 +219,7 @@ class RouteMirror(Follower):
         elif exists and route.to.version == 6 and route.to.is_link_local:
             candidates.append(route)  # Several links may have the same link-local address.
         elif equals and route not in equals:
-            self._doubtful.set()  # Several routes have the same metric, and only the kernel knows their order.
+            self._needs_resync.set()  # Several routes have the same metric, and only the kernel knows their order.
         self._choose_route(route.table, route.to)
 
     def _choose_route(self, table: int, prefix: IPNetwork) -> None:

@@ -70,7 +70,7 @@ class KernelRoute:
     mtu: int | None
     interfaces: tuple[int, ...] = field(compare=False)  # including those of dead next hops, which may come back
     preference: int = 0
-    obstacle: str | None = None  # why the dataplane cannot use this route
+    why_not: str | None = None  # why the dataplane cannot use this route
     condition: str | None = None  # which packets the route applies to, if not to all
 
     @property
@@ -79,7 +79,7 @@ class KernelRoute:
         return self.type is not RouteType.LOCAL, self.metric, self.preference
 
     def as_route(self, twins: Mapping[int, str], management: int | None) -> Route:
-        if self.obstacle or self.interfaces == (management,):
+        if self.why_not or self.interfaces == (management,):
             return Route(self.to, RouteType.UNREACHABLE)
         if self.type is not RouteType.FORWARD:
             return Route(self.to, self.type)

@@ -92,7 +92,7 @@ def tracking(name: str) -> int:
     return 0
 
 
-def prepare_tracking() -> None:
+def prepare_conntrack() -> None:
     """Sizes conntrack for twice as many flows as can be offloaded, or for as many as fit a twelfth of the memory."""
     most = min(2**21, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4096)
     _write("netfilter/nf_conntrack_acct", 1)

@@ -10,7 +10,7 @@ from appliance.core.addresses import Gid
 from appliance.core.timers import Alarm, now, wait_for
 from appliance.core.varlink import Json
 from appliance.fabric.cm import actions
-from appliance.fabric.cm.connection import HeldQp
+from appliance.fabric.cm.connection import DataplaneQp
 from appliance.fabric.cm.manager import ConnectionManager
 from appliance.fabric.cm.outbound import Target
 from appliance.fabric.mad import MadClass
@@ -24,13 +24,13 @@ _USAGE_INTERVAL = 1.0
 class Listener(Protocol):
     def connection_changed(self, mac: str) -> None: ...
     def receive_mtu_learnt(self, link: str, gid: Gid, qpn: int, mtu: int, lid: int) -> None: ...
-    def address_doubted(self, mac: str) -> None: ...
-    def path_doubted(self, mac: str) -> None: ...
+    def on_address_stale(self, mac: str) -> None: ...
+    def on_path_stale(self, mac: str) -> None: ...
 
 
-def held_qps(state: Json) -> list[HeldQp]:
+def dataplane_qps(state: Json) -> list[DataplaneQp]:
     return [
-        HeldQp(each["id"], each["link"], each["qpn"], each["state"], each["idle_ms"] / 1000, each.get("note"))
+        DataplaneQp(each["id"], each["link"], each["qpn"], each["state"], each["idle_ms"] / 1000, each.get("note"))
         for each in state["connections"]
     ]
 
@@ -94,7 +94,7 @@ class Connections:
 
     async def read_usage(self) -> None:
         state = await self._dataplane.call("GetState")
-        self.manager.on_usage(held_qps(state), now())
+        self.manager.on_usage(dataplane_qps(state), now())
         targets, self._awaiting_usage = self._awaiting_usage, {}
         self.manager.outbound.connect_all(targets.values(), now())
         self.carry_out()
@@ -135,10 +135,10 @@ class Connections:
                 self._listener.connection_changed(peer)
             case actions.ReceiveMtuLearnt(link, gid, qpn, mtu, lid):
                 self._listener.receive_mtu_learnt(link, gid, qpn, mtu, lid)
-            case actions.AddressDoubted(peer):
-                self._listener.address_doubted(peer)
-            case actions.PathDoubted(peer):
-                self._listener.path_doubted(peer)
+            case actions.AddressStale(peer):
+                self._listener.on_address_stale(peer)
+            case actions.PathStale(peer):
+                self._listener.on_path_stale(peer)
             case actions.ReviewUsage():
                 self.review_usage()
 

@@ -70,7 +70,7 @@ class Peers:
         self._resolver = resolver
         self._revise = revise
         self._by_port: dict[PortKey, set[Peer]] = {}
-        self._roll_call = Reprobe(resolver, self._neighbours_at)
+        self._reprobe = Reprobe(resolver, self._neighbours_at)
         # These are the sorted IP addresses for each twin and MAC. They are kept apart from the peers, because Linux may
         # report a MAC before the dataplane does.
         self._addresses: dict[tuple[str, str], list[IPAddress]] = {}
@@ -193,7 +193,7 @@ class Peers:
         """Returns whether `lid` agrees with our path to the port. If not, it asks the subnet manager again."""
         path = link.path_to(gid)
         if path and link.port and not link.port.is_same_port(path.dlid, lid):
-            link.doubt_path(gid)
+            link.invalidate_path(gid)
             return False
         return True
 
@@ -219,8 +219,8 @@ class Peers:
             # If we know this port under another QPN, its host may have restarted. It has told us of only one address,
             # so we ask again for its path and its other addresses.
             if len(self._by_port[link.name, address.gid]) > 1:
-                link.doubt_path(address.gid)
-                self._roll_call.begin((link.name, address.gid))
+                link.invalidate_path(address.gid)
+                self._reprobe.begin((link.name, address.gid))
         peer.address = address
         if lid:
             self._check_lid(link, address.gid, lid)
@@ -258,7 +258,7 @@ class Peers:
 
     def port_came(self, link: str, gid: Gid) -> None:
         if peers := self._by_port.get((link, gid)):
-            self._roll_call.begin((link, gid))
+            self._reprobe.begin((link, gid))
             for peer in list(peers):
                 self._outbound.reset_back_off(peer.mac)
                 self.update(peer)
@@ -287,7 +287,7 @@ class Peers:
         self.connections.manager.port_gone(peer.link.name, lid)
         self.connections.carry_out()
         self._revise(self._neighbours_of(peer))
-        self.address_doubted(peer.mac)
+        self.on_address_stale(peer.mac)
 
     def fabric_lost(self, link: str) -> None:
         self.connections.manager.link_down(link)
@@ -310,12 +310,12 @@ class Peers:
                 peer.receive_mtu = mtu
                 self.update(peer)
 
-    def address_doubted(self, mac: str) -> None:
+    def on_address_stale(self, mac: str) -> None:
         if peer := self.by_mac.get(mac):
             for key in self._neighbours_of(peer):
                 self._resolver.resolve_anew(key)
 
-    def path_doubted(self, mac: str) -> None:
+    def on_path_stale(self, mac: str) -> None:
         if peer := self.by_mac.get(mac):
             peer.link.refresh_path(peer.address.gid)
 

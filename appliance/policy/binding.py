@@ -20,7 +20,7 @@ class Binding(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Seat:
+class PciFacts:
     """The facts about a PCI NIC and its machine that decide the NIC's binding."""
 
     driver: str | None
@@ -30,7 +30,7 @@ class Seat:
     allows_uio: bool
 
 
-def choose_binding(seat: Seat) -> tuple[Binding, str | None]:
+def choose_binding(seat: PciFacts) -> tuple[Binding, str | None]:
     """Returns the fastest binding that will work. If that is AF_PACKET, it also returns why no other will."""
     if seat.driver in _MELLANOX:
         return Binding.MELLANOX, None

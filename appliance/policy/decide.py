@@ -119,13 +119,13 @@ def _choose_mode(
     if mode is Mode.DATAGRAM:
         return mode, Sending.DATAGRAM, f"datagram by {source}"
 
-    obstacle = peer.fallback
+    why_not = peer.fallback
     if not peer.offers_connected:
-        obstacle = "the peer does not offer connected mode"
+        why_not = "the peer does not offer connected mode"
     elif connected_mtu < datagram_mtu:
-        obstacle = f"the peer receives only {connected_mtu} bytes over a connection"
-    if obstacle:
-        why = f"{source} asks for connected, but {obstacle}" if mode is Mode.CONNECTED else obstacle
+        why_not = f"the peer receives only {connected_mtu} bytes over a connection"
+    if why_not:
+        why = f"{source} asks for connected, but {why_not}" if mode is Mode.CONNECTED else why_not
         return mode, Sending.DATAGRAM, why
     if mode is Mode.CONNECTED:
         return mode, Sending.CONNECTED, f"connected by {source}"

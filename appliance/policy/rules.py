@@ -77,9 +77,9 @@ class Rules:
             found = tuple(filter(None, (new if each is old else each for each in sharing) if old else (*sharing, new)))
             if found:
                 self._by_prefix[key] = found
-            self._note_bearing(prefix, any(each.mtu or each.mss for each in found))
+            self._set_affects_routes(prefix, any(each.mtu or each.mss for each in found))
 
-    def _note_bearing(self, prefix: IPNetwork, has_bearing: bool) -> None:
+    def _set_affects_routes(self, prefix: IPNetwork, has_bearing: bool) -> None:
         if has_bearing and prefix not in self.route_prefixes:
             self.route_prefixes.add(prefix)
             insort(self._in_order, prefix, key=_position)
@@ -92,8 +92,8 @@ class Rules:
         # Most rules are the same objects in both, and it is much quicker to skip those by identity first.
         _, gone, come = trimmed(old._rules, self._rules, is_not)
         _, gone, come = trimmed(gone, come)
-        suspects = (prefix for rule in (*gone, *come) for prefix in _prefixes(rule.match))
-        return {prefix for prefix in suspects if self._at(prefix) != old._at(prefix)}
+        candidates = (prefix for rule in (*gone, *come) for prefix in _prefixes(rule.match))
+        return {prefix for prefix in candidates if self._at(prefix) != old._at(prefix)}
 
     def exactly(self, match: Match) -> Rule | None:
         """Returns the rule whose match is exactly `match`, if there is one."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from appliance.config.fallback import Fallback
 from appliance.config.history import Entry, History
 from appliance.config.model import Config
-from appliance.config.startup import EMPTY_CONFIG, Loaded, choose_config, convert_to_utf8, load_if_sound
+from appliance.config.startup import EMPTY_CONFIG, Loaded, choose_config, convert_to_utf8, load_if_valid
 from appliance.config.store import read_text, set_aside
 from appliance.core.errors import Refused
 from appliance.core.files import StagedFile
@@ -35,7 +35,7 @@ class RunningConfig:
         self._copy = runtime.run_directory / RUNNING_CONFIG
 
     def load(self) -> None:
-        if earlier := load_if_sound(self._copy):
+        if earlier := load_if_valid(self._copy):
             self._runtime.inherit_addresses(earlier.config)
         undone = self._resume_wait()
         try:

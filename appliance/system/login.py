@@ -57,7 +57,7 @@ def admit() -> None:
         case Access.LOCKED_FOR_SSH:
             raise Refused("the console is locked until it has a password", 'log in by ssh, and run "passwd"')
         case Access.LOCKED_BY_FAULT:
-            raise Refused("the console is locked because of that")
+            raise Refused("the console is locked because of the warning above")
 
 
 def _give_up(*_: object) -> None:

@@ -55,7 +55,7 @@ def read_variables() -> dict[str, str]:
     return {}
 
 
-def mark_proven(slot: str) -> None:
+def mark_good(slot: str) -> None:
     from appliance.core.programs import run
 
     file, settings = image.ESP / "grub/grubenv", [f"{slot}_OK=1", f"{slot}_TRY=0", f"proven={slot}"]

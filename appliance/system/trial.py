@@ -30,7 +30,7 @@ class Unit:
     restarts: int
 
 
-def objection(units: list[Unit], status: dict[str, Any], before: Record) -> str | None:
+def failure_reason(units: list[Unit], status: dict[str, Any], before: Record) -> str | None:
     """Returns why the new system is not working, or None if it is.
 
     Only the new system's own faults count. A missing cable or subnet manager does not, nor what was already wrong.
@@ -38,7 +38,7 @@ def objection(units: list[Unit], status: dict[str, Any], before: Record) -> str 
     if idle := [unit.name for unit in units if unit.state != "active"]:
         return f"{listed(idle)} did not start"
     if not status.get("ready"):
-        return "applianced did not fill the dataplane"
+        return "applianced did not finish configuring the dataplane"
     if before.had_sound_config and status["config_problem"]:
         return f"it could not read the config: {status['config_problem']}"
     for link in status["links"]:
@@ -57,7 +57,7 @@ class Trial:
 
     def is_over(self, units: list[Unit], status: dict[str, Any], now: float) -> bool:
         """Returns whether the trial has ended. If it has, `failure` says why it failed, or is None if it passed."""
-        self.failure = objection(units, status, self._before)
+        self.failure = failure_reason(units, status, self._before)
         if self.failure or units != self._units:
             self._steady_since, self._units = now, units
         if restless := [unit.name for unit in units if unit.restarts >= MOST_RESTARTS]:
@@ -91,7 +91,7 @@ def main() -> int:
         print(f"<2>slot {slot} is rolled back, because {trial.failure}", flush=True)
         slots.write_record(replace(record, failure=trial.failure))
         return 1
-    slots.mark_proven(slot)
+    slots.mark_good(slot)
     print(f"slot {slot} has passed its trial")
     return 0
 

@@ -26,13 +26,13 @@ def check_bundle(bundle: Path) -> str:
         return str(json.loads(run("rauc", "info", "--output-format=json", bundle.absolute()))["version"])
     except Failed as failure:
         hint = "it must be whole, and built with the same keys/ as this system"
-        raise Refused(f"{bundle} is not a bundle that this gateway trusts ({failure.last_words})", hint) from None
+        raise Refused(f"{bundle} is not a bundle that this gateway trusts ({failure.last_line})", hint) from None
 
 
 def spare_slot(command: str) -> str:
     booted, variables = slots.require_running(command), slots.read_variables()
     if slots.state_of(booted, booted, variables) is State.ON_TRIAL:
-        raise Refused("the running system is still on trial", 'wait until "applianctl version" says that it runs')
+        raise Refused("the running system is still on trial", 'wait until "applianctl version" shows it as running')
     return slots.other(booted)
 
 
@@ -45,7 +45,7 @@ def _check_every_block(bundle: Path) -> None:
         # The command gets its own mount namespace, so that the bundle is unmounted however it ends.
         run("unshare", "--mount", "sh", "-ec", _READ_BUNDLE, "sh", bundle.absolute(), timeout=None)
     except Failed as failure:
-        message = f"{bundle} was not installed, because it cannot be read whole ({failure.last_words})"
+        message = f"{bundle} was not installed, because it cannot be read whole ({failure.last_line})"
         raise Refused(message, f"both slots are untouched; {_DAMAGE_CURE}") from None
 
 
@@ -56,12 +56,12 @@ def write_spare(bundle: Path, spare: str) -> None:
     system that is in that slot.
     """
     _check_every_block(bundle)
-    slots.mark_proven(slots.other(spare))
+    slots.mark_good(slots.other(spare))
     try:
         run("rauc", "install", bundle.absolute(), timeout=None)
     except Failed as failure:
         reason = re.search("LastError: (.*)", failure.output)
-        message = f"{bundle} was not installed: {reason[1] if reason else failure.last_words}"
+        message = f"{bundle} was not installed: {reason[1] if reason else failure.last_line}"
         raise Refused(message, f"the running system is untouched; {_DAMAGE_CURE}") from None
 
 

@@ -11,7 +11,7 @@ from scapy.layers.inet import TCP
 from scapy.utils import RawPcapReader
 
 from appliance.capture.tap import open_tap
-from appliance.capture.traces import Stories
+from appliance.capture.traces import PacketTraces
 from appliance.core.errors import Refused
 from tests.support.dataplane.gateway import with_one_and_two_workers
 from tests.support.dataplane.network import HOST_MAC, ipoib_arp
@@ -60,7 +60,7 @@ def traced(gateway, path):
     def run(send, expression="", link=None, count=100):
         with open_tap(path, link, expression, trace=True, snap_length=256, count=count) as tap:
             send()
-            stories = Stories()
+            stories = PacketTraces()
             return list(filter(None, map(stories.add, tap.read())))
 
     return run

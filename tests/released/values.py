@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from appliance.config.reader import all_sections
-from appliance.config.startup import convert_to_utf8, load_if_sound
+from appliance.config.startup import convert_to_utf8, load_if_valid
 
 
 def _leaves(value, path):
@@ -35,7 +35,7 @@ def values_in(file):
     """
     with TemporaryDirectory() as directory:  # As applianced does at its start, but on a copy.
         convert_to_utf8(stored := Path(shutil.copy(file, directory)))
-        loaded = load_if_sound(stored)
+        loaded = load_if_valid(stored)
     assert loaded, f"{file.name} cannot be read"
     sections = (_leaves(section.of(loaded.config), section.name) for section in all_sections())
     return [f"{path} = {value}" for path, value in chain(_leaves(loaded.config, ""), *sections) if path != "sections"]

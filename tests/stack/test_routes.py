@@ -183,7 +183,7 @@ def test_a_route_that_leads_to_no_link_does_not_fall_to_a_wider_one(boot):
     client = hosts(gateway)[2]
     sh("ip link add other type veth; ip link set other up; ip route add 203.0.113.0/24 dev other")
     assert (
-        "out of other, which is no link"
+        "out of other, which is not one of the gateway's links"
         in gateway.wait_for_route(TO[4], lambda x: x["type"] == "unreachable")["refused"]
     )
     assert any(TO[4] in each for each in gateway.status()["warnings"])

@@ -11,7 +11,7 @@ from random import Random
 
 from appliance.core.addresses import LinkAddress
 from appliance.fabric.cm import actions
-from appliance.fabric.cm.connection import Endpoint, HeldQp
+from appliance.fabric.cm.connection import DataplaneQp, Endpoint
 from appliance.fabric.cm.manager import ConnectionManager
 from appliance.fabric.cm.messages import Drep, Dreq, Rej, Rep, Req, Rtu, from_mad
 from appliance.fabric.cm.outbound import Target
@@ -48,7 +48,7 @@ class Simulation:
         self.administrator = Administrator(paths={gid(host.number): path_to(host.number) for host in self.hosts})
         self.sa_requests = Counter()  # by the second
         # What the dataplane holds, and so what outlives the daemon.
-        self.qps: dict[int, HeldQp] = {}
+        self.qps: dict[int, DataplaneQp] = {}
         self.paths, self.groups, self.note = {}, {}, ""
         self.memberships = set()
         self._agenda, self._numbers, self._tids = [], count(1), count()
@@ -133,7 +133,7 @@ class Simulation:
             match action := self.manager.actions.popleft():
                 case actions.Send(remote, mad):
                     self.transmit(self._at_a_host, remote.path.dlid, mad)
-                case actions.PathDoubted(peer):
+                case actions.PathStale(peer):
                     self.subnet.paths.refresh(gid(int(peer)), self.now)
                 case actions.UseQp(qp):
                     self.qps[qp] = replace(self.qps[qp], state="sending")
@@ -144,7 +144,7 @@ class Simulation:
         match action:
             case actions.CreateQp(local_id, link):
                 qp = next(self._numbers)
-                self.qps[qp] = HeldQp(qp, link, qp, "created", 0, None)
+                self.qps[qp] = DataplaneQp(qp, link, qp, "created", 0, None)
                 self._answer_later(self.manager.on_created, local_id, qp, qp)
             case actions.StartQp(qp=qp):
                 assert self.qps[qp].state == "created"

@@ -27,7 +27,7 @@ BONDED = CONFIG.replace('port: "0000:00:09.0"', 'port: ["0000:00:09.0", "0000:00
         ('"0000:00:0b.0"', "a, b, c, d", "from 1 to 4 ports"),
         ("lacp", "round-robin", "not a kind of bond"),
         ("lacp", "lacp\n    driver: af_packet", "cannot run through AF_PACKET"),
-        ("infiniband:", '  eth1: {port: "0000:00:0b.0", vlan: 7}\ninfiniband:', "in another way"),
+        ("infiniband:", '  eth1: {port: "0000:00:0b.0", vlan: 7}\ninfiniband:', "not in the same bond"),
         ("infiniband:", 'management: {port: "0000:00:0b.0"}\ninfiniband:', "already uses port 0000:00:0b.0"),
         ("  ib0:", "  ib1: {port: mlx5_1/1}\n  ib0:\n    port: [mlx5_0/1, mlx5_1/1]", "same port and partition"),
     ],

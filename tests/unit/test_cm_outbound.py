@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from appliance.config.model import ConnectionLimits
-from appliance.fabric.cm.actions import AddressDoubted, CloseQp, CreateQp, PathDoubted, ReceiveMtuLearnt, StartQp, UseQp
+from appliance.fabric.cm.actions import AddressStale, CloseQp, CreateQp, PathStale, ReceiveMtuLearnt, StartQp, UseQp
 from appliance.fabric.cm.messages import Drep, Dreq, Mra, Reason, Rej, Req, Rtu
 from tests.support.daemon.fabric import gid, guid, path_to
 from tests.unit.wire import OUR_UD_QPN, PEER, PEER_UD_QPN, Wire, rep, target
@@ -86,8 +86,8 @@ def test_each_rejection_falls_back_with_its_reason(wire, reason):
     wire.sends(Rej(remote_id=wire.expects(Req).local_id, reason=reason))
     assert f"(reason {int(reason)})" in wire.outbound.fallback(PEER)
     assert ("no reason that we know" in wire.outbound.fallback(PEER)) == (reason == 999)
-    assert bool(wire.did(AddressDoubted)) == (reason == 8)
-    assert bool(wire.did(PathDoubted)) == (reason in {12, 13, 26})
+    assert bool(wire.did(AddressStale)) == (reason == 8)
+    assert bool(wire.did(PathStale)) == (reason in {12, 13, 26})
     assert (wire.heard(), wire.qps) == ([], {})
 
 

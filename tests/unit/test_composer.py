@@ -78,7 +78,7 @@ def test_nodes_and_errors_are_those_of_the_library(lines, position, damage):
     try:
         found = outcome(lambda: compose(text).root, ours)
     except Excess as excess:
-        assert "part of what it stands for" in excess.args[1]  # noqa: PT017
+        assert "a value that contains it" in excess.args[1]  # noqa: PT017
         return
     with warnings.catch_warnings(action="ignore"):  # The library warns of an anchor that is used twice.
         assert found == outcome(lambda: YAML(typ="safe", pure=True).compose(text), theirs)

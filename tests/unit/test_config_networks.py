@@ -62,7 +62,7 @@ def test_a_bridge_stands_for_its_members_in_multicast():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (BRIDGED.replace("[eth0, ib0]", "[eth0]"), "br0 joins nothing"),
+        (BRIDGED.replace("[eth0, ib0]", "[eth0]"), "br0 has fewer than two links"),
         (BRIDGED.replace("[eth0, ib0]", "[eth0, ib9]"), "there is no link called ib9"),
         (BRIDGED.replace("[eth0, ib0]", "[eth0, ib0, eth0]"), "eth0 is already in br0"),
         (BRIDGED.replace("[eth0, ib0]", "[eth0, ib0, br0]"), "br0 is a bridge itself"),
@@ -74,7 +74,7 @@ def test_a_bridge_stands_for_its_members_in_multicast():
         (BRIDGED.replace("mtu: 9000", "vlan: 7"), "eth0 already uses VLAN 7 on port 0000:03:00.0"),
         (BRIDGED.replace("vlan: 7", "vlan: 7, vrf: ib0"), "there is already a link called ib0"),
         (BRIDGED.replace("vlan: 7", "vlan: 7, vrf: 5"), '"5" cannot name a VRF'),
-        (BRIDGED.replace("vlan: 7", "vlan: 7, reverse_path: loose"), '"loose" is not a way to check sources'),
+        (BRIDGED.replace("vlan: 7", "vlan: 7, reverse_path: loose"), '"loose" is not a setting of reverse_path'),
         (BRIDGED + "routes: [{to: default, link: ib0}]", "ib0 is a member of br0"),
         (TENANTS + "routes: [{to: default, via: 192.0.2.9}]", "192.0.2.9 could be on red-eth or blue-eth"),
         (TENANTS + "routes: [{to: default, link: red-ib, vrf: blue}]", "red-ib is in the VRF red"),

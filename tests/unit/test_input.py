@@ -165,7 +165,7 @@ def test_merge_keys_work_and_set_mtu_overrides_them():
             "a0: &a0 {x: y}\n" + "".join(f"a{n}: &a{n} {{<<: *a{n - 1}}}\n" for n in range(1, 5000)),
             "aliases stand for more",
         ),
-        ("peers: &loop [*loop]", "part of what it stands for"),
+        ("peers: &loop [*loop]", "a value that contains it"),
         ("peers: " + "[" * 10**6, "nested too deeply"),
         ("peers: " + "{a: " * 10**6, "nested too deeply"),
     ],

@@ -18,7 +18,7 @@ from tests.support.system import ip, sh
         ("{port: eno1, addresses: 192.0.2.9/25}", "overlaps 192.0.2.0/24 of eth0"),
         ("{port: eno1, addresses: [dhcp]}", "cannot stand in a list"),
         ("{port: eno1, routers: 203.0.113.1}", "DHCP names the routers"),
-        ("{port: eno1, addresses: 203.0.113.2/24, routers: 198.18.0.1}", "no other host"),
+        ("{port: eno1, addresses: 203.0.113.2/24, routers: 198.18.0.1}", "not another host"),
         ("{in_band: eth}", 'did you mean "eth0"'),
         ("{dns: ns.example.org}", "not an IP address"),
         ("{ntp: 203.0.113.500}", "not an IP address"),
@@ -74,7 +74,7 @@ def test_a_machine_of_its_own_keeps_its_network_and_says_so(rig):
     rig.start()
     assert rig.json("status")["warnings"] == [
         "management: Linux has no port ens11",
-        'management: only "port" and "in_band" count here; this machine\'s own tools set the rest',
+        'management: only "port" and "in_band" apply outside the image; set the rest with this machine\'s tools',
     ]
     assert 'iifname "eth0" tcp dport 22 accept' in sh("nft list chain inet appliance input")
     assert rig.apply("version: 1").exit_code == 0

@@ -38,7 +38,7 @@ def read(members, links=LINKS):
 def keys(members, gateways=(OURS, BACKUP, PARTNER)):
     """Each port's P_Keys, as OpenSM reads the file: the last entry that covers a port counts."""
     tables = {port: {} for port in range(RED, PARTNER + 1)}
-    text = partitions_file(partitions.rosters(read(members), frozenset(gateways)), None)
+    text = partitions_file(partitions.partition_members(read(members), frozenset(gateways)), None)
     for pkey, entries in re.findall(r"=(0x\w+), [^:]*:([^;]*);", text):
         for name, membership in re.findall(r"(\w+)=(\w+)", entries):
             for port in tables if name == "ALL" else [OURS if name == "SELF" else int(name, 16)]:
@@ -80,7 +80,9 @@ def test_a_tenant_without_members_or_a_partition_of_its_own_is_named():
 
 
 def test_a_guid_that_opensm_cannot_parse_is_left_out():
-    assert "0x0000000000000000" not in partitions_file(partitions.rosters(read({0x10: [0, RED]}), frozenset()), None)
+    assert "0x0000000000000000" not in partitions_file(
+        partitions.partition_members(read({0x10: [0, RED]}), frozenset()), None
+    )
 
 
 def test_the_fingerprint_follows_the_members_and_not_their_order():

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appliance.config import edit, outline, rewrite, values
-from appliance.config.history import Setting, holding_in
+from appliance.config.history import Setting, settings_in_effect
 from appliance.config.reader import read_config, read_stored_config
 from appliance.config.scalars import Mode
 from appliance.config.syntax import document
@@ -167,5 +167,5 @@ def test_many_settings_take_one_pass_over_the_rules():
     config = read_config(large_configs.LINKS + large_configs.peers("rows", 3000), "")
     held = Setting("eth0", "mtu", "1500"), Setting("10.0.11.183", "mtu", "1400"), Setting("10.9.9.9", "mode", "auto")
     others = [Setting("eth9", "mtu", "1500"), *(Setting(f"10.0.11.{number}", "mtu", "9000") for number in range(20))]
-    assert holding_in(config, [*held, *others]) == held
-    assert steps(holding_in, config, others) < 1.5 * steps(holding_in, config, others[-1:])
+    assert settings_in_effect(config, [*held, *others]) == held
+    assert steps(settings_in_effect, config, others) < 1.5 * steps(settings_in_effect, config, others[-1:])

@@ -87,7 +87,7 @@ def test_a_script_is_told_what_is_open_or_wrong(new):
         OPTIONS: "setup needs --infiniband-address",
         f"{OPTIONS} --infiniband-address 192.0.2.2/24": "or a bridge",
         f"{OPTIONS} --bridge --infiniband mlx4_0": "use mlx5_0/1",
-        f"{OPTIONS} --bridge --router 203.0.113.1": "no other host in 192.0.2.0/24",
+        f"{OPTIONS} --bridge --router 203.0.113.1": "not another host in 192.0.2.0/24",
     }.items():
         done = new.run(command)
         assert (done.exit_code, words in done.stderr) == (1, True), done.stderr

@@ -14,7 +14,7 @@ from appliance.features.dhcp import dnsmasq
 from appliance.features.opensm import opensm_files
 from appliance.features.opensm.config import SUBNET_MANAGER
 from appliance.features.opensm.fallback import FallbackManager, Heard
-from appliance.features.opensm.partitions import rosters
+from appliance.features.opensm.partitions import partition_members
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import ROOT
 from tests.support.system import eventually, open_tap, sh
@@ -73,7 +73,9 @@ def test_partitions_come_from_the_links_and_the_list():
     ]
     listed = f"[{{pkey: 0x7fff, members: {GUID}}}, {{pkey: 0x20, mtu: 2k, members: []}}]"
     config = read(f"subnet_manager: {{mtu: 4092, partitions: {listed}}}")
-    assert opensm_files.partitions_file(rosters(config, frozenset()), None).replace(",\n", ", ").splitlines() == [
+    assert opensm_files.partitions_file(partition_members(config, frozenset()), None).replace(
+        ",\n", ", "
+    ).splitlines() == [
         f"Default=0x7fff, ipoib, mtu=5 : ALL=limited, SELF=full, {GUID}=full;",
         "p0001=0x0001, ipoib, mtu=5 : ALL=full;",
         "p0020=0x0020, ipoib, mtu=4 : SELF=full;",

@@ -41,7 +41,7 @@ def test_what_was_wrong_before_does_not_count():
     ("units", "found", "words"),
     [
         ([Unit("ssh.socket", "failed", 0)], status(), "ssh.socket did not start"),
-        (RUNNING, {"health": "down"}, "did not fill the dataplane"),
+        (RUNNING, {"health": "down"}, "did not finish configuring"),
         (RUNNING, status(config_problem="line 3"), "could not read the config"),
         (RUNNING, status(links=[NO_PORT]), "could not open the port of eth0"),
     ],

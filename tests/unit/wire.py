@@ -7,7 +7,7 @@ from random import Random
 
 from appliance.core.addresses import LinkAddress
 from appliance.fabric.cm import actions
-from appliance.fabric.cm.connection import Endpoint, HeldQp
+from appliance.fabric.cm.connection import DataplaneQp, Endpoint
 from appliance.fabric.cm.manager import ConnectionManager
 from appliance.fabric.cm.messages import SERVICE_ID, Rep, Req, Rtu, from_mad
 from appliance.fabric.cm.outbound import Target
@@ -44,7 +44,7 @@ class Wire:
         self.manager.link_up(Endpoint("ib0", PORT, 0xFFFF, 0, OUR_UD_QPN))
         self.outbound = self.manager.outbound
         self.now = 0.0
-        self.qps: dict[int, HeldQp] = {}
+        self.qps: dict[int, DataplaneQp] = {}
         self.done = []  # every action, in order
         self.tid = None  # of the last message
         self.holds = ()  # the kinds of action that the dataplane is slow to answer
@@ -113,7 +113,7 @@ class Wire:
                 self._unread.append(from_mad(mad))
             case actions.CreateQp(local_id, link):
                 qp = next(self._numbers)
-                self.qps[qp] = HeldQp(qp, link, 100 + qp, "created", 0, None)
+                self.qps[qp] = DataplaneQp(qp, link, 100 + qp, "created", 0, None)
                 self.manager.on_created(local_id, qp, 100 + qp, self.now)
             case actions.StartQp():
                 self.qps[action.qp] = replace(self.qps[action.qp], state="started", note=action.note)

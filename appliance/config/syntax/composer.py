@@ -98,7 +98,7 @@ class _Composer:
         if event.anchor not in self._anchors:
             raise ComposerError(None, None, f"found undefined alias {event.anchor!r}", event.start_mark)
         if (node := self._anchors[event.anchor]) is None:
-            raise Excess(position, "this alias is part of what it stands for")
+            raise Excess(position, "this alias refers to a value that contains it")
         self._repeated += self._sizes[node]
         if self._repeated > _MAX_REPEATED:
             raise Excess(position, f"the aliases stand for more than {_MAX_REPEATED} values")

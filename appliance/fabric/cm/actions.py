@@ -72,12 +72,12 @@ class ReceiveMtuLearnt:
 
 
 @dataclass(frozen=True, slots=True)
-class AddressDoubted:
+class AddressStale:
     peer: str
 
 
 @dataclass(frozen=True, slots=True)
-class PathDoubted:
+class PathStale:
     peer: str
 
 
@@ -94,7 +94,7 @@ type Action = (
     | CloseQp
     | PeerChanged
     | ReceiveMtuLearnt
-    | AddressDoubted
-    | PathDoubted
+    | AddressStale
+    | PathStale
     | ReviewUsage
 )

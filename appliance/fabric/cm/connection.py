@@ -93,7 +93,7 @@ class Connection:
 
 
 @dataclass(frozen=True, slots=True)
-class HeldQp:
+class DataplaneQp:
     """A connection as the dataplane lists it."""
 
     qp: int

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from random import Random
 
-from appliance.fabric.cm.actions import CloseQp, PathDoubted
-from appliance.fabric.cm.connection import Connection, Endpoint, HeldQp, Phase
+from appliance.fabric.cm.actions import CloseQp, PathStale
+from appliance.fabric.cm.connection import Connection, DataplaneQp, Endpoint, Phase
 from appliance.fabric.cm.inbound import Inbound
 from appliance.fabric.cm.messages import Drep, Dreq, Mra, Reason, Rej, Rep, Reply, Req, Rtu, Subject, from_mad
 from appliance.fabric.cm.outbound import Outbound
@@ -52,7 +52,7 @@ class ConnectionManager:
     def has_qps(self, link: str) -> bool:
         return any(each.link == link and each.phase is not Phase.DISCONNECTING for each in self.connections)
 
-    def resume(self, held: Iterable[HeldQp], earlier: Iterable[Connection], now: float) -> None:
+    def resume(self, held: Iterable[DataplaneQp], earlier: Iterable[Connection], now: float) -> None:
         """Takes over the connections that the dataplane has.
 
         `earlier` lists the connections that we knew before. If the dataplane has lost one, its peer is sent a DREQ.
@@ -185,7 +185,7 @@ class ConnectionManager:
             self._table.counters["cm_failed"] += 1
             self._fail(connection, f"the connection broke: {reason}", now)
             if connection.peer:
-                self.actions.append(PathDoubted(connection.peer))
+                self.actions.append(PathStale(connection.peer))
 
     def on_closed(self, qp: int, now: float) -> None:
         if connection := self._table.by_qp.get(qp):
@@ -220,7 +220,7 @@ class ConnectionManager:
                 continue
             self._fail(connection, "the peer did not answer the connection request", now)
             if connection.peer:
-                self.actions.append(PathDoubted(connection.peer))
+                self.actions.append(PathStale(connection.peer))
         self.outbound.on_timer(now)
 
     @property
@@ -228,7 +228,7 @@ class ConnectionManager:
         """Returns the earliest time at which a connection could reach its idle timeout. `on_usage` is due then."""
         return min((end for each in self.connections if (end := self._idles_out_at(each)) is not None), default=None)
 
-    def on_usage(self, held: Iterable[HeldQp], now: float) -> None:
+    def on_usage(self, held: Iterable[DataplaneQp], now: float) -> None:
         for qp in held:
             if connection := self._table.by_qp.get(qp.qp):
                 connection.last_used = max(connection.last_used, now - qp.idle)

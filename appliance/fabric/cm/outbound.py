@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from appliance.config.model import ConnectionLimits
 from appliance.core.addresses import LinkAddress
-from appliance.fabric.cm.actions import AddressDoubted, PathDoubted, PeerChanged, ReceiveMtuLearnt, StartQp, UseQp
+from appliance.fabric.cm.actions import AddressStale, PathStale, PeerChanged, ReceiveMtuLearnt, StartQp, UseQp
 from appliance.fabric.cm.connection import MAX_RNR_RETRY, RECEIVE_MTU, RNR_TIMER, Connection, Phase
 from appliance.fabric.cm.messages import (
     PERMISSIVE_LID,
@@ -276,9 +276,9 @@ class Outbound:
         cause = _REJECTIONS.get(rej.reason, "it gave no reason that we know")
         self.fail(connection, f"the peer rejected the connection: {cause} (reason {rej.reason})", now, tell_peer=False)
         if rej.reason == Reason.INVALID_SERVICE_ID:
-            self._table.actions.append(AddressDoubted(peer))
+            self._table.actions.append(AddressStale(peer))
         elif rej.reason in {Reason.INVALID_GID, Reason.INVALID_LID, Reason.INVALID_MTU}:
-            self._table.actions.append(PathDoubted(peer))
+            self._table.actions.append(PathStale(peer))
 
     def fail(self, connection: Connection, reason: str, now: float, *, tell_peer: bool = True) -> None:
         peer = connection.peer

@@ -85,7 +85,7 @@ class Paths:
         if entry and now >= entry.not_before and gid not in self._requests:
             self._query(gid, Lane.PATH, now)
 
-    def doubt(self, gid: Gid, now: float, *, reported_gone: bool = False) -> None:
+    def invalidate(self, gid: Gid, now: float, *, reported_gone: bool = False) -> None:
         """Asks for a path again because its port has come, gone or moved.
 
         This ends any back-off, and replaces a query that is under way, whose answer may be out of date.

@@ -101,7 +101,7 @@ class Subnet:
     def on_notice(self, notice: Notice, now: float) -> None:
         match notice.trap:
             case Trap.PORT_CAME | Trap.PORT_WENT:
-                self.paths.doubt(notice.gid, now, reported_gone=notice.trap == Trap.PORT_WENT)
+                self.paths.invalidate(notice.gid, now, reported_gone=notice.trap == Trap.PORT_WENT)
             case Trap.GROUP_CAME:
                 self.groups.on_created(notice.gid)
             case Trap.GROUP_WENT:

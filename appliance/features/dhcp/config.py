@@ -83,7 +83,7 @@ class DhcpConfig:
     leases: tuple[FixedLease, ...] = key(kinds.list_of(FixedLease), "Fixed addresses.", default=())
     lease_seconds: int = key(
         kinds.scalar(_parse_lease_time, kinds.TEXT_OR_NUMBER),
-        "Like 30m or 2d.",
+        "How long a lease lasts, like 30m or 2d.",
         name="lease_time",
         default=12 * 3600,
         shown="12h",
@@ -108,7 +108,7 @@ def _read_dhcp(reader: LinkReader, node: Node) -> tuple[DhcpConfig, ...]:
                 reader.document.note(name, f"{link.name} has no fixed IPv4 address", "give it one")
             continue
         dhcp = DhcpConfig(link.name, leases=_read_leases(reader, settings, own), **settings.values)
-        if settings.is_sound:
+        if settings.is_valid:
             _check_dhcp(reader, name, settings, dhcp, own)
         found.append(settings.gave(dhcp))
     return tuple(found)
@@ -116,8 +116,8 @@ def _read_dhcp(reader: LinkReader, node: Node) -> tuple[DhcpConfig, ...]:
 
 def _misplaced(hosts: AddressRange, own: Subnets) -> str | None:
     """Returns why hosts cannot be given these addresses, or None if they can. `own` has the link's subnets."""
-    suspects = own.owners(hosts.first) if hosts.num_addresses == 1 else own
-    if clash := next((each.own.ip for each in suspects if each.own in hosts), None):
+    candidates = own.owners(hosts.first) if hosts.num_addresses == 1 else own
+    if clash := next((each.own.ip for each in candidates if each.own in hosts), None):
         return f"{clash} is the gateway's own address"
     for subnet in (each.own.network for each in own.covering(hosts.first)):
         if hosts.last in subnet:
@@ -201,7 +201,7 @@ class DnsConfig:
 def _read_dns(reader: LinkReader, node: Node) -> DnsConfig:
     settings = reader.read(DnsConfig, node, "dns", "{links: ib0, servers: 192.0.2.53}")
     dns = DnsConfig(**settings.values)
-    if dns.servers and not dns.links and settings.is_sound:
+    if dns.servers and not dns.links and settings.is_valid:
         settings.note("servers", "no link may ask the DNS forwarder", 'add "links:"')
     if own := next((server for server in dns.servers if reader.subnets.owners(server)), None):
         settings.note("servers", f"{own} is the gateway's own address", "name the servers that it is to ask")

@@ -13,7 +13,7 @@ from appliance.config.model import Config, InfinibandConfig, Section
 from appliance.config.syntax.nodes import Node
 from appliance.core.addresses import IPAddress
 from appliance.core.errors import Refused
-from appliance.features.frr.site_file import only_dialled
+from appliance.features.frr.site_file import outbound_only_neighbours
 
 MAX_BGP_NEIGHBOURS = 64
 
@@ -138,7 +138,7 @@ class _Frr(Section[FrrConfig | None]):
 
     def openings(self, config: Config) -> Iterator[str]:
         if frr := self.of(config):
-            for address in only_dialled(frr.include):
+            for address in outbound_only_neighbours(frr.include):
                 yield f"ip6 saddr {address} {_BGP} counter reject with tcp reset"
             yield from (f'iifname "{name}" {match} accept' for name in frr.links for match in (_BGP, _BFD, _OSPF))
 

@@ -48,7 +48,7 @@ class Frr(Feature):
             try:
                 run("vtysh", "--config_dir", directory, "--dryrun", "--inputfile", copy)
             except Failed as failure:
-                reason = failure.output.partition("\n")[0] or failure.last_words
+                reason = failure.output.partition("\n")[0] or failure.last_line
                 raise Refused(f"FRR refuses {file}: {reason}", "mend that file") from None
 
     async def follow(self, wanted: Wanted) -> None:

@@ -21,7 +21,7 @@ def read_site_file(file: str) -> str:
     return with_unix_line_ends(raw.decode(json.detect_encoding(raw), errors="replace"))
 
 
-def only_dialled(file: str) -> list[str]:
+def outbound_only_neighbours(file: str) -> list[str]:
     """Returns the link-local BGP neighbours in the site's file whose incoming connections we must reject.
 
     If FRR 10.3 accepts a connection from such a neighbour, it takes every next hop on it for unreachable. So our side

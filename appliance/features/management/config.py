@@ -84,7 +84,7 @@ class ManagementConfig:
 def _read(reader: LinkReader, node: Node) -> ManagementConfig:
     settings = reader.read(ManagementConfig, node, "management", "{port: eno1}")
     management = ManagementConfig(**settings.values)
-    if settings.is_sound:
+    if settings.is_valid:
         _check_port(settings, reader, management)
     return management
 
@@ -113,7 +113,7 @@ def _check_port(settings: Settings, reader: LinkReader, management: ManagementCo
         if not own:
             settings.note("routers", "DHCP names the routers", 'remove this, or add fixed "addresses:"')
         elif router in own or not is_near:
-            settings.note("routers", f"{router} is no other host in a management subnet", "name one that is")
+            settings.note("routers", f"{router} is not another host in a management subnet", "name one that is")
 
 
 class _Management(Section[ManagementConfig]):

@@ -43,7 +43,9 @@ async def _describe(runtime: Runtime, config: Config) -> tuple[Json, list[str]]:
         warnings.append(f"{name} has no address" + " from DHCP yet" * (not wanted.addresses))
     if not image.is_image():
         if wanted.addresses or wanted.dns or wanted.ntp or wanted.syslog:
-            warnings.append('only "port" and "in_band" count here; this machine\'s own tools set the rest')
+            warnings.append(
+                'only "port" and "in_band" apply outside the image; set the rest with this machine\'s tools'
+            )
     elif not is_in_force(runtime.run_directory, config):
         warnings.append(f'its settings are not in force yet; see "systemctl status {_UNIT}"')
     elif (wanted.port or wanted.in_band) and not await asyncio.to_thread(console.has_root_key):

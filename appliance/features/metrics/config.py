@@ -18,9 +18,9 @@ class MetricsConfig:
         "The one address of the gateway on which Prometheus may ask.",
         required=True,
     )
-    port: int = key(kinds.number("TCP port", 1024, 65535), "For the gateway's own metrics.", default=9470)
+    port: int = key(kinds.number("TCP port", 1024, 65535), "The TCP port for the gateway's own metrics.", default=9470)
     node_port: int | None = key(
-        kinds.number_or_off("TCP port", 1024, 65535), "For node_exporter, or off.", default=9100
+        kinds.number_or_off("TCP port", 1024, 65535), "The TCP port for node_exporter, or off.", default=9100
     )
 
     @property
@@ -35,7 +35,7 @@ def _read(reader: LinkReader, node: Node) -> MetricsConfig | None:
     if "address" not in settings.values:
         return None
     metrics = MetricsConfig(**settings.values)
-    if metrics.port == metrics.node_port and settings.is_sound:
+    if metrics.port == metrics.node_port and settings.is_valid:
         name = "node_port" if "node_port" in settings.nodes else "port"
         settings.note(name, f"the gateway's metrics and node_exporter cannot share port {metrics.port}", "use another")
     vrfs = [subnet.vrf for subnet in reader.subnets.owners(metrics.address)]

@@ -13,8 +13,8 @@ from appliance.gateway.hooks import SessionHooks
 
 class Multicast(Feature):
     COUNTERS: ClassVar[Mapping[str, str]] = {
-        "multicast_overflows": "reports of a group that was not learnt, as too many were",
-        "multicast_bad_reports": "IGMP and MLD reports that made no sense",
+        "multicast_overflows": "IGMP and MLD reports that were ignored because the table of groups was full",
+        "multicast_bad_reports": "IGMP and MLD reports that could not be parsed",
         "multicast_proxy_failures": "groups that Linux would not join on a twin",
     }
 

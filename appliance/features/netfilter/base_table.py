@@ -14,14 +14,14 @@ from appliance.linux.netfilter.nft_table import Item, Table, braced, chain, hook
 
 DROPS = {
     "host_firewall": "the packet is for a service of the gateway that is not open on its link",
-    "not_forwardable": "Linux was to forward the packet by an interface that is no link, or its rules are not loaded",
+    "not_forwardable": "Linux would have forwarded the packet outside the links, or our rules are not loaded",
     "firewall_denied": "a firewall rule or outbound_only denies the flow",
     "nat_unasked": "the packet came unasked for a host behind NAT",
-    "nat_reverse_path": "the route to the source of a forwarded port's packet does not lead back by its strict link",
+    "nat_reverse_path": "a packet for a port forward failed the strict reverse path check",
     "reverse_path": "the route to the source does not lead back by the link that the packet came from",
     "nat_stale": "the flow's translation was that of another link or an earlier config; the next packet gets a new one",
     "nat_no_address": "the link that NAT leads out by has no address to translate to",
-    "linux_no_neighbour": "Linux found no next hop for a packet, and said so; it says so only a few times a second",
+    "linux_no_neighbour": "Linux could not resolve a next hop, and sent one of its few ICMP errors a second",
     "flow_invalid": "the packet fits no flow that Linux knows, and cannot open one",
 }
 # Our rules log the packets of stale flows to this nflog group, which tells applianced to end those flows.
@@ -40,7 +40,7 @@ _NO_NEIGHBOUR = ("icmp type 3 icmp code 1", "icmpv6 type 1 icmpv6 code 3")
 # drop them, so that the traceroute gets its answer.
 _TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
 # These match a packet whose source must be verified: the first of a flow, or one of a flow that is still unverified.
-_DOUBTED = ("ct status ! confirmed", f"ct mark & {UNVERIFIED} != 0")
+_NEEDS_VERIFYING = ("ct status ! confirmed", f"ct mark & {UNVERIFIED} != 0")
 
 
 def openings(config: Config) -> str:
@@ -127,7 +127,7 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
                 for match in (*_ICMP_ERRORS, "iifname . oifname @both_directions")
             ),
             # A flow that a conntrack helper expected skips this check. It inherits the mark of its parent flow.
-            *(f"ct direction original ct status ! expected {each} jump verify" for each in _DOUBTED),
+            *(f"ct direction original ct status ! expected {each} jump verify" for each in _NEEDS_VERIFYING),
             *jumps("rules"),
             "ct direction reply goto accepted",
             *(jumps("translated") if forwarding.checks_translation and not is_final else ()),

@@ -59,4 +59,4 @@ def check_bypassed(rules: Iterable[str], chains: Iterable[str]) -> Iterator[Find
         )
         for chain in chains
     ]
-    yield from found or [about.ok("habits", "no policy route, forward rule or NAT, which would have no effect")]
+    yield from found or [about.ok("habits", "there is no policy route, forward chain or NAT that traffic would bypass")]

@@ -41,4 +41,4 @@ def check_flow(config: Config, source: Endpoint, destination: Endpoint, asked: A
     if nat := nat_rule_for(config, source, destination):
         yield about.ok("NAT", f"it leaves by {nat.out} as {f'one of {nat.pool}' if nat.pool else 'the gateway'}")
     if FIREWALL.of(config).include:
-        yield about.skipped("firewall", f'{FIREWALL.of(config).include} has a say too, which "applianctl trace" shows')
+        yield about.skipped("firewall", f'{FIREWALL.of(config).include} applies too; see "applianctl trace"')

@@ -15,9 +15,9 @@ from appliance.core.errors import Refused
 from appliance.core.varlink import Json
 from appliance.features.netfilter import base_table, gate, policy
 from appliance.features.netfilter.chains import FORWARDED, NOT_TO_OFFLOAD
+from appliance.features.netfilter.compiled import CompiledRules, compile_rules, inputs_of
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.rules import HostMatch
-from appliance.features.netfilter.protection import Protection, inputs_of, protection_for
 from appliance.features.netfilter.ruleset import Ruleset, Tables
 from appliance.linux import sysctl
 from appliance.runtime.dataplane import Dataplane
@@ -40,7 +40,7 @@ class Enforcer:
         self.management: int | None = None  # the interface index of the management port
         self._ruleset = ruleset
         self._dataplane = dataplane
-        self._protections: list[Protection] = []  # the newest first
+        self._compiled: list[CompiledRules] = []  # the newest first
         self._twins: Mapping[str, int] | None = None
         self._site_file: str | None = None
         self._is_site_file_fresh = False  # The site's file has been read since the last `finish`.
@@ -49,20 +49,20 @@ class Enforcer:
         self._proof: str | None = None
 
     async def check(self, config: Config) -> None:
-        wanted = self._tables([await self._protection_for(config)])
+        wanted = self._tables([await self._compiled_for(config)])
         await self._ruleset.check(wanted, FIREWALL.of(config).include)
 
     async def begin(self, config: Config) -> None:
         """Loads the config's rules beside the old ones. If this raises Refused, nothing has changed."""
-        new, before = await self._protection_for(config), self._protections
+        new, before = await self._compiled_for(config), self._compiled
         if not before:
             await self._start(new)
         elif new not in before:
-            self._protections = [new, before[-1]]
+            self._compiled = [new, before[-1]]
             try:
                 await self._load()
             except Refused:
-                self._protections = before
+                self._compiled = before
                 raise
             await self._tell_dataplane()
 
@@ -89,9 +89,9 @@ class Enforcer:
 
         If `thorough` is set, the site's file and conntrack's timeouts are read again.
         """
-        new = await self._protection_for(config)
-        is_loaded = new in self._protections
-        self._protections = [new]
+        new = await self._compiled_for(config)
+        is_loaded = new in self._compiled
+        self._compiled = [new]
         # The dataplane is told first. Otherwise it would still punt packets that the new rules do not expect, and Linux
         # would drop them.
         if is_loaded:
@@ -100,42 +100,42 @@ class Enforcer:
         self._is_site_file_fresh, self._told = False, None if thorough else self._told
         await self._tell_dataplane()
 
-    async def _protection_for(self, config: Config) -> Protection:
+    async def _compiled_for(self, config: Config) -> CompiledRules:
         inputs = inputs_of(config)
-        for known in (*self._protections, self._ruleset.last_protection):
+        for known in (*self._compiled, self._ruleset.last_compiled):
             if known and known.inputs == inputs:
                 # Keep the newer objects, because identical ones compare far faster than equal ones.
                 known.inputs = inputs
                 return known
-        self._ruleset.last_protection = await asyncio.to_thread(protection_for, config)
-        return self._ruleset.last_protection
+        self._ruleset.last_compiled = await asyncio.to_thread(compile_rules, config)
+        return self._ruleset.last_compiled
 
-    async def _start(self, new: Protection) -> None:
+    async def _start(self, new: CompiledRules) -> None:
         """Gives the dataplane the punt filters for the first config of a session.
 
         The links come up before the rules are loaded. That is safe, because nothing passes through Linux without a
         proof, and the proofs are withdrawn here unless the rules are the same as before.
         """
-        self._protections = [new]
+        self._compiled = [new]
         if self.note.partition(" ")[0] != new.digest:
             await self._dataplane.call("SetProofs", proofs=[])
         await self._tell_dataplane(keeps_offloads=self.note.startswith(new.digest))
 
-    def _tables(self, protections: Sequence[Protection], is_closed: bool = False) -> Tables:
-        filtering = [] if is_closed or not any(each.punt_filters for each in protections) else protections
+    def _tables(self, rule_sets: Sequence[CompiledRules], is_closed: bool = False) -> Tables:
+        filtering = [] if is_closed or not any(each.punt_filters for each in rule_sets) else rule_sets
         forwarding = base_table.Forwarding(
-            links={name for each in protections for name in each.routed},
-            pairs={pair for each in protections for pair in each.link_pairs},
+            links={name for each in rule_sets for name in each.routed},
+            pairs={pair for each in rule_sets for pair in each.link_pairs},
             chains=list({each.chains.tag: each.chains for each in filtering}.values()),
-            is_final=len(protections) == 1,
+            is_final=len(rule_sets) == 1,
             # If only the rules change, and no links or routes, a flow may keep its old translation until `finish`.
-            checks_translation=len(protections) == 1 or protections[0].topology != protections[1].topology,
-            forbids_other_ipv6=_covers_ipv6(protections) and self._ruleset.ipv6_forwarding.is_ours_to_set,
+            checks_translation=len(rule_sets) == 1 or rule_sets[0].topology != rule_sets[1].topology,
+            forbids_other_ipv6=_covers_ipv6(rule_sets) and self._ruleset.ipv6_forwarding.is_ours_to_set,
         )
-        names = {name for each in protections for name in each.interfaces}
-        rules = base_table.table(names, protections[0].openings, self.management, forwarding)
+        names = {name for each in rule_sets for name in each.interfaces}
+        rules = base_table.table(names, rule_sets[0].openings, self.management, forwarding)
         twins = {name: index for name, index in (self._twins or {}).items() if name in names}
-        described = is_closed, protections[0].openings, [each.digest for each in protections]
+        described = is_closed, rule_sets[0].openings, [each.digest for each in rule_sets]
         return Tables(rules, twins, gate.proof_of(repr(described)))
 
     async def _load_or_close(self, rereads_site_file: bool = False) -> None:
@@ -156,40 +156,38 @@ class Enforcer:
                 and await asyncio.to_thread(lambda: self._ruleset.site.is_in_force)
             ):
                 with suppress(Refused):
-                    await self._put_in_force(self._tables(self._protections), reads_site_file=False)
+                    await self._put_in_force(self._tables(self._compiled), reads_site_file=False)
                     stays = True
             if not stays:
                 try:
-                    await self._put_in_force(self._tables(self._protections, is_closed=True), reads_site_file=False)
+                    await self._put_in_force(self._tables(self._compiled, is_closed=True), reads_site_file=False)
                 except Refused:
                     await self._set_proofs()
-            outcome = "its last rules stay" if stays else "nothing is forwarded that they should judge"
+            outcome = "its last rules stay" if stays else "nothing is forwarded under NAT or the firewall"
             self.failure = str(Refused(f"{refusal.message}, so {outcome}", file and f"mend {file}"))
             self.is_closed = not stays
 
     @property
     def _wanted_site_file(self) -> str | None:
-        return next((each.site_file for each in self._protections if each.site_file), None)
+        return next((each.site_file for each in self._compiled if each.site_file), None)
 
     async def _load(self, rereads_site_file: bool = False) -> None:
         await self._ruleset.verify()
         file = self._wanted_site_file
         is_due = rereads_site_file or self.failure or self._ruleset.loaded is None or file != self._site_file
-        await self._put_in_force(
-            self._tables(self._protections), bool(is_due and (file or self._ruleset.site.is_loaded))
-        )
+        await self._put_in_force(self._tables(self._compiled), bool(is_due and (file or self._ruleset.site.is_loaded)))
         self._site_file, self.failure, self.is_closed = file, None, False
 
     async def _put_in_force(self, wanted: Tables, reads_site_file: bool) -> None:
         if reads_site_file or wanted != self._ruleset.loaded:
-            needs_ipv6 = _covers_ipv6(self._protections)
+            needs_ipv6 = _covers_ipv6(self._compiled)
             if not needs_ipv6:
                 await asyncio.to_thread(self._ruleset.ipv6_forwarding.set, False)
             if self._proof not in {None, wanted.proof}:
                 await self._dataplane.call("SetProofs", proofs=[self._proof, wanted.proof])
             await self._ruleset.load(wanted, self._wanted_site_file, reads_site_file)
-            if any(each.punt_filters for each in self._protections):
-                await asyncio.to_thread(sysctl.prepare_tracking)
+            if any(each.punt_filters for each in self._compiled):
+                await asyncio.to_thread(sysctl.prepare_conntrack)
                 await asyncio.to_thread(self._ruleset.ipv6_forwarding.set, needs_ipv6)
         if wanted.proof != self._proof:
             await self._set_proofs(wanted.proof)
@@ -207,41 +205,41 @@ class Enforcer:
         A new note makes the dataplane return all offloaded flows to Linux. So the note stays the same until only the
         new rules are loaded.
         """
-        protections = self._protections
-        if keeps_offloads or len(protections) > 1:
+        rule_sets = self._compiled
+        if keeps_offloads or len(rule_sets) > 1:
             note = self.note
         else:
-            note = f"{protections[0].digest} {self._site_digest if protections[0].site_file else ''} {self.is_closed}"
+            note = f"{rule_sets[0].digest} {self._site_digest if rule_sets[0].site_file else ''} {self.is_closed}"
         # conntrack's timeouts can be read only after rules that use conntrack are loaded. So everything is sent again
         # once there is a proof.
-        told = protections, note, self._proof is None
+        told = rule_sets, note, self._proof is None
         if told == self._told:
             return
-        pairs = policy.fitted([pair for each in protections for pair in each.punt_filters])
+        pairs = policy.within_limits([pair for each in rule_sets for pair in each.punt_filters])
         await self._dataplane.call(
             "SetNetfilter",
             punt_filters=[{"one": _side(one), "other": _side(other)} for one, other in pairs],
-            filters=[each for protection in protections for each in protection.filters],
-            offload=await asyncio.to_thread(_offload, protections[0]) if pairs else None,
+            filters=[each for rule_set in rule_sets for each in rule_set.filters],
+            offload=await asyncio.to_thread(_offload, rule_sets[0]) if pairs else None,
             note=note,
         )
         self.note, self._told = note, told
 
 
-def _covers_ipv6(protections: Sequence[Protection]) -> bool:
-    return any(policy.covers_ipv6(each.punt_filters) for each in protections)
+def _covers_ipv6(rule_sets: Sequence[CompiledRules]) -> bool:
+    return any(policy.covers_ipv6(each.punt_filters) for each in rule_sets)
 
 
 def _side(side: HostMatch) -> Json:
     return {"links": [*side.links], "within": [*side.prefixes], "except": [*side.exceptions]}
 
 
-def _offload(protection: Protection) -> Json | None:
-    if protection.flows.offload_above is None:
+def _offload(rule_set: CompiledRules) -> Json | None:
+    if rule_set.flows.offload_above is None:
         return None
     return {
-        "packets_per_second": protection.flows.offload_above,
-        "flow_limit": protection.flows.limit,
+        "packets_per_second": rule_set.flows.offload_above,
+        "flow_limit": rule_set.flows.limit,
         "mark": FORWARDED,
         "mark_mask": FORWARDED | NOT_TO_OFFLOAD,
         **{key: sysctl.tracking(name) for key, name in _TIMEOUTS.items()},

@@ -140,10 +140,10 @@ def punt_filters(config: Config, all_rules: Iterable[FlowRule]) -> list[PuntFilt
     for nat in (nat for nat in NAT.of(config) if nat.exceptions and nat.forwards):
         targets = tuple(dict.fromkeys(ip_network(each.to) for each in nat.forwards))
         pairs.append((HostMatch((nat.out,)), HostMatch(config.routed_links((nat.out,)), targets)))
-    return fitted([(_bounded(config, one), _bounded(config, other)) for one, other in pairs])
+    return within_limits([(_bounded(config, one), _bounded(config, other)) for one, other in pairs])
 
 
-def fitted(pairs: Sequence[PuntFilter]) -> list[PuntFilter]:
+def within_limits(pairs: Sequence[PuntFilter]) -> list[PuntFilter]:
     """Returns few enough punt filters for the dataplane, which cover at least the same traffic as `pairs`."""
     for candidates in (pairs, [(HostMatch(one.links), HostMatch(other.links)) for one, other in pairs]):
         if len(unique := dict.fromkeys(candidates)) <= MAX_PUNT_FILTERS:

@@ -15,7 +15,7 @@ from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
 
 from appliance.core.logs import log
 from appliance.features.netfilter import gate
-from appliance.features.netfilter.protection import Protection
+from appliance.features.netfilter.compiled import CompiledRules
 from appliance.features.netfilter.site_rules import SiteRules
 from appliance.linux.netfilter import nft, nft_state, nft_table
 from appliance.linux.netfilter.nft_table import Table
@@ -36,7 +36,7 @@ class Ruleset:
         self.site = SiteRules(run_directory / "site-tables")
         self.ipv6_forwarding = Ipv6Forwarding(run_directory / "ipv6-forwarding")
         # This is kept for the next session with the dataplane, because it is slow to work out.
-        self.last_protection: Protection | None = None
+        self.last_compiled: CompiledRules | None = None
         # This is None when we do not know what is loaded, as after a start or after another program's change.
         self.loaded: Tables | None = None
         self.on_lost: Callable[[], None] = lambda: None

@@ -39,7 +39,7 @@ _FLOWS_AFTER_ROUTE_CHANGE = 10_000
 # We pause this many seconds after ending the marked flows, because Linux searches its whole table each time.
 _PAUSE = 0.02
 # If another program has taken our nflog group, we poll for marked flows at this interval instead.
-_INTERVAL_IF_DEAF = 1.0
+_POLL_INTERVAL = 1.0
 
 
 def _is_current(config: Config, ends: Callable[[IPAddress], list[Endpoint]], flow: Flow) -> bool:
@@ -103,7 +103,7 @@ async def end_marked_flows(kernel: Kernel) -> None:
         loop.add_reader(listener, on_logged)
         try:
             while True:
-                await wait_for(logged, None if is_listening else _INTERVAL_IF_DEAF)
+                await wait_for(logged, None if is_listening else _POLL_INTERVAL)
                 try:
                     await kernel.run_aside(end_stale_flows)
                 except Refused as refusal:

@@ -17,7 +17,7 @@ _FABRIC_MTU = kinds.scalar(values.parse_fabric_mtu, kinds.TEXT_OR_NUMBER | {"exa
 @dataclass(frozen=True, slots=True)
 class Partition:
     pkey: int = key(kinds.scalar(values.parse_pkey, kinds.HARDWARE), "Its key, in hex.", required=True)
-    mtu: int = key(_FABRIC_MTU, "In place of the fabric's.")
+    mtu: int = key(_FABRIC_MTU, "The partition's MTU, if it differs from the fabric's.")
     members: tuple[Guid, ...] | None = key(
         kinds.one_or_more(kinds.scalar(values.parse_guid, kinds.HARDWARE), "[0x0002c90300a1b2c3]"),
         "The port GUIDs in it, besides the gateway's.",
@@ -58,7 +58,7 @@ def _read(reader: LinkReader, node: Node, name: str) -> SubnetManagerConfig | No
             each.note("pkey", f"partition {pkey & PARTITION_MASK:#06x} is already listed", "keep one of the two")
         elif pkey:
             partitions[pkey] = Partition(**{"mtu": manager.mtu} | each.values)
-        elif each.is_sound:
+        elif each.is_valid:
             reader.document.note(item, "this partition has no key", f"write it like {_EXAMPLE}")
     return replace(manager, partitions=tuple(partitions.values()))
 

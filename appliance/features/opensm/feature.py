@@ -69,7 +69,7 @@ class SubnetManagers(Feature):
         if gateway is None or not self._wardens:
             return
         gateways = gateway.infiniband_guids.union(*self._memory.partner_ports.values())
-        text = partitions_file(partitions.rosters(config, gateways), self._fingerprint)
+        text = partitions_file(partitions.partition_members(config, gateways), self._fingerprint)
         tenants = partitions.tenant_ports(config) - gateways
         restarts = await asyncio.gather(*(self._observe(*each, tenants) for each in self._wardens.values()))
         for (guid, (_, warden)), must_restart in zip(self._wardens.items(), restarts, strict=True):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from appliance.core.addresses import PARTITION_MASK, format_guid
 from appliance.fabric.sa.managers import GATEWAY_GROUP
-from appliance.features.opensm.partitions import DEFAULT_PKEY, Membership, Roster
+from appliance.features.opensm.partitions import DEFAULT_PKEY, Membership, PartitionMembers
 
 _MTU_CODES = {2048: 4, 4096: 5}
 
@@ -21,24 +21,24 @@ def options_file(insists: bool) -> str:
     return "sm_priority 15\nignore_other_sm TRUE\n" if insists else "sm_priority 0\nignore_other_sm FALSE\n"
 
 
-def partitions_file(rosters: Iterable[Roster], fingerprint: int | None) -> str:
+def partitions_file(partition_members: Iterable[PartitionMembers], fingerprint: int | None) -> str:
     """Returns the text of partitions.conf.
 
     If `fingerprint` is given, OpenSM publishes it as the Q_Key of a multicast group. That shows other gateways that
     this manager keeps tenants apart.
     """
-    return "".join(_definition(each, fingerprint if each.pkey == DEFAULT_PKEY else None) for each in rosters)
+    return "".join(_definition(each, fingerprint if each.pkey == DEFAULT_PKEY else None) for each in partition_members)
 
 
-def _definition(roster: Roster, fingerprint: int | None) -> str:
-    key = roster.pkey & PARTITION_MASK
-    name = "Default" if roster.pkey == DEFAULT_PKEY else f"p{key:04x}"
+def _definition(partition: PartitionMembers, fingerprint: int | None) -> str:
+    key = partition.pkey & PARTITION_MASK
+    name = "Default" if partition.pkey == DEFAULT_PKEY else f"p{key:04x}"
     group = "" if fingerprint is None else f"mgid={GATEWAY_GROUP},Q_Key={fingerprint:#x}\n"
     # In OpenSM's list of members, a later entry overrides an earlier one.
-    members = [f"ALL={roster.everyone}"] if roster.everyone else []
-    members += ["SELF=full"] if roster.everyone is not Membership.FULL else []
-    for guids, membership in (roster.full, Membership.FULL), (roster.limited, Membership.LIMITED):
+    members = [f"ALL={partition.everyone}"] if partition.everyone else []
+    members += ["SELF=full"] if partition.everyone is not Membership.FULL else []
+    for guids, membership in (partition.full, Membership.FULL), (partition.limited, Membership.LIMITED):
         # No port has the GUID 0. If it were listed, OpenSM would discard the whole file and make every port a full
         # member.
         members += [f"{format_guid(guid)}={membership}" for guid in sorted(guids - {0})]
-    return f"{name}={key:#06x}, ipoib, mtu={_MTU_CODES[roster.mtu]} : {group}{',\n'.join(members)};\n"
+    return f"{name}={key:#06x}, ipoib, mtu={_MTU_CODES[partition.mtu]} : {group}{',\n'.join(members)};\n"

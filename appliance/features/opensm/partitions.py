@@ -23,7 +23,7 @@ class Membership(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Roster:
+class PartitionMembers:
     pkey: int
     mtu: int
     everyone: Membership | None  # the membership of all ports that are not named below
@@ -60,7 +60,7 @@ def tenant_ports(config: Config) -> frozenset[int]:
     return frozenset().union(*_of_tenants(config).values())
 
 
-def rosters(config: Config, gateways: frozenset[int]) -> list[Roster]:
+def partition_members(config: Config, gateways: frozenset[int]) -> list[PartitionMembers]:
     """Returns the members of every partition.
 
     `gateways` has all of our own and our partners' ports. They are full members of every partition, because a link may
@@ -75,11 +75,13 @@ def rosters(config: Config, gateways: frozenset[int]) -> list[Roster]:
     listed, tenants = _listed(config), tenant_ports(config) - gateways
     return [
         # Every port needs the default partition, to reach the subnet manager.
-        Roster(pkey, each.mtu, Membership.LIMITED if pkey == DEFAULT_PKEY else None, full=listed[pkey] | gateways)
+        PartitionMembers(
+            pkey, each.mtu, Membership.LIMITED if pkey == DEFAULT_PKEY else None, full=listed[pkey] | gateways
+        )
         if pkey in listed
         # Tenants could reach each other through any partition that includes every port, not only the default one. So
         # they are limited members of all such partitions.
-        else Roster(pkey, each.mtu, Membership.FULL, limited=tenants)
+        else PartitionMembers(pkey, each.mtu, Membership.FULL, limited=tenants)
         for pkey, each in partitions.items()
     ]
 
@@ -102,7 +104,7 @@ def open_tenants(config: Config) -> Iterator[str]:
             )
 
 
-class Doors:
+class PortClaimCheck:
     """Decides whether to believe a hello which says that a port belongs to our partner.
 
     A partner's port becomes a full member of every partition, and any host can send such a hello.
@@ -140,7 +142,7 @@ def partner_ports(
             named[number].update(claim.ports)
             for port in claim.ports:
                 heard_on.setdefault(port, set()).add(claim.twin)
-    doors = Doors(config)
+    doors = PortClaimCheck(config)
     believed = {port for port, twins in heard_on.items() if doors.admit(port, twins)}
     found = {number: frozenset(ports & believed) or known.get(number) for number, ports in named.items()}
     return {number: ports for number, ports in found.items() if ports}

@@ -22,7 +22,7 @@ from appliance.runtime.runtime import Runtime
 class Redundancy(Feature):
     COUNTERS: ClassVar[Mapping[str, str]] = {
         "became_master": "times that we took over a group's virtual addresses",
-        "bad_hellos": "hellos from a partner that made no sense, or came from too many",
+        "bad_hellos": "hellos that were malformed, or came from too many senders on one link",
     }
 
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:

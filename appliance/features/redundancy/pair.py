@@ -134,12 +134,12 @@ class Pair(Pairing):
         fault = next(filter(None, (_fault(gateway, name) for name in group.links)), None)
         fault = next(filter(None, (hooks.outage for hooks in gateway.hooks)), fault)
         cannot_take_part = bool(fault) or group.is_standby or self.is_drained
-        has_stood = self.roles.get(group.id) is None and read_attribute(self._inhibit_file(group)) == "0"
+        was_taking_part = self.roles.get(group.id) is None and read_attribute(self._inhibit_file(group)) == "0"
         if cannot_take_part:
             self.cleared -= addresses
             self._ready_since.pop(group.id, None)
             self._conflicts = {each: who for each, who in self._conflicts.items() if each not in addresses}
-        elif has_stood or self.partner_holds(group, self._ready_since.setdefault(group.id, now())):
+        elif was_taking_part or self.partner_holds(group, self._ready_since.setdefault(group.id, now())):
             self.cleared |= addresses
         elif not addresses <= self.cleared | owned and (self._asking is None or self._asking.done()):
             self._asking = asyncio.create_task(self._clear(gateway, addresses - self.cleared - owned))
@@ -183,7 +183,7 @@ class Pair(Pairing):
                 (staged := file.with_suffix(".new")).write_text(text)
                 staged.replace(file)
             except OSError as error:
-                log.warning("cannot tell keepalived whether to stand", group=group.id, reason=error)
+                log.warning("cannot tell keepalived whether to take part in the election", group=group.id, reason=error)
 
     async def _keep_keepalived(self, config: Config) -> None:
         """Updates keepalived's config. A master is given a new address only once that is known to be free."""

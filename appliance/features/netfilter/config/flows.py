@@ -16,7 +16,9 @@ class FlowsConfig:
         default=200,
     )
     limit: int = key(
-        kinds.number("limit", 1, MAX_OFFLOADED_FLOWS), "The most flows that do so.", default=MAX_OFFLOADED_FLOWS
+        kinds.number("limit", 1, MAX_OFFLOADED_FLOWS),
+        "The most flows that may bypass Linux at one time.",
+        default=MAX_OFFLOADED_FLOWS,
     )
 
 

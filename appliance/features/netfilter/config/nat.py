@@ -60,7 +60,12 @@ class PortForward:
     )
     to_port: int = field()
     protocol: str = key(kinds.scalar(_parse_forwarded_protocol, kinds.TEXT_OR_NUMBER), "tcp or udp.", default="tcp")
-    address: IPAddress | None = key(kinds.ADDRESS, "One address of the link or the pool.", default=None, shown="all")
+    address: IPAddress | None = key(
+        kinds.ADDRESS,
+        "The one address of the link or the pool on which the port is forwarded.",
+        default=None,
+        shown="all",
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +78,7 @@ class NatRule:
     )
     out: str = key(ROUTED_LINK, "The link or bridge that leads to the world.", required=True)
     exceptions: tuple[IPNetwork, ...] = key(
-        _PREFIXES, "Hosts out there that are routed to and from without translation.", name="except", default=()
+        _PREFIXES, "Outside hosts whose traffic is routed without NAT, in both directions.", name="except", default=()
     )
     pool: AddressRange | None = key(
         kinds.scalar(_parse_pool),

@@ -111,7 +111,9 @@ class FirewallRule:
         default=HostMatch(),
         shown="any",
     )
-    destination: HostMatch = key(_HOSTS, "Likewise, to whom.", name="to", default=HostMatch(), shown="any")
+    destination: HostMatch = key(
+        _HOSTS, "Whom the flow is opened to, in the same forms.", name="to", default=HostMatch(), shown="any"
+    )
     protocols: tuple[str, ...] = key(
         kinds.one_or_more(kinds.scalar(values.parse_protocol, kinds.TEXT_OR_NUMBER), "[tcp, udp]"),
         "tcp, udp, icmp, sctp, gre, esp or a number. With ports, the default is tcp and udp.",

@@ -12,7 +12,7 @@ from appliance.features.netfilter.filters import Filter, filters
 
 
 @dataclass(slots=True, eq=False)
-class Protection:
+class CompiledRules:
     inputs: object
     topology: object  # the routes and addresses, which decide by which link a packet leaves
     # These are the twins and the VRF devices. In a VRF, the input hook sees the VRF's device instead of the twin.
@@ -36,12 +36,12 @@ def inputs_of(config: Config) -> object:
     return config.without_sizes(), base_table.openings(config)
 
 
-def protection_for(config: Config) -> Protection:
+def compile_rules(config: Config) -> CompiledRules:
     """Works out the rules and filters for a config. This is slow if the config has many rules."""
     flow_rules, routed = list(policy.flow_rules(config)), config.routed_links()
     chains, punt_filters = chains_for(config, flow_rules), policy.punt_filters(config, flow_rules)
     site_file = FIREWALL.of(config).include
-    return Protection(
+    return CompiledRules(
         inputs=inputs_of(config),
         topology=(config.routes, [(link.name, link.addresses, link.vrf) for link in config.twinned]),
         interfaces=frozenset({link.name for link in config.twinned} | config.vrfs),
