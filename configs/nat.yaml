@@ -14,4 +14,4 @@ firewall:
   rules:
     - {action: allow, from: 192.0.2.128/25, to: ib0}
     - {action: deny, from: ib0, protocol: tcp, ports: 25}
-  outbound_only: ib0  # NAT does as much for IPv4; this covers IPv6
+  outbound_only: ib0  # Unlike NAT's own block, this covers every link and host

@@ -247,9 +247,15 @@ static int add_sources(sd_event *loop, sd_event_source **tick)
         sd_event_add_time_relative(loop, tick, CLOCK_MONOTONIC, TICK_MICROSECONDS, 1000, on_tick, NULL) < 0 ||
         sd_event_source_set_enabled(*tick, SD_EVENT_ON) < 0)
         return FAIL("cannot set up the event loop");
-    twins_init(loop,
-               (struct twin_observer){peers_announce, on_memberships_changed, multicast_publish_report,
-                                      on_neighbour_stale, links_announce, offload_watch, offload_consider});
+    twins_init(loop, (struct twin_observer){
+                         .peer_seen = peers_announce,
+                         .memberships_changed = on_memberships_changed,
+                         .report_heard = multicast_publish_report,
+                         .neighbour_stale = on_neighbour_stale,
+                         .bridge_changed = links_announce,
+                         .packet_entering = offload_watch,
+                         .packet_leaving = offload_consider,
+                     });
     return offload_start_init(loop) ?: offload_upkeep_init(loop) ?: connections_init(loop) ?: background_start(loop);
 }
 

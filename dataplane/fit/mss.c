@@ -11,6 +11,7 @@ enum mss_mode default_mss_mode = MSS_CLAMP;
 
 enum mss_mode mss_mode_between(const struct endpoint *source, const struct endpoint *destination)
 {
+    /* These are the modes and not the sizes. Off wins over clamp, and clamp over translate. */
     enum mss_mode mode = RTE_MIN(source->mss, destination->mss);
 
     return mode == MSS_UNSET ? default_mss_mode : mode;

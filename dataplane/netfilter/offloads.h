@@ -1,6 +1,7 @@
 /*
  * The table of offloaded flows, which Linux has accepted and the workers now forward by themselves. Each
- * direction of a flow has its own entry. offload/start.c adds the entries, and explains the whole process.
+ * direction of a flow has its own entry. offload/start.c adds the entries, and offload/start.h explains the
+ * whole process.
  *
  * The main thread adds and removes entries only inside workers_pause().
  */

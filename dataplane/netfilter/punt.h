@@ -1,6 +1,6 @@
 /*
  * The slow path's decisions on traffic under NAT or the firewall. Such a packet is punted to Linux, unless
- * its flow has been offloaded. offload/start.c explains how a flow gets offloaded.
+ * its flow has been offloaded. offload/start.h explains how a flow gets offloaded.
  */
 #pragma once
 

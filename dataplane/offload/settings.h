@@ -6,7 +6,11 @@
 struct offload_settings {
     uint32_t packets_per_second; /* If this is 0, nothing is offloaded. */
     uint32_t flow_limit;
-    uint32_t mark, mark_mask; /* A flow's conntrack mark must match these. */
+    /*
+     * A flow's conntrack mark must match these. applianced asks for the bit FORWARDED, which its nftables
+     * rules set once a flow has passed them all, and for no NOT_TO_OFFLOAD.
+     */
+    uint32_t mark, mark_mask;
     uint32_t tcp_seconds, half_closed_seconds, udp_seconds, unanswered_seconds;
 };
 

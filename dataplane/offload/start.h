@@ -14,7 +14,10 @@
 #include "packet/packet.h"
 
 int offload_start_init(sd_event *loop);
-/* Call this for each checked IP packet that Linux sends. The packet stays with the caller. */
+/*
+ * framing/framing.c calls this, as twin_observer.packet_leaving, for each checked IP packet that Linux sends.
+ * The packet stays with the caller.
+ */
 void offload_consider(const struct rte_mbuf *packet);
 /*
  * Call this after a change of rules or links. All flows go through Linux again, and are offloaded again if it

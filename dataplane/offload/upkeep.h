@@ -17,7 +17,7 @@ void offload_upkeep_resume(void);
 bool offload_renew(const struct conntrack *flow);
 
 /*
- * Call this for each checked IP packet on its way to Linux. The packet stays with the caller. A SYN, FIN, RST
- * or fragment makes its flow's offload inactive.
+ * twin/twin.c calls this, as twin_observer.packet_entering, for each checked IP packet on its way to Linux.
+ * The packet stays with the caller. A SYN, FIN, RST or fragment makes its flow's offload inactive.
  */
 void offload_watch(const struct rte_mbuf *packet);

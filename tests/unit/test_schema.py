@@ -48,7 +48,7 @@ def reader_takes(value):
 def test_the_copy_for_editors_is_current():
     Draft7Validator.check_schema(SCHEMA)
     copy = json.loads((ROOT / "configs/config.schema.json").read_text())
-    assert copy == SCHEMA, "run: applianctl config schema > configs/config.schema.json"
+    assert copy == SCHEMA, "run: make schema"
 
 
 @pytest.mark.parametrize(
