@@ -269,7 +269,9 @@ class Gateway:
 
     def neighbour_is_silent(self, key: NeighbourKey) -> None:
         link = self.find(key[0])
-        if link and link.attached:
+        if link and link.has_just_come_back:
+            self.resolver.resolve(key)  # The host may never have been asked, so its packets wait on.
+        elif link and link.attached:
             self.dataplane.post("FailNeighbour", link=link.name, address=key[1])
         self.next_hops.on_silent(key)
 

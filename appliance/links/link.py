@@ -1,6 +1,7 @@
 """The base class of links and bridges. Each exists in the dataplane, and has a twin unless it is a bridge's member."""
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from appliance.core.addresses import IPAddress, IPInterface
 from appliance.core.errors import Refused, Waiting
 from appliance.core.locations import CONFIG_FILE
 from appliance.core.logs import log
+from appliance.core.timers import now
 from appliance.core.varlink import Json
 from appliance.linux.announce import announce
 from appliance.linux.mirror import AddressState, Mirror
@@ -24,6 +26,8 @@ from appliance.runtime.varlink import Disconnected
 # A link announces its addresses after each of these delays. Linux takes up to a second to notice a twin's carrier, and
 # any one announcement may be lost.
 _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
+# Linux gives a neighbour up after three probes, a second apart.
+_RESOLUTION_TIME = 3.0
 
 
 class Link[C: LinkConfig | BridgeConfig](ABC):
@@ -57,6 +61,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self._announced: set[IPAddress] = set()
         self._logged_reason: str | None = ""
         self._has_been_up = False
+        self._came_back = -math.inf  # when it last came up again
 
     @property
     def twinned(self) -> "Link[Any]":
@@ -100,6 +105,11 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         return self._twin is not None and self.index is not None and not is_up(self.name, self.index)
 
     @property
+    def has_just_come_back(self) -> bool:
+        """Whether Linux may still be waiting for answers to probes that it sent while the link was down."""
+        return now() - self._came_back < _RESOLUTION_TIME
+
+    @property
     def mtu_has_changed(self) -> bool:
         return self._settings is not None and self._settings["mtu"] != self.mtu
 
@@ -141,6 +151,8 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
                 is_expected = not self._has_been_up and self.reason == self.STARTING
                 (log.info if is_expected else log.warning)("link down", link=self.name, reason=self.reason)
             else:
+                if self._has_been_up:
+                    self._came_back = now()
                 self._has_been_up = True
                 log.info("link up", link=self.name, mtu=self.mtu)
 

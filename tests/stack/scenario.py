@@ -260,7 +260,7 @@ class Scenario:
             return gateway.arrivals(serial)
 
         [arrival] = gateway.wait_for(attempt, f"{packet} to get a new translation")
-        assert not arrival.packet.is_error, f"{packet} was answered with {arrival.packet}"
+        assert not arrival.packet.is_error, f"{packet} got {arrival.packet}; drops: {gateway.drops()}"
         return arrival
 
     def _send_to_group(self, link):

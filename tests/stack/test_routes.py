@@ -245,3 +245,15 @@ def test_a_packet_goes_on_waiting_when_its_next_hop_is_deleted_from_linuxs_table
     sh(f"ip neighbour delete {outside[family]} dev eth0")
     outside.is_silent = False
     assert [each.host for each in gateway.wait_for(lambda: gateway.arrivals(serial), "the packet")] == [outside]
+
+
+def test_a_host_is_not_given_up_for_probes_that_were_sent_while_its_link_was_down(boot):
+    gateway = boot(LINKS)
+    client, node, _ = hosts(gateway)
+    gateway.plug("infiniband", False)
+    gateway.wait_for(lambda: "LOWER_UP" not in sh("ip link show ib0"), "the twin to lose its carrier")
+    # Linux sends its only probe now, and gives up two seconds later.
+    sh("cd /proc/sys/net/ipv4/neigh/ib0; echo 1 >mcast_solicit; echo 2000 >retrans_time_ms")
+    sh(f"ip neighbour replace {node[4]} dev ib0 nud none use")
+    gateway.plug("infiniband", True)
+    assert gateway.passes(client, udp(client[4], node[4])).host == node
