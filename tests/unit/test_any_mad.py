@@ -66,7 +66,7 @@ def test_any_report_is_acknowledged_in_kind_or_is_no_report(damage):
 
 SA_STEPS = st.one_of(
     st.tuples(st.sampled_from(["answer", "answer twice", "lose", "wait", "register", "restart"]), st.integers(0, 7)),
-    st.tuples(st.sampled_from(["want", "doubt", "forget", "move", "send", "join"]), st.integers(0, 7)),
+    st.tuples(st.sampled_from(["want", "invalidate", "forget", "move", "send", "join"]), st.integers(0, 7)),
     st.tuples(st.just("refuse"), st.sampled_from([*Status][:-1])),
     st.tuples(st.just("report"), st.tuples(st.sampled_from(Trap), st.sampled_from([gid(3), gid(4), *GROUPS]))),
     st.tuples(st.just("damage"), DAMAGE),
@@ -112,7 +112,7 @@ def test_after_any_order_of_sa_events_a_sound_manager_puts_everything_right(step
                 talk.sa.refuse_joins = value
             case "report":
                 subnet.on_notice(Notice(trap=value[0], gid=value[1]), talk.now)
-            case "want" | "doubt":
+            case "want" | "invalidate":
                 getattr(subnet.paths, step)(gid(3 + value % 2), talk.now)
             case "forget":
                 subnet.paths.forget(gid(3 + value % 2))

@@ -107,7 +107,7 @@ def orders(monkeypatch):
     given = []
     monkeypatch.setattr("appliance.linux.units.run", lambda *words: given.append(words[2:]))
     monkeypatch.setattr("appliance.features.frr.feature.run", lambda *_: "")
-    monkeypatch.setattr("appliance.features.frr.feature.shutil.which", lambda name: name)
+    monkeypatch.setattr("appliance.features.frr.feature.shutil.which", lambda name, path=None: name)
     return given
 
 

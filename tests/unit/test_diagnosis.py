@@ -219,7 +219,7 @@ def test_what_a_host_sent_counts_once_and_only_while_it_still_would(kind, source
         ({"hugepage_mb": {0: 400, 1: 400}}, ["hugepages"]),
         ({"has_iommu": False}, ["iommu?"]),
         ({"has_iommu": False, "needs_iommu": False}, []),
-        ({"miscast": {"ib0": WrongMedium("InfiniBand", ["mlx5_0/1"], "mstconfig")}}, ["port_mode"]),
+        ({"wrong_medium": {"ib0": WrongMedium("InfiniBand", ["mlx5_0/1"], "mstconfig")}}, ["port_mode"]),
         ({"cards": [Card("a", node=1)]}, ["numa?"]),
         ({"cards": [Card("a", 100, pcie=Pcie(8, 8, 16, 8))]}, ["pcie?"]),
         ({"cards": [Card("a", 25, cable_lanes=1), Card("b", 10, cable_lanes=4)]}, ["link_rate?"] * 2),
