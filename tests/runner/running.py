@@ -52,18 +52,18 @@ def report(job: Job) -> None:
 def run(stages: list[Stage], journal: Journal, cores: int) -> list[str]:
     """Returns the names of those that have failed.
 
-    Tests also wait, so one stage more than there are cores keeps them all busy. But each lab gets a core, since its
-    tests time outages.
+    Tests also wait, so one stage more than there are cores keeps them all busy. But each gateway in a lab gets a
+    core, since its tests time outages.
     """
     waiting = [(stage, stage.name) for stage in stages]
-    waiting += [(stage, f"{stage.name}-2") for stage in stages if stage.has_lab]
+    waiting += [(stage, f"{stage.name}-2") for stage in stages if stage.gateways]
     running: dict[int, Job] = {}
     failed = []
     try:
         while waiting or running:
             for stage, name in list(waiting):
-                labs = sum(job.stage.has_lab for job in running.values())
-                if len(running) <= cores and labs + stage.has_lab <= cores:
+                taken = sum(job.stage.gateways for job in running.values())
+                if len(running) <= cores and (not stage.gateways or taken + min(stage.gateways, cores) <= cores):
                     waiting.remove((stage, name))
                     job = start(stage, name, journal)
                     running[job.process.pid] = job

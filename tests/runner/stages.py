@@ -8,15 +8,16 @@ from dataclasses import dataclass
 class Stage:
     name: str
     command: tuple[str, ...]
-    has_lab: bool = False  # Then a core that would be idle may start a second lab, and share the stage's modules.
+    # How many gateways its lab has. With a lab, cores that would be idle may start a second, and share its modules.
+    gateways: int = 0
 
 
 def make(name: str, *targets: str) -> Stage:
     return Stage(name, ("make", *targets))
 
 
-def level(name: str, markers: str, has_lab: bool = False) -> Stage:
-    return Stage(name, (sys.executable, "-m", "pytest", "--verbose", "-m", markers, f"tests/{name}"), has_lab)
+def level(name: str, markers: str, gateways: int = 0) -> Stage:
+    return Stage(name, (sys.executable, "-m", "pytest", "--verbose", "-m", markers, f"tests/{name}"), gateways)
 
 
 def plan(goal: str) -> tuple[Stage, list[Stage]]:
@@ -25,6 +26,6 @@ def plan(goal: str) -> tuple[Stage, list[Stage]]:
     check = [make("lint", "lint"), *(level(name, markers) for name in ("unit", "dataplane", "fuzz", "released"))]
     if goal == "check":
         return make("build", "for-check"), check
-    labs = [level(name, markers, has_lab=True) for name in ("integration", "system", "redundancy")]
+    labs = [level("integration", markers, 1), level("system", markers, 1), level("redundancy", markers, 2)]
     races = [make("races", "races")] if goal == "test-all" else []
     return make("build", f"for-{goal}"), [*labs, level("stack", markers), *check, *races]

@@ -62,7 +62,7 @@ def test_a_run_goes_on_with_what_has_not_passed_unless_the_tree_has_changed(suit
 
 def test_two_processes_run_each_test_once_and_a_failure_in_either_fails_the_stage(suite, tmp_path):
     (tmp_path / "fail-d").touch()
-    assert play(replace(suite, has_lab=True), tmp_path) == (["suite"], "abcd")
+    assert play(replace(suite, gateways=1), tmp_path) == (["suite"], "abcd")
     journal = Journal(tmp_path / "journal")
     assert "suite" not in journal.passed()
 
@@ -93,3 +93,12 @@ def test_only_the_oldest_evidence_gives_way(tmp_path, monkeypatch):
         each.mkdir()
     new = failures.new_directory("a test[with/odd name]")
     assert sorted(tmp_path.iterdir()) == [*old[1:], new]
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_lab_with_two_gateways_runs_beside_no_other_lab(tmp_path, capsys, cores):
+    journal = Journal(tmp_path / "journal")
+    journal.begin(None)
+    assert run([Stage("one", ("true",), gateways=1), Stage("pair", ("true",), gateways=2)], journal, cores) == []
+    names = [line.partition(":")[0].removesuffix("-2") for line in capsys.readouterr().out.splitlines()]
+    assert names == [*["one"] * 2 * cores, "pair", "pair"]
