@@ -63,7 +63,8 @@ def test_lldp_names_both_ends(bond, gateway, hosts):
     try:
         hosts.guest.run("lldpcli configure system hostname leaf-7 && lldpcli resume")
         hosts.guest.run("lldpcli configure lldp tx-interval 1")
-        wait_until(lambda: gateway.status().get("lldp"), "the switch")
+        # lldpd may already have announced the guest's own name.
+        wait_until(lambda: "leaf-7" in str(gateway.status().get("lldp")), "the switch's new name")
         assert "eth0 leads to leaf-7, port" in gateway.guest.attempt("applianctl status").stdout
         wait_until(lambda: "02:00:00:00:00:07" in hosts.guest.run("lldpcli show neighbors"), "the gateway")
         wait_until(lambda: "Router, on" in hosts.guest.run("lldpcli show neighbors"), "the gateway to be a router")
