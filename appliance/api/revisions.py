@@ -10,7 +10,7 @@ from appliance.config.checks import advice
 from appliance.config.history import Entry, settings_in_effect
 from appliance.config.model import Config
 from appliance.config.reader import read_config, read_stored_config
-from appliance.config.store import read_text, set_aside
+from appliance.config.store import IncludedFiles, read_text, set_aside
 from appliance.core.diff import unified_diff
 from appliance.core.errors import Refused
 from appliance.core.logs import log
@@ -161,7 +161,7 @@ async def _replace(
             await transactions.features.check(config)
             if not options.dry_run:
                 running.adopt(text, config)
-                running.applied += 1  # The files that it includes may have changed.
+                gateway.runtime.included_files = IncludedFiles()  # They may have been edited.
                 await reconciler.reconcile(config, thorough=True)
         else:
             known = text, running.text, replaces or text

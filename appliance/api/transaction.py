@@ -9,7 +9,7 @@ from appliance.config import values
 from appliance.config.history import Entry
 from appliance.config.model import Config
 from appliance.config.reader import read_stored_config
-from appliance.config.store import read_text
+from appliance.config.store import IncludedFiles, read_text
 from appliance.core.diff import unified_diff
 from appliance.core.errors import Refused
 from appliance.core.files import StagedFile
@@ -93,7 +93,8 @@ class Transactions:
     async def _run_and_save(
         self, options: CommitOptions, text: str, config: Config, entry: Entry, thorough: bool
     ) -> None:
-        running, (_, reconciler) = self.running, self.sessions.running()
+        running, (gateway, reconciler) = self.running, self.sessions.running()
+        old_files = gateway.runtime.included_files
         is_going_back = running.fallback.waiting is not None
         known = set(reconciler.refusals())
         # If applianced is stopped midway, these undo steps do not run. The disk is then as after a power cut.
@@ -106,17 +107,19 @@ class Transactions:
                     running.fallback.keep, running.text, entry.action, options.user, options.seconds
                 )
                 running.change_waits.set()
+            if thorough:
+                gateway.runtime.included_files = IncludedFiles()
             await reconciler.try_out(config, thorough)
             if refusals := [each for each in reconciler.refusals() if each not in known]:
                 raise Refused("\n".join(refusals))
             await asyncio.to_thread(self._save, staged, text)
         except Exception:
+            gateway.runtime.included_files = old_files
             await asyncio.to_thread(undo.close)
             with suppress(Disconnected):  # The next session starts from the old config.
                 await reconciler.reconcile(running.config)
             raise
         running.adopt(text, config)
-        running.applied += thorough
         # If either of the next two writes fails, the next start repairs that from the config file.
         await asyncio.to_thread(_try, revision.commit)
         if is_going_back:

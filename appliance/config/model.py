@@ -13,6 +13,7 @@ from appliance.config.claims import Conflict, Pool, VirtualGroup
 from appliance.config.keys import Key, Kind, Reader, key
 from appliance.config.outline import Outline
 from appliance.config.scalars import MIN_MTU, Bond, Driver, EthernetPort, InfinibandPort, Match, Mode, Mss, ReversePath
+from appliance.config.store import IncludedFiles
 from appliance.config.syntax.nodes import Node, ScalarNode
 from appliance.core.addresses import AddressRange, IPAddress, IPInterface, IPNetwork
 from appliance.core.limits import MAX_CONNECTED_MTU, MAX_CONNECTIONS, MAX_ETHERNET_MTU, MAX_WORKERS
@@ -346,6 +347,10 @@ class Section(Generic[T]):
     def included_files(self, config: Config) -> Iterable[str]:
         """Returns the paths of the administrator's own files that the section includes."""
         return ()
+
+    def with_included(self, config: Config, files: IncludedFiles) -> Config:
+        """Returns the config with whatever the section takes from those files."""
+        return config
 
     def openings(self, config: Config) -> Iterable[str]:
         """Returns the nftables rules that let packets from the links reach the feature's services."""

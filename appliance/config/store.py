@@ -21,6 +21,18 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), str(path))
 
 
+class IncludedFiles:
+    """The site's own files, as they were when the config was applied. A later edit of one has not been checked."""
+
+    def __init__(self) -> None:
+        self._contents: dict[str, bytes] = {}
+
+    def read(self, file: str) -> bytes:
+        if file not in self._contents:
+            self._contents[file] = read_bytes(Path(file))
+        return self._contents[file]
+
+
 def set_aside(path: Path, known: Collection[str], dry_run: bool = False) -> Path | None:
     """Copies a file that is about to be replaced, unless its text is one of `known`. Returns the path of the copy."""
     try:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from appliance.config.leases import Lease
 from appliance.config.model import Config
+from appliance.config.store import IncludedFiles
 from appliance.core.findings import Finding
 from appliance.core.varlink import Json
 from appliance.gateway.gateway import Gateway
@@ -24,7 +25,7 @@ class Wanted:
     leases: Mapping[str, Lease]  # by link, for the links that get their address by DHCP
     macs: Mapping[str, str]  # the MACs of those links, once their ports are open
     is_inactive: bool  # The gateway is drained or on standby.
-    applied: int  # This grows whenever a whole config is applied. Only then may the site's own files be read again.
+    files: IncludedFiles  # This is another object after each apply of a whole config.
 
 
 @dataclass(frozen=True, slots=True)

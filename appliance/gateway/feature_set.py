@@ -40,7 +40,7 @@ class FeatureSet:
             read_leases(self._runtime.run_directory, config),
             {link.name: link.mac for link in links if uses_dhcp(link.config) and link.attached and link.mac},
             self._runtime.pairing.is_inactive(config),
-            self._running.applied,
+            self._runtime.included_files,
         )
         if wanted != self._followed:
             for feature in self:

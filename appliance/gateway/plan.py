@@ -1,4 +1,4 @@
-"""Works out the config that actually runs, by writing in the links' DHCP leases and making any conflicts safe."""
+"""Works out the config that actually runs, by adding DHCP leases and included files, and making conflicts safe."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from appliance.config.checks import find_conflicts, section_warnings, without_conflicts
 from appliance.config.leases import Lease, with_leases
 from appliance.config.model import Config
+from appliance.config.store import IncludedFiles
 
 _CONFLICTS_SHOWN = 10
 
@@ -18,9 +19,11 @@ class Plan:
     inputs: object = None
 
 
-def plan_for(wanted: Config, leases: Mapping[str, Lease], last: Plan) -> Plan:
+def plan_for(wanted: Config, leases: Mapping[str, Lease], files: IncludedFiles, last: Plan) -> Plan:
     """Returns the plan for a config. That is slow for a large one, unless only MTUs and modes differ from `last`."""
     config = with_leases(wanted, leases)
+    for section in wanted.sections:
+        config = section.with_included(config, files)
     if (inputs := config.without_sizes()) == last.inputs:
         return replace(last, config=replace(config, sections=last.config.sections), inputs=inputs)
     conflicts = [f"config: {each.message}; {each.hint}" for each in find_conflicts(config)[:_CONFLICTS_SHOWN]]

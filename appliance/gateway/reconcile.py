@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from appliance.config.leases import read_leases
 from appliance.config.model import BridgeConfig, Config, EthernetConfig, LinkConfig
 from appliance.config.scalars import MIN_IPV6_MTU
+from appliance.config.store import IncludedFiles
 from appliance.core.addresses import Gid, LinkAddress
 from appliance.core.errors import Refused, Waiting
 from appliance.core.logs import log
@@ -82,27 +83,28 @@ class Reconciler:
         found = [f"{link.name}: {link.error}" for link in links if isinstance(link.error, Refused)]
         return found + self.problems
 
-    async def _plan_for(self, config: Config) -> Plan:
-        return await asyncio.to_thread(plan_for, config, read_leases(self._runtime.run_directory, config), self.plan)
+    async def _plan_for(self, config: Config, files: IncludedFiles) -> Plan:
+        leases = read_leases(self._runtime.run_directory, config)
+        return await asyncio.to_thread(plan_for, config, leases, files, self.plan)
 
     async def check(self, config: Config, is_dry_run: bool) -> None:
         """Refuses what is sure to fail, before anything has changed."""
         await precheck.check(self._gateway, config)
         if is_dry_run:  # A real change makes these checks in the hooks' `prepare`.
-            plan = await self._plan_for(config)
+            plan = await self._plan_for(config, IncludedFiles())
             for hooks in self._gateway.hooks:
                 await hooks.check(plan.config)
 
     async def reconcile(self, config: Config, thorough: bool = False) -> None:
         """Applies the config, and goes on past any failure. Unless `thorough`, it trusts Linux to be as we left it."""
-        self.plan = await self._plan_for(config)
+        self.plan = await self._plan_for(config, self._runtime.included_files)
         await self._prepare(self.plan.config, may_refuse=False)
         await self._apply(thorough)
         await self.finish(thorough)
 
     async def try_out(self, config: Config, thorough: bool) -> None:
         """Applies the part of a change that can be undone. Call `finish` next, or `reconcile` with the old config."""
-        plan = await self._plan_for(config)
+        plan = await self._plan_for(config, self._runtime.included_files)
         await self._prepare(plan.config, may_refuse=True)
         self.plan = plan
         await self._apply(thorough)

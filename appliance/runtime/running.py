@@ -24,7 +24,6 @@ class RunningConfig:
         self.text = EMPTY_CONFIG
         self.config = Config()
         self.problem: str | None = None  # why the running config is not the one in the file
-        self.applied = 0  # how often a whole config has been checked and applied
         self.history = History(file)
         self.fallback = Fallback(file)
         self.change_waits = asyncio.Event()  # set when a change begins to wait for its confirmation

@@ -9,6 +9,7 @@ from random import getrandbits
 
 from appliance.config.leases import read_lease
 from appliance.config.model import Config
+from appliance.config.store import IncludedFiles
 from appliance.core.addresses import IPInterface
 from appliance.core.locations import TAKEN_NICS
 from appliance.hardware.nics import Nics
@@ -33,6 +34,7 @@ class Runtime:
         self.tids: Iterator[int] = count(getrandbits(31))  # the transaction IDs of MADs
         self.inquiries = Inquiries(self.mads, self.tids)
         self.pairing = Pairing()
+        self.included_files = IncludedFiles()  # replaced whenever a whole config is applied
         self.link_news = asyncio.Event()  # set when a link's state, addresses or config may have changed
         # These are the addresses that we have put on each twin, and so may remove again.
         self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)

@@ -1,6 +1,7 @@
 """`bgp` and `frr`: the config, FRR's file, and what `status` makes of FRR's answers."""
 
 import json
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -8,12 +9,13 @@ from contextlib import suppress
 import pytest
 
 from appliance.config.reader import read_config
+from appliance.config.store import IncludedFiles
 from appliance.config.syntax.document import InvalidConfig
 from appliance.features.frr import bgpd, frr_conf
 from appliance.features.frr import config as frr_sections
 from appliance.features.netfilter import base_table
 from tests.support.daemon.rig import CONFIG
-from tests.support.system import eventually
+from tests.support.system import eventually, sh
 
 BGP = "bgp: {as: 64512, neighbours: [{address: 192.0.2.254, as: 64496}]}\n"
 
@@ -96,7 +98,7 @@ def test_a_link_local_neighbour_may_open_the_session_only_if_the_gateway_never_w
     }
     (site := tmp_path / "site.conf").write_text("".join(f" neighbor {a} {b}\n" for a, b in settings.items()))
     config = read_config(f"{CONFIG}frr: {{include: {site}, links: eth0}}", "test")
-    assert base_table.openings(config).splitlines()[:2] == [
+    assert base_table.openings(frr_sections.FRR.with_included(config, IncludedFiles())).splitlines()[:2] == [
         "ip6 saddr fe80::1 tcp dport 179 counter reject with tcp reset",
         'iifname "eth0" tcp dport 179 accept',
     ]
@@ -179,3 +181,26 @@ def test_an_edit_of_the_sites_file_goes_live_only_when_the_config_is_applied(rig
     assert ours.read_text().endswith("router ospf\n")
     assert rig.apply(config).exit_code == 0
     assert ours.read_text().endswith("router ospf6\n")
+
+
+def test_the_rules_for_a_sites_neighbours_follow_the_file_only_when_the_config_is_applied(rig, orders, peer):
+    def rejected():
+        return re.findall(r"ip6 saddr (\S+) tcp dport 179 .*reject", sh("nft list ruleset"))
+
+    site = rig.directory / "site.conf"
+    config = f"{CONFIG}frr: {{include: {site}}}\n"
+    site.write_text("neighbor fe80::1 remote-as 1\n")
+    rig.start()
+    assert rig.apply(config).exit_code == 0
+    assert rejected() == ["fe80::1"]
+    site.write_text("neighbor fe80::2 remote-as 1\n")
+
+    assert rig.run("set-mtu eth0 1500").exit_code == 0
+    assert rejected() == ["fe80::1"]
+    rig.stop_dataplane()
+    eventually(lambda: not rig.json("status")["ready"])
+    rig.start_dataplane()
+    eventually(lambda: rig.json("status")["ready"])
+    assert rejected() == ["fe80::1"]
+    assert rig.apply(config).exit_code == 0
+    assert rejected() == ["fe80::2"]

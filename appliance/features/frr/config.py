@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
 from appliance.config import kinds, values
@@ -10,10 +11,11 @@ from appliance.config.claims import Conflict
 from appliance.config.keys import key
 from appliance.config.links import ROUTED_LINKS, LinkReader
 from appliance.config.model import Config, InfinibandConfig, Section
+from appliance.config.store import IncludedFiles
 from appliance.config.syntax.nodes import Node
 from appliance.core.addresses import IPAddress
 from appliance.core.errors import Refused
-from appliance.features.frr.site_file import outbound_only_neighbours
+from appliance.features.frr.site_file import outbound_only_neighbours, read_site_file
 
 MAX_BGP_NEIGHBOURS = 64
 
@@ -125,6 +127,7 @@ class FrrConfig:
     links: tuple[str, ...] = key(
         ROUTED_LINKS, "The links and bridges on which BGP, BFD and OSPF are let in from any host.", default=()
     )
+    outbound_only: tuple[IPAddress, ...] = ()  # the neighbours in that file to which only we may open a session
 
 
 def _read_frr(reader: LinkReader, node: Node) -> FrrConfig | None:
@@ -136,9 +139,16 @@ class _Frr(Section[FrrConfig | None]):
     def included_files(self, config: Config) -> Iterable[str]:
         return [frr.include] if (frr := self.of(config)) else []
 
+    def with_included(self, config: Config, files: IncludedFiles) -> Config:
+        if frr := self.of(config):
+            with suppress(Refused):  # `status` reports a file that cannot be read.
+                neighbours = outbound_only_neighbours(read_site_file(files, frr.include))
+                return self.changed(config, replace(frr, outbound_only=neighbours))
+        return config
+
     def openings(self, config: Config) -> Iterator[str]:
         if frr := self.of(config):
-            for address in outbound_only_neighbours(frr.include):
+            for address in frr.outbound_only:
                 yield f"ip6 saddr {address} {_BGP} counter reject with tcp reset"
             yield from (f'iifname "{name}" {match} accept' for name in frr.links for match in (_BGP, _BFD, _OSPF))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from appliance.config.model import Config
+from appliance.config.store import IncludedFiles
 from appliance.core.errors import Refused
 from appliance.core.findings import About, Cause, Finding, cause_and_cure
 from appliance.core.locations import FRR_CONFIG
@@ -30,8 +31,6 @@ class Frr(Feature):
         super().__init__(runtime, running, sessions)
         self._file = runtime.run_directory / FRR_CONFIG
         self._problem: str | None = None
-        self._included = ""  # the text of the site's file
-        self._read_for: tuple[str, int] | None = None  # that file's name, and `Wanted.applied` when it was read
 
     async def check(self, config: Config) -> None:
         if frr := FRR.of(config):
@@ -39,7 +38,7 @@ class Frr(Feature):
 
     def _check_site_file(self, config: Config, file: str) -> None:
         """Checks the site's file with a dry run of vtysh, unless FRR is already running with this config."""
-        included = read_site_file(file)
+        included = read_site_file(IncludedFiles(), file)
         if self._file.exists() and self._file.read_text() == frr_conf.config_file(config, included):
             return
         with TemporaryDirectory(dir=self.runtime.run_directory) as directory:
@@ -55,19 +54,11 @@ class Frr(Feature):
         config = wanted.config
         if wanted.is_inactive and (bgp := BGP.of(config)):
             config = BGP.changed(config, replace(bgp, announce=()))
-        await asyncio.to_thread(self._keep_unit, config, wanted.applied)
+        await asyncio.to_thread(self._keep_unit, config, wanted.files)
 
-    def _included_text(self, config: Config, applied: int) -> str:
-        """Returns the site's file as it was when the config was applied. A later edit has not been checked."""
-        if (frr := FRR.of(config)) is None:
-            return ""
-        if self._read_for != (frr.include, applied):
-            self._included, self._read_for = read_site_file(frr.include), (frr.include, applied)
-        return self._included
-
-    def _keep_unit(self, config: Config, applied: int) -> None:
+    def _keep_unit(self, config: Config, files: IncludedFiles) -> None:
         try:
-            included = self._included_text(config, applied)
+            included = read_site_file(files, frr.include) if (frr := FRR.of(config)) else ""
         # FRR's config stays as it is. Without the site's filters, our part alone might announce what the site forbids.
         except Refused as refusal:
             self._problem = f"frr: {refusal.message}, so routing stays as it was; mend it, and apply the config again"

@@ -5,37 +5,31 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import IPv6Address
-from pathlib import Path
 
-from appliance.config.store import read_bytes
+from appliance.config.store import IncludedFiles
 from appliance.config.syntax.document import with_unix_line_ends
-from appliance.core.errors import Refused
 
 
-def read_site_file(file: str) -> str:
+def read_site_file(files: IncludedFiles, file: str) -> str:
     """Returns the file's text, with any bytes that cannot be decoded replaced.
 
     FRR's commands are ASCII, so such bytes can be only in a comment or a description.
     """
-    raw = read_bytes(Path(file))
+    raw = files.read(file)
     return with_unix_line_ends(raw.decode(json.detect_encoding(raw), errors="replace"))
 
 
-def outbound_only_neighbours(file: str) -> list[str]:
+def outbound_only_neighbours(text: str) -> tuple[IPv6Address, ...]:
     """Returns the link-local BGP neighbours in the site's file whose incoming connections we must reject.
 
     If FRR 10.3 accepts a connection from such a neighbour, it takes every next hop on it for unreachable. So our side
     must open the session. Passive neighbours are left out, because FRR never connects to them.
     """
-    try:
-        text = read_site_file(file)
-    except Refused:  # `status` reports that.
-        return []
     passive = set(re.findall(r"^\s*neighbor\s+(\S+)\s+passive\b", text, re.MULTILINE))
     members = re.findall(r"^\s*neighbor\s+(\S+)\s+peer-group[ \t]+(\S+)", text, re.MULTILINE)
     passive |= {name for name, group in members if group in passive}
     named = set(re.findall(r"^\s*neighbor\s+([0-9A-Fa-f:]+)\s", text, re.MULTILINE))
-    return [str(each) for each in sorted(_link_local(named) - _link_local(passive))]
+    return tuple(sorted(_link_local(named) - _link_local(passive)))
 
 
 def _link_local(names: Iterable[str]) -> set[IPv6Address]:

@@ -13,7 +13,7 @@ from appliance.features.netfilter.filters import Filter, filters
 
 @dataclass(slots=True, eq=False)
 class CompiledRules:
-    inputs: object
+    inputs: Config  # the config without its MTUs and modes, on which no rule depends
     topology: object  # the routes and addresses, which decide by which link a packet leaves
     # These are the twins and the VRF devices. In a VRF, the input hook sees the VRF's device instead of the twin.
     interfaces: frozenset[str]
@@ -28,21 +28,13 @@ class CompiledRules:
     digest: str  # a hash of all that decides whether a packet may be forwarded
 
 
-def inputs_of(config: Config) -> object:
-    """Returns a value that is equal for two configs only if they need the same rules.
-
-    It includes the openings, because those can also depend on a site's own file for FRR.
-    """
-    return config.without_sizes(), base_table.openings(config)
-
-
 def compile_rules(config: Config) -> CompiledRules:
     """Works out the rules and filters for a config. This is slow if the config has many rules."""
     flow_rules, routed = list(policy.flow_rules(config)), config.routed_links()
     chains, punt_filters = chains_for(config, flow_rules), policy.punt_filters(config, flow_rules)
     site_file = FIREWALL.of(config).include
     return CompiledRules(
-        inputs=inputs_of(config),
+        inputs=config.without_sizes(),
         topology=(config.routes, [(link.name, link.addresses, link.vrf) for link in config.twinned]),
         interfaces=frozenset({link.name for link in config.twinned} | config.vrfs),
         routed=routed,

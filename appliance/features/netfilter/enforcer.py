@@ -15,7 +15,7 @@ from appliance.core.errors import Refused
 from appliance.core.varlink import Json
 from appliance.features.netfilter import base_table, gate, policy
 from appliance.features.netfilter.chains import FORWARDED, NOT_TO_OFFLOAD
-from appliance.features.netfilter.compiled import CompiledRules, compile_rules, inputs_of
+from appliance.features.netfilter.compiled import CompiledRules, compile_rules
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.rules import HostMatch
 from appliance.features.netfilter.ruleset import Ruleset, Tables
@@ -101,7 +101,7 @@ class Enforcer:
         await self._tell_dataplane()
 
     async def _compiled_for(self, config: Config) -> CompiledRules:
-        inputs = inputs_of(config)
+        inputs = config.without_sizes()
         for known in (*self._compiled, self._ruleset.last_compiled):
             if known and known.inputs == inputs:
                 # Keep the newer objects, because identical ones compare far faster than equal ones.
