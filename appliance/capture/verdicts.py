@@ -114,9 +114,9 @@ class Verdicts:
             if (data := self._events.receive()) is None:
                 return
             for message in rtnetlink.messages(data):
-                self._note(message.body[0], rtnetlink.attributes(message.body, 4))
+                self._record(message.body[0], rtnetlink.attributes(message.body, 4))
 
-    def _note(self, family: int, found: dict[int, bytes]) -> None:
+    def _record(self, family: int, found: dict[int, bytes]) -> None:
         is_ours, packet = found.get(_TABLE_NAME) == f"{_TABLE}\0".encode(), found.get(_ID, b"")
         if is_ours and found[_CHAIN] == b"came\0":
             if _NETWORK in found:

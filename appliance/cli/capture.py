@@ -18,7 +18,7 @@ from appliance.core.varlink import Json
 
 if TYPE_CHECKING:
     from appliance.capture.records import Record
-    from appliance.capture.tap import Tap
+    from appliance.capture.session import CaptureSession
 
 _POLL_INTERVAL = 0.02
 _TRACED_BYTES = 256
@@ -27,11 +27,11 @@ _LONGEST_FRAME = 65600
 _timeout_option = click.option("-t", "--timeout", metavar="TIME", help="Stop after TIME, such as 10s or 5m.")
 
 
-def _open(link: str | None, words: tuple[str, ...], **settings: object) -> "AbstractContextManager[Tap]":
-    from appliance.capture.tap import open_tap
+def _open(link: str | None, words: tuple[str, ...], **settings: object) -> "AbstractContextManager[CaptureSession]":
+    from appliance.capture.session import open_capture
 
     path = click.get_current_context().find_root().params["socket"].with_name(DATAPLANE_SOCKET)
-    return open_tap(path, link, " ".join(words), **settings)
+    return open_capture(path, link, " ".join(words), **settings)
 
 
 def _seconds(timeout: str | None) -> float:
@@ -43,23 +43,23 @@ def _seconds(timeout: str | None) -> float:
 @contextmanager
 def _interruptions() -> Iterator[list[int]]:
     """Collects SIGINT and SIGTERM in a list, so that neither stops the command in the middle of a record."""
-    noted: list[int] = []
+    caught: list[int] = []
     numbers = signal.SIGINT, signal.SIGTERM
-    former = [signal.signal(number, lambda which, _: noted.append(which)) for number in numbers]
+    former = [signal.signal(number, lambda which, _: caught.append(which)) for number in numbers]
     try:
-        yield noted
+        yield caught
     finally:
         for number, handler in zip(numbers, former, strict=True):
             signal.signal(number, handler)
 
 
-def _batches(tap: "Tap", seconds: float, interruptions: list[int]) -> "Iterator[list[Record]]":
+def _batches(session: "CaptureSession", seconds: float, interruptions: list[int]) -> "Iterator[list[Record]]":
     deadline = time.monotonic() + seconds
     while not interruptions and time.monotonic() < deadline:
-        yield (records := tap.read())
+        yield (records := session.read())
         if not records:
             time.sleep(_POLL_INTERVAL)
-    yield tap.read()
+    yield session.read()
 
 
 def _story_lines(story: Json) -> Iterator[str]:
@@ -117,10 +117,10 @@ def trace(words: tuple[str, ...], count: int, link: str | None, timeout: str | N
         if not frame.wants_json():
             frame.echo(_story_lines(story))
 
-    with _interruptions() as noted, _open(link, words, trace=True, count=count, snap_length=_TRACED_BYTES) as tap:
-        stories = PacketTraces(tap.verdicts)
+    with _interruptions() as caught, _open(link, words, trace=True, count=count, snap_length=_TRACED_BYTES) as session:
+        stories = PacketTraces(session.verdicts)
         frame.echo([f"Waiting for {counted(count, 'packet')}. Ctrl-C stops."], err=True)
-        for records in _batches(tap, seconds, noted):
+        for records in _batches(session, seconds, caught):
             for story in [*filter(None, map(stories.add, records)), *stories.ended_in_linux(time.time())]:
                 tell(story)
             if len(told) == count:
@@ -186,20 +186,20 @@ def capture(
     if file == "-" and sys.stdout.isatty():
         raise Refused("pcap is not for a terminal", 'name a file, or add "| tcpdump -nr -"')
     seconds, packets = _seconds(timeout), 0
-    with _interruptions() as noted, _open(link, words, trace=False, count=count, snap_length=snap_length) as tap:
-        is_cooked = tap.kind != "ethernet"
+    with _interruptions() as caught, _open(link, words, trace=False, count=count, snap_length=snap_length) as session:
+        is_cooked = session.kind != "ethernet"
         try:
             with suppress(BrokenPipeError), _create(file) as output:
                 output.write(pcap.file_header(is_cooked, snap_length))
                 frame.echo([f"Capturing on {link}. Ctrl-C stops."], err=True)
-                for records in _batches(tap, seconds, noted):
+                for records in _batches(session, seconds, caught):
                     output.writelines(pcap.entry(record, is_cooked) for record in records)
                     output.flush()
                     if (packets := packets + len(records)) == count or _reader_has_left(output):
                         break
         except OSError as error:
             raise Refused(f"cannot write {file}: {error.strerror}", "use a filter or --snap-length") from None
-    result = {"file": file, "packets": packets, "lost": tap.lost}
+    result = {"file": file, "packets": packets, "lost": session.lost}
     if file != "-":
         return result
     frame.echo(_capture_lines(result), err=True)

@@ -29,7 +29,7 @@ class Fallback:
         self.waiting: Unconfirmed | None = None
         self._config_file = config_file.resolve()
         self._file = self._config_file.with_name("fallback.yaml")
-        self._note = self._config_file.with_name("fallback.json")
+        self._record = self._config_file.with_name("fallback.json")
         self._due = 0.0
 
     @property
@@ -47,13 +47,13 @@ class Fallback:
                 self.drop()
                 return
         try:
-            self._start(Unconfirmed(**json.loads(store.read_text(self._note))))
+            self._start(Unconfirmed(**json.loads(store.read_text(self._record))))
         except (Refused, ValueError, TypeError):
             self._start(Unconfirmed("a change", None, 0, 0))
 
     def keep(self, text: str, action: str, user: str | None, seconds: int) -> None:
         waiting = Unconfirmed(action, user, seconds, time.time() + seconds)
-        StagedFile(self._note, json.dumps(asdict(waiting))).commit()
+        StagedFile(self._record, json.dumps(asdict(waiting))).commit()
         StagedFile(self._file, text, like=self._config_file).commit()
         self._start(waiting)
 
@@ -73,4 +73,4 @@ class Fallback:
     def _end(self) -> None:
         self.waiting = None
         with suppress(OSError):
-            self._note.unlink()
+            self._record.unlink()

@@ -106,7 +106,7 @@ class Settings:
             if node and declared.is_required and (name not in self.nodes or self.nodes[name].value == []):
                 subject = f"this {what.removeprefix('a ')}" if what.startswith("a ") else what
                 usual = f'{subject} has no "{name}"', f"write it like {example}"
-                self._document.note(node, *(declared.if_missing or usual))
+                self._document.report(node, *(declared.if_missing or usual))
                 break
         return self.is_valid
 
@@ -117,12 +117,12 @@ class Settings:
         """
         return name not in self.nodes and not self.has_faulty_key
 
-    def note(self, name: str, message: str, hint: str) -> None:
-        self._document.note(self.nodes[name], message, hint)
+    def report(self, name: str, message: str, hint: str) -> None:
+        self._document.report(self.nodes[name], message, hint)
 
-    def note_all(self, faults: Iterable[tuple[str, str, str]]) -> None:
+    def report_all(self, faults: Iterable[tuple[str, str, str]]) -> None:
         for name, message, hint in faults:
-            self.note(name, message, hint)
+            self.report(name, message, hint)
 
     def gave(self, item: T) -> T:
         """Records that `item` was read from this mapping, so that a conflict in it can be reported with its line."""
@@ -141,12 +141,12 @@ class Reader:
         settings = Settings(self.document, keys, node, what, example)
         for name, value in self.document.entries(node, what, example):
             if name.value not in keys:
-                self.document.note(name, f'"{name.value}" is not a setting of {what}', suggestion(name.value, keys))
+                self.document.report(name, f'"{name.value}" is not a setting of {what}', suggestion(name.value, keys))
                 settings.has_faulty_key = True
             elif not is_empty(value):
                 settings.nodes[name.value] = value
             elif is_blank(value) and not keys[name.value].kind.may_be_blank:
-                self.document.note(name, f'"{name.value}" has no value', "give it one, or remove it")
+                self.document.report(name, f'"{name.value}" has no value', "give it one, or remove it")
                 settings.has_faulty_key = True
         return settings
 

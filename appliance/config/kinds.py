@@ -81,12 +81,16 @@ def one_or_more(item: Kind, example: str) -> Kind:
     return Kind(one_or_list(item.schema), read)
 
 
+def _ignoring_name(read: Callable[[Any, Node], object]) -> Callable[[Reader, Node, str], object]:
+    return lambda reader, node, _: read(reader, node)
+
+
 def mapping(record: type, read: Callable[[Any, Node], object], may_be_blank: bool = True) -> Kind:
     """Returns the kind for a mapping with the keys that the dataclass `record` declares.
 
     `read` gets the reader and the node. It reads the values and checks them against each other.
     """
-    return Kind(schema_of(keys_of(record)), lambda reader, node, _: read(reader, node), may_be_blank)
+    return Kind(schema_of(keys_of(record)), _ignoring_name(read), may_be_blank)
 
 
 def plain_mapping(record: type, example: str) -> Kind:
@@ -104,13 +108,13 @@ def list_of(record: type, read: Callable[[Any, Node], object] | None = None, may
     `read` gets the node of the whole list. Without `read`, the code for the enclosing mapping must read the list.
     """
     schema = {"type": ["array", "null"], "items": schema_of(keys_of(record))}
-    return Kind(schema, (lambda reader, node, _: read(reader, node)) if read else None, may_be_blank)
+    return Kind(schema, _ignoring_name(read) if read else None, may_be_blank)
 
 
 def by_link(record: type, read: Callable[[Any, Node], object] | None = None) -> Kind:
     """Returns the kind for a mapping from link names to the keys of `record`. `read` works as in `list_of`."""
     schema = {"type": ["object", "null"], "propertyNames": NAME, "additionalProperties": schema_of(keys_of(record))}
-    return Kind(schema, (lambda reader, node, _: read(reader, node)) if read else None, may_be_blank=True)
+    return Kind(schema, _ignoring_name(read) if read else None, may_be_blank=True)
 
 
 SWITCH = scalar(values.parse_switch, {"type": ["boolean", "string"]})

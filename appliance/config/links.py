@@ -59,7 +59,7 @@ class LinkReader(Reader):
                 read(key, node)
         for settings in self._settings.values():
             if (vrf := settings.nodes.get("vrf")) and isinstance(vrf, ScalarNode) and vrf.value in self._settings:
-                settings.note("vrf", f"there is already a link called {vrf.value}", "give the VRF another name")
+                settings.report("vrf", f"there is already a link called {vrf.value}", "give the VRF another name")
 
     def find(self, node: Node) -> LinkConfig | BridgeConfig | None:
         """Returns the link or bridge that the node names. If there is none, it reports a mistake."""
@@ -67,7 +67,7 @@ class LinkReader(Reader):
         found = self.links.get(name or "") or self.bridges.get(name or "")
         if name is not None and found is None:
             hint = suggestion(name, self._settings) if self._settings else "define it under ethernet or infiniband"
-            self.document.note(node, f"there is no link called {name}", hint)
+            self.document.report(node, f"there is no link called {name}", hint)
         return found
 
     @property
@@ -81,9 +81,9 @@ class LinkReader(Reader):
         """Works like `find`, but reports a mistake unless the link or bridge has a twin in the default VRF."""
         link = self.find(node)
         if link and not isinstance(link, BridgeConfig) and link.bridge:
-            self.document.note(node, f"{link.name} is a member of {link.bridge}", f"write {link.bridge}")
+            self.document.report(node, f"{link.name} is a member of {link.bridge}", f"write {link.bridge}")
         elif link and link.vrf:
-            self.document.note(node, f"{link.name} is in the VRF {link.vrf}", "name a link of the default VRF")
+            self.document.report(node, f"{link.name} is in the VRF {link.vrf}", "name a link of the default VRF")
         else:
             return link
         return None
@@ -105,9 +105,9 @@ class LinkReader(Reader):
     def _check_name(self, key: Node) -> None:
         self.document.value(key, values.parse_link_name)
         if key.value in self._settings:
-            self.document.note(key, f"there is already a link called {key.value}", "give each link its own name")
+            self.document.report(key, f"there is already a link called {key.value}", "give each link its own name")
         elif len(self._settings) == MAX_LINKS:
-            self.document.note(key, f"there can be only {MAX_LINKS} links and bridges", "use a second gateway")
+            self.document.report(key, f"there can be only {MAX_LINKS} links and bridges", "use a second gateway")
         elif len(self._settings) == _MOST_READ:
             raise InvalidConfig(self.document.mistakes)
 
@@ -120,11 +120,11 @@ class LinkReader(Reader):
         ports: dict[T, None] = {}
         for item in self.document.one_or_more(node := settings.nodes.get("port"), "port", '"0000:03:00.0"'):
             if (port := self.document.value(item, parse)) in ports:
-                self.document.note(item, f"port {port} is named twice", "name each port once")
+                self.document.report(item, f"port {port} is named twice", "name each port once")
             elif port is not None:
                 ports[port] = None
         if isinstance(node, SequenceNode) and not 1 <= len(node.value) <= MAX_PORTS:
-            settings.note("port", f"a link can have from 1 to {MAX_PORTS} ports", f"list from 1 to {MAX_PORTS}")
+            settings.report("port", f"a link can have from 1 to {MAX_PORTS} ports", f"list from 1 to {MAX_PORTS}")
         return tuple(ports)
 
     def _ethernet(self, key: Node, node: Node) -> None:
@@ -143,31 +143,31 @@ class LinkReader(Reader):
         )
         if link.uses_dhcp and link.vrf:
             message = f"{name} is in the VRF {link.vrf}, where DHCP is not available"
-            settings.note("addresses", message, "give it a fixed address")
+            settings.report("addresses", message, "give it a fixed address")
         if settings.lacks("port") and (is_empty(node) or isinstance(node, MappingNode)):
-            self.document.note(key, f"{name} has no port", 'add "port:" with a PCI address, MAC or kernel name')
+            self.document.report(key, f"{name} has no port", 'add "port:" with a PCI address, MAC or kernel name')
         if link.bond and ports and len(items_of(settings.nodes["port"])) == 1:
-            settings.note("bond", f"{name} has only one port", f'list two, like port: ["{link.port}", ...]')
+            settings.report("bond", f"{name} has only one port", f'list two, like port: ["{link.port}", ...]')
         if len(ports) > 1 and settings.lacks("bond"):
-            settings.note("port", f"{name} has several ports", 'add "bond: lacp" or "bond: active-backup"')
+            settings.report("port", f"{name} has several ports", 'add "bond: lacp" or "bond: active-backup"')
         if len(ports) > 1 and link.driver is Driver.AF_PACKET:
-            settings.note("driver", "a bond cannot run through AF_PACKET", 'remove "driver:"')
+            settings.report("driver", "a bond cannot run through AF_PACKET", 'remove "driver:"')
         if ports and (link.vlan or settings.lacks("vlan")):
             self._check_shared_ports(link, settings)
         self.links[name] = link
-        settings.note_all(link_faults(link))
+        settings.report_all(link_faults(link))
 
     def _check_shared_ports(self, link: EthernetConfig, settings: Settings) -> None:
         for other in (each for each in self.links.values() if isinstance(each, EthernetConfig)):
             if {*other.ports} & {*link.ports} and (other.ports, other.bond) != (link.ports, link.bond):
                 message = f"{other.name} uses one of these ports, but not in the same bond"
-                settings.note("port", message, 'give both the same "port:" and "bond:"')
+                settings.report("port", message, 'give both the same "port:" and "bond:"')
             elif (other.port, other.vlan) == (link.port, link.vlan):
                 used = f"VLAN {link.vlan} on port {link.port}" if link.vlan else f"port {link.port}"
-                settings.note("port", f"{other.name} already uses {used}", 'give each link its own port or "vlan:"')
+                settings.report("port", f"{other.name} already uses {used}", 'give each link its own port or "vlan:"')
             elif other.port == link.port and other.driver != link.driver:
                 message = f"{other.name} uses port {link.port} with the driver {other.driver}"
-                settings.note("port", message, 'give all links of a port the same "driver:"')
+                settings.report("port", message, 'give all links of a port the same "driver:"')
 
     def _infiniband(self, key: Node, node: Node) -> None:
         name = key.value
@@ -189,9 +189,9 @@ class LinkReader(Reader):
                 and {*(other.ports or [None])} & {*(ports or [None])}
             ):
                 message = f"{name} has the same port and partition as {other.name}"
-                self.document.note(key, message, 'give it another "port:" or "pkey:"')
+                self.document.report(key, message, 'give it another "port:" or "pkey:"')
         self.links[name] = link
-        settings.note_all(link_faults(link))
+        settings.report_all(link_faults(link))
 
     def _bridge(self, key: Node, node: Node) -> None:
         name = key.value
@@ -202,27 +202,27 @@ class LinkReader(Reader):
         bridge = BridgeConfig(name, names, self._addresses(name, settings), **settings.values)
         if settings.is_valid:
             if len(members) < 2:
-                self.document.note(
+                self.document.report(
                     key, f"{name} has fewer than two links", 'name two or more under "links:", like [eth0, ib0]'
                 )
             if not bridge.addresses:
                 hint = 'add "addresses:" with a free address of its subnet, from which the gateway asks for hosts'
-                self.document.note(key, f"{name} has no address", hint)
+                self.document.report(key, f"{name} has no address", hint)
         for member in members:
-            self._settings[member.name].note_all(address_faults(member, bridge.addresses, name))
+            self._settings[member.name].report_all(address_faults(member, bridge.addresses, name))
             self.links[member.name] = replace(member, vrf=bridge.vrf, reverse_path=bridge.reverse_path)
         self.bridges[name] = bridge
 
     def _add_member(self, node: Node, bridge: str) -> LinkConfig | None:
         link = None if node.value == bridge else self.find(node)
         if node.value == bridge or isinstance(link, BridgeConfig):
-            self.document.note(node, f"{node.value} is a bridge itself", "name Ethernet and InfiniBand links")
+            self.document.report(node, f"{node.value} is a bridge itself", "name Ethernet and InfiniBand links")
         elif link and link.bridge:
-            self.document.note(node, f"{link.name} is already in {link.bridge}", "name each link once")
+            self.document.report(node, f"{link.name} is already in {link.bridge}", "name each link once")
         elif link:
             for key in (key for key in _TWIN_KEYS if key in self._settings[link.name].nodes):
                 message = f"{link.name} is a member of {bridge}, so it has no {key} of its own"
-                self._settings[link.name].note(key, message, f'move "{key}:" to {bridge}')
+                self._settings[link.name].report(key, message, f'move "{key}:" to {bridge}')
             if link.addresses:
                 self.subnets = Subnets(subnet for subnet in self.subnets if subnet.link != link.name)
             self.links[link.name] = replace(link, bridge=bridge)
@@ -234,7 +234,7 @@ class LinkReader(Reader):
         for item in self.document.one_or_more(settings.nodes.get("addresses"), "addresses", "[192.0.2.1/24]"):
             if _is_dhcp(item):
                 if not may_use_dhcp:
-                    self.document.note(item, "only an Ethernet link can use DHCP", f"give {name} a fixed address")
+                    self.document.report(item, "only an Ethernet link can use DHCP", f"give {name} a fixed address")
             elif address := self.document.value(item, values.parse_link_ip):
                 self._add_subnet(item, Subnet(address, name, vrf))
         if self.document.faults > faults or not (settings.lacks("vrf") or "vrf" in settings.values):
@@ -248,11 +248,11 @@ class LinkReader(Reader):
 
         owners = [other.link for other in self.subnets.owners(new.own) if may_clash(other)]
         for link in owners:
-            self.document.note(node, f"{link} already has {new.own.ip}", "keep one of the two")
+            self.document.report(node, f"{link} already has {new.own.ip}", "keep one of the two")
         for other in self.subnets.equal_to(new.own.network):
             if other.link != new.link and other.link not in owners and may_clash(other):
                 hint = 'give each link its own subnet, or join the two under "bridges:"'
-                self.document.note(node, f"{other.link} is already in {other.own.network}", hint)
+                self.document.report(node, f"{other.link} is already in {other.own.network}", hint)
         self.subnets.add(new)
 
 

@@ -189,7 +189,7 @@ def _read_cpus(reader: Reader, node: Node, name: str) -> tuple[int, ...]:
     for item in reader.document.one_or_more(node, name, "[2-5, 8]"):
         for cpu in reader.document.value(item, values.parse_cpus) or ():
             if cpu in cpus:
-                reader.document.note(item, f"CPU {cpu} is named twice", "name each CPU once")
+                reader.document.report(item, f"CPU {cpu} is named twice", "name each CPU once")
                 break
             cpus[cpu] = None
     return tuple(cpus)
@@ -219,7 +219,7 @@ def _read_dataplane(reader: Reader, node: Node) -> DataplaneConfig:
     dataplane = DataplaneConfig(**settings.values)
     if len(dataplane.cpus) > MAX_WORKERS and not dataplane.workers:
         message = f"{len(dataplane.cpus)} CPUs are more than the {MAX_WORKERS} workers that there can be"
-        settings.note("cpus", message, 'name fewer, or set "workers:"')
+        settings.report("cpus", message, 'name fewer, or set "workers:"')
     return dataplane
 
 

@@ -36,17 +36,17 @@ def _read_rules(reader: LinkReader, node: Node) -> tuple[Rule, ...]:
     for item in reader.document.items(node, "peers", _RULE_EXAMPLE):
         settings = reader.read(Rule, item, "a rule", _RULE_EXAMPLE)
         if settings.lacks("match") and isinstance(item, MappingNode):
-            reader.document.note(item, "this rule matches nothing", 'add "match:" with an address, prefix or GUID')
+            reader.document.report(item, "this rule matches nothing", 'add "match:" with an address, prefix or GUID')
         if "match" not in settings.values:
             continue
         rule = Rule(**settings.values)
         if len(settings.nodes) == 1 and not settings.has_faulty_key:
             message = f"the rule for {format_match(rule.match)} sets nothing"
-            reader.document.note(item, message, "add mode, mtu or mss, or remove it")
+            reader.document.report(item, message, "add mode, mtu or mss, or remove it")
         if rules.setdefault(rule.match, rule) is not rule:
             message = f"there is already a rule for {format_match(rule.match)}"
-            settings.note("match", message, "put all its settings in one rule")
-        settings.note_all(rule_faults(rule, reader.subnets, reader.members))
+            settings.report("match", message, "put all its settings in one rule")
+        settings.report_all(rule_faults(rule, reader.subnets, reader.members))
     return tuple(rules.values())
 
 
@@ -88,7 +88,7 @@ def read_config(text: str, file: str) -> Config:
         if conflicts := find_conflicts(config):
             origins = dict(document.origins)
             for each in conflicts:
-                document.note(origins[each.item][each.key], each.message, each.hint)
+                document.report(origins[each.item][each.key], each.message, each.hint)
             raise InvalidConfig(document.mistakes)
         return config
 
@@ -140,4 +140,4 @@ def _check_version(document: Document, top: Settings) -> None:
         document.note_at(0, 0, "the config has no version", f'start it with "version: {FORMAT_VERSION}"')
     elif (node := top.nodes.get("version")) and document.value(node, str) not in {None, str(FORMAT_VERSION)}:
         message = f'this release cannot read version "{node.value.strip()}"'
-        top.note("version", message, f"use version {FORMAT_VERSION}")
+        top.report("version", message, f"use version {FORMAT_VERSION}")

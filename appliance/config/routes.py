@@ -35,23 +35,25 @@ def _route(reader: LinkReader, node: Node, settings: Settings) -> RouteConfig | 
     to = reader.document.value(settings.nodes["to"], parse_destination) if "to" in settings.nodes else None
     if isinstance(node, MappingNode):
         if settings.lacks("to"):
-            reader.document.note(node, "this route has no destination", 'add "to:" with a prefix, or default')
+            reader.document.report(node, "this route has no destination", 'add "to:" with a prefix, or default')
         if settings.lacks("via") and settings.lacks("link"):
-            reader.document.note(node, "this route has no next hop", 'add "via:" with the address of a router')
+            reader.document.report(node, "this route has no next hop", 'add "via:" with the address of a router')
     link = _link_of(reader, settings, via)
     if to is None or link is None:
         return None
     route = RouteConfig(to, link.name, vrf=link.vrf, **settings.values)
     if via and via.version != to.version:
-        settings.note(
+        settings.report(
             "via", f"{via} and {to} are of different IP versions", f"use the router's IPv{to.version} address"
         )
-    settings.note_all(route_faults(to, route.mtu, reader.members(link.name)))
+    settings.report_all(route_faults(to, route.mtu, reader.members(link.name)))
     if is_never_routed(to):
-        settings.note("to", f"{to} is multicast, loopback or link-local, and is never routed", "remove the route")
+        settings.report("to", f"{to} is multicast, loopback or link-local, and is never routed", "remove the route")
     for subnet in reader.subnets.equal_to(to):
         if subnet.vrf == link.vrf:
-            settings.note("to", f"{to} is the subnet of {subnet.link}", "remove the route; to limit the MTU, use peers")
+            settings.report(
+                "to", f"{to} is the subnet of {subnet.link}", "remove the route; to limit the MTU, use peers"
+            )
     return settings.gave(route)
 
 
@@ -62,13 +64,13 @@ def _link_of(reader: LinkReader, settings: Settings, via: IPAddress | None) -> L
     if reader.document.faults > faults:
         return None
     if named and not isinstance(named, BridgeConfig) and named.bridge:
-        settings.note("link", f"{named.name} is a member of {named.bridge}", f"write {named.bridge}")
+        settings.report("link", f"{named.name} is a member of {named.bridge}", f"write {named.bridge}")
     elif named and "vrf" in nodes and named.vrf != vrf:
-        settings.note("vrf", f"{named.name} is in the VRF {named.vrf or 'default'}", "a route cannot leave its VRF")
+        settings.report("vrf", f"{named.name} is in the VRF {named.vrf or 'default'}", "a route cannot leave its VRF")
     elif via is None or (named and via.version == 6 and via.is_link_local):
         return named
     elif via.version == 6 and via.is_link_local:
-        settings.note("via", f"{via} could be on any link", 'add "link:" with the name of its link')
+        settings.report("via", f"{via} could be on any link", 'add "link:" with the name of its link')
     else:
         return _link_of_router(reader, settings, via, named.name if named else None, vrf)
     return None
@@ -84,25 +86,25 @@ def _link_of_router(
     ]
     if len(holders) > 1:
         message = f"{via} could be on {listed((subnet.link for subnet in holders), 'or')}"
-        settings.note("via", message, 'add "vrf:" or "link:"')
+        settings.report("via", message, 'add "vrf:" or "link:"')
     elif holders and any(each.vrf == holders[0].vrf for each in reader.subnets.owners(via)):
-        settings.note("via", f"{via} is the gateway's own address", "use the address of the next router")
+        settings.report("via", f"{via} is the gateway's own address", "use the address of the next router")
     elif holders:
         return reader.twinned(holders[0].link)
     elif reader.are_subnets_complete:
         where = named or (f"the VRF {vrf or 'default'}" if "vrf" in settings.nodes else "any link")
         hint = "use a router that shares a subnet with the gateway"
-        settings.note("via", f"{via} is not in a subnet of {where}", hint)
+        settings.report("via", f"{via} is not in a subnet of {where}", hint)
     return None
 
 
 def _check_sharing(settings: Settings, route: RouteConfig, equals: list[RouteConfig]) -> None:
     """Checks that a route can share traffic (ECMP) with the earlier routes that have its destination and metric."""
     if not (route.via and equals[0].via) or any((each.link, each.via) == (route.link, route.via) for each in equals):
-        settings.note("to", f"there is already a route to {route.to}", 'remove one, or give it another "metric:"')
+        settings.report("to", f"there is already a route to {route.to}", 'remove one, or give it another "metric:"')
     elif route.mtu != equals[0].mtu:
         hint = 'give all the same "mtu:", or this one another "metric:"'
-        settings.note("to", f"the routes that share the traffic to {route.to} differ in their MTU", hint)
+        settings.report("to", f"the routes that share the traffic to {route.to} differ in their MTU", hint)
     elif len(equals) == MAX_NEXT_HOPS:
         hint = 'give the others a higher "metric:"'
-        settings.note("to", f"at most {MAX_NEXT_HOPS} routers can share the traffic to {route.to}", hint)
+        settings.report("to", f"at most {MAX_NEXT_HOPS} routers can share the traffic to {route.to}", hint)

@@ -206,18 +206,16 @@ class Examiner:
     async def hints(self) -> list[Hint]:
         """Returns the dataplane's hints for the links that have been examined."""
         found = []
-        for noted in (await self.gateway.dataplane.call("GetHints"))["hints"]:
-            if (link := self.gateway.find(noted["link"])) and link.name in self.links:
-                vrf, destination = link.config.vrf, ip_address(to) if (to := noted.get("destination")) else None
+        for hint in (await self.gateway.dataplane.call("GetHints"))["hints"]:
+            if (link := self.gateway.find(hint["link"])) and link.name in self.links:
+                vrf, destination = link.config.vrf, ip_address(to) if (to := hint.get("destination")) else None
                 limit = self.mtu_toward(self.host_route(vrf, destination)) if destination else None
                 host_route, ages = (
-                    self.host_route(vrf, ip_address(noted["source"])),
-                    tuple(age / 1000 for age in noted["ages_ms"]),
+                    self.host_route(vrf, ip_address(hint["source"])),
+                    tuple(age / 1000 for age in hint["ages_ms"]),
                 )
                 facts = self.links[link.name]
-                found.append(
-                    Hint(noted["type"], facts, host_route, noted["size"], ages, destination, limit and limit[0])
-                )
+                found.append(Hint(hint["type"], facts, host_route, hint["size"], ages, destination, limit and limit[0]))
         return found
 
 

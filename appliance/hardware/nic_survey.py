@@ -38,11 +38,11 @@ class Nic:
     def device(self) -> str:
         """Returns DPDK's name for the NIC. It includes the port for a ConnectX-3, which has two at one address."""
         if self.binding == Binding.AF_PACKET:
-            return f"net_af_packet_{self.muted_name},iface={self.muted_name},{_PACKET_RINGS}"
+            return f"net_af_packet_{self.shared_netdev_name},iface={self.shared_netdev_name},{_PACKET_RINGS}"
         return f"{self.address},port={self.number - 1}" if self.driver == "mlx4_core" else self.address
 
     @property
-    def muted_name(self) -> str:
+    def shared_netdev_name(self) -> str:
         return f"mute{self.address.replace(':', '').replace('.', '')[-9:]}p{self.number}"
 
     def is_named_by(self, port: EthernetPort | None) -> bool:

@@ -89,7 +89,7 @@ class Nics:
         if nic.binding.keeps_netdev:
             if (interface := self.interface_of(nic)) is None:
                 raise Waiting(f"waiting for the kernel's driver of {nic.address}")
-            shared_netdev.mute(netlink, nic, *interface)
+            shared_netdev.silence(netlink, nic, *interface)
         elif driver_of(self._device(nic)) != nic.binding:
             if not (self._pci / "drivers" / nic.binding).exists():
                 raise Waiting(f"waiting for the kernel module {nic.binding}")
@@ -108,7 +108,7 @@ class Nics:
                     with suppress(Refused):  # udev renames the NIC, and must finish before we can take it again.
                         run("udevadm", "settle", "--timeout=10")
             elif interface := self.interface_of(nic):
-                shared_netdev.unmute(netlink, nic, *interface)
+                shared_netdev.restore(netlink, nic, *interface)
             self._remember([each for each in self._taken if each != nic])
 
     def _remember(self, taken: list[Nic]) -> None:

@@ -20,16 +20,21 @@ _IFF_NOARP, _IFF_PROMISC = 0x80, 0x100
 _MERGING = ("rx-gro", "rx-lro", "rx-gro-hw")
 
 
-def mute(netlink: Netlink, nic: Nic, name: str, index: int) -> None:
-    if name != nic.muted_name:
+def silence(netlink: Netlink, nic: Nic, name: str, index: int) -> None:
+    if name != nic.shared_netdev_name:
         netlink.link("set", index=index, state="down")
-        netlink.link("set", index=index, ifname=nic.muted_name)
-    sysctl.ignore_ip(nic.muted_name)
+        netlink.link("set", index=index, ifname=nic.shared_netdev_name)
+    sysctl.ignore_ip(nic.shared_netdev_name)
     netlink.flush_addr(index=index)
     netlink.link("set", index=index, flags=_IFF_NOARP, change=_IFF_NOARP)
     if nic.binding == Binding.AF_PACKET:
         _widen(netlink, index)
-        run("ethtool", "--features", nic.muted_name, *(word for feature in _MERGING for word in (feature, "off")))
+        run(
+            "ethtool",
+            "--features",
+            nic.shared_netdev_name,
+            *(word for feature in _MERGING for word in (feature, "off")),
+        )
     netlink.link("set", index=index, state="up")
 
 
@@ -44,7 +49,7 @@ def _widen(netlink: Netlink, index: int) -> None:
             raise
 
 
-def unmute(netlink: Netlink, nic: Nic, name: str, index: int) -> None:
+def restore(netlink: Netlink, nic: Nic, name: str, index: int) -> None:
     netlink.link("set", index=index, state="down")
     netlink.link("set", index=index, flags=0, change=_IFF_NOARP | _IFF_PROMISC)
     if nic.mtu:

@@ -172,7 +172,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         if self.subnet is None:
             self.subnet = Subnet(port, endpoint.pkey, self._runtime.tids, self._runtime.counters)
             self._must_register = True
-            if self.attached and self.attached["up"] and not self.subnet.resume(self.attached.pop("note", "")):
+            if self.attached and self.attached["up"] and not self.subnet.resume(self.attached.pop("saved_state", "")):
                 self._clear_fabric()
         if self._must_register or port.subnet_manager != self.subnet.port.subnet_manager:
             self._must_register = False
@@ -246,7 +246,7 @@ class InfinibandLink(Link[InfinibandConfig]):
             "broadcast": self.broadcast.mgid,
             "datagram_mtu": self.broadcast.ip_mtu,
             "offer_connected": self.config.mode is not Mode.DATAGRAM,
-            "note": self.subnet.note,
+            "saved_state": self.subnet.saved_state,
         }
         if fabric != self._fabric:
             self._fabric = fabric

@@ -198,7 +198,9 @@ class RouteMirror(Follower):
         if message.kind == rtnl.RTM_DELADDR:
             # An address on any interface matters, since a route may name it as its source.
             return bool(message.body[0] == socket.AF_INET)
-        return self._objects.note(message.body) if message.kind == _RTM_NEWNEXTHOP else message.kind == _RTM_DELNEXTHOP
+        return (
+            self._objects.record(message.body) if message.kind == _RTM_NEWNEXTHOP else message.kind == _RTM_DELNEXTHOP
+        )
 
     def _on_route(self, route: KernelRoute, exists: bool, replaces: bool) -> None:
         if route.condition:
@@ -236,11 +238,11 @@ class RouteMirror(Follower):
             routes.pop(prefix, None)
         # This test usually saves hashing the prefix, which is slow. Nearly every route is the only one to its prefix.
         if self._refusals or self._contested or (choice and (choice.refusal or choice.routers is not None)):
-            self._note((table, prefix), choice)
+            self._record((table, prefix), choice)
         if new != old:
             self._on_change(vrf, prefix)
 
-    def _note(self, place: _Place, choice: Choice | None) -> None:
+    def _record(self, place: _Place, choice: Choice | None) -> None:
         self._refusals.pop(place, None)
         if choice and choice.refusal:
             self._refusals[place] = choice.refusal

@@ -55,12 +55,14 @@ def addition(key: Key, hops: Sequence[Hop], mtu: int | None, replaces: bool, is_
         body = _about(key, scope, _UNICAST, flags[0]) + number(routes.RTA_OIF, hops[0].interface)
         body += _router(hops[0], version)
     else:
-        scale, ways = min(1.0, _HEAVIEST / max(hop.weight for hop in hops)), b""
+        scale, next_hops = min(1.0, _HEAVIEST / max(hop.weight for hop in hops)), b""
         for hop, own_flags in zip(hops, flags, strict=True):
             router, weight = _router(hop, version), max(1, int(hop.weight * scale))
-            ways += routes.RTNEXTHOP.pack(routes.RTNEXTHOP.size + len(router), own_flags, weight - 1, hop.interface)
-            ways += router
-        body = _about(key, _SCOPE_UNIVERSE, _UNICAST) + attribute(routes.RTA_MULTIPATH, ways)
+            next_hops += routes.RTNEXTHOP.pack(
+                routes.RTNEXTHOP.size + len(router), own_flags, weight - 1, hop.interface
+            )
+            next_hops += router
+        body = _about(key, _SCOPE_UNIVERSE, _UNICAST) + attribute(routes.RTA_MULTIPATH, next_hops)
     if mtu:
         body += attribute(routes.RTA_METRICS, number(routes.RTAX_MTU, mtu))
     return RTM_NEWROUTE, NLM_F_CREATE | (NLM_F_REPLACE if replaces else NLM_F_EXCL), body

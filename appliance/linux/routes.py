@@ -24,7 +24,7 @@ class Hop(NamedTuple):
     weight: int = 1
 
 
-class Ways(NamedTuple):
+class NextHops(NamedTuple):
     hops: tuple[Hop, ...]  # only the next hops that are alive
     interfaces: tuple[int, ...]  # including those of dead next hops, which may come back
     is_tunnel: bool = False
@@ -96,7 +96,7 @@ class NextHopObjects:
         self._attributes: dict[int, dict[int, bytes]] = {}
         self.interfaces: set[int] = set()
 
-    def note(self, body: bytes) -> bool:
+    def record(self, body: bytes) -> bool:
         """Records a next-hop object from a netlink message, and returns whether that changed an existing one."""
         found = rtnetlink.attributes(body, _NHMSG_SIZE)
         own = {kind: found[kind] for kind in (_NHA_GROUP, _NHA_OIF, _NHA_GATEWAY, _NHA_ENCAP) if kind in found}
@@ -104,12 +104,14 @@ class NextHopObjects:
         old, self._attributes[_number(found[_NHA_ID])] = self._attributes.get(_number(found[_NHA_ID]), own), own
         return old != own
 
-    def ways(self, number: int) -> Ways:
+    def next_hops(self, number: int) -> NextHops:
         group = self._attributes.get(number, {}).get(_NHA_GROUP)
         members = [(each, 1 + low + 256 * high) for each, low, high in _GROUP_MEMBER.iter_unpack(group or b"")]
         found = [(self._attributes.get(each, {}), weight) for each, weight in members or [(number, 1)]]
         hops = [Hop(_number(own.get(_NHA_OIF)), _address(own.get(_NHA_GATEWAY)), weight) for own, weight in found]
-        return Ways(_distinct(hops), tuple(hop.interface for hop in hops), any(_NHA_ENCAP in own for own, _ in found))
+        return NextHops(
+            _distinct(hops), tuple(hop.interface for hop in hops), any(_NHA_ENCAP in own for own, _ in found)
+        )
 
 
 def parse_route(body: bytes, objects: NextHopObjects) -> KernelRoute | None:
@@ -136,30 +138,30 @@ def parse_route(body: bytes, objects: NextHopObjects) -> KernelRoute | None:
     elif tos:
         condition = f"is only for packets with TOS {tos:#04x}"
     if _RTA_NH_ID in found:
-        ways = objects.ways(_number(found[_RTA_NH_ID]))
+        next_hops = objects.next_hops(_number(found[_RTA_NH_ID]))
     else:
-        ways = _ways(found.get(RTA_MULTIPATH), found.get(RTA_OIF), _router(found), _RTA_ENCAP in found)
+        next_hops = _next_hops(found.get(RTA_MULTIPATH), found.get(RTA_OIF), _router(found), _RTA_ENCAP in found)
     return KernelRoute(
         to,
         kind or RouteType.UNREACHABLE,
         table,
         _number(found.get(RTA_PRIORITY)),
         protocol,
-        ways.hops,
+        next_hops.hops,
         _number(rtnetlink.attributes(found[RTA_METRICS]).get(RTAX_MTU)) or None if RTA_METRICS in found else None,
-        ways.interfaces,
+        next_hops.interfaces,
         _PREFERENCES.get(_number(found.get(_RTA_PREF)), 0),
-        _obstacle(kind, ways),
+        _why_unsupported(kind, next_hops),
         condition,
     )
 
 
-def _obstacle(kind: RouteType | None, ways: Ways) -> str | None:
+def _why_unsupported(kind: RouteType | None, next_hops: NextHops) -> str | None:
     if kind is None:
         return "is of a type that is not for unicast"
-    if ways.is_tunnel:
+    if next_hops.is_tunnel:
         return "asks for encapsulation"
-    return f"has more than {MAX_MULTIPATH} next hops" if len(ways.hops) > MAX_MULTIPATH else None
+    return f"has more than {MAX_MULTIPATH} next hops" if len(next_hops.hops) > MAX_MULTIPATH else None
 
 
 def _number(value: bytes | None) -> int:
@@ -184,10 +186,10 @@ def _distinct(hops: list[Hop]) -> tuple[Hop, ...]:
 
 
 @lru_cache(maxsize=4096)
-def _ways(multipath: bytes | None, interface: bytes | None, router: bytes | None, is_tunnel: bool) -> Ways:
+def _next_hops(multipath: bytes | None, interface: bytes | None, router: bytes | None, is_tunnel: bool) -> NextHops:
     """Parses a route's next hops. The result is cached, since the routes of a large table share few next hops."""
     if not multipath:
-        return Ways((Hop(_number(interface), _address(router)),), (_number(interface),), is_tunnel)
+        return NextHops((Hop(_number(interface), _address(router)),), (_number(interface),), is_tunnel)
     hops, interfaces, offset = [], [], 0
     while offset < len(multipath):
         size, flags, weight, index = RTNEXTHOP.unpack_from(multipath, offset)
@@ -197,13 +199,13 @@ def _ways(multipath: bytes | None, interface: bytes | None, router: bytes | None
         interfaces.append(index)
         is_tunnel |= _RTA_ENCAP in found
         offset += size
-    return Ways(_distinct(hops), tuple(interfaces), is_tunnel)
+    return NextHops(_distinct(hops), tuple(interfaces), is_tunnel)
 
 
 def list_next_hop_objects() -> NextHopObjects:
     objects = NextHopObjects()
     for body in rtnetlink.dump(_RTM_GETNEXTHOP, bytes(_NHMSG_SIZE)):
-        objects.note(body)
+        objects.record(body)
     return objects
 
 

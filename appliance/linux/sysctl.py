@@ -109,26 +109,26 @@ def prepare_conntrack() -> None:
 class Ipv6Forwarding:
     """Controls `net.ipv6.conf.all.forwarding`, without which Linux forwards IPv6 on no interface.
 
-    The file `note` exists while the setting is on because we turned it on.
+    The file `marker` exists while the setting is on because we turned it on.
     """
 
-    def __init__(self, note: Path) -> None:
-        self._note = note
+    def __init__(self, marker: Path) -> None:
+        self._marker = marker
 
     @property
     def is_ours_to_set(self) -> bool:
         switch = _NET / "ipv6/conf/all/forwarding"
-        return self._note.exists() or (switch.exists() and switch.read_text().strip() == "0")
+        return self._marker.exists() or (switch.exists() and switch.read_text().strip() == "0")
 
     def set(self, is_on: bool) -> None:
-        if not (self.is_ours_to_set if is_on else self._note.exists()):
+        if not (self.is_ours_to_set if is_on else self._marker.exists()):
             return
         # Writing `all` overwrites each interface's own setting, which decides whether it acts as a host or a router. So
         # those are read first, and restored afterwards.
         own = {path.parent.name: int(path.read_text()) for path in _NET.glob("ipv6/conf/*/forwarding")}
-        self._note.touch()
+        self._marker.touch()
         _write("ipv6/conf/all/forwarding", int(is_on))
         for name in own.keys() - {"all"}:
             _write(f"ipv6/conf/{name}/forwarding", own[name])
         if not is_on:
-            self._note.unlink()
+            self._marker.unlink()

@@ -30,7 +30,9 @@ class Listener(Protocol):
 
 def dataplane_qps(state: Json) -> list[DataplaneQp]:
     return [
-        DataplaneQp(each["id"], each["link"], each["qpn"], each["state"], each["idle_ms"] / 1000, each.get("note"))
+        DataplaneQp(
+            each["id"], each["link"], each["qpn"], each["state"], each["idle_ms"] / 1000, each.get("saved_state")
+        )
         for each in state["connections"]
     ]
 

@@ -127,11 +127,11 @@ class Peers:
             "mode": decision.sending,
             "datagram_mtu": decision.datagram_mtu,
             "connected_mtu": decision.connected_mtu,
-            "note": path,
+            "saved_state": path,
         }
         if settings != peer.sent:
             peer.sent = settings
-            self._dataplane.post("SetPeer", mac=peer.mac, **settings | {"note": path.pack().hex()})
+            self._dataplane.post("SetPeer", mac=peer.mac, **settings | {"saved_state": path.pack().hex()})
             self._revise(self._neighbours_of(peer))
 
         # A pinned connection is never closed for being idle. A host that restarts leaves a peer without addresses
@@ -203,8 +203,8 @@ class Peers:
         """Takes over the paths that the dataplane had at our start, so that known peers need no subnet manager."""
         for held in held_peers:
             peer = self.by_mac.get(held["mac"])
-            if peer and held.get("note") and self.addresses_of(peer):
-                peer.link.adopt_path(PathRecord.unpack(bytes.fromhex(held["note"])))
+            if peer and held.get("saved_state") and self.addresses_of(peer):
+                peer.link.adopt_path(PathRecord.unpack(bytes.fromhex(held["saved_state"])))
 
     def seen(self, link: InfinibandLink, mac: str, address: LinkAddress, lid: int | None = None) -> None:
         peer = self.by_mac.get(mac)

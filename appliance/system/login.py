@@ -18,7 +18,7 @@ _PENALTY = 3
 _TIMEOUT = 120
 
 
-def _note(level: int, event: str) -> None:
+def _log(level: int, event: str) -> None:
     syslog.syslog(syslog.LOG_AUTHPRIV | level, event)
 
 
@@ -26,7 +26,7 @@ def _check_password() -> None:
     for _ in range(_TRIES):
         if password.is_right(prompts.read_secret("Password for root: ")):
             return
-        _note(syslog.LOG_WARNING, "a wrong password was given at the console")
+        _log(syslog.LOG_WARNING, "a wrong password was given at the console")
         time.sleep(_PENALTY)
         print("Wrong password.")
     raise Refused("the password was wrong each time", 'if it is lost, see "The way back in" in the manual')
@@ -43,7 +43,7 @@ def _take_new_password() -> None:
         # The user is let in anyway. Anyone could have set this password, and freeing a full disk needs a shell.
         print(f"warning: {refusal}")
     else:
-        _note(syslog.LOG_NOTICE, "the first password was set at the console")
+        _log(syslog.LOG_NOTICE, "the first password was set at the console")
 
 
 def admit() -> None:

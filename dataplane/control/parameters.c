@@ -25,10 +25,11 @@ const char *parameter_string(sd_json_variant *object, const char *key)
 
 const char *parameter_saved_state(sd_json_variant *object)
 {
-    const char *saved_state = parameter_is_given(object, "note") ? parameter_string(object, "note") : NULL;
+    const char *saved_state =
+        parameter_is_given(object, "saved_state") ? parameter_string(object, "saved_state") : NULL;
 
     if (saved_state && strlen(saved_state) > SAVED_STATE_MAX)
-        failure_set("the note is longer than %d bytes", SAVED_STATE_MAX);
+        failure_set("the saved state is longer than %d bytes", SAVED_STATE_MAX);
     return saved_state;
 }
 

@@ -403,7 +403,7 @@ sd_json_variant *connections_describe(void)
             JSON_NUMBER("qpn", connection->sends.key.scope), JSON_STRING("state", state_name(connection)),
             JSON_NUMBER("idle_ms", (RTE_MAX(now, last_used) - last_used) / milliseconds(1)),
             SD_JSON_BUILD_PAIR_CONDITION(!!connection->peer, "peer", SD_JSON_BUILD_STRING(peer.text)),
-            SD_JSON_BUILD_PAIR_CONDITION(!!connection->saved_state, "note",
+            SD_JSON_BUILD_PAIR_CONDITION(!!connection->saved_state, "saved_state",
                                          SD_JSON_BUILD_STRING(connection->saved_state)));
     }
     return list;

@@ -83,7 +83,7 @@ static sd_json_variant *describe(const struct link *link)
     if (link->kind == LINK_INFINIBAND) {
         sd_json_buildo(&description, LINK_FIELDS(link), JSON_NUMBER("port", link->datagram->port),
                        JSON_NUMBER("qpn", link->datagram->receiver->qp->qp_num),
-                       JSON_STRING("note", link->datagram->saved_state));
+                       JSON_STRING("saved_state", link->datagram->saved_state));
         return description;
     }
 

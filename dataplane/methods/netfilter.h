@@ -8,5 +8,5 @@
 
 method set_proofs, set_netfilter, get_offloads;
 
-/* Returns the `note` of the last SetNetfilter, which identifies the rules that Linux has. */
+/* Returns the `saved_state` of the last SetNetfilter, which identifies the rules that Linux has. */
 const char *netfilter_saved_state(void);

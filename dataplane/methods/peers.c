@@ -68,7 +68,7 @@ sd_json_variant *peers_describe(void)
 
     INDEX_FOREACH (peer, peer, &peers)
         sd_json_variant_append_arraybo(&list, PEER_FIELDS(peer),
-                                       SD_JSON_BUILD_PAIR_CONDITION(!!peer->saved_state, "note",
+                                       SD_JSON_BUILD_PAIR_CONDITION(!!peer->saved_state, "saved_state",
                                                                     SD_JSON_BUILD_STRING(peer->saved_state)));
     return list;
 }

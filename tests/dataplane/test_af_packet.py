@@ -25,8 +25,8 @@ from tests.support.dataplane.offloading import (
     TCP_IPV4,
     UDP_SEGMENTS,
     envelopes,
-    note,
     unfinished,
+    virtio_header,
 )
 from tests.support.dataplane.packets import GATEWAY_ETHERNET, HOST, after_a_hop, ip, noise, to_peer, udp
 from tests.support.dataplane.process import DEADLINE, own_network, wait_for
@@ -53,7 +53,8 @@ def beside(gateway):
 def add_link(gateway, name, nic, **more):
     """Returns its MAC."""
     with beside(gateway):
-        sh(f"sysctl -q net.ipv6.conf.{nic.muted_name}.disable_ipv6=1; ip link set {nic.muted_name} arp off mtu 9216 up")
+        sh(f"sysctl -q net.ipv6.conf.{nic.shared_netdev_name}.disable_ipv6=1")
+        sh(f"ip link set {nic.shared_netdev_name} arp off mtu 9216 up")
     mac = gateway.call("AddLink", name=name, kind="ethernet", device=nic.device, **more)["link"]["mac"]
     gateway.call("SetLink", name=name, mtu=9000)
     wait_for(lambda: gateway.link(name)["up"], f"{name} to be up")
@@ -75,7 +76,7 @@ class Hypervisor:
 @pytest.fixture
 def tap(gateway):
     with beside(gateway), Path("/dev/net/tun").open("r+b", buffering=0) as device:
-        fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", NICS[0].muted_name.encode(), TAP_WITH_NOTES))
+        fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", NICS[0].shared_netdev_name.encode(), TAP_WITH_NOTES))
         yield device
         gateway.call("RemoveLink", name="eth1")
 
@@ -100,7 +101,7 @@ def test_a_udp_checksum_that_comes_to_zero_is_all_ones(hypervisor, family):
 
 def test_a_checksum_that_is_wrong_or_absent_stays_so(gateway, hypervisor):
     for packet in to_peer(4) / TCP(chksum=1), to_peer(6) / UDP(chksum=1, **PORTS), to_peer(4) / UDP(chksum=0, **PORTS):
-        assert hypervisor.forwards(note() + bytes(hypervisor.header / packet)) == [after_a_hop(packet)]
+        assert hypervisor.forwards(virtio_header() + bytes(hypervisor.header / packet)) == [after_a_hop(packet)]
     hypervisor.tap.write(unfinished(hypervisor.header / to_peer(4, chksum=1) / TCP() / noise(3000), 1000))
     wait_for(lambda: gateway.counted("drops") == {"bad_checksum": 3}, "every segment to be dropped")
 
@@ -129,7 +130,7 @@ def test_segments_repeat_cwr_unless_it_is_classic_ecns(hypervisor, ecn, counter,
 def test_the_largest_packet_passes_on_a_vlan(gateway, tap):
     hypervisor, payload = Hypervisor(gateway, tap, vlan=7), noise(65535 - 20)
     # A provider's tag is not ours, whatever its number.
-    tap.write(note() + bytes(hypervisor.header / Dot1AD(vlan=7) / udp(to_peer(4))))
+    tap.write(virtio_header() + bytes(hypervisor.header / Dot1AD(vlan=7) / udp(to_peer(4))))
     whole = unfinished(hypervisor.header / Dot1Q(vlan=7, prio=3) / to_peer(6) / TCP(**PORTS, flags="A") / payload, 1000)
     assert hypervisor.forwards(whole, 66) == [
         after_a_hop(to_peer(6) / TCP(**PORTS, flags="A", seq=offset) / payload[offset : offset + 1000])
@@ -148,20 +149,22 @@ def test_what_cannot_be_finished_is_counted(gateway, hypervisor):
     header = hypervisor.header / to_peer(4)
     segment = bytes(header / TCP() / noise(3000))
     for data in (
-        note(NEEDS_CHECKSUM, TCP_IPV4, 1000, 38, 16) + segment,
-        note(NEEDS_CHECKSUM, UDP_SEGMENTS, 1000, 34, 6) + segment,
-        note(NEEDS_CHECKSUM, TCP_IPV4, 1000, 34, 16) + segment[:-1],
-        note() + bytes(header / TCP() / noise(20000)),
+        virtio_header(NEEDS_CHECKSUM, TCP_IPV4, 1000, 38, 16) + segment,
+        virtio_header(NEEDS_CHECKSUM, UDP_SEGMENTS, 1000, 34, 6) + segment,
+        virtio_header(NEEDS_CHECKSUM, TCP_IPV4, 1000, 34, 16) + segment[:-1],
+        virtio_header() + bytes(header / TCP() / noise(20000)),
         unfinished(header / TCP() / noise(30000), 10000),
-        note(NEEDS_CHECKSUM, TCP_IPV4, 1000, 34, 16) + segment + bytes(64000),
+        virtio_header(NEEDS_CHECKSUM, TCP_IPV4, 1000, 34, 16) + segment + bytes(64000),
     ):
         hypervisor.tap.write(data)
-    assert hypervisor.forwards(note() + bytes(header / UDP(**PORTS))) == [after_a_hop(to_peer(4) / UDP(**PORTS))]
+    assert hypervisor.forwards(virtio_header() + bytes(header / UDP(**PORTS))) == [
+        after_a_hop(to_peer(4) / UDP(**PORTS))
+    ]
     assert gateway.counted("drops") == {"bad_offload": 3, "oversized_frame": 3}
 
 
 def test_a_full_ring_is_counted(gateway, hypervisor):
-    frame, sent = note() + bytes(Ether(src=HOST_MAC, dst=HOST_MAC) / udp(to_peer(4))), 2000
+    frame, sent = virtio_header() + bytes(Ether(src=HOST_MAC, dst=HOST_MAC) / udp(to_peer(4))), 2000
     gateway.process.send_signal(signal.SIGSTOP)
     try:
         os.waitpid(gateway.process.pid, os.WUNTRACED)
@@ -189,7 +192,8 @@ def hosts(gateway):
         own = {4: f"198.18.{side}.2", 6: f"2001:db8:{side}::2"}
         with own_network():
             namespaces.append(os.open("/proc/thread-self/ns/net", os.O_RDONLY))
-            sh(f"ip link add far address {HOST_MAC} type veth peer {nic.muted_name} netns {gateway.process.pid}")
+            near = f"{nic.shared_netdev_name} netns {gateway.process.pid}"
+            sh(f"ip link add far address {HOST_MAC} type veth peer {near}")
             sh("ip link set far up")
             mac = add_link(gateway, name, nic)
             sh(f"""
@@ -203,7 +207,7 @@ def hosts(gateway):
     for name, nic, namespace in zip(("eth1", "ib1"), NICS, namespaces, strict=True):
         gateway.call("RemoveLink", name=name)
         with beside(gateway):
-            sh(f"ip link delete {nic.muted_name}")
+            sh(f"ip link delete {nic.shared_netdev_name}")
         os.close(namespace)
 
 
@@ -235,7 +239,7 @@ def transfer(hosts, address):
 def test_bulk_traffic_crosses_between_hosts_that_offload(gateway, hosts):
     transfer(hosts, "198.18.1.2")
     with beside(gateway):
-        sh("; ".join(f"ip link set {nic.muted_name} {state}" for nic in NICS for state in ("down", "up")))
+        sh("; ".join(f"ip link set {nic.shared_netdev_name} {state}" for nic in NICS for state in ("down", "up")))
     transfer(hosts, "2001:db8:1::2")
     # TCP would get through in the end even if all its large frames were lost.
     assert not gateway.counted("drops").keys() & {"truncated", "oversized_frame", "bad_offload", "tcp_bad_checksum"}

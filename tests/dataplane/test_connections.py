@@ -220,9 +220,9 @@ def test_port_events_are_passed_on(gateway):
 
 
 def test_the_state_tells_a_restarted_control_plane_what_is_open(gateway):
-    inbound, outbound = gateway.accept_connection(gateway.peer, note="ids 1 2"), gateway.connect(gateway.peer)
+    inbound, outbound = gateway.accept_connection(gateway.peer, saved_state="ids 1 2"), gateway.connect(gateway.peer)
     state = {entry["id"]: entry for entry in gateway.call("GetState")["connections"]}
-    assert (state[inbound.id]["state"], state[inbound.id]["note"]) == ("started", "ids 1 2")
+    assert (state[inbound.id]["state"], state[inbound.id]["saved_state"]) == ("started", "ids 1 2")
     assert (state[outbound.id]["state"], state[outbound.id]["peer"]) == ("sending", gateway.peer.mac)
     with pytest.raises(Refused, match="still has connections"):
         gateway.call("RemoveLink", name="ib0")

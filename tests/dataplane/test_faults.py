@@ -57,15 +57,15 @@ def test_the_lid_that_a_peers_arp_comes_from_is_reported_when_it_changes(gateway
 
 
 def test_notes_last_as_long_as_what_they_describe(gateway):
-    gateway.set_fabric(note="the group")
+    gateway.set_fabric(saved_state="the group")
     settings = {"mode": "datagram", "datagram_mtu": 2044, "connected_mtu": 2044, "path": gateway.peer.path}
-    gateway.call("SetPeer", mac=gateway.peer.mac, note="the path", **settings)
+    gateway.call("SetPeer", mac=gateway.peer.mac, saved_state="the path", **settings)
     with pytest.raises(Refused, match="longer than 1024"):
-        gateway.call("SetPeer", mac=gateway.peer.mac, note="x" * 1025, **settings)
+        gateway.call("SetPeer", mac=gateway.peer.mac, saved_state="x" * 1025, **settings)
     state = gateway.call("GetState")
-    assert (state["links"][1]["note"], state["peers"][0]["note"]) == ("the group", "the path")
+    assert (state["links"][1]["saved_state"], state["peers"][0]["saved_state"]) == ("the group", "the path")
     gateway.call("ClearFabric", link="ib0")
-    assert "note" not in gateway.call("GetState")["peers"][0]
+    assert "saved_state" not in gateway.call("GetState")["peers"][0]
 
 
 @pytest.fixture

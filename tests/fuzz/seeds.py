@@ -134,7 +134,10 @@ def calls(gateway):
         [
             ("SetPeer", {"mac": mac, "path": path, "mode": "on_demand", "datagram_mtu": 2044, "connected_mtu": 9000}),
             ("CreateConnection", {"link": "ib0", "mac": mac}),
-            ("StartConnection", {"id": "@", "path": path, "rnr_retry": 0, "min_rnr_timer": 1, "note": "a", **numbers}),
+            (
+                "StartConnection",
+                {"id": "@", "path": path, "rnr_retry": 0, "min_rnr_timer": 1, "saved_state": "a", **numbers},
+            ),
             ("UseConnection", {"id": "@", "mac": mac, "mtu": 9000}),
             ("CloseConnection", {"id": "@", "drain": True}),
         ],
@@ -147,7 +150,7 @@ def calls(gateway):
         [("UpdateRoutes", {"set": [route | {"link": "ib0"}, {"to": "2001:db8::/33", "type": "local"}]})],
         [("FailNeighbour", neighbour), ("FailPeer", {"mac": mac}), ("SetOptions", {"mss": "translate"})],
         [
-            ("SetNetfilter", {"punt_filters": [{"one": side, "other": side}], "offload": offload, "note": "a"}),
+            ("SetNetfilter", {"punt_filters": [{"one": side, "other": side}], "offload": offload, "saved_state": "a"}),
             ("SetNetfilter", {"punt_filters": [], "filters": [{"scope": "all", "links": ["eth0"], "rules": [rule]}]}),
             ("SetProofs", {"proofs": [mac]}),
             ("GetOffloads", {"tuples": [flow]}),

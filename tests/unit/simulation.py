@@ -49,7 +49,7 @@ class Simulation:
         self.sa_requests = Counter()  # by the second
         # What the dataplane holds, and so what outlives the daemon.
         self.qps: dict[int, DataplaneQp] = {}
-        self.paths, self.groups, self.note = {}, {}, ""
+        self.paths, self.groups, self.saved_state = {}, {}, ""
         self.memberships = set()
         self._agenda, self._numbers, self._tids = [], count(1), count()
         self._spare_lids = count(FIRST_HOST + size)
@@ -89,7 +89,7 @@ class Simulation:
         self.manager = ConnectionManager(Random(self.random.random()), self.counters)
         self.manager.link_up(Endpoint("ib0", PORT, 0xFFFF, 0, OUR_UD_QPN))
         self.manager.resume(list(self.qps.values()), [], self.now)
-        if self.subnet.resume(self.note):
+        if self.subnet.resume(self.saved_state):
             for record in self.paths.values():
                 self.subnet.paths.adopt(record, self.now)
         self.subnet.groups.set_memberships(self.memberships, self.now)
@@ -97,7 +97,7 @@ class Simulation:
 
     def restart_dataplane(self):
         earlier, self.qps = list(self.manager.connections), {}
-        self.paths, self.groups, self.note = {}, {}, ""
+        self.paths, self.groups, self.saved_state = {}, {}, ""
         self.restart_daemon()
         self.manager.resume([], earlier, self.now)
 
@@ -121,7 +121,7 @@ class Simulation:
                     self.sa_requests[int(self.now)] += 1
                     self.transmit(self._at_the_sa, mad)
                 case events.LinkJoined():
-                    self.note = self.subnet.note
+                    self.saved_state = self.subnet.saved_state
                 case events.GroupJoined(record):
                     self.groups[record.mgid] = record.mlid
                 case events.GroupGone(mgid):
@@ -148,7 +148,7 @@ class Simulation:
                 self._answer_later(self.manager.on_created, local_id, qp, qp)
             case actions.StartQp(qp=qp):
                 assert self.qps[qp].state == "created"
-                self.qps[qp] = replace(self.qps[qp], state="started", note=action.note)
+                self.qps[qp] = replace(self.qps[qp], state="started", saved_state=action.saved_state)
                 self._answer_later(self.manager.on_started, action.local_id)
             case actions.CloseQp(qp):
                 del self.qps[qp]

@@ -170,10 +170,10 @@ def test_the_daemon_judges_before_any_link_forwards_and_leaves_nothing_behind(ri
     assert rig.json("counters")["drops"].items() >= {"nat_unasked": 0, "tracking_full": 0}.items()
     assert rig.json("doctor")["findings"][-1]["level"] == "ok"
 
-    note = rig.dataplane.netfilter["note"]
+    saved_state = rig.dataplane.netfilter["saved_state"]
     rig.stop()
     rig.start()
-    assert rig.dataplane.netfilter["note"] == note
+    assert rig.dataplane.netfilter["saved_state"] == saved_state
 
     assert rig.apply(CONFIG).exit_code == 0
     assert (rig.dataplane.netfilter["punt_filters"], rig.dataplane.netfilter["filters"]) == ([], [])

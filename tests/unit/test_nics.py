@@ -110,11 +110,11 @@ def test_a_usb_nic_is_used_through_af_packet_and_comes_back_as_it_was(tmp_path, 
     write_files(tmp_path, {"bus/usb/drivers": "", "class/net/usb0/device/uevent": ""})
     (netdev / "device/subsystem").symlink_to(tmp_path / "bus/usb")
     nic = nics(tmp_path).find(NamedPort("usb0"))
-    assert (nic.port, f"iface={nic.muted_name}," in nic.device) == (MacPort(MAC), True)
+    assert (nic.port, f"iface={nic.shared_netdev_name}," in nic.device) == (MacPort(MAC), True)
     with IPRoute() as netlink:
         nics(tmp_path).take(netlink, nic)
-        assert ip(f"link show {nic.muted_name}")[0]["mtu"] == 9216
-        netdev.rename(netdev.with_name(nic.muted_name))
+        assert ip(f"link show {nic.shared_netdev_name}")[0]["mtu"] == 9216
+        netdev.rename(netdev.with_name(nic.shared_netdev_name))
         nics(tmp_path).hand_back(netlink, keep=[EthernetConfig("eth0", nic.port, driver=Driver.AF_PACKET)])
     assert ip("link show usb0")[0]["mtu"] == 1500
 
@@ -166,7 +166,7 @@ def test_a_later_card_gets_its_firmware_command_in_status(rig, devlink):
     assert devlink() == ""
 
 
-def test_without_any_rules_no_service_hears_a_muted_interface(namespace):
+def test_without_any_rules_no_service_hears_a_shared_netdev(namespace):
     def is_heard():
         os.write(wire, bytes(Ether(src="52:54:00:00:00:02", dst=MAC) / IP(src="192.0.2.9", dst="192.0.2.1") / UDP()))
         return bool(select.select([service], [], [], 0)[0])  # Linux delivers it during the write.
@@ -182,14 +182,14 @@ def test_without_any_rules_no_service_hears_a_muted_interface(namespace):
         sh("sysctl -q net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0")
         service.bind(("", UDP().dport))
         [index] = netlink.link_lookup(ifname="card")
-        shared_netdev.mute(netlink, nic, "card", index)
+        shared_netdev.silence(netlink, nic, "card", index)
         assert not is_heard()
-        shared_netdev.unmute(netlink, nic, nic.muted_name, index)
+        shared_netdev.restore(netlink, nic, nic.shared_netdev_name, index)
         sh("ip link set card up")
         assert is_heard()
 
 
-def test_a_mellanox_port_keeps_its_driver_and_is_muted(tmp_path, namespace):
+def test_a_mellanox_port_keeps_its_driver_and_is_silenced(tmp_path, namespace):
     ports = [("enp5s0", "52:54:00:00:00:02"), ("enp5s0d1", MAC)]
     device = add_nic(tmp_path, "0000:05:00.0", "mlx4_core", ports, vendor="0x15b3", iommu=False)
     sh("ip tuntap add enp5s0d1 mode tap && ip address add 192.0.2.9/24 dev enp5s0d1")
@@ -198,9 +198,9 @@ def test_a_mellanox_port_keeps_its_driver_and_is_muted(tmp_path, namespace):
     assert nic.device == "0000:05:00.0,port=1"
     with IPRoute() as netlink:
         nics(tmp_path).take(netlink, nic)
-        [muted] = ip(f"address show {nic.muted_name}")
-        assert ({"UP", "NOARP"} <= set(muted["flags"]), muted["addr_info"]) == (True, [])
+        [shared] = ip(f"address show {nic.shared_netdev_name}")
+        assert ({"UP", "NOARP"} <= set(shared["flags"]), shared["addr_info"]) == (True, [])
         assert not (device / "driver_override").exists()
-        (device / "net/enp5s0d1").rename(device / "net" / nic.muted_name)
+        (device / "net/enp5s0d1").rename(device / "net" / nic.shared_netdev_name)
         nics(tmp_path).hand_back(netlink, keep=[])
     assert "NOARP" not in ip("link show enp5s0d1")[0]["flags"]

@@ -145,14 +145,14 @@ def test_reports_cost_nothing_for_strangers_and_little_for_a_port_that_flaps(joi
 def test_a_restarted_daemon_carries_on_from_its_note_unless_the_port_has_changed(joined):
     after = Conversation()
     after.sa.silent = True
-    assert after.subnet.resume(joined.subnet.note)
+    assert after.subnet.resume(joined.subnet.saved_state)
     after.subnet.paths.adopt(path_to(3), 0)
     assert after.register(600) == [PathFound(gid(3))]
     assert (after.subnet.broadcast, after.subnet.paths.record(gid(3))) == (joined.subnet.broadcast, path_to(3))
     after.sa.silent, after.sa.paths[gid(3)] = False, path_to(3, dlid=33)
     assert {type(event) for event in after.run(15)} == {LinkJoined, PathFound}
     for change in ({"lid": 9}, {"pkeys": (0x8001, 0xFFFF)}, {"gid": gid(9)}):
-        assert not Conversation(replace(PORT, **change)).subnet.resume(joined.subnet.note)
+        assert not Conversation(replace(PORT, **change)).subnet.resume(joined.subnet.saved_state)
 
 
 def test_hosts_are_prompted_as_soon_as_a_new_manager_answers_and_until_the_slowest_has_rejoined(joined):
@@ -202,7 +202,7 @@ def test_a_cluster_is_prompted_at_a_bounded_rate_and_a_forgotten_port_is_not(joi
 
 def test_a_restarted_daemon_prompts_the_hosts_that_it_takes_over(joined):
     after = Conversation()
-    after.subnet.resume(joined.subnet.note)
+    after.subnet.resume(joined.subnet.saved_state)
     after.register()
     after.subnet.paths.adopt(path_to(3), 0)
     after.run()

@@ -116,7 +116,7 @@ class Wire:
                 self.qps[qp] = DataplaneQp(qp, link, 100 + qp, "created", 0, None)
                 self.manager.on_created(local_id, qp, 100 + qp, self.now)
             case actions.StartQp():
-                self.qps[action.qp] = replace(self.qps[action.qp], state="started", note=action.note)
+                self.qps[action.qp] = replace(self.qps[action.qp], state="started", saved_state=action.saved_state)
                 self.manager.on_started(action.local_id, self.now)
             case actions.UseQp(qp):
                 self.qps[qp] = replace(self.qps[qp], state="sending")

@@ -89,7 +89,7 @@ class Document:
         self.text = text
         self.file = file
         self.mistakes: list[Mistake] = []
-        self.faults = 0  # This counts every mistake that was noted, including those that an alias repeats.
+        self.faults = 0  # This counts every mistake that was reported, including those that an alias repeats.
         self.origins: list[tuple[object, dict[str, Node]]] = []  # parts of the config, each with the nodes of its keys
         # This caches each line's first character that looks pasted from a document, since one line can be the whole
         # file.
@@ -183,7 +183,7 @@ class Document:
         if len(self.mistakes) == _MAX_MISTAKES:
             raise InvalidConfig(self.mistakes)
 
-    def note(self, node: Node, message: str, hint: str | None) -> None:
+    def report(self, node: Node, message: str, hint: str | None) -> None:
         self.note_at(*self._place(node.start), message, hint)
 
     def entries(self, node: Node | None, what: str, example: str) -> list[tuple[Node, Node]]:
@@ -191,15 +191,15 @@ class Document:
         if node is None or is_empty(node):
             return []
         if not isinstance(node, MappingNode):
-            self.note(node, f"{what} must be keys with values", f"write it like {example}")
+            self.report(node, f"{what} must be keys with values", f"write it like {example}")
             return []
         found: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
-                self.note(key, "a key must be a plain word", f"write it like {example}")
+                self.report(key, "a key must be a plain word", f"write it like {example}")
             elif key.value in found:
                 first = self._place(found[key.value][0].start)[0] + 1
-                self.note(key, f'"{key.value}" is already set on line {first}', "keep one of the two")
+                self.report(key, f'"{key.value}" is already set on line {first}', "keep one of the two")
             else:
                 found[key.value] = key, value
         if merge := found.pop("<<", None):
@@ -212,7 +212,7 @@ class Document:
         if node is None:
             return []
         if not isinstance(node, SequenceNode):
-            self.note(node, f"{what} must be a list", f"write it like {example}")
+            self.report(node, f"{what} must be a list", f"write it like {example}")
             return []
         return list(node.value)
 
@@ -221,10 +221,10 @@ class Document:
 
     def value(self, node: Node, parse: Callable[[str], T]) -> T | None:
         if not isinstance(node, ScalarNode):
-            self.note(node, "a single value belongs here", 'remove the brackets, or quote a value that ends in ":"')
+            self.report(node, "a single value belongs here", 'remove the brackets, or quote a value that ends in ":"')
             return None
         try:
             return parse(node.value.strip())
         except Refused as refusal:
-            self.note(node, refusal.message, refusal.hint)
+            self.report(node, refusal.message, refusal.hint)
             return None

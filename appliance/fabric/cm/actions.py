@@ -37,7 +37,7 @@ class StartQp:
     retry_count: int
     rnr_retry: int
     min_rnr_timer: int
-    note: str
+    saved_state: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""Holds the state of one connection, and saves it as a `note` from which a restarted applianced can restore it."""
+"""Holds the state of one connection, and saves it in a form from which a restarted applianced can restore it."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -17,7 +17,7 @@ MAX_RNR_RETRY = 6
 # This code stands for 1.28 ms, which is how long a sender waits when we are out of receive buffers.
 RNR_TIMER = 14
 
-_NOTED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "remote_ud_qpn", "node_guid", "peer", "mtu")
+_SAVED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "remote_ud_qpn", "node_guid", "peer", "mtu")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,18 +76,18 @@ class Connection:
     def is_open(self) -> bool:
         return self.phase not in {Phase.CLOSING, Phase.DISCONNECTING}
 
-    def note(self) -> str:
-        noted = {name: getattr(self, name) for name in _NOTED} | {"remote": asdict(self.remote)}
-        return json.dumps(noted, default=str, separators=(",", ":"))
+    def saved_state(self) -> str:
+        saved = {name: getattr(self, name) for name in _SAVED} | {"remote": asdict(self.remote)}
+        return json.dumps(saved, default=str, separators=(",", ":"))
 
     @classmethod
-    def from_note(cls, note: str | None, link: str) -> Self | None:
+    def restore(cls, saved_state: str | None, link: str) -> Self | None:
         try:
-            noted = json.loads(note or "")
-            remote, path = noted["remote"], noted["remote"]["path"]
+            saved = json.loads(saved_state or "")
+            remote, path = saved["remote"], saved["remote"]["path"]
             path["dgid"] = path["dgid"] and Gid(path["dgid"])
             remote = Remote(remote["port_guid"], remote["pkey_index"], Path(**path))
-            return cls(link=link, remote=remote, **{name: noted[name] for name in _NOTED})
+            return cls(link=link, remote=remote, **{name: saved[name] for name in _SAVED})
         except (ValueError, KeyError, TypeError):
             return None
 
@@ -101,4 +101,4 @@ class DataplaneQp:
     qpn: int
     state: str
     idle: float
-    note: str | None
+    saved_state: str | None

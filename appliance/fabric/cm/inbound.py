@@ -142,7 +142,7 @@ class Inbound:
             retry_count=req.retry_count,
             rnr_retry=min(req.rnr_retry, MAX_RNR_RETRY),
             min_rnr_timer=RNR_TIMER,
-            note=connection.note(),
+            saved_state=connection.saved_state(),
         )
         self._table.actions.append(start)
 

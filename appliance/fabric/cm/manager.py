@@ -59,7 +59,7 @@ class ConnectionManager:
         """
         table = self._table
         for qp in held:
-            connection = Connection.from_note(qp.note, qp.link)
+            connection = Connection.restore(qp.saved_state, qp.link)
             if connection is None:
                 self.actions.append(CloseQp(qp.qp, drain=False))
                 continue

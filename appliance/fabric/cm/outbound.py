@@ -232,7 +232,7 @@ class Outbound:
             retry_count=TRANSPORT_RETRIES,
             rnr_retry=min(rep.rnr_retry, MAX_RNR_RETRY),
             min_rnr_timer=RNR_TIMER,
-            note=connection.note(),
+            saved_state=connection.saved_state(),
         )
         table.actions.append(start)
         address = target.address

@@ -63,7 +63,7 @@ class Subnet:
         return not (self._paths_doubtful or self._requests.is_overdue)
 
     @property
-    def note(self) -> str:
+    def saved_state(self) -> str:
         """Returns the saved state with which a restarted applianced can carry on without a subnet manager."""
         return f"{self._identity} {self.broadcast.pack().hex() if self.broadcast else ''}"
 
@@ -72,9 +72,9 @@ class Subnet:
         port = self.port
         return f"{port.gid} {port.lid} {port.lmc} {self._pkey} {port.pkey_index(self._pkey)}"
 
-    def resume(self, note: str) -> bool:
+    def resume(self, saved_state: str) -> bool:
         """Restores the saved state. Returns false if the port has changed, so that the dataplane's state is invalid."""
-        identity, _, record = note.rpartition(" ")
+        identity, _, record = saved_state.rpartition(" ")
         if identity == self._identity:
             self.broadcast = self.paths.broadcast = MemberRecord.unpack(bytes.fromhex(record))
             self.is_resumed = True

@@ -105,7 +105,7 @@ def _read_dhcp(reader: LinkReader, node: Node) -> tuple[DhcpConfig, ...]:
             continue
         if not (own := reader.subnets_of(link, 4)):
             if reader.are_subnets_complete:
-                reader.document.note(name, f"{link.name} has no fixed IPv4 address", "give it one")
+                reader.document.report(name, f"{link.name} has no fixed IPv4 address", "give it one")
             continue
         dhcp = DhcpConfig(link.name, leases=_read_leases(reader, settings, own), **settings.values)
         if settings.is_valid:
@@ -128,13 +128,13 @@ def _misplaced(hosts: AddressRange, own: Subnets) -> str | None:
 
 def _check_dhcp(reader: LinkReader, name: Node, settings: Settings, dhcp: DhcpConfig, own: Subnets) -> None:
     if dhcp.relay and (extra := next((each for each in settings.nodes if each != "relay"), None)):
-        settings.note(extra, f"a relay has no {extra} of its own", 'remove either this or "relay:"')
+        settings.report(extra, f"a relay has no {extra} of its own", 'remove either this or "relay:"')
     elif not (dhcp.relay or dhcp.range or dhcp.leases):
-        reader.document.note(name, f"DHCP on {dhcp.link} has nothing to do", 'add "relay:", "range:" or "leases:"')
+        reader.document.report(name, f"DHCP on {dhcp.link} has nothing to do", 'add "relay:", "range:" or "leases:"')
     elif dhcp.range and (fault := _misplaced(dhcp.range, own)):
-        settings.note("range", fault, f"name a part of {own.first.network} that is free")
+        settings.report("range", fault, f"name a part of {own.first.network} that is free")
     elif near := next((server for server in dhcp.relay if own.covering(server)), None):
-        settings.note("relay", f"{near} is on {dhcp.link} itself", "hosts there reach it without a relay")
+        settings.report("relay", f"{near} is on {dhcp.link} itself", "hosts there reach it without a relay")
 
 
 def _read_leases(reader: LinkReader, dhcp: Settings, own: Subnets) -> tuple[FixedLease, ...]:
@@ -145,10 +145,10 @@ def _read_leases(reader: LinkReader, dhcp: Settings, own: Subnets) -> tuple[Fixe
             continue
         lease = FixedLease(**settings.values)
         if fault := _misplaced(AddressRange(lease.address, lease.address), own):
-            settings.note("address", fault, f"use a free address of {own.first.network}")
+            settings.report("address", fault, f"use a free address of {own.first.network}")
         for name, value in (("match", lease.match), ("address", lease.address), ("name", lease.name)):
             if value and value in seen:
-                settings.note(name, f"{value} is in another lease already", "keep one of the two")
+                settings.report(name, f"{value} is in another lease already", "keep one of the two")
             seen.add(value)
         leases.append(settings.gave(lease))
     return tuple(leases)
@@ -202,9 +202,9 @@ def _read_dns(reader: LinkReader, node: Node) -> DnsConfig:
     settings = reader.read(DnsConfig, node, "dns", "{links: ib0, servers: 192.0.2.53}")
     dns = DnsConfig(**settings.values)
     if dns.servers and not dns.links and settings.is_valid:
-        settings.note("servers", "no link may ask the DNS forwarder", 'add "links:"')
+        settings.report("servers", "no link may ask the DNS forwarder", 'add "links:"')
     if own := next((server for server in dns.servers if reader.subnets.owners(server)), None):
-        settings.note("servers", f"{own} is the gateway's own address", "name the servers that it is to ask")
+        settings.report("servers", f"{own} is the gateway's own address", "name the servers that it is to ask")
     return settings.gave(dns)
 
 

@@ -60,16 +60,16 @@ def _read_neighbours(reader: LinkReader, node: Node) -> tuple[BgpNeighbour, ...]
         address = settings.values["address"]
         holders = [each for each in reader.subnets.holding(address) if each.vrf is None]
         if any(address == each.address for each in found):
-            settings.note("address", f"{address} is a neighbour already", "keep one of the two")
+            settings.report("address", f"{address} is a neighbour already", "keep one of the two")
         elif reader.subnets.routed_owner(address):
-            settings.note("address", f"{address} is the gateway's own address", "use the router's")
+            settings.report("address", f"{address} is the gateway's own address", "use the router's")
         elif len(found) == MAX_BGP_NEIGHBOURS:
-            settings.note("address", f"there can be only {MAX_BGP_NEIGHBOURS} neighbours", 'put the others in "frr:"')
+            settings.report("address", f"there can be only {MAX_BGP_NEIGHBOURS} neighbours", 'put the others in "frr:"')
         elif holders:
             found.append(settings.gave(BgpNeighbour(holders[0].link, **settings.values)))
         elif reader.are_subnets_complete:
             hint = 'use a router that shares a subnet with the gateway, or set it up in "frr:"'
-            settings.note("address", f"{address} is not in a subnet of the default VRF", hint)
+            settings.report("address", f"{address} is not in a subnet of the default VRF", hint)
     return tuple(found)
 
 
@@ -95,7 +95,7 @@ def _read_bgp(reader: LinkReader, node: Node) -> BgpConfig | None:
     if settings.values.setdefault("router_id", next(own, None)):
         return BgpConfig(**settings.values)
     if reader.are_subnets_complete:
-        reader.document.note(node, "no link has an IPv4 address to serve as the router ID", 'add "router_id:"')
+        reader.document.report(node, "no link has an IPv4 address to serve as the router ID", 'add "router_id:"')
     return None
 
 

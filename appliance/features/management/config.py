@@ -93,11 +93,11 @@ def _check_port(settings: Settings, reader: LinkReader, management: ManagementCo
     if management.port is None:
         for name in ("addresses", "routers"):
             if name in settings.nodes and settings.lacks("port"):
-                settings.note(name, f"there is no management port to have these {name}", 'add "port:"')
+                settings.report(name, f"there is no management port to have these {name}", 'add "port:"')
         return
     for link in reader.links.values():
         if isinstance(link, EthernetConfig) and management.port in link.ports:
-            settings.note(
+            settings.report(
                 "port", f"{link.name} already uses port {management.port}", f'use "in_band: [{link.name}]" instead'
             )
     routed = [subnet for subnet in reader.subnets if subnet.vrf is None]
@@ -106,14 +106,14 @@ def _check_port(settings: Settings, reader: LinkReader, management: ManagementCo
         for subnet in routed if taken.overlaps(network) else ():
             if network.overlaps(subnet.own.network):
                 message = f"{network} overlaps {subnet.own.network} of {subnet.link}"
-                settings.note("addresses", message, "give management a subnet of its own")
+                settings.report("addresses", message, "give management a subnet of its own")
     near, own = Ranges(each.network for each in management.addresses), {each.ip for each in management.addresses}
     for router in management.routers:
         is_near = (router.version == 6 and router.is_link_local) or near.covers(ip_network(router))
         if not own:
-            settings.note("routers", "DHCP names the routers", 'remove this, or add fixed "addresses:"')
+            settings.report("routers", "DHCP names the routers", 'remove this, or add fixed "addresses:"')
         elif router in own or not is_near:
-            settings.note("routers", f"{router} is not another host in a management subnet", "name one that is")
+            settings.report("routers", f"{router} is not another host in a management subnet", "name one that is")
 
 
 class _Management(Section[ManagementConfig]):

@@ -31,16 +31,18 @@ class MetricsConfig:
 def _read(reader: LinkReader, node: Node) -> MetricsConfig | None:
     settings = reader.read(MetricsConfig, node, "metrics", "{address: 192.0.2.1}")
     if isinstance(node, MappingNode) and settings.lacks("address"):
-        reader.document.note(node, "the metrics have no address", 'add "address:" with one of the gateway\'s own')
+        reader.document.report(node, "the metrics have no address", 'add "address:" with one of the gateway\'s own')
     if "address" not in settings.values:
         return None
     metrics = MetricsConfig(**settings.values)
     if metrics.port == metrics.node_port and settings.is_valid:
         name = "node_port" if "node_port" in settings.nodes else "port"
-        settings.note(name, f"the gateway's metrics and node_exporter cannot share port {metrics.port}", "use another")
+        settings.report(
+            name, f"the gateway's metrics and node_exporter cannot share port {metrics.port}", "use another"
+        )
     vrfs = [subnet.vrf for subnet in reader.subnets.owners(metrics.address)]
     if vrfs and all(vrfs):
-        settings.note("address", f"{metrics.address} is in the VRF {vrfs[0]}", "use an address of the default VRF")
+        settings.report("address", f"{metrics.address} is in the VRF {vrfs[0]}", "use an address of the default VRF")
     return metrics
 
 

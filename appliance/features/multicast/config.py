@@ -61,16 +61,16 @@ class MulticastConfig:
 
 
 def _read(reader: LinkReader, node: Node) -> MulticastConfig:
-    settings, note = reader.read(MulticastConfig, node, "multicast", "{learn: [eth0, ib0]}"), reader.document.note
+    settings, report = reader.read(MulticastConfig, node, "multicast", "{learn: [eth0, ib0]}"), reader.document.report
     multicast = MulticastConfig(**settings.values)
     groups: dict[tuple[str | None, IPAddress], StaticGroup] = {}
     for item in reader.document.items(settings.nodes.get("groups"), "groups", _EXAMPLE):
         if static := _read_group(reader, item, multicast.learn):
             place = reader.links[static.links[0]].vrf, static.group
             if place in groups:
-                note(item, f"{static.group} is already listed", "name all its links in one entry")
+                report(item, f"{static.group} is already listed", "name all its links in one entry")
             elif len(groups) == MAX_STATIC_GROUPS:
-                note(item, f"there can be only {MAX_STATIC_GROUPS} static groups", 'use "learn:" for the rest')
+                report(item, f"there can be only {MAX_STATIC_GROUPS} static groups", 'use "learn:" for the rest')
             groups[place] = static
     return replace(multicast, groups=tuple(groups.values()))
 
@@ -83,11 +83,11 @@ def _read_group(reader: LinkReader, node: Node, learn: tuple[str, ...]) -> Stati
     group, listeners = static.group, [reader.links[name] for name in static.links]
     first, others = listeners[0], (reader.links[name] for name in (*static.links, *learn))
     if any(link.vrf != first.vrf for link in listeners):
-        settings.note("links", f"{listed(static.links)} are not in one VRF", "list the group once for each VRF")
+        settings.report("links", f"{listed(static.links)} are not in one VRF", "list the group once for each VRF")
     elif is_link_scoped(group) and not (first.bridge and all(link.bridge == first.bridge for link in listeners)):
-        settings.note("group", f"{group} is link-local, and is never routed", "use a wider group, or name a bridge")
+        settings.report("group", f"{group} is link-local, and is never routed", "use a wider group, or name a bridge")
     elif not first.bridge and not any(link is not first and link.vrf == first.vrf for link in others):
-        settings.note("links", f"{group} cannot reach {first.name} from anywhere", "name the link of its senders too")
+        settings.report("links", f"{group} cannot reach {first.name} from anywhere", "name the link of its senders too")
     return static
 
 

@@ -32,9 +32,9 @@ _TIMEOUTS = {
 
 
 class Enforcer:
-    def __init__(self, ruleset: Ruleset, dataplane: Dataplane, note: str) -> None:
-        # The dataplane stores this note, which identifies the loaded rules. It may be from an earlier applianced.
-        self.note = note
+    def __init__(self, ruleset: Ruleset, dataplane: Dataplane, saved_state: str) -> None:
+        # The dataplane keeps this text, which identifies the loaded rules. It may be from an earlier applianced.
+        self.saved_state = saved_state
         self.failure: str | None = None  # why the rules are not those of the config
         self.is_closed = False  # It is set while Linux forwards nothing, because the rules could not be loaded.
         self.management: int | None = None  # the interface index of the management port
@@ -117,9 +117,9 @@ class Enforcer:
         proof, and the proofs are withdrawn here unless the rules are the same as before.
         """
         self._compiled = [new]
-        if self.note.partition(" ")[0] != new.digest:
+        if self.saved_state.partition(" ")[0] != new.digest:
             await self._dataplane.call("SetProofs", proofs=[])
-        await self._tell_dataplane(keeps_offloads=self.note.startswith(new.digest))
+        await self._tell_dataplane(keeps_offloads=self.saved_state.startswith(new.digest))
 
     def _tables(self, rule_sets: Sequence[CompiledRules], is_closed: bool = False) -> Tables:
         filtering = [] if is_closed or not any(each.punt_filters for each in rule_sets) else rule_sets
@@ -202,17 +202,19 @@ class Enforcer:
     async def _tell_dataplane(self, keeps_offloads: bool = False) -> None:
         """Sends the dataplane its punt filters, stateless filters and offload settings, if they have changed.
 
-        A new note makes the dataplane return all offloaded flows to Linux. So the note stays the same until only the
+        A new saved state makes the dataplane return all offloaded flows to Linux. So it stays the same until only the
         new rules are loaded.
         """
         rule_sets = self._compiled
         if keeps_offloads or len(rule_sets) > 1:
-            note = self.note
+            saved_state = self.saved_state
         else:
-            note = f"{rule_sets[0].digest} {self._site_digest if rule_sets[0].site_file else ''} {self.is_closed}"
+            saved_state = (
+                f"{rule_sets[0].digest} {self._site_digest if rule_sets[0].site_file else ''} {self.is_closed}"
+            )
         # conntrack's timeouts can be read only after rules that use conntrack are loaded. So everything is sent again
         # once there is a proof.
-        told = rule_sets, note, self._proof is None
+        told = rule_sets, saved_state, self._proof is None
         if told == self._told:
             return
         pairs = policy.within_limits([pair for each in rule_sets for pair in each.punt_filters])
@@ -221,9 +223,9 @@ class Enforcer:
             punt_filters=[{"one": _side(one), "other": _side(other)} for one, other in pairs],
             filters=[each for rule_set in rule_sets for each in rule_set.filters],
             offload=await asyncio.to_thread(_offload, rule_sets[0]) if pairs else None,
-            note=note,
+            saved_state=saved_state,
         )
-        self.note, self._told = note, told
+        self.saved_state, self._told = saved_state, told
 
 
 def _covers_ipv6(rule_sets: Sequence[CompiledRules]) -> bool:

@@ -22,16 +22,16 @@ def _text_of(file: str) -> bytes:
 
 
 class SiteRules:
-    def __init__(self, note: Path) -> None:
-        self._note = note
+    def __init__(self, state_file: Path) -> None:
+        self._state_file = state_file
 
     @property
     def is_loaded(self) -> bool:
-        return self._note.exists()
+        return self._state_file.exists()
 
     @property
     def tables(self) -> set[str]:
-        return set(self._note.read_text().splitlines()) if self.is_loaded else set()
+        return set(self._state_file.read_text().splitlines()) if self.is_loaded else set()
 
     @property
     def is_in_force(self) -> bool:
@@ -54,9 +54,9 @@ class SiteRules:
         """
         done = nft.run(self._commands(file) + ours, echoes=bool(file))
         if file:
-            self._note.write_text("\n".join(set(_ADDITION.findall(done)) - {nft.OUR_TABLE, nft.GATE_TABLE}))
+            self._state_file.write_text("\n".join(set(_ADDITION.findall(done)) - {nft.OUR_TABLE, nft.GATE_TABLE}))
         else:
-            self._note.unlink(missing_ok=True)
+            self._state_file.unlink(missing_ok=True)
 
     def listing(self) -> str:
         """Returns the site's tables as nftables lists them, so it covers any files that the site's file includes."""

@@ -49,17 +49,17 @@ def _is_current(config: Config, ends: Callable[[IPAddress], list[Endpoint]], flo
     if flow.has_new_destination:
         asked, given = (there.destination, there.destination_port), (back.source, back.source_port)
         return not flow.mark & TRANSLATED or policy.would_forward(config, flow.protocol, asked, given)
-    ways = ((source, destination) for source in ends(there.source) for destination in ends(there.destination))
-    rules = [policy.nat_rule_for(config, *way) for way in ways]
+    pairs = ((source, destination) for source in ends(there.source) for destination in ends(there.destination))
+    rules = [policy.nat_rule_for(config, *way) for way in pairs]
     if not flow.mark & TRANSLATED:  # A site's own rules may have translated it.
         return flow.has_new_source or None in rules
     return any(nat and back.destination in (policy.public_addresses(config, nat) or ()) for nat in rules)
 
 
-def end_stale_flows(config: Config, routes: Routes, note: Path, have_routes_changed: bool = False) -> None:
+def end_stale_flows(config: Config, routes: Routes, state_file: Path, have_routes_changed: bool = False) -> None:
     """Ends the flows that this config would translate differently.
 
-    This call blocks, for a minute if there are a million flows. So the file `note` records the NAT rules that the flows
+    This call blocks, for a minute if there are a million flows. So `state_file` records the NAT rules that the flows
     were last checked against, and nothing is done unless those or the routes have changed.
     """
 
@@ -69,7 +69,7 @@ def end_stale_flows(config: Config, routes: Routes, note: Path, have_routes_chan
         return [Endpoint(link, address) for link in ({hop.link for hop in route.hops} if route else ()) or [""]]
 
     rules = repr([(nat, policy.public_addresses(config, nat)) for nat in NAT.of(config)]) if NAT.of(config) else ""
-    has_nat_changed = rules != (note.read_text() if note.exists() else "")
+    has_nat_changed = rules != (state_file.read_text() if state_file.exists() else "")
     if not (has_nat_changed or (have_routes_changed and NAT.of(config))):
         return
     ended = 0
@@ -77,7 +77,7 @@ def end_stale_flows(config: Config, routes: Routes, note: Path, have_routes_chan
         if not _is_current(config, ends, flow):
             conntrack.end_flow(flow)
             ended += 1
-    note.write_text(rules)
+    state_file.write_text(rules)
     if ended:
         log.info("ended flows whose translation has changed", count=ended)
 

@@ -44,7 +44,7 @@ def _read(reader: LinkReader, node: Node, name: str) -> SubnetManagerConfig | No
     if isinstance(node, ScalarNode) and not reader.document.value(node, _parse_switch):
         return None
     if not any(isinstance(link, InfinibandConfig) for link in reader.links.values()):
-        reader.document.note(node, "there is no InfiniBand link to manage", 'add one under "infiniband:"')
+        reader.document.report(node, "there is no InfiniBand link to manage", 'add one under "infiniband:"')
     if isinstance(node, ScalarNode):
         return SubnetManagerConfig()
 
@@ -55,11 +55,11 @@ def _read(reader: LinkReader, node: Node, name: str) -> SubnetManagerConfig | No
         each = reader.read(Partition, item, "a partition", _EXAMPLE)
         pkey = each.values.get("pkey", 0)
         if pkey in partitions:
-            each.note("pkey", f"partition {pkey & PARTITION_MASK:#06x} is already listed", "keep one of the two")
+            each.report("pkey", f"partition {pkey & PARTITION_MASK:#06x} is already listed", "keep one of the two")
         elif pkey:
             partitions[pkey] = Partition(**{"mtu": manager.mtu} | each.values)
         elif each.is_valid:
-            reader.document.note(item, "this partition has no key", f"write it like {_EXAMPLE}")
+            reader.document.report(item, "this partition has no key", f"write it like {_EXAMPLE}")
     return replace(manager, partitions=tuple(partitions.values()))
 
 

@@ -1,4 +1,4 @@
-"""Runs OpenSM on each InfiniBand port of the config. A `Warden` for each port decides when and how it runs."""
+"""Runs OpenSM on each InfiniBand port of the config. A `Mastership` for each port decides when and how it runs."""
 
 import asyncio
 from collections.abc import Collection
@@ -18,8 +18,8 @@ from appliance.features.opensm import fabric_memory, partitions
 from appliance.features.opensm.config import SUBNET_MANAGER
 from appliance.features.opensm.fabric_memory import FabricMemory
 from appliance.features.opensm.fallback import FallbackManager, Heard
+from appliance.features.opensm.mastership import Mastership, View
 from appliance.features.opensm.opensm_files import options_file, partitions_file
-from appliance.features.opensm.warden import View, Warden
 from appliance.gateway.feature import Feature, Status, Wanted
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.sessions import Sessions
@@ -40,7 +40,7 @@ class SubnetManagers(Feature):
         self._review_wanted = asyncio.Event()
         self._memory_file = running.file.parent / fabric_memory.FILE
         self._memory = FabricMemory.load(self._memory_file)
-        self._wardens: dict[str, tuple[Port, Warden]] = {}  # by the port's GUID
+        self._masterships: dict[str, tuple[Port, Mastership]] = {}  # by the port's GUID
         self._guids: dict[str, str] = {}  # by link
         self._fingerprint: int | None = None  # set while there are tenants to keep apart
 
@@ -63,40 +63,40 @@ class SubnetManagers(Feature):
         links = gateway.infiniband_links if gateway and SUBNET_MANAGER.of(config) else ()
         self._follow_links({link.name: link.port for link in links if link.port}, running)
         self._fingerprint = partitions.fingerprint(config) if partitions.keeps_tenants_apart(config) else None
-        for guid in running - self._wardens.keys():
+        for guid in running - self._masterships.keys():
             await asyncio.to_thread(self._stop, guid)
         await self._remember(config)
-        if gateway is None or not self._wardens:
+        if gateway is None or not self._masterships:
             return
         gateways = gateway.infiniband_guids.union(*self._memory.partner_ports.values())
         text = partitions_file(partitions.partition_members(config, gateways), self._fingerprint)
         tenants = partitions.tenant_ports(config) - gateways
-        restarts = await asyncio.gather(*(self._observe(*each, tenants) for each in self._wardens.values()))
-        for (guid, (_, warden)), must_restart in zip(self._wardens.items(), restarts, strict=True):
-            if warden.fallback.runs:
-                await asyncio.to_thread(self._run, guid, options_file(warden.insists), text, must_restart)
+        restarts = await asyncio.gather(*(self._observe(*each, tenants) for each in self._masterships.values()))
+        for (guid, (_, mastership)), must_restart in zip(self._masterships.items(), restarts, strict=True):
+            if mastership.fallback.runs:
+                await asyncio.to_thread(self._run, guid, options_file(mastership.insists), text, must_restart)
             else:
                 await asyncio.to_thread(self._stop, guid)
 
     def _follow_links(self, ports: dict[str, Port], running: Collection[str]) -> None:
-        """Keeps one warden for each port in use. `ports` gives each link's port.
+        """Keeps one `Mastership` for each port in use. `ports` gives each link's port.
 
-        When a link moves to its backup port, the new port's warden inherits `has_claim`.
+        When a link moves to its backup port, the new port's mastership inherits `has_claim`.
         """
-        claimants = {link for link, guid in self._guids.items() if self._wardens[guid][1].has_claim}
+        claimants = {link for link, guid in self._guids.items() if self._masterships[guid][1].has_claim}
         self._guids = {link: format_guid(port.guid) for link, port in ports.items()}
-        wardens = {guid: warden for guid, (_, warden) in self._wardens.items()}
+        masterships = {guid: mastership for guid, (_, mastership) in self._masterships.items()}
         for link, guid in self._guids.items():
-            if guid not in wardens:
+            if guid not in masterships:
                 insists = guid in running and read_attribute(self._options(guid)) == options_file(insists=True).strip()
-                wardens[guid] = Warden(
+                masterships[guid] = Mastership(
                     ports[link].guid, FallbackManager(runs=guid in running), insists, has_claim=insists
                 )
-            wardens[guid].has_claim |= link in claimants
-        self._wardens = {guid: (ports[link], wardens[guid]) for link, guid in self._guids.items()}
+            masterships[guid].has_claim |= link in claimants
+        self._masterships = {guid: (ports[link], masterships[guid]) for link, guid in self._guids.items()}
 
     async def _remember(self, config: Config) -> None:
-        has_kept = self._memory.has_kept_tenants_apart or any(each.has_claim for _, each in self._wardens.values())
+        has_kept = self._memory.has_kept_tenants_apart or any(each.has_claim for _, each in self._masterships.values())
         memory = FabricMemory(
             has_kept and self._fingerprint is not None,
             partitions.partner_ports(config, self.runtime.pairing.port_claims(), self._memory.partner_ports)
@@ -107,17 +107,17 @@ class SubnetManagers(Feature):
             self._memory = memory
             await asyncio.to_thread(memory.save, self._memory_file)
 
-    async def _observe(self, port: Port, warden: Warden, tenants: Collection[int]) -> bool:
-        before, view, must_restart = (warden.fallback.state, warden.insists), await self._look(port), False
+    async def _observe(self, port: Port, mastership: Mastership, tenants: Collection[int]) -> bool:
+        before, view, must_restart = (mastership.fallback.state, mastership.insists), await self._look(port), False
         if self._fingerprint is None:
-            warden.stand_down(view, now())
+            mastership.stand_down(view, now())
         else:
             # A manager that took over while we were off may be the site's own, so we leave it alone. But if it runs on
             # a tenant's host, we take the fabric back.
-            warden.has_claim |= self._memory.has_kept_tenants_apart and view.master in tenants
-            must_restart = warden.observe(view, now())
-        if (warden.fallback.state, warden.insists) != before or must_restart:
-            log.info("our subnet manager", port=port.name, state=warden.fallback.state, insists=warden.insists)
+            mastership.has_claim |= self._memory.has_kept_tenants_apart and view.master in tenants
+            must_restart = mastership.observe(view, now())
+        if (mastership.fallback.state, mastership.insists) != before or must_restart:
+            log.info("our subnet manager", port=port.name, state=mastership.fallback.state, insists=mastership.insists)
         return must_restart
 
     async def _look(self, port: Port) -> View:
@@ -171,15 +171,17 @@ class SubnetManagers(Feature):
             {
                 "port": port.name,
                 "guid": guid,
-                "state": warden.fallback.state,
-                "keeps_tenants_apart": warden.is_master and warden.insists,
+                "state": mastership.fallback.state,
+                "keeps_tenants_apart": mastership.is_master and mastership.insists,
             }
-            for guid, (port, warden) in self._wardens.items()
+            for guid, (port, mastership) in self._masterships.items()
         ]
 
     def _problems(self) -> list[str]:
         """Returns the problems for `status`. This call blocks."""
-        silent = [guid for guid, (_, warden) in list(self._wardens.items()) if warden.fallback.state == "starting"]
+        silent = [
+            guid for guid, (_, mastership) in list(self._masterships.items()) if mastership.fallback.state == "starting"
+        ]
         faults = [units.why_not_running(f"{_UNIT}@{guid}", "opensm") for guid in silent]
         return [f"subnet_manager: {fault}" for fault in faults + self._complaints(displaced=True) if fault]
 
@@ -190,8 +192,8 @@ class SubnetManagers(Feature):
     def _complaints(self, displaced: bool) -> list[str | None]:
         if (fingerprint := self._fingerprint) is None:
             return []
-        wardens = list(self._wardens.values())
-        return [each.complaint(port.name, fingerprint) for port, each in wardens if each.is_displaced == displaced]
+        masterships = list(self._masterships.values())
+        return [each.complaint(port.name, fingerprint) for port, each in masterships if each.is_displaced == displaced]
 
 
 FEATURE = SubnetManagers

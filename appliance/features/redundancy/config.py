@@ -70,10 +70,10 @@ def _read_groups(reader: LinkReader, node: Node, name: str) -> tuple[RedundancyG
             continue
         group = RedundancyGroup(addresses=addresses, **settings.values)
         if any(each.id == group.id for each in groups):
-            settings.note("id", f"there is already a group {group.id}", "give each its own ID")
+            settings.report("id", f"there is already a group {group.id}", "give each its own ID")
         elif len(groups) == MAX_REDUNDANCY_GROUPS:
             message = f"there can be only {MAX_REDUNDANCY_GROUPS} groups"
-            reader.document.note(item, message, "put more addresses in each")
+            reader.document.report(item, message, "put more addresses in each")
         else:
             groups.append(group)
     reader.virtual = {each.address: each.link for group in groups for each in group.addresses}

@@ -113,7 +113,7 @@ class Dataplane:
             "listeners": list(self.listeners.values()),
             "cpus": self.cpus,
             "buffers": self.buffers,
-            "netfilter_state": self.netfilter.get("note", ""),
+            "netfilter_state": self.netfilter.get("saved_state", ""),
         }
 
     def _exit(self):
@@ -204,8 +204,8 @@ class Dataplane:
             for key in [key for key, entry in table.items() if entry.get("link") == name]:
                 del table[key]
 
-    def _set_fabric(self, link, note, **fabric):
-        self.links[link]["note"] = note
+    def _set_fabric(self, link, saved_state, **fabric):
+        self.links[link]["saved_state"] = saved_state
         assert (link, fabric["broadcast"]) in self.groups
         self.fabrics[link] = fabric
         self._set_up(link, True)
@@ -255,8 +255,8 @@ class Dataplane:
     def _fail_peer(self, mac):
         assert mac in self.peers
 
-    def _set_peer(self, mac, note, **settings):
-        self.peers[mac]["note"] = note
+    def _set_peer(self, mac, saved_state, **settings):
+        self.peers[mac]["saved_state"] = saved_state
         assert self.peers[mac]["link"] in self.fabrics
         self.peer_settings[mac] = settings
 
@@ -277,8 +277,8 @@ class Dataplane:
         return {"id": number, "qpn": 0x100 + number}
 
     def _start_connection(self, **given):
-        assert len(given["note"]) <= 1024
-        self.connections[given["id"]] |= {"state": "started", "note": given["note"]}
+        assert len(given["saved_state"]) <= 1024
+        self.connections[given["id"]] |= {"state": "started", "saved_state": given["saved_state"]}
 
     def _use_connection(self, **given):
         assert self._owners[given["id"]] == given["mac"]

@@ -96,11 +96,11 @@ class Network:
         mtus = {"datagram_mtu": datagram_mtu, "connected_mtu": connected_mtu}
         self.call("SetPeer", mac=peer.mac, path=peer.path, mode=mode, **mtus)
 
-    def accept_connection(self, peer, note=None, **owner):
+    def accept_connection(self, peer, saved_state=None, **owner):
         connection = Connection(**self.call("CreateConnection", link="ib0", **owner))
         numbers = {"path_mtu": 4, "remote_qpn": 0x8000 + peer.number, "send_psn": 1, "receive_psn": 2}
         retries = {"ack_timeout": 19, "retry_count": 7, "rnr_retry": 0, "min_rnr_timer": 12}
-        self.call("StartConnection", id=connection.id, path=peer.path, note=note, **numbers, **retries)
+        self.call("StartConnection", id=connection.id, path=peer.path, saved_state=saved_state, **numbers, **retries)
         return connection
 
     def connect(self, peer, mtu=65520):

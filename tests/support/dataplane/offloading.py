@@ -18,7 +18,7 @@ TCP_IPV4, TCP_IPV6, UDP_SEGMENTS, CLASSIC_ECN = 1, 4, 5, 0x80
 CHECKSUM_OFFSETS = {TCP: 16, UDP: 6, SCTP: 8}
 
 
-def note(flags=0, kind=0, step=0, start=0, offset=0):
+def virtio_header(flags=0, kind=0, step=0, start=0, offset=0):
     """A `struct virtio_net_hdr`."""
     return struct.pack("=BBHHHH", flags, kind, 0, step, start, offset)
 
@@ -45,7 +45,7 @@ def unfinished(frame, step=0, ecn=0):
     is_ipv6 = isinstance([layer for layer in layers if isinstance(layer, IP | IPv6)][-1], IPv6)
     kind = UDP_SEGMENTS if isinstance(inner, UDP) else TCP_IPV6 if is_ipv6 else TCP_IPV4
     start = len(data) - len(inner)
-    return note(NEEDS_CHECKSUM, kind | ecn if step else 0, step, start, CHECKSUM_OFFSETS[type(inner)]) + data
+    return virtio_header(NEEDS_CHECKSUM, kind | ecn if step else 0, step, start, CHECKSUM_OFFSETS[type(inner)]) + data
 
 
 def envelopes(family, number=0):

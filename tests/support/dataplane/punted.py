@@ -64,8 +64,8 @@ class Linux:
         async def put_in_force():
             directory = self._dataplane.path.parent
             async with session.connect(self._dataplane.path, Counter()) as connected:
-                note = (await connected.call("GetState"))["netfilter_state"]
-                enforcer = Enforcer(Ruleset(Counter(), directory), connected, note)
+                saved_state = (await connected.call("GetState"))["netfilter_state"]
+                enforcer = Enforcer(Ruleset(Counter(), directory), connected, saved_state)
                 await enforcer.begin(config)
                 await enforcer.follow({name: socket.if_nametoindex(name) for name in ("eth0", "ib0")})
                 await enforcer.finish(config)

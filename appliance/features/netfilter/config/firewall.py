@@ -29,13 +29,13 @@ def _read(reader: LinkReader, node: Node) -> FirewallConfig:
     items = document.items(settings.nodes.get("rules"), "rules", _EXAMPLE)
     if len(items) > MAX_FIREWALL_RULES:
         hint = 'give a rule several addresses and ports, or use "include:"'
-        document.note(items[MAX_FIREWALL_RULES], f"there can be only {MAX_FIREWALL_RULES} rules", hint)
+        document.report(items[MAX_FIREWALL_RULES], f"there can be only {MAX_FIREWALL_RULES} rules", hint)
     rules = tuple(filter(None, (_read_rule(reader, item) for item in items[:MAX_FIREWALL_RULES])))
     firewall = FirewallConfig(rules, **settings.values)
     if firewall.outbound_only and set(firewall.outbound_only) == set(reader.all_routed):
-        settings.note("outbound_only", "no link is left on the outside", "name only the links to protect")
+        settings.report("outbound_only", "no link is left on the outside", "name only the links to protect")
     if (rules or "include" in settings.nodes) and not reader.all_routed:
-        document.note(node, "the firewall has no link to apply to", "it works only in the default VRF")
+        document.report(node, "the firewall has no link to apply to", "it works only in the default VRF")
     return firewall
 
 
@@ -43,7 +43,7 @@ def _read_rule(reader: LinkReader, node: Node) -> FirewallRule | None:
     settings = reader.read(FirewallRule, node, "a firewall rule", _EXAMPLE)
     for name in ("protocol", "ports"):
         if name in settings.nodes and settings.nodes[name].value == []:
-            settings.note(name, "this list is empty", "name at least one, or remove it to match any")
+            settings.report(name, "this list is empty", "name at least one, or remove it to match any")
     if not settings.check_complete():
         return None
 
@@ -51,13 +51,13 @@ def _read_rule(reader: LinkReader, node: Node) -> FirewallRule | None:
     if rule.ports and not rule.protocols:
         rule = replace(rule, protocols=("tcp", "udp"))
     if rule.ports and (portless := [each for each in rule.protocols if each not in _WITH_PORTS]):
-        settings.note("ports", f"{portless[0]} has no ports", "give it a rule of its own")
+        settings.report("ports", f"{portless[0]} has no ports", "give it a rule of its own")
     if not rule.source.versions & rule.destination.versions:
-        settings.note("to", "one end is IPv4 and the other IPv6", "use addresses of one kind")
+        settings.report("to", "one end is IPv4 and the other IPv6", "use addresses of one kind")
     for name, side in (("from", rule.source), ("to", rule.destination)):
         hosts = (each.network_address for each in side.prefixes if each.prefixlen == each.max_prefixlen)
         if own := next(filter(reader.subnets.owners, hosts), None):
-            settings.note(name, f"{own} is the gateway's own address", "rules apply only to what it forwards")
+            settings.report(name, f"{own} is the gateway's own address", "rules apply only to what it forwards")
     return settings.gave(rule)
 
 

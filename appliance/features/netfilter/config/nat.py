@@ -106,16 +106,16 @@ def _read_rule(reader: LinkReader, node: Node, forwarded: set[tuple[object, ...]
     version, out = rule.sources[0].version, reader.twinned(rule.out)
     for name, others in (("from", rule.sources), ("pool", [rule.pool] if rule.pool else [])):
         if any(each.version != version for each in others):
-            settings.note(name, "this NAT rule mixes IPv4 and IPv6", "write one for each")
+            settings.report(name, "this NAT rule mixes IPv4 and IPv6", "write one for each")
     own = reader.subnets_of(out, version, with_link_local=False)
     if not (own or (version == 4 and uses_dhcp(out))) and reader.are_subnets_complete:
-        settings.note("out", f"{out.name} has no IPv{version} address", "give it one")
+        settings.report("out", f"{out.name} has no IPv{version} address", "give it one")
     if all(own.covering(source.network_address, source.prefixlen) for source in rule.sources):
-        settings.note("out", f"{rule.sources[0]} is on {out.name} itself", "name the link that leads to the world")
+        settings.report("out", f"{rule.sources[0]} is on {out.name} itself", "name the link that leads to the world")
     for clash in (each for address in rule.pool or () for each in reader.subnets.owners(address)):
         if clash.vrf is None and clash.link != out.name:
             hint = f"use addresses that lead to {out.name}"
-            settings.note("pool", f"{clash.own.ip} is the address of {clash.link}", hint)
+            settings.report("pool", f"{clash.own.ip} is the address of {clash.link}", hint)
 
     items = reader.document.items(settings.nodes.get("forward"), "forward", _FORWARD_EXAMPLE)
     hosts = Ranges(rule.sources if items else ())
@@ -134,17 +134,17 @@ def _read_forward(
     host, port = settings.values.pop("to")
     forward = PortForward(to=host, to_port=port or settings.values["port"], **settings.values)
     if reader.subnets.routed_owner(host):
-        settings.note("to", f"{host} is the gateway's own address", "name a host behind it")
+        settings.report("to", f"{host} is the gateway's own address", "name a host behind it")
     elif not hosts.covers(ip_network(host)):
-        settings.note("to", f"{host} is not among the hosts of this NAT rule", 'name one that "from:" covers')
+        settings.report("to", f"{host} is not among the hosts of this NAT rule", 'name one that "from:" covers')
     address = forward.address
     owner = address and (reader.virtual.get(address) or reader.subnets.routed_owner(address))
     if address and owner != rule.out and not (rule.pool and address in rule.pool):
-        settings.note("address", f"{address} is neither on {rule.out} nor in the pool", "name one that is")
+        settings.report("address", f"{address} is neither on {rule.out} nor in the pool", "name one that is")
     elif address and address.version != host.version:
-        settings.note("address", "this port forward mixes IPv4 and IPv6", "use addresses of one kind")
+        settings.report("address", "this port forward mixes IPv4 and IPv6", "use addresses of one kind")
     if (place := (rule.out, host.version, address, forward.protocol, forward.port)) in forwarded:
-        settings.note("port", f"{forward.protocol} port {forward.port} is forwarded already", "use another")
+        settings.report("port", f"{forward.protocol} port {forward.port} is forwarded already", "use another")
     forwarded.add(place)
     return settings.gave(forward)
 

@@ -81,7 +81,7 @@ def _read_hosts(reader: LinkReader, node: Node, name: str) -> HostMatch:
     prefixes: list[IPNetwork] = []
     items = reader.document.one_or_more(node, name, "[eth0, 192.0.2.0/25]")
     if isinstance(node, SequenceNode) and not items:
-        reader.document.note(node, "this list is empty", "name a link or an address, or write any")
+        reader.document.report(node, "this list is empty", "name a link or an address, or write any")
     for item in items:
         text = reader.document.value(item, str)
         if text is None or (text.lower() in {"any", "all"} and text not in reader.all_routed and len(items) == 1):

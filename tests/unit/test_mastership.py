@@ -9,7 +9,7 @@ from appliance.fabric.port import PortState
 from appliance.fabric.sa.managers import GATEWAY_GROUP, ManagerRecord
 from appliance.fabric.sa.records import Status
 from appliance.features.opensm.fallback import Heard
-from appliance.features.opensm.warden import View, Warden
+from appliance.features.opensm.mastership import Mastership, View
 from appliance.features.redundancy.hello import Hello, Role
 from tests.support.daemon.fabric import PORT, Administrator, gid, guid
 from tests.support.daemon.rig import CONFIG
@@ -24,35 +24,35 @@ LOWER_GATEWAYS, HIGHER_GATEWAYS = (View(Heard.ANOTHER, n, master=guid(n), finger
 
 class Watch:
     def __init__(self, *history):
-        self.warden, self.now, self.restarts = Warden(guid(5)), 0, []
+        self.mastership, self.now, self.restarts = Mastership(guid(5)), 0, []
         for view in history:
             self.sees(view, 30)
 
     def sees(self, view, seconds):
         """Returns how our manager then runs."""
         for self.now in range(self.now + 1, self.now + 1 + seconds):  # noqa: B020
-            if self.warden.observe(view, self.now):
+            if self.mastership.observe(view, self.now):
                 self.restarts.append(self.now)
-        return "insists" if self.warden.insists else "stands" if self.warden.fallback.runs else "off"
+        return "insists" if self.mastership.insists else "stands" if self.mastership.fallback.runs else "off"
 
 
 def test_it_stands_for_election_and_once_it_is_master_gives_way_to_none():
     watch = Watch()
     assert [watch.sees(NOBODY, 10), watch.sees(NOBODY, 600), watch.sees(OURS, 1)] == ["off", "stands", "insists"]
-    assert (watch.sees(OURS_AND_A_HOSTS, 600), watch.warden.is_master) == ("insists", True)
+    assert (watch.sees(OURS_AND_A_HOSTS, 600), watch.mastership.is_master) == ("insists", True)
     assert (watch.sees(SWEEPING, 600), watch.restarts) == ("insists", [])
 
 
 def test_a_master_that_was_there_first_stays_and_its_standby_gets_its_time():
     watch = Watch()
     assert watch.sees(A_HOSTS, 600) == "off"
-    assert watch.warden.complaint("mlx5_0/1", 7).startswith("tenants are not kept apart by us on mlx5_0/1")
+    assert watch.mastership.complaint("mlx5_0/1", 7).startswith("tenants are not kept apart by us on mlx5_0/1")
     assert [watch.sees(NOBODY, 80), watch.sees(NOBODY, 20)] == ["off", "stands"]
 
 
 def test_a_fabric_that_was_taken_from_it_is_taken_back_ever_less_often():
     watch = Watch(NOBODY, OURS)
-    assert (watch.sees(A_HOSTS, 2000), watch.warden.is_displaced) == ("insists", True)
+    assert (watch.sees(A_HOSTS, 2000), watch.mastership.is_displaced) == ("insists", True)
     assert [time - 66 for time in watch.restarts] == [0, 30, 90, 210, 450, 930, 1410, 1890]
     watch.sees(OURS, 600)
     watch.restarts.clear()
@@ -63,8 +63,8 @@ def test_a_fabric_that_was_taken_from_it_is_taken_back_ever_less_often():
 def test_it_replaces_another_gateways_manager_before_a_hosts_standby_would():
     watch = Watch()
     assert watch.sees(HIGHER_GATEWAYS, 600) == "off"
-    assert watch.warden.complaint("mlx5_0/1", 7) is None
-    assert "another gateway on 0x0200000000000109 is master with other" in watch.warden.complaint("mlx5_0/1", 8)
+    assert watch.mastership.complaint("mlx5_0/1", 7) is None
+    assert "another gateway on 0x0200000000000109 is master with other" in watch.mastership.complaint("mlx5_0/1", 8)
     assert [watch.sees(NOBODY, 8), watch.sees(NOBODY, 12), len(watch.restarts)] == ["stands", "insists", 1]
     assert Watch(HIGHER_GATEWAYS).sees(A_HOSTS, 6) == "insists"
 
@@ -84,8 +84,12 @@ def test_after_a_long_time_without_its_cable_it_tramples_no_partner():
 def test_without_tenants_it_gives_way_again():
     watch = Watch(NOBODY, OURS)
     for time in range(100, 130):
-        watch.warden.stand_down(OURS_AND_A_HOSTS, time)
-    assert (watch.warden.fallback.runs, watch.warden.insists, watch.warden.has_claim) == (False, False, False)
+        watch.mastership.stand_down(OURS_AND_A_HOSTS, time)
+    assert (watch.mastership.fallback.runs, watch.mastership.insists, watch.mastership.has_claim) == (
+        False,
+        False,
+        False,
+    )
 
 
 @dataclass
@@ -147,7 +151,7 @@ def site(rig, monkeypatch):
     monkeypatch.setattr("appliance.linux.units.run", lambda *words: site.orders.append(words[2:]))
     monkeypatch.setattr("appliance.linux.units.shutil.which", lambda name, path: name)
     monkeypatch.setattr("appliance.features.opensm.feature.REVIEW_INTERVAL", 0.02)
-    monkeypatch.setattr("appliance.features.opensm.warden._TAKE_BACK_AFTER", 0)
+    monkeypatch.setattr("appliance.features.opensm.mastership._TAKE_BACK_AFTER", 0)
     rig.fabric.administrator = Managed()
     rig.config_file.write_text(TENANT)
     site.elect(2)

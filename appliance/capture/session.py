@@ -20,7 +20,7 @@ _TIMEOUT = 60
 _SEE_JOURNAL = 'see "journalctl -u appliance-dataplane"'
 
 
-class Tap:
+class CaptureSession:
     def __init__(self, connection: socket.socket) -> None:
         self.lost = 0  # the number of records that were lost because they came faster than we read them
         self.kind: str | None = None  # the kind of the captured link, if one was named
@@ -58,7 +58,7 @@ class Tap:
 
 
 @contextmanager
-def open_tap(path: Path, link: str | None, expression: str, **settings: object) -> Iterator[Tap]:
+def open_capture(path: Path, link: str | None, expression: str, **settings: object) -> Iterator[CaptureSession]:
     with socket.socket(socket.AF_UNIX) as connection, ExitStack() as stack:
         connection.settimeout(_TIMEOUT)
         try:
@@ -67,6 +67,6 @@ def open_tap(path: Path, link: str | None, expression: str, **settings: object) 
             raise Refused("only root may look at packets", "run it as root") from None
         except OSError:
             raise Refused("the dataplane is not running", _SEE_JOURNAL) from None
-        tap = Tap(connection)
-        tap.start(link, expression, stack, **settings)
-        yield tap
+        session = CaptureSession(connection)
+        session.start(link, expression, stack, **settings)
+        yield session

@@ -10,7 +10,7 @@ import pytest
 from scapy.layers.inet import TCP
 from scapy.utils import RawPcapReader
 
-from appliance.capture.tap import open_tap
+from appliance.capture.session import open_capture
 from appliance.capture.traces import PacketTraces
 from appliance.core.errors import Refused
 from tests.support.dataplane.gateway import with_one_and_two_workers
@@ -58,10 +58,10 @@ def traced(gateway, path):
     """The stories of the packets that a function sends."""
 
     def run(send, expression="", link=None, count=100):
-        with open_tap(path, link, expression, trace=True, snap_length=256, count=count) as tap:
+        with open_capture(path, link, expression, trace=True, snap_length=256, count=count) as session:
             send()
             stories = PacketTraces()
-            return list(filter(None, map(stories.add, tap.read())))
+            return list(filter(None, map(stories.add, session.read())))
 
     return run
 
@@ -175,26 +175,26 @@ def test_a_capture_of_ethernet_goes_down_a_pipe_as_the_wire_had_it(gateway, appl
 
 def test_a_capture_of_a_bridge_has_both_members(gateway, path):
     bridged = BridgedGateway(gateway)
-    with open_tap(path, "br0", "udp", trace=False, snap_length=100) as tap:
+    with open_capture(path, "br0", "udp", trace=False, snap_length=100) as session:
         bridged.from_ethernet(udp(ip(4, NEAR[4], PEER[4])))
-        assert [(record.link, record.kind) for record in tap.read()] == [("eth0", 0), ("ib0", 1)]
+        assert [(record.link, record.kind) for record in session.read()] == [("eth0", 0), ("ib0", 1)]
 
 
 def test_a_reader_that_falls_behind_costs_no_packet(gateway, path):
-    with open_tap(path, "eth0", "", trace=False, snap_length=9014) as tap:
+    with open_capture(path, "eth0", "", trace=False, snap_length=9014) as session:
         frames = [gateway.frame(udp(to_peer(4, flags=0), 9000))] * 10
         assert sum(len(gateway.send_frames(*frames).messages) for _ in range(30)) == 300 * 5
-        assert len(tap.read()) == 300 - tap.lost < 300
+        assert len(session.read()) == 300 - session.lost < 300
 
 
 def test_a_tap_ends_with_its_client_or_its_reader(gateway, applianctl, path):
     def can_trace():
-        with contextlib.suppress(Refused), open_tap(path, None, "", trace=True, snap_length=100):
+        with contextlib.suppress(Refused), open_capture(path, None, "", trace=True, snap_length=100):
             return True
 
     with applianctl("trace"):
         assert not can_trace()
-    wait_for(can_trace, "the killed client's tap to go")
+    wait_for(can_trace, "the killed client's capture to go")
     with applianctl("capture", "eth0", "-w", "-") as process:
         process.stdout.close()
         assert process.wait(DEADLINE) == 0
@@ -205,16 +205,16 @@ def test_a_tap_ends_with_its_client_or_its_reader(gateway, applianctl, path):
     [("ib9", "", 'did you mean "ib0"'), (None, "port and", "syntax error"), (None, "ip6 protochain 6", "loop")],
 )
 def test_mistakes_are_explained(gateway, path, link, expression, words):
-    with pytest.raises(Refused, match=words), open_tap(path, link, expression, trace=True, snap_length=100):
+    with pytest.raises(Refused, match=words), open_capture(path, link, expression, trace=True, snap_length=100):
         pass
 
 
 def test_there_are_four_taps_at_most(gateway, path):
-    with contextlib.ExitStack() as taps:
+    with contextlib.ExitStack() as sessions:
         for _ in range(4):
-            taps.enter_context(open_tap(path, None, "", trace=False, snap_length=100))
+            sessions.enter_context(open_capture(path, None, "", trace=False, snap_length=100))
         with pytest.raises(Refused, match="too many"):
-            taps.enter_context(open_tap(path, None, "", trace=False, snap_length=100))
+            sessions.enter_context(open_capture(path, None, "", trace=False, snap_length=100))
 
 
 def test_hosts_that_send_too_much_or_from_elsewhere_are_noted(gateway):

@@ -40,7 +40,9 @@ class View:
 
 
 @dataclass(slots=True)
-class Warden:
+class Mastership:
+    """Decides, for one port, when our OpenSM runs and whether it insists on being master."""
+
     guid: int
     fallback: FallbackManager = field(default_factory=FallbackManager)
     insists: bool = False
