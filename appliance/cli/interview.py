@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import click
 
 from appliance.cli import frame, layout
-from appliance.cli.starter import Answers, ManagementAnswers
+from appliance.cli.starter import Answers
 from appliance.config import values
 from appliance.config.scalars import Mss
-from appliance.config.values import parse_fabric_mtu
 from appliance.core.addresses import IPAddress, IPInterface
 from appliance.core.errors import Refused, listed
 from appliance.core.limits import MAX_ETHERNET_MTU
@@ -25,15 +24,11 @@ def _parse_ethernet_mtu(text: str) -> int:
     return mtu
 
 
-def _parse_addresses(text: str) -> list[IPInterface]:
+def parse_addresses(text: str) -> list[IPInterface]:
     return [values.parse_link_ip(word) for word in text.replace(",", " ").split() or [text]]
 
 
-def _parse_addresses_or_dhcp(text: str) -> list[IPInterface]:
-    return [] if text.lower() == "dhcp" else _parse_addresses(text)
-
-
-def _parse_router(own: list[IPInterface], text: str) -> IPAddress | None:
+def parse_router(own: list[IPInterface], text: str) -> IPAddress | None:
     if text.lower() == "none":
         return None
     router = values.parse_address(text)
@@ -53,26 +48,26 @@ def _pick(choices: list[Json], parse: Callable[[str], object], names: Iterable[s
     raise Refused(f"this machine has no {wanted}", f"use {listed((each[keys[0]] for each in choices), 'or')}")
 
 
-def _pick_nic(nics: list[Json], text: str) -> Json:
+def pick_nic(nics: list[Json], text: str) -> Json:
     return _pick(nics, values.parse_ethernet_port, ("port", "name", "mac"), text)
 
 
 class Interview:
     def __init__(self, found: Json, given: dict[str, Any], asks: bool) -> None:
-        self._found = found
-        self._given = {name: " ".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
-        self._asks = asks
+        self.found = found
+        self.given = {name: " ".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
+        self.asks = asks
 
-    def hold(self) -> Answers:
+    def hold(self, parts: list["SetupPart"]) -> Answers:
         nic = self._ethernet_port()
-        mtu = self._ask("ethernet_mtu", "MTU of that Ethernet", _parse_ethernet_mtu, "9000")
-        near = self._ask("ethernet_address", "Our addresses there, like 192.0.2.1/24", _parse_addresses)
+        mtu = self.ask("ethernet_mtu", "MTU of that Ethernet", _parse_ethernet_mtu, "9000")
+        near = self.ask("ethernet_address", "Our addresses there, like 192.0.2.1/24", parse_addresses)
         port = self._infiniband_port()
-        fabric_mtu = self._subnet_manager(port)
+        fabric_mtu = max((part.ask_about_fabric(self, port) or 0 for part in parts), default=0)
         partition = self._partition(port, fabric_mtu)
         far = self._infiniband_addresses(near)
-        self._say("")
-        return Answers(
+        self.say("")
+        answers = Answers(
             ethernet_port=nic["port"],
             ethernet_remark=", ".join(filter(None, (nic["name"], nic["mac"]))),
             ethernet_mtu=mtu,
@@ -82,23 +77,24 @@ class Interview:
             pkey=partition["pkey"],
             datagram_mtu=partition["datagram_mtu"],
             infiniband_addresses=far,
-            router=self._ask("router", "Default router", partial(_parse_router, near + far), "none"),
+            router=self.ask("router", "Default router", partial(parse_router, near + far), "none"),
             mss=self._mss(mtu, partition["datagram_mtu"]),
-            management=self._management(nic),
-            fabric_mtu=fabric_mtu,
         )
+        for part in parts:
+            part.ask(self, nic)
+        return answers
 
-    def _say(self, *paragraphs: str) -> None:
-        if self._asks:
+    def say(self, *paragraphs: str) -> None:
+        if self.asks:
             frame.echo((line for each in paragraphs for line in layout.fold(each, layout.width())), err=True)
 
     def _show(self, option: str, headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> None:
-        if self._asks and not self._given[option]:
+        if self.asks and not self.given[option]:
             frame.echo(["", *layout.table(headings, rows)], err=True)
 
-    def _ask(self, option: str, question: str, parse: Callable[[str], T], default: str | None = None) -> T:
-        if self._given[option] or not self._asks:
-            if not (answer := self._given[option] or default):
+    def ask(self, option: str, question: str, parse: Callable[[str], T], default: str | None = None) -> T:
+        if self.given[option] or not self.asks:
+            if not (answer := self.given[option] or default):
                 raise Refused(f"setup needs --{option.replace('_', '-')}", "give it, or run setup on a terminal")
             return parse(answer)
         while True:
@@ -108,7 +104,7 @@ class Interview:
                 frame.report(refusal)
 
     def _ethernet_port(self) -> Json:
-        nics: list[Json] = self._found["ethernet"]
+        nics: list[Json] = self.found["ethernet"]
         if not nics:
             raise Refused("this machine has no Ethernet port", 'see "lspci"')
         rows = [
@@ -121,7 +117,7 @@ class Interview:
         self._show("ethernet", ("PORT", "NAME", "MAC", "DRIVER", ""), rows)
         free = [nic for nic in nics if not nic["addresses"]]
         best = [nic["port"] for nic in [nic for nic in free if not nic["why_slow"]] or free]
-        nic = self._ask("ethernet", "Ethernet port", partial(_pick_nic, nics), self._default(best))
+        nic = self.ask("ethernet", "Ethernet port", partial(pick_nic, nics), self._default(best))
         if nic["why_slow"]:
             frame.tell("warning", f"{nic['port']} will be slow, because {nic['why_slow']}")
         if nic["addresses"]:
@@ -130,30 +126,19 @@ class Interview:
 
     def _default(self, choices: list[str]) -> str | None:
         """Returns the first choice. A script cannot correct a guess, so it gets no default if there are several."""
-        return choices[0] if choices and (self._asks or len(choices) == 1) else None
+        return choices[0] if choices and (self.asks or len(choices) == 1) else None
 
     def _infiniband_port(self) -> Json:
-        ports: list[Json] = self._found["infiniband"]
+        ports: list[Json] = self.found["infiniband"]
         if not ports:
             raise Refused("this machine has no InfiniBand port", 'see "ibstat": the ports may be set to Ethernet')
         rows = [(port["port"], port["guid"], port["state"], f"{port['rate_gbps']:g} Gb/s") for port in ports]
         self._show("infiniband", ("PORT", "GUID", "STATE", ">RATE"), rows)
         active = [port for port in ports if port["state"] == "active"] or ports
         parse = partial(_pick, ports, values.parse_infiniband_port, ("port", "guid"))
-        return self._ask("infiniband", "InfiniBand port", parse, self._default([port["port"] for port in active]))
+        return self.ask("infiniband", "InfiniBand port", parse, self._default([port["port"] for port in active]))
 
-    def _subnet_manager(self, port: Json) -> int | None:
-        """Returns the fabric's MTU, if the gateway is to run a subnet manager."""
-        if self._given["subnet_manager"]:
-            return parse_fabric_mtu(self._given["subnet_manager"])
-        if not (self._asks and port["has_subnet_manager"] is False):
-            return None
-        self._say("", f"No subnet manager answers on {port['port']}, and a fabric needs one.")
-        if not click.confirm("Run one here, for as long as there is no other?", default=True, err=True):
-            return None
-        return self._ask("subnet_manager", "The fabric's MTU, 2048 or 4096", parse_fabric_mtu, "2048")
-
-    def _partition(self, port: Json, fabric_mtu: int | None) -> Json:
+    def _partition(self, port: Json, fabric_mtu: int) -> Json:
         known = {each["pkey"]: each for each in port["partitions"]}
         if known:
             rows = [
@@ -162,7 +147,7 @@ class Interview:
             self._show("pkey", ("P_KEY", "MEMBER", ">DATAGRAM MTU"), rows)
         usable = [key for key, each in known.items() if each["full_member"] and not each["obstacle"]]
         default = self._default(usable) if usable else next(iter(known), "0xffff")
-        pkey = f"{self._ask('pkey', 'Partition', values.parse_pkey, default):#06x}"
+        pkey = f"{self.ask('pkey', 'Partition', values.parse_pkey, default):#06x}"
         if fabric_mtu and not port["has_subnet_manager"]:
             return {"pkey": pkey, "datagram_mtu": fabric_mtu - 4}
         absent = f"{port['port']} is not in it" if known else f"{port['port']} is not active: {port['state']}"
@@ -177,52 +162,51 @@ class Interview:
         """Returns the gateway's addresses on InfiniBand, or an empty list if it is to be a bridge."""
 
         def parse(text: str) -> list[IPInterface]:
-            far = _parse_addresses(text)
+            far = parse_addresses(text)
             if shared := [each.network for each in far if any(each.network == other.network for other in near)]:
                 raise Refused(f"the Ethernet is in {shared[0]} too", "use another subnet, or a bridge: --bridge")
             return far
 
-        if self._given["bridge"]:
-            if self._given["infiniband_address"]:
+        if self.given["bridge"]:
+            if self.given["infiniband_address"]:
                 raise Refused("a bridge has one set of addresses", "give them all as --ethernet-address")
             return []
-        if self._asks and not self._given["infiniband_address"]:
-            self._say("", "If both sides share a subnet, the gateway can bridge them. Otherwise it routes.")
+        if self.asks and not self.given["infiniband_address"]:
+            self.say("", "If both sides share a subnet, the gateway can bridge them. Otherwise it routes.")
             if click.confirm(f"Are the InfiniBand hosts in {near[0].network} too?", err=True):
                 return []
-        return self._ask("infiniband_address", "Our addresses on InfiniBand", parse)
-
-    def _management(self, forwarding: Json) -> ManagementAnswers | None:
-        def parse(text: str) -> ManagementAnswers | None:
-            if text.lower() == "none":
-                return None
-            if text.lower() == "in-band":
-                return ManagementAnswers()
-            if (nic := _pick_nic(self._found["ethernet"], text)) is forwarding:
-                raise Refused(f"{text} is the Ethernet link's port", "name another, or in-band")
-            return ManagementAnswers(values.parse_ethernet_port(nic["port"]))
-
-        if not (self._given["management"] or self._found["manages_network"]):
-            return None
-        # The default is a port that has addresses, because the user may be logged in through it.
-        others = [nic["port"] for nic in self._found["ethernet"] if nic is not forwarding and nic["addresses"]]
-        self._say("", "ssh can come by a port of its own, or in-band over the Ethernet link.")
-        chosen = self._ask("management", "Management port, in-band or none", parse, [*others, "none"][0])
-        if chosen is None or chosen.port is None:
-            return chosen
-        own = self._ask("management_address", "Our addresses there", _parse_addresses_or_dhcp, "dhcp")
-        router = self._ask("management_router", "Its router", partial(_parse_router, own), "none") if own else None
-        return ManagementAnswers(chosen.port, tuple(own), (router,) if router else ())
+        return self.ask("infiniband_address", "Our addresses on InfiniBand", parse)
 
     def _mss(self, ethernet_mtu: int, datagram_mtu: int | None) -> Mss:
-        if self._given["mss"]:
-            return values.parse_mss(self._given["mss"])
-        if not (self._asks and datagram_mtu and ethernet_mtu > datagram_mtu):
+        if self.given["mss"]:
+            return values.parse_mss(self.given["mss"])
+        if not (self.asks and datagram_mtu and ethernet_mtu > datagram_mtu):
             return Mss.CLAMP
-        self._say(
+        self.say(
             "",
             f"Hosts without connected mode (ConnectX-4 and later, by default) take only {datagram_mtu} bytes. With "
             f'"mss: translate" their Ethernet partners still use {ethernet_mtu}, and the gateway cuts and merges, '
             "which costs it CPU time.",
         )
         return Mss.TRANSLATE if click.confirm("Translate?", err=True) else Mss.CLAMP
+
+
+class SetupPart:
+    """A feature's part in `setup`. It keeps the answers to its own questions, and overrides what it needs."""
+
+    OPTIONS: tuple[click.Option, ...] = ()
+
+    def ask_about_fabric(self, interview: Interview, port: Json) -> int | None:
+        """Called once the InfiniBand port is chosen. Returns the fabric's MTU if the feature is going to set it."""
+        return None
+
+    def ask(self, interview: Interview, nic: Json) -> None:
+        """Called after the gateway's own questions. `nic` is the port of the Ethernet link."""
+
+    def section(self, answers: Answers) -> list[str]:
+        """Returns the lines that the feature adds to the config."""
+        return []
+
+    def suggestion(self, answers: Answers) -> list[str]:
+        """Returns comments for the end of the config, which show how to turn the feature on."""
+        return []

@@ -7,11 +7,16 @@ from typing import Any
 
 import click
 
+from appliance import features
 from appliance.cli import frame
 from appliance.cli.config import applied_lines
+from appliance.cli.interview import Interview, SetupPart
+from appliance.cli.starter import write_config
 from appliance.core.errors import Refused
 from appliance.core.varlink import Json
 from appliance.system import image
+
+_PARTS: list[type[SetupPart]] = features.collect("setup", "PART")
 
 
 def _lines(result: Json) -> Iterator[str]:
@@ -61,7 +66,6 @@ def _apply(text: str, options: Json, hashed: str | None) -> Any:
 )
 @click.option("--infiniband", metavar="PORT", help="Its GUID, or device/port.")
 @click.option("--pkey", metavar="P_KEY", help="The partition.")
-@click.option("--subnet-manager", metavar="MTU", help="Run a subnet manager, with an MTU of 2048 or 4096.")
 @click.option(
     "--infiniband-address", metavar="ADDR", multiple=True, help="The gateway's address on InfiniBand. May be repeated."
 )
@@ -73,14 +77,6 @@ def _apply(text: str, options: Json, hashed: str | None) -> Any:
     shell_complete=frame.complete_from("clamp", "translate", "off"),
     help="clamp, translate or off.",
 )
-@click.option("--management", metavar="PORT", help="Where ssh comes in: a port, in-band or none.")
-@click.option(
-    "--management-address",
-    metavar="ADDR",
-    multiple=True,
-    help="The gateway's address on the management port. By default dhcp.",
-)
-@click.option("--management-router", metavar="ADDR", help="With a fixed address, its router.")
 @click.option(
     "--password-hash",
     type=click.Path(readable=False, path_type=Path),
@@ -103,8 +99,6 @@ def setup(options: Json, yes: bool, output: str | None, apply: bool, password_ha
       applianctl setup
       applianctl setup -y --bridge --ethernet-address 192.0.2.1/24 --apply
     """
-    from appliance.cli.interview import Interview
-    from appliance.cli.starter import write_config
     from appliance.config.reader import read_config
     from appliance.system import password, prompts
 
@@ -114,7 +108,11 @@ def setup(options: Json, yes: bool, output: str | None, apply: bool, password_ha
     lacked_password = image.is_image() and not password.is_set()
     found = frame.call("Survey")
     asks = sys.stdin.isatty() and not (yes or frame.wants_json())
-    text = write_config(Interview(found, given, asks).hold())
+    parts = [part() for part in _PARTS]
+    answers = Interview(found, given, asks).hold(parts)
+    text = write_config(
+        answers, [part.section(answers) for part in parts], [part.suggestion(answers) for part in parts]
+    )
     read_config(text, "setup")
     if output and not options["dry_run"]:
         Path(output).write_text(text)
@@ -139,3 +137,8 @@ def setup(options: Json, yes: bool, output: str | None, apply: bool, password_ha
     if lacked_password and password.is_set():
         raise Refused("the gateway has been given a password since setup began", "log in, and run setup again")
     return result | _apply(text, options, hashed)
+
+
+# In the help, the features' options follow the last one that describes the gateway.
+_place = [each.name for each in setup.params].index("password_hash")
+setup.params[_place:_place] = [option for part in _PARTS for option in part.OPTIONS]

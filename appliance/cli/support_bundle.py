@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 
-from appliance import VERSION
+from appliance import VERSION, features
 from appliance.cli import client, frame
 from appliance.core import locations
 from appliance.core.errors import Refused, counted
@@ -29,7 +29,6 @@ _CALLS = {
     "doctor": "Doctor",
     "peers": "ListPeers",
     "routes": "ListRoutes",
-    "flows": "ListFlows",
     "counters": "GetCounters",
     "events": "ListEvents",
     "history": "ListRevisions",
@@ -112,10 +111,12 @@ def _machine_files() -> str:
 
 
 def _sources(control: Path) -> Iterator[tuple[str, Callable[[], str]]]:
-    yield from ((f"gateway/{name}.json", partial(_ask, control, method)) for name, method in _CALLS.items())
+    for calls in (_CALLS, *features.collect("commands", "SUPPORT_CALLS")):
+        yield from ((f"gateway/{name}.json", partial(_ask, control, method)) for name, method in calls.items())
+    secret = features.collect("commands", "SECRET_FILE")
     yield "gateway/config.yaml", partial(_read, locations.CONFIG_FILE)
     for pattern in ("running.yaml", "dataplane.env", "dataplane.failed", "nics.json", "appliance-*.conf", "*.lease"):
-        paths = (path for path in control.parent.glob(pattern) if path.name != locations.FRR_CONFIG)
+        paths = (path for path in control.parent.glob(pattern) if path.name not in secret)
         yield from ((f"gateway/{path.name}", partial(_read, path)) for path in paths)
     yield from ((f"machine/{name}.txt", partial(_run, command)) for name, command in _COMMANDS.items())
     yield "machine/files.txt", _machine_files

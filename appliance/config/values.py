@@ -376,13 +376,6 @@ def parse_bond(text: str) -> Bond:
     return Bond.LACP if word == "802.3ad" else parse_choice(word, Bond, "a kind of bond")
 
 
-def parse_fabric_mtu(text: str) -> int:
-    for mtu in (2048, 4096):
-        if text.lower() in {str(mtu), str(mtu - 4), f"{mtu // 1024}k"}:
-            return mtu
-    raise Refused(f'"{text}" is not a fabric\'s MTU', "use 2048, or 4096 if every switch and adapter has it")
-
-
 def parse_protocol(text: str) -> str:
     word = text.lower()
     if re.fullmatch("[0-9]+", word):

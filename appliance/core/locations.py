@@ -8,7 +8,6 @@ CONTROL_SOCKET = "control.sock"
 DATAPLANE_SOCKET = "dataplane.sock"
 RUNNING_CONFIG = "running.yaml"
 TAKEN_NICS = "nics.json"
-FRR_CONFIG = "appliance-frr.conf"  # This file may hold passwords, so a support bundle leaves it out.
 BANNER = "banner"
 DATAPLANE_OPTIONS = "dataplane.env"
 FAILED_DATAPLANE_OPTIONS = "dataplane.failed"

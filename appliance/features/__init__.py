@@ -4,7 +4,9 @@ The gateway looks for these modules in each folder:
 
 - `config` has `SECTIONS`, the feature's top-level keys. See `Section` in config/model.py.
 - `feature` has `FEATURE`, the class that runs in applianced. See gateway/feature.py.
-- `commands`, if it exists, has the feature's commands for applianctl, and may have `status_lines`.
+- `commands`, if it exists, has the feature's commands for applianctl, and may have `status_lines`. For the
+  support bundle, it may name `SUPPORT_CALLS` whose replies go in, and a `SECRET_FILE` that stays out.
+- `setup`, if it exists, has `PART`, the feature's part in `applianctl setup`. See cli/interview.py.
 - `metrics`, if it exists, has `gauges`, which picks the feature's metrics out of its status.
 """
 

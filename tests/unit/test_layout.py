@@ -101,6 +101,10 @@ def test_it(rig):
     rig.start()
     for command in "--help", "status", "counters", "set-mtu eth0 1500", "config schema":
         assert rig.run(command).exit_code == 0
+    setup = "setup -y --ethernet 00:09.0 --pkey 0x7fff --bridge --ethernet-address 192.0.2.1/24"
+    written = rig.run(setup)
+    assert (written.exit_code, "metrics" in written.stdout) == (0, False)
+    assert "--management" not in rig.run("setup --help").stdout
     assert '"lldp" is not a setting' in rig.apply(CONFIG + "lldp: on").stderr
     assert 'there is no command "drain"' in rig.run("drain").stderr
 """

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from appliance.cli import layout
 from appliance.core.errors import counted
 from appliance.core.varlink import Json
+from appliance.features.frr import CONFIG_FILE
+
+SECRET_FILE = CONFIG_FILE  # It may hold the passwords of BGP sessions.
 
 
 def status_lines(status: Json) -> Iterator[str]:

@@ -11,10 +11,9 @@ from appliance.config.model import Config
 from appliance.config.store import IncludedFiles
 from appliance.core.errors import Refused
 from appliance.core.findings import About, Cause, Finding, cause_and_cure
-from appliance.core.locations import FRR_CONFIG
 from appliance.core.programs import Failed, run
 from appliance.core.varlink import Json
-from appliance.features.frr import bgpd, frr_conf
+from appliance.features.frr import CONFIG_FILE, bgpd, frr_conf
 from appliance.features.frr.config import BGP, FRR
 from appliance.features.frr.site_file import read_site_file
 from appliance.gateway.feature import Feature, Question, Status, Wanted
@@ -29,7 +28,7 @@ _UNIT = "appliance-frr"
 class Frr(Feature):
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
-        self._file = runtime.run_directory / FRR_CONFIG
+        self._file = runtime.run_directory / CONFIG_FILE
         self._problem: str | None = None
 
     async def check(self, config: Config) -> None:

@@ -9,6 +9,8 @@ from appliance.cli import frame, layout
 from appliance.core.errors import counted
 from appliance.core.varlink import Json
 
+SUPPORT_CALLS = {"flows": "ListFlows"}
+
 
 def status_lines(status: Json) -> Iterator[str]:
     if summary := status.get("flows"):

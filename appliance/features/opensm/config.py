@@ -9,9 +9,19 @@ from appliance.config.model import InfinibandConfig, Section
 from appliance.config.scalars import Guid
 from appliance.config.syntax.nodes import Node, ScalarNode
 from appliance.core.addresses import PARTITION_MASK
+from appliance.core.errors import Refused
 
 _EXAMPLE = "- {pkey: 0x8001, mtu: 4096, members: [0x0002c90300a1b2c3]}"
-_FABRIC_MTU = kinds.scalar(values.parse_fabric_mtu, kinds.TEXT_OR_NUMBER | {"examples": [2048, 4096]})
+
+
+def parse_fabric_mtu(text: str) -> int:
+    for mtu in (2048, 4096):
+        if text.lower() in {str(mtu), str(mtu - 4), f"{mtu // 1024}k"}:
+            return mtu
+    raise Refused(f'"{text}" is not a fabric\'s MTU', "use 2048, or 4096 if every switch and adapter has it")
+
+
+_FABRIC_MTU = kinds.scalar(parse_fabric_mtu, kinds.TEXT_OR_NUMBER | {"examples": [2048, 4096]})
 
 
 @dataclass(frozen=True, slots=True)
