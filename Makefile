@@ -1,6 +1,6 @@
 # Everything is built and tested in a Debian 13 root, so the versions on this machine do not matter.
 
-GOALS := demo test test-all check lint fuzz races image deb wheel lab dataplane bench schema
+GOALS := demo test test-all check lint fuzz races image deb wheel lab dataplane bench
 .PHONY: help toolchain clean $(GOALS)
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -19,7 +19,6 @@ help:
 	@echo 'make lab        the image and the guests that tests/lab/lab starts'
 	@echo 'make dataplane  the dataplane, plain and with sanitizers'
 	@echo 'make bench      the speed table, also in build/bench.json'
-	@echo 'make schema     configs/config.schema.json, from the declarations of the keys'
 	@echo 'make toolchain  the Debian 13 root in which the rest runs'
 	@echo 'make clean      remove what was built, but keep the downloaded roots'
 
@@ -83,10 +82,6 @@ build/tidied/%: % $(filter dataplane/%.h,$(C_FILES)) .clang-tidy dataplane/meson
 bench: $(DATAPLANE)
 	python3 -m tests.bench
 	python3 -m tests.bench.control
-
-schema:
-	python3 -c 'from appliance.cli import main; main()' config schema >build/config.schema.json
-	mv build/config.schema.json configs/
 
 clean:
 	rm -rf $(filter-out build/toolchain build/image $(BASE) $(BASE).built,$(wildcard build/* build/image/*))

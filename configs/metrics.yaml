@@ -1,4 +1,3 @@
-# yaml-language-server: $schema=config.schema.json
 # Prometheus may ask on 192.0.2.1: port 9470 for the gateway, and 9100 for the machine. See monitoring/.
 version: 1
 ethernet:
