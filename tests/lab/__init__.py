@@ -1,1 +1,1 @@
-"""An InfiniBand fabric of QEMU guests, with the shipped image as its gateway. See docs/lab.md."""
+"""Runs an InfiniBand fabric of QEMU guests, with the shipped image as its gateway. See docs/lab.md."""

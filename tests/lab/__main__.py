@@ -1,4 +1,4 @@
-"""The lab's command line, as `lab` runs it in the build root."""
+"""Implements the lab's command line. The script `lab` runs this module inside the build root."""
 
 import argparse
 import os
@@ -15,7 +15,10 @@ GATEWAYS = ["gateway", "gateway2"]
 
 
 def callers_path(text: str) -> Path:
-    """The build root shares /tmp and the checkout with the caller, and has the rest of its files under /host."""
+    """Translates a path that the caller gave into one that is valid inside the build root.
+
+    The build root shares /tmp and the checkout with the caller. It sees the caller's other files under /host.
+    """
     path = Path(text)
     shared = path.is_relative_to(CHECKOUT) or path.is_relative_to("/tmp")
     if path.is_absolute() and not shared and "CALLED_INSIDE" not in os.environ:
@@ -55,7 +58,10 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def wait_for_links(guest: Machine) -> None:
-    """So that the first ping crosses. A config that never gets there is the caller's to look into."""
+    """Waits for the gateway to be healthy, so that the user's first ping gets through.
+
+    If it never is, this only warns, and the lab stays up so that the user can find out why.
+    """
     try:
         wait_until(lambda: not guest.attempt("applianctl status").status, f"{guest.name} to be healthy", timeout=60)
     except LabError:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 RC_SEND_FIRST, RC_SEND_MIDDLE, RC_SEND_LAST, RC_SEND_ONLY, UD_SEND = 0, 1, 2, 4, 100
 
-# tshark guesses these from a few bits, which a random QPN or payload sometimes has.
+# tshark guesses these protocols from a few bits, which a random QPN or payload sometimes matches by chance.
 MISTAKEN_PROTOCOLS = ("infiniband_sdp", "iser", "nvme-rdma", "rpcordma", "smb_direct", "smc", "lnet", "fcoib")
 
 
 class Capture:
-    """The part of a growing capture file that was written since begin()."""
+    """Reads the part of a growing capture file that was written since begin() was called."""
 
     file_header: int
     record_header: int
@@ -24,7 +24,7 @@ class Capture:
         raise NotImplementedError
 
     def end(self) -> int:
-        """Where the last whole record ends. The writer may be in the middle of the next."""
+        """Returns the offset at which the last complete record ends. The next one may be only partly written."""
         position, size = self.start, self.path.stat().st_size
         with self.path.open("rb") as file:
             while position + self.record_header <= size:
@@ -45,7 +45,7 @@ class Capture:
             destination.write_bytes(header + file.read(self.end() - self.start))
 
     def packets(self, display_filter: str, *fields: str) -> list[tuple[str, ...]]:
-        """The given fields of each matching packet."""
+        """Returns the given fields of each packet that matches the filter."""
         excerpt = self.path.with_stem(f"{self.path.stem}-excerpt")
         self.save(excerpt)
         command = ["tshark", "-n", "-r", str(excerpt), "-Y", display_filter, "-T", "fields", "-E", "occurrence=f"]
@@ -58,7 +58,7 @@ class Capture:
 
 
 class EthernetCapture(Capture):
-    """The start of each frame on the Ethernet cable, as pcap."""
+    """Reads a pcap file that holds the start of each frame on the Ethernet cable."""
 
     file_header, record_header = 24, 16
 
@@ -67,7 +67,7 @@ class EthernetCapture(Capture):
 
 
 class FabricCapture(Capture):
-    """Each packet that entered the InfiniBand switch, as ERF."""
+    """Reads an ERF file that holds each packet that entered the InfiniBand switch."""
 
     file_header, record_header = 0, 16
 
@@ -75,7 +75,7 @@ class FabricCapture(Capture):
         return int.from_bytes(header[10:12])
 
     def rc_messages(self, source_lid: int, destination_lid: int) -> list[int]:
-        """The size of each message sent over RC. One that was sent again counts once."""
+        """Returns the size of each message that was sent over RC. A retransmitted message counts once."""
         packets = self.packets(
             f"infiniband.lrh.slid == {source_lid} && infiniband.lrh.dlid == {destination_lid}"
             f" && infiniband.bth.opcode <= {RC_SEND_ONLY}",
@@ -83,7 +83,7 @@ class FabricCapture(Capture):
         )
         sizes, size = [], 0
         for _, _, opcode, words, padding in dict.fromkeys(packets):
-            size += 4 * int(words) - int(padding) - 8 - 12 - 4  # less LRH, BTH and ICRC
+            size += 4 * int(words) - int(padding) - 8 - 12 - 4  # The LRH, BTH and ICRC are not payload.
             if int(opcode) in (RC_SEND_LAST, RC_SEND_ONLY):
                 sizes.append(size)
                 size = 0

@@ -1,4 +1,4 @@
-"""`make demo`: boots the image in the lab, shows traffic crossing it, and changes an MTU while it runs."""
+"""Runs `make demo`: it boots the image in the lab, shows traffic crossing it, and changes an MTU meanwhile."""
 
 import sys
 import textwrap

@@ -1,4 +1,7 @@
-"""Starts, disturbs and ends the lab. All its state is in one directory, so any process can take over."""
+"""Starts the lab, injects faults into it, and stops it.
+
+All of the lab's state is in one directory, so one process can control a lab that another has started.
+"""
 
 import json
 import shutil
@@ -19,12 +22,12 @@ from .waiting import wait_until
 class Lab:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.share = directory / "share"  # /mnt in both guests
+        self.share = directory / "share"  # Every guest mounts this at /mnt.
         self.switch = Process(directory, "switch")
-        self.ethernet_switch = Process(directory, "ethernet-switch")  # for a pair
+        self.ethernet_switch = Process(directory, "ethernet-switch")  # This runs only for a pair.
         self.hosts = Machine(directory, "hosts")
         self.gateway = Machine(directory, "gateway")
-        self.gateway2 = Machine(directory, "gateway2")  # in a pair
+        self.gateway2 = Machine(directory, "gateway2")  # This runs only in a pair.
         self.hardware = Hardware()
 
     @property
@@ -40,7 +43,7 @@ class Lab:
         with_gateway: bool = True,
         config2: Path | None = None,
     ) -> None:
-        """Returns once all guests take commands. Each gateway starts from a fresh copy of the image."""
+        """Starts the lab, and returns once all guests accept commands. Each gateway boots a fresh copy of the image."""
         if self.switch.pid:
             raise LabError("already up")
         if not IMAGE.exists():
@@ -147,4 +150,5 @@ class Lab:
 
     def wait_for_gateway(self, gateway: Machine) -> None:
         gateway.wait_for_agent()
-        gateway.attempt("systemctl is-system-running --wait", BOOT_TIMEOUT)  # a failed unit is for tests to judge
+        # The exit status is ignored, because the tests decide whether a failed unit matters.
+        gateway.attempt("systemctl is-system-running --wait", BOOT_TIMEOUT)

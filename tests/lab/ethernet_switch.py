@@ -1,12 +1,12 @@
-"""A learning Ethernet switch, for a pair of gateways. Guests connect with QEMU's `-netdev stream`.
+"""Runs a learning Ethernet switch for a pair of gateways. Guests connect with QEMU's `-netdev stream`.
 
-QEMU's own hub will not do: it stalls every port while one guest's NIC has no driver.
+We cannot use QEMU's own hub, because it stalls every port while one guest's NIC has no driver.
 """
 
 import asyncio
 import sys
 
-QUEUED_BYTES = 1 << 20  # for each port; more is dropped
+QUEUED_BYTES = 1 << 20  # Once a port has this many bytes queued, further frames to it are dropped.
 
 
 class EthernetSwitch:

@@ -1,4 +1,4 @@
-"""The gateway as its administrator sees it: through applianctl, and through the control socket."""
+"""Lets a test operate the gateway as an administrator does, through applianctl and the control socket."""
 
 import json
 from contextlib import suppress
@@ -26,7 +26,10 @@ class Gateway:
         return json.loads(self.guest.run(f"applianctl {arguments} --json"))
 
     def ask(self, method: str, **parameters: object) -> Any:
-        """A call of the control socket that must succeed. It costs a tenth of a command, so tests poll with it."""
+        """Calls a method on the control socket, and raises an error if the call fails.
+
+        This takes a tenth of the time of an applianctl command, so tests use it to poll.
+        """
         request = {"method": f"appliance.control.{method}", "parameters": parameters}
         result = self.guest.request("varlink", CONTROL_SOCKET, request)
         if result.status:
@@ -51,13 +54,13 @@ class Gateway:
         return self.ask("GetCounters")
 
     def counted(self, name: str) -> int:
-        """A counter or a gauge, whichever section it is in."""
+        """Returns the value of a counter or a gauge, whichever section it is in."""
         counters = self.counters()
         [value] = (counters[part][name] for part in ("drops", "events", "gauges", "control") if name in counters[part])
         return int(value)
 
     def status(self) -> Any:
-        """Whatever its health."""
+        """Returns the gateway's status. If applianced does not answer, the health is reported as "down"."""
         try:
             return self.ask("GetStatus")
         except NoDaemon as error:
@@ -89,7 +92,11 @@ class Gateway:
             self.apply(self.first_config)
 
     def restart_dataplane(self) -> None:
-        """A busy applianced may answer a question before it has noticed, so its new session is waited for."""
+        """Restarts the dataplane, and waits until the gateway is healthy again.
+
+        A busy applianced may report its old health before it notices the restart. So this first waits for it to open a
+        session with the new dataplane.
+        """
         before = self.counted("dataplane_sessions")
         self.guest.run("systemctl restart appliance-dataplane")
 

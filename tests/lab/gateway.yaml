@@ -1,4 +1,4 @@
-# The gateway's config in the lab, unless `lab up --config` names another.
+# The lab's gateway uses this config, unless `lab up --config` names another.
 version: 1
 ethernet:
   eth0:

@@ -1,4 +1,4 @@
-"""What the gateway guest is made of, and what it boots."""
+"""Describes the gateway guest's virtual hardware, and what it boots from."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +8,13 @@ MANAGEMENT_MAC = "02:00:00:00:00:0a"
 
 @dataclass(frozen=True)
 class Disk:
-    file: str  # in the lab's directory
-    device: str = "virtio-blk-pci"  # or usb-storage, nvme, ide-hd
+    file: str  # The path is relative to the lab's directory.
+    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme or ide-hd.
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """Booted as a network boot loader would."""
+    """QEMU boots this kernel directly, as a network boot loader would."""
 
     vmlinuz: Path
     initrd: Path
@@ -23,15 +23,15 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Hardware:
-    disks: tuple[Disk, ...] = (Disk("gateway.raw"),)  # the first boots
+    disks: tuple[Disk, ...] = (Disk("gateway.raw"),)  # The guest boots from the first disk.
     kernel: Kernel | None = None
     has_uefi: bool = True
     has_iommu: bool = True
     nic: str = "virtio-net-pci"
-    has_management_port: bool = False  # at 00:0a.0
-    gets_config: bool = True  # as a credential
-    switch_ports: range = range(1, 2)  # one adapter for each
-    has_second_nic: bool = False  # at 00:0b.0, on the management port's cable
+    has_management_port: bool = False  # Its PCI address is 00:0a.0.
+    gets_config: bool = True  # The config arrives as a systemd credential.
+    switch_ports: range = range(1, 2)  # The guest gets one InfiniBand adapter for each of these ports.
+    has_second_nic: bool = False  # Its PCI address is 00:0b.0, and it uses the management port's cable.
 
 
 SECOND_GATEWAY = Hardware((Disk("gateway2.raw"),), switch_ports=range(7, 8))

@@ -1,4 +1,4 @@
-"""What the hosts can be asked to do: send traffic (guest/traffic) and change their fabric."""
+"""Lets a test send traffic between the hosts (with guest/traffic) and change their fabric."""
 
 import json
 import uuid
@@ -26,7 +26,7 @@ class Hosts:
         return self.guest.run(f"ip netns exec {host} {command}")
 
     def ping(self, source: Node, address: str, size: int = 104, patience: int = 60) -> Result:
-        """One ping with DF. The size is the IP packet's."""
+        """Sends one ping with DF set. `size` is the size of the whole IP packet."""
         payload = size - (48 if ":" in address else 28)
         return self.guest.attempt(f"ip netns exec {source} ping -n -c 1 -W {patience} -M do -s {payload} {address}")
 
@@ -35,7 +35,11 @@ class Hosts:
         return sum(int(line.split()[1]) for line in counters.splitlines()[1:])
 
     def fill_send_ring(self) -> None:
-        """Before buffers are counted. The gateway's virtio NIC holds on to the last 200 or so that it sent."""
+        """Fills the send ring of the gateway's virtio NIC.
+
+        The NIC keeps the last 200 or so buffers that it sent. A test calls this before it counts buffers, so that those
+        do not look like a leak.
+        """
         self.call("flood", of="ping", source=ETHERNET.name, address=CONNECTED.ipv4, count=1500, rate=300)
 
     def tcp(self, source: Node, destination: Node, version: int = 4, **settings: object) -> Any:
@@ -48,12 +52,12 @@ class Hosts:
         return self.call("echo", source=source.name, address=destination.address(version), **settings)
 
     def mss(self, source: Node, destination: Node, version: int = 4) -> tuple[int, int]:
-        """The MSS that a new connection offers to its source and to its destination."""
+        """Opens a connection, and returns the MSS that its source and its destination were offered."""
         report = self.tcp(source, destination, version)
         return report["mss_at_source"], report["mss_at_destination"]
 
     def fates(self, source: Node, destination: Node, version: int, sizes: list[int]) -> dict[int, str]:
-        """What becomes of a packet with DF of each size."""
+        """Sends a packet of each size with DF set, and returns what became of each."""
         return dict(zip(sizes, self.traffic("sizes", source, destination, version, sizes=sizes), strict=True))
 
     @contextmanager
@@ -65,7 +69,7 @@ class Hosts:
             try:
                 wait_until(lambda: report.done() or not self.guest.attempt(f"test -e {flag}").status, "the stream")
                 if report.done():
-                    report.result()  # raises what ended it
+                    report.result()  # This raises the error that ended the stream early.
                 yield report
             finally:
                 self.guest.run(f"rm -f {flag}")
@@ -81,12 +85,12 @@ class Hosts:
         return json.loads(result.stdout)
 
     def wait_until_reachable(self) -> None:
-        """Until the Ethernet host reaches every IPoIB host over both versions of IP."""
+        """Waits until the Ethernet host reaches every IPoIB host over both IPv4 and IPv6."""
         for address in (host.address(version) for host in IPOIB_HOSTS for version in (4, 6)):
             wait_until(lambda to=address: not self.ping(ETHERNET, to, patience=2).status, f"{address} to answer")
 
     def set_datagram_mtu(self, mtu: int) -> None:
-        """Makes the fabric a 2K or a 4K one. OpenSM changes a group's MTU only when it starts."""
+        """Sets the fabric's MTU to 2K or 4K. This restarts OpenSM, which changes a group's MTU only when it starts."""
         self.datagram_mtu = None
         partitions = self.lab.share / "partitions.conf"
         if mtu == DATAGRAM_MTU_4K:
@@ -101,10 +105,10 @@ class Hosts:
         return int(self.run(host, f"cat /sys/class/net/{host.interface}/mtu"))
 
     def link_address(self, host: Node) -> str:
-        """In hex digits, as tshark prints it."""
+        """Returns the host's link address in hex digits without colons, as tshark prints it."""
         return self.run(host, f"cat /sys/class/net/{host.interface}/address").strip().replace(":", "")
 
     def lid(self, node: Node) -> int:
-        """As the subnet manager has it."""
+        """Asks the subnet manager for the node's LID."""
         _, _, lid = self.guest.run(f"ibaddr -C lab0 --Guid --lid_show {node.guid}").rpartition(" ")
         return int(lid, 16)

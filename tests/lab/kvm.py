@@ -1,4 +1,7 @@
-"""Whether this machine can run guests with KVM. /dev/kvm may open and still run none, as in some containers."""
+"""Finds out whether this machine can run guests with KVM.
+
+It boots a kernel to do so, because in some containers /dev/kvm opens but cannot run a guest.
+"""
 
 import os
 import shlex
@@ -8,11 +11,11 @@ from pathlib import Path
 from .paths import BUILT
 
 OPTIONS = "-accel kvm,kernel-irqchip=split -cpu host"
-_PATIENCE = 10  # seconds; emulation is faster than that
+_PATIENCE = 10  # If KVM needs more than this many seconds to boot a kernel, emulation is faster.
 
 
 def is_wanted_and_works() -> bool:
-    """The answer is kept until this machine reboots."""
+    """Returns whether to use KVM. The result of the trial boot is cached until this machine reboots."""
     if os.environ.get("LAB_KVM") == "0":
         return False
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -23,7 +26,7 @@ def is_wanted_and_works() -> bool:
 
 
 def _boots_a_kernel() -> bool:
-    """With no disk, a kernel that runs ends by saying that it has no root."""
+    """Boots a kernel without a disk. If KVM works, the kernel gets far enough to say that it has no root."""
     command = shlex.split(f"""
         qemu-system-x86_64 -machine q35 {OPTIONS} -m 512M -nodefaults -display none -no-reboot -serial stdio
         -append 'console=ttyS0 quiet panic=-1'""")

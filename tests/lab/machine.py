@@ -1,4 +1,4 @@
-"""A running guest, and the host's end of its agent (guest/agent)."""
+"""Starts a guest, and runs commands in it through its agent (guest/agent)."""
 
 import fcntl
 import json
@@ -13,7 +13,7 @@ from .process import Process
 from .sockets import connect
 from .waiting import wait_until
 
-CHANNELS = 6  # QEMU serves one client per serial port, so this many commands can run at once
+CHANNELS = 6  # QEMU serves one client per serial port, so this many commands can run at once.
 BOOT_TIMEOUT = 600
 
 
@@ -69,7 +69,8 @@ class Machine:
         command = " ".join(map(str, arguments))
         if not self.qemu.pid:
             raise LabError(f"the {self.name} guest is not running")
-        tag = uuid.uuid4().hex  # an interrupted caller leaves its answer in the channel
+        # The tag identifies our answer, because an interrupted caller may have left its own in the channel.
+        tag = uuid.uuid4().hex
         try:
             with self.free_channel() as path, connect(path, timeout) as channel, channel.makefile() as answers:
                 channel.sendall(f"\n{json.dumps([tag, action, arguments])}\n".encode())

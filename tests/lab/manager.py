@@ -1,4 +1,4 @@
-"""OpenSM in the hosts guest: what a test does to it, and what it knows."""
+"""Lets a test control the OpenSM in the hosts guest, and ask what it knows about the fabric."""
 
 import re
 
@@ -43,7 +43,7 @@ class Manager:
         self.start()
 
     def sweep(self) -> None:
-        """Also makes it read the partitions again."""
+        """Makes OpenSM read its partitions file again and sweep the fabric."""
         self.guest.run(f"/opt/sm reload {USUAL_PORT}")
 
     def wait_for_log(self, port: int, pattern: str) -> None:
@@ -55,7 +55,7 @@ class Manager:
         self._partitions.write_text("".join(f"{line};\n" for line in lines))
 
     def assign_new_lid(self, node: Node) -> int:
-        """For its next start."""
+        """Edits OpenSM's cache so that the node gets a new LID when OpenSM next starts. Returns that LID."""
         cache = f"/run/sm{USUAL_PORT}/guid2lid"
         lid = 1 + max(int(line.split()[1], 16) for line in self.guest.run(f"cat {cache}").splitlines() if line)
         self.guest.run(f"sed -i 's/^{node.guid} .*/{node.guid} {lid:#06x} {lid:#06x}/' {cache}")
@@ -69,7 +69,7 @@ class Manager:
         return {mgid: int(mlid, 16) for mgid, _, mlid, _ in self._members()}
 
     def groups_of(self, node: Node) -> set[str]:
-        """Those of which it is a full member."""
+        """Returns the multicast groups of which the node is a full member."""
         return {mgid for mgid, gid, _, state in self._members() if gid == node.gid and int(state, 16) & 1}
 
     def gateways_groups(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""Where the lab finds its parts."""
+"""Names the paths of the lab's sources and of the files that are built for it."""
 
 import os
 from pathlib import Path
@@ -14,5 +14,5 @@ PAIR_CONFIGS = CHECKOUT / "configs/pair-first.yaml", CHECKOUT / "configs/pair-se
 
 
 def lab_directory(name: str) -> Path:
-    """Where tests keep their lab's state. Two labs can run at once if each has its own."""
+    """Returns the directory for the state of a test's lab. Two labs can run at once if each has its own."""
     return Path(os.environ.get("LAB_DIR", BUILT / name)).absolute()

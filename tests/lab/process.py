@@ -1,4 +1,4 @@
-"""A background process that outlives the command that started it."""
+"""Manages a background process that outlives the command that started it."""
 
 import os
 import select
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def identity(pid: int) -> str | None:
-    """A live process's ID and start time, which together never name another process."""
+    """Returns a process's ID and start time, or None if it has ended. Unlike the ID alone, the pair is never reused."""
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except (FileNotFoundError, ProcessLookupError):

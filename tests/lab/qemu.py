@@ -1,4 +1,4 @@
-"""The two guests' virtual hardware, as QEMU command lines. Relative paths are in the lab's directory."""
+"""Builds the QEMU command line of each guest. Relative paths in it are relative to the lab's directory."""
 
 import base64
 import os
@@ -13,8 +13,8 @@ from .paths import BUILT, GUEST_TOOLS, SOURCES
 FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.fd")
 FIRMWARE_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
 
-# x86-64-v2, the least that the image runs on. It calls itself an Atom that cannot speculate, so Linux leaves out its
-# guards against Meltdown and Spectre, which are slow to emulate.
+# This CPU has the features of x86-64-v2, which is the least that the image needs. It identifies itself as an Atom that
+# cannot speculate, so Linux skips its mitigations for Meltdown and Spectre, which are slow to emulate.
 EMULATED_CPU = "qemu64,vendor=GenuineIntel,family=6,model=54,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
 # The console's password is "lab". This is what `openssl passwd -6 -salt lab lab` prints.
@@ -31,7 +31,7 @@ def common(name: str, has_iommu: bool = False) -> list[str]:
         -chardev socket,id=console,path={name}.console.sock,server=on,wait=off,logfile={name}.log
         -serial chardev:console""")
     if has_iommu:
-        command += ["-device", "intel-iommu,intremap=on"]  # QEMU wants it before any PCI device
+        command += ["-device", "intel-iommu,intremap=on"]  # QEMU needs the IOMMU before any PCI device.
     command += shlex.split(f"""
         -device virtio-rng-pci
         -virtfs local,path=share,mount_tag=share,security_model=none
@@ -47,9 +47,11 @@ def common(name: str, has_iommu: bool = False) -> list[str]:
 
 
 def hosts(ethernet_capture: Path | None, is_pair: bool) -> list[str]:
-    nic = "virtio-net-pci,romfile=,speed=10000,duplex=full"  # Linux's LACP takes no port of unknown speed.
+    # The NIC states a speed, because Linux's LACP does not use a port whose speed is unknown.
+    nic = "virtio-net-pci,romfile=,speed=10000,duplex=full"
     command = common("hosts")
-    end = "server=off" if is_pair else "server=on"  # A pair has a switch there, and one gateway just a cable.
+    # With a pair, the Ethernet switch listens on the socket. A single gateway connects straight to this guest.
+    end = "server=off" if is_pair else "server=on"
     command += shlex.split(f"""
         -append 'console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps panic=-1' -no-reboot
         -netdev stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,{end}

@@ -1,15 +1,15 @@
-"""Who is who in the lab."""
+"""Names the lab's nodes, with their interfaces, addresses and switch ports."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Node:
-    name: str  # for a host, also its namespace in the hosts guest
+    name: str  # A host's namespace in the hosts guest has this name too.
     interface: str
     ipv4: str
     ipv6: str
-    port: int = 0  # on the InfiniBand switch
+    port: int = 0  # This is the node's port on the InfiniBand switch.
 
     def address(self, version: int) -> str:
         return {4: self.ipv4, 6: self.ipv6}[version]

@@ -7,12 +7,15 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 def wait_until[T](condition: Callable[[], T], what: str, timeout: float = 120) -> T:
-    """Returns the condition's first true value. The deadline is there to end a failure, not to measure speed."""
+    """Polls the condition, and returns its first true value.
+
+    The timeout only keeps a failing test from hanging. It is not meant as a bound on speed.
+    """
     began = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - began
         if waited > timeout:
             raise LabError(f"waited {timeout:.0f} s in vain for {what}")
-        # Asking takes a guest's one CPU from the work that is awaited, so a long wait asks less often.
+        # Each poll takes the guest's only CPU away from the work that we wait for, so a long wait polls less often.
         time.sleep(min(_SHORTEST_PAUSE + waited / 8, _LONGEST_PAUSE))
     return value

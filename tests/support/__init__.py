@@ -1,1 +1,1 @@
-"""What more than one level of test uses."""
+"""Holds the helpers that more than one level of tests uses."""

@@ -1,4 +1,7 @@
-"""Where the evidence of failed tests is kept. No run clears it: only the oldest gives way, past a bound."""
+"""Makes the directories that keep the evidence of failed tests.
+
+A new test run does not clear them. The oldest are deleted only when there are more than MOST_KEPT.
+"""
 
 import re
 import shutil

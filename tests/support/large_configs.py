@@ -1,7 +1,7 @@
-"""The largest configs that the limits allow.
+"""Builds the largest configs that the limits allow.
 
-Each function returns one section, for a config with the links of `LINKS`. That stays just below the size of the
-largest file, with room for a command to add to it.
+Each function returns one section, to be appended to `LINKS`. The result stays just below the limit on a file's size, so
+that a command can still add to it.
 """
 
 from collections.abc import Iterable
@@ -18,7 +18,8 @@ ethernet:
 infiniband:
   ib0: {addresses: [198.18.0.1/18, "2001:db8:b::1/64"]}
 """
-# rows: an entry on each line. block: a key or a value on each line. flow: the whole list on one line.
+# "rows" puts each entry on one line, "block" gives each key or list item its own line, and "flow" puts the whole list
+# on one line.
 STYLES = "rows", "block", "flow"
 ROOM = MAX_FILE_SIZE - 2**14
 MAX_ROUTES = 200_000
@@ -28,7 +29,7 @@ Entry = dict[str, object]
 
 
 def routes(style: str = "rows", number: int = MAX_ROUTES) -> str:
-    """Four in five are IPv4. All lead through one of 100 routers."""
+    """Returns a section of routes. Four in five are IPv4, and each leads through one of 100 routers."""
 
     def route(place: int) -> Entry:
         router = 10 + place % 100
@@ -43,12 +44,12 @@ def routes(style: str = "rows", number: int = MAX_ROUTES) -> str:
 
 
 def peers(style: str = "rows", number: int | None = None) -> str:
-    """One rule for each address from `FIRST_HOST` on, and by default as many as fit."""
+    """Returns one peer rule for each address from `FIRST_HOST` on. By default there are as many as the file holds."""
     return _section("peers:", ({"match": FIRST_HOST + place, "mtu": 1400} for place in islice(count(), number)), style)
 
 
 def leases(style: str = "rows", number: int | None = None, subnet: str = "198.18.0.0/18") -> str:
-    """By default one for each free address of ib0, whose subnet ends long before the file does."""
+    """Returns fixed DHCP leases, by default one for each free address of ib0. Those do not nearly fill the file."""
     hosts = islice(islice(IPv4Network(subnet).hosts(), 1, None), number)
     entries = (
         {"match": f"0x0002c903{place:08x}", "address": address, "name": f"node{place}"}
@@ -58,7 +59,10 @@ def leases(style: str = "rows", number: int | None = None, subnet: str = "198.18
 
 
 def firewall_rules(style: str = "rows", number: int = MAX_FIREWALL_RULES, addresses: int | None = None) -> str:
-    """Each denies addresses of its own, no two of them adjacent, and by default as many as fit."""
+    """Returns firewall rules that each deny their own list of addresses, no two of which are adjacent.
+
+    By default the lists are as long as the file's size allows.
+    """
     each = addresses or (ROOM // MAX_FIREWALL_RULES - 100) // (24 if style == "block" else 15)
 
     def rule(place: int) -> Entry:
@@ -69,7 +73,7 @@ def firewall_rules(style: str = "rows", number: int = MAX_FIREWALL_RULES, addres
 
 
 def _section(head: str, entries: Iterable[Entry], style: str, indent: str = "  ") -> str:
-    """With as many of the entries as fit."""
+    """Returns a section with as many of the entries as the file has room for."""
     parts, size = [], len(head)
     for entry in entries:
         written = _block(entry, f"\n{indent}  ") if style == "block" else _row(entry)

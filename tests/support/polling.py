@@ -1,10 +1,13 @@
-"""How often a test looks at what it is waiting for."""
+"""Decides how often a test polls for what it is waiting for."""
 
 import time
 
 
 def pauses(shortest=0.001, longest=0.05):
-    """Sleeps, and yields the seconds waited so far. The pauses grow, since each look takes CPU from what is awaited."""
+    """Sleeps, and then yields the seconds waited so far.
+
+    The pauses grow, because each poll takes CPU time from the work that the test waits for.
+    """
     start = time.monotonic()
     while True:
         time.sleep(max(shortest, min((time.monotonic() - start) / 5, longest)))

@@ -1,4 +1,4 @@
-"""Commands, TAP devices, a made-up sysfs, and waiting."""
+"""Helps tests to run commands, open TAP devices, build a fake sysfs, and wait for a condition."""
 
 import fcntl
 import json
@@ -46,7 +46,7 @@ def write_files(directory: Path, files: dict[str, object]) -> None:
 
 
 def add_cpus(sysfs: Path, nodes=1, cores=4, threads=1, hugepage_mb=768) -> None:
-    """Numbered as on Intel: every core's first thread, and then the second ones."""
+    """Adds CPUs to a fake sysfs, numbered as on Intel: the first thread of every core, and then the second ones."""
     total = nodes * cores
     files = {"cpu/online": f"0-{total * threads - 1}"}
     for cpu in range(total * threads):
@@ -64,7 +64,7 @@ def set_pcie(device: Path, speed="16.0 GT/s PCIe", lanes=16, node=0) -> None:
 
 
 def add_nic(sysfs: Path, address, driver, netdevs=(), *, vendor="0x8086", iommu=True, under="") -> Path:
-    """`netdevs` has a name and a MAC for each port."""
+    """Adds a NIC to a fake sysfs. `netdevs` holds a name and a MAC for each of its ports."""
     device = sysfs / "bus/pci/devices" / address
     device.mkdir(parents=True)
     for name in (driver, "vfio-pci", "uio_pci_generic"):

@@ -1,1 +1,1 @@
-"""The whole daemon, with stand-ins for the dataplane and the fabric."""
+"""Runs the whole daemon, with stand-ins for the dataplane and the fabric."""

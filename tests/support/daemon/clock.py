@@ -1,4 +1,4 @@
-"""An event loop whose timers need not be waited out."""
+"""Provides an event loop whose clock can run fast, so that a test need not wait for timers in real time."""
 
 import asyncio
 import selectors
@@ -37,7 +37,10 @@ class Loop(asyncio.SelectorEventLoop):
 
     @contextmanager
     def hurried(self):
-        """The clock runs fast, but only while the loop and its threads are idle, so slow work is never late."""
+        """Makes the clock run fast during the block.
+
+        It does so only while the loop and its threads are idle, so slow work never causes a timeout.
+        """
         self._waiting.is_hurried = True
         self.call_soon_threadsafe(lambda: None)
         try:

@@ -1,4 +1,4 @@
-"""Our port, and a subnet administrator that answers as OpenSM does."""
+"""Simulates the gateway's InfiniBand port, and a subnet administrator (SA) that answers as OpenSM does."""
 
 from dataclasses import dataclass, field, replace
 
@@ -17,7 +17,7 @@ def guid(number: int) -> int:
 
 
 def gid(number: int) -> Gid:
-    """Port N also has LID N."""
+    """Returns the GID of the port with this number. The number is also that port's LID."""
     return Gid(0xFE80 << 112 | guid(number))
 
 

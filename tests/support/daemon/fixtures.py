@@ -1,4 +1,4 @@
-"""For the conftest of a level that runs the whole daemon."""
+"""Provides the fixtures for tests that run the whole daemon. Their conftest.py imports them."""
 
 import io
 import os

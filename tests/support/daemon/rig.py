@@ -1,4 +1,4 @@
-"""The whole daemon in a thread, between the real kernel and the stand-ins, driven through the real CLI."""
+"""Runs the whole daemon in a thread, against the real kernel and the stand-ins. Tests drive it with the real CLI."""
 
 import asyncio
 import json
@@ -38,7 +38,7 @@ def mac(number: int) -> str:
 
 class Rig:
     def __init__(self, directory: Path):
-        logs.events.clear()  # They belong to the process, which all tests share.
+        logs.events.clear()  # The list of events is global, so it still holds those of earlier tests.
         self.directory = directory
         self.config_file = directory / "config.yaml"
         self.config_file.write_text(CONFIG)
@@ -72,7 +72,7 @@ class Rig:
         self.on_loop(self._run_unit)
 
     async def _run_unit(self):
-        """As systemd runs appliance-dataplane.service."""
+        """Starts the stand-in dataplane in the way that systemd runs appliance-dataplane.service."""
         file = self.directory / "dataplane.env"
         while True:
             sh(f"{GUARD} {self.directory}")
@@ -102,7 +102,7 @@ class Rig:
             self.wait_until_healthy()
 
     def wait_out(self, condition):
-        """For what takes one of the daemon's timers to come true."""
+        """Waits for a condition that depends on one of the daemon's timers, and makes the clock run fast meanwhile."""
         with self.hurried():
             return eventually(condition)
 
@@ -147,7 +147,7 @@ class Rig:
         return [(method, parameters) for method, parameters in self.dataplane.calls if method in methods]
 
     def add_host(self, number: int, offers_connected=True):
-        """Host N is on port N and has the addresses that end in N."""
+        """Adds an IPoIB host. `number` is its port's number, and the last part of its addresses."""
         self.on_loop(self.dataplane.see_peer, mac(number), str(LinkAddress(0x50, gid(number), offers_connected)))
         addresses = f"198.51.100.{number}", f"2001:db8:b::{number}"
         for address in addresses:

@@ -1,4 +1,4 @@
-"""Stand-ins for the dataplane and the MAD device, so that the whole daemon runs without hardware."""
+"""Provides stand-ins for the dataplane and the MAD device, so that the whole daemon runs without hardware."""
 
 import asyncio
 import json
@@ -45,7 +45,7 @@ class Contract:
 
 
 class Dataplane:
-    """Holds the tables and the twins' far ends, and forwards nothing."""
+    """Stands in for the dataplane. It keeps the tables and holds the twins' TAP devices open, but forwards nothing."""
 
     def __init__(self, cpus, buffers, on_exit):
         self.cpus, self.buffers, self._on_exit = cpus, buffers, on_exit
@@ -290,7 +290,7 @@ class Dataplane:
 
 
 class Fabric:
-    """In place of a port's MAD device. Behind it are the SA, and hosts that accept every connection."""
+    """Stands in for a port's MAD device. It answers as the SA, and as hosts that by default accept every connection."""
 
     def __init__(self):
         self.administrator = Administrator()
@@ -298,7 +298,7 @@ class Fabric:
         self.receive_mtu = 65524
         self.rejects = False
         self._inbox = deque()
-        self._bell = os.eventfd(0, os.EFD_SEMAPHORE)  # Unlike a socket, it never fills.
+        self._bell = os.eventfd(0, os.EFD_SEMAPHORE)  # Unlike a socket, an eventfd never fills up.
 
     def fileno(self):
         return self._bell

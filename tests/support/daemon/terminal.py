@@ -1,4 +1,4 @@
-"""applianctl as a program of its own: on the PATH, and on a terminal of 80 columns."""
+"""Runs applianctl as a separate program, which is on the PATH and has a terminal of 80 columns."""
 
 import os
 import pty
@@ -34,7 +34,8 @@ class Terminal:
         termios.tcsetwinsize(far, (24, 80))
         environment = install(directory) | variables
         self._process = subprocess.Popen(
-            # A shell has its background jobs ignore SIGINT and SIGQUIT, and these tests may run as one.
+            # A shell makes its background jobs ignore SIGINT and SIGQUIT. The tests may run as such a job, so `env`
+            # restores both signals.
             ["env", "--default-signal=INT,QUIT", "setsid", "--ctty", "sh", "-c", f"exec {command}"],
             stdin=far,
             stdout=far,

@@ -1,1 +1,1 @@
-"""The real dataplane on in-memory devices."""
+"""Runs the real dataplane on in-memory devices."""

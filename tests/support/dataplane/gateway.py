@@ -1,4 +1,4 @@
-"""A test's handle on the dataplane: send packets in, see what comes out and what was counted."""
+"""Lets a test send packets into the dataplane, and see what comes out and what was counted."""
 
 import collections
 import dataclasses
@@ -42,7 +42,11 @@ class Output:
 
 
 class Gateway(Network):
-    """Both links at MTU 9000 and 65520, HOST resolved, and `peer` at PEER over UD with MTU 2044."""
+    """Sets up the dataplane as most tests need it.
+
+    eth0 has an MTU of 9000 and ib0 one of 65520. The neighbour HOST is resolved. `peer` has the addresses PEER, and is
+    reached in datagram mode with an MTU of 2044.
+    """
 
     def __init__(self, dataplane, ethernet, infiniband, twins):
         super().__init__(dataplane)
@@ -61,7 +65,7 @@ class Gateway(Network):
         self.peer = self.meet(Peer())
         self.set_peer(self.peer)
         self.limit_peer(65520)
-        # The UD queue pair that sends to the peer: that of its worker.
+        # Each worker has its own UD queue pair. This probe finds the one that sends to the peer.
         [probe] = self.from_ethernet(udp(to_peer(4))).messages
         self.datagram_qpn = probe.qpn
         self.call("TakeUsedNeighbours")
@@ -85,7 +89,7 @@ class Gateway(Network):
         return peer
 
     def event(self, wanted):
-        """The next event of that type."""
+        """Returns the next event of that type, and discards any others before it."""
         while (event := self.watcher.read()["event"])["type"] != wanted:
             pass
         return event
@@ -94,7 +98,10 @@ class Gateway(Network):
         return self.call("GetCounters")
 
     def counted(self, section):
-        """What has grown in `drops` or `events` since the last `forget_counts`, or the start of the test."""
+        """Returns how much each counter in the section `drops` or `events` has grown.
+
+        Growth is measured from the last call of `forget_counts`, or else from the start of the test.
+        """
         grown = collections.Counter(self.counters()[section]) - collections.Counter(self.baseline[section])
         return dict(grown)
 
@@ -102,7 +109,10 @@ class Gateway(Network):
         self.baseline = self.counters()
 
     def output(self):
-        """Everything sent so far: GetCounters returns only between the workers' rounds."""
+        """Returns everything that the dataplane has sent since the last call.
+
+        No packet is still inside a worker, because GetCounters returns only between two rounds of the workers' loops.
+        """
         wait_for(lambda: not self.counters()["gauges"]["packets_between_workers"], "the workers' inboxes")
         return Output(self.ethernet.take(), self.infiniband.take())
 

@@ -1,4 +1,4 @@
-"""A second link on each port of a `Gateway`."""
+"""Adds a second link to either port of a `Gateway`."""
 
 from tests.support.dataplane.network import GID, QKEY, TWIN_MAC, Peer, ipoib_arp, path_to
 from tests.support.dataplane.packets import (
@@ -14,7 +14,7 @@ def add_vlan(gateway, **more):
 
 
 def add_partition(gateway, **more):
-    """Returns its QPN, and its one peer."""
+    """Adds the link ib1 on another partition. Returns the link's QPN and its only peer."""
     qpn = gateway.call("AddLink", name="ib1", kind="infiniband", device="memory0", port=1, mac=TWIN_MAC, **more)[
         "link"
     ]["qpn"]

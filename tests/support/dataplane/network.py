@@ -1,5 +1,5 @@
 """
-What the tests and the benchmark tell the dataplane about its surroundings, as applianced would.
+Tells the dataplane about its surroundings, as applianced would. The tests and the benchmark both use this network:
 
     HOST ── eth0 ─┤ dataplane ├─ ib0 ── PEER
 """
@@ -24,7 +24,7 @@ QKEY = 0x0B1B
 class Peer:
     number: int = 11
     flags: int = 0x80
-    mac: str = ""  # made up by the dataplane
+    mac: str = ""  # The dataplane makes up this MAC when it first sees the peer.
 
     @property
     def qpn(self):

@@ -1,4 +1,7 @@
-"""Frames as a neighbour leaves them to its NIC, behind the header in which a hypervisor says what is left to do."""
+"""Builds frames whose checksum or segmentation the sender has left to its NIC.
+
+Each frame follows a virtio header, in which a hypervisor says what work is left to do.
+"""
 
 import socket
 import struct
@@ -19,7 +22,7 @@ CHECKSUM_OFFSETS = {TCP: 16, UDP: 6, SCTP: 8}
 
 
 def virtio_header(flags=0, kind=0, step=0, start=0, offset=0):
-    """A `struct virtio_net_hdr`."""
+    """Returns the bytes of a `struct virtio_net_hdr`."""
     return struct.pack("=BBHHHH", flags, kind, 0, step, start, offset)
 
 
@@ -31,7 +34,10 @@ def pseudo_sum(layer):
 
 
 def unfinished(frame, step=0, ecn=0):
-    """The innermost checksum is left, and with a `step` also the segmentation and any tunnel's checksum."""
+    """Returns the frame behind a virtio header, with its innermost checksum left for the NIC to finish.
+
+    If `step` gives a segment size, the segmentation and any tunnel's UDP checksum are left to the NIC too.
+    """
     data = bytearray(bytes(frame))
     layers = list(Ether(bytes(data)).iterpayloads())
     transports = [layer for layer in layers if type(layer) in CHECKSUM_OFFSETS]
@@ -49,7 +55,10 @@ def unfinished(frame, step=0, ecn=0):
 
 
 def envelopes(family, number=0):
-    """What may come before a transport header. `number` counts the segments."""
+    """Returns the stacks of headers that may come before a transport header, such as IP options and tunnels.
+
+    `number` is the index of a segment, and is added to each IPv4 ID.
+    """
     own = {"id": 65534 + number & 0xFFFF} if family == 4 else {}
     outer = to_peer(family, **own)
     inner = [IP(src="203.0.113.1", dst="203.0.113.2", id=7 + number), IPv6(src="2001:db8:f::1", dst="2001:db8:f::2")]

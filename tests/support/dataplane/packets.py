@@ -1,4 +1,4 @@
-"""Packets for the tests, and their judgement. Scapy does both, so that nothing here shares the dataplane's ideas."""
+"""Builds packets for the tests and checks them. Scapy does both, so the tests cannot share the dataplane's mistakes."""
 
 import functools
 import random
@@ -36,7 +36,7 @@ def parse(data):
 
 @functools.lru_cache(256)
 def parsed(data):
-    """For judges that only read it, and look at the same packet several times."""
+    """Parses a packet and caches the result, because several checks read the same one. Callers must not change it."""
     return parse(data)
 
 
@@ -45,7 +45,7 @@ def noise(size):
 
 
 def ip(family, source, destination, **fields):
-    """IPv4 has DF unless `flags` says otherwise."""
+    """Returns an IP header. An IPv4 header has DF set, unless `flags` says otherwise."""
     if family == 6:
         return IPv6(src=source, dst=destination, **fields)
     return IP(src=source, dst=destination, **{"flags": "DF", **fields})
@@ -60,7 +60,7 @@ def to_host(family, **fields):
 
 
 def filled(headers, size):
-    """The packet with as much payload as makes it `size` bytes long."""
+    """Adds as much payload as makes the packet `size` bytes long."""
     return headers / Raw(noise(size - len(headers)))
 
 
@@ -69,7 +69,7 @@ def udp(header, size=100, number=0):
 
 
 def after_a_hop(packet):
-    """What a router must make of the packet."""
+    """Returns the packet as a router must forward it, with its TTL or hop limit one lower."""
     return _after_a_hop(bytes(packet))
 
 
@@ -85,7 +85,7 @@ def _after_a_hop(data):
 
 
 def checksums_are_right(data):
-    """Of the IPv4 header, and of the first TCP, UDP or ICMP header unless the packet is a fragment."""
+    """Checks the IPv4 header's checksum and, except in an IPv4 fragment, that of the first TCP, UDP or ICMP header."""
     packet = parsed(bytes(data))
     if packet.version == 4 and checksum(data[: 4 * packet.ihl]) != 0:
         return False
@@ -107,7 +107,7 @@ def payload_of(data):
 
 
 def too_big_mtu(data):
-    """The MTU that an ICMP too-big reports."""
+    """Checks that the packet is an ICMP "too big" error, and returns the MTU that it reports."""
     packet = parse(data)
     assert checksums_are_right(data)
     if packet.version == 6:

@@ -1,4 +1,4 @@
-"""The real dataplane as a child process on in-memory devices, with the test in the role of applianced."""
+"""Runs the real dataplane as a child process on in-memory devices. The test takes the role of applianced."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ def wait_for(condition, what, interval=None):
 
 @contextlib.contextmanager
 def own_network():
-    """Moves this thread, and so what it starts, into a network namespace with nothing in it."""
+    """Moves this thread into a new, empty network namespace. The processes that it starts there inherit it."""
     outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
     os.unshare(os.CLONE_NEWNET)
     try:
@@ -38,7 +38,10 @@ def own_network():
 
 
 def cpus_for(workers):
-    """Workers are counted from the last CPU down, and share if there are too few."""
+    """Returns the main thread's CPU, and then one for each worker.
+
+    The workers take the CPUs from the last one down, and share them if there are too few.
+    """
     allowed = sorted(os.sched_getaffinity(0))
     return [allowed[0], *(allowed[-1 - worker % len(allowed)] for worker in range(workers))]
 
@@ -48,7 +51,7 @@ def ip_batch(commands):
 
 
 def create_twins(*names):
-    """With no address and no IPv6, so that Linux sends nothing on them."""
+    """Creates the twins without addresses and with IPv6 off, so that Linux sends nothing on them by itself."""
     ip_batch(f"tuntap add {name} mode tap" for name in names)
     for name in names:
         Path(f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6").write_text("1")
@@ -81,7 +84,10 @@ class Varlink:
 
 class Dataplane:
     def __init__(self, command, directory, environment, descriptors, workers, log=None):
-        """`descriptors` maps the devices' environment variables to what they inherit."""
+        """Starts the dataplane, which inherits the file descriptors in `descriptors`.
+
+        Each key names the environment variable in which an in-memory device finds its descriptor.
+        """
         self.path = directory / "dataplane.sock"
         cpus = ",".join(map(str, cpus_for(workers)))
         self.process = subprocess.Popen(

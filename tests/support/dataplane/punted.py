@@ -1,4 +1,4 @@
-"""The dataplane with the real Linux behind its twins, under the rules that applianced makes of a config."""
+"""Sets up the real Linux behind the dataplane's twins, with the nftables rules that applianced builds from a config."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ class Linux:
         for twin, mac, addresses in ("eth0", network.mac, ethernet_addresses), ("ib0", TWIN_MAC, infiniband_addresses):
             with self.entered():
                 sysctl.prepare_twin(twin)
-                # So that Linux says nothing of its own.
+                # Multicast and ARP are off, so that Linux sends no packets of its own.
                 quiet = f"link set {twin} address {mac} multicast off arp off"
                 own = (f"address replace {each} dev {twin}" + " nodad" * (":" in each) for each in addresses)
                 ip_batch([quiet, *own])
@@ -59,7 +59,7 @@ class Linux:
             ip_batch(f"neighbour replace {address} lladdr {mac} dev {twin}" for address in addresses)
 
     def apply(self, sections, reverse_path="off"):
-        """As an applianced that has just started."""
+        """Puts these sections of a config into force, as an applianced that has just started would."""
 
         async def put_in_force():
             directory = self._dataplane.path.parent

@@ -14,7 +14,7 @@ FINDS_RACES = os.environ.get("SANITIZER") == "thread"
 
 @functools.cache
 def sanitized():
-    """The program, and its environment."""
+    """Returns the command that runs the sanitized dataplane, and the environment that it needs."""
     build, library = (
         (BUILD / "dataplane-races", "libtsan.so") if FINDS_RACES else (BUILD / "dataplane-sanitized", "libasan.so")
     )
@@ -26,7 +26,11 @@ def sanitized():
 
 
 def start_rig(directory, workers, queues, *quirks, host=None, **variables):
-    """`host` is the command of a program that has the dataplane and the devices in it, and plays both wires."""
+    """Starts the dataplane, and returns it with its two wires and its twins.
+
+    `host` is the command of a program to run instead, such as a fuzzer. That program contains the dataplane and the
+    devices, and also gets the test's ends of both wires.
+    """
     command, environment = (host, {}) if host else sanitized()
     environment = environment | dict.fromkeys(quirks, "1") | variables
     ethernet, infiniband = EthernetWire(queues), InfinibandWire()

@@ -1,4 +1,4 @@
-"""The far ends of the in-memory ports (devices/), and Linux's end of a twin."""
+"""Gives a test its ends of the wires to the in-memory ports (see devices/), and Linux's end of each twin."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,9 @@ SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
 ETH_P_ALL, SOL_PACKET, PACKET_IGNORE_OUTGOING = 3, 263, 23
 ROOM = 64 << 20
 MESSAGE_MAX = 1 << 17
-# What the dataplane writes to Linux has the first of these as its destination, then a byte for its kind.
+# The dataplane addresses the IP frames that it passes to Linux to GATE, plus one byte that tells how the frame was
+# really addressed. PROOF is the source MAC that it demands of IP frames from Linux. See "The proof" in
+# docs/architecture.md.
 GATE, PROOF = bytes.fromhex("0a67617465"), "0e:00:00:00:00:01"
 
 
@@ -36,20 +38,20 @@ class Wire:
 
 
 class EthernetWire:
-    """The test plays RSS, by choosing the queue."""
+    """Carries frames to and from the Ethernet port. The test chooses the receive queue, as a NIC's RSS would."""
 
     def __init__(self, queues):
         self.queues = [Wire() for _ in range(queues)]
 
     def send(self, frames, segment_size=0, queue=0):
-        """As one burst. With a segment size, each frame arrives as a chain of buffers."""
+        """Sends the frames as one burst. With a segment size, each frame arrives as a chain of buffers of that size."""
         self.queues[queue].near.send(b"".join(struct.pack("II", len(frame), segment_size) + frame for frame in frames))
 
     def take(self):
         return drain(self.queues[0].near)
 
     def set_slow(self, is_slow):
-        """A slow port takes a few frames, and more only once the test has taken those."""
+        """Makes the port slow or fast. A slow port sends a few frames, and more only once the test has read those."""
         self.queues[0].far.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 4096 if is_slow else ROOM)
 
 
@@ -59,7 +61,7 @@ class Kind(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Message:
-    """One IPoIB message. `qpn` is the gateway's queue pair; with a destination GID there is a GRH."""
+    """Holds one IPoIB message. `qpn` is the gateway's queue pair. A message with a destination GID has a GRH."""
 
     qpn: int
     data: bytes = b""
@@ -86,7 +88,7 @@ class InfinibandWire(Wire):
         self.near.send(self._pack(kind, Message(qpn, qkey=value)))
 
     def take(self):
-        """All that has been posted, except on frozen queues. Also brings `census` up to date."""
+        """Returns every message that the dataplane has posted, except on frozen queues. Also updates `census`."""
         self.command(Kind.CENSUS)
         messages = []
         while True:
@@ -111,7 +113,7 @@ class Twin:
         self.socket.settimeout(DEADLINE)
 
     def send(self, frame, proof=PROOF):
-        """IP gets a proof as its source, as from our nftables rules."""
+        """Sends a frame as Linux would. An IP frame gets `proof` as its source MAC, as our nftables rules would do."""
         data = bytes(frame)
         is_ip = data[12:14] in {b"\x08\x00", b"\x86\xdd"}
         self.socket.send(data[:6] + bytes.fromhex(proof.replace(":", "")) + data[12:] if is_ip and proof else data)

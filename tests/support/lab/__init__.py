@@ -1,1 +1,1 @@
-"""What the tests that run in the lab share."""
+"""Holds the helpers for the tests that run in the lab."""

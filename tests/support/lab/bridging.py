@@ -1,4 +1,4 @@
-"""The Ethernet host as a bridge needs it: in the IPoIB hosts' subnet."""
+"""Moves the Ethernet host into the IPoIB hosts' subnet, where the tests of a bridge need it."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ NEAR = replace(ETHERNET, ipv4="198.51.100.10", ipv6="2001:db8:b::10")
 
 
 def renumber(hosts, node):
-    """To NEAR, which has no default route, or back to ETHERNET."""
+    """Gives the Ethernet host the addresses of `node`: either NEAR, which has no default route, or ETHERNET again."""
     routers = () if node is NEAR else (GATEWAY_ETHERNET.ipv4, GATEWAY_ETHERNET.ipv6)
     commands = [
         "address flush dev eth1 scope global",

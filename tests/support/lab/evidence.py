@@ -1,4 +1,4 @@
-"""What a failed test leaves behind."""
+"""Saves the consoles, journals, captures and state of the lab when a test fails."""
 
 import shutil
 from collections.abc import Iterable

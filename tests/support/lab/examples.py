@@ -1,10 +1,10 @@
-"""The examples in configs/, at work."""
+"""Runs the example configs from configs/ on the lab's gateway."""
 
 import pytest
 
 from tests.lab.paths import CHECKOUT
 
-# Applying one is quick. Booting with it is what a user's first try is.
+# Applying an example is quick. Booting with it is slow, but that is how a user first tries it.
 applied_and_booted = pytest.mark.parametrize(
     "boots", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["applied", "booted"]
 )
@@ -23,7 +23,10 @@ def run_example(gateway, name, boots=False):
 
 
 def restore(gateway, hosts):
-    """Afterwards the gateway may have another link address than the hosts remember."""
+    """Puts the gateway's first config back, and waits until the hosts reach each other again.
+
+    The hosts must forget their neighbours, because the gateway's link address may have changed.
+    """
     gateway.restore_config()
     gateway.wait_until_healthy()
     hosts.guest.run("/opt/forget neighbours")

@@ -1,4 +1,4 @@
-"""The bound on an outage, and the record of what was measured."""
+"""Sets how long an outage may last in a test, and records the gaps that were measured."""
 
 import re
 
@@ -8,12 +8,12 @@ GAPS = CHECKOUT / "build/gaps"
 
 
 def allowed(figure: float) -> float:
-    """The seconds that a gap may last, given the manual's figure for it. The margin is for a busy machine."""
+    """Returns the seconds that a gap may last, given the manual's figure for it. The margin is for a busy machine."""
     return 3 * figure + 2
 
 
 class Record:
-    """A test's figures. They replace those of its last run."""
+    """Writes a test's measurements to a file, where they replace those of its last run."""
 
     def __init__(self, test: str) -> None:
         GAPS.mkdir(exist_ok=True)

@@ -1,11 +1,11 @@
-"""Two tenants under the gateway's own subnet manager."""
+"""Sets up two tenants under the gateway's own subnet manager, and checks that they are kept apart."""
 
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED
 from tests.lab.waiting import wait_until
 
 
 def with_tenants(config, red, blue, port=""):
-    """The config with our own manager, and two tenants with these ports."""
+    """Adds the gateway's own subnet manager and two tenants to a config. `red` and `blue` list their member ports."""
     links = "".join(
         f"  {name}-ib: {{{port}pkey: {pkey}, vrf: {name}}}\n" for name, pkey in (("red", "0x0010"), ("blue", "0x0020"))
     )
@@ -22,7 +22,10 @@ def keeps_tenants_apart(gateway):
 
 
 def assert_kept_apart(hosts):
-    """The datagram host is red, the enhanced one is blue, and the connected one is no tenant's."""
+    """Asserts that each tenant's host reaches a full member of the default partition, but red does not reach blue.
+
+    The datagram host belongs to red, the enhanced host to blue, and the connected host to no tenant.
+    """
     wanted = [{0xFFFF}, {0x7FFF, 0x8010}, {0x7FFF, 0x8020}]
     wait_until(lambda: [pkeys(hosts.guest, adapter) for adapter in (1, 2, 3)] == wanted, "the hosts' P_Keys")
     for host in DATAGRAM, ENHANCED:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED
 from tests.support.lab.gaps import allowed
 
-# Linux keeps only three packets while it opens a connection. The manual says that it loses four, and that is a time,
-# so it gets the same threefold margin as a gap.
+# Linux queues only three packets while it opens a connection, and the manual says that up to four are lost. That number
+# depends on how long connecting takes, so it gets the same threefold margin as a gap.
 LOST_WHILE_CONNECTING = 3 * 4
 
 
 @dataclass(frozen=True)
 class Promise:
-    """What the manual says that a stream goes through."""
+    """Holds the longest gap and the most lost packets that the manual allows for a stream."""
 
     gap: float = 0.0
     most_lost: int | None = None
@@ -22,7 +22,10 @@ LOSES_NOTHING = Promise(most_lost=0)
 
 @contextmanager
 def transfers(hosts, near, record, what, promise, from_connected=None, over_ipv6=None):
-    """TCP and numbered datagrams between the Ethernet host and each kind of IPoIB host, both ways."""
+    """Keeps TCP and numbered datagrams flowing during the block, and then asserts that they kept to `promise`.
+
+    They flow in both directions between the Ethernet host and each kind of IPoIB host.
+    """
     kinds = (CONNECTED, 4), (DATAGRAM, 4), (ENHANCED, 6)
     ways = [
         (source.name, destination.name, destination.address(version))
@@ -41,5 +44,5 @@ def transfers(hosts, near, record, what, promise, from_connected=None, over_ipv6
 
 
 def handover(hosts, near, record, what):
-    """A planned change of master loses nothing, but for what a connected host drops itself."""
+    """Asserts that a planned change of master loses nothing, except what a connected-mode host drops itself."""
     return transfers(hosts, near, record, what, LOSES_NOTHING, from_connected=Promise(most_lost=LOST_WHILE_CONNECTING))

@@ -10,10 +10,11 @@ from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, IPOIB_HO
 
 from .gaps import Record, allowed
 
-# Addresses and sizes. The large ones need a connection: both ways for the first, and toward the host for the second.
+# This maps each address to the size of its pings. The large pings need an RC connection: those of 8000 bytes in both
+# directions, and those of 3000 bytes only toward the host.
 EVERY_KIND = {CONNECTED.ipv4: 8000, DATAGRAM.ipv4: 3000, CONNECTED.ipv6: 100, ENHANCED.ipv4: 100, ENHANCED.ipv6: 100}
-# For when the connected host cannot send. The hosts share a kernel, and with it one socket for the echo replies of each
-# family, which its replies would fill.
+# Use this when the connected host will be unable to send. The hosts share a kernel, which has one socket for the echo
+# replies of each IP family. That host's unsent replies would fill the socket, so it is the only one pinged over IPv6.
 CONNECTED_APART = {CONNECTED.ipv6: 8000, DATAGRAM.ipv4: 3000, ENHANCED.ipv4: 100}
 _MARK = "/run/watch-mark"
 
@@ -21,16 +22,21 @@ _MARK = "/run/watch-mark"
 @dataclass
 class Pings:
     hosts: Hosts
-    by_address: dict[str, Any] = field(default_factory=dict)  # filled in at the end, like the next
-    unsent: list[int] = field(default_factory=list)  # by each IPoIB host
+    # This field and the next are filled in when the watch ends.
+    by_address: dict[str, Any] = field(default_factory=dict)
+    unsent: list[int] = field(default_factory=list)  # This counts the packets that each IPoIB host dropped itself.
 
     def mark(self) -> None:
-        """Recovery is timed from here."""
+        """Marks the moment from which recovery is timed."""
         self.hosts.guest.run(f"touch {_MARK}")
 
     @property
     def losers(self) -> set[str]:
-        """Leaves out what a host has dropped itself, as Linux does with a packet or two while it re-registers."""
+        """Returns the addresses that lost pings.
+
+        It leaves out a host that dropped at least as many packets itself, as Linux does with one or two while it
+        re-registers with the subnet manager.
+        """
         lost = {address: each["lost"] for address, each in self.by_address.items()}
         for host, unsent in zip(IPOIB_HOSTS, self.unsent, strict=True):
             if lost.get(host.ipv4, 0) + lost.get(host.ipv6, 0) <= unsent:
@@ -38,11 +44,14 @@ class Pings:
         return {address for address, count in lost.items() if count}
 
     def assert_gap(self, figure: float, ipv6: float | None = None) -> None:
-        """The figures are the manual's."""
+        """Asserts that no gap was much longer than the manual's figure. `ipv6` overrides that figure for IPv6."""
         self._assert_within("longest_gap", figure, ipv6)
 
     def assert_back_after_mark(self, figure: float, ipv6: float | None = None, wait: float = 0) -> None:
-        """`wait` is what the manual says may come on top."""
+        """Asserts that every address answered again soon enough after mark() was called.
+
+        `wait` is a further delay that the manual allows on top of its figure, such as the time until the next retry.
+        """
         assert any("back_after_mark" in each for each in self.by_address.values()), "the fault made no gap to time"
         self._assert_within("back_after_mark", figure, ipv6, wait)
 
@@ -62,7 +71,7 @@ class Watcher:
 
     @contextmanager
     def __call__(self, sizes: dict[str, int] = EVERY_KIND) -> Iterator[Pings]:
-        """Every address answers before the block, and must do so again after it."""
+        """Pings the addresses throughout the block. Each must answer before the block, and again after it."""
         pings = Pings(self._hosts)
 
         def run(flag: str) -> Any:

@@ -1,1 +1,1 @@
-"""The real daemon and the real dataplane together, on a simulated fabric."""
+"""Runs the real daemon and the real dataplane together, on a simulated fabric."""

@@ -1,4 +1,4 @@
-"""applianced as shipped, with a simulated subnet manager and CM peers in the place of its MAD device."""
+"""Runs applianced as shipped, except that a simulated subnet manager and CM peers replace its MAD device."""
 
 import os
 import sys
@@ -18,14 +18,14 @@ UNPLUGGED = "infiniband-unplugged"
 
 
 class Paths(dict):
-    """Made up when asked for, so that the SA's table does not count as the daemon's memory."""
+    """Makes up each path on request, because a table of them would count toward the daemon's memory use."""
 
     def get(self, wanted, _default):
         return path_to(int(wanted) - int(gid(0)))
 
 
 class Manager(Administrator):
-    """It has every partition, and every group has a listener."""
+    """Simulates a subnet manager on which every partition exists, and every multicast group has a listener."""
 
     def _member(self, method, asked):
         pkey = int.from_bytes(asked.mgid.packed[4:6]) or asked.pkey
@@ -48,7 +48,7 @@ def main(directory):
     sys.argv[1:] = ["--config", str(directory / "config.yaml"), "--run-directory", str(directory)]
     with (
         patch("appliance.fabric.discovery.read_ports", read_ports),
-        patch("appliance.hardware.nic_survey.Nic.device", "net_null0"),  # the in-memory port
+        patch("appliance.hardware.nic_survey.Nic.device", "net_null0"),  # This is the in-memory Ethernet port.
         patch("appliance.runtime.mads.Umad", lambda _: fabric),
         patch("appliance.daemon.process.Runtime", lambda run: Runtime(run, directory / "sys")),
     ):
@@ -56,7 +56,10 @@ def main(directory):
 
 
 def run(directory, namespace):
-    """In a process of its own. The other services' units are written, but nothing starts them."""
+    """Runs the daemon in this process, which must be a new one, and exits when the daemon ends.
+
+    The daemon writes the other services' units, but nothing starts them.
+    """
     with Path(namespace).open() as wanted:
         os.setns(wanted, os.CLONE_NEWNET)
     with (directory / "log").open("a") as log:

@@ -1,4 +1,4 @@
-"""A running gateway as a test sees it: commands, faults, and what becomes of each packet."""
+"""Lets a test give commands to a running gateway, cause faults, and see what becomes of each packet."""
 
 import contextlib
 import itertools
@@ -30,7 +30,7 @@ def sh(command):
 
 
 def serial_of(packet):
-    """That of a packet from a test, or of the one that an error quotes."""
+    """Returns the serial number that a test wrote into the packet, or into the packet that an ICMP error quotes."""
     payload = parse(packet.payload, is_whole=False).payload if packet.is_error else packet.payload
     return int(payload[len(_SERIAL) : len(_SERIAL) + 8]) if payload.startswith(_SERIAL) else None
 
@@ -41,8 +41,9 @@ class Gateway(Services):
         self.network = Network(self)
         self.host = self.network.host
         self._serials = itertools.count(1)
-        self._forbidden = {}  # by serial number
-        self._found, self._read = {}, 0  # the arrivals by serial number, and how many have been sorted
+        self._forbidden = {}  # This holds the packets that must never arrive, by serial number.
+        # `_found` holds the arrivals by serial number, and `_read` counts how many have been filed there.
+        self._found, self._read = {}, 0
 
     def close(self):
         self.stop_daemon()
@@ -62,7 +63,7 @@ class Gateway(Services):
         return result
 
     def wait_until_up(self):
-        """Until every link whose cable is in is up, and the dataplane has its routes."""
+        """Waits until every link whose cable is plugged in is up, and the dataplane has its routes."""
 
         def is_up():
             with contextlib.suppress(Refused):
@@ -92,14 +93,14 @@ class Gateway(Services):
         return result
 
     def run(self, *arguments):
-        """applianctl."""
+        """Runs applianctl with these arguments."""
         program = [sys.executable, "-c", "import sys; from appliance.cli import main; sys.exit(main())"]
         command = [*program, "--socket", self.directory / "control.sock", *arguments]
         return subprocess.run(command, cwd=BUILD.parent, capture_output=True, text=True, check=False)
 
     def route_to(self, prefix):
         found = next((each for each in self.ask("ListRoutes") if each["to"] == prefix), None)
-        self.ask("GetCounters")  # The dataplane answers this only when it has all that was sent before.
+        self.ask("GetCounters")  # The dataplane answers this only after it has handled every earlier update.
         return found
 
     def wait_for_route(self, prefix, check=bool, **values):
@@ -113,7 +114,7 @@ class Gateway(Services):
         if self.daemon:
             found = self.ask("GetCounters")["drops"]
         else:
-            from appliance.features.netfilter import losses  # It takes seconds in a guest.
+            from appliance.features.netfilter import losses  # This import is here because it takes seconds in a guest.
 
             found = self.dataplane.call("GetCounters")["drops"] | losses.at_twins(range(1000))
         return {name: count for name, count in found.items() if count}
@@ -134,7 +135,7 @@ class Gateway(Services):
         self.wait_until_up()
 
     def plug(self, kind, is_in):
-        """`kind` is ethernet or infiniband."""
+        """Plugs in or pulls a cable, and waits for the gateway to notice. `kind` is "ethernet" or "infiniband"."""
         file = self.directory / f"{kind}-unplugged"
         file.unlink(missing_ok=True) if is_in else file.touch()
         if kind == "infiniband":
@@ -146,7 +147,7 @@ class Gateway(Services):
     # Packets
 
     def send(self, host, packet, to_all=False):
-        """Returns the serial number that it has written into the packet."""
+        """Writes a new serial number into the packet, sends it, and returns that number."""
         serial = next(self._serials)
         mark = _SERIAL + b"%08d" % serial
         if packet.is_error:
@@ -158,26 +159,29 @@ class Gateway(Services):
         return serial
 
     def arrivals(self, serial):
-        """With the errors that quote the packet."""
+        """Returns each arrival of the packet with this serial number, and of any ICMP error that quotes it."""
         self._look()
         return self._found.get(serial, [])
 
     def passes(self, host, packet, to_all=False):
-        """Where and how it has arrived."""
+        """Sends the packet, asserts that it gets through, and returns where and in what form it arrived."""
         serial = self.send(host, packet, to_all)
         arrival = self.wait_for(lambda: self.arrivals(serial), f"{packet} to pass")[0]
         assert arrival.packet.is_error == packet.is_error, f"{packet} got {arrival.packet}; drops: {self.drops()}"
         return arrival
 
     def is_answered(self, host, packet):
-        """The ICMP error that comes back."""
+        """Sends the packet, and returns the ICMP error that must come back to its sender."""
         serial = self.send(host, packet)
         [arrival] = self.wait_for(lambda: self.arrivals(serial), f"an error about {packet}")
         assert (arrival.host, arrival.packet.is_error) == (host, True), arrival
         return arrival.packet
 
     def is_dropped(self, host, packet, *counters, to_all=False):
-        """Under one of these counters. It is a failure if it arrives, however much later."""
+        """Sends the packet, and waits for one of these drop counters to grow.
+
+        The test fails if the packet arrives after all, however much later.
+        """
 
         def count():
             drops = self.drops()
@@ -188,7 +192,7 @@ class Gateway(Services):
         self.wait_for(lambda: count() > before, f"{packet} to be dropped as {' or '.join(counters)}")
 
     def converse(self, near, far, packet):
-        """Sends it and its answer, and returns it as it arrived."""
+        """Sends the packet from `near` and its answer from `far`. Returns the first packet as it arrived."""
         there = self.passes(near, packet)
         back = self.passes(far, there.packet.answer())
         assert (there.host, back.host) == (far, near)
@@ -199,7 +203,7 @@ class Gateway(Services):
 
     @contextlib.contextmanager
     def streaming(self, host, packet):
-        """Sends copies of it throughout the block, each once the last has arrived, and fails if one is lost."""
+        """Sends copies of the packet throughout the block, each once the last has arrived. Fails if one is lost."""
         is_over, failures = threading.Event(), []
 
         def stream():
@@ -232,7 +236,7 @@ class Gateway(Services):
 
 @contextlib.contextmanager
 def running(config, prepare=lambda gateway: None):
-    """A gateway that has just booted with that config, in a network namespace of its own."""
+    """Yields a gateway that has just started with that config, in a network namespace of its own."""
     with own_network(), tempfile.TemporaryDirectory() as directory:
         sh("ip link set lo up")
         gateway = Gateway(Path(directory), config)

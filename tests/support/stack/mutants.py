@@ -1,4 +1,4 @@
-"""applianced with one fix taken out, to show that the random scenarios would notice."""
+"""Defines mutants of applianced that each lack one fix, to show that the random scenarios would notice the bug."""
 
 from dataclasses import replace
 from unittest.mock import patch
@@ -9,7 +9,7 @@ FILE = "mutant"
 def _unchecked():
     from appliance.features.netfilter.base_table import (
         table,
-    )  # Only the daemon's process needs it, and it is slow to import.
+    )  # This import is slow, and only the daemon's process needs it.
 
     return lambda twins, opened, management, forwarding: table(
         twins, opened, management, replace(forwarding, checks_translation=False)
@@ -33,7 +33,7 @@ MUTANTS = {
     ],
     "a backup holds the pool": lambda: [patch("appliance.gateway.gateway.Gateway.hold_pools", _hold_every_pool)],
 }
-# How a scenario fails over each, so that no other failure passes for finding it.
+# Each pattern matches the failure that its mutant should cause, so an unrelated failure does not count as finding it.
 SIGNS = dict(
     zip(
         MUTANTS,

@@ -1,4 +1,4 @@
-"""The hosts around the gateway. They answer ARP and ND from a thread of their own, and note all else that they get."""
+"""Simulates the hosts around the gateway. A thread answers ARP and ND for them, and records their other packets."""
 
 import os
 import select
@@ -19,7 +19,7 @@ HOST_QPN = 0x50
 
 @dataclass(frozen=True)
 class Segment:
-    """A VLAN or a partition, whatever the config calls its link."""
+    """Identifies a VLAN or a partition by its number, whatever name the config gives to its link."""
 
     is_ethernet: bool
     number: int
@@ -39,7 +39,7 @@ ETHERNET, FABRIC, PARTITION = vlan(0), Segment(False, 0xFFFF), Segment(False, 0x
 class Host:
     segment: Segment
     addresses: tuple[str, ...]
-    number: int = field(repr=False)  # the end of its MAC, or its LID
+    number: int = field(repr=False)  # This is the end of the host's MAC on Ethernet, and its LID on InfiniBand.
     is_silent: bool = field(default=False, repr=False)
 
     def __getitem__(self, version):
@@ -55,7 +55,7 @@ class Host:
 @dataclass(frozen=True)
 class Arrival:
     segment: Segment
-    host: Host | None  # None: it went to a group
+    host: Host | None  # This is None if the packet went to a group, or to a host that does not exist.
     packet: Packet
 
 
@@ -63,10 +63,12 @@ class Network:
     def __init__(self, services):
         self.hosts: list[Host] = []
         self.arrivals: list[Arrival] = []
-        self.claims: list[tuple[str, bool]] = []  # what the gateway has said is its own, and whether it was asked
+        # Each claim is an address that the gateway called its own in ARP or ND, and whether it was answering a request.
+        self.claims: list[tuple[str, bool]] = []
         self.failure = None
         self._services = services
-        self._mac, self._qpns = bytes(6), {}  # the gateway's port's, and its links' by segment
+        # These are the MAC of the gateway's Ethernet port, and the QPN of its link on each segment.
+        self._mac, self._qpns = bytes(6), {}
         self._lock = threading.Lock()
         self._stop = os.eventfd(0)
         self._thread = threading.Thread(target=self._listen)
@@ -82,7 +84,7 @@ class Network:
         return self.hosts[-1]
 
     def find_links(self):
-        """A port gets a new MAC, and a link a new QPN, whenever the dataplane opens it."""
+        """Looks up the gateway's MAC and QPNs, which change whenever the dataplane opens a port or a link."""
         with self._lock:
             connection = Varlink(self._services.dataplane.path)
             with connection.socket:
@@ -99,11 +101,11 @@ class Network:
         )
 
     def send_tagged(self, host, tags, packet):
-        """IPv4 on Ethernet."""
+        """Sends an IPv4 packet on Ethernet, behind the given VLAN tags."""
         self._services.ethernet.send([self._mac + host.link_address + tags + IPV4 + bytes(packet)])
 
     def ask_for(self, host, address):
-        """By ARP or ND, to everyone."""
+        """Makes the host ask who has the address, by an ARP broadcast or an ND multicast."""
         target = ip_address(address)
         if target.version == 4:
             self._send(host, ARP, _arp(host, 1, ip_address(host[4]).packed, None, target.packed), to_all=True)

@@ -1,4 +1,7 @@
-"""IP packets as values. scapy is too slow for thousands of them, and takes a minute to import in a guest."""
+"""Builds and parses IP packets as immutable values.
+
+Scapy is not used here, because it is too slow for thousands of packets, and takes a minute to import in a guest.
+"""
 
 import struct
 from dataclasses import dataclass, field, replace
@@ -6,7 +9,7 @@ from ipaddress import ip_address
 
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 SYN, RST, ACK = 0x02, 0x04, 0x10
-# As a type and a code, for each IP version.
+# Each of these maps an IP version to an ICMP type and code.
 ECHO = {4: (8, 0), 6: (128, 0)}
 ECHO_REPLY = {4: (0, 0), 6: (129, 0)}
 TOO_BIG = {4: (3, 4), 6: (2, 0)}
@@ -22,10 +25,10 @@ def checksum(data):
 class Packet:
     source: str
     destination: str
-    protocol: int = UDP  # ICMP stands for both families'
-    source_port: int = 5000  # of ICMP: the first half of its second word, such as an echo's identifier
-    port: int = 6000  # of ICMP: the second half, such as an MTU
-    flags: int = 0  # TCP's
+    protocol: int = UDP  # ICMP also stands for ICMPv6 here.
+    source_port: int = 5000  # In ICMP this is the first half of the second word, such as an echo's identifier.
+    port: int = 6000  # In ICMP this is the second half of that word, such as an MTU.
+    flags: int = 0  # TCP flags
     sequence: int = field(default=0, repr=False)
     acknowledged: int = field(default=0, repr=False)
     kind: tuple[int, int] | None = None  # ICMP's type and code
@@ -42,7 +45,7 @@ class Packet:
         return self.protocol == ICMP and (self.kind[0] in {3, 11} if self.version == 4 else self.kind[0] < 128)
 
     def answer(self):
-        """What the receiver would send back."""
+        """Returns the packet that the receiver would send back."""
         ends = {"source": self.destination, "destination": self.source, "ttl": 64, "payload": b""}
         if self.protocol == ICMP:
             return replace(self, **ends, kind=ECHO_REPLY[self.version])
@@ -54,7 +57,7 @@ class Packet:
         return replace(self, **ends, **numbers, source_port=self.port, port=self.source_port, flags=flags)
 
     def error(self, kind, router, mtu=0):
-        """As a router would answer it."""
+        """Returns the ICMP error with which a router would answer this packet."""
         return Packet(router, self.source, ICMP, 0, mtu, kind=kind[self.version], payload=bytes(self)[:500])
 
     def __bytes__(self):
@@ -78,7 +81,10 @@ class Packet:
 
 
 def parse(data, is_whole=True):
-    """None unless it is TCP, UDP or ICMP. A whole packet's checksums must be right."""
+    """Parses a TCP, UDP or ICMP packet, and returns None for any other.
+
+    It asserts that the checksums are right. The transport checksum is skipped if the packet is not whole.
+    """
     if data[0] >> 4 == 4:
         start, end, protocol, ttl, label, addresses = 4 * (data[0] & 15), data[2:4], data[9], data[8], 0, data[12:20]
         assert checksum(data[:start]) == bytes(2), "the IPv4 header's checksum is wrong"

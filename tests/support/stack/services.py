@@ -1,4 +1,4 @@
-"""Starts and stops both services, on in-memory devices, in the caller's network namespace."""
+"""Starts and stops applianced and the dataplane, on in-memory devices, in the caller's network namespace."""
 
 import multiprocessing
 import os
@@ -10,13 +10,13 @@ from tests.support.dataplane.process import BUILD, Dataplane
 from tests.support.dataplane.wires import EthernetWire, InfinibandWire
 from tests.support.system import add_nic
 
-# Each daemon is forked from a process that has its modules already, which saves a second a test.
+# Each daemon is forked from a process that has already imported its modules, which saves a second in every test.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["tests.support.stack.daemon", __name__])
 
 
 def _run_daemon(*arguments):
-    # Only here, since the test's own process would spend ten seconds on it in a guest.
+    # This import is here because it would cost the test's own process ten seconds in a guest.
     from tests.support.stack import daemon
 
     daemon.run(*arguments)

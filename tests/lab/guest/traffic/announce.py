@@ -1,4 +1,4 @@
-"""A gratuitous ARP from an IPoIB host, whether or not it has the address."""
+"""Sends a gratuitous ARP from an IPoIB host, whether or not that host has the address."""
 
 import ctypes
 import socket
@@ -13,9 +13,9 @@ BROADCAST = bytes.fromhex("00ffffff ff12401bffff0000 00000000ffffffff")
 
 
 def arp_asker(source: str, interface: str) -> Callable[[bytes, object, str], None]:
-    open_socket(source, "::", socket.SOCK_DGRAM).close()  # enters the namespace
+    open_socket(source, "::", socket.SOCK_DGRAM).close()  # This moves the thread into the namespace.
     sender = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
-    # Python's own link-layer addresses end at 8 bytes.
+    # Python's sockets take link-layer addresses of at most 8 bytes. IPoIB's have 20, so this calls libc directly.
     place = struct.pack("=H", socket.AF_PACKET) + struct.pack(">H", ARP)
     place += struct.pack("=iHBB", socket.if_nametoindex(interface), 0, 0, len(BROADCAST)) + BROADCAST
     send_to = ctypes.CDLL(None).sendto

@@ -1,4 +1,7 @@
-"""So many packets of one kind at so many a second: a sweep of addresses, or pings, ARP or REQs at the gateway."""
+"""Sends a given number of packets at a given rate.
+
+The packets either sweep a range of addresses, or flood the gateway with pings, ARP requests or CM REQs.
+"""
 
 import ctypes
 import os
@@ -30,13 +33,13 @@ def ping(source: str, address: str) -> Send:
 
 
 def arp(source: str, interface: str, first: str, address: str) -> Send:
-    """Each from another address, on another port that does not exist."""
+    """Sends ARP requests, each from a different IP address and a different made-up InfiniBand port."""
     ask, start = arp_asker(source, interface), ip_address(first)
     return lambda number: ask(struct.pack(">IQQ", 0x50, 0xFE80 << 48, 0x0300 << 48 | number), start + number, address)
 
 
 def req(adapter: str, lid: int, link_address: str) -> Send:
-    """Sound requests for a connection, none of which is ever confirmed."""
+    """Sends valid connection requests, and never confirms any of the connections."""
     umad = ctypes.CDLL("libibumad.so.3")
     port = umad.umad_open_port(adapter.encode(), 1)
     agent = umad.umad_register(port, CM_CLASS, 2, 0, None)

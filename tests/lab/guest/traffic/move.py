@@ -1,4 +1,4 @@
-"""Moves an address from one host to another, which announces it, and times how soon a third reaches it there."""
+"""Moves an address to another host, which announces it, and measures how soon a third host reaches it there."""
 
 import socket
 import subprocess
@@ -12,8 +12,8 @@ def ip(namespace: str, *words: str) -> None:
 
 
 def announce(namespace: str, interface: str, address: str) -> None:
-    """As `arping -U` does. For IPv6 Linux does it, with ndisc_notify."""
-    open_socket(namespace, address, socket.SOCK_DGRAM).close()  # enters the namespace
+    """Sends a gratuitous ARP, as `arping -U` does. Linux announces an IPv6 address itself if ndisc_notify is set."""
+    open_socket(namespace, address, socket.SOCK_DGRAM).close()  # This moves the thread into the namespace.
     with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as sender:
         sender.bind((interface, 0))
         _, _, _, kind, own = sender.getsockname()
@@ -23,7 +23,11 @@ def announce(namespace: str, interface: str, address: str) -> None:
 
 
 def run(old: list[str], new: list[str], source: str, prefix: str) -> float:
-    """`old` and `new` are each a namespace and its interface. Only an Ethernet host announces IPv4 here."""
+    """Moves the address, and returns the seconds that passed until `source` reached it.
+
+    `old` and `new` each name a namespace and its interface. This announces an IPv4 address only if the new host is on
+    Ethernet.
+    """
     address = prefix.partition("/")[0]
     receiver = open_socket(new[0], address, socket.SOCK_DGRAM)
     receiver.bind(("", 0))

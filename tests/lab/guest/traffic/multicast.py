@@ -1,4 +1,4 @@
-"""Numbered datagrams to a group or a broadcast address, paced so that no queue of the lab overflows."""
+"""Sends numbered datagrams to a group or a broadcast address, slowly enough that no queue in the lab overflows."""
 
 import ipaddress
 import select
@@ -14,7 +14,7 @@ IP_RECVTTL = 12
 
 
 def interface_index() -> int:
-    """Of the one interface, other than loopback, in the namespace that the thread is in."""
+    """Returns the index of the only interface, apart from loopback, in the thread's current namespace."""
     return next(index for index, name in socket.if_nameindex() if name != "lo")
 
 
@@ -53,7 +53,7 @@ def speak(namespace: str, address: str, port: int, hops: int) -> socket.socket:
 
 
 def greet(sender: socket.socket, receiver: socket.socket) -> int:
-    """Until the joins have taken effect. Returns the hops that were left."""
+    """Sends datagrams until one arrives, which shows that the joins have taken effect. Returns its remaining TTL."""
     deadline = time.monotonic() + PATIENCE
     while not select.select([receiver], [], [], 0.2)[0]:
         if time.monotonic() > deadline:
@@ -64,7 +64,10 @@ def greet(sender: socket.socket, receiver: socket.socket) -> int:
 
 
 def run(source: str, destination: str, address: str, count: int, size: int = 100, hops: int = 8) -> dict[str, object]:
-    """`out_of_order` lists each datagram that was not the successor of the one before, the first few of them."""
+    """Sends the datagrams, and reports how they arrived.
+
+    `out_of_order` lists the numbers of the first 20 datagrams that differed from the one expected at their position.
+    """
     receiver = listen(destination, address)
     sender = speak(source, address, receiver.getsockname()[1], hops)
     hops_left, sent, received, out_of_order = greet(sender, receiver), 0, 0, []

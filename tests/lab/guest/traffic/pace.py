@@ -1,4 +1,4 @@
-"""How many packets or blocks a sender sends, and when."""
+"""Decides how many packets or blocks a sender sends, and when."""
 
 import time
 from collections.abc import Iterator
@@ -9,7 +9,11 @@ LONGEST_STREAM = 20_000
 
 
 def beats(count: int, flag: str | None) -> Iterator[int]:
-    """Counts to `count` at once. With a flag, it makes that file and counts slowly until the file is removed."""
+    """Yields the numbers of the packets to send.
+
+    Without `flag`, it yields `count` numbers with no pause. Otherwise it creates the file that `flag` names, and yields
+    numbers slowly until the test removes that file.
+    """
     if flag is None:
         yield from range(count)
         return

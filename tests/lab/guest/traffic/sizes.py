@@ -1,4 +1,7 @@
-"""Sends one UDP packet with DF of each given IP size, whatever path MTU the sender has learnt, and tells its fate."""
+"""Sends one UDP packet of each given IP size, and reports what became of it.
+
+The packets have DF set, and the sender ignores any path MTU that it has learnt.
+"""
 
 import errno
 import os

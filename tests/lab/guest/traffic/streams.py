@@ -1,4 +1,4 @@
-"""A TCP transfer and a numbered UDP stream each way between one host and several, for as long as the flag exists."""
+"""Runs a TCP transfer and a numbered UDP stream along each given path, until the test removes the flag file."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from endpoints import PATIENCE, PMTUDISC_DONT, open_socket, udp_pair
 
 INTERVAL = 0.1
 BLOCK = 3000
-STEADY = 5  # datagrams in a row
+STEADY = 5  # A stream is steady once this many datagrams in a row have arrived.
 LONGEST = 900.0
 
 
@@ -29,7 +29,7 @@ class Numbered:
         return self.receiver.fileno()
 
     def beat(self) -> None:
-        with suppress(OSError):  # counted as lost
+        with suppress(OSError):  # A datagram that cannot be sent counts as lost.
             self.sender.send(self.sent.to_bytes(4))
         self.sent += 1
 
@@ -86,7 +86,7 @@ def listen(flows: list[Numbered | Transfer]) -> None:
 
 
 def run(ways: list[list[str]], flag: str) -> dict[str, object]:
-    """Each way is a source, a destination and its address."""
+    """Runs the streams. Each entry of `ways` names a source host, a destination host and the destination's address."""
     streams, transfers = [Numbered(*way) for way in ways], [Transfer(*way) for way in ways]
     flows: list[Numbered | Transfer] = [*streams, *transfers]
 

@@ -1,4 +1,4 @@
-"""One TCP connection: the MSS that each end was offered, and digests of what was sent and received."""
+"""Makes one TCP transfer. Reports the MSS that each end was offered, and digests of what was sent and received."""
 
 import hashlib
 import os
@@ -15,7 +15,10 @@ END, NOP, MSS = 0, 1, 2
 
 
 def offered_mss(sniffer: socket.socket, port: int) -> int | None:
-    """The MSS option of the SYN that reached a port. The socket's own figure is already lowered by other limits."""
+    """Returns the MSS option of the SYN that reached a port.
+
+    The socket cannot tell us this, because the MSS that it reports has already been lowered by other limits.
+    """
     while True:
         segment = sniffer.recv(256)
         if sniffer.family == socket.AF_INET:
@@ -72,5 +75,5 @@ def run(source: str, destination: str, address: str, size: int = 0, flag: str | 
     receive(server, report)
     sender.join()
     server.close()
-    client.recv(1)  # the last FIN, so that nothing of this connection crosses the gateway later
+    client.recv(1)  # This waits for the last FIN, so that no packet of this connection crosses the gateway later.
     return report

@@ -1,4 +1,4 @@
-"""Numbered UDP datagrams without DF. One that arrives damaged is listed as -1."""
+"""Sends numbered UDP datagrams without DF. The report lists a datagram that arrives damaged as -1."""
 
 import os
 

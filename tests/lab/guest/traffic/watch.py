@@ -1,4 +1,8 @@
-"""Pings several addresses ten times a second, from when all answer until the flag is gone and all answer again."""
+"""Pings several addresses ten times a second, and reports the loss and the longest gap for each.
+
+Once all addresses answer, it creates the flag file and starts to measure. It stops when the test has removed that file
+and all addresses answer again.
+"""
 
 import select
 import socket
@@ -10,8 +14,8 @@ from pathlib import Path
 from endpoints import PATIENCE, family, open_socket
 
 INTERVAL = 0.1
-STEADY = 5  # answers in a row
-STRAGGLERS = 3.0  # seconds to wait for the last answers
+STEADY = 5  # An address is steady once it has answered this many pings in a row.
+STRAGGLERS = 3.0  # We wait this many seconds for the last answers.
 SO_SNDBUFFORCE = 32
 LONGEST_WATCH = 30_000
 
@@ -22,7 +26,8 @@ class Target:
         protocol, self.request = (socket.IPPROTO_ICMP, 8) if is_ipv4 else (socket.IPPROTO_ICMPV6, 128)
         self.endpoint = open_socket(source, address, socket.SOCK_DGRAM, protocol)
         self.endpoint.setblocking(False)
-        # While the lab's own cable stalls, pings wait in this host. One that could not be sent would count as lost.
+        # While the lab's own cable stalls, pings queue up in this host. The send buffer must hold them all, because a
+        # ping that could not be sent would count as lost.
         self.endpoint.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 16 << 20)
         self.address, self.filling = address, bytes(size - (28 if is_ipv4 else 48))
         self.answered: dict[int, float] = {}
@@ -49,7 +54,7 @@ class Pinger:
 
     def beat(self) -> None:
         for target in self.targets:
-            with suppress(OSError):  # counted as lost
+            with suppress(OSError):  # A ping that cannot be sent counts as lost.
                 packet = bytes([target.request]) + len(self.sent).to_bytes(7) + target.filling
                 target.endpoint.sendto(packet, (target.address, 0))
         self.sent.append(time.time())
@@ -75,7 +80,7 @@ def figures(target: Target, numbers: range, marked: float | None) -> dict[str, o
 
 
 def run(source: str, sizes: dict[str, int], flag: str, mark: str) -> dict[str, object]:
-    open_socket(source, "::", socket.SOCK_DGRAM).close()  # enters the namespace
+    open_socket(source, "::", socket.SOCK_DGRAM).close()  # This moves the thread into the namespace.
     Path("/proc/sys/net/ipv4/ping_group_range").write_text("0 0")
     Path(mark).unlink(missing_ok=True)
     pinger = Pinger([Target(source, address, size) for address, size in sizes.items()])

@@ -1,6 +1,6 @@
 /*
- * An in-memory Ethernet driver, which LD_PRELOAD loads into an unchanged DPDK program. Debian ships no
- * headers for writing drivers, so DPDK's null driver sets up the port, and its burst functions are then
+ * This is an in-memory Ethernet driver, which LD_PRELOAD loads into an unchanged DPDK program. Debian ships
+ * no headers for writing drivers, so DPDK's null driver sets up the port, and its burst functions are then
  * replaced.
  */
 #pragma once

@@ -1,6 +1,6 @@
 /*
- * The tests' Ethernet wire. Each queue receives from its own socket, whose other end is in ../wires.py. All
- * frames leave by the first socket.
+ * Implements the tests' Ethernet wire. Each queue receives from its own socket, whose other end is in
+ * ../wires.py. All frames leave by the first socket.
  */
 #include <assert.h>
 #include <stdatomic.h>

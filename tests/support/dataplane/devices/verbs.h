@@ -1,6 +1,6 @@
 /*
- * An in-memory InfiniBand adapter, "memory0", with which LD_PRELOAD replaces libibverbs. Its queues hold
- * exactly as much as was asked for, and any use that would fail on hardware fails an assertion.
+ * This is an in-memory InfiniBand adapter, "memory0", which LD_PRELOAD loads in place of libibverbs. Its
+ * queues hold exactly as much as was asked for, and any use that would fail on hardware fails an assertion.
  */
 #pragma once
 

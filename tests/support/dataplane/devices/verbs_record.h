@@ -1,4 +1,4 @@
-/* The records that pass over the InfiniBand wire's socket. They must match those in ../wires.py. */
+/* These records pass over the InfiniBand wire's socket. They must match those in ../wires.py. */
 #pragma once
 
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /*
- * The tests' InfiniBand wire, a socket whose other end is in ../wires.py. A thread plays the hardware, so
- * sends leave some time after they were posted, and those of a frozen queue do not leave.
+ * Implements the tests' InfiniBand wire as a socket whose other end is in ../wires.py. A thread acts as the
+ * hardware, so sends leave some time after they were posted, and those of a frozen queue do not leave.
  */
 #include <poll.h>
 #include <pthread.h>
