@@ -1,4 +1,7 @@
-"""`python3 -m tests.bench [PATTERN]`: our packet path beside its peers, in one run. See docs/performance.md."""
+"""Measures our packet path and other packet forwarders in one run. See docs/performance.md.
+
+Run it as `python3 -m tests.bench [PATTERN]`.
+"""
 
 import contextlib
 import itertools
@@ -43,14 +46,17 @@ class Field(contextlib.ExitStack):
 
 
 def compare(case, ours, peers):
-    """The runs alternate, so that a busy moment of the machine costs all contenders alike."""
+    """Measures one case on our dataplane and on the other programs, and returns its row of the results.
+
+    The contenders take turns, so that a busy moment on the machine slows them all alike.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(ours.prepared(case))
         for peer in peers:
             stack.enter_context(peer.prepared(case.routed))
         rounds = [(ours.measure(case), [peer.measure(case.routed) for peer in peers]) for _ in range(ROUNDS)]
         mpps = statistics.median(rate for rate, _ in rounds)
-        # Only a packet that crosses whole carries its time of arrival to the other side.
+        # A packet carries its time of arrival in its payload, so only a packet that is forwarded whole can be timed.
         is_timed = case.work is Work.FORWARD and case.workers == 1
         p50, p99 = (round(each, 2) for each in ours.latencies(case, mpps / 2)) if is_timed else (None, None)
     best = max(range(len(peers)), key=lambda index: statistics.median(rates[index] for _, rates in rounds))

@@ -71,7 +71,7 @@ static void cut(struct rte_mbuf **frames, unsigned count)
     send_with_checksums(pieces, made);
 }
 
-/* rte_gro knows no MTU, so it is given as many segments at a time as make a jumbo frame. */
+/* rte_gro has no MTU setting, so each call gives it only as many segments as fit in a jumbo frame. */
 static void merge(struct rte_mbuf **frames, unsigned count)
 {
     const struct rte_gro_param parameters = {

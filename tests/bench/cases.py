@@ -1,4 +1,4 @@
-"""What is measured, and what must come out."""
+"""Defines the benchmark's cases: the packets that each one offers, and the packets that must come out."""
 
 import dataclasses
 import enum
@@ -17,10 +17,10 @@ from tests.support.dataplane.packets import checksums_are_right, ip
 from .load import STAMP_OFFSET, TEMPLATE_MAX
 from .tables import FIRST_PEER, HOST, PUBLIC, Tables
 
-SMALLEST = (46,)  # the IP packet in a frame of 64 bytes. IPv6 and UDP need two more
+SMALLEST = (46,)  # This is the IP packet in a 64-byte frame. UDP over IPv6 needs two bytes more.
 IMIX = (46,) * 7 + (576,) * 4 + (1500,)
 SMALL_MTU, MSS, JUMBO = 2044, 2004, 9000
-PIECES = 5  # of a jumbo packet, at the small MTU
+PIECES = 5  # A jumbo packet is split into this many packets at the small MTU.
 RANDOM_DESTINATIONS = 65536
 GROUP = ip_address("233.252.0.1")
 
@@ -53,7 +53,7 @@ def readdressed(packet, destination):
 
 
 def flow_packet(source, destination, ports):
-    """The smallest, over UDP and with its checksum."""
+    """Returns the smallest UDP packet between these addresses and ports, with a correct checksum."""
     addresses, size = ip_address(source).packed + ip_address(destination).packed, SMALLEST[0]
     header = struct.pack(">HHH", *ports, size - 20)
     udp_checksum = checksum(addresses + struct.pack(">HH", 17, size - 20) + header) or 0xFFFF
@@ -62,7 +62,7 @@ def flow_packet(source, destination, ports):
 
 
 def after_a_hop(packet):
-    """As scapy would make it, but quickly enough for 60,000 packets."""
+    """Returns the packet as a router would forward it. It avoids scapy, which is too slow for 60,000 packets."""
     if packet[0] >> 4 == 6:
         return packet[:7] + bytes([packet[7] - 1]) + packet[8:]
     return with_ipv4_checksum(packet[:8] + bytes([packet[8] - 1]) + packet[9:])
@@ -92,7 +92,7 @@ class Case:
 
     @functools.cached_property
     def routed(self):
-        """What a peer does in its place, since none bridges, translates or knows groups."""
+        """Returns the case that the other programs run instead, because they do no bridging, NAT or multicast."""
         return self if self.way is HostRoute.ROUTED else dataclasses.replace(self, way=HostRoute.ROUTED)
 
     def header(self, to_infiniband, **fields):
@@ -100,13 +100,16 @@ class Case:
         return ip(self.family, *(ends if to_infiniband else reversed(ends)), **fields)
 
     def _flow_packet(self, ports, has_crossed):
-        """Its port on InfiniBand is the one that NAT keeps."""
+        """Returns a flow's packet as it looks before or after it has crossed the gateway.
+
+        NAT keeps the port of the host on InfiniBand, so the ports are the same on both sides.
+        """
         is_hidden = self.way is HostRoute.TRANSLATED and has_crossed != self.to_infiniband
         ends = HOST[4], PUBLIC if is_hidden else FIRST_PEER[4]
         return flow_packet(*(ends if self.to_infiniband else reversed(ends)), ports)
 
     def _packets_of_flows(self):
-        """Each flow comes at least once in a round, in a random order."""
+        """Returns one round of packets in a random order, in which each flow occurs at least once."""
         ports = [(10_000 + number % 50_000, 9 + number // 50_000) for number in range(self.flows)]
         packets = [self._flow_packet(each[::-1] if self.to_infiniband else each, False) for each in ports]
         chance = random.Random(0)
@@ -134,7 +137,7 @@ class Case:
         return chance.choices(packets, k=1024) if len(packets) > 1 else packets
 
     def rate(self, outflow):
-        """Of the packets that went in, in millions a second, going by what came out."""
+        """Returns how many million packets went in each second, as calculated from what came out."""
         if self.work is Work.MERGE:
             return (outflow.bytes_per_second - (SMALL_MTU - MSS) * outflow.packets_per_second) / MSS / 1e6
         return outflow.packets_per_second / (PIECES if self.work in {Work.CUT, Work.FRAGMENT} else 1) / 1e6
@@ -144,7 +147,10 @@ class Case:
         return {(destination_of(packet), len(packet)): packet for packet in self.packets}
 
     def is_right(self, packet, forward):
-        """`forward` says what the contender makes of a packet that it leaves whole."""
+        """Returns whether a packet that came out is correct.
+
+        `forward` is a function that returns what the contender should make of a packet that it forwards whole.
+        """
         if self.work in {Work.CUT, Work.FRAGMENT}:
             last = {Work.CUT: 984, Work.FRAGMENT: 904}[self.work]
             return len(packet) in {SMALL_MTU, last} and checksums_are_right(packet)

@@ -1,4 +1,4 @@
-"""What all that is measured has in common."""
+"""Defines the base class of the contenders, which are the programs that the benchmark measures."""
 
 from tests.support.dataplane.process import BUILD
 
@@ -19,7 +19,8 @@ class Contender:
 
     def checked_rate(self, case, source):
         outflow = self.load.measure(source)
-        samples = [each for each in outflow.samples if not each.is_arp][:SAMPLES_CHECKED]  # A bridge sends probes.
+        # A bridge sends ARP probes of its own, which are not part of the load.
+        samples = [each for each in outflow.samples if not each.is_arp][:SAMPLES_CHECKED]
         if not samples or not all(self.is_right(case, sample) for sample in samples):
             raise SystemExit(f"{case.name}: packets left {self.name} wrongly or not at all, so there is no figure")
         return case.rate(outflow)

@@ -1,4 +1,4 @@
-"""The memory through which the benchmark sets the load and reads what left (devices/load.h)."""
+"""Sets the load and reads what was sent, through memory that is shared with the devices (see devices/load.h)."""
 
 import bisect
 import ctypes
@@ -78,7 +78,10 @@ class Load:
         self.shared = Shared.from_buffer(mmap.mmap(self.descriptor, ctypes.sizeof(Shared)))
 
     def offer(self, packets, ethertype=None):
-        """They come round and round. Their number is a power of two, and past 64 bytes they are zero."""
+        """Sets the packets that the devices offer in an endless cycle.
+
+        Their number must be a power of two. Only the first 64 bytes of each are used, and the rest is zero.
+        """
         headers = b"".join(packet[:TEMPLATE_SIZE].ljust(TEMPLATE_SIZE, b"\0") for packet in packets)
         ctypes.memmove(self.shared.templates, headers, len(headers))
         self.shared.lengths[: len(packets)] = [len(packet) for packet in packets]
@@ -86,7 +89,7 @@ class Load:
         self.shared.type[:] = (ethertype or ethertype_of(packets[0])) + bytes(2)
 
     def pace(self, packets_per_second):
-        """With None, as many come as are taken."""
+        """Sets the rate at which packets arrive. With None, they arrive as fast as the contender takes them."""
         self.shared.interval = round(256 * self.shared.cycles_per_second / (packets_per_second or math.inf))
 
     def _reading(self):
@@ -115,7 +118,7 @@ class Load:
         return Outflow(packets / seconds, size / seconds, samples)
 
     def latencies(self, source, packets_per_second):
-        """The median and the 99th percentile in microseconds, with packets arriving evenly at that rate."""
+        """Returns the median and 99th percentile of latency in microseconds, with packets evenly paced at this rate."""
         self.pace(packets_per_second)
         self.measure(source)
         self.pace(None)

@@ -1,4 +1,4 @@
-"""The shipped dataplane, set up through its control socket as applianced would."""
+"""Runs the shipped dataplane as a contender, and sets it up through its control socket as applianced would."""
 
 import contextlib
 import dataclasses
@@ -62,13 +62,17 @@ class Ours(Contender):
         linux = Linux(self.dataplane, self.network, [f"{PUBLIC}/24"], ["198.18.1.1/24"])
         linux.add_neighbours("eth0", [HOST[4]], HOST_MAC)
         linux.add_neighbours("ib0", [FIRST_PEER[4]], self.peers[0].mac)
-        # Or on a busy machine Linux forgets the first questions before their answers have been offered.
+        # With the default timeout, Linux on a busy machine would forget the first flows before their replies are
+        # offered.
         linux.run("sysctl -qw net.netfilter.nf_conntrack_udp_timeout=600")
         linux.apply(NAT + "flows: {offload_above: 1}")
         self._linux = linux
 
     def _offload(self, case):
-        """Through the real Linux, as any flow. Answers need their questions first."""
+        """Gets the case's flows offloaded by sending them through the real Linux, as happens to any flow.
+
+        NAT lets in only replies, so the packets from InfiniBand are always sent first.
+        """
         for directions, each in enumerate(
             [dataclasses.replace(case, to_infiniband=False), *[case] * case.to_infiniband], 1
         ):
@@ -78,13 +82,16 @@ class Ours(Contender):
             self.load.stop()
 
     def _wait_for_offloads(self, wanted):
-        """The deadline is for each step forward, since the whole takes longer the busier the machine is."""
+        """Waits for that many offloads. Each increase restarts the timeout, because a busy machine takes longer."""
         count = 0
         while count < wanted:
             count = wait_for(lambda old=count: (new := self._gauge("offloads")) > old and new, "more offloads", 0.1)
 
     def times_to_offload(self, light, heavy, count):
-        """Under the default threshold: the seconds from when each of some flows turns heavy until it is offloaded."""
+        """Yields, for each of `count` flows, the seconds from when it speeds up until it is offloaded.
+
+        The default threshold applies. `light` and `heavy` are the packets per second before and after.
+        """
         self._linux.apply(NAT)
         self.load.shared.qpn = self.network.qpn
         for port in range(1000, 1000 + count):
@@ -96,7 +103,9 @@ class Ours(Contender):
 
             self.load.pace(light)
             self.load.start(Source.INFINIBAND)
-            time.sleep(random.uniform(0.1, 0.2))  # to meet the meter's window anywhere
+            # The pause is random, so that the flow can speed up at any point of the window in which its rate is
+            # measured.
+            time.sleep(random.uniform(0.1, 0.2))
             assert not is_offloaded(), "a light flow was offloaded"
             self.load.pace(heavy)
             start = time.perf_counter()
@@ -106,7 +115,10 @@ class Ours(Contender):
             self.load.pace(None)
 
     def _meet(self, count):
-        """The dataplane learns peers only from the wire. These offer no connected mode, like today's adapters."""
+        """Introduces `count` peers by ARP, because the dataplane learns peers only from the wire.
+
+        Like current adapters, these peers do not offer connected mode.
+        """
         peers = [Peer(number, flags=0) for number in range(2, 2 + count)]
         requests = [ipoib_arp(1, peer.link_address, "0.0.0.0", bytes(20), "198.18.1.1") for peer in peers]
         shared = self.load.shared
@@ -145,7 +157,10 @@ class Ours(Contender):
         self.load.stop()
 
     def _shake_hands(self, case, mss):
-        """Under `translate` this makes the flow that is to be merged, and under `clamp` it ends it."""
+        """Sets the `mss` option, and passes a TCP handshake through the dataplane.
+
+        Under `translate` this creates the MSS session that merging needs, and under `clamp` it ends that session.
+        """
         self.network.call("SetOptions", mss=mss)
         self._pass(case.header(True) / TCP(flags="S", sport=20, dport=80, options=[("MSS", 8960)]), Source.ETHERNET)
         self._pass(case.header(False) / TCP(flags="SA", sport=80, dport=20, options=[("MSS", MSS)]), Source.INFINIBAND)

@@ -1,4 +1,4 @@
-"""What we are compared with: DPDK's sample router l3fwd, and the modes of baseline.c."""
+"""Runs the programs that we compare the dataplane with: DPDK's sample router l3fwd, and the modes of baseline.c."""
 
 import contextlib
 import re
@@ -19,11 +19,11 @@ from .tables import ETHERNET_PREFIX, INFINIBAND_PREFIX
 EXAMPLES = Path("/usr/share/dpdk/examples")
 L3FWD = BUILD / "l3fwd/l3fwd"
 LPM_SIZES = {"IPV4_L3FWD_LPM_MAX_RULES": 65536, "IPV4_L3FWD_LPM_NUMBER_TBL8S": 1024, "IPV6_L3FWD_LPM_MAX_RULES": 65536}
-FIRST_QPN = 0x100  # of the in-memory adapter
+FIRST_QPN = 0x100  # The in-memory adapter gives this number to its first queue pair.
 
 
 def build_l3fwd():
-    """From Debian's package, with only its table sizes raised."""
+    """Builds l3fwd from the source in Debian's package. The only change is that its tables are larger."""
     if L3FWD.exists():
         return
     print("Building l3fwd", flush=True)
@@ -33,13 +33,16 @@ def build_l3fwd():
         lpm.write_text(re.sub(f"#define {name} .*", f"#define {name} {size}", lpm.read_text()))
     flags = subprocess.check_output(["pkgconf", "--cflags", "--libs", "libdpdk"], text=True).split()
     options = ["-O3", "-flto=auto", "-DALLOW_EXPERIMENTAL_API", f"-I{EXAMPLES / 'common'}"]
-    # The route parsers are included by other files.
+    # Other source files include the route parsers, so those must not be compiled separately.
     sources = [path for path in L3FWD.parent.glob("*.c") if not path.stem.endswith("route_parse")]
     subprocess.run(["cc", *options, "-o", L3FWD, *sources, *flags], check=True)
 
 
 class Program(Contender):
-    """It polls without pause on our worker's CPU, so it is kept stopped except while it is measured."""
+    """Runs a program that we compare with.
+
+    It busy-polls on the same CPU as our worker, so it is kept stopped except while it is measured.
+    """
 
     source = Source.ETHERNET
 
@@ -71,7 +74,7 @@ class Program(Contender):
 
 
 class L3fwd(Program):
-    """Port 1 stands for InfiniBand. Packets toward Ethernet leave by port 0, where they came in."""
+    """Runs l3fwd with port 1 in the role of InfiniBand. Packets for Ethernet leave by port 0, where they came in."""
 
     def __init__(self, directory, tables, lookup):
         self.name = f"l3fwd {lookup}"

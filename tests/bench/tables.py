@@ -1,10 +1,10 @@
-"""The addresses and routes that all contenders get. All lie in the benchmarking ranges."""
+"""Defines the addresses and routes that all contenders get. They all lie in the ranges reserved for benchmarks."""
 
 import dataclasses
 from ipaddress import ip_address, ip_network
 
 HOST = {4: "198.18.0.2", 6: "2001:2::2"}
-PUBLIC = "198.18.0.1"  # ours on Ethernet, under NAT
+PUBLIC = "198.18.0.1"  # This is the gateway's address on Ethernet, which NAT translates to.
 ETHERNET_PREFIX = {4: "198.18.0.0/24", 6: "2001:2::/64"}
 INFINIBAND_PREFIX = {4: "198.18.0.0/15", 6: "2001:2:0:1::/64"}
 FIRST_PEER = {4: ip_address("198.18.1.2"), 6: ip_address("2001:2:0:1::2")}
@@ -13,7 +13,10 @@ FIRST_ROUTE = {4: ip_network("198.18.43.0/31"), 6: ip_network("2001:2:0:100::/64
 
 @dataclasses.dataclass(frozen=True)
 class Tables:
-    """Besides the two links' own prefixes, `routes` of each family, dealt out among the peers as routers."""
+    """Describes how many peers and routes a case has.
+
+    Each family has `routes` routes besides the prefixes of the two links. The peers take turns as their routers.
+    """
 
     peers: int = 1
     routes: int = 0
@@ -29,7 +32,7 @@ class Tables:
         return number % self.peers
 
     def destinations(self, family):
-        """Each with the peer that it is sent to."""
+        """Maps each destination address to the number of the peer that its packets are sent to."""
         if self.routes:
             return {self.route(family, n).network_address + 1: self.peer_of_route(n) for n in range(self.routes)}
         return {self.peer_address(family, peer): peer for peer in range(self.peers)}

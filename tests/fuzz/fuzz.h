@@ -1,4 +1,4 @@
-/* Helpers that the libFuzzer targets share. */
+/* The libFuzzer targets share these helpers. */
 #pragma once
 
 #include <assert.h>
@@ -18,7 +18,7 @@ __attribute__((weak)) const char *__asan_default_options(void)
     return "external_symbolizer_path=/usr/bin/addr2line:allow_addr2line=1";
 }
 
-/* The copy has exactly that size, so that AddressSanitizer catches any access beyond it. */
+/* Returns a copy of exactly `size` bytes, so that AddressSanitizer catches any access beyond it. */
 static inline uint8_t *exact_copy(const uint8_t *data, size_t size)
 {
     return memcpy(malloc(size), data, size);

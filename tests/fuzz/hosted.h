@@ -1,6 +1,6 @@
 /*
- * Support for targets that fuzz the whole dataplane. It runs unchanged in threads of the fuzzer's process, on
- * the tests' in-memory ports, and test_fuzz.py sets it up before the first input.
+ * These functions serve the targets that fuzz the whole dataplane. The dataplane runs unchanged in threads of
+ * the fuzzer's process, on the tests' in-memory ports, and test_fuzz.py sets it up before the first input.
  */
 #pragma once
 
@@ -20,5 +20,5 @@ extern struct surroundings surroundings;
  */
 const char *hosted_call(const char *message);
 
-/* Returns the number after that key in a reply, or -1. */
+/* Returns the number that follows `quoted_key` in a reply, or -1 if the key is missing. */
 long reply_number(const char *reply, const char *quoted_key);

@@ -134,7 +134,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         size -= sizeof(lead) + lead.size;
     }
     check_infiniband();
-    /* Each call returns after a round of the worker, which takes at least one frame from the wire. */
+    /* Each call waits for a pass of the worker's loop, which takes at least one frame from the wire. */
     for (unsigned round = 0; round <= count; round++)
         hosted_call("{\"method\":\"appliance.dataplane.UpdateRoutes\"}");
     check_infiniband();

@@ -1,6 +1,6 @@
 /*
- * Fuzzes ARP and ND in both their forms. Whatever translates one way must translate back, and must stay valid
- * when a bridge rewrites it.
+ * Fuzzes ARP and ND in their Ethernet and IPoIB formats. Whatever translates one way must translate back, and
+ * must stay valid when a bridge rewrites it.
  */
 #include "framing/resolution.h"
 

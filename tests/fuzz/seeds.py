@@ -1,4 +1,4 @@
-"""Where each fuzzer starts: one sound input of every kind."""
+"""Builds the inputs that each fuzzer starts from: one valid input of every kind."""
 
 import json
 import struct
@@ -32,7 +32,7 @@ from tests.support.dataplane.packets import (
     udp,
 )
 
-ON_INFINIBAND, TO_GROUP = 4, 8  # as in packets.c
+ON_INFINIBAND, TO_GROUP = 4, 8  # These flags must match those in packets.c.
 GROUP = "233.252.0.1"
 BRIDGED = {4: "203.0.113.5", 6: "2001:db8:f::5"}
 SYN_OPTIONS = [("MSS", 8960), ("SAckOK", b""), ("Timestamp", (1, 0)), ("NOP", None), ("WScale", 7)]
@@ -50,7 +50,7 @@ def unfinished_frames():
 
 
 def resolutions():
-    """Those of Ethernet, and those of IPoIB."""
+    """Returns two lists of ARP and ND packets: one in Ethernet's format, and one in IPoIB's."""
     peer, subject = Peer().link_address, BRIDGED[6]
     bodies = [ICMPv6ND_NS(tgt=subject), ICMPv6ND_NA(tgt=subject), ICMPv6ND_RA() / ICMPv6NDOptMTU()]
     discovery = [ip(6, "fe80::10", to, hlim=255) / body for to in (subject, "ff02::1") for body in bodies]
@@ -93,7 +93,7 @@ def packets(gateway):
     seeds += [lead(ON_INFINIBAND | way, message(packet)) for packet in inward for way in (0, 1, 2, 2 | TO_GROUP)]
     seeds += [lead(ON_INFINIBAND | 1, message(packet), 200) for packet in inward[:2]]
 
-    # A flow that is translated, and then merged.
+    # This seed opens a TCP connection whose MSS is translated, so that the segments that follow are merged.
     flow = lead(0, own / to_peer(4) / TCP(flags="S", options=SYN_OPTIONS))
     replies = [TCP(sport=80, dport=20, flags="SA", options=[("MSS", 2004)])]
     replies += [TCP(sport=80, dport=20, flags="A", seq=number * 8) / b"12345678" for number in range(3)]

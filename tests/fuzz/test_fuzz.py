@@ -1,4 +1,4 @@
-"""Runs each libFuzzer target: briefly and seeded, or for FUZZ_SECONDS each, as `make fuzz` does.
+"""Runs each libFuzzer target, either briefly with a fixed seed or, under `make fuzz`, for FUZZ_SECONDS.
 
 An input that fails is kept in build/fuzz/, beside the corpora of the long runs.
 """
@@ -71,7 +71,7 @@ def run_hosted(gateway, qpns):
 
 
 def test_ethernet_and_ipoib_input(tmp_path):
-    """On two plain links with translation and a routed group, and on a bridge of a VLAN and a partition."""
+    """Fuzzes two routed links with `mss: translate` and a multicast group, and a bridge of a VLAN and a partition."""
     fuzzer = Fuzzer("packets", tmp_path, 3000)
     gateway = host(fuzzer, tmp_path)
     gateway.call("SetOptions", mss="translate")

@@ -1,6 +1,6 @@
 /*
- * Fuzzes unfinished frames with any virtio header. The pieces must stay within bounds, and together hold the
- * whole payload.
+ * Fuzzes the code that finishes frames whose sender left the checksum or the segmentation to its NIC, with
+ * any virtio header. The pieces must stay within bounds, and together hold the whole payload.
  */
 #include "ethernet/unfinished.h"
 

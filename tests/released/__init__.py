@@ -1,1 +1,1 @@
-"""Holds today's code to what has been released. See README.md."""
+"""Checks that the current code stays compatible with what has been released. See README.md."""

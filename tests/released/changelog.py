@@ -1,4 +1,4 @@
-"""An exception to a promise holds only while CHANGELOG.md gives its upgrade step."""
+"""Searches CHANGELOG.md, because a test allows an incompatible change only if the upgrade step is given there."""
 
 from tests.released.machine import CHECKOUT
 

@@ -1,4 +1,4 @@
-"""Samples of the data partition and the FAT partition, and what the commands show of them."""
+"""Boots from samples of the data partition and the FAT partition, and collects what the commands show of them."""
 
 import contextlib
 import json
@@ -19,14 +19,14 @@ PARTITIONS = "data", "efi"
 @dataclass(frozen=True)
 class Disk:
     folder: Path
-    slot: str  # the one that boots
-    time: float  # when it was last used
-    shown: dict  # by the release that wrote it
+    slot: str  # The machine boots from this slot.
+    time: float  # The disk was last used at this time.
+    shown: dict  # The release that wrote the disk showed this.
 
 
 @contextlib.contextmanager
 def machine_with(folder):
-    """The machine as it is switched on with that disk, before any service starts."""
+    """Enters a machine that has just been switched on with the disk in `folder`. No service has started yet."""
     disk = Disk(folder, **json.loads((folder / "read.json").read_text()))
     with machine():
         for name in PARTITIONS:
@@ -37,7 +37,7 @@ def machine_with(folder):
 
 @contextlib.contextmanager
 def started(disk, after=0):
-    """Both services, started so many seconds after the disk was last used."""
+    """Starts applianced and the dataplane, with applianced's clock at `after` seconds past the disk's last use."""
     with gateway.booted(disk.time + after) as services:
         gateway.wait_until_up()
         eventually(lambda: all(group["role"] != "fault" for group in gateway.status()["redundancy"]))
@@ -53,9 +53,9 @@ def show_slots():
 
 
 def show_gateway():
-    """All that the running gateway has from its disk, and nothing that depends on the moment or on wording."""
+    """Returns all that the running gateway has read from its disk, except what depends on the time or on wording."""
     status, history = gateway.status(), applianctl("config history")
-    # The warnings of a config without links quote each set-mtu and set-mode that the history remembers.
+    # The diff with an empty config warns of each set-mtu and set-mode that the history remembers, and so lists them.
     Path("empty.yaml").write_text("version: 1\n")
     warnings = applianctl("config diff empty.yaml", status=1)["warnings"]
     return {
@@ -71,7 +71,7 @@ def show_gateway():
 
 
 def show_events(disk):
-    """Those that applianced recalls from the journal as it starts."""
+    """Returns the events that applianced reads back from the journal when it starts."""
     with journal.journald():
         journal.replay(json.loads((disk.folder / "journal.json").read_text()))
         with gateway.booted(disk.time, **journal.UNDER_SYSTEMD):
@@ -79,7 +79,7 @@ def show_events(disk):
 
 
 def as_released(today, released):
-    """Today's value without the keys that have been added since, so that the two can be compared."""
+    """Returns the current value without the keys that were added after the release, so that the two can be compared."""
     if isinstance(today, dict) and isinstance(released, dict):
         return {key: as_released(today[key], released[key]) for key in released if key in today}
     if isinstance(today, list) and isinstance(released, list):

@@ -1,4 +1,7 @@
-"""Both services inside a `machine`, with applianced on its default paths and on a calendar that the test sets."""
+"""Runs applianced and the dataplane inside a `machine`.
+
+applianced uses its default paths, and the test sets its clock.
+"""
 
 import contextlib
 import json
@@ -20,7 +23,7 @@ CONFIG = Path("/etc/appliance/config.yaml")
 
 
 def call(method, **parameters):
-    """The whole reply on the control socket. It is spoken here, as any other program would speak it."""
+    """Calls a method on the control socket as any other program would, without our client. Returns the whole reply."""
     with socket.socket(socket.AF_UNIX) as control:
         control.settimeout(60)
         control.connect(str(RUN / "control.sock"))
@@ -56,7 +59,10 @@ def _run_daemon(thread, now, environment):
 
 @contextlib.contextmanager
 def booted(now=None, **environment):
-    """Yields the services once the dataplane is filled. `now` is applianced's time as it starts."""
+    """Starts both services, and yields them once applianced has configured the dataplane.
+
+    `now` is the time on applianced's clock when it starts.
+    """
     services = Services(RUN, config="")
     try:
         services.daemon = PROCESSES.Process(target=_run_daemon, args=(machine.address(), now, environment))

@@ -1,4 +1,7 @@
-"""The journal of a `machine`. Its files are megabytes long and name the build machine, so samples keep the entries."""
+"""Records and replays the journal of a `machine`.
+
+Samples keep only the entries, because journal files are megabytes long and contain the name of the build machine.
+"""
 
 import contextlib
 import json
@@ -24,7 +27,7 @@ def journald():
 
 
 def entries():
-    """Those of applianced, without the fields that journald and its library add."""
+    """Returns applianced's entries, without the fields that journald and its library add."""
     lines = sh("journalctl --sync && journalctl --identifier=applianced --output=json").splitlines()
     found = (sorted(json.loads(line).items()) for line in lines)
     return [{key: value for key, value in each if not key.startswith(("_", "CODE_"))} for each in found]

@@ -1,4 +1,4 @@
-"""A private copy of the build root, laid out like the image, so that files lie where users have them."""
+"""Provides a private copy of the build root that is laid out like the image, so files have their real paths."""
 
 import contextlib
 import os
@@ -38,8 +38,9 @@ touch run/cmdline
 mount --bind run/cmdline proc/cmdline
 ip link set lo up
 """
-# RAUC needs D-Bus and real slots. In its place, a bundle is a file that holds the name of its build.
-# Such a file cannot be mounted, so `unshare`, under which an upgrade reads a bundle's blocks, does nothing here.
+# RAUC needs D-Bus and real slots, so this script replaces it, and a bundle is just a file that holds the name of its
+# build. An upgrade mounts a bundle under `unshare` to read its blocks. Such a file cannot be mounted, so `unshare` is
+# replaced by a script that does nothing.
 _RAUC = """
 grep -q slot=a /proc/cmdline && this=a other=b || this=b other=a
 case $1 in
@@ -52,13 +53,13 @@ _PROGRAMS = {"systemctl": "", "systemd-run": "", "keepalived": "", "opensm": "",
 
 
 def address():
-    """By which another process can `join` the calling thread."""
+    """Returns the path that another process can pass to `join` to enter the calling thread's namespaces."""
     return Path(f"/proc/{os.getpid()}/task/{threading.get_native_id()}")
 
 
 @contextlib.contextmanager
 def _doorway(thread):
-    """Yields a function that moves its caller to where that thread is now."""
+    """Yields a function that moves its caller into the namespaces, root and directory that `thread` has now."""
     namespaces = [os.open(thread / "ns" / name, os.O_RDONLY) for name in _NAMESPACES]
     root, directory = (os.open(thread / name, os.O_RDONLY) for name in ("root", "cwd"))
 
@@ -103,7 +104,7 @@ def add_program(name, script):
 @contextlib.contextmanager
 def machine():
     """Moves the calling thread, and what it starts, into a machine with an empty data partition."""
-    forkserver.ensure_running()  # Other tests use it too, so it must not start inside.
+    forkserver.ensure_running()  # Other tests use the fork server too, so it must not start inside the machine.
     with (
         tempfile.TemporaryDirectory() as place,
         _doorway(address()) as leave,

@@ -1,4 +1,4 @@
-"""Uses the product as an administrator would, until its disk holds each state of which a sample is kept."""
+"""Uses the product as an administrator would, to bring its disk into each state that is kept as a sample."""
 
 import contextlib
 import os
@@ -44,7 +44,8 @@ def _apply(text, options=""):
 
 @contextlib.contextmanager
 def _first_boot(config, **environment):
-    sh('grub-editenv /efi/grub/grubenv set ORDER="a b" a_OK=1 a_TRY=0 b_OK=0 b_TRY=0 proven=a')  # as image/build does
+    # image/build sets the same variables.
+    sh('grub-editenv /efi/grub/grubenv set ORDER="a b" a_OK=1 a_TRY=0 b_OK=0 b_TRY=0 proven=a')
     gateway.CONFIG.write_text(config)
     with gateway.booted(**environment):
         gateway.wait_until_up()
@@ -58,7 +59,7 @@ def provisioned():
 
 
 def in_service():
-    """A history with every kind of change, and leases."""
+    """Leaves a disk that has DHCP leases, and a history with every kind of change."""
     with _first_boot(CONFIG, **journal.UNDER_SYSTEMD):
         applianctl("set-mtu ib0 9000")
         _apply(CONFIG + DHCP_SERVER, "--confirm-within 5m")
@@ -75,7 +76,7 @@ def in_service():
 
 
 def _give_leases(dnsmasq_config):
-    """To a host on Ethernet, and to three on InfiniBand, which have only an identifier."""
+    """Has dnsmasq give leases to one host on Ethernet, and to three on InfiniBand that send only a client ID."""
     Path("/var/lib/appliance-dnsmasq").mkdir(parents=True)
     with own_network():
         ethernet, infiniband = open_tap("eth0"), open_tap("ib0")
@@ -131,7 +132,7 @@ def upgrade_next():
 
 def upgrade_on_trial():
     status = upgrade_next()
-    sh("grub-editenv /efi/grub/grubenv set b_TRY=1")  # as image/grub.cfg does
+    sh("grub-editenv /efi/grub/grubenv set b_TRY=1")  # image/grub.cfg sets this when it boots a new slot.
     boot_into("b")
     return status
 

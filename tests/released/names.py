@@ -1,4 +1,4 @@
-"""The names that the product has, by kind. Each is one line of text, and is taken from what the product prints."""
+"""Lists the product's public names by kind. Each name is one line of text, taken from what the product prints."""
 
 import functools
 import re
@@ -11,7 +11,8 @@ from tests.support.dataplane.process import BUILD
 
 _OPTION = re.compile(r"^  (-[\w-]+(?:, -[\w-]+)*)( \S+)?(?:  |$)", re.MULTILINE)
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "list", dict: "object"}
-# The keys of these objects are either counters, which have a list of their own, or depend on what has happened.
+# The keys inside these objects are not listed. They are either counters, which have a list of their own, or they depend
+# on what has happened.
 _NOT_ENTERED = re.compile(r"\.(drops|events|gauges|control|descriptions|ports\.memory0/1|missing|(\[\]\.)?details)")
 
 
@@ -38,7 +39,7 @@ def commands():
 
 
 def flags():
-    """Like `applianctl events --lines VALUE`, and for its short form `applianctl events -n = --lines`."""
+    """Yields lines like `applianctl events --lines VALUE`, and `applianctl events -n = --lines` for a short form."""
     for command, text in _help_of_each_command().items():
         for spellings, value in _OPTION.findall(text):
             longs = [each for each in spellings.split(", ") if each.startswith("--")]
@@ -61,12 +62,12 @@ def _schema_paths(schema, path):
 
 
 def config_keys():
-    """Like `ethernet.NAME.bond`, and for each word that it takes `ethernet.NAME.bond = lacp`."""
+    """Yields each key, like `ethernet.NAME.bond`, and each word that it takes, like `ethernet.NAME.bond = lacp`."""
     return _schema_paths(applianctl("config schema"), "")
 
 
 def _json_paths(value, path=""):
-    """As jq writes them. Each comes bare, and unless its value is null also with its type."""
+    """Yields the path of each key in jq's notation. Unless the value is null, it yields it again with the type."""
     if path and not path.endswith("[]"):
         yield path
         if value is not None:
@@ -93,7 +94,7 @@ def counters(seen):
 
 
 def metrics(seen):
-    """Each with its type, with each of its labels, and with each value of those."""
+    """Yields each metric with its type, with each of its labels, and with each value of those labels."""
     for family in text_string_to_metric_families(seen.metrics):
         for sample in family.samples:
             yield f"{sample.name}: {family.type}"
@@ -104,13 +105,13 @@ def metrics(seen):
 
 
 def described_calls(seen):
-    """The parameters of each call with their types, as the socket describes them."""
+    """Returns the parameters of each method and their types, as the control socket describes them."""
     methods = re.findall(r"^method (\w+)\(([^)]*)\)", seen.interface, re.MULTILINE)
     return {name: dict(re.findall(r"(\w+): ([^,\s]+)", parameters)) for name, parameters in methods}
 
 
 def calls(seen):
-    """A call or parameter counts only if the socket describes it, and has also taken it."""
+    """Yields each method and parameter that the socket describes and has also accepted in a call."""
     described = described_calls(seen)
     for method, parameters, reply in seen.replies:
         if "error" not in reply and method in described:
@@ -119,7 +120,7 @@ def calls(seen):
 
 
 def replies(seen):
-    """The keys of each call's result, and each error with its keys."""
+    """Yields the keys of each call's result, and the name and keys of each error."""
     for method, _, reply in seen.replies:
         if error := reply.get("error"):
             yield from (f"{error} {path}" for path in _json_paths(reply["parameters"]))
@@ -127,6 +128,6 @@ def replies(seen):
             yield from (f"{method} {path}" for path in _json_paths(reply["parameters"]["result"]))
 
 
-# By the name of the list's file.
+# Each key is the name of the file that holds the list.
 FROM_HELP = {"commands": commands, "flags": flags, "config-keys": config_keys}
 FROM_TOUR = {"json-keys": json_keys, "counters": counters, "metrics": metrics, "calls": calls, "replies": replies}

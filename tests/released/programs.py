@@ -1,4 +1,4 @@
-"""Runs the product's programs by the names that pyproject.toml and the units give them, wherever their code lies."""
+"""Runs the product's programs by their names in pyproject.toml and the systemd units, so that their code may move."""
 
 import io
 import json
@@ -26,7 +26,7 @@ class Outcome:
 
 
 def _call(function, arguments):
-    """In this process, since starting Python for each of some hundred commands would take a minute."""
+    """Runs a program in this process, because starting Python for each of some hundred commands would take a minute."""
     stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with (
         patch.multiple(sys, argv=arguments, stdin=io.StringIO(), stdout=stdout, stderr=stderr, path=[*sys.path]),
@@ -47,7 +47,7 @@ def run(command):
 
 
 def applianctl(arguments, status=0):
-    """What the command prints with --json. With None as `status`, it may end with any."""
+    """Returns what the command prints with --json, and checks its exit status unless `status` is None."""
     outcome = run(f"applianctl {arguments} --json")
     assert outcome.stdout, f"applianctl {arguments}: {outcome.stderr}"
     assert status in {None, outcome.status}, f"applianctl {arguments}: {outcome}"
@@ -60,16 +60,17 @@ def module_of(unit):
 
 
 def run_unit(unit):
-    """For one that does its work and ends."""
+    """Runs the program of a systemd unit that does its work and then exits."""
     module = module_of(unit)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # It may have been imported already.
+    # runpy warns if the module has been imported already, which does no harm here.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return _call(lambda: runpy.run_module(module, run_name="__main__") and 0, [module])
 
 
 def run_trial(status):
-    """Judges the slot that was booted, on a gateway whose units run and whose `applianctl status` prints that."""
+    """Runs the trial of the booted slot, on a gateway whose units are active and whose status is `status`."""
     add_program("systemctl", "echo Id=applianced.service; echo ActiveState=active")
     add_program("applianctl", f"echo {shlex.quote(json.dumps(status))}")
-    # A trial takes up to five minutes, so each of its pauses counts as one and takes no time.
+    # A trial takes up to five minutes, so each of its pauses returns at once and advances its clock by a minute.
     with patch("time.sleep") as pause, patch("time.monotonic", lambda: 60.0 * pause.call_count):
         return run_unit("appliance-trial")

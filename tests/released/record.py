@@ -1,4 +1,7 @@
-"""python3 -m tests.released.record FOLDER: writes what this tree's product stores, reads and names. See README.md."""
+"""Records what the product in this tree stores, what it reads, and which names it has. See README.md.
+
+Run it as `python3 -m tests.released.record FOLDER`.
+"""
 
 import json
 import shutil
@@ -22,7 +25,10 @@ def _write_lines(file, lines):
 
 
 def record_disk(folder, make):
-    """What is shown is read from the copy after a new boot, as a later release will read it."""
+    """Saves the disk that `make` leaves as a sample, with what the commands show of it.
+
+    The commands run on the saved copy after a new boot, because that is how a later release will read it.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     with machine(), journal.journald():
         make()
@@ -52,7 +58,7 @@ def record_names(release):
     found = {kind: set(find()) for kind, find in names.FROM_HELP.items()}
     found |= {kind: set(find(seen)) for kind, find in names.FROM_TOUR.items()}
     for kind, lines in found.items():
-        # A name with a type implies the bare one.
+        # A name that is listed with its type need not be listed without it too.
         implied = {line.rpartition(": ")[0] for line in lines}
         _write_lines(release / f"names/{kind}.txt", sorted(lines - implied))
 

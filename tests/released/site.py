@@ -1,4 +1,4 @@
-"""What lies around the gateway: hosts on both wires, its partner, and stand-ins for FRR and lldpd."""
+"""Simulates the gateway's surroundings: hosts on both networks, its partner, and stand-ins for FRR and lldpd."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ _SWITCH = {"name": "eth0", "chassis": [{"name": [{"value": "switch"}]}], "port":
 
 @contextlib.contextmanager
 def repeating(step, interval=0):
-    """In a thread of its own, throughout the block."""
+    """Calls `step` repeatedly in a thread of its own, until the `with` block ends."""
     is_over = threading.Event()
 
     def repeat():
@@ -42,7 +42,10 @@ def repeating(step, interval=0):
 
 @contextlib.contextmanager
 def ethernet_host(services):
-    """A real Linux at NEAR and BESIDE, which is also the master of group 51. Yields a UDP socket of it."""
+    """Connects a real Linux host with the addresses NEAR and BESIDE, and yields a UDP socket on it.
+
+    The host also plays the partner, which is the master of redundancy group 51.
+    """
     with own_network():
         tap, udp = open_tap("far"), socket.socket(type=socket.SOCK_DGRAM)
         sh(f"ip address add {NEAR}/24 dev far && ip address add {BESIDE}/24 dev far && ip link set far up")
@@ -61,7 +64,7 @@ def ethernet_host(services):
 
 
 def announce_peer(services):
-    """The host PEER on the fabric asks for the gateway's address, and so becomes known."""
+    """Sends an ARP request from the host PEER on the fabric, so that the gateway learns of that host."""
     [qpn] = (link["qpn"] for link in services.dataplane.call("GetState")["links"] if link["name"] == "ib0")
     sender = b"\x80\0\0\x50" + gid(11).packed + ip_address(PEER).packed
     arp = struct.pack("!HHBBH", 32, 0x800, 20, 4, 1) + sender + bytes(20) + ip_address("198.51.100.1").packed
@@ -71,7 +74,7 @@ def announce_peer(services):
 
 @contextlib.contextmanager
 def other_services():
-    """FRR has a session with 192.0.2.254, and lldpd hears a switch."""
+    """Simulates an FRR that has a BGP session with 192.0.2.254, and an lldpd that hears a switch."""
     summary = json.dumps({"ipv4Unicast": {"peers": {"192.0.2.254": _SESSION}}})
     add_program("vtysh", f"echo '{summary}'")
     add_program("lldpd", "")

@@ -1,4 +1,4 @@
-"""A config that a release accepted still starts, and means what it meant."""
+"""Tests that a config that a release accepted still starts, and still has the same meaning."""
 
 import shutil
 
@@ -21,7 +21,7 @@ def each_of(files):
 
 
 def keys_in(value, released, path=""):
-    """Written as in config-keys.txt, which has NAME for a link's name."""
+    """Yields the keys of a config as config-keys.txt writes them, with NAME in the place of a link's name."""
     if isinstance(value, list):
         for each in value:
             yield from keys_in(each, released, path)
@@ -47,7 +47,8 @@ def test_every_value_is_read_as_the_release_read_it(file):
 
 @each_of([file for file in CONFIGS if file != CONFLICTS and file.stem != "saved-as-cp1252"])
 def test_it_is_still_valid_as_a_new_config(file):
-    with machine():  # On a gateway, the check would ask applianced about the files that a config includes.
+    # The test needs a private machine, because on a gateway the check would ask applianced about included files.
+    with machine():
         assert applianctl(f"config check {file}")["valid"]
 
 

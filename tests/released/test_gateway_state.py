@@ -1,4 +1,4 @@
-"""A gateway that boots from a released disk goes on where the release left off."""
+"""Tests that a gateway that boots from a released disk carries on where the release left off."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ from tests.support.system import eventually
 
 @pytest.fixture
 def open_whole(release):
-    """Boots from a sample, and checks that all of it shows as it did in the release."""
+    """Yields a function that boots from a sample, and checks that the commands show what they did in the release."""
     with contextlib.ExitStack() as stack:
 
         def boot(name, after=0):

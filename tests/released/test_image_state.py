@@ -1,4 +1,4 @@
-"""What the image keeps besides the config: the slots, the note of an upgrade, and what the first boot was given."""
+"""Tests what the image stores besides the config: the slots, the record of an upgrade, and the first boot's files."""
 
 import re
 from pathlib import Path
@@ -69,5 +69,5 @@ def test_the_files_of_the_first_boot_end_up_where_the_release_put_them(release, 
 def test_sshd_reads_the_stored_keys(release):
     settings = (CHECKOUT / "image/files/etc/ssh/sshd_config.d/appliance.conf").read_text()
     stored = {f"/data/ssh/{file.name}" for file in (release / "disks/provisioned/data/ssh").iterdir()}
-    # No private key is kept as a sample.
+    # The host key is added by name, because the samples hold no private key.
     assert {*stored, "/data/ssh/host_ed25519_key"} <= set(re.findall(r"/data/\S+", settings))

@@ -1,4 +1,4 @@
-"""Every name that has been released is still there."""
+"""Tests that every name that has been released still exists."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from tests.released import changelog, names
 from tests.released.disks import RELEASES
 from tests.released.tour import take_tour
 
-# A line of a list that may go, with the words of its upgrade step in CHANGELOG.md.
+# This maps each line that may disappear from a list to the words of its upgrade step in CHANGELOG.md.
 WITHDRAWN: dict[str, str] = {}
 
 
@@ -38,5 +38,5 @@ def test_a_running_gateway_still_has_the(release, seen, kind):
 def test_the_keys_of_every_released_command_are_listed(release):
     commands = {each.removeprefix("applianctl ") for each in released(release, "commands") if " " in each}
     listed = {each.partition(" .")[0] for each in released(release, "json-keys")}
-    # The first only holds other commands, and the second prints the config's keys, which have their own list.
+    # `config` only groups other commands, and `config schema` prints the config's keys, which have their own list.
     assert commands - listed == {"config", "config schema"}

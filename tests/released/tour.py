@@ -32,7 +32,7 @@ infiniband:
 """,
 ).replace("ib0: {addresses", "ib0: {port: [memory0/1, memory0/2], addresses")
 SETUP = "-y --ethernet 03:00.0 --ethernet-address 192.0.2.1/24 --infiniband-address 198.51.100.1/24 --pkey ffff"
-# As Linux names them in sysfs.
+# The counters have the names that Linux gives them in sysfs.
 PORT_COUNTERS = {
     "counters": """excessive_buffer_overrun_errors link_downed link_error_recovery local_link_integrity_errors
         port_rcv_constraint_errors port_rcv_errors port_rcv_remote_physical_errors port_rcv_switch_relay_errors
@@ -40,7 +40,7 @@ PORT_COUNTERS = {
     "hw_counters": "local_ack_timeout_err out_of_buffer out_of_sequence packet_seq_err rnr_nak_retry_err",
 }
 _ORDER = {"dry_run": False, "confirm_within": "5m", "user": "operator"}
-# The calls that change nothing, each with all its parameters.
+# These calls change nothing. Each is listed with all its parameters.
 QUESTIONS = {
     "Diagnose": {"source": NEAR, "destination": BESIDE, "port": "tcp/22", "vrf": "default", "since": "5m"},
     "ProbeHosts": {"hosts": NEAR, "vrf": "default"},
@@ -65,9 +65,9 @@ QUESTIONS = {
 
 @dataclass
 class Seen:
-    printed: dict = field(default_factory=lambda: defaultdict(list))  # by command, each result
-    replies: list = field(default_factory=list)  # each call's method, parameters and reply
-    interface: str = ""  # as the socket describes itself
+    printed: dict = field(default_factory=lambda: defaultdict(list))  # This maps each command to its results.
+    replies: list = field(default_factory=list)  # This holds each call's method, parameters and reply.
+    interface: str = ""  # This is the control socket's description of itself.
     metrics: str = ""
 
     def run(self, name, arguments="", status=0):
@@ -81,7 +81,7 @@ class Seen:
 
 
 def take_tour(release):
-    """It borrows the DHCP leases of that release's samples."""
+    """Runs the tour and returns what it has seen. The DHCP leases come from the samples of `release`."""
     seen = Seen()
     with machine(), site.other_services():
         Path("tour.yaml").write_text(CONFIG)
@@ -141,7 +141,7 @@ def _wait_for_neighbours(services, udp):
 def _watch_traffic(seen, udp):
     def send():
         udp.sendto(b"hello", (PEER, 6000))
-        udp.sendto(b"hello", ("198.18.99.1", 6000))  # No route leads there.
+        udp.sendto(b"hello", ("198.18.99.1", 6000))  # No route leads there, so the packet is dropped.
 
     with site.repeating(send, interval=0.005):
         seen.run("trace", "--count 2 --link eth0 --timeout 30s udp port 6000")
@@ -151,7 +151,10 @@ def _watch_traffic(seen, udp):
 
 
 def _look(seen):
-    """Probes wait for answers, so the calls are made beside the commands."""
+    """Runs the commands and calls that change nothing.
+
+    The calls run in threads alongside `diagnose`, to save time while their probes wait for answers.
+    """
     with ThreadPoolExecutor(2) as threads:
         calls = [threads.submit(seen.call, method, **parameters) for method, parameters in QUESTIONS.items()]
         seen.run("diagnose", f"{NEAR} {BESIDE} --port tcp/22", status=None)
@@ -161,11 +164,12 @@ def _look(seen):
         seen.run(name)
     for key in "address", "description", "guid", "lid", "link", "mode", "mtu":
         seen.run("peers", f"--sort {key}")
-    with patch("time.sleep", side_effect=KeyboardInterrupt):  # Ctrl-C, as soon as it waits for more.
+    # This acts as Ctrl-C as soon as the command waits for more events.
+    with patch("time.sleep", side_effect=KeyboardInterrupt):
         seen.run("events --follow", "--lines 1")
     seen.run("doctor", status=None)
     seen.run("doctor --hosts", NEAR)
-    seen.run("selftest", status=1)  # The machine has no adapter.
+    seen.run("selftest", status=1)  # It fails because the machine has no adapter.
     seen.run("support-bundle", "bundle.tar.gz")
     seen.run("config show")
     seen.run("config history")
@@ -174,7 +178,7 @@ def _look(seen):
 
 
 def _change_by_commands(seen):
-    """Each is left unconfirmed for a moment, so that it shows what waits."""
+    """Runs the commands that make changes. `status` runs before each confirmation, so it shows a pending change."""
     Path("new.yaml").write_text(f"{CONFIG}mss: translate\n")
     seen.run("config check", "new.yaml")
     seen.run("config diff", "new.yaml", status=1)
@@ -243,7 +247,7 @@ def _use_the_image(seen):
 
 @contextlib.contextmanager
 def _spare_disk():
-    """A loop device on a sparse file, and the least that passes for a system and a boot loader."""
+    """Yields a loop device on a sparse file, and fakes just enough of a system and a boot loader to install on it."""
     files = {"esp/grub/grub.cfg": "", "boot.img": " " * 511, "core.img": " " * 511}
     write_files(Path("/usr/share/appliance/loader"), files)
     Path("/dev/appliance/system").write_bytes(b"hsqs" + bytes(44))

@@ -1,4 +1,4 @@
-# A gateway in which every optional part of the commands' output appears.
+# This config makes every optional part of the commands' output appear.
 version: 1
 ethernet:
   eth0: {port: "0000:03:00.0", addresses: [192.0.2.1/24]}

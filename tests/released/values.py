@@ -1,4 +1,7 @@
-"""What the product's reader makes of a stored config. No command shows all of that, so this file imports the reader."""
+"""Lists the values that the product reads from a stored config.
+
+No command shows all of them, so this module imports the config reader.
+"""
 
 import dataclasses
 import shutil
@@ -24,16 +27,18 @@ def _leaves(value, path):
 
 
 def _is_one_word(value):
-    """Such as a GUID, a port or a range, which is compared as it is written."""
+    """Returns whether the value is compared by its written form, as a GUID, a port or a range is."""
     return "__str__" in vars(type(value)) and not any(isinstance(each, tuple) for each in dataclasses.astuple(value))
 
 
 def values_in(file):
-    """Lines like `links[0].mtu = 9000`, for what the file says and for every default.
+    """Returns lines like `links[0].mtu = 9000`, for each value in the file and for every default.
 
-    The paths are the model's. If a field of the model moves, give it its released path here, and leave the data alone.
+    The paths follow the config model. If a field of the model moves, map it to its released path here, and do not
+    change the recorded data.
     """
-    with TemporaryDirectory() as directory:  # As applianced does at its start, but on a copy.
+    # applianced converts the file in place when it starts. This converts a copy, to leave the sample unchanged.
+    with TemporaryDirectory() as directory:
         convert_to_utf8(stored := Path(shutil.copy(file, directory)))
         loaded = load_if_valid(stored)
     assert loaded, f"{file.name} cannot be read"

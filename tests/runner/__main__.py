@@ -1,4 +1,4 @@
-"""python3 -m tests.runner GOAL, in the checkout."""
+"""Runs the stages of one goal. Run it in the checkout as `python3 -m tests.runner GOAL`."""
 
 import argparse
 import os

@@ -1,4 +1,7 @@
-"""What has run so far. It is kept in files, because several processes share it and it must outlast an interruption."""
+"""Records which tests and stages have run so far.
+
+The journal is kept in files, because several processes share it and it must survive an interruption.
+"""
 
 import hashlib
 import json
@@ -7,19 +10,19 @@ import subprocess
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-VARIABLE = "TEST_JOURNAL"  # tells pytest the journal's directory
+VARIABLE = "TEST_JOURNAL"  # This environment variable tells pytest the journal's directory.
 
 
 @dataclass(frozen=True)
 class Entry:
-    name: str  # of a test or a stage
+    name: str  # This names a test or a stage.
     is_stage: bool
     seconds: float
     has_passed: bool
 
 
 def fingerprint(checkout: Path) -> str:
-    """Of every file that git tracks or would offer to add."""
+    """Returns a hash of the name, mode and content of every file that git tracks or would offer to add."""
     listing = ["git", "-c", "safe.directory=*", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     digest = hashlib.sha256()
     for name in sorted(subprocess.check_output(listing, cwd=checkout, text=True).split("\0")):
@@ -34,7 +37,7 @@ class Journal:
         self._entries, self._tree, self._claims = (directory / name for name in ("entries", "tree", "claims"))
 
     def begin(self, tree: str | None) -> None:
-        """Goes on with an unfinished run of the same tree, or else starts anew."""
+        """Resumes an unfinished run if its tree had the same fingerprint, and otherwise starts a new one."""
         is_same = self._tree.exists() and self._tree.read_text() == tree
         shutil.rmtree(self._claims if is_same else self.directory, ignore_errors=True)
         self._claims.mkdir(parents=True)
@@ -56,7 +59,7 @@ class Journal:
         return {entry.name for entry in self.entries() if entry.has_passed}
 
     def claim(self, name: str) -> bool:
-        """True for only one of the processes that ask."""
+        """Returns True to the first process that claims `name`, and False to all others."""
         try:
             (self._claims / hashlib.sha256(name.encode()).hexdigest()).touch(exist_ok=False)
         except FileExistsError:

@@ -1,4 +1,4 @@
-"""The runner's part inside pytest: it notes each result, leaves out what has passed, and shares modules out."""
+"""Plugs into pytest to record each result, skip the tests that have passed, and divide modules among processes."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ class Journalling:
         self._reports: dict[str, list[pytest.TestReport]] = defaultdict(list)
 
     def _our_share(self, items: list[pytest.Item]) -> Iterator[pytest.Item]:
-        """A module stays in one process, since its tests share what is slow to set up."""
+        """Yields the tests that have not yet passed, from the modules that this process claims.
+
+        A module stays in one process, because its tests share fixtures that are slow to set up.
+        """
         passed = self._journal.passed()
         for _, group in groupby(items, lambda item: item.path):
             module = list(group)

@@ -1,4 +1,4 @@
-"""Keeps every core busy with a stage, until none is left."""
+"""Runs stages in parallel, so that every core is busy until no stage is left."""
 
 import os
 import signal
@@ -24,13 +24,16 @@ class Job:
 
 def start(stage: Stage, name: str, journal: Journal) -> Job:
     log = journal.directory / f"{name}.log"
-    # Not beside the journal, which each run clears: a lab's files are how the next one ends what a killed run left.
+    # The lab's directory is not in the journal's, which each run clears. The next lab needs those files to stop
+    # whatever a killed run has left behind.
     environment = os.environ | {"LAB_DIR": str(BUILT / name)}
-    # `make races` repeats the dataplane's tests under their own names, so it must not skip those that have passed.
+    # A `make` stage gets no journal. `make races` repeats the dataplane's tests under the same names, and with a
+    # journal it would skip those that have passed.
     if stage.command[0] != "make":
         environment[VARIABLE] = str(journal.directory)
     with log.open("w") as output:
-        # In a group of its own, so that an interruption reaches it once, and it has the time to end its lab.
+        # The stage gets its own process group, so that an interrupt reaches it only once and it has time to stop its
+        # lab.
         process = subprocess.Popen(
             stage.command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment, process_group=0
         )
@@ -50,10 +53,10 @@ def report(job: Job) -> None:
 
 
 def run(stages: list[Stage], journal: Journal, cores: int) -> list[str]:
-    """Returns the names of those that have failed.
+    """Runs the stages, and returns the names of those that failed.
 
-    Tests also wait, so one stage more than there are cores keeps them all busy. But each gateway in a lab gets a
-    core, since its tests time outages.
+    Tests spend some time waiting, so it takes one stage more than there are cores to keep all cores busy. But each
+    gateway in a lab gets a core, because the lab's tests measure how long outages last.
     """
     waiting = [(stage, stage.name) for stage in stages]
     waiting += [(stage, f"{stage.name}-2") for stage in stages if stage.gateways]
@@ -72,7 +75,7 @@ def run(stages: list[Stage], journal: Journal, cores: int) -> list[str]:
                 failed.append(job.stage.name)
             del running[job.process.pid]
             report(job)
-            # One that has shared its modules out has not passed while the other process is still at work.
+            # A stage that runs in two processes has not passed while the other process is still running.
             is_alone = all(other.stage != job.stage for other in running.values())
             waiting = [each for each in waiting if each[0] != job.stage]
             has_passed = is_alone and job.stage.name not in failed

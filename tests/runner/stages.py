@@ -1,4 +1,4 @@
-"""What each goal is made of."""
+"""Lists the stages of each goal."""
 
 import sys
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 class Stage:
     name: str
     command: tuple[str, ...]
-    # How many gateways its lab has. With a lab, cores that would be idle may start a second, and share its modules.
+    # This is the number of gateways in the stage's lab. If cores would be idle, a stage with a lab may start a second
+    # lab, and divide its modules between the two.
     gateways: int = 0
 
 
@@ -21,7 +22,10 @@ def level(name: str, markers: str, gateways: int = 0) -> Stage:
 
 
 def plan(goal: str) -> tuple[Stage, list[Stage]]:
-    """What must be built first, and then the stages. The long ones come first, so that the short ones fill the end."""
+    """Returns the build that must run first, and the goal's stages.
+
+    The long stages come first, so that the short ones keep the cores busy at the end.
+    """
     markers = "" if goal == "test-all" else "not slow"
     check = [make("lint", "lint"), *(level(name, markers) for name in ("unit", "dataplane", "fuzz", "released"))]
     if goal == "check":

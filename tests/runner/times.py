@@ -1,4 +1,4 @@
-"""Where the time has gone."""
+"""Reports how long each stage and each test took."""
 
 import json
 from collections import Counter
@@ -10,7 +10,10 @@ SLOWEST = 10
 
 
 def write(goal: str, seconds: float, entries: list[Entry], path: Path) -> None:
-    """Stages run side by side, so their seconds add up to more than the whole."""
+    """Writes the times to `path`, and prints the slowest tests.
+
+    Stages run in parallel, so their times add up to more than the total.
+    """
     stages: Counter[str] = Counter()
     for entry in entries:
         if entry.is_stage:

@@ -8,7 +8,11 @@ from tests.support.stack.gateway import running
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """pytest tears a test down with the next one in mind, so none may follow one that has run elsewhere."""
+    """Moves the tests that run in the guest to the end.
+
+    pytest keeps the fixtures that the next test needs. If that test runs in the guest, nothing here tears them down, so
+    no local test may follow it.
+    """
     items.sort(key=guest.needs_guest)
 
 

@@ -1,6 +1,6 @@
-"""Runs the tests that need more than this machine's kernel has in one small guest, on the image's kernel.
+"""Runs tests in one small virtual machine, on the image's kernel, if the host's kernel lacks a feature that they need.
 
-A test says what it needs with `@pytest.mark.needs("vrf")`. With LAB_STACK_GUEST=1, all of them run there.
+A test says what it needs with `@pytest.mark.needs("vrf")`. With LAB_STACK_GUEST=1, all tests run in the guest.
 """
 
 import functools
@@ -23,7 +23,7 @@ table inet probe {
     ct helper h { type "tftp" protocol udp; }
     chain c { type nat hook input priority 0; fib daddr type local log group 1 limit rate 1/second reject; }
 }"""
-# Each succeeds if the kernel has the feature. Every test needs the first.
+# Each command succeeds if the kernel has that feature. Every test needs the feature "stack".
 _PROBES = {
     "stack": f"ip tuntap add probe mode tap && nft {shlex.quote(_RULES)}",
     "NAT helpers": "grep -q nf_nat_tftp /proc/kallsyms && grep -q nf_nat_ftp /proc/kallsyms",
@@ -31,7 +31,7 @@ _PROBES = {
     "unusual routes": "ip link set lo up && ip route add 192.0.2.0/24 encap ip id 1 dst 192.0.2.1 dev lo"
     " && ip route add 2001:db8::/32 from 2001:db8::/32 dev lo",
 }
-_REPORTS = "STACK_REPORTS"  # Set in the guest, to the file for them.
+_REPORTS = "STACK_REPORTS"  # This variable is set only in the guest, and names the file for the test reports.
 _SECONDS_EACH = 600
 
 
@@ -70,11 +70,13 @@ def run_there_if_need_be(item):
 
 @functools.cache
 def _run_guest(tests):
-    """It boots the lab's hosts' disk, and runs pytest in this build root, which it sees read-only.
+    """Runs the tests in the guest, and returns their reports and the end of the console's output.
 
-    It has one CPU, since the emulator spends far more on keeping two in step than the tests gain.
+    The guest boots from the disk of the lab's hosts, and runs pytest in this build root, which it sees read-only. It
+    has one CPU, because the emulator spends far more time on keeping two in step than the tests would gain.
     """
-    importlib.import_module("tests.support.stack.daemon")  # The guest could not keep what it compiles.
+    # Importing the daemon here caches its bytecode, which the guest cannot write.
+    importlib.import_module("tests.support.stack.daemon")
     subprocess.run(["make", "--silent", "build/lab/hosts.img"], cwd=CHECKOUT, check=True)
     with tempfile.TemporaryDirectory() as directory:
         share, reports = Path(directory), Path(directory) / "reports"

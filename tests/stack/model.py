@@ -1,4 +1,4 @@
-"""What the manual says must become of a packet. It shares no code with the product."""
+"""Predicts what must happen to a packet according to the manual. It shares no code with the product."""
 
 import json
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ def is_in(host, prefixes):
 
 @dataclass(frozen=True)
 class Link:
-    """With several segments it is a bridge."""
+    """Describes a link. If it has several segments, it is a bridge."""
 
     name: str
     segments: tuple[Segment, ...]
@@ -56,7 +56,7 @@ class Nat:
     out: Link
     exceptions: tuple[str, ...] = ()
     has_pool: bool = False
-    forward: str | None = None  # the host behind it
+    forward: str | None = None  # A forwarded port leads to this inside host.
 
     @property
     def version(self):
@@ -88,7 +88,11 @@ class Rule:
 
 @dataclass(frozen=True)
 class Fate:
-    """It is dropped under `counter`, or else it leaves by `link`, for `next_hop`, from one of `sources`."""
+    """Describes what must happen to a packet.
+
+    If `counter` is set, the packet is dropped and counted there. Otherwise it leaves by `link` for `next_hop`, with one
+    of `sources` as its source address.
+    """
 
     counter: str | None = None
     link: Link | None = None
@@ -105,7 +109,7 @@ class Site:
     rules: tuple[Rule, ...] = ()
     outbound_only: Link | None = None
     multicast: tuple[Link, ...] = ()
-    shared: Link | None = None  # It has a pair's virtual address.
+    shared: Link | None = None  # This link has the virtual address of a redundant pair.
     offloads: bool = False
 
     @property
@@ -113,7 +117,7 @@ class Site:
         return address(4, self.shared.subnets[0], 2)
 
     def route(self, vrf, host, down):
-        """The link and the next hop. `down` has the segments without carrier."""
+        """Returns the link and the next hop for `host`. `down` holds the segments that have no carrier."""
         for link in self.links:
             if link.vrf == vrf and is_in(host, link.prefixes):
                 return link, host
@@ -125,7 +129,7 @@ class Site:
         return (best.link, best.via) if best else (None, None)
 
     def rule_for(self, came, goes, packet, destination):
-        """The first that matches, in the default VRF."""
+        """Returns the first firewall rule that matches, or None. Rules apply only in the default VRF."""
         matching = (
             rule
             for rule in self.rules
@@ -137,7 +141,7 @@ class Site:
         return None if came.vrf else next(matching, None)
 
     def fate(self, came, packet, down):
-        """Of a unicast packet that opens a flow."""
+        """Returns what must happen to a unicast packet that arrives on the link `came` and opens a flow."""
         destination, is_forwarded = (packet.destination, packet.port), False
         for nat in self.nat:
             if nat.forward and (came, packet.destination, packet.protocol) == (nat.out, came.own(nat.version), TCP):
@@ -167,17 +171,21 @@ class Site:
         return Fate(None, goes, next_hop, destination, nat.addresses if nat else [packet.source])
 
     def _is_unasked(self, came, goes, packet):
-        """A host that a rule names has that rule's exceptions. The rest of a hidden link has those of all its rules."""
+        """Returns whether NAT drops the packet as an unsolicited one from outside.
+
+        If NAT rules cover the destination host, their exceptions apply. For any other host on a link behind NAT, the
+        exceptions of all the rules for that link apply.
+        """
         rules = [nat for nat in self.nat if nat.out == came != goes]
         own = [nat for nat in rules if is_in(packet.destination, [nat.source])]
         return any(not is_in(packet.source, nat.exceptions) for nat in own or [x for x in rules if x.inside == goes])
 
     def multicast_links(self, is_master):
-        """A pair's backup leaves multicast on the shared link to the master."""
+        """Returns the links that route multicast. The backup of a pair leaves the shared link to the master."""
         return [link for link in self.multicast if is_master or link != self.shared]
 
     def listeners(self, came, packet, down, is_master):
-        """The segments that get a multicast packet, and the links that would if there were no rules."""
+        """Returns the segments that get a multicast packet, and the links that would get it without firewall rules."""
         others = [link for link in self.multicast_links(is_master) if link != came and not set(link.segments) <= down]
         rules = [self.rule_for(came, link, packet, (packet.destination, packet.port)) for link in others]
         return {
@@ -185,7 +193,7 @@ class Site:
         }, others
 
     def text(self):
-        """JSON is YAML too."""
+        """Returns the site's config. Each section is written as JSON, which is valid YAML."""
         config = {"version": 1, "ethernet": {}, "infiniband": {}, "bridges": {}}
         for link in self.links:
             addresses = [address(v, each, 1) + ("/24" if v == 4 else "/64") for v in (4, 6) for each in link.subnets]

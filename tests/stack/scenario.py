@@ -1,4 +1,4 @@
-"""One gateway's life: random changes and faults, and after each, packets whose fate the model foretells."""
+"""Takes one gateway through random changes and faults. After each, it sends packets and compares with the model."""
 
 import itertools
 import re
@@ -16,7 +16,7 @@ from tests.support.stack.gateway import running, sh
 from tests.support.stack.network import FABRIC, PARTITION, Segment
 from tests.support.stack.packets import ICMP, TCP, UDP, Packet, ping, tcp, udp
 
-NEW_FLOWS, OLD_FLOWS = 24, 12  # after each step
+NEW_FLOWS, OLD_FLOWS = 24, 12  # This many new flows, and at most this many earlier ones, are sent after each step.
 
 
 @dataclass
@@ -27,7 +27,11 @@ class Flow:
 
 
 def kernel_state():
-    """Without what differs between boots: MACs, indexes, VRFs' tables, a late word on the carrier, and the order."""
+    """Returns Linux's addresses, routes, routing rules and nftables rules, without what may differ between boots.
+
+    That leaves out MACs, interface indexes, the numbers of the VRFs' tables, the order of the lines, and the `linkdown`
+    flag, which Linux updates late.
+    """
     addresses = sh("ip -oneline address show scope global")
     text = sh("ip route show table all; ip -6 route show table all; ip rule; ip -6 rule; nft --stateless list ruleset")
     lines = [
@@ -84,7 +88,7 @@ class Scenario:
         self._gateway.apply(self._site.text())
 
     def _refuse(self):
-        """It fails at the last moment, when all but the saving of the file has been done."""
+        """Tries a change that fails at its last step, the saving of the file, and checks that nothing has changed."""
         wanted = sites.draw(self._random, self._has_vrfs, self._site)
         changes = {"nat": wanted.nat, "rules": wanted.rules, "routes": wanted.routes}
         wanted = replace(self._site, **changes) if wanted.links == self._site.links else self._site
@@ -128,7 +132,8 @@ class Scenario:
             self._gateway.start()
 
     def _move_cable(self):
-        # A bridge stays up, and its hosts on that member would take seconds to be given up.
+        # A site with a bridge is skipped. The bridge would stay up, and the gateway would take seconds to give up the
+        # hosts on the unplugged member.
         if all(len(link.segments) == 1 for link in self._site.links):
             self._plug(bool(self._down))
 
@@ -140,7 +145,7 @@ class Scenario:
         self._hold_virtual(bool(self._site.shared and not self._virtual))
 
     def _hold_virtual(self, is_master):
-        """As keepalived would."""
+        """Adds or removes the virtual address, as keepalived would."""
         if self._virtual:
             sh(f"ip address del {self._virtual}")
         self._virtual = f"{self._site.virtual}/32 dev {self._site.shared.name}" if is_master else None
@@ -162,7 +167,11 @@ class Scenario:
         return bool(self._virtual or not self._site.shared)
 
     def _wait_until_followed(self):
-        """A router must answer before it is used again, and a pool follows the role a moment later."""
+        """Waits until the NAT pools, multicast groups and routes are as the model expects.
+
+        They lag, because a router must answer before it is used again, and a pool follows a change of role a moment
+        later.
+        """
         site, gateway = self._site, self._gateway
         pools = {each for nat in site.nat if nat.has_pool for each in nat.addresses}
 
@@ -187,7 +196,7 @@ class Scenario:
 
             if not set(link.segments) <= self._down:
                 gateway.wait_for(is_followed, f"the route to {to} by {router}")
-        gateway.drops()  # The dataplane answers this only when it has all that was sent before.
+        gateway.drops()  # The dataplane answers this call only after it has handled all earlier ones.
 
     def _draw_flows(self):
         random, site = self._random, self._site
@@ -219,7 +228,8 @@ class Scenario:
             self._send(flow)
         for flow in self._draw_flows():
             self._send(flow)
-            # Mostly those that a change of routes or NAT can leave with a wrong address.
+            # Some UDP flows are sent again after later steps. The sort below prefers translated ones, because a change
+            # of routes or NAT can leave them with a wrong address.
             if flow.packet.protocol == UDP and flow.seen_from:
                 self._flows.append(flow)
         self._flows.sort(key=lambda flow: (flow.seen_from or [flow.packet.source])[0] == flow.packet.source)
@@ -248,7 +258,11 @@ class Scenario:
             assert (back.host, back.packet.source, back.packet.destination) == (host, packet.destination, packet.source)
 
     def _pass(self, host, packet):
-        """A flow that has another link's translation loses packets, each counted, until it has been ended."""
+        """Sends the packet until it passes, and returns its arrival.
+
+        A flow that still has another link's translation loses packets until the gateway ends it. Each loss must be
+        counted as `nat_stale`.
+        """
         gateway = self._gateway
 
         def attempt():

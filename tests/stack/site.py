@@ -1,4 +1,4 @@
-"""The config that most tests start from, and the hosts on its links."""
+"""Defines the config that most tests start from, and the hosts on its links."""
 
 from tests.support.stack.network import ETHERNET, FABRIC, vlan
 
@@ -18,7 +18,7 @@ OUTBOUND_ONLY = "firewall: {outbound_only: ib0}\n"
 
 
 def hosts(gateway):
-    """One on eth0, one on ib0 and one on eth1."""
+    """Returns three hosts: one on eth0, one on ib0 and one on eth1."""
     return (
         gateway.host(ETHERNET, "192.0.2.10", "2001:db8:e::10"),
         gateway.host(FABRIC, "198.51.100.11", "2001:db8:b::11"),

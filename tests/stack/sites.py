@@ -1,4 +1,4 @@
-"""Draws sites that combine the features, and changes to them."""
+"""Generates random sites that combine the features, and random changes to them."""
 
 from dataclasses import replace
 
@@ -8,12 +8,12 @@ from tests.support.stack.packets import ICMP, TCP, UDP
 
 SEGMENTS = (ETHERNET, vlan(7), vlan(8), FABRIC, PARTITION)
 SUBNETS = range(1, 8)
-FAR, FARTHER = 50, 60  # subnets behind routers. Only a default route leads to the second.
+FAR, FARTHER = 50, 60  # These subnets lie behind routers. Only a default route leads to the second.
 PORTS = (22, 80)
 
 
 def host_on(segment):
-    """Each segment has one host, which is also a router, with this number in every subnet."""
+    """Returns the last number in the addresses of the segment's only host, which also acts as a router."""
     return 10 + SEGMENTS.index(segment)
 
 
@@ -23,7 +23,7 @@ def draw_links(random, has_vrfs):
         places = [(ETHERNET, FABRIC), (vlan(7),), (vlan(8),), (PARTITION,)]
     if random.random() < 0.3:
         places.remove((vlan(8),))
-    # Names stay with their kind, and may trade places, as subnets may.
+    # Links of the same kind may swap their names from one site to the next. Any links may swap their subnets.
     names = {True: random.sample(["eth0", "eth1", "eth2"], 3), False: random.sample(["ib0", "ib1"], 2)}
     subnets = random.sample(SUBNETS, len(SUBNETS)) if random.random() < 0.5 else list(SUBNETS)
     tenants = {(vlan(8),), (PARTITION,)} if has_vrfs and random.random() < 0.8 else set()
@@ -48,7 +48,7 @@ def draw_routes(random, links):
 
 
 def draw_prefixes(random, links):
-    """One host or one subnet, in both families or in one."""
+    """Returns the prefixes of one random host or subnet, for IPv4 alone or for both families."""
     link = random.choice(links)
     subnet, host = random.choice([*link.subnets, FAR]), host_on(random.choice(link.segments))
     is_host = random.random() < 0.5 and subnet != FAR
@@ -73,7 +73,7 @@ def draw_nat(random, links):
 
 
 def draw_rules(random, links, routes):
-    # A rule that names what lies only in a VRF is refused.
+    # The gateway refuses a rule that names a prefix that lies only in a VRF.
     avoided = {route.to for route in routes if route.link.vrf}
 
     def side():
@@ -89,7 +89,7 @@ def draw_rules(random, links, routes):
 
 
 def draw(random, has_vrfs, old=None):
-    """Mostly a change of one or two sections of the old site."""
+    """Returns a random site. Most often it differs from `old` in only one or two sections."""
     if old is None or random.random() < 0.25:
         old, sections = Site(draw_links(random, has_vrfs)), None
     else:

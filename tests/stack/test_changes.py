@@ -1,4 +1,4 @@
-"""A change happens whole or not at all, and holds up nothing that it leaves alone."""
+"""Tests that a change applies completely or not at all, and does not delay traffic that it does not affect."""
 
 import threading
 from ipaddress import ip_address
@@ -21,7 +21,7 @@ def many_rules(count):
 
 
 def handles():
-    """They change whenever a rule is loaded again."""
+    """Returns the nftables rules with their handles, which change whenever a rule is loaded again."""
     return sh("nft --handle --stateless list ruleset")
 
 
@@ -65,7 +65,7 @@ def test_a_dry_run_refuses_what_the_machine_would(boot, old, new, words):
 def test_a_change_that_fails_at_the_last_step_has_ended_no_flow(boot, routes):
     gateway = boot(LINKS + NAT % "" + OUTBOUND_ONLY + NEVER_OFFLOADED)
     inside, segment = open_connection(gateway)
-    # The new file can be written, but cannot take the old one's place.
+    # With a directory in the config's place, the new file can be written but cannot be renamed.
     (gateway.directory / "config.yaml").unlink()
     (gateway.directory / "config.yaml").mkdir()
     with gateway.streaming(inside, segment), pytest.raises(Refused, match="cannot save"):

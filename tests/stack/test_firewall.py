@@ -1,4 +1,4 @@
-"""A deny rule holds wherever the gateway forwards, and what was asked for still comes in."""
+"""Tests that a deny rule holds wherever the gateway forwards, and that replies still come in."""
 
 from dataclasses import replace
 from ipaddress import ip_address
@@ -64,7 +64,8 @@ def test_a_rule_holds_between_two_subnets_of_one_link(boot, family):
     near, far = hosts(gateway)[0], gateway.host(ETHERNET, "203.0.113.10", "2001:db8:f::10")
     gateway.is_dropped(near, tcp(near[family], far[family]), DENIED)
     assert gateway.converse(near, far, tcp(near[family], far[family], 80)).ttl == 63
-    # The answers of another router on the link may well go straight back.
+    # On one link the replies may bypass the gateway, for example through another router, so it must accept a connection
+    # of which it sees only one direction.
     gateway.passes(near, syn := tcp(near[family], far[family], 443))
     gateway.passes(near, replace(syn, flags=ACK, sequence=1001, acknowledged=1))
     assert not [each for each in gateway.network.arrivals if each.packet.kind in {(5, 1), (137, 0)}], "a redirect"
@@ -109,7 +110,7 @@ def test_ipv4_nat_closes_the_hidden_link_in_both_families(boot):
 
 
 def fetch_by_tftp(gateway, client, server, family):
-    """Returns the server's first block, as the server would send it."""
+    """Sends a TFTP read request, and returns the packet in which the server would send its first block."""
     request = udp(client[family], server[family], 69, 7000)
     gateway.network.send(client, replace(request, payload=b"\0\1pxelinux.0\0octet\0"))
     arrivals = gateway.network.arrivals
@@ -224,7 +225,10 @@ def test_the_most_values_that_a_bridges_rules_can_have_can_be_changed(boot):
 
 
 def test_hundreds_of_long_lists_that_overlap_each_mean_what_they_say(boot, family):
-    """So many lists share maps. Each rule denies some hosts some ports, and those of the last rules are tried."""
+    """Tests so many lists that they have to share nftables maps.
+
+    Each rule denies some ports to some hosts. The test tries the ports of the last rules.
+    """
     random, prefix = Random(1), {4: "203.0.113.", 6: "2001:db8:f::"}[family]
     rules = [(random.sample(range(1, 60), 20), random.sample(range(40 * n + 1, 40 * n + 50), 20)) for n in range(130)]
     texts = (f"{{action: deny, from: {[f'{prefix}{x}' for x in sources]}, ports: {ports}}}" for sources, ports in rules)

@@ -1,4 +1,4 @@
-"""A host that forges a source cannot come in as the answer, while asymmetric routing still works."""
+"""Tests that a host cannot get in by forging a flow and replying to it, and that asymmetric routing still works."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from tests.stack.site import FAR, LINKS, NAT, RULES, hosts
 from tests.support.stack.packets import tcp, udp
 
 DENIED = "firewall_denied", "nat_unasked"
-MAIL = "{action: deny, ports: 25}"  # It makes Linux judge the traffic between any two links.
+MAIL = "{action: deny, ports: 25}"  # This rule makes all traffic between any two links pass through netfilter.
 CLOSED = {
     "outbound_only": f"firewall: {{outbound_only: ib0, rules: [{MAIL}]}}\n",
     "nat": NAT % "" + RULES % MAIL,

@@ -1,4 +1,4 @@
-"""Whatever becomes of our nftables rules, what the config forbids never passes."""
+"""Tests that traffic that the config forbids never passes, whatever happens to our nftables rules."""
 
 import socket
 
@@ -43,7 +43,7 @@ def test_without_rules_and_without_applianced_nothing_forbidden_passes(boot, dam
             gateway.is_dropped(outside, tcp(outside[family], inside[family]), *MISSING)
             gateway.is_dropped(inside, udp(inside[family], outside[family], 6001), *MISSING)
             gateway.is_dropped(outside, tcp(outside[family], OWN[family]), *MISSING)
-            # What no rule covers goes on, and hosts can still find the gateway.
+            # Traffic that no rule covers still passes, and hosts can still resolve the gateway's address.
             gateway.converse(lan, outside, udp(lan[family], outside[family]))
             gateway.network.ask_for(outside, OWN[family])
             gateway.wait_for(lambda: (OWN[family], True) in gateway.network.claims, "the answer")  # noqa: B023

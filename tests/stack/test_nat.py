@@ -1,4 +1,4 @@
-"""Which address a flow leaves with, whatever has changed before and whichever gateway is master."""
+"""Tests which source address NAT gives a flow, after any earlier changes and on either gateway of a pair."""
 
 import contextlib
 from ipaddress import ip_address
@@ -88,14 +88,17 @@ PAIR = (
 
 
 def become_master(is_master):
-    """As keepalived does."""
+    """Adds or removes the virtual addresses, as keepalived does."""
     for address, link in ("192.0.2.1", "eth0"), ("198.51.100.1", "ib0"):
         sh(f"ip address {'add' if is_master else 'del'} {address}/32 dev {link}")
 
 
 def test_only_the_master_has_the_pool(boot):
     def claimed():
-        """The gateway answers in order, so the answer for its own address comes last."""
+        """Returns the pool's addresses for which the gateway answers ARP.
+
+        The gateway answers in order, so the answer for its own address shows that no more will come.
+        """
         gateway.network.claims.clear()
         for address in *POOLED, "192.0.2.2":
             gateway.network.ask_for(outside, address)

@@ -1,4 +1,4 @@
-"""What the gateway itself answers."""
+"""Tests the packets that the gateway answers itself."""
 
 import contextlib
 import struct
@@ -43,7 +43,7 @@ def options_of(message):
 
 @contextlib.contextmanager
 def dnsmasq(gateway):
-    """With the file that applianced has written for it."""
+    """Runs dnsmasq with the config that applianced has written for it."""
     file = gateway.directory / "appliance-dnsmasq.conf"
     gateway.wait_for(file.exists, "dnsmasq's config")
     lines = [line for line in file.read_text().splitlines() if not line.startswith("dhcp-leasefile")]

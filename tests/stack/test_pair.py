@@ -1,4 +1,4 @@
-"""A shared address is claimed only if no other host has it, or if the partner holds it as master."""
+"""Tests that the gateway claims a virtual address only if no other host has it, or if its partner has it as master."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,7 +21,7 @@ def group(gateway):
 
 
 def resting(boot, command):
-    """A gateway that waits for the command, and a partner that has the shared address."""
+    """Returns a gateway that is inactive until `command` is run, and a partner that has the virtual address."""
     gateway = boot(PAIR % ("on" if command == "takeover" else "off"))
     partner = gateway.host(ETHERNET, "192.0.2.3", "192.0.2.1")
     if command == "undrain":

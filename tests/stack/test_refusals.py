@@ -1,4 +1,4 @@
-"""A mistake is explained, and changes nothing."""
+"""Tests that a mistaken command is explained and changes nothing."""
 
 import re
 
@@ -6,7 +6,7 @@ from tests.stack.site import LINKS, hosts
 from tests.support.stack.packets import udp
 
 JUMBO = LINKS.replace("eth0: {", "eth0: {mtu: 9000, ")
-IPV4_AND_UDP, MARK = 28, 15  # the bytes that come before a test's payload
+IPV4_AND_UDP, MARK = 28, 15  # The headers and the packet's serial number take this many bytes before a test's payload.
 
 
 def test_set_mtu_refuses_nonsense_and_the_old_mtu_stays_in_force(boot):

@@ -1,4 +1,4 @@
-"""A route is followed wholly or refused by name, and the next takes over when it is dead."""
+"""Tests that the gateway follows a route completely or names it as refused, and that a backup replaces a dead route."""
 
 from collections import Counter
 from dataclasses import replace
@@ -24,7 +24,7 @@ on_each_path = pytest.mark.parametrize("sections", ["", JUDGED, TRANSLATED], ids
 
 
 def routes(*ways):
-    """Each is a router and a metric."""
+    """Returns a `routes` section with default routes. Each argument is a pair of a router and a metric."""
     return "routes:\n" + "".join(
         f'  - {{to: default, via: "{router[family]}", metric: {metric}}}\n'
         for router, metric in ways
@@ -40,13 +40,13 @@ class Flows:
         self._gateway, self._client, self._port = gateway, client, 10000
 
     def spread(self, family, count=16):
-        """How many new flows each router gets."""
+        """Opens `count` new flows, and returns how many of them each router got."""
         self._port += count
         packets = (udp(self._client[family], f"{FAR[family][:-1]}{n % 99 + 1}", self._port + n) for n in range(count))
         return Counter(self._gateway.passes(self._client, each).host for each in packets)
 
     def wait_for(self, *routers):
-        """Until Linux, too, sends by these alone."""
+        """Waits until the gateway lists these routers for the default routes, and Linux uses them and no others."""
         for family in 4, 6:
             wanted = {each[family] for each in routers}
 
@@ -95,7 +95,7 @@ def test_a_backup_route_stays_in_use_through_restarts_and_other_programs_cleanin
     for cleaning in "rule flush protocol 73", "route flush table 7298":
         sh(f"ip {cleaning}; ip -6 {cleaning}")
         flows.wait_for(backup)
-    # From now on it would take Linux minutes to find the router silent again.
+    # With this interval, Linux would need minutes to find out again that the router is silent.
     sh("for f in 4 6; do echo 60000 >/proc/sys/net/ipv$f/neigh/eth0/retrans_time_ms; done")
     gateway.restart_dataplane()
     flows.wait_for(backup)
@@ -235,7 +235,7 @@ infiniband:
 
 
 def test_a_packet_goes_on_waiting_when_its_next_hop_is_deleted_from_linuxs_table(boot, family):
-    """applianced itself deletes an entry to have it resolved anew, which says nothing about the neighbour."""
+    """applianced itself deletes entries to have them resolved again, so a deletion does not mean the host is gone."""
     gateway = boot(LINKS)
     outside, _, client = hosts(gateway)
     outside.is_silent = True

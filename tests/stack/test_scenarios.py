@@ -1,7 +1,8 @@
-"""Random configs, changes, faults and packets, against an independent model.
+"""Checks the gateway against an independent model, with random configs, changes, faults and packets.
 
-Nothing forbidden passes, nothing allowed is lost without a counter, a config that changes have led to behaves as
-after a boot, and a refused change changes nothing. LAB_SEED repeats one scenario of `make fuzz`.
+Nothing forbidden may pass, and nothing allowed may be lost without being counted. A config that was reached through
+changes must behave as it does after a boot, and a refused change must change nothing. LAB_SEED repeats one scenario of
+`make fuzz`.
 """
 
 import os
@@ -18,7 +19,7 @@ SEEDS = range(3)
 
 
 def seeds(usual, share):
-    """`share` is of the time that `make fuzz` gives."""
+    """Yields the seeds to run. Under `make fuzz`, it yields random ones for the fraction `share` of FUZZ_SECONDS."""
     if "LAB_SEED" in os.environ:
         yield int(os.environ["LAB_SEED"])
     elif "FUZZ_SECONDS" in os.environ:

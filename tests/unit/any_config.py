@@ -1,10 +1,10 @@
-"""Valid configs for set-mtu, set-mode and takeover to change, written in all manner of ways."""
+"""Generates valid configs in many YAML styles, for set-mtu, set-mode and takeover to change."""
 
 HOSTS = ["198.51.100.7", "198.51.100.8-11", "192.0.2.9", "10.0.0.0/8", "2001:db8:b::7", "0x0002c90300a1b2c3"]
 
 
 def some_config(random):
-    """Its keys are in any order, each part of it in any style, and some values are shared through anchors."""
+    """Returns a config whose keys are in a random order and style, and which shares some values through anchors."""
 
     def some(*entries):
         return dict(random.sample(entries, random.randint(0, len(entries))))
@@ -45,11 +45,11 @@ class Writer:
     def __init__(self, random):
         self._random = random
         self._sharing = random.choice([0, 0.3, 0.8])
-        self._anchors = {}  # by what they stand for
-        self._templates = []  # the anchors of mappings, with their keys
+        self._anchors = {}  # This maps each scalar value to its anchor.
+        self._templates = []  # This lists the anchors of mappings, each with the mapping's keys.
 
     def write(self, value, new_line, is_flow):
-        """What follows a key's colon or a dash."""
+        """Returns the value as the YAML text that follows a key's colon or a list's dash."""
         random = self._random
         if not isinstance(value, dict | list):
             return f" {self._scalar(value)}"
@@ -89,5 +89,5 @@ class Writer:
 
 
 def inheritable(mapping):
-    """A key that it may lack, and get from a template."""
+    """Returns a key that the mapping may leave out and inherit through a merge key, or None."""
     return "standby" if "id" in mapping else "mtu" if {*mapping} & {"match", "port", "pkey", "to", "mtu"} else None

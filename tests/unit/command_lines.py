@@ -1,4 +1,4 @@
-"""Reads a command line as applianctl does, and runs nothing."""
+"""Parses a command line as applianctl does, without running the command."""
 
 import click
 

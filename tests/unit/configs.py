@@ -1,4 +1,4 @@
-"""Reading configs that are expected to be right, or wrong."""
+"""Helps tests to read configs that they expect to be valid or invalid."""
 
 import sys
 from dataclasses import is_dataclass
@@ -41,7 +41,7 @@ def mistakes(text):
 
 
 def declarations():
-    """The keys of each mapping that the config has, the top level included."""
+    """Returns the declared keys of each mapping in the config, including the top level."""
     top = top_keys()
     modules = (module for name, module in list(sys.modules.items()) if name.startswith("appliance."))
     records = {each for module in modules for each in vars(module).values() if isinstance(each, type)}

@@ -1,4 +1,4 @@
-"""The SA machine and a subnet administrator, on a made-up clock."""
+"""Connects our SA state machine to a simulated subnet administrator, on a simulated clock."""
 
 from collections import Counter
 from itertools import count
@@ -19,10 +19,10 @@ class Conversation:
         self.subnet = Subnet(port, 0xFFFF, count(2**32 - 2), self.counters)
         self.now = 0.0
         self.sent = []
-        self.prompted = []  # the time and the port of each
+        self.prompted = []  # This holds the time and the port's GID for each prompt.
 
     def run(self, seconds=0.0):
-        """Lets the time pass, and returns what the link was told."""
+        """Advances the clock, and returns the events that the state machine has reported to the link."""
         end, told = self.now + seconds, []
         while True:
             while self.subnet.events:

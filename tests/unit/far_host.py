@@ -1,4 +1,4 @@
-"""A Linux host in a namespace of its own."""
+"""Provides a Linux host in a network namespace of its own."""
 
 import subprocess
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ class FarHost:
         return sh(f"nsenter -t {self.pid} --net sh -ec '{command}'")
 
     def bring_up(self, ipv4: str, ipv6: str) -> None:
-        """Its interface is called `far`."""
+        """Brings up the host's interface, which must be called `far`, with these addresses."""
         self(f"ip link set far up; ip address add {ipv4}/24 dev far; ip address add {ipv6}/64 dev far")
 
 

@@ -1,10 +1,10 @@
-"""What the daemon has given the dataplane to send."""
+"""Parses the frames that the daemon has asked the dataplane to send."""
 
 import functools
 
 from scapy.layers.l2 import Ether
 
-# A test that waits for one frame goes through all the earlier ones at every look.
+# Parsing is cached, because a test that waits for a frame goes through all the earlier ones each time it polls.
 _parse = functools.lru_cache(1024)(Ether)
 
 

@@ -1,4 +1,4 @@
-"""What hosts send to join multicast groups."""
+"""Builds the IGMP and MLD packets that hosts send to join multicast groups."""
 
 from scapy.contrib.igmpv3 import IGMPv3, IGMPv3mr
 from scapy.layers.inet import IP, IPOption_Router_Alert

@@ -1,6 +1,6 @@
-"""The SA and CM machines in a cluster where MADs are lost, delayed and doubled, and everything restarts.
+"""Runs the SA and CM state machines in a simulated cluster that loses, delays and duplicates MADs.
 
-All chance comes from the seed, and time is a number.
+Every part of the cluster can restart. All randomness comes from the seed, and the clock is simulated.
 """
 
 import heapq
@@ -27,13 +27,13 @@ FIRST_HOST = 3
 
 @dataclass
 class Host:
-    """The CM of an IPoIB host, as Linux behaves. Its connections are keyed by its own communication ID."""
+    """Models the CM of an IPoIB host that runs Linux. Its connections are keyed by its own communication ID."""
 
     number: int
     lid: int
     accepted: dict[int, Rep] = field(default_factory=dict)
     request: Req | None = None
-    reply: Rep | None = None  # ours, to that request
+    reply: Rep | None = None  # This is the gateway's reply to `request`.
 
 
 class Simulation:
@@ -46,8 +46,8 @@ class Simulation:
         self.by_lid = {host.lid: host for host in self.hosts}
         self.by_gid = {gid(host.number): host for host in self.hosts}
         self.administrator = Administrator(paths={gid(host.number): path_to(host.number) for host in self.hosts})
-        self.sa_requests = Counter()  # by the second
-        # What the dataplane holds, and so what outlives the daemon.
+        self.sa_requests = Counter()  # This counts the requests in each second.
+        # The dataplane holds this state, so it survives a restart of the daemon.
         self.qps: dict[int, DataplaneQp] = {}
         self.paths, self.groups, self.saved_state = {}, {}, ""
         self.memberships = set()
@@ -82,7 +82,7 @@ class Simulation:
                 _, _, function, arguments = heapq.heappop(self._agenda)
                 function(*arguments)
 
-    # The daemon's shell
+    # The daemon's code around the state machines
 
     def restart_daemon(self):
         self.subnet = Subnet(PORT, 0xFFFF, self._tids, self.counters)
@@ -102,14 +102,14 @@ class Simulation:
         self.manager.resume([], earlier, self.now)
 
     def send_to(self, host, connected):
-        """As a packet for the host makes the dataplane ask."""
+        """Asks for a path, and for a connection if `connected`, as the dataplane does for a packet to the host."""
         self.subnet.paths.want(address := gid(host.number), self.now)
         if connected and (path := self.subnet.paths.record(address)):
             target = Target(str(host.number), "ib0", LinkAddress(PEER_UD_QPN, address, True), path)
             self.manager.outbound.connect(target, self.now)
 
     def report_usage(self):
-        """Every connection that both ends hold is busy."""
+        """Reports usage as the dataplane would. A connection counts as busy if both ends hold it."""
         busy = {host.reply.qpn for host in self.hosts if host.reply}
         busy |= {each.qp for each in self.manager.connections if each.peer}
         self.manager.on_usage([replace(qp, idle=0 if qp.qp in busy else 1e9) for qp in self.qps.values()], self.now)
@@ -181,7 +181,7 @@ class Simulation:
             self.administrator.paths[gid(host.number)] = path_to(host.number, dlid=host.lid)
             if Trap.PORT_CAME in self.administrator.subscriptions:
                 notice = Notice(trap=Trap.PORT_CAME, gid=gid(host.number))
-                for delay in range(4):  # as the subnet manager repeats a report
+                for delay in range(4):  # The subnet manager repeats a report.
                     self.after(delay, self.transmit, lambda: self.subnet.on_notice(notice, self.now))
 
     def open_from(self, host):
@@ -223,7 +223,7 @@ class Simulation:
                 self._tell(host, Drep(**ids))
 
     def break_dead_connections(self):
-        """As traffic would show them: a send that nobody acknowledges, at either end."""
+        """Fails each connection that only one end still holds, as an unacknowledged send would at either end."""
         for each in list(self.manager.connections):
             if each.peer and self.manager.outbound.is_connected(each.peer) and each.is_open:
                 host = self.by_lid.get(each.remote.path.dlid)

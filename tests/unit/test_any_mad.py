@@ -1,4 +1,4 @@
-"""No MAD and no order of events can stop the machines, or make them ask for what the dataplane would refuse."""
+"""Tests that no MAD or order of events crashes the state machines, or makes them ask for what the dataplane refuses."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +18,7 @@ from tests.support.daemon.fabric import BROADCAST, PORT, Administrator, gid, pat
 from tests.unit.conversation import Conversation
 from tests.unit.wire import Wire, rep, req
 
-# Random bytes would never get past the header, so most of a sound MAD is kept.
+# Random bytes would never pass the check of the header, so the tests damage only a few bytes of a valid MAD.
 BYTES = st.one_of(st.sampled_from([0, 1, 0x7F, 0x80, 0xFF]), st.integers(0, 255))
 DAMAGE = st.tuples(
     st.dictionaries(st.integers(0, 175), BYTES, max_size=8), st.sampled_from([256, 256, 256, 100, 23, 0])
@@ -32,7 +32,7 @@ def damaged(mad, damage):
 
 
 @settings(max_examples=300)
-@example([(1, ({66: 0, 67: 10}, 256))])  # a REP with a receive MTU of 10
+@example([(1, ({66: 0, 67: 10}, 256))])  # This is a REP with a receive MTU of 10.
 @given(st.lists(st.tuples(st.integers(0, 6), DAMAGE), max_size=8))
 def test_any_cm_mad_is_acted_on_or_counted(mads):
     wire = Wire()

@@ -1,4 +1,4 @@
-"""`bgp` and `frr`: the config, FRR's file, and what `status` makes of FRR's answers."""
+"""Tests the config sections `bgp` and `frr`, the file that is written for FRR, and how `status` shows FRR's answers."""
 
 import json
 import re
@@ -115,7 +115,7 @@ def orders(monkeypatch):
 
 @pytest.fixture
 def peer(tmp_path, monkeypatch):
-    """What a stand-in for bgpd says of the neighbour."""
+    """Runs a stand-in for bgpd, and yields what it reports about the neighbour, which a test may change."""
     said = {"remoteAs": 64496, "state": "Active", "peerUptimeMsec": 0, "pfxRcd": 0, "pfxSnt": 0}
 
     def serve():

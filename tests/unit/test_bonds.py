@@ -1,4 +1,4 @@
-"""Links with several ports, and LLDP."""
+"""Tests links that have several ports, and LLDP."""
 
 import json
 from dataclasses import replace

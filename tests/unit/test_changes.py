@@ -1,4 +1,4 @@
-"""Trying a change, keeping it, and going back."""
+"""Tests dry runs, the confirmation of a change, and rollback."""
 
 import json
 import time
@@ -137,7 +137,7 @@ def test_apply_warns_when_it_undoes_a_local_change(gateway):
     warning = 'this config undoes "set-mtu 198.51.100.11 1500", which was run on the gateway'
     for command in ("diff", "apply --dry-run", "apply"):
         assert gateway.json(f"config {command} {gateway.directory}/narrow.yaml")["warnings"] == [warning]
-    # The file has taken over the MTU of eth0, so that is no longer a local change.
+    # The applied file had the same MTU for eth0, so that MTU no longer counts as a local change.
     assert "undoes" not in gateway.apply(CONFIG).stdout
 
 
@@ -208,7 +208,7 @@ def test_a_refused_change_starts_no_timer(gateway):
 def test_the_timer_outlives_the_daemon(gateway):
     gateway.run("set-mtu eth0 1500 --confirm-within 1h")
     gateway.stop()
-    move_deadline(gateway, 10**6)  # as if the calendar had been set back
+    move_deadline(gateway, 10**6)  # This looks as if the clock had been set back.
     gateway.start()
     assert 3000 < gateway.json("status")["unconfirmed"]["seconds_left"] <= 3600
     gateway.stop()

@@ -1,4 +1,4 @@
-"""The connections that peers open, and what holds for both directions."""
+"""Tests the connections that peers open, and the behaviour that is common to both directions."""
 
 from dataclasses import replace
 
@@ -199,7 +199,7 @@ def test_a_stranger_who_knows_every_id_closes_nothing(wire, stranger):
         Rej(local_id=70, remote_id=theirs.local_id, reason=28),
         Rej(local_id=80, remote_id=ours.local_id, reason=28),
         Rej(local_id=70, subject=2, reason=4, info_length=8, ca_guid=guid(3)),
-        # Each of these would show that the peer has restarted.
+        # From the real peer, each of these requests would mean that it has restarted.
         req(local_lid=lid, local_id=71),
         req(local_lid=lid, qpn=701),
         req(local_lid=lid, local_id=72, qpn=800),

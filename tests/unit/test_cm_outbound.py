@@ -1,4 +1,4 @@
-"""The connections that we open."""
+"""Tests the connections that the gateway opens."""
 
 from dataclasses import replace
 

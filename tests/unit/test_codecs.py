@@ -1,4 +1,4 @@
-"""Wire formats, against bytes written out from the layouts in Linux's and rdma-core's headers."""
+"""Tests the wire formats against bytes that were written out from the layouts in Linux's and rdma-core's headers."""
 
 import struct
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""applianctl against the running daemon."""
+"""Tests applianctl against the running daemon."""
 
 import json
 from unittest.mock import Mock

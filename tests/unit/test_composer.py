@@ -1,4 +1,4 @@
-"""Our nodes, and the scanner's shortcuts, against ruamel.yaml on its own."""
+"""Tests that our YAML composer and the scanner's fast paths give the same results as unmodified ruamel.yaml."""
 
 import warnings
 
@@ -80,7 +80,7 @@ def test_nodes_and_errors_are_those_of_the_library(lines, position, damage):
     except Excess as excess:
         assert "a value that contains it" in excess.args[1]  # noqa: PT017
         return
-    with warnings.catch_warnings(action="ignore"):  # The library warns of an anchor that is used twice.
+    with warnings.catch_warnings(action="ignore"):  # The library warns if an anchor is defined twice.
         assert found == outcome(lambda: YAML(typ="safe", pure=True).compose(text), theirs)
 
 

@@ -1,4 +1,4 @@
-"""Reading the config."""
+"""Tests how the config is read."""
 
 import json
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Bridges, VLANs, VRFs and multicast in the config."""
+"""Tests bridges, VLANs, VRFs and multicast in the config."""
 
 from ipaddress import ip_address
 

@@ -1,4 +1,4 @@
-"""Reading a config takes work in proportion to its size, whatever is large in it."""
+"""Tests that the work of reading a config is proportional to its size, whichever part of it is large."""
 
 import re
 from contextlib import suppress
@@ -13,7 +13,7 @@ from appliance.features.netfilter.config.firewall import FIREWALL
 from tests.support import large_configs
 from tests.unit.work import steps
 
-# What stands between < and > is repeated. In it, A, B and C are addresses that differ each time, and N a number.
+# The text between < and > is repeated. In each copy, A, B and C become new addresses, and N becomes a new number.
 LINKS = """\
 version: 1
 ethernet: {eth0: {port: eno1, addresses: [192.0.2.1/24, <A/32, >]}}

@@ -1,4 +1,4 @@
-"""Settings that a new config is refused for, and with which a stored one still opens."""
+"""Tests the conflicting settings that are refused in a new config, but do not keep a stored config from loading."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Who gets a shell at the image's console, and the ways in which its password is set."""
+"""Tests who gets a shell at the image's console, and the ways to set its password."""
 
 import signal
 import stat
@@ -30,7 +30,7 @@ def hash_of(text, method="-6"):
 
 
 class Image:
-    """The image's partitions and /run in a folder, for this process and for the programs that it starts."""
+    """Redirects the image's partitions and /run to a folder, for this process and for the programs that it starts."""
 
     def __init__(self, directory, monkeypatch):
         self.directory, self.data, self.fat = directory, directory / "data", directory / "efi"

@@ -1,4 +1,4 @@
-"""The daemon as a whole: bring-up, the mirror, the fabric's changes, and restarts."""
+"""Tests the whole daemon: how it starts, mirrors Linux's tables, follows changes on the fabric, and restarts."""
 
 import gc
 import os
@@ -160,7 +160,7 @@ def test_a_hundred_flaps_leave_no_object_behind(rig):
 
     rig.start()
     before = objects_after(5)
-    # A request may be under way at one count and not at the other.
+    # A few more objects are allowed, because a request may be under way at one count and not at the other.
     assert {kind: count for kind, count in (objects_after(100) - before).items() if count > 20} == {}
 
 

@@ -1,4 +1,4 @@
-"""The whole daemon while peers move, the subnet manager is away, or Linux is changed under it."""
+"""Tests the whole daemon while peers move, the subnet manager is away, or another program changes Linux's state."""
 
 import asyncio
 import os
@@ -160,7 +160,7 @@ def test_without_a_manager_a_host_whose_packets_arrive_is_not_probed_and_need_no
     rig.fabric.administrator.silent = True
     sh("ip address add 198.51.100.254/32 dev ib0; ip address add 203.0.113.1/24 dev ib0")
 
-    # Linux has a packet for each, as under NAT, and would probe it in five seconds.
+    # This acts as if Linux had sent each host a packet, as it does under NAT. It would probe them in five seconds.
     for number in 11, 12:
         sh(f"ip neigh change 198.51.100.{number} dev ib0 nud stale; ip neigh replace 198.51.100.{number} dev ib0 use")
     ask_to_reregister(rig)
@@ -168,7 +168,7 @@ def test_without_a_manager_a_host_whose_packets_arrive_is_not_probed_and_need_no
     assert {(each.op, each.psrc) for each in sent_to(rig, 11, ARP)} == {(2, "198.51.100.1"), (2, "198.51.100.254")}
     assert ip("neigh show 198.51.100.11")[0]["state"] == ["REACHABLE"]
 
-    # Nor does the roll call ask it, when another interface appears on its port.
+    # When another interface appears on a host's port, the re-probe also skips the host whose packets arrive.
     rig.on_loop(rig.dataplane.see_peer, mac(98), str(LinkAddress(0x51, gid(11), True)))
     rig.on_loop(rig.dataplane.see_peer, mac(99), str(LinkAddress(0x51, gid(12), True)))
     eventually(lambda: "2001:db8:b::12" in {each.tgt for each in frames(rig, "ib0", ICMPv6ND_NS)})

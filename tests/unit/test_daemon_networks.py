@@ -1,4 +1,7 @@
-"""Bridges, VLANs and multicast in the whole daemon. VRFs need a kernel that has them, and are tested in the lab."""
+"""Tests bridges, VLANs and multicast in the whole daemon.
+
+VRFs need a kernel that supports them, so they are tested in the lab and in tests/stack.
+"""
 
 from scapy.contrib.igmpv3 import IGMPv3gr
 from scapy.layers.inet6 import ICMPv6MLReport
@@ -44,7 +47,7 @@ def test_links_become_a_bridge_and_links_again(rig):
     assert [peer["addresses"] for peer in rig.json("peers br0")] == [["198.51.100.13"]]
     assert "eth0 or ib0" in rig.run("set-mtu br0 1500").stderr
 
-    # A new applianced takes it all over as it is.
+    # A restarted applianced must take over the bridge and its links as they are.
     rig.stop()
     before = len(rig.calls("AddLink", "RemoveLink"))
     rig.start()

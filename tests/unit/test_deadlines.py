@@ -1,4 +1,4 @@
-"""The state machines' timers."""
+"""Tests the timers of the state machines."""
 
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,4 +1,4 @@
-"""From facts to causes: each fault is named, and nothing else is."""
+"""Tests that diagnosis names the cause of each fault from the facts, and reports nothing else."""
 
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
@@ -61,7 +61,7 @@ def fabric(reason=None, complaints=(), pkey=0xFFFF, sm_answers=True, refusal=Non
 
 
 def faults(findings):
-    """A warning is marked with a question mark."""
+    """Returns the causes in the findings, with a question mark after each that is only a warning."""
     return [each.cause + "?" * (each.level == "warning") for each in findings if each.cause]
 
 

@@ -1,4 +1,4 @@
-"""The diff of two configs."""
+"""Tests the diff of two configs."""
 
 import difflib
 import re
@@ -19,7 +19,7 @@ def text(lines):
 
 
 def patched(old, difference):
-    """Checks every number and every line of context on the way."""
+    """Applies the diff to `old` and returns the result. It checks every line number, count and line of context."""
     new, at = [], 0
     _, *parts = re.split(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@\n", difference, flags=re.MULTILINE)
     for old_line, old_size, new_line, new_size, body in zip(*[iter(parts)] * 5, strict=True):
@@ -72,7 +72,7 @@ SHAPES = {
     "reversed": lambda size: (range(size), range(size)[::-1]),
     "shuffled": lambda size: (range(size), [each * 7919 % size for each in range(size)]),
     "many equal": lambda size: ([each % 3 for each in range(size)], [each % 5 for each in range(size)]),
-    # Each pair that is found makes just one more line unique in the rest.
+    # In this shape, matching one pair of unique lines makes only one more of the remaining lines unique.
     "one by one": lambda size: tuple(
         [line for each in range(size) for line in (each + 1, mark, each, mark)] for mark in "xy"
     ),

@@ -1,4 +1,4 @@
-"""A power cut or a full disk during a change leaves the old config or the new one, whole."""
+"""Tests that a power cut or a full disk during a change leaves either the old config or the new one intact."""
 
 import asyncio
 import errno
@@ -74,7 +74,7 @@ def test_a_disk_that_fails_after_the_rename_gets_the_old_config_back(rig, monkey
 
 
 class Disk:
-    """Notes what a power cut would leave before and after each fsync. Data that was not synced is lost."""
+    """Records what a power cut would leave before and after each fsync. Data that was not synced counts as lost."""
 
     def __init__(self, directory: Path, monkeypatch):
         self.states = []

@@ -1,4 +1,4 @@
-"""Changing and saving the config."""
+"""Tests how the config is edited and saved."""
 
 import errno
 import os

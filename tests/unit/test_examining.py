@@ -1,4 +1,4 @@
-"""diagnose, doctor and selftest through the whole daemon."""
+"""Tests `diagnose`, `doctor` and `selftest` through the whole daemon."""
 
 import asyncio
 import os
@@ -27,7 +27,10 @@ def gateway(rig, monkeypatch):
 
 @pytest.fixture
 def hosts(rig):
-    """A real host behind each twin, with a cable in the place of the dataplane. `longest` narrows the cable."""
+    """Connects a real Linux host to each twin, and copies the frames between them in place of the dataplane.
+
+    Packets that are longer than a host's `longest` are dropped on the way.
+    """
 
     def carry(host, source, sink):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Help, manual pages, completion, colour, and who may do what."""
+"""Tests help, manual pages, completion, colour, and who may run which command."""
 
 import grp
 import json
@@ -106,7 +106,7 @@ def test_never_a_traceback(tmp_path, command, status, words):
 
 
 def call_as(group, socket, method, **parameters):
-    """From a child, since the kernel tells the daemon who has connected."""
+    """Calls a method from an unprivileged child process in `group`, because the kernel tells the daemon who calls."""
     code = (
         "import json, os, pathlib, sys; from appliance.cli import client; from appliance.core.errors import Refused\n"
         f"os.chdir('{socket.parent}'); os.setgroups([{group}]); os.setgid(65533); os.setuid(65533)\n"

@@ -1,4 +1,4 @@
-"""Input as administrators write it, and as nobody should."""
+"""Tests input in the forms that administrators write, and input that is malformed or hostile."""
 
 import json
 import re

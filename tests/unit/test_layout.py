@@ -1,4 +1,4 @@
-"""What may import what, and that a feature can be taken out."""
+"""Tests which modules may import which, and that a feature can be removed."""
 
 import ast
 import re
@@ -18,7 +18,7 @@ LAYERS = [
     *("runtime", "links", "peers", "gateway", "api", "diagnosis", "cli", "features", "daemon"),
 ]
 SHARED = {"support", "lab"}
-# Each of these is a test of what it imports.
+# Each of these modules tests the folder that is named with it, so it may import that folder.
 TESTED = {"dataplane/test_bench_rigs.py": "bench", "unit/test_runner.py": "runner"}
 
 
@@ -53,7 +53,7 @@ def test_no_module_imports_a_test_or_a_conftest_or_another_level():
 
 
 def imports_of_the_product():
-    """Pairs of a module's path and what it imports, both as lists of the names under appliance/."""
+    """Yields pairs of a module and a name that it imports. Both are split into their parts below appliance/."""
     for path in ROOT.glob("appliance/*/**/*.py"):
         for name in imported_names(path):
             if name.startswith("appliance.") and name != "appliance.VERSION":
@@ -65,7 +65,7 @@ def feature_of(parts):
 
 
 def test_imports_point_one_way():
-    # features/__init__.py, which lists the features, imports nothing.
+    # Any layer may import features/__init__.py, because it only lists the features and imports nothing.
     imports = [(own, other) for own, other in imports_of_the_product() if other[0] != "features" or feature_of(other)]
     assert [(own, other) for own, other in imports if LAYERS.index(other[0]) > LAYERS.index(own[0])] == []
 
@@ -84,7 +84,7 @@ def test_reading_a_config_needs_nothing_of_the_daemon():
 
 
 def test_the_gateway_works_without_the_features(tmp_path):
-    """netfilter stays, since its rules also guard the gateway's own services."""
+    """Removes every feature except netfilter, whose rules also guard the gateway's own services."""
     shutil.copytree(ROOT / "appliance", tmp_path / "appliance")
     listing = tmp_path / "appliance/features/__init__.py"
     for name in FEATURES.keys() - {"netfilter"}:
@@ -109,6 +109,6 @@ def test_it(rig):
     assert 'there is no command "drain"' in rig.run("drain").stderr
 """
     )
-    for name in "dataplane", "package":  # The rig reads files from these.
+    for name in "dataplane", "package":  # The rig reads files from these folders.
         (tmp_path / name).symlink_to(ROOT / name)
     subprocess.run([sys.executable, "-m", "pytest", "-q", "test_it.py"], cwd=tmp_path, check=True)

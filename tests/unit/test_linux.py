@@ -1,4 +1,4 @@
-"""Twins, routes, the mirror and the firewall, against the real kernel in a namespace of the test's own."""
+"""Tests twins, routes, the mirror and the firewall against the real kernel, in a namespace of the test's own."""
 
 import asyncio
 import os
@@ -75,7 +75,10 @@ def test_a_twin_lasts_and_a_new_mtu_disturbs_nothing(netlink, index, tap):
 
 
 def test_a_program_that_starts_meanwhile_does_not_keep_a_new_twin_busy(netlink, monkeypatch):
-    """Until it has started, a child holds a copy of every descriptor. Here the start lasts until the twin is made."""
+    """A child process holds a copy of every descriptor from its fork until its exec.
+
+    This test stretches that time until the twin has been made.
+    """
     is_wanted, has_forked, is_made = threading.Event(), threading.Event(), threading.Event()
     start, find = subprocess.Popen.__init__, twins._find
 
@@ -189,7 +192,7 @@ def test_config_routes_come_change_and_go_beside_those_of_others(index):
 
 
 def mirrored(index, *commands, counters=None):
-    """The mirror's routes after each command."""
+    """Runs the commands, and returns the mirror's routes after each one."""
 
     async def run():
         kernel = Kernel()
@@ -263,7 +266,7 @@ def test_other_work_gets_its_turns_during_a_flood_of_neighbours(index, tap):
     order = []
 
     def on_starved_cpu(*_):
-        time.sleep(0.03)  # This is the fault, and not a wait for something.
+        time.sleep(0.03)  # The sleep simulates a starved CPU. It does not wait for anything.
         order.append("event")
 
     async def run():

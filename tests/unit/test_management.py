@@ -1,4 +1,4 @@
-"""The section `management`: its mistakes, and where the gateway's own packets go."""
+"""Tests the mistakes in the section `management`, and which way the gateway's own packets leave."""
 
 import pytest
 

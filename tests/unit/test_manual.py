@@ -1,4 +1,4 @@
-"""What the README, docs/ and our messages tell a newcomer to type, copy or follow."""
+"""Tests the commands, configs and links that the README, docs/ and our messages give to a newcomer."""
 
 import ast
 import re
@@ -15,7 +15,7 @@ from tests.support.daemon.terminal import ROOT
 from tests.unit.command_lines import parse
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-# What an example takes for granted, unless it has that section itself.
+# These sections are added to each example that does not have them itself.
 ASSUMED = {
     "version": "1",
     "ethernet": "{eth0: {port: eno2, addresses: [192.0.2.2/24]}, eth1: {port: eno3, addresses: [203.0.113.129/25]}}",

@@ -1,4 +1,4 @@
-"""How our subnet manager holds the fabric while it keeps tenants apart: the rules, and then the whole daemon."""
+"""Tests how our subnet manager stays master while it keeps tenants apart: first the rules, then the whole daemon."""
 
 from dataclasses import dataclass, replace
 
@@ -29,7 +29,7 @@ class Watch:
             self.sees(view, 30)
 
     def sees(self, view, seconds):
-        """Returns how our manager then runs."""
+        """Observes `view` once a second for that long, and returns the mode that our manager then runs in."""
         for self.now in range(self.now + 1, self.now + 1 + seconds):  # noqa: B020
             if self.mastership.observe(view, self.now):
                 self.restarts.append(self.now)
@@ -56,7 +56,7 @@ def test_a_fabric_that_was_taken_from_it_is_taken_back_ever_less_often():
     assert [time - 66 for time in watch.restarts] == [0, 30, 90, 210, 450, 930, 1410, 1890]
     watch.sees(OURS, 600)
     watch.restarts.clear()
-    watch.sees(NOBODY, 60)  # The other has left its own LID in every port.
+    watch.sees(NOBODY, 60)  # The other manager is gone, but every port still has its LID as the manager's.
     assert [time - 2661 for time in watch.restarts] == [18, 48]
 
 
@@ -94,7 +94,7 @@ def test_without_tenants_it_gives_way_again():
 
 @dataclass
 class Managed(Administrator):
-    """An SA that also says whose it is. Port N has LID N."""
+    """Simulates an SA that also reports which port its manager runs on. Port N has LID N."""
 
     master: int = 2
     fingerprint: int | None = None
@@ -179,7 +179,7 @@ def test_the_daemon_takes_the_fabric_back_and_after_a_reboot_only_from_a_tenant(
     assert f"{guid(3):#018x}=limited" in site.file()
     assert f"{guid(8):#018x}=full" in site.file()
 
-    # A restarted daemon still knows that the fabric is ours.
+    # A restarted daemon must still know that our manager was the fabric's master.
     rig.stop()
     site.elect(2)
     rig.start(healthy=False)
@@ -221,7 +221,7 @@ def test_a_link_that_moves_to_its_backup_port_takes_the_fabric_back_there(rig, s
     (rig.directory / f"{UNIT}.conf").write_text("ours runs")
     rig.start(healthy=False)
     eventually(site.insists)
-    # The other link stays behind, and a host's manager has the fabric.
+    # Only ib0 has a backup port, so red-ib stays on the dead one. A host's manager is the master of the fabric.
     rig.ports = [replace(PORT, state=PortState.DOWN), replace(PORT, number=2, gid=gid(8))]
     rig.emit("port_changed", device=PORT.device, port=PORT.number, reason="port_error")
     rig.wait_out(lambda: "ignore_other_sm TRUE" in site.file(f"opensm-{guid(8):#018x}.options"))

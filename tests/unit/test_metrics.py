@@ -1,4 +1,4 @@
-"""Metrics, the services that offer them, and the examples that use them."""
+"""Tests the metrics, the services that export them, and the examples that use them."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The querier, its messages, and the policy for groups."""
+"""Tests the multicast querier, its messages, and the policy for groups."""
 
 from collections import Counter
 from ipaddress import ip_address
@@ -84,7 +84,7 @@ def test_any_message_with_a_right_checksum_is_read_or_refused(kind, body, is_ipv
 
 
 def run(querier, until):
-    """What happens until then, each with its time."""
+    """Runs the querier's timers up to the time `until`, and returns each event with its time."""
     happened = []
     while querier.deadline is not None and (now := querier.deadline) <= until:
         querier.on_timer(now)

@@ -1,4 +1,4 @@
-"""Routes with several next hops, from the config to the dataplane."""
+"""Tests routes with several next hops, from the config to the dataplane."""
 
 from ipaddress import ip_address, ip_network
 
@@ -62,7 +62,7 @@ def test_a_router_that_stops_answering_is_found_out_with_no_traffic(rig, version
 
     mortal, static = (ROUTERS[version][0].removesuffix("0") + last for last in "01")
     rig.start()
-    # Left to itself, Linux would trust it for the rest of the test.
+    # The long reachable time means that Linux alone would never probe the router during this test.
     sh(f"""echo 3600000 >/proc/sys/net/ipv{version}/neigh/eth0/base_reachable_time_ms
         echo 100 >/proc/sys/net/ipv{version}/neigh/eth0/retrans_time_ms
         ip neigh add {mortal} lladdr 02:00:00:00:aa:20 dev eth0 nud reachable

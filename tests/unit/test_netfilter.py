@@ -1,4 +1,4 @@
-"""NAT and the firewall: their config, what is left to Linux, and what the commands say."""
+"""Tests NAT and the firewall: their config, which traffic is punted to Linux, and what the commands print."""
 
 import os
 from ipaddress import ip_address, ip_network

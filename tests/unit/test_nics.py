@@ -1,4 +1,4 @@
-"""Taking NICs and handing them back, in a made-up sysfs."""
+"""Tests how NICs are taken from Linux and handed back, in a fake sysfs."""
 
 import fcntl
 import os
@@ -34,7 +34,7 @@ def nics(sysfs):
 
 @pytest.fixture
 def device(tmp_path, monkeypatch):
-    """A virtio NIC, and as much of the PCI bus as answers writes to `unbind` and `drivers_probe`."""
+    """Fakes a virtio NIC, and enough of the PCI bus to react to writes to `unbind` and `drivers_probe`."""
     device = add_nic(tmp_path, ADDRESS, "virtio-pci", [("ens9", MAC)], under="virtio0")
     write = Path.write_text
 
@@ -121,7 +121,7 @@ def test_a_usb_nic_is_used_through_af_packet_and_comes_back_as_it_was(tmp_path, 
 
 @pytest.fixture
 def devlink(tmp_path, monkeypatch):
-    """Notes its arguments in the file `called`, and fails if there is a file `fails`."""
+    """Fakes devlink. The fake appends its arguments to the file `called`, and fails if the file `fails` exists."""
     script = f'#!/bin/sh\necho "$@" >>{tmp_path}/called\n! cat {tmp_path}/fails >&2 2>/dev/null'
     write_files(tmp_path, {"bin/devlink": script, "called": ""})
     (tmp_path / "bin/devlink").chmod(0o755)
@@ -169,7 +169,8 @@ def test_a_later_card_gets_its_firmware_command_in_status(rig, devlink):
 def test_without_any_rules_no_service_hears_a_shared_netdev(namespace):
     def is_heard():
         os.write(wire, bytes(Ether(src="52:54:00:00:00:02", dst=MAC) / IP(src="192.0.2.9", dst="192.0.2.1") / UDP()))
-        return bool(select.select([service], [], [], 0)[0])  # Linux delivers it during the write.
+        # No wait is needed, because Linux delivers the packet during the write.
+        return bool(select.select([service], [], [], 0)[0])
 
     nic = Nic(ADDRESS, 1, "mlx5_core", "card", MAC, None, Binding.MELLANOX)
     with (

@@ -1,4 +1,4 @@
-"""Who is in which partition under our own subnet manager, and which ports count as a partner's."""
+"""Tests which ports our subnet manager puts in which partition, and which ports count as the partner's."""
 
 import json
 import re
@@ -36,7 +36,7 @@ def read(members, links=LINKS):
 
 
 def keys(members, gateways=(OURS, BACKUP, PARTNER)):
-    """Each port's P_Keys, as OpenSM reads the file: the last entry that covers a port counts."""
+    """Returns each port's P_Keys as OpenSM would read them from the file, where the last entry for a port wins."""
     tables = {port: {} for port in range(RED, PARTNER + 1)}
     text = partitions_file(partitions.partition_members(read(members), frozenset(gateways)), None)
     for pkey, entries in re.findall(r"=(0x\w+), [^:]*:([^;]*);", text):

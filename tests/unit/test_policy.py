@@ -1,4 +1,4 @@
-"""Mode, MTU and MSS."""
+"""Tests how the mode, the MTU and the MSS are decided."""
 
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
@@ -121,7 +121,7 @@ def test_a_route_touches_only_the_rules_within_it(changed):
     assert rules.route_prefixes_within(outer) == within
 
 
-# The ranges are of one size and have prefixes in common, so their order decides between them.
+# The two ranges have the same size and share prefixes, so their order decides which one wins.
 MATCHES = [
     *map(values.parse_match, ["10.0.0.0/28", "10.0.0.4/30", "10.0.0.3-7", "10.0.0.4-8", "10.0.0.5", "::/0"]),
     Guid(GUID),

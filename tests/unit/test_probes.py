@@ -1,4 +1,4 @@
-"""The probes, against a real Linux host at the far end of a veth."""
+"""Tests the probes against a real Linux host at the far end of a veth."""
 
 import asyncio
 from ipaddress import ip_address
@@ -22,7 +22,7 @@ both_versions = pytest.mark.parametrize("version", [4, 6])
 
 @pytest.fixture
 def far():
-    """Runs a command on the host."""
+    """Yields the host, which can be called to run a command on it."""
     sh("echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad")
     with far_host() as host:
         sh(f"ip link add near mtu 65520 up type veth peer far address {MAC} mtu 9000 netns {host.pid}")

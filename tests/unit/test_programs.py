@@ -1,4 +1,4 @@
-"""The two programs as processes."""
+"""Tests applianctl and applianced as real processes."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A command reads only an excerpt of the config, and yet comes to what a read of all of it would."""
+"""Tests that a command that parses only an excerpt of the config gets the same result as if it had parsed all of it."""
 
 import functools
 import pickle
@@ -28,10 +28,10 @@ VALUES = [None, None, None, 1000, 1400, 1500, 4096, 9300, *Mode]
 
 @pytest.fixture
 def each_text_is_parsed_once():
-    """The full reads that the quick ones are compared with parse the same few texts over and over."""
+    """Caches parsing, because the full reads that the tests compare with parse the same few texts again and again."""
     compose = document.compose
     pickled = functools.lru_cache(16)(lambda text: pickle.dumps(compose(text)))
-    # Each reader gets a copy, since it takes the tree apart.
+    # Each reader gets its own copy of the tree, because reading takes the tree apart.
     with patch.object(document, "compose", lambda text: pickle.loads(pickled(text))):
         yield
 
@@ -52,7 +52,10 @@ def attempt(shortest_gap, *arguments):
 
 
 def checked(text, config, target, value):
-    """The text and the config after a command, which stay as they are if it is refused."""
+    """Runs a command, and checks that an excerpt gives the same result as a full read.
+
+    Returns the text and the config after the command. They are unchanged if it was refused.
+    """
     result = attempt(1, text, config, target, value)
     assert result == attempt(len(text), text, config, target, value), "nothing is left out of that"
     if isinstance(result[1], str):

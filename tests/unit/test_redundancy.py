@@ -1,4 +1,4 @@
-"""`redundancy`: the config, hellos, and the daemon's part, with the test in keepalived's place."""
+"""Tests the section `redundancy`, the hellos, and the daemon's part in a pair. The tests stand in for keepalived."""
 
 import json
 from ipaddress import ip_address
@@ -101,11 +101,11 @@ def test_differences_are_named(more, words):
 
 
 class Network:
-    """The other hosts on eth0."""
+    """Simulates the other hosts on eth0."""
 
     def __init__(self, rig):
         self._rig = rig
-        self.partner = None  # its role
+        self.partner = None  # This is the partner's role, or None while it is silent.
         self.has_stranger = False
 
     def until(self, condition):

@@ -1,4 +1,4 @@
-"""The runner of `make test`, on a few made-up tests."""
+"""Tests the runner of `make test` on a few dummy tests."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Conversations with the subnet administrator."""
+"""Tests conversations with the subnet administrator."""
 
 from collections import Counter
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The schema and the reader agree."""
+"""Tests that the JSON Schema and the config reader agree."""
 
 import json
 from copy import deepcopy
@@ -24,7 +24,7 @@ def load(text):
 
 
 def mappings(schema, value, path=()):
-    """Each mapping of settings in the value, with its schema."""
+    """Yields each mapping of settings in `value`, with its path and its schema."""
     if "anyOf" in schema:
         forms = (form for form in schema["anyOf"] if ("items" in form) == isinstance(value, list))
         yield from mappings(next(forms, {}), value, path)

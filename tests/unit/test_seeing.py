@@ -1,4 +1,4 @@
-"""peers, events and support-bundle."""
+"""Tests the commands `peers`, `events` and `support-bundle`."""
 
 import json
 import tarfile

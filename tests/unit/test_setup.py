@@ -1,4 +1,4 @@
-"""A first config, by questions and by options, and a later one by Ansible."""
+"""Tests how `setup` makes a first config from questions or from options, and how Ansible applies a later one."""
 
 import re
 import subprocess

@@ -1,4 +1,4 @@
-"""Whatever a cluster has been through, the SA and CM machines converge, and then release everything."""
+"""Tests that the SA and CM state machines converge after any trouble in a cluster, and then release everything."""
 
 from collections import deque
 
@@ -17,7 +17,7 @@ GROUP = Gid("ff12:601b:ffff::1:ff00:0")
 
 
 def traffic(cluster, connected, seconds):
-    """Every host gets a packet, and those in `connected` want a connection each way."""
+    """Sends every host a packet. The hosts in `connected` also need a connection in each direction."""
     cluster.manager.outbound.limits = ConnectionLimits(limit=4096)
     cluster.break_dead_connections()
     cluster.report_usage()
@@ -46,7 +46,7 @@ def schedule_trouble(cluster, seconds):
 
 
 def leftovers(machine, seen):
-    """Every table inside a machine that is not empty, so that a table added later is checked as well."""
+    """Returns every non-empty table in a state machine. It searches for them, so that a new table is checked too."""
     if id(machine) in seen:
         return {}
     seen.add(id(machine))
@@ -75,7 +75,7 @@ def test_a_troubled_cluster_converges_and_everything_is_released(seed, size):
     assert all(cluster.counters[name] for name in ("cm_opened", "cm_accepted", "cm_repeated_requests", "mads_stray"))
 
     cluster.loss = cluster.duplication = 0
-    for _ in range(8):  # longer than the longest back-off
+    for _ in range(8):  # Together these rounds last longer than the longest back-off.
         traffic(cluster, connected, 60)
     assert cluster.paths == cluster.administrator.paths
     assert cluster.administrator.members.keys() == cluster.memberships | {BROADCAST}
@@ -101,6 +101,7 @@ def test_a_troubled_cluster_converges_and_everything_is_released(seed, size):
     assert (cluster.qps, list(cluster.administrator.members)) == ({}, [BROADCAST])
     assert not [host for host in cluster.hosts if host.reply]
     assert leftovers(cluster.manager, set()).keys() == {"counters"}
-    # Absent groups are remembered until the next one is, and the rest is of fixed size.
+    # `_absent_until` drops its expired groups only when another group is found absent. The other tables have a fixed
+    # size.
     fixed = {"_counters", "_waiting", "_turns", "_next_at", "_absent_until"}
     assert leftovers(cluster.subnet, set()).keys() <= fixed

@@ -1,4 +1,4 @@
-"""The subnet manager, DHCP and DNS: their config, the files made of it, and when ours runs."""
+"""Tests the subnet manager, DHCP and DNS: their config, the files written from it, and when our OpenSM runs."""
 
 import os
 import subprocess
@@ -89,11 +89,11 @@ def test_our_manager_runs_only_while_no_other_is_there():
         (Heard.NOBODY, 10, False, "waiting"),
         (Heard.NOBODY, 10, True, "starting"),
         (Heard.ONLY_OURS, 600, True, "master"),
-        # One of a higher priority takes over by itself, and ours may stay as its standby.
+        # A manager with a higher priority takes over by itself, and ours may keep running as its standby.
         (Heard.OURS_AND_ANOTHER, 10, True, "master"),
         (Heard.ANOTHER, 600, True, "standby"),
         (Heard.ONLY_OURS, 10, True, "master"),
-        # One of the same priority needs ours gone, and time to notice.
+        # A manager with the same priority takes over only after ours has stopped, and needs time to notice that.
         (Heard.OURS_AND_ANOTHER, 25, False, "waiting"),
         (Heard.NOBODY, 80, False, "waiting"),
         (Heard.ANOTHER, 600, False, "standby"),
@@ -113,13 +113,14 @@ def test_dnsmasq_takes_what_we_write(tmp_path):
     assert set(file.read_text().splitlines()) >= {
         "server=192.0.2.53",
         "dhcp-relay=198.51.100.1,192.0.2.67",
-        "dhcp-option=tag:br0,option:dns-server",  # none, since the gateway answers no question there
+        # This offers no name server, because the gateway does not answer DNS on br0.
+        "dhcp-option=tag:br0,option:dns-server",
         "dhcp-host=52:54:00:12:34:56,203.0.113.8",
     }
 
 
 def lease_for(tap, identifier, wanted="0.0.0.0"):
-    """Asks as RFC 4390 says, and returns the address and its seconds."""
+    """Requests a lease as RFC 4390 describes, and returns the address and the lease time in seconds."""
 
     def answer():
         with suppress(BlockingIOError):

@@ -1,4 +1,4 @@
-"""The dataplane's size: as read from the config, as planned for a machine, and as brought about."""
+"""Tests how the dataplane's size is read from the config, planned for a machine, and put into effect."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The manual and the dataplane's headers say the same as the declarations in Python."""
+"""Tests that the manual and the dataplane's headers agree with the declarations in Python."""
 
 import re
 
@@ -25,7 +25,7 @@ PAGES = sorted(ROOT.glob("docs/*.md"))
 
 
 def tables_in(page):
-    """Each is a list of rows, with the heading first."""
+    """Yields each table on the page as a list of rows, with the heading first."""
     for table in re.findall(r"(?:^\|.*\n)+", page.read_text(), re.MULTILINE):
         heading, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
         yield [heading, *rows]
@@ -70,7 +70,7 @@ def test_python_has_the_limits_of_the_dataplane():
         "MAX_MULTIPATH": in_c("MULTIPATH_MAX"),
         "MAX_NEIGHBOURS": in_c("NEIGHBOUR_MAX"),
         "MAX_PEERS": in_c("PEER_MAX"),
-        "MAX_CONNECTIONS": (in_c("CONNECTION_MAX") - 256) // 2,  # The rest is for those that are closing.
+        "MAX_CONNECTIONS": (in_c("CONNECTION_MAX") - 256) // 2,  # The 256 are for connections that are closing.
         "MAX_OFFLOADED_FLOWS": in_c("OFFLOADED_FLOW_MAX"),
         "MAX_PUNT_FILTERS": in_c("PUNT_FILTER_MAX"),
         "MAX_PUNT_PREFIXES": in_c("MATCH_PREFIX_MAX"),

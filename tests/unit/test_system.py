@@ -1,4 +1,4 @@
-"""The parts of the image's life that need no guest: seeds, the slots' states, and the trial."""
+"""Tests the parts of the image that need no guest: the first boot's files, the slots' states, and the boot trial."""
 
 import shutil
 import threading
@@ -23,7 +23,7 @@ def status(**changes):
 
 
 def verdict(observe, before=BEFORE):
-    """The second at which the trial ends, and its failure."""
+    """Runs a trial, and returns the second at which it ends and its failure, if any."""
     judge = Trial(before, now=0)
     return next((now, judge.failure) for now in range(1000) if judge.is_over(*observe(now), now))
 

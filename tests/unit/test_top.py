@@ -1,4 +1,4 @@
-"""top."""
+"""Tests `applianctl top`."""
 
 import json
 

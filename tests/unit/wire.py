@@ -1,4 +1,4 @@
-"""The connection manager between a scripted peer and a dataplane that does as it is told."""
+"""Runs the connection manager between a scripted peer and a fake dataplane that carries out every action."""
 
 from collections import Counter
 from dataclasses import replace
@@ -18,7 +18,7 @@ OUR_UD_QPN, PEER_UD_QPN, PEER = 0x48, 0x50, "peer 3"
 
 
 def req(**changes) -> Req:
-    """As Linux on port 3 sends it."""
+    """Returns the REQ that Linux on port 3 would send, with these changes."""
     usual = Req(
         local_id=70, service_id=SERVICE_ID | OUR_UD_QPN, ca_guid=guid(3), qpn=700, pkey=0xFFFF, path_mtu=5, rate=7,
         local_lid=3, remote_lid=1, local_gid=gid(3), remote_gid=gid(1), ack_timeout=19, ud_qpn=PEER_UD_QPN,
@@ -45,9 +45,9 @@ class Wire:
         self.outbound = self.manager.outbound
         self.now = 0.0
         self.qps: dict[int, DataplaneQp] = {}
-        self.done = []  # every action, in order
-        self.tid = None  # of the last message
-        self.holds = ()  # the kinds of action that the dataplane is slow to answer
+        self.done = []  # This lists every action in order.
+        self.tid = None  # This is the transaction ID of the last message that `expects` returned.
+        self.holds = ()  # The dataplane delays these kinds of action until `release` is called.
         self._held, self._unread, self._numbers = [], [], count(1)
 
     def connect(self, number=3):

@@ -1,10 +1,10 @@
-"""A measure of work that does not depend on the machine."""
+"""Measures work in a way that does not depend on the machine's speed."""
 
 import sys
 
 
 def steps(function, *arguments):
-    """How many lines of Python it runs."""
+    """Calls the function, and returns how many lines, calls and returns Python has traced in it."""
     count = 0
 
     def note(*_):

@@ -1,1 +1,1 @@
-"""The control plane's benchmark: python3 -m tests.bench.control"""
+"""Benchmarks the control plane. Run it as `python3 -m tests.bench.control`."""

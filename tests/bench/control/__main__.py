@@ -53,7 +53,7 @@ def medians(runs):
 
 
 def main():
-    # The sizes alternate, so that a busy moment of the machine costs both alike.
+    # The two sizes take turns, so that a busy moment on the machine slows both alike.
     full, tenth = map(medians, zip(*((measure(1), measure(10)) for _ in range(RUNS)), strict=True))
     rows = []
     for name, case, target in (

@@ -1,4 +1,8 @@
-"""What is timed. Each clock stops on the dataplane's word, or on what leaves it, never on the daemon's."""
+"""Defines the operations that the control plane's benchmark times.
+
+The clocks for routes, peers and connections stop when the dataplane reports the result or sends the packets. They never
+rely on what the daemon reports.
+"""
 
 import struct
 import subprocess
@@ -16,11 +20,12 @@ from tests.support.dataplane.wires import Message
 ARP, IPV4 = b"\x08\x06", b"\x08\x00"
 FIRST_PEER = 3
 BURST = 250
-TWIN_PACKETS_PER_SECOND = 50_000  # beyond this, and two bursts, the dataplane drops what is for Linux
+# Beyond this rate, and an allowance of two bursts, the dataplane drops the packets that it would pass to Linux.
+TWIN_PACKETS_PER_SECOND = 50_000
 
 
 def route_commands(count):
-    """Four in five are IPv4. All lead through one of 100 routers."""
+    """Yields `ip` commands that add routes. Four in five are for IPv4, and each uses one of 100 routers."""
     for number in range(count):
         router = 10 + number % 100
         if number % 5:
@@ -30,7 +35,10 @@ def route_commands(count):
 
 
 def routes(rig, count):
-    """As a routing daemon adds them, and then as a restarted applianced finds them."""
+    """Times how long routes take to reach the dataplane, and notes applianced's peak memory.
+
+    The routes are timed twice: while they are added as by a routing daemon, and when a restarted applianced finds them.
+    """
     commands, wanted = list(route_commands(count)), rig.gauge("routes") + count
     start = time.monotonic()
     ip_batch(commands)
@@ -56,7 +64,7 @@ def links(rig):
 
 
 def peers(rig, count):
-    """From each peer's first ARP until the dataplane has its path and both its neighbours."""
+    """Returns the seconds from the first ARP request until the dataplane has each peer's path and both neighbours."""
     qpn = links(rig)["ib0"]["qpn"]
     numbers = {str(LinkAddress(0x50, gid(number), True)): number for number in range(FIRST_PEER, FIRST_PEER + count)}
     requests = []
@@ -66,10 +74,12 @@ def peers(rig, count):
     start = time.monotonic()
     for sent in range(0, count, BURST):
         rig.infiniband.send(requests[sent : sent + BURST])
-        time.sleep(BURST / TWIN_PACKETS_PER_SECOND)  # Unlike hosts, these peers never ask again.
+        # Unlike real hosts, these peers never repeat a request, so the dataplane must not drop any.
+        time.sleep(BURST / TWIN_PACKETS_PER_SECOND)
         due = min(count, sent + BURST)
         rig.wait_for(lambda due=due: rig.gauge("peers") >= due, "the peers")
-    # Static, since the limit on other neighbours is the whole machine's, and not ours to raise.
+    # The entries are permanent, because Linux's limit on other neighbours applies to the whole machine, and the
+    # benchmark should not raise it.
     ip_batch(
         f"neighbour replace {address} lladdr {peer['mac']} dev ib0 nud permanent"
         for peer in rig.dataplane.call("GetState")["peers"]
@@ -80,7 +90,7 @@ def peers(rig, count):
 
 
 def listing(rig):
-    """The whole of applianctl, from its start to its last line."""
+    """Returns the seconds that `applianctl peers` takes, from the start of its process to its last line."""
     program = [
         sys.executable,
         "-c",
@@ -100,7 +110,7 @@ def packet_to(address):
 
 
 def connections(rig, count):
-    """From a first packet to each of the known peers until every one has left over a connection of its own."""
+    """Sends a first packet to each of `count` peers, and times until each has left over its own connection."""
     header = bytes.fromhex((links(rig)["eth0"]["mac"] + HOST_MAC).replace(":", "")) + IPV4
     frames = [header + packet_to(addresses_of(FIRST_PEER + number)[0]) for number in range(count)]
     used = set()
@@ -146,7 +156,7 @@ def rules_in(shape, count):
 
 
 def apply(rig, section):
-    """From the request until the answer, which comes when the config is in force and saved."""
+    """Returns the seconds until ApplyConfig answers, which it does when the config is in force and saved."""
     rig.ask("ApplyConfig", text=large_configs.LINKS, file="links")
     start = time.monotonic()
     rig.ask("ApplyConfig", text=large_configs.LINKS + section, file="large")
@@ -154,7 +164,7 @@ def apply(rig, section):
 
 
 def set_mtu(rig):
-    """The slowest of a link's, a host's and a subnet's."""
+    """Times set-mtu for a link, a host and a subnet, and returns the longest of the three times."""
     seconds = []
     for target, mtu in ("eth0", "1400"), ("198.18.0.11", "1500"), ("198.18.1.0/24", "1500"):
         start = time.monotonic()

@@ -1,4 +1,4 @@
-"""Both services and a kernel of their own: a network namespace, and the dataplane on in-memory devices."""
+"""Runs applianced and the dataplane in a network namespace of their own, with the dataplane on in-memory devices."""
 
 import re
 import subprocess
@@ -27,7 +27,7 @@ class Rig(Services):
         super().__init__(directory, CONFIG)
 
     def start_daemon(self):
-        """Not forked, since its start and its memory are measured."""
+        """Starts applianced as a new program and not as a fork, because its start-up time and memory are measured."""
         with (self.directory / "log").open("a") as log:
             command = [sys.executable, "-m", "tests.support.stack.daemon", self.directory]
             self.daemon = subprocess.Popen(command, stdout=log, stderr=log)

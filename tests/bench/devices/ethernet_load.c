@@ -1,7 +1,7 @@
 /*
- * The benchmark's Ethernet ports. They do a real driver's work: they write a descriptor for each buffer, read
- * completions from a ring, and take buffers from the pool and return them. Port 0 offers the load on each of
- * its queues.
+ * Implements the benchmark's Ethernet ports. They do a real driver's work: they write a descriptor for each
+ * buffer, read completions from a ring, and take buffers from the pool and return them. Port 0 offers the
+ * load on each of its queues.
  */
 #include <assert.h>
 #include <emmintrin.h>
@@ -44,7 +44,7 @@ int rte_eth_dev_get_supported_ptypes(uint16_t port, uint32_t mask, uint32_t *typ
 }
 
 /*
- * This gives the programs that we compare with the same buffers as the dataplane's. l3fwd has no option for
+ * This makes the other contenders use buffers of the same size as the dataplane's. l3fwd has no option for
  * that.
  */
 struct rte_mempool *rte_pktmbuf_pool_create(const char *name, unsigned count, unsigned cache,

@@ -1,6 +1,6 @@
 /*
- * The memory that the benchmark's devices share with load.py. It describes the load that they offer, and
- * records what they saw leave.
+ * Defines the memory that the benchmark's devices share with load.py. It describes the load that they offer,
+ * and records what they saw leave.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
- * The benchmark's InfiniBand wire. The adapter's work is done on the workers themselves, so nothing needs a
- * lock.
+ * Implements the benchmark's InfiniBand wire. The adapter's work is done on the workers themselves, so
+ * nothing needs a lock.
  */
 #include <emmintrin.h>
 
