@@ -62,8 +62,13 @@ class Manager:
         return lid
 
     def _members(self) -> list[tuple[str, ...]]:
-        records = self.guest.attempt("saquery -C lab0 --smkey 1 MCMR").stdout
-        return re.findall(r"MGID\.+(\S+)\s+PortGid\.+(\S+).*?mlid\.+(\S+).*?JoinState\.+(\S+)", records, re.DOTALL)
+        def query() -> list[tuple[str, ...]]:
+            records = self.guest.attempt("saquery -C lab0 --smkey 1 MCMR").stdout
+            pattern = r"MGID\.+(\S+)\s+PortGid\.+(\S+).*?mlid\.+(\S+).*?JoinState\.+(\S+)"
+            return re.findall(pattern, records, re.DOTALL)
+
+        # The hosts always join the broadcast group. So an empty answer is a failed query, which no test may rely on.
+        return wait_until(query, "the manager to list its groups")
 
     def mlids(self) -> dict[str, int]:
         return {mgid: int(mlid, 16) for mgid, _, mlid, _ in self._members()}

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -204,25 +205,31 @@ class Gateway(Services):
     @contextlib.contextmanager
     def streaming(self, host, packet):
         """Sends copies of the packet throughout the block, each once the last has arrived. Fails if one is lost."""
-        is_over, failures = threading.Event(), []
+        is_over = threading.Event()
+
+        def has_arrived(serial):
+            latest = (each.packet for each in self.network.arrivals[-20:])
+            # An ICMP error that quotes the copy has its serial number too, but means that it was refused.
+            return any(serial_of(each) == serial and each.is_error == packet.is_error for each in latest)
 
         def stream():
+            """Returns whether every copy arrived."""
             while not is_over.is_set():
                 serial, deadline = self.send(host, packet), time.monotonic() + DEADLINE / 4
-                while not any(serial_of(each.packet) == serial for each in self.network.arrivals[-20:]):
+                while not has_arrived(serial):
                     if time.monotonic() > deadline:
-                        failures.append(serial)
-                        return
+                        return False
                     time.sleep(0.001)
+            return True
 
         self.passes(host, packet)
-        (thread := threading.Thread(target=stream)).start()
-        try:
-            yield
-        finally:
-            is_over.set()
-            thread.join()
-        assert not failures, f"{packet} was lost; drops: {self.drops()}"
+        with ThreadPoolExecutor() as threads:
+            sending = threads.submit(stream)
+            try:
+                yield
+            finally:
+                is_over.set()
+        assert sending.result(), f"{packet} was lost; drops: {self.drops()}"
 
     def _look(self):
         if self.network.failure:
