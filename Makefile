@@ -39,14 +39,14 @@ PYTHON_SCRIPTS = $(shell grep -rlE '^.!/usr/bin/.*python3' image package tests/l
 DATAPLANE := build/dataplane/appliance-dataplane
 OUR_FILES := $(shell find appliance/ package/ -name __pycache__ -prune -o -print)
 IMAGE_FILES := $(shell find image/)
-# The builder's own. Outside build/, so that no cleaning takes it.
+# Each builder has its own signing keys. They are outside build/, so that cleaning does not delete them.
 KEYS := keys
 FORMS := $(addprefix appliance.,raw qcow2 vmlinuz initrd raucb cdx.json)
 
 demo: lab
 	python3 -m tests.lab.demo
 
-# The runner builds "for-GOAL", and then runs the stages side by side.
+# The test runner builds the target "for-GOAL", and then runs its stages in parallel.
 check test test-all:
 	@python3 -m tests.runner $@
 
@@ -74,7 +74,7 @@ lint: build/dataplane/build.ninja
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && $(MAKE) -s -j"$$(nproc)" $(TIDIED)
 
-# clang-tidy takes seconds a file, so it reads only those that have changed since they passed.
+# clang-tidy takes seconds for each file, so it checks only the files that have changed since they last passed.
 build/tidied/%: % $(filter dataplane/%.h,$(C_FILES)) .clang-tidy dataplane/meson.build
 	clang-tidy --quiet --warnings-as-errors='*' --extra-arg=-fno-caret-diagnostics -p build/dataplane $<
 	mkdir -p $(@D) && touch $@
@@ -86,7 +86,7 @@ bench: $(DATAPLANE)
 clean:
 	rm -rf $(filter-out build/toolchain build/image $(BASE) $(BASE).built,$(wildcard build/* build/image/*))
 
-# The dataplane. Ninja knows what is out of date, so it is always asked.
+# These targets build the dataplane. Only Ninja knows what is out of date, so make always runs it.
 
 dataplane: $(DATAPLANE) build/dataplane-sanitized/appliance-dataplane
 
@@ -112,7 +112,7 @@ build/%/appliance-dataplane: build/%/build.ninja FORCE
 
 FORCE:
 
-# The image
+# These targets build the image.
 
 image: build/SHA256SUMS
 
@@ -145,7 +145,7 @@ build/appliance.raucb: build/appliance.raw
 build/appliance.cdx.json: build/appliance.raw
 	image/build-sbom $(BASE) build/image/work/root >$@
 
-# Without the image
+# These targets build the Debian packages and the wheel, which install the gateway without the image.
 
 deb: $(DATAPLANE)
 	package/build-deb $(DATAPLANE) build/deb
@@ -158,7 +158,8 @@ build/wheel.built: $(DATAPLANE) $(OUR_FILES) pyproject.toml setup.py README.md
 	pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/wheel .
 	@touch $@
 
-# The lab. Its guests are made from the image's base, so one kernel and one module serve both.
+# These targets build the lab. Its guests are made from the image's base, so the gateway and the hosts can use the same
+# kernel and the same labib module.
 
 lab: build/appliance.raw lab-guests
 

@@ -1,4 +1,4 @@
-# One Ethernet port with jumbo frames, and the machine's only InfiniBand port.
+# The gateway routes between one Ethernet port with jumbo frames and the machine's only InfiniBand port.
 version: 1
 ethernet:
   eth0:

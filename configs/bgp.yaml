@@ -1,4 +1,5 @@
-# Tells the campus router of the cluster's subnets while InfiniBand is up, and learns the campus's routes.
+# The gateway announces the cluster's subnets to the campus router while InfiniBand is up. It also learns the campus's
+# routes.
 version: 1
 ethernet:
   eth0: {port: "0000:00:09.0", mtu: 9000, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}

@@ -1,4 +1,4 @@
-# Two cables on each side: an LACP bond, and a second InfiniBand port that waits for the first to fail.
+# Each side has two cables. Ethernet uses an LACP bond, and the second InfiniBand port takes over if the first fails.
 version: 1
 ethernet:
   eth0:

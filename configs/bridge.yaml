@@ -1,4 +1,4 @@
-# One subnet on both media: a host can sit on either side, and needs no route to reach the other.
+# One subnet spans Ethernet and InfiniBand. A host can be on either side, and needs no route to reach the other.
 version: 1
 ethernet:
   eth0: {port: "0000:00:09.0", mtu: 9000}

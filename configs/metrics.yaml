@@ -1,4 +1,5 @@
-# Prometheus may ask on 192.0.2.1: port 9470 for the gateway, and 9100 for the machine. See monitoring/.
+# Prometheus can scrape 192.0.2.1. Port 9470 has the gateway's metrics, and port 9100 has the machine's.
+# The files for Prometheus itself are in monitoring/.
 version: 1
 ethernet:
   eth0:

@@ -1,4 +1,4 @@
-# A fabric of old and new hosts, and an Ethernet side where not everyone has jumbo frames.
+# The fabric has both old and new hosts, and only some of the Ethernet hosts have jumbo frames.
 version: 1
 ethernet:
   eth0:
@@ -17,7 +17,7 @@ peers:
   - {match: 198.51.100.16/28, mode: connected}
   # This host stays on datagrams, whatever addresses it has.
   - {match: "0x0002c90300a1b2f1", mode: datagram}
-  # These hosts have no connected mode, yet their Ethernet partners may send them 9000 bytes.
+  # These hosts have no connected mode, but Ethernet hosts may still send them 9000-byte TCP packets.
   - {match: 198.51.100.128/25, mss: translate}
   # These Ethernet hosts have no jumbo frames.
   - {match: 192.0.2.128/25, mtu: 1500}

@@ -1,4 +1,4 @@
-# Multicast routed between the two media.
+# The gateway routes multicast between Ethernet and InfiniBand.
 version: 1
 ethernet:
   eth0: {port: "0000:00:09.0", mtu: 9000, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
@@ -7,6 +7,6 @@ infiniband:
 multicast:
   # On these links, hosts get the groups that they ask for.
   learn: [eth0, ib0]
-  # These pass whether or not anyone asks.
+  # The gateway forwards these groups even if no host has joined them.
   groups:
     - {group: 233.252.0.1, links: [eth0, ib0]}

@@ -1,4 +1,4 @@
-# A private cluster behind one public address. The Ethernet needs no route back to it.
+# A private cluster shares one public address, so the Ethernet side needs no route back to the cluster.
 version: 1
 ethernet:
   eth0: {port: "0000:00:09.0", mtu: 9000, addresses: [192.0.2.1/24, "2001:db8:e::1/64"]}
@@ -7,11 +7,11 @@ infiniband:
 nat:
   - from: 198.51.100.0/24
     out: eth0
-    except: [192.0.2.128/25]  # storage, which has a route and sees the real addresses
+    except: [192.0.2.128/25]  # The storage has a route to the cluster, and sees its real addresses.
     forward:
       - {port: 2222, to: 198.51.100.11:22}
 firewall:
   rules:
     - {action: allow, from: 192.0.2.128/25, to: ib0}
     - {action: deny, from: ib0, protocol: tcp, ports: 25}
-  outbound_only: ib0  # Unlike NAT's own block, this covers every link and host
+  outbound_only: ib0  # NAT alone blocks only eth0, and exempts the storage. This blocks every link and host.

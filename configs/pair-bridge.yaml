@@ -1,4 +1,5 @@
-# One of a pair of bridges, of which only the master forwards. The other has .3, ::3 and priority 100.
+# This is one of a redundant pair of bridges, and only the master forwards. The other gateway has the same config, but
+# with the addresses .3 and ::3, and priority 100.
 version: 1
 ethernet:
   eth0: {port: "0000:00:09.0", mtu: 9000}

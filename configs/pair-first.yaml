@@ -1,4 +1,5 @@
-# The master of a pair, whose hosts route through the .1 addresses. The other gateway has pair-second.yaml.
+# This is the master of a redundant pair. Hosts route through the shared .1 addresses. The other gateway uses
+# pair-second.yaml.
 version: 1
 ethernet:
   eth0: {port: "0000:00:09.0", mtu: 9000, addresses: [192.0.2.2/24, "2001:db8:e::2/64"]}

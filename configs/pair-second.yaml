@@ -1,4 +1,5 @@
-# The backup of a pair, whose hosts route through the .1 addresses. The other gateway has pair-first.yaml.
+# This is the backup of a redundant pair. Hosts route through the shared .1 addresses. The other gateway uses
+# pair-first.yaml.
 version: 1
 ethernet:
   eth0: {port: "0000:00:09.0", mtu: 9000, addresses: [192.0.2.3/24, "2001:db8:e::3/64"]}

@@ -1,4 +1,4 @@
-# One ConnectX-3 with InfiniBand on its first port and Ethernet on its second, serving two partitions.
+# One ConnectX-3 has InfiniBand on its first port and Ethernet on its second. The gateway serves two partitions.
 version: 1
 ethernet:
   eth0:

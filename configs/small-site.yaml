@@ -1,4 +1,5 @@
-# The cluster's only server: router, subnet manager, DHCP and DNS. Its own address comes from the campus.
+# The gateway is the cluster's only server: it routes, and runs the subnet manager, DHCP and DNS. It gets its own
+# Ethernet address from the campus by DHCP.
 version: 1
 ethernet:
   eth0: {port: "0000:00:09.0", mtu: 9000, addresses: dhcp}

@@ -1,6 +1,6 @@
-# Two tenants, each with a VLAN and a partition in a VRF of its own. Nothing passes from one to the other,
-# and they could even use the same addresses. On the fabric, the subnet manager must keep them apart.
-# With the gateway's port first and then each tenant's hosts, OpenSM's partitions.conf has:
+# Each of two tenants has a VLAN and a partition in its own VRF. No traffic passes between the tenants, and they could
+# even use the same addresses. On the fabric, the subnet manager must keep them apart. In these lines for OpenSM's
+# partitions.conf, the first GUID is the gateway's port and the others are the tenant's hosts:
 #
 #     Default=0x7fff, ipoib : ALL=limited, SELF=full, 0x0002c90300a1b2a1=full;
 #     red=0x0010, ipoib, defmember=full : 0x0002c90300a1b2a1, 0x0002c90300a1b2c3, 0x0002c90300a1b2c4;

@@ -1,4 +1,4 @@
-# Two routers share the traffic to the campus, each on its own cable. If one fails, the other takes all.
+# Two routers share the traffic to the campus, each on its own cable. If one fails, the other carries all of it.
 version: 1
 ethernet:
   eth0: {port: "0000:03:00.0", mtu: 9000, addresses: [192.0.2.1/24]}

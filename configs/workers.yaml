@@ -1,4 +1,4 @@
-# Four workers on chosen CPUs, in place of what the gateway would work out from its ports.
+# The dataplane runs four workers on the listed CPUs. By default, the gateway chooses workers and CPUs from its ports.
 version: 1
 ethernet:
   eth0:

@@ -1,4 +1,4 @@
-# Gives each gateway the config named after it, beside this play:
+# This play applies a config to each gateway. The config is named after the gateway and lies beside the play:
 #
 #     ansible-playbook -i gateway1, apply.yml [--check]
 #

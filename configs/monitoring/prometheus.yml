@@ -1,4 +1,4 @@
-# For a gateway with "metrics: {address: 192.0.2.1}". The alerts rely on the first job's name.
+# This scrapes a gateway whose config has "metrics: {address: 192.0.2.1}". The alerts rely on the first job's name.
 rule_files: [alerts.yml]
 scrape_configs:
   - job_name: appliance

@@ -18,7 +18,7 @@ ARP_HEADER = ARP_TYPE + bytes(2)
 
 
 def is_probe(kind, payload):
-    """The loop guard asks for an address in 0.0.0.0/8, and from 0.0.0.0."""
+    """Recognises a probe of the loop guard, which is an ARP request from 0.0.0.0 for an address in 0.0.0.0/8."""
     return kind == ARP_TYPE and payload[7] == 1 and payload[-4] == 0
 
 
@@ -58,7 +58,7 @@ class BridgedGateway(Gateway):
         wait_for(has_them, f"the members to be {states}")
 
     def output(self):
-        """Without the probes, which are kept apart."""
+        """Returns the output without the loop guard's probes, which are collected in `self.probes`."""
         everything, rest = super().output(), Output([], [])
         for frame in everything.frames:
             (self.probes if is_probe(frame[12:14], frame[14:]) else rest).frames.append(frame)
@@ -67,7 +67,11 @@ class BridgedGateway(Gateway):
         return rest
 
     def to_ethernet(self, packet, destination=None):
-        """These three leave the output to be collected, since ARP and ND take a turn through the main thread."""
+        """Sends a packet into the gateway's Ethernet port.
+
+        Like the next two methods, it does not return the output. ARP and ND pass through the main thread, so the caller
+        must wait for the result with `collect`.
+        """
         self.ethernet.send([bytes(Ether(src=HOST_MAC, dst=destination or self.mac) / packet)])
 
     def to_infiniband(self, header, packet, group=None):

@@ -5,7 +5,7 @@ from tests.support.dataplane.rig import FINDS_RACES, start_rig
 
 
 def pytest_collection_modifyitems(items):
-    """ThreadSanitizer is for the tests that have two workers."""
+    """Under ThreadSanitizer, keeps only the tests that run two workers."""
     if FINDS_RACES:
         items[:] = [
             item
@@ -16,7 +16,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="package")
 def rigs(tmp_path_factory):
-    """The tests share a dataplane of each shape, built with sanitizers."""
+    """Starts one dataplane for each shape, built with sanitizers, and shares it between the tests."""
     started = {}
 
     def rig(shape):
@@ -30,19 +30,22 @@ def rigs(tmp_path_factory):
 
 @pytest.fixture
 def shape():
-    """The number of workers, and of the Ethernet port's queues, then any quirks. A test may parametrize it."""
+    """Returns the number of workers, the number of Ethernet queues, and then any quirks of the fake devices.
+
+    A test may parametrize this fixture.
+    """
     return ONE_WORKER
 
 
 @pytest.fixture
 def gateway(rigs, shape):
-    """Fresh links for each test. Afterwards every buffer and every object of the adapter must be back."""
+    """Gives each test new links, and checks afterwards that every buffer and every verbs object has been released."""
     dataplane, _, infiniband, _ = rig = rigs(shape)
     before = dataplane.call("GetCounters")["gauges"]
     gateway = Gateway(*rig)
     yield gateway
     gateway.dismantle()
-    # Translated flows outlive links: they go when their time is up.
+    # MSS sessions (the gauge translated_flows) outlive their links, and are removed only when they time out.
     assert gateway.counters()["gauges"] | {"translated_flows": 0} == before | {"translated_flows": 0}
     assert infiniband.census == {"queue_pairs": 0, "handles": 0, "attachments": 0}
 

@@ -1,4 +1,4 @@
-"""A TCP connection through the gateway, segment by segment."""
+"""Plays both ends of a TCP connection through the gateway, one segment at a time."""
 
 import itertools
 
@@ -7,7 +7,8 @@ from scapy.packet import Raw
 
 from tests.support.dataplane.packets import HEADER, HOST, PEER, ip, mss_of, noise
 
-ports = itertools.count(1024)  # flows outlive a test
+# Each flow gets a new port, because the dataplane remembers flows from earlier tests.
+ports = itertools.count(1024)
 
 
 class Flow:
@@ -38,7 +39,7 @@ class Flow:
         )
 
     def data(self, size=None, **fields):
-        """The peer's next segment."""
+        """Returns the next data segment that the peer sends."""
         size = size or 2044 - self.headers
         packet = self.to_host(seq=self.sequence, **fields) / Raw(noise(size + self.sequence % 7)[:size])
         self.sequence = (self.sequence + size) % 2**32

@@ -1,4 +1,4 @@
-"""Whether pieces add up to the packet that they were made from."""
+"""Checks that segments or fragments add up to the packet that they were made from."""
 
 from scapy.layers.inet import IP, TCP
 
@@ -8,7 +8,7 @@ CWR, ONLY_LAST, URG = 0x80, 0x09, 0x20  # FIN and PSH are only on the last piece
 
 
 def invariant_headers(data):
-    """The IP and TCP headers, less the fields that may differ between pieces."""
+    """Returns the IP and TCP headers, with the fields that may differ between segments set to zero."""
     packet = parse(data)
     tcp = packet[TCP]
     tcp.remove_payload()

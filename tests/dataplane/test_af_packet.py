@@ -1,4 +1,7 @@
-"""A link under AF_PACKET, whose neighbour leaves checksums and segmentation to a NIC that is not there."""
+"""Tests an AF_PACKET link whose neighbour leaves checksums and segmentation to the NIC.
+
+On a virtual link no NIC does that work, so the dataplane must do it.
+"""
 
 import contextlib
 import fcntl
@@ -51,7 +54,7 @@ def beside(gateway):
 
 
 def add_link(gateway, name, nic, **more):
-    """Returns its MAC."""
+    """Adds an AF_PACKET link on the given NIC, and returns the link's MAC."""
     with beside(gateway):
         sh(f"sysctl -q net.ipv6.conf.{nic.shared_netdev_name}.disable_ipv6=1")
         sh(f"ip link set {nic.shared_netdev_name} arp off mtu 9216 up")
@@ -62,7 +65,7 @@ def add_link(gateway, name, nic, **more):
 
 
 class Hypervisor:
-    """It plays the NIC of eth1 through a TAP, which takes the same notes as virtio."""
+    """Plays the NIC of eth1 through a TAP device, which takes the same offload header as virtio-net."""
 
     def __init__(self, gateway, tap, **more):
         self.gateway, self.tap = gateway, tap
@@ -129,7 +132,7 @@ def test_segments_repeat_cwr_unless_it_is_classic_ecns(hypervisor, ecn, counter,
 
 def test_the_largest_packet_passes_on_a_vlan(gateway, tap):
     hypervisor, payload = Hypervisor(gateway, tap, vlan=7), noise(65535 - 20)
-    # A provider's tag is not ours, whatever its number.
+    # An 802.1ad (provider) tag does not select the link's VLAN, even if it has the same ID.
     tap.write(virtio_header() + bytes(hypervisor.header / Dot1AD(vlan=7) / udp(to_peer(4))))
     whole = unfinished(hypervisor.header / Dot1Q(vlan=7, prio=3) / to_peer(6) / TCP(**PORTS, flags="A") / payload, 1000)
     assert hypervisor.forwards(whole, 66) == [
@@ -179,7 +182,10 @@ def test_a_full_ring_is_counted(gateway, hypervisor):
 
 @pytest.fixture
 def hosts(gateway):
-    """Two network namespaces of real Linux, each behind a veth with its default offloads. Yields a way into each."""
+    """Creates two Linux hosts as network namespaces, each behind a veth with its default offloads.
+
+    Yields a context manager that enters either of them.
+    """
     namespaces = []
 
     @contextlib.contextmanager
@@ -212,7 +218,7 @@ def hosts(gateway):
 
 
 def transfer(hosts, address):
-    """Bulk TCP to the second host, and then UDP that its sender leaves to be segmented."""
+    """Sends bulk TCP to the second host, and then UDP that the sender has not segmented (UDP GSO)."""
     payload, domain = noise(4 << 20), socket.AF_INET6 if ":" in address else socket.AF_INET
     with contextlib.ExitStack() as stack:
         sockets = []

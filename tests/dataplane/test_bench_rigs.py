@@ -1,4 +1,4 @@
-"""The benchmark's set-ups still work with the product. Nothing here is timed."""
+"""Checks that the benchmark's set-up code still works with the gateway. Nothing here is timed."""
 
 from tests.bench.cases import CASES, HostRoute
 from tests.bench.control import cases, rig

@@ -1,4 +1,4 @@
-"""One subnet on both media."""
+"""Tests a bridge, which makes one subnet of an Ethernet link and an InfiniBand link."""
 
 import ipaddress
 
@@ -40,7 +40,7 @@ def nd(source, destination):
 def test_packets_cross_unchanged_and_are_fitted(bridge, family):
     last_hop = {"ttl": 1} if family == 4 else {"hlim": 1}
     out, back = ip(family, NEAR[family], PEER[family]), ip(family, PEER[family], NEAR[family])
-    # The first takes the long way, and the second the short one.
+    # The first packet takes the slow path, and the second takes the fast path.
     for packet in udp(out), udp(out), udp(ip(family, NEAR[family], PEER[family], **last_hop)):
         assert bridge.from_ethernet(packet).infiniband == [bytes(packet)]
     assert bridge.from_infiniband(udp(back), udp(back)).ethernet == [bytes(udp(back))] * 2
@@ -49,7 +49,8 @@ def test_packets_cross_unchanged_and_are_fitted(bridge, family):
     [refusal] = bridge.from_ethernet(udp(out, 2045)).ethernet
     assert (too_big_mtu(refusal), parse(refusal).src) == (2044, OWN[family])
 
-    # What goes back where it came from has passed a router, even by the same shortcut.
+    # A packet that leaves by the member it arrived on has been routed, so its TTL drops. That also holds on the fast
+    # path, where it uses the same adjacency as bridged packets.
     astray = udp(ip(family, "198.51.100.77" if family == 4 else "2001:db8:b::77", NEAR[family]))
     assert bridge.from_ethernet(astray, astray).ethernet == [after_a_hop(astray)] * 2
     link_local = udp(ip(6, "fe80::10", "fe80::11"))
@@ -104,7 +105,7 @@ def test_nd_is_relayed_with_our_address(bridge):
     expected = Ether(src=bridge.mac, dst=HOST_MAC) / advertisement / ICMPv6NDOptDstLLAddr(lladdr=bridge.mac)
     assert bridge.collect(1).frames == [bytes(expected)]
 
-    # Even where a shortcut leads, no MAC crosses.
+    # ND is still translated when the target has a fast-path adjacency, so no Ethernet MAC reaches InfiniBand.
     bridge.from_ethernet(udp(ip(6, NEAR[6], PEER[6])))
     check = nd(NEAR[6], PEER[6]) / ICMPv6ND_NS(tgt=PEER[6])
     bridge.to_ethernet(nd(NEAR[6], PEER[6]) / ICMPv6ND_Redirect())
@@ -195,13 +196,13 @@ def hear_rival(bridge, identity, is_open):
 def test_a_second_gateway_is_noticed_and_exactly_one_gives_way(bridge):
     own = probe_of(bridge) >> 6
     packet = udp(ip(4, NEAR[4], PEER[4]))
-    # A newcomer gives way whatever its number.
+    # A gateway that is not yet forwarding must give way, even if it has the lower ID.
     hear_rival(bridge, own - 1, is_open=False)
     wait_for(lambda: bridge.link("br0").get("rival") == RIVAL_MAC, "the rival")
     assert bridge.link("br0")["members"] == {"eth0": "open", "ib0": "open"}
     assert bridge.from_ethernet(packet).infiniband == [bytes(packet)]
 
-    # Of two that forward, the lower stays.
+    # If both gateways are forwarding, the one with the lower ID carries on.
     bridge.wait_for_members(lambda: hear_rival(bridge, own - 1, is_open=True), eth0="open", ib0="yielding")
     hear_rival(bridge, own - 1, is_open=True)
     bridge.forget_counts()
@@ -223,7 +224,7 @@ def test_a_member_that_hears_another_is_blocked(bridge):
 
 
 def carry(sender, receiver):
-    """Plays both switches for what one gateway has sent. Returns all of it but the probes."""
+    """Delivers one gateway's output to the other, as the two switches would. Returns that output without the probes."""
     output = sender.output()
     frames, messages = sender.probes.frames + output.frames, sender.probes.messages + output.messages
     sender.probes.frames, sender.probes.messages = [], []
@@ -248,7 +249,7 @@ def test_two_real_gateways_side_by_side_end_a_storm_and_pass_a_broadcast_once(br
         return [link.get("rival") for link in links] == [other.mac, bridge.mac] and states == ["open", "yielding"]
 
     try:
-        # Both are open when they are joined, so this goes round until one gives way.
+        # Both gateways are forwarding when they are connected, so this broadcast loops until one of them gives way.
         bridge.to_ethernet(broadcast, EVERYONE)
         wait_for(has_settled, "one to give way")
         wait_for(lambda: not crossings() + crossings(), "the storm to end")
@@ -280,7 +281,8 @@ def test_a_new_master_waits_until_the_former_has_stopped_and_then_announces_host
     set_role(bridge, "standby")
     bridge.wait_for_members(eth0="open", ib0="standby")
 
-    # Should it open first, both forward, and the lower number stays.
+    # The partner is heard before the role changes. If this gateway opened its member first, both would forward, and the
+    # one with the lower ID would carry on.
     bridge.wait_for_members(
         lambda: (hear_rival(bridge, 1, is_open=True), set_role(bridge, "master")), eth0="open", ib0="yielding"
     )

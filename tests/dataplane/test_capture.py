@@ -1,4 +1,4 @@
-"""`applianctl trace` and `capture` on the real dataplane, and what it notes for `doctor`."""
+"""Tests `applianctl trace` and `capture` on the real dataplane, and the hints that it records for `doctor`."""
 
 import contextlib
 import json
@@ -55,7 +55,7 @@ def applianctl(path):
 
 @pytest.fixture
 def traced(gateway, path):
-    """The stories of the packets that a function sends."""
+    """Gives a function that calls `send` and returns the trace of each packet that it sent."""
 
     def run(send, expression="", link=None, count=100):
         with open_capture(path, link, expression, trace=True, snap_length=256, count=count) as session:

@@ -1,4 +1,4 @@
-"""The MSS clamp, against SYNs as they really come."""
+"""Tests the MSS clamp with the variety of SYNs that real hosts send."""
 
 import pytest
 from scapy.layers.inet import TCP, IPOption_Router_Alert

@@ -37,7 +37,7 @@ def test_a_bulk_flow_keeps_only_a_short_part_of_the_ud_queue(gateway):
     gateway.output()
     gateway.from_ethernet(*[bulk] * 1800)
 
-    # The adapter sends all that it has once, and stalls again. The rest of the bulk still waits.
+    # The adapter sends what is already posted, and then stalls again. The rest of the bulk flow is still queued.
     gateway.infiniband.command(Kind.STEP, gateway.qpn)
     earlier = gateway.collect(865).infiniband
     gateway.from_ethernet(small)

@@ -1,4 +1,4 @@
-"""Connected mode, and changes of mode that neither lose nor reorder."""
+"""Tests connected mode, and checks that a change of mode neither loses nor reorders packets."""
 
 import pytest
 from scapy.layers.inet import TCP

@@ -1,4 +1,4 @@
-"""An adapter that fails, peers that move, and things opened and closed by the thousand."""
+"""Tests adapter failures, peers that change their LID, and leaks after thousands of opens and closes."""
 
 from pathlib import Path
 
@@ -84,7 +84,11 @@ def test_a_backlog_of_calls_does_not_keep_the_twins_waiting(gateway, dataplane):
 
 
 def holdings(gateway, dataplane):
-    """Between two refills a receive queue lacks up to a list of buffers, so `gateway` counts those at the end."""
+    """Returns the resources that the dataplane holds, apart from buffers.
+
+    A receive queue is refilled in batches, so the number of free buffers varies. The `gateway` fixture checks that
+    number after the test.
+    """
     gateway.output()
     gauges = gateway.counters()["gauges"]
     descriptors = len(list(Path(f"/proc/{dataplane.process.pid}/fd").iterdir()))

@@ -1,4 +1,4 @@
-"""Cutting, fragmenting and refusing: the known hard cases."""
+"""Tests the known hard cases of cutting, fragmenting and refusing packets that exceed the MTU."""
 
 import pytest
 from scapy.layers.inet import TCP, IPOption_Router_Alert, IPOption_RR
@@ -60,10 +60,10 @@ def test_a_jumbo_segment_is_cut_for_ud(gateway, family):
 
 @pytest.mark.parametrize("handshake", [("SECN", "SAC"), ("SECN", "SACN"), None], ids=str)
 def test_every_piece_has_accurate_ecns_counter(gateway, family, handshake):
-    """It lies in the flags AE, CWR and ECE (RFC 9768). Scapy calls the first N."""
+    """Accurate ECN keeps a counter in the flags AE, CWR and ECE (RFC 9768). Scapy calls the AE flag N."""
     flow = Flow(gateway, family)
     if handshake:
-        # An earlier connection between the same ports must not count.
+        # The gateway must forget that an earlier connection between the same ports asked for classic ECN.
         flow.host_offers(8000, "SEC")
         flow.host_offers(8000, handshake[0])
         flow.peer_offers(2000, handshake[1])
@@ -75,7 +75,7 @@ def test_every_piece_has_accurate_ecns_counter(gateway, family, handshake):
 @pytest.mark.parametrize("syn", ["SEC", "SECN"], ids=["asked for", "all that the server can do"])
 @pytest.mark.parametrize("client", ["host", "peer"])
 def test_only_the_first_piece_has_classic_ecns_cwr(gateway, family, syn, client):
-    """A later one would make the receiver forget a congestion mark on the piece before it."""
+    """CWR on a later segment would make the receiver forget a congestion mark on the segment before it."""
     flow = Flow(gateway, family)
     asks, answers = (flow.host_offers, flow.peer_offers)[:: 1 if client == "host" else -1]
     asks(2000, syn)
@@ -86,7 +86,7 @@ def test_only_the_first_piece_has_classic_ecns_cwr(gateway, family, syn, client)
 
 
 def test_pieces_that_wait_in_the_adapter_keep_their_payload(gateway):
-    """They point into the original, whose buffer the packets after it would otherwise get."""
+    """The segments point into the original packet's buffer, so later packets must not reuse that buffer yet."""
     packets = [filled(to_peer(4) / TCP(flags="A") / (bytes([number]) * 8000), 9000) for number in range(4)]
     gateway.infiniband.command(Kind.FREEZE, gateway.datagram_qpn)
     gateway.output()

@@ -1,4 +1,4 @@
-"""Every table holds what the manual says, all at once, and refuses the next entry with its reason."""
+"""Fills all tables at once to the limits in the manual. Each must refuse the next entry and say why."""
 
 import json
 import subprocess
@@ -26,7 +26,10 @@ FIRST = IPv4Address("198.18.0.0")
 
 @pytest.fixture(scope="module")
 def full(tmp_path_factory):
-    """A dataplane of its own, which each test leaves fuller. It has only the memory that sizing counts on."""
+    """Starts a separate dataplane, in which each test fills one more table.
+
+    It gets only as much memory as `memory_mb` estimates, so the tests also check that estimate.
+    """
     options = [str(memory_mb(1, 16384)) if each == "1024" else each for each in process.DPDK_OPTIONS]
     with patch.object(process, "DPDK_OPTIONS", options):
         dataplane, *_ = rig = start_rig(tmp_path_factory.mktemp("run"), *ONE_WORKER)
@@ -63,7 +66,7 @@ def test_routes(full, version):
     entries = [route | {"to": str(prefix)} for prefix in islice(prefixes, ROUTES)]
     before = gauge(full, "routes")
     refusals = set_all(full, "UpdateRoutes", entries)
-    assert 0 < len(refusals) <= 5  # as many as were there before
+    assert 0 < len(refusals) <= 5  # The routes that existed before take up this much of the table.
     assert all("200000" in refusal for refusal in refusals)
     assert gauge(full, "routes") == before + ROUTES - len(refusals)
     assert full.from_ethernet(udp(to_peer(version))).messages
@@ -86,14 +89,15 @@ def test_peers(full):
 def test_connections(full):
     connections = [full.accept_connection(Peer()) for _ in range(CONNECTIONS)]
     assert full.from_infiniband(udp(ip(4, PEER[4], HOST[4])), connection=connections[-1]).frames
-    for _ in range(256):  # room for those that are closing
+    for _ in range(256):  # The table has this much extra room for connections that are closing.
         full.call("CreateConnection", link="ib0")
     with pytest.raises(Refused, match="connections already"):
         full.call("CreateConnection", link="ib0")
 
 
 def test_offloaded_flows():
-    """By the table alone. What happens past the limit is in test_netfilter.py."""
+    """Tests the offload table alone, without a dataplane. test_netfilter.py tests what happens past the limit."""
     fates = json.loads(subprocess.check_output([BUILD / "dataplane-sanitized/offload-table"]))
     assert (fates["refused"], fates["found"], fates["left"]) == (0, 2 * FLOWS, 0)
-    assert fates["guessed"] > 0.98 * 2 * FLOWS  # and so take the short way
+    # Only an entry that the first-bucket lookup finds ("guessed") can take the fast path.
+    assert fates["guessed"] > 0.98 * 2 * FLOWS

@@ -1,4 +1,4 @@
-"""What `top` is told: the busiest hosts, and the workers' time."""
+"""Tests the figures that the dataplane gives to `applianctl top`: the busiest hosts and the workers' busy time."""
 
 from tests.support.dataplane.packets import HOST, PEER, ip, to_host, to_peer, udp
 

@@ -1,4 +1,4 @@
-"""VLANs and partitions on one port, and the VRFs that keep them apart."""
+"""Tests several VLANs or partitions on one port, and the VRFs that keep them apart."""
 
 import pytest
 from scapy.layers.inet import TCP
@@ -133,7 +133,7 @@ def test_vrfs_with_the_same_addresses_stay_apart(gateway, family):
         lengths = sorted((message.remote_qpn, len(message.data) - 4) for message in output.messages)
         assert lengths == [(gateway.peer.qpn, 2044)] * 2 + [(red_peer.qpn, 4092)] * 2
 
-    # Connections of both partitions complete on one queue.
+    # The connections of both partitions share one completion queue, but each packet must stay in its own VRF.
     created = gateway.call("CreateConnection", link="ib1")
     numbers = {"path_mtu": 4, "remote_qpn": 9, "send_psn": 1, "receive_psn": 2, "ack_timeout": 19, "retry_count": 7}
     gateway.call("StartConnection", id=created["id"], path=red_peer.path, rnr_retry=0, min_rnr_timer=12, **numbers)

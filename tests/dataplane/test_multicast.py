@@ -1,4 +1,4 @@
-"""Routed multicast."""
+"""Tests routed multicast."""
 
 import pytest
 from scapy.layers.l2 import Ether
@@ -94,7 +94,7 @@ def test_an_oversize_datagram_is_fragmented_or_refused_by_the_groups_mtu(gateway
 @pytest.mark.parametrize("count", [20_000, pytest.param(4_000_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("shape", [TWO_WORKERS])
 def test_two_workers_neither_reorder_nor_repeat(gateway, count):
-    """Each way at once. A datagram's last four bytes are its number."""
+    """Sends in both directions at once. The last four bytes of each datagram are its sequence number."""
     listen(gateway, 4)
     batch, outward, inward = 800, frame(4, from_host(4, 128))[:-4], message(gateway, 4, from_peer(4)).data[:-4]
     for start in range(0, count, batch):

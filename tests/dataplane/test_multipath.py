@@ -1,4 +1,4 @@
-"""Routes with several next hops."""
+"""Tests routes with several next hops."""
 
 from collections import Counter
 
@@ -45,7 +45,10 @@ def flows(family, protocol=UDP, source=PEER, **fields):
 
 
 def routers_of(gateway, packets):
-    """By source port. The first packet to each router takes the long way, and the rest a shortcut."""
+    """Sends the packets, and returns the router that each source port was sent to.
+
+    The first packet to each router takes the slow path, and the rest take the fast path.
+    """
     packets = [bytes(each) for each in packets]
     output = gateway.from_infiniband(*packets)
     assert sorted(output.ethernet) == sorted(map(after_a_hop, packets))
@@ -148,7 +151,7 @@ def test_the_route_goes_with_any_of_its_links(gateway):
 
 
 def test_next_hops_are_given_back(gateway):
-    """More than the table holds, one after another."""
+    """Replaces one route until it has used more next hops than the table holds, so a leak would fill the table."""
     for batch in range(10):
         hops = ([{"link": "eth0", "via": f"2001:db8:e::{batch}:{n:x}:{i}"} for i in range(8)] for n in range(500))
         gateway.set_routes(*({"to": FAR_PREFIX[6], "next_hops": each} for each in hops))

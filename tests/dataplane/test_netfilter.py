@@ -1,4 +1,4 @@
-"""NAT and the firewall, through the real Linux and offloaded from it."""
+"""Tests NAT and the firewall, both for flows that pass through the real Linux netfilter and for offloaded flows."""
 
 import contextlib
 import itertools
@@ -42,7 +42,7 @@ on_both_paths = pytest.mark.parametrize("path", [NEVER, AT_ONCE], ids=["through 
 
 
 class JudgingGateway(Gateway):
-    """Leaves out the reports and probes that Linux sends of its own accord."""
+    """Filters its output, to leave out the multicast reports and probes that Linux sends by itself."""
 
     def output(self):
         def is_unicast(packet):
@@ -55,7 +55,7 @@ class JudgingGateway(Gateway):
         )
 
     def passes(self, send, *packets, count=None):
-        """What comes out, on either side."""
+        """Sends the packets, waits for them to come out on either side, and returns what came out."""
         early = send(*packets)
         late = self.collect((count or len(packets)) - len(early.frames) - len(early.messages))
         return early.ethernet + late.ethernet + early.infiniband + late.infiniband
@@ -93,7 +93,7 @@ class JudgingGateway(Gateway):
 
 @pytest.fixture
 def gateway(shape, tmp_path):
-    """One of its own, since Linux's state would outlast the links."""
+    """Starts a new dataplane for each test, because Linux's netfilter state would outlast the links."""
     dataplane, *_ = rig = start_rig(tmp_path, *shape)
     free = dataplane.call("GetCounters")["gauges"]["free_buffers"]
     try:
@@ -113,7 +113,7 @@ def gateway(shape, tmp_path):
 
 
 class Connection:
-    """A TCP connection that the peer opens to the host."""
+    """Plays a TCP connection that the peer opens to the host."""
 
     def __init__(self, gateway, family, path=NEVER, is_translated=True, port=700):
         self.family, self.port = family, port
@@ -209,7 +209,7 @@ def test_a_flow_moves_to_the_dataplane_in_order_and_is_counted_whole(gateway):
         def send(*packets):
             for batch in itertools.batched(packets, 4, strict=False):
                 gateway.infiniband.send([Message(gateway.qpn, b"\x08\0\0\0" + each) for each in batch])
-                gateway.call("UpdateRoutes")  # a round of the workers
+                gateway.call("UpdateRoutes")  # This empty call waits for one round of the workers.
             return gateway.output()
 
         left = gateway.passes(send, *packets)
@@ -232,7 +232,7 @@ def test_every_checksum_comes_out_right_and_a_wrong_one_stays_wrong(gateway):
     gateway.linux.apply(NAT + AT_ONCE)
     gateway.warm_up(gateway.outward, datagram(to_host(4)))
     public = ip(4, GATEWAY_ETHERNET[4], HOST[4])
-    # The payloads that make the sum before or after all ones.
+    # These payloads make the one's complement sum all ones, either before or after NAT.
     edges = [parse(bytes(datagram(header))).payload.chksum for header in (to_host(4), public)]
     for number in (edge + step for edge in edges for step in (-1, 0, 1)):
         assert gateway.outward(datagram(to_host(4), number=number)) == [after_a_hop(datagram(public, number=number))]
@@ -256,7 +256,7 @@ def test_checksums_of_ip_and_tcp_come_out_right_around_zero(gateway):
         return packet
 
     for source in PEER[4], connection.public:
-        # As a field's value, a checksum makes the sum all ones.
+        # Copying the checksum into a field that was zero makes the one's complement sum all ones.
         edge = parse(bytes(segment(source, 0, 0)))
         for step in -1, 0, 1:
             fields = edge.chksum + step, edge[TCP].chksum + step
@@ -309,7 +309,8 @@ def test_a_busy_flow_is_kept_alive_and_an_idle_one_goes_when_linux_forgets_it(ga
 def test_an_idle_connection_lasts_for_days(gateway):
     gateway.linux.apply(NAT + AT_ONCE)
     flow = Connection(gateway, 4)
-    gateway.warm_up(gateway.outward, filled(flow.there(), 1000))  # which Linux never sees acknowledged
+    # Conntrack never sees this data acknowledged, and it normally shortens the timeout of such a connection.
+    gateway.warm_up(gateway.outward, filled(flow.there(), 1000))
     assert gateway.flows()[0].seconds_left > 4 * 86400
 
 
@@ -367,7 +368,7 @@ def test_nothing_unasked_comes_in_but_by_a_port_forward_or_from_an_exception(gat
             assert gateway.outward(answer) == [after_a_hop(datagram(ip(4, GATEWAY_ETHERNET[4], client), 53, 6000))]
             gateway.warm_up(gateway.inward, question)
 
-    # Without the forward, its flows end, and the exception's traffic never meet Linux.
+    # Removing the port forward ends its flows. Traffic from the addresses in `except` then bypasses Linux.
     gateway.linux.apply(f"nat: [{{{rule}}}]\n" + AT_ONCE)
     assert gateway.flows() == []
     gateway.forget_counts()
@@ -377,7 +378,7 @@ def test_nothing_unasked_comes_in_but_by_a_port_forward_or_from_an_exception(gat
     assert "to_twin" not in gateway.counted("events")
     error[ICMP].type = 5
     gateway.assert_dropped(gateway.from_ethernet, error, "flow_invalid")
-    # The shortcut that those have left is not for others.
+    # Those packets have created a fast-path adjacency, but other sources must not get past NAT through it.
     gateway.assert_dropped(gateway.from_ethernet, datagram(to_peer(4)), "nat_unasked")
 
 
@@ -556,9 +557,10 @@ def test_offloaded_flows_are_spread_over_the_routers_of_their_link(gateway):
 
 def test_no_next_hop_leads_past_the_firewall(gateway):
     share_far(gateway, ("ib0", PEER[4]), ("eth0", HOST[4]))
-    gateway.linux.run(f"ip route replace 203.0.113.0/24 via {HOST[4]}")  # where Linux's hash may put them all
+    # Linux's own multipath hash could send every flow to this router, so the test makes it do so.
+    gateway.linux.run(f"ip route replace 203.0.113.0/24 via {HOST[4]}")
     gateway.linux.apply("firewall: {rules: [{action: deny, from: ib0, to: eth0, ports: 6000, protocol: udp}]}\n")
-    # Each leaves a shortcut to one of the routers.
+    # Traffic on these two routes creates a fast-path adjacency for each of the routers.
     gateway.set_routes(
         {"to": "198.18.3.0/24", "link": "ib0", "via": PEER[4]}, {"to": "198.18.4.0/24", "link": "eth0", "via": HOST[4]}
     )

@@ -1,4 +1,4 @@
-"""What the ports are asked to do for us, where they can."""
+"""Tests inline sends, which the dataplane uses if the adapter supports them."""
 
 import pytest
 

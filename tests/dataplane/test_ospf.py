@@ -1,4 +1,4 @@
-"""The gateway's own OSPF is fitted to each neighbour, since the twin's MTU is not theirs."""
+"""Tests that the gateway's own OSPF packets are adapted to each neighbour's MTU, which differs from the twin's."""
 
 import pytest
 from scapy.contrib.ospf import OSPF_DBDesc, OSPF_Hdr, OSPF_LSReq, OSPFv3_DBDesc, OSPFv3_Hdr
@@ -37,7 +37,8 @@ def test_each_neighbour_is_told_its_own_mtu(gateway, family):
         expected = description(family, OWN[family], address, mtu)
         return say(gateway, description(family, OWN[family], address, 65520), mac) == [bytes(expected)]
 
-    assert is_told({4: "198.51.100.99", 6: "2001:db8:b::99"}[family], 2044)  # It has not spoken yet.
+    # A neighbour that has not yet sent its own MTU is told the datagram MTU.
+    assert is_told({4: "198.51.100.99", 6: "2001:db8:b::99"}[family], 2044)
     gateway.call("SetGroup", link="ib0", path=path_to(0xC005, dgid=MGID[family]), receive=False)
     for mtu in 2044, 65520, 1500:
         hear(gateway, description(family, PEER[family], OWN[family], mtu))
@@ -57,8 +58,8 @@ def test_nothing_else_is_changed(gateway):
         assert gateway.collect(1).ethernet == [bytes(packet)]
     for packet in (
         description(4, OWN[4], PEER[4], 65520, authtype=2),
-        description(6, OWN[6], PEER[6], 65520, options=0x400),  # It has an authentication trailer.
-        description(4, OWN[4], PEER[4], 0),  # a virtual link
+        description(6, OWN[6], PEER[6], 65520, options=0x400),  # This has an authentication trailer.
+        description(4, OWN[4], PEER[4], 0),  # MTU 0 marks a virtual link.
         ip(4, OWN[4], PEER[4]) / OSPF_Hdr() / OSPF_LSReq() / (b"\xff" * 12),
     ):
         assert say(gateway, packet) == [bytes(packet)]

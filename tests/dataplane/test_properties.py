@@ -1,4 +1,4 @@
-"""For any packet and any MTU: what comes out fits, has right checksums and adds up to what went in."""
+"""For any packet and any MTU, the output must fit the MTU, have correct checksums and add up to the input."""
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -53,7 +53,10 @@ def ip_headers(draw, toward, family=None, **ipv4_fields):
 
 
 class Crossing:
-    """One way through the gateway, over connections that carry anything, with a limit at the far end."""
+    """Picks a direction through the gateway, a packet size, and an MTU for the receiver.
+
+    InfiniBand traffic uses connected mode, which carries any size, so the receiver's MTU is the only limit.
+    """
 
     def __init__(self, gateway, draw, least=1280):
         self.gateway = gateway
@@ -70,7 +73,7 @@ class Crossing:
         gateway.forget_counts()
 
     def send(self, packet, connection):
-        """Returns what went on, and what came back."""
+        """Returns the packets that were forwarded, and those that came back to the sender."""
         if self.toward is to_peer:
             output = self.gateway.from_ethernet(packet, segment_size=self.segment_size)
             return output.infiniband, output.ethernet
@@ -88,7 +91,8 @@ def test_any_tcp_segment_arrives(gateway):
         crossing = Crossing(gateway, draw)
         flags = 0x10 | draw(numbers(9)) & 0x1E9
         tcp = TCP(seq=draw(numbers(32)), flags=flags, urgptr=draw(numbers(16)), options=draw(tcp_options))
-        tcp.sport = next(ports)  # Another test may have opened a connection with classic ECN on the usual one.
+        # Use a new port, because another test may have opened a connection with classic ECN on the default one.
+        tcp.sport = next(ports)
         packet = bytes(filled(draw(ip_headers(crossing.toward)) / tcp, crossing.size))
         onward, back = crossing.send(packet, connection)
         assert not back

@@ -1,4 +1,4 @@
-"""A router's duties."""
+"""Tests the basic duties of a router: forwarding, checking headers, looking up routes and sending ICMP errors."""
 
 import pytest
 from scapy.layers.inet import ICMP, IP, UDP, IPOption_LSRR, IPOption_Router_Alert
@@ -34,7 +34,7 @@ def last_hop(family):
 
 
 def error_about(output, packet):
-    """The type and code of the one ICMP error in the output, which must quote the packet as it came."""
+    """Returns the type and code of the only ICMP error in the output, which must quote the packet as it arrived."""
     [data] = output.ethernet
     family = parse(data).version
     assert not output.messages
@@ -49,7 +49,7 @@ def test_ethernet_to_a_peer_over_ud(gateway, family):
     packet = udp(to_peer(family))
     peer = gateway.peer
     expected = Message(gateway.qpn, ethertype_of(packet) + bytes(2) + after_a_hop(packet), peer.qpn, QKEY, peer.lid)
-    # A neighbour's first packet takes the long way, and the second the short one.
+    # The first packet to a neighbour takes the slow path, and the second takes the fast path.
     assert gateway.from_ethernet(packet, packet).messages == [expected, expected]
 
 
@@ -73,7 +73,7 @@ def test_links_count_ip_packets_and_bytes(gateway):
 def test_the_header_checksum_is_right_whatever_it_was(gateway):
     template = udp(to_peer(4, id=0))
     at_zero = parse(bytes(template)).chksum
-    # IDs that put the checksum on either side of both places where it wraps.
+    # These IDs put the checksum just below and just above each of the two values at which it wraps around.
     ids = [(at_zero + wrap + step) % 0xFFFF for wrap in (0, 0x100) for step in range(-3, 4)]
     packets = [udp(to_peer(4, id=number)) for number in ids]
     assert gateway.from_ethernet(*packets).infiniband == [after_a_hop(packet) for packet in packets]

@@ -1,4 +1,4 @@
-"""`mss: translate`: each side runs at its own MTU, and neither gets a larger segment than it asked for."""
+"""Tests `mss: translate`. Each side runs at its own MTU, and neither gets a larger segment than it asked for."""
 
 import itertools
 
@@ -197,7 +197,7 @@ def test_a_full_table_clamps_new_flows_and_keeps_the_old(gateway):
     assert Flow(gateway).open() == (2004, 2004)
     assert sizes(gateway.from_ethernet(filled(flow.to_peer(), 2040)).infiniband) == [1000, 1000]
 
-    # A SYN that is not to be translated ends the entry, which frees the table for the other tests.
+    # A SYN that is not translated removes its MSS session, so this second flood empties the table for other tests.
     gateway.call("SetOptions", mss="clamp")
     flood()
     assert gateway.counters()["gauges"]["translated_flows"] < 1000

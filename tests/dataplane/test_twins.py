@@ -1,4 +1,4 @@
-"""What Linux sees on the twins, and what becomes of what it sends."""
+"""Tests what Linux receives on the twins, and what the dataplane does with the packets that Linux sends."""
 
 import pytest
 from scapy.contrib.igmp import IGMP

@@ -1,4 +1,4 @@
-"""Packets that wait for a neighbour or a path, and the limits on what the dataplane keeps and says."""
+"""Tests packets that wait for a neighbour or a path, and the limits on held packets and on ICMP errors."""
 
 import time
 
@@ -76,7 +76,7 @@ def test_a_sweep_is_bounded_and_known_peers_keep_flowing(gateway):
     gateway.from_ethernet(udp(to_peer(4)))
     gateway.connect(gateway.peer)
     assert gateway.collect(1).messages
-    # Failing them would use up the ICMP allowance of the tests that follow.
+    # Discard the held packets silently. Failing them would use up the ICMP rate limit that later tests need.
     gateway.set_routes({"to": "2001:db8:b::/64", "type": "blackhole"})
     assert gateway.counters()["gauges"]["held_packets"] == 0
 
@@ -99,5 +99,5 @@ def test_icmp_is_rate_limited_but_too_big_has_its_own_allowance(gateway):
     assert parse(answers[-1]).payload.code == 4
     assert gateway.counted("events")["icmp_rate_limited"] == 20001 - len(answers)
 
-    # Each try spends what has returned, so tries in quick succession would never succeed.
+    # Each try uses up the tokens that the rate limiter has regained, so tries in quick succession would all fail.
     wait_for(lambda: len(gateway.from_ethernet(*[expired] * 20).frames) == 20, "the allowance", interval=0.2)

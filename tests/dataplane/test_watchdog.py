@@ -1,4 +1,4 @@
-"""What the main thread does on a starved CPU."""
+"""Tests how the dataplane's main thread behaves when it gets too little CPU time."""
 
 import signal
 import socket
@@ -30,12 +30,12 @@ def systemd(tmp_path):
 def rig(tmp_path, systemd):
     rig = start_rig(tmp_path, *ONE_WORKER, "SLOW_TWINS", NOTIFY_SOCKET=systemd.getsockname(), WATCHDOG_USEC="4000000")
     yield rig
-    systemd.close()  # Or the dataplane would wait for room in it.
+    systemd.close()  # Otherwise the dataplane would block on the full socket.
     assert rig[0].stop() == 0
 
 
 def read_frames(systemd, count):
-    """All messages until that many frames have been written to twins."""
+    """Returns the messages that systemd receives until `count` frames have been written to twins."""
     messages = []
     while messages.count(FRAME) < count:
         messages.append(systemd.recv(100))
@@ -47,9 +47,9 @@ def test_a_main_loop_that_was_held_up_reports_at_its_next_turn(rig, systemd):
     while systemd.recv(100) != PULSE:
         pass
     dataplane.process.send_signal(signal.SIGSTOP)
-    time.sleep(1.1)  # This is the fault, and not a wait for something.
+    time.sleep(1.1)  # This pause is the injected fault. The test is not waiting for anything.
     dataplane.process.send_signal(signal.SIGCONT)
-    for _ in range(5):  # The main loop has a turn after each call.
+    for _ in range(5):  # The main loop runs once after each call.
         dataplane.call("GetState")
     systemd.setblocking(False)
     assert systemd.recv(100) == PULSE
@@ -58,7 +58,7 @@ def test_a_main_loop_that_was_held_up_reports_at_its_next_turn(rig, systemd):
 def test_it_reports_while_it_works_through_a_backlog(rig, systemd):
     """A flood on a busy CPU keeps the main thread at work for seconds, but the dataplane is still alive."""
     with ThreadPoolExecutor(1) as background:
-        # Setting up writes one frame to a twin. The socket has little room, so it is read meanwhile.
+        # Creating the Gateway writes one frame to a twin. The socket's queue is short, so a thread reads it meanwhile.
         heard = background.submit(read_frames, systemd, 1 + 15)
         gateway = Gateway(*rig)
         gateway.ethernet.send([gateway.frame(udp(ip(4, HOST[4], GATEWAY_ETHERNET[4])))] * 15)
@@ -70,7 +70,7 @@ def test_it_reports_while_it_works_through_a_backlog(rig, systemd):
 
 
 def test_a_flood_of_arp_from_strangers_delays_neither_a_neighbour_nor_nd(tmp_path):
-    """Each frame takes a tenth of a second, so all are queued before many have reached Linux."""
+    """Each write to a twin takes a tenth of a second here, so all frames are queued before many reach Linux."""
     rig = start_rig(tmp_path, *ONE_WORKER, "SLOW_TWINS")
     gateway, flood = Gateway(*rig), 30
 

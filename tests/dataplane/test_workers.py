@@ -17,7 +17,8 @@ from .flow import Flow
 
 pytestmark = pytest.mark.parametrize("shape", [TWO_WORKERS, TWO_WORKERS_ONE_QUEUE], ids=["RSS", "one queue"])
 
-MARK = struct.Struct(">HI")  # at the end of a packet: its flow, and its number in that flow
+# Each packet ends with this mark, which holds its flow and its sequence number in that flow.
+MARK = struct.Struct(">HI")
 
 
 def marked(template, flow, number):

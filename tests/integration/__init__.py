@@ -1,1 +1,1 @@
-"""The shipped image in the lab, against stock Linux hosts and OpenSM."""
+"""Tests the shipped image in the lab, against stock Linux hosts and OpenSM."""

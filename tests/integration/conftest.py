@@ -1,4 +1,4 @@
-"""Pytest fixtures. All tests share one lab, and each leaves it as it found it."""
+"""Provides the fixtures. All tests share one lab, so each test must leave the lab as it found it."""
 
 from collections.abc import Generator, Iterator
 
@@ -34,8 +34,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
 
 @pytest.fixture(scope="session")
 def lab() -> Iterator[Lab]:
-    LAB.down()  # an interrupted run may have left it up
-    LAB.hardware = Hardware(has_second_nic=True)  # for bonds
+    LAB.down()  # An interrupted run may have left the lab running.
+    LAB.hardware = Hardware(has_second_nic=True)  # The bond tests need a second NIC.
     LAB.up(capture=FABRIC.path, ethernet_capture=CABLE.path)
     yield LAB
     LAB.down()
@@ -63,13 +63,13 @@ def routes_withdrawn(gateway: Gateway) -> Iterator[None]:
 
 @pytest.fixture
 def fabric() -> FabricCapture:
-    """What has crossed the InfiniBand switch during this test."""
+    """Returns a capture of the packets that have crossed the InfiniBand switch during this test."""
     return FABRIC
 
 
 @pytest.fixture
 def cable() -> EthernetCapture:
-    """What has crossed the Ethernet cable during this test."""
+    """Returns a capture of the frames that have crossed the Ethernet cable during this test."""
     return CABLE
 
 
@@ -95,13 +95,13 @@ def tidy_lab(gateway: Gateway, hosts: Hosts, datagram_mtu: int) -> Iterator[None
 
 @pytest.fixture
 def restarts() -> bool:
-    """A test that sets this gets `cold` from a restart of both services. Making the link anew is much quicker."""
+    """Says whether `cold` restarts both services. By default it only recreates the link, which is much quicker."""
     return False
 
 
 @pytest.fixture
 def cold(tidy_lab: None, gateway: Gateway, hosts: Hosts, restarts: bool) -> None:
-    """The gateway has never seen an IPoIB host, nor they its present link address."""
+    """Starts cold: the gateway knows no IPoIB host, and no host knows the gateway's current link address."""
     if restarts:
         gateway.guest.run(f"systemctl stop {SERVICES}")
     else:
@@ -113,7 +113,8 @@ def cold(tidy_lab: None, gateway: Gateway, hosts: Hosts, restarts: bool) -> None
     else:
         gateway.restore_config()
     gateway.wait_until_healthy()
-    # The Ethernet host's own queue for unresolved neighbours is short, and is not what is tested.
+    # Let the Ethernet host resolve the gateway first. Its own queue for unresolved neighbours is short, and is not
+    # under test.
     for address in (GATEWAY_ETHERNET.ipv4, GATEWAY_ETHERNET.ipv6):
         assert hosts.ping(ETHERNET, address).status == 0
     known = {address for peer in gateway.peers() for address in peer["addresses"]}
@@ -122,7 +123,7 @@ def cold(tidy_lab: None, gateway: Gateway, hosts: Hosts, restarts: bool) -> None
 
 @pytest.fixture
 def manager(tidy_lab: None, lab: Lab, gateway: Gateway, hosts: Hosts) -> Iterator[Manager]:
-    """For a test that disturbs the fabric. Afterwards the cables are in and the usual subnet manager runs."""
+    """Lets a test disturb the fabric. Afterwards it reconnects all cables and restores the usual subnet manager."""
     hosts.wait_until_reachable()
     manager = Manager(lab)
     yield manager
@@ -144,5 +145,5 @@ def record(request: pytest.FixtureRequest) -> Record:
 
 @pytest.fixture
 def watch(hosts: Hosts, record: Record) -> Watcher:
-    """Pings that run through a fault."""
+    """Gives a context manager that keeps pinging the hosts while a test causes a fault."""
     return Watcher(hosts, record)

@@ -1,4 +1,7 @@
-"""Connections open on demand, close when idle or crowded out, and a peer that will not connect still gets traffic."""
+"""Tests `mode: auto`, in which connections open on demand, and close when they are idle or evicted.
+
+A peer that does not accept a connection must still get its traffic.
+"""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""FRR on the gateway, against BIRD on the Ethernet host."""
+"""Tests BGP between FRR on the gateway and BIRD on the Ethernet host, which plays the campus router."""
 
 import json
 
@@ -21,7 +21,7 @@ def routes():
 
 @pytest.fixture
 def far(routes):
-    """The first and the last that the campus offers, and one with IPv6."""
+    """Returns the first and the last IPv4 address that the campus announces, and one IPv6 address."""
     return FIRST_FAR, f"198.18.{routes // 256}.{routes % 256}", "2001:db8:f::1"
 
 
@@ -43,7 +43,10 @@ def heard_of(hosts):
 
 
 def ipv6_connections(hosts):
-    """A new session has new ports. BIRD's own "since" is no witness: it varies from one query to the next."""
+    """Returns the endpoints of the BGP connections over IPv6, whose ports change if a session restarts.
+
+    BIRD's own "since" time cannot show a restart, because it varies from one query to the next.
+    """
     lines = hosts.run(ETHERNET, "ss -6Htn state established '( sport 179 or dport 179 )'").splitlines()
     return [line.split()[2:4] for line in lines]
 

@@ -1,4 +1,4 @@
-"""The cases in which a Linux router loses traffic without a word."""
+"""Tests the cases in which a plain Linux router would drop traffic silently."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Two Ethernet ports as one link, against Linux's bonding driver and lldpd."""
+"""Tests a bond of two Ethernet ports against Linux's bonding driver and lldpd."""
 
 import re
 
@@ -10,7 +10,7 @@ from tests.support.lab.examples import example, restore
 from tests.support.lab.transfers import Promise, transfers
 
 CABLES = {"ethernet": ("0000:00:09.0", "eth1"), "second": ("0000:00:0b.0", "eth2")}
-ONE_PACKET = Promise(gap=0.2)  # of ten a second
+ONE_PACKET = Promise(gap=0.2)  # The streams send ten packets a second.
 # This gateway has only one InfiniBand port.
 CONFIG = re.sub(r'\["0x.*', f'"{GATEWAY_INFINIBAND.guid}"', example("bonds.yaml"))
 

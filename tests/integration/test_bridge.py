@@ -1,4 +1,4 @@
-"""The Ethernet host, renumbered into the IPoIB hosts' subnet and with no default route, is one of them."""
+"""Tests a bridge. The Ethernet host moves into the IPoIB hosts' subnet, and has no default route."""
 
 import pytest
 
@@ -8,7 +8,8 @@ from tests.support.lab.bridging import NEAR, renumber
 from tests.support.lab.examples import applied_and_booted, assert_multicast, restore, run_example
 
 CROSSINGS = [pair for host in IPOIB_HOSTS for pair in ((NEAR, host), (host, NEAR))]
-# Linux trusts a neighbour for 15 seconds or more, so within this time only the gateway can have told it better.
+# Linux keeps a neighbour entry for at least 15 seconds. If an entry changes within this shorter time, the gateway must
+# have corrected it.
 BEFORE_ANY_TIMEOUT = 12
 
 
@@ -104,7 +105,7 @@ def test_hosts_learn_the_bridges_new_link_address_after_a_restart(bridge, gatewa
     gateway.restart_dataplane()
     new = gateway.link("ib0")["link_address"]
     assert new != old
-    # The host sends nothing meanwhile, so it can only have been told.
+    # The host sends nothing meanwhile, so it can learn the new address only from the gateway's announcements.
     wait_until(lambda: [*map(link_address_held, addresses)] == [new, new], "the announcements")
     for address in addresses:
         assert hosts.ping(ENHANCED, address).status == 0

@@ -6,7 +6,7 @@ from tests.lab.capture import RC_SEND_ONLY, UD_SEND
 from tests.lab.topology import CONNECTED, ETHERNET
 from tests.lab.waiting import wait_until
 
-# Each step is a change, and the ten together meet both modes with each MTU.
+# Each step changes the current setting, and the ten steps together combine both modes with each MTU.
 CHANGES = [
     ("mode", "datagram"),
     ("mtu", 1500),
@@ -22,7 +22,7 @@ CHANGES = [
 
 
 def wait_for_traffic(gateway):
-    """So that every setting carries some."""
+    """Waits until a few packets have been forwarded, so that every setting carries some traffic."""
     before = gateway.counted("forwarded")
     wait_until(lambda: gateway.counted("forwarded") > before + 5, "packets to cross")
 

@@ -1,4 +1,4 @@
-"""Each fault is planted, and `diagnose` or `doctor` must name that cause and no other."""
+"""Each test injects one fault, and `diagnose` or `doctor` must name that cause and no other."""
 
 import json
 import math
@@ -17,7 +17,10 @@ slow = pytest.mark.slow
 
 @pytest.fixture
 def examine(gateway):
-    """Runs a command, and checks its causes and its exit status. What hosts sent in earlier tests is left out."""
+    """Gives a function that runs an applianctl command, and checks the causes that it names and its exit status.
+
+    The command ignores what hosts sent during earlier tests.
+    """
     start = time.monotonic()
 
     def run(command, *causes):
@@ -33,7 +36,7 @@ def examine(gateway):
 
 @pytest.fixture
 def on_host(hosts):
-    """Runs a command on a host, and another after the test."""
+    """Gives a function that runs a command on a host, and runs `undo` there after the test."""
     with ExitStack() as cleanup:
 
         def run(host, command, undo):

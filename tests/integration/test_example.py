@@ -1,4 +1,4 @@
-"""The commands of docs/example.md, as a reader types them."""
+"""Runs the commands in docs/example.md as a reader would type them."""
 
 import json
 import math
@@ -28,7 +28,7 @@ def type_on(hosts, host, heading):
 
 @pytest.fixture
 def bare(gateway, hosts):
-    """A gateway with no links, and hosts that have no route to the other side."""
+    """Removes the gateway's links, and the hosts' routes to the other side."""
     routes = {ETHERNET: ("192.0.2.1", "198.51.100.0/24")} | dict.fromkeys(IPOIB_HOSTS, ("198.51.100.1", "192.0.2.0/24"))
     gateway.apply("version: 1\n")
     for host in routes:
@@ -65,7 +65,7 @@ def test_the_worked_example_brings_the_storage_to_both_kinds_of_node(gateway, ho
     status, diagnose, doctor = commands("Check it")
     gateway.guest.run(status)
     gateway.guest.run(f"{diagnose} --since {math.ceil(time.monotonic() - began)}")
-    # The lab has a node of each kind, which is what the page advises against.
+    # The lab mixes nodes with and without connected mode. The page advises against that, so doctor reports it.
     assert json.loads(gateway.guest.attempt(f"{doctor} --json").stdout)["causes"] == ["hosts_differ"]
 
     assert hosts.ping(ETHERNET, CONNECTED.ipv4, 9000).status == 0

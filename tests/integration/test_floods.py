@@ -1,4 +1,4 @@
-"""Sweeps through the gateway and floods at it."""
+"""Tests address sweeps through the gateway, and floods that are addressed to the gateway itself."""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,7 @@ TO_THE_SA = "infiniband.mad.mgmtclass == 3 && infiniband.mad.method < 0x80 && in
 
 @pytest.fixture
 def flood(gateway, hosts, manager, watch, fabric):
-    """Runs one, and returns the counters that have grown."""
+    """Gives a function that runs a flood and returns how much each counter has grown."""
     gateway.apply(gateway.first_config.replace("198.51.100.1/24", "198.51.100.1/24, 198.18.0.1/16"))
 
     gateway.guest.run(SSH_BANNER)  # The first connection makes the host key.

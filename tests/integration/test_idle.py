@@ -2,7 +2,8 @@
 
 from tests.lab.topology import CONNECTED, ETHERNET
 
-# Two samples, five seconds apart: the time, the worker's context switches, and its nanoseconds on a CPU.
+# This script takes two samples, five seconds apart. Each holds the time, the worker's context switches, and the
+# nanoseconds that the worker has spent on a CPU.
 SAMPLE_WORKER = """
     set -e
     name=$(grep -lx worker-0 /proc/$(systemctl show -P MainPID appliance-dataplane)/task/*/comm)

@@ -1,4 +1,4 @@
-"""After many faults the gateway holds what it held before."""
+"""Checks for leaks: after many faults, the gateway must hold no more resources than it held before."""
 
 import json
 
@@ -11,12 +11,13 @@ from tests.support.lab.watch import CONNECTED_APART
 pytestmark = pytest.mark.slow
 
 UNITS = ("applianced", "appliance-dataplane")
-# Three receive queues and the NIC's send queue each take or return buffers 32 at a time, and Python collects its
-# garbage only after 50,000 allocations. The flaps in tests/dataplane and tests/unit count buffers and objects closely.
+# Some growth is normal. Three receive queues and the NIC's send queue each take or return 32 buffers at a time, and
+# Python collects its garbage only after 50,000 allocations. The link-flap tests in tests/dataplane and tests/unit count
+# buffers and objects more strictly.
 SLACK = {"buffers": 128, "large buffers": 32, "applianced kB": 8192, "appliance-dataplane kB": 1024}
 # On one CPU asyncio's pool has up to five threads, and starts each only when all the others are busy.
 SLACK["applianced threads"] = 4
-STACK_KILOBYTES = 8192  # reserved for each thread, and hardly touched
+STACK_KILOBYTES = 8192  # Each thread reserves this much, but uses very little of it.
 
 JOIN_AND_LEAVE = """python3 -IS -c '
 import socket, struct, time
@@ -39,7 +40,7 @@ def holdings(gateway, manager):
     held |= {"peers": gauges["peers"], "memberships": len(manager.gateways_groups())}
     for unit in UNITS:
         process = f"/proc/{gateway.unit(unit, 'MainPID')}"
-        # Not what is resident, which grows by itself as the kernel gathers pages into huge ones.
+        # Read VmData, because resident memory grows by itself when the kernel merges pages into huge pages.
         read = f"ls {process}/fd | wc -l; awk '/^(VmData|Threads):/ {{print $2}}' {process}/status"
         descriptors, kilobytes, threads = map(int, gateway.guest.run(read).split())
         held |= {f"{unit} descriptors": descriptors, f"{unit} threads": threads}
@@ -78,7 +79,8 @@ def flap(lab, manager, node, guest, prefix=""):
         lab.link("down", node.port)
         wait_for_carrier(guest, node.interface, False, prefix)
         lab.link("up", node.port)
-        manager.sweep()  # OpenSM soon stops listening to a switch that reports so much.
+        # Force a sweep, because OpenSM soon ignores the traps of a switch that sends so many.
+        manager.sweep()
         wait_for_carrier(guest, node.interface, True, prefix)
 
 

@@ -1,4 +1,4 @@
-"""set-mtu and set-mode take effect at once, on their target alone."""
+"""set-mtu and set-mode take effect at once, and affect only their target."""
 
 from tests.lab.capture import RC_SEND_ONLY, UD_SEND
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET

@@ -1,4 +1,4 @@
-"""The subnet manager dies, comes back different, or refuses us."""
+"""Tests the gateway when the subnet manager dies, returns with other settings, or refuses the gateway's join."""
 
 from contextlib import contextmanager
 
@@ -63,7 +63,7 @@ def test_without_a_manager_commands_answer_and_the_daemon_restarts_and_no_packet
 
 @contextmanager
 def without_arp(gateway, hosts):
-    """Neither the gateway's Linux nor the connected host's checks on the other, so no path is renewed by chance."""
+    """Stops the gateway and the connected host from probing each other by ARP, so that no path is renewed by chance."""
     ends = (
         (gateway.guest.run, "ib0", CONNECTED.ipv4),
         (lambda command: hosts.run(CONNECTED, f"sh -c '{command}'"), CONNECTED.interface, GATEWAY_INFINIBAND.ipv4),
@@ -71,7 +71,7 @@ def without_arp(gateway, hosts):
 
     def trust_for(seconds):
         for run, interface, address in ends:
-            # Only a change of state sets the entry's timer again.
+            # Linux restarts a neighbour entry's timer only when the entry changes its state.
             changes = (f"ip neighbour change {address} dev {interface} nud {each}" for each in ("stale", "reachable"))
             setting = f"/proc/sys/net/ipv4/neigh/{interface}/base_reachable_time_ms"
             run("; ".join([f"echo {seconds}000 >{setting}", *changes]))
@@ -123,7 +123,8 @@ def test_a_connected_host_outlasts_a_manager_that_died_before_it_could_renew(gat
         first = int(hosts.run(CONNECTED, echoes).split()[-2])
         wait_until(lambda: int(hosts.run(CONNECTED, echoes).split()[-2]) > first + 700, "700 pings", timeout=240)
         assert (GATEWAY_INFINIBAND.gid,) not in paths_given(fabric, lid)
-        manager.start()  # for a host that has fallen silent, so that the watch ends with its figures
+        # If the host has stopped answering, a manager revives it, so that the watch can end and report its figures.
+        manager.start()
     assert not pings.losers
 
 
@@ -202,7 +203,10 @@ STORAGE_LINK = '  ib1: {port: "0x0200000000000101", pkey: 0x8001, addresses: [20
 
 @pytest.fixture
 def storage(gateway, hosts, manager):
-    """A second partition, which the gateway shares with one host. Gives a function that sets its part in it."""
+    """Adds a second partition, which the gateway shares with one host.
+
+    Yields a function that sets the gateway's membership of that partition.
+    """
 
     def set_membership(membership, *other_partitions):
         members = f"{DATAGRAM.guid}=full" + (f", {GATEWAY_INFINIBAND.guid}={membership}" if membership else "")
@@ -235,7 +239,7 @@ def test_a_partition_is_lost_and_regained_at_any_index_and_limited_membership_is
             storage(None)
             gateway.wait_for_complaint(f"is not in partition 0x0001; add {GATEWAY_INFINIBAND.guid}=full")
             if others:
-                manager.restart()  # Or it would keep the index free.
+                manager.restart()  # Otherwise OpenSM would keep the old P_Key index free.
                 storage(None, *others)
                 wait_until(lambda: index("0x8002"), "the other P_Key")
             storage("full", *others)

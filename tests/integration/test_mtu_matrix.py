@@ -10,8 +10,8 @@ from tests.lab.topology import CONNECTED, CROSSINGS, DATAGRAM, DATAGRAM_MTU_2K, 
 ETHERNET_MTU, CONNECTED_MTU = 9000, 65520
 
 
-# The counters must match exactly, but a host also speaks up by itself: if an earlier test has cut a packet's fragments
-# short, its ICMP error follows half a minute later.
+# The counters must match exactly, so these rules stop the hosts from sending anything but UDP, ND and MLD. If an
+# earlier test left a host with incomplete fragments, it would otherwise send an ICMP error half a minute later.
 UDP_ALONE = """table inet quiet {
     chain output {
         type filter hook output priority 0
@@ -40,7 +40,7 @@ def expected_fate(size, own_mtu, limit):
 @pytest.mark.parametrize("mode", ["auto", "datagram"])
 def test_every_size_arrives_or_is_refused_with_the_right_mtu(gateway, hosts, mode, datagram_mtu):
     own_mtu = {ETHERNET: ETHERNET_MTU, CONNECTED: CONNECTED_MTU, DATAGRAM: datagram_mtu, ENHANCED: datagram_mtu}
-    # A host in datagram mode still accepts connections, and over them packets above its own MTU.
+    # A host in datagram mode still accepts connections, and over those it accepts packets above its own MTU.
     offers_cm = CONNECTED_MTU if mode == "auto" else datagram_mtu
     limit = {ETHERNET: ETHERNET_MTU, CONNECTED: offers_cm, DATAGRAM: offers_cm, ENHANCED: datagram_mtu}
     sizes = [edge + step for edge in (datagram_mtu, ETHERNET_MTU, CONNECTED_MTU) for step in (-1, 0, 1)]

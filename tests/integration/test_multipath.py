@@ -1,4 +1,7 @@
-"""Two IPoIB hosts as the routers of one route. Both have the address behind them, and answer with their name."""
+"""Tests a route that has two IPoIB hosts as its routers.
+
+Both hosts own the destination address and answer with their name, which shows the router that a flow took.
+"""
 
 import time
 

@@ -1,4 +1,4 @@
-"""A private cluster, to which the Ethernet has no route, and the firewall."""
+"""Tests NAT and the firewall for a private cluster, to which the Ethernet side has no route."""
 
 import json
 import re
@@ -55,7 +55,8 @@ def test_every_kind_of_host_reaches_the_world(gateway, hosts):
             assert_whole(report)
             assert report["mss_at_destination"] == (8960 if host == CONNECTED else 2004)
             assert hosts.udp(host, ETHERNET, size=20_000, count=5)["received"] == list(range(5))
-            # The export is `secure`, as by default, and all three may come from the same port.
+            # The export is `secure` by default, so NAT must keep each source port below 1024, even if all three hosts
+            # use the same one.
             hosts.guest.run(f"""set -e
                 nsenter --net=/run/netns/{host} mount --mkdir -t nfs4 -o soft {ETHERNET.ipv4}:/ /run/nfs-{host}
                 cp /run/nfs-{host}/file /run/nfs-{host}/copy && sync && cmp /srv/nfs/file /srv/nfs/copy""")
@@ -84,7 +85,7 @@ def test_lost_rules_let_nothing_through_and_come_back_with_tftp_working(gateway,
     denied = gateway.counted("firewall_denied")
     assert_unanswered(ETHERNET, DATAGRAM.ipv6)
     wait_until(lambda: gateway.counted("firewall_denied") > denied, "the ping to be dropped")
-    # Nor has any of them arrived late.
+    # None of the unanswered pings may have been delivered later, either.
     assert [hosts.pings_received(host) for host in (ETHERNET, DATAGRAM)] == pings_seen
     hosts.guest.run(f"""set -e
         mkdir -p /run/tftp && head -c 20000 /dev/urandom >/run/tftp/boot
@@ -105,7 +106,7 @@ def test_traceroute_and_path_mtu_discovery_work_through_it(hosts):
     )
     assert "mtu = 9000" in hosts.ping(CONNECTED, ETHERNET.ipv4, 9001).stdout
 
-    # Inward: the answer to a small question is too large for the host that asked.
+    # Now test the inbound direction. The reply to a small request is too large for the host that sent the request.
     answer = "socat -T 60 -b 9000 UDP-RECVFROM:7777 'SYSTEM:read; head -c 5000 /dev/zero'"
     hosts.guest.run(f"setsid ip netns exec ethernet {answer} &>/dev/null </dev/null &")
     wait_until(lambda: hosts.run(ETHERNET, "ss -Hlun sport 7777"), "the server")
@@ -168,7 +169,8 @@ def test_a_transfer_outlives_applianced_and_changes_of_the_config(gateway, hosts
         gateway.guest.run("systemctl kill -s KILL applianced")
         gateway.wait_until_healthy()
         gateway.apply(config)
-        assert gateway.counted("offloads_started") <= started + 1  # Its acknowledgements may have come later.
+        # The direction that carries the acknowledgements may have been offloaded after the count was taken.
+        assert gateway.counted("offloads_started") <= started + 1
         gateway.apply(config.replace("ports: 25", "ports: 26"))
         wait_until_offloaded()
     assert_whole(transfer.result())

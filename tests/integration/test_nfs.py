@@ -6,8 +6,9 @@ from tests.lab.topology import ETHERNET, IPOIB_HOSTS
 
 FILES = 2000
 
-# Copies a large file to the server and back for as long as a large directory is being listed. Each request waits
-# in the queue behind the copy: a few for the large replies to find, and two small ones for each file that ls is given.
+# This script copies a large file to the server and back for as long as a large directory is being listed. Each request
+# of the listing queues behind the copy. `find` makes a few requests with large replies, and `ls` makes two small
+# requests for each file.
 COPY_WHILE_LISTING = """
     set -euo pipefail
     cd /run/nfs-client

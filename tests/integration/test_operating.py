@@ -1,4 +1,4 @@
-"""The commands of an administrator, on the image and a real subnet manager."""
+"""Tests an administrator's commands on the image, with a real subnet manager."""
 
 import json
 
@@ -23,7 +23,7 @@ def test_peers_have_the_descriptions_that_the_subnet_manager_knows(gateway, host
 
 
 def test_the_commands_that_show_say_what_the_control_socket_says(gateway):
-    """Other tests ask the socket, which is quicker."""
+    """Other tests query the control socket because that is quicker, so this test checks that the commands agree."""
     assert (gateway.ctl("links"), gateway.ctl("routes")) == (gateway.ask("ListLinks"), gateway.ask("ListRoutes"))
     assert gateway.ctl("groups") == gateway.ask("ListGroups")
     assert gateway.ctl("counters")["drops"].keys() == gateway.counters()["drops"].keys()

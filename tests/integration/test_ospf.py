@@ -1,11 +1,11 @@
-"""A site's own OSPF on the gateway, against stock BIRD and FRR on hosts that each have another MTU."""
+"""Tests a site's own OSPF config on the gateway, against stock BIRD and FRR on hosts with different MTUs."""
 
 import pytest
 
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET
 from tests.lab.waiting import wait_until
 
-# More than a description of 2044 bytes can list, and more than one of 65520 can.
+# 150 routes overflow a Database Description packet of 2044 bytes, and 3500 overflow one of 65520 bytes.
 ROUTE_COUNTS = [150, pytest.param(3500, marks=pytest.mark.slow)]
 INTERFACE = """interface {}
  ip ospf area 0
@@ -42,7 +42,7 @@ def test_ospf_comes_up_with_every_kind_of_host_and_exchanges_a_large_database(ne
     gateway.apply(gateway.first_config + "frr: {include: /run/site-frr.conf, links: [eth0, ib0]}\n")
     wait_until(lambda: gateway.counted("routes") == before + 2 * (routes + 1), "the campus's routes", timeout=240)
 
-    # By their router IDs, the gateway leads the exchange with the first, and follows the others.
+    # The higher router ID leads the database exchange. The gateway (12) leads the first host, and follows the others.
     neighbour("bird", DATAGRAM, DATAGRAM.interface, 11)
     neighbour("frr", ENHANCED, ENHANCED.interface, 13)
     neighbour("bird", CONNECTED, CONNECTED.interface, 14)
@@ -51,11 +51,11 @@ def test_ospf_comes_up_with_every_kind_of_host_and_exchanges_a_large_database(ne
     for host, count in (DATAGRAM, routes + 2), (ENHANCED, routes + 3), (CONNECTED, routes + 2):
         wait_until_learnt(host, count)
 
-    # These are flooded by multicast.
+    # OSPF floods these additional routes by multicast.
     neighbour("offer", ETHERNET, routes + 500)
     wait_until_learnt(DATAGRAM, routes + 502)
     wait_until_learnt(ENHANCED, routes + 503)
-    # FRR floods what it hears before it works out its own routes.
+    # FRR floods new LSAs before it computes its own routes, so the gateway may learn them later than the hosts.
     wait_until(lambda: gateway.counted("routes") == before + 2 * (routes + 503), "every route", timeout=240)
     for address in "198.19.0.11", "2001:db8:f::11":
         hosts.run(DATAGRAM, f"ip address add {address} dev lo")

@@ -1,4 +1,4 @@
-"""Peers move, reboot and freeze. Whoever is not concerned loses nothing."""
+"""Tests peers that move, reboot or freeze. The other peers must lose no packets."""
 
 import pytest
 
@@ -15,7 +15,10 @@ def addresses(host):
 
 
 def assert_back_after_trap(watch, fabric, host, figures):
-    """The figures are the manual's, by version of IP."""
+    """Checks how soon the host answers after trap 64, which reports that its port is back.
+
+    `figures` holds the times that the manual states, for each IP version.
+    """
     [*_, (trap,)] = fabric.packets(REPORT.format(64), "frame.time_epoch")
     for version, replies in (
         (4, f"ip.src == {host.ipv4} && icmp"),
@@ -115,7 +118,10 @@ def test_one_packet_from_a_host_with_another_qpn_brings_back_all_its_addresses(g
 
 @pytest.fixture
 def unmute(manager, hosts):
-    """The datagram host sends nothing until this is called. One router solicitation would earn it a path."""
+    """Mutes the datagram host, and yields the function that unmutes it.
+
+    Even one router solicitation from the host would make the gateway look up its path.
+    """
 
     def unmute():
         hosts.guest.attempt(f"tc -n {DATAGRAM} qdisc delete dev {DATAGRAM.interface} root")
@@ -180,7 +186,7 @@ def test_our_connection_outlives_a_lost_packet(lab, gateway, watch):
 
 @pytest.mark.slow
 def test_a_peers_connection_ends_with_a_lost_packet_and_is_replaced(lab, gateway, watch):
-    """Linux asks for no retries. Of three packets in a row, one at least is not an acknowledgement."""
+    """Linux allows no retries on its connections. At least one of three packets in a row is data and not an ACK."""
     with watch({CONNECTED.ipv4: 8000}) as pings:
         accepted = gateway.counted("cm_accepted")
         lab.link("drop", GATEWAY_INFINIBAND.port, 3)

@@ -1,4 +1,4 @@
-"""Our own processes die or hang, the adapter fails, and an administrator's hand slips."""
+"""Tests recovery when our own processes die or hang, the adapter fails, or an administrator breaks a twin."""
 
 import pytest
 
@@ -11,7 +11,7 @@ DATAPLANE = "appliance-dataplane"
 def kill(gateway, unit, signal):
     restarts = int(gateway.unit(unit, "NRestarts"))
     process = gateway.unit(unit, "MainPID")
-    # Asking often would take the emulated CPU from the start that is being timed.
+    # Poll slowly, because frequent polling would take the emulated CPU away from the restart that is being timed.
     gateway.guest.run(f"kill -{signal} {process}; while test -d /proc/{process}; do sleep 1; done")
     gateway.guest.run(f"until systemctl is-active -q {unit}; do sleep 2; done")
     gateway.wait_until_healthy()

@@ -1,4 +1,4 @@
-"""DHCP, DNS and the subnet manager, for a site that has no other box for them."""
+"""Tests the DHCP, DNS and subnet manager that the gateway runs for a site with no other server for them."""
 
 from contextlib import contextmanager
 
@@ -18,7 +18,7 @@ def campus(hosts):
 
 @contextmanager
 def leased(hosts, host, identifier="duid"):
-    """Yields the lease as systemd-networkd has noted it."""
+    """Runs a DHCP client on the host, and yields the lease as systemd-networkd has recorded it."""
     hosts.guest.run(f"/opt/dhcp-client start {host} {identifier}")
     try:
         text = wait_until(lambda: hosts.guest.attempt(f"cat /run/dhcp-{host}/netif/leases/*").stdout, "a lease")
@@ -66,7 +66,7 @@ def test_a_small_site_takes_its_address_from_the_campus_and_serves_its_own_hosts
 
 @pytest.mark.slow
 def test_our_manager_brings_up_a_4k_fabric_and_yields_to_one_of_the_same_priority(lab, manager, gateway, hosts):
-    """Ours has the lower GUID, so OpenSM alone would never yield."""
+    """The gateway's manager has the lower GUID, so it would never yield under OpenSM's own election rules."""
     manager.stop()
     for action in "down", "up":
         for port in (1, 3, 4, 5):

@@ -1,4 +1,4 @@
-"""Two partitions, each in a VRF of its own: paired with VLANs, and kept apart by our own subnet manager."""
+"""Tests two partitions in separate VRFs, both paired with VLANs and kept apart by the gateway's subnet manager."""
 
 import re
 
@@ -10,7 +10,8 @@ from tests.lab.waiting import wait_until
 from tests.support.lab.examples import applied_and_booted, example, restore, run_example
 from tests.support.lab.tenants import assert_kept_apart, keeps_tenants_apart, pkeys, with_tenants
 
-# The example's, with the lab's gateway, and one host that plays both tenants.
+# These are the partitions from the example's comment, with the GUIDs of the lab's gateway and of one host that plays
+# both tenants.
 PARTITIONS = re.sub(
     r"0x0002c90300a1b2(..)",
     lambda found: (GATEWAY_INFINIBAND if found[1] == "a1" else ENHANCED).guid,
@@ -24,7 +25,7 @@ def node(name, interface, number):
 
 RED_ETHERNET, RED_FABRIC = node("red-eth", "eth1.10", 10), node("red-ib", "ib3.8010", 11)
 BLUE_ETHERNET, BLUE_FABRIC = node("blue-eth", "eth1.20", 20), node("blue-ib", "ib3.8020", 21)
-# Each host's parent namespace, and what makes its interface.
+# This maps each host to its parent namespace and to the `ip link add` arguments that create its interface.
 TENANTS = {
     RED_ETHERNET: ("ethernet", "link eth1 type vlan id 10"),
     BLUE_ETHERNET: ("ethernet", "link eth1 type vlan id 20"),
@@ -77,7 +78,7 @@ def test_each_tenant_has_its_own_mss_and_nothing_crosses(tenants, gateway, hosts
         {key: route[key] for key in ("to", "via", "vrf")} for route in gateway.ask("ListRoutes")
     ]
 
-    # Not even by a route that someone adds by hand.
+    # Nothing crosses between the tenants, even if someone adds a route by hand.
     gateway.guest.run("ip route add 198.18.20.0/23 dev blue-ib vrf red")
     wait_until(lambda: "198.18.20.0/23" in [route["to"] for route in gateway.ask("ListRoutes")], "the route")
     for source, destination in (RED_FABRIC, BLUE_FABRIC), (RED_ETHERNET, BLUE_ETHERNET), (BLUE_FABRIC, RED_ETHERNET):
@@ -118,7 +119,8 @@ def test_our_manager_keeps_tenants_apart_and_gives_way_to_no_hosts_manager(manag
     assert_kept_apart(hosts)
     assert hosts.ping(ETHERNET, DATAGRAM.ipv4).status == 0
 
-    # It tells ours that it has come. OpenSM would hand over in the sweep that follows, before the subnet is up.
+    # The host's manager announces itself to the gateway's. Any handover would happen in the next sweep, before OpenSM
+    # logs SUBNET UP, so the test waits for that line.
     before = sweeps(gateway)
     manager.start(priority=15)
     wait_until(lambda: sweeps(gateway) > before, "ours to sweep")
@@ -135,13 +137,13 @@ def test_a_sites_master_is_left_alone_but_a_fabric_that_was_ours_is_taken_back(l
     wait_until(lambda: pkeys(hosts.guest, 1) == {0x7FFF, 0x8010}, "ours to take over", timeout=240)
     wait_until(lambda: keeps_tenants_apart(gateway), "ours to be master")
 
-    # A change restarts ours, which must not stand by for the host's.
+    # A change of the config restarts the gateway's manager, which must not then stand by for the host's manager.
     manager.start(priority=15)
     gateway.apply(with_tenants(gateway.first_config, red, [ENHANCED.guid]))
     assert_kept_apart(hosts)
     assert "Entering MASTER" not in hosts.guest.run("cat /run/sm2/log")
 
-    # One that ignores ours does become master, and makes every port a full member.
+    # A manager that ignores the gateway's does become master, and makes every port a full member.
     manager.stop()
     manager.start(ignores_others=True)
     manager.wait_for_log(USUAL_PORT, "Entering MASTER")
@@ -149,7 +151,7 @@ def test_a_sites_master_is_left_alone_but_a_fabric_that_was_ours_is_taken_back(l
     wait_until(lambda: keeps_tenants_apart(gateway), "ours to be master again")
     manager.stop()
 
-    # So does one on a tenant's host, while the gateway is off.
+    # A manager on a tenant's host also becomes master while the gateway is off.
     lab.crash()
     manager.start(STANDBY_PORT, priority=15)
     assert pkeys(hosts.guest, 2) == {0xFFFF}

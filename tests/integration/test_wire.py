@@ -1,4 +1,4 @@
-"""tshark, as a second reader, finds the values that we meant in each kind of packet that the gateway sends."""
+"""Uses tshark as an independent decoder to check the fields of each kind of packet that the gateway sends."""
 
 import pytest
 
@@ -14,7 +14,7 @@ RECEIVE_MTU = 65524
 
 
 class Wire:
-    """The gateway's packets, and the hosts' packets to it."""
+    """Searches the fabric's capture for packets that the gateway has sent or received."""
 
     def __init__(self, gateway, hosts, fabric):
         self.fabric = fabric
@@ -32,7 +32,7 @@ class Wire:
         return wait_until(lambda: self.fabric.packets(display_filter, *fields), f"a packet with {display_filter}", 60)
 
     def expect(self, which, expected):
-        """The gateway has sent such packets, and all of them have these values."""
+        """Checks that the gateway has sent packets that match `which`, and that they all have the expected values."""
         for complaint, *values in self.sent(which, "_ws.malformed", *expected):
             assert not complaint
             found = {
@@ -92,7 +92,7 @@ def test_arp_and_neighbour_discovery(wire, hosts):
     assert wire.link_address == f"80{wire.qpn:06x}fe80{0:012x}{GATEWAY.guid[2:]}"
     datagram = under("bth", opcode=UD_SEND) | under("deth", q_key=0x0B1B)
 
-    # The gateway asks.
+    # First the gateway resolves a host.
     assert hosts.ping(ETHERNET, ENHANCED.ipv4).status == 0
     assert hosts.ping(ETHERNET, ENHANCED.ipv6).status == 0
     arp = datagram | {"arp.hw.type": 32, "arp.proto.type": 0x0800, "arp.hw.size": 20, "arp.proto.size": 4}
@@ -108,7 +108,7 @@ def test_arp_and_neighbour_discovery(wire, hosts):
         nd | {"icmpv6.opt.type": 1} | under("grh", dgid="ff12:601b:ffff::1:ff00:13"),
     )
 
-    # A host asks. Even one in connected mode gets its answer as a datagram.
+    # Then a host resolves the gateway. The answer is a datagram, even for a host in connected mode.
     assert hosts.ping(CONNECTED, GATEWAY.ipv4).status == 0
     assert hosts.ping(CONNECTED, GATEWAY.ipv6).status == 0
     asker = hosts.link_address(CONNECTED)
@@ -125,7 +125,7 @@ def test_cm_messages(wire, gateway, hosts):
     to_host = mad(0x07, SEND) | under("lrh", dlid=host_lid)
     offer = f"00{wire.qpn:06x}{RECEIVE_MTU:08x}"
 
-    # The request needs our connection, and the reply the host's.
+    # The jumbo echo request makes the gateway open a connection, and the reply makes the host open its own.
     assert hosts.ping(ETHERNET, CONNECTED.ipv4, 9000).status == 0
     wire.expect(
         cm(REQ),

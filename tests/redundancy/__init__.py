@@ -1,1 +1,1 @@
-"""Labs with two of something: gateways, or ports."""
+"""Tests redundancy, in labs that have two gateways or two ports on each side."""

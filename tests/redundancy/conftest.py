@@ -16,7 +16,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="module")
 def lab():
-    """Each module brings it up in its own way."""
+    """Yields a stopped lab, because each test module starts it with its own hardware and configs."""
     LAB.down()
     yield LAB
     LAB.down()

@@ -1,4 +1,4 @@
-"""A gateway that boots with two ports on each side. The Ethernet bond's own faults are in tests/integration."""
+"""Tests a gateway that boots with two ports on each side. tests/integration covers faults of the Ethernet bond."""
 
 import pytest
 

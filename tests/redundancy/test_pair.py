@@ -1,4 +1,4 @@
-"""Two gateways that share the .1 addresses, as routers and then as bridges."""
+"""Tests two gateways that share the .1 addresses, first as routers and then as bridges."""
 
 import pytest
 
@@ -12,7 +12,7 @@ from tests.support.lab.examples import assert_multicast, example
 from tests.support.lab.transfers import LOSES_NOTHING, Promise, handover, transfers
 
 slow = pytest.mark.slow
-FAILBACK = "  failback: 3\n"  # The examples end in their group.
+FAILBACK = "  failback: 3\n"  # The examples end with their redundancy group, so this line can be appended.
 
 
 def role(gateway):
@@ -41,7 +41,7 @@ class Pair:
             wait_until(lambda: not gateway.complaints(), "the two to hear of each other")  # noqa: B023
 
     def run(self, config):
-        """The first gets this config, and the second its counterpart."""
+        """Applies this config to the first gateway, and the matching backup config to the second."""
         if self.first.saved_config() != config or self.second.saved_config() != second_of(config):
             self.second.apply(second_of(config))
             self.first.apply(config)
@@ -107,7 +107,7 @@ def test_draining_and_taking_back_lose_next_to_nothing(pair, hosts, record):
         pair.settle()
 
 
-# The manual's figures.
+# These are the failover gaps that the manual states, in seconds.
 FAILOVER_GAPS = {
     "pair-first": {"ethernet": 1.0, "infiniband": 1.1, "guest": 0.9, "dataplane": 0.8},
     "pair-bridge": {"ethernet": 1.4, "infiniband": 1.5, "guest": 0.9, "dataplane": 1.4},
@@ -231,7 +231,7 @@ def test_two_plain_gateways_share_the_load_as_the_manual_says(pair, hosts):
 
 @slow
 def test_a_cut_over_waits_for_the_old_router(pair, hosts):
-    """The second plays that: a plain gateway with the .1 addresses as its own."""
+    """The second gateway plays the old router. It has no redundancy, and the .1 addresses are its own."""
     first, old = pair.first, pair.second
     first.apply(example("pair-first.yaml") + "  standby: on\n")
     plain = example("pair-second.yaml").partition("redundancy:")[0]

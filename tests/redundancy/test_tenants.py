@@ -1,4 +1,7 @@
-"""A pair that keeps tenants apart, against a host's manager with the highest priority and the lowest GUID."""
+"""Tests that a pair keeps tenants apart although a host runs its own subnet manager.
+
+That manager has the highest priority and the lowest GUID, so it would win an ordinary election.
+"""
 
 import re
 from contextlib import contextmanager, nullcontext
@@ -27,7 +30,7 @@ def test_one_gateway_or_the_other_holds_the_fabric_through_every_fault(lab, host
     first, second, manager = Gateway(lab), Gateway(lab, lab.gateway2), Manager(lab)
 
     def settle(*gateways):
-        """Returns the one whose manager is master, once the others stand by with nothing to say against it."""
+        """Waits until one gateway's manager is master and the others stand by without a warning. Returns the master."""
 
         def master():
             # Links move to their backup port one by one, and until all have, a gateway has two managers.
@@ -48,13 +51,14 @@ def test_one_gateway_or_the_other_holds_the_fabric_through_every_fault(lab, host
 
     @contextmanager
     def failover():
-        """The host's manager misses its master within a minute, and must find a new one there."""
+        """The host's manager notices within a minute that the master is gone, and must then find a new master."""
         before = hosts_states()
         yield
         wait_until(lambda: hosts_states() != before, "the host's manager to look for a master")
         assert set(hosts_states()) == {"STANDBY"}
 
-    # Both start together. One tenant lists the second gateway's port, and no list has the others.
+    # Both gateways' managers start together. One tenant lists the second gateway's port as a member, and no tenant
+    # lists the first gateway's ports.
     for gateway, config, port in (first, configs[0], TWO_PORTS), (second, configs[1], ""):
         gateway.apply(with_tenants(config, [DATAGRAM.guid], [ENHANCED.guid, SECONDS_PORT], port))
     manager.stop()
@@ -78,7 +82,7 @@ def test_one_gateway_or_the_other_holds_the_fabric_through_every_fault(lab, host
         lab.boot(other.guest)
         assert settle(first, second) is holder
 
-    # The first gateway is left alone, and its links move to their backup port.
+    # Only the first gateway remains, and then its links move to their backup port.
     with failover() if holder is second else nullcontext():
         lab.crash(second.guest)
         settle(first)

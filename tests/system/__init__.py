@@ -1,1 +1,1 @@
-"""The image and the packages as a user gets them: each test module boots machines of its own."""
+"""Tests the image and the packages as a user gets them. Each test module boots its own machines."""

@@ -13,7 +13,7 @@ LAB = Lab(lab_directory("system"))
 
 
 def pytest_collection_modifyitems(items):
-    """The tests that can share the first boot run together, which spares booting it again."""
+    """Runs the tests that use `first_boot` together, so that its gateway does not have to boot again."""
     items.sort(key=lambda item: "first_boot" in item.fixturenames)
 
 
@@ -24,7 +24,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="package")
 def lab():
-    """The fabric and the hosts, with a management network and no gateway."""
+    """Starts the fabric, the hosts and a management network, but no gateway."""
     LAB.down()
     LAB.up(with_gateway=False)
     LAB.hosts.run("/opt/management")
@@ -41,7 +41,7 @@ def hosts(lab):
 
 @pytest.fixture(scope="package")
 def first_boot(lab):
-    """The qcow2 image, booted through UEFI with a cidata volume."""
+    """Gives a shared gateway that boots the qcow2 image through UEFI, with a cidata volume."""
     return SharedBoot(lab, lambda: seeded(lab, BUILD / "appliance.qcow2", "gateway-7"))
 
 
@@ -54,7 +54,7 @@ def gateway(first_boot):
 
 @pytest.fixture
 def bundle(lab):
-    """Today's, as the gateway's /mnt/bundle.raucb."""
+    """Makes the current build's upgrade bundle available to the gateway as /mnt/bundle.raucb."""
     shutil.copy(BUILD / "appliance.raucb", path := lab.share / "bundle.raucb")
     yield path
     path.unlink()

@@ -1,4 +1,4 @@
-"""Someone at the gateway's serial port, who reads up to the next question before typing again."""
+"""Plays a person at the gateway's serial console, who waits for the next prompt before typing again."""
 
 import re
 
@@ -14,12 +14,12 @@ REFUSES, WAITS, SHELL = "Press Enter to try again.", "Press Enter to log in.", "
 
 
 def hash_of(password):
-    """As the manual says to make it."""
+    """Hashes the password with the command that the manual gives."""
     return sh("openssl", "passwd", "-6", "-stdin", input=password)
 
 
 def answer(lab, keys, *endings):
-    """Returns what follows the keys, up to the first of the endings. By default that is any question of the login."""
+    """Types the keys, and returns the output up to the first of the endings, by default any prompt of the login."""
     ending = re.compile("|".join(map(re.escape, endings or (ASKS, ASKS_NEW, ASKS_AGAIN, REFUSES, SHELL))).encode())
     with connect(lab.directory / "gateway.console.sock", timeout=BOOT_TIMEOUT) as line:
         line.sendall(keys.encode())
@@ -32,7 +32,7 @@ def answer(lab, keys, *endings):
 
 
 def press_enter(lab):
-    """Once the present boot has asked for it. The firmware's BdsDxe speaks at the start of each."""
+    """Presses Enter once the current boot has asked for it. The firmware prints "BdsDxe" at the start of each boot."""
     wait_until(lambda: "Press Enter" in console(lab).rpartition("BdsDxe")[2], "the console's banner", BOOT_TIMEOUT)
     return answer(lab, "\r")
 

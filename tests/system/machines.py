@@ -1,4 +1,4 @@
-"""Making disks, booting them, and seeing that the result is a gateway."""
+"""Makes disks, boots them, and checks that the result works as a gateway."""
 
 import subprocess
 import tempfile
@@ -40,7 +40,7 @@ def blank(lab, name, size, device):
 
 
 def put_files(volume, files):
-    """`volume` is as mtools takes it."""
+    """Writes the files to a FAT volume. `volume` has the syntax of mtools' -i option."""
     with tempfile.TemporaryDirectory() as directory:
         for name, text in files.items():
             Path(directory, name).write_text(text)
@@ -55,12 +55,12 @@ def cidata(lab, files):
 
 
 def make_key(lab):
-    """Returns the public half. The private one is the hosts guest's /run/key."""
+    """Returns the public half of an ssh key. The private half is /run/key in the guest that runs the hosts."""
     return lab.hosts.run("test -f /run/key || ssh-keygen -qt ed25519 -N '' -f /run/key; cat /run/key.pub")
 
 
 def seeded(lab, image, hostname):
-    """A machine with a copy of that image, and a cidata volume with its name, a key and the config MANAGED."""
+    """Returns a machine with a copy of the image, and a cidata volume with a host name, an ssh key and MANAGED."""
     user_data = f"#cloud-config\nssh_authorized_keys:\n  - {make_key(lab)}"
     seeds = {"config.yaml": MANAGED, "meta-data": f"local-hostname: {hostname}\n", "user-data": user_data}
     return Hardware((copy_of(lab, image), cidata(lab, seeds)), has_management_port=True, gets_config=False)
@@ -79,10 +79,10 @@ def start(lab, hardware):
 
 
 class SharedBoot:
-    """A gateway that many tests use. It is booted anew only if one of them has ended or replaced it."""
+    """Shares one gateway between many tests, and boots it again only if a test has stopped or replaced it."""
 
     def __init__(self, lab, prepare):
-        """`prepare` makes its disks, and returns its hardware."""
+        """`prepare` is a function that makes the gateway's disks and returns its hardware."""
         self._lab, self._prepare = lab, prepare
         self._hardware = self._gateway = None
 
@@ -97,7 +97,7 @@ class SharedBoot:
 
     @contextmanager
     def lend(self):
-        """For one with the config MANAGED, which it has again afterwards."""
+        """Lends the gateway to a test. It must have booted with the config MANAGED, which is restored afterwards."""
         self.gateway().first_config = MANAGED
         self._gateway.wait_until_healthy()
         leased = [f"{MANAGEMENT_ADDRESS}/25"]
@@ -108,7 +108,7 @@ class SharedBoot:
 
 
 def ask_across_reboots(lab, command):
-    """Its output, or nothing while the gateway is between two boots."""
+    """Returns the command's output, or an empty string while the gateway is rebooting."""
     try:
         return lab.gateway.attempt(command, timeout=20).stdout
     except NoAnswer:
@@ -116,7 +116,7 @@ def ask_across_reboots(lab, command):
 
 
 def reboot_by(gateway, command):
-    """Returns the command's output, once the gateway is up again."""
+    """Runs a command that reboots the gateway, and returns its output once the gateway is up again."""
     read_boot = "cat /proc/sys/kernel/random/boot_id"
     before = gateway.guest.run(read_boot)
     said = gateway.guest.run(command, timeout=BOOT_TIMEOUT)

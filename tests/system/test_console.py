@@ -1,4 +1,4 @@
-"""The console when something has gone wrong: a lost password, a failed download, a rescue, a broken disk."""
+"""Tests the console after a lost password, after a failed download, in rescue mode, and with a broken disk."""
 
 import json
 from dataclasses import replace
@@ -22,7 +22,7 @@ def new_disk(lab, files):
 
 
 def power_on(lab, hardware):
-    """For a boot that never gets as far as the lab's agent."""
+    """Starts the gateway without waiting for the lab's agent, which this boot will not reach."""
     lab.crash()
     lab.hardware = hardware
     lab.start_gateway(lab.gateway)
@@ -37,11 +37,12 @@ def test_a_hash_on_the_fat_partition_is_the_way_back_in(lab):
 
     stick = Disk("disk-stick.raw", "usb-storage")
     sh("cp", "--sparse=always", IMAGE, lab.directory / stick.file)
-    sh("mlabel", "-n", "-i", f"{lab.directory / stick.file}@@1M", "::APPLIANCE")  # Another build has another serial.
+    # Give the stick a new FAT serial number, as a stick from another build would have.
+    sh("mlabel", "-n", "-i", f"{lab.directory / stick.file}@@1M", "::APPLIANCE")
     start(lab, replace(hardware, disks=(stick, *hardware.disks)))
     wait_for_console(lab, 'Press Enter to run "applianctl setup"')
     answer(lab, "\r", "]: ")
-    # Python misses a Ctrl-C that comes between its prompt and its read, which only a program can type so fast.
+    # Python misses a Ctrl-C that arrives between printing its prompt and reading. Only a program types that fast.
     wait_until(lambda: gateway.guest.run("ps -o state= -p $(pgrep -f 'applianc[t]l setup')") == "S\n", "setup to read")
     assert answer(lab, "\x03").endswith(SHELL)
     answer(lab, "openssl passwd -6 >/tmp/password_hash\r", "Password: ")

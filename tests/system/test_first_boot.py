@@ -1,4 +1,4 @@
-"""A new gateway from the qcow2 image and a cidata volume."""
+"""Tests the first boot of a gateway from the qcow2 image and a cidata volume."""
 
 import json
 import re
@@ -102,7 +102,7 @@ def test_both_services_are_confined(gateway):
 
 
 def scan(hosts, source, address, ports):
-    """The ports that answer at all, whether open or closed."""
+    """Returns the ports that answer a SYN at all, whether they are open or closed."""
     options = f"-n -Pn --send-ip --disable-arp-ping -sS -p {ports} --max-retries 0 --min-rate 3000" + " -6" * (
         ":" in address
     )

@@ -1,4 +1,4 @@
-"""What `make image` leaves in build/. No guest runs."""
+"""Checks the files that `make image` leaves in build/, without running a guest."""
 
 import json
 import re

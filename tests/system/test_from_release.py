@@ -1,4 +1,4 @@
-"""A gateway that runs the first release is upgraded to today's system, and taken back."""
+"""Upgrades a gateway from the first release to the current build, and then undoes the upgrade."""
 
 import pytest
 
@@ -28,7 +28,7 @@ routes: [{{to: 198.18.0.0/15, via: {ETHERNET.ipv4}}}]
 firewall: {{rules: [{{action: deny, protocol: tcp, ports: {DENIED_PORT}}}]}}
 """
 STORED = f"cat {CONFIG_FILE} /etc/machine-id /etc/hostname /data/ssh/*; applianctl config history --json"
-# Only today's system has this file, so it tells the two apart whatever they say of themselves.
+# Only the current build has this file, so it tells the two systems apart whatever versions they report.
 IS_TODAYS = "test -e /usr/lib/systemd/system/rescue.service.d/appliance.conf"
 
 

@@ -1,4 +1,4 @@
-"""The management port, with a desk behind its router."""
+"""Tests the management port from "desk", an administrator's host behind the management network's router."""
 
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -44,11 +44,12 @@ def test_nothing_passes_between_it_and_the_links(lab, gateway, hosts):
     for address in (DESK, MANAGEMENT_ADDRESS):
         assert "Unreachable" in hosts.ping(ETHERNET, address).stdout
     lab.hosts.run(f"ip -n management route replace 192.0.2.0/24 via {MANAGEMENT_ADDRESS}")
-    gateway.guest.run("echo 1 >/proc/sys/net/ipv4/conf/enp0s10/forwarding")  # as a careless administrator might
+    # A careless administrator might turn on forwarding for the management port.
+    gateway.guest.run("echo 1 >/proc/sys/net/ipv4/conf/enp0s10/forwarding")
     before = echoes_received(ETHERNET), gateway.guest.run("nstat -asz IcmpInEchos").split()[-2]
     for address in (ETHERNET.ipv4, GATEWAY_ETHERNET.ipv4):
         assert hosts.ping("desk", address, patience=2).status != 0
-    # This one follows them in, so they have met their fate when it is answered.
+    # This ping arrives after the two above, so once it is answered they have been either delivered or dropped.
     assert hosts.ping("desk", MANAGEMENT_ADDRESS).status == 0
     after = echoes_received(ETHERNET), gateway.guest.run("nstat -asz IcmpInEchos").split()[-2]
     assert (after[0], int(after[1])) == (before[0], int(before[1]) + 1)

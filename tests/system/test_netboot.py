@@ -1,4 +1,4 @@
-"""The kernel and initrd, run from memory, on a machine whose NIC the dataplane has no driver for."""
+"""Tests a network boot, which runs from memory, on a machine whose NIC has no driver in the dataplane."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""From a USB stick on an old machine, with no UEFI and no IOMMU, to an installed disk."""
+"""Boots a USB stick on an old machine without UEFI or an IOMMU, and installs the system on a disk from there."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ DISK = "/dev/nvme0n1"
 
 
 def booted_disk(gateway):
-    """Everything must come from one disk, though two hold the image."""
+    """Returns the disk that / and /data are on. Two disks hold the image, but both mounts must come from the same."""
     [disk] = set(gateway.guest.run("lsblk -no PKNAME $(findmnt -no SOURCE /; findmnt -no SOURCE /data)").split())
     return disk
 
@@ -68,7 +68,7 @@ def sticks_key(lab, hosts, old_machine):
 
 @pytest.fixture(scope="module")
 def installed(lab, old_machine, sticks_key):
-    """The same machine, with a copy of the installed disk first and the stick still in, by firmware."""
+    """Gives the same machine for each kind of firmware. It boots a copy of the installed disk, with the stick in."""
     stick, disk = old_machine.disks
 
     def prepare(has_uefi):

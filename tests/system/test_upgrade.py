@@ -1,4 +1,4 @@
-"""Upgrades, and what else a gateway goes through in its life. Each test leaves it running."""
+"""Tests upgrades, rollbacks and a broken config at boot. Each test leaves the gateway running."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +28,7 @@ from .upgrading import UPGRADE, slots, wait_until_proven
 
 @pytest.fixture
 def previous_system(gateway):
-    """Marks the spare slot as one that `upgrade --undo` can go back to, so that a refusal has something to lose."""
+    """Marks the spare slot as a target for `upgrade --undo`, so that a test can see if a refused upgrade spoils it."""
     running, _ = slots(gateway)
     spare = "b" if running == "a" else "a"
     gateway.guest.run(f"""set -e; cp /efi/grub/grubenv /run/grubenv
@@ -45,7 +45,8 @@ def test_a_bundle_that_is_tampered_with_cut_short_or_foreign_is_refused(gateway,
 
     size = bundle.stat().st_size
     with bundle.open("r+b") as file:
-        file.seek(2**24 + 2**15)  # In the middle of a large read, which then ends short and reports no error.
+        # This offset is in the middle of a large read, which then returns fewer bytes and reports no error.
+        file.seek(2**24 + 2**15)
         file.write(b"tampered")
     assert_refused("cannot be read whole")
     assert gateway.guest.run("findmnt -no SOURCE /run/rauc/bundle || true") == ""
@@ -127,7 +128,7 @@ def test_a_power_cut_while_writing_leaves_the_old_system(lab, gateway, hosts, bu
     spare = "b" if old == "a" else "a"
     count_written = f"awk '{{print $7}}' /sys/class/block/$(basename $(realpath /dev/appliance/root-{spare}))/stat"
     before = int(gateway.guest.run(count_written))
-    # So that the writing takes long enough to be caught, however fast the machine.
+    # Throttle the disk, so that the test can cut the power during the write however fast the machine is.
     gateway.guest.run("""systemctl set-property --runtime rauc.service "IOWriteBandwidthMax=/dev/appliance/disk 2M" """)
     with ThreadPoolExecutor(1) as background:
         upgrade = background.submit(gateway.guest.run, UPGRADE, BOOT_TIMEOUT)

@@ -1,4 +1,4 @@
-"""The two slots, and the trial of a new system."""
+"""Reads the state of the two slots, and waits for the trial boot of a new system to end."""
 
 from tests.lab.machine import BOOT_TIMEOUT
 from tests.lab.waiting import wait_until
@@ -7,7 +7,7 @@ UPGRADE = "applianctl upgrade /mnt/bundle.raucb"
 
 
 def slots(gateway):
-    """The running slot's name, and the other's state."""
+    """Returns the name of the running slot, and the state of the other slot."""
     running, spare = sorted(
         gateway.ctl("version")["slots"], key=lambda slot: slot["state"] not in {"running", "on trial"}
     )
@@ -18,7 +18,7 @@ def slots(gateway):
 def wait_until_proven(gateway):
     def is_running():
         if not gateway.guest.attempt("test -d /sys/fs/cgroup/system.slice/appliance-trial.service").status:
-            return False  # This spares the guest's one CPU a start of applianctl.
+            return False  # The trial is still running. Starting applianctl would only slow the guest's one CPU.
         return "running" in (slot["state"] for slot in gateway.ctl("version")["slots"])
 
     wait_until(is_running, "the trial to end", BOOT_TIMEOUT)
