@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from appliance.fabric.cm import messages
-from appliance.linux import route_writing, routes
+from appliance.linux import route_writing, routes, rtnetlink
 from tests.support.daemon.fabric import gid
 from tests.support.daemon.rig import CONFIG, mac
 from tests.support.system import eventually, ip, sh
@@ -208,9 +208,9 @@ def test_a_link_that_stays_below_its_mtu_says_why(gateway):
 
 def test_a_change_of_mtu_does_not_read_the_routing_table(gateway, monkeypatch):
     gateway.apply(CONFIG + "routes: [{to: default, via: 192.0.2.254}]\n")
-    monkeypatch.setattr(routes, "list_routes", dump := Mock(wraps=routes.list_routes))
+    monkeypatch.setattr(rtnetlink, "dump", dump := Mock(wraps=rtnetlink.dump))
     assert gateway.run("set-mtu eth0 1500").exit_code == 0
-    assert not dump.called
+    assert routes.RTM_GETROUTE not in [call.args[0] for call in dump.call_args_list]
 
 
 def test_an_unforeseen_error_undoes_the_change_too(gateway, monkeypatch):
