@@ -40,6 +40,7 @@ def test_a_change_that_is_not_confirmed_is_undone(gateway, hosts):
 def test_the_observer_may_look_and_not_change(gateway):
     assert "Health: ok" in gateway.guest.run(f"{AS_OBSERVER} applianctl status")
     assert "only root" in gateway.guest.attempt(f"{AS_OBSERVER} applianctl set-mtu eth0 1500").stderr
+    gateway.guest.run("test -S /run/appliance/dataplane.sock")
     gateway.guest.run(f"! {AS_OBSERVER} test -w /run/appliance/dataplane.sock")
 
 

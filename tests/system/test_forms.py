@@ -34,5 +34,6 @@ def test_it_has_the_tools_and_firmware_and_no_compiler_or_test_tool():
 
 def test_the_signing_key_is_in_neither_the_image_nor_git():
     line = (CHECKOUT / "keys/signing.key").read_text().splitlines()[5]
-    assert sh("sh", "-c", 'grep -rlF -e "$0" . || true', line, cwd=ROOT) == ""
+    assert sh("sh", "-c", 'grep -rlF -e "$0" . || [ $? = 1 ]', line, cwd=ROOT) == ""
     assert "/keys/" in (CHECKOUT / ".gitignore").read_text().split()
+    assert sh("git", "-c", "safe.directory=*", "ls-files", "keys", cwd=CHECKOUT) == ""
