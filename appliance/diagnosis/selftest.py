@@ -2,15 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 
 from appliance import VERSION
-from appliance.core.errors import Refused, Waiting, counted
+from appliance.core.errors import Refused, Waiting
 from appliance.core.findings import About, Cause, Finding, cause_and_cure, report
 from appliance.core.varlink import Json
 from appliance.diagnosis.doctor import machine_facts
 from appliance.diagnosis.machine import check_machine
+from appliance.diagnosis.nic_selftest import check_nic
 from appliance.fabric import discovery
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa import records
@@ -18,8 +18,6 @@ from appliance.fabric.sa.nodes import NodeQuery, NodeRecord
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.sessions import Sessions
 from appliance.gateway.sizer import Sizer
-from appliance.hardware.nic_survey import Nic
-from appliance.links.ethernet import EthernetLink
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
@@ -33,7 +31,7 @@ async def selftest(runtime: Runtime, running: RunningConfig, sessions: Sessions,
     else:
         findings.append(about.problem("DPDK", Cause.GATEWAY, *cause_and_cure(str(Disconnected()))))
     for nic in await asyncio.to_thread(runtime.nics.present):
-        findings += _check_nic(sessions.gateway, size.workers if size else 1, nic)
+        findings += check_nic(sessions.gateway, size.workers if size else 1, nic)
     async with running.lock:  # Without the lock, a reconcile could close the MAD device of a port that has no link.
         ports = []
         with suppress(Waiting):
@@ -41,31 +39,6 @@ async def selftest(runtime: Runtime, running: RunningConfig, sessions: Sessions,
         for found in await asyncio.gather(*(_try_management(runtime, sessions.gateway, port) for port in ports)):
             findings += found
     return report(findings) | {"version": VERSION, "kernel": os.uname().release}
-
-
-def _check_nic(gateway: Gateway | None, workers: int, nic: Nic) -> Iterator[Finding]:
-    """Checks a NIC if the config uses it. Opening any other would take it from Linux, and might cut off the login."""
-    about = About(f"{nic.port} ({nic.driver or 'no driver'})")
-    links = gateway.links.values() if gateway else ()
-    link = next(
-        (each for each in links if isinstance(each, EthernetLink) and any(map(nic.is_named_by, each.config.ports))),
-        None,
-    )
-    if link is None:
-        yield about.skipped("DPDK", "it is in no link of the config")
-    elif (port := link.attached) is None:
-        yield about.problem("DPDK", Cause.ADAPTER, *cause_and_cure(link.reason or "it is not open"))
-    else:
-        queues = port["receive_queues"]
-        yield about.ok("DPDK", f"{port['driver']} has started it as {link.name}, for MTUs up to {port['max_mtu']}")
-        if queues < workers:
-            yield about.warning("RSS", Cause.ADAPTER, f"{counted(queues, 'receive queue')} for {workers} workers")
-        else:
-            yield about.ok("RSS", f"{counted(queues, 'receive queue')}, one for each worker")
-        if link.reason:
-            yield about.problem("link", Cause.LINK_DOWN, *cause_and_cure(link.reason))
-        else:
-            yield about.ok("link", f"up, {speed / 1000:g} Gb/s" if (speed := port.get("speed_mbps")) else "up")
 
 
 async def _try_management(runtime: Runtime, gateway: Gateway | None, port: Port) -> list[Finding]:
