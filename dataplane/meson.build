@@ -143,6 +143,7 @@ endif
 # The tests and the benchmark load these in-memory ports into the unchanged program. They are never installed.
 devices = files(
   '../tests/support/dataplane/devices/ethernet.c',
+  '../tests/support/dataplane/devices/verbs_cards.c',
   '../tests/support/dataplane/devices/verbs_objects.c',
   '../tests/support/dataplane/devices/verbs_queues.c',
 )

@@ -16,6 +16,13 @@ enum {
     /* applianced may save this many bytes with a link, peer or connection, to read back after its restart. */
     SAVED_STATE_MAX = 1024,
 
+    /* A link's UD receive ring has a power of two of slots between these limits. */
+    DATAGRAM_RECEIVES_MIN = 512,
+    DATAGRAM_RECEIVES_DEFAULT = 4096,
+    DATAGRAM_RECEIVES_MAX = 16384,
+    /* The rings of the workers whose QPN hosts are not told are this many times smaller. */
+    SPARE_RING_DIVISOR = 8,
+
     BURST_MAX = 32,
     /* A packet is cut or fragmented into at most this many pieces, enough for 65535 bytes at MTU 576. */
     PIECES_MAX = 160,

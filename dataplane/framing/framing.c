@@ -25,7 +25,7 @@ static bool to_mac(void *context, const struct link_address *address, bool is_se
     union address gid = address_from_ipv6(address->gid);
     uint32_t qpn = link_address_qpn(address);
 
-    if (qpn == link->datagram->receiver->qp->qp_num && address_equal(gid, link->datagram->fabric.gid)) {
+    if (qpn == datagram_qpn(link->datagram) && address_equal(gid, link->datagram->fabric.gid)) {
         *mac = link->mac;
         return true;
     }

@@ -47,6 +47,34 @@ static struct ibv_context *open_by_name(const char *name)
     return context;
 }
 
+struct ibv_cq *adapter_create_cq(const struct adapter_queues *queues, int size)
+{
+    struct ibv_context *context = queues->channel->context;
+
+    /* Each vector is an interrupt of its own, so one CPU need not take the wake-ups of all workers. */
+    return ibv_create_cq(context, size, NULL, queues->channel,
+                         (int)queues->worker % RTE_MAX(context->num_comp_vectors, 1));
+}
+
+/*
+ * Without a thread domain, mlx5 has most queue pairs share a doorbell under a lock. With one, it also drops
+ * the locks of their rings, which is safe because only the worker posts to them. The completion queues and
+ * the SRQ stay outside the domain, since another thread cleans them when it resets or destroys a queue pair.
+ */
+static void enter_thread_domain(struct ibv_context *context, struct adapter_queues *queues)
+{
+    struct ibv_parent_domain_init_attr wanted = {.pd = queues->domain,
+                                                 .td = ibv_alloc_td(context, &(struct ibv_td_init_attr){0})};
+    struct ibv_pd *parent = wanted.td ? ibv_alloc_parent_domain(context, &wanted) : NULL;
+
+    if (parent) {
+        queues->domain = parent;
+        queues->thread_domain = wanted.td;
+    } else if (wanted.td) {
+        ibv_dealloc_td(wanted.td);
+    }
+}
+
 static int create_queues(const struct adapter *adapter, struct adapter_queues *queues)
 {
     struct ibv_srq_init_attr receives = {.attr = {.max_wr = CONNECTION_RECEIVES, .max_sge = 2}};
@@ -54,6 +82,7 @@ static int create_queues(const struct adapter *adapter, struct adapter_queues *q
 
     queues->worker = queues - adapter->queues;
     queues->domain = adapter->domain;
+    enter_thread_domain(context, queues);
     queues->key = adapter->region->lkey;
     for (unsigned slot = 0; slot < CONNECTION_RECEIVES; slot++)
         queues->unposted[queues->unposted_count++] = slot;
@@ -68,8 +97,8 @@ static int create_queues(const struct adapter *adapter, struct adapter_queues *q
     queues->channel = ibv_create_comp_channel(context);
     if (!queues->channel || fcntl(queues->channel->fd, F_SETFL, O_NONBLOCK) != 0)
         return FAIL("cannot make a completion channel: %m");
-    queues->send_completions = ibv_create_cq(context, SEND_COMPLETIONS, NULL, queues->channel, 0);
-    queues->connection_completions = ibv_create_cq(context, CONNECTION_RECEIVES, NULL, queues->channel, 0);
+    queues->send_completions = adapter_create_cq(queues, SEND_COMPLETIONS);
+    queues->connection_completions = adapter_create_cq(queues, CONNECTION_RECEIVES);
     if (!queues->send_completions || !queues->connection_completions)
         return FAIL("cannot make a completion queue: %m");
     queues->receive_queue = ibv_create_srq(adapter->domain, &receives);
@@ -94,18 +123,34 @@ static void destroy_queues(struct adapter_queues *queues)
         ibv_destroy_cq(queues->send_completions);
     if (queues->channel)
         ibv_destroy_comp_channel(queues->channel);
+    if (queues->thread_domain) {
+        ibv_dealloc_pd(queues->domain);
+        ibv_dealloc_td(queues->thread_domain);
+    }
     index_free(&queues->send_queues);
 }
 
 static int set_up(struct adapter *adapter, const char *name)
 {
+    struct ibv_device_attr limits;
+
     adapter->context = open_by_name(name);
     if (!adapter->context)
         return -1;
+
+    int error = ibv_query_device(adapter->context, &limits);
+    if (error)
+        return FAIL("cannot read the limits of %s: %s", name, strerror(error));
+    adapter->ring_max = rte_align32prevpow2(limits.max_qp_wr);
     adapter->domain = ibv_alloc_pd(adapter->context);
     if (!adapter->domain)
         return FAIL("cannot make a protection domain on %s: %m", name);
-    adapter->region = ibv_reg_mr(adapter->domain, pools.memory, pools.size, IBV_ACCESS_LOCAL_WRITE);
+    /*
+     * Some CPUs need relaxed ordering to reach PCIe's full rate. It is safe, because a packet is read only
+     * after its completion, and an adapter without it ignores the flag.
+     */
+    adapter->region = ibv_reg_mr(adapter->domain, pools.memory, pools.size,
+                                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING);
     if (!adapter->region)
         return FAIL("cannot register %zu MB with %s (%m): is LimitMEMLOCK raised?", pools.size >> 20, name);
     if (fcntl(adapter->context->async_fd, F_SETFL, O_NONBLOCK) != 0)

@@ -13,7 +13,6 @@
 
 enum {
     DATAGRAM_SENDS = 1024,
-    DATAGRAM_RECEIVES = 1024,
     CONNECTION_SENDS = 256,
     /*
      * This limits the sends in flight on all of a worker's connections together. Once half are in use, only
@@ -37,7 +36,12 @@ struct __rte_cache_aligned adapter_queues {
     struct ibv_cq *send_completions, *connection_completions;
     struct ibv_srq *receive_queue;
     struct index send_queues; /* The key is the QPN. */
+    /*
+     * The worker's queue pairs are made in this. Where the adapter has thread domains, it is a parent domain
+     * that gives them a doorbell of their own.
+     */
     struct ibv_pd *domain;
+    struct ibv_td *thread_domain; /* This is NULL if the adapter has none. */
     unsigned worker, link_count;
     struct rte_epoll_event wakeup;
 
@@ -54,6 +58,7 @@ struct adapter {
     struct ibv_pd *domain;
     struct ibv_mr *region;
     struct sd_event_source *async_events;
+    uint32_t ring_max; /* This is the most slots that a queue pair's ring can have. */
     /* A failed adapter never recovers. It is closed with its last link, and opened again for the next. */
     bool has_failed;
     struct adapter_queues queues[]; /* There is one for each worker. */
@@ -73,6 +78,9 @@ struct ibv_ah_attr path_attributes(const struct path *path, uint8_t port);
 /* Returns NULL on failure. */
 struct adapter *adapter_open(const char *name);
 void adapter_close(struct adapter *adapter);
+
+/* Makes a completion queue whose events wake that worker. On failure it sets errno and returns NULL. */
+struct ibv_cq *adapter_create_cq(const struct adapter_queues *queues, int size);
 
 /* Reads and acknowledges the completion events that woke the worker. */
 void adapter_acknowledge_wakeups(struct adapter_queues *queues);

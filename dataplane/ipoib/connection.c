@@ -6,7 +6,7 @@
 
 #include "base/failure.h"
 
-struct connection *connection_allocate(struct link *link, unsigned worker)
+struct connection *connection_allocate(struct link *link, unsigned worker, bool will_send)
 {
     struct connection *connection = rte_zmalloc("connection", sizeof(*connection), 0);
 
@@ -17,7 +17,7 @@ struct connection *connection_allocate(struct link *link, unsigned worker)
     connection->sends.adapter = &link->datagram->adapter->queues[worker];
     connection->sends.link = link;
     connection->sends.packets = connection->send_slots;
-    connection->sends.size = CONNECTION_SENDS;
+    connection->sends.size = will_send ? CONNECTION_SENDS : 1;
     connection->sends.is_connected = true;
     return connection;
 }
@@ -31,7 +31,7 @@ void connection_free(struct connection *connection)
 int connection_create_qp(struct connection *connection, uint16_t pkey_index)
 {
     struct adapter_queues *adapter = connection->sends.adapter;
-    struct ibv_qp_init_attr wanted = {
+    struct ibv_qp_init_attr_ex wanted = {
         .recv_cq = adapter->connection_completions,
         .srq = adapter->receive_queue,
         .qp_type = IBV_QPT_RC,
@@ -98,7 +98,7 @@ void connection_attach(struct connection *connection, struct peer *peer, uint16_
     connection->peer = peer;
     connection->use = USE_AFTER_DATAGRAMS;
     peer->worker = connection->sends.adapter->worker;
-    connection->datagram_mark = peer_link(peer)->datagram->sends[peer->worker].queue.staged;
+    connection->datagram_mark = peer_link(peer)->datagram->pairs[peer->worker].sends.staged;
     peer->connection = connection;
 }
 

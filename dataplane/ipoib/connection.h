@@ -54,8 +54,11 @@ static inline struct connection *connection_of(struct send_queue *queue)
     return (struct connection *)queue;
 }
 
-/* The new connection has no queue pair yet. Returns NULL on failure. */
-struct connection *connection_allocate(struct link *link, unsigned worker);
+/*
+ * The new connection has no queue pair yet. One that a peer opens never sends, and gets the smallest send
+ * queue. Returns NULL on failure.
+ */
+struct connection *connection_allocate(struct link *link, unsigned worker, bool will_send);
 void connection_free(struct connection *connection);
 
 /* These take milliseconds on hardware, so they run on the background thread. */

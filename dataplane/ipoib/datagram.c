@@ -12,21 +12,38 @@ struct retired_path {
     uint32_t staged[WORKER_MAX];
 };
 
-static int create_queue_pair(struct datagram_port *port, struct link *link, unsigned worker)
+static int create_receives(struct datagram_receives *receives, const struct adapter_queues *adapter,
+                           uint32_t size)
 {
-    struct send_queue *queue = &port->sends[worker].queue;
-    struct adapter_queues *adapter = &port->adapter->queues[worker];
-    struct ibv_qp_init_attr wanted = {
-        .recv_cq = queue == port->receiver ? port->completions : adapter->send_completions,
-        .cap = {.max_recv_wr = queue == port->receiver ? DATAGRAM_RECEIVES : 1, .max_recv_sge = 1},
+    receives->size = size;
+    for (unsigned i = 0; i < BURST_MAX; i++) {
+        receives->buffers[i] = (struct ibv_sge){0, GRH_SIZE + IPOIB_HEADER + DATAGRAM_MTU_MAX, adapter->key};
+        receives->requests[i] = (struct ibv_recv_wr){0, i + 1 < BURST_MAX ? &receives->requests[i + 1] : NULL,
+                                                     &receives->buffers[i], 1};
+    }
+    receives->ring = (struct rte_mbuf **)rte_calloc("receives", size, sizeof(struct rte_mbuf *), 0);
+    if (!receives->ring)
+        return FAIL("no hugepage memory is left");
+    receives->completions = adapter_create_cq(adapter, (int)size);
+    return receives->completions ? 0 : FAIL("cannot make a completion queue: %m");
+}
+
+static int create_pair(struct datagram_pair *pair, struct link *link, struct adapter_queues *adapter,
+                       uint32_t receives)
+{
+    if (create_receives(&pair->receives, adapter, receives) != 0)
+        return -1;
+
+    struct ibv_qp_init_attr_ex wanted = {
+        .recv_cq = pair->receives.completions,
+        .cap = {.max_recv_wr = receives, .max_recv_sge = 1},
         .qp_type = IBV_QPT_UD,
     };
-
-    queue->adapter = adapter;
-    queue->link = link;
-    queue->packets = port->sends[worker].slots;
-    queue->size = DATAGRAM_SENDS;
-    return send_queue_create_qp(queue, wanted) ? 0 : FAIL("cannot make a UD queue pair: %m");
+    pair->sends.adapter = adapter;
+    pair->sends.link = link;
+    pair->sends.packets = pair->send_slots;
+    pair->sends.size = DATAGRAM_SENDS;
+    return send_queue_create_qp(&pair->sends, wanted) ? 0 : FAIL("cannot make a UD queue pair: %m");
 }
 
 /* Returns 0 or an errno. */
@@ -35,19 +52,16 @@ static int modify_all(struct datagram_port *port, struct ibv_qp_attr attributes,
     int error = 0;
 
     for (unsigned worker = 0; worker < worker_count; worker++)
-        error = ibv_modify_qp(port->sends[worker].queue.qp, &attributes, IBV_QP_STATE | mask) ?: error;
+        error = ibv_modify_qp(port->pairs[worker].sends.qp, &attributes, IBV_QP_STATE | mask) ?: error;
     return error;
 }
 
-static int create_queues(struct datagram_port *port, struct link *link)
+static int create_queues(struct datagram_port *port, struct link *link, uint32_t receives)
 {
-    port->receiver = &port->sends[link->poller].queue;
-    port->completions = ibv_create_cq(port->adapter->context, DATAGRAM_RECEIVES, NULL,
-                                      port->adapter->queues[link->poller].channel, 0);
-    if (!port->completions)
-        return FAIL("cannot make a completion queue: %m");
+    port->advertised = &port->pairs[link->poller];
     for (unsigned worker = 0; worker < worker_count; worker++)
-        if (create_queue_pair(port, link, worker) != 0)
+        if (create_pair(&port->pairs[worker], link, &port->adapter->queues[worker],
+                        worker == link->poller ? receives : receives / SPARE_RING_DIVISOR) != 0)
             return -1;
 
     /*
@@ -60,10 +74,11 @@ static int create_queues(struct datagram_port *port, struct link *link)
     return error ? FAIL("cannot use port %u: %s", port->port, strerror(error)) : 0;
 }
 
-struct datagram_port *datagram_create(struct adapter *adapter, struct link *link, uint8_t port_number)
+struct datagram_port *datagram_create(struct adapter *adapter, struct link *link, uint8_t port_number,
+                                      uint32_t receives)
 {
     struct datagram_port *port =
-        rte_zmalloc("datagram", sizeof(*port) + worker_count * sizeof(*port->sends), 0);
+        rte_zmalloc("datagram", sizeof(*port) + worker_count * sizeof(*port->pairs), 0);
 
     if (!port) {
         failure_set("no hugepage memory is left");
@@ -73,13 +88,7 @@ struct datagram_port *datagram_create(struct adapter *adapter, struct link *link
     port->adapter = adapter;
     port->port = port_number;
     link->has_one_poller = true;
-    for (unsigned i = 0; i < BURST_MAX; i++) {
-        port->buffers[i] =
-            (struct ibv_sge){0, GRH_SIZE + IPOIB_HEADER + DATAGRAM_MTU_MAX, adapter->region->lkey};
-        port->requests[i] =
-            (struct ibv_recv_wr){0, i + 1 < BURST_MAX ? &port->requests[i + 1] : NULL, &port->buffers[i], 1};
-    }
-    if (create_queues(port, link) == 0)
+    if (create_queues(port, link, RTE_MIN(receives, adapter->ring_max)) == 0)
         return port;
     datagram_destroy(port);
     return NULL;
@@ -96,12 +105,15 @@ static void destroy_oldest_path(struct datagram_port *port)
 
 void datagram_destroy(struct datagram_port *port)
 {
-    for (unsigned worker = 0; worker < worker_count && port->sends[worker].queue.qp; worker++)
-        ibv_destroy_qp(port->sends[worker].queue.qp);
+    for (struct datagram_pair *pair = port->pairs; pair < port->pairs + worker_count; pair++) {
+        if (pair->sends.qp)
+            ibv_destroy_qp(pair->sends.qp);
+        if (pair->receives.completions)
+            ibv_destroy_cq(pair->receives.completions);
+        rte_free((void *)pair->receives.ring);
+    }
     while (!STAILQ_EMPTY(&port->retired_paths))
         destroy_oldest_path(port);
-    if (port->completions)
-        ibv_destroy_cq(port->completions);
     rte_free(port);
 }
 
@@ -121,16 +133,22 @@ int datagram_start(struct datagram_port *port, const struct fabric *fabric)
     return FAIL("cannot start the UD queue pair: %s", strerror(error));
 }
 
-void datagram_stop(struct datagram_port *port)
+static void empty(struct datagram_receives *receives)
 {
     struct ibv_wc stale[BURST_MAX];
 
-    modify_all(port, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0);
-    while (ibv_poll_cq(port->completions, BURST_MAX, stale) > 0)
+    while (ibv_poll_cq(receives->completions, BURST_MAX, stale) > 0)
         ;
-    while (port->receives_completed != port->receives_posted)
-        rte_mbuf_raw_free(port->receives[port->receives_completed++ % DATAGRAM_RECEIVES]);
-    port->receives_posted = port->receives_completed = 0;
+    while (receives->completed != receives->posted)
+        rte_mbuf_raw_free(receives->ring[receives->completed++ & (receives->size - 1)]);
+    receives->posted = receives->completed = 0;
+}
+
+void datagram_stop(struct datagram_port *port)
+{
+    modify_all(port, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0);
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        empty(&port->pairs[worker].receives);
 }
 
 int datagram_change_qkey(struct datagram_port *port, uint32_t qkey)
@@ -145,7 +163,7 @@ enum ibv_wc_status datagram_failure(const struct datagram_port *port)
     enum ibv_wc_status failure = IBV_WC_SUCCESS;
 
     for (unsigned worker = 0; worker < worker_count && failure == IBV_WC_SUCCESS; worker++)
-        failure = port->sends[worker].queue.failure;
+        failure = port->pairs[worker].sends.failure;
     return failure;
 }
 
@@ -164,8 +182,8 @@ struct datagram_progress datagram_progress(const struct datagram_port *port)
     struct datagram_progress progress = {0};
 
     for (unsigned worker = 0; worker < worker_count; worker++) {
-        progress.staged[worker] = port->sends[worker].queue.staged;
-        progress.completed[worker] = port->sends[worker].queue.completed;
+        progress.staged[worker] = port->pairs[worker].sends.staged;
+        progress.completed[worker] = port->pairs[worker].sends.completed;
     }
     return progress;
 }

@@ -1,6 +1,7 @@
 /*
  * The UD queue pairs of an InfiniBand link, for IPoIB's datagram mode (RFC 4391). Each worker sends on its
- * own. Peers know only the poller's, which is the one that receives.
+ * own. The link's address names the poller's, so that one receives nearly everything. The others receive too,
+ * because Windows answers to the queue pair that a datagram came from.
  */
 #pragma once
 
@@ -17,34 +18,47 @@ struct fabric {
     bool offers_connected;
 };
 
-struct __rte_cache_aligned datagram_sends {
-    struct send_queue queue;
-    struct rte_mbuf *slots[DATAGRAM_SENDS];
+/* Receives complete in the order in which they were posted. */
+struct __rte_cache_aligned datagram_receives {
+    struct ibv_cq *completions;
+    uint32_t size, posted, completed;
+    struct rte_mbuf **ring;
+    /* This list of work requests is built once. Only its addresses change for each post. */
+    struct ibv_recv_wr requests[BURST_MAX];
+    struct ibv_sge buffers[BURST_MAX];
+};
+
+/* Each worker has one queue pair on every link. */
+struct __rte_cache_aligned datagram_pair {
+    struct send_queue sends;
+    struct rte_mbuf *send_slots[DATAGRAM_SENDS];
+    struct datagram_receives receives;
 };
 
 struct datagram_port {
     struct fabric fabric;
     struct adapter *adapter;
-    struct send_queue *receiver; /* This is the poller's queue pair. */
-    struct ibv_cq *completions;
+    struct datagram_pair *advertised; /* This is the poller's queue pair. */
     uint8_t port;
     STAILQ_HEAD(, retired_path) retired_paths; /* Only the main thread uses this and `saved_state`. */
     char saved_state[SAVED_STATE_MAX + 1];
-
-    /* Only the poller uses the receive ring. Receives complete in the order in which they were posted. */
-    alignas(RTE_CACHE_LINE_SIZE) uint32_t receives_posted;
-    uint32_t receives_completed;
-    struct rte_mbuf *receives[DATAGRAM_RECEIVES];
-    /* This list of work requests is built once. Only its addresses change for each post. */
-    struct ibv_recv_wr requests[BURST_MAX];
-    struct ibv_sge buffers[BURST_MAX];
-
-    struct datagram_sends sends[]; /* There is one for each worker. */
+    struct datagram_pair pairs[]; /* There is one for each worker. */
 };
 
 static inline struct send_queue *datagram_own_sends(struct datagram_port *port)
 {
-    return &port->sends[this_worker].queue;
+    return &port->pairs[this_worker].sends;
+}
+
+static inline struct datagram_receives *datagram_own_receives(struct datagram_port *port)
+{
+    return &port->pairs[this_worker].receives;
+}
+
+/* Returns the QPN in the link's address. */
+static inline uint32_t datagram_qpn(const struct datagram_port *port)
+{
+    return port->advertised->sends.qp->qp_num;
 }
 
 /* This is a snapshot of how many sends each worker has staged and completed. */
@@ -59,7 +73,8 @@ struct datagram_progress datagram_progress(const struct datagram_port *port);
 enum ibv_wc_status datagram_failure(const struct datagram_port *port);
 
 /* The main thread calls the next four, while no worker uses the port. */
-struct datagram_port *datagram_create(struct adapter *adapter, struct link *link, uint8_t port);
+struct datagram_port *datagram_create(struct adapter *adapter, struct link *link, uint8_t port,
+                                      uint32_t receives);
 void datagram_destroy(struct datagram_port *port);
 int datagram_start(struct datagram_port *port, const struct fabric *fabric);
 /*
@@ -81,6 +96,6 @@ void datagram_retire_path(struct datagram_port *port, struct ibv_ah *path,
 
 static inline struct link_address datagram_address(const struct datagram_port *port)
 {
-    return link_address_make(port->fabric.offers_connected ? OFFERS_CONNECTED : 0, port->receiver->qp->qp_num,
+    return link_address_make(port->fabric.offers_connected ? OFFERS_CONNECTED : 0, datagram_qpn(port),
                              port->fabric.gid);
 }

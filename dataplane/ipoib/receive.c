@@ -9,38 +9,49 @@ static inline rte_be16_t type_of(const struct rte_mbuf *head)
 }
 
 /* Buffers are always posted BURST_MAX at a time, so the ring never wraps within one post. */
-static bool post_datagram_buffers(struct datagram_port *port)
+static bool post_datagram_buffers(struct datagram_pair *pair)
 {
-    struct rte_mbuf **heads = &port->receives[port->receives_posted % DATAGRAM_RECEIVES];
-    struct ibv_recv_wr *refused = port->requests;
+    struct datagram_receives *receives = &pair->receives;
+    struct rte_mbuf **heads = &receives->ring[receives->posted & (receives->size - 1)];
+    struct ibv_recv_wr *refused = receives->requests;
 
     if (rte_mempool_get_bulk(pools.heads, (void **)heads, BURST_MAX) != 0)
         return false;
     for (unsigned i = 0; i < BURST_MAX; i++)
-        port->buffers[i].addr = (uintptr_t)head_ip_header(heads[i]) - IPOIB_HEADER - GRH_SIZE;
-    port->receives_posted += BURST_MAX;
-    if (likely(ibv_post_recv(port->receiver->qp, port->requests, &refused) == 0))
+        receives->buffers[i].addr = (uintptr_t)head_ip_header(heads[i]) - IPOIB_HEADER - GRH_SIZE;
+    receives->posted += BURST_MAX;
+    if (likely(ibv_post_recv(pair->sends.qp, receives->requests, &refused) == 0))
         return true;
-    send_queue_fail(port->receiver, IBV_WC_LOC_QP_OP_ERR); /* The reset that follows frees the buffers. */
+    send_queue_fail(&pair->sends, IBV_WC_LOC_QP_OP_ERR); /* The reset that follows frees the buffers. */
     return false;
 }
 
+static inline const uint8_t *grh_of(struct rte_mbuf *head)
+{
+    return head_ip_header(head) - IPOIB_HEADER - GRH_SIZE;
+}
+
+/* A GRH alone does not mean multicast, since virtual functions send one with every packet. */
+static inline bool is_multicast(const struct ibv_wc *completion, struct rte_mbuf *head)
+{
+    return completion->wc_flags & IBV_WC_GRH && grh_of(head)[GRH_DESTINATION] == 0xff;
+}
+
 /*
- * Handles errors and datagrams with a GRH, such as multicast. Returns true if it put the packet into the
- * burst at `place`, and false if it dropped it.
+ * Handles errors and multicast. Returns true if it put the packet into the burst at `place`, and false if it
+ * dropped it.
  */
 static __rte_noinline bool receive_unusual_datagram(struct link *link, const struct ibv_wc *completion,
                                                     struct rte_mbuf *packet, struct burst *burst,
                                                     unsigned place)
 {
-    const struct datagram_port *port = link->datagram;
-    const uint8_t *grh = head_ip_header(packet) - IPOIB_HEADER - GRH_SIZE;
+    struct datagram_port *port = link->datagram;
 
     if (completion->status != IBV_WC_SUCCESS) {
         /* A failed queue pair also returns its empty buffers. Those are not lost packets. */
         counters.drops[DROP_receive_error] += completion->status != IBV_WC_WR_FLUSH_ERR;
         counters.links[link->number].rx_packets--;
-        send_queue_fail(port->receiver, completion->status);
+        send_queue_fail(datagram_own_sends(port), completion->status);
         rte_mbuf_raw_free(packet);
         return false;
     }
@@ -49,12 +60,11 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
         return false;
     }
 
-    bool is_multicast = completion->wc_flags & IBV_WC_GRH && grh[GRH_DESTINATION] == 0xff;
-    head_fill_mbuf(packet, PACKET_OFFSET, link->number | (is_multicast ? PACKET_MULTICAST : 0),
+    head_fill_mbuf(packet, PACKET_OFFSET, link->number | PACKET_MULTICAST,
                    completion->byte_len - GRH_SIZE - IPOIB_HEADER);
     counters.links[link->number].rx_bytes += packet->pkt_len;
     /* Multicast from the port's own GID is ours, as no other queue pair there sends in this partition. */
-    if (is_multicast && address_equal(address_from_ipv6(grh + GRH_SOURCE), port->fabric.gid)) {
+    if (address_equal(address_from_ipv6(grh_of(packet) + GRH_SOURCE), port->fabric.gid)) {
         drop(packet, DROP_own_multicast);
         return false;
     }
@@ -65,12 +75,13 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
 
 unsigned datagram_receive(struct link *link, struct burst *burst)
 {
-    struct datagram_port *port = link->datagram;
-    const uint32_t first = port->receives_completed % DATAGRAM_RECEIVES;
-    struct rte_mbuf *const *heads = &port->receives[first];
+    struct datagram_pair *pair = &link->datagram->pairs[this_worker];
+    struct datagram_receives *receives = &pair->receives;
+    const uint32_t first = receives->completed & (receives->size - 1);
+    struct rte_mbuf *const *heads = &receives->ring[first];
     const uint16_t number = link->number;
     struct ibv_wc completions[BURST_MAX];
-    int polled = ibv_poll_cq(port->completions, (int)RTE_MIN(DATAGRAM_RECEIVES - first, (uint32_t)BURST_MAX),
+    int polled = ibv_poll_cq(receives->completions, (int)RTE_MIN(receives->size - first, (uint32_t)BURST_MAX),
                              completions);
     unsigned count = RTE_MAX(polled, 0), kept = 0;
     uint64_t bytes = 0;
@@ -79,7 +90,7 @@ unsigned datagram_receive(struct link *link, struct burst *burst)
         const struct ibv_wc *completion = &completions[i];
         int length = (int)completion->byte_len - GRH_SIZE - IPOIB_HEADER;
 
-        if (likely(completion->status == IBV_WC_SUCCESS && !(completion->wc_flags & IBV_WC_GRH) &&
+        if (likely(completion->status == IBV_WC_SUCCESS && !is_multicast(completion, heads[i]) &&
                    length > 0)) {
             rte_prefetch0(heads[i]); /* Sending on Ethernet will write to the mbuf. */
             *source_lid_of(head_ip_header(heads[i])) = completion->slid;
@@ -92,9 +103,9 @@ unsigned datagram_receive(struct link *link, struct burst *burst)
     burst->count = kept;
     counters.links[number].rx_packets += count;
     counters.links[number].rx_bytes += bytes;
-    port->receives_completed += count;
-    while (port->receives_posted - port->receives_completed + BURST_MAX <= DATAGRAM_RECEIVES &&
-           !port->receiver->failure && post_datagram_buffers(port))
+    receives->completed += count;
+    while (receives->posted - receives->completed + BURST_MAX <= receives->size && !pair->sends.failure &&
+           post_datagram_buffers(pair))
         ;
     return count;
 }

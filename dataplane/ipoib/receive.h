@@ -10,9 +10,9 @@ unsigned datagram_receive(struct link *link, struct burst *burst);
 unsigned connections_receive(struct adapter_queues *adapter, struct burst *burst);
 
 /* Both return whether the receive queue is short of buffers. The worker must then not sleep for long. */
-static inline bool datagram_is_starved(const struct datagram_port *port)
+static inline bool datagram_is_starved(const struct datagram_receives *receives)
 {
-    return port->receives_posted - port->receives_completed < DATAGRAM_RECEIVES / 2;
+    return receives->posted - receives->completed < receives->size / 2;
 }
 
 static inline bool connections_are_starved(const struct adapter_queues *adapter)

@@ -21,20 +21,32 @@ void staging_init(void)
     }
 }
 
-bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr wanted)
+/* mlx5 makes every slot large enough for any opcode, unless it is told that there will be only SENDs. */
+static struct ibv_qp *create_for_sends(struct ibv_qp_init_attr_ex wanted)
 {
+    struct ibv_qp_init_attr_ex lean = wanted;
+
+    lean.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    lean.send_ops_flags = IBV_QP_EX_WITH_SEND;
+    return ibv_create_qp_ex(wanted.pd->context, &lean) ?: ibv_create_qp_ex(wanted.pd->context, &wanted);
+}
+
+bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr_ex wanted)
+{
+    wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
+    wanted.pd = queue->adapter->domain;
     wanted.qp_context = queue;
     wanted.send_cq = queue->adapter->send_completions;
     wanted.cap.max_send_wr = queue->size;
     wanted.cap.max_send_sge = 2;
 
     /* Verbs cannot tell how much an adapter can inline, so this tries with inlining and then without. */
-    struct ibv_qp_init_attr inlining = wanted;
+    struct ibv_qp_init_attr_ex inlining = wanted;
     inlining.cap.max_inline_data = INLINE_MAX;
-    queue->qp = ibv_create_qp(queue->adapter->domain, &inlining);
+    queue->qp = create_for_sends(inlining);
     queue->inline_max = queue->qp ? INLINE_MAX : 0;
     if (!queue->qp && errno == EINVAL)
-        queue->qp = ibv_create_qp(queue->adapter->domain, &wanted);
+        queue->qp = create_for_sends(wanted);
     return queue->qp;
 }
 

@@ -62,7 +62,7 @@ void staging_init(void);
  * Makes the queue pair, and fills in the send side of `wanted` itself. On failure it sets errno and returns
  * false.
  */
-bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr wanted);
+bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr_ex wanted);
 
 void send_queue_register(struct send_queue *queue);
 void send_queue_unregister(struct send_queue *queue);

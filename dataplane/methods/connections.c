@@ -133,8 +133,9 @@ void create_connection(struct call *call)
         failure_set("there are %d connections already", CONNECTION_MAX);
 
     struct connection *connection =
-        link && !failure_pending() ? connection_allocate(link, peer ? peer_home(peer) : slot % worker_count)
-                                   : NULL;
+        link && !failure_pending()
+            ? connection_allocate(link, peer ? peer_home(peer) : slot % worker_count, peer)
+            : NULL;
     if (!connection)
         return;
     connection->id = slot + CONNECTION_MAX * (1 + rte_rand_max(INT32_MAX / CONNECTION_MAX - 1));
@@ -216,7 +217,8 @@ void use_connection(struct call *call)
         return;
     if (peer_link(wanted.peer) != wanted.connection->sends.link)
         failure_set("the peer is on another link");
-    else if (peer_home(wanted.peer) != wanted.connection->sends.adapter->worker)
+    else if (wanted.connection->sends.size < CONNECTION_SENDS ||
+             peer_home(wanted.peer) != wanted.connection->sends.adapter->worker)
         failure_set("the connection was not created for this peer");
     else if (wanted.peer->connection != wanted.connection &&
              (wanted.peer->connection || wanted.connection->peer))

@@ -165,7 +165,10 @@ static void handle(const struct ibv_async_event *event, struct adapter *adapter)
 
     switch (event->event_type) {
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-        connection_on_last_receive(connection_of(event->element.qp->qp_context));
+        if (((struct send_queue *)event->element.qp->qp_context)->is_connected)
+            connection_on_last_receive(connection_of(event->element.qp->qp_context));
+        else
+            on_queue_pair_error(event->element.qp->qp_context, reason);
         break;
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
@@ -225,17 +228,38 @@ static struct adapter *acquire_adapter(const char *device, sd_event *loop)
     return adapter;
 }
 
-int fabric_open(struct link *link, uint8_t port, sd_event *loop)
+int fabric_open(struct link *link, struct call *call)
 {
-    struct adapter *adapter = acquire_adapter(link->device, loop);
+    uint8_t port = parameter_number(call->parameters, "port", 1, UINT8_MAX);
+    uint32_t receives =
+        parameter_is_given(call->parameters, "receives")
+            ? parameter_number(call->parameters, "receives", DATAGRAM_RECEIVES_MIN, DATAGRAM_RECEIVES_MAX)
+            : DATAGRAM_RECEIVES_DEFAULT;
+    struct adapter *adapter =
+        failure_pending() ? NULL : acquire_adapter(link->device, sd_varlink_get_event(call->client));
 
     if (!adapter)
         return -1;
-    link->datagram = datagram_create(adapter, link, port);
+    link->datagram = datagram_create(adapter, link, port, rte_align32prevpow2(receives));
     if (link->datagram)
         return 0;
     release_adapter(adapter);
     return -1;
+}
+
+sd_json_variant *fabric_describe_lacks(const struct link *link)
+{
+    sd_json_variant *list = NULL;
+    bool has_thread_domains = true;
+
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        has_thread_domains &= link->datagram->adapter->queues[worker].thread_domain != NULL;
+    /* A lone worker shares its doorbell with nobody. */
+    if (!has_thread_domains && worker_count > 1)
+        sd_json_variant_append_arrayb(&list, SD_JSON_BUILD_STRING("thread_domains"));
+    if (link->datagram->advertised->sends.inline_max == 0)
+        sd_json_variant_append_arrayb(&list, SD_JSON_BUILD_STRING("inline_sends"));
+    return list;
 }
 
 void fabric_close(struct link *link)

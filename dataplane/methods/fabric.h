@@ -4,14 +4,14 @@
  */
 #pragma once
 
-#include <systemd/sd-event.h>
-
 #include "control/method.h"
 
 method set_fabric, clear_fabric;
 
-/* Makes the link's UD queue pairs on the adapter that `link->device` names. */
-int fabric_open(struct link *link, uint8_t port, sd_event *loop);
+/* Makes the link's UD queue pairs on the adapter that `link->device` names, for a call of AddLink. */
+int fabric_open(struct link *link, struct call *call);
+/* Lists the optional features that the link's adapter does not offer. */
+sd_json_variant *fabric_describe_lacks(const struct link *link);
 /* Call this only after the workers have stopped using the link. */
 void fabric_close(struct link *link);
 void fabric_clear(struct link *link);

@@ -81,9 +81,12 @@ static sd_json_variant *describe(const struct link *link)
     if (link->kind == LINK_BRIDGE)
         return describe_bridge(link);
     if (link->kind == LINK_INFINIBAND) {
+        AUTO_JSON lacks = fabric_describe_lacks(link);
+
         sd_json_buildo(&description, LINK_FIELDS(link), JSON_NUMBER("port", link->datagram->port),
-                       JSON_NUMBER("qpn", link->datagram->receiver->qp->qp_num),
-                       JSON_STRING("saved_state", link->datagram->saved_state));
+                       JSON_NUMBER("qpn", datagram_qpn(link->datagram)),
+                       JSON_NUMBER("receives", link->datagram->advertised->receives.size),
+                       JSON_LIST("lacks", lacks), JSON_STRING("saved_state", link->datagram->saved_state));
         return description;
     }
 
@@ -180,14 +183,14 @@ static struct link *unused_link(void)
     return NULL;
 }
 
-static int open_port(struct link *link, enum link_kind kind, uint8_t port, sd_event *loop)
+static int open_port(struct link *link, enum link_kind kind, struct call *call)
 {
     if (kind == LINK_BRIDGE) {
         link->mtu = CONNECTED_MTU_MAX;
         bridge_init(link);
         return 0;
     }
-    return kind == LINK_INFINIBAND ? fabric_open(link, port, loop) : ethernet_open(link);
+    return kind == LINK_INFINIBAND ? fabric_open(link, call) : ethernet_open(link);
 }
 
 static void read_bridge(struct link *link, enum link_kind kind, sd_json_variant *parameters)
@@ -213,7 +216,6 @@ static const char *vrf_name(const struct link *link, sd_json_variant *parameters
 static int set_up(struct link *link, enum link_kind kind, struct call *call)
 {
     sd_json_variant *parameters = call->parameters;
-    uint8_t port = kind == LINK_INFINIBAND ? parameter_number(parameters, "port", 1, UINT8_MAX) : 0;
 
     if (kind != LINK_ETHERNET)
         link->mac = parameter_mac(parameters);
@@ -225,8 +227,7 @@ static int set_up(struct link *link, enum link_kind kind, struct call *call)
     link->vrf = failure_pending() ? NULL : vrf_acquire(vrf);
     if (!link->vrf)
         return -1;
-    if ((link->bridge || twin_attach(link) == 0) &&
-        open_port(link, kind, port, sd_varlink_get_event(call->client)) == 0)
+    if ((link->bridge || twin_attach(link) == 0) && open_port(link, kind, call) == 0)
         return 0;
     twin_detach(link);
     vrf_release(link->vrf);

@@ -183,7 +183,7 @@ sd_json_variant *groups_describe(void)
 
 static int set_attached(struct group *group, bool attached)
 {
-    struct ibv_qp *qp = links[group->key.scope].datagram->receiver->qp;
+    struct ibv_qp *qp = links[group->key.scope].datagram->advertised->sends.qp;
     union ibv_gid mgid;
 
     if (group->attached == attached)

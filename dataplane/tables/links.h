@@ -23,7 +23,7 @@ struct __rte_cache_aligned link {
     uint16_t number;
     uint16_t mtu;
     bool up;
-    /* This worker sends the twin's packets. With `has_one_poller`, it also does all the receiving. */
+    /* This worker sends the twin's packets. With `has_one_poller`, it also does nearly all the receiving. */
     uint8_t poller;
     bool has_one_poller;
     bool checks_reverse_path; /* It accepts only sources that are routed through it. */

@@ -79,7 +79,7 @@ void sleep_arm(void)
             rte_eth_dev_rx_intr_enable(sources.ethernet[i]->port_id, sources.ethernet[i]->number);
     for (unsigned i = 0; i < sources.datagram_count; i++)
         if (sources.datagram[i]->up)
-            ibv_req_notify_cq(sources.datagram[i]->datagram->completions, 0);
+            ibv_req_notify_cq(datagram_own_receives(sources.datagram[i]->datagram)->completions, 0);
     for (unsigned i = 0; i < sources.adapter_count; i++) {
         ibv_req_notify_cq(sources.adapters[i]->connection_completions, 0);
         if (sources.adapters[i]->sends_in_flight > 0)
@@ -98,7 +98,8 @@ static bool must_poll(void)
         must |= (queue->receives && !queue->has_interrupts) || queue->backlog_count > 0;
     }
     for (unsigned i = 0; i < sources.datagram_count; i++)
-        must |= sources.datagram[i]->up && datagram_is_starved(sources.datagram[i]->datagram);
+        must |= sources.datagram[i]->up &&
+                datagram_is_starved(datagram_own_receives(sources.datagram[i]->datagram));
     for (unsigned i = 0; i < sources.adapter_count; i++)
         must |= connections_are_starved(sources.adapters[i]);
     return must;

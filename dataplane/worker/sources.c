@@ -27,8 +27,7 @@ void sources_add(struct link *link)
         return;
 
     struct send_queue *sends = datagram_own_sends(link->datagram);
-    if (link->poller == this_worker)
-        sources.datagram[sources.datagram_count++] = link;
+    sources.datagram[sources.datagram_count++] = link;
     send_queue_register(sends);
     if (sends->adapter->link_count++ == 0) {
         sources.adapters[sources.adapter_count++] = sends->adapter;

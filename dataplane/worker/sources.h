@@ -8,7 +8,7 @@
 struct sources {
     unsigned ethernet_count, datagram_count, adapter_count;
     struct ethernet_queue *ethernet[LINK_MAX];
-    struct link *datagram[LINK_MAX]; /* This worker polls these links' UD receives. */
+    struct link *datagram[LINK_MAX];
     struct adapter_queues *adapters[LINK_MAX];
 };
 

@@ -97,10 +97,13 @@ static unsigned poll_ports(void)
             ;
     }
     /* Datagrams are polled before connections, because a peer sends them before it opens a connection. */
-    for (unsigned i = 0; i < sources.datagram_count; i++)
-        while (sources.datagram[i]->up &&
-               forward_and_stay(&burst, datagram_receive(sources.datagram[i], &burst), false, true, &work))
+    for (unsigned i = 0; i < sources.datagram_count; i++) {
+        struct link *link = sources.datagram[i];
+
+        while (link->up && forward_and_stay(&burst, datagram_receive(link, &burst), false,
+                                            link->poller == this_worker, &work))
             ;
+    }
     for (unsigned i = 0; i < sources.adapter_count; i++)
         while (forward_and_stay(&burst, connections_receive(sources.adapters[i], &burst),
                                 sources.adapters[i]->link_count > 1, false, &work))

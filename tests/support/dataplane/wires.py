@@ -56,7 +56,7 @@ class EthernetWire:
 
 
 class Kind(enum.IntEnum):
-    MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP = range(7)
+    MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP, PAIR_EVENT, DESCRIBE = range(9)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +86,12 @@ class InfinibandWire(Wire):
 
     def command(self, kind, qpn=0, value=0):
         self.near.send(self._pack(kind, Message(qpn, qkey=value)))
+
+    def describe(self, qpn):
+        """Returns how a queue pair was made, and how many receives it has. Every message must have been taken."""
+        self.command(Kind.DESCRIBE, qpn)
+        facts = struct.unpack("5I", self.near.recv(MESSAGE_MAX)[self.RECORD.size :])
+        return dict(zip(("send_slots", "receives", "vector", "has_thread_domain", "only_sends"), facts, strict=True))
 
     def take(self):
         """Returns every message that the dataplane has posted, except on frozen queues. Also updates `census`."""

@@ -8,7 +8,20 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
+#define NEW(type, ...) memcpy(malloc(sizeof(type)), &(type){__VA_ARGS__}, sizeof(type))
+
 enum { SGE_MAX = 2, QP_MAX = 16384, FIRST_QPN = 0x100, GRH_BYTES = 40 };
+
+struct card {
+    uint32_t ring_max, vectors, rate_max, thread_domain_max;
+    bool takes_opcodes; /* It can be told which opcodes a queue pair will use. */
+    bool needs_grh;
+};
+
+struct domain {
+    struct ibv_pd verbs;
+    bool has_thread_domain;
+};
 
 struct descriptor {
     uint64_t id;
@@ -42,7 +55,7 @@ struct channel {
 struct completion_queue {
     struct ibv_cq verbs;
     struct ibv_wc *ring;
-    uint32_t mask, head, tail;
+    uint32_t mask, head, tail, vector;
     bool is_armed;
 };
 
@@ -57,10 +70,11 @@ struct queue_pair {
     struct work_queue sends, own_receives, *receives;
     uint32_t inline_max;
     uint8_t port;
-    bool is_frozen;
+    bool is_frozen, only_sends;
 };
 
 struct memory_adapter {
+    struct card card;
     struct queue_pair *queue_pairs[QP_MAX]; /* The index is the QPN minus FIRST_QPN. */
     unsigned next_queue_pair;
     const struct ibv_mr *region;
@@ -91,6 +105,8 @@ void completions_publish(struct completion_queue *queue, unsigned count);
 void complete_send(struct queue_pair *pair, enum ibv_wc_status status);
 void complete_receive(struct queue_pair *pair, struct ibv_wc completion);
 void queue_pair_fail(struct queue_pair *pair);
+/* Returns the end to read from. */
+int open_pipe(int *writer);
 void raise_event(struct ibv_async_event event);
 extern const struct ibv_context_ops queue_operations;
 

@@ -5,14 +5,7 @@
 
 #include "verbs.h"
 
-#undef ibv_reg_mr
-
-#define NEW(type, ...) memcpy(malloc(sizeof(type)), &(type){__VA_ARGS__}, sizeof(type))
-
 struct memory_adapter memory_adapter;
-
-static struct ibv_device device = {.name = "memory0"};
-static int event_writer;
 
 static int release(void *object)
 {
@@ -20,7 +13,7 @@ static int release(void *object)
     return 0;
 }
 
-static int open_pipe(int *writer)
+int open_pipe(int *writer)
 {
     int ends[2];
     int error = pipe2(ends, O_CLOEXEC);
@@ -30,67 +23,9 @@ static int open_pipe(int *writer)
     return ends[0];
 }
 
-struct ibv_device **ibv_get_device_list(int *count)
-{
-    static struct ibv_device *list[] = {&device, NULL};
-
-    return list;
-}
-
-void ibv_free_device_list(struct ibv_device **list)
-{
-}
-
-const char *ibv_get_device_name(struct ibv_device *which)
-{
-    return which->name;
-}
-
-struct ibv_context *ibv_open_device(struct ibv_device *which)
-{
-    verbs_wire_open();
-    return NEW(struct ibv_context, .device = which, .ops = queue_operations,
-               .async_fd = open_pipe(&event_writer));
-}
-
-int ibv_close_device(struct ibv_context *context)
-{
-    assert(!memory_adapter.queue_pair_count && !memory_adapter.handle_count && !memory_adapter.region);
-    close(context->async_fd);
-    close(event_writer);
-    return release(context);
-}
-
-void raise_event(struct ibv_async_event event)
-{
-    ssize_t written = write(event_writer, &event, sizeof(event));
-
-    assert(written > 0);
-}
-
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
-{
-    /* Like the kernel, this discards the unread events of a queue pair that has been destroyed. */
-    while (read(context->async_fd, event, sizeof(*event)) > 0) {
-        bool is_current = event->event_type != IBV_EVENT_QP_LAST_WQE_REACHED;
-
-        verbs_wire_lock();
-        for (unsigned i = 0; i < memory_adapter.next_queue_pair && !is_current; i++)
-            is_current = (void *)memory_adapter.queue_pairs[i] == event->element.qp;
-        verbs_wire_unlock();
-        if (is_current)
-            return 0;
-    }
-    return -1;
-}
-
-void ibv_ack_async_event(struct ibv_async_event *event)
-{
-}
-
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-    return NEW(struct ibv_pd, .context = context);
+    return NEW(struct domain, .verbs.context = context);
 }
 
 int ibv_dealloc_pd(struct ibv_pd *domain)
@@ -98,11 +33,12 @@ int ibv_dealloc_pd(struct ibv_pd *domain)
     return release(domain);
 }
 
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *address, size_t length, int access)
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *address, size_t length, uint64_t iova,
+                                unsigned access)
 {
     struct ibv_mr *region = NEW(struct ibv_mr, .addr = address, .length = length, .lkey = 0x1234);
 
-    assert(access & IBV_ACCESS_LOCAL_WRITE);
+    assert(access == (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING) && iova == (uintptr_t)address);
     memory_adapter.region = region;
     return region;
 }
@@ -117,6 +53,7 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
     struct channel *channel = calloc(1, sizeof(*channel));
 
+    channel->verbs.context = context;
     channel->verbs.fd = open_pipe(&channel->writer);
     return &channel->verbs;
 }
@@ -142,10 +79,11 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *user,
 {
     uint32_t slots = 1;
 
+    assert(vector < context->num_comp_vectors);
     while (slots < (uint32_t)size)
         slots *= 2;
     return NEW(struct completion_queue, .verbs = {.context = context, .channel = channel, .cqe = size},
-               .ring = calloc(slots, sizeof(struct ibv_wc)), .mask = slots - 1);
+               .ring = calloc(slots, sizeof(struct ibv_wc)), .mask = slots - 1, .vector = vector);
 }
 
 int ibv_destroy_cq(struct ibv_cq *queue)
@@ -163,6 +101,8 @@ static struct work_queue make_work_queue(uint32_t size, uint32_t sge_max)
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *domain, struct ibv_srq_init_attr *wanted)
 {
+    /* A thread domain would take away the lock that destroying a queue pair from another thread needs. */
+    assert(!((struct domain *)domain)->has_thread_domain);
     return NEW(struct shared_queue, .verbs.context = domain->context,
                .receives = make_work_queue(wanted->attr.max_wr, wanted->attr.max_sge));
 }
@@ -175,7 +115,8 @@ int ibv_destroy_srq(struct ibv_srq *queue)
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wanted)
 {
-    if (wanted->cap.max_inline_data > (getenv("ADAPTER_CANNOT_INLINE") ? 0 : 256)) {
+    if (wanted->cap.max_inline_data > (getenv("ADAPTER_CANNOT_INLINE") ? 0 : 256) ||
+        wanted->cap.max_recv_wr > memory_adapter.card.ring_max) {
         errno = EINVAL;
         return NULL;
     }
@@ -183,6 +124,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wan
     struct queue_pair *pair =
         NEW(struct queue_pair,
             .verbs = {.context = domain->context,
+                      .pd = domain,
                       .qp_context = wanted->qp_context,
                       .send_cq = wanted->send_cq,
                       .recv_cq = wanted->recv_cq,
@@ -264,6 +206,11 @@ static int tally(uint32_t *count, int change)
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *domain, struct ibv_ah_attr *attributes)
 {
+    if (memory_adapter.card.needs_grh && !attributes->is_global) {
+        errno = EINVAL;
+        return NULL;
+    }
+    assert(attributes->static_rate <= memory_adapter.card.rate_max);
     tally(&memory_adapter.handle_count, 1);
     return NEW(struct handle, .verbs.pd = domain, .attributes = *attributes);
 }

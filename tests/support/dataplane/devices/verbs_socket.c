@@ -132,6 +132,16 @@ static void deliver(const struct record *record, const uint8_t *bytes)
         queue_pair_fail(pair);
 }
 
+static void describe(const struct queue_pair *pair)
+{
+    uint32_t facts[] = {pair->sends.size, pair->own_receives.posted - pair->own_receives.done,
+                        ((struct completion_queue *)pair->verbs.recv_cq)->vector,
+                        ((struct domain *)pair->verbs.pd)->has_thread_domain, pair->only_sends};
+
+    tell_test((struct record){.kind = DESCRIBE, .length = sizeof(facts)},
+              (struct iovec[]){{0}, {facts, sizeof(facts)}}, 2);
+}
+
 static void obey(const struct record *record, const uint8_t *bytes)
 {
     struct queue_pair *pair = queue_pair_find(record->qpn);
@@ -158,6 +168,12 @@ static void obey(const struct record *record, const uint8_t *bytes)
         break;
     case PORT_EVENT:
         raise_event((struct ibv_async_event){.element.port_num = 1, .event_type = record->qkey});
+        break;
+    case PAIR_EVENT:
+        raise_event((struct ibv_async_event){.element.qp = &pair->verbs, .event_type = record->qkey});
+        break;
+    case DESCRIBE:
+        describe(pair);
         break;
     case CENSUS: /* The answer also tells the test that all earlier sends have left. */
         send_all();
