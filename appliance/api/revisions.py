@@ -56,7 +56,7 @@ async def diff(
 async def check_included(running: RunningConfig, features: FeatureSet, text: str) -> Json:
     config = await asyncio.to_thread(read_config, text, "the config")
     async with running.lock:
-        await features.check(config)
+        await features.check(config, IncludedFiles())
     return {}
 
 
@@ -158,10 +158,10 @@ async def _replace(
         warnings = await asyncio.to_thread(advice, config) + (_settings_undone(running, config) if warns else [])
         if text == running.text == saved and not running.problem:
             outcome = transactions.outcome(options, changed=False)
-            await transactions.features.check(config)
+            await transactions.features.check(config, files := IncludedFiles())  # They may have been edited.
             if not options.dry_run:
                 running.adopt(text, config)
-                gateway.runtime.included_files = IncludedFiles()  # They may have been edited.
+                gateway.runtime.included_files = files
                 await reconciler.reconcile(config, thorough=True)
         else:
             known = text, running.text, replaces or text

@@ -77,21 +77,22 @@ class Transactions:
     async def carry_out(
         self, options: CommitOptions, text: str, config: Config, entry: Entry, thorough: bool = False
     ) -> Json:
-        _, reconciler = self.sessions.running()
+        gateway, reconciler = self.sessions.running()
         if (waiting := self.running.fallback.waiting) and text != self.running.fallback.text():
             raise Refused(
                 f'"{waiting.action}" has yet to be confirmed',
                 'keep it with "applianctl confirm", or undo it with "applianctl config rollback"',
             )
-        await self.features.check(config)
+        files = IncludedFiles() if thorough else gateway.runtime.included_files
+        await self.features.check(config, files)
         await reconciler.check(config, options.dry_run)
         difference = await asyncio.to_thread(unified_diff, self.running.text, text, "new")
         if not options.dry_run:
-            await self._run_and_save(options, text, config, entry, thorough)
+            await self._run_and_save(options, text, config, files, entry, thorough)
         return self.outcome(options, changed=True, difference=difference)
 
     async def _run_and_save(
-        self, options: CommitOptions, text: str, config: Config, entry: Entry, thorough: bool
+        self, options: CommitOptions, text: str, config: Config, files: IncludedFiles, entry: Entry, thorough: bool
     ) -> None:
         running, (gateway, reconciler) = self.running, self.sessions.running()
         old_files = gateway.runtime.included_files
@@ -107,8 +108,7 @@ class Transactions:
                     running.fallback.keep, running.text, entry.action, options.user, options.seconds
                 )
                 running.change_waits.set()
-            if thorough:
-                gateway.runtime.included_files = IncludedFiles()
+            gateway.runtime.included_files = files
             await reconciler.try_out(config, thorough)
             if refusals := [each for each in reconciler.refusals() if each not in known]:
                 raise Refused("\n".join(refusals))

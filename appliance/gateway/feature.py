@@ -70,8 +70,11 @@ class Feature:
         self.sessions = sessions
         runtime.declare_counters(self.COUNTERS)
 
-    async def check(self, config: Config) -> None:
-        """Raises Refused if a proposed config is sure to fail on this machine. It changes nothing."""
+    async def check(self, config: Config, files: IncludedFiles) -> None:
+        """Raises Refused if a proposed config is sure to fail on this machine. It changes nothing.
+
+        `files` are the copies of the site's files that will run if the config is accepted.
+        """
 
     async def follow(self, wanted: Wanted) -> None:
         """Starts, changes or stops the feature's services.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from appliance import features
 from appliance.config.leases import read_leases
 from appliance.config.model import Config, uses_dhcp
+from appliance.config.store import IncludedFiles
 from appliance.gateway.dhcp_clients import DhcpClients
 from appliance.gateway.feature import Feature, Wanted
 from appliance.gateway.sessions import Sessions
@@ -24,9 +25,9 @@ class FeatureSet:
     def __iter__(self) -> Iterator[Feature]:
         return iter(self._all)
 
-    async def check(self, config: Config) -> None:
+    async def check(self, config: Config, files: IncludedFiles) -> None:
         for feature in self:
-            await feature.check(config)
+            await feature.check(config, files)
 
     async def follow(self) -> None:
         """Brings the features' services in line with the running config. The caller holds the config's lock.

@@ -183,6 +183,17 @@ def test_an_edit_of_the_sites_file_goes_live_only_when_the_config_is_applied(rig
     assert ours.read_text().endswith("router ospf6\n")
 
 
+def test_a_sites_file_that_has_gone_since_it_was_applied_does_not_stop_other_changes(rig, orders, peer):
+    site = rig.directory / "site.conf"
+    config = f"{CONFIG}frr: {{include: {site}}}\n"
+    site.write_text("router ospf\n")
+    rig.start()
+    assert rig.apply(config).exit_code == 0
+    site.unlink()
+    assert rig.run("set-mtu eth0 1500").exit_code == 0
+    assert "cannot read" in rig.apply(config).stderr
+
+
 def test_the_rules_for_a_sites_neighbours_follow_the_file_only_when_the_config_is_applied(rig, orders, peer):
     def rejected():
         return re.findall(r"ip6 saddr (\S+) tcp dport 179 .*reject", sh("nft list ruleset"))

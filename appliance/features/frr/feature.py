@@ -31,13 +31,13 @@ class Frr(Feature):
         self._file = runtime.run_directory / CONFIG_FILE
         self._problem: str | None = None
 
-    async def check(self, config: Config) -> None:
+    async def check(self, config: Config, files: IncludedFiles) -> None:
         if frr := FRR.of(config):
-            await asyncio.to_thread(self._check_site_file, config, frr.include)
+            await asyncio.to_thread(self._check_site_file, config, files, frr.include)
 
-    def _check_site_file(self, config: Config, file: str) -> None:
+    def _check_site_file(self, config: Config, files: IncludedFiles, file: str) -> None:
         """Checks the site's file with a dry run of vtysh, unless FRR is already running with this config."""
-        included = read_site_file(IncludedFiles(), file)
+        included = read_site_file(files, file)
         if self._file.exists() and self._file.read_text() == frr_conf.config_file(config, included):
             return
         with TemporaryDirectory(dir=self.runtime.run_directory) as directory:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 from appliance.config.model import Config
+from appliance.config.store import IncludedFiles
 from appliance.core.findings import Finding
 from appliance.core.varlink import Json
 from appliance.features.netfilter import bypassed, flows, policy
@@ -37,7 +38,7 @@ class Netfilter(Feature):
         super().__init__(runtime, running, sessions)
         self._ruleset = Ruleset(runtime.counters, runtime.run_directory)
 
-    async def check(self, config: Config) -> None:
+    async def check(self, config: Config, files: IncludedFiles) -> None:
         if site_file := FIREWALL.of(config).include:
             await asyncio.to_thread(self._ruleset.site.check, site_file)
 
