@@ -142,8 +142,10 @@ def _selftest_lines(result: Json) -> Iterator[str]:
 
 
 @click.command()
+@click.option("--peer", metavar="HOST", help="Also try multicast, datagrams and a connection with this IPoIB address.")
+@_vrf_option
 @frame.prints(_selftest_lines, fails=_has_failed)
-def selftest() -> Any:
+def selftest(peer: str | None, vrf: str | None) -> Any:
     """Try this machine's adapters, for a bug report.
 
     It asks each InfiniBand port for all that the gateway relies on, and sends through it to itself for a second, at
@@ -151,17 +153,18 @@ def selftest() -> Any:
     The report holds no IP address or host name. For root only.
 
     \b
-    Example:
+    Examples:
       applianctl selftest
+      applianctl selftest --peer 198.51.100.11
     """
     from appliance.core.errors import Waiting
     from appliance.core.findings import About, Cause, Finding, report
     from appliance.fabric import discovery, loopback
 
-    result, about = frame.call("Selftest"), About("InfiniBand")
+    result, about = frame.call("Selftest", peer=peer, vrf=vrf), About("InfiniBand")
     findings = [Finding(**each) for each in result["findings"]]
     try:
-        ports = discovery.read_ports()
+        ports = discovery.read_ports_with_pkeys()
         discovery.choose_port(ports[:1], ())
     except Waiting as waiting:
         return result | report([*findings, about.problem("adapter", Cause.ADAPTER, str(waiting))])

@@ -80,7 +80,7 @@ class DevicePort:
 
 
 EthernetPort = PciPort | MacPort | NamedPort
-InfinibandPort = Guid | DevicePort
+InfinibandPort = Guid | DevicePort | PciPort
 Match = Guid | IPNetwork | AddressRange
 
 

@@ -208,10 +208,15 @@ def _gid_as_guid(text: str) -> Guid:
         raise Refused(f'"{text}" is not a GUID', _GUID_HINT) from None
 
 
+def _as_pci_port(text: str) -> PciPort | None:
+    pci = _PCI_PORT.fullmatch(text.lower())
+    return PciPort(f"{pci[1] or '0000'}:{pci[2]}", int(pci[3] or 1)) if pci else None
+
+
 def parse_ethernet_port(text: str) -> EthernetPort:
     word = text.lower()
-    if pci := _PCI_PORT.fullmatch(word):
-        return PciPort(f"{pci[1] or '0000'}:{pci[2]}", int(pci[3] or 1))
+    if pci := _as_pci_port(text):
+        return pci
     if _MAC.fullmatch(word):
         return MacPort(bytes.fromhex(re.sub(r"[:.-]", "", word)).hex(":"))
     if _INTERFACE_NAME.fullmatch(text):
@@ -222,13 +227,15 @@ def parse_ethernet_port(text: str) -> EthernetPort:
 
 
 def parse_infiniband_port(text: str) -> InfinibandPort:
-    if guid := _as_guid(text):
-        return guid
+    if port := _as_pci_port(text) or _as_guid(text):
+        return port
     if "::" in text or text.count(":") == 7:
         return _gid_as_guid(text)
     if named := re.fullmatch(r"([A-Za-z][\w.-]{0,62})(?:[/:]([1-9][0-9]?))?", text, re.ASCII):
         return DevicePort(named[1], int(named[2] or 1))
-    raise Refused(f'"{text}" is not an InfiniBand port', "use its port GUID, or device/port such as mlx5_0/1")
+    raise Refused(
+        f'"{text}" is not an InfiniBand port', "use its port GUID, its PCI address, or device/port such as mlx5_0/1"
+    )
 
 
 def _ip_interface(text: str, what: str, hint: str) -> IPInterface:

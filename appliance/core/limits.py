@@ -10,6 +10,8 @@ MAX_CONNECTIONS = 4096  # in each direction
 MAX_OFFLOADED_FLOWS = 1_000_000
 MAX_PUNT_FILTERS = 32
 MAX_PUNT_PREFIXES = 64  # in one list of a punt filter
+MIN_DATAGRAM_RECEIVES, MAX_DATAGRAM_RECEIVES = 512, 16384  # in a link's UD receive ring
+SPARE_RING_DIVISOR = 8  # Each worker but the link's poller has a ring that is this many times smaller.
 
 MAX_ETHERNET_MTU = 9216
 MAX_DATAGRAM_MTU = 4092

@@ -229,6 +229,8 @@ def _link_facts(link: EthernetLink | InfinibandLink | Bridge, sm_answers: dict[i
             sm_answers=sm_answers.get(link.port.guid, True),
             refusal=problem if problem and explain(records.Status.SILENT) not in problem else None,
             datagram_mtu=link.broadcast.ip_mtu if link.broadcast else None,
+            understated_gbps=link.understated_gbps,
+            lacks=tuple(link.attached.get("lacks", ())),
         )
     return LinkFacts(
         name=link.name,

@@ -1,6 +1,6 @@
 """Checks a link, from its cable up to its multicast groups. It leaves out the checks that a lower fault would spoil."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from appliance.core.addresses import FULL_MEMBER, PARTITION_MASK, format_guid
@@ -17,6 +17,10 @@ _COMPLAINTS = {
 }
 # Complaints that start with these words go away by themselves within seconds.
 _PASSING = ("joining group", "checking that")
+_COSTS_OF_LACKS = {
+    "thread_domains": "no thread domain for each worker, so workers take turns to start their sends",
+    "inline_sends": "no inline sends, so it must fetch even a lone small packet over PCIe",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,8 @@ class FabricFacts:
     sm_answers: bool
     refusal: str | None = None  # why the SA refused the last join
     datagram_mtu: int | None = None
+    understated_gbps: float | None = None  # the rate that the subnet manager gives the port, if too low
+    lacks: tuple[str, ...] = ()  # the optional features that the adapter does not offer
 
     @property
     def is_limited(self) -> bool:
@@ -61,6 +67,7 @@ def check_link(link: LinkFacts) -> Iterator[Finding]:
     if link.fabric and link.fabric.port.state > PortState.DOWN:
         is_explained = False
         yield _carrier(about, link)
+        yield from check_lacks(about, link.fabric.lacks)
         for finding in _check_fabric(about, link, link.fabric):
             is_explained |= finding.level == "problem"
             yield finding
@@ -76,6 +83,11 @@ def check_link(link: LinkFacts) -> Iterator[Finding]:
         step, cause = next((each for words, each in _COMPLAINTS.items() if words in complaint), ("link", Cause.GATEWAY))
         if not complaint.startswith(_PASSING):
             yield about.problem(step, cause, *cause_and_cure(complaint))
+
+
+def check_lacks(about: About, lacks: Iterable[str]) -> Iterator[Finding]:
+    """Says what each optional feature that an adapter lacks costs. None is a warning, since nothing cures it."""
+    return (about.ok("adapter", f"it has {_COSTS_OF_LACKS[each]}") for each in lacks)
 
 
 def _carrier(about: About, link: LinkFacts) -> Finding:
@@ -101,6 +113,13 @@ def _check_fabric(about: About, link: LinkFacts, fabric: FabricFacts) -> Iterato
         outcome = "" if link.reason else ", so only hosts that are already known can be reached"
         text = f"the subnet manager at LID {port.sm_lid} does not answer{outcome}"
         yield about.problem("SM", Cause.NO_SM, text, _START_SM)
+
+    if stated := fabric.understated_gbps:
+        text = (
+            f"the subnet manager says that {port.name} runs at {stated:g} Gb/s, and not {port.rate_gbps:g}. "
+            "The gateway ignores its rates, but hosts may slow down to them"
+        )
+        yield about.warning("SM", Cause.LINK_RATE, text, "run a subnet manager that knows this generation of link")
 
     if not fabric.pkey & PARTITION_MASK or port.pkey_index(fabric.pkey) is None:
         others = ", ".join(dict.fromkeys(f"{key & PARTITION_MASK:#06x}" for key in port.pkeys if key & PARTITION_MASK))

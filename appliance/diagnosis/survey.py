@@ -24,7 +24,7 @@ async def survey(runtime: Runtime, running: RunningConfig) -> Json:
     async with running.lock:  # Without the lock, a reconcile could close the MAD device of a port that has no link.
         ports = []
         with suppress(Waiting):
-            ports = await asyncio.to_thread(discovery.read_ports)
+            ports = await asyncio.to_thread(discovery.read_ports_with_pkeys)
         return {
             "ethernet": [await _ethernet(runtime, nic) for nic in await asyncio.to_thread(runtime.nics.present)],
             "infiniband": await asyncio.gather(*(_infiniband(runtime, port) for port in ports)),

@@ -3,12 +3,14 @@
 import socket
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from pyverbs import enums
 from pyverbs.device import Context, get_device_list
 from pyverbs.pyverbs_error import PyverbsError
 
-from appliance.config.scalars import DevicePort, Guid, InfinibandPort
+from appliance.config.scalars import DevicePort, Guid, InfinibandPort, PciPort
 from appliance.core.addresses import Gid, format_guid
 from appliance.core.errors import Refused, Waiting, listed
 from appliance.fabric.mad import MTU_BYTES
@@ -16,9 +18,11 @@ from appliance.fabric.port import Port, PortState
 
 _LANES = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
 _LANE_GBPS = {1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 200}
+_ADAPTERS = Path("/sys/class/infiniband")
 
 
 def read_ports() -> list[Port]:
+    """Returns all ports, without their P_Key tables."""
     try:
         devices = get_device_list()
     except PyverbsError:
@@ -28,14 +32,35 @@ def read_ports() -> list[Port]:
         try:
             ports += _read_device(name)
         except PyverbsError as error:
-            failure = Waiting(f"waiting for the adapter {name}, which cannot be read: {error}")
+            failure = _unreadable(name, error)
     if failure and not ports:
         raise failure
     return ports
 
 
+def with_pkeys(port: Port) -> Port:
+    """Returns the port with its P_Key table. That is slow, because each entry costs a command to the firmware."""
+    try:
+        with Context(name=port.device) as context:
+            indexes = range(context.query_port(port.number).pkey_tbl_len)
+            # pyverbs leaves P_Keys in network byte order.
+            return replace(port, pkeys=tuple(socket.ntohs(context.query_pkey(port.number, each)) for each in indexes))
+    except PyverbsError as error:
+        raise _unreadable(port.device, error) from None
+
+
+def read_ports_with_pkeys() -> list[Port]:
+    return [with_pkeys(port) for port in read_ports()]
+
+
+def _unreadable(device: str, error: Exception) -> Waiting:
+    return Waiting(f"waiting for the adapter {device}, which cannot be read: {error}")
+
+
 def _read_device(name: str) -> list[Port]:
     ports = []
+    device = (_ADAPTERS / name / "device").resolve()
+    is_on_pci = (device / "subsystem").resolve().name == "pci"
     with Context(name=name) as context:
         adapter = context.query_device()
         for number in range(1, adapter.phys_port_cnt + 1):
@@ -43,12 +68,11 @@ def _read_device(name: str) -> list[Port]:
             if port.link_layer == enums.IBV_LINK_LAYER_ETHERNET:
                 continue
             lane_gbps = _LANE_GBPS.get(port.active_speed_ex or port.active_speed, 0)
-            # pyverbs leaves GUIDs and P_Keys in network byte order.
-            pkeys = tuple(socket.ntohs(context.query_pkey(number, index)) for index in range(port.pkey_tbl_len))
             ports.append(
                 Port(
                     device=name,
                     number=number,
+                    # pyverbs leaves GUIDs in network byte order.
                     node_guid=int.from_bytes(adapter.node_guid.to_bytes(8, sys.byteorder)),
                     gid=Gid(context.query_gid(number, 0).gid),
                     state=PortState(port.state),
@@ -56,18 +80,23 @@ def _read_device(name: str) -> list[Port]:
                     lmc=port.lmc,
                     sm_lid=port.sm_lid,
                     sm_sl=port.sm_sl,
-                    pkeys=pkeys,
                     mtu=MTU_BYTES.get(port.active_mtu, 0),
                     rate_gbps=_LANES.get(port.active_width, 0) * lane_gbps,
                     ack_delay=adapter.local_ca_ack_delay,
                     needs_grh=bool(port.flags & enums.IBV_QPF_GRH_REQUIRED),
+                    pci_address=device.name if is_on_pci else None,
+                    driver=(device / "driver").resolve().name if is_on_pci else None,
                 )
             )
     return ports
 
 
+def _names_of(port: Port) -> tuple[InfinibandPort, ...]:
+    return Guid(port.guid), DevicePort(port.device, port.number), PciPort(port.pci_address or "", port.number)
+
+
 def find_port(ports: list[Port], wanted: InfinibandPort) -> Port | None:
-    return next((port for port in ports if wanted in (Guid(port.guid), DevicePort(port.device, port.number))), None)
+    return next((port for port in ports if wanted in _names_of(port)), None)
 
 
 def choose_port(ports: list[Port], wanted: Sequence[InfinibandPort], in_use: DevicePort | None = None) -> Port:

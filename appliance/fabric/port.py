@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from appliance.core.addresses import FULL_MEMBER, PARTITION_MASK, Gid, guid_of
-from appliance.fabric.mad import Path, Remote
+from appliance.fabric.mad import RATE_GBPS, Path, Remote
 
 _SA_WELL_KNOWN_GUID = 0x0200_0000_0000_0002
+# mlx4 hands a rate's code to the card unchecked, and the card knows only those up to this one.
+_LAST_MLX4_RATE = 10
 
 
 class PortState(IntEnum):
@@ -29,11 +31,13 @@ class Port:
     lmc: int
     sm_lid: int
     sm_sl: int
-    pkeys: tuple[int, ...]
     mtu: int
     rate_gbps: float
     ack_delay: int
     needs_grh: bool
+    pci_address: str | None = None
+    driver: str | None = None
+    pkeys: tuple[int, ...] = ()  # This is empty until `discovery.with_pkeys` has read the table.
 
     @property
     def guid(self) -> int:
@@ -50,6 +54,11 @@ class Port:
                 return self.pkeys.index(key)
         return None
 
+    @property
+    def best_pkey_index(self) -> int:
+        """The index of the first partition in which the port is a full member, or else 0."""
+        return next((index for index, key in enumerate(self.pkeys) if key > FULL_MEMBER), 0)
+
     def is_same_port(self, lid: int, other: int) -> bool:
         """Returns whether two LIDs belong to one port. Every port of a subnet has the same number, 2 ** LMC."""
         return lid >> self.lmc == other >> self.lmc
@@ -59,9 +68,19 @@ class Port:
         first = lid >> self.lmc << self.lmc
         return range(first, first + (1 << self.lmc))
 
+    def static_rate(self, rate: int) -> int:
+        """Returns the code of the rate to pace a path at, or 0 for full speed. Only a narrower path is paced."""
+        gbps = RATE_GBPS.get(rate, 0)
+        if not 0 < gbps < self.rate_gbps:
+            return 0
+        if self.driver == "mlx4_core":
+            known = (code for code, each in RATE_GBPS.items() if code <= _LAST_MLX4_RATE and each <= gbps)
+            return max(known, key=RATE_GBPS.__getitem__)
+        return rate
+
     def path(self, *, slid: int, dlid: int, dgid: Gid, sl: int, rate: int, grh: tuple[int, int, int]) -> Path:
         """Returns the path to another port. `grh` holds the traffic class, the flow label and the hop limit."""
-        path_bits = slid & ((1 << self.lmc) - 1)
+        path_bits, rate = slid & ((1 << self.lmc) - 1), self.static_rate(rate)
         if grh[2] > 0 or self.needs_grh:
             return Path(dlid, sl, rate, path_bits, dgid, *grh)
         return Path(dlid, sl, rate, path_bits)

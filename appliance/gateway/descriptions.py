@@ -11,7 +11,8 @@ from appliance.runtime.inquiries import Inquiries
 
 _PAUSE = 0.01
 _ROUND = 2.0
-_AFTER_SILENCE = 30.0
+# UFM can be set to ignore these queries, and logs each one. So the pause after a silence doubles, up to an hour.
+_AFTER_SILENCE, _LONGEST_AFTER_SILENCE = 30.0, 3600.0
 # A host sets its description some time after its port comes up, so the first one that we read is soon stale.
 _FIRST_LIFETIME = 120.0
 _LONGEST_LIFETIME = 6 * 3600.0
@@ -28,6 +29,7 @@ class Descriptions:
     def __init__(self, inquiries: Inquiries) -> None:
         self._inquiries = inquiries
         self._known: dict[int, _Known] = {}
+        self._after_silence = _AFTER_SILENCE
 
     def of(self, guid: int) -> str | None:
         return known.text if (known := self._known.get(guid)) else None
@@ -45,14 +47,15 @@ class Descriptions:
                     if peers[guid].sent:
                         await self._fetch(peers[guid])
             except TimeoutError:
-                await asyncio.sleep(_AFTER_SILENCE)
+                await asyncio.sleep(self._after_silence)
+                self._after_silence = min(2 * self._after_silence, _LONGEST_AFTER_SILENCE)
 
     async def _fetch(self, peer: Peer) -> None:
         guid, subnet = peer.address.guid, peer.link.subnet
         if subnet is None:
             return
         record = await self._inquiries.ask(subnet.port, NodeQuery(guid), NodeRecord)
-        old = self._known.get(guid)
+        old, self._after_silence = self._known.get(guid), _AFTER_SILENCE
         text = record.description if record and record.port_guid == guid else old and old.text
         lifetime = min(8 * old.lifetime, _LONGEST_LIFETIME) if old and old.text == text else _FIRST_LIFETIME
         self._known[guid] = _Known(text or None, lifetime, now() + lifetime)

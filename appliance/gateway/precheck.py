@@ -59,7 +59,7 @@ async def _check_infiniband(gateway: Gateway, config: Config) -> None:
     for wanted in (link for link in config.links if isinstance(link, InfinibandConfig)):
         with suppress(Waiting):
             port = discovery.choose_port(await asyncio.to_thread(discovery.read_ports), wanted.ports, None)
-            pkey = (wanted.pkey or port.pkeys[0]) | FULL_MEMBER
+            pkey = (wanted.pkey or (await asyncio.to_thread(discovery.with_pkeys, port)).pkeys[0]) | FULL_MEMBER
             if (other := holders.setdefault((port.guid, pkey), wanted.name)) != wanted.name:
                 raise partition_is_taken(other, port, pkey)
 

@@ -3,9 +3,11 @@
 import asyncio
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from appliance.config.model import Config, DataplaneConfig, EthernetConfig, LinkConfig
+from appliance.config.model import Config, DataplaneConfig, EthernetConfig, InfinibandConfig
+from appliance.config.scalars import Bond
 from appliance.config.store import read_text
 from appliance.core.errors import Refused, Waiting, listed
 from appliance.core.files import StagedFile
@@ -13,6 +15,7 @@ from appliance.core.locations import DATAPLANE_OPTIONS, FAILED_DATAPLANE_OPTIONS
 from appliance.core.logs import log
 from appliance.core.varlink import Json
 from appliance.fabric import discovery
+from appliance.fabric.port import Port
 from appliance.hardware import topology
 from appliance.policy import sizing
 from appliance.policy.sizing import Attachment, Plan, Size
@@ -40,7 +43,7 @@ class Sizer:
 
     async def check(self, config: Config) -> None:
         """Refuses `dataplane` settings that this machine cannot meet, unless the running config has the same fault."""
-        machine, links = await asyncio.to_thread(self._survey, config)
+        machine, links = await self._survey(config)
         try:
             sizing.plan(config.dataplane, machine, links)
         except Refused as refusal:
@@ -49,7 +52,7 @@ class Sizer:
 
     async def review(self, config: Config) -> None:
         """Makes a new plan for the config. It does not touch the dataplane."""
-        machine, links = await asyncio.to_thread(self._survey, config)
+        machine, links = await self._survey(config)
         try:
             plan, self._config_error = sizing.plan(config.dataplane, machine, links), None
         except Refused as refusal:
@@ -101,19 +104,51 @@ class Sizer:
             await dataplane.call("Exit")
         return True
 
-    def _survey(self, config: Config) -> tuple[sizing.Machine, list[Attachment]]:
-        return topology.read_machine(self._runtime.sysfs), [self._attachment(link) for link in config.links]
+    async def _survey(self, config: Config) -> tuple[sizing.Machine, list[Attachment]]:
+        """Finds the links' ports in the machine, and notes the receive ring that each InfiniBand link should get."""
+        machine, by_link = await asyncio.to_thread(self._read, config)
+        links = [port for ports in by_link.values() for port in ports]
+        if size := self.running:
+            self._runtime.receive_rings = {
+                name: sizing.receive_ring(port, size, links)
+                for name, (port, *_) in by_link.items()
+                if not port.is_ethernet
+            }
+        return machine, links
 
-    def _attachment(self, link: LinkConfig) -> Attachment:
+    def _read(self, config: Config) -> tuple[sizing.Machine, dict[str, list[Attachment]]]:
+        ports = []
+        with suppress(Waiting):
+            ports = discovery.read_ports() if any(isinstance(link, InfinibandConfig) for link in config.links) else []
+        by_link = {
+            link.name: self._ethernet(link) if isinstance(link, EthernetConfig) else [self._infiniband(link, ports)]
+            for link in config.links
+        }
+        return topology.read_machine(self._runtime.sysfs), by_link
+
+    # A link reports a missing port itself. That port will still need its buffers.
+
+    def _ethernet(self, link: EthernetConfig) -> list[Attachment]:
+        found: list[Attachment] = []
+        for port in link.ports:
+            try:
+                nic = self._runtime.nics.find(port)
+                place = topology.ethernet_attachment(self._runtime.sysfs, nic.address, nic.number)
+            except (Refused, Waiting):
+                place = Attachment(True, str(port))
+            if found:  # A backup port needs buffers, but adds no speed.
+                place = replace(
+                    place, is_further_port=True, pcie_gbps=place.pcie_gbps if link.bond is Bond.LACP else None
+                )
+            found.append(place)
+        return found
+
+    def _infiniband(self, link: InfinibandConfig, ports: list[Port]) -> Attachment:
         try:
-            if isinstance(link, EthernetConfig):
-                nic = self._runtime.nics.find(link.port)
-                return topology.ethernet_attachment(self._runtime.sysfs, nic.address, nic.number)
-            port = discovery.choose_port(discovery.read_ports(), link.ports)
-            return topology.infiniband_attachment(self._runtime.sysfs, port.device, port.number)
+            port = discovery.choose_port(ports, link.ports)
         except (Refused, Waiting):
-            # The link reports the missing port itself. It will still need its buffers.
-            return Attachment(isinstance(link, EthernetConfig), str(link.port))
+            return Attachment(False, str(link.port))
+        return topology.infiniband_attachment(self._runtime.sysfs, port.device, port.number)
 
     # For `status`
 

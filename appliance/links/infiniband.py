@@ -19,7 +19,7 @@ from appliance.fabric.sa.notices import Notice
 from appliance.fabric.sa.records import MemberRecord, PathRecord, mgid_for
 from appliance.fabric.sa.subnet import Subnet
 from appliance.links.link import Link
-from appliance.linux.memberships import memberships
+from appliance.linux.memberships import memberships, solicited_node
 from appliance.linux.mirror import Mirror
 from appliance.linux.neighbours import flush_neighbours
 from appliance.linux.twins import infiniband_link_local, made_up_mac
@@ -74,6 +74,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         self._alarm = Alarm(self._on_timer)
         self._fabric: Json | None = None  # the parameters of the last SetFabric
         self._must_register = self._must_rebuild = False
+        runtime.ports.doubt()
 
     @property
     def broadcast(self) -> MemberRecord | None:
@@ -93,8 +94,9 @@ class InfinibandLink(Link[InfinibandConfig]):
     def port_states(self) -> dict[str, str]:
         """The state of each configured port when it was last read. Only the port in use reports its changes."""
         found = {str(each): discovery.find_port(self._all_ports, each) for each in self.config.ports}
+        in_use = self.port and self.port.guid
         return {
-            name: "down" if not port or port.state < PortState.ACTIVE else "active" if port is self.port else "backup"
+            name: "down" if not port or port.state < PortState.ACTIVE else "active" if port.guid == in_use else "backup"
             for name, port in found.items()
         }
 
@@ -145,6 +147,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         """Handles an event of the port. The caller must then ask for a reconcile, which reads the port again."""
         log.info("port event", link=self.name, reason=reason)
         self._must_register = True
+        self._runtime.ports.doubt()
         if reason == "port_error":
             self._take_down()
 
@@ -189,7 +192,8 @@ class InfinibandLink(Link[InfinibandConfig]):
         self._must_rebuild = False
         self._all_ports = await asyncio.to_thread(discovery.read_ports)
         in_use = DevicePort(self.attached["device"], self.attached["port"]) if self.attached else None
-        port = self.port = discovery.choose_port(self._all_ports, self.config.ports, in_use)
+        chosen = discovery.choose_port(self._all_ports, self.config.ports, in_use)
+        port = self.port = await self._runtime.ports.with_pkeys(chosen)
         self.mac, self.link_local = made_up_mac(port.guid, self.name), infiniband_link_local(port.guid)
         if in_use not in {None, DevicePort(port.device, port.number)}:
             log.info("moving to another port", link=self.name, port=port.name)
@@ -203,7 +207,10 @@ class InfinibandLink(Link[InfinibandConfig]):
             # flushes the neighbours itself.
             if self.index:
                 await self._runtime.kernel.run(flush_neighbours, self.index)
-            await self._attach(port.device, port=port.number, mac=self.mac)
+            receives = self._runtime.receive_rings.get(self.name)
+            await self._attach(port.device, port=port.number, mac=self.mac, receives=receives)
+            self._runtime.ports.doubt()  # The dataplane reports the port's events only from now on.
+            port = self.port = await self._runtime.ports.with_pkeys(chosen)
         await self._send_settings()
         return port
 
@@ -288,10 +295,25 @@ class InfinibandLink(Link[InfinibandConfig]):
 
     def want_group(self, mgid: Gid) -> None:
         if self.broadcast and mgid == self.broadcast.mgid:
-            self._dataplane.post("SetGroup", link=self.name, path=self.broadcast.path, receive=True)
+            self._set_group(self.broadcast, receive=True)
         elif self.subnet:
             self.subnet.groups.want_to_send(mgid, now())
             self._carry_out()
+
+    def done_soliciting(self, address: IPAddress) -> None:
+        """Leaves the group through which the address was resolved, since a subnet manager may allow a port few."""
+        if address.version == 6 and self.subnet and self.endpoint:
+            self.subnet.groups.done_sending(mgid_for(solicited_node(address), self.endpoint.pkey), now())
+            self._carry_out()
+
+    def _set_group(self, group: MemberRecord, receive: bool) -> None:
+        assert self.port, "a group is joined on a port"
+        self._dataplane.post("SetGroup", link=self.name, path=group.path_from(self.port), receive=receive)
+
+    @property
+    def understated_gbps(self) -> float | None:
+        """The rate that the subnet manager gives our port, if that is too low. Its paths are then not paced."""
+        return self.subnet.paths.understated_gbps if self.subnet else None
 
     def path_to(self, gid: Gid) -> PathRecord | None:
         return self.subnet.paths.record(gid) if self.subnet else None
@@ -343,7 +365,7 @@ class InfinibandLink(Link[InfinibandConfig]):
                 case events.LinkLost():
                     self._clear_fabric()
                 case events.GroupJoined(record, receive):
-                    self._dataplane.post("SetGroup", link=self.name, path=record.path, receive=receive)
+                    self._set_group(record, receive)
                 case events.GroupGone(mgid):
                     self._dataplane.post("RemoveGroup", link=self.name, mgid=mgid)
                 case events.PathFound(gid):
@@ -362,7 +384,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         for mgid in self.inherited_groups - subnet.groups.missing().keys() - {broadcast.mgid}:
             self._dataplane.post("RemoveGroup", link=self.name, mgid=mgid)
         self.inherited_groups.clear()
-        self._dataplane.post("SetGroup", link=self.name, path=broadcast.path, receive=True)
+        self._set_group(broadcast, receive=True)
         self._send_fabric()
 
 

@@ -123,7 +123,7 @@ class Peers:
                 peer.link.want_path(gid)
             return
         settings = {
-            "path": path.path_from(port),
+            "path": path.path_from(port, may_pace=not peer.link.understated_gbps),
             "mode": decision.sending,
             "datagram_mtu": decision.datagram_mtu,
             "connected_mtu": decision.connected_mtu,
@@ -154,7 +154,8 @@ class Peers:
     def connect(self, peer: Peer) -> None:
         decision, path = self.decide(peer), peer.link.path_to(peer.address.gid)
         if decision and path and decision.sending is not Sending.DATAGRAM:
-            self.connections.connect(Target(peer.mac, peer.link.name, peer.address, path))
+            may_pace = not peer.link.understated_gbps
+            self.connections.connect(Target(peer.mac, peer.link.name, peer.address, path, may_pace))
 
     def reset_back_off(self, peer: Peer) -> None:
         """Forgets the peer's failed connections, so that connected mode may be tried again at once."""
@@ -246,6 +247,8 @@ class Peers:
         for mac in (old_mac, new_mac):
             if mac and (peer := self.by_mac.get(mac)):
                 self.update(peer)
+        if new_mac and (peer := self.by_mac.get(new_mac)):
+            peer.link.done_soliciting(address)
 
     # Events from the SA
 
@@ -284,7 +287,7 @@ class Peers:
 
     def _on_gone(self, peer: Peer, lid: int) -> None:
         peer.sent = None
-        self.connections.manager.port_gone(peer.link.name, lid)
+        self.connections.manager.port_gone(peer.link.name, lid, peer.address.gid)
         self.connections.carry_out()
         self._revise(self._neighbours_of(peer))
         self.on_address_stale(peer.mac)

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import cycle, islice
-from math import ceil
+from math import ceil, log2
 
 from appliance.config.model import MIN_BUFFERS, DataplaneConfig
 from appliance.core.errors import Refused, listed
-from appliance.core.limits import MAX_WORKERS
+from appliance.core.limits import MAX_DATAGRAM_RECEIVES, MAX_WORKERS, MIN_DATAGRAM_RECEIVES, SPARE_RING_DIVISOR
 
 _GBPS_PER_WORKER = 50
 _MAX_PORT_GBPS = 400
@@ -21,6 +21,8 @@ _HOLDS, _CONNECTION_SENDS, _CACHE = 4096, 2048, 512
 # These numbers of buffers do not depend on the number of workers.
 _DATAGRAM_RECEIVES, _TWINS = 1024, 1024
 _BUFFERS_PER_TAIL = 16
+# A datagram that finds the ring empty is lost. At this speed, this many slots last half a millisecond.
+_DEEP_RING, _GBPS_PER_DEEP_RING = 4096, 128
 
 _BUFFER_MB = 13.5 / 1024  # This includes the buffer's share of a tail buffer.
 _WORKER_MB, _TABLES_MB = 7, 380
@@ -50,6 +52,7 @@ class Attachment:
     card: str | None = None  # The ports of one card share its PCIe link.
     node: int | None = None
     pcie_gbps: float | None = None
+    is_further_port: bool = False  # It is a port of a bond, and not the first.
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,19 +81,58 @@ def default_size(machine: Machine) -> Size:
     return Size((allowed[0], allowed[-1]), MIN_BUFFERS)
 
 
-def buffers_for(workers: int, links: list[Attachment]) -> int:
+def _worst_case(workers: int, links: Iterable[Attachment]) -> int:
+    """Returns the most buffers that can be in use at once, with UD receive rings of the plain size."""
+    links = list(links)
     infiniband = [link for link in links if not link.is_ethernet]
-    receives = _PER_ADAPTER * len({link.device for link in infiniband})
     ports = {(link.device, link.port) for link in links if link.is_ethernet}  # The VLANs of one port share its buffers.
     of_links = _PER_ETHERNET_PORT * len(ports) + _PER_INFINIBAND_LINK * len(infiniband)
-    each = of_links + receives + _HOLDS + _CONNECTION_SENDS + _CACHE
-    heads = workers * each + _DATAGRAM_RECEIVES * len(infiniband) + _TWINS
+    each = of_links + _connection_receives(links) + _HOLDS + _CONNECTION_SENDS + _CACHE
+    return workers * each + _DATAGRAM_RECEIVES * len(infiniband) + _TWINS
+
+
+def _connection_receives(links: list[Attachment]) -> int:
+    return _PER_ADAPTER * len({link.device for link in links if not link.is_ethernet})
+
+
+def buffers_for(workers: int, links: list[Attachment]) -> int:
+    """Returns the fewest buffers that these workers and links may be given."""
     # Each posted RC receive holds a tail buffer, and half of the tails must stay free for packets in flight.
-    return max(MIN_BUFFERS, heads, 2 * workers * receives * _BUFFERS_PER_TAIL)
+    for_tails = 2 * workers * _connection_receives(links) * _BUFFERS_PER_TAIL
+    return max(MIN_BUFFERS, _worst_case(workers, (link for link in links if not link.is_further_port)), for_tails)
+
+
+def _deep_ring(link: Attachment) -> int:
+    """Returns the size of UD receive ring that lasts about as long at the port's speed as any other's."""
+    doublings = max(0, ceil(log2((link.pcie_gbps or 1) / _GBPS_PER_DEEP_RING)))
+    return min(_DEEP_RING << doublings, MAX_DATAGRAM_RECEIVES)
+
+
+def _cost_of_deep_rings(workers: int, links: Iterable[Attachment]) -> int:
+    slots = sum(_deep_ring(link) - _DATAGRAM_RECEIVES for link in links if not link.is_ethernet)
+    return slots + (workers - 1) * slots // SPARE_RING_DIVISOR
+
+
+def _ample_buffers(workers: int, links: list[Attachment]) -> int:
+    """Returns the buffers that allow a deep ring for each InfiniBand port, which the port's links then share."""
+    ports = {(link.device, link.port): link for link in links}.values()
+    return _worst_case(workers, ports) + _cost_of_deep_rings(workers, ports)
+
+
+def receive_ring(link: Attachment, size: Size, links: list[Attachment]) -> int:
+    """Returns the size of an InfiniBand link's UD receive ring. It is deep as far as the spare buffers allow."""
+    spare = size.buffers - _worst_case(size.workers, links)
+    more = (_deep_ring(link) - _DATAGRAM_RECEIVES) * spare // _cost_of_deep_rings(size.workers, links)
+    slots = max(MIN_DATAGRAM_RECEIVES, min(_DATAGRAM_RECEIVES + more, _deep_ring(link)))
+    return 1 << (slots.bit_length() - 1)
 
 
 def memory_mb(workers: int, buffers: int) -> int:
     return ceil(_TABLES_MB + workers * _WORKER_MB + buffers * _BUFFER_MB)
+
+
+def _buffers_within(megabytes: int, workers: int) -> int:
+    return int((megabytes - memory_mb(workers, 0)) / _BUFFER_MB)
 
 
 def plan(wanted: DataplaneConfig, machine: Machine, links: list[Attachment]) -> Plan:
@@ -124,8 +166,11 @@ def plan(wanted: DataplaneConfig, machine: Machine, links: list[Attachment]) -> 
     if wanted.buffers or workers > 1:
         _check_room(workers, buffers, links, reserved, node)
     elif buffers > MIN_BUFFERS and not fits(workers):
-        buffers = max(MIN_BUFFERS, int((reserved - memory_mb(workers, 0)) / _BUFFER_MB))
+        buffers = max(MIN_BUFFERS, _buffers_within(reserved, workers))
         reasons.append(f"the {reserved} MB of hugepages on node {node} allow only {buffers} buffers")
+    if not wanted.buffers:
+        # Buffers that are not needed leave a margin, since the memory that a NIC's driver takes is only estimated.
+        buffers = max(buffers, min(_ample_buffers(workers, links), _buffers_within(reserved * 7 // 8, workers)))
 
     is_one_node = len({cpu.node for cpu in machine.cpus}) == 1
     if workers == 1 and not named and (is_one_node or not links):

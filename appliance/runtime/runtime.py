@@ -19,6 +19,7 @@ from appliance.runtime.counters import COUNTERS
 from appliance.runtime.inquiries import Inquiries
 from appliance.runtime.mads import Mads
 from appliance.runtime.pairing import Pairing
+from appliance.runtime.ports import Ports
 
 
 class Runtime:
@@ -30,6 +31,9 @@ class Runtime:
         self.declare_counters(COUNTERS)
         self.kernel = Kernel()
         self.nics = Nics(sysfs, run_directory / TAKEN_NICS)
+        self.ports = Ports()
+        # This holds the size of UD receive ring that each InfiniBand link gets when it is next opened.
+        self.receive_rings: dict[str, int] = {}
         self.mads = Mads(self.counters)
         self.tids: Iterator[int] = count(getrandbits(31))  # the transaction IDs of MADs
         self.inquiries = Inquiries(self.mads, self.tids)

@@ -242,17 +242,38 @@ void connection_on_error(struct connection *connection, const char *reason)
     workers_change(detach, connection);
 }
 
+static const char *failure_text_of(const struct connection *connection)
+{
+    enum ibv_wc_status status = connection->sends.failure;
+
+    /* applianced knows this text, and opens such a connection again at once. */
+    if (status == IBV_WC_RNR_RETRY_EXC_ERR)
+        return "the receiver was not ready";
+    return status == IBV_WC_SUCCESS ? "the queue pair has failed" : ibv_wc_status_str(status);
+}
+
 void connections_report_failures(void)
 {
     CONNECTION_FOREACH (connection)
         if (connection->sends.failure != IBV_WC_SUCCESS)
-            connection_on_error(connection, ibv_wc_status_str(connection->sends.failure));
+            connection_on_error(connection, failure_text_of(connection));
+}
+
+static void reap_sends(void *argument)
+{
+    struct adapter_queues *adapter = argument;
+
+    while (adapter->worker == this_worker && send_queues_reap(adapter) > 0)
+        ;
 }
 
 void connection_on_last_receive(struct connection *connection)
 {
     connection->awaits_last_receive = false;
-    connection_on_error(connection, "the queue pair has failed");
+    /* Only the failed send's completion tells why the queue pair has failed, and it may be unread yet. */
+    if (connection->state == CONNECTION_STARTED)
+        workers_each(reap_sends, connection->sends.adapter);
+    connection_on_error(connection, failure_text_of(connection));
 }
 
 /*

@@ -2,6 +2,7 @@
 
 import pytest
 
+from appliance.fabric.cm.manager import NOT_READY
 from tests.support.dataplane.gateway import ONE_WORKER, TWO_WORKERS, Gateway
 from tests.support.dataplane.network import GID, TWIN_MAC, Peer
 from tests.support.dataplane.packets import HOST, ip, to_host, to_peer, udp
@@ -10,7 +11,7 @@ from tests.support.dataplane.wires import Kind, Message
 
 CONNECTX3, VIRTUAL, NO_INLINE = "ADAPTER_IS_CONNECTX3", "ADAPTER_IS_VIRTUAL", "ADAPTER_CANNOT_INLINE"
 LONGEST_INLINE = 84
-LAST_WQE_REACHED = 16
+LAST_WQE_REACHED, RNR_RETRY_EXCEEDED = 16, 13
 
 
 def on_card(*quirks):
@@ -102,6 +103,18 @@ def test_the_receive_ring_is_as_large_as_asked_for_and_allowed(gateway, asked, g
         offer_connected=False,
     )
     wait_for(lambda: gateway.infiniband.describe(link["qpn"])["receives"] == given, "the ring to be filled")
+
+
+def test_a_peer_without_buffers_is_named_as_the_reason_whichever_report_is_read_first(gateway):
+    """The adapter reports the failure twice: to the worker in a completion, and to the main thread in an event."""
+    for _ in range(20):
+        connection = gateway.connect(gateway.peer)
+        gateway.infiniband.command(Kind.FREEZE, connection.qpn)
+        gateway.output()
+        gateway.from_ethernet(udp(to_peer(4)))
+        gateway.infiniband.command(Kind.FAIL, connection.qpn, RNR_RETRY_EXCEEDED)
+        assert gateway.event("connection_failed")["reason"] == NOT_READY
+        gateway.close_connection(connection, drain=False)
 
 
 def test_a_datagram_queue_pair_that_reports_its_last_receive_is_restarted(gateway):

@@ -183,8 +183,15 @@ def test_a_sweep_finds_each_hosts_mtu_and_offer(examine):
 def test_selftest_passes_beside_the_dataplane(gateway, hosts):
     result = gateway.ctl("selftest")
     passed = {each["step"] for each in result["findings"] if each["level"] == "ok"}
-    assert passed >= {"DPDK", "umad", "SA", "multicast", "UD loop", "RC loop", "rate"}
+    assert passed >= {"DPDK", "umad", "SA", "multicast", "UD loop", "wake-ups", "RC loop", "rate", "RC close"}
     assert hosts.ping(ETHERNET, CONNECTED.ipv4, 9000).status == 0
+
+
+@pytest.mark.parametrize(("host", "passing"), [(CONNECTED, "connection"), (ENHANCED, "datagrams")], ids=["RC", "UD"])
+def test_selftest_tries_a_real_host(gateway, host, passing):
+    result = gateway.ask("Selftest", peer=host.ipv4)
+    passed = {each["step"] for each in result["findings"] if (each["subject"], each["level"]) == ("Peer", "ok")}
+    assert (result["causes"], passed >= {"multicast", passing}) == ([], True)
 
 
 def test_trace_and_capture_see_forwarded_packets(lab, gateway, hosts):

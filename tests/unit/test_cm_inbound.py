@@ -27,7 +27,7 @@ def test_the_rep_waits_until_we_can_receive(wire):
     assert wire.heard() == []
     wire.release()
     reply, [start] = wire.expects(Rep), wire.did(StartQp)
-    assert (start.path, start.remote_qpn, start.send_psn, start.receive_psn) == (Path(3, 2, 7), 700, 5, reply.psn)
+    assert (start.path, start.remote_qpn, start.send_psn, start.receive_psn) == (Path(3, 2, 0), 700, 5, reply.psn)
     assert (reply.remote_id, reply.ca_guid, reply.ud_qpn, reply.receive_mtu) == (70, guid(1), OUR_UD_QPN, 65524)
     assert (wire.tid, 0 < reply.rnr_retry < 7, start.min_rnr_timer > 0) == (99, True, True)
     assert not wire.did(UseQp)

@@ -109,6 +109,35 @@ def test_a_rejection_is_named_although_its_host_is_being_resolved_anew(rig, host
     assert (result["causes"], result["mtu"]) == (["connection_fails"], 2044)
 
 
+def of_peer(result):
+    return {each["step"]: each["level"] for each in result["findings"] if each["subject"] == "Peer"}
+
+
+@pytest.mark.parametrize(
+    ("longest", "rejects", "levels"),
+    [(65520, False, ["ok", "ok"]), (1500, False, ["problem", "problem"]), (65520, True, ["ok", "problem"])],
+    ids=["sound", "large packets are lost", "it rejects connections"],
+)
+def test_selftest_tries_a_peer_and_does_not_name_it(rig, hosts, monkeypatch, longest, rejects, levels):
+    async def ping_and_connect(examiner, host_route, size, source=None):
+        """A large packet makes the dataplane ask for a connection."""
+        if size > 2044:
+            gateway, outbound = examiner.gateway, examiner.gateway.connections.manager.outbound
+            gateway.peers.connect(gateway.peers.by_mac[mac(11)])
+            await wait_until(lambda: not outbound.is_changing(mac(11)), gateway.connections.progress, DEADLINE)
+        return await ping(examiner, host_route, size, source)
+
+    ping, rig.fabric.rejects, hosts["ib0"].longest = Examiner.ping, rejects, longest
+    monkeypatch.setattr(Examiner, "ping", ping_and_connect)
+    result = rig.json("selftest --peer 198.51.100.11")
+    assert of_peer(result) == {"multicast": "ok", "datagrams": levels[0], "connection": levels[1]}
+    assert "198.51" not in str(result)
+
+
+def test_selftest_says_when_its_peer_is_silent(gateway):
+    assert of_peer(gateway.json("selftest --peer 198.51.100.11")) == {"multicast": "problem"}
+
+
 def test_a_sweep_measures_who_answers(rig, hosts):
     hosts["ib0"]("ip link set far mtu 2044")
     result = rig.json("doctor --hosts 2001:db8:b::10-12")
@@ -189,6 +218,8 @@ def test_a_sweep_asks_for_each_address_in_parts(gateway, monkeypatch):
         ("diagnose 192.0.2.10 2001:db8:b::11", "two of one kind"),
         ("diagnose fe80::1 2001:db8:b::11", "any link"),
         ("diagnose 192.0.2.10 192.0.2.11 --vrf red", "no VRF called"),
+        ("selftest --peer 192.0.2.10", "not a host on an InfiniBand link"),
+        ("selftest --peer node1", "is not an IP address"),
         ("doctor --hosts 2001:db8:b::/64", "up to 65536"),
         ("doctor --hosts 203.0.113.0/24", "none of the gateway's links"),
     ],

@@ -101,7 +101,7 @@ class Managed(Administrator):
 
     def answer(self, mad):
         header, _ = unpack_mad(mad, MadClass.SA)
-        if header.attribute != ManagerRecord.ATTRIBUTE or self.silent:
+        if header.attribute != ManagerRecord.ATTRIBUTE or self.silent or self.is_strict:
             return super().answer(mad)
         record = ManagerRecord(lid=self.master, guid=guid(self.master))
         return pack_mad(replace(header, method=Method.GET_RESPONSE), bytes(32) + record.pack())
@@ -165,6 +165,16 @@ def test_status_and_doctor_name_a_sites_master_and_ours_stays_off(rig, site):
     assert words in str(rig.json("doctor"))
     [manager] = rig.json("status")["subnet_manager"]
     assert (manager["state"], manager["keeps_tenants_apart"], site.file()) == ("standby", False, "")
+
+
+@pytest.mark.parametrize("config", [TENANT, TENANT.replace(", vrf: red", "")], ids=["tenants", "fallback"])
+def test_a_manager_that_ignores_questions_about_managers_is_not_taken_for_dead(rig, site, monkeypatch, config):
+    monkeypatch.setattr("appliance.runtime.inquiries._TIMEOUT", 0.5)
+    rig.fabric.administrator.is_strict = True
+    rig.config_file.write_text(config)
+    rig.start(healthy=False)
+    eventually(lambda: [each["state"] for each in rig.json("status")["subnet_manager"]] == ["standby"])
+    assert site.file() == ""
 
 
 def test_the_daemon_takes_the_fabric_back_and_after_a_reboot_only_from_a_tenant(rig, site):

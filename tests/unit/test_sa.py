@@ -26,6 +26,7 @@ from tests.support.daemon.fabric import BROADCAST, PORT, Administrator, gid, gui
 from tests.unit.conversation import Conversation
 
 ALL_NODES, SOLICITED = Gid("ff12:601b:ffff::1"), Gid("ff12:601b:ffff::1:ff00:5")
+ROUTED = Gid("ff12:401b:ffff::100:5")
 
 
 @pytest.fixture
@@ -246,8 +247,8 @@ def test_an_absent_group_is_not_asked_for_with_every_packet_but_at_once_when_it_
 
 def test_the_oldest_sender_gives_way_to_a_new_one(joined):
     for number in range(3000):
-        joined.sa.mlids[SOLICITED + number] = 0xC200 + number
-        joined.subnet.groups.want_to_send(SOLICITED + number, joined.now)
+        joined.sa.mlids[ROUTED + number] = 0xC200 + number
+        joined.subnet.groups.want_to_send(ROUTED + number, joined.now)
         assert type(joined.run(0.005)[-1]) is GroupJoined
     assert len(joined.sa.members) == 2 + groups.MAX_SEND_ONLY
 
@@ -262,12 +263,12 @@ def test_a_scan_is_paced_and_delays_no_path(joined):
 
 
 def test_a_send_only_membership_expires(joined):
-    joined.sa.mlids[SOLICITED] = 0xC005
-    joined.subnet.groups.want_to_send(SOLICITED, 0)
+    joined.sa.mlids[ROUTED] = 0xC005
+    joined.subnet.groups.want_to_send(ROUTED, 0)
     [event] = joined.run(29)
-    assert (event.record.mlid, event.receive, joined.sa.members[SOLICITED]) == (0xC005, False, JoinState.SEND_ONLY)
-    assert joined.run(2) == [GroupGone(SOLICITED)]
-    assert SOLICITED not in joined.sa.members
+    assert (event.record.mlid, event.receive, joined.sa.members[ROUTED]) == (0xC005, False, JoinState.SEND_ONLY)
+    assert joined.run(2) == [GroupGone(ROUTED)]
+    assert ROUTED not in joined.sa.members
 
 
 def test_a_sender_becomes_a_member_and_leaves_as_both(joined):

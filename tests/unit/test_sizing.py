@@ -8,6 +8,7 @@ from appliance.config.model import DataplaneConfig
 from appliance.config.reader import read_config
 from appliance.core.errors import Refused
 from appliance.hardware import topology
+from appliance.policy import sizing
 from appliance.policy.sizing import Attachment, Size, buffers_for, plan
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import add_cpus, add_nic, eventually, set_pcie, write_files
@@ -80,6 +81,36 @@ def test_a_ports_speed_is_that_of_its_pcie_link(tmp_path):
 )
 def test_workers_follow_the_slower_side(machine, ethernet, infiniband, workers):
     assert plan(AUTO, machine(cores=32), ports(ethernet, infiniband)).size.workers == workers
+
+
+@pytest.mark.parametrize(("gbps", "ring"), [(None, 4096), (126, 4096), (252, 8192), (504, 16384), (2000, 16384)])
+def test_the_receive_ring_follows_the_ports_speed(machine, gbps, ring):
+    links = ports(gbps, gbps)
+    size = plan(AUTO, machine(cores=32, hugepage_mb=16384), links).size
+    assert sizing.receive_ring(links[1], size, links) == ring
+
+
+def test_rings_are_only_as_deep_as_the_buffers_allow(machine):
+    links = ports(252, 252)
+    fewest = DataplaneConfig(workers=4, buffers=sizing.buffers_for(4, links))
+    assert sizing.receive_ring(links[1], plan(fewest, machine(cores=32), links).size, links) == 1024
+
+    nic, adapter = ports()
+    rings = [sizing.receive_ring(adapter, Size((0, 1), 16384), [nic, *[adapter] * count]) for count in (1, 2, 9)]
+    assert rings == [4096, 1024, 512]
+
+
+def test_a_bonds_further_ports_get_buffers_but_do_not_raise_the_least(machine):
+    nic, adapter = links = ports(100, 100)
+    bonded = [nic, replace(nic, device="other", is_further_port=True), adapter]
+    single, double = (plan(AUTO, machine(cores=32), each).size for each in (links, bonded))
+    assert double.buffers - single.buffers == single.workers * (1024 + 1344)
+    assert sizing.buffers_for(2, bonded) == sizing.buffers_for(2, links)
+
+
+def test_a_link_is_opened_with_its_ring(rig):
+    rig.start()
+    assert [each["receives"] for _, each in rig.calls("AddLink") if each["name"] == "ib0"] == [4096]
 
 
 def test_ports_add_up_unless_they_share_a_card(machine):

@@ -14,8 +14,9 @@ from appliance.fabric.port import Port
 RECEIVE_MTU = MAX_CONNECTED_MTU + IPOIB_HEADER
 # This is the highest finite count, since 7 means to retry for ever.
 MAX_RNR_RETRY = 6
-# This code stands for 1.28 ms, which is how long a sender waits when we are out of receive buffers.
-RNR_TIMER = 14
+# This code stands for 20 ms, which is how long a sender waits when we are out of receive buffers. With all its retries,
+# it outlasts a worker that is paused for a tenth of a second.
+RNR_TIMER = 22
 
 _SAVED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "remote_ud_qpn", "node_guid", "peer", "mtu")
 
@@ -52,6 +53,7 @@ class Connection:
     local_id: int
     link: str
     remote: Remote
+    remote_gid: Gid  # The virtual functions of one port share its LID, and only their GIDs differ.
     node_guid: int
     peer: str | None = None  # set only if the connection is outbound
     phase: Phase = Phase.CREATING
@@ -78,6 +80,7 @@ class Connection:
 
     def saved_state(self) -> str:
         saved = {name: getattr(self, name) for name in _SAVED} | {"remote": asdict(self.remote)}
+        saved["remote_gid"] = self.remote_gid
         return json.dumps(saved, default=str, separators=(",", ":"))
 
     @classmethod
@@ -87,7 +90,8 @@ class Connection:
             remote, path = saved["remote"], saved["remote"]["path"]
             path["dgid"] = path["dgid"] and Gid(path["dgid"])
             remote = Remote(remote["port_guid"], remote["pkey_index"], Path(**path))
-            return cls(link=link, remote=remote, **{name: saved[name] for name in _SAVED})
+            gid = Gid(saved["remote_gid"])
+            return cls(link=link, remote=remote, remote_gid=gid, **{name: saved[name] for name in _SAVED})
         except (ValueError, KeyError, TypeError):
             return None
 

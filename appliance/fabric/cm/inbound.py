@@ -79,10 +79,10 @@ class Inbound:
             dlid=sender.path.dlid if req.local_lid == PERMISSIVE_LID else req.local_lid,
             dgid=req.local_gid,
             sl=req.sl,
-            rate=req.rate,
+            rate=0,  # We send only acknowledgements on this connection.
             grh=(req.traffic_class, req.flow_label, req.hop_limit),
         )
-        connection = table.open(endpoint, replace(sender, path=path), None, now)
+        connection = table.open(endpoint, replace(sender, path=path), req.local_gid, None, now)
         connection.tid, connection.remote_ud_qpn = tid, req.ud_qpn
         if len(table.open_inbound) == CROWDED:
             table.actions.append(ReviewUsage())

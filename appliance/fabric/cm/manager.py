@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from random import Random
 
+from appliance.core.addresses import Gid
 from appliance.fabric.cm.actions import CloseQp, PathStale
 from appliance.fabric.cm.connection import Connection, DataplaneQp, Endpoint, Phase
 from appliance.fabric.cm.inbound import Inbound
@@ -14,6 +15,8 @@ from appliance.fabric.layout import Malformed
 from appliance.fabric.mad import Remote
 
 ARRIVING_WITHIN = 10.0
+# The dataplane gives this reason when a connection has failed because the peer had no receive buffer.
+NOT_READY = "the receiver was not ready"
 
 
 class ConnectionManager:
@@ -45,9 +48,10 @@ class ConnectionManager:
         for connection in [each for each in self.connections if each.link == link]:
             self._table.close(connection, drain=True)
 
-    def port_gone(self, link: str, lid: int) -> None:
+    def port_gone(self, link: str, lid: int, gid: Gid) -> None:
         for connection in self._table.at_port(link, lid):
-            self._table.close(connection)
+            if connection.remote_gid == gid:
+                self._table.close(connection)
 
     def has_qps(self, link: str) -> bool:
         return any(each.link == link and each.phase is not Phase.DISCONNECTING for each in self.connections)
@@ -183,6 +187,9 @@ class ConnectionManager:
     def on_failed(self, qp: int, reason: str, now: float) -> None:
         if (connection := self._table.by_qp.get(qp)) and connection.is_open:
             self._table.counters["cm_failed"] += 1
+            if connection.peer and reason == NOT_READY:
+                self.outbound.on_not_ready(connection, now)
+                return
             self._fail(connection, f"the connection broke: {reason}", now)
             if connection.peer:
                 self.actions.append(PathStale(connection.peer))

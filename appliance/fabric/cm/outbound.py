@@ -39,6 +39,8 @@ PROVEN_AFTER = 60.0
 # An evicted peer gets datagrams for this many seconds. Otherwise, with more busy peers than connections, the peers
 # would evict each other with every packet.
 EVICTION_HOLD = 30.0
+# A peer gets datagrams only if it runs out of receive buffers more often than this, within this many seconds.
+NOT_READY_TOLERATED, NOT_READY_WITHIN = 3, 10.0
 
 _REJECTIONS: dict[int, str] = {
     Reason.NO_QP: "it has no queue pair to spare",
@@ -63,6 +65,7 @@ class Target:
     link: str
     address: LinkAddress
     path: PathRecord
+    may_pace: bool = True
 
 
 @dataclass
@@ -82,6 +85,7 @@ class Outbound:
         self._fallbacks: dict[str, str] = {}  # why each peer has fallen back to datagrams
         self._fallback_ends: Deadlines[str] = Deadlines()
         self._failures: dict[str, int] = {}
+        self._not_ready_at: dict[str, list[float]] = {}
 
     @property
     def deadline(self) -> float | None:
@@ -133,6 +137,7 @@ class Outbound:
     def reset_back_off(self, peer: str) -> None:
         self._end_fallback(peer)
         self._failures.pop(peer, None)
+        self._not_ready_at.pop(peer, None)
 
     def forget(self, peer: str) -> None:
         self.reset_back_off(peer)
@@ -161,8 +166,8 @@ class Outbound:
                 self._after_close[target.peer] = attempt
             return
         self._evict_down_to(self.limits.limit - 1, now)
-        remote = Remote(endpoint.port.guid, endpoint.pkey_index, target.path.path_from(endpoint.port))
-        self._attempts[table.open(endpoint, remote, target.peer, now)] = attempt
+        remote = Remote(endpoint.port.guid, endpoint.pkey_index, target.path.path_from(endpoint.port, target.may_pace))
+        self._attempts[table.open(endpoint, remote, target.address.gid, target.peer, now)] = attempt
 
     def _evict_down_to(self, count: int, now: float) -> None:
         held = self._table.open_outbound
@@ -279,6 +284,20 @@ class Outbound:
             self._table.actions.append(AddressStale(peer))
         elif rej.reason in {Reason.INVALID_GID, Reason.INVALID_LID, Reason.INVALID_MTU}:
             self._table.actions.append(PathStale(peer))
+
+    def on_not_ready(self, connection: Connection, now: float) -> None:
+        """Handles a connection that broke because the peer had no receive buffer.
+
+        That is routine, since Linux has 256 buffers for all its peers. So the next packet may open a new connection.
+        """
+        peer = connection.peer
+        assert peer, "the connection is outbound"
+        recent = [each for each in self._not_ready_at.get(peer, ()) if now - each < NOT_READY_WITHIN]
+        self._not_ready_at[peer] = [*recent, now]
+        if len(recent) < NOT_READY_TOLERATED:
+            self._table.close(connection)
+        else:
+            self.fail(connection, "the peer keeps running out of receive buffers", now)
 
     def fail(self, connection: Connection, reason: str, now: float, *, tell_peer: bool = True) -> None:
         peer = connection.peer

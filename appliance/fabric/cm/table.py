@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from random import Random
 
+from appliance.core.addresses import Gid
 from appliance.fabric.cm.actions import Action, CloseQp, CreateQp, PeerChanged, Send
 from appliance.fabric.cm.connection import Connection, Endpoint, Phase
 from appliance.fabric.cm.messages import Dreq, Message, Reason, Rej, Subject
@@ -30,7 +31,7 @@ class Table:
         self._by_port: dict[tuple[str, int], set[Connection]] = {}
         self.deadlines: Deadlines[Connection] = Deadlines()
 
-    def open(self, endpoint: Endpoint, remote: Remote, peer: str | None, now: float) -> Connection:
+    def open(self, endpoint: Endpoint, remote: Remote, gid: Gid, peer: str | None, now: float) -> Connection:
         # The ID is random, because Linux ignores a REQ with an ID that it still knows from before our restart.
         while (local_id := self.random.getrandbits(32)) in self.by_id or not local_id:
             pass
@@ -38,6 +39,7 @@ class Table:
             local_id=local_id,
             link=endpoint.link,
             remote=remote,
+            remote_gid=gid,
             node_guid=endpoint.port.node_guid,
             peer=peer,
             psn=self.random.getrandbits(24),

@@ -18,6 +18,9 @@ MAX_SEND_ONLY = 1024
 # A send-only membership expires after this many seconds. It does not keep the group alive, so the group may be deleted
 # and its MLID given to another.
 SEND_ONLY_LIFETIME = 30.0
+# A solicited-node group is needed only for a moment, and UFM allows a port only 128 groups. We leave one as soon as
+# Linux has resolved the address, and after this many seconds if a bridge has joined it for another host.
+SOLICITING_LIFETIME = 5.0
 # If a group did not exist, we do not ask again for this many seconds, unless the subnet manager reports its creation.
 ABSENCE_LIFETIME = 3.0
 
@@ -102,6 +105,10 @@ class Groups:
             self._leave(oldest, now)
         return True
 
+    def done_sending(self, mgid: Gid, now: float) -> None:
+        if mgid in self._senders and mgid not in self.steady:
+            self._leave(mgid, now)
+
     def on_created(self, mgid: Gid) -> None:
         self._absent_until.pop(mgid, None)
 
@@ -157,7 +164,7 @@ class Groups:
             group.held |= group.wanted
             group.record, group.failures, group.problem = answer.member, 0, None
             if group.wanted is JoinState.SEND_ONLY and mgid not in self._due:
-                self._due.set(mgid, now + SEND_ONLY_LIFETIME)
+                self._due.set(mgid, now + (SOLICITING_LIFETIME if _is_solicited_node(mgid) else SEND_ONLY_LIFETIME))
             if is_news:
                 self._emit(GroupJoined(answer.member, receive=group.wanted is JoinState.FULL))
         elif group.wanted is JoinState.SEND_ONLY:
@@ -185,13 +192,18 @@ class Groups:
         if self._broadcast:
             # We leave even if our join is still unanswered, because it may have taken effect.
             query = records.leave(mgid, self._port_gid, group.held or group.wanted)
-            self._requests.submit(mgid, query, None, _lane(group), now)
+            # It does not queue behind the joins of other groups, which may need the room that it makes.
+            self._requests.submit(mgid, query, None, Lane.MEMBER, now)
 
     def _note_absence(self, mgid: Gid, now: float) -> None:
         while self._absent_until and next(iter(self._absent_until.values())) <= now:
             self._absent_until.popitem(last=False)
         self._absent_until[mgid] = now + ABSENCE_LIFETIME
         self._absent_until.move_to_end(mgid)
+
+
+def _is_solicited_node(mgid: Gid) -> bool:
+    return mgid.packed[2:4] == b"\x60\x1b" and mgid.packed[6:13] == bytes(5) + b"\x01\xff"
 
 
 def _lane(group: _Group) -> Lane:

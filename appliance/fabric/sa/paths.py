@@ -7,6 +7,7 @@ from functools import partial
 
 from appliance.core.addresses import Gid
 from appliance.fabric.deadlines import Deadlines
+from appliance.fabric.mad import RATE_GBPS
 from appliance.fabric.sa import records
 from appliance.fabric.sa.events import PathFailed, PathFound, SaEvent
 from appliance.fabric.sa.lanes import Lane
@@ -51,6 +52,7 @@ class Paths:
         self._entries: dict[Gid, _Entry] = {}
         self._retries: Deadlines[Gid] = Deadlines()
         self.broadcast: MemberRecord | None = None
+        self.understated_gbps: float | None = None  # the rate that the subnet manager gives our port, if too low
 
     @property
     def deadline(self) -> float | None:
@@ -105,6 +107,24 @@ class Paths:
             self._query(gid, Lane.REFRESH if entry.record else Lane.PATH, now)
             if entry.record:
                 self._prompts.begin(gid, now)
+
+    def check_own_rate(self, port_gbps: float, now: float) -> None:
+        """Asks for the path to our own port, to learn whether the subnet manager's rates can be believed.
+
+        A subnet manager that does not know a link's speed reports an older one, and an adapter would pace to that.
+        """
+        if self.broadcast:
+            query = records.find_path(self._port_gid, self._port_gid, self.broadcast)
+            self._requests.submit(self, query, partial(self._on_own_path, port_gbps), Lane.MEMBER, now)
+
+    def _on_own_path(self, port_gbps: float, answer: Answer, _: float) -> None:
+        if answer.path is None:
+            return
+        was_believed, stated = self.understated_gbps is None, RATE_GBPS.get(answer.path.rate)
+        self.understated_gbps = stated if stated and stated < port_gbps else None
+        if was_believed != (self.understated_gbps is None):
+            for gid in (gid for gid, entry in self._entries.items() if entry.record):
+                self._emit(PathFound(gid))
 
     def forget(self, gid: Gid) -> None:
         self._entries.pop(gid, None)

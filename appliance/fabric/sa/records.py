@@ -61,9 +61,9 @@ class PathRecord(Layout):
     def ip_mtu(self) -> int:
         return MTU_BYTES[self.mtu] - IPOIB_HEADER
 
-    def path_from(self, port: Port) -> Path:
-        grh = self.traffic_class, self.flow_label, self.hop_limit
-        return port.path(slid=self.slid, dlid=self.dlid, dgid=self.dgid, sl=self.sl, rate=self.rate, grh=grh)
+    def path_from(self, port: Port, may_pace: bool = True) -> Path:
+        grh, rate = (self.traffic_class, self.flow_label, self.hop_limit), self.rate if may_pace else 0
+        return port.path(slid=self.slid, dlid=self.dlid, dgid=self.dgid, sl=self.sl, rate=rate, grh=grh)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +92,9 @@ class MemberRecord(Layout):
     @property
     def path(self) -> Path:
         return Path(self.mlid, self.sl, self.rate, 0, self.mgid, self.traffic_class, self.flow_label, self.hop_limit)
+
+    def path_from(self, port: Port) -> Path:
+        return replace(self.path, rate=port.static_rate(self.rate))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -161,6 +161,7 @@ class Subnet:
         self.groups.rejoin(broadcast, now)
         if changed or self._paths_doubtful:
             self._paths_doubtful = False
+            self.paths.check_own_rate(self.port.rate_gbps, now)
             self.paths.refresh_all(now)
 
     def _on_failure(self, answer: Answer, group: MemberRecord | None, now: float) -> None:

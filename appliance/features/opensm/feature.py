@@ -130,12 +130,17 @@ class SubnetManagers(Feature):
             if silence.names_us:
                 only = await self._inquiries.ask(port, ManagerQuery(), ManagerRecord)
                 return View(Heard.ONLY_OURS if only else Heard.OURS_AND_ANOTHER, port.sm_lid, names_us=True)
-            master = await self._inquiries.ask(port, ManagerQuery(port.sm_lid), ManagerRecord)
-            group = None
-            if self._fingerprint is not None:
-                group = await self._inquiries.ask(port, inspect(GATEWAY_GROUP), MemberRecord)
+            # This question also shows that a manager is alive, because even the strictest answers about groups.
+            group = await self._inquiries.ask(port, inspect(GATEWAY_GROUP), MemberRecord)
         except TimeoutError:
             return silence
+        if self._fingerprint is None:
+            return View(Heard.ANOTHER, port.sm_lid)
+        try:
+            master = await self._inquiries.ask(port, ManagerQuery(port.sm_lid), ManagerRecord)
+        except TimeoutError:
+            # UFM can be set to ignore this question. A gateway's manager answers it for as long as it lives.
+            return silence if group else View(Heard.ANOTHER, port.sm_lid)
         return View(
             Heard.ANOTHER,
             port.sm_lid,

@@ -10,6 +10,8 @@ from appliance.fabric.sa.notices import Notice
 from appliance.fabric.sa.records import InformInfo, JoinState, MemberRecord, PathRecord, Status
 
 BROADCAST = Gid("ff12:401b:ffff::ffff:ffff")
+ALWAYS_SERVED = {PathRecord.ATTRIBUTE, MemberRecord.ATTRIBUTE, InformInfo.ATTRIBUTE}
+STRICT_GROUP_LIMIT = 128
 
 
 def guid(number: int) -> int:
@@ -62,7 +64,10 @@ class Administrator:
     descriptions: dict[int, bytes] = field(default_factory=dict)
     refuse_joins: int = 0
     silent: bool = False
-    path_queries: int = 0
+    path_queries: int = 0  # This leaves out those for the gateway's own port.
+    own_rate: int = 7
+    # A strict SA behaves like UFM with sa_enhanced_trust_model. It ignores most kinds of query, and limits the groups.
+    is_strict: bool = False
 
     def answer(self, mad: bytes) -> bytes | None:
         if self.silent:
@@ -71,6 +76,8 @@ class Administrator:
         if header.method == Method.REPORT_RESPONSE:
             self.acknowledged.append(header.tid)
             return None
+        if self.is_strict and header.attribute not in ALWAYS_SERVED:
+            return None
         if header.attribute == InformInfo.ATTRIBUTE:
             result = InformInfo.unpack(data[32:])
             self.subscriptions.add(result.trap)
@@ -78,6 +85,8 @@ class Administrator:
             asked = NodeRecord.unpack(data[32:])
             text = self.descriptions.get(asked.port_guid, b"").ljust(64, b"\0")
             result = replace(asked, raw_description=int.from_bytes(text)) if any(text) else Status.NO_RECORDS
+        elif header.attribute == PathRecord.ATTRIBUTE and PathRecord.unpack(data[32:]).dgid == gid(1):
+            result = path_to(1, rate=self.own_rate)
         elif header.attribute == PathRecord.ATTRIBUTE:
             self.path_queries += 1
             result = self.paths.get(PathRecord.unpack(data[32:]).dgid, Status.NO_RECORDS)
@@ -96,6 +105,8 @@ class Administrator:
             return asked if self.members.pop(asked.mgid, None) else Status.INVALID_REQUEST
         if self.refuse_joins:
             return self.refuse_joins
+        if self.is_strict and len(self.members.keys() | {asked.mgid}) > STRICT_GROUP_LIMIT:
+            return Status.NO_RESOURCES
         if asked.mgid == self.broadcast.mgid:
             mlid = self.broadcast.mlid
         elif (asked.mtu, asked.qkey) != (self.broadcast.mtu, self.broadcast.qkey):

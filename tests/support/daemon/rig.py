@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -43,6 +44,7 @@ class Rig:
         self.config_file = directory / "config.yaml"
         self.config_file.write_text(CONFIG)
         self.ports = [PORT]
+        self.pkey_reads = []  # the name of the port, for each time that a P_Key table was read
         self.fabric = Fabric()
         self.errors = []
         self.starts = []  # the options of each start of the dataplane
@@ -60,6 +62,13 @@ class Rig:
         self._thread.start()
         self._daemon = None
         self.start_dataplane()
+
+    def read_ports(self):
+        return [replace(port, pkeys=()) for port in self.ports]
+
+    def with_pkeys(self, port):
+        self.pkey_reads.append(port.name)
+        return replace(port, pkeys=next(each.pkeys for each in self.ports if each.name == port.name))
 
     def on_loop(self, function, *arguments, **keywords):
         async def call():

@@ -48,6 +48,7 @@ def main(directory):
     sys.argv[1:] = ["--config", str(directory / "config.yaml"), "--run-directory", str(directory)]
     with (
         patch("appliance.fabric.discovery.read_ports", read_ports),
+        patch("appliance.fabric.discovery.with_pkeys", lambda port: port),
         patch("appliance.hardware.nic_survey.Nic.device", "net_null0"),  # This is the in-memory Ethernet port.
         patch("appliance.runtime.mads.Umad", lambda _: fabric),
         patch("appliance.daemon.process.Runtime", lambda run: Runtime(run, directory / "sys")),

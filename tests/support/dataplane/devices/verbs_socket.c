@@ -163,7 +163,7 @@ static void obey(const struct record *record, const uint8_t *bytes)
         break;
     case FAIL:
         assert(pair->sends.done != pair->sends.posted);
-        complete_send(pair, IBV_WC_RETRY_EXC_ERR);
+        complete_send(pair, record->qkey ?: IBV_WC_RETRY_EXC_ERR);
         queue_pair_fail(pair);
         break;
     case PORT_EVENT:
