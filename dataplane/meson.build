@@ -56,6 +56,7 @@ sources = files(
   'tables/rcu.c',
   'tables/routes.c',
   'ethernet/bond.c',
+  'ethernet/drivers.c',
   'ethernet/fair_queue.c',
   'ethernet/frames.c',
   'ethernet/packet_socket.c',
@@ -152,6 +153,8 @@ if get_option('b_sanitize') == 'thread'
 endif
 wires = {
   'test_devices': files(
+    '../tests/support/dataplane/devices/ethernet_cards.c',
+    '../tests/support/dataplane/devices/ethernet_interrupts.c',
     '../tests/support/dataplane/devices/ethernet_socket.c',
     '../tests/support/dataplane/devices/memory.c',
     '../tests/support/dataplane/devices/slow_twins.c',

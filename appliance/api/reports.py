@@ -68,7 +68,7 @@ def _link(
             if link.nic and (binding is Binding.AF_PACKET or link.config.bond)
             else link.attached["device"]
         )
-        described |= {"port": port, "link_address": link.mac, "binding": binding}
+        described |= {"port": port, "link_address": link.mac, "binding": binding, "polled": link.attached.get("polled")}
     if isinstance(link, EthernetLink | InfinibandLink) and link.config.more_ports:
         described |= {"ports": link.port_states}
     if isinstance(link, InfinibandLink) and link.port:

@@ -38,6 +38,7 @@ class Cause(StrEnum):
     LINK_RATE = "link_rate"
     PORT_ERRORS = "port_errors"
     PORT_MODE = "port_mode"
+    NIC_DRIVER = "nic_driver"
     NO_EFFECT = "no_effect"
     ADAPTER = "adapter"
 

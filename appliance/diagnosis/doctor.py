@@ -21,6 +21,7 @@ from appliance.diagnosis.host_routes import choose_vrf
 from appliance.diagnosis.hosts import check_fallback, duplicate, mtu_from_fragment
 from appliance.diagnosis.links import check_link
 from appliance.diagnosis.machine import MachineFacts, WrongMedium, check_machine
+from appliance.diagnosis.nics import check_nics
 from appliance.fabric.port import PortState
 from appliance.gateway.descriptions import Descriptions
 from appliance.gateway.feature_set import FeatureSet
@@ -62,6 +63,7 @@ async def doctor(
             await examiner.examine_links(examiner.gateway.links_and_bridges)
             for link in examiner.links.values():
                 findings += check_link(link)
+            findings += check_nics(examiner.gateway)
             findings += await _check_hosts(examiner, within)
     except Disconnected as gone:
         findings.append(About("Gateway").problem("status", Cause.GATEWAY, gone.message, gone.hint))

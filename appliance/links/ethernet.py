@@ -14,9 +14,18 @@ from appliance.hardware.nic_survey import Nic
 from appliance.hardware.nics import device_of
 from appliance.links.link import Link
 from appliance.linux.twins import ethernet_link_local
+from appliance.policy.binding import Binding
 
+REPORT_CURE = 'report this with the output of "applianctl selftest"'
 _CABLE_CURE = "check the cable and the switch port"
 _LACP_CURE = 'put the switch\'s ports in one LACP group, or use "bond: active-backup"'
+_REASONS_TO_POLL = {
+    "driver": "its driver's interrupts can leave a frame waiting",
+    "uio": "it has no interrupt for each queue without an IOMMU",
+    "bond": "a bond has no interrupts",
+    "vectors": "it has no interrupt for each queue",
+    "missed": "its interrupts have failed to come",
+}
 
 
 class EthernetLink(Link[EthernetConfig]):
@@ -38,6 +47,15 @@ class EthernetLink(Link[EthernetConfig]):
             str(port): waiting if state == "waiting" else state
             for port, state in zip(self.config.ports, states, strict=False)
         }
+
+    @property
+    def why_polled(self) -> str | None:
+        """Why idle workers poll the port, or None if its interrupts wake them."""
+        return _REASONS_TO_POLL.get((self.attached or {}).get("polled", ""))
+
+    @property
+    def has_missed_interrupts(self) -> bool:
+        return (self.attached or {}).get("polled") == "missed"
 
     @property
     def max_mtu(self) -> int:
@@ -77,9 +95,12 @@ class EthernetLink(Link[EthernetConfig]):
         return found
 
     def warnings(self) -> list[str]:
+        found = []
         if self.attached and self.nic and self.nic.why_slow:
-            return [f"runs through AF_PACKET, which is far slower, because {self.nic.why_slow}"]
-        return []
+            found.append(f"runs through AF_PACKET, which is far slower, because {self.nic.why_slow}")
+        if self.has_missed_interrupts:
+            found.append(f"is polled, because {self.why_polled}; {REPORT_CURE}")
+        return found
 
     def check_mtu(self, wanted: EthernetConfig) -> None:
         """Refuses an MTU that this link's port cannot carry. `wanted` may also be another link on the same port."""
@@ -105,7 +126,8 @@ class EthernetLink(Link[EthernetConfig]):
                 await self._runtime.kernel.run(self._runtime.nics.take, nic)
             self.mac = self.mac or self.nics[0].mac
             await self._set_up_twin()
-            attached = await self._attach(device_of(self.config, self.nics), vlan=self.config.vlan)
+            uio = any(nic.binding is Binding.UIO for nic in self.nics) or None
+            attached = await self._attach(device_of(self.config, self.nics), vlan=self.config.vlan, uio=uio)
             self.announce()
         self.mac, self.link_local = attached["mac"], ethernet_link_local(attached["mac"])
         await self._set_up_twin()

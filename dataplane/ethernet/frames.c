@@ -106,6 +106,7 @@ unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
         }
     }
     burst->count = kept;
+    queue->frames_received += count;
     counters.links[port].rx_packets += usual_count;
     counters.links[port].rx_bytes += bytes;
     return count;

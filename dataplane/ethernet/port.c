@@ -72,17 +72,16 @@ static int probe_bond(struct bond *bond, const char *devices)
 }
 
 /* RSS hashes UDP by addresses alone, so that fragments stay in order with the rest of their flow. */
-static uint64_t flow_hash(const struct rte_eth_dev_info *info)
+static uint64_t flow_hash(const struct ethernet_port *port, const struct rte_eth_dev_info *info)
 {
     uint64_t wanted = RTE_ETH_RSS_IP | RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP;
 
-    /* The i40e driver can only hash UDP with its ports, or not at all. */
-    if (strcmp(info->driver_name, "net_i40e") == 0)
+    if (port->traits->hashes_udp_by_ports)
         wanted |= RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP;
     return wanted & info->flow_type_rss_offloads;
 }
 
-static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info, bool with_interrupts)
+static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info)
 {
     bool uses_rss = port->queue_count > 1;
     /* LRO stays off. Scatter is on for frames that something upstream has merged anyway. */
@@ -92,16 +91,15 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
                    .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
         /* Each frame that we send is one unshared buffer from one pool, so the driver need not check. */
         .txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE,
-        .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(info) : 0,
-        .intr_conf.rxq = with_interrupts,
+        .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(port, info) : 0,
+        .intr_conf.rxq = port->polling == NOT_POLLED,
     };
     uint16_t receive_slots = RECEIVE_SLOTS, send_slots = SEND_SLOTS;
     unsigned socket = rte_eth_dev_socket_id(port->id);
     int error = rte_eth_dev_configure(port->id, port->queue_count, port->queue_count, &config)
                     ?: rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
 
-    /* Other drivers take the MTU from the configuration, but mlx4 passes it to the card only in this call. */
-    if (!error && strcmp(port->driver, "net_mlx4") == 0)
+    if (!error && port->traits->needs_set_mtu && port->bond.member_count == 0)
         error = rte_eth_dev_set_mtu(port->id, port->max_mtu);
     for (uint16_t queue = 0; queue < port->queue_count && !error; queue++)
         error = rte_eth_rx_queue_setup(port->id, queue, receive_slots, socket, NULL, pools.heads)
@@ -110,10 +108,55 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
 }
 
 /*
+ * DPDK reports success when a second worker asks to be woken by a descriptor that the first already has, and
+ * then wakes only the first. So the descriptors are compared here.
+ */
+static bool has_vector_for_each_queue(const struct ethernet_port *port)
+{
+    int descriptors[WORKER_MAX];
+
+    for (uint16_t queue = 0; queue < port->queue_count; queue++) {
+        descriptors[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(port->id, queue);
+        if (descriptors[queue] < 0)
+            return false;
+        for (uint16_t earlier = 0; earlier < queue; earlier++)
+            if (descriptors[earlier] == descriptors[queue])
+                return false;
+    }
+    return true;
+}
+
+static enum polling reason_to_poll(const struct ethernet_port *port, bool is_under_uio)
+{
+    if (port->bond.member_count > 0)
+        return POLLED_BOND;
+    if (!port->traits->wakes_workers)
+        return POLLED_DRIVER;
+    /* UIO has one descriptor for the whole card, which DPDK's own interrupt thread reads too. */
+    return is_under_uio ? POLLED_UIO : NOT_POLLED;
+}
+
+/*
+ * A polled port must not be configured for interrupts, because Intel's cards then wait for one before they
+ * hand over a lone frame.
+ */
+static int start_with_interrupts_or_without(struct ethernet_port *port, const struct rte_eth_dev_info *info)
+{
+    if (port->polling == NOT_POLLED) {
+        if (start(port, info) == 0 &&
+            (packet_socket_exists(&port->socket) || has_vector_for_each_queue(port)))
+            return 0;
+        rte_eth_dev_stop(port->id);
+        port->polling = POLLED_VECTORS;
+    }
+    return start(port, info);
+}
+
+/*
  * Assigns the NIC's queues to workers. It starts at the port's poller, so that ports with few queues are
  * polled by different workers.
  */
-static void share_out(struct ethernet_port *port, bool has_interrupts)
+static void share_out(struct ethernet_port *port)
 {
     for (unsigned turn = 0; turn < worker_count; turn++) {
         uint16_t number = turn % port->queue_count;
@@ -128,7 +171,7 @@ static void share_out(struct ethernet_port *port, bool has_interrupts)
             .port_id = port->id,
             .number = number,
             .receives = receives,
-            .has_interrupts = receives && has_interrupts,
+            .has_interrupts = receives && port->polling == NOT_POLLED,
             .has_socket = packet_socket_exists(&port->socket),
         };
     }
@@ -141,7 +184,7 @@ static uint16_t largest_mtu(const struct rte_eth_dev_info *info)
     return RTE_MIN(RTE_MIN(by_frame, (uint32_t)info->max_mtu), (uint32_t)ETHERNET_MTU_MAX);
 }
 
-static int set_up(struct ethernet_port *port)
+static int set_up(struct ethernet_port *port, bool is_under_uio)
 {
     struct rte_eth_dev_info info;
     int error = rte_eth_dev_info_get(port->id, &info);
@@ -150,17 +193,18 @@ static int set_up(struct ethernet_port *port)
         return error;
     port->driver = info.driver_name;
     bond_correct_info(&port->bond, &info);
+    port->traits = driver_traits(info.driver_name);
+    port->polling = reason_to_poll(port, is_under_uio);
     port->max_mtu = largest_mtu(&info);
     /* There are as many receive queues as send queues, because virtio enables them in pairs. */
-    port->queue_count = flow_hash(&info)
+    port->queue_count = flow_hash(port, &info)
                             ? RTE_MIN(worker_count, (unsigned)RTE_MIN(info.max_rx_queues, info.max_tx_queues))
                             : 1;
 
-    bool has_interrupts = port->bond.member_count == 0 && start(port, &info, true) == 0;
-    error = has_interrupts ? 0 : start(port, &info, false);
+    error = start_with_interrupts_or_without(port, &info);
     if (error)
         return error;
-    share_out(port, has_interrupts);
+    share_out(port);
     if (packet_socket_exists(&port->socket)) {
         port->max_mtu = RTE_MIN(packet_socket_mtu(&port->socket, info.if_index), (unsigned)ETHERNET_MTU_MAX);
         error = packet_socket_open(&port->socket, info.if_index);
@@ -185,7 +229,7 @@ static void close_port(struct ethernet_port *port)
     rte_free(port);
 }
 
-static struct ethernet_port *open_port(const struct link *link)
+static struct ethernet_port *open_port(const struct link *link, bool is_under_uio)
 {
     struct ethernet_port *port =
         rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
@@ -205,7 +249,7 @@ static struct ethernet_port *open_port(const struct link *link)
     port->id = id;
     port->poller = link->poller;
 
-    int error = set_up(port);
+    int error = set_up(port, is_under_uio);
     if (!error)
         return port;
     close_port(port);
@@ -221,16 +265,15 @@ static struct ethernet_port *find_port(const char *device)
     return NULL;
 }
 
-int ethernet_open(struct link *link)
+int ethernet_open(struct link *link, bool is_under_uio)
 {
-    struct ethernet_port *port = find_port(link->device) ?: open_port(link);
+    struct ethernet_port *port = find_port(link->device) ?: open_port(link, is_under_uio);
 
     if (!port)
         return -1;
     if (port->by_vlan[link->vlan])
         return FAIL("%s has that port and VLAN already", port->by_vlan[link->vlan]->name);
-    /* A NIC passes every VLAN while no filter is set, but a hypervisor passes none unless promiscuous. */
-    if (link->vlan && strcmp(port->driver, "net_virtio") == 0)
+    if (link->vlan && port->traits->filters_vlans && port->bond.member_count == 0)
         rte_eth_promiscuous_enable(port->id);
     port->link_count++;
     link->ethernet = port;
@@ -255,9 +298,9 @@ void ethernet_set_listed(struct link *link, bool is_listed)
     port->by_vlan[link->vlan] = is_listed ? link : NULL;
 }
 
-unsigned ethernet_bond_state(const struct ethernet_port *port)
+unsigned ethernet_summary(const struct ethernet_port *port)
 {
-    unsigned states = 0;
+    unsigned states = port->polling;
 
     for (unsigned member = 0; member < port->bond.member_count; member++)
         states = states << 2 | bond_member_state(&port->bond, port->id, member);

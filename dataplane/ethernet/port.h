@@ -9,11 +9,29 @@
 
 #include "base/workers.h"
 #include "ethernet/bond.h"
+#include "ethernet/drivers.h"
 #include "ethernet/fair_queue.h"
 #include "ethernet/packet_socket.h"
 #include "tables/links.h"
 
 enum { ETHERNET_BACKLOG_MAX = BURST_MAX };
+
+/* This says why idle workers poll a port, instead of sleeping until its interrupts wake them. */
+enum polling {
+    NOT_POLLED,
+    POLLED_DRIVER,
+    POLLED_UIO,
+    POLLED_BOND,
+    POLLED_VECTORS, /* The NIC has no interrupt of its own for each queue. */
+    POLLED_MISSED,  /* A queue's interrupts have failed to come. */
+};
+
+/* worker/sleep.c keeps this record of a queue's interrupts. */
+struct wakeups {
+    uint64_t count, frames_before_sleep;
+    uint8_t missed_in_a_row;
+    bool was_silent; /* The worker has just slept for long, and this queue did not wake it. */
+};
 
 /* Each worker has one of these on every port. */
 struct __rte_cache_aligned ethernet_queue {
@@ -22,7 +40,7 @@ struct __rte_cache_aligned ethernet_queue {
      * new frames go to `waiting`.
      */
     unsigned backlog_count, backlog_limit;
-    uint64_t flush_count;
+    uint64_t flush_count, frames_received;
     struct ethernet_port *port;
     rte_spinlock_t *send_lock; /* This is NULL unless workers have to share the NIC's queues. */
     uint16_t port_id, number;  /* `number` selects the NIC's receive and send queue. */
@@ -30,6 +48,7 @@ struct __rte_cache_aligned ethernet_queue {
     uint8_t link_count; /* This counts the port's links that the worker has added. */
     struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
     struct fair_queue waiting;
+    struct wakeups wakeups;
 };
 
 struct ethernet_port {
@@ -37,6 +56,8 @@ struct ethernet_port {
     uint16_t max_mtu;
     uint16_t queue_count;
     const char *driver;
+    const struct driver_traits *traits; /* A bond has those of its members. */
+    _Atomic enum polling polling;
     struct rte_ether_addr mac;
     uint8_t poller;
     unsigned link_count;
@@ -54,7 +75,7 @@ struct ethernet_port {
  * Attaches the link to its port, which is opened unless another link already uses it. `link->device` is
  * DPDK's device argument.
  */
-int ethernet_open(struct link *link);
+int ethernet_open(struct link *link, bool is_under_uio);
 /* The port is closed together with its last link. */
 void ethernet_close(const struct link *link);
 
@@ -64,8 +85,8 @@ void ethernet_set_listed(struct link *link, bool is_listed);
 /* Returns whether the port is up. The speed is 0 if it is unknown. */
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps);
 
-/* Returns a number that changes whenever the state of a bond's member does. */
-unsigned ethernet_bond_state(const struct ethernet_port *port);
+/* Returns a number that changes whenever the polling or the state of a bond's member does. */
+unsigned ethernet_summary(const struct ethernet_port *port);
 
 /* Counts the frames that the NIC lost before the dataplane saw them, through errors or lack of room. */
 uint64_t ethernet_frames_lost(struct ethernet_port *port);

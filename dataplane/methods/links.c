@@ -20,6 +20,9 @@
 
 static const char *const kinds[] = {"ethernet", "infiniband", "bridge", NULL};
 static const char *const roles[] = {"master", "standby", NULL};
+static const char *const reasons_to_poll[] = {
+    [NOT_POLLED] = "",      [POLLED_DRIVER] = "driver",   [POLLED_UIO] = "uio",
+    [POLLED_BOND] = "bond", [POLLED_VECTORS] = "vectors", [POLLED_MISSED] = "missed"};
 
 #define LINK_FIELDS(link) \
     JSON_STRING("name", (link)->name), JSON_STRING("kind", kinds[(link)->kind - LINK_ETHERNET]), \
@@ -91,6 +94,7 @@ static sd_json_variant *describe(const struct link *link)
     }
 
     AUTO_JSON bond = describe_bond(link->ethernet);
+    enum polling polling = link->ethernet->polling;
     ethernet_link_state(link->ethernet, &speed);
     sd_json_buildo(&description, LINK_FIELDS(link),
                    SD_JSON_BUILD_PAIR_CONDITION(!!bond, "bond", SD_JSON_BUILD_VARIANT(bond)),
@@ -99,6 +103,8 @@ static sd_json_variant *describe(const struct link *link)
                    JSON_STRING("driver", link->ethernet->driver),
                    SD_JSON_BUILD_PAIR_CONDITION(link->vlan != 0, "vlan", SD_JSON_BUILD_UNSIGNED(link->vlan)),
                    JSON_NUMBER("receive_queues", link->ethernet->queue_count),
+                   SD_JSON_BUILD_PAIR_CONDITION(polling != NOT_POLLED, "polled",
+                                                SD_JSON_BUILD_STRING(reasons_to_poll[polling])),
                    SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)));
     return description;
 }
@@ -134,18 +140,18 @@ void links_announce(const struct link *link)
 
 static void follow_port(struct link *link)
 {
-    static unsigned bond_states[LINK_MAX];
+    static unsigned announced[LINK_MAX];
     uint32_t speed;
 
     if (link->kind != LINK_ETHERNET)
         return;
 
-    unsigned bond_state = ethernet_bond_state(link->ethernet);
+    unsigned summary = ethernet_summary(link->ethernet);
     if (ethernet_link_state(link->ethernet, &speed) != link->up)
         workers_each(link->up ? lower_link : raise_link, link);
-    else if (bond_state == bond_states[link->number])
+    else if (summary == announced[link->number])
         return;
-    bond_states[link->number] = bond_state;
+    announced[link->number] = summary;
     links_announce(link);
 }
 
@@ -183,6 +189,11 @@ static struct link *unused_link(void)
     return NULL;
 }
 
+static bool is_true(sd_json_variant *parameters, const char *key)
+{
+    return parameter_is_given(parameters, key) && parameter_boolean(parameters, key);
+}
+
 static int open_port(struct link *link, enum link_kind kind, struct call *call)
 {
     if (kind == LINK_BRIDGE) {
@@ -190,7 +201,11 @@ static int open_port(struct link *link, enum link_kind kind, struct call *call)
         bridge_init(link);
         return 0;
     }
-    return kind == LINK_INFINIBAND ? fabric_open(link, call) : ethernet_open(link);
+    if (kind == LINK_INFINIBAND)
+        return fabric_open(link, call);
+
+    bool is_under_uio = is_true(call->parameters, "uio");
+    return failure_pending() ? -1 : ethernet_open(link, is_under_uio);
 }
 
 static void read_bridge(struct link *link, enum link_kind kind, sd_json_variant *parameters)
@@ -277,11 +292,6 @@ static void store_settings(void *argument)
     settings->link->ipv6_source = settings->ipv6_source;
     settings->link->checks_reverse_path = settings->checks_reverse_path;
     settings->link->learns_groups = settings->learns_groups;
-}
-
-static bool is_true(sd_json_variant *parameters, const char *key)
-{
-    return parameter_is_given(parameters, key) && parameter_boolean(parameters, key);
 }
 
 static union address source_or_unset(sd_json_variant *parameters, const char *key)

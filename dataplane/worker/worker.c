@@ -220,7 +220,12 @@ static void sleep_until_work(void)
          * again until they have.
          */
         sleep_disarm();
-        if (!is_idle || run_round() > 0)
+        if (!is_idle)
+            return;
+
+        unsigned work = run_round();
+        sleep_review();
+        if (work > 0)
             return;
     }
 }

@@ -7,20 +7,36 @@
 static struct rte_mempool *pools[RTE_MAX_ETHPORTS];
 static void *wires[RTE_MAX_ETHPORTS][QUEUE_MAX];
 
-/* An AF_PACKET port needs no hardware, so the tests use the real driver for it. */
-static bool is_real(const struct rte_eth_dev_info *info)
+/*
+ * AF_PACKET and bonding need no hardware, so the tests use the real drivers. A null port with "bare" in its
+ * name also stays as it is.
+ */
+bool ethernet_is_real(uint16_t port)
 {
-    return strcmp(info->driver_name, "net_af_packet") == 0;
+    char name[RTE_ETH_NAME_MAX_LEN] = "";
+
+    REAL(rte_eth_dev_get_name_by_port)(port, name);
+    return !strstr(name, "net_null") || strstr(name, "bare");
+}
+
+__rte_weak void ethernet_card_describe(struct rte_eth_dev_info *info)
+{
+}
+
+__rte_weak int ethernet_card_start(uint16_t port)
+{
+    return 0;
 }
 
 int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
 {
     int error = REAL(rte_eth_dev_info_get)(port, info);
 
-    if (error || is_real(info))
+    if (error || ethernet_is_real(port))
         return error;
     info->max_rx_queues = info->max_tx_queues = ethernet_wire_queue_count();
     info->tx_offload_capa |= RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
+    ethernet_card_describe(info);
     return error;
 }
 
@@ -47,9 +63,9 @@ int rte_eth_dev_start(uint16_t port)
 {
     struct rte_eth_fp_ops *operations = &rte_eth_fp_ops[port];
     struct rte_eth_dev_info info;
-    int error = REAL(rte_eth_dev_start)(port) ?: rte_eth_dev_info_get(port, &info);
+    int error = ethernet_card_start(port) ?: REAL(rte_eth_dev_start)(port) ?: rte_eth_dev_info_get(port, &info);
 
-    if (error || is_real(&info))
+    if (error || ethernet_is_real(port))
         return error;
     for (uint16_t queue = 0; queue < RTE_MAX(info.nb_rx_queues, info.nb_tx_queues); queue++)
         wires[port][queue] = ethernet_wire_open(port, queue, pools[port]);

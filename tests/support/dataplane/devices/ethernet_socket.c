@@ -5,11 +5,12 @@
 #include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "ethernet.h"
+#include "ethernet_cards.h"
 
-enum { FRAME_MAX = 9216 + RTE_ETHER_HDR_LEN };
+enum { FRAME_MAX = 9216 + RTE_ETHER_HDR_LEN, FOUR_FRAMES = 4 * RTE_ETHER_MIN_LEN };
 
 /* A message from the test is one burst. It holds any number of these records, each followed by its frame. */
 struct frame_record {
@@ -18,6 +19,7 @@ struct frame_record {
 };
 
 struct wire {
+    uint16_t port, queue;
     int socket, first_socket;
     atomic_bool is_sending;
     struct rte_mempool *pool;
@@ -42,12 +44,19 @@ uint16_t ethernet_wire_queue_count(void)
     return count;
 }
 
+int wire_socket(uint16_t port, uint16_t queue)
+{
+    return atoi(socket_of(queue));
+}
+
 void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool)
 {
     static struct wire wires[QUEUE_MAX];
 
-    wires[queue].socket = atoi(socket_of(queue));
-    wires[queue].first_socket = atoi(socket_of(0));
+    wires[queue].port = port;
+    wires[queue].queue = queue;
+    wires[queue].socket = wire_socket(port, queue);
+    wires[queue].first_socket = wire_socket(port, 0);
     wires[queue].pool = pool;
     return &wires[queue];
 }
@@ -71,12 +80,21 @@ static struct rte_mbuf *make_frame(struct wire *wire, struct frame_record record
     return frame;
 }
 
+/* A socket does not say how many frames it holds, so this goes by the size of four short ones. */
+static bool is_held_back(const struct wire *wire)
+{
+    int size = 0;
+
+    return interrupts_hold_frames(wire->port, wire->queue) && ioctl(wire->socket, FIONREAD, &size) == 0 &&
+           size < FOUR_FRAMES;
+}
+
 uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_t room)
 {
     struct wire *wire = argument;
     uint16_t count = 0;
 
-    if (wire->done == wire->size) {
+    if (wire->done == wire->size && !is_held_back(wire)) {
         ssize_t size = recv(wire->socket, wire->message, sizeof(wire->message), MSG_DONTWAIT);
 
         wire->size = RTE_MAX(size, 0);

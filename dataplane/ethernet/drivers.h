@@ -1,0 +1,16 @@
+/* The ways in which DPDK 24.11's drivers differ, and which they do not report themselves. */
+#pragma once
+
+#include <stdbool.h>
+
+struct driver_traits {
+    const char *name;
+    /* A worker may sleep on its queue's interrupt. The queues of every other driver are polled. */
+    bool wakes_workers;
+    bool hashes_udp_by_ports; /* It can only hash UDP with its ports, or not at all. */
+    bool needs_set_mtu;       /* It ignores the MTU in the port's configuration. */
+    bool filters_vlans;       /* It passes no tagged frame unless it is promiscuous. */
+};
+
+/* An unknown driver has none of the traits. */
+const struct driver_traits *driver_traits(const char *name);

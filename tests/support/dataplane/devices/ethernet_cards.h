@@ -1,0 +1,13 @@
+/* What the parts of the tests' Ethernet card share. The benchmark has none of it. */
+#pragma once
+
+#include "ethernet.h"
+
+/* The variable ETHERNET_DRIVER names the DPDK driver that the card imitates. By default it is net_ice. */
+bool card_has_driver(const char *name);
+
+/* Returns the socket on which the queue's frames arrive. */
+int wire_socket(uint16_t port, uint16_t queue);
+
+/* Returns whether the card keeps frames to itself until four have arrived. */
+bool interrupts_hold_frames(uint16_t port, uint16_t queue);

@@ -1,0 +1,36 @@
+"""Tests how applianced runs an Ethernet link's port, and what it says about it."""
+
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import add_nic, eventually
+
+
+def finding(rig, step, subject="eth0"):
+    [found] = [each for each in rig.json("doctor")["findings"] if (each["subject"], each["step"]) == (subject, step)]
+    return found
+
+
+def change(rig, name="eth0", **state):
+    rig.dataplane.links[name] |= state
+    rig.emit("link_changed", link=name)
+
+
+def test_polling_is_explained_and_warned_of_only_if_interrupts_have_failed(rig):
+    rig.start()
+    assert (rig.json("links")[0]["polled"], finding(rig, "wake-ups")["level"]) == (None, "ok")
+    change(rig, polled="driver")
+    eventually(lambda: rig.json("links")[0]["polled"] == "driver")
+    assert "a frame waits up to 1 ms" in finding(rig, "wake-ups")["text"]
+    assert (rig.json("status")["warnings"], finding(rig, "wake-ups")["level"]) == ([], "ok")
+    change(rig, polled="missed")
+    eventually(lambda: "eth0: is polled, because its interrupts" in str(rig.json("status")["warnings"]))
+    assert finding(rig, "wake-ups")["cause"] == "nic_driver"
+
+
+def test_the_dataplane_is_told_of_uio(rig):
+    add_nic(rig.directory / "sys", "0000:00:0c.0", "uio_pci_generic", iommu=False)
+    rig.start()
+    assert "uio" not in rig.dataplane.links["eth0"]
+    for group in (rig.directory / "sys").glob("bus/pci/devices/*/iommu_group"):
+        group.rmdir()
+    assert rig.apply(CONFIG.replace("00:09.0", "00:0c.0")).exit_code == 0
+    assert rig.dataplane.links["eth0"]["uio"]
