@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from appliance.core.errors import listed
 from appliance.core.findings import About, Cause, Finding
 from appliance.hardware.cards import Card
+from appliance.policy.binding import IOMMU_CURE
 
 # A few of these errors are tolerated, because a port counts one when it is plugged in or its switch restarts.
 _CABLE_ERRORS = ("symbol_error", "link_error_recovery", "port_rcv_errors", "local_link_integrity_errors")
@@ -41,10 +42,8 @@ def check_machine(machine: MachineFacts) -> Iterator[Finding]:
     else:
         yield _MACHINE.ok("hugepages", f"{reserved} MB, of which the dataplane needs {machine.needed_mb}")
     if machine.needs_iommu and not machine.has_iommu:
-        cure = "turn on VT-d or AMD-Vi in the firmware; give a virtual machine a virtual IOMMU"
-        yield _MACHINE.warning(
-            "IOMMU", Cause.IOMMU, "there is none, so the NICs' DMA is not restricted, and they may be slower", cure
-        )
+        text = "there is none, so the NICs' DMA is not restricted, and they may be slower"
+        yield _MACHINE.warning("IOMMU", Cause.IOMMU, text, IOMMU_CURE)
     else:
         yield _MACHINE.ok("IOMMU", "on" if machine.has_iommu else "off, and no link needs it")
     for link, wrong_medium in machine.wrong_medium.items():

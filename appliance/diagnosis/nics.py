@@ -10,7 +10,18 @@ from appliance.links.ethernet import REPORT_CURE, EthernetLink
 def check_nics(gateway: Gateway) -> Iterator[Finding]:
     for link in gateway.links.values():
         if isinstance(link, EthernetLink) and link.attached:
-            yield check_polling(About(link.name), link)
+            about = About(link.name)
+            yield from _check_binding(about, link)
+            yield check_polling(about, link)
+
+
+def _check_binding(about: About, link: EthernetLink) -> Iterator[Finding]:
+    if link.nic and link.nic.why_slow:
+        text = (
+            f"it runs through AF_PACKET, because {link.nic.why_slow}. Linux copies every frame, and one worker "
+            "receives them all, so it is far slower. It cannot be in a bond"
+        )
+        yield about.warning("driver", Cause.NIC_DRIVER, text, link.nic.cure)
 
 
 def check_polling(about: About, link: EthernetLink) -> Finding:

@@ -1,7 +1,7 @@
 """Finds the machine's Ethernet NICs in sysfs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 from appliance.config.scalars import Driver, EthernetPort, MacPort, NamedPort, PciPort
@@ -28,6 +28,7 @@ class Nic:
     mtu: int | None  # the MTU that it had then
     binding: Binding
     why_slow: str | None = None
+    cure: str | None = field(default=None, compare=False)  # what would make it fast
     asked: Driver = Driver.AUTO
 
     @property
@@ -54,6 +55,10 @@ def driver_of(device: Path) -> str | None:
     return link.readlink().name if link.is_symlink() else None
 
 
+def pci_id(device: Path) -> str:
+    return ":".join(read_attribute(device / name).removeprefix("0x") for name in ("vendor", "device"))
+
+
 def netdevs_of(sysfs: Path, address: str) -> dict[int, Path]:
     """Returns a NIC's netdevs by port number.
 
@@ -74,7 +79,7 @@ def scan(sysfs: Path) -> Iterator[Nic]:
         if not read_attribute(device / "class").startswith(_NETWORK_CLASS):
             continue
         netdevs = netdevs_of(sysfs, device.name)
-        choice = choose_binding(_seat(sysfs, device, bool(netdevs)))
+        choice = astuple(choose_binding(_seat(sysfs, device, bool(netdevs))))
         for number, netdev in netdevs.items():
             yield Nic(device.name, number, driver_of(device), *_identity(netdev), *choice)
         if not netdevs and read_attribute(device / "vendor") != _MELLANOX:
@@ -105,12 +110,13 @@ def _seat(sysfs: Path, device: Path, has_netdev: bool) -> PciFacts:
     group = sorted(device.glob("iommu_group/devices/*"))
     mates = (each.name for each in group if each.name != device.name and driver_of(each) not in _HARMLESS_IN_A_GROUP)
     lockdown = read_attribute(sysfs / "kernel/security/lockdown")
-    is_locked_down, is_virtual_function = lockdown and "[none]" not in lockdown, (device / "physfn").exists()
     return PciFacts(
         driver=driver_of(device),
+        pci_id=pci_id(device),
         has_netdev=has_netdev,
         has_iommu_group=(device / "iommu_group").exists(),
         group_mate=next(mates, None),
         # UIO needs physical addresses, and DPDK uses those only on a machine with no IOMMU at all.
-        allows_uio=not (is_locked_down or is_virtual_function or has_iommu(sysfs)),
+        allows_uio=not ((device / "physfn").exists() or has_iommu(sysfs)),
+        is_locked_down=bool(lockdown) and "[none]" not in lockdown,
     )

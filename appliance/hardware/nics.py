@@ -57,7 +57,8 @@ class Nics:
         if nic.is_named_by(management):
             raise Refused(f"{link.port} is the management port", f'use another, or "in_band: [{link.name}]" instead')
         if link.driver is Driver.AF_PACKET:
-            return replace(nic, binding=Binding.AF_PACKET, why_slow="the config says so", asked=link.driver)
+            why = "the config says so"
+            return replace(nic, binding=Binding.AF_PACKET, why_slow=why, cure='remove "driver:"', asked=link.driver)
         return nic
 
     def find_all_for(self, link: EthernetConfig, management: EthernetPort | None) -> list[Nic]:
@@ -97,6 +98,14 @@ class Nics:
             if driver_of(self._device(nic)) != nic.binding:
                 hint = 'see the kernel\'s log, or use "driver: af_packet"'
                 raise Refused(f"{nic.binding} would not take {nic.address}", hint)
+
+    def probe_arguments(self, nic: Nic) -> str:
+        """Returns what DPDK must probe to open a NIC that we have taken. That depends on the card's other ports."""
+        others = self._pci.glob(f"devices/{nic.address.rpartition('.')[0]}.*")
+        if nic.binding is Binding.VFIO and any(driver_of(each) == "i40e" for each in others):
+            # DPDK would otherwise change registers of the whole X710, and disturb the ports that Linux has.
+            return f"{nic.device},support-multi-driver=1"
+        return nic.device
 
     def hand_back(self, netlink: Netlink, keep: Collection[EthernetConfig]) -> None:
         for nic in list(self._taken):

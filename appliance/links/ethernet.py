@@ -126,8 +126,12 @@ class EthernetLink(Link[EthernetConfig]):
                 await self._runtime.kernel.run(self._runtime.nics.take, nic)
             self.mac = self.mac or self.nics[0].mac
             await self._set_up_twin()
-            uio = any(nic.binding is Binding.UIO for nic in self.nics) or None
-            attached = await self._attach(device_of(self.config, self.nics), vlan=self.config.vlan, uio=uio)
+            attached = await self._attach(
+                device_of(self.config, self.nics),
+                vlan=self.config.vlan,
+                probe=[await asyncio.to_thread(self._runtime.nics.probe_arguments, nic) for nic in self.nics],
+                uio=any(nic.binding is Binding.UIO for nic in self.nics) or None,
+            )
             self.announce()
         self.mac, self.link_local = attached["mac"], ethernet_link_local(attached["mac"])
         await self._set_up_twin()

@@ -222,7 +222,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             await self._dataplane.call("SetLink", **settings)
             self._settings = settings
 
-    async def _attach(self, device: str, **details: int | str | None) -> Json:
+    async def _attach(self, device: str, **details: object) -> Json:
         if self.bridge and self.bridge.attached is None:
             raise Waiting(f"waiting for {self.bridge.name}")
         place = {"vrf": self.config.vrf, "bridge": self.bridge.name if self.bridge else None}

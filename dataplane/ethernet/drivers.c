@@ -16,12 +16,14 @@
 static const struct driver_traits known[] = {
     {"mlx5_pci", .wakes_workers = true},
     {"net_af_packet", .wakes_workers = true},
+    {"net_bnxt", .shuns_scatter = true},
     {"net_e1000_igb", .wakes_workers = true},
     {"net_i40e", .hashes_udp_by_ports = true},
     {"net_ice", .wakes_workers = true},
+    {"net_ixgbe_vf", .needs_power_of_two = true},
     {"net_mlx4", .wakes_workers = true, .needs_set_mtu = true},
     {"net_virtio", .wakes_workers = true, .filters_vlans = true},
-    {"net_vmxnet3", .wakes_workers = true},
+    {"net_vmxnet3", .wakes_workers = true, .needs_power_of_two = true, .has_two_rings = true},
 };
 
 const struct driver_traits *driver_traits(const char *name)

@@ -52,14 +52,15 @@ static void release_members(struct bond *bond)
         release(bond->members[--bond->member_count]);
 }
 
-static int probe_bond(struct bond *bond, const char *devices)
+static int probe_bond(struct bond *bond, const char *devices, const char *const *probes)
 {
     char copy[sizeof(links->device)], *rest = copy;
     int id = 0;
 
     snprintf(copy, sizeof(copy), "%s", devices);
     for (const char *device; id >= 0 && (device = strsep(&rest, "+"));) {
-        id = bond->member_count < BOND_MEMBER_MAX ? probe(device) : FAIL("a bond has too many ports");
+        id = bond->member_count < BOND_MEMBER_MAX ? probe(probes[bond->member_count] ?: device)
+                                                  : FAIL("a bond has too many ports");
         if (id >= 0)
             bond->members[bond->member_count++] = id;
     }
@@ -84,17 +85,18 @@ static uint64_t flow_hash(const struct ethernet_port *port, const struct rte_eth
 static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info)
 {
     bool uses_rss = port->queue_count > 1;
+    uint64_t scatter = port->traits->shuns_scatter ? 0 : RTE_ETH_RX_OFFLOAD_SCATTER;
     /* LRO stays off. Scatter is on for frames that something upstream has merged anyway. */
     struct rte_eth_conf config = {
         .rxmode = {.mq_mode = uses_rss ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
                    .mtu = port->max_mtu,
-                   .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
+                   .offloads = info->rx_offload_capa & scatter},
         /* Each frame that we send is one unshared buffer from one pool, so the driver need not check. */
         .txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE,
         .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(port, info) : 0,
         .intr_conf.rxq = port->polling == NOT_POLLED,
     };
-    uint16_t receive_slots = RECEIVE_SLOTS, send_slots = SEND_SLOTS;
+    uint16_t receive_slots = RECEIVE_SLOTS / (port->traits->has_two_rings ? 2 : 1), send_slots = SEND_SLOTS;
     unsigned socket = rte_eth_dev_socket_id(port->id);
     int error = rte_eth_dev_configure(port->id, port->queue_count, port->queue_count, &config)
                     ?: rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
@@ -184,6 +186,15 @@ static uint16_t largest_mtu(const struct rte_eth_dev_info *info)
     return RTE_MIN(RTE_MIN(by_frame, (uint32_t)info->max_mtu), (uint32_t)ETHERNET_MTU_MAX);
 }
 
+/* There are as many receive queues as send queues, because virtio enables them in pairs. */
+static uint16_t count_queues(const struct ethernet_port *port, const struct rte_eth_dev_info *info)
+{
+    unsigned most = RTE_MIN(info->max_rx_queues, info->max_tx_queues);
+    unsigned count = flow_hash(port, info) ? RTE_MIN(worker_count, most) : 1;
+
+    return port->traits->needs_power_of_two ? rte_align32prevpow2(count) : count;
+}
+
 static int set_up(struct ethernet_port *port, bool is_under_uio)
 {
     struct rte_eth_dev_info info;
@@ -196,11 +207,7 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
     port->traits = driver_traits(info.driver_name);
     port->polling = reason_to_poll(port, is_under_uio);
     port->max_mtu = largest_mtu(&info);
-    /* There are as many receive queues as send queues, because virtio enables them in pairs. */
-    port->queue_count = flow_hash(port, &info)
-                            ? RTE_MIN(worker_count, (unsigned)RTE_MIN(info.max_rx_queues, info.max_tx_queues))
-                            : 1;
-
+    port->queue_count = count_queues(port, &info);
     error = start_with_interrupts_or_without(port, &info);
     if (error)
         return error;
@@ -229,7 +236,7 @@ static void close_port(struct ethernet_port *port)
     rte_free(port);
 }
 
-static struct ethernet_port *open_port(const struct link *link, bool is_under_uio)
+static struct ethernet_port *open_port(const struct link *link, const struct ethernet_options *options)
 {
     struct ethernet_port *port =
         rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
@@ -240,7 +247,8 @@ static struct ethernet_port *open_port(const struct link *link, bool is_under_ui
     }
 
     const char *members = bond_parse(&port->bond, link->device);
-    int id = members ? probe_bond(&port->bond, members) : probe(link->device);
+    int id = members ? probe_bond(&port->bond, members, options->probes)
+                     : probe(options->probes[0] ?: link->device);
     packet_socket_claim(&port->socket);
     if (id < 0) {
         rte_free(port);
@@ -249,7 +257,7 @@ static struct ethernet_port *open_port(const struct link *link, bool is_under_ui
     port->id = id;
     port->poller = link->poller;
 
-    int error = set_up(port, is_under_uio);
+    int error = set_up(port, options->is_under_uio);
     if (!error)
         return port;
     close_port(port);
@@ -265,9 +273,9 @@ static struct ethernet_port *find_port(const char *device)
     return NULL;
 }
 
-int ethernet_open(struct link *link, bool is_under_uio)
+int ethernet_open(struct link *link, const struct ethernet_options *options)
 {
-    struct ethernet_port *port = find_port(link->device) ?: open_port(link, is_under_uio);
+    struct ethernet_port *port = find_port(link->device) ?: open_port(link, options);
 
     if (!port)
         return -1;

@@ -71,11 +71,18 @@ struct ethernet_port {
     struct ethernet_queue queues[]; /* There is one for each worker. */
 };
 
+/* These matter only to the link that opens the port. */
+struct ethernet_options {
+    const char
+        *probes[BOND_MEMBER_MAX]; /* DPDK probes these in place of the devices, unless they are NULL. */
+    bool is_under_uio;
+};
+
 /*
  * Attaches the link to its port, which is opened unless another link already uses it. `link->device` is
  * DPDK's device argument.
  */
-int ethernet_open(struct link *link, bool is_under_uio);
+int ethernet_open(struct link *link, const struct ethernet_options *options);
 /* The port is closed together with its last link. */
 void ethernet_close(const struct link *link);
 

@@ -194,6 +194,17 @@ static bool is_true(sd_json_variant *parameters, const char *key)
     return parameter_is_given(parameters, key) && parameter_boolean(parameters, key);
 }
 
+static int open_ethernet(struct link *link, sd_json_variant *parameters)
+{
+    struct ethernet_options options = {.is_under_uio = is_true(parameters, "uio")};
+    sd_json_variant *probes = parameter_list(parameters, "probe");
+    size_t count = parameter_count_strings(probes, "probe", BOND_MEMBER_MAX);
+
+    for (size_t i = 0; i < count; i++)
+        options.probes[i] = parameter_string_at(probes, i);
+    return failure_pending() ? -1 : ethernet_open(link, &options);
+}
+
 static int open_port(struct link *link, enum link_kind kind, struct call *call)
 {
     if (kind == LINK_BRIDGE) {
@@ -201,11 +212,7 @@ static int open_port(struct link *link, enum link_kind kind, struct call *call)
         bridge_init(link);
         return 0;
     }
-    if (kind == LINK_INFINIBAND)
-        return fabric_open(link, call);
-
-    bool is_under_uio = is_true(call->parameters, "uio");
-    return failure_pending() ? -1 : ethernet_open(link, is_under_uio);
+    return kind == LINK_INFINIBAND ? fabric_open(link, call) : open_ethernet(link, call->parameters);
 }
 
 static void read_bridge(struct link *link, enum link_kind kind, sd_json_variant *parameters)

@@ -1,7 +1,7 @@
 """Tests how applianced runs an Ethernet link's port, and what it says about it."""
 
 from tests.support.daemon.rig import CONFIG
-from tests.support.system import add_nic, eventually
+from tests.support.system import add_nic, eventually, ip, sh, write_files
 
 
 def finding(rig, step, subject="eth0"):
@@ -34,3 +34,24 @@ def test_the_dataplane_is_told_of_uio(rig):
         group.rmdir()
     assert rig.apply(CONFIG.replace("00:09.0", "00:0c.0")).exit_code == 0
     assert rig.dataplane.links["eth0"]["uio"]
+
+
+def add_kernel_nic(rig, driver, address="0000:00:0c.0"):
+    """Adds a NIC that has an interface in Linux, and returns its folder in sysfs."""
+    sh("ip link add card type veth peer name far")
+    device = add_nic(rig.directory / "sys", address, driver, [("card", "52:54:00:00:00:0c")], iommu=False)
+    write_files(device / "net/card", {"ifindex": ip("link show card")[0]["ifindex"]})
+    return device
+
+
+def test_doctor_says_what_secure_boot_costs_a_nic_without_an_iommu(rig):
+    add_kernel_nic(rig, "igb")
+    for group in (rig.directory / "sys").glob("bus/pci/devices/*/iommu_group"):
+        group.rmdir()
+    write_files(rig.directory / "sys", {"kernel/security/lockdown": "none [integrity] confidentiality"})
+    rig.config_file.write_text(CONFIG.replace("00:09.0", "00:0c.0"))
+    rig.start()
+    assert rig.dataplane.links["eth0"]["device"].startswith("net_af_packet")
+    found = finding(rig, "driver")
+    assert (found["level"], found["cause"]) == ("warning", "nic_driver")
+    assert ("Secure Boot" in found["text"], "one worker" in found["text"], "VT-d" in found["cure"]) == (True,) * 3

@@ -81,9 +81,17 @@ def test_what_cannot_be_taken(tmp_path, device):
         ("ice", False, {}, "uio_pci_generic", None),
         ("i40e", False, {}, "af_packet", "no IOMMU"),
         ("ixgbevf", False, {f"bus/pci/devices/{ADDRESS}/physfn": ""}, "af_packet", "no IOMMU"),
-        ("ice", False, {"kernel/security/lockdown": "none [integrity]"}, "af_packet", "no IOMMU"),
+        ("ice", False, {"kernel/security/lockdown": "none [integrity]"}, "af_packet", "Secure Boot"),
+        ("ice", True, {"kernel/security/lockdown": "none [integrity]"}, "vfio-pci", None),
+        ("ice", False, {"kernel/security/lockdown": "[none] integrity"}, "uio_pci_generic", None),
+        ("ixgbe", False, {f"bus/pci/devices/{ADDRESS}/device": "0x10fb"}, "uio_pci_generic", None),
+        ("ixgbe", False, {f"bus/pci/devices/{ADDRESS}/device": "0x1563"}, "af_packet", "no IOMMU"),
+        ("ixgbe", True, {f"bus/pci/devices/{ADDRESS}/device": "0x1563"}, "vfio-pci", None),
+        ("ixgbevf", False, {}, "af_packet", "no IOMMU"),
+        ("iavf", False, {}, "af_packet", "no IOMMU"),
+        *((driver, True, {}, "vfio-pci", None) for driver in ("bnxt_en", "iavf", "igb", "vmxnet3")),
         ("ice", False, {"bus/pci/devices/0000:00:01.0/iommu_group": ""}, "af_packet", "no IOMMU"),
-        ("bnxt_en", True, {}, "af_packet", "no driver for bnxt_en"),
+        ("tg3", True, {}, "af_packet", "no driver for tg3"),
         ("mlx5_core", True, {}, "mellanox", None),
     ],
 )
@@ -101,6 +109,15 @@ def test_a_nic_whose_iommu_group_linux_uses_stays_with_its_driver(tmp_path, devi
         assert nics(tmp_path).find(PciPort(ADDRESS)).binding == "vfio-pci"
         (device / "iommu_group/devices" / address).symlink_to(add_nic(tmp_path, address, driver))
     assert nics(tmp_path).find(PciPort(ADDRESS)).why_slow == "it shares its IOMMU group with 0000:00:09.1"
+
+
+def test_dpdk_shares_an_x710_while_linux_has_one_of_its_ports(tmp_path, device):
+    nic = nics(tmp_path).find(PciPort(ADDRESS))
+    add_nic(tmp_path, "0000:00:0a.0", "i40e")
+    add_nic(tmp_path, "0000:00:09.1", "vfio-pci")
+    assert nics(tmp_path).probe_arguments(nic) == ADDRESS
+    add_nic(tmp_path, "0000:00:09.2", "i40e")
+    assert nics(tmp_path).probe_arguments(nic) == f"{ADDRESS},support-multi-driver=1"
 
 
 def test_a_usb_nic_is_used_through_af_packet_and_comes_back_as_it_was(tmp_path, namespace):

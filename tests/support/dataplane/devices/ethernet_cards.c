@@ -21,6 +21,13 @@ void ethernet_card_describe(struct rte_eth_dev_info *info)
     info->driver_name = driver();
 }
 
+int card_check_queues(uint16_t count)
+{
+    bool is_fussy = card_has_driver("net_vmxnet3") || card_has_driver("net_ixgbe_vf");
+
+    return is_fussy && !rte_is_power_of_2(count) ? -EINVAL : 0;
+}
+
 /* If the test has made this FIFO, a start lasts until the test has opened it and closed it again. */
 static void wait_for_test(void)
 {

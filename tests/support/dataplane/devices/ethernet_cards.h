@@ -6,6 +6,9 @@
 /* The variable ETHERNET_DRIVER names the DPDK driver that the card imitates. By default it is net_ice. */
 bool card_has_driver(const char *name);
 
+/* Returns the error with which the driver would refuse this many receive queues, or 0. */
+int card_check_queues(uint16_t count);
+
 /* Returns the socket on which the queue's frames arrive. */
 int wire_socket(uint16_t port, uint16_t queue);
 

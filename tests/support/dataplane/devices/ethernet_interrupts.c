@@ -34,7 +34,8 @@ int rte_eth_dev_configure(uint16_t id, uint16_t receive_queues, uint16_t send_qu
         port->vectors[i] = epoll_create1(EPOLL_CLOEXEC);
     port->has_vectors = true;
     port->is_configured = config->intr_conf.rxq && !ethernet_is_real(id);
-    return REAL(rte_eth_dev_configure)(id, receive_queues, send_queues, config);
+    return card_check_queues(receive_queues)
+               ?: REAL(rte_eth_dev_configure)(id, receive_queues, send_queues, config);
 }
 
 int rte_eth_dev_rx_intr_ctl_q_get_fd(uint16_t id, uint16_t queue)
