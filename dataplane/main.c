@@ -13,6 +13,7 @@
 
 #include "base/failure.h"
 #include "base/log.h"
+#include "ethernet/device.h"
 #include "fit/mss_sessions.h"
 #include "methods/links.h"
 #include "netfilter/offloads.h"
@@ -173,7 +174,7 @@ int main(int argc, char **argv)
     setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
     int error = start_dpdk(&options, argc - optind, argv + optind) ?: workers_init(options.cpu_count - 1)
                     ?: pools_create(options.buffers)
-                    ?: create_tables()
+                    ?: create_tables() ?: devices_init()
                     ?: punt_queue_init()
                     ?: inboxes_init() ?: workers_start()
                     ?: server_run(options.socket);

@@ -161,10 +161,15 @@ class Gateway:
             link = self.find(attached["name"])
             if isinstance(link, EthernetLink) and link.attached:
                 link.on_state(attached)
+                if link.failure:
+                    self._rebuild_soon()
             elif isinstance(link, Bridge) and link.attached:
                 for address, mac in (await link.on_state(attached)).items():
                     if mac not in self.peers.by_mac:
                         self.resolver.resolve((link.name, address))
+
+    def _rebuild_soon(self) -> None:
+        asyncio.get_running_loop().call_later(_REBUILD_DELAY, self.reconcile_wanted.set)
 
     def _on_neighbour_wanted(self, key: NeighbourKey) -> None:
         known = self.mirror.neighbours.get(key)
@@ -198,7 +203,7 @@ class Gateway:
                 self.peers.connect(peer)
             case "link_failed":
                 link.on_queue_pair_failed(event["reason"])
-                asyncio.get_running_loop().call_later(_REBUILD_DELAY, self.reconcile_wanted.set)
+                self._rebuild_soon()
             case "group_wanted":
                 link.want_group(Gid(event["mgid"]))
             case "memberships_changed":

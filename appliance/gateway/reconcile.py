@@ -146,10 +146,7 @@ class Reconciler:
         for each in gateway.bridges.values():
             each.members = [link for link in gateway.links.values() if link.bridge is each]
             await each.reconcile(thorough)
-        for link in gateway.links.values():
-            await link.reconcile(thorough)
-            if link.attached is None and isinstance(link.error, Waiting):
-                await self._convert_port(link, config)
+        await self._reconcile_links(config, thorough)
         for each in gateway.bridges.values():
             if each.mtu_has_changed:  # A bridge's MTU follows its members', which may be known only now.
                 await each.reconcile(False)
@@ -171,11 +168,18 @@ class Reconciler:
         await self._publish(config)
         await gateway.fib.settle()
 
-    async def _convert_port(self, link: EthernetLink | InfinibandLink, config: Config) -> None:
-        try:
-            await asyncio.to_thread(port_types.convert_port, self._runtime.sysfs, link.config, config)
-        except (Refused, Waiting) as error:
-            link.error = error
+    async def _reconcile_links(self, config: Config, thorough: bool) -> None:
+        links = self._gateway.links.values()
+        # The dataplane closes a port only with the last of its links, so all must go before any is added again.
+        for failed in [link for link in links if isinstance(link, EthernetLink) and link.failure]:
+            await self._gateway.detach(failed.name)
+            failed.on_detached()
+        # A ConnectX-3 restarts both ports to change the medium of one, so no link is opened before that is done.
+        obstacles = await asyncio.to_thread(port_types.convert_ports, self._runtime.sysfs, config)
+        for link in links:
+            await link.reconcile(thorough)
+            if link.attached is None and isinstance(link.error, Waiting):
+                link.error = obstacles.get(link.name, link.error)
 
     async def _find_management(self, config: Config, _: set[str]) -> None:
         interface = await asyncio.to_thread(self._runtime.nics.find_interface, config.management_port)

@@ -110,6 +110,7 @@ def _seat(sysfs: Path, device: Path, has_netdev: bool) -> PciFacts:
     group = sorted(device.glob("iommu_group/devices/*"))
     mates = (each.name for each in group if each.name != device.name and driver_of(each) not in _HARMLESS_IN_A_GROUP)
     lockdown = read_attribute(sysfs / "kernel/security/lockdown")
+    steering = read_attribute(sysfs / "module/mlx4_core/parameters/log_num_mgm_entry_size")
     return PciFacts(
         driver=driver_of(device),
         pci_id=pci_id(device),
@@ -119,4 +120,5 @@ def _seat(sysfs: Path, device: Path, has_netdev: bool) -> PciFacts:
         # UIO needs physical addresses, and DPDK uses those only on a machine with no IOMMU at all.
         allows_uio=not ((device / "physfn").exists() or has_iommu(sysfs)),
         is_locked_down=bool(lockdown) and "[none]" not in lockdown,
+        mlx4_steers_flows=int(steering or 0) <= 0,
     )

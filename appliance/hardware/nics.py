@@ -91,6 +91,8 @@ class Nics:
             if (interface := self.interface_of(nic)) is None:
                 raise Waiting(f"waiting for the kernel's driver of {nic.address}")
             shared_netdev.silence(netlink, nic, *interface)
+        elif not self._device(nic).exists():
+            raise Waiting(f"waiting for Ethernet port {nic.port}, which has been removed")
         elif driver_of(self._device(nic)) != nic.binding:
             if not (self._pci / "drivers" / nic.binding).exists():
                 raise Waiting(f"waiting for the kernel module {nic.binding}")
@@ -101,6 +103,10 @@ class Nics:
 
     def probe_arguments(self, nic: Nic) -> str:
         """Returns what DPDK must probe to open a NIC that we have taken. That depends on the card's other ports."""
+        if nic.binding is Binding.MELLANOX and nic.driver == "mlx4_core":
+            # DPDK probes a ConnectX-3 only once, and fails if it is given a port that is set to InfiniBand.
+            numbers = sorted({nic.number, *netdevs_of(self._sysfs, nic.address)})
+            return ",".join([nic.address, *(f"port={number - 1}" for number in numbers)])
         others = self._pci.glob(f"devices/{nic.address.rpartition('.')[0]}.*")
         if nic.binding is Binding.VFIO and any(driver_of(each) == "i40e" for each in others):
             # DPDK would otherwise change registers of the whole X710, and disturb the ports that Linux has.

@@ -1,5 +1,6 @@
 """Finds the ports of dual-protocol Mellanox cards, and sets each to InfiniBand or Ethernet as the config needs."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,9 @@ class AdapterPort:
     # A ConnectX-3 has one PCI function, and can change a port's type while it runs. Later cards have a PCI function for
     # each port, and the type is a setting in their firmware.
     is_connectx3: bool
+
+    def is_named_by(self, link: LinkConfig) -> bool:
+        return not {self.name, self.pci, self.guid}.isdisjoint(link.ports)
 
     def firmware_command(self, medium: str) -> str:
         number = self.pci.number if self.is_connectx3 else int(self.pci.address[-1]) + 1
@@ -48,20 +52,25 @@ def adapter_ports(sysfs: Path) -> list[AdapterPort]:
 def ports_of_other_medium(sysfs: Path, link: LinkConfig) -> list[AdapterPort]:
     """Returns the ports that the link could refer to, but that are set to the other medium."""
     ports = (port for port in adapter_ports(sysfs) if port.medium != medium_of(link))
-    return [port for port in ports if link.port in {None, port.name, port.pci, port.guid}]
+    return [port for port in ports if not link.ports or port.is_named_by(link)]
 
 
-def convert_port(sysfs: Path, link: LinkConfig, config: Config) -> None:
-    """Tries to change the type of the port that a link names, if that is set to the other medium.
+def convert_ports(sysfs: Path, config: Config) -> dict[str, Refused | Waiting]:
+    """Tries to change the type of each port that a link names, if that is set to the other medium.
 
-    This is called when a link has not found its port. If there is such a port, it raises Waiting or Refused to say what
-    must happen next.
+    For each link that has such a port, it returns what must happen next.
     """
-    if link.port is None or not (ports := ports_of_other_medium(sysfs, link)):
-        return
-    port, medium = ports[0], medium_of(link)
-    if rival := _rival(sysfs, port, link, config):
-        raise Refused(f"{port.name} is set to {port.medium}, which {rival} needs", "name another port")
+    found: dict[str, Refused | Waiting] = {}
+    for port in adapter_ports(sysfs):
+        links = [link for link in config.links if port.medium != medium_of(link) and port.is_named_by(link)]
+        if links:
+            found |= dict.fromkeys((link.name for link in links), _convert(sysfs, port, medium_of(links[0]), config))
+    return found
+
+
+def _convert(sysfs: Path, port: AdapterPort, medium: str, config: Config) -> Refused | Waiting:
+    if rival := _rival(sysfs, port, config):
+        return Refused(f"{port.name} is set to {port.medium}, which {rival} needs", "name another port")
     why_not = "only its firmware can change that"
     if port.is_connectx3:
         try:
@@ -70,20 +79,21 @@ def convert_port(sysfs: Path, link: LinkConfig, config: Config) -> None:
         except Refused as refusal:
             why_not = refusal.message
         else:
-            raise Waiting(f"waiting for {port.name}, which has been set to {medium}")
+            with suppress(Refused):  # udev renames the card's new devices, and must finish before we take them.
+                run("udevadm", "settle", "--timeout=10")
+            return Waiting(f"waiting for {port.name}, which has been set to {medium}")
     command = port.firmware_command(medium)
-    raise Waiting(f'{port.name} is set to {port.medium}, and {why_not}; run "{command}", and reboot')
+    return Waiting(f'{port.name} is set to {port.medium}, and {why_not}; run "{command}", and reboot')
 
 
-def _rival(sysfs: Path, port: AdapterPort, link: LinkConfig, config: Config) -> str | None:
+def _rival(sysfs: Path, port: AdapterPort, config: Config) -> str | None:
     """Returns who needs the port to keep its medium, so that two links do not switch it back and forth."""
     nic = next((each for each in scan(sysfs) if each.port == port.pci), None)
     if nic and nic.is_named_by(config.management_port):
         return "management"
-    for other in config.links:
-        names_it = other.port in {port.name, port.pci, port.guid} or (
-            isinstance(other, EthernetConfig) and nic and nic.is_named_by(other.port)
-        )
-        if names_it and medium_of(other) != medium_of(link):
+    for other in (link for link in config.links if medium_of(link) == port.medium):
+        if port.is_named_by(other) or (
+            isinstance(other, EthernetConfig) and nic and any(map(nic.is_named_by, other.ports))
+        ):
             return other.name
     return None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from appliance.config.leases import read_lease
 from appliance.config.model import EthernetConfig
 from appliance.config.scalars import Bond, EthernetPort
-from appliance.core.errors import Refused
+from appliance.core.errors import Refused, Waiting
 from appliance.core.limits import MAX_ETHERNET_MTU
 from appliance.core.logs import log
 from appliance.core.varlink import Json
@@ -18,6 +18,7 @@ from appliance.policy.binding import Binding
 
 REPORT_CURE = 'report this with the output of "applianctl selftest"'
 _CABLE_CURE = "check the cable and the switch port"
+_RESTART_CURE = 'once it is back, run "systemctl restart appliance-dataplane"'
 _LACP_CURE = 'put the switch\'s ports in one LACP group, or use "bond: active-backup"'
 _REASONS_TO_POLL = {
     "driver": "its driver's interrupts can leave a frame waiting",
@@ -58,6 +59,11 @@ class EthernetLink(Link[EthernetConfig]):
         return (self.attached or {}).get("polled") == "missed"
 
     @property
+    def failure(self) -> str | None:
+        """What has happened to a port that must be opened again: it was "removed" or "reset"."""
+        return (self.attached or {}).get("failure")
+
+    @property
     def max_mtu(self) -> int:
         return (self.attached or {}).get("max_mtu") or MAX_ETHERNET_MTU
 
@@ -69,6 +75,8 @@ class EthernetLink(Link[EthernetConfig]):
     def reason(self) -> str | None:
         if self.attached is None or self.twinned.index is None:
             return str(self.error)
+        if self.failure:
+            return f"its port was {self.failure}, and is being opened again"
         if self.attached["up"]:
             return None
         return (
@@ -82,6 +90,8 @@ class EthernetLink(Link[EthernetConfig]):
         for port, state in () if self.reason else self.port_states.items():
             if state == "down":
                 found.append(f"port {port} of the bond has no carrier; {_CABLE_CURE}")
+            elif state == "failed":
+                found.append(f"port {port} of the bond was removed or reset; {_RESTART_CURE}")
             elif state == "negotiating":
                 found.append(f"port {port} of the bond has no LACP partner; {_LACP_CURE}")
         if self.config.uses_dhcp and not self.reason:
@@ -115,6 +125,10 @@ class EthernetLink(Link[EthernetConfig]):
         if self.reason is None and (not was_up or self.port_states != former_states):
             self.announce()
         self.log_state()
+
+    def on_detached(self) -> None:
+        """Call this when a failed link has been removed from the dataplane. Its next reconcile adds it again."""
+        self.error, self.attached = Waiting(self.reason or ""), None
 
     async def _reconcile(self) -> None:
         if not self.nics or self.attached is None:

@@ -39,6 +39,7 @@ class PciFacts:
     group_mate: str | None  # another device in the same IOMMU group, which Linux is using
     allows_uio: bool
     is_locked_down: bool
+    mlx4_steers_flows: bool  # whether mlx4_core was loaded with device-managed flow steering
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,9 @@ class Choice:
 
 def choose_binding(seat: PciFacts) -> Choice:
     """Returns the fastest binding that will work."""
+    if seat.driver == "mlx4_core" and not seat.mlx4_steers_flows:
+        cure = 'set log_num_mgm_entry_size=-1 for mlx4_core in /etc/modprobe.d, run "update-initramfs -u", and reboot'
+        return Choice(Binding.AF_PACKET, "mlx4_core was loaded without the flow steering that DPDK needs", cure)
     if seat.driver in _MELLANOX:
         return Choice(Binding.MELLANOX)
     if seat.has_netdev and seat.driver not in _DRIVEN_BY_DPDK:

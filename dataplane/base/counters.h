@@ -14,6 +14,7 @@
     X(oversized_frame, "under AF_PACKET, above 64 kB, or above any Ethernet frame even when segmented") \
     X(bad_offload, "under AF_PACKET, a checksum or segmentation that its sender left to us cannot be done") \
     X(other_host, "the frame is addressed to another MAC") \
+    X(bond_standby, "the frame came in by the backup port of an active-backup bond") \
     X(unknown_vlan, "the frame's VLAN has no link") \
     X(unknown_protocol, "on InfiniBand, neither IPv4, IPv6 nor ARP") \
     X(own_multicast, "our own multicast, which the adapter loops back") \
@@ -88,6 +89,7 @@
     X(icmp_no_source, "ICMP errors left out because the link has no address to send from") \
     X(datagram_queue_resets, "times that a failed UD queue pair was restarted") \
     X(adapter_failures, "times that an adapter or one of its shared queues failed, and was reopened") \
+    X(port_failures, "times that an Ethernet port was removed or reset under the dataplane") \
     X(notices_lost, "requests for applianced that found their queue full, and will be repeated") \
     X(worker_wakeups, "times that a worker woke from sleep")
 

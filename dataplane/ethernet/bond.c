@@ -4,6 +4,7 @@
 #include <rte_eth_bond.h>
 #include <rte_eth_bond_8023ad.h>
 
+#include "base/counters.h"
 #include "base/failure.h"
 
 static const char *after(const char *text, const char *prefix)
@@ -57,6 +58,8 @@ enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, u
     struct rte_eth_bond_8023ad_member_info lacp;
     struct rte_eth_link link;
 
+    if (bond->failures[member])
+        return MEMBER_FAILED;
     if (rte_eth_link_get_nowait(port, &link) != 0 || link.link_status != RTE_ETH_LINK_UP)
         return MEMBER_DOWN;
     if (!bond->uses_lacp)
@@ -64,4 +67,25 @@ enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, u
     return rte_eth_bond_8023ad_member_info(id, port, &lacp) == 0 && lacp.actor_state & STATE_DISTRIBUTING
                ? MEMBER_ACTIVE
                : MEMBER_WAITING;
+}
+
+void bond_give_up_member(struct bond *bond, uint16_t id, unsigned member, const char *failure)
+{
+    bond->failures[member] = failure;
+    rte_eth_bond_member_remove(id, bond->members[member]);
+}
+
+__rte_noinline void bond_drain_standby(const struct bond *bond, uint16_t id, uint16_t queue)
+{
+    int primary = rte_eth_bond_primary_get(id);
+    struct rte_mbuf *frames[BURST_MAX];
+
+    for (unsigned member = 0; member < bond->member_count; member++) {
+        uint16_t port = bond->members[member];
+        unsigned count = port == primary ? 0 : rte_eth_rx_burst(port, queue, frames, BURST_MAX);
+
+        /* These belong to no link, so a trace has nothing to say about them. */
+        counters.drops[DROP_bond_standby] += count;
+        rte_pktmbuf_free_bulk(frames, count);
+    }
 }

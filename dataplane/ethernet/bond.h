@@ -1,16 +1,17 @@
-/* Bonds several Ethernet ports into one, with DPDK's bonding driver. Only the main thread calls this. */
+/* Bonds several Ethernet ports into one, with DPDK's bonding driver. Workers call only the last function. */
 #pragma once
 
 #include <rte_ethdev.h>
 
 enum { BOND_MEMBER_MAX = 4 };
 
-enum bond_member_state { MEMBER_DOWN, MEMBER_WAITING, MEMBER_ACTIVE };
+enum bond_member_state { MEMBER_DOWN, MEMBER_WAITING, MEMBER_ACTIVE, MEMBER_FAILED };
 
 struct bond {
     bool uses_lacp;
     unsigned member_count; /* A port that is not a bond has 0. */
     uint16_t members[BOND_MEMBER_MAX];
+    const char *failures[BOND_MEMBER_MAX]; /* This is set for each member that has been given up. */
 };
 
 /*
@@ -27,3 +28,13 @@ void bond_correct_info(const struct bond *bond, struct rte_eth_dev_info *info);
 
 /* A waiting member has carrier, but is the backup or has no LACP partner. */
 enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, unsigned member);
+
+/* Has the bond go on without a member whose device is lost. Such a device may claim to have carrier for good.
+ */
+void bond_give_up_member(struct bond *bond, uint16_t id, unsigned member, const char *failure);
+
+/*
+ * Drops what the backups of an active-backup bond have received on that queue. The bonding driver never reads
+ * them, so their rings would overflow, and deliver old frames after a failover.
+ */
+void bond_drain_standby(const struct bond *bond, uint16_t id, uint16_t queue);

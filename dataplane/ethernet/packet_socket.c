@@ -173,6 +173,14 @@ unsigned packet_socket_mtu(const struct packet_socket *socket, unsigned interfac
                : 0;
 }
 
+bool packet_socket_is_orphaned(const struct packet_socket *socket)
+{
+    struct sockaddr_ll address = {0};
+
+    return getsockname(socket->receiver, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}) == 0 &&
+           address.sll_ifindex < 0;
+}
+
 uint64_t packet_socket_drops(struct packet_socket *socket)
 {
     struct tpacket_stats counts = {0};

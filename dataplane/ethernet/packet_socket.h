@@ -41,6 +41,9 @@ unsigned packet_socket_receive(struct packet_socket *socket, struct rte_mbuf **f
 /* Returns the MTU of the kernel's interface, or 0. The driver itself always reports 1500. */
 unsigned packet_socket_mtu(const struct packet_socket *socket, unsigned interface_index);
 
+/* Returns whether the kernel's interface is gone. A new one of the same name would need new sockets. */
+bool packet_socket_is_orphaned(const struct packet_socket *socket);
+
 /*
  * Counts the frames that found the ring full, or that Linux could not describe in a virtio header, such as
  * unsegmented SCTP.

@@ -1,55 +1,18 @@
 #include "ethernet/port.h"
 
-#include <rte_dev.h>
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 
 #include "base/failure.h"
+#include "ethernet/device.h"
 
 /* The send ring is short, because the fair queue cannot reorder frames that are already in it. */
 enum { RECEIVE_SLOTS = 1024, SEND_SLOTS = 256 };
 
-static bool is_open[RTE_MAX_ETHPORTS];
-
-/*
- * Returns the new port's ID, or -1. DPDK does not say which port it has added, so this takes the first one
- * that is not open yet.
- */
-static int probe(const char *device)
-{
-    int error = rte_dev_probe(device);
-    uint16_t id;
-
-    if (error == -EEXIST)
-        return FAIL("another link uses the PCI function of %s", device);
-    if (error)
-        return FAIL("DPDK cannot drive %s (%s): try \"driver: af_packet\"", device, rte_strerror(-error));
-    RTE_ETH_FOREACH_DEV (id) {
-        if (!is_open[id]) {
-            is_open[id] = true;
-            return id;
-        }
-    }
-    return FAIL("%s has no Ethernet port", device);
-}
-
-static void release(uint16_t id)
-{
-    struct rte_eth_dev_info info;
-    bool has_device = rte_eth_dev_info_get(id, &info) == 0;
-
-    rte_eth_dev_stop(id);
-    rte_eth_dev_close(id);
-    /* Unless the card's other port is in use, release the card so that another driver can be bound to it. */
-    if (has_device && rte_eth_find_next_of(0, info.device) == RTE_MAX_ETHPORTS)
-        rte_dev_remove(info.device);
-    is_open[id] = false;
-}
-
 static void release_members(struct bond *bond)
 {
     while (bond->member_count > 0)
-        release(bond->members[--bond->member_count]);
+        device_close(bond->members[--bond->member_count]);
 }
 
 static int probe_bond(struct bond *bond, const char *devices, const char *const *probes)
@@ -59,7 +22,7 @@ static int probe_bond(struct bond *bond, const char *devices, const char *const 
 
     snprintf(copy, sizeof(copy), "%s", devices);
     for (const char *device; id >= 0 && (device = strsep(&rest, "+"));) {
-        id = bond->member_count < BOND_MEMBER_MAX ? probe(probes[bond->member_count] ?: device)
+        id = bond->member_count < BOND_MEMBER_MAX ? device_open(device, probes[bond->member_count] ?: device)
                                                   : FAIL("a bond has too many ports");
         if (id >= 0)
             bond->members[bond->member_count++] = id;
@@ -68,7 +31,7 @@ static int probe_bond(struct bond *bond, const char *devices, const char *const 
     if (id < 0)
         release_members(bond);
     else
-        is_open[id] = true;
+        device_adopt(id);
     return id;
 }
 
@@ -175,6 +138,7 @@ static void share_out(struct ethernet_port *port)
             .receives = receives,
             .has_interrupts = receives && port->polling == NOT_POLLED,
             .has_socket = packet_socket_exists(&port->socket),
+            .has_standby = receives && port->bond.member_count > 0 && !port->bond.uses_lacp,
         };
     }
 }
@@ -211,6 +175,9 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
     error = start_with_interrupts_or_without(port, &info);
     if (error)
         return error;
+    device_forget_resets(port->id);
+    for (unsigned member = 0; member < port->bond.member_count; member++)
+        device_forget_resets(port->bond.members[member]);
     share_out(port);
     if (packet_socket_exists(&port->socket)) {
         port->max_mtu = RTE_MIN(packet_socket_mtu(&port->socket, info.if_index), (unsigned)ETHERNET_MTU_MAX);
@@ -231,7 +198,7 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
 static void close_port(struct ethernet_port *port)
 {
     packet_socket_close(&port->socket);
-    release(port->id);
+    device_close(port->id);
     release_members(&port->bond);
     rte_free(port);
 }
@@ -248,7 +215,7 @@ static struct ethernet_port *open_port(const struct link *link, const struct eth
 
     const char *members = bond_parse(&port->bond, link->device);
     int id = members ? probe_bond(&port->bond, members, options->probes)
-                     : probe(options->probes[0] ?: link->device);
+                     : device_open(link->device, options->probes[0] ?: link->device);
     packet_socket_claim(&port->socket);
     if (id < 0) {
         rte_free(port);
@@ -308,7 +275,7 @@ void ethernet_set_listed(struct link *link, bool is_listed)
 
 unsigned ethernet_summary(const struct ethernet_port *port)
 {
-    unsigned states = port->polling;
+    unsigned states = port->polling << 1 | (port->failure != NULL);
 
     for (unsigned member = 0; member < port->bond.member_count; member++)
         states = states << 2 | bond_member_state(&port->bond, port->id, member);
@@ -326,8 +293,8 @@ static bool can_send(const struct ethernet_port *port)
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps)
 {
     struct rte_eth_link state;
-    bool up = rte_eth_link_get_nowait(port->id, &state) == 0 && state.link_status == RTE_ETH_LINK_UP &&
-              can_send(port);
+    bool up = !port->failure && rte_eth_link_get_nowait(port->id, &state) == 0 &&
+              state.link_status == RTE_ETH_LINK_UP && can_send(port);
 
     /* A bond adds up its members' speeds, even the value that means "unknown". */
     *speed_mbps =
@@ -341,5 +308,5 @@ uint64_t ethernet_frames_lost(struct ethernet_port *port)
 
     if (packet_socket_exists(&port->socket))
         return packet_socket_drops(&port->socket);
-    return rte_eth_stats_get(port->id, &stats) == 0 ? stats.imissed + stats.ierrors : 0;
+    return !port->failure && rte_eth_stats_get(port->id, &stats) == 0 ? stats.imissed + stats.ierrors : 0;
 }

@@ -45,6 +45,7 @@ struct __rte_cache_aligned ethernet_queue {
     rte_spinlock_t *send_lock; /* This is NULL unless workers have to share the NIC's queues. */
     uint16_t port_id, number;  /* `number` selects the NIC's receive and send queue. */
     bool receives, has_interrupts, has_socket;
+    bool has_standby;   /* The port is an active-backup bond. */
     uint8_t link_count; /* This counts the port's links that the worker has added. */
     struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
     struct fair_queue waiting;
@@ -58,6 +59,7 @@ struct ethernet_port {
     const char *driver;
     const struct driver_traits *traits; /* A bond has those of its members. */
     _Atomic enum polling polling;
+    const char *failure; /* Once this is set, the port stays down until it is closed. */
     struct rte_ether_addr mac;
     uint8_t poller;
     unsigned link_count;
@@ -92,7 +94,7 @@ void ethernet_set_listed(struct link *link, bool is_listed);
 /* Returns whether the port is up. The speed is 0 if it is unknown. */
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps);
 
-/* Returns a number that changes whenever the polling or the state of a bond's member does. */
+/* Returns a number that changes whenever the failure, the polling or the state of a bond's member does. */
 unsigned ethernet_summary(const struct ethernet_port *port);
 
 /* Counts the frames that the NIC lost before the dataplane saw them, through errors or lack of room. */

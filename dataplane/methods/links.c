@@ -8,6 +8,7 @@
 #include "methods/connections.h"
 #include "methods/fabric.h"
 #include "methods/peers.h"
+#include "methods/ports.h"
 #include "netfilter/punt_filters.h"
 #include "netfilter/stateless_rules.h"
 #include "offload/start.h"
@@ -67,7 +68,7 @@ static sd_json_variant *describe_bridge(const struct link *bridge)
 
 static sd_json_variant *describe_bond(const struct ethernet_port *port)
 {
-    static const char *const states[] = {"down", "waiting", "active"};
+    static const char *const states[] = {"down", "waiting", "active", "failed"};
     sd_json_variant *list = NULL;
 
     for (unsigned member = 0; member < port->bond.member_count; member++)
@@ -103,6 +104,8 @@ static sd_json_variant *describe(const struct link *link)
                    JSON_STRING("driver", link->ethernet->driver),
                    SD_JSON_BUILD_PAIR_CONDITION(link->vlan != 0, "vlan", SD_JSON_BUILD_UNSIGNED(link->vlan)),
                    JSON_NUMBER("receive_queues", link->ethernet->queue_count),
+                   SD_JSON_BUILD_PAIR_CONDITION(!!link->ethernet->failure, "failure",
+                                                SD_JSON_BUILD_STRING(link->ethernet->failure)),
                    SD_JSON_BUILD_PAIR_CONDITION(polling != NOT_POLLED, "polled",
                                                 SD_JSON_BUILD_STRING(reasons_to_poll[polling])),
                    SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)));
@@ -145,6 +148,7 @@ static void follow_port(struct link *link)
 
     if (link->kind != LINK_ETHERNET)
         return;
+    port_check_devices(link);
 
     unsigned summary = ethernet_summary(link->ethernet);
     if (ethernet_link_state(link->ethernet, &speed) != link->up)

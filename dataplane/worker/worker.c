@@ -91,6 +91,8 @@ static unsigned poll_ports(void)
     for (unsigned i = 0; i < sources.ethernet_count; i++) {
         struct ethernet_queue *queue = sources.ethernet[i];
 
+        if (unlikely(queue->has_standby))
+            bond_drain_standby(&queue->port->bond, queue->port_id, queue->number);
         while (queue->receives &&
                forward_and_stay(&burst, ethernet_receive(queue, &burst), queue->port->vlan_count > 0,
                                 queue->port->queue_count == 1, &work))

@@ -249,3 +249,19 @@ def test_bulk_traffic_crosses_between_hosts_that_offload(gateway, hosts):
     transfer(hosts, "2001:db8:1::2")
     # TCP would get through in the end even if all its large frames were lost.
     assert not gateway.counted("drops").keys() & {"truncated", "oversized_frame", "bad_offload", "tcp_bad_checksum"}
+
+
+def test_an_interface_that_is_replaced_by_another_of_its_name_is_reported_as_removed(gateway):
+    create = f"ip link add {NICS[0].shared_netdev_name} type veth peer name far; ip link set far up"
+    with beside(gateway):
+        sh(create)
+    add_link(gateway, "eth1", NICS[0])
+    with beside(gateway):
+        sh(f"ip link delete far; {create}; ip link set {NICS[0].shared_netdev_name} up")
+    try:
+        wait_for(lambda: gateway.link("eth1").get("failure") == "removed", "the dataplane to notice")
+        assert not gateway.link("eth1")["up"]
+    finally:
+        gateway.call("RemoveLink", name="eth1")
+        with beside(gateway):
+            sh("ip link delete far")

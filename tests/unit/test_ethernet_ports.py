@@ -1,5 +1,7 @@
 """Tests how applianced runs an Ethernet link's port, and what it says about it."""
 
+import pytest
+
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import add_nic, eventually, ip, sh, write_files
 
@@ -55,3 +57,34 @@ def test_doctor_says_what_secure_boot_costs_a_nic_without_an_iommu(rig):
     found = finding(rig, "driver")
     assert (found["level"], found["cause"]) == ("warning", "nic_driver")
     assert ("Secure Boot" in found["text"], "one worker" in found["text"], "VT-d" in found["cure"]) == (True,) * 3
+
+
+WITH_VLAN = CONFIG.replace("infiniband:", '  eth1: {port: "0000:00:09.0", vlan: 7}\ninfiniband:')
+
+
+@pytest.mark.parametrize("is_running", [True, False], ids=["while it runs", "while it is down"])
+def test_all_links_of_a_lost_port_are_removed_and_then_added_again(rig, is_running):
+    rig.config_file.write_text(WITH_VLAN)
+    rig.start()
+    if not is_running:
+        rig.stop()
+    rig.dataplane.calls.clear()
+    for name in "eth0", "eth1":
+        rig.dataplane.links[name] |= {"up": False, "failure": "reset"}
+    if is_running:
+        rig.emit("link_changed", link="eth0")
+    else:
+        rig.start(healthy=False)
+    eventually(lambda: len(rig.calls("AddLink")) == 2)
+    rig.wait_until_healthy()
+    assert [method for method, _ in rig.calls("AddLink", "RemoveLink")] == ["RemoveLink"] * 2 + ["AddLink"] * 2
+    eventually(lambda: "192.0.2.0/24" in rig.dataplane.routes)
+
+
+def test_a_bond_says_how_to_get_a_lost_port_back(rig):
+    add_nic(rig.directory / "sys", "0000:00:0c.0", "vfio-pci")
+    rig.config_file.write_text(CONFIG.replace('"0000:00:09.0"', '["00:09.0", "00:0c.0"]\n    bond: lacp'))
+    rig.start()
+    change(rig, bond=["failed", "active"])
+    eventually(lambda: "0000:00:09.0 of the bond was removed or reset; once" in str(rig.json("status")["problems"]))
+    assert not rig.calls("RemoveLink")

@@ -20,11 +20,13 @@ from appliance.features.management.config import MANAGEMENT, ManagementConfig
 from appliance.hardware import shared_netdev
 from appliance.hardware.nic_survey import Nic
 from appliance.hardware.nics import Nics
-from appliance.hardware.port_types import convert_port
+from appliance.hardware.port_types import convert_ports
 from appliance.policy.binding import Binding
-from tests.support.system import add_adapter, add_nic, ip, sh, write_files
+from tests.support.daemon.rig import CONFIG
+from tests.support.system import add_adapter, add_nic, eventually, ip, sh, write_files
 
 ADDRESS, MAC = "0000:00:09.0", "52:54:00:00:00:01"
+STEERING = "module/mlx4_core/parameters/log_num_mgm_entry_size"
 TUNSETIFF, PLAIN_TAP = 0x400454CA, 0x1002
 
 
@@ -63,6 +65,13 @@ def test_a_nic_is_bound_still_found_after_a_restart_and_handed_back(tmp_path, de
     assert (device / "driver").readlink().name == "virtio-pci"
 
 
+def test_a_nic_that_has_been_pulled_out_is_waited_for(tmp_path, device):
+    nics(tmp_path).take(None, nic := nics(tmp_path).find(PciPort(ADDRESS)))
+    shutil.rmtree(device)
+    with pytest.raises(Waiting, match="which has been removed"):
+        nics(tmp_path).take(None, nic)
+
+
 def test_what_cannot_be_taken(tmp_path, device):
     with pytest.raises(Waiting, match=f"only {ADDRESS}"):
         nics(tmp_path).find(NamedPort("ens8"))
@@ -92,7 +101,9 @@ def test_what_cannot_be_taken(tmp_path, device):
         *((driver, True, {}, "vfio-pci", None) for driver in ("bnxt_en", "iavf", "igb", "vmxnet3")),
         ("ice", False, {"bus/pci/devices/0000:00:01.0/iommu_group": ""}, "af_packet", "no IOMMU"),
         ("tg3", True, {}, "af_packet", "no driver for tg3"),
-        ("mlx5_core", True, {}, "mellanox", None),
+        ("mlx5_core", True, {STEERING: 10}, "mellanox", None),
+        ("mlx4_core", True, {STEERING: -1}, "mellanox", None),
+        ("mlx4_core", True, {STEERING: 10}, "af_packet", "without the flow steering"),
     ],
 )
 def test_the_best_binding_that_can_work_is_chosen(tmp_path, driver, iommu, files, binding, why):
@@ -118,6 +129,15 @@ def test_dpdk_shares_an_x710_while_linux_has_one_of_its_ports(tmp_path, device):
     assert nics(tmp_path).probe_arguments(nic) == ADDRESS
     add_nic(tmp_path, "0000:00:09.2", "i40e")
     assert nics(tmp_path).probe_arguments(nic) == f"{ADDRESS},support-multi-driver=1"
+
+
+@pytest.mark.parametrize(
+    ("first_type", "ports"), [(1, "port=0,port=1"), (32, "port=1")], ids=["Ethernet", "InfiniBand"]
+)
+def test_a_connectx3_is_probed_with_all_its_ethernet_ports(tmp_path, first_type, ports):
+    device = add_nic(tmp_path, ADDRESS, "mlx4_core", [("one", "52:54:00:00:00:02"), ("two", MAC)])
+    write_files(device, {"net/one/type": first_type})
+    assert nics(tmp_path).probe_arguments(nics(tmp_path).find(MacPort(MAC))) == f"{ADDRESS},{ports}"
 
 
 def test_a_usb_nic_is_used_through_af_packet_and_comes_back_as_it_was(tmp_path, namespace):
@@ -151,28 +171,46 @@ def devlink(tmp_path, monkeypatch):
     [
         (EthernetConfig("eth0", PciPort("0000:05:00.0", 1)), "pci/0000:05:00.0/1 type eth"),
         (InfinibandConfig("ib0", DevicePort("mlx4_0", 2)), "pci/0000:05:00.0/2 type ib"),
+        (
+            EthernetConfig("eth0", PciPort(ADDRESS), more_ports=(PciPort("0000:05:00.0"),)),
+            "pci/0000:05:00.0/1 type eth",
+        ),
+        (InfinibandConfig("ib0", Guid(1), more_ports=(DevicePort("mlx4_0", 2),)), "pci/0000:05:00.0/2 type ib"),
         (InfinibandConfig("ib0", Guid(0x0002C90300A1B2C2)), "pci/0000:05:00.0/2 type ib"),
     ],
 )
 def test_a_connectx3_port_is_set_to_what_the_config_uses_it_for(tmp_path, devlink, link, words):
     add_adapter(tmp_path, "0000:05:00.0", "mlx4_core", ["InfiniBand", "Ethernet"])
     with pytest.raises(Waiting, match="which has been set to"):
-        convert_port(tmp_path, link, Config((link,)))
+        raise convert_ports(tmp_path, Config((link,)))[link.name]
     assert devlink() == f"port set {words}"
     (tmp_path / "fails").write_text("Operation not supported")
     with pytest.raises(Waiting, match=r"not supported; run \"mstconfig -d 0000:05:00.0 set LINK_TYPE_P(1=2|2=1)"):
-        convert_port(tmp_path, link, Config((link,)))
+        raise convert_ports(tmp_path, Config((link,)))[link.name]
 
 
 def test_a_port_that_is_not_named_or_is_needed_as_it_is_stays(tmp_path, devlink):
     add_adapter(tmp_path, "0000:05:00.0", "mlx4_core", ["Ethernet"], [("ens5", MAC)])
-    convert_port(tmp_path, InfinibandConfig("ib0"), Config())
+    assert convert_ports(tmp_path, Config((InfinibandConfig("ib0"),))) == {}
     link = InfinibandConfig("ib0", DevicePort("mlx4_0", 1))
     with pytest.raises(Refused, match="which management needs"):
-        convert_port(tmp_path, link, Config((link,), sections={MANAGEMENT: ManagementConfig(MacPort(MAC))}))
+        raise convert_ports(tmp_path, Config((link,), sections={MANAGEMENT: ManagementConfig(MacPort(MAC))}))["ib0"]
     with pytest.raises(Refused, match="which eth0 needs"):
-        convert_port(tmp_path, link, Config((link, EthernetConfig("eth0", NamedPort("ens5")))))
+        raise convert_ports(tmp_path, Config((link, EthernetConfig("eth0", NamedPort("ens5")))))["ib0"]
+    bond = EthernetConfig("eth0", PciPort(ADDRESS), more_ports=(NamedPort("ens5"),))
+    with pytest.raises(Refused, match="which eth0 needs"):
+        raise convert_ports(tmp_path, Config((link, bond)))["ib0"]
     assert devlink() == ""
+
+
+def test_no_link_is_opened_before_the_ports_of_later_links_are_converted(rig, monkeypatch):
+    opened_before = []
+    monkeypatch.setattr("appliance.hardware.port_types.run", lambda *_: opened_before.append([*rig.dataplane.links]))
+    add_adapter(rig.directory / "sys", "0000:05:00.0", "mlx4_core", ["Ethernet", "Ethernet"])
+    rig.config_file.write_text(CONFIG.replace("  ib0:\n", "  ib0:\n    port: mlx4_0/2\n"))
+    rig.start(healthy=False)
+    eventually(lambda: "which has been set to InfiniBand" in str(rig.json("status")["problems"]))
+    assert (opened_before[0], [*rig.dataplane.links]) == ([], ["eth0"])
 
 
 def test_a_later_card_gets_its_firmware_command_in_status(rig, devlink):

@@ -9,6 +9,9 @@ bool card_has_driver(const char *name);
 /* Returns the error with which the driver would refuse this many receive queues, or 0. */
 int card_check_queues(uint16_t count);
 
+/* Returns the digit with which the name of the port's null device ends. */
+unsigned card_port_number(uint16_t port);
+
 /* Returns the socket on which the queue's frames arrive. */
 int wire_socket(uint16_t port, uint16_t queue);
 

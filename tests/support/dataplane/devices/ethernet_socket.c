@@ -1,6 +1,7 @@
 /*
  * Implements the tests' Ethernet wire. Each queue receives from its own socket, whose other end is in
- * ../wires.py. All frames leave by the first socket.
+ * ../wires.py. All frames leave by the first socket. With ETHERNET_TWO_PORTS, the two sockets are instead the
+ * only queues of two ports.
  */
 #include <assert.h>
 #include <stdatomic.h>
@@ -39,26 +40,34 @@ uint16_t ethernet_wire_queue_count(void)
 {
     uint16_t count = 0;
 
+    if (getenv("ETHERNET_TWO_PORTS"))
+        return 1;
     while (socket_of(count))
         count++;
     return count;
 }
 
+static unsigned wire_number(uint16_t port, uint16_t queue)
+{
+    return getenv("ETHERNET_TWO_PORTS") ? card_port_number(port) : queue;
+}
+
 int wire_socket(uint16_t port, uint16_t queue)
 {
-    return atoi(socket_of(queue));
+    return atoi(socket_of(wire_number(port, queue)));
 }
 
 void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool)
 {
     static struct wire wires[QUEUE_MAX];
+    struct wire *wire = &wires[wire_number(port, queue)];
 
-    wires[queue].port = port;
-    wires[queue].queue = queue;
-    wires[queue].socket = wire_socket(port, queue);
-    wires[queue].first_socket = wire_socket(port, 0);
-    wires[queue].pool = pool;
-    return &wires[queue];
+    wire->port = port;
+    wire->queue = queue;
+    wire->socket = wire_socket(port, queue);
+    wire->first_socket = wire_socket(port, 0);
+    wire->pool = pool;
+    return wire;
 }
 
 static struct rte_mbuf *make_frame(struct wire *wire, struct frame_record record, const uint8_t *bytes)
