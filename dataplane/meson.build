@@ -61,6 +61,7 @@ sources = files(
   'ethernet/fair_queue.c',
   'ethernet/frames.c',
   'ethernet/packet_socket.c',
+  'ethernet/pause.c',
   'ethernet/port.c',
   'ethernet/unfinished.c',
   'ipoib/adapter.c',
@@ -157,6 +158,7 @@ wires = {
   'test_devices': files(
     '../tests/support/dataplane/devices/ethernet_cards.c',
     '../tests/support/dataplane/devices/ethernet_interrupts.c',
+    '../tests/support/dataplane/devices/ethernet_pause.c',
     '../tests/support/dataplane/devices/ethernet_socket.c',
     '../tests/support/dataplane/devices/memory.c',
     '../tests/support/dataplane/devices/slow_twins.c',

@@ -14,6 +14,7 @@
 #include "methods/multicast.h"
 #include "methods/netfilter.h"
 #include "methods/peers.h"
+#include "methods/ports.h"
 #include "methods/report.h"
 #include "methods/routing.h"
 #include "methods/talkers.h"
@@ -44,7 +45,7 @@ static int dispatch(method *function, sd_varlink *client, sd_json_variant *param
 {
     struct call call = {.client = client, .parameters = parameters};
 
-    if (function == add_link || function == remove_link || function == sweep)
+    if (function == add_link || function == remove_link || function == set_pause || function == sweep)
         watchdog_allow_time();
     function(&call);
     rcu_reclaim();
@@ -74,6 +75,8 @@ static void exit_soon(struct call *call)
     X(AddLink, add_link) \
     X(SetLink, set_link) \
     X(RemoveLink, remove_link) \
+    X(SetPause, set_pause) \
+    X(InspectPort, inspect_port) \
     X(SetFabric, set_fabric) \
     X(ClearFabric, clear_fabric) \
     X(UpdateRoutes, update_routes) \

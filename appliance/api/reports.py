@@ -56,7 +56,7 @@ def _link(
         return described | {"members": link.states if isinstance(link, Bridge) else dict.fromkeys(config.links, "down")}
     described |= {"port": config.port, "bridge": config.bridge}
     if isinstance(config, EthernetConfig):
-        described |= {"kind": EthernetLink.KIND, "vlan": config.vlan, "bond": config.bond}
+        described |= {"kind": EthernetLink.KIND, "vlan": config.vlan, "bond": config.bond, "pause": config.pause}
     else:
         described |= {"kind": InfinibandLink.KIND, "mode": config.mode}
         described |= {**dict.fromkeys(("guid", "lid", "sm_lid", "pkey", "datagram_mtu"))}

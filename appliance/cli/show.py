@@ -29,6 +29,7 @@ def _link_lines(result: list[Json]) -> Iterator[str]:
             "Members": ", ".join(f"{name} ({state})" for name, state in link.get("members", {}).items()),
             "VRF": link["vrf"] != "default" and link["vrf"],
             "Reverse path": link["reverse_path"] != "off" and link["reverse_path"],
+            "Pause": link.get("pause") != "auto" and link.get("pause"),
             "RX queues": link.get("receive_queues"),
             "Port GUID": link.get("guid"),
             "Base lid": link.get("lid"),

@@ -168,6 +168,12 @@ class LinkReader(Reader):
             elif other.port == link.port and other.driver != link.driver:
                 message = f"{other.name} uses port {link.port} with the driver {other.driver}"
                 settings.report("port", message, 'give all links of a port the same "driver:"')
+            elif other.port == link.port and other.pause != link.pause and self._are_pauses_known(other, link):
+                message = f'{other.name} uses port {link.port} with "pause: {other.pause}"'
+                settings.report("port", message, 'give all links of a port the same "pause:"')
+
+    def _are_pauses_known(self, *links: EthernetConfig) -> bool:
+        return all(each.lacks("pause") or "pause" in each.values for each in (self._settings[x.name] for x in links))
 
     def _infiniband(self, key: Node, node: Node) -> None:
         name = key.value

@@ -12,7 +12,18 @@ from appliance.config import kinds, values
 from appliance.config.claims import Conflict, Pool, VirtualGroup
 from appliance.config.keys import Key, Kind, Reader, key
 from appliance.config.outline import Outline
-from appliance.config.scalars import MIN_MTU, Bond, Driver, EthernetPort, InfinibandPort, Match, Mode, Mss, ReversePath
+from appliance.config.scalars import (
+    MIN_MTU,
+    Bond,
+    Driver,
+    EthernetPort,
+    InfinibandPort,
+    Match,
+    Mode,
+    Mss,
+    Pause,
+    ReversePath,
+)
 from appliance.config.store import IncludedFiles
 from appliance.config.syntax.nodes import Node, ScalarNode
 from appliance.core.addresses import AddressRange, IPAddress, IPInterface, IPNetwork
@@ -81,6 +92,11 @@ class EthernetConfig:
         default=None,
     )
     lease_place: int = 0  # how many of the addresses come before the one from DHCP
+    pause: Pause = key(
+        kinds.scalar(values.parse_pause, {"anyOf": [kinds.words(*Pause, also="true yes"), {"const": True}]}),
+        "Ethernet flow control: on, off, rx to only obey pause frames, or tx to only send them. auto leaves it alone.",
+        default=Pause.AUTO,
+    )
 
     @property
     def ports(self) -> tuple[EthernetPort, ...]:

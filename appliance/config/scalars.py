@@ -32,6 +32,14 @@ class Driver(StrEnum):
     AF_PACKET = "af_packet"
 
 
+class Pause(StrEnum):
+    AUTO = "auto"
+    OFF = "off"
+    ON = "on"
+    RX = "rx"
+    TX = "tx"
+
+
 class Bond(StrEnum):
     LACP = "lacp"
     ACTIVE_BACKUP = "active-backup"

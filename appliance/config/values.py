@@ -24,6 +24,7 @@ from appliance.config.scalars import (
     Mode,
     Mss,
     NamedPort,
+    Pause,
     PciPort,
 )
 from appliance.core.addresses import (
@@ -374,6 +375,10 @@ def parse_vrf(text: str) -> str | None:
 def parse_bond(text: str) -> Bond:
     word = text.lower().replace("_", "-")
     return Bond.LACP if word == "802.3ad" else parse_choice(word, Bond, "a kind of bond")
+
+
+def parse_pause(text: str) -> Pause:
+    return Pause.ON if text.lower() in {"true", "yes"} else parse_choice(text, Pause, "a setting of pause")
 
 
 def parse_protocol(text: str) -> str:

@@ -39,6 +39,8 @@ class Cause(StrEnum):
     PORT_ERRORS = "port_errors"
     PORT_MODE = "port_mode"
     NIC_DRIVER = "nic_driver"
+    PAUSE = "pause"
+    DISCARDS = "discards"
     NO_EFFECT = "no_effect"
     ADAPTER = "adapter"
 

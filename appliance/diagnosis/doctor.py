@@ -63,7 +63,7 @@ async def doctor(
             await examiner.examine_links(examiner.gateway.links_and_bridges)
             for link in examiner.links.values():
                 findings += check_link(link)
-            findings += check_nics(examiner.gateway)
+            findings += await check_nics(examiner.gateway)
             findings += await _check_hosts(examiner, within)
     except Disconnected as gone:
         findings.append(About("Gateway").problem("status", Cause.GATEWAY, gone.message, gone.hint))

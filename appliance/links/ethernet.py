@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from appliance.config.leases import read_lease
 from appliance.config.model import EthernetConfig
-from appliance.config.scalars import Bond, EthernetPort
+from appliance.config.scalars import Bond, EthernetPort, Pause
 from appliance.core.errors import Refused, Waiting
 from appliance.core.limits import MAX_ETHERNET_MTU
 from appliance.core.logs import log
@@ -110,7 +110,15 @@ class EthernetLink(Link[EthernetConfig]):
             found.append(f"runs through AF_PACKET, which is far slower, because {self.nic.why_slow}")
         if self.has_missed_interrupts:
             found.append(f"is polled, because {self.why_polled}; {REPORT_CURE}")
+        if self.pause_complaint:
+            found.append(self.pause_complaint)
         return found
+
+    @property
+    def pause_complaint(self) -> str | None:
+        if error := (self.attached or {}).get("pause_error"):
+            return f'its NIC refuses "pause: {self.config.pause}" ({error}); remove "pause:"'
+        return None
 
     def check_mtu(self, wanted: EthernetConfig) -> None:
         """Refuses an MTU that this link's port cannot carry. `wanted` may also be another link on the same port."""
@@ -150,4 +158,10 @@ class EthernetLink(Link[EthernetConfig]):
         self.mac, self.link_local = attached["mac"], ethernet_link_local(attached["mac"])
         await self._set_up_twin()
         await self._send_settings()
+        await self._send_pause(attached)
         self.check_mtu(self.config)
+
+    async def _send_pause(self, attached: Json) -> None:
+        if attached.get("pause", Pause.AUTO) != (wanted := self.config.pause):
+            reply = await self._dataplane.call("SetPause", link=self.name, pause=wanted)
+            self.attached = (self.attached or attached) | {"pause": wanted, "pause_error": reply.get("pause_error")}

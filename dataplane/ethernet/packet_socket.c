@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -173,12 +174,28 @@ unsigned packet_socket_mtu(const struct packet_socket *socket, unsigned interfac
                : 0;
 }
 
-bool packet_socket_is_orphaned(const struct packet_socket *socket)
+/* Returns -1 once the interface is gone. */
+static int bound_index(const struct packet_socket *socket)
 {
     struct sockaddr_ll address = {0};
 
-    return getsockname(socket->receiver, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}) == 0 &&
-           address.sll_ifindex < 0;
+    getsockname(socket->receiver, (struct sockaddr *)&address, &(socklen_t){sizeof(address)});
+    return address.sll_ifindex;
+}
+
+bool packet_socket_is_orphaned(const struct packet_socket *socket)
+{
+    return bound_index(socket) < 0;
+}
+
+int packet_socket_ethtool(const struct packet_socket *socket, void *command)
+{
+    struct ifreq request = {.ifr_ifindex = bound_index(socket)};
+
+    if (ioctl(socket->receiver, SIOCGIFNAME, &request) != 0)
+        return -errno;
+    request.ifr_data = command;
+    return ioctl(socket->receiver, SIOCETHTOOL, &request) == 0 ? 0 : -errno;
 }
 
 uint64_t packet_socket_drops(struct packet_socket *socket)

@@ -44,6 +44,9 @@ unsigned packet_socket_mtu(const struct packet_socket *socket, unsigned interfac
 /* Returns whether the kernel's interface is gone. A new one of the same name would need new sockets. */
 bool packet_socket_is_orphaned(const struct packet_socket *socket);
 
+/* Makes an ethtool request of the kernel's interface. Returns 0 or a negative errno. */
+int packet_socket_ethtool(const struct packet_socket *socket, void *command);
+
 /*
  * Counts the frames that found the ring full, or that Linux could not describe in a virtio header, such as
  * unsegmented SCTP.

@@ -5,6 +5,7 @@
 
 #include "base/failure.h"
 #include "ethernet/device.h"
+#include "ethernet/pause.h"
 
 /* The send ring is short, because the fair queue cannot reorder frames that are already in it. */
 enum { RECEIVE_SLOTS = 1024, SEND_SLOTS = 256 };
@@ -175,9 +176,8 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
     error = start_with_interrupts_or_without(port, &info);
     if (error)
         return error;
-    device_forget_resets(port->id);
-    for (unsigned member = 0; member < port->bond.member_count; member++)
-        device_forget_resets(port->bond.members[member]);
+    for (unsigned device = 0; device < ethernet_device_count(port); device++)
+        device_forget_resets(ethernet_device_id(port, device));
     share_out(port);
     if (packet_socket_exists(&port->socket)) {
         port->max_mtu = RTE_MIN(packet_socket_mtu(&port->socket, info.if_index), (unsigned)ETHERNET_MTU_MAX);
@@ -197,6 +197,7 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
 
 static void close_port(struct ethernet_port *port)
 {
+    pause_set(port, PAUSE_AUTO); /* A NIC that keeps its kernel driver would keep our setting too. */
     packet_socket_close(&port->socket);
     device_close(port->id);
     release_members(&port->bond);
@@ -222,6 +223,7 @@ static struct ethernet_port *open_port(const struct link *link, const struct eth
         return NULL;
     }
     port->id = id;
+    port->pause = PAUSE_AUTO;
     port->poller = link->poller;
 
     int error = set_up(port, options->is_under_uio);

@@ -26,6 +26,15 @@ enum polling {
     POLLED_MISSED,  /* A queue's interrupts have failed to come. */
 };
 
+/* PAUSE_RX only obeys pause frames, and PAUSE_TX only sends them. PAUSE_AUTO leaves it to the driver. */
+enum pause { PAUSE_OFF, PAUSE_RX, PAUSE_TX, PAUSE_ON, PAUSE_AUTO };
+
+/* ethernet/pause.c records here what a device had before it was changed. */
+struct first_pause {
+    bool is_known;
+    struct rte_eth_fc_conf settings;
+};
+
 /* worker/sleep.c keeps this record of a queue's interrupts. */
 struct wakeups {
     uint64_t count, frames_before_sleep;
@@ -64,6 +73,9 @@ struct ethernet_port {
     uint8_t poller;
     unsigned link_count;
     struct bond bond;
+    enum pause pause;
+    int pause_error; /* This is the errno with which a device has refused `pause`, or 0. */
+    struct first_pause first_pause[BOND_MEMBER_MAX];
     struct packet_socket socket; /* Only AF_PACKET ports use this. They have one queue. */
     struct rte_epoll_event socket_wakeup;
     /* These two change only inside workers_each(). by_vlan[0] is the untagged link. */
@@ -72,6 +84,17 @@ struct ethernet_port {
     rte_spinlock_t send_locks[WORKER_MAX];
     struct ethernet_queue queues[]; /* There is one for each worker. */
 };
+
+/* A port's devices are the members of a bond, or else the port itself. */
+static inline unsigned ethernet_device_count(const struct ethernet_port *port)
+{
+    return port->bond.member_count ?: 1;
+}
+
+static inline uint16_t ethernet_device_id(const struct ethernet_port *port, unsigned device)
+{
+    return port->bond.member_count > 0 ? port->bond.members[device] : port->id;
+}
 
 /* These matter only to the link that opens the port. */
 struct ethernet_options {

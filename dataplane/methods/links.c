@@ -21,9 +21,6 @@
 
 static const char *const kinds[] = {"ethernet", "infiniband", "bridge", NULL};
 static const char *const roles[] = {"master", "standby", NULL};
-static const char *const reasons_to_poll[] = {
-    [NOT_POLLED] = "",      [POLLED_DRIVER] = "driver",   [POLLED_UIO] = "uio",
-    [POLLED_BOND] = "bond", [POLLED_VECTORS] = "vectors", [POLLED_MISSED] = "missed"};
 
 #define LINK_FIELDS(link) \
     JSON_STRING("name", (link)->name), JSON_STRING("kind", kinds[(link)->kind - LINK_ETHERNET]), \
@@ -66,21 +63,9 @@ static sd_json_variant *describe_bridge(const struct link *bridge)
     return description;
 }
 
-static sd_json_variant *describe_bond(const struct ethernet_port *port)
-{
-    static const char *const states[] = {"down", "waiting", "active", "failed"};
-    sd_json_variant *list = NULL;
-
-    for (unsigned member = 0; member < port->bond.member_count; member++)
-        sd_json_variant_append_arrayb(
-            &list, SD_JSON_BUILD_STRING(states[bond_member_state(&port->bond, port->id, member)]));
-    return list;
-}
-
 static sd_json_variant *describe(const struct link *link)
 {
     sd_json_variant *description = NULL;
-    uint32_t speed;
 
     if (link->kind == LINK_BRIDGE)
         return describe_bridge(link);
@@ -94,21 +79,8 @@ static sd_json_variant *describe(const struct link *link)
         return description;
     }
 
-    AUTO_JSON bond = describe_bond(link->ethernet);
-    enum polling polling = link->ethernet->polling;
-    ethernet_link_state(link->ethernet, &speed);
-    sd_json_buildo(&description, LINK_FIELDS(link),
-                   SD_JSON_BUILD_PAIR_CONDITION(!!bond, "bond", SD_JSON_BUILD_VARIANT(bond)),
-                   JSON_STRING("mac", mac_text(&link->mac).text),
-                   JSON_NUMBER("max_mtu", link->ethernet->max_mtu),
-                   JSON_STRING("driver", link->ethernet->driver),
-                   SD_JSON_BUILD_PAIR_CONDITION(link->vlan != 0, "vlan", SD_JSON_BUILD_UNSIGNED(link->vlan)),
-                   JSON_NUMBER("receive_queues", link->ethernet->queue_count),
-                   SD_JSON_BUILD_PAIR_CONDITION(!!link->ethernet->failure, "failure",
-                                                SD_JSON_BUILD_STRING(link->ethernet->failure)),
-                   SD_JSON_BUILD_PAIR_CONDITION(polling != NOT_POLLED, "polled",
-                                                SD_JSON_BUILD_STRING(reasons_to_poll[polling])),
-                   SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)));
+    sd_json_buildo(&description, LINK_FIELDS(link));
+    port_describe(link, &description);
     return description;
 }
 

@@ -1,9 +1,119 @@
 #include "methods/ports.h"
 
+#include <stdlib.h>
+
 #include "base/counters.h"
 #include "base/log.h"
 #include "ethernet/device.h"
-#include "ethernet/port.h"
+#include "ethernet/pause.h"
+
+static const char *const pauses[] = {"off", "rx", "tx", "on", "auto", NULL};
+
+#define JSON_STRING_IF(condition, name, text) \
+    SD_JSON_BUILD_PAIR_CONDITION(condition, name, SD_JSON_BUILD_STRING(text))
+
+static sd_json_variant *describe_bond(const struct ethernet_port *port)
+{
+    static const char *const states[] = {"down", "waiting", "active", "failed"};
+    sd_json_variant *list = NULL;
+
+    for (unsigned member = 0; member < port->bond.member_count; member++)
+        sd_json_variant_append_arrayb(
+            &list, SD_JSON_BUILD_STRING(states[bond_member_state(&port->bond, port->id, member)]));
+    return list;
+}
+
+void port_describe(const struct link *link, sd_json_variant **description)
+{
+    static const char *const reasons_to_poll[] = {"", "driver", "uio", "bond", "vectors", "missed"};
+    const struct ethernet_port *port = link->ethernet;
+    const enum polling polling = port->polling;
+    AUTO_JSON bond = describe_bond(port);
+    uint32_t speed;
+
+    ethernet_link_state(port, &speed);
+    sd_json_variant_merge_objectbo(
+        description, SD_JSON_BUILD_PAIR_CONDITION(!!bond, "bond", SD_JSON_BUILD_VARIANT(bond)),
+        JSON_STRING("mac", mac_text(&link->mac).text), JSON_NUMBER("max_mtu", port->max_mtu),
+        JSON_STRING("driver", port->driver),
+        SD_JSON_BUILD_PAIR_CONDITION(link->vlan != 0, "vlan", SD_JSON_BUILD_UNSIGNED(link->vlan)),
+        JSON_NUMBER("receive_queues", port->queue_count),
+        SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)),
+        JSON_STRING_IF(!!port->failure, "failure", port->failure),
+        JSON_STRING_IF(polling != NOT_POLLED, "polled", reasons_to_poll[polling]),
+        JSON_STRING_IF(port->pause != PAUSE_AUTO, "pause", pauses[port->pause]),
+        JSON_STRING_IF(port->pause_error != 0, "pause_error", strerror(port->pause_error)));
+}
+
+static struct ethernet_port *parameter_port(sd_json_variant *parameters)
+{
+    const struct link *link = parameter_link(parameters, "link");
+
+    if (link && link->kind != LINK_ETHERNET)
+        failure_set("%s is not an Ethernet link", link->name);
+    else if (link && link->ethernet->failure)
+        failure_set("the port of %s was %s", link->name, link->ethernet->failure);
+    return link && !failure_pending() ? link->ethernet : NULL;
+}
+
+void set_pause(struct call *call)
+{
+    enum pause wanted = parameter_choice(call->parameters, "pause", pauses);
+    struct ethernet_port *port = parameter_port(call->parameters);
+
+    if (!port)
+        return;
+    if (wanted != port->pause)
+        pause_set(port, wanted);
+    sd_json_buildo(&call->reply,
+                   JSON_STRING_IF(port->pause_error != 0, "pause_error", strerror(port->pause_error)));
+}
+
+static sd_json_variant *describe_counters(uint16_t id)
+{
+    int count = rte_eth_xstats_get_names(id, NULL, 0);
+    struct rte_eth_xstat_name *names = calloc(RTE_MAX(count, 1), sizeof(*names));
+    struct rte_eth_xstat *values = calloc(RTE_MAX(count, 1), sizeof(*values));
+    sd_json_variant *by_name = NULL;
+
+    sd_json_build(&by_name, SD_JSON_BUILD_EMPTY_OBJECT);
+    if (count > 0 && names && values && rte_eth_xstats_get_names(id, names, count) == count &&
+        rte_eth_xstats_get(id, values, count) == count)
+        for (int i = 0; i < count; i++)
+            sd_json_variant_set_field_unsigned(&by_name, names[i].name, values[i].value);
+    free(names);
+    free(values);
+    return by_name;
+}
+
+static sd_json_variant *describe_devices(const struct ethernet_port *port)
+{
+    sd_json_variant *list = NULL;
+
+    for (unsigned device = 0; device < ethernet_device_count(port); device++) {
+        if (port->bond.failures[device]) {
+            sd_json_variant_append_arraybo(&list, SD_JSON_BUILD_PAIR_EMPTY_OBJECT("counters"));
+            continue;
+        }
+
+        enum pause pause = pause_in_force(port, device);
+        AUTO_JSON by_name = describe_counters(ethernet_device_id(port, device));
+        sd_json_variant_append_arraybo(&list, SD_JSON_BUILD_PAIR_VARIANT("counters", by_name),
+                                       JSON_STRING_IF(pause != PAUSE_AUTO, "pause", pauses[pause]));
+    }
+    return list;
+}
+
+void inspect_port(struct call *call)
+{
+    const struct ethernet_port *port = parameter_port(call->parameters);
+
+    if (!port)
+        return;
+
+    AUTO_JSON devices = describe_devices(port);
+    sd_json_buildo(&call->reply, JSON_LIST("devices", devices));
+}
 
 static const char *report(const struct link *link, const char *failure)
 {

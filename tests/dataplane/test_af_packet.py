@@ -265,3 +265,8 @@ def test_an_interface_that_is_replaced_by_another_of_its_name_is_reported_as_rem
         gateway.call("RemoveLink", name="eth1")
         with beside(gateway):
             sh("ip link delete far")
+
+
+def test_pause_is_asked_of_the_kernels_driver(gateway, tap):
+    add_link(gateway, "eth1", NICS[0])
+    assert gateway.call("SetPause", link="eth1", pause="off") == {"pause_error": "Operation not supported"}

@@ -115,6 +115,8 @@ def calls(gateway):
     stories = [
         [
             ("AddLink", {"name": "eth1", "kind": "ethernet", "device": "net_null0", "vlan": 9, "vrf": "red"}),
+            ("SetPause", {"link": "eth1", "pause": "on"}),
+            ("InspectPort", {"link": "eth1"}),
             ("SetLink", {"name": "eth1", "mtu": 1500, "ipv4_source": HOST[4], "strict": True}),
             ("UpdateRoutes", {"vrf": "red", "set": [route], "remove": ["::/0"]}),
             ("SetListeners", {"vrf": "red", "group": GROUP, "links": ["eth1"], "routed": []}),

@@ -56,6 +56,7 @@ class Dataplane:
         self._contract, self._ids, self._owners = Contract(), count(1), {}
         self.listeners, self.hints, self.netfilter = {}, [], {}
         self.route_limit = 200_000
+        self.nic, self.pause_error = {"counters": {}}, None
         self._watchers, self._writers, self._marked = [], [], set()
 
     async def start(self, path: Path):
@@ -194,6 +195,16 @@ class Dataplane:
     def _set_link(self, name, **settings):
         assert name in self.links
         self.settings[name] = settings
+
+    def _set_pause(self, link, pause):
+        refusal = {"pause_error": self.pause_error} if self.pause_error and pause != "auto" else {}
+        for each in (each for each in self.links.values() if each["device"] == self.links[link]["device"]):
+            each.pop("pause_error", None)
+            each.update(refusal, pause=pause)
+        return refusal
+
+    def _inspect_port(self, link):
+        return {"devices": [self.nic] * len(self.links[link]["device"].split("+"))}
 
     def _remove_link(self, name):
         assert not [each for each in self.connections.values() if each["link"] == name]

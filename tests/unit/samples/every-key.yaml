@@ -1,7 +1,7 @@
 version: 1
 ethernet:
   eth0: {port: "0000:03:00.0", mtu: 9000, addresses: [192.0.2.1/24], vrf: default, reverse_path: strict}
-  eth2: {port: "0000:04:00.0", driver: af_packet}
+  eth2: {port: "0000:04:00.0", driver: af_packet, pause: off}
   eth3: {port: ["0000:05:00.0", "0000:05:00.1"], bond: lacp}
   eth1: {port: "0000:03:00.0", vlan: 7}
 infiniband:
