@@ -116,6 +116,7 @@ sources = files(
   'offload/settings.c',
   'offload/start.c',
   'offload/upkeep.c',
+  'control/aside.c',
   'control/background.c',
   'control/events.c',
   'control/method.c',

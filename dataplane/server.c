@@ -4,6 +4,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/clock.h"
+#include "control/aside.h"
 #include "control/background.h"
 #include "control/events.h"
 #include "control/watchdog.h"
@@ -45,7 +46,7 @@ static int dispatch(method *function, sd_varlink *client, sd_json_variant *param
 {
     struct call call = {.client = client, .parameters = parameters};
 
-    if (function == add_link || function == remove_link || function == set_pause || function == sweep)
+    if (function == add_link || function == remove_link || function == sweep)
         watchdog_allow_time();
     function(&call);
     rcu_reclaim();
@@ -274,8 +275,11 @@ static int on_calls_waiting(sd_event_source *source, int descriptor, uint32_t ev
  */
 static int take_turns(sd_event *loop, sd_event *calls)
 {
-    if (sd_event_add_io(loop, NULL, sd_event_get_fd(calls), EPOLLIN, on_calls_waiting, NULL) < 0)
+    sd_event_source *calls_waiting;
+
+    if (sd_event_add_io(loop, &calls_waiting, sd_event_get_fd(calls), EPOLLIN, on_calls_waiting, NULL) < 0)
         return FAIL("cannot set up the event loop");
+    aside_init(loop, calls_waiting);
     while (!is_stopping) {
         int served = sd_event_run(calls, 0);
 

@@ -54,6 +54,11 @@ bool parameter_boolean(sd_json_variant *object, const char *key)
     return false;
 }
 
+bool parameter_is_true(sd_json_variant *object, const char *key)
+{
+    return parameter_is_given(object, key) && parameter_boolean(object, key);
+}
+
 unsigned parameter_choice(sd_json_variant *object, const char *key, const char *const *names)
 {
     const char *text = parameter_string(object, key);

@@ -14,6 +14,7 @@ const char *parameter_string(sd_json_variant *object, const char *key);
 const char *parameter_saved_state(sd_json_variant *object); /* Returns NULL if there is none. */
 uint32_t parameter_number(sd_json_variant *object, const char *key, uint32_t least, uint32_t most);
 bool parameter_boolean(sd_json_variant *object, const char *key);
+bool parameter_is_true(sd_json_variant *object, const char *key); /* An absent one is false. */
 
 /* Returns the value's index in `names`, which must end with NULL. */
 unsigned parameter_choice(sd_json_variant *object, const char *key, const char *const *names);

@@ -195,7 +195,7 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
     return rte_eth_macaddr_get(port->id, &port->mac);
 }
 
-static void close_port(struct ethernet_port *port)
+void ethernet_close(struct ethernet_port *port)
 {
     pause_set(port, PAUSE_AUTO); /* A NIC that keeps its kernel driver would keep our setting too. */
     packet_socket_close(&port->socket);
@@ -204,7 +204,7 @@ static void close_port(struct ethernet_port *port)
     rte_free(port);
 }
 
-static struct ethernet_port *open_port(const struct link *link, const struct ethernet_options *options)
+struct ethernet_port *ethernet_open(const struct ethernet_options *options)
 {
     struct ethernet_port *port =
         rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
@@ -214,9 +214,9 @@ static struct ethernet_port *open_port(const struct link *link, const struct eth
         return NULL;
     }
 
-    const char *members = bond_parse(&port->bond, link->device);
+    const char *members = bond_parse(&port->bond, options->device);
     int id = members ? probe_bond(&port->bond, members, options->probes)
-                     : device_open(link->device, options->probes[0] ?: link->device);
+                     : device_open(options->device, options->probes[0] ?: options->device);
     packet_socket_claim(&port->socket);
     if (id < 0) {
         rte_free(port);
@@ -224,17 +224,17 @@ static struct ethernet_port *open_port(const struct link *link, const struct eth
     }
     port->id = id;
     port->pause = PAUSE_AUTO;
-    port->poller = link->poller;
+    port->poller = options->poller;
 
     int error = set_up(port, options->is_under_uio);
     if (!error)
         return port;
-    close_port(port);
-    failure_set("cannot start %s: %s", link->device, rte_strerror(-error));
+    ethernet_close(port);
+    failure_set("cannot start %s: %s", options->device, rte_strerror(-error));
     return NULL;
 }
 
-static struct ethernet_port *find_port(const char *device)
+struct ethernet_port *ethernet_find(const char *device)
 {
     LINK_FOREACH (link)
         if (link->kind == LINK_ETHERNET && strcmp(link->device, device) == 0)
@@ -242,12 +242,8 @@ static struct ethernet_port *find_port(const char *device)
     return NULL;
 }
 
-int ethernet_open(struct link *link, const struct ethernet_options *options)
+int ethernet_attach(struct link *link, struct ethernet_port *port)
 {
-    struct ethernet_port *port = find_port(link->device) ?: open_port(link, options);
-
-    if (!port)
-        return -1;
     if (port->by_vlan[link->vlan])
         return FAIL("%s has that port and VLAN already", port->by_vlan[link->vlan]->name);
     if (link->vlan && port->traits->filters_vlans && port->bond.member_count == 0)
@@ -258,12 +254,6 @@ int ethernet_open(struct link *link, const struct ethernet_options *options)
     link->poller = port->poller;
     link->has_one_poller = port->queue_count == 1;
     return 0;
-}
-
-void ethernet_close(const struct link *link)
-{
-    if (--link->ethernet->link_count == 0)
-        close_port(link->ethernet);
 }
 
 void ethernet_set_listed(struct link *link, bool is_listed)

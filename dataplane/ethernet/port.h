@@ -1,5 +1,5 @@
 /*
- * Opens, configures and closes Ethernet ports under DPDK, on the main thread. The links of all VLANs on a
+ * Opens, configures and closes Ethernet ports under DPDK. The links of all VLANs on a
  * port share it.
  */
 #pragma once
@@ -73,6 +73,7 @@ struct ethernet_port {
     uint8_t poller;
     unsigned link_count;
     struct bond bond;
+    bool is_busy; /* Another thread is calling its driver, so the main thread must not. */
     enum pause pause;
     int pause_error; /* This is the errno with which a device has refused `pause`, or 0. */
     struct first_pause first_pause[BOND_MEMBER_MAX];
@@ -96,20 +97,26 @@ static inline uint16_t ethernet_device_id(const struct ethernet_port *port, unsi
     return port->bond.member_count > 0 ? port->bond.members[device] : port->id;
 }
 
-/* These matter only to the link that opens the port. */
 struct ethernet_options {
+    const char *device; /* This is DPDK's device argument, or names a bond as in bond.h. */
     const char
         *probes[BOND_MEMBER_MAX]; /* DPDK probes these in place of the devices, unless they are NULL. */
     bool is_under_uio;
+    uint8_t poller;
 };
 
 /*
- * Attaches the link to its port, which is opened unless another link already uses it. `link->device` is
- * DPDK's device argument.
+ * These two can take seconds. They touch no table, so any thread may call them, but only one at a time.
+ * ethernet_open() returns NULL if it fails.
  */
-int ethernet_open(struct link *link, const struct ethernet_options *options);
-/* The port is closed together with its last link. */
-void ethernet_close(const struct link *link);
+struct ethernet_port *ethernet_open(const struct ethernet_options *options);
+void ethernet_close(struct ethernet_port *port);
+
+/* Returns the port if a link already has that device, or else NULL. */
+struct ethernet_port *ethernet_find(const char *device);
+
+/* This raises the port's `link_count`, which the caller lowers when the link goes. */
+int ethernet_attach(struct link *link, struct ethernet_port *port);
 
 /* Starts or stops delivering the VLAN's frames to the link. The workers must be paused. */
 void ethernet_set_listed(struct link *link, bool is_listed);

@@ -118,7 +118,7 @@ static void follow_port(struct link *link)
     static unsigned announced[LINK_MAX];
     uint32_t speed;
 
-    if (link->kind != LINK_ETHERNET)
+    if (link->kind != LINK_ETHERNET || link->ethernet->is_busy)
         return;
     port_check_devices(link);
 
@@ -165,30 +165,14 @@ static struct link *unused_link(void)
     return NULL;
 }
 
-static bool is_true(sd_json_variant *parameters, const char *key)
-{
-    return parameter_is_given(parameters, key) && parameter_boolean(parameters, key);
-}
-
-static int open_ethernet(struct link *link, sd_json_variant *parameters)
-{
-    struct ethernet_options options = {.is_under_uio = is_true(parameters, "uio")};
-    sd_json_variant *probes = parameter_list(parameters, "probe");
-    size_t count = parameter_count_strings(probes, "probe", BOND_MEMBER_MAX);
-
-    for (size_t i = 0; i < count; i++)
-        options.probes[i] = parameter_string_at(probes, i);
-    return failure_pending() ? -1 : ethernet_open(link, &options);
-}
-
-static int open_port(struct link *link, enum link_kind kind, struct call *call)
+static int attach_port(struct link *link, enum link_kind kind, struct call *call, struct ethernet_port *port)
 {
     if (kind == LINK_BRIDGE) {
         link->mtu = CONNECTED_MTU_MAX;
         bridge_init(link);
         return 0;
     }
-    return kind == LINK_INFINIBAND ? fabric_open(link, call) : open_ethernet(link, call->parameters);
+    return kind == LINK_INFINIBAND ? fabric_open(link, call) : ethernet_attach(link, port);
 }
 
 static void read_bridge(struct link *link, enum link_kind kind, sd_json_variant *parameters)
@@ -225,9 +209,15 @@ static int set_up(struct link *link, enum link_kind kind, struct call *call)
     link->vrf = failure_pending() ? NULL : vrf_acquire(vrf);
     if (!link->vrf)
         return -1;
-    if ((link->bridge || twin_attach(link) == 0) && open_port(link, kind, call) == 0)
+
+    /* The port comes before the twin, because twins are read while a port opens. */
+    struct ethernet_port *port = kind == LINK_ETHERNET ? port_acquire(link, parameters) : NULL;
+    if (!failure_pending() && (link->bridge || twin_attach(link) == 0) &&
+        attach_port(link, kind, call, port) == 0)
         return 0;
     twin_detach(link);
+    if (port)
+        port_close_if_unused(port);
     vrf_release(link->vrf);
     return -1;
 }
@@ -294,8 +284,8 @@ void set_link(struct call *call)
                                      parameter_number(call->parameters, "mtu", MTU_MIN, most),
                                      source_or_unset(call->parameters, "ipv4_source"),
                                      source_or_unset(call->parameters, "ipv6_source"),
-                                     is_true(call->parameters, "strict"),
-                                     is_true(call->parameters, "learn_groups")};
+                                     parameter_is_true(call->parameters, "strict"),
+                                     parameter_is_true(call->parameters, "learn_groups")};
     enum bridge_role role = parameter_is_given(call->parameters, "role")
                                 ? parameter_choice(call->parameters, "role", roles)
                                 : ROLE_ALONE;
@@ -341,18 +331,22 @@ void remove_link(struct call *call)
     workers_refresh(); /* This waits out any round that still sees the link's routes. */
     if (link->kind == LINK_INFINIBAND)
         fabric_close(link);
-    else if (link->kind == LINK_ETHERNET)
-        ethernet_close(link);
+
+    struct ethernet_port *port = link->kind == LINK_ETHERNET ? link->ethernet : NULL;
     vrf_release(link->vrf);
     LOG_LINE(SD_INFO, "%s: closed", link->name);
     link->kind = LINK_UNUSED;
     if (link->bridge)
         bridge_tick(link->bridge);
+    if (port) {
+        port->link_count--;
+        port_close_if_unused(port);
+    }
 }
 
 void links_shut_down(void)
 {
     LINK_FOREACH (link)
-        if (link->kind == LINK_ETHERNET)
-            ethernet_close(link);
+        if (link->kind == LINK_ETHERNET && --link->ethernet->link_count == 0)
+            ethernet_close(link->ethernet);
 }

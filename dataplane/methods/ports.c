@@ -4,6 +4,7 @@
 
 #include "base/counters.h"
 #include "base/log.h"
+#include "control/aside.h"
 #include "ethernet/device.h"
 #include "ethernet/pause.h"
 
@@ -11,6 +12,45 @@ static const char *const pauses[] = {"off", "rx", "tx", "on", "auto", NULL};
 
 #define JSON_STRING_IF(condition, name, text) \
     SD_JSON_BUILD_PAIR_CONDITION(condition, name, SD_JSON_BUILD_STRING(text))
+
+struct opening {
+    struct ethernet_options options;
+    struct ethernet_port *port;
+};
+
+static void open_port(void *argument)
+{
+    struct opening *opening = argument;
+
+    opening->port = ethernet_open(&opening->options);
+}
+
+struct ethernet_port *port_acquire(const struct link *link, sd_json_variant *parameters)
+{
+    struct opening opening = {{.device = link->device,
+                               .is_under_uio = parameter_is_true(parameters, "uio"),
+                               .poller = link->poller},
+                              ethernet_find(link->device)};
+    sd_json_variant *probes = parameter_list(parameters, "probe");
+    size_t count = parameter_count_strings(probes, "probe", BOND_MEMBER_MAX);
+
+    for (size_t i = 0; i < count; i++)
+        opening.options.probes[i] = parameter_string_at(probes, i);
+    if (!opening.port && !failure_pending())
+        aside_run(open_port, &opening);
+    return opening.port;
+}
+
+static void close_port(void *port)
+{
+    ethernet_close(port);
+}
+
+void port_close_if_unused(struct ethernet_port *port)
+{
+    if (port->link_count == 0)
+        aside_run(close_port, port);
+}
 
 static sd_json_variant *describe_bond(const struct ethernet_port *port)
 {
@@ -56,6 +96,18 @@ static struct ethernet_port *parameter_port(sd_json_variant *parameters)
     return link && !failure_pending() ? link->ethernet : NULL;
 }
 
+struct pause_change {
+    struct ethernet_port *port;
+    enum pause wanted;
+};
+
+static void change_pause(void *argument)
+{
+    const struct pause_change *change = argument;
+
+    pause_set(change->port, change->wanted);
+}
+
 void set_pause(struct call *call)
 {
     enum pause wanted = parameter_choice(call->parameters, "pause", pauses);
@@ -63,8 +115,11 @@ void set_pause(struct call *call)
 
     if (!port)
         return;
-    if (wanted != port->pause)
-        pause_set(port, wanted);
+    if (wanted != port->pause) {
+        port->is_busy = true;
+        aside_run(change_pause, &(struct pause_change){port, wanted});
+        port->is_busy = false;
+    }
     sd_json_buildo(&call->reply,
                    JSON_STRING_IF(port->pause_error != 0, "pause_error", strerror(port->pause_error)));
 }

@@ -6,6 +6,13 @@
 
 method set_pause, inspect_port;
 
+/*
+ * Returns the port that AddLink's parameters name, and opens it if no other link has. It returns NULL on
+ * failure. The main thread goes on with its other work inside these two (see control/aside.h).
+ */
+struct ethernet_port *port_acquire(const struct link *link, sd_json_variant *parameters);
+void port_close_if_unused(struct ethernet_port *port);
+
 /* Adds the fields that only an Ethernet link has. */
 void port_describe(const struct link *link, sd_json_variant **description);
 

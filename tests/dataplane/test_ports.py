@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.dataplane.nics import gateway_with, passes_alone
-from tests.support.dataplane.gateway import ONE_WORKER
+from tests.dataplane.nics import gateway_with, passes_alone, port_starting
+from tests.support.dataplane.gateway import ONE_WORKER, TWO_WORKERS
 from tests.support.dataplane.network import HOST_MAC
 from tests.support.dataplane.packets import EVERYONE, mac_bytes
 from tests.support.dataplane.process import Refused, wait_for
@@ -36,6 +36,21 @@ def test_three_workers_can_use_a_nic_that_takes_only_a_power_of_two_of_queues(tm
     with gateway_with(tmp_path, (3, 4), ETHERNET_DRIVER=driver) as gateway:
         assert gateway.link("eth0")["receive_queues"] == 2
         assert passes_alone(gateway, 1)
+
+
+@pytest.mark.parametrize("shape", [ONE_WORKER, TWO_WORKERS], ids=["one worker", "two"])
+def test_linux_is_heard_and_served_while_another_port_starts(tmp_path, shape):
+    with gateway_with(tmp_path, shape) as gateway, port_starting(tmp_path):
+        gateway.twins["eth0"].send(ANNOUNCEMENT)
+        assert gateway.ethernet.queues[0].near.recv(100) == ANNOUNCEMENT
+        assert arrives(gateway, 0, "eth0")
+
+
+def test_a_port_is_closed_again_if_its_link_cannot_be_added(gateway):
+    link = {"kind": "ethernet", "device": "net_null_bare,no-rx=1"}
+    with pytest.raises(Refused, match="no twin called eth9"):
+        gateway.call("AddLink", name="eth9", **link)
+    assert gateway.call("AddLink", name="eth1", **link)["link"]["name"] == "eth1"
 
 
 def test_the_options_for_a_driver_reach_it(gateway):
