@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from appliance.config.scalars import Pause
 from appliance.core.errors import Refused
 from appliance.core.findings import About, Cause, Finding, cause_and_cure
+from appliance.core.varlink import Json
 from appliance.gateway.gateway import Gateway
 from appliance.hardware.nic_counters import NicCounts, pick_counts, read_kernel_counters
 from appliance.hardware.nic_survey import Nic
@@ -25,16 +26,20 @@ class NicFacts:
     counts: NicCounts
 
 
-async def inspect(gateway: Gateway, link: EthernetLink) -> list[NicFacts]:
-    """Asks each NIC of the link about itself. It returns nothing if the link's port has gone meanwhile."""
+async def ask_port(gateway: Gateway, link: EthernetLink) -> Json | None:
+    """Returns what the link's port says about itself, or None if it has gone meanwhile."""
     try:
-        devices = (await gateway.dataplane.call("InspectPort", link=link.name))["devices"]
+        return await gateway.dataplane.call("InspectPort", link=link.name)
     except Disconnected:
         raise
     except Refused:
-        return []
+        return None
+
+
+async def inspect(gateway: Gateway, link: EthernetLink) -> list[NicFacts]:
+    port = await ask_port(gateway, link)
     found = []
-    for nic, device in zip(link.nics, devices, strict=False):
+    for nic, device in zip(link.nics, port["devices"] if port else (), strict=False):
         kernel = {}
         if nic.binding.keeps_netdev:
             kernel = await asyncio.to_thread(read_kernel_counters, nic.shared_netdev_name)
@@ -50,7 +55,7 @@ async def check_nics(gateway: Gateway) -> list[Finding]:
     found: list[Finding] = []
     for link in reversed(ports.values()):
         about = About(link.name)
-        found += [*_check_binding(about, link), check_polling(about, link)]
+        found += [*check_binding(about, link), check_polling(about, link)]
         if link.pause_complaint:
             found.append(about.warning("pause", Cause.PAUSE, *cause_and_cure(link.pause_complaint)))
         for facts in await inspect(gateway, link):
@@ -90,7 +95,7 @@ def _check_losses(about: About, name: str, counts: NicCounts) -> Iterator[Findin
         yield about.warning("errors", Cause.PORT_ERRORS, text, "replace the cable if that number grows")
 
 
-def _check_binding(about: About, link: EthernetLink) -> Iterator[Finding]:
+def check_binding(about: About, link: EthernetLink) -> Iterator[Finding]:
     if link.nic and link.nic.why_slow:
         text = (
             f"it runs through AF_PACKET, because {link.nic.why_slow}. Linux copies every frame, and one worker "

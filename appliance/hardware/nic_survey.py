@@ -55,8 +55,8 @@ def driver_of(device: Path) -> str | None:
     return link.readlink().name if link.is_symlink() else None
 
 
-def pci_id(device: Path) -> str:
-    return ":".join(read_attribute(device / name).removeprefix("0x") for name in ("vendor", "device"))
+def pci_id(device: Path, prefix: str = "") -> str:
+    return ":".join(read_attribute(device / f"{prefix}{name}").removeprefix("0x") for name in ("vendor", "device"))
 
 
 def netdevs_of(sysfs: Path, address: str) -> dict[int, Path]:

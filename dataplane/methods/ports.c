@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 
+#include <rte_version.h>
+
 #include "base/counters.h"
 #include "base/log.h"
 #include "control/aside.h"
 #include "ethernet/device.h"
 #include "ethernet/pause.h"
+#include "worker/worker.h"
 
 static const char *const pauses[] = {"off", "rx", "tx", "on", "auto", NULL};
 
@@ -151,11 +154,48 @@ static sd_json_variant *describe_devices(const struct ethernet_port *port)
             continue;
         }
 
+        char firmware[128];
+        bool has_firmware =
+            rte_eth_dev_fw_version_get(ethernet_device_id(port, device), firmware, sizeof(firmware)) == 0;
         enum pause pause = pause_in_force(port, device);
         AUTO_JSON by_name = describe_counters(ethernet_device_id(port, device));
         sd_json_variant_append_arraybo(&list, SD_JSON_BUILD_PAIR_VARIANT("counters", by_name),
+                                       JSON_STRING_IF(has_firmware, "firmware", firmware),
                                        JSON_STRING_IF(pause != PAUSE_AUTO, "pause", pauses[pause]));
     }
+    return list;
+}
+
+struct queue_survey {
+    const struct ethernet_port *port;
+    struct {
+        uint64_t frames, wakeups;
+        bool is_polled;
+    } by_number[WORKER_MAX];
+};
+
+static void survey_own_queue(void *argument)
+{
+    struct queue_survey *survey = argument;
+    const struct ethernet_queue *queue = &survey->port->queues[this_worker];
+
+    if (queue->receives) {
+        survey->by_number[queue->number].frames = queue->frames_received;
+        survey->by_number[queue->number].wakeups = queue->wakeups.count;
+        survey->by_number[queue->number].is_polled = !queue->has_interrupts;
+    }
+}
+
+static sd_json_variant *describe_queues(const struct ethernet_port *port)
+{
+    struct queue_survey survey = {.port = port};
+    sd_json_variant *list = NULL;
+
+    workers_inspect(survey_own_queue, &survey);
+    for (unsigned number = 0; number < port->queue_count; number++)
+        sd_json_variant_append_arraybo(&list, JSON_NUMBER("frames", survey.by_number[number].frames),
+                                       JSON_NUMBER("wakeups", survey.by_number[number].wakeups),
+                                       JSON_BOOLEAN("polled", survey.by_number[number].is_polled));
     return list;
 }
 
@@ -167,7 +207,9 @@ void inspect_port(struct call *call)
         return;
 
     AUTO_JSON devices = describe_devices(port);
-    sd_json_buildo(&call->reply, JSON_LIST("devices", devices));
+    AUTO_JSON queues = describe_queues(port);
+    sd_json_buildo(&call->reply, JSON_LIST("devices", devices), JSON_LIST("queues", queues),
+                   JSON_STRING("dpdk", rte_version()));
 }
 
 static const char *report(const struct link *link, const char *failure)

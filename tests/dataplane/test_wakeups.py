@@ -25,6 +25,10 @@ def test_a_lone_frame_to_an_idle_worker_passes_on_each_queue(tmp_path, shape, ha
                 wait_until_asleep(gateway)
                 assert passes_alone(gateway, queue)
         assert gateway.link("eth0").get("polled") == polled
+        # The first queue has also carried the frame with which the Gateway was set up.
+        first, second = gateway.call("InspectPort", link="eth0")["queues"]
+        assert (first["frames"], second["frames"]) == (2, 1)
+        assert (second["polled"], second["wakeups"] > 0) == (bool(polled), not polled)
 
 
 def test_a_lone_frame_passes_an_x710_while_its_worker_is_busy_with_another_port(tmp_path):

@@ -57,6 +57,7 @@ class Dataplane:
         self.listeners, self.hints, self.netfilter = {}, [], {}
         self.route_limit = 200_000
         self.nic, self.pause_error = {"counters": {}}, None
+        self.queues = [{"frames": 0, "wakeups": 0, "polled": False} for _ in cpus[1:]]
         self._watchers, self._writers, self._marked = [], [], set()
 
     async def start(self, path: Path):
@@ -204,7 +205,8 @@ class Dataplane:
         return refusal
 
     def _inspect_port(self, link):
-        return {"devices": [self.nic] * len(self.links[link]["device"].split("+"))}
+        devices = [self.nic] * len(self.links[link]["device"].split("+"))
+        return {"devices": devices, "queues": self.queues, "dpdk": "DPDK 24.11.0"}
 
     def _remove_link(self, name):
         assert not [each for each in self.connections.values() if each["link"] == name]
