@@ -56,9 +56,12 @@ sources = files(
   'tables/rcu.c',
   'tables/routes.c',
   'ethernet/bond.c',
+  'ethernet/device.c',
+  'ethernet/drivers.c',
   'ethernet/fair_queue.c',
   'ethernet/frames.c',
   'ethernet/packet_socket.c',
+  'ethernet/pause.c',
   'ethernet/port.c',
   'ethernet/unfinished.c',
   'ipoib/adapter.c',
@@ -113,6 +116,7 @@ sources = files(
   'offload/settings.c',
   'offload/start.c',
   'offload/upkeep.c',
+  'control/aside.c',
   'control/background.c',
   'control/events.c',
   'control/method.c',
@@ -125,6 +129,7 @@ sources = files(
   'methods/multicast.c',
   'methods/netfilter.c',
   'methods/peers.c',
+  'methods/ports.c',
   'methods/report.c',
   'methods/routing.c',
   'methods/stateless_rules.c',
@@ -152,6 +157,9 @@ if get_option('b_sanitize') == 'thread'
 endif
 wires = {
   'test_devices': files(
+    '../tests/support/dataplane/devices/ethernet_cards.c',
+    '../tests/support/dataplane/devices/ethernet_interrupts.c',
+    '../tests/support/dataplane/devices/ethernet_pause.c',
     '../tests/support/dataplane/devices/ethernet_socket.c',
     '../tests/support/dataplane/devices/memory.c',
     '../tests/support/dataplane/devices/slow_twins.c',

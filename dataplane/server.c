@@ -4,6 +4,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/clock.h"
+#include "control/aside.h"
 #include "control/background.h"
 #include "control/events.h"
 #include "control/watchdog.h"
@@ -14,6 +15,7 @@
 #include "methods/multicast.h"
 #include "methods/netfilter.h"
 #include "methods/peers.h"
+#include "methods/ports.h"
 #include "methods/report.h"
 #include "methods/routing.h"
 #include "methods/talkers.h"
@@ -74,6 +76,8 @@ static void exit_soon(struct call *call)
     X(AddLink, add_link) \
     X(SetLink, set_link) \
     X(RemoveLink, remove_link) \
+    X(SetPause, set_pause) \
+    X(InspectPort, inspect_port) \
     X(SetFabric, set_fabric) \
     X(ClearFabric, clear_fabric) \
     X(UpdateRoutes, update_routes) \
@@ -271,8 +275,11 @@ static int on_calls_waiting(sd_event_source *source, int descriptor, uint32_t ev
  */
 static int take_turns(sd_event *loop, sd_event *calls)
 {
-    if (sd_event_add_io(loop, NULL, sd_event_get_fd(calls), EPOLLIN, on_calls_waiting, NULL) < 0)
+    sd_event_source *calls_waiting;
+
+    if (sd_event_add_io(loop, &calls_waiting, sd_event_get_fd(calls), EPOLLIN, on_calls_waiting, NULL) < 0)
         return FAIL("cannot set up the event loop");
+    aside_init(loop, calls_waiting);
     while (!is_stopping) {
         int served = sd_event_run(calls, 0);
 

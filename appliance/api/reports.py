@@ -56,7 +56,7 @@ def _link(
         return described | {"members": link.states if isinstance(link, Bridge) else dict.fromkeys(config.links, "down")}
     described |= {"port": config.port, "bridge": config.bridge}
     if isinstance(config, EthernetConfig):
-        described |= {"kind": EthernetLink.KIND, "vlan": config.vlan, "bond": config.bond}
+        described |= {"kind": EthernetLink.KIND, "vlan": config.vlan, "bond": config.bond, "pause": config.pause}
     else:
         described |= {"kind": InfinibandLink.KIND, "mode": config.mode}
         described |= {**dict.fromkeys(("guid", "lid", "sm_lid", "pkey", "datagram_mtu"))}
@@ -68,7 +68,7 @@ def _link(
             if link.nic and (binding is Binding.AF_PACKET or link.config.bond)
             else link.attached["device"]
         )
-        described |= {"port": port, "link_address": link.mac, "binding": binding}
+        described |= {"port": port, "link_address": link.mac, "binding": binding, "polled": link.attached.get("polled")}
     if isinstance(link, EthernetLink | InfinibandLink) and link.config.more_ports:
         described |= {"ports": link.port_states}
     if isinstance(link, InfinibandLink) and link.port:

@@ -38,6 +38,9 @@ class Cause(StrEnum):
     LINK_RATE = "link_rate"
     PORT_ERRORS = "port_errors"
     PORT_MODE = "port_mode"
+    NIC_DRIVER = "nic_driver"
+    PAUSE = "pause"
+    DISCARDS = "discards"
     NO_EFFECT = "no_effect"
     ADAPTER = "adapter"
 

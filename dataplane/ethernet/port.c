@@ -1,65 +1,30 @@
 #include "ethernet/port.h"
 
-#include <rte_dev.h>
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 
 #include "base/failure.h"
+#include "ethernet/device.h"
+#include "ethernet/pause.h"
 
 /* The send ring is short, because the fair queue cannot reorder frames that are already in it. */
 enum { RECEIVE_SLOTS = 1024, SEND_SLOTS = 256 };
 
-static bool is_open[RTE_MAX_ETHPORTS];
-
-/*
- * Returns the new port's ID, or -1. DPDK does not say which port it has added, so this takes the first one
- * that is not open yet.
- */
-static int probe(const char *device)
-{
-    int error = rte_dev_probe(device);
-    uint16_t id;
-
-    if (error == -EEXIST)
-        return FAIL("another link uses the PCI function of %s", device);
-    if (error)
-        return FAIL("DPDK cannot drive %s (%s): try \"driver: af_packet\"", device, rte_strerror(-error));
-    RTE_ETH_FOREACH_DEV (id) {
-        if (!is_open[id]) {
-            is_open[id] = true;
-            return id;
-        }
-    }
-    return FAIL("%s has no Ethernet port", device);
-}
-
-static void release(uint16_t id)
-{
-    struct rte_eth_dev_info info;
-    bool has_device = rte_eth_dev_info_get(id, &info) == 0;
-
-    rte_eth_dev_stop(id);
-    rte_eth_dev_close(id);
-    /* Unless the card's other port is in use, release the card so that another driver can be bound to it. */
-    if (has_device && rte_eth_find_next_of(0, info.device) == RTE_MAX_ETHPORTS)
-        rte_dev_remove(info.device);
-    is_open[id] = false;
-}
-
 static void release_members(struct bond *bond)
 {
     while (bond->member_count > 0)
-        release(bond->members[--bond->member_count]);
+        device_close(bond->members[--bond->member_count]);
 }
 
-static int probe_bond(struct bond *bond, const char *devices)
+static int probe_bond(struct bond *bond, const char *devices, const char *const *probes)
 {
     char copy[sizeof(links->device)], *rest = copy;
     int id = 0;
 
     snprintf(copy, sizeof(copy), "%s", devices);
     for (const char *device; id >= 0 && (device = strsep(&rest, "+"));) {
-        id = bond->member_count < BOND_MEMBER_MAX ? probe(device) : FAIL("a bond has too many ports");
+        id = bond->member_count < BOND_MEMBER_MAX ? device_open(device, probes[bond->member_count] ?: device)
+                                                  : FAIL("a bond has too many ports");
         if (id >= 0)
             bond->members[bond->member_count++] = id;
     }
@@ -67,41 +32,40 @@ static int probe_bond(struct bond *bond, const char *devices)
     if (id < 0)
         release_members(bond);
     else
-        is_open[id] = true;
+        device_adopt(id);
     return id;
 }
 
 /* RSS hashes UDP by addresses alone, so that fragments stay in order with the rest of their flow. */
-static uint64_t flow_hash(const struct rte_eth_dev_info *info)
+static uint64_t flow_hash(const struct ethernet_port *port, const struct rte_eth_dev_info *info)
 {
     uint64_t wanted = RTE_ETH_RSS_IP | RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP;
 
-    /* The i40e driver can only hash UDP with its ports, or not at all. */
-    if (strcmp(info->driver_name, "net_i40e") == 0)
+    if (port->traits->hashes_udp_by_ports)
         wanted |= RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP;
     return wanted & info->flow_type_rss_offloads;
 }
 
-static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info, bool with_interrupts)
+static int start(const struct ethernet_port *port, const struct rte_eth_dev_info *info)
 {
     bool uses_rss = port->queue_count > 1;
+    uint64_t scatter = port->traits->shuns_scatter ? 0 : RTE_ETH_RX_OFFLOAD_SCATTER;
     /* LRO stays off. Scatter is on for frames that something upstream has merged anyway. */
     struct rte_eth_conf config = {
         .rxmode = {.mq_mode = uses_rss ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
                    .mtu = port->max_mtu,
-                   .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER},
+                   .offloads = info->rx_offload_capa & scatter},
         /* Each frame that we send is one unshared buffer from one pool, so the driver need not check. */
         .txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE,
-        .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(info) : 0,
-        .intr_conf.rxq = with_interrupts,
+        .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(port, info) : 0,
+        .intr_conf.rxq = port->polling == NOT_POLLED,
     };
-    uint16_t receive_slots = RECEIVE_SLOTS, send_slots = SEND_SLOTS;
+    uint16_t receive_slots = RECEIVE_SLOTS / (port->traits->has_two_rings ? 2 : 1), send_slots = SEND_SLOTS;
     unsigned socket = rte_eth_dev_socket_id(port->id);
     int error = rte_eth_dev_configure(port->id, port->queue_count, port->queue_count, &config)
                     ?: rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_slots, &send_slots);
 
-    /* Other drivers take the MTU from the configuration, but mlx4 passes it to the card only in this call. */
-    if (!error && strcmp(port->driver, "net_mlx4") == 0)
+    if (!error && port->traits->needs_set_mtu && port->bond.member_count == 0)
         error = rte_eth_dev_set_mtu(port->id, port->max_mtu);
     for (uint16_t queue = 0; queue < port->queue_count && !error; queue++)
         error = rte_eth_rx_queue_setup(port->id, queue, receive_slots, socket, NULL, pools.heads)
@@ -110,10 +74,55 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
 }
 
 /*
+ * DPDK reports success when a second worker asks to be woken by a descriptor that the first already has, and
+ * then wakes only the first. So the descriptors are compared here.
+ */
+static bool has_vector_for_each_queue(const struct ethernet_port *port)
+{
+    int descriptors[WORKER_MAX];
+
+    for (uint16_t queue = 0; queue < port->queue_count; queue++) {
+        descriptors[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(port->id, queue);
+        if (descriptors[queue] < 0)
+            return false;
+        for (uint16_t earlier = 0; earlier < queue; earlier++)
+            if (descriptors[earlier] == descriptors[queue])
+                return false;
+    }
+    return true;
+}
+
+static enum polling reason_to_poll(const struct ethernet_port *port, bool is_under_uio)
+{
+    if (port->bond.member_count > 0)
+        return POLLED_BOND;
+    if (!port->traits->wakes_workers)
+        return POLLED_DRIVER;
+    /* UIO has one descriptor for the whole card, which DPDK's own interrupt thread reads too. */
+    return is_under_uio ? POLLED_UIO : NOT_POLLED;
+}
+
+/*
+ * A polled port must not be configured for interrupts, because Intel's cards then wait for one before they
+ * hand over a lone frame.
+ */
+static int start_with_interrupts_or_without(struct ethernet_port *port, const struct rte_eth_dev_info *info)
+{
+    if (port->polling == NOT_POLLED) {
+        if (start(port, info) == 0 &&
+            (packet_socket_exists(&port->socket) || has_vector_for_each_queue(port)))
+            return 0;
+        rte_eth_dev_stop(port->id);
+        port->polling = POLLED_VECTORS;
+    }
+    return start(port, info);
+}
+
+/*
  * Assigns the NIC's queues to workers. It starts at the port's poller, so that ports with few queues are
  * polled by different workers.
  */
-static void share_out(struct ethernet_port *port, bool has_interrupts)
+static void share_out(struct ethernet_port *port)
 {
     for (unsigned turn = 0; turn < worker_count; turn++) {
         uint16_t number = turn % port->queue_count;
@@ -128,8 +137,9 @@ static void share_out(struct ethernet_port *port, bool has_interrupts)
             .port_id = port->id,
             .number = number,
             .receives = receives,
-            .has_interrupts = receives && has_interrupts,
+            .has_interrupts = receives && port->polling == NOT_POLLED,
             .has_socket = packet_socket_exists(&port->socket),
+            .has_standby = receives && port->bond.member_count > 0 && !port->bond.uses_lacp,
         };
     }
 }
@@ -141,7 +151,16 @@ static uint16_t largest_mtu(const struct rte_eth_dev_info *info)
     return RTE_MIN(RTE_MIN(by_frame, (uint32_t)info->max_mtu), (uint32_t)ETHERNET_MTU_MAX);
 }
 
-static int set_up(struct ethernet_port *port)
+/* There are as many receive queues as send queues, because virtio enables them in pairs. */
+static uint16_t count_queues(const struct ethernet_port *port, const struct rte_eth_dev_info *info)
+{
+    unsigned most = RTE_MIN(info->max_rx_queues, info->max_tx_queues);
+    unsigned count = flow_hash(port, info) ? RTE_MIN(worker_count, most) : 1;
+
+    return port->traits->needs_power_of_two ? rte_align32prevpow2(count) : count;
+}
+
+static int set_up(struct ethernet_port *port, bool is_under_uio)
 {
     struct rte_eth_dev_info info;
     int error = rte_eth_dev_info_get(port->id, &info);
@@ -150,17 +169,16 @@ static int set_up(struct ethernet_port *port)
         return error;
     port->driver = info.driver_name;
     bond_correct_info(&port->bond, &info);
+    port->traits = driver_traits(info.driver_name);
+    port->polling = reason_to_poll(port, is_under_uio);
     port->max_mtu = largest_mtu(&info);
-    /* There are as many receive queues as send queues, because virtio enables them in pairs. */
-    port->queue_count = flow_hash(&info)
-                            ? RTE_MIN(worker_count, (unsigned)RTE_MIN(info.max_rx_queues, info.max_tx_queues))
-                            : 1;
-
-    bool has_interrupts = port->bond.member_count == 0 && start(port, &info, true) == 0;
-    error = has_interrupts ? 0 : start(port, &info, false);
+    port->queue_count = count_queues(port, &info);
+    error = start_with_interrupts_or_without(port, &info);
     if (error)
         return error;
-    share_out(port, has_interrupts);
+    for (unsigned device = 0; device < ethernet_device_count(port); device++)
+        device_forget_resets(ethernet_device_id(port, device));
+    share_out(port);
     if (packet_socket_exists(&port->socket)) {
         port->max_mtu = RTE_MIN(packet_socket_mtu(&port->socket, info.if_index), (unsigned)ETHERNET_MTU_MAX);
         error = packet_socket_open(&port->socket, info.if_index);
@@ -177,15 +195,16 @@ static int set_up(struct ethernet_port *port)
     return rte_eth_macaddr_get(port->id, &port->mac);
 }
 
-static void close_port(struct ethernet_port *port)
+void ethernet_close(struct ethernet_port *port)
 {
+    pause_set(port, PAUSE_AUTO); /* A NIC that keeps its kernel driver would keep our setting too. */
     packet_socket_close(&port->socket);
-    release(port->id);
+    device_close(port->id);
     release_members(&port->bond);
     rte_free(port);
 }
 
-static struct ethernet_port *open_port(const struct link *link)
+struct ethernet_port *ethernet_open(const struct ethernet_options *options)
 {
     struct ethernet_port *port =
         rte_zmalloc("ethernet", sizeof(*port) + worker_count * sizeof(*port->queues), 0);
@@ -195,25 +214,27 @@ static struct ethernet_port *open_port(const struct link *link)
         return NULL;
     }
 
-    const char *members = bond_parse(&port->bond, link->device);
-    int id = members ? probe_bond(&port->bond, members) : probe(link->device);
+    const char *members = bond_parse(&port->bond, options->device);
+    int id = members ? probe_bond(&port->bond, members, options->probes)
+                     : device_open(options->device, options->probes[0] ?: options->device);
     packet_socket_claim(&port->socket);
     if (id < 0) {
         rte_free(port);
         return NULL;
     }
     port->id = id;
-    port->poller = link->poller;
+    port->pause = PAUSE_AUTO;
+    port->poller = options->poller;
 
-    int error = set_up(port);
+    int error = set_up(port, options->is_under_uio);
     if (!error)
         return port;
-    close_port(port);
-    failure_set("cannot start %s: %s", link->device, rte_strerror(-error));
+    ethernet_close(port);
+    failure_set("cannot start %s: %s", options->device, rte_strerror(-error));
     return NULL;
 }
 
-static struct ethernet_port *find_port(const char *device)
+struct ethernet_port *ethernet_find(const char *device)
 {
     LINK_FOREACH (link)
         if (link->kind == LINK_ETHERNET && strcmp(link->device, device) == 0)
@@ -221,16 +242,11 @@ static struct ethernet_port *find_port(const char *device)
     return NULL;
 }
 
-int ethernet_open(struct link *link)
+int ethernet_attach(struct link *link, struct ethernet_port *port)
 {
-    struct ethernet_port *port = find_port(link->device) ?: open_port(link);
-
-    if (!port)
-        return -1;
     if (port->by_vlan[link->vlan])
         return FAIL("%s has that port and VLAN already", port->by_vlan[link->vlan]->name);
-    /* A NIC passes every VLAN while no filter is set, but a hypervisor passes none unless promiscuous. */
-    if (link->vlan && strcmp(port->driver, "net_virtio") == 0)
+    if (link->vlan && port->traits->filters_vlans && port->bond.member_count == 0)
         rte_eth_promiscuous_enable(port->id);
     port->link_count++;
     link->ethernet = port;
@@ -238,12 +254,6 @@ int ethernet_open(struct link *link)
     link->poller = port->poller;
     link->has_one_poller = port->queue_count == 1;
     return 0;
-}
-
-void ethernet_close(const struct link *link)
-{
-    if (--link->ethernet->link_count == 0)
-        close_port(link->ethernet);
 }
 
 void ethernet_set_listed(struct link *link, bool is_listed)
@@ -255,9 +265,9 @@ void ethernet_set_listed(struct link *link, bool is_listed)
     port->by_vlan[link->vlan] = is_listed ? link : NULL;
 }
 
-unsigned ethernet_bond_state(const struct ethernet_port *port)
+unsigned ethernet_summary(const struct ethernet_port *port)
 {
-    unsigned states = 0;
+    unsigned states = port->polling << 1 | (port->failure != NULL);
 
     for (unsigned member = 0; member < port->bond.member_count; member++)
         states = states << 2 | bond_member_state(&port->bond, port->id, member);
@@ -275,8 +285,8 @@ static bool can_send(const struct ethernet_port *port)
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps)
 {
     struct rte_eth_link state;
-    bool up = rte_eth_link_get_nowait(port->id, &state) == 0 && state.link_status == RTE_ETH_LINK_UP &&
-              can_send(port);
+    bool up = !port->failure && rte_eth_link_get_nowait(port->id, &state) == 0 &&
+              state.link_status == RTE_ETH_LINK_UP && can_send(port);
 
     /* A bond adds up its members' speeds, even the value that means "unknown". */
     *speed_mbps =
@@ -290,5 +300,5 @@ uint64_t ethernet_frames_lost(struct ethernet_port *port)
 
     if (packet_socket_exists(&port->socket))
         return packet_socket_drops(&port->socket);
-    return rte_eth_stats_get(port->id, &stats) == 0 ? stats.imissed + stats.ierrors : 0;
+    return !port->failure && rte_eth_stats_get(port->id, &stats) == 0 ? stats.imissed + stats.ierrors : 0;
 }

@@ -1,5 +1,5 @@
 /*
- * Opens, configures and closes Ethernet ports under DPDK, on the main thread. The links of all VLANs on a
+ * Opens, configures and closes Ethernet ports under DPDK. The links of all VLANs on a
  * port share it.
  */
 #pragma once
@@ -9,11 +9,38 @@
 
 #include "base/workers.h"
 #include "ethernet/bond.h"
+#include "ethernet/drivers.h"
 #include "ethernet/fair_queue.h"
 #include "ethernet/packet_socket.h"
 #include "tables/links.h"
 
 enum { ETHERNET_BACKLOG_MAX = BURST_MAX };
+
+/* This says why idle workers poll a port, instead of sleeping until its interrupts wake them. */
+enum polling {
+    NOT_POLLED,
+    POLLED_DRIVER,
+    POLLED_UIO,
+    POLLED_BOND,
+    POLLED_VECTORS, /* The NIC has no interrupt of its own for each queue. */
+    POLLED_MISSED,  /* A queue's interrupts have failed to come. */
+};
+
+/* PAUSE_RX only obeys pause frames, and PAUSE_TX only sends them. PAUSE_AUTO leaves it to the driver. */
+enum pause { PAUSE_OFF, PAUSE_RX, PAUSE_TX, PAUSE_ON, PAUSE_AUTO };
+
+/* ethernet/pause.c records here what a device had before it was changed. */
+struct first_pause {
+    bool is_known;
+    struct rte_eth_fc_conf settings;
+};
+
+/* worker/sleep.c keeps this record of a queue's interrupts. */
+struct wakeups {
+    uint64_t count, frames_before_sleep;
+    uint8_t missed_in_a_row;
+    bool was_silent; /* The worker has just slept for long, and this queue did not wake it. */
+};
 
 /* Each worker has one of these on every port. */
 struct __rte_cache_aligned ethernet_queue {
@@ -22,14 +49,16 @@ struct __rte_cache_aligned ethernet_queue {
      * new frames go to `waiting`.
      */
     unsigned backlog_count, backlog_limit;
-    uint64_t flush_count;
+    uint64_t flush_count, frames_received;
     struct ethernet_port *port;
     rte_spinlock_t *send_lock; /* This is NULL unless workers have to share the NIC's queues. */
     uint16_t port_id, number;  /* `number` selects the NIC's receive and send queue. */
     bool receives, has_interrupts, has_socket;
+    bool has_standby;   /* The port is an active-backup bond. */
     uint8_t link_count; /* This counts the port's links that the worker has added. */
     struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
     struct fair_queue waiting;
+    struct wakeups wakeups;
 };
 
 struct ethernet_port {
@@ -37,10 +66,17 @@ struct ethernet_port {
     uint16_t max_mtu;
     uint16_t queue_count;
     const char *driver;
+    const struct driver_traits *traits; /* A bond has those of its members. */
+    _Atomic enum polling polling;
+    const char *failure; /* Once this is set, the port stays down until it is closed. */
     struct rte_ether_addr mac;
     uint8_t poller;
     unsigned link_count;
     struct bond bond;
+    bool is_busy; /* Another thread is calling its driver, so the main thread must not. */
+    enum pause pause;
+    int pause_error; /* This is the errno with which a device has refused `pause`, or 0. */
+    struct first_pause first_pause[BOND_MEMBER_MAX];
     struct packet_socket socket; /* Only AF_PACKET ports use this. They have one queue. */
     struct rte_epoll_event socket_wakeup;
     /* These two change only inside workers_each(). by_vlan[0] is the untagged link. */
@@ -50,13 +86,37 @@ struct ethernet_port {
     struct ethernet_queue queues[]; /* There is one for each worker. */
 };
 
+/* A port's devices are the members of a bond, or else the port itself. */
+static inline unsigned ethernet_device_count(const struct ethernet_port *port)
+{
+    return port->bond.member_count ?: 1;
+}
+
+static inline uint16_t ethernet_device_id(const struct ethernet_port *port, unsigned device)
+{
+    return port->bond.member_count > 0 ? port->bond.members[device] : port->id;
+}
+
+struct ethernet_options {
+    const char *device; /* This is DPDK's device argument, or names a bond as in bond.h. */
+    const char
+        *probes[BOND_MEMBER_MAX]; /* DPDK probes these in place of the devices, unless they are NULL. */
+    bool is_under_uio;
+    uint8_t poller;
+};
+
 /*
- * Attaches the link to its port, which is opened unless another link already uses it. `link->device` is
- * DPDK's device argument.
+ * These two can take seconds. They touch no table, so any thread may call them, but only one at a time.
+ * ethernet_open() returns NULL if it fails.
  */
-int ethernet_open(struct link *link);
-/* The port is closed together with its last link. */
-void ethernet_close(const struct link *link);
+struct ethernet_port *ethernet_open(const struct ethernet_options *options);
+void ethernet_close(struct ethernet_port *port);
+
+/* Returns the port if a link already has that device, or else NULL. */
+struct ethernet_port *ethernet_find(const char *device);
+
+/* This raises the port's `link_count`, which the caller lowers when the link goes. */
+int ethernet_attach(struct link *link, struct ethernet_port *port);
 
 /* Starts or stops delivering the VLAN's frames to the link. The workers must be paused. */
 void ethernet_set_listed(struct link *link, bool is_listed);
@@ -64,8 +124,8 @@ void ethernet_set_listed(struct link *link, bool is_listed);
 /* Returns whether the port is up. The speed is 0 if it is unknown. */
 bool ethernet_link_state(const struct ethernet_port *port, uint32_t *speed_mbps);
 
-/* Returns a number that changes whenever the state of a bond's member does. */
-unsigned ethernet_bond_state(const struct ethernet_port *port);
+/* Returns a number that changes whenever the failure, the polling or the state of a bond's member does. */
+unsigned ethernet_summary(const struct ethernet_port *port);
 
 /* Counts the frames that the NIC lost before the dataplane saw them, through errors or lack of room. */
 uint64_t ethernet_frames_lost(struct ethernet_port *port);

@@ -8,6 +8,7 @@
 #include "methods/connections.h"
 #include "methods/fabric.h"
 #include "methods/peers.h"
+#include "methods/ports.h"
 #include "netfilter/punt_filters.h"
 #include "netfilter/stateless_rules.h"
 #include "offload/start.h"
@@ -62,21 +63,9 @@ static sd_json_variant *describe_bridge(const struct link *bridge)
     return description;
 }
 
-static sd_json_variant *describe_bond(const struct ethernet_port *port)
-{
-    static const char *const states[] = {"down", "waiting", "active"};
-    sd_json_variant *list = NULL;
-
-    for (unsigned member = 0; member < port->bond.member_count; member++)
-        sd_json_variant_append_arrayb(
-            &list, SD_JSON_BUILD_STRING(states[bond_member_state(&port->bond, port->id, member)]));
-    return list;
-}
-
 static sd_json_variant *describe(const struct link *link)
 {
     sd_json_variant *description = NULL;
-    uint32_t speed;
 
     if (link->kind == LINK_BRIDGE)
         return describe_bridge(link);
@@ -90,16 +79,8 @@ static sd_json_variant *describe(const struct link *link)
         return description;
     }
 
-    AUTO_JSON bond = describe_bond(link->ethernet);
-    ethernet_link_state(link->ethernet, &speed);
-    sd_json_buildo(&description, LINK_FIELDS(link),
-                   SD_JSON_BUILD_PAIR_CONDITION(!!bond, "bond", SD_JSON_BUILD_VARIANT(bond)),
-                   JSON_STRING("mac", mac_text(&link->mac).text),
-                   JSON_NUMBER("max_mtu", link->ethernet->max_mtu),
-                   JSON_STRING("driver", link->ethernet->driver),
-                   SD_JSON_BUILD_PAIR_CONDITION(link->vlan != 0, "vlan", SD_JSON_BUILD_UNSIGNED(link->vlan)),
-                   JSON_NUMBER("receive_queues", link->ethernet->queue_count),
-                   SD_JSON_BUILD_PAIR_CONDITION(speed > 0, "speed_mbps", SD_JSON_BUILD_UNSIGNED(speed)));
+    sd_json_buildo(&description, LINK_FIELDS(link));
+    port_describe(link, &description);
     return description;
 }
 
@@ -134,18 +115,19 @@ void links_announce(const struct link *link)
 
 static void follow_port(struct link *link)
 {
-    static unsigned bond_states[LINK_MAX];
+    static unsigned announced[LINK_MAX];
     uint32_t speed;
 
-    if (link->kind != LINK_ETHERNET)
+    if (link->kind != LINK_ETHERNET || link->ethernet->is_busy)
         return;
+    port_check_devices(link);
 
-    unsigned bond_state = ethernet_bond_state(link->ethernet);
+    unsigned summary = ethernet_summary(link->ethernet);
     if (ethernet_link_state(link->ethernet, &speed) != link->up)
         workers_each(link->up ? lower_link : raise_link, link);
-    else if (bond_state == bond_states[link->number])
+    else if (summary == announced[link->number])
         return;
-    bond_states[link->number] = bond_state;
+    announced[link->number] = summary;
     links_announce(link);
 }
 
@@ -183,14 +165,14 @@ static struct link *unused_link(void)
     return NULL;
 }
 
-static int open_port(struct link *link, enum link_kind kind, struct call *call)
+static int attach_port(struct link *link, enum link_kind kind, struct call *call, struct ethernet_port *port)
 {
     if (kind == LINK_BRIDGE) {
         link->mtu = CONNECTED_MTU_MAX;
         bridge_init(link);
         return 0;
     }
-    return kind == LINK_INFINIBAND ? fabric_open(link, call) : ethernet_open(link);
+    return kind == LINK_INFINIBAND ? fabric_open(link, call) : ethernet_attach(link, port);
 }
 
 static void read_bridge(struct link *link, enum link_kind kind, sd_json_variant *parameters)
@@ -227,9 +209,15 @@ static int set_up(struct link *link, enum link_kind kind, struct call *call)
     link->vrf = failure_pending() ? NULL : vrf_acquire(vrf);
     if (!link->vrf)
         return -1;
-    if ((link->bridge || twin_attach(link) == 0) && open_port(link, kind, call) == 0)
+
+    /* The port comes before the twin, because twins are read while a port opens. */
+    struct ethernet_port *port = kind == LINK_ETHERNET ? port_acquire(link, parameters) : NULL;
+    if (!failure_pending() && (link->bridge || twin_attach(link) == 0) &&
+        attach_port(link, kind, call, port) == 0)
         return 0;
     twin_detach(link);
+    if (port)
+        port_close_if_unused(port);
     vrf_release(link->vrf);
     return -1;
 }
@@ -279,11 +267,6 @@ static void store_settings(void *argument)
     settings->link->learns_groups = settings->learns_groups;
 }
 
-static bool is_true(sd_json_variant *parameters, const char *key)
-{
-    return parameter_is_given(parameters, key) && parameter_boolean(parameters, key);
-}
-
 static union address source_or_unset(sd_json_variant *parameters, const char *key)
 {
     return parameter_is_given(parameters, key) ? parameter_address(parameters, key) : NO_ADDRESS;
@@ -301,8 +284,8 @@ void set_link(struct call *call)
                                      parameter_number(call->parameters, "mtu", MTU_MIN, most),
                                      source_or_unset(call->parameters, "ipv4_source"),
                                      source_or_unset(call->parameters, "ipv6_source"),
-                                     is_true(call->parameters, "strict"),
-                                     is_true(call->parameters, "learn_groups")};
+                                     parameter_is_true(call->parameters, "strict"),
+                                     parameter_is_true(call->parameters, "learn_groups")};
     enum bridge_role role = parameter_is_given(call->parameters, "role")
                                 ? parameter_choice(call->parameters, "role", roles)
                                 : ROLE_ALONE;
@@ -348,18 +331,22 @@ void remove_link(struct call *call)
     workers_refresh(); /* This waits out any round that still sees the link's routes. */
     if (link->kind == LINK_INFINIBAND)
         fabric_close(link);
-    else if (link->kind == LINK_ETHERNET)
-        ethernet_close(link);
+
+    struct ethernet_port *port = link->kind == LINK_ETHERNET ? link->ethernet : NULL;
     vrf_release(link->vrf);
     LOG_LINE(SD_INFO, "%s: closed", link->name);
     link->kind = LINK_UNUSED;
     if (link->bridge)
         bridge_tick(link->bridge);
+    if (port) {
+        port->link_count--;
+        port_close_if_unused(port);
+    }
 }
 
 void links_shut_down(void)
 {
     LINK_FOREACH (link)
-        if (link->kind == LINK_ETHERNET)
-            ethernet_close(link);
+        if (link->kind == LINK_ETHERNET && --link->ethernet->link_count == 0)
+            ethernet_close(link->ethernet);
 }

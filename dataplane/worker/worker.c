@@ -91,6 +91,8 @@ static unsigned poll_ports(void)
     for (unsigned i = 0; i < sources.ethernet_count; i++) {
         struct ethernet_queue *queue = sources.ethernet[i];
 
+        if (unlikely(queue->has_standby))
+            bond_drain_standby(&queue->port->bond, queue->port_id, queue->number);
         while (queue->receives &&
                forward_and_stay(&burst, ethernet_receive(queue, &burst), queue->port->vlan_count > 0,
                                 queue->port->queue_count == 1, &work))
@@ -220,7 +222,12 @@ static void sleep_until_work(void)
          * again until they have.
          */
         sleep_disarm();
-        if (!is_idle || run_round() > 0)
+        if (!is_idle)
+            return;
+
+        unsigned work = run_round();
+        sleep_review();
+        if (work > 0)
             return;
     }
 }

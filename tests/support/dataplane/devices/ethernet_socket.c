@@ -1,15 +1,17 @@
 /*
  * Implements the tests' Ethernet wire. Each queue receives from its own socket, whose other end is in
- * ../wires.py. All frames leave by the first socket.
+ * ../wires.py. All frames leave by the first socket. With ETHERNET_TWO_PORTS, the two sockets are instead the
+ * only queues of two ports.
  */
 #include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "ethernet.h"
+#include "ethernet_cards.h"
 
-enum { FRAME_MAX = 9216 + RTE_ETHER_HDR_LEN };
+enum { FRAME_MAX = 9216 + RTE_ETHER_HDR_LEN, FOUR_FRAMES = 4 * RTE_ETHER_MIN_LEN };
 
 /* A message from the test is one burst. It holds any number of these records, each followed by its frame. */
 struct frame_record {
@@ -18,6 +20,7 @@ struct frame_record {
 };
 
 struct wire {
+    uint16_t port, queue;
     int socket, first_socket;
     atomic_bool is_sending;
     struct rte_mempool *pool;
@@ -37,19 +40,34 @@ uint16_t ethernet_wire_queue_count(void)
 {
     uint16_t count = 0;
 
+    if (getenv("ETHERNET_TWO_PORTS"))
+        return 1;
     while (socket_of(count))
         count++;
     return count;
 }
 
+static unsigned wire_number(uint16_t port, uint16_t queue)
+{
+    return getenv("ETHERNET_TWO_PORTS") ? card_port_number(port) : queue;
+}
+
+int wire_socket(uint16_t port, uint16_t queue)
+{
+    return atoi(socket_of(wire_number(port, queue)));
+}
+
 void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool)
 {
     static struct wire wires[QUEUE_MAX];
+    struct wire *wire = &wires[wire_number(port, queue)];
 
-    wires[queue].socket = atoi(socket_of(queue));
-    wires[queue].first_socket = atoi(socket_of(0));
-    wires[queue].pool = pool;
-    return &wires[queue];
+    wire->port = port;
+    wire->queue = queue;
+    wire->socket = wire_socket(port, queue);
+    wire->first_socket = wire_socket(port, 0);
+    wire->pool = pool;
+    return wire;
 }
 
 static struct rte_mbuf *make_frame(struct wire *wire, struct frame_record record, const uint8_t *bytes)
@@ -71,12 +89,21 @@ static struct rte_mbuf *make_frame(struct wire *wire, struct frame_record record
     return frame;
 }
 
+/* A socket does not say how many frames it holds, so this goes by the size of four short ones. */
+static bool is_held_back(const struct wire *wire)
+{
+    int size = 0;
+
+    return interrupts_hold_frames(wire->port, wire->queue) && ioctl(wire->socket, FIONREAD, &size) == 0 &&
+           size < FOUR_FRAMES;
+}
+
 uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_t room)
 {
     struct wire *wire = argument;
     uint16_t count = 0;
 
-    if (wire->done == wire->size) {
+    if (wire->done == wire->size && !is_held_back(wire)) {
         ssize_t size = recv(wire->socket, wire->message, sizeof(wire->message), MSG_DONTWAIT);
 
         wire->size = RTE_MAX(size, 0);
