@@ -108,7 +108,7 @@ class InfinibandConfig:
     name: str
     port: InfinibandPort | None = key(
         _PORTS,
-        "The port's GUID, or device/port such as mlx5_0/1. Further ports are its backups.",
+        "The port's GUID, its PCI address, or device/port such as mlx5_0/1. Further ports are its backups.",
         default=None,
         shown="the only one",
     )

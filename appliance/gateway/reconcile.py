@@ -176,6 +176,7 @@ class Reconciler:
             failed.on_detached()
         # A ConnectX-3 restarts both ports to change the medium of one, so no link is opened before that is done.
         obstacles = await asyncio.to_thread(port_types.convert_ports, self._runtime.sysfs, config)
+        self._runtime.ports.on_reconcile()
         for link in links:
             await link.reconcile(thorough)
             if link.attached is None and isinstance(link.error, Waiting):

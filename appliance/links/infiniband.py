@@ -190,7 +190,7 @@ class InfinibandLink(Link[InfinibandConfig]):
             await self._listener.detach(self.name)
             self.attached = None
         self._must_rebuild = False
-        self._all_ports = await asyncio.to_thread(discovery.read_ports)
+        self._all_ports = await self._runtime.ports.all()
         in_use = DevicePort(self.attached["device"], self.attached["port"]) if self.attached else None
         chosen = discovery.choose_port(self._all_ports, self.config.ports, in_use)
         port = self.port = await self._runtime.ports.with_pkeys(chosen)

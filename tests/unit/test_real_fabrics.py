@@ -101,6 +101,22 @@ def test_a_p_key_table_is_read_only_for_the_port_in_use_and_after_an_event(rig):
     assert rig.pkey_reads == ["mlx5_0/1"]
 
 
+def test_more_links_do_not_read_the_ports_more_often(rig):
+    def reads_in_a_change():
+        counts = []
+        for mtu in (1500, 9000, 1500):  # The fewest counts, since a periodic reconcile may come in between.
+            before = rig.port_reads
+            assert rig.run(f"set-mtu eth0 {mtu}").exit_code == 0
+            counts.append(rig.port_reads - before)
+        return min(counts)
+
+    rig.start()
+    with_one = reads_in_a_change()
+    more = "".join(f"  ib{n}: {{pkey: 0x801{n}, addresses: [198.18.{n}.1/24]}}\n" for n in range(1, 5))
+    assert rig.apply(CONFIG + more).exit_code == 0
+    assert reads_in_a_change() == with_one > 0
+
+
 def break_for_lack_of_buffers(wire):
     request = wire.establish()
     wire.manager.on_failed(max(wire.qps), NOT_READY, wire.now)

@@ -44,6 +44,7 @@ class Rig:
         self.config_file = directory / "config.yaml"
         self.config_file.write_text(CONFIG)
         self.ports = [PORT]
+        self.port_reads = 0
         self.pkey_reads = []  # the name of the port, for each time that a P_Key table was read
         self.fabric = Fabric()
         self.errors = []
@@ -64,6 +65,7 @@ class Rig:
         self.start_dataplane()
 
     def read_ports(self):
+        self.port_reads += 1
         return [replace(port, pkeys=()) for port in self.ports]
 
     def with_pkeys(self, port):
