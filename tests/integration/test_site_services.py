@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.lab.manager import USUAL_PORT
 from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
 from tests.support.lab.examples import example, restore
@@ -102,3 +103,15 @@ def test_our_manager_serves_a_cable_straight_to_one_host(lab, manager, gateway, 
     assert "Switch" not in gateway.guest.run("ibnetdiscover")
     for version in 4, 6:
         wait_until(lambda: not hosts.ping(ETHERNET, CONNECTED.address(version), 9000, 2).status, "jumbo pings")  # noqa: B023
+
+
+def test_a_manager_that_ignores_what_ufm_ignores_is_left_alone(lab, gateway, hosts):
+    lab.link("strict", USUAL_PORT)
+    try:
+        gateway.apply(gateway.first_config + "subnet_manager: on\n")
+        wait_until(lambda: our_manager(gateway) == "standby", "ours to stand by")
+        levels = {each["step"]: each["level"] for each in gateway.ask("Selftest")["findings"]}
+        assert (levels["SA"], levels["node records"]) == ("ok", "skipped")
+        hosts.wait_until_reachable()
+    finally:
+        lab.link("thaw", USUAL_PORT)
