@@ -59,12 +59,11 @@ def test_a_bond_outlasts_each_of_its_ports(bond, gateway, lab, hosts, record, ou
 
 def test_lldp_names_both_ends(bond, gateway, hosts):
     bond("active-backup", "active-backup")
-    hosts.run(ETHERNET, "sh -c 'mkdir -p /run/lldpd; lldpd -I eth1 -p /run/lldpd.pid'")
+    # lldpd gets its settings from a file, because one that is made while it starts can be lost.
+    hosts.guest.run("printf 'configure %s\\n' 'system hostname leaf-7' 'lldp tx-interval 1' >/run/lldpd.conf")
+    hosts.run(ETHERNET, "sh -c 'mkdir -p /run/lldpd; lldpd -I eth1 -O /run/lldpd.conf -p /run/lldpd.pid'")
     try:
-        hosts.guest.run("lldpcli configure system hostname leaf-7 && lldpcli resume")
-        hosts.guest.run("lldpcli configure lldp tx-interval 1")
-        # lldpd may already have announced the guest's own name.
-        wait_until(lambda: "leaf-7" in str(gateway.status().get("lldp")), "the switch's new name")
+        wait_until(lambda: "leaf-7" in str(gateway.status().get("lldp")), "the switch's name")
         assert "eth0 leads to leaf-7, port" in gateway.guest.attempt("applianctl status").stdout
         wait_until(lambda: "02:00:00:00:00:07" in hosts.guest.run("lldpcli show neighbors"), "the gateway")
         wait_until(lambda: "Router, on" in hosts.guest.run("lldpcli show neighbors"), "the gateway to be a router")
