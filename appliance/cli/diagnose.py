@@ -149,8 +149,9 @@ def selftest(peer: str | None, vrf: str | None) -> Any:
     """Try this machine's adapters, for a bug report.
 
     It asks each InfiniBand port for all that the gateway relies on, and sends through it to itself for a second, at
-    full speed. Of the Ethernet ports, only those in the config are checked. Forwarding goes on.
-    The report holds no IP address or host name. For root only.
+    full speed. Of the Ethernet ports, only those in the config are checked, which may include connecting to a
+    neighbour's TCP port 9. Forwarding goes on. The report holds no IP address or host name.
+    For root only.
 
     \b
     Examples:

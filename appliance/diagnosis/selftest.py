@@ -14,7 +14,7 @@ from appliance.diagnosis.doctor import machine_facts
 from appliance.diagnosis.examiner import examining
 from appliance.diagnosis.links import check_lacks
 from appliance.diagnosis.machine import check_machine
-from appliance.diagnosis.nic_selftest import check_nic
+from appliance.diagnosis.nic_selftest import check_nic, try_nic
 from appliance.diagnosis.peer_selftest import try_peer
 from appliance.fabric import discovery
 from appliance.fabric.mad import RATE_GBPS
@@ -52,6 +52,7 @@ async def selftest(
         findings.append(about.problem("DPDK", Cause.GATEWAY, *cause_and_cure(str(Disconnected()))))
     for nic in await asyncio.to_thread(runtime.nics.present):
         findings += check_nic(sessions.gateway, size.workers if size else 1, nic)
+        findings += await try_nic(runtime, sessions.gateway, nic)
     async with running.lock:  # Without the lock, a reconcile could close the MAD device of a port that has no link.
         ports = []
         with suppress(Waiting):

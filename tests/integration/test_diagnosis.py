@@ -183,7 +183,7 @@ def test_a_sweep_finds_each_hosts_mtu_and_offer(examine):
 def test_selftest_passes_beside_the_dataplane(gateway, hosts):
     result = gateway.ctl("selftest")
     passed = {each["step"] for each in result["findings"] if each["level"] == "ok"}
-    assert passed >= {"DPDK", "umad", "SA", "multicast", "UD loop", "wake-ups", "RC loop", "rate", "RC close"}
+    assert passed >= {"DPDK", "umad", "SA", "multicast", "UD loop", "wake-ups", "RC loop", "rate", "RC close", "card"}
     assert hosts.ping(ETHERNET, CONNECTED.ipv4, 9000).status == 0
 
 
