@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from .machines import BUILD, CHECKOUT, sh
 
 ROOT = BUILD / "image/work/root"
@@ -30,6 +32,16 @@ def test_it_has_the_tools_and_firmware_and_no_compiler_or_test_tool():
     assert not programs & {"as", "cc", "clang", "gcc", "gdb", "iperf3", "ld", "make", "nmap", "pytest", "socat"}
     assert (ROOT / "usr/lib/firmware/intel/ice/ddp/ice.pkg").stat().st_size
     assert not [*ROOT.rglob("labib*"), *ROOT.rglob("lib*_devices.so")]
+
+
+def test_udev_does_not_rename_the_adapters():
+    renaming = [rule.name for rule in ROOT.glob("usr/lib/udev/rules.d/*") if "rdma_rename" in rule.read_text()]
+    assert [str((ROOT / "etc/udev/rules.d" / name).readlink()) for name in renaming] == ["/dev/null"]
+
+
+@pytest.mark.parametrize("driver", ["bnxt", "e1000", "i40e", "iavf", "ice", "ixgbe", "mlx4", "mlx5", "vmxnet3"])
+def test_dpdk_finds_the_driver(driver):
+    assert any(ROOT.glob(f"usr/lib/*/dpdk/pmds-*/librte_net_{driver}.so.*"))
 
 
 def test_the_signing_key_is_in_neither_the_image_nor_git():
