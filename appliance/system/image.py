@@ -12,6 +12,7 @@ ESP = Path("/efi")
 # `system` for the running system.
 DEVICES = Path("/dev/appliance")
 LOADER = Path("/usr/share/appliance/loader")
+INITRD_MODULES = Path("/usr/share/appliance/initrd-modules")
 ROOT_KEYS = DATA / "ssh/authorized_keys"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from appliance.core.errors import Refused
 from appliance.core.programs import run
-from appliance.system import image, password
+from appliance.system import controllers, image, password
 from appliance.system.disk import DISK_BYTES, write_disk
 
 # These files are copied to the new disk. The ssh host key and the machine ID are not, because one USB stick may install
@@ -51,6 +51,9 @@ def examine(disk: Path) -> Target:
         raise Refused(
             f"{disk} holds only {whole['size'] // 10**6} MB", f"use one of {DISK_BYTES // 10**6 + 1} MB or more"
         )
+    # A loop device is a file, and nothing here tells how the machine that boots it will attach it.
+    if whole["type"] != "loop":
+        controllers.require_reachable(disk)
     try:
         os.close(os.open(disk, os.O_RDONLY | os.O_EXCL))
     except OSError as error:

@@ -9,7 +9,8 @@ MANAGEMENT_MAC = "02:00:00:00:00:0a"
 @dataclass(frozen=True)
 class Disk:
     file: str  # The path is relative to the lab's directory.
-    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme or ide-hd.
+    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme, ide-hd or scsi-hd.
+    controller: str | None = None  # A SCSI device needs one, such as mptsas1068 or pvscsi.
 
 
 @dataclass(frozen=True)

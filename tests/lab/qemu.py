@@ -75,7 +75,11 @@ def storage(hardware: Hardware, suffix: str) -> list[str]:
     for number, disk in enumerate(hardware.disks):
         form = "qcow2" if disk.file.endswith(".qcow2") else "raw"
         command += ["-drive", f"if=none,id=disk{number},format={form},cache=unsafe,file={disk.file}"]
-        command += ["-device", f"{disk.device},drive=disk{number},serial=disk{number}" + ",bootindex=1" * (number == 0)]
+        device = f"{disk.device},drive=disk{number},serial=disk{number}" + ",bootindex=1" * (number == 0)
+        if disk.controller:
+            command += ["-device", f"{disk.controller},id=controller{number}"]
+            device += f",bus=controller{number}.0"
+        command += ["-device", device]
     if kernel := hardware.kernel:
         command += ["-kernel", str(kernel.vmlinuz), "-initrd", str(kernel.initrd), "-append", kernel.options]
     return command

@@ -26,17 +26,17 @@ def sh(*command, **options):
     return done.stdout
 
 
-def copy_of(lab, source, device="virtio-blk-pci"):
+def copy_of(lab, source, device="virtio-blk-pci", controller=None):
     name = f"disk-copy{source.suffix}"
     lab.crash()
     sh("cp", "--sparse=always", source, lab.directory / name)
-    return Disk(name, device)
+    return Disk(name, device, controller)
 
 
-def blank(lab, name, size, device):
+def blank(lab, name, size, device, controller=None):
     with (lab.directory / f"disk-{name}").open("wb") as file:
         file.truncate(size)
-    return Disk(f"disk-{name}", device)
+    return Disk(f"disk-{name}", device, controller)
 
 
 def put_files(volume, files):

@@ -34,6 +34,14 @@ def test_it_has_the_tools_and_firmware_and_no_compiler_or_test_tool():
     assert not [*ROOT.rglob("labib*"), *ROOT.rglob("lib*_devices.so")]
 
 
+@pytest.mark.parametrize(
+    "driver", ["aacraid", "hpsa", "hv_storvsc", "isci", "mpi3mr", "mptsas", "vmw_pvscsi", "xen-blkfront"]
+)
+def test_the_initrd_has_the_disk_driver_and_install_knows_that(driver):
+    assert f"/{driver}.ko\0".encode() in (ROOT / "boot/initrd.img").read_bytes()
+    assert driver.replace("-", "_") in (ROOT / "usr/share/appliance/initrd-modules").read_text().split()
+
+
 def test_udev_does_not_rename_the_adapters():
     renaming = [rule.name for rule in ROOT.glob("usr/lib/udev/rules.d/*") if "rdma_rename" in rule.read_text()]
     assert [str((ROOT / "etc/udev/rules.d" / name).readlink()) for name in renaming] == ["/dev/null"]

@@ -41,7 +41,8 @@ def old_machine(lab):
         "password_hash": f"\N{BYTE ORDER MARK}{hash_of(PASSWORD).strip()}\r\n",
     }
     put_files(f"{lab.directory / stick.file}@@1M", seeds)
-    return Hardware((stick, blank(lab, "new", 6 * 2**30, "nvme")), has_uefi=False, has_iommu=False, gets_config=False)
+    disks = stick, blank(lab, "new", 6 * 2**30, "nvme"), blank(lab, "exotic", 6 * 2**30, "scsi-hd", "am53c974")
+    return Hardware(disks, has_uefi=False, has_iommu=False, gets_config=False)
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,7 @@ def sticks_key(lab, hosts, old_machine):
         f"applianctl install {DISK}": "add --yes",
         "applianctl install --yes /dev/sda": "that this system runs from",
         "applianctl install --yes /dev/sda4": "is a partition",
+        "applianctl install --yes /dev/sdb": "its initrd lacks am53c974",
         f"echo no | script -qec 'applianctl install {DISK}' /dev/null": "nothing has changed",
     }.items():
         done = gateway.guest.attempt(command)
@@ -69,7 +71,7 @@ def sticks_key(lab, hosts, old_machine):
 @pytest.fixture(scope="module")
 def installed(lab, old_machine, sticks_key):
     """Gives the same machine for each kind of firmware. It boots a copy of the installed disk, with the stick in."""
-    stick, disk = old_machine.disks
+    stick, disk, _ = old_machine.disks
 
     def prepare(has_uefi):
         copy = copy_of(lab, lab.directory / disk.file, disk.device)
