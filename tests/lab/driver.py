@@ -3,7 +3,6 @@
 All of the lab's state is in one directory, so one process can control a lab that another has started.
 """
 
-import json
 import shutil
 import subprocess
 import sys
@@ -108,19 +107,7 @@ class Lab:
                 raise LabError(f"the switch refused: {order}")
 
     def ethernet_cable(self, is_plugged: bool, gateway: Machine | None = None, cable: str = "ethernet") -> None:
-        gateway = gateway or self.gateway
-        if not gateway.qemu.pid:
-            raise LabError(f"the {gateway.name} guest is not running")
-        order = {"execute": "set_link", "arguments": {"name": cable, "up": is_plugged}}
-        with (
-            connect(self.directory / f"{gateway.name}.monitor.sock", timeout=60) as monitor,
-            monitor.makefile() as lines,
-        ):
-            answers = (answer for answer in map(json.loads, lines) if answer.keys() & {"return", "error"})
-            for command in ({"execute": "qmp_capabilities"}, order):
-                monitor.sendall(json.dumps(command).encode())
-                if error := next(answers).get("error"):
-                    raise LabError(f"QEMU refused: {error['desc']}")
+        (gateway or self.gateway).tell_qemu("set_link", name=cable, up=is_plugged)
 
     def prepare_directory(self, config: Path, config2: Path | None, partitions: Path | None) -> None:
         files = {"gateway.yaml": config.read_bytes(), "labib.ko": (BUILT / "labib.ko").read_bytes()}

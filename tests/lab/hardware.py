@@ -28,6 +28,7 @@ class Hardware:
     kernel: Kernel | None = None
     has_uefi: bool = True
     has_iommu: bool = True
+    serial_port: int | None = 0  # The guest has only this ttyS. With None it has a screen and a USB keyboard instead.
     nic: str = "virtio-net-pci"
     has_management_port: bool = False  # Its PCI address is 00:0a.0.
     gets_config: bool = True  # The config arrives as a systemd credential.

@@ -83,6 +83,17 @@ class Machine:
             pass
         raise LabError(f"the {self.name} guest stopped during `{command}`; its console is in {self.console}")
 
+    def tell_qemu(self, order: str, **arguments: object) -> None:
+        """Runs a command on the monitor of a gateway's QEMU."""
+        if not self.qemu.pid:
+            raise LabError(f"the {self.name} guest is not running")
+        with connect(self.directory / f"{self.name}.monitor.sock", timeout=60) as monitor, monitor.makefile() as lines:
+            answers = (answer for answer in map(json.loads, lines) if answer.keys() & {"return", "error"})
+            for command in ({"execute": "qmp_capabilities"}, {"execute": order, "arguments": arguments}):
+                monitor.sendall(json.dumps(command).encode())
+                if error := next(answers).get("error"):
+                    raise LabError(f"QEMU refused: {error['desc']}")
+
     @contextmanager
     def free_channel(self) -> Iterator[Path]:
         for number in range(CHANNELS):

@@ -25,13 +25,16 @@ def processor() -> str:
     return kvm.OPTIONS if kvm.is_wanted_and_works() else f"-accel tcg -cpu {EMULATED_CPU}"
 
 
-def common(name: str, has_iommu: bool = False) -> list[str]:
+def common(name: str, has_iommu: bool = False, serial_port: int | None = 0) -> list[str]:
     command = shlex.split(f"""
         qemu-system-x86_64 -name {name} -machine q35 {processor()} -m 2G -nodefaults -display none
-        -chardev socket,id=console,path={name}.console.sock,server=on,wait=off,logfile={name}.log
-        -serial chardev:console""")
+        -chardev socket,id=console,path={name}.console.sock,server=on,wait=off,logfile={name}.log""")
     if has_iommu:
         command += ["-device", "intel-iommu,intremap=on"]  # QEMU needs the IOMMU before any PCI device.
+    if serial_port is None:
+        command += shlex.split("-machine i8042=off -device VGA -device qemu-xhci,id=bmc -device usb-kbd,bus=bmc.0")
+    else:
+        command += ["-device", f"isa-serial,index={serial_port},chardev=console"]
     command += shlex.split(f"""
         -device virtio-rng-pci
         -virtfs local,path=share,mount_tag=share,security_model=none
@@ -102,7 +105,8 @@ def network(hardware: Hardware, suffix: str) -> list[str]:
 
 def gateway(name: str, hardware: Hardware, config: bytes, is_pair: bool) -> list[str]:
     suffix = name.removeprefix("gateway")
-    command = common(name, hardware.has_iommu) + network(hardware, suffix) + storage(hardware, suffix)
+    command = common(name, hardware.has_iommu, hardware.serial_port)
+    command += network(hardware, suffix) + storage(hardware, suffix)
     command += ["-smp", os.environ.get("LAB_GATEWAY_CPUS", "1"), "-qmp", f"unix:{name}.monitor.sock,server=on,wait=off"]
 
     # The image is booted as shipped. All that the lab adds arrives as systemd credentials.

@@ -1,4 +1,4 @@
-"""Plays a person at the gateway's serial console, who waits for the next prompt before typing again."""
+"""Plays a person at the gateway's console, who waits for the next prompt before typing again."""
 
 import re
 
@@ -49,3 +49,20 @@ def log_out(lab):
 def assert_opens_with(lab, password=PASSWORD):
     log_in(lab, password)
     log_out(lab)
+
+
+def press_together(lab, *keys):
+    lab.gateway.tell_qemu("send-key", keys=[{"type": "qcode", "data": key} for key in keys])
+
+
+def type_at_screen(lab, *keys, until):
+    for key in keys:
+        press_together(lab, key)
+    wait_until(lambda: until in lab.gateway.run("cat /dev/vcs1"), f'the screen to say "{until}"')
+
+
+def assert_screen_opens_with(lab, letters):
+    type_at_screen(lab, until="Press Enter")
+    type_at_screen(lab, "ret", until=ASKS)
+    type_at_screen(lab, *letters, "ret", until=SHELL)
+    type_at_screen(lab, *"exit", "ret", until="Press Enter")

@@ -47,6 +47,13 @@ def put_files(volume, files):
         sh("mcopy", "-i", volume, *Path(directory).iterdir(), "::")
 
 
+def set_grub_variables(disk, *settings):
+    with tempfile.TemporaryDirectory() as directory:
+        sh("mcopy", "-i", f"{disk}@@1M", "::grub/grubenv", directory)
+        sh("grub-editenv", f"{directory}/grubenv", "set", *settings)
+        sh("mcopy", "-o", "-i", f"{disk}@@1M", f"{directory}/grubenv", "::grub")
+
+
 def cidata(lab, files):
     disk = blank(lab, "cidata", 2**20, "virtio-blk-pci")
     sh("mkfs.vfat", "-n", "CIDATA", lab.directory / disk.file)
@@ -76,6 +83,13 @@ def start(lab, hardware):
     lab.hardware = hardware
     lab.boot()
     return Gateway(lab)
+
+
+def power_on(lab, hardware):
+    """Starts the gateway without waiting for the lab's agent."""
+    lab.crash()
+    lab.hardware = hardware
+    lab.start_gateway(lab.gateway)
 
 
 class SharedBoot:

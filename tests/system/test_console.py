@@ -1,4 +1,4 @@
-"""Tests the console after a lost password, after a failed download, in rescue mode, and with a broken disk."""
+"""Tests the consoles after a lost password, after a failed download, in rescue mode, and with a broken disk."""
 
 import json
 from dataclasses import replace
@@ -6,26 +6,47 @@ from dataclasses import replace
 import pytest
 
 from tests.lab.hardware import Disk, Hardware, Kernel
+from tests.lab.machine import BOOT_TIMEOUT
 from tests.lab.paths import IMAGE
 from tests.lab.waiting import wait_until
 
-from .console import ASKS, PASSWORD, REFUSES, SHELL, WAITS, answer, assert_opens_with, hash_of, log_in, press_enter
-from .machines import BUILD, CONFIG, MANAGED, copy_of, put_files, sh, start, wait_for_console
+from .console import (
+    ASKS,
+    PASSWORD,
+    REFUSES,
+    SHELL,
+    WAITS,
+    answer,
+    assert_opens_with,
+    assert_screen_opens_with,
+    hash_of,
+    log_in,
+    press_enter,
+    press_together,
+)
+from .machines import (
+    BUILD,
+    CONFIG,
+    MANAGED,
+    console,
+    copy_of,
+    power_on,
+    put_files,
+    set_grub_variables,
+    sh,
+    start,
+    wait_for_console,
+)
 
 pytestmark = pytest.mark.slow
+
+NO_DATA, E2FSCK_SAYS = "the data partition cannot be mounted", "Bad magic number in super-block"
 
 
 def new_disk(lab, files):
     disk = copy_of(lab, IMAGE)
     put_files(f"{lab.directory / disk.file}@@1M", {"config.yaml": CONFIG} | files)
     return Hardware((disk,), gets_config=False)
-
-
-def power_on(lab, hardware):
-    """Starts the gateway without waiting for the lab's agent, which this boot will not reach."""
-    lab.crash()
-    lab.hardware = hardware
-    lab.start_gateway(lab.gateway)
 
 
 def test_a_hash_on_the_fat_partition_is_the_way_back_in(lab):
@@ -88,19 +109,62 @@ def test_a_network_boot_that_cannot_fetch_its_password_stays_locked(lab):
     gateway.wait_for_complaint("console: cannot fetch")
 
 
-@pytest.mark.parametrize(
-    ("partition", "words"),
-    [("data", "the data partition cannot be mounted"), ("root-a", "No slot is known to be good")],
-    ids=["initrd", "grub"],
-)
-def test_a_broken_disk_leads_to_another_boot_and_to_no_prompt(lab, partition, words):
+def test_a_machine_with_no_serial_port_has_its_login_on_the_screen(lab):
+    gateway = start(lab, replace(new_disk(lab, {"password_hash": hash_of("abc")}), serial_port=None))
+    assert gateway.guest.run("cat /proc/fb") == "0 EFI VGA\n"
+    assert_screen_opens_with(lab, "abc")
+    assert gateway.guest.run("systemctl list-units --no-legend --state=active,activating,failed 'serial-getty@*'") == ""
+
+
+def broken_disk(lab, partition):
     hardware = new_disk(lab, {})
     disk = lab.directory / hardware.disks[0].file
     table = json.loads(sh("sfdisk", "--json", disk))["partitiontable"]
     with disk.open("r+b") as file:
         file.seek(next(each["start"] for each in table["partitions"] if each["name"] == partition) * 512)
         file.write(bytes(2**20))
-    power_on(lab, hardware)
+    return hardware
+
+
+@pytest.mark.parametrize(
+    ("partition", "words"), [("data", NO_DATA), ("root-a", "No slot is known to be good")], ids=["initrd", "grub"]
+)
+def test_a_broken_disk_leads_to_another_boot_and_to_no_prompt(lab, partition, words):
+    power_on(lab, broken_disk(lab, partition))
     wait_for_console(lab, words)
     assert answer(lab, "\x03\x1bce\r", words, "grub>", "rescue>", "# ").endswith(words)
+    lab.crash()
+
+
+def test_the_initrds_errors_reach_the_second_serial_port(lab):
+    power_on(lab, replace(broken_disk(lab, "data"), serial_port=1))
+    wait_for_console(lab, NO_DATA)
+    assert E2FSCK_SAYS in console(lab)
+    lab.crash()
+
+
+def test_a_kernel_option_moves_the_kernels_own_messages_to_the_second_serial_port(lab):
+    hardware = replace(broken_disk(lab, "data"), serial_port=1)
+    set_grub_variables(lab.directory / hardware.disks[0].file, "kernel_options=console=ttyS1,115200")
+    power_on(lab, hardware)
+    wait_for_console(lab, "trying again")
+    # The kernel starts each of its lines with the time, in brackets.
+    assert (console(lab).count(NO_DATA), f"] appliance: {NO_DATA}" in console(lab)) == (1, True)
+    lab.crash()
+
+
+def test_the_initrds_errors_reach_the_screen_and_it_hears_a_usb_keyboard(lab):
+    def text_on_screen():
+        """Reads the memory of a BIOS's text mode, in which each character is followed by its colour."""
+        lab.gateway.tell_qemu("pmemsave", val=0xB8000, size=0x8000, filename="screen")
+        return (lab.directory / "screen").read_bytes()[::2].decode("cp437")
+
+    def answers_sysrq():
+        press_together(lab, "alt", "sysrq", "h")
+        return "sysrq: HELP" in text_on_screen()
+
+    power_on(lab, replace(broken_disk(lab, "data"), has_uefi=False, serial_port=None))
+    wait_until(lambda: NO_DATA in text_on_screen(), "the error on the screen", BOOT_TIMEOUT)
+    assert E2FSCK_SAYS in text_on_screen()
+    wait_until(answers_sysrq, "the keyboard to be heard")
     lab.crash()

@@ -1,16 +1,25 @@
 """Tests the first boot of a gateway from the qcow2 image and a cidata volume."""
 
-import json
 import re
 
 import pytest
 
 from tests.lab.gateway import SERVICES
-from tests.lab.sockets import connect
 from tests.lab.topology import ENHANCED, ETHERNET, GATEWAY_ETHERNET, GATEWAY_INFINIBAND
 from tests.lab.waiting import wait_until
 
-from .console import ASKS, ASKS_AGAIN, ASKS_NEW, PASSWORD, REFUSES, SHELL, answer, log_out, press_enter
+from .console import (
+    ASKS,
+    ASKS_AGAIN,
+    ASKS_NEW,
+    PASSWORD,
+    REFUSES,
+    SHELL,
+    answer,
+    assert_screen_opens_with,
+    log_out,
+    press_enter,
+)
 from .machines import MANAGEMENT_ADDRESS, assert_forwards, console, ssh, wait_for_console
 
 
@@ -69,19 +78,8 @@ def test_without_a_password_or_a_key_status_warns_and_the_console_asks_for_a_new
 
 
 def test_the_screen_asks_for_the_password_too(lab, gateway):
-    def press(*keys, until):
-        with connect(lab.directory / "gateway.monitor.sock", timeout=60) as monitor, monitor.makefile() as lines:
-            replies = (line for line in lines if line.startswith('{"return"'))
-            strokes = [{"execute": "send-key", "arguments": {"keys": [{"type": "qcode", "data": key}]}} for key in keys]
-            for command in ({"execute": "qmp_capabilities"}, *strokes):
-                monitor.sendall(json.dumps(command).encode())
-                next(replies)
-        wait_until(lambda: until in gateway.guest.run("cat /dev/vcs1"), f'the screen to say "{until}"')
-
     gateway.guest.run("echo abc | passwd --stdin")
-    press("ret", until=ASKS)
-    press(*"abc", "ret", until=SHELL)
-    press(*"exit", "ret", until="Press Enter")
+    assert_screen_opens_with(lab, "abc")
 
 
 def test_magic_sysrq_can_neither_kill_a_process_nor_show_memory(gateway):

@@ -1,4 +1,7 @@
-"""Boots a USB stick on an old machine without UEFI or an IOMMU, and installs the system on a disk from there."""
+"""Boots a USB stick on an old machine, and installs the system on a disk from there.
+
+The machine has no UEFI and no IOMMU, and its only console is the second serial port.
+"""
 
 from dataclasses import replace
 
@@ -42,7 +45,7 @@ def old_machine(lab):
     }
     put_files(f"{lab.directory / stick.file}@@1M", seeds)
     disks = stick, blank(lab, "new", 6 * 2**30, "nvme"), blank(lab, "exotic", 6 * 2**30, "scsi-hd", "am53c974")
-    return Hardware(disks, has_uefi=False, has_iommu=False, gets_config=False)
+    return Hardware(disks, has_uefi=False, has_iommu=False, serial_port=1, gets_config=False)
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +91,7 @@ def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed,
     assert gateway.guest.run("cat /data/ssh/authorized_keys") == make_key(lab)
     assert gateway.guest.run("cat /data/ssh/host_ed25519_key.pub") != sticks_key
     assert_opens_with(lab)
+    assert gateway.guest.run("stty -F /dev/ttyS1 speed") == "115200\n"
     assert int(gateway.guest.run("findmnt -bno SIZE /data")) > 3.5 * 2**30
 
 
