@@ -42,6 +42,29 @@ def test_the_initrd_has_the_disk_driver_and_install_knows_that(driver):
     assert driver.replace("-", "_") in (ROOT / "usr/share/appliance/initrd-modules").read_text().split()
 
 
+def leading_files(initrd):
+    """Yields the name, offset and contents of each file in the uncompressed archives that an initrd starts with."""
+    at = 0
+    while initrd.startswith(b"070701", at):
+        size, name_size = (int(initrd[at + field : at + field + 8], 16) for field in (54, 94))
+        start = (at + 110 + name_size + 3) & ~3
+        yield initrd[at + 110 : at + 109 + name_size].rstrip(b"\0").decode(), start, initrd[start : start + size]
+        at = re.compile(b"\0*").match(initrd, start + size).end()
+
+
+def test_the_initrd_starts_with_the_microcode_of_both_makers(tmp_path):
+    """Linux loads no microcode in a guest, so this reads the initrd as Linux does."""
+    files = (each for each in leading_files((ROOT / "boot/initrd.img").read_bytes()) if each[2])
+    (intel_name, intel_offset, intel), (amd_name, _, amd) = next(files), next(files)
+    assert (intel_name, intel_offset % 16) == ("kernel/x86/microcode/GenuineIntel.bin", 0)
+    (tmp_path / "intel.bin").write_bytes(intel)
+    listed = sh(ROOT / "usr/sbin/iucode_tool", "--list", tmp_path / "intel.bin")
+    broadwell, sapphire_rapids = "sig 0x000406f1", "sig 0x000806f8"
+    assert (broadwell in listed, sapphire_rapids in listed) == (True, True)
+    assert amd_name == "kernel/x86/microcode/AuthenticAMD.bin"
+    assert (BUILD / "image/base/usr/lib/firmware/amd-ucode/microcode_amd_fam19h.bin").read_bytes() in amd
+
+
 def test_udev_does_not_rename_the_adapters():
     renaming = [rule.name for rule in ROOT.glob("usr/lib/udev/rules.d/*") if "rdma_rename" in rule.read_text()]
     assert [str((ROOT / "etc/udev/rules.d" / name).readlink()) for name in renaming] == ["/dev/null"]
