@@ -41,7 +41,7 @@ OUR_FILES := $(shell find appliance/ package/ -name __pycache__ -prune -o -print
 IMAGE_FILES := $(shell find image/)
 # Each builder has its own signing keys. They are outside build/, so that cleaning does not delete them.
 KEYS := keys
-FORMS := $(addprefix appliance.,raw qcow2 vmlinuz initrd raucb cdx.json)
+FORMS := $(addprefix appliance.,raw qcow2 iso vmlinuz initrd raucb cdx.json)
 
 demo: lab
 	python3 -m tests.lab.demo
@@ -132,6 +132,9 @@ build/appliance.raw: build/image/base.built $(DATAPLANE) $(KEYS)/signing.pem $(O
 build/appliance.qcow2: build/appliance.raw
 	qemu-img convert -f raw -O qcow2 $< $@
 	qemu-img resize -q $@ 8G
+
+build/appliance.iso: build/appliance.raw
+	image/build-iso build/image/work $@
 
 build/appliance.vmlinuz: build/appliance.raw
 	cp build/image/work/root/boot/vmlinuz $@

@@ -117,14 +117,24 @@ def upgrade(bundle: Path | None, undo: bool, no_reboot: bool, dry_run: bool) -> 
     }
 
 
+def _install_lines(result: Json) -> Iterator[str]:
+    yield f"Installed on {result['path']}. Power off, remove the stick or the ISO, and start."
+    if result["boot_entry_problem"]:
+        yield "Choose that disk in the firmware's boot menu."
+        yield from layout.hanging("It got no entry there: ", plain(result["boot_entry_problem"]))
+    else:
+        yield "That disk is now first in the firmware's boot menu."
+
+
 @click.command()
 @click.argument("disk", type=click.Path(readable=False, path_type=Path))
 @_yes
-@frame.prints(lambda result: [f"Installed on {result['path']}. Power off, remove the stick, and start."], changes=True)
+@frame.prints(_install_lines, changes=True)
 def install(disk: Path, yes: bool) -> Any:
     """Erase DISK, and put this system on it.
 
-    The config with its history, the host name, the password, the ssh keys and any extensions come along.
+    The config with its history, the host name, the password, the ssh keys and any extensions come along. Under UEFI,
+    the disk becomes the first entry of the firmware's boot menu.
 
     \b
     Example:
@@ -141,8 +151,7 @@ def install(disk: Path, yes: bool) -> Any:
         f"This erases all of {target.path} ({what}):",
         *(f"  {plain(each)}" for each in target.contents or ["no partitions"]),
     )
-    steps.install(target)
-    return {"changed": True, **asdict(target)}
+    return {"changed": True, **asdict(target), "boot_entry_problem": steps.install(target)}
 
 
 @click.command("factory-reset")

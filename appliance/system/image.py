@@ -34,6 +34,11 @@ def runs_from_memory() -> bool:
     return is_image() and not (DEVICES / "data").exists()
 
 
+def is_write_protected() -> bool:
+    """Returns whether the system was booted from a disk, but works on a copy of its state in memory."""
+    return runs_from_memory() and (DEVICES / "disk").exists()
+
+
 def kernel_option(name: str) -> str | None:
     words = (word.partition("=") for word in reversed(Path("/proc/cmdline").read_text().split()))
     return next((value for key, _, value in words if key == name), None)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from appliance.core.errors import Refused
 from appliance.core.programs import run
-from appliance.system import controllers, image, password
+from appliance.system import boot_menu, controllers, image, password
 from appliance.system.disk import DISK_BYTES, write_disk
 
 # These files are copied to the new disk. The ssh host key and the machine ID are not, because one USB stick may install
@@ -68,7 +68,22 @@ def examine(disk: Path) -> Target:
     return Target(whole["path"], whole["model"], whole["size"], contents)
 
 
-def install(target: Target) -> None:
+def install(target: Target) -> str | None:
+    """Writes the disk, and puts it first in the firmware's boot menu. If it is not there afterwards, returns why."""
+    kind, *erased = run("lsblk", "--noheadings", "--raw", "--output", "TYPE,PARTUUID", target.path).split()
+    _write(target)
+    if kind == "loop":
+        return "it is a file"
+    if not boot_menu.exists():
+        return "this machine was booted by a BIOS"
+    try:
+        boot_menu.add(target.path, erased)
+    except Refused as refusal:
+        return refusal.message
+    return None
+
+
+def _write(target: Target) -> None:
     with tempfile.TemporaryDirectory() as data:
         Path(data).chmod(0o755)
         if kept := [name for name in _CARRIED_OVER if (image.DATA / name).exists()]:

@@ -66,15 +66,14 @@ def mark_good(slot: str) -> None:
 
 
 def running() -> str | None:
-    return image.kernel_option("rauc.slot") if image.is_image() else None
+    return image.kernel_option("rauc.slot") if image.is_image() and not image.is_write_protected() else None
 
 
 def require_running(command: str) -> str:
     image.require_image(command, "use apt or pip")
     if (slot := running()) is None:
-        raise Refused(
-            f"{command} needs a disk, and this gateway runs from memory", "change what its boot server offers"
-        )
+        hint = 'replace the image that it boots from, or put it on a disk with "applianctl install DISK"'
+        raise Refused(f"{command} needs a disk that it can write, and this gateway runs from memory", hint)
     return slot
 
 

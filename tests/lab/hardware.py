@@ -9,8 +9,9 @@ MANAGEMENT_MAC = "02:00:00:00:00:0a"
 @dataclass(frozen=True)
 class Disk:
     file: str  # The path is relative to the lab's directory.
-    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme, ide-hd or scsi-hd.
-    controller: str | None = None  # A SCSI device needs one, such as mptsas1068 or pvscsi.
+    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme, ide-hd, ide-cd, scsi-hd or scsi-cd.
+    controller: str | None = None  # A SCSI device needs one, such as mptsas1068, pvscsi or usb-bot.
+    is_read_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Kernel:
 class Hardware:
     disks: tuple[Disk, ...] = (Disk("gateway.raw"),)  # The guest boots from the first disk.
     kernel: Kernel | None = None
+    follows_boot_menu: bool = False  # The firmware's own menu chooses what boots, whichever disk is first.
     has_uefi: bool = True
     has_iommu: bool = True
     serial_port: int | None = 0  # The guest has only this ttyS. With None it has a screen and a USB keyboard instead.

@@ -73,12 +73,14 @@ def storage(hardware: Hardware, suffix: str) -> list[str]:
     if hardware.has_uefi:
         command += ["-drive", f"if=pflash,format=raw,readonly=on,file={FIRMWARE}"]
         command += ["-drive", f"if=pflash,format=raw,file=firmware-variables{suffix}.fd"]
-    if any(disk.device == "usb-storage" for disk in hardware.disks):
+    if any((disk.controller or disk.device).startswith("usb-") for disk in hardware.disks):
         command += ["-device", "qemu-xhci,addr=10"]
     for number, disk in enumerate(hardware.disks):
         form = "qcow2" if disk.file.endswith(".qcow2") else "raw"
-        command += ["-drive", f"if=none,id=disk{number},format={form},cache=unsafe,file={disk.file}"]
-        device = f"{disk.device},drive=disk{number},serial=disk{number}" + ",bootindex=1" * (number == 0)
+        drive = f"if=none,id=disk{number},format={form},cache=unsafe,file={disk.file}"
+        command += ["-drive", drive + ",readonly=on" * disk.is_read_only]
+        device = f"{disk.device},drive=disk{number},serial=disk{number}"
+        device += ",bootindex=1" * (number == 0 and not hardware.follows_boot_menu)
         if disk.controller:
             command += ["-device", f"{disk.controller},id=controller{number}"]
             device += f",bus=controller{number}.0"

@@ -17,7 +17,7 @@ def test_the_checksums_cover_every_form():
 
 def test_it_is_under_600_mb_compressed():
     assert int(sh("sh", "-c", "zstd -1c appliance.raw | wc -c", cwd=BUILD)) < 600e6
-    assert all((BUILD / f"appliance.{form}").stat().st_size < 600e6 for form in ("qcow2", "initrd", "raucb"))
+    assert all((BUILD / f"appliance.{form}").stat().st_size < 600e6 for form in ("qcow2", "iso", "initrd", "raucb"))
 
 
 def test_the_bill_lists_every_package():

@@ -68,6 +68,7 @@ def sticks_key(lab, hosts, old_machine):
     gateway.guest.run(f"cmp --bytes=2M {DISK} /dev/zero")
     said = gateway.guest.run(f"echo yes | script -qec 'applianctl install {DISK}' /dev/null")
     assert f"This erases all of {DISK}" in said
+    assert "Choose that disk in the firmware's boot menu" in said
     return gateway.guest.run("cat /data/ssh/host_ed25519_key.pub; rm /efi/{config.yaml,hostname}; sync")
 
 
