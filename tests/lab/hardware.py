@@ -33,6 +33,7 @@ class Hardware:
     serial_port: int | None = 0  # The guest has only this ttyS. With None it has a screen and a USB keyboard instead.
     nic: str = "virtio-net-pci"
     has_management_port: bool = False  # Its PCI address is 00:0a.0.
+    boots_from_network: bool = False  # The management port has iPXE's ROM, and the firmware starts that.
     gets_config: bool = True  # The config arrives as a systemd credential.
     switch_ports: range = range(1, 2)  # The guest gets one InfiniBand adapter for each of these ports.
     has_second_nic: bool = False  # Its PCI address is 00:0b.0, and it uses the management port's cable.

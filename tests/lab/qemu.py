@@ -101,7 +101,9 @@ def network(hardware: Hardware, suffix: str) -> list[str]:
         command += ["-device", f"{nic},netdev=second,addr=b,mac=02:00:00:00:00:0b"]
     if hardware.has_management_port:
         command += ["-netdev", "stream,id=management,addr.type=unix,addr.path=management.sock,server=off"]
-        command += ["-device", f"virtio-net-pci,netdev=management,addr=a,romfile=,mac={MANAGEMENT_MAC}"]
+        # QEMU's default ROM is iPXE.
+        rom = "bootindex=0" if hardware.boots_from_network else "romfile="
+        command += ["-device", f"virtio-net-pci,netdev=management,addr=a,{rom},mac={MANAGEMENT_MAC}"]
     return command
 
 
