@@ -172,7 +172,10 @@ lab-guests: build/lab/hosts.img build/lab/labib.ko
 build/lab/hosts.img: build/image/base.built $(addprefix tests/lab/,build-hosts hosts-packages hosts-init)
 	tests/lab/build-hosts $(BASE) $(@D)
 
-build/lab/labib.ko: build/image/base.built tests/lab/build-module $(wildcard tests/lab/hca/*)
+build/lab/secure-variables.fd: tests/lab/build-secure-boot
+	tests/lab/build-secure-boot $(@D)
+
+build/lab/labib.ko: build/image/base.built build/lab/secure-variables.fd tests/lab/build-module $(wildcard tests/lab/hca/*)
 	tests/lab/build-module $(BASE) $@
 
 build/lab/released-%.raw: build/image/base.built $(KEYS)/signing.pem tests/lab/build-released

@@ -1,12 +1,14 @@
 """Implements the lab's command line. The script `lab` runs this module inside the build root."""
 
 import argparse
+import json
 import os
 import sys
 from pathlib import Path
 
 from .driver import Lab
 from .errors import LabError
+from .hardware import Hardware
 from .machine import Machine
 from .paths import BUILT, CHECKOUT, DEFAULT_CONFIG, PAIR_CONFIGS
 from .waiting import wait_until
@@ -34,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     up.add_argument("--config", type=callers_path, metavar="FILE", help="the gateway's config")
     up.add_argument("--pair", action="store_true", help="boot gateway2 too, as the backup")
     up.add_argument("--config2", type=callers_path, metavar="FILE", help="its config; implies --pair")
+    up.add_argument("--secure-boot", action="store_true", help="boot the gateway with Secure Boot on")
     up.add_argument("--partitions", type=callers_path, metavar="FILE", help="OpenSM's partitions.conf")
     up.add_argument("--capture", type=callers_path, metavar="FILE", help="record the fabric as ERF, for tshark")
 
@@ -71,12 +74,16 @@ def wait_for_links(guest: Machine) -> None:
 def main() -> int:
     arguments = parse_arguments()
     lab = Lab(callers_path(os.environ["LAB_DIR"]) if "LAB_DIR" in os.environ else BUILT / "run")
+    chosen = lab.directory / "hardware.json"  # This tells `boot` what `up` was asked for.
     match arguments.action:
         case "up":
+            choices = {"has_secure_boot": arguments.secure_boot}
+            lab.hardware = Hardware(**choices)
             first, second = PAIR_CONFIGS if arguments.pair or arguments.config2 else (DEFAULT_CONFIG, None)
             lab.up(
                 arguments.config or first, arguments.partitions, arguments.capture, config2=arguments.config2 or second
             )
+            chosen.write_text(json.dumps(choices))
             for guest in [lab.gateway, lab.gateway2][: 1 + lab.is_pair]:
                 wait_for_links(guest)
         case "run":
@@ -91,6 +98,8 @@ def main() -> int:
         case "crash":
             lab.crash(getattr(lab, arguments.where))
         case "boot":
+            if chosen.exists():
+                lab.hardware = Hardware(**json.loads(chosen.read_text()))
             lab.boot(getattr(lab, arguments.where))
         case "down":
             lab.down()

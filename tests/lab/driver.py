@@ -6,6 +6,7 @@ All of the lab's state is in one directory, so one process can control a lab tha
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from . import qemu
@@ -121,7 +122,8 @@ class Lab:
         for name, content in files.items():
             (self.share / name).write_bytes(content)
         for suffix in ("", "2") if config2 else ("",):
-            shutil.copy(qemu.FIRMWARE_VARIABLES, self.directory / f"firmware-variables{suffix}.fd")
+            for name, template in qemu.FIRMWARE_VARIABLES.items():
+                shutil.copy(template, self.directory / f"{name}{suffix}.fd")
             subprocess.run(["cp", "--sparse=always", IMAGE, self.directory / f"gateway{suffix}.raw"], check=True)
 
     def start_switch(self, switch: Process, program: str, socket: str, *options: str) -> None:
@@ -131,7 +133,9 @@ class Lab:
             raise LabError(f"the switch did not start: {switch.errors.read_text()}")
 
     def start_gateway(self, gateway: Machine) -> None:
-        hardware = SECOND_GATEWAY if gateway is self.gateway2 else self.hardware
+        hardware = self.hardware
+        if gateway is self.gateway2:
+            hardware = replace(SECOND_GATEWAY, has_secure_boot=hardware.has_secure_boot)
         config = (self.share / f"{gateway.name}.yaml").read_bytes()
         gateway.start(qemu.gateway(gateway.name, hardware, config, self.is_pair))
 

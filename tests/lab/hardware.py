@@ -29,6 +29,7 @@ class Hardware:
     kernel: Kernel | None = None
     follows_boot_menu: bool = False  # The firmware's own menu chooses what boots, whichever disk is first.
     has_uefi: bool = True
+    has_secure_boot: bool = False
     has_iommu: bool = True
     serial_port: int | None = 0  # The guest has only this ttyS. With None it has a screen and a USB keyboard instead.
     nic: str = "virtio-net-pci"

@@ -11,7 +11,12 @@ from .machine import CHANNELS
 from .paths import BUILT, GUEST_TOOLS, SOURCES
 
 FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.fd")
-FIRMWARE_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
+SECURE_FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.secboot.fd")
+# Each gateway gets its own copy of these.
+FIRMWARE_VARIABLES = {
+    "firmware-variables": Path("/usr/share/OVMF/OVMF_VARS_4M.fd"),
+    "secure-variables": BUILT / "secure-variables.fd",
+}
 
 # This CPU has the features of x86-64-v2, which is the least that the image needs. It identifies itself as an Atom that
 # cannot speculate, so Linux skips its mitigations for Meltdown and Spectre, which are slow to emulate.
@@ -68,11 +73,19 @@ def hosts(ethernet_capture: Path | None, is_pair: bool) -> list[str]:
     return command
 
 
-def storage(hardware: Hardware, suffix: str) -> list[str]:
+def firmware(hardware: Hardware, suffix: str) -> list[str]:
+    if not hardware.has_uefi:
+        return []
+    code, variables, command = FIRMWARE, "firmware-variables", []
+    if hardware.has_secure_boot:
+        code, variables = SECURE_FIRMWARE, "secure-variables"
+        command += ["-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"]
+    command += ["-drive", f"if=pflash,format=raw,readonly=on,file={code}"]
+    return [*command, "-drive", f"if=pflash,format=raw,file={variables}{suffix}.fd"]
+
+
+def storage(hardware: Hardware) -> list[str]:
     command = []
-    if hardware.has_uefi:
-        command += ["-drive", f"if=pflash,format=raw,readonly=on,file={FIRMWARE}"]
-        command += ["-drive", f"if=pflash,format=raw,file=firmware-variables{suffix}.fd"]
     if any((disk.controller or disk.device).startswith("usb-") for disk in hardware.disks):
         command += ["-device", "qemu-xhci,addr=10"]
     for number, disk in enumerate(hardware.disks):
@@ -110,7 +123,7 @@ def network(hardware: Hardware, suffix: str) -> list[str]:
 def gateway(name: str, hardware: Hardware, config: bytes, is_pair: bool) -> list[str]:
     suffix = name.removeprefix("gateway")
     command = common(name, hardware.has_iommu, hardware.serial_port)
-    command += network(hardware, suffix) + storage(hardware, suffix)
+    command += network(hardware, suffix) + firmware(hardware, suffix) + storage(hardware)
     command += ["-smp", os.environ.get("LAB_GATEWAY_CPUS", "1"), "-qmp", f"unix:{name}.monitor.sock,server=on,wait=off"]
 
     # The image is booted as shipped. All that the lab adds arrives as systemd credentials.

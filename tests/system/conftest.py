@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -41,8 +42,8 @@ def hosts(lab):
 
 @pytest.fixture(scope="package")
 def first_boot(lab):
-    """Gives a shared gateway that boots the qcow2 image through UEFI, with a cidata volume."""
-    return SharedBoot(lab, lambda: seeded(lab, BUILD / "appliance.qcow2", "gateway-7"))
+    """Gives a shared gateway that boots the qcow2 image with Secure Boot, and has a cidata volume."""
+    return SharedBoot(lab, lambda: replace(seeded(lab, BUILD / "appliance.qcow2", "gateway-7"), has_secure_boot=True))
 
 
 @pytest.fixture

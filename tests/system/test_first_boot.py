@@ -29,6 +29,14 @@ def test_it_boots_through_uefi_takes_its_config_and_forwards(gateway, hosts):
     assert gateway.link("eth0")["binding"] == "vfio-pci"
 
 
+def test_secure_boot_is_on_and_the_kernel_takes_only_signed_modules(gateway):
+    assert gateway.guest.run("mokutil --sb-state") == "SecureBoot enabled\n"
+    assert "[integrity]" in gateway.guest.run("cat /sys/kernel/security/lockdown")
+    # This cuts off the mark that ends a signature.
+    unsigned = gateway.guest.attempt("head -c -28 /mnt/labib.ko >/run/unsigned.ko; insmod /run/unsigned.ko")
+    assert "Key was rejected" in unsigned.stderr
+
+
 def test_ssh_takes_the_given_key_and_nothing_else(lab, gateway):
     assert ssh(lab, "desk", MANAGEMENT_ADDRESS).stdout == "gateway-7\n"
     assert "Permission denied (publickey)." in ssh(lab, "desk", MANAGEMENT_ADDRESS, options="").stderr

@@ -28,6 +28,7 @@ routes: [{{to: 198.18.0.0/15, via: {ETHERNET.ipv4}}}]
 firewall: {{rules: [{{action: deny, protocol: tcp, ports: {DENIED_PORT}}}]}}
 """
 STORED = f"cat {CONFIG_FILE} /etc/machine-id /etc/hostname /data/ssh/*; applianctl config history --json"
+LOADER = "find /efi/EFI /efi/grub/grub.cfg -type f | xargs sha256sum"
 # Only the current build has this file, so it tells the two systems apart whatever versions they report.
 IS_TODAYS = "test -e /usr/lib/systemd/system/rescue.service.d/appliance.conf"
 
@@ -57,7 +58,7 @@ def test_the_first_release_upgrades_with_all_its_settings_and_comes_back(lab, ho
         assert gateway.ctl(change)["changed"]
     assert gateway.guest.attempt(IS_TODAYS).status == 1
     assert_runs_the_site(lab, gateway, hosts)
-    stored = gateway.guest.run(STORED)
+    stored, loader = gateway.guest.run(STORED), gateway.guest.run(LOADER)
 
     for command, slot, is_todays in (UPGRADE, "b", True), ("applianctl upgrade --undo", "a", False):
         reboot_by(gateway, command)
@@ -65,3 +66,4 @@ def test_the_first_release_upgrades_with_all_its_settings_and_comes_back(lab, ho
         assert (slots(gateway), not gateway.guest.attempt(IS_TODAYS).status) == ((slot, "previous"), is_todays)
         assert gateway.guest.run(STORED) == stored
         assert_runs_the_site(lab, gateway, hosts)
+        assert gateway.guest.run(LOADER) == loader

@@ -18,7 +18,7 @@ ISO = Disk(str(BUILD / "appliance.iso"), "scsi-cd", "usb-bot", is_read_only=True
 
 
 def test_the_iso_installs_a_disk_that_the_firmware_then_prefers(lab, hosts):
-    machine = Hardware((ISO, blank(lab, "new", 4 * 2**30, "nvme")))
+    machine = Hardware((ISO, blank(lab, "new", 4 * 2**30, "nvme")), has_secure_boot=True)
     gateway = start(lab, machine)
     assert gateway.ctl("version")["form"] == "memory"
     lab.gateway.tell_qemu("eject", device="disk0", force=True)
