@@ -8,11 +8,13 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
+from pathlib import Path
 
 from appliance.core.errors import Refused
 from appliance.system import image
 
 NAMES = "a", "b"
+LOADER_FAULT = Path("/run/appliance-loader.fault")  # This says why shim and GRUB could not be renewed at this boot.
 
 
 class State(StrEnum):
@@ -115,4 +117,6 @@ def warnings() -> list[str]:
             found.append(f"upgrade: {what} will be tried at the next reboot")
         elif slot["state"] is State.ON_TRIAL:
             found.append(f"upgrade: {what} is on trial, and a reboot now would roll it back")
+    with suppress(FileNotFoundError):
+        found.append(f"upgrade: the boot loader was not renewed, because {LOADER_FAULT.read_text()}")
     return found

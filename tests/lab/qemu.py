@@ -91,6 +91,11 @@ def storage(hardware: Hardware) -> list[str]:
     for number, disk in enumerate(hardware.disks):
         form = "qcow2" if disk.file.endswith(".qcow2") else "raw"
         drive = f"if=none,id=disk{number},format={form},cache=unsafe,file={disk.file}"
+        if disk.write_log:
+            drive = (
+                f"if=none,id=disk{number},driver=blklogwrites,file.filename={disk.file},log.filename={disk.write_log}"
+            )
+            drive += ",log-super-update-interval=1"
         command += ["-drive", drive + ",readonly=on" * disk.is_read_only]
         device = f"{disk.device},drive=disk{number},serial=disk{number}"
         device += ",bootindex=1" * (number == 0 and not hardware.follows_boot_menu)

@@ -23,7 +23,7 @@ from .machines import (
     sh,
     wait_for_console,
 )
-from .upgrading import UPGRADE, slots, wait_until_proven
+from .upgrading import LOADER_IS_RENEWED, UPGRADE, slots, wait_until_proven
 
 
 @pytest.fixture
@@ -65,6 +65,7 @@ def test_an_upgrade_keeps_everything_and_a_pulled_cable_does_not_count_against_i
         install -D /bin/echo extensions/site/usr/bin/site-tool
         echo ID=_any | install -D /dev/stdin extensions/site/usr/lib/extension-release.d/extension-release.site""")
     gateway.guest.run(f"echo '{PASSWORD}' | passwd --stdin")
+    gateway.guest.run("echo shim-signed 1 >/efi/EFI/BOOT/versions; echo old >/efi/EFI/BOOT/mmx64.efi")
     before, (old, _) = gateway.guest.run(state), slots(gateway)
     lab.link("down", 1)
     try:
@@ -76,6 +77,7 @@ def test_an_upgrade_keeps_everything_and_a_pulled_cable_does_not_count_against_i
     new, spare = slots(gateway)
     assert (new != old, spare) == (True, "previous")
     assert gateway.guest.run(state) == before
+    wait_until(lambda: not gateway.guest.attempt(LOADER_IS_RENEWED).status, "the new system's loader")
     assert_opens_with(lab)
     assert gateway.guest.run("site-tool here") == "here\n"
     assert "before the upgrade" in gateway.guest.run("journalctl --boot=-1 --identifier=test")

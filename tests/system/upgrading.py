@@ -4,6 +4,7 @@ from tests.lab.machine import BOOT_TIMEOUT
 from tests.lab.waiting import wait_until
 
 UPGRADE = "applianctl upgrade /mnt/bundle.raucb"
+LOADER_IS_RENEWED = "diff -r /efi/EFI /usr/share/appliance/loader/esp/EFI"
 
 
 def slots(gateway):
