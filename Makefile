@@ -41,7 +41,7 @@ OUR_FILES := $(shell find appliance/ package/ -name __pycache__ -prune -o -print
 IMAGE_FILES := $(shell find image/)
 # Each builder has its own signing keys. They are outside build/, so that cleaning does not delete them.
 KEYS := keys
-FORMS := $(addprefix appliance.,raw qcow2 vmlinuz initrd raucb cdx.json)
+FORMS := $(addprefix appliance.,raw qcow2 iso vmlinuz initrd raucb cdx.json)
 
 demo: lab
 	python3 -m tests.lab.demo
@@ -133,6 +133,9 @@ build/appliance.qcow2: build/appliance.raw
 	qemu-img convert -f raw -O qcow2 $< $@
 	qemu-img resize -q $@ 8G
 
+build/appliance.iso: build/appliance.raw
+	image/build-iso build/image/work $@
+
 build/appliance.vmlinuz: build/appliance.raw
 	cp build/image/work/root/boot/vmlinuz $@
 
@@ -169,7 +172,10 @@ lab-guests: build/lab/hosts.img build/lab/labib.ko
 build/lab/hosts.img: build/image/base.built $(addprefix tests/lab/,build-hosts hosts-packages hosts-init)
 	tests/lab/build-hosts $(BASE) $(@D)
 
-build/lab/labib.ko: build/image/base.built tests/lab/build-module $(wildcard tests/lab/hca/*)
+build/lab/secure-variables.fd: tests/lab/build-secure-boot
+	tests/lab/build-secure-boot $(@D)
+
+build/lab/labib.ko: build/image/base.built build/lab/secure-variables.fd tests/lab/build-module $(wildcard tests/lab/hca/*)
 	tests/lab/build-module $(BASE) $@
 
 build/lab/released-%.raw: build/image/base.built $(KEYS)/signing.pem tests/lab/build-released

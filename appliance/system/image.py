@@ -12,6 +12,7 @@ ESP = Path("/efi")
 # `system` for the running system.
 DEVICES = Path("/dev/appliance")
 LOADER = Path("/usr/share/appliance/loader")
+INITRD_MODULES = Path("/usr/share/appliance/initrd-modules")
 ROOT_KEYS = DATA / "ssh/authorized_keys"
 
 
@@ -31,6 +32,11 @@ def build() -> str | None:
 
 def runs_from_memory() -> bool:
     return is_image() and not (DEVICES / "data").exists()
+
+
+def is_write_protected() -> bool:
+    """Returns whether the system was booted from a disk, but works on a copy of its state in memory."""
+    return runs_from_memory() and (DEVICES / "disk").exists()
 
 
 def kernel_option(name: str) -> str | None:

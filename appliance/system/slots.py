@@ -8,11 +8,13 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
+from pathlib import Path
 
 from appliance.core.errors import Refused
 from appliance.system import image
 
 NAMES = "a", "b"
+LOADER_FAULT = Path("/run/appliance-loader.fault")  # This says why shim and GRUB could not be renewed at this boot.
 
 
 class State(StrEnum):
@@ -66,15 +68,14 @@ def mark_good(slot: str) -> None:
 
 
 def running() -> str | None:
-    return image.kernel_option("rauc.slot") if image.is_image() else None
+    return image.kernel_option("rauc.slot") if image.is_image() and not image.is_write_protected() else None
 
 
 def require_running(command: str) -> str:
     image.require_image(command, "use apt or pip")
     if (slot := running()) is None:
-        raise Refused(
-            f"{command} needs a disk, and this gateway runs from memory", "change what its boot server offers"
-        )
+        hint = 'replace the image that it boots from, or put it on a disk with "applianctl install DISK"'
+        raise Refused(f"{command} needs a disk that it can write, and this gateway runs from memory", hint)
     return slot
 
 
@@ -116,4 +117,6 @@ def warnings() -> list[str]:
             found.append(f"upgrade: {what} will be tried at the next reboot")
         elif slot["state"] is State.ON_TRIAL:
             found.append(f"upgrade: {what} is on trial, and a reboot now would roll it back")
+    with suppress(FileNotFoundError):
+        found.append(f"upgrade: the boot loader was not renewed, because {LOADER_FAULT.read_text()}")
     return found

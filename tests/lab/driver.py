@@ -3,10 +3,10 @@
 All of the lab's state is in one directory, so one process can control a lab that another has started.
 """
 
-import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from . import qemu
@@ -108,19 +108,7 @@ class Lab:
                 raise LabError(f"the switch refused: {order}")
 
     def ethernet_cable(self, is_plugged: bool, gateway: Machine | None = None, cable: str = "ethernet") -> None:
-        gateway = gateway or self.gateway
-        if not gateway.qemu.pid:
-            raise LabError(f"the {gateway.name} guest is not running")
-        order = {"execute": "set_link", "arguments": {"name": cable, "up": is_plugged}}
-        with (
-            connect(self.directory / f"{gateway.name}.monitor.sock", timeout=60) as monitor,
-            monitor.makefile() as lines,
-        ):
-            answers = (answer for answer in map(json.loads, lines) if answer.keys() & {"return", "error"})
-            for command in ({"execute": "qmp_capabilities"}, order):
-                monitor.sendall(json.dumps(command).encode())
-                if error := next(answers).get("error"):
-                    raise LabError(f"QEMU refused: {error['desc']}")
+        (gateway or self.gateway).tell_qemu("set_link", name=cable, up=is_plugged)
 
     def prepare_directory(self, config: Path, config2: Path | None, partitions: Path | None) -> None:
         files = {"gateway.yaml": config.read_bytes(), "labib.ko": (BUILT / "labib.ko").read_bytes()}
@@ -134,7 +122,8 @@ class Lab:
         for name, content in files.items():
             (self.share / name).write_bytes(content)
         for suffix in ("", "2") if config2 else ("",):
-            shutil.copy(qemu.FIRMWARE_VARIABLES, self.directory / f"firmware-variables{suffix}.fd")
+            for name, template in qemu.FIRMWARE_VARIABLES.items():
+                shutil.copy(template, self.directory / f"{name}{suffix}.fd")
             subprocess.run(["cp", "--sparse=always", IMAGE, self.directory / f"gateway{suffix}.raw"], check=True)
 
     def start_switch(self, switch: Process, program: str, socket: str, *options: str) -> None:
@@ -144,7 +133,9 @@ class Lab:
             raise LabError(f"the switch did not start: {switch.errors.read_text()}")
 
     def start_gateway(self, gateway: Machine) -> None:
-        hardware = SECOND_GATEWAY if gateway is self.gateway2 else self.hardware
+        hardware = self.hardware
+        if gateway is self.gateway2:
+            hardware = replace(SECOND_GATEWAY, has_secure_boot=hardware.has_secure_boot)
         config = (self.share / f"{gateway.name}.yaml").read_bytes()
         gateway.start(qemu.gateway(gateway.name, hardware, config, self.is_pair))
 

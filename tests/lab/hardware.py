@@ -9,7 +9,10 @@ MANAGEMENT_MAC = "02:00:00:00:00:0a"
 @dataclass(frozen=True)
 class Disk:
     file: str  # The path is relative to the lab's directory.
-    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme or ide-hd.
+    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme, ide-hd, ide-cd, scsi-hd or scsi-cd.
+    controller: str | None = None  # A SCSI device needs one, such as mptsas1068, pvscsi or usb-bot.
+    is_read_only: bool = False
+    write_log: str | None = None  # QEMU records each write and flush in this file, in the format of dm-log-writes.
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,14 @@ class Kernel:
 class Hardware:
     disks: tuple[Disk, ...] = (Disk("gateway.raw"),)  # The guest boots from the first disk.
     kernel: Kernel | None = None
+    follows_boot_menu: bool = False  # The firmware's own menu chooses what boots, whichever disk is first.
     has_uefi: bool = True
+    has_secure_boot: bool = False
     has_iommu: bool = True
+    serial_port: int | None = 0  # The guest has only this ttyS. With None it has a screen and a USB keyboard instead.
     nic: str = "virtio-net-pci"
     has_management_port: bool = False  # Its PCI address is 00:0a.0.
+    boots_from_network: bool = False  # The management port has iPXE's ROM, and the firmware starts that.
     gets_config: bool = True  # The config arrives as a systemd credential.
     switch_ports: range = range(1, 2)  # The guest gets one InfiniBand adapter for each of these ports.
     has_second_nic: bool = False  # Its PCI address is 00:0b.0, and it uses the management port's cable.

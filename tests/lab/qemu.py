@@ -11,7 +11,12 @@ from .machine import CHANNELS
 from .paths import BUILT, GUEST_TOOLS, SOURCES
 
 FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.fd")
-FIRMWARE_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
+SECURE_FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.secboot.fd")
+# Each gateway gets its own copy of these.
+FIRMWARE_VARIABLES = {
+    "firmware-variables": Path("/usr/share/OVMF/OVMF_VARS_4M.fd"),
+    "secure-variables": BUILT / "secure-variables.fd",
+}
 
 # This CPU has the features of x86-64-v2, which is the least that the image needs. It identifies itself as an Atom that
 # cannot speculate, so Linux skips its mitigations for Meltdown and Spectre, which are slow to emulate.
@@ -25,13 +30,16 @@ def processor() -> str:
     return kvm.OPTIONS if kvm.is_wanted_and_works() else f"-accel tcg -cpu {EMULATED_CPU}"
 
 
-def common(name: str, has_iommu: bool = False) -> list[str]:
+def common(name: str, has_iommu: bool = False, serial_port: int | None = 0) -> list[str]:
     command = shlex.split(f"""
         qemu-system-x86_64 -name {name} -machine q35 {processor()} -m 2G -nodefaults -display none
-        -chardev socket,id=console,path={name}.console.sock,server=on,wait=off,logfile={name}.log
-        -serial chardev:console""")
+        -chardev socket,id=console,path={name}.console.sock,server=on,wait=off,logfile={name}.log""")
     if has_iommu:
         command += ["-device", "intel-iommu,intremap=on"]  # QEMU needs the IOMMU before any PCI device.
+    if serial_port is None:
+        command += shlex.split("-machine i8042=off -device VGA -device qemu-xhci,id=bmc -device usb-kbd,bus=bmc.0")
+    else:
+        command += ["-device", f"isa-serial,index={serial_port},chardev=console"]
     command += shlex.split(f"""
         -device virtio-rng-pci
         -virtfs local,path=share,mount_tag=share,security_model=none
@@ -65,17 +73,36 @@ def hosts(ethernet_capture: Path | None, is_pair: bool) -> list[str]:
     return command
 
 
-def storage(hardware: Hardware, suffix: str) -> list[str]:
+def firmware(hardware: Hardware, suffix: str) -> list[str]:
+    if not hardware.has_uefi:
+        return []
+    code, variables, command = FIRMWARE, "firmware-variables", []
+    if hardware.has_secure_boot:
+        code, variables = SECURE_FIRMWARE, "secure-variables"
+        command += ["-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"]
+    command += ["-drive", f"if=pflash,format=raw,readonly=on,file={code}"]
+    return [*command, "-drive", f"if=pflash,format=raw,file={variables}{suffix}.fd"]
+
+
+def storage(hardware: Hardware) -> list[str]:
     command = []
-    if hardware.has_uefi:
-        command += ["-drive", f"if=pflash,format=raw,readonly=on,file={FIRMWARE}"]
-        command += ["-drive", f"if=pflash,format=raw,file=firmware-variables{suffix}.fd"]
-    if any(disk.device == "usb-storage" for disk in hardware.disks):
+    if any((disk.controller or disk.device).startswith("usb-") for disk in hardware.disks):
         command += ["-device", "qemu-xhci,addr=10"]
     for number, disk in enumerate(hardware.disks):
         form = "qcow2" if disk.file.endswith(".qcow2") else "raw"
-        command += ["-drive", f"if=none,id=disk{number},format={form},cache=unsafe,file={disk.file}"]
-        command += ["-device", f"{disk.device},drive=disk{number},serial=disk{number}" + ",bootindex=1" * (number == 0)]
+        drive = f"if=none,id=disk{number},format={form},cache=unsafe,file={disk.file}"
+        if disk.write_log:
+            drive = (
+                f"if=none,id=disk{number},driver=blklogwrites,file.filename={disk.file},log.filename={disk.write_log}"
+            )
+            drive += ",log-super-update-interval=1"
+        command += ["-drive", drive + ",readonly=on" * disk.is_read_only]
+        device = f"{disk.device},drive=disk{number},serial=disk{number}"
+        device += ",bootindex=1" * (number == 0 and not hardware.follows_boot_menu)
+        if disk.controller:
+            command += ["-device", f"{disk.controller},id=controller{number}"]
+            device += f",bus=controller{number}.0"
+        command += ["-device", device]
     if kernel := hardware.kernel:
         command += ["-kernel", str(kernel.vmlinuz), "-initrd", str(kernel.initrd), "-append", kernel.options]
     return command
@@ -92,13 +119,16 @@ def network(hardware: Hardware, suffix: str) -> list[str]:
         command += ["-device", f"{nic},netdev=second,addr=b,mac=02:00:00:00:00:0b"]
     if hardware.has_management_port:
         command += ["-netdev", "stream,id=management,addr.type=unix,addr.path=management.sock,server=off"]
-        command += ["-device", f"virtio-net-pci,netdev=management,addr=a,romfile=,mac={MANAGEMENT_MAC}"]
+        # QEMU's default ROM is iPXE.
+        rom = "bootindex=0" if hardware.boots_from_network else "romfile="
+        command += ["-device", f"virtio-net-pci,netdev=management,addr=a,{rom},mac={MANAGEMENT_MAC}"]
     return command
 
 
 def gateway(name: str, hardware: Hardware, config: bytes, is_pair: bool) -> list[str]:
     suffix = name.removeprefix("gateway")
-    command = common(name, hardware.has_iommu) + network(hardware, suffix) + storage(hardware, suffix)
+    command = common(name, hardware.has_iommu, hardware.serial_port)
+    command += network(hardware, suffix) + firmware(hardware, suffix) + storage(hardware)
     command += ["-smp", os.environ.get("LAB_GATEWAY_CPUS", "1"), "-qmp", f"unix:{name}.monitor.sock,server=on,wait=off"]
 
     # The image is booted as shipped. All that the lab adds arrives as systemd credentials.

@@ -26,17 +26,17 @@ def sh(*command, **options):
     return done.stdout
 
 
-def copy_of(lab, source, device="virtio-blk-pci"):
+def copy_of(lab, source, device="virtio-blk-pci", controller=None):
     name = f"disk-copy{source.suffix}"
     lab.crash()
     sh("cp", "--sparse=always", source, lab.directory / name)
-    return Disk(name, device)
+    return Disk(name, device, controller)
 
 
-def blank(lab, name, size, device):
+def blank(lab, name, size, device, controller=None):
     with (lab.directory / f"disk-{name}").open("wb") as file:
         file.truncate(size)
-    return Disk(f"disk-{name}", device)
+    return Disk(f"disk-{name}", device, controller)
 
 
 def put_files(volume, files):
@@ -45,6 +45,13 @@ def put_files(volume, files):
         for name, text in files.items():
             Path(directory, name).write_text(text)
         sh("mcopy", "-i", volume, *Path(directory).iterdir(), "::")
+
+
+def set_grub_variables(disk, *settings):
+    with tempfile.TemporaryDirectory() as directory:
+        sh("mcopy", "-i", f"{disk}@@1M", "::grub/grubenv", directory)
+        sh("grub-editenv", f"{directory}/grubenv", "set", *settings)
+        sh("mcopy", "-o", "-i", f"{disk}@@1M", f"{directory}/grubenv", "::grub")
 
 
 def cidata(lab, files):
@@ -76,6 +83,13 @@ def start(lab, hardware):
     lab.hardware = hardware
     lab.boot()
     return Gateway(lab)
+
+
+def power_on(lab, hardware):
+    """Starts the gateway without waiting for the lab's agent."""
+    lab.crash()
+    lab.hardware = hardware
+    lab.start_gateway(lab.gateway)
 
 
 class SharedBoot:

@@ -1,4 +1,7 @@
-"""Boots a USB stick on an old machine without UEFI or an IOMMU, and installs the system on a disk from there."""
+"""Boots a USB stick on an old machine, and installs the system on a disk from there.
+
+The machine has no UEFI and no IOMMU, and its only console is the second serial port.
+"""
 
 from dataclasses import replace
 
@@ -41,7 +44,8 @@ def old_machine(lab):
         "password_hash": f"\N{BYTE ORDER MARK}{hash_of(PASSWORD).strip()}\r\n",
     }
     put_files(f"{lab.directory / stick.file}@@1M", seeds)
-    return Hardware((stick, blank(lab, "new", 6 * 2**30, "nvme")), has_uefi=False, has_iommu=False, gets_config=False)
+    disks = stick, blank(lab, "new", 6 * 2**30, "nvme"), blank(lab, "exotic", 6 * 2**30, "scsi-hd", "am53c974")
+    return Hardware(disks, has_uefi=False, has_iommu=False, serial_port=1, gets_config=False)
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +60,7 @@ def sticks_key(lab, hosts, old_machine):
         f"applianctl install {DISK}": "add --yes",
         "applianctl install --yes /dev/sda": "that this system runs from",
         "applianctl install --yes /dev/sda4": "is a partition",
+        "applianctl install --yes /dev/sdb": "its initrd lacks am53c974",
         f"echo no | script -qec 'applianctl install {DISK}' /dev/null": "nothing has changed",
     }.items():
         done = gateway.guest.attempt(command)
@@ -63,13 +68,14 @@ def sticks_key(lab, hosts, old_machine):
     gateway.guest.run(f"cmp --bytes=2M {DISK} /dev/zero")
     said = gateway.guest.run(f"echo yes | script -qec 'applianctl install {DISK}' /dev/null")
     assert f"This erases all of {DISK}" in said
+    assert "Choose that disk in the firmware's boot menu" in said
     return gateway.guest.run("cat /data/ssh/host_ed25519_key.pub; rm /efi/{config.yaml,hostname}; sync")
 
 
 @pytest.fixture(scope="module")
 def installed(lab, old_machine, sticks_key):
     """Gives the same machine for each kind of firmware. It boots a copy of the installed disk, with the stick in."""
-    stick, disk = old_machine.disks
+    stick, disk, _ = old_machine.disks
 
     def prepare(has_uefi):
         copy = copy_of(lab, lab.directory / disk.file, disk.device)
@@ -86,6 +92,7 @@ def test_the_stick_forwards_and_installs_a_disk_that_does(lab, hosts, installed,
     assert gateway.guest.run("cat /data/ssh/authorized_keys") == make_key(lab)
     assert gateway.guest.run("cat /data/ssh/host_ed25519_key.pub") != sticks_key
     assert_opens_with(lab)
+    assert gateway.guest.run("stty -F /dev/ttyS1 speed") == "115200\n"
     assert int(gateway.guest.run("findmnt -bno SIZE /data")) > 3.5 * 2**30
 
 
