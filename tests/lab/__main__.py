@@ -37,6 +37,8 @@ def parse_arguments() -> argparse.Namespace:
     up.add_argument("--pair", action="store_true", help="boot gateway2 too, as the backup")
     up.add_argument("--config2", type=callers_path, metavar="FILE", help="its config; implies --pair")
     up.add_argument("--secure-boot", action="store_true", help="boot the gateway with Secure Boot on")
+    up.add_argument("--nic", choices=["igb", "vmxnet3"], default=Hardware.nic, help="the gateway's Ethernet card")
+    up.add_argument("--no-iommu", action="store_true", help="boot the gateway without an IOMMU")
     up.add_argument("--partitions", type=callers_path, metavar="FILE", help="OpenSM's partitions.conf")
     up.add_argument("--capture", type=callers_path, metavar="FILE", help="record the fabric as ERF, for tshark")
 
@@ -45,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     run.add_argument("command", nargs=argparse.REMAINDER)
 
     link = commands.add_parser("link", help="cause or end a fault on a switch port")
-    link.add_argument("fault", choices=["down", "up", "freeze", "refuse", "thaw", "drop", "mtu", "direct"])
+    link.add_argument("fault", choices=["down", "up", "freeze", "refuse", "strict", "thaw", "drop", "mtu", "direct"])
     link.add_argument("port", type=int)
     link.add_argument("values", type=int, nargs="*", metavar="N", help="packets to drop, an MTU code, or a port")
 
@@ -77,7 +79,11 @@ def main() -> int:
     chosen = lab.directory / "hardware.json"  # This tells `boot` what `up` was asked for.
     match arguments.action:
         case "up":
-            choices = {"has_secure_boot": arguments.secure_boot}
+            choices = {
+                "has_secure_boot": arguments.secure_boot,
+                "nic": arguments.nic,
+                "has_iommu": not arguments.no_iommu,
+            }
             lab.hardware = Hardware(**choices)
             first, second = PAIR_CONFIGS if arguments.pair or arguments.config2 else (DEFAULT_CONFIG, None)
             lab.up(
