@@ -84,8 +84,8 @@ def test_a_neighbour_is_drawn_out_until_each_queue_has_woken_its_worker(rig, sel
 def test_a_bond_is_polled_and_each_port_shows_its_own_frames(rig, selftest):
     add_nic(rig.directory / "sys", "0000:00:0c.0", "vfio-pci")
     rig.config_file.write_text(CONFIG.replace('"0000:00:09.0"', '["00:09.0", "00:0c.0"]\n    bond: lacp'))
+    rig.start()  # This restarts the dataplane, with buffers for the second port.
     rig.dataplane.nic = {"counters": {"rx_good_packets": 7, "tx_good_packets": 5}}
-    rig.start()
     rig.dataplane.links["eth0"]["polled"] = "bond"
     rig.emit("link_changed", link="eth0")
     eventually(lambda: rig.json("links")[0]["polled"])
