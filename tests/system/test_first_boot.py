@@ -29,6 +29,13 @@ def test_it_boots_through_uefi_takes_its_config_and_forwards(gateway, hosts):
     assert gateway.link("eth0")["binding"] == "vfio-pci"
 
 
+def test_udev_leaves_the_adapter_its_name_and_the_pci_address_names_its_port_too(gateway):
+    assert gateway.guest.run("udevadm settle; ls /sys/bus/pci/devices/0000:00:08.0/infiniband") == "lab0\n"
+    for name in "lab0/1", "00:08.0":
+        gateway.apply(gateway.first_config.replace(GATEWAY_INFINIBAND.guid, name))
+        gateway.wait_until_healthy()
+
+
 def test_secure_boot_is_on_and_the_kernel_takes_only_signed_modules(gateway):
     assert gateway.guest.run("mokutil --sb-state") == "SecureBoot enabled\n"
     assert "[integrity]" in gateway.guest.run("cat /sys/kernel/security/lockdown")

@@ -65,11 +65,6 @@ def test_the_initrd_starts_with_the_microcode_of_both_makers(tmp_path):
     assert (BUILD / "image/base/usr/lib/firmware/amd-ucode/microcode_amd_fam19h.bin").read_bytes() in amd
 
 
-def test_udev_does_not_rename_the_adapters():
-    renaming = [rule.name for rule in ROOT.glob("usr/lib/udev/rules.d/*") if "rdma_rename" in rule.read_text()]
-    assert [str((ROOT / "etc/udev/rules.d" / name).readlink()) for name in renaming] == ["/dev/null"]
-
-
 @pytest.mark.parametrize("driver", ["bnxt", "e1000", "i40e", "iavf", "ice", "ixgbe", "mlx4", "mlx5", "vmxnet3"])
 def test_dpdk_finds_the_driver(driver):
     assert any(ROOT.glob(f"usr/lib/*/dpdk/pmds-*/librte_net_{driver}.so.*"))

@@ -57,6 +57,7 @@ def test_the_first_release_upgrades_with_all_its_settings_and_comes_back(lab, ho
     ):
         assert gateway.ctl(change)["changed"]
     assert gateway.guest.attempt(IS_TODAYS).status == 1
+    assert gateway.guest.run("ls /sys/class/infiniband") == "ibp0s8\n", "the release lets udev rename the adapter"
     assert_runs_the_site(lab, gateway, hosts)
     stored, loader = gateway.guest.run(STORED), gateway.guest.run(LOADER)
 
