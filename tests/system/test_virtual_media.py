@@ -12,11 +12,10 @@ from tests.lab.topology import CONNECTED
 from .console import PASSWORD, assert_opens_with, hash_of
 from .machines import BUILD, CONFIG, assert_forwards, blank, copy_of, put_files, sh, start
 
-pytestmark = pytest.mark.slow
-
 ISO = Disk(str(BUILD / "appliance.iso"), "scsi-cd", "usb-bot", is_read_only=True)
 
 
+@pytest.mark.slow
 def test_the_iso_installs_a_disk_that_the_firmware_then_prefers(lab, hosts):
     machine = Hardware((ISO, blank(lab, "new", 4 * 2**30, "nvme")), has_secure_boot=True)
     gateway = start(lab, machine)
@@ -39,6 +38,7 @@ def test_the_iso_boots_by_bios_too(lab):
     gateway.wait_until_healthy()
 
 
+@pytest.mark.slow
 def test_a_write_protected_stick_runs_with_what_it_holds_and_can_install(lab, hosts, tmp_path):
     stick = replace(copy_of(lab, IMAGE, "usb-storage"), is_read_only=True)
     file = lab.directory / stick.file
