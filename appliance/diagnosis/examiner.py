@@ -72,10 +72,9 @@ class Examiner:
         self.links |= {link.name: _link_facts(link, answers) for link in wanted}
 
     async def _sm_answers(self, port: Port) -> bool:
-        question = records.inspect(records.broadcast_mgid(port.pkeys[0]))
         for _ in range(_SM_TRIES if port.state >= PortState.ACTIVE else 0):
             with suppress(TimeoutError):
-                await self.gateway.runtime.inquiries.ask(port, question, records.MemberRecord)
+                await self.gateway.runtime.inquiries.test_for_life(port)
                 return True
         return False
 

@@ -77,9 +77,11 @@ async def _partition(runtime: Runtime, port: Port, pkey: int) -> Json:
     mtu, obstacle = None, "it has no IPoIB; add the flag ipoib to it in partitions.conf"
     try:
         runtime.mads.open(port)
-        group = await runtime.inquiries.ask(port, records.inspect(records.broadcast_mgid(pkey)), records.MemberRecord)
+        group = await runtime.inquiries.find_group(port, records.broadcast_mgid(pkey))
         if group and group.mtu in MTU_BYTES:
             mtu, obstacle = group.ip_mtu, ""
+        elif port.drops_group_queries:
+            obstacle = ""
     except TimeoutError:
         obstacle = _SILENT
     except (Refused, Waiting) as error:

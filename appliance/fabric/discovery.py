@@ -19,6 +19,8 @@ from appliance.fabric.port import Port, PortState
 _LANES = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
 _LANE_GBPS = {1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 200}
 _ADAPTERS = Path("/sys/class/infiniband")
+# Inside a virtual machine, only these PCI device IDs show that a ConnectX-2 or -3 is a virtual function.
+_MLX4_VIRTUAL_FUNCTIONS = {0x1002, 0x1004}
 
 
 def read_ports() -> list[Port]:
@@ -61,8 +63,10 @@ def _read_device(name: str) -> list[Port]:
     ports = []
     device = (_ADAPTERS / name / "device").resolve()
     is_on_pci = (device / "subsystem").resolve().name == "pci"
+    driver = (device / "driver").resolve().name if is_on_pci else None
     with Context(name=name) as context:
         adapter = context.query_device()
+        is_shared = adapter.vendor_part_id in _MLX4_VIRTUAL_FUNCTIONS or (device / "virtfn0").exists()
         for number in range(1, adapter.phys_port_cnt + 1):
             port = context.query_port(number)
             if port.link_layer == enums.IBV_LINK_LAYER_ETHERNET:
@@ -85,7 +89,8 @@ def _read_device(name: str) -> list[Port]:
                     ack_delay=adapter.local_ca_ack_delay,
                     needs_grh=bool(port.flags & enums.IBV_QPF_GRH_REQUIRED),
                     pci_address=device.name if is_on_pci else None,
-                    driver=(device / "driver").resolve().name if is_on_pci else None,
+                    driver=driver,
+                    drops_group_queries=driver == "mlx4_core" and is_shared,
                 )
             )
     return ports

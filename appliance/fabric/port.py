@@ -7,8 +7,8 @@ from appliance.core.addresses import FULL_MEMBER, PARTITION_MASK, Gid, guid_of
 from appliance.fabric.mad import RATE_GBPS, Path, Remote
 
 _SA_WELL_KNOWN_GUID = 0x0200_0000_0000_0002
-# mlx4 hands a rate's code to the card unchecked, and the card knows only those up to this one.
-_LAST_MLX4_RATE = 10
+# The codes up to this one stand for the rates of SDR, DDR and QDR.
+LAST_LEGACY_RATE = 10
 
 
 class PortState(IntEnum):
@@ -37,6 +37,8 @@ class Port:
     needs_grh: bool
     pci_address: str | None = None
     driver: str | None = None
+    # Under SR-IOV, mlx4 passes on joins and leaves, but drops every question about a multicast group.
+    drops_group_queries: bool = False
     pkeys: tuple[int, ...] = ()  # This is empty until `discovery.with_pkeys` has read the table.
 
     @property
@@ -74,7 +76,8 @@ class Port:
         if not 0 < gbps < self.rate_gbps:
             return 0
         if self.driver == "mlx4_core":
-            known = (code for code, each in RATE_GBPS.items() if code <= _LAST_MLX4_RATE and each <= gbps)
+            # mlx4 hands the code to the card unchecked, and the card knows only the legacy ones.
+            known = (code for code, each in RATE_GBPS.items() if code <= LAST_LEGACY_RATE and each <= gbps)
             return max(known, key=RATE_GBPS.__getitem__)
         return rate
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Protocol
 
+from appliance.core.addresses import Gid
 from appliance.fabric.layout import Layout, Malformed
 from appliance.fabric.mad import MadClass, Method, unpack_mad
 from appliance.fabric.port import Port
-from appliance.fabric.sa.records import SaHeader, Status
+from appliance.fabric.sa.records import LIFE_TEST, ClassPortInfo, MemberRecord, SaHeader, Status, inspect
 from appliance.fabric.umad import Received
 from appliance.runtime.mads import Mads
 
@@ -39,6 +40,17 @@ class Inquiries:
             return None
         finally:
             del self._waiting[port.guid, tid]
+
+    async def test_for_life(self, port: Port) -> None:
+        """Raises TimeoutError if the SA does not answer."""
+        await self.ask(port, LIFE_TEST, ClassPortInfo)
+
+    async def find_group(self, port: Port, mgid: Gid) -> MemberRecord | None:
+        """Returns the group, or None if there is none or the port cannot ask. It raises TimeoutError as `ask` does."""
+        if port.drops_group_queries:
+            await self.test_for_life(port)
+            return None
+        return await self.ask(port, inspect(mgid), MemberRecord)
 
     def on_mad(self, received: Received) -> bool:
         """Takes the MAD if it answers one of these queries, and returns whether it did."""

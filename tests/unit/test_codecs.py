@@ -59,7 +59,7 @@ def test_selectors_are_stripped_from_a_path():
     path = records.PathRecord.unpack(placed(64, {8: GID_3, 40: "0003 0001", 49: "80 ffff 0002 85 87 92"}))
     assert (path.dgid, path.dlid, path.slid, path.sl) == (gid(3), 3, 1, 2)
     assert (path.ip_mtu, path.rate, path.lifetime) == (4092, 7, 18)
-    assert path.path_from(replace(PORT, rate_gbps=100)) == Path(dlid=3, sl=2, rate=7)
+    assert path.path_from(replace(PORT, rate_gbps=56)) == Path(dlid=3, sl=2, rate=7)
     assert replace(path, hop_limit=1).path_from(PORT).dgid == gid(3)
     assert path.path_from(replace(PORT, needs_grh=True)).dgid == gid(3)
     assert replace(path, slid=7).path_from(replace(PORT, lmc=2)).path_bits == 3

@@ -9,7 +9,6 @@ import pytest
 from appliance.core.addresses import LinkAddress
 from appliance.core.timers import wait_until
 from appliance.diagnosis.examiner import Examiner
-from appliance.fabric.sa.records import Status
 from appliance.linux import probes
 from tests.support.daemon.fabric import gid
 from tests.support.daemon.rig import CONFIG, mac
@@ -177,7 +176,7 @@ def test_doctor_finds_nothing_until_there_is_something(gateway):
 
 def test_the_kernel_of_a_dead_subnet_manager_is_not_taken_for_it(gateway, monkeypatch):
     monkeypatch.setattr("appliance.runtime.inquiries._TIMEOUT", 0.05)
-    monkeypatch.setattr(gateway.fabric.administrator, "_member", lambda *_: Status.UNSUPPORTED)
+    gateway.fabric.administrator.has_died = True
     assert gateway.json("diagnose 198.51.100.11 198.51.100.1")["causes"] == ["no_sm"]
 
 

@@ -5,6 +5,7 @@ from ipaddress import ip_address
 
 import pytest
 
+from appliance.cli import client
 from appliance.config import values
 from appliance.core.addresses import Gid
 from appliance.fabric import loopback
@@ -24,6 +25,7 @@ from tests.unit.wire import PEER, Wire, accept
 
 SDR, QDR, FDR_1X, FDR, EDR, NDR = 3, 7, 11, 12, 16, 21
 NDR_PORT = replace(PORT, rate_gbps=400)
+SHARED_CONNECTX3 = replace(PORT, driver="mlx4_core", drops_group_queries=True)
 
 
 def soliciting(number):
@@ -48,11 +50,12 @@ def test_a_pci_address_names_a_port_whatever_udev_calls_the_adapter(name, number
         ("mlx5_core", 100, EDR, 0),
         ("mlx5_core", 100, FDR, FDR),
         ("mlx5_core", 100, 63, 0),
+        ("mlx5_core", 200, QDR, 0),
         ("mlx4_core", 56, FDR, 0),
         ("mlx4_core", 56, QDR, QDR),
         ("mlx4_core", 56, FDR_1X, SDR),
     ],
-    ids=["as wide", "narrower", "unknown code", "FDR on mlx4", "narrower on mlx4", "a code that mlx4 lacks"],
+    ids=["as wide", "narrower", "unknown code", "perhaps NDR", "FDR on mlx4", "narrower on mlx4", "not on mlx4"],
 )
 def test_only_a_narrower_path_is_paced_and_with_a_code_that_the_card_knows(driver, port_gbps, path_rate, paced_at):
     port = replace(PORT, driver=driver, rate_gbps=port_gbps)
@@ -69,9 +72,10 @@ def test_known_paths_are_reported_again_when_the_manager_turns_out_to_understate
     assert (talk.register(), talk.subnet.paths.understated_gbps) == ([PathFound(gid(3))], 40)
 
 
-@pytest.mark.parametrize(("own_rate", "paced_at", "causes"), [(NDR, QDR, []), (QDR, 0, ["link_rate"])])
+@pytest.mark.parametrize(("own_rate", "paced_at", "causes"), [(NDR, FDR, []), (QDR, 0, ["link_rate"])])
 def test_a_manager_that_understates_our_port_is_not_believed(rig, own_rate, paced_at, causes):
     rig.ports, rig.fabric.administrator.own_rate = [NDR_PORT], own_rate
+    rig.fabric.administrator.paths[gid(11)] = path_to(11, rate=FDR)
     rig.start()
     rig.add_host(11)
     rig.emit("connection_wanted", link="ib0", mac=mac(11))
@@ -141,12 +145,13 @@ def test_a_peer_that_keeps_having_no_buffer_gets_datagrams_for_a_while():
     assert wire.outbound.fallback(PEER) is None
 
 
-def test_a_host_waits_a_tenth_of_a_second_for_our_buffers():
+def test_a_host_waits_30_ms_for_our_buffers_but_tries_again_before_the_worker_idles():
     wire = Wire()
     reply = accept(wire)
     [start] = wire.did(StartQp)
-    milliseconds = {14: 1.28, 20: 10.24, 22: 20.48, 24: 40.96}[start.min_rnr_timer]
-    assert reply.rnr_retry * milliseconds >= 100
+    milliseconds = {14: 1.28, 16: 2.56, 18: 5.12, 20: 10.24, 22: 20.48}[start.min_rnr_timer]
+    assert reply.rnr_retry * milliseconds >= 30
+    assert milliseconds < 6
 
 
 def test_a_virtual_function_that_goes_takes_no_connection_of_the_others_on_its_port():
@@ -195,6 +200,34 @@ def test_a_solicited_node_group_is_left_once_linux_has_the_address(rig):
         eventually(lambda: ("ib0", str(mgid)) in rig.dataplane.groups)
         rig.add_host(11)
         eventually(lambda: mgid not in administrator.members)
+
+
+def test_a_connectx3_under_sr_iov_stays_joined_and_still_notices_a_silent_manager():
+    talk = Conversation(SHARED_CONNECTX3)
+    talk.sa.misses_group_queries = True
+    talk.subnet.paths.want(gid(3), 0)
+    talk.register(seconds=50)
+    talk.register()
+    queries, talk.prompted = talk.sa.path_queries, []
+    for _ in range(50):
+        talk.run(1)
+        assert talk.subnet.is_answered
+    assert (talk.sa.path_queries, bool(talk.prompted)) == (queries, True)
+    talk.sa.silent = True
+    talk.run(20)
+    assert talk.subnet.problem
+
+
+def test_a_connectx3_under_sr_iov_sees_the_sites_manager(rig, monkeypatch):
+    monkeypatch.setattr("appliance.runtime.inquiries._TIMEOUT", 0.5)
+    monkeypatch.setattr("appliance.linux.units.shutil.which", lambda name, path: name)
+    rig.ports, rig.fabric.administrator.misses_group_queries = [SHARED_CONNECTX3], True
+    rig.config_file.write_text(CONFIG + "subnet_manager: {}\n")
+    rig.start()
+    eventually(lambda: [each["state"] for each in rig.json("status")["subnet_manager"]] == ["standby"])
+    assert "no_sm" not in [each["cause"] for each in rig.json("doctor")["findings"]]
+    [port] = client.call(rig.directory / "control.sock", "Survey")["infiniband"]
+    assert (port["has_subnet_manager"], port["partitions"][0]["obstacle"]) == (True, None)
 
 
 def test_selftest_finds_no_fault_with_a_strict_manager(rig, monkeypatch):

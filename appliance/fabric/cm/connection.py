@@ -12,11 +12,12 @@ from appliance.fabric.mad import IPOIB_HEADER, Path, Remote
 from appliance.fabric.port import Port
 
 RECEIVE_MTU = MAX_CONNECTED_MTU + IPOIB_HEADER
-# This is the highest finite count, since 7 means to retry for ever.
+# This is the highest finite count, since 7 means to retry for ever. A card goes on asking for retries even when its
+# machine has frozen, and a Linux host that waits for one peer soon sends to none.
 MAX_RNR_RETRY = 6
-# This code stands for 20 ms, which is how long a sender waits when we are out of receive buffers. With all its retries,
-# it outlasts a worker that is paused for a tenth of a second.
-RNR_TIMER = 22
+# This code stands for 5 ms, which is how long a sender waits before each retry when we are out of receive buffers. A
+# worker needs about that long for a full queue of the largest messages, so a longer wait would leave it idle.
+RNR_TIMER = 18
 
 _SAVED = ("local_id", "remote_id", "remote_guid", "remote_qpn", "remote_ud_qpn", "node_guid", "peer", "mtu")
 

@@ -6,9 +6,12 @@ from enum import IntEnum, IntFlag
 from appliance.core.addresses import FULL_MEMBER, Gid, IPAddress
 from appliance.fabric.layout import Layout, at, gid_at
 from appliance.fabric.mad import IPOIB_HEADER, MTU_BYTES, Header, MadClass, Method, Path, pack_mad
-from appliance.fabric.port import Port
+from appliance.fabric.port import LAST_LEGACY_RATE, Port
 
 _EXACTLY = 2
+# A manager that does not know NDR gives a legacy rate to every path that crosses an NDR link. A port of this speed or
+# more may share a fabric with such links, so it does not believe a legacy rate.
+_MAY_MEET_NDR_GBPS = 100
 
 
 class Status(IntEnum):
@@ -62,7 +65,9 @@ class PathRecord(Layout):
         return MTU_BYTES[self.mtu] - IPOIB_HEADER
 
     def path_from(self, port: Port, may_pace: bool = True) -> Path:
-        grh, rate = (self.traffic_class, self.flow_label, self.hop_limit), self.rate if may_pace else 0
+        is_doubtful = self.rate <= LAST_LEGACY_RATE and port.rate_gbps >= _MAY_MEET_NDR_GBPS
+        grh = self.traffic_class, self.flow_label, self.hop_limit
+        rate = self.rate if may_pace and not is_doubtful else 0
         return port.path(slid=self.slid, dlid=self.dlid, dgid=self.dgid, sl=self.sl, rate=rate, grh=grh)
 
 
@@ -113,15 +118,27 @@ class InformInfo(Layout):
     producer: int = at(33, 3, default=0xFF_FFFF)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ClassPortInfo(Layout):
+    """The SA's description of itself. We ask for it only to learn that the SA is alive."""
+
+    SIZE = 72
+    ATTRIBUTE = 0x0001
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
     method: Method
     component_mask: int
-    record: PathRecord | MemberRecord | InformInfo
+    record: PathRecord | MemberRecord | InformInfo | ClassPortInfo
 
     def pack(self, tid: int) -> bytes:
         header = Header(mad_class=MadClass.SA, method=self.method, tid=tid, attribute=self.record.ATTRIBUTE)
         return pack_mad(header, SaHeader(component_mask=self.component_mask).pack() + self.record.pack())
+
+
+# Even the strictest manager answers this, and it passes through every adapter.
+LIFE_TEST = Query(Method.GET, 0, ClassPortInfo())
 
 
 def broadcast_mgid(pkey: int) -> Gid:

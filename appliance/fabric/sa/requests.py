@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from appliance.fabric.layout import Malformed
 from appliance.fabric.mad import MTU_BYTES, MadClass, Method, unpack_mad
 from appliance.fabric.sa.lanes import Lane, Lanes
-from appliance.fabric.sa.records import InformInfo, MemberRecord, PathRecord, Query, SaHeader, Status
+from appliance.fabric.sa.records import ClassPortInfo, InformInfo, MemberRecord, PathRecord, Query, SaHeader, Status
 
 WINDOW = 32
 # These are the timeouts of the three tries. Together they stay below the five seconds for which packets are held.
@@ -134,7 +134,7 @@ class Requests:
 
 
 def _read_answer(query: Query, data: bytes) -> Answer:
-    if isinstance(query.record, InformInfo):
+    if isinstance(query.record, InformInfo | ClassPortInfo):
         return Answer(Status.OK)
     if isinstance(query.record, PathRecord):
         path = PathRecord.unpack(data)

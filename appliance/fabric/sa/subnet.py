@@ -37,7 +37,8 @@ class Subnet:
         self._counters = counters
         self._requests = Requests(tids, lambda mad: self.events.append(SendToSa(mad)))
         self.groups = Groups(port.gid, self._requests, self.events.append, counters)
-        self._prompts = Prompts(records.find_membership(self._mgid, port.gid), self._requests, self.events.append)
+        self._check = records.LIFE_TEST if port.drops_group_queries else records.find_membership(self._mgid, port.gid)
+        self._prompts = Prompts(self._check, self._requests, self.events.append)
         self.paths = Paths(port.gid, self._requests, self._prompts, self.events.append, counters)
         self._due: float | None = None
         self._rejoin_at = 0.0
@@ -116,7 +117,7 @@ class Subnet:
             if self.problem or now >= self._rejoin_at:
                 self._join(now)
             else:
-                self._ask(records.find_membership(self._mgid, self.port.gid), self._on_checked, now)
+                self._ask(self._check, self._on_checked, now)
         self._requests.fill_window(now)
 
     def _ask(self, query: Query, on_answer: OnAnswer, now: float) -> None:
@@ -138,7 +139,7 @@ class Subnet:
     def _on_answer(self, answer: Answer, now: float) -> None:
         if answer.member:
             self._on_joined(replace(answer.member, join_state=JoinState.FULL), now)
-        elif answer.status == Status.INVALID_REQUEST:
+        elif answer.status == Status.INVALID_REQUEST and not self.port.drops_group_queries:
             # The status does not say what is wrong, but the group's MTU and rate may.
             self._ask(records.inspect(self._mgid), partial(self._on_inspected, answer), now)
         else:

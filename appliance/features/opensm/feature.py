@@ -13,7 +13,6 @@ from appliance.core.timers import now, wait_for
 from appliance.core.varlink import Json
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa.managers import GATEWAY_GROUP, ManagerQuery, ManagerRecord
-from appliance.fabric.sa.records import MemberRecord, inspect
 from appliance.features.opensm import fabric_memory, partitions
 from appliance.features.opensm.config import SUBNET_MANAGER
 from appliance.features.opensm.fabric_memory import FabricMemory
@@ -131,7 +130,7 @@ class SubnetManagers(Feature):
                 only = await self._inquiries.ask(port, ManagerQuery(), ManagerRecord)
                 return View(Heard.ONLY_OURS if only else Heard.OURS_AND_ANOTHER, port.sm_lid, names_us=True)
             # This question also shows that a manager is alive, because even the strictest answers about groups.
-            group = await self._inquiries.ask(port, inspect(GATEWAY_GROUP), MemberRecord)
+            group = await self._inquiries.find_group(port, GATEWAY_GROUP)
         except TimeoutError:
             return silence
         if self._fingerprint is None:

@@ -7,10 +7,10 @@ from appliance.fabric.mad import Header, MadClass, Method, pack_mad, unpack_mad
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa.nodes import NodeRecord
 from appliance.fabric.sa.notices import Notice
-from appliance.fabric.sa.records import InformInfo, JoinState, MemberRecord, PathRecord, Status
+from appliance.fabric.sa.records import ClassPortInfo, InformInfo, JoinState, MemberRecord, PathRecord, Status
 
 BROADCAST = Gid("ff12:401b:ffff::ffff:ffff")
-ALWAYS_SERVED = {PathRecord.ATTRIBUTE, MemberRecord.ATTRIBUTE, InformInfo.ATTRIBUTE}
+ALWAYS_SERVED = {PathRecord.ATTRIBUTE, MemberRecord.ATTRIBUTE, InformInfo.ATTRIBUTE, ClassPortInfo.ATTRIBUTE}
 STRICT_GROUP_LIMIT = 128
 
 
@@ -64,10 +64,12 @@ class Administrator:
     descriptions: dict[int, bytes] = field(default_factory=dict)
     refuse_joins: int = 0
     silent: bool = False
+    has_died: bool = False  # Its host's kernel answers in its place.
     path_queries: int = 0  # This leaves out those for the gateway's own port.
     own_rate: int = 7
     # A strict SA behaves like UFM with sa_enhanced_trust_model. It ignores most kinds of query, and limits the groups.
     is_strict: bool = False
+    misses_group_queries: bool = False  # A ConnectX-3 drops them on their way, under SR-IOV.
 
     def answer(self, mad: bytes) -> bytes | None:
         if self.silent:
@@ -78,7 +80,13 @@ class Administrator:
             return None
         if self.is_strict and header.attribute not in ALWAYS_SERVED:
             return None
-        if header.attribute == InformInfo.ATTRIBUTE:
+        if self.misses_group_queries and (header.attribute, header.method) == (MemberRecord.ATTRIBUTE, Method.GET):
+            return None
+        if self.has_died:
+            result = Status.UNSUPPORTED
+        elif header.attribute == ClassPortInfo.ATTRIBUTE:
+            result = ClassPortInfo()
+        elif header.attribute == InformInfo.ATTRIBUTE:
             result = InformInfo.unpack(data[32:])
             self.subscriptions.add(result.trap)
         elif header.attribute == NodeRecord.ATTRIBUTE:
