@@ -39,7 +39,7 @@ def examine(disk: Path) -> Target:
     """Describes a disk that is about to be overwritten. Raises Refused if it cannot or must not be written."""
     if not disk.exists() or not stat.S_ISBLK(disk.stat().st_mode):
         raise Refused(f"{disk} is not a disk", _SEE_DISKS)
-    columns = "PATH,TYPE,SIZE,RO,MODEL,FSTYPE,LABEL"
+    columns = "PATH,TYPE,SIZE,RO,LOG-SEC,MODEL,FSTYPE,LABEL"
     whole, *parts = json.loads(run("lsblk", "--json", "--list", "--bytes", "--output", columns, disk))["blockdevices"]
     if whole["type"] == "part":
         raise Refused(f"{disk} is a partition", f"name a whole disk; {_SEE_DISKS}")
@@ -54,6 +54,11 @@ def examine(disk: Path) -> Target:
     # A loop device is a file, and nothing here tells how the machine that boots it will attach it.
     if whole["type"] != "loop":
         controllers.require_reachable(disk)
+        if whole["log-sec"] != 512 and not boot_menu.exists():
+            raise Refused(
+                f"a BIOS cannot boot from {disk}, which has sectors of {whole['log-sec']} bytes",
+                "set the firmware to UEFI and boot again, or choose another disk",
+            )
     try:
         os.close(os.open(disk, os.O_RDONLY | os.O_EXCL))
     except OSError as error:

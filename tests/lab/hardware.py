@@ -9,7 +9,7 @@ MANAGEMENT_MAC = "02:00:00:00:00:0a"
 @dataclass(frozen=True)
 class Disk:
     file: str  # The path is relative to the lab's directory.
-    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme, ide-hd, ide-cd, scsi-hd or scsi-cd.
+    device: str = "virtio-blk-pci"  # This may also be usb-storage, nvme, sd-card, ide-hd, ide-cd, scsi-hd or scsi-cd.
     controller: str | None = None  # A SCSI device needs one, such as mptsas1068, pvscsi or usb-bot.
     is_read_only: bool = False
     write_log: str | None = None  # QEMU records each write and flush in this file, in the format of dm-log-writes.

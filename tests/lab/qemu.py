@@ -97,6 +97,9 @@ def storage(hardware: Hardware) -> list[str]:
             )
             drive += ",log-super-update-interval=1"
         command += ["-drive", drive + ",readonly=on" * disk.is_read_only]
+        if disk.device == "sd-card":  # It has neither a serial number nor a place in the boot order.
+            command += ["-device", "sdhci-pci", "-device", f"sd-card,drive=disk{number}"]
+            continue
         device = f"{disk.device},drive=disk{number},serial=disk{number}"
         device += ",bootindex=1" * (number == 0 and not hardware.follows_boot_menu)
         if disk.controller:

@@ -44,7 +44,9 @@ def old_machine(lab):
         "password_hash": f"\N{BYTE ORDER MARK}{hash_of(PASSWORD).strip()}\r\n",
     }
     put_files(f"{lab.directory / stick.file}@@1M", seeds)
-    disks = stick, blank(lab, "new", 6 * 2**30, "nvme"), blank(lab, "exotic", 6 * 2**30, "scsi-hd", "am53c974")
+    exotic = blank(lab, "exotic", 6 * 2**30, "scsi-hd", "am53c974")
+    coarse = blank(lab, "4k", 6 * 2**30, "virtio-blk-pci,logical_block_size=4096,physical_block_size=4096")
+    disks = stick, blank(lab, "new", 6 * 2**30, "nvme"), exotic, coarse
     return Hardware(disks, has_uefi=False, has_iommu=False, serial_port=1, gets_config=False)
 
 
@@ -61,6 +63,7 @@ def sticks_key(lab, hosts, old_machine):
         "applianctl install --yes /dev/sda": "that this system runs from",
         "applianctl install --yes /dev/sda4": "is a partition",
         "applianctl install --yes /dev/sdb": "its initrd lacks am53c974",
+        "applianctl install --yes /dev/vda": "a BIOS cannot boot from",
         f"echo no | script -qec 'applianctl install {DISK}' /dev/null": "nothing has changed",
     }.items():
         done = gateway.guest.attempt(command)
@@ -75,7 +78,7 @@ def sticks_key(lab, hosts, old_machine):
 @pytest.fixture(scope="module")
 def installed(lab, old_machine, sticks_key):
     """Gives the same machine for each kind of firmware. It boots a copy of the installed disk, with the stick in."""
-    stick, disk, _ = old_machine.disks
+    stick, disk, *_ = old_machine.disks
 
     def prepare(has_uefi):
         copy = copy_of(lab, lab.directory / disk.file, disk.device)
