@@ -22,6 +22,8 @@ struct fabric {
 struct __rte_cache_aligned datagram_receives {
     struct ibv_cq *completions;
     uint32_t size, posted, completed;
+    uint32_t since_caught_up; /* This many packets have come since a poll last left none behind. */
+    uint64_t shallow_until;
     struct rte_mbuf **ring;
     /* This list of work requests is built once. Only its addresses change for each post. */
     struct ibv_recv_wr requests[BURST_MAX];

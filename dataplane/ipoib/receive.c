@@ -3,6 +3,9 @@
 #include "base/clock.h"
 #include "packet/punt_queue.h"
 
+/* A worker is overloaded when it has received OVERLOAD_RINGS full rings without once catching up. */
+enum { OVERLOAD_RINGS = 16, SHALLOW_DEPTH = 1024, SHALLOW_MS = 1000 };
+
 static inline rte_be16_t type_of(const struct rte_mbuf *head)
 {
     return *(const rte_be16_t *)(head_ip_header(head) - IPOIB_HEADER);
@@ -73,6 +76,22 @@ static __rte_noinline bool receive_unusual_datagram(struct link *link, const str
     return true;
 }
 
+/*
+ * Returns how many buffers the ring should have. A deep ring saves packets while the worker sleeps or is
+ * paused, but its buffers do not fit the CPU's cache. Under lasting overload it is full anyway, and only
+ * makes the worker slower, so it is then kept shallow for a while.
+ */
+static inline uint32_t wanted_depth(struct datagram_receives *receives, unsigned count, bool has_caught_up)
+{
+    receives->since_caught_up = has_caught_up ? 0 : receives->since_caught_up + count;
+    if (unlikely(receives->since_caught_up > OVERLOAD_RINGS * receives->size)) {
+        receives->since_caught_up = 0;
+        receives->shallow_until = worker_now + milliseconds(SHALLOW_MS);
+    }
+    return worker_now < receives->shallow_until ? RTE_MIN(receives->size, (uint32_t)SHALLOW_DEPTH)
+                                                : receives->size;
+}
+
 unsigned datagram_receive(struct link *link, struct burst *burst)
 {
     struct datagram_pair *pair = &link->datagram->pairs[this_worker];
@@ -81,8 +100,8 @@ unsigned datagram_receive(struct link *link, struct burst *burst)
     struct rte_mbuf *const *heads = &receives->ring[first];
     const uint16_t number = link->number;
     struct ibv_wc completions[BURST_MAX];
-    int polled = ibv_poll_cq(receives->completions, (int)RTE_MIN(receives->size - first, (uint32_t)BURST_MAX),
-                             completions);
+    const unsigned room = RTE_MIN(receives->size - first, (uint32_t)BURST_MAX);
+    int polled = ibv_poll_cq(receives->completions, (int)room, completions);
     unsigned count = RTE_MAX(polled, 0), kept = 0;
     uint64_t bytes = 0;
 
@@ -104,7 +123,9 @@ unsigned datagram_receive(struct link *link, struct burst *burst)
     counters.links[number].rx_packets += count;
     counters.links[number].rx_bytes += bytes;
     receives->completed += count;
-    while (receives->posted - receives->completed + BURST_MAX <= receives->size && !pair->sends.failure &&
+
+    uint32_t depth = wanted_depth(receives, count, count < room);
+    while (receives->posted - receives->completed + BURST_MAX <= depth && !pair->sends.failure &&
            post_datagram_buffers(pair))
         ;
     return count;

@@ -2,7 +2,9 @@
 
 from tests.bench.cases import CASES, HostRoute
 from tests.bench.control import cases, rig
+from tests.bench.load import Source
 from tests.bench.ours import Ours
+from tests.support.dataplane.process import wait_for
 
 
 def test_the_control_plane_runs_on_in_memory_devices():
@@ -18,5 +20,25 @@ def test_each_of_100_000_flows_finds_a_place_in_both_directions(tmp_path):
     try:
         with ours.prepared(case):
             assert ours.network.call("GetCounters")["gauges"]["offloads"] == 200_000
+    finally:
+        ours.stop()
+
+
+def test_an_overloaded_worker_keeps_its_ring_shallow_until_it_keeps_up_again(tmp_path):
+    """This is here because only the benchmark's wire never runs dry."""
+    case = next(each for each in CASES if each.name == "UD>Ethernet IPv4 64")
+    ours = Ours(tmp_path, case.tables, case.workers, case.way)
+
+    def free_buffers():
+        return ours.network.call("GetCounters")["gauges"]["free_buffers"]
+
+    try:
+        with ours.prepared(case):
+            when_deep = free_buffers()
+            ours.load.offer(case.packets)
+            ours.load.start(Source.INFINIBAND)
+            wait_for(lambda: free_buffers() > when_deep + 2000, "the ring to give up buffers")
+            ours.load.stop()
+            wait_for(lambda: free_buffers() < when_deep + 500, "the ring to be deep again")
     finally:
         ours.stop()

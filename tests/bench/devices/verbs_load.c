@@ -73,6 +73,9 @@ void verbs_wire_before_poll(struct completion_queue *queue, int room)
     const struct load *from = load;
     struct queue_pair *pair = from->source == SOURCE_INFINIBAND ? queue_pair_find(from->qpn) : NULL;
 
+    /* Otherwise a paced load would begin with all the packets that were due since the last one. */
+    if (!pair && arrivals.next_at)
+        arrivals.next_at = 0;
     if (!pair || pair->verbs.recv_cq != &queue->verbs)
         return;
 
