@@ -4,6 +4,10 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
+from pyverbs import enums
+from pyverbs.device import Context
+from pyverbs.pyverbs_error import PyverbsError
+
 from appliance.config.scalars import Driver, EthernetPort, MacPort, NamedPort, PciPort
 from appliance.core.files import read_attribute
 from appliance.hardware.cards import has_iommu
@@ -106,19 +110,30 @@ def _other_netdevs(sysfs: Path) -> list[Path]:
     ]
 
 
+def _steers_flows(adapter: str) -> bool:
+    """Asks the driver, since the firmware, SR-IOV and a virtual function's host can each turn steering off."""
+    try:
+        with Context(name=adapter) as context:
+            return bool(context.query_device().device_cap_flags & enums.IBV_DEVICE_MANAGED_FLOW_STEERING)
+    except PyverbsError:
+        return True  # The adapter is coming or going, and its link waits for it.
+
+
 def _seat(sysfs: Path, device: Path, has_netdev: bool) -> PciFacts:
     group = sorted(device.glob("iommu_group/devices/*"))
     mates = (each.name for each in group if each.name != device.name and driver_of(each) not in _HARMLESS_IN_A_GROUP)
     lockdown = read_attribute(sysfs / "kernel/security/lockdown")
     steering = read_attribute(sysfs / "module/mlx4_core/parameters/log_num_mgm_entry_size")
+    adapters = device.glob("infiniband/*") if driver_of(device) == "mlx4_core" else ()
     return PciFacts(
         driver=driver_of(device),
         pci_id=pci_id(device),
         has_netdev=has_netdev,
         has_iommu_group=(device / "iommu_group").exists(),
         group_mate=next(mates, None),
+        needs_direct_mapping="direct" in read_attribute(device / "iommu_group/reserved_regions").split(),
         # UIO needs physical addresses, and DPDK uses those only on a machine with no IOMMU at all.
         allows_uio=not ((device / "physfn").exists() or has_iommu(sysfs)),
         is_locked_down=bool(lockdown) and "[none]" not in lockdown,
-        mlx4_steers_flows=int(steering or 0) <= 0,
+        mlx4_steers_flows=int(steering or 0) <= 0 and all(_steers_flows(each.name) for each in adapters),
     )

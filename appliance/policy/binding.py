@@ -14,6 +14,10 @@ _X550_FAMILY = {
     f"8086:15{number}"
     for number in "63 aa ab ac ad ae b0 c2 c3 c4 c6 c7 c8 ca cc ce d1 e4 e5".split()  # noqa: SIM905
 }
+_STEERING_CURE = (
+    "on the machine that has the card, set log_num_mgm_entry_size=-1 for mlx4_core in /etc/modprobe.d, run "
+    '"update-initramfs -u", and reboot; if the card has an InfiniBand port too, turn its SR-IOV off'
+)
 IOMMU_CURE = "turn on VT-d or AMD-Vi in the firmware; give a virtual machine a virtual IOMMU"
 
 
@@ -37,9 +41,10 @@ class PciFacts:
     has_netdev: bool
     has_iommu_group: bool
     group_mate: str | None  # another device in the same IOMMU group, which Linux is using
+    needs_direct_mapping: bool  # whether the firmware demands memory of its own for the device (an RMRR)
     allows_uio: bool
     is_locked_down: bool
-    mlx4_steers_flows: bool  # whether mlx4_core was loaded with device-managed flow steering
+    mlx4_steers_flows: bool  # whether a ConnectX-3 has device-managed flow steering
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +57,7 @@ class Choice:
 def choose_binding(seat: PciFacts) -> Choice:
     """Returns the fastest binding that will work."""
     if seat.driver == "mlx4_core" and not seat.mlx4_steers_flows:
-        cure = 'set log_num_mgm_entry_size=-1 for mlx4_core in /etc/modprobe.d, run "update-initramfs -u", and reboot'
-        return Choice(Binding.AF_PACKET, "mlx4_core was loaded without the flow steering that DPDK needs", cure)
+        return Choice(Binding.AF_PACKET, "the card runs without the flow steering that DPDK needs", _STEERING_CURE)
     if seat.driver in _MELLANOX:
         return Choice(Binding.MELLANOX)
     if seat.has_netdev and seat.driver not in _DRIVEN_BY_DPDK:
@@ -61,6 +65,9 @@ def choose_binding(seat: PciFacts) -> Choice:
     if seat.has_netdev and seat.group_mate:
         cure = "move the card to another slot, or turn on ACS in the firmware"
         return Choice(Binding.AF_PACKET, f"it shares its IOMMU group with {seat.group_mate}", cure)
+    if seat.has_netdev and seat.needs_direct_mapping:
+        cure = "turn off the firmware's monitoring of that slot (on an HPE server, its shared memory features)"
+        return Choice(Binding.AF_PACKET, "the firmware reserves memory for it, so VFIO refuses it", cure)
     if seat.has_iommu_group:
         return Choice(Binding.VFIO)
     if not seat.allows_uio or seat.driver in _WITHOUT_LEGACY_INTERRUPTS or seat.pci_id in _X550_FAMILY:

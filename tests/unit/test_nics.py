@@ -6,7 +6,9 @@ import select
 import shutil
 import socket
 import struct
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pyroute2 import IPRoute
@@ -27,6 +29,7 @@ from tests.support.system import add_adapter, add_nic, eventually, ip, sh, write
 
 ADDRESS, MAC = "0000:00:09.0", "52:54:00:00:00:01"
 STEERING = "module/mlx4_core/parameters/log_num_mgm_entry_size"
+REGIONS = f"bus/pci/devices/{ADDRESS}/iommu_group/reserved_regions"
 TUNSETIFF, PLAIN_TAP = 0x400454CA, 0x1002
 
 
@@ -100,6 +103,8 @@ def test_what_cannot_be_taken(tmp_path, device):
         ("iavf", False, {}, "af_packet", "no IOMMU"),
         *((driver, True, {}, "vfio-pci", None) for driver in ("bnxt_en", "iavf", "igb", "vmxnet3")),
         ("ice", False, {"bus/pci/devices/0000:00:01.0/iommu_group": ""}, "af_packet", "no IOMMU"),
+        ("ice", True, {REGIONS: "0xbdf6e000 0xbdf6efff direct\n0xfee00000 0xfeefffff msi"}, "af_packet", "reserves"),
+        ("ice", True, {REGIONS: "0x0 0xffffff direct-relaxable\n0xfee00000 0xfeefffff msi"}, "vfio-pci", None),
         ("tg3", True, {}, "af_packet", "no driver for tg3"),
         ("mlx5_core", True, {STEERING: 10}, "mellanox", None),
         ("mlx4_core", True, {STEERING: -1}, "mellanox", None),
@@ -112,6 +117,15 @@ def test_the_best_binding_that_can_work_is_chosen(tmp_path, driver, iommu, files
     nic = nics(tmp_path).find(PciPort(ADDRESS))
     assert nic.binding == binding
     assert why in nic.why_slow if why else nic.why_slow is None
+
+
+@pytest.mark.parametrize(("flags", "binding"), [(0x2000_1C76, "mellanox"), (0x1C76, "af_packet")])
+def test_a_connectx3_is_asked_whether_it_steers_flows_whatever_its_option_says(tmp_path, monkeypatch, flags, binding):
+    adapter = SimpleNamespace(query_device=lambda: SimpleNamespace(device_cap_flags=flags))
+    monkeypatch.setattr("appliance.hardware.nic_survey.Context", lambda name: nullcontext({"mlx4_0": adapter}[name]))
+    add_nic(tmp_path, ADDRESS, "mlx4_core", [("ens9", MAC)])
+    write_files(tmp_path, {STEERING: -1, f"bus/pci/devices/{ADDRESS}/infiniband/mlx4_0/node_type": "1: CA"})
+    assert nics(tmp_path).find(PciPort(ADDRESS)).binding == binding
 
 
 def test_a_nic_whose_iommu_group_linux_uses_stays_with_its_driver(tmp_path, device):
