@@ -18,8 +18,9 @@ _COMPLAINTS = {
 # Complaints that start with these words go away by themselves within seconds.
 _PASSING = ("joining group", "checking that")
 _COSTS_OF_LACKS = {
-    "thread_domains": "no thread domain for each worker, so workers take turns to start their sends",
+    "thread_domains": "no thread domain for each worker, so workers may have to take turns to start their sends",
     "inline_sends": "no inline sends, so it must fetch even a lone small packet over PCIe",
+    "lean_queues": "no queue pairs that are limited to SENDs, so connections may take more memory",
 }
 
 

@@ -17,7 +17,7 @@ from pyverbs.device import Context
 from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsError
-from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr, QPInitAttrEx
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttrEx
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 from pyverbs.wr import SGE, RecvWR, SendWR
 
@@ -132,26 +132,28 @@ class _Trial:
         return f"a CQ of {_SEND_COMPLETIONS}, a completion channel and an SRQ"
 
     def make_lean_queue(self) -> str:
-        wanted = QPInitAttrEx(
-            qp_type=enums.IBV_QPT_RC,
-            scq=self._sends,
-            rcq=self._receives,
-            cap=QPCap(_CONNECTION_SLOTS, 1, 2, 1),
-            comp_mask=enums.IBV_QP_INIT_ATTR_PD | enums.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-            pd=self._domain,
-            send_ops_flags=enums.IBV_QP_EX_WITH_SEND,
-        )
+        """Finds out whether queue pairs can be limited to SENDs. If so, all later ones are, as the dataplane's are."""
+        self._is_lean = True
         try:
-            self._keep(QP(self._context, wanted))
+            self._pair(enums.IBV_QPT_RC, QPCap(_CONNECTION_SLOTS, 1, 2, 1))
         except PyverbsError:
+            self._is_lean = False
             raise _Lacking("a queue pair cannot be limited to SENDs, so connections may take more memory") from None
         return "a queue pair can be limited to SENDs"
 
     def _pair(self, kind: int, room: Any, shared: Any = None, receives: Any = None) -> Any:
-        wanted = QPInitAttr(
-            qp_type=kind, scq=self._sends, rcq=receives or self._receives, srq=shared, cap=room, sq_sig_all=0
+        wanted = QPInitAttrEx(
+            qp_type=kind,
+            scq=self._sends,
+            rcq=receives or self._receives,
+            srq=shared,
+            cap=room,
+            sq_sig_all=0,
+            comp_mask=enums.IBV_QP_INIT_ATTR_PD | (enums.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS if self._is_lean else 0),
+            pd=self._domain,
+            send_ops_flags=enums.IBV_QP_EX_WITH_SEND if self._is_lean else 0,
         )
-        return self._keep(QP(self._domain, wanted))
+        return self._keep(QP(self._context, wanted))
 
     def _attributes(self) -> Any:
         attributes = QPAttr(port_num=self._port.number)
@@ -168,9 +170,11 @@ class _Trial:
         attributes = self._attributes()
         attributes.qkey = _QKEY + 1
         self._datagrams.to_rts(attributes)
+        self._datagrams.modify(QPAttr(qp_state=enums.IBV_QPS_RESET), enums.IBV_QP_STATE)
+        self._datagrams.to_rts(attributes)
         attributes.qp_state, attributes.qkey = enums.IBV_QPS_RTS, _QKEY
         self._datagrams.modify(attributes, enums.IBV_QP_STATE | enums.IBV_QP_QKEY)
-        return f"{_DATAGRAM_SLOTS} sends and {_DATAGRAM_RECEIVES} receives; its Q_Key changes while it runs"
+        return f"{_DATAGRAM_SLOTS} sends and {_DATAGRAM_RECEIVES} receives; it restarts, and its Q_Key changes"
 
     def _parts(self, start: int, *sizes: int) -> list[Any]:
         starts = (self._region.buf + start + sum(sizes[:place]) for place in range(len(sizes)))

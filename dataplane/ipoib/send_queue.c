@@ -22,13 +22,16 @@ void staging_init(void)
 }
 
 /* mlx5 makes every slot large enough for any opcode, unless it is told that there will be only SENDs. */
-static struct ibv_qp *create_for_sends(struct ibv_qp_init_attr_ex wanted)
+static struct ibv_qp *create_for_sends(struct ibv_qp_init_attr_ex wanted, bool *is_lean)
 {
     struct ibv_qp_init_attr_ex lean = wanted;
 
     lean.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     lean.send_ops_flags = IBV_QP_EX_WITH_SEND;
-    return ibv_create_qp_ex(wanted.pd->context, &lean) ?: ibv_create_qp_ex(wanted.pd->context, &wanted);
+
+    struct ibv_qp *qp = ibv_create_qp_ex(wanted.pd->context, &lean);
+    *is_lean = qp != NULL;
+    return qp ?: ibv_create_qp_ex(wanted.pd->context, &wanted);
 }
 
 bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr_ex wanted)
@@ -43,10 +46,10 @@ bool send_queue_create_qp(struct send_queue *queue, struct ibv_qp_init_attr_ex w
     /* Verbs cannot tell how much an adapter can inline, so this tries with inlining and then without. */
     struct ibv_qp_init_attr_ex inlining = wanted;
     inlining.cap.max_inline_data = INLINE_MAX;
-    queue->qp = create_for_sends(inlining);
+    queue->qp = create_for_sends(inlining, &queue->is_lean);
     queue->inline_max = queue->qp ? INLINE_MAX : 0;
     if (!queue->qp && errno == EINVAL)
-        queue->qp = create_for_sends(wanted);
+        queue->qp = create_for_sends(wanted, &queue->is_lean);
     return queue->qp;
 }
 

@@ -33,6 +33,7 @@ struct send_queue {
     _Atomic uint64_t last_used;
     _Atomic(enum ibv_wc_status) failure; /* This is the status of the first send or receive that failed. */
     bool is_connected;
+    bool is_lean;       /* The adapter knows that there will be only SENDs. */
     uint8_t inline_max; /* This is INLINE_MAX, or 0 if the adapter refused that. */
 };
 

@@ -259,6 +259,8 @@ sd_json_variant *fabric_describe_lacks(const struct link *link)
         sd_json_variant_append_arrayb(&list, SD_JSON_BUILD_STRING("thread_domains"));
     if (link->datagram->advertised->sends.inline_max == 0)
         sd_json_variant_append_arrayb(&list, SD_JSON_BUILD_STRING("inline_sends"));
+    if (!link->datagram->advertised->sends.is_lean)
+        sd_json_variant_append_arrayb(&list, SD_JSON_BUILD_STRING("lean_queues"));
     return list;
 }
 

@@ -40,7 +40,7 @@ def queue_pairs(gateway: Gateway):
     ("shape", "lacks", "vectors", "domains", "only_sends"),
     [
         (TWO_WORKERS, [], [0, 1], [True, True], True),
-        ((*TWO_WORKERS, CONNECTX3), ["thread_domains"], [0, 1], [False, False], False),
+        ((*TWO_WORKERS, CONNECTX3), ["thread_domains", "lean_queues"], [0, 1], [False, False], False),
         ((*TWO_WORKERS, VIRTUAL), ["thread_domains"], [0, 0], [True, False], True),
     ],
     ids=["ConnectX-5", "ConnectX-3", "virtual function"],
