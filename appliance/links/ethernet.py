@@ -60,7 +60,7 @@ class EthernetLink(Link[EthernetConfig]):
 
     @property
     def failure(self) -> str | None:
-        """What has happened to a port that must be opened again: it was "removed" or "reset"."""
+        """What has happened to a port that must be opened again: it was "removed", "reset" or "stalled"."""
         return (self.attached or {}).get("failure")
 
     @property

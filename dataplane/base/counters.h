@@ -89,7 +89,7 @@
     X(icmp_no_source, "ICMP errors left out because the link has no address to send from") \
     X(datagram_queue_resets, "times that a failed UD queue pair was restarted") \
     X(adapter_failures, "times that an adapter or one of its shared queues failed, and was reopened") \
-    X(port_failures, "times that an Ethernet port was removed or reset under the dataplane") \
+    X(port_failures, "times that an Ethernet port was removed, reset or stalled") \
     X(notices_lost, "requests for applianced that found their queue full, and will be repeated") \
     X(worker_wakeups, "times that a worker woke from sleep")
 

@@ -41,6 +41,11 @@ static int on_finished(sd_event_source *source, int descriptor, uint32_t events,
     return 0;
 }
 
+bool aside_is_running(void)
+{
+    return calls_waiting && sd_event_source_get_enabled(calls_waiting, NULL) == 0;
+}
+
 void aside_run(void (*work)(void *), void *argument)
 {
     struct task task = {work, argument, eventfd(0, EFD_CLOEXEC), ""};

@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include <systemd/sd-event.h>
 
 /* `calls` is the source in `loop` that says when varlink calls are waiting. */
@@ -15,3 +17,5 @@ void aside_init(sd_event *loop, sd_event_source *calls);
  * handles every event except other calls. So the tables must be in order, and `work` must not touch them.
  */
 void aside_run(void (*work)(void *), void *argument);
+
+bool aside_is_running(void);

@@ -82,7 +82,8 @@ __rte_noinline void bond_drain_standby(const struct bond *bond, uint16_t id, uin
 
     for (unsigned member = 0; member < bond->member_count; member++) {
         uint16_t port = bond->members[member];
-        unsigned count = port == primary ? 0 : rte_eth_rx_burst(port, queue, frames, BURST_MAX);
+        bool is_standby = port != primary && !bond->failures[member];
+        unsigned count = is_standby ? rte_eth_rx_burst(port, queue, frames, BURST_MAX) : 0;
 
         /* These belong to no link, so a trace has nothing to say about them. */
         counters.drops[DROP_bond_standby] += count;

@@ -11,7 +11,7 @@ struct bond {
     bool uses_lacp;
     unsigned member_count; /* A port that is not a bond has 0. */
     uint16_t members[BOND_MEMBER_MAX];
-    const char *failures[BOND_MEMBER_MAX]; /* This is set for each member that has been given up. */
+    const char *_Atomic failures[BOND_MEMBER_MAX]; /* This is set for each member that has been given up. */
 };
 
 /*

@@ -18,7 +18,7 @@ static struct device {
 } devices[RTE_MAX_ETHPORTS];
 
 /* The drivers' own threads set these. */
-static atomic_bool was_reset[RTE_MAX_ETHPORTS];
+static atomic_bool was_reset[RTE_MAX_ETHPORTS], is_recalled[RTE_MAX_ETHPORTS];
 
 static int on_reset(uint16_t id, enum rte_eth_event_type event, void *unused, void *details)
 {
@@ -26,10 +26,20 @@ static int on_reset(uint16_t id, enum rte_eth_event_type event, void *unused, vo
     return 0;
 }
 
+/* VFIO asks for a card back when it is pulled out or unbound, and Linux waits until it has been closed. */
+static void on_recall(const char *name, enum rte_dev_event_type event, void *unused)
+{
+    uint16_t id;
+
+    if (event == RTE_DEV_EVENT_REMOVE && rte_eth_dev_get_port_by_name(name, &id) == 0)
+        is_recalled[id] = true;
+}
+
 int devices_init(void)
 {
     if (rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_INTR_RESET, on_reset, NULL) != 0 ||
-        rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_RECOVERY_FAILED, on_reset, NULL) != 0)
+        rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_RECOVERY_FAILED, on_reset, NULL) != 0 ||
+        rte_dev_event_callback_register(NULL, on_recall, NULL) != 0)
         return FAIL("cannot listen for resets of Ethernet ports");
     return 0;
 }
@@ -43,6 +53,7 @@ static void record(uint16_t id, const char *card)
 {
     struct rte_eth_dev_info info;
 
+    is_recalled[id] = false;
     devices[id] = (struct device){SPARE, .handle = rte_eth_dev_info_get(id, &info) == 0 ? info.device : NULL};
     snprintf(devices[id].card, sizeof(devices[id].card), "%s", card);
 }
@@ -148,7 +159,7 @@ void device_forget_resets(uint16_t id)
 /* Removal is asked for, because DPDK's bonding driver does not turn on its members' event for it. */
 const char *device_failure(uint16_t id)
 {
-    if (rte_eth_dev_is_removed(id))
+    if (is_recalled[id] || rte_eth_dev_is_removed(id))
         return "removed";
     return was_reset[id] ? "reset" : NULL;
 }

@@ -125,6 +125,7 @@ static bool send_backlog(struct ethernet_queue *queue)
     if (unlikely(queue->send_lock))
         rte_spinlock_unlock(queue->send_lock);
 
+    queue->frames_sent += sent;
     queue->backlog_count -= sent;
     if (likely(queue->backlog_count == 0))
         return true;

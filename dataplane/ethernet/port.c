@@ -50,11 +50,12 @@ static int start(const struct ethernet_port *port, const struct rte_eth_dev_info
 {
     bool uses_rss = port->queue_count > 1;
     uint64_t scatter = port->traits->shuns_scatter ? 0 : RTE_ETH_RX_OFFLOAD_SCATTER;
+    uint64_t vlan_filter = port->traits->needs_vlans_named ? RTE_ETH_RX_OFFLOAD_VLAN_FILTER : 0;
     /* LRO stays off. Scatter is on for frames that something upstream has merged anyway. */
     struct rte_eth_conf config = {
         .rxmode = {.mq_mode = uses_rss ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
                    .mtu = port->max_mtu,
-                   .offloads = info->rx_offload_capa & scatter},
+                   .offloads = info->rx_offload_capa & (scatter | vlan_filter)},
         /* Each frame that we send is one unshared buffer from one pool, so the driver need not check. */
         .txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE,
         .rx_adv_conf.rss_conf.rss_hf = uses_rss ? flow_hash(port, info) : 0,
@@ -160,6 +161,19 @@ static uint16_t count_queues(const struct ethernet_port *port, const struct rte_
     return port->traits->needs_power_of_two ? rte_align32prevpow2(count) : count;
 }
 
+/* A virtual function learns only by trying what its host allows. Returns false if nothing is left to give up.
+ */
+static bool ask_for_less(struct ethernet_port *port)
+{
+    if (port->traits->overstates_queues && port->queue_count > 1)
+        port->queue_count = rte_align32prevpow2(port->queue_count - 1);
+    else if (port->traits->overstates_mtu && port->max_mtu > RTE_ETHER_MTU)
+        port->max_mtu = RTE_ETHER_MTU;
+    else
+        return false;
+    return true;
+}
+
 static int set_up(struct ethernet_port *port, bool is_under_uio)
 {
     struct rte_eth_dev_info info;
@@ -173,7 +187,8 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
     port->polling = reason_to_poll(port, is_under_uio);
     port->max_mtu = largest_mtu(&info);
     port->queue_count = count_queues(port, &info);
-    error = start_with_interrupts_or_without(port, &info);
+    while ((error = start_with_interrupts_or_without(port, &info)) && ask_for_less(port))
+        rte_eth_dev_stop(port->id);
     if (error)
         return error;
     for (unsigned device = 0; device < ethernet_device_count(port); device++)
@@ -188,6 +203,9 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
 
     /* ND needs the twin's multicast groups. The port takes all groups, and Linux filters out the others. */
     if (rte_eth_allmulticast_enable(port->id) != 0)
+        rte_eth_promiscuous_enable(port->id);
+    /* At each failover, an active-backup bond gives the new port its own setting. */
+    if (port->bond.member_count > 0 && !port->bond.uses_lacp)
         rte_eth_promiscuous_enable(port->id);
     /* A member starts to get the bond's frames some time before it takes on the bond's MAC. */
     for (unsigned member = 0; member < port->bond.member_count; member++)
@@ -248,12 +266,23 @@ int ethernet_attach(struct link *link, struct ethernet_port *port)
         return FAIL("%s has that port and VLAN already", port->by_vlan[link->vlan]->name);
     if (link->vlan && port->traits->filters_vlans && port->bond.member_count == 0)
         rte_eth_promiscuous_enable(port->id);
+    if (link->vlan && port->traits->needs_vlans_named &&
+        rte_eth_dev_vlan_filter(port->id, link->vlan, true) != 0)
+        return FAIL("the host refuses VLAN %u to this virtual function: remove the VLAN that it sets for it",
+                    link->vlan);
     port->link_count++;
     link->ethernet = port;
     link->mac = port->mac;
     link->poller = port->poller;
     link->has_one_poller = port->queue_count == 1;
     return 0;
+}
+
+void ethernet_detach(struct ethernet_port *port, uint16_t vlan)
+{
+    if (vlan && port->traits->needs_vlans_named)
+        rte_eth_dev_vlan_filter(port->id, vlan, false);
+    port->link_count--;
 }
 
 void ethernet_set_listed(struct link *link, bool is_listed)

@@ -49,7 +49,7 @@ struct __rte_cache_aligned ethernet_queue {
      * new frames go to `waiting`.
      */
     unsigned backlog_count, backlog_limit;
-    uint64_t flush_count, frames_received;
+    uint64_t flush_count, frames_received, frames_sent;
     struct ethernet_port *port;
     rte_spinlock_t *send_lock; /* This is NULL unless workers have to share the NIC's queues. */
     uint16_t port_id, number;  /* `number` selects the NIC's receive and send queue. */
@@ -59,6 +59,8 @@ struct __rte_cache_aligned ethernet_queue {
     struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
     struct fair_queue waiting;
     struct wakeups wakeups;
+    uint64_t frames_sent_at_check;
+    unsigned stalled_checks; /* In this many checks in a row, frames waited and the NIC had taken none. */
 };
 
 struct ethernet_port {
@@ -73,7 +75,7 @@ struct ethernet_port {
     uint8_t poller;
     unsigned link_count;
     struct bond bond;
-    bool is_busy; /* Another thread is calling its driver, so the main thread must not. */
+    uint64_t next_stall_check;
     enum pause pause;
     int pause_error; /* This is the errno with which a device has refused `pause`, or 0. */
     struct first_pause first_pause[BOND_MEMBER_MAX];
@@ -115,8 +117,9 @@ void ethernet_close(struct ethernet_port *port);
 /* Returns the port if a link already has that device, or else NULL. */
 struct ethernet_port *ethernet_find(const char *device);
 
-/* This raises the port's `link_count`, which the caller lowers when the link goes. */
+/* These raise and lower the port's `link_count`. */
 int ethernet_attach(struct link *link, struct ethernet_port *port);
+void ethernet_detach(struct ethernet_port *port, uint16_t vlan);
 
 /* Starts or stops delivering the VLAN's frames to the link. The workers must be paused. */
 void ethernet_set_listed(struct link *link, bool is_listed);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "bridge/bridge.h"
+#include "control/aside.h"
 #include "control/events.h"
 #include "ethernet/frames.h"
 #include "ip/hold.h"
@@ -118,7 +119,9 @@ static void follow_port(struct link *link)
     static unsigned announced[LINK_MAX];
     uint32_t speed;
 
-    if (link->kind != LINK_ETHERNET || link->ethernet->is_busy)
+    /* While another thread calls a driver, it may hold a lock of the kernel's that any other port needs too.
+     */
+    if (link->kind != LINK_ETHERNET || aside_is_running())
         return;
     port_check_devices(link);
 
@@ -339,7 +342,7 @@ void remove_link(struct call *call)
     if (link->bridge)
         bridge_tick(link->bridge);
     if (port) {
-        port->link_count--;
+        ethernet_detach(port, link->vlan);
         port_close_if_unused(port);
     }
 }

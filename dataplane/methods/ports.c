@@ -4,12 +4,16 @@
 
 #include <rte_version.h>
 
+#include "base/clock.h"
 #include "base/counters.h"
 #include "base/log.h"
 #include "control/aside.h"
 #include "ethernet/device.h"
 #include "ethernet/pause.h"
 #include "worker/worker.h"
+
+/* Linux gives up on a send queue after as long. */
+enum { STALL_SECONDS = 5 };
 
 static const char *const pauses[] = {"off", "rx", "tx", "on", "auto", NULL};
 
@@ -118,11 +122,8 @@ void set_pause(struct call *call)
 
     if (!port)
         return;
-    if (wanted != port->pause) {
-        port->is_busy = true;
+    if (wanted != port->pause)
         aside_run(change_pause, &(struct pause_change){port, wanted});
-        port->is_busy = false;
-    }
     sd_json_buildo(&call->reply,
                    JSON_STRING_IF(port->pause_error != 0, "pause_error", strerror(port->pause_error)));
 }
@@ -242,6 +243,28 @@ static const char *check_members(const struct link *link)
     return has_carrier ? NULL : failure;
 }
 
+static void check_own_queue(void *port)
+{
+    struct ethernet_queue *queue = &((struct ethernet_port *)port)->queues[this_worker];
+    bool is_stalled = queue->backlog_count > 0 && queue->frames_sent == queue->frames_sent_at_check;
+
+    queue->stalled_checks = is_stalled ? queue->stalled_checks + 1 : 0;
+    queue->frames_sent_at_check = queue->frames_sent;
+}
+
+/* A port without carrier never looks stalled, since its links are down and no frame waits for it. */
+static bool has_stalled(struct ethernet_port *port)
+{
+    if (!port->traits->misses_resets || rte_rdtsc() < port->next_stall_check)
+        return false;
+    port->next_stall_check = rte_rdtsc() + milliseconds(1000);
+    workers_inspect(check_own_queue, port);
+    for (unsigned worker = 0; worker < worker_count; worker++)
+        if (port->queues[worker].stalled_checks >= STALL_SECONDS)
+            return true;
+    return false;
+}
+
 void port_check_devices(const struct link *link)
 {
     struct ethernet_port *port = link->ethernet;
@@ -253,5 +276,5 @@ void port_check_devices(const struct link *link)
     else if (packet_socket_exists(&port->socket))
         port->failure = report(link, packet_socket_is_orphaned(&port->socket) ? "removed" : NULL);
     else
-        port->failure = report(link, device_failure(port->id));
+        port->failure = report(link, device_failure(port->id) ?: (has_stalled(port) ? "stalled" : NULL));
 }

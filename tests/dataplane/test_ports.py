@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.dataplane.nics import gateway_with, passes_alone, port_starting
+from tests.dataplane.nics import LONE, gateway_with, passes_alone, port_starting
 from tests.support.dataplane.gateway import ONE_WORKER, TWO_WORKERS
 from tests.support.dataplane.network import HOST_MAC
 from tests.support.dataplane.packets import EVERYONE, mac_bytes
 from tests.support.dataplane.process import Refused, wait_for
+from tests.support.dataplane.rig import start_rig
 from tests.support.dataplane.wires import drain
 
 ANNOUNCEMENT = mac_bytes(EVERYONE) + mac_bytes(HOST_MAC) + b"\x88\xb5" + bytes(46)
@@ -31,11 +32,31 @@ def arrives(gateway, port, name):
     return gateway.twins[name].receive() == ANNOUNCEMENT
 
 
-@pytest.mark.parametrize("driver", ["net_vmxnet3", "net_ixgbe_vf"])
-def test_three_workers_can_use_a_nic_that_takes_only_a_power_of_two_of_queues(tmp_path, driver):
+@pytest.mark.parametrize("driver", ["net_vmxnet3", "net_ixgbe_vf", "net_mlx4", "net_iavf"])
+def test_three_workers_can_use_a_nic_that_cannot_have_three_queues(tmp_path, driver):
     with gateway_with(tmp_path, (3, 4), ETHERNET_DRIVER=driver) as gateway:
         assert gateway.link("eth0")["receive_queues"] == 2
         assert passes_alone(gateway, 1)
+
+
+def test_a_virtual_function_gets_only_the_mtu_and_the_vlans_that_its_host_allows(tmp_path):
+    process, *_ = start_rig(tmp_path, *ONE_WORKER, ETHERNET_DRIVER="net_ixgbe_vf", ETHERNET_NO_JUMBO="1")
+    try:
+        link = {"kind": "ethernet", "device": "net_null0"}
+        assert process.call("AddLink", name="eth0", vlan=7, **link)["link"]["max_mtu"] == 1500
+        with pytest.raises(Refused, match="the host refuses VLAN 8"):
+            process.call("AddLink", name="eth1", vlan=8, **link)
+    finally:
+        assert process.stop() == 0
+
+
+def test_a_port_that_has_carrier_but_stops_sending_is_lost(tmp_path):
+    with gateway_with(tmp_path, ONE_WORKER) as gateway:
+        gateway.ethernet.set_slow(True)
+        gateway.ethernet.send([gateway.frame(LONE)] * 100)
+        wait_for(lambda: gateway.link("eth0").get("failure") == "stalled", "the stall to be noticed")
+        assert not gateway.link("eth0")["up"]
+        assert len(drain(gateway.ethernet.queues[0].near)) + gateway.counted("drops")["link_down"] == 100
 
 
 @pytest.mark.parametrize("shape", [ONE_WORKER, TWO_WORKERS], ids=["one worker", "two"])

@@ -57,6 +57,20 @@ def test_a_bond_outlasts_each_of_its_ports(bond, gateway, lab, hosts, record, ou
             gateway.wait_until_healthy()
 
 
+@pytest.mark.slow
+def test_a_vlan_of_an_active_backup_bond_outlasts_a_failover(bond, gateway, lab, hosts):
+    bond("active-backup", "active-backup")
+    tagged = 'ethernet:\n  eth7: {port: ["00:09.0", "00:0b.0"], bond: lacp, vlan: 7, addresses: 198.18.7.1/24}'
+    gateway.apply(CONFIG.replace("ethernet:", tagged).replace("bond: lacp", "bond: active-backup"))
+    hosts.run(ETHERNET, "ip link add link bond0 vlan7 up type vlan id 7")
+    hosts.run(ETHERNET, "ip address add 198.18.7.10/24 dev vlan7")
+    gateway.wait_until_healthy()
+    lab.ethernet_cable(False)
+    hosts.run(ETHERNET, "ip link set eth1 down")
+    gateway.wait_for_complaint("port 0000:00:09.0 of the bond has no carrier")
+    wait_until(lambda: hosts.ping(ETHERNET, "198.18.7.1").status == 0, "the VLAN to answer on the second port")
+
+
 def test_lldp_names_both_ends(bond, gateway, hosts):
     bond("active-backup", "active-backup")
     # lldpd gets its settings from a file, because one that is made while it starts can be lost.

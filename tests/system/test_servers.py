@@ -3,6 +3,7 @@
 The machines have a BIOS, since OVMF has no driver for their disk controllers.
 """
 
+import os
 from typing import NamedTuple
 
 import pytest
@@ -58,3 +59,22 @@ def test_it_boots_and_forwards_and_no_queue_waits_for_a_wake_up_that_cannot_come
     assert {step: each["text"] for step, each in report().items() if each["level"] == "problem"} == {}
     assert report()["RSS"]["text"] == "2 receive queues, one for each worker"
     assert gateway.link("eth0")["polled"] == (None if has_iommu else "uio")
+    if has_iommu:
+        pull_out_and_put_back(gateway)
+        assert_forwards(gateway, hosts)
+
+
+def pull_out_and_put_back(gateway):
+    """Linux waits for the dataplane to let go of the card, so this would hang if the dataplane did not notice."""
+    gateway.guest.run("echo 1 >/sys/bus/pci/devices/0000:00:09.0/remove")
+    gateway.wait_for_complaint("eth0: ")
+    gateway.guest.run("echo 1 >/sys/bus/pci/rescan")
+
+
+@slow
+def test_it_boots_from_an_sd_card(lab):
+    card = copy_of(lab, IMAGE, "sd-card")
+    os.truncate(lab.directory / card.file, 4 * 2**30)  # QEMU wants a power of two.
+    gateway = start(lab, Hardware((card,), has_uefi=False))
+    assert gateway.guest.run("lsblk -no PKNAME $(findmnt -no SOURCE /)") == "mmcblk0\n"
+    gateway.wait_until_healthy()

@@ -31,7 +31,23 @@ int card_check_queues(uint16_t count)
 {
     bool is_fussy = card_has_driver("net_vmxnet3") || card_has_driver("net_ixgbe_vf");
 
+    if (card_has_driver("net_iavf") && count > 2)
+        return -EPERM; /* Its host gives it only two. */
     return is_fussy && !rte_is_power_of_2(count) ? -EINVAL : 0;
+}
+
+/* ETHERNET_NO_JUMBO puts a virtual function on a host whose port has no jumbo frames. */
+int rte_eth_dev_set_mtu(uint16_t port, uint16_t mtu)
+{
+    if (getenv("ETHERNET_NO_JUMBO") && mtu > RTE_ETHER_MTU)
+        return -EINVAL;
+    return REAL(rte_eth_dev_set_mtu)(port, mtu);
+}
+
+/* The host lets a virtual function have only this VLAN. */
+int rte_eth_dev_vlan_filter(uint16_t port, uint16_t vlan, int is_on)
+{
+    return vlan == 7 ? 0 : -EIO;
 }
 
 /* If the test has made this FIFO, a start lasts until the test has opened it and closed it again. */
