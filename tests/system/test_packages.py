@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from appliance.core.errors import END_KERNEL_IPOIB
 from tests.lab.gateway import SERVICES
 from tests.lab.hardware import Hardware, Kernel
 from tests.lab.paths import BUILT
@@ -55,10 +56,13 @@ def test_the_packages_wait_for_a_config_forward_and_remove_cleanly(lab, hosts, l
     gateway.guest.run("dpkg --install /mnt/deb/*.deb")
     wait_for_services(gateway)
     assert (gateway.guest.run(NETWORK), gateway.guest.run(SETTINGS)) == (network, settings)
-    gateway.guest.run("modprobe ib_ipoib")
 
-    follow_cure(gateway, gateway.guest.attempt(f"applianctl config apply {gateway.hand_in(CONFIG)}").stderr)
+    # Linux's own IPoIB interface takes the link's name only where udev leaves it alone, as with net.ifnames=0.
+    gateway.guest.run("modprobe ib_ipoib && udevadm settle && ip link set ibp0s8 name ib0")
+    assert END_KERNEL_IPOIB in gateway.guest.attempt(f"applianctl config apply {gateway.hand_in(CONFIG)}").stderr
+    gateway.guest.run("ip link set ib0 name ibp0s8")
     gateway.apply(CONFIG)
+    follow_cure(gateway, gateway.complaints())
     assert_forwards(gateway, hosts)
     assert gateway.guest.attempt("modprobe ib_ipoib").status != 0
     assert (gateway.guest.run(LOGIN), "console" in gateway.complaints()) == (login, False)
