@@ -29,16 +29,19 @@ def test_an_overloaded_worker_keeps_its_ring_shallow_until_it_keeps_up_again(tmp
     case = next(each for each in CASES if each.name == "UD>Ethernet IPv4 64")
     ours = Ours(tmp_path, case.tables, case.workers, case.way)
 
-    def free_buffers():
-        return ours.network.call("GetCounters")["gauges"]["free_buffers"]
+    def is_deep():
+        """A shallow ring and all other queues together hold fewer buffers than a deep ring alone."""
+        state = ours.network.call("GetState")
+        ring = next(link["receives"] for link in state["links"] if link["name"] == "ib0")
+        return state["buffers"] - ours.network.call("GetCounters")["gauges"]["free_buffers"] >= ring
 
     try:
         with ours.prepared(case):
-            when_deep = free_buffers()
-            ours.load.offer(case.packets)
+            # Meeting the peers floods the ring too, so it may begin shallow.
+            wait_for(is_deep, "the ring to be deep")
             ours.load.start(Source.INFINIBAND)
-            wait_for(lambda: free_buffers() > when_deep + 2000, "the ring to give up buffers")
+            wait_for(lambda: not is_deep(), "the ring to give up buffers")
             ours.load.stop()
-            wait_for(lambda: free_buffers() < when_deep + 500, "the ring to be deep again")
+            wait_for(is_deep, "the ring to be deep again")
     finally:
         ours.stop()
