@@ -1,6 +1,6 @@
 # Everything is built and tested in a Debian 13 root, so the versions on this machine do not matter.
 
-GOALS := demo test test-all check lint fuzz races image deb wheel lab dataplane bench
+GOALS := demo test test-all check lint fuzz races image deb wheel lab dataplane bench bench-grout
 .PHONY: help toolchain clean $(GOALS)
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -19,6 +19,7 @@ help:
 	@echo 'make lab        the image and the guests that tests/lab/lab starts'
 	@echo 'make dataplane  the dataplane, plain and with sanitizers'
 	@echo 'make bench      the speed table, also in build/bench.json'
+	@echo 'make bench-grout  the dataplane'\''s part of it, with the router grout as a rival'
 	@echo 'make toolchain  the Debian 13 root in which the rest runs'
 	@echo 'make clean      remove what was built, but keep the downloaded roots'
 
@@ -83,8 +84,14 @@ bench: $(DATAPLANE)
 	python3 -m tests.bench
 	python3 -m tests.bench.control
 
+bench-grout: $(DATAPLANE) build/grout/opt/libgrout_device.so
+	python3 -m tests.bench --grout
+
+build/grout/opt/libgrout_device.so: tests/bench/build-grout $(wildcard tests/bench/devices/*)
+	tests/bench/build-grout build/grout
+
 clean:
-	rm -rf $(filter-out build/toolchain build/image $(BASE) $(BASE).built,$(wildcard build/* build/image/*))
+	rm -rf $(filter-out build/toolchain build/grout build/image $(BASE) $(BASE).built,$(wildcard build/* build/image/*))
 
 # These targets build the dataplane. Only Ninja knows what is out of date, so make always runs it.
 

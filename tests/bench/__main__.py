@@ -1,122 +1,160 @@
-"""Measures our packet path and other packet forwarders in one run. See docs/performance.md.
+"""Measures our packet path and other packet forwarders in one run. See docs/performance.md."""
 
-Run it as `python3 -m tests.bench [PATTERN]`.
-"""
-
+import argparse
 import contextlib
-import itertools
+import dataclasses
 import json
 import re
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
 from tests.support.dataplane.process import BUILD
 
-from .cases import CASES, HostRoute, Work
+from . import grout
+from .cases import CASES, HEADERS, MSS, ONE_FLOW, Case, Setting, Traffic, Work
+from .changes import changing
 from .ours import LOG, Ours
 from .peers import Baseline, L3fwd, build_l3fwd
+from .settings import times_to_offload
 
-ROUNDS = 5
+ROUNDS = 7
 LIBRARIES = {Work.CUT: ("gso", "rte_gso"), Work.MERGE: ("gro", "rte_gro"), Work.FRAGMENT: ("fragment", "rte_ip_frag")}
-HEADING = f"{'':41}{'Mpps':>7}{'cycles':>7}{'p50 µs':>7}{'p99':>6}  {'peer':12}{'Mpps':>7}{'ratio':>6}  range"
+HEADING = f"{'':45}{'Mpps':>6}{'cycles':>7}{'p50 µs':>7}{'p99':>6}  {'peer':12}{'Mpps':>6}{'ratio':>6}  range"
 
 
 class Field(contextlib.ExitStack):
-    """Starts each contender when it is first needed, and stops them all at the end."""
+    """Starts the contenders of one case, and stops them at the end."""
 
-    def __init__(self):
-        super().__init__()
-        self._started = {}
+    def start(self, kind, *arguments):
+        contender = kind(Path(self.enter_context(tempfile.TemporaryDirectory())), *arguments)
+        self.callback(contender.stop)
+        return contender
 
-    def get(self, kind, *arguments):
-        if (kind, arguments) not in self._started:
-            contender = kind(Path(self.enter_context(tempfile.TemporaryDirectory())), *arguments)
-            self.callback(contender.stop)
-            self._started[kind, arguments] = contender
-        return self._started[kind, arguments]
-
-    def peers_for(self, case):
+    def peers_of(self, ours):
+        case = ours.case
+        if case.change:
+            return {"at rest": ours.measure}
         if case.workers > 1:
-            return [self.get(Ours, case.tables, 1, case.way)]
-        if case.work in LIBRARIES:
-            return [self.get(Baseline, *LIBRARIES[case.work])]
-        return [self.get(L3fwd, case.tables, lookup) for lookup in ("lpm", "fib")]
+            peers = [self.start(Ours, dataclasses.replace(case, workers=1), "one worker")]
+        elif case.work in LIBRARIES:
+            peers = [self.start(Baseline, case, *LIBRARIES[case.work])]
+        else:
+            peers = [self.start(L3fwd, case, lookup) for lookup in ("lpm", "fib")]
+        return {peer.name: peer.measure for peer in peers}
 
 
-def compare(case, ours, peers):
+def measurer_of(ours):
+    def measure():
+        with changing(ours) if ours.case.change else contextlib.nullcontext():
+            return ours.measure()
+
+    return measure
+
+
+def has_grout_row(case):
+    return (case.setting, case.work, case.change, case.workers) == (Setting.PLAIN, Work.FORWARD, None, 1)
+
+
+def comparison(own, other):
+    ratios = [a / b for a, b in zip(own, other, strict=True)]
+    return {
+        "mpps": round(statistics.median(other), 2),
+        "ratio": round(statistics.median(ratios), 2),
+        "ratio_range": [round(min(ratios), 2), round(max(ratios), 2)],
+    }
+
+
+def compare(case, field, options):
     """Measures one case on our dataplane and on the other programs, and returns its row of the results.
 
     The contenders take turns, so that a busy moment on the machine slows them all alike.
     """
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(ours.prepared(case))
-        for peer in peers:
-            stack.enter_context(peer.prepared(case.routed))
-        rounds = [(ours.measure(case), [peer.measure(case.routed) for peer in peers]) for _ in range(ROUNDS)]
-        mpps = statistics.median(rate for rate, _ in rounds)
-        # A packet carries its time of arrival in its payload, so only a packet that is forwarded whole can be timed.
-        is_timed = case.work is Work.FORWARD and case.workers == 1
-        p50, p99 = (round(each, 2) for each in ours.latencies(case, mpps / 2)) if is_timed else (None, None)
-    best = max(range(len(peers)), key=lambda index: statistics.median(rates[index] for _, rates in rounds))
-    ratios = [rate / rates[best] for rate, rates in rounds]
-    return {
+    ours = field.start(Ours, case)
+    peers = field.peers_of(ours)
+    others = {path.name: measurer_of(field.start(Ours, case, path.name, path)) for path in options.against}
+    if options.grout and has_grout_row(case):
+        others["grout"] = field.start(grout.Grout, case).measure
+    everyone = peers | others | {"ours": measurer_of(ours)}
+    # The first rounds are not counted. With a cold pool, they go on until every page has been touched.
+    rounds = [{name: measure() for name, measure in everyone.items()} for _ in range(ROUNDS + 1 + 4 * case.is_cold)]
+    rates = {name: [each[name] for each in rounds[-ROUNDS:]] for name in everyone}
+    mpps, outflow = statistics.median(rates["ours"]), ours.outflow
+    best = max(peers, key=lambda name: statistics.median(rates[name]))
+    figures = comparison(rates["ours"], rates[best])
+    # A packet carries its time of arrival in its payload, so only a packet that is forwarded whole can be timed.
+    is_timed = (
+        case.work is Work.FORWARD and case.workers == 1 and (case.family == 4 or case.traffic is Traffic.DATAGRAMS)
+    )
+    p50, p99 = (
+        (round(each, 2) for each in ours.load.latencies(ours.source, mpps / 2 * 1e6)) if is_timed else (None, None)
+    )
+    row = {
         "case": case.name,
+        "traffic": case.traffic,
         "mpps": round(mpps, 2),
-        "peer": peers[best].name,
-        "peer_mpps": round(statistics.median(rates[best] for _, rates in rounds), 2),
-        "ratio": round(statistics.median(ratios), 2),
-        "ratio_range": [round(min(ratios), 2), round(max(ratios), 2)],
+        "peer": best,
+        "peer_mpps": figures.pop("mpps"),
+        **figures,
         "cycles": round(case.workers * ours.load.shared.cycles_per_second / mpps / 1e6),
         "p50_us": p50,
         "p99_us": p99,
+        "packets_per_post": round(outflow.packets_per_second / outflow.posts_per_second, 1),
+        "others": {name: comparison(rates["ours"], rates[name]) for name in others},
     }
+    if case.work is Work.MERGE:
+        row["segments_per_frame"] = round((outflow.bytes_per_second / outflow.packets_per_second - HEADERS) / MSS, 1)
+    return row
 
 
 def show(row):
     times = f"{row['p50_us']:7.2f}{row['p99_us']:6.1f}" if row["p50_us"] else f"{'':13}"
-    least, most = row["ratio_range"]
-    peer = f"{row['peer']:12}{row['peer_mpps']:7.1f}{row['ratio']:6.2f}  {least:.2f}-{most:.2f}"
-    print(f"{row['case']:41}{row['mpps']:7.1f}{row['cycles']:7}{times}  {peer}", flush=True)
+    peer = "{peer:12}{peer_mpps:6.1f}{ratio:6.2f}  {ratio_range[0]:.2f}-{ratio_range[1]:.2f}".format(**row)
+    more = [f"{each['ratio']:.2f} x {name} ({each['mpps']:.1f})" for name, each in row["others"].items()]
+    if "segments_per_frame" in row:
+        more.append(f"{row['segments_per_frame']} segments in a frame")
+    print(f"{row['case']:45}{row['mpps']:6.1f}{row['cycles']:7}{times}  {peer}", *more, sep="  ", flush=True)
 
 
-def show_time_to_offload(ours):
-    times = [1000 * each for each in ours.times_to_offload(light=50, heavy=250, count=20)]
+def show_time_to_offload(field):
+    case = next(each for each in CASES if each.name == "UD>Ethernet IPv4 NAT, 100k flows")
+    times = [1000 * each for each in times_to_offload(field.start(Ours, case), light=50, heavy=250, count=20)]
     figures = f"{statistics.median(times):.0f} ms, at most {max(times):.0f}"
     print(f"A flow that speeds up from 50 to 250 packets a second is offloaded after {figures}")
 
 
 def show_ports_own_cost(field):
-    case = CASES[0]
     for mode, name in ("ethernet", "Ethernet"), ("verbs", "verbs"):
-        port = field.get(Baseline, mode, name)
-        with port.prepared(case):
-            mpps = statistics.median(port.measure(case) for _ in range(ROUNDS))
+        port = field.start(Baseline, Case("", **ONE_FLOW), mode, name)
+        mpps = statistics.median(port.measure() for _ in range(ROUNDS))
         cycles = port.load.shared.cycles_per_second / mpps / 1e6
-        print(f"{f'The {name} port alone, in and out':41}{mpps:7.1f}{cycles:7.0f}")
+        print(f"{f'The {name} port alone, in and out':45}{mpps:6.1f}{cycles:7.0f}")
 
 
 def main():
+    parser = argparse.ArgumentParser("python3 -m tests.bench", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the cases whose names match this")
+    parser.add_argument("--grout", action="store_true", help="add grout, whose root `make bench-grout` builds")
+    parser.add_argument("--against", type=Path, action="append", default=[], help="add another build of the dataplane")
+    options = parser.parse_args()
+
     build_l3fwd()
     LOG.unlink(missing_ok=True)
-    chosen = [case for case in CASES if re.search("".join(sys.argv[1:]), case.name)]
-    results = []
+    if options.grout:
+        print(f"grout is Debian's build of {grout.version()}")
     print(f"\n{HEADING}")
-    for _, group in itertools.groupby(chosen, key=lambda case: case.tables):
-        cases = list(group)
-        with Field() as field:
-            for case in cases:
-                results.append(
-                    compare(case, field.get(Ours, case.tables, case.workers, case.way), field.peers_for(case))
-                )
-                show(results[-1])
-            if translated := [case for case in cases if case.way is HostRoute.TRANSLATED]:
-                show_time_to_offload(field.get(Ours, translated[0].tables, 1, HostRoute.TRANSLATED))
-    with Field() as field:
-        show_ports_own_cost(field)
-    print("\nCycles include the ports', which are in memory: no real adapter is in these figures.")
+    results = []
+    for case in CASES:
+        if re.search(options.pattern, case.name):
+            with Field() as field:
+                results.append(compare(case, field, options))
+            show(results[-1])
     (BUILD / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
+    if not options.pattern:
+        with Field() as field:
+            show_time_to_offload(field)
+            show_ports_own_cost(field)
+    print("\nCycles include the ports', which are in memory: no real adapter is in these figures.")
 
 
 main()

@@ -3,69 +3,35 @@
 import dataclasses
 import enum
 import functools
-import itertools
 import random
-import struct
-from ipaddress import ip_address
 
-from scapy.layers.inet import TCP, UDP
-from scapy.packet import Raw
-from scapy.utils import checksum
-
-from tests.support.dataplane.packets import checksums_are_right, ip
+from tests.support.dataplane.packets import checksums_are_right
 
 from .load import STAMP_OFFSET, TEMPLATE_MAX
-from .tables import FIRST_PEER, HOST, PUBLIC, Tables
+from .packets import SYN, Flow
+from .tables import FAR_HOSTS, GROUP, HOST, PUBLIC, Tables
 
-SMALLEST = (46,)  # This is the IP packet in a 64-byte frame. UDP over IPv6 needs two bytes more.
-IMIX = (46,) * 7 + (576,) * 4 + (1500,)
-SMALL_MTU, MSS, JUMBO = 2044, 2004, 9000
+SMALL_MTU, MSS, JUMBO, HEADERS = 2044, 2004, 9000, 40
 PIECES = 5  # A jumbo packet is split into this many packets at the small MTU.
-RANDOM_DESTINATIONS = 65536
-GROUP = ip_address("233.252.0.1")
+CYCLE, SEGMENT_CYCLE = 65536, 4096  # The load repeats itself after this many packets.
 
 
-class HostRoute(enum.Enum):
-    ROUTED, BRIDGED, MULTICAST, TRANSLATED = range(4)
+class Traffic(enum.StrEnum):
+    """A cluster's traffic is TCP among many hosts. Datagrams are the smallest UDP packets."""
+
+    CLUSTER, DATAGRAMS = "cluster", "datagrams"
+
+
+class Setting(enum.Enum):
+    PLAIN, BRIDGE, MULTICAST, NAT, FIREWALL, TRANSLATE, ONE_ROUTER, TWO_ROUTERS, VLAN, VRFS = range(10)
 
 
 class Work(enum.Enum):
     FORWARD, CLAMP, CUT, MERGE, FRAGMENT = range(5)
 
 
-def padded(headers, size):
-    return bytes(headers / Raw(bytes(max(size - len(headers), 0))))
-
-
-def with_ipv4_checksum(packet):
-    header = packet[:10] + bytes(2) + packet[12:20]
-    return header[:10] + checksum(header).to_bytes(2) + packet[12:]
-
-
-def destination_of(packet):
-    return ip_address(packet[16:20] if packet[0] >> 4 == 4 else packet[24:40])
-
-
-def readdressed(packet, destination):
-    if destination.version == 6:
-        return packet[:24] + destination.packed + packet[40:]
-    return with_ipv4_checksum(packet[:16] + destination.packed + packet[20:])
-
-
-def flow_packet(source, destination, ports):
-    """Returns the smallest UDP packet between these addresses and ports, with a correct checksum."""
-    addresses, size = ip_address(source).packed + ip_address(destination).packed, SMALLEST[0]
-    header = struct.pack(">HHH", *ports, size - 20)
-    udp_checksum = checksum(addresses + struct.pack(">HH", 17, size - 20) + header) or 0xFFFF
-    start = struct.pack(">BxH2xHBB2x", 0x45, size, 0x4000, 64, 17)
-    return with_ipv4_checksum(start + addresses + header + udp_checksum.to_bytes(2)).ljust(size, b"\0")
-
-
-def after_a_hop(packet):
-    """Returns the packet as a router would forward it. It avoids scapy, which is too slow for 60,000 packets."""
-    if packet[0] >> 4 == 6:
-        return packet[:7] + bytes([packet[7] - 1]) + packet[8:]
-    return with_ipv4_checksum(packet[:8] + bytes([packet[8] - 1]) + packet[9:])
+class Change(enum.Enum):
+    ROUTES, PATHS = range(2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,12 +40,14 @@ class Case:
     to_infiniband: bool = True
     transport: str = "UD"
     family: int = 4
-    sizes: tuple[int, ...] = SMALLEST
-    tables: Tables = dataclasses.field(default_factory=Tables)
+    traffic: Traffic = Traffic.CLUSTER
+    tables: Tables = Tables(peers=1000)
+    flow_count: int = 8000
+    setting: Setting = Setting.PLAIN
     work: Work = Work.FORWARD
+    change: Change | None = None
     workers: int = 1
-    way: HostRoute = HostRoute.ROUTED
-    flows: int = 0
+    is_cold: bool = False  # The payload is not in the cache, as when a real adapter has written it.
 
     @property
     def name(self):
@@ -87,64 +55,70 @@ class Case:
         return f"{way} IPv{self.family} {self.detail}"
 
     @functools.cached_property
+    def plain(self):
+        """Returns the case that the other programs run, which only route. rte_gro is given a single flow."""
+        if self.work is Work.MERGE:
+            return dataclasses.replace(self, flow_count=1)
+        if self.setting in {Setting.NAT, Setting.MULTICAST}:
+            return dataclasses.replace(self, setting=Setting.PLAIN)
+        return self
+
+    @functools.cached_property
     def peers_by_destination(self):
         return self.tables.destinations(self.family)
 
     @functools.cached_property
-    def routed(self):
-        """Returns the case that the other programs run instead, because they do no bridging, NAT or multicast."""
-        return self if self.way is HostRoute.ROUTED else dataclasses.replace(self, way=HostRoute.ROUTED)
+    def flows(self):
+        clients = list(self.peers_by_destination)
+        servers = FAR_HOSTS if self.setting in {Setting.ONE_ROUTER, Setting.TWO_ROUTERS} else [HOST[self.family]]
+        return [
+            Flow(servers[n % len(servers)], clients[n % len(clients)], 10_000 + n % 50_000, 2049 + n // 50_000)
+            for n in range(self.flow_count)
+        ]
 
-    def header(self, to_infiniband, **fields):
-        ends = HOST[self.family], str(FIRST_PEER[self.family])
-        return ip(self.family, *(ends if to_infiniband else reversed(ends)), **fields)
+    def as_seen(self, flow, on_ethernet, to_infiniband):
+        """Returns the flow with the addresses that its packets have on that side. NAT keeps the ports."""
+        if self.setting is Setting.MULTICAST:
+            return dataclasses.replace(flow, **{"client" if to_infiniband else "server": GROUP})
+        return dataclasses.replace(flow, client=PUBLIC) if self.setting is Setting.NAT and on_ethernet else flow
 
-    def _flow_packet(self, ports, has_crossed):
-        """Returns a flow's packet as it looks before or after it has crossed the gateway.
-
-        NAT keeps the port of the host on InfiniBand, so the ports are the same on both sides.
-        """
-        is_hidden = self.way is HostRoute.TRANSLATED and has_crossed != self.to_infiniband
-        ends = HOST[4], PUBLIC if is_hidden else FIRST_PEER[4]
-        return flow_packet(*(ends if self.to_infiniband else reversed(ends)), ports)
-
-    def _packets_of_flows(self):
-        """Returns one round of packets in a random order, in which each flow occurs at least once."""
-        ports = [(10_000 + number % 50_000, 9 + number // 50_000) for number in range(self.flows)]
-        packets = [self._flow_packet(each[::-1] if self.to_infiniband else each, False) for each in ports]
-        chance = random.Random(0)
-        return chance.sample(packets + chance.choices(packets, k=TEMPLATE_MAX - self.flows), TEMPLATE_MAX)
+    def _kinds(self, on_ethernet):
+        """Returns each different packet of the load, as it looks on that side of the gateway."""
+        way = self.to_infiniband
+        flows = [self.as_seen(flow, on_ethernet, way) for flow in self.flows]
+        if self.work is Work.CLAMP:
+            return [flow.segment(way, flags=SYN, mss=JUMBO - HEADERS) for flow in flows]
+        if self.work is Work.FRAGMENT:
+            return [flow.datagram(way, JUMBO, flags=0) for flow in flows]
+        if self.work in {Work.CUT, Work.MERGE}:
+            size, turns = JUMBO if self.work is Work.CUT else SMALL_MTU, range(SEGMENT_CYCLE // len(flows))
+            return [flow.segment(way, size, (size - HEADERS) * turn) for turn in turns for flow in flows]
+        if self.traffic is Traffic.DATAGRAMS:
+            return [flow.datagram(way) for flow in flows]
+        # Two flows in three carry data this way, so one packet in three is an acknowledgement.
+        return [flow.segment(way, SMALL_MTU if number % 3 else 0) for number, flow in enumerate(flows)]
 
     @functools.cached_property
     def packets(self):
-        if self.flows:
-            return self._packets_of_flows()
-        header = self.header(self.to_infiniband, **({"flags": 0} if self.work is Work.FRAGMENT else {}))
-        if self.work is Work.CLAMP:
-            return [bytes(header / TCP(flags="S", options=[("MSS", 8960)]))]
-        if self.work is Work.CUT:
-            return [padded(header / TCP(flags="A"), JUMBO)]
-        if self.work is Work.MERGE:
-            return [padded(header / TCP(flags="A", sport=80, dport=20, seq=MSS * n), SMALL_MTU) for n in range(64)]
-
-        chance = random.Random(0)
-        packets = [padded(header / UDP(sport=9, dport=9, chksum=0), size) for size in self.sizes]
-        if self.way is HostRoute.MULTICAST:
-            return [readdressed(packet, GROUP) for packet in packets]
-        if len(self.peers_by_destination) > 1:
-            destinations = chance.choices(list(self.peers_by_destination), k=RANDOM_DESTINATIONS)
-            return [readdressed(packets[0], destination) for destination in destinations]
-        return chance.choices(packets, k=1024) if len(packets) > 1 else packets
+        """Returns one cycle of the load. Flows that are cut or merged take turns, and others come in random order."""
+        kinds = self._kinds(self.to_infiniband)
+        if len(kinds) == 1 or self.work in {Work.CUT, Work.MERGE}:
+            return kinds
+        chance, count = random.Random(0), CYCLE if len(kinds) <= CYCLE else TEMPLATE_MAX
+        return chance.sample(kinds + chance.choices(kinds, k=count - len(kinds)), count)
 
     def rate(self, outflow):
         """Returns how many million packets went in each second, as calculated from what came out."""
         if self.work is Work.MERGE:
-            return (outflow.bytes_per_second - (SMALL_MTU - MSS) * outflow.packets_per_second) / MSS / 1e6
+            return (outflow.bytes_per_second - HEADERS * outflow.packets_per_second) / MSS / 1e6
         return outflow.packets_per_second / (PIECES if self.work in {Work.CUT, Work.FRAGMENT} else 1) / 1e6
 
+    def _key(self, packet):
+        return packet[12:24] if self.family == 4 else packet[8:44]
+
     @functools.cached_property
-    def _by_destination_and_size(self):
-        return {(destination_of(packet), len(packet)): packet for packet in self.packets}
+    def _expected(self):
+        return {self._key(packet): packet for packet in self._kinds(not self.to_infiniband)}
 
     def is_right(self, packet, forward):
         """Returns whether a packet that came out is correct.
@@ -155,42 +129,43 @@ class Case:
             last = {Work.CUT: 984, Work.FRAGMENT: 904}[self.work]
             return len(packet) in {SMALL_MTU, last} and checksums_are_right(packet)
         if self.work is Work.MERGE:
-            return len(packet) <= JUMBO and (len(packet) - 40) % MSS == 0 and checksums_are_right(packet)
-        if self.flows:
-            return packet == forward(self._flow_packet(struct.unpack_from(">HH", packet, 20), True))
-        offered = self._by_destination_and_size.get((destination_of(packet), len(packet)))
-        return offered is not None and packet[:STAMP_OFFSET] == forward(offered)[:STAMP_OFFSET]
+            return len(packet) <= JUMBO and (len(packet) - HEADERS) % MSS == 0 and checksums_are_right(packet)
+        expected = self._expected.get(self._key(packet), b"")
+        return len(packet) == len(expected) and packet[:STAMP_OFFSET] == forward(expected)[:STAMP_OFFSET]
 
 
-def each_way(detail, transports, families, sizes):
-    choices = itertools.product((True, False), transports, families)
-    return [Case(detail, *choice, sizes) for choice in choices]
+def each_way(detail, **fields):
+    return [Case(detail, to_infiniband, **fields) for to_infiniband in (True, False)]
 
 
-LARGE = Tables(peers=10_000, routes=60_000)
-CUTTING = Case("cut 9000 to 2044", work=Work.CUT)
+ONE_FLOW = {"traffic": Traffic.DATAGRAMS, "tables": Tables(), "flow_count": 1}
+LARGE = {"tables": Tables(peers=10_000, routes=60_000), "flow_count": 60_000}
+CHANGING = {"tables": Tables(peers=10_000), "flow_count": 60_000}
 CASES = [
-    *each_way("64", ("UD", "RC"), (4, 6), SMALLEST),
-    *each_way("2044", ("UD", "RC"), (4, 6), (SMALL_MTU,)),
-    *each_way("IMIX", ("UD", "RC"), (4,), IMIX),
-    *each_way("4092", ("UD",), (4,), (4092,)),
-    *each_way("9000", ("RC",), (4,), (JUMBO,)),
-    *(
-        Case(f"64, {way.name.lower()}", to_infiniband, way=way)
-        for way in (HostRoute.BRIDGED, HostRoute.MULTICAST)
-        for to_infiniband in (True, False)
-    ),
-    *(
-        Case("64, NAT, 100k flows", to_infiniband, way=HostRoute.TRANSLATED, flows=100_000)
-        for to_infiniband in (False, True)
-    ),
-    Case("all SYNs", work=Work.CLAMP),
-    CUTTING,
-    Case("merge 2044 to 9000", to_infiniband=False, work=Work.MERGE),
-    Case("fragment 9000", sizes=(JUMBO,), work=Work.FRAGMENT),
-    Case("64, two workers", workers=2),
-    dataclasses.replace(CUTTING, detail="cut, two workers", workers=2),
-    Case("10k peers", tables=Tables(peers=10_000)),
-    Case("60k routes", tables=Tables(routes=60_000)),
-    *(Case("10k peers 60k routes", family=family, tables=LARGE) for family in (4, 6)),
+    *each_way("TCP, 1k hosts"),
+    *each_way("TCP, 1k hosts", family=6),
+    *(Case("TCP, 10k peers 60k routes", family=family, **LARGE) for family in (4, 6)),
+    *each_way("TCP, 1k hosts", transport="RC"),
+    Case("TCP, a VLAN", setting=Setting.VLAN),
+    Case("TCP, 8 VRFs", setting=Setting.VRFS),
+    Case("TCP, one router", False, setting=Setting.ONE_ROUTER),
+    Case("TCP, two routers", False, setting=Setting.TWO_ROUTERS),
+    *each_way("TCP, one translate flow", setting=Setting.TRANSLATE),
+    *each_way("TCP, NAT", setting=Setting.NAT),
+    *(Case("TCP, firewall", False, family=family, setting=Setting.FIREWALL) for family in (4, 6)),
+    Case("TCP, 100 route changes/s", change=Change.ROUTES, **CHANGING),
+    Case("TCP, 100 path changes/s", change=Change.PATHS, **CHANGING),
+    Case("TCP, all SYNs", work=Work.CLAMP),
+    Case("cut, 64 flows", work=Work.CUT, flow_count=64, is_cold=True),
+    Case("merge, one flow", False, work=Work.MERGE, flow_count=1, is_cold=True),
+    Case("merge, 64 flows", False, work=Work.MERGE, flow_count=64, is_cold=True),
+    Case("TCP, two workers", workers=2),
+    Case("cut, two workers", work=Work.CUT, flow_count=64, workers=2),
+    *each_way("one flow", **ONE_FLOW),
+    *each_way("one flow", family=6, **ONE_FLOW),
+    *each_way("one flow", transport="RC", **ONE_FLOW),
+    *each_way("one flow, bridged", setting=Setting.BRIDGE, **ONE_FLOW),
+    *each_way("one flow, multicast", setting=Setting.MULTICAST, **ONE_FLOW),
+    *each_way("NAT, 100k flows", setting=Setting.NAT, **ONE_FLOW | {"flow_count": 100_000}),
+    Case("fragment 9000", work=Work.FRAGMENT, **ONE_FLOW),
 ]

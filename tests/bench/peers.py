@@ -1,6 +1,5 @@
 """Runs the programs that we compare the dataplane with: DPDK's sample router l3fwd, and the modes of baseline.c."""
 
-import contextlib
 import re
 import shutil
 import signal
@@ -9,11 +8,11 @@ from pathlib import Path
 
 from tests.support.dataplane.network import HOST_MAC
 from tests.support.dataplane.packets import mac_bytes
-from tests.support.dataplane.process import BUILD, DPDK_OPTIONS, cpus_for
+from tests.support.dataplane.process import BUILD, cpus_for
 
-from .cases import after_a_hop, with_ipv4_checksum
 from .contender import DEVICES, Contender
 from .load import Source
+from .packets import after_a_hop, with_ipv4_checksum
 from .tables import ETHERNET_PREFIX, INFINIBAND_PREFIX
 
 EXAMPLES = Path("/usr/share/dpdk/examples")
@@ -46,25 +45,20 @@ class Program(Contender):
 
     source = Source.ETHERNET
 
-    def __init__(self, directory, program, arguments):
-        super().__init__()
-        dpdk = [*DPDK_OPTIONS, "--no-shconf", f"--lcores=0@{cpus_for(1)[1]}", "--vdev=net_null0", "--vdev=net_null1"]
+    def start(self, directory, program, arguments):
+        ports = "--vdev=net_null0", "--vdev=net_null1"
         self.process = subprocess.Popen(
-            [program, *dpdk, "--", *arguments],
+            [program, *self.load.dpdk_options, "--no-shconf", f"--lcores=0@{cpus_for(1)[1]}", *ports, "--", *arguments],
             env={"LD_PRELOAD": DEVICES, "LOAD": str(self.load.descriptor), "RUNTIME_DIRECTORY": directory},
             pass_fds=[self.load.descriptor],
             stdout=subprocess.DEVNULL,
         )
         self.process.send_signal(signal.SIGSTOP)
+        self.load.offer(self.case.packets)
 
-    @contextlib.contextmanager
-    def prepared(self, case):
-        self.load.offer(case.packets)
-        yield
-
-    def measure(self, case):
+    def measure(self):
         self.process.send_signal(signal.SIGCONT)
-        rate = self.checked_rate(case, self.source)
+        rate = super().measure()
         self.process.send_signal(signal.SIGSTOP)
         return rate
 
@@ -76,19 +70,20 @@ class Program(Contender):
 class L3fwd(Program):
     """Runs l3fwd with port 1 in the role of InfiniBand. Packets for Ethernet leave by port 0, where they came in."""
 
-    def __init__(self, directory, tables, lookup):
-        self.name = f"l3fwd {lookup}"
+    def __init__(self, directory, case, lookup):
+        super().__init__(f"l3fwd {lookup}", case.plain)
+        tables = case.tables
         options = ["-p3", "--config=(0,0,0),(1,0,0)", "--relax-rx-offload", f"--lookup={lookup}"]
         for family in 4, 6:
             far = [INFINIBAND_PREFIX[family], *(tables.route(family, number) for number in range(tables.routes))]
             path = directory / f"routes{family}"
             path.write_text(f"R{ETHERNET_PREFIX[family]} 0\n" + "".join(f"R{prefix} 1\n" for prefix in far))
             options.append(f"--rule_ipv{family}={path}")
-        super().__init__(directory, L3FWD, [*options, *(f"--eth-dest={port},{HOST_MAC}" for port in (0, 1))])
+        self.start(directory, L3FWD, [*options, *(f"--eth-dest={port},{HOST_MAC}" for port in (0, 1))])
 
-    def is_right(self, case, sample):
+    def is_right(self, sample):
         # l3fwd leaves the IPv6 hop limit alone, and its IPv4 checksum misses a carry.
-        packet = sample.packet
+        case, packet = self.case, sample.packet
         if case.family == 4:
             packet = with_ipv4_checksum(packet)
         way = sample.queue, bytes(sample.link_header[:6])
@@ -97,11 +92,11 @@ class L3fwd(Program):
 
 
 class Baseline(Program):
-    def __init__(self, directory, mode, name):
-        self.name = name
-        super().__init__(directory, BUILD / "dataplane/baseline", [mode])
+    def __init__(self, directory, case, mode, name):
+        super().__init__(name, case.plain)
+        self.start(directory, BUILD / "dataplane/baseline", [mode])
         if mode == "verbs":
             self.source, self.load.shared.qpn = Source.INFINIBAND, FIRST_QPN
 
-    def is_right(self, case, sample):
-        return case.is_right(sample.packet, bytes)
+    def is_right(self, sample):
+        return self.case.is_right(sample.packet, bytes)

@@ -1,6 +1,6 @@
 """Checks that the benchmark's set-up code still works with the gateway. Nothing here is timed."""
 
-from tests.bench.cases import CASES, HostRoute
+from tests.bench.cases import CASES
 from tests.bench.control import cases, rig
 from tests.bench.load import Source
 from tests.bench.ours import Ours
@@ -14,34 +14,34 @@ def test_the_control_plane_runs_on_in_memory_devices():
         assert running.gauge("connections") == 10
 
 
+def started(directory, name):
+    return Ours(directory, next(each for each in CASES if each.name == name))
+
+
 def test_each_of_100_000_flows_finds_a_place_in_both_directions(tmp_path):
-    case = next(each for each in CASES if each.way is HostRoute.TRANSLATED and each.to_infiniband)
-    ours = Ours(tmp_path, case.tables, case.workers, case.way)
+    ours = started(tmp_path, "Ethernet>UD IPv4 NAT, 100k flows")
     try:
-        with ours.prepared(case):
-            assert ours.network.call("GetCounters")["gauges"]["offloads"] == 200_000
+        assert ours.gauge("offloads") == 200_000
     finally:
         ours.stop()
 
 
 def test_an_overloaded_worker_keeps_its_ring_shallow_until_it_keeps_up_again(tmp_path):
     """This is here because only the benchmark's wire never runs dry."""
-    case = next(each for each in CASES if each.name == "UD>Ethernet IPv4 64")
-    ours = Ours(tmp_path, case.tables, case.workers, case.way)
+    ours = started(tmp_path, "UD>Ethernet IPv4 one flow")
 
     def is_deep():
         """A shallow ring and all other queues together hold fewer buffers than a deep ring alone."""
         state = ours.network.call("GetState")
         ring = next(link["receives"] for link in state["links"] if link["name"] == "ib0")
-        return state["buffers"] - ours.network.call("GetCounters")["gauges"]["free_buffers"] >= ring
+        return state["buffers"] - ours.gauge("free_buffers") >= ring
 
     try:
-        with ours.prepared(case):
-            # Meeting the peers floods the ring too, so it may begin shallow.
-            wait_for(is_deep, "the ring to be deep")
-            ours.load.start(Source.INFINIBAND)
-            wait_for(lambda: not is_deep(), "the ring to give up buffers")
-            ours.load.stop()
-            wait_for(is_deep, "the ring to be deep again")
+        # Meeting the peers floods the ring too, so it may begin shallow.
+        wait_for(is_deep, "the ring to be deep")
+        ours.load.start(Source.INFINIBAND)
+        wait_for(lambda: not is_deep(), "the ring to give up buffers")
+        ours.load.stop()
+        wait_for(is_deep, "the ring to be deep again")
     finally:
         ours.stop()

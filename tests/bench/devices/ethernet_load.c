@@ -14,6 +14,11 @@
 
 enum { RING = 1024, BATCH = 32 };
 
+/* grout's build sets a flag here, since grout leaves the IP header's checksum to a NIC that checks it. */
+#ifndef RECEIVE_FLAGS
+#define RECEIVE_FLAGS 0
+#endif
+
 struct descriptor {
     uint64_t address;
     uint32_t length, type;
@@ -50,7 +55,8 @@ int rte_eth_dev_get_supported_ptypes(uint16_t port, uint32_t mask, uint32_t *typ
 struct rte_mempool *rte_pktmbuf_pool_create(const char *name, unsigned count, unsigned cache,
                                             uint16_t private_size, uint16_t size, int socket)
 {
-    return REAL(rte_pktmbuf_pool_create)(name, count, cache, PACKET_PRIVATE_SIZE,
+    load_open();
+    return REAL(rte_pktmbuf_pool_create)(name, count + (size ? load->ballast : 0), cache, PACKET_PRIVATE_SIZE,
                                          size ? RTE_PKTMBUF_HEADROOM + HEAD_ROOM : 0, socket);
 }
 
@@ -80,13 +86,15 @@ void *ethernet_wire_open(uint16_t port, uint16_t queue, struct rte_mempool *pool
     load_open();
     wire->port = port;
     wire->pool = pool;
+    if (port == 0)
+        load_pool = pool;
     rte_eth_macaddr_get(port, &wire->mac);
     refill(wire);
     return wire;
 }
 
 /* This plays the NIC, which writes frames into the posted buffers. */
-static void arrive(struct wire *wire, unsigned count)
+static __rte_always_inline void arrive(struct wire *wire, unsigned count, bool is_tagged)
 {
     const struct load *from = load;
     /* This is the MAC of 233.252.0.1. */
@@ -95,14 +103,21 @@ static void arrive(struct wire *wire, unsigned count)
     uint32_t type =
         header.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV6;
     struct arrivals arrivals = wire->arrivals;
-    uint32_t head = wire->receives.head;
+    uint32_t head = wire->receives.head, size = sizeof(header) + (is_tagged ? RTE_VLAN_HLEN : 0);
 
     for (unsigned i = 0; i < count; i++) {
         volatile struct descriptor *descriptor = &wire->receives.descriptors[(head + i) % RING];
         uint8_t *frame = (uint8_t *)descriptor->address;
 
         memcpy(frame, &header, sizeof(header));
-        descriptor->length = sizeof(header) + load_arrive(from, &arrivals, frame + sizeof(header));
+        if (is_tagged) {
+            rte_be16_t *tag = (rte_be16_t *)(frame + 2 * RTE_ETHER_ADDR_LEN);
+
+            tag[0] = RTE_BE16(RTE_ETHER_TYPE_VLAN);
+            tag[1] = rte_cpu_to_be_16(from->channels[arrivals.next & from->template_mask]);
+            tag[2] = header.ether_type;
+        }
+        descriptor->length = size + load_arrive(from, &arrivals, frame + size);
         descriptor->type = RTE_PTYPE_L2_ETHER | type;
     }
     wire->arrivals = arrivals;
@@ -118,7 +133,10 @@ uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_
         return 0;
 
     unsigned count = load_due(&wire->arrivals, RTE_MIN(ring->tail - head, (uint32_t)room));
-    arrive(wire, count);
+    if (unlikely(load->has_channels))
+        arrive(wire, count, true);
+    else
+        arrive(wire, count, false);
     for (unsigned i = 0; i < count; i++, head++) {
         volatile struct descriptor *descriptor = &ring->descriptors[head % RING];
         struct rte_mbuf *frame = ring->buffers[head % RING];
@@ -126,11 +144,14 @@ uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_
         uint32_t length = descriptor->length;
 
         /* The mbuf is filled in with two stores, as in DPDK's vector drivers. */
-        *(__m128i *)&frame->rearm_data = _mm_setr_epi16(RTE_PKTMBUF_HEADROOM, 1, 1, 0, 0, 0, 0, 0);
+        *(__m128i *)&frame->rearm_data =
+            _mm_setr_epi16(RTE_PKTMBUF_HEADROOM, 1, 1, 0, RECEIVE_FLAGS, 0, 0, 0);
         *(__m128i *)&frame->rx_descriptor_fields1 = _mm_setr_epi32(descriptor->type, length, length, 0);
         frames[i] = frame;
     }
     ring->head = head;
+    if (unlikely(load->ballast))
+        load_cool_pool();
     refill(wire);
     return count;
 }

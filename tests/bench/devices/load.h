@@ -41,16 +41,20 @@ struct load {
     uint64_t cycles_per_second;
     _Atomic uint64_t sample_count;
     uint64_t is_multicast; /* This is set once, before the multicast load begins. */
-    uint64_t unused[2];
+    uint64_t has_channels; /* Each packet comes with the VLAN or the QPN that `channels` gives it. */
+    /* A buffer is used again only after this many others. It is set before the start. */
+    uint32_t ballast;
+    uint32_t is_timed; /* Each paced packet carries the time at which it was due. */
 
     struct {
-        volatile uint64_t packets, bytes;
-        uint64_t unused[6];
+        volatile uint64_t packets, bytes, posts;
+        uint64_t unused[5];
     } sent[SENDER_MAX];
     uint32_t latencies[LATENCY_STEPS];
     uint16_t lengths[TEMPLATE_MAX];
     uint8_t templates[TEMPLATE_MAX][TEMPLATE_SIZE];
     struct sample samples[SAMPLE_MAX];
+    uint16_t channels[TEMPLATE_MAX];
 };
 
 /* This tracks which packet arrives next at one receive queue, and when. */
@@ -61,7 +65,12 @@ struct arrivals {
 
 extern struct load *load;
 
+extern struct rte_mempool *load_pool;
+
 void load_open(void);
+
+/* Makes the pool hand out buffers next that have long been unused. Only one worker may call this. */
+void load_cool_pool(void);
 
 /* Returns how many packets have arrived by now, up to `room`. */
 static inline unsigned load_due(struct arrivals *arrivals, unsigned room)
@@ -84,7 +93,8 @@ static inline uint32_t load_arrive(const struct load *from, struct arrivals *arr
 
     memcpy(ip, from->templates[number], TEMPLATE_SIZE);
     if (__builtin_expect(arrivals->next_at != 0, 0)) {
-        memcpy(ip + STAMP_OFFSET, &arrivals->next_at, sizeof(arrivals->next_at));
+        if (from->is_timed)
+            memcpy(ip + STAMP_OFFSET, &arrivals->next_at, sizeof(arrivals->next_at));
         arrivals->next_at += from->interval;
     }
     return from->lengths[number];

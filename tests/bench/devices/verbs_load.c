@@ -104,6 +104,11 @@ void verbs_wire_before_poll(struct completion_queue *queue, int room)
         ((uint8_t *)work_at(&receives, receives.done + i)->buffers[0].addr)[GRH_DESTINATION] = 0xff;
         completion_at(&completions, completions.tail + i)->wc_flags = IBV_WC_GRH;
     }
+    for (unsigned i = 0; from->has_channels && i < count; i++)
+        completion_at(&completions, completions.tail + i)->qp_num =
+            from->channels[(arrivals.next + i) & from->template_mask];
+    if (from->ballast)
+        load_cool_pool();
     arrivals = due;
     pair->receives->freed = pair->receives->done += count;
     completions_publish(queue, count);

@@ -83,7 +83,7 @@ class Varlink:
 
 
 class Dataplane:
-    def __init__(self, command, directory, environment, descriptors, workers, log=None):
+    def __init__(self, command, directory, environment, descriptors, workers, log=None, dpdk_options=None):
         """Starts the dataplane, which inherits the file descriptors in `descriptors`.
 
         Each key names the environment variable in which an in-memory device finds its descriptor.
@@ -91,7 +91,7 @@ class Dataplane:
         self.path = directory / "dataplane.sock"
         cpus = ",".join(map(str, cpus_for(workers)))
         self.process = subprocess.Popen(
-            [*command, "--socket", self.path, "--cpus", cpus, "--", *DPDK_OPTIONS],
+            [*command, "--socket", self.path, "--cpus", cpus, "--", *(dpdk_options or DPDK_OPTIONS)],
             env={
                 **environment,
                 "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
