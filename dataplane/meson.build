@@ -18,6 +18,8 @@ if get_option('b_sanitize') == 'thread'
   add_project_arguments('-DRTE_USE_C11_MEM_MODEL', '-Wno-tsan', language: 'c')
   # The loader would choose among a function's versions before the sanitizer has started.
   add_project_arguments('-Dtarget_clones(...)=noinline', language: 'c')
+  # It cannot see the loads of a gather instruction, so the fast path runs its plain version.
+  add_project_arguments('-D__builtin_cpu_supports(...)=0', language: 'c')
 endif
 if get_option('fuzz')
   # The alignment check is off because headers are read unaligned, which x86 allows.
@@ -27,6 +29,7 @@ endif
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DALLOW_EXPERIMENTAL_API',
+  '-mtune=generic', # DPDK's flags would tune the code for that oldest CPU.
   '-fno-strict-aliasing', # Headers are read through several types.
   '-Wno-unused-parameter', # Callbacks must have their libraries' signatures.
   '-Wshadow',
@@ -45,8 +48,10 @@ sources = files(
   'packet/headers.c',
   'packet/inbox.c',
   'packet/packet.c',
+  'packet/prefetch.c',
   'packet/punt_queue.c',
   'packet/tcp_options.c',
+  'tables/changes.c',
   'tables/groups.c',
   'tables/links.c',
   'tables/listeners.c',
@@ -55,6 +60,7 @@ sources = files(
   'tables/peers.c',
   'tables/rcu.c',
   'tables/routes.c',
+  'tables/trie.c',
   'ethernet/bond.c',
   'ethernet/device.c',
   'ethernet/drivers.c',
@@ -95,9 +101,19 @@ sources = files(
   'slow_path/local.c',
   'slow_path/multicast.c',
   'slow_path/route.c',
-  'fast_path/batches.c',
+  'fast_path/avx2.c',
+  'fast_path/avx512.c',
+  'fast_path/check.c',
   'fast_path/forward.c',
-  'fast_path/offload_batches.c',
+  'fast_path/groups.c',
+  'fast_path/lookup.c',
+  'fast_path/match.c',
+  'fast_path/offloaded.c',
+  'fast_path/screen.c',
+  'fast_path/send.c',
+  'fast_path/syns.c',
+  'fast_path/versions.c',
+  'fast_path/walk.c',
   'worker/sleep.c',
   'worker/sources.c',
   'worker/worker.c',
@@ -187,6 +203,20 @@ executable(
   '../tests/dataplane/offload_table.c',
   objects: program.extract_objects('netfilter/offloads.c', 'packet/checksum.c', 'base/failure.c'),
   dependencies: dpdk,
+)
+executable(
+  'fast-path-versions',
+  '../tests/dataplane/fast_path_versions.c',
+  objects: program.extract_objects(
+    'fast_path/avx2.c',
+    'fast_path/avx512.c',
+    'fast_path/check.c',
+    'fast_path/match.c',
+    'fast_path/versions.c',
+    'fast_path/walk.c',
+    'packet/checksum.c',
+  ),
+  dependencies: [dpdk, verbs],
 )
 
 if get_option('fuzz')

@@ -3,6 +3,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+struct prefix prefix_around(union address address, unsigned length)
+{
+    const unsigned bits = length + (address_is_ipv4(address) ? 96 : 0);
+
+    for (unsigned byte = bits / 8; byte < sizeof(address); byte++)
+        address.bytes[byte] &= byte == bits / 8 ? 0xff00 >> bits % 8 : 0;
+    return (struct prefix){address, length};
+}
+
 bool address_parse(const char *text, union address *address)
 {
     rte_be32_t ipv4;
@@ -28,8 +37,10 @@ bool prefix_parse(const char *text, struct prefix *prefix)
         return false;
 
     unsigned long length = strtoul(slash + 1, &end, 10);
-    prefix->length = (uint8_t)length;
-    return end != slash + 1 && *end == '\0' && length <= (address_is_ipv4(prefix->address) ? 32U : 128U);
+    if (end == slash + 1 || *end != '\0' || length > (address_is_ipv4(prefix->address) ? 32U : 128U))
+        return false;
+    *prefix = prefix_around(prefix->address, length);
+    return true;
 }
 
 struct address_text address_format(union address address)

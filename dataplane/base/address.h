@@ -7,6 +7,11 @@
 
 #include <rte_byteorder.h>
 
+/* Fields of headers are read through these, since a header may lie at any address. */
+typedef uint16_t any_uint16 __attribute__((aligned(1)));
+typedef uint32_t any_uint32 __attribute__((aligned(1)));
+typedef uint64_t any_uint64 __attribute__((aligned(1)));
+
 /* Holds an IPv6 address, a GID, or an IPv4 address in its mapped form (::ffff:a.b.c.d). */
 union address {
     uint8_t bytes[16];
@@ -41,6 +46,21 @@ static inline union address address_from_ipv6(const void *bytes)
 static inline bool address_is_ipv4(union address address)
 {
     return address.halves[0] == 0 && address.words[2] == RTE_BE32(0xffff);
+}
+
+/* Returns the address as it lies in a header, which for IPv4 is without the mapping's prefix. */
+static inline const uint8_t *address_bytes(const union address *address)
+{
+    return address->bytes + (address_is_ipv4(*address) ? 12 : 0);
+}
+
+/* Returns the last word of an address that lies in a header. The hosts of a subnet differ there. */
+static inline rte_be32_t address_end(const uint8_t *bytes, bool is_ipv6)
+{
+    rte_be32_t end;
+
+    memcpy(&end, bytes + (is_ipv6 ? 12 : 0), sizeof(end));
+    return end;
 }
 
 static inline bool address_equal(union address a, union address b)
@@ -109,7 +129,11 @@ static inline bool address_is_routable(union address address)
     return address_is_ipv4(address) ? ipv4_is_routable(address.words[3]) : ipv6_is_routable(address);
 }
 
+/* Returns the prefix of that length which contains the address. */
+struct prefix prefix_around(union address address, unsigned length);
+
 bool address_parse(const char *text, union address *address);
+/* Any bits of the address beyond the prefix's length are cleared. */
 bool prefix_parse(const char *text, struct prefix *prefix);
 struct address_text address_format(union address address);
 

@@ -114,7 +114,8 @@ struct counters {
     struct traffic links[LINK_MAX];
     uint64_t events[EVENT_COUNT];
     uint64_t drops[DROP_REASON_COUNT];
-    uint64_t busy_cycles; /* Only rounds that found work count as busy. */
+    uint64_t busy_cycles;       /* Only rounds that found work count as busy. */
+    uint64_t slow_path_packets; /* The fast path has passed on this many. */
 };
 
 /* Each thread has its own counters and no other thread reads them, so they need no atomics. */

@@ -4,7 +4,8 @@
 enum {
     WORKER_MAX = 16,
     LINK_MAX = 32,
-    ROUTE_MAX = 200000, /* IPv4 and IPv6 may each have this many. */
+    ROUTE_MAX = 200000,     /* IPv4 and IPv6 may each have this many. */
+    TRIE_NODE_MAX = 196608, /* The routes of all VRFs share these. Each takes 1 kB. */
     NEXT_HOP_MAX = 32768,
     MULTIPATH_MAX = 64, /* One route may have this many next hops. */
     NEIGHBOUR_MAX = 65536,
@@ -23,7 +24,8 @@ enum {
     /* The rings of the workers whose QPN hosts are not told are this many times smaller. */
     SPARE_RING_DIVISOR = 8,
 
-    BURST_MAX = 32,
+    BURST_MAX = 64,
+    RECEIVE_BATCH = 32, /* InfiniBand receive buffers are posted this many at a time. */
     /* A packet is cut or fragmented into at most this many pieces, enough for 65535 bytes at MTU 576. */
     PIECES_MAX = 160,
 

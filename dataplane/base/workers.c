@@ -9,7 +9,6 @@
 unsigned worker_count;
 _Thread_local unsigned this_worker;
 _Thread_local uint64_t worker_now;
-_Atomic uint32_t tables_generation = 1;
 
 static struct __rte_cache_aligned {
     atomic_bool is_sleepy;

@@ -18,12 +18,6 @@ extern _Thread_local unsigned this_worker;
 /* A worker reads the clock once per round, and all code that it calls uses this value. */
 extern _Thread_local uint64_t worker_now;
 
-/*
- * This grows with every change that affects forwarding. A cached adjacency is valid only in the generation in
- * which it was made.
- */
-extern _Atomic uint32_t tables_generation;
-
 static inline uint16_t this_worker_bit(void)
 {
     return 1U << this_worker;

@@ -52,8 +52,7 @@ static void enforce(void *argument)
     link_set open = open_members(bridge_states(bridge));
 
     bridge->up = open != 0;
-    LINK_FOREACH_IN(member, bridge->members)
-    {
+    LINK_FOREACH_IN (member, bridge->members) {
         member->is_leaving = bridge_states(bridge)->leaving & link_bit(member);
         member->is_blocked = !(open & link_bit(member)) && !member->is_leaving;
     }
@@ -63,14 +62,13 @@ static void update_members(struct link *bridge)
 {
     link_set up = 0, were_open = open_members(bridge_states(bridge));
 
-    LINK_FOREACH_IN(member, bridge->members)
-    up |= member->up ? link_bit(member) : 0;
+    LINK_FOREACH_IN (member, bridge->members)
+        up |= member->up ? link_bit(member) : 0;
     if (now_ms() > bridges[bridge->number].new_until)
         bridges[bridge->number].newly_open = 0;
     if (!loop_guard_update(&bridges[bridge->number].guard, up, now_ms()))
         return;
-    LINK_FOREACH_IN(member, open_members(bridge_states(bridge)) & ~were_open)
-    {
+    LINK_FOREACH_IN (member, open_members(bridge_states(bridge)) & ~were_open) {
         if (member->kind == LINK_INFINIBAND || bridge_role(bridge) == ROLE_MASTER) {
             bridges[bridge->number].newly_open |=
                 bridge_role(bridge) == ROLE_MASTER ? bridge->members : link_bit(member);
@@ -105,8 +103,8 @@ void bridge_tick(struct link *bridge)
         return;
     /* The time is set a little early, so that a late timer does not put the probes off by a whole tick. */
     bridges[bridge->number].probes_due = now_ms() + PROBE_INTERVAL_MS * 9 / 10;
-    LINK_FOREACH_IN(member, bridge_states(bridge)->up)
-    send_probe(member);
+    LINK_FOREACH_IN (member, bridge_states(bridge)->up)
+        send_probe(member);
 }
 
 void bridge_set_role(struct link *bridge, enum bridge_role role)
@@ -192,8 +190,8 @@ static link_set ethernet_members(const struct link *bridge)
 {
     link_set set = 0;
 
-    LINK_FOREACH_IN(member, bridge->members)
-    set |= member->kind == LINK_ETHERNET ? link_bit(member) : 0;
+    LINK_FOREACH_IN (member, bridge->members)
+        set |= member->kind == LINK_ETHERNET ? link_bit(member) : 0;
     return set;
 }
 
@@ -218,8 +216,8 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
     }
     if (!(set & open_members(bridge_states(bridge))))
         counters.drops[DROP_link_down]++;
-    LINK_FOREACH_IN(member, set)
-    relay_send(member, frame);
+    LINK_FOREACH_IN (member, set)
+        relay_send(member, frame);
 }
 
 const struct link *bridge_member_for(const struct link *bridge, union address address,

@@ -27,8 +27,8 @@ static void flood(const struct link *from, struct frame frame)
 {
     if (!rte_is_multicast_ether_addr(&frame.header->dst_addr))
         frame.header->dst_addr = group_mac(NO_ADDRESS);
-    LINK_FOREACH_IN(member, link_siblings(from))
-    pass_on(member, frame);
+    LINK_FOREACH_IN (member, link_siblings(from))
+        pass_on(member, frame);
 }
 
 /*
@@ -135,6 +135,6 @@ void relay_introduce(const struct link *from, struct frame frame, link_set membe
         return;
     frame.header->dst_addr =
         resolution_make_announcement(answer, (uint8_t *)(frame.header + 1), frame.size - RTE_ETHER_HDR_LEN);
-    LINK_FOREACH_IN(member, members & link_siblings(from))
-    pass_on(member, frame);
+    LINK_FOREACH_IN (member, members & link_siblings(from))
+        pass_on(member, frame);
 }

@@ -127,7 +127,7 @@ static void show(struct view view)
 void capture_burst(const struct burst *burst)
 {
     for (unsigned place = 0; place < burst->count; place++) {
-        struct rte_mbuf *packet = burst_packet(burst, place, 0);
+        struct rte_mbuf *packet = burst_packet(burst, place);
         struct view view = {packet, packet_link(packet), CAPTURE_RECEIVED, 0,
                             *packet_ethernet_header(packet)};
 

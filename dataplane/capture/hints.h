@@ -1,5 +1,5 @@
 /*
- * Hints are signs of a misconfigured host, such as a packet above its link's MTU. The slow path records them,
+ * Hints are signs of a misconfigured host, such as a packet above its link's MTU. The workers record them,
  * and `applianctl doctor` reads them.
  */
 #pragma once

@@ -31,7 +31,7 @@ static struct talker *slot_for(union address address, int64_t bytes)
 void talkers_sample(const struct burst *burst)
 {
     unsigned place = rte_rand_max(burst->count);
-    struct rte_mbuf *packet = burst_packet(burst, place, 0);
+    struct rte_mbuf *packet = burst_packet(burst, place);
     const void *ip = packet_data(packet);
     int64_t bytes = (int64_t)packet->pkt_len * burst->count;
 

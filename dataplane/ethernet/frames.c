@@ -4,13 +4,23 @@
 
 #include <rte_ethdev.h>
 
+/* This is memmove() without its call. */
+static inline void move_macs(uint8_t *macs, int distance)
+{
+    const uint64_t first = *(any_uint64 *)macs;
+    const uint32_t rest = *(any_uint32 *)(macs + sizeof(first));
+
+    *(any_uint64 *)(macs + distance) = first;
+    *(any_uint32 *)(macs + distance + sizeof(first)) = rest;
+}
+
 /* Removes the tag and returns its VLAN. A tag that carries only a priority gives 0, the untagged link. */
 static uint16_t strip_tag(struct rte_mbuf *frame)
 {
     uint8_t *start = packet_data(frame);
     uint16_t vlan = rte_be_to_cpu_16(((const struct rte_vlan_hdr *)(start + RTE_ETHER_HDR_LEN))->vlan_tci);
 
-    memmove(start + RTE_VLAN_HLEN, start, 2 * RTE_ETHER_ADDR_LEN);
+    move_macs(start, RTE_VLAN_HLEN);
     packet_skip(frame, RTE_VLAN_HLEN);
     return vlan & RTE_ETHER_MAX_VLAN_ID;
 }
@@ -22,7 +32,7 @@ static bool is_tagged(const struct rte_mbuf *frame)
 }
 
 /*
- * Handles tagged, multicast, chained and bad frames. Returns true if it put the frame into the burst at
+ * Handles multicast, chained and bad frames. Returns true if it put the frame into the burst at
  * `place`, and false if it dropped it.
  */
 static __rte_noinline bool receive_unusual(const struct ethernet_port *port, struct rte_mbuf *frame,
@@ -75,40 +85,84 @@ static inline uint64_t six_bytes(const void *memory)
     return bytes << 16;
 }
 
-unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
+/* A usual frame lies where the fast path expects it, in one buffer, and is for the port's own MAC. */
+static inline bool is_usual(const struct rte_mbuf *frame, uint64_t own_mac)
 {
     const struct rte_mbuf usual = {.data_off = RTE_PKTMBUF_HEADROOM, .refcnt = 1, .nb_segs = 1};
-    const uint64_t usual_layout = six_bytes(&usual.rearm_data), no_mac = 1;
-    const struct link *untagged = queue->port->by_vlan[0];
-    const uint64_t own_mac = untagged ? six_bytes(&untagged->mac) : no_mac;
-    const uint16_t port = untagged ? untagged->number : 0;
-    struct rte_mbuf **frames = burst->packets;
-    unsigned count = unlikely(queue->has_socket)
-                         ? packet_socket_receive(&queue->port->socket, frames)
-                         : rte_eth_rx_burst(queue->port_id, queue->number, frames, BURST_MAX);
-    unsigned usual_count = count, kept = 0;
+
+    return likely(six_bytes(&frame->rearm_data) == six_bytes(&usual.rearm_data)) &&
+           likely(six_bytes(head_ip_header(frame) - RTE_ETHER_HDR_LEN) == own_mac) &&
+           likely(frame->data_len > RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN);
+}
+
+/* Takes frames into the burst for as long as they are usual and untagged, and returns how many it took. */
+static unsigned receive_untagged(const struct ethernet_port *port, struct burst *burst, size_t count)
+{
+    const uint64_t own_mac = six_bytes(&port->mac);
+    const uint16_t number = port->by_vlan[0]->number;
     uint64_t bytes = 0;
+    size_t place;
 
-    for (unsigned i = 0; i < count; i++) {
-        const struct rte_ether_hdr *header = (const struct rte_ether_hdr *)head_ip_header(frames[i]) - 1;
-        int length = frames[i]->data_len - RTE_ETHER_HDR_LEN;
+    for (place = 0; place < count; place++) {
+        const struct rte_mbuf *frame = burst->packets[place];
+        const rte_be16_t type = ((const rte_be16_t *)head_ip_header(frame))[-1];
+        const uint64_t size = frame->data_len;
 
-        if (likely(six_bytes(&frames[i]->rearm_data) == usual_layout && length > 0 &&
-                   six_bytes(&header->dst_addr) == own_mac &&
-                   header->ether_type != RTE_BE16(RTE_ETHER_TYPE_VLAN))) {
-            if (unlikely(kept != i))
-                frames[kept] = frames[i];
-            burst_set_metadata(burst, kept++, port, length, header->ether_type);
-            bytes += length;
-        } else {
-            usual_count--;
-            kept += receive_unusual(queue->port, frames[i], burst, kept);
-        }
+        if (!is_usual(frame, own_mac) || unlikely(type == RTE_BE16(RTE_ETHER_TYPE_VLAN)))
+            break;
+        burst_set_metadata(burst, place, number, size - RTE_ETHER_HDR_LEN, type, 0);
+        bytes += size;
     }
-    burst->count = kept;
+    counters.links[number].rx_packets += place;
+    counters.links[number].rx_bytes += bytes - place * RTE_ETHER_HDR_LEN;
+    return place;
+}
+
+/* Takes the frames from `first` on into the burst, whichever link each is of. Returns the burst's size. */
+static __rte_noinline unsigned receive_mixed(const struct ethernet_port *port, struct burst *burst,
+                                             size_t first, size_t count)
+{
+    const uint64_t own_mac = six_bytes(&port->mac);
+    size_t kept = first;
+
+    for (size_t i = first; i < count; i++) {
+        struct rte_mbuf *frame = burst->packets[i];
+        uint8_t *payload = head_ip_header(frame);
+        const struct rte_vlan_hdr *tag = (const void *)payload;
+        const bool has_tag = ((rte_be16_t *)payload)[-1] == RTE_BE16(RTE_ETHER_TYPE_VLAN);
+        const unsigned offset = has_tag ? RTE_VLAN_HLEN : 0;
+        const rte_be16_t type = ((rte_be16_t *)(payload + offset))[-1];
+        const struct link *link =
+            port->by_vlan[has_tag ? rte_be_to_cpu_16(tag->vlan_tci) & RTE_ETHER_MAX_VLAN_ID : 0];
+        const uint64_t length = frame->data_len - RTE_ETHER_HDR_LEN - offset;
+
+        if (unlikely(!is_usual(frame, own_mac) || !link || type == RTE_BE16(RTE_ETHER_TYPE_VLAN))) {
+            kept += receive_unusual(port, frame, burst, kept);
+            continue;
+        }
+
+        const uint16_t number = link->number;
+        if (has_tag)
+            move_macs(payload - RTE_ETHER_HDR_LEN, RTE_VLAN_HLEN);
+        burst->packets[kept] = frame;
+        burst_set_metadata(burst, kept++, number, length, type, offset);
+        counters.links[number].rx_packets++;
+        counters.links[number].rx_bytes += length;
+    }
+    return kept;
+}
+
+__rte_noinline unsigned ethernet_receive(struct ethernet_queue *queue, struct burst *burst)
+{
+    const struct ethernet_port *port = queue->port;
+    const unsigned count = unlikely(queue->has_socket)
+                               ? packet_socket_receive(&queue->port->socket, burst->packets)
+                               : rte_eth_rx_burst(queue->port_id, queue->number, burst->packets, BURST_MAX);
+
+    burst->count = count > 0 && port->by_vlan[0] ? receive_untagged(port, burst, count) : 0;
+    if (burst->count < count)
+        burst->count = receive_mixed(port, burst, burst->count, count);
     queue->frames_received += count;
-    counters.links[port].rx_packets += usual_count;
-    counters.links[port].rx_bytes += bytes;
     return count;
 }
 
@@ -148,7 +202,7 @@ static void insert_tag(struct rte_mbuf *frame, uint16_t vlan)
     packet_skip(frame, -RTE_VLAN_HLEN);
 
     uint8_t *start = packet_data(frame);
-    memmove(start, start + RTE_VLAN_HLEN, 2 * RTE_ETHER_ADDR_LEN);
+    move_macs(start + RTE_VLAN_HLEN, -RTE_VLAN_HLEN);
     ((struct rte_ether_hdr *)start)->ether_type = RTE_BE16(RTE_ETHER_TYPE_VLAN);
     ((struct rte_vlan_hdr *)(start + RTE_ETHER_HDR_LEN))->vlan_tci = rte_cpu_to_be_16(vlan);
 }

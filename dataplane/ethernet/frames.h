@@ -33,6 +33,18 @@ static inline bool ethernet_make_room(struct ethernet_queue *queue, unsigned cou
     return queue->backlog_count + count <= queue->backlog_limit;
 }
 
+/* Lets the backlog grow, and stay unsent between bursts, because more may be appended to its frames. */
+static inline void ethernet_gather(struct ethernet_queue *queue)
+{
+    if (queue->backlog_limit > 0)
+        queue->backlog_limit = ETHERNET_GATHERED_MAX;
+}
+
+static inline bool ethernet_is_gathering(const struct ethernet_queue *queue)
+{
+    return queue->backlog_limit == ETHERNET_GATHERED_MAX;
+}
+
 /* Sends a packet that has an untagged Ethernet header in its headroom. Returns false if it was dropped. */
 bool ethernet_send_framed(const struct link *link, struct rte_mbuf *packet);
 
@@ -44,50 +56,20 @@ static inline bool ethernet_send(const struct link *link, struct rte_mbuf *packe
 }
 
 /*
- * This is the fast path's send. ethernet_make_room() must have succeeded for the whole span. `macs` holds the
- * destination and then the source.
+ * Makes the fast path's packet into a frame. `start` is the first 16 bytes of a tagged frame, of which an
+ * untagged one takes only the MACs.
  */
-static __rte_always_inline void ethernet_send_span(const struct link *link, struct ethernet_queue *queue,
-                                                   struct span span, const struct rte_ether_addr macs[2],
-                                                   rte_be16_t type)
+static __rte_always_inline void ethernet_frame(struct rte_mbuf *head, uint8_t *ip, uint32_t length,
+                                               __m128i start, rte_be16_t type, bool is_tagged)
 {
-    const uint16_t *words = (const uint16_t *)macs;
-    const __m128i header =
-        (__m128i)(__v8hu){words[0], words[1], words[2], words[3], words[4], words[5], type, 0};
-    const unsigned offset = PACKET_OFFSET + span.l3_offset;
-    struct rte_mbuf **backlog = &queue->backlog[queue->backlog_count];
+    const unsigned size = RTE_ETHER_HDR_LEN + (is_tagged ? RTE_VLAN_HLEN : 0);
 
-    queue->backlog_count += span.count;
-    counters.links[link->number].tx_packets += span.count;
-    counters.links[link->number].tx_bytes += span.bytes;
-    if (link->vlan) {
-        const __m128i tagged = (__m128i)(__v8hu){words[0],
-                                                 words[1],
-                                                 words[2],
-                                                 words[3],
-                                                 words[4],
-                                                 words[5],
-                                                 RTE_BE16(RTE_ETHER_TYPE_VLAN),
-                                                 rte_cpu_to_be_16(link->vlan)};
-        const unsigned size = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
-
-        for (unsigned i = 0; i < span.count; i++) {
-            uint8_t *ip = head_ip_header(span.packets[i]) + span.l3_offset;
-
-            head_fill_mbuf(span.packets[i], offset - size, 0, span.metadata[i].length + size);
-            *(__m128i_u *)(ip - size) = tagged;
-            ((rte_be16_t *)ip)[-1] = type;
-            backlog[i] = span.packets[i];
-        }
-        return;
-    }
-    for (unsigned i = 0; i < span.count; i++) {
-        struct rte_mbuf *frame = span.packets[i];
-        uint8_t *ip = head_ip_header(frame) + span.l3_offset;
-
-        head_fill_mbuf(frame, offset - RTE_ETHER_HDR_LEN, 0, span.metadata[i].length + RTE_ETHER_HDR_LEN);
+    head_fill_mbuf(head, PACKET_OFFSET + (ip - head_ip_header(head)) - size, 0, length + size);
+    if (is_tagged) {
+        *(__m128i_u *)(ip - size) = start;
+        ((rte_be16_t *)ip)[-1] = type;
+    } else {
         /* One 16-byte store writes the header, so it must include the IP header's first two bytes. */
-        *(__m128i_u *)(ip - RTE_ETHER_HDR_LEN) = _mm_insert_epi16(header, *(const uint16_t *)ip, 7);
-        backlog[i] = frame;
+        *(__m128i_u *)(ip - size) = _mm_insert_epi32(start, (int)(type | (uint32_t)*(uint16_t *)ip << 16), 3);
     }
 }

@@ -287,11 +287,7 @@ void ethernet_detach(struct ethernet_port *port, uint16_t vlan)
 
 void ethernet_set_listed(struct link *link, bool is_listed)
 {
-    struct ethernet_port *port = link->ethernet;
-
-    if (link->vlan)
-        port->vlan_count += is_listed - (port->by_vlan[link->vlan] != NULL);
-    port->by_vlan[link->vlan] = is_listed ? link : NULL;
+    link->ethernet->by_vlan[link->vlan] = is_listed ? link : NULL;
 }
 
 unsigned ethernet_summary(const struct ethernet_port *port)

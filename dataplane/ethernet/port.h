@@ -14,7 +14,8 @@
 #include "ethernet/packet_socket.h"
 #include "tables/links.h"
 
-enum { ETHERNET_BACKLOG_MAX = BURST_MAX };
+/* Both stay well below the size of the NIC's send ring, so that an idle NIC takes a whole backlog. */
+enum { ETHERNET_BACKLOG_MAX = BURST_MAX, ETHERNET_GATHERED_MAX = 2 * BURST_MAX };
 
 /* This says why idle workers poll a port, instead of sleeping until its interrupts wake them. */
 enum polling {
@@ -56,7 +57,7 @@ struct __rte_cache_aligned ethernet_queue {
     bool receives, has_interrupts, has_socket;
     bool has_standby;   /* The port is an active-backup bond. */
     uint8_t link_count; /* This counts the port's links that the worker has added. */
-    struct rte_mbuf *backlog[ETHERNET_BACKLOG_MAX];
+    struct rte_mbuf *backlog[ETHERNET_GATHERED_MAX];
     struct fair_queue waiting;
     struct wakeups wakeups;
     uint64_t frames_sent_at_check;
@@ -81,8 +82,7 @@ struct ethernet_port {
     struct first_pause first_pause[BOND_MEMBER_MAX];
     struct packet_socket socket; /* Only AF_PACKET ports use this. They have one queue. */
     struct rte_epoll_event socket_wakeup;
-    /* These two change only inside workers_each(). by_vlan[0] is the untagged link. */
-    unsigned vlan_count;
+    /* This changes only inside workers_each(). by_vlan[0] is the untagged link. */
     struct link *by_vlan[RTE_ETHER_MAX_VLAN_ID + 1];
     rte_spinlock_t send_locks[WORKER_MAX];
     struct ethernet_queue queues[]; /* There is one for each worker. */

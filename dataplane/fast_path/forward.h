@@ -6,14 +6,13 @@
 
 #include "packet/burst.h"
 
+void forward_init(void);
+
 /*
- * Forwards a burst from one untagged link. `may_use_rss` allows software RSS, and is set if no other worker
- * polls the link.
+ * Forwards a burst from any mix of links, and keeps each flow in order. `may_use_rss` allows software RSS,
+ * and is set if no other worker polls the source.
  */
 void forward_burst(struct burst *burst, bool may_use_rss);
-
-/* Forwards a burst from any mix of links and VLANs. Each link's packets stay in order. */
-void forward_mixed_burst(struct burst *burst, bool may_use_rss);
 
 /*
  * Takes one packet through the slow path. Its IP header must have been checked, as it has for a held packet,

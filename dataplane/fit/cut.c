@@ -5,6 +5,7 @@
 #include "fit/piece.h"
 #include "packet/checksum.h"
 #include "packet/packet_list.h"
+#include "packet/prefetch.h"
 #include "packet/segment.h"
 #include "packet/tcp_options.h"
 
@@ -74,8 +75,9 @@ struct packet_list tcp_pieces(struct rte_mbuf *packet, const struct headers *hea
     struct sums sums = {.common = header_sum + checksum_finish(varying_sum(headers->tcp))};
 
     for (uint32_t offset = 0; offset < payload_size; offset += step) {
-        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, egress, &sums);
+        prefetch_upcoming(header_size + offset, step);
 
+        struct rte_mbuf *piece = make_piece(packet, headers, offset, step, egress, &sums);
         if (!piece) {
             packet_list_free(&pieces);
             drop(packet, DROP_no_buffer);

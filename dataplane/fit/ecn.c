@@ -1,8 +1,7 @@
 #include "fit/ecn.h"
 
+#include <nmmintrin.h>
 #include <stdatomic.h>
-
-#include <rte_hash_crc.h>
 
 #include "packet/segment.h"
 
@@ -13,7 +12,7 @@ static _Atomic uint32_t classic[PLACES];
 
 static uint32_t hash_endpoint(const union address *address, rte_be16_t port)
 {
-    uint32_t hash = rte_hash_crc(address, sizeof(*address), port);
+    uint32_t hash = _mm_crc32_u64(_mm_crc32_u64(port, address->halves[0]), address->halves[1]);
 
     /* A CRC is linear. Without this step, two endpoints that swap some bits could keep the same sum. */
     return hash * (hash | 1);

@@ -17,10 +17,13 @@ static void decrement_ttl(const struct rte_mbuf *packet, const struct headers *h
 {
     if (!must_decrement_ttl(packet, egress->link))
         return;
-    if (headers->is_ipv6)
+    if (headers->is_ipv6) {
         headers->ipv6->hop_limits--;
-    else
-        ipv4_decrement_ttl(headers->ipv4);
+        return;
+    }
+
+    any_uint32 *word = (any_uint32 *)&headers->ipv4->time_to_live;
+    *word = ipv4_ttl_word_after_hop(*word);
 }
 
 static bool cutting_is_allowed(const struct rte_mbuf *packet, const struct headers *headers,
@@ -113,20 +116,23 @@ void fit_and_send_to_peer(struct rte_mbuf *packet, struct egress *egress)
 {
     struct peer *peer = egress->endpoint.peer;
 
-    if (peer_is_elsewhere(peer)) {
+    /* A peer may have got its worker while this one holds packets for it, and those must go first. */
+    if (peer_is_elsewhere(peer) && hold_ahead(peer) == WAIT_NONE) {
         inbox_handoff(peer->worker, packet);
         return;
     }
 
     uint32_t length = RTE_MIN(packet->pkt_len, egress->endpoint.mtu);
-    enum wait wait = hold_ahead(peer) ?: peer_choose_queue(peer, egress->link, length, &egress->queue);
+    enum wait wait =
+        hold_ahead(peer)
+            ?: peer_choose_queue(peer, egress->endpoint.settings, egress->link, length, &egress->queue);
 
-    if (wait == WAIT_NONE && holds_include(peer) && !send_queue_admits_backlog(egress->queue))
+    if (wait == WAIT_NONE && peer_has_held_packets(peer) && !send_queue_admits_backlog(egress->queue))
         wait = WAIT_QUEUE;
     if (wait != WAIT_NONE) {
         hold_for_peer(packet, peer, wait);
         return;
     }
-    egress->target = peer_target(peer, egress->link);
+    egress->target = peer_target(peer, egress->endpoint.settings, egress->link);
     fit_and_send(packet, egress);
 }

@@ -4,6 +4,7 @@
 #include "fit/cut.h"
 #include "fit/ecn.h"
 #include "packet/checksum.h"
+#include "packet/prefetch.h"
 #include "packet/tcp_options.h"
 
 /* An open segment is a frame that waits for the NIC, to which its session's next segment may be appended. */
@@ -11,9 +12,8 @@ struct open_segment {
     const struct mss_session *session;
     struct rte_mbuf *frame;
     const struct link *link; /* This is NULL if nothing may be appended. */
-    uint64_t
-        /* The queue had this flush count when the frame was added. Once it changes, the frame may be gone. */
-        flush_count;
+    /* The queue had this flush count when the frame was added. Once it changes, the frame may be gone. */
+    uint64_t flush_count;
     bool is_verified;
 };
 
@@ -76,6 +76,18 @@ static bool continues(const struct rte_tcp_hdr *first, uint32_t first_size, cons
            memcmp(first + 1, tcp + 1, next->tcp_size - TCP_HEADER) == 0;
 }
 
+/*
+ * Prefetches where a segment of the same size would be appended, if it would fit. Otherwise that copy would
+ * wait for memory, and hold up every later store.
+ */
+static void prefetch_room(const struct rte_mbuf *frame, uint32_t size, uint32_t room)
+{
+    const uint8_t *end = (uint8_t *)packet_data(frame) + frame->data_len;
+
+    if (size <= room)
+        prefetch_bytes(end, size);
+}
+
 /* Returns whether it has appended the payload. The packet stays with the caller in either case. */
 static bool append(struct open_segment *open, const struct rte_mbuf *packet, const struct headers *headers,
                    uint32_t mtu)
@@ -106,16 +118,18 @@ static bool append(struct open_segment *open, const struct rte_mbuf *packet, con
     ip_set_length(ip, length + size);
     /* The copy comes last, because reading the headers after it would stall until it had finished. */
     packet_append(open->frame, headers->bytes + header_size, size);
+    prefetch_room(open->frame, size, mtu - length - size);
     return true;
 }
 
 void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, struct mss_session *session,
                        uint32_t mtu, const struct egress *egress)
 {
-    const struct ethernet_queue *queue = ethernet_own_queue(egress->link);
+    struct ethernet_queue *queue = ethernet_own_queue(egress->link);
     struct open_segment *open = open_segment_of(session);
     bool is_mergeable = is_mergeable_data(packet, headers);
 
+    prefetch_upcoming(0, mtu);
     if (is_mergeable && open->link == egress->link && open->flush_count == queue->flush_count &&
         append(open, packet, headers, mtu)) {
         IF_CAPTURING(capture_sent(packet, egress->link, egress->mac, ip_ethertype(headers->bytes)));
@@ -128,8 +142,13 @@ void tcp_merge_or_send(struct rte_mbuf *packet, const struct headers *headers, s
         return;
     }
 
+    const uint32_t length = packet->pkt_len;
     bool is_queued = egress_send(egress, packet);
     counters.events[EVENT_forwarded] += is_queued;
+    if (is_mergeable && is_queued) {
+        ethernet_gather(queue);
+        prefetch_room(packet, length - headers->ip_size - headers->tcp_size, mtu - length);
+    }
     *open = (struct open_segment){.session = session,
                                   .frame = packet,
                                   .link = is_queued && is_mergeable ? egress->link : NULL,

@@ -40,10 +40,12 @@ static void clamp(const struct headers *headers, uint32_t mtu)
  * A peer whose SYN offers more than UD can carry will soon be sent that much. This asks for its connection
  * now, so that it opens during TCP's handshake.
  */
-static void connect_early(const struct headers *headers, const struct peer *peer)
+static void connect_early(const struct headers *headers, const struct endpoint *source)
 {
-    if (peer && peer->mode == PEER_ON_DEMAND && !peer->connection &&
-        tcp_mss(headers) > mss_for(headers, peer->datagram_mtu))
+    const struct peer *peer = source->peer;
+
+    if (peer && source->settings.mode == PEER_ON_DEMAND && !peer->connection &&
+        tcp_mss(headers) > mss_for(headers, source->settings.datagram_mtu))
         punt_queue_notify((struct notice){
             .type = NOTICE_CONNECTION_WANTED, .link = peer_link(peer)->number, .mac = peer->mac});
 }
@@ -110,19 +112,34 @@ static struct endpoint source_of(const struct rte_mbuf *syn, const struct header
     return (struct endpoint){.mtu = UINT16_MAX, .mss = MSS_UNSET};
 }
 
+static void clamp_between(const struct headers *headers, const struct endpoint *source,
+                          const struct endpoint *destination)
+{
+    if (mss_mode_between(source, destination) != MSS_OFF && !tcp_is_signed(headers))
+        clamp(headers, RTE_MIN(source->mtu, destination->mtu));
+    connect_early(headers, source);
+}
+
 void mss_adjust(const struct rte_mbuf *syn, const struct headers *headers, const struct egress *egress)
 {
     struct endpoint source = source_of(syn, headers);
     enum mss_mode mode = tcp_is_signed(headers) ? MSS_OFF : mss_mode_between(&source, &egress->endpoint);
     enum mss_direction direction;
-    bool is_settled =
-        mss_direction_of(syn, egress, &direction) && translate(headers, &source, egress, direction, mode);
 
     ecn_note_handshake(headers);
-    if (!is_settled && mode != MSS_OFF)
-        clamp(headers, RTE_MIN(source.mtu, egress->endpoint.mtu));
-    if (!is_settled)
-        connect_early(headers, source.peer);
+    if (!mss_direction_of(syn, egress, &direction) || !translate(headers, &source, egress, direction, mode))
+        clamp_between(headers, &source, &egress->endpoint);
+}
+
+bool mss_clamp(const struct headers *headers, const struct endpoint *source, uint32_t mtu, enum mss_mode mode)
+{
+    const struct endpoint destination = {.mtu = mtu, .mss = mode};
+
+    if (mss_mode_between(source, &destination) == MSS_TRANSLATE)
+        return false;
+    ecn_note_handshake(headers);
+    clamp_between(headers, source, &destination);
+    return true;
 }
 
 void mss_adjust_for_twin(const struct rte_mbuf *syn, const struct headers *headers)

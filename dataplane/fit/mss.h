@@ -1,6 +1,6 @@
 /*
- * Adjusts the MSS in a SYN, so that TCP sends segments that fit the whole path. fit.c calls mss_adjust() for
- * each SYN and SYN-ACK that leaves by a link.
+ * Adjusts the MSS in a SYN, so that TCP sends segments that fit the whole path. This is done to each SYN and
+ * SYN-ACK that leaves by a link.
  *
  * `mss: clamp` lowers the MSS to suit the smaller MTU of the two endpoints. `mss: translate` instead offers
  * the host on Ethernet its full MSS, and records an MSS session, whose segments are then cut and merged.
@@ -26,3 +26,10 @@ bool mss_direction_of(const struct rte_mbuf *packet, const struct egress *egress
 /* Both leave the SYN with the caller. The second is for a SYN on its way to Linux, and can only clamp. */
 void mss_adjust(const struct rte_mbuf *syn, const struct headers *headers, const struct egress *egress);
 void mss_adjust_for_twin(const struct rte_mbuf *syn, const struct headers *headers);
+
+/*
+ * Does what mss_adjust() would, for a forwarded SYN that has no MSS session. If the mode is `translate`, it
+ * does nothing and returns false.
+ */
+bool mss_clamp(const struct headers *headers, const struct endpoint *source, uint32_t mtu,
+               enum mss_mode mode);

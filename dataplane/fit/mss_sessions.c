@@ -1,6 +1,7 @@
 #include "fit/mss_sessions.h"
 
-#include <rte_hash_crc.h>
+#include <nmmintrin.h>
+
 #include <rte_malloc.h>
 #include <rte_random.h>
 
@@ -14,6 +15,7 @@ enum { PLACES = 2 * MSS_SESSION_MAX, WAYS = 32 };
 enum { FREE, BEING_WRITTEN, FIRST_TAG };
 
 _Atomic unsigned mss_session_count;
+_Atomic uint32_t mss_sessions_by_hosts[UINT16_MAX + 1];
 
 static _Atomic uint16_t *tags;
 static struct mss_session *sessions;
@@ -33,8 +35,8 @@ struct search {
     uint16_t tag;
 };
 
-static struct search search_for(const struct vrf *vrf, const struct headers *headers,
-                                enum mss_direction direction)
+static __rte_always_inline struct search search_for(const struct vrf *vrf, const struct headers *headers,
+                                                    enum mss_direction direction)
 {
     uint64_t source = headers->tcp->src_port, destination = headers->tcp->dst_port;
     struct mss_session_key key =
@@ -42,7 +44,13 @@ static struct search search_for(const struct vrf *vrf, const struct headers *hea
             ? (struct mss_session_key){headers->source, headers->destination, vrf, source << 16 | destination}
             : (struct mss_session_key){headers->destination, headers->source, vrf,
                                        destination << 16 | source};
-    uint64_t hash = rte_hash_crc(&key, sizeof(key), 0) * multiplier;
+    const uint64_t parts[] = {key.host.halves[0], key.host.halves[1], key.peer.halves[0], key.peer.halves[1],
+                              key.ports};
+    uint64_t hash = vrf->number;
+
+    for (size_t i = 0; i < RTE_DIM(parts); i++)
+        hash = _mm_crc32_u64(hash, parts[i]);
+    hash *= multiplier;
 
     return (struct search){key, (hash >> 48) % (PLACES / WAYS) * WAYS,
                            RTE_MAX((uint16_t)(hash >> 32), (uint16_t)FIRST_TAG)};
@@ -74,6 +82,7 @@ struct mss_session *mss_session_add(const struct vrf *vrf, const struct headers 
         sessions[place] =
             (struct mss_session){.key = search.key, .expires_at = worker_now + milliseconds(BRIEF_MS)};
         mss_session_count++;
+        ++*mss_sessions_between(search.key.host.words[3], search.key.peer.words[3]);
         atomic_store_explicit(&tags[place], search.tag, memory_order_release);
         return &sessions[place];
     }
@@ -84,8 +93,11 @@ void mss_session_remove(struct mss_session *session)
 {
     uint16_t tag = tags[session - sessions];
 
-    if (tag >= FIRST_TAG && atomic_compare_exchange_strong(&tags[session - sessions], &tag, FREE))
-        mss_session_count--;
+    if (tag < FIRST_TAG || !atomic_compare_exchange_strong(&tags[session - sessions], &tag, BEING_WRITTEN))
+        return;
+    mss_session_count--;
+    --*mss_sessions_between(session->key.host.words[3], session->key.peer.words[3]);
+    tags[session - sessions] = FREE;
 }
 
 void mss_session_refresh(struct mss_session *session, const struct headers *headers,

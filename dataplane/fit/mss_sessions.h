@@ -35,6 +35,20 @@ static inline bool mss_sessions_exist(void)
     return atomic_load_explicit(&mss_session_count, memory_order_relaxed) > 0;
 }
 
+/* The sessions are also counted by a hash of their two hosts, so that other TCP can stay on the fast path. */
+extern _Atomic uint32_t mss_sessions_by_hosts[UINT16_MAX + 1];
+
+/* The arguments are the last words of the hosts' addresses, in either order. */
+static inline _Atomic uint32_t *mss_sessions_between(rte_be32_t one, rte_be32_t other)
+{
+    return &mss_sessions_by_hosts[(uint16_t)rte_be_to_cpu_32(one ^ other)];
+}
+
+static inline bool mss_sessions_may_join(rte_be32_t one, rte_be32_t other)
+{
+    return atomic_load_explicit(mss_sessions_between(one, other), memory_order_relaxed) > 0;
+}
+
 static inline enum mss_direction mss_direction_reverse(enum mss_direction direction)
 {
     return direction == TO_PEER ? FROM_PEER : TO_PEER;

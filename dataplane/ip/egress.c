@@ -4,10 +4,15 @@
 
 struct endpoint endpoint_through(const struct next_hop *hop, const struct neighbour *neighbour)
 {
-    bool is_on_link = next_hop_is_on_link(hop);
+    const bool is_on_link = next_hop_is_on_link(hop);
+    const struct peer_settings settings =
+        neighbour->peer ? peer_settings(neighbour->peer) : (struct peer_settings){0};
+    const uint32_t mtu =
+        RTE_MIN(RTE_MIN(hop->mtu, (uint32_t)neighbour_link(neighbour)->mtu), (uint32_t)neighbour->mtu);
 
     return (struct endpoint){.peer = neighbour->peer,
-                             .mtu = neighbour_mtu(hop, neighbour),
+                             .settings = settings,
+                             .mtu = settings.path ? RTE_MIN(mtu, peer_mtu(neighbour->peer, settings)) : mtu,
                              .mss = is_on_link || hop->mss == MSS_UNSET ? neighbour->mss : hop->mss,
                              .is_on_link = is_on_link};
 }

@@ -13,6 +13,7 @@
 /* This is what the gateway knows about a packet's source or destination. */
 struct endpoint {
     struct peer *peer; /* This is NULL on Ethernet. */
+    struct peer_settings settings;
     uint32_t mtu;
     enum mss_mode mss;
     bool is_on_link; /* No router lies in between, so the path has no smaller MTU. */
@@ -26,15 +27,7 @@ struct egress {
     struct datagram_target target;
 };
 
-/* Returns the smallest of the MTUs of the link, the route, the neighbour and the peer's mode. */
-static inline uint32_t neighbour_mtu(const struct next_hop *hop, const struct neighbour *neighbour)
-{
-    uint32_t mtu =
-        RTE_MIN(RTE_MIN(hop->mtu, (uint32_t)neighbour_link(neighbour)->mtu), (uint32_t)neighbour->mtu);
-
-    return neighbour->peer && neighbour->peer->path ? RTE_MIN(mtu, peer_mtu(neighbour->peer)) : mtu;
-}
-
+/* The endpoint's MTU is the smallest of those of the link, the route, the neighbour and the peer's mode. */
 struct endpoint endpoint_through(const struct next_hop *hop, const struct neighbour *neighbour);
 
 /*
@@ -48,19 +41,6 @@ const char *egress_mode_text(const struct egress *egress);
 
 /* Sends an IP packet that already fits the MTU. Returns false if it was dropped. */
 bool egress_send(const struct egress *egress, struct rte_mbuf *packet);
-
-/*
- * The TTL, the protocol and the checksum share one 32-bit word, so one addition lowers the TTL and raises the
- * checksum to match (RFC 1624).
- */
-static inline void ipv4_decrement_ttl(struct rte_ipv4_hdr *ip)
-{
-    any_uint32 *word = (any_uint32 *)&ip->time_to_live;
-    uint32_t changed = *word - 1 + 0x10000;
-
-    /* If the checksum reaches 0xffff or wraps, one's complement arithmetic adds the carry back in. */
-    *word = unlikely(*word >= 0xfffe0000) ? changed + 0x10000 : changed;
-}
 
 /* Only routed packets lose a hop. The gateway's own packets and those that cross a bridge do not. */
 static inline bool must_decrement_ttl(const struct rte_mbuf *packet, const struct link *egress)

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/failure.h"
 #include "capture/capture.h"
+#include "ip/adjacency.h"
 #include "ip/icmp.h"
 #include "packet/packet_list.h"
 #include "packet/punt_queue.h"
@@ -44,8 +45,6 @@ static _Thread_local struct {
     struct hold *releasing;
     bool was_put_back;
 } holds;
-
-_Thread_local unsigned peer_hold_count;
 
 static const enum drop_reason failures[] = {
     [WAIT_NEIGHBOUR] = DROP_neighbour_failed,
@@ -121,8 +120,9 @@ static struct hold *find(const struct link *link, union address address)
 
 static struct hold *find_peer(const struct peer *peer)
 {
-    return holds_include(peer) ? (struct hold *)index_find(&holds.by_key, peer->key.scope, peer->key.address)
-                               : NULL;
+    return peer_has_held_packets(peer)
+               ? (struct hold *)index_find(&holds.by_key, peer->key.scope, peer->key.address)
+               : NULL;
 }
 
 /* Unresolved addresses get at most half of each limit, so that a scan cannot starve known peers. */
@@ -147,7 +147,8 @@ static struct hold *open_hold(const struct link *link, union address address, st
     index_insert(&holds.by_key, &hold->key);
     if (peer) {
         peer->holding |= this_worker_bit();
-        peer_hold_count++;
+        /* Later packets must queue behind the held ones, which the fast path does not check. */
+        adjacencies_forget(&peer->mac);
     } else {
         holds.unresolved_holds++;
     }
@@ -160,7 +161,6 @@ static void close_if_empty(struct hold *hold)
         return;
     if (hold->peer) {
         hold->peer->holding &= ~this_worker_bit();
-        peer_hold_count--;
     } else {
         holds.unresolved_holds--;
     }

@@ -19,18 +19,6 @@ void hold_for_address(struct rte_mbuf *packet, const struct link *link, union ad
                       enum wait wait);
 void hold_for_peer(struct rte_mbuf *packet, struct peer *peer, enum wait wait);
 
-extern _Thread_local unsigned peer_hold_count;
-
-/*
- * Returns whether this worker holds packets for the peer. Usually it holds none for any peer, and then this
- * does not read the peer's cache line.
- */
-static inline bool holds_include(const struct peer *peer)
-{
-    return peer_hold_count > 0 &&
-           atomic_load_explicit(&peer->holding, memory_order_relaxed) & this_worker_bit();
-}
-
 /* Both return what earlier packets are waiting for, or WAIT_NONE. A new packet must queue behind them. */
 enum wait hold_ahead(const struct peer *peer);
 enum wait hold_ahead_of_group(const struct link *link, union address mgid);

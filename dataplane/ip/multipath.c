@@ -1,17 +1,9 @@
 #include "ip/multipath.h"
 
-#include <math.h>
-
 #include "ip/icmp.h"
 #include "packet/checksum.h"
 #include "packet/tuple.h"
 #include "tables/neighbours.h"
-
-static inline uint64_t mix(uint64_t value)
-{
-    value = (value ^ value >> 32) * 0x9e3779b97f4a7c15;
-    return (value ^ value >> 29) * 0xbf58476d1ce4e5b9;
-}
 
 /*
  * An ICMP error goes to the sender of the packet that it quotes. So it gets the tuple of that packet's
@@ -35,28 +27,21 @@ static bool tuple_of_error(struct tuple *tuple, const struct headers *headers, u
 }
 
 /* Only the first fragment has ports, so all fragments are hashed by their addresses alone. */
-static uint64_t flow_hash(const struct headers *headers, uint32_t size)
+static unsigned bucket_of(const struct headers *headers, uint32_t size)
 {
     struct tuple tuple;
 
     if (headers->is_fragment || !(tuple_of(&tuple, headers, size) || tuple_of_error(&tuple, headers, size)))
         tuple = (struct tuple){.source = headers->source, .destination = headers->destination};
-    return mix(mix(tuple_addresses(&tuple)) + tuple_ports(&tuple));
+    return multipath_hash(tuple_addresses(&tuple), tuple_ports(&tuple));
 }
 
-/*
- * This is rendezvous hashing: the member with the highest score wins, in proportion to its weight. The score
- * depends on the router and link, and not on the position in the route, which changes as other members come
- * and go.
- */
-static double score(const struct members *members, unsigned place, uint64_t flow)
+unsigned multipath_parse_bucket(uint8_t *ip, uint32_t size)
 {
-    const struct next_hop *hop = &next_hops[members->members[place].number];
-    uint64_t hash =
-        mix(mix(flow + hop->key.address.halves[1]) + hop->key.address.halves[0] + hop->link->number);
-    double fraction = (double)(int64_t)(hash >> 11 | 1) * 0x1p-53;
+    struct headers headers;
 
-    return members->is_weighted ? members->members[place].weight / -log(fraction) : fraction;
+    headers_parse(&headers, ip, size);
+    return bucket_of(&headers, size);
 }
 
 /* applianced has Linux probe these routers, so only those that answer are in the neighbour table. */
@@ -81,7 +66,7 @@ static bool is_any(const struct next_hop *hop)
 
 /* Returns the member with the highest score among those that pass the test, or NULL. */
 static __rte_always_inline const struct next_hop *best_of(const struct next_hop *multipath,
-                                                          const struct link *link, uint64_t flow,
+                                                          const struct link *link, unsigned bucket,
                                                           bool (*test)(const struct next_hop *))
 {
     const struct next_hop *best = NULL;
@@ -89,7 +74,7 @@ static __rte_always_inline const struct next_hop *best_of(const struct next_hop 
 
     for (unsigned place = 0; place < multipath->members->count; place++) {
         const struct next_hop *hop = next_hop_member(multipath, place);
-        double own = score(multipath->members, place, flow);
+        double own = member_score(multipath->members, place, bucket);
 
         if (own > highest && (!link || hop->link == link) && test(hop)) {
             best = hop;
@@ -99,20 +84,26 @@ static __rte_always_inline const struct next_hop *best_of(const struct next_hop 
     return best;
 }
 
-const struct next_hop *multipath_choose(const struct next_hop *multipath, const struct link *link,
-                                        const struct headers *headers, uint32_t size, bool *is_detour)
+const struct next_hop *multipath_choose_for(const struct next_hop *multipath, const struct link *link,
+                                            unsigned bucket, bool *is_detour)
 {
-    const uint64_t flow = flow_hash(headers, size);
-    const struct next_hop *own = best_of(multipath, link, flow, is_any);
+    const struct next_hop *own = link ? best_of(multipath, link, bucket, is_any)
+                                      : next_hop_member(multipath, multipath->members->buckets[bucket]);
 
     *is_detour = false;
     if (likely(!own || is_alive(own)))
         return own;
 
-    const struct next_hop *other = best_of(multipath, link, flow, is_alive);
+    const struct next_hop *other = best_of(multipath, link, bucket, is_alive);
     *is_detour = other;
     /* If none is alive, the packet waits for a router to be resolved or is refused, as on any route. */
-    return other ?: best_of(multipath, link, flow, is_on_live_link) ?: own;
+    return other ?: best_of(multipath, link, bucket, is_on_live_link) ?: own;
+}
+
+const struct next_hop *multipath_choose(const struct next_hop *multipath, const struct link *link,
+                                        const struct headers *headers, uint32_t size, bool *is_detour)
+{
+    return multipath_choose_for(multipath, link, bucket_of(headers, size), is_detour);
 }
 
 /* Returns the sum of the label that it has cleared, for adjusting a checksum. */

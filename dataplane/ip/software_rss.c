@@ -43,7 +43,7 @@ static bool may_be_waiting(const struct rte_mbuf *packet, const struct egress *e
 {
     if (packet->port & PACKET_WAS_HELD)
         return true;
-    return egress->queue ? holds_include(egress->endpoint.peer)
+    return egress->queue ? peer_has_held_packets(egress->endpoint.peer)
                          : ethernet_own_queue(egress->link)->backlog_limit == 0;
 }
 

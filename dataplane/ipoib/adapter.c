@@ -86,11 +86,11 @@ static int create_queues(const struct adapter *adapter, struct adapter_queues *q
     queues->key = adapter->region->lkey;
     for (unsigned slot = 0; slot < CONNECTION_RECEIVES; slot++)
         queues->unposted[queues->unposted_count++] = slot;
-    for (unsigned i = 0; i < BURST_MAX; i++) {
+    for (unsigned i = 0; i < RECEIVE_BATCH; i++) {
         /* The tail takes the rest of the 65524 bytes that the gateway advertises to peers. */
         queues->buffers[i][0] = (struct ibv_sge){0, IPOIB_HEADER + HEAD_CAPACITY, queues->key};
         queues->buffers[i][1] = (struct ibv_sge){0, CONNECTED_MTU_MAX - HEAD_CAPACITY, queues->key};
-        queues->requests[i] = (struct ibv_recv_wr){0, i + 1 < BURST_MAX ? &queues->requests[i + 1] : NULL,
+        queues->requests[i] = (struct ibv_recv_wr){0, i + 1 < RECEIVE_BATCH ? &queues->requests[i + 1] : NULL,
                                                    queues->buffers[i], 2};
     }
 

@@ -20,7 +20,7 @@ enum {
      */
     ALL_CONNECTION_SENDS = 4096,
     CONNECTION_RECEIVES = 256,
-    STAGED_SENDS = 256,
+    STAGED_SENDS = 1024,
     BACKLOG_SENDS = 128,
 };
 
@@ -49,8 +49,8 @@ struct __rte_cache_aligned adapter_queues {
     uint16_t unposted[CONNECTION_RECEIVES];
     struct connection_receive receives[CONNECTION_RECEIVES];
     /* This list of work requests is built once. Only its slot numbers and addresses change for each post. */
-    struct ibv_recv_wr requests[BURST_MAX];
-    struct ibv_sge buffers[BURST_MAX][2];
+    struct ibv_recv_wr requests[RECEIVE_BATCH];
+    struct ibv_sge buffers[RECEIVE_BATCH][2];
 };
 
 struct adapter {

@@ -5,6 +5,7 @@
 #include <rte_malloc.h>
 
 #include "base/failure.h"
+#include "tables/changes.h"
 
 struct connection *connection_allocate(struct link *link, unsigned worker, bool will_send)
 {
@@ -93,6 +94,7 @@ void connection_destroy_qp(struct connection *connection)
 void connection_attach(struct connection *connection, struct peer *peer, uint16_t mtu)
 {
     connection->mtu = mtu;
+    changes_note_mac(&peer->mac);
     if (connection->peer == peer)
         return;
     connection->peer = peer;
@@ -102,9 +104,18 @@ void connection_attach(struct connection *connection, struct peer *peer, uint16_
     peer->connection = connection;
 }
 
+void connection_stop_sending(struct connection *connection)
+{
+    if (connection->peer && connection->use != USE_DRAINING)
+        changes_note_mac(&connection->peer->mac);
+    connection->use = USE_DRAINING;
+}
+
 void connection_detach(struct connection *connection)
 {
-    if (connection->peer)
-        connection->peer->connection = NULL;
+    if (!connection->peer)
+        return;
+    changes_note_mac(&connection->peer->mac);
+    connection->peer->connection = NULL;
     connection->peer = NULL;
 }

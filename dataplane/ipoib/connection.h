@@ -22,12 +22,12 @@ enum connection_state {
 struct connection {
     struct send_queue sends;
 
-    /* These belong to the connection's worker. The main thread changes them only inside workers_change(). */
+    /* These belong to the connection's worker. The main thread changes them only while it is paused. */
+    bool has_received; /* This shares a cache line with the rest that receiving reads. */
     struct peer *peer; /* This is set while the peer's `connection` points back here. */
     enum connection_use use;
     uint32_t datagram_mark; /* UD sends up to this number must complete before sending starts. */
     uint16_t mtu;
-    bool has_received;
     uint32_t id;
 
     /* Only the main thread uses the fields from here to `saved_state`. */
@@ -67,6 +67,7 @@ int connection_start_qp(struct connection *connection, const struct connection_s
 void connection_flush_qp(struct connection *connection);
 void connection_destroy_qp(struct connection *connection);
 
-/* The workers must be paused for these two. */
+/* The workers must be paused for these three. */
 void connection_attach(struct connection *connection, struct peer *peer, uint16_t mtu);
+void connection_stop_sending(struct connection *connection);
 void connection_detach(struct connection *connection);

@@ -16,10 +16,10 @@ static int create_receives(struct datagram_receives *receives, const struct adap
                            uint32_t size)
 {
     receives->size = size;
-    for (unsigned i = 0; i < BURST_MAX; i++) {
+    for (unsigned i = 0; i < RECEIVE_BATCH; i++) {
         receives->buffers[i] = (struct ibv_sge){0, GRH_SIZE + IPOIB_HEADER + DATAGRAM_MTU_MAX, adapter->key};
-        receives->requests[i] = (struct ibv_recv_wr){0, i + 1 < BURST_MAX ? &receives->requests[i + 1] : NULL,
-                                                     &receives->buffers[i], 1};
+        receives->requests[i] = (struct ibv_recv_wr){
+            0, i + 1 < RECEIVE_BATCH ? &receives->requests[i + 1] : NULL, &receives->buffers[i], 1};
     }
     receives->ring = (struct rte_mbuf **)rte_calloc("receives", size, sizeof(struct rte_mbuf *), 0);
     if (!receives->ring)
@@ -177,15 +177,10 @@ struct ibv_ah *datagram_create_path(struct datagram_port *port, const struct pat
     return handle;
 }
 
-struct datagram_progress datagram_progress(const struct datagram_port *port)
+void datagram_note_progress(struct datagram_port *port, struct datagram_progress *progress)
 {
-    struct datagram_progress progress = {0};
-
-    for (unsigned worker = 0; worker < worker_count; worker++) {
-        progress.staged[worker] = port->pairs[worker].sends.staged;
-        progress.completed[worker] = port->pairs[worker].sends.completed;
-    }
-    return progress;
+    progress->staged[this_worker] = datagram_own_sends(port)->staged;
+    progress->completed[this_worker] = datagram_own_sends(port)->completed;
 }
 
 static bool is_unused(const struct retired_path *retired, const struct datagram_progress *progress)

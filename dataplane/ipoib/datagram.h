@@ -26,8 +26,8 @@ struct __rte_cache_aligned datagram_receives {
     uint64_t shallow_until;
     struct rte_mbuf **ring;
     /* This list of work requests is built once. Only its addresses change for each post. */
-    struct ibv_recv_wr requests[BURST_MAX];
-    struct ibv_sge buffers[BURST_MAX];
+    struct ibv_recv_wr requests[RECEIVE_BATCH];
+    struct ibv_sge buffers[RECEIVE_BATCH];
 };
 
 /* Each worker has one queue pair on every link. */
@@ -68,8 +68,8 @@ struct datagram_progress {
     uint32_t staged[WORKER_MAX], completed[WORKER_MAX];
 };
 
-/* The workers must be paused. */
-struct datagram_progress datagram_progress(const struct datagram_port *port);
+/* Each worker calls this to fill in its own part. */
+void datagram_note_progress(struct datagram_port *port, struct datagram_progress *progress);
 
 /* Returns the status of the first queue pair that has failed, or IBV_WC_SUCCESS. */
 enum ibv_wc_status datagram_failure(const struct datagram_port *port);

@@ -11,18 +11,18 @@ static inline rte_be16_t type_of(const struct rte_mbuf *head)
     return *(const rte_be16_t *)(head_ip_header(head) - IPOIB_HEADER);
 }
 
-/* Buffers are always posted BURST_MAX at a time, so the ring never wraps within one post. */
+/* Buffers are always posted RECEIVE_BATCH at a time, so the ring never wraps within one post. */
 static bool post_datagram_buffers(struct datagram_pair *pair)
 {
     struct datagram_receives *receives = &pair->receives;
     struct rte_mbuf **heads = &receives->ring[receives->posted & (receives->size - 1)];
     struct ibv_recv_wr *refused = receives->requests;
 
-    if (rte_mempool_get_bulk(pools.heads, (void **)heads, BURST_MAX) != 0)
+    if (rte_mempool_get_bulk(pools.heads, (void **)heads, RECEIVE_BATCH) != 0)
         return false;
-    for (unsigned i = 0; i < BURST_MAX; i++)
+    for (unsigned i = 0; i < RECEIVE_BATCH; i++)
         receives->buffers[i].addr = (uintptr_t)head_ip_header(heads[i]) - IPOIB_HEADER - GRH_SIZE;
-    receives->posted += BURST_MAX;
+    receives->posted += RECEIVE_BATCH;
     if (likely(ibv_post_recv(pair->sends.qp, receives->requests, &refused) == 0))
         return true;
     send_queue_fail(&pair->sends, IBV_WC_LOC_QP_OP_ERR); /* The reset that follows frees the buffers. */
@@ -125,15 +125,15 @@ unsigned datagram_receive(struct link *link, struct burst *burst)
     receives->completed += count;
 
     uint32_t depth = wanted_depth(receives, count, count < room);
-    while (receives->posted - receives->completed + BURST_MAX <= depth && !pair->sends.failure &&
+    while (receives->posted - receives->completed + RECEIVE_BATCH <= depth && !pair->sends.failure &&
            post_datagram_buffers(pair))
         ;
     return count;
 }
 
-static __rte_noinline bool supply_tails(struct adapter_queues *adapter, const uint16_t slots[BURST_MAX])
+static __rte_noinline bool supply_tails(struct adapter_queues *adapter, const uint16_t slots[RECEIVE_BATCH])
 {
-    for (unsigned i = 0; i < BURST_MAX; i++) {
+    for (unsigned i = 0; i < RECEIVE_BATCH; i++) {
         struct connection_receive *receive = &adapter->receives[slots[i]];
 
         if (receive->tail)
@@ -149,19 +149,20 @@ static __rte_noinline bool supply_tails(struct adapter_queues *adapter, const ui
 
 /*
  * Each post gives a slot a new head, because the old one has left with its packet. The slot keeps its tail
- * unless a message has used it. Slots are posted BURST_MAX at a time, so fewer than that may stay unposted.
+ * unless a message has used it. Slots are posted RECEIVE_BATCH at a time, so fewer than that may stay
+ * unposted.
  */
 static bool post_connection_buffers(struct adapter_queues *adapter)
 {
-    const uint16_t *slots = &adapter->unposted[adapter->unposted_count - BURST_MAX];
+    const uint16_t *slots = &adapter->unposted[adapter->unposted_count - RECEIVE_BATCH];
     struct ibv_recv_wr *refused = adapter->requests;
-    struct rte_mbuf *heads[BURST_MAX];
+    struct rte_mbuf *heads[RECEIVE_BATCH];
 
     if (unlikely(adapter->tail_count < CONNECTION_RECEIVES) && !supply_tails(adapter, slots))
         return false;
-    if (rte_mempool_get_bulk(pools.heads, (void **)heads, BURST_MAX) != 0)
+    if (rte_mempool_get_bulk(pools.heads, (void **)heads, RECEIVE_BATCH) != 0)
         return false;
-    for (unsigned i = 0; i < BURST_MAX; i++) {
+    for (unsigned i = 0; i < RECEIVE_BATCH; i++) {
         struct connection_receive *receive = &adapter->receives[slots[i]];
 
         receive->head = heads[i];
@@ -169,7 +170,7 @@ static bool post_connection_buffers(struct adapter_queues *adapter)
         adapter->buffers[i][0].addr = (uintptr_t)head_ip_header(heads[i]) - IPOIB_HEADER;
         adapter->buffers[i][1].addr = (uintptr_t)(receive->tail + 1) + PACKET_PRIVATE_SIZE;
     }
-    adapter->unposted_count -= BURST_MAX;
+    adapter->unposted_count -= RECEIVE_BATCH;
     if (likely(ibv_post_srq_recv(adapter->receive_queue, adapter->requests, &refused) == 0))
         return true;
     for (; refused; refused = refused->next) {
@@ -266,7 +267,7 @@ unsigned connections_receive(struct adapter_queues *adapter, struct burst *burst
     burst->count = 0;
     for (const struct ibv_wc *next = completions; next < completions + count;)
         next = receive_from_one(adapter, next, completions + count, burst);
-    while (adapter->unposted_count >= BURST_MAX && post_connection_buffers(adapter))
+    while (adapter->unposted_count >= RECEIVE_BATCH && post_connection_buffers(adapter))
         ;
     return count;
 }

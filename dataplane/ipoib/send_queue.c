@@ -1,23 +1,23 @@
 #include "ipoib/send_queue.h"
 
 #include "base/clock.h"
+#include "packet/prefetch.h"
 #include "packet/punt_queue.h"
 
 _Thread_local struct staging staging;
 
 static void reset(struct ibv_send_wr *request)
 {
-    request->next = request + 1;
+    request->next = request_after(request);
     request->num_sge = 1;
     request->send_flags = 0;
 }
 
 void staging_init(void)
 {
-    for (unsigned place = 0; place < STAGED_SENDS; place++) {
-        staging.requests[place] =
-            (struct ibv_send_wr){.sg_list = staging.buffers[place], .opcode = IBV_WR_SEND};
-        reset(&staging.requests[place]);
+    for (struct staged_send *send = staging.sends; send < staging.sends + STAGED_SENDS; send++) {
+        send->request = (struct ibv_send_wr){.sg_list = send->buffers, .opcode = IBV_WR_SEND};
+        reset(&send->request);
     }
 }
 
@@ -73,15 +73,15 @@ static struct rte_mbuf **slot(const struct send_queue *queue, uint32_t number)
 void send_queue_add(struct send_queue *queue, struct rte_mbuf *packet, rte_be16_t type,
                     struct datagram_target target)
 {
-    unsigned place = send_queue_stage(queue, 1);
+    struct staged_send *send = send_queue_stage(queue, 1);
     uint32_t key = queue->adapter->key;
 
-    write_request(place, queue->staged - 1, packet_data(packet), packet->data_len, key, type, target);
+    write_request(send, queue->staged - 1, packet_data(packet), packet->data_len, key, type);
+    write_target(send, &target);
     if (packet->nb_segs > 1) {
-        staging.buffers[place][1] =
-            (struct ibv_sge){(uintptr_t)packet_tail(packet), packet_tail_length(packet), key};
-        staging.requests[place].num_sge = 2;
-        staging.altered[staging.altered_count++] = &staging.requests[place];
+        send->buffers[1] = (struct ibv_sge){(uintptr_t)packet_tail(packet), packet_tail_length(packet), key};
+        send->request.num_sge = 2;
+        staging.altered[staging.altered_count++] = &send->request;
         queue->tail_count++;
     }
     *slot(queue, queue->staged - 1) = packet;
@@ -104,7 +104,6 @@ void send_queue_fail(struct send_queue *queue, enum ibv_wc_status status)
 {
     if (queue->failure == IBV_WC_SUCCESS) {
         queue->failure = status;
-        tables_generation++;
         punt_queue_report_failure();
     }
 }
@@ -156,8 +155,16 @@ static void post(struct send_queue *queue)
 
 void send_queues_flush(void)
 {
-    for (unsigned i = 0; i < staging.queue_count; i++)
+    enum { AHEAD = 4, QP_PREFETCHED = 384 };
+
+    /* With many connections, both our queue and the provider's state for it have left the cache. */
+    for (unsigned i = 0; i < staging.queue_count; i++) {
+        if (i + 2 * AHEAD < staging.queue_count) {
+            send_queue_prefetch(staging.queues[i + 2 * AHEAD]);
+            prefetch_bytes((const uint8_t *)staging.queues[i + AHEAD]->qp, QP_PREFETCHED);
+        }
         post(staging.queues[i]);
+    }
     for (unsigned i = 0; i < staging.altered_count; i++)
         reset(staging.altered[i]);
     staging.count = staging.queue_count = staging.altered_count = 0;

@@ -42,6 +42,11 @@ struct datagram_target {
     uint32_t qpn, qkey;
 };
 
+struct staged_send {
+    struct ibv_send_wr request;
+    struct ibv_sge buffers[2];
+};
+
 /*
  * A worker stages the sends of all its queues here. Between rounds, each request is an unsignalled send of
  * one buffer that is linked to the next, so staging has little to write.
@@ -50,8 +55,7 @@ struct staging {
     unsigned count, queue_count, altered_count;
     struct ibv_send_wr *altered[2 * STAGED_SENDS]; /* These requests differ from that, and need a reset. */
     struct send_queue *queues[STAGED_SENDS];
-    struct ibv_send_wr requests[STAGED_SENDS];
-    struct ibv_sge buffers[STAGED_SENDS][2];
+    alignas(RTE_CACHE_LINE_SIZE) struct staged_send sends[STAGED_SENDS];
 };
 
 extern _Thread_local struct staging staging;
@@ -75,6 +79,15 @@ static inline struct send_queue *send_queue_find(const struct adapter_queues *ad
 
 /* Posts all sends that this worker has staged. */
 void send_queues_flush(void);
+
+/*
+ * Returns whether the lists are long enough to be posted although more input is waiting. Each list costs a
+ * doorbell and a completion, so sends to many queues are better gathered over several bursts.
+ */
+static inline bool staged_lists_are_long(void)
+{
+    return staging.count >= BURST_MAX / 4 * staging.queue_count;
+}
 
 /* Frees the buffers of completed sends, and returns the number of completions. */
 unsigned send_queues_reap(struct adapter_queues *adapter);
@@ -105,7 +118,7 @@ static inline bool send_queue_has_completed(const struct send_queue *queue, uint
 static inline bool send_queue_has_room(const struct send_queue *queue)
 {
     uint32_t in_flight = send_queue_in_flight(queue);
-    unsigned shared = queue->adapter->connection_sends_in_flight;
+    unsigned shared = queue->adapter->connection_sends_in_flight + staging.count;
 
     /*
      * A datagram's tail is a slice of another buffer. Every two slices may keep one more buffer in use, and
@@ -126,61 +139,53 @@ static inline bool send_queue_admits_backlog(const struct send_queue *queue)
     return send_queue_in_flight(queue) < BACKLOG_SENDS;
 }
 
-/* Adds `count` requests to the queue's list, and returns the index of the first. The caller fills them. */
-static inline unsigned send_queue_stage(struct send_queue *queue, unsigned count)
+static inline struct ibv_send_wr *request_after(struct ibv_send_wr *request)
+{
+    return &((struct staged_send *)request)[1].request;
+}
+
+static inline void send_queue_prefetch(const struct send_queue *queue)
+{
+    rte_prefetch0(queue);
+    rte_prefetch0((const char *)queue + RTE_CACHE_LINE_SIZE);
+}
+
+/* Adds `count` sends to the queue's list, and returns the first. The caller fills them. */
+static inline struct staged_send *send_queue_stage(struct send_queue *queue, unsigned count)
 {
     if (unlikely(staging.count + count > STAGED_SENDS))
         send_queues_flush();
 
-    unsigned first = staging.count;
-    if (queue->first && queue->last + 1 != &staging.requests[first]) {
+    struct staged_send *first = &staging.sends[staging.count];
+    if (queue->first && request_after(queue->last) != &first->request) {
         staging.altered[staging.altered_count++] = queue->last;
-        queue->last->next = &staging.requests[first];
+        queue->last->next = &first->request;
     } else if (!queue->first) {
-        queue->first = &staging.requests[first];
+        queue->first = &first->request;
         staging.queues[staging.queue_count++] = queue;
     }
-    queue->last = &staging.requests[first + count - 1];
+    queue->last = &first[count - 1].request;
     queue->staged += count;
     staging.count += count;
     return first;
 }
 
-/*
- * Writes the IPoIB header and the work request. The ibv_sge (address, length, key) and the UD target (handle,
- * QPN, Q_Key) take one store each.
- */
-static inline void write_request(unsigned place, uint32_t number, uint8_t *ip, uint32_t length, uint32_t key,
-                                 rte_be16_t type, struct datagram_target target)
+/* Writes the IPoIB header and the work request. The buffer's length and key take one store. */
+static inline void write_request(struct staged_send *send, uint32_t number, uint8_t *ip, uint32_t length,
+                                 uint32_t key, rte_be16_t type)
 {
-    struct ibv_send_wr *request = &staging.requests[place];
-
     memcpy(ip - IPOIB_HEADER, &(uint32_t){type}, IPOIB_HEADER);
-    *(__m128i_u *)staging.buffers[place] =
-        (__m128i)(__v2du){(uintptr_t)ip - IPOIB_HEADER, (uint64_t)key << 32 | (length + IPOIB_HEADER)};
-    request->wr_id = number;
-
-    *(__m128i_u *)&request->wr.ud =
-        (__m128i)(__v2du){(uintptr_t)target.path, (uint64_t)target.qkey << 32 | target.qpn};
+    send->buffers[0].addr = (uintptr_t)ip - IPOIB_HEADER;
+    *(any_uint64 *)&send->buffers[0].length = ((uint64_t)key << 32) + IPOIB_HEADER + length;
+    send->request.wr_id = number;
 }
 
-/* For these two, the caller must have checked that the queue has room. A connection ignores `target`. */
+/* A target is laid out as in the work request. */
+static inline void write_target(struct staged_send *send, const struct datagram_target *target)
+{
+    memcpy(&send->request.wr.ud, target, sizeof(*target));
+}
+
+/* The caller must have checked that the queue has room. A connection ignores `target`. */
 void send_queue_add(struct send_queue *queue, struct rte_mbuf *packet, rte_be16_t type,
                     struct datagram_target target);
-
-static inline void send_queue_add_span(struct send_queue *queue, struct span span, rte_be16_t type,
-                                       struct datagram_target target)
-{
-    const unsigned first = send_queue_stage(queue, span.count);
-    const uint32_t number = queue->staged - span.count, mask = queue->size - 1, key = queue->adapter->key;
-    struct rte_mbuf **slots = queue->packets;
-
-    counters.links[queue->link->number].tx_bytes += span.bytes;
-    for (unsigned i = 0; i < span.count; i++) {
-        struct rte_mbuf *packet = span.packets[i];
-
-        write_request(first + i, number + i, head_ip_header(packet) + span.l3_offset, span.metadata[i].length,
-                      key, type, target);
-        slots[(number + i) & mask] = packet;
-    }
-}

@@ -13,26 +13,27 @@ enum wait { WAIT_NONE, WAIT_NEIGHBOUR, WAIT_GROUP, WAIT_PATH, WAIT_CONNECTION, W
  * A peer that may connect has the connected MTU even before it does. Otherwise the first SYN would be clamped
  * to the UD size, and that TCP connection would never use more.
  */
-static inline uint32_t peer_mtu(const struct peer *peer)
+static inline uint32_t peer_mtu(const struct peer *peer, struct peer_settings settings)
 {
     if (peer->connection)
         return peer->connection->mtu;
-    return peer->mode == PEER_DATAGRAM ? peer->datagram_mtu : peer->connected_mtu;
+    return settings.mode == PEER_DATAGRAM ? settings.datagram_mtu : settings.connected_mtu;
 }
 
-static inline struct datagram_target peer_target(const struct peer *peer, const struct link *link)
+static inline struct datagram_target peer_target(const struct peer *peer, struct peer_settings settings,
+                                                 const struct link *link)
 {
-    return (struct datagram_target){peer->path, peer_qpn(peer), link->datagram->fabric.qkey};
+    return (struct datagram_target){settings.path, peer_qpn(peer), link->datagram->fabric.qkey};
 }
 
 /* Sets `queue` for a packet of `length` bytes and returns WAIT_NONE, or returns what it must wait for. */
-static inline enum wait peer_choose_queue(const struct peer *peer, const struct link *link, uint32_t length,
-                                          struct send_queue **queue)
+static inline enum wait peer_choose_queue(const struct peer *peer, struct peer_settings settings,
+                                          const struct link *link, uint32_t length, struct send_queue **queue)
 {
     struct connection *connection = peer->connection;
 
     *queue = datagram_own_sends(link->datagram);
-    if (unlikely(!peer->path))
+    if (unlikely(!settings.path))
         return WAIT_PATH;
     if (connection) {
         if (unlikely(connection->use == USE_AFTER_DATAGRAMS) &&
@@ -41,8 +42,8 @@ static inline enum wait peer_choose_queue(const struct peer *peer, const struct 
         if (unlikely(connection->use != USE_SENDING || connection->sends.failure))
             return WAIT_QUEUE;
         *queue = &connection->sends;
-    } else if (peer->mode == PEER_CONNECTED ||
-               (peer->mode == PEER_ON_DEMAND && length > peer->datagram_mtu)) {
+    } else if (settings.mode == PEER_CONNECTED ||
+               (settings.mode == PEER_ON_DEMAND && length > settings.datagram_mtu)) {
         return WAIT_CONNECTION;
     }
     return likely(send_queue_has_room(*queue)) ? WAIT_NONE : WAIT_QUEUE;

@@ -111,7 +111,7 @@ static void on_created(struct job *base)
     if (failure_pending()) {
         forget(job);
     } else {
-        workers_change(register_queue, &connection->sends);
+        workers_pause(register_queue, &connection->sends);
         sd_json_buildo(&job->call.reply, JSON_NUMBER("id", connection->id),
                        JSON_NUMBER("qpn", connection->sends.key.scope));
     }
@@ -224,7 +224,7 @@ void use_connection(struct call *call)
              (wanted.peer->connection || wanted.connection->peer))
         failure_set("the peer or the connection is in use already");
     else
-        workers_change(attach, &wanted);
+        workers_pause(attach, &wanted);
 }
 
 static void detach(void *connection)
@@ -239,7 +239,7 @@ void connection_on_error(struct connection *connection, const char *reason)
     connection->state = CONNECTION_FAILED;
     /* The event is sent first, so that applianced knows why the peer's packets ask for a connection again. */
     EVENT_SEND("connection_failed", JSON_NUMBER("id", connection->id), JSON_STRING("reason", reason));
-    workers_change(detach, connection);
+    workers_pause(detach, connection);
 }
 
 static const char *failure_text_of(const struct connection *connection)
@@ -272,7 +272,7 @@ void connection_on_last_receive(struct connection *connection)
     connection->awaits_last_receive = false;
     /* Only the failed send's completion tells why the queue pair has failed, and it may be unread yet. */
     if (connection->state == CONNECTION_STARTED)
-        workers_each(reap_sends, connection->sends.adapter);
+        workers_visit(reap_sends, connection->sends.adapter);
     connection_on_error(connection, failure_text_of(connection));
 }
 
@@ -303,7 +303,7 @@ static void on_destroyed(struct job *base)
     struct connection_job *job = (struct connection_job *)base;
 
     if (send_queue_in_flight(&job->connection->sends) > 0)
-        workers_change(abandon_sends, &job->connection->sends);
+        workers_pause(abandon_sends, &job->connection->sends);
     EVENT_SEND("connection_closed", JSON_NUMBER("id", job->connection->id));
     forget(job);
     finish_job(base);
@@ -320,12 +320,11 @@ static void advance_on_worker(void *first)
             worker_now >= connection->deadline || connection->sends.link->datagram->adapter->has_failed;
         bool is_empty = send_queue_in_flight(&connection->sends) == 0;
         if (connection->state == CONNECTION_DRAINING) {
-            connection->use = USE_DRAINING;
+            connection_stop_sending(connection);
             connection->is_due = is_late || is_empty || connection->sends.failure;
             if (connection->is_due)
                 connection_detach(connection);
         } else if (is_late || (is_empty && !connection->awaits_last_receive)) {
-            tables_generation++; /* No adjacency may still lead to a connection that this pass has stopped. */
             worker_drain_connections(connection->sends.adapter);
             send_queue_unregister(&connection->sends);
             connection->is_due = true;
@@ -339,7 +338,7 @@ static void advance_on_worker(void *first)
  */
 static void advance_closing(struct connection *first)
 {
-    workers_each(advance_on_worker, first);
+    workers_inspect(advance_on_worker, first);
     for (struct connection *connection = first, *next; connection; connection = next) {
         next = TAILQ_NEXT(connection, in_closing);
         if (!connection->is_due)

@@ -54,8 +54,8 @@ static sd_json_variant *describe_bridge(const struct link *bridge)
     AUTO_JSON members = NULL;
 
     sd_json_build(&members, SD_JSON_BUILD_EMPTY_OBJECT);
-    LINK_FOREACH_IN(member, bridge->members)
-    sd_json_variant_set_field_string(&members, member->name, member_state(states, link_bit(member)));
+    LINK_FOREACH_IN (member, bridge->members)
+        sd_json_variant_set_field_string(&members, member->name, member_state(states, link_bit(member)));
     sd_json_buildo(
         &description, LINK_FIELDS(bridge), SD_JSON_BUILD_PAIR_VARIANT("members", members),
         SD_JSON_BUILD_PAIR_CONDITION(bridge_role(bridge) != ROLE_ALONE, "role",

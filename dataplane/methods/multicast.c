@@ -45,8 +45,8 @@ static sd_json_variant *names_of(link_set set)
 {
     sd_json_variant *names = NULL;
 
-    LINK_FOREACH_IN(link, set)
-    sd_json_variant_append_arrayb(&names, SD_JSON_BUILD_STRING(link->name));
+    LINK_FOREACH_IN (link, set)
+        sd_json_variant_append_arrayb(&names, SD_JSON_BUILD_STRING(link->name));
     return names;
 }
 

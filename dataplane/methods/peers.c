@@ -5,6 +5,7 @@
 #include "control/events.h"
 #include "ip/hold.h"
 #include "methods/routing.h"
+#include "tables/changes.h"
 #include "tables/groups.h"
 #include "tables/neighbours.h"
 #include "tables/rcu.h"
@@ -12,36 +13,36 @@
 
 enum { FIRST_MULTICAST_LID = 0xc000 };
 
-struct path_change {
-    struct link *link;
-    struct ibv_ah **place, *path;
-    void (*also)(void *argument);
-    void *argument;
+struct retirement {
+    struct datagram_port *port;
     struct datagram_progress progress;
 };
 
-static void swap_path(void *argument)
+static void note_progress(void *argument)
 {
-    struct path_change *change = argument;
+    struct retirement *retirement = argument;
 
-    RTE_SWAP(*change->place, change->path);
-    if (change->also)
-        change->also(change->argument);
-    change->progress = datagram_progress(change->link->datagram);
+    datagram_note_progress(retirement->port, &retirement->progress);
 }
 
 /*
- * Replaces the address handle at `place` with `path`, which may be NULL. `also` runs in the same pause of the
- * workers.
+ * Retires an address handle, which may be NULL, that the tables no longer lead to. Once a worker has ended
+ * its round, it stages no further send with it. The workers also retry their held packets.
  */
-static void change_path(struct link *link, struct ibv_ah **place, struct ibv_ah *path, void (*also)(void *),
-                        void *argument)
+static void retire_path(const struct link *link, struct ibv_ah *path)
 {
-    struct path_change change = {
-        .link = link, .place = place, .path = path, .also = also, .argument = argument};
+    struct retirement retirement = {.port = link->datagram};
 
-    workers_change(swap_path, &change);
-    datagram_retire_path(link->datagram, change.path, &change.progress);
+    workers_visit(note_progress, &retirement);
+    datagram_retire_path(link->datagram, path, &retirement.progress);
+}
+
+static void replace_path(struct peer *peer, struct ibv_ah *path)
+{
+    struct ibv_ah *former = atomic_exchange(&peer->path, path);
+
+    changes_note_mac(&peer->mac);
+    retire_path(peer_link(peer), former);
 }
 
 static struct hex_text link_address_text(const struct peer *peer)
@@ -73,25 +74,26 @@ sd_json_variant *peers_describe(void)
     return list;
 }
 
-struct peer_settings {
-    struct peer *peer;
-    enum peer_mode mode;
-    uint16_t datagram_mtu, connected_mtu;
-};
-
-static void store_settings(void *argument)
+static void send_home(void *argument)
 {
-    const struct peer_settings *settings = argument;
+    struct peer *peer = argument;
 
-    /*
-     * A peer that offers connected mode gets its worker even in datagram mode, so that a later change of mode
-     * does not move it between workers.
-     */
-    if (settings->peer->flags & OFFERS_CONNECTED || settings->mode != PEER_DATAGRAM)
-        settings->peer->worker = peer_home(settings->peer);
-    settings->peer->mode = settings->mode;
-    settings->peer->datagram_mtu = settings->datagram_mtu;
-    settings->peer->connected_mtu = settings->connected_mtu;
+    peer->worker = peer_home(peer);
+    changes_note_mac(&peer->mac);
+}
+
+/*
+ * A peer that offers connected mode gets its worker even in datagram mode, so that a later change of mode
+ * does not move it between workers. If it must move after all, a pause keeps its packets in order.
+ */
+static void choose_worker(struct peer *peer, enum peer_mode mode)
+{
+    if (peer->worker != ANY_WORKER || !(peer->flags & OFFERS_CONNECTED || mode != PEER_DATAGRAM))
+        return;
+    if (peer->path)
+        workers_pause(send_home, peer);
+    else
+        send_home(peer);
 }
 
 void set_peer(struct call *call)
@@ -100,22 +102,21 @@ void set_peer(struct call *call)
         [PEER_DATAGRAM] = "datagram", [PEER_ON_DEMAND] = "on_demand", [PEER_CONNECTED] = "connected", NULL};
     struct path path = parameter_path(call->parameters);
     const char *saved_state = parameter_saved_state(call->parameters);
-    struct peer_settings settings = {
-        .peer = parameter_peer(call->parameters),
+    struct peer *peer = parameter_peer(call->parameters);
+    const struct peer_settings settings = {
         .mode = parameter_choice(call->parameters, "mode", modes),
         .datagram_mtu = parameter_number(call->parameters, "datagram_mtu", MTU_MIN, DATAGRAM_MTU_MAX),
         .connected_mtu = parameter_number(call->parameters, "connected_mtu", MTU_MIN, CONNECTED_MTU_MAX),
     };
 
-    if (!settings.peer || failure_pending())
-        return;
-
-    struct link *link = peer_link(settings.peer);
-    struct ibv_ah *handle = datagram_create_path(link->datagram, &path);
+    struct ibv_ah *handle =
+        peer && !failure_pending() ? datagram_create_path(peer_link(peer)->datagram, &path) : NULL;
     if (!handle)
         return;
-    change_path(link, &settings.peer->path, handle, store_settings, &settings);
-    peer_set_saved_state(settings.peer, saved_state);
+    choose_worker(peer, settings.mode);
+    peer->limits = settings.limits;
+    replace_path(peer, handle);
+    peer_set_saved_state(peer, saved_state);
 }
 
 static void fail_waiting(void *peer)
@@ -128,7 +129,7 @@ void fail_peer(struct call *call)
     struct peer *peer = parameter_peer(call->parameters);
 
     if (peer)
-        workers_each(fail_waiting, peer);
+        workers_visit(fail_waiting, peer);
 }
 
 static void remove_neighbours_of(const struct peer *peer)
@@ -153,8 +154,8 @@ void remove_peer(struct call *call)
     /* The peer leaves the tables first, so that no new packet can be held for it. */
     remove_neighbours_of(peer);
     peer_unlist(peer);
-    workers_each(fail_waiting, peer);
-    change_path(peer_link(peer), &peer->path, NULL, NULL, NULL);
+    workers_visit(fail_waiting, peer);
+    replace_path(peer, NULL);
     rte_free(peer);
 }
 
@@ -202,14 +203,6 @@ static int set_attached(struct group *group, bool attached)
     return 0;
 }
 
-static void list_group(void *argument)
-{
-    struct group *group = argument;
-
-    if (!group_find(&links[group->key.scope], group->key.address))
-        index_insert(&groups, &group->key);
-}
-
 static struct group *new_group(const struct link *link, union address mgid)
 {
     struct group *group = groups.count < GROUP_MAX ? rte_zmalloc("group", sizeof(*group), 0) : NULL;
@@ -246,18 +239,18 @@ void set_group(struct call *call)
     group->mlid = path.dlid;
     /* The group is attached before its held packets are released, so that no reply is missed. */
     set_attached(group, receive);
-    change_path(link, &group->path, handle, list_group, group);
-}
 
-static void unlist_group(void *group)
-{
-    index_remove(&groups, &((struct group *)group)->key);
+    struct ibv_ah *former = atomic_exchange(&group->path, handle);
+    if (!former)
+        index_insert(&groups, &group->key);
+    retire_path(link, former);
 }
 
 static void forget_group(struct link *link, struct group *group)
 {
     set_attached(group, false);
-    change_path(link, &group->path, NULL, unlist_group, group);
+    index_remove(&groups, &group->key);
+    retire_path(link, group->path);
     rte_free(group);
 }
 
@@ -282,7 +275,7 @@ void paths_forget(struct link *link)
             forget_group(link, group);
     INDEX_FOREACH (peer, peer, &peers) {
         if (peer_link(peer) == link && peer->path) {
-            change_path(link, &peer->path, NULL, NULL, NULL);
+            replace_path(peer, NULL);
             peer_set_saved_state(peer, NULL);
         }
     }

@@ -50,7 +50,7 @@ void get_state(struct call *call)
 struct snapshot {
     struct counters counters;
     unsigned held_packets, packets_between_workers, free_buffers, free_tails;
-    uint64_t forwarded[WORKER_MAX], busy_cycles[WORKER_MAX];
+    uint64_t forwarded[WORKER_MAX], slow_path[WORKER_MAX], busy_cycles[WORKER_MAX];
 };
 
 static void add_counters(struct counters *sums)
@@ -65,6 +65,7 @@ static void add_to_snapshot(void *argument)
 
     add_counters(&snapshot->counters);
     snapshot->forwarded[this_worker] = counters.events[EVENT_forwarded];
+    snapshot->slow_path[this_worker] = counters.slow_path_packets;
     snapshot->busy_cycles[this_worker] = counters.busy_cycles;
     snapshot->held_packets += holds_packet_count();
     snapshot->packets_between_workers += inbox_backlog();
@@ -91,6 +92,7 @@ static sd_json_variant *describe_workers(const struct snapshot *snapshot)
     for (unsigned worker = 0; worker < worker_count; worker++)
         sd_json_variant_append_arraybo(
             &list, JSON_NUMBER("forwarded", snapshot->forwarded[worker]),
+            JSON_NUMBER("slow_path", snapshot->slow_path[worker]),
             JSON_NUMBER("busy_us", snapshot->busy_cycles[worker] / (rte_get_tsc_hz() / US_PER_S)));
     return list;
 }

@@ -3,6 +3,7 @@
 #include "bridge/bridge.h"
 #include "fit/mss.h"
 #include "ip/hold.h"
+#include "tables/changes.h"
 #include "worker/worker.h"
 
 static void store_mss_mode(void *mode)
@@ -198,8 +199,7 @@ void take_used_neighbours(struct call *call)
             sd_json_variant_append_arraybo(
                 &used, JSON_STRING("link", links[neighbour->key.scope].name),
                 JSON_STRING("address", address_format(neighbour->key.address).text));
-    /* Only the slow path marks a neighbour as used, so the adjacencies are invalidated. */
-    tables_generation++;
+    changes_note(CHANGED_USED_MARKS, 0);
     workers_refresh();
     sd_json_buildo(&call->reply, JSON_LIST("neighbours", used));
 }
@@ -218,7 +218,7 @@ static void fail_waiting(void *argument)
 
 void fail_waiting_for(const struct link *link, union address address)
 {
-    workers_each(fail_waiting, &(struct neighbour_key){link, address});
+    workers_visit(fail_waiting, &(struct neighbour_key){link, address});
 }
 
 void fail_neighbour(struct call *call)

@@ -8,7 +8,8 @@
 #include "base/limits.h"
 #include "packet/checksum.h"
 
-enum { FIRST_BUCKETS = 256, ENTRIES_PER_BUCKET = OFFLOAD_WAYS / 2 };
+/* The buckets are kept sparse, because a flow that overflows its first one takes the slow path. */
+enum { FIRST_BUCKETS = 256, ENTRIES_PER_BUCKET = 3 };
 
 static_assert(2 * OFFLOADED_FLOW_MAX < OFFLOAD_NUMBERS, "a slot can name every entry");
 
@@ -195,13 +196,15 @@ void offload_configure(struct offload *offload, const struct tuple *after, uint8
     /* The prefix of a mapped IPv4 address is in both sums, and so cancels out. */
     offload->ip_change = change_of(before, after, offsetof(struct tuple, source_port), true);
     offload->transport_change = change_of(before, after, offsetof(struct tuple, protocol), is_tcp);
-    offload->cached_hop = 0;
+    offload->is_translated = !tuple_equal(before, after);
     offload->checksum_offset =
         is_tcp ? offsetof(struct rte_tcp_hdr, cksum) : offsetof(struct rte_udp_hdr, dgram_cksum);
-    offload->headers_size = IPV4_HEADER + (is_tcp ? TCP_HEADER : sizeof(struct rte_udp_hdr));
+    offload->headers_size = (address_is_ipv4(before->source) ? IPV4_HEADER : IPV6_HEADER) +
+                            (is_tcp ? TCP_HEADER : sizeof(struct rte_udp_hdr));
     offload->state_flags = is_tcp ? TCP_STATE_FLAGS : 0;
     offload->is_tcp = is_tcp;
     offload->egress = egress;
+    offload->routes_version = 0;
 }
 
 void offload_remove(struct offload *offload)

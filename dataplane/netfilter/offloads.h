@@ -27,11 +27,12 @@ struct __rte_cache_aligned offload {
     uint16_t ip_change, transport_change; /* NAT adds these to the checksums; see change_of(). */
     /* Nearly always one worker alone counts a flow, so these are added to without a lock. */
     _Atomic uint64_t packets, bytes;
-    _Atomic uint64_t cached_hop; /* See offload_pack_hop(). */
     /* The differences between TCP and UDP are stored as data, so that a mix of both costs no branch. */
     uint8_t checksum_offset, headers_size, state_flags;
     uint8_t egress; /* This is the number of the link that Linux chose. */
     uint16_t is_tcp;
+    bool is_translated;              /* NAT changes an address or a port. */
+    _Atomic uint32_t routes_version; /* At this version, a worker saw that the route leads to `egress`. */
 };
 
 struct offload_details {
@@ -78,15 +79,6 @@ static inline enum offload_state offload_state(const struct offload *offload)
 static inline uint8_t offload_ingress(const struct offload *offload)
 {
     return atomic_load_explicit(&offload->key, memory_order_relaxed) >> 40;
-}
-
-/*
- * Packs the next hop that the slow path found for a flow into one word, for the fast path to use. It is valid
- * only for that generation of the tables.
- */
-static inline uint64_t offload_pack_hop(uint32_t generation, uint16_t hop, bool is_on_link)
-{
-    return generation | (uint64_t)hop << 32 | (uint64_t)is_on_link << 63;
 }
 
 static inline struct offload_details *offload_details(const struct offload *offload)

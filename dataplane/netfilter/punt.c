@@ -26,12 +26,10 @@ static void rewrite(const struct offload *offload, struct headers *headers)
     rewrite_transport(offload, headers->bytes + headers->ip_size);
     headers->source = after->source;
     headers->destination = after->destination;
-    if (headers->is_ipv6) {
-        memcpy(&headers->ipv6->src_addr, &after->source, sizeof(after->source));
-        memcpy(&headers->ipv6->dst_addr, &after->destination, sizeof(after->destination));
-    } else {
+    if (headers->is_ipv6)
+        rewrite_ipv6(offload, headers->ipv6);
+    else
         rewrite_ipv4(offload, headers->ipv4);
-    }
 }
 
 static void trace_offload(const struct rte_mbuf *packet, const struct tuple *after)
@@ -41,7 +39,7 @@ static void trace_offload(const struct rte_mbuf *packet, const struct tuple *aft
           rte_be_to_cpu_16(after->destination_port));
 }
 
-bool apply_offload(struct rte_mbuf *packet, struct headers *headers, uint32_t generation)
+bool apply_offload(struct rte_mbuf *packet, struct headers *headers)
 {
     const struct link *link = packet_link(packet);
     struct tuple before;
@@ -66,9 +64,6 @@ bool apply_offload(struct rte_mbuf *packet, struct headers *headers, uint32_t ge
         (link->checks_reverse_path && !reverse_path_is_valid(link, headers->source)))
         return true;
 
-    atomic_store_explicit(&offload->cached_hop,
-                          offload_pack_hop(generation, hop - next_hops, next_hop_is_on_link(hop)),
-                          memory_order_relaxed);
     offload_count(offload, packet->pkt_len);
     count(EVENT_offloaded);
     IF_CAPTURING(trace_offload(packet, after));

@@ -11,7 +11,6 @@ bool must_punt(const struct rte_mbuf *packet, const struct headers *headers, con
 
 /*
  * If the packet's flow is offloaded, this applies NAT, sets PACKET_OFFLOADED and updates `headers`. Returns
- * false if it has held the packet, because the offload is just starting. The caller must read `generation`
- * before any look-up.
+ * false if it has held the packet, because the offload is just starting.
  */
-bool apply_offload(struct rte_mbuf *packet, struct headers *headers, uint32_t generation);
+bool apply_offload(struct rte_mbuf *packet, struct headers *headers);

@@ -26,8 +26,21 @@ static inline void rewrite_transport(const struct offload *offload, uint8_t *tra
     *(any_uint32 *)transport = offload->new_ports;
 }
 
+static inline void rewrite_ipv4_checksum(const struct offload *offload, uint16_t *checksum)
+{
+    *checksum = sum_of_two(*checksum, offload->ip_change) - 1;
+}
+
 static inline void rewrite_ipv4(const struct offload *offload, struct rte_ipv4_hdr *ip)
 {
-    ip->hdr_checksum = sum_of_two(ip->hdr_checksum, offload->ip_change) - 1;
+    rewrite_ipv4_checksum(offload, (uint16_t *)((uint8_t *)ip + offsetof(struct rte_ipv4_hdr, hdr_checksum)));
     *(any_uint64 *)&ip->src_addr = offload->new_addresses;
+}
+
+static inline void rewrite_ipv6(const struct offload *offload, struct rte_ipv6_hdr *ip)
+{
+    const struct tuple *after = &offload_details(offload)->after;
+
+    memcpy(&ip->src_addr, &after->source, sizeof(after->source));
+    memcpy(&ip->dst_addr, &after->destination, sizeof(after->destination));
 }

@@ -8,10 +8,8 @@
 
 #include <emmintrin.h>
 
+#include "base/address.h"
 #include "packet/packet.h"
-
-typedef uint32_t any_uint32 __attribute__((aligned(1)));
-typedef uint64_t any_uint64 __attribute__((aligned(1)));
 
 /*
  * This value in `metadata.length` means that the mbuf is filled in and must be consulted, because the packet
@@ -22,34 +20,22 @@ enum { SEE_MBUF = 0 };
 struct metadata {
     uint16_t length, port;
     rte_be16_t type;
-    uint16_t padding;
+    uint16_t l3_offset; /* The IP header lies this far beyond PACKET_OFFSET, because of a VLAN tag. */
 };
 
 struct burst {
     unsigned count;
-    /*
-     * Unless its length is SEE_MBUF, each packet is unicast and lies in one head buffer at PACKET_OFFSET. In
-     * a burst from one VLAN, each lies 4 bytes further on.
-     */
+    /* Unless its length is SEE_MBUF, each packet lies in one head buffer. */
     struct rte_mbuf *packets[BURST_MAX];
     struct metadata metadata[BURST_MAX];
 };
 
-/*
- * A span is a run of a burst's packets that are sent together. None has the length SEE_MBUF, and `bytes` is
- * the sum of their lengths.
- */
-struct span {
-    struct rte_mbuf *const *packets;
-    const struct metadata *metadata;
-    unsigned count, bytes;
-    unsigned l3_offset; /* Their IP headers lie this far beyond PACKET_OFFSET. */
-};
+enum { HEAD_IP_OFFSET = sizeof(struct rte_mbuf) + PACKET_PRIVATE_SIZE + PACKET_OFFSET };
 
 /* All head buffers have the same layout, so this finds the IP header without reading the mbuf. */
 static inline uint8_t *head_ip_header(const struct rte_mbuf *head)
 {
-    return (uint8_t *)(head + 1) + PACKET_PRIVATE_SIZE + PACKET_OFFSET;
+    return (uint8_t *)head + HEAD_IP_OFFSET;
 }
 
 /*
@@ -72,34 +58,39 @@ static inline void head_fill_mbuf(struct rte_mbuf *head, uint16_t offset, uint16
         _mm_shuffle_epi32(_mm_cvtsi32_si128(length), _MM_SHUFFLE(1, 0, 0, 1));
 }
 
-static inline void burst_set_metadata(struct burst *burst, unsigned place, uint16_t port, uint16_t length,
-                                      rte_be16_t type)
+static inline void burst_set_metadata(struct burst *burst, size_t place, uint16_t port, uint64_t length,
+                                      rte_be16_t type, uint16_t l3_offset)
 {
-    *(any_uint64 *)&burst->metadata[place] = length | (uint32_t)port << 16 | (uint64_t)type << 32;
+    *(any_uint64 *)&burst->metadata[place] =
+        length + ((uint64_t)port << 16) + ((uint64_t)type << 32) + ((uint64_t)l3_offset << 48);
 }
 
 static inline void burst_set(struct burst *burst, unsigned place, struct rte_mbuf *packet, uint16_t port,
                              uint16_t length, rte_be16_t type)
 {
     burst->packets[place] = packet;
-    burst_set_metadata(burst, place, port, length, type);
+    burst_set_metadata(burst, place, port, length, type, 0);
 }
 
 /* Puts a packet into the burst, and takes its metadata from its mbuf, which must be filled in. */
 static inline void burst_set_from_mbuf(struct burst *burst, unsigned place, struct rte_mbuf *packet,
                                        rte_be16_t type)
 {
-    bool is_usual =
-        packet->nb_segs == 1 && packet->data_off == PACKET_OFFSET && !(packet->port & PACKET_MULTICAST);
+    const uint16_t l3_offset = packet->data_off - PACKET_OFFSET;
+    const bool is_usual = packet->nb_segs == 1 && l3_offset <= RTE_VLAN_HLEN;
 
-    burst_set(burst, place, packet, packet->port, is_usual ? packet->data_len : SEE_MBUF, type);
+    burst->packets[place] = packet;
+    burst_set_metadata(burst, place, packet->port, is_usual ? packet->data_len : SEE_MBUF, type,
+                       is_usual ? l3_offset : 0);
 }
 
 /* Fills in the packet's mbuf if that has not been done yet, and returns it. */
-static inline struct rte_mbuf *burst_packet(const struct burst *burst, unsigned place, unsigned l3_offset)
+static inline struct rte_mbuf *burst_packet(const struct burst *burst, unsigned place)
 {
-    if (burst->metadata[place].length != SEE_MBUF)
-        head_fill_mbuf(burst->packets[place], PACKET_OFFSET + l3_offset, burst->metadata[place].port,
-                       burst->metadata[place].length);
+    const struct metadata *metadata = &burst->metadata[place];
+
+    if (metadata->length != SEE_MBUF)
+        head_fill_mbuf(burst->packets[place], PACKET_OFFSET + metadata->l3_offset, metadata->port,
+                       metadata->length);
     return burst->packets[place];
 }

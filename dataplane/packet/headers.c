@@ -79,6 +79,9 @@ void ip_set_length(void *ip, uint32_t length)
         return;
     }
     ipv4->total_length = rte_cpu_to_be_16(length);
-    ipv4->hdr_checksum = 0;
-    ipv4->hdr_checksum = checksum_finish(checksum_sum(ipv4, rte_ipv4_hdr_len(ipv4)));
+    /* The fields are read one by one, because a load that spans a field just written would stall. */
+    ipv4->hdr_checksum = checksum_finish(
+        *(uint16_t *)ip + ipv4->total_length + ipv4->packet_id + ipv4->fragment_offset +
+        *(uint16_t *)&ipv4->time_to_live +
+        checksum_sum(&ipv4->src_addr, rte_ipv4_hdr_len(ipv4) - offsetof(struct rte_ipv4_hdr, src_addr)));
 }

@@ -48,9 +48,14 @@ static inline bool ethertype_is_ip(rte_be16_t type)
     return type == RTE_BE16(RTE_ETHER_TYPE_IPV4) || type == RTE_BE16(RTE_ETHER_TYPE_IPV6);
 }
 
+static inline rte_be16_t family_ethertype(bool is_ipv6)
+{
+    return is_ipv6 ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
+}
+
 static inline rte_be16_t ip_ethertype(const void *ip)
 {
-    return ip_is_ipv6(ip) ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
+    return family_ethertype(ip_is_ipv6(ip));
 }
 
 static inline union address ip_source(const void *ip)
@@ -63,6 +68,28 @@ static inline union address ip_destination(const void *ip)
 {
     return ip_is_ipv6(ip) ? address_from_ipv6(&((const struct rte_ipv6_hdr *)ip)->dst_addr)
                           : address_from_ipv4(((const struct rte_ipv4_hdr *)ip)->dst_addr);
+}
+
+static inline const uint8_t *ip_source_bytes(const uint8_t *ip, bool is_ipv6)
+{
+    return ip + (is_ipv6 ? offsetof(struct rte_ipv6_hdr, src_addr) : offsetof(struct rte_ipv4_hdr, src_addr));
+}
+
+static inline const uint8_t *ip_destination_bytes(const uint8_t *ip, bool is_ipv6)
+{
+    return ip + (is_ipv6 ? offsetof(struct rte_ipv6_hdr, dst_addr) : offsetof(struct rte_ipv4_hdr, dst_addr));
+}
+
+/*
+ * The TTL, the protocol and the checksum share one 32-bit word, so one addition lowers the TTL and raises the
+ * checksum to match (RFC 1624).
+ */
+static inline uint32_t ipv4_ttl_word_after_hop(uint32_t word)
+{
+    uint32_t changed = word - 1 + 0x10000;
+
+    /* If the checksum reaches 0xffff or wraps, one's complement arithmetic adds the carry back in. */
+    return unlikely(word >= 0xfffe0000) ? changed + 0x10000 : changed;
 }
 
 static inline bool ipv6_is_extension(uint8_t protocol)

@@ -34,9 +34,8 @@ enum {
     PACKET_OWN_ERROR = 0x200, /* It is our ICMP error about a packet from that link. */
     PACKET_MULTICAST = 0x400, /* It was sent to a link-layer multicast or broadcast address. */
     PACKET_WAS_HELD = 0x800,
-    PACKET_HAS_EGRESS =
-        /* It is multicast or broadcast, and may leave only by the `egress_link` in its private area. */
-    0x1000,
+    /* It is multicast or broadcast, and may leave only by the `egress_link` in its private area. */
+    PACKET_HAS_EGRESS = 0x1000,
     PACKET_HAS_SLICE = 0x2000, /* Its tail is shared, and its own part begins at `hash.usr`. */
     PACKET_OFFLOADED = 0x4000, /* Its flow is offloaded, and NAT has already been applied. */
     PACKET_FOR_TWIN = 0x8000,  /* The dataplane made it for Linux, so it has no link header. */

@@ -22,7 +22,13 @@ static uint8_t *next_option(const struct headers *headers, uint8_t *option, uint
 
 bool tcp_is_signed(const struct headers *headers)
 {
-    return next_option(headers, NULL, OPTION_MD5) || next_option(headers, NULL, OPTION_AO);
+    const uint8_t *option = (uint8_t *)headers->tcp + TCP_HEADER,
+                  *end = (uint8_t *)headers->tcp + headers->tcp_size;
+
+    for (uint32_t size; (size = option_size(option, end)) > 0; option += size)
+        if (option[0] == OPTION_MD5 || option[0] == OPTION_AO)
+            return true;
+    return false;
 }
 
 static uint16_t mss_of(const uint8_t *option)

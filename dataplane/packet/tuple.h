@@ -38,17 +38,30 @@ static inline uint32_t tuple_ports(const struct tuple *tuple)
     return tuple->source_port | (uint32_t)tuple->destination_port << 16;
 }
 
+static inline uint64_t hash_ipv6_pair(union address source, union address destination)
+{
+    const uint64_t odd = 0x9e3779b97f4a7c15;
+    uint64_t hash = rte_bswap64(source.halves[0]) * odd + rte_bswap64(source.halves[1]);
+
+    return (hash * odd + rte_bswap64(destination.halves[0])) * odd + rte_bswap64(destination.halves[1]);
+}
+
 /* Returns both IPv4 addresses as they lie in the header, or a hash of the two IPv6 addresses. */
 static inline uint64_t tuple_addresses(const struct tuple *tuple)
 {
-    const uint64_t *source = tuple->source.halves, *destination = tuple->destination.halves;
-    const uint64_t odd = 0x9e3779b97f4a7c15;
-
     if (address_is_ipv4(tuple->source))
         return tuple->source.words[3] | (uint64_t)tuple->destination.words[3] << 32;
-    return ((rte_bswap64(source[0]) * odd + rte_bswap64(source[1])) * odd + rte_bswap64(destination[0])) *
-               odd +
-           rte_bswap64(destination[1]);
+    return hash_ipv6_pair(tuple->source, tuple->destination);
+}
+
+/* Returns the same for the addresses in an IP header. */
+static __rte_always_inline uint64_t tuple_addresses_in(const uint8_t *ip, bool is_ipv6)
+{
+    const uint8_t *source = ip_source_bytes(ip, is_ipv6);
+
+    return is_ipv6
+               ? hash_ipv6_pair(address_from_ipv6(source), address_from_ipv6(source + sizeof(union address)))
+               : *(const any_uint64 *)source;
 }
 
 static inline bool tuple_equal(const struct tuple *a, const struct tuple *b)

@@ -118,8 +118,8 @@ void local_deliver(struct rte_mbuf *packet)
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
     /* The packet may be a reply under NAT, which Linux will forward to any of these links. */
-    LINK_FOREACH_IN(link, packet_link(packet)->punt_links)
-    mtu = RTE_MIN(mtu, (uint32_t)link->mtu);
+    LINK_FOREACH_IN (link, packet_link(packet)->punt_links)
+        mtu = RTE_MIN(mtu, (uint32_t)link->mtu);
     deliver_ip(packet, &headers, mtu, class_of(packet, &headers));
 }
 
@@ -164,22 +164,24 @@ static void send_on_ethernet(struct rte_mbuf *packet, struct link *link, const s
 static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
 {
     struct peer *peer = peer_by_mac(&packet_ethernet_header(packet)->dst_addr);
+    const struct peer_settings settings = peer ? peer_settings(peer) : (struct peer_settings){0};
 
     if (!peer || peer_link(peer) != link) {
         drop(packet, DROP_unknown_peer);
-    } else if (!peer->path) {
+    } else if (!settings.path) {
         hold_for_peer(packet, peer, WAIT_PATH);
     } else if (!headers || headers_are_nd(headers, packet->data_len)) {
         /* ARP and ND always go over UD (RFC 4755 section 7), and do not queue behind held packets. */
         if (send_queue_has_room(datagram_own_sends(link->datagram)))
-            datagram_send(packet, link, peer->datagram_mtu, peer_target(peer, link), headers);
+            datagram_send(packet, link, settings.datagram_mtu, peer_target(peer, settings, link), headers);
         else
             drop(packet, DROP_ib_queue_full);
     } else {
         struct egress egress = {.link = link, .endpoint = endpoint_at(link, headers->destination)};
 
         egress.endpoint.peer = peer;
-        egress.endpoint.mtu = RTE_MIN(egress.endpoint.mtu, peer_mtu(peer));
+        egress.endpoint.settings = settings;
+        egress.endpoint.mtu = RTE_MIN(egress.endpoint.mtu, peer_mtu(peer, settings));
         fit_and_send_to_peer(packet, &egress);
     }
 }

@@ -7,19 +7,19 @@
 #include "tables/listeners.h"
 
 /* Returns the links to which the packet may be routed. If a check forbids routing, it sets `reason`. */
-static link_set routed_links(const struct link *from, const struct headers *headers,
+static link_set routed_links(const struct link *from, union address source, bool is_last_hop,
                              const struct listeners *entry, enum drop_reason *reason)
 {
     link_set set = entry->links & entry->routed & ~link_siblings(from) & ~link_bit(from);
 
     if (!set || !(entry->routed & link_bit(from)))
         return 0;
-    if (!address_is_routable(headers->source))
-        *reason = address_is_link_local(headers->source) ? DROP_beyond_scope : DROP_martian_source;
-    else if (headers_ttl(headers) <= 1)
+    if (!address_is_routable(source))
+        *reason = address_is_link_local(source) ? DROP_beyond_scope : DROP_martian_source;
+    else if (is_last_hop)
         *reason = DROP_ttl_exceeded;
     /* Without this check, two gateways between the same links would loop the packet until its TTL ran out. */
-    else if (!reverse_path_is_valid(from, headers->source))
+    else if (!reverse_path_is_valid(from, source))
         *reason = DROP_reverse_path;
     else
         return set;
@@ -40,15 +40,15 @@ static void send_copy(const struct rte_mbuf *packet, struct link *link)
 
 static void send_copies(const struct rte_mbuf *packet, link_set set)
 {
-    LINK_FOREACH_IN(link, set)
-    send_copy(packet, link);
+    LINK_FOREACH_IN (link, set)
+        send_copy(packet, link);
 }
 
 static link_set open_links(link_set set)
 {
-    LINK_FOREACH_IN(link, set)
-    if (!link_is_open(link) || link->is_leaving)
-        set &= ~link_bit(link);
+    LINK_FOREACH_IN (link, set)
+        if (!link_is_open(link) || link->is_leaving)
+            set &= ~link_bit(link);
     return set;
 }
 
@@ -57,12 +57,25 @@ static link_set allowed_links(const struct rte_mbuf *packet, const struct header
 {
     enum filter_scope scope = address_is_multicast(headers->destination) ? FILTER_MULTICAST : FILTER_BRIDGED;
 
-    LINK_FOREACH_IN(link, set)
-    if (!filter_allows(packet, headers, link, scope)) {
-        counters.drops[DROP_firewall_denied]++;
-        set &= ~link_bit(link);
-    }
+    LINK_FOREACH_IN (link, set)
+        if (!filter_allows(packet, headers, link, scope)) {
+            counters.drops[DROP_firewall_denied]++;
+            set &= ~link_bit(link);
+        }
     return set;
+}
+
+const struct link *multicast_only_link(const struct link *from, union address source, union address group)
+{
+    const struct listeners *entry = listeners_find(from->vrf, group);
+    enum drop_reason reason;
+
+    if (!entry || from->is_blocked || from->is_leaving || group_is_link_scoped(group))
+        return NULL;
+
+    const link_set set =
+        open_links((entry->links & link_siblings(from)) | routed_links(from, source, false, entry, &reason));
+    return rte_is_power_of_2(set) ? &links[__builtin_ctz(set)] : NULL;
 }
 
 void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
@@ -94,7 +107,8 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
     }
 
     enum drop_reason reason = DROP_no_listener;
-    link_set wanted = (entry->links & link_siblings(from)) | routed_links(from, headers, entry, &reason);
+    link_set wanted = (entry->links & link_siblings(from)) |
+                      routed_links(from, headers->source, headers_ttl(headers) <= 1, entry, &reason);
     link_set set = open_links(wanted);
     if (!set) {
         drop(packet, wanted ? DROP_link_down : reason);

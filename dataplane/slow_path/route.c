@@ -35,7 +35,7 @@ static void trace_neighbour(const struct rte_mbuf *packet, const struct egress *
 }
 
 static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *headers,
-                              const struct next_hop *hop, uint32_t generation)
+                              const struct next_hop *hop)
 {
     union address address = next_hop_address(hop, headers->destination);
     struct neighbour *neighbour = neighbour_find(hop->link, address);
@@ -67,7 +67,7 @@ static void send_to_neighbour(struct rte_mbuf *packet, const struct headers *hea
         return;
     }
     if (packet_is_forwarded(packet) && !address_is_link_local(headers->destination))
-        adjacency_remember(hop, headers->destination, &egress, generation);
+        adjacency_remember(hop, headers->destination, neighbour, &egress);
     if (neighbour->peer)
         fit_and_send_to_peer(packet, &egress);
     else
@@ -154,9 +154,9 @@ static const struct next_hop *choose_member(struct rte_mbuf *packet, const struc
     bool is_detour;
 
     if (packet_link(packet)->punt_links && packet_is_as_received(packet))
-        LINK_FOREACH_IN(to, multipath->links)
-    if (to->up && must_punt(packet, headers, to))
-        punted_to = to;
+        LINK_FOREACH_IN (to, multipath->links)
+            if (to->up && must_punt(packet, headers, to))
+                punted_to = to;
     if (punted_to && !multipath->link)
         multipath_clear_flow_label(headers, packet->data_len);
 
@@ -167,8 +167,7 @@ static const struct next_hop *choose_member(struct rte_mbuf *packet, const struc
 }
 
 /* Drops, punts or sends a packet whose next hop is on a link that is up. */
-static void forward_by(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop,
-                       uint32_t generation)
+static void forward_by(struct rte_mbuf *packet, const struct headers *headers, const struct next_hop *hop)
 {
     const struct link *link = packet_link(packet);
     const bool is_checked = packet_is_as_received(packet);
@@ -182,13 +181,12 @@ static void forward_by(struct rte_mbuf *packet, const struct headers *headers, c
     else if (is_checked && link->punt_links && !is_link_local && must_punt(packet, headers, hop->link))
         local_punt(packet, headers, hop);
     else
-        send_to_neighbour(packet, headers, hop, generation);
+        send_to_neighbour(packet, headers, hop);
 }
 
 void slow_path_route(struct rte_mbuf *packet)
 {
     struct link *link = packet_link(packet);
-    uint32_t generation = tables_generation;
     const struct next_hop on_link = {
         .link = link_or_bridge(link), .type = ROUTE_FORWARD, .mtu = UINT16_MAX, .mss = MSS_UNSET};
     struct headers headers;
@@ -196,7 +194,7 @@ void slow_path_route(struct rte_mbuf *packet)
     headers_parse(&headers, packet_data(packet), packet->data_len);
     if (packet_is_as_received(packet)) {
         hint_check_size(packet, &headers);
-        if (link->punt_links && !apply_offload(packet, &headers, generation))
+        if (link->punt_links && !apply_offload(packet, &headers))
             return;
     }
 
@@ -217,5 +215,5 @@ void slow_path_route(struct rte_mbuf *packet)
     else if (!hop->link->up)
         icmp_refuse(packet, DROP_link_down);
     else
-        forward_by(packet, &headers, hop, generation);
+        forward_by(packet, &headers, hop);
 }

@@ -1,7 +1,4 @@
-/*
- * The InfiniBand multicast groups that the gateway has joined. The table changes only inside
- * workers_change().
- */
+/* The InfiniBand multicast groups that the gateway has joined. Workers read the table without a lock. */
 #pragma once
 
 #include "base/index.h"
@@ -9,7 +6,7 @@
 
 struct group {
     struct index_entry key; /* The key is the MGID and the link's number. */
-    struct ibv_ah *path;
+    _Atomic(struct ibv_ah *) path;
     uint16_t mlid;
     bool attached;
 };

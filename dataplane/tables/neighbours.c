@@ -3,6 +3,7 @@
 #include <rte_malloc.h>
 
 #include "base/failure.h"
+#include "tables/changes.h"
 #include "tables/rcu.h"
 
 struct index neighbours;
@@ -16,14 +17,24 @@ static void retire(struct neighbour *neighbour)
 {
     if (neighbour->peer)
         neighbour->peer->neighbour_count--;
-    tables_generation++;
+    changes_note_mac(&neighbour->mac);
     rcu_retire(neighbour, rte_free);
+}
+
+static bool are_alike(const struct neighbour *a, const struct neighbour *b)
+{
+    return a->peer == b->peer && rte_is_same_ether_addr(&a->mac, &b->mac) && a->mtu == b->mtu &&
+           a->mss == b->mss && a->link == b->link;
 }
 
 int neighbour_set(const struct neighbour *wanted)
 {
     struct neighbour *old = neighbour_find(&links[wanted->key.scope], wanted->key.address);
 
+    if (old && are_alike(old, wanted)) {
+        old->marked = false;
+        return 0;
+    }
     if (!old && neighbours.count == NEIGHBOUR_MAX)
         return FAIL("there are %d neighbours already", NEIGHBOUR_MAX);
     struct neighbour *neighbour = rte_malloc("neighbour", sizeof(*neighbour), 0);

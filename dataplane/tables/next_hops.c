@@ -1,13 +1,16 @@
 #include "tables/next_hops.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include <rte_jhash.h>
 
 #include "base/failure.h"
+#include "tables/changes.h"
 #include "tables/rcu.h"
 
 struct next_hop next_hops[NEXT_HOP_MAX];
+_Atomic unsigned multipath_count;
 
 static struct index by_content;
 static uint16_t unused[NEXT_HOP_MAX];
@@ -61,6 +64,10 @@ static void release(struct next_hop *hop)
 {
     if (--hop->references == 0) {
         index_remove(&by_content, &hop->key);
+        multipath_count -= hop->members != NULL;
+        if (hop->type == ROUTE_FORWARD)
+            changes_note(next_hop_is_on_link(hop) ? CHANGED_ON_LINK_HOP : CHANGED_ROUTER_HOP,
+                         hop - next_hops);
         rcu_retire(hop, recycle);
     }
 }
@@ -93,6 +100,37 @@ static void make_key(struct next_hop *multipath)
         multipath->key.address.halves[1]++;
 }
 
+static uint64_t mix(uint64_t value)
+{
+    value = (value ^ value >> 32) * 0x9e3779b97f4a7c15;
+    return (value ^ value >> 29) * 0xbf58476d1ce4e5b9;
+}
+
+/* The score depends on the router and link, since a place changes as other members come and go. */
+double member_score(const struct members *members, unsigned place, unsigned bucket)
+{
+    const struct next_hop *hop = &next_hops[members->members[place].number];
+    uint64_t hash =
+        mix(mix(mix(bucket) + hop->key.address.halves[1]) + hop->key.address.halves[0] + hop->link->number);
+    double fraction = (double)(int64_t)(hash >> 11 | 1) * 0x1p-53;
+
+    return members->is_weighted ? members->members[place].weight / -log(fraction) : fraction;
+}
+
+static void fill_buckets(struct members *members)
+{
+    for (unsigned bucket = 0; bucket < MULTIPATH_BUCKETS; bucket++) {
+        double highest = 0;
+
+        for (unsigned place = 0; place < members->count; place++) {
+            const double score = member_score(members, place, bucket);
+
+            members->buckets[bucket] = score > highest ? place : members->buckets[bucket];
+            highest = RTE_MAX(highest, score);
+        }
+    }
+}
+
 /* Each reference to a ROUTE_MULTIPATH is also one to each of its members. */
 int next_hop_acquire(const struct weighted_hop *wanted, unsigned count)
 {
@@ -121,8 +159,12 @@ int next_hop_acquire(const struct weighted_hop *wanted, unsigned count)
     }
     if (number < 0)
         release_members(members);
-    if (number < 0 || next_hops[number].members != members)
+    if (number < 0 || next_hops[number].members != members) {
         free(members);
+        return number;
+    }
+    fill_buckets(members);
+    multipath_count++;
     return number;
 }
 

@@ -16,8 +16,11 @@ enum route_type {
     ROUTE_MULTIPATH
 };
 
+enum { MULTIPATH_BUCKETS = 4096 };
+
 /* A multipath route shares its flows among these next hops. */
 struct members {
+    uint8_t buckets[MULTIPATH_BUCKETS]; /* Each flow hashes to a bucket, which has the place of its member. */
     uint16_t count;
     bool is_weighted; /* The members' weights are not all equal. */
     struct member {
@@ -59,6 +62,30 @@ static inline bool next_hop_is_on_link(const struct next_hop *hop)
     return address_is_unset(hop->key.address);
 }
 
+/* A route look-up returns a next hop's number with these flags, which save reading the entry. */
+enum { HOP_ON_LINK = NEXT_HOP_MAX, HOP_MULTIPATH = 2 * NEXT_HOP_MAX };
+
+static_assert(NEXT_HOP_MAX == 1 << 15, "a number and HOP_ON_LINK fill 16 bits");
+
+static inline uint32_t next_hop_value(const struct next_hop *hop)
+{
+    const bool is_on_link = hop->type == ROUTE_FORWARD && next_hop_is_on_link(hop);
+
+    return (hop - next_hops) | (is_on_link ? HOP_ON_LINK : 0) | (hop->members ? HOP_MULTIPATH : 0);
+}
+
+static inline unsigned hop_number(uint32_t value)
+{
+    return value % NEXT_HOP_MAX;
+}
+
+extern _Atomic unsigned multipath_count;
+
+static inline bool multipaths_exist(void)
+{
+    return atomic_load_explicit(&multipath_count, memory_order_relaxed) > 0;
+}
+
 /* Returns the address of the neighbour to which a packet for `destination` is sent. */
 static inline union address next_hop_address(const struct next_hop *hop, union address destination)
 {
@@ -84,6 +111,12 @@ static inline const struct next_hop *next_hop_on(const struct next_hop *hop, con
             return next_hop_member(hop, i);
     return NULL;
 }
+
+/*
+ * This is rendezvous hashing: a bucket goes to the member with the highest score, in proportion to its
+ * weight. So when a member comes or goes, only its own buckets move.
+ */
+double member_score(const struct members *members, unsigned place, unsigned bucket);
 
 int next_hops_init(void);
 

@@ -10,19 +10,29 @@
 
 enum peer_mode { PEER_DATAGRAM, PEER_ON_DEMAND, PEER_CONNECTED };
 
+/* applianced sets these together. Workers read them through peer_settings(). */
+struct peer_settings {
+    struct ibv_ah *path; /* This is NULL until applianced has set a path. */
+    union {
+        struct {
+            uint16_t datagram_mtu, connected_mtu;
+            enum peer_mode mode;
+        };
+        uint64_t limits;
+    };
+};
+
 struct peer {
     struct index_entry key; /* The address is the GID. The scope holds the QPN and the link. */
 
-    /* The main thread changes this group of fields only inside workers_change(). */
-    struct ibv_ah *path; /* This is NULL until applianced has set a path. */
-    struct connection *connection;
+    _Atomic(struct ibv_ah *) path;
+    _Atomic uint64_t limits;
+    struct connection *connection; /* This changes only while the workers are paused. */
     /*
      * Only this worker sends to a peer that may ever connect, so that a change of mode cannot reorder its
      * packets. Other peers have ANY_WORKER.
      */
-    uint8_t worker;
-    uint16_t datagram_mtu, connected_mtu;
-    enum peer_mode mode;
+    _Atomic uint8_t worker;
 
     _Atomic uint16_t holding; /* A worker sets its bit while it holds packets for the peer. */
     struct rte_ether_addr mac;
@@ -44,6 +54,20 @@ static inline uint32_t peer_qpn(const struct peer *peer)
 static inline struct link *peer_link(const struct peer *peer)
 {
     return &links[peer->key.scope & 0xff];
+}
+
+/* The settings may change at any moment, so a packet must be handled by one reading of them. */
+static inline struct peer_settings peer_settings(const struct peer *peer)
+{
+    struct ibv_ah *path = peer->path; /* This is written last, so it is read first. */
+
+    return (struct peer_settings){.path = path, .limits = peer->limits};
+}
+
+/* Returns whether this worker holds packets for the peer. */
+static inline bool peer_has_held_packets(const struct peer *peer)
+{
+    return atomic_load_explicit(&peer->holding, memory_order_relaxed) & this_worker_bit();
 }
 
 static inline bool peer_is_elsewhere(const struct peer *peer)

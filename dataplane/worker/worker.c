@@ -23,9 +23,10 @@
 
 /* An idle worker polls for this long before it sleeps, because waking up costs more than a short gap. */
 enum { SPIN_MICROSECONDS = 200 };
-enum { BURSTS_IN_A_ROW = 8 };
+/* Some drivers return no more than FULL_BURST packets, however many are waiting. */
+enum { FULL_BURST = 32, PACKETS_IN_A_ROW = 256 };
 
-enum call_kind { CHANGE_ONCE, CHANGE_EACH, INSPECT_EACH, PAUSE_ONCE };
+enum call_kind { CHANGE_ONCE, CHANGE_EACH, INSPECT_EACH, PAUSE_ONCE, VISIT_EACH };
 
 static struct {
     void (*function)(void *);
@@ -53,34 +54,38 @@ static unsigned reap_sends(void)
     return work;
 }
 
-static void flush_ports(void)
+/* While more input is waiting, what gains from being gathered is left for a later flush. */
+static void flush_ports(bool more_is_waiting)
 {
-    if (staging.count > 0)
+    if (staging.count > 0 && (!more_is_waiting || staged_lists_are_long()))
         send_queues_flush();
     for (unsigned i = 0; i < sources.ethernet_count; i++)
-        if (sources.ethernet[i]->backlog_count > 0)
+        if (sources.ethernet[i]->backlog_count > 0 &&
+            !(more_is_waiting && ethernet_is_gathering(sources.ethernet[i])))
             ethernet_flush(sources.ethernet[i]);
 }
 
 /*
- * Forwards a burst, and returns whether to poll the same source again at once. A source that fills its bursts
- * gets several polls in a row, because polling the idle ones costs as much as several packets.
+ * Adds a poll's packets to `work`, and returns whether to poll the same source again at once. A source that
+ * fills its bursts gets several polls in a row, because polling the idle ones costs as much as several
+ * packets.
  */
-static bool forward_and_stay(struct burst *burst, unsigned received, bool is_mixed, bool may_use_rss,
-                             unsigned *work)
+static bool stay(unsigned received, unsigned *work)
+{
+    *work += received;
+    if (received < FULL_BURST || *work % PACKETS_IN_A_ROW < received || inboxes_are_behind())
+        return false;
+    flush_ports(true);
+    reap_sends();
+    return true;
+}
+
+static bool forward_and_stay(struct burst *burst, unsigned received, bool may_use_rss, unsigned *work)
 {
     talkers_watch(burst);
     IF_CAPTURING(capture_burst(burst));
-    if (is_mixed)
-        forward_mixed_burst(burst, may_use_rss);
-    else
-        forward_burst(burst, may_use_rss);
-    *work += received;
-    if (received < BURST_MAX || *work / BURST_MAX % BURSTS_IN_A_ROW == 0 || inboxes_are_behind())
-        return false;
-    flush_ports();
-    reap_sends();
-    return true;
+    forward_burst(burst, may_use_rss);
+    return stay(received, work);
 }
 
 static unsigned poll_ports(void)
@@ -93,27 +98,25 @@ static unsigned poll_ports(void)
 
         if (unlikely(queue->has_standby))
             bond_drain_standby(&queue->port->bond, queue->port_id, queue->number);
-        while (queue->receives &&
-               forward_and_stay(&burst, ethernet_receive(queue, &burst), queue->port->vlan_count > 0,
-                                queue->port->queue_count == 1, &work))
+        while (queue->receives && forward_and_stay(&burst, ethernet_receive(queue, &burst),
+                                                   queue->port->queue_count == 1, &work))
             ;
     }
     /* Datagrams are polled before connections, because a peer sends them before it opens a connection. */
     for (unsigned i = 0; i < sources.datagram_count; i++) {
         struct link *link = sources.datagram[i];
 
-        while (link->up && forward_and_stay(&burst, datagram_receive(link, &burst), false,
-                                            link->poller == this_worker, &work))
+        while (link->up &&
+               forward_and_stay(&burst, datagram_receive(link, &burst), link->poller == this_worker, &work))
             ;
     }
     for (unsigned i = 0; i < sources.adapter_count; i++)
-        while (forward_and_stay(&burst, connections_receive(sources.adapters[i], &burst),
-                                sources.adapters[i]->link_count > 1, false, &work))
+        while (forward_and_stay(&burst, connections_receive(sources.adapters[i], &burst), false, &work))
             ;
     return work;
 }
 
-static unsigned poll_inbox(void)
+static unsigned forward_from_inbox(void)
 {
     struct rte_mbuf *packets[BURST_MAX];
     unsigned count = inbox_take(packets, BURST_MAX);
@@ -126,8 +129,33 @@ static unsigned poll_inbox(void)
         else
             forward_packet(packets[i]);
     }
-    forward_mixed_burst(&burst, false);
+    forward_burst(&burst, false);
     return count;
+}
+
+static unsigned poll_inbox(void)
+{
+    unsigned work = 0;
+
+    while (stay(forward_from_inbox(), &work))
+        ;
+    return work;
+}
+
+/*
+ * Polls every source. Under overload it does so several times while the staged lists are short, because sends
+ * to many connections share doorbells only if many are gathered.
+ */
+static unsigned poll_sources(void)
+{
+    unsigned work = 0, received;
+
+    do {
+        received = (likely(!inboxes_are_behind()) ? poll_ports() : 0) + poll_inbox();
+        work += received;
+    } while (received >= PACKETS_IN_A_ROW && work + PACKETS_IN_A_ROW <= STAGED_SENDS &&
+             !staged_lists_are_long());
+    return work;
 }
 
 /* Ports are flushed before inboxes, so that a flow which moves to another worker is not reordered. */
@@ -135,7 +163,7 @@ static void flush(void)
 {
     for (struct rte_mbuf *error; (error = icmp_take_error());)
         forward_packet(error);
-    flush_ports();
+    flush_ports(false);
     inboxes_flush();
     punt_queue_flush();
 }
@@ -147,7 +175,7 @@ static void take_part_in_call(void)
         pthread_mutex_lock(&call.turn);
         call.function(call.argument);
         if (call.kind == CHANGE_ONCE || call.kind == CHANGE_EACH)
-            tables_generation++;
+            changes_note(CHANGED_ANYTHING, 0);
         pthread_mutex_unlock(&call.turn);
     }
     pthread_barrier_wait(&call.all_there);
@@ -160,8 +188,10 @@ static unsigned serve_call(void)
     if (likely(atomic_load_explicit(&call.number, memory_order_acquire) == served))
         return 0;
     served++;
-    if (call.function)
+    if (call.kind != VISIT_EACH)
         take_part_in_call();
+    else if (call.function)
+        call.function(call.argument);
     holds_release_all();
     flush();
     sem_post(&call.done);
@@ -194,10 +224,7 @@ static unsigned run_round(void)
         next_tick = worker_now + milliseconds(TICK_MS);
     }
 
-    unsigned work = reap_sends();
-    if (likely(!inboxes_are_behind()))
-        work += poll_ports();
-    work += poll_inbox();
+    unsigned work = reap_sends() + poll_sources();
     flush();
     was_busy = work > 0;
     work += serve_call();
@@ -336,9 +363,14 @@ void workers_empty_inboxes(void)
         workers_inspect(empty_inbox, NULL);
 }
 
+void workers_visit(void (*function)(void *), void *argument)
+{
+    make_call(function, argument, VISIT_EACH);
+}
+
 void workers_refresh(void)
 {
-    make_call(NULL, NULL, INSPECT_EACH);
+    workers_visit(NULL, NULL);
 }
 
 static void stop(void *unused)
@@ -360,7 +392,7 @@ void worker_drain_connections(struct adapter_queues *queues)
         unsigned count = connections_receive(queues, &burst);
 
         IF_CAPTURING(capture_burst(&burst));
-        forward_mixed_burst(&burst, false);
+        forward_burst(&burst, false);
         flush();
         if (count < BURST_MAX)
             return;

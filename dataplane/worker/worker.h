@@ -19,14 +19,18 @@ void workers_stop(void);
 void workers_change(void (*function)(void *), void *argument);
 void workers_each(void (*function)(void *), void *argument);
 
-/* Works like workers_each(), but keeps the adjacencies valid, so the function must change no table. */
+/* Works like workers_each(), but keeps the adjacencies. The function must note its own changes. */
 void workers_inspect(void (*function)(void *), void *argument);
 
-/* Works like workers_change(), but keeps the adjacencies valid, so none may depend on the change. */
+/* Works like workers_change(), but likewise keeps the adjacencies. */
 void workers_pause(void (*function)(void *), void *argument);
 /* Returns once the workers have sent or held every packet that the main thread has given them. */
 void workers_empty_inboxes(void);
-/* Returns once each worker has ended its round and retried its held packets. The workers do not pause. */
+/*
+ * Each worker runs the function when it has ended its round, and then retries its held packets. No worker
+ * waits for another. workers_refresh() does the same without a function.
+ */
+void workers_visit(void (*function)(void *), void *argument);
 void workers_refresh(void);
 
 /* Forwards all that the adapter's connections have received so far. It must run on the queues' worker. */

@@ -9,9 +9,11 @@ from tests.support.dataplane.packets import (
     HOST,
     PEER,
     after_a_hop,
+    checksums_are_right,
     filled,
     ip,
     parse,
+    payload_of,
     to_host,
     to_peer,
     too_big_mtu,
@@ -180,3 +182,16 @@ def test_the_largest_datagram_in_fragments_is_fragmented_again(gateway):
 def test_a_fragment_that_ends_beyond_any_datagram_is_dropped(gateway):
     assert not gateway.from_ethernet(udp(ip(4, HOST[4], PEER[4], flags=0, frag=8000), 3000))
     assert gateway.counted("drops") == {"bad_fragment": 1}
+
+
+def test_flows_that_take_turns_are_merged_across_bursts(gateway):
+    gateway.call("SetOptions", mss="translate")
+    flows = [Flow(gateway) for _ in range(64)]
+    for flow in flows:
+        flow.open()
+    segments = [[flow.data() for flow in flows] for _ in range(3)]
+    sent = gateway.from_infiniband(*(each for turn in segments for each in turn)).ethernet
+    assert [payload_of(each) for each in sent] == [
+        b"".join(payload_of(bytes(each)) for each in own) for own in zip(*segments, strict=True)
+    ]
+    assert all(map(checksums_are_right, sent))

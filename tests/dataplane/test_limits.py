@@ -20,7 +20,7 @@ from tests.support.dataplane.wires import Message
 pytestmark = pytest.mark.slow
 
 ROUTES, NEIGHBOURS, PEERS, CONNECTIONS = 200_000, 65_536, 16_384, 2 * 4096
-FLOWS = 1_000_000
+FLOWS, TRIE_NODES = 1_000_000, 196_608
 FIRST = IPv4Address("198.18.0.0")
 
 
@@ -54,6 +54,20 @@ def test_neighbours(full):
     assert refusal.startswith("there are 65536 neighbours already")
     full.set_routes({"to": "198.18.0.0/15", "link": "eth0"})
     assert full.from_infiniband(udp(ip(4, PEER[4], str(FIRST + room - 1)))).frames
+
+
+def test_long_prefixes_that_lie_far_apart(full):
+    """Each of these routes needs nine nodes of the trie for itself."""
+    first = IPv6Address("2001:db8:2000::1")
+    prefixes = [f"{first + (number << 72)}/128" for number in range(TRIE_NODES // 9 + 100)]
+    entries = [{"to": each, "type": "blackhole"} for each in prefixes]
+    for _ in range(2):  # The second turn shows that the nodes have been given back.
+        refusals = set_all(full, "UpdateRoutes", entries)
+        assert 100 <= len(refusals) < 150
+        assert all("too many long prefixes lie far apart" in refusal for refusal in refusals)
+        assert full.from_ethernet(udp(to_peer(6))).messages
+        for start in range(0, len(prefixes), 2000):
+            full.call("UpdateRoutes", remove=prefixes[start : start + 2000])
 
 
 @pytest.mark.parametrize("version", [4, 6])

@@ -222,6 +222,19 @@ def test_a_flow_moves_to_the_dataplane_in_order_and_is_counted_whole(gateway):
     assert not gateway.counted("drops").keys() - {"no_group"}
 
 
+def test_an_offloaded_flow_takes_the_fast_path(gateway, family):
+    gateway.linux.apply(NAT + AT_ONCE)
+    connection = Connection(gateway, family, AT_ONCE)
+    gateway.outward(connection.there())
+    gateway.inward(connection.back())
+    gateway.forget_counts()
+    sent = gateway.outward(connection.there()) + gateway.inward(connection.back())
+    assert [parse(each).dst for each in sent] == [HOST[family], PEER[family]]
+    assert parse(sent[0]).src == GATEWAY_ETHERNET[family]
+    assert all(map(checksums_are_right, sent))
+    assert gateway.slow_path_count() == 0
+
+
 def test_a_light_flow_stays_with_linux(gateway):
     gateway.linux.apply(NAT + "flows: {offload_above: 50000}\n")
     gateway.outward(*[datagram(to_host(4))] * 100)

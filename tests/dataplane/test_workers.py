@@ -3,6 +3,7 @@
 import collections
 import itertools
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from scapy.layers.inet import TCP
@@ -44,6 +45,19 @@ def add_peers(gateway, count, flags):
         gateway.set_peer(peer)
         gateway.set_neighbours("ib0", [f"198.51.100.{peer.number}"], peer.mac, 65520)
     return peers
+
+
+def test_what_waited_for_a_path_is_not_overtaken_when_the_peer_gets_its_worker(gateway):
+    for number in range(20, 30):
+        peer, address = gateway.meet(Peer(number)), f"198.51.100.{number}"
+        gateway.set_neighbours("ib0", [address], peer.mac, 1500)
+        template = bytes(udp(ip(4, HOST[4], address)))
+        frames = [gateway.frame(marked(template, 0, each)) for each in range(200)]
+        gateway.send_frames(*frames[:5])
+        with ThreadPoolExecutor() as pool:
+            pool.submit(gateway.ethernet.send, frames[5:])
+            gateway.set_peer(peer)
+        assert numbers_by_flow(gateway.collect(len(frames)).infiniband) == {0: list(range(len(frames)))}
 
 
 def test_flows_from_every_queue_stay_in_order_while_modes_change(gateway):

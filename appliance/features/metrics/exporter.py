@@ -66,6 +66,8 @@ def _counters(counters: Json) -> Iterator[Metric]:
     workers = list(enumerate(counters["workers"]))
     forwarded = ((number, each["forwarded"]) for number, each in workers)
     yield _family("forwarded_packets_total", "Packets routed from link to link.", "worker", forwarded)
+    slow = ((number, each["slow_path"]) for number, each in workers)
+    yield _family("slow_path_packets_total", "Received packets that the fast path could not forward.", "worker", slow)
     busy = ((number, each["busy_us"] / 1e6) for number, each in workers)
     yield _family("worker_busy_seconds_total", "Time spent on packets, not on waiting for them.", "worker", busy)
     yield _family("drops_total", "Packets dropped.", "reason", counters["drops"].items())

@@ -125,7 +125,9 @@ class Dataplane:
         traffic = {"rx_packets": 12, "rx_bytes": 34000, "tx_packets": 5, "tx_bytes": 600}
         drops, descriptions = {"no_route": 3, "ttl_expired": 0}, {"no_route": "no route leads to the destination"}
         links = {name: traffic | ({"rx_missed": 77} if "mac" in link else {}) for name, link in self.links.items()}
-        workers = [{"forwarded": 1000 + number, "busy_us": 2_500_000} for number in range(len(self.cpus) - 1)]
+        workers = [
+            {"forwarded": 1000 + number, "slow_path": 10, "busy_us": 2_500_000} for number in range(len(self.cpus) - 1)
+        ]
         return {
             "workers": workers,
             "links": links,

@@ -105,6 +105,11 @@ class Gateway(Network):
         grown = collections.Counter(self.counters()[section]) - collections.Counter(self.baseline[section])
         return dict(grown)
 
+    def slow_path_count(self):
+        """Returns how many packets have taken the slow path. The count starts as that of `counted` does."""
+        now, before = (sum(each["slow_path"] for each in when["workers"]) for when in (self.counters(), self.baseline))
+        return now - before
+
     def forget_counts(self):
         self.baseline = self.counters()
 

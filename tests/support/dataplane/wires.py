@@ -56,7 +56,7 @@ class EthernetWire:
 
 
 class Kind(enum.IntEnum):
-    MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP, PAIR_EVENT, DESCRIBE = range(9)
+    MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP, PAIR_EVENT, DESCRIBE, REFUSE = range(10)
 
 
 @dataclasses.dataclass(frozen=True)

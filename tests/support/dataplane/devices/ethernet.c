@@ -19,11 +19,11 @@ bool ethernet_is_real(uint16_t port)
     return !strstr(name, "net_null") || strstr(name, "bare");
 }
 
-__rte_weak void ethernet_card_describe(struct rte_eth_dev_info *info)
+__attribute__((weak)) void ethernet_card_describe(struct rte_eth_dev_info *info)
 {
 }
 
-__rte_weak int ethernet_card_start(uint16_t port)
+__attribute__((weak)) int ethernet_card_start(uint16_t port)
 {
     return 0;
 }

@@ -70,7 +70,7 @@ struct queue_pair {
     struct work_queue sends, own_receives, *receives;
     uint32_t inline_max;
     uint8_t port;
-    bool is_frozen, only_sends;
+    bool is_frozen, only_sends, refuses_next_post;
 };
 
 struct memory_adapter {

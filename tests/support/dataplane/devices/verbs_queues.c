@@ -77,6 +77,12 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct i
 
     verbs_wire_lock();
     assert(verbs->state == IBV_QPS_RTS || verbs->state == IBV_QPS_ERR);
+    if (pair->refuses_next_post) {
+        pair->refuses_next_post = false;
+        *refused = request;
+        verbs_wire_unlock();
+        return ENOMEM;
+    }
 
     struct work_queue sends = pair->sends;
     for (; request; request = request->next) {

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-enum kind { MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP, PAIR_EVENT, DESCRIBE };
+enum kind { MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP, PAIR_EVENT, DESCRIBE, REFUSE };
 
 /* One message from the test holds any number of records, each followed by its bytes. They arrive together. */
 struct record {

@@ -161,6 +161,9 @@ static void obey(const struct record *record, const uint8_t *bytes)
         while (pair->sends.done != pair->sends.posted)
             send_one(pair);
         break;
+    case REFUSE:
+        pair->refuses_next_post = true;
+        break;
     case FAIL:
         assert(pair->sends.done != pair->sends.posted);
         complete_send(pair, record->qkey ?: IBV_WC_RETRY_EXC_ERR);

@@ -1,0 +1,157 @@
+#include "fast_path/send.h"
+
+#include "ip/adjacency.h"
+#include "packet/inbox.h"
+
+/* A packet that crosses a bridge keeps its TTL. */
+static void spare_bridged(struct pipeline *pipeline, packet_set packets, const struct link *egress)
+{
+    const link_set siblings = link_siblings(egress);
+
+    if (likely(!(siblings & pipeline->links)))
+        return;
+    PACKET_FOREACH (place, packets)
+        if (siblings & 1U << (pipeline->burst->metadata[place].port & PACKET_LINK_MASK))
+            pipeline->ttl_words[place] =
+                *ttl_word_of(pipeline->ips[place], pipeline->ipv6 & packet_bit(place));
+}
+
+static __rte_always_inline void frame_all(const struct pipeline *pipeline, packet_set packets,
+                                          const struct link *link, struct rte_mbuf **backlog, bool is_tagged,
+                                          bool is_ipv6)
+{
+    const struct burst *burst = pipeline->burst;
+    uint64_t bytes = 0;
+
+    PACKET_FOREACH (place, packets) {
+        struct rte_mbuf *frame = burst->packets[place];
+        const uint32_t length = pipeline->lengths[place];
+        uint8_t *ip = pipeline->ips[place];
+
+        *ttl_word_of(ip, is_ipv6) = pipeline->ttl_words[place];
+        ethernet_frame(frame, ip, length, pipeline->adjacencies[place]->ethernet, family_ethertype(is_ipv6),
+                       is_tagged);
+        bytes += length;
+        *backlog++ = frame;
+    }
+    counters.links[link->number].tx_bytes += bytes;
+}
+
+static __rte_always_inline packet_set send_frames(struct pipeline *pipeline, packet_set packets,
+                                                  const struct link *link, bool is_ipv6)
+{
+    struct ethernet_queue *queue = ethernet_own_queue(link);
+    const unsigned count = __builtin_popcountl(packets);
+
+    if (unlikely(!ethernet_make_room(queue, count)))
+        return 0;
+    if (link->vlan)
+        frame_all(pipeline, packets, link, &queue->backlog[queue->backlog_count], true, is_ipv6);
+    else
+        frame_all(pipeline, packets, link, &queue->backlog[queue->backlog_count], false, is_ipv6);
+    queue->backlog_count += count;
+    counters.links[link->number].tx_packets += count;
+    return packets;
+}
+
+static_assert(BURST_MAX <= PIECES_MAX, "a queue that has room has it for a whole burst");
+
+static __rte_always_inline void stage_all(const struct pipeline *pipeline, packet_set packets,
+                                          struct send_queue *queue, bool is_connected, bool is_ipv6)
+{
+    const struct burst *burst = pipeline->burst;
+    struct staged_send *send = send_queue_stage(queue, __builtin_popcountl(packets));
+    /* This is read after staging, which may flush, and so take back sends that the adapter refuses. */
+    uint32_t number = queue->staged - __builtin_popcountl(packets);
+    struct rte_mbuf **const slots = queue->packets;
+    const uint32_t key = queue->adapter->key;
+    uint64_t bytes = 0;
+
+    PACKET_FOREACH (place, packets) {
+        const uint32_t length = pipeline->lengths[place];
+        uint8_t *ip = pipeline->ips[place];
+
+        if (!is_connected) {
+            const struct datagram_target *target = &pipeline->adjacencies[place]->target;
+
+            /* The verbs provider will read the address handle when the sends are posted. */
+            rte_prefetch0(target->path);
+            write_target(send, target);
+        }
+        *ttl_word_of(ip, is_ipv6) = pipeline->ttl_words[place];
+        write_request(send++, number, ip, length, key, family_ethertype(is_ipv6));
+        slots[number++ % (is_connected ? CONNECTION_SENDS : DATAGRAM_SENDS)] = burst->packets[place];
+        bytes += length;
+    }
+    counters.links[queue->link->number].tx_bytes += bytes;
+}
+
+static __rte_always_inline packet_set send_datagrams(const struct pipeline *pipeline, packet_set packets,
+                                                     const struct link *link, bool is_ipv6)
+{
+    struct send_queue *queue = datagram_own_sends(link->datagram);
+
+    if (unlikely(!send_queue_has_room(queue)))
+        return 0;
+    stage_all(pipeline, packets, queue, false, is_ipv6);
+    return packets;
+}
+
+/* Packets that follow each other to one connection are staged together. */
+static __rte_always_inline packet_set send_connected(const struct pipeline *pipeline, packet_set packets,
+                                                     bool is_ipv6)
+{
+    const struct adjacency *const *to = pipeline->adjacencies;
+    packet_set run_starts = 0, left = packets;
+    const struct send_queue *last = NULL;
+
+    PACKET_FOREACH (place, packets) {
+        if (to[place]->connection == last)
+            continue;
+        last = to[place]->connection;
+        send_queue_prefetch(last);
+        run_starts |= packet_bit(place);
+    }
+    while (left) {
+        struct send_queue *queue = to[first_packet(left)]->connection;
+
+        if (unlikely(queue->failure || !send_queue_has_room(queue)))
+            break;
+        run_starts &= run_starts - 1;
+
+        const packet_set run = packets_before_first(run_starts) & left;
+        stage_all(pipeline, run, queue, true, is_ipv6);
+        left &= ~run;
+    }
+    return packets & ~left;
+}
+
+static __rte_always_inline packet_set send_on_link(struct pipeline *pipeline, packet_set packets,
+                                                   enum output_kind kind, const struct link *link,
+                                                   bool is_ipv6)
+{
+    if (kind == OUTPUT_ETHERNET)
+        return send_frames(pipeline, packets, link, is_ipv6);
+    if (kind == OUTPUT_DATAGRAM)
+        return send_datagrams(pipeline, packets, link, is_ipv6);
+    return send_connected(pipeline, packets, is_ipv6);
+}
+
+__rte_noinline packet_set send_to_output(struct pipeline *pipeline, packet_set packets, uint8_t output)
+{
+    const unsigned kind = output_kind(output), number = output - output_of(kind, 0);
+
+    if (kind == OUTPUT_WORKER) {
+        PACKET_FOREACH (place, packets)
+            inbox_handoff(number, pipeline_packet(pipeline, place));
+        return packets;
+    }
+    spare_bridged(pipeline, packets, &links[number]);
+    if (pipeline->ipv6 & packet_bit(first_packet(packets)))
+        packets = send_on_link(pipeline, packets & pipeline->ipv6, kind, &links[number], true);
+    else
+        packets = send_on_link(pipeline, packets & ~pipeline->ipv6, kind, &links[number], false);
+    counters.events[EVENT_forwarded] += __builtin_popcountl(packets);
+    counters.events[EVENT_detoured] += __builtin_popcountl(packets & pipeline->detoured);
+    return packets;
+}
