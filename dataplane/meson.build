@@ -16,6 +16,7 @@ pcap = dependency('libpcap', include_type: 'system')
 if get_option('b_sanitize') == 'thread'
   # ThreadSanitizer understands atomics, but not the bare barriers that DPDK's rings use on x86.
   add_project_arguments('-DRTE_USE_C11_MEM_MODEL', '-Wno-tsan', language: 'c')
+  add_project_arguments('-include', meson.project_source_root() / '../tests/support/dataplane/devices/races.h', language: 'c')
   # The loader would choose among a function's versions before the sanitizer has started.
   add_project_arguments('-Dtarget_clones(...)=noinline', language: 'c')
   # It cannot see the loads of a gather instruction, so the fast path runs its plain version.
