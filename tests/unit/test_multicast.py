@@ -1,7 +1,10 @@
 """Tests the multicast querier, its messages, and the policy for groups."""
 
+import asyncio
 from collections import Counter
 from ipaddress import ip_address
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -22,6 +25,7 @@ from scapy.layers.inet6 import (
 
 from appliance.config.reader import read_config
 from appliance.core import packets
+from appliance.features.multicast.forwarder import Forwarder
 from appliance.features.multicast.messages import BadReport, Report, query, read_reports
 from appliance.features.multicast.policy import MulticastPolicy
 from appliance.features.multicast.querier import LIFETIME, MAX_GROUPS, Ask, Changed, Querier
@@ -166,3 +170,22 @@ def test_a_group_crosses_a_bridge_unasked_but_is_routed_only_where_the_config_sa
     assert sources(learn, ip_address("224.0.0.251"), "eth0") == {None: {"ib0"}}
     static = f"multicast: {{groups: [{{group: {GROUP}, links: [red-eth, red-ib]}}]}}"
     assert sources(static, GROUP) == {"red": {"red-eth", "red-ib"}}
+
+
+def test_a_change_of_role_does_not_bring_back_a_link_that_is_being_removed():
+    """The link stays among the gateway's links until the dataplane has answered, and a role may change meanwhile."""
+    text = "version: 1\nethernet: {eth0: {port: eno1}, eth1: {port: eno2}, eth2: {port: eno3}}\n"
+    config = read_config(text + f"multicast: {{groups: [{{group: {GROUP}, links: [eth0, eth1, eth2]}}]}}", "")
+    links = {link.name: SimpleNamespace(attached=True, twinned=SimpleNamespace(index=None)) for link in config.links}
+    gateway = Mock(config=config, links=links, standing_by=set())
+
+    async def listeners():
+        forwarder = Forwarder(gateway, [])
+        forwarder.on_tables_configured()
+        forwarder.on_link_removed("eth2")
+        gateway.standing_by = {"eth0"}
+        forwarder.on_roles_changed()
+        forwarder.close()
+        return forwarder.forwarding[GROUP][None].listeners
+
+    assert asyncio.run(listeners()) == {"eth0", "eth1"}

@@ -50,18 +50,17 @@ class Forwarder(SessionHooks):
 
     def on_tables_configured(self) -> None:
         inherited, self._inherited = self._inherited, []
-        self._configure(inherited)
+        self._configure(inherited, {*self._links})
 
     def on_roles_changed(self) -> None:
+        # A link that is being removed has left the policy already, and must not return to it.
         if self._gateway.standing_by != self._standing_by:
-            self._configure([])
+            self._configure([], {*self.policy.links})
 
-    def _configure(self, inherited: list[Json]) -> None:
+    def _configure(self, inherited: list[Json], names: set[str]) -> None:
         config, self._standing_by = self._gateway.config, self._gateway.standing_by
-        old, self.policy = (
-            self.policy,
-            MulticastPolicy(config, {name for name, link in self._links.items() if link.attached}, self._standing_by),
-        )
+        attached = {name for name, link in self._links.items() if link.attached and name in names}
+        old, self.policy = self.policy, MulticastPolicy(config, attached, self._standing_by)
         for name in old.learning - self.policy.learning:
             self._querier.forget(name)
         asked_on = {self._links[name].twinned.name: name for name in sorted(self.policy.learning)}
