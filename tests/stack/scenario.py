@@ -249,7 +249,8 @@ class Scenario:
         assert (left.destination, left.port) == fate.destination
         assert arrival.host, f"{packet} left as {arrival}"
         assert (arrival.segment in fate.link.segments, fate.next_hop in arrival.host.addresses) == (True, True), arrival
-        assert left.ttl == packet.ttl - (fate.link != came or arrival.segment == flow.segment)
+        hops = fate.link != came or arrival.segment == flow.segment
+        assert left.ttl == packet.ttl - hops, f"{packet} from {flow.segment} left as {arrival}"
         flow.seen_from = left.source, left.source_port
 
         is_symmetric = self._site.route(came.vrf, packet.source, self._down) == (came, packet.source)
