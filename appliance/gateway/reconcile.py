@@ -206,6 +206,9 @@ class Reconciler:
                 if isinstance(link, InfinibandLink):
                     link.leave()
                 if link.attached:
+                    # A pair's role may change while we wait, and must not be sent to a bridge that has gone.
+                    if isinstance(link, Bridge):
+                        link.attached = None
                     await gateway.detach(name)
                 (gateway.bridges if isinstance(link, Bridge) else gateway.links).pop(name).close()
                 log.info("link removed", link=name)
