@@ -14,7 +14,7 @@
 #include "base/failure.h"
 #include "base/log.h"
 #include "ethernet/device.h"
-#include "fast_path/forward.h"
+#include "fast_path/versions.h"
 #include "fit/mss_sessions.h"
 #include "methods/links.h"
 #include "netfilter/offloads.h"
@@ -171,7 +171,7 @@ int main(int argc, char **argv)
     struct options options = read_options(argc, argv);
 
     block_signals();
-    forward_init();
+    version_choose();
     /* Without this, libibverbs could never free the objects of an adapter that has been reset or removed. */
     setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
     int error = start_dpdk(&options, argc - optind, argv + optind) ?: workers_init(options.cpu_count - 1)

@@ -25,11 +25,6 @@
 #include "slow_path/local.h"
 #include "slow_path/route.h"
 
-void forward_init(void)
-{
-    version_choose();
-}
-
 void forward_packet(struct rte_mbuf *packet)
 {
     if (packet->port & PACKET_FROM_TWIN)

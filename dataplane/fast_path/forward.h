@@ -6,8 +6,6 @@
 
 #include "packet/burst.h"
 
-void forward_init(void);
-
 /*
  * Forwards a burst from any mix of links, and keeps each flow in order. `may_use_rss` allows software RSS,
  * and is set if no other worker polls the source.

@@ -34,10 +34,10 @@ VECTOR_FUNCTION packet_set match_lanes(struct pipeline *pipeline, unsigned first
         equal(difference, 0) & ~lanes_greater(*(words *)&pipeline->lengths[first], row.at[2] >> 16);
     const words outputs = choose(is_hit, row.at[3] >> 24, OUTPUT_NONE + (words){0});
 
-    if (!has_routes)
-        *(words *)&pipeline->hops[first] = row.at[2] & LOW_HALF;
     if (has_routes)
         pipeline->on_link |= set_of(is_host) << first;
+    else
+        *(words *)&pipeline->hops[first] = row.at[2] & LOW_HALF;
     store_low_bytes(&pipeline->outputs[first], outputs);
     return set_of(lanes_greater(outputs, OUTPUT_NONE + (words){0})) << first;
 }

@@ -7,12 +7,9 @@ void screen_by_link(struct pipeline *pipeline)
 {
     PACKET_FOREACH (place, pipeline->eligible) {
         const struct link *link = pipeline_link(pipeline, place);
-        const bool is_ipv6 = pipeline->ipv6 & packet_bit(place);
 
-        if (link->is_blocked || (link->checks_reverse_path &&
-                                 !hop_leads_back(trie_find(&link->vrf->tries[is_ipv6],
-                                                           ip_source_bytes(pipeline->ips[place], is_ipv6)),
-                                                 link)))
+        if (link->is_blocked ||
+            (link->checks_reverse_path && !reverse_path_is_valid(link, ip_source(pipeline->ips[place]))))
             pipeline->eligible &= ~packet_bit(place);
     }
 }

@@ -11,7 +11,7 @@ static void spare_bridged(struct pipeline *pipeline, packet_set packets, const s
     if (likely(!(siblings & pipeline->links)))
         return;
     PACKET_FOREACH (place, packets)
-        if (siblings & 1U << (pipeline->burst->metadata[place].port & PACKET_LINK_MASK))
+        if (siblings & link_bit(pipeline_link(pipeline, place)))
             pipeline->ttl_words[place] =
                 *ttl_word_of(pipeline->ips[place], pipeline->ipv6 & packet_bit(place));
 }

@@ -19,6 +19,7 @@ extern const struct version plain_version, avx2_version, avx512_version;
 /* This is the fastest that the CPU can run. */
 extern const struct version *widest_version;
 
+/* Call this before the workers start. */
 void version_choose(void);
 
 /* A few packets are through the plain version sooner, which keeps the latency low when the load is. */

@@ -15,5 +15,5 @@ extern _Thread_local struct upcoming upcoming;
 
 void prefetch_bytes(const uint8_t *bytes, uint32_t size);
 
-/* A CPU drops prefetches when too many are under way, so callers ask for a large segment in parts. */
+/* Callers ask for a large segment in parts, because prefetching it all at once is much slower. */
 void prefetch_upcoming(uint32_t offset, uint32_t size);

@@ -52,12 +52,7 @@ static inline const struct next_hop *route_lookup(const struct vrf *vrf, union a
 }
 
 /* This is the strict reverse path check: the route to the source must leave by the link or its bridge. */
-static inline bool hop_leads_back(uint32_t hop, const struct link *link)
-{
-    return next_hops[hop_number(hop)].links & link_bit(link_or_bridge(link));
-}
-
 static inline bool reverse_path_is_valid(const struct link *link, union address source)
 {
-    return hop_leads_back(route_lookup(link->vrf, source) - next_hops, link);
+    return route_lookup(link->vrf, source)->links & link_bit(link_or_bridge(link));
 }
