@@ -82,6 +82,8 @@ static void exit_soon(struct call *call)
     X(RemoveLink, remove_link) \
     X(SetPause, set_pause) \
     X(InspectPort, inspect_port) \
+    X(UseNextPort, use_next_port) \
+    X(FindMember, find_member) \
     X(AddPort, add_port) \
     X(RemovePort, remove_port) \
     X(SetFabric, set_fabric) \

@@ -3,11 +3,12 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 from appliance import VERSION
 from appliance.api import reports, shares
 from appliance.api.reports import refused_routes
-from appliance.core.errors import counted
+from appliance.core.errors import counted, listed
 from appliance.core.limits import MAX_CONNECTIONS, MAX_NEIGHBOURS, MAX_PEERS
 from appliance.core.varlink import Json
 from appliance.fabric.cm.connection import Phase
@@ -19,6 +20,8 @@ from appliance.gateway.sizer import Sizer
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.varlink import Disconnected
 from appliance.system import slots
+
+_MOST_ROUTES = 100
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,11 @@ class Health:
             problems += reconciler.problems + reconciler.plan.conflicts + self.sizer.problems()
             problems += [f"{link['name']}: {problem}" for link in links for problem in link["problems"]]
             problems += _route_complaints(gateway, are_problems=True) + _full_tables(gateway)
+            problems += _stranded_routes(gateway) + [f"overload: {each}" for each in gateway.overload.steady.values()]
+            if gateway.unrestored:
+                problems.append(
+                    f'cannot put back {gateway.unrestored}; look for a program that changes it, in "applianctl events"'
+                )
             warnings += [f"{link.name}: {warning}" for link in gateway.links.values() for warning in link.warnings()]
             warnings += _peer_warnings(gateway) + _router_warnings(gateway) + self.sizer.warnings()
             warnings += _route_complaints(gateway, are_problems=False) + reconciler.plan.warnings
@@ -90,8 +98,21 @@ def _count_peers(gateway: Gateway | None) -> Json:
     return {"known": len(gateway.peers.by_mac), "connected": outbound, "inbound": len(established) - outbound}
 
 
+def _stranded_routes(gateway: Gateway) -> list[str]:
+    if not (stranded := gateway.next_hops.stranded()):
+        return []
+    vrf, to = min(stranded, key=lambda each: (each[1].prefixlen, each[1].version, each[1].network_address))
+    routers = listed(f"{hop.via} on {hop.link}" for hop in gateway.mirror.routes[vrf][to].hops)
+    route = f"the route to {to}" + (f" in the VRF {vrf}" if vrf else "")
+    others = f', and "applianctl routes" marks {counted(len(stranded) - 1, "more route")}' if stranded[1:] else ""
+    return [f"{route} has no live router{others}; check {routers}, from which no answer comes"]
+
+
 def _router_warnings(gateway: Gateway) -> list[str]:
-    if not (silent := gateway.next_hops.silent()):
+    """Names the silent routers whose routes have another. A route without one is a problem."""
+    stranded = (gateway.mirror.routes[vrf][to] for vrf, to in islice(gateway.next_hops.stranded(), _MOST_ROUTES))
+    named = {(hop.link, hop.via) for route in stranded for hop in route.hops}
+    if not (silent := [each for each in gateway.next_hops.silent() if each not in named]):
         return []
     (link, address), others = silent[0], f" and {len(silent) - 1} more" if len(silent) > 1 else ""
     return [f'no answer from router {address} on {link}{others}; "applianctl routes" shows what is left']

@@ -41,7 +41,7 @@ def links(config: Config, gateway: Gateway | None) -> list[Json]:
 def _link(
     config: LinkConfig | BridgeConfig, link: EthernetLink | InfinibandLink | Bridge | None, absent: str, mtu: int
 ) -> Json:
-    reason = link.reason if link else absent
+    reason = link.reason or link.silence if link else absent
     described: Json = {
         "name": config.name,
         "kind": Bridge.KIND,

@@ -14,7 +14,12 @@ _SILENCE = dict.fromkeys(("rx_packets", "rx_bytes", "tx_packets", "tx_bytes"), 0
 
 def _open_port(link: InfinibandLink, port: LinkPort) -> Json:
     by_worker = [link.paths.seats.count_at(Seat(port.slot, each)) for each in range(len(port.attached["qpns"]))]
-    return {"port": str(port.place), "state": port.state, "hosts": sum(by_worker), "hosts_by_worker": by_worker}
+    return {
+        "port": str(port.place),
+        "state": link.state_of(port),
+        "hosts": sum(by_worker),
+        "hosts_by_worker": by_worker,
+    }
 
 
 def _ports(gateway: Gateway, name: str) -> dict[int, Json]:

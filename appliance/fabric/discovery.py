@@ -2,7 +2,7 @@
 
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,18 +105,23 @@ def find_port(ports: list[Port], wanted: InfinibandPort) -> Port | None:
     return next((port for port in ports if wanted in _names_of(port)), None)
 
 
-def choose_ports(ports: list[Port], link: InfinibandConfig, in_use: Sequence[DevicePort] = ()) -> list[Port]:
+def choose_ports(
+    ports: list[Port], link: InfinibandConfig, in_use: Sequence[DevicePort] = (), dead: Container[int] = ()
+) -> list[Port]:
     """Returns the ports that a link is to have open, in the config's order. There is at least one."""
-    best = choose_port(ports, link.ports, next(iter(in_use), None))
+    best = choose_port(ports, link.ports, next(iter(in_use), None), dead)
     if link.bond is InfinibandBond.ACTIVE_BACKUP:
         return [best]
     return list(dict.fromkeys(port for each in link.ports if (port := find_port(ports, each))))
 
 
-def choose_port(ports: list[Port], wanted: Sequence[InfinibandPort], in_use: DevicePort | None = None) -> Port:
+def choose_port(
+    ports: list[Port], wanted: Sequence[InfinibandPort], in_use: DevicePort | None = None, dead: Container[int] = ()
+) -> Port:
     """Chooses a link's port from those that its config names.
 
-    The port in use is kept unless another is in a better state, because a move breaks every host's connection.
+    The port in use is kept unless another is in a better state, because a move breaks every host's connection. `dead`
+    has the GUIDs of ports that are active, but pass nothing.
     """
     if not ports:
         raise Waiting("waiting for an InfiniBand adapter: none is present, or its ports are set to Ethernet")
@@ -131,6 +136,7 @@ def choose_port(ports: list[Port], wanted: Sequence[InfinibandPort], in_use: Dev
             key=lambda port: (
                 port.state >= PortState.ACTIVE,
                 port.state > PortState.DOWN,
+                port.guid not in dead,
                 DevicePort(port.device, port.number) == in_use,
             ),
         )

@@ -2,7 +2,7 @@
 
 The gateway looks for these modules in each folder:
 
-- `config` has `SECTIONS`, the feature's top-level keys. See `Section` in config/model.py.
+- `config`, if it exists, has `SECTIONS`, the feature's top-level keys. See `Section` in config/model.py.
 - `feature` has `FEATURE`, the class that runs in applianced. See gateway/feature.py.
 - `commands`, if it exists, has the feature's commands for applianctl, and may have `status_lines`. For the
   support bundle, it may name `SUPPORT_CALLS` whose replies go in, and a `SECRET_FILE` that stays out.
@@ -18,6 +18,7 @@ from typing import Any
 # `redundancy` comes first because other sections may name its virtual addresses.
 FEATURES: dict[str, tuple[str, ...]] = {
     "redundancy": ("drain", "undrain", "takeover"),
+    "liveness": ("forget",),
     "lldp": (),
     "multicast": ("groups",),
     "netfilter": ("flows",),

@@ -21,9 +21,19 @@ async def keep_balanced(gateway: Gateway) -> None:
         new = await gateway.dataplane.call("GetCounters")
         if old:
             gateway.load = load_between(old, new, now() - then)
+            _note_overload(gateway)
         old, then = new, now()
         for worker in relief.observe(gateway.load.workers):
             await _relieve(gateway, relief, worker)
+
+
+def _note_overload(gateway: Gateway) -> None:
+    load, overload, before = gateway.load, gateway.overload, set(gateway.overload.steady)
+    overload.observe(load.losses, sum(rate for (_, slot), rate in load.received.items() if slot is None), load.workers)
+    for loss in overload.steady.keys() - before:
+        log.warning("overloaded", reason=overload.steady[loss])
+    if before and not overload.steady:
+        log.info("no longer overloaded")
 
 
 async def _relieve(gateway: Gateway, relief: Relief, worker: int) -> None:

@@ -5,7 +5,7 @@ import asyncio
 from appliance.config.leases import read_leases
 from appliance.config.model import uses_dhcp
 from appliance.core.timers import wait_for
-from appliance.gateway.feature import Feature, Wanted
+from appliance.gateway.feature import Feature, Status, Wanted
 from appliance.gateway.sessions import Sessions
 from appliance.linux import units
 from appliance.runtime.running import RunningConfig
@@ -35,6 +35,13 @@ class DhcpClients(Feature):
         directory, names = self.runtime.run_directory, {link.name for link in wanted.config.links if uses_dhcp(link)}
         for name in (units.instances(directory, _UNIT) - names) | (names & wanted.macs.keys()):
             units.keep(directory / f"{_UNIT}@{name}.env", f"MAC={wanted.macs[name]}\n" if name in names else None)
+
+    async def status(self) -> Status:
+        """A link keeps its address for a while after its client has died, and then loses it."""
+        names = sorted(units.instances(self.runtime.run_directory, _UNIT))
+        dead = [name for name in names if not await asyncio.to_thread(units.is_active, f"{_UNIT}@{name}")]
+        cure = 'see "systemctl status {}@{}"'
+        return Status(problems=[f"the DHCP client of {x} is not running; {cure.format(_UNIT, x)}" for x in dead])
 
     async def run(self) -> None:
         """Asks for a reconcile whenever a lease has changed."""

@@ -29,6 +29,7 @@ from appliance.peers.peers import Peers
 from appliance.peers.resolver import Resolver
 from appliance.policy.addresses import pool_groups
 from appliance.policy.decide import Decision, decide
+from appliance.policy.overload import Overload
 from appliance.runtime.dataplane import Dataplane
 from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
@@ -54,7 +55,10 @@ class Gateway:
         self.connections = self.peers.connections
         self.hosts_on_workers: Counter[int] = Counter()
         self.load = Load()
+        self.overload = Overload()
         self.reconcile_wanted = asyncio.Event()
+        self.drift_suspected = asyncio.Event()
+        self.unrestored: str | None = None  # what was removed by hand, and could not be put back
         self.hooks: Sequence[SessionHooks] = ()
         self.held_pools: list[Pool] = []  # the pools that we answer for
         self.management_index: int | None = None  # the interface index of the management port
@@ -89,6 +93,10 @@ class Gateway:
         """Returns a neighbour's name for messages. That is the GUID for a peer, since its MAC is made up."""
         peer = self.peers.by_mac.get(mac)
         return format_guid(peer.address.guid) if peer else mac
+
+    def partner_macs(self) -> set[str | None]:
+        known = map(self.mirror.neighbours.get, self.runtime.pairing.partner_addresses())
+        return {each.mac for each in known if each}
 
     def virtual_addresses(self, group: VirtualGroup) -> set[VirtualAddress]:
         """Returns those of the group's addresses that we hold."""
@@ -300,5 +308,5 @@ class Gateway:
     def addresses_changed(self, link: str) -> None:
         if found := self.find(link):
             found.addresses_changed()
-            if found.has_lost_its_twin:
-                self.reconcile_wanted.set()
+            if found.twin and not self.mirror.addresses.get(link, {}).keys() >= {*found.twin.possible_addresses}:
+                self.drift_suspected.set()

@@ -40,6 +40,13 @@ class SessionHooks:
         """Does what cannot be undone, such as ending flows, and returns any problems for `status`."""
         return []
 
+    async def run(self) -> None:
+        """Does background work from the end of the first reconcile, until it is cancelled with the session."""
+
+    def find_drift(self) -> list[str]:
+        """Returns what Linux has lost of the feature's settings. The next `apply` must restore it."""
+        return []
+
     def on_tables_configured(self) -> None:
         """Called when the dataplane's tables have been set up for a new config, or for a new set of links."""
 

@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field
 
 from appliance.core.varlink import Json
+from appliance.policy.overload import QUEUE_DROPS, Loss
 from appliance.policy.relief import WorkerLoad
+
+type Place = tuple[str, int | None]  # a link, and a port's slot or None for the whole link
+
+# A port that receives fewer packets a second than this is not the one that overloads the gateway.
+_TRICKLE = 100
 
 
 @dataclass(frozen=True)
@@ -11,23 +17,35 @@ class Load:
     workers: list[WorkerLoad] = field(default_factory=list)
     # These are the bits per second that each port, by link and slot, has received and sent.
     ports: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
+    # These two are in packets per second.
+    received: dict[Place, float] = field(default_factory=dict)
+    losses: dict[Loss, float] = field(default_factory=dict)
+
+    def may_lose_probes(self, place: Place) -> bool:
+        """Returns whether packets pour in there while we lose some, so that an unanswered probe proves nothing."""
+        is_losing = any(self.losses.values()) or any(each.is_overloaded for each in self.workers)
+        return is_losing and self.received.get(place, 0) >= _TRICKLE
 
 
 def load_between(old: Json, new: Json, seconds: float) -> Load:
-    def grown(earlier: Json, later: Json, key: str) -> float:
-        return float(max(0, later[key] - earlier[key]))
-
-    def bits(earlier: Json, later: Json) -> tuple[int, int]:
-        return round(8 * grown(earlier, later, "rx_bytes") / seconds), round(
-            8 * grown(earlier, later, "tx_bytes") / seconds
-        )
+    def rate(earlier: Json, later: Json, key: str) -> float:
+        return float(max(0, later.get(key, 0) - earlier.get(key, 0)) / seconds)
 
     workers = [
         WorkerLoad(
-            busy=min(1.0, grown(earlier, later, "busy_us") / 1e6 / seconds),
-            late=grown(earlier, later, "late_datagrams") / (grown(earlier, later, "datagrams") or 1),
+            busy=min(1.0, rate(earlier, later, "busy_us") / 1e6),
+            late=rate(earlier, later, "late_datagrams") / (rate(earlier, later, "datagrams") or 1),
         )
         for earlier, later in zip(old["workers"], new["workers"], strict=True)
     ]
     before, after = ({(each["link"], each["slot"]): each for each in when["link_ports"]} for when in (old, new))
-    return Load(workers, {key: bits(before[key], after[key]) for key in before.keys() & after.keys()})
+    ports = {key: (before[key], after[key]) for key in before.keys() & after.keys()}
+    links = {name: (old["links"][name], new["links"][name]) for name in old["links"].keys() & new["links"].keys()}
+    places: dict[Place, tuple[Json, Json]] = {**ports, **{(name, None): pair for name, pair in links.items()}}
+    # An adapter loops our own multicast back, even if its cable passes nothing.
+    echoes = rate(old["drops"], new["drops"], "own_multicast")
+    received = {place: max(0.0, rate(*pair, "rx_packets") - echoes) for place, pair in places.items()}
+    losses = {Loss(name): rate(old["drops"], new["drops"], name) for name in QUEUE_DROPS}
+    losses |= {Loss("rx_missed", name): rate(*pair, "rx_missed") for name, pair in links.items()}
+    bits = {key: (round(8 * rate(*x, "rx_bytes")), round(8 * rate(*x, "tx_bytes"))) for key, x in ports.items()}
+    return Load(workers, bits, received, losses)

@@ -1,9 +1,11 @@
-"""Watches the routers of the prefixes that have more than one next hop, so that routes can avoid the dead ones."""
+"""Knows which routers are dead. It probes those of prefixes with several next hops, so that routes can avoid them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import batched
 
+from appliance.config.model import RouteConfig
+from appliance.core.addresses import IPNetwork
 from appliance.core.timers import wait_for
 from appliance.linux.mirror import Mirror, NeighbourKey
 from appliance.linux.neighbours import probe_neighbours
@@ -19,6 +21,10 @@ class NextHopMonitor:
     def __init__(
         self, runtime: Runtime, mirror: Mirror, resolver: Resolver, down_links: Callable[[], frozenset[str]]
     ) -> None:
+        # These are the lone routers that do not answer. The feature `liveness` probes them.
+        self.unanswered: set[NeighbourKey] = set()
+        self._routes: Sequence[RouteConfig] = ()
+        self._configured: dict[NeighbourKey, list[RouteConfig]] = {}
         self._runtime = runtime
         self._mirror = mirror
         self._resolver = resolver
@@ -29,9 +35,32 @@ class NextHopMonitor:
         self._has_resumed = False
         self._link_came = asyncio.Event()
 
+    def configure(self, routes: Sequence[RouteConfig]) -> None:
+        if routes != self._routes:
+            self._routes, self._configured = routes, {}
+            for route in routes:
+                if route.via:
+                    self._configured.setdefault((route.link, route.via), []).append(route)
+            self.unanswered.intersection_update(self._configured)
+
+    @property
+    def lone_routers(self) -> list[NeighbourKey]:
+        """The routers of configured routes that no prefix has an alternative to."""
+        return [key for key in self._configured if key not in self._mirror.route_mirror.routers]
+
     def silent(self) -> list[NeighbourKey]:
         watched = self._mirror.route_mirror.routers
-        return [key for key in watched if key in self._asked and key not in self._mirror.neighbours]
+        found = [key for key in watched if key in self._asked and key not in self._mirror.neighbours]
+        return found + sorted(self.unanswered.difference(watched), key=str)
+
+    def stranded(self) -> list[tuple[str | None, IPNetwork]]:
+        """Returns the VRF and the prefix of each route that has no live router, although its link is up."""
+        found, silent = dict.fromkeys(self._mirror.route_mirror.stranded), set(self.silent())
+        for route in (route for key in silent if key[0] not in self._down for route in self._configured.get(key, ())):
+            in_use = self._mirror.routes[route.vrf].get(route.to)
+            if in_use and not in_use.next_hops and (in_use.link, in_use.via) == (route.link, route.via):
+                found[route.vrf, route.to] = None
+        return list(found)
 
     def on_silent(self, key: NeighbourKey) -> None:
         if key in self._mirror.route_mirror.routers and key not in self._silent:

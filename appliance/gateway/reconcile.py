@@ -25,7 +25,7 @@ from appliance.hardware.nics import device_of
 from appliance.links.bridge import Bridge
 from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
-from appliance.linux import route_writing, sysctl, twins, vrfs
+from appliance.linux import base_rules, route_writing, sysctl, twins, vrfs
 from appliance.policy.addresses import icmp_sources
 from appliance.policy.rules import Rules
 from appliance.runtime.varlink import Disconnected
@@ -42,7 +42,7 @@ class Reconciler:
         self._state = state
         self._inherited = {link["name"]: link for link in state["links"]}
         self._routed: object = None
-        self._route_problems: list[str] = []
+        self.route_problems: list[str] = []
         self._published: Config | None = None
         self._ports: object = None
         self._tables: dict[str, int] | None = None  # the routing table of each VRF
@@ -97,12 +97,16 @@ class Reconciler:
             for hooks in self._gateway.hooks:
                 await hooks.check(plan.config)
 
-    async def reconcile(self, config: Config, thorough: bool = False) -> None:
+    async def reconcile(self, config: Config, thorough: bool = False, rereads_files: bool = True) -> None:
         """Applies the config, and goes on past any failure. Unless `thorough`, it trusts Linux to be as we left it."""
         self.plan = await self._plan_for(config, self._runtime.included_files)
         await self._prepare(self.plan.config, may_refuse=False)
         await self._apply(thorough)
-        await self.finish(thorough)
+        await self.finish(thorough and rereads_files)
+
+    async def restore(self, config: Config) -> None:
+        """Puts Linux right again. Edits to a site's files stay out of force, since nobody has applied them."""
+        await self.reconcile(config, thorough=True, rereads_files=False)
 
     async def try_out(self, config: Config, thorough: bool) -> None:
         """Applies the part of a change that can be undone. Call `finish` next, or `reconcile` with the old config."""
@@ -152,12 +156,14 @@ class Reconciler:
         for each in gateway.bridges.values():
             if each.mtu_has_changed:  # A bridge's MTU follows its members', which may be known only now.
                 await each.reconcile(False)
-        self._runtime.mads.close_all_but({port.guid for port in gateway.infiniband_ports})
+        backups = (port for link in gateway.infiniband_links for port in link.backups)
+        self._runtime.mads.close_all_but({port.guid for port in (*gateway.infiniband_ports, *backups)})
 
         indexes = {name: link.index for name, link in gateway.links_and_bridges.items() if link.index}
         for hooks in gateway.hooks:
             await hooks.apply(indexes)
         await gateway.mirror.catch_up_on_links(twin_names := {index: name for name, index in indexes.items()})
+        gateway.next_hops.configure(config.routes)
         gateway.next_hops.resume()
         try:
             await gateway.hold_pools()
@@ -195,6 +201,12 @@ class Reconciler:
         if self._tables is None or self._tables.keys() != config.vrfs:
             self._tables = None
             self._tables = await self._runtime.kernel.run(vrfs.set_up_vrfs, config.vrfs)
+
+            def restore_policy_rules() -> None:
+                base_rules.restore(has_vrfs=bool(config.vrfs))
+
+            if config.links:
+                await self._runtime.kernel.run_aside(restore_policy_rules)
         self._gateway.mirror.route_mirror.set_vrfs(self._tables, {link.name: link.vrf for link in config.twinned})
 
     async def _remove_unwanted(self, config: Config, names: set[str]) -> None:
@@ -272,13 +284,13 @@ class Reconciler:
         def install_routes() -> list[str]:
             return route_writing.install_routes(config.routes, indexes, tables)
 
-        if wanted != self._routed or self._route_problems:
+        if wanted != self._routed or self.route_problems:
             try:
-                self._route_problems = await self._runtime.kernel.run_aside(install_routes)
+                self.route_problems = await self._runtime.kernel.run_aside(install_routes)
             except Refused as refusal:
-                self._route_problems = [str(refusal)]
+                self.route_problems = [str(refusal)]
         self._routed = wanted
-        self._problems += self._route_problems
+        self._problems += self.route_problems
 
     async def _publish(self, config: Config) -> None:
         gateway = self._gateway

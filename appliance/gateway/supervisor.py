@@ -10,6 +10,7 @@ from appliance.fabric.cm.connection import Connection
 from appliance.fabric.umad import Received
 from appliance.gateway.balancer import keep_balanced
 from appliance.gateway.descriptions import Descriptions
+from appliance.gateway.drift import keep_restored
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.reconcile import Reconciler
@@ -83,6 +84,9 @@ class Supervisor:
                 tasks.create_task(gateway.next_hops.watch())
                 tasks.create_task(keep_vouching(gateway))
                 tasks.create_task(keep_balanced(gateway))
+                tasks.create_task(keep_restored(gateway, reconciler, self.running))
+                for hooks in gateway.hooks:
+                    tasks.create_task(hooks.run())
                 gateway.dataplane.post("Sweep")
                 tasks.create_task(self.descriptions.keep_fresh(gateway))
                 await self._keep_reconciled(gateway, reconciler)
@@ -122,10 +126,7 @@ class Supervisor:
             await wait_for(gateway.reconcile_wanted, interval)
             async with self.running.lock:
                 before = _opened(gateway)
-                lost = [name for name, link in gateway.links_and_bridges.items() if link.has_lost_its_twin]
-                for name in lost:
-                    log.warning("restoring a twin that was deleted or set down", link=name)
-                await reconciler.reconcile(self.running.config, thorough=bool(lost))
+                await reconciler.reconcile(self.running.config)
                 gateway.peers.forget_unused()
                 if _opened(gateway) != before:  # A port that comes late may call for more workers.
                     await self.sizer.review(self.running.config)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Protocol
 
 from appliance.config.model import InfinibandConfig
@@ -62,6 +63,9 @@ class InfinibandLink(Link[InfinibandConfig]):
         super().__init__(config, runtime, dataplane, mirror, attached)
         self.bond = infiniband_bond.PortBond(self.name, runtime, dataplane, listener, self._own_groups, self._on_change)
         self.paths, self.groups = self.bond.paths, self.bond.groups
+        self.backups: list[Port] = []  # Under active-backup, these ports are open only for asking the subnet manager.
+        self.silent_ports: set[int] = set()  # the GUIDs of the ports that pass nothing
+        self._abandoned: set[int] = set()  # those of them that the link has left
         self._listener = listener
         self._all_ports: list[Port] = []
         self._wanted: list[Port] = []
@@ -144,11 +148,16 @@ class InfinibandLink(Link[InfinibandConfig]):
         opened = [own.port for own in self.ports if own.port]
         return [str(each) for each in wanted if not discovery.find_port(opened, each)]
 
+    def state_of(self, own: LinkPort) -> str:
+        return "silent" if own.port and own.port.guid in self.silent_ports else own.state
+
     def _state_of(self, port: Port | None) -> str:
         if self.config.bond is InfinibandBond.BALANCE:
-            return next((own.state for own in self.ports if port and own.place == _place(port)), "down")
+            return next((self.state_of(own) for own in self.ports if port and own.place == _place(port)), "down")
         if not port or port.state < PortState.ACTIVE:
             return "down"
+        if port.guid in self.silent_ports:
+            return "silent"
         return "active" if self.port and port.guid == self.port.guid else "backup"
 
     @property
@@ -180,7 +189,7 @@ class InfinibandLink(Link[InfinibandConfig]):
                     f"port {each} is missing; check that its adapter is present and set to InfiniBand"
                     for each in absent
                 ),
-                *(port.problem or f"joining on port {port.place}" for port in self.ports if not port.fabric),
+                *(port.problem or f"joining on port {port.place}" for port in self._heard_ports if not port.fabric),
             ]
         return [
             f"backup port {name} is not active; check the cable, the switch port and the subnet manager"
@@ -190,7 +199,12 @@ class InfinibandLink(Link[InfinibandConfig]):
 
     def warnings(self) -> list[str]:
         """Returns what the administrator should look at, although the link works."""
-        return list(dict.fromkeys(warning for port in self.ports for warning in port.warnings()))
+        return list(dict.fromkeys(warning for port in self._heard_ports for warning in port.warnings()))
+
+    @property
+    def _heard_ports(self) -> list[LinkPort]:
+        """Leaves out the ports that pass nothing, since the subnet manager is not to blame for its silence there."""
+        return [port for port in self.ports if self.state_of(port) != "silent"]
 
     def close(self) -> None:
         super().close()
@@ -241,6 +255,17 @@ class InfinibandLink(Link[InfinibandConfig]):
             self.bond.leave(port)
         self.bond.review()
 
+    def abandon(self, own: LinkPort) -> None:
+        """Moves the hosts off a port that passes nothing. The caller must then ask for a reconcile.
+
+        A port of a balanced link goes on trying to join, and so comes back by itself.
+        """
+        if self.config.bond is InfinibandBond.BALANCE:
+            self.bond.take_down(own)
+            self.bond.review()
+        elif own.port:
+            self._abandoned.add(own.port.guid)
+
     # Reconciling
 
     async def _reconcile(self) -> None:
@@ -279,7 +304,9 @@ class InfinibandLink(Link[InfinibandConfig]):
         """Opens the wanted ports, for MADs and in the dataplane, and closes the others. Returns what has failed."""
         await self._close_ports([port for port in self.ports if port.must_rebuild])
         self._all_ports = await self._runtime.ports.all()
-        self._wanted = discovery.choose_ports(self._all_ports, self.config, [port.place for port in self.ports])
+        self._abandoned &= self.silent_ports
+        in_use = [port.place for port in self.ports]
+        self._wanted = discovery.choose_ports(self._all_ports, self.config, in_use, self._abandoned)
         places = [*map(_place, self._wanted)]
         unwanted = [port for port in self.ports if port.place not in places]
         if unwanted:
@@ -303,8 +330,18 @@ class InfinibandLink(Link[InfinibandConfig]):
                 refusals.append(Refused(str(error)))
         for port in self.ports:
             port.port = await self._runtime.ports.with_pkeys(self._wanted[places.index(port.place)])
+        await self._open_backups()
         await self._send_settings()
         return refusals
+
+    async def _open_backups(self) -> None:
+        named = filter(None, (discovery.find_port(self._all_ports, each) for each in self.config.ports))
+        backups = []
+        for port in (port for port in named if port not in self._wanted and port.state >= PortState.ACTIVE):
+            with suppress(Refused, Waiting):  # It will say why once the link needs it.
+                self._runtime.mads.open(port)
+                backups.append(await self._runtime.ports.with_pkeys(port))
+        self.backups = backups
 
     async def _close_ports(self, ports: list[LinkPort]) -> None:
         if not ports:

@@ -13,13 +13,12 @@ from appliance.config.scalars import MIN_IPV6_MTU, ReversePath
 from appliance.core.addresses import IPAddress, IPInterface
 from appliance.core.errors import Refused, Waiting
 from appliance.core.limits import MAX_ROUTER_ADDRESSES
-from appliance.core.locations import CONFIG_FILE
 from appliance.core.logs import log
 from appliance.core.timers import now
 from appliance.core.varlink import Json
 from appliance.linux.announce import announce
 from appliance.linux.mirror import AddressState, Mirror
-from appliance.linux.twins import Twin, change_pool, is_up, set_up_twin
+from appliance.linux.twins import Twin, change_pool, set_up_twin
 from appliance.runtime.dataplane import Dataplane
 from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
@@ -44,6 +43,12 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.index: int | None = None  # the twin's interface index
         self.attached = attached  # This is the dataplane's description of the link, or None until it has the link.
         self.error: Refused | Waiting | None = Waiting("starting")
+        self.twin: Twin | None = None  # as it was last set up
+        # The feature `liveness` sets these three from its probes. `silence` says why a link that is up counts as dead,
+        # and `claimants` names the other hosts that have its addresses.
+        self.silence: str | None = None
+        self.complaints: list[str] = []
+        self.claimants: dict[IPAddress, str] = {}
         self.mac: str | None = None
         self.link_local: IPv6Interface | None = None
         self.bridge: Link[BridgeConfig] | None = None
@@ -59,7 +64,6 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self._runtime = runtime
         self._dataplane = dataplane
         self._mirror = mirror
-        self._twin: Twin | None = None
         self._settings: Json | None = None
         self._announcing: asyncio.Task[None] | None = None
         self._announced: set[IPAddress] = set()
@@ -90,7 +94,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         Unless `thorough` is set, it trusts that the twin is as we left it.
         """
         if thorough:
-            self._twin = self._settings = None
+            self.twin = self._settings = None
         try:
             await self._reconcile()
         except Disconnected:
@@ -105,10 +109,6 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.log_state()
 
     @property
-    def has_lost_its_twin(self) -> bool:
-        return self._twin is not None and self.index is not None and not is_up(self.name, self.index)
-
-    @property
     def has_just_come_back(self) -> bool:
         """Whether Linux may still be waiting for answers to probes that it sent while the link was down."""
         return now() - self._came_back < _RESOLUTION_TIME
@@ -121,17 +121,20 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         """Returns the problems that keep the link from working fully."""
         if self.reason:
             return [self.reason]
-        found = [str(self.error)] if self.error else []
+        found = [*([str(self.error)] if self.error else []), *self.complaints]
+        found += (
+            f"another host has {address}: {name}; change one of the two" for address, name in self.claimants.items()
+        )
         for address in self.config.addresses:
             if self.name not in self._mirror.addresses:  # The twin is new, and the mirror has not read it yet.
                 return found or ["starting"]
             state = self._mirror.addresses[self.name].get(address)
-            if state is AddressState.DUPLICATE:
+            if state is AddressState.DUPLICATE and address.ip not in self.claimants:
                 found.append(f"another host has {address.ip}; change one of the two")
             elif state is AddressState.TENTATIVE:
                 found.append(f"checking that no other host has {address.ip}")
             elif state is None:
-                found.append(f'{address} is missing from the twin; "applianctl config apply {CONFIG_FILE}" restores it')
+                found.append(f"{address} was removed, and is being put back")
         return found
 
     def check_added_ipv6(self, mtu: int | None) -> None:
@@ -204,18 +207,18 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         has_ipv6 = any(address.version == 6 for address in self.config.addresses)
         mtu = max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu
         twin = Twin(self.name, mtu, addresses, self.mac, self.config.vrf, self.pool)
-        if twin != self._twin:
-            self._twin = None
+        if twin != self.twin:
+            self.twin = None
             own, wanted = self._runtime.own_addresses[self.name], self.pool.union(addresses)
             own |= wanted
             self.index = await self._runtime.kernel.run(set_up_twin, twin, set(own))
             own &= wanted
-            self._twin = twin
+            self.twin = twin
 
     async def hold_pool(self, wanted: frozenset[IPInterface]) -> None:
         """Puts the `wanted` addresses of the pool on the twin, and removes the pool's other addresses."""
         present = self.pool.intersection(self._mirror.addresses.get(self.name, ()))
-        if self.index and self._twin and self._twin.pool == self.pool and present != wanted:
+        if self.index and self.twin and self.twin.pool == self.pool and present != wanted:
             await self._runtime.kernel.run(change_pool, self.index, wanted - present, present - wanted)
 
     async def _send_settings(self, role: str | None = None) -> None:

@@ -27,9 +27,10 @@ class Refusal(NamedTuple):
 class Choice(NamedTuple):
     route: Route
     refusal: Refusal | None = None
-    # The next two fields are set only if there is more than one next hop to choose from.
+    # The next three fields are set only if there is more than one next hop to choose from.
     routers: tuple[tuple[str, IPAddress], ...] | None = None
     detour: Detour | None = None  # the next hops that Linux should use instead of those it would choose
+    is_stranded: bool = False  # Its link is up, but none of its routers answers.
 
 
 @dataclass(slots=True)
@@ -51,10 +52,12 @@ class Chooser:
             return Choice(first, refusal)
         route, hops = route_in_use(routes, self.liveness)
         routers = tuple((hop.link, hop.via) for each in routes for hop in each.hops if hop.via)
+        is_stranded = self.liveness.has_carrier(hops[0]) and not self.liveness.is_alive(hops[0])
         if route is first and len(hops) == len(best.hops):
-            return Choice(route, refusal, routers)
+            return Choice(route, refusal, routers, None, is_stranded)
         indexes = {name: index for index, name in self.twins.items()}
-        return Choice(route, refusal, routers, (tuple(Hop(indexes[h.link], h.via, h.weight) for h in hops), route.mtu))
+        detour = tuple(Hop(indexes[hop.link], hop.via, hop.weight) for hop in hops), route.mtu
+        return Choice(route, refusal, routers, detour, is_stranded)
 
     def _refusal(self, route: KernelRoute, vrf: str | None) -> Refusal | None:
         if route.why_not:

@@ -14,6 +14,7 @@ from appliance.linux import rtnetlink
 from appliance.linux.follower import Follower
 from appliance.linux.kernel import Kernel
 from appliance.linux.route_choice import Choice, Chooser, Refusal
+from appliance.linux.route_writing import PROTOCOL
 from appliance.linux.routes import (
     MAIN_TABLE,
     STEERING_TABLE,
@@ -70,7 +71,9 @@ class RouteMirror(Follower):
         self.routes: defaultdict[str | None, dict[IPNetwork, Route]] = defaultdict(dict)  # the routes in use, by VRF
         # This counts the next hops, as link and address, of the prefixes that have more than one to choose from.
         self.routers: Counter[tuple[str, IPAddress]] = Counter()
+        self.stranded: set[tuple[str | None, IPNetwork]] = set()  # those prefixes whose routers are all silent
         self.steering_problem: str | None = None
+        self.may_have_lost_ours = False  # A route of the config may have been deleted or replaced.
         self._kernel = kernel
         self._on_change = on_change
         self._chooser = Chooser()
@@ -148,7 +151,7 @@ class RouteMirror(Follower):
         steered = self._candidates.pop(STEERING_TABLE, {})
         self._steering, self._detours, self._chooser.twins = Steering(steered), dict.fromkeys(steered), self.twins
         self._refusals, self._contested = {}, {}
-        self.routers = Counter()
+        self.routers, self.stranded, self.may_have_lost_ours = Counter(), set(), True
         for table, vrf in list(self._vrfs.items()):
             found = self._candidates[table]
             # Old routes are removed last, so that traffic always has either its old route or its new one.
@@ -203,6 +206,9 @@ class RouteMirror(Follower):
         )
 
     def _on_route(self, route: KernelRoute, exists: bool, replaces: bool) -> None:
+        if replaces or not exists:
+            former = self._candidates[route.table].get(route.to, ())
+            self.may_have_lost_ours |= any(each.protocol == PROTOCOL for each in former)
         if route.condition:
             if exists and not replaces:
                 self._conditional.add(route)
@@ -251,6 +257,9 @@ class RouteMirror(Follower):
             self.routers[router] -= 1
             if not self.routers[router]:
                 del self.routers[router]
+        (self.stranded.add if choice and choice.is_stranded else self.stranded.discard)(
+            (self._vrfs[place[0]], place[1])
+        )
         if choice and choice.routers is not None:
             self._contested[place] = choice
             self.routers.update(choice.routers)

@@ -12,10 +12,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
-from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_GETRULE, RTM_NEWRULE
+from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_NEWRULE
 
 from appliance.core.addresses import IPNetwork
 from appliance.linux import route_writing, routes, rtnetlink
+from appliance.linux.base_rules import FRA_PRIORITY, FRA_PROTOCOL, FRA_TABLE, list_rules, rule_header
 from appliance.linux.route_writing import FAMILIES, PROTOCOL, Request, number
 from appliance.linux.routes import MAIN_TABLE, STEERING_TABLE, Hop
 
@@ -25,19 +26,17 @@ type _Length = tuple[int, int]  # an IP version, and a prefix length
 FIRST_PRIORITY = 32400  # Our last rule has priority 32657, and the main table's rule has 32766.
 
 _METRIC = 1
-_FRA_PRIORITY, _FRA_SUPPRESS_PREFIXLEN, _FRA_TABLE, _FRA_PROTOCOL = 6, 14, 15, 21
-_TO_TABLE = 1
+_FRA_SUPPRESS_PREFIXLEN = 14
 _OURS = bytes([PROTOCOL])
 
 
 def _rules(length: _Length) -> list[bytes]:
     version, bits = length
-    header = routes.RTMSG.pack(FAMILIES[version], 0, 0, 0, 0, 0, 0, _TO_TABLE, 0)
     return [
-        header
-        + rtnetlink.attribute(_FRA_PROTOCOL, _OURS)
-        + number(_FRA_PRIORITY, FIRST_PRIORITY + 2 * (128 - bits) + place)
-        + number(_FRA_TABLE, table)
+        rule_header(version)
+        + rtnetlink.attribute(FRA_PROTOCOL, _OURS)
+        + number(FRA_PRIORITY, FIRST_PRIORITY + 2 * (128 - bits) + place)
+        + number(FRA_TABLE, table)
         + (number(_FRA_SUPPRESS_PREFIXLEN, bits - place) if bits >= place else b"")
         for place, table in enumerate((MAIN_TABLE, STEERING_TABLE))
     ]
@@ -45,11 +44,10 @@ def _rules(length: _Length) -> list[bytes]:
 
 def _lengths_with_rules() -> set[_Length]:
     found = set()
-    for version, family in FAMILIES.items():
-        for body in rtnetlink.dump(RTM_GETRULE, bytes([family]).ljust(routes.RTMSG.size, b"\0")):
-            rule = rtnetlink.attributes(body, routes.RTMSG.size)
-            if rule.get(_FRA_PROTOCOL) == _OURS:
-                found.add((version, 128 - (int.from_bytes(rule[_FRA_PRIORITY], "little") - FIRST_PRIORITY) // 2))
+    for version in FAMILIES:
+        for rule in list_rules(version):
+            if rule.get(FRA_PROTOCOL) == _OURS:
+                found.add((version, 128 - (int.from_bytes(rule[FRA_PRIORITY], "little") - FIRST_PRIORITY) // 2))
     return found
 
 

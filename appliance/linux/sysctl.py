@@ -1,6 +1,7 @@
 """Sets the kernel's network sysctls."""
 
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,14 +47,28 @@ _TWIN = {
     "ipv6/neigh/{}/gc_stale_time": 300,
 }
 
+_BRIDGE = {"ipv4/conf/{}/arp_evict_nocarrier": 0, "ipv6/conf/{}/ndisc_evict_nocarrier": 0}
 
-def _write(name: str, value: int) -> None:
+
+def _differs(name: str, value: int) -> bool:
     # The file may be missing. An interface has no IPv6 settings if its MTU is below 1280, and only the initial network
     # namespace has the neighbour limits.
     with suppress(FileNotFoundError):
-        path = _NET / name
-        if path.read_text().strip() != str(value):
-            path.write_text(str(value))
+        return (_NET / name).read_text().strip() != str(value)
+    return False
+
+
+def _write(name: str, value: int) -> None:
+    with suppress(FileNotFoundError):  # The interface has just gone.
+        if _differs(name, value):
+            (_NET / name).write_text(str(value))
+
+
+def differences(twins: Iterable[str], bridges: Iterable[str]) -> Iterator[str]:
+    """Yields each of our settings that has another value now."""
+    for settings, names in ((_GLOBAL, [""]), (_TWIN, twins), (_BRIDGE, bridges)):
+        wanted = ((key.format(name), value) for name in names for key, value in settings.items())
+        yield from (f"the sysctl net/{key}" for key, value in wanted if _differs(key, value))
 
 
 def prepare_system() -> None:
@@ -67,8 +82,8 @@ def prepare_twin(twin: str) -> None:
 
 
 def keep_neighbours_without_carrier(twin: str) -> None:
-    _write(f"ipv4/conf/{twin}/arp_evict_nocarrier", 0)
-    _write(f"ipv6/conf/{twin}/ndisc_evict_nocarrier", 0)
+    for name, value in _BRIDGE.items():
+        _write(name.format(twin), value)
 
 
 def ignore_ip(interface: str) -> None:
@@ -117,11 +132,14 @@ class Ipv6Forwarding:
 
     @property
     def is_ours_to_set(self) -> bool:
-        switch = _NET / "ipv6/conf/all/forwarding"
-        return self._marker.exists() or (switch.exists() and switch.read_text().strip() == "0")
+        return self._marker.exists() or self.is_off
+
+    @property
+    def is_off(self) -> bool:
+        return _differs("ipv6/conf/all/forwarding", 1)
 
     def set(self, is_on: bool) -> None:
-        if not (self.is_ours_to_set if is_on else self._marker.exists()):
+        if not (self.is_off if is_on else self._marker.exists()):
             return
         # Writing `all` overwrites each interface's own setting, which decides whether it acts as a host or a router. So
         # those are read first, and restored afterwards.

@@ -9,15 +9,16 @@ import hashlib
 import os
 import socket
 import struct
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Interface, ip_interface
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyroute2 import NetlinkError
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_REPLACE
-from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_NEWADDR
+from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_GETLINK, RTM_NEWADDR
 
 from appliance.config.scalars import MIN_IPV6_MTU
 from appliance.core import programs
@@ -32,7 +33,6 @@ ALIAS = "appliance twin"
 _ADDRESS_TRIES = 5
 _TUNSETIFF = 0x400454CA
 _TUNSETPERSIST = 0x400454CB
-_SIOCGIFFLAGS = 0x8913
 _IFF_UP = 0x0001
 _IFF_TAP = 0x0002
 _IFF_NO_CARRIER = 0x0040
@@ -40,6 +40,8 @@ _IFF_NO_PI = 0x1000
 _IFF_TUN_EXCL = 0x8000
 _IFADDRMSG = struct.Struct("=4BI")
 _IFA_LOCAL = _IFA_F_NODAD = 2
+_IFINFOMSG = struct.Struct("=4xiI4x")  # the interface's index and flags
+_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_MASTER = 1, 3, 4, 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,18 @@ class Twin:
     mac: str | None = None  # None until the port is known
     vrf: str | None = None
     pool: frozenset[IPInterface] = frozenset()  # Only `change_pool` adds and removes these addresses.
+
+    @property
+    def possible_addresses(self) -> list[IPInterface]:
+        return [each for each in self.addresses if each.version == 4 or self.mtu >= MIN_IPV6_MTU]
+
+
+class Interface(NamedTuple):
+    name: str
+    is_up: bool
+    mtu: int
+    mac: str
+    master: int
 
 
 def name_is_taken(name: str) -> Refused:
@@ -89,14 +103,30 @@ def list_interfaces(netlink: Netlink) -> dict[str, bool]:
     return {each.get_attr("IFLA_IFNAME"): _is_twin(each) for each in netlink.get_links()}
 
 
-def is_up(name: str, index: int) -> bool:
-    """Returns whether the interface is up. It is not if it has been deleted, renamed or replaced."""
-    try:
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            [flags] = struct.unpack_from("16xH", fcntl.ioctl(probe, _SIOCGIFFLAGS, struct.pack("40s", name.encode())))
-        return bool(flags & _IFF_UP) and socket.if_nametoindex(name) == index
-    except OSError:
-        return False
+def read_interfaces() -> dict[int, Interface]:
+    """Returns every interface by its index. This blocks, but is far quicker than pyroute2."""
+    found = {}
+    for body in rtnetlink.dump(RTM_GETLINK, bytes(_IFINFOMSG.size)):
+        (index, flags), own = _IFINFOMSG.unpack_from(body), rtnetlink.attributes(body, _IFINFOMSG.size)
+        mtu, master = (int.from_bytes(own.get(kind, b""), sys.byteorder) for kind in (_IFLA_MTU, _IFLA_MASTER))
+        name, mac = os.fsdecode(own[_IFLA_IFNAME].rstrip(b"\0")), own.get(_IFLA_ADDRESS, b"").hex(":")
+        found[index] = Interface(name, bool(flags & _IFF_UP), mtu, mac, master)
+    return found
+
+
+def differences(twin: Twin, interfaces: Mapping[int, Interface], index: int) -> Iterator[str]:
+    """Yields what is no longer as `set_up_twin` left it, other than addresses and sysctls."""
+    own = interfaces.get(index)
+    if own is None or own.name != twin.name or not own.is_up:
+        yield f"the interface {twin.name}"
+        return
+    if own.mtu != twin.mtu:
+        yield f"the MTU of {twin.name}"
+    if twin.mac and own.mac != twin.mac:
+        yield f"the MAC of {twin.name}"
+    master = interfaces.get(own.master)
+    if (master.name if master else None) != twin.vrf or (master and not master.is_up):
+        yield f"the VRF of {twin.name}"
 
 
 def _find(netlink: Netlink, name: str) -> Any:
@@ -152,7 +182,7 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
 
 def _set_addresses(netlink: Netlink, index: int, twin: Twin, former_addresses: Collection[IPInterface]) -> None:
     present = [address_of(each) for each in netlink.get_addr(index=index)]
-    wanted = [each for each in twin.addresses if each.version == 4 or twin.mtu >= MIN_IPV6_MTU]
+    wanted = twin.possible_addresses
     added, others = [each for each in wanted if each not in present], [each for each in present if each not in wanted]
     # New addresses are added before old ones are deleted, so that a renumbered subnet keeps its routes. The exception
     # is an address that only changes its prefix length, as when a virtual address becomes our own.
@@ -198,6 +228,12 @@ def change_pool(_: Netlink, index: int, added: Collection[IPInterface], removed:
     requests += ((RTM_DELADDR, 0, body(each)) for each in removed)
     for code in set(rtnetlink.request_each(requests).values()) - {errno.EADDRNOTAVAIL}:
         raise OSError(code, os.strerror(code))
+
+
+def add_again(netlink: Netlink, index: int, address: IPInterface) -> None:
+    """Makes Linux check anew an IPv6 address that it has found to be a duplicate, which it never does by itself."""
+    for command in "del", "add":
+        netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)
 
 
 def remove_twin(netlink: Netlink, name: str) -> None:

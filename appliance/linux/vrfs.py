@@ -15,7 +15,7 @@ from appliance.linux.kernel import Netlink
 TABLES = range(7300, 7364)
 
 # This is the highest metric that routing daemons leave alone.
-_LAST_RESORT_METRIC = 4278198272
+LAST_RESORT_METRIC = 4278198272
 
 
 def _table_of(interface: Any) -> int | None:
@@ -28,7 +28,7 @@ def _last_resort(netlink: Netlink, command: str, table: int) -> None:
     """Adds or deletes a VRF's unreachable default routes, which keep a look-up from going on to the main table."""
     for family, everything in ((socket.AF_INET, "0.0.0.0/0"), (socket.AF_INET6, "::/0")):
         netlink.route(
-            command, family=family, dst=everything, table=table, type="unreachable", priority=_LAST_RESORT_METRIC
+            command, family=family, dst=everything, table=table, type="unreachable", priority=LAST_RESORT_METRIC
         )
 
 

@@ -30,6 +30,7 @@ COUNTERS = {
     "neighbour_overflows": "addresses left unresolved, as too many were waiting",
     "netlink_overruns": "times that the kernel's events came too fast",
     "netlink_resyncs": "times that the kernel's tables were read in full",
+    "settings_restored": "times that an address, route, rule or sysctl was changed by hand, and had to be put back",
     "dataplane_sessions": "times that we connected to the dataplane",
     "dataplane_refusals": "calls and entries that the dataplane refused",
 }

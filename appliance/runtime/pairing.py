@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from appliance.config.model import Config
+from appliance.linux.mirror import NeighbourKey
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,4 +24,8 @@ class Pairing:
         return False
 
     def port_claims(self) -> Iterable[PortClaim]:
+        return ()
+
+    def partner_addresses(self) -> Iterable[NeighbourKey]:
+        """Returns the addresses from which the partner has lately been heard."""
         return ()

@@ -146,7 +146,8 @@ static bool receive_resolution(struct rte_mbuf *packet)
     const struct frame frame = {&copy.header, RTE_ETHER_HDR_LEN + packet->pkt_len, &resolution, false};
     if (relay(member, frame, &stale))
         twin_observer.neighbour_stale(member->bridge, stale);
-    relay_introduce(member, frame, bridges[member->bridge->number].newly_open);
+    relay_introduce(member, frame, bridges[member->bridge->number].newly_open,
+                    bridges[member->bridge->number].new_until);
     return true;
 }
 
@@ -192,6 +193,9 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
         const struct link *member = fdb_member_with_mac(bridge, &header->dst_addr);
 
         set = member ? link_bit(member) : ethernet_members(bridge);
+        /* The answer to our own probe must not be relayed, as it would be if its asker were unknown. */
+        if (member && frame.resolution && resolution_is_probe(&resolution))
+            fdb_learn_probe(resolution.target, (struct fdb_location){member, bridge->mac});
     }
     if (!(set & open_members(bridge_states(bridge))))
         counters.drops[DROP_link_down]++;

@@ -1,5 +1,7 @@
 #include "bridge/relay.h"
 
+#include <rte_hash_crc.h>
+
 #include "base/counters.h"
 #include "spread/spread.h"
 #include "tables/neighbours.h"
@@ -126,12 +128,32 @@ bool relay(const struct link *from, struct frame frame, union address *stale)
     return differs && !address_is_ipv4(resolution->sender);
 }
 
-void relay_introduce(const struct link *from, struct frame frame, link_set members)
+/*
+ * A host that is probed every second would be announced as often, and each announcement unsettles the hosts
+ * of a spread link. So the latest introductions are cached.
+ */
+static bool may_introduce(union address host, uint64_t opening)
+{
+    enum { SLOTS = 256, MOST_INTRODUCTIONS = 3 };
+    static struct introduction {
+        union address host;
+        uint64_t opening;
+        unsigned count;
+    } latest[SLOTS];
+    struct introduction *own = &latest[rte_hash_crc(&host, sizeof(host), 0) % SLOTS];
+
+    if (own->opening != opening || !address_equal(own->host, host))
+        *own = (struct introduction){host, opening, 0};
+    return own->count++ < MOST_INTRODUCTIONS;
+}
+
+void relay_introduce(const struct link *from, struct frame frame, link_set members, uint64_t opening)
 {
     const struct resolution *answer = frame.resolution;
 
     if (answer->kind != RESOLUTION_REPLY || !answer->mac || !is_bridged(from->bridge, answer->sender) ||
-        route_lookup(from->vrf, answer->target)->type != ROUTE_LOCAL)
+        route_lookup(from->vrf, answer->target)->type != ROUTE_LOCAL ||
+        !may_introduce(answer->sender, opening))
         return;
     frame.is_news = true;
     frame.header->dst_addr =

@@ -74,6 +74,21 @@ enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, u
     return bond_is_distributing(bond, id, member) ? MEMBER_ACTIVE : MEMBER_WAITING;
 }
 
+bool bond_use_next(const struct bond *bond, uint16_t id)
+{
+    unsigned active = 0;
+
+    while (active < bond->member_count && bond_member_state(bond, id, active) != MEMBER_ACTIVE)
+        active++;
+    for (unsigned step = 1; !bond->uses_lacp && step < bond->member_count; step++) {
+        const unsigned member = (active + step) % bond->member_count;
+
+        if (bond_member_state(bond, id, member) == MEMBER_WAITING)
+            return rte_eth_bond_primary_set(id, bond->members[member]) == 0;
+    }
+    return false;
+}
+
 struct traffic bond_member_traffic(const struct bond *bond, unsigned member)
 {
     struct rte_eth_stats stats;

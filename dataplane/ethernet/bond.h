@@ -31,6 +31,8 @@ void bond_correct_info(const struct bond *bond, struct rte_eth_dev_info *info);
 
 /* A waiting member has carrier, but is the backup or has no LACP partner. */
 enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, unsigned member);
+/* Makes an active-backup bond use its next member that has carrier. Returns false if there is none. */
+bool bond_use_next(const struct bond *bond, uint16_t id);
 
 /* Returns the NIC's own counts, which are of whole frames and of all VLANs. */
 struct traffic bond_member_traffic(const struct bond *bond, unsigned member);

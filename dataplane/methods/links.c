@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "bridge/bridge.h"
+#include "bridge/fdb.h"
 #include "control/aside.h"
 #include "control/events.h"
 #include "ethernet/frames.h"
@@ -416,4 +417,14 @@ void links_shut_down(void)
     LINK_FOREACH (link)
         if (link->kind == LINK_ETHERNET && --link->ethernet->link_count == 0)
             ethernet_close(link->ethernet);
+}
+
+void find_member(struct call *call)
+{
+    const struct link *bridge = parameter_link(call->parameters, "link");
+    const struct rte_ether_addr mac = parameter_mac(call->parameters);
+    const struct link *member = failure_pending() ? NULL : fdb_member_with_mac(bridge, &mac);
+
+    if (member)
+        sd_json_buildo(&call->reply, JSON_STRING("member", member->name));
 }

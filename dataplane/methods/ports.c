@@ -128,6 +128,14 @@ void set_pause(struct call *call)
                    JSON_STRING_IF(port->pause_error != 0, "pause_error", strerror(port->pause_error)));
 }
 
+void use_next_port(struct call *call)
+{
+    const struct ethernet_port *port = parameter_port(call->parameters);
+
+    if (port && !bond_use_next(&port->bond, port->id))
+        failure_set("%s has no backup port with carrier", parameter_string(call->parameters, "link"));
+}
+
 static sd_json_variant *describe_counters(uint16_t id)
 {
     int count = rte_eth_xstats_get_names(id, NULL, 0);

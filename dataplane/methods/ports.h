@@ -4,7 +4,7 @@
 #include "control/method.h"
 #include "tables/links.h"
 
-method set_pause, inspect_port;
+method set_pause, inspect_port, use_next_port;
 
 /*
  * Returns the port that AddLink's parameters name, and opens it if no other link has. It returns NULL on

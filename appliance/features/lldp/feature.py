@@ -38,10 +38,8 @@ def neighbours_in(report: str) -> list[Json]:
     ]
 
 
-def _describe(config: Config) -> tuple[list[Json], list[str]]:
-    """Returns the neighbours and the warnings for `status`. This call blocks."""
-    if not _twins(config):
-        return [], ["lldp: no Ethernet link is untagged, so there is none to speak it on"] if LLDP.of(config) else []
+def _describe() -> tuple[list[Json], list[str]]:
+    """Returns the neighbours and the problems for `status`. This call blocks."""
     if failure := units.why_not_running(_UNIT, "lldpd"):
         return [], [f"lldp: {failure}"]
     try:
@@ -58,8 +56,11 @@ class Lldp(Feature):
         )
 
     async def status(self) -> Status:
-        neighbours, warnings = await asyncio.to_thread(_describe, self.running.config)
-        return Status({"lldp": neighbours}, warnings=warnings)
+        if not _twins(self.running.config):
+            idle = ["lldp: no Ethernet link is untagged, so there is none to speak it on"]
+            return Status({"lldp": []}, warnings=idle if LLDP.of(self.running.config) else [])
+        neighbours, problems = await asyncio.to_thread(_describe)
+        return Status({"lldp": neighbours}, problems)
 
 
 FEATURE = Lldp

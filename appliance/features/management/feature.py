@@ -15,6 +15,7 @@ from appliance.features.management.config import MANAGEMENT
 from appliance.features.management.unit import is_in_force
 from appliance.gateway.feature import Feature, Status, Wanted
 from appliance.gateway.sessions import Sessions
+from appliance.linux import units
 from appliance.linux.kernel import Netlink
 from appliance.linux.twins import address_of
 from appliance.runtime.running import RunningConfig
@@ -55,6 +56,13 @@ async def _describe(runtime: Runtime, config: Config) -> tuple[Json, list[str]]:
     return described, [f"management: {each}" for each in warnings] + of_console
 
 
+def _dead_services(runtime: Runtime, config: Config) -> list[str]:
+    """This call blocks."""
+    if MANAGEMENT.of(config).syslog and image.is_image() and is_in_force(runtime.run_directory, config):
+        return [f"management: {fault}"] if (fault := units.why_not_running("appliance-syslog", "rsyslogd")) else []
+    return []
+
+
 class Management(Feature):
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
@@ -78,7 +86,8 @@ class Management(Feature):
 
     async def status(self) -> Status:
         described, warnings = await _describe(self.runtime, self.running.config)
-        return Status({"management": described}, warnings=warnings)
+        problems = await asyncio.to_thread(_dead_services, self.runtime, self.running.config)
+        return Status({"management": described}, problems, warnings)
 
 
 FEATURE = Management

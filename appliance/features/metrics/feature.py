@@ -22,8 +22,8 @@ def _keep_units(run_directory: Path, metrics: MetricsConfig | None) -> None:
         units.keep(run_directory / f"{unit}.env", f"LISTEN={_endpoint(metrics, port)}\n" if metrics and port else None)
 
 
-def _warnings(config: Config) -> list[str]:
-    """Warns of each metrics port on which nothing listens.
+def _check(config: Config) -> Status:
+    """Reports each metrics port on which nothing listens.
 
     If we can bind a port, it has no listener. With SO_REUSEADDR, this test does not keep a service from binding it.
     """
@@ -39,10 +39,10 @@ def _warnings(config: Config) -> list[str]:
                     is_masters = any(
                         each.address == metrics.address for g in config.virtual_groups for each in g.addresses
                     )
-                    return [] if is_masters else [f"metrics: no interface has {metrics.address}"]
+                    return Status(warnings=[] if is_masters else [f"metrics: no interface has {metrics.address}"])
             else:
                 found.append(f'metrics: nothing listens on {_endpoint(metrics, port)}; see "systemctl status {unit}"')
-    return found
+    return Status(problems=found)
 
 
 def _endpoint(metrics: MetricsConfig, port: int) -> str:
@@ -54,7 +54,7 @@ class Exporters(Feature):
         await asyncio.to_thread(_keep_units, self.runtime.run_directory, METRICS.of(wanted.config))
 
     async def status(self) -> Status:
-        return Status(warnings=_warnings(self.running.config))
+        return _check(self.running.config)
 
 
 FEATURE = Exporters

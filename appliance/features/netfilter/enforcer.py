@@ -48,6 +48,10 @@ class Enforcer:
         self._told: object = None
         self._proof: str | None = None
 
+    @property
+    def lacks_ipv6_forwarding(self) -> bool:
+        return self._proof is not None and _covers_ipv6(self._compiled) and self._ruleset.ipv6_forwarding.is_off
+
     async def check(self, config: Config) -> None:
         wanted = self._tables([await self._compiled_for(config)])
         await self._ruleset.check(wanted, FIREWALL.of(config).include)
@@ -179,7 +183,7 @@ class Enforcer:
         self._site_file, self.failure, self.is_closed = file, None, False
 
     async def _put_in_force(self, wanted: Tables, reads_site_file: bool) -> None:
-        if reads_site_file or wanted != self._ruleset.loaded:
+        if reads_site_file or wanted != self._ruleset.loaded or self.lacks_ipv6_forwarding:
             needs_ipv6 = _covers_ipv6(self._compiled)
             if not needs_ipv6:
                 await asyncio.to_thread(self._ruleset.ipv6_forwarding.set, False)

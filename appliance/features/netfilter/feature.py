@@ -28,6 +28,8 @@ from appliance.policy.endpoints import Endpoint
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 
+_FULL = 0.99
+
 
 class Netfilter(Feature):
     COUNTERS: ClassVar[Mapping[str, str]] = {
@@ -62,6 +64,8 @@ class Netfilter(Feature):
         is_lost = self.sessions.gateway and self._ruleset.was_lost
         problems = ["our nftables rules were changed or deleted, and are being put back"] if is_lost else []
         summary, warnings = await flows.summary(self.running.config)
+        if summary and summary["tracked"] >= _FULL * summary["tracked_limit"] > 0:  # Linux refuses new flows.
+            problems, warnings = problems + warnings, []
         return Status({"flows": summary}, problems, warnings)
 
     async def counters(self, gateway: Gateway) -> Json:

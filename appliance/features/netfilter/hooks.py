@@ -24,6 +24,9 @@ class NetfilterHooks(SessionHooks):
     def outage(self) -> str | None:
         return "our nftables rules cannot be loaded" if self._enforcer.is_closed else None
 
+    def find_drift(self) -> list[str]:
+        return ["the sysctl net/ipv6/conf/all/forwarding"] if self._enforcer.lacks_ipv6_forwarding else []
+
     async def check(self, config: Config) -> None:
         await self._enforcer.check(config)
 

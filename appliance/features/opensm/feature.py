@@ -187,10 +187,8 @@ class SubnetManagers(Feature):
 
     def _problems(self) -> list[str]:
         """Returns the problems for `status`. This call blocks."""
-        silent = [
-            guid for guid, (_, mastership) in list(self._masterships.items()) if mastership.fallback.state == "starting"
-        ]
-        faults = [units.why_not_running(f"{_UNIT}@{guid}", "opensm") for guid in silent]
+        running = [guid for guid, (_, mastership) in list(self._masterships.items()) if mastership.fallback.runs]
+        faults = [units.why_not_running(f"{_UNIT}@{guid}", "opensm") for guid in running]
         return [f"subnet_manager: {fault}" for fault in faults + self._complaints(displaced=True) if fault]
 
     def _warnings(self, config: Config) -> list[str]:

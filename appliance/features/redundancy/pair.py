@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from ipaddress import ip_address
 from pathlib import Path
 
 from appliance.config.claims import VirtualAddress
@@ -24,6 +25,7 @@ from appliance.features.redundancy.partners import INTERVAL, Partners
 from appliance.gateway.gateway import Gateway
 from appliance.links.bridge import Bridge
 from appliance.linux import probes, units
+from appliance.linux.mirror import NeighbourKey
 from appliance.runtime.pairing import Pairing, PortClaim
 from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
@@ -65,6 +67,9 @@ class Pair(Pairing):
 
     def port_claims(self) -> Iterable[PortClaim]:
         return (PortClaim(twin, frozenset(hello.roles), hello.ports) for twin, hello in self.partners.hellos())
+
+    def partner_addresses(self) -> Iterable[NeighbourKey]:
+        return ((each.link, ip_address(each.address.partition("%")[0])) for each in self.partners.heard())
 
     def partner_holds(self, group: RedundancyGroup, since: float) -> bool:
         """Returns whether the partner has said, after the time `since`, that it is master of the group.

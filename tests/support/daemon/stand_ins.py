@@ -55,7 +55,7 @@ class Dataplane:
         self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
         self._contract, self._ids = Contract(), count(1)
         self.listeners, self.hints, self.netfilter = {}, [], {}
-        self.route_limit = 200_000
+        self.route_limit, self.members_by_mac = 200_000, {}
         self.overloaded, self.senders = None, {}  # a worker, and the datagrams that each of its peers sends
         self.nic, self.pause_error = {"counters": {}}, None
         self.queues = [{"frames": 0, "wakeups": 0, "polled": False} for _ in cpus[1:]]
@@ -235,6 +235,14 @@ class Dataplane:
             each.pop("pause_error", None)
             each.update(refusal, pause=pause)
         return refusal
+
+    def _use_next_port(self, link):
+        states = self.links[link]["bond"]
+        states.insert(0, states.pop())
+        self.emit("link_changed", link=link)
+
+    def _find_member(self, link, mac):
+        return {"member": self.members_by_mac[mac]} if mac in self.members_by_mac else {}
 
     def _inspect_port(self, link):
         devices = [self.nic] * len(self.links[link]["device"].split("+"))

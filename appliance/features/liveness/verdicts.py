@@ -1,0 +1,121 @@
+"""Tells each link what the evidence says of its ports, and makes a link with several ports leave a dead one."""
+
+import math
+
+from appliance.config.scalars import Bond
+from appliance.core.errors import listed
+from appliance.core.logs import log
+from appliance.core.timers import now
+from appliance.features.liveness.evidence import DEAD_AFTER, FEW, Evidence, Verdict
+from appliance.features.liveness.ports import Place, Watched, watched_ports
+from appliance.gateway.gateway import Gateway
+from appliance.links.ethernet import EthernetLink
+from appliance.links.infiniband import InfinibandLink
+
+_CURE = "check the cable and the switch port"
+
+
+def _complaint(watched: Watched) -> str | None:
+    evidence, port = watched.evidence, watched.port
+    if evidence.verdict is Verdict.ALIVE:
+        return None
+    subject, hosts = f"port {port.name} is up" if port else "it has carrier", [each.address for each in evidence.hosts]
+    if not (hosts and (watched.carries or watched.link.reason)):
+        return f"{subject}, but passes nothing; {_CURE}"
+    named = listed([*hosts[:FEW], *[f"{len(hosts) - FEW} more"] * (len(hosts) > FEW)])
+    gone = f'or if {"they have" if hosts[1:] else "it has"} gone for good, run "applianctl forget {watched.link.name}"'
+    if evidence.verdict is Verdict.DESERTED:
+        cause = f"the subnet manager answers on {port and port.name}, but {named} no longer do"
+        return f"{cause}; check them and the switch, {gone}"
+    return f"{subject}, but nothing answers there, not even {named}; {_CURE}, {gone}"
+
+
+class Verdicts:
+    def __init__(self, gateway: Gateway, evidence: dict[Place, Evidence]) -> None:
+        self._gateway = gateway
+        self._evidence = evidence
+        self._logged: dict[Place, Verdict] = {}
+        # These are the NIC that each Ethernet bond has last left, by its slot, and when.
+        self._left: dict[str, tuple[int, float]] = {}
+
+    def forget(self, link: EthernetLink | InfinibandLink) -> None:
+        self._left.pop((link.attached or {}).get("device", ""), None)
+
+    def publish(self) -> None:
+        for link in self._gateway.links.values():
+            ports = list(watched_ports(link, self._evidence))
+            complaints = {each.port.guid if each.port else 0: text for each in ports if (text := _complaint(each))}
+            dead = [each for each in ports if each.evidence.verdict is Verdict.DEAD]
+            carrying = [each for each in ports if each.carries]
+            link.silence = _complaint(carrying[0]) if carrying and all(each in dead for each in carrying) else None
+            link.complaints = list(complaints.values())
+            if isinstance(link, InfinibandLink):
+                link.silent_ports = {each.port.guid for each in dead if each.port}
+            elif (slot := self._left_slot(link)) is not None:
+                link.complaints.append(f"port {link.config.ports[slot]} of the bond passed nothing; {_CURE}")
+            for each in ports:
+                self._log(each)
+
+    def _log(self, watched: Watched) -> None:
+        place, verdict = (watched.link.name, watched.port.guid if watched.port else 0), watched.evidence.verdict
+        if self._logged.get(place, Verdict.ALIVE) is verdict:
+            return
+        self._logged[place], where = verdict, {"link": watched.link.name, "port": watched.port and watched.port.name}
+        if verdict is Verdict.ALIVE:
+            log.info("traffic passes again", **where)
+        else:
+            log.warning("no traffic passes", **where, reason=_complaint(watched))
+            self._gateway.runtime.counters["ports_silent"] += 1
+            # A backup port reports no events, so it may just have lost its cable.
+            self._gateway.reconcile_wanted.set()
+
+    def leave_dead_ports(self) -> None:
+        for link in self._gateway.links.values():
+            ports = list(watched_ports(link, self._evidence))
+            if isinstance(link, InfinibandLink):
+                self._leave_infiniband(link, ports)
+            elif link.config.bond is Bond.ACTIVE_BACKUP and link.attached:
+                self._leave_ethernet(link, link.attached["device"])
+
+    def _leave_infiniband(self, link: InfinibandLink, ports: list[Watched]) -> None:
+        """Hosts can move only with a subnet manager. If ours runs on the dead port, it moves along."""
+        living = [
+            each for each in ports if each.evidence.verdict is not Verdict.DEAD and (each.carries or not each.own)
+        ]
+        for dead in [each for each in ports if each not in living and each.carries]:
+            assert dead.own
+            if any(dead.is_manager or each.is_manager or each.evidence.hears_manager(now()) for each in living):
+                log.warning("leaving a port that passes nothing", link=link.name, port=str(dead.own.place))
+                link.abandon(dead.own)
+                self._gateway.reconcile_wanted.set()
+
+    def _leave_ethernet(self, link: EthernetLink, device: str) -> None:
+        """A backup NIC cannot be probed, so the NICs are tried in turn while no VLAN of the bond has an answer."""
+        sharing = (
+            self._evidence.get((each.name, 0))
+            for each in self._gateway.links.values()
+            if isinstance(each, EthernetLink) and (each.attached or {}).get("device") == device
+        )
+        states, (_, left_at) = list(link.port_states.values()), self._left.get(device, (0, -math.inf))
+        if (
+            link.silence
+            and {"active", "backup"} <= {*states}
+            and now() - left_at > DEAD_AFTER
+            and all(each.verdict is Verdict.DEAD for each in sharing if each and each.hosts)
+        ):
+            slot = states.index("active")
+            log.warning("leaving a port that passes nothing", link=link.name, port=str(link.config.ports[slot]))
+            self._left[device] = slot, now()
+            self._gateway.dataplane.post("UseNextPort", link=link.name)
+
+    def _left_slot(self, link: EthernetLink) -> int | None:
+        """Returns the NIC that the link's bond has left, until it receives again or its state changes."""
+        device = (link.attached or {}).get("device", "")
+        if device not in self._left:
+            return None
+        (slot, left_at), states = self._left[device], list(link.port_states.values())
+        receives = self._gateway.load.received.get((link.name, slot))
+        if now() - left_at > DEAD_AFTER and (receives or states[slot : slot + 1] != ["backup"]):
+            del self._left[device]
+            return None
+        return slot

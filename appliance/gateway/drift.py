@@ -1,0 +1,93 @@
+"""Restores what the config says and Linux no longer has, such as an address or a route that was removed by hand."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import ip_network
+
+from appliance.core.errors import Refused, listed
+from appliance.core.logs import log
+from appliance.core.timers import wait_for
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.reconcile import Reconciler
+from appliance.linux import base_rules, sysctl, twins, vrfs
+from appliance.linux.route_writing import PROTOCOL
+from appliance.runtime.running import RunningConfig
+
+_INTERVAL = 2.0
+# What could not be restored is tried again at this interval.
+_AFTER_FAILURE = 15.0
+_NAMED = 5
+_EVERYTHING = ip_network("0.0.0.0/0"), ip_network("::/0")
+
+
+async def keep_restored(gateway: Gateway, reconciler: Reconciler, running: RunningConfig) -> None:
+    while True:
+        await wait_for(gateway.drift_suspected, _AFTER_FAILURE if gateway.unrestored else _INTERVAL)
+        # The first look needs no lock. The second is made only if it found something, once no change is under way.
+        mirror = gateway.mirror.route_mirror
+        with_routes, mirror.may_have_lost_ours = mirror.may_have_lost_ours or bool(gateway.unrestored), False
+        if not await _find_drift(gateway, reconciler, with_routes):
+            gateway.unrestored = None
+            continue
+        async with running.lock:
+            if found := await _find_drift(gateway, reconciler, with_routes, catches_up=True):
+                log.warning("restoring what was changed or removed by hand", what=found)
+                gateway.runtime.counters["settings_restored"] += 1
+                await reconciler.restore(running.config)
+                found = await _find_drift(gateway, reconciler, with_routes=True, catches_up=True)
+            gateway.unrestored = found
+
+
+async def _find_drift(
+    gateway: Gateway, reconciler: Reconciler, with_routes: bool, catches_up: bool = False
+) -> str | None:
+    """Returns what is missing or changed. Checking the routes takes time in proportion to their number."""
+    if catches_up:
+        await gateway.mirror.catch_up(gateway.mirror.twins)
+    wanted = {link.index: link.twin for link in gateway.links_and_bridges.values() if link.index and link.twin}
+    bridges, has_vrfs = [name for name, each in gateway.bridges.items() if each.twin], bool(gateway.config.vrfs)
+    if not wanted:
+        return None
+
+    def check_linux() -> list[str]:
+        interfaces = twins.read_interfaces()
+        return [
+            *(each for index, twin in wanted.items() for each in twins.differences(twin, interfaces, index)),
+            *(f"the IPv{version} rule for {table}" for version, table in base_rules.missing(has_vrfs)),
+            *sysctl.differences([twin.name for twin in wanted.values()], bridges),
+        ]
+
+    found = []
+    with suppress(Refused):  # An interface has gone while it was being read, which the next look will show.
+        found = await gateway.runtime.kernel.run_aside(check_linux)
+    for hooks in gateway.hooks:
+        found += hooks.find_drift()
+    found += _missing_addresses(gateway)
+    if with_routes and not reconciler.route_problems:  # Routes that Linux has refused are tried again anyway.
+        found += await _missing_routes(gateway)
+    found = list(dict.fromkeys(found))
+    return listed(found[:_NAMED] + [f"{len(found) - _NAMED} more"] * (len(found) > _NAMED)) if found else None
+
+
+def _missing_addresses(gateway: Gateway) -> Iterator[str]:
+    for name, link in gateway.links_and_bridges.items():
+        if link.twin and (present := gateway.mirror.addresses.get(name)) is not None:
+            wanted = *link.twin.possible_addresses, *gateway.config.pool_on(name, gateway.held_pools)
+            yield from (f"the address {each} of {name}" for each in wanted if each not in present)
+
+
+async def _missing_routes(gateway: Gateway) -> list[str]:
+    mirror, found = gateway.mirror.route_mirror, []
+    indexes = {name: index for index, name in mirror.twins.items()}
+    for number, route in enumerate(gateway.config.routes):
+        ours = (x for x in mirror.candidates(route.vrf, route.to) if (x.protocol, x.metric) == (PROTOCOL, route.metric))
+        hops = {(hop.interface, hop.via) for each in ours for hop in each.hops}
+        if route.link in indexes and (indexes[route.link], route.via) not in hops:
+            found.append(f"the route to {route.to}")
+        if number % 500 == 0:
+            await asyncio.sleep(0)
+    for vrf in gateway.config.vrfs:
+        if not all(vrfs.LAST_RESORT_METRIC in (x.metric for x in mirror.candidates(vrf, to)) for to in _EVERYTHING):
+            found.append(f"the unreachable default route of the VRF {vrf}")
+    return found
