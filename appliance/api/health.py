@@ -76,6 +76,7 @@ class Health:
             "mss": running.config.mss,
             "dataplane": self.sizer.describe(),
             "workers": shares.of_workers(gateway, self.sizer.running.workers if self.sizer.running else 0),
+            "routes_without_router": len(gateway.next_hops.stranded()) if gateway else 0,
             "config_problem": running.problem,
             "ready": self.sessions.filled is not None,
         }

@@ -48,6 +48,7 @@ def _link(
         "state": "down" if reason else "up",
         "reason": reason,
         "problems": link.problems() if link else [absent],
+        "claimants": {str(address): name for address, name in link.claimants.items()} if link else {},
         "mtu": link.mtu if link else mtu,
         "addresses": (link.config if link else config).addresses,
         "vrf": config.vrf or "default",

@@ -25,9 +25,25 @@ groups:
           summary: "{{ $labels.link }} on {{ $labels.instance }} is down"
           description: >-
             "applianctl status" says why.
+      - alert: GatewayRouterDead
+        expr: appliance_routes_without_router > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has a route of which no router answers"
+          description: >-
+            "applianctl status" names the route and the router.
+      - alert: GatewayAddressTaken
+        expr: appliance_link_address_conflicts > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Another host has an address of {{ $labels.link }} on {{ $labels.instance }}"
+          description: >-
+            "applianctl status" names that host.
       - alert: GatewayDegraded
         expr: appliance_health{state="degraded"} == 1
-        for: 10m
+        for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is degraded"
@@ -40,6 +56,13 @@ groups:
           summary: "Another program changes the nftables rules of {{ $labels.instance }}"
           description: >-
             Traffic stopped until they were put back. Look for "flush ruleset", which nftables.service runs.
+      - alert: GatewayChangedByHand
+        expr: increase(appliance_control_events_total{event="settings_restored"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "An address, route or sysctl of {{ $labels.instance }} had to be put back"
+          description: >-
+            "applianctl events --warnings" says which.
       - alert: GatewayDropping
         expr: rate(appliance_drops_total{reason=~".*_full|no_(buffer|path|connection)|.*(send|connection)_failed"}[5m]) > 10
         for: 10m

@@ -163,6 +163,23 @@ def test_linux_lives_on_every_member_and_those_who_answer_it_are_introduced(brid
     assert [parse(data).dst for data in sent.ethernet + sent.infiniband] == [NEAR[4], PEER[4]]
 
 
+def test_probing_a_host_every_second_does_not_flood_the_other_members(bridge):
+    def answer(target):
+        bridge.to_ethernet(ARP(op=2, hwsrc=HOST_MAC, psrc=NEAR[4], hwdst=bridge.mac, pdst=target))
+        bridge.twins["br0"].receive()
+
+    for _ in range(10):
+        answer(OWN[4])
+    assert bridge.call("FindMember", link="br0", mac=HOST_MAC) == {"member": "eth0"}
+    assert bridge.call("FindMember", link="br0", mac="02:00:00:00:77:77") == {}
+    bridge.twins["br0"].send(Ether(src=BRIDGE_MAC, dst=HOST_MAC) / ARP(hwsrc=BRIDGE_MAC, psrc="0.0.0.0", pdst=NEAR[4]))
+    sent = bridge.collect(4)
+    assert (len(sent.infiniband), len(sent.frames)) == (3, 1)
+    answer("0.0.0.0")
+    bridge.twins["br0"].send(Ether(src=BRIDGE_MAC, dst=bridge.peer.mac) / udp(ip(4, OWN[4], PEER[4])))
+    assert [parse(each).dst for each in bridge.collect(1).infiniband] == [PEER[4]]
+
+
 def test_broadcasts_and_link_local_groups_cross_but_igmp_does_not(bridge):
     bridge.call("SetGroup", link="ib0", path=path_to(0xC001, dgid="ff12:401b:ffff::fb"), receive=True)
     packets = [udp(ip(4, NEAR[4], to, ttl=1)) for to in ("198.51.100.255", "255.255.255.255", "224.0.0.251")]

@@ -134,6 +134,15 @@ def test_what_a_bonds_backup_receives_is_dropped_at_once(bond):
     assert bond.twins["eth0"].take() == []
 
 
+def test_a_bond_can_be_told_to_use_its_next_port(bond):
+    for port, states in (1, ["waiting", "active"]), (0, ["active", "waiting"]):
+        bond.call("UseNextPort", link="eth0")
+        wait_for(lambda states=states: bond.link("eth0")["bond"] == states, "the other port")
+        assert arrives(bond, port, "eth0")
+        bond.twins["eth0"].send(ANNOUNCEMENT)
+        assert bond.ethernet.queues[port].near.recv(100) == ANNOUNCEMENT
+
+
 def test_a_bond_goes_on_without_a_lost_port_and_fails_with_the_last(bond, tmp_path):
     (tmp_path / "ethernet-removed-0").touch()
     wait_for(lambda: bond.link("eth0")["bond"] == ["failed", "active"], "the backup to take over")

@@ -58,6 +58,19 @@ def test_a_bond_outlasts_each_of_its_ports(bond, gateway, lab, hosts, record, ou
 
 
 @pytest.mark.slow
+def test_an_active_backup_bond_leaves_a_port_that_has_carrier_but_passes_nothing(bond, gateway, hosts, record):
+    bond("active-backup", "active-backup")
+    gateway.wait_until_healthy()
+    hosts.wait_until_reachable()
+    gateway.wait_for_witness(ETHERNET)
+    with transfers(hosts, ETHERNET, record, "port silent", Promise(5)):
+        hosts.run(ETHERNET, "ip link set eth1 down")
+        gateway.wait_for_complaint("port 0000:00:09.0 of the bond passed nothing")
+        wait_until(lambda: gateway.link("eth0")["state"] == "up", "the other port to answer")
+    assert list(gateway.link("eth0")["ports"].values()) == ["backup", "active"]
+
+
+@pytest.mark.slow
 def test_a_vlan_of_an_active_backup_bond_outlasts_a_failover(bond, gateway, lab, hosts):
     bond("active-backup", "active-backup")
     tagged = 'ethernet:\n  eth7: {port: ["00:09.0", "00:0b.0"], bond: lacp, vlan: 7, addresses: 198.18.7.1/24}'

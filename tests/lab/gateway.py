@@ -81,6 +81,11 @@ class Gateway:
     def wait_for_complaint(self, words: str) -> None:
         wait_until(lambda: words in self.complaints(), f'the status to say "{words}"')
 
+    def wait_for_witness(self, host: Node) -> None:
+        """Waits until the gateway expects this host to answer its probes."""
+        command = f"grep -qF -e '\"{host.ipv4}\"' -e '\"{host.ipv6}\"' /run/appliance/witnesses.json"
+        wait_until(lambda: not self.guest.attempt(command).status, f"{host} to be a witness")
+
     def unit(self, name: str, key: str) -> str:
         return self.guest.run(f"systemctl show -P {key} {name}").strip()
 

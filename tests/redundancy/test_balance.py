@@ -100,6 +100,21 @@ def test_only_the_hosts_of_a_pulled_cable_move_and_they_come_back(gateway, lab, 
     assert len({switch_port_of(gateway, host) for host in IPOIB_HOSTS}) == min(port_count, len(IPOIB_HOSTS))
 
 
+def test_only_the_hosts_of_a_frozen_port_move_and_it_comes_back_once_it_thaws(gateway, lab, hosts, record, port_count):
+    seats.wait_until_held(gateway, hosts)
+    frozen = switch_port_of(gateway, IPOIB_HOSTS[0])
+    spared = [host for host in IPOIB_HOSTS if switch_port_of(gateway, host) != frozen]
+    try:
+        with transfers(hosts, ETHERNET, record, "port frozen", Promise(5), spared=spared):
+            lab.link("freeze", frozen)
+            gateway.wait_for_complaint("is up, but passes nothing")
+        assert frozen not in {switch_port_of(gateway, host) for host in IPOIB_HOSTS}
+    finally:
+        lab.link("thaw", frozen)
+    gateway.wait_until_healthy()
+    wait_until(lambda: {*gateway.link("ib0")["ports"].values()} == {"active"}, "the port to be steady")
+
+
 def test_our_own_subnet_manager_moves_along_with_the_primary_port(gateway, lab, hosts, record):
     def has_master():
         return [each["state"] for each in gateway.status()["subnet_manager"]] == ["master"]

@@ -6,6 +6,7 @@ from tests.lab.gateway import Gateway
 from tests.lab.hardware import TWO_OF_EACH_PORT
 from tests.lab.paths import CHECKOUT
 from tests.lab.topology import ETHERNET
+from tests.lab.waiting import wait_until
 from tests.support.lab.transfers import Promise, transfers
 
 
@@ -27,3 +28,11 @@ def test_infiniband_moves_to_its_other_port_and_stays_there(lab, hosts, record):
         lab.link("up", TWO_OF_EACH_PORT.switch_ports[active])
         gateway.wait_until_healthy()
         assert states()[active] == "backup"
+
+    active = states().index("active")
+    with transfers(hosts, ETHERNET, record, "port frozen", Promise(7), over_ipv6=Promise(8)):
+        lab.link("freeze", TWO_OF_EACH_PORT.switch_ports[active])
+        wait_until(lambda: states()[1 - active] == "active", "the link to leave the port")
+    gateway.wait_for_complaint("is up, but passes nothing")
+    lab.link("thaw", TWO_OF_EACH_PORT.switch_ports[active])
+    gateway.wait_until_healthy()

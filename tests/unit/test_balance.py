@@ -55,7 +55,9 @@ def group_slots(rig):
 
 
 def announcements(rig):
-    return [frame for name, frame in rig.dataplane.frames if name == "ib0" and frame[12:14] == b"\x08\x06"]
+    """Returns the ARP broadcasts that would move the hosts. One from 0.0.0.0 moves nobody."""
+    frames = (frame for name, frame in rig.dataplane.frames if name == "ib0" and frame[12:14] == b"\x08\x06")
+    return [frame for frame in frames if frame[0] & 1 and any(frame[28:32])]
 
 
 def test_each_host_has_a_seat_of_its_own_and_every_view_shows_it(spread):

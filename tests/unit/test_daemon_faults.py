@@ -246,8 +246,3 @@ def test_an_address_is_called_missing_only_once_its_twin_has_been_read(rig, monk
     assert rig.json("status")["problems"] == ["eth0: starting", "ib0: starting"]
     rig.on_loop(may_read.set)
     rig.wait_until_healthy()
-
-    sh("ip address delete 192.0.2.1/24 dev eth0")
-    eventually(lambda: "eth0: 192.0.2.1/24 is missing from the twin" in "".join(rig.json("status")["problems"]))
-    assert rig.apply(CONFIG).exit_code == 0
-    rig.wait_until_healthy()

@@ -207,7 +207,7 @@ def test_a_sweep_asks_for_each_address_in_parts(gateway, monkeypatch):
     assert gateway.apply(CONFIG.replace("198.51.100.1/24", "198.18.0.1/23")).exit_code == 0
     assert gateway.json("doctor --hosts 198.18.0.250-198.18.1.254")["hosts"] == []
     questions = [frame for name, frame in gateway.dataplane.frames if name == "ib0" and frame[12:14] == b"\x08\x06"]
-    assert len({frame[38:42] for frame in questions if frame[28:32] != frame[38:42]}) == 261
+    assert len({frame[38:42] for frame in questions if frame[28:32] not in {frame[38:42], bytes(4)}}) == 261
 
 
 @pytest.mark.parametrize(

@@ -12,18 +12,10 @@ import pytest
 from prometheus_client import generate_latest
 
 from appliance.features.metrics import exporter
+from tests.support.alerts import MONITORING, assert_firing, promtool
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import ROOT
 from tests.support.system import DEADLINE, eventually, sh, write_files
-
-MONITORING = ROOT / "configs/monitoring"
-
-
-def promtool(*arguments, **options):
-    done = subprocess.run(
-        ["promtool", *arguments], capture_output=True, text=True, timeout=DEADLINE, check=False, **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def scrape(rig):
@@ -71,25 +63,15 @@ def test_the_alerts_and_the_dashboard_are_valid_and_name_only_real_metrics(gatew
     assert set(re.findall(r"appliance_\w+", "".join(queries) + (MONITORING / "alerts.yml").read_text())) <= offered
 
 
-def test_the_alerts_fire_for_trouble_and_not_for_everyday_drops(tmp_path):
+def test_the_alerts_fire_for_trouble_and_not_for_everyday_drops():
     series = {
         'appliance_link_up{link="ib0"}': "1 0x30",
         'appliance_link_up{link="eth0"}': "1x31",
         'appliance_drops_total{reason="ib_queue_full"}': "0+6000x31",
         'appliance_drops_total{reason="own_multicast"}': "0+6000x31",
     }
-    firing = [
-        {"labels": '{alertname="GatewayLinkDown", link="ib0"}', "value": 1},
-        {"labels": '{alertname="GatewayDropping", reason="ib_queue_full"}', "value": 1},
-    ]
-    check = {"expr": 'sum by (alertname, link, reason) (ALERTS{alertstate="firing"})', "eval_time": "30m"}
-    test = {
-        "interval": "1m",
-        "input_series": [{"series": name, "values": values} for name, values in series.items()],
-        "promql_expr_test": [check | {"exp_samples": firing}],
-    }
-    (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(MONITORING / "alerts.yml")], "tests": [test]}))
-    promtool("test", "rules", tmp_path / "test.yml")
+    firing = ['alertname="GatewayLinkDown", link="ib0"', 'alertname="GatewayDropping", reason="ib_queue_full"']
+    assert_firing(series, "alertname, link, reason", firing)
 
 
 def test_the_services_follow_the_config(gateway, monkeypatch):
@@ -116,7 +98,7 @@ def test_the_services_follow_the_config(gateway, monkeypatch):
     assert (gateway.directory / "appliance-node-exporter.env").read_text() == "LISTEN=192.0.2.1:9100\n"
     gateway.apply(CONFIG + "metrics: {address: 192.0.2.1, node_port: off}\n")
     eventually(lambda: orders()[2:] == [["stop", "appliance-node-exporter.service"]])
-    assert "nothing listens on 192.0.2.1:9470" in gateway.json("status")["warnings"][0]
+    assert "nothing listens on 192.0.2.1:9470" in gateway.json("status")["problems"][0]
 
     command = [
         sys.executable,
@@ -128,7 +110,7 @@ def test_the_services_follow_the_config(gateway, monkeypatch):
     with subprocess.Popen(command, cwd=ROOT) as exporter:
         try:
             assert 'appliance_up{service="dataplane"} 1.0' in eventually(fetch)
-            assert gateway.json("status")["warnings"] == []
+            assert gateway.json("status")["problems"] == []
         finally:
             exporter.terminate()
     gateway.apply(CONFIG + "metrics: {address: 192.0.2.9}\n")

@@ -176,12 +176,17 @@ def test_a_lease_is_put_in_force_followed_and_taken_back(rig, monkeypatch):
         found = rig.dataplane.settings["eth0"].get("ipv4_source"), rig.dataplane.routes.get("0.0.0.0/0", {}).get("via")
         return *found, sh("ip -4 -brief address show eth0").split()[2:]
 
-    orders = []
+    orders, is_running = [], False
+    # The lease's router is to answer, as a gateway whose router is dead is not healthy.
+    rig.answer_for("eth0", "192.0.2.254", "203.0.113.1")
     monkeypatch.setattr("appliance.linux.units.run", lambda *words: orders.append(words[2:]))
+    monkeypatch.setattr("appliance.linux.units.is_active", lambda unit: is_running)
     rig.config_file.write_text(CONFIG.replace("192.0.2.1/24", "dhcp"))
     rig.start(healthy=False)
     eventually(lambda: orders == [("restart", "appliance-dhcp-client@eth0.service")])
     assert "waiting for an address from DHCP" in rig.run("status").stdout
+    assert "the DHCP client of eth0 is not running" in rig.run("status").stdout
+    is_running = True
 
     client_says("bound", ip="192.0.2.77", router="203.0.113.1 192.0.2.254", dns="nonsense")
     rig.wait_out(lambda: state() == ("192.0.2.77", "192.0.2.254", ["192.0.2.77/24"]))

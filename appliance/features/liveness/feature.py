@@ -36,6 +36,7 @@ class Watch(SessionHooks):
         self._reading: tuple[Json, float] | None = None
 
     async def apply(self, twins: Mapping[str, int]) -> None:
+        self._memory.follow(self._gateway.config)
         self.verdicts.publish()
 
     async def run(self) -> None:
@@ -63,7 +64,9 @@ class Watch(SessionHooks):
                         search_at = now() + _SEARCH_INTERVAL
                         ports.recruit()
                         defence.search()
-                    self._conclude()
+                    self.verdicts.publish()
+                    self.verdicts.leave_dead_ports()
+                    self._memory.save()
                     await asyncio.sleep(_INTERVAL / 2 if is_in_doubt else _INTERVAL)
 
     async def _recent_load(self, is_in_doubt: bool) -> Load:
@@ -75,14 +78,6 @@ class Watch(SessionHooks):
         if is_in_doubt:
             self._reading = await self._gateway.dataplane.call("GetCounters"), now()
         return load_between(old[0], self._reading[0], now() - old[1]) if old and self._reading else Load()
-
-    def _conclude(self) -> None:
-        evidence = self._memory.evidence
-        for place in [place for place in evidence if not self._gateway.config.link(place[0])]:
-            del evidence[place]
-        self.verdicts.publish()
-        self.verdicts.leave_dead_ports()
-        self._memory.save()
 
 
 class Liveness(Feature):

@@ -55,7 +55,12 @@ def _status(status: Json) -> Iterator[Metric]:
     )
     yield _family("warnings", "The warnings that status shows.", "", [(len(status["warnings"]),)])
     yield _family("change_unconfirmed", "1 while a change awaits confirmation.", "", [(bool(status["unconfirmed"]),)])
-    yield _family("link_up", "1 if it is up.", "link kind", ((x["name"], x["kind"], x["state"] == "up") for x in links))
+    ups = ((x["name"], x["kind"], x["state"] == "up") for x in links)
+    yield _family("link_up", "1 if it is up, and not known to pass nothing.", "link kind", ups)
+    claimed = ((x["name"], len(x["claimants"])) for x in links)
+    yield _family("link_address_conflicts", "The link's addresses that another host has too.", "link", claimed)
+    stranded = [(status["routes_without_router"],)]
+    yield _family("routes_without_router", "Routes of which no router answers.", "", stranded)
     yield _family("link_mtu_bytes", "The link's MTU.", "link", ((x["name"], x["mtu"]) for x in links))
     speeds = ((x["name"], x["speed_mbps"] * 125_000) for x in links if x["speed_mbps"])
     yield _family("link_speed_bytes", "The port's speed, in bytes a second.", "link", speeds)

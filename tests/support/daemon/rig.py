@@ -166,6 +166,10 @@ class Rig:
             sh(f"ip neigh replace {address} lladdr {mac(number)} dev ib0 nud reachable")
         eventually(lambda: all(address in self.dataplane.neighbours for address in addresses))
 
+    def answer_for(self, link: str, *addresses: str):
+        """Makes a host answer ARP for each of these addresses. The address's last part is the host's number."""
+        self.dataplane.answering |= {(link, each): mac(int(each.rpartition(".")[2])) for each in addresses}
+
     def peer(self, number: int):
         [peer] = self.json(f"peers 198.51.100.{number}")
         return peer

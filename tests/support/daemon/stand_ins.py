@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import socket
 from collections import deque
 from itertools import count
 from pathlib import Path
@@ -57,8 +58,10 @@ class Dataplane:
         self.listeners, self.hints, self.netfilter = {}, [], {}
         self.route_limit, self.members_by_mac = 200_000, {}
         self.overloaded, self.senders = None, {}  # a worker, and the datagrams that each of its peers sends
+        self.flooded_since = None
         self.nic, self.pause_error = {"counters": {}}, None
         self.queues = [{"frames": 0, "wakeups": 0, "polled": False} for _ in cpus[1:]]
+        self.answering, self.is_cut_off = {}, lambda mac: False  # the MACs that answer ARP, by link and address
         self._watchers, self._writers, self._marked = [], [], set()
 
     async def start(self, path: Path):
@@ -79,6 +82,11 @@ class Dataplane:
 
     def on_frame(self, name, frame):
         self.frames.append((name, frame))
+        if frame[12:14] == b"\x08\x06" and frame[21] == 1:
+            mac = self.answering.get((name, socket.inet_ntoa(frame[38:42])))
+            if mac and not self.is_cut_off(mac):
+                own = bytes.fromhex(mac.replace(":", ""))
+                self.to_twin(name, frame[6:12] + own + frame[12:21] + b"\2" + own + frame[38:42] + frame[22:32])
 
     def to_twin(self, name, frame):
         os.write(self.taps[name], frame)
@@ -125,6 +133,9 @@ class Dataplane:
     def _get_counters(self):
         traffic = {"rx_packets": 12, "rx_bytes": 34000, "tx_packets": 5, "tx_bytes": 600}
         drops, descriptions = {"no_route": 3, "ttl_expired": 0}, {"no_route": "no route leads to the destination"}
+        if self.flooded_since is not None:
+            flood = round((asyncio.get_running_loop().time() - self.flooded_since) * 10_000)
+            traffic["rx_packets"], drops["ethernet_queue_full"] = flood, flood // 2
         links = {name: traffic | ({"rx_missed": 77} if "mac" in link else {}) for name, link in self.links.items()}
         workers = [
             {"forwarded": 1000 + number, "slow_path": 10, "busy_us": 2_500_000, "datagrams": 0, "late_datagrams": 0}

@@ -10,11 +10,11 @@ from appliance.core.addresses import Gid
 from appliance.daemon import process
 from appliance.fabric.port import PortState
 from appliance.runtime.runtime import Runtime
-from tests.support.daemon.fabric import Administrator, further_port, gid, path_to
+from tests.support.daemon.fabric import Administrator, further_port, gid, guid, path_to
 from tests.support.daemon.stand_ins import Fabric
 from tests.support.stack import mutants
 
-UNPLUGGED, PORT_COUNT = "infiniband-unplugged", "infiniband-ports"
+UNPLUGGED, PORT_COUNT, MANAGER_SILENT = "infiniband-unplugged", "infiniband-ports", "manager-silent"
 
 
 class Paths(dict):
@@ -24,8 +24,20 @@ class Paths(dict):
         return path_to(int(wanted) - int(gid(0)))
 
 
+class Descriptions(dict):
+    def get(self, wanted, _default):
+        return b"node%d" % (wanted - guid(0))
+
+
 class Manager(Administrator):
     """Simulates a subnet manager on which every partition exists, and every multicast group has a listener."""
+
+    def __init__(self, directory):
+        super().__init__(paths=Paths(), descriptions=Descriptions())
+        self._directory = directory
+
+    def answer(self, mad):
+        return None if (self._directory / MANAGER_SILENT).exists() else super().answer(mad)
 
     def _member(self, method, asked):
         pkey = int.from_bytes(asked.mgid.packed[4:6]) or asked.pkey
@@ -46,7 +58,7 @@ def main(directory):
 
     def open_port(_):
         fabric = Fabric()
-        fabric.administrator = Manager(paths=Paths())
+        fabric.administrator = Manager(directory)
         return fabric
 
     if (directory / mutants.FILE).exists():

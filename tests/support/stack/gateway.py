@@ -88,6 +88,10 @@ class Gateway(Services):
     def status(self):
         return self.ask("GetStatus")
 
+    def is_ready(self):
+        with contextlib.suppress(Refused):
+            return self.status()["ready"]
+
     def apply(self, config, **order):
         result = self.ask("ApplyConfig", text=config, file="new.yaml", **order)
         self.wait_until_up()

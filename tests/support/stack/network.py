@@ -66,6 +66,7 @@ class Network:
         # Each claim is an address that the gateway called its own in ARP or ND, and whether it was answering a request.
         self.claims: list[tuple[str, bool]] = []
         self.failure = None
+        self.deaf: set[Segment] = set()  # Nothing that the gateway sends on these segments arrives.
         self._services = services
         # These are the MAC of the gateway's Ethernet port, and the QPN of its link on each segment.
         self._mac, self._qpns = bytes(6), {}
@@ -115,6 +116,15 @@ class Network:
             payload = target.packed + _option(host, 1)
             self.send(host, Packet(host[6], group, ICMP, 0, 0, kind=SOLICITATION, ttl=255, payload=payload))
 
+    def claim(self, host, address):
+        """Makes the host announce that it has the address, whether or not it answers for it."""
+        own = ip_address(address).packed
+        if len(own) == 4:
+            self._send(host, ARP, _arp(host, 1, own, None, own), to_all=True)
+        else:
+            news = {"kind": ADVERTISEMENT, "ttl": 255, "payload": own + _option(host, 2)}
+            self.send(host, Packet(address, "ff02::1", ICMP, 0x2000, 0, **news))
+
     def _send(self, host, kind, data, to_all=False):
         segment = host.segment
         if segment.is_ethernet:
@@ -155,6 +165,8 @@ class Network:
 
     def _on_packet(self, segment, number, kind, data):
         hosts = [each for each in self.hosts if each.segment == segment and number in {None, each.number}]
+        if segment in self.deaf:
+            return
         if kind == ARP:
             self._on_arp(hosts, data)
         elif (packet := parse(data)) and packet.version == 6 and packet.kind in {SOLICITATION, ADVERTISEMENT}:
