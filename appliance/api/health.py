@@ -101,7 +101,7 @@ def _count_peers(gateway: Gateway | None) -> Json:
 
 def _stranded_routes(gateway: Gateway) -> list[str]:
     if not (stranded := gateway.next_hops.stranded()):
-        return []
+        return [f"checking that router {router} on {link} answers" for link, router in gateway.next_hops.awaited()[:1]]
     vrf, to = min(stranded, key=lambda each: (each[1].prefixlen, each[1].version, each[1].network_address))
     routers = listed(f"{hop.via} on {hop.link}" for hop in gateway.mirror.routes[vrf][to].hops)
     route = f"the route to {to}" + (f" in the VRF {vrf}" if vrf else "")

@@ -53,6 +53,12 @@ class NextHopMonitor:
         found = [key for key in watched if key in self._asked and key not in self._mirror.neighbours]
         return found + sorted(self.unanswered.difference(watched), key=str)
 
+    def awaited(self) -> list[NeighbourKey]:
+        """Returns the routers of configured routes that have yet to answer, or to be found silent."""
+        settled = {*self.silent()}
+        unknown = (key for key in self._configured if key not in self._mirror.neighbours)
+        return [key for key in unknown if key[0] not in self._down and key not in settled]
+
     def stranded(self) -> list[tuple[str | None, IPNetwork]]:
         """Returns the VRF and the prefix of each route that has no live router, although its link is up."""
         found, silent = dict.fromkeys(self._mirror.route_mirror.stranded), set(self.silent())

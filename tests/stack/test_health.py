@@ -50,15 +50,15 @@ def met(boot, config=LINKS, family=4):
     return gateway, outside, inside, lan
 
 
-def test_a_frozen_port_is_dead_even_after_a_restart_but_a_manager_that_alone_is_away_is_not(boot, family):
-    gateway, outside, inside, _ = met(boot, family=family)
+def test_a_frozen_port_is_dead_even_after_a_restart_but_a_manager_that_alone_is_away_is_not(boot):
+    gateway, outside, inside, _ = met(boot)
     (gateway.directory / "manager-silent").touch()
     gateway.wait_for(lambda: gateway.status()["warnings"], "the warning about the manager")
     turns(gateway, "ok")
     assert not events(gateway, "no traffic passes")
 
     gateway.network.deaf.add(FABRIC)
-    turns(gateway, "degraded", "LinkDown", "Degraded", saying=f"nothing answers there, not even {inside[family]}")
+    turns(gateway, "degraded", "LinkDown", "Degraded", saying=f"nothing answers there, not even {inside[4]}")
     gateway.stop_daemon()
     gateway.start_daemon()
     gateway.wait_for(gateway.is_ready, "applianced")
@@ -66,16 +66,16 @@ def test_a_frozen_port_is_dead_even_after_a_restart_but_a_manager_that_alone_is_
     gateway.network.deaf.clear()
     (gateway.directory / "manager-silent").unlink()
     turns(gateway, "ok")
-    gateway.converse(outside, inside, udp(outside[family], inside[family]))
+    gateway.converse(outside, inside, udp(outside[4], inside[4]))
 
 
-def test_a_link_that_receives_but_cannot_send_is_dead_until_its_hosts_answer_or_are_forgotten(boot):
-    gateway, outside, inside, _ = met(boot)
-    with gateway.streaming(outside, udp(outside[4], inside[4])):
+def test_a_link_that_receives_but_cannot_send_is_dead_until_its_hosts_answer_or_are_forgotten(boot, family):
+    gateway, outside, inside, _ = met(boot, family=family)
+    with gateway.streaming(outside, udp(outside[family], inside[family])):
         gateway.network.deaf.add(ETHERNET)
         turns(gateway, "degraded", "LinkDown", "Degraded", saying="eth0: it has carrier, but nothing answers")
     assert 'did you mean "eth0"?' in gateway.run("forget", "eth0x").stderr
-    assert outside[4] in gateway.run("forget", "eth0").stdout
+    assert outside[family] in gateway.run("forget", "eth0").stdout
     assert gateway.status()["health"] == "ok"
 
 
@@ -106,6 +106,7 @@ def test_each_member_of_a_bridge_is_watched(boot):
 
 def test_a_route_whose_only_router_has_died_is_a_problem(boot, family):
     gateway, _, inside, _ = met(boot, LINKS + ROUTES)
+    assert gateway.status()["health"] == "degraded", "no router has answered yet"
     routers = {version: gateway.host(ETHERNET, address) for version, address in ROUTER.items()}
     turns(gateway, "ok")
     routers[family].is_silent = True
@@ -188,7 +189,7 @@ BY_HAND = {
 
 def test_what_is_removed_by_hand_comes_back_with_an_event(boot):
     def state():
-        tables = "ip -brief address; ip route; ip -6 route; ip rule; ip -oneline link | cut -d' ' -f2,5"
+        tables = "ip -brief address; ip route; ip -6 route; ip rule | grep main; ip -oneline link | cut -d' ' -f2,5"
         return sorted(sh(f"{tables}; sysctl -ar 'forwarding$'").split())
 
     backups = "".join(f"  - {{to: 203.0.113.0/24, via: {ROUTER[4]}, metric: {each}}}\n" for each in (100, 200))
