@@ -70,6 +70,7 @@ sources = files(
   'ethernet/drivers.c',
   'ethernet/fair_queue.c',
   'ethernet/frames.c',
+  'ethernet/heartbeat.c',
   'ethernet/packet_socket.c',
   'ethernet/pause.c',
   'ethernet/port.c',

@@ -93,6 +93,8 @@ class EthernetLink(Link[EthernetConfig]):
                 found.append(f"port {port} of the bond has no carrier; {_CABLE_CURE}")
             elif state == "failed":
                 found.append(f"port {port} of the bond was removed or reset; {_RESTART_CURE}")
+            elif state == "silent":
+                found.append(f"port {port} of the bond has carrier, but receives nothing; {_CABLE_CURE}")
             elif state == "negotiating":
                 found.append(f"port {port} of the bond has no LACP partner; {_LACP_CURE}")
         if self.config.uses_dhcp and not self.reason:

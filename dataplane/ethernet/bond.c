@@ -51,13 +51,18 @@ void bond_correct_info(const struct bond *bond, struct rte_eth_dev_info *info)
 }
 
 /* The driver refuses to describe a member without carrier. */
-bool bond_is_distributing(const struct bond *bond, uint16_t id, unsigned member)
+bool bond_has_agreed(const struct bond *bond, uint16_t id, unsigned member)
 {
     struct rte_eth_bond_8023ad_member_info lacp;
 
     return !bond->failures[member] &&
            rte_eth_bond_8023ad_member_info(id, bond->members[member], &lacp) == 0 &&
            lacp.actor_state & STATE_DISTRIBUTING;
+}
+
+bool bond_is_distributing(const struct bond *bond, uint16_t id, unsigned member)
+{
+    return !(bond->silent >> member & 1) && bond_has_agreed(bond, id, member);
 }
 
 enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, unsigned member)
@@ -71,7 +76,9 @@ enum bond_member_state bond_member_state(const struct bond *bond, uint16_t id, u
         return MEMBER_DOWN;
     if (!bond->uses_lacp)
         return rte_eth_bond_primary_get(id) == port ? MEMBER_ACTIVE : MEMBER_WAITING;
-    return bond_is_distributing(bond, id, member) ? MEMBER_ACTIVE : MEMBER_WAITING;
+    if (!bond_has_agreed(bond, id, member))
+        return MEMBER_WAITING;
+    return bond->silent >> member & 1 ? MEMBER_SILENT : MEMBER_ACTIVE;
 }
 
 bool bond_use_next(const struct bond *bond, uint16_t id)

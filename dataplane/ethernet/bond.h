@@ -8,13 +8,22 @@
 
 enum { BOND_MEMBER_MAX = PORT_MAX };
 
-enum bond_member_state { MEMBER_DOWN, MEMBER_WAITING, MEMBER_ACTIVE, MEMBER_FAILED };
+enum bond_member_state { MEMBER_DOWN, MEMBER_WAITING, MEMBER_ACTIVE, MEMBER_FAILED, MEMBER_SILENT };
+
+struct heartbeat {
+    uint64_t frames, heard; /* These are the member's count of received frames, and when it last grew. */
+    const struct rte_eth_rxtx_callback *callbacks[WORKER_MAX];
+};
 
 struct bond {
     bool uses_lacp;
     unsigned member_count; /* A port that is not a bond has 0. */
     uint16_t members[BOND_MEMBER_MAX];
     const char *_Atomic failures[BOND_MEMBER_MAX]; /* This is set for each member that has been given up. */
+    /* These belong to ethernet/heartbeat.c. Bit N of `silent` is set while member N receives nothing. */
+    _Atomic unsigned silent;
+    uint64_t next_check;
+    struct heartbeat heartbeats[BOND_MEMBER_MAX];
 };
 
 /*
@@ -41,7 +50,8 @@ struct traffic bond_member_traffic(const struct bond *bond, unsigned member);
  */
 void bond_give_up_member(struct bond *bond, uint16_t id, unsigned member, const char *failure);
 
-/* Returns whether LACP lets that member send. */
+/* These return whether LACP lets that member send, and whether it is also not silent. */
+bool bond_has_agreed(const struct bond *bond, uint16_t id, unsigned member);
 bool bond_is_distributing(const struct bond *bond, uint16_t id, unsigned member);
 
 /*

@@ -5,6 +5,7 @@
 
 #include "base/failure.h"
 #include "ethernet/device.h"
+#include "ethernet/heartbeat.h"
 #include "ethernet/pause.h"
 #include "ethernet/queues.h"
 
@@ -192,11 +193,12 @@ static int set_up(struct ethernet_port *port, bool is_under_uio)
     /* A member starts to get the bond's frames some time before it takes on the bond's MAC. */
     for (unsigned member = 0; member < port->bond.member_count; member++)
         rte_eth_promiscuous_enable(port->bond.members[member]);
-    return rte_eth_macaddr_get(port->id, &port->mac);
+    return heartbeat_start(&port->bond) ?: rte_eth_macaddr_get(port->id, &port->mac);
 }
 
 void ethernet_close(struct ethernet_port *port)
 {
+    heartbeat_stop(&port->bond);
     pause_set(port, PAUSE_AUTO); /* A NIC that keeps its kernel driver would keep our setting too. */
     packet_socket_close(&port->socket);
     device_close(port->id);
@@ -278,7 +280,7 @@ unsigned ethernet_summary(const struct ethernet_port *port)
     unsigned states = port->polling << 1 | (port->failure != NULL);
 
     for (unsigned member = 0; member < port->bond.member_count; member++)
-        states = states << 2 | bond_member_state(&port->bond, port->id, member);
+        states = states << 3 | bond_member_state(&port->bond, port->id, member);
     return states;
 }
 

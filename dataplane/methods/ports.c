@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "control/aside.h"
 #include "ethernet/device.h"
+#include "ethernet/heartbeat.h"
 #include "ethernet/pause.h"
 #include "worker/worker.h"
 
@@ -61,7 +62,7 @@ void port_close_if_unused(struct ethernet_port *port)
 
 static sd_json_variant *describe_bond(const struct ethernet_port *port)
 {
-    static const char *const states[] = {"down", "waiting", "active", "failed"};
+    static const char *const states[] = {"down", "waiting", "active", "failed", "silent"};
     sd_json_variant *list = NULL;
 
     for (unsigned member = 0; member < port->bond.member_count; member++)
@@ -248,6 +249,7 @@ static const char *check_members(const struct link *link)
         }
         failure = failure ?: bond->failures[member];
     }
+    heartbeat_check(bond, port->id);
     return has_carrier ? NULL : failure;
 }
 

@@ -12,7 +12,7 @@ from tests.support.dataplane.wires import Message, drain
 
 from .nics import gateway_with
 
-SLOW_PROTOCOLS, READY = b"\x88\x09", 0x3D
+SLOW_PROTOCOLS, READY, FAST_RATE = b"\x88\x09", 0x3D, 0x02
 FLOWS = 64
 
 
@@ -20,6 +20,7 @@ def take_as_switch(gateway, member):
     """Returns the IP packets that the member has sent, and agrees to every LACP frame."""
     frames = drain(gateway.ethernet.queues[member].near)
     for own in (Ether(frame)[LACP] for frame in frames if frame[12:14] == SLOW_PROTOCOLS):
+        assert own.actor_state & FAST_RATE
         names = "system_priority", "system", "key", "port_priority", "port_number", "state"
         partner = {f"partner_{name}": getattr(own, f"actor_{name}") for name in names}
         actor = {"actor_system": "02:00:00:00:00:77", "actor_key": 1, "actor_port_number": member + 1}
@@ -75,3 +76,21 @@ def test_flows_between_two_hosts_use_both_members_and_each_stays_on_one_in_order
             sizes.setdefault(packet[8 if family == 4 else 7] - 99, []).append(len(packet))
         assert len(sizes) >= FLOWS // 4
         assert sizes == {flow: [len(each) for each in flows[flow]] for flow in sizes}
+
+
+def test_a_member_that_receives_nothing_is_not_used_until_it_does(bonded):
+    def is_in(states, answering):
+        for member in answering:
+            take_as_switch(bonded, member)
+        return bonded.link("eth0")["bond"] == states
+
+    def all_have_left_by_the_second():
+        sent.extend(take_as_switch(bonded, 1))
+        return len(sent) == FLOWS
+
+    wait_for(lambda: is_in(["active"] * 2, [0, 1]), "both members")
+    wait_for(lambda: is_in(["silent", "active"], [1]), "the first member to be silent")
+    sent, packets = [], (packets_of(4, flow)[0] for flow in range(FLOWS))
+    bonded.infiniband.send([Message(bonded.qpn, ethertype_of(each) + bytes(2) + each) for each in packets])
+    wait_for(all_have_left_by_the_second, "the flows")
+    wait_for(lambda: is_in(["active"] * 2, [0, 1]), "the first member to return")

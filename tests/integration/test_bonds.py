@@ -71,6 +71,18 @@ def test_an_active_backup_bond_leaves_a_port_that_has_carrier_but_passes_nothing
 
 
 @pytest.mark.slow
+def test_an_lacp_bond_leaves_a_port_that_has_carrier_but_passes_nothing(bond, gateway, hosts, record):
+    bond("lacp", "802.3ad")
+    gateway.wait_until_healthy()
+    for port, interface in CABLES.values():
+        with transfers(hosts, ETHERNET, record, f"{interface} silent", Promise(4)):
+            hosts.run(ETHERNET, f"ip link set {interface} down")
+            gateway.wait_for_complaint(f"port {port} of the bond has carrier, but receives nothing")
+        hosts.run(ETHERNET, f"ip link set {interface} up")
+        gateway.wait_until_healthy()
+
+
+@pytest.mark.slow
 def test_a_vlan_of_an_active_backup_bond_outlasts_a_failover(bond, gateway, lab, hosts):
     bond("active-backup", "active-backup")
     tagged = 'ethernet:\n  eth7: {port: ["00:09.0", "00:0b.0"], bond: lacp, vlan: 7, addresses: 198.18.7.1/24}'

@@ -83,7 +83,7 @@ class Gateway:
 
     def wait_for_witness(self, host: Node) -> None:
         """Waits until the gateway expects this host to answer its probes."""
-        command = f"grep -qF -e '\"{host.ipv4}\"' -e '\"{host.ipv6}\"' /run/appliance/witnesses.json"
+        command = f"grep -qF {host.guid if host.port else '02:00:00:00:00:05'} /run/appliance/witnesses.json"
         wait_until(lambda: not self.guest.attempt(command).status, f"{host} to be a witness")
 
     def unit(self, name: str, key: str) -> str:

@@ -89,6 +89,14 @@ def test_a_link_lives_while_any_host_answers(boot):
     assert (gateway.status()["health"], events(gateway, "no traffic passes")) == ("ok", [])
 
 
+def test_a_host_that_gives_up_one_of_its_addresses_still_shows_that_its_link_lives(boot):
+    gateway, outside, inside, _ = met(boot)
+    gateway.converse(outside, inside, udp(outside[6], inside[6]))
+    outside.addresses = (outside[6],)
+    wait_for_witnesses(gateway, outside[6])
+    assert events(gateway, "no traffic passes") == []
+
+
 def test_each_member_of_a_bridge_is_watched(boot):
     members = LINKS.replace(', addresses: [192.0.2.1/24, "2001:db8:e::1/64"]', "")
     members = members.replace(', addresses: [198.18.7.1/24, "2001:db8:7::1/64"]', "")

@@ -60,9 +60,10 @@ class Watch(SessionHooks):
                         turn_at = now() + 0.9 * _INTERVAL
                         routers.take_turn()
                         defence.take_turn()
+                    if is_in_doubt or now() >= search_at:
+                        ports.recruit()
                     if now() >= search_at:
                         search_at = now() + _SEARCH_INTERVAL
-                        ports.recruit()
                         defence.search()
                     self.verdicts.publish()
                     self.verdicts.leave_dead_ports()

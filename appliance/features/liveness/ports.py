@@ -209,7 +209,9 @@ class PortWatch:
             for key in random.sample(keys, min(len(keys), _CANDIDATES)):
                 mac = gateway.mirror.neighbours[key].mac or ""
                 place = self._place_of(twin, mac) if mac in gateway.peers.by_mac else next(iter(wanting), None)
-                if place and room.get(place) and gateway.name_of(mac) not in self._evidence[place].witnesses:
+                known = self._evidence[place].witnesses.get(gateway.name_of(mac)) if place in room else None
+                # A witness that is silent may only have given up one of its addresses.
+                if place and room.get(place) and (known is None or (known.misses > 1 and known.address != key[1])):
                     room[place] -= 1
                     self._prober.ask(key)
 

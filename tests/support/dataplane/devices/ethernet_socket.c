@@ -29,6 +29,17 @@ struct wire {
     uint8_t message[4 << 20];
 };
 
+static _Atomic uint64_t frames_received[RTE_MAX_ETHPORTS];
+
+int rte_eth_stats_get(uint16_t port, struct rte_eth_stats *stats)
+{
+    int error = REAL(rte_eth_stats_get)(port, stats);
+
+    if (!error && !ethernet_is_real(port))
+        stats->ipackets = frames_received[port];
+    return error;
+}
+
 static const char *socket_of(uint16_t queue)
 {
     char name[32];
@@ -120,6 +131,7 @@ uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_
         frames[count++] = make_frame(wire, record, wire->message + wire->done + sizeof(record));
         wire->done += sizeof(record) + record.length;
     }
+    frames_received[wire->port] += count;
     return count;
 }
 
