@@ -69,7 +69,8 @@ class Health:
             warnings += _route_complaints(gateway, are_problems=False) + reconciler.plan.warnings
         else:
             problems.append(str(Disconnected()))
-        if self.sessions.is_filling and not problems:
+        is_filling = self.sessions.is_filling or bool(gateway and gateway.is_refilling)
+        if is_filling and not problems:
             problems.append("filling the dataplane's tables")
         fields = {
             "peers": _count_peers(gateway),
@@ -78,7 +79,7 @@ class Health:
             "workers": shares.of_workers(gateway, self.sizer.running.workers if self.sizer.running else 0),
             "routes_without_router": len(gateway.next_hops.stranded()) if gateway else 0,
             "config_problem": running.problem,
-            "ready": self.sessions.filled is not None,
+            "ready": self.sessions.filled is not None and not is_filling,
         }
         return Status(fields, problems, warnings)
 

@@ -59,6 +59,7 @@ class Gateway:
         self.reconcile_wanted = asyncio.Event()
         self.drift_suspected = asyncio.Event()
         self.unrestored: str | None = None  # what was removed by hand, and could not be put back
+        self.served: set[str] = set()  # the links and bridges whose routes and neighbours the dataplane has been given
         self.hooks: Sequence[SessionHooks] = ()
         self.held_pools: list[Pool] = []  # the pools that we answer for
         self.management_index: int | None = None  # the interface index of the management port
@@ -82,6 +83,11 @@ class Gateway:
     @property
     def links_and_bridges(self) -> dict[str, EthernetLink | InfinibandLink | Bridge]:
         return {**self.links, **self.bridges}
+
+    @property
+    def is_refilling(self) -> bool:
+        """Whether a link that has just been opened, as after a reset of its port, still lacks its routes."""
+        return any(link.attached and name not in self.served for name, link in self.links_and_bridges.items())
 
     def find(self, name: str) -> EthernetLink | InfinibandLink | Bridge | None:
         return self.links.get(name) or self.bridges.get(name)
@@ -280,6 +286,7 @@ class Gateway:
         for hooks in self.hooks:
             hooks.on_link_removed(link)
         self.fib.forget_link(link)
+        self.served.discard(link)
         await self.dataplane.call("RemoveLink", name=link)
 
     # Events from Linux

@@ -177,6 +177,7 @@ class Reconciler:
             link.is_quiet = False
         await self._publish(config)
         await gateway.fib.settle()
+        gateway.served = set(gateway.fib.links)
 
     async def _reconcile_links(self, config: Config, thorough: bool) -> None:
         links = self._gateway.links.values()

@@ -206,7 +206,8 @@ class PortWatch:
                 neighbours[key[0]].append(key)
         for twin, keys in neighbours.items():
             wanting = [(each.name, 0) for each in _ethernet_of(gateway.find(twin)) if room.get((each.name, 0))]
-            for key in random.sample(keys, min(len(keys), _CANDIDATES)):
+            # IPv4 comes first, because a host in connected mode may open a connection to answer ND.
+            for key in sorted(random.sample(keys, min(len(keys), _CANDIDATES)), key=lambda each: each[1].version):
                 mac = gateway.mirror.neighbours[key].mac or ""
                 place = self._place_of(twin, mac) if mac in gateway.peers.by_mac else next(iter(wanting), None)
                 known = self._evidence[place].witnesses.get(gateway.name_of(mac)) if place in room else None
