@@ -69,6 +69,15 @@ def test_a_long_pause_of_our_own_is_no_verdict():
     assert port.evidence.verdict is Verdict.ALIVE
 
 
+def test_witnesses_outlast_a_silence_that_proved_nothing():
+    port = Port(2)
+    for _ in range(10):
+        port.run(2)
+        port.evidence.start_over()
+        port.evidence.judge_hosts(port.time)
+    assert port.run(3) is Verdict.DEAD
+
+
 def test_hosts_that_the_manager_still_lists_must_answer_unless_there_is_only_one():
     several, one = Port(2), Port(1)
     assert (several.run(14, manager=True), several.run(1, manager=True)) == (Verdict.ALIVE, Verdict.DESERTED)

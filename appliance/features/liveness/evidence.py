@@ -82,15 +82,15 @@ class Evidence:
             self.acquit()
 
     def acquit(self) -> None:
-        if self.verdict is not Verdict.ALIVE:  # The witnesses were not to blame for what they missed.
-            for each in self.witnesses.values():
-                each.misses = 0
-        self.verdict = Verdict.ALIVE
-        self.start_over()
+        if self.verdict is not Verdict.ALIVE:
+            self.start_over()
+        self.verdict, self._rounds, self._first_round, self._outdone_since = Verdict.ALIVE, 0, math.inf, math.inf
 
     def start_over(self) -> None:
-        """Discounts the silence so far, because the probes may never have left. A verdict stands until an answer."""
-        self._rounds, self._first_round, self._outdone_since = 0, math.inf, math.inf
+        """Discounts the silence so far, for which the witnesses were not to blame. A verdict stands until an answer."""
+        self._rounds, self._first_round = 0, math.inf
+        for each in self.witnesses.values():
+            each.misses = 0
 
     def judge_hosts(self, now: float) -> None:
         if not self._rounds:
@@ -124,4 +124,6 @@ class Evidence:
             each.contacted, each.misses = now, each.misses + 1
         if turn:
             self._rounds, self._first_round = self._rounds + 1, min(self._first_round, now)
+        else:
+            self.start_over()
         return dict(turn)

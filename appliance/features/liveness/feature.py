@@ -14,6 +14,7 @@ from appliance.features.liveness.defence import Defence
 from appliance.features.liveness.memory import Memory
 from appliance.features.liveness.ports import PortWatch
 from appliance.features.liveness.prober import Prober
+from appliance.features.liveness.recruiting import recruit
 from appliance.features.liveness.routers import RouterWatch
 from appliance.features.liveness.verdicts import Verdicts
 from appliance.gateway.feature import Feature, Method
@@ -61,7 +62,7 @@ class Watch(SessionHooks):
                         routers.take_turn()
                         defence.take_turn()
                     if is_in_doubt or now() >= search_at:
-                        ports.recruit()
+                        recruit(gateway, prober, evidence)
                     if now() >= search_at:
                         search_at = now() + _SEARCH_INTERVAL
                         defence.search()

@@ -9,7 +9,7 @@ from appliance.config.model import Config, EthernetConfig, LinkConfig
 from appliance.core.errors import Refused
 from appliance.core.files import StagedFile
 from appliance.features.liveness.evidence import Evidence, Verdict, Witness
-from appliance.features.liveness.ports import Place
+from appliance.features.liveness.watched import Place
 
 
 def _network_of(config: Config, link: LinkConfig) -> str:

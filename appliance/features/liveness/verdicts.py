@@ -7,7 +7,7 @@ from appliance.core.errors import listed
 from appliance.core.logs import log
 from appliance.core.timers import now
 from appliance.features.liveness.evidence import DEAD_AFTER, FEW, Evidence, Verdict
-from appliance.features.liveness.ports import Place, Watched, watched_ports
+from appliance.features.liveness.watched import Place, Watched, watched_ports
 from appliance.gateway.gateway import Gateway
 from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
@@ -20,7 +20,7 @@ def _complaint(watched: Watched) -> str | None:
     if evidence.verdict is Verdict.ALIVE:
         return None
     subject, hosts = f"port {port.name} is up" if port else "it has carrier", [each.address for each in evidence.hosts]
-    if not (hosts and (watched.carries or watched.link.reason)):
+    if not watched.has_hosts:
         return f"{subject}, but passes nothing; {_CURE}"
     named = listed([*hosts[:FEW], *[f"{len(hosts) - FEW} more"] * (len(hosts) > FEW)])
     gone = f'or if {"they have" if hosts[1:] else "it has"} gone for good, run "applianctl forget {watched.link.name}"'
@@ -44,11 +44,10 @@ class Verdicts:
     def publish(self) -> None:
         for link in self._gateway.links.values():
             ports = list(watched_ports(link, self._evidence))
-            complaints = {each.port.guid if each.port else 0: text for each in ports if (text := _complaint(each))}
             dead = [each for each in ports if each.evidence.verdict is Verdict.DEAD]
             carrying = [each for each in ports if each.carries]
             link.silence = _complaint(carrying[0]) if carrying and all(each in dead for each in carrying) else None
-            link.complaints = list(complaints.values())
+            link.complaints = list(filter(None, map(_complaint, ports)))
             if isinstance(link, InfinibandLink):
                 link.silent_ports = {each.port.guid for each in dead if each.port}
             elif (slot := self._left_slot(link)) is not None:
@@ -57,7 +56,7 @@ class Verdicts:
                 self._log(each)
 
     def _log(self, watched: Watched) -> None:
-        place, verdict = (watched.link.name, watched.port.guid if watched.port else 0), watched.evidence.verdict
+        place, verdict = watched.place, watched.evidence.verdict
         if self._logged.get(place, Verdict.ALIVE) is verdict:
             return
         self._logged[place], where = verdict, {"link": watched.link.name, "port": watched.port and watched.port.name}
