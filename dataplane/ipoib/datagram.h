@@ -16,14 +16,16 @@ struct fabric {
     _Atomic uint32_t qkey;
     _Atomic uint16_t mtu;
     atomic_bool offers_connected;
-    atomic_bool has_several_ports; /* This stays set when ports are removed again. */
+    _Atomic unsigned offered_peers; /* This counts the peers that have `is_offered_connected`. */
+    atomic_bool has_several_ports;  /* This stays set when ports are removed again. */
     char saved_state[SAVED_STATE_MAX + 1];
 };
 
-/* Returns whether the link's hosts may have been told different queue pairs. */
+/* Returns whether the link's hosts may have been told different link addresses. */
 static inline bool link_is_spread(const struct link *link)
 {
-    return link->kind == LINK_INFINIBAND && (worker_count > 1 || link->fabric->has_several_ports);
+    return link->kind == LINK_INFINIBAND &&
+           (worker_count > 1 || link->fabric->has_several_ports || link->fabric->offered_peers > 0);
 }
 
 #define PORT_FOREACH(port, link) \

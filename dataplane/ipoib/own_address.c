@@ -7,10 +7,10 @@
 const struct link_address own_address_placeholder = {.qpn = {0, 0, 1}, .gid = "the own address"};
 
 void own_address_fill_in(struct rte_mbuf *packet, bool is_nd, const struct datagram_port *port,
-                         unsigned worker)
+                         unsigned worker, bool offers_connected)
 {
-    const struct link_address own = link_address_make(
-        port->link->fabric->offers_connected ? OFFERS_CONNECTED : 0, datagram_qpn(port, worker), port->gid);
+    const uint8_t flags = offers_connected || port->link->fabric->offers_connected ? OFFERS_CONNECTED : 0;
+    const struct link_address own = link_address_make(flags, datagram_qpn(port, worker), port->gid);
     uint8_t *const start = packet_data(packet), *const end = start + packet->data_len, *place = start;
 
     while ((place = memmem(place, end - place, &own_address_placeholder, sizeof(own)))) {

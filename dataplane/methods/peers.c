@@ -13,10 +13,16 @@
 #include "worker/reseat.h"
 #include "worker/worker.h"
 
+static bool is_offered_connected(const struct peer_settings *settings)
+{
+    return settings && settings->is_offered_connected;
+}
+
 static struct peer_settings *swap_settings(struct peer *peer, struct peer_settings *settings)
 {
     struct peer_settings *former = atomic_exchange(&peer->settings, settings);
 
+    peer_link(peer)->fabric->offered_peers += is_offered_connected(settings) - is_offered_connected(former);
     changes_note_mac(&peer->mac);
     return former;
 }
@@ -102,6 +108,7 @@ void set_peer(struct call *call)
         .mode = parameter_choice(call->parameters, "mode", modes),
         .datagram_mtu = parameter_number(call->parameters, "datagram_mtu", MTU_MIN, DATAGRAM_MTU_MAX),
         .connected_mtu = parameter_number(call->parameters, "connected_mtu", MTU_MIN, CONNECTED_MTU_MAX),
+        .is_offered_connected = parameter_is_true(call->parameters, "offer_connected"),
     };
 
     wanted.path = peer && !failure_pending() ? datagram_create_path(wanted.port, &path) : NULL;

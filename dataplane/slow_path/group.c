@@ -21,7 +21,7 @@ void datagram_send(struct rte_mbuf *packet, struct datagram_way way, const struc
                                   .target = way.target};
 
     if (packet->port & PACKET_FROM_TWIN && (!headers || headers_are_nd(headers, packet->data_len)))
-        own_address_fill_in(packet, headers != NULL, way.port, way.named_worker);
+        own_address_fill_in(packet, headers != NULL, way.port, way.named_worker, way.offers_connected);
     if (headers) {
         fit_and_send(packet, &egress);
         return;
@@ -62,7 +62,8 @@ static void send_on_fabric(struct rte_mbuf *packet, struct link *link, const str
                       (struct datagram_way){group->port,
                                             {group->path, MULTICAST_QPN, fabric->qkey},
                                             fabric->mtu,
-                                            datagram_advertised_worker(group->port)},
+                                            datagram_advertised_worker(group->port),
+                                            false},
                       headers);
     else
         hold_for_address(packet, link, mgid, wait);

@@ -11,6 +11,7 @@ struct datagram_way {
     struct datagram_target target;
     uint32_t mtu;
     unsigned named_worker; /* ARP and ND give this worker's queue pair as the gateway's address. */
+    bool offers_connected; /* That address offers connected mode, even if the link does not. */
 };
 
 /* On InfiniBand the packet is held while its group is being joined, or while earlier ones are held. */

@@ -175,7 +175,8 @@ static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struc
         if (datagram_has_room(settings.port))
             datagram_send(packet,
                           (struct datagram_way){settings.port, peer_target(peer, settings),
-                                                settings.datagram_mtu, settings.worker},
+                                                settings.datagram_mtu, settings.worker,
+                                                settings.is_offered_connected},
                           headers);
         else
             drop(packet, DROP_ib_queue_full);

@@ -118,6 +118,9 @@ void spread_follow_seat(struct peer *peer, struct peer_settings former)
 {
     const struct peer_settings seat = peer_settings(peer);
 
+    /* A host keeps to datagrams, or to its connection, until it hears an address with the other flag. */
+    if (seat.is_offered_connected != former.is_offered_connected)
+        tell_everything(peer, true);
     if (!link_is_spread(peer_link(peer)) || (seat.port == former.port && seat.worker == former.worker))
         return;
     /*

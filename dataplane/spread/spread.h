@@ -5,7 +5,8 @@
  * A broadcast can carry only one address, and would pull every host to it. So this folder, which runs on the
  * main thread, avoids such broadcasts where it can, and undoes the others by unicast.
  *
- * On any link that has only one queue pair, these functions change nothing.
+ * A link that offers connected mode to only some of its peers has different link addresses too. On any link
+ * that has only one address, these functions change nothing.
  */
 #pragma once
 

@@ -20,6 +20,7 @@ struct peer_settings {
     uint16_t datagram_mtu, connected_mtu;
     uint8_t mode; /* This is an enum peer_mode. */
     uint8_t worker;
+    bool is_offered_connected; /* It is offered connected mode even if the link's other peers are not. */
 };
 
 struct peer {
