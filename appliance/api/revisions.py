@@ -21,6 +21,7 @@ from appliance.runtime.running import RunningConfig
 from appliance.runtime.varlink import Disconnected
 
 _RETRY_DELAY = 10.0
+_UNDONE_SHOWN = 20
 
 
 async def show(running: RunningConfig, revision: int = 0) -> Json:
@@ -191,4 +192,8 @@ async def _replace(
 def _settings_undone(running: RunningConfig, config: Config) -> list[str]:
     in_force = settings_in_effect(running.config, running.history.settings)
     kept = set(settings_in_effect(config, in_force))
-    return [f'this config undoes "{each}", which was run on the gateway' for each in in_force if each not in kept]
+    undone = [each for each in in_force if each not in kept]
+    warnings = [f'this config undoes "{each}", which was run on the gateway' for each in undone[:_UNDONE_SHOWN]]
+    return warnings + [f"it also undoes {len(undone) - _UNDONE_SHOWN} more such settings"] * (
+        len(undone) > _UNDONE_SHOWN
+    )

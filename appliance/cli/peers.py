@@ -94,12 +94,13 @@ def peers(
 ) -> Any:
     """Show each InfiniBand peer's mode, MTU and MSS, and why.
 
-    TARGET narrows the list to a link, an IP address, a range, a prefix, a GUID or a 20-byte address. TEXT may hold
-    the shell's wildcards.
+    TARGET narrows the list to a link, an IP address, a range, a prefix, a GUID, a 20-byte address, a host's name or
+    a Slurm host list. TEXT may hold the shell's wildcards.
 
     \b
     Examples:
       applianctl peers 198.51.100.0/28
+      applianctl peers 'gpu[001-064]'
       applianctl peers --grep 'gpu*' --mode datagram
       applianctl peers --brief --sort mtu
     """

@@ -1,17 +1,17 @@
 """The commands `set-mtu`, `set-mode` and `confirm`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
 from appliance.cli import frame, layout
-from appliance.core.errors import counted, listed
+from appliance.core import hostlists
+from appliance.core.errors import abridged, counted
 from appliance.core.varlink import Json
 
 _MAX_REASONS = 10
-_MAX_NAMES = 3
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -49,39 +49,60 @@ def _differences(before: Json, after: Json, with_mode: bool) -> list[str]:
     return parts or ["MTU auto"]
 
 
+def _names(names: list[str]) -> str:
+    return abridged(hostlists.compress(names))
+
+
+def _figure_lines(result: Json) -> Iterator[str]:
+    """Yields the old and new figures, once for all the targets that have the same."""
+    alike: defaultdict[tuple[str, ...], list[Json]] = defaultdict(list)
+    for each in result["targets"]:
+        alike[*_differences(each["before"], each["after"], result["setting"] == "mode")].append(each)
+    for (first, *others), targets in alike.items():
+        names = list(dict.fromkeys(each["name"] or each["target"] for each in targets))
+        line = layout.bold(_names(names))
+        if len(targets) > len(names):
+            line += f" ({len(targets)} interfaces)"
+        elif len(targets) == 1 and targets[0]["name"]:
+            line += f" ({targets[0]['target']})"
+        line += f": {first}"
+        for part in others:
+            if layout.length(line) + len(part) + 2 <= layout.width():
+                line += f", {part}"
+            else:
+                yield line
+                line = f"  {part}"
+        yield line
+
+
+def _held_back_lines(result: Json) -> Iterator[str]:
+    groups = result["held_back"]
+    for group in groups[:_MAX_REASONS]:
+        hosts, text = group["hosts"], group["reason"]
+        if len(result["targets"]) > 1 or hosts != [result["target"]]:
+            is_about_mode = result["setting"] == "mode" and result["requested"] not in {group["mode"], "auto"}
+            where = f"in {group['mode']} mode" if is_about_mode else f"at {group['mtu']}"
+            text = f"{_names(hosts)} stay{'s' * (len(hosts) == 1)} {where}: {text}"
+        yield from layout.hanging("  ", text)
+        # A command is never folded, so that it can be copied.
+        yield from (f'    To lift that, run "{command}".' for command in group["commands"][:1])
+        yield from (f'    Also run "{command}".' for command in group["commands"][1:])
+        if not group["commands"]:
+            yield "    Nothing in the config can lift that."
+    if rest := sum(len(group["hosts"]) for group in groups[_MAX_REASONS:]):
+        yield f"  {rest} more are held back; --json lists them all."
+
+
 def _change_lines(result: Json) -> Iterator[str]:
-    requested, after = result["requested"], result["after"]
-    is_mode = result["setting"] == "mode"
-
-    def falls_short(figures: Json) -> bool:
-        if is_mode:
-            return requested != "auto" and bool(figures["mode"] != requested)
-        return bool(figures["mtu"]) and figures["mtu"] < (after["mtu"] or 0 if requested == "auto" else requested)
-
-    first, *others = _differences(result["before"], after, is_mode)
-    line = f"{layout.bold(result['target'])}: {first}"
-    for part in others:
-        if layout.length(line) + len(part) + 2 <= layout.width():
-            line += f", {part}"
-        else:
-            yield line
-            line = f"  {part}"
-    yield line
-    if after["reason"] and (falls_short(after) or is_mode):
-        yield from layout.hanging("  ", after["reason"])
-    short: defaultdict[str, list[str]] = defaultdict(list)
-    for peer in result["peers"]:
-        if falls_short(peer) and peer["reason"] != after["reason"]:
-            where = f"in {peer['mode']} mode" if is_mode else f"at {peer['mtu']}"
-            short[f"{where}: {peer['reason']}"].append(peer["addresses"][0] if peer["addresses"] else peer["guid"])
-    groups = list(short.items())
-    for why, names in groups[:_MAX_REASONS]:
-        who = listed(
-            names if len(names) <= _MAX_NAMES + 1 else [*names[:_MAX_NAMES], f"{len(names) - _MAX_NAMES} more"]
-        )
-        yield from layout.hanging("  ", f"{who} stay{'s' * (len(names) == 1)} {why}")
-    if rest := sum(len(names) for _, names in groups[_MAX_REASONS:]):
-        yield f'  So do {rest} more; "applianctl peers" lists them.'
+    yield from _figure_lines(result)
+    is_explained = any(group["hosts"] == [result["target"]] for group in result["held_back"])
+    if result["setting"] == "mode" and result["after"]["reason"] and not is_explained:
+        yield from layout.hanging("  ", result["after"]["reason"])
+    yield from _held_back_lines(result)
+    if result["requested"] == "connected" and len(result["peers"]) > 1:
+        held = sum(len(group["hosts"]) for group in result["held_back"] if group["mode"] != "connected")
+        if (waiting := sum(peer["mode"] != "connected" for peer in result["peers"]) - held) > 0:
+            yield f'  No connection is open yet to {counted(waiting, "peer")}; see "applianctl peers --mode datagram".'
     yield from closing_lines(result, "Saved.", "The config already said so.")
 
 
@@ -93,43 +114,62 @@ class _TakesNegativeNumbers(click.Command):
         return super().parse_args(context, arguments)
 
 
-@click.command("set-mtu", cls=_TakesNegativeNumbers)
-@click.argument("target", shell_complete=frame.complete_target)
-@click.argument(
-    "mtu", metavar="MTU|auto", shell_complete=frame.complete_from("auto", "1500", "2044", "4092", "9000", "65520")
-)
-@frame.changes(_change_lines)
-def set_mtu(options: Json, target: str, mtu: str) -> Any:
-    """Set the MTU of a link or of hosts, live and saved.
+def _targets_and(
+    value: str, choices: tuple[str, ...], targets: tuple[str, ...] = ()
+) -> Callable[[frame.Command], frame.Command]:
+    """Declares the words of a command, which are one or more targets and then a value.
 
-    TARGET is a link, an IP address, a range, a prefix, a GUID or a 20-byte address. The TCP MSS follows the MTU.
+    They are one argument, because click could otherwise neither complete the value nor say which word is missing.
+    """
+
+    def check(context: click.Context, _: click.Parameter, words: tuple[str, ...]) -> tuple[str, ...]:
+        if len(words) < 2 and not context.resilient_parsing:
+            context.fail(f"give one or more targets, and then {value}")
+        return words
+
+    def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+        own = choices if context.params.get("words") else targets
+        return [word for word in own if word.startswith(start)] + frame.complete_target(context, parameter, start)
+
+    return click.argument("words", nargs=-1, metavar=f"TARGET... {value}", callback=check, shell_complete=complete)
+
+
+@click.command("set-mtu", cls=_TakesNegativeNumbers)
+@_targets_and("MTU|auto", ("auto", "1500", "2044", "4092", "9000", "65520"), targets=("default",))
+@frame.changes(_change_lines)
+def set_mtu(options: Json, words: tuple[str, ...]) -> Any:
+    """Set the MTU of links or of hosts, live and saved.
+
+    A TARGET is a link, an IP address, a range, a prefix, a GUID, a 20-byte address, a host's name from its node
+    description or its lease, or a Slurm host list. "default" is all that leaves by the default routes. The TCP MSS
+    follows the MTU.
 
     \b
     Examples:
+      applianctl set-mtu default 1500
       applianctl set-mtu eth0 9000 --confirm-within 60
-      applianctl set-mtu 198.51.100.11 1500
+      applianctl set-mtu 198.51.100.11 'gpu[001-064]' 4092
       applianctl set-mtu 0x0002c90300a1b2c3 auto
     """
-    return frame.call("SetMtu", target=target, mtu=mtu, **options)
+    return frame.call("SetMtu", target=words[0], more_targets=words[1:-1], mtu=words[-1], **options)
 
 
 @click.command("set-mode")
-@click.argument("target", shell_complete=frame.complete_target)
-@click.argument(
-    "mode", metavar="auto|connected|datagram", shell_complete=frame.complete_from("auto", "connected", "datagram")
-)
+@_targets_and("auto|connected|datagram", ("auto", "connected", "datagram"))
 @frame.changes(_change_lines)
-def set_mode(options: Json, target: str, mode: str) -> Any:
+def set_mode(options: Json, words: tuple[str, ...]) -> Any:
     """Set how we send to InfiniBand peers, live and saved.
 
-    TARGET is a link, an IP address, a range, a prefix, a GUID or a 20-byte address. cm and ud are accepted too.
+    A TARGET is a link, an IP address, a range, a prefix, a GUID, a 20-byte address, a host's name from its node
+    description or its lease, or a Slurm host list. A host's own mode overrides its link's. cm and ud are accepted too.
 
     \b
     Examples:
       applianctl set-mode 198.51.100.12 datagram
+      applianctl set-mode 'oss[1-4]' mds1 connected
       applianctl set-mode ib0 auto --dry-run
     """
-    return frame.call("SetMode", target=target, mode=mode, **options)
+    return frame.call("SetMode", target=words[0], more_targets=words[1:-1], mode=words[-1], **options)
 
 
 @click.command()

@@ -4,19 +4,22 @@
 parts with the old one.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
-from appliance.config import mtu_and_mode, rewrite
+from appliance.config import mtu_and_mode, rewrite, values
 from appliance.config.model import DEFAULT_ETHERNET_MTU, Config, EthernetConfig, InfinibandConfig, LinkConfig, Rule
 from appliance.config.mtu_and_mode import Fault
 from appliance.config.outline import Outline
 from appliance.config.reader import read_stored_config
-from appliance.config.scalars import Guid, Match, Mode, format_match
-from appliance.core.addresses import AddressRange
+from appliance.config.scalars import DefaultRoutes, Mode, RuleMatch, Target, format_match
+from appliance.core.addresses import IPNetwork
 from appliance.core.errors import Refused, listed
 
+# Each target comes with the name of its host or None. A new rule gets that name as a comment.
+Targets = Mapping[Target, str | None]
 SizeKey = Literal["mtu", "mode"]
 
 
@@ -25,9 +28,7 @@ def link_named(config: Config, name: str) -> LinkConfig:
         return link
     if bridge := next((each for each in config.bridges if each.name == name), None):
         raise Refused(f"{name} is a bridge", f"name one of its links, {listed(bridge.links, 'or')}")
-    names = [link.name for link in config.links]
-    known = f"a link ({listed(names, 'or')}), " if names else ""
-    raise Refused(f"there is no link called {name}", f"name {known}an IP address, a prefix or a GUID")
+    raise Refused(f"there is no link called {name}", 'see "applianctl links"')
 
 
 def setting(holder: LinkConfig | Rule | None, key: SizeKey) -> str:
@@ -35,31 +36,64 @@ def setting(holder: LinkConfig | Rule | None, key: SizeKey) -> str:
     return str(getattr(holder, key, None) or "auto")
 
 
-def set_mtu(text: str, config: Config, target: str | Match, mtu: int | None) -> tuple[str, Config]:
-    if not isinstance(target, str):
-        return _set_rule(text, config, target, "mtu", mtu)
-    link = link_named(config, target)
-    meant = mtu or DEFAULT_ETHERNET_MTU if isinstance(link, EthernetConfig) else mtu
-    return _set_link(text, config, link, "mtu", meant, str(mtu or "auto"))
+def set_mtu(text: str, config: Config, targets: Targets, mtu: int | None) -> tuple[str, Config]:
+    for name in (target for target in targets if isinstance(target, str)):
+        link = link_named(config, name)
+        meant = mtu or DEFAULT_ETHERNET_MTU if isinstance(link, EthernetConfig) else mtu
+        text, config = _set_link(text, config, link, "mtu", meant, str(mtu or "auto"))
+    if DefaultRoutes() in targets:
+        text, config = _free_default_routes(text, config)
+    return _set_rules(text, config, targets, "mtu", mtu)
 
 
-def set_mode(text: str, config: Config, target: str | Match, mode: Mode) -> tuple[str, Config]:
-    if isinstance(target, str):
-        link = link_named(config, target)
+def set_mode(text: str, config: Config, targets: Targets, mode: Mode) -> tuple[str, Config]:
+    if DefaultRoutes() in targets:
+        _refuse([mtu_and_mode.DEFAULT_HAS_NO_MODE])
+    for name in (target for target in targets if isinstance(target, str)):
+        link = link_named(config, name)
         if isinstance(link, EthernetConfig):
-            raise Refused(f"{target} is an Ethernet link, which has no modes", "name an InfiniBand link or a peer")
-        return _set_link(text, config, link, "mode", mode, mode)
+            raise Refused(f"{name} is an Ethernet link, which has no modes", "name an InfiniBand link or a peer")
+        text, config = _set_link(text, config, link, "mode", mode, mode)
     # `auto` needs a rule only where the peer might otherwise inherit another mode.
-    is_needless = mode is Mode.AUTO and not _has_other_mode(config, target)
-    return _set_rule(text, config, target, "mode", None if is_needless else mode)
+    is_needless = mode is Mode.AUTO and not _has_other_mode(config, targets)
+    return _set_rules(text, config, targets, "mode", None if is_needless else mode)
 
 
-def _has_other_mode(config: Config, target: Match) -> bool:
+def _has_other_mode(config: Config, targets: Collection[Target]) -> bool:
     usual = {None, Mode.AUTO}
     links = (link for link in config.links if isinstance(link, InfinibandConfig))
     return any(link.mode not in usual for link in links) or any(
-        rule.match != target for rule in config.rules if rule.mode not in usual
+        rule.match not in targets for rule in config.rules if rule.mode not in usual
     )
+
+
+def defaults_with_one_mtu(config: Config) -> set[IPNetwork]:
+    """Returns 0.0.0.0/0 and ::/0, each only if all the config's routes to it have the same `mtu`."""
+    mtus: dict[IPNetwork, set[int | None]] = {}
+    for route in (route for route in config.routes if route.to.prefixlen == 0):
+        mtus.setdefault(route.to, set()).add(route.mtu)
+    return {to for to, found in mtus.items() if len(found) == 1 and None not in found}
+
+
+def _free_default_routes(text: str, config: Config) -> tuple[str, Config]:
+    """Removes the `mtu` that all default routes of an IP version share, since the rule for `default` takes its place.
+
+    Routes that differ keep theirs, because one of them may lead through a tunnel. So do routes that cannot be edited
+    safely. The command then reports that they hold it back.
+    """
+    shared = defaults_with_one_mtu(config)
+
+    def is_meant(written: dict[str, str]) -> bool:
+        via = values.parse_address(written["via"].strip()) if written.get("via") else None
+        return values.parse_destination(written["to"].strip(), via) in shared
+
+    if shared:
+        count = sum(route.to in shared for route in config.routes)
+        with suppress(Refused):
+            outline = rewrite.remove_route_key(outline_for(text, config), is_meant, count, "mtu")
+            routes = (replace(r, mtu=None) if r.to in shared else r for r in config.routes)
+            return outline.text, replace(config, routes=tuple(routes), outline=outline)
+    return text, config
 
 
 def outline_for(text: str, config: Config) -> Outline:
@@ -95,36 +129,55 @@ def _link_faults(config: Config, link: LinkConfig) -> Iterator[Fault]:
             yield from mtu_and_mode.route_faults(route.to, route.mtu, [link])
 
 
-def _set_rule(text: str, config: Config, match: Match, key: SizeKey, value: Any) -> tuple[str, Config]:
-    outline, rules, name = outline_for(text, config), config.rules, format_match(match)
-    if not isinstance(match, Guid | AddressRange):
-        for own in outline.subnets.owners(match.network_address):
-            if name == str(own.own.ip):
-                raise Refused(f"{name} is the gateway's own address", f"name its link, {own.link}")
-    # Comparing two matches of different types is slow, so the types are compared first.
-    kind = type(match)
-    index = next((at for at, rule in enumerate(rules) if type(rule.match) is kind and rule.match == match), len(rules))
-    old = rules[index] if index < len(rules) else Rule(match)
-    new = replace(old, **{str(key): value})
-    if new == old:
+def _set_rules(text: str, config: Config, targets: Targets, key: SizeKey, value: Any) -> tuple[str, Config]:
+    matches = [target for target in targets if not isinstance(target, str)]
+    if not matches:
         return text, config
+    outline, rules = outline_for(text, config), list(config.rules)
     members = {link.name: [link] for link in config.links}
     members |= {bridge.name: [members[each][0] for each in bridge.links] for bridge in config.bridges}
-    _refuse(mtu_and_mode.rule_faults(new, outline.subnets, members.__getitem__))
+    indexes, changed, added = _indexes(config, matches), [], []
+    for match in matches:
+        for own in outline.subnets.owners(match.network_address) if isinstance(match, IPNetwork) else ():
+            if format_match(match) == str(own.own.ip):
+                raise Refused(f"{own.own.ip} is the gateway's own address", f"name its link, {own.link}")
+        old = rules[indexes[match]] if match in indexes else Rule(match)
+        if (new := replace(old, **{str(key): value})) != old:
+            _refuse(mtu_and_mode.rule_faults(new, outline.subnets, members.__getitem__))
+            if match in indexes:
+                rules[indexes[match]] = new
+                changed.append(indexes[match])
+            else:
+                added.append(new)
+    if not (changed or added):
+        return text, config
 
     if len(outline.rules) != len(rules):  # The rules are merged in with <<, so they cannot be edited in place.
         raise rewrite.unusual()
-    is_removed = new == Rule(match)
-    if index == len(rules):
-        outline = rewrite.add_rule(outline, name, key, str(value))
-    elif is_removed:
-        outline = rewrite.remove_rule(outline, index)
-    elif value is None:
-        outline = rewrite.remove_rule_key(outline, index, key)
-    else:
-        outline = rewrite.set_rule_key(outline, index, key, str(value))
-    rules = rules[:index] + (() if is_removed else (new,)) + rules[index + 1 :]
-    return outline.text, replace(config, rules=rules, outline=outline)
+    emptied = {index for index in changed if rules[index] == Rule(rules[index].match)}
+    if kept := [index for index in changed if index not in emptied]:
+        outline = rewrite.set_rules_key(outline, kept, key, value and str(value))
+    if emptied:
+        outline = rewrite.remove_rules(outline, emptied)
+        rules = [rule for index, rule in enumerate(rules) if index not in emptied]
+    if added:
+        named = [(format_match(rule.match), _comment(targets[rule.match])) for rule in added]
+        outline = rewrite.add_rules(outline, named, key, str(value))
+    return outline.text, replace(config, rules=(*rules, *added), outline=outline)
+
+
+def _indexes(config: Config, matches: Collection[RuleMatch]) -> dict[RuleMatch, int]:
+    """Returns the index of the rule for each match that has one."""
+    # Hashing a match is slow, so the types are compared first.
+    kinds, wanted = {*map(type, matches)}, set(matches)
+    return {
+        rule.match: at for at, rule in enumerate(config.rules) if type(rule.match) in kinds and rule.match in wanted
+    }
+
+
+def _comment(name: str | None) -> str | None:
+    """A host chooses its own name, so only one that cannot end the comment's line is written."""
+    return name if name and name.isascii() and name.isprintable() else None
 
 
 def _refuse(faults: Iterable[Fault]) -> None:

@@ -19,11 +19,11 @@ from appliance.config.scalars import (
     EthernetPort,
     InfinibandBond,
     InfinibandPort,
-    Match,
     Mode,
     Mss,
     Pause,
     ReversePath,
+    RuleMatch,
 )
 from appliance.config.store import IncludedFiles
 from appliance.config.syntax.nodes import Node, ScalarNode
@@ -162,9 +162,9 @@ LinkConfig = EthernetConfig | InfinibandConfig
 class Rule:
     """An entry of `peers`. If it leaves a setting unset, a less specific rule may supply it."""
 
-    match: Match = key(
-        kinds.scalar(values.parse_match, kinds.HARDWARE),
-        "An IP address, a range, a prefix or a port GUID.",
+    match: RuleMatch = key(
+        kinds.scalar(values.parse_rule_match, kinds.HARDWARE),
+        "An IP address, a range, a prefix, a port GUID, or default for all that is reached by a default route.",
         required=True,
     )
     mode: Mode | None = key(kinds.MODE, "Overrides the link's mode for these InfiniBand hosts.", default=None)
@@ -290,10 +290,10 @@ class Config:
         return any(each.name == section for each in self.sections)
 
     def without_sizes(self) -> "Config":
-        """Returns the config without anything that set-mtu and set-mode can change.
+        """Returns the config without the links' MTUs and modes, and without the rules.
 
-        Code that does not depend on MTUs and modes compares these, so that it need not redo its work after those
-        commands.
+        Code that does not depend on MTUs and modes compares these, so that it need not redo its work after set-mtu and
+        set-mode.
         """
         links = tuple(
             replace(link, mtu=DEFAULT_ETHERNET_MTU)

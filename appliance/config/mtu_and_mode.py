@@ -6,16 +6,22 @@ Those commands do not read the whole config again, so any new check on either se
 from collections.abc import Callable, Iterable, Iterator
 
 from appliance.config.model import EthernetConfig, InfinibandConfig, LinkConfig, Rule
-from appliance.config.scalars import MIN_IPV6_MTU, Guid, Mode, format_match
+from appliance.config.scalars import MIN_IPV6_MTU, DefaultRoutes, Guid, Mode, format_match
 from appliance.config.subnets import Subnets
 from appliance.core.addresses import IPInterface, IPNetwork, prefixes_of
 from appliance.core.limits import MAX_DATAGRAM_MTU, MAX_ETHERNET_MTU
 
 Fault = tuple[str, str, str]  # the key that is wrong, the message and the hint
 
+DEFAULT_HAS_NO_MODE = "mode", "the default routes have no mode", "name their router, if that is on InfiniBand"
+
 
 def is_too_small_for_ipv6(mtu: int | None) -> bool:
     return mtu is not None and mtu < MIN_IPV6_MTU
+
+
+def is_too_large_for_mode(mtu: int | None, mode: Mode) -> bool:
+    return mtu is not None and mode is Mode.DATAGRAM and mtu > MAX_DATAGRAM_MTU
 
 
 def link_faults(link: LinkConfig) -> Iterator[Fault]:
@@ -23,7 +29,7 @@ def link_faults(link: LinkConfig) -> Iterator[Fault]:
     if isinstance(link, EthernetConfig):
         if link.mtu > MAX_ETHERNET_MTU:
             yield "mtu", f"MTU {mtu} is too large for Ethernet", f"use {MAX_ETHERNET_MTU} or less"
-    elif mtu and link.mode is Mode.DATAGRAM and mtu > MAX_DATAGRAM_MTU:
+    elif is_too_large_for_mode(mtu, link.mode):
         hint = f"set the MTU of {link.name} to auto or at most {MAX_DATAGRAM_MTU}, or its mode to auto"
         if mtu == 4096:
             hint = f"use {MAX_DATAGRAM_MTU}: the IPoIB header takes 4 of the fabric's 4096 bytes"
@@ -51,6 +57,13 @@ def route_faults(to: IPNetwork, mtu: int | None, members: Iterable[LinkConfig]) 
 def rule_faults(rule: Rule, subnets: Subnets, members: Callable[[str], list[LinkConfig]]) -> Iterator[Fault]:
     """Checks a rule's MTU and mode. `members` maps a bridge's name to its members, and a link's name to that link."""
     match = rule.match
+    if isinstance(match, DefaultRoutes):
+        if rule.mode:
+            yield DEFAULT_HAS_NO_MODE
+        if is_too_small_for_ipv6(rule.mtu) and subnets.first_ipv6:
+            name, own = next(iter(subnets.first_ipv6.items()))
+            yield _too_small(rule.mtu, f"{own} on {name}")
+        return
     if isinstance(match, Guid):
         for name, own in subnets.first_ipv6.items() if is_too_small_for_ipv6(rule.mtu) else ():
             if any(isinstance(link, InfinibandConfig) for link in members(name)):

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from appliance.config.subnets import Subnets
 from appliance.config.syntax.nodes import MappingNode, Node, SequenceNode, Tree
-from appliance.config.syntax.splice import Change, find
+from appliance.config.syntax.splice import Change, find, made_to
 
 # An excerpt never leaves out fewer characters than this. The parser accepts the value in `{to: ::/0}` only within 1024
 # characters of the opening bracket, so a shorter gap could change how the rest is parsed.
@@ -24,13 +24,14 @@ Positions = Sequence[int]  # offsets into the text, in ascending order
 @dataclass(frozen=True, slots=True)
 class Excerpt:
     text: str
-    gaps: list[tuple[int, int]]  # for each gap, its position in the excerpt and how many characters are left out
+    gaps: Positions  # where in the excerpt something is left out
+    left_out: Sequence[int]  # how many characters are left out in the first N gaps, for N from 0
 
     def in_whole(self, position: int) -> int:
-        return position + sum(size for place, size in self.gaps if place <= position)
+        return position + self.left_out[bisect_right(self.gaps, position)]
 
     def touches_gap(self, change: Change) -> bool:
-        return any(change.start <= place <= change.end for place, _ in self.gaps)
+        return bisect_left(self.gaps, change.start) < bisect_right(self.gaps, change.end)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,48 +41,55 @@ class Outline:
     lists: list[Positions]  # the same for each other list, except lists inside an item that may be left out
     anchors: Positions
     aliases: Positions
+    default_routes: Positions  # a position within each
     subnets: Subnets
 
-    def excerpt(self, rule: int | None, with_aliases: bool) -> Excerpt:
+    def excerpt(self, rules: Iterable[int], with_aliases: bool) -> Excerpt:
         """Returns the text without the list items that a command does not need.
 
-        It keeps the last item of each list, each item with an anchor, and with `with_aliases` each item with an alias.
-        In `peers` it also keeps the rule at the index `rule`, and the rules just before and after it.
+        It keeps the last item of each list, the default routes, each item with an anchor, and with `with_aliases` each
+        item with an alias. In `peers` it also keeps the rules with these indexes, and those just before and after them.
         """
-        near = self.rules[max(rule - 1, 0) : rule + 2] if rule is not None else ()
-        wanted = sorted([*near, *self.anchors, *(self.aliases if with_aliases else ())])
+        near = (position for rule in rules for position in self.rules[max(rule - 1, 0) : rule + 2])
+        wanted = sorted([*near, *self.default_routes, *self.anchors, *(self.aliases if with_aliases else ())])
         spans = (
             (items[earlier + 1], items[later])
             for items in (self.rules, *self.lists)
             for earlier, later in pairwise([-1, *_kept(items, wanted)])
         )
-        parts, gaps, at, length = [], [], 0, 0
+        parts, gaps, left_out, at = [], [], [0], 0
         for start, end in sorted(span for span in spans if span[1] - span[0] >= _SHORTEST_GAP):
             parts.append(self.text[at:start])
-            length += start - at
-            gaps.append((length, end - start))
+            gaps.append(start - left_out[-1])
+            left_out.append(left_out[-1] + end - start)
             at = end
-        return Excerpt("".join([*parts, self.text[at:]]), gaps)
+        return Excerpt("".join([*parts, self.text[at:]]), gaps, left_out)
 
-    def after(self, change: Change) -> "Outline":
+    def after(self, changes: Sequence[Change]) -> "Outline":
         """Returns the outline of the changed text, with its positions moved or removed to match.
 
-        If the change adds a rule, the caller must record that with `with_rule`.
+        The changes are in the order of the text. If they add rules, the caller must record those with `with_rules`.
         """
-        shift = len(change.text) - (change.end - change.start)
 
         def moved(positions: Positions) -> Positions:
-            before, behind = (bisect_left(positions, each) for each in (change.start, change.end))
-            return array("I", positions[:before]) + array("I", [each + shift for each in positions[behind:]])
+            kept, at, shift = array("I"), 0, 0
+            for change in changes:
+                kept.extend([each + shift for each in positions[at : bisect_left(positions, change.start)]])
+                at = bisect_left(positions, change.end)
+                shift += len(change.text) - (change.end - change.start)
+            return kept + array("I", [each + shift for each in positions[at:]])
 
-        rules, anchors, aliases, *lists = map(moved, (self.rules, self.anchors, self.aliases, *self.lists))
-        return Outline(change.made_to(self.text), rules, lists, anchors, aliases, self.subnets)
+        anchors, aliases, default_routes = map(moved, (self.anchors, self.aliases, self.default_routes))
+        rules, *lists = map(moved, (self.rules, *self.lists))
+        return Outline(made_to(self.text, changes), rules, lists, anchors, aliases, default_routes, self.subnets)
 
-    def with_rule(self, position: int) -> "Outline":
-        return replace(self, rules=array("I", self.rules) + array("I", [position]))
+    def with_rules(self, positions: Iterable[int]) -> "Outline":
+        return replace(self, rules=array("I", self.rules) + array("I", positions))
 
 
-def outline_of(text: str, tree: Tree, subnets: Subnets, rewritten: Collection[str]) -> Outline:
+def outline_of(
+    text: str, tree: Tree, subnets: Subnets, rewritten: Collection[str], default_routes: Iterable[int]
+) -> Outline:
     """Makes the outline of a text. `rewritten` names the sections besides `peers` whose items a command may edit."""
     # No item under these keys may be left out through `lists`. What is merged in with << affects the values that a
     # command sees, and `peers` is recorded separately in `rules`.
@@ -92,7 +100,8 @@ def outline_of(text: str, tree: Tree, subnets: Subnets, rewritten: Collection[st
     # A list is found again through each alias of it, so duplicates are removed.
     lists = [array("I", each.starts) for each in dict.fromkeys(_lists(tree.root, anchors, whole)) if each is not rules]
     starts = array("I", rules.starts if rules else ())
-    return Outline(text, starts, [*lists], array("I", anchors), array("I", tree.aliases), subnets)
+    defaults = array("I", sorted(default_routes))
+    return Outline(text, starts, [*lists], array("I", anchors), array("I", tree.aliases), defaults, subnets)
 
 
 def _lists(node: Node | None, anchors: Positions, whole: Collection[str]) -> Iterator[SequenceNode]:

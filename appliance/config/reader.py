@@ -24,7 +24,7 @@ from appliance.config.model import (
 from appliance.config.mtu_and_mode import rule_faults
 from appliance.config.outline import outline_of
 from appliance.config.routes import read_routes
-from appliance.config.scalars import Match, format_match
+from appliance.config.scalars import RuleMatch, format_match
 from appliance.config.syntax.document import Document, InvalidConfig
 from appliance.config.syntax.nodes import MappingNode, Node
 
@@ -32,7 +32,7 @@ _RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
 
 
 def _read_rules(reader: LinkReader, node: Node) -> tuple[Rule, ...]:
-    rules: dict[Match, Rule] = {}
+    rules: dict[RuleMatch, Rule] = {}
     for item in reader.document.items(node, "peers", _RULE_EXAMPLE):
         settings = reader.read(Rule, item, "a rule", _RULE_EXAMPLE)
         if settings.lacks("match") and isinstance(item, MappingNode):
@@ -126,11 +126,13 @@ def _read(document: Document) -> Config:
         raise InvalidConfig(document.mistakes)
     sections = {section: found.pop(section.name, section.default) for section in all_sections()}
     rewritten = [section.name for section in sections if section.is_rewritten]
+    routes = ((item, nodes) for item, nodes in document.origins if isinstance(item, RouteConfig))
+    default_routes = [nodes["to"].start for route, nodes in routes if route.to.prefixlen == 0]
     return Config(
         links=tuple(reader.links.values()),
         bridges=tuple(reader.bridges.values()),
         sections={section: value for section, value in sections.items() if value != section.default},
-        outline=outline_of(document.text, document.tree, reader.subnets, rewritten),
+        outline=outline_of(document.text, document.tree, reader.subnets, rewritten, default_routes),
         **found,
     )
 

@@ -1,14 +1,14 @@
-"""Changes one setting in a config's text, and checks that the meaning of everything else stays the same.
+"""Changes settings in a config's text, and checks that the meaning of everything else stays the same.
 
 Each change is made twice: to an excerpt of the text, and to the values that were parsed from that excerpt. The whole
 text is changed only if parsing the changed excerpt gives the changed values.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from appliance.config.outline import Excerpt, Outline
+from appliance.config.outline import Outline
 from appliance.config.syntax import splice
 from appliance.config.syntax.document import MAX_FILE_SIZE, Document, InvalidConfig
 from appliance.config.syntax.nodes import MappingNode, Node, SequenceNode, is_empty, items_of
@@ -56,12 +56,12 @@ class _Reading:
 
 
 # A plan changes the values of a reading, and returns the changes to its text that should have the same effect. Its
-# second argument is the index that the rule to be changed has in the excerpt.
-_Plan = Callable[[_Reading, int], list[Change]]
+# second argument lists the indexes that the rules to be changed have in the excerpt.
+_Plan = Callable[[_Reading, list[int]], list[Change]]
 
 
 def set_link_key(outline: Outline, section: str, link: str, key: str, word: str) -> Outline:
-    def plan(reading: _Reading, _: int) -> list[Change]:
+    def plan(reading: _Reading, _: object) -> list[Change]:
         entry, links = _entry(reading.section(section)[1], link), reading.values[section]
         links[link] = (links[link] or {}) | {key: word}
         if isinstance(entry[1], MappingNode):
@@ -74,7 +74,7 @@ def set_link_key(outline: Outline, section: str, link: str, key: str, word: str)
 def set_item_key(outline: Outline, section: str, indexes: list[int], key: str, word: str) -> Outline:
     """Sets a key in some items of a section. The section may also be a single item in place of a list."""
 
-    def plan(reading: _Reading, _: int) -> list[Change]:
+    def plan(reading: _Reading, _: object) -> list[Change]:
         nodes, values = items_of(reading.section(section)[1]), reading.values[section]
         for index in indexes:
             (values[index] if isinstance(values, list) else values)[key] = word
@@ -83,38 +83,57 @@ def set_item_key(outline: Outline, section: str, indexes: list[int], key: str, w
     return _rewrite(outline, plan)
 
 
-def add_rule(outline: Outline, match: str, key: str, word: str) -> Outline:
-    def plan(reading: _Reading, _: int) -> list[Change]:
-        reading.values["peers"].append({"match": match, key: word})
-        return [splice.append_item(reading.text, reading.root, "peers", f'{{match: "{match}", {key}: {word}}}')]
+def remove_route_key(outline: Outline, is_meant: Callable[[dict[str, str]], bool], count: int, key: str) -> Outline:
+    """Removes a key from `count` default routes, which `is_meant` knows by their values."""
+
+    def plan(reading: _Reading, _: object) -> list[Change]:
+        routes = zip(items_of(reading.section("routes")[1]), reading.values["routes"], strict=False)
+        changes = [_remove_key(reading, node, values, key) for node, values in routes if is_meant(values)]
+        if len(changes) != count:  # A route that is only an alias may have been left out.
+            raise unusual()
+        return changes
 
     return _rewrite(outline, plan)
 
 
-def set_rule_key(outline: Outline, rule: int, key: str, word: str) -> Outline:
-    def plan(reading: _Reading, index: int) -> list[Change]:
-        reading.values["peers"][index][key] = word
-        return [splice.set_key(reading.text, _mapping(reading.section("peers")[1].value[index]), key, word)]
+def add_rules(outline: Outline, matches: Sequence[tuple[str, str | None]], key: str, word: str) -> Outline:
+    """Adds a rule for each match, which comes with a comment or None."""
 
-    return _rewrite(outline, plan, rule)
+    def plan(reading: _Reading, _: object) -> list[Change]:
+        reading.values["peers"] += ({"match": match, key: word} for match, _ in matches)
+        items = [(f'{{match: "{match}", {key}: {word}}}', comment) for match, comment in matches]
+        return [splice.append_items(reading.text, reading.root, "peers", items)]
 
-
-def remove_rule_key(outline: Outline, rule: int, key: str) -> Outline:
-    def plan(reading: _Reading, index: int) -> list[Change]:
-        node = _mapping(reading.section("peers")[1].value[index])
-        _entry(node, key)  # This refuses a key that is merged in with <<, which cannot be removed here.
-        del reading.values["peers"][index][key]
-        return [splice.remove_key(reading.text, node, key)]
-
-    return _rewrite(outline, plan, rule)
+    return _rewrite(outline, plan)
 
 
-def remove_rule(outline: Outline, rule: int) -> Outline:
-    def plan(reading: _Reading, index: int) -> list[Change]:
-        del reading.values["peers"][index]
-        return [splice.remove_item(reading.text, reading.section("peers"), index)]
+def set_rules_key(outline: Outline, rules: Collection[int], key: str, word: str | None) -> Outline:
+    """Sets a key in the rules with these indexes. Without a word, it removes the key."""
 
-    return _rewrite(outline, plan, rule)
+    def plan(reading: _Reading, indexes: list[int]) -> list[Change]:
+        nodes, values = reading.section("peers")[1].value, reading.values["peers"]
+        if word is None:
+            return [_remove_key(reading, nodes[index], values[index], key) for index in indexes]
+        for index in indexes:
+            values[index][key] = word
+        return [splice.set_key(reading.text, _mapping(nodes[index]), key, word) for index in indexes]
+
+    return _rewrite(outline, plan, rules)
+
+
+def remove_rules(outline: Outline, rules: Collection[int]) -> Outline:
+    def plan(reading: _Reading, indexes: list[int]) -> list[Change]:
+        gone = set(indexes)
+        reading.values["peers"] = [each for index, each in enumerate(reading.values["peers"]) if index not in gone]
+        return splice.remove_items(reading.text, reading.section("peers"), gone)
+
+    return _rewrite(outline, plan, rules)
+
+
+def _remove_key(reading: _Reading, node: Node, values: dict[str, Any], key: str) -> Change:
+    _entry(node, key)  # This refuses a key that is merged in with <<, which cannot be removed here.
+    del values[key]
+    return splice.remove_key(reading.text, _mapping(node), key)
 
 
 def _entry(mapping: Node, key: str) -> tuple[Node, Node]:
@@ -129,33 +148,25 @@ def _mapping(node: Node) -> MappingNode:
     raise unusual()
 
 
-def _rewrite(outline: Outline, plan: _Plan, rule: int | None = None) -> Outline:
+def _rewrite(outline: Outline, plan: _Plan, rules: Collection[int] = ()) -> Outline:
     for with_aliases in (False, True):
-        excerpt = outline.excerpt(rule, with_aliases)
+        excerpt = outline.excerpt(rules, with_aliases)
         before = _Reading(excerpt.text)
-        index = 0 if rule is None else bisect_left(before.rule_starts, outline.rules[rule], key=excerpt.in_whole)
-        # The changes are made from the last to the first, so that none shifts the position of the next.
-        changes = sorted(plan(before, index), key=lambda change: -change.start)
-        after = _Reading(_changed(excerpt, changes))
+        starts = [*map(excerpt.in_whole, before.rule_starts)]
+        indexes = [bisect_left(starts, outline.rules[rule]) for rule in rules]
+        changes = sorted(plan(before, indexes), key=lambda change: change.start)
+        if any(map(excerpt.touches_gap, changes)):
+            raise unusual()
+        after = _Reading(splice.made_to(excerpt.text, changes))
         if after.values != before.values:
             raise unusual()
         if after.anchored == before.anchored:
             break  # If an anchored value had changed, we would have to check again with its aliases.
 
-    changed = outline
-    for change in changes:
-        changed = changed.after(Change(excerpt.in_whole(change.start), excerpt.in_whole(change.end), change.text))
-    if len(after.rule_starts) > len(before.rule_starts):
-        changed = changed.with_rule(excerpt.in_whole(changes[0].start) + after.rule_starts[-1] - changes[0].start)
+    in_whole = [Change(excerpt.in_whole(each.start), excerpt.in_whole(each.end), each.text) for each in changes]
+    # Rules are added by a single change, so they are all equally far from their places in the excerpt.
+    added = after.rule_starts[len(starts) :]
+    changed = outline.after(in_whole).with_rules(start + in_whole[0].start - changes[0].start for start in added)
     if len(changed.text) > len(outline.text) and len(changed.text.encode()) > MAX_FILE_SIZE:
         raise Refused("the config would be larger than 16 MB", "make room, as by joining rules into ranges")
     return changed
-
-
-def _changed(excerpt: Excerpt, changes: Iterable[Change]) -> str:
-    text = excerpt.text
-    for change in changes:
-        if excerpt.touches_gap(change):
-            raise unusual()
-        text = change.made_to(text)
-    return text

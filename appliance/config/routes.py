@@ -1,5 +1,7 @@
 """Reads `routes`, and finds the link of each route that names only its router."""
 
+from functools import partial
+
 from appliance.config import values
 from appliance.config.keys import Settings
 from appliance.config.links import LinkReader
@@ -27,11 +29,7 @@ def read_routes(reader: LinkReader, node: Node) -> tuple[RouteConfig, ...]:
 
 def _route(reader: LinkReader, node: Node, settings: Settings) -> RouteConfig | None:
     via: IPAddress | None = settings.values.get("via")
-
-    def parse_destination(text: str) -> IPNetwork:
-        is_default = text.lower() == "default"
-        return values.default_route(via.version if via else 4) if is_default else values.parse_prefix(text)
-
+    parse_destination = partial(values.parse_destination, via=via)
     to = reader.document.value(settings.nodes["to"], parse_destination) if "to" in settings.nodes else None
     if isinstance(node, MappingNode):
         if settings.lacks("to"):

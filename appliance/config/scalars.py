@@ -59,6 +59,14 @@ class Guid:
 
 
 @dataclass(frozen=True, slots=True)
+class DefaultRoutes:
+    """The destinations that are reached by a default route, of either IP version and in any VRF."""
+
+    def __str__(self) -> str:
+        return "default"
+
+
+@dataclass(frozen=True, slots=True)
 class PciPort:
     address: str
     number: int = 1
@@ -95,9 +103,11 @@ class DevicePort:
 EthernetPort = PciPort | MacPort | NamedPort
 InfinibandPort = Guid | DevicePort | PciPort
 Match = Guid | IPNetwork | AddressRange
+RuleMatch = Match | DefaultRoutes
+Target = str | RuleMatch  # what set-mtu and set-mode change: the link with that name, or the rule with that match
 
 
-def format_match(match: Match) -> str:
-    if isinstance(match, Guid | AddressRange) or match.num_addresses > 1 or looks_like_gid(match.network_address):
-        return str(match)
-    return str(match.network_address)
+def format_match(match: Target) -> str:
+    if isinstance(match, IPNetwork) and match.num_addresses == 1 and not looks_like_gid(match.network_address):
+        return str(match.network_address)
+    return str(match)

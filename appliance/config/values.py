@@ -15,6 +15,7 @@ from appliance.config.scalars import (
     MAX_CPU,
     MIN_MTU,
     Bond,
+    DefaultRoutes,
     DevicePort,
     EthernetPort,
     Guid,
@@ -27,6 +28,8 @@ from appliance.config.scalars import (
     NamedPort,
     Pause,
     PciPort,
+    RuleMatch,
+    Target,
 )
 from appliance.core.addresses import (
     FULL_MEMBER,
@@ -345,6 +348,10 @@ def parse_match(text: str) -> Match:
     return found or _prefix(text, "an IP address, a range, a prefix or a GUID", hint)
 
 
+def parse_rule_match(text: str) -> RuleMatch:
+    return DefaultRoutes() if text.lower() == "default" else parse_match(text)
+
+
 def parse_hosts(text: str) -> IPNetwork | AddressRange:
     hint = "write it like 198.51.100.7, 198.51.100.10-20 or 198.51.100.0/24"
     return _as_range(text) or _prefix(text, "an IP address, a range or a prefix", hint)
@@ -362,14 +369,19 @@ def parse_guid(text: str) -> Guid:
     return _as_guid(text) or _gid_as_guid(text)
 
 
-def parse_target(text: str) -> str | Match:
+def parse_target(text: str) -> Target:
     """Parses the target of a command, which is a link's name or anything that a rule can match."""
     word = text.strip()
-    return word if _INTERFACE_NAME.fullmatch(word) else parse_match(word)
+    return word if _INTERFACE_NAME.fullmatch(word) and word != "default" else parse_rule_match(word)
 
 
 def default_route(version: int) -> IPNetwork:
     return _DEFAULT_ROUTES[version]
+
+
+def parse_destination(text: str, via: IPAddress | None) -> IPNetwork:
+    """Parses where a route leads. `default` has the IP version of the route's router."""
+    return default_route(via.version if via else 4) if text.lower() == "default" else parse_prefix(text)
 
 
 def parse_vrf(text: str) -> str | None:

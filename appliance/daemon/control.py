@@ -14,9 +14,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from appliance import VERSION, features
-from appliance.api import changes, load, queries, revisions
+from appliance.api import changes, load, queries, revisions, targets
 from appliance.api.transaction import CommitOptions
 from appliance.config.syntax.document import InvalidConfig
 from appliance.core.errors import Refused
@@ -30,12 +31,12 @@ from appliance.runtime import varlink
 _METHODS = (
     Method("GetStatus", queries.status),
     Method("ListLinks", queries.links),
-    Method("ListPeers", queries.peers),
+    Method("ListPeers", targets.list_peers),
     Method("ListRoutes", queries.routes),
     Method("GetCounters", queries.counters),
     Method("GetLoad", load.load),
     Method("ListEvents", queries.events),
-    Method("ListTargets", queries.targets),
+    Method("ListTargets", targets.list_targets),
     Method("Diagnose", diagnose.diagnose),
     Method("Doctor", doctor.doctor),
     Method("GetConfig", revisions.show),
@@ -137,10 +138,16 @@ def _wrong_parameter(known: Mapping[str, inspect.Parameter], given: object) -> s
     for name in known.keys() | given.keys():
         parameter, value = known.get(name), given.get(name)
         if parameter is None or not (
-            parameter.default is not parameter.empty if value is None else isinstance(value, parameter.annotation)
+            parameter.default is not parameter.empty if value is None else _has_type(value, parameter.annotation)
         ):
             return str(name)
     return None
+
+
+def _has_type(value: object, annotation: Any) -> bool:
+    if annotation == list[str] | None:
+        return isinstance(value, list) and all(isinstance(each, str) for each in value)
+    return isinstance(value, annotation)
 
 
 def _refusal(refusal: Refused) -> Json:

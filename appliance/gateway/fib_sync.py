@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
+from appliance.config.values import default_route
 from appliance.core.addresses import IPNetwork, Ranges
 from appliance.core.limits import MAX_NEIGHBOURS
 from appliance.core.varlink import Json
@@ -42,6 +43,7 @@ class FibSync:
         `attached` maps each link and bridge that the dataplane has to its VRF.
         """
         changed = None if thorough or attached != self.links else rules.changed_since(self._rules)
+        has_new_default = rules.for_default != self._rules.for_default
         self._rules, self.links = rules, attached
         for vrf in {None, *attached.values()}:
             table = self.vrfs.setdefault(vrf, RouteTable(self._dataplane, vrf))
@@ -51,6 +53,8 @@ class FibSync:
                 table.stale.update(changed, filter(Ranges(changed).covers, table.routes))
             else:
                 table.stale.update(changed)
+            if has_new_default:  # A rule's route may be a copy of a default route.
+                table.stale.update(map(default_route, (4, 6)), rules.route_prefixes)
         self.revise_neighbours(self.neighbours.keys() | self._mirror.neighbours.keys())
 
     def forget_link(self, link: str) -> None:

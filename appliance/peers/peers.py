@@ -95,12 +95,12 @@ class Peers:
                 found += self._neighbours_of(peer)
         return found
 
-    def decide(self, peer: Peer, address: IPAddress | None = None) -> Decision | None:
-        """Asks the policy how to send to the peer, or to one of its addresses. Returns None until the path is known."""
+    def facts(self, peer: Peer) -> PeerFacts | None:
+        """Returns None until the path is known."""
         path, broadcast = peer.link.paths.record(peer.address.gid), peer.link.broadcast
         if path is None or broadcast is None:
             return None
-        facts = PeerFacts(
+        return PeerFacts(
             guid=peer.address.guid,
             addresses=tuple(self.addresses_of(peer)),
             offers_connected=peer.address.offers_connected,
@@ -109,7 +109,11 @@ class Peers:
             receive_mtu=peer.receive_mtu,
             fallback=self._outbound.fallback(peer.mac),
         )
-        return decide(self.rules, peer.link.config, address, facts)
+
+    def decide(self, peer: Peer, address: IPAddress | None = None) -> Decision | None:
+        """Asks the policy how to send to the peer, or to one of its addresses. Returns None until the path is known."""
+        facts = self.facts(peer)
+        return decide(self.rules, peer.link.config, address, facts) if facts else None
 
     def update(self, peer: Peer) -> None:
         """Decides the peer's mode and MTUs again, tells the dataplane, and closes a connection that is now unwanted.
@@ -130,6 +134,7 @@ class Peers:
             "mode": decision.sending,
             "datagram_mtu": decision.datagram_mtu,
             "connected_mtu": decision.connected_mtu,
+            "offer_connected": decision.is_offered_connected,
             "saved_state": path,
         }
         if settings != peer.sent:

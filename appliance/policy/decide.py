@@ -7,7 +7,8 @@ A peer's mode is chosen in two steps, both in `_choose_mode`:
 2. That becomes a `Sending`, which is what the dataplane is told. Whatever the config asks for, the peer gets datagrams
    if it does not offer connected mode, if a connection would carry less than a datagram, or if it is in fallback.
 
-The MTU is then the smaller of what the config allows and what the chosen mode can carry.
+The MTU is then the smaller of what the config allows and what the chosen mode can carry. So a link's datagram mode
+limits only the peers that have no mode of their own.
 
 peers/peers.py collects the facts about each peer, calls `decide`, and acts on the result.
 """
@@ -15,11 +16,11 @@ peers/peers.py collects the facts about each peer, calls `decide`, and acts on t
 from dataclasses import dataclass
 from enum import StrEnum
 
-from appliance.config.model import EthernetConfig, InfinibandConfig, LinkConfig, Rule
-from appliance.config.scalars import MIN_IPV6_MTU, Mode, Mss, format_match
-from appliance.core.addresses import IPAddress
+from appliance.config.model import Config, EthernetConfig, InfinibandConfig, LinkConfig, Rule
+from appliance.config.scalars import DefaultRoutes, Guid, Mode, Mss
+from appliance.core.addresses import IPAddress, Ranges, prefixes_of
 from appliance.core.limits import MAX_CONNECTED_MTU, MAX_DATAGRAM_MTU
-from appliance.policy.rules import Rules
+from appliance.policy.rules import Rules, name_of, ruled_mtu
 
 IPV4_TCP_HEADERS = 40
 IPV6_TCP_HEADERS = 60
@@ -51,6 +52,31 @@ class PeerFacts:
     # While the peer must get datagrams for a time, such as after a failed connection, this says why.
     fallback: str | None = None
 
+    @property
+    def datagram_mtu(self) -> int:
+        return min(self.group_mtu, self.path_mtu)
+
+    @property
+    def connected_mtu(self) -> int:
+        return min(MAX_CONNECTED_MTU, self.receive_mtu or MAX_CONNECTED_MTU)
+
+    @property
+    def why_not_connected(self) -> str | None:
+        """Why the peer gets datagrams whatever the config asks for, if it does."""
+        if not self.offers_connected:
+            return "the peer does not offer connected mode"
+        if self.connected_mtu < self.datagram_mtu:
+            return f"the peer receives only {self.connected_mtu} bytes over a connection"
+        return self.fallback
+
+    def carried(self, in_datagrams: bool) -> tuple[int, str]:
+        """Returns the largest packet that the fabric can carry to the peer, and says what decides that."""
+        if in_datagrams:
+            carrier = "the path, narrower than the group," if self.path_mtu < self.group_mtu else "the broadcast group"
+            return self.datagram_mtu, f"{carrier} allows {self.datagram_mtu}"
+        carrier = "the peer's receive MTU" if self.connected_mtu < MAX_CONNECTED_MTU else "a connection"
+        return self.connected_mtu, f"{carrier} allows {self.connected_mtu}"
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:
@@ -62,6 +88,9 @@ class Decision:
     sending: Sending | None = None
     datagram_mtu: int = 0
     connected_mtu: int = 0
+    is_offered_connected: bool = (
+        False  # It is told that we offer connected mode, although its link's other peers are not.
+    )
 
     @property
     def fell_back(self) -> bool:
@@ -77,6 +106,27 @@ def link_mtu(link: LinkConfig, group_mtu: int | None = None) -> int:
     return link.mtu or MAX_CONNECTED_MTU
 
 
+def explicit_mtu(link: LinkConfig) -> int:
+    """Returns the link's upper limit, which holds for every host whatever its mode."""
+    return link.mtu or MAX_CONNECTED_MTU
+
+
+def has_connecting_hosts(config: Config, link: LinkConfig) -> bool:
+    """Returns whether the link is in datagram mode, and a rule may give one of its hosts another mode."""
+    if not (isinstance(link, InfinibandConfig) and link.mode is Mode.DATAGRAM):
+        return False
+    matches = [rule.match for rule in config.rules if rule.mode and rule.mode is not Mode.DATAGRAM]
+    subnets = [(each.name, own.network) for each in config.twinned if matches for own in each.addresses]
+    here = Ranges(subnet for name, subnet in subnets if name == (link.bridge or link.name))
+    anywhere = Ranges(subnet for _, subnet in subnets)
+    # A host may have an address outside its link's subnets, so only a rule for another link's subnet does not count.
+    return any(
+        isinstance(match, Guid | DefaultRoutes)
+        or any(here.overlaps(prefix) or not anywhere.covers(prefix) for prefix in prefixes_of(match))
+        for match in matches
+    )
+
+
 def decide(rules: Rules, link: LinkConfig, address: IPAddress | None, peer: PeerFacts | None = None) -> Decision:
     """Decides how to send to `address` on the link. `peer` is None for a neighbour on Ethernet.
 
@@ -87,50 +137,40 @@ def decide(rules: Rules, link: LinkConfig, address: IPAddress | None, peer: Peer
     mss_rule = rules.for_host("mss", addresses, guid)
     mss = mss_rule.mss if mss_rule else None
 
-    mtu, limit = link_mtu(link, peer.group_mtu if peer else None), f"the MTU of {link.name}"
-    if (rule := rules.for_host("mtu", addresses, guid)) and rule.mtu:
-        # A rule for a GUID also covers the peer's link-local IPv6 address, which no check of the config can know about.
-        # So IPv6's minimum is enforced here.
-        ruled = max(rule.mtu, MIN_IPV6_MTU) if address and address.version == 6 else rule.mtu
-        if ruled <= mtu:
-            mtu, limit = ruled, _name(rule)
+    mtu, limit = explicit_mtu(link), f"the MTU of {link.name}"
+    rule = rules.for_host("mtu", addresses, guid)
+    if rule and (ruled := ruled_mtu(rule, address.version if address else None)) <= mtu:
+        mtu, limit = ruled, name_of(rule)
     if peer is None or isinstance(link, EthernetConfig):
         return Decision(mtu, mss, f"{limit} sets {mtu}")
 
-    datagram_mtu = min(peer.group_mtu, peer.path_mtu)
-    connected_mtu = min(MAX_CONNECTED_MTU, peer.receive_mtu or MAX_CONNECTED_MTU)
-    mode, sending, why = _choose_mode(rules, link, peer, datagram_mtu, connected_mtu)
-    if sending is Sending.DATAGRAM:
-        carried = datagram_mtu
-        carrier = "the path, narrower than the group," if peer.path_mtu < peer.group_mtu else "the broadcast group"
-    else:
-        carried = connected_mtu
-        carrier = "the peer's receive MTU" if connected_mtu < MAX_CONNECTED_MTU else "a connection"
-    reason = f"{why}; {limit} sets {mtu}" if mtu < carried else f"{why}; {carrier} allows {carried}"
-    return Decision(min(mtu, carried), mss, reason, mode, sending, datagram_mtu, max(connected_mtu, datagram_mtu))
+    mode, sending, why = _choose_mode(rules, link, peer)
+    carried, by_what = peer.carried(in_datagrams=sending is Sending.DATAGRAM)
+    return Decision(
+        min(mtu, carried),
+        mss,
+        f"{why}; {limit} sets {mtu}" if mtu < carried else f"{why}; {by_what}",
+        mode,
+        sending,
+        peer.datagram_mtu,
+        max(peer.connected_mtu, peer.datagram_mtu),
+        is_offered_connected=link.mode is Mode.DATAGRAM and mode is not Mode.DATAGRAM and peer.offers_connected,
+    )
 
 
-def _choose_mode(
-    rules: Rules, link: InfinibandConfig, peer: PeerFacts, datagram_mtu: int, connected_mtu: int
-) -> tuple[Mode, Sending, str]:
+def wanted_mode(link: InfinibandConfig, rule: Rule | None) -> tuple[Mode, str]:
+    """Returns the mode that the config asks for, and names its source. `rule` is the host's rule for the mode."""
+    return (rule.mode, name_of(rule)) if rule and rule.mode else (link.mode, f"the mode of {link.name}")
+
+
+def _choose_mode(rules: Rules, link: InfinibandConfig, peer: PeerFacts) -> tuple[Mode, Sending, str]:
     """Returns the mode that the config asks for, how the dataplane is to send, and the reason."""
-    rule = rules.for_host("mode", peer.addresses, peer.guid)
-    mode, source = (rule.mode, _name(rule)) if rule and rule.mode else (link.mode, f"the mode of {link.name}")
+    mode, source = wanted_mode(link, rules.for_host("mode", peer.addresses, peer.guid))
     if mode is Mode.DATAGRAM:
         return mode, Sending.DATAGRAM, f"datagram by {source}"
-
-    why_not = peer.fallback
-    if not peer.offers_connected:
-        why_not = "the peer does not offer connected mode"
-    elif connected_mtu < datagram_mtu:
-        why_not = f"the peer receives only {connected_mtu} bytes over a connection"
-    if why_not:
+    if why_not := peer.why_not_connected:
         why = f"{source} asks for connected, but {why_not}" if mode is Mode.CONNECTED else why_not
         return mode, Sending.DATAGRAM, why
     if mode is Mode.CONNECTED:
         return mode, Sending.CONNECTED, f"connected by {source}"
-    return mode, Sending.ON_DEMAND, f"connects for packets above {datagram_mtu}"
-
-
-def _name(rule: Rule) -> str:
-    return f"the rule for {format_match(rule.match)}"
+    return mode, Sending.ON_DEMAND, f"connects for packets above {peer.datagram_mtu}"

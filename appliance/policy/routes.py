@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from appliance.config.scalars import Mss
 from appliance.core.addresses import IPAddress, IPNetwork
-from appliance.policy.rules import Rules
+from appliance.policy.rules import Rules, name_of, ruled_mtu
 
 
 class RouteType(StrEnum):
@@ -44,6 +44,10 @@ class Route:
     @property
     def hops(self) -> tuple[NextHop, ...]:
         return self.next_hops or ((NextHop(self.link, self.via),) if self.link else ())
+
+    @property
+    def is_default(self) -> bool:
+        return self.to.prefixlen == 0
 
     def through(self, hops: Sequence[NextHop]) -> "Route":
         """Returns this route with `hops` as its next hops.
@@ -94,6 +98,13 @@ def covering_route(routes: Mapping[IPNetwork, Route], prefix: IPNetwork) -> Rout
     return None
 
 
+def why_limited(routes: Mapping[IPNetwork, Route], rules: Rules, finished: Route) -> str:
+    """Names the route or the rule from which a finished route has its MTU."""
+    own = covering_route(routes, finished.to) or finished
+    rule = rules.for_prefix("mtu", finished.to, own.is_default)
+    return name_of(rule) if rule and own.mtu != finished.mtu else f"the route to {own.to}"
+
+
 def finished_route(routes: Mapping[IPNetwork, Route], rules: Rules, prefix: IPNetwork) -> Route | None:
     """Returns the route that the dataplane should have for exactly this prefix, with the rules' MTU and MSS.
 
@@ -102,11 +113,14 @@ def finished_route(routes: Mapping[IPNetwork, Route], rules: Rules, prefix: IPNe
     route = routes.get(prefix)
     if route is None and prefix in rules.route_prefixes:
         cover = covering_route(routes, prefix)
-        route = replace(cover, to=prefix) if cover and cover.via else None
-    if route is None or route.via is None:
+        route = cover if cover and cover.via else None
+    if route is None or not (route.via or (route.link and route.is_default)):
         return route
-    if (rule := rules.for_prefix("mtu", prefix)) and rule.mtu:
-        route = replace(route, mtu=min(rule.mtu, route.mtu or rule.mtu))
-    if rule := rules.for_prefix("mss", prefix):
-        route = replace(route, mss=rule.mss)
-    return route
+    is_default = route.is_default
+    mtu_rule, mss_rule = rules.for_prefix("mtu", prefix, is_default), rules.for_prefix("mss", prefix, is_default)
+    if route.to != prefix:
+        route = replace(route, to=prefix)
+    if mtu_rule:
+        mtu = ruled_mtu(mtu_rule, prefix.version)
+        route = replace(route, mtu=min(mtu, route.mtu or mtu))
+    return replace(route, mss=mss_rule.mss) if mss_rule else route

@@ -33,7 +33,9 @@ def some_config(random):
     rules = [{"match": host} | (some(mtu(), ("mss", "off")) or dict([mtu()])) for host in random.sample(HOSTS, 6)]
     routes = [
         {"to": to, "link": random.choice(["eth0", "ib2", "br0"])} | some(mtu())
-        for to in random.sample(["10.1.0.0/16", "10.2.0.0/16", "2001:db8:a::/48", "2001:db8:f::/48"], 3)
+        for to in random.sample(
+            ["10.1.0.0/16", "10.2.0.0/16", "2001:db8:a::/48", "2001:db8:f::/48", "default", "0::/0"], 3
+        )
     ]
     groups = [{"id": n, "addresses": f"192.0.2.10{n}"} | some(("standby", "on")) for n in (1, 2, 3)]
     config |= some(("routes", routes), ("redundancy", random.choice([groups, groups[0]])))

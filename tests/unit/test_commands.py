@@ -95,6 +95,7 @@ def test_set_mode_returns_when_the_switch_is_done(gateway):
 
     gateway.run("set-mode ib0 datagram")
     assert gateway.dataplane.fabrics["ib0"]["offer_connected"] is False
+    gateway.run("set-mode 198.51.100.11 datagram")
     assert gateway.dataplane.settings["ib0"]["mtu"] == 2044
 
 

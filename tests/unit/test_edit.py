@@ -33,10 +33,10 @@ BARE = "version: 1\ninfiniband:\n  ib0:\n  ib1: {pkey: 2}\n# the end\n"
 
 
 def changed(text, target, value):
-    config, target = read_config(text, ""), values.parse_target(target)
+    config, targets = read_config(text, ""), dict.fromkeys(map(values.parse_target, target.split()))
     if isinstance(value, Mode):
-        return edit.set_mode(text, config, target, value)[0]
-    return edit.set_mtu(text, config, target, value)[0]
+        return edit.set_mode(text, config, targets, value)[0]
+    return edit.set_mtu(text, config, targets, value)[0]
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def test_merge_keys_work_and_set_mtu_overrides_them():
     text = "version: 1\ninfiniband:\n  a: &common {mode: cm, mtu: 9000}\n  b:\n    <<: *common\n    pkey: 2\n"
     config = read_config(text, "")
     assert (config.links[1].mode, config.links[1].mtu) == ("connected", 9000)
-    assert edit.set_mtu(text, config, "b", 1500)[0] == text + "    mtu: 1500\n"
+    assert edit.set_mtu(text, config, {"b": None}, 1500)[0] == text + "    mtu: 1500\n"
     assert len(mistakes(text.replace("cm", "cn"))) == 1
 
 

@@ -1,17 +1,17 @@
 """Tests how the mode, the MTU and the MSS are decided."""
 
 from dataclasses import replace
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_address, ip_interface, ip_network
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appliance.config import values
-from appliance.config.model import EthernetConfig, InfinibandConfig, Rule
-from appliance.config.scalars import Guid, Mode, Mss, PciPort
-from appliance.policy.decide import PeerFacts, Sending, decide
-from appliance.policy.routes import Route, RouteType, finished_route
+from appliance.config.model import Config, EthernetConfig, InfinibandConfig, Rule
+from appliance.config.scalars import DefaultRoutes, Guid, Mode, Mss, PciPort
+from appliance.policy.decide import PeerFacts, Sending, decide, has_connecting_hosts
+from appliance.policy.routes import Route, RouteType, finished_route, why_limited
 from appliance.policy.rules import Rules
 from tests.unit.work import steps
 
@@ -81,6 +81,47 @@ def test_a_mode_on_any_address_covers_the_peer():
     assert sending(rule(V4, mode=Mode.CONNECTED), rule(V6, mode=Mode.DATAGRAM)) is Sending.DATAGRAM
 
 
+@pytest.mark.parametrize(
+    ("mode", "link_mtu", "facts", "mtu", "is_offered"),
+    [
+        (Mode.CONNECTED, None, {}, 65520, True),
+        (Mode.AUTO, None, {}, 65520, True),
+        (Mode.CONNECTED, 3000, {"group_mtu": 2044}, 3000, True),
+        (Mode.CONNECTED, None, {"fallback": "it is silent"}, 4092, True),
+        (Mode.CONNECTED, None, {"offers_connected": False}, 4092, False),
+        (None, None, {}, 4092, False),
+    ],
+)
+def test_a_hosts_own_mode_lifts_the_limit_of_its_links_mode(mode, link_mtu, facts, mtu, is_offered):
+    link = replace(LINK, mode=Mode.DATAGRAM, mtu=link_mtu)
+    decision = decide(Rules([rule(V4, mode=mode)]), link, V6, replace(PEER, **facts))
+    assert (decision.mtu, decision.is_offered_connected) == (mtu, is_offered)
+
+
+@pytest.mark.parametrize(
+    ("match", "counts"), [(GUID, True), (V4, True), ("198.0.0.0/8", True), ("10.0.0.7", True), ("198.18.0.7", False)]
+)
+def test_a_rule_for_another_links_subnet_leaves_a_datagram_link_alone(match, counts):
+    link = replace(LINK, mode=Mode.DATAGRAM, addresses=(ip_interface("198.51.100.1/24"),))
+    other = InfinibandConfig("ib1", addresses=(ip_interface("198.18.0.1/24"),))
+    assert has_connecting_hosts(Config((link, other), (rule(match, mode=Mode.CONNECTED),)), link) is counts
+
+
+@pytest.mark.parametrize(
+    ("to", "own", "mtu", "source"),
+    [
+        ("0.0.0.0/0", None, 1000, "the rule for default"),
+        ("0.0.0.0/0", 900, 900, "the route to 0.0.0.0/0"),
+        ("::/0", None, 1280, "the rule for default"),
+    ],
+)
+def test_a_default_route_says_where_its_mtu_comes_from(to, own, mtu, source):
+    to, rules = ip_network(to), Rules([Rule(DefaultRoutes(), mtu=1000)])
+    routes = {to: Route(to, RouteType.FORWARD, "eth0", mtu=own)}
+    finished = finished_route(routes, rules, to)
+    assert (finished.mtu, why_limited(routes, rules, finished)) == (mtu, source)
+
+
 def test_rules_are_folded_into_routes_that_lead_to_a_router():
     def route(to, via=None, **settings):
         return Route(ip_network(to), RouteType.FORWARD, "eth0", via and ip_address(via), **settings)
@@ -125,6 +166,7 @@ def test_a_route_touches_only_the_rules_within_it(changed):
 MATCHES = [
     *map(values.parse_match, ["10.0.0.0/28", "10.0.0.4/30", "10.0.0.3-7", "10.0.0.4-8", "10.0.0.5", "::/0"]),
     Guid(GUID),
+    DefaultRoutes(),
 ]
 RULES = st.builds(Rule, st.sampled_from(MATCHES), st.sampled_from([None, Mode.DATAGRAM]), st.sampled_from([None, 1, 2]))
 HOSTS = [*ip_network("10.0.0.0/27"), V6]

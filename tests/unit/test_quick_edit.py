@@ -3,6 +3,7 @@
 import functools
 import pickle
 from dataclasses import fields
+from ipaddress import ip_address
 from unittest.mock import patch
 
 import pytest
@@ -22,7 +23,7 @@ from tests.support import large_configs
 from tests.unit.any_config import HOSTS, some_config
 from tests.unit.work import steps
 
-TARGETS = ["eth0", "eth1", "ib0", "ib1", "ib2", "192.0.2.1", *HOSTS, *HOSTS]
+TARGETS = ["eth0", "eth1", "ib0", "ib1", "ib2", "192.0.2.1", "default", *HOSTS, *HOSTS]
 VALUES = [None, None, None, 1000, 1400, 1500, 4096, 9300, *Mode]
 
 
@@ -40,7 +41,7 @@ def command(text, config, target, value):
     if target == "takeover":
         return end_standby(text, config) if REDUNDANCY.of(config) else (text, config)
     change = edit.set_mode if isinstance(value, Mode) else edit.set_mtu
-    return change(text, config, values.parse_target(target), value)
+    return change(text, config, dict.fromkeys(map(values.parse_target, target.split())), value)
 
 
 def attempt(shortest_gap, *arguments):
@@ -65,7 +66,7 @@ def checked(text, config, target, value):
     text, config = result
     read = read_stored_config(text, "")
     assert config == read
-    for name in ("text", "rules", "anchors", "aliases"):
+    for name in ("text", "rules", "anchors", "aliases", "default_routes"):
         assert getattr(config.outline, name) == getattr(read.outline, name)
     return result
 
@@ -78,6 +79,17 @@ def test_the_quick_result_is_that_of_a_full_read(random):
     config = read_stored_config(text, "")
     for _ in range(8):
         text, config = checked(text, config, random.choice([*TARGETS, "takeover"]), random.choice(VALUES))
+
+
+@pytest.mark.usefixtures("each_text_is_parsed_once")
+@settings(max_examples=60)
+@given(st.randoms(use_true_random=True))
+def test_so_it_is_for_several_targets_at_once(random):
+    text = some_config(random)
+    config = read_stored_config(text, "")
+    for _ in range(4):
+        targets = " ".join(random.sample(["ib0", "default", *HOSTS], random.randint(2, 7)))
+        text, config = checked(text, config, targets, random.choice([None, None, 1400, 4000, Mode.AUTO]))
 
 
 @pytest.mark.usefixtures("each_text_is_parsed_once")
@@ -130,12 +142,32 @@ def test_a_command_parses_little_of_a_large_config_and_shares_the_rest(section, 
     assert config == read_config(text, "")
 
 
+@pytest.mark.parametrize("style", large_configs.STYLES)
+@pytest.mark.parametrize(("first", "mtu"), [(0, 9000), (0, None), (100, 9000)], ids=["change", "remove", "add"])
+def test_four_times_the_targets_are_four_times_the_work(style, first, mtu):
+    def work(size):
+        text = large_configs.LINKS + large_configs.peers(style, 5 * size)
+        hosts = " ".join(str(ip_address(f"10.{first}.0.0") + 5 * number) for number in range(size))
+        with patch.object(outline, "_SHORTEST_GAP", 1):
+            return steps(command, text, read_config(text, ""), hosts, mtu)
+
+    assert work(200) < 4.5 * work(50)
+
+
+def test_a_default_route_among_many_gives_up_its_mtu():
+    routes = [f"- {{to: 10.0.{number}.0/24, link: ib0, mtu: 1500}}\n" for number in range(200)]
+    routes[100] = "- {to: default, link: ib0, mtu: 1500}\n"
+    text = "version: 1\ninfiniband: {ib0: {}}\nroutes:\n" + "".join(routes)
+    changed = text.replace("default, link: ib0, mtu: 1500", "default, link: ib0")
+    assert command(text, read_config(text, ""), "default", None) == (changed, read_config(changed, ""))
+
+
 def test_one_ipv6_route_among_many_keeps_the_mtu_up():
     routes = [f"- {{to: 10.0.{number}.0/24, link: ib0}}\n" for number in range(200)]
     routes[100] = "- {to: 2001:db8::/32, link: ib0}\n"
     text = "version: 1\ninfiniband: {ib0: {}}\nroutes:\n" + "".join(routes)
     with pytest.raises(Refused, match="which the route to 2001:db8::/32 uses"):
-        edit.set_mtu(text, read_config(text, ""), "ib0", 1000)
+        edit.set_mtu(text, read_config(text, ""), {"ib0": None}, 1000)
 
 
 @pytest.mark.parametrize(("user", "is_safe"), [("<<: *first", False), ("<<: *first, mtu: 1400", True)])

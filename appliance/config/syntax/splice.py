@@ -4,7 +4,9 @@ Loading and dumping would reindent the file and rewrite the values that YAML mis
 """
 
 import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from appliance.config.syntax.nodes import MappingNode, Node, SequenceNode, is_blank
 
@@ -19,8 +21,15 @@ class Change:
     end: int
     text: str = ""
 
-    def made_to(self, whole: str) -> str:
-        return f"{whole[: self.start]}{self.text}{whole[self.end :]}"
+
+def made_to(text: str, changes: Iterable[Change]) -> str:
+    """Returns the text with the changes, which are in the order of the text and do not overlap."""
+    parts: list[str] = []
+    at = 0
+    for change in changes:
+        parts += text[at : change.start], change.text
+        at = change.end
+    return "".join([*parts, text[at:]])
 
 
 def find(mapping: Node, key: str) -> tuple[Node, Node] | None:
@@ -50,36 +59,44 @@ def remove_key(text: str, mapping: MappingNode, key: str) -> Change:
     spans = [(entry[0].start, _entry_end(entry)) for entry in mapping.value]
     start, end = spans[index]
     if mapping.flow_style or text[_line_start(text, start) : start].strip():
-        return _remove_inline(text, spans, index)
+        return _remove_inline(text, spans, index, index)
     return _remove_lines(text, start, end)
 
 
-def append_item(text: str, mapping: MappingNode, key: str, item: str) -> Change:
-    """Returns the change that adds an item to the list under `key`. It adds the key too if that is missing."""
+def append_items(text: str, mapping: MappingNode, key: str, items: Sequence[tuple[str, str | None]]) -> Change:
+    """Returns the change that adds items to the list under `key`. It adds the key too if that is missing.
+
+    Each item comes with a comment or None. The comment is written only where the item gets a line of its own.
+    """
+    row = ", ".join(item for item, _ in items)
+
+    def lines(indent: str) -> str:
+        return "\n".join(f"{indent}- {item}" + (f"  # {comment}" if comment else "") for item, comment in items)
+
     entry = find(mapping, key)
-    if entry and isinstance(entry[1], SequenceNode):
-        items = entry[1]
-        if items.flow_style:
-            return _append_flow(items, item)
-        return _insert_line(text, _end(items), f"{_indent(text, items.starts[-1])}- {item}")
+    if entry and isinstance(present := entry[1], SequenceNode):
+        if present.flow_style:
+            return _append_flow(present, row)
+        return _insert_line(text, _end(present), lines(_indent(text, present.starts[-1])))
     if mapping.flow_style or (entry and not is_blank(entry[1])):
-        return set_key(text, mapping, key, f"[{item}]")
+        return set_key(text, mapping, key, f"[{row}]")
     indent = _indent(text, mapping.value[0][0].start)
     if entry:
-        return _insert_line(text, _end(entry[0]), f"{indent}  - {item}")
-    return _insert_line(text, _end(mapping), f"{indent}{key}:\n{indent}  - {item}")
+        return _insert_line(text, _end(entry[0]), lines(f"{indent}  "))
+    return _insert_line(text, _end(mapping), f"{indent}{key}:\n" + lines(f"{indent}  "))
 
 
-def remove_item(text: str, entry: tuple[Node, Node], index: int) -> Change:
+def remove_items(text: str, entry: tuple[Node, Node], indexes: Collection[int]) -> list[Change]:
     key, items = entry
     assert isinstance(items, SequenceNode), "it has an item"
     if items.flow_style:
-        return _remove_inline(text, [(node.start, _end(node)) for node in items.value], index)
-    item = _remove_lines(text, items.starts[index], _end(items.value[index]))
-    if len(items.value) == 1 and text[_end(key) : _line_end(text, _end(key))].strip() == ":":
-        heading = _remove_lines(text, key.start, _end(key))
-        return Change(heading.start, item.end, text[heading.end : item.start])
-    return item
+        spans = [(node.start, _end(node)) for node in items.value]
+        runs = ([*run] for is_removed, run in groupby(range(len(spans)), indexes.__contains__) if is_removed)
+        return [_remove_inline(text, spans, run[0], run[-1]) for run in runs]
+    changes = [_remove_lines(text, items.starts[index], _end(items.value[index])) for index in indexes]
+    if len(items.value) == len(indexes) and text[_end(key) : _line_end(text, _end(key))].strip() == ":":
+        changes.append(_remove_lines(text, key.start, _end(key)))
+    return changes
 
 
 def _end(node: Node) -> int:
@@ -128,13 +145,13 @@ def _append_flow(collection: Node, addition: str) -> Change:
     return Change(at, at, f", {addition}")
 
 
-def _remove_inline(text: str, spans: list[tuple[int, int]], index: int) -> Change:
-    """Returns the change that removes one span, with the separator after it, or for the last span the one before it."""
-    start, end = spans[index]
-    if index + 1 < len(spans):
-        end = spans[index + 1][0]
-    elif index:
-        start = spans[index - 1][1]
+def _remove_inline(text: str, spans: list[tuple[int, int]], first: int, last: int) -> Change:
+    """Returns the change that removes a run of spans, with the separator after it, or at the end the one before it."""
+    start, end = spans[first][0], spans[last][1]
+    if last + 1 < len(spans):
+        end = spans[last + 1][0]
+    elif first:
+        start = spans[first - 1][1]
     elif comma := _NEXT_COMMA.match(text, end):  # A trailing comma is legal only after an item, so it goes too.
         return Change(start, comma.end(), text[end : comma.end() - 1])
     return Change(start, end)

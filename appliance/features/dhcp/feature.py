@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Iterable
 from ipaddress import ip_address
 
+from appliance.config.scalars import Guid
+from appliance.core.addresses import IPAddress
 from appliance.core.varlink import Json
 from appliance.features.dhcp import dnsmasq
 from appliance.features.dhcp.config import DHCP, DNS
@@ -28,6 +30,18 @@ class Dnsmasq(Feature):
 
     def methods(self) -> Iterable[Method]:
         return [Method("ListLeases", self._list_leases)]
+
+    async def host_names(self) -> list[tuple[str, Guid | IPAddress]]:
+        """A fixed lease counts even while its host is off."""
+        fixed = [lease for each in DHCP.of(self.running.config) for lease in each.leases]
+        found = [(x.name, x.match if isinstance(x.match, Guid) else x.address) for x in fixed if x.name]
+        taken = {name for name, _ in found}
+        for lease in await self._list_leases():
+            if lease["name"] and lease["name"].lower() not in taken:
+                found.append(
+                    (lease["name"], Guid(int(lease["guid"], 16)) if lease["guid"] else ip_address(lease["address"]))
+                )
+        return found
 
     async def _list_leases(self) -> list[Json]:
         is_serving = any(not each.relay for each in DHCP.of(self.running.config))

@@ -11,6 +11,7 @@ bridges:
   br0: {links: [eth1, ib1], addresses: [203.0.113.1/24], vrf: red, reverse_path: off}
 peers:
   - {match: 198.51.100.10-20, mode: datagram, mtu: 1500, mss: translate}
+  - {match: default, mtu: 1500}
 routes:
   - {to: default, via: 192.0.2.254, link: eth0, vrf: default, mtu: 1500, metric: 10}
 multicast:
