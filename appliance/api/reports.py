@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from appliance.api import shares
 from appliance.config.model import BridgeConfig, Config, EthernetConfig, LinkConfig
 from appliance.config.scalars import Guid, Match
-from appliance.core.addresses import IPAddress, IPNetwork, address_order, format_guid
+from appliance.core.addresses import IPAddress, IPNetwork, format_guid
 from appliance.core.varlink import Json
 from appliance.gateway.gateway import Gateway
 from appliance.links.bridge import Bridge
@@ -91,20 +91,6 @@ def _link(
             "datagram_mtu": link.broadcast and link.broadcast.ip_mtu,
         }
     return described
-
-
-def matching_peers(gateway: Gateway, target: str | Match | None) -> list[Peer]:
-    """Returns the peers that match the target, sorted by address."""
-    found = []
-    for peer in gateway.peers.by_mac.values():
-        addresses = gateway.peers.addresses_of(peer)
-        if (
-            target is None
-            or target in (peer.link.name, peer.link.twinned.name, Guid(peer.address.guid))
-            or _within(addresses, target)
-        ):
-            found.append(((not addresses, [*map(address_order, addresses)], peer.address.guid), peer))
-    return [peer for _, peer in sorted(found, key=lambda each: each[0])]
 
 
 def _within(addresses: Iterable[IPAddress], target: str | Match) -> list[IPAddress]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from appliance.api.health import Health
+from appliance.api.targets import TargetFinder
 from appliance.api.transaction import Transactions
 from appliance.daemon.control import Control
 from appliance.gateway.descriptions import Descriptions
@@ -24,5 +25,6 @@ class Service:
         self.supervisor = Supervisor(runtime, running, sessions, features, sizer, descriptions)
         self.transactions = Transactions(running, sessions, features, sizer)
         self.health = Health(running, sessions, features, sizer)
-        parts = runtime, running, sessions, features, sizer, descriptions, self.transactions, self.health
+        finder = TargetFinder(running, sessions, features, descriptions)
+        parts = runtime, running, sessions, features, sizer, descriptions, finder, self.transactions, self.health
         self.control = Control(parts, [method for feature in features for method in feature.methods()])

@@ -6,7 +6,9 @@ from typing import ClassVar
 
 from appliance.config.leases import Lease
 from appliance.config.model import Config
+from appliance.config.scalars import Guid
 from appliance.config.store import IncludedFiles
+from appliance.core.addresses import IPAddress
 from appliance.core.findings import Finding
 from appliance.core.varlink import Json
 from appliance.gateway.gateway import Gateway
@@ -106,6 +108,10 @@ class Feature:
     async def counters(self, gateway: Gateway) -> Json:
         """Returns further `drops`, `gauges` and `descriptions` for `applianctl counters`."""
         return {}
+
+    async def host_names(self) -> Iterable[tuple[str, Guid | IPAddress]]:
+        """Returns names by which commands may be given hosts, each with the host's GUID or else its address."""
+        return ()
 
     async def doctor(self) -> Iterable[Finding]:
         """Returns findings for `applianctl doctor`, which already has the problems and warnings of `status`."""

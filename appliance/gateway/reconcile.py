@@ -27,6 +27,7 @@ from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
 from appliance.linux import base_rules, route_writing, sysctl, twins, vrfs
 from appliance.policy.addresses import icmp_sources
+from appliance.policy.decide import has_connecting_hosts
 from appliance.policy.rules import Rules
 from appliance.runtime.varlink import Disconnected
 
@@ -145,6 +146,8 @@ class Reconciler:
             self._configure_bridge(bridge)
         for wanted in config.links:
             self._configure(wanted).learns_groups = wanted.name in gateway.learning_links
+        for fabric in gateway.infiniband_links:
+            fabric.has_connecting_hosts = has_connecting_hosts(config, fabric.config)
         for twinned in config.twinned:
             own = gateway.links_and_bridges[twinned.name]
             own.pool, own.virtual = config.pool_on(twinned.name), config.virtual_on(twinned.name)

@@ -48,6 +48,10 @@ class Bridge(Link[BridgeConfig]):
         return max((member.mtu for member in self.members), default=DEFAULT_ETHERNET_MTU)
 
     @property
+    def largest_mtu(self) -> int:
+        return max((member.largest_mtu for member in self.members), default=self.mtu)
+
+    @property
     def widest_ethernet(self) -> EthernetConfig | None:
         """The config of the Ethernet member with the largest MTU, which stands for all Ethernet neighbours.
 

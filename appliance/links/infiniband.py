@@ -23,7 +23,7 @@ from appliance.linux.memberships import memberships
 from appliance.linux.mirror import Mirror
 from appliance.linux.neighbours import flush_neighbours
 from appliance.linux.twins import infiniband_link_local, made_up_mac
-from appliance.policy.decide import link_mtu
+from appliance.policy.decide import explicit_mtu, link_mtu
 from appliance.runtime.dataplane import Dataplane
 from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
@@ -66,6 +66,7 @@ class InfinibandLink(Link[InfinibandConfig]):
         self.backups: list[Port] = []  # Under active-backup, these ports are open only for asking the subnet manager.
         self.silent_ports: set[int] = set()  # the GUIDs of the ports that pass nothing
         self._abandoned: set[int] = set()  # those of them that the link has left
+        self.has_connecting_hosts = False  # Some hosts may connect although the link is in datagram mode.
         self._listener = listener
         self._all_ports: list[Port] = []
         self._wanted: list[Port] = []
@@ -119,6 +120,10 @@ class InfinibandLink(Link[InfinibandConfig]):
     @property
     def mtu(self) -> int:
         return link_mtu(self.config, self.broadcast.ip_mtu if self.broadcast else None)
+
+    @property
+    def largest_mtu(self) -> int:
+        return explicit_mtu(self.config) if self.has_connecting_hosts else self.mtu
 
     @property
     def link_address(self) -> LinkAddress | None:

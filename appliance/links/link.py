@@ -81,6 +81,11 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
     def mtu(self) -> int: ...
 
     @property
+    def largest_mtu(self) -> int:
+        """The MTU of the twin and of the link in the dataplane, which must let the packets of every host pass."""
+        return self.mtu
+
+    @property
     @abstractmethod
     def reason(self) -> str | None:
         """Why the link is down, or None if it is up."""
@@ -115,7 +120,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
 
     @property
     def mtu_has_changed(self) -> bool:
-        return self._settings is not None and self._settings["mtu"] != self.mtu
+        return self._settings is not None and self._settings["mtu"] != self.largest_mtu
 
     def problems(self) -> list[str]:
         """Returns the problems that keep the link from working fully."""
@@ -205,7 +210,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         addresses = (*self.config.addresses, *([self.link_local] if self.link_local else []))
         # If a fabric with a small MTU took the twin below 1280, Linux would drop its IPv6 addresses.
         has_ipv6 = any(address.version == 6 for address in self.config.addresses)
-        mtu = max(self.mtu, MIN_IPV6_MTU) if has_ipv6 else self.mtu
+        mtu = max(self.largest_mtu, MIN_IPV6_MTU) if has_ipv6 else self.largest_mtu
         twin = Twin(self.name, mtu, addresses, self.mac, self.config.vrf, self.pool)
         if twin != self.twin:
             self.twin = None
@@ -224,7 +229,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
     async def _send_settings(self, role: str | None = None) -> None:
         link_local = {6: self.link_local.ip} if self.link_local else {}
         sources = {f"ipv{version}_source": each for version, each in (link_local | self.icmp_sources).items()}
-        settings: Json = {"name": self.name, "mtu": self.mtu, **sources} | ({"role": role} if role else {})
+        settings: Json = {"name": self.name, "mtu": self.largest_mtu, **sources} | ({"role": role} if role else {})
         switches = {"strict": self.config.reverse_path is ReversePath.STRICT, "learn_groups": self.learns_groups}
         settings |= {name: True for name, is_on in switches.items() if is_on}
         if self.HAS_SEATS and not self.bridge:

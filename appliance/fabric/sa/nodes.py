@@ -15,6 +15,7 @@ _DESCRIPTION_SIZE = 64
 class NodeRecord(Layout):
     SIZE = 108
     ATTRIBUTE = 0x0011
+    node_guid: int = at(16, 8)
     port_guid: int = at(24, 8)
     raw_description: int = at(44, _DESCRIPTION_SIZE)
 

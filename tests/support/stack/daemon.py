@@ -1,5 +1,6 @@
 """Runs applianced as shipped, except that a simulated subnet manager and CM peers replace its MAD device."""
 
+import json
 import os
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from tests.support.daemon.stand_ins import Fabric
 from tests.support.stack import mutants
 
 UNPLUGGED, PORT_COUNT, MANAGER_SILENT = "infiniband-unplugged", "infiniband-ports", "manager-silent"
+DESCRIPTIONS = "descriptions.json"  # This file may give the node description for each LID.
 
 
 class Paths(dict):
@@ -59,6 +61,9 @@ def main(directory):
     def open_port(_):
         fabric = Fabric()
         fabric.administrator = Manager(directory)
+        if (directory / DESCRIPTIONS).exists():
+            texts = json.loads((directory / DESCRIPTIONS).read_text())
+            fabric.administrator.descriptions = {guid(int(lid)): text.encode() for lid, text in texts.items()}
         return fabric
 
     if (directory / mutants.FILE).exists():

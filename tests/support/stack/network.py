@@ -41,6 +41,9 @@ class Host:
     addresses: tuple[str, ...]
     number: int = field(repr=False)  # This is the end of the host's MAC on Ethernet, and its LID on InfiniBand.
     is_silent: bool = field(default=False, repr=False)
+    offers_connected: bool = field(default=False, repr=False)
+    # For each address of the gateway, this says whether the link address last heard for it offers connected mode.
+    offered: dict[str, bool] = field(default_factory=dict, repr=False)
 
     def __getitem__(self, version):
         return next(each for each in self.addresses if ip_address(each).version == version)
@@ -49,7 +52,7 @@ class Host:
     def link_address(self):
         if self.segment.is_ethernet:
             return b"\x02\0\0\0" + self.number.to_bytes(2)
-        return HOST_QPN.to_bytes(4) + gid(self.number).packed
+        return bytes([0x80 * self.offers_connected]) + HOST_QPN.to_bytes(3) + gid(self.number).packed
 
 
 @dataclass(frozen=True)
@@ -162,6 +165,14 @@ class Network:
             self.find_links()
         for segment in [segment for segment, own in self._qpns.items() if own == qpn]:
             self._on_packet(segment, None if lid >= 0xC000 else lid, data[:2], data[4:])
+        if qpn not in self._qpns.values() and data[:2] != ARP:
+            self._on_connection(data)
+
+    def _on_connection(self, data):
+        """A message on a connection has no LID, so its host is known by the packet's destination."""
+        for host in (each for each in self.hosts if each.offers_connected):
+            if parse(data[4:]).destination in host.addresses:
+                self._on_packet(host.segment, host.number, data[:2], data[4:])
 
     def _on_packet(self, segment, number, kind, data):
         hosts = [each for each in self.hosts if each.segment == segment and number in {None, each.number}]
@@ -177,6 +188,8 @@ class Network:
     def _on_arp(self, hosts, arp):
         size = arp[4]
         sender, own, target = arp[8 : 8 + size], arp[8 + size : 12 + size], arp[12 + 2 * size : 16 + 2 * size]
+        for host in (each for each in hosts if each.offers_connected):
+            host.offered[str(ip_address(own))] = bool(sender[0] & 0x80)
         if arp[7] == 2 or own == target:
             self.claims.append((str(ip_address(own)), arp[7] == 2))
             return
@@ -186,6 +199,8 @@ class Network:
     def _on_discovery(self, hosts, packet):
         target = packet.payload[:16]
         if packet.kind == ADVERTISEMENT:
+            for host in (each for each in hosts if each.offers_connected and packet.payload[20:]):
+                host.offered[str(ip_address(target))] = bool(packet.payload[20] & 0x80)
             self.claims.append((str(ip_address(target)), bool(packet.source_port & 0x4000)))
             return
         for host in _holders(hosts, target):
