@@ -4,18 +4,13 @@ import asyncio
 
 from appliance.api import reports, shares
 from appliance.api.health import Health
-from appliance.config import edit, values
 from appliance.core import logs
-from appliance.core.addresses import format_guid
 from appliance.core.varlink import Json
-from appliance.gateway.descriptions import Descriptions
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.sessions import Sessions
 from appliance.hardware.port_counters import read_port_counters
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
-
-_PEERS_PER_TURN = 100
 
 
 async def status(health: Health) -> Json:
@@ -24,21 +19,6 @@ async def status(health: Health) -> Json:
 
 async def links(running: RunningConfig, sessions: Sessions) -> list[Json]:
     return reports.links(running.config, sessions.gateway)
-
-
-async def peers(
-    running: RunningConfig, sessions: Sessions, descriptions: Descriptions, target: str | None = None
-) -> list[Json]:
-    wanted = None if target is None else values.parse_target(target)
-    if isinstance(wanted, str) and wanted not in (bridge.name for bridge in running.config.bridges):
-        edit.link_named(running.config, wanted)
-    gateway, _ = sessions.running()
-    described = []
-    for peer in reports.matching_peers(gateway, wanted):
-        described.append(reports.peer(gateway, peer, wanted) | {"description": descriptions.of(peer.address.guid)})
-        if len(described) % _PEERS_PER_TURN == 0:
-            await asyncio.sleep(0)
-    return described
 
 
 async def routes(sessions: Sessions) -> list[Json]:
@@ -65,11 +45,3 @@ async def counters(runtime: Runtime, sessions: Sessions, features: FeatureSet) -
 
 async def events(after: int = 0) -> list[Json]:
     return [event for event in list(logs.events) if event["id"] > after]
-
-
-async def targets(running: RunningConfig, sessions: Sessions) -> list[str]:
-    found = [link.name for link in (*running.config.links, *running.config.bridges)]
-    if gateway := sessions.gateway:
-        for peer in gateway.peers.by_mac.values():
-            found += [*map(str, gateway.peers.addresses_of(peer)), format_guid(peer.address.guid)]
-    return list(dict.fromkeys(found))

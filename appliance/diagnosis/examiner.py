@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from ipaddress import IPv4Address, ip_address, ip_network
 
 from appliance.config.model import Config
@@ -23,7 +24,7 @@ from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
 from appliance.linux import probes
 from appliance.linux.mirror import AddressState
-from appliance.policy.routes import covering_route
+from appliance.policy.routes import covering_route, why_limited
 
 _SM_TRIES = 2
 _AT_ONCE = 4
@@ -136,6 +137,10 @@ class Examiner:
         host.mtu, host.mtu_reason = self.mtu_toward(host.host_route, mac) or (None, "")
         if peer and peer.link.bond.primary:
             path, decision = peer.link.paths.record(peer.address.gid), self.gateway.peers.decide(peer)
+            if (
+                decision and decision.is_offered_connected
+            ):  # The limit of the link's datagram mode does not hold for it.
+                host.links = [replace(self.links[peer.link.name], mtu=peer.link.largest_mtu)]
             host.peer = PeerState(
                 lid=path.dlid if path else None,
                 path_problem=peer.link.paths.problem(peer.address.gid),
@@ -158,7 +163,8 @@ class Examiner:
         table = self.gateway.fib.vrfs.get(host_route.vrf)
         route = covering_route(table.routes, ip_network(host_route.address)) if table else None
         if route and route.mtu and route.mtu < decision.mtu:
-            return route.mtu, f"the route to {route.to} sets it"
+            source = why_limited(self.gateway.mirror.routes[host_route.vrf], self.gateway.peers.rules, route)
+            return route.mtu, f"{source} sets it"
         return decision.mtu, decision.reason
 
     async def probe_size(self, host: HostFacts, size: int) -> None:
