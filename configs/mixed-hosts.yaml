@@ -21,9 +21,11 @@ peers:
   - {match: 198.51.100.128/25, mss: translate}
   # These Ethernet hosts have no jumbo frames.
   - {match: 192.0.2.128/25, mtu: 1500}
+  # Neither has the campus, which is all that leaves by a default route.
+  - {match: default, mtu: 1500}
 routes:
-  - {to: default, via: 192.0.2.254, mtu: 1500}
-  - {to: default, via: "2001:db8:e::fe", mtu: 1500}
+  - {to: default, via: 192.0.2.254}
+  - {to: default, via: "2001:db8:e::fe"}
   # The storage network behind the router has jumbo frames all the way.
   - {to: 203.0.113.0/24, via: 192.0.2.254}
 mss: clamp
