@@ -79,17 +79,9 @@ def test_the_quick_result_is_that_of_a_full_read(random):
     config = read_stored_config(text, "")
     for _ in range(8):
         text, config = checked(text, config, random.choice([*TARGETS, "takeover"]), random.choice(VALUES))
-
-
-@pytest.mark.usefixtures("each_text_is_parsed_once")
-@settings(max_examples=60)
-@given(st.randoms(use_true_random=True))
-def test_so_it_is_for_several_targets_at_once(random):
-    text = some_config(random)
-    config = read_stored_config(text, "")
-    for _ in range(4):
-        targets = " ".join(random.sample(["ib0", "default", *HOSTS], random.randint(2, 7)))
-        text, config = checked(text, config, targets, random.choice([None, None, 1400, 4000, Mode.AUTO]))
+    for _ in range(3):
+        several = " ".join(random.sample(["ib0", "default", *HOSTS], random.randint(2, 7)))
+        text, config = checked(text, config, several, random.choice([None, None, 1400, 4000, Mode.AUTO]))
 
 
 @pytest.mark.usefixtures("each_text_is_parsed_once")

@@ -241,6 +241,18 @@ def test_no_command_is_offered_that_would_not_help(gateway):
     assert gateway.json("set-mtu 192.0.2.10 20000")["held_back"][0]["commands"] == ["applianctl set-mtu eth0 9100"]
 
 
+def test_peers_that_find_no_room_for_a_connection_are_counted(gateway):
+    apply(gateway, CONFIG + "connections: {limit: 1}\n")
+    assert "No connection is open yet to 2 peers" in run(gateway, "set-mode ib0 connected")
+
+
+def test_only_the_first_reasons_are_printed(gateway, monkeypatch):
+    monkeypatch.setattr("appliance.cli.set._MAX_REASONS", 1)
+    run(gateway, "set-mtu gpu001 1500")
+    said = run(gateway, "set-mtu ib0 9000")
+    assert (said.count(" stays at "), "2 more are held back" in said) == (1, True)
+
+
 def test_a_links_mode_and_mtu_that_exclude_each_other_are_refused_with_the_cure(gateway):
     run(gateway, "set-mtu ib0 9000")
     assert 'first run "applianctl set-mtu ib0 auto"' in run(gateway, "set-mode ib0 datagram", 1)
