@@ -140,8 +140,36 @@ static inline void count(enum event event)
     counters.events[event]++;
 }
 
-/* drop() calls this function, which is set only while a trace is running. */
+/* Dropping a buffer calls this function, which is set only while a trace is running. */
 extern void (*_Atomic drop_observer)(struct rte_mbuf *packet, enum drop_reason reason);
 
-/* Counts the drop and frees the packet. Every packet that is discarded should go through here. */
+struct link;
+
+/*
+ * Describes what was dropped, so that its sender and destination can be remembered. At most one of the first
+ * three is set. A `packet` tells all about itself, and needs none of the other fields.
+ */
+struct dropped {
+    const struct rte_mbuf *packet; /* Its mbuf is filled in, and its data begins at its IP or ARP header. */
+    const void *frame, *message;   /* These have `size` bytes, from their Ethernet or IPoIB header on. */
+    uint32_t size;
+    const struct link *link;
+    bool is_leaving;    /* It was on its way out of `link`, and did not come in by it. */
+    uint16_t vlan, lid; /* These are a tag that has been removed, and the sender's LID. */
+};
+
+/* Each thread passes at most DROP_SAMPLES drops of a reason to this function in DROP_SAMPLE_MS. */
+enum { DROP_SAMPLES = 64, DROP_SAMPLE_MS = 20 };
+extern void (*drop_recorder)(enum drop_reason reason, const struct dropped *what);
+
+/* Counts a drop, and frees nothing. */
+void count_drop(enum drop_reason reason, const struct dropped *what);
+
+/* Counts the drop and frees the packet. Every packet that is discarded should go through one of these. */
 void drop(struct rte_mbuf *packet, enum drop_reason reason);
+/* This one is for a buffer that is no `packet` in the sense of `struct dropped`. It may be NULL. */
+void drop_buffer(struct rte_mbuf *buffer, enum drop_reason reason, const struct dropped *what);
+
+/* Describes a buffer whose data begins at its Ethernet header. More fields may follow. */
+#define DROPPED_FRAME(buffer, ...) \
+    (&(struct dropped){.frame = rte_pktmbuf_mtod(buffer, void *), .size = (buffer)->data_len, __VA_ARGS__})

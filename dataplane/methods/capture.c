@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "capture/capture.h"
+#include "capture/drops.h"
 #include "capture/hints.h"
 #include "worker/worker.h"
 
@@ -155,4 +156,39 @@ void get_hints(struct call *call)
         if (all[i].times[0])
             describe_hint(&list, &all[i]);
     sd_json_buildo(&call->reply, JSON_LIST("hints", list));
+}
+
+static void copy_drops(void *all)
+{
+    ((struct drop_table *)all)[this_worker] = drop_table;
+}
+
+static void describe_drop(sd_json_variant **list, enum drop_reason reason, const struct drop_record *record)
+{
+    sd_json_variant_append_arraybo(
+        list, JSON_STRING("reason", drop_names[reason].name), JSON_STRING("link", record->link),
+        JSON_BOOLEAN("leaving", record->is_leaving), JSON_NUMBER("count", record->count),
+        JSON_NUMBER("age_us", (rte_rdtsc() - record->time) / (rte_get_tsc_hz() / US_PER_S)),
+        JSON_NUMBER("vlan", record->vlan), JSON_NUMBER("lid", record->lid),
+        SD_JSON_BUILD_PAIR_HEX("header", &record->header, sizeof(record->header)),
+        SD_JSON_BUILD_PAIR_HEX("start", record->start, record->size));
+}
+
+void get_drops(struct call *call)
+{
+    static struct drop_table all[WORKER_MAX + 1];
+    AUTO_JSON list = NULL;
+
+    workers_visit(copy_drops, all);
+    all[worker_count] = drop_table;
+    for (enum drop_reason reason = 0; reason < DROP_REASON_COUNT; reason++) {
+        struct drop_record *merged = all[worker_count].records[reason];
+
+        for (unsigned worker = 0; worker < worker_count; worker++)
+            for (unsigned i = 0; i < DROP_RECORD_MAX && all[worker].records[reason][i].count > 0; i++)
+                drops_merge(merged, &all[worker].records[reason][i]);
+        for (unsigned i = 0; i < DROP_RECORD_MAX && merged[i].count > 0; i++)
+            describe_drop(&list, reason, &merged[i]);
+    }
+    sd_json_buildo(&call->reply, JSON_LIST("drops", list));
 }
