@@ -13,6 +13,7 @@
 
 #include "base/failure.h"
 #include "base/log.h"
+#include "capture/drops.h"
 #include "ethernet/device.h"
 #include "fast_path/versions.h"
 #include "fit/mss_sessions.h"
@@ -174,6 +175,8 @@ int main(int argc, char **argv)
     version_choose();
     /* Without this, libibverbs could never free the objects of an adapter that has been reset or removed. */
     setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
+    drops_init();
+
     int error = start_dpdk(&options, argc - optind, argv + optind) ?: workers_init(options.cpu_count - 1)
                     ?: nodes_init() ?: pools_create(options.buffers)
                     ?: create_tables() ?: devices_init()

@@ -83,6 +83,7 @@ sources = files(
   'ipoib/receive.c',
   'ipoib/send_queue.c',
   'capture/capture.c',
+  'capture/drops.c',
   'capture/hints.c',
   'capture/talkers.c',
   'ip/adjacency.c',

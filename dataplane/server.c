@@ -71,6 +71,7 @@ static void exit_soon(struct call *call)
     X(GetCounters, get_counters) \
     X(TakeTopTalkers, take_top_talkers) \
     X(GetHints, get_hints) \
+    X(GetDrops, get_drops) \
     X(StartCapture, start_capture) \
     X(ReadCapture, read_capture) \
     X(SetOptions, set_options) \

@@ -177,6 +177,7 @@ static link_set ethernet_members(const struct link *bridge)
 
 void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t size)
 {
+    const struct dropped if_dropped = {.frame = header, .size = size, .link = bridge, .is_leaving = true};
     struct frame frame = {header, size, NULL, true};
     struct resolution resolution;
     link_set set = bridge->members & ~bridge_states(bridge)->leaving;
@@ -184,7 +185,7 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
     if (is_resolution(header->ether_type, header + 1, size - RTE_ETHER_HDR_LEN)) {
         if (!resolution_parse(&resolution, header->ether_type, (uint8_t *)(header + 1),
                               size - RTE_ETHER_HDR_LEN)) {
-            counters.drops[DROP_bad_resolution]++;
+            count_drop(DROP_bad_resolution, &if_dropped);
             return;
         }
         frame.resolution = &resolution;
@@ -198,7 +199,7 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
             fdb_learn_probe(resolution.target, (struct fdb_location){member, bridge->mac});
     }
     if (!(set & open_members(bridge_states(bridge))))
-        counters.drops[DROP_link_down]++;
+        count_drop(DROP_link_down, &if_dropped);
     LINK_FOREACH_IN (member, set)
         relay_send(member, frame);
 }

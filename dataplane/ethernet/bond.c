@@ -111,7 +111,8 @@ void bond_give_up_member(struct bond *bond, uint16_t id, unsigned member, const 
     rte_eth_bond_member_remove(id, bond->members[member]);
 }
 
-__rte_noinline void bond_drain_standby(const struct bond *bond, uint16_t id, uint16_t queue)
+__rte_noinline void bond_drain_standby(const struct bond *bond, uint16_t id, uint16_t queue,
+                                       const struct link *link)
 {
     int primary = rte_eth_bond_primary_get(id);
     struct rte_mbuf *frames[BURST_MAX];
@@ -122,7 +123,8 @@ __rte_noinline void bond_drain_standby(const struct bond *bond, uint16_t id, uin
         unsigned count = is_standby ? rte_eth_rx_burst(port, queue, frames, BURST_MAX) : 0;
 
         /* These belong to no link, so a trace has nothing to say about them. */
-        counters.drops[DROP_bond_standby] += count;
+        for (unsigned i = 0; i < count; i++)
+            count_drop(DROP_bond_standby, DROPPED_FRAME(frames[i], .link = link));
         rte_pktmbuf_free_bulk(frames, count);
     }
 }

@@ -56,6 +56,7 @@ bool bond_is_distributing(const struct bond *bond, uint16_t id, unsigned member)
 
 /*
  * Drops what the backups of an active-backup bond have received on that queue. The bonding driver never reads
- * them, so their rings would overflow, and deliver old frames after a failover.
+ * them, so their rings would overflow, and deliver old frames after a failover. The drops are put down to
+ * `link`, which may be NULL.
  */
-void bond_drain_standby(const struct bond *bond, uint16_t id, uint16_t queue);
+void bond_drain_standby(const struct bond *bond, uint16_t id, uint16_t queue, const struct link *link);

@@ -43,8 +43,8 @@ static __rte_noinline bool receive_unusual(const struct ethernet_port *port, str
     if (!frame)
         return false;
 
-    const struct link *link = port->by_vlan[is_tagged(frame) ? strip_tag(frame) : 0],
-                      *counted = link ?: port->by_vlan[0];
+    const uint16_t vlan = is_tagged(frame) ? strip_tag(frame) : 0;
+    const struct link *link = port->by_vlan[vlan], *counted = link ?: port->by_vlan[0];
     const struct rte_ether_hdr *header = packet_data(frame);
     if (counted) {
         counters.links[counted->number].rx_packets++;
@@ -52,18 +52,18 @@ static __rte_noinline bool receive_unusual(const struct ethernet_port *port, str
             RTE_MAX(frame->pkt_len, (uint32_t)RTE_ETHER_HDR_LEN) - RTE_ETHER_HDR_LEN;
     }
     if (frame->data_len < RTE_ETHER_HDR_LEN) {
-        drop(frame, DROP_truncated);
+        drop_buffer(frame, DROP_truncated, DROPPED_FRAME(frame, .link = counted));
         return false;
     }
     /* A second tag is refused, because with it a host could choose the VLAN that a switch puts it in. */
     if (!link || header->ether_type == RTE_BE16(RTE_ETHER_TYPE_VLAN)) {
-        drop(frame, DROP_unknown_vlan);
+        drop_buffer(frame, DROP_unknown_vlan, DROPPED_FRAME(frame, .link = counted, .vlan = vlan));
         return false;
     }
 
     bool multicast = rte_is_multicast_ether_addr(&header->dst_addr);
     if (!multicast && !rte_is_same_ether_addr(&header->dst_addr, &port->mac)) {
-        drop(frame, DROP_other_host);
+        drop_buffer(frame, DROP_other_host, DROPPED_FRAME(frame, .link = link));
         return false;
     }
     frame->port = link->number | (multicast ? PACKET_MULTICAST : 0);
@@ -156,7 +156,7 @@ __rte_noinline unsigned ethernet_receive(struct ethernet_queue *queue, struct bu
 {
     const struct ethernet_port *port = queue->port;
     const unsigned count = unlikely(queue->has_socket)
-                               ? packet_socket_receive(&queue->port->socket, burst->packets)
+                               ? packet_socket_receive(&queue->port->socket, port->by_vlan[0], burst->packets)
                                : rte_eth_rx_burst(queue->port_id, queue->number, burst->packets, BURST_MAX);
 
     const struct link *untagged = port->by_vlan[0];
@@ -235,6 +235,12 @@ static void insert_tag(struct rte_mbuf *frame, uint16_t vlan)
     ((struct rte_vlan_hdr *)(start + RTE_ETHER_HDR_LEN))->vlan_tci = rte_cpu_to_be_16(vlan);
 }
 
+static __rte_noinline void drop_unsent(const struct link *link, struct rte_mbuf *frame,
+                                       enum drop_reason reason)
+{
+    drop_buffer(frame, reason, DROPPED_FRAME(frame, .link = link, .is_leaving = true));
+}
+
 bool ethernet_send_framed(const struct link *link, struct rte_mbuf *packet)
 {
     struct ethernet_queue *queue = ethernet_own_queue(link);
@@ -246,7 +252,7 @@ bool ethernet_send_framed(const struct link *link, struct rte_mbuf *packet)
     if (ethernet_make_room(queue, 1)) {
         queue->backlog[queue->backlog_count++] = packet;
     } else if (!fair_queue_add(&queue->waiting, packet)) {
-        drop(packet, DROP_ethernet_queue_full);
+        drop_unsent(link, packet, DROP_ethernet_queue_full);
         return false;
     }
     counters.links[link->number].tx_packets++;
@@ -265,7 +271,7 @@ void ethernet_drop_backlog(struct ethernet_queue *queue)
             counters.links[link->number].tx_packets--;
             counters.links[link->number].tx_bytes -= frame->pkt_len - RTE_ETHER_HDR_LEN;
         }
-        drop(frame, DROP_link_down);
+        drop_unsent(link, frame, DROP_link_down);
     }
     queue->flush_count++;
     queue->backlog_limit = ETHERNET_BACKLOG_MAX;

@@ -98,24 +98,27 @@ static void release_slot(struct packet_socket *socket, struct tpacket2_hdr *slot
     socket->is_inside_frame = false;
 }
 
-static bool refuse(enum drop_reason reason)
+static bool refuse(const struct tpacket2_hdr *slot, const struct link *link, enum drop_reason reason)
 {
-    counters.drops[reason]++;
+    count_drop(reason, &(struct dropped){.frame = (const uint8_t *)slot + slot->tp_mac,
+                                         .size = slot->tp_snaplen,
+                                         .link = link});
     return false;
 }
 
 /* Returns false if the frame must be discarded, and has then counted the drop. */
-static bool begin_frame(struct unfinished *frame, struct tpacket2_hdr *slot)
+static bool begin_frame(struct unfinished *frame, struct tpacket2_hdr *slot, const struct link *link)
 {
     uint8_t *bytes = (uint8_t *)slot + slot->tp_mac;
     struct virtio_net_hdr vnet_header;
 
     memcpy(&vnet_header, bytes - sizeof(vnet_header), sizeof(vnet_header));
     if (slot->tp_snaplen < slot->tp_len)
-        return refuse(DROP_oversized_frame);
+        return refuse(slot, link, DROP_oversized_frame);
     if (!unfinished_parse(frame, &vnet_header, bytes, slot->tp_len))
-        return refuse(DROP_bad_offload);
-    return unfinished_next_size(frame) <= HEAD_ROOM - RTE_VLAN_HLEN || refuse(DROP_oversized_frame);
+        return refuse(slot, link, DROP_bad_offload);
+    return unfinished_next_size(frame) <= HEAD_ROOM - RTE_VLAN_HLEN ||
+           refuse(slot, link, DROP_oversized_frame);
 }
 
 /* Puts back the VLAN tag that Linux removed. The frame was copied to 4 bytes after `start` to make room. */
@@ -141,7 +144,8 @@ static void take_piece(struct packet_socket *socket, struct tpacket2_hdr *slot, 
 }
 
 /* This is not inlined, so that it takes no registers from the receive loop of other NICs. */
-__rte_noinline unsigned packet_socket_receive(struct packet_socket *socket, struct rte_mbuf **frames)
+__rte_noinline unsigned packet_socket_receive(struct packet_socket *socket, const struct link *link,
+                                              struct rte_mbuf **frames)
 {
     unsigned count = 0;
 
@@ -151,7 +155,7 @@ __rte_noinline unsigned packet_socket_receive(struct packet_socket *socket, stru
 
         if (!slot)
             break;
-        if (!socket->is_inside_frame && !begin_frame(&socket->frame, slot)) {
+        if (!socket->is_inside_frame && !begin_frame(&socket->frame, slot, link)) {
             release_slot(socket, slot);
             continue;
         }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ethernet/unfinished.h"
-#include "packet/packet.h"
+#include "tables/links.h"
 
 struct packet_socket {
     int sender;   /* The driver owns this socket. It is -1 under any other driver. */
@@ -35,8 +35,9 @@ static inline bool packet_socket_exists(const struct packet_socket *socket)
 int packet_socket_open(struct packet_socket *own, unsigned interface_index);
 void packet_socket_close(const struct packet_socket *socket);
 
-/* Works like rte_eth_rx_burst(), for up to BURST_MAX frames. */
-unsigned packet_socket_receive(struct packet_socket *socket, struct rte_mbuf **frames);
+/* Works like rte_eth_rx_burst(), for up to BURST_MAX frames. Drops are put down to `link`, or NULL. */
+unsigned packet_socket_receive(struct packet_socket *socket, const struct link *link,
+                               struct rte_mbuf **frames);
 
 /* Returns the MTU of the kernel's interface, or 0. The driver itself always reports 1500. */
 unsigned packet_socket_mtu(const struct packet_socket *socket, unsigned interface_index);

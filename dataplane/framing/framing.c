@@ -157,7 +157,8 @@ void frame_send(const struct link *link, const struct rte_ether_hdr *frame, size
     struct rte_mbuf *packet = packet_create(link->number | PACKET_FROM_TWIN);
 
     if (!packet || !packet_append(packet, frame + 1, size - RTE_ETHER_HDR_LEN)) {
-        drop(packet, DROP_no_buffer);
+        drop_buffer(packet, DROP_no_buffer,
+                    &(struct dropped){.frame = frame, .size = size, .link = link, .is_leaving = true});
         return;
     }
     *packet_ethernet_header(packet) = *frame;

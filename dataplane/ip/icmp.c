@@ -160,7 +160,7 @@ static void answer(const struct rte_mbuf *packet, enum drop_reason reason, uint3
     struct rte_mbuf *error =
         packet_create(link->number | PACKET_OWN_ERROR | (is_for_twin ? PACKET_FOR_TWIN : 0));
     if (!error) {
-        counters.drops[DROP_no_buffer]++;
+        count_drop(DROP_no_buffer, &(struct dropped){.packet = packet});
         return;
     }
     write_error(error, packet, &headers, source, kind, mtu);

@@ -54,27 +54,28 @@ static __rte_noinline bool receive_unusual_datagram(struct datagram_port *port,
 
     if (completion->status != IBV_WC_SUCCESS) {
         /* A failed queue pair also returns its empty buffers. Those are not lost packets. */
-        counters.drops[DROP_receive_error] += completion->status != IBV_WC_WR_FLUSH_ERR;
+        if (completion->status != IBV_WC_WR_FLUSH_ERR)
+            count_drop(DROP_receive_error, &(struct dropped){.link = link});
         traffic->rx_packets--;
         send_queue_fail(datagram_own_sends(port), completion->status);
         rte_mbuf_raw_free(packet);
         return false;
     }
     if (completion->byte_len <= GRH_SIZE + IPOIB_HEADER) {
-        drop(packet, DROP_truncated);
+        drop_buffer(packet, DROP_truncated, &(struct dropped){.link = link, .lid = completion->slid});
         return false;
     }
 
     head_fill_mbuf(packet, PACKET_OFFSET, link->number | PACKET_MULTICAST,
                    completion->byte_len - GRH_SIZE - IPOIB_HEADER);
     traffic->rx_bytes += packet->pkt_len;
+    *source_lid_of(head_ip_header(packet)) = completion->slid;
     /* Multicast from one of the link's own GIDs is ours, as no other queue pair there sends in this
      * partition. */
     if (own_port_with(link, address_from_ipv6(grh_of(packet) + GRH_SOURCE))) {
         drop(packet, DROP_own_multicast);
         return false;
     }
-    *source_lid_of(head_ip_header(packet)) = completion->slid;
     burst_set_from_mbuf(burst, place, packet, type_of(packet));
     return true;
 }
@@ -209,12 +210,12 @@ static __rte_noinline bool receive_unusual_message(struct send_queue *queue, con
     if (!queue || completion->status != IBV_WC_SUCCESS) {
         if (queue)
             send_queue_fail(queue, completion->status);
-        drop(packet, DROP_receive_error);
+        drop_buffer(packet, DROP_receive_error, &(struct dropped){.link = queue ? queue->link : NULL});
         return false;
     }
     counters.links[queue->tally].rx_packets++;
     if (completion->byte_len <= IPOIB_HEADER) {
-        drop(packet, DROP_truncated);
+        drop_buffer(packet, DROP_truncated, &(struct dropped){.link = queue->link});
         return false;
     }
     *source_lid_of(head_ip_header(packet)) = 0;

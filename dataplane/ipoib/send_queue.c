@@ -1,6 +1,8 @@
 #include "ipoib/send_queue.h"
 
 #include "base/clock.h"
+#include "packet/burst.h"
+#include "packet/headers.h"
 #include "packet/prefetch.h"
 #include "packet/punt_queue.h"
 
@@ -93,6 +95,28 @@ static enum drop_reason failure_reason(const struct send_queue *queue)
     return queue->is_connected ? DROP_connection_failed : DROP_ib_send_failed;
 }
 
+/*
+ * The fast path does not fill in the mbufs that it sends, so this looks for the IPoIB header. It is in one of
+ * two places, depending on whether the packet came with a VLAN tag.
+ */
+static struct dropped failed_send(const struct send_queue *queue, uint32_t number)
+{
+    const uint8_t *usual = head_ip_header(*slot(queue, number));
+    const bool was_tagged = ethertype_is_ip(*(const rte_be16_t *)usual);
+
+    return (struct dropped){.message = usual + (was_tagged ? RTE_VLAN_HLEN : 0) - IPOIB_HEADER,
+                            .size = HEAD_CAPACITY - RTE_VLAN_HLEN,
+                            .link = queue->link,
+                            .is_leaving = true};
+}
+
+static __rte_noinline void count_failed_send(const struct send_queue *queue, uint32_t number)
+{
+    const struct dropped what = failed_send(queue, number);
+
+    count_drop(failure_reason(queue), &what);
+}
+
 static void add_in_flight(struct send_queue *queue, uint32_t change)
 {
     queue->adapter->sends_in_flight += change;
@@ -108,16 +132,17 @@ void send_queue_fail(struct send_queue *queue, enum ibv_wc_status status)
     }
 }
 
-static void take_back(struct send_queue *queue, const struct ibv_send_wr *refused)
+static __rte_noinline void take_back(struct send_queue *queue, const struct ibv_send_wr *refused)
 {
     queue->staged = refused->wr_id;
     for (; refused; refused = refused->next) {
+        const struct dropped what = failed_send(queue, refused->wr_id);
         uint32_t length =
             refused->sg_list[0].length + (refused->num_sge > 1 ? refused->sg_list[1].length : 0);
 
         counters.links[queue->tally].tx_bytes -= length - IPOIB_HEADER;
         queue->tail_count -= refused->num_sge - 1;
-        drop(*slot(queue, refused->wr_id), failure_reason(queue));
+        drop_buffer(*slot(queue, refused->wr_id), failure_reason(queue), &what);
     }
     send_queue_fail(queue, IBV_WC_LOC_QP_OP_ERR);
 }
@@ -219,17 +244,18 @@ unsigned send_queues_reap(struct adapter_queues *adapter)
         /* A completion may arrive after its queue pair has been destroyed or reset. */
         if (unlikely(!queue || number - queue->completed >= queue->posted - queue->completed))
             continue;
-        complete_before(queue, number + 1);
         if (unlikely(completions[i].status != IBV_WC_SUCCESS)) {
-            counters.drops[failure_reason(queue)]++;
+            count_failed_send(queue, number);
             send_queue_fail(queue, completions[i].status);
         }
+        complete_before(queue, number + 1);
     }
     return RTE_MAX(count, 0);
 }
 
 void send_queue_abandon(struct send_queue *queue)
 {
-    counters.drops[failure_reason(queue)] += queue->posted - queue->completed;
+    for (uint32_t number = queue->completed; number != queue->posted; number++)
+        count_failed_send(queue, number);
     complete_before(queue, queue->posted);
 }

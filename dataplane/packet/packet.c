@@ -76,7 +76,7 @@ struct rte_mbuf *packet_copy(const struct rte_mbuf *packet)
 
     if (copy && packet_append_from(copy, packet, 0, packet->pkt_len))
         return copy;
-    drop(copy, DROP_no_buffer);
+    drop_buffer(copy, DROP_no_buffer, &(struct dropped){.packet = packet});
     return NULL;
 }
 
@@ -86,7 +86,7 @@ struct rte_mbuf *packet_compact(struct rte_mbuf *chain)
 
     if (!packet || !packet_append_from(packet, chain, 0, chain->pkt_len)) {
         rte_pktmbuf_free(packet);
-        drop(chain, DROP_no_buffer);
+        drop_buffer(chain, DROP_no_buffer, DROPPED_FRAME(chain));
         return NULL;
     }
     rte_pktmbuf_free(chain);

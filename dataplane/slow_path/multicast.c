@@ -59,7 +59,7 @@ static link_set allowed_links(const struct rte_mbuf *packet, const struct header
 
     LINK_FOREACH_IN (link, set)
         if (!filter_allows(packet, headers, link, scope)) {
-            counters.drops[DROP_firewall_denied]++;
+            count_drop(DROP_firewall_denied, &(struct dropped){.packet = packet});
             set &= ~link_bit(link);
         }
     return set;
@@ -116,8 +116,9 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
     }
     set = allowed_links(packet, headers, set);
     if (!set) {
-        counters.drops[DROP_firewall_denied]--; /* drop() will count the last link a second time. */
-        drop(packet, DROP_firewall_denied);
+        /* The drop has been counted already, once for each link. */
+        IF_CAPTURING(trace_write_drop(trace_number(packet, true), DROP_firewall_denied));
+        rte_pktmbuf_free(packet);
         return;
     }
     /* The first link gets the packet itself, so with one listener nothing is copied. */

@@ -1,5 +1,7 @@
 #include "spread/asking.h"
 
+#include <rte_arp.h>
+
 #include "base/clock.h"
 #include "base/counters.h"
 #include "framing/messages.h"
@@ -53,6 +55,21 @@ static struct question *question_for(const struct link *link, union address targ
     return question;
 }
 
+static void count_unheard_asker(const struct question *question, rte_be32_t asker)
+{
+    const struct {
+        struct rte_ether_hdr header;
+        struct rte_arp_hdr arp;
+    } request = {{.ether_type = RTE_BE16(RTE_ETHER_TYPE_ARP)},
+                 {.arp_hlen = RTE_ETHER_ADDR_LEN,
+                  .arp_opcode = RTE_BE16(RTE_ARP_OP_REQUEST),
+                  .arp_data = {.arp_sip = asker, .arp_tip = question->target}}};
+
+    count_drop(DROP_too_many_askers,
+               &(struct dropped){
+                   .frame = &request, .size = sizeof(request), .link = question->link, .is_leaving = true});
+}
+
 static void add_asker(struct question *question, rte_be32_t asker)
 {
     if (!is_within(question->last_try, ANSWER_WITHIN_MS) || question->served_count == question->asker_count)
@@ -64,7 +81,7 @@ static void add_asker(struct question *question, rte_be32_t asker)
     if (question->asker_count < ASKER_MAX)
         question->askers[question->asker_count++] = asker;
     else
-        counters.drops[DROP_too_many_askers]++;
+        count_unheard_asker(question, asker);
 }
 
 static bool may_have_proxy(const struct question *question)

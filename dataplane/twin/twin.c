@@ -73,7 +73,8 @@ static bool read_some(const struct link *link)
             return false;
         count(EVENT_from_twin);
         if (!gate_lets_out((struct rte_ether_hdr *)frame, size))
-            counters.drops[DROP_rules_missing]++;
+            count_drop(DROP_rules_missing,
+                       &(struct dropped){.frame = frame, .size = size, .link = link, .is_leaving = true});
         else if (link->kind == LINK_BRIDGE)
             bridge_send(link, (struct rte_ether_hdr *)frame, size);
         else

@@ -114,7 +114,7 @@ static unsigned poll_ports(void)
         struct ethernet_queue *queue = sources.ethernet[i];
 
         if (unlikely(queue->has_standby))
-            bond_drain_standby(&queue->port->bond, queue->port_id, queue->number);
+            bond_drain_standby(&queue->port->bond, queue->port_id, queue->number, queue->port->by_vlan[0]);
         while (queue->receives && forward_and_stay(&burst, ethernet_receive(queue, &burst),
                                                    queue->port->queue_count == 1, &work))
             ;
