@@ -2,7 +2,7 @@
 
 import asyncio
 
-from appliance.api import reports, shares
+from appliance.api import drops, reports
 from appliance.api.health import Health
 from appliance.core import logs
 from appliance.core.varlink import Json
@@ -32,15 +32,9 @@ async def counters(runtime: Runtime, sessions: Sessions, features: FeatureSet) -
         name: await asyncio.to_thread(read_port_counters, runtime.sysfs, port.device, port.number)
         for name, port in ports.items()
     }
-    found = await shares.read_counters(gateway) | {"control": runtime.counters, "ports": of_ports}
+    found, _ = await drops.read_counters(gateway, features)
     found["descriptions"] = runtime.counter_descriptions | found["descriptions"]
-    for feature in features:
-        more = await feature.counters(gateway)
-        for name, count in more.get("drops", {}).items():  # Linux and the dataplane can both drop for the same reason.
-            found["drops"][name] = found["drops"].get(name, 0) + count
-        for section in ("gauges", "descriptions"):
-            found[section] |= more.get(section, {})
-    return found
+    return found | {"control": runtime.counters, "ports": of_ports}
 
 
 async def events(after: int = 0) -> list[Json]:

@@ -1,9 +1,11 @@
 """Describes a frame in one line. Any bytes are accepted, even a truncated or malformed frame."""
 
 import struct
+from dataclasses import dataclass
 from ipaddress import ip_address
 
 from appliance.capture.records import ETHERNET_HEADER
+from appliance.core.addresses import IPAddress
 
 _IPV4, _ARP, _IPV6 = 0x0800, 0x0806, 0x86DD
 _ICMP, _TCP, _UDP, _FRAGMENT, _ICMPV6 = 1, 6, 17, 44, 58
@@ -23,47 +25,73 @@ _MESSAGES = {
 }
 
 
-def summarise(frame: bytes) -> str:
-    ethertype, packet = int.from_bytes(frame[ETHERNET_HEADER - 2 : ETHERNET_HEADER]), frame[ETHERNET_HEADER:]
-    describe = {_IPV4: _ipv4, _IPV6: _ipv6, _ARP: _arp}.get(ethertype)
+@dataclass(frozen=True, slots=True)
+class Ends:
+    """Who sent a packet to whom. The destination of ARP is the address that it asks for, or answers to."""
+
+    source: IPAddress
+    destination: IPAddress
+    protocol: str
+    text: str
+    ports: tuple[int, int] | None = None
+
+
+def framed(packet: bytes) -> bytes:
+    """Puts an IP packet into an Ethernet frame whose MACs are zero."""
+    return bytes(ETHERNET_HEADER - 2) + (_IPV4 if packet and packet[0] >> 4 == 4 else _IPV6).to_bytes(2) + packet
+
+
+def _ethertype(frame: bytes) -> int:
+    return int.from_bytes(frame[ETHERNET_HEADER - 2 : ETHERNET_HEADER])
+
+
+def ends_of(frame: bytes) -> Ends | None:
+    """Returns None unless the frame has the addresses of IP or ARP."""
+    read = {_IPV4: _ipv4, _IPV6: _ipv6, _ARP: _arp}.get(_ethertype(frame))
     try:
-        return describe(packet) if describe else f"EtherType {ethertype:#06x}"
+        return read(frame[ETHERNET_HEADER:]) if read else None
     except (struct.error, IndexError):
-        return f"EtherType {ethertype:#06x}, cut short"
+        return None
 
 
-def _arp(packet: bytes) -> str:
-    operation, sender, target = struct.unpack_from(f"!6xH{packet[4]}x4s{packet[4]}x4s", packet)
-    if operation == 1:
-        return f"ARP from {ip_address(sender)}: who has {ip_address(target)}?"
-    return f"ARP reply from {ip_address(sender)} to {ip_address(target)}"
+def summarise(frame: bytes) -> str:
+    if ends := ends_of(frame):
+        return ends.text
+    return f"EtherType {_ethertype(frame):#06x}" + ", cut short" * (_ethertype(frame) in {_IPV4, _IPV6, _ARP})
 
 
-def _ipv4(packet: bytes) -> str:
+def _arp(packet: bytes) -> Ends:
+    operation, *addresses = struct.unpack_from(f"!6xH{packet[4]}x4s{packet[4]}x4s", packet)
+    sender, target = map(ip_address, addresses)
+    text = f"ARP from {sender}: who has {target}?" if operation == 1 else f"ARP reply from {sender} to {target}"
+    return Ends(sender, target, "arp", text)
+
+
+def _ipv4(packet: bytes) -> Ends:
     first, fragment, protocol, source, destination = struct.unpack_from("!B5xHxB2x4s4s", packet)
-    payload = None if fragment & 0x1FFF else packet[4 * (first & 0xF) :]
+    payload = b"" if fragment & 0x1FFF else packet[4 * (first & 0xF) :]
     marks = ", fragment" if fragment & 0x3FFF else ", DF" if fragment & 0x4000 else ""
-    return f"{ip_address(source)} > {ip_address(destination)} {_payload(protocol, payload)}{marks}"
+    return _ip(ip_address(source), ip_address(destination), protocol, payload, marks)
 
 
-def _ipv6(packet: bytes) -> str:
+def _ipv6(packet: bytes) -> Ends:
     protocol, source, destination = struct.unpack_from("!6xBx16s16s", packet)
-    rest, marks, is_later = packet[40:], "", False
-    while protocol in _OPTION_HEADERS:
+    rest, marks = packet[40:], ""
+    while protocol in _OPTION_HEADERS and rest[1:]:
         protocol, rest = rest[0], rest[8 * rest[1] + 8 :]
-    if protocol == _FRAGMENT:
-        protocol, is_later, rest, marks = rest[0], int.from_bytes(rest[2:4]) >= 8, rest[8:], ", fragment"
-    return f"{ip_address(source)} > {ip_address(destination)} {_payload(protocol, None if is_later else rest)}{marks}"
+    if protocol == _FRAGMENT and rest:
+        protocol, rest, marks = rest[0], b"" if int.from_bytes(rest[2:4]) >= 8 else rest[8:], ", fragment"
+    return _ip(ip_address(source), ip_address(destination), protocol, rest, marks)
 
 
-def _payload(protocol: int, payload: bytes | None) -> str:
-    name = {_ICMP: "ICMP", _ICMPV6: "ICMP", _TCP: "TCP", _UDP: "UDP"}.get(protocol, f"protocol {protocol}")
-    if not payload:
-        return name
-    if protocol in _MESSAGES:
+def _ip(source: IPAddress, destination: IPAddress, protocol: int, payload: bytes, marks: str) -> Ends:
+    name = {_ICMP: "ICMP", _ICMPV6: "ICMP", _TCP: "TCP", _UDP: "UDP"}.get(protocol)
+    words, ports = [name or f"protocol {protocol}"], None
+    if protocol in _MESSAGES and payload:
         is_too_big = protocol == _ICMP and payload[:2] == b"\3\4"
-        return f"{name} {'too-big' if is_too_big else _MESSAGES[protocol].get(payload[0], f'type {payload[0]}')}"
-    if protocol not in {_TCP, _UDP}:
-        return name
-    flags = [word for bit, word in _TCP_FLAGS.items() if protocol == _TCP and payload[13] & bit]
-    return " ".join([name, "{} > {}".format(*struct.unpack_from("!HH", payload)), *flags])
+        words.append("too-big" if is_too_big else _MESSAGES[protocol].get(payload[0], f"type {payload[0]}"))
+    elif protocol in {_TCP, _UDP} and payload[3:]:
+        ports, flags = struct.unpack_from("!HH", payload), int.from_bytes(payload[13:14]) * (protocol == _TCP)
+        words += ["{} > {}".format(*ports), *(word for bit, word in _TCP_FLAGS.items() if flags & bit)]
+    text = f"{source} > {destination} {' '.join(words)}{marks}"
+    return Ends(source, destination, (name or str(protocol)).lower(), text, ports)

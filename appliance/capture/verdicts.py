@@ -10,8 +10,9 @@ from functools import cache
 
 from nftables import Nftables
 
+from appliance.capture.drops import DROP_CHAIN
 from appliance.capture.records import ETHERNET_HEADER
-from appliance.capture.summary import summarise
+from appliance.capture.summary import framed, summarise
 from appliance.core.errors import Refused
 from appliance.core.text import plain
 from appliance.linux import rtnetlink
@@ -30,6 +31,7 @@ table inet %(table)s {
 """
 _TRACE_GROUP = 1 << 8
 _TABLE_NAME, _CHAIN, _HANDLE, _VERDICT, _ID, _NETWORK, _TRANSPORT, _EXIT, _POLICY = 1, 2, 3, 5, 6, 8, 9, 12, 16
+_VERDICT_CODE, _VERDICT_CHAIN = 1, 2
 _DROP = bytes(4)
 _FAMILIES = {1: "inet", 2: "ip", 5: "netdev", 10: "ip6"}
 _FRAGMENT_HEADER = 44
@@ -71,7 +73,11 @@ def _rules_of(chain: str) -> dict[int, str]:
 
 
 def _is_drop(found: dict[int, bytes]) -> bool:
-    return _DROP in {found.get(_POLICY), rtnetlink.attributes(found.get(_VERDICT, b"")).get(1)}
+    """Returns whether the step drops the packet. One of our rules that goes to a drop chain counts as doing so."""
+    verdict = rtnetlink.attributes(found.get(_VERDICT, b""))
+    is_ours = found.get(_TABLE_NAME) == f"{nft.OUR_TABLE.split()[1]}\0".encode()
+    goes_to_drop = is_ours and verdict.get(_VERDICT_CHAIN, b"").startswith(DROP_CHAIN.encode())
+    return goes_to_drop or _DROP in {found.get(_POLICY), verdict.get(_VERDICT_CODE)}
 
 
 def _dropped(family: int, found: dict[int, bytes]) -> Verdict:
@@ -93,14 +99,10 @@ def _dropped(family: int, found: dict[int, bytes]) -> Verdict:
 
 
 def _left(found: dict[int, bytes]) -> Verdict:
-    network = found.get(_NETWORK, b"\0")
-    frame = bytes(ETHERNET_HEADER - 2) + (b"\x08\0" if network[0] >> 4 == 4 else b"\x86\xdd")
-    link = "a link"
+    frame, link = framed(found.get(_NETWORK, b"") + found.get(_TRANSPORT, b"")), "a link"
     with suppress(OSError):
         link = socket.if_indextoname(int.from_bytes(found.get(_EXIT, b"")))
-    return Verdict(
-        "sent", "forward", f"by Linux to {link}, as {summarise(frame + network + found.get(_TRANSPORT, b''))}"
-    )
+    return Verdict("sent", "forward", f"by Linux to {link}, as {summarise(frame)}")
 
 
 class Verdicts:

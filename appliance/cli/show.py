@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from appliance.cli import layout
+from appliance.cli.drops import ago, ends
 from appliance.cli.frame import call, prints
 from appliance.core.varlink import Json
 
@@ -123,8 +124,13 @@ def _counter_lines(result: Json) -> Iterator[str]:
         for name, count in counts.items():
             start = f"  {f'{name}: {count}'.ljust(widest)}  "
             yield from layout.hanging(start, result["descriptions"].get(name, ""), faint=True)
+            if section == "drops" and (latest := result["latest_drops"].get(name)):
+                text = f"latest: {ends(latest[0])}, {ago(latest[0]['seconds_ago'])} ago"
+                yield from layout.hanging(" " * len(start), text)
         if not counts:
             yield "  none"
+        elif section == "drops":
+            yield '  "applianctl drops" shows more of their senders and destinations.'
     for port, counts in result["ports"].items():
         if counted_there := [f"  {name}: {count}" for name, count in counts.items() if count]:
             yield from (f"\n{layout.bold(f'PORT {port}')}", *counted_there)
@@ -135,10 +141,11 @@ def _counter_lines(result: Json) -> Iterator[str]:
 def counters() -> Any:
     """Show traffic, drops and events, counted.
 
-    Counters at zero appear only with --json.
+    Each drop has its latest sender and destination, and "drops" shows more of them. Counters at zero appear only with
+    --json.
 
     \b
     Example:
       applianctl counters
     """
-    return call("GetCounters")
+    return call("GetCounters") | {"latest_drops": {each["reason"]: each["latest"] for each in call("ListDrops")}}

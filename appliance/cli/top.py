@@ -16,6 +16,7 @@ from typing import Any
 import click
 
 from appliance.cli import frame, layout
+from appliance.cli.drops import ends
 from appliance.core.errors import Refused
 from appliance.core.varlink import Json
 
@@ -38,11 +39,8 @@ def rates(old: Json, new: Json) -> Json | None:
     links = [(name, old["links"].get(name, {}), counts) for name, counts in new["links"].items()]
     old_ports = {(each["link"], each["port"]): each for each in old["link_ports"]}
     ports = [(old_ports.get((each["link"], each["port"]), {}), each) for each in new["link_ports"]]
-    drops = [
-        {"reason": name, "pps": rate(old["drops"], new["drops"], name), "total": total}
-        for name, total in new["drops"].items()
-        if total
-    ]
+    old_totals = {each["reason"]: each["total"] for each in old["drops"]}
+    drops = [each | {"pps": rate({"total": old_totals.get(each["reason"], 0)}, each, "total")} for each in new["drops"]]
     return {
         "seconds": round(seconds, 3),
         "links": [
@@ -62,10 +60,7 @@ def rates(old: Json, new: Json) -> Json | None:
             for earlier, later in zip(old["workers"], new["workers"], strict=True)
         ],
         "hosts": new["hosts"],
-        "drops": [
-            drop | {"description": new["descriptions"].get(drop["reason"])}
-            for drop in sorted(drops, key=lambda drop: (-drop["pps"], -drop["total"]))
-        ],
+        "drops": sorted(drops, key=lambda drop: (-drop["pps"], -drop["total"])),
     }
 
 
@@ -123,14 +118,19 @@ class Screen:
             for host in now["hosts"]
         ]
         drops = [
-            (drop["reason"], *figures(drop, "pps", "total"), layout.dim(drop["description"] or ""))
+            (
+                drop["reason"],
+                *figures(drop, "pps", "total"),
+                ends(drop["latest"][0]) if drop["latest"] else None,
+                layout.dim(drop["description"] or ""),
+            )
             for drop in now["drops"]
         ]
         tables: list[tuple[tuple[str, ...], list[Any]]] = [
             (("LINK", "STATE", ">IN b/s", ">OUT b/s", ">IN p/s", ">OUT p/s", ""), links),
             (("WORKER", ">LOAD", ">FORWARDED p/s", ">HOSTS", ""), workers),
             (("BUSIEST HOSTS", ">SENDS b/s", ">GETS b/s", ">p/s", "NODE"), hosts),
-            (("DROPS", ">p/s", ">TOTAL", ""), drops),
+            (("DROPS", ">p/s", ">TOTAL", "LATEST", ""), drops),
         ]
         if ports:
             tables.insert(1, (("PORT", "LINK", "STATE", ">IN b/s", ">OUT b/s", ">HOSTS"), ports))
@@ -143,15 +143,21 @@ class Screen:
             yield from ([""] if number else []) + [heading + more, *lines]
 
 
+def _read() -> Json:
+    """Takes the drops from their own call, because that also has Linux's, and the senders of each."""
+    load: Json = frame.call("GetLoad")
+    return load | {"drops": frame.call("ListDrops")}
+
+
 def _readings(pause: Callable[[], bool]) -> Iterator[Json | Refused]:
     """Yields a reading after each `pause`, until that returns false.
 
     A refusal of the very first call is raised. Later ones are yielded, so that the user can watch a restart.
     """
-    old = frame.call("GetLoad")
+    old = _read()
     while pause():
         try:
-            new = frame.call("GetLoad")
+            new = _read()
         except Refused as refusal:
             yield refusal
         else:
@@ -200,7 +206,8 @@ def top(interval: float, count: int | None) -> None:
     """Watch traffic, busy hosts, drops and the workers' load.
 
     On a terminal it runs until q is pressed. Otherwise it prints one reading, or N; with --json, one a line. The
-    hosts' figures are estimates, from one packet of each burst.
+    hosts' figures are estimates, from one packet of each burst. Each drop has its latest sender and destination, and
+    "drops" shows more of them.
 
     \b
     Examples:

@@ -20,8 +20,11 @@ def counters(time, amount, session=1, links=("eth0",)):
         "states": {"eth0": "up"},
         "workers": [{"forwarded": amount, "busy_us": 500 * amount, "hosts": 3}],
         "link_ports": [],
-        "drops": {"no_route": 900, "too_big": amount, "blackhole": 0},
-        "descriptions": {},
+        "drops": [
+            {"reason": name, "total": total, "description": None, "latest": []}
+            for name, total in {"no_route": 900, "too_big": amount}.items()
+            if total
+        ],
         "hosts": [],
     }
 
