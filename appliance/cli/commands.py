@@ -20,6 +20,7 @@ _OWN = {
     "show": ("links", "routes", "counters"),
     "peers": ("peers",),
     "top": ("top",),
+    "drops": ("drops",),
     "events": ("events",),
     "diagnose": ("diagnose", "doctor", "selftest"),
     "capture": ("trace", "capture"),

@@ -30,6 +30,7 @@ _CALLS = {
     "peers": "ListPeers",
     "routes": "ListRoutes",
     "counters": "GetCounters",
+    "drops": "ListDrops",
     "events": "ListEvents",
     "history": "ListRevisions",
 }

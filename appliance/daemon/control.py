@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from appliance import VERSION, features
-from appliance.api import changes, load, queries, revisions, targets
+from appliance.api import changes, drops, load, queries, revisions, targets
 from appliance.api.transaction import CommitOptions
 from appliance.config.syntax.document import InvalidConfig
 from appliance.core.errors import Refused
@@ -34,6 +34,7 @@ _METHODS = (
     Method("ListPeers", targets.list_peers),
     Method("ListRoutes", queries.routes),
     Method("GetCounters", queries.counters),
+    Method("ListDrops", drops.list_drops),
     Method("GetLoad", load.load),
     Method("ListEvents", queries.events),
     Method("ListTargets", targets.list_targets),

@@ -55,8 +55,8 @@ class Dataplane:
         self.routes, self.neighbours, self.groups, self.connections = {}, {}, {}, {}
         self.peers, self.peer_settings, self.used, self.options = {}, {}, [], {}
         self._contract, self._ids = Contract(), count(1)
-        self.listeners, self.hints, self.netfilter = {}, [], {}
         self.route_limit, self.members_by_mac = 200_000, {}
+        self.listeners, self.hints, self.drops, self.netfilter = {}, [], [], {}
         self.overloaded, self.senders = None, {}  # a worker, and the datagrams that each of its peers sends
         self.flooded_since = None
         self.nic, self.pause_error = {"counters": {}}, None
@@ -161,6 +161,9 @@ class Dataplane:
     def _take_senders(self, worker):
         own = {mac: count for mac, count in self.senders.items() if self.peers[mac]["worker"] == worker}
         return {"peers": [{"mac": mac, "datagrams": count} for mac, count in own.items()]}
+
+    def _get_drops(self):
+        return {"drops": self.drops}
 
     def _get_hints(self):
         return {"hints": self.hints}
