@@ -50,6 +50,7 @@ class Question:
     # These are the source and the destination, if the gateway forwards the flow in the default VRF.
     flow: tuple[Endpoint, Endpoint] | None
     asked: Asked | None
+    is_forwarded: bool  # The flow comes in by a port forward, and `flow` and `asked` are what that makes of it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +107,10 @@ class Feature:
         return Status()
 
     async def counters(self, gateway: Gateway) -> Json:
-        """Returns further `drops`, `gauges` and `descriptions` for `applianctl counters`."""
+        """Returns further `drops`, `gauges` and `descriptions` for `applianctl counters`.
+
+        Its `drop_samples` are a list of `DropSample`, for `applianctl drops`.
+        """
         return {}
 
     async def host_names(self) -> Iterable[tuple[str, Guid | IPAddress]]:
@@ -119,6 +123,12 @@ class Feature:
 
     async def diagnose(self, question: Question) -> Iterable[Finding]:
         return ()
+
+    def forwards(
+        self, config: Config, source: Endpoint, address: IPAddress, asked: Asked
+    ) -> tuple[IPAddress, int] | None:
+        """Returns the host and the port to which a flow to one of the gateway's addresses is passed on, if it is."""
+        return None
 
     def hides(self, config: Config, source: Endpoint, destination: Endpoint) -> bool:
         """Returns whether the destination sees the gateway's address in place of the source's, as under NAT.

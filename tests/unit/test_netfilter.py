@@ -11,7 +11,7 @@ from appliance.features.netfilter import policy
 from appliance.features.netfilter.config import nat as nat_section
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.rules import HostMatch
-from appliance.features.netfilter.diagnosis import check_flow
+from appliance.features.netfilter.diagnosis import check_flow, forward_for
 from appliance.features.netfilter.policy import covers_ipv6, would_forward
 from appliance.policy.endpoints import Endpoint
 from tests.support.daemon.rig import CONFIG
@@ -150,6 +150,20 @@ SSH_ONLY = RULES % "{action: allow, to: ib0, protocol: tcp, ports: 22}, {action:
 def test_a_diagnosis_names_the_rule(sections, asked, level, words):
     [finding] = check_flow(read(sections), HOST, PEER, asked)
     assert (finding.level, words in finding.text) == (level, True), finding
+
+
+def test_a_diagnosis_follows_a_port_forward_and_points_to_it():
+    def forward(source, address, *asked):
+        return forward_for(config, source, ip_address(address), asked)
+
+    forwards = "{port: 22, to: 198.51.100.11:2}, {port: 22, to: 198.51.100.12, address: 192.0.2.65}"
+    config = read(NAT % f", pool: 192.0.2.64-65, forward: [{forwards}]")
+    assert forward(HOST, "192.0.2.1", "tcp", 22) == forward(HOST, "192.0.2.64", "tcp", 22) == (PEER.address, 2)
+    assert forward(HOST, "192.0.2.65", "tcp", 22) == (ip_address("198.51.100.12"), 22)
+    others = (HOST, "192.0.2.1", "udp", 22), (HOST, "192.0.2.9", "tcp", 22), (PEER, "192.0.2.1", "tcp", 22)
+    assert {forward(*each) for each in others} == {None}
+    assert [each.level for each in check_flow(config, HOST, PEER, ("tcp", 2), is_forwarded=True)] == ["ok"]
+    assert [each.cure[:21] for each in check_flow(config, HOST, PEER, ("tcp", 2))] == ["connect to port 22 of"]
 
 
 def test_the_cure_for_a_denied_flow_is_a_valid_rule():

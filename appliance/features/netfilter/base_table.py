@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from appliance.config.model import Config, uses_dhcp
 from appliance.features.netfilter import gate
 from appliance.features.netfilter.chains import FORWARDED, TRANSLATED, UNVERIFIED, Chains
+from appliance.features.netfilter.dropping import drop_chains, dropped, logged
 from appliance.linux.netfilter.nft_table import Item, Table, braced, chain, hook
 
 DROPS = {
@@ -24,18 +25,24 @@ DROPS = {
     "linux_no_neighbour": "Linux could not resolve a next hop, and sent one of its few ICMP errors a second",
     "flow_invalid": "the packet fits no flow that Linux knows, and cannot open one",
 }
+# No rule sees the packets that Linux drops for these reasons, but the ICMP errors that it sends about them do pass one.
+TOLD_BY_ICMP = {
+    "linux_no_neighbour": ("icmp type 3 icmp code 1", "icmpv6 type 1 icmpv6 code 3"),
+    "linux_no_route": ("icmp type 3 icmp code 0", "icmpv6 type 1 icmpv6 code 0"),
+    "linux_fragments": ("icmp type 11 icmp code 1", "icmpv6 type 3 icmpv6 code 1"),
+}
 # Our rules log the packets of stale flows to this nflog group, which tells applianced to end those flows.
 STALE_FLOWS_GROUP = 7300
 
 _LAST = 1000  # A chain with this hook priority runs after a site's own chains.
-_HOST_FIREWALL = 'counter name host_firewall %s comment "no service or port forward is open there"'
-_NOT_FORWARDABLE = 'counter name not_forwardable drop comment "Linux may not forward it"'
+_NOT_OPEN = 'comment "no service or port forward is open there"'
+_HOST_FIREWALL = f"{dropped('host_firewall')} {_NOT_OPEN}"
+_NOT_FORWARDABLE = f'{dropped("not_forwardable")} comment "Linux may not forward it"'
 _LINKS_ADDRESSES = "fib daddr type local fib daddr . iif type != local"
 _ICMP_ERRORS = (
     "icmp type { destination-unreachable, source-quench, redirect, time-exceeded, parameter-problem }",
     "icmpv6 type 0-127",
 )
-_NO_NEIGHBOUR = ("icmp type 3 icmp code 1", "icmpv6 type 1 icmpv6 code 3")
 # These match a UDP traceroute's probes, by their usual ports or by a TTL that ends here. We reject them rather than
 # drop them, so that the traceroute gets its answer.
 _TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
@@ -73,6 +80,8 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
     links = braced(sorted(forwarding.links), '"')
     items = {
         **{f"counter {name}": Item() for name in DROPS},
+        **drop_chains(name for name in DROPS if name not in TOLD_BY_ICMP),
+        **drop_chains(["host_firewall"], "reject"),
         "set twins": Item("type ifname", f"elements = {braced(sorted(twins), '"')}"),
         "chain prerouting": chain(
             'iifname "mute*" iifname != @twins drop comment "the dataplane has its own copy"',
@@ -81,13 +90,13 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         "chain input": chain(
             # Without this rule, Linux would accept packets for the links' addresses on the management port, and would
             # send the answers out of a link.
-            f"iif {management} {_LINKS_ADDRESSES} {_HOST_FIREWALL % 'drop'}" if management else "",
+            f"iif {management} {_LINKS_ADDRESSES} {_HOST_FIREWALL}" if management else "",
             "iifname != @twins accept",
             "meta l4proto { icmp, ipv6-icmp, igmp } accept",
             "ct state established,related accept",
             opened,
-            *(f"meta pkttype host {match} {_HOST_FIREWALL % 'reject'}" for match in _TRACEROUTE),
-            _HOST_FIREWALL % "drop",
+            *(f"meta pkttype host {match} {dropped('host_firewall', 'reject')} {_NOT_OPEN}" for match in _TRACEROUTE),
+            _HOST_FIREWALL,
             declaration=hook("filter", "input", "filter"),
         ),
         "chain forward": chain(
@@ -101,7 +110,11 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         ),
         "chain output": chain(
             'oifname @twins icmpv6 type nd-redirect drop comment "it would lead hosts past the firewall"',
-            *(f"oifname @twins {match} counter name linux_no_neighbour" for match in _NO_NEIGHBOUR),
+            *(
+                f"oifname @twins {match} {f'counter name {name}' * (name in DROPS)} {logged(name)}"
+                for name, matches in TOLD_BY_ICMP.items()
+                for match in matches
+            ),
             f"oifname @twins {gate.MARK_ACCEPTED}",
             declaration=hook("filter", "output", _LAST),
         ),
@@ -123,7 +136,7 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
             # An invalid packet is dropped only if it is an ICMP error, or if both directions are punted between its
             # links. Elsewhere we may see only one direction of a flow, so each packet is checked as if it opened one.
             *(
-                f'ct state invalid {match} counter name flow_invalid drop comment "the check of its flow\'s state"'
+                f'ct state invalid {match} {dropped("flow_invalid")} comment "the check of its flow\'s state"'
                 for match in (*_ICMP_ERRORS, "iifname . oifname @both_directions")
             ),
             # A flow that a conntrack helper expected skips this check. It inherits the mark of its parent flow.
@@ -143,11 +156,13 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
             'ct state new udp dport 69 ct helper set "tftp"',
             f"{gate.MARK_ACCEPTED} accept",
         ),
-        "chain reset_connection": chain("meta l4proto tcp reject with tcp reset" * is_final, "drop"),
+        "chain reset_connection": chain(
+            logged("firewall_denied"), "meta l4proto tcp reject with tcp reset" * is_final, "drop"
+        ),
         "chain end_stale_flow": chain(
             f"ct mark set ct mark & {~FORWARDED & 0xFFFF_FFFF} | {TRANSLATED}" * is_final,
             f"limit rate 100/second log group {STALE_FLOWS_GROUP} snaplen 1" * is_final,
-            'counter name nat_stale drop comment "NAT, since its flow has the translation of another link"',
+            f'{dropped("nat_stale")} comment "NAT, since its flow has the translation of another link"',
         ),
         "chain passed": chain(
             f"iifname @twins ct state new,established ct mark set ct mark | {FORWARDED}",

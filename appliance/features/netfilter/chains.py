@@ -18,6 +18,7 @@ from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.nat import NAT, NatRule
 from appliance.features.netfilter.config.pools import shared_addresses
 from appliance.features.netfilter.config.rules import Action, HostMatch, Ports
+from appliance.features.netfilter.dropping import dropped
 from appliance.features.netfilter.policy import FlowRule, Origin, alike_links, public_addresses
 from appliance.linux.netfilter.nft_lists import Kind, Lists
 from appliance.linux.netfilter.nft_table import Item, Table, chain
@@ -91,7 +92,7 @@ class _Writer:
             if test := self._address_test(prefixes, version, is_negated):
                 yield test % {"field": f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'}"}
 
-    def rules(self, flow_rules: Iterable[FlowRule], is_answer: bool, allow: str, deny: str = "drop") -> Iterator[str]:
+    def rules(self, flow_rules: Iterable[FlowRule], is_answer: bool, allow: str, deny: str = "") -> Iterator[str]:
         for flow_rule in flow_rules:
             rule, service = flow_rule.rule, []
             if rule.protocols:
@@ -102,7 +103,8 @@ class _Writer:
             if flow_rule.origin is Origin.PORT_FORWARD:
                 service.append("ct status dnat")
             counter = "nat_unasked" if flow_rule.origin is Origin.NAT else "firewall_denied"
-            verdict = allow if rule.action is Action.ALLOW else f"counter name {counter} {deny}"
+            denial = f"counter name {counter} {deny}" if deny else dropped(counter)
+            verdict = allow if rule.action is Action.ALLOW else denial
             has_addresses = any(side.prefixes or side.exceptions for side in (rule.source, rule.destination))
             for version in sorted(rule.source.versions & rule.destination.versions) if has_addresses else [0]:
                 words = [f"meta nfproto ipv{version}"] if version else []
@@ -135,7 +137,7 @@ def _filtering(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) 
             # The dataplane skips its reverse path check for packets that are addressed to the gateway. Those of a port
             # forward are, so they are checked here.
             *(
-                f'iifname "{name}" ct status dnat fib saddr . iif oif missing counter name nat_reverse_path drop '
+                f'iifname "{name}" ct status dnat fib saddr . iif oif missing {dropped("nat_reverse_path")} '
                 'comment "reverse_path"'
                 for name in checked
             ),
@@ -167,7 +169,7 @@ def _verifying(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) 
     unverified = f"ct mark set ct mark | {UNVERIFIED}"
     # A site's own rules would accept those answers as established. So if there is a site's file, such a packet is
     # dropped when it would leave by the link on which it arrived.
-    forged = 'counter name reverse_path drop comment "the check of its source"' if FIREWALL.of(config).include else None
+    forged = f'{dropped("reverse_path")} comment "the check of its source"' if FIREWALL.of(config).include else None
     for name in config.routed_links():
         yield f'iifname "{name}" oifname "{name}" {forged or f"{unverified} return"}'
     for links in alike_links(config, flow_rules):
@@ -239,13 +241,13 @@ def _translation(writer: _Writer, config: Config) -> Iterator[str]:
     for nat in NAT.of(config):
         match, public = writer.leaving_by(nat), public_addresses(config, nat)
         if public is None:
-            yield f'{match} counter name nat_no_address drop comment "NAT, which has no address on {nat.out}"'
+            yield f'{match} {dropped("nat_no_address")} comment "NAT, which has no address on {nat.out}"'
             continue
         yield f"{match} ct status ! confirmed return"
         yield f"{match} {_has_translation(public)} return"
         # This lets a flow pass that a site's own rule has translated.
         yield f"{match} ct status snat ct mark & {TRANSLATED} == 0 return"
-        yield f'{match} ct state invalid,untracked counter name flow_invalid drop comment "NAT, which needs a flow"'
+        yield f'{match} ct state invalid,untracked {dropped("flow_invalid")} comment "NAT, which needs a flow"'
         yield f"{match} goto end_stale_flow"
     yield f"ct status snat ct status ! dnat ct mark & {TRANSLATED} != 0 goto end_stale_flow"
 

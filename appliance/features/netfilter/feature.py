@@ -10,11 +10,14 @@ from typing import ClassVar
 
 from appliance.config.model import Config
 from appliance.config.store import IncludedFiles
+from appliance.core.addresses import IPAddress
 from appliance.core.findings import Finding
+from appliance.core.timers import now
 from appliance.core.varlink import Json
 from appliance.features.netfilter import bypassed, flows, policy
 from appliance.features.netfilter.config.firewall import FIREWALL
-from appliance.features.netfilter.diagnosis import check_flow
+from appliance.features.netfilter.diagnosis import check_flow, forward_for
+from appliance.features.netfilter.drop_log import DropLog
 from appliance.features.netfilter.enforcer import Enforcer
 from appliance.features.netfilter.hooks import NetfilterHooks
 from appliance.features.netfilter.ruleset import Ruleset
@@ -24,7 +27,7 @@ from appliance.gateway.gateway import Gateway
 from appliance.gateway.hooks import SessionHooks
 from appliance.gateway.sessions import Sessions
 from appliance.linux.netfilter import nft
-from appliance.policy.endpoints import Endpoint
+from appliance.policy.endpoints import Asked, Endpoint
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 
@@ -39,6 +42,7 @@ class Netfilter(Feature):
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
         self._ruleset = Ruleset(runtime.counters, runtime.run_directory)
+        self._drop_log = DropLog()
 
     async def check(self, config: Config, files: IncludedFiles) -> None:
         if site_file := FIREWALL.of(config).include:
@@ -51,6 +55,7 @@ class Netfilter(Feature):
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._ruleset.watch())
+            tasks.create_task(self._drop_log.listen())
             tasks.create_task(end_marked_flows(self.runtime.kernel))
 
     def release(self) -> None:
@@ -73,7 +78,8 @@ class Netfilter(Feature):
             return flows.read_counters(self.running.config, gateway.mirror.twins)
 
         drops, gauges = await self.runtime.kernel.run_aside(read_counters)
-        return {"drops": drops, "gauges": gauges, "descriptions": flows.DESCRIPTIONS}
+        samples = self._drop_log.samples(now())
+        return {"drops": drops, "gauges": gauges, "descriptions": flows.DESCRIPTIONS, "drop_samples": samples}
 
     async def doctor(self) -> Iterable[Finding]:
         rules = await self.runtime.kernel.run(bypassed.list_policy_routes)
@@ -82,7 +88,13 @@ class Netfilter(Feature):
         )
 
     async def diagnose(self, question: Question) -> Iterable[Finding]:
-        return check_flow(question.config, *question.flow, question.asked) if question.flow else ()
+        flow = question.flow
+        return check_flow(question.config, *flow, question.asked, question.is_forwarded) if flow else ()
+
+    def forwards(
+        self, config: Config, source: Endpoint, address: IPAddress, asked: Asked
+    ) -> tuple[IPAddress, int] | None:
+        return forward_for(config, source, address, asked)
 
     def hides(self, config: Config, source: Endpoint, destination: Endpoint) -> bool:
         return policy.nat_rule_for(config, source, destination) is not None
