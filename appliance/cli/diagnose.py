@@ -63,7 +63,7 @@ def _diagnosis_lines(result: Json) -> Iterator[str]:
 @click.command()
 @click.argument("source", metavar="FROM", shell_complete=frame.complete_target)
 @click.argument("destination", metavar="TO", shell_complete=frame.complete_target)
-@click.option("--port", metavar="SERVICE", help="Check the firewall for this, like tcp/22 or icmp.")
+@click.option("--port", metavar="SERVICE", help="Try this port of TO, like tcp/988 or udp/53.")
 @_vrf_option
 @_since_option
 @frame.prints(_diagnosis_lines, fails=_has_failed)
@@ -71,12 +71,18 @@ def diagnose(source: str, destination: str, port: str | None, vrf: str | None, s
     """Find out why one host cannot reach another.
 
     FROM and TO are IP addresses. For each it checks link, subnet manager, partition, group, route, neighbour, path,
-    mode and MTU, and pings it at the size that limits the two. It names the rules of NAT and the firewall that meet a
-    flow which FROM opens. It ends with a verdict and the cure, and exits 1 if something is wrong.
+    mode and MTU, and pings it at the size that limits the two. 200 more pings measure loss and round-trip time, and it
+    names the drop counters and port errors that grew meanwhile. It ends with a verdict and the cure, and exits 1 if
+    something is wrong.
+
+    It names the rules of NAT and the firewall that meet a flow which FROM opens. With --port it does so for that
+    service, which may also be a protocol such as icmp. It tries a TCP or UDP port on TO, or where a port forward
+    leads, and says whether it is open, refused or filtered.
 
     \b
     Examples:
       applianctl diagnose 192.0.2.10 198.51.100.11
+      applianctl diagnose 198.51.100.11 192.0.2.10 --port tcp/988
       applianctl diagnose --vrf red 198.18.10.7 198.18.11.9
     """
     return frame.call("Diagnose", source=source, destination=destination, port=port, vrf=vrf, since=since)

@@ -14,6 +14,8 @@ from appliance.diagnosis.hints import Hint
 from appliance.diagnosis.host_routes import HostRoute, find_route
 from appliance.diagnosis.hosts import USUAL_MTUS, HostFacts, PeerState
 from appliance.diagnosis.links import FabricFacts, LinkFacts
+from appliance.diagnosis.loss import INTERVAL, LARGEST_PING, PINGS, Loss, slower_series
+from appliance.diagnosis.services import ServiceFacts, Trial
 from appliance.fabric.port import Port, PortState
 from appliance.fabric.sa import records
 from appliance.fabric.sa.refusals import explain
@@ -22,7 +24,7 @@ from appliance.gateway.gateway import Gateway
 from appliance.links.bridge import Bridge
 from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
-from appliance.linux import probes
+from appliance.linux import port_probes, probes
 from appliance.linux.mirror import AddressState
 from appliance.policy.routes import covering_route, why_limited
 
@@ -117,6 +119,7 @@ class Examiner:
             self.who_has(host_route.link, host_route.router or host_route.address), self.ping(host_route, probes.SMALL)
         )
         host.claimants, host.answers_ping = [*map(self.name_of, macs)], bool(echo.fragment) if echo else None
+        host.first_pings_lost = echo.lost_before if echo else 0
         self.read_state(host, macs[0] if macs else None)
         return host
 
@@ -195,13 +198,49 @@ class Examiner:
         ):
             host.fragment = huge.fragment
 
+    async def probe_loss(self, host: HostFacts) -> None:
+        """Sends a series of pings. If the host seems to limit their rate, it then sends a slower one."""
+        link, address = host.host_route.link, host.host_route.address
+        if not link or (own := self.own_address(link, address)) is None:
+            return
+        size = min(host.passes or probes.SMALL, LARGEST_PING)
+        with probes.pinger(link, own.ip) as pinger:
+            fast = await pinger.series(address, size, PINGS, INTERVAL)
+            slower = slower_series(fast)
+            slow = await pinger.series(address, size, *slower) if slower else None
+        # The first ping may have waited for a connection that failed, which has a finding of its own.
+        host.loss = Loss(fast, slow, 0 if host.peer and host.peer.fallback else host.first_pings_lost)
+
+    def _address_beside(self, other: HostRoute, host_route: HostRoute) -> IPInterface | None:
+        """Returns our address in the subnet of the other host, unless that is on the link of `host_route` too."""
+        if not other.link or other.link == host_route.link:
+            return None
+        own = self.own_address(other.link, other.address)
+        return own if own and other.address in own.network else None
+
+    async def probe_service(self, host: HostFacts, client: HostRoute | None, protocol: str, port: int) -> None:
+        """Tries a port of the host. `client` is the host that wants it, or None if NAT hides that one.
+
+        A firewall usually admits whole subnets, so our address in the client's subnet stands in for the client.
+        """
+        link, address = host.host_route.link, host.host_route.address
+        if not link or (near := self.own_address(link, address)) is None:
+            return
+        far = self._address_beside(client, host.host_route) if client and not host.lacks_route else None
+        sources = [*dict.fromkeys([client.address if client and client.is_own else (far or near).ip, near.ip])]
+        answers = await asyncio.gather(*(port_probes.try_port(link, each, address, protocol, port) for each in sources))
+        trial, *control = map(Trial, sources, answers)
+        is_cut_off = host.host_route.router is not None or (host.peer is not None and host.peer.lid is None)
+        may_be_down = is_cut_off and not host.answers_ping
+        host.service = ServiceFacts(address, protocol, port, trial, next(iter(control), None), may_be_down)
+
     async def probe_return_route(self, host: HostFacts, other: HostRoute) -> None:
         """Checks that the host has a route to the other host, by pinging it from our address in that host's subnet."""
         host_route = host.host_route
-        if not (host_route.link and other.link and host_route.is_on_link and other.link != host_route.link):
+        if not (host_route.link and host_route.is_on_link):
             return
-        near, far = self.own_address(host_route.link, host_route.address), self.own_address(other.link, other.address)
-        if near and far and other.address in far.network:
+        near, far = self.own_address(host_route.link, host_route.address), self._address_beside(other, host_route)
+        if near and far:
             echo = await self.ping(host_route, probes.SMALL, far)
             router = next(
                 (each for each in self.gateway.config.virtual_on(host_route.link) if each in near.network), near.ip

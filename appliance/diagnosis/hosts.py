@@ -10,6 +10,8 @@ from appliance.core.errors import counted, listed
 from appliance.core.findings import About, Cause, Finding, has_problem
 from appliance.diagnosis.host_routes import HostRoute, wrong_vrf
 from appliance.diagnosis.links import LinkFacts
+from appliance.diagnosis.loss import Loss, check_loss
+from appliance.diagnosis.services import ServiceFacts
 
 USUAL_MTUS = (1280, 1500, 2044, 4092, 9000, 9216, 65520)
 _FRAGMENT_UNIT = 8
@@ -40,6 +42,7 @@ class HostFacts:
     mtu: int | None = None
     mtu_reason: str = ""
     answers_ping: bool | None = None  # None means that the gateway has no address to ping from.
+    first_pings_lost: int = 0
     probed: int | None = None  # the packet size that was tested, which should pass
     passes: int | None = None  # the largest packet size that the host answered
     is_told_too_big: bool = False
@@ -47,6 +50,8 @@ class HostFacts:
     # If the host did not answer a ping from a subnet beyond the gateway, this has that subnet and our address on the
     # host's link.
     lacks_route: tuple[IPNetwork, IPAddress] | None = None
+    loss: Loss | None = None
+    service: ServiceFacts | None = None  # the port that was tried on it
 
 
 def mtu_from_fragment(size: int, *likely: int) -> int:
@@ -56,11 +61,21 @@ def mtu_from_fragment(size: int, *likely: int) -> int:
 
 def check_host(host: HostFacts) -> Iterator[Finding]:
     about = About(str(host.host_route.address))
-    for step in (_neighbour, _path, _ping, _sizes):
+    for step in (_neighbour, _path, _ping):
         found = list(step(about, host))
         yield from found
-        if any(each.level == "skipped" for each in found) or (has_problem(found) and step is not _sizes):
+        if any(each.level == "skipped" for each in found) or has_problem(found):
             return
+    if host.loss:
+        yield from check_loss(about, host.loss, _loss_cure(host))
+    yield from _sizes(about, host)
+
+
+def _loss_cure(host: HostFacts) -> str:
+    if router := host.host_route.router:
+        return f'find the hop that loses them, from {router} on, as with "mtr {host.host_route.address}"'
+    tool = "ibqueryerrors" if host.peer else "ethtool -S DEVICE"
+    return f'look for a bad cable or a congested port between it and the gateway, as with "{tool}" on it'
 
 
 def duplicate(about: About, claimants: Sequence[str]) -> Finding:
@@ -114,6 +129,9 @@ def _ping(about: About, host: HostFacts) -> Iterator[Finding]:
         yield about.problem("ping", Cause.NO_RETURN_ROUTE, text, f'on it, run "ip route add {subnet} via {gateway}"')
     elif host.answers_ping:
         yield about.ok("ping", "it answers")
+    elif host_route.router and host.service and host.service.is_answered_by_host:
+        text = "it is there, but it or a firewall on the way ignores ping, so loss and MTU cannot be measured"
+        yield about.warning("ping", Cause.ICMP_FILTERED, text, admit_icmp(host_route.address))
     elif host_route.router and host_route.elsewhere:
         yield wrong_vrf(host_route)
     elif host_route.router:

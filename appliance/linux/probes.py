@@ -4,15 +4,17 @@ import asyncio
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 from itertools import count
 from random import getrandbits
 
 from appliance.core.addresses import IPAddress
 from appliance.core.packets import checksum
+from appliance.core.timers import now
 from appliance.linux.solicit import solicitation
 
 # A ping of this size is larger than any MTU, so the reply comes in fragments whose size shows the host's MTU.
@@ -23,7 +25,8 @@ _TRIES = 4
 # All the tries together last longer than a failed attempt to open a connection.
 _TIMEOUT = 1.5
 _ROOM = 8 * 2**20
-_SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
+_SO_SNDBUFFORCE, _SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 32, 33, 35
+_TIMESPEC = struct.Struct("ll")
 _IP_MTU_DISCOVER, _IP_RECVFRAGSIZE, _IPV6_MTU_DISCOVER, _IPV6_MTU, _IPV6_RECVFRAGSIZE = 10, 25, 23, 24, 77
 _IGNORE_PATH_MTU, _IGNORE_PATH_MTU_AND_FRAGMENT = 3, 5
 _FRAGMENT = 1280
@@ -33,7 +36,7 @@ _ADVERTISEMENT, _TARGET_ADDRESS = 136, 2
 
 
 @contextmanager
-def _listening(channel: socket.socket, read: Callable[[], None]) -> Iterator[None]:
+def listening(channel: socket.socket, read: Callable[[], None]) -> Iterator[None]:
     def read_one() -> None:
         with suppress(OSError):
             read()
@@ -42,11 +45,30 @@ def _listening(channel: socket.socket, read: Callable[[], None]) -> Iterator[Non
     channel.setblocking(False)
     for option in (_SO_SNDBUFFORCE, _SO_RCVBUFFORCE):
         channel.setsockopt(socket.SOL_SOCKET, option, _ROOM)
+    channel.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
     loop.add_reader(channel, read_one)
     try:
         yield
     finally:
         loop.remove_reader(channel)
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    message: bytes  # what follows the IP header
+    sender: str
+    time: float  # Linux took this time when the packet arrived, so it is right even if applianced is busy.
+    fragment: int | None  # the size of the largest fragment, if the socket asks for that and there were any
+
+
+def receive(channel: socket.socket) -> Received:
+    """Reads a packet from a raw IP socket that is `listening`."""
+    data, details, _, sender = channel.recvmsg(2**16 + 64, socket.CMSG_SPACE(_TIMESPEC.size) + socket.CMSG_SPACE(4))
+    by_level = {level: value for level, _, value in details}
+    seconds, nanoseconds = _TIMESPEC.unpack(by_level.pop(socket.SOL_SOCKET))
+    fragment = next((int.from_bytes(each, sys.byteorder) for each in by_level.values()), None)
+    message = data[4 * (data[0] & 0xF) :] if channel.family == socket.AF_INET else data
+    return Received(message, sender[0], seconds + nanoseconds / 1e9, fragment)
 
 
 def claim_in(frame: bytes) -> tuple[IPAddress, str] | None:
@@ -93,7 +115,7 @@ def asker(twin: str, source: IPAddress) -> Iterator[Asker]:
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as channel:
         channel.bind((twin, _ETHERTYPES[source.version]))
         made = Asker(channel, source)
-        with _listening(channel, made.read):
+        with listening(channel, made.read):
             yield made
 
 
@@ -101,6 +123,18 @@ def asker(twin: str, source: IPAddress) -> Iterator[Asker]:
 class Echo:
     fragment: int | None = None  # the size of the reply's largest fragment, or None if no reply came
     is_too_big: bool = False
+    time: float = field(default=0, compare=False)  # when the reply arrived, by the wall clock
+    lost_before: int = field(default=0, compare=False)  # the tries before the one that was answered
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    times: Sequence[float | None]  # the round-trip time of each ping in seconds, or None if it was lost
+    interval: float  # the seconds that really passed between two pings, on average
+
+    @property
+    def lost(self) -> int:
+        return self.times.count(None)
 
 
 def _ipv4_packets(source: IPAddress, target: IPAddress, message: bytes) -> Iterator[bytes]:
@@ -127,18 +161,48 @@ class Pinger:
 
     async def ping(self, target: IPAddress, size: int, tries: int = _TRIES) -> Echo:
         """Pings the target with an IP packet of `size` bytes."""
-        token = next(self._tokens).to_bytes(4)  # This serves as the identifier and the sequence number.
-        self._waiting[token] = asyncio.get_running_loop().create_future()
-        answer = self._waiting[token]
-        try:
-            for _ in range(tries):
-                with suppress(OSError):  # A ping that cannot be sent counts as lost.
-                    self._send(target, token.ljust(size - self._header - 4, b"\0"), size == HUGE)
-                if (await asyncio.wait([answer], timeout=_TIMEOUT))[0]:
-                    return answer.result()
+        with self._expecting(tries) as expected:
+            answers = [answer for _, answer in expected]
+            for token, _ in expected:
+                self._try_to_send(target, token, size)
+                if done := (await asyncio.wait(answers, timeout=_TIMEOUT, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    first = min(map(answers.index, done))
+                    return replace(answers[first].result(), lost_before=first)
             return Echo()
+
+    async def series(self, target: IPAddress, size: int, pings: int, interval: float) -> Series:
+        """Sends each ping once, after a pause of `interval`."""
+        sent, start = [], now()
+        with self._expecting(pings) as expected:
+            for token, _ in expected:
+                await asyncio.sleep(interval)
+                sent.append(time.time())
+                self._try_to_send(target, token, size)
+            answers, seconds = [answer for _, answer in expected], now() - start
+            await asyncio.wait(answers, timeout=_TIMEOUT)
+            # If applianced was busy, replies that came in time may still be unread.
+            with suppress(OSError):
+                for _ in expected:
+                    self.read()
+        echoes = (each.result() if each.done() else Echo() for each in answers)
+        times = [max(0, echo.time - then) if echo.fragment else None for echo, then in zip(echoes, sent, strict=True)]
+        return Series(times, seconds / pings)
+
+    @contextmanager
+    def _expecting(self, pings: int) -> Iterator[list[tuple[bytes, asyncio.Future[Echo]]]]:
+        """Provides a token and a future for each ping. The token serves as the identifier and the sequence number."""
+        loop = asyncio.get_running_loop()
+        expected = [(next(self._tokens).to_bytes(4), loop.create_future()) for _ in range(pings)]
+        self._waiting.update(expected)
+        try:
+            yield expected
         finally:
-            del self._waiting[token]
+            for token, _ in expected:
+                del self._waiting[token]
+
+    def _try_to_send(self, target: IPAddress, token: bytes, size: int) -> None:
+        with suppress(OSError):  # A ping that cannot be sent counts as lost.
+            self._send(target, token.ljust(size - self._header - 4, b"\0"), size == HUGE)
 
     def _send(self, target: IPAddress, body: bytes, is_huge: bool) -> None:
         if target.version == 6:
@@ -151,12 +215,10 @@ class Pinger:
             self._channel.sendto(packet, (str(target), 0))
 
     def read(self) -> None:
-        data, details, _, _ = self._channel.recvmsg(2**16 + 64, socket.CMSG_SPACE(4))
-        is_ipv4 = self._source.version == 4
-        message = data[4 * (data[0] & 0xF) :] if is_ipv4 else data
+        received, is_ipv4 = receive(self._channel), self._source.version == 4
+        message = received.message
         if message[:1] == (b"\0" if is_ipv4 else b"\x81"):
-            size = int.from_bytes(details[0][2], sys.byteorder) if details else self._header + len(message)
-            token, echo = message[4:8], Echo(size)
+            token, echo = message[4:8], Echo(received.fragment or self._header + len(message), time=received.time)
         elif message.startswith(b"\3\4" if is_ipv4 else b"\2"):
             token, echo = message[12 + self._header : 16 + self._header], Echo(is_too_big=True)
         else:
@@ -180,5 +242,5 @@ def pinger(twin: str, source: IPAddress) -> Iterator[Pinger]:
             channel.setsockopt(level, option, value)
         channel.bind((str(source), 0))
         made = Pinger(channel, source)
-        with _listening(channel, made.read):
+        with listening(channel, made.read):
             yield made

@@ -9,7 +9,15 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND, IPOIB_HOSTS
+from tests.lab.topology import (
+    CONNECTED,
+    DATAGRAM,
+    ENHANCED,
+    ETHERNET,
+    GATEWAY_ETHERNET,
+    GATEWAY_INFINIBAND,
+    IPOIB_HOSTS,
+)
 from tests.lab.waiting import wait_until
 
 slow = pytest.mark.slow
@@ -60,9 +68,44 @@ def drop_on(on_host, host, rules):
 
 
 def test_nothing_is_found_where_nothing_is_wrong(examine):
-    assert examine(between(ETHERNET, CONNECTED))["mtu"] == 9000
+    result = examine(between(ETHERNET, CONNECTED))
+    assert (result["mtu"], [(each["sent"], each["lost"]) for each in result["sides"]]) == (9000, [(200, 0)] * 2)
     assert examine(between(ENHANCED, ETHERNET, 6))["mtu"] == 2044
     examine("doctor")
+
+
+@pytest.mark.parametrize("version", [4, pytest.param(6, marks=slow)])
+def test_the_ports_of_a_stock_host_are_told_apart(gateway, on_host, version):
+    def state_of(port):
+        ends = {"source": ETHERNET.address(version), "destination": ENHANCED.address(version)}
+        return gateway.ask("Diagnose", port=port, **ends)["port"]["state"]
+
+    listener = "setsid socat TCP6-LISTEN:988,fork,reuseaddr PIPE >/dev/null 2>&1 </dev/null & echo $! >/run/988.pid"
+    on_host(ENHANCED, f"sh -c '{listener}; until ss -Hlnt | grep -q :988; do sleep 0.1; done'", "kill $(</run/988.pid)")
+    drop_on(on_host, ENHANCED, "tcp dport 990 drop; tcp dport 991 reject with icmpx admin-prohibited")
+    with ThreadPoolExecutor(4) as threads:
+        states = list(threads.map(state_of, ("tcp/988", "tcp/989", "tcp/990", "tcp/991")))
+    assert states == ["open", "refused", "filtered", "filtered"]
+
+
+def test_a_host_that_loses_pings_is_told_from_one_that_limits_them(examine, on_host):
+    drop_on(on_host, ETHERNET, "icmp type echo-request limit rate over 5/second drop")
+    drop_on(on_host, ENHANCED, "icmp type echo-request numgen inc mod 40 == 39 drop")
+    result = examine(between(ETHERNET, ENHANCED), "packet_loss")
+    assert culprits(result) == {ENHANCED.ipv4}
+    assert [(each["limits_icmp"], each["lost"]) for each in result["sides"]] == [(True, 0), (False, 5)]
+
+
+def test_drops_lead_to_their_senders(gateway, hosts):
+    hosts.ping(ENHANCED, "203.0.113.7", patience=1)
+    hosts.run(ETHERNET, f"sh -c 'echo | socat -u - UDP:{GATEWAY_ETHERNET.ipv4}:6000'")
+
+    def latest(reason):
+        [drop] = gateway.ask("ListDrops", reason=reason)
+        return {(each["source"], each["destination"], each["link"], each["source_lid"]) for each in drop["latest"]}
+
+    wait_until(lambda: (ETHERNET.ipv4, GATEWAY_ETHERNET.ipv4, "eth0", None) in latest("host_firewall"), "the sample")
+    assert (ENHANCED.ipv4, "203.0.113.7", "ib0", hosts.lid(ENHANCED)) in latest("no_route")
 
 
 @slow
@@ -87,7 +130,8 @@ def test_a_limited_key(examine, gateway, manager):
     gateway.wait_for_complaint("limited member")
     gateway.wait_until_healthy()
     result = examine(between(ETHERNET, ENHANCED), "limited_member")
-    assert f"{GATEWAY_INFINIBAND.guid}=full" in result["findings"][-1]["cure"]
+    [cure] = (each["cure"] for each in result["findings"] if each["level"] == "problem")
+    assert f"{GATEWAY_INFINIBAND.guid}=full" in cure
 
 
 @slow

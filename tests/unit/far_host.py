@@ -1,6 +1,7 @@
 """Provides a Linux host in a network namespace of its own."""
 
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +18,23 @@ class FarHost:
     def bring_up(self, ipv4: str, ipv6: str) -> None:
         """Brings up the host's interface, which must be called `far`, with these addresses."""
         self(f"ip link set far up; ip address add {ipv4}/24 dev far; ip address add {ipv6}/64 dev far")
+
+    @contextmanager
+    def listening(self, port: int):
+        """Listens on a TCP port. It yields a function that returns whether a connection has been completed."""
+        server = f"socket.create_server(('', {port}), family=socket.AF_INET6, dualstack_ipv6=True)"
+        command = [
+            "nsenter",
+            "-t",
+            str(self.pid),
+            "--net",
+            sys.executable,
+            "-c",
+            f"import socket; s = {server}; input()",
+        ]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL):
+            eventually(lambda: self(f"ss -Hlnt sport = {port}"))
+            yield lambda: self(f"ss -Hlnt sport = {port}").split()[1] != "0"
 
 
 @contextmanager

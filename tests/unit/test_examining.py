@@ -66,7 +66,7 @@ def problems(result):
 
 def test_diagnose_walks_both_ends_and_fits_a_terminal(gateway):
     result = gateway.json("diagnose 198.51.100.11 203.0.113.1")
-    steps = ["link", "SM", "partition", "group", "route", "neighbour", "route"]
+    steps = ["link", "SM", "partition", "group", "route", "neighbour", "route", "drops", "errors"]
     assert [each["step"] for each in result["findings"]] == steps
     assert problems(result) == [("198.51.100.11", "host_down"), ("203.0.113.1", "no_route")]
     with Terminal(gateway.directory, "applianctl diagnose 2001:db8:e::10 2001:db8:b::11", NO_COLOR="1") as terminal:
@@ -90,6 +90,33 @@ def test_a_narrow_switch_and_a_missing_route_back_are_found(rig, hosts):
         "applianctl set-mtu 192.0.2.10 1500",
         "ip route add 192.0.2.0/24 via 198.51.100.1",
     ]
+
+
+@pytest.mark.parametrize(("client", "server"), [("192.0.2.10", "198.51.100.11"), ("2001:db8:e::10", "2001:db8:b::11")])
+def test_the_ports_of_a_real_host_are_told_apart(rig, hosts, client, server):
+    rules = "tcp dport 1 drop; tcp dport 2 reject with icmpx admin-prohibited; tcp dport 3 reject; udp dport 1 drop"
+    hosts["ib0"](f'nft "table inet own {{ chain in {{ type filter hook input priority 0; {rules}; }}; }}"')
+    wanted = dict.fromkeys(("tcp/1", "tcp/2", "tcp/3"), "filtered") | dict.fromkeys(("tcp/4", "udp/4"), "refused")
+    wanted |= {"tcp/988": "open", "udp/1": "open_or_filtered"}
+    with hosts["ib0"].listening(988) as was_connected_to:
+        assert {
+            each: rig.json(f"diagnose {client} {server} --port {each}")["port"]["state"] for each in wanted
+        } == wanted
+        assert not was_connected_to()
+
+
+def test_a_real_host_that_loses_pings_is_named_with_the_errors_of_its_port(rig, hosts, monkeypatch):
+    async def count_errors(examiner, host):
+        rig.dataplane.nic = {"counters": {"rx_crc_errors": 512}}
+        await probe_loss(examiner, host)
+
+    probe_loss, rig.dataplane.nic = Examiner.probe_loss, {"counters": {"rx_crc_errors": 500}}
+    monkeypatch.setattr(Examiner, "probe_loss", count_errors)
+    rule = "icmp type echo-request numgen inc mod 50 == 49 drop"
+    hosts["eth0"](f'nft "table inet own {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"')
+    result = rig.json("diagnose 192.0.2.10 198.51.100.11")
+    assert (problems(result), [each["lost"] for each in result["sides"]]) == ([("192.0.2.10", "packet_loss")], [4, 0])
+    assert [*result["meanwhile"]["port_errors"].values()] == [{"rx_crc_errors": 12}]
 
 
 def test_a_rejection_is_named_although_its_host_is_being_resolved_anew(rig, hosts, monkeypatch):
@@ -215,6 +242,9 @@ def test_a_sweep_asks_for_each_address_in_parts(gateway, monkeypatch):
     [
         ("diagnose node1 192.0.2.10", "is not an IP address"),
         ("diagnose 192.0.2.10 2001:db8:b::11", "two of one kind"),
+        ("diagnose 192.0.2.10 239.1.2.3", "not the address of a host"),
+        ("diagnose 192.0.2.10 192.0.2.11 --port tcp/1-1024", "more than one port"),
+        ("drops no_rout", 'did you mean "no_route"'),
         ("diagnose fe80::1 2001:db8:b::11", "any link"),
         ("diagnose 192.0.2.10 192.0.2.11 --vrf red", "no VRF called"),
         ("selftest --peer 192.0.2.10", "not a host on an InfiniBand link"),
