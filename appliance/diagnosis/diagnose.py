@@ -31,8 +31,6 @@ from appliance.policy.endpoints import Asked, Endpoint
 from appliance.runtime.running import RunningConfig
 
 RECENT = "5m"
-# Trying a port takes at least this long, so that those who may only read cannot scan ports at speed.
-_SECONDS_PER_PORT = 2.0
 
 
 def _address(text: str) -> IPAddress:
@@ -175,14 +173,17 @@ async def _measure(
     unrouted: set[IPAddress],
     asked: Asked | None,
 ) -> None:
-    """Measures the loss to each host that answers, and tries the port. By now the paths and connections are open."""
+    """Measures the loss to each host that answers, and tries the port. By now the paths and connections are open.
+
+    The series of pings takes two seconds, and giving up on a host's ping takes longer. Together with the limit on
+    examinations, that keeps those who may only read from scanning ports at speed.
+    """
     jobs = [examiner.probe_loss(host) for host in hosts.values() if host.answers_ping and len(host.claimants) < 2]
     client, server = host_routes[0], hosts.get(host_routes[1].address)
     is_there = server and (len(server.claimants) == 1 or (server.answers_ping and not server.claimants))
     if server and is_there and asked and asked[1] and asked[0] in PROTOCOLS:
         is_hidden = server.host_route.address in unrouted
         jobs.append(examiner.probe_service(server, None if is_hidden else client, asked[0], asked[1]))
-        jobs.append(asyncio.sleep(_SECONDS_PER_PORT))
     await asyncio.gather(*jobs)
 
 

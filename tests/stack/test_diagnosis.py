@@ -80,6 +80,20 @@ def test_a_port_is_open_refused_or_filtered(boot, family):
     assert {each.flags for each in arrived if each.port == 988} == {SYN, RST}
 
 
+def test_a_fifth_port_must_wait_until_one_of_four_examinations_has_ended(boot):
+    def tried():
+        return {each.packet.port for each in gateway.network.arrivals if each.packet.protocol == TCP}
+
+    gateway = boot(LINKS)
+    client, server, _ = hosts(gateway)
+    with ThreadPoolExecutor(1) as thread:
+        four = thread.submit(try_ports, gateway, client[4], server[4], "1", "2", "3", "4")
+        gateway.wait_for(lambda: len(tried()) == 4, "the four ports to be tried")
+        with pytest.raises(Refused, match="4 examinations are running already"):
+            diagnose(gateway, client[4], server[4], port="5")
+    assert (len(four.result()), tried()) == (4, {1, 2, 3, 4})
+
+
 def test_a_firewall_that_admits_only_its_own_subnet_is_found(boot):
     gateway = boot(LINKS)
     client, server, _ = hosts(gateway)
