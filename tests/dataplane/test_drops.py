@@ -87,6 +87,17 @@ def test_a_send_that_the_adapter_fails_is_remembered(gateway, family, tag):
     assert_latest(gateway, "connection_failed", link="ib0", leaving=True, **ends)
 
 
+def test_a_frame_that_a_slow_port_has_no_room_for_is_remembered(gateway, family):
+    gateway.ethernet.set_slow(True)
+    try:
+        gateway.from_infiniband(*[bytes(udp(to_host(family), 2000))] * 2000)
+    finally:
+        gateway.ethernet.set_slow(False)
+    gateway.remove_links()
+    ends = {"source": PEER[family], "destination": HOST[family]}
+    assert_latest(gateway, "ethernet_queue_full", link="eth0", leaving=True, source_mac=None, **ends)
+
+
 def test_what_the_main_thread_drops_is_remembered(gateway, family):
     packet = bytes(udp(to_host(family)))
     gateway.call("SetProofs", proofs=[])
