@@ -11,6 +11,7 @@ type Level = Literal["ok", "skipped", "warning", "problem"]
 class Cause(StrEnum):
     GATEWAY = "gateway"
     LINK_DOWN = "link_down"
+    LINK_SILENT = "link_silent"
     NO_SM = "no_sm"
     MISSING_PARTITION = "missing_partition"
     LIMITED_MEMBER = "limited_member"

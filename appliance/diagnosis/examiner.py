@@ -140,9 +140,8 @@ class Examiner:
         host.mtu, host.mtu_reason = self.mtu_toward(host.host_route, mac) or (None, "")
         if peer and peer.link.bond.primary:
             path, decision = peer.link.paths.record(peer.address.gid), self.gateway.peers.decide(peer)
-            if (
-                decision and decision.is_offered_connected
-            ):  # The limit of the link's datagram mode does not hold for it.
+            # The limit of the link's datagram mode does not hold for a host with a mode of its own.
+            if decision and decision.is_offered_connected:
                 host.links = [replace(self.links[peer.link.name], mtu=peer.link.largest_mtu)]
             host.peer = PeerState(
                 lid=path.dlid if path else None,
@@ -280,6 +279,7 @@ def _link_facts(link: EthernetLink | InfinibandLink | Bridge, sm_answers: dict[i
         name=link.name,
         mtu=link.mtu,
         reason=link.reason,
+        silence=link.silence,
         complaints=tuple(link.problems()),
         gbps=gbps or None,
         vlan=link.config.vlan if isinstance(link, EthernetLink) else None,

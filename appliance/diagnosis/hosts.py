@@ -92,7 +92,7 @@ def _neighbour(about: About, host: HostFacts) -> Iterator[Finding]:
         yield about.ok("neighbour", f"{f'router {router} is ' if router else ''}{host.claimants[0]} on {names}")
     elif host.answers_ping:
         yield about.ok("neighbour", f"known on {names}, though it did not answer {protocol} just now")
-    elif any(link.reason or (link.fabric and not link.fabric.sm_answers) for link in host.links):
+    elif any(link.reason or link.silence or (link.fabric and not link.fabric.sm_answers) for link in host.links):
         yield about.skipped("neighbour", f"no answer to {protocol}, which the fault of its link explains")
     else:
         silence = f"{f'its router {router}' if router else 'it'} does not answer {protocol} on {names}"

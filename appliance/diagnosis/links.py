@@ -10,6 +10,8 @@ from appliance.fabric.port import Port, PortState
 _START_SM = 'start a subnet manager on one node of the fabric: "systemctl start opensm"'
 _COMPLAINTS = {
     "another host has": ("address", Cause.DUPLICATE_ADDRESS),
+    " nothing": ("traffic", Cause.LINK_SILENT),
+    "no longer do": ("traffic", Cause.LINK_SILENT),
     "cannot join group": ("group", Cause.JOIN_REFUSED),
     "another gateway": ("bridge", Cause.BRIDGE_BLOCKED),
     "is blocked": ("bridge", Cause.BRIDGE_BLOCKED),
@@ -55,6 +57,7 @@ class LinkFacts:
     name: str
     mtu: int
     reason: str | None = None  # why it is down
+    silence: str | None = None  # why it counts as dead although it is up
     complaints: tuple[str, ...] = ()  # the link's problems, as `status` shows them
     gbps: float | None = None
     vlan: int | None = None
@@ -65,6 +68,10 @@ class LinkFacts:
 
 def check_link(link: LinkFacts) -> Iterator[Finding]:
     about = About(link.name)
+    if link.silence and not link.reason:  # The subnet manager is not to blame if its answers cannot arrive.
+        yield _carrier(about, link)
+        yield about.problem("traffic", Cause.LINK_SILENT, *cause_and_cure(link.silence))
+        return
     if link.fabric and link.fabric.port.state > PortState.DOWN:
         is_explained = False
         yield _carrier(about, link)

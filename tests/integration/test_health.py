@@ -62,6 +62,7 @@ def test_a_frozen_port_a_dead_router_and_a_taken_address(monitor, lab, gateway, 
         monitor.begin(f"routes: [{{to: default, via: {ROUTER}}}]\n")
         lab.link("freeze", GATEWAY_INFINIBAND.port)
         monitor.turns("degraded", *LINK_DOWN, saying="ib0: port lab0/1 is up, but nothing answers there")
+        assert gateway.ask("Doctor", since="1")["causes"] == ["link_silent"]
         lab.link("thaw", GATEWAY_INFINIBAND.port)
 
         address(hosts, ETHERNET, "delete", f"{ROUTER}/32")

@@ -59,6 +59,7 @@ def test_a_frozen_port_is_dead_even_after_a_restart_but_a_manager_that_alone_is_
 
     gateway.network.deaf.add(FABRIC)
     turns(gateway, "degraded", "LinkDown", "Degraded", saying=f"nothing answers there, not even {inside[4]}")
+    assert gateway.ask("Diagnose", source=outside[4], destination=inside[4])["causes"].count("link_silent") == 1
     gateway.stop_daemon()
     gateway.start_daemon()
     gateway.wait_for(gateway.is_ready, "applianced")

@@ -158,3 +158,10 @@ def test_ipv6_is_closed_though_the_config_places_the_hosts_only_on_the_outside(b
     gateway = boot(LINKS.replace("192.0.2.1/24", "10.9.0.1/24") + "nat: [{from: 10.0.0.0/8, out: eth0}]\n")
     outside, inside, _ = hosts(gateway)
     gateway.is_dropped(outside, tcp(outside[6], inside[6]), "nat_unasked")
+
+
+def test_a_hidden_host_is_told_that_an_outside_neighbour_is_absent(boot, family):
+    gateway = boot(LINKS + 'nat: [{from: 198.51.100.0/24, out: eth0}, {from: "2001:db8:b::/64", out: eth0}]\n')
+    _, inside, _ = hosts(gateway)
+    error = gateway.is_answered(inside, udp(inside[family], {4: "192.0.2.101", 6: "2001:db8:e::101"}[family]))
+    assert (error.kind, gateway.drops()["linux_no_neighbour"]) == ({4: (3, 1), 6: (1, 3)}[family], 1)

@@ -110,13 +110,19 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         ),
         "chain output": chain(
             'oifname @twins icmpv6 type nd-redirect drop comment "it would lead hosts past the firewall"',
+            "oifname @twins goto leaving",
+            # An error about a packet that NAT has translated is first routed to our own address. This chain still sees
+            # that route, although NAT has by now readdressed the error to the real sender.
+            'oifname "lo" ct state related ct status snat goto leaving',
+            declaration=hook("filter", "output", _LAST),
+        ),
+        "chain leaving": chain(
             *(
-                f"oifname @twins {match} {f'counter name {name}' * (name in DROPS)} {logged(name)}"
+                f"{match} {f'counter name {name}' * (name in DROPS)} {logged(name)}"
                 for name, matches in TOLD_BY_ICMP.items()
                 for match in matches
             ),
-            f"oifname @twins {gate.MARK_ACCEPTED}",
-            declaration=hook("filter", "output", _LAST),
+            gate.MARK_ACCEPTED,
         ),
     }
     return items | _filtering_chains(forwarding) if forwarding.chains else items
