@@ -57,13 +57,13 @@ class LinkFacts:
     name: str
     mtu: int
     reason: str | None = None  # why it is down
-    silence: str | None = None  # why it counts as dead although it is up
     complaints: tuple[str, ...] = ()  # the link's problems, as `status` shows them
     gbps: float | None = None
     vlan: int | None = None
     bridge: str | None = None
     is_strict: bool = False
     fabric: FabricFacts | None = None  # set once the link's InfiniBand port is open
+    silence: str | None = None  # why it counts as dead although it is up
 
 
 def check_link(link: LinkFacts) -> Iterator[Finding]:

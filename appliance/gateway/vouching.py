@@ -28,6 +28,7 @@ async def keep_vouching(gateway: Gateway) -> None:
     while True:
         senders = await _find_senders(gateway)
         gateway.resolver.spared = set(senders)
+        gateway.resolver.spared_are_known.set()
         vouched = {key: time for key, time in vouched.items() if now() - time < _REPEAT_AFTER}
         for batch in batched((key for key in senders if key not in vouched), _BATCH, strict=False):
             await _vouch_for(gateway, batch)

@@ -23,6 +23,7 @@ class Resolver:
         # These neighbours must not be probed. Their packets are arriving, and a probe could make them close their
         # connection (see gateway/vouching.py).
         self.spared: set[NeighbourKey] = set()
+        self.spared_are_known = asyncio.Event()
         self._runtime = runtime
         self._dataplane = dataplane
         self._mirror = mirror

@@ -209,6 +209,7 @@ def test_connections_open_on_demand_idle_out_and_are_accepted(rig):
 
 
 def test_a_restarted_daemon_disturbs_nothing(rig):
+    rig.answer_for("eth0", "192.0.2.254")
     rig.config_file.write_text(CONFIG + "routes: [{to: default, via: 192.0.2.254}]\n")
     rig.start()
     rig.add_host(11)

@@ -196,6 +196,7 @@ def test_a_neighbour_without_a_path_does_not_delay_the_sweep(rig):
 
 
 def test_a_twin_that_is_set_down_comes_back_with_its_routes(rig):
+    rig.answer_for("eth0", "192.0.2.254")
     rig.config_file.write_text(CONFIG + "routes: [{to: default, via: 192.0.2.254}]\n")
     rig.start()
     sh("ip link set eth0 down")

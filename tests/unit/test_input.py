@@ -89,6 +89,7 @@ def test_the_rule_with_the_fewest_addresses_wins(spans):
 
 
 def test_a_range_is_one_rule_that_reaches_peers_and_routes(rig):
+    rig.answer_for("eth0", "192.0.2.254")
     rig.config_file.write_text(text := CONFIG + "routes: [{to: default, via: 192.0.2.254}]\n")
     rig.start()
     for number in (11, 21):

@@ -29,6 +29,7 @@ def new(rig):
 
 
 def test_questions_lead_to_a_running_gateway(new):
+    new.answer_for("eth0", "192.0.2.254")
     with Terminal(new.directory, "applianctl setup") as terminal:
         terminal.expect("Ethernet port [0000:00:09.0]: ", "00:0c.0\n")
         terminal.expect("this machine has no 0000:00:0c.0")

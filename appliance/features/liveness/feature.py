@@ -44,6 +44,7 @@ class Watch(SessionHooks):
         gateway, evidence = self._gateway, self._memory.evidence
         for each in evidence.values():
             each.start_over()
+        await gateway.resolver.spared_are_known.wait()
         with closing(Prober(gateway)) as prober:
             async with asyncio.TaskGroup() as tasks:
                 ports, routers = PortWatch(gateway, prober, evidence, tasks), RouterWatch(gateway, prober)
@@ -72,12 +73,12 @@ class Watch(SessionHooks):
                     await asyncio.sleep(_INTERVAL / 2 if is_in_doubt else _INTERVAL)
 
     async def _recent_load(self, is_in_doubt: bool) -> Load:
-        """Returns the load since the last turn, if there is doubt.
+        """Returns the load since the last turn, if there is doubt or some hosts must not be asked.
 
         The call waits while the dataplane is busy, as with opening a port, and so passes no probes.
         """
         old, self._reading = self._reading, None
-        if is_in_doubt:
+        if is_in_doubt or self._gateway.resolver.spared:
             self._reading = await self._gateway.dataplane.call("GetCounters"), now()
         return load_between(old[0], self._reading[0], now() - old[1]) if old and self._reading else Load()
 

@@ -104,7 +104,9 @@ class PortWatch:
             place = watched.link.name, watched.own.slot if watched.own else None
             # While no subnet manager answers, hosts that send on a connection are not asked, and their packets count.
             has_senders = any(twin == watched.link.twinned.name for twin, _ in self._gateway.resolver.spared)
-            if recent.may_lose_probes(place) or (port and has_senders and recent.received.get(place)):
+            if port and has_senders and recent.received.get(place):
+                evidence.acquit()
+            if recent.may_lose_probes(place):
                 evidence.start_over()
             evidence.judge_hosts(now())
         if watched.has_hosts:
