@@ -81,7 +81,8 @@ class TargetFinder:
     async def find(self, words: Sequence[str], may_ask: bool = False) -> Targets:
         """Returns the targets, each with the host's name if it was given by one. If any word names nothing, it refuses.
 
-        With `may_ask`, the subnet manager is asked for missing descriptions, and again before a name is given up.
+        With `may_ask`, the subnet manager is asked for missing descriptions, whether the hosts found still have their
+        names, and again before a name is given up.
         """
         config = self.running.config
         if len(words) > MAX_TARGETS:
@@ -93,6 +94,12 @@ class TargetFinder:
             await self.descriptions.fetch_missing(self.sessions.running()[0])
         names = await self.names()
         found, unknown = await asyncio.to_thread(_find, config, names, words)
+        if may_ask and (named := {each.value for each, name in found.items() if name and isinstance(each, Guid)}):
+            known = self.descriptions.all()
+            await self.descriptions.fetch_again(self.sessions.running()[0], named)
+            if self.descriptions.all() != known:
+                names = await self.names()
+                found, unknown = await asyncio.to_thread(_find, config, names, words)
         if unknown and may_ask:
             await self.descriptions.fetch_oldest(self.sessions.running()[0])
             names = await self.names()

@@ -75,6 +75,18 @@ def _figure_lines(result: Json) -> Iterator[str]:
         yield line
 
 
+def _others_changed(result: Json) -> Iterator[str]:
+    """Names the hosts that change although their target's own MTU does not, as on a link in datagram mode."""
+    changed: defaultdict[int, list[str]] = defaultdict(list)
+    if all(each["before"]["mtu"] == each["after"]["mtu"] for each in result["targets"]):
+        for peer in (
+            peer for peer in result["peers"] if peer["mtu"] and peer["before"]["mtu"] not in {None, peer["mtu"]}
+        ):
+            changed[peer["mtu"]].append([*peer["addresses"], peer["guid"]][0])
+    for mtu, names in changed.items():
+        yield from layout.hanging("  ", f"{_names(names)} change{'s' * (len(names) == 1)} to MTU {mtu}.")
+
+
 def _held_back_lines(result: Json) -> Iterator[str]:
     groups = result["held_back"]
     for group in groups[:_MAX_REASONS]:
@@ -98,6 +110,7 @@ def _change_lines(result: Json) -> Iterator[str]:
     is_explained = any(group["hosts"] == [result["target"]] for group in result["held_back"])
     if result["setting"] == "mode" and result["after"]["reason"] and not is_explained:
         yield from layout.hanging("  ", result["after"]["reason"])
+    yield from _others_changed(result)
     yield from _held_back_lines(result)
     if result["requested"] == "connected" and len(result["peers"]) > 1:
         held = sum(len(group["hosts"]) for group in result["held_back"] if group["mode"] != "connected")

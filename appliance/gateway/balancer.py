@@ -28,8 +28,8 @@ async def keep_balanced(gateway: Gateway) -> None:
 
 
 def _note_overload(gateway: Gateway) -> None:
-    load, overload, before = gateway.load, gateway.overload, set(gateway.overload.steady)
-    overload.observe(load.losses, sum(rate for (_, slot), rate in load.received.items() if slot is None), load.workers)
+    overload, before = gateway.overload, set(gateway.overload.steady)
+    overload.observe(gateway.load.heavy_losses)
     for loss in overload.steady.keys() - before:
         log.warning("overloaded", reason=overload.steady[loss])
     if before and not overload.steady:

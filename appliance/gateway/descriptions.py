@@ -1,7 +1,7 @@
 """Fetches the peers' node descriptions, one at a time so that path queries and joins never queue behind them."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -52,6 +52,9 @@ class Descriptions:
         fetched = {guid: known.expires - known.lifetime for guid, known in self._known.items()}
         peers = (peer for peer in gateway.peers.by_mac.values() if peer.address.guid in fetched)
         await self._catch_up(sorted(peers, key=lambda peer: fetched[peer.address.guid]))
+
+    async def fetch_again(self, gateway: Gateway, guids: Container[int]) -> None:
+        await self._catch_up(peer for peer in gateway.peers.by_mac.values() if peer.address.guid in guids)
 
     async def _catch_up(self, peers: Iterable[Peer]) -> None:
         """A command is waiting, so this stops after a few seconds."""

@@ -4,14 +4,19 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_network
+from typing import Any
 
+from appliance.core.addresses import IPInterface, IPNetwork
 from appliance.core.errors import Refused, listed
 from appliance.core.logs import log
 from appliance.core.timers import wait_for
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.reconcile import Reconciler
+from appliance.links.link import Link
 from appliance.linux import base_rules, sysctl, twins, vrfs
+from appliance.linux.mirror import AddressState
 from appliance.linux.route_writing import PROTOCOL
+from appliance.policy.routes import RouteType
 from appliance.runtime.running import RunningConfig
 
 _INTERVAL = 2.0
@@ -34,6 +39,10 @@ async def keep_restored(gateway: Gateway, reconciler: Reconciler, running: Runni
             if found := await _find_drift(gateway, reconciler, with_routes, catches_up=True):
                 log.warning("restoring what was changed or removed by hand", what=found)
                 gateway.runtime.counters["settings_restored"] += 1
+                for link, address in list(_unrouted(gateway)):
+                    table = (reconciler.tables or {}).get(link.config.vrf or "")
+                    with suppress(Refused):  # The next look says so.
+                        await gateway.runtime.kernel.run(twins.add_routes_of, link.index or 0, address, table)
                 await reconciler.restore(running.config)
                 found = await _find_drift(gateway, reconciler, with_routes=True, catches_up=True)
             gateway.unrestored = found
@@ -64,6 +73,7 @@ async def _find_drift(
     for hooks in gateway.hooks:
         found += hooks.find_drift()
     found += _missing_addresses(gateway)
+    found += (f"the routes to {address} and its subnet on {link.name}" for link, address in _unrouted(gateway))
     if with_routes and not reconciler.route_problems:  # Routes that Linux has refused are tried again anyway.
         found += await _missing_routes(gateway)
     found = list(dict.fromkeys(found))
@@ -75,6 +85,22 @@ def _missing_addresses(gateway: Gateway) -> Iterator[str]:
         if link.twin and (present := gateway.mirror.addresses.get(name)) is not None:
             wanted = *link.twin.possible_addresses, *gateway.config.pool_on(name, gateway.held_pools)
             yield from (f"the address {each} of {name}" for each in wanted if each not in present)
+
+
+def _unrouted(gateway: Gateway) -> Iterator[tuple[Link[Any], IPInterface]]:
+    """Yields the addresses that lack a route which Linux made for them."""
+
+    def has_route(link: Link[Any], to: IPNetwork, kind: RouteType) -> bool:
+        routes = gateway.mirror.route_mirror.candidates(link.config.vrf, to)
+        return any(each.type is kind and link.index in each.interfaces for each in routes)
+
+    for name, link in gateway.links_and_bridges.items():
+        states = gateway.mirror.addresses.get(name, {})
+        for address in link.twin.addresses if link.twin else ():
+            if states.get(address) is AddressState.USABLE and not (address.version == 6 and address.is_link_local):
+                has_subnet = address.network.num_addresses == 1 or has_route(link, address.network, RouteType.FORWARD)
+                if not (has_subnet and has_route(link, ip_network(address.ip), RouteType.LOCAL)):
+                    yield link, address
 
 
 async def _missing_routes(gateway: Gateway) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from appliance.core.varlink import Json
-from appliance.policy.overload import QUEUE_DROPS, Loss
+from appliance.policy.overload import QUEUE_DROPS, Loss, heavy_losses
 from appliance.policy.relief import WorkerLoad
 
 type Place = tuple[str, int | None]  # a link, and a port's slot or None for the whole link
@@ -19,12 +19,11 @@ class Load:
     ports: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
     # These two are in packets per second.
     received: dict[Place, float] = field(default_factory=dict)
-    losses: dict[Loss, float] = field(default_factory=dict)
+    heavy_losses: dict[Loss, float] = field(default_factory=dict)
 
     def may_lose_probes(self, place: Place) -> bool:
-        """Returns whether packets pour in there while we lose some, so that an unanswered probe proves nothing."""
-        is_losing = any(self.losses.values()) or any(each.is_overloaded for each in self.workers)
-        return is_losing and self.received.get(place, 0) >= _TRICKLE
+        """Returns whether packets pour in there during overload, so that an unanswered probe proves nothing."""
+        return bool(self.heavy_losses) and self.received.get(place, 0) >= _TRICKLE
 
 
 def load_between(old: Json, new: Json, seconds: float) -> Load:
@@ -48,4 +47,5 @@ def load_between(old: Json, new: Json, seconds: float) -> Load:
     losses = {Loss(name): rate(old["drops"], new["drops"], name) for name in QUEUE_DROPS}
     losses |= {Loss("rx_missed", name): rate(*pair, "rx_missed") for name, pair in links.items()}
     bits = {key: (round(8 * rate(*x, "rx_bytes")), round(8 * rate(*x, "tx_bytes"))) for key, x in ports.items()}
-    return Load(workers, bits, received, losses)
+    total = sum(received[name, None] for name in links)
+    return Load(workers, bits, received, heavy_losses(losses, total, workers))

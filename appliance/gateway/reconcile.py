@@ -46,7 +46,7 @@ class Reconciler:
         self.route_problems: list[str] = []
         self._published: Config | None = None
         self._ports: object = None
-        self._tables: dict[str, int] | None = None  # the routing table of each VRF
+        self.tables: dict[str, int] | None = None  # the routing table of each VRF
 
     def inherit_links(self, config: Config) -> None:
         """Takes over the links that the dataplane already has, so that their events can be handled from the start."""
@@ -130,7 +130,7 @@ class Reconciler:
         gateway, config = self._gateway, self.plan.config
         gateway.config, names = config, {link.name for link in config.twinned}
         if thorough:
-            self._routed = self._published = self._ports = self._tables = None
+            self._routed = self._published = self._ports = self.tables = None
             if config.links:  # A gateway without links leaves the machine's network settings alone.
                 await asyncio.to_thread(sysctl.prepare_system)
         self._problems = []
@@ -199,19 +199,21 @@ class Reconciler:
     async def _find_management(self, config: Config, _: set[str]) -> None:
         interface = await asyncio.to_thread(self._runtime.nics.find_interface, config.management_port)
         self._gateway.management_index = interface[1] if interface else None
+        if interface:
+            await asyncio.to_thread(sysctl.prepare_management, interface[0])
         self._gateway.mirror.route_mirror.set_management(self._gateway.management_index)
 
     async def _set_up_vrfs(self, config: Config, _: set[str]) -> None:
-        if self._tables is None or self._tables.keys() != config.vrfs:
-            self._tables = None
-            self._tables = await self._runtime.kernel.run(vrfs.set_up_vrfs, config.vrfs)
+        if self.tables is None or self.tables.keys() != config.vrfs:
+            self.tables = None
+            self.tables = await self._runtime.kernel.run(vrfs.set_up_vrfs, config.vrfs)
 
             def restore_policy_rules() -> None:
                 base_rules.restore(has_vrfs=bool(config.vrfs))
 
             if config.links:
                 await self._runtime.kernel.run_aside(restore_policy_rules)
-        self._gateway.mirror.route_mirror.set_vrfs(self._tables, {link.name: link.vrf for link in config.twinned})
+        self._gateway.mirror.route_mirror.set_vrfs(self.tables, {link.name: link.vrf for link in config.twinned})
 
     async def _remove_unwanted(self, config: Config, names: set[str]) -> None:
         gateway = self._gateway
@@ -282,7 +284,7 @@ class Reconciler:
         # by itself when their link loses an address, or loses IPv6 to an MTU below 1280. No other change of MTU
         # matters.
         links = [(link.addresses, (link.mtu or MIN_IPV6_MTU) < MIN_IPV6_MTU) for link in config.links]
-        tables = self._tables or {}
+        tables = self.tables or {}
         wanted = config.routes, indexes, tables, (links, config.bridges) if config.routes else None
 
         def install_routes() -> list[str]:

@@ -17,7 +17,7 @@ _FRA_L3MDEV = 19
 _OF_VRF = "the VRF's table"
 # Each rule's priority, and the attribute that names its table.
 _RULES = {
-    "the table local": (0, number(FRA_TABLE, 255)),
+    "the table local": (0, number(FRA_TABLE, routes.LOCAL_TABLE)),
     _OF_VRF: (1000, rtnetlink.attribute(_FRA_L3MDEV, b"\1")),
     "the table main": (32766, number(FRA_TABLE, routes.MAIN_TABLE)),
 }

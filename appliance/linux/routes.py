@@ -44,7 +44,7 @@ _NETWORKS: dict[int, type[IPv4Network | IPv6Network]] = {socket.AF_INET: IPv4Net
 _SPECIAL_FIRST_BYTES = {bytes([first]) for first in (0, 127, *range(224, 256))}
 MAIN_TABLE = 254
 STEERING_TABLE = 7298  # see steering.py
-_DEFAULT_TABLE, _LOCAL_TABLE = 253, 255
+_DEFAULT_TABLE, LOCAL_TABLE = 253, 255
 _RTM_F_CLONED = 0x200
 _RTNH_F_DEAD = 1
 _TYPES = {
@@ -123,7 +123,7 @@ def parse_route(body: bytes, objects: NextHopObjects) -> KernelRoute | None:
     table, kind, condition = _number(found[RTA_TABLE]), _TYPES.get(type_code), None
     if table == _DEFAULT_TABLE:
         table, condition = MAIN_TABLE, "is in the table default"
-    elif table == _LOCAL_TABLE:
+    elif table == LOCAL_TABLE:
         table = MAIN_TABLE
     elif table not in {MAIN_TABLE, STEERING_TABLE} and table not in vrfs.TABLES:
         return None

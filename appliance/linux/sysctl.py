@@ -81,6 +81,13 @@ def prepare_twin(twin: str) -> None:
         _write(name.format(twin), value)
 
 
+def prepare_management(interface: str) -> None:
+    """Linux would otherwise answer there for the links' addresses, and draw their traffic if they share a segment."""
+    with suppress(FileNotFoundError):
+        if (_NET / f"ipv4/conf/{interface}/arp_ignore").read_text().strip() == "0":
+            _write(f"ipv4/conf/{interface}/arp_ignore", 1)
+
+
 def keep_neighbours_without_carrier(twin: str) -> None:
     for name, value in _BRIDGE.items():
         _write(name.format(twin), value)

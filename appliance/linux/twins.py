@@ -11,6 +11,7 @@ import socket
 import struct
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv6Interface, ip_interface
 from pathlib import Path
@@ -26,6 +27,7 @@ from appliance.core.addresses import IPInterface
 from appliance.core.errors import END_KERNEL_IPOIB, Refused
 from appliance.linux import rtnetlink, sysctl
 from appliance.linux.kernel import Netlink
+from appliance.linux.routes import LOCAL_TABLE, MAIN_TABLE
 from appliance.linux.vrfs import index_of_vrf
 
 ALIAS = "appliance twin"
@@ -234,6 +236,20 @@ def add_again(netlink: Netlink, index: int, address: IPInterface) -> None:
     """Makes Linux check anew an IPv6 address that it has found to be a duplicate, which it never does by itself."""
     for command in "del", "add":
         netlink.addr(command, index=index, address=str(address.ip), prefixlen=address.network.prefixlen)
+
+
+def add_routes_of(netlink: Netlink, index: int, address: IPInterface, table: int | None) -> None:
+    """Puts back the routes that Linux made for an address, to itself and to its subnet. `table` is that of its VRF."""
+    if address.version == 6:
+        add_again(netlink, index, address)
+        return
+    common = {"oif": index, "proto": "kernel", "prefsrc": str(address.ip)}
+    routes = [{"dst": f"{address.ip}/32", "type": "local", "scope": "host", "table": table or LOCAL_TABLE}]
+    if address.network.prefixlen < 32:
+        routes.append({"dst": str(address.network), "scope": "link", "table": table or MAIN_TABLE})
+    for route in routes:
+        with suppress(NetlinkError):  # It is still there.
+            netlink.route("add", **common, **route)
 
 
 def remove_twin(netlink: Netlink, name: str) -> None:

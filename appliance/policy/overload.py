@@ -36,17 +36,21 @@ def _explain(loss: Loss, rate: float) -> str:
     return f"{rate:.0f} packets a second are lost as {loss.counter}, because {cause}"
 
 
+def heavy_losses(losses: Mapping[Loss, float], received: float, workers: Sequence[WorkerLoad]) -> dict[Loss, float]:
+    """Returns the losses that count as overload. `losses` and `received` are in packets a second."""
+    found = {loss: rate for loss, rate in losses.items() if rate >= max(LEAST_RATE, LEAST_SHARE * received)}
+    # An adapter discards the datagrams for which a worker has no buffer, and tells us of none.
+    behind = (number for number, each in enumerate(workers) if each.busy > OVERLOADED and each.late > _ALWAYS_LATE)
+    return found | {Loss("behind", str(number)): 0 for number in behind}
+
+
 class Overload:
     def __init__(self) -> None:
         self.steady: dict[Loss, str] = {}  # each steady loss, and its explanation
         self._readings: deque[set[Loss]] = deque(maxlen=_READINGS)
 
-    def observe(self, losses: Mapping[Loss, float], received: float, workers: Sequence[WorkerLoad]) -> None:
-        """Takes a reading. `losses` and `received` are in packets a second."""
-        found = {loss: rate for loss, rate in losses.items() if rate >= max(LEAST_RATE, LEAST_SHARE * received)}
-        # An adapter discards the datagrams for which a worker has no buffer, and tells us of none.
-        behind = (number for number, each in enumerate(workers) if each.busy > OVERLOADED and each.late > _ALWAYS_LATE)
-        found |= {Loss("behind", str(number)): 0 for number in behind}
+    def observe(self, found: Mapping[Loss, float]) -> None:
+        """Takes a reading of the heavy losses."""
         self._readings.append(set(found))
         for loss in found.keys() | self.steady.keys():
             count = sum(loss in each for each in self._readings)

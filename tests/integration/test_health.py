@@ -172,6 +172,22 @@ def test_faults_that_stop_no_traffic_are_no_problem(monitor, lab, gateway, hosts
 
 
 @slow
+def test_with_our_own_manager_a_frozen_port_is_dead_but_hosts_that_are_off_do_not_count(monitor, lab, gateway, manager):
+    manager.stop()
+    gateway.apply(gateway.first_config + "subnet_manager: {mtu: 2048}\n")
+    wait_until(lambda: "master" in str(gateway.status()["subnet_manager"]), "our manager to take over", timeout=240)
+    monitor.begin("subnet_manager: {mtu: 2048}\n")
+    lab.link("freeze", GATEWAY_INFINIBAND.port)
+    monitor.turns("degraded", *LINK_DOWN, saying="nothing answers there")
+    lab.link("thaw", GATEWAY_INFINIBAND.port)
+    monitor.recovers()
+    for host in CONNECTED, DATAGRAM, ENHANCED:
+        lab.link("down", host.port)
+    wait_until(lambda: "0x02" not in gateway.guest.run("cat /run/appliance/witnesses.json"), "the hosts to be gone")
+    monitor.turns("ok")
+
+
+@slow
 def test_a_failed_adapter_is_reported_until_it_is_open_again(monitor, gateway):
     monitor.begin()
     known = gateway.ask("ListEvents")[-1]["id"]

@@ -187,6 +187,9 @@ BY_HAND = {
     "ip -6 address flush dev ib0": "the address 2001:db8:b::1/64 of ib0",
     "ip route delete default": "the route to 0.0.0.0/0",
     "ip route delete 203.0.113.0/24 metric 200": "the route to 203.0.113.0/24",
+    "ip route flush dev eth0": "the routes to 192.0.2.1/24 and its subnet on eth0",
+    "ip route delete local 198.51.100.1 table local": "the routes to 198.51.100.1/24",
+    "ip route delete 2001:db8:b::/64": "the routes to 2001:db8:b::1/64",
     "ip -6 route delete default": "the route to ::/0",
     "sysctl net.ipv4.conf.eth0.forwarding=0": "the sysctl net/ipv4/conf/eth0/forwarding",
     "sysctl net.ipv6.conf.all.forwarding=0": "forwarding",
@@ -198,8 +201,8 @@ BY_HAND = {
 
 def test_what_is_removed_by_hand_comes_back_with_an_event(boot):
     def state():
-        tables = "ip -brief address; ip route; ip -6 route; ip rule | grep main; ip -oneline link | cut -d' ' -f2,5"
-        return sorted(sh(f"{tables}; sysctl -ar 'forwarding$'").split())
+        tables = "ip -brief address; ip route show table all | grep -v fe80::; ip rule | grep main"
+        return sorted(sh(f"{tables}; ip -oneline link | cut -d' ' -f2,5; sysctl -ar 'forwarding$'").split())
 
     backups = "".join(f"  - {{to: 203.0.113.0/24, via: {ROUTER[4]}, metric: {each}}}\n" for each in (100, 200))
     gateway = boot(LINKS + ROUTES + backups + "firewall: {outbound_only: ib0}\n")
@@ -225,7 +228,8 @@ def test_what_a_vrf_needs_comes_back_too(boot):
     gateway = boot(LINKS.replace("vlan: 7,", "vlan: 7, vrf: red,"))
     turns(gateway, "ok")
     before = state()
-    commands = "rule delete priority 1000", "link set eth1 nomaster", "route delete default vrf red", "link delete red"
+    commands = ["rule delete priority 1000", "link set eth1 nomaster", "route delete default vrf red"]
+    commands += "route flush dev eth1 vrf red", "link delete red"
     for command in commands:
         sh(f"ip {command}")
         gateway.wait_for(lambda: state() == before, f"Linux to be as before ip {command}")

@@ -11,12 +11,12 @@ from appliance.features.liveness.ear import parse
 from appliance.features.liveness.evidence import MOST_WITNESSES, Evidence, Verdict
 from appliance.linux import frames, solicit
 from appliance.linux.announce import announcement
-from appliance.policy.overload import Loss, Overload
+from appliance.policy.overload import Loss, Overload, heavy_losses
 from appliance.policy.relief import WorkerLoad
 from tests.support.daemon.fabric import further_port, gid, path_to
 from tests.support.daemon.rig import CONFIG, mac
 from tests.support.daemon.stand_ins import Fabric
-from tests.support.system import add_cpus, eventually
+from tests.support.system import add_cpus, eventually, sh
 
 
 class Port:
@@ -124,7 +124,7 @@ def test_only_a_reply_counts_as_an_answer_and_no_cut_frame_is_misread():
 def test_only_steady_and_large_loss_is_overload():
     def after(*rates, received=10_000):
         for rate in rates:
-            overload.observe({Loss("ib_queue_full"): rate}, received, [WorkerLoad(1.0, 0.9)])
+            overload.observe(heavy_losses({Loss("ib_queue_full"): rate}, received, [WorkerLoad(1.0, 0.9)]))
         return list(overload.steady.values())
 
     overload = Overload()
@@ -132,7 +132,7 @@ def test_only_steady_and_large_loss_is_overload():
     assert after(500, 500, 0, 500, 500)[0].startswith("500 packets a second are lost as ib_queue_full, because an Inf")
     assert (len(after(0, 0, 0)), after(0)) == (1, [])
     for _ in range(4):
-        overload.observe({}, 0, [WorkerLoad(0.1, 0), WorkerLoad(1.0, 1.0)])
+        overload.observe(heavy_losses({}, 0, [WorkerLoad(0.1, 0), WorkerLoad(1.0, 1.0)]))
     assert after(0)[0].startswith("worker 1 never catches up")
 
 
@@ -209,13 +209,40 @@ def test_a_manager_that_answers_does_not_excuse_all_its_hosts(rig):
     rig.wait_out(lambda: not problems(rig))
 
 
-def test_our_own_manager_is_no_witness(rig):
-    start(rig, CONFIG)
-    rig.ports = [replace(rig.ports[0], sm_lid=rig.ports[0].lid)]
+def manage_on_the_first_port(rig):
+    rig.ports = [replace(port, sm_lid=rig.ports[0].lid) for port in rig.ports]
     rig.emit("port_changed", device="mlx5_0", port=1, reason="sm_change")
     eventually(lambda: rig.json("links")[1]["sm_lid"] == 1)
+
+
+def test_our_own_manager_is_no_witness_and_hosts_count_as_gone_only_if_it_sees_the_switch(rig):
+    start(rig, CONFIG)
+    manage_on_the_first_port(rig)
+    administrator = rig.fabrics["mlx5_0/1"].administrator
     rig.dataplane.answering.clear()
+    administrator.is_isolated = True
+    administrator.paths.clear()
     rig.wait_out(lambda: rig.json("links")[1]["state"] == "down")
+    wait_out(rig, 10)
+    assert rig.json("links")[1]["state"] == "down"
+    administrator.is_isolated = False
+    rig.wait_out(lambda: not problems(rig))
+
+
+@pytest.mark.parametrize("bond", ["balance", "active-backup"])
+def test_a_port_through_which_another_hears_our_manager_is_not_left_for_its_silent_hosts(rig, bond):
+    start(rig, CONFIG + PORTS % bond, 2)
+    manage_on_the_first_port(rig)
+    rig.dataplane.answering.clear()
+    wait_out(rig, 10)
+    assert rig.calls("ClearFabric") == []
+
+
+def test_a_frozen_backup_is_noticed_beside_our_own_manager(rig):
+    start(rig, CONFIG + PORTS % "active-backup", 2)
+    manage_on_the_first_port(rig)
+    freeze(rig, 1)
+    rig.wait_out(lambda: states(rig) == ["active", "silent"])
 
 
 @pytest.mark.parametrize("hosts", [HOSTS, ()], ids=["with hosts", "empty"])
@@ -273,6 +300,35 @@ def test_an_ethernet_bond_tries_its_next_port(rig):
     rig.emit("link_changed", link="eth0")
     rig.wait_out(lambda: "passed nothing" not in problems(rig))
 
+    states[0] = "waiting"
+    rig.emit("link_changed", link="eth0")
+    rig.dataplane.answering.clear()
+    wait_out(rig, 30)
+    assert len(rig.calls("UseNextPort")) == 1 + 2, "it pauses once both have been tried in vain"
+
+
+def test_other_hosts_are_asked_before_the_link_is_called_dead(rig):
+    rig.start()
+    addresses = [f"192.0.2.{number}" for number in range(10, 60)]
+    rig.answer_for("eth0", *addresses)
+    for address in addresses:
+        rig.emit("neighbour_wanted", link="eth0", address=address)
+    eventually(lambda: len(rig.dataplane.neighbours) == len(addresses))
+    wait_out(rig, 3)
+    gone = (rig.directory / "witnesses.json").read_text()
+    assert gone.count("06:00") == MOST_WITNESSES
+    rig.dataplane.is_cut_off = lambda host: host in gone
+    wait_out(rig, 10)
+    assert verdicts(rig) == 0
+
+
+def test_a_little_loss_excuses_no_silence(rig):
+    rig.start()
+    meet_on_ethernet(rig)
+    rig.dataplane.share_lost, rig.dataplane.flooded_since = 0.005, rig.on_loop(now)
+    rig.dataplane.answering.clear()
+    rig.wait_out(lambda: "nothing answers there" in problems(rig))
+
 
 def meet_on_ethernet(rig):
     rig.answer_for("eth0", "192.0.2.10")
@@ -298,3 +354,12 @@ def test_a_link_that_is_given_another_subnet_expects_none_of_its_former_hosts(ri
     rig.wait_out(lambda: problems(rig))
     assert (rig.apply(CONFIG + "mss: off\n").exit_code, rig.json("status")["health"]) == (0, "degraded")
     assert (rig.apply(CONFIG.replace("192.0.2.1", "203.0.113.1")).exit_code, problems(rig)) == (0, "")
+
+
+def test_another_interface_of_this_machine_is_named_and_the_management_port_answers_for_no_link(rig):
+    sh(f"ip tuntap add ens10 mode tap; ip link set ens10 address {mac(1)}")
+    rig.answer_for("eth0", "192.0.2.1")
+    rig.start(healthy=False)
+    rig.wait_out(lambda: f'192.0.2.1: {mac(1)} "our own ens10, which lacks arp_ignore=1"' in problems(rig))
+    assert rig.apply(CONFIG + "management: {port: ens10}\n").exit_code == 0
+    assert sh("sysctl -n net.ipv4.conf.ens10.arp_ignore") == "1\n"

@@ -395,3 +395,16 @@ def test_a_config_that_undoes_many_settings_lists_a_few(gateway):
     assert len(changes(gateway)[0]) < 220
     warnings = gateway.json(f"config diff {gateway.directory}/new.yaml")["warnings"]
     assert (len(warnings), warnings[-1]) == (21, "it also undoes 80 more such settings")
+
+
+def test_a_name_that_has_passed_to_another_node_changes_that_node(gateway):
+    run(gateway, "set-mtu gpu003 1500 --dry-run")
+    gateway.fabric.administrator.descriptions |= {guid(13): b"gpu003 HCA-1", guid(14): b"gpu002 HCA-1"}
+    run(gateway, "set-mtu gpu003 1500")
+    assert (gateway.mtus(13)[0], gateway.mtus(14)[0]) == (1500, 65520)
+
+
+def test_hosts_that_change_although_their_link_does_not_are_named(gateway):
+    apply(gateway, DATAGRAM)
+    run(gateway, "set-mode gpu003 connected")
+    assert "198.51.100.14 changes to MTU 4000." in run(gateway, "set-mtu ib0 4000")

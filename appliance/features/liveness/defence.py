@@ -15,7 +15,7 @@ from appliance.features.liveness.ear import Heard
 from appliance.features.liveness.prober import Prober
 from appliance.gateway.gateway import Gateway
 from appliance.linux.mirror import AddressState, NeighbourKey
-from appliance.linux.twins import add_again
+from appliance.linux.twins import add_again, read_interfaces
 
 # So many addresses of a link are probed in each search. The link's own come first, and a NAT pool's take turns.
 _PER_SEARCH, _OF_POOL = 8, 4
@@ -110,14 +110,16 @@ class Defence:
         return f"our partner {name}" if claim.is_partner else f'{name} "{description}"' if description else name
 
     def _describe(self, claim: Claim) -> None:
-        peer = self._gateway.peers.by_mac.get(claim.mac or "")
-        if peer is None or (port := peer.link.port) is None or peer.mac in self._descriptions:
-            return
-        self._descriptions[peer.mac] = None
+        if claim.mac and claim.mac not in self._descriptions:
+            self._descriptions[claim.mac] = None
+            self._tasks.create_task(self._fetch_description(claim.mac))
 
-        async def fetch() -> None:
-            with suppress(TimeoutError):
-                record = await self._gateway.runtime.inquiries.ask(port, NodeQuery(peer.address.guid), NodeRecord)
-                self._descriptions[peer.mac] = record.description if record else None
-
-        self._tasks.create_task(fetch())
+    async def _fetch_description(self, mac: str) -> None:
+        runtime, peer = self._gateway.runtime, self._gateway.peers.by_mac.get(mac)
+        with suppress(TimeoutError, Refused):
+            if peer is None:
+                own = (each for each in (await runtime.kernel.run_aside(read_interfaces)).values() if each.mac == mac)
+                self._descriptions[mac] = next((f"our own {each.name}, which lacks arp_ignore=1" for each in own), None)
+            elif port := peer.link.port:
+                record = await runtime.inquiries.ask(port, NodeQuery(peer.address.guid), NodeRecord)
+                self._descriptions[mac] = record.description if record else None

@@ -11,8 +11,8 @@ from ipaddress import collapse_addresses, ip_address
 from appliance.capture.filters import compile_filter
 from appliance.core.addresses import IPAddress
 
-# So many frames of each IP version are read in one turn. Linux keeps about as many, and drops the rest of a flood.
-MOST_FRAMES = 256
+# Linux keeps fewer frames in this many bytes than are read in one turn, so a flood leaves no stale answers behind.
+_BUFFER, _MOST_FRAMES = 96 * 1024, 512
 # A longer filter would not fit Linux's limit. Claims to further addresses are found by their answers to our probes.
 _MOST_FILTERED = 64
 _ETHERTYPES = {4: 0x0806, 6: 0x86DD}
@@ -78,6 +78,7 @@ class Ear:
             channel.setsockopt(
                 socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(steps), ctypes.addressof(program))
             )
+            channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER)
             channel.bind((self._twin, _ETHERTYPES[version]))
         self._own = own
 
@@ -85,7 +86,7 @@ class Ear:
         found = []
         for channel in self._sockets.values():
             with suppress(OSError):  # Nothing more is waiting, or the twin is down.
-                for _ in range(MOST_FRAMES):
+                for _ in range(_MOST_FRAMES):
                     found.append(parse(channel.recv(128)))
         return list(filter(None, found))
 

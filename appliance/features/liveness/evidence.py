@@ -43,6 +43,7 @@ class Evidence:
         self._rounds = 0  # the rounds of probes since a witness last answered
         self._first_round = math.inf
         self._manager_heard = -math.inf
+        self._own_manager_heard = -math.inf
         self._outdone_since = math.inf
 
     @property
@@ -58,6 +59,17 @@ class Evidence:
 
     def hears_manager(self, now: float) -> bool:
         return now - self._manager_heard < _MANAGER_LAG
+
+    def shows_a_manager(self, now: float) -> bool:
+        """Returns whether any port of the fabric should hear a subnet manager.
+
+        The answers of one that runs on this port show that only while hosts answer here too.
+        """
+        is_reachable = now - self._own_manager_heard < _MANAGER_LAG and bool(self.witnesses) and not self.is_in_doubt
+        return is_reachable or self.hears_manager(now)
+
+    def on_own_manager(self, now: float) -> None:
+        self._own_manager_heard = now
 
     def add(self, name: str, witness: Witness) -> None:
         self.witnesses[name] = witness

@@ -7,7 +7,8 @@ from ipaddress import ip_interface
 from appliance.core.addresses import IPAddress
 from appliance.core.errors import Refused
 from appliance.core.timers import now
-from appliance.fabric.sa.records import PathRecord, find_path
+from appliance.fabric.sa.links import LinkQuery, LinkRecord
+from appliance.fabric.sa.records import PathRecord, Query, find_path
 from appliance.features.liveness.ear import Heard
 from appliance.features.liveness.evidence import Evidence, Verdict
 from appliance.features.liveness.prober import Prober
@@ -88,7 +89,7 @@ class PortWatch:
                 # A port without hosts is judged by comparing it with the others.
                 compares = len(ports) > 1 and any(each.evidence.is_in_doubt or not each.has_hosts for each in ports)
                 for each in ports:
-                    self._probe(each, compares)
+                    self._probe(each, ports, compares)
 
     def _follow_seats(self, link: InfinibandLink, ports: list[Watched]) -> None:
         for each in ports if len(ports) > 1 else ():
@@ -116,9 +117,9 @@ class PortWatch:
                 evidence.acquit()
         elif port:
             others = (each for each in ports if each.port and each.port.sm_lid == port.sm_lid)
-            evidence.judge_manager(any(each.evidence.hears_manager(now()) for each in others), now())
+            evidence.judge_manager(any(each.evidence.shows_a_manager(now()) for each in others), now())
 
-    def _probe(self, watched: Watched, compares: bool) -> None:
+    def _probe(self, watched: Watched, ports: list[Watched], compares: bool) -> None:
         evidence, twin, spared = watched.evidence, watched.link.twinned.name, self._gateway.resolver.spared
         among = {
             name: each
@@ -131,9 +132,9 @@ class PortWatch:
         if watched.port and (is_in_doubt or compares):
             for name in asked if is_in_doubt and asked else (None,):
                 self._gateway.runtime.counters["probes_sent"] += 1
-                self._tasks.create_task(self._ask_manager(watched, name))
+                self._tasks.create_task(self._ask_manager(watched, ports, name))
 
-    async def _ask_manager(self, watched: Watched, host: str | None) -> None:
+    async def _ask_manager(self, watched: Watched, ports: list[Watched], host: str | None) -> None:
         """Asks whether a silent host is still on the fabric, or else only whether the subnet manager answers."""
         port, inquiries = watched.port, self._gateway.runtime.inquiries
         broadcast = watched.own.broadcast if watched.own else None
@@ -141,7 +142,20 @@ class PortWatch:
         with suppress(TimeoutError):
             if not (host and broadcast):
                 await inquiries.test_for_life(port)
-            elif not await inquiries.ask(port, find_path(gid_of(host, port), port.gid, broadcast), PathRecord):
+            elif await self._has_gone(watched, find_path(gid_of(host, port), port.gid, broadcast)):
                 watched.evidence.on_gone(host)
-            if not watched.is_manager:
-                watched.evidence.on_manager(now())
+            if watched.is_manager:
+                watched.evidence.on_own_manager(now())
+                return
+            # If the manager runs on another port of the link, its answer has passed both cables.
+            for each in ports:
+                if each is watched or (each.is_manager and each.port and each.port.sm_lid == port.sm_lid):
+                    each.evidence.on_manager(now())
+
+    async def _has_gone(self, watched: Watched, path_query: Query) -> bool:
+        port, inquiries = watched.port, self._gateway.runtime.inquiries
+        assert port
+        if await inquiries.ask(port, path_query, PathRecord):
+            return False
+        # A manager on this port loses every host when the cable passes nothing, and the switch with them.
+        return not watched.is_manager or await inquiries.ask(port, LinkQuery(port.lid), LinkRecord) is not None

@@ -2,6 +2,7 @@
 
 import random
 
+from appliance.core.timers import now
 from appliance.features.liveness.evidence import FEW, Evidence
 from appliance.features.liveness.prober import Prober
 from appliance.features.liveness.watched import Place, Watched, ethernet_of, place_of, watched_ports
@@ -9,12 +10,16 @@ from appliance.gateway.gateway import Gateway
 from appliance.linux.mirror import NeighbourKey
 
 _CANDIDATES = 32
+# The witnesses may all have been switched off together, so other hosts are asked well before the port is called dead.
+_ALL_IN_DOUBT_AFTER = 0.75
 
 
 def _room_at(watched: Watched) -> int:
     # A host may need the subnet manager to answer a first probe, and be cut off if there is none.
     if not watched.carries or (watched.own and not (watched.own.subnet and watched.own.subnet.is_answered)):
         return 0
+    if watched.evidence.is_silent_since(now() - _ALL_IN_DOUBT_AFTER):
+        return FEW
     return max(0, FEW - sum(host.misses <= 1 for host in watched.evidence.hosts))
 
 

@@ -13,6 +13,8 @@ from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
 
 _CURE = "check the cable and the switch port"
+# Once every NIC of a bond has been tried in vain, the hosts are the likelier cause.
+_PAUSE_AFTER_ROUND = 60.0
 
 
 def _complaint(watched: Watched) -> str | None:
@@ -37,6 +39,7 @@ class Verdicts:
         self._logged: dict[Place, Verdict] = {}
         # These are the NIC that each Ethernet bond has last left, by its slot, and when.
         self._left: dict[str, tuple[int, float]] = {}
+        self._tries: dict[str, tuple[int, float]] = {}  # how often each has changed NICs in vain, and when last
 
     def forget(self, link: EthernetLink | InfinibandLink) -> None:
         self._left.pop((link.attached or {}).get("device", ""), None)
@@ -95,16 +98,16 @@ class Verdicts:
             for each in self._gateway.links.values()
             if isinstance(each, EthernetLink) and (each.attached or {}).get("device") == device
         )
-        states, (_, left_at) = list(link.port_states.values()), self._left.get(device, (0, -math.inf))
-        if (
-            link.silence
-            and {"active", "backup"} <= {*states}
-            and now() - left_at > DEAD_AFTER
-            and all(each.verdict is Verdict.DEAD for each in sharing if each and each.hosts)
-        ):
+        verdicts = {each.verdict for each in sharing if each and each.hosts}
+        if verdicts != {Verdict.DEAD}:
+            self._tries.pop(device, None)
+            return
+        states, (tries, tried_at) = list(link.port_states.values()), self._tries.get(device, (0, -math.inf))
+        pause = DEAD_AFTER if tries < len(states) else _PAUSE_AFTER_ROUND
+        if link.silence and {"active", "backup"} <= {*states} and now() - tried_at > pause:
             slot = states.index("active")
             log.warning("leaving a port that passes nothing", link=link.name, port=str(link.config.ports[slot]))
-            self._left[device] = slot, now()
+            self._left[device], self._tries[device] = (slot, now()), (tries + 1, now())
             self._gateway.dataplane.post("UseNextPort", link=link.name)
 
     def _left_slot(self, link: EthernetLink) -> int | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from appliance.core.addresses import Gid
 from appliance.fabric.mad import Header, MadClass, Method, pack_mad, unpack_mad
 from appliance.fabric.port import Port, PortState
+from appliance.fabric.sa.links import LinkRecord
 from appliance.fabric.sa.nodes import NodeRecord
 from appliance.fabric.sa.notices import Notice
 from appliance.fabric.sa.records import ClassPortInfo, InformInfo, JoinState, MemberRecord, PathRecord, Status
@@ -70,6 +71,7 @@ class Administrator:
     descriptions: dict[int, bytes] = field(default_factory=dict)
     refuse_joins: int = 0
     silent: bool = False
+    is_isolated: bool = False  # Its sweeps do not get past its own cable.
     has_died: bool = False  # Its host's kernel answers in its place.
     path_queries: int = 0  # This leaves out those for the gateway's own port.
     own_rate: int = 7
@@ -99,6 +101,8 @@ class Administrator:
             asked = NodeRecord.unpack(data[32:])
             text = self.descriptions.get(asked.port_guid, b"").ljust(64, b"\0")
             result = replace(asked, raw_description=int.from_bytes(text)) if any(text) else Status.NO_RECORDS
+        elif header.attribute == LinkRecord.ATTRIBUTE:
+            result = Status.NO_RECORDS if self.is_isolated else LinkRecord.unpack(data[32:])
         elif header.attribute == PathRecord.ATTRIBUTE:
             result = self._path(PathRecord.unpack(data[32:]))
         else:

@@ -58,7 +58,7 @@ class Dataplane:
         self.route_limit, self.members_by_mac = 200_000, {}
         self.listeners, self.hints, self.drops, self.netfilter = {}, [], [], {}
         self.overloaded, self.senders = None, {}  # a worker, and the datagrams that each of its peers sends
-        self.flooded_since = None
+        self.flooded_since, self.share_lost = None, 0.5
         self.nic, self.pause_error = {"counters": {}}, None
         self.queues = [{"frames": 0, "wakeups": 0, "polled": False} for _ in cpus[1:]]
         self.answering, self.is_cut_off = {}, lambda mac: False  # the MACs that answer ARP, by link and address
@@ -135,7 +135,7 @@ class Dataplane:
         drops, descriptions = {"no_route": 3, "ttl_expired": 0}, {"no_route": "no route leads to the destination"}
         if self.flooded_since is not None:
             flood = round((asyncio.get_running_loop().time() - self.flooded_since) * 10_000)
-            traffic["rx_packets"], drops["ethernet_queue_full"] = flood, flood // 2
+            traffic["rx_packets"], drops["ethernet_queue_full"] = flood, int(flood * self.share_lost)
         links = {name: traffic | ({"rx_missed": 77} if "mac" in link else {}) for name, link in self.links.items()}
         workers = [
             {"forwarded": 1000 + number, "slow_path": 10, "busy_us": 2_500_000, "datagrams": 0, "late_datagrams": 0}
