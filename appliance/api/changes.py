@@ -16,13 +16,14 @@ from appliance.config.model import Config, InfinibandConfig
 from appliance.config.mtu_and_mode import is_too_large_for_mode
 from appliance.config.scalars import MIN_IPV6_MTU, DefaultRoutes, Guid, Mode, Target, format_match
 from appliance.core.addresses import IPNetwork
-from appliance.core.errors import Refused, counted
+from appliance.core.errors import Refused, abridged, counted
 from appliance.core.limits import MAX_DATAGRAM_MTU
 from appliance.core.logs import log
 from appliance.core.timers import now, wait_for, wait_until
 from appliance.core.varlink import Json
 from appliance.gateway.gateway import Gateway
 from appliance.peers.peers import Peer
+from appliance.policy.routes import covering_route
 from appliance.runtime.varlink import Disconnected
 
 # This is longer than the connection manager waits for a peer that does not answer.
@@ -53,6 +54,7 @@ async def set_mtu(
         outcome = await _change(transactions, options, text, config, request)
         figures = effects.predict(config) if options.dry_run else effects.close()
         warnings = [*_about_everything(gateway, config, request), *_about_default_routes(gateway, old, config, request)]
+        warnings += _about_strangers(gateway, request)
         is_datagram = figures["peers"] or any(each["after"]["mode"] == Mode.DATAGRAM for each in figures["targets"])
         if is_datagram and (explanation := header_explanation(size)):
             warnings.append(explanation)
@@ -124,6 +126,20 @@ def _about_everything(gateway: Gateway, config: Config, request: Request) -> Ite
                 f'to limit only what leaves by the default routes, use "applianctl set-mtu default {request.value}", '
                 f'and undo this with "applianctl set-mtu {target} auto"'
             )
+
+
+def _about_strangers(gateway: Gateway, request: Request) -> list[str]:
+    """Warns of addresses that only a default route leads to, since a mistyped address usually ends up there."""
+    hosts = (each for each in request.targets if request.value and isinstance(each, IPNetwork) and is_host(each))
+    tables = gateway.mirror.routes.values()
+    far = [
+        str(host.network_address)
+        for host in hosts
+        if not any((route := covering_route(table, host)) and route.to.prefixlen for table in tables)
+    ]
+    return (
+        [f"no link's subnet and no route but a default one has {abridged(far, 'or')}; check for a typo"] if far else []
+    )
 
 
 def _about_default_routes(gateway: Gateway, old: Config, new: Config, request: Request) -> Iterator[str]:

@@ -53,11 +53,14 @@ def _lines(result: Json, all_well: str) -> Iterator[str]:
             yield from layout.hanging(f"{layout.bold('cure')}     ", cure)
 
 
+_IF_NOT = 'If they still cannot talk, follow their packets with "applianctl trace".'
+
+
 def _diagnosis_lines(result: Json) -> Iterator[str]:
     if any(each["level"] == "skipped" for each in result["findings"]):
         return _lines(result, "Nothing is wrong as far as could be probed.")
     size = f", and {result['mtu']} bytes pass whole" if result["mtu"] else ""
-    return _lines(result, f"Nothing is wrong between {result['from']} and {result['to']}{size}.")
+    return _lines(result, f"Nothing is wrong between {result['from']} and {result['to']}{size}. {_IF_NOT}")
 
 
 @click.command()

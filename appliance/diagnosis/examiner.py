@@ -120,6 +120,9 @@ class Examiner:
         )
         host.claimants, host.answers_ping = [*map(self.name_of, macs)], bool(echo.fragment) if echo else None
         host.first_pings_lost = echo.lost_before if echo else 0
+        known = self.gateway.mirror.neighbours.get((host_route.link, host_route.router or host_route.address))
+        if known and known.is_static and macs and known.mac not in macs:
+            host.static_mac = known.mac
         self.read_state(host, macs[0] if macs else None)
         return host
 
@@ -236,10 +239,10 @@ class Examiner:
     async def probe_return_route(self, host: HostFacts, other: HostRoute) -> None:
         """Checks that the host has a route to the other host, by pinging it from our address in that host's subnet."""
         host_route = host.host_route
-        if not (host_route.link and host_route.is_on_link):
+        if not host_route.link:
             return
-        near, far = self.own_address(host_route.link, host_route.address), self._address_beside(other, host_route)
-        if near and far:
+        near = self.own_address(host_route.link, host_route.router or host_route.address)
+        if near and (far := self._address_beside(other, host_route)):
             echo = await self.ping(host_route, probes.SMALL, far)
             router = next(
                 (each for each in self.gateway.config.virtual_on(host_route.link) if each in near.network), near.ip

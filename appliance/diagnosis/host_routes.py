@@ -131,4 +131,5 @@ def check_route(host_route: HostRoute, refusal: str | None = None) -> Finding:
     subnet = ip_network((host_route.address, 24 if host_route.address.version == 4 else 64), strict=False)
     entry = f"- {{to: {subnet}, via: ROUTER{f', vrf: {host_route.vrf}' if host_route.vrf else ''}}}"
     cure = f'add a line like "{entry}" under "routes:" with "applianctl config edit"'
+    cure += ', or one with "to: default"'
     return about.problem("route", Cause.NO_ROUTE, f"the gateway has no route to it{where}", cure)

@@ -38,6 +38,7 @@ class HostFacts:
     links: Sequence[LinkFacts]  # the host's link, or all the members of a bridge that it may be on
     claimants: Sequence[str] = ()  # the names of the hosts that answered ARP or ND for the address
     mac: str | None = None  # the last known MAC
+    static_mac: str | None = None  # the MAC of a static neighbour entry, if that is not the host's
     peer: PeerState | None = None
     mtu: int | None = None
     mtu_reason: str = ""
@@ -88,8 +89,15 @@ def _neighbour(about: About, host: HostFacts) -> Iterator[Finding]:
     protocol = "ARP" if (router or host.host_route.address).version == 4 else "ND"
     if len(host.claimants) > 1:
         yield duplicate(About(str(router)) if router else about, host.claimants)
+    elif host.static_mac:
+        text = f"{host.claimants[0]} answers {protocol}, but a static neighbour entry sends to {host.static_mac}"
+        entry = f"{router or host.host_route.address} dev {host.host_route.link}"
+        yield about.problem("neighbour", Cause.GATEWAY, text, f'on the gateway, run "ip neighbour delete {entry}"')
     elif host.claimants:
         yield about.ok("neighbour", f"{f'router {router} is ' if router else ''}{host.claimants[0]} on {names}")
+    elif host.answers_ping and router:
+        text = f"router {router} does not answer {protocol}, so traffic stops once the gateway has forgotten its MAC"
+        yield about.warning("neighbour", Cause.HOST_DOWN, text, "check that it still has that address")
     elif host.answers_ping:
         yield about.ok("neighbour", f"known on {names}, though it did not answer {protocol} just now")
     elif any(link.reason or link.silence or (link.fabric and not link.fabric.sm_answers) for link in host.links):
@@ -104,6 +112,7 @@ def _neighbour(about: About, host: HostFacts) -> Iterator[Finding]:
         places = [f'in partition {each.partition} ("ibstat", "ip link")' for each in fabrics]
         places += [f"in VLAN {link.vlan}" for link in host.links if link.vlan]
         cure = f"check that it is running, has that address, and is {listed(places, 'or') if places else 'plugged in'}"
+        cure += "; then its cable and switch port" * bool(places)
         yield about.problem("neighbour", Cause.HOST_DOWN, silence, cure)
 
 
@@ -126,7 +135,10 @@ def _ping(about: About, host: HostFacts) -> Iterator[Finding]:
     elif host.answers_ping and host.lacks_route:
         subnet, gateway = host.lacks_route
         text = f"it answers the gateway, but not a ping from {subnet}: it lacks a route there, or filters it"
-        yield about.problem("ping", Cause.NO_RETURN_ROUTE, text, f'on it, run "ip route add {subnet} via {gateway}"')
+        cure = f'on it, run "ip route add {subnet} via {gateway}"'
+        if host_route.router:
+            cure = f"give router {host_route.router} a route to {subnet} via {gateway}, or hide that subnet with NAT"
+        yield about.problem("ping", Cause.NO_RETURN_ROUTE, text, cure)
     elif host.answers_ping:
         yield about.ok("ping", "it answers")
     elif host_route.router and host.service and host.service.is_answered_by_host:

@@ -37,7 +37,7 @@ async def keep_restored(gateway: Gateway, reconciler: Reconciler, running: Runni
             continue
         async with running.lock:
             if found := await _find_drift(gateway, reconciler, with_routes, catches_up=True):
-                log.warning("restoring what was changed or removed by hand", what=found)
+                log.warning("restoring what was changed or removed by hand", reason=found)
                 gateway.runtime.counters["settings_restored"] += 1
                 for link, address in list(_unrouted(gateway)):
                     table = (reconciler.tables or {}).get(link.config.vrf or "")

@@ -66,6 +66,7 @@ class Peers:
         self.by_mac: dict[str, Peer] = {}
         self.connections = Connections(runtime, dataplane, self)
         self._outbound = self.connections.manager.outbound
+        self._offered = runtime.offered_hosts
         self._dataplane = dataplane
         self._resolver = resolver
         self._revise = revise
@@ -137,6 +138,10 @@ class Peers:
             "offer_connected": decision.is_offered_connected,
             "saved_state": path,
         }
+        if not decision.is_offered_connected:
+            self._offered.pop((peer.link.name, peer.address.guid), None)
+        elif neighbours := self._neighbours_of(peer):
+            self._offered[peer.link.name, peer.address.guid] = neighbours[0]
         if settings != peer.sent:
             peer.sent = settings
             self._dataplane.post("SetPeer", mac=peer.mac, **settings | {"saved_state": path.pack().hex()})
@@ -171,6 +176,12 @@ class Peers:
         if decision and target and decision.sending is not Sending.DATAGRAM:
             self.connections.connect(target)
 
+    def renew_offers(self, link: str) -> None:
+        """Finds the hosts with an offer of their own again, because the link's announcement takes that offer away."""
+        for (name, _), key in self._offered.items():
+            if name == link:
+                self._resolver.resolve(key)
+
     def at_port(self, link: str, gid: Gid) -> list[Peer]:
         return list(self._by_port.get((link, gid), ()))
 
@@ -188,6 +199,7 @@ class Peers:
                 peer.last_needed = now()
             elif now() - peer.last_needed >= timeout:
                 self.forget(peer)
+                self._offered.pop((peer.link.name, peer.address.guid), None)
                 self._dataplane.post("RemovePeer", mac=peer.mac)
 
     def forget(self, peer: Peer) -> None:

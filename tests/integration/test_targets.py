@@ -62,6 +62,19 @@ def test_a_hosts_own_mode_lifts_its_links_limit_in_both_directions(gateway, host
     wait_until_offered(True)
 
 
+@pytest.mark.slow
+def test_a_hosts_own_mode_holds_again_after_a_restart_of_the_dataplane_without_any_traffic(gateway, hosts):
+    def held():
+        return hosts.run(CONNECTED, f"ip neigh show {GATEWAY_INFINIBAND.ipv4}")
+
+    hosts.wait_until_reachable()
+    gateway.ask("SetMode", target="ib0", mode="datagram")
+    gateway.ask("SetMode", target=CONNECTED.guid, mode="connected")
+    gateway.restart_dataplane()
+    offer = "80" + gateway.link("ib0")["link_address"][2:]
+    wait_until(lambda: offer in held(), "the host to be offered connected mode again")
+
+
 def test_a_host_list_of_descriptions_is_one_change(gateway, hosts):
     hosts.wait_until_reachable()
     done = gateway.ctl(f"set-mtu 'lab adapter [{CONNECTED.port}-{DATAGRAM.port}]' 1500")

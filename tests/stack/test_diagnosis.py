@@ -280,3 +280,21 @@ def test_counters_and_top_lead_to_the_senders(boot):
     assert (drop["total"], drop["latest"][0]["source_lid"]) == (1, peer.number)
     with pytest.raises(Refused, match='did you mean "no_route"'):
         gateway.ask("ListDrops", reason="noroute")
+
+
+def test_a_router_without_a_route_back_is_named(boot, family):
+    gateway = boot(LINKS + ROUTES)
+    router, inside, _ = hosts(gateway)
+    gateway.network.habits[router].hears_ping = lambda packet: packet.source == OWN[family]
+    result = diagnose(gateway, inside[family], FAR[family])
+    [cure] = (each["cure"] for each in result["findings"] if each["cause"] == "no_return_route")
+    assert cure.startswith(f"give router {router[family]} a route to ") and f"via {OWN[family]}," in cure
+
+
+def test_a_wrong_static_neighbour_is_not_blamed_on_the_host(boot):
+    gateway = boot(LINKS)
+    outside, inside, _ = hosts(gateway)
+    sh(f"ip neighbour replace {outside[4]} lladdr 02:00:00:00:99:99 dev eth0 nud permanent")
+    result = diagnose(gateway, outside[4], inside[4])
+    assert result["causes"] == ["gateway"]
+    assert "a static neighbour entry sends to 02:00:00:00:99:99" in text_of(result, "neighbour")

@@ -58,7 +58,8 @@ def test_a_frozen_port_is_dead_even_after_a_restart_but_a_manager_that_alone_is_
     assert not events(gateway, "no traffic passes")
 
     gateway.network.deaf.add(FABRIC)
-    turns(gateway, "degraded", "LinkDown", "Degraded", saying=f"nothing answers there, not even {inside[4]}")
+    turns(gateway, "degraded", "LinkDown", "Degraded", saying=f"neither the subnet manager nor {inside[4]}")
+    assert "the hosts are not to blame" in gateway.run("forget", "ib0").stderr
     assert gateway.ask("Diagnose", source=outside[4], destination=inside[4])["causes"].count("link_silent") == 1
     gateway.stop_daemon()
     gateway.start_daemon()
@@ -213,7 +214,7 @@ def test_what_is_removed_by_hand_comes_back_with_an_event(boot):
         known = len(events(gateway, "restoring what"))
         sh(command)
         gateway.wait_for(lambda known=known: events(gateway, "restoring what")[known:], f"an event after {command}")
-        assert named in events(gateway, "restoring what")[known]["what"]
+        assert named in events(gateway, "restoring what")[known]["reason"]
         gateway.wait_for(lambda: state() == before, f"Linux to be as before {command}")
     turns(gateway, "ok")
     for family in 4, 6:

@@ -408,3 +408,8 @@ def test_hosts_that_change_although_their_link_does_not_are_named(gateway):
     apply(gateway, DATAGRAM)
     run(gateway, "set-mode gpu003 connected")
     assert "198.51.100.14 changes to MTU 4000." in run(gateway, "set-mtu ib0 4000")
+
+
+def test_an_address_outside_every_subnet_is_pointed_out(gateway):
+    assert "198.51.10.12; check for a typo" in run(gateway, "set-mtu 198.51.10.12 198.51.100.12 1500")
+    assert "typo" not in run(gateway, "set-mtu 198.51.100.12 4000")

@@ -36,6 +36,11 @@ class Witness:
     misses: int = 0
 
 
+def _rank(address: IPAddress) -> tuple[int, bool]:
+    """IPv4 is preferred, as asking the whole link for it needs no further group. People know no link-local address."""
+    return address.version, address.is_link_local
+
+
 class Evidence:
     def __init__(self) -> None:
         self.witnesses: dict[str, Witness] = {}  # by MAC or GUID, with the latest to answer last
@@ -77,9 +82,8 @@ class Evidence:
             del self.witnesses[next(iter(self.witnesses))]
 
     def on_answer(self, name: str, address: IPAddress, is_partner: bool, now: float) -> None:
-        # An IPv4 address is preferred, because asking the whole link for it needs no further multicast group.
         if old := self.witnesses.pop(name, None):
-            is_kept = old.address.version < address.version and old.misses <= 1
+            is_kept = _rank(old.address) < _rank(address) and old.misses <= 1
             address, is_partner = old.address if is_kept else address, is_partner or old.is_partner
         self.add(name, Witness(address, is_partner, now))
         self.acquit()

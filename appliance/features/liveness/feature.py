@@ -106,15 +106,9 @@ class Liveness(Feature):
         gateway, _ = self.sessions.running()
         if link not in gateway.links:
             raise Refused(f"there is no link called {link}", suggestion(link, gateway.links) if gateway.links else None)
-        known = [each for (name, _), each in self._memory.evidence.items() if name == link]
-        hosts = [witness.address for each in known for witness in each.witnesses.values()]
-        for each in known:
-            each.witnesses.clear()
-            each.acquit()
-        log.info("forgot the hosts that used to answer", link=link, user=user)
-        assert self._watch
-        self._watch.verdicts.forget(gateway.links[link])
-        self._watch.verdicts.publish()
+        assert self._watch, "a running session has one"
+        hosts = self._watch.verdicts.forget(gateway.links[link])
+        log.info("silent hosts forgotten", link=link, user=user)
         return {"link": link, "hosts": hosts}
 
 

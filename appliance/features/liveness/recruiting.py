@@ -43,6 +43,6 @@ def recruit(gateway: Gateway, prober: Prober, evidence: dict[Place, Evidence]) -
                 continue
             # A witness that is silent may only have given up one of its addresses.
             known = evidence[place].witnesses.get(gateway.name_of(mac))
-            if known is None or (known.misses > 1 and known.address != key[1]):
+            if known is None or (known.address != key[1] and (known.misses > 1 or known.address.is_link_local)):
                 room[place] -= 1
                 prober.ask(key)

@@ -3,7 +3,8 @@
 import math
 
 from appliance.config.scalars import Bond
-from appliance.core.errors import listed
+from appliance.core.addresses import IPAddress
+from appliance.core.errors import Refused, listed
 from appliance.core.logs import log
 from appliance.core.timers import now
 from appliance.features.liveness.evidence import DEAD_AFTER, FEW, Evidence, Verdict
@@ -29,6 +30,8 @@ def _complaint(watched: Watched) -> str | None:
     if evidence.verdict is Verdict.DESERTED:
         cause = f"the subnet manager answers on {port and port.name}, but {named} no longer do"
         return f"{cause}; check them and the switch, {gone}"
+    if port and not watched.is_manager:
+        return f"{subject}, but nothing answers there, neither the subnet manager nor {named}; {_CURE}"
     return f"{subject}, but nothing answers there, not even {named}; {_CURE}, {gone}"
 
 
@@ -41,8 +44,19 @@ class Verdicts:
         self._left: dict[str, tuple[int, float]] = {}
         self._tries: dict[str, tuple[int, float]] = {}  # how often each has changed NICs in vain, and when last
 
-    def forget(self, link: EthernetLink | InfinibandLink) -> None:
+    def forget(self, link: EthernetLink | InfinibandLink) -> list[IPAddress]:
+        """Forgets the link's witnesses, and returns their addresses."""
+        for each in watched_ports(link, self._evidence):
+            if each.port and not each.is_manager and each.evidence.verdict is Verdict.DEAD:
+                cause = f"the subnet manager does not answer on {each.port.name} either, so the hosts are not to blame"
+                raise Refused(cause, f"{_CURE}, and that the subnet manager is running")
+        addresses: list[IPAddress] = []
+        for place in [place for place in self._evidence if place[0] == link.name]:
+            addresses += (each.address for each in self._evidence.pop(place).witnesses.values())
+            self._logged.pop(place, None)
         self._left.pop((link.attached or {}).get("device", ""), None)
+        self.publish()
+        return addresses
 
     def publish(self) -> None:
         for link in self._gateway.links.values():
