@@ -55,15 +55,16 @@ async def _find_drift(
     if catches_up:
         await gateway.mirror.catch_up(gateway.mirror.twins)
     wanted = {link.index: link.twin for link in gateway.links_and_bridges.values() if link.index and link.twin}
-    bridges, has_vrfs = [name for name, each in gateway.bridges.items() if each.twin], bool(gateway.config.vrfs)
-    if not wanted:
+    bridges, vrf_names = [name for name, each in gateway.bridges.items() if each.twin], {*(reconciler.tables or ())}
+    if not (wanted or vrf_names):
         return None
 
     def check_linux() -> list[str]:
         interfaces = twins.read_interfaces()
         return [
             *(each for index, twin in wanted.items() for each in twins.differences(twin, interfaces, index)),
-            *(f"the IPv{version} rule for {table}" for version, table in base_rules.missing(has_vrfs)),
+            *(f"the IPv{version} rule for {table}" for version, table in base_rules.missing(bool(vrf_names))),
+            *(f"the VRF {name}" for name in vrf_names - {each.name for each in interfaces.values() if each.is_up}),
             *sysctl.differences([twin.name for twin in wanted.values()], bridges),
         ]
 

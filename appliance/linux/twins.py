@@ -127,7 +127,7 @@ def differences(twin: Twin, interfaces: Mapping[int, Interface], index: int) -> 
     if twin.mac and own.mac != twin.mac:
         yield f"the MAC of {twin.name}"
     master = interfaces.get(own.master)
-    if (master.name if master else None) != twin.vrf or (master and not master.is_up):
+    if (master.name if master else None) != twin.vrf:
         yield f"the VRF of {twin.name}"
 
 

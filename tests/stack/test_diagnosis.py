@@ -288,7 +288,8 @@ def test_a_router_without_a_route_back_is_named(boot, family):
     gateway.network.habits[router].hears_ping = lambda packet: packet.source == OWN[family]
     result = diagnose(gateway, inside[family], FAR[family])
     [cure] = (each["cure"] for each in result["findings"] if each["cause"] == "no_return_route")
-    assert cure.startswith(f"give router {router[family]} a route to ") and f"via {OWN[family]}," in cure
+    assert cure.startswith(f"give router {router[family]} a route to ")
+    assert f"via {OWN[family]}," in cure
 
 
 def test_a_wrong_static_neighbour_is_not_blamed_on_the_host(boot):
