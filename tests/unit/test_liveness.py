@@ -16,7 +16,7 @@ from appliance.policy.relief import WorkerLoad
 from tests.support.daemon.fabric import further_port, gid, path_to
 from tests.support.daemon.rig import CONFIG, mac
 from tests.support.daemon.stand_ins import Fabric
-from tests.support.system import add_cpus, eventually, sh
+from tests.support.system import add_cpus, eventually, ip, sh
 
 
 class Port:
@@ -261,6 +261,18 @@ def test_a_balanced_link_leaves_a_frozen_port_until_it_thaws(rig, dead, hosts):
     freeze(rig, dead, False)
     rig.wait_out(lambda: states(rig) == ["active"] * 2 and not problems(rig))
     assert verdicts(rig) == 1
+
+
+def test_an_answer_to_multicast_nd_does_not_speak_for_the_hosts_own_port(rig):
+    def answer_by_the_primary():
+        for number in HOSTS:
+            frame = bytearray(announcement(bytes.fromhex(mac(number).replace(":", "")), ip_address(f"fd00::{number}")))
+            frame[:6], frame[58] = bytes.fromhex(ip("link show ib0")[0]["address"].replace(":", "")), 0x60
+            rig.on_loop(rig.dataplane.to_twin, "ib0", bytes(frame))
+
+    start(rig, CONFIG + PORTS % "balance", 2)
+    freeze(rig, 1)
+    rig.wait_out(lambda: answer_by_the_primary() or not rig.dataplane.port("ib0", 1)["up"])
 
 
 @pytest.mark.parametrize("bond", ["balance", "active-backup"])

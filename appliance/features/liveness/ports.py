@@ -46,6 +46,11 @@ class PortWatch:
     async def on_answers(self, answers: list[tuple[str, Heard]]) -> None:
         gateway, latest = self._gateway, {}
         for twin, heard in answers:
+            # A link that is spread over ports asks the whole link by its primary port, and is answered there. That says
+            # nothing of the host's own port. Only ND is answered like that, and only then with a link address.
+            peer = gateway.peers.by_mac.get(heard.mac or "")
+            if peer and heard.address.version == 6 and len(peer.link.ports) > 1:
+                continue
             known = gateway.mirror.neighbours.get((twin, heard.address))
             if (mac := heard.mac or (known and known.mac)) and not self._is_ours(twin, heard.address):
                 latest[twin, mac] = heard.address
@@ -127,8 +132,9 @@ class PortWatch:
             if watched.carries and ((twin, each.address) not in spared or now() - each.contacted < _HAS_FRESH_PATH)
         }
         is_in_doubt, asked = evidence.is_in_doubt, evidence.next_round(among, now())
+        asks_all = evidence.is_silent_since(now() - _ASK_ALL_AFTER) and sum(each.carries for each in ports) == 1
         for number, each in enumerate(asked.values()):
-            self._prober.ask((twin, each.address), number == 0 and evidence.is_silent_since(now() - _ASK_ALL_AFTER))
+            self._prober.ask((twin, each.address), is_to_all=asks_all and number == 0)
         if watched.port and (is_in_doubt or compares):
             for name in asked if is_in_doubt and asked else (None,):
                 self._gateway.runtime.counters["probes_sent"] += 1
