@@ -63,7 +63,7 @@ def test_an_active_backup_bond_leaves_a_port_that_has_carrier_but_passes_nothing
     gateway.wait_until_healthy()
     hosts.wait_until_reachable()
     gateway.wait_for_witness(ETHERNET)
-    with transfers(hosts, ETHERNET, record, "port silent", Promise(5)):
+    with transfers(hosts, ETHERNET, record, "port silent", Promise(4.5)):
         hosts.run(ETHERNET, "ip link set eth1 down")
         gateway.wait_for_complaint("port 0000:00:09.0 of the bond passed nothing")
         wait_until(lambda: gateway.link("eth0")["state"] == "up", "the other port to answer")
@@ -75,7 +75,7 @@ def test_an_lacp_bond_leaves_a_port_that_has_carrier_but_passes_nothing(bond, ga
     bond("lacp", "802.3ad")
     gateway.wait_until_healthy()
     for port, interface in CABLES.values():
-        with transfers(hosts, ETHERNET, record, f"{interface} silent", Promise(4)):
+        with transfers(hosts, ETHERNET, record, f"{interface} silent", Promise(3.5)):
             hosts.run(ETHERNET, f"ip link set {interface} down")
             gateway.wait_for_complaint(f"port {port} of the bond has carrier, but receives nothing")
         hosts.run(ETHERNET, f"ip link set {interface} up")

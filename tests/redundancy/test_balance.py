@@ -105,7 +105,7 @@ def test_only_the_hosts_of_a_frozen_port_move_and_it_comes_back_once_it_thaws(ga
     frozen = switch_port_of(gateway, IPOIB_HOSTS[0])
     spared = [host for host in IPOIB_HOSTS if switch_port_of(gateway, host) != frozen]
     try:
-        with transfers(hosts, ETHERNET, record, "port frozen", Promise(5), spared=spared):
+        with transfers(hosts, ETHERNET, record, "port frozen", Promise(3.8), spared=spared):
             lab.link("freeze", frozen)
             gateway.wait_for_complaint("is up, but passes nothing")
         assert frozen not in {switch_port_of(gateway, host) for host in IPOIB_HOSTS}

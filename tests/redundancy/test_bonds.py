@@ -30,7 +30,7 @@ def test_infiniband_moves_to_its_other_port_and_stays_there(lab, hosts, record):
         assert states()[active] == "backup"
 
     active = states().index("active")
-    with transfers(hosts, ETHERNET, record, "port frozen", Promise(7), over_ipv6=Promise(8)):
+    with transfers(hosts, ETHERNET, record, "port frozen", Promise(4.6), over_ipv6=Promise(6.5)):
         lab.link("freeze", TWO_OF_EACH_PORT.switch_ports[active])
         wait_until(lambda: states()[1 - active] == "active", "the link to leave the port")
     gateway.wait_for_complaint("is up, but passes nothing")
