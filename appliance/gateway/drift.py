@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_network
+from itertools import product
 from typing import Any
 
 from appliance.core.addresses import IPInterface, IPNetwork
@@ -75,6 +76,9 @@ async def _find_drift(
         found += hooks.find_drift()
     found += _missing_addresses(gateway)
     found += (f"the routes to {address} and its subnet on {link.name}" for link, address in _unrouted(gateway))
+    for name, to in product(vrf_names, _EVERYTHING):
+        if vrfs.LAST_RESORT_METRIC not in (each.metric for each in gateway.mirror.route_mirror.candidates(name, to)):
+            found.append(f"the unreachable default route of the VRF {name}")
     if with_routes and not reconciler.route_problems:  # Routes that Linux has refused are tried again anyway.
         found += await _missing_routes(gateway)
     found = list(dict.fromkeys(found))
@@ -114,7 +118,4 @@ async def _missing_routes(gateway: Gateway) -> list[str]:
             found.append(f"the route to {route.to}")
         if number % 500 == 0:
             await asyncio.sleep(0)
-    for vrf in gateway.config.vrfs:
-        if not all(vrfs.LAST_RESORT_METRIC in (x.metric for x in mirror.candidates(vrf, to)) for to in _EVERYTHING):
-            found.append(f"the unreachable default route of the VRF {vrf}")
     return found

@@ -226,7 +226,7 @@ def test_what_a_vrf_needs_comes_back_too(boot):
     def state():
         return sorted(sh("ip rule; ip route show vrf red || true; ip -brief link show vrf red || true").split())
 
-    gateway = boot(LINKS.replace("vlan: 7,", "vlan: 7, vrf: red,"))
+    gateway = boot(config := LINKS.replace("vlan: 7,", "vlan: 7, vrf: red,"))
     turns(gateway, "ok")
     before = state()
     commands = ["rule delete priority 1000", "link set eth1 nomaster", "route delete default vrf red"]
@@ -234,4 +234,5 @@ def test_what_a_vrf_needs_comes_back_too(boot):
     for command in commands:
         sh(f"ip {command}")
         gateway.wait_for(lambda: state() == before, f"Linux to be as before ip {command}")
+        gateway.ask("ApplyConfig", text=config, file="same.yaml")  # This returns once the restoring has ended.
     assert len(events(gateway, "restoring what")) >= len(commands)

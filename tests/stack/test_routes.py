@@ -155,6 +155,7 @@ def test_next_hop_objects_are_followed(boot, family):
 def test_what_cannot_be_followed_is_refused_by_name(boot):
     gateway = boot(LINKS + routes((ETH_ROUTER, 10)))
     client = hosts(gateway)[2]
+    gateway.wait_for(lambda: gateway.status()["health"] == "ok", "the routers to answer")
     many = "".join(f" nexthop via 192.0.2.{100 + n}" for n in range(65))
     cases = [
         ("203.0.113.0/24", "encap ip id 1 dst 192.0.2.9 dev eth0", "asks for encapsulation", True),
