@@ -91,4 +91,5 @@ def test_fixed_addresses_and_syslog(lab, gateway, server, file):
         lambda: gateway.guest.run(f"logger {line}") or line in arrivals(lab, file), "a line to reach the syslog server"
     )
     assert gateway.guest.run(f"ip route get {ETHERNET.ipv6}; ip route get {ETHERNET.ipv4}").count("dev eth0") == 2
+    gateway.wait_until_healthy()
     assert gateway.ctl("status")["warnings"] == []
