@@ -1,5 +1,7 @@
 """Tests that health rests on evidence that traffic passes, and that the exit status, metrics and alerts follow it."""
 
+import time
+
 import pytest
 from prometheus_client import generate_latest
 
@@ -112,6 +114,33 @@ def test_each_member_of_a_bridge_is_watched(boot):
     assert [each["link"] for each in events(gateway, "no traffic passes")] == ["eth1"]
     gateway.network.deaf.clear()
     turns(gateway, "ok")
+
+
+def test_steady_loss_at_a_slow_port_is_a_problem_with_its_cause(boot, monkeypatch):
+    def flood_until(is_overloaded):
+        def is_so():
+            for _ in range(200 * is_overloaded):
+                gateway.network.send(inside, udp(inside[4], outside[4]))
+            return (
+                "ethernet_queue_full, because an Ethernet port" in str(gateway.status()["problems"])
+            ) == is_overloaded
+
+        gateway.wait_for(is_so, "the overload to begin or end")
+
+    def take_slowly(frame):
+        time.sleep(0.01)  # The port sends 100 frames a second.
+        take(frame)
+
+    gateway, outside, inside, _ = met(boot)
+    take = gateway.network._on_frame
+    gateway.ethernet.set_slow(True)
+    with monkeypatch.context() as patched:
+        patched.setattr(gateway.network, "_on_frame", take_slowly)
+        flood_until(True)
+        assert gateway.status()["health"] == "degraded"
+    flood_until(False)
+    turns(gateway, "ok")
+    assert len(events(gateway, "overloaded")) == len(events(gateway, "no longer overloaded")) == 1
 
 
 def test_a_route_whose_only_router_has_died_is_a_problem(boot, family):
