@@ -3,11 +3,11 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
 
 from appliance import VERSION
 from appliance.api import reports, shares
 from appliance.api.reports import refused_routes
+from appliance.core.addresses import IPNetwork
 from appliance.core.errors import counted, listed
 from appliance.core.limits import MAX_CONNECTIONS, MAX_NEIGHBOURS, MAX_PEERS
 from appliance.core.varlink import Json
@@ -55,17 +55,19 @@ class Health:
         problems, warnings = [running.problem] if running.problem else [], []
         if not running.config.links and not problems:
             problems.append('the config has no links; add some, and run "applianctl config apply FILE"')
+        stranded = gateway.next_hops.stranded() if gateway else []
         if gateway and reconciler:
             problems += reconciler.problems + reconciler.plan.conflicts + self.sizer.problems()
             problems += [f"{link['name']}: {problem}" for link in links for problem in link["problems"]]
             problems += _route_complaints(gateway, are_problems=True) + _full_tables(gateway)
-            problems += _stranded_routes(gateway) + [f"overload: {each}" for each in gateway.overload.steady.values()]
+            problems += _stranded_routes(gateway, stranded)
+            problems += [f"overload: {each}" for each in gateway.overload.steady.values()]
             if gateway.unrestored:
                 problems.append(
                     f'cannot put back {gateway.unrestored}; look for a program that changes it, in "applianctl events"'
                 )
             warnings += [f"{link.name}: {warning}" for link in gateway.links.values() for warning in link.warnings()]
-            warnings += _peer_warnings(gateway) + _router_warnings(gateway) + self.sizer.warnings()
+            warnings += _peer_warnings(gateway) + _router_warnings(gateway, stranded) + self.sizer.warnings()
             warnings += _route_complaints(gateway, are_problems=False) + reconciler.plan.warnings
         else:
             problems.append(str(Disconnected()))
@@ -77,7 +79,7 @@ class Health:
             "mss": running.config.mss,
             "dataplane": self.sizer.describe(),
             "workers": shares.of_workers(gateway, self.sizer.running.workers if self.sizer.running else 0),
-            "routes_without_router": len(gateway.next_hops.stranded()) if gateway else 0,
+            "routes_without_router": len(stranded),
             "config_problem": running.problem,
             "ready": self.sessions.filled is not None and not is_filling,
         }
@@ -100,8 +102,8 @@ def _count_peers(gateway: Gateway | None) -> Json:
     return {"known": len(gateway.peers.by_mac), "connected": outbound, "inbound": len(established) - outbound}
 
 
-def _stranded_routes(gateway: Gateway) -> list[str]:
-    if not (stranded := gateway.next_hops.stranded()):
+def _stranded_routes(gateway: Gateway, stranded: list[tuple[str | None, IPNetwork]]) -> list[str]:
+    if not stranded:
         return [f"checking that router {router} on {link} answers" for link, router in gateway.next_hops.awaited()[:1]]
     vrf, to = min(stranded, key=lambda each: (each[1].prefixlen, each[1].version, each[1].network_address))
     routers = listed(f"{hop.via} on {hop.link}" for hop in gateway.mirror.routes[vrf][to].hops)
@@ -110,10 +112,10 @@ def _stranded_routes(gateway: Gateway) -> list[str]:
     return [f"{route} has no live router{others}; check {routers}, from which no answer comes"]
 
 
-def _router_warnings(gateway: Gateway) -> list[str]:
+def _router_warnings(gateway: Gateway, stranded: list[tuple[str | None, IPNetwork]]) -> list[str]:
     """Names the silent routers whose routes have another. A route without one is a problem."""
-    stranded = (gateway.mirror.routes[vrf][to] for vrf, to in islice(gateway.next_hops.stranded(), _MOST_ROUTES))
-    named = {(hop.link, hop.via) for route in stranded for hop in route.hops}
+    routes = (gateway.mirror.routes[vrf][to] for vrf, to in stranded[:_MOST_ROUTES])
+    named = {(hop.link, hop.via) for route in routes for hop in route.hops}
     if not (silent := [each for each in gateway.next_hops.silent() if each not in named]):
         return []
     (link, address), others = silent[0], f" and {len(silent) - 1} more" if len(silent) > 1 else ""

@@ -7,6 +7,7 @@ from ipaddress import ip_network
 from itertools import product
 from typing import Any
 
+from appliance.config.values import default_route
 from appliance.core.addresses import IPInterface, IPNetwork
 from appliance.core.errors import Refused, listed
 from appliance.core.logs import log
@@ -24,7 +25,6 @@ _INTERVAL = 2.0
 # What could not be restored is tried again at this interval.
 _AFTER_FAILURE = 15.0
 _NAMED = 5
-_EVERYTHING = ip_network("0.0.0.0/0"), ip_network("::/0")
 
 
 async def keep_restored(gateway: Gateway, reconciler: Reconciler, running: RunningConfig) -> None:
@@ -76,7 +76,7 @@ async def _find_drift(
         found += hooks.find_drift()
     found += _missing_addresses(gateway)
     found += (f"the routes to {address} and its subnet on {link.name}" for link, address in _unrouted(gateway))
-    for name, to in product(vrf_names, _EVERYTHING):
+    for name, to in product(vrf_names, map(default_route, (4, 6))):
         if vrfs.LAST_RESORT_METRIC not in (each.metric for each in gateway.mirror.route_mirror.candidates(name, to)):
             found.append(f"the unreachable default route of the VRF {name}")
     if with_routes and not reconciler.route_problems:  # Routes that Linux has refused are tried again anyway.
