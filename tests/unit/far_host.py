@@ -37,6 +37,12 @@ class FarHost:
             yield lambda: self(f"ss -Hlnt sport = {port}").split()[1] != "0"
 
 
+def is_ready(run, interface: str) -> bool:
+    """Returns whether an interface answers ND. Linux sets IPv6 up in the background, so that can take a moment."""
+    shown = run(f"ip address show {interface}")
+    return "inet6 fe80" in shown and "tentative" not in shown
+
+
 @contextmanager
 def far_host():
     with subprocess.Popen(["unshare", "--net", "cat"], stdin=subprocess.PIPE) as process:

@@ -10,8 +10,8 @@ from appliance.features.netfilter import bypassed
 from appliance.linux import probes
 from appliance.linux.kernel import Kernel
 from tests.support.daemon.clock import Loop
-from tests.support.system import sh
-from tests.unit.far_host import far_host
+from tests.support.system import eventually, sh
+from tests.unit.far_host import far_host, is_ready
 
 NEAR, FAR = {4: "192.0.2.1", 6: "2001:db8:e::1"}, {4: "192.0.2.10", 6: "2001:db8:e::10"}
 MAC = "02:00:00:00:00:10"
@@ -28,6 +28,7 @@ def far():
         sh(f"ip link add near mtu 65520 up type veth peer far address {MAC} mtu 9000 netns {host.pid}")
         host.bring_up(FAR[4], FAR[6])
         sh(f"ip address add {NEAR[4]}/24 dev near; ip address add {NEAR[6]}/64 dev near")
+        eventually(lambda: is_ready(sh, "near") and is_ready(host, "far"))
         yield host
 
 
@@ -85,6 +86,7 @@ def test_all_who_have_an_address_are_heard(far, version):
         "ip link add twin link far address 02:00:00:00:00:11 up type macvlan; "
         f"ip address add {FAR[version]}/{24 if version == 4 else 64} dev twin"
     )
+    eventually(lambda: is_ready(far, "twin"))
     assert who_has(version, FAR[version]) == [MAC, "02:00:00:00:00:11"]
 
 
