@@ -6,7 +6,7 @@ from ipaddress import ip_address
 import pytest
 
 from appliance.features.netfilter.base_table import STALE_FLOWS_GROUP
-from appliance.features.redundancy.config import HELLO_PORT
+from appliance.features.redundancy.config.groups import HELLO_PORT
 from appliance.features.redundancy.hello import Hello, Role
 from appliance.linux.netfilter import nft_log
 from tests.stack.site import FAR, LINKS, NAT, OUTBOUND_ONLY, OWN, hosts

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from appliance.features.redundancy.config import HELLO_PORT, VRRP_GROUPS
+from appliance.features.redundancy.config.groups import HELLO_PORT, VRRP_GROUPS
 from appliance.features.redundancy.hello import Hello, Role
 from tests.stack.site import LINKS
 from tests.support.stack.network import ETHERNET

@@ -14,7 +14,7 @@ from tests.support.daemon.fabric import gid
 from tests.support.daemon.rig import CONFIG, mac
 from tests.support.daemon.terminal import Terminal
 from tests.support.system import DEADLINE, add_adapter, eventually, open_tap, sh
-from tests.unit.far_host import far_host
+from tests.unit.far_host import far_host, is_ready
 
 
 @pytest.fixture
@@ -55,6 +55,7 @@ def hosts(rig):
             sh(f"ip link set far address {mac(number)} mtu {mtu} netns {host.pid}")
             rig.on_loop(plug, host, rig.dataplane.taps[link], tap)
             host.bring_up(*(f"{subnet}{number}" for subnet in subnets))
+            eventually(lambda host=host: is_ready(host, "far"))
             host("; ".join(f"ip route add default via {subnet}1" for subnet in subnets))
         with rig.hurried():
             yield found

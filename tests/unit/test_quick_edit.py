@@ -17,7 +17,7 @@ from appliance.config.scalars import Mode
 from appliance.config.syntax import document
 from appliance.config.syntax.document import InvalidConfig
 from appliance.core.errors import Refused
-from appliance.features.redundancy.config import REDUNDANCY
+from appliance.features.redundancy.config.groups import REDUNDANCY
 from appliance.features.redundancy.handover import end_standby
 from tests.support import large_configs
 from tests.unit.any_config import HOSTS, some_config

@@ -13,9 +13,10 @@ from appliance.config.reader import read_config
 from appliance.config.syntax.document import InvalidConfig
 from appliance.features.dhcp import dnsmasq
 from appliance.features.multicast.policy import MulticastPolicy
-from appliance.features.redundancy.config import HELLO_PORT
+from appliance.features.redundancy.config.groups import HELLO_PORT
+from appliance.features.redundancy.differences import disagreements, peers_digest, shared_settings
 from appliance.features.redundancy.handover import end_standby
-from appliance.features.redundancy.hello import Hello, Role, disagreements, peers_digest, shared_settings
+from appliance.features.redundancy.hello import Hello, Role
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.stand_ins import ETHERNET_MAC
 from tests.support.system import eventually, sh

@@ -16,7 +16,7 @@ from appliance.features.multicast.config import MAX_STATIC_GROUPS
 from appliance.features.multicast.querier import MAX_GROUPS
 from appliance.features.netfilter.config.firewall import MAX_FILTERED_VALUES, MAX_FIREWALL_RULES
 from appliance.features.netfilter.config.nat import MAX_POOL
-from appliance.features.redundancy.config import MAX_REDUNDANCY_GROUPS, MAX_VIRTUAL_ADDRESSES
+from appliance.features.redundancy.config.groups import MAX_REDUNDANCY_GROUPS, MAX_VIRTUAL_ADDRESSES
 from appliance.features.redundancy.partners import MAX_HOSTS
 from tests.support.daemon.terminal import ROOT
 from tests.unit.configs import declarations

@@ -8,7 +8,7 @@ from typing import ClassVar
 from appliance.core.findings import About, Cause, Finding
 from appliance.core.varlink import Json
 from appliance.features.redundancy import handover
-from appliance.features.redundancy.config import REDUNDANCY
+from appliance.features.redundancy.config.groups import REDUNDANCY
 from appliance.features.redundancy.hello import Role
 from appliance.features.redundancy.pair import UNIT, Pair
 from appliance.gateway.feature import Feature, Method, Question, Status

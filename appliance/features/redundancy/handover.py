@@ -15,7 +15,7 @@ from appliance.core.files import StagedFile
 from appliance.core.logs import log
 from appliance.core.timers import now, wait_until
 from appliance.core.varlink import Json
-from appliance.features.redundancy.config import REDUNDANCY, RedundancyGroup
+from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
 from appliance.features.redundancy.hello import Role
 from appliance.features.redundancy.pair import Pair, find_address_conflicts
 from appliance.gateway.feature_set import FeatureSet

@@ -4,17 +4,15 @@ Hellos inform `status`, the gateway that is not master, and our subnet manager. 
 alone does.
 """
 
-import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from ipaddress import ip_address
 
-from appliance.config.model import Config, InfinibandConfig
 from appliance.core.addresses import AddressRange, IPAddress, checked_guid
 from appliance.core.text import plain
-from appliance.features.redundancy.config import MAX_REDUNDANCY_GROUPS, REDUNDANCY
+from appliance.features.redundancy.config.groups import MAX_REDUNDANCY_GROUPS
 
 HOSTS_PER_HELLO = 24
 PORTS_PER_HELLO = 32
@@ -40,6 +38,7 @@ class Hello:
     hosts: tuple[IPAddress, ...] = ()  # some of the hosts on a bridge, which only the master sends
     ports: tuple[int, ...] = ()  # the GUIDs of the sender's InfiniBand ports
     pools: tuple[IPAddress, ...] = ()  # the first and last address of each NAT pool that the sender answers for
+    sessions: str = ""  # how far the sender is with carrying sessions over
 
     def encode(self) -> bytes:
         said = asdict(self) | {"ports": self.ports[:PORTS_PER_HELLO], "pools": self.pools[:_POOL_ENDS_PER_HELLO]}
@@ -57,46 +56,11 @@ class Hello:
                 tuple(ip_address(str(each)) for each in said["hosts"][:HOSTS_PER_HELLO]),
                 tuple(map(checked_guid, said.get("ports", [])[:PORTS_PER_HELLO])),
                 tuple(ip_address(str(each)) for each in said.get("pools", [])[:_POOL_ENDS_PER_HELLO]),
+                plain(said.get("sessions", "")[:_LONGEST_TEXT]),
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return None
         return hello if len(hello.roles) <= MAX_REDUNDANCY_GROUPS else None
-
-
-def _digest(things: list[str]) -> str:
-    return hashlib.sha256("\n".join(sorted(things)).encode()).hexdigest()[:8]
-
-
-def peers_digest(config: Config) -> str:
-    """Returns a hash of the `peers` rules. This takes about a second for the largest config."""
-    return _digest([f"{rule.match} {rule.mtu} {rule.mode} {rule.mss}" for rule in config.rules])
-
-
-def shared_settings(config: Config, twin: str, peers: str) -> dict[str, str]:
-    """Returns the settings that should be equal on both gateways, because hosts would notice in a failover.
-
-    `peers` comes from `peers_digest`. A key that starts with "#" has a hash as its value.
-    """
-    links = [link for link in config.links if twin in {link.name, link.bridge}]
-    modes = sorted(link.mode for link in links if isinstance(link, InfinibandConfig))
-    return {
-        "MTU": " and ".join(sorted(str(link.mtu or "auto") for link in links)),
-        **({"mode": " and ".join(modes)} if modes else {}),
-        "mss": config.mss,
-        "#peers": peers,
-        "#redundancy": _digest([f"{group.id} {each}" for group in REDUNDANCY.of(config) for each in group.on(twin)]),
-    }
-
-
-def disagreements(twin: str, ours: Mapping[str, str], theirs: Hello) -> Iterator[str]:
-    for key, value in ours.items():
-        if (other := theirs.settings.get(key, value)) == value:
-            continue
-        if key.startswith("#"):
-            yield f'"{key[1:]}:" differs on {theirs.name}; make it the same on both'
-        else:
-            what = key if key == "mss" else f"the {key} of {twin}"
-            yield f"{what} is {value} here and {other} on {theirs.name}; make it the same on both"
 
 
 def pool_clash(roles: Mapping[int, Role], pools: Collection[AddressRange], theirs: Hello) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from appliance.features.redundancy.config import RedundancyGroup
+from appliance.features.redundancy.config.groups import RedundancyGroup
 
 _GLOBAL = """\
 global_defs {

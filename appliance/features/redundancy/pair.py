@@ -19,8 +19,9 @@ from appliance.core.logs import log
 from appliance.core.timers import now, wait_for
 from appliance.core.varlink import Json
 from appliance.features.redundancy import keepalived
-from appliance.features.redundancy.config import REDUNDANCY, RedundancyGroup
-from appliance.features.redundancy.hello import Hello, Role, disagreements, peers_digest, pool_clash, shared_settings
+from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
+from appliance.features.redundancy.differences import Differences
+from appliance.features.redundancy.hello import Hello, Role, pool_clash
 from appliance.features.redundancy.partners import INTERVAL, Partners
 from appliance.gateway.gateway import Gateway
 from appliance.links.bridge import Bridge
@@ -53,8 +54,11 @@ class Pair(Pairing):
         self._asking: asyncio.Task[None] | None = None
         self._groups: list[RedundancyGroup] | None = None  # as keepalived has them
         self._clash: str | None = None
-        self._digested: object = None  # the config's `peers` rules, of which `_peers` is the digest
-        self._peers = ""
+        self._differences = Differences()
+        # Session sync sets these two. `sessions` goes into our hellos. `why_wait` says why a group that we are not
+        # master of must stay out of the election for now.
+        self.sessions = ""
+        self.why_wait: Callable[[RedundancyGroup], str | None] = lambda _: None
 
     def is_inactive(self, config: Config) -> bool:
         return bool(REDUNDANCY.of(config)) and (
@@ -105,8 +109,7 @@ class Pair(Pairing):
 
     async def _review(self, gateway: Gateway, is_changing: bool) -> None:
         config = gateway.config
-        if REDUNDANCY.of(config) and config.rules is not self._digested:
-            self._peers, self._digested = await asyncio.to_thread(peers_digest, config), config.rules
+        if REDUNDANCY.of(config) and await self._differences.follow(config):
             # Anything may have changed while we waited for the digest, so the review starts again.
             self._runtime.link_news.set()
             return
@@ -155,8 +158,9 @@ class Pair(Pairing):
                 filter(None, map(self._conflicts.get, unchecked)),
                 f"checking that no other host has {unchecked[0].address}",
             )
-        self._faults[group.id] = fault
-        self._inhibit(group, cannot_take_part or (bool(unchecked) and not owned))
+        waiting = None if cannot_take_part or owned else self.why_wait(group)
+        self._faults[group.id] = fault = fault or waiting
+        self._inhibit(group, cannot_take_part or (bool(unchecked or waiting) and not owned))
         if owned:
             return Role.MASTER
         return (
@@ -216,10 +220,12 @@ class Pair(Pairing):
             is_bridging = name in gateway.bridges and Role.MASTER in roles.values()
             hosts = {address for link, address in gateway.mirror.neighbours if link == name} if is_bridging else ()
             ports = tuple(sorted(gateway.infiniband_guids))
-            settings = shared_settings(gateway.config, name, self._peers)
+            settings = self._differences.settings(gateway.config, name)
             pools = [pool.addresses for pool in gateway.held_pools if pool.link == name]
             ends = tuple(end for pool in pools for end in (pool.first, pool.last))
-            channel.say(Hello(socket.gethostname(), roles, settings, ports=ports, pools=ends), hosts)
+            channel.say(
+                Hello(socket.gethostname(), roles, settings, ports=ports, pools=ends, sessions=self.sessions), hosts
+            )
             clashes += (pool_clash(self.roles, pools, each.hello) for each in channel.heard)
         self._clash = next(filter(None, clashes), None)
 
@@ -279,7 +285,7 @@ class Pair(Pairing):
                 )
         for each in self.partners.heard():
             if any(group.id in each.hello.roles for group in REDUNDANCY.of(config)):
-                found += disagreements(each.link, shared_settings(config, each.link, self._peers), each.hello)
+                found += self._differences.warnings(config, each.link, each.hello)
         return [f"redundancy: {each}" for each in dict.fromkeys(found)]
 
 

@@ -11,7 +11,7 @@ from itertools import batched
 
 from appliance.core.addresses import IPAddress
 from appliance.core.timers import now
-from appliance.features.redundancy.config import HELLO_PORT, VRRP_GROUPS
+from appliance.features.redundancy.config.groups import HELLO_PORT, VRRP_GROUPS
 from appliance.features.redundancy.hello import HOSTS_PER_HELLO, Hello
 
 INTERVAL = 1.0

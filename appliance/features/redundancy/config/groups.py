@@ -12,6 +12,7 @@ from appliance.config.model import Config, Section
 from appliance.config.syntax.nodes import Node, items_of
 from appliance.core.addresses import IPAddress
 from appliance.core.errors import Refused
+from appliance.features.redundancy.config import sessions
 
 MAX_REDUNDANCY_GROUPS = 4
 MAX_VIRTUAL_ADDRESSES = 8  # the most that one group can have on one link
@@ -58,6 +59,9 @@ class RedundancyGroup(VirtualGroup):
     )
     is_standby: bool = key(
         kinds.SWITCH, 'With on, the gateway claims nothing until "applianctl takeover".', name="standby", default=False
+    )
+    secret: str | None = key(
+        sessions.KEY, "A secret, the same on every gateway. With it, sessions survive.", name="key", default=None
     )
 
 
@@ -122,6 +126,12 @@ class _Redundancy(Section[tuple[RedundancyGroup, ...]]):
         for name in dict.fromkeys(name for group in self.of(config) for name in group.links):
             for family, group in zip(("ip", "ip6"), VRRP_GROUPS.values(), strict=True):
                 yield from (f'iifname "{name}" {family} daddr {group} {match} accept' for match in (_VRRP, _HELLO))
+        yield from sessions.openings(
+            config, (name for group in self.of(config) if group.secret for name in group.links)
+        )
+
+    def warnings(self, config: Config) -> Iterable[str]:
+        return sessions.warnings(config, any(group.secret for group in self.of(config)))
 
 
 REDUNDANCY = _Redundancy(
@@ -130,4 +140,3 @@ REDUNDANCY = _Redundancy(
     "Addresses that a pair of gateways shares: one group, or a list.",
     default=(),
 )
-SECTIONS = (REDUNDANCY,)

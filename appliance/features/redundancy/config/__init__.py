@@ -1,0 +1,5 @@
+"""Lists this feature's one config section, which is `redundancy`."""
+
+from appliance.features.redundancy.config.groups import REDUNDANCY
+
+SECTIONS = (REDUNDANCY,)
