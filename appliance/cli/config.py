@@ -16,7 +16,7 @@ import click
 from appliance.cli import client, frame, layout
 from appliance.cli.set import closing_lines, diff_lines
 from appliance.cli.status import dataplane_lines
-from appliance.core.errors import Refused, counted
+from appliance.core.errors import Refused, counted, listed
 from appliance.core.text import plain
 from appliance.core.varlink import Json
 
@@ -83,7 +83,8 @@ def show(revision: int) -> Any:
 
 def _checked_lines(result: Json) -> Iterator[str]:
     counts = counted(len(result["links"]), "link"), counted(result["rules"], "rule"), counted(result["routes"], "route")
-    yield f"{result['file']} is valid: {', '.join(counts)}."
+    whom = f" for {listed(result['gateways'])}" if result["gateways"] else ""
+    yield f"{result['file']} is valid{whom}: {', '.join(counts)}."
     yield from _warning_lines(result)
 
 
@@ -93,33 +94,40 @@ def _checked_lines(result: Json) -> Iterator[str]:
 def check(file: str) -> Any:
     """Report every mistake in FILE.
 
-    Needs no daemon and no hardware. Run as root on a gateway, it also checks the files that FILE includes. With - as
-    FILE, reads standard input.
+    Needs no daemon and no hardware. If FILE names several gateways, it is checked for each. Run as root on a gateway,
+    it also checks the files that FILE includes. With - as FILE, reads standard input.
 
     \b
     Example:
       applianctl config check new.yaml
     """
-    from appliance.config.checks import advice
-    from appliance.config.reader import read_config
+    from appliance.config.checks import advice_for_each
+    from appliance.config.gateways import host_name, name_for
+    from appliance.config.reader import read_for_each
     from appliance.config.syntax.document import InvalidConfig
 
     text, name = _read(file)
     try:
-        found = read_config(text, name)
+        configs = read_for_each(text, name)
     except InvalidConfig as invalid:
         raise client.Rejected(invalid.message, None, [asdict(each) for each in invalid.mistakes]) from None
+    members = {each.member.name: each for each in configs if each.member}
+    own = name_for(host_name(), members)
+    found = members[own] if own else configs[0]
+    warnings = advice_for_each(configs) + _check_included(found, text, is_ours=bool(own or not members))
     counts = {"links": [link.name for link in found.links], "rules": len(found.rules), "routes": len(found.routes)}
-    return {"valid": True, "file": name, **counts, "warnings": advice(found) + _check_included(found, text)}
+    return {"valid": True, "file": name, "gateways": list(members), **counts, "warnings": warnings}
 
 
-def _check_included(found: "Config", text: str) -> list[str]:
+def _check_included(found: "Config", text: str, is_ours: bool) -> list[str]:
     """Has applianced check the files that the config includes, or returns a warning for each if it cannot.
 
     Only a gateway has those files, and the programs that read them.
     """
     files = [file for section in found.sections for file in section.included_files(found)]
     try:
+        if not is_ours:
+            raise Refused("this host is none of the gateways")
         if files:
             frame.require_root()
             frame.call("CheckIncluded", text=text)

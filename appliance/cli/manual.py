@@ -14,8 +14,8 @@ from click.shell_completion import BashComplete, ZshComplete
 
 from appliance import VERSION
 from appliance.cli.commands import applianctl
-from appliance.config.keys import Schema
-from appliance.config.reader import json_schema
+from appliance.config.keys import Schema, schema_of
+from appliance.config.reader import json_schema, top_keys
 from appliance.core import locations
 
 _CONFIG_PAGE = "appliance.yaml"
@@ -78,7 +78,8 @@ def _config_page() -> Iterator[str]:
     yield from _start(_CONFIG_PAGE, 5, "the gateway's config")
     yield from (".SH SYNOPSIS", _roff(str(locations.CONFIG_FILE)), ".SH DESCRIPTION")
     yield _roff('Change it with "applianctl config edit". Values are read as written, so none needs quotes.')
-    yield from (".SH KEYS", *_keys(json_schema()), ".SH SEE ALSO", _roff("applianctl-config(8), applianctl-setup(8)"))
+    yield from (".SH KEYS", *_keys(schema_of(top_keys())))
+    yield from (".SH SEE ALSO", _roff("applianctl-config(8), applianctl-setup(8)"))
 
 
 def write(share: Path) -> None:

@@ -4,20 +4,42 @@ A new config is refused if it has a conflict. The gateway must still start with 
 `without_conflicts` makes such a config safe to run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from appliance.config.claims import Conflict
 from appliance.config.model import Config, InfinibandConfig
 from appliance.config.scalars import Mode, format_match
 from appliance.core.addresses import IPAddress, is_martian
+from appliance.core.errors import listed
 
 _FABRIC_MTUS = {2048, 4096}
 _IPOIB_HEADER = 4
+
+Place = tuple[IPAddress, str | None]  # an address, and the link or the VRF in which it must be unique
 
 
 def find_conflicts(config: Config) -> list[Conflict]:
     of_features = (conflict for section in config.sections for conflict in section.conflicts(config))
     return [*_in_links(config), *_in_routes(config), *of_features]
+
+
+def own_addresses(config: Config) -> dict[Place, tuple[object, str]]:
+    """Returns the addresses that no other gateway may have, each with the `item` and `key` of a Conflict."""
+    found: dict[Place, tuple[object, str]] = {
+        (own.ip, link.name if own.is_link_local else link.vrf): (link.name, "addresses")
+        for link in config.twinned
+        for own in link.addresses
+    }
+    for section in config.sections:
+        found |= {(address, None): (item, key) for item, key, address in section.own_addresses(config)}
+    return found
+
+
+def taken_addresses(config: Config, owners: Mapping[Place, str]) -> Iterator[Conflict]:
+    """Yields a conflict for each of the config's addresses that `owners` gives to another gateway."""
+    for place, (item, key) in own_addresses(config).items():
+        if place in owners:
+            yield Conflict(item, key, f"{owners[place]} has {place[0]} too", "give each its own, under its name")
 
 
 def without_conflicts(config: Config) -> Config:
@@ -62,6 +84,17 @@ def advice(config: Config) -> list[str]:
         for name, mode, mtu in links + rules
         if mode is not Mode.CONNECTED and (explanation := header_explanation(mtu))
     ]
+
+
+def advice_for_each(configs: Sequence[Config]) -> list[str]:
+    """Returns the advice for all gateways of one file. A warning that only some of them get names those."""
+    if len(configs) == 1:
+        return advice(configs[0])
+    found: dict[str, list[str]] = {}
+    for config in configs:
+        for warning in dict.fromkeys(advice(config)):
+            found.setdefault(warning, []).append(config.member.name if config.member else "")
+    return [each if len(names) == len(configs) else f"on {listed(names)}, {each}" for each, names in found.items()]
 
 
 def section_warnings(config: Config) -> list[str]:

@@ -103,7 +103,7 @@ def outline_for(text: str, config: Config) -> Outline:
     """
     if config.outline and config.outline.text == text:
         return config.outline
-    outline = read_stored_config(text, "").outline
+    outline = read_stored_config(text, "", config.member.name if config.member else None).outline
     assert outline, "a config that was read has one"
     return outline
 

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from appliance.config import edit, values
+from appliance.config import edit, gateways, values
 from appliance.config.model import Config
 from appliance.core.errors import Refused
 from appliance.core.files import StagedFile
@@ -51,6 +51,7 @@ class Entry:
     user: str | None = None
     settings: tuple[Setting, ...] = ()  # all that were made since a whole config was last applied
     time: float = field(default_factory=time.time)
+    host: str = field(default_factory=gateways.host_name)  # empty in a revision of an earlier release
 
     @property
     def is_undo(self) -> bool:
@@ -78,6 +79,14 @@ class History:
     def texts(self) -> Iterator[str]:
         """Yields the text of each revision, latest first. Here a file that cannot be read raises Refused."""
         return map(_read_text, self._files())
+
+    def last_host(self, but: str) -> str:
+        """Returns what this host was called when it last ran a config, not counting revisions with the text `but`."""
+        for path in self._files():
+            with suppress(Refused):
+                if (entry := _read_entry(path)) and _read_text(path) != but:
+                    return entry.host
+        return ""
 
     @property
     def settings(self) -> tuple[Setting, ...]:
@@ -124,6 +133,6 @@ def _read_entry(path: Path) -> Entry | None:
         with path.open() as file:
             found = json.loads(file.readline().removeprefix("# "))
         settings = tuple(Setting(**each) for each in found["settings"])
-        return Entry(found["action"], found["user"], settings, float(found["time"]))
+        return Entry(found["action"], found["user"], settings, float(found["time"]), str(found.get("host", "")))
     except (OSError, ValueError, KeyError, TypeError):
         return None

@@ -66,7 +66,7 @@ def with_leases(config: Config, leases: Mapping[str, Lease]) -> Config:
         return config
     links = tuple(_with_lease(link, leases[link.name]) if link.name in leases else link for link in config.links)
     routes = tuple(
-        RouteConfig(values.default_route(4), name, lease.router, metric=_METRIC + number)
+        RouteConfig(values.default_route(4), name, lease.router, metric=_METRIC + number, is_leased=True)
         for number, (name, lease) in enumerate(leases.items())
         if lease.router
     )

@@ -12,6 +12,7 @@ from appliance.config import kinds, values
 from appliance.config.claims import Conflict, Pool, VirtualGroup
 from appliance.config.keys import Key, Kind, Reader, key
 from appliance.config.outline import Outline
+from appliance.config.overlay import KeyPath
 from appliance.config.scalars import (
     MIN_MTU,
     Bond,
@@ -189,6 +190,7 @@ class RouteConfig:
     vrf: str | None = key(
         Kind(kinds.NAME), "The route's VRF. It is needed if via is in a subnet of several VRFs.", default=None
     )
+    is_leased: bool = field(default=False, compare=False)  # A DHCP server gave it, so it is not in the file.
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,6 +247,15 @@ def _read_dataplane(reader: Reader, node: Node) -> DataplaneConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class Member:
+    """The gateway's place in a file with `gateways`."""
+
+    name: str  # as the file has it
+    partners: tuple[str, ...]  # the other names
+    own_keys: frozenset[KeyPath]  # what stands under any of the names, and so is meant to differ
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     links: tuple[LinkConfig, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -265,6 +276,8 @@ class Config:
     bridges: tuple[BridgeConfig, ...] = ()
     # This holds the value of each feature's section. A section that has its default value is left out.
     sections: Mapping["Section[Any]", Any] = field(default_factory=dict, hash=False)
+    member: Member | None = None
+    partner_addresses: tuple[IPAddress, ...] = ()  # those that the other gateways in the file have on their links
     # The outline describes the text that this config was read from.
     outline: Outline | None = field(default=None, compare=False, repr=False)
 
@@ -379,6 +392,10 @@ class Section(Generic[T]):
 
     def other_hosts(self, config: Config) -> Iterable[tuple[IPAddress | AddressRange, str]]:
         """Returns the addresses that the section gives to other hosts, each described like "a name server"."""
+        return ()
+
+    def own_addresses(self, config: Config) -> Iterable[tuple[object, str, IPAddress]]:
+        """Returns the addresses that no other gateway may have, each after the `item` and `key` of a Conflict."""
         return ()
 
     def virtual_groups(self, config: Config) -> Iterable[VirtualGroup]:

@@ -43,6 +43,7 @@ class Outline:
     aliases: Positions
     default_routes: Positions  # a position within each
     subnets: Subnets
+    gateway: str | None = None  # the name under `gateways` as which the text was read
 
     def excerpt(self, rules: Iterable[int], with_aliases: bool) -> Excerpt:
         """Returns the text without the list items that a command does not need.
@@ -81,7 +82,8 @@ class Outline:
 
         anchors, aliases, default_routes = map(moved, (self.anchors, self.aliases, self.default_routes))
         rules, *lists = map(moved, (self.rules, *self.lists))
-        return Outline(made_to(self.text, changes), rules, lists, anchors, aliases, default_routes, self.subnets)
+        text = made_to(self.text, changes)
+        return Outline(text, rules, lists, anchors, aliases, default_routes, self.subnets, self.gateway)
 
     def with_rules(self, positions: Iterable[int]) -> "Outline":
         return replace(self, rules=array("I", self.rules) + array("I", positions))

@@ -1,14 +1,16 @@
 """Turns the file's text into a Config, or reports all its mistakes at once."""
 
 import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from appliance import features
-from appliance.config import kinds
-from appliance.config.checks import find_conflicts
+from appliance.config import gateways, kinds
+from appliance.config.checks import Place, find_conflicts, own_addresses, taken_addresses
+from appliance.config.gateways import Gateways, UnknownHost, View
 from appliance.config.keys import Key, Kind, Schema, Settings, keys_of, schema_of
 from appliance.config.links import LinkReader
 from appliance.config.model import (
@@ -17,6 +19,7 @@ from appliance.config.model import (
     Config,
     EthernetConfig,
     InfinibandConfig,
+    Member,
     RouteConfig,
     Rule,
     Section,
@@ -25,8 +28,10 @@ from appliance.config.mtu_and_mode import rule_faults
 from appliance.config.outline import outline_of
 from appliance.config.routes import read_routes
 from appliance.config.scalars import RuleMatch, format_match
-from appliance.config.syntax.document import Document, InvalidConfig
+from appliance.config.syntax.document import Document, InvalidConfig, Mistake
 from appliance.config.syntax.nodes import MappingNode, Node
+from appliance.core.addresses import IPAddress
+from appliance.core.errors import listed
 
 _RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
 
@@ -68,6 +73,7 @@ def top_keys() -> Mapping[str, Key]:
         "routes": Key(kinds.list_of(RouteConfig, read_routes), "Static routes.", field="routes"),
         **keys_of(Config),
         **{section.name: section.key for section in all_sections()},
+        gateways.NAME: gateways.KEY,
     }
 
 
@@ -76,27 +82,116 @@ def json_schema() -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "The config of the gateway between Ethernet and IP over InfiniBand",
-        **schema_of(top_keys()),
+        **gateways.schema_with_parts(schema_of(top_keys())),
         "type": "object",
     }
 
 
-def read_config(text: str, file: str) -> Config:
-    """Reads a newly proposed config, and refuses it if it has mistakes or conflicts."""
+def read_config(text: str, file: str, host: str | None = None) -> Config:
+    """Reads a newly proposed config, and refuses it if it has mistakes or conflicts for any of its gateways.
+
+    `host` says which of those to return. By default it is this machine.
+    """
     with _opened(text, file) as document:
-        config = _read(document)
-        if conflicts := find_conflicts(config):
-            origins = dict(document.origins)
-            for each in conflicts:
-                document.report(origins[each.item][each.key], each.message, each.hint)
-            raise InvalidConfig(document.mistakes)
-        return config
+        group = Gateways(document)
+        own = _own_name(document, group, host)
+        return _read_all(document, group, keep={own})[own]
 
 
-def read_stored_config(text: str, file: str) -> Config:
-    """Reads a stored config. Conflicts are not refused here, because an earlier release may have accepted them."""
+def read_for_each(text: str, file: str) -> list[Config]:
+    """Works like `read_config`, but returns the config of each gateway. This machine need not be one of them."""
     with _opened(text, file) as document:
-        return _read(document)
+        group = Gateways(document)
+        return list(_read_all(document, group, keep={None, *group.names}).values())
+
+
+def read_stored_config(text: str, file: str, host: str | None = None) -> Config:
+    """Reads a stored config. Conflicts are not refused here, because an earlier release may have accepted them.
+
+    Of the other gateways' parts it needs only the addresses.
+    """
+    with _opened(text, file) as document:
+        group = Gateways(document)
+        own = _own_name(document, group, host)
+        if own is None:
+            return _read(document, document.tree.root)
+        if own not in group.names:
+            raise UnknownHost(document.mistakes[-1:])
+        views = {name: group.view(name) for name in group.names}
+        addresses = {name: _link_addresses(document, view) for name, view in views.items() if name != own}
+        return _as_member(_read(document, views[own].root), own, views, addresses)
+
+
+def _own_name(document: Document, group: Gateways, host: str | None) -> str | None:
+    """Returns the host's name as the file has it, or None if the file names no gateways. It reports a stranger."""
+    if not group.names:
+        return None
+    host = host or gateways.host_name()
+    if (name := gateways.name_for(host, group.names)) is None:
+        group.report_stranger(host)
+    return name or host
+
+
+def _read_all(document: Document, group: Gateways, keep: Collection[str | None]) -> dict[str | None, Config]:
+    """Checks the file as each gateway reads it, and returns the configs of those in `keep`."""
+    if not group.names:
+        return {None: _read_checked(document, document.tree.root, {})}
+    general, kept, views, addresses = document.mistakes, {}, {}, {}
+    found: dict[str, list[Mistake]] = {}
+    owners: dict[Place, str] = {}
+    for name in group.names:
+        document.mistakes = found[name] = []
+        with suppress(InvalidConfig):
+            views[name] = group.view(name)
+            config = _read_checked(document, views[name].root, owners)
+            owners |= dict.fromkeys(own_addresses(config), name)
+            addresses[name] = [own.ip for link in config.twinned for own in link.addresses]
+            if name in keep:
+                kept[name] = config
+        document.forget_origins()
+    if mistakes := [*general, *_attributed(found)]:
+        raise InvalidConfig(list(dict.fromkeys(mistakes)))
+    return {name: _as_member(config, name, views, addresses) for name, config in kept.items()}
+
+
+def _attributed(found: Mapping[str, list[Mistake]]) -> Iterator[Mistake]:
+    """Yields each mistake once. Unless all the gateways have it, its message names those that do."""
+    for mistake in dict.fromkeys(each for mistakes in found.values() for each in mistakes):
+        names = [name for name, mistakes in found.items() if mistake in mistakes]
+        is_common = len(names) == len(found)
+        yield mistake if is_common else replace(mistake, message=f"on {listed(names)}, {mistake.message}")
+
+
+def _read_checked(document: Document, root: Node | None, owners: Mapping[Place, str]) -> Config:
+    config = _read(document, root)
+    if conflicts := [*find_conflicts(config), *(taken_addresses(config, owners) if owners else ())]:
+        origins = dict(document.origins)
+        for each in conflicts:
+            document.report(origins[each.item][each.key], each.message, each.hint)
+        raise InvalidConfig(document.mistakes)
+    return config
+
+
+def _link_addresses(document: Document, view: View) -> list[IPAddress]:
+    """Returns a partner's addresses. A mistake in its links counts only if it may have lost one of them."""
+    before = len(document.mistakes)
+    reader = LinkReader(document)
+    reader.read_links(reader.open(top_keys(), view.root, "the config", "version: 1"))
+    if reader.are_subnets_complete:
+        del document.mistakes[before:]
+    return [subnet.own.ip for subnet in reader.subnets]
+
+
+def _as_member(
+    config: Config, name: str, views: Mapping[str, View], addresses: Mapping[str, list[IPAddress]]
+) -> Config:
+    partners = tuple(each for each in views if each != name)
+    return replace(
+        config,
+        member=Member(name, partners, frozenset(path for view in views.values() for path in view.own_keys)),
+        partner_addresses=tuple(dict.fromkeys(address for each in partners for address in addresses[each])),
+        outline=config.outline and replace(config.outline, gateway=name),
+    )
 
 
 @contextmanager
@@ -116,9 +211,9 @@ def _opened(text: str, file: str) -> Iterator[Document]:
         gc.enable()
 
 
-def _read(document: Document) -> Config:
+def _read(document: Document, root: Node | None) -> Config:
     reader = LinkReader(document)
-    top = reader.open(top_keys(), document.tree.root, "the config", "version: 1")
+    top = reader.open(top_keys(), root, "the config", "version: 1")
     _check_version(document, top)
     reader.read_links(top)
     found = reader.fill(top_keys(), top).values

@@ -6,9 +6,13 @@ text is changed only if parsing the changed excerpt gives the changed values.
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
+from appliance.config import gateways
 from appliance.config.outline import Outline
+from appliance.config.overlay import ID, paired
 from appliance.config.syntax import splice
 from appliance.config.syntax.document import MAX_FILE_SIZE, Document, InvalidConfig
 from appliance.config.syntax.nodes import MappingNode, Node, SequenceNode, is_empty, items_of
@@ -23,10 +27,27 @@ def unusual() -> Refused:
     )
 
 
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """The common part of a config, or one gateway's own."""
+
+    root: Node
+    path: tuple[str, ...]  # the keys that lead to it
+    values: dict[str, Any]
+
+    def section(self, name: str) -> Node:
+        return reduce(lambda node, key: _entry(node, key)[1], (*self.path, name), self.root)
+
+    def items(self, section: str) -> list[dict[str, Any]]:
+        """Returns the items of a section, which may also be a single item in place of a list."""
+        found = self.values.get(section) or []
+        return found if isinstance(found, list) else [found]
+
+
 class _Reading:
     """A parsed excerpt: its nodes, and its values as dicts, lists and strings with aliases and merges expanded."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, gateway: str | None) -> None:
         self.text = text
         try:
             self._document = Document(text, "")
@@ -38,6 +59,9 @@ class _Reading:
             raise unusual()
         self.root = tree.root
         self.values["peers"] = self.values.get("peers") or []
+        self.common = _Part(self.root, (), self.values)
+        own = gateway and self.values[gateways.NAME][gateway]
+        self.own = _Part(self.root, (gateways.NAME, gateway or ""), own or {})
 
     def section(self, name: str) -> tuple[Node, Node]:
         return _entry(self.root, name)
@@ -61,8 +85,12 @@ _Plan = Callable[[_Reading, list[int]], list[Change]]
 
 
 def set_link_key(outline: Outline, section: str, link: str, key: str, word: str) -> Outline:
+    """Sets a key of a link for all gateways, unless the key or the whole link stands under this gateway's name."""
+
     def plan(reading: _Reading, _: object) -> list[Change]:
-        entry, links = _entry(reading.section(section)[1], link), reading.values[section]
+        common, own = (part.values.get(section) or {} for part in (reading.common, reading.own))
+        part = reading.own if link not in common or key in (own.get(link) or {}) else reading.common
+        entry, links = _entry(part.section(section), link), part.values[section]
         links[link] = (links[link] or {}) | {key: word}
         if isinstance(entry[1], MappingNode):
             return [splice.set_key(reading.text, entry[1], key, word)]
@@ -72,13 +100,18 @@ def set_link_key(outline: Outline, section: str, link: str, key: str, word: str)
 
 
 def set_item_key(outline: Outline, section: str, indexes: list[int], key: str, word: str) -> Outline:
-    """Sets a key in some items of a section. The section may also be a single item in place of a list."""
+    """Sets a key in some items of a section, each in the part of the config from which it has its present value."""
 
     def plan(reading: _Reading, _: object) -> list[Change]:
-        nodes, values = items_of(reading.section(section)[1]), reading.values[section]
-        for index in indexes:
-            (values[index] if isinstance(values, list) else values)[key] = word
-        return [splice.set_key(reading.text, _mapping(nodes[index]), key, word) for index in indexes]
+        common, own = reading.common.items(section), reading.own.items(section)
+        pairs, changes = paired([each.get(ID) for each in common], [each.get(ID) for each in own]), []
+        for below, above in (pairs[index] for index in indexes):
+            is_own = above is not None and (below is None or key in own[above])
+            part, at = (reading.own, above) if is_own else (reading.common, below)
+            assert at is not None, "an item is in at least one part"
+            part.items(section)[at][key] = word
+            changes.append(splice.set_key(reading.text, _mapping(items_of(part.section(section))[at]), key, word))
+        return changes
 
     return _rewrite(outline, plan)
 
@@ -87,7 +120,8 @@ def remove_route_key(outline: Outline, is_meant: Callable[[dict[str, str]], bool
     """Removes a key from `count` default routes, which `is_meant` knows by their values."""
 
     def plan(reading: _Reading, _: object) -> list[Change]:
-        routes = zip(items_of(reading.section("routes")[1]), reading.values["routes"], strict=False)
+        part = reading.own if reading.own.items("routes") else reading.common
+        routes = zip(items_of(part.section("routes")), part.items("routes"), strict=False)
         changes = [_remove_key(reading, node, values, key) for node, values in routes if is_meant(values)]
         if len(changes) != count:  # A route that is only an alias may have been left out.
             raise unusual()
@@ -151,13 +185,13 @@ def _mapping(node: Node) -> MappingNode:
 def _rewrite(outline: Outline, plan: _Plan, rules: Collection[int] = ()) -> Outline:
     for with_aliases in (False, True):
         excerpt = outline.excerpt(rules, with_aliases)
-        before = _Reading(excerpt.text)
+        before = _Reading(excerpt.text, outline.gateway)
         starts = [*map(excerpt.in_whole, before.rule_starts)]
         indexes = [bisect_left(starts, outline.rules[rule]) for rule in rules]
         changes = sorted(plan(before, indexes), key=lambda change: change.start)
         if any(map(excerpt.touches_gap, changes)):
             raise unusual()
-        after = _Reading(splice.made_to(excerpt.text, changes))
+        after = _Reading(splice.made_to(excerpt.text, changes), outline.gateway)
         if after.values != before.values:
             raise unusual()
         if after.anchored == before.anchored:

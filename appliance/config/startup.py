@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance.config.gateways import UnknownHost, name_for
 from appliance.config.history import History
 from appliance.config.model import FORMAT_VERSION, Config
 from appliance.config.reader import read_stored_config
@@ -35,6 +36,19 @@ def choose_config(file: Path, running: Loaded | None) -> tuple[Loaded, str | Non
 
     `running` is the config that applianced ran before it restarted. It is None at the first start after a boot.
     """
+    loaded, complaint = _choose_text(file, running)
+    if former := _former_name(file, loaded.config):
+        cure = f'put {former} back in /etc/hostname and reboot, or run "applianctl config apply {file}" to change it'
+        return Loaded(), f"this gateway ran as {former} but has a partner's name now, so there are no links; {cure}"
+    return loaded, complaint
+
+
+def _former_name(file: Path, config: Config) -> str | None:
+    """Returns the partner as which this machine ran last, if any. A wrong host name must not take its addresses."""
+    return name_for(History(file).last_host(but=EMPTY_CONFIG), config.member.partners) if config.member else None
+
+
+def _choose_text(file: Path, running: Loaded | None) -> tuple[Loaded, str | None]:
     if not file.exists():
         instead = "the last good config runs" if running else "there are no links"
         return running or Loaded(), f'there is no {file}, so {instead}; run "applianctl setup" or "config apply FILE"'
@@ -43,6 +57,8 @@ def choose_config(file: Path, running: Loaded | None) -> tuple[Loaded, str | Non
         return running if running and text == running.text else Loaded(text, read_stored_config(text, str(file))), None
     except InvalidConfig as invalid:
         first = invalid.mistakes[0]
+        if isinstance(invalid, UnknownHost) and not (running or _last_good(History(file))):
+            return Loaded(), f"{first.file}:{first.line}: {first.message}, so there are no links; {first.hint}"
         fault = f"{first.file}:{first.line}: {first.message}"
     except Refused as refusal:
         fault = refusal.message
@@ -64,7 +80,9 @@ def _last_good(history: History) -> Loaded | None:
 def current_config() -> Config:
     """Returns the config that applianced is running, or will run once it starts."""
     running = load_if_valid(locations.RUN_DIRECTORY / locations.RUNNING_CONFIG)
-    return (running or choose_config(locations.CONFIG_FILE, None)[0]).config
+    if running and not _former_name(locations.CONFIG_FILE, running.config):
+        return running.config
+    return choose_config(locations.CONFIG_FILE, None)[0].config
 
 
 def convert_to_utf8(file: Path) -> bool:

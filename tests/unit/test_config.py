@@ -53,7 +53,7 @@ def test_format_version_1():
 def test_every_example_is_valid():
     assert EXAMPLES
     for path in EXAMPLES:
-        assert read_config(path.read_text(), path.name).links
+        assert read_config(path.read_text(), path.name, "gateway").links
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -57,7 +57,7 @@ def test_the_examples_fit(path):
 
 
 def test_the_sample_has_every_key():
-    used = {}
+    used = {frozenset(SCHEMA["properties"]): {"gateways"}}  # It would tie the sample to a host name.
     for _, schema, value in mappings(SCHEMA, load(EVERY_KEY)):
         used.setdefault(frozenset(schema["properties"]), set()).update(value)
     declared = {frozenset(keys) for keys in declarations()}

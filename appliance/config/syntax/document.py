@@ -113,10 +113,13 @@ class Document:
             return tree
         raise InvalidConfig(self.mistakes)
 
-    def dismantle(self) -> None:
-        """Frees the nodes one by one, because freeing millions in one step would block all other threads."""
+    def forget_origins(self) -> None:
         while self.origins:
             self.origins.pop()
+
+    def dismantle(self) -> None:
+        """Frees the nodes one by one, because freeing millions in one step would block all other threads."""
+        self.forget_origins()
         nodes = [self.tree.root]
         while nodes:
             node = nodes.pop()

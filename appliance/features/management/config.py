@@ -86,7 +86,7 @@ def _read(reader: LinkReader, node: Node) -> ManagementConfig:
     management = ManagementConfig(**settings.values)
     if settings.is_valid:
         _check_port(settings, reader, management)
-    return management
+    return settings.gave(management)
 
 
 def _check_port(settings: Settings, reader: LinkReader, management: ManagementConfig) -> None:
@@ -119,6 +119,9 @@ def _check_port(settings: Settings, reader: LinkReader, management: ManagementCo
 class _Management(Section[ManagementConfig]):
     def management_port(self, config: Config) -> EthernetPort | None:
         return self.of(config).port
+
+    def own_addresses(self, config: Config) -> Iterable[tuple[object, str, IPAddress]]:
+        return ((self.of(config), "addresses", each.ip) for each in self.of(config).addresses)
 
     def admits_ssh(self, config: Config) -> bool:
         return bool(self.of(config).port or self.of(config).in_band)
