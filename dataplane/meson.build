@@ -134,6 +134,8 @@ sources = files(
   'framing/translate.c',
   'spread/asking.c',
   'spread/claims.c',
+  'spread/ethernet_telling.c',
+  'spread/shares.c',
   'spread/spread.c',
   'spread/telling.c',
   'spread/told.c',

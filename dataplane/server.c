@@ -24,6 +24,7 @@
 #include "offload/start.h"
 #include "offload/upkeep.h"
 #include "packet/punt_queue.h"
+#include "spread/ethernet_telling.h"
 #include "spread/spread.h"
 #include "spread/telling.h"
 #include "tables/rcu.h"
@@ -80,6 +81,7 @@ static void exit_soon(struct call *call)
     X(GetOffloads, get_offloads) \
     X(AddLink, add_link) \
     X(SetLink, set_link) \
+    X(SetShares, set_shares) \
     X(RemoveLink, remove_link) \
     X(SetPause, set_pause) \
     X(InspectPort, inspect_port) \
@@ -274,7 +276,7 @@ static int add_sources(sd_event *loop, sd_event_source **tick)
                          .packet_entering = offload_watch,
                          .packet_leaving = offload_consider,
                      });
-    return offload_start_init(loop) ?: offload_upkeep_init(loop) ?: connections_init(loop) ?: telling_init(loop) ?: background_start(loop);
+    return offload_start_init(loop) ?: offload_upkeep_init(loop) ?: connections_init(loop) ?: telling_init(loop) ?: ethernet_telling_init(loop) ?: background_start(loop);
 }
 
 static int on_calls_waiting(sd_event_source *source, int descriptor, uint32_t events, void *unused)

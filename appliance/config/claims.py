@@ -23,10 +23,14 @@ class VirtualAddress:
 
 @dataclass(frozen=True, slots=True)
 class VirtualGroup:
-    """Addresses that two gateways share. One gateway at a time has them all, and is called the group's master."""
+    """Addresses that several gateways share. One gateway at a time is the group's master, and has them all.
+
+    If the group is balanced, the others have them too, and each answers for them to its own hosts.
+    """
 
     id: int
     addresses: tuple[VirtualAddress, ...]
+    is_balanced: bool = False
 
     @property
     def links(self) -> list[str]:

@@ -4,6 +4,7 @@ MAX_WORKERS = 64
 MAX_LINKS = 32  # Bridges count as links here.
 MAX_PORTS = 8  # of one link
 MAX_ROUTER_ADDRESSES = 32  # of one link
+SHARE_COUNT = 12  # The hosts of a balanced address are dealt into this many shares.
 MAX_ROUTES = 200_000  # for IPv4 and for IPv6 each
 MAX_MULTIPATH = 64  # next hops of one route
 MAX_NEIGHBOURS = 65536

@@ -26,7 +26,7 @@ class Wanted:
     config: Config  # This lacks the MTUs and modes, so that set-mtu and set-mode disturb no service.
     leases: Mapping[str, Lease]  # by link, for the links that get their address by DHCP
     macs: Mapping[str, str]  # the MACs of those links, once their ports are open
-    is_inactive: bool  # The gateway is drained or on standby.
+    is_inactive: bool  # The gateway is drained, on standby, or gives way to a partner.
     files: IncludedFiles  # This is another object after each apply of a whole config.
 
 

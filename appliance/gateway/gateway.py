@@ -4,12 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_interface
 
 from appliance.config.claims import Pool, VirtualAddress, VirtualGroup
 from appliance.config.model import Config, EthernetConfig
 from appliance.config.scalars import DevicePort
-from appliance.core.addresses import Gid, IPNetwork, LinkAddress, format_guid
+from appliance.core.addresses import Gid, IPAddress, IPNetwork, LinkAddress, format_guid
 from appliance.core.errors import Refused
 from appliance.core.timers import wait_until
 from appliance.core.varlink import Json
@@ -62,6 +62,8 @@ class Gateway:
         self.served: set[str] = set()  # the links and bridges whose routes and neighbours the dataplane has been given
         self.hooks: Sequence[SessionHooks] = ()
         self.held_pools: list[Pool] = []  # the pools that we answer for
+        # Hosts may be using us for these virtual addresses. It is None until the feature `redundancy` has decided.
+        self.served_addresses: set[VirtualAddress] | None = None
         self.management_index: int | None = None  # the interface index of the management port
         self.learning_links: Collection[str] = ()  # On these, the dataplane passes IGMP and MLD reports to us.
 
@@ -100,12 +102,22 @@ class Gateway:
         peer = self.peers.by_mac.get(mac)
         return format_guid(peer.address.guid) if peer else mac
 
+    def is_on_link(self, key: NeighbourKey) -> bool:
+        """Returns whether a neighbour could have this address: it is in a subnet of the twin, and is not ours."""
+        own, address = self.mirror.addresses.get(key[0], ()), key[1]
+        return any(address in each.network for each in own) and all(address != each.ip for each in own)
+
+    def witnesses_on(self, twin: str) -> list[IPAddress]:
+        return [each for link in self.links.values() if link.twinned.name == twin for each in link.witnesses]
+
     def partner_macs(self) -> set[str | None]:
         known = map(self.mirror.neighbours.get, self.runtime.pairing.partner_addresses())
         return {each.mac for each in known if each}
 
     def virtual_addresses(self, group: VirtualGroup) -> set[VirtualAddress]:
-        """Returns those of the group's addresses that we hold."""
+        """Returns those of the group's addresses that we hold as its master."""
+        if group.is_balanced:
+            return {each for each in group.addresses if each.address in self.mirror.loopback}
         present = {
             VirtualAddress(each.ip, name) for name in group.links for each in self.mirror.addresses.get(name, ())
         }
@@ -118,7 +130,7 @@ class Gateway:
         return {name for name, group in first.items() if not self.virtual_addresses(group)}
 
     async def hold_pools(self) -> None:
-        """Puts the addresses of the NAT pools on their twins. In a pair, only the master holds a pool."""
+        """Puts NAT pools and balanced addresses on their twins. In a group, only the master holds a NAT pool."""
         config = self.config
         self.held_pools = [
             pool
@@ -126,7 +138,13 @@ class Gateway:
             if not config.virtual_groups or any(map(self.virtual_addresses, pool_groups(config, pool)))
         ]
         for link in [link for link in self.links_and_bridges.values() if link.pool]:
-            await link.hold_pool(config.pool_on(link.name, self.held_pools))
+            balanced = (ip_interface(each) for each in link.balanced if self._serves(VirtualAddress(each, link.name)))
+            await link.hold_pool(config.pool_on(link.name, self.held_pools).union(balanced))
+
+    def _serves(self, virtual: VirtualAddress) -> bool:
+        if self.served_addresses is None:
+            return ip_interface(virtual.address) in self.mirror.addresses.get(virtual.link, ())
+        return virtual in self.served_addresses
 
     async def follow_roles(self) -> None:
         """Updates the pools and tells the features. Call it whenever the virtual addresses may have moved."""
@@ -318,3 +336,6 @@ class Gateway:
             found.addresses_changed()
             if found.twin and not self.mirror.addresses.get(link, {}).keys() >= {*found.twin.possible_addresses}:
                 self.drift_suspected.set()
+
+    def loopback_changed(self) -> None:
+        self.runtime.link_news.set()

@@ -23,6 +23,8 @@ class NextHopMonitor:
     ) -> None:
         # These are the lone routers that do not answer. The feature `liveness` probes them.
         self.unanswered: set[NeighbourKey] = set()
+        # This says of each BGP neighbour whether its session is up. The feature `frr` keeps it while we are in a group.
+        self.bgp_neighbours: dict[NeighbourKey, bool] = {}
         self._routes: Sequence[RouteConfig] = ()
         self._configured: dict[NeighbourKey, list[RouteConfig]] = {}
         self._runtime = runtime
@@ -52,6 +54,13 @@ class NextHopMonitor:
         watched = self._mirror.route_mirror.routers
         found = [key for key in watched if key in self._asked and key not in self._mirror.neighbours]
         return found + sorted(self.unanswered.difference(watched), key=str)
+
+    def links_without_router(self) -> set[str]:
+        """Returns the links that have routers or BGP neighbours, of which none is alive."""
+        silent = set(self.silent())
+        alive = {key: key not in silent for key in self._configured}
+        alive |= {key: is_up for key, is_up in self.bgp_neighbours.items() if not alive.get(key)}
+        return {link for link, _ in alive} - {link for (link, _), is_alive in alive.items() if is_alive}
 
     def awaited(self) -> list[NeighbourKey]:
         """Returns the routers of configured routes that have yet to answer, or to be found silent."""

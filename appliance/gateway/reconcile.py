@@ -6,6 +6,7 @@ restarted.
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from ipaddress import ip_interface
 
 from appliance.config.leases import read_leases
 from appliance.config.model import BridgeConfig, Config, EthernetConfig, LinkConfig
@@ -26,7 +27,7 @@ from appliance.links.bridge import Bridge
 from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
 from appliance.linux import base_rules, route_writing, sysctl, twins, vrfs
-from appliance.policy.addresses import icmp_sources
+from appliance.policy.addresses import balanced_on, icmp_sources
 from appliance.policy.decide import has_connecting_hosts
 from appliance.policy.rules import Rules
 from appliance.runtime.varlink import Disconnected
@@ -150,7 +151,8 @@ class Reconciler:
             fabric.has_connecting_hosts = has_connecting_hosts(config, fabric.config)
         for twinned in config.twinned:
             own = gateway.links_and_bridges[twinned.name]
-            own.pool, own.virtual = config.pool_on(twinned.name), config.virtual_on(twinned.name)
+            own.virtual, own.balanced = config.virtual_on(twinned.name), balanced_on(config, twinned.name)
+            own.pool = config.pool_on(twinned.name).union(map(ip_interface, own.balanced))
             own.icmp_sources = icmp_sources(config, twinned)
         for each in gateway.bridges.values():
             each.members = [link for link in gateway.links.values() if link.bridge is each]

@@ -49,6 +49,10 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.silence: str | None = None
         self.complaints: list[str] = []
         self.claimants: dict[IPAddress, str] = {}
+        # It also says whether anything has answered there lately, whether only the subnet manager does any more, and
+        # which hosts do.
+        self.is_proven = self.is_deserted = False
+        self.witnesses: list[IPAddress] = []
         self.mac: str | None = None
         self.link_local: IPv6Interface | None = None
         self.bridge: Link[BridgeConfig] | None = None
@@ -59,12 +63,15 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.pool: frozenset[IPInterface] = frozenset()
         self.icmp_sources: dict[int, IPAddress] = {}
         self.virtual: list[IPAddress] = []
+        # These virtual addresses are balanced. We put them on the twin ourselves, so they are in `pool` too.
+        self.balanced: list[IPAddress] = []
         self.on_announce: Callable[[str], None] | None = None
         self.on_state_change: Callable[[], None] = lambda: None
         self._runtime = runtime
         self._dataplane = dataplane
         self._mirror = mirror
         self._settings: Json | None = None
+        self._shares: dict[IPAddress, int] = {}  # as the dataplane has them, by balanced address
         self._announcing: asyncio.Task[None] | None = None
         self._announced: set[IPAddress] = set()
         self._logged_reason: str | None = ""
@@ -234,9 +241,21 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         settings |= {name: True for name, is_on in switches.items() if is_on}
         if self.HAS_SEATS and not self.bridge:
             settings["routers"] = self._router_addresses()
+        if self.balanced:
+            settings["balanced"] = self.balanced
         if settings != self._settings:
             await self._dataplane.call("SetLink", **settings)
-            self._settings = settings
+            self._settings, self._shares = settings, {}
+
+    async def set_shares(self, address: IPAddress, owned: int) -> None:
+        """Has the dataplane answer for a balanced address to the hosts of these shares, of which each has a bit."""
+        if (
+            self.attached
+            and address in (self._settings or {}).get("balanced", ())
+            and self._shares.get(address) != owned
+        ):
+            await self._dataplane.call("SetShares", link=self.name, address=address, owned=owned)
+            self._shares[address] = owned
 
     def _router_addresses(self) -> list[IPAddress]:
         """Returns the addresses that hosts may use as their router. Each InfiniBand host is told its seat for them."""

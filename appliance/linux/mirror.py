@@ -21,6 +21,7 @@ from appliance.linux.twins import address_of
 type NeighbourKey = tuple[str, IPAddress]  # the link's name and the neighbour's address
 
 _MOVES_KEPT = 1024
+_LOOPBACK = 1  # Linux always gives `lo` this index.
 _GROUPS = rtnl.RTMGRP_NEIGH | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 
 
@@ -36,6 +37,7 @@ class Listener(Protocol):
     def on_mac_stale(self, mac: str) -> None: ...
     def neighbour_is_silent(self, key: NeighbourKey) -> None: ...
     def addresses_changed(self, link: str) -> None: ...
+    def loopback_changed(self) -> None: ...
 
 
 def read_tables(netlink: Netlink) -> tuple[list[KernelNeighbour], list[Any]]:
@@ -50,6 +52,7 @@ class Mirror(Follower):
         self.neighbours: dict[NeighbourKey, KernelNeighbour] = {}  # resolved ones only
         self.unanswered: set[NeighbourKey] = set()  # those that were unresolved at the last full read
         self.addresses: dict[str, dict[IPInterface, AddressState]] = {}
+        self.loopback: set[IPAddress] = set()  # the addresses of `lo`
         # This records when a neighbour moved from one MAC to another.
         self.moves: deque[tuple[float, NeighbourKey]] = deque(maxlen=_MOVES_KEPT)
         self._kernel = kernel
@@ -134,9 +137,18 @@ class Mirror(Follower):
             addresses = dict(self.addresses.get(link, {}))
             addresses.pop(address_of(message), None)
             self._set_addresses(link, addresses | {address_of(message): _state(message)} if exists else addresses)
+        elif message["index"] == _LOOPBACK:
+            changed = {address_of(message).ip}
+            self._set_loopback(self.loopback | changed if exists else self.loopback - changed)
+
+    def _set_loopback(self, addresses: set[IPAddress]) -> None:
+        self.loopback = addresses
+        if self._listener:
+            self._listener.loopback_changed()
 
     def _replace_addresses(self, messages: list[Any]) -> None:
         self.addresses = {link: self.addresses.get(link, {}) for link in self.twins.values()}
+        self._set_loopback({address_of(each).ip for each in messages if each["index"] == _LOOPBACK})
         for index, link in self.twins.items():
             self._set_addresses(link, {address_of(each): _state(each) for each in messages if each["index"] == index})
 

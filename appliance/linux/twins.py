@@ -42,6 +42,7 @@ _IFF_NO_PI = 0x1000
 _IFF_TUN_EXCL = 0x8000
 _IFADDRMSG = struct.Struct("=4BI")
 _IFA_LOCAL = _IFA_F_NODAD = 2
+_IFA_CACHEINFO, _DEPRECATED = 6, struct.pack("=II8x", 0, 2**32 - 1)  # preferred for no time, and valid for ever
 _IFINFOMSG = struct.Struct("=4xiI4x")  # the interface's index and flags
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_MASTER = 1, 3, 4, 10
 
@@ -219,12 +220,14 @@ def change_pool(_: Netlink, index: int, added: Collection[IPInterface], removed:
     """Adds and removes pool addresses.
 
     Duplicate address detection is skipped, because a pair's former master may still have the addresses for a moment.
+    IPv6 addresses are marked as deprecated, so that Linux does not choose them as the source of its own traffic.
     """
 
     def body(address: IPInterface) -> bytes:
         family = socket.AF_INET if address.version == 4 else socket.AF_INET6
         header = _IFADDRMSG.pack(family, address.network.prefixlen, _IFA_F_NODAD * (address.version == 6), 0, index)
-        return header + rtnetlink.attribute(_IFA_LOCAL, address.ip.packed)
+        lifetimes = rtnetlink.attribute(_IFA_CACHEINFO, _DEPRECATED) if address.version == 6 else b""
+        return header + rtnetlink.attribute(_IFA_LOCAL, address.ip.packed) + lifetimes
 
     requests = [(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, body(each)) for each in added]
     requests += ((RTM_DELADDR, 0, body(each)) for each in removed)

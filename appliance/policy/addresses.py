@@ -28,3 +28,7 @@ def pool_groups(config: Config, pool: Pool) -> list[VirtualGroup]:
     on_link = [group for group in config.virtual_groups if pool.link in group.links]
     within = [group for group in on_link if any(each in pool.addresses for each in group.on(pool.link))]
     return within or on_link or config.virtual_groups
+
+
+def balanced_on(config: Config, link: str) -> list[IPAddress]:
+    return [address for group in config.virtual_groups if group.is_balanced for address in group.on(link)]

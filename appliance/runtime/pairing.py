@@ -1,4 +1,4 @@
-"""The interface through which the rest of the gateway learns about a redundant pair."""
+"""The interface through which the rest of the gateway learns about its partners."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,12 +20,16 @@ class Pairing:
     """Gives the answers for a gateway that has no partner. The redundancy feature overrides them."""
 
     def is_inactive(self, config: Config) -> bool:
-        """Returns whether the gateway is drained or on standby, and so must not attract traffic."""
+        """Returns whether the gateway is drained, on standby or giving way, and so must not attract traffic."""
         return False
 
     def port_claims(self) -> Iterable[PortClaim]:
         return ()
 
     def partner_addresses(self) -> Iterable[NeighbourKey]:
-        """Returns the addresses from which the partner has lately been heard."""
+        """Returns the addresses from which partners have lately been heard."""
+        return ()
+
+    def partner_witnesses(self) -> Iterable[NeighbourKey]:
+        """Returns hosts that answer the partners' probes. A backup has no traffic by which to find any."""
         return ()

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from ipaddress import ip_interface
 from itertools import count
 from pathlib import Path
 from random import getrandbits
@@ -15,6 +16,7 @@ from appliance.core.locations import TAKEN_NICS
 from appliance.hardware.nics import Nics
 from appliance.linux.kernel import Kernel
 from appliance.linux.mirror import NeighbourKey
+from appliance.policy.addresses import balanced_on
 from appliance.runtime.counters import COUNTERS
 from appliance.runtime.inquiries import Inquiries
 from appliance.runtime.mads import Mads
@@ -57,7 +59,7 @@ class Runtime:
         for link in config.twinned:
             leases = (read_lease(self.run_directory, link.name, suffix) for suffix in ("lease", "former"))
             own = *link.addresses, *config.pool_on(link.name), *(each.address for each in leases if each)
-            self.own_addresses[link.name].update(own)
+            self.own_addresses[link.name].update(own, map(ip_interface, balanced_on(config, link.name)))
 
     def close(self) -> None:
         self.mads.close_all_but(())

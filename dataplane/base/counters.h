@@ -77,6 +77,9 @@
     X(handed_on, "packets that one worker passed to another") \
     X(seats_told, "unicast announcements that told a host which port and queue pair to send to") \
     X(seats_forgotten, "addresses that a host will not be told again when it moves, for lack of room") \
+    X(shares_told, "unicast announcements that told a host to use this gateway for a balanced address") \
+    X(left_to_owner, \
+      "ARP and ND for a balanced address that were not sent, as another gateway has the host") \
     X(asked_for_proxies, "broadcast ARP requests for addresses that no host had answered for by itself") \
     X(sent_datagram, "messages sent over UD") \
     X(sent_connected, "messages sent over RC") \

@@ -15,6 +15,7 @@ enum {
     GROUP_MAX = 4096,
     ROUTER_ADDRESS_MAX = 32,     /* Every peer is told its seat for this many of a link's own addresses. */
     TOLD_MAX = 262144,           /* So many other pairs of a peer and an address are remembered. */
+    SHARE_COUNT = 12,            /* The hosts of a balanced address are dealt into this many shares. */
     CONNECTION_MAX = 8192 + 256, /* This allows 4096 each way, and some that are closing. */
     MSS_SESSION_MAX = 65536,     /* Only `mss: translate` makes sessions. */
     OFFLOADED_FLOW_MAX = 1000000,

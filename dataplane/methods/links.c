@@ -19,6 +19,8 @@
 #include "packet/punt_queue.h"
 #include "spread/asking.h"
 #include "spread/claims.h"
+#include "spread/shares.h"
+#include "spread/spread.h"
 #include "tables/listeners.h"
 #include "tables/routes.h"
 #include "twin/twin.h"
@@ -304,14 +306,14 @@ static union address source_or_unset(sd_json_variant *parameters, const char *ke
     return parameter_is_given(parameters, key) ? parameter_address(parameters, key) : NO_ADDRESS;
 }
 
-static struct router_addresses read_routers(sd_json_variant *parameters)
+static struct router_addresses read_addresses(sd_json_variant *parameters, const char *key)
 {
-    sd_json_variant *list = parameter_list(parameters, "routers");
-    struct router_addresses routers = {.count = parameter_count_strings(list, "routers", ROUTER_ADDRESS_MAX)};
+    sd_json_variant *list = parameter_list(parameters, key);
+    struct router_addresses routers = {.count = parameter_count_strings(list, key, ROUTER_ADDRESS_MAX)};
 
     for (unsigned i = 0; i < routers.count; i++)
         if (!address_parse(parameter_string_at(list, i), &routers.addresses[i]))
-            failure_set("routers must be addresses");
+            failure_set("%s must be addresses", key);
     return routers;
 }
 
@@ -326,12 +328,15 @@ void set_link(struct call *call)
     const uint16_t mtu = parameter_number(call->parameters, "mtu", MTU_MIN, most);
     const struct icmp_sources sources_of_errors = {source_or_unset(call->parameters, "ipv4_source"),
                                                    source_or_unset(call->parameters, "ipv6_source")};
-    const struct router_addresses routers = read_routers(call->parameters);
+    const struct router_addresses routers = read_addresses(call->parameters, "routers"),
+                                  balanced = read_addresses(call->parameters, "balanced");
     const bool is_strict = parameter_is_true(call->parameters, "strict"),
                learns_groups = parameter_is_true(call->parameters, "learn_groups");
     enum bridge_role role = parameter_is_given(call->parameters, "role")
                                 ? parameter_choice(call->parameters, "role", roles)
                                 : ROLE_ALONE;
+    if (balanced.count > 0 && (link->bridge || link->kind == LINK_BRIDGE))
+        failure_set("a bridge cannot have balanced addresses");
     if (failure_pending() || twin_follow(link) != 0)
         return;
     link->mtu = mtu;
@@ -340,9 +345,24 @@ void set_link(struct call *call)
     link->checks_reverse_path = is_strict;
     link->learns_groups = learns_groups;
     claims_set_routers(link, &routers);
+    shares_set_addresses(link, &balanced);
     workers_reconsider();
     if (link->kind == LINK_BRIDGE)
         bridge_set_role(link, role);
+}
+
+void set_shares(struct call *call)
+{
+    const struct link *link = parameter_link(call->parameters, "link");
+    const union address address = parameter_address(call->parameters, "address");
+    const unsigned owned = parameter_number(call->parameters, "owned", 0, (1U << SHARE_COUNT) - 1);
+
+    if (failure_pending())
+        return;
+    if (!shares_divide(link, address))
+        failure_set("that address is not balanced");
+    else if (shares_set_owned(link, address, owned))
+        spread_announce_shares(link, address);
 }
 
 static void stop_polling(void *link)
@@ -396,6 +416,7 @@ void remove_link(struct call *call)
     listeners_remove_link(link);
     asking_forget_link(link);
     claims_set_routers(link, &(struct router_addresses){0});
+    shares_set_addresses(link, &(struct router_addresses){0});
     workers_refresh(); /* This waits out any round that still sees the link's routes. */
     if (link->kind == LINK_INFINIBAND)
         rte_free(link->fabric);

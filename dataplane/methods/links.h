@@ -3,7 +3,7 @@
 
 #include "control/method.h"
 
-method add_link, set_link, remove_link, find_member;
+method add_link, set_link, set_shares, remove_link, find_member;
 
 sd_json_variant *links_describe(void);
 

@@ -3,6 +3,7 @@
 #include "bridge/bridge.h"
 #include "fit/mss.h"
 #include "ip/hold.h"
+#include "spread/ethernet_telling.h"
 #include "tables/changes.h"
 #include "worker/worker.h"
 
@@ -125,8 +126,13 @@ static void set_one_neighbour(struct vrf *unused, sd_json_variant *entry)
         neighbour.peer = parameter_peer(entry);
     if (neighbour.peer && peer_link(neighbour.peer) != link)
         failure_set("that peer is on another link");
-    if (!failure_pending())
-        neighbour_set(&neighbour);
+    if (failure_pending())
+        return;
+
+    /* A host that we meet only now may be in a share that we have taken over. */
+    const bool is_new = !neighbour_find(link, neighbour.key.address);
+    if (neighbour_set(&neighbour) == 0 && is_new && link->kind == LINK_ETHERNET)
+        ethernet_tell(link, neighbour.mac);
 }
 
 typedef void entry_change(struct vrf *vrf, sd_json_variant *entry);

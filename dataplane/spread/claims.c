@@ -23,14 +23,17 @@ const struct router_addresses *claims_routers(const struct link *link)
     return &twins[link_or_bridge(link)->number].routers;
 }
 
-int claims_router_place(const struct link *link, union address address)
+int router_addresses_find(const struct router_addresses *routers, union address address)
 {
-    const struct router_addresses *routers = claims_routers(link);
-
     for (unsigned place = 0; place < routers->count; place++)
         if (address_equal(routers->addresses[place], address))
             return (int)place;
     return -1;
+}
+
+int claims_router_place(const struct link *link, union address address)
+{
+    return router_addresses_find(claims_routers(link), address);
 }
 
 /* Returns NULL unless it is a router address. */

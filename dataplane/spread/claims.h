@@ -12,6 +12,9 @@ struct router_addresses {
     union address addresses[ROUTER_ADDRESS_MAX];
 };
 
+/* Returns the address's place in the list, or -1. */
+int router_addresses_find(const struct router_addresses *routers, union address address);
+
 /* `link` is a link that has a twin, or a bridge. */
 void claims_set_routers(const struct link *link, const struct router_addresses *routers);
 const struct router_addresses *claims_routers(const struct link *link);

@@ -1,11 +1,14 @@
 #include "spread/spread.h"
 
+#include "base/counters.h"
 #include "framing/framing.h"
 #include "framing/resolution.h"
 #include "framing/translate.h"
 #include "ipoib/datagram.h"
 #include "spread/asking.h"
 #include "spread/claims.h"
+#include "spread/ethernet_telling.h"
+#include "spread/shares.h"
 #include "spread/telling.h"
 #include "spread/told.h"
 
@@ -45,6 +48,34 @@ static size_t make_harmless(const struct link *link, const struct resolution *re
                : 0;
 }
 
+void spread_announce_shares(const struct link *link, union address address)
+{
+    if (link->kind == LINK_ETHERNET)
+        ethernet_tell_everyone(link);
+    else
+        tell_everyone(link, address);
+}
+
+/* Returns whether the frame may be sent. An announcement to all is replaced by one to each of our own hosts.
+ */
+static bool keep_to_shares(const struct link *link, const struct rte_ether_hdr *frame, size_t size)
+{
+    uint8_t *bytes = (uint8_t *)(frame + 1);
+    const size_t length = size - RTE_ETHER_HDR_LEN;
+    struct resolution resolution;
+
+    /* An answer without a link address counts too, as it would keep a host with the wrong gateway. */
+    if (shares_addresses(link)->count == 0 || !is_resolution(frame->ether_type, bytes, length) ||
+        !resolution_parse(&resolution, frame->ether_type, bytes, length) ||
+        shares_allow(link, resolution.sender, &frame->dst_addr))
+        return true;
+    if (resolution.kind == RESOLUTION_ANNOUNCEMENT && rte_is_multicast_ether_addr(&frame->dst_addr))
+        spread_announce_shares(link, resolution.sender);
+    else
+        count(EVENT_left_to_owner);
+    return false;
+}
+
 void spread_send(const struct link *link, const struct rte_ether_hdr *frame, size_t size, bool is_news)
 {
     static struct {
@@ -54,6 +85,8 @@ void spread_send(const struct link *link, const struct rte_ether_hdr *frame, siz
     const size_t length = size - RTE_ETHER_HDR_LEN;
     struct resolution resolution;
 
+    if (!keep_to_shares(link, frame, size))
+        return;
     /* A bridge sends the same frame on its other members, so only a copy may be changed. */
     if (!link_is_spread(link) || size > sizeof(copy) || !memcpy(&copy, frame, size) ||
         !parse(&resolution, frame->ether_type, copy.bytes, length)) {
@@ -118,6 +151,9 @@ void spread_follow_seat(struct peer *peer, struct peer_settings former)
 {
     const struct peer_settings seat = peer_settings(peer);
 
+    /* A host that we meet only now may be in a share that we have taken over. */
+    if (!former.path)
+        tell_shares(peer);
     /* A host keeps to datagrams, or to its connection, until it hears an address with the other flag. */
     if (seat.is_offered_connected != former.is_offered_connected)
         tell_everything(peer, true);

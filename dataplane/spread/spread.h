@@ -6,7 +6,8 @@
  * main thread, avoids such broadcasts where it can, and undoes the others by unicast.
  *
  * A link that offers connected mode to only some of its peers has different link addresses too. On any link
- * that has only one address, these functions change nothing.
+ * that has only one address, these functions change nothing, unless several gateways balance an IP address
+ * there (shares.h).
  */
 #pragma once
 
@@ -18,6 +19,9 @@
  * because the address was not ours before.
  */
 void spread_send(const struct link *link, const struct rte_ether_hdr *frame, size_t size, bool is_news);
+
+/* Tells the hosts of our shares that a balanced address is ours. */
+void spread_announce_shares(const struct link *link, union address address);
 
 /* Looks at a packet that frame_receive() has returned. Returns false if it has taken it. */
 bool spread_receive(struct rte_mbuf *packet);

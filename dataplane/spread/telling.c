@@ -6,6 +6,7 @@
 #include "framing/messages.h"
 #include "packet/inbox.h"
 #include "spread/claims.h"
+#include "spread/shares.h"
 #include "spread/told.h"
 
 enum { DELAY_MS = 50, REPEAT_AFTER_MS = 500, REPEATS = 2, TICK_MICROSECONDS = 1000, MESSAGES_PER_TICK = 128 };
@@ -106,6 +107,18 @@ void tell_everyone(const struct link *link, union address address)
     }
 }
 
+void tell_shares(struct peer *peer)
+{
+    const struct router_addresses *balanced = shares_addresses(peer_link(peer));
+
+    for (unsigned i = 0; i < balanced->count; i++) {
+        const int place = claims_router_place(peer_link(peer), balanced->addresses[i]);
+
+        if (place >= 0)
+            schedule(peer, 1U << place);
+    }
+}
+
 void tell_again(struct peer *peer, union address address)
 {
     struct host *host = &hosts[peer_slot(peer)];
@@ -126,10 +139,13 @@ void tell_again(struct peer *peer, union address address)
 
 void tell_now(const struct peer *peer, union address address)
 {
-    if (!claims_allow(peer_link(peer), address))
+    const struct link *link = peer_link(peer);
+    const bool is_balanced = shares_divide(link, address);
+
+    if (is_balanced ? !link->up || !shares_allow(link, address, &peer->mac) : !claims_allow(link, address))
         return;
-    count(EVENT_seats_told);
-    send_announcement(peer_link(peer), peer->mac, address);
+    count(is_balanced ? EVENT_shares_told : EVENT_seats_told);
+    send_announcement(link, peer->mac, address);
 }
 
 /* Sends at most `room` announcements, and returns how many. Fewer than that means that the peer is done. */

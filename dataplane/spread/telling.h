@@ -16,6 +16,9 @@ void tell_everything(struct peer *peer, bool repeats);
 /* Tells every peer that may have an entry for this address. */
 void tell_everyone(const struct link *link, union address address);
 
+/* Tells the peer those balanced addresses for which it is in one of our shares. */
+void tell_shares(struct peer *peer);
+
 /* Tells a peer that has been seen sending elsewhere. `address` is what it sent to, or unset. */
 void tell_again(struct peer *peer, union address address);
 

@@ -68,6 +68,7 @@ def test_python_has_the_limits_of_the_dataplane():
         "MAX_LINKS": in_c("LINK_MAX"),
         "MAX_PORTS": in_c("PORT_MAX"),
         "MAX_ROUTER_ADDRESSES": in_c("ROUTER_ADDRESS_MAX"),
+        "SHARE_COUNT": in_c("SHARE_COUNT"),
         "MAX_ROUTES": in_c("ROUTE_MAX"),
         "MAX_MULTIPATH": in_c("MULTIPATH_MAX"),
         "MAX_NEIGHBOURS": in_c("NEIGHBOUR_MAX"),

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,6 +24,7 @@ from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 
 _UNIT = "appliance-frr"
+_WATCH_INTERVAL = 1.0
 
 
 class Frr(Feature):
@@ -65,6 +67,19 @@ class Frr(Feature):
         self._problem = None
         units.keep(self._file, frr_conf.config_file(config, included), can_reload=True)
 
+    async def run(self) -> None:
+        """Reports the sessions of a gateway in a group, so that it gives way when it has lost all its routers."""
+        while True:
+            await asyncio.sleep(_WATCH_INTERVAL)
+            config = self.running.config
+            bgp = BGP.of(config) if config.virtual_groups else None
+            established = await asyncio.to_thread(_established) if bgp else set()
+            if gateway := self.sessions.gateway:
+                keys = product(config.routed_links(), (each.address for each in bgp.neighbours)) if bgp else ()
+                gateway.next_hops.bgp_neighbours = {
+                    key: str(key[1]) in established for key in keys if gateway.is_on_link(key)
+                }
+
     async def status(self) -> Status:
         sessions, problems = await asyncio.to_thread(self._describe, self.running.config)
         return Status({"bgp": sessions}, problems)
@@ -97,6 +112,13 @@ class Frr(Feature):
             for address, state in states.items()
             if state != "established"
         ]
+
+
+def _established() -> set[str]:
+    try:
+        return {each["address"] for each in bgpd.read_sessions(bgpd.BGP_SOCKET) if each["state"] == "established"}
+    except (OSError, ValueError):
+        return set()
 
 
 FEATURE = Frr

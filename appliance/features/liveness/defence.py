@@ -43,12 +43,20 @@ class Defence:
         gateway, own, time = self._gateway, self._own(), now()
         ours = {link.mac for link in gateway.links_and_bridges.values()}
         for key, mac in [((twin, each.address), each.mac) for twin, each in heard if each.mac and each.mac not in ours]:
-            if key in own and (claim := self._claim_to(key, own[key][0], time)):
+            if key in own and not self._is_fellow(key, mac) and (claim := self._claim_to(key, own[key][0], time)):
                 claim.mac, claim.last, claim.is_partner = mac, time, mac in gateway.partner_macs()
         # Linux has given up an IPv6 address that another host had first, but does not say which host.
         for key, (address, state) in own.items():
             if state is AddressState.DUPLICATE:
                 self._claim_to(key, address, time)
+
+    def _is_fellow(self, key: NeighbourKey, mac: str) -> bool:
+        """Returns whether a partner is answering for an address that we balance with it."""
+        gateway = self._gateway
+        link, peer = gateway.find(key[0]), gateway.peers.by_mac.get(mac)
+        ports = (port for claim in gateway.runtime.pairing.port_claims() for port in claim.ports)
+        is_balanced = bool(link and key[1] in link.balanced)
+        return is_balanced and (peer.address.guid in ports if peer else mac in gateway.partner_macs())
 
     def _claim_to(self, key: NeighbourKey, address: IPInterface, time: float) -> Claim | None:
         if key not in self._claims and len(self._claims) < _MOST_CLAIMS and (link := self._gateway.find(key[0])):

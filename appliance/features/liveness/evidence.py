@@ -20,6 +20,8 @@ _LEAST_ROUNDS = 4
 _MOST_MISSES = 3
 # The subnet manager is asked at least once a second, so it has missed an answer if the last one is older than this.
 _MANAGER_LAG = 1.5
+# One silent witness is no cause for doubt, as others are asked after a second.
+_UNPROVEN_AFTER = 1.25
 
 
 class Verdict(StrEnum):
@@ -64,6 +66,10 @@ class Evidence:
 
     def hears_manager(self, now: float) -> bool:
         return now - self._manager_heard < _MANAGER_LAG
+
+    def is_proven(self, now: float) -> bool:
+        """Returns whether something has answered lately. This turns well before a port is called dead."""
+        return self.hears_manager(now) or (bool(self.witnesses) and not self.is_silent_since(now - _UNPROVEN_AFTER))
 
     def shows_a_manager(self, now: float) -> bool:
         """Returns whether any port of the fabric should hear a subnet manager.

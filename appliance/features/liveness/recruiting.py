@@ -30,6 +30,9 @@ def recruit(gateway: Gateway, prober: Prober, evidence: dict[Place, Evidence]) -
     ports = (each for link in gateway.links.values() for each in watched_ports(link, evidence))
     room = {each.place: count for each in ports if (count := _room_at(each))}
     neighbours: dict[str, list[NeighbourKey]] = {gateway.links[name].twinned.name: [] for name, _ in room}
+    for key in gateway.runtime.pairing.partner_witnesses():
+        if key[0] in neighbours and key not in gateway.mirror.neighbours and gateway.is_on_link(key):
+            gateway.resolver.resolve(key)
     for key in gateway.mirror.neighbours if room else ():
         if key[0] in neighbours:
             neighbours[key[0]].append(key)

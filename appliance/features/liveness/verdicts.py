@@ -3,7 +3,7 @@
 import math
 
 from appliance.config.scalars import Bond
-from appliance.core.addresses import IPAddress
+from appliance.core.addresses import IPAddress, address_order
 from appliance.core.errors import Refused, listed
 from appliance.core.logs import log
 from appliance.core.timers import now
@@ -63,7 +63,14 @@ class Verdicts:
             ports = list(watched_ports(link, self._evidence))
             dead = [each for each in ports if each.evidence.verdict is Verdict.DEAD]
             carrying = [each for each in ports if each.carries]
+            before = link.silence, link.is_proven
             link.silence = _complaint(carrying[0]) if carrying and all(each in dead for each in carrying) else None
+            link.is_proven = any(each.evidence.is_proven(now()) for each in carrying)
+            link.is_deserted = {each.evidence.verdict for each in carrying} == {Verdict.DESERTED}
+            answering = (host.address for each in carrying for host in each.evidence.hosts if host.misses <= 1)
+            link.witnesses = sorted(answering, key=address_order)
+            if (link.silence, link.is_proven) != before:
+                self._gateway.runtime.link_news.set()
             link.complaints = list(filter(None, map(_complaint, ports)))
             if isinstance(link, InfinibandLink):
                 link.silent_ports = {each.port.guid for each in dead if each.port}

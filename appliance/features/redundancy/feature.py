@@ -9,8 +9,9 @@ from appliance.core.findings import About, Cause, Finding
 from appliance.core.varlink import Json
 from appliance.features.redundancy import handover
 from appliance.features.redundancy.config.groups import REDUNDANCY
+from appliance.features.redundancy.election import UNIT
 from appliance.features.redundancy.hello import Role
-from appliance.features.redundancy.pair import UNIT, Pair
+from appliance.features.redundancy.pair import Pair
 from appliance.gateway.feature import Feature, Method, Question, Status
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.sessions import Sessions

@@ -16,8 +16,9 @@ from appliance.core.logs import log
 from appliance.core.timers import now, wait_until
 from appliance.core.varlink import Json
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
+from appliance.features.redundancy.eligibility import find_address_conflicts
 from appliance.features.redundancy.hello import Role
-from appliance.features.redundancy.pair import Pair, find_address_conflicts
+from appliance.features.redundancy.pair import Pair
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.sessions import Sessions
 from appliance.runtime.running import RunningConfig
@@ -116,10 +117,10 @@ async def _not_the_partners(pair: Pair, groups: list[RedundancyGroup]) -> list[V
     began = now()
 
     def is_known(group: RedundancyGroup) -> bool:
-        return pair.partner_holds(group, began) or _partners_role(pair, group) is not Role.MASTER
+        return pair.partners.is_master_since(group.id, began) or _partners_role(pair, group) is not Role.MASTER
 
     await wait_until(lambda: all(map(is_known, groups)), pair.progress, _TIMEOUT)
-    return [each for group in groups if not pair.partner_holds(group, began) for each in group.addresses]
+    return [each for group in groups if not pair.partners.is_master_since(group.id, began) for each in group.addresses]
 
 
 def end_standby(text: str, config: Config) -> tuple[str, Config]:
@@ -147,5 +148,5 @@ async def takeover(pair: Pair, running: RunningConfig, transactions: Transaction
         text, config = await asyncio.to_thread(lambda: end_standby(*transactions.base()))
         outcome = await transactions.carry_out(options, text, config, Entry("takeover", options.user))
         if not options.dry_run:
-            pair.cleared.update(each for group in waiting for each in group.addresses)
+            pair.eligibility.cleared.update(each for group in waiting for each in group.addresses)
     return outcome | await _outcome(pair, running, lambda: options.dry_run or _has_settled(pair, running), _UNSETTLED)

@@ -1,6 +1,7 @@
-"""Exchanges hellos with the other gateway of a pair, on each link that has virtual addresses."""
+"""Exchanges hellos with the other gateways of our groups, on each link that has virtual addresses."""
 
 import asyncio
+import math
 import socket
 import struct
 from collections import Counter, deque
@@ -10,16 +11,18 @@ from dataclasses import dataclass, replace
 from itertools import batched
 
 from appliance.core.addresses import IPAddress
+from appliance.core.limits import MAX_PEERS
 from appliance.core.timers import now
 from appliance.features.redundancy.config.groups import HELLO_PORT, VRRP_GROUPS
-from appliance.features.redundancy.hello import HOSTS_PER_HELLO, Hello
+from appliance.features.redundancy.hello import HOSTS_PER_HELLO, Hello, Role
 
 INTERVAL = 1.0
-MAX_HOSTS = 4096  # This is as many addresses as the resolver can queue.
+MAX_HOSTS = MAX_PEERS
 _MEMORY = 5 * INTERVAL
-_HOST_MEMORY = 60.0
 _HOSTS_PER_TURN = 10 * HOSTS_PER_HELLO
+_HOST_MEMORY = 90.0  # This is longer than it takes to name MAX_HOSTS in turn.
 _MAX_SENDERS = 8
+_LARGEST_HELLO = 16384
 _IP_MTU_DISCOVER, _NEVER, _IPV6_MTU = 10, 0, 24
 
 
@@ -29,6 +32,22 @@ class Heard:
     address: str
     link: str
     time: float
+
+    @property
+    def who(self) -> str:
+        """Release a6a7f3e gives only its name."""
+        return self.hello.sender or self.hello.name
+
+
+def _news_in(hello: Hello) -> object:
+    return hello.roles, hello.links, hello.shares, hello.sessions
+
+
+def _from_source(index: int, source: IPAddress) -> tuple[int, int, bytes]:
+    """Returns the control message that chooses a datagram's source address."""
+    if source.version == 4:
+        return socket.IPPROTO_IP, socket.IP_PKTINFO, struct.pack("=i4s4x", index, source.packed)
+    return socket.IPPROTO_IPV6, socket.IPV6_PKTINFO, struct.pack("=16si", source.packed, index)
 
 
 def _open(twin: str, index: int, version: int) -> socket.socket:
@@ -56,17 +75,18 @@ def _open(twin: str, index: int, version: int) -> socket.socket:
 
 class Channel:
     def __init__(
-        self, twin: str, index: int, version: int, counters: Counter[str], on_news: Callable[[], None]
+        self, twin: str, index: int, source: IPAddress, counters: Counter[str], on_news: Callable[[], None]
     ) -> None:
-        self.place = index, version
+        self.place = index, source
         self._twin = twin
         self._counters = counters
         self._on_news = on_news
         self._heard: dict[str, Heard] = {}
         self._hosts: dict[IPAddress, float] = {}  # the hosts that the partner has named, and when it last did
         self._to_tell: deque[IPAddress] = deque()  # our own hosts, in the order in which we will name them
-        self._last: tuple[Hello, float] | None = None
-        self._socket = _open(twin, index, version)
+        self._last: Hello | None = None
+        self._next_turn = -math.inf
+        self._socket = _open(twin, index, source.version)
         asyncio.get_running_loop().add_reader(self._socket, self._read)
 
     def close(self) -> None:
@@ -81,14 +101,19 @@ class Channel:
     def hosts(self) -> list[IPAddress]:
         return [address for address, time in self._hosts.items() if now() - time < _HOST_MEMORY]
 
-    def say(self, hello: Hello, hosts: Collection[IPAddress]) -> None:
-        """Sends the hello at once if it has changed, and otherwise once in each interval."""
-        if self._last and self._last[0] == hello and now() - self._last[1] < INTERVAL * 0.9:
+    def say(self, hello: Hello, hosts: Callable[[], Collection[IPAddress]]) -> None:
+        """Sends the hello at once if it has changed, and otherwise once in each interval.
+
+        Hosts are named only once in each interval, so that a run of changes cannot exceed the partners' rate limit.
+        """
+        is_due = now() >= self._next_turn
+        if hello == self._last and not is_due:
             return
-        self._last = hello, now()
-        for some in [*batched(self._next_of(hosts), HOSTS_PER_HELLO, strict=False)] or [()]:
+        self._last, self._next_turn = hello, now() + INTERVAL * 0.9 if is_due else self._next_turn
+        group = str(VRRP_GROUPS[self.place[1].version]), HELLO_PORT
+        for some in [*batched(self._next_of(hosts()) if is_due else (), HOSTS_PER_HELLO, strict=False)] or [()]:
             with suppress(OSError):  # The twin is down.
-                self._socket.sendto(replace(hello, hosts=some).encode(), (str(VRRP_GROUPS[self.place[1]]), HELLO_PORT))
+                self._socket.sendmsg([replace(hello, hosts=some).encode()], [_from_source(*self.place)], 0, group)
 
     def _next_of(self, hosts: Collection[IPAddress]) -> list[IPAddress]:
         """Returns the hosts to name in the next hellos. New hosts come first, and the others take turns."""
@@ -100,7 +125,7 @@ class Channel:
 
     def _read(self) -> None:
         try:
-            datagram, (sender, *_) = self._socket.recvfrom(4096)
+            datagram, (sender, *_) = self._socket.recvfrom(_LARGEST_HELLO)
         except OSError:
             return
         self._heard = {each.address: each for each in self.heard}
@@ -114,7 +139,7 @@ class Channel:
             self._hosts[address] = now()
             if len(self._hosts) > MAX_HOSTS:
                 del self._hosts[next(iter(self._hosts))]
-        if earlier is None or earlier.hello.roles != hello.roles:
+        if earlier is None or _news_in(earlier.hello) != _news_in(hello):
             self._on_news()
 
 
@@ -124,8 +149,8 @@ class Partners:
         self._counters = counters
         self._on_news = on_news
 
-    def listen_on(self, places: Mapping[str, tuple[int, int]]) -> None:
-        """Keeps a channel open on just these twins. `places` gives each twin's interface index and IP version."""
+    def listen_on(self, places: Mapping[str, tuple[int, IPAddress]]) -> None:
+        """Keeps a channel open on just these twins. `places` gives each twin's interface index and our address."""
         for name in [name for name, channel in self.channels.items() if places.get(name) != channel.place]:
             self.channels.pop(name).close()
         for name in places.keys() - self.channels.keys():
@@ -138,7 +163,19 @@ class Partners:
     def hellos(self) -> Iterator[tuple[str, Hello]]:
         return ((each.link, each.hello) for each in self.heard())
 
+    def in_group(self, number: int) -> list[Heard]:
+        """Returns the latest hello of each partner that has lately named this group. The master comes first."""
+        heard = sorted((each for each in self.heard() if number in each.hello.roles), key=lambda each: each.time)
+        latest = {each.who: each for each in heard}.values()
+        return sorted(latest, key=lambda each: (list(Role).index(each.hello.roles[number]), each.hello.name, each.who))
+
     def of_group(self, number: int) -> Heard | None:
-        """Returns the latest hello that names this group, or None if there is no recent one."""
-        heard = [each for each in self.heard() if number in each.hello.roles]
-        return max(heard, key=lambda each: each.time) if heard else None
+        """Returns the partner that is master of the group, or else the one that is readiest to be."""
+        return next(iter(self.in_group(number)), None)
+
+    def is_master_since(self, number: int, since: float) -> bool:
+        """Returns whether a partner has said, after the time `since`, that it is master of the group.
+
+        An older hello proves nothing, because a gateway that has left the group may have kept the addresses as its own.
+        """
+        return any(each.time > since and each.hello.roles[number] is Role.MASTER for each in self.in_group(number))

@@ -243,6 +243,9 @@ class Dataplane:
         for link in (link for link in self.links.values() if name == link.get("bridge", link["name"])):
             link["routers"] = settings.get("routers", [])
 
+    def _set_shares(self, link, address, owned):
+        assert address in self.settings[link]["balanced"]
+
     def _set_pause(self, link, pause):
         refusal = {"pause_error": self.pause_error} if self.pause_error and pause != "auto" else {}
         for each in (each for each in self.links.values() if each["device"] == self.links[link]["device"]):

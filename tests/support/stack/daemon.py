@@ -16,6 +16,7 @@ from tests.support.daemon.stand_ins import Fabric
 from tests.support.stack import mutants
 
 UNPLUGGED, PORT_COUNT, MANAGER_SILENT = "infiniband-unplugged", "infiniband-ports", "manager-silent"
+FIRST_PORT = "first-port"  # This file may give the number of the first adapter, so that gateways have different GUIDs.
 DESCRIPTIONS = "descriptions.json"  # This file may give the node description for each LID.
 
 
@@ -52,7 +53,10 @@ class Manager(Administrator):
 def main(directory):
     def read_ports():
         count = int((directory / PORT_COUNT).read_text()) if (directory / PORT_COUNT).exists() else 1
-        return [further_port(number, device=f"memory{number}", state=state_of(number)) for number in range(count)]
+        first = int((directory / FIRST_PORT).read_text()) if (directory / FIRST_PORT).exists() else 0
+        return [
+            further_port(first + number, device=f"memory{number}", state=state_of(number)) for number in range(count)
+        ]
 
     def state_of(number):
         is_unplugged = any((directory / name).exists() for name in (UNPLUGGED, f"{UNPLUGGED}-{number}"))

@@ -113,19 +113,19 @@ class Network:
         """Makes the host ask who has the address, by an ARP broadcast or an ND multicast."""
         target = ip_address(address)
         if target.version == 4:
-            self._send(host, ARP, _arp(host, 1, ip_address(host[4]).packed, None, target.packed), to_all=True)
+            self._send(host, ARP, arp_from(host, 1, ip_address(host[4]).packed, None, target.packed), to_all=True)
         else:
             group = str(ip_address(int(ip_address("ff02::1:ff00:0")) | int(target) % 2**24))
-            payload = target.packed + _option(host, 1)
+            payload = target.packed + option_of(host, 1)
             self.send(host, Packet(host[6], group, ICMP, 0, 0, kind=SOLICITATION, ttl=255, payload=payload))
 
     def claim(self, host, address):
         """Makes the host announce that it has the address, whether or not it answers for it."""
         own = ip_address(address).packed
         if len(own) == 4:
-            self._send(host, ARP, _arp(host, 1, own, None, own), to_all=True)
+            self._send(host, ARP, arp_from(host, 1, own, None, own), to_all=True)
         else:
-            news = {"kind": ADVERTISEMENT, "ttl": 255, "payload": own + _option(host, 2)}
+            news = {"kind": ADVERTISEMENT, "ttl": 255, "payload": own + option_of(host, 2)}
             self.send(host, Packet(address, "ff02::1", ICMP, 0x2000, 0, **news))
 
     def _send(self, host, kind, data, to_all=False):
@@ -194,7 +194,7 @@ class Network:
             self.claims.append((str(ip_address(own)), arp[7] == 2))
             return
         for host in _holders(hosts, target):
-            self._send(host, ARP, _arp(host, 2, target, sender, own))
+            self._send(host, ARP, arp_from(host, 2, target, sender, own))
 
     def _on_discovery(self, hosts, packet):
         target = packet.payload[:16]
@@ -204,7 +204,7 @@ class Network:
             self.claims.append((str(ip_address(target)), bool(packet.source_port & 0x4000)))
             return
         for host in _holders(hosts, target):
-            answer = {"kind": ADVERTISEMENT, "ttl": 255, "payload": target + _option(host, 2)}
+            answer = {"kind": ADVERTISEMENT, "ttl": 255, "payload": target + option_of(host, 2)}
             self.send(host, Packet(str(ip_address(target)), packet.source, ICMP, 0xE000, 0, **answer))
 
 
@@ -212,13 +212,13 @@ def _holders(hosts, address):
     return [each for each in hosts if str(ip_address(address)) in each.addresses and not each.is_silent]
 
 
-def _arp(host, operation, own, other, others_address):
+def arp_from(host, operation, own, other, others_address):
     link = host.link_address
     header = struct.pack("!H2sBBH", 1 if host.segment.is_ethernet else 32, IPV4, len(link), 4, operation)
     return header + link + own + (other or bytes(len(link))) + others_address
 
 
-def _option(host, kind):
+def option_of(host, kind):
     return (
         bytes([kind, 1]) + host.link_address if host.segment.is_ethernet else bytes([kind, 3, 0, 0]) + host.link_address
     )

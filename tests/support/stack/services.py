@@ -48,9 +48,11 @@ class Services:
             options = [*DPDK_OPTIONS, "-m", str(768 + self.BUFFERS // 64)]
             self.dataplane = Dataplane(command, self.directory, environment, wires, self.WORKERS, log, options)
 
+    def namespace(self):
+        return f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net"
+
     def start_daemon(self):
-        namespace = f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net"
-        self.daemon = PROCESSES.Process(target=_run_daemon, args=(self.directory, namespace))
+        self.daemon = PROCESSES.Process(target=_run_daemon, args=(self.directory, self.namespace()))
         self.daemon.start()
 
     def stop_daemon(self):

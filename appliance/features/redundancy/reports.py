@@ -1,0 +1,71 @@
+"""Describes a group and its partners for `status`."""
+
+from collections.abc import Iterator, Sequence
+
+from appliance.config.model import Config
+from appliance.core.varlink import Json
+from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
+from appliance.features.redundancy.config.sources import own_source
+from appliance.features.redundancy.hello import Role
+from appliance.features.redundancy.partners import Heard, Partners
+from appliance.features.redundancy.shares import PLACES
+
+CROWDED = f"{PLACES} other gateways balance its addresses already, so this one gets no hosts; remove one of them"
+
+
+def _partner(group: RedundancyGroup, heard: Heard, partners: Partners) -> Json:
+    # A partner is heard on every link of the group. We show its address on the first of them.
+    own = [each for each in partners.heard() if each.who == heard.who]
+    places = (each.address for name in group.links for each in own if each.link == name)
+    share = heard.hello.shares.get(group.id)
+    return {
+        "name": heard.hello.name,
+        "address": next(places, heard.address),
+        "role": heard.hello.roles[group.id],
+        "shares": list(share.owned) if share else None,
+    }
+
+
+def describe(group: RedundancyGroup, role: Role, shares: Sequence[int] | None, partners: Partners) -> Json:
+    others = [_partner(group, each, partners) for each in partners.in_group(group.id)]
+    return {
+        "id": group.id,
+        "role": role,
+        "priority": group.priority,
+        "addresses": [each.address for each in group.addresses],
+        "shares": None if shares is None else list(shares),
+        "partner": others[0] if others else None,
+        "partners": others,
+    }
+
+
+def warnings(group: RedundancyGroup, role: Role, partners: Partners) -> Iterator[str]:
+    others = partners.in_group(group.id)
+    if not others and not group.is_standby:
+        yield f"group {group.id} has no partner; check that the other gateway runs, with the same ID"
+    for hello in (each.hello for each in others):
+        theirs = hello.roles[group.id]
+        if role is Role.MASTER and theirs is Role.MASTER:
+            yield f"{hello.name} is master of group {group.id} too; check that VRRP passes between us"
+        elif role is Role.MASTER and theirs is not Role.BACKUP:
+            yield f'{hello.name} cannot take over group {group.id} ({theirs}); see its "applianctl status"'
+        if group.is_balanced != (group.id in hello.shares):
+            here, there = ("on", "off") if group.is_balanced else ("off", "on")
+            yield f'"balance" of group {group.id} is {here} here and {there} on {hello.name}; make it the same on both'
+
+
+def missing_partners(config: Config, partners: Partners) -> Iterator[str]:
+    """Names the gateways that the config lists and that are silent. If all are, `warnings` says so."""
+    heard = [each for group in REDUNDANCY.of(config) for each in partners.in_group(group.id)]
+    names = {each.hello.name.partition(".")[0].lower() for each in heard}
+    missing = (
+        [name for name in config.member.partners if name.partition(".")[0].lower() not in names]
+        if config.member
+        else []
+    )
+    sources = {each.address for each in partners.heard()}
+    for group in REDUNDANCY.of(config):
+        subnet = own_source(config, group, group.links[0])
+        others = (each for each in group.partners if each in subnet.network and each != subnet.ip)
+        missing += (str(each) for each in others if str(each) not in sources)
+    yield from (f"{each} is not heard; check that it runs, with the same ID" for each in missing if heard)
