@@ -1,15 +1,19 @@
-# This play applies a config to each gateway. The config is named after the gateway and lies beside the play:
+# This play applies a config to one gateway at a time. The config lies beside the play, and is either named after the
+# gateway, or is the group.yaml that all of them run:
 #
-#     ansible-playbook -i gateway1, apply.yml [--check]
+#     ansible-playbook -i gateway,gateway2 apply.yml [--check] [-e gateway_config=FILE]
 #
-# A gateway that cannot be reached afterwards, or is not healthy, goes back to its old config by itself.
+# The play stops at the first gateway that cannot be reached afterwards, or is not healthy. That one goes back to its
+# old config by itself, and the rest are not touched.
 - name: Configure the gateways
   hosts: all
   remote_user: root
   gather_facts: false
   serial: 1
+  any_errors_fatal: true
   vars:
-    gateway_config: "{{ inventory_hostname }}.yaml"
+    gateway_config: "{{ lookup('ansible.builtin.first_found', [inventory_hostname ~ '.yaml', 'group.yaml']) }}"
+    gateway_health_retries: 20  # three seconds apart
     ansible_python_interpreter: /usr/bin/python3
     ansible_remote_tmp: /tmp/ansible  # root's home is read-only
   tasks:
@@ -29,17 +33,17 @@
     - name: Log in anew
       ansible.builtin.meta: reset_connection
 
-    - name: Keep the change if the gateway is healthy
-      when: (applied.stdout | from_json).unconfirmed is not none and not ansible_check_mode
-      block:
-        - name: Wait for health
-          ansible.builtin.command: applianctl status
-          register: health
-          until: health.rc == 0
-          retries: 20
-          delay: 3
-          changed_when: false
+    # This also runs if nothing has changed here, since the next gateway may be the only one that still works.
+    - name: Wait until the health is ok or standby
+      ansible.builtin.command: applianctl status
+      register: health
+      until: health.rc == 0
+      retries: "{{ gateway_health_retries }}"
+      delay: 3
+      changed_when: false
+      when: not ansible_check_mode
 
-        - name: Confirm
-          ansible.builtin.command: applianctl confirm
-          changed_when: false
+    - name: Keep the change
+      ansible.builtin.command: applianctl confirm
+      changed_when: false
+      when: (applied.stdout | from_json).unconfirmed is not none and not ansible_check_mode

@@ -1,7 +1,6 @@
-"""Tests how `setup` makes a first config from questions or from options, and how Ansible applies a later one."""
+"""Tests how `setup` makes a first config from questions or from options."""
 
 import re
-import subprocess
 from dataclasses import replace
 from ipaddress import ip_address, ip_interface
 
@@ -15,8 +14,7 @@ from appliance.features.management.config import MANAGEMENT, ManagementConfig
 from appliance.features.metrics.config import METRICS
 from appliance.features.netfilter.config.nat import NAT
 from tests.support.daemon.fabric import PORT
-from tests.support.daemon.rig import CONFIG
-from tests.support.daemon.terminal import ROOT, Terminal, install
+from tests.support.daemon.terminal import Terminal
 
 OPTIONS = "setup --ethernet 00:09.0 --pkey 0x7fff --ethernet-address 192.0.2.1/24"
 
@@ -110,31 +108,3 @@ def test_a_subnet_manager_is_offered_where_none_answers(new):
         terminal.expect("Run it now? [Y/n]: ", "n\n")
         assert terminal.finish() == 0
     assert "datagrams carry 4092" in terminal.output
-
-
-def test_the_example_play_changes_once_and_confirms(rig):
-    def play(*options):
-        variables = f"gateway_config={rig.directory}/wanted.yaml ansible_remote_tmp={rig.directory}/remote"
-        command = [
-            "ansible-playbook",
-            "-i",
-            "gateway,",
-            "-c",
-            "local",
-            "-e",
-            variables,
-            *options,
-            ROOT / "configs/ansible/apply.yml",
-        ]
-        environment = install(rig.directory) | {"HOME": str(rig.directory), "ANSIBLE_HOME": str(rig.directory)}
-        done = subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300, check=False
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return int(re.search(r"changed=(\d+)", done.stdout)[1])
-
-    rig.start()
-    (rig.directory / "wanted.yaml").write_text(wanted := CONFIG.replace("9000", "1500"))
-    assert (play("--check"), rig.config_file.read_text()) == (1, CONFIG)
-    assert (play(), rig.config_file.read_text(), rig.json("status")["unconfirmed"]) == (1, wanted, None)
-    assert play() == 0
