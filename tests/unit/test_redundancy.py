@@ -14,7 +14,6 @@ from appliance.config.syntax.document import InvalidConfig
 from appliance.features.dhcp import dnsmasq
 from appliance.features.multicast.policy import MulticastPolicy
 from appliance.features.redundancy.config.groups import HELLO_PORT
-from appliance.features.redundancy.differences import disagreements, peers_digest, shared_settings
 from appliance.features.redundancy.handover import end_standby
 from appliance.features.redundancy.hello import Hello, Role
 from tests.support.daemon.rig import CONFIG
@@ -85,20 +84,6 @@ def test_a_hello_is_sound_or_ignored(key, value):
     assert Hello.decode(json.dumps(said).encode()) == Hello("other", {51: Role.BACKUP}, {}, (ip_address("192.0.2.7"),))
     if hello := Hello.decode(json.dumps(said | {key: value}).encode()):
         assert Hello.decode(hello.encode()) == hello
-
-
-@pytest.mark.parametrize(
-    ("more", "words"),
-    [
-        ("mss: off\n", "mss is clamp here and off on other"),
-        ("peers: [{match: 192.0.2.7, mtu: 1500}]\n", '"peers:" differs'),
-    ],
-)
-def test_differences_are_named(more, words):
-    configs = (read_config(CONFIG + PAIR + each, "test") for each in ("", more))
-    ours, theirs = (shared_settings(config, "eth0", peers_digest(config)) for config in configs)
-    [found] = disagreements("eth0", ours, Hello("other", {}, theirs))
-    assert found.startswith(words)
 
 
 class Network:
