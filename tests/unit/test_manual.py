@@ -48,7 +48,7 @@ def test_a_command_in_a_cure_is_understood():
 def test_a_config_is_accepted(page, text):
     text = textwrap.dedent(text)
     assumed = [f"{key}: {value}\n" for key, value in ASSUMED.items() if not re.search(f"^{key}:", text, re.MULTILINE)]
-    read_config("".join(assumed) + text, page.name)
+    read_config("".join(assumed) + text, page.name, "gw1")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
