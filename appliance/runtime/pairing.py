@@ -23,6 +23,10 @@ class Pairing:
         """Returns whether the gateway is drained, on standby or giving way, and so must not attract traffic."""
         return False
 
+    def misses_a_partner(self, config: Config) -> bool:
+        """Returns whether some of the partners that the config lists are heard, and others are not."""
+        return False
+
     def port_claims(self) -> Iterable[PortClaim]:
         return ()
 

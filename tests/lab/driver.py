@@ -29,6 +29,7 @@ class Lab:
         self.gateway = Machine(directory, "gateway")
         self.gateway2 = Machine(directory, "gateway2")  # This runs only in a pair.
         self.hardware = Hardware()
+        self.image = IMAGE  # `up` gives each gateway a copy of this.
 
     @property
     def is_pair(self) -> bool:
@@ -46,7 +47,7 @@ class Lab:
         """Starts the lab, and returns once all guests accept commands. Each gateway boots a fresh copy of the image."""
         if self.switch.pid:
             raise LabError("already up")
-        if not IMAGE.exists():
+        if not self.image.exists():
             raise LabError("there is no image yet: run 'make image'")
         if subprocess.call(["make", "--silent", "-C", CHECKOUT, "lab-guests"], stdout=sys.stderr):
             raise LabError("the guests could not be built")
@@ -124,7 +125,7 @@ class Lab:
         for suffix in ("", "2") if config2 else ("",):
             for name, template in qemu.FIRMWARE_VARIABLES.items():
                 shutil.copy(template, self.directory / f"{name}{suffix}.fd")
-            subprocess.run(["cp", "--sparse=always", IMAGE, self.directory / f"gateway{suffix}.raw"], check=True)
+            subprocess.run(["cp", "--sparse=always", self.image, self.directory / f"gateway{suffix}.raw"], check=True)
 
     def start_switch(self, switch: Process, program: str, socket: str, *options: str) -> None:
         switch.start([sys.executable, str(SOURCES / program), socket, *options])

@@ -3,55 +3,19 @@
 import pytest
 
 from tests.lab.gateway import Gateway
-from tests.lab.hardware import Hardware
+from tests.lab.hardware import SECOND_GATEWAY, Hardware
 from tests.lab.paths import PAIR_CONFIGS
-from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, GATEWAY_INFINIBAND
+from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, GATEWAY_INFINIBAND, IPOIB_HOSTS
 from tests.lab.waiting import wait_until
 from tests.support.lab import seats
 from tests.support.lab.bridging import NEAR, renumber
 from tests.support.lab.examples import assert_multicast, example
 from tests.support.lab.transfers import LOSES_NOTHING, Promise, handover, transfers
 
+from .pairs import FAILBACK, Pair, balanced, role, wait_until_divided
+
 slow = pytest.mark.slow
-FAILBACK = "  failback: 3\n"  # The examples end with their redundancy group, so this line can be appended.
-SHARED_CPU = "dataplane: workers share CPU 0, which is slower than one worker on each"
-
-
-def role(gateway):
-    groups = gateway.status().get("redundancy", [])
-    return " ".join(group["role"] for group in groups)
-
-
-def second_of(config):
-    return config.replace(".2/24", ".3/24").replace("::2/64", "::3/64").replace("priority: 200", "priority: 100")
-
-
-class Pair:
-    def __init__(self, lab, hosts):
-        self.first, self.second = Gateway(lab), Gateway(lab, lab.gateway2)
-        self.near, self._hosts = ETHERNET, hosts
-
-    def wait_for(self, first, second):
-        for gateway, wanted in (self.second, second), (self.first, first):
-            if wanted:
-                wait_until(lambda: role(gateway) == wanted, f"{gateway.guest.name} to be {wanted}", timeout=180)  # noqa: B023
-
-    def settle(self):
-        self.wait_for("master", "backup")
-        for gateway in self.first, self.second:
-            gateway.wait_until_healthy()
-            wait_until(lambda: gateway.complaints() in {"", SHARED_CPU}, "the two to hear of each other")  # noqa: B023
-
-    def run(self, config):
-        """Applies this config to the first gateway, and the matching backup config to the second."""
-        if self.first.saved_config() != config or self.second.saved_config() != second_of(config):
-            self.second.apply(second_of(config))
-            self.first.apply(config)
-        if self.near is not (near := NEAR if "bridges" in config else ETHERNET):
-            self.near = near
-            renumber(self._hosts, near)
-            self.settle()
-            self._hosts.guest.run("/opt/forget neighbours")
+PORTS = GATEWAY_INFINIBAND.port, *SECOND_GATEWAY.switch_ports
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +38,9 @@ def pair(booted, lab, kind):
     booted.settle()
     yield booted
     lab.link("up", GATEWAY_INFINIBAND.port)
+    lab.ethernet_cable(True, lab.gateway2)
+    for port in PORTS:
+        lab.link("thaw", port)
     if not lab.gateway.qemu.pid:
         lab.boot()
     lab.ethernet_cable(True)
@@ -150,6 +117,52 @@ def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, kind, fa
         pair.settle()
 
 
+FROZEN_GAP = 5.5
+
+
+@both_kinds(slow)
+def test_a_master_whose_port_passes_nothing_gives_way(pair, lab, hosts, record):
+    with transfers(hosts, pair.near, record, "frozen", Promise(FROZEN_GAP)):
+        pair.wait_for_witnesses()
+        lab.link("freeze", GATEWAY_INFINIBAND.port)
+        wait_until(lambda: pair.second.guest.run("ip -brief address show to 198.51.100.1"), "the backup to take over")
+    pair.first.wait_for_complaint("ib0 passes nothing, so we give way to gateway2")
+    with handover(hosts, pair.near, record, "failback"):
+        lab.link("thaw", GATEWAY_INFINIBAND.port)
+        pair.settle()
+
+
+@slow
+def test_nothing_moves_if_both_ports_pass_nothing(pair, lab, hosts):
+    hosts.wait_until_reachable()
+    pair.wait_for_witnesses()
+    before = pair.transitions()
+    for port in PORTS:
+        lab.link("freeze", port)
+    for gateway in pair.first, pair.second:
+        gateway.wait_for_complaint("nothing answers there")
+    # These pings last longer than any wait before a gateway gives way.
+    hosts.run(ETHERNET, "ping -c 10 192.0.2.1")
+    for port in reversed(PORTS):
+        lab.link("thaw", port)
+    pair.settle()
+    hosts.wait_until_reachable()
+    assert pair.transitions() == before
+
+
+@slow
+def test_a_link_that_both_lose_leaves_the_other_served(pair, lab, hosts):
+    hosts.wait_until_reachable()
+    before = pair.transitions()
+    with hosts.stream(hosts.echo, DATAGRAM, GATEWAY_INFINIBAND) as report:
+        for gateway in lab.gateway, lab.gateway2:
+            lab.ethernet_cable(False, gateway)
+        for gateway in pair.first, pair.second:
+            gateway.wait_for_complaint("eth0: ")
+        hosts.run(DATAGRAM, "ping -c 10 198.51.100.1")
+    assert (report.result()["lost"], pair.transitions()) == (0, before)
+
+
 @slow
 @both_kinds()
 def test_multicast_crosses_once(pair, hosts, kind):
@@ -164,13 +177,7 @@ def test_multicast_crosses_once(pair, hosts, kind):
 
 @slow
 def test_losing_the_subnet_manager_or_applianced_moves_nothing(pair, hosts, record):
-    def transitions():
-        return [
-            each.guest.run("journalctl -u appliance-keepalived | grep -c Entering")
-            for each in (pair.first, pair.second)
-        ]
-
-    before = transitions()
+    before = pair.transitions()
     with transfers(hosts, ETHERNET, record, "no SM", LOSES_NOTHING):
         hosts.guest.run("/opt/sm stop 2")
         try:
@@ -179,7 +186,7 @@ def test_losing_the_subnet_manager_or_applianced_moves_nothing(pair, hosts, reco
         finally:
             hosts.guest.run("/opt/sm start 2")
         pair.settle()
-    assert transitions() == before
+    assert pair.transitions() == before
 
 
 @slow
@@ -216,6 +223,15 @@ def test_two_groups_make_both_active(pair, hosts):
     pair.first.ctl("drain")
     pair.wait_for("drained drained", "master master")
     hosts.wait_until_reachable()
+
+
+def test_one_file_with_balance_gives_the_hosts_different_gateways(pair, hosts):
+    for gateway in pair.second, pair.first:
+        gateway.apply(balanced(example("group.yaml")))
+    owners = wait_until_divided(pair, hosts)
+    assert {owners[host] for host in IPOIB_HOSTS} == {pair.first, pair.second}
+    pair.settle()
+    assert "6 of 12 shares" in pair.second.guest.run("applianctl status")
 
 
 @slow

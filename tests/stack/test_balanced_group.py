@@ -173,28 +173,25 @@ def test_it_is_turned_on_and_off_one_gateway_at_a_time():
             group.wait_until_quiet()
 
 
-def meet(group, hosts):
+def meet(group, member, hosts):
     """The neighbours are permanent, because Linux's limit on others applies to the whole machine."""
-    nobody = ip_address("198.18.63.254").packed
-    requests = [arp_from(host, 1, ip_address(host[4]).packed, None, nobody) for host in hosts]
-    addresses = {host.link_address.hex(":"): host[4] for host in hosts}
-    for member in group.members:
+    nobody, by_address = ip_address("198.18.63.254").packed, {host.link_address.hex(":"): host for host in hosts}
 
-        def peers(member=member):
-            return [each for each in member.dataplane.call("GetState")["peers"] if each["link_address"] in addresses]
+    def macs():
+        peers = member.dataplane.call("GetState")["peers"]
+        return {by_address[each["link_address"]]: each["mac"] for each in peers if each["link_address"] in by_address}
 
-        def has_met_all(member=member):
-            known = max(0, member.dataplane.call("GetCounters")["gauges"]["peers"] - len(group.members) + 1)
-            for host, request in list(zip(hosts, requests, strict=True))[known : known + 250]:
-                group.switch.send(host, member, ARP, request)
-            return known >= len(hosts)
+    def has_met_all():
+        known = macs()
+        for some in batched((host for host in hosts if host not in known), 100, strict=False):
+            for host in some:
+                group.switch.send(host, member, ARP, arp_from(host, 1, ip_address(host[4]).packed, None, nobody))
+            member.ask("GetCounters")  # This waits for both programs, so that their queues do not overflow.
+        return len(known) == len(hosts)
 
-        group.wait_for(has_met_all, "the peers")
-        with member.inside():
-            ip_batch(
-                f"neighbour replace {addresses[x['link_address']]} lladdr {x['mac']} dev ib0 nud permanent"
-                for x in peers()
-            )
+    group.wait_for(has_met_all, "the peers")
+    with member.inside():
+        ip_batch(f"neighbour replace {host[4]} lladdr {mac} dev ib0 nud permanent" for host, mac in macs().items())
 
 
 @pytest.mark.slow
@@ -202,7 +199,8 @@ def test_10000_hosts_stay_spread_within_a_tenth_through_failures():
     with running_group(map(config, range(4))) as group:
         hosts, working = add_hosts(group, FABRIC, 10_000), list(group.members)
         group.wait_until_quiet()
-        meet(group, hosts)
+        for member in working:
+            meet(group, member, hosts)
         assert_one_answer_each(group, working, hosts, versions=1)
         after = wait_until_told(group, working, hosts, versions=1)
 

@@ -118,6 +118,7 @@ def test_a_partner_keeps_its_ports_until_it_names_others_or_its_group_is_gone():
     for silence in [], [claim("eth0")], [claim("eth0", OTHER, group=52)]:
         assert partner_ports(config, silence, known) == known
     assert partner_ports(config, [claim("eth0", OTHER)], known) == {51: {OTHER}}
+    assert partner_ports(config, [claim("eth0", OTHER)], known, is_one_silent=True) == {51: {OTHER, PARTNER}}
     assert partner_ports(config, [], {52: frozenset({PARTNER})}) == {}
 
 

@@ -100,9 +100,10 @@ class SubnetManagers(Feature):
 
     async def _remember(self, config: Config) -> None:
         has_kept = self._memory.has_kept_tenants_apart or any(each.has_claim for _, each in self._masterships.values())
+        pairing = self.runtime.pairing
         memory = FabricMemory(
             has_kept and self._fingerprint is not None,
-            partitions.partner_ports(config, self.runtime.pairing.port_claims(), self._memory.partner_ports)
+            partitions.partner_ports(config, pairing.port_claims(), self._memory.partner_ports, pairing.misses_a_partner(config))
             if SUBNET_MANAGER.of(config)
             else {},
         )

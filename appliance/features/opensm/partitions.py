@@ -132,9 +132,9 @@ class PortClaimCheck:
 
 
 def partner_ports(
-    config: Config, claims: Iterable[PortClaim], known: Mapping[int, frozenset[int]]
+    config: Config, claims: Iterable[PortClaim], known: Mapping[int, frozenset[int]], is_one_silent: bool = False
 ) -> dict[int, frozenset[int]]:
-    """Returns the partner's ports for each redundancy group. A partner that is silent keeps the ports that it had."""
+    """Returns the partners' ports for each redundancy group. A partner that is silent keeps the ports that it had."""
     heard_on: dict[int, set[str]] = {}
     named: dict[int, set[int]] = {group.id: set() for group in config.virtual_groups}
     for claim in claims:
@@ -145,4 +145,5 @@ def partner_ports(
     doors = PortClaimCheck(config)
     believed = {port for port, twins in heard_on.items() if doors.admit(port, twins)}
     found = {number: frozenset(ports & believed) or known.get(number) for number, ports in named.items()}
-    return {number: ports for number, ports in found.items() if ports}
+    kept = known if is_one_silent else {}
+    return {number: ports.union(kept.get(number, ())) for number, ports in found.items() if ports}

@@ -80,6 +80,9 @@ class Pair(Pairing):
         self.is_drained = is_drained
         self._runtime.link_news.set()
 
+    def misses_a_partner(self, config: Config) -> bool:
+        return any(reports.missing_partners(config, self.partners))
+
     def port_claims(self) -> Iterable[PortClaim]:
         return (PortClaim(twin, frozenset(hello.roles), hello.ports) for twin, hello in self.partners.hellos())
 

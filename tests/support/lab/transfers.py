@@ -21,11 +21,11 @@ LOSES_NOTHING = Promise(most_lost=0)
 
 
 @contextmanager
-def transfers(hosts, near, record, what, promise, from_connected=None, over_ipv6=None, spared=()):
+def transfers(hosts, near, record, what, promise, from_connected=None, over_ipv6=None, spared=(), senders_spared=()):
     """Keeps TCP and numbered datagrams flowing during the block, and then asserts that they kept to `promise`.
 
     They flow in both directions between the Ethernet host and each kind of IPoIB host. Those of the hosts in `spared`
-    must lose nothing.
+    must lose nothing, and so must what the hosts in `senders_spared` send.
     """
     kinds = (CONNECTED, 4), (DATAGRAM, 4), (ENHANCED, 6)
     ways = [
@@ -40,6 +40,8 @@ def transfers(hosts, near, record, what, promise, from_connected=None, over_ipv6
     for way, figures in report.result().items():
         own = (way.startswith(CONNECTED.name) and from_connected) or (":" in way and over_ipv6) or promise
         if any(way.startswith(host.name) or way.endswith((host.ipv4, host.ipv6)) for host in spared):
+            own = LOSES_NOTHING
+        if any(way.startswith(host.name) for host in senders_spared):
             own = LOSES_NOTHING
         assert (figures["intact"], figures["duplicates"]) == (True, 0), (what, way)
         assert figures["gap"] <= allowed(own.gap), (what, way)
