@@ -29,6 +29,11 @@ class VirtualGroup:
     addresses: tuple[VirtualAddress, ...]
 
     @property
+    def is_standby(self) -> bool:
+        """Whether this gateway leaves the addresses to another router until it is told to take them."""
+        return False
+
+    @property
     def links(self) -> list[str]:
         return list(dict.fromkeys(each.link for each in self.addresses))
 
