@@ -11,5 +11,9 @@ TAKEN_NICS = "nics.json"
 BANNER = "banner"
 DATAPLANE_OPTIONS = "dataplane.env"
 FAILED_DATAPLANE_OPTIONS = "dataplane.failed"
+# Sessions go to the partners through this WireGuard interface. conntrackd and its relay use this port, which only root
+# can bind.
+SESSIONS_INTERFACE = "wg-sessions"
+SESSIONS_PORT = 947
 # The members of this Unix group may run the commands that change nothing.
 READING_GROUP = "appliance"

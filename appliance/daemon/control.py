@@ -23,6 +23,7 @@ from appliance.config.syntax.document import InvalidConfig
 from appliance.core.errors import Refused
 from appliance.core.locations import READING_GROUP
 from appliance.core.logs import log
+from appliance.core.secrets import hide_keys
 from appliance.core.varlink import Json, encode
 from appliance.diagnosis import diagnose, doctor, selftest, survey
 from appliance.gateway.feature import Method
@@ -114,12 +115,20 @@ class Control:
         if wrong := _wrong_parameter(self.parameters_of(method), parameters):
             return {"error": f"{_SERVICE}.InvalidParameter", "parameters": {"parameter": wrong}}
         try:
-            return {"parameters": {"result": await method.function(**self._arguments_for(method, parameters))}}
+            result = await method.function(**self._arguments_for(method, parameters))
+            return {"parameters": {"result": result if is_root else _for_observer(result)}}
         except Refused as refusal:
             return _refusal(refusal)
         except Exception:
             log.exception("a command failed", method=name)
             return _refusal(Refused("applianced met an internal error", 'see "journalctl -u applianced"'))
+
+
+def _for_observer(result: object) -> object:
+    """Hides the secrets in a result that holds a config's text, or a diff of two."""
+    if not isinstance(result, dict):
+        return result
+    return result | {name: hide_keys(result[name]) for name in ("text", "diff") if isinstance(result.get(name), str)}
 
 
 def _admit_readers(path: Path) -> None:

@@ -9,7 +9,7 @@ from appliance.core.files import StagedFile
 from appliance.core.logs import log
 from appliance.core.programs import run
 
-_PACKAGES = {"dnsmasq": "dnsmasq-base"}
+_PACKAGES = {"dnsmasq": "dnsmasq-base", "wg": "wireguard-tools"}
 
 
 def keep(file: Path, wanted: str | None, can_reload: bool = False, must_restart: bool = False) -> None:

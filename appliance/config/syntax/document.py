@@ -14,6 +14,7 @@ from ruamel.yaml.reader import Reader, ReaderError
 from appliance.config.syntax.composer import Excess, compose
 from appliance.config.syntax.nodes import MappingNode, Node, ScalarNode, SequenceNode, Tree, is_empty
 from appliance.core.errors import Refused
+from appliance.core.secrets import hide_keys
 from appliance.core.text import plain
 
 T = TypeVar("T")
@@ -171,7 +172,7 @@ class Document:
 
     def note_at(self, line: int, column: int, message: str, hint: str | None) -> None:
         self.faults += 1
-        source = self._source(line)
+        source, message = hide_keys(self._source(line)), hide_keys(message)
         if stray := self._stray(line):
             column = stray.start()
             hint = f"retype the line: it has the character U+{ord(stray[0]):04X}, as if pasted from a document"

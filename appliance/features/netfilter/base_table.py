@@ -4,12 +4,12 @@ The table guards the gateway's own services and filters punted traffic. Most for
 never meets it.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from appliance.config.model import Config, uses_dhcp
-from appliance.features.netfilter import gate
-from appliance.features.netfilter.chains import FORWARDED, TRANSLATED, UNVERIFIED, Chains
+from appliance.features.netfilter import gate, syncing
+from appliance.features.netfilter.chains import FORWARDED, TRANSLATED, UNVERIFIED, Chains, master_set
 from appliance.features.netfilter.dropping import drop_chains, dropped, logged
 from appliance.linux.netfilter.nft_table import Item, Table, braced, chain, hook
 
@@ -68,6 +68,8 @@ class Forwarding:
     is_final: bool = True
     checks_translation: bool = True
     forbids_other_ipv6: bool = False
+    has_partners: bool = False
+    is_master: Mapping[int, bool] = field(default_factory=dict)  # by ID, for the groups that `chains` ask about
 
 
 def table(twins: Collection[str], opened: str, management: int | None, forwarding: Forwarding) -> Table:
@@ -109,6 +111,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             declaration=hook("filter", "forward", "filter"),
         ),
         "chain output": chain(
+            *syncing.ONLY_FOR_ROOT * forwarding.has_partners,
             'oifname @twins icmpv6 type nd-redirect drop comment "it would lead hosts past the firewall"',
             "oifname @twins goto leaving",
             # An error about a packet that NAT has translated is first routed to our own address. This chain still sees
@@ -125,6 +128,8 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             gate.MARK_ACCEPTED,
         ),
     }
+    for group, is_master in forwarding.is_master.items():
+        items[f"set {master_set(group)}"] = Item("type ifname", f"elements = {links}" * is_master)
     return items | _filtering_chains(forwarding) if forwarding.chains else items
 
 
@@ -136,6 +141,7 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
     return {
         **{key: item for each in forwarding.chains for key, item in each.items.items()},
         "set both_directions": Item("type ifname . ifname", f"elements = {braced(pairs)}" if pairs else ""),
+        **(syncing.REPORTING if forwarding.has_partners else {}),
         "ct helper tftp": Item('type "tftp" protocol udp'),
         "chain check_flow": chain(
             "ct state related meta l4proto { icmp, ipv6-icmp } goto accepted",
@@ -172,6 +178,7 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
         ),
         "chain passed": chain(
             f"iifname @twins ct state new,established ct mark set ct mark | {FORWARDED}",
+            "iifname @twins ct status confirmed jump report_flow" * forwarding.has_partners,
             declaration=hook("filter", "forward", _LAST),
         ),
         "chain own": chain(

@@ -206,6 +206,11 @@ def _inward(rules: Iterable[NatRule]) -> Iterator[str]:
         yield f"{match} {_MARK_TRANSLATED} dnat {family} to {target}:{each.to_port}"
 
 
+def master_set(group: int) -> str:
+    """Returns the name of the set in base_table.py that holds all links while we are the group's master."""
+    return f"master_of_{group}"
+
+
 def _outward(writer: _Writer, config: Config) -> Iterator[str]:
     """Yields the SNAT rules.
 
@@ -213,10 +218,13 @@ def _outward(writer: _Writer, config: Config) -> Iterator[str]:
     with a privileged one, and an unprivileged port with an unprivileged one.
     """
     for nat in NAT.of(config):
-        if public := public_addresses(config, nat):
+        choices = public_addresses(config, nat)
+        # The answers must come back to this gateway, so it uses the address of a group that it is master of.
+        held = [(f"oifname @{master_set(number)}", public) for public, groups in choices.items() for number in groups]
+        for match, public in [*held * (len(choices) > 1), *(("", first) for first in list(choices)[:1])]:
             # With "persistent", a host keeps one address of the pool for all its flows.
             change = f"snat {_FAMILIES[public.version]} to {_range(public)} persistent"
-            yield f"{writer.leaving_by(nat)} {_MARK_TRANSLATED} {change}"
+            yield " ".join(filter(None, (writer.leaving_by(nat), match, _MARK_TRANSLATED, change)))
 
 
 def _has_translation(public: AddressRange) -> str:
@@ -229,7 +237,7 @@ def _translated(writer: _Writer, config: Config) -> Iterator[str]:
     They are used while two configs are loaded, when the translation of either one is good enough.
     """
     for nat in NAT.of(config):
-        if public := public_addresses(config, nat):
+        for public in public_addresses(config, nat):
             yield f"{writer.leaving_by(nat)} {_has_translation(public)} goto accepted"
 
 
@@ -239,12 +247,12 @@ def _translation(writer: _Writer, config: Config) -> Iterator[str]:
     A flow keeps the translation that its first packet got, which is wrong once the flow leaves by another link.
     """
     for nat in NAT.of(config):
-        match, public = writer.leaving_by(nat), public_addresses(config, nat)
-        if public is None:
+        match, choices = writer.leaving_by(nat), public_addresses(config, nat)
+        if not choices:
             yield f'{match} {dropped("nat_no_address")} comment "NAT, which has no address on {nat.out}"'
             continue
         yield f"{match} ct status ! confirmed return"
-        yield f"{match} {_has_translation(public)} return"
+        yield from (f"{match} {_has_translation(public)} return" for public in choices)
         # This lets a flow pass that a site's own rule has translated.
         yield f"{match} ct status snat ct mark & {TRANSLATED} == 0 return"
         yield f'{match} ct state invalid,untracked {dropped("flow_invalid")} comment "NAT, which needs a flow"'

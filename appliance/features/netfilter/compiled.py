@@ -25,6 +25,8 @@ class CompiledRules:
     link_pairs: set[tuple[str, str]]
     filters: list[Filter]
     flows: FlowsConfig
+    has_partners: bool
+    choosing_groups: frozenset[int]
     digest: str  # a hash of all that decides whether a packet may be forwarded
 
 
@@ -45,5 +47,7 @@ def compile_rules(config: Config) -> CompiledRules:
         link_pairs=policy.link_pairs(punt_filters),
         filters=filters(config),
         flows=FLOWS.of(config),
+        has_partners=bool(config.virtual_groups),
+        choosing_groups=policy.choosing_groups(config),
         digest=hashlib.sha256(repr((chains.tag, site_file, bool(punt_filters))).encode()).hexdigest()[:16],
     )

@@ -8,7 +8,14 @@ from appliance.core.findings import About, Cause, Finding
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.nat import NAT, PortForward
 from appliance.features.netfilter.config.rules import Action
-from appliance.features.netfilter.policy import FlowRule, Origin, matching_rules, nat_rule_for, punts_traffic
+from appliance.features.netfilter.policy import (
+    FlowRule,
+    Origin,
+    matching_rules,
+    nat_rule_for,
+    public_addresses,
+    punts_traffic,
+)
 from appliance.policy.endpoints import Asked, Endpoint
 
 
@@ -66,6 +73,8 @@ def check_flow(
     if not denying:
         yield about.ok("firewall", f"{what} is allowed by {met[-1].name}" if is_sure else f"{what} is allowed")
     if not is_forwarded and (nat := nat_rule_for(config, source, destination)):
-        yield about.ok("NAT", f"it leaves by {nat.out} as {f'one of {nat.pool}' if nat.pool else 'the gateway'}")
+        shared = [each.first for each in public_addresses(config, nat) if each.first in config.virtual_on(nat.out)]
+        public = f"one of {nat.pool}" if nat.pool else " or ".join(map(str, shared)) or "the gateway"
+        yield about.ok("NAT", f"it leaves by {nat.out} as {public}")
     if FIREWALL.of(config).include:
         yield about.skipped("firewall", f'{FIREWALL.of(config).include} applies too; see "applianctl trace"')

@@ -38,6 +38,7 @@ class Enforcer:
         self.failure: str | None = None  # why the rules are not those of the config
         self.is_closed = False  # It is set while Linux forwards nothing, because the rules could not be loaded.
         self.management: int | None = None  # the interface index of the management port
+        self.mastered: frozenset[int] = frozenset()  # the IDs of the groups that we are master of
         self._ruleset = ruleset
         self._dataplane = dataplane
         self._compiled: list[CompiledRules] = []  # the newest first
@@ -51,6 +52,10 @@ class Enforcer:
     @property
     def lacks_ipv6_forwarding(self) -> bool:
         return self._proof is not None and _covers_ipv6(self._compiled) and self._ruleset.ipv6_forwarding.is_off
+
+    @property
+    def choosing_groups(self) -> frozenset[int]:
+        return frozenset(number for each in self._compiled for number in each.choosing_groups)
 
     async def check(self, config: Config) -> None:
         wanted = self._tables([await self._compiled_for(config)])
@@ -135,6 +140,8 @@ class Enforcer:
             # If only the rules change, and no links or routes, a flow may keep its old translation until `finish`.
             checks_translation=len(rule_sets) == 1 or rule_sets[0].topology != rule_sets[1].topology,
             forbids_other_ipv6=_covers_ipv6(rule_sets) and self._ruleset.ipv6_forwarding.is_ours_to_set,
+            has_partners=any(each.has_partners for each in rule_sets),
+            is_master={number: number in self.mastered for each in rule_sets for number in each.choosing_groups},
         )
         names = {name for each in rule_sets for name in each.interfaces}
         rules = base_table.table(names, rule_sets[0].openings, self.management, forwarding)

@@ -35,7 +35,16 @@ class NetfilterHooks(SessionHooks):
 
     async def apply(self, twins: Mapping[str, int]) -> None:
         self._enforcer.management = self._gateway.management_index
+        self._enforcer.mastered = self._mastered()
         await self._enforcer.follow(twins)
+
+    def _mastered(self) -> frozenset[int]:
+        groups = self._gateway.config.virtual_groups
+        return frozenset(group.id for group in groups if self._gateway.virtual_addresses(group))
+
+    def on_roles_changed(self) -> None:
+        if (self._enforcer.mastered ^ self._mastered()) & self._enforcer.choosing_groups:
+            self._gateway.reconcile_wanted.set()
 
     async def commit(self, config: Config, thorough: bool) -> list[str]:
         """Ends the flows that the config forbids, or would translate in another way."""

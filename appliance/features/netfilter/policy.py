@@ -198,16 +198,33 @@ def nat_rule_for(config: Config, source: Endpoint, destination: Endpoint) -> Nat
     return None
 
 
-def public_addresses(config: Config, nat: NatRule) -> AddressRange | None:
-    """Returns the addresses that the rule translates to, or None if it has none.
+def public_addresses(config: Config, nat: NatRule) -> dict[AddressRange, list[int]]:
+    """Returns the addresses that the rule may translate to, each with the IDs of the groups whose master uses it.
 
-    They are the rule's pool, or else the first address of its `out` link.
+    They are the rule's pool, or else each group's first virtual address on `out`, or else that link's first address.
+    A gateway that is master of several groups, or of none, uses the first.
     """
     if nat.pool:
-        return None if nat.is_blocked else nat.pool
-    own = (each.ip for link in config.twinned if link.name == nat.out for each in link.addresses)
-    first = next((each for each in own if each.version == nat.sources[0].version and not each.is_link_local), None)
-    return AddressRange(first, first) if first else None
+        return {} if nat.is_blocked else {nat.pool: []}
+
+    def first(addresses: Iterable[IPAddress]) -> AddressRange | None:
+        usable = (each for each in addresses if each.version == nat.sources[0].version and not each.is_link_local)
+        return next((AddressRange(each, each) for each in usable), None)
+
+    own = first(each.ip for link in config.twinned if link.name == nat.out for each in link.addresses)
+    found: dict[AddressRange, list[int]] = {}
+    for group in config.virtual_groups:
+        # On standby, the virtual addresses still belong to the old router, which would get the answers.
+        shared = None if group.is_standby else first(group.on(nat.out))
+        if first(each.address for each in group.addresses) and (public := shared or own):
+            found.setdefault(public, []).append(group.id)
+    return dict(sorted(found.items(), key=lambda each: each[0] == own)) or ({own: []} if own else {})
+
+
+def choosing_groups(config: Config) -> frozenset[int]:
+    """Returns the IDs of the groups on whose master it depends which address a flow is translated to."""
+    choices = (public_addresses(config, nat) for nat in NAT.of(config))
+    return frozenset(number for each in choices if len(each) > 1 for groups in each.values() for number in groups)
 
 
 def would_forward(config: Config, protocol: str, asked: tuple[IPAddress, int], given: tuple[IPAddress, int]) -> bool:

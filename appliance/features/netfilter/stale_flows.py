@@ -53,7 +53,7 @@ def _is_current(config: Config, ends: Callable[[IPAddress], list[Endpoint]], flo
     rules = [policy.nat_rule_for(config, *way) for way in pairs]
     if not flow.mark & TRANSLATED:  # A site's own rules may have translated it.
         return flow.has_new_source or None in rules
-    return any(nat and back.destination in (policy.public_addresses(config, nat) or ()) for nat in rules)
+    return any(back.destination in public for nat in rules if nat for public in policy.public_addresses(config, nat))
 
 
 def end_stale_flows(config: Config, routes: Routes, state_file: Path, have_routes_changed: bool = False) -> None:
@@ -68,7 +68,7 @@ def end_stale_flows(config: Config, routes: Routes, state_file: Path, have_route
         route = covering_route(routes, ip_network(address))
         return [Endpoint(link, address) for link in ({hop.link for hop in route.hops} if route else ()) or [""]]
 
-    rules = repr([(nat, policy.public_addresses(config, nat)) for nat in NAT.of(config)]) if NAT.of(config) else ""
+    rules = repr([(nat, *policy.public_addresses(config, nat)) for nat in NAT.of(config)]) if NAT.of(config) else ""
     has_nat_changed = rules != (state_file.read_text() if state_file.exists() else "")
     if not (has_nat_changed or (have_routes_changed and NAT.of(config))):
         return

@@ -19,7 +19,11 @@ def role_lines(groups: list[Json]) -> Iterator[str]:
 
 
 def status_lines(status: Json) -> Iterator[str]:
-    return role_lines(status.get("redundancy", []))
+    yield from role_lines(status.get("redundancy", []))
+    if sessions := status.get("sessions"):
+        states = ", ".join(f"{each['name']} ({each['state']})" for each in sessions["partners"])
+        text = f"shared with {states or 'nobody'}." if sessions["has_key"] else "not carried, since there is no key."
+        yield from layout.hanging("Sessions: ", text)
 
 
 def _lines(result: Json, done: str, needless: str) -> Iterator[str]:
@@ -34,7 +38,7 @@ def _has_warnings(result: Json) -> bool:
 
 
 @click.command()
-@click.option("--force", is_flag=True, help="Even if no partner is ready to take over.")
+@click.option("--force", is_flag=True, help="Even if no partner is ready to take over, or has the sessions.")
 @frame.prints(
     lambda result: _lines(
         result, 'Drained, also after a reboot, until "applianctl undrain".', "It was drained already."
@@ -45,7 +49,8 @@ def _has_warnings(result: Json) -> bool:
 def drain(force: bool) -> Any:
     """Hand the virtual addresses to the partner.
 
-    For maintenance. Returns once the partner has them and our connections are closed.
+    For maintenance. With a key, it first waits until the partners have the sessions. It returns once a partner has the
+    addresses and our connections are closed.
 
     \b
     Example:

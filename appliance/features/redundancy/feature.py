@@ -11,7 +11,8 @@ from appliance.features.redundancy import handover
 from appliance.features.redundancy.config.groups import REDUNDANCY
 from appliance.features.redundancy.hello import Role
 from appliance.features.redundancy.pair import UNIT, Pair
-from appliance.gateway.feature import Feature, Method, Question, Status
+from appliance.features.redundancy.sessions.carrier import Carrier
+from appliance.gateway.feature import Feature, Method, Question, Status, Wanted
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.sessions import Sessions
 from appliance.linux import units
@@ -28,13 +29,20 @@ class Redundancy(Feature):
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
         runtime.pairing = self._pair = Pair(runtime, running.file.parent)
+        self._carrier = Carrier(runtime, running, self._pair)
+
+    async def follow(self, wanted: Wanted) -> None:
+        self._carrier.config_news.set()
 
     def join(self, gateway: Gateway, state: Json) -> None:
         if not state["links"]:
             self._pair.on_new_dataplane(self.running.config)
 
     async def run(self) -> None:
-        await self._pair.keep(lambda: self.sessions.filled, self._is_changing)
+        await self._carrier.start()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._carrier.keep())
+            await self._pair.keep(lambda: self.sessions.filled, self._is_changing)
 
     def _is_changing(self) -> bool:
         """Returns whether a change of the groups is being tried, and may yet be undone."""
@@ -43,23 +51,35 @@ class Redundancy(Feature):
 
     def methods(self) -> Iterable[Method]:
         functions: dict[str, Callable[..., Awaitable[Json]]] = {
-            "Drain": handover.drain,
-            "Undrain": handover.undrain,
-            "Takeover": handover.takeover,
+            "Drain": partial(handover.drain, self._pair, self._carrier),
+            "Undrain": partial(handover.undrain, self._pair),
+            "Takeover": partial(handover.takeover, self._pair),
         }
-        return (Method(name, partial(function, self._pair), needs_root=True) for name, function in functions.items())
+        return (Method(name, function, needs_root=True) for name, function in functions.items())
 
     async def status(self) -> Status:
         config, pair = self.running.config, self._pair
-        fields = {"redundancy": pair.describe(config)}
+        fields = {"redundancy": pair.describe(config), "sessions": self._carrier.describe()}
         if not (REDUNDANCY.of(config) and self.sessions.gateway):
             return Status(fields)
         failure = await asyncio.to_thread(units.why_not_running, UNIT, "keepalived")
         problems = pair.problems(config) + ([f"redundancy: {failure}"] if failure else [])
-        return Status(fields, problems, pair.warnings(config), is_standby=Role.MASTER not in pair.roles.values())
+        problems += await asyncio.to_thread(self._carrier.problems)
+        warnings = [*pair.warnings(config), *self._carrier.warnings()]
+        return Status(fields, problems, warnings, is_standby=Role.MASTER not in pair.roles.values())
 
     async def diagnose(self, question: Question) -> Iterable[Finding]:
-        return list(self._check_roles(question.links))
+        return [*self._check_roles(question.links), *self._check_sessions(question)]
+
+    def _check_sessions(self, question: Question) -> Iterator[Finding]:
+        """Reports whether a flow that Linux tracks would survive a failover."""
+        about, partners = About("Gateway"), self._carrier.partners()
+        for each in partners if question.flow else ():
+            if each.trouble:
+                text, _, cure = each.trouble.partition("; ")
+                yield about.warning("sessions", Cause.GATEWAY, text, cure or 'see "applianctl status" on both')
+            else:
+                yield about.ok("sessions", f"sessions are in step with {each.heard.hello.name}")
 
     def _check_roles(self, links: frozenset[str]) -> Iterator[Finding]:
         """Reports each group on these links of which we are not master, because the hosts send to the master."""

@@ -1,7 +1,8 @@
 """Carries out `drain`, `undrain` and `takeover` in applianced."""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from appliance.api.transaction import CommitOptions, Transactions
@@ -18,6 +19,7 @@ from appliance.core.varlink import Json
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
 from appliance.features.redundancy.hello import Role
 from appliance.features.redundancy.pair import Pair, find_address_conflicts
+from appliance.features.redundancy.sessions.carrier import Carrier, Partner, State
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.sessions import Sessions
 from appliance.runtime.running import RunningConfig
@@ -32,8 +34,32 @@ def _groups(running: RunningConfig) -> tuple[RedundancyGroup, ...]:
 
 
 def _partners_role(pair: Pair, group: RedundancyGroup) -> Role | None:
-    heard = pair.partners.of_group(group.id)
-    return heard.hello.roles[group.id] if heard else None
+    """Returns the role of the partner that is nearest to holding the group's addresses."""
+    heard = sorted((each for each in pair.partners.heard() if group.id in each.hello.roles), key=lambda x: x.time)
+    # A partner's hello on a link that has just died is out of date, so only its latest counts.
+    roles = list({each.hello.name: each.hello.roles[group.id] for each in heard}.values())
+    return next((each for each in (Role.MASTER, Role.BACKUP, *roles) if each in roles), None)
+
+
+async def _wait_for_sessions(pair: Pair, carrier: Carrier, groups: Sequence[RedundancyGroup]) -> None:
+    """Waits until every partner that could take over has all the sessions that we have now, or else refuses."""
+    began = time.monotonic()
+
+    def lacking() -> list[Partner]:
+        def is_heir(partner: Partner) -> bool:
+            roles = {partner.heard.hello.roles.get(group.id) for group in groups}
+            # A partner is in `fault` while it learns our sessions.
+            return Role.BACKUP in roles or (Role.FAULT in roles and partner.state is State.COPYING)
+
+        return [each for each in carrier.partners() if is_heir(each) and each.progress.confirmed < began]
+
+    def is_decided() -> bool:
+        return all(each.state in {State.NO_KEY, State.OTHER_KEY} for each in lacking())
+
+    await wait_until(is_decided, pair.progress, _TIMEOUT)
+    for each in lacking():
+        why = (each.trouble or f"{each.heard.hello.name} has not confirmed the latest").partition("; ")[0]
+        raise Refused(f"draining would end sessions: {why}", 'see "applianctl status", or add --force')
 
 
 async def _outcome(pair: Pair, running: RunningConfig, is_done: Callable[[], bool], complaint: str) -> Json:
@@ -58,14 +84,20 @@ async def _set_drained(pair: Pair, features: FeatureSet, is_drained: bool, user:
 
 async def drain(
     pair: Pair,
+    carrier: Carrier,
     running: RunningConfig,
     sessions: Sessions,
     features: FeatureSet,
     force: bool = False,
     user: str | None = None,
 ) -> Json:
+    def mastered() -> list[RedundancyGroup]:
+        return [group for group in _groups(running) if pair.roles.get(group.id) is Role.MASTER]
+
+    if not force:
+        await _wait_for_sessions(pair, carrier, mastered())
     async with running.lock:
-        ours = [group for group in _groups(running) if pair.roles.get(group.id) is Role.MASTER]
+        ours = mastered()
         for group in () if force else ours:
             if (role := _partners_role(pair, group)) not in {Role.BACKUP, Role.MASTER}:
                 why = f"the partner's role is {role}" if role else "no partner is heard"

@@ -1,4 +1,4 @@
-"""Provides the metric that shows for which groups this gateway is master."""
+"""Provides the metrics that show for which groups this gateway is master, and which partners share its sessions."""
 
 from collections.abc import Iterator
 
@@ -9,3 +9,6 @@ from appliance.core.varlink import Json
 def gauges(status: Json) -> Iterator[Gauge]:
     masters = [(group["id"], group["role"] == "master") for group in status["redundancy"]]
     yield Gauge("redundancy_master", "1 if we hold its addresses.", "group", masters)
+    partners = (status.get("sessions") or {}).get("partners", ())
+    in_step = {each["name"]: each["state"] == "in step" for each in partners}
+    yield Gauge("sessions_in_step", "1 if this partner and we have each other's sessions.", "partner", in_step.items())

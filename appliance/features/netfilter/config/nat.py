@@ -82,7 +82,7 @@ class NatRule:
     )
     pool: AddressRange | None = key(
         kinds.scalar(_parse_pool),
-        f"Up to {MAX_POOL} addresses to hide behind. By default, the link's own.",
+        f"Up to {MAX_POOL} addresses to hide behind. By default, the link's virtual address, or else its own.",
         default=None,
     )
     forwards: tuple[PortForward, ...] = key(
@@ -163,6 +163,14 @@ class _Nat(Section[tuple[NatRule, ...]]):
                     break
             for each in (each for each in nat.forwards if each.to in shared):
                 yield Conflict(each, "to", f"{each.to} is {shared[each.to]} of the gateway", "name a host behind it")
+
+    def warnings(self, config: Config) -> Iterator[str]:
+        for out, version in dict.fromkeys((nat.out, nat.sources[0].version) for nat in self.of(config) if not nat.pool):
+            if config.virtual_groups and all(each.version != version for each in config.virtual_on(out)):
+                yield (
+                    f"nat: {out} has no virtual IPv{version} address, so flows get this gateway's own and end in a "
+                    'failover; add one under "redundancy:"'
+                )
 
     def made_safe(self, config: Config) -> Config:
         """Drops the port forwards that lead to the gateway itself, and shrinks each pool to free addresses.
