@@ -83,6 +83,7 @@ build/tidied/%: % $(filter dataplane/%.h,$(C_FILES)) .clang-tidy dataplane/meson
 bench: $(DATAPLANE)
 	python3 -m tests.bench
 	python3 -m tests.bench.control
+	python3 -m tests.bench.sessions
 
 bench-grout: $(DATAPLANE) build/grout/opt/libgrout_device.so
 	python3 -m tests.bench --grout

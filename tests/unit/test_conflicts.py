@@ -17,7 +17,7 @@ ethernet:
   blue-eth: {port: eno3, vrf: blue, addresses: 198.18.20.1/24}
 infiniband:
   ib0: {addresses: [198.51.100.2/24, "2001:db8:b::2/64"]}
-redundancy: {id: 51, addresses: [192.0.2.1, 198.51.100.1]}
+redundancy: {id: 51, addresses: [192.0.2.1, 198.51.100.1], key: 0123456789abcdef}
 """
 NAT = "nat: [{from: 198.51.100.0/24, out: eth0, %s}]\n"
 ROUTER = "routes: [{to: default, via: 192.0.2.254, link: eth0}]\n"

@@ -16,8 +16,8 @@ _RECENT_FLOWS = Item(f"typeof ct id; flags dynamic, timeout; timeout {_REPORT_SE
 _REPORT = f"ct mark set ct mark ^ {NOT_TO_OFFLOAD} " * 2
 
 # Linux does not report that a packet has renewed a flow's timeout, so a partner's copy of a long flow would expire.
-# These rules have each flow reported at intervals, for as long as it has packets. While a TCP connection has unacknowledged
-# data, its timeout is only five minutes. Such a report must not be the last, so one with the long timeout follows it.
+# These rules have each flow reported at intervals, for as long as it has packets. While TCP data is unacknowledged,
+# the timeout is only five minutes. Such a report must not be the last, so one with the long timeout follows it.
 REPORTING: Table = {
     "set reported": _RECENT_FLOWS,
     "set reported_at_rest": _RECENT_FLOWS,

@@ -28,12 +28,15 @@ def _parse_key(text: str) -> Secret:
 
 def _read_key(reader: Reader, node: Node, _: str) -> Secret | None:
     """Reads the key, but only in a form in which `hide_keys` will find it."""
-    text, secret = reader.document.text, reader.document.value(node, _parse_key)
-    before = text[max(0, node.start - _LONGEST) : node.start]
-    if secret and not (re.search(rf"{BEFORE_SECRET}\Z", before) and text[node.start : node.end].strip("\"'") == secret):
-        reader.document.report(node, "the key could not be hidden from observers", 'write it straight after "key: "')
-        return None
-    return secret
+    text = reader.document.text
+    before, written = text[max(0, node.start - _LONGEST) : node.start], text[node.start : node.end].strip("\"'")
+    if re.search(rf"{BEFORE_SECRET}\Z", before) and written == node.value:
+        return reader.document.value(node, _parse_key)
+    # The mistake points at the word "key", because the line with the value could not be hidden either.
+    name = max(0, text.rfind("key", 0, node.start))
+    hint = 'write it as one word, straight after "key: "'
+    reader.document.report(Node(None, name, name), "this key could not be hidden from observers", hint)
+    return None
 
 
 KEY = Kind({"type": ["string", "number"]}, _read_key)
