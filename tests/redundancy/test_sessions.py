@@ -99,11 +99,11 @@ def test_only_a_partner_with_the_key_can_add_a_session(gateways, hosts):
 
     shown = first.guest.run(
         "applianctl support-bundle /run/bundle.tar.gz >/dev/null && tar -xOf /run/bundle.tar.gz && rm /run/bundle.*;"
-        "ps -ef; setpriv --reuid=65534 --regid=appliance --clear-groups applianctl config diff 1;"
-        f"grep -rl {sessions.KEY} /run/appliance /etc/appliance/ | xargs -r stat -c 'mode %a'"
+        "ps -ef; setpriv --reuid=65534 --regid=appliance --clear-groups applianctl config diff 1 || true"
     )
     assert (sessions.KEY in shown, "key: ***" in shown) == (False, True)
-    assert {line for line in shown.splitlines() if line.startswith("mode ")} == {"mode 600"}
+    files = f"grep -rl {sessions.KEY} /run/appliance /etc/appliance/; echo /run/appliance/appliance-sessions.json"
+    assert {*first.guest.run(f"stat -c %a $({files})").split()} == {"600"}
 
 
 def test_sessions_are_carried_over_either_link_and_without_applianced(gateways):

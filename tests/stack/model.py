@@ -168,6 +168,8 @@ class Site:
             and not is_in(destination[0], nat.exceptions)
         )
         nat = next(translating, None)
+        if nat and (nat.out, nat.version, nat.has_pool) == (self.shared, 4, False):
+            return Fate(None, goes, next_hop, destination, [self.virtual])
         return Fate(None, goes, next_hop, destination, nat.addresses if nat else [packet.source])
 
     def _is_unasked(self, came, goes, packet):

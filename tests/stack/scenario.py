@@ -29,11 +29,12 @@ class Flow:
 def kernel_state():
     """Returns Linux's addresses, routes, routing rules and nftables rules, without what may differ between boots.
 
-    That leaves out MACs, interface indexes, the numbers of the VRFs' tables, the order of the lines, and the `linkdown`
-    flag, which Linux updates late.
+    That leaves out MACs, interface indexes, the numbers of the VRFs' tables, the order of the lines, the `linkdown`
+    flag, which Linux updates late, and the flows that have lately been reported to conntrackd.
     """
     addresses = sh("ip -oneline address show scope global")
     text = sh("ip route show table all; ip -6 route show table all; ip rule; ip -6 rule; nft --stateless list ruleset")
+    text = re.sub(r"(timeout 10s\n)\s*elements = \{[^}]*\}", r"\1", text)
     lines = [
         *re.sub(r"(?m)^\d+:|\\.*", "", addresses).splitlines(),
         *re.sub(r"table 73\d\d|linkdown", "", text).splitlines(),

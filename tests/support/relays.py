@@ -21,6 +21,7 @@ from tests.support.polling import pauses
 
 KEYS = Keys("5e" * 32)
 VIRTUAL = "192.0.2.1"
+_AS_IN_THE_UNIT = "setpriv", "--bounding-set=-all,+net_admin,+net_bind_service,+dac_override"
 _THIS_NETWORK = "/proc/thread-self/ns/net"
 
 
@@ -80,7 +81,7 @@ class Member(Namespace):
 
     def start(self):
         with self.entered():
-            command = [sys.executable, "-m", __name__, self.directory]
+            command = [*_AS_IN_THE_UNIT, sys.executable, "-m", __name__, self.directory]
             self._process = subprocess.Popen(command, cwd=Path(__file__).parents[2], start_new_session=True)
 
     def stop(self):

@@ -29,7 +29,7 @@ from appliance.linux.twins import address_of
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 
-_INTERVAL = 0.5
+_INTERVAL = 1.0
 _ADDRESSES_INTERVAL = 10.0
 # A partner sends no hellos while its applianced is stopped, so the relay keeps it for this many seconds.
 _PARTNER_MEMORY = 300.0
@@ -83,7 +83,7 @@ def _plan(config: Config, keys: Keys, present: Iterable[IPAddress]) -> Plan:
     return Plan(
         keys.root,
         _identity(config),
-        [_scoped(each.address, each.link) for each in virtual],
+        [_scoped(group.addresses[0].address, group.addresses[0].link) for group in REDUNDANCY.of(config)],
         sorted(str(each) for each in own if not (each.is_loopback or (each.version == 6 and each.is_link_local))),
     )
 

@@ -70,8 +70,10 @@ General {{
 class Conntrackd:
     def __init__(self, directory: Path, on_datagram: Callable[[bytes], None]) -> None:
         self._directory = directory
+        self._control = str(directory / "conntrackd.sock")
         self._on_datagram = on_datagram
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._statistics = b""
         self._giving = asyncio.Lock()
         self._unsettled = 0  # the bytes that conntrackd may not have read yet
 
@@ -104,15 +106,17 @@ class Conntrackd:
             return bool(await self._ask(_STATISTICS))
         return False
 
-    async def _ask(self, request: int) -> bytes:
-        """Returns the answer. conntrackd hangs up only once the request is carried out."""
-        async with asyncio.timeout(_PATIENCE):
-            reader, writer = await asyncio.open_unix_connection(self._directory / "conntrackd.sock")
-            try:
-                writer.write(struct.pack("i", request))
-                return await reader.read()
-            finally:
-                writer.close()
+    async def _ask(self, *requests: int) -> bytes:
+        """Returns the answer to the last request. conntrackd hangs up only once a request is carried out."""
+
+        def ask(request: int) -> bytes:
+            with socket.socket(socket.AF_UNIX) as control:
+                control.settimeout(_PATIENCE)
+                control.connect(self._control)
+                control.sendall(struct.pack("i", request))
+                return b"".join(iter(lambda: control.recv(4096), b""))
+
+        return await asyncio.to_thread(lambda: [*map(ask, requests)][-1])
 
     def _read(self) -> None:
         with suppress(BlockingIOError):
@@ -125,8 +129,7 @@ class Conntrackd:
         conntrackd serves every socket that is ready in each round of its loop, and sends in the round after it has read
         an event. So both have happened by the time that it answers in a third round.
         """
-        for _ in range(3):
-            await self._ask(_STATISTICS)
+        self._statistics = await self._ask(*[_STATISTICS] * 3)
         self._read()
 
     async def give(self, datagram: bytes) -> None:
@@ -138,9 +141,9 @@ class Conntrackd:
             self._socket.sendto(datagram, LISTENS_AT)
             self._unsettled += len(datagram) + _DATAGRAM_OVERHEAD
 
-    async def count_losses(self) -> int:
-        """Returns how often news of our flows has been lost, on its way to conntrackd or from there to us."""
-        overruns = re.search(rb"netlink overrun:\s*(\d+)", await self._ask(_STATISTICS))
+    def count_losses(self) -> int:
+        """Returns how often news of our flows was lost on its way through conntrackd, up to the last `settle`."""
+        overruns = re.search(rb"netlink overrun:\s*(\d+)", self._statistics)
         memory = self._socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO_DROPS.size)
         return int(_MEMINFO_DROPS.unpack(memory)[0]) + (int(overruns[1]) if overruns else 0)
 
@@ -150,8 +153,7 @@ class Conntrackd:
         It reads them twice, because it sends a flow that it has seen only once as new. A partner would then delete its
         own entry and make another, although packets may be using it.
         """
-        for request in _FLUSH_CACHE, _READ_KERNEL, _READ_KERNEL, _SEND_CACHE:
-            await self._ask(request)
+        await self._ask(_FLUSH_CACHE, _READ_KERNEL, _READ_KERNEL, _SEND_CACHE)
         await self.settle()
 
     async def forget_sent(self) -> None:

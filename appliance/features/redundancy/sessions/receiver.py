@@ -7,8 +7,8 @@ from collections.abc import Callable
 from appliance.features.redundancy.sessions.conntrackd import Conntrackd
 from appliance.features.redundancy.sessions.frames import HEADER, TIME, Kind
 
-_ANSWER_INTERVAL = 0.4
-_FRESH = 2.0
+_ANSWER_INTERVAL = 0.7
+_FRESH = 3.0
 
 
 class Receiver:

@@ -24,9 +24,9 @@ from appliance.features.redundancy.sessions.receiver import Receiver
 from appliance.features.redundancy.sessions.sender import Connection, Sender
 from appliance.features.redundancy.sessions.tunnel import Tunnel
 
-_INTERVAL = 0.4
+_INTERVAL = 1.0
 # Hosts go on sending to a former master for a moment, so it goes on reporting their flows for this many seconds.
-_LINGER = 2.0
+_LINGER = 3.0
 # Sending all flows adds to the load that caused a loss, so it is repeated no sooner than this.
 _REPAIR_INTERVAL = 10.0
 _SILENCE = 5.0
@@ -90,7 +90,7 @@ class Relay:
         while True:
             began, connections = time.monotonic(), self._connections()
             await self._conntrackd.settle()
-            losses, earlier = await self._conntrackd.count_losses(), losses
+            losses, earlier = self._conntrackd.count_losses(), losses
             if losses != earlier:
                 for each in connections:
                     each.is_complete = False

@@ -11,7 +11,7 @@ from appliance.core.locations import SESSIONS_INTERFACE, SESSIONS_PORT
 from appliance.features.redundancy.sessions.frames import TIME, Kind, frame
 from appliance.features.redundancy.sessions.tunnel import Tunnel
 
-_SILENCE_BEFORE_DETOUR = 1.5
+_SILENCE_BEFORE_DETOUR = 2.0
 _SILENCE_BEFORE_CLOSING = 15.0
 _CONNECT_TIMEOUT = 2.0
 _RETRY_DELAY = 0.25
@@ -64,7 +64,8 @@ class Sender:
                 await asyncio.to_thread(self._tunnel.aim, self._partner, self.ways[turn % len(self.ways)])
                 turn += 1
                 await asyncio.sleep(_SILENCE_BEFORE_DETOUR)
-            await asyncio.sleep(_RETRY_DELAY)
+            else:
+                await asyncio.sleep(max(_RETRY_DELAY, _SILENCE_BEFORE_DETOUR - self.silence))
 
     async def _converse(self) -> None:
         async with asyncio.timeout(_CONNECT_TIMEOUT):
