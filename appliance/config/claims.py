@@ -33,6 +33,11 @@ class VirtualGroup:
     is_balanced: bool = False
 
     @property
+    def is_standby(self) -> bool:
+        """Whether this gateway leaves the addresses to another router until it is told to take them."""
+        return False
+
+    @property
     def links(self) -> list[str]:
         return list(dict.fromkeys(each.link for each in self.addresses))
 
