@@ -2,13 +2,11 @@
 
 import pytest
 
-from tests.lab.gateway import Gateway
 from tests.lab.hardware import SECOND_GATEWAY, Hardware
 from tests.lab.paths import PAIR_CONFIGS
 from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, GATEWAY_INFINIBAND, IPOIB_HOSTS
 from tests.lab.waiting import wait_until
 from tests.support.lab import seats
-from tests.support.lab.bridging import NEAR, renumber
 from tests.support.lab.examples import assert_multicast, example
 from tests.support.lab.transfers import LOSES_NOTHING, Promise, handover, transfers
 
@@ -160,7 +158,7 @@ def test_a_link_that_both_lose_leaves_the_other_served(pair, lab, hosts):
         for gateway in pair.first, pair.second:
             gateway.wait_for_complaint("eth0: ")
         hosts.run(DATAGRAM, "ping -c 10 198.51.100.1")
-    assert (report.result()["lost"], pair.transitions()) == (0, before)
+    assert (len(report.result()["received"]), pair.transitions()) == (report.result()["sent"], before)
 
 
 @slow

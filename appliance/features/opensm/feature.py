@@ -103,7 +103,9 @@ class SubnetManagers(Feature):
         pairing = self.runtime.pairing
         memory = FabricMemory(
             has_kept and self._fingerprint is not None,
-            partitions.partner_ports(config, pairing.port_claims(), self._memory.partner_ports, pairing.misses_a_partner(config))
+            partitions.partner_ports(
+                config, pairing.port_claims(), self._memory.partner_ports, pairing.misses_a_partner(config)
+            )
             if SUBNET_MANAGER.of(config)
             else {},
         )

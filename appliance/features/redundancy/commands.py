@@ -7,14 +7,19 @@ import click
 
 from appliance.cli import frame, layout
 from appliance.cli.set import closing_lines
+from appliance.core.limits import SHARE_COUNT
 from appliance.core.varlink import Json
+
+
+def _role(gateway: Json) -> str:
+    shares = gateway["shares"]
+    return gateway["role"] + ("" if shares is None else f" with {len(shares)} of {SHARE_COUNT} shares")
 
 
 def role_lines(groups: list[Json]) -> Iterator[str]:
     for group in groups:
-        partner = group["partner"]
-        other = f"{partner['name']} ({partner['address']}) is {partner['role']}" if partner else "no partner is heard"
-        text = f"{group['role']} for {', '.join(group['addresses'])}; {other}."
+        others = "; ".join(f"{each['name']} ({each['address']}) is {_role(each)}" for each in group["partners"])
+        text = f"{_role(group)} for {', '.join(group['addresses'])}; {others or 'no partner is heard'}."
         yield from layout.hanging(f"Group {group['id']}: ", text)
 
 

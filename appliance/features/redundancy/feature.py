@@ -1,4 +1,4 @@
-"""Runs this gateway's half of a pair in applianced, and adds its roles to `status` and `diagnose`."""
+"""Runs this gateway's part in its groups in applianced, and adds its roles to `status` and `diagnose`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from appliance.core.findings import About, Cause, Finding
 from appliance.core.varlink import Json
-from appliance.features.redundancy import handover
+from appliance.features.redundancy import diagnosis, handover
 from appliance.features.redundancy.config.groups import REDUNDANCY
 from appliance.features.redundancy.election import UNIT
 from appliance.features.redundancy.hello import Role
@@ -67,10 +67,12 @@ class Redundancy(Feature):
         problems = pair.problems(config) + ([f"redundancy: {failure}"] if failure else [])
         problems += await asyncio.to_thread(self._carrier.problems)
         warnings = [*pair.warnings(config), *self._carrier.warnings()]
-        return Status(fields, problems, warnings, is_standby=Role.MASTER not in pair.roles.values())
+        is_active = Role.MASTER in pair.roles.values() or any(pair.balance.owned.values())
+        return Status(fields, problems, warnings, is_standby=not is_active)
 
     async def diagnose(self, question: Question) -> Iterable[Finding]:
-        return [*self._check_roles(question.links), *self._check_sessions(question)]
+        states = self._pair.describe(question.config)
+        return [*diagnosis.check_groups(question, states, self.sessions.gateway), *self._check_sessions(question)]
 
     def _check_sessions(self, question: Question) -> Iterator[Finding]:
         """Reports whether a flow that Linux tracks would survive a failover."""
@@ -81,23 +83,6 @@ class Redundancy(Feature):
                 yield about.warning("sessions", Cause.GATEWAY, text, cure or 'see "applianctl status" on both')
             else:
                 yield about.ok("sessions", f"sessions are in step with {each.heard.hello.name}")
-
-    def _check_roles(self, links: frozenset[str]) -> Iterator[Finding]:
-        """Reports each group on these links of which we are not master, because the hosts send to the master."""
-        about, config = About("Gateway"), self.running.config
-        for group, state in zip(REDUNDANCY.of(config), self._pair.describe(config), strict=True):
-            if state["role"] is Role.MASTER or links.isdisjoint(group.links):
-                continue
-            if (partner := state["partner"]) and partner["role"] is Role.MASTER:
-                text = f"{partner['name']} is master of group {group.id}, so the hosts' packets pass there"
-                yield about.warning("role", Cause.GATEWAY, text, "run this on that gateway too")
-            else:
-                text = f"no master of group {group.id} is heard, and our role is {state['role']}"
-                cures = {
-                    Role.DRAINED: 'run "applianctl undrain"',
-                    Role.STANDBY: 'run "applianctl takeover" when it is time',
-                }
-                yield about.problem("role", Cause.GATEWAY, text, cures.get(state["role"], 'see "applianctl status"'))
 
 
 FEATURE = Redundancy

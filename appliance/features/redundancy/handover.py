@@ -63,6 +63,14 @@ async def _wait_for_sessions(pair: Pair, carrier: Carrier, groups: Sequence[Redu
         raise Refused(f"draining would end sessions: {why}", 'see "applianctl status", or add --force')
 
 
+def _are_all_shares_owned(pair: Pair, group: RedundancyGroup) -> bool:
+    """Returns whether the partners have all the shares between them, unless their master does not balance."""
+    said = [each.hello.shares.get(group.id) for each in pair.partners.in_group(group.id)]
+    return not (said and said[0]) or {share for each in said if each for share in each.owned} >= {
+        *range(len(group.share_ids))
+    }
+
+
 async def _outcome(pair: Pair, running: RunningConfig, is_done: Callable[[], bool], complaint: str) -> Json:
     warnings = [] if await wait_until(is_done, pair.progress, _TIMEOUT) else [complaint]
     return {"groups": pair.describe(running.config), "warnings": warnings}
@@ -107,11 +115,18 @@ async def drain(
 
     def has_handed_over() -> bool:
         gateway = sessions.gateway
-        shared = {name for group in ours for name in group.links}
+        shared = {
+            name
+            for group in REDUNDANCY.of(running.config)
+            if group in ours or group.is_balanced
+            for name in group.links
+        }
         links = [link.name for link in gateway.infiniband_links if link.twinned.name in shared] if gateway else []
         return (
             (gateway is None or set(pair.roles.values()) == {Role.DRAINED})
             and (force or all(_partners_role(pair, group) is Role.MASTER for group in ours))
+            and not any(pair.balance.owned.values())
+            and (force or all(_are_all_shares_owned(pair, group) for group in REDUNDANCY.of(running.config)))
             and not pair.closing
             and not (gateway and any(map(gateway.connections.manager.has_qps, links)))
         )

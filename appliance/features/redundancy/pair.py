@@ -272,7 +272,9 @@ class Pair(Pairing):
 
     def warnings(self, config: Config) -> list[str]:
         groups = REDUNDANCY.of(config)
-        found = [text for group in groups for text in reports.warnings(group, self._role(group), self.partners)]
+        found: list[str] = []
+        for group in groups:
+            found += reports.warnings(group, self._role(group), self.balance.owned.get(group.id, ()), self.partners)
         found += reports.missing_partners(config, self.partners)
         for each in self.partners.heard():
             if any(group.id in each.hello.roles for group in groups):

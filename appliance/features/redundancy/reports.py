@@ -39,7 +39,7 @@ def describe(group: RedundancyGroup, role: Role, shares: Sequence[int] | None, p
     }
 
 
-def warnings(group: RedundancyGroup, role: Role, partners: Partners) -> Iterator[str]:
+def warnings(group: RedundancyGroup, role: Role, shares: Sequence[int], partners: Partners) -> Iterator[str]:
     others = partners.in_group(group.id)
     if not others and not group.is_standby:
         yield f"group {group.id} has no partner; check that the other gateway runs, with the same ID"
@@ -49,6 +49,8 @@ def warnings(group: RedundancyGroup, role: Role, partners: Partners) -> Iterator
             yield f"{hello.name} is master of group {group.id} too; check that VRRP passes between us"
         elif role is Role.MASTER and theirs is not Role.BACKUP:
             yield f'{hello.name} cannot take over group {group.id} ({theirs}); see its "applianctl status"'
+        elif group.id in hello.shares and {*shares} & {*hello.shares[group.id].owned}:
+            yield f"{hello.name} has some of our shares of group {group.id} too; check that VRRP passes between us"
         if group.is_balanced != (group.id in hello.shares):
             here, there = ("on", "off") if group.is_balanced else ("off", "on")
             yield f'"balance" of group {group.id} is {here} here and {there} on {hello.name}; make it the same on both'
