@@ -69,6 +69,10 @@ static bool keep_to_shares(const struct link *link, const struct rte_ether_hdr *
         !resolution_parse(&resolution, frame->ether_type, bytes, length) ||
         shares_allow(link, resolution.sender, &frame->dst_addr))
         return true;
+    /* Linux solicits from the address to answer a packet for it. Only that packet's sender learns from this.
+     */
+    if (resolution.kind == RESOLUTION_REQUEST && !address_is_ipv4(resolution.sender))
+        return true;
     if (resolution.kind == RESOLUTION_ANNOUNCEMENT && rte_is_multicast_ether_addr(&frame->dst_addr))
         spread_announce_shares(link, resolution.sender);
     else

@@ -119,6 +119,8 @@ def calls(gateway):
             ("SetPause", {"link": "eth1", "pause": "on"}),
             ("InspectPort", {"link": "eth1"}),
             ("SetLink", {"name": "eth1", "mtu": 1500, "ipv4_source": HOST[4], "strict": True, "routers": [HOST[6]]}),
+            ("SetLink", {"name": "eth1", "mtu": 1500, "balanced": [HOST[6]]}),
+            ("SetShares", {"link": "eth1", "address": HOST[6], "owned": 5}),
             ("UpdateRoutes", {"vrf": "red", "set": [route], "remove": ["::/0"]}),
             ("SetListeners", {"vrf": "red", "group": GROUP, "links": ["eth1"], "routed": []}),
             ("RemoveLink", {"name": "eth1"}),

@@ -78,7 +78,9 @@ ANYTHING = st.recursive(
 )
 
 
-@given(st.sampled_from(["name", "roles", "settings", "hosts", "pools"]), ANYTHING)
+@given(
+    st.sampled_from(["name", "roles", "settings", "hosts", "pools", "sender", "links", "shares", "witnesses"]), ANYTHING
+)
 def test_a_hello_is_sound_or_ignored(key, value):
     said = {"name": "other", "roles": {"51": "backup"}, "settings": {}, "hosts": ["192.0.2.7"], "later": 1}
     assert Hello.decode(json.dumps(said).encode()) == Hello("other", {51: Role.BACKUP}, {}, (ip_address("192.0.2.7"),))
@@ -148,10 +150,14 @@ def test_it_stands_only_while_it_is_fit_and_no_stranger_has_the_address(rig, net
     rig.wait_out(lambda: rig.json("status")["health"] == "standby")
     assert (rig.directory / "hold-51").stat().st_mtime_ns == written, "a restart of applianced moves nothing"
 
+    network.partner = Role.MASTER
+    network.until(lambda: rig.json("status")["redundancy"][0]["partner"])
     rig.ports = []
     rig.emit("port_changed", device="mlx5_0", port=1, reason="port_error")
-    eventually(network.is_held)
-    assert "redundancy group 51: ib0 is down" in rig.json("status")["problems"]
+    network.until(network.is_held)
+    assert "redundancy group 51: ib0 is down, so we give way to other (192.0.2.3)" in rig.json("status")["problems"]
+    network.partner = None
+    rig.wait_out(lambda: not network.is_held())
 
 
 def test_drain_needs_a_partner_and_outlasts_a_restart(rig, network):

@@ -13,7 +13,7 @@ from appliance.core.varlink import Json
 
 def _role(gateway: Json) -> str:
     shares = gateway["shares"]
-    return gateway["role"] + ("" if shares is None else f" with {len(shares)} of {SHARE_COUNT} shares")
+    return str(gateway["role"]) + ("" if shares is None else f" with {len(shares)} of {SHARE_COUNT} shares")
 
 
 def role_lines(groups: list[Json]) -> Iterator[str]:
