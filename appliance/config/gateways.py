@@ -89,7 +89,7 @@ class Gateways:
     def report_stranger(self, host: str) -> None:
         assert self._entry, "only a file with names has strangers"
         message = f'this host is called {host}, but "{NAME}" has only {listed(self.names)}'
-        self._document.report(self._entry[0], message, f"add {host} there, or put its name in /etc/hostname and reboot")
+        self._document.report(self._entry[0], message, f"add {host} there, or correct /etc/hostname and reboot")
 
 
 def schema_with_parts(whole: Schema) -> Schema:

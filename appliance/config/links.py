@@ -1,6 +1,6 @@
 """Reads the sections that define links and bridges, and lets the later sections look them up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from appliance.config.model import (
     InfinibandConfig,
     LinkConfig,
 )
-from appliance.config.mtu_and_mode import address_faults, link_faults
+from appliance.config.mtu_and_mode import Fault, address_faults, link_faults
 from appliance.config.scalars import Driver, InfinibandBond, NamedPort
 from appliance.config.subnets import Subnet, Subnets
 from appliance.config.syntax.document import Document, InvalidConfig
@@ -36,8 +36,9 @@ def _is_dhcp(node: Node) -> bool:
 class LinkReader(Reader):
     """The reader that is passed to every section. It reads the links first, so that a section can refer to them."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, checks_mtus: bool = True) -> None:
         super().__init__(document)
+        self._checks_mtus = checks_mtus
         self.links: dict[str, LinkConfig] = {}
         self.bridges: dict[str, BridgeConfig] = {}
         self.subnets = Subnets()
@@ -101,6 +102,10 @@ class LinkReader(Reader):
             self._subnets_of[key] = Subnets(Subnet(each, link.name, link.vrf) for each in wanted)
         return self._subnets_of[key]
 
+    def _report_mtus(self, settings: Settings, faults: Iterable[Fault]) -> None:
+        if self._checks_mtus:
+            settings.report_all(faults)
+
     def _check_name(self, key: Node) -> None:
         self.document.value(key, values.parse_link_name)
         if key.value in self._settings:
@@ -154,7 +159,7 @@ class LinkReader(Reader):
         if ports and (link.vlan or settings.lacks("vlan")):
             self._check_shared_ports(link, settings)
         self.links[name] = link
-        settings.report_all(link_faults(link))
+        self._report_mtus(settings, link_faults(link))
 
     def _check_shared_ports(self, link: EthernetConfig, settings: Settings) -> None:
         for other in (each for each in self.links.values() if isinstance(each, EthernetConfig)):
@@ -199,7 +204,7 @@ class LinkReader(Reader):
                 message = f"{name} has the same port and partition as {other.name}"
                 self.document.report(key, message, 'give it another "port:" or "pkey:"')
         self.links[name] = link
-        settings.report_all(link_faults(link))
+        self._report_mtus(settings, link_faults(link))
 
     def _bridge(self, key: Node, node: Node) -> None:
         name = key.value
@@ -217,7 +222,7 @@ class LinkReader(Reader):
                 hint = 'add "addresses:" with a free address of its subnet, from which the gateway asks for hosts'
                 self.document.report(key, f"{name} has no address", hint)
         for member in members:
-            self._settings[member.name].report_all(address_faults(member, bridge.addresses, name))
+            self._report_mtus(self._settings[member.name], address_faults(member, bridge.addresses, name))
             self.links[member.name] = replace(member, vrf=bridge.vrf, reverse_path=bridge.reverse_path)
         self.bridges[name] = bridge
 

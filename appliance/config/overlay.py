@@ -44,7 +44,7 @@ class Overlay:
         return list(found.values())
 
     def _value(self, common: Node, own: Node, path: KeyPath) -> Node:
-        if is_empty(own) and not isinstance(common, ScalarNode):
+        if is_empty(own) and (is_empty(common) or not isinstance(common, ScalarNode)):
             return common
         if isinstance(own, MappingNode) and is_empty(common):
             return MappingNode(self._entries([], self._entries_of(own, path), path), own.start, own.end, True)

@@ -108,7 +108,7 @@ def read_for_each(text: str, file: str) -> list[Config]:
 def read_stored_config(text: str, file: str, host: str | None = None) -> Config:
     """Reads a stored config. Conflicts are not refused here, because an earlier release may have accepted them.
 
-    Of the other gateways' parts it needs only the addresses.
+    Of the other gateways' parts it reads only the links.
     """
     with _opened(text, file) as document:
         group = Gateways(document)
@@ -173,12 +173,9 @@ def _read_checked(document: Document, root: Node | None, owners: Mapping[Place, 
 
 
 def _link_addresses(document: Document, view: View) -> list[IPAddress]:
-    """Returns a partner's addresses. A mistake in its links counts only if it may have lost one of them."""
-    before = len(document.mistakes)
-    reader = LinkReader(document)
+    """Returns a partner's addresses. Its MTUs are not checked, because set-mtu and set-mode did not check them."""
+    reader = LinkReader(document, checks_mtus=False)
     reader.read_links(reader.open(top_keys(), view.root, "the config", "version: 1"))
-    if reader.are_subnets_complete:
-        del document.mistakes[before:]
     return [subnet.own.ip for subnet in reader.subnets]
 
 

@@ -122,7 +122,7 @@ def remove_route_key(outline: Outline, is_meant: Callable[[dict[str, str]], bool
     def plan(reading: _Reading, _: object) -> list[Change]:
         part = reading.own if reading.own.items("routes") else reading.common
         routes = zip(items_of(part.section("routes")), part.items("routes"), strict=False)
-        changes = [_remove_key(reading, node, values, key) for node, values in routes if is_meant(values)]
+        changes = [_remove_key(reading, node, values, key) for node, values in routes if values and is_meant(values)]
         if len(changes) != count:  # A route that is only an alias may have been left out.
             raise unusual()
         return changes

@@ -144,8 +144,9 @@ def test_a_name_is_never_guessed(host):
 def test_a_stored_config_needs_only_the_addresses_of_a_partner():
     text = file_with(second="mss: clam").replace("2.3/24", "2.3/24, mtu: 20000")
     assert ip_address("192.0.2.3") in read_stored_config(text, "", "gw1").partner_addresses
-    with pytest.raises(InvalidConfig, match=r"192\.0\.2\.300"):
-        read_stored_config(text.replace("2.3/24", "2.300/24"), "", "gw1")
+    for old, new in ("2.3/24", "2.300/24"), ("{addresses: 198.51.100.3/24}", "198.51.100.3/24"):
+        with pytest.raises(InvalidConfig, match=new):
+            read_stored_config(text.replace(old, new), "", "gw1")
 
 
 def test_a_workstation_checks_the_file_for_each_gateway(rename):
@@ -211,9 +212,11 @@ WAITING = "redundancy: [{id: 52, standby: on}, {id: 51, priority: 9}]"
         (file_with("", ROUTES % 1400, ROUTES % 1300), setting("default", None), ", mtu: 1400", ""),
         (file_with(ROUTES % 1400 + "\n"), setting("default", None), ", mtu: 1400", ""),
         (file_with(PAIR.replace("}", ", standby: on}"), "redundancy: {priority: 9}"), end_standby, ": on", ": off"),
+        (file_with().replace("{addresses: 198.51.100.2/24}", "~"), setting("ib0", 4000), ":\ng", ": {mtu: 4000}\ng"),
+        (file_with(ROUTES.replace("]", ", ~]\n") % 1400), setting("default", None), ", mtu: 1400", ""),
         (file_with(GROUPS, WAITING, WAITING), end_standby, ": on", ": off"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_command_changes_the_value_that_this_gateway_uses(text, command, old, new):
     with patch.object(outline, "_SHORTEST_GAP", 1):
@@ -242,7 +245,7 @@ def test_the_daemon_applies_edits_and_rolls_back_such_a_file(rig, rename):
 
 
 @pytest.mark.parametrize("is_reboot", [True, False])
-@pytest.mark.parametrize(("name", "words"), [("gw2", "ran as gw1 but"), ("other", "put its name in /etc/hostname")])
+@pytest.mark.parametrize(("name", "words"), [("gw2", "ran as gw1 but"), ("other", "correct /etc/hostname")])
 def test_a_renamed_gateway_has_no_links_and_keeps_its_config(rig, rename, monkeypatch, name, words, is_reboot):
     def restart_as(host):
         rig.stop()
