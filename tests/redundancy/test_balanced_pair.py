@@ -56,6 +56,13 @@ def test_a_gateway_that_dies_costs_only_its_own_hosts(pair, lab, hosts, record, 
         wait_until_divided(pair, hosts)
 
 
+def test_diagnose_names_a_hosts_gateway(pair, hosts):
+    owner = wait_until_divided(pair, hosts)[DATAGRAM]
+    for gateway in pair.first, pair.second:
+        said = gateway.guest.attempt(f"applianctl diagnose {DATAGRAM.ipv4} {ETHERNET.ipv4} --json").stdout
+        assert f"{DATAGRAM.ipv4} has {'this gateway' if gateway is owner else owner.guest.name} as 198.51.100.1" in said
+
+
 def assert_flows_pass_both(pair, hosts):
     def sent():
         return [each.counters()["links"]["ib0"]["tx_bytes"] for each in (pair.first, pair.second)]

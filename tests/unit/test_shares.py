@@ -26,10 +26,10 @@ def test_any_gateways_win_equal_numbers_of_shares(places):
 
 
 @pytest.mark.parametrize("step", [1, 2, 3, 4, 8, 12, 16, 256, 65536])
-def test_a_series_of_guids_is_spread_within_a_tenth(step):
-    shares = [share_of(0x0002C90300A1B2C0 + step * number) for number in range(1000)]
+def test_a_series_of_10000_guids_is_spread_within_a_tenth(step):
+    shares = Counter(share_of(0x0002C90300A1B2C0 + step * number) for number in range(10_000))
     for places in SETS_OF_PLACES:
-        counts = Counter(winner(share, places) for share in shares).values()
+        counts = [sum(shares[share] for share in shares if winner(share, places) == place) for place in places]
         assert max(counts) <= 1.1 * min(counts)
 
 

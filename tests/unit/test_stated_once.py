@@ -18,6 +18,8 @@ from appliance.features.netfilter.config.firewall import MAX_FILTERED_VALUES, MA
 from appliance.features.netfilter.config.nat import MAX_POOL
 from appliance.features.redundancy.config.groups import MAX_REDUNDANCY_GROUPS, MAX_VIRTUAL_ADDRESSES
 from appliance.features.redundancy.partners import MAX_HOSTS
+from appliance.features.redundancy.shares import PLACES
+from appliance.peers.resolver import MAX_QUEUED
 from tests.support.daemon.terminal import ROOT
 from tests.unit.configs import declarations
 
@@ -99,6 +101,7 @@ def test_the_page_of_limits_has_the_figures_of_the_code():
         "Addresses in a NAT pool": [MAX_POOL],
         "BGP neighbours": [MAX_BGP_NEIGHBOURS],
         "Redundancy groups": [MAX_REDUNDANCY_GROUPS],
+        "Gateways that balance one group": [PLACES],
         "Virtual addresses of one group on one link": [MAX_VIRTUAL_ADDRESSES],
         "The file": [MAX_FILE_SIZE >> 20],
         "Routes of each family": [limits.MAX_ROUTES],
@@ -111,7 +114,7 @@ def test_the_page_of_limits_has_the_figures_of_the_code():
         "TCP connections under `mss: translate`": [in_c("MSS_SESSION_MAX")],
         "Multicast groups": [in_c("GROUP_MAX"), MAX_GROUPS],
         "Groups that a link only sends to": [MAX_SEND_ONLY],
-        "Hosts that a bridge's master names to its partner": [MAX_HOSTS],
+        "Hosts that a gateway names to its partners": [MAX_HOSTS, MAX_QUEUED],
         "Revisions of the config": [MAX_REVISIONS],
         "Events that applianced remembers": [MAX_EVENTS],
     }

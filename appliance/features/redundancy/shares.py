@@ -22,8 +22,8 @@ _PRIORITIES = (250, 170, 90, 10)
 def share_of(host: int, turn: int = 0) -> int:
     """Returns the share of the host with this GUID or MAC, for the link's address with the number `turn`.
 
-    The sum of the digits spreads a series of GUIDs evenly, whatever its step. Each further address turns the shares by
-    one, so a router that uses several of them as next hops reaches several gateways.
+    The sum of the digits spreads a series of GUIDs well, even one that rises in steps of four. Each further address
+    turns the shares by one, so a router that uses several of them as next hops reaches several gateways.
     """
     digits = turn
     while host:

@@ -65,5 +65,6 @@ bgp:
   announce: [ib0]
 frr: {include: /etc/appliance/frr.conf, links: [eth0]}
 redundancy:
-  - {id: 51, addresses: [192.0.2.100, 198.51.100.250], priority: 200, failback: 30, standby: off, key: 0123456789abcdef}
+  - {id: 51, addresses: [192.0.2.100, 198.51.100.250], priority: 200, failback: 30, standby: off, key: 0123456789abcdef,
+     balance: off, partners: [192.0.2.3, 198.51.100.3]}
 lldp: on

@@ -73,7 +73,7 @@ class RedundancyGroup(VirtualGroup):
         kinds.one_or_more(kinds.ADDRESS, "[192.0.2.3, 198.51.100.3]"),
         "The other gateways' own addresses on the group's links. VRRP is accepted only from them.",
         default=(),
-        shown="those under gateways, or else any in the subnets",
+        shown="those under gateways",
     )
     secret: str | None = key(
         sessions.KEY, "A secret, the same on every gateway. With it, sessions survive.", name="key", default=None
