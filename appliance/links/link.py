@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from ipaddress import IPv6Interface
 from typing import Any, ClassVar
 
@@ -30,6 +31,13 @@ _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
 _RESOLUTION_TIME = 3.0
 
 
+class Life(Enum):
+    PROVEN = auto()  # Something has answered on the link lately.
+    UNPROVEN = auto()
+    DESERTED = auto()  # Only the subnet manager answers any more.
+    DEAD = auto()
+
+
 class Link[C: LinkConfig | BridgeConfig](ABC):
     KIND: ClassVar[str]
     HAS_SEATS: ClassVar[bool] = True  # It may have InfiniBand hosts.
@@ -49,9 +57,8 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self.silence: str | None = None
         self.complaints: list[str] = []
         self.claimants: dict[IPAddress, str] = {}
-        # It also says whether anything has answered there lately, whether only the subnet manager does any more, and
-        # which hosts do.
-        self.is_proven = self.is_deserted = False
+        # It sets these two for the partners' sake. `life` is known even for a bridge's member that stands by.
+        self.life = Life.UNPROVEN
         self.witnesses: list[IPAddress] = []
         self.mac: str | None = None
         self.link_local: IPv6Interface | None = None

@@ -118,13 +118,17 @@ def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, kind, fa
 FROZEN_GAP = 5.5
 
 
-@both_kinds(slow)
+@slow
+@both_kinds()
 def test_a_master_whose_port_passes_nothing_gives_way(pair, lab, hosts, record):
     with transfers(hosts, pair.near, record, "frozen", Promise(FROZEN_GAP)):
-        pair.wait_for_witnesses()
+        pair.wait_for_witnesses(pair.first)
         lab.link("freeze", GATEWAY_INFINIBAND.port)
         wait_until(lambda: pair.second.guest.run("ip -brief address show to 198.51.100.1"), "the backup to take over")
-    pair.first.wait_for_complaint("ib0 passes nothing, so we give way to gateway2")
+    pair.first.wait_for_complaint("group 51: ib0 passes nothing")
+    before = pair.transitions()
+    hosts.run(pair.near, f"ping -c 6 {DATAGRAM.ipv4}")  # This lasts twice the failback time.
+    assert pair.transitions() == before
     with handover(hosts, pair.near, record, "failback"):
         lab.link("thaw", GATEWAY_INFINIBAND.port)
         pair.settle()

@@ -115,6 +115,9 @@ class PortWatch:
             if recent.may_lose_probes(place):
                 evidence.start_over()
             evidence.judge_hosts(now())
+        # The master's adverts arrive on an Ethernet member that stands by, and nothing else can show its recovery.
+        if watched.stands_by and not port and self._gateway.load.received.get((watched.link.name, None)):
+            evidence.acquit()
         if watched.has_hosts:
             return
         if watched.is_manager or (watched.carries and len(ports) == 1):
@@ -135,7 +138,7 @@ class PortWatch:
         asks_all = evidence.is_silent_since(now() - _ASK_ALL_AFTER) and sum(each.carries for each in ports) == 1
         for number, each in enumerate(asked.values()):
             self._prober.ask((twin, each.address), is_to_all=asks_all and number == 0)
-        if watched.port and (is_in_doubt or compares):
+        if watched.port and (is_in_doubt or compares or watched.stands_by):
             for name in asked if is_in_doubt and asked else (None,):
                 self._gateway.runtime.counters["probes_sent"] += 1
                 self._tasks.create_task(self._ask_manager(watched, ports, name))

@@ -12,6 +12,7 @@ from appliance.features.liveness.watched import Place, Watched, watched_ports
 from appliance.gateway.gateway import Gateway
 from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
+from appliance.links.link import Life
 
 _CURE = "check the cable and the switch port"
 # Once every NIC of a bond has been tried in vain, the hosts are the likelier cause.
@@ -63,13 +64,11 @@ class Verdicts:
             ports = list(watched_ports(link, self._evidence))
             dead = [each for each in ports if each.evidence.verdict is Verdict.DEAD]
             carrying = [each for each in ports if each.carries]
-            before = link.silence, link.is_proven
             link.silence = _complaint(carrying[0]) if carrying and all(each in dead for each in carrying) else None
-            link.is_proven = any(each.evidence.is_proven(now()) for each in carrying)
-            link.is_deserted = {each.evidence.verdict for each in carrying} == {Verdict.DESERTED}
             answering = (host.address for each in carrying for host in each.evidence.hosts if host.misses <= 1)
             link.witnesses = sorted(answering, key=address_order)
-            if (link.silence, link.is_proven) != before:
+            if (life := self._life([each for each in ports if each.carries or each.stands_by])) is not link.life:
+                link.life = life
                 self._gateway.runtime.link_news.set()
             link.complaints = list(filter(None, map(_complaint, ports)))
             if isinstance(link, InfinibandLink):
@@ -78,6 +77,19 @@ class Verdicts:
                 link.complaints.append(f"port {link.config.ports[slot]} of the bond passed nothing; {_CURE}")
             for each in ports:
                 self._log(each)
+
+    def _life(self, ports: list[Watched]) -> Life:
+        verdicts = {each.evidence.verdict for each in ports}
+        if ports and Verdict.ALIVE not in verdicts:
+            return Life.DESERTED if Verdict.DESERTED in verdicts else Life.DEAD
+        return Life.PROVEN if any(map(self._is_proven, ports)) else Life.UNPROVEN
+
+    def _is_proven(self, watched: Watched) -> bool:
+        if watched.carries:
+            return watched.evidence.is_proven(now())
+        if watched.port:
+            return watched.evidence.hears_manager(now())
+        return bool(self._gateway.load.received.get((watched.link.name, None)))
 
     def _log(self, watched: Watched) -> None:
         place, verdict = watched.place, watched.evidence.verdict

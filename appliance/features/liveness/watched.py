@@ -27,8 +27,16 @@ class Watched:
     @property
     def carries(self) -> bool:
         """Whether our own parts say that packets can pass."""
+        return self._works_as("open")
+
+    @property
+    def stands_by(self) -> bool:
+        """Whether it would carry, were its bridge the master. Hosts cannot be asked through it."""
+        return self.link.bridge is not None and self._works_as("leaving", "standby")
+
+    def _works_as(self, *states: str) -> bool:
         bridge = self.link.bridge
-        if self.link.reason or (isinstance(bridge, Bridge) and bridge.states.get(self.link.name) != "open"):
+        if self.link.reason or (isinstance(bridge, Bridge) and bridge.states.get(self.link.name) not in states):
             return False
         return self.port is None or bool(self.own and self.own.fabric)
 

@@ -12,7 +12,6 @@ from appliance.features.redundancy.link_states import Condition
 from appliance.features.redundancy.partners import Partners
 from appliance.features.redundancy.standing import LinkState
 from appliance.gateway.gateway import Gateway
-from appliance.links.bridge import Bridge
 from appliance.linux import probes
 
 # A link that is down may be about to come up, as at a start. The addresses cannot be checked there, so a group waits
@@ -56,10 +55,13 @@ class Eligibility:
             if len(down) == len(group.links) or (is_awaited and not may_go_on):
                 return str(conditions[twin])
         for bridge in (gateway.bridges.get(twin) for twin in group.links if twin not in down):
-            if isinstance(bridge, Bridge) and (unready := bridge.unready_members):
+            if bridge and (unready := bridge.unready_members):
                 return f"{unready[0]} is {bridge.states[unready[0]]}"
             if bridge and bridge.reason:
                 return f"{bridge.name} is down"
+            # A bridge's backup listens on one member. If that is the silent one, it would not hear the master.
+            if bridge and conditions[bridge.name].state is LinkState.SILENT and not gateway.virtual_addresses(group):
+                return str(conditions[bridge.name])
         return None
 
     def withdraw(self, group: RedundancyGroup) -> None:

@@ -7,6 +7,7 @@ from appliance.config.model import Config
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
 from appliance.features.redundancy.standing import LinkState
 from appliance.gateway.gateway import Gateway
+from appliance.links.link import Life
 
 _WORDS = {
     LinkState.DOWN: "{} is down",
@@ -46,9 +47,9 @@ def _condition(gateway: Gateway, twin: str, lacks_router: bool) -> Condition:
     links = [each for each in gateway.links.values() if each.twinned is twinned]
     ranked = (
         (LinkState.DOWN, [each.name for each in links if each.reason] if twinned else [twin]),
-        (LinkState.SILENT, [each.name for each in links if each.silence]),
-        (LinkState.DESERTED, [each.name for each in links if each.is_deserted]),
+        (LinkState.SILENT, [each.name for each in links if each.life is Life.DEAD]),
+        (LinkState.DESERTED, [each.name for each in links if each.life is Life.DESERTED]),
         (LinkState.NO_ROUTER, [twin] * lacks_router),
-        (LinkState.UNPROVEN, [each.name for each in links if not each.is_proven]),
+        (LinkState.UNPROVEN, [each.name for each in links if each.life is Life.UNPROVEN]),
     )
     return next((Condition(state, names[0]) for state, names in ranked if names), Condition(LinkState.ALIVE, twin))
