@@ -1,6 +1,8 @@
 """Tests which sessions reach a partner's kernel, and what a gateway waits for. The tunnel is left to the lab."""
 
+import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -64,6 +66,7 @@ def test_each_of_four_gateways_has_the_flows_of_whichever_is_master(group):
     assert [ports_on(each) for each in members[1:]] == [{3, 5}] * 3
 
 
+@pytest.mark.slow
 def test_a_backup_ends_no_flow_of_the_master_and_misses_none_while_it_is_cut_off(group):
     master, backup = group.of(2)
     master.be_master()
@@ -79,6 +82,56 @@ def test_a_backup_ends_no_flow_of_the_master_and_misses_none_while_it_is_cut_off
     group.cut(backup, False)
     master.wait_until_confirmed(1)
     assert (ports_on(master), ports_on(backup)) == ({1, 3}, {2, 3})
+
+
+@pytest.mark.slow
+def test_the_masters_of_two_groups_share_their_flows_and_keep_their_own_entries(group):
+    def identity(member, port):
+        return re.findall(r"id=\d+", member.sh(f"conntrack -L -p udp --sport {port} -o id"))
+
+    one, other = members = group.of(2)
+    for port, member in enumerate(members, 1):
+        member.be_master()
+        add_flow(member, port)
+    add_flow(other, 1)
+    before = identity(one, 1), identity(other, 1), identity(other, 2)
+    for member in members:
+        member.start()
+    for member in members:
+        member.wait_until_confirmed(1)
+    assert [ports_on(each) for each in members] == [{1, 2}] * 2
+    assert (identity(one, 1), identity(other, 1), identity(other, 2)) == before
+
+
+@pytest.mark.slow
+def test_port_forwards_and_ipv6_keep_their_translation_when_they_are_renewed(group):
+    def translations(member):
+        return sorted(re.findall(r"src=.* mark=7", member.sh("conntrack -L -f ipv4; conntrack -L -f ipv6")))
+
+    master, backup = group.of(2)
+    master.be_master()
+    for member in master, backup:
+        member.start()
+    master.wait_until_confirmed(1)
+    for flow in (
+        "-s 203.0.113.5 -d 192.0.2.1 --dst-nat 198.51.100.11:22",
+        "-s 2001:db8:b::11 -d 2001:db8:f::5 --src-nat [2001:db8:e::1]:1001",
+    ):
+        master.sh(f"conntrack -I -p udp {flow} --sport 1 --dport 2222 --timeout 60 --mark 7")
+    for family in "ipv4", "ipv6":
+        master.sh(f"conntrack -U -f {family} -p udp --sport 1 --timeout 600")
+        master.wait_until_confirmed(1)
+        assert translations(backup) == translations(master)
+    assert all(each in str(translations(backup)) for each in ("src=198.51.100.11 ", "dst=2001:db8:e::1 "))
+
+
+def test_the_relay_ends_with_conntrackd_so_that_both_are_restarted(group):
+    [member] = group.of(1)
+    member.start()
+    relays.wait_for(lambda: exchange.read_report(member.directory), "the first report")
+    [conntrackd] = re.findall(r"pid=(\d+)", member.sh("ss -Hlunp src 127.0.0.1"))
+    os.kill(int(conntrackd), signal.SIGKILL)
+    relays.wait_for(lambda: not exchange.read_report(member.directory), "the report to be withdrawn")
 
 
 class Pair:
@@ -119,7 +172,9 @@ class Pair:
         return int(listed.split()[2]) if listed else 0
 
 
-@pytest.mark.parametrize("offload_above", ["off", "1"], ids=["in_linux", "offloaded"])
+@pytest.mark.parametrize(
+    "offload_above", [pytest.param("off", marks=pytest.mark.slow), "1"], ids=["in_linux", "offloaded"]
+)
 def test_packets_keep_the_partners_copy_of_a_flow_alive(boot, group, offload_above):
     pair = Pair(boot, group, f"flows: {{offload_above: {offload_above}}}\n")
     gateway, (outside, inside, _) = pair.gateway, hosts(pair.gateway)
@@ -145,6 +200,7 @@ def test_packets_keep_the_partners_copy_of_a_flow_alive(boot, group, offload_abo
     assert "224.0.0.18" not in pair.theirs.sh("conntrack -L")
 
 
+@pytest.mark.slow
 def test_the_copy_of_a_connection_that_falls_idle_has_the_long_timeout(boot, group):
     def send(host, packet):
         before = len(gateway.network.arrivals)

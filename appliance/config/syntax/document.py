@@ -95,6 +95,7 @@ class Document:
         # This caches each line's first character that looks pasted from a document, since one line can be the whole
         # file.
         self._strays: dict[int, re.Match[str] | None] = {}
+        self._quotable: dict[int, str] = {}  # For the same reason, this caches each line without its secrets.
         self.tree = self._compose()
 
     def _compose(self) -> Tree:
@@ -172,13 +173,13 @@ class Document:
 
     def note_at(self, line: int, column: int, message: str, hint: str | None) -> None:
         self.faults += 1
-        source, message = hide_keys(self._source(line)), hide_keys(message)
+        if line not in self._quotable:
+            self._quotable[line] = hide_keys(self._source(line))
+        source, message = self._quotable[line], hide_keys(_brief(message))
         if stray := self._stray(line):
             column = stray.start()
             hint = f"retype the line: it has the character U+{ord(stray[0]):04X}, as if pasted from a document"
-        mistake = Mistake(
-            self.file, line + 1, column + 1, _brief(message), hint and _brief(hint), source[: column + _LONGEST]
-        )
+        mistake = Mistake(self.file, line + 1, column + 1, message, hint and _brief(hint), source[: column + _LONGEST])
         if mistake not in self.mistakes:  # An alias repeats the mistakes of the node that it refers to.
             self.mistakes.append(mistake)
         if len(self.mistakes) == _MAX_MISTAKES:
