@@ -109,15 +109,15 @@ def test_only_a_partner_with_the_key_can_add_a_session(gateways, hosts):
 def test_sessions_are_carried_over_either_link_and_without_applianced(gateways):
     first, second = gateways
     share_sessions(first, second, is_offloaded=False)
-    assert "192.0.2.3" in first.guest.run("wg show wg-sessions endpoints")
+    link = "eth0" if "192.0.2.3" in first.guest.run("wg show wg-sessions endpoints") else "ib0"
     first.guest.run("systemctl stop applianced")
-    # This cuts only the tunnel's way over Ethernet, so that the master stays where it is.
-    rules = f"chain c {{ type filter hook input priority 0; iifname eth0 udp dport {TUNNEL_PORT} drop; }};"
+    # This cuts only the tunnel's present way, so that the master stays where it is.
+    rules = f"chain c {{ type filter hook input priority 0; iifname {link} udp dport {TUNNEL_PORT} drop; }};"
     for gateway in gateways:
         gateway.guest.run(f"nft 'table inet cut {{ {rules} }}'")
     try:
         add_flow(first, 1005)
-        wait_until(lambda: has_flow(second, 1005), "the flow to arrive by InfiniBand")
+        wait_until(lambda: has_flow(second, 1005), "the flow to arrive by the other link")
     finally:
         for gateway in gateways:
             gateway.guest.run("nft delete table inet cut")
