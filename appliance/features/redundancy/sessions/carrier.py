@@ -83,7 +83,7 @@ def _plan(config: Config, keys: Keys, present: Iterable[IPAddress]) -> Plan:
     return Plan(
         keys.root,
         _identity(config),
-        [_scoped(group.addresses[0].address, group.addresses[0].link) for group in REDUNDANCY.of(config)],
+        [_scoped(group.on(link)[0], link) for group in REDUNDANCY.of(config) for link in group.links],
         sorted(str(each) for each in own if not (each.is_loopback or (each.version == 6 and each.is_link_local))),
     )
 
