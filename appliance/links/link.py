@@ -3,7 +3,7 @@
 import asyncio
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum, auto
 from ipaddress import IPv6Interface
@@ -27,6 +27,8 @@ from appliance.runtime.varlink import Disconnected
 # A link announces its addresses after each of these delays. Linux takes up to a second to notice a twin's carrier, and
 # any one announcement may be lost.
 _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
+# The dataplane tells the hosts of a new share at once, and again after each of these delays in case that was lost.
+_RETELLING_DELAYS = (0.5, 1.5)
 # Linux gives a neighbour up after three probes, a second apart.
 _RESOLUTION_TIME = 3.0
 
@@ -80,6 +82,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         self._settings: Json | None = None
         self._shares: dict[IPAddress, int] = {}  # as the dataplane has them, by balanced address
         self._announcing: asyncio.Task[None] | None = None
+        self._retelling: asyncio.Task[None] | None = None
         self._announced: set[IPAddress] = set()
         self._logged_reason: str | None = ""
         self._has_been_up = False
@@ -184,8 +187,8 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
 
     def close(self) -> None:
         """Stops our own activity, and leaves the dataplane and Linux as they are."""
-        if self._announcing:
-            self._announcing.cancel()
+        for task in filter(None, (self._announcing, self._retelling)):
+            task.cancel()
 
     def addresses_changed(self) -> None:
         self._runtime.link_news.set()
@@ -205,14 +208,14 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             self.on_announce(self.name)
         if self._announcing:
             self._announcing.cancel()
-        self._announcing = asyncio.create_task(self._announce())
+        self._announcing = asyncio.create_task(self._announce(_ANNOUNCEMENT_DELAYS, self._usable_addresses))
 
-    async def _announce(self) -> None:
-        for delay in _ANNOUNCEMENT_DELAYS:
+    async def _announce(self, delays: Iterable[float], addresses: Callable[[], Iterable[IPAddress]]) -> None:
+        for delay in delays:
             await asyncio.sleep(delay)
             if self.reason is None:
                 with suppress(OSError):  # The carrier is not up yet, or is down again.
-                    announce(self.name, self._usable_addresses())
+                    announce(self.name, addresses())
 
     def _usable_addresses(self) -> set[IPAddress]:
         states = self._mirror.addresses.get(self.name, {})
@@ -262,7 +265,11 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             and self._shares.get(address) != owned
         ):
             await self._dataplane.call("SetShares", link=self.name, address=address, owned=owned)
-            self._shares[address] = owned
+            has_gained, self._shares[address] = owned & ~self._shares.get(address, 0), owned
+            if has_gained:
+                if self._retelling:
+                    self._retelling.cancel()
+                self._retelling = asyncio.create_task(self._announce(_RETELLING_DELAYS, lambda: self.balanced))
 
     def _router_addresses(self) -> list[IPAddress]:
         """Returns the addresses that hosts may use as their router. Each InfiniBand host is told its seat for them."""

@@ -48,7 +48,7 @@ def test_a_gateway_that_dies_costs_only_its_own_hosts(pair, lab, hosts, record, 
     record.note(f"spared: {[*map(str, spared)]}")
     with transfers(hosts, ETHERNET, record, "killed", Promise(GAP), senders_spared=spared):
         lab.crash(victim.guest)
-        wait_until(lambda: all(gateway_of(pair, hosts, host) is survivor for host in owners), "its hosts to move")
+    wait_until(lambda: all(gateway_of(pair, hosts, host) is survivor for host in owners), "its hosts to move")
     moving = Promise(most_lost=LOST_WHILE_CONNECTING)
     with transfers(hosts, ETHERNET, record, "back", moving, senders_spared=spared):
         lab.boot(victim.guest)
