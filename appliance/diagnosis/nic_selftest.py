@@ -17,7 +17,6 @@ from appliance.hardware.nic_identity import describe_card, read_kernel_firmware
 from appliance.hardware.nic_survey import Nic
 from appliance.links.ethernet import EthernetLink
 from appliance.linux import probes
-from appliance.linux.mirror import AddressState
 from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
 
@@ -101,7 +100,7 @@ async def _try_frames(gateway: Gateway, links: list[EthernetLink], nic: Nic) -> 
 def _neighbours(gateway: Gateway, link: EthernetLink) -> Iterator[tuple[IPAddress, IPAddress]]:
     """Yields each Ethernet neighbour of the link's twin, after our own address in its subnet."""
     twin = link.twinned.name
-    usable = [own for own, state in gateway.mirror.addresses.get(twin, {}).items() if state is AddressState.USABLE]
+    usable = gateway.mirror.usable_addresses(twin)
     for (name, address), neighbour in gateway.mirror.neighbours.items():
         if name == twin and neighbour.mac and neighbour.mac not in gateway.peers.by_mac:
             yield from islice(((own.ip, address) for own in usable if address in own.network), 1)

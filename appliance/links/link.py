@@ -218,8 +218,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
                     announce(self.name, addresses())
 
     def _usable_addresses(self) -> set[IPAddress]:
-        states = self._mirror.addresses.get(self.name, {})
-        return {address.ip for address, state in states.items() if state is AddressState.USABLE}
+        return {each.ip for each in self._mirror.usable_addresses(self.name)}
 
     async def _set_up_twin(self) -> None:
         if self.bridge:

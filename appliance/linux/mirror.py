@@ -132,6 +132,9 @@ class Mirror(Follower):
 
     # Addresses
 
+    def usable_addresses(self, twin: str) -> list[IPInterface]:
+        return [each for each, state in self.addresses.get(twin, {}).items() if state is AddressState.USABLE]
+
     def _on_address(self, message: Any, exists: bool) -> None:
         if link := self.twins.get(message["index"]):
             addresses = dict(self.addresses.get(link, {}))

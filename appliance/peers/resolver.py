@@ -8,7 +8,7 @@ from itertools import islice
 
 from appliance.core.addresses import IPAddress
 from appliance.linux import solicit
-from appliance.linux.mirror import AddressState, Mirror, NeighbourKey
+from appliance.linux.mirror import Mirror, NeighbourKey
 from appliance.linux.neighbours import forget_neighbours, use_neighbours
 from appliance.runtime.dataplane import Dataplane
 from appliance.runtime.runtime import Runtime
@@ -47,9 +47,8 @@ class Resolver:
             if (known := self._mirror.neighbours.get((link, address))) and known.mac:
                 by_link.setdefault(link, {})[address] = known.mac
         for link, macs in by_link.items():
-            own = [each for each, state in self._mirror.addresses.get(link, {}).items() if state is AddressState.USABLE]
             with suppress(OSError):  # The twin is down.
-                solicit.send(link, own, macs, message)
+                solicit.send(link, self._mirror.usable_addresses(link), macs, message)
 
     def _enqueue(self, key: NeighbourKey, anew: bool) -> None:
         known = self._mirror.neighbours.get(key)

@@ -44,7 +44,7 @@ class Prober:
         if ear := self._ears.get(twin):
             known = self._gateway.mirror.neighbours.get(key)
             mac = bytes.fromhex(known.mac.replace(":", "")) if known and known.mac else b""
-            ends = solicit.Ends(ear.mac, self._usable(twin), mac, address)
+            ends = solicit.Ends(ear.mac, self._gateway.mirror.usable_addresses(twin), mac, address)
             if mac and not (is_to_all and ends.source):
                 self._send(ear, solicit.prompts(ends))
             else:
@@ -57,7 +57,9 @@ class Prober:
         their traffic to the claimant.
         """
         twin, address = key
-        others: list[IPAddress] = [each.ip for each in self._usable(twin) if each.version == 6 and each.ip != address]
+        others: list[IPAddress] = [
+            each.ip for each in self._gateway.mirror.usable_addresses(twin) if each.version == 6 and each.ip != address
+        ]
         others.sort(key=lambda each: not each.is_link_local)
         sources = others if address.version == 6 else [IPv4Address(0)]
         if sources and (ear := self._ears.get(twin)):
@@ -66,10 +68,6 @@ class Prober:
     def announce(self, key: NeighbourKey) -> None:
         if ear := self._ears.get(key[0]):
             ear.send([announcement(ear.mac, key[1])])
-
-    def _usable(self, twin: str) -> list[IPInterface]:
-        states = self._gateway.mirror.addresses.get(twin, {})
-        return [each for each, state in states.items() if state is AddressState.USABLE]
 
     def _send(self, ear: Ear, frames: Iterable[bytes]) -> None:
         self._gateway.runtime.counters["probes_sent"] += ear.send(frames)
