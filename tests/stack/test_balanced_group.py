@@ -159,7 +159,7 @@ def test_it_is_turned_on_and_off_one_gateway_at_a_time():
 
         def is_mixed(one):
             status = one.status()
-            return status["health"] in {"ok", "standby"} and '"balance" of group 51' in str(status["warnings"])
+            return status["health"] in {"ok", "standby"} and "balance" in str(status["warnings"])
 
         for one, other in (second, first), (first, second):
             one.apply(config(one.number))
@@ -171,6 +171,24 @@ def test_it_is_turned_on_and_off_one_gateway_at_a_time():
                 each.apply(config(each.number, "off"))
             group.wait_for(lambda: all_use(first) and " 198.18.0.1/" not in second.addresses(), "a plain pair")
             group.wait_until_quiet()
+
+
+@pytest.mark.slow
+def test_a_group_with_only_ipv6_hears_the_partners_that_it_lists():
+    def only_ipv6(number):
+        text, other = config(number), 3 - number
+        partners = [f"2001:db8:e::{other}", f"2001:db8:b::{other}"]
+        return (
+            text[: text.index("  addresses: ['")]
+            + f"  addresses: {[each[1] for each in ROUTERS.values()]}\n  partners: {partners}\n"
+        )
+
+    with running_group(map(only_ipv6, range(2))) as group:
+        group.wait_for_roles("master", "backup")
+        wait_for_rest(group, group.members)
+        group.wait_until_quiet()
+        group.members[0].power_off()
+        wait_for_rest(group, group.members[1:])
 
 
 def meet(group, member, hosts):

@@ -51,9 +51,8 @@ def warnings(group: RedundancyGroup, role: Role, shares: Sequence[int], partners
             yield f'{hello.name} cannot take over group {group.id} ({theirs}); see its "applianctl status"'
         elif group.id in hello.shares and {*shares} & {*hello.shares[group.id].owned}:
             yield f"{hello.name} has some of our shares of group {group.id} too; check that VRRP passes between us"
-        if group.is_balanced != (group.id in hello.shares):
-            here, there = ("on", "off") if group.is_balanced else ("off", "on")
-            yield f'"balance" of group {group.id} is {here} here and {there} on {hello.name}; make it the same on both'
+        if group.is_balanced and not hello.sender:
+            yield f'{hello.name} runs a release that has no "balance"; upgrade it'
 
 
 def missing_partners(config: Config, partners: Partners) -> Iterator[str]:
@@ -67,7 +66,9 @@ def missing_partners(config: Config, partners: Partners) -> Iterator[str]:
     )
     sources = {each.address for each in partners.heard()}
     for group in REDUNDANCY.of(config):
-        subnet = own_source(config, group, group.links[0])
+        subnet, channel = own_source(config, group, group.links[0]), partners.channels.get(group.links[0])
+        if channel is None or channel.place[1] != subnet.ip:  # The hellos there come from another group's subnet.
+            continue
         others = (each for each in group.partners if each in subnet.network and each != subnet.ip)
         missing += (str(each) for each in others if str(each) not in sources)
     yield from (f"{each} is not heard; check that it runs, with the same ID" for each in missing if heard)

@@ -25,7 +25,8 @@ VRRP_GROUPS: dict[int, IPAddress] = {4: IPv4Address("224.0.0.18"), 6: IPv6Addres
 _EXAMPLE = "{id: 51, priority: 200, addresses: [192.0.2.1, 198.51.100.1]}"
 _HIGHEST_ID = 255
 _LONGEST_FAILBACK = 1000  # keepalived accepts no longer delay, in seconds.
-_VRRP, _HELLO = "meta l4proto 112", f"udp dport {HELLO_PORT} limit rate 100/second burst 100 packets"
+_VRRP_WITH_ID = "meta l4proto 112 @th,8,8"
+_HELLO = f"udp dport {HELLO_PORT} limit rate 100/second burst 100 packets"
 
 
 def _parse_virtual(text: str) -> IPAddress:
@@ -182,7 +183,8 @@ class _Redundancy(Section[tuple[RedundancyGroup, ...]]):
                 family = "ip" if version == 4 else "ip6"
                 if allowed := ", ".join(sources.allowed(config, name, group.partners, version)):
                     ends = f'iifname "{name}" {family} saddr {{ {allowed} }} {family} daddr {multicast}'
-                    yield from (f"{ends} {match} accept" for match in (_VRRP, _HELLO))
+                    ids = ", ".join(map(str, (group.id, *group.share_ids)))
+                    yield from (f"{ends} {match} accept" for match in (f"{_VRRP_WITH_ID} {{ {ids} }}", _HELLO))
         yield from sessions.openings(
             config, (name for group in self.of(config) if group.secret for name in group.links)
         )
