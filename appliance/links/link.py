@@ -27,7 +27,6 @@ from appliance.runtime.varlink import Disconnected
 # A link announces its addresses after each of these delays. Linux takes up to a second to notice a twin's carrier, and
 # any one announcement may be lost.
 _ANNOUNCEMENT_DELAYS = (0.1, 1.0, 2.0)
-# The dataplane tells the hosts of a new share at once, and again after each of these delays in case that was lost.
 _RETELLING_DELAYS = (0.5, 1.5)
 # Linux gives a neighbour up after three probes, a second apart.
 _RESOLUTION_TIME = 3.0
@@ -264,11 +263,13 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             and self._shares.get(address) != owned
         ):
             await self._dataplane.call("SetShares", link=self.name, address=address, owned=owned)
-            has_gained, self._shares[address] = owned & ~self._shares.get(address, 0), owned
-            if has_gained:
-                if self._retelling:
-                    self._retelling.cancel()
-                self._retelling = asyncio.create_task(self._announce(_RETELLING_DELAYS, lambda: self.balanced))
+            self._shares[address] = owned
+
+    def retell_shares(self) -> None:
+        """Tells the hosts of our shares again. The dataplane turns each announcement into unicasts to them."""
+        if self._retelling:
+            self._retelling.cancel()
+        self._retelling = asyncio.create_task(self._announce(_RETELLING_DELAYS, lambda: self.balanced))
 
     def _router_addresses(self) -> list[IPAddress]:
         """Returns the addresses that hosts may use as their router. Each InfiniBand host is told its seat for them."""

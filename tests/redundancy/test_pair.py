@@ -6,13 +6,14 @@ from tests.lab.hardware import SECOND_GATEWAY, Hardware
 from tests.lab.paths import PAIR_CONFIGS
 from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, GATEWAY_INFINIBAND, IPOIB_HOSTS
 from tests.lab.waiting import wait_until
-from tests.support.lab import seats
+from tests.support.lab import seats, sessions
 from tests.support.lab.examples import assert_multicast, example
 from tests.support.lab.transfers import LOSES_NOTHING, Promise, handover, transfers
 
 from .pairs import FAILBACK, Pair, balanced, role, wait_until_divided
 
 slow = pytest.mark.slow
+KEY = "  key: 0123456789abcdef\n"
 PORTS = GATEWAY_INFINIBAND.port, *SECOND_GATEWAY.switch_ports
 
 
@@ -196,7 +197,9 @@ def test_a_nat_pool_follows_the_master(pair, hosts):
     def holders():
         return [each for each in (pair.first, pair.second) if each.guest.run("ip -brief address show to 192.0.2.16")]
 
-    pair.run(example("pair-first.yaml") + FAILBACK + "nat: [{from: 198.51.100.0/24, out: eth0, pool: 192.0.2.16}]\n")
+    pair.run(
+        example("pair-first.yaml") + FAILBACK + KEY + "nat: [{from: 198.51.100.0/24, out: eth0, pool: 192.0.2.16}]\n"
+    )
     pair.settle()
     for command, master in ("undrain", pair.first), ("drain", pair.second), ("undrain", pair.first):
         pair.first.ctl(command)
@@ -225,6 +228,10 @@ def test_two_groups_make_both_active(pair, hosts):
     pair.first.ctl("drain")
     pair.wait_for("drained drained", "master master")
     hosts.wait_until_reachable()
+
+
+def test_a_transfer_through_nat_survives_a_drain(pair, hosts, record):
+    sessions.assert_transfers_survive_a_drain(pair.first, pair.second, hosts, record)
 
 
 def test_one_file_with_balance_gives_the_hosts_different_gateways(pair, hosts):

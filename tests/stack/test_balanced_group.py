@@ -174,6 +174,21 @@ def test_it_is_turned_on_and_off_one_gateway_at_a_time():
 
 
 @pytest.mark.slow
+def test_hosts_return_to_their_owners_after_the_gateways_were_apart():
+    with running_group(map(config, range(2))) as group:
+        hosts = add_hosts(group, FABRIC, 12)
+        group.wait_until_quiet()
+        assert_one_answer_each(group, group.members, hosts)
+        group.switch.apart |= {ETHERNET, FABRIC}
+        group.wait_for(lambda: all(len(each.group()["shares"]) == 12 for each in group.members), "each to take all")
+        group.wait_for(
+            lambda: all("no partner" in str(x.status()["warnings"]) for x in group.members), "the telling to end"
+        )
+        group.switch.apart.clear()
+        wait_until_told(group, group.members, hosts)
+
+
+@pytest.mark.slow
 def test_a_group_with_only_ipv6_hears_the_partners_that_it_lists():
     def only_ipv6(number):
         text, other = config(number), 3 - number

@@ -20,6 +20,8 @@ from appliance.linux.twins import add_again, read_interfaces
 # So many addresses of a link are probed in each search. The link's own come first, and a NAT pool's take turns.
 _PER_SEARCH, _OF_POOL = 8, 4
 _MOST_CLAIMS = 64
+# A partner's dataplane goes on answering while its applianced is stopped and sends no hellos.
+_FELLOW_MEMORY = 300.0
 
 
 class Defence:
@@ -29,6 +31,7 @@ class Defence:
         self._tasks = tasks
         self._claims: dict[NeighbourKey, Claim] = {}
         self._descriptions: dict[str, str | None] = {}  # by the claimant's MAC
+        self._fellows: dict[str, float] = {}  # when each partner's MAC was last known to be one
         self._turns: dict[tuple[str, bool], deque[IPAddress]] = {}
 
     def _own(self) -> dict[NeighbourKey, tuple[IPInterface, AddressState]]:
@@ -55,8 +58,12 @@ class Defence:
         gateway = self._gateway
         link, peer = gateway.find(key[0]), gateway.peers.by_mac.get(mac)
         ports = (port for claim in gateway.runtime.pairing.port_claims() for port in claim.ports)
-        is_balanced = bool(link and key[1] in link.balanced)
-        return is_balanced and (peer.address.guid in ports if peer else mac in gateway.partner_macs())
+        if not (link and key[1] in link.balanced):
+            return False
+        self._fellows = {each: time for each, time in self._fellows.items() if now() - time < _FELLOW_MEMORY}
+        if peer.address.guid in ports if peer else mac in gateway.partner_macs():
+            self._fellows[mac] = now()
+        return mac in self._fellows
 
     def _claim_to(self, key: NeighbourKey, address: IPInterface, time: float) -> Claim | None:
         if key not in self._claims and len(self._claims) < _MOST_CLAIMS and (link := self._gateway.find(key[0])):

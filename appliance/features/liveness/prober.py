@@ -57,9 +57,8 @@ class Prober:
         their traffic to the claimant.
         """
         twin, address = key
-        others: list[IPAddress] = [
-            each.ip for each in self._gateway.mirror.usable_addresses(twin) if each.version == 6 and each.ip != address
-        ]
+        usable = self._gateway.mirror.usable_addresses(twin)
+        others: list[IPAddress] = [each.ip for each in usable if each.version == 6 and each.ip != address]
         others.sort(key=lambda each: not each.is_link_local)
         sources = others if address.version == 6 else [IPv4Address(0)]
         if sources and (ear := self._ears.get(twin)):

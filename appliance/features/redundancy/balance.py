@@ -26,9 +26,11 @@ class Balance:
         self._runtime = runtime
         self._partners = partners
         self._listening_since: dict[int, float] = {}
+        self._changes = 0
+        self._seen: dict[int, object] = {}  # what the gateways of each group last said of their shares
 
     def said(self) -> dict[int, Share]:
-        return {number: Share(self.places.get(number), owned) for number, owned in self.owned.items()}
+        return {number: Share(self.places.get(number), owned, self._changes) for number, owned in self.owned.items()}
 
     async def follow(self, gateway: Gateway, own_name: str) -> None:
         """`own_name` is the `sender` of our hellos."""
@@ -44,12 +46,21 @@ class Balance:
         owned = {group.id: self._owned(gateway, group) for group in groups}
         for number, own in owned.items() - self.owned.items():
             log.info("shares changed", group=number, shares=len(own))
+        self._changes += owned != self.owned
         self.owned = owned
+        # A partner that took one of our shares for a moment has told its hosts, and an announcement may be lost. So
+        # we tell ours again after any change in the group.
+        seen, self._seen = self._seen, {group.id: self._all_said(group) for group in groups}
         for group in groups:
             for link in [each for each in gateway.links.values() if each.name in group.links]:
                 for address, turn in group.turns_on(link.name).items():
                     with suppress(Refused):  # The link has just gone, and gets its shares when it is back.
                         await link.set_shares(address, shares.mask_of(owned[group.id], turn))
+                if owned[group.id] and seen.get(group.id) != self._seen[group.id]:
+                    link.retell_shares()
+
+    def _all_said(self, group: RedundancyGroup) -> object:
+        return self._changes, {each.who: each.hello.shares.get(group.id) for each in self._partners.in_group(group.id)}
 
     def _has_listened(self, number: int) -> bool:
         return now() - self._listening_since.get(number, math.inf) >= _LISTEN_FIRST

@@ -39,11 +39,12 @@ class Share:
 
     place: int | None
     owned: tuple[int, ...]
+    changes: int = 0  # how often `owned` has changed, so that a change shows even if its hello was lost
 
     @classmethod
     def decode(cls, said: Json) -> "Share":
         place = next((each for each in range(PLACES) if each == said["place"]), None)
-        return cls(place, tuple(each for each in range(SHARE_COUNT) if each in said["owned"]))
+        return cls(place, tuple(each for each in range(SHARE_COUNT) if each in said["owned"]), said["changes"] & 0xFFFF)
 
 
 @dataclass(frozen=True, slots=True)
