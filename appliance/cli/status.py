@@ -73,7 +73,7 @@ def _status_lines(result: Json) -> Iterator[str]:
 def status() -> Any:
     """Show the gateway's health.
 
-    Exits 0 only if it is ok, or on standby as one of a pair.
+    Exits 0 only if it is ok, or on standby in its group.
 
     \b
     Examples:

@@ -47,7 +47,7 @@ class VirtualGroup:
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """Addresses that the gateway answers for on a link, besides its own. In a pair, only the master answers."""
+    """Addresses that the gateway answers for on a link, besides its own. In a group, only the master answers."""
 
     link: str
     addresses: AddressRange

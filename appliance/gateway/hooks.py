@@ -21,7 +21,7 @@ class SessionHooks:
 
     @property
     def outage(self) -> str | None:
-        """Why the feature cannot forward at all. A gateway in a pair then hands its addresses to its partner."""
+        """Why the feature cannot forward at all. A gateway in a group then hands its addresses to a partner."""
         return None
 
     async def check(self, config: Config) -> None:

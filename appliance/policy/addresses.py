@@ -1,4 +1,4 @@
-"""Decides which address the gateway sends ICMP errors from, and which gateway of a pair answers for a pool."""
+"""Decides which address the gateway sends ICMP errors from, and which gateway of a group answers for a pool."""
 
 from ipaddress import IPv4Address
 

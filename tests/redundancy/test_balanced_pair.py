@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.lab.hardware import SECOND_GATEWAY, Hardware, infiniband_ports
-from tests.lab.topology import DATAGRAM, ETHERNET, IPOIB_HOSTS, guid_at
+from tests.lab.topology import CONNECTED, DATAGRAM, ETHERNET, guid_at
 from tests.lab.waiting import wait_until
 from tests.support.lab.examples import example
 from tests.support.lab.transfers import LOST_WHILE_CONNECTING, Promise, transfers
@@ -39,13 +39,14 @@ def pair(booted):
         gateway.restore_config()
 
 
-@pytest.mark.parametrize("victim", ["second", "first"])
-def test_a_gateway_that_dies_costs_only_its_own_hosts(pair, lab, hosts, record, victim):
-    owners, victim = wait_until_divided(pair, hosts), getattr(pair, victim)
-    assert {owners[host] for host in IPOIB_HOSTS} == {pair.first, pair.second}
+@pytest.mark.parametrize("host", [CONNECTED, DATAGRAM], ids=str)
+def test_a_gateway_that_dies_costs_only_its_own_hosts(pair, lab, hosts, record, host):
+    owners = wait_until_divided(pair, hosts)
+    assert owners[CONNECTED] is not owners[DATAGRAM]
+    victim = owners[host]
     [survivor] = {pair.first, pair.second} - {victim}
     spared = [host for host, owner in owners.items() if owner is survivor]
-    record.note(f"spared: {[*map(str, spared)]}")
+    record.note(f"{victim.guest.name} is killed; spared: {[*map(str, spared)]}")
     with transfers(hosts, ETHERNET, record, "killed", Promise(GAP), senders_spared=spared):
         lab.crash(victim.guest)
     wait_until(lambda: all(gateway_of(pair, hosts, host) is survivor for host in owners), "its hosts to move")

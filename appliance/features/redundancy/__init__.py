@@ -1,1 +1,1 @@
-"""This feature lets a pair of gateways share addresses by VRRP. Its config section is `redundancy`."""
+"""This feature lets two to four gateways share addresses by VRRP. Its config section is `redundancy`."""

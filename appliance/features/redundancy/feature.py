@@ -11,7 +11,7 @@ from appliance.features.redundancy import diagnosis, handover
 from appliance.features.redundancy.config.groups import REDUNDANCY
 from appliance.features.redundancy.election import UNIT
 from appliance.features.redundancy.hello import Role
-from appliance.features.redundancy.pair import Pair
+from appliance.features.redundancy.participant import Participant
 from appliance.features.redundancy.sessions.carrier import Carrier
 from appliance.gateway.feature import Feature, Method, Question, Status, Wanted
 from appliance.gateway.gateway import Gateway
@@ -29,21 +29,21 @@ class Redundancy(Feature):
 
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
-        runtime.pairing = self._pair = Pair(runtime, running.file.parent)
-        self._carrier = Carrier(runtime, running, self._pair)
+        runtime.pairing = self._participant = Participant(runtime, running.file.parent)
+        self._carrier = Carrier(runtime, running, self._participant)
 
     async def follow(self, wanted: Wanted) -> None:
         self._carrier.config_news.set()
 
     def join(self, gateway: Gateway, state: Json) -> None:
         if not state["links"]:
-            self._pair.on_new_dataplane(self.running.config)
+            self._participant.on_new_dataplane(self.running.config)
 
     async def run(self) -> None:
         await self._carrier.start()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._carrier.keep())
-            await self._pair.keep(lambda: self.sessions.filled, self._is_changing)
+            await self._participant.keep(lambda: self.sessions.filled, self._is_changing)
 
     def _is_changing(self) -> bool:
         """Returns whether a change of the groups is being tried, and may yet be undone."""
@@ -52,26 +52,26 @@ class Redundancy(Feature):
 
     def methods(self) -> Iterable[Method]:
         functions: dict[str, Callable[..., Awaitable[Json]]] = {
-            "Drain": partial(handover.drain, self._pair, self._carrier),
-            "Undrain": partial(handover.undrain, self._pair),
-            "Takeover": partial(handover.takeover, self._pair),
+            "Drain": partial(handover.drain, self._participant, self._carrier),
+            "Undrain": partial(handover.undrain, self._participant),
+            "Takeover": partial(handover.takeover, self._participant),
         }
         return (Method(name, function, needs_root=True) for name, function in functions.items())
 
     async def status(self) -> Status:
-        config, pair = self.running.config, self._pair
-        fields = {"redundancy": pair.describe(config), "sessions": self._carrier.describe()}
+        config, participant = self.running.config, self._participant
+        fields = {"redundancy": participant.describe(config), "sessions": self._carrier.describe()}
         if not (REDUNDANCY.of(config) and self.sessions.gateway):
             return Status(fields)
         failure = await asyncio.to_thread(units.why_not_running, UNIT, "keepalived")
-        problems = pair.problems(config) + ([f"redundancy: {failure}"] if failure else [])
+        problems = participant.problems(config) + ([f"redundancy: {failure}"] if failure else [])
         problems += await asyncio.to_thread(self._carrier.problems)
-        warnings = [*pair.warnings(config), *self._carrier.warnings()]
-        is_active = Role.MASTER in pair.roles.values() or any(pair.balance.owned.values())
+        warnings = [*participant.warnings(config), *self._carrier.warnings()]
+        is_active = Role.MASTER in participant.roles.values() or any(participant.balance.owned.values())
         return Status(fields, problems, warnings, is_standby=not is_active)
 
     async def diagnose(self, question: Question) -> Iterable[Finding]:
-        states = self._pair.describe(question.config)
+        states = self._participant.describe(question.config)
         return [*diagnosis.check_groups(question, states, self.sessions.gateway), *self._check_sessions(question)]
 
     def _check_sessions(self, question: Question) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ from appliance.core.varlink import Json
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
 from appliance.features.redundancy.eligibility import find_address_conflicts
 from appliance.features.redundancy.hello import Role
-from appliance.features.redundancy.pair import Pair
+from appliance.features.redundancy.participant import Participant
 from appliance.features.redundancy.sessions.carrier import Carrier, Partner, State
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.sessions import Sessions
@@ -34,15 +34,17 @@ def _groups(running: RunningConfig) -> tuple[RedundancyGroup, ...]:
     return REDUNDANCY.of(running.config)
 
 
-def _partners_role(pair: Pair, group: RedundancyGroup) -> Role | None:
+def _partners_role(participant: Participant, group: RedundancyGroup) -> Role | None:
     """Returns the role of the partner that is nearest to holding the group's addresses."""
-    heard = sorted((each for each in pair.partners.heard() if group.id in each.hello.roles), key=lambda x: x.time)
+    heard = sorted(
+        (each for each in participant.partners.heard() if group.id in each.hello.roles), key=lambda x: x.time
+    )
     # A partner's hello on a link that has just died is out of date, so only its latest counts.
     roles = list({each.hello.name: each.hello.roles[group.id] for each in heard}.values())
     return next((each for each in (Role.MASTER, Role.BACKUP, *roles) if each in roles), None)
 
 
-async def _wait_for_sessions(pair: Pair, carrier: Carrier, groups: Sequence[RedundancyGroup]) -> None:
+async def _wait_for_sessions(participant: Participant, carrier: Carrier, groups: Sequence[RedundancyGroup]) -> None:
     """Waits until every partner that could take over has all the sessions that we have now, or else refuses."""
     began = time.monotonic()
 
@@ -57,42 +59,44 @@ async def _wait_for_sessions(pair: Pair, carrier: Carrier, groups: Sequence[Redu
     def is_decided() -> bool:
         return all(each.state in {State.NO_KEY, State.OTHER_KEY} for each in lacking())
 
-    await wait_until(is_decided, pair.progress, _TIMEOUT)
+    await wait_until(is_decided, participant.progress, _TIMEOUT)
     for each in lacking():
         why = (each.trouble or f"{each.heard.hello.name} has not confirmed the latest").partition("; ")[0]
         raise Refused(f"draining would end sessions: {why}", 'see "applianctl status", or add --force')
 
 
-def _are_all_shares_owned(pair: Pair, group: RedundancyGroup) -> bool:
+def _are_all_shares_owned(participant: Participant, group: RedundancyGroup) -> bool:
     """Returns whether the partners have all the shares between them, unless their master does not balance."""
-    said = [each.hello.shares.get(group.id) for each in pair.partners.in_group(group.id)]
+    said = [each.hello.shares.get(group.id) for each in participant.partners.in_group(group.id)]
     return not (said and said[0]) or {share for each in said if each for share in each.owned} >= {
         *range(len(group.share_ids))
     }
 
 
-async def _outcome(pair: Pair, running: RunningConfig, is_done: Callable[[], bool], complaint: str) -> Json:
-    warnings = [] if await wait_until(is_done, pair.progress, _TIMEOUT) else [complaint]
-    return {"groups": pair.describe(running.config), "warnings": warnings}
+async def _outcome(
+    participant: Participant, running: RunningConfig, is_done: Callable[[], bool], complaint: str
+) -> Json:
+    warnings = [] if await wait_until(is_done, participant.progress, _TIMEOUT) else [complaint]
+    return {"groups": participant.describe(running.config), "warnings": warnings}
 
 
-async def _set_drained(pair: Pair, features: FeatureSet, is_drained: bool, user: str | None) -> bool:
+async def _set_drained(participant: Participant, features: FeatureSet, is_drained: bool, user: str | None) -> bool:
     """Drains or undrains the gateway, and returns whether that was a change.
 
     The state is saved in a file, because most maintenance includes a reboot.
     """
-    if pair.is_drained == is_drained:
+    if participant.is_drained == is_drained:
         return False
-    marker = pair.marker
+    marker = participant.marker
     await asyncio.to_thread(lambda: StagedFile(marker, "").commit() if is_drained else files.remove(marker))
     log.info("drained" if is_drained else "undrained", user=user)
-    pair.set_drained(is_drained)
+    participant.set_drained(is_drained)
     await features.follow()
     return True
 
 
 async def drain(
-    pair: Pair,
+    participant: Participant,
     carrier: Carrier,
     running: RunningConfig,
     sessions: Sessions,
@@ -101,17 +105,17 @@ async def drain(
     user: str | None = None,
 ) -> Json:
     def mastered() -> list[RedundancyGroup]:
-        return [group for group in _groups(running) if pair.roles.get(group.id) is Role.MASTER]
+        return [group for group in _groups(running) if participant.roles.get(group.id) is Role.MASTER]
 
     if not force:
-        await _wait_for_sessions(pair, carrier, mastered())
+        await _wait_for_sessions(participant, carrier, mastered())
     async with running.lock:
         ours = mastered()
         for group in () if force else ours:
-            if (role := _partners_role(pair, group)) not in {Role.BACKUP, Role.MASTER}:
+            if (role := _partners_role(participant, group)) not in {Role.BACKUP, Role.MASTER}:
                 why = f"the partner's role is {role}" if role else "no partner is heard"
                 raise Refused(f"nobody would take over group {group.id}: {why}", "mend that, or add --force")
-        changed = await _set_drained(pair, features, True, user)
+        changed = await _set_drained(participant, features, True, user)
 
     def has_handed_over() -> bool:
         gateway = sessions.gateway
@@ -123,25 +127,25 @@ async def drain(
         }
         links = [link.name for link in gateway.infiniband_links if link.twinned.name in shared] if gateway else []
         return (
-            (gateway is None or set(pair.roles.values()) == {Role.DRAINED})
-            and (force or all(_partners_role(pair, group) is Role.MASTER for group in ours))
-            and not any(pair.balance.owned.values())
-            and (force or all(_are_all_shares_owned(pair, group) for group in REDUNDANCY.of(running.config)))
-            and not pair.closing
+            (gateway is None or set(participant.roles.values()) == {Role.DRAINED})
+            and (force or all(_partners_role(participant, group) is Role.MASTER for group in ours))
+            and not any(participant.balance.owned.values())
+            and (force or all(_are_all_shares_owned(participant, group) for group in REDUNDANCY.of(running.config)))
+            and not participant.closing
             and not (gateway and any(map(gateway.connections.manager.has_qps, links)))
         )
 
     complaint = 'the hand-over has not ended; see "applianctl status" on both gateways before you go on'
-    return {"changed": changed} | await _outcome(pair, running, has_handed_over, complaint)
+    return {"changed": changed} | await _outcome(participant, running, has_handed_over, complaint)
 
 
-def _has_settled(pair: Pair, running: RunningConfig) -> bool:
+def _has_settled(participant: Participant, running: RunningConfig) -> bool:
     """Returns whether, in each group, we are master, or backup to a master, or on standby as the config says."""
 
     def is_settled(group: RedundancyGroup) -> bool:
-        role = pair.roles.get(group.id)
+        role = participant.roles.get(group.id)
         if role is Role.BACKUP:
-            return _partners_role(pair, group) is Role.MASTER
+            return _partners_role(participant, group) is Role.MASTER
         return role is (Role.STANDBY if group.is_standby else Role.MASTER)
 
     return all(map(is_settled, REDUNDANCY.of(running.config)))
@@ -150,13 +154,17 @@ def _has_settled(pair: Pair, running: RunningConfig) -> bool:
 _UNSETTLED = 'the gateway is not ready to hold its addresses; see "applianctl status"'
 
 
-async def undrain(pair: Pair, running: RunningConfig, features: FeatureSet, user: str | None = None) -> Json:
+async def undrain(
+    participant: Participant, running: RunningConfig, features: FeatureSet, user: str | None = None
+) -> Json:
     async with running.lock:
-        changed = await _set_drained(pair, features, False, user)
-    return {"changed": changed} | await _outcome(pair, running, lambda: _has_settled(pair, running), _UNSETTLED)
+        changed = await _set_drained(participant, features, False, user)
+    return {"changed": changed} | await _outcome(
+        participant, running, lambda: _has_settled(participant, running), _UNSETTLED
+    )
 
 
-async def _not_the_partners(pair: Pair, groups: list[RedundancyGroup]) -> list[VirtualAddress]:
+async def _not_the_partners(participant: Participant, groups: list[RedundancyGroup]) -> list[VirtualAddress]:
     """Returns the addresses of the groups of which the partner is not master.
 
     If the partner was master a moment ago, this waits until it says so again or its last hello expires.
@@ -164,10 +172,18 @@ async def _not_the_partners(pair: Pair, groups: list[RedundancyGroup]) -> list[V
     began = now()
 
     def is_known(group: RedundancyGroup) -> bool:
-        return pair.partners.is_master_since(group.id, began) or _partners_role(pair, group) is not Role.MASTER
+        return (
+            participant.partners.is_master_since(group.id, began)
+            or _partners_role(participant, group) is not Role.MASTER
+        )
 
-    await wait_until(lambda: all(map(is_known, groups)), pair.progress, _TIMEOUT)
-    return [each for group in groups if not pair.partners.is_master_since(group.id, began) for each in group.addresses]
+    await wait_until(lambda: all(map(is_known, groups)), participant.progress, _TIMEOUT)
+    return [
+        each
+        for group in groups
+        if not participant.partners.is_master_since(group.id, began)
+        for each in group.addresses
+    ]
 
 
 def end_standby(text: str, config: Config) -> tuple[str, Config]:
@@ -179,21 +195,25 @@ def end_standby(text: str, config: Config) -> tuple[str, Config]:
     return outline.text, replace(REDUNDANCY.changed(config, active), outline=outline)
 
 
-async def takeover(pair: Pair, running: RunningConfig, transactions: Transactions, options: CommitOptions) -> Json:
+async def takeover(
+    participant: Participant, running: RunningConfig, transactions: Transactions, options: CommitOptions
+) -> Json:
     async with running.lock:
         gateway, _ = transactions.sessions.running()
         waiting = [group for group in _groups(running) if group.is_standby]
         if not waiting:
             outcome = transactions.outcome(options, changed=False)
-            return outcome | {"groups": pair.describe(running.config), "warnings": []}
-        if pair.is_drained:
+            return outcome | {"groups": participant.describe(running.config), "warnings": []}
+        if participant.is_drained:
             raise Refused("the gateway is drained", 'run "applianctl undrain" first')
-        if problems := pair.problems(running.config):
+        if problems := participant.problems(running.config):
             raise Refused(f"the gateway is not ready: {problems[0]}", 'see "applianctl status"')
-        for each, who in (await find_address_conflicts(gateway, await _not_the_partners(pair, waiting))).items():
+        for each, who in (await find_address_conflicts(gateway, await _not_the_partners(participant, waiting))).items():
             raise Refused(f"{who} still answers for {each.address} on {each.link}", "take it off that host first")
         text, config = await asyncio.to_thread(lambda: end_standby(*transactions.base()))
         outcome = await transactions.carry_out(options, text, config, Entry("takeover", options.user))
         if not options.dry_run:
-            pair.eligibility.cleared.update(each for group in waiting for each in group.addresses)
-    return outcome | await _outcome(pair, running, lambda: options.dry_run or _has_settled(pair, running), _UNSETTLED)
+            participant.eligibility.cleared.update(each for group in waiting for each in group.addresses)
+    return outcome | await _outcome(
+        participant, running, lambda: options.dry_run or _has_settled(participant, running), _UNSETTLED
+    )

@@ -18,7 +18,7 @@ from appliance.core.varlink import Json
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
 from appliance.features.redundancy.config.sessions import TUNNEL_PORT, has_sessions, key_in_use
 from appliance.features.redundancy.hello import Role
-from appliance.features.redundancy.pair import Pair
+from appliance.features.redundancy.participant import Participant
 from appliance.features.redundancy.partners import Heard
 from appliance.features.redundancy.sessions import exchange
 from appliance.features.redundancy.sessions.exchange import Plan, Progress, Report
@@ -89,18 +89,18 @@ def _plan(config: Config, keys: Keys, present: Iterable[IPAddress]) -> Plan:
 
 
 class Carrier:
-    def __init__(self, runtime: Runtime, running: RunningConfig, pair: Pair) -> None:
+    def __init__(self, runtime: Runtime, running: RunningConfig, participant: Participant) -> None:
         self.config_news = asyncio.Event()
         self._runtime = runtime
         self._running = running
-        self._pair = pair
+        self._participant = participant
         self._directory = runtime.run_directory
         self._secret: str | None = None
         self._keys: Keys | None = None
         self._ways = dict(exchange.read_partners(self._directory))
         self._last_heard: dict[str, float] = {}
         self._readiness: defaultdict[int, Readiness] = defaultdict(Readiness)
-        pair.why_wait = self._why_wait
+        participant.why_wait = self._why_wait
 
     async def start(self) -> None:
         """Derives the keys. Until then, we could not tell whose sessions to wait for."""
@@ -126,19 +126,19 @@ class Carrier:
         if self._keys:
             present = await self._runtime.kernel.run(lambda netlink: [address_of(x).ip for x in netlink.get_addr()])
             plan = _plan(config, self._keys, present).encode()
-        if (badge := self._keys.badge(_identity(config)) if self._keys else "") != self._pair.sessions:
-            self._pair.sessions = badge
+        if (badge := self._keys.badge(_identity(config)) if self._keys else "") != self._participant.sessions:
+            self._participant.sessions = badge
             self._runtime.link_news.set()
         if plan or (self._directory / exchange.PLAN).exists():
             await asyncio.to_thread(units.keep, self._directory / exchange.PLAN, plan)
 
     def _identity_of(self, heard: Heard) -> str | None:
-        is_echo = heard.hello.sessions == self._pair.sessions
+        is_echo = heard.hello.sessions == self._participant.sessions
         return self._keys.identity_in(heard.hello.sessions) if self._keys and not is_echo else None
 
     def _follow_hellos(self) -> None:
         heard: defaultdict[str, set[str]] = defaultdict(set)
-        for each in self._pair.partners.heard():
+        for each in self._participant.partners.heard():
             if identity := self._identity_of(each):
                 heard[identity].add(_scoped(ip_address(each.address.partition("%")[0]), each.link))
         report = self._report()
@@ -156,7 +156,7 @@ class Carrier:
                 log.warning("cannot tell the relay of sessions who the partners are", reason=error)
 
     def _follow_roles(self) -> None:
-        for number, role in self._pair.roles.items():
+        for number, role in self._participant.roles.items():
             readiness = self._readiness[number]
             if role is Role.MASTER:
                 readiness.on_master()
@@ -176,7 +176,9 @@ class Carrier:
     def _report(self) -> Report | None:
         """Returns the relay's report, or None if no relay runs with our present key."""
         report = exchange.read_report(self._directory) if self._keys else None
-        is_current = report and report.badge == self._pair.sessions and time.monotonic() - report.time < _LONGEST_LAG
+        is_current = (
+            report and report.badge == self._participant.sessions and time.monotonic() - report.time < _LONGEST_LAG
+        )
         return report if is_current else None
 
     def partners(self) -> list[Partner]:
@@ -184,14 +186,16 @@ class Carrier:
         if not self._keys:
             return []
         ours, report = {group.id for group in REDUNDANCY.of(self._running.config)}, self._report()
-        heard = sorted(self._pair.partners.heard(), key=lambda each: each.time)
+        heard = sorted(self._participant.partners.heard(), key=lambda each: each.time)
         latest = {(x.hello.name, x.hello.sessions): x for x in heard if not ours.isdisjoint(x.hello.roles)}
         return [self._judge(latest[each], report) for each in sorted(latest)]
 
     def _judge(self, heard: Heard, report: Report | None) -> Partner:
         identity = self._identity_of(heard)
         progress = (identity and report and report.partners.get(identity)) or Progress()
-        lacks_ours = Role.MASTER in self._pair.roles.values() and time.monotonic() - progress.confirmed > _LONGEST_LAG
+        lacks_ours = (
+            Role.MASTER in self._participant.roles.values() and time.monotonic() - progress.confirmed > _LONGEST_LAG
+        )
         we_lack = Role.MASTER in heard.hello.roles.values() and not progress.has_learnt
         if not identity:
             state = State.OTHER_KEY if heard.hello.sessions else State.NO_KEY

@@ -44,7 +44,7 @@ _LINGER = 2.0
 _FRESH = 2.5 * INTERVAL
 
 
-class Pair(Pairing):
+class Participant(Pairing):
     def __init__(self, runtime: Runtime, config_directory: Path) -> None:
         self.marker = config_directory / "drained"
         self.is_drained = self.marker.exists()
