@@ -51,7 +51,7 @@ def config_file(config: Config, offered_servers: Sequence[IPAddress]) -> str | N
 def _server(
     dhcp: DhcpConfig, own: Sequence[IPInterface], virtual: Sequence[IPAddress], forwards_dns: bool
 ) -> Iterator[str]:
-    # In a group, hosts must be given a virtual address as their router, because it moves with the master. This picks the
+    # In a group, hosts must get a virtual address as their router, because it moves with the master. This picks the
     # first virtual address in each subnet.
     shared = {each.network: address for address in reversed(virtual) for each in own if address in each.network}
     leases = [lease for lease in dhcp.leases if lease.address not in virtual]
