@@ -24,10 +24,19 @@
       check_mode: false
       register: applied
       changed_when: applied.rc == 0 and (applied.stdout | from_json).changed
+      failed_when: false
+      no_log: true  # Ansible would write the config, with its key, to the gateway's journal.
+
+    - name: Stop if it is refused
+      ansible.builtin.fail:
+        msg: "{{ applied.stderr | default(applied.msg, true) | default(applied.stdout, true) }}"
+      when: applied.rc != 0
 
     - name: Show the difference and any warnings
       ansible.builtin.debug:
-        msg: "{{ (applied.stdout | from_json).diff.splitlines() + (applied.stdout | from_json).warnings }}"
+        msg: "{{ (result.diff | regex_replace('(?<![a-z])key[^a-z].*', 'key: (hidden)')).splitlines() + result.warnings }}"
+      vars:
+        result: "{{ applied.stdout | from_json }}"
       when: applied is changed
 
     - name: Log in anew

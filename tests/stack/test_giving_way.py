@@ -7,7 +7,7 @@ import pytest
 
 from appliance.core.packets import checksum
 from tests.support.stack.group import running_group
-from tests.support.stack.network import ETHERNET, FABRIC, IPV4
+from tests.support.stack.network import ARP, ETHERNET, FABRIC, IPV4, arp_from
 
 slow = pytest.mark.slow
 SHARED = "192.0.2.1", "198.51.100.1", "2001:db8:b::1"
@@ -124,6 +124,39 @@ def test_a_pulled_cable_moves_the_addresses_while_applianced_is_stopped(pair):
         wait_for_holder(pair, second)
     finally:
         first.start_daemon()
+
+
+@slow
+def test_a_gateway_that_gave_way_stays_back_while_the_masters_applianced_is_stopped(pair):
+    first, second = pair.members
+    first.freeze_infiniband(True)
+    wait_for_holder(pair, second)
+    second.stop_daemon()
+    try:
+        pair.wait_for_roles("backup", None)
+        pair.wait_for(lambda: "has no partner" in str(first.status()["warnings"]), "the hellos to expire")
+        assert (first.directory / "lost-51").read_text() == "1"
+        assert (held(first), held(second)) == ([], [*SHARED])
+    finally:
+        second.start_daemon()
+
+
+@slow
+def test_a_gateway_that_starts_with_a_silent_port_gives_way():
+    """It has no router and no witness there, so only the partner can tell it."""
+    configs = (config(number).replace("routes: [{to: default, via: 192.0.2.254}]", "") for number in range(2))
+    with running_group(configs) as group:
+        first, second = group.members
+        group.switch.apart.add(ETHERNET)
+        host = group.switch.host(ETHERNET, 10, "192.0.2.10")
+        group.switch.unheard.add((first, host))
+
+        def has_given_way():
+            group.switch.send(host, second, ARP, arp_from(host, 1, bytes([192, 0, 2, 10]), None, bytes([192, 0, 2, 3])))
+            return "we hear neither hosts nor partners on eth0, so we give way" in problems(first)
+
+        group.wait_for(has_given_way, "it to give way")
+        wait_for_holder(group, second)
 
 
 def advert(source):

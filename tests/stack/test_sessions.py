@@ -104,6 +104,20 @@ def test_the_masters_of_two_groups_share_their_flows_and_keep_their_own_entries(
 
 
 @pytest.mark.slow
+def test_a_backup_of_two_masters_keeps_the_flows_of_both(group):
+    one, backup, other = group.of(3)
+    for port, member in enumerate((one, other), 1):
+        member.be_master()
+        add_flow(member, port)
+    for member in one, backup:
+        member.start()
+    one.wait_until_confirmed(1)
+    other.start()
+    other.wait_until_confirmed(2)
+    assert ports_on(backup) == {1, 2}
+
+
+@pytest.mark.slow
 def test_port_forwards_and_ipv6_keep_their_translation_when_they_are_renewed(group):
     def translations(member):
         return sorted(re.findall(r"src=.* mark=7", member.sh("conntrack -L -f ipv4; conntrack -L -f ipv6")))

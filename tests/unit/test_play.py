@@ -32,7 +32,8 @@ def play(rig, *options):
         timeout=300,
         check=False,
     )
-    print(done.stdout, done.stderr)
+    rig.said = done.stdout + done.stderr
+    print(rig.said)
     changes = sum(map(int, re.findall(r"changed=(\d+)", done.stdout)))
     return done.returncode == 0, changes, [name for name, _ in groupby(visits.read_text().split())]
 
@@ -56,3 +57,14 @@ def test_it_stops_at_a_gateway_that_is_not_healthy_even_if_that_has_not_changed(
     (rig.directory / "gw1.yaml").write_text(WANTED)
     assert play(rig) == (False, 1, ["gw1"])
     assert rig.json("status")["unconfirmed"], "so it will be undone"
+
+
+def test_it_shows_a_refusal_and_never_the_key(rig):
+    rig.start()
+    group = "redundancy: {id: 51, addresses: 192.0.2.9, key: a-secret-of-the-test}\n"
+    (rig.directory / "group.yaml").write_text(CONFIG + group)
+    assert play(rig, "--check", "--limit=gw1", "-vvv")[0]
+    assert ("id: 51" in rig.said, "a-secret" in rig.said) == (True, False)
+    (rig.directory / "group.yaml").write_text(CONFIG + group.replace("51", "256"))
+    assert not play(rig)[0]
+    assert ("not a valid VRRP ID" in rig.said, "a-secret" in rig.said) == (True, False)

@@ -135,3 +135,9 @@ def test_a_gateway_waits_for_as_long_as_sessions_arrive_and_again_after_an_absen
     assert readiness.why_wait(SILENT, now=1000)
     readiness.on_master()
     assert not readiness.why_wait(SILENT, now=1001)
+
+
+@pytest.mark.parametrize("written", ["key: ab,{}", "key:\n    {}", "key: >-\n    {}", "- key: ab}}{}"])
+def test_a_key_that_is_refused_or_never_read_is_hidden_too(written):
+    hidden = without_secrets(f"redundancy:\n  {written.format(SECRET)}\n  id: 51\n")
+    assert (SECRET in hidden, hidden.endswith("\n  id: 51\n")) == (False, True)

@@ -82,6 +82,7 @@ def test_a_bridge_is_refused():
         (GROUP.replace("51,", "244,"), "use an ID up to 243"),
         ("redundancy: [{id: 63, addresses: 192.0.2.8}, {id: 51, balance: on, addresses: 192.0.2.9}]", "IDs 52 to 63"),
         (GROUP.replace("on,", "on, partners: 192.0.2.3,"), "no partner has an address on ib0"),
+        (GROUP.replace("on,", "on, partners: [192.0.2.1, 198.51.100.3],"), "no partner has an address on eth0"),
         (GROUP.replace("on,", "on, partners: [192.0.2.9, 198.51.100.3],"), "192.0.2.9 is a virtual address"),
     ],
 )

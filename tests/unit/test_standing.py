@@ -20,6 +20,7 @@ def links(words):
         ("down alive", "unproven unproven", True),
         ("silent alive", "alive unproven", True),
         ("no_router alive", "alive alive", True),
+        ("unheard alive", "alive alive", True),
         ("deserted alive", "alive alive", True),
         ("down alive", "no_router no_router", True),
         ("down no_router", "down alive", True),
@@ -87,4 +88,6 @@ def test_it_returns_when_the_partner_is_gone():
         standing.review(links("silent"), {"other": links("alive")}, True, time)
     assert standing.better == "other"
     standing.review(links("silent"), {}, False, 2)
-    assert standing.better is None
+    assert (standing.better, standing.has_given_way) == (None, True), "it takes part with the lowest priority"
+    standing.review(links("alive"), {}, False, 3)
+    assert not standing.has_given_way

@@ -36,12 +36,8 @@ def _groups(running: RunningConfig) -> tuple[RedundancyGroup, ...]:
 
 def _partners_role(participant: Participant, group: RedundancyGroup) -> Role | None:
     """Returns the role of the partner that is nearest to holding the group's addresses."""
-    heard = sorted(
-        (each for each in participant.partners.heard() if group.id in each.hello.roles), key=lambda x: x.time
-    )
-    # A partner's hello on a link that has just died is out of date, so only its latest counts.
-    roles = list({each.hello.name: each.hello.roles[group.id] for each in heard}.values())
-    return next((each for each in (Role.MASTER, Role.BACKUP, *roles) if each in roles), None)
+    heard = participant.partners.of_group(group.id)
+    return heard.hello.roles[group.id] if heard else None
 
 
 async def _wait_for_sessions(participant: Participant, carrier: Carrier, groups: Sequence[RedundancyGroup]) -> None:
@@ -68,9 +64,8 @@ async def _wait_for_sessions(participant: Participant, carrier: Carrier, groups:
 def _are_all_shares_owned(participant: Participant, group: RedundancyGroup) -> bool:
     """Returns whether the partners have all the shares between them, unless their master does not balance."""
     said = [each.hello.shares.get(group.id) for each in participant.partners.in_group(group.id)]
-    return not (said and said[0]) or {share for each in said if each for share in each.owned} >= {
-        *range(len(group.share_ids))
-    }
+    owned = {share for each in said if each for share in each.owned}
+    return not (said and said[0]) or len(owned) >= len(group.share_ids)
 
 
 async def _outcome(

@@ -45,7 +45,7 @@ def inhibit_file(run_directory: Path, group: RedundancyGroup) -> Path:
 
 
 def loss_file(run_directory: Path, group: RedundancyGroup) -> Path:
-    """Returns a file that keepalived tracks. While it holds 1, the group has the lowest priority."""
+    """Returns a file that keepalived tracks. While it holds 1, all our priorities there are the lowest."""
     return run_directory / f"lost-{group.id}"
 
 
@@ -80,14 +80,14 @@ def _group(config: Config, group: RedundancyGroup, place: int | None, run_direct
     hold, lost = inhibit_file(run_directory, group), loss_file(run_directory, group)
     yield from _block(f"track_file {hold.name}", f'file "{hold}"', "weight 0")
     yield from _block(f"track_file {lost.name}", f'file "{lost}"', _TO_LOWEST)
-    # A lost link lowers the priority. That moves the addresses, after `failback`, even if either applianced is stopped.
+    # A link that is down lowers the priority, so the addresses move after `failback` even without applianced.
     tracked = (hold.name, lost.name), [f"{link} {_TO_LOWEST}" for link in group.links]
     addresses = {link: sorted(group.on(link), key=int) for link in group.links}
     yield from _election(config, group, _Election(group.id, group.priority, addresses, *tracked))
     if place is not None:
         for share, number in enumerate(group.share_ids):
             marked = {link: [marker] for link, marker in markers(config, group, share).items()}
-            election = _Election(number, shares.priority(share, place), marked, [hold.name])
+            election = _Election(number, shares.priority(share, place), marked, [hold.name, lost.name])
             yield from _election(config, group, election)
 
 

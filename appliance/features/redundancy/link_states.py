@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from appliance.config.model import Config
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
+from appliance.features.redundancy.partners import Partners
 from appliance.features.redundancy.standing import LinkState
 from appliance.gateway.gateway import Gateway
 from appliance.links.link import Life
@@ -12,6 +13,7 @@ from appliance.links.link import Life
 _WORDS = {
     LinkState.DOWN: "{} is down",
     LinkState.SILENT: "{} passes nothing",
+    LinkState.UNHEARD: "we hear neither hosts nor partners on {}",
     LinkState.DESERTED: "no host answers on {}",
     LinkState.NO_ROUTER: "{} has no live router",
 }
@@ -37,9 +39,16 @@ def links_that_count(config: Config, group: RedundancyGroup) -> tuple[str, ...]:
     return config.routed_links(tuple(others))
 
 
-def survey(gateway: Gateway) -> dict[str, Condition]:
-    without_router = gateway.next_hops.links_without_router()
-    return {twin: _condition(gateway, twin, twin in without_router) for twin in gateway.config.routed_links()}
+def survey(gateway: Gateway, partners: Partners) -> dict[str, Condition]:
+    config, without_router = gateway.config, gateway.next_hops.links_without_router()
+    found = {twin: _condition(gateway, twin, twin in without_router) for twin in config.routed_links()}
+    for group in REDUNDANCY.of(config):
+        said = [each.hello.links for each in partners.in_group(group.id)]
+        for twin in (twin for twin in group.links if found[twin].state is LinkState.UNPROVEN):
+            is_alive_there = any(each.get(common_name(config, twin)) is LinkState.ALIVE for each in said)
+            if is_alive_there and all(each.link != twin for each in partners.heard()):
+                found[twin] = Condition(LinkState.UNHEARD, twin)
+    return found
 
 
 def _condition(gateway: Gateway, twin: str, lacks_router: bool) -> Condition:

@@ -74,7 +74,9 @@ class Participant(Pairing):
         )
 
     def _gives_way(self, group: RedundancyGroup) -> bool:
-        return group.id in self._standings and self._standings[group.id].better is not None
+        standing = self._standings.get(group.id)
+        is_serving = self.roles.get(group.id) is Role.MASTER or self.balance.owned.get(group.id)
+        return bool(standing and (standing.better or (standing.has_given_way and not is_serving)))
 
     def set_drained(self, is_drained: bool) -> None:
         self.is_drained = is_drained
@@ -128,7 +130,10 @@ class Participant(Pairing):
         self.partners.listen_on(
             {name: (i, sources[name]) for i, name in gateway.mirror.twins.items() if name in sources}
         )
-        conditions, was_inactive = link_states.survey(gateway) if groups else {}, self.is_inactive(config)
+        conditions, was_inactive = (
+            link_states.survey(gateway, self.partners) if groups else {},
+            self.is_inactive(config),
+        )
         self.eligibility.follow(groups, conditions)
         self._standings = {group.id: self._standings.get(group.id) or Standing() for group in groups}
         roles = {group.id: self._decide_role(gateway, group, conditions) for group in groups}
@@ -136,10 +141,10 @@ class Participant(Pairing):
             log.info("role changed", group=number, role=role, reason=self._faults[number])
             self._runtime.counters["became_master"] += role is Role.MASTER and number in self.roles
         self.roles = roles
-        if self.is_inactive(config) != was_inactive:
-            gateway.reconcile_wanted.set()  # Its last step makes BGP follow.
         sender = min(map(str, sources.values()), default="")
         await self.balance.follow(gateway, sender)
+        if self.is_inactive(config) != was_inactive:
+            gateway.reconcile_wanted.set()  # Its last step makes BGP follow.
         serving = [group for group in groups if self._serves(group)]
         gateway.served_addresses = self.eligibility.cleared.intersection(each for g in serving for each in g.addresses)
         await gateway.follow_roles()
@@ -180,7 +185,7 @@ class Participant(Pairing):
             is_out = bool(giving_way or (fault and not is_serving))
         self._faults[group.id] = fault
         self._election.inhibit(group, is_out)
-        self._election.lower_priority(group, any(conditions[twin].state.is_lost for twin in group.links))
+        self._election.lower_priority(group, self._standings[group.id].has_given_way)
         if owned:
             return Role.MASTER
         if self.is_drained or group.is_standby:

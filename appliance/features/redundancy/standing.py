@@ -19,6 +19,9 @@ class LinkState(StrEnum):
     ALIVE = "alive"
     UNPROVEN = "unproven"  # Nothing has answered there lately, but it has not been found silent.
     NO_ROUTER = "no_router"  # It has routers, and all of them are dead.
+    # It is unproven, and a partner that finds it alive is heard only on other links. A port that was frozen at our
+    # start has no witnesses, so nothing else would show that.
+    UNHEARD = "unheard"
     DESERTED = "deserted"  # The subnet manager answers, but no host does.
     SILENT = "silent"
     DOWN = "down"
@@ -49,6 +52,8 @@ class Standing:
     def __init__(self) -> None:
         self.better: str | None = None  # the partner that we give way to
         self.due = math.inf  # when we will give way, unless something changes
+        # This stays set when the partner falls silent, as it may still be serving with its applianced stopped.
+        self.has_given_way = False
         self._ports_lost = 0
         self._lost_at = -math.inf
 
@@ -61,8 +66,9 @@ class Standing:
         better = next((name for name, theirs in able.items() if is_better_off(theirs, ours)), None)
         if better is None:
             self.better, self.due = None, math.inf
+            self.has_given_way &= not able and any(each.is_lost for each in ours.values())
             return
         is_plain = now - self._lost_at < _OWN_LOSS_IS_NEW or not is_master
         self.due = min(self.due, now + (_AFTER_OWN_LOSS if is_plain else _OTHERWISE))
         if now >= self.due:
-            self.better = better
+            self.better, self.has_given_way = better, True

@@ -27,8 +27,9 @@ def own_source(config: Config, group: VirtualGroup, link: str) -> IPInterface:
 def allowed(config: Config, link: str, listed: Sequence[IPAddress], version: int) -> list[str]:
     """Returns the partners' addresses on the link. If the config names no partner, it returns the link's subnets."""
     subnets = {each.network: None for each in _own(config, link) if each.version == version}
-    if partners := listed or config.partner_addresses:
-        fitting = (each for each in partners if each.version == version)
+    if partners := dict.fromkeys((*listed, *config.partner_addresses)):
+        own = {each.ip for each in _own(config, link)}
+        fitting = (each for each in partners if each.version == version and each not in own)
         return [str(each) for each in fitting if each.is_link_local or any(each in subnet for subnet in subnets)]
     return [*map(str, subnets), *[_LINK_LOCAL] * (version == 6)]
 

@@ -30,7 +30,7 @@ class Receiver:
     def close(self) -> None:
         self._writer.transport.abort()
 
-    async def run(self, conntrackd: Conntrackd, is_master: Callable[[], bool], count: Callable[[int], None]) -> None:
+    async def run(self, conntrackd: Conntrackd, may_flush: Callable[[], bool], count: Callable[[int], None]) -> None:
         """Raises EOFError or OSError when the connection ends."""
         answering = asyncio.create_task(self._answer())
         try:
@@ -40,7 +40,7 @@ class Receiver:
                 if kind == Kind.FLOWS:
                     count(length)
                     await conntrackd.give(body)
-                elif kind == Kind.AFRESH and not is_master():
+                elif kind == Kind.AFRESH and may_flush():
                     await conntrackd.end_flows()
                 elif kind == Kind.INCOMPLETE:
                     self._is_complete = False

@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -138,9 +139,14 @@ class Relay:
             earlier.close()
         receiver = self._receivers[partner] = Receiver(reader, writer)
         with suppress(OSError, EOFError):
-            await receiver.run(self._conntrackd, self._is_master, self._count_received)
+            await receiver.run(self._conntrackd, partial(self._may_flush, receiver), self._count_received)
         if self._receivers.get(partner) is receiver:
             del self._receivers[partner]
+
+    def _may_flush(self, asking: Receiver) -> bool:
+        """With several groups, Linux may also hold our own flows or another master's, which nobody would send again."""
+        others = (each for each in self._receivers.values() if each is not asking)
+        return not (self._is_master() or any(each.has_learnt or each.is_learning for each in others))
 
     def _count_received(self, size: int) -> None:
         self._received += size
