@@ -116,7 +116,7 @@ def test_the_backup_takes_over_and_gives_back(pair, lab, hosts, record, kind, fa
         pair.settle()
 
 
-FROZEN_GAP = 5.5
+FROZEN_GAP = 5.4
 
 
 @slow

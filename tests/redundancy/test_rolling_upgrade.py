@@ -76,7 +76,7 @@ def test_a_mixed_pair_fails_over_both_ways_and_the_upgrade_loses_next_to_nothing
     [port] = SECOND_GATEWAY.switch_ports
     for what, gap, cause, mend in (
         ("pulled", 1.0, lambda: lab.ethernet_cable(False, new.guest), lambda: lab.ethernet_cable(True, new.guest)),
-        ("frozen", 5.5, lambda: lab.link("freeze", port), lambda: lab.link("thaw", port)),
+        ("frozen", 5.4, lambda: lab.link("freeze", port), lambda: lab.link("thaw", port)),
     ):
         pair.wait_for("backup", "master")
         with transfers(hosts, ETHERNET, record, f"new to old, {what}", Promise(gap)):
