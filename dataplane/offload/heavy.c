@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "netfilter/offloads.h"
 #include "offload/settings.h"
+#include "tables/links.h"
 
 /* A flow that starts at the threshold rate is found within one window, and one that speeds up within two. */
 enum { WINDOW_MS = 40, POSTPONE_MS = 1000, METERS = 16384 };
@@ -18,7 +19,7 @@ static struct meter {
     bool has_fragments;
 } meters[METERS];
 
-static struct tuple waiting[HEAVY_MAX];
+static struct heavy waiting[HEAVY_MAX];
 static unsigned waiting_count;
 
 static struct meter *meter_of(const struct tuple *after)
@@ -59,11 +60,11 @@ bool heavy_count(const struct rte_mbuf *packet)
         return false;
     meter->window_start = now + milliseconds(WINDOW_MS);
     meter->packets = 0;
-    waiting[waiting_count++] = after;
+    waiting[waiting_count++] = (struct heavy){after, link_or_bridge(packet_link(packet))->number};
     return waiting_count == 1;
 }
 
-unsigned heavy_take(struct tuple found[HEAVY_MAX])
+unsigned heavy_take(struct heavy found[HEAVY_MAX])
 {
     unsigned count = waiting_count;
 

@@ -9,13 +9,18 @@
 
 enum { HEAVY_MAX = 256 };
 
+struct heavy {
+    struct tuple after; /* This is the tuple of the packets as they leave Linux. */
+    uint8_t egress;     /* They leave by the link or bridge with this number. */
+};
+
 /*
  * Counts a checked IP packet, which stays with the caller. Returns true if that made its flow the first one
  * waiting for heavy_take().
  */
 bool heavy_count(const struct rte_mbuf *packet);
-/* Returns the flows found since the last call. Each tuple is that of the packets as they leave Linux. */
-unsigned heavy_take(struct tuple found[HEAVY_MAX]);
+/* Returns the flows found since the last call. */
+unsigned heavy_take(struct heavy found[HEAVY_MAX]);
 /* Ignores a flow that cannot be offloaded for the next second. */
 void heavy_postpone(const struct tuple *after);
 void heavy_forget_all(void);

@@ -32,8 +32,9 @@ static bool has_room(void)
 }
 
 /* Fills in `start` from conntrack and the routes, and returns whether the flow may be offloaded. */
-static bool prepare(struct start *start, const struct tuple *after)
+static bool prepare(struct start *start, const struct heavy *heavy)
 {
+    const struct tuple *after = &heavy->after;
     const struct tuple answer = tuple_reversed(after);
 
     if (conntrack_get(&answer, &start->flow) != 0 || offload_lifetime(&start->flow) == 0)
@@ -43,7 +44,8 @@ static bool prepare(struct start *start, const struct tuple *after)
 
     const struct link *ingress = route_lookup(vrfs, start->before.source)->link,
                       *egress = route_lookup(vrfs, after->destination)->link;
-    if (!ingress || !egress)
+    /* If the route has just moved, the rules and the translation were those of another link. */
+    if (!ingress || egress != &links[heavy->egress])
         return false;
     start->ingress = ingress->number;
     start->egress = egress->number;
@@ -136,7 +138,7 @@ static void release_packets(void)
 /* Offloads the flows that heavy.c has found since the last run. */
 static int start_heavy_flows(sd_event_source *source, uint64_t time, void *unused)
 {
-    struct tuple found[HEAVY_MAX];
+    struct heavy found[HEAVY_MAX];
     unsigned count = heavy_take(found), new_count = 0;
 
     start_count = 0;
@@ -144,7 +146,7 @@ static int start_heavy_flows(sd_event_source *source, uint64_t time, void *unuse
         if (prepare(&starts[start_count], &found[i]) && needs_starting(&starts[start_count]))
             new_count += !offload_find(&starts[start_count++].before);
         else
-            heavy_postpone(&found[i]);
+            heavy_postpone(&found[i].after);
     }
     if (start_count == 0)
         return 0;

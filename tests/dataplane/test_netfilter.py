@@ -474,6 +474,17 @@ def test_an_offloaded_flow_is_taken_from_one_link_and_toward_one_only(gateway):
     assert gateway.offload(packet)["packets"] == count
 
 
+def test_a_flow_is_not_offloaded_toward_another_link_than_linux_chose(gateway):
+    """The two disagree for a moment whenever a route moves."""
+    gateway.linux.apply(NAT + "firewall: {rules: [{action: deny, ports: 25}]}\n" + AT_ONCE)
+    gateway.set_routes({"to": f"{HOST[4]}/32", "link": "ib0", "via": PEER[4]})
+    moved, later = datagram(to_host(4)), datagram(to_host(6))
+    gateway.outward(moved)
+    gateway.warm_up(gateway.outward, later)
+    assert [parse(each).src for each in gateway.outward(moved)] == [GATEWAY_ETHERNET[4]]
+    assert not gateway.offload(moved)["active"]
+
+
 def test_a_sites_own_rules_count_and_can_keep_a_flow_with_linux(gateway, tmp_path):
     site = tmp_path / "site.nft"
     config = f"firewall: {{include: {site}}}\n" + AT_ONCE
