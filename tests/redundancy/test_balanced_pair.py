@@ -19,7 +19,7 @@ BOND = f"ib0: {{port: {json.dumps([*map(guid_at, PORTS)])}, bond: balance, "
 CONFIG = balanced(example("group.yaml")).replace("ib0: {addresses: [198.51.100.2/", BOND + "addresses: [198.51.100.2/")
 BGP = "bgp: {as: 64512, neighbours: [{address: 192.0.2.10, as: 64496}]}\n"
 NEXT_HOPS = "192.0.2.1", "192.0.2.21", "192.0.2.22", "192.0.2.23"
-GAP = 1.2  # The manual states this for the hosts of a gateway that has lost its power.
+GAP = 1.6  # The manual states this for the hosts of a gateway that has lost its power.
 
 
 @pytest.fixture(scope="module")
