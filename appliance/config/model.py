@@ -294,6 +294,10 @@ class Config:
     def link(self, name: str) -> LinkConfig | None:
         return next((link for link in self.links if link.name == name), None)
 
+    def addresses_on(self, name: str) -> list[IPInterface]:
+        """Returns the gateway's own addresses on a link or bridge."""
+        return [own for link in self.twinned if link.name == name for own in link.addresses]
+
     def routed_links(self, but: tuple[str, ...] = ()) -> tuple[str, ...]:
         """Returns the names of the links and bridges that have a twin in the default VRF, except those in `but`."""
         return tuple(link.name for link in self.twinned if link.vrf is None and link.name not in but)
@@ -335,7 +339,7 @@ class Config:
 
     def pool_on(self, name: str, pools: Iterable[Pool] | None = None) -> frozenset[IPInterface]:
         """Returns the addresses that a twin has only because they are in a pool. By default, all pools count."""
-        own = {each.ip for link in self.twinned for each in link.addresses if link.name == name}
+        own = {each.ip for each in self.addresses_on(name)}
         on_link = (pool for pool in (self.pools if pools is None else pools) if pool.link == name)
         addresses = {address for pool in on_link for address in pool.addresses}
         return frozenset(map(ip_interface, addresses - own - {*self.virtual_on(name)}))

@@ -54,13 +54,13 @@ class Eligibility:
             is_awaited = group.is_standby or now() - self._down_since[twin] < _WAIT_FOR_LINK
             if len(down) == len(group.links) or (is_awaited and not may_go_on):
                 return str(conditions[twin])
-        for bridge in (gateway.bridges.get(twin) for twin in group.links if twin not in down):
-            if bridge and (unready := bridge.unready_members):
+        for bridge in (gateway.bridges[twin] for twin in group.links if twin in gateway.bridges and twin not in down):
+            if unready := bridge.unready_members:
                 return f"{unready[0]} is {bridge.states[unready[0]]}"
-            if bridge and bridge.reason:
+            if bridge.reason:
                 return f"{bridge.name} is down"
             # A bridge's backup listens on one member. If that is the silent one, it would not hear the master.
-            if bridge and conditions[bridge.name].state is LinkState.SILENT and not gateway.virtual_addresses(group):
+            if conditions[bridge.name].state is LinkState.SILENT and not gateway.virtual_addresses(group):
                 return str(conditions[bridge.name])
         return None
 
@@ -98,7 +98,7 @@ async def find_address_conflicts(gateway: Gateway, addresses: Iterable[VirtualAd
     """Returns those of the addresses that another host answers for, each with that host's MAC or GUID."""
 
     async def ask(each: VirtualAddress) -> list[str]:
-        own = (own for link in gateway.config.twinned if link.name == each.link for own in link.addresses)
+        own = gateway.config.addresses_on(each.link)
         source: IPAddress = next((own.ip for own in own if each.address in own.network), each.address)
         with probes.asker(each.link, source) as asker:
             return await asker.who_has(each.address)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import ClassVar
 
-from appliance.core.findings import About, Cause, Finding
+from appliance.core.findings import About, Cause, Finding, cause_and_cure
 from appliance.core.varlink import Json
 from appliance.features.redundancy import diagnosis, handover
 from appliance.features.redundancy.config.groups import REDUNDANCY
@@ -79,7 +79,7 @@ class Redundancy(Feature):
         about, partners = About("Gateway"), self._carrier.partners()
         for each in partners if question.flow else ():
             if each.trouble:
-                text, _, cure = each.trouble.partition("; ")
+                text, cure = cause_and_cure(each.trouble)
                 yield about.warning("sessions", Cause.GATEWAY, text, cure or 'see "applianctl status" on both')
             else:
                 yield about.ok("sessions", f"sessions are in step with {each.heard.hello.name}")

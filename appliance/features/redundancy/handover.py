@@ -13,6 +13,7 @@ from appliance.config.model import Config
 from appliance.core import files
 from appliance.core.errors import Refused
 from appliance.core.files import StagedFile
+from appliance.core.findings import cause_and_cure
 from appliance.core.logs import log
 from appliance.core.timers import now, wait_until
 from appliance.core.varlink import Json
@@ -57,7 +58,7 @@ async def _wait_for_sessions(participant: Participant, carrier: Carrier, groups:
 
     await wait_until(is_decided, participant.progress, _TIMEOUT)
     for each in lacking():
-        why = (each.trouble or f"{each.heard.hello.name} has not confirmed the latest").partition("; ")[0]
+        why, _ = cause_and_cure(each.trouble or f"{each.heard.hello.name} has not confirmed the latest")
         raise Refused(f"draining would end sessions: {why}", 'see "applianctl status", or add --force')
 
 

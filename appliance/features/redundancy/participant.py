@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from ipaddress import ip_address
 from pathlib import Path
 
 from appliance.config.model import Config
@@ -89,7 +88,7 @@ class Participant(Pairing):
         return (PortClaim(twin, frozenset(hello.roles), hello.ports) for twin, hello in self.partners.hellos())
 
     def partner_addresses(self) -> Iterable[NeighbourKey]:
-        return ((each.link, ip_address(each.address.partition("%")[0])) for each in self.partners.heard())
+        return ((each.link, each.ip) for each in self.partners.heard())
 
     def partner_witnesses(self) -> Iterable[NeighbourKey]:
         return ((twin, address) for twin, hello in self.partners.hellos() for address in hello.witnesses)
@@ -130,10 +129,8 @@ class Participant(Pairing):
         self.partners.listen_on(
             {name: (i, sources[name]) for i, name in gateway.mirror.twins.items() if name in sources}
         )
-        conditions, was_inactive = (
-            link_states.survey(gateway, self.partners) if groups else {},
-            self.is_inactive(config),
-        )
+        conditions = link_states.survey(gateway, self.partners) if groups else {}
+        was_inactive = self.is_inactive(config)
         self.eligibility.follow(groups, conditions)
         self._standings = {group.id: self._standings.get(group.id) or Standing() for group in groups}
         roles = {group.id: self._decide_role(gateway, group, conditions) for group in groups}
@@ -215,6 +212,8 @@ class Participant(Pairing):
 
     def _say_hello(self, gateway: Gateway, config: Config, conditions: Mapping[str, Condition], sender: str) -> None:
         clashes: list[str | None] = []
+        links = {common_name(config, twin): each.state for twin, each in conditions.items()}
+        ports, shares = tuple(sorted(gateway.infiniband_guids)), self.balance.said()
         for name, channel in self.partners.channels.items():
             groups = [group for group in REDUNDANCY.of(config) if name in group.links]
             roles = {group.id: self.roles[group.id] for group in groups}
@@ -223,12 +222,12 @@ class Participant(Pairing):
                 socket.gethostname(),
                 roles,
                 self._differences.settings(config, name),
-                ports=tuple(sorted(gateway.infiniband_guids)),
+                ports=ports,
                 pools=tuple(end for pool in pools for end in (pool.first, pool.last)),
                 sessions=self.sessions,
                 sender=sender,
-                links={common_name(config, twin): each.state for twin, each in conditions.items()},
-                shares={number: each for number, each in self.balance.said().items() if number in roles},
+                links=links,
+                shares={number: each for number, each in shares.items() if number in roles},
                 witnesses=tuple(gateway.witnesses_on(name)),
             )
             channel.say(hello, partial(_hosts_to_name, gateway, name, hello))

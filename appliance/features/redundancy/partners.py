@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from ipaddress import ip_address
 from itertools import batched
 
 from appliance.core.addresses import IPAddress
@@ -32,6 +33,11 @@ class Heard:
     address: str
     link: str
     time: float
+
+    @property
+    def ip(self) -> IPAddress:
+        """The sender's address, without the scope that Linux adds to a link-local one."""
+        return ip_address(self.address.partition("%")[0])
 
     @property
     def who(self) -> str:

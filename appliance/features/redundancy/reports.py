@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from appliance.config.gateways import name_for
 from appliance.config.model import Config
 from appliance.core.varlink import Json
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
@@ -58,12 +59,9 @@ def warnings(group: RedundancyGroup, role: Role, shares: Sequence[int], partners
 def missing_partners(config: Config, partners: Partners) -> Iterator[str]:
     """Names the gateways that the config lists and that are silent. If all are, `warnings` says so."""
     heard = [each for group in REDUNDANCY.of(config) for each in partners.in_group(group.id)]
-    names = {each.hello.name.partition(".")[0].lower() for each in heard}
-    missing = (
-        [name for name in config.member.partners if name.partition(".")[0].lower() not in names]
-        if config.member
-        else []
-    )
+    named = config.member.partners if config.member else ()
+    present = {name_for(each.hello.name, named) for each in heard}
+    missing = [name for name in named if name not in present]
     sources = {each.address for each in partners.heard()}
     for group in REDUNDANCY.of(config):
         subnet, channel = own_source(config, group, group.links[0]), partners.channels.get(group.links[0])

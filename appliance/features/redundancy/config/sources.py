@@ -14,21 +14,17 @@ def version_on(group: VirtualGroup, link: str) -> int:
     return min(address.version for address in group.on(link))
 
 
-def _own(config: Config, link: str) -> list[IPInterface]:
-    return [own for each in config.twinned if each.name == link for own in each.addresses]
-
-
 def own_source(config: Config, group: VirtualGroup, link: str) -> IPInterface:
     """Returns the address that our adverts and hellos come from. It is one from the config, so partners can list it."""
     shared = [each for each in group.on(link) if each.version == version_on(group, link)]
-    return next(each for each in _own(config, link) if any(address in each.network for address in shared))
+    return next(each for each in config.addresses_on(link) if any(address in each.network for address in shared))
 
 
 def allowed(config: Config, link: str, listed: Sequence[IPAddress], version: int) -> list[str]:
     """Returns the partners' addresses on the link. If the config names no partner, it returns the link's subnets."""
-    subnets = {each.network: None for each in _own(config, link) if each.version == version}
+    subnets = {each.network: None for each in config.addresses_on(link) if each.version == version}
     if partners := dict.fromkeys((*listed, *config.partner_addresses)):
-        own = {each.ip for each in _own(config, link)}
+        own = {each.ip for each in config.addresses_on(link)}
         fitting = (each for each in partners if each.version == version and each not in own)
         return [str(each) for each in fitting if each.is_link_local or any(each in subnet for subnet in subnets)]
     return [*map(str, subnets), *[_LINK_LOCAL] * (version == 6)]

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from ipaddress import ip_address
 from pathlib import Path
 
 from appliance.config.model import Config
@@ -71,7 +70,7 @@ def _scoped(address: IPAddress, link: str) -> str:
 
 def _identity(config: Config) -> str:
     first = REDUNDANCY.of(config)[0].addresses[0]
-    own = [each for link in config.twinned if link.name == first.link for each in link.addresses]
+    own = config.addresses_on(first.link)
     return str(next((each for each in own if first.address in each.network), own[0]).ip)
 
 
@@ -140,7 +139,7 @@ class Carrier:
         heard: defaultdict[str, set[str]] = defaultdict(set)
         for each in self._participant.partners.heard():
             if identity := self._identity_of(each):
-                heard[identity].add(_scoped(ip_address(each.address.partition("%")[0]), each.link))
+                heard[identity].add(_scoped(each.ip, each.link))
         report = self._report()
         connected = [name for name, each in report.partners.items() if each.is_connected] if report else []
         self._last_heard = (
