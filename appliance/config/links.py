@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeVar
 
 from appliance.config import kinds, values
@@ -70,23 +71,34 @@ class LinkReader(Reader):
             self.document.report(node, f"there is no link called {name}", hint)
         return found
 
+    @cached_property
+    def vrfs(self) -> set[str]:
+        """The names of all VRFs other than the default one."""
+        every: list[LinkConfig | BridgeConfig] = [*self.links.values(), *self.bridges.values()]
+        return {each.vrf for each in every if each.vrf}
+
+    def find_twinned(self, node: Node) -> LinkConfig | BridgeConfig | None:
+        """Works like `find`, but reports a mistake for a bridge's member, which has no twin."""
+        link = self.find(node)
+        if link and not isinstance(link, BridgeConfig) and link.bridge:
+            self.document.report(node, f"{link.name} is a member of {link.bridge}", f"write {link.bridge}")
+            return None
+        return link
+
+    def find_routed(self, node: Node) -> LinkConfig | BridgeConfig | None:
+        """Works like `find_twinned`, but reports a mistake unless the link or bridge is in the default VRF."""
+        link = self.find_twinned(node)
+        if link and link.vrf:
+            self.document.report(node, f"{link.name} is in the VRF {link.vrf}", "name a link of the default VRF")
+            return None
+        return link
+
     @property
     def all_routed(self) -> list[str]:
         """Returns the names of the links and bridges that have a twin in the default VRF."""
         twinned: list[LinkConfig | BridgeConfig] = [*self.bridges.values()]
         twinned += (link for link in self.links.values() if link.bridge is None)
         return [each.name for each in twinned if each.vrf is None]
-
-    def find_routed(self, node: Node) -> LinkConfig | BridgeConfig | None:
-        """Works like `find`, but reports a mistake unless the link or bridge has a twin in the default VRF."""
-        link = self.find(node)
-        if link and not isinstance(link, BridgeConfig) and link.bridge:
-            self.document.report(node, f"{link.name} is a member of {link.bridge}", f"write {link.bridge}")
-        elif link and link.vrf:
-            self.document.report(node, f"{link.name} is in the VRF {link.vrf}", "name a link of the default VRF")
-        else:
-            return link
-        return None
 
     def twinned(self, name: str) -> LinkConfig | BridgeConfig:
         return self.links.get(name) or self.bridges[name]
@@ -145,9 +157,6 @@ class LinkReader(Reader):
             lease_place=is_lease.index(True) if any(is_lease) else 0,
             **settings.values,
         )
-        if link.uses_dhcp and link.vrf:
-            message = f"{name} is in the VRF {link.vrf}, where DHCP is not available"
-            settings.report("addresses", message, "give it a fixed address")
         if settings.lacks("port") and (is_empty(node) or isinstance(node, MappingNode)):
             self.document.report(key, f"{name} has no port", 'add "port:" with a PCI address, MAC or kernel name')
         if link.bond and ports and len(items_of(settings.nodes["port"])) == 1:
@@ -274,6 +283,24 @@ def _read_routed_link(reader: LinkReader, node: Node, _: str) -> str | None:
     return link.name if link else None
 
 
+def _read_twinned_link(reader: LinkReader, node: Node, _: str) -> str | None:
+    link = reader.find_twinned(node)
+    return link.name if link else None
+
+
+def _read_vrf(reader: LinkReader, node: Node, _: str) -> str | None:
+    vrf = reader.document.value(node, values.parse_vrf)
+    if vrf and vrf not in reader.vrfs and reader.are_subnets_complete:
+        hint = suggestion(vrf, reader.vrfs) if reader.vrfs else f'give a link "vrf: {vrf}"'
+        reader.document.report(node, f"no link is in the VRF {vrf}", hint)
+    return vrf
+
+
+# This is the kind for a key that names the VRF of some link. Its value is None for the default VRF.
+KNOWN_VRF = Kind(kinds.NAME, _read_vrf)
+# These are the kinds for keys that name links or bridges with a twin, in any VRF.
+TWINNED_LINK = Kind(kinds.NAME, _read_twinned_link)
+TWINNED_LINKS = kinds.one_or_more(TWINNED_LINK, "[eth0]")
 # These are the kinds for keys that name links or bridges with a twin in the default VRF.
 ROUTED_LINK = Kind(kinds.NAME, _read_routed_link)
 ROUTED_LINKS = kinds.one_or_more(ROUTED_LINK, "[eth0]")

@@ -280,6 +280,16 @@ class Config:
     partner_addresses: tuple[IPAddress, ...] = ()  # those that the other gateways in the file have on their links
     # The outline describes the text that this config was read from.
     outline: Outline | None = field(default=None, compare=False, repr=False)
+    # These two index the links, so that a look-up stays quick with hundreds of them.
+    _named: dict[str, LinkConfig | BridgeConfig] = field(init=False, compare=False, repr=False)
+    _in_vrfs: dict[str | None, tuple[str, ...]] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        in_vrfs: dict[str | None, tuple[str, ...]] = {}
+        for link in self.twinned:
+            in_vrfs[link.vrf] = *in_vrfs.get(link.vrf, ()), link.name
+        object.__setattr__(self, "_named", {each.name: each for each in self.links + self.bridges})
+        object.__setattr__(self, "_in_vrfs", in_vrfs)
 
     @property
     def twinned(self) -> list[LinkConfig | BridgeConfig]:
@@ -289,18 +299,23 @@ class Config:
     @property
     def vrfs(self) -> set[str]:
         """Returns the names of all VRFs other than the default one."""
-        return {each.vrf for each in self.twinned if each.vrf}
+        return set(filter(None, self._in_vrfs))
 
     def link(self, name: str) -> LinkConfig | None:
-        return next((link for link in self.links if link.name == name), None)
+        found = self._named.get(name)
+        return None if isinstance(found, BridgeConfig) else found
+
+    def vrf_of(self, name: str) -> str | None:
+        """Returns the VRF of a link or bridge, which must exist. None stands for the default VRF."""
+        return self._named[name].vrf
 
     def addresses_on(self, name: str) -> list[IPInterface]:
         """Returns the gateway's own addresses on a link or bridge."""
-        return [own for link in self.twinned if link.name == name for own in link.addresses]
+        return list(self._named[name].addresses) if name in self._named else []
 
-    def routed_links(self, but: tuple[str, ...] = ()) -> tuple[str, ...]:
-        """Returns the names of the links and bridges that have a twin in the default VRF, except those in `but`."""
-        return tuple(link.name for link in self.twinned if link.vrf is None and link.name not in but)
+    def links_in(self, vrf: str | None, but: tuple[str, ...] = ()) -> tuple[str, ...]:
+        """Returns the names of the VRF's links and bridges that have a twin, except those in `but`."""
+        return tuple(name for name in self._in_vrfs.get(vrf, ()) if name not in but)
 
     def has(self, section: str) -> bool:
         """Returns whether a feature's section is in use. One feature can ask this without importing the other."""

@@ -51,9 +51,9 @@ class Subnets:
         """Returns the subnets in which this address is the gateway's own."""
         return list(self._by_address.get((address.version, int(address)), {}).values())
 
-    def routed_owner(self, address: IPAddress) -> str | None:
-        """Returns the link in the default VRF that has this address. If several have it, this returns the last."""
-        return next((each.link for each in reversed(self.owners(address)) if each.vrf is None), None)
+    def owner_in(self, vrf: str | None, address: IPAddress) -> str | None:
+        """Returns the link in the VRF that has this address. If several have it, this returns the last."""
+        return next((each.link for each in reversed(self.owners(address)) if each.vrf == vrf), None)
 
     def equal_to(self, network: IPNetwork) -> list[Subnet]:
         """Returns one subnet for each link that is in exactly this network."""

@@ -2,6 +2,7 @@
 
 MAX_WORKERS = 64
 MAX_LINKS = 32  # Bridges count as links here.
+MAX_VRFS = 256  # besides the default one
 MAX_PORTS = 8  # of one link
 MAX_ROUTER_ADDRESSES = 32  # of one link
 SHARE_COUNT = 12  # The hosts of a balanced address are dealt into this many shares.

@@ -8,11 +8,12 @@ from typing import Any
 from pyroute2 import NetlinkError
 
 from appliance.core.errors import Refused
+from appliance.core.limits import MAX_VRFS
 from appliance.linux.kernel import Netlink
 
-# We recognise our VRFs by these table numbers. There are twice as many as there can be links, since old and new VRFs
+# We recognise our VRFs by these table numbers. There are twice as many as there can be VRFs, since old and new VRFs
 # may exist together during a change.
-TABLES = range(7300, 7364)
+TABLES = range(7300, 7300 + 2 * MAX_VRFS)
 
 # This is the highest metric that routing daemons leave alone.
 LAST_RESORT_METRIC = 4278198272

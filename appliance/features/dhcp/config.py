@@ -184,7 +184,7 @@ class _Dhcp(Section[tuple[DhcpConfig, ...]]):
             # A server with several addresses may answer from any of them, so this rule does not match the source.
             addresses = (own for link in config.twinned if link.name in relays for own in link.addresses)
             ours = ", ".join(str(own.ip) for own in addresses if own.version == 4)
-            links = ", ".join(f'"{name}"' for name in config.routed_links())
+            links = ", ".join(f'"{name}"' for name in config.links_in(None))
             yield f"iifname {{ {links} }} ip daddr {{ {ours} }} udp dport 67 {_BOOTP_REPLY} accept"
 
 

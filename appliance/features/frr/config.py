@@ -61,7 +61,7 @@ def _read_neighbours(reader: LinkReader, node: Node) -> tuple[BgpNeighbour, ...]
         holders = [each for each in reader.subnets.holding(address) if each.vrf is None]
         if any(address == each.address for each in found):
             settings.report("address", f"{address} is a neighbour already", "keep one of the two")
-        elif reader.subnets.routed_owner(address):
+        elif reader.subnets.owner_in(None, address):
             settings.report("address", f"{address} is the gateway's own address", "use the router's")
         elif len(found) == MAX_BGP_NEIGHBOURS:
             settings.report("address", f"there can be only {MAX_BGP_NEIGHBOURS} neighbours", 'put the others in "frr:"')

@@ -75,7 +75,7 @@ class Frr(Feature):
             bgp = BGP.of(config) if config.virtual_groups else None
             established = await asyncio.to_thread(_established) if bgp else set()
             if gateway := self.sessions.gateway:
-                keys = product(config.routed_links(), (each.address for each in bgp.neighbours)) if bgp else ()
+                keys = product(config.links_in(None), (each.address for each in bgp.neighbours)) if bgp else ()
                 gateway.next_hops.bgp_neighbours = {
                     key: str(key[1]) in established for key in keys if gateway.is_on_link(key)
                 }

@@ -170,7 +170,7 @@ def _verifying(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) 
     # A site's own rules would accept those answers as established. So if there is a site's file, such a packet is
     # dropped when it would leave by the link on which it arrived.
     forged = f'{dropped("reverse_path")} comment "the check of its source"' if FIREWALL.of(config).include else None
-    for name in config.routed_links():
+    for name in config.links_in(None):
         yield f'iifname "{name}" oifname "{name}" {forged or f"{unverified} return"}'
     for links in alike_links(config, flow_rules):
         names = writer.links(links)

@@ -32,7 +32,7 @@ class CompiledRules:
 
 def compile_rules(config: Config) -> CompiledRules:
     """Works out the rules and filters for a config. This is slow if the config has many rules."""
-    flow_rules, routed = list(policy.flow_rules(config)), config.routed_links()
+    flow_rules, routed = list(policy.flow_rules(config)), config.links_in(None)
     chains, punt_filters = chains_for(config, flow_rules), policy.punt_filters(config, flow_rules)
     site_file = FIREWALL.of(config).include
     return CompiledRules(

@@ -41,7 +41,7 @@ class Filter:
 
 
 def filters(config: Config) -> list[Filter]:
-    rules, links = list(enumerate(FIREWALL.of(config).rules, 1)), config.routed_links()
+    rules, links = list(enumerate(FIREWALL.of(config).rules, 1)), config.links_in(None)
     bridges = tuple(bridge.name for bridge in config.bridges if bridge.vrf is None)
     tenants, for_tenants = _for_tenants(config, rules)
     if has_too_many_values(config):

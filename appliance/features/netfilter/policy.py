@@ -44,12 +44,12 @@ def punts_traffic(config: Config) -> bool:
 
 
 def _target_of(config: Config, nat: NatRule, forward: PortForward) -> HostMatch:
-    return HostMatch(config.routed_links((nat.out,)), (ip_network(forward.to),))
+    return HostMatch(config.links_in(None, (nat.out,)), (ip_network(forward.to),))
 
 
 def _sides_of(config: Config, nat: NatRule) -> PuntFilter:
     """Returns the matches for the hosts outside a NAT rule and for those inside it, in that order."""
-    return HostMatch((nat.out,), (), nat.exceptions), HostMatch(config.routed_links((nat.out,)), nat.sources)
+    return HostMatch((nat.out,), (), nat.exceptions), HostMatch(config.links_in(None, (nat.out,)), nat.sources)
 
 
 def _places(config: Config) -> dict[str, Ranges]:
@@ -107,7 +107,7 @@ def flow_rules(config: Config) -> Iterator[FlowRule]:
             )
             yield FlowRule(Origin.PORT_FORWARD, f"the forward of {each.protocol} port {each.port}", rule)
     if inside := FIREWALL.of(config).outbound_only:
-        rule = FirewallRule(Action.DENY, HostMatch(config.routed_links(inside)), HostMatch(inside))
+        rule = FirewallRule(Action.DENY, HostMatch(config.links_in(None, inside)), HostMatch(inside))
         yield FlowRule(Origin.OUTBOUND_ONLY, f"outbound_only on {', '.join(inside)}", rule)
     yield from _rules_for_nat(config)
 
@@ -116,7 +116,7 @@ def alike_links(config: Config, all_rules: Iterable[FlowRule]) -> list[list[str]
     """Returns the groups of two or more links that the rules treat alike. Each match names all of a group or none."""
     lists = {side.links for each in all_rules for side in (each.rule.source, each.rule.destination)}
     groups: dict[tuple[bool, ...], list[str]] = {}
-    for name in config.routed_links():
+    for name in config.links_in(None):
         groups.setdefault(tuple(name in each for each in lists), []).append(name)
     return [each for each in groups.values() if len(each) > 1]
 
@@ -128,18 +128,18 @@ def _bounded(config: Config, side: HostMatch) -> HostMatch:
     too, because the dataplane would read them as IPv4. It drops packets with such addresses anyway.
     """
     lists = (each if len(each) <= MAX_PUNT_PREFIXES else () for each in (side.prefixes, side.exceptions))
-    return HostMatch(side.links or config.routed_links(), *(tuple(filterfalse(is_mapped, each)) for each in lists))
+    return HostMatch(side.links or config.links_in(None), *(tuple(filterfalse(is_mapped, each)) for each in lists))
 
 
 def punt_filters(config: Config, all_rules: Iterable[FlowRule]) -> list[PuntFilter]:
     """Returns the punt filters. Only traffic that some rule could deny or translate has to pass through Linux."""
     if FIREWALL.of(config).include:
-        return [(HostMatch(config.routed_links()), HostMatch(config.routed_links()))]
+        return [(HostMatch(config.links_in(None)), HostMatch(config.links_in(None)))]
     pairs = [(each.rule.source, each.rule.destination) for each in all_rules if each.rule.action is Action.DENY]
     # A port forward also serves the hosts under `except`, and the answers to them must be translated back.
     for nat in (nat for nat in NAT.of(config) if nat.exceptions and nat.forwards):
         targets = tuple(dict.fromkeys(ip_network(each.to) for each in nat.forwards))
-        pairs.append((HostMatch((nat.out,)), HostMatch(config.routed_links((nat.out,)), targets)))
+        pairs.append((HostMatch((nat.out,)), HostMatch(config.links_in(None, (nat.out,)), targets)))
     return within_limits([(_bounded(config, one), _bounded(config, other)) for one, other in pairs])
 
 

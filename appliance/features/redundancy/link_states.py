@@ -36,12 +36,12 @@ def common_name(config: Config, twin: str) -> str:
 def links_that_count(config: Config, group: RedundancyGroup) -> tuple[str, ...]:
     """Returns the group's links, and those that are in no group, such as an uplink with BGP."""
     others = {name for each in REDUNDANCY.of(config) for name in each.links}.difference(group.links)
-    return config.routed_links(tuple(others))
+    return config.links_in(None, tuple(others))
 
 
 def survey(gateway: Gateway, partners: Partners) -> dict[str, Condition]:
     config, without_router = gateway.config, gateway.next_hops.links_without_router()
-    found = {twin: _condition(gateway, twin, twin in without_router) for twin in config.routed_links()}
+    found = {twin: _condition(gateway, twin, twin in without_router) for twin in config.links_in(None)}
     for group in REDUNDANCY.of(config):
         said = [each.hello.links for each in partners.in_group(group.id)]
         for twin in (twin for twin in group.links if found[twin].state is LinkState.UNPROVEN):

@@ -133,12 +133,12 @@ def _read_forward(
 
     host, port = settings.values.pop("to")
     forward = PortForward(to=host, to_port=port or settings.values["port"], **settings.values)
-    if reader.subnets.routed_owner(host):
+    if reader.subnets.owner_in(None, host):
         settings.report("to", f"{host} is the gateway's own address", "name a host behind it")
     elif not hosts.covers(ip_network(host)):
         settings.report("to", f"{host} is not among the hosts of this NAT rule", 'name one that "from:" covers')
     address = forward.address
-    owner = address and (reader.virtual.get(address) or reader.subnets.routed_owner(address))
+    owner = address and (reader.virtual.get(address) or reader.subnets.owner_in(None, address))
     if address and owner != rule.out and not (rule.pool and address in rule.pool):
         settings.report("address", f"{address} is neither on {rule.out} nor in the pool", "name one that is")
     elif address and address.version != host.version:

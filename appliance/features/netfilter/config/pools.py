@@ -19,7 +19,7 @@ class TakenAddresses:
     """The addresses of the default VRF that the config knows to belong to another host, or to no host."""
 
     def __init__(self, config: Config) -> None:
-        routed = config.routed_links()
+        routed = config.links_in(None)
         self._single = {address: what for (link, address), what in reserved_addresses(config).items() if link in routed}
         self._single |= {route.via: "a router" for route in config.routes if route.via and route.vrf is None}
         self._ranges: list[tuple[AddressRange, str]] = []

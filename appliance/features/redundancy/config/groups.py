@@ -145,7 +145,7 @@ def _place(
         hint = "give the link a fixed address of its own in that subnet, a different one on each gateway"
         raise Refused(f"{address} is not in a subnet of the default VRF", hint)
     found, network = VirtualAddress(address, subnets[0].link), subnets[0].own.network
-    if reader.subnets.routed_owner(address):
+    if reader.subnets.owner_in(None, address):
         raise Refused(f"{address} is this gateway's own address", f"give {found.link} another, and share this one")
     values.parse_link_ip(f"{address}/{network.prefixlen}")
     if found in earlier or any(found in group.addresses for group in groups):
