@@ -16,6 +16,15 @@ class Conflict:
 
 
 @dataclass(frozen=True, slots=True)
+class OtherHosts:
+    """Addresses that the config gives to other hosts, so that the gateway must not answer for them."""
+
+    vrf: str | None
+    addresses: IPAddress | AddressRange
+    what: str  # like "a name server"
+
+
+@dataclass(frozen=True, slots=True)
 class VirtualAddress:
     address: IPAddress
     link: str  # the name of a link or a bridge

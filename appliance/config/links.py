@@ -43,8 +43,8 @@ class LinkReader(Reader):
         self.links: dict[str, LinkConfig] = {}
         self.bridges: dict[str, BridgeConfig] = {}
         self.subnets = Subnets()
-        # The section that defines virtual addresses adds each of them here, with the name of its link.
-        self.virtual: dict[IPAddress, str] = {}
+        # The section that defines virtual addresses adds each of them here by its VRF, with the name of its link.
+        self.virtual: dict[tuple[str | None, IPAddress], str] = {}
         # This turns false when a link has a mistake that may have lost one of its subnets. An address that is in no
         # subnet is then not reported, since it may be correct.
         self.are_subnets_complete = True

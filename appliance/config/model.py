@@ -9,7 +9,7 @@ from ipaddress import ip_interface
 from typing import Any, Generic, TypeVar
 
 from appliance.config import kinds, values
-from appliance.config.claims import Conflict, Pool, VirtualGroup
+from appliance.config.claims import Conflict, OtherHosts, Pool, VirtualGroup
 from appliance.config.keys import Key, Kind, Reader, key
 from appliance.config.outline import Outline
 from appliance.config.overlay import KeyPath
@@ -28,7 +28,7 @@ from appliance.config.scalars import (
 )
 from appliance.config.store import IncludedFiles
 from appliance.config.syntax.nodes import Node, ScalarNode
-from appliance.core.addresses import AddressRange, IPAddress, IPInterface, IPNetwork
+from appliance.core.addresses import IPAddress, IPInterface, IPNetwork
 from appliance.core.limits import MAX_CONNECTED_MTU, MAX_CONNECTIONS, MAX_ETHERNET_MTU, MAX_WORKERS
 
 T = TypeVar("T")
@@ -317,6 +317,13 @@ class Config:
         """Returns the names of the VRF's links and bridges that have a twin, except those in `but`."""
         return tuple(name for name in self._in_vrfs.get(vrf, ()) if name not in but)
 
+    def arriving_by(self, name: str) -> str:
+        """Returns the nftables match for the packets from a link, in the input and forward hooks.
+
+        In a VRF, Linux gives the VRF's device as a packet's interface, and the twin as its "slave device".
+        """
+        return f'{"meta sdifname" if self.vrf_of(name) else "iifname"} "{name}"'
+
     def has(self, section: str) -> bool:
         """Returns whether a feature's section is in use. One feature can ask this without importing the other."""
         return any(each.name == section for each in self.sections)
@@ -409,8 +416,8 @@ class Section(Generic[T]):
         """Returns the nftables rules that let packets from the links reach the feature's services."""
         return ()
 
-    def other_hosts(self, config: Config) -> Iterable[tuple[IPAddress | AddressRange, str]]:
-        """Returns the addresses that the section gives to other hosts, each described like "a name server"."""
+    def other_hosts(self, config: Config) -> Iterable[OtherHosts]:
+        """Returns the addresses that the section gives to other hosts."""
         return ()
 
     def own_addresses(self, config: Config) -> Iterable[tuple[object, str, IPAddress]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from appliance.config import kinds, values
-from appliance.config.claims import Conflict
+from appliance.config.claims import Conflict, OtherHosts
 from appliance.config.keys import Settings, key
 from appliance.config.links import ROUTED_LINKS, LinkReader
 from appliance.config.model import Config, Section
@@ -171,12 +171,12 @@ class _Dhcp(Section[tuple[DhcpConfig, ...]]):
                 for lease in (lease for lease in dhcp.leases if lease.address == address):
                     yield Conflict(lease, "address", message, "use a free address")
 
-    def other_hosts(self, config: Config) -> Iterator[tuple[IPAddress | AddressRange, str]]:
+    def other_hosts(self, config: Config) -> Iterator[OtherHosts]:
         for dhcp in self.of(config):
-            yield from ((server, "a DHCP server") for server in dhcp.relay)
-            yield from ((lease.address, "a fixed lease") for lease in dhcp.leases)
+            yield from (OtherHosts(None, server, "a DHCP server") for server in dhcp.relay)
+            yield from (OtherHosts(None, lease.address, "a fixed lease") for lease in dhcp.leases)
             if dhcp.range:
-                yield dhcp.range, "in a DHCP range"
+                yield OtherHosts(None, dhcp.range, "in a DHCP range")
 
     def openings(self, config: Config) -> Iterator[str]:
         yield from (f'iifname "{dhcp.link}" meta nfproto ipv4 udp dport 67 accept' for dhcp in self.of(config))
@@ -214,8 +214,8 @@ class _Dns(Section[DnsConfig]):
             if address in self.of(config).servers:
                 yield Conflict(self.of(config), "servers", message, "name the servers that it is to ask")
 
-    def other_hosts(self, config: Config) -> Iterable[tuple[IPAddress, str]]:
-        return ((server, "a name server") for server in self.of(config).servers)
+    def other_hosts(self, config: Config) -> Iterable[OtherHosts]:
+        return (OtherHosts(None, server, "a name server") for server in self.of(config).servers)
 
     def openings(self, config: Config) -> Iterable[str]:
         return (f'iifname "{name}" meta l4proto {{ tcp, udp }} th dport 53 accept' for name in self.of(config).links)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
 from appliance.config import kinds, values
-from appliance.config.claims import Conflict
+from appliance.config.claims import Conflict, OtherHosts
 from appliance.config.keys import key
 from appliance.config.links import ROUTED_LINKS, LinkReader
 from appliance.config.model import Config, InfinibandConfig, Section
@@ -109,8 +109,8 @@ class _Bgp(Section[BgpConfig | None]):
                 message = f"{each.address} is a virtual address of the gateway"
                 yield Conflict(each, "address", message, "use the address of the next router")
 
-    def other_hosts(self, config: Config) -> Iterable[tuple[IPAddress, str]]:
-        return ((each.address, "a BGP neighbour") for each in self._neighbours(config))
+    def other_hosts(self, config: Config) -> Iterable[OtherHosts]:
+        return (OtherHosts(None, each.address, "a BGP neighbour") for each in self._neighbours(config))
 
     def openings(self, config: Config) -> Iterator[str]:
         for each in self._neighbours(config):

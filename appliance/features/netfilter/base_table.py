@@ -52,7 +52,8 @@ _NEEDS_VERIFYING = ("ct status ! confirmed", f"ct mark & {UNVERIFIED} != 0")
 
 def openings(config: Config) -> str:
     """Returns the rules that let packets from the links reach the gateway's own services."""
-    rules = [f'iifname "{link.name}" udp sport 67 udp dport 68 accept' for link in config.links if uses_dhcp(link)]
+    clients = (link.name for link in config.links if uses_dhcp(link))
+    rules = [f"{config.arriving_by(name)} udp sport 67 udp dport 68 accept" for name in clients]
     return "\n".join([*rules, *(rule for section in config.sections for rule in section.openings(config))])
 
 

@@ -138,7 +138,7 @@ def _read_forward(
     elif not hosts.covers(ip_network(host)):
         settings.report("to", f"{host} is not among the hosts of this NAT rule", 'name one that "from:" covers')
     address = forward.address
-    owner = address and (reader.virtual.get(address) or reader.subnets.owner_in(None, address))
+    owner = address and (reader.virtual.get((None, address)) or reader.subnets.owner_in(None, address))
     if address and owner != rule.out and not (rule.pool and address in rule.pool):
         settings.report("address", f"{address} is neither on {rule.out} nor in the pool", "name one that is")
     elif address and address.version != host.version:

@@ -23,11 +23,11 @@ class TakenAddresses:
         self._single = {address: what for (link, address), what in reserved_addresses(config).items() if link in routed}
         self._single |= {route.via: "a router" for route in config.routes if route.via and route.vrf is None}
         self._ranges: list[tuple[AddressRange, str]] = []
-        for hosts, what in (each for section in config.sections for each in section.other_hosts(config)):
-            if isinstance(hosts, AddressRange):
-                self._ranges.append((hosts, what))
+        for hosts in (each for section in config.sections for each in section.other_hosts(config) if not each.vrf):
+            if isinstance(hosts.addresses, AddressRange):
+                self._ranges.append((hosts.addresses, hosts.what))
             else:
-                self._single[hosts] = what
+                self._single[hosts.addresses] = hosts.what
         links = (link for link in config.twinned if link.vrf is None)
         self._subnets = Subnets(Subnet(own, link.name, None) for link in links for own in link.addresses)
 

@@ -110,7 +110,8 @@ def _read_groups(reader: LinkReader, node: Node, name: str) -> tuple[RedundancyG
             reader.document.report(item, message, "put more addresses in each")
         else:
             groups.append(settings.gave(group))
-    reader.virtual = {each.address: each.link for group in groups for each in group.addresses}
+    virtual = (each for group in groups for each in group.addresses)
+    reader.virtual = {(reader.twinned(each.link).vrf, each.address): each.link for each in virtual}
     return tuple(groups)
 
 
