@@ -14,20 +14,18 @@ from appliance.config.model import (
     LinkConfig,
 )
 from appliance.config.mtu_and_mode import Fault, address_faults, link_faults
-from appliance.config.scalars import Driver, InfinibandBond, NamedPort
+from appliance.config.scalars import Driver, EthernetPort, InfinibandBond, InfinibandPort, NamedPort
 from appliance.config.subnets import Subnet, Subnets
-from appliance.config.syntax.document import Document, InvalidConfig
+from appliance.config.syntax.document import Document
 from appliance.config.syntax.nodes import MappingNode, Node, ScalarNode, SequenceNode, is_empty, items_of
 from appliance.core.addresses import IPAddress, IPInterface
 from appliance.core.errors import suggestion
-from appliance.core.limits import MAX_LINKS, MAX_PORTS
+from appliance.core.limits import MAX_LINKS, MAX_PORTS, MAX_VRFS
 
 T = TypeVar("T")
 
 # A bridge sets these keys for all its members, so a member may not set them.
 _TWIN_KEYS = ("addresses", "vrf", "reverse_path")
-# Each link is compared with all earlier links, which takes quadratic time. So reading stops after this many.
-_MOST_READ = 4 * MAX_LINKS
 
 
 def _is_dhcp(node: Node) -> bool:
@@ -50,6 +48,10 @@ class LinkReader(Reader):
         self.are_subnets_complete = True
         self._settings: dict[str, Settings] = {}
         self._subnets_of: dict[tuple[str, int, bool], Subnets] = {}
+        # These hold the first link that names each port, each VLAN of a port, and each partition of a port.
+        self._on_port: dict[EthernetPort, EthernetConfig] = {}
+        self._on_vlan: dict[tuple[EthernetPort, int | None], EthernetConfig] = {}
+        self._in_partition: dict[tuple[InfinibandPort | None, int | None], str] = {}
 
     def read_links(self, top: Settings) -> None:
         sections = (("ethernet", self._ethernet), ("infiniband", self._infiniband), ("bridges", self._bridge))
@@ -58,7 +60,12 @@ class LinkReader(Reader):
             for key, node in self.document.entries(top.nodes.get(kind), kind, example + "addresses: [...]}"):
                 self._check_name(key)
                 read(key, node)
+        vrfs: set[str] = set()
         for settings in self._settings.values():
+            if (name := settings.values.get("vrf")) and name not in vrfs:
+                vrfs.add(name)
+                if len(vrfs) == MAX_VRFS + 1:
+                    settings.report("vrf", f"there can be only {MAX_VRFS} VRFs", "use a second gateway")
             if (vrf := settings.nodes.get("vrf")) and isinstance(vrf, ScalarNode) and vrf.value in self._settings:
                 settings.report("vrf", f"there is already a link called {vrf.value}", "give the VRF another name")
 
@@ -124,8 +131,6 @@ class LinkReader(Reader):
             self.document.report(key, f"there is already a link called {key.value}", "give each link its own name")
         elif len(self._settings) == MAX_LINKS:
             self.document.report(key, f"there can be only {MAX_LINKS} links and bridges", "use a second gateway")
-        elif len(self._settings) == _MOST_READ:
-            raise InvalidConfig(self.document.mistakes)
 
     def _read_link(self, record: type, name: str, node: Node, example: str) -> Settings:
         settings = self._settings[name] = self.read(record, node, name, example)
@@ -167,11 +172,15 @@ class LinkReader(Reader):
             settings.report("driver", "a bond cannot run through AF_PACKET", 'remove "driver:"')
         if ports and (link.vlan or settings.lacks("vlan")):
             self._check_shared_ports(link, settings)
+        for port in link.ports:
+            self._on_port.setdefault(port, link)
+        self._on_vlan.setdefault((link.port, link.vlan), link)
         self.links[name] = link
         self._report_mtus(settings, link_faults(link))
 
     def _check_shared_ports(self, link: EthernetConfig, settings: Settings) -> None:
-        for other in (each for each in self.links.values() if isinstance(each, EthernetConfig)):
+        rivals = *map(self._on_port.get, link.ports), self._on_vlan.get((link.port, link.vlan))
+        for other in {each.name: each for each in rivals if each}.values():
             if {*other.ports} & {*link.ports} and (other.ports, other.bond) != (link.ports, link.bond):
                 message = f"{other.name} uses one of these ports, but not in the same bond"
                 settings.report("port", message, 'give both the same "port:" and "bond:"')
@@ -204,13 +213,10 @@ class LinkReader(Reader):
         if link.bond is InfinibandBond.BALANCE and is_place_known and len(ports) < 2:
             hint = "list from two to eight, like port: [mlx5_0/1, mlx5_1/1]"
             settings.report("bond", f"{name} has only one port", hint)
-        for other in self.links.values() if is_place_known and not settings.has_faulty_key else ():
-            if (
-                isinstance(other, InfinibandConfig)
-                and other.pkey == link.pkey
-                and {*(other.ports or [None])} & {*(ports or [None])}
-            ):
-                message = f"{name} has the same port and partition as {other.name}"
+        holders = [self._in_partition.setdefault((port, link.pkey), name) for port in ports or [None]]
+        for other in dict.fromkeys(holders) if is_place_known and not settings.has_faulty_key else ():
+            if other != name:
+                message = f"{name} has the same port and partition as {other}"
                 self.document.report(key, message, 'give it another "port:" or "pkey:"')
         self.links[name] = link
         self._report_mtus(settings, link_faults(link))
@@ -252,26 +258,28 @@ class LinkReader(Reader):
         return None
 
     def _addresses(self, name: str, settings: Settings, may_use_dhcp: bool = False) -> tuple[IPInterface, ...]:
-        faults, vrf = self.document.faults, settings.values.get("vrf")
+        faults, vrf, addresses = self.document.faults, settings.values.get("vrf"), []
         for item in self.document.one_or_more(settings.nodes.get("addresses"), "addresses", "[192.0.2.1/24]"):
             if _is_dhcp(item):
                 if not may_use_dhcp:
                     self.document.report(item, "only an Ethernet link can use DHCP", f"give {name} a fixed address")
             elif address := self.document.value(item, values.parse_link_ip):
                 self._add_subnet(item, Subnet(address, name, vrf))
+                addresses.append(address)
         if self.document.faults > faults or not (settings.lacks("vrf") or "vrf" in settings.values):
             self.are_subnets_complete = False
         self.are_subnets_complete &= not settings.has_faulty_key
-        return tuple(subnet.own for subnet in self.subnets if subnet.link == name)
+        return tuple(addresses)
 
     def _add_subnet(self, node: Node, new: Subnet) -> None:
         def may_clash(other: Subnet) -> bool:
-            return other.vrf == new.vrf and (other.link == new.link or not new.own.is_link_local)
+            return other.link == new.link or not new.own.is_link_local
 
-        owners = [other.link for other in self.subnets.owners(new.own) if may_clash(other)]
+        near = self.subnets.within(new.vrf)
+        owners = [other.link for other in near.owners(new.own) if may_clash(other)]
         for link in owners:
             self.document.report(node, f"{link} already has {new.own.ip}", "keep one of the two")
-        for other in self.subnets.equal_to(new.own.network):
+        for other in near.equal_to(new.own.network):
             if other.link != new.link and other.link not in owners and may_clash(other):
                 hint = 'give each link its own subnet, or join the two under "bridges:"'
                 self.document.report(node, f"{other.link} is already in {other.own.network}", hint)

@@ -24,6 +24,7 @@ class Subnets:
         # For each network, this maps each link in it to the index in `_all` of the link's first address there.
         self._by_network: dict[tuple[int, int, int], dict[str, int]] = {}
         self._lengths: dict[int, list[int]] = {4: [], 6: []}  # the prefix lengths in use, sorted, by IP version
+        self._in_vrfs: dict[str | None, Subnets] = {}
         for subnet in subnets:
             self.add(subnet)
 
@@ -37,7 +38,15 @@ class Subnets:
     def first(self) -> IPInterface:
         return self._all[0].own
 
+    def within(self, vrf: str | None) -> "Subnets":
+        """Returns the subnets of one VRF. A look-up there stays fast even if every VRF has the same addresses."""
+        return self._in_vrfs.get(vrf) or Subnets()
+
     def add(self, subnet: Subnet) -> None:
+        self._index(subnet)
+        self._in_vrfs.setdefault(subnet.vrf, Subnets())._index(subnet)
+
+    def _index(self, subnet: Subnet) -> None:
         own, length = subnet.own, subnet.own.network.prefixlen
         if own.version == 6 and subnet.link not in self.first_ipv6:
             self.first_ipv6[subnet.link] = own.ip
@@ -53,7 +62,7 @@ class Subnets:
 
     def owner_in(self, vrf: str | None, address: IPAddress) -> str | None:
         """Returns the link in the VRF that has this address. If several have it, this returns the last."""
-        return next((each.link for each in reversed(self.owners(address)) if each.vrf == vrf), None)
+        return next((each.link for each in reversed(self.within(vrf).owners(address))), None)
 
     def equal_to(self, network: IPNetwork) -> list[Subnet]:
         """Returns one subnet for each link that is in exactly this network."""

@@ -18,6 +18,7 @@ from appliance.links.link import Link
 from appliance.linux import base_rules, sysctl, twins, vrfs
 from appliance.linux.mirror import AddressState
 from appliance.linux.route_writing import PROTOCOL
+from appliance.policy.addresses import pools_by_link
 from appliance.policy.routes import RouteType
 from appliance.runtime.running import RunningConfig
 
@@ -86,9 +87,10 @@ async def _find_drift(
 
 
 def _missing_addresses(gateway: Gateway) -> Iterator[str]:
+    held = pools_by_link(gateway.held_pools)
     for name, link in gateway.links_and_bridges.items():
         if link.twin and (present := gateway.mirror.addresses.get(name)) is not None:
-            wanted = *link.twin.possible_addresses, *gateway.config.pool_on(name, gateway.held_pools)
+            wanted = *link.twin.possible_addresses, *gateway.config.pool_on(name, held[name])
             yield from (f"the address {each} of {name}" for each in wanted if each not in present)
 
 

@@ -27,7 +27,7 @@ from appliance.linux.mirror import Mirror, NeighbourKey
 from appliance.peers import dispatch
 from appliance.peers.peers import Peers
 from appliance.peers.resolver import Resolver
-from appliance.policy.addresses import pool_groups
+from appliance.policy.addresses import pool_groups, pools_by_link
 from appliance.policy.decide import Decision, decide
 from appliance.policy.overload import Overload
 from appliance.runtime.dataplane import Dataplane
@@ -48,7 +48,7 @@ class Gateway:
         self.links: dict[str, EthernetLink | InfinibandLink] = {}
         self.bridges: dict[str, Bridge] = {}
         self.mirror = Mirror(runtime.kernel, runtime.counters)
-        self.resolver = Resolver(runtime, dataplane, self.mirror)
+        self.resolver = Resolver(runtime, dataplane, self.mirror, self.vrf_of)
         self.fib = FibSync(dataplane, self.mirror, self.decide)
         self.next_hops = NextHopMonitor(runtime, self.mirror, self.resolver, self._down_links)
         self.peers = Peers(runtime, dataplane, self.resolver, self.fib.revise_neighbours)
@@ -56,6 +56,7 @@ class Gateway:
         self.hosts_on_workers: Counter[int] = Counter()
         self.load = Load()
         self.overload = Overload()
+        self._partitions: dict[tuple[int, int], str] = {}  # the link that last claimed each port's GUID and P_Key
         self.reconcile_wanted = asyncio.Event()
         self.drift_suspected = asyncio.Event()
         self.unrestored: str | None = None  # what was removed by hand, and could not be put back
@@ -94,6 +95,10 @@ class Gateway:
     def find(self, name: str) -> EthernetLink | InfinibandLink | Bridge | None:
         return self.links.get(name) or self.bridges.get(name)
 
+    def vrf_of(self, name: str) -> str | None:
+        link = self.find(name)
+        return link.config.vrf if link else None
+
     def _down_links(self) -> frozenset[str]:
         return frozenset(name for name, link in self.links_and_bridges.items() if link.reason)
 
@@ -124,22 +129,29 @@ class Gateway:
         return present.intersection(group.addresses)
 
     @property
+    def mastered(self) -> set[int]:
+        """The IDs of the groups of which we are master."""
+        return {group.id for group in self.config.virtual_groups if self.virtual_addresses(group)}
+
+    @property
     def standing_by(self) -> set[str]:
         """The twins whose first group of virtual addresses we do not hold."""
         first = {name: group for group in reversed(self.config.virtual_groups) for name in group.links}
-        return {name for name, group in first.items() if not self.virtual_addresses(group)}
+        mastered = self.mastered
+        return {name for name, group in first.items() if group.id not in mastered}
 
     async def hold_pools(self) -> None:
         """Puts NAT pools and balanced addresses on their twins. In a group, only the master holds a NAT pool."""
-        config = self.config
+        config, mastered = self.config, self.mastered
         self.held_pools = [
             pool
             for pool in config.pools
-            if not config.virtual_groups or any(map(self.virtual_addresses, pool_groups(config, pool)))
+            if not config.virtual_groups or any(group.id in mastered for group in pool_groups(config, pool))
         ]
+        held = pools_by_link(self.held_pools)
         for link in [link for link in self.links_and_bridges.values() if link.pool]:
             balanced = (ip_interface(each) for each in link.balanced if self._serves(VirtualAddress(each, link.name)))
-            await link.hold_pool(config.pool_on(link.name, self.held_pools).union(balanced))
+            await link.hold_pool(config.pool_on(link.name, held[link.name]).union(balanced))
 
     def _serves(self, virtual: VirtualAddress) -> bool:
         if self.served_addresses is None:
@@ -256,17 +268,23 @@ class Gateway:
     # Events from the fabric
 
     def on_mad(self, received: Received) -> None:
-        dispatch.on_mad(received, self.runtime, self.peers, self.infiniband_links)
+        dispatch.on_mad(received, self.runtime, self.peers, self.links)
 
     # Calls from the InfiniBand links
 
     def claim_partition(self, link: InfinibandLink, port: Port, pkey: int) -> None:
-        for other in (each for each in self.infiniband_links if each is not link):
+        other = self.links.get(self._partitions.get((port.guid, pkey), ""))
+        if isinstance(other, InfinibandLink) and other is not link:
             for own in other.ports:
                 if own.endpoint and (own.endpoint.port.guid, own.endpoint.pkey) == (port.guid, pkey):
                     if other.wants(port, pkey):
                         raise partition_is_taken(other.name, port, pkey)
                     other.leave([own])  # The other link is about to move, but its reconcile has not run yet.
+        self._partitions[port.guid, pkey] = link.name
+
+    def has_adapter_open(self, device: str) -> bool:
+        ports = (port for link in self.links.values() if isinstance(link, InfinibandLink) for port in link.ports)
+        return any(port.place.device == device and not port.must_rebuild for port in ports)
 
     def fabric_changed(self, link: InfinibandLink) -> None:
         for peer in self.peers.on_link(link.name):

@@ -98,12 +98,18 @@ class NextHopMonitor:
             )
         self.review()
 
+    def on_link_state(self, link: str, is_down: bool) -> None:
+        self._review(self._down | {link} if is_down else self._down - {link})
+
     def review(self) -> None:
+        self._review(self._down_links())
+
+    def _review(self, down: frozenset[str]) -> None:
         """Works out which next hops are usable, and tells the route mirror.
 
         A router whose link has been down must answer before it gets its traffic back.
         """
-        watched, down = self._mirror.route_mirror.routers, self._down_links()
+        watched = self._mirror.route_mirror.routers
         if self._down - down:
             self._link_came.set()
         self._down = down

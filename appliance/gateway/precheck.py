@@ -1,6 +1,7 @@
 """Refuses a change that is sure to fail on this machine, before anything has changed. A dry run does this too."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 
 from appliance.config.model import Config, EthernetConfig, InfinibandConfig
@@ -57,13 +58,22 @@ async def _check_infiniband(gateway: Gateway, config: Config) -> None:
 
     if places(config) == places(gateway.config):
         return
-    holders: dict[tuple[int, int], str] = {}
+    holders: defaultdict[int, dict[int, str]] = defaultdict(dict)  # by the port's GUID, and then by P_Key
+    ports = gateway.runtime.ports
+    ports.on_reconcile()
     for wanted in (link for link in config.links if isinstance(link, InfinibandConfig)):
         with suppress(Waiting):
-            for port in discovery.choose_ports(await asyncio.to_thread(discovery.read_ports), wanted):
-                pkey = (wanted.pkey or (await asyncio.to_thread(discovery.with_pkeys, port)).pkeys[0]) | FULL_MEMBER
-                if (other := holders.setdefault((port.guid, pkey), wanted.name)) != wanted.name:
+            for port in discovery.choose_ports(await ports.all(), wanted):
+                table = (await ports.with_pkeys(port)).pkeys
+                pkey = (wanted.pkey or table[0]) | FULL_MEMBER
+                if (other := holders[port.guid].setdefault(pkey, wanted.name)) != wanted.name:
                     raise partition_is_taken(other, port, pkey)
+                if len(holders[port.guid]) > len(table):
+                    raise Refused(
+                        f"{wanted.name} does not fit, because the P_Key table of {port.name} has room for only "
+                        f"{len(table)} partitions",
+                        'give some links another "port:"',
+                    )
 
 
 async def _check_names(gateway: Gateway, config: Config, freed: set[str | None]) -> None:
@@ -72,12 +82,13 @@ async def _check_names(gateway: Gateway, config: Config, freed: set[str | None])
     The names of the NICs that the change takes, which are in `freed`, and of the VRFs that it removes count as free.
     """
     new = {link.name for link in config.twinned} - set(gateway.mirror.twins.values()) - freed - gateway.config.vrfs
-    if not (new or config.vrfs - gateway.config.vrfs):
+    new_vrfs = config.vrfs - gateway.config.vrfs
+    if not (new or new_vrfs):
         return
     for name, is_twin in (await gateway.runtime.kernel.run(twins.list_interfaces)).items():
         if name in new and not is_twin:
             raise twins.name_is_taken(name)
-        if name in config.vrfs - gateway.config.vrfs and not is_twin:
+        if name in new_vrfs and not is_twin:
             raise vrfs.name_is_taken(name)
 
 
@@ -86,7 +97,8 @@ def _check_routes(gateway: Gateway, config: Config) -> None:
     if config.routes == gateway.config.routes[: len(config.routes)]:
         return
     # Linux removes a twin's routes with the twin, so those cannot clash.
-    leaving = {index for index, name in gateway.mirror.twins.items() if name not in {x.name for x in config.twinned}}
+    staying = {link.name for link in config.twinned}
+    leaving = {index for index, name in gateway.mirror.twins.items() if name not in staying}
     for route in set(config.routes).difference(gateway.config.routes):
         rivals = [
             each

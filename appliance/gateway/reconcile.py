@@ -5,6 +5,7 @@ restarted.
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from ipaddress import ip_interface
 
@@ -27,7 +28,7 @@ from appliance.links.bridge import Bridge
 from appliance.links.ethernet import EthernetLink
 from appliance.links.infiniband import InfinibandLink
 from appliance.linux import base_rules, route_writing, sysctl, twins, vrfs
-from appliance.policy.addresses import balanced_on, icmp_sources
+from appliance.policy.addresses import balanced_on, icmp_sources, pools_by_link
 from appliance.policy.decide import has_connecting_hosts
 from appliance.policy.rules import Rules
 from appliance.runtime.varlink import Disconnected
@@ -43,6 +44,7 @@ class Reconciler:
         self._runtime = gateway.runtime
         self._state = state
         self._inherited = {link["name"]: link for link in state["links"]}
+        self._inherited_groups, self._inherited_peers = _by_link(state["groups"]), _by_link(state["peers"])
         self._routed: object = None
         self.route_problems: list[str] = []
         self._published: Config | None = None
@@ -51,6 +53,7 @@ class Reconciler:
 
     def inherit_links(self, config: Config) -> None:
         """Takes over the links that the dataplane already has, so that their events can be handled from the start."""
+        self._runtime.ports.doubt()  # No event of a port reaches us between sessions.
         self._gateway.peers.rules = Rules(config.rules)
         self._gateway.connections.manager.outbound.limits = config.connections
         for bridge in config.bridges:
@@ -149,13 +152,17 @@ class Reconciler:
             self._configure(wanted).learns_groups = wanted.name in gateway.learning_links
         for fabric in gateway.infiniband_links:
             fabric.has_connecting_hosts = has_connecting_hosts(config, fabric.config)
+        running, pools, sources = gateway.links_and_bridges, pools_by_link(config.pools), icmp_sources(config)
         for twinned in config.twinned:
-            own = gateway.links_and_bridges[twinned.name]
+            own = running[twinned.name]
             own.virtual, own.balanced = config.virtual_on(twinned.name), balanced_on(config, twinned.name)
-            own.pool = config.pool_on(twinned.name).union(map(ip_interface, own.balanced))
-            own.icmp_sources = icmp_sources(config, twinned)
+            own.pool = config.pool_on(twinned.name, pools[twinned.name]).union(map(ip_interface, own.balanced))
+            own.icmp_sources = sources[twinned.name]
+        members = defaultdict(list)
+        for member in gateway.links.values():
+            members[member.config.bridge].append(member)
         for each in gateway.bridges.values():
-            each.members = [link for link in gateway.links.values() if link.bridge is each]
+            each.members = members[each.name]
             await each.reconcile(thorough)
         await self._reconcile_links(config, thorough)
         for each in gateway.bridges.values():
@@ -253,7 +260,7 @@ class Reconciler:
             gateway.bridges[wanted.name] = Bridge(wanted, *parts)
         bridge = gateway.bridges[wanted.name]
         bridge.config, bridge.on_announce = wanted, gateway.on_announce
-        bridge.on_state_change = gateway.next_hops.review
+        bridge.on_state_change = gateway.next_hops.on_link_state
 
     def _configure(self, wanted: LinkConfig) -> EthernetLink | InfinibandLink:
         gateway = self._gateway
@@ -270,13 +277,11 @@ class Reconciler:
             if link.attached:
                 self._inherit(link)
         link.bridge, link.on_announce = gateway.bridges.get(wanted.bridge or ""), gateway.on_announce
-        link.on_state_change = gateway.next_hops.review
+        link.on_state_change = gateway.next_hops.on_link_state
         return link
 
     def _inherit(self, link: InfinibandLink) -> None:
-        groups, peers = (
-            [each for each in self._state[key] if each["link"] == link.name] for key in ("groups", "peers")
-        )
+        groups, peers = self._inherited_groups.pop(link.name, []), self._inherited_peers.pop(link.name, [])
         link.inherit(groups, peers)
         for peer in peers:
             self._gateway.peers.seen(link, peer["mac"], LinkAddress.parse(peer["link_address"]))
@@ -306,6 +311,7 @@ class Reconciler:
         published, self._published = self._published, config
         if config == published and attached == gateway.fib.links:
             return
+        gateway.resolver.vrf_count = len({*attached.values()})
         gateway.dataplane.post("SetOptions", mss=config.mss)
         gateway.peers.rules = await asyncio.to_thread(Rules, config.rules, gateway.peers.rules)
         gateway.fib.configure(gateway.peers.rules, attached, thorough=published is None)
@@ -316,6 +322,13 @@ class Reconciler:
         gateway.connections.manager.outbound.set_limits(config.connections, now())
         gateway.connections.carry_out()
         gateway.connections.review_usage()
+
+
+def _by_link(entries: list[Json]) -> dict[str, list[Json]]:
+    found: dict[str, list[Json]] = {}
+    for entry in entries:
+        found.setdefault(entry["link"], []).append(entry)
+    return found
 
 
 def _place(link: LinkConfig | BridgeConfig) -> tuple[object, ...]:

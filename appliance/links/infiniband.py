@@ -19,7 +19,6 @@ from appliance.hardware import topology
 from appliance.links import infiniband_bond
 from appliance.links.infiniband_port import LinkPort
 from appliance.links.link import Link
-from appliance.linux.memberships import memberships
 from appliance.linux.mirror import Mirror
 from appliance.linux.neighbours import flush_neighbours
 from appliance.linux.twins import infiniband_link_local, made_up_mac
@@ -31,6 +30,7 @@ from appliance.runtime.varlink import Disconnected
 
 class Listener(infiniband_bond.Listener, Protocol):
     def claim_partition(self, link: "InfinibandLink", port: Port, pkey: int) -> None: ...
+    def has_adapter_open(self, device: str) -> bool: ...
     def fabric_changed(self, link: "InfinibandLink") -> None: ...
     async def close_connections(self, link: str, slot: int) -> None: ...
     async def detach(self, link: str) -> None: ...
@@ -61,7 +61,9 @@ class InfinibandLink(Link[InfinibandConfig]):
         listener: Listener,
     ) -> None:
         super().__init__(config, runtime, dataplane, mirror, attached)
-        self.bond = infiniband_bond.PortBond(self.name, runtime, dataplane, listener, self._own_groups, self._on_change)
+        self.bond = infiniband_bond.PortBond(
+            self.name, config.vrf, runtime, dataplane, listener, self._own_groups, self._on_change
+        )
         self.paths, self.groups = self.bond.paths, self.bond.groups
         self.backups: list[Port] = []  # Under active-backup, these ports are open only for asking the subnet manager.
         self.silent_ports: set[int] = set()  # the GUIDs of the ports that pass nothing
@@ -73,7 +75,6 @@ class InfinibandLink(Link[InfinibandConfig]):
         self._told: object = None  # what hosts and peers were last told about the link, while it is up
         for port in attached["ports"] if attached else ():
             self.bond.add(port)
-        runtime.ports.doubt()
 
     def inherit(self, groups: Iterable[Json], peers: Iterable[Json]) -> None:
         """Takes over the groups and the seats that the dataplane had when applianced started."""
@@ -248,7 +249,8 @@ class InfinibandLink(Link[InfinibandConfig]):
     def _own_groups(self) -> set[IPAddress] | None:
         # The groups of the virtual addresses are joined too, so that a takeover needs no subnet manager.
         own = [address.ip for address in self._runtime.own_addresses[self.twinned.name]] + self.twinned.virtual
-        return memberships(self.twinned.index, own) if self.twinned.index else None
+        index = self.twinned.index
+        return self._runtime.memberships.of(index, own, self.groups.sync) if index else None
 
     def wants(self, port: Port, pkey: int) -> bool:
         """Returns whether the link's config, which may just have changed, asks for this partition on this port."""
@@ -387,5 +389,7 @@ class InfinibandLink(Link[InfinibandConfig]):
             raise
         except Refused as refusal:
             raise Refused(f"the dataplane cannot open {wanted.device}: {refusal.message}") from None
+        is_first = not self._listener.has_adapter_open(wanted.device)
         self.bond.add(added["port"])
-        runtime.ports.doubt()  # The dataplane reports the port's events only from now on.
+        if is_first:
+            runtime.ports.doubt()  # The dataplane reports the adapter's events only from now on.

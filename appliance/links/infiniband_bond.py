@@ -20,6 +20,7 @@ from appliance.fabric.cm.connection import Endpoint
 from appliance.fabric.mad import MadClass
 from appliance.fabric.sa import events
 from appliance.fabric.sa.subnet import Subnet
+from appliance.fabric.sa.window import Window
 from appliance.links.infiniband_groups import LinkGroups
 from appliance.links.infiniband_paths import SeatedPaths
 from appliance.links.infiniband_port import STEADY_AFTER, LinkPort
@@ -46,6 +47,7 @@ class PortBond:
     def __init__(
         self,
         link: str,
+        vrf: str | None,
         runtime: Runtime,
         dataplane: Dataplane,
         listener: Listener,
@@ -58,6 +60,7 @@ class PortBond:
         self.offers_connected = False
         self.inherited_primary: int | None = None
         self._link = link
+        self._vrf = vrf
         self._runtime = runtime
         self._dataplane = dataplane
         self._listener = listener
@@ -89,7 +92,8 @@ class PortBond:
             self.leave(port)
         port.endpoint, port.error = endpoint, None
         if port.subnet is None:
-            port.subnet = Subnet(endpoint.port, endpoint.pkey, self._runtime.tids, self._runtime.counters)
+            window = Window(self._runtime.sa_requests[endpoint.port.guid], self._link, self._vrf)
+            port.subnet = Subnet(endpoint.port, endpoint.pkey, self._runtime.tids, window, self._runtime.counters)
             port.must_register = True
             port.is_trusted = port.attached["up"] and port.subnet.resume(port.attached.pop("saved_state", ""))
             if not port.is_trusted:

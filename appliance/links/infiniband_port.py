@@ -70,6 +70,11 @@ class LinkPort:
             raise Waiting(f"waiting for a subnet manager to activate port {port.name}; check that one is running")
         pkey = (wanted_pkey or port.pkeys[0]) | FULL_MEMBER
         index = port.pkey_index(pkey) if pkey & PARTITION_MASK else None
+        if index is None and all(key & PARTITION_MASK for key in port.pkeys):
+            raise Waiting(
+                f"port {port.name} is not in partition {pkey & PARTITION_MASK:#06x}, and all {len(port.pkeys)} entries "
+                'of its P_Key table are in use; take it out of another partition, or give the link another "port:"'
+            )
         if index is None:
             raise Waiting(
                 f"port {port.name} is not in partition {pkey & PARTITION_MASK:#06x}; "
@@ -83,6 +88,8 @@ class LinkPort:
 
     def forget_subnet(self) -> None:
         self.alarm.cancel()
+        if self.subnet:
+            self.subnet.close()
         self.subnet = self.endpoint = self.foreign = None
         self.is_trusted = False
 

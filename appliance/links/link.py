@@ -74,7 +74,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         # These virtual addresses are balanced. We put them on the twin ourselves, so they are in `pool` too.
         self.balanced: list[IPAddress] = []
         self.on_announce: Callable[[str], None] | None = None
-        self.on_state_change: Callable[[], None] = lambda: None
+        self.on_state_change: Callable[[str, bool], None] = lambda _name, _is_down: None
         self._runtime = runtime
         self._dataplane = dataplane
         self._mirror = mirror
@@ -174,7 +174,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         reason, self._logged_reason = self._logged_reason, self.reason
         if reason != self.reason:
             self._runtime.link_news.set()
-            self.on_state_change()
+            self.on_state_change(self.name, bool(self.reason))
             if self.reason:
                 is_expected = not self._has_been_up and self.reason == self.STARTING
                 (log.info if is_expected else log.warning)("link down", link=self.name, reason=self.reason)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, Protocol
@@ -151,9 +151,12 @@ class Mirror(Follower):
 
     def _replace_addresses(self, messages: list[Any]) -> None:
         self.addresses = {link: self.addresses.get(link, {}) for link in self.twins.values()}
-        self._set_loopback({address_of(each).ip for each in messages if each["index"] == _LOOPBACK})
+        found: defaultdict[int, dict[IPInterface, AddressState]] = defaultdict(dict)
+        for each in messages:
+            found[each["index"]][address_of(each)] = _state(each)
+        self._set_loopback({each.ip for each in found[_LOOPBACK]})
         for index, link in self.twins.items():
-            self._set_addresses(link, {address_of(each): _state(each) for each in messages if each["index"] == index})
+            self._set_addresses(link, found[index])
 
     def _set_addresses(self, link: str, addresses: dict[IPInterface, AddressState]) -> None:
         old, self.addresses[link] = self.addresses.get(link), addresses

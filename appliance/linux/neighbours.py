@@ -1,20 +1,25 @@
 """Reads and changes the kernel's neighbour table. Linux does all address resolution and reachability checks for us."""
 
 import socket
-from collections.abc import Iterable
+import struct
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Any
 
 from pyroute2 import NetlinkError
-from pyroute2.netlink.rtnl import ndmsg
+from pyroute2.netlink.rtnl import RTM_GETNEIGH, ndmsg
 
 from appliance.core.addresses import IPAddress
+from appliance.linux import rtnetlink
 from appliance.linux.kernel import Netlink
 
 type NeighbourId = tuple[int, IPAddress]  # the interface's index and the neighbour's address
 
+_NDMSG = struct.Struct("=B7xH2x")  # the family and the state
+_NDA_DST, _NDA_LLADDR, _NDA_IFINDEX = 1, 2, 8
 _RESOLVED = ndmsg.NUD_REACHABLE | ndmsg.NUD_STALE | ndmsg.NUD_DELAY | ndmsg.NUD_PROBE | ndmsg.NUD_PERMANENT
 
 
@@ -52,6 +57,16 @@ def parse_neighbour(message: Any) -> KernelNeighbour | None:
 def list_neighbours(netlink: Netlink) -> list[KernelNeighbour]:
     dumps = (netlink.neigh("dump", family=family) for family in (socket.AF_INET, socket.AF_INET6))
     return [neighbour for dump in dumps for message in dump if (neighbour := parse_neighbour(message))]
+
+
+def _neighbours_on(index: int) -> Iterator[KernelNeighbour]:
+    """Unlike pyroute2, this does not read the neighbours of all other interfaces too."""
+    only = rtnetlink.attribute(_NDA_IFINDEX, index.to_bytes(4, sys.byteorder))
+    for family in socket.AF_INET, socket.AF_INET6:
+        for body in rtnetlink.dump_matching(RTM_GETNEIGH, _NDMSG.pack(family, 0) + only):
+            (_, state), own = _NDMSG.unpack_from(body), rtnetlink.attributes(body, _NDMSG.size)
+            mac = own[_NDA_LLADDR].hex(":") if state & _RESOLVED else None
+            yield KernelNeighbour(index, ip_address(own[_NDA_DST]), mac, state)
 
 
 def use_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> list[NeighbourId]:
@@ -92,6 +107,6 @@ def forget_neighbours(netlink: Netlink, neighbours: Iterable[NeighbourId]) -> No
 
 def flush_neighbours(netlink: Netlink, index: int) -> list[KernelNeighbour]:
     """Deletes the resolved neighbours of an interface, and returns them."""
-    doomed = [each for each in list_neighbours(netlink) if each.index == index and each.mac]
+    doomed = [each for each in _neighbours_on(index) if each.mac]
     forget_neighbours(netlink, [(index, each.address) for each in doomed])
     return doomed

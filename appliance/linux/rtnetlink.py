@@ -21,6 +21,7 @@ _REQUESTS_PER_SEND = 32  # With this many, the answers fit the socket's buffer e
 _ATTRIBUTE = struct.Struct("=HH")
 _ATTRIBUTE_TYPE = 0x3FFF  # The other bits are flags.
 _SO_RCVBUFFORCE = 33
+_SOL_NETLINK, _NETLINK_GET_STRICT_CHK = 270, 12
 _BUFFER_SIZE = 16 * 2**20
 _DATAGRAM_SIZE = 65536
 
@@ -57,6 +58,11 @@ def dump(kind: int, body: bytes, protocol: int = socket.NETLINK_ROUTE) -> Iterat
     return _converse(kind, NLM_F_DUMP, body, protocol)
 
 
+def dump_matching(kind: int, body: bytes) -> Iterator[bytes]:
+    """Works like `dump`, but Linux leaves out what does not match the fields and attributes in `body`."""
+    return _converse(kind, NLM_F_DUMP, body, socket.NETLINK_ROUTE, is_strict=True)
+
+
 def request(kind: int, body: bytes, protocol: int) -> list[bytes]:
     return list(_converse(kind, NLM_F_ACK, body, protocol))
 
@@ -82,8 +88,9 @@ def request_each(requests: Sequence[tuple[int, int, bytes]]) -> dict[int, int]:
     return errors
 
 
-def _converse(kind: int, flags: int, body: bytes, protocol: int) -> Iterator[bytes]:
+def _converse(kind: int, flags: int, body: bytes, protocol: int, is_strict: bool = False) -> Iterator[bytes]:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as kernel:
+        kernel.setsockopt(_SOL_NETLINK, _NETLINK_GET_STRICT_CHK, is_strict)
         kernel.send(packed(kind, flags, body))
         while True:
             for message in messages(kernel.recv(_DATAGRAM_SIZE)):

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from pyroute2 import NetlinkError
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_REPLACE
-from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_GETLINK, RTM_NEWADDR
+from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_GETADDR, RTM_GETLINK, RTM_NEWADDR
 
 from appliance.config.scalars import MIN_IPV6_MTU
 from appliance.core import programs
@@ -41,6 +41,7 @@ _IFF_NO_CARRIER = 0x0040
 _IFF_NO_PI = 0x1000
 _IFF_TUN_EXCL = 0x8000
 _IFADDRMSG = struct.Struct("=4BI")
+_IFA_ADDRESS = 1
 _IFA_LOCAL = _IFA_F_NODAD = 2
 _IFA_CACHEINFO, _DEPRECATED = 6, struct.pack("=II8x", 0, 2**32 - 1)  # preferred for no time, and valid for ever
 _IFINFOMSG = struct.Struct("=4xiI4x")  # the interface's index and flags
@@ -183,8 +184,16 @@ def set_up_twin(netlink: Netlink, twin: Twin, former_addresses: Collection[IPInt
     return index
 
 
+def _addresses_on(index: int) -> Iterator[IPInterface]:
+    """Unlike pyroute2, this does not read the addresses of all other interfaces too."""
+    for family in socket.AF_INET, socket.AF_INET6:
+        for body in rtnetlink.dump_matching(RTM_GETADDR, _IFADDRMSG.pack(family, 0, 0, 0, index)):
+            own = rtnetlink.attributes(body, _IFADDRMSG.size)
+            yield ip_interface((own.get(_IFA_LOCAL) or own[_IFA_ADDRESS], _IFADDRMSG.unpack_from(body)[1]))
+
+
 def _set_addresses(netlink: Netlink, index: int, twin: Twin, former_addresses: Collection[IPInterface]) -> None:
-    present = [address_of(each) for each in netlink.get_addr(index=index)]
+    present = list(_addresses_on(index))
     wanted = twin.possible_addresses
     added, others = [each for each in wanted if each not in present], [each for each in present if each not in wanted]
     # New addresses are added before old ones are deleted, so that a renumbered subnet keeps its routes. The exception

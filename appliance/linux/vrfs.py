@@ -41,7 +41,7 @@ def set_up_vrfs(netlink: Netlink, names: Collection[str]) -> dict[str, int]:
     """Creates and deletes our VRFs until exactly these exist, and returns the table of each."""
     interfaces = {each.get_attr("IFLA_IFNAME"): each for each in netlink.get_links()}
     tables = {name: table for name, each in interfaces.items() if (table := _table_of(each))}
-    free = (table for table in TABLES if table not in set(map(_table_of, interfaces.values())))
+    free = iter(sorted(set(TABLES).difference(tables.values())))
     for name in tables.keys() - names:
         with suppress(NetlinkError):  # Someone has already removed the route by hand.
             _last_resort(netlink, "del", tables[name])

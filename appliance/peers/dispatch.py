@@ -1,18 +1,19 @@
 """Hands each MAD that arrives to the connection manager, or to the links that it concerns."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from appliance.core.timers import now
 from appliance.fabric.layout import Malformed
 from appliance.fabric.mad import MadClass
 from appliance.fabric.sa.notices import Trap, read_report
+from appliance.fabric.sa.requests import tid_of
 from appliance.fabric.umad import Received
 from appliance.links.infiniband import InfinibandLink
 from appliance.peers.peers import Peers
 from appliance.runtime.runtime import Runtime
 
 
-def on_mad(received: Received, runtime: Runtime, peers: Peers, links: Iterable[InfinibandLink]) -> None:
+def on_mad(received: Received, runtime: Runtime, peers: Peers, links: Mapping[str, object]) -> None:
     if received.mad_class is MadClass.CM:
         peers.connections.manager.on_mad(received.mad, received.sender, now())
         peers.connections.carry_out()
@@ -24,13 +25,15 @@ def on_mad(received: Received, runtime: Runtime, peers: Peers, links: Iterable[I
         runtime.counters["mads_malformed"] += 1
 
 
-def _on_sa_mad(received: Received, runtime: Runtime, peers: Peers, links: Iterable[InfinibandLink]) -> bool:
+def _on_sa_mad(received: Received, runtime: Runtime, peers: Peers, links: Mapping[str, object]) -> bool:
     """Hands an SA's answer or report to the links that it concerns, and returns whether there were any."""
     report = read_report(received.mad)
     if report is None:
-        return any(link.bond.on_mad(received.mad) for link in links)
+        asker = links.get(runtime.sa_requests[received.sender.port_guid].askers.get(tid_of(received.mad), ""))
+        return isinstance(asker, InfinibandLink) and asker.bond.on_mad(received.mad)
     notice, acknowledgement = report
-    subnets = [(link, port, port.subnet) for link in links for port in link.ports if port.subnet]
+    infiniband = (link for link in links.values() if isinstance(link, InfinibandLink))
+    subnets = [(link, port, port.subnet) for link in infiniband for port in link.ports if port.subnet]
     subnets = [each for each in subnets if each[2].is_managed_by(received.sender)]
     if not subnets:
         return False

@@ -1,12 +1,12 @@
 """Makes Linux resolve the neighbours that forwarded traffic needs, and keep checking those that are in use."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from ipaddress import ip_address
-from itertools import islice
 
 from appliance.core.addresses import IPAddress
+from appliance.core.quotas import queue_has_room
 from appliance.linux import solicit
 from appliance.linux.mirror import Mirror, NeighbourKey
 from appliance.linux.neighbours import forget_neighbours, use_neighbours
@@ -19,7 +19,9 @@ _FRESHNESS_INTERVAL = 5.0
 
 
 class Resolver:
-    def __init__(self, runtime: Runtime, dataplane: Dataplane, mirror: Mirror) -> None:
+    def __init__(
+        self, runtime: Runtime, dataplane: Dataplane, mirror: Mirror, vrf_of: Callable[[str], str | None]
+    ) -> None:
         # These neighbours must not be probed. Their packets are arriving, and a probe could make them close their
         # connection (see gateway/vouching.py).
         self.spared: set[NeighbourKey] = set()
@@ -27,11 +29,15 @@ class Resolver:
         self._runtime = runtime
         self._dataplane = dataplane
         self._mirror = mirror
-        self._queue: dict[NeighbourKey, bool] = {}  # The value is true if Linux's present entry must be deleted first.
+        self._vrf_of = vrf_of
+        self.vrf_count = 1
+        # The VRFs take turns. A neighbour's value is true if Linux's present entry must be deleted first.
+        self._queues: dict[str | None, dict[NeighbourKey, bool]] = {}
+        self._queued = 0
         self._work = asyncio.Event()
 
     def resolve(self, key: NeighbourKey) -> None:
-        self._enqueue(key, self._queue.get(key, False))
+        self._enqueue(key, False)
 
     def resolve_anew(self, key: NeighbourKey) -> None:
         self._enqueue(key, True)
@@ -54,19 +60,32 @@ class Resolver:
         known = self._mirror.neighbours.get(key)
         if known and known.is_static:
             return
-        if len(self._queue) >= MAX_QUEUED and key not in self._queue:
+        vrf = self._vrf_of(key[0])
+        queue = self._queues.get(vrf, {})
+        if key not in queue and not queue_has_room(MAX_QUEUED, self._queued, len(queue), self.vrf_count):
             self._runtime.counters["neighbour_overflows"] += 1
             return
-        self._queue[key] = anew
+        self._queued += key not in queue
+        queue[key] = anew or queue.get(key, False)
+        self._queues[vrf] = queue
         self._work.set()
 
     async def serve(self) -> None:
         while True:
             await self._work.wait()
             self._work.clear()
-            while self._queue:
-                batch = {key: self._queue.pop(key) for key in list(islice(self._queue, _BATCH))}
-                await self._use(batch)
+            while self._queued:
+                await self._use(dict(self._take() for _ in range(min(self._queued, _BATCH))))
+
+    def _take(self) -> tuple[NeighbourKey, bool]:
+        vrf = next(iter(self._queues))
+        queue = self._queues.pop(vrf)
+        key = next(iter(queue))
+        anew = queue.pop(key)
+        if queue:
+            self._queues[vrf] = queue
+        self._queued -= 1
+        return key, anew
 
     async def keep_fresh(self) -> None:
         """Tells Linux which of its stale neighbours the dataplane is using.

@@ -13,10 +13,12 @@ from appliance.config.model import Config
 from appliance.config.store import IncludedFiles
 from appliance.core.addresses import IPInterface
 from appliance.core.locations import TAKEN_NICS
+from appliance.fabric.sa.window import PortRequests
 from appliance.hardware.nics import Nics
 from appliance.linux.kernel import Kernel
+from appliance.linux.memberships import Memberships
 from appliance.linux.mirror import NeighbourKey
-from appliance.policy.addresses import balanced_on
+from appliance.policy.addresses import balanced_on, pools_by_link
 from appliance.runtime.counters import COUNTERS
 from appliance.runtime.inquiries import Inquiries
 from appliance.runtime.mads import Mads
@@ -39,6 +41,8 @@ class Runtime:
         self.workers_by_node: dict[int | None, list[int]] = {}  # A port's hosts go to the workers of its NUMA node.
         self.mads = Mads(self.counters)
         self.tids: Iterator[int] = count(getrandbits(31))  # the transaction IDs of MADs
+        self.sa_requests: defaultdict[int, PortRequests] = defaultdict(PortRequests)  # by the port's GUID
+        self.memberships = Memberships()
         self.inquiries = Inquiries(self.mads, self.tids)
         self.pairing = Pairing()
         self.included_files = IncludedFiles()  # replaced whenever a whole config is applied
@@ -56,9 +60,14 @@ class Runtime:
 
     def inherit_addresses(self, config: Config) -> None:
         """Counts as ours the addresses that an earlier applianced, running this config, may have put on the twins."""
+        pools = pools_by_link(config.pools)
         for link in config.twinned:
             leases = (read_lease(self.run_directory, link.name, suffix) for suffix in ("lease", "former"))
-            own = *link.addresses, *config.pool_on(link.name), *(each.address for each in leases if each)
+            own = (
+                *link.addresses,
+                *config.pool_on(link.name, pools[link.name]),
+                *(each.address for each in leases if each),
+            )
             self.own_addresses[link.name].update(own, map(ip_interface, balanced_on(config, link.name)))
 
     def close(self) -> None:

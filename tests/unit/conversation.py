@@ -9,6 +9,7 @@ from appliance.fabric.sa.events import (
 )
 from appliance.fabric.sa.notices import Notice
 from appliance.fabric.sa.subnet import Subnet
+from appliance.fabric.sa.window import PortRequests, Window
 from tests.support.daemon.fabric import PORT, Administrator
 
 
@@ -16,7 +17,7 @@ class Conversation:
     def __init__(self, port=PORT):
         self.sa = Administrator()
         self.counters = Counter()
-        self.subnet = Subnet(port, 0xFFFF, count(2**32 - 2), self.counters)
+        self.subnet = Subnet(port, 0xFFFF, count(2**32 - 2), Window(PortRequests(), "ib0", None), self.counters)
         self.now = 0.0
         self.sent = []
         self.prompted = []  # This holds the time and the port's GID for each prompt.

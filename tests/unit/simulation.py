@@ -19,6 +19,7 @@ from appliance.fabric.mad import Path, Remote
 from appliance.fabric.sa import events
 from appliance.fabric.sa.notices import Notice, Trap
 from appliance.fabric.sa.subnet import Subnet
+from appliance.fabric.sa.window import PortRequests, Window
 from tests.support.daemon.fabric import PORT, Administrator, gid, guid, path_to
 from tests.unit.wire import OUR_UD_QPN, PEER_UD_QPN, req
 
@@ -85,7 +86,7 @@ class Simulation:
     # The daemon's code around the state machines
 
     def restart_daemon(self):
-        self.subnet = Subnet(PORT, 0xFFFF, self._tids, self.counters)
+        self.subnet = Subnet(PORT, 0xFFFF, self._tids, Window(PortRequests(), "ib0", None), self.counters)
         self.manager = ConnectionManager(Random(self.random.random()), self.counters)
         self.manager.port_up(Endpoint("ib0", PORT, 0xFFFF, 0, (OUR_UD_QPN,)))
         self.manager.resume(list(self.qps.values()), [], self.now)

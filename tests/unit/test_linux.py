@@ -26,7 +26,7 @@ from appliance.core.errors import Refused
 from appliance.features.netfilter import base_table
 from appliance.linux import announce, route_writing, routes, sysctl, twins
 from appliance.linux.kernel import Kernel
-from appliance.linux.memberships import memberships
+from appliance.linux.memberships import Memberships
 from appliance.linux.mirror import Mirror
 from appliance.linux.netfilter import nft, nft_state, nft_table
 from appliance.policy.routes import Route, RouteType
@@ -166,7 +166,11 @@ def test_memberships_are_the_twins_own(index):
             listener.setsockopt(
                 socket.SOL_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(group) + socket.inet_aton(own)
             )
-        found = {str(each) for each in memberships(index, [ip_address("2001:db8::12:3456")])}
+
+        async def read():
+            return Memberships().of(index, [ip_address("2001:db8::12:3456")], pytest.fail)
+
+        found = {str(each) for each in asyncio.run(read())}
     assert found >= {"224.0.0.1", "224.0.0.2", "239.1.2.3", "ff02::1", "ff02::2", "ff02::1:ff12:3456"}
     assert not found & {"239.9.9.9", "ff01::1"}
 

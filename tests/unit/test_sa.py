@@ -10,7 +10,7 @@ from appliance.core.addresses import Gid
 from appliance.core.errors import Refused, Waiting
 from appliance.fabric.discovery import choose_port
 from appliance.fabric.layout import Malformed
-from appliance.fabric.sa import groups, lanes, prompts, requests
+from appliance.fabric.sa import groups, lanes, prompts
 from appliance.fabric.sa.events import (
     GroupGone,
     GroupJoined,
@@ -22,6 +22,7 @@ from appliance.fabric.sa.events import (
 from appliance.fabric.sa.lanes import Lane
 from appliance.fabric.sa.notices import Trap
 from appliance.fabric.sa.records import JoinState, Status
+from appliance.fabric.sa.window import LINK_WINDOW
 from tests.support.daemon.fabric import BROADCAST, PORT, Administrator, gid, guid, path_to
 from tests.unit.conversation import Conversation
 
@@ -308,7 +309,7 @@ def test_a_scan_meets_a_window_and_a_bound(joined):
     for number in range(2000):
         joined.subnet.groups.want_to_send(SOLICITED + number, 0)
     assert len(joined.run()) == joined.counters["sa_send_only_overflows"] == 2000 - groups.MAX_SEND_ONLY
-    assert len(joined.sent) == requests.WINDOW
+    assert len(joined.sent) == LINK_WINDOW
 
 
 def test_a_missing_path_is_not_asked_for_with_every_packet(joined):

@@ -9,7 +9,7 @@ from appliance.core.addresses import Gid
 from appliance.fabric.cm.connection import Phase
 from appliance.fabric.deadlines import Deadlines
 from appliance.fabric.sa.lanes import BURST, Lane
-from appliance.fabric.sa.requests import WINDOW
+from appliance.fabric.sa.window import LINK_WINDOW
 from tests.support.daemon.fabric import BROADCAST, gid
 from tests.unit.simulation import Simulation
 
@@ -90,7 +90,7 @@ def test_a_troubled_cluster_converges_and_everything_is_released(seed, size):
     cluster.report_usage()
     cluster.run(10)
     assert cluster.qps.keys() == in_use
-    assert max(cluster.sa_requests.values()) <= sum(lane.value for lane in Lane) * (1 + BURST) + WINDOW
+    assert max(cluster.sa_requests.values()) <= sum(lane.value for lane in Lane) * (1 + BURST) + LINK_WINDOW
 
     cluster.manager.link_down("ib0")
     cluster.subnet.groups.set_memberships(set(), cluster.now)
@@ -103,5 +103,5 @@ def test_a_troubled_cluster_converges_and_everything_is_released(seed, size):
     assert leftovers(cluster.manager, set()).keys() == {"counters"}
     # `_absent_until` drops its expired groups only when another group is found absent. The other tables have a fixed
     # size.
-    fixed = {"_counters", "_waiting", "_turns", "_next_at", "_absent_until"}
+    fixed = {"links", "by_vrf", "_counters", "_waiting", "_turns", "_next_at", "_absent_until"}
     assert leftovers(cluster.subnet, set()).keys() <= fixed

@@ -7,8 +7,8 @@ from appliance.fabric.layout import Malformed
 from appliance.fabric.mad import MTU_BYTES, MadClass, Method, unpack_mad
 from appliance.fabric.sa.lanes import Lane, Lanes
 from appliance.fabric.sa.records import ClassPortInfo, InformInfo, MemberRecord, PathRecord, Query, SaHeader, Status
+from appliance.fabric.sa.window import Window
 
-WINDOW = 32
 # These are the timeouts of the three tries. Together they stay below the five seconds for which packets are held.
 WAITS = (1.0, 1.5, 2.0)
 # The kernel keeps the upper half of a transaction ID for itself.
@@ -28,6 +28,11 @@ class Answer:
 
 
 type OnAnswer = Callable[[Answer, float], None]
+
+
+def tid_of(mad: bytes) -> int:
+    """Returns the transaction ID of an answer, as it was in the request."""
+    return unpack_mad(mad, MadClass.SA)[0].tid & _TID_MASK
 
 
 def back_off(failures: int) -> float:
@@ -50,9 +55,10 @@ class Requests:
     A request replaces any earlier one with the same key, so the queue cannot grow beyond the callers' own tables.
     """
 
-    def __init__(self, tids: Iterator[int], send: Callable[[bytes], None]) -> None:
+    def __init__(self, tids: Iterator[int], window: Window, send: Callable[[bytes], None]) -> None:
         self.is_overdue = False  # True from when a request times out until the SA next answers one.
         self._tids = tids
+        self._window = window
         self._send = send
         self._queued: Lanes[_Request] = Lanes()
         self._sent: dict[Hashable, _Request] = {}
@@ -67,7 +73,7 @@ class Requests:
     @property
     def deadline(self) -> float | None:
         deadlines = [request.deadline for request in self._sent.values()]
-        if len(deadlines) < WINDOW and (paced := self._queued.deadline) is not None:
+        if self._window.has_room and (paced := self._queued.deadline) is not None:
             deadlines.append(paced)
         return min(deadlines, default=None)
 
@@ -84,9 +90,15 @@ class Requests:
         if request := self._sent.pop(key, None):
             for tid in request.tids:
                 del self._by_tid[tid]
+            self._window.on_ended(request.tids)
+
+    def close(self) -> None:
+        for key in list(self._sent):
+            self.cancel(key)
+        self._window.close()
 
     def fill_window(self, now: float) -> None:
-        while len(self._sent) < WINDOW and (request := self._queued.take(now)):
+        while self._window.has_room and (request := self._queued.take(now)):
             self._sent[request.key] = request
             self._transmit(request, now)
 
@@ -121,6 +133,7 @@ class Requests:
         # answer to any of the tries.
         tid = next(self._tids) & _TID_MASK
         request.deadline = now + WAITS[len(request.tids)]
+        self._window.on_sent(tid, is_first_try=not request.tids)
         request.tids.append(tid)
         self._by_tid[tid] = request
         self._send(request.query.pack(tid))

@@ -18,6 +18,7 @@ from appliance.fabric.sa.prompts import Prompts
 from appliance.fabric.sa.records import JoinState, MemberRecord, Query, Status
 from appliance.fabric.sa.refusals import explain_broadcast
 from appliance.fabric.sa.requests import Answer, OnAnswer, Requests, back_off
+from appliance.fabric.sa.window import Window
 
 # A subnet manager can restart or forget us without telling us. So we check our membership at the first interval, and
 # join again at the second whatever the checks say.
@@ -26,7 +27,7 @@ REJOIN_INTERVAL = 60.0
 
 
 class Subnet:
-    def __init__(self, port: Port, pkey: int, tids: Iterator[int], counters: Counter[str]) -> None:
+    def __init__(self, port: Port, pkey: int, tids: Iterator[int], window: Window, counters: Counter[str]) -> None:
         self.port = port
         self.events: deque[SaEvent] = deque()
         self.broadcast: MemberRecord | None = None
@@ -36,7 +37,7 @@ class Subnet:
         self._pkey = pkey
         self._mgid = records.broadcast_mgid(pkey)
         self._counters = counters
-        self._requests = Requests(tids, lambda mad: self.events.append(SendToSa(mad)))
+        self._requests = Requests(tids, window, lambda mad: self.events.append(SendToSa(mad)))
         self.groups = Groups(port.gid, self._requests, self.events.append, counters)
         self._check = records.LIFE_TEST if port.drops_group_queries else records.find_membership(self._mgid, port.gid)
         self._prompts = Prompts(self._check, self._requests, self.events.append)
@@ -98,6 +99,10 @@ class Subnet:
         self.groups.leave_all()
         if self.broadcast:
             self._requests.send_once(records.leave(self._mgid, self.port.gid, JoinState.FULL))
+
+    def close(self) -> None:
+        """Gives up the open requests, which makes room for those of the port's other links."""
+        self._requests.close()
 
     def look_for(self, gid: Gid | None, now: float) -> None:
         """Asks whether that port is on this fabric, now and with each check, until it is found or `gid` is None."""

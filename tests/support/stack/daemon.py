@@ -17,6 +17,7 @@ from tests.support.stack import mutants
 
 UNPLUGGED, PORT_COUNT, MANAGER_SILENT = "infiniband-unplugged", "infiniband-ports", "manager-silent"
 FIRST_PORT = "first-port"  # This file may give the number of the first adapter, so that gateways have different GUIDs.
+PKEYS = (0xFFFF, *range(0x8001, 0x8200))  # Every port is in enough partitions for the most links.
 DESCRIPTIONS = "descriptions.json"  # This file may give the node description for each LID.
 
 
@@ -55,7 +56,8 @@ def main(directory):
         count = int((directory / PORT_COUNT).read_text()) if (directory / PORT_COUNT).exists() else 1
         first = int((directory / FIRST_PORT).read_text()) if (directory / FIRST_PORT).exists() else 0
         return [
-            further_port(first + number, device=f"memory{number}", state=state_of(number)) for number in range(count)
+            further_port(first + number, device=f"memory{number}", state=state_of(number), pkeys=PKEYS)
+            for number in range(count)
         ]
 
     def state_of(number):

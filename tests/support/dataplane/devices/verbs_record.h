@@ -7,6 +7,8 @@ enum kind { MESSAGE, FREEZE, THAW, FAIL, PORT_EVENT, CENSUS, STEP, PAIR_EVENT, D
 
 /* One message from the test holds any number of records, each followed by its bytes. They arrive together. */
 struct record {
-    uint32_t kind, qpn, remote_qpn, qkey, lid, is_global, is_inline, length;
+    uint32_t kind, qpn, remote_qpn, qkey;
+    uint16_t lid, service_level;
+    uint32_t is_global, is_inline, length;
     uint8_t source_gid[16], destination_gid[16];
 };

@@ -61,6 +61,7 @@ static void send_one(struct queue_pair *pair)
                             .remote_qpn = is_datagram ? send->remote_qpn : pair->attributes.dest_qp_num,
                             .qkey = send->qkey,
                             .lid = path->dlid,
+                            .service_level = path->sl,
                             .is_global = path->is_global,
                             .is_inline = !!(send->flags & IBV_SEND_INLINE)};
     struct iovec parts[1 + SGE_MAX];
