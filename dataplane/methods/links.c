@@ -83,7 +83,7 @@ static sd_json_variant *describe_bridge(const struct link *bridge)
     return description;
 }
 
-static sd_json_variant *describe(const struct link *link)
+sd_json_variant *link_describe(const struct link *link)
 {
     sd_json_variant *description = NULL;
 
@@ -110,7 +110,7 @@ sd_json_variant *links_describe(void)
     sd_json_variant *list = NULL;
 
     LINK_FOREACH (link) {
-        AUTO_JSON description = describe(link);
+        AUTO_JSON description = link_describe(link);
 
         sd_json_variant_append_array(&list, description);
     }
@@ -297,7 +297,7 @@ void add_link(struct call *call)
     if (kind != LINK_INFINIBAND)
         LOG_LINE(SD_INFO, "%s: opened %s", name, device);
 
-    AUTO_JSON description = describe(link);
+    AUTO_JSON description = link_describe(link);
     sd_json_buildo(&call->reply, SD_JSON_BUILD_PAIR_VARIANT("link", description));
 }
 
