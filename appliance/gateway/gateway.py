@@ -196,9 +196,7 @@ class Gateway:
             link = self.find(event.get("link") or "")
             match event["type"]:
                 case "link_changed":
-                    await self._read_carrier(event["link"])
-                    if link and link.bridge:
-                        await self._read_carrier(link.bridge.name)
+                    await self.read_carriers()
                 case "neighbour_wanted" if link:
                     self._on_neighbour_wanted((link.name, ip_address(event["address"])))
                 case "neighbour_stale" if link:
@@ -215,18 +213,17 @@ class Gateway:
                         hooks.on_event(event)
         raise Disconnected
 
-    async def _read_carrier(self, name: str) -> None:
-        attached, link = (await self.dataplane.call("GetLink", name=name)).get("link"), self.find(name)
-        if not (attached and link and link.attached):
-            return
-        if isinstance(link, EthernetLink):
-            link.on_state(attached)
-            if link.failure:
-                self._rebuild_soon()
-        elif isinstance(link, Bridge):
-            for address, mac in (await link.on_state(attached)).items():
-                if mac not in self.peers.by_mac:
-                    self.resolver.resolve((link.name, address))
+    async def read_carriers(self) -> None:
+        for attached in (await self.dataplane.call("GetState"))["links"]:
+            link = self.find(attached["name"])
+            if isinstance(link, EthernetLink) and link.attached:
+                link.on_state(attached)
+                if link.failure:
+                    self._rebuild_soon()
+            elif isinstance(link, Bridge) and link.attached:
+                for address, mac in (await link.on_state(attached)).items():
+                    if mac not in self.peers.by_mac:
+                        self.resolver.resolve((link.name, address))
 
     def _rebuild_soon(self) -> None:
         asyncio.get_running_loop().call_later(_REBUILD_DELAY, self.reconcile_wanted.set)

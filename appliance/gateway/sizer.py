@@ -18,7 +18,7 @@ from appliance.fabric import discovery
 from appliance.fabric.port import Port
 from appliance.hardware import topology
 from appliance.policy import sizing
-from appliance.policy.buffers import distinct, receive_ring, shares_rings
+from appliance.policy.buffers import receive_ring
 from appliance.policy.machine import Attachment, Machine, Size, workers_by_node
 from appliance.policy.sizing import Plan
 from appliance.runtime.dataplane import Dataplane
@@ -109,12 +109,13 @@ class Sizer:
     async def _survey(self, config: Config) -> tuple[Machine, list[Attachment]]:
         """Finds the links' ports in the machine, and notes the receive ring that each InfiniBand link should get."""
         machine, by_link = await asyncio.to_thread(self._read, config)
-        links = distinct(port for ports in by_link.values() for port in ports)
+        links = [port for ports in by_link.values() for port in ports]
         if size := self.running:
             near = self._runtime.workers_by_node = workers_by_node(machine, size)
-            rings = {port: receive_ring(port, size, links, near) for port in links if not port.is_ethernet}
             self._runtime.receive_rings = {
-                name: min(rings[port] for port in ports) for name, ports in by_link.items() if not ports[0].is_ethernet
+                name: min(receive_ring(port, size, links, near) for port in ports)
+                for name, ports in by_link.items()
+                if not ports[0].is_ethernet
             }
         return machine, links
 
@@ -152,7 +153,7 @@ class Sizer:
         found = [topology.infiniband_attachment(self._runtime.sysfs, port.device, port.number) for port in chosen]
         if link.bond is InfinibandBond.BALANCE:
             found += [Attachment(False, str(each)) for each in link.ports if not discovery.find_port(ports, each)]
-        return [replace(each, shares_rings=shares_rings(link)) for each in found or [Attachment(False, str(link.port))]]
+        return found or [Attachment(False, str(link.port))]
 
     # For `status`
 

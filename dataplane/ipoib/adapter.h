@@ -12,8 +12,8 @@
 #include "packet/packet.h"
 
 enum {
-    /* Each ring allows DATAGRAM_SENDS more in flight. Any more rings would double the size of the send CQ. */
-    RINGS_PER_ADAPTER = 56,
+    /* A port counts once for each link that uses it. Any more would double the size of the send CQ. */
+    PORTS_PER_ADAPTER = 56,
     DATAGRAM_SENDS = 1024,
     CONNECTION_SENDS = 256,
     /*
@@ -45,7 +45,7 @@ struct __rte_cache_aligned adapter_queues {
     struct ibv_pd *domain;
     struct ibv_mr *const *regions; /* These are the adapter's. */
     struct ibv_td *thread_domain;  /* This is NULL if the adapter has none. */
-    unsigned worker, ring_count;
+    unsigned worker, port_count;
     bool has_connections; /* The SRQ gets its buffers only once this is set. */
     struct rte_epoll_event wakeup;
 
@@ -63,7 +63,7 @@ struct adapter {
     struct ibv_pd *domain;
     struct ibv_mr *regions[NODE_MAX];
     struct sd_event_source *async_events;
-    uint32_t ring_max; /* This is the most slots that a receive ring can have. */
+    uint32_t ring_max; /* This is the most slots that a queue pair's ring can have. */
     /* A failed adapter never recovers. It is closed with its last port, and opened again for the next. */
     bool has_failed;
     struct adapter_queues queues[]; /* There is one for each worker. */

@@ -39,14 +39,8 @@ static void abandon(void *argument)
 
 static void stop_queue_pairs(struct datagram_port *port)
 {
-    const bool was_up = port->up;
-
     reseat_end();
     set_up(port, false);
-    if (was_up && datagram_shares_rings(port)) {
-        datagram_halt(port);
-        workers_drain_rings(port);
-    }
     datagram_stop(port);
     workers_visit(abandon, port);
 }

@@ -32,9 +32,6 @@ static inline struct link *neighbour_link(const struct neighbour *neighbour)
     return &links[neighbour->link];
 }
 
-/* Returns whether there are several VRFs, and this one may have no more neighbours. Any thread may ask. */
-bool neighbours_are_at_quota(const struct vrf *vrf);
-
 int neighbours_init(void);
 int neighbour_set(const struct neighbour *wanted);
 void neighbour_remove(struct neighbour *neighbour);

@@ -31,7 +31,7 @@ static bool lies_across(const struct link *link, union address address)
 }
 
 static void examine(struct peer *peer, union address destination, const struct adapter_queues *adapter,
-                    const struct datagram_ring *ring)
+                    const struct datagram_port *port)
 {
     const struct peer_settings seat = peer_settings(peer);
     const struct link *link = peer_link(peer);
@@ -40,20 +40,19 @@ static void examine(struct peer *peer, union address destination, const struct a
     const bool is_resolved = is_across || route_lookup(link->vrf, destination)->type == ROUTE_LOCAL;
     struct notice notice = {.type = NOTICE_OFF_SEAT,
                             .link = link->number,
-                            .vrf = link->vrf->number,
                             .mac = peer->mac,
                             .address = is_resolved ? destination : NO_ADDRESS};
 
     if (!seat.path)
         return;
-    if (adapter == &seat.port->adapter->queues[seat.worker] && (!ring || ring == datagram_own_ring(seat.port)))
+    if (adapter == &seat.port->adapter->queues[seat.worker] && (!port || port == seat.port))
         notice.type = NOTICE_SENDS_ACROSS;
     if (notice.type == NOTICE_OFF_SEAT || (is_across && is_news(&notice)))
         punt_queue_notify(notice);
 }
 
 void sampler_take(const struct burst *burst, const struct adapter_queues *adapter,
-                  const struct datagram_ring *ring)
+                  const struct datagram_port *port)
 {
     const unsigned place = rte_rand_max(burst->count);
     const struct rte_mbuf *packet = burst_packet(burst, place);
@@ -68,10 +67,10 @@ void sampler_take(const struct burst *burst, const struct adapter_queues *adapte
         return;
 
     struct peer *peer = endpoint_at(link, ip_source(ip)).peer;
-    if (ring)
+    if (port)
         sampler.datagrams_at_last = counters.datagrams;
-    if (peer && ring)
+    if (peer && port)
         peer->datagrams += datagrams;
     if (peer)
-        examine(peer, ip_destination(ip), adapter, ring);
+        examine(peer, ip_destination(ip), adapter, port);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "ipoib/datagram.h"
+#include "ipoib/adapter.h"
 #include "tables/peers.h"
 
 /* The workers run on DPDK's lcores 1 to worker_count. */
@@ -32,9 +32,6 @@ void workers_reconsider(void);
 
 /* Returns once the workers have sent or held every packet that the main thread has given them. */
 void workers_empty_inboxes(void);
-
-/* Returns once the workers have forwarded all that the port's rings have received so far. */
-void workers_drain_rings(struct datagram_port *port);
 
 /* Forwards all that the adapter's connections have received so far. It must run on the queues' worker. */
 void worker_drain_connections(struct adapter_queues *queues);

@@ -127,9 +127,6 @@ class Dataplane:
             "netfilter_state": self.netfilter.get("saved_state", ""),
         }
 
-    def _get_link(self, name):
-        return {"link": self.links[name]} if name in self.links else {}
-
     def _exit(self):
         self._on_exit()
 
@@ -200,7 +197,7 @@ class Dataplane:
             link |= {"ports": [], "routers": [], "offer_connected": False} if kind == "infiniband" else {"members": {}}
         return {"link": link}
 
-    def _add_port(self, link, slot, device, port, workers=None, receives=4096, shares_rings=False):
+    def _add_port(self, link, slot, device, port, workers=None, receives=4096):
         assert slot not in (each["slot"] for each in self.links[link]["ports"])
         qpns = [0x48 + worker for worker in range(len(self.cpus) - 1)]
         added = {"slot": slot, "device": device, "port": port, "up": False, "qpn": qpns[0], "qpns": qpns, "lacks": []}
