@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from textwrap import shorten
+from typing import Any
 
-from appliance.api.effects import Effects, Request, hosts_lowered, is_host
+from appliance.api.effects import Effects, Request, SizeRequest, hosts_lowered, is_host
 from appliance.api.targets import TargetFinder
 from appliance.api.transaction import CommitOptions, Transactions
 from appliance.config import edit, values
 from appliance.config.checks import header_explanation
 from appliance.config.edit import Targets
 from appliance.config.history import Entry, Setting
-from appliance.config.model import Config, InfinibandConfig
+from appliance.config.model import DEFAULT_VRF, Config, InfinibandConfig
 from appliance.config.mtu_and_mode import is_too_large_for_mode
 from appliance.config.scalars import MIN_IPV6_MTU, DefaultRoutes, Guid, Mode, Target, format_match
 from appliance.core.addresses import IPNetwork
@@ -39,9 +40,10 @@ async def set_mtu(
     target: str,
     mtu: str,
     more_targets: list[str] | None = None,
+    vrf: str | None = None,
 ) -> Json:
     size = values.parse_mtu(mtu)
-    request = Request(await finder.find([target, *(more_targets or ())], may_ask=True), "mtu", size)
+    request: SizeRequest = Request(await finder.find([target, *(more_targets or ())], may_ask=True), "mtu", size, vrf)
     async with transactions.running.lock:
         gateway, _ = transactions.sessions.running()
         old = transactions.running.config
@@ -50,11 +52,11 @@ async def set_mtu(
         if size and size < MIN_IPV6_MTU:
             by_guid = (peer for each, peers in effects.peers.items() if isinstance(each, Guid) for peer in peers)
             _check_no_ipv6(gateway, by_guid, size)
-        text, config = await asyncio.to_thread(lambda: edit.set_mtu(*transactions.base(), request.targets, size))
-        outcome = await _change(transactions, options, text, config, request)
+        text, config = await asyncio.to_thread(lambda: edit.set_mtu(*transactions.base(), request.targets, size, vrf))
+        outcome = await carry_out(transactions, options, text, config, request)
         figures = effects.predict(config) if options.dry_run else effects.close()
         warnings = [*_about_everything(gateway, config, request), *_about_default_routes(gateway, old, config, request)]
-        warnings += _about_strangers(gateway, request)
+        warnings += about_strangers(gateway, request)
         is_datagram = figures["peers"] or any(each["after"]["mode"] == Mode.DATAGRAM for each in figures["targets"])
         if is_datagram and (explanation := header_explanation(size)):
             warnings.append(explanation)
@@ -68,16 +70,17 @@ async def set_mode(
     target: str,
     mode: str,
     more_targets: list[str] | None = None,
+    vrf: str | None = None,
 ) -> Json:
     wanted = values.parse_mode(mode)
     targets = _on_infiniband(await finder.find([target, *(more_targets or ())], may_ask=True))
-    request = Request(targets, "mode", wanted)
+    request: SizeRequest = Request(targets, "mode", wanted, vrf)
     async with transactions.running.lock:
         gateway, _ = transactions.sessions.running()
         _check_links(transactions.running.config, request)
-        text, config = await asyncio.to_thread(lambda: edit.set_mode(*transactions.base(), targets, wanted))
+        text, config = await asyncio.to_thread(lambda: edit.set_mode(*transactions.base(), targets, wanted, vrf))
         effects = Effects(gateway, request)
-        outcome = await _change(transactions, options, text, config, request)
+        outcome = await carry_out(transactions, options, text, config, request)
         if options.dry_run:
             return outcome | effects.predict(config)
         with suppress(Disconnected):  # The mode is saved, and the next dataplane starts with it.
@@ -91,7 +94,7 @@ def _on_infiniband(targets: Targets) -> Targets:
     return {target: name for target, name in targets.items() if isinstance(target, Guid) or name not in with_ports}
 
 
-def _check_links(config: Config, request: Request) -> None:
+def _check_links(config: Config, request: SizeRequest) -> None:
     """Refuses a bridge, and a mode and an MTU that exclude each other. The config's own check knows of no commands."""
     for link in (edit.link_named(config, target) for target in request.targets if isinstance(target, str)):
         if not isinstance(link, InfinibandConfig):
@@ -116,22 +119,24 @@ def _check_no_ipv6(gateway: Gateway, peers: Iterable[Peer], mtu: int) -> None:
                 )
 
 
-def _about_everything(gateway: Gateway, config: Config, request: Request) -> Iterator[str]:
+def _about_everything(gateway: Gateway, config: Config, request: SizeRequest) -> Iterator[str]:
     """Warns of a limit on 0.0.0.0/0 or ::/0, which is usually meant for the default routes alone."""
+    option = f" --vrf {request.vrf}" if request.vrf else ""
     for target in request.targets if request.value else ():
         if isinstance(target, IPNetwork) and target.prefixlen == 0:
             yield (
                 f"{target} covers the links' own subnets too, and lowers "
-                f"{counted(hosts_lowered(gateway, config, target), 'host')} known there now; "
-                f'to limit only what leaves by the default routes, use "applianctl set-mtu default {request.value}", '
-                f'and undo this with "applianctl set-mtu {target} auto"'
+                f"{counted(hosts_lowered(gateway, config, target, request.vrf), 'host')} known there now; "
+                "to limit only what leaves by the default routes, "
+                f'use "applianctl set-mtu default {request.value}{option}", '
+                f'and undo this with "applianctl set-mtu {target} auto{option}"'
             )
 
 
-def _about_strangers(gateway: Gateway, request: Request) -> list[str]:
+def about_strangers(gateway: Gateway, request: Request[Any]) -> list[str]:
     """Warns of addresses that only a default route leads to, since a mistyped address usually ends up there."""
     hosts = (each for each in request.targets if request.value and isinstance(each, IPNetwork) and is_host(each))
-    tables = gateway.mirror.routes.values()
+    tables = [table for vrf, table in gateway.mirror.routes.items() if request.vrf in {None, vrf or DEFAULT_VRF}]
     far = [
         str(host.network_address)
         for host in hosts
@@ -142,7 +147,7 @@ def _about_strangers(gateway: Gateway, request: Request) -> list[str]:
     )
 
 
-def _about_default_routes(gateway: Gateway, old: Config, new: Config, request: Request) -> Iterator[str]:
+def _about_default_routes(gateway: Gateway, old: Config, new: Config, request: SizeRequest) -> Iterator[str]:
     if DefaultRoutes() not in request.targets:
         return
     freed = edit.defaults_with_one_mtu(old) - edit.defaults_with_one_mtu(new)
@@ -154,27 +159,34 @@ def _about_default_routes(gateway: Gateway, old: Config, new: Config, request: R
         yield "there is no default route now, so this limits nothing until there is one"
 
 
-async def _change(
-    transactions: Transactions, options: CommitOptions, text: str, config: Config, request: Request
+async def carry_out(
+    transactions: Transactions, options: CommitOptions, text: str, config: Config, request: Request[Any]
 ) -> Json:
+    """Applies the edited config, and records the request in the history and the log."""
     if config == transactions.running.config:
         return transactions.outcome(options, changed=False)
-    key, word = request.key, str(request.value or "auto")
+    key, word = request.key, edit.as_typed(request.key, request.value)
     # The history records the value that a link now has, because `auto` on Ethernet stands for a number.
     made = {
-        format_match(target): edit.setting(config.link(target), key) if isinstance(target, str) else word
+        (format_match(target), None if isinstance(target, str) else request.vrf): (
+            edit.setting(config.link(target), key) if isinstance(target, str) else word
+        )
         for target in request.targets
     }
     title = shorten(request.title, _LONGEST_TITLE, placeholder=" ...")
     action = f"set-{key} {title} {next(iter(made.values())) if len(made) == 1 else word}"
-    others = [each for each in transactions.running.history.settings if each.key != key or each.target not in made]
-    settings = (*others, *(Setting(target, key, value) for target, value in made.items()))
+    action += f" --vrf {request.vrf}" if request.vrf else ""
+    others = [
+        each for each in transactions.running.history.settings if each.key != key or (each.target, each.vrf) not in made
+    ]
+    settings = (*others, *(Setting(target, key, value, vrf) for (target, vrf), value in made.items()))
     outcome = await transactions.carry_out(options, text, config, Entry(action, options.user, settings))
     if not options.dry_run:
         log.info(
-            "MTU set" if key == "mtu" else "mode set",
+            "MTU set" if key == "mtu" else f"{key} set",
             target=title,
-            **{str(key): request.value or "auto"},
+            **{str(key): request.value if isinstance(request.value, int) else word},
+            **({"vrf": request.vrf} if request.vrf else {}),
             user=options.user,
         )
     return outcome

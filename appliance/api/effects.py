@@ -29,10 +29,11 @@ _FIGURES = ("mode", "mtu", "mss_ipv4", "mss_ipv6")
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class Request[Value]:
     targets: Targets
     key: SizeKey
-    value: Mode | int | None  # None is the MTU `auto`.
+    value: Value  # None is the MTU `auto`, or the rate `off`.
+    vrf: str | None = None  # the `vrf` of the rules to change
 
     def label(self, target: Target) -> str:
         return self.targets[target] or format_match(target)
@@ -40,6 +41,9 @@ class Request:
     @property
     def title(self) -> str:
         return " ".join(hostlists.compress(map(self.label, self.targets)))
+
+
+type SizeRequest = Request[Mode | int | None]
 
 
 def is_host(target: Target) -> bool:
@@ -64,12 +68,14 @@ def _as_if(gateway: Gateway, config: Config) -> Iterator[None]:
         swap(running, rules)
 
 
-def hosts_lowered(gateway: Gateway, config: Config, prefix: IPNetwork) -> int:
+def hosts_lowered(gateway: Gateway, config: Config, prefix: IPNetwork, vrf: str | None) -> int:
     """Counts the known hosts on the links that would have a larger MTU if the config had no rule for the prefix."""
     macs = {key: each.mac for key, each in gateway.mirror.neighbours.items() if each.mac and key[1] in prefix}
     with _as_if(gateway, config):
         limited = {key: decision.mtu for key, mac in macs.items() if (decision := gateway.decide(key, mac))}
-    with _as_if(gateway, replace(config, rules=tuple(rule for rule in config.rules if rule.match != prefix))):
+    with _as_if(
+        gateway, replace(config, rules=tuple(rule for rule in config.rules if (rule.vrf, rule.match) != (vrf, prefix)))
+    ):
         free = {key: decision.mtu for key in limited if (decision := gateway.decide(key, macs[key]))}
     return len({(key[0], macs[key]) for key in free if limited[key] < free[key]})
 
@@ -86,8 +92,8 @@ class _Reading:
 class Effects:
     """Records the targets' modes, MTUs and MSSs before a change, to compare them with those after it."""
 
-    def __init__(self, gateway: Gateway, request: Request) -> None:
-        self.peers = PeerIndex(gateway).of_each(request.targets)
+    def __init__(self, gateway: Gateway, request: SizeRequest) -> None:
+        self.peers = PeerIndex(gateway, request.vrf).of_each(request.targets)
         self._gateway = gateway
         self._request = request
         self._before = self._read()
@@ -103,7 +109,7 @@ class Effects:
     # Reading
 
     def _read(self, is_prediction: bool = False) -> dict[Target, _Reading]:
-        gateway, limits, found = self._gateway, Limits(self._gateway), {}
+        gateway, limits, found = self._gateway, Limits(self._gateway, self._request.vrf), {}
         for target, matching in self.peers.items():
             peers = {peer: reports.peer(gateway, peer, as_match(target)) for peer in matching}
             for peer in peers if is_prediction else ():
@@ -129,7 +135,7 @@ class Effects:
         if is_host(target) and (known := [peer for peer in peers if peer["mtu"]]):
             peer = max(known, key=lambda each: len(each["addresses"]))
             return {name: peer[name] for name in (*_FIGURES, "reason")}, []
-        rule = self._gateway.peers.rules.exactly(target)
+        rule = self._gateway.peers.rules.exactly(target, self._request.vrf)
         mode, ruled = (rule.mode or Mode.AUTO, rule.mtu) if rule else (Mode.AUTO, None)
         if isinstance(target, Guid):
             return {"mode": mode, **reports.sizes(ruled), "reason": None}, []
@@ -191,7 +197,7 @@ class Effects:
                 "mode": mode,
                 "mtu": mtu,
                 "reason": obstacle.reason,
-                "commands": [_command(cure, hosts) for cure in obstacle.cures],
+                "commands": [_command(cure, hosts, self._request.vrf) for cure in obstacle.cures],
             }
             for (obstacle, mode, mtu), hosts in groups.items()
         ]
@@ -235,6 +241,8 @@ def _common(figures: list[Json]) -> Json:
     return {name: value if all(each[name] == value for each in figures) else None for name, value in figures[0].items()}
 
 
-def _command(cure: Cure, hosts: list[str]) -> str:
+def _command(cure: Cure, hosts: list[str], asked_vrf: str | None) -> str:
     targets = [cure.target] if cure.target else hostlists.compress(hosts)
-    return f"applianctl {cure.command}" + (f" {shlex.join([*targets, cure.value])}" if cure.value else "")
+    vrf = cure.vrf if cure.target else cure.vrf or asked_vrf
+    words = [*targets, cure.value or "", *(("--vrf", vrf) if vrf else ())]
+    return f"applianctl {cure.command}" + (f" {shlex.join(words)}" if cure.value else "")

@@ -11,7 +11,7 @@ from ipaddress import ip_network
 from appliance.api import reports
 from appliance.config import values
 from appliance.config.edit import Targets
-from appliance.config.model import Config
+from appliance.config.model import DEFAULT_VRF, Config
 from appliance.config.scalars import DefaultRoutes, Guid, Match, Target
 from appliance.core import hostlists
 from appliance.core.addresses import AddressRange, IPAddress, address_order, format_guid
@@ -37,10 +37,10 @@ _SAFE_IN_A_SHELL = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 class PeerIndex:
     """Finds the peers of many targets without passing over all peers for each."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        addresses = {
-            peer: [*map(address_order, gateway.peers.addresses_of(peer))] for peer in gateway.peers.by_mac.values()
-        }
+    def __init__(self, gateway: Gateway, vrf: str | None = None) -> None:
+        """Knows the peers in the VRF with that name, or else all."""
+        peers = (each for each in gateway.peers.by_mac.values() if vrf in {None, each.link.config.vrf or DEFAULT_VRF})
+        addresses = {peer: [*map(address_order, gateway.peers.addresses_of(peer))] for peer in peers}
         self.all = sorted(addresses, key=lambda peer: (not addresses[peer], addresses[peer], peer.address.guid))
         self._by_address = sorted((each, place) for place, peer in enumerate(self.all) for each in addresses[peer])
         self._by_name: dict[str | Guid, list[int]] = {}
@@ -194,10 +194,16 @@ async def list_peers(finder: TargetFinder, target: str | None = None) -> list[Js
     described = []
     for peer in (peer for peer in index.all if peer in wanted):
         figures = reports.peer(gateway, peer, as_match(wanted[peer]))
-        described.append(figures | {"description": finder.descriptions.of(peer.address.guid)})
+        described.append(figures | {"description": finder.descriptions.of(peer.address.guid)} | _rates(gateway, peer))
         if len(described) % _PEERS_PER_TURN == 0:
             await asyncio.sleep(0)
     return described
+
+
+def _rates(gateway: Gateway, peer: Peer) -> Json:
+    rules, guid = gateway.peers.rules.within(peer.link.config.vrf), peer.address.guid
+    found = (rules.for_host("rate", [address], guid) for address in gateway.peers.addresses_of(peer))
+    return {"rates": [{"rule": x.title, "rate_bps": x.rate.bits} for x in dict.fromkeys(found) if x and x.rate]}
 
 
 def as_match(target: Target | None) -> Match | None:

@@ -50,6 +50,9 @@ def _full_lines(result: list[Json]) -> Iterator[str]:
         ]
         names = [f'"{peer["description"]}"'] if peer["description"] else []
         names += [f"also {', '.join(others)}"] if others else []
+        names += (
+            f"limited to {layout.si(each['rate_bps'])} b/s by the rule for {each['rule']}" for each in peer["rates"]
+        )
         if (seat := peer["seat"]) and (is_spread or len(result) == 1):
             names.append(f"on port {seat['port']} and worker {seat['worker']}")
         yield line

@@ -119,7 +119,7 @@ def _change_lines(result: Json) -> Iterator[str]:
     yield from closing_lines(result, "Saved.", "The config already said so.")
 
 
-class _TakesNegativeNumbers(click.Command):
+class TakesNegativeNumbers(click.Command):
     """Takes a word such as -5 for an argument, so that it is reported as a wrong MTU and not as an unknown option."""
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
@@ -127,7 +127,7 @@ class _TakesNegativeNumbers(click.Command):
         return super().parse_args(context, arguments)
 
 
-def _targets_and(
+def targets_and(
     value: str, choices: tuple[str, ...], targets: tuple[str, ...] = ()
 ) -> Callable[[frame.Command], frame.Command]:
     """Declares the words of a command, which are one or more targets and then a value.
@@ -147,10 +147,14 @@ def _targets_and(
     return click.argument("words", nargs=-1, metavar=f"TARGET... {value}", callback=check, shell_complete=complete)
 
 
-@click.command("set-mtu", cls=_TakesNegativeNumbers)
-@_targets_and("MTU|auto", ("auto", "1500", "2044", "4092", "9000", "65520"), targets=("default",))
+vrf_option = click.option("--vrf", metavar="NAME", help="Only for the hosts in this VRF, and not for those in each.")
+
+
+@click.command("set-mtu", cls=TakesNegativeNumbers)
+@targets_and("MTU|auto", ("auto", "1500", "2044", "4092", "9000", "65520"), targets=("default",))
+@vrf_option
 @frame.changes(_change_lines)
-def set_mtu(options: Json, words: tuple[str, ...]) -> Any:
+def set_mtu(options: Json, words: tuple[str, ...], vrf: str | None) -> Any:
     """Set the MTU of links or of hosts, live and saved.
 
     A TARGET is a link, an IP address, a range, a prefix, a GUID, a 20-byte address, a host's name from its node
@@ -164,13 +168,14 @@ def set_mtu(options: Json, words: tuple[str, ...]) -> Any:
       applianctl set-mtu 198.51.100.11 'gpu[001-064]' 4092
       applianctl set-mtu 0x0002c90300a1b2c3 auto
     """
-    return frame.call("SetMtu", target=words[0], more_targets=words[1:-1], mtu=words[-1], **options)
+    return frame.call("SetMtu", target=words[0], more_targets=words[1:-1], mtu=words[-1], vrf=vrf, **options)
 
 
 @click.command("set-mode")
-@_targets_and("auto|connected|datagram", ("auto", "connected", "datagram"))
+@targets_and("auto|connected|datagram", ("auto", "connected", "datagram"))
+@vrf_option
 @frame.changes(_change_lines)
-def set_mode(options: Json, words: tuple[str, ...]) -> Any:
+def set_mode(options: Json, words: tuple[str, ...], vrf: str | None) -> Any:
     """Set how we send to InfiniBand peers, live and saved.
 
     A TARGET is a link, an IP address, a range, a prefix, a GUID, a 20-byte address, a host's name from its node
@@ -182,7 +187,7 @@ def set_mode(options: Json, words: tuple[str, ...]) -> Any:
       applianctl set-mode 'oss[1-4]' mds1 connected
       applianctl set-mode ib0 auto --dry-run
     """
-    return frame.call("SetMode", target=words[0], more_targets=words[1:-1], mode=words[-1], **options)
+    return frame.call("SetMode", target=words[0], more_targets=words[1:-1], mode=words[-1], vrf=vrf, **options)
 
 
 @click.command()

@@ -57,6 +57,7 @@ def _link_lines(result: list[Json]) -> Iterator[str]:
             "P_Key": link.get("pkey"),
             "Mode": link.get("mode"),
             "MTU": f"{link['mtu']}{datagrams}",
+            "Rate": link.get("rate_bps") and f"{layout.si(link['rate_bps'])} b/s in each direction",
             "Link address": link["link_address"],
             "Addresses": "\n".join(link["addresses"]),
         }

@@ -1,7 +1,7 @@
-"""Makes the changes that set-mtu and set-mode ask for.
+"""Makes the changes that set-mtu, set-mode and set-rate ask for.
 
-`set_mtu` and `set_mode` return the file's new text and the matching Config. The new Config shares all its unchanged
-parts with the old one.
+`set_mtu`, `set_mode` and `set_rate` return the file's new text and the matching Config. The new Config shares all its
+unchanged parts with the old one. With a `vrf`, they change that VRF's own rules, and otherwise those for every VRF.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,17 +10,27 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from appliance.config import mtu_and_mode, rewrite, values
-from appliance.config.model import DEFAULT_ETHERNET_MTU, Config, EthernetConfig, InfinibandConfig, LinkConfig, Rule
+from appliance.config.model import (
+    DEFAULT_ETHERNET_MTU,
+    DEFAULT_VRF,
+    Config,
+    EthernetConfig,
+    InfinibandConfig,
+    LinkConfig,
+    Rule,
+)
 from appliance.config.mtu_and_mode import Fault
 from appliance.config.outline import Outline
+from appliance.config.peer_rules import rate_faults
+from appliance.config.rates import Rate
 from appliance.config.reader import read_stored_config
 from appliance.config.scalars import DefaultRoutes, Mode, RuleMatch, Target, format_match
 from appliance.core.addresses import IPNetwork
-from appliance.core.errors import Refused, listed
+from appliance.core.errors import Refused, listed, suggestion
 
 # Each target comes with the name of its host or None. A new rule gets that name as a comment.
 Targets = Mapping[Target, str | None]
-SizeKey = Literal["mtu", "mode"]
+SizeKey = Literal["mtu", "mode", "rate"]
 
 
 def link_named(config: Config, name: str) -> LinkConfig:
@@ -31,22 +41,39 @@ def link_named(config: Config, name: str) -> LinkConfig:
     raise Refused(f"there is no link called {name}", 'see "applianctl links"')
 
 
+def as_typed(key: SizeKey, value: object) -> str:
+    return str(value or ("off" if key == "rate" else "auto"))
+
+
 def setting(holder: LinkConfig | Rule | None, key: SizeKey) -> str:
-    """Returns the MTU or the mode of a link or a rule, as it would be typed in set-mtu or set-mode."""
-    return str(getattr(holder, key, None) or "auto")
+    """Returns the MTU, the mode or the rate of a link or a rule, as it would be typed in the command that sets it."""
+    return as_typed(key, getattr(holder, key, None))
 
 
-def set_mtu(text: str, config: Config, targets: Targets, mtu: int | None) -> tuple[str, Config]:
+def check_vrf(config: Config, targets: Targets, vrf: str | None) -> None:
+    """Refuses a VRF that does not exist, or that one of the named links is not in."""
+    if vrf is None:
+        return
+    if vrf not in (known := {DEFAULT_VRF, *config.vrfs}):
+        raise Refused(f"no link is in the VRF {vrf}", suggestion(vrf, sorted(known), 'see "applianctl links"'))
+    for link in (link_named(config, target) for target in targets if isinstance(target, str)):
+        if (own := link.vrf or DEFAULT_VRF) != vrf:
+            raise Refused(f"{link.name} is in the VRF {own}, not in {vrf}", "leave out --vrf for a link")
+
+
+def set_mtu(text: str, config: Config, targets: Targets, mtu: int | None, vrf: str | None = None) -> tuple[str, Config]:
+    check_vrf(config, targets, vrf)
     for name in (target for target in targets if isinstance(target, str)):
         link = link_named(config, name)
         meant = mtu or DEFAULT_ETHERNET_MTU if isinstance(link, EthernetConfig) else mtu
         text, config = _set_link(text, config, link, "mtu", meant, str(mtu or "auto"))
-    if DefaultRoutes() in targets:
+    if DefaultRoutes() in targets and vrf is None:
         text, config = _free_default_routes(text, config)
-    return _set_rules(text, config, targets, "mtu", mtu)
+    return _set_rules(text, config, targets, "mtu", mtu, vrf)
 
 
-def set_mode(text: str, config: Config, targets: Targets, mode: Mode) -> tuple[str, Config]:
+def set_mode(text: str, config: Config, targets: Targets, mode: Mode, vrf: str | None = None) -> tuple[str, Config]:
+    check_vrf(config, targets, vrf)
     if DefaultRoutes() in targets:
         _refuse([mtu_and_mode.DEFAULT_HAS_NO_MODE])
     for name in (target for target in targets if isinstance(target, str)):
@@ -55,15 +82,26 @@ def set_mode(text: str, config: Config, targets: Targets, mode: Mode) -> tuple[s
             raise Refused(f"{name} is an Ethernet link, which has no modes", "name an InfiniBand link or a peer")
         text, config = _set_link(text, config, link, "mode", mode, mode)
     # `auto` needs a rule only where the peer might otherwise inherit another mode.
-    is_needless = mode is Mode.AUTO and not _has_other_mode(config, targets)
-    return _set_rules(text, config, targets, "mode", None if is_needless else mode)
+    is_needless = mode is Mode.AUTO and not _has_other_mode(config, targets, vrf)
+    return _set_rules(text, config, targets, "mode", None if is_needless else mode, vrf)
 
 
-def _has_other_mode(config: Config, targets: Collection[Target]) -> bool:
+def set_rate(
+    text: str, config: Config, targets: Targets, rate: Rate | None, vrf: str | None = None
+) -> tuple[str, Config]:
+    check_vrf(config, targets, vrf)
+    for name in (target for target in targets if isinstance(target, str)):
+        text, config = _set_link(text, config, link_named(config, name), "rate", rate, as_typed("rate", rate))
+    text, config = _set_rules(text, config, targets, "rate", rate, vrf)
+    _refuse(rate_faults(config.rules, {link.vrf for link in config.links}))
+    return text, config
+
+
+def _has_other_mode(config: Config, targets: Collection[Target], vrf: str | None) -> bool:
     usual = {None, Mode.AUTO}
     links = (link for link in config.links if isinstance(link, InfinibandConfig))
     return any(link.mode not in usual for link in links) or any(
-        rule.match not in targets for rule in config.rules if rule.mode not in usual
+        rule.vrf != vrf or rule.match not in targets for rule in config.rules if rule.mode not in usual
     )
 
 
@@ -129,19 +167,21 @@ def _link_faults(config: Config, link: LinkConfig) -> Iterator[Fault]:
             yield from mtu_and_mode.route_faults(route.to, route.mtu, [link])
 
 
-def _set_rules(text: str, config: Config, targets: Targets, key: SizeKey, value: Any) -> tuple[str, Config]:
+def _set_rules(
+    text: str, config: Config, targets: Targets, key: SizeKey, value: Any, vrf: str | None
+) -> tuple[str, Config]:
     matches = [target for target in targets if not isinstance(target, str)]
     if not matches:
         return text, config
     outline, rules = outline_for(text, config), list(config.rules)
     members = {link.name: [link] for link in config.links}
     members |= {bridge.name: [members[each][0] for each in bridge.links] for bridge in config.bridges}
-    indexes, changed, added = _indexes(config, matches), [], []
+    indexes, changed, added = _indexes(config, matches, vrf), [], []
     for match in matches:
         for own in outline.subnets.owners(match.network_address) if isinstance(match, IPNetwork) else ():
-            if format_match(match) == str(own.own.ip):
+            if format_match(match) == str(own.own.ip) and vrf in {None, own.vrf or DEFAULT_VRF}:
                 raise Refused(f"{own.own.ip} is the gateway's own address", f"name its link, {own.link}")
-        old = rules[indexes[match]] if match in indexes else Rule(match)
+        old = rules[indexes[match]] if match in indexes else Rule(match, vrf=vrf)
         if (new := replace(old, **{str(key): value})) != old:
             _refuse(mtu_and_mode.rule_faults(new, outline.subnets, members.__getitem__))
             if match in indexes:
@@ -154,7 +194,7 @@ def _set_rules(text: str, config: Config, targets: Targets, key: SizeKey, value:
 
     if len(outline.rules) != len(rules):  # The rules are merged in with <<, so they cannot be edited in place.
         raise rewrite.unusual()
-    emptied = {index for index in changed if rules[index] == Rule(rules[index].match)}
+    emptied = {index for index in changed if rules[index] == Rule(rules[index].match, vrf=vrf)}
     if kept := [index for index in changed if index not in emptied]:
         outline = rewrite.set_rules_key(outline, kept, key, value and str(value))
     if emptied:
@@ -162,16 +202,18 @@ def _set_rules(text: str, config: Config, targets: Targets, key: SizeKey, value:
         rules = [rule for index, rule in enumerate(rules) if index not in emptied]
     if added:
         named = [(format_match(rule.match), _comment(targets[rule.match])) for rule in added]
-        outline = rewrite.add_rules(outline, named, key, str(value))
+        outline = rewrite.add_rules(outline, named, ({"vrf": vrf} if vrf else {}) | {key: str(value)})
     return outline.text, replace(config, rules=(*rules, *added), outline=outline)
 
 
-def _indexes(config: Config, matches: Collection[RuleMatch]) -> dict[RuleMatch, int]:
+def _indexes(config: Config, matches: Collection[RuleMatch], vrf: str | None) -> dict[RuleMatch, int]:
     """Returns the index of the rule for each match that has one."""
     # Hashing a match is slow, so the types are compared first.
     kinds, wanted = {*map(type, matches)}, set(matches)
     return {
-        rule.match: at for at, rule in enumerate(config.rules) if type(rule.match) in kinds and rule.match in wanted
+        rule.match: at
+        for at, rule in enumerate(config.rules)
+        if rule.vrf == vrf and type(rule.match) in kinds and rule.match in wanted
     }
 
 

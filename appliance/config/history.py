@@ -23,25 +23,27 @@ _UNDO = "undo of the unconfirmed"
 
 @dataclass(frozen=True, slots=True)
 class Setting:
-    """A change made by set-mtu or set-mode. A copy of the config that is kept on another machine does not have it."""
+    """A change made by set-mtu, set-mode or set-rate. A copy of the config that is kept elsewhere does not have it."""
 
     target: str
     key: edit.SizeKey
     value: str
+    vrf: str | None = None
 
     def __str__(self) -> str:
-        return f"set-{self.key} {self.target} {self.value}"
+        return f"set-{self.key} {self.target} {self.value}" + (f" --vrf {self.vrf}" if self.vrf else "")
 
 
 def settings_in_effect(config: Config, settings: Sequence[Setting]) -> tuple[Setting, ...]:
     """Returns the settings that the config agrees with. It passes over the rules only once, for all the settings."""
     targets = [values.parse_target(each.target) for each in settings]
     matches = {target for target in targets if not isinstance(target, str)}
-    rules = {rule.match: rule for rule in (config.rules if matches else ()) if rule.match in matches}
+    rules = {(rule.vrf, rule.match): rule for rule in (config.rules if matches else ()) if rule.match in matches}
     return tuple(
         each
         for each, target in zip(settings, targets, strict=True)
-        if edit.setting(config.link(target) if isinstance(target, str) else rules.get(target), each.key) == each.value
+        if edit.setting(config.link(target) if isinstance(target, str) else rules.get((each.vrf, target)), each.key)
+        == each.value
     )
 
 
@@ -99,7 +101,10 @@ class History:
     def stage(self, text: str, entry: Entry) -> StagedFile:
         files = self._files()
         number = int(files[0].stem) + 1 if files else 1
-        return StagedFile(self._directory / f"{number:08}.yaml", f"# {json.dumps(asdict(entry))}\n{text}")
+        # After a return to an earlier release, a setting with a `vrf` would make its revision unreadable.
+        settings = [{name: value for name, value in asdict(each).items() if value} for each in entry.settings]
+        heading = json.dumps(asdict(entry) | {"settings": settings})
+        return StagedFile(self._directory / f"{number:08}.yaml", f"# {heading}\n{text}")
 
     def catch_up(self, text: str, entry: Entry) -> None:
         """Adds the text as revision 0, unless revision 0 already has that text."""

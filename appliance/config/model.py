@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from ipaddress import ip_interface
 from typing import Any, Generic, TypeVar
 
-from appliance.config import kinds, values
+from appliance.config import kinds, rates, values
 from appliance.config.claims import Conflict, OtherHosts, Pool, VirtualGroup
 from appliance.config.keys import Key, Kind, Reader, key
 from appliance.config.outline import Outline
 from appliance.config.overlay import KeyPath
+from appliance.config.rates import DscpMap, Rate
 from appliance.config.scalars import (
     MIN_MTU,
     Bond,
@@ -25,6 +26,7 @@ from appliance.config.scalars import (
     Pause,
     ReversePath,
     RuleMatch,
+    format_match,
 )
 from appliance.config.store import IncludedFiles
 from appliance.config.syntax.nodes import Node, ScalarNode
@@ -35,6 +37,7 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
+DEFAULT_VRF = "default"
 DEFAULT_ETHERNET_MTU = 1500
 MAX_NEXT_HOPS = 8  # how many configured routes may have the same destination and metric
 MIN_BUFFERS = 16384
@@ -68,6 +71,11 @@ def _reverse_path_key() -> Any:
     )
 
 
+def _rate_key(what: str) -> Any:
+    text = f"The most bits a second that are forwarded {what}, in each direction, like 10G or 500M."
+    return key(rates.RATE, text, default=None, shown="off")
+
+
 @dataclass(frozen=True, slots=True)
 class EthernetConfig:
     name: str
@@ -97,6 +105,12 @@ class EthernetConfig:
         kinds.scalar(values.parse_pause, {"anyOf": [kinds.words(*Pause, also="true yes"), {"const": True}]}),
         "Ethernet flow control: on, off, rx to only obey pause frames, or tx to only send them. auto leaves it alone.",
         default=Pause.AUTO,
+    )
+    rate: Rate | None = _rate_key("by this link")
+    vlan_priorities: DscpMap = key(
+        rates.by_dscp("VLAN priority", 7),
+        "The priority in the VLAN tag for each DSCP, like {ef: 5, 26: 3}. Other packets have 0.",
+        default=(),
     )
 
     @property
@@ -141,6 +155,12 @@ class InfinibandConfig:
         "With several ports: active-backup uses one at a time, and balance spreads the hosts over all of them.",
         default=InfinibandBond.ACTIVE_BACKUP,
     )
+    rate: Rate | None = _rate_key("by this link")
+    service_levels: DscpMap = key(
+        rates.by_dscp("service level", 15),
+        "The service level of unicast datagrams for each DSCP, like {ef: 1}. Other packets have that of their path.",
+        default=(),
+    )
 
     @property
     def ports(self) -> tuple[InfinibandPort, ...]:
@@ -173,6 +193,17 @@ class Rule:
         kinds.MTU, "An upper limit for those destinations, on any link and also behind a router.", default=None
     )
     mss: Mss | None = key(kinds.MSS, "Overrides the top-level mss for these hosts.", default=None)
+    rate: Rate | None = _rate_key("for all these hosts together")
+    # Here None stands for every VRF, so the default VRF goes by its name.
+    vrf: str | None = key(
+        kinds.scalar(lambda text: values.parse_vrf(text) or DEFAULT_VRF, kinds.NAME),
+        "The only VRF in which the rule applies, which may be default. Without it, the rule applies in each.",
+        default=None,
+    )
+
+    @property
+    def title(self) -> str:
+        return format_match(self.match) + (f" in the VRF {self.vrf}" if self.vrf else "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -329,15 +360,15 @@ class Config:
         return any(each.name == section for each in self.sections)
 
     def without_sizes(self) -> "Config":
-        """Returns the config without the links' MTUs and modes, and without the rules.
+        """Returns the config without the links' MTUs, modes and rates, and without the rules.
 
-        Code that does not depend on MTUs and modes compares these, so that it need not redo its work after set-mtu and
-        set-mode.
+        Code that depends on none of those compares these, so that it need not redo its work after set-mtu, set-mode
+        and set-rate.
         """
         links = tuple(
-            replace(link, mtu=DEFAULT_ETHERNET_MTU)
+            replace(link, mtu=DEFAULT_ETHERNET_MTU, rate=None)
             if isinstance(link, EthernetConfig)
-            else replace(link, mtu=None, mode=Mode.AUTO)
+            else replace(link, mtu=None, mode=Mode.AUTO, rate=None)
             for link in self.links
         )
         return replace(self, links=links, rules=(), outline=None)

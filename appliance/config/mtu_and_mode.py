@@ -5,7 +5,7 @@ Those commands do not read the whole config again, so any new check on either se
 
 from collections.abc import Callable, Iterable, Iterator
 
-from appliance.config.model import EthernetConfig, InfinibandConfig, LinkConfig, Rule
+from appliance.config.model import DEFAULT_VRF, EthernetConfig, InfinibandConfig, LinkConfig, Rule
 from appliance.config.scalars import MIN_IPV6_MTU, DefaultRoutes, Guid, Mode, format_match
 from appliance.config.subnets import Subnets
 from appliance.core.addresses import IPInterface, IPNetwork, prefixes_of
@@ -29,6 +29,8 @@ def link_faults(link: LinkConfig) -> Iterator[Fault]:
     if isinstance(link, EthernetConfig):
         if link.mtu > MAX_ETHERNET_MTU:
             yield "mtu", f"MTU {mtu} is too large for Ethernet", f"use {MAX_ETHERNET_MTU} or less"
+        if link.vlan_priorities and not link.vlan:
+            yield "vlan_priorities", f"{link.name} has no VLAN tag to carry a priority", 'add "vlan:", or remove this'
     elif is_too_large_for_mode(mtu, link.mode):
         hint = f"set the MTU of {link.name} to auto or at most {MAX_DATAGRAM_MTU}, or its mode to auto"
         if mtu == 4096:
@@ -57,15 +59,19 @@ def route_faults(to: IPNetwork, mtu: int | None, members: Iterable[LinkConfig]) 
 def rule_faults(rule: Rule, subnets: Subnets, members: Callable[[str], list[LinkConfig]]) -> Iterator[Fault]:
     """Checks a rule's MTU and mode. `members` maps a bridge's name to its members, and a link's name to that link."""
     match = rule.match
+
+    def is_concerned(link: str) -> bool:
+        return not rule.vrf or any((each.vrf or DEFAULT_VRF) == rule.vrf for each in members(link))
+
+    with_ipv6 = (each for each in subnets.first_ipv6.items() if is_concerned(each[0]))
     if isinstance(match, DefaultRoutes):
         if rule.mode:
             yield DEFAULT_HAS_NO_MODE
-        if is_too_small_for_ipv6(rule.mtu) and subnets.first_ipv6:
-            name, own = next(iter(subnets.first_ipv6.items()))
-            yield _too_small(rule.mtu, f"{own} on {name}")
+        if is_too_small_for_ipv6(rule.mtu) and (first := next(with_ipv6, None)):
+            yield _too_small(rule.mtu, f"{first[1]} on {first[0]}")
         return
     if isinstance(match, Guid):
-        for name, own in subnets.first_ipv6.items() if is_too_small_for_ipv6(rule.mtu) else ():
+        for name, own in with_ipv6 if is_too_small_for_ipv6(rule.mtu) else ():
             if any(isinstance(link, InfinibandConfig) for link in members(name)):
                 yield _too_small(rule.mtu, f"{own} on {name}")
                 break
@@ -76,7 +82,7 @@ def rule_faults(rule: Rule, subnets: Subnets, members: Callable[[str], list[Link
         holding = (
             each for part in prefixes_of(match) for each in subnets.holding(part.network_address, part.prefixlen)
         )
-        links = [link for subnet in holding for link in members(subnet.link)]
+        links = [link for subnet in holding if is_concerned(subnet.link) for link in members(subnet.link)]
         if links and all(isinstance(link, EthernetConfig) for link in links):
             message = f"{format_match(match)} is on the Ethernet link {links[0].name}, which has no modes"
             yield "mode", message, "name a host on InfiniBand"

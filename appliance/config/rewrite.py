@@ -5,7 +5,7 @@ text is changed only if parsing the changed excerpt gives the changed values.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -130,12 +130,13 @@ def remove_route_key(outline: Outline, is_meant: Callable[[dict[str, str]], bool
     return _rewrite(outline, plan)
 
 
-def add_rules(outline: Outline, matches: Sequence[tuple[str, str | None]], key: str, word: str) -> Outline:
-    """Adds a rule for each match, which comes with a comment or None."""
+def add_rules(outline: Outline, matches: Sequence[tuple[str, str | None]], settings: Mapping[str, str]) -> Outline:
+    """Adds a rule with these settings for each match, which comes with a comment or None."""
+    written = ", ".join(f"{key}: {word}" for key, word in settings.items())
 
     def plan(reading: _Reading, _: object) -> list[Change]:
-        reading.values["peers"] += ({"match": match, key: word} for match, _ in matches)
-        items = [(f'{{match: "{match}", {key}: {word}}}', comment) for match, comment in matches]
+        reading.values["peers"] += ({"match": match, **settings} for match, _ in matches)
+        items = [(f'{{match: "{match}", {written}}}', comment) for match, comment in matches]
         return [splice.append_items(reading.text, reading.root, "peers", items)]
 
     return _rewrite(outline, plan)

@@ -25,6 +25,8 @@ class FibSync:
         self.vrfs: dict[str | None, RouteTable] = {None: RouteTable(dataplane, None)}
         self.neighbours: dict[NeighbourKey, Json] = {}
         self.progress = asyncio.Event()
+        # This is called with a VRF in which a rule may now match other addresses, as when a neighbour has changed.
+        self.on_hosts_changed: Callable[[str | None], None] = lambda _: None
         self._dataplane = dataplane
         self._mirror = mirror
         self._decide = decide
@@ -42,19 +44,22 @@ class FibSync:
 
         `attached` maps each link and bridge that the dataplane has to its VRF.
         """
-        changed = None if thorough or attached != self.links else rules.changed_since(self._rules)
-        has_new_default = rules.for_default != self._rules.for_default
+        earlier, relinked = self._rules, {vrf for _, vrf in attached.items() ^ self.links.items()}
         self._rules, self.links = rules, attached
         for vrf in {None, *attached.values()}:
+            is_new = thorough or vrf in relinked or vrf not in self.vrfs
             table = self.vrfs.setdefault(vrf, RouteTable(self._dataplane, vrf))
+            own, old = rules.within(vrf), earlier.within(vrf)
+            changed = None if is_new else own.changed_since(old)
             if changed is None:
-                table.stale.update(table.routes, self._mirror.routes[vrf], rules.route_prefixes)
+                table.stale.update(table.routes, self._mirror.routes[vrf], own.route_prefixes)
             elif any(prefix.prefixlen < prefix.max_prefixlen for prefix in changed):
                 table.stale.update(changed, filter(Ranges(changed).covers, table.routes))
             else:
                 table.stale.update(changed)
-            if has_new_default:  # A rule's route may be a copy of a default route.
-                table.stale.update(map(default_route, (4, 6)), rules.route_prefixes)
+            # A rule's route may be a copy of a default route.
+            if (own.for_default("mtu"), own.for_default("mss")) != (old.for_default("mtu"), old.for_default("mss")):
+                table.stale.update(map(default_route, (4, 6)), own.route_prefixes)
         self.revise_neighbours(self.neighbours.keys() | self._mirror.neighbours.keys())
 
     def forget_link(self, link: str) -> None:
@@ -68,7 +73,9 @@ class FibSync:
     def revise_route(self, vrf: str | None, prefix: IPNetwork) -> None:
         if table := self.vrfs.get(vrf):
             table.stale.add(prefix)
-            table.stale.update(self._rules.route_prefixes_within(prefix))
+            if ruled := self._rules.within(vrf).route_prefixes_within(prefix):
+                table.stale.update(ruled)
+                self.on_hosts_changed(vrf)
             self._work.set()
 
     def revise_neighbours(self, keys: Iterable[NeighbourKey]) -> None:
@@ -90,20 +97,29 @@ class FibSync:
         """Sends all stale entries, and returns once the dataplane has them."""
         while True:
             self._send_neighbours()
-            for vrf, table in self.vrfs.items():
-                links = {name for name, own in self.links.items() if own == vrf}
-                table.send(_take(table.stale), self._mirror.routes[vrf], self._rules, links)
+            self._send_routes()
             await self._dataplane.flush()
             self.progress.set()
             if not (self._stale_neighbours or any(table.stale for table in self.vrfs.values())):
                 return
             await asyncio.sleep(0)
 
+    def _send_routes(self) -> None:
+        links: dict[str | None, set[str]] = {vrf: set() for vrf, table in self.vrfs.items() if table.stale}
+        for name, vrf in self.links.items() if links else ():
+            if vrf in links:
+                links[vrf].add(name)
+        for vrf, own in links.items():
+            table = self.vrfs[vrf]
+            table.send(_take(table.stale), self._mirror.routes[vrf], self._rules.within(vrf), own)
+
     def _send_neighbours(self) -> None:
         changed, removed = [], []
         for key in _take(self._stale_neighbours):
             link, address = key
             known = self._mirror.neighbours.get(key)
+            if link in self.links:
+                self.on_hosts_changed(self.links[link])
             mac = known.mac if known and link in self.links else None
             decision = self._decide(key, mac) if mac else None
             if decision and (key in self.neighbours or not self.is_full):

@@ -16,7 +16,7 @@ peers/peers.py collects the facts about each peer, calls `decide`, and acts on t
 from dataclasses import dataclass
 from enum import StrEnum
 
-from appliance.config.model import Config, EthernetConfig, InfinibandConfig, LinkConfig, Rule
+from appliance.config.model import DEFAULT_VRF, Config, EthernetConfig, InfinibandConfig, LinkConfig, Rule
 from appliance.config.scalars import DefaultRoutes, Guid, Mode, Mss
 from appliance.core.addresses import IPAddress, Ranges, prefixes_of
 from appliance.core.limits import MAX_CONNECTED_MTU, MAX_DATAGRAM_MTU
@@ -115,8 +115,11 @@ def has_connecting_hosts(config: Config, link: LinkConfig) -> bool:
     """Returns whether the link is in datagram mode, and a rule may give one of its hosts another mode."""
     if not (isinstance(link, InfinibandConfig) and link.mode is Mode.DATAGRAM):
         return False
-    matches = [rule.match for rule in config.rules if rule.mode and rule.mode is not Mode.DATAGRAM]
-    subnets = [(each.name, own.network) for each in config.twinned if matches for own in each.addresses]
+    connecting = (rule for rule in config.rules if rule.mode and rule.mode is not Mode.DATAGRAM)
+    matches = [rule.match for rule in connecting if rule.vrf in {None, link.vrf or DEFAULT_VRF}]
+    # Another VRF's subnets say nothing about the hosts of this one.
+    names = config.links_in(link.vrf) if matches else ()
+    subnets = [(name, own.network) for name in names for own in config.addresses_on(name)]
     here = Ranges(subnet for name, subnet in subnets if name == (link.bridge or link.name))
     anywhere = Ranges(subnet for _, subnet in subnets)
     # A host may have an address outside its link's subnets, so only a rule for another link's subnet does not count.
@@ -132,7 +135,7 @@ def decide(rules: Rules, link: LinkConfig, address: IPAddress | None, peer: Peer
 
     Without an address, it decides for the peer as a whole, and ignores the MTU and MSS rules that match by address.
     """
-    addresses = [address] if address else []
+    rules, addresses = rules.within(link.vrf), [address] if address else []
     guid = peer.guid if peer else None
     mss_rule = rules.for_host("mss", addresses, guid)
     mss = mss_rule.mss if mss_rule else None

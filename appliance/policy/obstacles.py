@@ -21,6 +21,7 @@ class Cure:
     command: str
     target: str | None = None  # A command with a value and no target is for the hosts that are held back.
     value: str | None = None
+    vrf: str | None = None  # the `vrf` of the rule that it changes
 
 
 EDIT = Cure("config edit")
@@ -58,6 +59,7 @@ def of_link(link: LinkConfig, mode_rule: Rule | None, group_mtu: int) -> Iterato
 
 def of_peer(rules: Rules, link: LinkConfig, addresses: Iterable[IPAddress], peer: PeerFacts) -> Iterator[Limit]:
     """Yields the limits toward these addresses of the peer."""
+    rules = rules.within(link.vrf)
     carried, by_what = peer.carried(in_datagrams=bool(peer.why_not_connected))
     yield Limit(carried, "; ".join(filter(None, [peer.why_not_connected, by_what])), _cure_for_fallback(peer))
     yield from of_link(link, rules.for_host("mode", peer.addresses, peer.guid), peer.datagram_mtu)
@@ -93,8 +95,8 @@ def _cure(limit: Limit, wanted: int, is_host: bool, or_auto: bool) -> Cure:
         # A host's own rule overrides a wider one, and leaves the others under that alone.
         is_wide = isinstance(holder.match, IPNetwork | AddressRange) and holder.match.num_addresses > 1
         if is_wide and (is_host or host):
-            return Cure(command, host, value)
-        return Cure(command, format_match(holder.match), "auto" if or_auto else value)
+            return Cure(command, host, value, holder.vrf)
+        return Cure(command, format_match(holder.match), "auto" if or_auto else value, holder.vrf)
     if limit.is_by_mode:
         return Cure(command, host, value)
     is_auto = isinstance(holder, InfinibandConfig) and (or_auto or is_too_large_for_mode(wanted, holder.mode))
@@ -105,8 +107,8 @@ def against_mode(rules: Rules, link: InfinibandConfig, peer: PeerFacts, wanted: 
     """Returns what keeps the peer out of the mode."""
     if wanted is Mode.CONNECTED and peer.why_not_connected:
         return Obstacle(peer.why_not_connected, tuple(filter(None, [_cure_for_fallback(peer)])))
-    rule = rules.for_host("mode", peer.addresses, peer.guid)
+    rule = rules.within(link.vrf).for_host("mode", peer.addresses, peer.guid)
     mode, source = wanted_mode(link, rule)
     if rule and mode is not wanted:
-        return Obstacle(f"{source} sets {mode}", (Cure("set-mode", format_match(rule.match), wanted),))
+        return Obstacle(f"{source} sets {mode}", (Cure("set-mode", format_match(rule.match), wanted, rule.vrf),))
     return None

@@ -111,7 +111,7 @@ def finished_route(routes: Mapping[IPNetwork, Route], rules: Rules, prefix: IPNe
     A rule's prefix that has no route of its own gets a copy of the route that covers it, if that leads to a router.
     """
     route = routes.get(prefix)
-    if route is None and prefix in rules.route_prefixes:
+    if route is None and rules.affects_route(prefix):
         cover = covering_route(routes, prefix)
         route = cover if cover and cover.via else None
     if route is None or not (route.via or (route.link and route.is_default)):
