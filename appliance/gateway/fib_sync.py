@@ -1,11 +1,13 @@
 """Copies Linux's routes and neighbours to the dataplane, with the MTU and MSS that the policy gives each."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from appliance.config.values import default_route
 from appliance.core.addresses import IPNetwork, Ranges
 from appliance.core.limits import MAX_NEIGHBOURS
+from appliance.core.quotas import table_has_room
 from appliance.core.varlink import Json
 from appliance.gateway.route_table import RouteTable
 from appliance.linux.mirror import Mirror, NeighbourKey
@@ -32,6 +34,8 @@ class FibSync:
         self._decide = decide
         self._rules = Rules(())
         self.links: dict[str, str | None] = {}
+        self.links_in: dict[str | None, set[str]] = {}
+        self._neighbours_in: Counter[str | None] = Counter()
         self._stale_neighbours: set[NeighbourKey] = set()
         self._work = asyncio.Event()
 
@@ -39,13 +43,19 @@ class FibSync:
     def is_full(self) -> bool:
         return len(self.neighbours) >= MAX_NEIGHBOURS
 
+    def has_room_in(self, vrf: str | None) -> bool:
+        return table_has_room(MAX_NEIGHBOURS, len(self.neighbours), self._neighbours_in[vrf], len(self.links_in))
+
     def configure(self, rules: Rules, attached: dict[str, str | None], thorough: bool) -> None:
         """Takes new rules and links, and marks the entries that they may affect as stale.
 
         `attached` maps each link and bridge that the dataplane has to its VRF.
         """
         earlier, relinked = self._rules, {vrf for _, vrf in attached.items() ^ self.links.items()}
-        self._rules, self.links = rules, attached
+        self._rules, self.links, self.links_in = rules, attached, {}
+        for name, vrf in attached.items():
+            self.links_in.setdefault(vrf, set()).add(name)
+        self._neighbours_in = Counter(attached[link] for link, _ in self.neighbours if link in attached)
         for vrf in {None, *attached.values()}:
             is_new = thorough or vrf in relinked or vrf not in self.vrfs
             table = self.vrfs.setdefault(vrf, RouteTable(self._dataplane, vrf))
@@ -64,11 +74,17 @@ class FibSync:
 
     def forget_link(self, link: str) -> None:
         """Forgets what the dataplane drops with a link: the link's entries, and its VRF if no other link is in it."""
-        self.links = {name: vrf for name, vrf in self.links.items() if name != link}
-        self.vrfs = {vrf: table for vrf, table in self.vrfs.items() if vrf is None or vrf in self.links.values()}
-        for table in self.vrfs.values():
-            table.forget_link(link)
+        if link not in self.links:
+            return
+        vrf, count = self.links[link], len(self.neighbours)
+        self.links = {name: own for name, own in self.links.items() if name != link}
         self.neighbours = {key: entry for key, entry in self.neighbours.items() if key[0] != link}
+        self._neighbours_in[vrf] -= count - len(self.neighbours)
+        self.vrfs[vrf].forget_link(link)
+        self.links_in[vrf].remove(link)
+        if not self.links_in[vrf]:
+            del self.links_in[vrf]
+            self.vrfs = {own: table for own, table in self.vrfs.items() if own is None or own != vrf}
 
     def revise_route(self, vrf: str | None, prefix: IPNetwork) -> None:
         if table := self.vrfs.get(vrf):
@@ -97,21 +113,15 @@ class FibSync:
         """Sends all stale entries, and returns once the dataplane has them."""
         while True:
             self._send_neighbours()
-            self._send_routes()
+            for vrf, table in self.vrfs.items():
+                if table.stale:
+                    rules, links = self._rules.within(vrf), self.links_in.get(vrf, ())
+                    table.send(_take(table.stale), self._mirror.routes[vrf], rules, links)
             await self._dataplane.flush()
             self.progress.set()
             if not (self._stale_neighbours or any(table.stale for table in self.vrfs.values())):
                 return
             await asyncio.sleep(0)
-
-    def _send_routes(self) -> None:
-        links: dict[str | None, set[str]] = {vrf: set() for vrf, table in self.vrfs.items() if table.stale}
-        for name, vrf in self.links.items() if links else ():
-            if vrf in links:
-                links[vrf].add(name)
-        for vrf, own in links.items():
-            table = self.vrfs[vrf]
-            table.send(_take(table.stale), self._mirror.routes[vrf], self._rules.within(vrf), own)
 
     def _send_neighbours(self) -> None:
         changed, removed = [], []
@@ -122,12 +132,14 @@ class FibSync:
                 self.on_hosts_changed(self.links[link])
             mac = known.mac if known and link in self.links else None
             decision = self._decide(key, mac) if mac else None
-            if decision and (key in self.neighbours or not self.is_full):
+            if decision and (key in self.neighbours or self.has_room_in(self.links[link])):
                 entry = {"link": link, "address": address, "mac": mac, "mtu": decision.mtu, "mss": decision.mss}
                 if entry != self.neighbours.get(key):
+                    self._neighbours_in[self.links[link]] += key not in self.neighbours
                     self.neighbours[key] = entry
                     changed.append(entry)
             elif self.neighbours.pop(key, None) is not None:
+                self._neighbours_in[self.links.get(link)] -= link in self.links
                 removed.append({"link": link, "address": address})
         if changed or removed:
             self._dataplane.post("UpdateNeighbours", set=changed, remove=removed)

@@ -193,7 +193,9 @@ class Peers:
         self.update(peer)
 
     def forget_unused(self) -> None:
-        timeout = CROWDED_FORGET_AFTER if len(self.by_mac) >= MAX_PEERS * 7 / 8 else FORGET_AFTER
+        # A tenant's peers may fill only three quarters of the table, so with tenants it is crowded sooner.
+        crowd = MAX_PEERS * (5 / 8 if any(peer.link.config.vrf for peer in self.by_mac.values()) else 7 / 8)
+        timeout = CROWDED_FORGET_AFTER if len(self.by_mac) >= crowd else FORGET_AFTER
         for peer in list(self.by_mac.values()):
             if self.addresses_of(peer) or self.connections.manager.connection_to(peer.mac):
                 peer.last_needed = now()

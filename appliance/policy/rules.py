@@ -9,7 +9,8 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
 from copy import copy
 from ipaddress import ip_network
-from operator import is_not
+from itertools import filterfalse
+from operator import attrgetter, is_not
 from typing import Literal
 
 from appliance.config.model import DEFAULT_VRF, Rule
@@ -141,8 +142,8 @@ class Rules:
     def __init__(self, rules: Iterable[Rule], earlier: "Rules | None" = None) -> None:
         """Indexes the rules. What has not changed since `earlier` is taken from there."""
         every = tuple(rules)
-        by_vrf: dict[str | None, list[Rule]] = {None: [rule for rule in every if not rule.vrf]}
-        for rule in (rule for rule in every if rule.vrf) if len(by_vrf[None]) < len(every) else ():
+        by_vrf: dict[str | None, list[Rule]] = {None: [*filterfalse(attrgetter("vrf"), every)]}
+        for rule in filter(attrgetter("vrf"), every):
             by_vrf.setdefault(rule.vrf, []).append(rule)
         known = earlier._indexes if earlier else {}
         self._indexes: dict[str | None, _Index] = {vrf: _Index(own, known.get(vrf)) for vrf, own in by_vrf.items()}

@@ -70,16 +70,17 @@ class Message:
     lid: int = 0
     source_gid: str = "::"
     destination_gid: str | None = None
+    service_level: int = 0
     is_inline: bool = dataclasses.field(default=False, compare=False)
 
 
 class InfinibandWire(Wire):
-    RECORD = struct.Struct("8I16s16s")
+    RECORD = struct.Struct("4I2H3I16s16s")
 
     def _pack(self, kind, m):
         gids = (ipaddress.IPv6Address(gid or "::").packed for gid in (m.source_gid, m.destination_gid))
         is_global = m.destination_gid is not None
-        return self.RECORD.pack(kind, m.qpn, m.remote_qpn, m.qkey, m.lid, is_global, 0, len(m.data), *gids) + m.data
+        return self.RECORD.pack(kind, m.qpn, m.remote_qpn, m.qkey, m.lid, 0, is_global, 0, len(m.data), *gids) + m.data
 
     def send(self, messages):
         self.near.send(b"".join(self._pack(Kind.MESSAGE, message) for message in messages))
@@ -99,7 +100,7 @@ class InfinibandWire(Wire):
         messages = []
         while True:
             record = self.near.recv(MESSAGE_MAX)
-            kind, qpn, remote_qpn, qkey, lid, is_global, is_inline, _, _, gid = self.RECORD.unpack_from(record)
+            kind, qpn, remote_qpn, qkey, lid, level, is_global, is_inline, _, _, gid = self.RECORD.unpack_from(record)
             data = record[self.RECORD.size :]
             if kind == Kind.CENSUS:
                 self.census = dict(
@@ -107,7 +108,7 @@ class InfinibandWire(Wire):
                 )
                 return messages
             destination = str(ipaddress.IPv6Address(gid)) if is_global else None
-            messages.append(Message(qpn, data, remote_qpn, qkey, lid, destination_gid=destination, is_inline=is_inline))
+            messages.append(Message(qpn, data, remote_qpn, qkey, lid, "::", destination, level, is_inline))
 
 
 class Twin:
