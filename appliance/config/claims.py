@@ -1,6 +1,7 @@
 """The types in which a feature's section reports to the gateway and to other features. See `Section` in model.py."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from appliance.core.addresses import AddressRange, IPAddress
 
@@ -28,6 +29,11 @@ class OtherHosts:
 class VirtualAddress:
     address: IPAddress
     link: str  # the name of a link or a bridge
+    vrf: str | None = field(default=None, compare=False)  # It follows from the link.
+
+    def __str__(self) -> str:
+        """Returns the address as the config writes it."""
+        return f"{self.address}%{self.vrf}" if self.vrf else str(self.address)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +46,13 @@ class VirtualGroup:
     id: int
     addresses: tuple[VirtualAddress, ...]
     is_balanced: bool = False
+    _by_link: dict[str, list[IPAddress]] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        by_link: dict[str, list[IPAddress]] = {}
+        for each in self.addresses:
+            by_link.setdefault(each.link, []).append(each.address)
+        object.__setattr__(self, "_by_link", by_link)
 
     @property
     def is_standby(self) -> bool:
@@ -47,11 +60,11 @@ class VirtualGroup:
         return False
 
     @property
-    def links(self) -> list[str]:
-        return list(dict.fromkeys(each.link for each in self.addresses))
+    def links(self) -> Collection[str]:
+        return self._by_link.keys()
 
     def on(self, link: str) -> list[IPAddress]:
-        return [each.address for each in self.addresses if each.link == link]
+        return list(self._by_link.get(link, ()))
 
 
 @dataclass(frozen=True, slots=True)

@@ -145,7 +145,7 @@ def _read_all(document: Document, group: Gateways, keep: Collection[str | None])
             views[name] = group.view(name)
             config = _read_checked(document, views[name].root, owners)
             owners |= dict.fromkeys(own_addresses(config), name)
-            addresses[name] = [own.ip for link in config.twinned for own in link.addresses]
+            addresses[name] = [own.ip for link in config.twinned if not link.vrf for own in link.addresses]
             if name in keep:
                 kept[name] = config
         document.forget_origins()
@@ -173,10 +173,10 @@ def _read_checked(document: Document, root: Node | None, owners: Mapping[Place, 
 
 
 def _link_addresses(document: Document, view: View) -> list[IPAddress]:
-    """Returns a partner's addresses. Its MTUs are not checked, because set-mtu and set-mode did not check them."""
+    """Returns a partner's addresses in the default VRF. Its MTUs are not checked, as set-mtu and set-mode did not."""
     reader = LinkReader(document, checks_mtus=False)
     reader.read_links(reader.open(top_keys(), view.root, "the config", "version: 1"))
-    return [subnet.own.ip for subnet in reader.subnets]
+    return [subnet.own.ip for subnet in reader.subnets if not subnet.vrf]
 
 
 def _as_member(

@@ -6,6 +6,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
@@ -33,6 +34,12 @@ _FRAGMENT = 1280
 _DF, _MORE_FRAGMENTS = 0x4000, 0x2000
 _ETHERTYPES = {4: 0x0806, 6: 0x86DD}
 _ADVERTISEMENT, _TARGET_ADDRESS = 136, 2
+_CLOSERS = ThreadPoolExecutor(8, "close")
+
+
+def close_aside(channel: socket.socket) -> None:
+    """Closes a packet socket in a thread. Linux takes milliseconds for each, and there may be one for every twin."""
+    _CLOSERS.submit(channel.close)
 
 
 @contextmanager
@@ -112,11 +119,19 @@ class Asker:
 
 @contextmanager
 def asker(twin: str, source: IPAddress) -> Iterator[Asker]:
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as channel:
+    channel = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    try:
         channel.bind((twin, _ETHERTYPES[source.version]))
         made = Asker(channel, source)
         with listening(channel, made.read):
             yield made
+    finally:
+        close_aside(channel)
+
+
+async def wait_until_closed() -> None:
+    """Waits for the sockets of earlier askers, so that a caller who asks again and again does not pile them up."""
+    await asyncio.wrap_future(_CLOSERS.submit(int))
 
 
 @dataclass(frozen=True, slots=True)

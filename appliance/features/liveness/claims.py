@@ -28,10 +28,12 @@ class Claim:
         return now - self.last >= OVER_AFTER
 
     def is_to_defend(self, now: float) -> bool:
-        """Returns whether to announce the address now. Between partners, that is left to VRRP.
+        """Returns whether to announce the address now. Between partners, the election decides who keeps it.
 
         It is announced once more when the claimant has gone, since some hosts will have learnt its MAC.
         """
-        if self.is_shared and (self.is_partner or now - self.first < HANDOVER_TIME):
+        if self.is_shared and self.is_partner:
+            return self.is_over(now)
+        if self.is_shared and now - self.first < HANDOVER_TIME:
             return False
         return self.is_over(now) or now - self.defended >= DEFEND_INTERVAL

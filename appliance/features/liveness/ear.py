@@ -10,6 +10,7 @@ from ipaddress import collapse_addresses, ip_address
 
 from appliance.capture.filters import compile_filter
 from appliance.core.addresses import IPAddress
+from appliance.linux.probes import close_aside
 
 # Linux keeps fewer frames in this many bytes than are read in one turn, so a flood leaves no stale answers behind.
 _BUFFER, _MOST_FRAMES = 96 * 1024, 512
@@ -65,7 +66,7 @@ class Ear:
 
     def close(self) -> None:
         for each in self._sockets.values():
-            each.close()
+            close_aside(each)
 
     def listen_for(self, own: Collection[IPAddress]) -> None:
         """Lets through all answers, and whatever comes from one of our `own` addresses."""

@@ -38,7 +38,7 @@ class Balance:
         self._listening_since = {
             group.id: self._listening_since.get(group.id, now())
             for group in groups
-            if not self._partners.channels.keys().isdisjoint(group.links)
+            if not self._partners.channels.keys().isdisjoint(group.election_links)
         }
         places = {group.id: self._choose_place(gateway, group, own_name) for group in groups}
         self.places = {number: place for number, place in places.items() if place is not None}
@@ -71,7 +71,7 @@ class Balance:
 
     def _choose_place(self, gateway: Gateway, group: RedundancyGroup, own_name: str) -> int | None:
         own = int(text) if (text := read_attribute(self._file(group))) else None
-        if all(link.reason for link in map(gateway.links.get, group.links) if link):
+        if all(link.reason for link in map(gateway.links.get, group.election_links) if link):
             self._listening_since.pop(group.id, None)
         if not self._has_listened(group.id):
             return own

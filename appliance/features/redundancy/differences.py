@@ -34,12 +34,15 @@ def shared_settings(config: Config, twin: str, peers: str) -> dict[str, str]:
     """
     links = [link for link in config.links if twin in {link.name, link.bridge}]
     modes = sorted(link.mode for link in links if isinstance(link, InfinibandConfig))
+    groups = [group for group in REDUNDANCY.of(config) if twin in group.links]
     return {
         "MTU": " and ".join(sorted(str(link.mtu or "auto") for link in links)),
         **({"mode": " and ".join(modes)} if modes else {}),
         "mss": config.mss,
         "#peers": peers,
-        "#redundancy": _digest([f"{group.id} {each}" for group in REDUNDANCY.of(config) for each in group.on(twin)]),
+        "#redundancy": _digest(
+            [f"{group.id} {each}" for group in groups for each in (*group.on(twin), *group.followers)]
+        ),
     }
 
 
@@ -67,7 +70,7 @@ def _shared_keys(config: Config, twin: str) -> dict[str, list[KeyPath]]:
 
 
 def _other_differences(config: Config, ours: Tree, theirs: Tree, partner: str) -> Iterator[str]:
-    twins = {name for group in REDUNDANCY.of(config) for name in group.links}
+    twins = {name for group in REDUNDANCY.of(config) for name in group.election_links}
     covered = {path for twin in twins for paths in _shared_keys(config, twin).values() for path in paths}
     keys = [".".join(path) for path in summary.differing(ours, theirs) if path not in covered]
     for key in keys[:_MOST_NAMED]:

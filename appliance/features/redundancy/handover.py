@@ -18,9 +18,9 @@ from appliance.core.logs import log
 from appliance.core.timers import now, wait_until
 from appliance.core.varlink import Json
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
-from appliance.features.redundancy.eligibility import find_address_conflicts
 from appliance.features.redundancy.hello import Role
 from appliance.features.redundancy.participant import Participant
+from appliance.features.redundancy.rivals import find_address_conflicts
 from appliance.features.redundancy.sessions.carrier import Carrier, Partner, State
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.sessions import Sessions
@@ -205,7 +205,8 @@ async def takeover(
         if problems := participant.problems(running.config):
             raise Refused(f"the gateway is not ready: {problems[0]}", 'see "applianctl status"')
         for each, who in (await find_address_conflicts(gateway, await _not_the_partners(participant, waiting))).items():
-            raise Refused(f"{who} still answers for {each.address} on {each.link}", "take it off that host first")
+            if who:
+                raise Refused(f"{who} still answers for {each.address} on {each.link}", "take it off that host first")
         text, config = await asyncio.to_thread(lambda: end_standby(*transactions.base()))
         outcome = await transactions.carry_out(options, text, config, Entry("takeover", options.user))
         if not options.dry_run:

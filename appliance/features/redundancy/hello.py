@@ -11,7 +11,7 @@ from enum import StrEnum
 from ipaddress import ip_address
 
 from appliance.core.addresses import AddressRange, IPAddress, checked_guid
-from appliance.core.limits import MAX_LINKS, SHARE_COUNT
+from appliance.core.limits import SHARE_COUNT
 from appliance.core.text import plain
 from appliance.core.varlink import Json
 from appliance.features.redundancy.config.groups import MAX_REDUNDANCY_GROUPS
@@ -20,8 +20,9 @@ from appliance.features.redundancy.standing import LinkState
 
 HOSTS_PER_HELLO = 24
 PORTS_PER_HELLO = 32
+LINKS_PER_HELLO = 32  # Release a6a7f3e reads only 4096 bytes of a hello.
 _POOL_ENDS_PER_HELLO = 16
-_WITNESSES_PER_HELLO = 3
+WITNESSES_PER_HELLO = 3
 _LONGEST_TEXT = 200
 
 
@@ -65,7 +66,7 @@ class Hello:
 
     def encode(self) -> bytes:
         said = asdict(self) | {"ports": self.ports[:PORTS_PER_HELLO], "pools": self.pools[:_POOL_ENDS_PER_HELLO]}
-        said["witnesses"] = self.witnesses[:_WITNESSES_PER_HELLO]
+        said["witnesses"] = self.witnesses[:WITNESSES_PER_HELLO]
         return json.dumps(said, default=str, separators=(",", ":")).encode()
 
     @classmethod
@@ -84,12 +85,12 @@ class Hello:
                 plain(said.get("sender", "")[:_LONGEST_TEXT]),
                 {name: LinkState(state) for name, state in said.get("links", {}).items()},
                 {int(number): Share.decode(each) for number, each in said.get("shares", {}).items()},
-                tuple(ip_address(str(each)) for each in said.get("witnesses", [])[:_WITNESSES_PER_HELLO]),
+                tuple(ip_address(str(each)) for each in said.get("witnesses", [])[:WITNESSES_PER_HELLO]),
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return None
         groups = max(len(hello.roles), len(hello.shares))
-        return hello if groups <= MAX_REDUNDANCY_GROUPS and len(hello.links) <= MAX_LINKS else None
+        return hello if groups <= MAX_REDUNDANCY_GROUPS and len(hello.links) <= LINKS_PER_HELLO else None
 
 
 def pool_clash(roles: Mapping[int, Role], pools: Collection[AddressRange], theirs: Hello) -> str | None:

@@ -2,6 +2,8 @@
 
 We learn the result of an election from the addresses that keepalived has added. A plain group's are on its twins. Those
 of a balanced group and its shares are on `lo`, and only mark the winner, because every gateway has the real ones.
+
+Adverts list only the addresses of their own link. So the gateways agree on the master even while their tenants differ.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
+from appliance.config.claims import VirtualAddress
 from appliance.config.model import Config, InfinibandConfig
 from appliance.core.addresses import IPAddress
 from appliance.features.redundancy import shares
@@ -37,6 +40,7 @@ class _Election:
     addresses: Mapping[str, Sequence[IPAddress]]  # by link
     files: Sequence[str]  # These two are what keepalived tracks.
     interfaces: Sequence[str] = ()
+    followers: Sequence[VirtualAddress] = ()
 
 
 def inhibit_file(run_directory: Path, group: RedundancyGroup) -> Path:
@@ -54,7 +58,7 @@ def markers(config: Config, group: RedundancyGroup, share: int) -> dict[str, IPA
 
     Two links are enough to hear the partners if one fails, and they are of different kinds if possible.
     """
-    links = sorted(group.links, key=lambda name: min(map(str, group.on(name))))
+    links = sorted(group.election_links, key=group.lowest_on)
     kinds = {name: isinstance(config.link(name), InfinibandConfig) for name in links}
     second = sorted(links[1:], key=lambda name: kinds[name] == kinds[links[0]])[:1]
     first_marker = 256 * group.share_ids[share] + 1
@@ -81,9 +85,10 @@ def _group(config: Config, group: RedundancyGroup, place: int | None, run_direct
     yield from _block(f"track_file {hold.name}", f'file "{hold}"', "weight 0")
     yield from _block(f"track_file {lost.name}", f'file "{lost}"', _TO_LOWEST)
     # A link that is down lowers the priority, so the addresses move after `failback` even without applianced.
-    tracked = (hold.name, lost.name), [f"{link} {_TO_LOWEST}" for link in group.links]
-    addresses = {link: sorted(group.on(link), key=int) for link in group.links}
-    yield from _election(config, group, _Election(group.id, group.priority, addresses, *tracked))
+    tracked = (hold.name, lost.name), [f"{link} {_TO_LOWEST}" for link in group.election_links]
+    addresses = {link: sorted(group.on(link), key=int) for link in group.election_links}
+    followers = () if group.is_balanced else group.followers
+    yield from _election(config, group, _Election(group.id, group.priority, addresses, *tracked, followers))
     if place is not None:
         for share, number in enumerate(group.share_ids):
             marked = {link: [marker] for link, marker in markers(config, group, share).items()}
@@ -103,6 +108,9 @@ def _election(config: Config, group: RedundancyGroup, election: _Election) -> It
             *_block("track_interface", *election.interfaces),
         )
     device = " dev lo" * group.is_balanced
+    # Without `no_track`, the loss of one tenant's link or address would end the election for all.
+    followers = [f"{each.address} dev {each.link} no_track" for each in election.followers]
+    leader = min(election.addresses, key=group.lowest_on)
     for link, addresses in election.addresses.items():
         version = version_on(group, link)
         yield from _block(
@@ -118,6 +126,8 @@ def _election(config: Config, group: RedundancyGroup, election: _Election) -> It
             *_block("track_file", *election.files),
             *_block("virtual_ipaddress", *(f"{each}{device}" for each in addresses if each.version == version)),
             *_block(
-                "virtual_ipaddress_excluded", *(f"{each}{device}" for each in addresses if each.version != version)
+                "virtual_ipaddress_excluded",
+                *(f"{each}{device}" for each in addresses if each.version != version),
+                *(followers if link == leader else ()),
             ),
         )

@@ -4,7 +4,7 @@ The new owner of a share tells its hosts by unicast, so it must have their link 
 fails. The gateways therefore name their neighbours in hellos, and resolve those that the others name.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from itertools import islice
 
@@ -19,14 +19,20 @@ _RETRY_AFTER = 30.0
 _TURNS_PER_ROUND = 200
 
 
-def addresses_of_hosts(gateway: Gateway, twin: str) -> set[IPAddress]:
-    """Returns one address for each host on the link. IPv4 is preferred, as it takes no further group to ask for it."""
-    link, by_mac = gateway.find(twin), dict[str | None, IPAddress]()
-    virtual = set(link.virtual if link else ())
-    for (name, address), each in gateway.mirror.neighbours.items():
-        if name == twin and address not in virtual and (address.version == 4 or each.mac not in by_mac):
-            by_mac[each.mac] = address
-    return set(by_mac.values())
+def hosts_to_name(gateway: Gateway, bridged: Collection[str], balanced: Collection[str]) -> dict[str, set[IPAddress]]:
+    """Returns what the partners must know, by twin: each address on a bridge, and one of each host on a balanced link.
+
+    There IPv4 is preferred, as it takes no further group to ask for it.
+    """
+    found: defaultdict[str, dict[object, IPAddress]] = defaultdict(dict)
+    for (twin, address), each in gateway.mirror.neighbours.items() if bridged or balanced else ():
+        if twin in bridged:
+            found[twin][address] = address
+        elif twin in balanced and (address.version == 4 or each.mac not in found[twin]):
+            link = gateway.find(twin)
+            if not (link and address in link.virtual):
+                found[twin][each.mac] = address
+    return {twin: set(hosts.values()) for twin, hosts in found.items()}
 
 
 class KnownHosts:

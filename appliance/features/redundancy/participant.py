@@ -6,10 +6,10 @@ keepalived elects the master. We tell it whether this gateway may take part, and
 import asyncio
 import math
 import socket
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from appliance.config.model import Config
@@ -25,8 +25,9 @@ from appliance.features.redundancy.differences import Differences
 from appliance.features.redundancy.election import Election
 from appliance.features.redundancy.eligibility import Eligibility
 from appliance.features.redundancy.hello import Hello, Role, pool_clash
-from appliance.features.redundancy.known_hosts import KnownHosts, addresses_of_hosts
-from appliance.features.redundancy.link_states import Condition, common_name
+from appliance.features.redundancy.known_hosts import KnownHosts, hosts_to_name
+from appliance.features.redundancy.link_states import Condition, Survey
+from appliance.features.redundancy.notes import Note, Round
 from appliance.features.redundancy.partners import INTERVAL, Partners
 from appliance.features.redundancy.standing import LinkState, Standing
 from appliance.gateway.gateway import Gateway
@@ -41,6 +42,8 @@ from appliance.runtime.varlink import Disconnected
 _LINGER = 2.0
 # We give way only to a partner that has spoken within this many seconds.
 _FRESH = 2.5 * INTERVAL
+
+type _Hosts = Callable[[], Mapping[str, set[IPAddress]]]  # This returns the hosts to name to the partners, by twin.
 
 
 class Participant(Pairing):
@@ -61,6 +64,8 @@ class Participant(Pairing):
         self._election = Election(runtime.run_directory)
         self._differences = Differences()
         self._known_hosts = KnownHosts()
+        self._survey = Survey()
+        self._rounds: dict[int, Round] = {}
         self._standings: dict[int, Standing] = {}
         self._faults: dict[int, str | None] = {}
         self._holding: set[str] = set()  # the twins that have a virtual address
@@ -88,10 +93,12 @@ class Participant(Pairing):
         return (PortClaim(twin, frozenset(hello.roles), hello.ports) for twin, hello in self.partners.hellos())
 
     def partner_addresses(self) -> Iterable[NeighbourKey]:
-        return ((each.link, each.ip) for each in self.partners.heard())
+        yield from ((each.link, each.ip) for each in self.partners.heard())
+        yield from ((twin, note.address) for twin, note in self.partners.notes())
 
     def partner_witnesses(self) -> Iterable[NeighbourKey]:
-        return ((twin, address) for twin, hello in self.partners.hellos() for address in hello.witnesses)
+        yield from ((twin, address) for twin, hello in self.partners.hellos() for address in hello.witnesses)
+        yield from ((twin, address) for twin, note in self.partners.notes() for address in note.witnesses)
 
     def on_new_dataplane(self, config: Config) -> None:
         """Keeps every group out of the election, because a new dataplane's links come up before its tables fill."""
@@ -125,11 +132,13 @@ class Participant(Pairing):
             # Anything may have changed while we waited for the digest, so the review starts again.
             self._runtime.link_news.set()
             return
-        sources = {name: own_source(config, group, name).ip for group in groups for name in group.links}
+        sources = {name: own_source(config, group, name).ip for group in groups for name in group.election_links}
         self.partners.listen_on(
             {name: (i, sources[name]) for i, name in gateway.mirror.twins.items() if name in sources}
         )
-        conditions = link_states.survey(gateway, self.partners) if groups else {}
+        self._survey.review(gateway, self.partners)
+        conditions, names = self._survey.conditions, self._survey.names
+        self.partners.notebook.follow({names[each.link]: each.link for group in groups for each in group.followers})
         was_inactive = self.is_inactive(config)
         self.eligibility.follow(groups, conditions)
         self._standings = {group.id: self._standings.get(group.id) or Standing() for group in groups}
@@ -146,13 +155,17 @@ class Participant(Pairing):
         gateway.served_addresses = self.eligibility.cleared.intersection(each for g in serving for each in g.addresses)
         await gateway.follow_roles()
         for bridge in list(gateway.bridges.values()):
-            channel = self.partners.channels.get(bridge.name)
-            await bridge.follow_role(channel.hosts[-MAX_QUEUED:] if channel else ())
-        self._say_hello(gateway, config, conditions, sender)
+            await bridge.follow_role(self.partners.hosts_on(bridge.name)[-MAX_QUEUED:])
+        hosts = cache(lambda: self._hosts_to_name(gateway, groups))
+        self._say_hello(gateway, config, sender, hosts)
         self._close_connections(gateway, {name for group in serving for name in group.links})
-        self._keep_hosts_known(gateway)
+        if now() >= self._next_turn:
+            self._next_turn = now() + 0.9 * INTERVAL
+            self._send_notes(gateway, config, hosts)
+            self._keep_hosts_known(gateway)
         if not is_changing:  # During a change, an address may be moving between a link and a group.
-            await self._election.keep(config, [self._as_cleared(group) for group in groups], self.balance.places)
+            claimable = [self.eligibility.claimable(group, roles[group.id] is Role.MASTER) for group in groups]
+            await self._election.keep(config, claimable, self.balance.places)
 
     def _serves(self, group: RedundancyGroup) -> bool:
         """Returns whether hosts may be using us as their router. A balanced group's backup may win shares."""
@@ -161,19 +174,14 @@ class Participant(Pairing):
             role is Role.MASTER or (role is Role.BACKUP and group.is_balanced) or bool(self.balance.owned.get(group.id))
         )
 
-    def _as_cleared(self, group: RedundancyGroup) -> RedundancyGroup:
-        """A master is given a new address only once that is known to be free."""
-        cleared = tuple(each for each in group.addresses if each in self.eligibility.cleared)
-        return replace(group, addresses=cleared) if cleared and self.roles[group.id] is Role.MASTER else group
-
     def _decide_role(self, gateway: Gateway, group: RedundancyGroup, conditions: Mapping[str, Condition]) -> Role:
         """Returns our role in the group, and tells keepalived whether the group may take part in the election."""
         owned = gateway.virtual_addresses(group)
         is_resuming = group.id not in self.roles and self._election.takes_part(group)
         is_serving = bool(owned or self.balance.owned.get(group.id))
-        fault = self.eligibility.fault(gateway, group, conditions, is_resuming)
+        fault = self.eligibility.fault(gateway, group, conditions, is_resuming, is_serving)
         is_out = bool(fault) or group.is_standby or self.is_drained
-        giving_way = self._compare_with_partners(gateway.config, group, conditions, is_serving)
+        giving_way = self._compare_with_partners(gateway.config, group, is_serving)
         if is_out:
             self.eligibility.withdraw(group)
         else:
@@ -189,33 +197,40 @@ class Participant(Pairing):
             return Role.DRAINED if self.is_drained else Role.STANDBY
         return Role.FAULT if fault else Role.BACKUP
 
-    def _compare_with_partners(
-        self, config: Config, group: RedundancyGroup, conditions: Mapping[str, Condition], is_serving: bool
-    ) -> str | None:
+    def _compare_with_partners(self, config: Config, group: RedundancyGroup, is_serving: bool) -> str | None:
         """Returns why we give way to a partner, if we do."""
-        counted = {twin: conditions[twin] for twin in link_states.links_that_count(config, group)}
+        compared, names = self._survey.compared(), self._survey.names
+        counted = {twin: compared[twin] for twin in link_states.links_that_count(config, group) if twin in compared}
         # Release a6a7f3e says nothing of its links, but takes part only while those of the group are up.
-        assumed = dict.fromkeys((common_name(config, twin) for twin in group.links), LinkState.ALIVE)
+        assumed = dict.fromkeys((names[twin] for twin in group.election_links), LinkState.ALIVE)
         able = {
             f"{each.hello.name} ({each.address})": each.hello.links or assumed
             for each in self.partners.in_group(group.id)
             if each.hello.roles[group.id] in {Role.MASTER, Role.BACKUP} and now() - each.time < _FRESH
         }
         standing = self._standings[group.id]
-        standing.review(
-            {common_name(config, twin): each.state for twin, each in counted.items()}, able, is_serving, now()
-        )
+        standing.review({names[twin]: each.state for twin, each in counted.items()}, able, is_serving, now())
         if standing.better is None:
             return None
         lost = next(each for each in counted.values() if each.state.is_lost)
         return f"{lost}, so we give way to {standing.better}"
 
-    def _say_hello(self, gateway: Gateway, config: Config, conditions: Mapping[str, Condition], sender: str) -> None:
+    def _hosts_to_name(self, gateway: Gateway, groups: Iterable[RedundancyGroup]) -> dict[str, set[IPAddress]]:
+        mastered = {twin for group in groups if self.roles[group.id] is Role.MASTER for twin in group.links}
+        balanced = {twin for group in groups if group.is_balanced for twin in group.links}
+        return hosts_to_name(gateway, mastered.intersection(gateway.bridges), balanced)
+
+    def _say_hello(self, gateway: Gateway, config: Config, sender: str, hosts: _Hosts) -> None:
         clashes: list[str | None] = []
-        links = {common_name(config, twin): each.state for twin, each in conditions.items()}
+        names = self._survey.names
+        links = link_states.worth_saying(
+            {names[twin]: each.state for twin, each in self._survey.compared().items()},
+            [hello.links for _, hello in self.partners.hellos()],
+            {names[twin] for twin in self.partners.channels},
+        )
         ports, shares = tuple(sorted(gateway.infiniband_guids)), self.balance.said()
         for name, channel in self.partners.channels.items():
-            groups = [group for group in REDUNDANCY.of(config) if name in group.links]
+            groups = [group for group in REDUNDANCY.of(config) if name in group.election_links]
             roles = {group.id: self.roles[group.id] for group in groups}
             pools = [pool.addresses for pool in gateway.held_pools if pool.link == name]
             hello = Hello(
@@ -230,18 +245,32 @@ class Participant(Pairing):
                 shares={number: each for number, each in shares.items() if number in roles},
                 witnesses=tuple(gateway.witnesses_on(name)),
             )
-            channel.say(hello, partial(_hosts_to_name, gateway, name, hello))
+            channel.say(hello, partial(lambda twin: hosts().get(twin, ()), name))
             clashes += (pool_clash(self.roles, pools, each.hello) for each in channel.heard)
         self._clash = next(filter(None, clashes), None)
 
+    def _send_notes(self, gateway: Gateway, config: Config, hosts: _Hosts) -> None:
+        def notes(group: RedundancyGroup) -> Iterator[Note]:
+            witnesses = defaultdict[str, list[IPAddress]](list)
+            for link in gateway.links.values():
+                witnesses[link.twinned.name] += link.witnesses
+            for twin in dict.fromkeys(each.link for each in group.followers):
+                own, state = own_source(config, group, twin).ip, self._survey.conditions[twin].state
+                yield Note(self._survey.names[twin], own, state, (*witnesses[twin],), (*hosts().get(twin, ()),))
+
+        groups = [group for group in REDUNDANCY.of(config) if group.followers]
+        self._rounds = {group.id: self._rounds.get(group.id) or Round() for group in groups}
+        for group in groups:
+            channels = (self.partners.channels.get(twin) for twin in group.election_links)
+            if channel := next((each for each in channels if each and each.heard), None):
+                for datagram in self._rounds[group.id].take_turn(partial(notes, group)):
+                    channel.send(datagram)
+
     def _keep_hosts_known(self, gateway: Gateway) -> None:
         twins = {name for group in REDUNDANCY.of(gateway.config) if group.is_balanced for name in group.links}
-        if twins and now() >= self._next_turn:
-            self._next_turn = now() + 0.9 * INTERVAL
-            channels = ((twin, each) for twin, each in self.partners.channels.items() if twin in twins)
-            self._known_hosts.take_turn(
-                gateway, twins, ((twin, host) for twin, each in channels for host in each.hosts)
-            )
+        if twins:
+            named = ((twin, host) for twin in twins for host in self.partners.hosts_on(twin))
+            self._known_hosts.take_turn(gateway, twins, named)
 
     def _close_connections(self, gateway: Gateway, holding: set[str]) -> None:
         """Closes the InfiniBand connections on each twin that has lost its virtual addresses, after a short wait.
@@ -251,8 +280,9 @@ class Participant(Pairing):
         due = self.closing | dict.fromkeys(self._holding - holding, now() + _LINGER)
         self._holding = holding
         self.closing = {name: time for name, time in due.items() if name not in holding and time > now()}
+        ended = due.keys() - self.closing.keys() - holding
         for link in gateway.infiniband_links:
-            if link.twinned.name in due.keys() - self.closing.keys() - holding:
+            if link.twinned.name in ended:
                 gateway.connections.manager.close_all(link.name)
                 gateway.connections.carry_out()
 
@@ -271,6 +301,7 @@ class Participant(Pairing):
     def problems(self, config: Config) -> list[str]:
         faults = [(group.id, self._faults.get(group.id, "starting")) for group in REDUNDANCY.of(config)]
         faults += ((number, reports.CROWDED) for number in self.balance.crowded)
+        faults += ((group.id, each) for group in REDUNDANCY.of(config) for each in self.eligibility.problems(group))
         found = [f"redundancy group {number}: {fault}" for number, fault in faults if fault]
         return [*found, f"redundancy: {self._clash}"] if self._clash else found
 
@@ -284,9 +315,3 @@ class Participant(Pairing):
             if any(group.id in each.hello.roles for group in groups):
                 found += self._differences.warnings(config, each.link, each.hello)
         return [f"redundancy: {each}" for each in dict.fromkeys(found)]
-
-
-def _hosts_to_name(gateway: Gateway, twin: str, hello: Hello) -> set[IPAddress]:
-    if twin in gateway.bridges and Role.MASTER in hello.roles.values():
-        return {address for link, address in gateway.mirror.neighbours if link == twin}
-    return addresses_of_hosts(gateway, twin) if hello.shares else set()

@@ -1,4 +1,4 @@
-"""Exchanges hellos with the other gateways of our groups, on each link that has virtual addresses."""
+"""Exchanges hellos with the other gateways of our groups, on each of their election links."""
 
 import asyncio
 import math
@@ -14,8 +14,10 @@ from itertools import batched
 from appliance.core.addresses import IPAddress
 from appliance.core.limits import MAX_PEERS
 from appliance.core.timers import now
+from appliance.features.redundancy import notes
 from appliance.features.redundancy.config.groups import HELLO_PORT, VRRP_GROUPS
 from appliance.features.redundancy.hello import HOSTS_PER_HELLO, Hello, Role
+from appliance.features.redundancy.notes import Note, Notebook
 
 INTERVAL = 1.0
 MAX_HOSTS = MAX_PEERS
@@ -81,12 +83,19 @@ def _open(twin: str, index: int, version: int) -> socket.socket:
 
 class Channel:
     def __init__(
-        self, twin: str, index: int, source: IPAddress, counters: Counter[str], on_news: Callable[[], None]
+        self,
+        twin: str,
+        index: int,
+        source: IPAddress,
+        counters: Counter[str],
+        on_news: Callable[[], None],
+        notebook: Notebook,
     ) -> None:
         self.place = index, source
         self._twin = twin
         self._counters = counters
         self._on_news = on_news
+        self._notebook = notebook
         self._heard: dict[str, Heard] = {}
         self._hosts: dict[IPAddress, float] = {}  # the hosts that the partner has named, and when it last did
         self._to_tell: deque[IPAddress] = deque()  # our own hosts, in the order in which we will name them
@@ -116,10 +125,13 @@ class Channel:
         if hello == self._last and not is_due:
             return
         self._last, self._next_turn = hello, now() + INTERVAL * 0.9 if is_due else self._next_turn
-        group = str(VRRP_GROUPS[self.place[1].version]), HELLO_PORT
         for some in [*batched(self._next_of(hosts()) if is_due else (), HOSTS_PER_HELLO, strict=False)] or [()]:
-            with suppress(OSError):  # The twin is down.
-                self._socket.sendmsg([replace(hello, hosts=some).encode()], [_from_source(*self.place)], 0, group)
+            self.send(replace(hello, hosts=some).encode())
+
+    def send(self, datagram: bytes) -> None:
+        group = str(VRRP_GROUPS[self.place[1].version]), HELLO_PORT
+        with suppress(OSError):  # The twin is down.
+            self._socket.sendmsg([datagram], [_from_source(*self.place)], 0, group)
 
     def _next_of(self, hosts: Collection[IPAddress]) -> list[IPAddress]:
         """Returns the hosts to name in the next hellos. New hosts come first, and the others take turns."""
@@ -135,7 +147,16 @@ class Channel:
         except OSError:
             return
         self._heard = {each.address: each for each in self.heard}
-        hello, earlier = Hello.decode(datagram), self._heard.get(sender)
+        if not datagram.startswith(notes.PREFIX):
+            self._on_hello(Hello.decode(datagram), sender)
+        elif (said := notes.decode(datagram)) is None:
+            self._counters["bad_hellos"] += 1
+        elif sender in self._heard:
+            for note in said:
+                self._notebook.add(self._heard[sender].who, note, now())
+
+    def _on_hello(self, hello: Hello | None, sender: str) -> None:
+        earlier = self._heard.get(sender)
         if hello is None or (earlier is None and len(self._heard) == _MAX_SENDERS):
             self._counters["bad_hellos"] += 1
             return
@@ -152,6 +173,7 @@ class Channel:
 class Partners:
     def __init__(self, counters: Counter[str], on_news: Callable[[], None]) -> None:
         self.channels: dict[str, Channel] = {}
+        self.notebook = Notebook()
         self._counters = counters
         self._on_news = on_news
 
@@ -161,13 +183,22 @@ class Partners:
             self.channels.pop(name).close()
         for name in places.keys() - self.channels.keys():
             with suppress(OSError):  # The twin has just gone.
-                self.channels[name] = Channel(name, *places[name], self._counters, self._on_news)
+                self.channels[name] = Channel(name, *places[name], self._counters, self._on_news, self.notebook)
 
     def heard(self) -> Iterator[Heard]:
         return (each for channel in self.channels.values() for each in channel.heard)
 
     def hellos(self) -> Iterator[tuple[str, Hello]]:
         return ((each.link, each.hello) for each in self.heard())
+
+    def notes(self) -> Iterator[tuple[str, Note]]:
+        """Yields the latest note on each twin, from each partner that is still heard."""
+        present = {each.who for each in self.heard()}
+        return ((twin, note) for twin, sender, note in self.notebook.notes(now()) if sender in present)
+
+    def hosts_on(self, twin: str) -> list[IPAddress]:
+        """Returns the hosts that the partners have lately named there."""
+        return self.channels[twin].hosts if twin in self.channels else self.notebook.hosts(twin, now())
 
     def in_group(self, number: int) -> list[Heard]:
         """Returns the latest hello of each partner that has lately named this group. The master comes first."""

@@ -15,9 +15,9 @@ CROWDED = f"{PLACES} other gateways balance its addresses already, so this one g
 
 
 def _partner(group: RedundancyGroup, heard: Heard, partners: Partners) -> Json:
-    # A partner is heard on every link of the group. We show its address on the first of them.
+    # A partner is heard on every election link. We show its address on the first of them.
     own = [each for each in partners.heard() if each.who == heard.who]
-    places = (each.address for name in group.links for each in own if each.link == name)
+    places = (each.address for name in group.election_links for each in own if each.link == name)
     share = heard.hello.shares.get(group.id)
     return {
         "name": heard.hello.name,
@@ -33,7 +33,7 @@ def describe(group: RedundancyGroup, role: Role, shares: Sequence[int] | None, p
         "id": group.id,
         "role": role,
         "priority": group.priority,
-        "addresses": [each.address for each in group.addresses],
+        "addresses": list(map(str, group.addresses)),
         "shares": None if shares is None else list(shares),
         "partner": others[0] if others else None,
         "partners": others,
@@ -64,7 +64,8 @@ def missing_partners(config: Config, partners: Partners) -> Iterator[str]:
     missing = [name for name in named if name not in present]
     sources = {each.address for each in partners.heard()}
     for group in REDUNDANCY.of(config):
-        subnet, channel = own_source(config, group, group.links[0]), partners.channels.get(group.links[0])
+        first = group.election_links[0]
+        subnet, channel = own_source(config, group, first), partners.channels.get(first)
         if channel is None or channel.place[1] != subnet.ip:  # The hellos there come from another group's subnet.
             continue
         others = (each for each in group.partners if each in subnet.network and each != subnet.ip)

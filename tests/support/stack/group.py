@@ -5,13 +5,15 @@ import os
 import signal
 import subprocess
 import tempfile
+from ipaddress import ip_address
 from pathlib import Path
 
 from appliance.core.errors import Refused
 from tests.support.daemon.fabric import further_port
-from tests.support.dataplane.process import own_network
+from tests.support.dataplane.process import Varlink, own_network
 from tests.support.polling import pauses
 from tests.support.stack.gateway import DEADLINE, sh
+from tests.support.stack.network import Segment
 from tests.support.stack.services import Services
 from tests.support.stack.switch import Switch
 
@@ -23,7 +25,9 @@ class Member(Services):
         directory.mkdir()
         (directory / "first-port").write_text(str(1 + number))
         self.number, self.lid = number, further_port(1 + number).lid
-        self.is_on, self.is_frozen, self.mac, self.qpn = True, False, bytes(6), None
+        self.is_on, self.is_frozen, self.mac = True, False, bytes(6)
+        self.qpns = {}  # by segment
+        self.cut = set()  # These segments pass nothing for this gateway, though its ports are up.
         self._namespace = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
         self._keepalived, self._loaded = None, None
         sh("ip link set lo up")
@@ -48,7 +52,18 @@ class Member(Services):
         text = file.read_text() if self.is_on and file.exists() else self._loaded
         if text != self._loaded and not self._keepalived:
             options = [f"--{kind}={pid}.{kind}" for kind in ("pid", "vrrp_pid", "checkers_pid", "bfd_pid")]
-            command = ["keepalived", "--dont-fork", "--log-console", "--no-syslog", "--vrrp", "--use-file", file]
+            command = [
+                "nice",
+                "-n",
+                "-15",
+                "keepalived",
+                "--dont-fork",
+                "--log-console",
+                "--no-syslog",
+                "--vrrp",
+                "--use-file",
+                file,
+            ]
             with self.inside(), (self.directory / "log").open("a") as log:
                 self._keepalived = subprocess.Popen([*command, *options], stderr=log, start_new_session=True)
             self._loaded = text
@@ -57,7 +72,19 @@ class Member(Services):
             self._loaded = text
 
     def is_cut_off(self, segment):
-        return (self.directory / "ethernet-unplugged").exists() if segment.is_ethernet else self.is_frozen
+        is_dead = (self.directory / "ethernet-unplugged").exists() if segment.is_ethernet else self.is_frozen
+        return is_dead or segment in self.cut
+
+    def segment_of(self, qpn):
+        """Returns the partition of the link that has this QPN, or None if that link has gone."""
+        if qpn not in self.qpns.values():
+            connection = Varlink(self.dataplane.path)
+            with connection.socket:
+                state = connection.ask("GetState", {})
+            pkeys = {each["link"]: int.from_bytes(ip_address(each["mgid"]).packed[4:6]) for each in state["groups"]}
+            links = (each for each in state["links"] if each["name"] in pkeys)
+            self.qpns = {Segment(False, pkeys[each["name"]]): each["ports"][0]["qpn"] for each in links}
+        return next((segment for segment, own in self.qpns.items() if own == qpn), None)
 
     def plug_ethernet(self, is_in):
         file = self.directory / "ethernet-unplugged"

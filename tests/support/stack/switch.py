@@ -1,5 +1,6 @@
-"""Joins several gateways to one Ethernet and one fabric, with hosts that speak ARP and ND as Linux does.
+"""Joins several gateways to one Ethernet and one fabric, with their VLANs and partitions, and to hosts.
 
+The hosts speak ARP and ND as Linux does.
 The test process runs the switch in a thread. A host keeps the gateway that last gave it a link address, by unicast or
 by broadcast, for each address that it has asked for.
 """
@@ -16,13 +17,14 @@ from tests.support.stack.network import (
     ADVERTISEMENT,
     ARP,
     ETHERNET,
-    FABRIC,
     HOST_QPN,
     IPV6,
     SOLICITATION,
+    VLAN,
     Host,
     arp_from,
     option_of,
+    vlan,
 )
 from tests.support.stack.packets import ICMP, Packet, parse
 
@@ -72,9 +74,10 @@ class Switch:
         if not self._passes(member, host.segment):
             return
         if host.segment.is_ethernet:
-            member.ethernet.send([(group_mac or member.mac) + host.link_address + kind + data])
-        else:
-            self._deliver(member, member.qpn, kind + bytes(2) + data, (host.number, HOST_QPN), bool(group_mac))
+            tag = VLAN + host.segment.number.to_bytes(2) if host.segment.number else b""
+            member.ethernet.send([(group_mac or member.mac) + host.link_address + tag + kind + data])
+        elif qpn := member.qpns.get(host.segment):
+            self._deliver(member, qpn, kind + bytes(2) + data, (host.number, HOST_QPN), bool(group_mac))
 
     @staticmethod
     def _passes(member, segment):
@@ -86,14 +89,13 @@ class Switch:
         member.infiniband.send([Message(qpn, data, source[1], lid=source[0], **ends)])
 
     def _listen(self):
-        wires = {each.ethernet.queues[0].near: (each, ETHERNET) for each in self.members}
-        wires |= {each.infiniband.near: (each, FABRIC) for each in self.members}
+        wires = {each.ethernet.queues[0].near: (each, self._on_frame) for each in self.members}
+        wires |= {each.infiniband.near: (each, self._on_message) for each in self.members}
         while self._stop not in (ready := select.select([*wires, self._stop], [], [])[0]):
             try:
                 for wire in ready:
-                    (member, segment), data = wires[wire], wire.recv(MESSAGE_MAX)
-                    if self._passes(member, segment):
-                        (self._on_frame if segment.is_ethernet else self._on_message)(member, data)
+                    member, handle = wires[wire]
+                    handle(member, wire.recv(MESSAGE_MAX))
             except Exception as error:
                 self.failure = error
 
@@ -102,23 +104,30 @@ class Switch:
         return () if segment in self.apart else others
 
     def _on_frame(self, member, frame):
+        is_tagged = frame[12:14] == VLAN
+        segment, rest = (vlan(int.from_bytes(frame[14:16]) % 4096), frame[16:]) if is_tagged else (ETHERNET, frame[12:])
+        if not self._passes(member, segment):
+            return
         member.mac, is_to_all = frame[6:12], frame[0] & 1
-        for other in self._others(member, ETHERNET):
+        for other in self._others(member, segment):
             if is_to_all or frame[:6] == other.mac:
                 other.ethernet.send([frame])
-        host = self.hosts.get((ETHERNET, int.from_bytes(frame[4:6])))
+        host = self.hosts.get((segment, int.from_bytes(frame[4:6])))
         if is_to_all or (host and host.link_address == frame[:6]):
-            self._on_packet(member, ETHERNET, None if is_to_all else host, frame[12:14], frame[14:])
+            self._on_packet(member, segment, None if is_to_all else host, rest[:2], rest[2:])
 
     def _on_message(self, member, record):
         _, qpn, remote_qpn, _, lid, *_ = InfinibandWire.RECORD.unpack_from(record)
         data, is_to_all = record[InfinibandWire.RECORD.size :], lid >= _MULTICAST_LIDS
-        member.qpn = qpn
-        for other in self._others(member, FABRIC):
-            if other.qpn and (is_to_all or lid == other.lid):
-                self._deliver(other, other.qpn if is_to_all else remote_qpn, data, (member.lid, qpn), is_to_all)
-        if (host := self.hosts.get((FABRIC, lid))) or is_to_all:
-            self._on_packet(member, FABRIC, host, data[:2], data[4:])
+        if not (member.is_on and (segment := member.segment_of(qpn)) and self._passes(member, segment)):
+            return
+        for other in self._others(member, segment):
+            if segment in other.qpns and (is_to_all or lid == other.lid):
+                self._deliver(
+                    other, other.qpns[segment] if is_to_all else remote_qpn, data, (member.lid, qpn), is_to_all
+                )
+        if (host := self.hosts.get((segment, lid))) or is_to_all:
+            self._on_packet(member, segment, host, data[:2], data[4:])
 
     def _on_packet(self, member, segment, host, kind, data):
         """`host` is None if the packet is for all."""

@@ -1,13 +1,13 @@
 """Declares and checks the config section `redundancy`, which is one group of virtual addresses or a list of them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address, IPv6Address
 from itertools import product
 
 from appliance.config import kinds, values
 from appliance.config.claims import Conflict, VirtualAddress, VirtualGroup
-from appliance.config.keys import Kind, Settings, key, keys_of, schema_of
+from appliance.config.keys import Kind, key, keys_of, schema_of
 from appliance.config.links import LinkReader
 from appliance.config.model import Config, Section
 from appliance.config.syntax.nodes import Node, items_of
@@ -15,9 +15,10 @@ from appliance.core.addresses import IPAddress
 from appliance.core.errors import Refused
 from appliance.core.limits import SHARE_COUNT
 from appliance.features.redundancy.config import conflicts, sessions, sources
+from appliance.features.redundancy.config.addresses import AddressReader
 
 MAX_REDUNDANCY_GROUPS = 4
-MAX_VIRTUAL_ADDRESSES = 8  # the most that one group can have on one link
+MAX_ELECTION_LINKS = 32
 # Hellos go to VRRP's own multicast groups, which all gateways have joined anyway.
 HELLO_PORT = 9471
 VRRP_GROUPS: dict[int, IPAddress] = {4: IPv4Address("224.0.0.18"), 6: IPv6Address("ff02::12")}
@@ -27,11 +28,6 @@ _HIGHEST_ID = 255
 _LONGEST_FAILBACK = 1000  # keepalived accepts no longer delay, in seconds.
 _VRRP_WITH_ID = "meta l4proto 112 @th,8,8"
 _HELLO = f"udp dport {HELLO_PORT} limit rate 100/second burst 100 packets"
-
-
-def _parse_virtual(text: str) -> IPAddress:
-    """Parses a virtual address. A prefix length is allowed but ignored, because the link's subnet decides it."""
-    return values.parse_link_ip(text).ip if "/" in text else values.parse_address(text)
 
 
 def _parse_failback(text: str) -> int | None:
@@ -51,7 +47,7 @@ class RedundancyGroup(VirtualGroup):
     )
     addresses: tuple[VirtualAddress, ...] = key(
         Kind(kinds.one_or_list(kinds.TEXT), may_be_blank=True),
-        "The virtual addresses, each in the subnet of a link. They move together.",
+        "The virtual addresses, each in the subnet of a link. One in a VRF is like 10.0.0.1%red. They move together.",
         required=True,
         if_missing=('this group has no "addresses"', f"write it like {_EXAMPLE}"),
     )
@@ -72,13 +68,28 @@ class RedundancyGroup(VirtualGroup):
     )
     partners: tuple[IPAddress, ...] = key(
         kinds.one_or_more(kinds.ADDRESS, "[192.0.2.3, 198.51.100.3]"),
-        "The other gateways' own addresses on the group's links. VRRP is accepted only from them.",
+        "The other gateways' own addresses on the group's links in the default VRF. VRRP is accepted only from them.",
         default=(),
         shown="those under gateways",
     )
     secret: str | None = key(
         sessions.KEY, "A secret, the same on every gateway. With it, sessions survive.", name="key", default=None
     )
+    # VRRP and hellos are spoken only on these links, in the order of the config. None is in a VRF, so no tenant's host
+    # can take part. The addresses on all other links follow the result.
+    election_links: tuple[str, ...] = field(init=False, compare=False, repr=False)
+    followers: tuple[VirtualAddress, ...] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        VirtualGroup.__post_init__(self)
+        shared = dict.fromkeys(each.link for each in self.addresses if not each.vrf)
+        chosen = set(sorted(shared, key=self.lowest_on)[:MAX_ELECTION_LINKS])
+        object.__setattr__(self, "election_links", tuple(name for name in shared if name in chosen))
+        object.__setattr__(self, "followers", tuple(each for each in self.addresses if each.link not in chosen))
+
+    def lowest_on(self, link: str) -> str:
+        """Returns a text by which all gateways sort their links alike, whatever they call them."""
+        return min(map(str, self.on(link)))
 
     @property
     def share_ids(self) -> range:
@@ -95,9 +106,10 @@ class RedundancyGroup(VirtualGroup):
 
 def _read_groups(reader: LinkReader, node: Node, name: str) -> tuple[RedundancyGroup, ...]:
     groups: list[RedundancyGroup] = []
+    address_reader = AddressReader(reader)
     for item in items_of(node):
         settings = reader.read(RedundancyGroup, item, name, _EXAMPLE)
-        addresses = _read_addresses(reader, settings, groups)
+        addresses = address_reader.read(settings, groups)
         if not settings.check_complete():
             continue
         group = RedundancyGroup(addresses=addresses, **settings.values)
@@ -111,7 +123,7 @@ def _read_groups(reader: LinkReader, node: Node, name: str) -> tuple[RedundancyG
         else:
             groups.append(settings.gave(group))
     virtual = (each for group in groups for each in group.addresses)
-    reader.virtual = {(reader.twinned(each.link).vrf, each.address): each.link for each in virtual}
+    reader.virtual = {(each.vrf, each.address): each.link for each in virtual}
     return tuple(groups)
 
 
@@ -126,38 +138,6 @@ def _clash_of_ids(group: RedundancyGroup, earlier: list[RedundancyGroup]) -> tup
     return None
 
 
-def _read_addresses(
-    reader: LinkReader, settings: Settings, groups: list[RedundancyGroup]
-) -> tuple[VirtualAddress, ...]:
-    found: list[VirtualAddress] = []
-    for item in reader.document.one_or_more(settings.nodes.get("addresses"), "addresses", "[192.0.2.1, 198.51.100.1]"):
-        if address := reader.document.value(item, lambda text: _place(_parse_virtual(text), reader, found, groups)):
-            found.append(address)
-    return tuple(found)
-
-
-def _place(
-    address: IPAddress, reader: LinkReader, earlier: list[VirtualAddress], groups: list[RedundancyGroup]
-) -> VirtualAddress | None:
-    subnets = [each for each in reader.subnets.holding(address) if each.vrf is None]
-    if not subnets:
-        if not reader.are_subnets_complete:
-            return None
-        hint = "give the link a fixed address of its own in that subnet, a different one on each gateway"
-        raise Refused(f"{address} is not in a subnet of the default VRF", hint)
-    found, network = VirtualAddress(address, subnets[0].link), subnets[0].own.network
-    if reader.subnets.owner_in(None, address):
-        raise Refused(f"{address} is this gateway's own address", f"give {found.link} another, and share this one")
-    values.parse_link_ip(f"{address}/{network.prefixlen}")
-    if found in earlier or any(found in group.addresses for group in groups):
-        raise Refused(f"{address} is named twice", "keep one of the two")
-    if found.link in reader.bridges and any(found.link in group.links for group in groups):
-        raise Refused(f"{found.link} is a bridge, which can have only one master", "put its addresses in one group")
-    if sum(each.link == found.link for each in earlier) == MAX_VIRTUAL_ADDRESSES:
-        raise Refused(f"a group can have only {MAX_VIRTUAL_ADDRESSES} addresses on {found.link}", "add another group")
-    return found
-
-
 class _Redundancy(Section[tuple[RedundancyGroup, ...]]):
     is_rewritten = True  # `applianctl takeover` rewrites `standby` in the groups.
 
@@ -166,7 +146,7 @@ class _Redundancy(Section[tuple[RedundancyGroup, ...]]):
 
     def conflicts(self, config: Config) -> Iterator[Conflict]:
         for group in self.of(config):
-            yield from sources.conflicts(config, group, group.partners)
+            yield from sources.conflicts(config, group, group.election_links, group.partners)
             if group.is_balanced:
                 yield from conflicts.with_balance(config, group, group.failback)
 
@@ -180,14 +160,14 @@ class _Redundancy(Section[tuple[RedundancyGroup, ...]]):
 
     def openings(self, config: Config) -> Iterator[str]:
         for group in self.of(config):
-            for name, (version, multicast) in product(group.links, VRRP_GROUPS.items()):
+            for name, (version, multicast) in product(group.election_links, VRRP_GROUPS.items()):
                 family = "ip" if version == 4 else "ip6"
                 if allowed := ", ".join(sources.allowed(config, name, group.partners, version)):
                     ends = f'iifname "{name}" {family} saddr {{ {allowed} }} {family} daddr {multicast}'
                     ids = ", ".join(map(str, (group.id, *group.share_ids)))
                     yield from (f"{ends} {match} accept" for match in (f"{_VRRP_WITH_ID} {{ {ids} }}", _HELLO))
         yield from sessions.openings(
-            config, (name for group in self.of(config) if group.secret for name in group.links)
+            config, (name for group in self.of(config) if group.secret for name in group.election_links)
         )
 
     def warnings(self, config: Config) -> Iterable[str]:

@@ -30,14 +30,16 @@ def allowed(config: Config, link: str, listed: Sequence[IPAddress], version: int
     return [*map(str, subnets), *[_LINK_LOCAL] * (version == 6)]
 
 
-def conflicts(config: Config, group: VirtualGroup, listed: Sequence[IPAddress]) -> Iterator[Conflict]:
+def conflicts(
+    config: Config, group: VirtualGroup, election_links: Sequence[str], listed: Sequence[IPAddress]
+) -> Iterator[Conflict]:
     """A partner that is left out on one link would be heard on the others alone, until one of those fails."""
-    for link in group.links if listed else ():
+    for link in election_links if listed else ():
         if not allowed(config, link, listed, version_on(group, link)):
             subnet = own_source(config, group, link).network
             yield Conflict(
                 group, "partners", f"no partner has an address on {link}", f"add their addresses in {subnet}"
             )
-    shared = {each.address for each in group.addresses}
+    shared = {each.address for each in group.addresses if not each.vrf}
     for address in shared.intersection(listed):
         yield Conflict(group, "partners", f"{address} is a virtual address", "list the partners' own addresses")

@@ -69,7 +69,7 @@ def _scoped(address: IPAddress, link: str) -> str:
 
 
 def _identity(config: Config) -> str:
-    first = REDUNDANCY.of(config)[0].addresses[0]
+    first = next(each for each in REDUNDANCY.of(config)[0].addresses if not each.vrf)
     own = config.addresses_on(first.link)
     return str(next((each for each in own if first.address in each.network), own[0]).ip)
 
@@ -82,7 +82,7 @@ def _plan(config: Config, keys: Keys, present: Iterable[IPAddress]) -> Plan:
     return Plan(
         keys.root,
         _identity(config),
-        [_scoped(group.on(link)[0], link) for group in REDUNDANCY.of(config) for link in group.links],
+        [_scoped(group.on(link)[0], link) for group in REDUNDANCY.of(config) for link in group.election_links],
         sorted(str(each) for each in own if not (each.is_loopback or (each.version == 6 and each.is_link_local))),
     )
 
