@@ -1,6 +1,7 @@
 """Tests a pair of gateways whose tenants all have the same virtual address. The real keepalived elects."""
 
 import contextlib
+import json
 import re
 import struct
 import subprocess
@@ -79,6 +80,21 @@ def ask_all(pair):
 
     pair.switch.answers.clear()
     pair.wait_for(are_answered, "an answer for each host")
+
+
+def witnesses(file, link):
+    return [each for name, _, _, each in json.loads(file.read_text())[1] if name == link]
+
+
+def wait_for_witness(pair, host, router, link):
+    """Only the master hears from the host, so the backup must be told of it."""
+
+    def have_it():
+        pair.switch.ask(host, router)
+        files = (each.directory / "witnesses.json" for each in pair.members)
+        return all(file.exists() and host[4] in str(witnesses(file, link)) for file in files)
+
+    pair.wait_for(have_it, "both to have the witness")
 
 
 def problems(member):
@@ -161,8 +177,7 @@ def test_an_address_that_was_removed_by_hand_is_put_back(pair):
 
 def test_a_master_gives_way_if_it_alone_has_lost_a_tenants_link(pair):
     first, second = pair.members
-    file = first.directory / "witnesses.json"
-    pair.wait_for(lambda: "blue0" in file.read_text() and "10.0.0.3" in file.read_text(), "the partner as a witness")
+    wait_for_witness(pair, pair.hosts["blue"], SHARED, "blue0")
     first.cut.add(vlan(VLANS["blue"]))
     wait_for_holder(pair, second)
     pair.wait_for(lambda: "blue0 passes nothing, so we give way" in problems(first), "it to say why")
@@ -172,15 +187,7 @@ def test_a_master_gives_way_if_it_alone_has_lost_a_tenants_link(pair):
 def test_a_gateway_that_has_lost_the_only_election_link_leaves_the_tenants_to_the_other(pair, number):
     cut_off, other = pair.members[number], pair.members[1 - number]
     ask_all(pair)
-    pair.wait_for(lambda: "192.0.2." in (cut_off.directory / "witnesses.json").read_text(), "a witness on eth0")
-    pair.switch.host(ETHERNET, 9, "192.0.2.10")
-    pair.wait_for(
-        lambda: (
-            pair.switch.ask(pair.switch.hosts[ETHERNET, 9], "192.0.2.1")
-            or "192.0.2.10" in (other.directory / "witnesses.json").read_text()
-        ),
-        "a host as a witness",
-    )
+    wait_for_witness(pair, pair.switch.host(ETHERNET, 9, "192.0.2.10"), "192.0.2.1", "eth0")
     cut_off.cut.add(ETHERNET)
     pair.wait_for(lambda: "eth0 passes nothing, so we hear no partner" in problems(cut_off), "it to say why")
     wait_for_holder(pair, other)

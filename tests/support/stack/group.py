@@ -105,7 +105,7 @@ class Member(Services):
 
     def addresses(self):
         with self.inside():
-            return sh("ip -oneline address | grep -vw lo")
+            return sh("ip -oneline address | sed '/ lo /d'")
 
     def apply(self, config):
         return self.ask("ApplyConfig", text=config, file="new.yaml")
