@@ -30,10 +30,18 @@ class VirtualAddress:
     address: IPAddress
     link: str  # the name of a link or a bridge
     vrf: str | None = field(default=None, compare=False)  # It follows from the link.
+    # The config names the link of this link-local address, which then lies in none of its subnets.
+    is_scoped: bool = field(default=False, compare=False)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it lies in a subnet of the default VRF."""
+        return not (self.vrf or self.is_scoped)
 
     def __str__(self) -> str:
         """Returns the address as the config writes it."""
-        return f"{self.address}%{self.vrf}" if self.vrf else str(self.address)
+        scope = self.link if self.is_scoped else self.vrf
+        return f"{self.address}%{scope}" if scope else str(self.address)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +54,12 @@ class VirtualGroup:
     id: int
     addresses: tuple[VirtualAddress, ...]
     is_balanced: bool = False
-    _by_link: dict[str, list[IPAddress]] = field(init=False, compare=False, repr=False)
+    _by_link: dict[str, list[VirtualAddress]] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        by_link: dict[str, list[IPAddress]] = {}
+        by_link: dict[str, list[VirtualAddress]] = {}
         for each in self.addresses:
-            by_link.setdefault(each.link, []).append(each.address)
+            by_link.setdefault(each.link, []).append(each)
         object.__setattr__(self, "_by_link", by_link)
 
     @property
@@ -64,7 +72,10 @@ class VirtualGroup:
         return self._by_link.keys()
 
     def on(self, link: str) -> list[IPAddress]:
-        return list(self._by_link.get(link, ()))
+        return [each.address for each in self._by_link.get(link, ())]
+
+    def in_subnets_of(self, link: str) -> list[IPAddress]:
+        return [each.address for each in self._by_link.get(link, ()) if not each.is_scoped]
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,35 +24,13 @@ from appliance.config.model import (
     Rule,
     Section,
 )
-from appliance.config.mtu_and_mode import rule_faults
 from appliance.config.outline import outline_of
+from appliance.config.peer_rules import read_rules
 from appliance.config.routes import read_routes
-from appliance.config.scalars import RuleMatch, format_match
 from appliance.config.syntax.document import Document, InvalidConfig, Mistake
-from appliance.config.syntax.nodes import MappingNode, Node
+from appliance.config.syntax.nodes import Node
 from appliance.core.addresses import IPAddress
 from appliance.core.errors import listed
-
-_RULE_EXAMPLE = "- {match: 198.51.100.12, mtu: 1500}"
-
-
-def _read_rules(reader: LinkReader, node: Node) -> tuple[Rule, ...]:
-    rules: dict[RuleMatch, Rule] = {}
-    for item in reader.document.items(node, "peers", _RULE_EXAMPLE):
-        settings = reader.read(Rule, item, "a rule", _RULE_EXAMPLE)
-        if settings.lacks("match") and isinstance(item, MappingNode):
-            reader.document.report(item, "this rule matches nothing", 'add "match:" with an address, prefix or GUID')
-        if "match" not in settings.values:
-            continue
-        rule = Rule(**settings.values)
-        if len(settings.nodes) == 1 and not settings.has_faulty_key:
-            message = f"the rule for {format_match(rule.match)} sets nothing"
-            reader.document.report(item, message, "add mode, mtu or mss, or remove it")
-        if rules.setdefault(rule.match, rule) is not rule:
-            message = f"there is already a rule for {format_match(rule.match)}"
-            settings.report("match", message, "put all its settings in one rule")
-        settings.report_all(rule_faults(rule, reader.subnets, reader.members))
-    return tuple(rules.values())
 
 
 @cache
@@ -69,7 +47,7 @@ def top_keys() -> Mapping[str, Key]:
         "ethernet": Key(kinds.by_link(EthernetConfig), "The Ethernet links, by name."),
         "infiniband": Key(kinds.by_link(InfinibandConfig), "The InfiniBand links, by name."),
         "bridges": Key(kinds.by_link(BridgeConfig), "Links that share one subnet, by the bridge's name."),
-        "peers": Key(kinds.list_of(Rule, _read_rules), rules, field="rules"),
+        "peers": Key(kinds.list_of(Rule, read_rules), rules, field="rules"),
         "routes": Key(kinds.list_of(RouteConfig, read_routes), "Static routes.", field="routes"),
         **keys_of(Config),
         **{section.name: section.key for section in all_sections()},

@@ -15,6 +15,7 @@ from appliance.features.redundancy.sessions import exchange
 from appliance.features.redundancy.sessions.keys import Keys
 from tests.stack.site import LINKS, NAT, hosts
 from tests.support import relays
+from tests.support.relays import MARK
 from tests.support.stack.gateway import sh
 from tests.support.stack.network import ETHERNET
 from tests.support.stack.packets import tcp, udp
@@ -32,14 +33,16 @@ def group():
         yield made
 
 
-def add_flow(member, port, source="198.51.100.11"):
+def add_flow(member, port, source="198.51.100.11", mark=MARK):
     ends = f"-s {source} -d 203.0.113.5 --sport {port} --dport 9"
-    member.sh(f"conntrack -I -p udp {ends} --src-nat 192.0.2.1:{port + 1000} --timeout 600 --mark 7")
+    member.sh(f"conntrack -I -p udp {ends} --src-nat 192.0.2.1:{port + 1000} --timeout 600 --mark {mark}")
 
 
 def ports_on(member):
     """Returns the source port of each flow that `add_flow` has made, if it still has its translation and mark."""
-    found = re.findall(r"sport=(\d+) dport=9 .* dst=192.0.2.1 sport=9 dport=(\d+) .*mark=7", member.sh("conntrack -L"))
+    found = re.findall(
+        rf"sport=(\d+) dport=9 .* dst=192.0.2.1 sport=9 dport=(\d+) .*mark=(?:7|{MARK}) ", member.sh("conntrack -L")
+    )
     return {int(port) for port, translated in found if int(translated) == int(port) + 1000}
 
 
@@ -47,15 +50,16 @@ def test_each_of_four_gateways_has_the_flows_of_whichever_is_master(group):
     first, second, third, late = members = group.of(4)
     first.be_master()
     add_flow(first, 1)
-    add_flow(first, 2, source="192.0.2.2")  # This one is the gateway's own.
+    add_flow(first, 2, source="192.0.2.2", mark=7)  # This one is the gateway's own.
     for member in first, second, third:
         member.start()
     first.wait_until_confirmed(2)
     add_flow(first, 3)
     add_flow(late, 4)  # This one has ended while that gateway was away.
+    add_flow(late, 6, source="192.0.2.5", mark=7)
     late.start()
     first.wait_until_confirmed(3)
-    assert [ports_on(each) for each in members] == [{1, 2, 3}, {1, 3}, {1, 3}, {1, 3}]
+    assert [ports_on(each) for each in members] == [{1, 2, 3}, {1, 3}, {1, 3}, {1, 3, 6}]
 
     first.stop()
     second.be_master()
@@ -63,7 +67,7 @@ def test_each_of_four_gateways_has_the_flows_of_whichever_is_master(group):
     add_flow(second, 5)
     second.sh("conntrack -D -p udp --sport 1")
     second.wait_until_confirmed(2)
-    assert [ports_on(each) for each in members[1:]] == [{3, 5}] * 3
+    assert [ports_on(each) for each in members[1:]] == [{3, 5}, {3, 5}, {3, 5, 6}]
 
 
 @pytest.mark.slow
@@ -120,7 +124,7 @@ def test_a_backup_of_two_masters_keeps_the_flows_of_both(group):
 @pytest.mark.slow
 def test_port_forwards_and_ipv6_keep_their_translation_when_they_are_renewed(group):
     def translations(member):
-        return sorted(re.findall(r"src=.* mark=7", member.sh("conntrack -L -f ipv4; conntrack -L -f ipv6")))
+        return sorted(re.findall(f"src=.* mark={MARK}", member.sh("conntrack -L -f ipv4; conntrack -L -f ipv6")))
 
     master, backup = group.of(2)
     master.be_master()
@@ -131,7 +135,7 @@ def test_port_forwards_and_ipv6_keep_their_translation_when_they_are_renewed(gro
         "-s 203.0.113.5 -d 192.0.2.1 --dst-nat 198.51.100.11:22",
         "-s 2001:db8:b::11 -d 2001:db8:f::5 --src-nat [2001:db8:e::1]:1001",
     ):
-        master.sh(f"conntrack -I -p udp {flow} --sport 1 --dport 2222 --timeout 60 --mark 7")
+        master.sh(f"conntrack -I -p udp {flow} --sport 1 --dport 2222 --timeout 60 --mark {MARK}")
     for family in "ipv4", "ipv6":
         master.sh(f"conntrack -U -f {family} -p udp --sport 1 --timeout 600")
         master.wait_until_confirmed(1)

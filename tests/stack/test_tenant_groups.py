@@ -27,7 +27,13 @@ BOTH = "red", "blue"
 def config(number, tenants=BOTH, more=""):
     own, port = 2 + number, 'port: "0000:03:00.0"'
     links = (f"  {x}0: {{{port}, vlan: {VLANS[x]}, vrf: {x}, addresses: [10.0.0.{own}/24]}}\n" for x in tenants)
-    addresses = ["192.0.2.1", f"{ON_FABRIC}%red", *(f"{SHARED}%{each}" for each in tenants)]
+    addresses = [
+        "192.0.2.1",
+        "fe80::1%eth0",
+        "fe80::1%red1",
+        f"{ON_FABRIC}%red",
+        *(f"{SHARED}%{each}" for each in tenants),
+    ]
     return f"""version: 1
 ethernet:
   eth0: {{{port}, addresses: [192.0.2.{own}/24]}}
@@ -122,11 +128,14 @@ def nothing_moves(pair, but="none"):
 def test_drain_moves_every_tenant_and_tells_their_hosts(pair):
     first, second = pair.members
     ask_all(pair)
-    assert first.group()["addresses"] == ["192.0.2.1", f"{ON_FABRIC}%red", f"{SHARED}%red", f"{SHARED}%blue"]
+    assert first.group()["addresses"][2:] == ["fe80::1%red1", f"{ON_FABRIC}%red", f"{SHARED}%red", f"{SHARED}%blue"]
     for order, master in ("Drain", second), ("Undrain", first):
         assert first.ask(order)["warnings"] == []
         wait_for_holder(pair, master)
         pair.wait_for(lambda master=master: routers(pair) == {master}, "the hosts to be told")
+        assert [each.addresses().count("fe80::1/") for each in pair.members] == [
+            2 * (x is master) for x in pair.members
+        ]
 
 
 def test_vrrp_and_hellos_on_a_tenants_link_are_dropped(pair):

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from appliance.core.locations import SESSIONS_INTERFACE, SESSIONS_PORT
+from appliance.features.netfilter.chains import FORWARDED
 from appliance.features.redundancy.sessions import exchange, relay
 from appliance.features.redundancy.sessions.exchange import Plan
 from appliance.features.redundancy.sessions.keys import Keys
@@ -21,6 +22,7 @@ from tests.support.polling import pauses
 
 KEYS = Keys("5e" * 32)
 VIRTUAL = "192.0.2.1"
+MARK = FORWARDED | 7  # Only a flow that the gateway has forwarded is carried.
 _AS_IN_THE_UNIT = "setpriv", "--bounding-set=-all,+net_admin,+net_bind_service,+dac_override"
 _THIS_NETWORK = "/proc/thread-self/ns/net"
 
@@ -131,7 +133,7 @@ class Group:
     def add(self, identity, partners, keys=KEYS):
         """Returns a member in a namespace of its own, with the files that applianced would write."""
         member = self.plug_in(Path(self._stack.enter_context(tempfile.TemporaryDirectory())), is_new=True)
-        (member.directory / exchange.PLAN).write_text(Plan(keys.root, identity, [VIRTUAL], [identity]).encode())
+        (member.directory / exchange.PLAN).write_text(Plan(keys.root, identity, [VIRTUAL]).encode())
         exchange.write_partners(member.directory, {each: [each] for each in partners if each != identity})
         return member
 

@@ -10,16 +10,25 @@ from appliance.cli.set import closing_lines
 from appliance.core.limits import SHARE_COUNT
 from appliance.core.varlink import Json
 
+_MOST_SCOPED = 8
+
 
 def _role(gateway: Json) -> str:
     shares = gateway["shares"]
     return str(gateway["role"]) + ("" if shares is None else f" with {len(shares)} of {SHARE_COUNT} shares")
 
 
+def _addresses(addresses: list[str]) -> str:
+    """Hundreds of tenants would fill the screen, so their addresses are only counted."""
+    plain = [each for each in addresses if "%" not in each]
+    scoped = len(addresses) - len(plain)
+    return ", ".join(addresses) if scoped <= _MOST_SCOPED else f"{', '.join(plain)} and {scoped} more"
+
+
 def role_lines(groups: list[Json]) -> Iterator[str]:
     for group in groups:
         others = "; ".join(f"{each['name']} ({each['address']}) is {_role(each)}" for each in group["partners"])
-        text = f"{_role(group)} for {', '.join(group['addresses'])}; {others or 'no partner is heard'}."
+        text = f"{_role(group)} for {_addresses(group['addresses'])}; {others or 'no partner is heard'}."
         yield from layout.hanging(f"Group {group['id']}: ", text)
 
 

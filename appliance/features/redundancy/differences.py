@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from appliance.config.model import Config, InfinibandConfig
+from appliance.config.model import Config, InfinibandConfig, Rule
 from appliance.config.overlay import KeyPath
 from appliance.core.errors import counted
 from appliance.features.redundancy import summary
@@ -22,9 +22,14 @@ def _digest(things: list[str]) -> str:
     return hashlib.sha256("\n".join(sorted(things)).encode()).hexdigest()[:8]
 
 
+def _rule_text(rule: Rule) -> str:
+    """A rule that release a6a7f3e knows has the same text as there."""
+    return f"{rule.match} {rule.mtu} {rule.mode} {rule.mss}" + f" {rule.rate} {rule.vrf}" * bool(rule.rate or rule.vrf)
+
+
 def peers_digest(config: Config) -> str:
     """Returns a hash of the `peers` rules. This takes about a second for the largest config."""
-    return _digest([f"{rule.match} {rule.mtu} {rule.mode} {rule.mss}" for rule in config.rules])
+    return _digest(list(map(_rule_text, config.rules)))
 
 
 def shared_settings(config: Config, twin: str, peers: str) -> dict[str, str]:

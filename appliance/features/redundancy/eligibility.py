@@ -94,7 +94,9 @@ class Eligibility:
         """
         if not group.is_balanced:
             self._follow_missing(group, owned)
-        self.cleared |= {each for each in owned if each.link in group.election_links or not group.is_balanced}
+        # keepalived may win before it has been told to leave a follower out, and in a balanced group it adds none.
+        doubted = (each for each in group.followers if group.is_balanced or each in self._conflicts)
+        self.cleared |= owned.difference(doubted)
         if is_resuming:  # A follower that a master lacks may have been left out for a conflict.
             self.cleared |= set(group.addresses).difference(group.followers if owned and not group.is_balanced else ())
         elif self._partners.is_master_since(group.id, self._ready_since.setdefault(group.id, now())):
@@ -111,7 +113,7 @@ class Eligibility:
     def _follow_missing(self, group: RedundancyGroup, owned: set[VirtualAddress]) -> None:
         """keepalived does not notice that a follower has gone from its twin, so it is given that one anew."""
         earlier = self._missing_since.get(group.id, {})
-        missing = (each for each in group.followers if owned and each in self.cleared and each not in owned)
+        missing = (each for each in group.unadvertised if owned and each in self.cleared and each not in owned)
         since = self._missing_since[group.id] = {each: earlier.get(each, now()) for each in missing}
         self.cleared -= {each for each, time in since.items() if now() - time > _WAIT_FOR_ADDRESS}
 
@@ -123,7 +125,7 @@ class Eligibility:
         unchecked = {each for each in group.addresses if each not in self.cleared}
         left_out = unchecked if is_master else unchecked.intersection(self._conflicts, group.followers)
         kept = tuple(each for each in group.addresses if each not in left_out)
-        return replace(group, addresses=kept) if left_out and any(not each.vrf for each in kept) else group
+        return replace(group, addresses=kept) if left_out and any(each.is_plain for each in kept) else group
 
     def problems(self, group: RedundancyGroup) -> list[str]:
         """Returns the conflicts that keep only a follower out."""

@@ -86,8 +86,8 @@ def _group(config: Config, group: RedundancyGroup, place: int | None, run_direct
     yield from _block(f"track_file {lost.name}", f'file "{lost}"', _TO_LOWEST)
     # A link that is down lowers the priority, so the addresses move after `failback` even without applianced.
     tracked = (hold.name, lost.name), [f"{link} {_TO_LOWEST}" for link in group.election_links]
-    addresses = {link: sorted(group.on(link), key=int) for link in group.election_links}
-    followers = () if group.is_balanced else group.followers
+    addresses = {link: sorted(group.in_subnets_of(link), key=int) for link in group.election_links}
+    followers = () if group.is_balanced else group.unadvertised
     yield from _election(config, group, _Election(group.id, group.priority, addresses, *tracked, followers))
     if place is not None:
         for share, number in enumerate(group.share_ids):

@@ -41,7 +41,8 @@ class Condition:
 
 def common_name(config: Config, twin: str) -> str:
     """Returns a short name for a link. Gateways may call a link differently, but it has the same virtual addresses."""
-    name = f"{min(map(str, config.virtual_on(twin)), default=twin)}%{config.vrf_of(twin) or ''}"
+    shared = (each for group in config.virtual_groups for each in group.in_subnets_of(twin))
+    name = f"{min(map(str, shared), default=twin)}%{config.vrf_of(twin) or ''}"
     return hashlib.sha256(name.encode()).hexdigest()[:8]
 
 

@@ -17,7 +17,9 @@ async def find_address_conflicts(
 
     async def ask(each: VirtualAddress) -> None:
         own = gateway.config.addresses_on(each.link)
-        source = next((own.ip for own in own if each.address in own.network), each.address)
+        link_local = link.link_local if (link := gateway.find(each.link)) else None
+        fallback = link_local.ip if link_local and each.is_scoped else each.address
+        source = next((own.ip for own in own if each.address in own.network), fallback)
         with suppress(OSError), probes.asker(each.link, source) as asker:
             macs = await asker.who_has(each.address)
             found[each] = gateway.name_of(macs[0]) if macs else None

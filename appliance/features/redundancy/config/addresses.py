@@ -44,15 +44,25 @@ class AddressReader:
         document = self._reader.document
         items = document.one_or_more(settings.nodes.get("addresses"), "addresses", _EXAMPLE)
         placed = [document.value(item, add) for item in items]
-        if placed and all(each and each.vrf for each in placed):
-            message = "all these addresses are in VRFs, but a master is elected only where no tenant can interfere"
-            settings.report("addresses", message, "add an address on a link of the default VRF, such as the uplink")
+        if placed and all(each and not each.is_plain for each in placed):
+            message = "none of these addresses is in a subnet of the default VRF, where the master is elected"
+            settings.report("addresses", message, "add one there, such as on the uplink")
         return tuple(found)
 
     def _place(self, text: str) -> VirtualAddress | None:
         """A prefix length is allowed but ignored, because the link's subnet decides it."""
         written, has_vrf, name = text.partition("%")
         address = values.parse_link_ip(written).ip if "/" in written else values.parse_address(written)
+        if (
+            address.version == 6
+            and address.is_link_local
+            and (name in self._reader.links or name in self._reader.bridges)
+        ):
+            if not (link := self._reader.twinned(name)).addresses:
+                raise Refused(
+                    f"{name} has no fixed address of its own", "give it one, or name the bridge that it is in"
+                )
+            return VirtualAddress(address, name, link.vrf, is_scoped=True)
         vrf, known = name if has_vrf else None, self._reader.vrfs
         if not (subnets := self._subnets[vrf].holding(address)):
             if not self._reader.are_subnets_complete:
@@ -61,7 +71,9 @@ class AddressReader:
                 hint = suggestion(vrf, known) if known else f"write only {written}"
                 raise Refused(f'there is no VRF called "{vrf}"', hint)
             hint = "give the link a fixed address of its own in that subnet, a different one on each gateway"
-            if not vrf and (elsewhere := self._reader.subnets.holding(address)):
+            if address.version == 6 and address.is_link_local:
+                hint = f"name its link, as in {address}%eth0"
+            elif not vrf and (elsewhere := self._reader.subnets.holding(address)):
                 hint = f"name its VRF, as in {address}%{elsewhere[0].vrf}"
             raise Refused(f"{address} is not in a subnet of the {f'VRF {vrf}' if vrf else 'default VRF'}", hint)
         found = VirtualAddress(address, subnets[0].link, vrf)

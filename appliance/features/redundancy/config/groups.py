@@ -82,14 +82,19 @@ class RedundancyGroup(VirtualGroup):
 
     def __post_init__(self) -> None:
         VirtualGroup.__post_init__(self)
-        shared = dict.fromkeys(each.link for each in self.addresses if not each.vrf)
+        shared = dict.fromkeys(each.link for each in self.addresses if each.is_plain)
         chosen = set(sorted(shared, key=self.lowest_on)[:MAX_ELECTION_LINKS])
         object.__setattr__(self, "election_links", tuple(name for name in shared if name in chosen))
         object.__setattr__(self, "followers", tuple(each for each in self.addresses if each.link not in chosen))
 
+    @property
+    def unadvertised(self) -> list[VirtualAddress]:
+        """The addresses that keepalived moves, but neither lists in adverts nor watches."""
+        return [each for each in self.addresses if each.is_scoped or each.link not in self.election_links]
+
     def lowest_on(self, link: str) -> str:
         """Returns a text by which all gateways sort their links alike, whatever they call them."""
-        return min(map(str, self.on(link)))
+        return min(map(str, self.in_subnets_of(link)))
 
     @property
     def share_ids(self) -> range:

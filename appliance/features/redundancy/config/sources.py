@@ -11,13 +11,14 @@ _LINK_LOCAL = "fe80::/10"  # Release a6a7f3e sends from its link-local address.
 
 def version_on(group: VirtualGroup, link: str) -> int:
     """Returns the IP version of the group's adverts on a link. One election moves the addresses of both versions."""
-    return min(address.version for address in group.on(link))
+    return min(address.version for address in group.in_subnets_of(link))
 
 
 def own_source(config: Config, group: VirtualGroup, link: str) -> IPInterface:
     """Returns the address that our adverts and hellos come from. It is one from the config, so partners can list it."""
-    shared = [each for each in group.on(link) if each.version == version_on(group, link)]
-    return next(each for each in config.addresses_on(link) if any(address in each.network for address in shared))
+    shared = [each for each in group.in_subnets_of(link) if each.version == version_on(group, link)]
+    own = config.addresses_on(link)
+    return next((each for each in own if any(address in each.network for address in shared)), own[0])
 
 
 def allowed(config: Config, link: str, listed: Sequence[IPAddress], version: int) -> list[str]:

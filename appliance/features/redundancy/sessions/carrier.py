@@ -4,7 +4,7 @@ import asyncio
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -24,12 +24,11 @@ from appliance.features.redundancy.sessions.exchange import Plan, Progress, Repo
 from appliance.features.redundancy.sessions.keys import Keys
 from appliance.features.redundancy.sessions.readiness import Master, Readiness
 from appliance.linux import units
-from appliance.linux.twins import address_of
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 
 _INTERVAL = 1.0
-_ADDRESSES_INTERVAL = 10.0
+_PLAN_INTERVAL = 10.0  # A plan that could not be written is tried again this often.
 # A partner sends no hellos while its applianced is stopped, so the relay keeps it for this many seconds.
 _PARTNER_MEMORY = 300.0
 _MASTER_MEMORY = 2.5  # A master that has missed two hellos is no longer waited for.
@@ -69,22 +68,17 @@ def _scoped(address: IPAddress, link: str) -> str:
 
 
 def _identity(config: Config) -> str:
-    first = next(each for each in REDUNDANCY.of(config)[0].addresses if not each.vrf)
+    first = next(each for each in REDUNDANCY.of(config)[0].addresses if each.is_plain)
     own = config.addresses_on(first.link)
     return str(next((each for each in own if first.address in each.network), own[0]).ip)
 
 
-def _plan(config: Config, keys: Keys, present: Iterable[IPAddress]) -> Plan:
-    """`present` are the machine's addresses. Those that come and go with a role are added, so that the plan stays."""
-    virtual = [each for group in REDUNDANCY.of(config) for each in group.addresses]
-    own = {*present, *(each.address for each in virtual), *(each for pool in config.pools for each in pool.addresses)}
-    own |= {each.ip for link in config.twinned for each in link.addresses}
-    return Plan(
-        keys.root,
-        _identity(config),
-        [_scoped(group.on(link)[0], link) for group in REDUNDANCY.of(config) for link in group.election_links],
-        sorted(str(each) for each in own if not (each.is_loopback or (each.version == 6 and each.is_link_local))),
-    )
+def _plan(config: Config, keys: Keys) -> Plan:
+    """Nothing in it depends on the tenants, so the relay goes on when one comes or goes."""
+    virtual = [
+        _scoped(group.in_subnets_of(link)[0], link) for group in REDUNDANCY.of(config) for link in group.election_links
+    ]
+    return Plan(keys.root, _identity(config), virtual)
 
 
 class Carrier:
@@ -112,7 +106,7 @@ class Carrier:
             config = self._running.config
             if config is not planned or now() >= due:
                 await self._follow_config(config)
-                planned, due = config, now() + _ADDRESSES_INTERVAL
+                planned, due = config, now() + _PLAN_INTERVAL
             self._follow_hellos()
             self._follow_roles()
             await wait_for(self.config_news, _INTERVAL if self._keys else None)
@@ -121,10 +115,7 @@ class Carrier:
         if (secret := key_in_use(config)) != self._secret:
             self._keys = await asyncio.to_thread(Keys.from_secret, secret) if secret else None
             self._secret = secret
-        plan = None
-        if self._keys:
-            present = await self._runtime.kernel.run(lambda netlink: [address_of(x).ip for x in netlink.get_addr()])
-            plan = _plan(config, self._keys, present).encode()
+        plan = _plan(config, self._keys).encode() if self._keys else None
         if (badge := self._keys.badge(_identity(config)) if self._keys else "") != self._participant.sessions:
             self._participant.sessions = badge
             self._runtime.link_news.set()
@@ -215,6 +206,7 @@ class Carrier:
             "partners": [{"name": each.heard.hello.name, "state": each.state} for each in self.partners()],
             "sent_bytes": report.sent_bytes if report else 0,
             "received_bytes": report.received_bytes if report else 0,
+            "without_vrf": report.without_vrf if report else 0,
         }
 
     def problems(self) -> list[str]:

@@ -4,17 +4,19 @@ import asyncio
 import re
 import socket
 import struct
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from appliance.core.errors import Refused
 from appliance.core.locations import SESSIONS_PORT
+from appliance.features.redundancy.sessions.messages import CARRIED_MARKS
+from appliance.linux.netfilter import conntrack
 
 LISTENS_AT, SENDS_TO = ("127.0.0.1", SESSIONS_PORT), ("127.0.0.2", SESSIONS_PORT)
 
-# These are the requests of conntrackd's control socket, behind its options -B, -s runtime, -f internal, -F and -R.
-_SEND_CACHE, _STATISTICS, _FLUSH_CACHE, _FLUSH_KERNEL, _READ_KERNEL = 22, 30, 33, 43, 44
+# These are the requests of conntrackd's control socket, behind its options -B, -s runtime, -f internal and -R.
+_SEND_CACHE, _STATISTICS, _FLUSH_CACHE, _READ_KERNEL = 22, 30, 33, 44
 _NEVER_FORWARDED = ("127.0.0.0/8", "224.0.0.0/4", "255.255.255.255", "::1", "fe80::/10", "ff00::/8")
 _PATIENCE = 120.0
 # conntrackd sends its whole table without a pause, at about 100 bytes for each flow.
@@ -25,13 +27,13 @@ _SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55
 _MEMINFO_DROPS = struct.Struct("32xI")
 
 
-def config_file(directory: Path, own: Iterable[str]) -> str:
+def config_file(directory: Path) -> str:
     """Returns conntrackd's config.
 
     Without the external cache, a partner's flows go straight into Linux, where the first packet after a failover finds
     them. The mode NOTRACK leaves reliability to the relay.
     """
-    ignored = "\n            ".join(f"IPv{6 if ':' in x else 4}_address {x}" for x in (*_NEVER_FORWARDED, *own))
+    ignored = "\n            ".join(f"IPv{6 if ':' in x else 4}_address {x}" for x in _NEVER_FORWARDED)
     return f"""\
 Sync {{
     Mode NOTRACK {{
@@ -78,10 +80,10 @@ class Conntrackd:
         self._unsettled = 0  # the bytes that conntrackd may not have read yet
 
     @asynccontextmanager
-    async def running(self, own: Iterable[str]) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         """Runs conntrackd during the block. If it ends early, the next request raises OSError."""
         file, loop = self._directory / "appliance-conntrackd.conf", asyncio.get_running_loop()
-        file.write_text(config_file(self._directory, own))
+        file.write_text(config_file(self._directory))
         for name in "conntrackd.lock", "conntrackd.sock":
             (self._directory / name).unlink(missing_ok=True)
         with self._socket:
@@ -161,5 +163,7 @@ class Conntrackd:
         await self._ask(_FLUSH_CACHE)
 
     async def end_flows(self) -> None:
-        """Deletes all flows from Linux but the gateway's own."""
-        await self._ask(_FLUSH_KERNEL)
+        """Deletes all flows from Linux but the gateway's own. conntrackd forgets them first, so it reports none."""
+        await self.forget_sent()
+        for mark in CARRIED_MARKS:
+            await asyncio.to_thread(conntrack.end_flows_with, mark, mark)

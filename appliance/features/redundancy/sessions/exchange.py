@@ -19,7 +19,6 @@ class Plan:
     root_key: str = field(repr=False)
     identity: str
     virtual: list[str]  # While the gateway has one of these addresses, it is a master and sends its flows.
-    own: list[str]  # The flows of these addresses end at the gateway, and are not carried.
 
     def encode(self) -> str:
         return json.dumps(asdict(self))
@@ -42,6 +41,7 @@ class Report:
     partners: Mapping[str, Progress]
     sent_bytes: int = 0
     received_bytes: int = 0
+    without_vrf: int = 0  # the partners' messages that were dropped because we lack their VRF
 
 
 def _write(file: Path, value: object) -> None:

@@ -1,20 +1,30 @@
 """Serves the connection on which one partner's flows arrive."""
 
 import asyncio
+import json
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from appliance.features.redundancy.sessions.conntrackd import Conntrackd
 from appliance.features.redundancy.sessions.frames import HEADER, TIME, Kind
+from appliance.features.redundancy.sessions.messages import rezone
+from appliance.features.redundancy.sessions.zones import Zones
 
 _ANSWER_INTERVAL = 0.7
 _FRESH = 3.0
 
 
 class Receiver:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, zones: Zones, counts: Counter[str]
+    ) -> None:
         self._reader = reader
         self._writer = writer
+        self._zones = zones
+        self._counts = counts
+        self._their_zones: dict[int, str] = {}
+        self._missed: set[str] = set()  # We have dropped flows of these VRFs, which we did not have.
         self._confirmed = TIME.pack(0)
         self._is_complete = False
         self._last_news = 0.0
@@ -30,20 +40,43 @@ class Receiver:
     def close(self) -> None:
         self._writer.transport.abort()
 
-    async def run(self, conntrackd: Conntrackd, may_flush: Callable[[], bool], count: Callable[[int], None]) -> None:
-        """Raises EOFError or OSError when the connection ends."""
+    async def run(
+        self,
+        conntrackd: Conntrackd,
+        may_flush: Callable[[], bool],
+        ask_again: Callable[[], None],
+        send_again: Callable[[], None],
+    ) -> None:
+        """Raises EOFError or OSError when the connection ends.
+
+        `ask_again` asks this partner for all its flows, and `send_again` is called when it asks for ours.
+        """
         answering = asyncio.create_task(self._answer())
         try:
             while not self._writer.is_closing():
                 kind, length = HEADER.unpack(await self._reader.readexactly(HEADER.size))
                 body = await self._reader.readexactly(length)
                 if kind == Kind.FLOWS:
-                    count(length)
+                    self._counts["received_bytes"] += length
                     await conntrackd.give(body)
+                elif kind == Kind.TENANT_FLOWS:
+                    self._counts["received_bytes"] += length
+                    self._zones.catch_up()
+                    if ours := rezone(body, self._our_zone):
+                        await conntrackd.give(ours)
+                elif kind == Kind.ZONES:
+                    self._their_zones = {int(zone): name for zone, name in json.loads(body).items()}
+                    self._missed.intersection_update(self._their_zones.values())
+                elif kind == Kind.AGAIN:
+                    send_again()
                 elif kind == Kind.AFRESH and may_flush():
                     await conntrackd.end_flows()
                 elif kind == Kind.INCOMPLETE:
                     self._is_complete = False
+                    self._missed.clear()
+                elif kind == Kind.COMPLETE and self._has_gained_a_missed_vrf():
+                    self._is_complete = False
+                    ask_again()
                 elif kind == Kind.COMPLETE and length == TIME.size:
                     await conntrackd.settle()
                     self._is_complete, self._confirmed = True, body
@@ -52,6 +85,17 @@ class Receiver:
         finally:
             answering.cancel()
             self.close()
+
+    def _our_zone(self, theirs: int) -> int | None:
+        name = self._their_zones[theirs]
+        if (zone := self._zones.by_name.get(name)) is None:
+            self._missed.add(name)
+            self._counts["without_vrf"] += 1
+        return zone
+
+    def _has_gained_a_missed_vrf(self) -> bool:
+        self._zones.catch_up()
+        return not self._missed.isdisjoint(self._zones.by_name)
 
     async def _answer(self) -> None:
         """Shows the sender that the tunnel works, even while conntrackd is busy."""

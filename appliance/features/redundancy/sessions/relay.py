@@ -9,6 +9,7 @@ import math
 import socket
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,9 +22,12 @@ from appliance.features.redundancy.sessions.conntrackd import Conntrackd
 from appliance.features.redundancy.sessions.exchange import Plan, Progress, Report
 from appliance.features.redundancy.sessions.frames import TIME, Kind, frame
 from appliance.features.redundancy.sessions.keys import Keys
+from appliance.features.redundancy.sessions.messages import sort_out
 from appliance.features.redundancy.sessions.receiver import Receiver
 from appliance.features.redundancy.sessions.sender import Connection, Sender
 from appliance.features.redundancy.sessions.tunnel import Tunnel
+from appliance.features.redundancy.sessions.zones import Zones
+from appliance.linux.vrfs import TABLES
 
 _INTERVAL = 1.0
 # Hosts go on sending to a former master for a moment, so it goes on reporting their flows for this many seconds.
@@ -53,13 +57,15 @@ class Relay:
         self._senders: dict[str, Sender] = {}  # by the partner's identity
         self._receivers: dict[str, Receiver] = {}
         self._last_master = -math.inf
-        self._sent = self._received = 0
+        self._zones = Zones()
+        self._withheld: set[int] = set()  # Flows in these zones were not sent, because the zones had no name yet.
+        self._counts: Counter[str] = Counter()  # by the fields of `Report`
 
     async def run(self) -> None:
         """Runs until it is cancelled, or conntrackd fails."""
         await asyncio.to_thread(self._tunnel.create, self._plan.identity)
         address = f"{self._keys.address(self._plan.identity)}%{SESSIONS_INTERFACE}"
-        async with self._conntrackd.running(self._plan.own), asyncio.TaskGroup() as tasks:
+        async with self._conntrackd.running(), asyncio.TaskGroup() as tasks:
             await asyncio.start_server(self._receive, address, SESSIONS_PORT, limit=2**20)
             tasks.create_task(self._follow_partners(tasks))
             tasks.create_task(self._keep_complete())
@@ -79,20 +85,28 @@ class Relay:
         return [each.connection for each in self._senders.values() if each.connection]
 
     def _pass_on(self, datagram: bytes) -> None:
-        if self._is_sending():
-            data = frame(Kind.FLOWS, datagram)
-            for connection in self._connections():
-                connection.write(data)
-                self._sent += len(datagram)
+        if not self._is_sending():
+            return
+        self._zones.catch_up()
+        plain, of_tenants, withheld = sort_out(datagram, TABLES, self._zones.named)
+        self._withheld |= withheld
+        data = b"".join(frame(kind, x) for kind, x in ((Kind.FLOWS, plain), (Kind.TENANT_FLOWS, of_tenants)) if x)
+        for connection in self._connections():
+            connection.name_zones(self._zones.named)
+            connection.write(data)
+            self._counts["sent_bytes"] += len(plain) + len(of_tenants)
 
     async def _keep_complete(self) -> None:
         """Sends all flows to a partner that may lack some, and tells each partner when it has them all."""
         losses, last_copy, was_sending = 0, -math.inf, False
         while True:
             began, connections = time.monotonic(), self._connections()
+            vrfs = self._zones.catch_up()
             await self._conntrackd.settle()
+            self._zones.adopt(vrfs)
             losses, earlier = self._conntrackd.count_losses(), losses
-            if losses != earlier:
+            if losses != earlier or not self._withheld.isdisjoint(self._zones.named):
+                self._withheld.difference_update(self._zones.named)
                 for each in connections:
                     each.is_complete = False
             if self._is_master():
@@ -137,9 +151,14 @@ class Relay:
             return
         if earlier := self._receivers.get(partner):
             earlier.close()
-        receiver = self._receivers[partner] = Receiver(reader, writer)
+        receiver = self._receivers[partner] = Receiver(reader, writer, self._zones, self._counts)
         with suppress(OSError, EOFError):
-            await receiver.run(self._conntrackd, partial(self._may_flush, receiver), self._count_received)
+            await receiver.run(
+                self._conntrackd,
+                partial(self._may_flush, receiver),
+                partial(self._ask_again, partner),
+                partial(self._send_again, partner),
+            )
         if self._receivers.get(partner) is receiver:
             del self._receivers[partner]
 
@@ -148,8 +167,13 @@ class Relay:
         others = (each for each in self._receivers.values() if each is not asking)
         return not (self._is_master() or any(each.has_learnt or each.is_learning for each in others))
 
-    def _count_received(self, size: int) -> None:
-        self._received += size
+    def _ask_again(self, partner: str) -> None:
+        if (sender := self._senders.get(partner)) and sender.connection:
+            sender.connection.write(frame(Kind.AGAIN))
+
+    def _send_again(self, partner: str) -> None:
+        if (sender := self._senders.get(partner)) and sender.connection:
+            sender.connection.is_complete = False
 
     def _report(self) -> Report:
         def progress(sender: Sender, receiver: Receiver | None) -> Progress:
@@ -161,7 +185,7 @@ class Relay:
             )
 
         partners = {name: progress(sender, self._receivers.get(name)) for name, sender in self._senders.items()}
-        return Report(time.monotonic(), self._keys.badge(self._plan.identity), partners, self._sent, self._received)
+        return Report(time.monotonic(), self._keys.badge(self._plan.identity), partners, **self._counts)
 
 
 def main(directory: Path, tunnel: type[Tunnel] = Tunnel) -> None:

@@ -1,10 +1,11 @@
 """Keeps the connection on which our flows go to one partner."""
 
 import asyncio
+import json
 import socket
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from appliance.core.locations import SESSIONS_INTERFACE, SESSIONS_PORT
@@ -24,6 +25,7 @@ class Connection:
         self.is_complete = False  # No news of them has been lost since.
         self.confirmed = 0.0
         self._transport = transport
+        self._zones: Mapping[int, str] = {}
         # What is still unsent when we give up is out of date, so Linux must not go on trying to deliver it.
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
@@ -32,6 +34,12 @@ class Connection:
             self._transport.abort()
         if not self._transport.is_closing():
             self._transport.write(data)
+
+    def name_zones(self, zones: Mapping[int, str]) -> None:
+        """Tells the partner which VRF has which zone, unless it knows."""
+        if zones is not self._zones and zones != self._zones:
+            self.write(frame(Kind.ZONES, json.dumps(zones).encode()))
+        self._zones = zones
 
 
 class Sender:
