@@ -57,7 +57,7 @@ def _link(
     }
     if isinstance(config, BridgeConfig):
         return described | {"members": link.states if isinstance(link, Bridge) else dict.fromkeys(config.links, "down")}
-    described |= {"port": config.port, "bridge": config.bridge}
+    described |= {"port": config.port, "bridge": config.bridge, "rate_bps": config.rate and config.rate.bits}
     if isinstance(config, EthernetConfig):
         described |= {"kind": EthernetLink.KIND, "vlan": config.vlan, "bond": config.bond, "pause": config.pause}
     else:
@@ -105,7 +105,7 @@ def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Jso
     addresses, gid = gateway.peers.addresses_of(peer), peer.address.gid
     path, overall = peer.link.paths.record(gid), gateway.peers.decide(peer)
     # Only a rule can make one address differ from another. Most peers have no rule, so one decision serves them.
-    rules, guid = gateway.peers.rules, peer.address.guid
+    rules, guid = gateway.peers.rules.within(peer.link.config.vrf), peer.address.guid
     is_ruled = rules.for_host("mtu", addresses, guid) or rules.for_host("mss", addresses, guid)
     decisions = {
         address: each for address in addresses if (each := gateway.peers.decide(peer, address) if is_ruled else overall)

@@ -49,6 +49,7 @@ class Dataplane:
     """Stands in for the dataplane. It keeps the tables and holds the twins' TAP devices open, but forwards nothing."""
 
     def __init__(self, cpus, buffers, on_exit):
+        self.sharing = {}
         self.cpus, self.buffers, self._on_exit = cpus, buffers, on_exit
         self.calls, self.faults, self.frames = [], [], []
         self.links, self.settings, self.fabrics, self.taps = {}, {}, {}, {}
@@ -127,6 +128,9 @@ class Dataplane:
             "netfilter_state": self.netfilter.get("saved_state", ""),
         }
 
+    def _get_link(self, name):
+        return {"link": self.links[name]} if name in self.links else {}
+
     def _exit(self):
         self._on_exit()
 
@@ -177,6 +181,22 @@ class Dataplane:
     def _get_offloads(self, tuples):
         return {"offloads": [{"active": False, "packets": 0, "bytes": 0}] * len(tuples)}
 
+    def _set_sharing(self, vrf="default", **table):
+        self.sharing[vrf] = table
+
+    def _get_sharing(self, with_rules=False):
+        counts = {"dropped_in": 3, "marked_in": 0, "dropped_out": 4, "marked_out": 5}
+        found = {
+            kind: [
+                {"vrf": vrf, "name": each["name"], "rate": each.get("rate", 0)} | counts
+                for vrf, table in self.sharing.items()
+                for each in table[kind]
+            ]
+            for kind in ("links", "rules")
+        }
+        vrfs = [vrf for vrf, table in self.sharing.items() if table["links"]]
+        return found | {"vrfs": vrfs} | ({} if with_rules else {"rules": []})
+
     def _set_options(self, **options):
         self.options = options
 
@@ -197,7 +217,7 @@ class Dataplane:
             link |= {"ports": [], "routers": [], "offer_connected": False} if kind == "infiniband" else {"members": {}}
         return {"link": link}
 
-    def _add_port(self, link, slot, device, port, workers=None, receives=4096):
+    def _add_port(self, link, slot, device, port, workers=None, receives=4096, shares_rings=False):
         assert slot not in (each["slot"] for each in self.links[link]["ports"])
         qpns = [0x48 + worker for worker in range(len(self.cpus) - 1)]
         added = {"slot": slot, "device": device, "port": port, "up": False, "qpn": qpns[0], "qpns": qpns, "lacks": []}
