@@ -7,7 +7,7 @@ from ipaddress import ip_network
 
 from appliance.config import kinds, values
 from appliance.config.keys import Kind, Settings, key
-from appliance.config.links import ROUTED_LINKS, LinkReader
+from appliance.config.links import TWINNED_LINKS, LinkReader
 from appliance.config.model import Config, EthernetConfig, Section
 from appliance.config.scalars import EthernetPort
 from appliance.config.syntax.nodes import Node, ScalarNode
@@ -78,12 +78,15 @@ class ManagementConfig:
         "Where the journal is sent, like 203.0.113.5 or tcp://logs.example.org:514.",
         default=None,
     )
-    in_band: tuple[str, ...] = key(ROUTED_LINKS, "The links and bridges on which ssh is accepted.", default=())
+    in_band: tuple[str, ...] = key(TWINNED_LINKS, "The links and bridges on which ssh is accepted.", default=())
 
 
 def _read(reader: LinkReader, node: Node) -> ManagementConfig:
     settings = reader.read(ManagementConfig, node, "management", "{port: eno1}")
     management = ManagementConfig(**settings.values)
+    for link in (link for link in map(reader.twinned, management.in_band) if link.vrf):
+        message = f"{link.name} is in the VRF {link.vrf}, and ssh would let that tenant manage all the others"
+        settings.report("in_band", message, "name a link of the default VRF, or use a management port")
     if settings.is_valid:
         _check_port(settings, reader, management)
     return settings.gave(management)

@@ -42,7 +42,8 @@ def _read(reader: LinkReader, node: Node) -> MetricsConfig | None:
         )
     vrfs = [subnet.vrf for subnet in reader.subnets.owners(metrics.address)]
     if vrfs and all(vrfs):
-        settings.report("address", f"{metrics.address} is in the VRF {vrfs[0]}", "use an address of the default VRF")
+        message = f"{metrics.address} is in the VRF {vrfs[0]}, and the metrics would show that tenant all the others"
+        settings.report("address", message, "use an address of the default VRF, or of the management port")
     return metrics
 
 
