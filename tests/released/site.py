@@ -75,7 +75,7 @@ def announce_peer(services):
 @contextlib.contextmanager
 def other_services():
     """Simulates an FRR that has a BGP session with 192.0.2.254, and an lldpd that hears a switch."""
-    summary = json.dumps({"ipv4Unicast": {"peers": {"192.0.2.254": _SESSION}}})
+    summary = json.dumps({"default": {"ipv4Unicast": {"peers": {"192.0.2.254": _SESSION}}}})
     add_program("vtysh", f"echo '{summary}'")
     add_program("lldpd", "")
     add_program("lldpcli", f"echo '{json.dumps({'lldp': [{'interface': [_SWITCH]}]})}'")

@@ -99,7 +99,7 @@ def test_a_link_local_neighbour_may_open_the_session_only_if_the_gateway_never_w
     (site := tmp_path / "site.conf").write_text("".join(f" neighbor {a} {b}\n" for a, b in settings.items()))
     config = read_config(f"{CONFIG}frr: {{include: {site}, links: eth0}}", "test")
     assert base_table.openings(frr_sections.FRR.with_included(config, IncludedFiles())).splitlines()[:2] == [
-        "ip6 saddr fe80::1 tcp dport 179 counter reject with tcp reset",
+        'meta iifkind != "vrf" ip6 saddr fe80::1 tcp dport 179 counter reject with tcp reset',
         'iifname "eth0" tcp dport 179 accept',
     ]
 
@@ -123,7 +123,9 @@ def peer(tmp_path, monkeypatch):
             while True:
                 with listener.accept()[0] as asker:
                     asker.recv(100)
-                    asker.sendall(json.dumps({"ipv4Unicast": {"peers": {"192.0.2.254": said}}}).encode() + bytes(4))
+                    asker.sendall(
+                        json.dumps({"default": {"ipv4Unicast": {"peers": {"192.0.2.254": said}}}}).encode() + bytes(4)
+                    )
 
     monkeypatch.setattr(bgpd, "BGP_SOCKET", tmp_path / "bgpd.vty")
     with socket.create_server(str(bgpd.BGP_SOCKET), family=socket.AF_UNIX) as listener:

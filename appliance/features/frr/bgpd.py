@@ -26,11 +26,12 @@ def _ask(path: Path, command: str) -> Any:
 
 def read_sessions(path: Path) -> list[dict[str, Any]]:
     """Returns the BGP sessions. It raises OSError or ValueError if the daemon does not answer properly."""
-    sessions: dict[str, dict[str, Any]] = {}
-    for family in _ask(path, "show bgp summary json").values():
+    sessions: dict[tuple[str, str], dict[str, Any]] = {}
+    instances = _ask(path, "show bgp vrf all summary json")
+    for vrf, family in ((vrf, family) for vrf, families in instances.items() for family in families.values()):
         for address, peer in family.get("peers", {}).items():
             is_up = peer["state"] == "Established"
-            session = sessions.setdefault(address, {"address": address, "learnt": 0, "announced": 0})
+            session = sessions.setdefault((vrf, address), {"address": address, "vrf": vrf, "learnt": 0, "announced": 0})
             session |= {
                 "as": peer.get("remoteAs"),
                 "state": peer["state"].lower(),

@@ -14,4 +14,5 @@ def status_lines(status: Json) -> Iterator[str]:
     for each in status.get("bgp", ()):
         routes = f"; {counted(each['learnt'], 'route')} learnt, {each['announced']} announced"
         state = f"{each['state']}{routes if each['up_seconds'] is not None else ''}"
-        yield from layout.hanging("BGP: ", f"{each['address']} in AS {each['as']} is {state}.")
+        title = "BGP: " if each["vrf"] == "default" else f"BGP in {each['vrf']}: "
+        yield from layout.hanging(title, f"{each['address']} in AS {each['as']} is {state}.")
