@@ -1,7 +1,8 @@
 """The limits of the dataplane. A test checks that they equal the ones in its C headers."""
 
 MAX_WORKERS = 64
-MAX_LINKS = 32  # Bridges count as links here.
+MAX_LINKS = 512  # Bridges count as links here.
+MAX_MEMBERS = 32  # of one bridge
 MAX_VRFS = 256  # besides the default one
 MAX_PORTS = 8  # of one link
 MAX_ROUTER_ADDRESSES = 32  # of one link

@@ -118,10 +118,8 @@ struct traffic {
 };
 
 /* An InfiniBand link counts each of its ports apart. Any other link uses only the tally of port 0. */
-static inline uint8_t tally_of(unsigned link, unsigned port)
+static inline uint16_t tally_of(unsigned link, unsigned port)
 {
-    static_assert(LINK_MAX * PORT_MAX <= UINT8_MAX + 1, "a tally's number takes one byte");
-
     return port * LINK_MAX + link;
 }
 

@@ -47,6 +47,23 @@ void index_insert(struct index *index, struct index_entry *entry)
     index->count++;
 }
 
+void index_grow(struct index *index)
+{
+    struct index larger;
+
+    if (index->count < 1U << (index->bits - 1))
+        return;
+    larger = (struct index){.buckets = calloc((size_t)4 << index->bits, sizeof(*index->buckets)),
+                            .bits = index->bits + 2};
+    if (!larger.buckets)
+        return;
+    memcpy(larger.multipliers, index->multipliers, sizeof(larger.multipliers));
+    INDEX_FOREACH (index_entry, entry, index)
+        index_insert(&larger, entry);
+    index_free(index);
+    *index = larger;
+}
+
 void index_replace(struct index *index, struct index_entry *old, struct index_entry *entry)
 {
     publish(&entry->next, index_follow(&old->next));

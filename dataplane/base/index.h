@@ -14,7 +14,7 @@
 struct index_entry {
     _Atomic(struct index_entry *) next;
     union address address;
-    uint32_t scope; /* This is the second part of the key, usually a link's number. */
+    uint64_t scope; /* This is the second part of the key, usually a link's number. */
 };
 
 struct index {
@@ -26,8 +26,10 @@ struct index {
 /* `capacity` only decides the number of buckets. The caller must enforce it. */
 int index_init(struct index *index, uint32_t capacity);
 void index_free(struct index *index);
+/* Adds buckets if they are getting full and there is memory. No other thread may read such an index. */
+void index_grow(struct index *index);
 
-static inline _Atomic(struct index_entry *) *index_bucket(const struct index *index, uint32_t scope,
+static inline _Atomic(struct index_entry *) *index_bucket(const struct index *index, uint64_t scope,
                                                           union address address)
 {
     /* The bytes are swapped so that the last ones, in which neighbours differ, affect all high bits. */
@@ -43,7 +45,7 @@ static inline struct index_entry *index_follow(_Atomic(struct index_entry *) *po
     return atomic_load_explicit(pointer, memory_order_acquire);
 }
 
-static inline struct index_entry *index_find(const struct index *index, uint32_t scope, union address address)
+static inline struct index_entry *index_find(const struct index *index, uint64_t scope, union address address)
 {
     struct index_entry *entry = index_follow(index_bucket(index, scope, address));
 

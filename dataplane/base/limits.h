@@ -4,7 +4,9 @@
 enum {
     WORKER_MAX = 64,
     NODE_MAX = 16, /* The workers may be on this many NUMA nodes. */
-    LINK_MAX = 32,
+    LINK_MAX = 512,
+    VRF_MAX = 1 + 256,      /* The first is the default VRF. */
+    MEMBER_MAX = 32,        /* One bridge may have this many members. */
     PORT_MAX = 8,           /* One link may have this many ports. */
     ROUTE_MAX = 200000,     /* IPv4 and IPv6 may each have this many. */
     TRIE_NODE_MAX = 196608, /* The routes of all VRFs share these. Each takes 1 kB. */

@@ -21,7 +21,7 @@ enum { INTRODUCTION_MS = 30000 };
 static struct {
     struct loop_guard guard;
     uint64_t probes_due;
-    link_set newly_open;
+    member_set newly_open;
     uint64_t new_until;
 } bridges[LINK_MAX];
 
@@ -47,30 +47,30 @@ enum bridge_role bridge_role(const struct link *bridge)
 
 static void enforce(struct link *bridge)
 {
-    link_set open = open_members(bridge_states(bridge));
+    member_set open = open_members(bridge_states(bridge));
 
     bridge->up = open != 0;
-    LINK_FOREACH_IN (member, bridge->members) {
-        member->is_leaving = bridge_states(bridge)->leaving & link_bit(member);
-        member->is_blocked = !(open & link_bit(member)) && !member->is_leaving;
+    MEMBER_FOREACH (member, bridge, bridge->members) {
+        member->is_leaving = bridge_states(bridge)->leaving & member_bit(member);
+        member->is_blocked = !(open & member_bit(member)) && !member->is_leaving;
     }
     workers_reconsider();
 }
 
 static void update_members(struct link *bridge)
 {
-    link_set up = 0, were_open = open_members(bridge_states(bridge));
+    member_set up = 0, were_open = open_members(bridge_states(bridge));
 
-    LINK_FOREACH_IN (member, bridge->members)
-        up |= member->up ? link_bit(member) : 0;
+    MEMBER_FOREACH (member, bridge, bridge->members)
+        up |= member->up ? member_bit(member) : 0;
     if (now_ms() > bridges[bridge->number].new_until)
         bridges[bridge->number].newly_open = 0;
     if (!loop_guard_update(&bridges[bridge->number].guard, up, now_ms()))
         return;
-    LINK_FOREACH_IN (member, open_members(bridge_states(bridge)) & ~were_open) {
+    MEMBER_FOREACH (member, bridge, open_members(bridge_states(bridge)) & ~were_open) {
         if (member->kind == LINK_INFINIBAND || bridge_role(bridge) == ROLE_MASTER) {
             bridges[bridge->number].newly_open |=
-                bridge_role(bridge) == ROLE_MASTER ? bridge->members : link_bit(member);
+                bridge_role(bridge) == ROLE_MASTER ? bridge->members : member_bit(member);
             bridges[bridge->number].new_until = now_ms() + INTRODUCTION_MS;
         }
     }
@@ -80,7 +80,7 @@ static void update_members(struct link *bridge)
 
 static void send_probe(const struct link *member)
 {
-    union address target = loop_guard_probe(&bridges[member->bridge->number].guard, member->number);
+    union address target = loop_guard_probe(&bridges[member->bridge->number].guard, member->place);
 
     send_arp_request(member, group_mac(NO_ADDRESS), NO_IPV4_ADDRESS, target);
 }
@@ -92,7 +92,7 @@ void bridge_tick(struct link *bridge)
         return;
     /* The time is set a little early, so that a late timer does not put the probes off by a whole tick. */
     bridges[bridge->number].probes_due = now_ms() + PROBE_INTERVAL_MS * 9 / 10;
-    LINK_FOREACH_IN (member, bridge_states(bridge)->up)
+    MEMBER_FOREACH (member, bridge, bridge_states(bridge)->up)
         send_probe(member);
 }
 
@@ -132,7 +132,7 @@ static bool receive_resolution(struct rte_mbuf *packet)
     if (!resolution_parse(&resolution, copy.header.ether_type, copy.bytes, packet->pkt_len))
         return refuse(packet, DROP_bad_resolution);
     if (resolution.kind == RESOLUTION_REQUEST && is_loop_probe(resolution.target)) {
-        loop_guard_hear(&bridges[member->bridge->number].guard, member->number, resolution.target,
+        loop_guard_hear(&bridges[member->bridge->number].guard, member->place, resolution.target,
                         member->kind == LINK_ETHERNET ? resolution.mac : NULL, now_ms());
         rte_pktmbuf_free(packet);
         update_members(member->bridge);
@@ -166,12 +166,12 @@ bool bridge_receive(struct rte_mbuf *packet)
     return true;
 }
 
-static link_set ethernet_members(const struct link *bridge)
+static member_set ethernet_members(const struct link *bridge)
 {
-    link_set set = 0;
+    member_set set = 0;
 
-    LINK_FOREACH_IN (member, bridge->members)
-        set |= member->kind == LINK_ETHERNET ? link_bit(member) : 0;
+    MEMBER_FOREACH (member, bridge, bridge->members)
+        set |= member->kind == LINK_ETHERNET ? member_bit(member) : 0;
     return set;
 }
 
@@ -180,7 +180,7 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
     const struct dropped if_dropped = {.frame = header, .size = size, .link = bridge, .is_leaving = true};
     struct frame frame = {header, size, NULL, true};
     struct resolution resolution;
-    link_set set = bridge->members & ~bridge_states(bridge)->leaving;
+    member_set set = bridge->members & ~bridge_states(bridge)->leaving;
 
     if (is_resolution(header->ether_type, header + 1, size - RTE_ETHER_HDR_LEN)) {
         if (!resolution_parse(&resolution, header->ether_type, (uint8_t *)(header + 1),
@@ -193,14 +193,14 @@ void bridge_send(const struct link *bridge, struct rte_ether_hdr *header, size_t
     if (!rte_is_multicast_ether_addr(&header->dst_addr)) {
         const struct link *member = fdb_member_with_mac(bridge, &header->dst_addr);
 
-        set = member ? link_bit(member) : ethernet_members(bridge);
+        set = member ? member_bit(member) : ethernet_members(bridge);
         /* The answer to our own probe must not be relayed, as it would be if its asker were unknown. */
         if (member && frame.resolution && resolution_is_probe(&resolution))
             fdb_learn_probe(resolution.target, (struct fdb_location){member, bridge->mac});
     }
     if (!(set & open_members(bridge_states(bridge))))
         count_drop(DROP_link_down, &if_dropped);
-    LINK_FOREACH_IN (member, set)
+    MEMBER_FOREACH (member, bridge, set)
         relay_send(member, frame);
 }
 
@@ -209,7 +209,7 @@ const struct link *bridge_member_for(const struct link *bridge, union address ad
 {
     const struct link *member = fdb_member_with_mac(bridge, mac);
     struct fdb_location location = fdb_find_address(bridge, address);
-    link_set ethernet = ethernet_members(bridge);
+    member_set ethernet = ethernet_members(bridge);
 
     if (member)
         return member;
@@ -217,5 +217,5 @@ const struct link *bridge_member_for(const struct link *bridge, union address ad
         rte_is_same_ether_addr(&location.mac, mac))
         return location.member;
     /* The first Ethernet member is a guess. If it is wrong, the host's next ARP or ND corrects it. */
-    return ethernet ? &links[__builtin_ctz(ethernet)] : NULL;
+    return ethernet ? first_member(bridge, ethernet) : NULL;
 }

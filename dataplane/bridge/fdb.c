@@ -26,8 +26,9 @@ static void learn(enum key_kind kind, union address key, struct fdb_location loc
 static struct fdb_location look_up(const struct link *bridge, enum key_kind kind, union address key)
 {
     const struct entry *entry = slot_for(bridge, kind, key);
-    bool is_known = entry->location.member && bridge->members & link_bit(entry->location.member) &&
-                    entry->kind == kind && address_equal(entry->key, key);
+    bool is_known = entry->location.member && entry->location.member->bridge == bridge &&
+                    bridge->members & member_bit(entry->location.member) && entry->kind == kind &&
+                    address_equal(entry->key, key);
 
     return is_known ? entry->location : (struct fdb_location){0};
 }

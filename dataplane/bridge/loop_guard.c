@@ -8,7 +8,7 @@ enum { LISTENING_MS = 3 * PROBE_INTERVAL_MS, MEMORY_MS = 6 * PROBE_INTERVAL_MS, 
 enum { PARTNER_MEMORY_MS = PROBE_INTERVAL_MS * 6 / 5 };
 
 /*
- * The low 24 bits of a probe's address hold the sender's ID, its member's number, and whether that member is
+ * The low 24 bits of a probe's address hold the sender's ID, its member's place, and whether that member is
  * open.
  */
 enum { ID_SHIFT = 6, ID_MAX = (1 << 18) - 1, MEMBER_SHIFT = 1, MEMBER_MASK = 31, IS_OPEN = 1 };
@@ -73,21 +73,22 @@ void loop_guard_hear(struct loop_guard *guard, unsigned member, union address ta
         rival->mac = *mac;
 }
 
-static link_set still_running(const uint64_t until[LINK_MAX], uint64_t now)
+static member_set still_running(const uint64_t until[MEMBER_MAX], uint64_t now)
 {
-    link_set set = 0;
+    member_set set = 0;
 
-    for (unsigned member = 0; member < LINK_MAX; member++)
-        set |= (link_set)(until[member] > now) << member;
+    for (unsigned member = 0; member < MEMBER_MAX; member++)
+        set |= (member_set)(until[member] > now) << member;
     return set;
 }
 
-static link_set all_but_first(link_set set)
+static member_set all_but_first(member_set set)
 {
     return set & (set - 1);
 }
 
-static bool forwards(const struct loop_guard *guard, const struct rival *rival, link_set shared, uint64_t now)
+static bool forwards(const struct loop_guard *guard, const struct rival *rival, member_set shared,
+                     uint64_t now)
 {
     if (guard->role == ROLE_MASTER)
         shared &= still_running(rival->heard_until, now + MEMORY_MS - PARTNER_MEMORY_MS);
@@ -98,7 +99,7 @@ static bool forwards(const struct loop_guard *guard, const struct rival *rival, 
  * If only one of the two gateways is forwarding, it goes on, so that a newcomer disturbs nothing. Otherwise
  * the one with the lower ID forwards.
  */
-static bool gives_way(const struct loop_guard *guard, const struct rival *rival, link_set shared,
+static bool gives_way(const struct loop_guard *guard, const struct rival *rival, member_set shared,
                       bool it_forwards)
 {
     bool we_forward = all_but_first(shared & open_members(&guard->states));
@@ -106,11 +107,11 @@ static bool gives_way(const struct loop_guard *guard, const struct rival *rival,
     return we_forward == it_forwards ? rival->id < guard->id : it_forwards;
 }
 
-bool loop_guard_update(struct loop_guard *guard, link_set up, uint64_t now)
+bool loop_guard_update(struct loop_guard *guard, member_set up, uint64_t now)
 {
     const struct member_states old = guard->states;
 
-    for (link_set risen = up & ~old.up; risen; risen = all_but_first(risen))
+    for (member_set risen = up & ~old.up; risen; risen = all_but_first(risen))
         guard->listening_until[__builtin_ctz(risen)] = now + LISTENING_MS;
 
     struct member_states states = {.up = up,
@@ -121,7 +122,7 @@ bool loop_guard_update(struct loop_guard *guard, link_set up, uint64_t now)
         states.leaving = now < guard->leaving_until ? states.standing_by & guard->last_open : 0;
     }
     for (const struct rival *rival = guard->rivals; rival < guard->rivals + RIVAL_MAX; rival++) {
-        link_set shared = up & still_running(rival->heard_until, now);
+        member_set shared = up & still_running(rival->heard_until, now);
         bool it_forwards = forwards(guard, rival, shared, now);
 
         /* The two gateways of a pair expect to hear each other, so that alone does not make a rival. */

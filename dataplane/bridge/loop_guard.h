@@ -18,18 +18,19 @@ enum bridge_role { ROLE_MASTER, ROLE_STANDBY, ROLE_ALONE };
 
 struct rival {
     uint32_t id;
-    link_set open; /* On these members of ours, its probe said that it forwards. */
-    uint64_t last_heard, heard_until[LINK_MAX];
+    member_set open; /* On these members of ours, its probe said that it forwards. */
+    uint64_t last_heard, heard_until[MEMBER_MAX];
     struct rte_ether_addr mac; /* This is zero unless it was heard on Ethernet. */
 };
 
 /* Each field is the set of members in that state. A member that is up and in no other set is open. */
 struct member_states {
-    link_set up, listening;
-    link_set yielding; /* These are blocked in favour of a rival. */
-    link_set looped;   /* These hear the probes of a member with a lower number. */
-    link_set standing_by;
-    link_set leaving; /* These are standing by but still pass unicast, while hosts turn to the new master. */
+    member_set up, listening;
+    member_set yielding; /* These are blocked in favour of a rival. */
+    member_set looped;   /* These hear the probes of a member with a lower place. */
+    member_set standing_by;
+    member_set
+        leaving; /* These are standing by but still pass unicast, while hosts turn to the new master. */
     bool has_rival;
     struct rte_ether_addr rival_mac;
 };
@@ -38,13 +39,13 @@ struct loop_guard {
     uint32_t id;
     enum bridge_role role;
     struct member_states states;
-    link_set last_open; /* These were open when the gateway became the standby. */
+    member_set last_open; /* These were open when the gateway became the standby. */
     uint64_t leaving_until;
-    uint64_t listening_until[LINK_MAX], looped_until[LINK_MAX];
+    uint64_t listening_until[MEMBER_MAX], looped_until[MEMBER_MAX];
     struct rival rivals[RIVAL_MAX];
 };
 
-static inline link_set open_members(const struct member_states *states)
+static inline member_set open_members(const struct member_states *states)
 {
     return states->up & ~(states->listening | states->yielding | states->looped | states->standing_by);
 }
@@ -61,4 +62,4 @@ void loop_guard_hear(struct loop_guard *guard, unsigned member, union address ta
                      const struct rte_ether_addr *mac, uint64_t now);
 
 /* Works out the members' states again, and returns whether any has changed. */
-bool loop_guard_update(struct loop_guard *guard, link_set up, uint64_t now);
+bool loop_guard_update(struct loop_guard *guard, member_set up, uint64_t now);

@@ -29,7 +29,7 @@ static void flood(const struct link *from, struct frame frame)
 {
     if (!rte_is_multicast_ether_addr(&frame.header->dst_addr))
         frame.header->dst_addr = group_mac(NO_ADDRESS);
-    LINK_FOREACH_IN (member, link_siblings(from))
+    SIBLING_FOREACH (member, from)
         pass_on(member, frame);
 }
 
@@ -147,7 +147,7 @@ static bool may_introduce(union address host, uint64_t opening)
     return own->count++ < MOST_INTRODUCTIONS;
 }
 
-void relay_introduce(const struct link *from, struct frame frame, link_set members, uint64_t opening)
+void relay_introduce(const struct link *from, struct frame frame, member_set members, uint64_t opening)
 {
     const struct resolution *answer = frame.resolution;
 
@@ -158,6 +158,6 @@ void relay_introduce(const struct link *from, struct frame frame, link_set membe
     frame.is_news = true;
     frame.header->dst_addr =
         resolution_make_announcement(answer, (uint8_t *)(frame.header + 1), frame.size - RTE_ETHER_HDR_LEN);
-    LINK_FOREACH_IN (member, members & link_siblings(from))
+    MEMBER_FOREACH (member, from->bridge, members & link_siblings(from))
         pass_on(member, frame);
 }

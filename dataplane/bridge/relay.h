@@ -29,4 +29,4 @@ bool relay(const struct link *from, struct frame frame, union address *stale);
  * If the frame replies to one of the gateway's own requests, this announces its sender on `members`, except
  * the one that it came from. `opening` tells one opening of members from the next.
  */
-void relay_introduce(const struct link *from, struct frame frame, link_set members, uint64_t opening);
+void relay_introduce(const struct link *from, struct frame frame, member_set members, uint64_t opening);

@@ -62,7 +62,7 @@ struct __rte_cache_aligned ethernet_queue {
     struct wakeups wakeups;
     uint64_t frames_sent_at_check;
     unsigned stalled_checks; /* In this many checks in a row, frames waited and the NIC had taken none. */
-    uint8_t link_count;      /* This counts the port's links that the worker has added. */
+    uint16_t link_count;     /* This counts the port's links that the worker has added. */
 };
 
 struct ethernet_port {

@@ -46,14 +46,6 @@ VECTOR_FUNCTION packet_set set_of(lanes condition)
     return _mm256_movemask_ps((__m256)condition);
 }
 
-VECTOR_FUNCTION uint32_t union_of(words bits)
-{
-    __m128i half = _mm256_castsi256_si128((__m256i)bits) | _mm256_extracti128_si256((__m256i)bits, 1);
-    uint64_t pair = _mm_cvtsi128_si64(half) | _mm_extract_epi64(half, 1);
-
-    return pair | pair >> 32;
-}
-
 VECTOR_FUNCTION void store_pointers(void *memory, const void *base, words offsets)
 {
     ((pointers *)memory)[0] =
@@ -62,12 +54,12 @@ VECTOR_FUNCTION void store_pointers(void *memory, const void *base, words offset
         (uintptr_t)base + (pointers)_mm256_cvtepu32_epi64(_mm256_extracti128_si256((__m256i)offsets, 1));
 }
 
-VECTOR_FUNCTION void store_low_bytes(void *memory, words values)
+VECTOR_FUNCTION void store_low_halves(void *memory, words values)
 {
     const __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)values),
                                             _mm256_extracti128_si256((__m256i)values, 1));
 
-    _mm_storel_epi64(memory, _mm_packus_epi16(halves, halves));
+    _mm_storeu_si128(memory, halves);
 }
 
 VECTOR_FUNCTION lanes lanes_of(packet_set set)

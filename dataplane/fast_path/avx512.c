@@ -53,12 +53,6 @@ VECTOR_FUNCTION packet_set set_of(lanes condition)
     return condition;
 }
 
-/* Returns the bits that are set in any lane. */
-VECTOR_FUNCTION uint32_t union_of(words bits)
-{
-    return _mm512_reduce_or_epi32((__m512i)bits);
-}
-
 /* Stores LANES pointers, each that far from `base`. */
 VECTOR_FUNCTION void store_pointers(void *memory, const void *base, words offsets)
 {
@@ -69,9 +63,9 @@ VECTOR_FUNCTION void store_pointers(void *memory, const void *base, words offset
 }
 
 /* Stores LANES bytes. The values must be below 256. */
-VECTOR_FUNCTION void store_low_bytes(void *memory, words values)
+VECTOR_FUNCTION void store_low_halves(void *memory, words values)
 {
-    _mm_storeu_si128(memory, _mm512_cvtepi32_epi8((__m512i)values));
+    _mm256_storeu_si256(memory, _mm512_cvtepi32_epi16((__m512i)values));
 }
 
 /* This is the reverse of set_of(), for the first LANES packets of the set. */

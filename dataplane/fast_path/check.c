@@ -54,13 +54,14 @@ void check_plainly(struct pipeline *pipeline)
 {
     const struct burst *burst = pipeline->burst;
 
-    pipeline->eligible = pipeline->multicast = pipeline->ipv6 = pipeline->tcp = pipeline->syns =
-        pipeline->links = 0;
+    pipeline->eligible = pipeline->multicast = pipeline->ipv6 = pipeline->tcp = pipeline->syns = 0;
+    pipeline->link_samples = packet_bit(0);
     for (unsigned place = 0; place < burst->count; place++) {
         const struct metadata metadata = burst->metadata[place];
 
         pipeline->ips[place] = head_ip_header(burst->packets[place]) + metadata.l3_offset;
-        pipeline->links |= 1U << (metadata.port & PACKET_LINK_MASK);
+        if ((metadata.port ^ burst->metadata[0].port) & PACKET_LINK_MASK)
+            pipeline->link_samples |= packet_bit(place);
         if (metadata.type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
             check_one(pipeline, place, false);
         else if (metadata.type == RTE_BE16(RTE_ETHER_TYPE_IPV6))

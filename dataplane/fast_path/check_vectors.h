@@ -95,8 +95,8 @@ static TARGET void check_vectors(struct pipeline *pipeline)
 {
     struct burst *burst = pipeline->burst;
     const unsigned count = burst->count;
-    packet_set to_link_group = 0;
-    words link_bits = {0};
+    const uint32_t first_link = burst->metadata[0].port & PACKET_LINK_MASK;
+    packet_set to_link_group = 0, on_first_link = 0;
 
     /* The spare lanes repeat the first packet, so that they too have a header to read. */
     for (unsigned place = count; place % LANES; place++) {
@@ -112,7 +112,7 @@ static TARGET void check_vectors(struct pipeline *pipeline)
         words lengths = {0}, ttl_words = {0}, hosts = {0};
 
         find_headers(pipeline, first);
-        link_bits |= (1 + (words){0}) << (length_and_port >> 16 & PACKET_LINK_MASK);
+        on_first_link |= set_of(has_bits(length_and_port, PACKET_LINK_MASK << 16, first_link << 16)) << first;
         to_link_group |= set_of(has_bits(length_and_port, PACKET_MULTICAST << 16, PACKET_MULTICAST << 16))
                          << first;
         if (ipv4) {
@@ -138,5 +138,5 @@ static TARGET void check_vectors(struct pipeline *pipeline)
     }
     pipeline->eligible &= all_packets(burst) & ~to_link_group;
     pipeline->multicast &= all_packets(burst);
-    pipeline->links = union_of(link_bits);
+    pipeline->link_samples = packet_bit(0) | (all_packets(burst) & ~on_first_link);
 }

@@ -83,11 +83,13 @@ static packet_set route(struct pipeline *pipeline)
     bool is_screened = false, is_punted = false, is_filtered = false;
 
     pipeline->vrf = pipeline_link(pipeline, 0)->vrf;
-    LINK_FOREACH_IN (link, pipeline->links) {
+    PACKET_FOREACH (place, pipeline->link_samples) {
+        const struct link *link = pipeline_link(pipeline, place);
+
         if (link->vrf != pipeline->vrf)
             pipeline->vrf = NULL;
         is_screened |= link->is_blocked | link->checks_reverse_path;
-        is_punted |= link->punt_links != 0;
+        is_punted |= link->punts;
         is_filtered |= link->is_filtered;
     }
     if (unlikely(capture_count > 0))
@@ -134,7 +136,7 @@ static void send_in_order(struct pipeline *pipeline, packet_set known)
         /* When the slow path writes or forgets an adjacency, the packets that are left need a new look-up. */
         while (left && revision == adjacencies->revision) {
             const size_t first = first_packet(left);
-            const uint8_t output = pipeline->outputs[first];
+            const uint16_t output = pipeline->outputs[first];
             const packet_set before_slow = packets_before_first(slow & left) & left;
             const packet_set sent =
                 before_slow ? send_to_output(pipeline, with_output(pipeline, output) & before_slow, output)

@@ -48,18 +48,16 @@ __rte_noinline packet_set look_up_routes(struct pipeline *pipeline)
 {
     note_vrfs(pipeline);
 
+    bool *is_behind_routers = &pipeline->is_behind_routers[pipeline_link(pipeline, 0)->number];
     /* For destinations behind routers, trying the host routes would only cost cache misses. */
-    const packet_set found = pipeline->toward_hosts & pipeline->links ? match(pipeline, false) : 0;
+    const packet_set found = *is_behind_routers ? 0 : match(pipeline, false);
     const packet_set rest = pipeline->eligible & ~found;
 
     if (!rest)
         return found;
     walk_tries(pipeline, rest & ~pipeline->ipv6, false);
     walk_tries(pipeline, rest & pipeline->ipv6, true);
-    if (pipeline->hops[first_packet(pipeline->eligible)] & HOP_ON_LINK)
-        pipeline->toward_hosts |= pipeline->links;
-    else
-        pipeline->toward_hosts &= ~pipeline->links;
+    *is_behind_routers = !(pipeline->hops[first_packet(pipeline->eligible)] & HOP_ON_LINK);
     return found;
 }
 

@@ -4,7 +4,7 @@
 #include "fast_path/vectors.h"
 
 static_assert(offsetof(struct adjacency, key) == 16 && offsetof(struct adjacency, hop) == 24 &&
-                  offsetof(struct adjacency, mtu) == 26 && offsetof(struct adjacency, output) == 31,
+                  offsetof(struct adjacency, mtu) == 26 && offsetof(struct adjacency, endpoint_mtu) == 28,
               "the second half of an adjacency is read as four words");
 
 VECTOR_FUNCTION packet_set match_lanes(struct pipeline *pipeline, unsigned first,
@@ -32,13 +32,13 @@ VECTOR_FUNCTION packet_set match_lanes(struct pipeline *pipeline, unsigned first
                              (has_routes ? (row.at[2] ^ hops) & LOW_HALF : (words){0});
     const lanes is_hit =
         equal(difference, 0) & ~lanes_greater(*(words *)&pipeline->lengths[first], row.at[2] >> 16);
-    const words outputs = choose(is_hit, row.at[3] >> 24, OUTPUT_NONE + (words){0});
+    const words outputs = choose(is_hit, row.at[3] >> (32 - OUTPUT_BITS), OUTPUT_NONE + (words){0});
 
     if (has_routes)
         pipeline->on_link |= set_of(is_host) << first;
     else
         *(words *)&pipeline->hops[first] = row.at[2] & LOW_HALF;
-    store_low_bytes(&pipeline->outputs[first], outputs);
+    store_low_halves(&pipeline->outputs[first], outputs);
     return set_of(lanes_greater(outputs, OUTPUT_NONE + (words){0})) << first;
 }
 

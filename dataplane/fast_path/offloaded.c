@@ -108,10 +108,12 @@ __rte_noinline void rewrite_offloaded(struct pipeline *pipeline)
     uint64_t link_keys[LINK_MAX];
 
     /* No entry has a key of all ones, so nothing matches from a link that punts nothing. */
-    LINK_FOREACH_IN (link, pipeline->links)
-        link_keys[link->number] = link->punt_links
-                                      ? offload_key(0, 0, link_or_bridge(link)->number, false, OFFLOAD_ACTIVE)
-                                      : UINT64_MAX;
+    PACKET_FOREACH (place, pipeline->link_samples) {
+        const struct link *link = pipeline_link(pipeline, place);
+
+        link_keys[link->number] =
+            link->punts ? offload_key(0, 0, link_or_bridge(link)->number, false, OFFLOAD_ACTIVE) : UINT64_MAX;
+    }
     rewrite_family(pipeline, pipeline->eligible & ~pipeline->ipv6, link_keys, false);
     rewrite_family(pipeline, pipeline->eligible & pipeline->ipv6, link_keys, true);
     counters.events[EVENT_offloaded] += __builtin_popcountl(pipeline->offloaded);

@@ -52,7 +52,7 @@ struct __rte_cache_aligned pipeline {
     uint32_t vrfs[BURST_MAX]; /* This is the VRF's number. */
     uint32_t hops[BURST_MAX]; /* This is what the route look-up returned. */
     const struct adjacency *adjacencies[BURST_MAX];
-    uint8_t outputs[BURST_MAX];
+    uint16_t outputs[BURST_MAX];
 
     struct burst *burst;
     /*
@@ -65,9 +65,12 @@ struct __rte_cache_aligned pipeline {
     packet_set offloaded;       /* NAT has been applied to these. */
     packet_set on_link;         /* The bulk look-up took these for packets to hosts, and not to routers. */
     packet_set detoured;
-    link_set links;        /* The packets came from these. */
-    const struct vrf *vrf; /* This is NULL if those are in different VRFs. */
-    link_set toward_hosts; /* The last burst from each of these links went to hosts, and not to routers. */
+    /* These are the first packet and those from other links than its own, so they show every link of the
+     * burst. */
+    packet_set link_samples;
+    const struct vrf *vrf;            /* This is NULL if the packets are in different VRFs. */
+    bool is_behind_routers[LINK_MAX]; /* The last burst that began with this link went to routers, not to
+                                         hosts. */
 
     struct adjacency group_adjacencies[BURST_MAX]; /* Multicast's are not cached, but made for each packet. */
 };
@@ -87,13 +90,15 @@ static inline struct rte_mbuf *pipeline_packet(const struct pipeline *pipeline, 
     return packet;
 }
 
-static inline packet_set with_output(const struct pipeline *pipeline, uint8_t output)
+static inline packet_set with_output(const struct pipeline *pipeline, uint16_t output)
 {
-    const __m128i *outputs = (const __m128i *)pipeline->outputs, wanted = _mm_set1_epi8((char)output);
+    const __m128i *outputs = (const __m128i *)pipeline->outputs, wanted = _mm_set1_epi16((short)output);
     packet_set packets = 0;
 
-    for (unsigned i = 0; i < BURST_MAX / sizeof(wanted); i++)
-        packets |= (packet_set)_mm_movemask_epi8(_mm_cmpeq_epi8(outputs[i], wanted)) << sizeof(wanted) * i;
+    for (size_t i = 0; i < BURST_MAX / sizeof(wanted); i++)
+        packets |= (packet_set)_mm_movemask_epi8(_mm_packs_epi16(_mm_cmpeq_epi16(outputs[2 * i], wanted),
+                                                                 _mm_cmpeq_epi16(outputs[2 * i + 1], wanted)))
+                   << sizeof(wanted) * i;
     return packets;
 }
 

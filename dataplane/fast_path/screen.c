@@ -36,7 +36,7 @@ static bool may_need_punt(const struct pipeline *pipeline, size_t place, const s
     const struct next_hop *hop = &next_hops[hop_number(pipeline->hops[place])];
     const struct rte_ipv4_hdr *ip = (const void *)pipeline->ips[place];
 
-    if (!(link->punt_links & hop->links))
+    if (hop->link ? !link_set_has(&link->punt_links, hop->link->number) : !link->punts)
         return false;
     /* An ICMP error is matched by the packet that it quotes, which only the slow path reads. */
     if (!hop->link || (!ip_is_ipv6(ip) && ip->next_proto_id == IPPROTO_ICMP))

@@ -6,12 +6,10 @@
 /* A packet that crosses a bridge keeps its TTL. */
 static void spare_bridged(struct pipeline *pipeline, packet_set packets, const struct link *egress)
 {
-    const link_set siblings = link_siblings(egress);
-
-    if (likely(!(siblings & pipeline->links)))
+    if (likely(!egress->bridge))
         return;
     PACKET_FOREACH (place, packets)
-        if (siblings & link_bit(pipeline_link(pipeline, place)))
+        if (are_siblings(egress, pipeline_link(pipeline, place)))
             pipeline->ttl_words[place] =
                 *ttl_word_of(pipeline->ips[place], pipeline->ipv6 & packet_bit(place));
 }
@@ -160,7 +158,7 @@ static __rte_always_inline packet_set send_on_link(struct pipeline *pipeline, pa
     return send_connected(pipeline, packets, is_ipv6);
 }
 
-__rte_noinline packet_set send_to_output(struct pipeline *pipeline, packet_set packets, uint8_t output)
+__rte_noinline packet_set send_to_output(struct pipeline *pipeline, packet_set packets, uint16_t output)
 {
     const unsigned kind = output_kind(output), number = output - output_of(kind, 0);
 

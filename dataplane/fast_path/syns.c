@@ -30,10 +30,8 @@ __attribute__((flatten, noinline)) void clamp_syns(struct pipeline *pipeline, pa
     struct source last = {0};
 
     PACKET_FOREACH (place, syns) {
-        const enum output_kind kind = output_kind(pipeline->outputs[place]);
-
         /* A SYN that is handed off is clamped by the worker that sends it. */
-        if (kind == OUTPUT_NONE || kind == OUTPUT_WORKER)
+        if (pipeline->outputs[place] == OUTPUT_NONE || output_kind(pipeline->outputs[place]) == OUTPUT_WORKER)
             continue;
         pipeline->syns &= ~packet_bit(place);
         if (!clamp(pipeline, place, &last)) {

@@ -13,22 +13,24 @@
 
 enum { HOST_ADJACENCIES = 65536, HOST_SPREAD = 0x9e37 };
 
-enum output_kind { OUTPUT_NONE, OUTPUT_ETHERNET, OUTPUT_DATAGRAM, OUTPUT_CONNECTION, OUTPUT_WORKER };
+enum output_kind { OUTPUT_WORKER, OUTPUT_ETHERNET, OUTPUT_DATAGRAM, OUTPUT_CONNECTION };
+enum { OUTPUT_NONE = 0, OUTPUT_BITS = 11 };
 
 /*
- * Packets with the same output are sent together. Each link has an output of each kind, and the workers'
- * follow those.
+ * Packets with the same output are sent together. Each worker is an output, and each link has one of every
+ * other kind.
  */
-static inline uint8_t output_of(enum output_kind kind, unsigned number)
+static inline uint16_t output_of(enum output_kind kind, unsigned number)
 {
-    static_assert(OUTPUT_WORKER * LINK_MAX + WORKER_MAX <= UINT8_MAX, "an output takes one byte");
+    static_assert((OUTPUT_CONNECTION + 1) * LINK_MAX <= 1 << OUTPUT_BITS,
+                  "an adjacency can name every output");
 
-    return kind * LINK_MAX + number;
+    return kind * LINK_MAX + number + (kind == OUTPUT_WORKER);
 }
 
-static inline enum output_kind output_kind(uint8_t output)
+static inline enum output_kind output_kind(uint16_t output)
 {
-    return RTE_MIN(output / LINK_MAX, OUTPUT_WORKER);
+    return output / LINK_MAX;
 }
 
 struct __rte_aligned(32) adjacency {
@@ -43,9 +45,9 @@ struct __rte_aligned(32) adjacency {
     uint16_t mtu; /* A larger packet takes the slow path. */
     /* SYNs are clamped by these two. This MTU also counts a connection that a large packet would open. */
     uint16_t endpoint_mtu;
-    uint8_t mss : 4;  /* This is an enum mss_mode. */
-    uint8_t slot : 4; /* A datagram leaves by this port of its link. */
-    uint8_t output;   /* An unused adjacency has OUTPUT_NONE. */
+    uint16_t mss : 2;              /* This is an enum mss_mode. */
+    uint16_t slot : 3;             /* A datagram leaves by this port of its link. */
+    uint16_t output : OUTPUT_BITS; /* An unused adjacency has OUTPUT_NONE. */
 };
 
 static_assert(sizeof(struct adjacency) == 32, "two adjacencies share a cache line");
@@ -71,9 +73,9 @@ int adjacencies_init(void);
 
 /* The low bits of a host's key are the VRF's number and these flags. The epoch lies above them. */
 enum {
-    KEY_IPV6 = 1 << 6,
-    KEY_MULTIPATH = 1 << 7, /* Only some of the host's flows go this way, so it is no host route. */
-    EPOCH_STEP = 1 << 8,
+    KEY_IPV6 = 1 << 9,
+    KEY_MULTIPATH = 1 << 10, /* Only some of the host's flows go this way, so it is no host route. */
+    EPOCH_STEP = 1 << 11,
 };
 
 static_assert((int)VRF_MAX <= KEY_IPV6, "a VRF's number fits below the flags");

@@ -45,7 +45,7 @@ bool egress_send(const struct egress *egress, struct rte_mbuf *packet);
 /* Only routed packets lose a hop. The gateway's own packets and those that cross a bridge do not. */
 static inline bool must_decrement_ttl(const struct rte_mbuf *packet, const struct link *egress)
 {
-    return packet_is_forwarded(packet) && !(link_siblings(packet_link(packet)) & link_bit(egress));
+    return packet_is_forwarded(packet) && !are_siblings(packet_link(packet), egress);
 }
 
 /*

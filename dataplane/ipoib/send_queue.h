@@ -32,7 +32,7 @@ struct send_queue {
     /* The main thread also reads these two. */
     _Atomic uint64_t last_used;
     _Atomic(enum ibv_wc_status) failure; /* This is the status of the first send or receive that failed. */
-    uint8_t tally;                       /* See tally_of(). */
+    uint16_t tally;                      /* See tally_of(). */
     bool is_connected;
     bool is_lean;       /* The adapter knows that there will be only SENDs. */
     uint8_t inline_max; /* This is INLINE_MAX, or 0 if the adapter refused that. */

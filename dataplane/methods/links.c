@@ -38,7 +38,7 @@ static const char *const roles[] = {"master", "standby", NULL};
         SD_JSON_BUILD_PAIR_CONDITION(!!(link)->bridge, "bridge", \
                                      SD_JSON_BUILD_STRING(link_or_bridge(link)->name))
 
-static const char *member_state(const struct member_states *states, link_set member)
+static const char *member_state(const struct member_states *states, member_set member)
 {
     if (!(states->up & member))
         return "down";
@@ -73,8 +73,8 @@ static sd_json_variant *describe_bridge(const struct link *bridge)
     AUTO_JSON members = NULL;
 
     sd_json_build(&members, SD_JSON_BUILD_EMPTY_OBJECT);
-    LINK_FOREACH_IN (member, bridge->members)
-        sd_json_variant_set_field_string(&members, member->name, member_state(states, link_bit(member)));
+    MEMBER_FOREACH (member, bridge, bridge->members)
+        sd_json_variant_set_field_string(&members, member->name, member_state(states, member_bit(member)));
     sd_json_buildo(
         &description, LINK_FIELDS(bridge), SD_JSON_BUILD_PAIR_VARIANT("members", members),
         SD_JSON_BUILD_PAIR_CONDITION(bridge_role(bridge) != ROLE_ALONE, "role",
@@ -181,8 +181,10 @@ static void start_using(struct link *link)
     punt_filters_find_links();
     filters_find_links();
     workers_visit(clear_counters, link);
-    if (link->bridge)
-        link->bridge->members |= link_bit(link);
+    if (link->bridge) {
+        link->bridge->member_numbers[link->place] = link->number;
+        link->bridge->members |= member_bit(link);
+    }
     if (link->kind == LINK_ETHERNET) {
         ethernet_set_listed(link, true);
         workers_visit(sources_add_link, link);
@@ -232,6 +234,10 @@ static void read_bridge(struct link *link, enum link_kind kind, sd_json_variant 
     link->is_blocked = link->bridge;
     if (link->bridge && (link->bridge->kind != LINK_BRIDGE || kind == LINK_BRIDGE))
         failure_set("%s cannot be a member of %s", link->name, link->bridge->name);
+    else if (link->bridge && __builtin_popcount(link->bridge->members) == MEMBER_MAX)
+        failure_set("%s has %d members already", link->bridge->name, MEMBER_MAX);
+    else if (link->bridge)
+        link->place = __builtin_ctz(~link->bridge->members);
 }
 
 static const char *vrf_name(const struct link *link, sd_json_variant *parameters)
@@ -376,7 +382,7 @@ static void stop_using(struct link *link)
 {
     link->up = false;
     if (link->bridge)
-        link->bridge->members &= ~link_bit(link);
+        link->bridge->members &= ~member_bit(link);
     if (link->kind == LINK_ETHERNET)
         ethernet_set_listed(link, false);
     workers_reconsider();
@@ -409,7 +415,7 @@ void remove_link(struct call *call)
     for (struct rte_mbuf *packet; (packet = punt_queue_take());)
         twin_write(packet);
     twin_detach(link);
-    if (link->punt_links) /* Offloads name the link by its number, which may be reused. */
+    if (link->punts) /* Offloads name the link by its number, which may be reused. */
         offloads_deactivate_all();
     routes_remove_link(link);
     peers_remove_link(link);

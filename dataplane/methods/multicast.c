@@ -10,10 +10,10 @@
 /* This is twice the rate at which 10,000 hosts answer a query, and no more than applianced can read. */
 enum { REPORTS_PER_SECOND = 2000 };
 
-static link_set parameter_links(sd_json_variant *parameters, const char *key, const struct vrf *vrf)
+static struct link_set parameter_links(sd_json_variant *parameters, const char *key, const struct vrf *vrf)
 {
     sd_json_variant *names = parameter_list(parameters, key);
-    link_set set = 0;
+    struct link_set set = {0};
 
     for (size_t i = 0; names && i < sd_json_variant_elements(names); i++) {
         sd_json_variant *name = sd_json_variant_by_index(names, i);
@@ -21,7 +21,7 @@ static link_set parameter_links(sd_json_variant *parameters, const char *key, co
             sd_json_variant_is_string(name) ? link_find(sd_json_variant_string(name)) : NULL;
 
         if (link && link->kind != LINK_BRIDGE && link->vrf == vrf)
-            set |= link_bit(link);
+            link_set_put(&set, link->number, true);
         else
             failure_set("%s must name Ethernet and InfiniBand links of that VRF", key);
     }
@@ -32,16 +32,16 @@ void set_listeners(struct call *call)
 {
     const struct vrf *vrf = parameter_vrf(call->parameters);
     union address group = parameter_address(call->parameters, "group");
-    link_set set = parameter_links(call->parameters, "links", vrf);
-    link_set routed = parameter_links(call->parameters, "routed", vrf);
+    const struct link_set set = parameter_links(call->parameters, "links", vrf);
+    const struct link_set routed = parameter_links(call->parameters, "routed", vrf);
 
     if (!address_is_multicast(group))
         failure_set("%s is not a multicast group", address_format(group).text);
-    if (!failure_pending() && listeners_set(vrf, group, set, routed) == 0)
+    if (!failure_pending() && listeners_set(vrf, group, &set, &routed) == 0)
         workers_refresh();
 }
 
-static sd_json_variant *names_of(link_set set)
+static sd_json_variant *names_of(const struct link_set *set)
 {
     sd_json_variant *names = NULL;
 
@@ -55,7 +55,7 @@ sd_json_variant *listeners_describe(void)
     sd_json_variant *list = NULL;
 
     INDEX_FOREACH (listeners, entry, &listeners) {
-        AUTO_JSON names = names_of(entry->links);
+        AUTO_JSON names = names_of(&entry->links);
 
         sd_json_variant_append_arraybo(&list, JSON_STRING("group", address_format(entry->key.address).text),
                                        JSON_LIST("links", names));

@@ -198,7 +198,7 @@ static uint16_t change_of(const void *before, const void *after, size_t size, bo
     return checksum_fold(checksum_sum(before, size) + (uint16_t)~checksum_sum(after, size) + runs_from_zero);
 }
 
-void offload_configure(struct offload *offload, const struct tuple *after, uint8_t ingress, uint8_t egress)
+void offload_configure(struct offload *offload, const struct tuple *after, uint16_t ingress, uint16_t egress)
 {
     const struct tuple *before = &offload_details(offload)->before;
     bool is_tcp = before->protocol == IPPROTO_TCP;

@@ -11,6 +11,7 @@
 #include <nmmintrin.h>
 #include <stdatomic.h>
 
+#include "base/limits.h"
 #include "packet/tuple.h"
 
 /*
@@ -30,9 +31,9 @@ struct __rte_cache_aligned offload {
     _Atomic uint64_t packets, bytes;
     /* The differences between TCP and UDP are stored as data, so that a mix of both costs no branch. */
     uint8_t checksum_offset, headers_size, state_flags;
-    uint8_t egress; /* This is the number of the link that Linux chose. */
+    bool is_translated; /* NAT changes an address or a port. */
+    uint16_t egress;    /* This is the number of the link that Linux chose. */
     uint16_t is_tcp;
-    bool is_translated;              /* NAT changes an address or a port. */
     _Atomic uint32_t routes_version; /* At this version, a worker saw that the route leads to `egress`. */
 };
 
@@ -69,10 +70,10 @@ struct offloads {
 
 extern struct offloads offloads;
 
-static inline uint64_t offload_key(uint32_t ports, uint8_t protocol, uint8_t link, bool is_ipv6,
+static inline uint64_t offload_key(uint32_t ports, uint8_t protocol, uint16_t link, bool is_ipv6,
                                    enum offload_state state)
 {
-    return ports | (uint64_t)protocol << 32 | (uint64_t)link << 40 | (uint64_t)is_ipv6 << 48 |
+    return ports | (uint64_t)protocol << 32 | (uint64_t)link << 40 | (uint64_t)is_ipv6 << 55 |
            (uint64_t)state << 56;
 }
 
@@ -82,9 +83,9 @@ static inline enum offload_state offload_state(const struct offload *offload)
 }
 
 /* Returns the number of the link or bridge on which the flow's packets must arrive. */
-static inline uint8_t offload_ingress(const struct offload *offload)
+static inline uint16_t offload_ingress(const struct offload *offload)
 {
-    return atomic_load_explicit(&offload->key, memory_order_relaxed) >> 40;
+    return (atomic_load_explicit(&offload->key, memory_order_relaxed) >> 40) % LINK_MAX;
 }
 
 static inline struct offload_details *offload_details(const struct offload *offload)
@@ -153,7 +154,7 @@ void offloads_free_index(void *index);
 /* Returns an inactive entry, or NULL if there is no room. */
 struct offload *offload_add(const struct tuple *before);
 /* The entry must be new, or have been inactive since every worker's round began. */
-void offload_configure(struct offload *offload, const struct tuple *after, uint8_t ingress, uint8_t egress);
+void offload_configure(struct offload *offload, const struct tuple *after, uint16_t ingress, uint16_t egress);
 /* An entry is removed in these two steps, between which every worker must end its round. */
 void offload_unlist(struct offload *offload);
 void offload_free(struct offload *offload);

@@ -4,35 +4,42 @@
 static struct punt_filters sides[2];
 static _Atomic(struct punt_filters *) in_use = sides;
 
-static link_set links_named_by(const struct punt_match *match)
+static void find_links(struct punt_match *match)
 {
-    link_set set = 0;
+    struct link_set named = {0};
 
     for (unsigned i = 0; i < match->name_count; i++) {
         const struct link *link = link_find(match->names[i]);
-        set |= link ? link_bit(link) : 0;
+
+        if (link)
+            link_set_put(&named, link->number, true);
     }
-    return set;
+    for (unsigned word = 0; word < LINK_SET_WORDS; word++)
+        match->links.words[word] = named.words[word];
 }
 
-static link_set partners_of(const struct punt_filters *all, link_set own)
+static void find_partners(const struct punt_filters *all, struct link *link)
 {
-    link_set partners = 0;
+    for (unsigned word = 0; word < LINK_SET_WORDS; word++) {
+        uint64_t partners = 0;
 
-    for (unsigned i = 0; i < all->count; i++)
-        for (unsigned side = 0; side < 2; side++)
-            partners |= all->matches[i][side].links & own ? all->matches[i][!side].links : 0;
-    return partners;
+        for (unsigned i = 0; i < all->count; i++)
+            for (unsigned side = 0; side < 2; side++)
+                if (link_set_has(&all->matches[i][side].links, link_or_bridge(link)->number))
+                    partners |= all->matches[i][!side].links.words[word];
+        link->punt_links.words[word] = partners;
+    }
+    link->punts = !link_set_is_empty(&link->punt_links);
 }
 
 static void put_in_use(struct punt_filters *all)
 {
     for (unsigned i = 0; i < all->count; i++)
         for (unsigned side = 0; side < 2; side++)
-            all->matches[i][side].links = links_named_by(&all->matches[i][side]);
+            find_links(&all->matches[i][side]);
     in_use = all;
     LINK_FOREACH (link)
-        link->punt_links = partners_of(all, link_bit(link_or_bridge(link)));
+        find_partners(all, link);
 }
 
 void punt_filters_set(const struct punt_filters *wanted)
@@ -70,7 +77,7 @@ static bool is_listed(const struct prefix_list *list, union address address)
 
 static bool is_match(const struct punt_match *match, const struct link *link, union address address)
 {
-    return match->links & link_bit(link_or_bridge(link)) &&
+    return link_set_has(&match->links, link_or_bridge(link)->number) &&
            (match->within.count == 0 || is_listed(&match->within, address)) &&
            !is_listed(&match->except, address);
 }
@@ -80,7 +87,7 @@ bool punt_filters_match(const struct link *from, union address source, const str
 {
     const struct punt_filters *all = in_use;
 
-    if (!(from->punt_links & link_bit(to)))
+    if (!link_set_has(&from->punt_links, to->number))
         return false;
     for (unsigned i = 0; i < all->count; i++)
         for (unsigned side = 0; side < 2; side++)

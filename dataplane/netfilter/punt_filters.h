@@ -15,7 +15,7 @@ struct prefix_list {
 };
 
 struct punt_match {
-    _Atomic link_set links;
+    struct link_set links;
     struct prefix_list within; /* An empty list matches every address. */
     struct prefix_list except;
     /* Links are stored by name, so that a filter applies to a new link from its first packet on. */

@@ -13,26 +13,22 @@ static uint32_t bit_for(const struct filter *filter, const struct link *link)
     return 0;
 }
 
-/* Fills in the filters' bits, and returns the links whose every packet they must see. */
-static link_set find_links(struct filters *all)
+/* Fills in the link's bits, and returns whether some filter must see its every packet. */
+static bool find_link(struct filters *all, const struct link *link)
 {
-    link_set filtered = 0;
+    bool is_filtered = false;
 
-    LINK_FOREACH (link) {
-        for (struct filter *filter = all->filters; filter < all->filters + all->count; filter++) {
-            filter->bits[link->number] = bit_for(filter, link);
-            filtered |= filter->scope == FILTER_ALL && filter->bits[link->number] ? link_bit(link) : 0;
-        }
+    for (struct filter *filter = all->filters; filter < all->filters + all->count; filter++) {
+        filter->bits[link->number] = bit_for(filter, link);
+        is_filtered |= filter->scope == FILTER_ALL && filter->bits[link->number];
     }
-    return filtered;
+    return is_filtered;
 }
 
 void filters_find_links(void)
 {
-    const link_set filtered = find_links(filters) | find_links(former_filters);
-
     LINK_FOREACH (link)
-        link->is_filtered = filtered & link_bit(link);
+        link->is_filtered = find_link(filters, link) + find_link(former_filters, link) > 0;
 }
 
 void filters_add(struct filters *wanted)
@@ -41,7 +37,8 @@ void filters_add(struct filters *wanted)
 
     *spare = *wanted;
     wanted->count = 0;
-    find_links(spare);
+    LINK_FOREACH (link)
+        find_link(spare, link);
     former_filters = filters;
     filters = spare;
     filters_find_links();

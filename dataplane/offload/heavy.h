@@ -11,7 +11,7 @@ enum { HEAVY_MAX = 256 };
 
 struct heavy {
     struct tuple after; /* This is the tuple of the packets as they leave Linux. */
-    uint8_t egress;     /* They leave by the link or bridge with this number. */
+    uint16_t egress;    /* They leave by the link or bridge with this number. */
 };
 
 /*

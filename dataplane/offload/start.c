@@ -18,7 +18,7 @@ enum { GATHER_MICROSECONDS = 3000, ACCURACY_MICROSECONDS = 1000 };
 struct start {
     struct conntrack flow;
     struct tuple before, after;
-    uint8_t ingress, egress;
+    uint16_t ingress, egress;
     struct offload *offload;
 };
 

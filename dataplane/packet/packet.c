@@ -66,7 +66,7 @@ void packet_append_slice(struct rte_mbuf *packet, struct rte_mbuf *source, uint3
     packet->next = source;
     packet->nb_segs = 2;
     packet->pkt_len += length;
-    packet->port |= PACKET_HAS_SLICE;
+    packet->ol_flags |= PACKET_HAS_SLICE;
     packet->hash.usr = offset;
 }
 

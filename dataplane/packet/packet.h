@@ -15,6 +15,7 @@
 #include <rte_ether.h>
 #include <rte_mbuf.h>
 
+#include "base/limits.h"
 #include "packet/pools.h"
 
 enum {
@@ -25,17 +26,21 @@ enum {
 
 /* The mbuf's `port` field holds the number of the packet's link, and these flags. */
 enum {
-    PACKET_LINK_MASK = 0xff,
-    PACKET_FROM_TWIN = 0x100, /* Linux sent it, and chose the link and the MAC. */
-    PACKET_OWN_ERROR = 0x200, /* It is our ICMP error about a packet from that link. */
-    PACKET_MULTICAST = 0x400, /* It was sent to a link-layer multicast or broadcast address. */
-    PACKET_WAS_HELD = 0x800,
+    PACKET_LINK_MASK = LINK_MAX - 1,
+    PACKET_FROM_TWIN = 0x200, /* Linux sent it, and chose the link and the MAC. */
+    PACKET_OWN_ERROR = 0x400, /* It is our ICMP error about a packet from that link. */
+    PACKET_MULTICAST = 0x800, /* It was sent to a link-layer multicast or broadcast address. */
+    PACKET_WAS_HELD = 0x1000,
     /* It is multicast or broadcast, and may leave only by the `egress_link` in its private area. */
-    PACKET_HAS_EGRESS = 0x1000,
-    PACKET_HAS_SLICE = 0x2000, /* Its tail is shared, and its own part begins at `hash.usr`. */
+    PACKET_HAS_EGRESS = 0x2000,
     PACKET_OFFLOADED = 0x4000, /* Its flow is offloaded, and NAT has already been applied. */
     PACKET_FOR_TWIN = 0x8000,  /* The dataplane made it for Linux, so it has no link header. */
 };
+
+static_assert((int)LINK_MAX == PACKET_FROM_TWIN, "the flags lie just above the link's number");
+
+/* This flag is in `ol_flags`. The packet's tail is shared, and its own part begins at `hash.usr`. */
+#define PACKET_HAS_SLICE RTE_MBUF_F_FIRST_FREE
 
 static inline void *packet_data(const struct rte_mbuf *packet)
 {
@@ -45,7 +50,8 @@ static inline void *packet_data(const struct rte_mbuf *packet)
 /* Returns where the data of a two-buffer packet continues. */
 static inline uint8_t *packet_tail(const struct rte_mbuf *packet)
 {
-    return (uint8_t *)packet_data(packet->next) + (packet->port & PACKET_HAS_SLICE ? packet->hash.usr : 0);
+    return (uint8_t *)packet_data(packet->next) +
+           (packet->ol_flags & PACKET_HAS_SLICE ? packet->hash.usr : 0);
 }
 
 static inline uint32_t packet_tail_length(const struct rte_mbuf *packet)

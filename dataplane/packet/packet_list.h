@@ -6,8 +6,8 @@
 struct packet_private {
     struct rte_mbuf *next;
     uint64_t held_since;
-    uint32_t trace;      /* See trace_number() in capture/capture.h. */
-    uint8_t egress_link; /* This is valid only with PACKET_HAS_EGRESS. */
+    uint32_t trace;       /* See trace_number() in capture/capture.h. */
+    uint16_t egress_link; /* This is valid only with PACKET_HAS_EGRESS. */
 };
 
 struct packet_list {

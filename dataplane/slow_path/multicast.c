@@ -6,14 +6,10 @@
 #include "slow_path/local.h"
 #include "tables/listeners.h"
 
-/* Returns the links to which the packet may be routed. If a check forbids routing, it sets `reason`. */
-static link_set routed_links(const struct link *from, union address source, bool is_last_hop,
-                             const struct listeners *entry, enum drop_reason *reason)
+/* If a check forbids routing, this sets `reason`. */
+static bool may_route(const struct link *from, union address source, bool is_last_hop,
+                      enum drop_reason *reason)
 {
-    link_set set = entry->links & entry->routed & ~link_siblings(from) & ~link_bit(from);
-
-    if (!set || !(entry->routed & link_bit(from)))
-        return 0;
     if (!address_is_routable(source))
         *reason = address_is_link_local(source) ? DROP_beyond_scope : DROP_martian_source;
     else if (is_last_hop)
@@ -22,8 +18,37 @@ static link_set routed_links(const struct link *from, union address source, bool
     else if (!reverse_path_is_valid(from, source))
         *reason = DROP_reverse_path;
     else
-        return set;
-    return 0;
+        return true;
+    return false;
+}
+
+static bool carries_groups(const struct link *link)
+{
+    return link_is_open(link) && !link->is_leaving;
+}
+
+/* Fills in the links to which a group's packet goes, and returns their number. If it is 0, `reason` may say
+ * why. */
+static unsigned find_listeners(struct link *found[LINK_MAX], const struct link *from, union address source,
+                               bool is_last_hop, const struct listeners *entry, enum drop_reason *reason)
+{
+    unsigned count = 0;
+    bool is_any_down = false;
+
+    LINK_FOREACH_IN (to, &entry->links) {
+        const bool is_routed = to != from && link_set_has(&entry->routed, from->number) &&
+                               link_set_has(&entry->routed, to->number);
+
+        if (!are_siblings(from, to) && !(is_routed && may_route(from, source, is_last_hop, reason)))
+            continue;
+        if (carries_groups(to))
+            found[count++] = to;
+        else
+            is_any_down = true;
+    }
+    if (is_any_down)
+        *reason = DROP_link_down;
+    return count;
 }
 
 static void send_copy(const struct rte_mbuf *packet, struct link *link)
@@ -38,44 +63,49 @@ static void send_copy(const struct rte_mbuf *packet, struct link *link)
     }
 }
 
-static void send_copies(const struct rte_mbuf *packet, link_set set)
-{
-    LINK_FOREACH_IN (link, set)
-        send_copy(packet, link);
-}
-
-static link_set open_links(link_set set)
-{
-    LINK_FOREACH_IN (link, set)
-        if (!link_is_open(link) || link->is_leaving)
-            set &= ~link_bit(link);
-    return set;
-}
-
-/* Returns the links that the stateless filters allow, and counts a drop for each of the others. */
-static link_set allowed_links(const struct rte_mbuf *packet, const struct headers *headers, link_set set)
+/* Counts a drop if the stateless filters deny the packet. */
+static bool is_allowed(const struct rte_mbuf *packet, const struct headers *headers, const struct link *to)
 {
     enum filter_scope scope = address_is_multicast(headers->destination) ? FILTER_MULTICAST : FILTER_BRIDGED;
 
-    LINK_FOREACH_IN (link, set)
-        if (!filter_allows(packet, headers, link, scope)) {
-            count_drop(DROP_firewall_denied, &(struct dropped){.packet = packet});
-            set &= ~link_bit(link);
-        }
-    return set;
+    if (filter_allows(packet, headers, to, scope))
+        return true;
+    count_drop(DROP_firewall_denied, &(struct dropped){.packet = packet});
+    return false;
+}
+
+/* The first link that allows the packet gets the packet itself, so with one listener nothing is copied. */
+static void send_to_each(struct rte_mbuf *packet, const struct headers *headers, struct link *const *to,
+                         unsigned count)
+{
+    struct link *first = NULL;
+
+    for (unsigned i = 0; i < count; i++) {
+        if (!is_allowed(packet, headers, to[i]))
+            continue;
+        if (first)
+            send_copy(packet, to[i]);
+        else
+            first = to[i];
+    }
+    if (first) {
+        group_send(packet, first, headers);
+        return;
+    }
+    /* The drop has been counted already, once for each link. */
+    IF_CAPTURING(trace_write_drop(trace_number(packet, true), DROP_firewall_denied));
+    rte_pktmbuf_free(packet);
 }
 
 const struct link *multicast_only_link(const struct link *from, union address source, union address group)
 {
     const struct listeners *entry = listeners_find(from->vrf, group);
+    struct link *found[LINK_MAX];
     enum drop_reason reason;
 
     if (!entry || from->is_blocked || from->is_leaving || group_is_link_scoped(group))
         return NULL;
-
-    const link_set set =
-        open_links((entry->links & link_siblings(from)) | routed_links(from, source, false, entry, &reason));
-    return rte_is_power_of_2(set) ? &links[__builtin_ctz(set)] : NULL;
+    return find_listeners(found, from, source, false, entry, &reason) == 1 ? found[0] : NULL;
 }
 
 void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
@@ -95,7 +125,9 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
         return;
     }
     if (!address_is_multicast(headers->destination) || group_is_link_scoped(headers->destination)) {
-        send_copies(packet, allowed_links(packet, headers, open_links(link_siblings(from))));
+        SIBLING_FOREACH (sibling, from)
+            if (carries_groups(sibling) && is_allowed(packet, headers, sibling))
+                send_copy(packet, sibling);
         local_deliver(packet);
         return;
     }
@@ -107,21 +139,12 @@ void multicast_forward(struct rte_mbuf *packet, const struct headers *headers)
     }
 
     enum drop_reason reason = DROP_no_listener;
-    link_set wanted = (entry->links & link_siblings(from)) |
-                      routed_links(from, headers->source, headers_ttl(headers) <= 1, entry, &reason);
-    link_set set = open_links(wanted);
-    if (!set) {
-        drop(packet, wanted ? DROP_link_down : reason);
-        return;
-    }
-    set = allowed_links(packet, headers, set);
-    if (!set) {
-        /* The drop has been counted already, once for each link. */
-        IF_CAPTURING(trace_write_drop(trace_number(packet, true), DROP_firewall_denied));
-        rte_pktmbuf_free(packet);
-        return;
-    }
-    /* The first link gets the packet itself, so with one listener nothing is copied. */
-    send_copies(packet, set & (set - 1));
-    group_send(packet, &links[__builtin_ctz(set)], headers);
+    struct link *found[LINK_MAX];
+    const unsigned count =
+        find_listeners(found, from, headers->source, headers_ttl(headers) <= 1, entry, &reason);
+
+    if (count > 0)
+        send_to_each(packet, headers, found, count);
+    else
+        drop(packet, reason);
 }

@@ -153,10 +153,13 @@ static const struct next_hop *choose_member(struct rte_mbuf *packet, const struc
     const struct link *punted_to = NULL;
     bool is_detour;
 
-    if (packet_link(packet)->punt_links && packet_is_as_received(packet))
-        LINK_FOREACH_IN (to, multipath->links)
-            if (to->up && must_punt(packet, headers, to))
+    if (packet_link(packet)->punts && packet_is_as_received(packet))
+        for (unsigned place = 0; place < next_hop_count(multipath); place++) {
+            const struct link *to = next_hop_member(multipath, place)->link;
+
+            if ((!punted_to || to > punted_to) && to->up && must_punt(packet, headers, to))
                 punted_to = to;
+        }
     if (punted_to && !multipath->link)
         multipath_clear_flow_label(headers, packet->data_len);
 
@@ -178,7 +181,7 @@ static void forward_by(struct rte_mbuf *packet, const struct headers *headers, c
     if (is_checked && (is_link_local || link->is_filtered) &&
         !filter_allows(packet, headers, hop->link, is_link_local ? FILTER_BRIDGED : FILTER_ALL))
         drop(packet, DROP_firewall_denied);
-    else if (is_checked && link->punt_links && !is_link_local && must_punt(packet, headers, hop->link))
+    else if (is_checked && link->punts && !is_link_local && must_punt(packet, headers, hop->link))
         local_punt(packet, headers, hop);
     else
         send_to_neighbour(packet, headers, hop);
@@ -194,7 +197,7 @@ void slow_path_route(struct rte_mbuf *packet)
     headers_parse(&headers, packet_data(packet), packet->data_len);
     if (packet_is_as_received(packet)) {
         hint_check_size(packet, &headers);
-        if (link->punt_links && !apply_offload(packet, &headers))
+        if (link->punts && !apply_offload(packet, &headers))
             return;
     }
 

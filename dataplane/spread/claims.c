@@ -92,7 +92,7 @@ bool claims_allow(const struct link *link, union address address)
         return true;
     if (claim)
         return rte_rdtsc() < claim->announced_until;
-    LINK_FOREACH_IN (sibling, link_siblings(link))
+    SIBLING_FOREACH (sibling, link)
         if (relays(sibling))
             return true;
     return false;

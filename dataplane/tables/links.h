@@ -9,12 +9,13 @@
 
 #include "base/address.h"
 #include "packet/packet.h"
+#include "tables/link_set.h"
 
 enum link_kind { LINK_UNUSED, LINK_ETHERNET, LINK_INFINIBAND, LINK_BRIDGE };
 
-/* Bit N stands for the link with number N. */
-typedef uint32_t link_set;
-static_assert(LINK_MAX <= 32, "a link_set holds every link");
+/* Bit N stands for the member at place N of a bridge. */
+typedef uint32_t member_set;
+static_assert(MEMBER_MAX <= 32, "a member_set holds every member");
 
 /* The order matters: where two endpoints have different modes, the earlier one wins. */
 enum mss_mode { MSS_OFF, MSS_CLAMP, MSS_TRANSLATE, MSS_UNSET };
@@ -35,12 +36,13 @@ struct __rte_cache_aligned link {
     _Atomic bool is_blocked;          /* A blocked bridge member passes only the loop guard's probes. */
     _Atomic bool is_filtered;         /* A stateless filter must see every packet from it. */
     uint16_t vlan;                    /* An untagged link has 0. */
-    _Atomic link_set punt_links;      /* Some traffic from this link to those links and bridges is punted. */
+    _Atomic bool punts;               /* Some of its traffic is punted; see `punt_links`. */
     enum link_kind kind;
     struct vrf *vrf;
     /* This is set on a bridge's members, which have no twin, routes or neighbours of their own. */
     struct link *bridge;
-    _Atomic link_set members; /* Only a bridge has members. */
+    _Atomic member_set members; /* Only a bridge has members. */
+    uint8_t place;              /* This is a member's place in its bridge. */
     union {
         struct ethernet_port *ethernet;
         struct fabric *fabric;
@@ -50,7 +52,10 @@ struct __rte_cache_aligned link {
     struct icmp_sources icmp_sources[2];
     _Atomic uint8_t icmp_side;
     bool learns_groups;
-    _Atomic bool is_leaving; /* A member that is going on standby passes only unicast. */
+    _Atomic bool is_leaving;    /* A member that is going on standby passes only unicast. */
+    struct link_set punt_links; /* Some traffic from this link to those links and bridges is punted. */
+    _Atomic uint16_t
+        member_numbers[MEMBER_MAX]; /* A bridge has the number of each member here, by its place. */
     char name[IFNAMSIZ];
     char device[256];
 };
@@ -62,14 +67,26 @@ extern struct link links[LINK_MAX];
         if ((each)->kind != LINK_UNUSED)
 
 #define LINK_FOREACH_IN(each, set) \
-    for (link_set left_ = (set); left_; left_ &= left_ - 1) \
-        for (struct link * (each) = &links[__builtin_ctz(left_)]; (each); (each) = NULL)
+    for (struct link * (each) = links; \
+         ((each) = links + link_set_next(set, (each) - links)) < links + LINK_MAX; (each)++)
+
+#define MEMBER_FOREACH(each, bridge, set) \
+    for (member_set left_ = (set); left_; left_ &= left_ - 1) \
+        for (struct link * (each) = first_member(bridge, left_); (each); (each) = NULL)
+
+#define SIBLING_FOREACH(each, link) MEMBER_FOREACH (each, (link)->bridge, link_siblings(link))
 
 struct link *link_find(const char *name);
 
-static inline link_set link_bit(const struct link *link)
+static inline member_set member_bit(const struct link *member)
 {
-    return 1U << link->number;
+    return 1U << member->place;
+}
+
+/* The set must not be empty. */
+static inline struct link *first_member(const struct link *bridge, member_set set)
+{
+    return &links[bridge->member_numbers[__builtin_ctz(set)]];
 }
 
 /* Returns a member's bridge, or else the link itself. Routes, neighbours and the twin belong to that. */
@@ -78,10 +95,16 @@ static inline struct link *link_or_bridge(const struct link *link)
     return link->bridge ?: (struct link *)link;
 }
 
-/* Returns the other members of the link's bridge. Packets to those keep their TTL. */
-static inline link_set link_siblings(const struct link *link)
+/* Returns the other members of the link's bridge. */
+static inline member_set link_siblings(const struct link *link)
 {
-    return link->bridge ? link->bridge->members & ~link_bit(link) : 0;
+    return link->bridge ? link->bridge->members & ~member_bit(link) : 0;
+}
+
+/* Packets between two members of one bridge keep their TTL. */
+static inline bool are_siblings(const struct link *one, const struct link *other)
+{
+    return one->bridge && one->bridge == other->bridge && one != other;
 }
 
 static inline bool link_is_open(const struct link *link)

@@ -18,16 +18,17 @@ const struct listeners *listeners_find(const struct vrf *vrf, union address grou
     return (const struct listeners *)index_find(&listeners, vrf - vrfs, group);
 }
 
-int listeners_set(const struct vrf *vrf, union address group, link_set set, link_set routed)
+int listeners_set(const struct vrf *vrf, union address group, const struct link_set *set,
+                  const struct link_set *routed)
 {
     struct index_entry *old = index_find(&listeners, vrf - vrfs, group);
 
-    if (set) {
+    if (!link_set_is_empty(set)) {
         struct listeners *entry = old || listeners.count < LISTENED_GROUP_MAX ? malloc(sizeof(*entry)) : NULL;
 
         if (!entry)
             return FAIL("there is no room for more than %u groups", listeners.count);
-        *entry = (struct listeners){{.address = group, .scope = vrf - vrfs}, set, routed};
+        *entry = (struct listeners){{.address = group, .scope = vrf - vrfs}, *set, *routed};
         if (old)
             index_replace(&listeners, old, &entry->key);
         else
@@ -42,9 +43,13 @@ int listeners_set(const struct vrf *vrf, union address group, link_set set, link
 
 void listeners_remove_link(const struct link *link)
 {
-    link_set others = ~link_bit(link);
+    INDEX_FOREACH (listeners, entry, &listeners) {
+        struct listeners rest = *entry;
 
-    INDEX_FOREACH (listeners, entry, &listeners)
-        if ((entry->links | entry->routed) & ~others)
-            listeners_set(link->vrf, entry->key.address, entry->links & others, entry->routed & others);
+        if (!link_set_has(&rest.links, link->number) && !link_set_has(&rest.routed, link->number))
+            continue;
+        link_set_put(&rest.links, link->number, false);
+        link_set_put(&rest.routed, link->number, false);
+        listeners_set(link->vrf, rest.key.address, &rest.links, &rest.routed);
+    }
 }

@@ -12,9 +12,9 @@ enum { LISTENED_GROUP_MAX = 16384 };
 /* A change replaces the whole entry, so workers need no lock. */
 struct listeners {
     struct index_entry key; /* The key is the group and the VRF's number. */
-    link_set links;
+    struct link_set links;
     /* The group is routed only among these links. It crosses a bridge whether or not the members are here. */
-    link_set routed;
+    struct link_set routed;
 };
 
 extern struct index listeners;
@@ -22,6 +22,7 @@ extern struct index listeners;
 const struct listeners *listeners_find(const struct vrf *vrf, union address group);
 
 /* An empty `set` removes the entry. */
-int listeners_set(const struct vrf *vrf, union address group, link_set set, link_set routed);
+int listeners_set(const struct vrf *vrf, union address group, const struct link_set *set,
+                  const struct link_set *routed);
 void listeners_remove_link(const struct link *link);
 int listeners_init(void);

@@ -14,7 +14,7 @@ struct __rte_cache_aligned neighbour {
     uint16_t mtu;
     enum mss_mode mss;
     bool marked;
-    uint8_t link;            /* On a bridge, this is the number of the member that leads to it. */
+    uint16_t link;           /* On a bridge, this is the number of the member that leads to it. */
     _Atomic worker_set used; /* Each worker sets its own bit, and the main thread clears them. */
 };
 

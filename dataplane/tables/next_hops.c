@@ -32,9 +32,9 @@ int next_hops_init(void)
     return index_init(&by_content, NEXT_HOP_MAX);
 }
 
-static uint32_t scope_of(const struct next_hop *hop)
+static uint64_t scope_of(const struct next_hop *hop)
 {
-    return hop->mtu << 16 | (hop->link ? hop->link->number : 0) << 8 | hop->type << 4 | hop->mss;
+    return (uint64_t)hop->mtu << 32 | (hop->link ? hop->link->number : 0) << 8 | hop->type << 4 | hop->mss;
 }
 
 static struct next_hop *find(const struct next_hop *wanted)
@@ -52,7 +52,6 @@ static int acquire(const struct next_hop *wanted)
         hop = &next_hops[unused[--unused_count]];
         *hop = *wanted;
         hop->key.scope = scope_of(wanted);
-        hop->links |= hop->link ? link_bit(hop->link) : 0;
         hop->references = 0;
         index_insert(&by_content, &hop->key);
     }
@@ -150,7 +149,6 @@ int next_hop_acquire(const struct weighted_hop *wanted, unsigned count)
     for (unsigned i = 0; i < count && (number = acquire(&wanted[i].hop)) >= 0; i++) {
         members->members[members->count++] = (struct member){number, wanted[i].weight};
         members->is_weighted |= wanted[i].weight != wanted->weight;
-        multipath.links |= next_hops[number].links;
         multipath.link = wanted[i].hop.link == multipath.link ? multipath.link : NULL;
     }
     if (number >= 0) {

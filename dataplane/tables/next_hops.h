@@ -37,7 +37,6 @@ struct __rte_cache_aligned next_hop {
     struct index_entry key;
     struct link *link;       /* This is NULL if its members are on different links. */
     struct members *members; /* Only a ROUTE_MULTIPATH has members. */
-    link_set links;          /* These are all the links that it may leave by. */
     uint32_t references;
     uint32_t mtu;
     uint8_t type; /* This is an enum route_type. */

@@ -40,7 +40,7 @@ struct peer *peer_by_mac(const struct rte_ether_addr *mac)
 
 struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn)
 {
-    return (struct peer *)index_find(&peers, qpn << 8 | link->number, gid);
+    return (struct peer *)index_find(&peers, (uint64_t)qpn * LINK_MAX + link->number, gid);
 }
 
 struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn)
@@ -53,7 +53,7 @@ struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn)
         last_slot = (last_slot + 1) % PEER_MAX;
     while (slots[last_slot]);
     peer->key.address = gid;
-    peer->key.scope = qpn << 8 | link->number;
+    peer->key.scope = (uint64_t)qpn * LINK_MAX + link->number;
     peer->mac = make_up_mac(last_slot);
     peer->worker = ANY_WORKER;
     index_insert(&peers, &peer->key);

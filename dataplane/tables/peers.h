@@ -53,12 +53,12 @@ extern struct index peers;
 
 static inline uint32_t peer_qpn(const struct peer *peer)
 {
-    return peer->key.scope >> 8;
+    return peer->key.scope / LINK_MAX;
 }
 
 static inline struct link *peer_link(const struct peer *peer)
 {
-    return &links[peer->key.scope & 0xff];
+    return &links[peer->key.scope % LINK_MAX];
 }
 
 /* The settings may change at any moment, so a packet must be handled by one reading of them. */

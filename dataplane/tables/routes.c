@@ -4,6 +4,8 @@
 
 #include "base/failure.h"
 
+enum { FIRST_ROUTES = 16 };
+
 struct route {
     struct index_entry key; /* The scope is the prefix's length. */
     uint16_t hop;
@@ -15,7 +17,8 @@ _Atomic uint64_t routes_version;
 
 static int set_up(struct vrf *vrf, const char *name)
 {
-    if (index_init(&vrf->routes, 2 * ROUTE_MAX) != 0)
+    if (trie_init(&vrf->tries[0], vrf == vrfs) != 0 || trie_init(&vrf->tries[1], vrf == vrfs) != 0 ||
+        index_init(&vrf->routes, FIRST_ROUTES) != 0)
         return -1;
     vrf->number = vrf - vrfs;
     snprintf(vrf->name, sizeof(vrf->name), "%s", name);
@@ -26,9 +29,6 @@ int routes_init(void)
 {
     if (tries_init() != 0)
         return -1;
-    for (struct vrf *vrf = vrfs; vrf < vrfs + VRF_MAX; vrf++)
-        if (trie_init(&vrf->tries[0]) != 0 || trie_init(&vrf->tries[1]) != 0)
-            return -1;
     return set_up(vrfs, "default");
 }
 
@@ -42,10 +42,13 @@ struct vrf *vrf_find(const char *name)
 
 struct vrf *vrf_acquire(const char *name)
 {
-    /* There are enough entries for every link to have its own VRF, so the loop always finds a free one. */
     struct vrf *vrf = vrf_find(name);
 
     for (struct vrf *place = vrfs; !vrf; place++) {
+        if (place == vrfs + VRF_MAX) {
+            failure_set("there are %d VRFs already", VRF_MAX - 1);
+            return NULL;
+        }
         if (place->name[0])
             continue;
         if (set_up(place, name) != 0)
@@ -101,6 +104,7 @@ static struct route *add_route(struct vrf *vrf, struct prefix prefix)
     if (route) {
         route->key.address = prefix.address;
         route->key.scope = prefix.length;
+        index_grow(&vrf->routes);
         index_insert(&vrf->routes, &route->key);
         ++*count;
     }
@@ -155,7 +159,7 @@ void route_remove(struct vrf *vrf, struct prefix prefix)
 void routes_remove_link(const struct link *link)
 {
     INDEX_FOREACH (route, route, &link->vrf->routes)
-        if (next_hops[route->hop].links & link_bit(link))
+        if (next_hop_on(&next_hops[route->hop], link))
             remove_route(link->vrf, route);
 }
 

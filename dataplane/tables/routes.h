@@ -4,8 +4,6 @@
 #include "tables/next_hops.h"
 #include "tables/trie.h"
 
-enum { VRF_MAX = LINK_MAX + 1 };
-
 struct vrf {
     struct trie tries[2]; /* IPv4's comes first. Their values are those of next_hop_value(). */
     unsigned number;
@@ -54,5 +52,5 @@ static inline const struct next_hop *route_lookup(const struct vrf *vrf, union a
 /* This is the strict reverse path check: the route to the source must leave by the link or its bridge. */
 static inline bool reverse_path_is_valid(const struct link *link, union address source)
 {
-    return route_lookup(link->vrf, source)->links & link_bit(link_or_bridge(link));
+    return next_hop_on(route_lookup(link->vrf, source), link_or_bridge(link));
 }

@@ -1,5 +1,7 @@
 #include "tables/trie.h"
 
+#include <stdlib.h>
+
 #include <rte_malloc.h>
 
 #include "base/failure.h"
@@ -25,10 +27,12 @@ int tries_init(void)
     return 0;
 }
 
-int trie_init(struct trie *trie)
+int trie_init(struct trie *trie, bool uses_hugepages)
 {
-    trie->root = rte_calloc("trie root", TRIE_ROOT_SIZE, sizeof(*trie->root), 0);
-    return trie->root ? 0 : FAIL("cannot make the routing tables: reserve more hugepages");
+    if (!trie->root)
+        trie->root = uses_hugepages ? rte_calloc("trie root", TRIE_ROOT_SIZE, sizeof(*trie->root), 0)
+                                    : calloc(TRIE_ROOT_SIZE, sizeof(*trie->root));
+    return trie->root ? 0 : FAIL("there is no memory for a routing table");
 }
 
 static void publish(trie_entry *entry, int32_t content)

@@ -28,7 +28,8 @@ struct trie {
 extern trie_entry *trie_nodes_end;
 
 int tries_init(void);
-int trie_init(struct trie *trie);
+/* A root takes 256 kB. Outside the hugepages, only the parts that routes have written take memory. */
+int trie_init(struct trie *trie, bool uses_hugepages);
 
 /*
  * `bytes` and `length` give a prefix. trie_set() adds it or changes its value, which must not be 0, and

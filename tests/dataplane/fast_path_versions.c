@@ -83,7 +83,7 @@ static void fill(struct burst *burst)
     for (unsigned place = 0; place < burst->count; place++) {
         const bool is_ipv6 = random() % 2 < ipv6_share;
         const uint16_t l3_offset = one_in(4) ? RTE_VLAN_HLEN : 0,
-                       port = random() % LINK_MAX | (one_in(8) ? random() << 8 : 0);
+                       port = (one_in(2) ? 300 : random() % LINK_MAX) | (one_in(8) ? random() * LINK_MAX : 0);
         const rte_be16_t type =
             is_ipv6 != one_in(32) ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : RTE_BE16(RTE_ETHER_TYPE_IPV4);
 
@@ -107,7 +107,7 @@ static bool agree(const struct pipeline *one, const struct pipeline *other)
             one->ttl_words[place] != other->ttl_words[place] || one->hosts[place] != other->hosts[place])
             return false;
     return one->eligible == other->eligible && one->multicast == other->multicast &&
-           one->links == other->links && !(differences & taken);
+           one->link_samples == other->link_samples && !(differences & taken);
 }
 
 static struct adjacencies table = {.epoch = 5 * EPOCH_STEP};
@@ -126,7 +126,7 @@ static void add_adjacencies(struct pipeline *pipeline, bool has_routes)
         *adjacency = (struct adjacency){.key = adjacency_key(table.epoch, hop, scope, word),
                                         .hop = hop,
                                         .mtu = pipeline->lengths[place] + random() % 8 - 1,
-                                        .output = any_byte()};
+                                        .output = any_byte() | (one_in(2) ? random() : 0)};
         if (one_in(2))
             ((uint8_t *)&adjacency->key)[random() % 16] ^= 1 << random() % 8;
     }
