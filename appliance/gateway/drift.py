@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_network
-from itertools import product
+from itertools import batched, count, product
 from typing import Any
 
 from appliance.config.values import default_route
@@ -26,15 +26,16 @@ _INTERVAL = 2.0
 # What could not be restored is tried again at this interval.
 _AFTER_FAILURE = 15.0
 _NAMED = 5
+_TWINS_PER_TURN = 32
 
 
 async def keep_restored(gateway: Gateway, reconciler: Reconciler, running: RunningConfig) -> None:
-    while True:
+    for turn in count():
         await wait_for(gateway.drift_suspected, _AFTER_FAILURE if gateway.unrestored else _INTERVAL)
         # The first look needs no lock. The second is made only if it found something, once no change is under way.
         mirror = gateway.mirror.route_mirror
         with_routes, mirror.may_have_lost_ours = mirror.may_have_lost_ours or bool(gateway.unrestored), False
-        if not await _find_drift(gateway, reconciler, with_routes):
+        if not await _find_drift(gateway, reconciler, with_routes, None if gateway.unrestored else turn):
             gateway.unrestored = None
             continue
         async with running.lock:
@@ -51,9 +52,12 @@ async def keep_restored(gateway: Gateway, reconciler: Reconciler, running: Runni
 
 
 async def _find_drift(
-    gateway: Gateway, reconciler: Reconciler, with_routes: bool, catches_up: bool = False
+    gateway: Gateway, reconciler: Reconciler, with_routes: bool, turn: int | None = None, catches_up: bool = False
 ) -> str | None:
-    """Returns what is missing or changed. Checking the routes takes time in proportion to their number."""
+    """Returns what is missing or changed. Checking the routes takes time in proportion to their number.
+
+    Reading sysctls is slow, so with a `turn` it reads only those of some twins.
+    """
     if catches_up:
         await gateway.mirror.catch_up(gateway.mirror.twins)
     wanted = {link.index: link.twin for link in gateway.links_and_bridges.values() if link.index and link.twin}
@@ -61,13 +65,17 @@ async def _find_drift(
     if not (wanted or vrf_names):
         return None
 
+    names = [twin.name for twin in wanted.values()]
+    if turn is not None and (batches := list(batched(names, _TWINS_PER_TURN, strict=False))):
+        names = list(batches[turn % len(batches)])
+
     def check_linux() -> list[str]:
         interfaces = twins.read_interfaces()
         return [
             *(each for index, twin in wanted.items() for each in twins.differences(twin, interfaces, index)),
             *(f"the IPv{version} rule for {table}" for version, table in base_rules.missing(bool(vrf_names))),
             *(f"the VRF {name}" for name in vrf_names - {each.name for each in interfaces.values() if each.is_up}),
-            *sysctl.differences([twin.name for twin in wanted.values()], bridges),
+            *sysctl.differences(names, bridges),
         ]
 
     found = []

@@ -2,7 +2,9 @@
 
 import socket
 import struct
+import threading
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from appliance.core.addresses import IPAddress
 from appliance.core.packets import icmpv6_packet
@@ -11,12 +13,22 @@ _ETHERTYPES = {4: b"\x08\x00", 6: b"\x86\xdd"}
 _ARP_REQUEST, _ARP_REPLY = 1, 2
 
 
+class _Sender(threading.local):
+    """Closing a packet socket blocks for milliseconds, so each thread keeps one for all twins."""
+
+    @cached_property
+    def socket(self) -> socket.socket:
+        return socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
+
+
+_sender = _Sender()
+
+
 def send(twin: str, make: Callable[[bytes], Iterable[bytes]]) -> None:
     """Sends the frames that `make` returns when it is given the twin's MAC."""
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK) as sender:
-        sender.bind((twin, 0))
-        for frame in make(sender.getsockname()[4]):
-            sender.send(frame)
+    _sender.socket.bind((twin, 0))
+    for frame in make(_sender.socket.getsockname()[4]):
+        _sender.socket.send(frame)
 
 
 def to_group(mac: bytes, group: IPAddress, packet: bytes) -> bytes:

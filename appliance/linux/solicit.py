@@ -38,7 +38,7 @@ type Message = Callable[[Ends], Iterable[bytes]]
 
 
 def send(twin: str, own: Sequence[IPInterface], macs: Mapping[IPAddress, str], message: Message) -> None:
-    """Sends a message to each neighbour in `macs`. All use one socket, since closing one takes milliseconds."""
+    """Sends a message to each neighbour in `macs`."""
 
     def make(own_mac: bytes) -> Iterator[bytes]:
         for address, mac in macs.items():
