@@ -178,6 +178,9 @@ libraries += meson.get_compiler('c').find_library('m')
 
 program = executable('appliance-dataplane', 'main.c', sources, dependencies: libraries, install: true, install_dir: 'sbin')
 
+# dnsmasq loads this library, so it must not need a sanitizer's runtime.
+shared_module('appliance-confine', 'preload/confine.c', name_prefix: '', override_options: ['b_sanitize=none'])
+
 if not get_option('tests')
   subdir_done()
 endif
