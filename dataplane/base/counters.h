@@ -45,6 +45,7 @@
     X(peer_table_full, "ARP or ND from a new peer, with no room for it") \
     X(bad_resolution, "malformed ARP or ND on InfiniBand or on a bridge") \
     X(too_many_askers, "an ARP request for a host on InfiniBand, for which 16 others were waiting already") \
+    X(rate_limited, "beyond the rate of its link, or of a peers rule for its source or destination") \
     X(hold_full, "too many packets are waiting already") \
     X(ethernet_queue_full, "the Ethernet port cannot send this fast") \
     X(ib_queue_full, "the InfiniBand send queue had no free slot in time") \
@@ -67,6 +68,7 @@
       "IGMP and MLD reports that came too fast to be learnt from, and will be asked for again") \
     X(to_twin, "packets handed to Linux") \
     X(judged, "packets punted for Linux to forward, under NAT or the firewall") \
+    X(rate_marked, "packets that got an ECN mark, because a link or a peers rule was at its rate") \
     X(detoured, "packets that took another next hop of their route, because the usual one was dead") \
     X(offloaded, "packets of offloaded flows, which bypassed Linux") \
     X(offloads_started, "flows that were offloaded, counting each direction") \
