@@ -13,6 +13,7 @@
 #include "methods/connections.h"
 #include "methods/fabric.h"
 #include "methods/groups.h"
+#include "methods/link_reports.h"
 #include "methods/links.h"
 #include "methods/multicast.h"
 #include "methods/netfilter.h"
@@ -69,6 +70,7 @@ static void exit_soon(struct call *call)
 #define METHODS(X) \
     X(Exit, exit_soon) \
     X(GetState, get_state) \
+    X(GetLink, get_link) \
     X(GetCounters, get_counters) \
     X(TakeTopTalkers, take_top_talkers) \
     X(GetHints, get_hints) \

@@ -43,6 +43,7 @@
     X(no_connection, "the connection that the packet waited for did not open") \
     X(unknown_peer, "Linux sent to a peer that has been forgotten") \
     X(peer_table_full, "ARP or ND from a new peer, with no room for it") \
+    X(neighbour_quota, "ARP or ND from a new host, in a VRF that may have no more neighbours") \
     X(bad_resolution, "malformed ARP or ND on InfiniBand or on a bridge") \
     X(too_many_askers, "an ARP request for a host on InfiniBand, for which 16 others were waiting already") \
     X(rate_limited, "beyond the rate of its link, or of a peers rule for its source or destination") \
