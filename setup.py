@@ -25,7 +25,8 @@ class BuildWithDataplane(build_py):
                 # Without pip's PYTHONPATH, which would hide Debian's meson from its own Python. Without
                 # MAKEFLAGS too: under `make -j` they name descriptors that pip has closed, which crashes GCC's linker.
                 subprocess.run(["env", "-u", "PYTHONPATH", "-u", "MAKEFLAGS", "meson", *command], check=True)
-            shutil.copy(Path(built, "appliance-dataplane"), Path(self.build_lib, "appliance"))
+            for name in "appliance-dataplane", "appliance-confine.so":
+                shutil.copy(Path(built, name), Path(self.build_lib, "appliance"))
 
 
 class Gateway(Distribution):

@@ -3,6 +3,7 @@
 The DHCP client only writes each lease to a file. It is applianced that sets the address and the default route.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -46,13 +47,16 @@ def read_lease(run_directory: Path, link: str, suffix: str = "lease") -> Lease |
 def read_leases(run_directory: Path, config: Config) -> dict[str, Lease]:
     """Returns the lease of each link that has one.
 
-    A lease that overlaps a configured subnet is left out, so that a DHCP server cannot take over the cluster's routes.
+    A lease that overlaps a configured subnet of its VRF is left out, so that a DHCP server cannot take over the
+    cluster's routes.
     """
-    fixed = [each.network for link in config.twinned if link.vrf is None for each in link.addresses]
+
+    def overlaps(link: str, lease: Lease) -> bool:
+        fixed = (own for name in config.links_in(config.vrf_of(link)) for own in config.addresses_on(name))
+        return any(lease.address.network.overlaps(own.network) for own in fixed)
+
     found = {link.name: read_lease(run_directory, link.name) for link in config.links if uses_dhcp(link)}
-    return {
-        name: lease for name, lease in found.items() if lease and not any(map(lease.address.network.overlaps, fixed))
-    }
+    return {name: lease for name, lease in found.items() if lease and not overlaps(name, lease)}
 
 
 def _with_lease(link: LinkConfig, lease: Lease) -> LinkConfig:
@@ -65,9 +69,11 @@ def with_leases(config: Config, leases: Mapping[str, Lease]) -> Config:
     if not leases:
         return config
     links = tuple(_with_lease(link, leases[link.name]) if link.name in leases else link for link in config.links)
-    routes = tuple(
-        RouteConfig(values.default_route(4), name, lease.router, metric=_METRIC + number, is_leased=True)
-        for number, (name, lease) in enumerate(leases.items())
-        if lease.router
-    )
-    return replace(config, links=links, routes=config.routes + routes)
+    routes, earlier = [], Counter[str | None]()
+    for name, lease in leases.items():
+        vrf = config.vrf_of(name)
+        if lease.router:
+            metric = _METRIC + earlier[vrf]
+            routes.append(RouteConfig(values.default_route(4), name, lease.router, None, metric, vrf, is_leased=True))
+        earlier[vrf] += 1
+    return replace(config, links=links, routes=(*config.routes, *routes))

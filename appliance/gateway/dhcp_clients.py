@@ -38,8 +38,8 @@ class DhcpClients(Feature):
 
     async def status(self) -> Status:
         """A link keeps its address for a while after its client has died, and then loses it."""
-        names = sorted(units.instances(self.runtime.run_directory, _UNIT))
-        dead = [name for name in names if not await asyncio.to_thread(units.is_active, f"{_UNIT}@{name}")]
+        links = {f"{_UNIT}@{name}": name for name in sorted(units.instances(self.runtime.run_directory, _UNIT))}
+        dead = [links[unit] for unit in await asyncio.to_thread(units.inactive, list(links))]
         cure = 'see "systemctl status {}@{}"'
         return Status(problems=[f"the DHCP client of {x} is not running; {cure.format(_UNIT, x)}" for x in dead])
 

@@ -3,14 +3,14 @@
 import os
 import subprocess
 from contextlib import suppress
-from ipaddress import ip_address
 
 import pytest
 from scapy.layers.dhcp import BOOTP, DHCP
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from appliance.features.dhcp import dnsmasq
+from appliance.features.dhcp import dnsmasq, leases
+from appliance.features.dhcp.plan import plans
 from appliance.features.opensm import opensm_files
 from appliance.features.opensm.config import SUBNET_MANAGER
 from appliance.features.opensm.fallback import FallbackManager, Heard
@@ -53,15 +53,19 @@ SERVER = "dhcp: {ib0: {%s}}\n"
         ),
         ("dns: {servers: 192.0.2.53}", 'add "links:"'),
         ("dns: {links: ib0, servers: 198.51.100.1}", "gateway's own address"),
+        ("dns: {links: red, tenants: [{vrf: tenant, servers: 192.0.2.1}]}", "gateway's own address"),
+        ("dns: {links: ib0, tenants: [{vrf: tenant, servers: 192.0.2.9}]}", "no link of tenant may ask"),
+        ("dns: {links: red, tenants: [{vrf: tenent, servers: 192.0.2.9}]}", "no link is in the VRF tenent"),
+        ("dns: {links: ib0, tenants: [{vrf: default, servers: 192.0.2.9}]}", "is no tenant"),
+        ("dns: {links: red, tenants: [&one {vrf: tenant, servers: 192.0.2.9}, *one]}", "already listed"),
     ],
 )
 def test_a_mistake_is_named_once_with_its_cure(sections, words):
     assert_refused(LINKS + sections, words)
 
 
-def test_only_an_ethernet_link_of_the_default_vrf_takes_its_address_by_dhcp():
+def test_only_an_ethernet_link_takes_its_address_by_dhcp():
     assert_refused(LINKS.replace("198.51.100.1/24", "dhcp"), "only an Ethernet link")
-    assert_refused(LINKS.replace("tenant, addresses: 192.0.2.1/24", "tenant, addresses: DHCP"), "VRF tenant")
 
 
 def test_partitions_come_from_the_links_and_the_list():
@@ -105,10 +109,10 @@ def test_our_manager_runs_only_while_no_other_is_there():
 
 
 def test_dnsmasq_takes_what_we_write(tmp_path):
-    assert dnsmasq.config_file(read(""), []) is None
+    assert not plans(read(""), {})
     server = "{leases: [{match: 52-54-00-12-34-56, address: 203.0.113.8}], domain: x.example}"
-    config = read(f"dhcp: {{ib0: {{relay: 192.0.2.67}}, br0: {server}}}\ndns: {{links: ib0}}")
-    (file := tmp_path / "config").write_text(dnsmasq.config_file(config, [ip_address("192.0.2.53")]))
+    config = read(f"dhcp: {{ib0: {{relay: 192.0.2.67}}, br0: {server}}}\ndns: {{links: ib0, servers: 192.0.2.53}}")
+    (file := tmp_path / "config").write_text(dnsmasq.config_file(plans(config, {})[None]))
     sh(f"dnsmasq --test --conf-file={file}")
     assert set(file.read_text().splitlines()) >= {
         "server=192.0.2.53",
@@ -142,10 +146,10 @@ def lease_for(tap, identifier, wanted="0.0.0.0"):
 
 @pytest.mark.usefixtures("namespace")
 def test_a_guid_gets_its_address_under_either_identifier_and_nobody_else_does(tmp_path, monkeypatch):
-    monkeypatch.setattr(dnsmasq, "LEASES", tmp_path / "leases")
-    leases = f"[{{match: {GUID}, address: 198.51.100.11, name: node}}, {{match: 0x{7:016x}, address: 198.51.100.7}}]"
+    monkeypatch.setattr(leases, "DIRECTORY", tmp_path)
+    fixed = f"[{{match: {GUID}, address: 198.51.100.11, name: node}}, {{match: 0x{7:016x}, address: 198.51.100.7}}]"
     (file := tmp_path / "config").write_text(
-        dnsmasq.config_file(read(SERVER % f"range: 198.51.100.11-12, leases: {leases}"), [])
+        dnsmasq.config_file(plans(read(SERVER % f"range: 198.51.100.11-12, leases: {fixed}"), {})[None])
     )
     tap = open_tap("ib0")
     sh("ip address add 198.51.100.1/24 dev ib0; ip link set ib0 up")
@@ -155,11 +159,11 @@ def test_a_guid_gets_its_address_under_either_identifier_and_nobody_else_does(tm
             assert lease_for(tap, "20" + GUID[2:], wanted="198.51.100.12") == ("198.51.100.11", 43200)
             assert lease_for(tap, "ff0102030405", wanted="198.51.100.7") == ("198.51.100.12", 43200)
             assert lease_for(tap, f"ff000000000002000002c900{7:016x}") == ("198.51.100.7", 120)
-            eventually(lambda: len(dnsmasq.read_leases(dnsmasq.LEASES)) == 3)
+            eventually(lambda: len(leases.read(None)) == 3)
         finally:
             server.kill()
             os.close(tap)
-    assert {(each["address"], each["guid"], each["name"]) for each in dnsmasq.read_leases(dnsmasq.LEASES)} == {
+    assert {(each["address"], each["guid"], each["name"]) for each in leases.read(None)} == {
         ("198.51.100.11", GUID, "node"),
         ("198.51.100.12", None, None),
         ("198.51.100.7", f"0x{7:016x}", None),
@@ -180,7 +184,7 @@ def test_a_lease_is_put_in_force_followed_and_taken_back(rig, monkeypatch):
     # The lease's router is to answer, as a gateway whose router is dead is not healthy.
     rig.answer_for("eth0", "192.0.2.254", "203.0.113.1")
     monkeypatch.setattr("appliance.linux.units.run", lambda *words: orders.append(words[2:]))
-    monkeypatch.setattr("appliance.linux.units.is_active", lambda unit: is_running)
+    monkeypatch.setattr("appliance.linux.units.inactive", lambda names: [] if is_running else names)
     rig.config_file.write_text(CONFIG.replace("192.0.2.1/24", "dhcp"))
     rig.start(healthy=False)
     eventually(lambda: orders == [("restart", "appliance-dhcp-client@eth0.service")])

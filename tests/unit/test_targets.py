@@ -12,7 +12,6 @@ from appliance.api import targets
 from appliance.cli import client
 from appliance.cli.commands import applianctl
 from appliance.core.errors import Refused
-from appliance.features.dhcp import dnsmasq
 from tests.support.daemon.fabric import gid, guid
 from tests.support.daemon.rig import CONFIG, mac
 from tests.support.system import eventually, ip, sh
@@ -335,7 +334,8 @@ def test_a_silent_manager_delays_a_refusal_only_briefly(gateway, monkeypatch):
 
 
 def test_a_lease_names_a_host_that_is_off_or_on_ethernet(gateway, monkeypatch):
-    monkeypatch.setattr(dnsmasq, "LEASES", leases := gateway.directory / "leases")
+    monkeypatch.setattr("appliance.features.dhcp.leases.DIRECTORY", gateway.directory)
+    leases = gateway.directory / "leases"
     until, identifier = int(time.time()) + 99, "20:" + guid(11).to_bytes(8).hex(":")
     leases.write_text(
         f"{until} 20- 198.51.100.11 by-guid {identifier}\n{until} 20- 198.51.100.12 by-address ff:01\n"

@@ -6,13 +6,17 @@ from typing import Any
 import click
 
 from appliance.cli import frame, layout
+from appliance.core.errors import abridged
 from appliance.core.varlink import Json
 
 
 def status_lines(status: Json) -> Iterator[str]:
-    services = [f"DHCP {role} on {name}" for name, role in status.get("dhcp", {}).items()]
-    if services := services + [f"DNS on {name}" for name in status.get("dns", ())]:
-        yield from layout.hanging("Services: ", f"{', '.join(services)}.")
+    links: dict[str, list[str]] = {}
+    for name, role in status.get("dhcp", {}).items():
+        links.setdefault(f"DHCP {role}", []).append(name)
+    links["DNS"] = status.get("dns", [])
+    if services := [f"{service} on {abridged(names)}" for service, names in links.items() if names]:
+        yield from layout.hanging("Services: ", f"{'; '.join(services)}.")
 
 
 def _lease_lines(result: list[Json]) -> list[str]:
@@ -24,10 +28,11 @@ def _lease_lines(result: list[Json]) -> list[str]:
             each["name"],
             layout.moment(each["expires"]),
             each["guid"] or each["mac"] or each["client_id"],
+            each["vrf"],
         )
         for each in result
     ]
-    return layout.table(("ADDRESS", "NAME", "UNTIL", "CLIENT"), rows)
+    return layout.table_with_vrfs(("ADDRESS", "NAME", "UNTIL", "CLIENT"), rows)
 
 
 @click.command()

@@ -1,56 +1,50 @@
-"""Writes dnsmasq's config from the sections `dhcp` and `dns`, and reads the leases that dnsmasq has given."""
+"""Writes the config of one VRF's dnsmasq."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import pairwise
-from pathlib import Path
-from typing import Any
 
-from appliance.config.model import Config
 from appliance.config.scalars import Guid
-from appliance.core.addresses import AddressRange, IPAddress, IPInterface, IPNetwork, format_guid
-from appliance.core.text import plain
-from appliance.features.dhcp.config import DHCP, DNS, DhcpConfig
-
-LEASES = Path("/var/lib/appliance-dnsmasq/leases")
+from appliance.core.addresses import AddressRange, IPAddress, IPInterface, IPNetwork
+from appliance.features.dhcp.config.dhcp import DhcpConfig
+from appliance.features.dhcp.leases import BY_DUID, BY_LINK_TYPE, file_of
+from appliance.features.dhcp.plan import Plan, ServedLink
 
 _MOST_LEASES = 65536
-# On IPoIB, a DHCP request has no hardware address, only a client identifier (RFC 4390). Two kinds of client send one of
-# these prefixes followed by the port GUID. The first is systemd-networkd with ClientIdentifier=mac, and the second is
-# Mellanox's boot firmware.
-_BY_LINK_TYPE, _BY_DUID = "20", "ff:00:00:00:00:00:02:00:00:02:c9:00"
+# dnsmasq allocates its whole cache at the start, and there may be hundreds of tenants.
+_CACHED_NAMES, _CACHED_NAMES_OF_TENANT = 10000, 2000
 # dnsmasq takes the two identifiers for different clients. A booted system therefore cannot get its address until the
 # firmware's lease has ended, so that lease is short.
 _FIRMWARE_LEASE = "2m"
 
 
-def config_file(config: Config, offered_servers: Sequence[IPAddress]) -> str | None:
-    """Returns the text of dnsmasq's config, or None if dnsmasq is not needed.
-
-    `offered_servers` are the name servers that the gateway has learnt as a DHCP client.
-    """
-    if not (DHCP.of(config) or DNS.of(config).links):
-        return None
+def config_file(plan: Plan) -> str:
     lines = ["bind-dynamic", "except-interface=lo", "no-hosts", "quiet-dhcp"]
-    lines += [
-        f"interface={name}" for name in dict.fromkeys([*DNS.of(config).links, *(each.link for each in DHCP.of(config))])
-    ]
-    if not DNS.of(config).links:
-        lines.append("port=0")
-    elif servers := DNS.of(config).servers or offered_servers:
-        lines += ["no-resolv", *(f"server={server}" for server in servers)]
-    lines += ["cache-size=10000", "dns-forward-max=1024", f"dhcp-lease-max={_MOST_LEASES}", f"dhcp-leasefile={LEASES}"]
-    own = {link.name: [each for each in link.addresses if each.version == 4] for link in config.twinned}
-    for dhcp in DHCP.of(config):
-        lines += [f"dhcp-relay={own[dhcp.link][0].ip},{server}" for server in dhcp.relay]
-        virtual = [each for each in config.virtual_on(dhcp.link) if each.version == 4]
-        lines += () if dhcp.relay else _server(dhcp, own[dhcp.link], virtual, dhcp.link in DNS.of(config).links)
+    lines += (f"interface={link.name}" for link in plan.links)
+    lines += _forwarder(plan) if any(link.forwards_dns for link in plan.links) else ["port=0"]
+    lines += [f"dhcp-lease-max={_MOST_LEASES}", f"dhcp-leasefile={file_of(plan.vrf)}"]
+    for link in plan.links:
+        if link.dhcp and link.dhcp.relay:
+            own = next(each.ip for each in link.own if each.version == 4)
+            lines += (f"dhcp-relay={own},{server}" for server in link.dhcp.relay)
+        elif link.dhcp:
+            lines += _server(link, link.dhcp)
     return "\n".join(lines) + "\n"
 
 
-def _server(
-    dhcp: DhcpConfig, own: Sequence[IPInterface], virtual: Sequence[IPAddress], forwards_dns: bool
-) -> Iterator[str]:
+def _forwarder(plan: Plan) -> Iterator[str]:
+    yield from (f"cache-size={_CACHED_NAMES_OF_TENANT if plan.vrf else _CACHED_NAMES}", "dns-forward-max=1024")
+    if tenant := plan.tenant_servers:
+        for domain in [f"/{each}/" for each in tenant.domains] or [""]:
+            yield from (f"server={domain}{server}@{tenant.vrf}" for server in tenant.servers)
+    if tenant and not tenant.domains:
+        yield "no-resolv"
+    elif plan.site_servers:
+        yield from ("no-resolv", *(f"server={server}" for server in plan.site_servers))
+
+
+def _server(link: ServedLink, dhcp: DhcpConfig) -> Iterator[str]:
+    own: list[IPInterface] = [each for each in link.own if each.version == 4]
+    virtual, forwards_dns = [each for each in link.virtual if each.version == 4], link.forwards_dns
     # In a group, hosts must get a virtual address as their router, because it moves with the master. This picks the
     # first virtual address in each subnet.
     shared = {each.network: address for address in reversed(virtual) for each in own if address in each.network}
@@ -84,8 +78,8 @@ def _server(
         # dnsmasq allows an address in only one dhcp-host line, but a GUID has two identifiers. So both lines set a tag,
         # and the tag selects a range that holds only this address.
         guid, tags = lease.match.value.to_bytes(8).hex(":"), [f"set:{_fixed(dhcp)}", f"set:{lease.address}"]
-        yield ",".join([f"dhcp-host=id:{_BY_LINK_TYPE}:{guid}", f"tag:{dhcp.link}", *tags, *name])
-        yield ",".join([f"dhcp-host=id:{_BY_DUID}:{guid}", f"tag:{dhcp.link}", *tags, *name, _FIRMWARE_LEASE])
+        yield ",".join([f"dhcp-host=id:{BY_LINK_TYPE}:{guid}", f"tag:{dhcp.link}", *tags, *name])
+        yield ",".join([f"dhcp-host=id:{BY_DUID}:{guid}", f"tag:{dhcp.link}", *tags, *name, _FIRMWARE_LEASE])
         yield pool(str(lease.address), lease.address, lease.address)
 
 
@@ -103,24 +97,3 @@ def _without(hosts: AddressRange, others: Sequence[IPAddress]) -> Iterator[tuple
     for before, after in pairwise([hosts.first - 1, *taken, hosts.last + 1]):
         if before + 1 != after:
             yield before + 1, after - 1
-
-
-def read_leases(file: Path) -> list[dict[str, Any]]:
-    found = []
-    with suppress(FileNotFoundError):
-        for words in map(str.split, file.read_text(errors="replace").splitlines()):
-            # dnsmasq rewrites the file in place, so a line may be incomplete.
-            if len(words) == 5 and words[0].isdigit():
-                expires, mac, address, name, identifier = words
-                start, guid = identifier[:-24], identifier[-23:].replace(":", "")
-                found.append(
-                    {
-                        "address": address,
-                        "name": None if name == "*" else plain(name),
-                        "guid": format_guid(int(guid, 16)) if start in {_BY_LINK_TYPE, _BY_DUID} else None,
-                        "mac": mac if len(mac) == 17 else None,
-                        "client_id": None if identifier == "*" else identifier,
-                        "expires": int(expires),
-                    }
-                )
-    return found

@@ -1,29 +1,24 @@
-"""Declares and checks the config sections `dhcp` and `dns`."""
+"""Declares and checks the config section `dhcp`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from appliance.config import kinds, values
 from appliance.config.claims import Conflict, OtherHosts
 from appliance.config.keys import Settings, key
-from appliance.config.links import ROUTED_LINKS, LinkReader
+from appliance.config.links import LinkReader
 from appliance.config.model import Config, Section
 from appliance.config.scalars import Guid, MacPort
 from appliance.config.subnets import Subnets
 from appliance.config.syntax.nodes import Node
 from appliance.core.addresses import AddressRange, IPAddress
 from appliance.core.errors import Refused
+from appliance.features.dhcp.config.shared import IPV4, arriving_in, is_virtual, parse_name, virtual_by_vrf
 
 _SHORTEST_LEASE = 120  # dnsmasq accepts no shorter lease, in seconds.
 _LEASE_EXAMPLE = "- {match: 0x0002c90300a1b2c3, address: 198.51.100.11}"
 # This nftables match selects DHCP replies: the first byte after the UDP header is 2 (BOOTREPLY).
 _BOOTP_REPLY = "@th,64,8 2"
-
-
-def _parse_ipv4(text: str) -> IPAddress:
-    if (address := values.parse_address(text)).version != 4:
-        raise Refused(f"{text} is an IPv6 address", "DHCP is for IPv4 here")
-    return address
 
 
 def _parse_client(text: str) -> Guid | MacPort:
@@ -35,14 +30,8 @@ def _parse_client(text: str) -> Guid | MacPort:
     return values.parse_guid(text)
 
 
-def _parse_name(text: str) -> str:
-    if ":" in text or not any(map(str.isalpha, text)):
-        raise Refused(f'"{text}" is not a name', "write it like node11 or cluster.example.org")
-    return values.parse_host(text).removesuffix(".")
-
-
 def _parse_host_name(text: str) -> str:
-    name = _parse_name(text)
+    name = parse_name(text)
     if "." in name:
         raise Refused(f"{text} has a domain in it", f'write {name.partition(".")[0]}, and set "domain:"')
     # In a dhcp-host line, dnsmasq would read such a name as a keyword or a lease time.
@@ -57,13 +46,10 @@ def _parse_lease_time(text: str) -> int:
     return seconds
 
 
-_IPV4 = kinds.scalar(_parse_ipv4)
-
-
 @dataclass(frozen=True, slots=True)
 class FixedLease:
     match: Guid | MacPort = key(kinds.scalar(_parse_client, kinds.HARDWARE), "A port GUID, or a MAC.", required=True)
-    address: IPAddress = key(_IPV4, "The address that it always gets.", required=True)
+    address: IPAddress = key(IPV4, "The address that it always gets.", required=True)
     name: str | None = key(kinds.scalar(_parse_host_name), "Its host name.", default=None)
 
 
@@ -73,7 +59,7 @@ class DhcpConfig:
 
     link: str
     relay: tuple[IPAddress, ...] = key(
-        kinds.one_or_more(_IPV4, "[192.0.2.67]"),
+        kinds.one_or_more(IPV4, "[192.0.2.67]"),
         "The servers to pass requests to. Without it, the gateway is the server.",
         default=(),
     )
@@ -89,17 +75,17 @@ class DhcpConfig:
         shown="12h",
     )
     dns: tuple[IPAddress, ...] = key(
-        kinds.one_or_more(_IPV4, "[192.0.2.53]"),
+        kinds.one_or_more(IPV4, "[192.0.2.53]"),
         "The name servers to announce. By default the gateway, if it forwards DNS there.",
         default=(),
     )
-    domain: str | None = key(kinds.scalar(_parse_name), "The hosts' domain.", default=None)
+    domain: str | None = key(kinds.scalar(parse_name), "The hosts' domain.", default=None)
 
 
 def _read_dhcp(reader: LinkReader, node: Node) -> tuple[DhcpConfig, ...]:
     found = []
     for name, item in reader.document.entries(node, "dhcp", "ib0: {relay: 192.0.2.67}"):
-        link = reader.find_routed(name)
+        link = reader.find_twinned(name)
         settings = reader.read(DhcpConfig, item, f"DHCP on {name.value}", "{relay: 192.0.2.67}")
         if link is None:
             continue
@@ -154,71 +140,36 @@ def _read_leases(reader: LinkReader, dhcp: Settings, own: Subnets) -> tuple[Fixe
     return tuple(leases)
 
 
-def _virtual_addresses(config: Config) -> Iterator[tuple[IPAddress, str]]:
-    """Yields each virtual address, with the message to show if a setting conflicts with it."""
-    for each in (each for group in config.virtual_groups for each in group.addresses):
-        yield each.address, f"{each.address} is a virtual address of the gateway"
-
-
 class _Dhcp(Section[tuple[DhcpConfig, ...]]):
     def conflicts(self, config: Config) -> Iterator[Conflict]:
-        for address, message in _virtual_addresses(config):
-            for dhcp in self.of(config):
+        virtual = virtual_by_vrf(config)
+        for dhcp in self.of(config):
+            for address in virtual.get(config.vrf_of(dhcp.link), ()):
                 if address in dhcp.relay:
-                    yield Conflict(dhcp, "relay", message, "name the DHCP server")
+                    yield Conflict(dhcp, "relay", is_virtual(address), "name the DHCP server")
                 if dhcp.range and address in dhcp.range:
-                    yield Conflict(dhcp, "range", message, "name a range without it")
+                    yield Conflict(dhcp, "range", is_virtual(address), "name a range without it")
                 for lease in (lease for lease in dhcp.leases if lease.address == address):
-                    yield Conflict(lease, "address", message, "use a free address")
+                    yield Conflict(lease, "address", is_virtual(address), "use a free address")
 
     def other_hosts(self, config: Config) -> Iterator[OtherHosts]:
         for dhcp in self.of(config):
-            yield from (OtherHosts(None, server, "a DHCP server") for server in dhcp.relay)
-            yield from (OtherHosts(None, lease.address, "a fixed lease") for lease in dhcp.leases)
+            vrf = config.vrf_of(dhcp.link)
+            yield from (OtherHosts(vrf, server, "a DHCP server") for server in dhcp.relay)
+            yield from (OtherHosts(vrf, lease.address, "a fixed lease") for lease in dhcp.leases)
             if dhcp.range:
-                yield OtherHosts(None, dhcp.range, "in a DHCP range")
+                yield OtherHosts(vrf, dhcp.range, "in a DHCP range")
 
     def openings(self, config: Config) -> Iterator[str]:
-        yield from (f'iifname "{dhcp.link}" meta nfproto ipv4 udp dport 67 accept' for dhcp in self.of(config))
-        if relays := [dhcp.link for dhcp in self.of(config) if dhcp.relay]:
+        relays: dict[str | None, list[str]] = {}
+        for dhcp in self.of(config):
+            yield f"{config.arriving_by(dhcp.link)} meta nfproto ipv4 udp dport 67 accept"
+            if dhcp.relay:
+                own = (str(each.ip) for each in config.addresses_on(dhcp.link) if each.version == 4)
+                relays.setdefault(config.vrf_of(dhcp.link), []).extend(own)
+        for vrf, ours in relays.items():
             # A server with several addresses may answer from any of them, so this rule does not match the source.
-            addresses = (own for link in config.twinned if link.name in relays for own in link.addresses)
-            ours = ", ".join(str(own.ip) for own in addresses if own.version == 4)
-            links = ", ".join(f'"{name}"' for name in config.links_in(None))
-            yield f"iifname {{ {links} }} ip daddr {{ {ours} }} udp dport 67 {_BOOTP_REPLY} accept"
-
-
-@dataclass(frozen=True, slots=True)
-class DnsConfig:
-    links: tuple[str, ...] = key(ROUTED_LINKS, "The links and bridges whose hosts may ask.", default=())
-    servers: tuple[IPAddress, ...] = key(
-        kinds.one_or_more(kinds.ADDRESS, "[192.0.2.53]"),
-        "The servers that the gateway asks. By default those of a link's lease, or else those of management.",
-        default=(),
-    )
-
-
-def _read_dns(reader: LinkReader, node: Node) -> DnsConfig:
-    settings = reader.read(DnsConfig, node, "dns", "{links: ib0, servers: 192.0.2.53}")
-    dns = DnsConfig(**settings.values)
-    if dns.servers and not dns.links and settings.is_valid:
-        settings.report("servers", "no link may ask the DNS forwarder", 'add "links:"')
-    if own := next((server for server in dns.servers if reader.subnets.owners(server)), None):
-        settings.report("servers", f"{own} is the gateway's own address", "name the servers that it is to ask")
-    return settings.gave(dns)
-
-
-class _Dns(Section[DnsConfig]):
-    def conflicts(self, config: Config) -> Iterator[Conflict]:
-        for address, message in _virtual_addresses(config):
-            if address in self.of(config).servers:
-                yield Conflict(self.of(config), "servers", message, "name the servers that it is to ask")
-
-    def other_hosts(self, config: Config) -> Iterable[OtherHosts]:
-        return (OtherHosts(None, server, "a name server") for server in self.of(config).servers)
-
-    def openings(self, config: Config) -> Iterable[str]:
-        return (f'iifname "{name}" meta l4proto {{ tcp, udp }} th dport 53 accept' for name in self.of(config).links)
+            yield f"{arriving_in(config, vrf)} ip daddr {{ {', '.join(ours)} }} udp dport 67 {_BOOTP_REPLY} accept"
 
 
 DHCP = _Dhcp(
@@ -227,5 +178,3 @@ DHCP = _Dhcp(
     "A DHCP relay or server, by the name of its link or bridge.",
     default=(),
 )
-DNS = _Dns("dns", kinds.mapping(DnsConfig, _read_dns, may_be_blank=False), "A DNS forwarder.", default=DnsConfig())
-SECTIONS = DHCP, DNS
