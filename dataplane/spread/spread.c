@@ -69,6 +69,9 @@ static bool keep_to_shares(const struct link *link, const struct rte_ether_hdr *
         !resolution_parse(&resolution, frame->ether_type, bytes, length) ||
         shares_allow(link, resolution.sender, &frame->dst_addr))
         return true;
+    /* A router advertisement that names no link address draws no host to this gateway. */
+    if (resolution.kind == RESOLUTION_ROUTER && !resolution.mac)
+        return true;
     /* Linux solicits from the address to answer a packet for it. Only that packet's sender learns from this.
      */
     if (resolution.kind == RESOLUTION_REQUEST && !address_is_ipv4(resolution.sender))

@@ -1,11 +1,12 @@
 """Tests the DHCP, DNS and subnet manager that the gateway runs for a site with no other server for them."""
 
+import re
 from contextlib import contextmanager
 
 import pytest
 
 from tests.lab.manager import USUAL_PORT
-from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND
+from tests.lab.topology import CONNECTED, DATAGRAM, ENHANCED, ETHERNET, GATEWAY_INFINIBAND, IPOIB_HOSTS
 from tests.lab.waiting import wait_until
 from tests.support.lab.examples import example, restore
 
@@ -18,9 +19,9 @@ def campus(hosts):
 
 
 @contextmanager
-def leased(hosts, host, identifier="duid"):
+def leased(hosts, host, identifier="duid", ipv6="no"):
     """Runs a DHCP client on the host, and yields the lease as systemd-networkd has recorded it."""
-    hosts.guest.run(f"/opt/dhcp-client start {host} {identifier}")
+    hosts.guest.run(f"/opt/dhcp-client start {host} {identifier} {ipv6}")
     try:
         text = wait_until(lambda: hosts.guest.attempt(f"cat /run/dhcp-{host}/netif/leases/*").stdout, "a lease")
         wait_until(lambda: "dhcp" in hosts.run(host, "ip route show default"), "its route")
@@ -63,6 +64,83 @@ def test_a_small_site_takes_its_address_from_the_campus_and_serves_its_own_hosts
         restore(gateway, hosts)
     assert "192.0.2.77" not in gateway.guest.run("ip address")
     wait_until(lambda: gateway.guest.attempt("pgrep 'dnsmasq|busybox|opensm'").status, "the services to stop")
+
+
+TENANT = """version: 1
+ethernet:
+  eth0: {port: "0000:00:09.0", mtu: 9000, vrf: red, addresses: [dhcp, "2001:db8:e::1/64"]}
+infiniband:
+  ib0: {vrf: red, addresses: [198.51.100.1/24, "2001:db8:b::1/64"]}
+dhcp:
+  ib0: {range: 198.51.100.100-100, mtu: auto, routes: [{to: 203.0.113.0/24}]}
+dns: {links: ib0}
+router_advertisements: {ib0: {}}
+dhcpv6: {ib0: {relay: "2001:db8:e::10"}}
+"""
+
+
+@pytest.fixture
+def advertised(hosts):
+    """Makes the hosts forget afterwards what they have learnt from router advertisements."""
+    yield
+    for host in IPOIB_HOSTS:
+        hosts.run(host, f"ip -6 address flush dev {host.interface} dynamic")
+        hosts.run(host, "ip -6 route flush proto ra")
+        hosts.run(host, f"sysctl net.ipv6.conf.{host.interface}.mtu={hosts.mtu(host)}")
+
+
+def test_a_tenants_stock_hosts_are_served_in_both_families(campus, advertised, gateway, hosts):
+    stored = "/var/lib/appliance-dnsmasq/vrfs/red"
+    try:
+        gateway.apply(TENANT)
+        gateway.wait_until_healthy()
+        assert "192.0.2.77/24" in gateway.link("eth0")["addresses"]
+
+        # Linux itself follows the advertisements on this host.
+        wait_until(lambda: "via fe80:" in hosts.run(CONNECTED, "ip -6 route show default proto ra"), "a router")
+        assert "2001:db8:b:0:200:" in hosts.run(CONNECTED, "ip -6 address show dynamic")
+        assert hosts.run(CONNECTED, f"sysctl -n net.ipv6.conf.{CONNECTED.interface}.mtu").strip() == "2044"
+        router = hosts.run(CONNECTED, "ip -6 route show default proto ra").split()[2]
+        assert hosts.ping(CONNECTED, f"{router}%{CONNECTED.interface}").status == 0
+
+        with leased(hosts, DATAGRAM, "mac", ipv6="yes") as lease:
+            assert (lease["ADDRESS"], lease["MTU"]) == ("198.51.100.100", "2044")
+            wait_until(lambda: "via 198.51.100.1" in hosts.run(DATAGRAM, "ip route show 203.0.113.0/24"), "the route")
+            wait_until(lambda: "2001:db8:b::200" in hosts.run(DATAGRAM, "ip -6 address"), "a lease by DHCPv6")
+            assert [(x["address"], x["vrf"]) for x in gateway.ctl("leases")] == [("198.51.100.100", "red")]
+            question = "ip netns exec datagram busybox nslookup -type=a mirror.example 198.51.100.1"
+            wait_until(lambda: f"Address: {ETHERNET.ipv4}" in hosts.guest.attempt(question).stdout, "an answer")
+        assert gateway.guest.run(f"cat {stored}/leases")
+    finally:
+        restore(gateway, hosts)
+    wait_until(lambda: gateway.guest.attempt(f"test -e {stored}").status, "the tenant's leases to go")
+    wait_until(lambda: not hosts.run(CONNECTED, "ip -6 route show default proto ra"), "the router to be withdrawn")
+
+
+@pytest.mark.slow
+def test_hundreds_of_tenants_have_dhcp_and_dns_and_one_changes_alone(gateway, hosts):
+    names = [f"t{number}" for number in range(200)]
+    link = '  %s-eth: {port: "0000:00:09.0", vlan: %d, vrf: %s, addresses: 10.0.0.1/24}\n'
+    links = "".join(link % (name, vlan, name) for vlan, name in enumerate(names, 100))
+    config = gateway.first_config.replace("ethernet:\n", f"ethernet:\n{links}")
+    config += f"dns: {{links: [{', '.join(f'{name}-eth' for name in names)}]}}\ndhcp:\n"
+    config += "".join(f"  {name}-eth: {{range: 10.0.0.100-199}}\n" for name in names)
+
+    def serving():
+        """Returns the process that listens for DNS in each VRF."""
+        return dict(re.findall(r"10.0.0.1%(\w+):53 .*?pid=(\d+)", gateway.guest.run("ss -Hlunp sport 53")))
+
+    try:
+        gateway.apply(config)
+        wait_until(lambda: len(serving()) == len(names), "every dnsmasq", timeout=900)
+        before = serving()
+        print(gateway.guest.run("systemctl show -p MemoryCurrent -p CPUUsageNSec 'system-appliance\\x2ddnsmasq.slice'"))
+        gateway.apply(config.replace("100-199", "100-150", 1))
+        wait_until(lambda: serving().get("t0", before["t0"]) != before["t0"], "the changed one to restart")
+        assert [name for name, process in serving().items() if process != before[name]] == ["t0"]
+        assert "dnsmasq" not in gateway.complaints()
+    finally:
+        restore(gateway, hosts)
 
 
 @pytest.mark.slow

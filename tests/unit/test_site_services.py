@@ -22,6 +22,7 @@ from tests.unit.configs import LINKS, assert_refused, read
 
 GUID = "0x0002c90300a1b2c3"
 SERVER = "dhcp: {ib0: {%s}}\n"
+OPTIONS = SERVER % "range: 198.51.100.9-10, %s"
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,23 @@ SERVER = "dhcp: {ib0: {%s}}\n"
             % f"leases: [{{match: {GUID}, address: 198.51.100.9}}, {{match: {GUID[2:]}, address: 198.51.100.8}}]",
             "in another lease already",
         ),
+        (SERVER % "relay: 192.0.2.67, mtu: 2044", "a relay has no mtu"),
+        (OPTIONS % "boot: [{file: pxelinux.0}]", 'add "server:"'),
+        (OPTIONS % "boot: [{file: 'a\"b', server: 192.0.2.69}]", "cannot name a boot file"),
+        (OPTIONS % f"boot: [{{file: {'a' * 128}, server: 192.0.2.69}}]", "up to 127"),
+        (OPTIONS % "boot: [{file: a, server: 192.0.2.69, architecture: http-x64}]", "boots from a URL"),
+        (OPTIONS % "boot: [{file: 'http://a/'}, {file: 'http://b/'}]", "already a file for all other clients"),
+        (OPTIONS % "routes: [{to: 10.0.0.0/8, via: 192.0.2.9}]", "not in a subnet of this link"),
+        (OPTIONS % "routes: [{to: '2001:db8::/32'}]", "DHCP is for IPv4"),
+        (OPTIONS % "routes: [{to: default}, {to: 0.0.0.0/0}]", "already a route"),
+        (OPTIONS % f"routes: {[{'to': f'10.0.0.{each}'} for each in range(30)]}", "room for only 24"),
+        ("router_advertisements: {ib0: }", "has no IPv6 subnet"),
+        ("router_advertisements: {eth0: {mtu: 1200}}", "too small for IPv6"),
+        ("router_advertisements: {eth0: {dns: 192.0.2.53}}", "is an IPv4 address"),
+        ("router_advertisements: {eth0: }\nredundancy: {id: 1, addresses: 192.0.2.9}", 'add "fe80::1%eth0"'),
+        ("dhcpv6: {eth0: {relay: '2001:db8:e::547'}}", "is on eth0 itself"),
+        ("dhcpv6: {eth0: {relay: 'fe80::547'}}", "is link-local"),
+        ("dhcpv6: {eth0: {}}", 'has no "relay"'),
         ("dns: {servers: 192.0.2.53}", 'add "links:"'),
         ("dns: {links: ib0, servers: 198.51.100.1}", "gateway's own address"),
         ("dns: {links: red, tenants: [{vrf: tenant, servers: 192.0.2.1}]}", "gateway's own address"),

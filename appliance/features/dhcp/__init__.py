@@ -1,1 +1,4 @@
-"""This feature is a DHCP server or relay, and a DNS forwarder. Its config sections are `dhcp` and `dns`."""
+"""This feature tells hosts about their network, as a DHCP server or relay, a DNS forwarder and an IPv6 router.
+
+Its config sections are `dhcp`, `dns`, `router_advertisements` and `dhcpv6`.
+"""

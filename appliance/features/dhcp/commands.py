@@ -1,4 +1,4 @@
-"""Provides `applianctl leases`, and the line about DHCP and DNS in `applianctl status`."""
+"""Provides `applianctl leases`, and the line about these services in `applianctl status`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,9 @@ def status_lines(status: Json) -> Iterator[str]:
     links: dict[str, list[str]] = {}
     for name, role in status.get("dhcp", {}).items():
         links.setdefault(f"DHCP {role}", []).append(name)
+    links["DHCPv6 relay"] = [*status.get("dhcpv6", ())]
     links["DNS"] = status.get("dns", [])
+    links["router advertisements"] = [each["link"] for each in status.get("router_advertisements", ())]
     if services := [f"{service} on {abridged(names)}" for service, names in links.items() if names]:
         yield from layout.hanging("Services: ", f"{'; '.join(services)}.")
 

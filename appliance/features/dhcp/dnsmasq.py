@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from appliance.config.scalars import Guid
+from appliance.config.values import default_route
 from appliance.core.addresses import AddressRange, IPAddress, IPInterface, IPNetwork
+from appliance.features.dhcp import boot
 from appliance.features.dhcp.config.dhcp import DhcpConfig
 from appliance.features.dhcp.leases import BY_DUID, BY_LINK_TYPE, file_of
 from appliance.features.dhcp.plan import Plan, ServedLink
@@ -27,7 +29,10 @@ def config_file(plan: Plan) -> str:
             own = next(each.ip for each in link.own if each.version == 4)
             lines += (f"dhcp-relay={own},{server}" for server in link.dhcp.relay)
         elif link.dhcp:
-            lines += _server(link, link.dhcp)
+            lines += [*_server(link, link.dhcp), *boot.lines(link.name, link.dhcp.boot)]
+        for server in link.dhcpv6_servers:
+            own_ipv6 = next(each.ip for each in link.own if each.version == 6 and not each.is_link_local)
+            lines.append(f"dhcp-relay={own_ipv6},{server}")
     return "\n".join(lines) + "\n"
 
 
@@ -45,13 +50,14 @@ def _forwarder(plan: Plan) -> Iterator[str]:
 def _server(link: ServedLink, dhcp: DhcpConfig) -> Iterator[str]:
     own: list[IPInterface] = [each for each in link.own if each.version == 4]
     virtual, forwards_dns = [each for each in link.virtual if each.version == 4], link.forwards_dns
-    # In a group, hosts must get a virtual address as their router, because it moves with the master. This picks the
-    # first virtual address in each subnet.
-    shared = {each.network: address for address in reversed(virtual) for each in own if address in each.network}
+    # This picks the first address in each subnet. In a group, hosts must get a virtual address as their router, because
+    # it moves with the master.
+    routers: dict[IPNetwork, IPAddress] = {each.network: each.ip for each in reversed(own)}
+    routers |= {each.network: address for address in reversed(virtual) for each in own if address in each.network}
     leases = [lease for lease in dhcp.leases if lease.address not in virtual]
 
     def marking(subnet: IPNetwork) -> str:
-        return f"set:_via_{shared[subnet]}," if subnet in shared else ""
+        return f"set:{_in(subnet)},"
 
     def pool(condition: str, first: IPAddress, last: IPAddress) -> str:
         subnet = next(each.network for each in own if first in each.network)
@@ -61,10 +67,11 @@ def _server(link: ServedLink, dhcp: DhcpConfig) -> Iterator[str]:
         yield f"dhcp-range={marking(subnet)}{subnet[0]},static,{subnet.netmask},{dhcp.lease_seconds}"
         if dhcp.domain:
             yield f"domain={dhcp.domain},{subnet}"
-    for address in shared.values():
-        yield f"dhcp-option=tag:_via_{address},option:router,{address}"
+        yield from (f"dhcp-option=tag:{_in(subnet)},{each}" for each in _routing(dhcp, subnet, routers[subnet]))
         if forwards_dns and not dhcp.dns:
-            yield f"dhcp-option=tag:_via_{address},option:dns-server,{address}"
+            yield f"dhcp-option=tag:{_in(subnet)},option:dns-server,{routers[subnet]}"
+    if link.mtu:
+        yield f"dhcp-option=tag:{dhcp.link},option:mtu,{link.mtu}"
     if dhcp.dns or not forwards_dns:  # dnsmasq tags a request with the name of its interface.
         yield ",".join([f"dhcp-option=tag:{dhcp.link}", "option:dns-server", *map(str, dhcp.dns)])
     if dhcp.range:
@@ -81,6 +88,24 @@ def _server(link: ServedLink, dhcp: DhcpConfig) -> Iterator[str]:
         yield ",".join([f"dhcp-host=id:{BY_LINK_TYPE}:{guid}", f"tag:{dhcp.link}", *tags, *name])
         yield ",".join([f"dhcp-host=id:{BY_DUID}:{guid}", f"tag:{dhcp.link}", *tags, *name, _FIRMWARE_LEASE])
         yield pool(str(lease.address), lease.address, lease.address)
+
+
+def _routing(dhcp: DhcpConfig, subnet: IPNetwork, router: IPAddress) -> Iterator[str]:
+    """Yields the options with the routes of a subnet's hosts.
+
+    A client that takes the routes ignores the router (RFC 3442), so the default route is among them too.
+    """
+    everything = default_route(4)
+    routes = {each.to: each.via or router for each in dhcp.routes if (each.via or router) in subnet}
+    if dhcp.default_route:
+        routes.setdefault(everything, router)
+    yield f"option:router,{routes[everything]}" if everything in routes else "option:router"
+    if routes.keys() - {everything}:
+        yield ",".join(["option:classless-static-route", *(f"{to},{via}" for to, via in routes.items())])
+
+
+def _in(subnet: IPNetwork) -> str:
+    return f"_in_{subnet.network_address}_{subnet.prefixlen}"
 
 
 def _fixed(dhcp: DhcpConfig) -> str:

@@ -4,14 +4,16 @@ import asyncio
 from collections.abc import Iterable
 from ipaddress import ip_address
 
-from appliance.config.model import Config
 from appliance.config.scalars import Guid
 from appliance.core.addresses import IPAddress
 from appliance.core.timers import wait_for
 from appliance.core.varlink import Json
-from appliance.features.dhcp import instances, leases
-from appliance.features.dhcp.config.dhcp import DHCP
+from appliance.features.dhcp import advertiser, instances, leases
+from appliance.features.dhcp.config.dhcp import DHCP, DhcpConfig
 from appliance.features.dhcp.config.dns import DNS
+from appliance.features.dhcp.config.ipv6 import DHCPV6
+from appliance.features.dhcp.hooks import Hooks
+from appliance.features.dhcp.mtus import mtus_of
 from appliance.features.dhcp.plan import plans
 from appliance.gateway.feature import Feature, Method, Status, Wanted
 from appliance.gateway.gateway import Gateway
@@ -23,23 +25,16 @@ from appliance.runtime.runtime import Runtime
 _CONFIRMATION_POLL = 1.0
 
 
-class _Hooks(SessionHooks):
-    """Tells of changes to the links that the config does not show."""
-
-    def __init__(self, news: asyncio.Event) -> None:
-        self._news = news
-
-    async def commit(self, config: Config, thorough: bool) -> list[str]:
-        self._news.set()
-        return []
-
-
 class HostServices(Feature):
+    COUNTERS = advertiser.COUNTERS
+
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
         self._instances = instances.Instances(runtime.run_directory)
         self._wanted: Wanted | None = None
         self._news = asyncio.Event()
+        self._hooks: Hooks | None = None
+        self._mtus: dict[str, int | None] = {}  # what DHCP announces, by link
 
     async def follow(self, wanted: Wanted) -> None:
         self._wanted = wanted
@@ -47,7 +42,8 @@ class HostServices(Feature):
         self._news.set()
 
     def join(self, gateway: Gateway, state: Json) -> SessionHooks:
-        return _Hooks(self._news)
+        self._hooks = Hooks(gateway, self._news)
+        return self._hooks
 
     async def run(self) -> None:
         while True:
@@ -56,8 +52,14 @@ class HostServices(Feature):
                 if self._wanted:
                     await self._keep(self._wanted)
 
+    def _mtu_for(self, dhcp: DhcpConfig) -> int | None:
+        """The last one stands while the link's MTU is unknown, so that dnsmasq does not restart with each outage."""
+        mtus = mtus_of(self.sessions.gateway, dhcp.link) if self.sessions.gateway else None
+        return mtus.told(dhcp.mtu) if mtus else self._mtus.get(dhcp.link)
+
     async def _keep(self, wanted: Wanted) -> None:
-        await asyncio.to_thread(self._instances.keep, plans(wanted.config, wanted.leases))
+        self._mtus = {each.link: self._mtu_for(each) for each in DHCP.of(wanted.config) if each.mtu}
+        await asyncio.to_thread(self._instances.keep, plans(wanted.config, wanted.leases, self._mtus))
         # A tenant is not gone for good while the change may be undone, or while the config file cannot be read.
         is_final = not (self.running.fallback.waiting or self.running.problem)
         if is_final and (gone := leases.stored_tenants() - wanted.config.vrfs):
@@ -65,9 +67,17 @@ class HostServices(Feature):
 
     async def status(self) -> Status:
         config = self.running.config
-        roles = {each.link: "relay" if each.relay else "server" for each in DHCP.of(config)}
-        faults = await asyncio.to_thread(list, instances.faults(plans(config, {})))
-        return Status({"dhcp": roles, "dns": DNS.of(config).links}, faults)
+        advertisers = self._hooks.advertisers if self._hooks else {}
+        fields = {
+            "dhcp": {each.link: "relay" if each.relay else "server" for each in DHCP.of(config)},
+            "dhcpv6": {each.link: "relay" for each in DHCPV6.of(config)},
+            "dns": DNS.of(config).links,
+            "router_advertisements": [each.describe() for each in advertisers.values()],
+        }
+        faults = [
+            f"{name}: cannot send router advertisements: {x.failure}" for name, x in advertisers.items() if x.failure
+        ]
+        return Status(fields, faults + await asyncio.to_thread(list, instances.faults(plans(config, {}))))
 
     def methods(self) -> Iterable[Method]:
         return [Method("ListLeases", self._list_leases)]

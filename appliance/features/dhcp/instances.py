@@ -65,7 +65,8 @@ def erase_leases(vrfs: Collection[str]) -> None:
 
 def faults(plans: Mapping[str | None, Plan]) -> Iterator[str]:
     def section(vrfs: Collection[str | None]) -> str:
-        return "dhcp" if any(link.dhcp for vrf in vrfs for link in plans[vrf].links) else "dns"
+        links = [link for vrf in vrfs for link in plans[vrf].links]
+        return "dhcp" if any(x.dhcp for x in links) else "dns" if any(x.forwards_dns for x in links) else "dhcpv6"
 
     if plans and (fault := units.why_not_installed("dnsmasq")):
         yield f"{section(plans)}: {fault}"

@@ -8,6 +8,7 @@ from appliance.config.model import Config
 from appliance.core.addresses import IPAddress, IPInterface
 from appliance.features.dhcp.config.dhcp import DHCP, DhcpConfig
 from appliance.features.dhcp.config.dns import DNS, TenantServers
+from appliance.features.dhcp.config.ipv6 import DHCPV6
 from appliance.features.dhcp.config.shared import virtual_by_link
 
 
@@ -17,7 +18,9 @@ class ServedLink:
     own: list[IPInterface]
     virtual: list[IPAddress]
     dhcp: DhcpConfig | None
+    mtu: int | None  # what DHCP announces
     forwards_dns: bool
+    dhcpv6_servers: tuple[IPAddress, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +31,13 @@ class Plan:
     links: list[ServedLink] = field(default_factory=list)
 
 
-def plans(config: Config, leases: Mapping[str, Lease]) -> dict[str | None, Plan]:
+def plans(
+    config: Config, leases: Mapping[str, Lease], mtus: Mapping[str, int | None] | None = None
+) -> dict[str | None, Plan]:
     """Returns a plan for each VRF that needs dnsmasq. `leases` are those that the gateway has as a DHCP client."""
     dns, virtual = DNS.of(config), virtual_by_link(config)
     dhcp, asking = {each.link: each for each in DHCP.of(config)}, set(dns.links)
+    relays = {each.link: each.relay for each in DHCPV6.of(config)}
     offered: dict[str | None, tuple[IPAddress, ...]] = {}
     for name, lease in leases.items():
         vrf = config.vrf_of(name)
@@ -40,9 +46,9 @@ def plans(config: Config, leases: Mapping[str, Lease]) -> dict[str | None, Plan]
     tenants |= {each.vrf: each for each in dns.tenants}
 
     found: dict[str | None, Plan] = {}
-    for name in dict.fromkeys([*dns.links, *dhcp]):
+    for name in dict.fromkeys([*dns.links, *dhcp, *relays]):
         if (vrf := config.vrf_of(name)) not in found:
             found[vrf] = Plan(vrf, dns.servers or offered.get(None, ()), tenants.get(vrf))
-        own = config.addresses_on(name)
-        found[vrf].links.append(ServedLink(name, own, virtual.get(name, []), dhcp.get(name), name in asking))
+        addresses, mtu = (config.addresses_on(name), virtual.get(name, [])), (mtus or {}).get(name)
+        found[vrf].links.append(ServedLink(name, *addresses, dhcp.get(name), mtu, name in asking, relays.get(name, ())))
     return found

@@ -67,8 +67,8 @@ def broadcast(client, kind, options=None):
     return udp("0.0.0.0", "255.255.255.255", 67, 68, payload=bootp(REQUEST, client, kind, options=options))
 
 
-def offer_for(gateway, client):
-    return provoke(gateway, client, broadcast(client, DISCOVER), client.segment, 68, to_all=True).payload
+def offer_for(gateway, client, options=None):
+    return provoke(gateway, client, broadcast(client, DISCOVER, options), client.segment, 68, to_all=True).payload
 
 
 def take_lease(gateway, client, name):

@@ -13,7 +13,16 @@ from appliance.config.subnets import Subnets
 from appliance.config.syntax.nodes import Node
 from appliance.core.addresses import AddressRange, IPAddress
 from appliance.core.errors import Refused
-from appliance.features.dhcp.config.shared import IPV4, arriving_in, is_virtual, parse_name, virtual_by_vrf
+from appliance.features.dhcp.config.options import Boot, HostRoute, read_boot, read_routes
+from appliance.features.dhcp.config.shared import (
+    IPV4,
+    TOLD_MTU,
+    ToldMtu,
+    arriving_in,
+    is_virtual,
+    parse_name,
+    virtual_by_vrf,
+)
 
 _SHORTEST_LEASE = 120  # dnsmasq accepts no shorter lease, in seconds.
 _LEASE_EXAMPLE = "- {match: 0x0002c90300a1b2c3, address: 198.51.100.11}"
@@ -80,6 +89,12 @@ class DhcpConfig:
         default=(),
     )
     domain: str | None = key(kinds.scalar(parse_name), "The hosts' domain.", default=None)
+    mtu: ToldMtu = key(
+        TOLD_MTU, "The MTU to announce. auto is one that every host of the link can use.", default=None, shown="off"
+    )
+    default_route: bool = key(kinds.SWITCH, "With off, the gateway is not the hosts' default router.", default=True)
+    routes: tuple[HostRoute, ...] = key(kinds.list_of(HostRoute), "Further routes to announce.", default=())
+    boot: tuple[Boot, ...] = key(kinds.list_of(Boot), "What hosts boot from the network.", default=())
 
 
 def _read_dhcp(reader: LinkReader, node: Node) -> tuple[DhcpConfig, ...]:
@@ -93,7 +108,8 @@ def _read_dhcp(reader: LinkReader, node: Node) -> tuple[DhcpConfig, ...]:
             if reader.are_subnets_complete:
                 reader.document.report(name, f"{link.name} has no fixed IPv4 address", "give it one")
             continue
-        dhcp = DhcpConfig(link.name, leases=_read_leases(reader, settings, own), **settings.values)
+        leases, routes = _read_leases(reader, settings, own), read_routes(reader, settings, own)
+        dhcp = DhcpConfig(link.name, leases=leases, routes=routes, boot=read_boot(reader, settings), **settings.values)
         if settings.is_valid:
             _check_dhcp(reader, name, settings, dhcp, own)
         found.append(settings.gave(dhcp))
