@@ -8,7 +8,7 @@ infiniband:
   ib0: {port: mlx5_0/1, pkey: 0xffff, mode: auto, mtu: auto, addresses: 198.51.100.1/24, vrf: default, reverse_path: off}
   ib1: {port: [mlx5_0/1, mlx5_1/1], pkey: 0x8001, bond: balance}
 bridges:
-  br0: {links: [eth1, ib1], addresses: [203.0.113.1/24], vrf: red, reverse_path: off}
+  br0: {links: [eth1, ib1], addresses: [203.0.113.1/24, "2001:db8:7::1/64"], vrf: red, reverse_path: off}
 peers:
   - {match: 198.51.100.10-20, mode: datagram, mtu: 1500, mss: translate}
   - {match: default, mtu: 1500}
@@ -56,7 +56,15 @@ dhcp:
     lease_time: 12h
     dns: [192.0.2.53]
     domain: cluster.example.org
-dns: {links: [ib0], servers: [192.0.2.53]}
+    mtu: auto
+    default_route: off
+    routes: [{to: 203.0.113.0/24, via: 198.51.100.254}]
+    boot: [{architecture: uefi-x64, server: 192.0.2.69, file: ipxe.efi}]
+dns: {links: [ib0, br0], servers: [192.0.2.53], tenants: [{vrf: red, servers: [203.0.113.53], domains: [red.example]}]}
+router_advertisements:
+  br0: {mtu: 1500, slaac: off, default_route: off, dns: ["2001:db8:e::53"]}
+dhcpv6:
+  br0: {relay: "2001:db8:e::547"}
 bgp:
   as: 64512
   router_id: 192.0.2.1
