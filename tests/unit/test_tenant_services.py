@@ -95,3 +95,11 @@ def test_a_tenant_asks_the_servers_of_its_own_lease_or_else_the_sites():
         "red": ["server=192.0.2.54@red"],
         "blue": ["server=192.0.2.53"],
     }
+
+
+def test_a_forwarder_without_any_server_is_warned_of(tmp_path, monkeypatch):
+    monkeypatch.setattr(instances, "_RESOLVER", resolver := tmp_path / "resolv.conf")
+    config = read_config(CLIENTS.replace("]}", "], tenants: [{vrf: red, servers: 10.0.0.53}]}"), "test")
+    assert "hosts on eth0 and blue-eth;" in next(instances.warnings(plans(config, {})))
+    resolver.write_text("# written by systemd-resolved\nnameserver 192.0.2.53\n")
+    assert not [*instances.warnings(plans(config, {}))]

@@ -77,7 +77,9 @@ class HostServices(Feature):
         faults = [
             f"{name}: cannot send router advertisements: {x.failure}" for name, x in advertisers.items() if x.failure
         ]
-        return Status(fields, faults + await asyncio.to_thread(list, instances.faults(plans(config, {}))))
+        planned = plans(self._wanted.config, self._wanted.leases) if self._wanted else {}
+        faults += await asyncio.to_thread(list, instances.faults(planned))
+        return Status(fields, faults, [*instances.warnings(planned)])
 
     def methods(self) -> Iterable[Method]:
         return [Method("ListLeases", self._list_leases)]

@@ -1,7 +1,9 @@
 """Runs one dnsmasq for each VRF that needs it, so that tenants share no lease and no cache. Every function blocks."""
 
+import re
 import socket
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import appliance
@@ -13,6 +15,7 @@ from appliance.features.dhcp.plan import Plan
 from appliance.linux import units
 
 _UNIT = "appliance-dnsmasq"
+_RESOLVER = Path("/etc/resolv.conf")
 # This is built from dataplane/preload/confine.c. pip puts it into our package, and Debian among the libraries.
 _LIBRARIES = [Path(each, "appliance-confine.so") for each in (*appliance.__path__, "/usr/lib/x86_64-linux-gnu")]
 
@@ -78,3 +81,12 @@ def faults(plans: Mapping[str | None, Plan]) -> Iterator[str]:
     if tenants := [*filter(None, dead)]:
         cure = f'see "systemctl status {_unit_of(tenants[0])}"'
         yield f"{section(tenants)}: dnsmasq is not running for {abridged(tenants)}; {cure}"
+
+
+def warnings(plans: Mapping[str | None, Plan]) -> Iterator[str]:
+    lacking = [link.name for plan in plans.values() if plan.needs_resolver for link in plan.links if link.forwards_dns]
+    with suppress(OSError):
+        if re.search(r"(?m)^nameserver\s", _RESOLVER.read_text(errors="replace")):
+            return
+    if lacking:
+        yield f'dns: there is no name server to ask for the hosts on {abridged(lacking)}; add "servers:"'

@@ -30,6 +30,11 @@ class Plan:
     tenant_servers: TenantServers | None
     links: list[ServedLink] = field(default_factory=list)
 
+    @property
+    def needs_resolver(self) -> bool:
+        """Whether the forwarder knows no servers but those in /etc/resolv.conf."""
+        return any(link.forwards_dns for link in self.links) and not (self.site_servers or self.tenant_servers)
+
 
 def plans(
     config: Config, leases: Mapping[str, Lease], mtus: Mapping[str, int | None] | None = None
