@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from appliance import VERSION
@@ -10,6 +11,7 @@ from appliance.api.reports import refused_routes
 from appliance.core.addresses import IPNetwork
 from appliance.core.errors import counted, listed
 from appliance.core.limits import MAX_CONNECTIONS, MAX_NEIGHBOURS, MAX_PEERS
+from appliance.core.quotas import table_has_room
 from appliance.core.varlink import Json
 from appliance.fabric.cm.connection import Phase
 from appliance.gateway.feature import Status
@@ -143,6 +145,17 @@ def _peer_warnings(gateway: Gateway) -> list[str]:
     return [f'peers {what}: {count}; "applianctl peers" says why' for what, count in counts.items()]
 
 
+def _used_quotas(gateway: Gateway) -> Iterator[str]:
+    vrfs, peers = sorted(set(gateway.fib.links.values()), key=str), gateway.peers.by_mac
+    peers_in = Counter(peer.link.config.vrf for peer in peers.values())
+    for vrf in vrfs:
+        name = f"the VRF {vrf}" if vrf else "the default VRF"
+        if not gateway.fib.has_room_in(vrf):
+            yield f'{name} has its quota of neighbours, so new ones are unreachable; look for a flood in "ip neighbour"'
+        if not table_has_room(MAX_PEERS, len(peers), peers_in[vrf], len(vrfs)):
+            yield f'{name} has its quota of peers, so new ones get no answer; look for a flood in "applianctl peers"'
+
+
 def _full_tables(gateway: Gateway) -> list[str]:
     found = []
     if gateway.fib.is_full:
@@ -155,6 +168,7 @@ def _full_tables(gateway: Gateway) -> list[str]:
             f"the limit of {MAX_PEERS} peers is reached, so new ones get no answer; "
             'look for a flood in "applianctl peers", or add a gateway'
         )
+    found += () if found else _used_quotas(gateway)
     if gateway.connections.manager.inbound.is_full:
         found.append(
             f"the limit of {MAX_CONNECTIONS} connections from peers is reached, so new ones are rejected; "

@@ -20,7 +20,7 @@ from appliance.config.syntax.document import Document
 from appliance.config.syntax.nodes import MappingNode, Node, ScalarNode, SequenceNode, is_empty, items_of
 from appliance.core.addresses import IPAddress, IPInterface
 from appliance.core.errors import suggestion
-from appliance.core.limits import MAX_LINKS, MAX_PORTS, MAX_VRFS
+from appliance.core.limits import MAX_LINKS, MAX_MEMBERS, MAX_PORTS, MAX_VRFS
 
 T = TypeVar("T")
 
@@ -233,6 +233,8 @@ class LinkReader(Reader):
                 self.document.report(
                     key, f"{name} has fewer than two links", 'name two or more under "links:", like [eth0, ib0]'
                 )
+            if len(members) > MAX_MEMBERS:
+                settings.report("links", f"a bridge can have only {MAX_MEMBERS} links", "route between the others")
             if not bridge.addresses:
                 hint = 'add "addresses:" with a free address of its subnet, from which the gateway asks for hosts'
                 self.document.report(key, f"{name} has no address", hint)

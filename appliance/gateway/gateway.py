@@ -113,7 +113,9 @@ class Gateway:
         return any(address in each.network for each in own) and all(address != each.ip for each in own)
 
     def witnesses_on(self, twin: str) -> list[IPAddress]:
-        return [each for link in self.links.values() if link.twinned.name == twin for each in link.witnesses]
+        found = self.find(twin)
+        links = found.members if isinstance(found, Bridge) else [found] if found else []
+        return [each for link in links for each in link.witnesses]
 
     def partner_macs(self) -> set[str | None]:
         known = map(self.mirror.neighbours.get, self.runtime.pairing.partner_addresses())
@@ -196,7 +198,9 @@ class Gateway:
             link = self.find(event.get("link") or "")
             match event["type"]:
                 case "link_changed":
-                    await self.read_carriers()
+                    await self._read_carrier(event["link"])
+                    if link and link.bridge:
+                        await self._read_carrier(link.bridge.name)
                 case "neighbour_wanted" if link:
                     self._on_neighbour_wanted((link.name, ip_address(event["address"])))
                 case "neighbour_stale" if link:
@@ -213,24 +217,33 @@ class Gateway:
                         hooks.on_event(event)
         raise Disconnected
 
-    async def read_carriers(self) -> None:
-        for attached in (await self.dataplane.call("GetState"))["links"]:
-            link = self.find(attached["name"])
-            if isinstance(link, EthernetLink) and link.attached:
-                link.on_state(attached)
-                if link.failure:
-                    self._rebuild_soon()
-            elif isinstance(link, Bridge) and link.attached:
-                for address, mac in (await link.on_state(attached)).items():
-                    if mac not in self.peers.by_mac:
-                        self.resolver.resolve((link.name, address))
+    async def _read_carrier(self, name: str) -> None:
+        attached, link = (await self.dataplane.call("GetLink", name=name)).get("link"), self.find(name)
+        if not (attached and link and link.attached):
+            return
+        if isinstance(link, EthernetLink):
+            had_failed = link.failure
+            link.on_state(attached)
+            if link.failure and not had_failed:
+                self._on_port_failure(attached)
+        elif isinstance(link, Bridge):
+            for address, mac in (await link.on_state(attached)).items():
+                if mac not in self.peers.by_mac:
+                    self.resolver.resolve((link.name, address))
+
+    def _on_port_failure(self, failed: Json) -> None:
+        """A port is opened again only after all its links have gone, so this does not wait for their own events."""
+        for link in self.links.values():
+            if isinstance(link, EthernetLink) and link.attached and link.attached["device"] == failed["device"]:
+                link.on_state(link.attached | {"up": False, "failure": failed["failure"]})
+        self._rebuild_soon()
 
     def _rebuild_soon(self) -> None:
         asyncio.get_running_loop().call_later(_REBUILD_DELAY, self.reconcile_wanted.set)
 
     def _on_neighbour_wanted(self, key: NeighbourKey) -> None:
         known = self.mirror.neighbours.get(key)
-        if self.fib.is_full and key not in self.fib.neighbours:
+        if key not in self.fib.neighbours and not self.fib.has_room_in(self.vrf_of(key[0])):
             self.runtime.counters["neighbour_overflows"] += 1
             self.dataplane.post("FailNeighbour", link=key[0], address=key[1])
         elif known is None or known.mac is None:

@@ -18,7 +18,7 @@ from appliance.fabric import discovery
 from appliance.fabric.port import Port
 from appliance.hardware import topology
 from appliance.policy import sizing
-from appliance.policy.buffers import receive_ring
+from appliance.policy.buffers import distinct, receive_ring, shares_rings
 from appliance.policy.machine import Attachment, Machine, Size, workers_by_node
 from appliance.policy.sizing import Plan
 from appliance.runtime.dataplane import Dataplane
@@ -109,13 +109,12 @@ class Sizer:
     async def _survey(self, config: Config) -> tuple[Machine, list[Attachment]]:
         """Finds the links' ports in the machine, and notes the receive ring that each InfiniBand link should get."""
         machine, by_link = await asyncio.to_thread(self._read, config)
-        links = [port for ports in by_link.values() for port in ports]
+        links = distinct(port for ports in by_link.values() for port in ports)
         if size := self.running:
             near = self._runtime.workers_by_node = workers_by_node(machine, size)
+            rings = {port: receive_ring(port, size, links, near) for port in links if not port.is_ethernet}
             self._runtime.receive_rings = {
-                name: min(receive_ring(port, size, links, near) for port in ports)
-                for name, ports in by_link.items()
-                if not ports[0].is_ethernet
+                name: min(rings[port] for port in ports) for name, ports in by_link.items() if not ports[0].is_ethernet
             }
         return machine, links
 
@@ -123,10 +122,16 @@ class Sizer:
         ports = []
         with suppress(Waiting):
             ports = discovery.read_ports() if any(isinstance(link, InfinibandConfig) for link in config.links) else []
-        by_link = {
-            link.name: self._ethernet(link) if isinstance(link, EthernetConfig) else self._infiniband(link, ports)
-            for link in config.links
-        }
+        # Each look at sysfs is slow, and hundreds of links may have the same ports.
+        places: dict[object, list[Attachment]] = {}
+        by_link = {}
+        for link in config.links:
+            key = type(link), link.ports, link.bond, isinstance(link, InfinibandConfig) and shares_rings(link)
+            if key not in places:
+                places[key] = (
+                    self._ethernet(link) if isinstance(link, EthernetConfig) else self._infiniband(link, ports)
+                )
+            by_link[link.name] = places[key]
         return topology.read_machine(self._runtime.sysfs), by_link
 
     # A link reports a missing port itself. That port will still need its buffers.
@@ -153,7 +158,7 @@ class Sizer:
         found = [topology.infiniband_attachment(self._runtime.sysfs, port.device, port.number) for port in chosen]
         if link.bond is InfinibandBond.BALANCE:
             found += [Attachment(False, str(each)) for each in link.ports if not discovery.find_port(ports, each)]
-        return found or [Attachment(False, str(link.port))]
+        return [replace(each, shares_rings=shares_rings(link)) for each in found or [Attachment(False, str(link.port))]]
 
     # For `status`
 

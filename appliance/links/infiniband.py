@@ -22,6 +22,7 @@ from appliance.links.link import Link
 from appliance.linux.mirror import Mirror
 from appliance.linux.neighbours import flush_neighbours
 from appliance.linux.twins import infiniband_link_local, made_up_mac
+from appliance.policy.buffers import shares_rings
 from appliance.policy.decide import explicit_mtu, link_mtu
 from appliance.runtime.dataplane import Dataplane
 from appliance.runtime.runtime import Runtime
@@ -380,7 +381,11 @@ class InfinibandLink(Link[InfinibandConfig]):
         runtime = self._runtime
         place = await asyncio.to_thread(topology.infiniband_attachment, runtime.sysfs, wanted.device, wanted.number)
         slot = min(set(range(MAX_PORTS)) - self.bond.ports.keys())
-        rings = {"workers": runtime.workers_by_node.get(place.node), "receives": runtime.receive_rings.get(self.name)}
+        rings = {
+            "workers": runtime.workers_by_node.get(place.node),
+            "receives": runtime.receive_rings.get(self.name),
+            "shares_rings": shares_rings(self.config),
+        }
         try:
             added = await self._dataplane.call(
                 "AddPort", link=self.name, slot=slot, device=wanted.device, port=wanted.number, **rings

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from math import ceil, log2
 
-from appliance.config.model import MIN_BUFFERS
+from appliance.config.model import MIN_BUFFERS, InfinibandConfig
 from appliance.core.limits import MAX_DATAGRAM_RECEIVES, MIN_DATAGRAM_RECEIVES, SPARE_RING_DIVISOR
 from appliance.policy.machine import Attachment, Layout, Size
 
 # These are the numbers of buffers that one worker may have posted, in flight or waiting.
 _PER_ETHERNET_PORT = 1024 + 1344
 _PER_FURTHER_PORT = 1024 + 256  # The ports of a bond share the queue in front of them.
-_PER_INFINIBAND_LINK = 1024
+_DATAGRAM_SENDS = 1024  # Links that share their rings may have twice as many together.
 _PER_ADAPTER = 256
 _HOLDS, _CONNECTION_SENDS, _CACHE = 4096, 2048, 512
 # These numbers of buffers do not depend on the number of workers.
@@ -26,6 +26,19 @@ MOST_ON_A_NODE = 1_200_000  # A node's buffers lie in one piece of memory, and D
 _WORKER_MB, _TABLES_MB = 7, 380
 
 
+def shares_rings(link: InfinibandConfig) -> bool:
+    """Returns whether the link shares its receive rings. Only one link of a port can do without a `pkey`."""
+    return link.pkey is not None
+
+
+def distinct(links: Iterable[Attachment]) -> list[Attachment]:
+    """Leaves out the links that need no buffers of their own, because they use another's port or rings."""
+    found: dict[object, Attachment] = {}
+    for place, link in enumerate(links):
+        found.setdefault(link if link.is_ethernet or link.shares_rings else place, link)
+    return list(found.values())
+
+
 def _worst_case(workers: int, links: Iterable[Attachment]) -> int:
     """Returns the most buffers that can be in use at once, with UD receive rings of the plain size."""
     links = list(links)
@@ -33,7 +46,7 @@ def _worst_case(workers: int, links: Iterable[Attachment]) -> int:
     # The VLANs of one port share its buffers.
     ports = {(link.device, link.port): link for link in links if link.is_ethernet}.values()
     of_links = sum(_PER_FURTHER_PORT if port.is_further_port else _PER_ETHERNET_PORT for port in ports)
-    of_links += _PER_INFINIBAND_LINK * len(infiniband)
+    of_links += _DATAGRAM_SENDS * sum(1 + link.shares_rings for link in infiniband)
     each = of_links + _connection_receives(links) + _HOLDS + _CONNECTION_SENDS + _CACHE
     return workers * each + _DATAGRAM_RECEIVES * len(infiniband) + _TWINS
 

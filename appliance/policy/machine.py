@@ -34,6 +34,7 @@ class Attachment:
     node: int | None = None
     pcie_gbps: float | None = None
     is_further_port: bool = False  # It is a port of a bond, and not the first.
+    shares_rings: bool = False  # It receives into the same rings as the port's other links that have this set.
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,7 +54,7 @@ static void enforce(struct link *bridge)
         member->is_leaving = bridge_states(bridge)->leaving & member_bit(member);
         member->is_blocked = !(open & member_bit(member)) && !member->is_leaving;
     }
-    workers_reconsider();
+    workers_reconsider_link(bridge);
 }
 
 static void update_members(struct link *bridge)

@@ -6,11 +6,13 @@
 
 #include "base/clock.h"
 #include "base/failure.h"
+#include "base/quota.h"
 #include "capture/capture.h"
 #include "ip/adjacency.h"
 #include "ip/icmp.h"
 #include "packet/packet_list.h"
 #include "packet/punt_queue.h"
+#include "tables/routes.h"
 
 enum {
     HOLD_MAX = 2048,
@@ -37,11 +39,15 @@ struct hold {
 
 TAILQ_HEAD(hold_list, hold);
 
+struct usage {
+    unsigned holds, packets, tails, unresolved_holds, unresolved_packets;
+};
+
 static _Thread_local struct {
     struct hold *all;
     struct hold_list unused, for_queues, for_answers;
     struct index by_key;
-    unsigned packet_count, tail_count, unresolved_holds, unresolved_packets;
+    struct usage total, by_vrf[VRF_MAX];
     void (*resume)(struct rte_mbuf *packet);
     struct hold *releasing;
     bool was_put_back;
@@ -106,8 +112,10 @@ static void ask(struct hold *hold)
     if (hold->wait == WAIT_QUEUE || hold->wait == WAIT_OFFLOAD || worker_now < hold->ask_at)
         return;
 
-    struct notice notice = {
-        .type = types[hold->wait], .link = hold->link->number, .address = hold->key.address};
+    struct notice notice = {.type = types[hold->wait],
+                            .link = hold->link->number,
+                            .vrf = hold->link->vrf->number,
+                            .address = hold->key.address};
     if (hold->peer)
         notice.mac = hold->peer->mac;
     punt_queue_notify(notice);
@@ -126,20 +134,53 @@ static struct hold *find_peer(const struct peer *peer)
                : NULL;
 }
 
-/* Unresolved addresses get at most half of each limit, so that a scan cannot starve known peers. */
-static bool has_room_in_all(const struct rte_mbuf *packet, const struct peer *peer)
+/* A hold counts toward the VRF of the link that it waits to send on. */
+static struct usage *usage_of(const struct link *link)
 {
+    return &holds.by_vrf[link->vrf->number];
+}
+
+static void add_to(struct usage *usage, struct usage change)
+{
+    usage->holds += change.holds;
+    usage->packets += change.packets;
+    usage->tails += change.tails;
+    usage->unresolved_holds += change.unresolved_holds;
+    usage->unresolved_packets += change.unresolved_packets;
+}
+
+static void add_usage(const struct hold *hold, struct usage change)
+{
+    add_to(&holds.total, change);
+    add_to(usage_of(hold->link), change);
+}
+
+/* `change` is 1 as the hold opens, and -1 as it closes. */
+static void account_for_hold(const struct hold *hold, int change)
+{
+    add_usage(hold, (struct usage){.holds = change, .unresolved_holds = hold->peer ? 0 : change});
+}
+
+/* Unresolved addresses get at most half of each limit, so that a scan cannot starve known peers. */
+static bool has_room_in_all(const struct hold *hold, const struct rte_mbuf *packet)
+{
+    const struct usage *all = &holds.total, *own = usage_of(hold->link);
+
     /* Connections need tail buffers to receive, so most of those must stay free. */
-    if (packet->nb_segs > 1 && holds.tail_count >= pools.tails_per_worker / 4)
+    if (packet->nb_segs > 1 && !queue_has_room(pools.tails_per_worker / 4, all->tails, own->tails))
         return false;
-    return holds.packet_count < PACKETS_IN_ALL && (peer || holds.unresolved_packets < PACKETS_IN_ALL / 2);
+    return queue_has_room(PACKETS_IN_ALL, all->packets, own->packets) &&
+           (hold->peer ||
+            queue_has_room(PACKETS_IN_ALL / 2, all->unresolved_packets, own->unresolved_packets));
 }
 
 static struct hold *open_hold(const struct link *link, union address address, struct peer *peer)
 {
-    struct hold *hold = peer || holds.unresolved_holds < HOLD_MAX / 2 ? TAILQ_FIRST(&holds.unused) : NULL;
+    const struct usage *all = &holds.total, *own = usage_of(link);
+    struct hold *hold = TAILQ_FIRST(&holds.unused);
 
-    if (!hold)
+    if (!queue_has_room(HOLD_MAX, all->holds, own->holds) ||
+        !(peer || queue_has_room(HOLD_MAX / 2, all->unresolved_holds, own->unresolved_holds)))
         return NULL;
     hold->key.scope = peer ? peer->key.scope : link->number;
     hold->key.address = address;
@@ -150,9 +191,8 @@ static struct hold *open_hold(const struct link *link, union address address, st
         peer->holding |= this_worker_bit();
         /* Later packets must queue behind the held ones, which the fast path does not check. */
         adjacencies_forget(&peer->mac);
-    } else {
-        holds.unresolved_holds++;
     }
+    account_for_hold(hold, 1);
     return hold;
 }
 
@@ -160,11 +200,9 @@ static void close_if_empty(struct hold *hold)
 {
     if (hold->count > 0)
         return;
-    if (hold->peer) {
+    if (hold->peer)
         hold->peer->holding &= ~this_worker_bit();
-    } else {
-        holds.unresolved_holds--;
-    }
+    account_for_hold(hold, -1);
     index_remove(&holds.by_key, &hold->key);
     set_wait(hold, WAIT_NONE);
 }
@@ -173,16 +211,19 @@ static void close_if_empty(struct hold *hold)
  * When a port fails, all traffic for its hosts waits for new paths. That must leave room for the hosts of the
  * other ports, and for ARP and ND.
  */
-static bool is_crowding_out(const struct rte_mbuf *packet, enum wait wait)
+static bool is_crowding_out(const struct hold *hold, const struct rte_mbuf *packet, enum wait wait)
 {
+    const struct usage *all = &holds.total, *own = usage_of(hold->link);
+
     return wait == WAIT_PATH && !(packet->port & (PACKET_WAS_HELD | PACKET_FROM_TWIN)) &&
-           holds.packet_count - holds.unresolved_packets >= PACKETS_BEFORE_PATHS;
+           !queue_has_room(PACKETS_BEFORE_PATHS, all->packets - all->unresolved_packets,
+                           own->packets - own->unresolved_packets);
 }
 
 static bool has_room(const struct hold *hold, const struct rte_mbuf *packet)
 {
     return hold->count < PACKETS_PER_HOLD && hold->bytes + packet->pkt_len <= BYTES_PER_HOLD &&
-           has_room_in_all(packet, hold->peer);
+           has_room_in_all(hold, packet);
 }
 
 /* `change` is 1 as the packet enters the hold, and -1 as it leaves. */
@@ -190,15 +231,14 @@ static void account(struct hold *hold, const struct rte_mbuf *packet, int change
 {
     hold->count += change;
     hold->bytes += change * packet->pkt_len;
-    holds.packet_count += change;
-    holds.tail_count += change * (packet->nb_segs - 1);
-    if (!hold->peer)
-        holds.unresolved_packets += change;
+    add_usage(hold, (struct usage){.packets = change,
+                                   .tails = change * (packet->nb_segs - 1),
+                                   .unresolved_packets = hold->peer ? 0 : change});
 }
 
 static void add(struct hold *hold, struct rte_mbuf *packet, enum wait wait)
 {
-    if (!hold || !has_room(hold, packet) || is_crowding_out(packet, wait)) {
+    if (!hold || !has_room(hold, packet) || is_crowding_out(hold, packet, wait)) {
         drop(packet, DROP_hold_full);
         if (hold && !hold->is_being_released)
             close_if_empty(hold);
@@ -253,7 +293,7 @@ enum wait hold_ahead(const struct peer *peer)
 
 enum wait hold_ahead_of_group(const struct link *link, union address mgid)
 {
-    return holds.unresolved_holds > 0 ? wait_behind(find(link, mgid)) : WAIT_NONE;
+    return holds.total.unresolved_holds > 0 ? wait_behind(find(link, mgid)) : WAIT_NONE;
 }
 
 /* Retries up to `most` packets. Returns true if it stopped only at that limit, so that more could leave. */
@@ -403,5 +443,5 @@ void holds_release_all(void)
 
 unsigned holds_packet_count(void)
 {
-    return holds.packet_count;
+    return holds.total.packets;
 }

@@ -12,7 +12,8 @@
  * for each of them.
  */
 enum {
-    SEND_COMPLETIONS = PORTS_PER_ADAPTER * DATAGRAM_SENDS + ALL_CONNECTION_SENDS + STAGED_SENDS + PIECES_MAX
+    SEND_COMPLETIONS =
+        (RINGS_PER_ADAPTER + 1) * DATAGRAM_SENDS + ALL_CONNECTION_SENDS + STAGED_SENDS + PIECES_MAX
 };
 
 static_assert(SEND_COMPLETIONS <= 65536, "providers round the size up to a power of two");
@@ -165,7 +166,7 @@ static int set_up(struct adapter *adapter, const char *name)
     int error = ibv_query_device(adapter->context, &limits);
     if (error)
         return FAIL("cannot read the limits of %s: %s", name, strerror(error));
-    adapter->ring_max = rte_align32prevpow2(limits.max_qp_wr);
+    adapter->ring_max = rte_align32prevpow2(RTE_MIN(limits.max_qp_wr, limits.max_srq_wr));
     adapter->domain = ibv_alloc_pd(adapter->context);
     if (!adapter->domain)
         return FAIL("cannot make a protection domain on %s: %m", name);

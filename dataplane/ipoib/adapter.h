@@ -12,8 +12,8 @@
 #include "packet/packet.h"
 
 enum {
-    /* A port counts once for each link that uses it. Any more would double the size of the send CQ. */
-    PORTS_PER_ADAPTER = 56,
+    /* Each ring allows DATAGRAM_SENDS more in flight. Any more rings would double the size of the send CQ. */
+    RINGS_PER_ADAPTER = 56,
     DATAGRAM_SENDS = 1024,
     CONNECTION_SENDS = 256,
     /*
@@ -45,7 +45,7 @@ struct __rte_cache_aligned adapter_queues {
     struct ibv_pd *domain;
     struct ibv_mr *const *regions; /* These are the adapter's. */
     struct ibv_td *thread_domain;  /* This is NULL if the adapter has none. */
-    unsigned worker, port_count;
+    unsigned worker, ring_count;
     bool has_connections; /* The SRQ gets its buffers only once this is set. */
     struct rte_epoll_event wakeup;
 
@@ -57,13 +57,23 @@ struct __rte_cache_aligned adapter_queues {
     struct ibv_sge buffers[RECEIVE_BATCH][2];
 };
 
+/*
+ * Returns whether a UD queue pair with so many sends in flight may have another. Each ring allows
+ * DATAGRAM_SENDS. Queue pairs that share a ring can use those up together, and then only idle ones may send.
+ */
+static inline bool adapter_admits_datagram(const struct adapter_queues *queues, unsigned in_flight)
+{
+    return queues->sends_in_flight - queues->connection_sends_in_flight <
+           (queues->ring_count + (in_flight == 0)) * DATAGRAM_SENDS;
+}
+
 struct adapter {
     char name[IBV_SYSFS_NAME_MAX];
     struct ibv_context *context;
     struct ibv_pd *domain;
     struct ibv_mr *regions[NODE_MAX];
     struct sd_event_source *async_events;
-    uint32_t ring_max; /* This is the most slots that a queue pair's ring can have. */
+    uint32_t ring_max; /* This is the most slots that a receive ring can have. */
     /* A failed adapter never recovers. It is closed with its last port, and opened again for the next. */
     bool has_failed;
     struct adapter_queues queues[]; /* There is one for each worker. */

@@ -12,35 +12,16 @@ struct retired_path {
     uint32_t staged[WORKER_MAX];
 };
 
-static int create_receives(struct datagram_receives *receives, const struct adapter_queues *adapter,
-                           uint32_t size)
-{
-    receives->size = size;
-    for (unsigned i = 0; i < RECEIVE_BATCH; i++) {
-        receives->buffers[i] = (struct ibv_sge){0, GRH_SIZE + IPOIB_HEADER + DATAGRAM_MTU_MAX, adapter->key};
-        receives->requests[i] = (struct ibv_recv_wr){
-            0, i + 1 < RECEIVE_BATCH ? &receives->requests[i + 1] : NULL, &receives->buffers[i], 1};
-    }
-    receives->ring = (struct rte_mbuf **)calloc(size, sizeof(struct rte_mbuf *));
-    if (!receives->ring)
-        return FAIL("no memory is left");
-    receives->completions = adapter_create_cq(adapter, (int)size);
-    return receives->completions ? 0 : FAIL("cannot make a completion queue: %m");
-}
-
-static int create_pair(struct datagram_port *port, unsigned worker, uint32_t receives)
+static int create_pair(struct datagram_port *port, unsigned worker)
 {
     struct datagram_pair *pair = &port->pairs[worker];
     struct adapter_queues *adapter = &port->adapter->queues[worker];
-
-    if (create_receives(&pair->receives, adapter, receives) != 0)
-        return -1;
-
+    const struct datagram_ring *ring = &port->rings->of[worker];
     struct ibv_qp_init_attr_ex wanted = {
-        .recv_cq = pair->receives.completions,
-        .cap = {.max_recv_wr = receives, .max_recv_sge = 1},
-        .qp_type = IBV_QPT_UD,
-    };
+        .recv_cq = ring->completions, .srq = ring->shared_queue, .qp_type = IBV_QPT_UD};
+
+    if (!ring->shared_queue)
+        wanted.cap = (struct ibv_qp_cap){.max_recv_wr = ring->size, .max_recv_sge = 1};
     pair->sends.adapter = adapter;
     pair->sends.link = port->link;
     pair->sends.tally = tally_of(port->link->number, port->slot);
@@ -59,15 +40,14 @@ static int modify_all(struct datagram_port *port, struct ibv_qp_attr attributes,
     return error;
 }
 
-static int create_queues(struct datagram_port *port, uint32_t receives)
+static int create_queues(struct datagram_port *port)
 {
     int error = 0;
 
     port->advertised = &port->pairs[worker_in_turn(port->seated, port->link->number)];
     for (unsigned worker = 0; worker < worker_count && !error; worker++) {
         node_prefer_memory_of(worker);
-        error = create_pair(port, worker,
-                            port->seated & worker_bit(worker) ? receives : receives / SPARE_RING_DIVISOR);
+        error = create_pair(port, worker);
     }
     node_prefer_own_memory();
     if (error)
@@ -99,7 +79,15 @@ struct datagram_port *datagram_create(struct adapter *adapter, struct link *link
     port->slot = options->slot;
     port->number = options->number;
     port->seated = options->seated;
-    if (create_queues(port, RTE_MIN(options->receives, adapter->ring_max)) == 0)
+    port->rings = options->rings
+                      ?: rings_create(adapter, options->shares_rings ? NULL : port, options->seated,
+                                      RTE_MIN(options->receives, adapter->ring_max));
+    if (!port->rings) {
+        rte_free(port);
+        return NULL;
+    }
+    port->rings->port_count++;
+    if (create_queues(port) == 0)
         return port;
     datagram_destroy(port);
     return NULL;
@@ -116,13 +104,11 @@ static void destroy_oldest_path(struct datagram_port *port)
 
 void datagram_destroy(struct datagram_port *port)
 {
-    for (struct datagram_pair *pair = port->pairs; pair < port->pairs + worker_count; pair++) {
+    for (struct datagram_pair *pair = port->pairs; pair < port->pairs + worker_count; pair++)
         if (pair->sends.qp)
             ibv_destroy_qp(pair->sends.qp);
-        if (pair->receives.completions)
-            ibv_destroy_cq(pair->receives.completions);
-        free((void *)pair->receives.ring);
-    }
+    if (--port->rings->port_count == 0)
+        rings_destroy(port->rings);
     while (!STAILQ_EMPTY(&port->retired_paths))
         destroy_oldest_path(port);
     rte_free(port);
@@ -142,22 +128,16 @@ int datagram_start(struct datagram_port *port, uint32_t qkey)
     return FAIL("cannot start the UD queue pair: %s", strerror(error));
 }
 
-static void empty(struct datagram_receives *receives)
+void datagram_halt(struct datagram_port *port)
 {
-    struct ibv_wc stale[BURST_MAX];
-
-    while (ibv_poll_cq(receives->completions, BURST_MAX, stale) > 0)
-        ;
-    while (receives->completed != receives->posted)
-        rte_mbuf_raw_free(receives->ring[receives->completed++ & (receives->size - 1)]);
-    receives->posted = receives->completed = 0;
+    modify_all(port, (struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, 0);
 }
 
 void datagram_stop(struct datagram_port *port)
 {
     modify_all(port, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0);
-    for (unsigned worker = 0; worker < worker_count; worker++)
-        empty(&port->pairs[worker].receives);
+    for (unsigned worker = 0; worker < worker_count && !datagram_shares_rings(port); worker++)
+        ring_empty(&port->rings->of[worker]);
 }
 
 int datagram_change_qkey(struct datagram_port *port, uint32_t qkey)

@@ -7,6 +7,7 @@
 
 #include <sys/queue.h>
 
+#include "ipoib/rings.h"
 #include "ipoib/send_queue.h"
 
 /* This is what the ports of a link have in common. applianced learns the settings from the subnet manager. */
@@ -37,29 +38,16 @@ static inline bool link_is_spread(const struct link *link)
         if (link_->kind == LINK_INFINIBAND) \
             PORT_FOREACH (port, link_)
 
-/* Receives complete in the order in which they were posted. */
-struct __rte_cache_aligned datagram_receives {
-    struct ibv_cq *completions;
-    uint32_t size, posted, completed;
-    uint32_t since_caught_up; /* This many packets have come since a poll last left none behind. */
-    uint32_t catch_ups;       /* So many polls have left none behind. */
-    uint64_t shallow_until;
-    struct rte_mbuf **ring;
-    /* This list of work requests is built once. Only its addresses change for each post. */
-    struct ibv_recv_wr requests[RECEIVE_BATCH];
-    struct ibv_sge buffers[RECEIVE_BATCH];
-};
-
 /* Each worker has one queue pair on every port of every link. */
 struct __rte_cache_aligned datagram_pair {
     struct send_queue sends;
     struct rte_mbuf *send_slots[DATAGRAM_SENDS];
-    struct datagram_receives receives;
 };
 
 struct datagram_port {
     struct link *link;
     struct adapter *adapter;
+    struct datagram_rings *rings;
     /* This queue pair receives the groups, and broadcasts name it. */
     struct datagram_pair *advertised;
     uint8_t slot, number; /* The first is its place in the link, and the second its number on the adapter. */
@@ -78,9 +66,20 @@ static inline struct send_queue *datagram_own_sends(struct datagram_port *port)
     return &port->pairs[this_worker].sends;
 }
 
-static inline struct datagram_receives *datagram_own_receives(struct datagram_port *port)
+static inline struct datagram_ring *datagram_own_ring(const struct datagram_port *port)
 {
-    return &port->pairs[this_worker].receives;
+    return &port->rings->of[this_worker];
+}
+
+static inline bool datagram_shares_rings(const struct datagram_port *port)
+{
+    return !port->rings->of[0].owner;
+}
+
+/* Returns whether the worker may receive from the ring. */
+static inline bool ring_is_open(const struct datagram_ring *ring)
+{
+    return !ring->owner || ring->owner->up;
 }
 
 static inline bool datagram_has_room(struct datagram_port *port)
@@ -114,6 +113,8 @@ struct datagram_options {
     uint8_t slot, number;
     worker_set seated;
     uint32_t receives;
+    bool shares_rings;
+    struct datagram_rings *rings; /* If this is set, the port shares these instead of making any. */
 };
 
 /* The main thread calls the next four, while no worker uses the port. */
@@ -122,10 +123,16 @@ struct datagram_port *datagram_create(struct adapter *adapter, struct link *link
 void datagram_destroy(struct datagram_port *port);
 int datagram_start(struct datagram_port *port, uint32_t qkey);
 /*
- * Resets the queue pairs, which keeps their QPNs, and frees the receive buffers. Each worker must then call
- * send_queue_abandon().
+ * Resets the queue pairs, which keeps their QPNs, and frees the buffers of rings that are not shared. Each
+ * worker must then call send_queue_abandon().
  */
 void datagram_stop(struct datagram_port *port);
+
+/*
+ * Ends all receiving, with the queue pairs in the error state. A reset discards their completions, and so
+ * would lose buffers of a shared ring. So call this first, and then have the workers drain those rings.
+ */
+void datagram_halt(struct datagram_port *port);
 
 /* These two are safe while the workers run. */
 int datagram_change_qkey(struct datagram_port *port, uint32_t qkey);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "ipoib/own_address.h"
 #include "packet/punt_queue.h"
+#include "tables/routes.h"
 
 /* A worker is overloaded when it has received OVERLOAD_RINGS full rings without once catching up. */
 enum { OVERLOAD_RINGS = 16, SHALLOW_DEPTH = 1024, SHALLOW_MS = 1000 };
@@ -12,21 +13,50 @@ static inline rte_be16_t type_of(const struct rte_mbuf *head)
     return *(const rte_be16_t *)(head_ip_header(head) - IPOIB_HEADER);
 }
 
-/* Buffers are always posted RECEIVE_BATCH at a time, so the ring never wraps within one post. */
-static bool post_datagram_buffers(struct datagram_pair *pair)
+static inline void aim_request(struct datagram_ring *ring, unsigned place, struct rte_mbuf *head)
 {
-    struct datagram_receives *receives = &pair->receives;
-    struct rte_mbuf **heads = &receives->ring[receives->posted & (receives->size - 1)];
-    struct ibv_recv_wr *refused = receives->requests;
+    ring->buffers[place].addr = (uintptr_t)head_ip_header(head) - IPOIB_HEADER - GRH_SIZE;
+}
+
+/* Buffers are always posted RECEIVE_BATCH at a time, so the ring never wraps within one post. */
+static bool post_to_own(struct datagram_ring *ring)
+{
+    struct send_queue *sends = datagram_own_sends(ring->owner);
+    struct rte_mbuf **heads = &ring->slots[ring->posted & (ring->size - 1)];
+    struct ibv_recv_wr *refused = ring->requests;
+
+    if (sends->failure || rte_mempool_get_bulk(pools.heads, (void **)heads, RECEIVE_BATCH) != 0)
+        return false;
+    for (unsigned i = 0; i < RECEIVE_BATCH; i++)
+        aim_request(ring, i, heads[i]);
+    ring->posted += RECEIVE_BATCH;
+    if (likely(ibv_post_recv(sends->qp, ring->requests, &refused) == 0))
+        return true;
+    send_queue_fail(sends, IBV_WC_LOC_QP_OP_ERR); /* The reset that follows frees the buffers. */
+    return false;
+}
+
+static bool post_to_shared(struct datagram_ring *ring)
+{
+    const uint16_t *slots = ring_unposted_end(ring) - RECEIVE_BATCH;
+    struct ibv_recv_wr *refused = ring->requests;
+    struct rte_mbuf *heads[RECEIVE_BATCH];
 
     if (rte_mempool_get_bulk(pools.heads, (void **)heads, RECEIVE_BATCH) != 0)
         return false;
-    for (unsigned i = 0; i < RECEIVE_BATCH; i++)
-        receives->buffers[i].addr = (uintptr_t)head_ip_header(heads[i]) - IPOIB_HEADER - GRH_SIZE;
-    receives->posted += RECEIVE_BATCH;
-    if (likely(ibv_post_recv(pair->sends.qp, receives->requests, &refused) == 0))
+    for (unsigned i = 0; i < RECEIVE_BATCH; i++) {
+        ring->slots[slots[i]] = heads[i];
+        ring->requests[i].wr_id = slots[i];
+        aim_request(ring, i, heads[i]);
+    }
+    ring->posted += RECEIVE_BATCH;
+    if (likely(ibv_post_srq_recv(ring->shared_queue, ring->requests, &refused) == 0))
         return true;
-    send_queue_fail(&pair->sends, IBV_WC_LOC_QP_OP_ERR); /* The reset that follows frees the buffers. */
+    for (; refused; refused = refused->next) {
+        *ring_unposted_end(ring) = refused->wr_id;
+        ring->posted--;
+        rte_mbuf_raw_free(ring->slots[refused->wr_id]);
+    }
     return false;
 }
 
@@ -45,19 +75,19 @@ static inline bool is_multicast(const struct ibv_wc *completion, struct rte_mbuf
  * Handles errors and multicast. Returns true if it put the packet into the burst at `place`, and false if it
  * dropped it.
  */
-static __rte_noinline bool receive_unusual_datagram(struct datagram_port *port,
-                                                    const struct ibv_wc *completion, struct rte_mbuf *packet,
-                                                    struct burst *burst, unsigned place)
+static __rte_noinline bool receive_unusual_datagram(struct send_queue *queue, const struct ibv_wc *completion,
+                                                    struct rte_mbuf *packet, struct burst *burst,
+                                                    unsigned place)
 {
-    const struct link *link = port->link;
-    struct traffic *traffic = &counters.links[datagram_own_sends(port)->tally];
+    const struct link *link = queue->link;
+    struct traffic *traffic = &counters.links[queue->tally];
 
     if (completion->status != IBV_WC_SUCCESS) {
         /* A failed queue pair also returns its empty buffers. Those are not lost packets. */
         if (completion->status != IBV_WC_WR_FLUSH_ERR)
             count_drop(DROP_receive_error, &(struct dropped){.link = link});
         traffic->rx_packets--;
-        send_queue_fail(datagram_own_sends(port), completion->status);
+        send_queue_fail(queue, completion->status);
         rte_mbuf_raw_free(packet);
         return false;
     }
@@ -85,55 +115,93 @@ static __rte_noinline bool receive_unusual_datagram(struct datagram_port *port,
  * interrupted, but its buffers do not fit the CPU's cache. Under lasting overload it is full anyway, and only
  * makes the worker slower, so it is then kept shallow for a while.
  */
-static inline uint32_t wanted_depth(struct datagram_receives *receives, unsigned count, bool has_caught_up)
+static inline uint32_t wanted_depth(struct datagram_ring *ring, unsigned count, bool has_caught_up)
 {
-    receives->since_caught_up = has_caught_up ? 0 : receives->since_caught_up + count;
-    if (unlikely(receives->since_caught_up > OVERLOAD_RINGS * receives->size)) {
-        receives->since_caught_up = 0;
-        receives->shallow_until = worker_now + milliseconds(SHALLOW_MS);
+    ring->since_caught_up = has_caught_up ? 0 : ring->since_caught_up + count;
+    if (unlikely(ring->since_caught_up > OVERLOAD_RINGS * ring->size)) {
+        ring->since_caught_up = 0;
+        ring->shallow_until = worker_now + milliseconds(SHALLOW_MS);
     }
-    return worker_now < receives->shallow_until ? RTE_MIN(receives->size, (uint32_t)SHALLOW_DEPTH)
-                                                : receives->size;
+    return worker_now < ring->shallow_until ? RTE_MIN(ring->size, (uint32_t)SHALLOW_DEPTH) : ring->size;
 }
 
-unsigned datagram_receive(struct datagram_port *port, struct burst *burst)
+/* Puts a good unicast datagram into the burst, and returns its length. For any other it returns 0. */
+static inline unsigned receive_usual_datagram(const struct ibv_wc *completion, struct rte_mbuf *head,
+                                              uint16_t link, struct burst *burst, unsigned place)
 {
-    struct datagram_pair *pair = &port->pairs[this_worker];
-    struct datagram_receives *receives = &pair->receives;
-    const uint32_t first = receives->completed & (receives->size - 1);
-    struct rte_mbuf *const *heads = &receives->ring[first];
-    const uint16_t number = port->link->number;
-    struct ibv_wc completions[BURST_MAX];
-    const unsigned room = RTE_MIN(receives->size - first, (uint32_t)BURST_MAX);
-    int polled = ibv_poll_cq(receives->completions, (int)room, completions);
-    unsigned count = RTE_MAX(polled, 0), kept = 0;
-    uint64_t bytes = 0;
+    const int length = (int)completion->byte_len - GRH_SIZE - IPOIB_HEADER;
+
+    if (unlikely(completion->status != IBV_WC_SUCCESS || is_multicast(completion, head) || length <= 0))
+        return 0;
+    rte_prefetch0(head); /* Sending on Ethernet will write to the mbuf. */
+    *source_lid_of(head_ip_header(head)) = completion->slid;
+    burst_set(burst, place, head, link, length, type_of(head));
+    return length;
+}
+
+/* These two return how many packets they have put into the burst. */
+static inline unsigned receive_own(const struct datagram_ring *ring, const struct ibv_wc *completions,
+                                   unsigned count, struct burst *burst)
+{
+    struct send_queue *queue = datagram_own_sends(ring->owner);
+    struct rte_mbuf *const *heads = &ring->slots[ring->completed & (ring->size - 1)];
+    const uint16_t number = ring->owner->link->number;
+    unsigned kept = 0, bytes = 0;
 
     for (unsigned i = 0; i < count; i++) {
-        const struct ibv_wc *completion = &completions[i];
-        int length = (int)completion->byte_len - GRH_SIZE - IPOIB_HEADER;
+        const unsigned length = receive_usual_datagram(&completions[i], heads[i], number, burst, kept);
 
-        if (likely(completion->status == IBV_WC_SUCCESS && !is_multicast(completion, heads[i]) &&
-                   length > 0)) {
-            rte_prefetch0(heads[i]); /* Sending on Ethernet will write to the mbuf. */
-            *source_lid_of(head_ip_header(heads[i])) = completion->slid;
-            burst_set(burst, kept++, heads[i], number, length, type_of(heads[i]));
-            bytes += length;
-        } else {
-            kept += receive_unusual_datagram(port, completion, heads[i], burst, kept);
-        }
+        kept += likely(length) ? 1 : receive_unusual_datagram(queue, &completions[i], heads[i], burst, kept);
+        bytes += length;
     }
-    burst->count = kept;
-    counters.links[pair->sends.tally].rx_packets += count;
-    counters.links[pair->sends.tally].rx_bytes += bytes;
+    counters.links[queue->tally].rx_packets += count;
+    counters.links[queue->tally].rx_bytes += bytes;
+    return kept;
+}
+
+static inline unsigned receive_shared(const struct datagram_ring *ring, const struct ibv_wc *completions,
+                                      unsigned count, struct burst *burst)
+{
+    uint16_t *unposted = ring_unposted_end(ring);
+    unsigned kept = 0;
+
+    for (const struct ibv_wc *completion = completions; completion < completions + count; completion++) {
+        struct send_queue *queue = send_queue_find(ring->adapter, completion->qp_num);
+        struct rte_mbuf *head = ring->slots[completion->wr_id];
+
+        *unposted++ = completion->wr_id;
+        if (unlikely(!queue)) {
+            drop_buffer(head, DROP_receive_error, &(struct dropped){0});
+            continue;
+        }
+
+        const unsigned length = receive_usual_datagram(completion, head, queue->link->number, burst, kept);
+        counters.links[queue->tally].rx_packets++;
+        counters.links[queue->tally].rx_bytes += length;
+        kept += likely(length) ? 1 : receive_unusual_datagram(queue, completion, head, burst, kept);
+    }
+    return kept;
+}
+
+unsigned datagram_receive(struct datagram_ring *ring, struct burst *burst)
+{
+    const bool is_shared = ring->shared_queue;
+    const unsigned before_wrap = is_shared ? ring->size : ring->size - (ring->completed & (ring->size - 1));
+    const unsigned room = RTE_MIN(before_wrap, (uint32_t)BURST_MAX);
+    struct ibv_wc completions[BURST_MAX];
+    const int polled = ibv_poll_cq(ring->completions, (int)room, completions);
+    const unsigned count = RTE_MAX(polled, 0);
+
+    burst->count = is_shared ? receive_shared(ring, completions, count, burst)
+                             : receive_own(ring, completions, count, burst);
     counters.datagrams += count;
     counters.late_datagrams += count == BURST_MAX ? count : 0;
-    receives->catch_ups += count < room;
-    receives->completed += count;
+    ring->catch_ups += count < room;
+    ring->completed += count;
 
-    uint32_t depth = wanted_depth(receives, count, count < room);
-    while (receives->posted - receives->completed + RECEIVE_BATCH <= depth && !pair->sends.failure &&
-           post_datagram_buffers(pair))
+    const uint32_t depth = wanted_depth(ring, count, count < room);
+    while (ring->posted - ring->completed + RECEIVE_BATCH <= depth &&
+           (is_shared ? post_to_shared(ring) : post_to_own(ring)))
         ;
     return count;
 }
@@ -192,8 +260,9 @@ static void note_activity(struct connection *connection)
 {
     send_queue_note_use(&connection->sends);
     if (unlikely(!connection->has_received))
-        punt_queue_notify(
-            (struct notice){.type = NOTICE_CONNECTION_ESTABLISHED, .connection = connection->id});
+        punt_queue_notify((struct notice){.type = NOTICE_CONNECTION_ESTABLISHED,
+                                          .vrf = connection->sends.link->vrf->number,
+                                          .connection = connection->id});
     connection->has_received = true;
 }
 

@@ -6,13 +6,13 @@
 
 #include "ipoib/connection.h"
 
-unsigned datagram_receive(struct datagram_port *port, struct burst *burst);
+unsigned datagram_receive(struct datagram_ring *ring, struct burst *burst);
 unsigned connections_receive(struct adapter_queues *adapter, struct burst *burst);
 
 /* Both return whether the receive queue is short of buffers. The worker must then not sleep for long. */
-static inline bool datagram_is_starved(const struct datagram_receives *receives)
+static inline bool datagram_is_starved(const struct datagram_ring *ring)
 {
-    return receives->posted - receives->completed < receives->size / 2;
+    return ring->posted - ring->completed < ring->size / 2;
 }
 
 static inline bool connections_are_starved(const struct adapter_queues *adapter)

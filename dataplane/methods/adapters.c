@@ -54,7 +54,7 @@ static void handle(const struct ibv_async_event *event, struct adapter *adapter)
     case IBV_EVENT_QP_LAST_WQE_REACHED:
         if (((struct send_queue *)event->element.qp->qp_context)->is_connected)
             connection_on_last_receive(connection_of(event->element.qp->qp_context));
-        else
+        else if (!event->element.qp->srq) /* On a shared ring, this also follows each datagram_halt(). */
             on_queue_pair_error(event->element.qp->qp_context, reason);
         break;
     case IBV_EVENT_QP_FATAL:
@@ -126,7 +126,7 @@ static void close_adapter(void *adapter)
 
 static void release_adapter(struct adapter *adapter)
 {
-    if (adapter->queues[0].port_count > 0)
+    if (adapter->queues[0].ring_count > 0)
         return;
     sd_event_source_disable_unref(adapter->async_events);
     aside_run(close_adapter, adapter);
@@ -183,8 +183,8 @@ static sd_json_variant *describe(const struct datagram_port *port)
                    JSON_NUMBER("port", port->number), JSON_BOOLEAN("up", port->up),
                    JSON_NUMBER("qpn", datagram_qpn(port, datagram_advertised_worker(port))),
                    JSON_LIST("qpns", qpns), JSON_LIST("workers", seated),
-                   JSON_NUMBER("receives", port->advertised->receives.size), JSON_LIST("lacks", lacks),
-                   JSON_STRING("saved_state", port->saved_state));
+                   JSON_NUMBER("receives", port->rings->of[datagram_advertised_worker(port)].size),
+                   JSON_LIST("lacks", lacks), JSON_STRING("saved_state", port->saved_state));
     return description;
 }
 
@@ -225,14 +225,23 @@ static struct datagram_options read_options(sd_json_variant *parameters)
     return (struct datagram_options){.slot = parameter_slot(parameters),
                                      .number = parameter_number(parameters, "port", 1, UINT8_MAX),
                                      .seated = read_workers(parameter_list(parameters, "workers")),
-                                     .receives = rte_align32prevpow2(receives)};
+                                     .receives = rte_align32prevpow2(receives),
+                                     .shares_rings = parameter_is_true(parameters, "shares_rings")};
+}
+
+static struct datagram_rings *shared_rings_on(const struct adapter *adapter, uint8_t number)
+{
+    ALL_PORTS_FOREACH (port)
+        if (port->adapter == adapter && port->number == number && datagram_shares_rings(port))
+            return port->rings;
+    return NULL;
 }
 
 void add_port(struct call *call)
 {
     struct link *link = parameter_infiniband_link(call->parameters);
     const char *device = parameter_string(call->parameters, "device");
-    const struct datagram_options options = read_options(call->parameters);
+    struct datagram_options options = read_options(call->parameters);
 
     if (link && link->fabric->ports[options.slot])
         failure_set("%s has a port in slot %u already", link->name, options.slot);
@@ -241,8 +250,9 @@ void add_port(struct call *call)
         link && !failure_pending() ? acquire_adapter(device, sd_varlink_get_event(call->client)) : NULL;
     if (!adapter)
         return;
-    if (adapter->queues[0].port_count == PORTS_PER_ADAPTER)
-        failure_set("links use the ports of %s %d times already", device, PORTS_PER_ADAPTER);
+    options.rings = options.shares_rings ? shared_rings_on(adapter, options.number) : NULL;
+    if (!options.rings && adapter->queues[0].ring_count == RINGS_PER_ADAPTER)
+        failure_set("%s has %d receive rings already", device, RINGS_PER_ADAPTER);
 
     struct opening opening = {.link = link, .options = options, .adapter = adapter};
     if (!failure_pending())

@@ -24,7 +24,7 @@ static void set_up(struct datagram_port *port, bool up)
     PORT_FOREACH (each, port->link)
         is_any_up |= each->up;
     port->link->up = is_any_up;
-    workers_reconsider();
+    workers_reconsider_link(port->link);
 }
 
 static void abandon(void *argument)
@@ -39,8 +39,14 @@ static void abandon(void *argument)
 
 static void stop_queue_pairs(struct datagram_port *port)
 {
+    const bool was_up = port->up;
+
     reseat_end();
     set_up(port, false);
+    if (was_up && datagram_shares_rings(port)) {
+        datagram_halt(port);
+        workers_drain_rings(port);
+    }
     datagram_stop(port);
     workers_visit(abandon, port);
 }

@@ -11,6 +11,7 @@
 #include "ip/hold.h"
 #include "methods/adapters.h"
 #include "methods/connections.h"
+#include "methods/link_reports.h"
 #include "methods/peers.h"
 #include "methods/ports.h"
 #include "netfilter/punt_filters.h"
@@ -28,95 +29,6 @@
 #include "worker/sources.h"
 #include "worker/worker.h"
 
-static const char *const kinds[] = {"ethernet", "infiniband", "bridge", NULL};
-static const char *const roles[] = {"master", "standby", NULL};
-
-#define LINK_FIELDS(link) \
-    JSON_STRING("name", (link)->name), JSON_STRING("kind", kinds[(link)->kind - LINK_ETHERNET]), \
-        JSON_STRING("device", (link)->device), JSON_BOOLEAN("up", (link)->up), \
-        SD_JSON_BUILD_PAIR_CONDITION((link)->vrf != vrfs, "vrf", SD_JSON_BUILD_STRING((link)->vrf->name)), \
-        SD_JSON_BUILD_PAIR_CONDITION(!!(link)->bridge, "bridge", \
-                                     SD_JSON_BUILD_STRING(link_or_bridge(link)->name))
-
-static const char *member_state(const struct member_states *states, member_set member)
-{
-    if (!(states->up & member))
-        return "down";
-    if (states->looped & member)
-        return "looped";
-    if (states->yielding & member)
-        return "yielding";
-    if (states->listening & member)
-        return "listening";
-    if (states->leaving & member)
-        return "leaving";
-    return states->standing_by & member ? "standby" : "open";
-}
-
-static sd_json_variant *describe_routers(const struct link *link)
-{
-    const struct router_addresses *routers = claims_routers(link);
-    sd_json_variant *list = NULL;
-
-    for (unsigned place = 0; place < routers->count; place++)
-        sd_json_variant_append_arrayb(&list,
-                                      SD_JSON_BUILD_STRING(address_format(routers->addresses[place]).text));
-    return list;
-}
-
-static sd_json_variant *describe_bridge(const struct link *bridge)
-{
-    const struct member_states *states = bridge_states(bridge);
-    struct hex_text rival =
-        rte_is_zero_ether_addr(&states->rival_mac) ? (struct hex_text){""} : mac_text(&states->rival_mac);
-    sd_json_variant *description = NULL;
-    AUTO_JSON members = NULL;
-
-    sd_json_build(&members, SD_JSON_BUILD_EMPTY_OBJECT);
-    MEMBER_FOREACH (member, bridge, bridge->members)
-        sd_json_variant_set_field_string(&members, member->name, member_state(states, member_bit(member)));
-    sd_json_buildo(
-        &description, LINK_FIELDS(bridge), SD_JSON_BUILD_PAIR_VARIANT("members", members),
-        SD_JSON_BUILD_PAIR_CONDITION(bridge_role(bridge) != ROLE_ALONE, "role",
-                                     SD_JSON_BUILD_STRING(roles[bridge_role(bridge)])),
-        SD_JSON_BUILD_PAIR_CONDITION(states->has_rival, "rival", SD_JSON_BUILD_STRING(rival.text)));
-    return description;
-}
-
-sd_json_variant *link_describe(const struct link *link)
-{
-    sd_json_variant *description = NULL;
-
-    if (link->kind == LINK_BRIDGE)
-        return describe_bridge(link);
-    if (link->kind == LINK_INFINIBAND) {
-        AUTO_JSON ports = ports_describe(link);
-        AUTO_JSON routers = describe_routers(link);
-
-        sd_json_buildo(&description, LINK_FIELDS(link), JSON_LIST("ports", ports),
-                       JSON_LIST("routers", routers),
-                       JSON_BOOLEAN("offer_connected", link->fabric->offers_connected),
-                       JSON_STRING("saved_state", link->fabric->saved_state));
-        return description;
-    }
-
-    sd_json_buildo(&description, LINK_FIELDS(link));
-    port_describe(link, &description);
-    return description;
-}
-
-sd_json_variant *links_describe(void)
-{
-    sd_json_variant *list = NULL;
-
-    LINK_FOREACH (link) {
-        AUTO_JSON description = link_describe(link);
-
-        sd_json_variant_append_array(&list, description);
-    }
-    return list;
-}
-
 static void drop_backlog(void *link)
 {
     ethernet_drop_backlog(ethernet_own_queue(link));
@@ -125,7 +37,7 @@ static void drop_backlog(void *link)
 static void set_carrier(struct link *link, bool up)
 {
     link->up = up;
-    workers_reconsider();
+    workers_reconsider_link(link);
     if (!up)
         workers_visit(drop_backlog, link);
 }
@@ -136,30 +48,52 @@ void links_announce(const struct link *link)
     EVENT_SEND("link_changed", JSON_STRING("link", link->name));
 }
 
-static void follow_port(struct link *link)
+struct port_state {
+    bool is_read, up;
+    unsigned summary;
+};
+
+static struct port_state read_port(const struct link *link)
 {
-    static unsigned announced[LINK_MAX];
     uint32_t speed;
 
-    /* While another thread calls a driver, it may hold a lock of the kernel's that any other port needs too.
-     */
-    if (link->kind != LINK_ETHERNET || aside_is_running())
-        return;
     port_check_devices(link);
+    return (struct port_state){true, ethernet_link_state(link->ethernet, &speed),
+                               ethernet_summary(link->ethernet)};
+}
 
-    unsigned summary = ethernet_summary(link->ethernet);
-    if (ethernet_link_state(link->ethernet, &speed) != link->up)
-        set_carrier(link, !link->up);
-    else if (summary == announced[link->number])
+static void follow_port(struct link *link, struct port_state state)
+{
+    static unsigned announced[LINK_MAX];
+
+    if (state.up != link->up)
+        set_carrier(link, state.up);
+    else if (state.summary == announced[link->number])
         return;
-    announced[link->number] = summary;
+    announced[link->number] = state.summary;
     links_announce(link);
+}
+
+/* A driver may have to ask its firmware, so each port is read only once for all its VLANs. */
+static void follow_ports(void)
+{
+    struct port_state states[RTE_MAX_ETHPORTS] = {0};
+
+    LINK_FOREACH (link) {
+        if (link->kind != LINK_ETHERNET)
+            continue;
+        if (!states[link->ethernet->id].is_read)
+            states[link->ethernet->id] = read_port(link);
+        follow_port(link, states[link->ethernet->id]);
+    }
 }
 
 void links_poll(void)
 {
-    LINK_FOREACH (link)
-        follow_port(link);
+    /* While another thread calls a driver, it may hold a lock of the kernel's that any other port needs too.
+     */
+    if (!aside_is_running())
+        follow_ports();
     LINK_FOREACH (link)
         if (link->kind == LINK_BRIDGE)
             bridge_tick(link);
@@ -281,7 +215,7 @@ static int set_up(struct link *link, enum link_kind kind, struct call *call)
 
 void add_link(struct call *call)
 {
-    enum link_kind kind = LINK_ETHERNET + parameter_choice(call->parameters, "kind", kinds);
+    enum link_kind kind = LINK_ETHERNET + parameter_choice(call->parameters, "kind", link_kind_names);
     const char *name = parameter_string(call->parameters, "name");
     const char *device = kind == LINK_ETHERNET ? parameter_string(call->parameters, "device") : name;
 
@@ -299,7 +233,8 @@ void add_link(struct call *call)
         return;
     link->kind = kind;
     start_using(link);
-    follow_port(link);
+    if (kind == LINK_ETHERNET)
+        follow_port(link, read_port(link));
     if (kind != LINK_INFINIBAND)
         LOG_LINE(SD_INFO, "%s: opened %s", name, device);
 
@@ -339,7 +274,7 @@ void set_link(struct call *call)
     const bool is_strict = parameter_is_true(call->parameters, "strict"),
                learns_groups = parameter_is_true(call->parameters, "learn_groups");
     enum bridge_role role = parameter_is_given(call->parameters, "role")
-                                ? parameter_choice(call->parameters, "role", roles)
+                                ? parameter_choice(call->parameters, "role", bridge_role_names)
                                 : ROLE_ALONE;
     if (balanced.count > 0 && (link->bridge || link->kind == LINK_BRIDGE))
         failure_set("a bridge cannot have balanced addresses");
@@ -352,7 +287,7 @@ void set_link(struct call *call)
     link->learns_groups = learns_groups;
     claims_set_routers(link, &routers);
     shares_set_addresses(link, &balanced);
-    workers_reconsider();
+    workers_reconsider_link(link);
     if (link->kind == LINK_BRIDGE)
         bridge_set_role(link, role);
 }
@@ -385,7 +320,7 @@ static void stop_using(struct link *link)
         link->bridge->members &= ~member_bit(link);
     if (link->kind == LINK_ETHERNET)
         ethernet_set_listed(link, false);
-    workers_reconsider();
+    workers_reconsider_link(link);
     workers_empty_inboxes();
     workers_visit(stop_polling, link);
 }
@@ -397,6 +332,14 @@ static bool has_connections(const struct link *link)
             if (connections_count(port) > 0)
                 return true;
     return false;
+}
+
+/* Other links go on filling the queue, so this takes only what is there at first. */
+static void empty_punt_queue(void)
+{
+    for (enum punt_class class = 0; class < PUNT_CLASS_COUNT; class ++)
+        for (unsigned left = punt_queue_backlog(class); left > 0; left--)
+            twin_write(punt_queue_take_of_class(class));
 }
 
 void remove_link(struct call *call)
@@ -412,8 +355,7 @@ void remove_link(struct call *call)
     if (link->kind == LINK_INFINIBAND)
         ports_remove_all(link);
     stop_using(link);
-    for (struct rte_mbuf *packet; (packet = punt_queue_take());)
-        twin_write(packet);
+    empty_punt_queue();
     twin_detach(link);
     if (link->punts) /* Offloads name the link by its number, which may be reused. */
         offloads_deactivate_all();

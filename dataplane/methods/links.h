@@ -5,9 +5,6 @@
 
 method add_link, set_link, set_shares, remove_link, find_member;
 
-sd_json_variant *link_describe(const struct link *link);
-sd_json_variant *links_describe(void);
-
 /* Sets the twin's carrier, and tells applianced that the link has changed. */
 void links_announce(const struct link *link);
 

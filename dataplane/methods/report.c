@@ -6,7 +6,7 @@
 #include "ip/hold.h"
 #include "methods/connections.h"
 #include "methods/groups.h"
-#include "methods/links.h"
+#include "methods/link_reports.h"
 #include "methods/multicast.h"
 #include "methods/netfilter.h"
 #include "methods/peers.h"

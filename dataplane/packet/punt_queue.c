@@ -9,19 +9,39 @@
 #include "base/clock.h"
 #include "base/counters.h"
 #include "base/failure.h"
+#include "base/quota.h"
 
 enum { PACKET_SLOTS = 512, NOTICE_SLOTS = 4096, TWIN_PACKETS_PER_SECOND = 50000 };
+/* The rate is divided among the VRFs anew in each period. */
+enum { PERIOD_MS = 10, PACKETS_PER_PERIOD = TWIN_PACKETS_PER_SECOND * PERIOD_MS / 1000 };
 
-static struct rte_ring *to_twins[PUNT_CLASS_COUNT], *notices;
+struct queue {
+    struct rte_ring *ring;
+    _Atomic unsigned by_vrf[VRF_MAX];
+};
+
+struct punted {
+    struct rte_mbuf *packet;
+    uint16_t vrf;
+};
+
+struct policer {
+    struct rate_limit limit;
+    uint64_t period_ends_at;
+    uint16_t passed, by_vrf[VRF_MAX]; /* These count the packets of this period. */
+};
+
+static struct queue to_twins[PUNT_CLASS_COUNT], notices;
 static atomic_bool failure, is_signalled;
 static int wakeup_fd;
 
-static _Thread_local struct rate_limit twin_limits[PUNT_CLASS_COUNT];
+static _Thread_local struct policer policers[PUNT_CLASS_COUNT];
 static _Thread_local bool unannounced;
 
-static struct rte_ring *create_ring(const char *name, unsigned entry_size, unsigned slots)
+static bool create(struct queue *queue, const char *name, unsigned entry_size, unsigned slots)
 {
-    return rte_ring_create_elem(name, entry_size, slots, SOCKET_ID_ANY, RING_F_SC_DEQ);
+    queue->ring = rte_ring_create_elem(name, entry_size, slots, SOCKET_ID_ANY, RING_F_SC_DEQ);
+    return queue->ring;
 }
 
 int punt_queue_init(void)
@@ -30,22 +50,47 @@ int punt_queue_init(void)
                                                         "punt_forwarded"};
     bool has_all = true;
 
-    for (int class = 0; class < PUNT_CLASS_COUNT; class ++) {
-        to_twins[class] = create_ring(names[class], sizeof(void *), PACKET_SLOTS);
-        has_all = has_all && to_twins[class];
-    }
-    notices = create_ring("notices", sizeof(struct notice), NOTICE_SLOTS);
-    if (!has_all || !notices)
+    for (int class = 0; class < PUNT_CLASS_COUNT; class ++)
+        has_all = has_all && create(&to_twins[class], names[class], sizeof(struct punted), PACKET_SLOTS);
+    if (!has_all || !create(&notices, "notices", sizeof(struct notice), NOTICE_SLOTS))
         return FAIL("cannot make the punt queue: %s", rte_strerror(rte_errno));
     wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return wakeup_fd < 0 ? FAIL("cannot make an eventfd: %m") : 0;
 }
 
-void punt_queue_put(struct rte_mbuf *packet, enum punt_class class)
+static bool has_quota(struct policer *policer, uint16_t vrf)
 {
-    if (!rate_allows(&twin_limits[class], worker_now, TWIN_PACKETS_PER_SECOND, PACKET_SLOTS))
+    if (worker_now >= policer->period_ends_at)
+        *policer = (struct policer){policer->limit, .period_ends_at = worker_now + milliseconds(PERIOD_MS)};
+    return vrfs_in_use <= 1 || queue_has_room(PACKETS_PER_PERIOD, policer->passed, policer->by_vrf[vrf]);
+}
+
+static bool passes(struct policer *policer, uint16_t vrf)
+{
+    if (!has_quota(policer, vrf) ||
+        !rate_allows(&policer->limit, worker_now, TWIN_PACKETS_PER_SECOND, PACKET_SLOTS))
+        return false;
+    policer->passed++;
+    policer->by_vrf[vrf]++;
+    return true;
+}
+
+static __rte_always_inline bool enqueue(struct queue *queue, void *entry, unsigned size, uint16_t vrf)
+{
+    const unsigned own = queue->by_vrf[vrf]++;
+
+    if (queue_has_room(rte_ring_get_capacity(queue->ring), rte_ring_count(queue->ring), own) &&
+        rte_ring_enqueue_elem(queue->ring, entry, size) == 0)
+        return true;
+    queue->by_vrf[vrf]--;
+    return false;
+}
+
+void punt_queue_put(struct rte_mbuf *packet, enum punt_class class, uint16_t vrf)
+{
+    if (!passes(&policers[class], vrf))
         drop(packet, DROP_twin_policed);
-    else if (rte_ring_enqueue(to_twins[class], packet) != 0)
+    else if (!enqueue(&to_twins[class], &(struct punted){packet, vrf}, sizeof(struct punted), vrf))
         drop(packet, DROP_twin_queue_full);
     else
         unannounced = true;
@@ -53,7 +98,7 @@ void punt_queue_put(struct rte_mbuf *packet, enum punt_class class)
 
 void punt_queue_notify(struct notice notice)
 {
-    if (rte_ring_enqueue_elem(notices, &notice, sizeof(notice)) != 0)
+    if (!enqueue(&notices, &notice, sizeof(notice), notice.vrf))
         count(EVENT_notices_lost);
     unannounced = true;
 }
@@ -93,9 +138,12 @@ void punt_queue_acknowledge(void)
 
 struct rte_mbuf *punt_queue_take_of_class(enum punt_class class)
 {
-    void *packet;
+    struct punted punted;
 
-    return rte_ring_dequeue(to_twins[class], &packet) == 0 ? packet : NULL;
+    if (rte_ring_dequeue_elem(to_twins[class].ring, &punted, sizeof(punted)) != 0)
+        return NULL;
+    to_twins[class].by_vrf[punted.vrf]--;
+    return punted.packet;
 }
 
 static struct rte_mbuf *take_from_stranger(void)
@@ -117,12 +165,15 @@ struct rte_mbuf *punt_queue_take(void)
 
 unsigned punt_queue_backlog(enum punt_class class)
 {
-    return rte_ring_count(to_twins[class]);
+    return rte_ring_count(to_twins[class].ring);
 }
 
 bool punt_queue_take_notice(struct notice *notice)
 {
-    return rte_ring_dequeue_elem(notices, notice, sizeof(*notice)) == 0;
+    if (rte_ring_dequeue_elem(notices.ring, notice, sizeof(*notice)) != 0)
+        return false;
+    notices.by_vrf[notice->vrf]--;
+    return true;
 }
 
 bool punt_queue_take_failure(void)

@@ -1,6 +1,6 @@
 /*
  * The punt queue leads from the workers to the main thread. It carries packets that are to be written to a
- * twin, and notices that become events for applianced.
+ * twin, and notices that become events for applianced. Each VRF has a quota of its room and of its rate.
  */
 #pragma once
 
@@ -24,7 +24,7 @@ struct notice {
         uint32_t connection;
     };
     struct rte_ether_addr mac;
-    uint16_t link;
+    uint16_t link, vrf; /* The notice counts toward the quota of that VRF. */
     enum notice_type type;
 };
 
@@ -44,7 +44,7 @@ enum punt_class {
 int punt_queue_init(void);
 
 /* Workers call the next four functions. The main thread is woken only by punt_queue_flush(). */
-void punt_queue_put(struct rte_mbuf *packet, enum punt_class class);
+void punt_queue_put(struct rte_mbuf *packet, enum punt_class class, uint16_t vrf);
 void punt_queue_notify(struct notice notice);
 /* Tells the main thread that a queue pair has failed. Unlike a notice, this cannot be lost. */
 void punt_queue_report_failure(void);

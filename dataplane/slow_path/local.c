@@ -54,9 +54,16 @@ static void trace_delivery(const struct rte_mbuf *packet, enum punt_class class)
 
 static void deliver(struct rte_mbuf *packet, enum punt_class class)
 {
+    const struct vrf *vrf = packet_link(packet)->vrf;
+
+    /* Linux would make an entry for the sender, in a table that all VRFs need. */
+    if ((class == PUNT_STRANGER_ARP || class == PUNT_STRANGER_ND) && neighbours_are_at_quota(vrf)) {
+        drop(packet, DROP_neighbour_quota);
+        return;
+    }
     IF_CAPTURING(trace_delivery(packet, class));
     counters.events[EVENT_judged] += class == PUNT_FORWARDED;
-    punt_queue_put(packet, class);
+    punt_queue_put(packet, class, vrf->number);
 }
 
 /*

@@ -3,10 +3,25 @@
 #include <rte_malloc.h>
 
 #include "base/failure.h"
+#include "base/quota.h"
 #include "tables/changes.h"
 #include "tables/rcu.h"
+#include "tables/routes.h"
 
 struct index neighbours;
+
+static _Atomic unsigned total, by_vrf[VRF_MAX];
+
+static void account(const struct neighbour *neighbour, int change)
+{
+    total += change;
+    by_vrf[neighbour_link(neighbour)->vrf->number] += change;
+}
+
+bool neighbours_are_at_quota(const struct vrf *vrf)
+{
+    return vrfs_in_use > 1 && !table_has_room(NEIGHBOUR_MAX, total, by_vrf[vrf->number]);
+}
 
 int neighbours_init(void)
 {
@@ -46,6 +61,7 @@ int neighbour_set(const struct neighbour *wanted)
         neighbour->peer->neighbour_count++;
     if (!old) {
         index_insert(&neighbours, &neighbour->key);
+        account(neighbour, 1);
         return 0;
     }
     neighbour->used = old->used;
@@ -57,6 +73,7 @@ int neighbour_set(const struct neighbour *wanted)
 void neighbour_remove(struct neighbour *neighbour)
 {
     index_remove(&neighbours, &neighbour->key);
+    account(neighbour, -1);
     retire(neighbour);
 }
 
@@ -65,6 +82,13 @@ void neighbours_remove_link(const struct link *link)
     INDEX_FOREACH (neighbour, neighbour, &neighbours)
         if (neighbour_link(neighbour) == link)
             neighbour_remove(neighbour);
+}
+
+void neighbours_note_change(const struct link *link)
+{
+    INDEX_FOREACH (neighbour, neighbour, &neighbours)
+        if (neighbour_link(neighbour) == link || neighbour->key.scope == link->number)
+            changes_note_mac(&neighbour->mac);
 }
 
 void neighbours_mark(void)

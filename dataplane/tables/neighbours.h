@@ -32,10 +32,15 @@ static inline struct link *neighbour_link(const struct neighbour *neighbour)
     return &links[neighbour->link];
 }
 
+/* Returns whether there are several VRFs, and this one may have no more neighbours. Any thread may ask. */
+bool neighbours_are_at_quota(const struct vrf *vrf);
+
 int neighbours_init(void);
 int neighbour_set(const struct neighbour *wanted);
 void neighbour_remove(struct neighbour *neighbour);
 void neighbours_remove_link(const struct link *link);
+/* Logs a change of every neighbour on the link or bridge. */
+void neighbours_note_change(const struct link *link);
 
 /* The sweep removes every neighbour that has not been set since the mark. */
 void neighbours_mark(void);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/failure.h"
+#include "base/quota.h"
 
 enum { FIRST_ROUTES = 16 };
 
@@ -55,7 +56,7 @@ struct vrf *vrf_acquire(const char *name)
             return NULL;
         vrf = place;
     }
-    vrf->link_count++;
+    vrfs_in_use += vrf->link_count++ == 0;
     return vrf;
 }
 
@@ -165,7 +166,8 @@ void routes_remove_link(const struct link *link)
 
 void vrf_release(struct vrf *vrf)
 {
-    if (--vrf->link_count > 0 || vrf == vrfs)
+    vrfs_in_use -= --vrf->link_count == 0;
+    if (vrf->link_count > 0 || vrf == vrfs)
         return;
     INDEX_FOREACH (route, route, &vrf->routes)
         remove_route(vrf, route);

@@ -79,7 +79,8 @@ static uint64_t keys_in(const struct burst *burst)
         const unsigned host = reseat.port->link->bridge ? ip_destination(ip).bytes[15] % KEYS_PER_FAMILY : 0;
 
         if (*source_lid_of(ip) == reseat.lid && ethertype_is_ip(burst->metadata[place].type) &&
-            !(burst->metadata[place].port & PACKET_MULTICAST))
+            (burst->metadata[place].port & (PACKET_MULTICAST | PACKET_LINK_MASK)) ==
+                reseat.port->link->number)
             keys |= (uint64_t)1 << (is_ipv6 * KEYS_PER_FAMILY + host);
     }
     return keys;
@@ -96,7 +97,7 @@ unsigned reseat_receive(struct burst *burst)
         return burst->count;
     }
 
-    const unsigned count = datagram_receive(reseat.port, burst);
+    const unsigned count = datagram_receive(datagram_own_ring(reseat.port), burst);
     const uint64_t new_keys = this_worker == reseat.to ? keys_in(burst) & ~reseat.keys_seen : 0;
     if (new_keys) {
         reseat.keys_seen |= new_keys;
@@ -120,7 +121,7 @@ static bool has_backlog(void)
 
 bool reseat_drain(void)
 {
-    const struct datagram_receives *ring = datagram_own_receives(reseat_port);
+    const struct datagram_ring *ring = datagram_own_ring(reseat_port);
 
     if (this_worker != reseat.from || reseat.drains_done == reseat.drains_asked)
         return false;

@@ -20,12 +20,12 @@ void reseat_end_if_old(void);
 /* This is set on the two workers while a reseat lasts. */
 extern _Thread_local struct datagram_port *reseat_port;
 
-static inline bool reseat_involves(const struct datagram_port *port)
+static inline bool reseat_involves(const struct datagram_ring *ring)
 {
-    return port == reseat_port;
+    return reseat_port && ring == datagram_own_ring(reseat_port);
 }
 
-/* Takes the place of datagram_receive() on that port. */
+/* Takes the place of datagram_receive() on that port's ring. */
 unsigned reseat_receive(struct burst *burst);
 
 /* Call this at the end of each round. It returns whether the worker must take another. */

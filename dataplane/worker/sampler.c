@@ -31,7 +31,7 @@ static bool lies_across(const struct link *link, union address address)
 }
 
 static void examine(struct peer *peer, union address destination, const struct adapter_queues *adapter,
-                    const struct datagram_port *port)
+                    const struct datagram_ring *ring)
 {
     const struct peer_settings seat = peer_settings(peer);
     const struct link *link = peer_link(peer);
@@ -40,19 +40,21 @@ static void examine(struct peer *peer, union address destination, const struct a
     const bool is_resolved = is_across || route_lookup(link->vrf, destination)->type == ROUTE_LOCAL;
     struct notice notice = {.type = NOTICE_OFF_SEAT,
                             .link = link->number,
+                            .vrf = link->vrf->number,
                             .mac = peer->mac,
                             .address = is_resolved ? destination : NO_ADDRESS};
 
     if (!seat.path)
         return;
-    if (adapter == &seat.port->adapter->queues[seat.worker] && (!port || port == seat.port))
+    if (adapter == &seat.port->adapter->queues[seat.worker] &&
+        (!ring || ring == datagram_own_ring(seat.port)))
         notice.type = NOTICE_SENDS_ACROSS;
     if (notice.type == NOTICE_OFF_SEAT || (is_across && is_news(&notice)))
         punt_queue_notify(notice);
 }
 
 void sampler_take(const struct burst *burst, const struct adapter_queues *adapter,
-                  const struct datagram_port *port)
+                  const struct datagram_ring *ring)
 {
     const unsigned place = rte_rand_max(burst->count);
     const struct rte_mbuf *packet = burst_packet(burst, place);
@@ -67,10 +69,10 @@ void sampler_take(const struct burst *burst, const struct adapter_queues *adapte
         return;
 
     struct peer *peer = endpoint_at(link, ip_source(ip)).peer;
-    if (port)
+    if (ring)
         sampler.datagrams_at_last = counters.datagrams;
-    if (peer && port)
+    if (peer && ring)
         peer->datagrams += datagrams;
     if (peer)
-        examine(peer, ip_destination(ip), adapter, port);
+        examine(peer, ip_destination(ip), adapter, ring);
 }

@@ -17,12 +17,12 @@ struct sampler {
 extern _Thread_local struct sampler sampler;
 
 void sampler_take(const struct burst *burst, const struct adapter_queues *adapter,
-                  const struct datagram_port *port);
+                  const struct datagram_ring *ring);
 
-/* `port` is NULL if the burst came over connections. */
+/* `ring` is NULL if the burst came over connections. */
 static inline void sampler_watch(const struct burst *burst, const struct adapter_queues *adapter,
-                                 const struct datagram_port *port)
+                                 const struct datagram_ring *ring)
 {
     if (unlikely(worker_now >= sampler.next_at) && burst->count > 0)
-        sampler_take(burst, adapter, port);
+        sampler_take(burst, adapter, ring);
 }

@@ -92,9 +92,9 @@ void sleep_arm(void)
     for (unsigned i = 0; i < sources.ethernet_count; i++)
         if (sources.ethernet[i]->has_interrupts)
             rte_eth_dev_rx_intr_enable(sources.ethernet[i]->port_id, sources.ethernet[i]->number);
-    for (unsigned i = 0; i < sources.datagram_count; i++)
-        if (sources.datagram[i]->up)
-            ibv_req_notify_cq(datagram_own_receives(sources.datagram[i])->completions, 0);
+    for (unsigned i = 0; i < sources.ring_count; i++)
+        if (ring_is_open(sources.rings[i]))
+            ibv_req_notify_cq(sources.rings[i]->completions, 0);
     for (unsigned i = 0; i < sources.adapter_count; i++) {
         if (sources.adapters[i]->has_connections)
             ibv_req_notify_cq(sources.adapters[i]->connection_completions, 0);
@@ -118,8 +118,8 @@ static bool must_retry(void)
 
     for (unsigned i = 0; i < sources.ethernet_count; i++)
         must |= sources.ethernet[i]->backlog_count > 0;
-    for (unsigned i = 0; i < sources.datagram_count; i++)
-        must |= sources.datagram[i]->up && datagram_is_starved(datagram_own_receives(sources.datagram[i]));
+    for (unsigned i = 0; i < sources.ring_count; i++)
+        must |= ring_is_open(sources.rings[i]) && datagram_is_starved(sources.rings[i]);
     for (unsigned i = 0; i < sources.adapter_count; i++)
         must |= connections_are_starved(sources.adapters[i]);
     return must;

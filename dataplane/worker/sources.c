@@ -36,9 +36,11 @@ void sources_add_port(void *port)
 {
     struct send_queue *sends = datagram_own_sends(port);
 
-    sources.datagram[sources.datagram_count++] = port;
     send_queue_register(sends);
-    if (sends->adapter->port_count++ == 0) {
+    if (datagram_own_ring(port)->port_count++ > 0)
+        return;
+    sources.rings[sources.ring_count++] = datagram_own_ring(port);
+    if (sends->adapter->ring_count++ == 0) {
         sources.adapters[sources.adapter_count++] = sends->adapter;
         sleep_watch_adapter(sends->adapter);
     }
@@ -48,9 +50,11 @@ void sources_remove_port(void *port)
 {
     struct send_queue *sends = datagram_own_sends(port);
 
-    REMOVE_FROM(sources.datagram, sources.datagram_count, port);
     send_queue_unregister(sends);
-    if (--sends->adapter->port_count == 0) {
+    if (--datagram_own_ring(port)->port_count > 0)
+        return;
+    REMOVE_FROM(sources.rings, sources.ring_count, datagram_own_ring(port));
+    if (--sends->adapter->ring_count == 0) {
         REMOVE_FROM(sources.adapters, sources.adapter_count, sends->adapter);
         sleep_forget_adapter(sends->adapter);
     }

@@ -1,4 +1,4 @@
-/* The ports and adapters that this worker polls and flushes. They change only during a visit. */
+/* The ports, rings and adapters that this worker polls and flushes. They change only during a visit. */
 #pragma once
 
 #include "ethernet/port.h"
@@ -6,9 +6,9 @@
 #include "tables/links.h"
 
 struct sources {
-    unsigned ethernet_count, datagram_count, adapter_count;
+    unsigned ethernet_count, ring_count, adapter_count;
     struct ethernet_queue *ethernet[LINK_MAX];
-    struct datagram_port *datagram[LINK_MAX * PORT_MAX];
+    struct datagram_ring *rings[LINK_MAX * PORT_MAX];
     struct adapter_queues *adapters[LINK_MAX * PORT_MAX];
 };
 

@@ -88,12 +88,12 @@ static bool forward_and_stay(struct burst *burst, unsigned received, bool may_us
     return stay(received, work);
 }
 
-static unsigned receive_datagrams(struct datagram_port *port, struct burst *burst)
+static unsigned receive_datagrams(struct datagram_ring *ring, struct burst *burst)
 {
     const unsigned count =
-        unlikely(reseat_involves(port)) ? reseat_receive(burst) : datagram_receive(port, burst);
+        unlikely(reseat_involves(ring)) ? reseat_receive(burst) : datagram_receive(ring, burst);
 
-    sampler_watch(burst, datagram_own_sends(port)->adapter, port);
+    sampler_watch(burst, ring->adapter, ring);
     return count;
 }
 
@@ -120,9 +120,9 @@ static unsigned poll_ports(void)
             ;
     }
     /* Datagrams are polled before connections, because a peer sends them before it opens a connection. */
-    for (unsigned i = 0; i < sources.datagram_count; i++)
-        while (sources.datagram[i]->up &&
-               forward_and_stay(&burst, receive_datagrams(sources.datagram[i], &burst), true, &work))
+    for (unsigned i = 0; i < sources.ring_count; i++)
+        while (ring_is_open(sources.rings[i]) &&
+               forward_and_stay(&burst, receive_datagrams(sources.rings[i], &burst), true, &work))
             ;
     for (unsigned i = 0; i < sources.adapter_count; i++)
         while (sources.adapters[i]->has_connections &&
@@ -360,6 +360,12 @@ void workers_reconsider(void)
     workers_refresh();
 }
 
+void workers_reconsider_link(const struct link *link)
+{
+    neighbours_note_change(link);
+    workers_refresh();
+}
+
 /* Other workers go on filling the inbox, so this takes only what is there at first. */
 static void empty_inbox(void *unused)
 {
@@ -391,6 +397,26 @@ void workers_stop(void)
 {
     workers_visit(stop, NULL);
     rte_eal_mp_wait_lcore();
+}
+
+static void drain_ring(void *port)
+{
+    struct datagram_ring *ring = datagram_own_ring(port);
+    const uint32_t posted = ring->posted, catch_ups = ring->catch_ups;
+    struct burst burst;
+
+    while (ring->catch_ups == catch_ups && (int32_t)(ring->completed - posted) < 0) {
+        datagram_receive(ring, &burst);
+        IF_CAPTURING(capture_burst(&burst));
+        forward_burst(&burst, true);
+        flush();
+        reap_sends();
+    }
+}
+
+void workers_drain_rings(struct datagram_port *port)
+{
+    workers_visit(drain_ring, port);
 }
 
 void worker_drain_connections(struct adapter_queues *queues)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "ipoib/adapter.h"
+#include "ipoib/datagram.h"
 #include "tables/peers.h"
 
 /* The workers run on DPDK's lcores 1 to worker_count. */
@@ -29,9 +29,14 @@ void workers_release_peer(struct peer *peer);
 void workers_refresh(void);
 /* Works like workers_refresh(), but first makes all adjacencies invalid. Call it after changing a setting. */
 void workers_reconsider(void);
+/* Does the same for just the adjacencies that lead to this link or bridge, so other traffic stays fast. */
+void workers_reconsider_link(const struct link *link);
 
 /* Returns once the workers have sent or held every packet that the main thread has given them. */
 void workers_empty_inboxes(void);
+
+/* Returns once the workers have forwarded all that the port's rings have received so far. */
+void workers_drain_rings(struct datagram_port *port);
 
 /* Forwards all that the adapter's connections have received so far. It must run on the queues' worker. */
 void worker_drain_connections(struct adapter_queues *queues);

@@ -37,6 +37,8 @@ class Field(contextlib.ExitStack):
             return {"at rest": ours.measure}
         if case.workers > 1:
             peers = [self.start(Ours, dataclasses.replace(case, workers=1), "one worker")]
+        elif case.is_against_one_vrf:
+            peers = [self.start(Ours, dataclasses.replace(case, vrfs=1), "one tenant")]
         elif case.work in LIBRARIES:
             peers = [self.start(Baseline, case, *LIBRARIES[case.work])]
         else:
@@ -86,6 +88,7 @@ def compare(case, field, options):
     is_timed = (
         case.work is Work.FORWARD and case.workers == 1 and (case.family == 4 or case.traffic is Traffic.DATAGRAMS)
     )
+    is_timed &= not case.is_against_one_vrf
     p50, p99 = (
         (round(each, 2) for each in ours.load.latencies(ours.source, mpps / 2 * 1e6)) if is_timed else (None, None)
     )

@@ -8,7 +8,7 @@ import random
 from tests.support.dataplane.packets import checksums_are_right
 
 from .load import STAMP_OFFSET, TEMPLATE_MAX
-from .packets import SYN, Flow
+from .packets import SYN, Flow, destination_of, source_of
 from .tables import FAR_HOSTS, GROUP, HOST, PUBLIC, Tables
 
 SMALL_MTU, MSS, JUMBO, HEADERS = 2044, 2004, 9000, 40
@@ -47,6 +47,8 @@ class Case:
     work: Work = Work.FORWARD
     change: Change | None = None
     workers: int = 1
+    vrfs: int = 0  # Under Setting.VRFS, the peers are dealt to this many.
+    is_against_one_vrf: bool = False
     is_cold: bool = False  # The payload is not in the cache, as when a real adapter has written it.
 
     @property
@@ -66,6 +68,10 @@ class Case:
     @functools.cached_property
     def peers_by_destination(self):
         return self.tables.destinations(self.family)
+
+    def peer_of(self, packet):
+        """Returns the number of the peer that sends or receives the packet, or 0 if it names none."""
+        return self.peers_by_destination.get((destination_of if self.to_infiniband else source_of)(packet), 0)
 
     @functools.cached_property
     def flows(self):
@@ -141,13 +147,15 @@ def each_way(detail, **fields):
 ONE_FLOW = {"traffic": Traffic.DATAGRAMS, "tables": Tables(), "flow_count": 1}
 LARGE = {"tables": Tables(peers=10_000, routes=60_000), "flow_count": 60_000}
 CHANGING = {"tables": Tables(peers=10_000), "flow_count": 60_000}
+TENANTS = {"setting": Setting.VRFS, "vrfs": 256, "is_against_one_vrf": True, "tables": Tables(peers=1024)}
 CASES = [
     *each_way("TCP, 1k hosts"),
     *each_way("TCP, 1k hosts", family=6),
     *(Case("TCP, 10k peers 60k routes", family=family, **LARGE) for family in (4, 6)),
     *each_way("TCP, 1k hosts", transport="RC"),
     Case("TCP, a VLAN", setting=Setting.VLAN),
-    Case("TCP, 8 VRFs", setting=Setting.VRFS),
+    Case("TCP, 8 VRFs", setting=Setting.VRFS, vrfs=8),
+    *each_way("TCP, 256 tenants", **TENANTS),
     Case("TCP, one router", False, setting=Setting.ONE_ROUTER),
     Case("TCP, two routers", False, setting=Setting.TWO_ROUTERS),
     *each_way("TCP, one translate flow", setting=Setting.TRANSLATE),

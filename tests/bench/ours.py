@@ -11,7 +11,7 @@ from . import settings
 from .cases import MSS, SMALL_MTU, Setting, Work
 from .contender import DEVICES, Contender
 from .load import Source
-from .packets import after_a_hop, destination_of, source_of
+from .packets import after_a_hop
 from .tables import ETHERNET_PREFIX, HOST, INFINIBAND_PREFIX, OWN_ON_ETHERNET, OWN_ON_INFINIBAND
 
 PROGRAM = BUILD / "dataplane/appliance-dataplane"
@@ -26,7 +26,7 @@ class Ours(Contender):
         command = [program, "--buffers", str(16384 + self.load.shared.ballast)]
         devices = {"LD_PRELOAD": DEVICES}, {"LOAD": self.load.descriptor}
         with own_network(), LOG.open("a") as log:
-            create_twins("eth0", "ib0", *settings.TWINS)
+            create_twins("eth0", "ib0", *settings.twins_of(case))
             self.dataplane = Dataplane(command, directory, *devices, case.workers, log, self.load.dpdk_options)
         try:
             self._set_up(case)
@@ -48,13 +48,14 @@ class Ours(Contender):
 
         # A setting may change these three. They say where packets must leave to, and by what they arrive.
         self.lids, self.macs, self.channels = [peer.lid for peer in self.peers], [HOST_MAC], None
+        self.tenants = {}  # by the number of each peer that is in a VRF
         self.load.shared.qpn = self.network.qpn
         settings.arrange(self)
         self._connections = [self.network.connect(peer) for peer in self.peers if case.transport == "RC"]
         if self._connections and not case.to_infiniband:
             self.load.shared.qpn = self._connections[0].qpn
         if len(self._connections) > 1 and not case.to_infiniband:
-            self.channels = [self._connections[case.peers_by_destination[source_of(each)]].qpn for each in case.packets]
+            self.channels = [self._connections[case.peer_of(each)].qpn for each in case.packets]
         self.load.offer(self._dealt(case), channels=self.channels)
 
     def _dealt(self, case):
@@ -64,7 +65,7 @@ class Ours(Contender):
         self.load.shared.qpn, self.load.shared.further_queue_pairs = self.network.port()["qpns"][0], case.workers - 1
         shares = [[] for _ in range(case.workers)]
         for packet in case.packets:
-            shares[self.peers[case.peers_by_destination[source_of(packet)]].worker].append(packet)
+            shares[self.peers[case.peer_of(packet)].worker].append(packet)
         turns = zip(*map(itertools.cycle, shares), strict=False)
         return list(itertools.islice(itertools.chain.from_iterable(turns), len(case.packets)))
 
@@ -105,23 +106,26 @@ class Ours(Contender):
         for batch in itertools.batched(routes, BATCH, strict=False):
             self.network.set_routes(*batch)
 
-    def _left_rightly(self, sample):
-        packet, link_header = sample.packet, bytes(sample.link_header)
+    def _left_rightly(self, sample, packet, link_header):
+        peer = self.case.peer_of(packet)
+        tenant = self.tenants.get(peer)
         if not self.case.to_infiniband:
-            return link_header in [
-                mac_bytes(to) + mac_bytes(self.network.mac) + ethertype_of(packet) for to in self.macs
-            ]
-        peer = self.case.peers_by_destination.get(destination_of(packet), 0)
+            rest = mac_bytes(self.network.mac) + (tenant.tag if tenant else b"") + ethertype_of(packet)
+            return link_header in [mac_bytes(to) + rest for to in self.macs]
+        queue = self._connections[peer] if self._connections else tenant
         return (sample.lid, link_header[:4]) == (self.lids[peer], ethertype_of(packet) + bytes(2)) and (
-            not self._connections or sample.queue == self._connections[peer].qpn
+            not queue or sample.queue == queue.qpn
         )
 
     def is_right(self, sample):
+        # The device takes a VLAN's tag for the start of the packet.
+        tag_size = 4 if self.tenants and not self.case.to_infiniband else 0
+        packet, link_header = sample.packet[tag_size:], bytes(sample.link_header) + sample.packet[:tag_size]
         if self.case.work is Work.CLAMP:
-            is_intact = mss_of(sample.packet) == MSS and checksums_are_right(sample.packet)
+            is_intact = mss_of(packet) == MSS and checksums_are_right(packet)
         else:
-            is_intact = self.case.is_right(sample.packet, bytes if self._bridge else after_a_hop)
-        return is_intact and self._left_rightly(sample)
+            is_intact = self.case.is_right(packet, bytes if self._bridge else after_a_hop)
+        return is_intact and self._left_rightly(sample, packet, link_header)
 
     def stop(self):
         self.dataplane.stop()

@@ -20,7 +20,8 @@ ip link add out up type veth peer name sink && ip link set sink up
 ip address add 198.51.100.11/32 dev out && ip route add 203.0.113.0/24 via 192.0.2.9 dev out onlink
 ip neighbour add 192.0.2.9 lladdr 02:00:00:00:00:09 dev out
 sysctl net.netfilter.nf_conntrack_udp_timeout=600
-nft 'table ip nat {{ chain out {{ type nat hook postrouting priority 100; oif out ct mark set {relays.MARK} snat to {relays.VIRTUAL}; }}; }}'"""
+nft 'table ip nat {{ chain out {{ type nat hook postrouting priority 100
+    oif out ct mark set {relays.MARK} snat to {relays.VIRTUAL}; }}; }}'"""
 
 
 def open_sessions(master):

@@ -4,13 +4,14 @@ import dataclasses
 import random
 import time
 
-from tests.support.dataplane.network import GID, HOST_MAC, QKEY, path_to
+from tests.support.dataplane.network import HOST_MAC, path_to
 from tests.support.dataplane.process import ip_batch, wait_for
 from tests.support.dataplane.punted import Linux
+from tests.support.dataplane.tenants import FIRST_VLAN, add_links
 
 from .cases import HEADERS, JUMBO, MSS, SMALL_MTU, Setting, Traffic, Work
 from .load import Source
-from .packets import ACK, SYN, Flow, destination_of
+from .packets import ACK, SYN, Flow
 from .tables import (
     ETHERNET_PREFIX,
     FIRST_PEER,
@@ -22,12 +23,15 @@ from .tables import (
     ROUTERS,
 )
 
-VRF_COUNT, FIRST_VLAN, FIRST_PEER_IN_VRFS = 8, 100, 20_000
+FIRST_PEER_IN_VRFS = 20_000
 HANDSHAKES_PER_SECOND = 20_000
-TWINS = "br0", *(f"{kind}{number}" for kind in ("vlan", "partition") for number in range(VRF_COUNT))
 NAT = f"nat: [{{from: {INFINIBAND_PREFIX[4]}, out: eth0}}]\n"
 FIREWALL = "firewall: {outbound_only: ib0}\n"
 MGID, MLID, GROUP_MAC = "ff12:401b:ffff::9fc:1", 0xC005, "01:00:5e:7c:00:01"
+
+
+def twins_of(case):
+    return "br0", *(f"{kind}{number}" for kind in ("vlan", "partition") for number in range(case.vrfs or 1))
 
 
 def _offer_until(ours, packets, to_infiniband, progress, wanted):
@@ -65,41 +69,32 @@ def _add_routers(ours, count):
     ours.macs = list(routers.values())
 
 
-def _add_vlan(ours, number=0, **more):
-    name = f"vlan{number}"
-    ours.network.call("AddLink", name=name, kind="ethernet", device="net_null0", vlan=FIRST_VLAN + number, **more)
-    ours.network.call("SetLink", name=name, mtu=JUMBO)
+def _add_vlan(ours):
+    ours.network.call("AddLink", name="vlan0", kind="ethernet", device="net_null0", vlan=FIRST_VLAN)
+    ours.network.call("SetLink", name="vlan0", mtu=JUMBO)
     ours.channels = [FIRST_VLAN]
 
 
 def _add_vrf(ours, number, share):
     """Adds a VRF with a VLAN, a partition and its share of the peers."""
-    call, vrf, name = ours.network.call, f"vrf{number}", f"partition{number}"
-    _add_vlan(ours, number, vrf=vrf)
-    # Rings of the default depth would leave the pool no buffers.
-    qpn = ours.network.add_infiniband(name, receives=1024, vrf=vrf)["qpn"]
-    broadcast = f"ff12:401b:{0x8001 + number:x}::ffff:ffff"
-    call("SetGroup", link=name, path=path_to(0xC010 + number, dgid=broadcast), receive=True)
-    fabric = {"gid": GID, "pkey_index": 1 + number, "qkey": QKEY, "broadcast": broadcast, "datagram_mtu": SMALL_MTU}
-    call("SetFabric", link=name, offer_connected=True, **fabric)
-    call("SetLink", name=name, mtu=SMALL_MTU)
+    tenant = add_links(ours.network, number, (ETHERNET_PREFIX[4], INFINIBAND_PREFIX[4]), receives=None)
+    ours.network.set_neighbours(tenant.vlan, [str(HOST[4])], HOST_MAC, JUMBO)
     first = number * share
-    for place, peer in enumerate(ours.meet(share, qpn, FIRST_PEER_IN_VRFS + first), first):
-        ours.network.set_neighbours(name, [str(FIRST_PEER[4] + place)], peer.mac, SMALL_MTU)
-        ours.lids[place] = peer.lid
-    routes = [
-        {"to": ETHERNET_PREFIX[4], "type": "forward", "link": f"vlan{number}"},
-        {"to": INFINIBAND_PREFIX[4], "type": "forward", "link": name},
-        {"to": "198.18.1.1/32", "type": "local"},
-    ]
-    assert not call("UpdateRoutes", vrf=vrf, set=routes)["refused"]
+    for place, peer in enumerate(ours.meet(share, tenant.qpn, FIRST_PEER_IN_VRFS + first), first):
+        ours.network.set_neighbours(tenant.partition, [str(FIRST_PEER[4] + place)], peer.mac, SMALL_MTU)
+        ours.lids[place], ours.tenants[place] = peer.lid, tenant
 
 
 def _add_vrfs(ours):
-    case, share = ours.case, len(ours.peers) // VRF_COUNT
-    for number in range(VRF_COUNT):
+    case, share = ours.case, len(ours.peers) // ours.case.vrfs
+    for number in range(case.vrfs):
         _add_vrf(ours, number, share)
-    ours.channels = [FIRST_VLAN + case.peers_by_destination[destination_of(each)] // share for each in case.packets]
+        if number == 0:  # These two would leave no room for the last VRF's links.
+            ours.network.call("RemoveLink", name="eth0")
+            ours.network.call("RemoveLink", name="ib0")
+    ours.load.shared.qpn = ours.tenants[0].qpn
+    tenants = [ours.tenants[case.peer_of(each)] for each in case.packets]
+    ours.channels = [FIRST_VLAN + each.number if case.to_infiniband else each.qpn for each in tenants]
 
 
 def _offload(ours, rules):

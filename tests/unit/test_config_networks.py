@@ -85,8 +85,8 @@ def test_a_bridge_stands_for_its_members_in_multicast():
         (TENANTS + "multicast: {groups: [{group: 192.0.2.1, links: red-ib}]}", "is not a multicast group"),
         (TENANTS + "multicast: {groups: [{group: 239.1.1.1}]}", "this entry has no links"),
         (
-            "version: 1\nethernet:\n" + "".join(f"  v{n}: {{port: eno1, vlan: {n}}}\n" for n in range(1, 34)),
-            "there can be only 32 links and bridges",
+            "version: 1\nethernet:\n" + "".join(f"  v{n}: {{port: eno1, vlan: {n}}}\n" for n in range(1, 514)),
+            "there can be only 512 links and bridges",
         ),
     ],
     ids=lambda value: "" if "\n" in value else value,

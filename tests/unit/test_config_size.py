@@ -11,6 +11,7 @@ from appliance.config.syntax.document import InvalidConfig
 from appliance.features.dhcp.config import DHCP
 from appliance.features.netfilter.config.firewall import FIREWALL
 from tests.support import large_configs
+from tests.support.tenants import tenants
 from tests.unit.work import steps
 
 # The text between < and > is repeated. In each copy, A, B and C become new addresses, and N becomes a new number.
@@ -37,7 +38,7 @@ SECTIONS = {
 MISTAKEN = {
     "routers": "routes: [<{to: default, via: C}, >]",
     "ports": "ethernet: {eth0: {port: [<enoN, >]}}",
-    "links": "ethernet: {<ethN: {port: enoN}, >}",
+    "links": "ethernet: {<aN: {port: aN}, bN: {port: bN}, cN: {port: cN}, dN: {port: dN}, >}",
 }
 
 
@@ -58,6 +59,11 @@ def growth(read, template):
 @pytest.mark.parametrize("name", SECTIONS)
 def test_four_times_the_config_is_four_times_the_work(name):
     assert growth(read_config, LINKS + SECTIONS[name]) < 4.5
+
+
+def test_so_it_is_with_tenants_that_have_the_same_addresses():
+    small, big = (steps(read_config, tenants(count), "") for count in (64, 256))
+    assert big / small < 4.2
 
 
 @pytest.mark.parametrize("name", MISTAKEN)

@@ -16,7 +16,8 @@ from appliance.features.multicast.config import MAX_STATIC_GROUPS
 from appliance.features.multicast.querier import MAX_GROUPS
 from appliance.features.netfilter.config.firewall import MAX_FILTERED_VALUES, MAX_FIREWALL_RULES
 from appliance.features.netfilter.config.nat import MAX_POOL
-from appliance.features.redundancy.config.groups import MAX_REDUNDANCY_GROUPS, MAX_VIRTUAL_ADDRESSES
+from appliance.features.redundancy.config.addresses import MAX_VIRTUAL_ADDRESSES
+from appliance.features.redundancy.config.groups import MAX_REDUNDANCY_GROUPS
 from appliance.features.redundancy.partners import MAX_HOSTS
 from appliance.features.redundancy.shares import PLACES
 from appliance.peers.resolver import MAX_QUEUED
@@ -68,6 +69,8 @@ def test_python_has_the_limits_of_the_dataplane():
     assert {name: value for name, value in vars(limits).items() if name.isupper()} == {
         "MAX_WORKERS": in_c("WORKER_MAX"),
         "MAX_LINKS": in_c("LINK_MAX"),
+        "MAX_VRFS": in_c("VRF_MAX") - 1,  # The one is the default VRF.
+        "MAX_MEMBERS": in_c("MEMBER_MAX"),
         "MAX_PORTS": in_c("PORT_MAX"),
         "MAX_ROUTER_ADDRESSES": in_c("ROUTER_ADDRESS_MAX"),
         "SHARE_COUNT": in_c("SHARE_COUNT"),

@@ -15,7 +15,7 @@ def add_vlan(gateway, **more):
 
 def add_partition(gateway, **more):
     """Adds the link ib1 on another partition. Returns the link's QPN and its only peer."""
-    qpn = gateway.add_infiniband("ib1", receives=1024, **more)["qpn"]
+    qpn = gateway.add_infiniband("ib1", receives=1024, shares_rings=True, **more)["qpn"]
     broadcast = "ff12:401b:8001::ffff:ffff"
     gateway.call("SetGroup", link="ib1", path=path_to(0xC010, dgid=broadcast), receive=True)
     fabric = {"gid": GID, "pkey_index": 1, "qkey": QKEY, "broadcast": broadcast, "datagram_mtu": 4092}

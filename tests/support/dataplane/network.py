@@ -77,10 +77,11 @@ class Network:
         if bridge:
             wait_for(lambda: self.link(bridge)["members"] == {"eth0": "open", "ib0": "open"}, "the bridge to open")
 
-    def add_infiniband(self, name, receives=None, **more):
+    def add_infiniband(self, name, receives=None, shares_rings=False, **more):
         """Adds a link with one port, and returns the port's description."""
         self.call("AddLink", name=name, kind="infiniband", mac=TWIN_MAC, **more)
-        return self.call("AddPort", link=name, device="memory0", port=1, receives=receives)["port"]
+        rings = {"receives": receives, "shares_rings": shares_rings}
+        return self.call("AddPort", link=name, device="memory0", port=1, **rings)["port"]
 
     def port(self, name="ib0", slot=0):
         return next(port for port in self.link(name)["ports"] if port["slot"] == slot)

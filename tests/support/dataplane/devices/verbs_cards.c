@@ -136,7 +136,8 @@ int ibv_close_device(struct ibv_context *context)
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits)
 {
-    *limits = (struct ibv_device_attr){.max_qp_wr = memory_adapter.card.ring_max};
+    *limits = (struct ibv_device_attr){.max_qp_wr = memory_adapter.card.ring_max,
+                                       .max_srq_wr = memory_adapter.card.ring_max};
     return 0;
 }
 

@@ -160,6 +160,18 @@ static int required_attributes(enum ibv_qp_state to, bool is_datagram)
     return IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 }
 
+/* Like mlx4 and mlx5, this discards a queue pair's completions, and with them the buffers of an SRQ. */
+static void discard_completions(const struct queue_pair *pair)
+{
+    struct completion_queue *queue = (struct completion_queue *)pair->verbs.recv_cq;
+    uint32_t kept = queue->head;
+
+    for (uint32_t number = queue->head; number != queue->tail; number++)
+        if (completion_at(queue, number)->qp_num != pair->verbs.qp_num)
+            *completion_at(queue, kept++) = *completion_at(queue, number);
+    queue->tail = kept;
+}
+
 int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attributes, int mask)
 {
     struct queue_pair *pair = (struct queue_pair *)verbs;
@@ -171,6 +183,8 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attributes, int mask
     } else if (to == IBV_QPS_RESET) {
         pair->sends.freed = pair->sends.done = pair->sends.posted;
         pair->own_receives.freed = pair->own_receives.done = pair->own_receives.posted;
+        if (verbs->state != IBV_QPS_INIT)
+            discard_completions(pair);
     } else if (to == verbs->state) {
         assert(mask == (IBV_QP_STATE | IBV_QP_QKEY));
     } else {

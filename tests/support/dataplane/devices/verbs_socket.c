@@ -137,7 +137,7 @@ static void deliver(const struct record *record, const uint8_t *bytes)
 
 static void describe(const struct queue_pair *pair)
 {
-    uint32_t facts[] = {pair->sends.size, pair->own_receives.posted - pair->own_receives.done,
+    uint32_t facts[] = {pair->sends.size, pair->receives->posted - pair->receives->done,
                         ((struct completion_queue *)pair->verbs.recv_cq)->vector,
                         ((struct domain *)pair->verbs.pd)->has_thread_domain, pair->only_sends};
 

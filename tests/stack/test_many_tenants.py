@@ -1,0 +1,54 @@
+"""Tests the most tenants that a gateway can have, each with a VLAN and a partition, and all with the same addresses."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from appliance.core.limits import MAX_VRFS
+from tests.support.stack import gateway as stack
+from tests.support.stack.network import Segment, vlan
+from tests.support.stack.packets import UDP, Packet
+from tests.support.tenants import tenants
+
+pytestmark = [pytest.mark.needs("vrf"), pytest.mark.slow]
+
+
+def ends_of(gateway, number):
+    near = gateway.host(Segment(False, 0x8000 + number), "198.51.100.11")
+    far = gateway.host(vlan(number), "192.0.2.11")
+    return near, far, Packet(near[4], far[4], UDP, 5000, 7)
+
+
+def processor_time(gateway):
+    """Returns the clock ticks that applianced, its children and the dataplane have used, in and outside the kernel."""
+    stats = (Path(f"/proc/{each.pid}/stat").read_text() for each in (gateway.daemon, gateway.dataplane.process))
+    return sum(int(ticks) for stat in stats for ticks in stat.rpartition(")")[2].split()[11:15])
+
+
+def cost_of_applying(gateway, count):
+    before, started = processor_time(gateway), time.monotonic()
+    gateway.apply(tenants(count))
+    print(f"{count} tenants: {time.monotonic() - started:.1f} s, {processor_time(gateway) - before} ticks")
+    return processor_time(gateway) - before
+
+
+def test_the_most_tenants_apply_at_no_higher_cost_each_than_few(boot, monkeypatch):
+    monkeypatch.setattr(stack, "DEADLINE", 300)
+    gateway, few = boot(tenants(1)), MAX_VRFS // 8
+    cost_of_few = cost_of_applying(gateway, few)
+    gateway.apply(tenants(1))
+    cost_of_most = cost_of_applying(gateway, MAX_VRFS)
+    for number in 1, MAX_VRFS:
+        gateway.converse(*ends_of(gateway, number))
+    # Work that grew with the square would give a ratio of 8.
+    assert cost_of_most / (MAX_VRFS - 1) < 1.5 * cost_of_few / (few - 1)
+
+
+def test_adding_and_removing_tenants_loses_no_others_packet(boot):
+    gateway = boot(tenants(1))
+    near, far, packet = ends_of(gateway, 1)
+    gateway.converse(near, far, packet)
+    with gateway.streaming(near, packet), gateway.streaming(far, packet.answer()):
+        for count in 4, 2, 3, 1:
+            gateway.apply(tenants(count))
