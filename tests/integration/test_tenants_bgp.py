@@ -97,9 +97,8 @@ def test_each_tenant_has_its_own_routes_and_disturbs_no_other(routers, gateway, 
         wait_until(lambda bfd=bfd: hosts.guest.run(bfd).count(" Up ") == 2, f"BFD with {tenant}")
         wait_until(lambda tenant=tenant: all(answers(hosts, tenant)), f"the routes of {tenant} to forward")
     gateway.wait_until_healthy()
-    assert "BGP in blue: 198.18.10.10 in AS 64497 is established; 1 route learnt, 2 announced" in gateway.guest.run(
-        "applianctl status"
-    )
+    shown = " ".join(gateway.guest.run("applianctl status").split())
+    assert "BGP in blue: 198.18.10.10 in AS 64497 is established; 1 route learnt, 2 announced" in shown
 
     routers("blue", *blues, *(f"203.0.113.{number}/32" for number in range(100, 201)))
     gateway.wait_for_complaint("198.18.10.10 in the VRF blue, which offered too many routes")

@@ -25,10 +25,9 @@ from scapy.layers.inet6 import (
 
 from appliance.config.reader import read_config
 from appliance.core import packets
-from appliance.features.multicast.forwarder import Forwarder
+from appliance.features.multicast.forwarders import Forwarders
 from appliance.features.multicast.messages import BadReport, Report, query, read_reports
-from appliance.features.multicast.policy import MulticastPolicy
-from appliance.features.multicast.querier import LIFETIME, MAX_GROUPS, Ask, Changed, Querier
+from appliance.features.multicast.querier import LIFETIME, MAX_GROUPS, MAX_GROUPS_OF_VRF, Ask, Changed, Querier, Quota
 from tests.unit.memberships import IGMP_HEADER, MLD_HEADER, igmp_report
 
 GROUP, GROUP6 = ip_address("239.1.2.3"), ip_address("ff05::123")
@@ -97,7 +96,7 @@ def run(querier, until):
 
 
 def test_a_new_link_is_asked_quickly_and_then_seldom():
-    querier = Querier(Counter())
+    querier = Querier(Counter(), Quota())
     querier.begin("eth0", 0)
     assert [(time, ask.response_time) for time, ask in run(querier, 200)] == [
         (0.2, 1),
@@ -110,7 +109,7 @@ def test_a_new_link_is_asked_quickly_and_then_seldom():
 
 
 def test_a_group_lasts_while_it_is_reported():
-    querier = Querier(Counter())
+    querier = Querier(Counter(), Quota())
     for now in 0, 100:
         querier.on_report("eth0", Report(GROUP, True), now)
     assert [*querier.events] == [Changed(GROUP)]
@@ -121,7 +120,7 @@ def test_a_group_lasts_while_it_is_reported():
 
 @pytest.mark.parametrize("another_answers", [False, True])
 def test_after_a_leave_the_others_are_asked(another_answers):
-    querier = Querier(Counter())
+    querier = Querier(Counter(), Quota())
     querier.on_report("eth0", Report(GROUP, True), 0)
     for now in 10, 10.5:
         querier.on_report("eth0", Report(GROUP, False), now)
@@ -135,12 +134,24 @@ def test_after_a_leave_the_others_are_asked(another_answers):
 
 
 def test_the_groups_are_bounded():
-    querier = Querier(counters := Counter())
-    for number in range(MAX_GROUPS + 5):
+    querier = Querier(counters := Counter(), Quota())
+    for number in range(MAX_GROUPS_OF_VRF + 5):
         querier.on_report("eth0", Report(GROUP + number, True), 0)
     querier.on_report("ib0", Report(GROUP, True), 0)
-    assert (len(querier.listeners), counters["multicast_overflows"]) == (MAX_GROUPS, 5)
+    assert (len(querier.listeners), counters["multicast_overflows"]) == (MAX_GROUPS_OF_VRF, 5)
     assert querier.listeners[GROUP] == {"eth0", "ib0"}
+
+
+def test_greedy_tenants_leave_groups_for_the_others_and_give_theirs_back():
+    quota = Quota(vrfs=256)
+    *greedy, late = (Querier(Counter(), quota) for _ in range(8))
+    for querier in *greedy, late:
+        for number in range(MAX_GROUPS_OF_VRF):
+            querier.on_report("eth0", Report(GROUP + number, True), 0)
+    assert len(late.listeners) == MAX_GROUPS // 4 // 256
+    for querier in greedy:
+        querier.forget("eth0")
+    assert quota.used == len(late.listeners)
 
 
 SITE = """version: 1
@@ -156,10 +167,22 @@ bridges:
 """
 
 
+def gateway_with(text):
+    config = read_config(text, "")
+    twins = {link.name: SimpleNamespace(name=link.bridge or link.name, index=None) for link in config.links}
+    links = {name: SimpleNamespace(attached=True, twinned=twin) for name, twin in twins.items()}
+    return Mock(config=config, links=links, standing_by=set())
+
+
 def sources(section, group, *learnt):
-    config = read_config(SITE + section, "")
-    decisions = MulticastPolicy(config, {link.name for link in config.links}).decide(group, set(learnt))
-    return {vrf: set(forwarding.sources) for vrf, forwarding in decisions.items()}
+    async def decide():
+        forwarders = Forwarders(gateway_with(SITE + section), [{"group": str(group), "links": learnt}])
+        forwarders.on_tables_configured()
+        forwarders.close()
+        found = {vrf: each.forwarding.get(group) for vrf, each in forwarders.by_vrf.items()}
+        return {vrf: set(forwarding.sources) for vrf, forwarding in found.items() if forwarding}
+
+    return asyncio.run(decide())
 
 
 def test_a_group_crosses_a_bridge_unasked_but_is_routed_only_where_the_config_says():
@@ -175,17 +198,15 @@ def test_a_group_crosses_a_bridge_unasked_but_is_routed_only_where_the_config_sa
 def test_a_change_of_role_does_not_bring_back_a_link_that_is_being_removed():
     """The link stays among the gateway's links until the dataplane has answered, and a role may change meanwhile."""
     text = "version: 1\nethernet: {eth0: {port: eno1}, eth1: {port: eno2}, eth2: {port: eno3}}\n"
-    config = read_config(text + f"multicast: {{groups: [{{group: {GROUP}, links: [eth0, eth1, eth2]}}]}}", "")
-    links = {link.name: SimpleNamespace(attached=True, twinned=SimpleNamespace(index=None)) for link in config.links}
-    gateway = Mock(config=config, links=links, standing_by=set())
+    gateway = gateway_with(text + f"multicast: {{groups: [{{group: {GROUP}, links: [eth0, eth1, eth2]}}]}}")
 
     async def listeners():
-        forwarder = Forwarder(gateway, [])
+        forwarder = Forwarders(gateway, [])
         forwarder.on_tables_configured()
         forwarder.on_link_removed("eth2")
         gateway.standing_by = {"eth0"}
         forwarder.on_roles_changed()
         forwarder.close()
-        return forwarder.forwarding[GROUP][None].listeners
+        return forwarder.by_vrf[None].forwarding[GROUP].listeners
 
     assert asyncio.run(listeners()) == {"eth0", "eth1"}

@@ -1,23 +1,20 @@
-"""Runs the querier, and acts on the listeners that it finds.
+"""Runs one VRF's querier, and acts on the listeners that it finds.
 
 When a group's listeners change, this module tells the dataplane, and joins or leaves the group on the twins and on the
 InfiniBand fabric.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_address
 
-from appliance.config.model import Config
 from appliance.core.addresses import IPAddress, is_link_scoped
 from appliance.core.timers import Alarm, now
-from appliance.core.varlink import Json
 from appliance.features.multicast import messages
-from appliance.features.multicast.config import MULTICAST
 from appliance.features.multicast.policy import Forwarding, MulticastPolicy
 from appliance.features.multicast.proxy import Membership, Proxy
-from appliance.features.multicast.querier import Ask, Querier
+from appliance.features.multicast.querier import Ask, Querier, Quota
 from appliance.gateway.gateway import Gateway
-from appliance.gateway.hooks import SessionHooks
 from appliance.links.infiniband import InfinibandLink
 from appliance.linux import frames
 
@@ -26,18 +23,15 @@ from appliance.linux import frames
 _GATHERING = 0.02
 
 
-class Forwarder(SessionHooks):
-    def __init__(self, gateway: Gateway, inherited: list[Json]) -> None:
-        """`inherited` lists the listeners that the dataplane already has. They are kept while hosts are queried."""
-        self.policy = MulticastPolicy(Config(), set())
-        self.forwarding: dict[IPAddress, dict[str | None, Forwarding]] = {}  # as last sent, by group and VRF
-        self._gateway = gateway
-        self._inherited = inherited
-        self._standing_by: set[str] = set()  # the twins on which the partner routes multicast
+class Forwarder:
+    def __init__(self, gateway: Gateway, vrf: str | None, quota: Quota) -> None:
+        self.policy = MulticastPolicy()
+        self.forwarding: dict[IPAddress, Forwarding] = {}  # as last sent
+        self._vrf = vrf
         self._counters = gateway.runtime.counters
         self._dataplane = gateway.dataplane
         self._links = gateway.links
-        self._querier = Querier(self._counters)
+        self._querier = Querier(self._counters, quota)
         self._proxy = Proxy()
         self._proxied: dict[IPAddress, set[Membership]] = {}
         # This maps each twin that we send queries on to one of its links, which stands for it in the querier.
@@ -45,22 +39,9 @@ class Forwarder(SessionHooks):
         self._timer = Alarm(self._on_timer)
         self._gathered = Alarm(lambda _: self._join_on_fabric())
 
-    async def prepare(self, config: Config, may_refuse: bool) -> None:
-        self._gateway.learning_links = MULTICAST.of(config).learn
-
-    def on_tables_configured(self) -> None:
-        inherited, self._inherited = self._inherited, []
-        self._configure(inherited, {*self._links})
-
-    def on_roles_changed(self) -> None:
-        # A link that is being removed has left the policy already, and must not return to it.
-        if self._gateway.standing_by != self._standing_by:
-            self._configure([], {*self.policy.links})
-
-    def _configure(self, inherited: list[Json], names: set[str]) -> None:
-        config, self._standing_by = self._gateway.config, self._gateway.standing_by
-        attached = {name for name, link in self._links.items() if link.attached and name in names}
-        old, self.policy = self.policy, MulticastPolicy(config, attached, self._standing_by)
+    def configure(self, policy: MulticastPolicy, inherited: Iterable[tuple[str, IPAddress]]) -> None:
+        """`inherited` lists the listeners that the dataplane already has. They are kept while hosts are queried."""
+        old, self.policy = self.policy, policy
         for name in old.learning - self.policy.learning:
             self._querier.forget(name)
         asked_on = {self._links[name].twinned.name: name for name in sorted(self.policy.learning)}
@@ -70,26 +51,24 @@ class Forwarder(SessionHooks):
             self._querier.begin(name, now())
         self._asked_on = asked_on
 
-        for entry in inherited:
-            group, links = ip_address(entry["group"]), self.policy.links.keys() & entry["links"]
-            for name in links:
-                self._hear(name, messages.Report(group, listens=True))
-                self.forwarding.setdefault(group, {})[self.policy.links[name].vrf] = Forwarding(*[frozenset()] * 3)
+        for name, group in inherited:
+            self._hear(name, messages.Report(group, listens=True))
+            self.forwarding[group] = Forwarding(*[frozenset()] * 3)
+        self.revise_all()
+
+    def revise_all(self) -> None:
         for group in self.forwarding.keys() | self.policy.static.keys():
             self._revise(group)
         self._carry_out()
         self._join_on_fabric()
 
-    def on_link_removed(self, name: str) -> None:
+    def remove(self, name: str) -> None:
         """Takes the link out of every group, as the dataplane does, so that the groups are sent again if it returns.
 
-        `on_tables_configured` is always called after this.
+        `configure` or `close` is always called after this.
         """
         self._querier.forget(name)
-        self.policy.learning.discard(name)
-        self.policy.links.pop(name, None)
-        for links in self.policy.static.values():
-            links.discard(name)
+        self.policy.remove(name)
         for group in list(self.forwarding):
             self._revise(group)
 
@@ -98,11 +77,7 @@ class Forwarder(SessionHooks):
             self._querier.begin(name, now())
             self._carry_out()
 
-    def on_event(self, event: Json) -> None:
-        if event["type"] == "report_heard" and self._gateway.find(event["link"]):
-            self._on_report(event["link"], bytes.fromhex(event["packet"]))
-
-    def _on_report(self, link: str, packet: bytes) -> None:
+    def on_report(self, link: str, packet: bytes) -> None:
         try:
             for report in messages.read_reports(packet):
                 self._hear(link, report)
@@ -111,6 +86,8 @@ class Forwarder(SessionHooks):
         self._carry_out()
 
     def close(self) -> None:
+        for name in self.policy.learning:
+            self._querier.forget(name)
         self._timer.cancel()
         self._gathered.cancel()
         self._proxy.close()
@@ -144,17 +121,17 @@ class Forwarder(SessionHooks):
             frames.send(link.name, lambda mac: (frames.to_group(mac, *query) for query in queries))
 
     def _revise(self, group: IPAddress) -> None:
-        old, new = self.forwarding.pop(group, {}), self.policy.decide(group, self._querier.listeners.get(group, set()))
-        if new:
+        old = self.forwarding.pop(group, None)
+        if new := self.policy.decide(group, self._querier.listeners.get(group, set())):
             self.forwarding[group] = new
-        for vrf in {link.vrf for link in self.policy.links.values()}:
-            if old.get(vrf) != (wanted := new.get(vrf)):
-                links, routed = (sorted(wanted.listeners), sorted(wanted.routed)) if wanted else ([], [])
-                self._dataplane.post("SetListeners", vrf=vrf, group=group, links=links, routed=routed)
-        self._join_on_twins(group, {name for each in new.values() for name in each.sources})
+        # The dataplane drops a VRF together with its last link.
+        if new != old and self.policy.links:
+            links, routed = (sorted(new.listeners), sorted(new.routed)) if new else ([], [])
+            self._dataplane.post("SetListeners", vrf=self._vrf, group=group, links=links, routed=routed)
+        self._join_on_twins(group, new.sources if new else ())
         self._gathered.set(now() + _GATHERING)
 
-    def _join_on_twins(self, group: IPAddress, sources: set[str]) -> None:
+    def _join_on_twins(self, group: IPAddress, sources: Iterable[str]) -> None:
         indexes = () if is_link_scoped(group) else (self._links[name].twinned.index for name in sources)
         old, new = self._proxied.pop(group, set()), {(index, group) for index in indexes if index}
         if new:
@@ -168,9 +145,9 @@ class Forwarder(SessionHooks):
                 self._counters["multicast_proxy_failures"] += 1
 
     def _join_on_fabric(self) -> None:
-        forwarded = [(group, each) for group, by_vrf in self.forwarding.items() for each in by_vrf.values()]
-        for name, link in self._links.items():
-            if isinstance(link, InfinibandLink):
+        forwarded = self.forwarding.items()
+        for name in self.policy.links:
+            if isinstance(link := self._links.get(name), InfinibandLink):
                 received = {group for group, each in forwarded if name in each.sources}
                 link.groups.forward(
                     received=received | messages.REPORT_GROUPS if name in self.policy.learning else received,

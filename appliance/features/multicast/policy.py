@@ -1,12 +1,12 @@
-"""Decides between which links each multicast group is forwarded."""
+"""Decides between which links of one VRF each multicast group is forwarded."""
 
-from collections import defaultdict
-from collections.abc import Set
+from collections import Counter
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from appliance.config.model import Config, InfinibandConfig, LinkConfig
+from appliance.config.model import InfinibandConfig, LinkConfig
 from appliance.core.addresses import IPAddress, is_link_scoped
-from appliance.features.multicast.config import MULTICAST
+from appliance.features.multicast.config import StaticGroup
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,15 +17,26 @@ class Forwarding:
 
 
 class MulticastPolicy:
-    def __init__(self, config: Config, attached: Set[str], standing_by: Set[str] = frozenset()) -> None:
-        """`attached` names the links in the dataplane, and `standing_by` the twins on which the partner routes."""
-        self._unrouted = {link.name for link in config.links if (link.bridge or link.name) in standing_by}
-        self.links = {link.name: link for link in config.links if link.name in attached}
-        self.learning = {name for name, link in self.links.items() if link.bridge or name in MULTICAST.of(config).learn}
-        self.static: defaultdict[IPAddress, set[str]] = defaultdict(set)
-        self._routing = self.links.keys() & MULTICAST.of(config).learn
-        for each in MULTICAST.of(config).groups:
-            self.static[each.group] |= self.links.keys() & each.links
+    def __init__(
+        self, links: Iterable[LinkConfig] = (), learn: Set[str] = frozenset(), groups: Iterable[StaticGroup] = ()
+    ) -> None:
+        """`links` are the VRF's links that are in the dataplane, and `groups` are its static groups."""
+        self.links = {link.name: link for link in links}
+        self.learning = {name for name, link in self.links.items() if link.bridge or name in learn}
+        self.static = {each.group: self.links.keys() & each.links for each in groups}
+        self._routing = {name for name in self.links if name in learn}
+        self._unrouted: set[str] = set()
+
+    def stand_by(self, twins: Set[str]) -> bool:
+        """Takes the twins on which the partner routes, and returns whether that changes anything in this VRF."""
+        old = self._unrouted
+        self._unrouted = {name for name, link in self.links.items() if (link.bridge or name) in twins}
+        return self._unrouted != old
+
+    def remove(self, link: str) -> None:
+        del self.links[link]
+        for names in (self.learning, self._routing, *self.static.values()):
+            names.discard(link)
 
     def is_worth_learning(self, link: str, group: IPAddress) -> bool:
         """Returns whether we need to know that this link has a listener for the group.
@@ -37,27 +48,21 @@ class MulticastPolicy:
             return False
         if not is_link_scoped(group):
             return True
-        return any(isinstance(other, InfinibandConfig) for other in self._siblings(self.links[link]))
+        bridge = self.links[link].bridge
+        members = (each for each in self.links.values() if each.bridge == bridge and each.name != link)
+        return bool(bridge) and any(isinstance(each, InfinibandConfig) for each in members)
 
-    def decide(self, group: IPAddress, learnt: Set[str]) -> dict[str | None, Forwarding]:
-        """Returns how the group is forwarded in each VRF that has a listener. `learnt` names the links with one."""
+    def decide(self, group: IPAddress, learnt: Set[str]) -> Forwarding | None:
+        """Returns how the group is forwarded, or None if it has no listener. `learnt` names the links with one."""
         static = self.static.get(group, set())
-        listeners = static | (self.learning & learnt)
-        routed = set() if is_link_scoped(group) else (static | (self._routing & self.links.keys())) - self._unrouted
-        decisions = {}
-        for vrf in {self.links[name].vrf for name in listeners}:
-            within = {name for name, link in self.links.items() if link.vrf == vrf}
-            sources = (
-                name
-                for name in within
-                if any(other.name in listeners for other in self._siblings(self.links[name]))
-                or (name in routed and (listeners & routed & within) - {name})
-            )
-            decisions[vrf] = Forwarding(frozenset(listeners & within), frozenset(routed & within), frozenset(sources))
-        return decisions
-
-    def _siblings(self, link: LinkConfig) -> list[LinkConfig]:
-        """Returns the other members of the link's bridge."""
-        return [
-            other for other in self.links.values() if link.bridge and other.bridge == link.bridge and other is not link
-        ]
+        if not (listeners := static | (self.learning & learnt)):
+            return None
+        routed = set() if is_link_scoped(group) else (static | self._routing) - self._unrouted
+        on_bridge, routed_to = Counter(self.links[name].bridge for name in listeners), len(listeners & routed)
+        # A link is a source if there is a listener other than itself, either on its bridge or among the routed links.
+        sources = (
+            name
+            for name, link in self.links.items()
+            if max(on_bridge[link.bridge] if link.bridge else 0, routed_to * (name in routed)) > (name in listeners)
+        )
+        return Forwarding(frozenset(listeners), frozenset(routed), frozenset(sources))

@@ -7,10 +7,11 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from appliance.core.addresses import IPAddress
+from appliance.core.quotas import table_has_room
 from appliance.fabric.deadlines import Deadlines
 from appliance.features.multicast.messages import QUERY_INTERVAL, ROBUSTNESS, Report
 
-MAX_GROUPS = 2048
+MAX_GROUPS, MAX_GROUPS_OF_VRF = 12288, 2048
 RESPONSE_TIME = 10.0
 LIFETIME = ROBUSTNESS * QUERY_INTERVAL + RESPONSE_TIME
 
@@ -34,11 +35,25 @@ class Changed:
     group: IPAddress
 
 
+@dataclass(slots=True)
+class Quota:
+    """Counts the groups that the queriers of all VRFs have learnt."""
+
+    used: int = 0
+    vrfs: int = 1  # those that learn groups
+
+    def has_room(self, own: int) -> bool:
+        return own < MAX_GROUPS_OF_VRF and table_has_room(MAX_GROUPS, self.used, own, self.vrfs)
+
+
 class Querier:
-    def __init__(self, counters: Counter[str]) -> None:
+    """Serves the links of one VRF."""
+
+    def __init__(self, counters: Counter[str], quota: Quota) -> None:
         self.listeners: dict[IPAddress, set[str]] = {}
         self.events: deque[Ask | Changed] = deque()
         self._counters = counters
+        self._quota = quota
         self._queries: Deadlines[str] = Deadlines()
         self._asked: dict[str, int] = {}
         self._expiries: Deadlines[tuple[str, IPAddress]] = Deadlines()
@@ -69,12 +84,13 @@ class Querier:
             if link in links and key not in self._queries_left:
                 self._queries_left[key] = _LAST_QUERIES
                 self._follow_up(key, now)
-        elif not links and len(self.listeners) >= MAX_GROUPS:
+        elif not links and not self._quota.has_room(len(self.listeners)):
             self._counters["multicast_overflows"] += 1
         else:
             self._queries_left.pop(key, None)
             self._expiries.set(key, now + LIFETIME)
             if link not in links:
+                self._quota.used += not links
                 self.listeners[report.group] = links | {link}
                 self.events.append(Changed(report.group))
 
@@ -104,4 +120,5 @@ class Querier:
         self.listeners[group].remove(link)
         if not self.listeners[group]:
             del self.listeners[group]
+            self._quota.used -= 1
         self.events.append(Changed(group))
