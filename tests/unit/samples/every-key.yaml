@@ -69,8 +69,9 @@ bgp:
   as: 64512
   router_id: 192.0.2.1
   neighbours:
-    - {address: 192.0.2.254, as: 64496, bfd: on}
+    - {address: 192.0.2.254, as: 64496, bfd: on, vrf: default, max_routes: 1000}
   announce: [ib0]
+  announce_pools: [eth0]
 frr: {include: /etc/appliance/frr.conf, links: [eth0]}
 redundancy:
   - {id: 51, addresses: [192.0.2.100, 198.51.100.250], priority: 200, failback: 30, standby: off, key: 0123456789abcdef,
