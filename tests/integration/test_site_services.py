@@ -82,6 +82,7 @@ dhcpv6: {ib0: {relay: "2001:db8:e::10"}}
 @pytest.fixture
 def advertised(hosts):
     """Makes the hosts forget afterwards what they have learnt from router advertisements."""
+    hosts.run(CONNECTED, f"sysctl net.ipv6.conf.{CONNECTED.interface}.accept_ra=1")  # systemd-networkd turns it off.
     yield
     for host in IPOIB_HOSTS:
         hosts.run(host, f"ip -6 address flush dev {host.interface} dynamic")
@@ -111,15 +112,17 @@ def test_a_tenants_stock_hosts_are_served_in_both_families(campus, advertised, g
             question = "ip netns exec datagram busybox nslookup -type=a mirror.example 198.51.100.1"
             wait_until(lambda: f"Address: {ETHERNET.ipv4}" in hosts.guest.attempt(question).stdout, "an answer")
         assert gateway.guest.run(f"cat {stored}/leases")
+
+        gateway.apply(TENANT.replace("router_advertisements: {ib0: {}}", ""))
+        wait_until(lambda: not hosts.run(CONNECTED, "ip -6 route show default proto ra"), "the router's withdrawal")
     finally:
         restore(gateway, hosts)
     wait_until(lambda: gateway.guest.attempt(f"test -e {stored}").status, "the tenant's leases to go")
-    wait_until(lambda: not hosts.run(CONNECTED, "ip -6 route show default proto ra"), "the router to be withdrawn")
 
 
 @pytest.mark.slow
 def test_hundreds_of_tenants_have_dhcp_and_dns_and_one_changes_alone(gateway, hosts):
-    names = [f"t{number}" for number in range(200)]
+    names = [f"t{number}" for number in range(255)]
     link = '  %s-eth: {port: "0000:00:09.0", vlan: %d, vrf: %s, addresses: 10.0.0.1/24}\n'
     links = "".join(link % (name, vlan, name) for vlan, name in enumerate(names, 100))
     config = gateway.first_config.replace("ethernet:\n", f"ethernet:\n{links}")

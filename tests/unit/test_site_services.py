@@ -63,7 +63,7 @@ OPTIONS = SERVER % "range: 198.51.100.9-10, %s"
         (OPTIONS % "routes: [{to: default}, {to: 0.0.0.0/0}]", "already a route"),
         (OPTIONS % f"routes: {[{'to': f'10.0.0.{each}'} for each in range(30)]}", "room for only 24"),
         ("router_advertisements: {ib0: }", "has no IPv6 subnet"),
-        ("router_advertisements: {eth0: {mtu: 1200}}", "too small for IPv6"),
+        ("router_advertisements: {eth0: {mtu: 1200}}", "use 1280 or more"),
         ("router_advertisements: {eth0: {dns: 192.0.2.53}}", "is an IPv4 address"),
         ("router_advertisements: {eth0: }\nredundancy: {id: 1, addresses: 192.0.2.9}", 'add "fe80::1%eth0"'),
         ("dhcpv6: {eth0: {relay: '2001:db8:e::547'}}", "is on eth0 itself"),

@@ -8,7 +8,7 @@ from appliance.config.claims import Conflict, OtherHosts
 from appliance.config.keys import Settings, key
 from appliance.config.links import LinkReader
 from appliance.config.model import Config, Section
-from appliance.config.scalars import Guid, MacPort
+from appliance.config.scalars import MIN_MTU, Guid, MacPort
 from appliance.config.subnets import Subnets
 from appliance.config.syntax.nodes import Node
 from appliance.core.addresses import AddressRange, IPAddress
@@ -16,11 +16,11 @@ from appliance.core.errors import Refused
 from appliance.features.dhcp.config.options import Boot, HostRoute, read_boot, read_routes
 from appliance.features.dhcp.config.shared import (
     IPV4,
-    TOLD_MTU,
     ToldMtu,
     arriving_in,
     is_virtual,
     parse_name,
+    told_mtu,
     virtual_by_vrf,
 )
 
@@ -90,7 +90,10 @@ class DhcpConfig:
     )
     domain: str | None = key(kinds.scalar(parse_name), "The hosts' domain.", default=None)
     mtu: ToldMtu = key(
-        TOLD_MTU, "The MTU to announce. auto is one that every host of the link can use.", default=None, shown="off"
+        told_mtu(MIN_MTU),
+        "The MTU to announce. auto is one that every host of the link can use.",
+        default=None,
+        shown="off",
     )
     default_route: bool = key(kinds.SWITCH, "With off, the gateway is not the hosts' default router.", default=True)
     routes: tuple[HostRoute, ...] = key(kinds.list_of(HostRoute), "Further routes to announce.", default=())

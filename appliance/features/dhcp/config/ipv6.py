@@ -14,10 +14,10 @@ from appliance.config.syntax.nodes import Node
 from appliance.core.addresses import IPAddress
 from appliance.core.errors import Refused
 from appliance.features.dhcp.config.shared import (
-    TOLD_MTU,
     ToldMtu,
     arriving_in,
     is_virtual,
+    told_mtu,
     virtual_by_link,
     virtual_by_vrf,
 )
@@ -41,7 +41,7 @@ _SERVERS = kinds.one_or_more(kinds.scalar(_parse_ipv6), '["2001:db8::53"]')
 class AdvertisementConfig:
     link: str
     mtu: ToldMtu = key(
-        TOLD_MTU, "The MTU to announce. auto is one that every host of the link can use.", default="auto"
+        told_mtu(MIN_IPV6_MTU), "The MTU to announce. auto is one that every host of the link can use.", default="auto"
     )
     slaac: bool = key(kinds.SWITCH, "With on, hosts make their own addresses in the link's /64 subnets.", default=True)
     default_route: bool = key(kinds.SWITCH, "With off, the gateway is not the hosts' default router.", default=True)
@@ -73,8 +73,6 @@ def _read_advertisements(reader: LinkReader, node: Node) -> tuple[AdvertisementC
         if not own:
             continue
         wanted = AdvertisementConfig(name.value, **settings.values)
-        if isinstance(wanted.mtu, int) and wanted.mtu < MIN_IPV6_MTU:
-            settings.report("mtu", f"MTU {wanted.mtu} is too small for IPv6", f"use {MIN_IPV6_MTU} or more")
         if len(wanted.dns) > MAX_NAME_SERVERS:
             settings.report("dns", f"only {MAX_NAME_SERVERS} name servers can be announced", "name fewer")
         if len({each.own.network for each in own}) > MAX_PREFIXES:

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from appliance.config import kinds, values
+from appliance.config.keys import Kind
 from appliance.config.model import Config
-from appliance.config.scalars import MIN_MTU
 from appliance.core.addresses import IPAddress
 from appliance.core.errors import Refused
 from appliance.core.limits import MAX_CONNECTED_MTU
@@ -25,12 +25,17 @@ def parse_name(text: str) -> str:
     return values.parse_host(text).removesuffix(".")
 
 
-def _parse_told_mtu(text: str) -> ToldMtu:
-    return None if values.is_off(text) else values.parse_mtu(text) or "auto"
+def told_mtu(least: int) -> Kind:
+    def parse(text: str) -> ToldMtu:
+        mtu: ToldMtu = None if values.is_off(text) else values.parse_mtu(text) or "auto"
+        if isinstance(mtu, int) and mtu < least:
+            raise Refused(f"MTU {mtu} is too small to announce", f"use {least} or more")
+        return mtu
+
+    return kinds.scalar(parse, kinds.between(least, MAX_CONNECTED_MTU, "auto", "off", also="9k"))
 
 
 IPV4 = kinds.scalar(_parse_ipv4)
-TOLD_MTU = kinds.scalar(_parse_told_mtu, kinds.between(MIN_MTU, MAX_CONNECTED_MTU, "auto", "off", also="9k"))
 
 
 def virtual_by_link(config: Config) -> dict[str, list[IPAddress]]:
