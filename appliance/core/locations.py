@@ -11,8 +11,7 @@ TAKEN_NICS = "nics.json"
 BANNER = "banner"
 DATAPLANE_OPTIONS = "dataplane.env"
 FAILED_DATAPLANE_OPTIONS = "dataplane.failed"
-# Sessions go to the partners through this WireGuard interface. conntrackd and its relay use this port, which only root
-# can bind.
+# Sessions go to the partners through this WireGuard interface. Their relay uses this port, which only root can bind.
 SESSIONS_INTERFACE = "wg-sessions"
 SESSIONS_PORT = 947
 # The members of this Unix group may run the commands that change nothing.

@@ -1,8 +1,6 @@
 """Tests which sessions reach a partner's kernel, and what a gateway waits for. The tunnel is left to the lab."""
 
-import os
 import re
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -143,13 +141,54 @@ def test_port_forwards_and_ipv6_keep_their_translation_when_they_are_renewed(gro
     assert all(each in str(translations(backup)) for each in ("src=198.51.100.11 ", "dst=2001:db8:e::1 "))
 
 
-def test_the_relay_ends_with_conntrackd_so_that_both_are_restarted(group):
-    [member] = group.of(1)
-    member.start()
-    relays.wait_for(lambda: exchange.read_report(member.directory), "the first report")
-    [conntrackd] = re.findall(r"pid=(\d+)", member.sh("ss -Hlunp src 127.0.0.1"))
-    os.kill(int(conntrackd), signal.SIGKILL)
-    relays.wait_for(lambda: not exchange.read_report(member.directory), "the report to be withdrawn")
+def test_equal_flows_in_many_zones_all_keep_their_own_translation(group, tmp_path):
+    def listed(member):
+        return sorted(re.findall(r"dport=\d+ mark=\d+ zone=\d+", member.sh("conntrack -L -p udp --sport 1")))
+
+    master, backup = group.of(2)
+    flow = f"-I -p udp -s 198.51.100.11 -d 203.0.113.5 --sport 1 --dport 9 --timeout 600 --mark {MARK}"
+    (tmp_path / "flows").write_text("".join(f"{flow} --src-nat 192.0.2.1:{n} --zone {n}\n" for n in range(1, 3001)))
+    master.be_master()
+    master.sh(f"conntrack -R {tmp_path}/flows")
+    for member in master, backup:
+        member.start()
+    master.wait_until_confirmed(1)
+    assert len(listed(backup)) == 3000
+    assert listed(backup) == listed(master)
+
+
+@pytest.mark.slow
+def test_flows_of_other_protocols_and_with_both_translations_are_copied_as_they_are(group):
+    def listed(member):
+        lines = member.sh(f"conntrack -L -f ipv4 --mark {MARK}; conntrack -L -f ipv6 --mark {MARK}").splitlines()
+        return sorted(re.sub(r"^(\w+ +\d+) \d+| use=\d+", r"\1", each) for each in lines)
+
+    master, backup, late = group.of(3)
+    master.be_master()
+    ends, rest = "-s 198.51.100.11 -d 203.0.113.5", f"--timeout 600 --mark {MARK}"
+    backup.start()
+    master.start()
+    master.wait_until_confirmed(1)
+    backup.sh(f"conntrack -I {ends} -p tcp --sport 1 --dport 2 --state CLOSE --src-nat 192.0.2.9 {rest}")
+    flows = (
+        f"{ends} -p tcp --sport 1 --dport 2 --state ESTABLISHED -u ASSURED,SEEN_REPLY --src-nat 192.0.2.1:3",
+        f"{ends} -p udp --sport 1 --dport 2 --src-nat 192.0.2.1:3 --dst-nat 198.18.0.1:4",
+        f"{ends} -p icmp --icmp-type 8 --icmp-code 0 --icmp-id 5 --src-nat 192.0.2.1:6",
+        f"{ends} -p 50 --src-nat 192.0.2.1",
+        "-s 2001:db8:b::11 -d 2001:db8:f::5 -p icmpv6 --icmpv6-type 128 --icmpv6-code 0 --icmpv6-id 5",
+    )
+    for flow in flows:
+        master.sh(f"conntrack -I {flow} {rest}")
+    master.wait_until_confirmed(1)
+    late.start()
+    master.wait_until_confirmed(2)
+    assert len(listed(master)) == len(flows)
+    assert listed(backup) == listed(late) == listed(master)
+
+    backup.sh("conntrack -D -p tcp --sport 1")  # The next news of it must bring it back.
+    master.sh("conntrack -U -p tcp --sport 1 --timeout 700")
+    master.wait_until_confirmed(2)
+    assert listed(backup) == listed(master)
 
 
 class Pair:
@@ -260,7 +299,7 @@ def test_drain_waits_for_the_partner_and_status_says_what_is_missing(boot, group
     pair = Pair(boot, group)
     gateway, badge = pair.gateway, pair.badge
     pair.become_master()
-    pair.wait_for_words("sessions are not carried, because conntrackd is not running")
+    pair.wait_for_words("sessions are not carried, because their relay is not running")
     for pair.badge, words in ("", 'has no "key"'), (relays.KEYS.badge("192.0.2.3"), 'has another "key"'):
         pair.wait_for_words(words)
         with pytest.raises(Refused, match=f"draining would end sessions: .*{words}"):

@@ -1,4 +1,4 @@
-"""Runs the shipped relay of sessions and the real conntrackd in network namespaces.
+"""Runs the shipped relay of sessions in network namespaces.
 
 A bridge stands in for WireGuard, which not every kernel has. The lab tests the real tunnel.
 """
@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from appliance.core.locations import SESSIONS_INTERFACE, SESSIONS_PORT
+from appliance.core.locations import SESSIONS_INTERFACE
 from appliance.features.netfilter.chains import FORWARDED
 from appliance.features.redundancy.sessions import exchange, relay
 from appliance.features.redundancy.sessions.exchange import Plan
@@ -92,7 +92,6 @@ class Member(Namespace):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
             self._process = None
-            wait_for(lambda: not self.sh(f"ss -Hlun sport = {SESSIONS_PORT}"), "conntrackd to end")
             (self.directory / exchange.REPORT).unlink(missing_ok=True)
 
     def be_master(self, is_master=True):
@@ -128,6 +127,7 @@ class Group:
         port, far_end = f"port{member.handle}", f"{SESSIONS_INTERFACE} netns /proc/{os.getpid()}/fd/{member.handle}"
         self._switch.sh(f"ip link add {port} up master switch type veth peer name {far_end}")
         member.sh(f"ip link set lo up && ip link set {SESSIONS_INTERFACE} mtu 1400 up")
+        member.sh("sysctl net.netfilter.nf_conntrack_events=1")  # applianced sets this too.
         return member
 
     def add(self, identity, partners, keys=KEYS):

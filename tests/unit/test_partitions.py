@@ -102,7 +102,7 @@ def hello(*ports, group=51):
     ("port", "twins", "is_believed"),
     [
         (PARTNER, ["eth0"], True),
-        (PARTNER, ["red-eth", "blue-br"], True),
+        (PARTNER, ["red-eth", "blue-br"], False),
         (BLUE, ["red-ib"], True),
         (RED, ["red-ib", "red-eth", "ib0", "storage"], False),
         (OTHER, ["ib0"], False),

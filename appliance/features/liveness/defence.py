@@ -1,7 +1,7 @@
 """Looks for other hosts that have our addresses, defends the addresses, and names the claimants."""
 
 import asyncio
-from collections import deque
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from itertools import islice
 
@@ -12,6 +12,7 @@ from appliance.core.timers import now
 from appliance.fabric.sa.nodes import NodeQuery, NodeRecord
 from appliance.features.liveness.claims import Claim
 from appliance.features.liveness.ear import Heard
+from appliance.features.liveness.partners import PartnerMacs
 from appliance.features.liveness.prober import Prober
 from appliance.gateway.gateway import Gateway
 from appliance.linux.mirror import AddressState, NeighbourKey
@@ -19,7 +20,7 @@ from appliance.linux.twins import add_again, read_interfaces
 
 # So many addresses of a link are probed in each search. The link's own come first, and a NAT pool's take turns.
 _PER_SEARCH, _OF_POOL = 8, 4
-_MOST_CLAIMS = 64
+_MOST_CLAIMS = 64  # on one twin, so that one tenant's hosts cannot hide a claim on another's link
 # A partner's dataplane goes on answering while its applianced is stopped and sends no hellos.
 _FELLOW_MEMORY = 300.0
 
@@ -30,8 +31,9 @@ class Defence:
         self._prober = prober
         self._tasks = tasks
         self._claims: dict[NeighbourKey, Claim] = {}
+        self._claims_on: Counter[str] = Counter()  # by twin
         self._descriptions: dict[str, str | None] = {}  # by the claimant's MAC
-        self._fellows: dict[str, float] = {}  # when each partner's MAC was last known to be one
+        self._fellows: dict[tuple[str, str], float] = {}  # when a MAC was last known to be a partner's, by twin
         self._turns: dict[tuple[str, bool], deque[IPAddress]] = {}
 
     def _own(self) -> dict[NeighbourKey, tuple[IPInterface, AddressState]]:
@@ -44,31 +46,37 @@ class Defence:
 
     def on_heard(self, heard: list[tuple[str, Heard]]) -> None:
         gateway, own, time = self._gateway, self._own(), now()
+        partners = PartnerMacs(gateway)
+        self._fellows = {each: then for each, then in self._fellows.items() if time - then < _FELLOW_MEMORY}
         ours = {link.mac for link in gateway.links_and_bridges.values()}
         for key, mac in [((twin, each.address), each.mac) for twin, each in heard if each.mac and each.mac not in ours]:
-            if key in own and not self._is_fellow(key, mac) and (claim := self._claim_to(key, own[key][0], time)):
-                claim.mac, claim.last, claim.is_partner = mac, time, mac in gateway.partner_macs()
+            if (
+                key in own
+                and not self._is_fellow(key, mac, partners)
+                and (claim := self._claim_to(key, own[key][0], time))
+            ):
+                claim.mac, claim.last, claim.is_partner = mac, time, partners.has(key[0], mac)
         # Linux has given up an IPv6 address that another host had first, but does not say which host.
         for key, (address, state) in own.items():
             if state is AddressState.DUPLICATE:
                 self._claim_to(key, address, time)
 
-    def _is_fellow(self, key: NeighbourKey, mac: str) -> bool:
+    def _is_fellow(self, key: NeighbourKey, mac: str, partners: PartnerMacs) -> bool:
         """Returns whether a partner is answering for an address that we balance with it."""
         gateway = self._gateway
         link, peer = gateway.find(key[0]), gateway.peers.by_mac.get(mac)
         ports = (port for claim in gateway.runtime.pairing.port_claims() for port in claim.ports)
         if not (link and key[1] in link.balanced):
             return False
-        self._fellows = {each: time for each, time in self._fellows.items() if now() - time < _FELLOW_MEMORY}
-        if peer.address.guid in ports if peer else mac in gateway.partner_macs():
-            self._fellows[mac] = now()
-        return mac in self._fellows
+        if peer.address.guid in ports if peer else partners.has(key[0], mac):
+            self._fellows[key[0], mac] = now()
+        return (key[0], mac) in self._fellows
 
     def _claim_to(self, key: NeighbourKey, address: IPInterface, time: float) -> Claim | None:
-        if key not in self._claims and len(self._claims) < _MOST_CLAIMS and (link := self._gateway.find(key[0])):
+        if key not in self._claims and self._claims_on[key[0]] < _MOST_CLAIMS and (link := self._gateway.find(key[0])):
             is_shared = key[1] in link.virtual or bool(address in link.pool and self._gateway.config.virtual_groups)
             self._claims[key] = Claim(is_shared, time, time)
+            self._claims_on[key[0]] += 1
         return self._claims.get(key)
 
     def take_turn(self) -> None:
@@ -94,12 +102,13 @@ class Defence:
                 self._tasks.create_task(self._try_again(key[0], address))
         macs = {claim.mac for claim in self._claims.values()}
         self._descriptions = {mac: text for mac, text in self._descriptions.items() if mac in macs}
+        self._claims_on = Counter(twin for twin, _ in self._claims)
+        claimants = defaultdict[str, dict[IPAddress, str]](dict)
+        for (twin, claimed), claim in self._claims.items():
+            if claim.is_conflict:
+                claimants[twin][claimed] = self._name_of(claim)
         for name, link in self._gateway.links_and_bridges.items():
-            link.claimants = {
-                address: self._name_of(claim)
-                for (twin, address), claim in self._claims.items()
-                if twin == name and claim.is_conflict
-            }
+            link.claimants = claimants[name]
 
     async def _try_again(self, twin: str, address: IPInterface) -> None:
         if (link := self._gateway.find(twin)) and link.index:

@@ -11,6 +11,7 @@ from appliance.fabric.sa.links import LinkQuery, LinkRecord
 from appliance.fabric.sa.records import PathRecord, Query, find_path
 from appliance.features.liveness.ear import Heard
 from appliance.features.liveness.evidence import Evidence, Verdict
+from appliance.features.liveness.partners import PartnerMacs
 from appliance.features.liveness.prober import Prober
 from appliance.features.liveness.watched import Place, Watched, ethernet_of, gid_of, place_of, seat_of, watched_ports
 from appliance.gateway.gateway import Gateway
@@ -54,14 +55,14 @@ class PortWatch:
             known = gateway.mirror.neighbours.get((twin, heard.address))
             if (mac := heard.mac or (known and known.mac)) and not self._is_ours(twin, heard.address):
                 latest[twin, mac] = heard.address
-        partners, members = gateway.partner_macs(), await self._locate(list(latest))
+        partners, members = PartnerMacs(gateway), await self._locate(list(latest))
         for (twin, mac), address in latest.items():
             if place := members.get((twin, mac)) or place_of(gateway, twin, mac):
                 name = gateway.name_of(mac)
                 for member in ethernet_of(gateway.bridges.get(twin)):  # The host may have moved between members.
                     if member.name != place[0] and (other := self._evidence.get((member.name, 0))):
                         other.on_gone(name)
-                self._evidence.setdefault(place, Evidence()).on_answer(name, address, mac in partners, now())
+                self._evidence.setdefault(place, Evidence()).on_answer(name, address, partners.has(twin, mac), now())
 
     def _is_ours(self, twin: str, address: IPAddress) -> bool:
         """A host that has one of our addresses is expected to give it up, so it is no witness."""

@@ -105,12 +105,14 @@ class Verdicts:
             self._gateway.reconcile_wanted.set()
 
     def leave_dead_ports(self) -> None:
+        bonds: dict[str, list[EthernetLink]] = {}  # the links on each device
         for link in self._gateway.links.values():
-            ports = list(watched_ports(link, self._evidence))
             if isinstance(link, InfinibandLink):
-                self._leave_infiniband(link, ports)
+                self._leave_infiniband(link, list(watched_ports(link, self._evidence)))
             elif link.config.bond is Bond.ACTIVE_BACKUP and link.attached:
-                self._leave_ethernet(link, link.attached["device"])
+                bonds.setdefault(link.attached["device"], []).append(link)
+        for device, links in bonds.items():
+            self._leave_ethernet(device, links)
 
     def _leave_infiniband(self, link: InfinibandLink, ports: list[Watched]) -> None:
         """Hosts can move only with a subnet manager. If ours runs on the dead port, it moves along."""
@@ -124,17 +126,14 @@ class Verdicts:
                 link.abandon(dead.own)
                 self._gateway.reconcile_wanted.set()
 
-    def _leave_ethernet(self, link: EthernetLink, device: str) -> None:
+    def _leave_ethernet(self, device: str, links: list[EthernetLink]) -> None:
         """A backup NIC cannot be probed, so the NICs are tried in turn while no VLAN of the bond has an answer."""
-        sharing = (
-            self._evidence.get((each.name, 0))
-            for each in self._gateway.links.values()
-            if isinstance(each, EthernetLink) and (each.attached or {}).get("device") == device
-        )
+        sharing = (self._evidence.get((each.name, 0)) for each in links)
         verdicts = {each.verdict for each in sharing if each and each.hosts}
         if verdicts != {Verdict.DEAD}:
             self._tries.pop(device, None)
             return
+        link = next((each for each in links if each.silence), links[0])
         states, (tries, tried_at) = list(link.port_states.values()), self._tries.get(device, (0, -math.inf))
         pause = DEAD_AFTER if tries < len(states) else _PAUSE_AFTER_ROUND
         if link.silence and {"active", "backup"} <= {*states} and now() - tried_at > pause:

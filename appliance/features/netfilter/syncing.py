@@ -4,15 +4,15 @@ from appliance.core.locations import SESSIONS_INTERFACE, SESSIONS_PORT
 from appliance.features.netfilter.chains import NOT_TO_OFFLOAD
 from appliance.linux.netfilter.nft_table import Item, Table, chain
 
-# conntrackd believes whatever reaches it, so the gateway's other users must reach neither it nor the tunnel.
+# The relay believes whatever comes through the tunnel, so the gateway's other users must reach neither of them.
 ONLY_FOR_ROOT = (
-    f'oifname "lo" meta l4proto {{ tcp, udp }} th dport {SESSIONS_PORT} meta skuid != 0 drop',
+    f'oifname "lo" tcp dport {SESSIONS_PORT} meta skuid != 0 drop',
     f'oifname "{SESSIONS_INTERFACE}" meta skuid != 0 drop',
 )
 
 _REPORT_SECONDS = 10
 _RECENT_FLOWS = Item(f"typeof ct id; flags dynamic, timeout; timeout {_REPORT_SECONDS}s; size {2**21};")
-# Linux reports a flow to conntrackd when its mark changes, even if the mark is changed back at once.
+# Linux reports a flow to the relay when its mark changes, even if the mark is changed back at once.
 _REPORT = f"ct mark set ct mark ^ {NOT_TO_OFFLOAD} " * 2
 
 # Linux does not report that a packet has renewed a flow's timeout, so a partner's copy of a long flow would expire.

@@ -111,14 +111,14 @@ class PortClaimCheck:
     """
 
     def __init__(self, config: Config) -> None:
-        ethernet = [link for link in config.links if isinstance(link, EthernetConfig) and link.bridge is None]
+        ethernet = (link for link in config.links if isinstance(link, EthernetConfig) and link.bridge is None)
         self._beyond_the_fabric = {link.name for link in ethernet if link.vrf is None}
         self._listed = _listed(config)
         # For each partition with `members`, this holds the twins on which only hosts that already reach it can send.
         self._inside: dict[int, set[str]] = {pkey: set() for pkey in self._listed}
         for pkey, link in _links(config):
             if pkey in self._listed and pkey != DEFAULT_PKEY:
-                self._inside[pkey] |= {link.bridge or link.name, *(e.name for e in ethernet if e.vrf == link.vrf)}
+                self._inside[pkey].add(link.bridge or link.name)
 
     def admit(self, port: int, heard_on: Collection[str]) -> bool:
         """Returns whether to believe the claim to `port`, which was heard on these twins.

@@ -33,7 +33,7 @@ _PLAN_INTERVAL = 10.0  # A plan that could not be written is tried again this of
 _PARTNER_MEMORY = 300.0
 _MASTER_MEMORY = 2.5  # A master that has missed two hellos is no longer waited for.
 _LONGEST_LAG = 5.0
-_NOT_RUNNING = f'conntrackd is not running; see "systemctl status {exchange.UNIT}"'
+_NOT_RUNNING = f'their relay is not running; see "systemctl status {exchange.UNIT}"'
 
 
 class State(StrEnum):
@@ -207,14 +207,15 @@ class Carrier:
             "sent_bytes": report.sent_bytes if report else 0,
             "received_bytes": report.received_bytes if report else 0,
             "without_vrf": report.without_vrf if report else 0,
+            "refused": report.refused if report else 0,
         }
 
     def problems(self) -> list[str]:
         """This blocks."""
         if not key_in_use(self._running.config) or self._report():
             return []
-        reasons = (units.why_not_running(exchange.UNIT, program) for program in ("wg", "conntrackd"))
-        reason = next((each for each in reasons if each and "not installed" in each), _NOT_RUNNING)
+        found = units.why_not_running(exchange.UNIT, "wg")
+        reason = found if found and "not installed" in found else _NOT_RUNNING
         return [f"redundancy: sessions are not carried, because {reason}"]
 
     def warnings(self) -> Iterator[str]:

@@ -41,7 +41,8 @@ class Report:
     partners: Mapping[str, Progress]
     sent_bytes: int = 0
     received_bytes: int = 0
-    without_vrf: int = 0  # the partners' messages that were dropped because we lack their VRF
+    without_vrf: int = 0  # the partners' records that were dropped because we lack their VRF
+    refused: int = 0  # those that Linux did not take
 
 
 def _write(file: Path, value: object) -> None:

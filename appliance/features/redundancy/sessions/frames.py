@@ -11,13 +11,12 @@ TIME = struct.Struct("!d")
 class Kind(IntEnum):
     """A receiver skips the kinds that it does not know, so later releases can add some."""
 
-    FLOWS = 1  # messages of conntrackd, about flows in the default VRF
+    FLOWS = 1  # records of flows
     AFRESH = 2  # The sender is a master, and the receiver may have missed the end of some flows.
     INCOMPLETE = 3  # The sender is a master, and has more flows to send.
     COMPLETE = 4  # The sender is a master, and has sent all the flows that it had at the time that follows.
     ZONES = 5  # the name of the VRF in each of the sender's zones, in JSON
-    TENANT_FLOWS = 6  # messages of conntrackd, each of which ends in one of those zones
-    AGAIN = 7  # The sender has refused some of the receiver's flows, and now has the VRF for them.
+    AGAIN = 6  # The sender has dropped some of the receiver's flows, and now has the VRF for them.
 
 
 def frame(kind: Kind, body: bytes = b"") -> bytes:

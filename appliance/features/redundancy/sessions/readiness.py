@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# A hello can be forged, and a master's conntrackd can be dead, so no gateway waits longer than this many seconds for
+# A hello can be forged, and a master's relay can be dead, so no gateway waits longer than this many seconds for
 # sessions that are not arriving.
 LONGEST_WAIT = 60.0
 

@@ -6,10 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from appliance.features.redundancy.sessions.conntrackd import Conntrackd
+from appliance.features.redundancy.sessions import records
 from appliance.features.redundancy.sessions.frames import HEADER, TIME, Kind
-from appliance.features.redundancy.sessions.messages import rezone
+from appliance.features.redundancy.sessions.injector import Injector
+from appliance.features.redundancy.sessions.records import Record
 from appliance.features.redundancy.sessions.zones import Zones
+from appliance.linux.vrfs import TABLES
 
 _ANSWER_INTERVAL = 0.7
 _FRESH = 3.0
@@ -42,7 +44,7 @@ class Receiver:
 
     async def run(
         self,
-        conntrackd: Conntrackd,
+        injector: Injector,
         may_flush: Callable[[], bool],
         ask_again: Callable[[], None],
         send_again: Callable[[], None],
@@ -58,19 +60,15 @@ class Receiver:
                 body = await self._reader.readexactly(length)
                 if kind == Kind.FLOWS:
                     self._counts["received_bytes"] += length
-                    await conntrackd.give(body)
-                elif kind == Kind.TENANT_FLOWS:
-                    self._counts["received_bytes"] += length
-                    self._zones.catch_up()
-                    if ours := rezone(body, self._our_zone):
-                        await conntrackd.give(ours)
+                    self._counts["refused"] += await injector.put(self._in_our_zones(body))
+                    await asyncio.sleep(0)  # A long copy must not keep us from answering.
                 elif kind == Kind.ZONES:
                     self._their_zones = {int(zone): name for zone, name in json.loads(body).items()}
                     self._missed.intersection_update(self._their_zones.values())
                 elif kind == Kind.AGAIN:
                     send_again()
                 elif kind == Kind.AFRESH and may_flush():
-                    await conntrackd.end_flows()
+                    await injector.end_flows()
                 elif kind == Kind.INCOMPLETE:
                     self._is_complete = False
                     self._missed.clear()
@@ -78,7 +76,6 @@ class Receiver:
                     self._is_complete = False
                     ask_again()
                 elif kind == Kind.COMPLETE and length == TIME.size:
-                    await conntrackd.settle()
                     self._is_complete, self._confirmed = True, body
                     self._writer.write(body)
                 self._last_news = time.monotonic()
@@ -86,19 +83,25 @@ class Receiver:
             answering.cancel()
             self.close()
 
-    def _our_zone(self, theirs: int) -> int | None:
-        name = self._their_zones[theirs]
-        if (zone := self._zones.by_name.get(name)) is None:
-            self._missed.add(name)
-            self._counts["without_vrf"] += 1
-        return zone
+    def _in_our_zones(self, data: bytes) -> list[Record]:
+        self._zones.catch_up()
+        flows = []
+        for flow in records.decode(data):
+            if flow.zone not in TABLES:
+                flows.append(flow)
+            elif zone := self._zones.by_name.get(name := self._their_zones[flow.zone]):
+                flows.append(flow._replace(zone=zone))
+            else:
+                self._missed.add(name)
+                self._counts["without_vrf"] += 1
+        return flows
 
     def _has_gained_a_missed_vrf(self) -> bool:
         self._zones.catch_up()
         return not self._missed.isdisjoint(self._zones.by_name)
 
     async def _answer(self) -> None:
-        """Shows the sender that the tunnel works, even while conntrackd is busy."""
+        """Shows the sender that the tunnel works, even while Linux is busy."""
         while not self._writer.is_closing():
             self._writer.write(self._confirmed)
             await asyncio.sleep(_ANSWER_INTERVAL)

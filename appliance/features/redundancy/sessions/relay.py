@@ -1,6 +1,6 @@
-"""Passes conntrackd's datagrams to every partner, and the partners' datagrams to conntrackd.
+"""Passes Linux's flows to every partner, and the partners' flows to Linux.
 
-Only a master's datagrams are passed on. A backup's copy of a flow may expire or be deleted, and that must not end the
+Only a master's flows are passed on. A backup's copy of a flow may expire or be deleted, and that must not end the
 flow itself.
 """
 
@@ -12,20 +12,21 @@ import time
 from collections import Counter
 from contextlib import suppress
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import NoReturn
 
 from appliance.core.errors import Refused
 from appliance.core.locations import SESSIONS_INTERFACE, SESSIONS_PORT
 from appliance.features.redundancy.sessions import exchange
-from appliance.features.redundancy.sessions.conntrackd import Conntrackd
 from appliance.features.redundancy.sessions.exchange import Plan, Progress, Report
 from appliance.features.redundancy.sessions.frames import TIME, Kind, frame
+from appliance.features.redundancy.sessions.injector import Injector
 from appliance.features.redundancy.sessions.keys import Keys
-from appliance.features.redundancy.sessions.messages import sort_out
 from appliance.features.redundancy.sessions.receiver import Receiver
 from appliance.features.redundancy.sessions.sender import Connection, Sender
 from appliance.features.redundancy.sessions.tunnel import Tunnel
+from appliance.features.redundancy.sessions.watcher import Batch, Watcher
 from appliance.features.redundancy.sessions.zones import Zones
 from appliance.linux.vrfs import TABLES
 
@@ -35,6 +36,7 @@ _LINGER = 3.0
 # Sending all flows adds to the load that caused a loss, so it is repeated no sooner than this.
 _REPAIR_INTERVAL = 10.0
 _SILENCE = 5.0
+_RECORDS_PER_FRAME = 64  # The longest record has about 500 bytes.
 
 
 def _is_local(address: str) -> bool:
@@ -53,7 +55,8 @@ class Relay:
         self._plan = plan
         self._keys = Keys(plan.root_key)
         self._tunnel = tunnel
-        self._conntrackd = Conntrackd(directory, self._pass_on)
+        self._injector = Injector()
+        self._watcher = Watcher(self._injector.socket_id, self._is_sending, self._pass_on)
         self._senders: dict[str, Sender] = {}  # by the partner's identity
         self._receivers: dict[str, Receiver] = {}
         self._last_master = -math.inf
@@ -62,10 +65,11 @@ class Relay:
         self._counts: Counter[str] = Counter()  # by the fields of `Report`
 
     async def run(self) -> None:
-        """Runs until it is cancelled, or conntrackd fails."""
+        """Runs until it is cancelled, or fails."""
         await asyncio.to_thread(self._tunnel.create, self._plan.identity)
         address = f"{self._keys.address(self._plan.identity)}%{SESSIONS_INTERFACE}"
-        async with self._conntrackd.running(), asyncio.TaskGroup() as tasks:
+        self._watcher.listen()
+        async with asyncio.TaskGroup() as tasks:
             await asyncio.start_server(self._receive, address, SESSIONS_PORT, limit=2**20)
             tasks.create_task(self._follow_partners(tasks))
             tasks.create_task(self._keep_complete())
@@ -84,27 +88,27 @@ class Relay:
     def _connections(self) -> list[Connection]:
         return [each.connection for each in self._senders.values() if each.connection]
 
-    def _pass_on(self, datagram: bytes) -> None:
-        if not self._is_sending():
-            return
+    def _pass_on(self, batch: Batch) -> None:
         self._zones.catch_up()
-        plain, of_tenants, withheld = sort_out(datagram, TABLES, self._zones.named)
-        self._withheld |= withheld
-        data = b"".join(frame(kind, x) for kind, x in ((Kind.FLOWS, plain), (Kind.TENANT_FLOWS, of_tenants)) if x)
+        named = self._zones.named
+        unnamed = {zone for zone, _ in batch if zone in TABLES and zone not in named}
+        self._withheld |= unnamed
+        known = (record for zone, record in batch if zone not in unnamed)
+        data = b"".join(frame(Kind.FLOWS, b"".join(some)) for some in batched(known, _RECORDS_PER_FRAME, strict=False))
         for connection in self._connections():
-            connection.name_zones(self._zones.named)
+            connection.name_zones(named)
             connection.write(data)
-            self._counts["sent_bytes"] += len(plain) + len(of_tenants)
+            self._counts["sent_bytes"] += len(data)
 
     async def _keep_complete(self) -> None:
         """Sends all flows to a partner that may lack some, and tells each partner when it has them all."""
-        losses, last_copy, was_sending = 0, -math.inf, False
+        losses, last_copy = 0, -math.inf
         while True:
             began, connections = time.monotonic(), self._connections()
             vrfs = self._zones.catch_up()
-            await self._conntrackd.settle()
+            await self._watcher.settle()
             self._zones.adopt(vrfs)
-            losses, earlier = self._conntrackd.count_losses(), losses
+            losses, earlier = self._watcher.losses, losses
             if losses != earlier or not self._withheld.isdisjoint(self._zones.named):
                 self._withheld.difference_update(self._zones.named)
                 for each in connections:
@@ -114,14 +118,11 @@ class Relay:
                     each.write(frame(Kind.COMPLETE, TIME.pack(began)) if each.is_complete else frame(Kind.INCOMPLETE))
                 lacking = [each for each in connections if not each.is_complete]
                 if lacking and (began - last_copy >= _REPAIR_INTERVAL or not all(each.has_copy for each in lacking)):
-                    await self._conntrackd.send_all()
+                    await self._watcher.send_all()
                     last_copy = time.monotonic()
                     for each in connections:
                         each.is_complete = each.has_copy = True
                     continue
-            elif was_sending and not self._is_sending():
-                await self._conntrackd.forget_sent()
-            was_sending = self._is_sending()
             await asyncio.sleep(_INTERVAL)
 
     async def _follow_partners(self, tasks: asyncio.TaskGroup) -> NoReturn:
@@ -154,7 +155,7 @@ class Relay:
         receiver = self._receivers[partner] = Receiver(reader, writer, self._zones, self._counts)
         with suppress(OSError, EOFError):
             await receiver.run(
-                self._conntrackd,
+                self._injector,
                 partial(self._may_flush, receiver),
                 partial(self._ask_again, partner),
                 partial(self._send_again, partner),

@@ -63,6 +63,6 @@ class Zones:
                 self._present = self._present | {index: vrf}
 
     def adopt(self, vrfs: Vrfs) -> None:
-        """Starts to send the flows of these VRFs. Call it once conntrackd has no older news of their zones."""
+        """Starts to send the flows of these VRFs. Call it once all older news of their zones has been handled."""
         present = self.catch_up()
         self.named = dict(each for index, each in vrfs.items() if present.get(index) == each)
