@@ -1,12 +1,11 @@
 """Tests that sessions under NAT and the firewall survive a failover, and that only a partner can add one."""
 
+import re
 import shlex
-import struct
-from ipaddress import ip_address
 
 import pytest
 
-from appliance.core.locations import SESSIONS_PORT
+from appliance.core.locations import SESSIONS_INTERFACE, SESSIONS_PORT
 from appliance.features.redundancy.config.sessions import TUNNEL_PORT
 from tests.lab.gateway import Gateway
 from tests.lab.hardware import Hardware
@@ -50,28 +49,19 @@ def add_flow(gateway, port):
     gateway.guest.run(f"conntrack -I -p udp {ends} --timeout 600 --mark 0x10000000")
 
 
-def announcement(port):
-    """Returns the datagram with which conntrackd would announce a UDP flow from this port."""
-    values = {
-        0: ip_address(DATAGRAM.ipv4).packed + ip_address(ETHERNET.ipv4).packed,
-        2: bytes([17]),
-        3: struct.pack("!HH", port, 9),
-        5: (8).to_bytes(4),  # the status
-        6: (600).to_bytes(4),  # the timeout
-        7: (0x10000000).to_bytes(4),  # the mark
-    }
-    body = b"".join(struct.pack("!HH", 4 + len(x), kind) + x + bytes(-len(x) % 4) for kind, x in values.items())
-    return struct.pack("!BBHI", 0x10, 0, 8 + len(body), 1) + body
-
-
-def sending(datagram, places, user=0):
-    """Returns a command that sends the datagram to each address and port."""
+def connecting(place, user=0):
+    """Returns a command that prints whether that user can open a TCP connection to the address and port."""
     program = (
-        "import contextlib, os, socket\n"
+        "import os, socket\n"
         f"os.setuid({user})\n"
-        f"for place in {places}:\n"
-        "    with contextlib.suppress(PermissionError):\n"
-        f"        socket.socket(type=socket.SOCK_DGRAM).sendto({datagram}, place)"
+        "try:\n"
+        f"    socket.create_connection({place}, 2)\n"
+        "except ConnectionResetError:\n"
+        "    print('open')\n"
+        "except OSError:\n"
+        "    print('closed')\n"
+        "else:\n"
+        "    print('open')"
     )
     return f"python3 -c {shlex.quote(program)}"
 
@@ -79,14 +69,15 @@ def sending(datagram, places, user=0):
 def test_only_a_partner_with_the_key_can_add_a_session(gateways, hosts):
     first, second = gateways
     share_sessions(first, second, is_offloaded=False)
-    refused, local = second.counted("host_firewall"), [("127.0.0.1", SESSIONS_PORT)]
-    hosts.run(ETHERNET, sending(announcement(1001), [("192.0.2.3", TUNNEL_PORT), ("192.0.2.3", SESSIONS_PORT)]))
-    wait_until(lambda: second.counted("host_firewall") > refused, "the datagram to be refused")
-    second.guest.run(sending(announcement(1002), local, user=65534))
-    second.guest.run(sending(announcement(1003), local))
-    wait_until(lambda: has_flow(second, 1003), "conntrackd to believe the same datagram from root")
-    assert [has_flow(second, port) for port in (1001, 1002)] == [False, False]
+    refused = second.counted("host_firewall")
+    assert "closed" in hosts.run(ETHERNET, connecting(("192.0.2.3", SESSIONS_PORT)))
+    assert second.counted("host_firewall") > refused
+    relay = second.guest.run(f"ss -Hltn sport = {SESSIONS_PORT}")
+    [address] = re.findall(r"\[(fe80:[^]]*)\]", relay)
+    place = f"{address}%{SESSIONS_INTERFACE}", SESSIONS_PORT
+    assert [second.guest.run(connecting(place, user)).strip() for user in (65534, 0)] == ["closed", "open"]
 
+    add_flow(second, 1003)  # The master does not have this one.
     second.apply(second.saved_config().replace(sessions.KEY, "another-key-0123456789"))
     for gateway in gateways:
         gateway.wait_for_complaint('which has another "key"')

@@ -27,7 +27,7 @@ table inet probe {
 _PROBES = {
     "stack": f"ip tuntap add probe mode tap && nft {shlex.quote(_RULES)}",
     "NAT helpers": "grep -q nf_nat_tftp /proc/kallsyms && grep -q nf_nat_ftp /proc/kallsyms",
-    "conntrackd": "ip link add switch type bridge && ip link add type veth && conntrack -L"
+    "sessions": "ip link add switch type bridge && ip link add type veth && conntrack -L"
     " && test -e /proc/sys/net/netfilter/nf_conntrack_events",
     "vrf": "ip link add probe type vrf table 1",
     "unusual routes": "ip link set lo up && ip route add 192.0.2.0/24 encap ip id 1 dst 192.0.2.1 dev lo"

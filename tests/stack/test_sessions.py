@@ -18,7 +18,7 @@ from tests.support.stack.gateway import sh
 from tests.support.stack.network import ETHERNET
 from tests.support.stack.packets import tcp, udp
 
-pytestmark = pytest.mark.needs("conntrackd")
+pytestmark = pytest.mark.needs("sessions")
 
 OWN_LINKS = LINKS.replace(".1/24", ".2/24") + NAT % ""
 SECRET = "a-secret-for-this-test"

@@ -7,7 +7,7 @@ import pytest
 from appliance.features.redundancy.sessions import exchange
 from tests.support import relays
 
-pytestmark = [pytest.mark.needs("conntrackd", "vrf"), pytest.mark.slow]
+pytestmark = [pytest.mark.needs("sessions", "vrf"), pytest.mark.slow]
 
 
 def add_vrfs(member, **zones):

@@ -12,6 +12,7 @@ from scapy.layers.l2 import ARP, Ether
 from appliance.config.reader import read_config
 from appliance.config.syntax.document import InvalidConfig
 from appliance.features.dhcp import dnsmasq
+from appliance.features.dhcp.plan import plans
 from appliance.features.multicast.policy import MulticastPolicy
 from appliance.features.redundancy.config.groups import HELLO_PORT
 from appliance.features.redundancy.handover import end_standby
@@ -54,7 +55,7 @@ def test_other_features_use_the_virtual_address():
     more = "nat: [{from: 198.51.100.0/24, out: eth0, pool: 192.0.2.9}]\ndhcp: {ib0: {range: 198.51.100.100-199}}\n"
     config = read_config(CONFIG + PAIR + more, "test")
     assert not config.pool_on("eth0"), "the backup must not claim it"
-    assert ",option:router,198.51.100.9" in dnsmasq.config_file(config, ())
+    assert ",option:router,198.51.100.9" in dnsmasq.config_file(plans(config, {})[None])
 
 
 def test_only_the_master_routes_multicast():

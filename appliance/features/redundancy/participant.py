@@ -6,7 +6,6 @@ keepalived elects the master. We tell it whether this gateway may take part, and
 import asyncio
 import math
 import socket
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
@@ -42,6 +41,7 @@ from appliance.runtime.varlink import Disconnected
 _LINGER = 2.0
 # We give way only to a partner that has spoken within this many seconds.
 _FRESH = 2.5 * INTERVAL
+_LONGEST_PAUSE = 0.1  # The partners must still hear of a fault that we share before they act on their own.
 
 type _Hosts = Callable[[], Mapping[str, set[IPAddress]]]  # This returns the hosts to name to the partners, by twin.
 
@@ -114,10 +114,13 @@ class Participant(Pairing):
         """
         try:
             while True:
+                began = now()
                 if gateway := filled():
                     with suppress(Disconnected):
                         await self._review(gateway, is_changing())
                 self.progress.set()
+                # A review walks all links, and each of hundreds may bring news, so the news is let pile up a little.
+                await asyncio.sleep(min(3 * (now() - began), _LONGEST_PAUSE))
                 is_idle = gateway and not REDUNDANCY.of(gateway.config) and not self._election.has_groups
                 waits = (max(each.due - now(), 0) for each in self._standings.values() if gateway and not each.better)
                 await wait_for(self._runtime.link_news, None if is_idle else min([INTERVAL, *waits]))
@@ -251,12 +254,11 @@ class Participant(Pairing):
 
     def _send_notes(self, gateway: Gateway, config: Config, hosts: _Hosts) -> None:
         def notes(group: RedundancyGroup) -> Iterator[Note]:
-            witnesses = defaultdict[str, list[IPAddress]](list)
-            for link in gateway.links.values():
-                witnesses[link.twinned.name] += link.witnesses
             for twin in dict.fromkeys(each.link for each in group.followers):
                 own, state = own_source(config, group, twin).ip, self._survey.conditions[twin].state
-                yield Note(self._survey.names[twin], own, state, (*witnesses[twin],), (*hosts().get(twin, ()),))
+                yield Note(
+                    self._survey.names[twin], own, state, (*gateway.witnesses_on(twin),), (*hosts().get(twin, ()),)
+                )
 
         groups = [group for group in REDUNDANCY.of(config) if group.followers]
         self._rounds = {group.id: self._rounds.get(group.id) or Round() for group in groups}

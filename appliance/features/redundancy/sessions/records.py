@@ -24,7 +24,7 @@ _NESTED = 0x8000
 _ORIGINAL, _REPLY, _STATUS, _PROTOCOL_STATE, _HELPER, _NEW_SOURCE, _TIMEOUT, _MARK = range(1, 9)
 _NEW_DESTINATION, _PARENT, _ZONE = 13, 14, 18
 _STATE = _TIMEOUT, _MARK, 15, 16, 22, 24  # The others adjust sequence numbers, and hold labels and a SYN proxy's state.
-_ADDRESSES, _PORTS = 1, 2  # the parts of a tuple
+_ADDRESSES, _PORTS, _ONE_WAY_ZONE = 1, 2, 3  # the parts of a tuple
 _SOURCE_PORT, _DESTINATION_PORT, _ICMP_IDS = 2, 3, (4, 7)
 _SOURCE_CHANGED, _DESTINATION_CHANGED = 0x10, 0x20
 _TCP, _TCP_STATE, _TCP_FLAGS, _ESTABLISHED, _TIME_WAIT = 1, 1, (4, 5), 3, 7
@@ -101,6 +101,8 @@ def _origin(original: bytes, reply: bytes, status: int) -> bytes:
         if kind in ports:
             untranslated[kind], new_source_port = before[kind], ports[kind]
     parts = _nest(_ADDRESSES, {source: second, destination: first}) + _nest(_PORTS, untranslated)
+    if _ONE_WAY_ZONE in answered:
+        parts += attribute(_ONE_WAY_ZONE, answered[_ONE_WAY_ZONE])
     origin = attribute(_REPLY | _NESTED, parts)
     if status & _SOURCE_CHANGED:
         origin += _translation(_NEW_SOURCE, addresses[destination], new_source_port)
