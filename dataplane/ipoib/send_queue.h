@@ -23,7 +23,8 @@ struct send_queue {
     /* Sends are numbered. Those from `completed` up to `staged` have a buffer in `packets`. */
     uint32_t staged, posted, completed;
     uint32_t size;
-    uint32_t tail_count; /* This many of the packets in flight have a tail. */
+    uint32_t tail_count;      /* This many of the packets in flight have a tail. */
+    uint32_t bytes_in_flight; /* This is an estimate, since only the last send of a list reports. */
     struct rte_mbuf **packets;
     struct ibv_send_wr *first, *last; /* These delimit the list that was staged in this round. */
     struct adapter_queues *adapter;
@@ -36,6 +37,10 @@ struct send_queue {
     bool is_connected;
     bool is_lean;       /* The adapter knows that there will be only SENDs. */
     uint8_t inline_max; /* This is INLINE_MAX, or 0 if the adapter refused that. */
+    /* These three belong to ipoib/turns.h. */
+    bool was_refused;
+    uint8_t contest;
+    uint32_t refused_at;
 };
 
 struct datagram_target {
@@ -129,6 +134,12 @@ static inline bool send_queue_has_room(const struct send_queue *queue)
         return in_flight + queue->tail_count / 2 + PIECES_MAX <= queue->size;
     return in_flight + PIECES_MAX <= queue->size &&
            shared < (in_flight ? ALL_CONNECTION_SENDS / 2 : ALL_CONNECTION_SENDS);
+}
+
+/* Control traffic needs only one slot of a UD queue, and may have those that other packets must leave. */
+static inline bool send_queue_has_slot(const struct send_queue *queue)
+{
+    return send_queue_in_flight(queue) + queue->tail_count / 2 < queue->size;
 }
 
 /*

@@ -41,12 +41,15 @@ struct __rte_cache_aligned link {
     struct vrf *vrf;
     /* This is set on a bridge's members, which have no twin, routes or neighbours of their own. */
     struct link *bridge;
-    _Atomic member_set members; /* Only a bridge has members. */
-    uint8_t place;              /* This is a member's place in its bridge. */
+    _Atomic member_set members;     /* Only a bridge has members. */
+    uint8_t place;                  /* This is a member's place in its bridge. */
+    atomic_bool has_service_levels; /* Some peer has had them. See ipoib/service_levels.h. */
     union {
         struct ethernet_port *ethernet;
         struct fabric *fabric;
     };
+    _Atomic(const struct link_rates *) rates; /* This is NULL if no rate concerns the link. */
+    _Atomic(const uint8_t *) priorities;      /* This is NULL, or has the VLAN priority for each DSCP. */
     /* ICMP errors are sent from the addresses in `icmp_sources[icmp_side]`. A change writes the other side.
      */
     struct icmp_sources icmp_sources[2];
