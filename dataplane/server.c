@@ -21,6 +21,7 @@
 #include "methods/ports.h"
 #include "methods/report.h"
 #include "methods/routing.h"
+#include "methods/sharing.h"
 #include "methods/talkers.h"
 #include "offload/start.h"
 #include "offload/upkeep.h"
@@ -78,6 +79,8 @@ static void exit_soon(struct call *call)
     X(StartCapture, start_capture) \
     X(ReadCapture, read_capture) \
     X(SetOptions, set_options) \
+    X(SetSharing, set_sharing) \
+    X(GetSharing, get_sharing) \
     X(SetNetfilter, set_netfilter) \
     X(SetProofs, set_proofs) \
     X(GetOffloads, get_offloads) \

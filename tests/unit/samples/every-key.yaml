@@ -3,14 +3,15 @@ ethernet:
   eth0: {port: "0000:03:00.0", mtu: 9000, addresses: [192.0.2.1/24], vrf: default, reverse_path: strict}
   eth2: {port: "0000:04:00.0", driver: af_packet, pause: off}
   eth3: {port: ["0000:05:00.0", "0000:05:00.1"], bond: lacp}
-  eth1: {port: "0000:03:00.0", vlan: 7}
+  eth1: {port: "0000:03:00.0", vlan: 7, rate: 10G, vlan_priorities: {ef: 5}}
 infiniband:
   ib0: {port: mlx5_0/1, pkey: 0xffff, mode: auto, mtu: auto, addresses: 198.51.100.1/24, vrf: default, reverse_path: off}
-  ib1: {port: [mlx5_0/1, mlx5_1/1], pkey: 0x8001, bond: balance}
+  ib1: {port: [mlx5_0/1, mlx5_1/1], pkey: 0x8001, bond: balance, rate: 500M, service_levels: {26: 1}}
 bridges:
   br0: {links: [eth1, ib1], addresses: [203.0.113.1/24, "2001:db8:7::1/64"], vrf: red, reverse_path: off}
 peers:
   - {match: 198.51.100.10-20, mode: datagram, mtu: 1500, mss: translate}
+  - {match: 198.51.100.77, vrf: default, rate: 800k}
   - {match: default, mtu: 1500}
 routes:
   - {to: default, via: 192.0.2.254, link: eth0, vrf: default, mtu: 1500, metric: 10}
