@@ -22,6 +22,7 @@ FEATURES: dict[str, tuple[str, ...]] = {
     "lldp": (),
     "multicast": ("groups",),
     "netfilter": ("flows",),
+    "sharing": ("set-rate", "rates"),
     "opensm": (),
     "frr": (),
     "dhcp": ("leases",),

@@ -136,6 +136,7 @@ class Peers:
             "datagram_mtu": decision.datagram_mtu,
             "connected_mtu": decision.connected_mtu,
             "offer_connected": decision.is_offered_connected,
+            "service_levels": [{"dscp": dscp, "to": level} for dscp, level in peer.link.config.service_levels] or None,
             "saved_state": path,
         }
         if not decision.is_offered_connected:

@@ -225,14 +225,20 @@ void ethernet_flush(struct ethernet_queue *queue)
     queue->backlog_limit = queue->backlog_count > 0 ? 0 : ETHERNET_BACKLOG_MAX;
 }
 
-static void insert_tag(struct rte_mbuf *frame, uint16_t vlan)
+static void insert_tag(struct rte_mbuf *frame, const struct link *link)
 {
+    const uint8_t *priorities = link->priorities;
+
     packet_skip(frame, -RTE_VLAN_HLEN);
 
     uint8_t *start = packet_data(frame);
     move_macs(start + RTE_VLAN_HLEN, -RTE_VLAN_HLEN);
     ((struct rte_ether_hdr *)start)->ether_type = RTE_BE16(RTE_ETHER_TYPE_VLAN);
-    ((struct rte_vlan_hdr *)(start + RTE_ETHER_HDR_LEN))->vlan_tci = rte_cpu_to_be_16(vlan);
+    ((struct rte_vlan_hdr *)(start + RTE_ETHER_HDR_LEN))->vlan_tci = rte_cpu_to_be_16(link->vlan);
+
+    uint8_t *payload = start + RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
+    if (unlikely(priorities) && ethertype_is_ip(((rte_be16_t *)payload)[-1]))
+        ethernet_set_priority(payload, priorities);
 }
 
 static __rte_noinline void drop_unsent(const struct link *link, struct rte_mbuf *frame,
@@ -248,10 +254,10 @@ bool ethernet_send_framed(const struct link *link, struct rte_mbuf *packet)
 
     packet_skip(packet, -RTE_ETHER_HDR_LEN);
     if (link->vlan)
-        insert_tag(packet, link->vlan);
+        insert_tag(packet, link);
     if (ethernet_make_room(queue, 1)) {
         queue->backlog[queue->backlog_count++] = packet;
-    } else if (!fair_queue_add(&queue->waiting, packet)) {
+    } else if (!fair_queue_add(&queue->waiting, packet, link)) {
         drop_unsent(link, packet, DROP_ethernet_queue_full);
         return false;
     }

@@ -4,6 +4,7 @@
 #include "base/counters.h"
 #include "ethernet/port.h"
 #include "packet/burst.h"
+#include "packet/dscp.h"
 
 static inline struct ethernet_queue *ethernet_own_queue(const struct link *link)
 {
@@ -56,6 +57,13 @@ static inline bool ethernet_send(const struct link *link, struct rte_mbuf *packe
 {
     *packet_ethernet_header(packet) = (struct rte_ether_hdr){to, link->mac, type};
     return ethernet_send_framed(link, packet);
+}
+
+/* Writes the priority for the packet's DSCP into the tag before it, which must not have one yet. */
+static inline void ethernet_set_priority(uint8_t *ip, const uint8_t *priorities)
+{
+    ((struct rte_vlan_hdr *)ip)[-1].vlan_tci |=
+        rte_cpu_to_be_16(priorities[ip_dscp(ip)] << RTE_VLAN_PRI_SHIFT);
 }
 
 /*

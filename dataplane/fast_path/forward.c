@@ -3,7 +3,7 @@
  * of stages, which check its headers, look up its routes, and send it by the adjacencies that the slow path
  * has cached. A stage that only some setting needs runs only while that setting is in use.
  *
- * The fast path never drops a packet. It passes what it cannot handle to take_slow_path().
+ * The fast path drops a packet only for a rate. It passes what it cannot handle to take_slow_path().
  */
 #include "fast_path/forward.h"
 
@@ -21,6 +21,7 @@
 #include "ip/software_rss.h"
 #include "netfilter/offloads.h"
 #include "packet/prefetch.h"
+#include "sharing/limit.h"
 #include "slow_path/group.h"
 #include "slow_path/local.h"
 #include "slow_path/route.h"
@@ -150,13 +151,11 @@ static void send_in_order(struct pipeline *pipeline, packet_set known)
     }
 }
 
-void forward_burst(struct burst *burst, bool may_use_rss)
+void forward_handed_over(struct burst *burst)
 {
     /* Vector code also reads the places that a burst leaves empty, so they must hold something. */
     static _Thread_local struct pipeline pipeline;
 
-    if (burst->count > 0 && may_use_rss && unlikely(software_rss_is_active()))
-        apply_software_rss(burst);
     if (burst->count == 0)
         return;
     adjacencies_update();
@@ -164,4 +163,15 @@ void forward_burst(struct burst *burst, bool may_use_rss)
     pipeline.offloaded = pipeline.detoured = 0;
     version_for(&pipeline)->check(&pipeline);
     send_in_order(&pipeline, route(&pipeline));
+}
+
+void forward_burst(struct burst *burst, bool may_use_rss)
+{
+    if (burst->count == 0)
+        return;
+    if (unlikely(atomic_load_explicit(&rates_exist, memory_order_relaxed)))
+        limit_arriving(burst);
+    if (may_use_rss && unlikely(software_rss_is_active()))
+        apply_software_rss(burst);
+    forward_handed_over(burst);
 }

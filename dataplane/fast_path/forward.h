@@ -12,6 +12,9 @@
  */
 void forward_burst(struct burst *burst, bool may_use_rss);
 
+/* Forwards packets that another worker has received, and that have met the rates of their arrival there. */
+void forward_handed_over(struct burst *burst);
+
 /*
  * Takes one packet through the slow path. Its IP header must have been checked, as it has for a held packet,
  * a frame from a twin, or an ICMP error of the gateway's.

@@ -1,7 +1,10 @@
 #include "fast_path/send.h"
 
 #include "ip/adjacency.h"
+#include "ipoib/service_levels.h"
+#include "packet/checksum.h"
 #include "packet/inbox.h"
+#include "sharing/limit.h"
 
 /* A packet that crosses a bridge keeps its TTL. */
 static void spare_bridged(struct pipeline *pipeline, packet_set packets, const struct link *egress)
@@ -12,6 +15,56 @@ static void spare_bridged(struct pipeline *pipeline, packet_set packets, const s
         if (are_siblings(egress, pipeline_link(pipeline, place)))
             pipeline->ttl_words[place] =
                 *ttl_word_of(pipeline->ips[place], pipeline->ipv6 & packet_bit(place));
+}
+
+static __rte_noinline packet_set apply_rates(struct pipeline *pipeline, packet_set packets,
+                                             const struct link *link, const struct link_rates *rates)
+{
+    PACKET_FOREACH (place, packets) {
+        uint8_t *ip = pipeline->ips[place];
+        const uint16_t first_word = *(any_uint16 *)ip;
+        const enum verdict verdict = limit_judge_leaving(link, rates, ip, pipeline->lengths[place]);
+        any_uint16 *checksum = (any_uint16 *)&pipeline->ttl_words[place] + 1;
+
+        if (verdict == VERDICT_MARKED && !ip_is_ipv6(ip))
+            *checksum = checksum_replace(*checksum, first_word, *(any_uint16 *)ip);
+        if (verdict == VERDICT_DROP) {
+            drop(pipeline_packet(pipeline, place), DROP_rate_limited);
+            packets &= ~packet_bit(place);
+            /* send_to_output() counts every packet that it has disposed of. */
+            counters.events[EVENT_forwarded]--;
+        }
+    }
+    limit_settle();
+    return packets;
+}
+
+/*
+ * Drops the packets that exceed a rate, and returns the others. Their queue must have room, because the slow
+ * path would charge them again.
+ */
+static inline packet_set within_rates(struct pipeline *pipeline, packet_set packets, const struct link *link)
+{
+    const struct link_rates *rates = link->rates;
+
+    return unlikely(rates) ? apply_rates(pipeline, packets, link, rates) : packets;
+}
+
+static __rte_noinline void set_priorities(const struct pipeline *pipeline, packet_set packets,
+                                          const uint8_t *priorities)
+{
+    PACKET_FOREACH (place, packets)
+        ethernet_set_priority(pipeline->ips[place], priorities);
+}
+
+/* The packets are the last ones that have been staged. */
+static __rte_noinline void set_service_levels(const struct pipeline *pipeline, packet_set packets)
+{
+    struct staged_send *send = &staging.sends[staging.count - __builtin_popcountl(packets)];
+
+    PACKET_FOREACH (place, packets)
+        send++->request.wr.ud.ah =
+            path_for_packet(pipeline->adjacencies[place]->target.path, pipeline->ips[place]);
 }
 
 static __rte_always_inline void frame_all(const struct pipeline *pipeline, packet_set packets,
@@ -39,14 +92,21 @@ static __rte_always_inline packet_set send_frames(struct pipeline *pipeline, pac
                                                   const struct link *link, bool is_ipv6)
 {
     struct ethernet_queue *queue = ethernet_own_queue(link);
-    const unsigned count = __builtin_popcountl(packets);
 
-    if (unlikely(!ethernet_make_room(queue, count)))
+    if (unlikely(!ethernet_make_room(queue, __builtin_popcountl(packets))))
         return 0;
-    if (link->vlan)
-        frame_all(pipeline, packets, link, &queue->backlog[queue->backlog_count], true, is_ipv6);
-    else
-        frame_all(pipeline, packets, link, &queue->backlog[queue->backlog_count], false, is_ipv6);
+
+    const packet_set passing = within_rates(pipeline, packets, link);
+    const unsigned count = __builtin_popcountl(passing);
+    if (link->vlan) {
+        const uint8_t *priorities = link->priorities;
+
+        frame_all(pipeline, passing, link, &queue->backlog[queue->backlog_count], true, is_ipv6);
+        if (unlikely(priorities))
+            set_priorities(pipeline, passing, priorities);
+    } else {
+        frame_all(pipeline, passing, link, &queue->backlog[queue->backlog_count], false, is_ipv6);
+    }
     queue->backlog_count += count;
     counters.links[link->number].tx_packets += count;
     return packets;
@@ -82,20 +142,26 @@ static __rte_always_inline void stage_all(const struct pipeline *pipeline, packe
         bytes += length;
     }
     counters.links[queue->tally].tx_bytes += bytes;
+    queue->bytes_in_flight += bytes;
 }
 
-static __rte_always_inline packet_set send_on_port(const struct pipeline *pipeline, packet_set packets,
+static __rte_always_inline packet_set send_on_port(struct pipeline *pipeline, packet_set packets,
                                                    struct datagram_port *port, bool is_ipv6)
 {
     struct send_queue *queue = datagram_own_sends(port);
 
     if (unlikely(!send_queue_has_room(queue)))
         return 0;
-    stage_all(pipeline, packets, queue, false, is_ipv6);
+
+    const packet_set passing = within_rates(pipeline, packets, port->link);
+    if (likely(passing))
+        stage_all(pipeline, passing, queue, false, is_ipv6);
+    if (unlikely(port->link->has_service_levels))
+        set_service_levels(pipeline, passing);
     return packets;
 }
 
-static __rte_always_inline packet_set send_datagrams(const struct pipeline *pipeline, packet_set packets,
+static __rte_always_inline packet_set send_datagrams(struct pipeline *pipeline, packet_set packets,
                                                      const struct link *link, bool is_ipv6)
 {
     const struct fabric *fabric = link->fabric;
@@ -119,8 +185,8 @@ static __rte_always_inline packet_set send_datagrams(const struct pipeline *pipe
 }
 
 /* Packets that follow each other to one connection are staged together. */
-static __rte_always_inline packet_set send_connected(const struct pipeline *pipeline, packet_set packets,
-                                                     bool is_ipv6)
+static __rte_always_inline packet_set send_connected(struct pipeline *pipeline, packet_set packets,
+                                                     const struct link *link, bool is_ipv6)
 {
     const struct adjacency *const *to = pipeline->adjacencies;
     packet_set run_starts = 0, left = packets;
@@ -136,12 +202,14 @@ static __rte_always_inline packet_set send_connected(const struct pipeline *pipe
     while (left) {
         struct send_queue *queue = to[first_packet(left)]->connection;
 
-        if (unlikely(queue->failure || !send_queue_has_room(queue)))
+        if (unlikely(queue->failure || !send_queue_has_room(queue) || !connection_has_turn(queue)))
             break;
         run_starts &= run_starts - 1;
 
         const packet_set run = packets_before_first(run_starts) & left;
-        stage_all(pipeline, run, queue, true, is_ipv6);
+        const packet_set passing = within_rates(pipeline, run, link);
+        if (likely(passing))
+            stage_all(pipeline, passing, queue, true, is_ipv6);
         left &= ~run;
     }
     return packets & ~left;
@@ -155,7 +223,7 @@ static __rte_always_inline packet_set send_on_link(struct pipeline *pipeline, pa
         return send_frames(pipeline, packets, link, is_ipv6);
     if (kind == OUTPUT_DATAGRAM)
         return send_datagrams(pipeline, packets, link, is_ipv6);
-    return send_connected(pipeline, packets, is_ipv6);
+    return send_connected(pipeline, packets, link, is_ipv6);
 }
 
 __rte_noinline packet_set send_to_output(struct pipeline *pipeline, packet_set packets, uint16_t output)

@@ -8,8 +8,11 @@
 #include "ip/hold.h"
 #include "ip/icmp.h"
 #include "ip/software_rss.h"
+#include "ipoib/service_levels.h"
+#include "packet/control.h"
 #include "packet/inbox.h"
 #include "packet/tcp_options.h"
+#include "sharing/limit.h"
 
 /* This comes after every check that could refuse the packet, so that an ICMP error quotes it unchanged. */
 static void decrement_ttl(const struct rte_mbuf *packet, const struct headers *headers,
@@ -88,8 +91,11 @@ static void adjust_syn(const struct rte_mbuf *syn, const struct headers *headers
 
 void fit_and_send(struct rte_mbuf *packet, const struct egress *egress)
 {
+    const struct link_rates *rates = egress->link->rates;
     struct headers headers;
 
+    if (unlikely(rates) && !limit_leaving(packet, egress->link, rates))
+        return;
     headers_parse(&headers, packet_data(packet), packet->data_len);
     bool is_syn = headers.tcp && headers.tcp->tcp_flags & RTE_TCP_SYN_FLAG;
     if (headers.tcp && !is_syn && fit_segment(packet, &headers, egress))
@@ -112,6 +118,27 @@ void fit_and_send(struct rte_mbuf *packet, const struct egress *egress)
     counters.events[EVENT_forwarded] += egress_send(egress, packet) && is_forwarded;
 }
 
+/*
+ * The gateway's control traffic does not wait behind a peer's backlog, but goes as a datagram if it fits into
+ * one. Returns whether it may.
+ */
+static bool may_overtake(const struct rte_mbuf *packet, struct egress *egress)
+{
+    const struct peer_settings *settings = &egress->endpoint.settings;
+    struct headers headers;
+
+    if (!(packet->port & PACKET_FROM_TWIN) || !settings->path || !settings->port->up ||
+        packet->pkt_len > RTE_MIN(egress->endpoint.mtu, (uint32_t)settings->datagram_mtu))
+        return false;
+    headers_parse(&headers, packet_data(packet), packet->data_len);
+    if (!headers_are_control(&headers, packet->data_len) ||
+        route_lookup(egress->link->vrf, headers.source)->type != ROUTE_LOCAL ||
+        !send_queue_has_slot(datagram_own_sends(settings->port)))
+        return false;
+    egress->queue = datagram_own_sends(settings->port);
+    return true;
+}
+
 void fit_and_send_to_peer(struct rte_mbuf *packet, struct egress *egress)
 {
     struct peer *peer = egress->endpoint.peer;
@@ -128,10 +155,14 @@ void fit_and_send_to_peer(struct rte_mbuf *packet, struct egress *egress)
 
     if (wait == WAIT_NONE && peer_has_held_packets(peer) && !send_queue_admits_backlog(egress->queue))
         wait = WAIT_QUEUE;
-    if (wait != WAIT_NONE) {
+    if (wait == WAIT_QUEUE && egress->queue)
+        turns_note_refusal(egress->queue);
+    if (wait != WAIT_NONE && !(wait == WAIT_QUEUE && may_overtake(packet, egress))) {
         hold_for_peer(packet, peer, wait);
         return;
     }
     egress->target = peer_target(peer, egress->endpoint.settings);
+    if (unlikely(egress->link->has_service_levels))
+        egress->target.path = path_for_packet(egress->target.path, packet_data(packet));
     fit_and_send(packet, egress);
 }

@@ -1,6 +1,7 @@
 #include "ipoib/send_queue.h"
 
 #include "base/clock.h"
+#include "ipoib/turns.h"
 #include "packet/burst.h"
 #include "packet/headers.h"
 #include "packet/prefetch.h"
@@ -64,6 +65,7 @@ void send_queue_register(struct send_queue *queue)
 
 void send_queue_unregister(struct send_queue *queue)
 {
+    turns_forget(queue);
     index_remove(&queue->adapter->send_queues, &queue->key);
 }
 
@@ -88,6 +90,7 @@ void send_queue_add(struct send_queue *queue, struct rte_mbuf *packet, rte_be16_
     }
     *slot(queue, queue->staged - 1) = packet;
     counters.links[queue->tally].tx_bytes += packet->pkt_len;
+    queue->bytes_in_flight += packet->pkt_len;
 }
 
 static enum drop_reason failure_reason(const struct send_queue *queue)
@@ -141,6 +144,7 @@ static __rte_noinline void take_back(struct send_queue *queue, const struct ibv_
             refused->sg_list[0].length + (refused->num_sge > 1 ? refused->sg_list[1].length : 0);
 
         counters.links[queue->tally].tx_bytes -= length - IPOIB_HEADER;
+        queue->bytes_in_flight -= RTE_MIN(queue->bytes_in_flight, length - IPOIB_HEADER);
         queue->tail_count -= refused->num_sge - 1;
         drop_buffer(*slot(queue, refused->wr_id), failure_reason(queue), &what);
     }
@@ -222,6 +226,13 @@ static void free_packets(struct send_queue *queue, struct rte_mbuf **packets, un
 
 static void complete_before(struct send_queue *queue, uint32_t end)
 {
+    const uint32_t bytes = end == queue->staged ? queue->bytes_in_flight
+                                                : queue->bytes_in_flight / send_queue_in_flight(queue) *
+                                                      (end - queue->completed);
+
+    queue->bytes_in_flight -= bytes;
+    if (unlikely(queue->was_refused || contested_ports > 0))
+        turns_note_completion(queue, bytes);
     add_in_flight(queue, queue->completed - end);
     while (queue->completed != end) {
         uint32_t before_wrap = queue->size - (queue->completed & (queue->size - 1));
@@ -257,5 +268,6 @@ void send_queue_abandon(struct send_queue *queue)
 {
     for (uint32_t number = queue->completed; number != queue->posted; number++)
         count_failed_send(queue, number);
+    queue->was_refused = false;
     complete_before(queue, queue->posted);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ipoib/connection.h"
+#include "ipoib/turns.h"
 
 /* These are the reasons why a packet cannot be sent yet. */
 enum wait { WAIT_NONE, WAIT_NEIGHBOUR, WAIT_GROUP, WAIT_PATH, WAIT_CONNECTION, WAIT_QUEUE, WAIT_OFFLOAD };
@@ -52,5 +53,6 @@ static inline enum wait peer_choose_queue(const struct peer *peer, struct peer_s
                (settings.mode == PEER_ON_DEMAND && length > settings.datagram_mtu)) {
         return WAIT_CONNECTION;
     }
-    return likely(send_queue_has_room(*queue)) ? WAIT_NONE : WAIT_QUEUE;
+    return likely(send_queue_has_room(*queue) && (!connection || connection_has_turn(*queue))) ? WAIT_NONE
+                                                                                               : WAIT_QUEUE;
 }

@@ -4,6 +4,7 @@
 
 #include "control/events.h"
 #include "ip/hold.h"
+#include "ipoib/service_levels.h"
 #include "methods/paths.h"
 #include "spread/spread.h"
 #include "spread/telling.h"
@@ -27,16 +28,38 @@ static struct peer_settings *swap_settings(struct peer *peer, struct peer_settin
     return former;
 }
 
+/* A peer's handles leave use in two steps, between which every worker must end its round. */
+struct retiring {
+    struct peer_settings *settings;
+    struct level_paths *levels;
+};
+
+static struct retiring begin_retiring(struct peer_settings *settings)
+{
+    return (struct retiring){settings, level_paths_remove(settings->path)};
+}
+
+static void end_retiring(struct retiring former, const struct datagram_progress *progress)
+{
+    level_paths_retire(former.levels, former.settings->port, progress);
+    datagram_retire_path(former.settings->port, former.settings->path, progress);
+    rte_free(former.settings);
+}
+
 /* The workers also retry their held packets. */
 static void replace_settings(struct peer *peer, struct peer_settings *settings)
 {
     struct peer_settings *former = swap_settings(peer, settings);
 
-    if (former)
-        path_retire(former->port, former->path);
-    else if (settings)
+    if (former) {
+        const struct retiring retiring = begin_retiring(former);
+        struct datagram_progress progress;
+
+        paths_wait_for_workers(former->port, &progress);
+        end_retiring(retiring, &progress);
+    } else if (settings) {
         workers_release_peer(peer);
-    rte_free(former);
+    }
 }
 
 static struct hex_text link_address_text(const struct peer *peer)
@@ -95,6 +118,22 @@ static struct datagram_port *port_of(const struct peer *peer, unsigned slot)
     return port;
 }
 
+/* Returns whether any DSCP has a level. */
+static bool read_service_levels(sd_json_variant *parameters, uint8_t levels[DSCP_COUNT])
+{
+    sd_json_variant *list = parameter_list(parameters, "service_levels");
+    const size_t count = list ? sd_json_variant_elements(list) : 0;
+
+    memset(levels, LEVEL_OF_PATH, DSCP_COUNT);
+    for (size_t i = 0; i < count; i++) {
+        sd_json_variant *entry = sd_json_variant_by_index(list, i);
+
+        levels[parameter_number(entry, "dscp", 0, DSCP_COUNT - 1)] =
+            parameter_number(entry, "to", 0, SERVICE_LEVELS - 1);
+    }
+    return count > 0;
+}
+
 void set_peer(struct call *call)
 {
     static const char *const modes[] = {
@@ -102,6 +141,8 @@ void set_peer(struct call *call)
     struct path path = parameter_path(call->parameters);
     const char *saved_state = parameter_saved_state(call->parameters);
     struct peer *peer = parameter_peer(call->parameters);
+    uint8_t levels[DSCP_COUNT];
+    const bool has_levels = read_service_levels(call->parameters, levels);
     struct peer_settings wanted = {
         .port = port_of(peer, parameter_slot(call->parameters)),
         .worker = parameter_worker(call->parameters),
@@ -116,8 +157,10 @@ void set_peer(struct call *call)
         return;
 
     struct peer_settings *settings = rte_malloc("peer", sizeof(*settings), 0);
-    if (!settings) {
+    if (!settings)
         failure_set("no hugepage memory is left");
+    if (!settings || (has_levels && level_paths_add(wanted.port, wanted.path, path, levels) != 0)) {
+        rte_free(settings);
         ibv_destroy_ah(wanted.path);
         return;
     }
@@ -187,21 +230,19 @@ void peers_remove_link(const struct link *link)
 
 void peers_forget_port(struct datagram_port *port)
 {
-    static struct peer_settings *former[PEER_MAX];
+    static struct retiring former[PEER_MAX];
     struct datagram_progress progress;
     unsigned count = 0;
 
     INDEX_FOREACH (peer, peer, &peers) {
         if (peer_settings(peer).port == port) {
-            former[count++] = swap_settings(peer, NULL);
+            former[count++] = begin_retiring(swap_settings(peer, NULL));
             peer_set_saved_state(peer, NULL);
         }
     }
     paths_wait_for_workers(port, &progress);
-    for (unsigned i = 0; i < count; i++) {
-        datagram_retire_path(port, former[i]->path, &progress);
-        rte_free(former[i]);
-    }
+    for (unsigned i = 0; i < count; i++)
+        end_retiring(former[i], &progress);
 }
 
 void take_senders(struct call *call)

@@ -4,6 +4,7 @@
 #include "fit/fit.h"
 #include "ip/hold.h"
 #include "ipoib/own_address.h"
+#include "packet/control.h"
 #include "packet/packet_list.h"
 #include "tables/groups.h"
 
@@ -48,6 +49,16 @@ static union address mgid_of(const struct rte_mbuf *packet, const struct link *l
     return mgid_for(headers->destination, broadcast);
 }
 
+/* The gateway's ARP and control traffic may use the slots that a flood has to leave. */
+static bool has_room(const struct rte_mbuf *packet, const struct headers *headers, struct datagram_port *port)
+{
+    const bool is_control =
+        packet->port & PACKET_FROM_TWIN && (!headers || headers_are_control(headers, packet->data_len)) &&
+        packet->pkt_len <= RTE_MIN((uint16_t)port->link->fabric->mtu, (uint16_t)port->link->mtu);
+
+    return is_control ? port->up && send_queue_has_slot(datagram_own_sends(port)) : datagram_has_room(port);
+}
+
 static void send_on_fabric(struct rte_mbuf *packet, struct link *link, const struct headers *headers)
 {
     const struct fabric *fabric = link->fabric;
@@ -55,7 +66,7 @@ static void send_on_fabric(struct rte_mbuf *packet, struct link *link, const str
     const struct group *group = group_find(link, mgid);
     enum wait wait = group ? hold_ahead_of_group(link, mgid) : WAIT_GROUP;
 
-    if (wait == WAIT_NONE && !datagram_has_room(group->port))
+    if (wait == WAIT_NONE && !has_room(packet, headers, group->port))
         wait = WAIT_QUEUE;
     if (wait == WAIT_NONE)
         datagram_send(packet,
