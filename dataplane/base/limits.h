@@ -14,7 +14,7 @@ enum {
     MULTIPATH_MAX = 64, /* One route may have this many next hops. */
     NEIGHBOUR_MAX = 65536,
     PEER_MAX = 16384,
-    GROUP_MAX = 4096,
+    GROUP_MAX = 32768,
     ROUTER_ADDRESS_MAX = 32,     /* Every peer is told its seat for this many of a link's own addresses. */
     TOLD_MAX = 262144,           /* So many other pairs of a peer and an address are remembered. */
     SHARE_COUNT = 12,            /* The hosts of a balanced address are dealt into this many shares. */

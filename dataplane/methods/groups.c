@@ -2,11 +2,26 @@
 
 #include <rte_malloc.h>
 
+#include "base/quota.h"
 #include "methods/paths.h"
 #include "methods/routing.h"
 #include "tables/groups.h"
+#include "tables/routes.h"
 
 enum { FIRST_MULTICAST_LID = 0xc000 };
+
+static unsigned by_vrf[VRF_MAX];
+
+static unsigned *count_in_vrf_of(const struct datagram_port *port)
+{
+    return &by_vrf[port->link->vrf->number];
+}
+
+static void unlist(struct group *group)
+{
+    index_remove(&groups, &group->key);
+    --*count_in_vrf_of(group->port);
+}
 
 sd_json_variant *groups_describe(void)
 {
@@ -75,8 +90,8 @@ void set_group(struct call *call)
 
     if (!ipv6_is_multicast(path.dgid) || path.dlid < FIRST_MULTICAST_LID || path.dlid == UINT16_MAX)
         failure_set("the path must have an MGID and a multicast LID");
-    if (!former && groups.count == GROUP_MAX)
-        failure_set("there is no room for more than %u groups", groups.count);
+    if (port && !former && !table_has_room(GROUP_MAX, groups.count, *count_in_vrf_of(port)))
+        failure_set("there is no room for more than %u groups in this VRF", *count_in_vrf_of(port));
 
     struct group *group = port && !failure_pending() ? make_group(port, &path) : NULL;
     if (!group)
@@ -92,6 +107,7 @@ void set_group(struct call *call)
         retire(former);
     } else {
         index_insert(&groups, &group->key);
+        ++*count_in_vrf_of(port);
         path_retire(port, NULL);
     }
 }
@@ -107,7 +123,7 @@ void remove_group(struct call *call)
     struct group *group = group_find(link, mgid);
     if (group) {
         set_attached(group, false);
-        index_remove(&groups, &group->key);
+        unlist(group);
         retire(group);
     }
     fail_waiting_for(link, mgid);
@@ -122,7 +138,7 @@ void groups_forget_port(struct datagram_port *port)
     INDEX_FOREACH (group, group, &groups) {
         if (group->port == port) {
             set_attached(group, false);
-            index_remove(&groups, &group->key);
+            unlist(group);
             former[count++] = group;
         }
     }

@@ -42,6 +42,7 @@ class Field(contextlib.ExitStack):
         elif case.work in LIBRARIES:
             peers = [self.start(Baseline, case, *LIBRARIES[case.work])]
         else:
+            build_l3fwd()
             peers = [self.start(L3fwd, case, lookup) for lookup in ("lpm", "fib")]
         return {peer.name: peer.measure for peer in peers}
 
@@ -141,7 +142,6 @@ def main():
     parser.add_argument("--against", type=Path, action="append", default=[], help="add another build of the dataplane")
     options = parser.parse_args()
 
-    build_l3fwd()
     LOG.unlink(missing_ok=True)
     if options.grout:
         print(f"grout is Debian's build of {grout.version()}")
