@@ -104,14 +104,17 @@ def _count_peers(gateway: Gateway | None) -> Json:
     return {"known": len(gateway.peers.by_mac), "connected": outbound, "inbound": len(established) - outbound}
 
 
+def _route_to(to: IPNetwork, vrf: str | None) -> str:
+    return f"the route to {to}" + (f" in the VRF {vrf}" if vrf else "")
+
+
 def _stranded_routes(gateway: Gateway, stranded: list[tuple[str | None, IPNetwork]]) -> list[str]:
     if not stranded:
         return [f"checking that router {router} on {link} answers" for link, router in gateway.next_hops.awaited()[:1]]
     vrf, to = min(stranded, key=lambda each: (each[1].prefixlen, each[1].version, each[1].network_address))
     routers = listed(f"{hop.via} on {hop.link}" for hop in gateway.mirror.routes[vrf][to].hops)
-    route = f"the route to {to}" + (f" in the VRF {vrf}" if vrf else "")
     others = f', and "applianctl routes" marks {counted(len(stranded) - 1, "more route")}' if stranded[1:] else ""
-    return [f"{route} has no live router{others}; check {routers}, from which no answer comes"]
+    return [f"{_route_to(to, vrf)} has no live router{others}; check {routers}, from which no answer comes"]
 
 
 def _router_warnings(gateway: Gateway, stranded: list[tuple[str | None, IPNetwork]]) -> list[str]:
@@ -125,11 +128,12 @@ def _router_warnings(gateway: Gateway, stranded: list[tuple[str | None, IPNetwor
 
 
 def _route_complaints(gateway: Gateway, are_problems: bool) -> list[str]:
-    refused = [(to, why) for (_, to), why in refused_routes(gateway).items() if why.is_problem == are_problems]
+    refused = [(key, why) for key, why in refused_routes(gateway).items() if why.is_problem == are_problems]
     found = []
     if refused:
         others = f' and {len(refused) - 1} more, which "applianctl routes" marks' if len(refused) > 1 else ""
-        found.append(f"the dataplane refused the route to {refused[0][0]}{others}: {refused[0][1].reason}")
+        (vrf, to), why = refused[0]
+        found.append(f"the dataplane refused {_route_to(to, vrf)}{others}: {why.reason}")
     if are_problems and (reason := gateway.mirror.route_mirror.steering_problem):
         found.append(f"Linux refused a route around a dead next hop: {reason}")
     return found

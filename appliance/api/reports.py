@@ -123,6 +123,7 @@ def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Jso
     return {
         "addresses": addresses,
         "link": peer.link.name,
+        "vrf": peer.link.config.vrf or "default",
         "link_address": peer.address,
         "guid": format_guid(guid),
         "lid": path and path.dlid,
@@ -142,11 +143,13 @@ def peer(gateway: Gateway, peer: Peer, target: str | Match | None = None) -> Jso
 
 def routes(gateway: Gateway) -> list[Json]:
     silent, refused = set(gateway.next_hops.silent()), refused_routes(gateway)
+    absent: dict[str | None, dict[IPNetwork, Route]] = {}
+    for own, to in refused:
+        absent.setdefault(own, {})[to] = Route(to, RouteType.UNREACHABLE)
 
     def listed(vrf: str | None) -> Iterable[Route]:
         """Returns the VRF's routes, with an unreachable one for each prefix whose only route was refused."""
-        absent = {to: Route(to, RouteType.UNREACHABLE) for own, to in refused if own == vrf}
-        return (absent | gateway.fib.vrfs[vrf].routes).values()
+        return (absent.get(vrf, {}) | gateway.fib.vrfs[vrf].routes).values()
 
     return [
         {

@@ -179,7 +179,7 @@ static void send_to_peer(struct rte_mbuf *packet, struct link *link, const struc
         hold_for_peer(packet, peer, WAIT_PATH);
     } else if (!headers || headers_are_nd(headers, packet->data_len)) {
         /* ARP and ND always go over UD (RFC 4755 section 7), and do not queue behind held packets. */
-        if (datagram_has_room(settings.port))
+        if (settings.port->up && send_queue_has_slot(datagram_own_sends(settings.port)))
             datagram_send(packet,
                           (struct datagram_way){settings.port, peer_target(peer, settings),
                                                 settings.datagram_mtu, settings.worker,

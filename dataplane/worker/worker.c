@@ -142,7 +142,7 @@ static void forward_taken(struct rte_mbuf **packets, unsigned count)
         else
             forward_packet(packets[i]);
     }
-    forward_burst(&burst, false);
+    forward_handed_over(&burst);
 }
 
 static unsigned poll_inbox(void)

@@ -47,7 +47,7 @@ class Case:
     work: Work = Work.FORWARD
     change: Change | None = None
     workers: int = 1
-    vrfs: int = 0  # Under Setting.VRFS, the peers are dealt to this many.
+    vrfs: int = 8  # Under Setting.VRFS, the peers are dealt to this many.
     is_against_one_vrf: bool = False
     is_cold: bool = False  # The payload is not in the cache, as when a real adapter has written it.
 
@@ -154,7 +154,7 @@ CASES = [
     *(Case("TCP, 10k peers 60k routes", family=family, **LARGE) for family in (4, 6)),
     *each_way("TCP, 1k hosts", transport="RC"),
     Case("TCP, a VLAN", setting=Setting.VLAN),
-    Case("TCP, 8 VRFs", setting=Setting.VRFS, vrfs=8),
+    Case("TCP, 8 VRFs", setting=Setting.VRFS),
     *each_way("TCP, 256 tenants", **TENANTS),
     Case("TCP, one router", False, setting=Setting.ONE_ROUTER),
     Case("TCP, two routers", False, setting=Setting.TWO_ROUTERS),

@@ -66,6 +66,7 @@ class Shared(ctypes.Structure):
         ("templates", c_uint8 * (TEMPLATE_MAX * TEMPLATE_SIZE)),
         ("samples", Sample * SAMPLE_MAX),
         ("channels", c_uint16 * TEMPLATE_MAX),
+        ("byte_time", c_uint64),
     )
 
 

@@ -31,7 +31,7 @@ MGID, MLID, GROUP_MAC = "ff12:401b:ffff::9fc:1", 0xC005, "01:00:5e:7c:00:01"
 
 
 def twins_of(case):
-    return "br0", *(f"{kind}{number}" for kind in ("vlan", "partition") for number in range(case.vrfs or 1))
+    return "br0", *(f"{kind}{number}" for kind in ("vlan", "partition") for number in range(case.vrfs))
 
 
 def _offer_until(ours, packets, to_infiniband, progress, wanted):

@@ -13,7 +13,7 @@ from appliance.fabric.cm.inbound import MAX_PER_PORT, MAX_UNCONFIRMED_PER_PORT
 from appliance.fabric.sa.groups import MAX_SEND_ONLY
 from appliance.features.frr.config import MAX_BGP_NEIGHBOURS
 from appliance.features.multicast.config import MAX_STATIC_GROUPS
-from appliance.features.multicast.querier import MAX_GROUPS
+from appliance.features.multicast.querier import MAX_GROUPS, MAX_GROUPS_OF_VRF
 from appliance.features.netfilter.config.firewall import MAX_FILTERED_VALUES, MAX_FIREWALL_RULES
 from appliance.features.netfilter.config.nat import MAX_POOL
 from appliance.features.redundancy.config.addresses import MAX_VIRTUAL_ADDRESSES
@@ -115,7 +115,7 @@ def test_the_page_of_limits_has_the_figures_of_the_code():
         "Connections from peers": [limits.MAX_CONNECTIONS],
         "Connections from one port": [MAX_PER_PORT, MAX_UNCONFIRMED_PER_PORT],
         "TCP connections under `mss: translate`": [in_c("MSS_SESSION_MAX")],
-        "Multicast groups": [in_c("GROUP_MAX"), MAX_GROUPS],
+        "Multicast groups": [in_c("GROUP_MAX"), MAX_GROUPS, MAX_GROUPS_OF_VRF],
         "Groups that a link only sends to": [MAX_SEND_ONLY],
         "Hosts that a gateway names to its partners": [MAX_HOSTS, MAX_QUEUED],
         "Revisions of the config": [MAX_REVISIONS],

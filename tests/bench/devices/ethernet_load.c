@@ -35,6 +35,7 @@ struct wire {
     struct rte_ether_addr mac;
     struct rte_mempool *pool;
     struct arrivals arrivals;
+    uint64_t free_at;
     struct ring receives, sends;
 };
 
@@ -175,6 +176,10 @@ uint16_t ethernet_wire_send(void *argument, struct rte_mbuf **frames, uint16_t c
     uint32_t tail = ring->tail;
     uint64_t bytes = 0;
 
+    /* The port keeps the time of the paced arrivals, so that a worker that was not running meets no burst. */
+    for (unsigned i = 0; unlikely(load->byte_time) && i < count; i++)
+        if (!load_port_takes(&wire->free_at, wire->arrivals.next_at, frames[i]->pkt_len))
+            count = i;
     for (unsigned i = 0; i < count; i++) {
         ring->descriptors[(tail + i) % RING].address = (uintptr_t)packet_data(frames[i]);
         ring->descriptors[(tail + i) % RING].length = frames[i]->data_len;

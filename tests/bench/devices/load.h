@@ -57,6 +57,8 @@ struct load {
     uint8_t templates[TEMPLATE_MAX][TEMPLATE_SIZE];
     struct sample samples[SAMPLE_MAX];
     uint16_t channels[TEMPLATE_MAX];
+    /* A worker's ports take this long to send a byte, in 1/256 cycle. With 0 they are never full. */
+    volatile uint64_t byte_time;
 };
 
 /* This tracks which packet arrives next at one receive queue, and when. */
@@ -110,6 +112,16 @@ static inline void load_note_latency(const uint8_t *ip, uint64_t now)
 
     memcpy(&due, ip + STAMP_OFFSET, sizeof(due));
     load->latencies[RTE_MIN(((now << 8) - due) / 256 / LATENCY_STEP_CYCLES, LATENCY_STEPS - UINT64_C(1))]++;
+}
+
+/* Returns whether a slow port has had the time to send these bytes too. `free_at` is 0 before its first. */
+static inline bool load_port_takes(uint64_t *free_at, uint64_t now, uint32_t bytes)
+{
+    *free_at = *free_at ?: now;
+    if ((int64_t)(now - *free_at) < 0)
+        return false;
+    *free_at += bytes * load->byte_time;
+    return true;
 }
 
 /* Counts a burst that has left. Returns the index of a packet in it that should be sampled, or -1. */

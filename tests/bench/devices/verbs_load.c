@@ -47,8 +47,47 @@ static void take_sample(const struct queue_pair *pair, const struct descriptor *
         memcpy(sample->packet + in_head, (const void *)send->buffers[1].addr, tail_length(send));
 }
 
+/* A slow adapter serves the queue pairs that have sends in turn, one message each. */
+static _Thread_local struct {
+    struct queue_pair *pairs[4096];
+    unsigned count, turn;
+    uint64_t free_at;
+} slow;
+
+static void send_slowly(void)
+{
+    while (slow.count > 0) {
+        struct queue_pair *pair = slow.pairs[slow.turn %= slow.count];
+        const struct descriptor *send = work_at(&pair->sends, pair->sends.done);
+        const uint32_t length = send->buffers[0].length - IPOIB_HEADER + tail_length(send);
+
+        if (!load_port_takes(&slow.free_at, rte_rdtsc() << 8, length))
+            return;
+        load_count(1, length);
+        complete_send(pair, IBV_WC_SUCCESS);
+        if (pair->sends.done == pair->sends.posted)
+            slow.pairs[slow.turn] = slow.pairs[--slow.count];
+        else
+            slow.turn++;
+    }
+}
+
+static void queue_slowly(struct queue_pair *pair)
+{
+    for (unsigned i = 0; i < slow.count; i++)
+        if (slow.pairs[i] == pair)
+            return;
+    assert(slow.count < RTE_DIM(slow.pairs));
+    slow.pairs[slow.count++] = pair;
+}
+
 void verbs_wire_doorbell(struct queue_pair *pair)
 {
+    if (__builtin_expect(load->byte_time || slow.count, 0)) {
+        queue_slowly(pair);
+        return;
+    }
+
     const struct work_queue sends = pair->sends;
     uint64_t now = load->interval ? rte_rdtsc() : 0, bytes = 0;
 
@@ -76,6 +115,8 @@ void verbs_wire_before_poll(struct completion_queue *queue, int room)
     const unsigned turn = from->further_queue_pairs ? rte_lcore_id() - 1 : 0;
     struct queue_pair *pair = from->source == SOURCE_INFINIBAND ? queue_pair_find(from->qpn + turn) : NULL;
 
+    if (__builtin_expect(slow.count > 0, 0))
+        send_slowly();
     /* Otherwise a paced load would begin with all the packets that were due since the last one. */
     if (!pair && arrivals.next_at)
         arrivals.next_at = 0;

@@ -104,15 +104,15 @@ class Network:
         mtus = {"datagram_mtu": datagram_mtu, "connected_mtu": connected_mtu}
         self.call("SetPeer", mac=peer.mac, slot=peer.slot, worker=peer.worker, path=peer.path, mode=mode, **mtus)
 
-    def accept_connection(self, peer, saved_state=None, sends=False):
+    def accept_connection(self, peer, saved_state=None, sends=False, link="ib0"):
         seat = {"slot": peer.slot, "worker": peer.worker}
-        connection = Connection(**self.call("CreateConnection", link="ib0", sends=sends, **seat))
+        connection = Connection(**self.call("CreateConnection", link=link, sends=sends, **seat))
         numbers = {"path_mtu": 4, "remote_qpn": 0x8000 + peer.number, "send_psn": 1, "receive_psn": 2}
         retries = {"ack_timeout": 19, "retry_count": 7, "rnr_retry": 0, "min_rnr_timer": 12}
         self.call("StartConnection", id=connection.id, path=peer.path, saved_state=saved_state, **numbers, **retries)
         return connection
 
-    def connect(self, peer, mtu=65520):
-        connection = self.accept_connection(peer, sends=True)
+    def connect(self, peer, mtu=65520, link="ib0"):
+        connection = self.accept_connection(peer, sends=True, link=link)
         self.call("UseConnection", id=connection.id, mac=peer.mac, mtu=mtu)
         return connection
