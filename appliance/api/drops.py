@@ -36,11 +36,19 @@ async def read_drops(gateway: Gateway, features: FeatureSet, descriptions: Descr
     for sample in sorted(samples, key=lambda each: each.seconds_ago):
         if len(latest[sample.reason]) < MAX_PAIRS:
             described = describe(sample)
-            latest[sample.reason].append(described | {"source_node": _node_of(gateway, descriptions, described)})
+            node = _node_of(gateway, descriptions, described)
+            latest[sample.reason].append(described | {"source_node": node, "vrf": _vrf_of(gateway, sample.link)})
     return [
         {"reason": name, "total": total, "description": counters["descriptions"].get(name), "latest": latest[name]}
         for name, total in counters["drops"].items()
     ]
+
+
+def _vrf_of(gateway: Gateway, name: str | None) -> str | None:
+    """Returns None if the VRF is not known. For a packet in a VRF, Linux may name the VRF in place of the link."""
+    if link := gateway.find(name or ""):
+        return link.config.vrf or "default"
+    return name if name and gateway.config.links_in(name) else None
 
 
 def _node_of(gateway: Gateway, descriptions: Descriptions, described: Json) -> str | None:

@@ -47,24 +47,25 @@ async def load(running: RunningConfig, sessions: Sessions, descriptions: Descrip
 
 
 def _rates(descriptions: Descriptions, gateway: Gateway, found: list[Json], seconds: float) -> list[Json]:
-    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    sums: defaultdict[tuple[str | None, str], Counter[str]] = defaultdict(Counter)
     for host in found:  # A host appears once for each worker that saw it.
-        sums[host.pop("address")].update(host)
+        sums[host.pop("vrf", None), host.pop("address")].update(host)
     busiest = sorted(sums.items(), key=lambda each: -each[1]["sent_bytes"] - each[1]["received_bytes"])
     return [
         {
             "address": address,
-            "description": _description(descriptions, gateway, address),
+            "vrf": vrf or "default",
+            "description": _description(descriptions, gateway, vrf, address),
             "sent_bps": round(8 * counts["sent_bytes"] / seconds),
             "received_bps": round(8 * counts["received_bytes"] / seconds),
             "pps": round(counts["packets"] / seconds, 1),
         }
-        for address, counts in busiest[:_LISTED]
+        for (vrf, address), counts in busiest[:_LISTED]
     ]
 
 
-def _description(descriptions: Descriptions, gateway: Gateway, text: str) -> str | None:
+def _description(descriptions: Descriptions, gateway: Gateway, vrf: str | None, text: str) -> str | None:
     address = ip_address(text)
-    known = (gateway.mirror.neighbours.get((twin.name, address)) for twin in gateway.config.twinned)
+    known = (gateway.mirror.neighbours.get((twin, address)) for twin in gateway.config.links_in(vrf))
     peers = (gateway.peers.by_mac.get(neighbour.mac) for neighbour in known if neighbour and neighbour.mac)
     return next((descriptions.of(peer.address.guid) for peer in peers if peer), None)

@@ -18,10 +18,14 @@ def ago(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def in_vrf(addresses: str, vrf: str | None) -> str:
+    return addresses if vrf in {None, "default"} else f"{addresses} in {vrf}"
+
+
 def ends(sample: Json) -> str:
     """Returns the sender and the destination, or as much as is known of where the packet came from."""
     if sample["source"]:
-        return f"{sample['source']} > {sample['destination'] or '?'}"
+        return in_vrf(f"{sample['source']} > {sample['destination'] or '?'}", sample["vrf"])
     return " ".join(filter(None, (_way(sample), _sender(sample)))) or "unknown"
 
 

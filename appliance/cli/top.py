@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 from appliance.cli import frame, layout
-from appliance.cli.drops import ends
+from appliance.cli.drops import ends, in_vrf
 from appliance.core.errors import Refused
 from appliance.core.varlink import Json
 
@@ -114,7 +114,11 @@ class Screen:
             for number, each in enumerate(now["workers"])
         ]
         hosts = [
-            (host["address"], *figures(host, "sent_bps", "received_bps", "pps"), host["description"] or "")
+            (
+                in_vrf(host["address"], host["vrf"]),
+                *figures(host, "sent_bps", "received_bps", "pps"),
+                host["description"] or "",
+            )
             for host in now["hosts"]
         ]
         drops = [

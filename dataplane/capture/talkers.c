@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "packet/headers.h"
+#include "tables/routes.h"
 
 enum { WATCH_MS = 15000 };
 
@@ -14,15 +15,15 @@ static struct talker tables[WORKER_MAX][2][TALKER_SLOTS];
 static _Thread_local unsigned side;
 
 /* Other hosts that hash to a slot reduce its owner's lead, so the busiest one ends up owning it. */
-static struct talker *slot_for(union address address, int64_t bytes)
+static struct talker *slot_for(unsigned vrf, union address address, int64_t bytes)
 {
-    struct talker *slot = &tables[this_worker][side][rte_jhash_32b(address.words, 4, 0) % TALKER_SLOTS];
+    struct talker *slot = &tables[this_worker][side][rte_jhash_32b(address.words, 4, vrf) % TALKER_SLOTS];
 
-    if (!address_equal(slot->address, address)) {
+    if (slot->vrf != vrf || !address_equal(slot->address, address)) {
         slot->lead -= bytes;
         if (slot->lead > 0)
             return NULL;
-        *slot = (struct talker){.address = address};
+        *slot = (struct talker){.address = address, .vrf = vrf};
     }
     slot->lead += bytes;
     return slot;
@@ -39,12 +40,13 @@ void talkers_sample(const struct burst *burst)
         (ip_is_ipv6(ip) && packet->data_len < IPV6_HEADER))
         return;
 
-    struct talker *talker = slot_for(ip_source(ip), bytes);
+    const unsigned vrf = packet_link(packet)->vrf->number;
+    struct talker *talker = slot_for(vrf, ip_source(ip), bytes);
     if (talker) {
         talker->sent_bytes += bytes;
         talker->packets += burst->count;
     }
-    talker = slot_for(ip_destination(ip), bytes);
+    talker = slot_for(vrf, ip_destination(ip), bytes);
     if (talker) {
         talker->received_bytes += bytes;
         talker->packets += burst->count;

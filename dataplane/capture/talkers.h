@@ -12,6 +12,7 @@ enum { TALKER_SLOTS = 2048 };
 
 struct talker {
     union address address;
+    unsigned vrf; /* This is the number of its VRF, since tenants may have the same addresses. */
     uint64_t sent_bytes, received_bytes, packets;
     int64_t lead; /* The host leads the others that hash to its slot by this many bytes. */
 };

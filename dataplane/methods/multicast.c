@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/counters.h"
+#include "base/quota.h"
 #include "control/events.h"
 #include "tables/listeners.h"
 #include "tables/routes.h"
@@ -63,11 +64,29 @@ sd_json_variant *listeners_describe(void)
     return list;
 }
 
+/* Each VRF has a quota of the reports, or one tenant's flood would make the others' groups expire. */
+static bool may_publish(const struct vrf *vrf)
+{
+    static struct {
+        uint64_t end;
+        unsigned published, by_vrf[VRF_MAX];
+    } second;
+    const uint64_t now = rte_rdtsc();
+
+    if (now >= second.end) {
+        memset(&second, 0, sizeof(second));
+        second.end = now + milliseconds(1000);
+    }
+    if (!queue_has_room(REPORTS_PER_SECOND, second.published, second.by_vrf[vrf->number]))
+        return false;
+    second.published++;
+    second.by_vrf[vrf->number]++;
+    return true;
+}
+
 void multicast_publish_report(const struct rte_mbuf *packet)
 {
-    static struct rate_limit limit;
-
-    if (rate_allows(&limit, rte_rdtsc(), REPORTS_PER_SECOND, REPORTS_PER_SECOND))
+    if (may_publish(packet_link(packet)->vrf))
         EVENT_SEND("report_heard", JSON_STRING("link", packet_link(packet)->name),
                    SD_JSON_BUILD_PAIR("packet", SD_JSON_BUILD_HEX(packet_data(packet), packet->data_len)));
     else

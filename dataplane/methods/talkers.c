@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "capture/talkers.h"
+#include "tables/routes.h"
 #include "worker/worker.h"
 
 enum { BUSIEST_PER_WORKER = 64 };
@@ -20,6 +21,19 @@ static int busier_first(const void *one, const void *other)
     return (a_bytes < b_bytes) - (a_bytes > b_bytes);
 }
 
+static void append(sd_json_variant **list, const struct talker *host)
+{
+    const char *vrf = vrfs[host->vrf].name;
+
+    if (!vrf[0]) /* The VRF has been removed since the sample. */
+        return;
+    sd_json_variant_append_arraybo(
+        list, JSON_STRING("address", address_format(host->address).text),
+        SD_JSON_BUILD_PAIR_CONDITION(host->vrf != 0, "vrf", SD_JSON_BUILD_STRING(vrf)),
+        JSON_NUMBER("sent_bytes", host->sent_bytes), JSON_NUMBER("received_bytes", host->received_bytes),
+        JSON_NUMBER("packets", host->packets));
+}
+
 void take_top_talkers(struct call *call)
 {
     struct talker *tables[WORKER_MAX];
@@ -32,10 +46,7 @@ void take_top_talkers(struct call *call)
         qsort(table, TALKER_SLOTS, sizeof(*table), busier_first);
         for (const struct talker *host = table; host < table + BUSIEST_PER_WORKER && host->packets > 0;
              host++)
-            sd_json_variant_append_arraybo(&list, JSON_STRING("address", address_format(host->address).text),
-                                           JSON_NUMBER("sent_bytes", host->sent_bytes),
-                                           JSON_NUMBER("received_bytes", host->received_bytes),
-                                           JSON_NUMBER("packets", host->packets));
+            append(&list, host);
         memset(table, 0, TALKER_SLOTS * sizeof(*table));
     }
     sd_json_buildo(&call->reply, JSON_LIST("hosts", list));

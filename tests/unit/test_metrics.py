@@ -36,6 +36,7 @@ def test_the_metrics_are_well_formed_and_say_what_is_down(gateway):
     assert set(text.splitlines()) >= {
         'appliance_health{state="ok"} 1.0',
         'appliance_link_up{kind="infiniband",link="ib0"} 1.0',
+        'appliance_link_info{link="ib0",vrf="default"} 1.0',
         'appliance_link_receive_bytes_total{link="eth0"} 34000.0',
         'appliance_forwarded_packets_total{worker="0"} 1000.0',
         'appliance_drops_total{reason="no_route"} 3.0',

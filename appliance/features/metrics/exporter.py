@@ -57,6 +57,7 @@ def _status(status: Json) -> Iterator[Metric]:
     yield _family("change_unconfirmed", "1 while a change awaits confirmation.", "", [(bool(status["unconfirmed"]),)])
     ups = ((x["name"], x["kind"], x["state"] == "up") for x in links)
     yield _family("link_up", "1 if it is up, and not known to pass nothing.", "link kind", ups)
+    yield _family("link_info", "1, with the link's VRF.", "link vrf", ((x["name"], x["vrf"], 1) for x in links))
     claimed = ((x["name"], len(x["claimants"])) for x in links)
     yield _family("link_address_conflicts", "The link's addresses that another host has too.", "link", claimed)
     stranded = [(status["routes_without_router"],)]
