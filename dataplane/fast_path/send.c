@@ -112,6 +112,36 @@ static __rte_always_inline packet_set send_frames(struct pipeline *pipeline, pac
     return packets;
 }
 
+static __rte_always_inline packet_set send_on_vlans(const struct pipeline *pipeline, packet_set packets,
+                                                    const struct link *any, bool is_ipv6)
+{
+    enum { TAG_TYPE_WORD = offsetof(struct adjacency, vlan_link) / sizeof(uint16_t) };
+    struct ethernet_queue *queue = ethernet_own_queue(any);
+    const unsigned count = __builtin_popcountl(packets);
+
+    if (unlikely(!ethernet_make_room(queue, count)))
+        return 0;
+
+    struct rte_mbuf **backlog = &queue->backlog[queue->backlog_count];
+    PACKET_FOREACH (place, packets) {
+        const struct adjacency *adjacency = pipeline->adjacencies[place];
+        struct traffic *traffic = &counters.links[adjacency->vlan_link];
+        struct rte_mbuf *frame = pipeline->burst->packets[place];
+        const uint32_t length = pipeline->lengths[place];
+        uint8_t *ip = pipeline->ips[place];
+
+        *ttl_word_of(ip, is_ipv6) = pipeline->ttl_words[place];
+        ethernet_frame(frame, ip, length,
+                       _mm_insert_epi16(adjacency->ethernet, RTE_BE16(RTE_ETHER_TYPE_VLAN), TAG_TYPE_WORD),
+                       family_ethertype(is_ipv6), true);
+        traffic->tx_packets++;
+        traffic->tx_bytes += length;
+        *backlog++ = frame;
+    }
+    queue->backlog_count += count;
+    return packets;
+}
+
 static_assert(BURST_MAX <= PIECES_MAX, "a queue that has room has it for a whole burst");
 
 static __rte_always_inline void stage_all(const struct pipeline *pipeline, packet_set packets,
@@ -221,6 +251,8 @@ static __rte_always_inline packet_set send_on_link(struct pipeline *pipeline, pa
 {
     if (kind == OUTPUT_ETHERNET)
         return send_frames(pipeline, packets, link, is_ipv6);
+    if (kind == OUTPUT_VLANS)
+        return send_on_vlans(pipeline, packets, link, is_ipv6);
     if (kind == OUTPUT_DATAGRAM)
         return send_datagrams(pipeline, packets, link, is_ipv6);
     return send_connected(pipeline, packets, link, is_ipv6);
@@ -228,7 +260,9 @@ static __rte_always_inline packet_set send_on_link(struct pipeline *pipeline, pa
 
 __rte_noinline packet_set send_to_output(struct pipeline *pipeline, packet_set packets, uint16_t output)
 {
-    const unsigned kind = output_kind(output), number = output - output_of(kind, 0);
+    const unsigned kind = output_kind(output);
+    const unsigned number = kind == OUTPUT_VLANS ? pipeline->adjacencies[first_packet(packets)]->vlan_link
+                                                 : output - output_of(kind, 0);
 
     if (kind == OUTPUT_WORKER) {
         PACKET_FOREACH (place, packets)

@@ -46,8 +46,10 @@ static void connect_early(const struct headers *headers, const struct endpoint *
 
     if (peer && source->settings.mode == PEER_ON_DEMAND && !peer->connection &&
         tcp_mss(headers) > mss_for(headers, source->settings.datagram_mtu))
-        punt_queue_notify((struct notice){
-            .type = NOTICE_CONNECTION_WANTED, .link = peer_link(peer)->number, .mac = peer->mac});
+        punt_queue_notify((struct notice){.type = NOTICE_CONNECTION_WANTED,
+                                          .link = peer_link(peer)->number,
+                                          .vrf = peer_link(peer)->vrf->number,
+                                          .mac = peer->mac});
 }
 
 /* Stores the SYN's MSS in its session, and returns that. Returns NULL if the MSS is not to be translated. */

@@ -222,6 +222,10 @@ static void lead_to_mac(struct adjacency *adjacency, const struct link *link, st
 
     memcpy(&adjacency->ethernet, &start, sizeof(adjacency->ethernet));
     adjacency->output = output_of(OUTPUT_ETHERNET, link->number);
+    if (link_is_plain_vlan(link)) {
+        adjacency->vlan_link = link->number;
+        adjacency->output = output_of(OUTPUT_VLANS, link->ethernet->id);
+    }
 }
 
 bool adjacency_lead_to_group(struct adjacency *adjacency, const struct link *link, union address group)

@@ -13,30 +13,40 @@
 
 enum { HOST_ADJACENCIES = 65536, HOST_SPREAD = 0x9e37 };
 
-enum output_kind { OUTPUT_WORKER, OUTPUT_ETHERNET, OUTPUT_DATAGRAM, OUTPUT_CONNECTION };
-enum { OUTPUT_NONE = 0, OUTPUT_BITS = 11 };
+enum output_kind { OUTPUT_WORKER, OUTPUT_ETHERNET, OUTPUT_DATAGRAM, OUTPUT_CONNECTION, OUTPUT_VLANS };
+enum { OUTPUT_NONE = 0, FIRST_VLANS_OUTPUT = 1 + WORKER_MAX, OUTPUT_BITS = 11 };
 
 /*
  * Packets with the same output are sent together. Each worker is an output, and each link has one of every
- * other kind.
+ * other kind. But the VLANs of a port have one together, so that a burst of many tenants leaves in one go.
  */
 static inline uint16_t output_of(enum output_kind kind, unsigned number)
 {
     static_assert((OUTPUT_CONNECTION + 1) * LINK_MAX <= 1 << OUTPUT_BITS,
                   "an adjacency can name every output");
 
+    static_assert(FIRST_VLANS_OUTPUT + RTE_MAX_ETHPORTS <= LINK_MAX,
+                  "the ports' outputs follow the workers'");
+
+    if (kind == OUTPUT_VLANS)
+        return FIRST_VLANS_OUTPUT + number;
     return kind * LINK_MAX + number + (kind == OUTPUT_WORKER);
 }
 
 static inline enum output_kind output_kind(uint16_t output)
 {
-    return output / LINK_MAX;
+    return output >= FIRST_VLANS_OUTPUT && output < LINK_MAX ? OUTPUT_VLANS : output / LINK_MAX;
 }
 
 struct __rte_aligned(32) adjacency {
     union {
         /* This is the destination and source MAC. On a VLAN, the tag follows them. */
         __m128i ethernet;
+        /* With OUTPUT_VLANS, the link's number stands in place of the tag's type. */
+        struct {
+            struct rte_ether_addr macs[2];
+            uint16_t vlan_link;
+        };
         struct datagram_target target;
         struct send_queue *connection;
     };
@@ -118,6 +128,13 @@ void adjacency_remember(const struct next_hop *hop, union address destination, s
 
 /* Fills in an adjacency for a multicast group. Returns false if its packets must wait at present. */
 bool adjacency_lead_to_group(struct adjacency *adjacency, const struct link *link, union address group);
+
+/* Returns whether the link's packets need nothing but their own tag. Call workers_reconsider() if that
+ * changes. */
+static inline bool link_is_plain_vlan(const struct link *link)
+{
+    return link->vlan && !link->bridge && !link->rates && !link->priorities;
+}
 
 /* Forgets how to send to the neighbours with this MAC. */
 void adjacencies_forget(const struct rte_ether_addr *mac);

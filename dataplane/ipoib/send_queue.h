@@ -131,7 +131,8 @@ static inline bool send_queue_has_room(const struct send_queue *queue)
      * the pool allows only `size` buffers for this queue.
      */
     if (!queue->is_connected)
-        return in_flight + queue->tail_count / 2 + PIECES_MAX <= queue->size;
+        return in_flight + queue->tail_count / 2 + PIECES_MAX <= queue->size &&
+               adapter_admits_datagram(queue->adapter, in_flight);
     return in_flight + PIECES_MAX <= queue->size &&
            shared < (in_flight ? ALL_CONNECTION_SENDS / 2 : ALL_CONNECTION_SENDS);
 }
@@ -139,7 +140,8 @@ static inline bool send_queue_has_room(const struct send_queue *queue)
 /* Control traffic needs only one slot of a UD queue, and may have those that other packets must leave. */
 static inline bool send_queue_has_slot(const struct send_queue *queue)
 {
-    return send_queue_in_flight(queue) + queue->tail_count / 2 < queue->size;
+    return send_queue_in_flight(queue) + queue->tail_count / 2 < queue->size &&
+           adapter_admits_datagram(queue->adapter, 0);
 }
 
 /*

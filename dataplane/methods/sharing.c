@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
+#include "ip/adjacency.h"
 #include "packet/dscp.h"
 #include "sharing/rates.h"
 #include "tables/rcu.h"
 #include "tables/routes.h"
+#include "worker/worker.h"
 
 enum { RATE_NAME_MAX = 128, VLAN_PRIORITY_MAX = 7 };
 
@@ -189,20 +191,24 @@ static void set_rate(struct rate *rate, sd_json_variant *item)
 static void point_links_at(const struct table *table, const struct vrf *vrf)
 {
     const struct link_entry *entries[LINK_MAX] = {0};
-    bool any_has_rates = false;
+    bool any_has_rates = false, outputs_change = false;
 
     for (unsigned i = 0; i < table->link_count; i++)
         entries[table->links[i].link->number] = &table->links[i];
     LINK_FOREACH (link) {
         const struct link_entry *entry = entries[link->number];
+        const bool was_plain = link_is_plain_vlan(link);
 
         if (link->vrf == vrf) {
             link->rates = entry && entry->rates.own ? &entry->rates : NULL;
             link->priorities = entry && entry->has_priorities ? entry->priorities : NULL;
         }
         any_has_rates |= link->rates != NULL;
+        outputs_change |= link_is_plain_vlan(link) != was_plain;
     }
     rates_exist = any_has_rates;
+    if (outputs_change)
+        workers_reconsider();
 }
 
 /* A VRF goes with its last link, and its number may since have been given to another. */

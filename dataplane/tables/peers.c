@@ -5,10 +5,13 @@
 #include <rte_malloc.h>
 #include <rte_random.h>
 
+#include "base/quota.h"
+#include "tables/routes.h"
+
 struct index peers;
 
 static _Atomic(struct peer *) slots[PEER_MAX];
-static unsigned last_slot;
+static unsigned last_slot, by_vrf[VRF_MAX];
 
 int peers_init(void)
 {
@@ -45,7 +48,8 @@ struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn)
 
 struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn)
 {
-    struct peer *peer = peers.count < PEER_MAX ? rte_zmalloc("peer", sizeof(*peer), 0) : NULL;
+    const bool has_room = table_has_room(PEER_MAX, peers.count, by_vrf[link->vrf->number]);
+    struct peer *peer = has_room ? rte_zmalloc("peer", sizeof(*peer), 0) : NULL;
 
     if (!peer)
         return NULL;
@@ -58,6 +62,7 @@ struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn)
     peer->worker = ANY_WORKER;
     index_insert(&peers, &peer->key);
     slots[last_slot] = peer;
+    by_vrf[link->vrf->number]++;
     return peer;
 }
 
@@ -65,6 +70,7 @@ void peer_unlist(struct peer *peer)
 {
     *slot_of(&peer->mac) = NULL;
     index_remove(&peers, &peer->key);
+    by_vrf[peer_link(peer)->vrf->number]--;
     peer_set_saved_state(peer, NULL);
 }
 

@@ -92,7 +92,7 @@ int peers_init(void);
 struct peer *peer_by_mac(const struct rte_ether_addr *mac);
 
 struct peer *peer_find(const struct link *link, union address gid, uint32_t qpn);
-/* Returns NULL if the table is full. */
+/* Returns NULL if the table is full, or the link's VRF has its quota. */
 struct peer *peer_add(const struct link *link, union address gid, uint32_t qpn);
 /* Takes the peer out of the table. The caller frees it with rte_free() once no worker can be using it. */
 void peer_unlist(struct peer *peer);

@@ -2,7 +2,7 @@
 
 from tests.support.dataplane.more_links import add_vlan
 from tests.support.dataplane.network import HOST_MAC, path_to
-from tests.support.dataplane.packets import HOST, to_host, to_peer, udp
+from tests.support.dataplane.packets import HOST, PEER, ip, to_host, to_peer, udp
 
 DSCPS = 46, 0, 26, 46, 10
 
@@ -43,3 +43,22 @@ def test_a_connection_keeps_the_level_of_its_path(gateway):
     connection = gateway.connect(gateway.peer)
     sent = gateway.from_ethernet(*marked(to_peer, 4)).messages
     assert [(each.qpn, each.service_level) for each in sent] == [(connection.qpn, 0)] * 5
+
+
+def test_vlans_that_share_a_burst_keep_their_own_tags_counts_and_settings(gateway):
+    add_vlan(gateway)
+    gateway.call("RemoveLink", name="eth0")
+    gateway.call("AddLink", name="eth0", kind="ethernet", device="net_null0", vlan=8)
+    packets = []
+    for link, address in ("eth0", "203.0.113.8"), ("eth1", "203.0.113.7"):
+        gateway.set_routes({"to": f"{address}/32", "link": link})
+        gateway.set_neighbours(link, [address], HOST_MAC, 9000)
+        packets.append(udp(ip(4, PEER[4], address, tos=46 << 2), 200 if link == "eth0" else 100))
+
+    def tags():
+        return sorted(each[12:16].hex() for each in gateway.from_infiniband(*packets * 2).frames)
+
+    assert tags() == tags() == ["81000007"] * 2 + ["81000008"] * 2
+    assert [gateway.counters()["links"][link]["tx_bytes"] for link in ("eth0", "eth1")] == [800, 400]
+    gateway.call("SetSharing", links=[{"name": "eth1", "priorities": [{"dscp": 46, "to": 5}]}])
+    assert tags() == ["81000008"] * 2 + ["8100a007"] * 2
