@@ -60,7 +60,7 @@ dhcp:
     mtu: auto
     default_route: off
     routes: [{to: 203.0.113.0/24, via: 198.51.100.254}]
-    boot: [{architecture: uefi-x64, server: 192.0.2.69, file: ipxe.efi}]
+    boot: [{architecture: uefi-x64, server: 192.0.2.69, file: "http://192.0.2.69/ipxe.efi"}]
 dns: {links: [ib0, br0], servers: [192.0.2.53], tenants: [{vrf: red, servers: [203.0.113.53], domains: [red.example]}]}
 router_advertisements:
   br0: {mtu: 1500, slaac: off, default_route: off, dns: ["2001:db8:e::53"]}
