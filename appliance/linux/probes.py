@@ -6,7 +6,6 @@ import struct
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
@@ -17,6 +16,7 @@ from appliance.core.addresses import IPAddress
 from appliance.core.packets import checksum
 from appliance.core.timers import now
 from appliance.linux.solicit import solicitation
+from appliance.linux.twin_sockets import close_aside, open_packet_socket
 
 # A ping of this size is larger than any MTU, so the reply comes in fragments whose size shows the host's MTU.
 HUGE = 65528
@@ -34,12 +34,6 @@ _FRAGMENT = 1280
 _DF, _MORE_FRAGMENTS = 0x4000, 0x2000
 _ETHERTYPES = {4: 0x0806, 6: 0x86DD}
 _ADVERTISEMENT, _TARGET_ADDRESS = 136, 2
-_CLOSERS = ThreadPoolExecutor(8, "close")
-
-
-def close_aside(channel: socket.socket) -> None:
-    """Closes a packet socket in a thread. Linux takes milliseconds for each, and there may be one for every twin."""
-    _CLOSERS.submit(channel.close)
 
 
 @contextmanager
@@ -119,7 +113,7 @@ class Asker:
 
 @contextmanager
 def asker(twin: str, source: IPAddress) -> Iterator[Asker]:
-    channel = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    channel = open_packet_socket()
     try:
         channel.bind((twin, _ETHERTYPES[source.version]))
         made = Asker(channel, source)
@@ -127,11 +121,6 @@ def asker(twin: str, source: IPAddress) -> Iterator[Asker]:
             yield made
     finally:
         close_aside(channel)
-
-
-async def wait_until_closed() -> None:
-    """Waits for the sockets of earlier askers, so that a caller who asks again and again does not pile them up."""
-    await asyncio.wrap_future(_CLOSERS.submit(int))
 
 
 @dataclass(frozen=True, slots=True)

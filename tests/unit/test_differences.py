@@ -208,14 +208,18 @@ def test_a_hello_says_nothing_of_the_key():
 
 
 @pytest.mark.parametrize(
-    ("count", "key"), [(12, "ethernet.a-long-name-003.mtu"), (MAX_LINKS - 3, "ethernet.a-long-name-003")]
+    ("count", "key"),
+    [(12, "ethernet.a-long-name-003.mtu"), (29, "ethernet.a-long-name-003"), (MAX_LINKS - 3, "ethernet")],
 )
 def test_with_many_links_a_hello_stays_small_and_names_the_link(count, key):
-    links = (f"  a-long-name-{n:03}: {{port: eno3, vlan: {n}, mtu: 1400, vrf: red{n}}}\n" for n in range(1, count + 1))
+    links = (
+        f"  a-long-name-{n:03}: {{port: eno3, vlan: {n}, mtu: 1400, vrf: red{n % 256}}}\n" for n in range(1, count + 1)
+    )
     text = BASE.replace("infiniband:", "".join(links) + "infiniband:") + BGP % "" + NAT % ""
     assert len(said(read_config(text, "")).encode()) < 1500
     assert keys(text, text.replace("vlan: 3, mtu: 1400", "vlan: 3")) == [key]
-    assert warnings(text, text.replace("1400", "1300"))[10:] == [f"other differs in {count - 10} more keys"]
+    more = [f"other differs in {count - 10} more keys"] * (key != "ethernet")
+    assert warnings(text, text.replace("1400", "1300"))[10:] == more
 
 
 def test_a_tree_of_any_size_is_cut_to_fit():

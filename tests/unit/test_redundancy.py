@@ -13,6 +13,7 @@ from appliance.config.reader import read_config
 from appliance.config.syntax.document import InvalidConfig
 from appliance.features.dhcp import dnsmasq
 from appliance.features.dhcp.plan import plans
+from appliance.features.multicast.config import MULTICAST
 from appliance.features.multicast.policy import MulticastPolicy
 from appliance.features.redundancy.config.groups import HELLO_PORT
 from appliance.features.redundancy.handover import end_standby
@@ -61,8 +62,9 @@ def test_other_features_use_the_virtual_address():
 def test_only_the_master_routes_multicast():
     config = read_config(CONFIG + "multicast: {groups: [{group: 233.252.0.1, links: [eth0, ib0]}]}\n", "test")
     for standing_by, routed in (set(), {"eth0", "ib0"}), ({"eth0", "ib0"}, set()):
-        policy = MulticastPolicy(config, {"eth0", "ib0"}, standing_by)
-        assert policy.decide(ip_address("233.252.0.1"), set())[None].routed == routed
+        policy = MulticastPolicy(config.links, groups=MULTICAST.of(config).groups)
+        policy.stand_by(standing_by)
+        assert policy.decide(ip_address("233.252.0.1"), set()).routed == routed
 
 
 def test_takeover_changes_nothing_else_in_the_file():

@@ -10,7 +10,7 @@ from ipaddress import collapse_addresses, ip_address
 
 from appliance.capture.filters import compile_filter
 from appliance.core.addresses import IPAddress
-from appliance.linux.probes import close_aside
+from appliance.linux.twin_sockets import close_aside, open_packet_socket
 
 # Linux keeps fewer frames in this many bytes than are read in one turn, so a flood leaves no stale answers behind.
 _BUFFER, _MOST_FRAMES = 96 * 1024, 512
@@ -60,9 +60,7 @@ class Ear:
         self.index = index
         self._twin = twin
         self._own: Collection[IPAddress] | None = None
-        self._sockets = {
-            version: socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK, 0) for version in (4, 6)
-        }
+        self._sockets = {version: open_packet_socket() for version in (4, 6)}
 
     def close(self) -> None:
         for each in self._sockets.values():

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from appliance.config.claims import VirtualAddress
 from appliance.gateway.gateway import Gateway
-from appliance.linux import probes
+from appliance.linux import probes, twin_sockets
 
 
 async def find_address_conflicts(
@@ -25,6 +25,6 @@ async def find_address_conflicts(
             found[each] = gateway.name_of(macs[0]) if macs else None
 
     asked = list(addresses)
-    await probes.wait_until_closed()
+    await twin_sockets.wait_until_closed()
     await asyncio.gather(*map(ask, asked))
     return {each: found[each] for each in asked if each in found}
