@@ -31,8 +31,8 @@ def _first_address(peer: Json) -> str | None:
 
 
 def _brief_lines(result: list[Json]) -> list[str]:
-    rows = [(_first_address(p) or p["guid"], p["lid"], p["mode"], p["mtu"], p["description"]) for p in result]
-    return layout.table(("ADDRESS", ">LID", "MODE", ">MTU", "DESCRIPTION"), rows)
+    rows = [(_first_address(p) or p["guid"], p["lid"], p["mode"], p["mtu"], p["description"], p["vrf"]) for p in result]
+    return layout.table_with_vrfs(("ADDRESS", ">LID", "MODE", ">MTU", "DESCRIPTION"), rows)
 
 
 def _full_lines(result: list[Json]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from .ours import Ours
 from .packets import Flow
 from .settings import FIRST_VLAN
 from .tables import FIRST_PEER, HOST
+from .tcp import tcp_settles
 
 RATE, TOLERANCE = 2 * 10**9, 0.05
 PORT_SPEED, OFFERED = 2 * 10**9, 6 * 10**9  # in bits a second
@@ -129,6 +130,8 @@ CASES = {
     "Sharing: a link's rate, out, two workers": (rate_holds, "link", True),
     "Sharing: a link's rate, in, two workers": (rate_holds, "link", False),
     "Sharing: a rule's rate, two workers": (rate_holds, "rule", True),
+    "Sharing: TCP under a rate, with ECN": (tcp_settles, True),
+    "Sharing: TCP under a rate, without": (tcp_settles, False),
     "Sharing: below a link's rate": (rate_costs, "link"),
     "Sharing: below a rule's rate": (rate_costs, "rule"),
     **{f"Sharing: {name} port, one floods": (tenants_share, lead, 0.3) for name, lead in PORTS.items()},
