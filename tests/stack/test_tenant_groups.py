@@ -3,6 +3,8 @@
 import contextlib
 import json
 import re
+import select
+import socket
 import struct
 import subprocess
 from ipaddress import ip_address
@@ -14,7 +16,7 @@ from appliance.features.redundancy.config.groups import HELLO_PORT, VRRP_GROUPS
 from appliance.features.redundancy.hello import Hello, Role
 from tests.support.stack.gateway import sh
 from tests.support.stack.group import running_group
-from tests.support.stack.network import ETHERNET, IPV4, PARTITION, vlan
+from tests.support.stack.network import ETHERNET, IPV4, PARTITION, Segment, vlan
 from tests.support.stack.packets import udp
 
 pytestmark = [pytest.mark.needs("vrf"), pytest.mark.slow]
@@ -201,6 +203,53 @@ def test_a_gateway_that_has_lost_the_only_election_link_leaves_the_tenants_to_th
     pair.wait_for(lambda: "eth0 passes nothing, so we hear no partner" in problems(cut_off), "it to say why")
     wait_for_holder(pair, other)
     pair.wait_for(lambda: routers(pair) == {other}, "the hosts to be told")
+
+
+def test_a_master_gives_way_if_a_new_tenants_link_has_never_worked_for_it(pair):
+    first, second = pair.members
+    first.cut.add(vlan(VLANS["green"]))
+    for number, member in enumerate(pair.members):
+        member.apply(config(number, (*BOTH, "green")))
+
+    def has_given_way():
+        pair.switch.ask(pair.hosts["green"], "10.0.0.3")
+        return "we hear neither hosts nor partners on green0, so we give way" in problems(first)
+
+    pair.wait_for(has_given_way, "it to give way")
+    wait_for_holder(pair, second, (*BOTH, "green"))
+    for number, member in enumerate(pair.members):
+        member.apply(config(number))
+
+
+def test_a_tenants_bridge_is_added_without_a_move_and_its_hosts_are_announced_after_one(pair):
+    first, second = pair.members
+    with nothing_moves(pair, but="green0"):
+        for number, member in enumerate(pair.members):
+            bridge = f"bridges: {{green0: {{links: [near, far], vrf: green, addresses: 10.0.0.{2 + number}/24}}}}\n"
+            text = re.sub(r"green0: (.*), vrf.*", r"near: \1, mtu: 2044}", config(number, (*BOTH, "green")))
+            member.apply(text.replace("infiniband:", "infiniband:\n  far: {pkey: 0x8002, mode: datagram}") + bridge)
+        wait_for_holder(pair, first, (*BOTH, "green"))
+        pair.wait_until_quiet()
+    host, node = pair.hosts["green"], pair.switch.host(Segment(False, 0x8002), 12, "10.0.0.12")
+
+    def router_to_node():
+        return pair.switch.routers[node[4]].get(host)
+
+    pair.wait_for(lambda: pair.switch.ask(host, node[4]) or router_to_node() is first, "the master to answer for it")
+    with second.inside(), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as ear:
+        ear.bind(("eth0", int.from_bytes(IPV4)))
+
+        def is_named():
+            pair.switch.ask(node, SHARED)  # This makes the node a neighbour of the master.
+            packets = iter(lambda: select.select([ear], [], [], 0)[0] and ear.recv(2048), [])
+            return any(re.search(rb'notes .*"hosts":[^]]*10.0.0.12', each) for each in packets)
+
+        pair.wait_for(is_named, "a note that names the node")
+    assert first.ask("Drain")["warnings"] == []
+    pair.wait_for(lambda: router_to_node() is second, "the new master to announce the node")
+    first.ask("Undrain")
+    for number, member in enumerate(pair.members):
+        member.apply(config(number))
 
 
 def test_balance_gives_each_tenants_host_one_gateway(pair):

@@ -127,7 +127,8 @@ class Group:
         port, far_end = f"port{member.handle}", f"{SESSIONS_INTERFACE} netns /proc/{os.getpid()}/fd/{member.handle}"
         self._switch.sh(f"ip link add {port} up master switch type veth peer name {far_end}")
         member.sh(f"ip link set lo up && ip link set {SESSIONS_INTERFACE} mtu 1400 up")
-        member.sh("sysctl net.netfilter.nf_conntrack_events=1")  # applianced sets this too.
+        # The listing loads conntrack, whose setting is then the one that applianced would give it.
+        member.sh("conntrack -L && sysctl net.netfilter.nf_conntrack_events=1")
         return member
 
     def add(self, identity, partners, keys=KEYS):
