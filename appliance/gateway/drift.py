@@ -26,7 +26,7 @@ _INTERVAL = 2.0
 # What could not be restored is tried again at this interval.
 _AFTER_FAILURE = 15.0
 _NAMED = 5
-_TWINS_PER_TURN = 32
+_TWINS_PER_TURN = 8
 
 
 async def keep_restored(gateway: Gateway, reconciler: Reconciler, running: RunningConfig) -> None:

@@ -31,15 +31,17 @@ async def _check_ethernet(gateway: Gateway, config: Config) -> list[Nic]:
     running = [link for link in gateway.links.values() if isinstance(link, EthernetLink) and link.attached]
     limits = {link.attached["device"]: link for link in running if link.attached}
     places: dict[tuple[str, int | None], str] = {}
-    taken: list[Nic] = []
+    found: dict[object, list[Nic]] = {}  # Looking for NICs is slow, and many VLANs have the same.
     for wanted in (link for link in config.links if isinstance(link, EthernetConfig)):
         link = gateway.links.get(wanted.name)
         stays = isinstance(link, EthernetLink) and link.config.ports == wanted.ports
         nics = link.nics if stays and isinstance(link, EthernetLink) else ()
         if not stays or config.management_port != gateway.config.management_port:
             with suppress(Waiting):
-                nics = await asyncio.to_thread(gateway.runtime.nics.find_all_for, wanted, config.management_port)
-                taken += nics
+                if (key := (wanted.ports, wanted.bond, wanted.driver)) not in found:
+                    find = gateway.runtime.nics.find_all_for
+                    found[key] = await asyncio.to_thread(find, wanted, config.management_port)
+                nics = found[key]
         if not nics or (link and link.config == wanted and link.attached is None):
             continue
         device = device_of(wanted, nics)
@@ -47,7 +49,7 @@ async def _check_ethernet(gateway: Gateway, config: Config) -> list[Nic]:
             raise Refused(f"{wanted.name} has the same port as {other}", 'give each link its own port or "vlan:"')
         if device in limits and not (stays and link and link.config.mtu == wanted.mtu):
             limits[device].check_mtu(wanted)
-    return taken
+    return [nic for nics in found.values() for nic in nics]
 
 
 async def _check_infiniband(gateway: Gateway, config: Config) -> None:

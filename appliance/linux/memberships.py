@@ -2,8 +2,9 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from ipaddress import IPv4Address, IPv6Address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 
 from appliance.core.addresses import IPAddress
@@ -13,8 +14,8 @@ _PROC = Path("/proc/thread-self/net")
 _ROUTER_GROUPS = (IPv4Address("224.0.0.1"), IPv4Address("224.0.0.2"), IPv6Address("ff02::1"), IPv6Address("ff02::2"))
 _SOLICITED_NODE = int(IPv6Address("ff02::1:ff00:0"))
 _INTERFACE_LOCAL_SCOPE = 1
-# The pause between readings grows with their cost, so they take the same small part of our time at any size.
-_PAUSE_PER_INTERFACE = 0.001
+# The pause after a reading is this many times its cost, so readings take the same small part of our time at any size.
+_PAUSE_PER_COST = 30
 
 
 def solicited_node(address: IPAddress) -> IPv6Address:
@@ -25,7 +26,7 @@ class Memberships:
     """Linux lists the groups of all interfaces at once. So one reading serves every link for a moment."""
 
     def __init__(self) -> None:
-        self._groups: dict[int, set[IPAddress]] = {}
+        self._groups: dict[int, list[bytes]] = {}
         self._read_again_at = -math.inf
         self._doubting: dict[Callable[[], None], None] = {}
         self._is_fresh = False
@@ -46,13 +47,13 @@ class Memberships:
             self._doubting[ask_again] = None
             self._alarm.set(self._read_again_at)
         solicited = (solicited_node(each) for each in own_addresses if each.version == 6)
-        return {*_ROUTER_GROUPS, *solicited, *self._groups.get(index, ())}
+        return {*_ROUTER_GROUPS, *solicited, *map(ip_address, self._groups.get(index, ()))}
 
     def _read(self) -> None:
-        self._groups = {}
+        self._groups, started = {}, time.thread_time()
         for index, group in (*_ipv4_groups(), *_ipv6_groups()):
-            self._groups.setdefault(index, set()).add(group)
-        self._read_again_at = now() + _PAUSE_PER_INTERFACE * len(self._groups)
+            self._groups.setdefault(index, []).append(group)
+        self._read_again_at = now() + _PAUSE_PER_COST * (time.thread_time() - started)
 
     def _settle_doubts(self) -> None:
         doubting, self._doubting = self._doubting, {}
@@ -72,20 +73,20 @@ def _lines(name: str) -> list[str]:
         return []
 
 
-def _ipv4_groups() -> Iterator[tuple[int, IPAddress]]:
+def _ipv4_groups() -> Iterator[tuple[int, bytes]]:
     """Parses /proc/net/igmp, where an interface's line is followed by an indented line for each of its groups."""
     index = 0
     for line in _lines("igmp")[1:]:
         first = line.split()[0]
         if line.startswith("\t"):
-            yield index, IPv4Address(int(first, 16).to_bytes(4, sys.byteorder))
+            yield index, int(first, 16).to_bytes(4, sys.byteorder)
         else:
             index = int(first)
 
 
-def _ipv6_groups() -> Iterator[tuple[int, IPAddress]]:
+def _ipv6_groups() -> Iterator[tuple[int, bytes]]:
     for line in _lines("igmp6"):
         index, _, digits, *_ = line.split()
         group = bytes.fromhex(digits)
         if group[1] & 0xF > _INTERFACE_LOCAL_SCOPE:
-            yield int(index), IPv6Address(group)
+            yield int(index), group

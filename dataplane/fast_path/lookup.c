@@ -23,8 +23,9 @@ static packet_set match(struct pipeline *pipeline, bool has_routes)
 static void note_vrfs(struct pipeline *pipeline)
 {
     if (!pipeline->vrf) {
+        /* Reading the number from the VRF would cost each packet another cache line. */
         PACKET_FOREACH (place, pipeline->eligible)
-            pipeline->vrfs[place] = pipeline_link(pipeline, place)->vrf->number;
+            pipeline->vrfs[place] = pipeline_link(pipeline, place)->vrf - vrfs;
         return;
     }
 

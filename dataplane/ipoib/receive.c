@@ -159,26 +159,41 @@ static inline unsigned receive_own(const struct datagram_ring *ring, const struc
     return kept;
 }
 
-static inline unsigned receive_shared(const struct datagram_ring *ring, const struct ibv_wc *completions,
+/* Returns false if the queue pair has gone. */
+static __rte_noinline bool look_up_receiver(struct datagram_ring *ring, uint32_t qpn)
+{
+    const struct send_queue *queue = send_queue_find(ring->adapter, qpn);
+
+    if (queue)
+        *ring_receiver(ring, qpn) = (struct receiver){qpn, queue->link->number, queue->tally};
+    return queue;
+}
+
+static inline unsigned receive_shared(struct datagram_ring *ring, const struct ibv_wc *completions,
                                       unsigned count, struct burst *burst)
 {
+    struct rte_mbuf *const *slots = ring->slots;
     uint16_t *unposted = ring_unposted_end(ring);
     unsigned kept = 0;
 
     for (const struct ibv_wc *completion = completions; completion < completions + count; completion++) {
-        struct send_queue *queue = send_queue_find(ring->adapter, completion->qp_num);
-        struct rte_mbuf *head = ring->slots[completion->wr_id];
+        const uint32_t qpn = completion->qp_num;
+        const struct receiver *receiver = ring_receiver(ring, qpn);
+        struct rte_mbuf *head = slots[completion->wr_id];
 
         *unposted++ = completion->wr_id;
-        if (unlikely(!queue)) {
+        if (unlikely(receiver->qpn != qpn) && !look_up_receiver(ring, qpn)) {
             drop_buffer(head, DROP_receive_error, &(struct dropped){0});
             continue;
         }
 
-        const unsigned length = receive_usual_datagram(completion, head, queue->link->number, burst, kept);
-        counters.links[queue->tally].rx_packets++;
-        counters.links[queue->tally].rx_bytes += length;
-        kept += likely(length) ? 1 : receive_unusual_datagram(queue, completion, head, burst, kept);
+        struct traffic *traffic = &counters.links[receiver->tally];
+        const unsigned length = receive_usual_datagram(completion, head, receiver->link, burst, kept);
+        traffic->rx_packets++;
+        traffic->rx_bytes += length;
+        kept += likely(length) ? 1
+                               : receive_unusual_datagram(send_queue_find(ring->adapter, qpn), completion,
+                                                          head, burst, kept);
     }
     return kept;
 }

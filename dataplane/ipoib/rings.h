@@ -9,6 +9,13 @@
 
 #include "ipoib/adapter.h"
 
+enum { RECEIVER_BITS = 10 };
+
+struct receiver {
+    uint32_t qpn;
+    uint16_t link, tally;
+};
+
 struct __rte_cache_aligned datagram_ring {
     struct ibv_cq *completions;
     struct ibv_srq *shared_queue; /* This is NULL unless the ring is shared. */
@@ -25,6 +32,8 @@ struct __rte_cache_aligned datagram_ring {
     /* This list of work requests is built once. Only its addresses and slots change for each post. */
     struct ibv_recv_wr requests[RECEIVE_BATCH];
     struct ibv_sge buffers[RECEIVE_BATCH];
+    /* A shared ring caches its queue pairs here, so that hundreds of them still fit the CPU's first cache. */
+    struct receiver receivers[1 << RECEIVER_BITS];
 };
 
 struct datagram_rings {
@@ -43,6 +52,12 @@ void rings_destroy(struct datagram_rings *rings);
 
 /* Frees the buffers of a ring that is not shared, after its queue pair has been reset. */
 void ring_empty(struct datagram_ring *ring);
+
+static inline struct receiver *ring_receiver(struct datagram_ring *ring, uint32_t qpn)
+{
+    /* This is Fibonacci hashing, which spreads numbers evenly whatever their stride. */
+    return &ring->receivers[qpn * 0x9e3779b9U >> (32 - RECEIVER_BITS)];
+}
 
 /* Returns the top of a shared ring's stack of free slots. */
 static inline uint16_t *ring_unposted_end(const struct datagram_ring *ring)

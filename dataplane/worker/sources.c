@@ -51,6 +51,7 @@ void sources_remove_port(void *port)
     struct send_queue *sends = datagram_own_sends(port);
 
     send_queue_unregister(sends);
+    *ring_receiver(datagram_own_ring(port), sends->key.scope) = (struct receiver){0};
     if (--datagram_own_ring(port)->port_count > 0)
         return;
     REMOVE_FROM(sources.rings, sources.ring_count, datagram_own_ring(port));

@@ -49,6 +49,7 @@ class Case:
     workers: int = 1
     vrfs: int = 8  # Under Setting.VRFS, the peers are dealt to this many.
     is_against_one_vrf: bool = False
+    train: int = 1  # A flow sends this many packets in a row, as a sender with TSO does.
     is_cold: bool = False  # The payload is not in the cache, as when a real adapter has written it.
 
     @property
@@ -111,7 +112,9 @@ class Case:
         if len(kinds) == 1 or self.work in {Work.CUT, Work.MERGE}:
             return kinds
         chance, count = random.Random(0), CYCLE if len(kinds) <= CYCLE else TEMPLATE_MAX
-        return chance.sample(kinds + chance.choices(kinds, k=count - len(kinds)), count)
+        count //= self.train
+        drawn = chance.sample(kinds + chance.choices(kinds, k=max(0, count - len(kinds))), count)
+        return [packet for packet in drawn for _ in range(self.train)]
 
     def rate(self, outflow):
         """Returns how many million packets went in each second, as calculated from what came out."""
@@ -156,6 +159,7 @@ CASES = [
     Case("TCP, a VLAN", setting=Setting.VLAN),
     Case("TCP, 8 VRFs", setting=Setting.VRFS),
     *each_way("TCP, 256 tenants", **TENANTS),
+    *each_way("256 tenants, trains of 16", train=16, **TENANTS),
     Case("TCP, one router", False, setting=Setting.ONE_ROUTER),
     Case("TCP, two routers", False, setting=Setting.TWO_ROUTERS),
     *each_way("TCP, one translate flow", setting=Setting.TRANSLATE),

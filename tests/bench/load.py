@@ -39,7 +39,8 @@ class Sample(ctypes.Structure):
 
     @property
     def is_arp(self):
-        return self.bytes[0] == 0
+        """A VLAN's tag takes the place of the packet's first bytes, and may begin with zero too."""
+        return self.bytes[0] == 0 and bytes(self.link_header[12:]) != b"\x81\0"
 
 
 class Sent(ctypes.Structure):

@@ -78,11 +78,15 @@ def test_a_vrf_at_its_quota_of_peers_leaves_room_for_anothers(gateway, hog):
         sender = link_address(0, 0x50, f"fe80::300:0:0:{number:x}")
         return Message(qpn, ARP_TYPE + bytes(2) + ipoib_arp(1, sender, PEER[4], bytes(20), PEER[4]))
 
-    quota = 16384 * 3 // 4 - 1  # The default VRF has one peer already.
-    for first in range(0, quota + 1, 128):
-        gateway.infiniband.send([request(hog.qpn, number) for number in range(first, first + 128)])
-        for _ in range(min(128, quota - first)):
-            gateway.event("peer_seen")
-    assert wait_for(lambda: gateway.counted("drops"), "the drop") == {"peer_table_full": 1}
-    gateway.infiniband.send([request(gateway.qpn, 1)])
-    assert gateway.event("peer_seen")["link"] == "ib0"
+    def peers_after(messages):
+        gateway.infiniband.send(messages)
+        return gateway.counters()["gauges"]["peers"]
+
+    gateway.watcher.socket.close()
+    quota = 16384 * 3 // 4
+    for first in range(0, quota, 128):
+        batch = [request(hog.qpn, number) for number in range(first, first + 128)]
+        # Some requests may be policed, so they are repeated. The default VRF has one peer already.
+        wait_for(lambda: peers_after(batch) == min(quota, 1 + first + 128), "the peers")  # noqa: B023
+    wait_for(lambda: peers_after(batch[-1:]) and "peer_table_full" in gateway.counted("drops"), "the drop")
+    wait_for(lambda: peers_after([request(gateway.qpn, 1)]) == quota + 1, "the other VRF's peer")

@@ -11,6 +11,8 @@ from tests.support.stack.network import Segment, vlan
 from tests.support.stack.packets import UDP, Packet
 from tests.support.tenants import tenants
 
+PATIENCE = 900  # An emulated guest takes most of a second for each tenant.
+
 pytestmark = [pytest.mark.needs("vrf"), pytest.mark.slow]
 
 
@@ -28,13 +30,13 @@ def processor_time(gateway):
 
 def cost_of_applying(gateway, count):
     before, started = processor_time(gateway), time.monotonic()
-    gateway.apply(tenants(count))
+    gateway.apply(tenants(count), timeout=PATIENCE)
     print(f"{count} tenants: {time.monotonic() - started:.1f} s, {processor_time(gateway) - before} ticks")
     return processor_time(gateway) - before
 
 
 def test_the_most_tenants_apply_at_no_higher_cost_each_than_few(boot, monkeypatch):
-    monkeypatch.setattr(stack, "DEADLINE", 300)
+    monkeypatch.setattr(stack, "DEADLINE", PATIENCE)
     gateway, few = boot(tenants(1)), MAX_VRFS // 8
     cost_of_few = cost_of_applying(gateway, few)
     gateway.apply(tenants(1))
