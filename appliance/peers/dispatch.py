@@ -39,7 +39,7 @@ def _on_sa_mad(received: Received, runtime: Runtime, peers: Peers, links: Mappin
         return False
     runtime.counters["sa_notices"] += 1
     runtime.mads.send(MadClass.SA, received.sender, acknowledgement)
-    for link, port, subnet in subnets if notice.generic else ():
+    for link, port, subnet in (each for each in subnets if notice.generic and each[2].is_concerned_by(notice)):
         subnet.on_notice(notice, now())
         link.bond.carry_out(port)
         if notice.trap == Trap.PORT_CAME and port is link.bond.primary:

@@ -127,6 +127,10 @@ class Subnet:
     def on_mad(self, mad: bytes, now: float) -> bool:
         return self._requests.on_mad(mad, now)
 
+    def is_concerned_by(self, notice: Notice) -> bool:
+        """A port hears of the groups of all its partitions. An MGID of IPoIB has its P_Key after the first 32 bits."""
+        return notice.trap in {Trap.PORT_CAME, Trap.PORT_WENT} or notice.gid.packed[4:6] == self._mgid.packed[4:6]
+
     def on_notice(self, notice: Notice, now: float) -> None:
         match notice.trap:
             case Trap.PORT_CAME | Trap.PORT_WENT:
