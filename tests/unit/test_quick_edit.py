@@ -124,7 +124,8 @@ def test_a_command_parses_little_of_a_large_config_and_shares_the_rest(section, 
     for each in COMMANDS:
         old = config
         text, config = command(text, config, *each)
-        changed = [part.name for part in fields(old) if getattr(old, part.name) is not getattr(config, part.name)]
+        given = (part.name for part in fields(old) if part.init)
+        changed = [name for name in given if getattr(old, name) is not getattr(config, name)]
         assert changed in [[name, "outline"] for name in ("links", "rules", "sections")]
         parts = (getattr(each, changed[0]) for each in (old, config))
         before, after = ({*map(id, each.values() if isinstance(each, dict) else each)} for each in parts)

@@ -59,7 +59,7 @@ def _rate_lines(result: list[Json]) -> list[str]:
 @click.command()
 @frame.prints(_rate_lines)
 def rates() -> Any:
-    """Show each rate, and how many packets it has dropped or marked.
+    """Show each rate, and what it has dropped or marked.
 
     "In" is from the link or the rule's hosts, and "out" is toward them. A link also counts what rules have done to its
     packets.
