@@ -1,13 +1,16 @@
 """Tests how BGP neighbours in VRFs are read, written for FRR and reported."""
 
+import asyncio
 import re
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from appliance.config.reader import read_config
 from appliance.config.store import IncludedFiles
 from appliance.config.syntax.document import InvalidConfig
-from appliance.features.frr import bgpd, frr_conf, metrics
+from appliance.features.frr import bgpd, feature, frr_conf, metrics
 from appliance.features.frr.commands import status_lines
 from appliance.features.frr.config import BGP, FRR
 from appliance.features.netfilter import base_table
@@ -123,12 +126,31 @@ def test_a_link_local_neighbour_is_rejected_only_in_the_vrf_where_it_is_not_pass
     assert base_table.openings(config) == 'iifname "red" ip6 saddr fe80::1 tcp dport 179 counter reject with tcp reset'
 
 
-def test_sessions_with_the_same_address_stay_apart(monkeypatch):
+@pytest.fixture
+def only_red_is_up(monkeypatch):
     def summary(state, routes):
         peer = {"remoteAs": 1, "state": state, "peerUptimeMsec": 0, "pfxRcd": routes}
         return {"ipv4Unicast": {"peers": {"10.0.0.9": peer}}}
 
     monkeypatch.setattr(bgpd, "_ask", lambda *_: {"red": summary("Established", 3), "blue": summary("Active", 0)})
+
+
+def test_a_group_learns_which_tenants_link_has_lost_its_router(only_red_is_up, monkeypatch):
+    monkeypatch.setattr(feature, "_WATCH_INTERVAL", 0)
+    config = read(RED, BLUE, links=LINKS + "redundancy: {id: 1, addresses: 198.51.100.9}\n")
+    sessions = Mock()
+    sessions.gateway.next_hops.bgp_neighbours = {}
+
+    async def watch():
+        watching = asyncio.create_task(feature.Frr(Mock(run_directory=Path()), Mock(config=config), sessions).run())
+        while not (watching.done() or sessions.gateway.next_hops.bgp_neighbours):  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        return {link: is_up for (link, _), is_up in sessions.gateway.next_hops.bgp_neighbours.items()}
+
+    assert asyncio.run(watch()) == {"red-eth": True, "blue-eth": False}
+
+
+def test_sessions_with_the_same_address_stay_apart(only_red_is_up):
     status = {"bgp": bgpd.read_sessions(bgpd.BGP_SOCKET)}
     assert [gauge.samples for gauge in metrics.gauges(status)] == [
         [("10.0.0.9", "red", True), ("10.0.0.9", "blue", False)],
