@@ -1,4 +1,4 @@
-"""Opens and closes packet sockets of which there may be one or more for every twin."""
+"""Opens and closes raw sockets of which there may be one or more for every twin."""
 
 import asyncio
 import fcntl
@@ -18,13 +18,17 @@ def _allow_many_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def open_packet_socket() -> socket.socket:
+def open_raw_socket(family: int, protocol: int = 0) -> socket.socket:
     """Returns a socket that does not block, and that leaves the low descriptors to the libraries that need them."""
     _allow_many_files()
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as low:
+    with socket.socket(family, socket.SOCK_RAW, protocol) as low:
         channel = socket.socket(fileno=fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _FD_SETSIZE))
     channel.setblocking(False)
     return channel
+
+
+def open_packet_socket() -> socket.socket:
+    return open_raw_socket(socket.AF_PACKET)
 
 
 def close_aside(channel: socket.socket) -> None:

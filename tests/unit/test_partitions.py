@@ -6,6 +6,7 @@ import re
 import pytest
 
 from appliance.config.reader import read_config
+from appliance.core.limits import MAX_VRFS
 from appliance.features.opensm import partitions
 from appliance.features.opensm.opensm_files import partitions_file
 from appliance.features.opensm.partitions import partner_ports
@@ -88,6 +89,20 @@ def test_a_guid_that_opensm_cannot_parse_is_left_out():
 def test_the_fingerprint_follows_the_members_and_not_their_order():
     first, reordered, other = (partitions.fingerprint(read({0x10: ports})) for ports in ([1, 2], [2, 1], [1, 3]))
     assert first == reordered != other
+
+
+def test_each_of_the_most_tenants_has_only_its_own_partition_and_none_can_name_a_partner():
+    numbers = range(1, MAX_VRFS + 1)
+    links = "".join(
+        f"  ib{n}: {{port: mlx5_0/1, pkey: {n:#06x}, vrf: t{n}, addresses: 10.0.0.2/24}}\n" for n in numbers
+    )
+    start = "version: 1\nethernet: {eth0: {port: eno1, addresses: 192.0.2.2/24}}\n"
+    group = f"redundancy: {{id: 51, addresses: {['192.0.2.1', *(f'10.0.0.1%t{n}' for n in numbers)]}}}\n"
+    config = read({n: [1000 + n] for n in numbers}, f"{start}{group}infiniband:\n{links}")
+    default, *others = partitions.partition_members(config, frozenset({OURS}))
+    assert default.limited == {1000 + n for n in numbers}
+    assert [(each.everyone, each.full) for each in others] == [(None, {OURS, 1000 + n}) for n in numbers]
+    assert partner_ports(config, [claim("ib1", 1001), claim("eth0", PARTNER)], {}) == {51: {PARTNER}}
 
 
 def claim(twin, *ports, group=51):
