@@ -2,8 +2,8 @@
  * A policer holds one direction of some traffic to a rate. It queues nothing, but works out how long the
  * queue before a link of that rate would be. Up to POLICER_FREE_MS of that backlog, all packets pass. From
  * there on a growing part of them is picked to be marked or dropped, so that TCP slows down in time. At
- * POLICER_FULL_MS all are dropped. That is longer than TCP's shortest timeout, so a sender that has had to
- * wait for one can catch up.
+ * POLICER_FULL_MS all are dropped. The first is TCP's shortest timeout, so that a sender which has had to
+ * wait for one loses nothing of its rate.
  *
  * All workers share a policer. Each runs up a tab during a burst, and writes the shared line only once.
  */
@@ -15,7 +15,7 @@
 
 #include <rte_common.h>
 
-enum { POLICER_FREE_MS = 50, POLICER_FULL_MS = 250 };
+enum { POLICER_FREE_MS = 200, POLICER_FULL_MS = 400 };
 
 struct __rte_cache_aligned policer {
     _Atomic uint64_t empty_at;      /* The backlog will have gone at this time. */

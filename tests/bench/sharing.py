@@ -19,8 +19,8 @@ from .tcp import tcp_settles
 
 RATE, TOLERANCE = 2 * 10**9, 0.05
 PORT_SPEED, OFFERED = 2 * 10**9, 6 * 10**9  # in bits a second
-# A rate lets a quarter of a second pass at once, and that is no part of the steady state.
-SETTLING, RUN = 0.6, 2.0
+# A rate lets up to 0.4 seconds pass at once, and that is no part of the steady state.
+SETTLING, RUN = 1.0, 2.0
 FLOODING_HOSTS, CYCLE = 100, 4096
 EVERYONE = {"first": "0.0.0.0", "last": "255.255.255.255", "rule": 0}
 

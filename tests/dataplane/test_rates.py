@@ -142,22 +142,22 @@ def test_two_vrfs_never_share_a_rules_rate(gateway):
 
 @pytest.mark.parametrize("link", ["eth0", "ib0"], ids=["arriving", "leaving"])
 def test_a_sender_that_allows_it_gets_marks_before_drops(gateway, family, link):
-    """The burst is 240 ms of the rate, so it ends where marks are likely and no packet need be dropped."""
+    """The burst is 390 ms of the rate, so it ends where marks are likely and no packet need be dropped."""
 
     def packet(ecn):
         return udp(to_peer(family, **{"tos" if family == 4 else "tc": 46 << 2 | ecn}), 1000)
 
     gateway.from_ethernet(packet(0))
     limit_link(gateway, link, 8_000_000)
-    passed = gateway.from_ethernet(*[bytes(packet(ECT))] * 240).infiniband
-    assert (len(passed), {*passed}) == (240, {after_a_hop(packet(ECT)), after_a_hop(packet(CE))})
+    passed = gateway.from_ethernet(*[bytes(packet(ECT))] * 390).infiniband
+    assert (len(passed), {*passed}) == (390, {after_a_hop(packet(ECT)), after_a_hop(packet(CE))})
     assert all(map(checksums_are_right, {*passed}))
-    assert passed[:50] == [after_a_hop(packet(ECT))] * 50
+    assert passed[:200] == [after_a_hop(packet(ECT))] * 200
     assert gateway.counted("events")["rate_marked"] == passed.count(after_a_hop(packet(CE)))
 
     limit_link(gateway, link, 8_000_001)
-    passed = gateway.from_ethernet(*[bytes(packet(0))] * 240).infiniband
-    assert ({*passed}, 50 <= len(passed) < 240) == ({after_a_hop(packet(0))}, True)
+    passed = gateway.from_ethernet(*[bytes(packet(0))] * 390).infiniband
+    assert ({*passed}, 200 <= len(passed) < 390) == ({after_a_hop(packet(0))}, True)
 
 
 @pytest.mark.parametrize("has_nat", [False, True], ids=["plain", "with punts"])

@@ -22,8 +22,8 @@ def test_tcp_is_held_to_a_rate_by_marks_that_its_receiver_echoes(gateway, hosts,
     gateway.ctl(f"set-rate {DATAGRAM.ipv4} {RATE}")
     start = time.monotonic()
     report = hosts.tcp(ETHERNET, DATAGRAM, size=SIZE)
-    # A busy machine can only make this longer. A quarter of a second may pass at once.
-    assert time.monotonic() - start > 8 * SIZE / RATE - 0.25
+    # A busy machine can only make this longer. Up to 0.4 seconds of the rate may pass at once.
+    assert time.monotonic() - start > 8 * SIZE / RATE - 0.4
     assert report["received"] == report["sent"]
     [rule] = (each for each in gateway.ctl("rates") if each["kind"] == "rule")
     assert rule["marked_out"] > 0
