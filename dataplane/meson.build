@@ -112,6 +112,7 @@ sources = files(
   'netfilter/punt_filters.c',
   'netfilter/stateless.c',
   'netfilter/stateless_rules.c',
+  'netfilter/vrf_rules.c',
   'slow_path/group.c',
   'slow_path/local.c',
   'slow_path/multicast.c',

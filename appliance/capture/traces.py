@@ -5,7 +5,7 @@ from typing import Any
 
 from appliance.capture.records import ETHERNET_HEADER, Kind, Record
 from appliance.capture.summary import summarise
-from appliance.capture.verdicts import Verdicts, key_of
+from appliance.capture.verdicts import Verdicts
 
 type PacketTrace = dict[str, Any]
 
@@ -26,7 +26,7 @@ class PacketTraces:
         """Adds a record to its packet's story, and returns the story if it is now complete."""
         if record.kind not in {Kind.STEP, Kind.LAST_STEP}:
             self.unfinished[record.trace] = _begin(record)
-            self._keys[record.trace] = key_of(record.data)
+            self._keys[record.trace] = self._verdicts.key_of(record.link, record.data) if self._verdicts else None
             return None
         if (story := self.unfinished.get(record.trace)) is None:
             return None

@@ -3,7 +3,7 @@
 import re
 import socket
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -30,7 +30,8 @@ table inet %(table)s {
 }
 """
 _TRACE_GROUP = 1 << 8
-_TABLE_NAME, _CHAIN, _HANDLE, _VERDICT, _ID, _NETWORK, _TRANSPORT, _EXIT, _POLICY = 1, 2, 3, 5, 6, 8, 9, 12, 16
+_TABLE_NAME, _CHAIN, _HANDLE, _VERDICT, _ID, _NETWORK, _TRANSPORT, _POLICY = 1, 2, 3, 5, 6, 8, 9, 16
+_ENTRANCE, _EXIT = 10, 12
 _VERDICT_CODE, _VERDICT_CHAIN = 1, 2
 _DROP = bytes(4)
 _FAMILIES = {1: "inet", 2: "ip", 5: "netdev", 10: "ip6"}
@@ -46,20 +47,21 @@ class Verdict:
     drop: str | None = None
 
 
-def _key(network: bytes, transport: bytes) -> bytes:
+def _key(twin: str, network: bytes, transport: bytes) -> bytes:
     """Returns a key by which a packet can be recognised both in the dataplane and in Linux.
 
-    It is the addresses and the first 8 bytes of the transport header, which neither fitting nor reassembly changes.
+    It is the twin, since tenants may have the same addresses, and then the addresses and the first 8 bytes of the
+    transport header, which neither fitting nor reassembly changes.
     """
-    return (network[12:20] if network[0] >> 4 == 4 else network[8:40]) + transport[:8]
+    return twin.encode() + b"/" + (network[12:20] if network[0] >> 4 == 4 else network[8:40]) + transport[:8]
 
 
-def key_of(frame: bytes) -> bytes | None:
+def _key_of(twin: str, frame: bytes) -> bytes | None:
     packet = frame[ETHERNET_HEADER:]
     if frame[ETHERNET_HEADER - 2 : ETHERNET_HEADER] not in {b"\x08\0", b"\x86\xdd"} or len(packet) < 20:
         return None
     size = 4 * (packet[0] & 0xF) if packet[0] >> 4 == 4 else 40 + 8 * (packet[6] == _FRAGMENT_HEADER)
-    return _key(packet, packet[size:])
+    return _key(twin, packet, packet[size:])
 
 
 @cache
@@ -106,10 +108,15 @@ def _left(found: dict[int, bytes]) -> Verdict:
 
 
 class Verdicts:
-    def __init__(self, events: rtnetlink.Subscription) -> None:
+    def __init__(self, events: rtnetlink.Subscription, twins: Mapping[str, str]) -> None:
+        self._twins = twins
+        self._names = dict(socket.if_nameindex())
         self._events = events
         self._under_way: dict[bytes, bytes] = {}  # the keys of packets that are still in Linux, by their trace ID
         self._ended: dict[bytes, tuple[int, dict[int, bytes]]] = {}
+
+    def key_of(self, link: str, frame: bytes) -> bytes | None:
+        return _key_of(self._twins.get(link, link), frame)
 
     def read(self) -> None:
         for _ in range(_KEPT):
@@ -122,7 +129,8 @@ class Verdicts:
         is_ours, packet = found.get(_TABLE_NAME) == f"{_TABLE}\0".encode(), found.get(_ID, b"")
         if is_ours and found[_CHAIN] == b"came\0":
             if _NETWORK in found:
-                self._under_way[packet] = _key(found[_NETWORK], found.get(_TRANSPORT, b""))
+                twin = self._names.get(int.from_bytes(found.get(_ENTRANCE, b"")), "")
+                self._under_way[packet] = _key(twin, found[_NETWORK], found.get(_TRANSPORT, b""))
         elif (is_ours or _is_drop(found)) and (key := self._under_way.pop(packet, None)):
             self._ended[key] = family, found
         for table in (self._under_way, self._ended):
@@ -139,12 +147,13 @@ class Verdicts:
 
 
 @contextmanager
-def watch_verdicts(links: Collection[str]) -> Iterator[Verdicts]:
+def watch_verdicts(links: Mapping[str, str]) -> Iterator[Verdicts]:
+    """`links` maps each link to its twin, which for a member is its bridge."""
     events = rtnetlink.Subscription(_TRACE_GROUP, Counter(), lambda: None, rtnetlink.NETFILTER)
     with closing(events.socket):
         session = Nftables()
         nft.run(_RULES % {"table": _TABLE, "links": ", ".join(f'"{name}"' for name in links)}, session=session)
         try:
-            yield Verdicts(events)
+            yield Verdicts(events, links)
         finally:
             nft.run(f"delete table inet {_TABLE}", session=session)

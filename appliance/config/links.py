@@ -298,7 +298,7 @@ def _read_twinned_link(reader: LinkReader, node: Node, _: str) -> str | None:
     return link.name if link else None
 
 
-def _read_vrf(reader: LinkReader, node: Node, _: str) -> str | None:
+def read_vrf(reader: LinkReader, node: Node, _: str) -> str | None:
     vrf = reader.document.value(node, values.parse_vrf)
     if vrf and vrf not in reader.vrfs and reader.are_subnets_complete:
         hint = suggestion(vrf, reader.vrfs) if reader.vrfs else f'give a link "vrf: {vrf}"'
@@ -307,7 +307,7 @@ def _read_vrf(reader: LinkReader, node: Node, _: str) -> str | None:
 
 
 # This is the kind for a key that names the VRF of some link. Its value is None for the default VRF.
-KNOWN_VRF = Kind(kinds.NAME, _read_vrf)
+KNOWN_VRF = Kind(kinds.NAME, read_vrf)
 # These are the kinds for keys that name links or bridges with a twin, in any VRF.
 TWINNED_LINK = Kind(kinds.NAME, _read_twinned_link)
 TWINNED_LINKS = kinds.one_or_more(TWINNED_LINK, "[eth0]")

@@ -336,6 +336,10 @@ class Config:
         found = self._named.get(name)
         return None if isinstance(found, BridgeConfig) else found
 
+    def twinned_link(self, name: str) -> LinkConfig | BridgeConfig:
+        """Returns a link or bridge, which must exist."""
+        return self._named[name]
+
     def vrf_of(self, name: str) -> str | None:
         """Returns the VRF of a link or bridge, which must exist. None stands for the default VRF."""
         return self._named[name].vrf

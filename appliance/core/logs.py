@@ -49,6 +49,14 @@ def _write(_: Any, level: str, entry: EventDict) -> str:
 log: FilteringBoundLogger = structlog.wrap_logger(None, processors=[structlog.processors.format_exc_info, _write])
 
 
+def write_apart(identifier: str, message: str, **fields: str) -> None:
+    """Logs a line under another identifier than applianced's, and does not keep it as an event."""
+    if "JOURNAL_STREAM" in os.environ:
+        journal.send(plain(message), PRIORITY=syslog.LOG_INFO, SYSLOG_IDENTIFIER=identifier, **fields)
+    else:
+        print(f"{identifier}: {plain(message)}", file=sys.stderr)
+
+
 def start_logging() -> None:
     structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr), cache_logger_on_first_use=True)
     if "JOURNAL_STREAM" in os.environ:

@@ -27,7 +27,7 @@ from appliance.gateway.feature import Question
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.sessions import Sessions
 from appliance.linux.port_probes import PROTOCOLS
-from appliance.policy.endpoints import Asked, Endpoint
+from appliance.policy.endpoints import Asked, Endpoint, Forwarded
 from appliance.runtime.running import RunningConfig
 
 RECENT = "5m"
@@ -74,25 +74,24 @@ async def diagnose(
         chosen = choose_vrf(running.config, examiner.gateway.mirror.routes, vrf, *ends)
         config, client = examiner.gateway.config, examiner.host_route(chosen, ends[0])
         findings: list[Finding] = []
+        far_vrf = chosen
         if asked and (forward := _forward_for(config, features, client, ends[1], asked)):
-            text = f"{asked[0]}/{asked[1]} is forwarded to port {forward[1]} of {forward[0]}"
+            what = f"{asked[0]}/{asked[1]} is forwarded to port {forward.port} of" if asked[1] else "it is forwarded to"
+            text = f"{what} {forward.address}{f' in VRF {forward.vrf}' if forward.vrf != chosen else ''}"
             findings.append(About(str(ends[1])).ok("NAT", text))
-            ends, asked = (ends[0], forward[0]), (asked[0], forward[1])
-        host_routes = [client, examiner.host_route(chosen, ends[1])]
+            ends, asked, far_vrf = (ends[0], forward.address), (asked[0], forward.port), forward.vrf
+        host_routes = [client, examiner.host_route(far_vrf, ends[1])]
         # A host's packets may arrive on a link other than that of its route, so all strict links are examined too.
         strict = [link.name for link in running.config.links if link.vrf == chosen and link.reverse_path == "strict"]
         await examiner.examine_links([*(host_route.link for host_route in host_routes if host_route.link), *strict])
-        routed = [
-            Endpoint(host_route.link, host_route.address)
-            for host_route in host_routes
-            if host_route.link and chosen is None
-        ]
+        routed = [Endpoint(host_route.link, host_route.address) for host_route in host_routes if host_route.link]
         # A host that sees only our address, as under NAT, needs no route to the other host.
         unrouted = {
             far.address
             for near, far in permutations(routed, 2)
             if any(each.hides(config, near, far) for each in features)
         }
+        unrouted |= set(ends) if client.vrf != host_routes[1].vrf else set()
         before = await take_reading(examiner, features)
         hosts = await _probe(examiner, host_routes, unrouted)
         await _measure(examiner, hosts, host_routes, unrouted, asked)
@@ -103,7 +102,9 @@ async def diagnose(
         names = [link.name for link in host.links] if host else examiner.members(host_route.link or "")
         for name in (host_route.link, *names):
             findings += check_link(examiner.links[name]) if name in examiner.links else ()
-        refusal = refused_routes(examiner.gateway).get((chosen, host_route.route.to)) if host_route.route else None
+        refusal = (
+            refused_routes(examiner.gateway).get((host_route.vrf, host_route.route.to)) if host_route.route else None
+        )
         live = [check_route(host_route, refusal.reason if refusal and refusal.is_problem else None)]
         live += check_host(host) if host else ()
         if asked and asked[1] and host_route is not client:
@@ -120,6 +121,7 @@ async def diagnose(
     is_bypassed = len(places) < 2 and host_routes[0].route == host_routes[1].route and host_routes[0].is_on_link
     question = Question(
         config,
+        chosen,
         links=frozenset(host_route.link for host_route in host_routes if host_route.link),
         lacks_route=not all(host_route.link or host_route.is_own for host_route in host_routes),
         flow=(routed[0], routed[1]) if len(routed) == 2 and not is_bypassed else None,
@@ -147,12 +149,12 @@ async def diagnose(
 
 def _forward_for(
     config: Config, features: FeatureSet, client: HostRoute, address: IPAddress, asked: Asked
-) -> tuple[IPAddress, int] | None:
-    if client.link is None or client.vrf is not None:
+) -> Forwarded | None:
+    if client.link is None:
         return None
     source = Endpoint(client.link, client.address)
     found = (feature.forwards(config, source, address, asked) for feature in features)
-    return next((each for each in found if each and each[0] != client.address), None)
+    return next((each for each in found if each and each.address != client.address), None)
 
 
 def _check_port(host_route: HostRoute, host: HostFacts | None, protocol: str, client: IPAddress) -> Iterator[Finding]:

@@ -168,7 +168,9 @@ class Examiner:
         table = self.gateway.fib.vrfs.get(host_route.vrf)
         route = covering_route(table.routes, ip_network(host_route.address)) if table else None
         if route and route.mtu and route.mtu < decision.mtu:
-            source = why_limited(self.gateway.mirror.routes[host_route.vrf], self.gateway.peers.rules, route)
+            source = why_limited(
+                self.gateway.mirror.routes[host_route.vrf], self.gateway.peers.rules.within(host_route.vrf), route
+            )
             return route.mtu, f"{source} sets it"
         return decision.mtu, decision.reason
 

@@ -1,7 +1,7 @@
 """Finds and checks the gateway's route to a host, and works out which VRF the user means."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_network
 
 from appliance.config.model import Config
@@ -23,6 +23,7 @@ class HostRoute:
     # If the address's subnet or its route is on a link of another VRF, this has that link and its VRF.
     elsewhere: tuple[str, str | None] | None = None
     avoided: tuple[NextHop, ...] = ()  # the silent next hops of a multipath route, which are left out of `route`
+    leaves: str | None = None  # The host is outside this tenant's VRF, and is reached through NAT.
 
     @property
     def link(self) -> str | None:
@@ -48,6 +49,8 @@ def find_route(
     config: Config, routes: Routes, vrf: str | None, address: IPAddress, silent: Collection[tuple[str, IPAddress]] = ()
 ) -> HostRoute:
     route = covering_route(routes.get(vrf, {}), ip_network(address))
+    if route and route.type is RouteType.THROW:
+        return replace(find_route(config, routes, None, address, silent), leaves=vrf)
     subnets = [(each.network, link) for link in config.twinned for each in link.addresses if address in each.network]
     # Linux may have no route to the subnet of a link that is down. Reporting that would hide the true cause.
     for subnet, link in subnets:
@@ -77,13 +80,15 @@ def choose_vrf(config: Config, routes: Routes, named: str | None, *addresses: IP
 
     def merit(vrf: str | None) -> list[int]:
         host_routes = [find_route(config, routes, vrf, address) for address in addresses]
+        # A host that a tenant reaches through NAT counts for less there than in the default VRF.
         return [
-            2 if host_route.is_on_link or host_route.is_own else int(host_route.link is not None)
-            for host_route in host_routes
+            (4 if each.is_on_link or each.is_own else 2 * bool(each.link)) - bool(each.leaves and each.link)
+            for each in host_routes
         ]
 
     merits = {name: merit(vrf) for name, vrf in vrfs.items()}
-    best = [name for name, each in merits.items() if each == max(merits.values())]
+    highest = max(merits.values())
+    best = [name for name, each in merits.items() if each == highest]
     if len(best) > 1 and any(merits[best[0]]):
         raise Refused(f"{addresses[0]} could be in VRF {listed(best, 'or')}", f"say which, as in --vrf {best[-1]}")
     return vrfs[best[0]]
@@ -93,11 +98,12 @@ def wrong_vrf(host_route: HostRoute) -> Finding:
     assert host_route.elsewhere, "only then is it asked for"
     link, vrf = host_route.elsewhere
     change = f'set "vrf: {host_route.vrf}" on {link}' if host_route.vrf else f'remove "vrf:" from {link}'
+    or_nat = f', or add a NAT rule with "vrf: {host_route.vrf}" and "out: {link}"' if vrf is None else ""
     return About(str(host_route.address)).problem(
         "route",
         Cause.WRONG_VRF,
         f"it is on {link}, in VRF {vrf or _DEFAULT}, and nothing passes there from VRF {host_route.vrf or _DEFAULT}",
-        f'if the two are meant to meet, {change} with "applianctl config edit"',
+        f'if the two are meant to meet, {change} with "applianctl config edit"' + or_nat,
     )
 
 

@@ -14,7 +14,7 @@ from appliance.core.varlink import Json
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.hooks import SessionHooks
 from appliance.gateway.sessions import Sessions
-from appliance.policy.endpoints import Asked, Endpoint
+from appliance.policy.endpoints import Asked, Endpoint, Forwarded
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 
@@ -45,9 +45,11 @@ class Question:
     """What `applianctl diagnose` has been asked about two hosts."""
 
     config: Config
+    vrf: str | None  # that of the source
     links: frozenset[str]  # the links through which the hosts are reached
     lacks_route: bool  # The gateway has no route to at least one of the hosts.
-    # These are the source and the destination, if the gateway forwards the flow in the default VRF.
+    # These are the source and the destination, if the gateway forwards the flow. Their links are in different
+    # VRFs if it passes NAT between a tenant and the default VRF.
     flow: tuple[Endpoint, Endpoint] | None
     asked: Asked | None
     is_forwarded: bool  # The flow comes in by a port forward, and `flow` and `asked` are what that makes of it.
@@ -124,9 +126,7 @@ class Feature:
     async def diagnose(self, question: Question) -> Iterable[Finding]:
         return ()
 
-    def forwards(
-        self, config: Config, source: Endpoint, address: IPAddress, asked: Asked
-    ) -> tuple[IPAddress, int] | None:
+    def forwards(self, config: Config, source: Endpoint, address: IPAddress, asked: Asked) -> Forwarded | None:
         """Returns the host and the port to which a flow to one of the gateway's addresses is passed on, if it is."""
         return None
 

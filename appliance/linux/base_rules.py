@@ -13,12 +13,13 @@ from appliance.linux import routes, rtnetlink
 from appliance.linux.route_writing import FAMILIES, PROTOCOL, number
 
 FRA_PRIORITY, FRA_TABLE, FRA_PROTOCOL, TO_TABLE = 6, 15, 21, 1
-_FRA_L3MDEV = 19
+FRA_L3MDEV = 19
+_OF_THROWS = bytes([routes.THROW_PROTOCOL])
 _OF_VRF = "the VRF's table"
 # Each rule's priority, and the attribute that names its table.
 _RULES = {
     "the table local": (0, number(FRA_TABLE, routes.LOCAL_TABLE)),
-    _OF_VRF: (1000, rtnetlink.attribute(_FRA_L3MDEV, b"\1")),
+    _OF_VRF: (1000, rtnetlink.attribute(FRA_L3MDEV, b"\1")),
     "the table main": (32766, number(FRA_TABLE, routes.MAIN_TABLE)),
 }
 
@@ -28,8 +29,8 @@ def list_rules(version: int) -> list[dict[int, bytes]]:
     return [rtnetlink.attributes(body, routes.RTMSG.size) for body in bodies]
 
 
-def rule_header(version: int) -> bytes:
-    return routes.RTMSG.pack(FAMILIES[version], 0, 0, 0, 0, 0, 0, TO_TABLE, 0)
+def rule_header(version: int, action: int = TO_TABLE) -> bytes:
+    return routes.RTMSG.pack(FAMILIES[version], 0, 0, 0, 0, 0, 0, action, 0)
 
 
 def missing(has_vrfs: bool) -> list[tuple[int, str]]:
@@ -37,6 +38,7 @@ def missing(has_vrfs: bool) -> list[tuple[int, str]]:
     found = []
     for version in FAMILIES:
         rules = [each for each in list_rules(version) if each.get(FRA_PROTOCOL) != bytes([PROTOCOL])]
+        rules = [each for each in rules if not (FRA_L3MDEV in each and each.get(FRA_PROTOCOL) == _OF_THROWS)]
         for name, (_, table) in _RULES.items():
             if (has_vrfs or name != _OF_VRF) and not any(
                 rtnetlink.attributes(table).items() <= x.items() for x in rules

@@ -78,6 +78,7 @@ class RouteMirror(Follower):
         self._on_change = on_change
         self._chooser = Chooser()
         self._vrfs: dict[int, str | None] = {MAIN_TABLE: None}  # the VRF of each routing table
+        self.tables: Mapping[str, int] = {}  # the routing table of each VRF but the default one
         self._objects = NextHopObjects()
         self._candidates: _Candidates = defaultdict(dict)
         self._conditional: set[KernelRoute] = set()
@@ -92,6 +93,7 @@ class RouteMirror(Follower):
     def set_vrfs(self, tables: Mapping[str, int], links: Mapping[str, str | None]) -> None:
         """Sets the VRFs' tables, and each link's VRF. The caller must call `catch_up` afterwards."""
         vrfs: dict[int, str | None] = {MAIN_TABLE: None, **{table: name for name, table in tables.items()}}
+        self.tables = tables
         if (vrfs, links) != (self._vrfs, self._chooser.vrfs):
             self._vrfs, self._chooser.vrfs = vrfs, links
             for name in self.routes.keys() - vrfs.values():
@@ -113,8 +115,8 @@ class RouteMirror(Follower):
             self._work.set()
 
     def candidates(self, vrf: str | None, prefix: IPNetwork) -> list[KernelRoute]:
-        tables = (table for table, name in self._vrfs.items() if name == vrf)
-        return [route for table in tables for route in self._candidates[table].get(prefix, ())]
+        table = self.tables.get(vrf) if vrf else MAIN_TABLE
+        return list(self._candidates[table].get(prefix, ())) if table else []
 
     @property
     def refusals(self) -> dict[tuple[str | None, IPNetwork], Refusal]:

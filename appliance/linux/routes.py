@@ -44,6 +44,7 @@ _NETWORKS: dict[int, type[IPv4Network | IPv6Network]] = {socket.AF_INET: IPv4Net
 _SPECIAL_FIRST_BYTES = {bytes([first]) for first in (0, 127, *range(224, 256))}
 MAIN_TABLE = 254
 STEERING_TABLE = 7298  # see steering.py
+THROW_PROTOCOL = 74  # This marks the routes and rules by which NAT leads out of a VRF.
 _DEFAULT_TABLE, LOCAL_TABLE = 253, 255
 _RTM_F_CLONED = 0x200
 _RTNH_F_DEAD = 1
@@ -55,7 +56,7 @@ _TYPES = {
     6: RouteType.BLACKHOLE,
     7: RouteType.UNREACHABLE,
     8: RouteType.PROHIBIT,
-    9: RouteType.UNREACHABLE,  # throw, which ends as unreachable because no other table follows ours
+    9: RouteType.UNREACHABLE,  # throw, which the dataplane follows only if it is ours
 }
 
 
@@ -121,6 +122,8 @@ def parse_route(body: bytes, objects: NextHopObjects) -> KernelRoute | None:
         return None
     found = rtnetlink.attributes(body, RTMSG.size)
     table, kind, condition = _number(found[RTA_TABLE]), _TYPES.get(type_code), None
+    if protocol == THROW_PROTOCOL and kind is RouteType.UNREACHABLE and table in vrfs.TABLES:
+        kind = RouteType.THROW
     if table == _DEFAULT_TABLE:
         table, condition = MAIN_TABLE, "is in the table default"
     elif table == LOCAL_TABLE:

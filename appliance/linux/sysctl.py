@@ -130,6 +130,12 @@ def prepare_conntrack() -> None:
                 _write(f"netfilter/nf_conntrack_{name}", least)
 
 
+def reflect_marks() -> None:
+    """Gives a reset or an ICMP error the mark of the packet that it answers, which leads it back into a tenant's VRF."""
+    for family in "ipv4", "ipv6":
+        _write(f"{family}/fwmark_reflect", 1)
+
+
 class Ipv6Forwarding:
     """Controls `net.ipv6.conf.all.forwarding`, without which Linux forwards IPv6 on no interface.
 

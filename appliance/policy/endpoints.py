@@ -11,3 +11,12 @@ type Asked = tuple[str, int | None]  # the protocol that `diagnose` was asked ab
 class Endpoint:
     link: str
     address: IPAddress
+
+
+@dataclass(frozen=True, slots=True)
+class Forwarded:
+    """Where a flow to one of the gateway's own addresses is passed on to."""
+
+    vrf: str | None
+    address: IPAddress
+    port: int | None

@@ -18,6 +18,7 @@ class RouteType(StrEnum):
     BLACKHOLE = "blackhole"
     UNREACHABLE = "unreachable"
     PROHIBIT = "prohibit"
+    THROW = "throw"  # A tenant reaches these destinations through NAT, by the default VRF's routes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +97,13 @@ def covering_route(routes: Mapping[IPNetwork, Route], prefix: IPNetwork) -> Rout
         if route := routes.get(prefix.supernet(new_prefix=length)):
             return route
     return None
+
+
+def route_beyond_throw(
+    routes: Mapping[str | None, Mapping[IPNetwork, Route]], vrf: str | None, to: IPNetwork
+) -> Route | None:
+    route = covering_route(routes.get(vrf, {}), to)
+    return covering_route(routes.get(None, {}), to) if route and route.type is RouteType.THROW else route
 
 
 def why_limited(routes: Mapping[IPNetwork, Route], rules: Rules, finished: Route) -> str:

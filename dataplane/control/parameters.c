@@ -97,6 +97,25 @@ const char *parameter_string_at(sd_json_variant *list, size_t place)
     return sd_json_variant_string(sd_json_variant_by_index(list, place));
 }
 
+size_t parameter_count(sd_json_variant *list, const char *what, size_t most)
+{
+    const size_t count = list ? sd_json_variant_elements(list) : 0;
+
+    if (count <= most)
+        return count;
+    failure_set("there can be only %zu %s", most, what);
+    return 0;
+}
+
+void *parameter_allocate(size_t size)
+{
+    void *memory = calloc(1, size ?: 1);
+
+    if (!memory)
+        failure_set("no memory is left");
+    return memory;
+}
+
 unsigned parameter_link_names(sd_json_variant *object, char names[LINK_MAX][IFNAMSIZ])
 {
     sd_json_variant *list = parameter_list(object, "links");

@@ -27,6 +27,10 @@ sd_json_variant *parameter_list(sd_json_variant *object, const char *key);
  */
 size_t parameter_count_strings(sd_json_variant *list, const char *key, size_t most);
 const char *parameter_string_at(sd_json_variant *list, size_t place);
+/* Returns the length of a list, which may be NULL. It fails and returns 0 if that is above `most`. */
+size_t parameter_count(sd_json_variant *list, const char *what, size_t most);
+/* Returns zeroed memory for parameters that the caller keeps. It fails and returns NULL if there is none. */
+void *parameter_allocate(size_t size);
 /* Reads the names in the list "links", and returns how many there are. The links need not exist. */
 unsigned parameter_link_names(sd_json_variant *object, char names[LINK_MAX][IFNAMSIZ]);
 /* Returns MSS_UNSET if the parameter is absent. */

@@ -81,7 +81,7 @@ static __rte_noinline void apply_software_rss(struct burst *burst)
 /* Returns the packets whose adjacency is known already. */
 static packet_set route(struct pipeline *pipeline)
 {
-    bool is_screened = false, is_punted = false, is_filtered = false;
+    bool is_screened = false, is_punted = false;
 
     pipeline->vrf = pipeline_link(pipeline, 0)->vrf;
     PACKET_FOREACH (place, pipeline->link_samples) {
@@ -91,7 +91,6 @@ static packet_set route(struct pipeline *pipeline)
             pipeline->vrf = NULL;
         is_screened |= link->is_blocked | link->checks_reverse_path;
         is_punted |= link->punts;
-        is_filtered |= link->is_filtered;
     }
     if (unlikely(capture_count > 0))
         pipeline->eligible = pipeline->multicast = 0;
@@ -103,8 +102,8 @@ static packet_set route(struct pipeline *pipeline)
         rewrite_offloaded(pipeline);
 
     const packet_set known = look_up_routes(pipeline);
-    if (is_punted || is_filtered)
-        screen_filtered(pipeline);
+    if (is_punted)
+        screen_punted(pipeline);
     if (multipaths_exist())
         choose_next_hops(pipeline, pipeline->eligible & ~known);
     return known;

@@ -1,8 +1,15 @@
 #include "fast_path/offloaded.h"
 
 #include "base/counters.h"
+#include "netfilter/punt.h"
 #include "netfilter/rewrite.h"
 #include "tables/routes.h"
+
+/* This is what a link adds to the keys and hashes of its packets. */
+struct ingress {
+    uint64_t key;
+    uint32_t vrf;
+};
 
 static __rte_always_inline uint8_t *transport_of(uint8_t *ip, bool is_ipv6)
 {
@@ -11,7 +18,7 @@ static __rte_always_inline uint8_t *transport_of(uint8_t *ip, bool is_ipv6)
 
 /* Finds the entry that each packet probably has. With two loops, the cache misses of each overlap. */
 static __rte_always_inline void guess(const struct pipeline *pipeline, packet_set packets,
-                                      struct offload **guesses, bool is_ipv6)
+                                      const struct ingress *ingresses, struct offload **guesses, bool is_ipv6)
 {
     const struct offload_index *index = offloads.index;
     struct offload *const entries = offloads.entries;
@@ -22,7 +29,8 @@ static __rte_always_inline void guess(const struct pipeline *pipeline, packet_se
         uint8_t *ip = pipeline->ips[place];
 
         hashes[place] =
-            offload_hash(tuple_addresses_in(ip, is_ipv6), *(any_uint32 *)transport_of(ip, is_ipv6));
+            offload_hash(tuple_addresses_in(ip, is_ipv6), *(any_uint32 *)transport_of(ip, is_ipv6),
+                         ingresses[pipeline->burst->metadata[place].port & PACKET_LINK_MASK].vrf);
         rte_prefetch0(&index->buckets[hashes[place] & mask]);
     }
     PACKET_FOREACH (place, packets) {
@@ -52,10 +60,9 @@ static __rte_always_inline bool is_of_flow(uint8_t *ip, uint32_t length, uint64_
            !(ipv4->fragment_offset & RTE_BE16(IPV4_FRAGMENT_BITS));
 }
 
-/* Linux accepted the flow toward one link only, so it is punted again if its route has moved. */
-static __rte_noinline bool check_route(struct offload *offload, const struct link *from, uint32_t version)
+static __rte_noinline bool check_route(struct offload *offload, uint32_t version)
 {
-    if (route_lookup(from->vrf, offload_details(offload)->after.destination)->link != &links[offload->egress])
+    if (!offload_has_its_route(offload))
         return false;
     atomic_store_explicit(&offload->routes_version, version, memory_order_relaxed);
     return true;
@@ -75,14 +82,16 @@ static __rte_always_inline void rewrite(struct pipeline *pipeline, size_t place,
     pipeline->hosts[place] = offload->new_addresses >> 32;
 }
 
-static __rte_always_inline void rewrite_family(struct pipeline *pipeline, packet_set packets,
-                                               const uint64_t *link_keys, bool is_ipv6)
+/* Returns the packets that NAT has taken to another VRF. */
+static __rte_always_inline packet_set rewrite_family(struct pipeline *pipeline, packet_set packets,
+                                                     const struct ingress *ingresses, bool is_ipv6)
 {
-    const struct metadata *metadata = pipeline->burst->metadata;
+    struct metadata *metadata = pipeline->burst->metadata;
     const uint32_t version = adjacencies->routes_seen;
     struct offload *guesses[BURST_MAX];
+    packet_set crossed = 0;
 
-    guess(pipeline, packets, guesses, is_ipv6);
+    guess(pipeline, packets, ingresses, guesses, is_ipv6);
     pipeline->offloaded |= packets;
     PACKET_FOREACH (place, packets) {
         struct offload *offload = guesses[place];
@@ -91,30 +100,48 @@ static __rte_always_inline void rewrite_family(struct pipeline *pipeline, packet
         uint8_t *ip = pipeline->ips[place];
 
         if (unlikely(port & PACKET_OFFLOADED) ||
-            unlikely(!is_of_flow(ip, length, link_keys[port & PACKET_LINK_MASK], offload, is_ipv6)) ||
+            unlikely(!is_of_flow(ip, length, ingresses[port & PACKET_LINK_MASK].key, offload, is_ipv6)) ||
             (unlikely(atomic_load_explicit(&offload->routes_version, memory_order_relaxed) != version) &&
-             !check_route(offload, pipeline_link(pipeline, place), version))) {
+             !check_route(offload, version))) {
             pipeline->offloaded &= ~packet_bit(place);
             continue;
         }
         offload_count(offload, length);
-        if (offload->is_translated)
-            rewrite(pipeline, place, offload, ip, is_ipv6);
+        if (offload->translation == TRANSLATION_NONE)
+            continue;
+        rewrite(pipeline, place, offload, ip, is_ipv6);
+        if (offload->translation == TRANSLATION_ACROSS_VRFS) {
+            metadata[place].port = offload_port_after(offload, port);
+            crossed |= packet_bit(place);
+        }
     }
+    return crossed;
+}
+
+static void find_vrf_again(struct pipeline *pipeline)
+{
+    pipeline->link_samples = all_packets(pipeline->burst);
+    pipeline->vrf = pipeline_link(pipeline, 0)->vrf;
+    PACKET_FOREACH (place, pipeline->link_samples)
+        if (pipeline_link(pipeline, place)->vrf != pipeline->vrf)
+            pipeline->vrf = NULL;
 }
 
 __rte_noinline void rewrite_offloaded(struct pipeline *pipeline)
 {
-    uint64_t link_keys[LINK_MAX];
+    struct ingress ingresses[LINK_MAX];
 
     /* No entry has a key of all ones, so nothing matches from a link that punts nothing. */
     PACKET_FOREACH (place, pipeline->link_samples) {
         const struct link *link = pipeline_link(pipeline, place);
+        const uint64_t key = offload_key(0, 0, link_or_bridge(link)->number, false, OFFLOAD_ACTIVE);
 
-        link_keys[link->number] =
-            link->punts ? offload_key(0, 0, link_or_bridge(link)->number, false, OFFLOAD_ACTIVE) : UINT64_MAX;
+        ingresses[link->number] = (struct ingress){link->punts ? key : UINT64_MAX, link->vrf->number};
     }
-    rewrite_family(pipeline, pipeline->eligible & ~pipeline->ipv6, link_keys, false);
-    rewrite_family(pipeline, pipeline->eligible & pipeline->ipv6, link_keys, true);
+
+    packet_set crossed = rewrite_family(pipeline, pipeline->eligible & ~pipeline->ipv6, ingresses, false);
+    crossed |= rewrite_family(pipeline, pipeline->eligible & pipeline->ipv6, ingresses, true);
+    if (crossed)
+        find_vrf_again(pipeline);
     counters.events[EVENT_offloaded] += __builtin_popcountl(pipeline->offloaded);
 }

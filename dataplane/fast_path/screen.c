@@ -44,14 +44,14 @@ static bool may_need_punt(const struct pipeline *pipeline, size_t place, const s
     return punt_filters_match(link, ip_source(ip), hop->link, ip_destination(ip));
 }
 
-void screen_filtered(struct pipeline *pipeline)
+void screen_punted(struct pipeline *pipeline)
 {
     PACKET_FOREACH (place, pipeline->eligible & ~pipeline->offloaded) {
         const struct link *link = pipeline_link(pipeline, place);
 
         /* Another worker may have applied NAT before it handed the packet off. */
         if (!(pipeline->burst->metadata[place].port & PACKET_OFFLOADED) &&
-            (link->is_filtered || may_need_punt(pipeline, place, link)))
+            may_need_punt(pipeline, place, link))
             pipeline->eligible &= ~packet_bit(place);
     }
 }

@@ -9,5 +9,5 @@ void screen_by_link(struct pipeline *pipeline);
 /* Excludes TCP between two hosts that may have an MSS session. */
 void screen_mss_sessions(struct pipeline *pipeline);
 
-/* Excludes packets that a punt filter or a stateless filter must see. It needs their routes. */
-void screen_filtered(struct pipeline *pipeline);
+/* Excludes packets that a punt filter must see. It needs their routes. */
+void screen_punted(struct pipeline *pipeline);

@@ -31,7 +31,8 @@ static unsigned bucket_of(const struct headers *headers, uint32_t size)
 {
     struct tuple tuple;
 
-    if (headers->is_fragment || !(tuple_of(&tuple, headers, size) || tuple_of_error(&tuple, headers, size)))
+    if (headers->is_fragment ||
+        !(tuple_of(&tuple, headers, size, 0) || tuple_of_error(&tuple, headers, size)))
         tuple = (struct tuple){.source = headers->source, .destination = headers->destination};
     return multipath_hash(tuple_addresses(&tuple), tuple_ports(&tuple));
 }

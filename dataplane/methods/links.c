@@ -12,10 +12,9 @@
 #include "methods/adapters.h"
 #include "methods/connections.h"
 #include "methods/link_reports.h"
+#include "methods/netfilter.h"
 #include "methods/peers.h"
 #include "methods/ports.h"
-#include "netfilter/punt_filters.h"
-#include "netfilter/stateless_rules.h"
 #include "offload/start.h"
 #include "packet/punt_queue.h"
 #include "spread/asking.h"
@@ -109,11 +108,9 @@ static void clear_counters(void *link)
         counters.links[tally_of(((struct link *)link)->number, slot)] = (struct traffic){0};
 }
 
-/* The filters must know the link before it can receive, or be sent to across its bridge. */
 static void start_using(struct link *link)
 {
-    punt_filters_find_links();
-    filters_find_links();
+    netfilter_add_link(link);
     workers_visit(clear_counters, link);
     if (link->bridge) {
         link->bridge->member_numbers[link->place] = link->number;
@@ -358,7 +355,7 @@ void remove_link(struct call *call)
     empty_punt_queue();
     twin_detach(link);
     if (link->punts) /* Offloads name the link by its number, which may be reused. */
-        offloads_deactivate_all();
+        offloads_deactivate_link(link);
     routes_remove_link(link);
     peers_remove_link(link);
     listeners_remove_link(link);

@@ -3,6 +3,7 @@
 #include "methods/stateless_rules.h"
 #include "netfilter/offloads.h"
 #include "netfilter/punt_filters.h"
+#include "netfilter/vrf_rules.h"
 #include "offload/settings.h"
 #include "offload/start.h"
 #include "twin/gate.h"
@@ -21,29 +22,59 @@ static void read_prefixes(struct prefix_list *prefixes, sd_json_variant *match, 
     sd_json_variant *list = parameter_list(match, key);
 
     prefixes->count = parameter_count_strings(list, key, MATCH_PREFIX_MAX);
-    for (unsigned i = 0; i < prefixes->count; i++)
+    prefixes->prefixes = parameter_allocate(prefixes->count * sizeof(*prefixes->prefixes));
+    for (unsigned i = 0; prefixes->prefixes && i < prefixes->count; i++)
         if (!prefix_parse(parameter_string_at(list, i), &prefixes->prefixes[i]))
             failure_set("%s must be prefixes", key);
 }
 
 static void read_match(struct punt_match *match, sd_json_variant *given)
 {
-    match->name_count = parameter_link_names(given, match->names);
+    match->names = link_names_read(given);
     read_prefixes(&match->within, given, "within");
     read_prefixes(&match->except, given, "except");
 }
 
-static void read_punt_filters(struct punt_filters *punt_filters, sd_json_variant *list)
+static struct punt_filters *read_punt_filters(sd_json_variant *list)
 {
-    size_t count = list ? sd_json_variant_elements(list) : 0;
+    const size_t count = parameter_count(list, "punt filters", ALL_PUNT_FILTERS_MAX);
+    struct punt_filters *all = parameter_allocate(sizeof(*all) + count * sizeof(*all->matches));
 
-    if (count > PUNT_FILTER_MAX)
-        failure_set("there can be only %d punt filters", PUNT_FILTER_MAX);
-    for (punt_filters->count = 0; punt_filters->count < count && !failure_pending(); punt_filters->count++) {
-        sd_json_variant *filter = sd_json_variant_by_index(list, punt_filters->count);
-        read_match(&punt_filters->matches[punt_filters->count][0], sd_json_variant_by_key(filter, "one"));
-        read_match(&punt_filters->matches[punt_filters->count][1], sd_json_variant_by_key(filter, "other"));
+    for (; all && all->count < count && !failure_pending(); all->count++) {
+        sd_json_variant *filter = sd_json_variant_by_index(list, all->count);
+
+        read_match(&all->matches[all->count][0], sd_json_variant_by_key(filter, "one"));
+        read_match(&all->matches[all->count][1], sd_json_variant_by_key(filter, "other"));
     }
+    return all;
+}
+
+static void read_one_vrf(struct vrf_rules *rules, sd_json_variant *given)
+{
+    sd_json_variant *list = parameter_list(given, "pools");
+    const size_t count = parameter_count(list, "pools", POOL_MAX);
+
+    snprintf(rules->name, sizeof(rules->name), "%s", parameter_string(given, "name"));
+    rules->zone =
+        parameter_is_given(given, "zone") ? (int)parameter_number(given, "zone", 0, UINT16_MAX) : -1;
+    rules->digest = parameter_number(given, "digest", 0, UINT32_MAX);
+    rules->pools = parameter_allocate(count * sizeof(*rules->pools));
+    for (; rules->pools && rules->pool_count < count; rules->pool_count++) {
+        sd_json_variant *pool = sd_json_variant_by_index(list, rules->pool_count);
+
+        rules->pools[rules->pool_count] =
+            (struct pool){parameter_address(pool, "first"), parameter_address(pool, "last")};
+    }
+}
+
+static struct all_vrf_rules *read_vrfs(sd_json_variant *list)
+{
+    const size_t count = parameter_count(list, "VRFs", 2 * (size_t)VRF_MAX);
+    struct all_vrf_rules *all = parameter_allocate(sizeof(*all) + count * sizeof(*all->rules));
+
+    for (; all && all->count < count && !failure_pending(); all->count++)
+        read_one_vrf(&all->rules[all->count], sd_json_variant_by_index(list, all->count));
+    return all;
 }
 
 static struct offload_settings read_settings(sd_json_variant *given)
@@ -60,49 +91,75 @@ static struct offload_settings read_settings(sd_json_variant *given)
 }
 
 struct netfilter_settings {
-    struct punt_filters punt_filters;
-    struct filters filters;
+    struct punt_filters *punt_filters;
+    struct filters *filters;
+    struct all_vrf_rules *vrfs;
 };
 
 /*
  * A rule may move between the two kinds of filter. So the punt filters change while both the old and the new
- * stateless filters apply, and no packet slips between them.
+ * stateless filters apply, and no packet slips between them. Afterwards `settings` holds the former ones.
  */
-static void change_filters(struct netfilter_settings *wanted)
+static void exchange_filters(struct netfilter_settings *settings)
 {
-    filters_add(&wanted->filters);
+    filters_add(settings->filters);
+    settings->vrfs = vrf_rules_set(settings->vrfs);
     workers_refresh();
-    punt_filters_set(&wanted->punt_filters);
+    settings->punt_filters = punt_filters_set(settings->punt_filters);
     workers_refresh();
-
-    struct filters *former = filters_take_former();
+    settings->filters = filters_take_former();
     workers_reconsider();
-    filters_free(former);
+}
+
+/* Returns flows to Linux if their VRF's rules differ from those that it had at the last call. */
+static void deactivate_for_new_rules(void)
+{
+    static uint32_t digests[VRF_MAX];
+    bool has_changed[VRF_MAX] = {0};
+
+    VRF_FOREACH (vrf) {
+        const struct vrf_rules *rules = vrf_rules_of(vrf);
+
+        has_changed[vrf->number] = !rules || rules->digest != digests[vrf->number];
+        digests[vrf->number] = rules ? rules->digest : 0;
+    }
+    offloads_deactivate_vrfs(has_changed);
 }
 
 void set_netfilter(struct call *call)
 {
-    static struct netfilter_settings wanted;
     const char *saved_state = parameter_saved_state(call->parameters) ?: "";
+    struct netfilter_settings wanted = {read_punt_filters(parameter_list(call->parameters, "punt_filters")),
+                                        filters_read(parameter_list(call->parameters, "filters")),
+                                        read_vrfs(parameter_list(call->parameters, "vrfs"))};
     struct offload_settings settings = {0};
 
-    read_punt_filters(&wanted.punt_filters, parameter_list(call->parameters, "punt_filters"));
-    filters_read(&wanted.filters, parameter_list(call->parameters, "filters"));
     if (parameter_is_given(call->parameters, "offload"))
         settings = read_settings(sd_json_variant_by_key(call->parameters, "offload"));
     if (!failure_pending()) {
-        change_filters(&wanted);
+        exchange_filters(&wanted);
         /*
          * applianced may remove the old rules as soon as this call returns, so the packets that the old
          * filters punted must pass through Linux first.
          */
         twins_flush();
         offload_settings = settings;
-        if (strcmp(saved_state, rules_digest) != 0 || settings.packets_per_second == 0)
+        if (settings.packets_per_second == 0)
             offloads_deactivate_all();
+        if (strcmp(saved_state, rules_digest) != 0)
+            deactivate_for_new_rules();
         snprintf(rules_digest, sizeof(rules_digest), "%s", saved_state);
     }
-    filters_free(&wanted.filters);
+    punt_filters_free(wanted.punt_filters);
+    filters_free(wanted.filters);
+    vrf_rules_free(wanted.vrfs);
+}
+
+void netfilter_add_link(const struct link *link)
+{
+    punt_filters_add_link(link);
+    filters_add_link(link);
+    vrf_rules_add_link(link);
 }
 
 void set_proofs(struct call *call)
@@ -122,10 +179,27 @@ void set_proofs(struct call *call)
 
 static struct tuple read_tuple(sd_json_variant *given)
 {
-    return (struct tuple){parameter_address(given, "source"), parameter_address(given, "destination"),
+    return (struct tuple){parameter_address(given, "source"),
+                          parameter_address(given, "destination"),
                           rte_cpu_to_be_16(parameter_number(given, "source_port", 0, UINT16_MAX)),
                           rte_cpu_to_be_16(parameter_number(given, "destination_port", 0, UINT16_MAX)),
-                          parameter_number(given, "protocol", 0, UINT8_MAX)};
+                          parameter_number(given, "protocol", 0, UINT8_MAX),
+                          0};
+}
+
+/* A tenant's packets arrive in its own VRF, or in the default one if they come from outside through NAT. */
+static const struct offload *offload_for(sd_json_variant *given)
+{
+    const struct vrf *home =
+        parameter_is_given(given, "vrf") ? vrf_find(parameter_string(given, "vrf")) : vrfs;
+    struct tuple before = read_tuple(given);
+    const struct offload *offload = offload_find(&before);
+
+    if (!home || (offload && offload_details(offload)->home == home->number))
+        return home ? offload : NULL;
+    before.vrf = home->number;
+    offload = offload_find(&before);
+    return offload && offload_details(offload)->home == home->number ? offload : NULL;
 }
 
 void get_offloads(struct call *call)
@@ -135,8 +209,7 @@ void get_offloads(struct call *call)
     AUTO_JSON list = NULL;
 
     for (size_t i = 0; tuples && i < sd_json_variant_elements(tuples) && !failure_pending(); i++) {
-        const struct tuple before = read_tuple(sd_json_variant_by_index(tuples, i));
-        const struct offload *offload = offload_find(&before) ?: &none;
+        const struct offload *offload = offload_for(sd_json_variant_by_index(tuples, i)) ?: &none;
 
         sd_json_variant_append_arraybo(
             &list, JSON_BOOLEAN("active", offload_state(offload) == OFFLOAD_ACTIVE),

@@ -10,3 +10,6 @@ method set_proofs, set_netfilter, get_offloads;
 
 /* Returns the `saved_state` of the last SetNetfilter, which identifies the rules that Linux has. */
 const char *netfilter_saved_state(void);
+
+/* The filters must know a link before it can receive, or be sent to across its bridge. */
+void netfilter_add_link(const struct link *link);

@@ -74,9 +74,13 @@ static unsigned read_next_hops(struct weighted_hop *hops, sd_json_variant *entry
 
 static void set_one_route(struct vrf *vrf, sd_json_variant *entry)
 {
-    static const char *const types[] = {
-        [ROUTE_UNREACHABLE] = "unreachable", [ROUTE_FORWARD] = "forward",   [ROUTE_LOCAL] = "local",
-        [ROUTE_BLACKHOLE] = "blackhole",     [ROUTE_PROHIBIT] = "prohibit", NULL};
+    static const char *const types[] = {[ROUTE_UNREACHABLE] = "unreachable",
+                                        [ROUTE_FORWARD] = "forward",
+                                        [ROUTE_LOCAL] = "local",
+                                        [ROUTE_BLACKHOLE] = "blackhole",
+                                        [ROUTE_PROHIBIT] = "prohibit",
+                                        [ROUTE_THROW] = "throw",
+                                        NULL};
     struct prefix prefix = read_prefix(parameter_string(entry, "to"));
     struct weighted_hop hops[MULTIPATH_MAX];
     struct next_hop *first = &hops->hop;

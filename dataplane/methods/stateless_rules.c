@@ -2,9 +2,10 @@
 
 #include <stdlib.h>
 
+static const char digits[] = "0123456789abcdef";
+
 static filter_key read_key(const char *text)
 {
-    static const char digits[] = "0123456789abcdef";
     const size_t length = strlen(text);
     filter_key key = 0;
 
@@ -40,15 +41,37 @@ static struct ranges read_ranges(sd_json_variant *rule, const char *key, size_t 
     return list;
 }
 
+static struct link_set read_places(sd_json_variant *rule, const char *key)
+{
+    const char *text = parameter_string(rule, key);
+    const size_t length = strlen(text);
+    struct link_set places = {0};
+
+    if (length > LINK_MAX / 4 || strspn(text, digits) != length)
+        failure_set("%s must be a number in hexadecimal", key);
+    for (size_t bit = 0; bit < 4 * length && !failure_pending(); bit++)
+        link_set_put(&places, bit, (strchr(digits, text[length - 1 - bit / 4]) - digits) >> bit % 4 & 1);
+    return places;
+}
+
+struct link_names link_names_read(sd_json_variant *object)
+{
+    static char names[LINK_MAX][IFNAMSIZ];
+    const size_t count = parameter_link_names(object, names);
+    char(*copy)[IFNAMSIZ] = parameter_allocate(count * IFNAMSIZ);
+
+    return copy ? (struct link_names){count, memcpy(copy, names, count * IFNAMSIZ)} : (struct link_names){0};
+}
+
 static void read_filter(struct filter *filter, sd_json_variant *given)
 {
-    static const char *const scopes[] = {"multicast", "bridged", "all", NULL};
+    static const char *const scopes[] = {"multicast", "bridged", NULL};
     sd_json_variant *rules = parameter_list(given, "rules");
     const size_t count = rules ? sd_json_variant_elements(rules) : 0;
     size_t room = FILTER_RANGE_MAX;
 
     *filter = (struct filter){.scope = parameter_choice(given, "scope", scopes)};
-    filter->name_count = parameter_link_names(given, filter->names);
+    filter->names = link_names_read(given);
     filter->rules = count <= FILTER_RULE_MAX ? calloc(count + 1, sizeof(*filter->rules)) : NULL;
     if (!filter->rules) {
         failure_set("there is no room for %zu rules", count);
@@ -60,20 +83,20 @@ static void read_filter(struct filter *filter, sd_json_variant *given)
 
         rule->number = parameter_number(entry, "number", 1, UINT16_MAX);
         rule->denies = parameter_boolean(entry, "denies");
-        rule->from = parameter_number(entry, "from_links", 0, UINT32_MAX);
-        rule->to = parameter_number(entry, "to_links", 0, UINT32_MAX);
+        rule->from = read_places(entry, "from_links");
+        rule->to = read_places(entry, "to_links");
         rule->sources = read_ranges(entry, "sources", &room);
         rule->destinations = read_ranges(entry, "destinations", &room);
         rule->services = read_ranges(entry, "services", &room);
     }
 }
 
-void filters_read(struct filters *wanted, sd_json_variant *list)
+struct filters *filters_read(sd_json_variant *list)
 {
-    const size_t count = list ? sd_json_variant_elements(list) : 0;
+    const size_t count = parameter_count(list, "stateless filters", FILTER_MAX);
+    struct filters *all = parameter_allocate(sizeof(*all) + count * sizeof(*all->filters));
 
-    if (count > FILTER_MAX)
-        failure_set("there can be only %d stateless filters", FILTER_MAX);
-    for (wanted->count = 0; wanted->count < count && !failure_pending(); wanted->count++)
-        read_filter(&wanted->filters[wanted->count], sd_json_variant_by_index(list, wanted->count));
+    for (; all && all->count < count && !failure_pending(); all->count++)
+        read_filter(&all->filters[all->count], sd_json_variant_by_index(list, all->count));
+    return all;
 }

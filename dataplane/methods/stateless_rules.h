@@ -4,5 +4,8 @@
 #include "control/method.h"
 #include "netfilter/stateless_rules.h"
 
-/* The caller must free the filters, even after a failure. */
-void filters_read(struct filters *wanted, sd_json_variant *list);
+/* The caller frees the result with filters_free(), also after a failure. */
+struct filters *filters_read(sd_json_variant *list);
+
+/* Reads the key `links`. The caller frees the names. */
+struct link_names link_names_read(sd_json_variant *object);

@@ -17,7 +17,7 @@ struct offloads offloads = {.end = 1};
 
 /* This is random, so that senders cannot fill both buckets of someone else's flow. */
 static uint64_t multiplier;
-static uint32_t first_free;
+static uint32_t first_free, counts[VRF_MAX];
 
 /*
  * Returns NULL on failure. The memory is not from DPDK's hugepages, because every gateway would then have to
@@ -68,8 +68,11 @@ struct places {
 static struct places places_of(struct offload_index *table, const struct tuple *before)
 {
     uint64_t addresses = tuple_addresses(before);
-    uint32_t hash = offload_hash(addresses, tuple_ports(before));
-    uint32_t other = ((rte_bswap64(addresses) * multiplier + tuple_ports(before)) * multiplier) >> 44;
+    uint32_t hash = offload_hash_of(before);
+    uint32_t other =
+        ((rte_bswap64(addresses) * multiplier + tuple_ports(before) + ((uint64_t)before->vrf << 32)) *
+         multiplier) >>
+        44;
 
     return (struct places){
         {table->buckets[hash & table->mask].slots, table->buckets[other & table->mask].slots},
@@ -168,7 +171,19 @@ struct offload_index *offloads_make_room(unsigned more)
     return larger ? atomic_exchange(&offloads.index, larger) : NULL;
 }
 
-struct offload *offload_add(const struct tuple *before)
+unsigned offloads_count_in(unsigned home)
+{
+    return counts[home];
+}
+
+void offload_set_home(struct offload *offload, unsigned home)
+{
+    counts[offload_details(offload)->home]--;
+    counts[home]++;
+    offload_details(offload)->home = home;
+}
+
+struct offload *offload_add(const struct tuple *before, unsigned home)
 {
     uint32_t number = first_free ?: offloads.end;
 
@@ -177,13 +192,14 @@ struct offload *offload_add(const struct tuple *before)
 
     /* The details are written first, because a worker compares them as soon as the entry is listed. */
     const struct offload_details unused = offloads.details[number];
-    offloads.details[number] = (struct offload_details){.before = *before};
+    offloads.details[number] = (struct offload_details){.before = *before, .home = home};
     if (!list(offloads.index, before, number)) {
         offloads.details[number] = unused;
         return NULL;
     }
     offloads.end += !first_free;
     offloads.count++;
+    counts[home]++;
     first_free = unused.next_free;
     return &offloads.entries[number];
 }
@@ -212,7 +228,9 @@ void offload_configure(struct offload *offload, const struct tuple *after, uint1
     /* The prefix of a mapped IPv4 address is in both sums, and so cancels out. */
     offload->ip_change = change_of(before, after, offsetof(struct tuple, source_port), true);
     offload->transport_change = change_of(before, after, offsetof(struct tuple, protocol), is_tcp);
-    offload->is_translated = !tuple_equal(before, after);
+    offload->translation = tuple_equal(before, after) ? TRANSLATION_NONE : TRANSLATION_IN_VRF;
+    if (before->vrf != after->vrf)
+        offload->translation = TRANSLATION_ACROSS_VRFS;
     offload->checksum_offset =
         is_tcp ? offsetof(struct rte_tcp_hdr, cksum) : offsetof(struct rte_udp_hdr, dgram_cksum);
     offload->headers_size = (address_is_ipv4(before->source) ? IPV4_HEADER : IPV6_HEADER) +
@@ -233,6 +251,7 @@ void offload_unlist(struct offload *offload)
 
 void offload_free(struct offload *offload)
 {
+    counts[offload_details(offload)->home]--;
     *offload_details(offload) = (struct offload_details){.next_free = first_free};
     *offload = (struct offload){0};
     first_free = offload - offloads.entries;

@@ -20,6 +20,13 @@
  */
 enum offload_state { OFFLOAD_INACTIVE, OFFLOAD_STARTING, OFFLOAD_ACTIVE };
 
+/*
+ * NAT changes nothing, or an address or a port, or it also takes the packet to another VRF. Such a packet
+ * then goes on as if it had come from its egress link, so that the routes of that VRF apply, and its ICMP
+ * errors go to that twin.
+ */
+enum translation { TRANSLATION_NONE, TRANSLATION_IN_VRF, TRANSLATION_ACROSS_VRFS };
+
 /* This one cache line has all that the fast path needs for an IPv4 packet. */
 struct __rte_cache_aligned offload {
     uint64_t addresses;
@@ -31,15 +38,17 @@ struct __rte_cache_aligned offload {
     _Atomic uint64_t packets, bytes;
     /* The differences between TCP and UDP are stored as data, so that a mix of both costs no branch. */
     uint8_t checksum_offset, headers_size, state_flags;
-    bool is_translated; /* NAT changes an address or a port. */
-    uint16_t egress;    /* This is the number of the link that Linux chose. */
+    uint8_t translation; /* This is an enum translation. */
+    uint16_t egress;     /* This is the number of the link that Linux chose. */
     uint16_t is_tcp;
     _Atomic uint32_t routes_version; /* At this version, a worker saw that the route leads to `egress`. */
 };
 
 struct offload_details {
     struct tuple before, after; /* These are a packet's tuples before and after NAT. */
+    uint16_t home; /* This is the number of the VRF whose rules and routes decide about the flow. */
     /* Only the main thread uses the rest. */
+    uint16_t zone;
     uint64_t packets_reported;
     uint32_t conntrack_id, next_free;
     bool has_fragments;
@@ -103,9 +112,20 @@ static inline void offload_count(struct offload *offload, uint32_t length)
                           memory_order_relaxed);
 }
 
-static inline uint32_t offload_hash(uint64_t addresses, uint32_t ports)
+static inline uint32_t offload_hash(uint64_t addresses, uint32_t ports, uint32_t vrf)
 {
-    return _mm_crc32_u64(ports * 0x9e3779b1U, addresses);
+    return _mm_crc32_u64(ports * 0x9e3779b1U + vrf, addresses);
+}
+
+static inline uint32_t offload_hash_of(const struct tuple *tuple)
+{
+    return offload_hash(tuple_addresses(tuple), tuple_ports(tuple), tuple->vrf);
+}
+
+/* Returns a packet's `port` field with the flow's egress as its link. */
+static inline uint16_t offload_port_after(const struct offload *offload, uint16_t port)
+{
+    return (port & -LINK_MAX) | offload->egress;
 }
 
 /* Returns the tag as it lies in a slot. One bit is always set, so that it never matches an empty slot. */
@@ -151,8 +171,11 @@ struct offload *offload_at(uint32_t number);
 struct offload_index *offloads_make_room(unsigned more);
 void offloads_free_index(void *index);
 
+/* The VRFs' counts go by `home`. */
+unsigned offloads_count_in(unsigned home);
 /* Returns an inactive entry, or NULL if there is no room. */
-struct offload *offload_add(const struct tuple *before);
+struct offload *offload_add(const struct tuple *before, unsigned home);
+void offload_set_home(struct offload *offload, unsigned home);
 /* The entry must be new, or have been inactive since every worker's round began. */
 void offload_configure(struct offload *offload, const struct tuple *after, uint16_t ingress, uint16_t egress);
 /* An entry is removed in these two steps, between which every worker must end its round. */

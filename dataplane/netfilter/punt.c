@@ -41,13 +41,22 @@ static void trace_offload(const struct rte_mbuf *packet, const struct tuple *aft
           rte_be_to_cpu_16(after->destination_port));
 }
 
+bool offload_has_its_route(const struct offload *offload)
+{
+    const struct offload_details *details = offload_details(offload);
+
+    return route_lookup_beyond_throw(&vrfs[details->home], details->after.destination)->link ==
+           &links[offload->egress];
+}
+
 bool apply_offload(struct rte_mbuf *packet, struct headers *headers)
 {
     const struct link *link = packet_link(packet);
     struct tuple before;
 
     if (offloads.count == 0 || link->is_blocked || packet->port & PACKET_MULTICAST || headers->is_fragment ||
-        !tuple_of(&before, headers, packet->data_len) || headers->is_ipv6 == address_is_ipv4(before.source))
+        !tuple_of(&before, headers, packet->data_len, link->vrf->number) ||
+        headers->is_ipv6 == address_is_ipv4(before.source))
         return true;
 
     struct offload *offload = offload_find(&before);
@@ -59,17 +68,16 @@ bool apply_offload(struct rte_mbuf *packet, struct headers *headers)
         return false;
     }
 
-    /* Linux accepted the flow toward one link only, so it is punted again if its route has moved. */
-    const struct tuple *after = &offload_details(offload)->after;
-    const struct next_hop *hop = route_lookup(link->vrf, after->destination);
-    if (hop->link != &links[offload->egress] || headers_open_or_close(headers) || headers_ttl(headers) <= 1 ||
+    if (!offload_has_its_route(offload) || headers_open_or_close(headers) || headers_ttl(headers) <= 1 ||
         (link->checks_reverse_path && !reverse_path_is_valid(link, headers->source)))
         return true;
 
     offload_count(offload, packet->pkt_len);
     count(EVENT_offloaded);
-    IF_CAPTURING(trace_offload(packet, after));
+    IF_CAPTURING(trace_offload(packet, &offload_details(offload)->after));
     rewrite(offload, headers);
     packet->port |= PACKET_OFFLOADED;
+    if (offload->translation == TRANSLATION_ACROSS_VRFS)
+        packet->port = offload_port_after(offload, packet->port);
     return true;
 }

@@ -1,58 +1,85 @@
 #include "netfilter/punt_filters.h"
 
-/* A change is written to the side that is not in use. */
-static struct punt_filters sides[2];
-static _Atomic(struct punt_filters *) in_use = sides;
+#include <stdlib.h>
 
-static void find_links(struct punt_match *match)
-{
-    struct link_set named = {0};
+static struct punt_filters none;
+static _Atomic(struct punt_filters *) in_use = &none;
 
-    for (unsigned i = 0; i < match->name_count; i++) {
-        const struct link *link = link_find(match->names[i]);
-
-        if (link)
-            link_set_put(&named, link->number, true);
-    }
-    for (unsigned word = 0; word < LINK_SET_WORDS; word++)
-        match->links.words[word] = named.words[word];
-}
-
-static void find_partners(const struct punt_filters *all, struct link *link)
-{
-    for (unsigned word = 0; word < LINK_SET_WORDS; word++) {
-        uint64_t partners = 0;
-
-        for (unsigned i = 0; i < all->count; i++)
-            for (unsigned side = 0; side < 2; side++)
-                if (link_set_has(&all->matches[i][side].links, link_or_bridge(link)->number))
-                    partners |= all->matches[i][!side].links.words[word];
-        link->punt_links.words[word] = partners;
-    }
-    link->punts = !link_set_is_empty(&link->punt_links);
-}
-
-static void put_in_use(struct punt_filters *all)
+static void find_link(struct punt_filters *all, const struct link *link)
 {
     for (unsigned i = 0; i < all->count; i++)
-        for (unsigned side = 0; side < 2; side++)
-            find_links(&all->matches[i][side]);
-    in_use = all;
+        for (struct punt_match *match = all->matches[i]; match < all->matches[i] + 2; match++)
+            link_set_put(&match->links, link->number,
+                         link_names_find(&match->names, link) < match->names.count);
+}
+
+static bool has_link_in(const struct link_set *set, const struct vrf *vrf)
+{
+    LINK_FOREACH_IN (link, set)
+        if (link->kind != LINK_UNUSED && link->vrf == vrf)
+            return true;
+    return false;
+}
+
+/* Works out each link's partners and span, and only then lets the workers see them. */
+static void put_in_use(struct punt_filters *all)
+{
+    static uint64_t partners[LINK_MAX][LINK_SET_WORDS];
+    struct span spans[LINK_MAX] = {0};
+
+    memset(partners, 0, sizeof(partners));
+    for (unsigned i = 0; i < all->count; i++) {
+        for (unsigned side = 0; side < 2; side++) {
+            const struct link_set *others = &all->matches[i][!side].links;
+
+            LINK_FOREACH_IN (link, &all->matches[i][side].links) {
+                if (link->kind == LINK_UNUSED)
+                    continue;
+                for (unsigned word = 0; word < LINK_SET_WORDS; word++)
+                    partners[link->number][word] |= link_set_word(others, word);
+                if (has_link_in(others, link->vrf))
+                    span_add(&spans[link->number], i);
+            }
+        }
+    }
     LINK_FOREACH (link)
-        find_partners(all, link);
+        all->spans[link->number] = spans[link->number];
+    in_use = all;
+    LINK_FOREACH (link) {
+        for (unsigned word = 0; word < LINK_SET_WORDS; word++)
+            link->punt_links.words[word] = partners[link->number][word];
+        link->punts = !link_set_is_empty(&link->punt_links);
+    }
 }
 
-void punt_filters_set(const struct punt_filters *wanted)
+struct punt_filters *punt_filters_set(struct punt_filters *wanted)
 {
-    struct punt_filters *spare = &sides[in_use == sides];
+    struct punt_filters *former = in_use;
 
-    *spare = *wanted;
-    put_in_use(spare);
+    LINK_FOREACH (link)
+        find_link(wanted, link);
+    put_in_use(wanted);
+    return former;
 }
 
-void punt_filters_find_links(void)
+void punt_filters_add_link(const struct link *link)
 {
+    find_link(in_use, link);
     put_in_use(in_use);
+}
+
+void punt_filters_free(struct punt_filters *unused)
+{
+    if (!unused || unused == &none)
+        return;
+    for (unsigned i = 0; i < unused->count; i++) {
+        for (struct punt_match *match = unused->matches[i]; match < unused->matches[i] + 2; match++) {
+            free(match->within.prefixes);
+            free(match->except.prefixes);
+            free(match->names.names);
+        }
+    }
+    free(unused);
 }
 
 static bool contains(const struct prefix *prefix, union address address)
@@ -77,7 +104,7 @@ static bool is_listed(const struct prefix_list *list, union address address)
 
 static bool is_match(const struct punt_match *match, const struct link *link, union address address)
 {
-    return link_set_has(&match->links, link_or_bridge(link)->number) &&
+    return link_set_has(&match->links, link->number) &&
            (match->within.count == 0 || is_listed(&match->within, address)) &&
            !is_listed(&match->except, address);
 }
@@ -89,7 +116,9 @@ bool punt_filters_match(const struct link *from, union address source, const str
 
     if (!link_set_has(&from->punt_links, to->number))
         return false;
-    for (unsigned i = 0; i < all->count; i++)
+
+    const struct span span = all->spans[from->number];
+    for (unsigned i = span.first; i < span.end; i++)
         for (unsigned side = 0; side < 2; side++)
             if (is_match(&all->matches[i][side], from, source) &&
                 is_match(&all->matches[i][!side], to, destination))

@@ -58,11 +58,14 @@ static bool has_service(const struct filter_rule *rule, const struct query *quer
 /* Returns the rule that denies the packet, or NULL. */
 static const struct filter_rule *denial(const struct filter *filter, const struct query *query)
 {
-    const uint32_t from = filter->bits[query->from->number], to = filter->bits[query->to->number];
+    const unsigned from = filter->places[query->from->number], to = filter->places[query->to->number];
 
+    if (from == filter->names.count || to == filter->names.count)
+        return NULL;
     for (const struct filter_rule *rule = filter->rules; rule < filter->rules + filter->rule_count; rule++)
-        if (rule->from & from && rule->to & to && contains(rule->destinations, query->destination) &&
-            contains(rule->sources, query->source) && has_service(rule, query))
+        if (link_set_has(&rule->from, from) && link_set_has(&rule->to, to) &&
+            contains(rule->destinations, query->destination) && contains(rule->sources, query->source) &&
+            has_service(rule, query))
             return rule->denies ? rule : NULL;
     return NULL;
 }
@@ -107,10 +110,12 @@ static bool may_be_answer(const struct headers *headers, uint32_t size)
 static bool all_allow(const struct filters *all, const struct rte_mbuf *packet, const struct headers *headers,
                       const struct link *to, enum filter_scope scope)
 {
-    if (likely(all->count == 0))
+    const struct link *from = packet_link(packet);
+    const struct span span = all->spans[from->number];
+
+    if (likely(span.end == 0))
         return true;
 
-    const struct link *from = packet_link(packet);
     const uint32_t size = packet->data_len;
     const filter_key source = key_of(headers->source), destination = key_of(headers->destination);
     const struct query as_opener = {from,
@@ -122,9 +127,9 @@ static bool all_allow(const struct filters *all, const struct rte_mbuf *packet, 
                        as_answer = {to, from, destination, source, services_of(headers, size, 0), false};
     const bool is_unicast = scope != FILTER_MULTICAST && !(packet->port & PACKET_MULTICAST);
 
-    for (const struct filter *filter = all->filters; filter < all->filters + all->count; filter++) {
-        const struct filter_rule *rule =
-            filter->scope == scope || filter->scope == FILTER_ALL ? denial(filter, &as_opener) : NULL;
+    for (const struct filter *filter = all->filters + span.first; filter < all->filters + span.end;
+         filter++) {
+        const struct filter_rule *rule = filter->scope == scope ? denial(filter, &as_opener) : NULL;
 
         if (rule && !(is_unicast && may_be_answer(headers, size) && !denial(filter, &as_answer))) {
             TRACE(packet, "filter firewall rule %u denies it toward %s", rule->number, to->name);

@@ -2,66 +2,53 @@
 
 #include <stdlib.h>
 
-static struct filters sides[2], none;
-_Atomic(struct filters *) filters = sides, former_filters = &none;
+static struct filters none;
+_Atomic(struct filters *) filters = &none, former_filters = &none;
 
-static uint32_t bit_for(const struct filter *filter, const struct link *link)
+static void find_link(struct filters *all, const struct link *link)
 {
-    for (unsigned i = 0; i < filter->name_count; i++)
-        if (strcmp(filter->names[i], link_or_bridge(link)->name) == 0)
-            return 1U << i;
-    return 0;
-}
+    struct span span = {0};
 
-/* Fills in the link's bits, and returns whether some filter must see its every packet. */
-static bool find_link(struct filters *all, const struct link *link)
-{
-    bool is_filtered = false;
+    for (unsigned i = 0; i < all->count; i++) {
+        struct filter *filter = &all->filters[i];
 
-    for (struct filter *filter = all->filters; filter < all->filters + all->count; filter++) {
-        filter->bits[link->number] = bit_for(filter, link);
-        is_filtered |= filter->scope == FILTER_ALL && filter->bits[link->number];
+        filter->places[link->number] = link_names_find(&filter->names, link);
+        if (filter->places[link->number] < filter->names.count)
+            span_add(&span, i);
     }
-    return is_filtered;
+    all->spans[link->number] = span;
 }
 
-void filters_find_links(void)
+void filters_add_link(const struct link *link)
 {
-    LINK_FOREACH (link)
-        link->is_filtered = find_link(filters, link) + find_link(former_filters, link) > 0;
+    find_link(filters, link);
 }
 
 void filters_add(struct filters *wanted)
 {
-    struct filters *spare = &sides[filters == sides];
-
-    *spare = *wanted;
-    wanted->count = 0;
     LINK_FOREACH (link)
-        find_link(spare, link);
+        find_link(wanted, link);
     former_filters = filters;
-    filters = spare;
-    filters_find_links();
+    filters = wanted;
 }
 
 struct filters *filters_take_former(void)
 {
-    struct filters *former = atomic_exchange(&former_filters, &none);
-
-    filters_find_links();
-    return former;
+    return atomic_exchange(&former_filters, &none);
 }
 
 void filters_free(struct filters *unused)
 {
-    while (unused->count > 0) {
-        struct filter *filter = &unused->filters[--unused->count];
-
+    if (!unused || unused == &none)
+        return;
+    for (struct filter *filter = unused->filters; filter < unused->filters + unused->count; filter++) {
         for (unsigned i = 0; i < filter->rule_count; i++) {
             free(filter->rules[i].sources.ranges);
             free(filter->rules[i].destinations.ranges);
             free(filter->rules[i].services.ranges);
         }
         free(filter->rules);
+        free(filter->names.names);
     }
+    free(unused);
 }

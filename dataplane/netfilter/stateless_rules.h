@@ -4,15 +4,15 @@
  */
 #pragma once
 
-#include "tables/links.h"
+#include "netfilter/link_names.h"
 
-/* There are three scopes, and during a change each has a filter for the old config and for the new. */
-enum { FILTER_MAX = 6, FILTER_RULE_MAX = 1000, FILTER_RANGE_MAX = 1 << 18 };
+/* Each VRF has two scopes, and during a change each of those has a filter for the old config and for the new.
+ */
+enum { FILTER_MAX = 2 * 2 * VRF_MAX, FILTER_RULE_MAX = 1000, FILTER_RANGE_MAX = 1 << 18 };
 
 enum filter_scope {
     FILTER_MULTICAST, /* It checks multicast, whether routed or bridged. */
     FILTER_BRIDGED,   /* It checks broadcast and link-local unicast across a bridge. */
-    FILTER_ALL,       /* It checks all packets from its links, on the slow path. */
 };
 
 typedef unsigned __int128 filter_key;
@@ -30,25 +30,26 @@ struct ranges {
 
 struct filter_rule {
     struct ranges sources, destinations; /* IPv4 addresses are in their mapped form. */
-    struct ranges services; /* A service is the protocol times 65536, plus the destination port. */
-    uint32_t from, to;      /* Each bit stands for one of the filter's `names`. */
-    uint16_t number;        /* This is the rule's number in the config. */
+    struct ranges services;   /* A service is the protocol times 65536, plus the destination port. */
+    struct link_set from, to; /* These hold places in the filter's `names`. */
+    uint16_t number;          /* This is the rule's number in the config. */
     bool denies;
 };
 
 /* The first rule that matches decides. A packet that matches none passes. */
 struct filter {
     enum filter_scope scope;
-    unsigned name_count, rule_count;
-    char names[LINK_MAX][IFNAMSIZ];
-    _Atomic uint32_t bits[LINK_MAX]; /* This maps a link's number to its bit in `from` and `to`, or to 0. */
+    struct link_names names;
+    _Atomic uint16_t places[LINK_MAX]; /* This maps a link's number to what link_names_find() returns. */
+    unsigned rule_count;
     struct filter_rule *rules;
 };
 
 /* A packet must pass every filter of its scope. */
 struct filters {
+    _Atomic struct span spans[LINK_MAX];
     unsigned count;
-    struct filter filters[FILTER_MAX];
+    struct filter filters[];
 };
 
 /* Both sets apply. The second is empty, except that it holds the former filters during a change. */
@@ -60,11 +61,11 @@ static inline bool filters_exist(void)
 }
 
 /*
- * The main thread calls the rest. filters_add() takes over the rules of `wanted`, and the former filters
+ * The main thread calls the rest. filters_add() takes over `wanted`, and the former filters
  * apply as well until filters_take_former(). Free those once every worker has ended its round.
  */
 void filters_add(struct filters *wanted);
 struct filters *filters_take_former(void);
-void filters_find_links(void);
+void filters_add_link(const struct link *link);
 
 void filters_free(struct filters *unused);

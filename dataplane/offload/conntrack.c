@@ -22,7 +22,7 @@ static void put_address(struct nlmsghdr *message, uint16_t ipv4_type, uint16_t i
         mnl_attr_put(message, ipv6_type, sizeof(address), &address);
 }
 
-static struct nlmsghdr *begin(uint8_t type, const struct tuple *tuple)
+static struct nlmsghdr *begin(uint8_t type, const struct tuple *tuple, uint16_t zone)
 {
     struct nlmsghdr *message = mnl_nlmsg_put_header(buffer);
     struct nfgenmsg *header = mnl_nlmsg_put_extra_header(message, sizeof(*header));
@@ -42,6 +42,7 @@ static struct nlmsghdr *begin(uint8_t type, const struct tuple *tuple)
     mnl_attr_put_u16(message, CTA_PROTO_DST_PORT, tuple->destination_port);
     mnl_attr_nest_end(message, part);
     mnl_attr_nest_end(message, whole);
+    mnl_attr_put_u16(message, CTA_ZONE, htons(zone));
     return message;
 }
 
@@ -143,10 +144,10 @@ static int read_flow(const struct nlmsghdr *message, void *found)
     return mnl_attr_parse(message, sizeof(struct nfgenmsg), read_attribute, found);
 }
 
-int conntrack_get(const struct tuple *tuple, struct conntrack *found)
+int conntrack_get(const struct tuple *tuple, uint16_t zone, struct conntrack *found)
 {
-    *found = (struct conntrack){0};
-    return ask(begin(IPCTNL_MSG_CT_GET, tuple), read_flow, found);
+    *found = (struct conntrack){.zone = zone};
+    return ask(begin(IPCTNL_MSG_CT_GET, tuple, zone), read_flow, found);
 }
 
 /*
@@ -169,7 +170,7 @@ static void put_tcp_flags(struct nlmsghdr *message)
 
 int conntrack_renew(const struct conntrack *flow, uint32_t seconds)
 {
-    struct nlmsghdr *message = begin(IPCTNL_MSG_CT_NEW, &flow->original);
+    struct nlmsghdr *message = begin(IPCTNL_MSG_CT_NEW, &flow->original, flow->zone);
 
     message->nlmsg_flags |= NLM_F_ACK;
     mnl_attr_put_u32(message, CTA_TIMEOUT, htonl(seconds));

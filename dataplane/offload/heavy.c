@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "netfilter/offloads.h"
 #include "offload/settings.h"
-#include "tables/links.h"
+#include "tables/routes.h"
 
 /* A flow that starts at the threshold rate is found within one window, and one that speeds up within two. */
 enum { WINDOW_MS = 40, POSTPONE_MS = 1000, METERS = 16384 };
@@ -24,7 +24,7 @@ static unsigned waiting_count;
 
 static struct meter *meter_of(const struct tuple *after)
 {
-    struct meter *meter = &meters[offload_hash(tuple_addresses(after), tuple_ports(after)) % METERS];
+    struct meter *meter = &meters[offload_hash_of(after) % METERS];
 
     if (!tuple_equal(&meter->after, after))
         *meter = (struct meter){.after = *after};
@@ -39,7 +39,8 @@ bool heavy_count(const struct rte_mbuf *packet)
     if (offload_settings.packets_per_second == 0)
         return false;
     headers_parse(&headers, packet_data(packet), packet->data_len);
-    if (!tuple_of(&after, &headers, packet->data_len) || headers_open_or_close(&headers))
+    if (!tuple_of(&after, &headers, packet->data_len, packet_link(packet)->vrf->number) ||
+        headers_open_or_close(&headers))
         return false;
 
     struct meter *meter = meter_of(&after);

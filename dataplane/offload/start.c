@@ -2,8 +2,10 @@
 
 #include "base/counters.h"
 #include "base/failure.h"
+#include "base/quota.h"
 #include "netfilter/offloads.h"
 #include "netfilter/punt.h"
+#include "netfilter/vrf_rules.h"
 #include "offload/heavy.h"
 #include "offload/settings.h"
 #include "offload/upkeep.h"
@@ -18,7 +20,7 @@ enum { GATHER_MICROSECONDS = 3000, ACCURACY_MICROSECONDS = 1000 };
 struct start {
     struct conntrack flow;
     struct tuple before, after;
-    uint16_t ingress, egress;
+    uint16_t ingress, egress, home;
     struct offload *offload;
 };
 
@@ -26,27 +28,44 @@ static struct start starts[HEAVY_MAX];
 static unsigned start_count;
 static sd_event_source *timer;
 
-static bool has_room(void)
+static bool has_room(const struct start *start)
 {
-    return offloads.count < 2 * offload_settings.flow_limit;
+    return table_has_room(2 * offload_settings.flow_limit, offloads.count, offloads_count_in(start->home));
+}
+
+/* A packet that leaves by a link of the default VRF is a tenant's if it has an address of that tenant's pool.
+ */
+static const struct vrf *home_of(const struct tuple *after)
+{
+    if (after->vrf == 0)
+        VRF_FOREACH (vrf)
+            if (vrf_has_pool_with(vrf, after->source))
+                return vrf;
+    return &vrfs[after->vrf];
 }
 
 /* Fills in `start` from conntrack and the routes, and returns whether the flow may be offloaded. */
 static bool prepare(struct start *start, const struct heavy *heavy)
 {
     const struct tuple *after = &heavy->after;
-    const struct tuple answer = tuple_reversed(after);
+    const struct vrf *home = home_of(after);
+    const struct vrf_rules *rules = vrf_rules_of(home);
+    struct tuple answer = tuple_reversed(after);
 
-    if (conntrack_get(&answer, &start->flow) != 0 || offload_lifetime(&start->flow) == 0)
+    if (!rules || rules->zone < 0 || conntrack_get(&answer, rules->zone, &start->flow) != 0 ||
+        offload_lifetime(&start->flow) == 0)
         return false;
+    answer.vrf = start->flow.reply.vrf;
+    start->home = home->number;
     start->after = *after;
     start->before = tuple_equal(&start->flow.reply, &answer) ? start->flow.original : start->flow.reply;
 
-    const struct link *ingress = route_lookup(vrfs, start->before.source)->link,
-                      *egress = route_lookup(vrfs, after->destination)->link;
+    const struct link *ingress = route_lookup_beyond_throw(home, start->before.source)->link,
+                      *egress = route_lookup_beyond_throw(home, after->destination)->link;
     /* If the route has just moved, the rules and the translation were those of another link. */
     if (!ingress || egress != &links[heavy->egress])
         return false;
+    start->before.vrf = ingress->vrf->number;
     start->ingress = ingress->number;
     start->egress = egress->number;
     return true;
@@ -62,7 +81,7 @@ static bool needs_starting(const struct start *start)
 {
     const struct offload *offload = offload_find(&start->before);
 
-    if (!offload && !has_room()) {
+    if (!offload && !has_room(start)) {
         count(EVENT_offload_table_full);
         return false;
     }
@@ -105,12 +124,16 @@ static void hold_packets(void)
             offload_details(offload)->packets_reported = 0;
             offload_details(offload)->has_fragments = false;
         }
-        start->offload = offload = offload ?: has_room() ? offload_add(&start->before) : NULL;
+        start->offload = offload = offload
+                                       ?: has_room(start) ? offload_add(&start->before, start->home)
+                                                          : NULL;
         if (!offload) {
             count(EVENT_offload_table_full);
             continue;
         }
         offload_details(offload)->conntrack_id = start->flow.id;
+        offload_details(offload)->zone = start->flow.zone;
+        offload_set_home(offload, start->home);
         offload_configure(offload, &start->after, start->ingress, start->egress);
         offload_set_state(offload, OFFLOAD_STARTING);
     }
@@ -184,12 +207,38 @@ void offload_consider(const struct rte_mbuf *packet)
     }
 }
 
-void offloads_deactivate_all(void)
+static void deactivate_if(bool (*is_meant)(const struct offload *offload, const void *argument),
+                          const void *argument)
 {
     /* Packets that the old rules accepted must not count toward an offload, so they are flushed first. */
     twins_flush();
     heavy_forget_all();
     for (uint32_t number = 1; number < offloads.end; number++)
-        if (offload_at(number))
+        if (offload_at(number) && (!is_meant || is_meant(offload_at(number), argument)))
             offload_set_state(offload_at(number), OFFLOAD_INACTIVE);
+}
+
+void offloads_deactivate_all(void)
+{
+    deactivate_if(NULL, NULL);
+}
+
+static bool is_in_one_of(const struct offload *offload, const void *is_meant)
+{
+    return ((const bool *)is_meant)[offload_details(offload)->home];
+}
+
+void offloads_deactivate_vrfs(const bool is_meant[VRF_MAX])
+{
+    deactivate_if(is_in_one_of, is_meant);
+}
+
+static bool uses_link(const struct offload *offload, const void *link)
+{
+    return &links[offload_ingress(offload)] == link || &links[offload->egress] == link;
+}
+
+void offloads_deactivate_link(const struct link *link)
+{
+    deactivate_if(uses_link, link);
 }

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "tables/links.h"
 #include <systemd/sd-event.h>
 
 #include "packet/packet.h"
@@ -24,3 +25,6 @@ void offload_consider(const struct rte_mbuf *packet);
  * still accepts them.
  */
 void offloads_deactivate_all(void);
+/* The first goes by the VRF whose rules decide about a flow. */
+void offloads_deactivate_vrfs(const bool is_meant[VRF_MAX]);
+void offloads_deactivate_link(const struct link *link);

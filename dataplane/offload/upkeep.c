@@ -6,6 +6,7 @@
 #include "base/failure.h"
 #include "netfilter/offloads.h"
 #include "offload/settings.h"
+#include "tables/routes.h"
 #include "worker/worker.h"
 
 /*
@@ -41,7 +42,7 @@ static void visit(struct offload *offload)
     struct offload_details *details = offload_details(offload);
     uint64_t packets = atomic_load_explicit(&offload->packets, memory_order_relaxed);
     struct conntrack flow;
-    int error = conntrack_get(&details->before, &flow);
+    int error = conntrack_get(&details->before, details->zone, &flow);
 
     if (error == ENOENT || (!error && flow.id != details->conntrack_id))
         ended[ended_count++] = offload;
@@ -102,7 +103,7 @@ void offload_watch(const struct rte_mbuf *packet)
         return;
     headers_parse(&headers, packet_data(packet), packet->data_len);
     if (!(headers_open_or_close(&headers) || headers.is_fragment) ||
-        !tuple_of(&before, &headers, packet->data_len))
+        !tuple_of(&before, &headers, packet->data_len, packet_link(packet)->vrf->number))
         return;
 
     struct offload *offload = offload_find(&before);

@@ -9,27 +9,29 @@ struct tuple {
     union address source, destination;
     rte_be16_t source_port, destination_port;
     uint8_t protocol;
+    uint16_t
+        vrf; /* Tenants may have equal tuples, so this is the number of the VRF in which a link has it. */
 };
 
 /*
  * Reads the tuple of a packet of `size` contiguous bytes, and returns whether it has one. Of a fragmented
  * packet, only the first fragment has.
  */
-static inline bool tuple_of(struct tuple *tuple, const struct headers *headers, uint32_t size)
+static inline bool tuple_of(struct tuple *tuple, const struct headers *headers, uint32_t size, unsigned vrf)
 {
     const struct rte_udp_hdr *ports = (const struct rte_udp_hdr *)(headers->bytes + headers->ip_size);
 
     if (!headers->tcp && !(headers->protocol == IPPROTO_UDP && headers->ip_size + sizeof(*ports) <= size))
         return false;
-    *tuple = (struct tuple){headers->source, headers->destination, ports->src_port, ports->dst_port,
-                            headers->protocol};
+    *tuple = (struct tuple){headers->source, headers->destination, ports->src_port,
+                            ports->dst_port, headers->protocol,    vrf};
     return !headers->is_in_transit;
 }
 
 static inline struct tuple tuple_reversed(const struct tuple *tuple)
 {
-    return (struct tuple){tuple->destination, tuple->source, tuple->destination_port, tuple->source_port,
-                          tuple->protocol};
+    return (struct tuple){tuple->destination, tuple->source,   tuple->destination_port,
+                          tuple->source_port, tuple->protocol, tuple->vrf};
 }
 
 /* Returns both ports as they lie in the header. */
@@ -67,7 +69,7 @@ static __rte_always_inline uint64_t tuple_addresses_in(const uint8_t *ip, bool i
 static inline bool tuple_equal(const struct tuple *a, const struct tuple *b)
 {
     return address_equal(a->source, b->source) && address_equal(a->destination, b->destination) &&
-           tuple_ports(a) == tuple_ports(b) && a->protocol == b->protocol;
+           tuple_ports(a) == tuple_ports(b) && a->protocol == b->protocol && a->vrf == b->vrf;
 }
 
 enum { TCP_STATE_FLAGS = RTE_TCP_SYN_FLAG | RTE_TCP_FIN_FLAG | RTE_TCP_RST_FLAG };

@@ -126,7 +126,8 @@ void local_deliver(struct rte_mbuf *packet)
     headers_parse(&headers, packet_data(packet), packet->data_len);
     /* The packet may be a reply under NAT, which Linux will forward to any of these links. */
     LINK_FOREACH_IN (link, &packet_link(packet)->punt_links)
-        mtu = RTE_MIN(mtu, (uint32_t)link->mtu);
+        if (link->kind != LINK_UNUSED && !link->bridge)
+            mtu = RTE_MIN(mtu, (uint32_t)link->mtu);
     deliver_ip(packet, &headers, mtu, class_of(packet, &headers));
 }
 

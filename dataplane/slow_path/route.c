@@ -9,6 +9,7 @@
 #include "ip/multipath.h"
 #include "netfilter/punt.h"
 #include "netfilter/stateless.h"
+#include "netfilter/vrf_rules.h"
 #include "slow_path/local.h"
 #include "slow_path/multicast.h"
 
@@ -178,8 +179,7 @@ static void forward_by(struct rte_mbuf *packet, const struct headers *headers, c
     const bool is_link_local =
         address_is_link_local(headers->source) || address_is_link_local(headers->destination);
 
-    if (is_checked && (is_link_local || link->is_filtered) &&
-        !filter_allows(packet, headers, hop->link, is_link_local ? FILTER_BRIDGED : FILTER_ALL))
+    if (is_checked && is_link_local && !filter_allows(packet, headers, hop->link, FILTER_BRIDGED))
         drop(packet, DROP_firewall_denied);
     else if (is_checked && link->punts && !is_link_local && must_punt(packet, headers, hop->link))
         local_punt(packet, headers, hop);
@@ -187,20 +187,48 @@ static void forward_by(struct rte_mbuf *packet, const struct headers *headers, c
         send_to_neighbour(packet, headers, hop);
 }
 
+/* Only Linux takes a packet out of a tenant's VRF, after NAT. The dataplane punts those that it could let
+ * out. */
+static void leave_vrf(struct rte_mbuf *packet, const struct headers *headers)
+{
+    const struct link *from = packet_link(packet);
+    const struct next_hop *route = route_lookup(vrfs, headers->destination), *way_out = NULL;
+
+    for (unsigned place = 0; place < next_hop_count(route); place++) {
+        const struct next_hop *hop = next_hop_member(route, place);
+
+        if (hop->link && link_set_has(&from->punt_links, hop->link->number) && (!way_out || hop->link->up))
+            way_out = hop;
+    }
+    if (packet_is_as_received(packet) && vrf_has_pool_with(from->vrf, headers->destination)) {
+        local_deliver(packet);
+    } else if (!packet_is_as_received(packet) || !way_out) {
+        icmp_refuse(packet, DROP_no_route);
+    } else if (!way_out->link->up) {
+        icmp_refuse(packet, DROP_link_down);
+    } else {
+        if (!route->link)
+            multipath_clear_flow_label(headers, packet->data_len);
+        TRACE(packet, "route out of VRF %s through NAT, toward %s", from->vrf->name, way_out->link->name);
+        local_punt(packet, headers, way_out);
+    }
+}
+
 void slow_path_route(struct rte_mbuf *packet)
 {
-    struct link *link = packet_link(packet);
-    const struct next_hop on_link = {
-        .link = link_or_bridge(link), .type = ROUTE_FORWARD, .mtu = UINT16_MAX, .mss = MSS_UNSET};
     struct headers headers;
 
     headers_parse(&headers, packet_data(packet), packet->data_len);
     if (packet_is_as_received(packet)) {
         hint_check_size(packet, &headers);
-        if (link->punts && !apply_offload(packet, &headers))
+        if (packet_link(packet)->punts && !apply_offload(packet, &headers))
             return;
     }
 
+    /* NAT may have given the packet another link. */
+    struct link *link = packet_link(packet);
+    const struct next_hop on_link = {
+        .link = link_or_bridge(link), .type = ROUTE_FORWARD, .mtu = UINT16_MAX, .mss = MSS_UNSET};
     const struct next_hop *hop = route_lookup(link->vrf, headers.destination);
     if (divert(packet, &headers, hop))
         return;
@@ -213,6 +241,8 @@ void slow_path_route(struct rte_mbuf *packet)
 
     if (hop->type == ROUTE_BLACKHOLE)
         drop(packet, DROP_blackhole);
+    else if (hop->type == ROUTE_THROW)
+        leave_vrf(packet, &headers);
     else if (hop->type != ROUTE_FORWARD)
         icmp_refuse(packet, hop->type == ROUTE_PROHIBIT ? DROP_prohibited : DROP_no_route);
     else if (!hop->link->up)

@@ -34,7 +34,6 @@ struct __rte_cache_aligned link {
     bool lacks_rss;                   /* All flows of a host come in by one worker. */
     _Atomic bool checks_reverse_path; /* It accepts only sources that are routed through it. */
     _Atomic bool is_blocked;          /* A blocked bridge member passes only the loop guard's probes. */
-    _Atomic bool is_filtered;         /* A stateless filter must see every packet from it. */
     uint16_t vlan;                    /* An untagged link has 0. */
     _Atomic bool punts;               /* Some of its traffic is punted; see `punt_links`. */
     enum link_kind kind;

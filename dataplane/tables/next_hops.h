@@ -13,6 +13,7 @@ enum route_type {
     ROUTE_LOCAL,
     ROUTE_BLACKHOLE,
     ROUTE_PROHIBIT,
+    ROUTE_THROW, /* A tenant reaches these destinations through NAT, by the default VRF's routes. */
     ROUTE_MULTIPATH
 };
 

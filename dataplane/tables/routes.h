@@ -49,6 +49,13 @@ static inline const struct next_hop *route_lookup(const struct vrf *vrf, union a
     return &next_hops[hop_number(trie_find(&vrf->tries[!address_is_ipv4(address)], address_bytes(&address)))];
 }
 
+static inline const struct next_hop *route_lookup_beyond_throw(const struct vrf *vrf, union address address)
+{
+    const struct next_hop *hop = route_lookup(vrf, address);
+
+    return hop->type == ROUTE_THROW ? route_lookup(vrfs, address) : hop;
+}
+
 /* This is the strict reverse path check: the route to the source must leave by the link or its bridge. */
 static inline bool reverse_path_is_valid(const struct link *link, union address source)
 {

@@ -26,9 +26,10 @@ static struct tuple tuple_with(uint32_t number)
                   pooled = address_from_ipv4(rte_cpu_to_be_32(RTE_IPV4(203U, 0, 113, 1) + flow / 50000));
 
     if (number % 2 == 0)
-        return (struct tuple){host, server, rte_cpu_to_be_16(32768 + flow / HOSTS), RTE_BE16(443),
-                              IPPROTO_TCP};
-    return (struct tuple){server, pooled, RTE_BE16(443), rte_cpu_to_be_16(1024 + flow % 50000), IPPROTO_TCP};
+        return (struct tuple){host,          server,      rte_cpu_to_be_16(32768 + flow / HOSTS),
+                              RTE_BE16(443), IPPROTO_TCP, 0};
+    return (struct tuple){server,      pooled, RTE_BE16(443), rte_cpu_to_be_16(1024 + flow % 50000),
+                          IPPROTO_TCP, 0};
 }
 
 int main(void)
@@ -44,12 +45,12 @@ int main(void)
 
         if (former)
             offloads_free_index(former);
-        refused += !offload_add(&tuple);
+        refused += !offload_add(&tuple, 0);
     }
     for (uint32_t number = 0; number < ENTRIES; number++) {
         const struct tuple tuple = tuple_with(number);
         const struct offload *offload = offload_find(&tuple);
-        const uint32_t hash = offload_hash(tuple_addresses(&tuple), tuple_ports(&tuple));
+        const uint32_t hash = offload_hash_of(&tuple);
 
         found += offload && tuple_equal(&offload_details(offload)->before, &tuple);
         guessed += offload == offload_guess(offloads.entries,

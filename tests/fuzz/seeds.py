@@ -108,10 +108,11 @@ def calls(gateway):
     fabric = {"gid": GID, "pkey_index": 1, "qkey": 7, "broadcast": BROADCAST, "datagram_mtu": 2044}
     side = {"links": ["ib0", "eth1"], "within": ["198.18.0.0/15"], "except": ["::/0"]}
     lifetimes = (f"{state}_seconds" for state in ("tcp", "half_closed", "udp", "unanswered"))
+    vrfs = [{"name": "default", "zone": 0, "digest": 1, "pools": [{"first": "192.0.2.8", "last": "192.0.2.9"}]}]
     offload = dict.fromkeys(["packets_per_second", "flow_limit", "mark", "mark_mask", *lifetimes], 1)
     flow = {"protocol": 6, "source": HOST[4], "source_port": 1, "destination": PEER[4], "destination_port": 2}
     spans = dict.fromkeys(("sources", "destinations", "services"), ("1", "ff"))
-    rule = {"number": 1, "denies": True, "from_links": 1, "to_links": 1, **spans}
+    rule = {"number": 1, "denies": True, "from_links": "1", "to_links": "1", **spans}
     mtus = {"datagram_mtu": 2044, "connected_mtu": 9000}
     stories = [
         [
@@ -155,8 +156,14 @@ def calls(gateway):
         [("UpdateRoutes", {"set": [route | {"link": "ib0"}, {"to": "2001:db8::/33", "type": "local"}]})],
         [("FailNeighbour", neighbour), ("FailPeer", {"mac": mac}), ("SetOptions", {"mss": "translate"})],
         [
-            ("SetNetfilter", {"punt_filters": [{"one": side, "other": side}], "offload": offload, "saved_state": "a"}),
-            ("SetNetfilter", {"punt_filters": [], "filters": [{"scope": "all", "links": ["eth0"], "rules": [rule]}]}),
+            (
+                "SetNetfilter",
+                {"punt_filters": [{"one": side, "other": side}], "vrfs": vrfs, "offload": offload, "saved_state": "a"},
+            ),
+            (
+                "SetNetfilter",
+                {"punt_filters": [], "filters": [{"scope": "bridged", "links": ["eth0"], "rules": [rule]}]},
+            ),
             ("SetProofs", {"proofs": [mac]}),
             ("GetOffloads", {"tuples": [flow]}),
         ],

@@ -4,19 +4,25 @@ The table guards the gateway's own services and filters punted traffic. Most for
 never meets it.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from appliance.config.model import Config, uses_dhcp
-from appliance.features.netfilter import gate, syncing
-from appliance.features.netfilter.chains import FORWARDED, TRANSLATED, UNVERIFIED, Chains, master_set
-from appliance.features.netfilter.dropping import drop_chains, dropped, logged
-from appliance.linux.netfilter.nft_table import Item, Table, braced, chain, hook
+from appliance.features.netfilter import gate, syncing, tenant_chains
+from appliance.features.netfilter.chains import Chains
+from appliance.features.netfilter.dropping import drop_chains, dropped, logged, rejecting_chain
+from appliance.features.netfilter.marks import FORWARDED, OF_NO_TENANT, TRANSLATED, UNVERIFIED
+from appliance.features.netfilter.nat_chains import master_set
+from appliance.features.netfilter.tenant_chains import Tenant
+from appliance.linux.netfilter.nft_table import LAST, Item, Table, braced, chain, hook
 
 DROPS = {
     "host_firewall": "the packet is for a service of the gateway that is not open on its link",
     "not_forwardable": "Linux would have forwarded the packet outside the links, or our rules are not loaded",
     "firewall_denied": "a firewall rule or outbound_only denies the flow",
+    "firewall_rejected": "a firewall rule rejects the flow, and the sender was told",
+    "vrf_crossing": "the packet would have left its VRF, other than by a NAT rule",
+    "tracking_quota": "a new flow of a VRF that has too much of Linux's nearly full table of flows",
     "nat_unasked": "the packet came unasked for a host behind NAT",
     "nat_reverse_path": "a packet for a port forward failed the strict reverse path check",
     "reverse_path": "the route to the source does not lead back by the link that the packet came from",
@@ -34,7 +40,6 @@ TOLD_BY_ICMP = {
 # Our rules log the packets of stale flows to this nflog group, which tells applianced to end those flows.
 STALE_FLOWS_GROUP = 7300
 
-_LAST = 1000  # A chain with this hook priority runs after a site's own chains.
 _NOT_OPEN = 'comment "no service or port forward is open there"'
 _HOST_FIREWALL = f"{dropped('host_firewall')} {_NOT_OPEN}"
 _NOT_FORWARDABLE = f'{dropped("not_forwardable")} comment "Linux may not forward it"'
@@ -46,6 +51,8 @@ _ICMP_ERRORS = (
 # These match a UDP traceroute's probes, by their usual ports or by a TTL that ends here. We reject them rather than
 # drop them, so that the traceroute gets its answer.
 _TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
+# A host can open any number of these flows to the gateway itself.
+_MANY_FLOWS = ("icmp type echo-request", "icmpv6 type echo-request", "meta l4proto { tcp, udp } th dport 53")
 # These match a packet whose source must be verified: the first of a flow, or one of a flow that is still unverified.
 _NEEDS_VERIFYING = ("ct status ! confirmed", f"ct mark & {UNVERIFIED} != 0")
 
@@ -61,10 +68,11 @@ def openings(config: Config) -> str:
 class Forwarding:
     """Describes what Linux may forward. During a change, a packet must pass the chains of both configs."""
 
-    links: Collection[str] = ()
-    # Both directions of a flow are punted between these pairs of different links.
-    pairs: Collection[tuple[str, str]] = ()
-    chains: Sequence[Chains] = ()  # the newest first
+    links: Collection[str] = ()  # those of the default VRF
+    tenants: Collection[Tenant] = ()
+    # This has the chains of each VRF whose traffic is punted, by its conntrack zone. The newest come first.
+    chains: Mapping[int, Sequence[Chains]] = field(default_factory=dict)
+    over_quota: Collection[int] = ()  # These zones may open no flow.
     # While this is False, the rules do nothing that a rollback could not undo, such as resetting a connection.
     is_final: bool = True
     checks_translation: bool = True
@@ -80,11 +88,14 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
     """
     if not twins:
         return {}
-    links = braced(sorted(forwarding.links), '"')
+    links, tenants = braced(sorted(forwarding.links), '"'), forwarding.tenants
+    over_quota = f"ct status ! confirmed ct zone {braced(sorted(forwarding.over_quota))} {dropped('tracking_quota')}"
     items = {
         **{f"counter {name}": Item() for name in DROPS},
         **drop_chains(name for name in DROPS if name not in TOLD_BY_ICMP),
         **drop_chains(["host_firewall"], "reject"),
+        **rejecting_chain("firewall_rejected", forwarding.is_final),
+        "chain quota": chain(f'{over_quota} comment "the quota of its VRF"' * bool(forwarding.over_quota)),
         "set twins": Item("type ifname", f"elements = {braced(sorted(twins), '"')}"),
         "chain prerouting": chain(
             'iifname "mute*" iifname != @twins drop comment "the dataplane has its own copy"',
@@ -95,6 +106,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             # send the answers out of a link.
             f"iif {management} {_LINKS_ADDRESSES} {_HOST_FIREWALL}" if management else "",
             "iifname != @twins accept",
+            *(f"{match} jump quota" for match in _MANY_FLOWS),
             "meta l4proto { icmp, ipv6-icmp, igmp } accept",
             "ct state established,related accept",
             opened,
@@ -104,7 +116,8 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         ),
         "chain forward": chain(
             'iifname @twins icmpv6 type 133-137 drop comment "the dataplane relays neighbour discovery"',
-            f"iifname {links} oifname {links} goto check_flow" if forwarding.chains else "",
+            *tenant_chains.FORWARDING * bool(tenants and forwarding.chains),
+            f"iifname {links} oifname {links} goto check_flow" if 0 in forwarding.chains else "",
             f"iifname @twins {_NOT_FORWARDABLE}",
             f"oifname @twins {_NOT_FORWARDABLE}",
             # Linux can turn IPv6 forwarding on only for all interfaces, so this stops it on those that are not ours.
@@ -114,11 +127,13 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         "chain output": chain(
             *syncing.ONLY_FOR_ROOT * forwarding.has_partners,
             'oifname @twins icmpv6 type nd-redirect drop comment "it would lead hosts past the firewall"',
+            # In a VRF, this chain sees each packet a second time, with its twin.
+            "oifname @vrfs accept" * bool(tenants),
             "oifname @twins goto leaving",
             # An error about a packet that NAT has translated is first routed to our own address. This chain still sees
             # that route, although NAT has by now readdressed the error to the real sender.
             'oifname "lo" ct state related ct status snat goto leaving',
-            declaration=hook("filter", "output", _LAST),
+            declaration=hook("filter", "output", LAST),
         ),
         "chain leaving": chain(
             *(
@@ -130,28 +145,34 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         ),
     }
     for group, is_master in forwarding.is_master.items():
-        items[f"set {master_set(group)}"] = Item("type ifname", f"elements = {links}" * is_master)
+        items[f"set {master_set(group)}"] = Item("type ifname", items["set twins"].contents * is_master)
+    items |= tenant_chains.zoning(tenants) if tenants else {}
     return items | _filtering_chains(forwarding) if forwarding.chains else items
 
 
 def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
-    def jumps(name: str, match: str = "") -> list[str]:
-        return [f"{match} jump {name}_{each.tag}" for each in forwarding.chains]
+    def jumps(job: str, match: str = "") -> Iterator[str]:
+        """Yields the rules that lead a packet through the job's chain of its VRF, for each config."""
+        for age in range(max(map(len, forwarding.chains.values()))):
+            names = {zone: own[age].name_of(job) for zone, own in forwarding.chains.items() if age < len(own)}
+            if name := names.pop(0, None):
+                yield f"{match} {OF_NO_TENANT * bool(tenants)} jump {name}"
+            if of_tenants := {zone: name for zone, name in names.items() if name}:
+                yield f"{match} {tenant_chains.jumps(of_tenants)}"
 
-    is_final, pairs = forwarding.is_final, [f'"{one}" . "{other}"' for one, other in sorted(forwarding.pairs)]
+    is_final, tenants = forwarding.is_final, forwarding.tenants
+    links = sorted({*forwarding.links, *(name for tenant in tenants for name in tenant.ways)})
     return {
-        **{key: item for each in forwarding.chains for key, item in each.items.items()},
-        "set both_directions": Item("type ifname . ifname", f"elements = {braced(pairs)}" if pairs else ""),
+        **{key: item for own in forwarding.chains.values() for each in own for key, item in each.items.items()},
+        **(tenant_chains.guarding(tenants, jumps("departing")) if tenants else {}),
+        "set one_link": Item("type ifname . ifname", f"elements = {braced(f'"{each}" . "{each}"' for each in links)}"),
         **(syncing.REPORTING if forwarding.has_partners else {}),
         "ct helper tftp": Item('type "tftp" protocol udp'),
         "chain check_flow": chain(
             "ct state related meta l4proto { icmp, ipv6-icmp } goto accepted",
-            # An invalid packet is dropped only if it is an ICMP error, or if both directions are punted between its
-            # links. Elsewhere we may see only one direction of a flow, so each packet is checked as if it opened one.
-            *(
-                f'ct state invalid {match} {dropped("flow_invalid")} comment "the check of its flow\'s state"'
-                for match in (*_ICMP_ERRORS, "iifname . oifname @both_directions")
-            ),
+            *(f"ct state invalid {match} goto invalid_flow" for match in _ICMP_ERRORS),
+            *jumps("invalid", "ct state invalid"),
+            "jump quota" * bool(forwarding.over_quota),
             # A flow that a conntrack helper expected skips this check. It inherits the mark of its parent flow.
             *(f"ct direction original ct status ! expected {each} jump verify" for each in _NEEDS_VERIFYING),
             *jumps("rules"),
@@ -160,9 +181,8 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
             *(jumps("translation") if forwarding.checks_translation else ()),
             "goto accepted",
         ),
-        "chain verify": chain(
-            f"ct mark set ct mark & {~UNVERIFIED & 0xFFFF_FFFF}", "fib saddr . iif oif exists return", *jumps("verify")
-        ),
+        "chain invalid_flow": chain(f'{dropped("flow_invalid")} comment "the check of its flow\'s state"'),
+        "chain verify": chain(f"ct mark set ct mark & {~UNVERIFIED & 0xFFFF_FFFF}", *jumps("verify")),
         "chain accepted": chain(
             f"{gate.BRIDGED_AT_TTL_255} ip ttl set 255",
             f"{gate.BRIDGED_AT_TTL_255} ip6 hoplimit set 255",
@@ -180,7 +200,8 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
         "chain passed": chain(
             f"iifname @twins ct state new,established ct mark set ct mark | {FORWARDED}",
             "iifname @twins ct status confirmed jump report_flow" * forwarding.has_partners,
-            declaration=hook("filter", "forward", _LAST),
+            *jumps("passed"),
+            declaration=hook("filter", "forward", LAST),
         ),
         "chain own": chain(
             *jumps("own", "iifname @twins ct direction original"), declaration=hook("filter", "prerouting", "mangle")

@@ -11,6 +11,7 @@ from appliance.core.text import plain
 from appliance.linux.kernel import Netlink
 from appliance.linux.netfilter import nft, nft_state
 from appliance.linux.route_writing import PROTOCOL
+from appliance.linux.routes import THROW_PROTOCOL
 
 _USUAL_RULES = {(0, 255), (32766, 254), (32767, 253)}  # the priority and table of Linux's default rules
 
@@ -22,7 +23,7 @@ def list_policy_routes(netlink: Netlink) -> list[str]:
             priority, table = rule.get_attr("FRA_PRIORITY") or 0, rule.get_attr("FRA_TABLE")
             # This marks rules for the gateway's own traffic, such as those of the management port.
             is_local = rule.get_attr("FRA_IIFNAME") == "lo"
-            is_ours = rule.get_attr("FRA_PROTOCOL") == PROTOCOL
+            is_ours = rule.get_attr("FRA_PROTOCOL") in {PROTOCOL, THROW_PROTOCOL}
             if (priority, table) not in _USUAL_RULES and not (is_local or is_ours or rule.get_attr("FRA_L3MDEV")):
                 found.append(f"IPv{version} rule {priority}")
     return found

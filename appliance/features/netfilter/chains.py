@@ -1,126 +1,56 @@
-"""Turns one config's `nat` and `firewall` into nftables chains. base_table.py jumps to them.
+"""Turns one VRF's `nat` and `firewall` into nftables chains. base_table.py jumps to them.
 
 No flow passes just because it is established. Every packet is checked against the rules, and an answer is checked with
 its source and destination swapped. A change of the rules therefore ends the flows that it forbids at once.
 """
 
 import hashlib
-import socket
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from ipaddress import ip_network
 
-from appliance.config.model import Config
 from appliance.config.scalars import ReversePath
-from appliance.core.addresses import AddressRange, IPAddress, IPNetwork, Ranges, merged
-from appliance.features.netfilter.config.firewall import FIREWALL
-from appliance.features.netfilter.config.nat import NAT, NatRule
+from appliance.features.netfilter import rule_hits
 from appliance.features.netfilter.config.pools import shared_addresses
-from appliance.features.netfilter.config.rules import Action, HostMatch, Ports
+from appliance.features.netfilter.config.rules import HostMatch
 from appliance.features.netfilter.dropping import dropped
-from appliance.features.netfilter.policy import FlowRule, Origin, alike_links, public_addresses
-from appliance.linux.netfilter.nft_lists import Kind, Lists
+from appliance.features.netfilter.marks import UNVERIFIED
+from appliance.features.netfilter.nat_chains import nat_chains
+from appliance.features.netfilter.policy import FlowRule, Origin, PuntFilter, alike_links
+from appliance.features.netfilter.rule_writer import TAG, Writer
+from appliance.features.netfilter.vrf_policy import VrfPolicy
 from appliance.linux.netfilter.nft_table import Item, Table, chain
 
-# These are bits of a flow's conntrack mark. UNVERIFIED means that the flow's source may be forged (see `_verifying`).
-# FORWARDED means that the flow has passed all rules, and TRANSLATED that our NAT rules have translated it. A site's own
-# rules set NOT_TO_OFFLOAD to keep a flow in Linux.
-UNVERIFIED, FORWARDED, TRANSLATED, NOT_TO_OFFLOAD = 0x0800_0000, 0x1000_0000, 0x2000_0000, 0x4000_0000
-IS_VERIFIED = f"ct mark & {UNVERIFIED} == 0"
-
-_FAMILIES = {4: "ip", 6: "ip6"}
-_COMMENT_MAX = 128
-_TAG = "\0"  # This placeholder stands in every name until the tag, a hash of the chains, is known.
-_MARK_TRANSLATED = f"ct mark set ct mark | {TRANSLATED}"
+_IS_VERIFIED = f"ct mark & {UNVERIFIED} == 0"
 
 
 @dataclass(frozen=True, slots=True)
 class Chains:
-    """The chains and sets of one config.
+    """The chains, sets and counters of one VRF in one config.
 
-    Every name ends in the tag, so that the chains of two configs can be loaded side by side. base_table.py jumps to
-    `verify`, `rules`, `translated`, `translation`, `own`, `inward` and `outward`. A packet that one of these allows
-    returns from it, except that `translated` accepts its packets itself.
+    The name of every chain and set ends in the tag, so that those of two configs can be loaded side by side. A packet
+    that a chain allows returns from it, except that `translated` and `departing` accept it themselves. A chain that
+    base_table.py would jump to is left out if it is empty.
     """
 
     tag: str
     items: Table
 
-
-def _address(version: int, number: int) -> str:
-    """Formats an address. IPv6 is all in hex, because nftables cannot read one that ends in dotted IPv4."""
-    return socket.inet_ntoa(number.to_bytes(4)) if version == 4 else number.to_bytes(16).hex(":", 2)
+    def name_of(self, job: str) -> str | None:
+        return f"{job}_{self.tag}" if f"chain {job}_{self.tag}" in self.items else None
 
 
-_ADDRESSES = {version: Kind(f"ipv{version}_addr", partial(_address, version)) for version in _FAMILIES}
-_PORTS = Kind("inet_service", str)
+def _checking_forwards(policy: VrfPolicy) -> Iterator[str]:
+    """The dataplane skips its reverse path check for packets to the gateway, as those of a port forward are."""
+    config = policy.config
+    for name in policy.links() if policy.nat else ():
+        if config.twinned_link(name).reverse_path is ReversePath.STRICT:
+            fails = f'fib saddr . mark oifname != "{name}"' if config.vrf_of(name) else "fib saddr . iif oif missing"
+            verdict = f'{dropped("nat_reverse_path")} comment "reverse_path"'
+            yield f"{config.arriving_by(name)} ct status dnat {fails} {verdict}"
 
 
-def _range(hosts: AddressRange) -> str:
-    return _ADDRESSES[hosts.version].span(int(hosts.first), int(hosts.last))
-
-
-class _Writer:
-    def __init__(self) -> None:
-        self.lists = Lists(_TAG)
-        # Each list is used in up to three chains, so its matches are cached by the list's id(). The cache also holds
-        # the list itself, so that Python cannot give that id to another object.
-        self._addresses: dict[tuple[int, bool], tuple[Sequence[IPNetwork], dict[int, str]]] = {}
-        self._ports: dict[int, tuple[Sequence[Ports], str]] = {}
-
-    def _address_test(self, prefixes: Sequence[IPNetwork], version: int, is_negated: bool) -> str | None:
-        if (key := (id(prefixes), is_negated)) not in self._addresses:
-            found = Ranges(prefixes).spans.items()
-            tests = {each: self.lists.test(_ADDRESSES[each], spans, is_negated) for each, spans in found if spans}
-            self._addresses[key] = prefixes, tests
-        return self._addresses[key][1].get(version)
-
-    def _port_test(self, ports: Sequence[Ports]) -> str:
-        if id(ports) not in self._ports:
-            self._ports[id(ports)] = ports, self.lists.test(_PORTS, merged((each.first, each.last) for each in ports))
-        return self._ports[id(ports)][1]
-
-    def links(self, names: Iterable[str]) -> str:
-        return self.lists.one_of("ifname", [f'"{name}"' for name in sorted(names)])
-
-    def side(self, side: HostMatch, version: int, is_sender: bool) -> Iterator[str]:
-        """Yields the nftables matches for one end of a flow. Version 0 means both IPv4 and IPv6."""
-        if side.links:
-            yield f"{'iifname' if is_sender else 'oifname'} {self.links(side.links)}"
-        for prefixes, is_negated in ((side.prefixes, False), (side.exceptions, True)) if version else ():
-            if test := self._address_test(prefixes, version, is_negated):
-                yield test % {"field": f"{_FAMILIES[version]} {'saddr' if is_sender else 'daddr'}"}
-
-    def rules(self, flow_rules: Iterable[FlowRule], is_answer: bool, allow: str, deny: str = "") -> Iterator[str]:
-        for flow_rule in flow_rules:
-            rule, service = flow_rule.rule, []
-            if rule.protocols:
-                names = sorted([*rule.protocols, *["ipv6-icmp"] * ("icmp" in rule.protocols)])
-                service.append(f"meta l4proto {self.lists.one_of('inet_proto', names)}")
-            if rule.ports:
-                service.append(self._port_test(rule.ports) % {"field": "th sport" if is_answer else "th dport"})
-            if flow_rule.origin is Origin.PORT_FORWARD:
-                service.append("ct status dnat")
-            counter = "nat_unasked" if flow_rule.origin is Origin.NAT else "firewall_denied"
-            denial = f"counter name {counter} {deny}" if deny else dropped(counter)
-            verdict = allow if rule.action is Action.ALLOW else denial
-            has_addresses = any(side.prefixes or side.exceptions for side in (rule.source, rule.destination))
-            for version in sorted(rule.source.versions & rule.destination.versions) if has_addresses else [0]:
-                words = [f"meta nfproto ipv{version}"] if version else []
-                words += self.side(rule.source, version, not is_answer)
-                words += self.side(rule.destination, version, is_answer)
-                yield f'{" ".join([*words, *service, verdict])} comment "{flow_rule.name[:_COMMENT_MAX]}"'
-
-    def leaving_by(self, nat: NatRule) -> str:
-        version = nat.sources[0].version
-        inside, outside = HostMatch((), nat.sources), HostMatch((nat.out,), (), nat.exceptions)
-        return " ".join(
-            [f'iifname != "{nat.out}"', *self.side(inside, version, True), *self.side(outside, version, False)]
-        )
-
-
-def _filtering(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Table:
+def _filtering(writer: Writer, flow_rules: Sequence[FlowRule]) -> dict[str, Iterable[str]]:
     rules = [flow_rule for flow_rule in flow_rules if flow_rule.origin is Origin.RULE]
     implied = [flow_rule for flow_rule in flow_rules if flow_rule.origin is not Origin.RULE]
     # These rules are also checked in reverse for a TCP connection whose start Linux did not see. NAT's own rules are
@@ -130,150 +60,94 @@ def _filtering(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) 
         for flow_rule in flow_rules
         if flow_rule.origin in {Origin.RULE, Origin.OUTBOUND_ONLY} and "tcp" in (flow_rule.rule.protocols or ("tcp",))
     ]
-    checked = [link.name for link in config.twinned if link.reverse_path is ReversePath.STRICT and NAT.of(config)]
-    opened = f"goto opened_{_TAG}"
+    opened = f"goto opened_{TAG}" if strict else "return"
     return {
-        f"chain rules_{_TAG}": chain(
-            # The dataplane skips its reverse path check for packets that are addressed to the gateway. Those of a port
-            # forward are, so they are checked here.
-            *(
-                f'iifname "{name}" ct status dnat fib saddr . iif oif missing {dropped("nat_reverse_path")} '
-                'comment "reverse_path"'
-                for name in checked
-            ),
-            f"ct direction reply {IS_VERIFIED} goto answer_{_TAG}",
+        "rules": [
+            *_checking_forwards(writer.policy),
+            f"ct direction reply {_IS_VERIFIED} goto answer_{TAG}",
             *writer.rules(rules, False, opened),
             # A flow that a conntrack helper expects, such as TFTP's data, was asked for. Only a rule that is written
             # under `rules` can deny it.
-            f"ct status expected {IS_VERIFIED} return",
+            f"ct status expected {_IS_VERIFIED} return",
             *writer.rules(implied, False, opened),
             opened,
-        ),
-        f"chain answer_{_TAG}": chain(
-            *writer.rules(rules, True, "return"), "ct status expected return", *writer.rules(implied, True, "return")
-        ),
-        f"chain opened_{_TAG}": chain(f"ct state new tcp flags & (syn | ack) != syn goto midstream_{_TAG}"),
+        ],
+        "answer": [
+            *writer.rules(rules, True, "return"),
+            "ct status expected return",
+            *writer.rules(implied, True, "return"),
+        ],
+        "opened": [f"ct state new tcp flags & (syn | ack) != syn goto midstream_{TAG}"] if strict else [],
         # If a connection is older than its conntrack entry, we did not see which end opened it. It is reset unless the
         # rules allow both directions.
-        f"chain midstream_{_TAG}": chain(*writer.rules(strict, True, "return", "goto reset_connection")),
+        "midstream": [*writer.rules(strict, True, "return", "goto reset_connection"), "return"] if strict else [],
     }
 
 
-def _verifying(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Iterator[str]:
-    """Yields the rules for a packet that opens a flow, but whose source is routed out of another link.
+def _verifying(writer: Writer, flow_rules: Sequence[FlowRule]) -> Iterator[str]:
+    """Yields the rules that check whether the source of a packet that opens a flow is routed out of its own link.
 
-    Routing may just be asymmetric, so the packet passes. But its source may be forged, to make traffic from that source
-    pass as the flow's answers. So the flow is marked UNVERIFIED, and its answers are checked as if they opened a flow
-    themselves. The mark is not needed between two links that the rules treat alike.
+    If not, routing may just be asymmetric, so the packet passes. But its source may be forged, to make traffic from
+    that source pass as the flow's answers. So the flow is marked UNVERIFIED, and its answers are checked as if they
+    opened a flow themselves. The mark is not needed between two links that the rules treat alike.
     """
-    unverified = f"ct mark set ct mark | {UNVERIFIED}"
+    policy, unverified = writer.policy, f"ct mark set ct mark | {UNVERIFIED}"
+    # In a VRF, "iif" would accept any of its links. The packet's mark selects the VRF's routes instead.
+    route = "fib saddr . mark oifname" if policy.vrf else "fib saddr oifname"
+    if policy.vrf:
+        yield from (f'{policy.config.arriving_by(name)} {route} "{name}" return' for name in policy.links())
+    else:
+        yield "fib saddr . iif oif exists return"
     # A site's own rules would accept those answers as established. So if there is a site's file, such a packet is
     # dropped when it would leave by the link on which it arrived.
-    forged = f'{dropped("reverse_path")} comment "the check of its source"' if FIREWALL.of(config).include else None
-    for name in config.links_in(None):
-        yield f'iifname "{name}" oifname "{name}" {forged or f"{unverified} return"}'
-    for links in alike_links(config, flow_rules):
-        names = writer.links(links)
-        yield f"iifname {names} fib saddr oifname {names} return"
+    forged = f'{dropped("reverse_path")} comment "the check of its source"' if policy.include else None
+    yield f"{'meta sdifname' if policy.vrf else 'iifname'} . oifname @one_link {forged or f'{unverified} return'}"
+    for links in alike_links(policy, flow_rules):
+        yield from (f"{arriving} {route} {writer.links(links)} return" for arriving in writer.arriving_by(links))
     yield unverified
 
 
-def _for_own_addresses(writer: _Writer, config: Config, flow_rules: Sequence[FlowRule]) -> Iterator[str]:
+def _for_invalid(writer: Writer, punt_filters: Iterable[PuntFilter]) -> Iterator[str]:
+    """Yields the rules that drop an invalid packet if both directions are punted between its links.
+
+    Elsewhere we may see only one direction of a flow, so each packet is checked as if it opened one.
+    """
+    yield f"{'meta sdifname' if writer.policy.vrf else 'iifname'} . oifname @one_link return"
+    pairs = {(one.links, other.links) for pair in punt_filters for one, other in (pair, pair[::-1])}
+    for senders, receivers in sorted(pairs):
+        for arriving in writer.arriving_by(senders):
+            yield f"{arriving} oifname {writer.links(receivers)} goto invalid_flow"
+
+
+def _for_own_addresses(writer: Writer, flow_rules: Sequence[FlowRule]) -> Iterator[str]:
     """Yields the deny rules for traffic to a virtual address or a pool, which the forward hook never sees.
 
-    A new config is refused for such a rule, but a stored one may have it.
+    A new config is refused for such a rule, but a stored one may have it in the default VRF.
     """
-    shared = set(map(ip_network, shared_addresses(config)))
+    shared = set() if writer.policy.vrf else set(map(ip_network, shared_addresses(writer.policy.config)[None]))
     for flow_rule in flow_rules if shared else ():
         rule = flow_rule.rule
         own = tuple(each for each in rule.destination.prefixes if each in shared)
-        if own and flow_rule.origin is Origin.RULE and rule.action is Action.DENY:
+        if own and flow_rule.origin is Origin.RULE and rule.denies:
             yield from writer.rules([replace(flow_rule, rule=replace(rule, destination=HostMatch((), own)))], False, "")
 
 
-def _inward(rules: Iterable[NatRule]) -> Iterator[str]:
-    """Yields the DNAT rules of the port forwards. Those for one address come first, so that they take precedence."""
-
-    def text(address: IPAddress) -> str:
-        return _address(address.version, int(address))
-
-    forwards = [(nat, each) for nat in rules for each in nat.forwards]
-    for nat, each in sorted(forwards, key=lambda pair: pair[1].address is None):
-        family = _FAMILIES[each.to.version]
-        ours = f"{family} daddr {text(each.address)}" if each.address else "fib daddr . iif type local"
-        match = f'iifname "{nat.out}" meta nfproto ipv{each.to.version} {ours} {each.protocol} dport {each.port}'
-        target = text(each.to) if each.to.version == 4 else f"[{text(each.to)}]"
-        yield f"{match} {_MARK_TRANSLATED} dnat {family} to {target}:{each.to_port}"
-
-
-def master_set(group: int) -> str:
-    """Returns the name of the set in base_table.py that holds all links while we are the group's master."""
-    return f"master_of_{group}"
-
-
-def _outward(writer: _Writer, config: Config) -> Iterator[str]:
-    """Yields the SNAT rules.
-
-    They name no range of ports. Linux then keeps a source port if it is free, and otherwise replaces a privileged port
-    with a privileged one, and an unprivileged port with an unprivileged one.
-    """
-    for nat in NAT.of(config):
-        choices = public_addresses(config, nat)
-        # The answers must come back to this gateway, so it uses the address of a group that it is master of.
-        held = [(f"oifname @{master_set(number)}", public) for public, groups in choices.items() for number in groups]
-        for match, public in [*held * (len(choices) > 1), *(("", first) for first in list(choices)[:1])]:
-            # With "persistent", a host keeps one address of the pool for all its flows.
-            change = f"snat {_FAMILIES[public.version]} to {_range(public)} persistent"
-            yield " ".join(filter(None, (writer.leaving_by(nat), match, _MARK_TRANSLATED, change)))
-
-
-def _has_translation(public: AddressRange) -> str:
-    return f"ct reply {_FAMILIES[public.version]} daddr {_range(public)}"
-
-
-def _translated(writer: _Writer, config: Config) -> Iterator[str]:
-    """Yields rules that accept a flow which has this config's translation.
-
-    They are used while two configs are loaded, when the translation of either one is good enough.
-    """
-    for nat in NAT.of(config):
-        for public in public_addresses(config, nat):
-            yield f"{writer.leaving_by(nat)} {_has_translation(public)} goto accepted"
-
-
-def _translation(writer: _Writer, config: Config) -> Iterator[str]:
-    """Yields rules that check whether a flow has the right translation, and end the flow if it has not.
-
-    A flow keeps the translation that its first packet got, which is wrong once the flow leaves by another link.
-    """
-    for nat in NAT.of(config):
-        match, choices = writer.leaving_by(nat), public_addresses(config, nat)
-        if not choices:
-            yield f'{match} {dropped("nat_no_address")} comment "NAT, which has no address on {nat.out}"'
-            continue
-        yield f"{match} ct status ! confirmed return"
-        yield from (f"{match} {_has_translation(public)} return" for public in choices)
-        # This lets a flow pass that a site's own rule has translated.
-        yield f"{match} ct status snat ct mark & {TRANSLATED} == 0 return"
-        yield f'{match} ct state invalid,untracked {dropped("flow_invalid")} comment "NAT, which needs a flow"'
-        yield f"{match} goto end_stale_flow"
-    yield f"ct status snat ct status ! dnat ct mark & {TRANSLATED} != 0 goto end_stale_flow"
-
-
-def chains_for(config: Config, flow_rules: Sequence[FlowRule]) -> Chains:
-    writer = _Writer()
-    found = {
-        **_filtering(writer, config, flow_rules),
-        f"chain verify_{_TAG}": chain(*_verifying(writer, config, flow_rules)),
-        f"chain translated_{_TAG}": chain(*_translated(writer, config)),
-        f"chain translation_{_TAG}": chain(*_translation(writer, config)),
-        f"chain own_{_TAG}": chain(*_for_own_addresses(writer, config, flow_rules)),
-        f"chain inward_{_TAG}": chain(*_inward(NAT.of(config))),
-        f"chain outward_{_TAG}": chain(*_outward(writer, config)),
+def chains_for(policy: VrfPolicy, flow_rules: Sequence[FlowRule], punt_filters: Iterable[PuntFilter]) -> Chains:
+    writer = Writer(policy)
+    jobs = {
+        **_filtering(writer, flow_rules),
+        "verify": _verifying(writer, flow_rules),
+        "invalid": _for_invalid(writer, punt_filters),
+        "own": _for_own_addresses(writer, flow_rules),
+        **nat_chains(writer),
     }
+    found = {f"chain {job}_{TAG}": item for job, rules in jobs.items() if (item := chain(*rules)).contents}
     found |= writer.lists.items()
-    tag = hashlib.sha256(repr(found).encode()).hexdigest()[:8]
+    found |= {
+        f"counter {rule_hits.counter_of(policy.vrf, each.name)}": Item() for each in policy.rules.values() if each.name
+    }
+    tag = hashlib.sha256(repr((policy.vrf, found)).encode()).hexdigest()[:12]
     named = {
-        key.replace(_TAG, tag): Item(item.declaration, item.contents.replace(_TAG, tag)) for key, item in found.items()
+        key.replace(TAG, tag): Item(item.declaration, item.contents.replace(TAG, tag)) for key, item in found.items()
     }
     return Chains(tag, named)

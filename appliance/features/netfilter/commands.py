@@ -55,6 +55,7 @@ def _flow_lines(result: list[Json]) -> Iterator[str]:
         changes = [
             f"{word} {_end(flow, key)}" for word, key in (("as", "nat_source"), ("to", "nat_destination")) if flow[key]
         ]
+        changes += [] if flow["vrf"] == "default" else [f"in VRF {flow['vrf']}"]
         yield line
         yield layout.dim(f"  {', '.join([*changes, flow['state'], _scaled(flow['seconds_left'], times) + ' left'])}")
     if len(result) == click.get_current_context().params["limit"]:
@@ -64,8 +65,9 @@ def _flow_lines(result: list[Json]) -> Iterator[str]:
 @click.command()
 @click.argument("hosts", required=False, shell_complete=frame.complete_target)
 @click.option("--limit", type=int, default=1000, metavar="N", help="List at most N; else 1000.")
+@click.option("--vrf", metavar="NAME", help="List only the flows of this VRF.")
 @frame.prints(_flow_lines)
-def flows(hosts: str | None, limit: int) -> Any:
+def flows(hosts: str | None, limit: int, vrf: str | None) -> Any:
     """Show the flows under NAT and the firewall.
 
     HOSTS is an address, a range or a prefix, at either end or after translation. Of those listed, the largest come
@@ -76,4 +78,27 @@ def flows(hosts: str | None, limit: int) -> Any:
       applianctl flows
       applianctl flows 198.51.100.11 --json
     """
-    return frame.call("ListFlows", hosts=hosts, limit=limit)
+    return frame.call("ListFlows", hosts=hosts, limit=limit, vrf=vrf)
+
+
+def _rule_lines(result: list[Json]) -> Iterator[str]:
+    if not result:
+        yield 'No firewall rule has a name. Give one "name:" to have its hits counted.'
+        return
+    rows = [(each["name"], each["vrf"], each["action"], str(each["hits"])) for each in result]
+    yield from layout.table(("RULE", "VRF", "ACTION", ">HITS"), rows)
+
+
+@click.command()
+@frame.prints(_rule_lines)
+def rules() -> Any:
+    """Show the hits of the firewall's named rules.
+
+    A hit is a flow that the rule has allowed, or a packet that it has refused.
+
+    \b
+    Examples:
+      applianctl rules
+      applianctl rules --json
+    """
+    return (frame.call("GetStatus")["flows"] or {}).get("named_rules", [])

@@ -12,6 +12,7 @@ from appliance.core.logs import log
 from appliance.core.timers import now
 from appliance.features.netfilter.base_table import DROPS, TOLD_BY_ICMP
 from appliance.features.netfilter.dropping import DROPS_GROUP
+from appliance.features.netfilter.rule_hits import LOG_PREFIX, RuleLog
 from appliance.linux import rtnetlink
 from appliance.linux.netfilter import nft_log
 
@@ -21,12 +22,15 @@ _READS_PER_TURN = 64
 
 
 class DropLog:
-    def __init__(self) -> None:
+    def __init__(self, rule_log: RuleLog) -> None:
+        self._rule_log = rule_log
         # For each reason, this has the time and the sample of each pair, with the oldest first.
         self._pairs: defaultdict[str, dict[object, tuple[float, DropSample]]] = defaultdict(dict)
 
     def add(self, reason: str, link: str | None, packet: bytes, time: float) -> None:
         """Remembers a packet that our rules have logged. It ignores what a site's own rules may log to our group."""
+        if reason.startswith(LOG_PREFIX):
+            self._rule_log.add(reason, packet, time)
         if reason in TOLD_BY_ICMP and packet:
             packet = packet[(4 * (packet[0] & 0xF) if packet[0] >> 4 == 4 else 40) + _ICMP_HEADER :]
         elif reason not in DROPS:

@@ -13,13 +13,12 @@ from contextlib import suppress
 from appliance.config.model import Config
 from appliance.core.errors import Refused
 from appliance.core.varlink import Json
-from appliance.features.netfilter import base_table, gate, policy
-from appliance.features.netfilter.chains import FORWARDED, NOT_TO_OFFLOAD
+from appliance.features.netfilter import base_table, gate, merging, tenant_routes
 from appliance.features.netfilter.compiled import CompiledRules, compile_rules
 from appliance.features.netfilter.config.firewall import FIREWALL
-from appliance.features.netfilter.config.rules import HostMatch
+from appliance.features.netfilter.marks import FORWARDED, NOT_TO_OFFLOAD
 from appliance.features.netfilter.ruleset import Ruleset, Tables
-from appliance.linux import sysctl
+from appliance.linux import sysctl, vrfs
 from appliance.runtime.dataplane import Dataplane
 from appliance.runtime.varlink import Disconnected
 
@@ -39,6 +38,9 @@ class Enforcer:
         self.is_closed = False  # It is set while Linux forwards nothing, because the rules could not be loaded.
         self.management: int | None = None  # the interface index of the management port
         self.mastered: frozenset[int] = frozenset()  # the IDs of the groups that we are master of
+        self.tables: Mapping[str, int] = {}  # the routing table of each VRF
+        self.over_quota: frozenset[int] = frozenset()  # the conntrack zones that may open no flow
+        self.throws: tenant_routes.Throws | None = None  # what Linux has, if that is known
         self._ruleset = ruleset
         self._dataplane = dataplane
         self._compiled: list[CompiledRules] = []  # the newest first
@@ -58,7 +60,8 @@ class Enforcer:
         return frozenset(number for each in self._compiled for number in each.choosing_groups)
 
     async def check(self, config: Config) -> None:
-        wanted = self._tables([await self._compiled_for(config)])
+        # The numbers of the tables make no difference to whether the rules can be loaded.
+        wanted = self._tables([await self._compiled_for(config)], dict(zip(config.vrfs, vrfs.TABLES, strict=False)))
         await self._ruleset.check(wanted, FIREWALL.of(config).include)
 
     async def begin(self, config: Config) -> None:
@@ -130,12 +133,12 @@ class Enforcer:
             await self._dataplane.call("SetProofs", proofs=[])
         await self._tell_dataplane(keeps_offloads=self.saved_state.startswith(new.digest))
 
-    def _tables(self, rule_sets: Sequence[CompiledRules], is_closed: bool = False) -> Tables:
-        filtering = [] if is_closed or not any(each.punt_filters for each in rule_sets) else rule_sets
+    def _tables(self, rule_sets: Sequence[CompiledRules], tables: Mapping[str, int], is_closed: bool = False) -> Tables:
         forwarding = base_table.Forwarding(
-            links={name for each in rule_sets for name in each.routed},
-            pairs={pair for each in rule_sets for pair in each.link_pairs},
-            chains=list({each.chains.tag: each.chains for each in filtering}.values()),
+            links={name for each in rule_sets for name in each.vrfs[None].own},
+            tenants=list(merging.tenants(rule_sets, tables)),
+            chains={} if is_closed else merging.chains(rule_sets, tables),
+            over_quota=self.over_quota,
             is_final=len(rule_sets) == 1,
             # If only the rules change, and no links or routes, a flow may keep its old translation until `finish`.
             checks_translation=len(rule_sets) == 1 or rule_sets[0].topology != rule_sets[1].topology,
@@ -167,11 +170,13 @@ class Enforcer:
                 and await asyncio.to_thread(lambda: self._ruleset.site.is_in_force)
             ):
                 with suppress(Refused):
-                    await self._put_in_force(self._tables(self._compiled), reads_site_file=False)
+                    await self._put_in_force(self._tables(self._compiled, self.tables), reads_site_file=False)
                     stays = True
             if not stays:
                 try:
-                    await self._put_in_force(self._tables(self._compiled, is_closed=True), reads_site_file=False)
+                    await self._put_in_force(
+                        self._tables(self._compiled, self.tables, is_closed=True), reads_site_file=False
+                    )
                 except Refused:
                     await self._set_proofs()
             outcome = "its last rules stay" if stays else "nothing is forwarded under NAT or the firewall"
@@ -186,7 +191,9 @@ class Enforcer:
         await self._ruleset.verify()
         file = self._wanted_site_file
         is_due = rereads_site_file or self.failure or self._ruleset.loaded is None or file != self._site_file
-        await self._put_in_force(self._tables(self._compiled), bool(is_due and (file or self._ruleset.site.is_loaded)))
+        await self._put_in_force(
+            self._tables(self._compiled, self.tables), bool(is_due and (file or self._ruleset.site.is_loaded))
+        )
         self._site_file, self.failure, self.is_closed = file, None, False
 
     async def _put_in_force(self, wanted: Tables, reads_site_file: bool) -> None:
@@ -197,14 +204,28 @@ class Enforcer:
             if self._proof not in {None, wanted.proof}:
                 await self._dataplane.call("SetProofs", proofs=[self._proof, wanted.proof])
             await self._ruleset.load(wanted, self._wanted_site_file, reads_site_file)
-            if any(each.punt_filters for each in self._compiled):
+            if any(each.punts for each in self._compiled):
                 await asyncio.to_thread(sysctl.prepare_conntrack)
                 await asyncio.to_thread(self._ruleset.ipv6_forwarding.set, needs_ipv6)
+        await self._route_tenants()
         if wanted.proof != self._proof:
             await self._set_proofs(wanted.proof)
         if reads_site_file:
             listing = await asyncio.to_thread(self._ruleset.site.listing)
             self._site_digest, self._is_site_file_fresh = hashlib.sha256(listing.encode()).hexdigest(), True
+
+    async def _route_tenants(self) -> None:
+        def route_tenants() -> None:
+            tenant_routes.set_up(throws)
+            if throws:
+                sysctl.reflect_marks()
+
+        if (throws := merging.throws(self._compiled, self.tables)) != self.throws:
+            try:
+                await asyncio.to_thread(route_tenants)
+            except OSError as error:
+                raise Refused(f"Linux refused the routes for the tenants' NAT and firewall: {error.strerror}") from None
+            self.throws = throws
 
     async def _set_proofs(self, proof: str | None = None) -> None:
         await self._dataplane.call("SetProofs", proofs=[proof] if proof else [])
@@ -213,38 +234,29 @@ class Enforcer:
     async def _tell_dataplane(self, keeps_offloads: bool = False) -> None:
         """Sends the dataplane its punt filters, stateless filters and offload settings, if they have changed.
 
-        A new saved state makes the dataplane return all offloaded flows to Linux. So it stays the same until only the
-        new rules are loaded.
+        A new saved state makes the dataplane return a VRF's offloaded flows to Linux if its rules have changed. So it
+        stays the same until only the new rules are loaded.
         """
         rule_sets = self._compiled
-        if keeps_offloads or len(rule_sets) > 1:
-            saved_state = self.saved_state
-        else:
-            saved_state = (
-                f"{rule_sets[0].digest} {self._site_digest if rule_sets[0].site_file else ''} {self.is_closed}"
-            )
+        site_digest = self._site_digest if rule_sets[0].site_file else ""
+        is_kept = keeps_offloads or len(rule_sets) > 1
+        saved_state = self.saved_state if is_kept else f"{rule_sets[0].digest} {site_digest} {self.is_closed}"
         # conntrack's timeouts can be read only after rules that use conntrack are loaded. So everything is sent again
         # once there is a proof.
-        told = rule_sets, saved_state, self._proof is None
+        told = rule_sets, saved_state, self._proof is None, self.tables
         if told == self._told:
             return
-        pairs = policy.within_limits([pair for each in rule_sets for pair in each.punt_filters])
         await self._dataplane.call(
             "SetNetfilter",
-            punt_filters=[{"one": _side(one), "other": _side(other)} for one, other in pairs],
-            filters=[each for rule_set in rule_sets for each in rule_set.filters],
-            offload=await asyncio.to_thread(_offload, rule_sets[0]) if pairs else None,
+            **merging.for_dataplane(rule_sets, self.tables, site_digest, self.is_closed),
+            offload=await asyncio.to_thread(_offload, rule_sets[0]) if any(each.punts for each in rule_sets) else None,
             saved_state=saved_state,
         )
         self.saved_state, self._told = saved_state, told
 
 
 def _covers_ipv6(rule_sets: Sequence[CompiledRules]) -> bool:
-    return any(policy.covers_ipv6(each.punt_filters) for each in rule_sets)
-
-
-def _side(side: HostMatch) -> Json:
-    return {"links": [*side.links], "within": [*side.prefixes], "except": [*side.exceptions]}
+    return any(each.covers_ipv6 for each in rule_sets)
 
 
 def _offload(rule_set: CompiledRules) -> Json | None:

@@ -14,12 +14,13 @@ from appliance.core.addresses import IPAddress
 from appliance.core.findings import Finding
 from appliance.core.timers import now
 from appliance.core.varlink import Json
-from appliance.features.netfilter import bypassed, flows, policy
+from appliance.features.netfilter import bypassed, flows, policy, tenant_routes
 from appliance.features.netfilter.config.firewall import FIREWALL
-from appliance.features.netfilter.diagnosis import check_flow, forward_for
+from appliance.features.netfilter.diagnosis import check_flow, forward_for, policy_for
 from appliance.features.netfilter.drop_log import DropLog
 from appliance.features.netfilter.enforcer import Enforcer
 from appliance.features.netfilter.hooks import NetfilterHooks
+from appliance.features.netfilter.rule_hits import RuleLog
 from appliance.features.netfilter.ruleset import Ruleset
 from appliance.features.netfilter.stale_flows import end_marked_flows
 from appliance.gateway.feature import Feature, Method, Question, Status
@@ -27,7 +28,7 @@ from appliance.gateway.gateway import Gateway
 from appliance.gateway.hooks import SessionHooks
 from appliance.gateway.sessions import Sessions
 from appliance.linux.netfilter import nft
-from appliance.policy.endpoints import Asked, Endpoint
+from appliance.policy.endpoints import Asked, Endpoint, Forwarded
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 
@@ -37,12 +38,13 @@ _FULL = 0.99
 class Netfilter(Feature):
     COUNTERS: ClassVar[Mapping[str, str]] = {
         "rules_restored": "times that our nftables rules were changed or deleted, and had to be put back",
+        "rule_logs_skipped": "hits of firewall rules that were not logged, because all rules together had too many",
     }
 
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
         self._ruleset = Ruleset(runtime.counters, runtime.run_directory)
-        self._drop_log = DropLog()
+        self._drop_log = DropLog(RuleLog(runtime.counters))
 
     async def check(self, config: Config, files: IncludedFiles) -> None:
         if site_file := FIREWALL.of(config).include:
@@ -60,6 +62,7 @@ class Netfilter(Feature):
 
     def release(self) -> None:
         self._ruleset.ipv6_forwarding.set(False)
+        tenant_routes.set_up({})
         self._ruleset.site.load(None, nft.removal(nft.OUR_TABLE) + nft.removal(nft.GATE_TABLE))
 
     def methods(self) -> Iterable[Method]:
@@ -91,13 +94,11 @@ class Netfilter(Feature):
         flow = question.flow
         return check_flow(question.config, *flow, question.asked, question.is_forwarded) if flow else ()
 
-    def forwards(
-        self, config: Config, source: Endpoint, address: IPAddress, asked: Asked
-    ) -> tuple[IPAddress, int] | None:
+    def forwards(self, config: Config, source: Endpoint, address: IPAddress, asked: Asked) -> Forwarded | None:
         return forward_for(config, source, address, asked)
 
     def hides(self, config: Config, source: Endpoint, destination: Endpoint) -> bool:
-        return policy.nat_rule_for(config, source, destination) is not None
+        return policy.nat_rule_for(policy_for(config, source, destination), source, destination) is not None
 
 
 FEATURE = Netfilter

@@ -4,15 +4,13 @@ That traffic is multicast, and across a bridge also broadcast and link-local uni
 packet is checked as if it opened one.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import ip_network
 
-from appliance.config.model import Config
 from appliance.core.addresses import Ranges, merged
-from appliance.features.netfilter.config.firewall import FIREWALL, has_too_many_values
 from appliance.features.netfilter.config.rules import PROTOCOL_NUMBERS, Action, FirewallRule, HostMatch
-from appliance.features.netfilter.config.tenants import tenant_prefixes
+from appliance.features.netfilter.vrf_policy import VrfPolicy
 
 type _Numbered = tuple[int, FirewallRule]
 
@@ -26,8 +24,8 @@ class FilterRule:
 
     number: int
     denies: bool
-    from_links: int
-    to_links: int
+    from_links: str
+    to_links: str
     sources: tuple[str, ...]
     destinations: tuple[str, ...]
     services: tuple[str, ...]
@@ -40,35 +38,18 @@ class Filter:
     rules: tuple[FilterRule, ...]
 
 
-def filters(config: Config) -> list[Filter]:
-    rules, links = list(enumerate(FIREWALL.of(config).rules, 1)), config.links_in(None)
-    bridges = tuple(bridge.name for bridge in config.bridges if bridge.vrf is None)
-    tenants, for_tenants = _for_tenants(config, rules)
-    if has_too_many_values(config):
-        rules = for_tenants = [(1, FirewallRule(Action.DENY))]
+def filters(policy: VrfPolicy, is_too_large: bool) -> list[Filter]:
+    """If the config's rules are too large for the dataplane, the filters deny everything."""
+    rules, config = list(policy.rules.items()), policy.config
+    bridges = tuple(name for name in policy.own if config.link(name) is None)
+    if is_too_large and rules:
+        rules = [(1, FirewallRule(Action.DENY))]
     to_groups = [(number, rule) for number, rule in rules if _may_be_group(rule.destination)]
     found = [
-        _filter("multicast", links if bridges or config.has("multicast") else (), to_groups),
+        _filter("multicast", policy.own if bridges or config.has("multicast") else (), to_groups),
         _filter("bridged", bridges, rules),
-        _filter("all", tenants, for_tenants),
     ]
     return [each for each in found if each.rules]
-
-
-def _for_tenants(config: Config, rules: Sequence[_Numbered]) -> tuple[tuple[str, ...], list[_Numbered]]:
-    """Returns the links and the rules of the filter for VRFs.
-
-    A new config is refused if a rule denies addresses that lie only in a VRF, but a stored one may have such a rule.
-    Linux cannot apply it there, and the traffic must not pass, so the dataplane applies it.
-    """
-    named = {
-        (id(rule), vrf)
-        for rule, _, _, vrf in tenant_prefixes(config, FIREWALL.of(config))
-        if rule.action is Action.DENY
-    }
-    denying, vrfs = {rule for rule, _ in named}, {vrf for _, vrf in named}
-    links = tuple(link.name for link in config.twinned if link.vrf in vrfs)
-    return links, [(number, rule) for number, rule in rules if id(rule) in denying or rule.action is Action.ALLOW]
 
 
 def _may_be_group(side: HostMatch) -> bool:
@@ -85,9 +66,9 @@ def _filter(scope: str, links: tuple[str, ...], rules: Iterable[_Numbered]) -> F
     made = (
         FilterRule(
             number,
-            rule.action is Action.DENY,
-            bits(rule.source),
-            bits(rule.destination),
+            rule.denies,
+            f"{bits(rule.source):x}",
+            f"{bits(rule.destination):x}",
             _addresses(rule.source),
             _addresses(rule.destination),
             _services(rule),

@@ -1,13 +1,20 @@
 """Runs the steps that NAT and the firewall take in each reconcile."""
 
+import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 
 from appliance.config.model import Config
 from appliance.core.errors import Refused
+from appliance.core.logs import log
+from appliance.features.netfilter import tenant_routes, zones
 from appliance.features.netfilter.enforcer import Enforcer
 from appliance.features.netfilter.stale_flows import CHECKED_NAT, end_stale_flows
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.hooks import SessionHooks
+from appliance.policy.routes import RouteType
+
+_QUOTA_INTERVAL = 0.5
 
 
 class NetfilterHooks(SessionHooks):
@@ -25,7 +32,37 @@ class NetfilterHooks(SessionHooks):
         return "our nftables rules cannot be loaded" if self._enforcer.is_closed else None
 
     def find_drift(self) -> list[str]:
-        return ["the sysctl net/ipv6/conf/all/forwarding"] if self._enforcer.lacks_ipv6_forwarding else []
+        found = ["the sysctl net/ipv6/conf/all/forwarding"] if self._enforcer.lacks_ipv6_forwarding else []
+        if (throws := self._enforcer.throws) and (self._lacks_throws(throws) or tenant_routes.lacks_rules(throws)):
+            self._enforcer.throws = None
+            found.append("the routes or policy rules for the tenants' NAT and firewall")
+        return found
+
+    def _lacks_throws(self, throws: tenant_routes.Throws) -> bool:
+        mirror = self._gateway.mirror.route_mirror
+        return not all(
+            any(route.type is RouteType.THROW for route in mirror.candidates(vrf, prefix))
+            for vrf, table in mirror.tables.items()
+            for prefix in throws.get(table, ())
+        )
+
+    async def run(self) -> None:
+        """Stops the VRFs that have too much of conntrack's table from opening more flows."""
+
+        def count_flows() -> frozenset[int]:
+            return zones.find_over_quota(1 + len(self._enforcer.tables))
+
+        while True:
+            await asyncio.sleep(_QUOTA_INTERVAL)
+            tables = self._enforcer.tables
+            with suppress(Refused):
+                found = await self._gateway.runtime.kernel.run_aside(count_flows) if tables else frozenset()
+                if found != self._enforcer.over_quota:
+                    names = {0: "default"} | {table: vrf for vrf, table in tables.items()}
+                    for zone in found - self._enforcer.over_quota:
+                        log.warning("a VRF may open no more flows", vrf=names.get(zone))
+                    self._enforcer.over_quota = found
+                    self._gateway.reconcile_wanted.set()
 
     async def check(self, config: Config) -> None:
         await self._enforcer.check(config)
@@ -36,6 +73,14 @@ class NetfilterHooks(SessionHooks):
     async def apply(self, twins: Mapping[str, int]) -> None:
         self._enforcer.management = self._gateway.management_index
         self._enforcer.mastered = self._mastered()
+        runtime, tables = self._gateway.runtime, self._gateway.mirror.route_mirror.tables
+
+        def empty_zones() -> None:
+            zones.hand_over(tables, runtime.run_directory / zones.OWNERS_FILE)
+
+        if tables != self._enforcer.tables:
+            await runtime.kernel.run_aside(empty_zones)
+            self._enforcer.tables = tables
         await self._enforcer.follow(twins)
 
     def _mastered(self) -> frozenset[int]:
@@ -53,7 +98,13 @@ class NetfilterHooks(SessionHooks):
         runtime, mirror = self._gateway.runtime, self._gateway.mirror
 
         def check_the_flows() -> None:
-            end_stale_flows(config, mirror.routes[None], runtime.run_directory / CHECKED_NAT, have_routes_changed)
+            end_stale_flows(
+                config,
+                mirror.routes,
+                mirror.route_mirror.tables,
+                runtime.run_directory / CHECKED_NAT,
+                have_routes_changed,
+            )
 
         try:
             await runtime.kernel.run_aside(check_the_flows)

@@ -8,7 +8,7 @@ import socket
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
@@ -18,7 +18,7 @@ from appliance.features.netfilter import gate
 from appliance.features.netfilter.compiled import CompiledRules
 from appliance.features.netfilter.site_rules import SiteRules
 from appliance.linux.netfilter import nft, nft_state, nft_table
-from appliance.linux.netfilter.nft_table import Table
+from appliance.linux.netfilter.nft_table import Item, Table
 from appliance.linux.sysctl import Ipv6Forwarding
 
 _INTERVAL = 0.5
@@ -75,7 +75,7 @@ class Ruleset:
             self.loaded, self.was_lost = wanted, False
 
     def _load(self, old: Tables | None, wanted: Tables, site_file: str | None, reads_site_file: bool) -> None:
-        commands, before = _commands(old, wanted), nft_state.generation()
+        commands, before = _commands(old, wanted if old else _counting_on(wanted)), nft_state.generation()
         if reads_site_file:
             self.site.load(site_file, commands)
         else:
@@ -98,6 +98,13 @@ class Ruleset:
                     return False
                 self._generation = generation
         return True
+
+
+def _counting_on(tables: Tables) -> Tables:
+    """Lets the counters go on from their present values, although the whole table is written anew."""
+    counts = ((f"counter {name}", count) for name, count in nft_state.read_counters(nft.OUR_TABLE).items())
+    kept = {key: Item(f"packets {count} bytes 0") for key, count in counts if key in tables.rules}
+    return replace(tables, rules={**tables.rules, **kept})
 
 
 def _commands(old: Tables | None, new: Tables) -> str:

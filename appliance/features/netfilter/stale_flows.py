@@ -20,15 +20,16 @@ from appliance.core.logs import log
 from appliance.core.timers import wait_for
 from appliance.features.netfilter import policy
 from appliance.features.netfilter.base_table import STALE_FLOWS_GROUP
-from appliance.features.netfilter.chains import FORWARDED, TRANSLATED
 from appliance.features.netfilter.config.nat import NAT
+from appliance.features.netfilter.marks import FORWARDED, TRANSLATED
+from appliance.features.netfilter.vrf_policy import VrfPolicy, policies
 from appliance.linux.kernel import Kernel
 from appliance.linux.netfilter import conntrack, nft_log
 from appliance.linux.netfilter.conntrack import Flow
 from appliance.policy.endpoints import Endpoint
-from appliance.policy.routes import Route, covering_route
+from appliance.policy.routes import Route, route_beyond_throw
 
-type Routes = Mapping[IPNetwork, Route]
+type Routes = Mapping[str | None, Mapping[IPNetwork, Route]]  # by VRF
 
 # This file in the run directory holds the NAT rules that the flows were last checked against.
 CHECKED_NAT = "checked-nat"
@@ -42,21 +43,29 @@ _PAUSE = 0.02
 _POLL_INTERVAL = 1.0
 
 
-def _is_current(config: Config, ends: Callable[[IPAddress], list[Endpoint]], flow: Flow) -> bool:
+def _is_current(own: VrfPolicy, ends: Callable[[str | None, IPAddress], list[Endpoint]], flow: Flow) -> bool:
     there, back = flow.original, flow.reply
     if flow.is_expected:  # A flow that a conntrack helper expected gets its translation from its parent flow.
         return True
     if flow.has_new_destination:
         asked, given = (there.destination, there.destination_port), (back.source, back.source_port)
-        return not flow.mark & TRANSLATED or policy.would_forward(config, flow.protocol, asked, given)
-    pairs = ((source, destination) for source in ends(there.source) for destination in ends(there.destination))
-    rules = [policy.nat_rule_for(config, *way) for way in pairs]
+        return not flow.mark & TRANSLATED or policy.would_forward(own, flow.protocol, asked, given)
+    pairs = (
+        (source, destination)
+        for source in ends(own.vrf, there.source)
+        for destination in ends(own.vrf, there.destination)
+    )
+    rules = [policy.nat_rule_for(own, *way) for way in pairs]
     if not flow.mark & TRANSLATED:  # A site's own rules may have translated it.
         return flow.has_new_source or None in rules
-    return any(back.destination in public for nat in rules if nat for public in policy.public_addresses(config, nat))
+    return any(
+        back.destination in public for nat in rules if nat for public in policy.public_addresses(own.config, nat)
+    )
 
 
-def end_stale_flows(config: Config, routes: Routes, state_file: Path, have_routes_changed: bool = False) -> None:
+def end_stale_flows(
+    config: Config, routes: Routes, tables: Mapping[str, int], state_file: Path, have_routes_changed: bool = False
+) -> None:
     """Ends the flows that this config would translate differently.
 
     This call blocks, for a minute if there are a million flows. So `state_file` records the NAT rules that the flows
@@ -64,17 +73,17 @@ def end_stale_flows(config: Config, routes: Routes, state_file: Path, have_route
     """
 
     @lru_cache(maxsize=65536)
-    def ends(address: IPAddress) -> list[Endpoint]:
-        route = covering_route(routes, ip_network(address))
+    def ends(vrf: str | None, address: IPAddress) -> list[Endpoint]:
+        route = route_beyond_throw(routes, vrf, ip_network(address))
         return [Endpoint(link, address) for link in ({hop.link for hop in route.hops} if route else ()) or [""]]
 
     rules = repr([(nat, *policy.public_addresses(config, nat)) for nat in NAT.of(config)]) if NAT.of(config) else ""
     has_nat_changed = rules != (state_file.read_text() if state_file.exists() else "")
     if not (has_nat_changed or (have_routes_changed and NAT.of(config))):
         return
-    ended = 0
+    ended, by_zone = 0, {tables.get(vrf) if vrf else 0: own for vrf, own in policies(config).items()}
     for flow in islice(conntrack.list_flows(FORWARDED), None if has_nat_changed else _FLOWS_AFTER_ROUTE_CHANGE):
-        if not _is_current(config, ends, flow):
+        if flow.zone in by_zone and not _is_current(by_zone[flow.zone], ends, flow):
             conntrack.end_flow(flow)
             ended += 1
     state_file.write_text(rules)

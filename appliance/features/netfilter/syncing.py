@@ -1,7 +1,7 @@
 """Holds the rules that a gateway needs if its flows may be carried to a partner."""
 
 from appliance.core.locations import SESSIONS_INTERFACE, SESSIONS_PORT
-from appliance.features.netfilter.chains import NOT_TO_OFFLOAD
+from appliance.features.netfilter.marks import NOT_TO_OFFLOAD
 from appliance.linux.netfilter.nft_table import Item, Table, chain
 
 # The relay believes whatever comes through the tunnel, so the gateway's other users must reach neither of them.

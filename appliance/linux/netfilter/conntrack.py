@@ -14,7 +14,7 @@ from appliance.linux.rtnetlink import NETFILTER, attribute, attributes
 _GET, _DELETE, _GET_STATISTICS = 0x101, 0x102, 0x104
 _HEADER = struct.Struct("B3x")  # nfgenmsg, of which we use only the address family
 _ORIGINAL, _REPLY, _STATUS, _PROTOCOL_STATE, _TIMEOUT, _MARK, _ID, _MARK_MASK = 1, 2, 3, 4, 7, 8, 12, 21
-_COUNTERS = 9, 10
+_COUNTERS, _ZONE = (9, 10), 18
 _NESTED = 0x8000
 _EXPECTED, _SEEN_REPLY, _SOURCE_CHANGED, _DESTINATION_CHANGED = 0x01, 0x02, 0x10, 0x20
 _DROPPED = 10  # the attribute of the statistics that counts drops
@@ -48,6 +48,7 @@ class Flow:
     has_new_source: bool
     has_new_destination: bool
     is_expected: bool  # True if a conntrack helper expected this flow as part of another.
+    zone: int
     identity: bytes  # the bytes that name this flow in a netlink request
 
     @property
@@ -81,13 +82,21 @@ def _parse(body: bytes) -> Flow:
     if protocol == socket.IPPROTO_TCP:
         state = _TCP_STATES[_number(attributes(attributes(found.get(_PROTOCOL_STATE, b"")).get(1, b"")), 1)]
     identity = body[: _HEADER.size] + attribute(_ORIGINAL | _NESTED, found[_ORIGINAL]) + attribute(_ID, found[_ID])
+    identity += attribute(_ZONE, found[_ZONE]) if _ZONE in found else b""
     flags = bool(status & _SOURCE_CHANGED), bool(status & _DESTINATION_CHANGED), bool(status & _EXPECTED)
-    return Flow(protocol, original, reply, _number(found, _MARK), state, _number(found, _TIMEOUT), *flags, identity)
+    mark, seconds_left, zone = (_number(found, kind) for kind in (_MARK, _TIMEOUT, _ZONE))
+    return Flow(protocol, original, reply, mark, state, seconds_left, *flags, zone, identity)
 
 
 def list_flows(mark: int) -> Iterator[Flow]:
     """Yields the flows whose conntrack mark has all the bits of `mark` set."""
     return map(_parse, rtnetlink.dump(_GET, _with_mark(mark, mark), NETFILTER))
+
+
+def list_zones() -> Iterator[int]:
+    """Yields the zone of each flow."""
+    bodies = rtnetlink.dump(_GET, _HEADER.pack(socket.AF_UNSPEC), NETFILTER)
+    return (_number(attributes(body, _HEADER.size), _ZONE) for body in bodies)
 
 
 def _with_mark(mark: int, mask: int) -> bytes:
@@ -96,6 +105,10 @@ def _with_mark(mark: int, mask: int) -> bytes:
 
 def end_flows_with(mark: int, mask: int) -> None:
     rtnetlink.request(_DELETE, _with_mark(mark, mask), NETFILTER)
+
+
+def end_flows_in(zone: int) -> None:
+    rtnetlink.request(_DELETE, _HEADER.pack(socket.AF_UNSPEC) + attribute(_ZONE, zone.to_bytes(2)), NETFILTER)
 
 
 def end_flow(flow: Flow) -> None:

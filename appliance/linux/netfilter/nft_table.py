@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from appliance.linux.netfilter import nft
 
+LAST = 1000  # A chain with this hook priority runs after a site's own chains.
+
 
 @dataclass(frozen=True, slots=True)
 class Item:

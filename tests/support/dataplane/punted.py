@@ -71,7 +71,7 @@ class Linux:
                 await enforcer.finish(config)
             subnets = [(own.network, link.name) for link in config.links for own in link.addresses]
             routes = {subnet: Route(subnet, RouteType.FORWARD, name) for subnet, name in subnets}
-            end_stale_flows(config, routes, directory / CHECKED_NAT)
+            end_stale_flows(config, {None: routes}, {}, directory / CHECKED_NAT)
             if enforcer.failure:
                 raise Refused(enforcer.failure)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from ipaddress import ip_network
+from itertools import islice
 
 from appliance.config import kinds
 from appliance.config.claims import Conflict
@@ -11,11 +11,13 @@ from appliance.config.model import Config, Section
 from appliance.config.scalars import format_match
 from appliance.config.syntax.nodes import Node
 from appliance.core.errors import listed
+from appliance.features.netfilter.config.nat import exits_of
 from appliance.features.netfilter.config.pools import shared_addresses
+from appliance.features.netfilter.config.reach import links_left_out, tenant_prefixes
 from appliance.features.netfilter.config.rules import FirewallConfig, FirewallRule
-from appliance.features.netfilter.config.tenants import links_left_out, tenant_prefixes
 
 MAX_FIREWALL_RULES = 1000
+MAX_RULES_IN_ALL_VRFS = 8192  # A rule counts once for each VRF in which it applies.
 # Where the dataplane has to apply the rules itself, they may name this many prefixes, ports and protocols in all.
 # During a change, the rules of two configs must fit into one varlink call of 16 MB.
 MAX_FILTERED_VALUES = 32768
@@ -32,10 +34,18 @@ def _read(reader: LinkReader, node: Node) -> FirewallConfig:
         document.report(items[MAX_FIREWALL_RULES], f"there can be only {MAX_FIREWALL_RULES} rules", hint)
     rules = tuple(filter(None, (_read_rule(reader, item) for item in items[:MAX_FIREWALL_RULES])))
     firewall = FirewallConfig(rules, **settings.values)
-    if firewall.outbound_only and set(firewall.outbound_only) == set(reader.all_routed):
+    default = {
+        name
+        for name, link in (reader.links | reader.bridges).items()
+        if not (link.vrf or getattr(link, "bridge", None))
+    }
+    if default and default <= set(firewall.outbound_only):
         settings.report("outbound_only", "no link is left on the outside", "name only the links to protect")
-    if (rules or "include" in settings.nodes) and not reader.all_routed:
-        document.report(node, "the firewall has no link to apply to", "it works only in the default VRF")
+    named = {vrf for rule in rules for vrf in rule.vrfs} | {*firewall.include_vrfs * ("include" in settings.nodes)}
+    if named == {None} and not default:
+        document.report(node, "the firewall has no link to apply to", 'name a tenant with "vrf:"')
+    if "include_vrfs" in settings.nodes and settings.lacks("include"):
+        settings.report("include_vrfs", "there is no file to apply to them", 'add "include:", or remove this key')
     return firewall
 
 
@@ -48,6 +58,8 @@ def _read_rule(reader: LinkReader, node: Node) -> FirewallRule | None:
         return None
 
     rule = FirewallRule(**settings.values)
+    if "vrf" not in settings.nodes and (links := rule.source.links + rule.destination.links):
+        rule = replace(rule, vrfs=tuple(dict.fromkeys(reader.twinned(name).vrf for name in links)))
     if rule.ports and not rule.protocols:
         rule = replace(rule, protocols=("tcp", "udp"))
     if rule.ports and (portless := [each for each in rule.protocols if each not in _WITH_PORTS]):
@@ -56,38 +68,75 @@ def _read_rule(reader: LinkReader, node: Node) -> FirewallRule | None:
         settings.report("to", "one end is IPv4 and the other IPv6", "use addresses of one kind")
     for name, side in (("from", rule.source), ("to", rule.destination)):
         hosts = (each.network_address for each in side.prefixes if each.prefixlen == each.max_prefixlen)
-        if own := next(filter(reader.subnets.owners, hosts), None):
+        if own := next((x for x in hosts if any(reader.subnets.within(vrf).owners(x) for vrf in rule.vrfs)), None):
             settings.report(name, f"{own} is the gateway's own address", "rules apply only to what it forwards")
     return settings.gave(rule)
 
 
 def has_too_many_values(config: Config) -> bool:
     """Returns whether the dataplane has to apply the rules itself, and they are too large for that."""
-    firewall = FIREWALL.of(config)
-    lists = ((rule.source.prefixes, rule.destination.prefixes, rule.ports, rule.protocols) for rule in firewall.rules)
-    is_checked = config.bridges or config.has("multicast") or any(tenant_prefixes(config, firewall))
-    return bool(is_checked) and sum(len(each) for four in lists for each in four) > MAX_FILTERED_VALUES
+    bridged = {bridge.vrf for bridge in config.bridges}
+
+    def size(rule: FirewallRule) -> int:
+        copies = len(rule.vrfs) if config.has("multicast") else len(bridged.intersection(rule.vrfs))
+        return copies * sum(map(len, (rule.source.prefixes, rule.destination.prefixes, rule.ports, rule.protocols)))
+
+    return sum(map(size, FIREWALL.of(config).rules)) > MAX_FILTERED_VALUES
+
+
+def _misplaced(config: Config, firewall: FirewallConfig) -> Iterator[Conflict]:
+    """Yields the rules that name a link which is of no use in their VRFs, and those whose name is taken."""
+    exits, names, count = exits_of(config), set(), 0
+    for rule in firewall.rules:
+        reach = (config.links_in(vrf) + exits.get(vrf, ()) for vrf in rule.vrfs)
+        kept = [own for links in reach if (own := rule.among(links))]
+        used = {name for own in kept for name in own.source.links + own.destination.links}
+        for key, side in (("from", rule.source), ("to", rule.destination)):
+            for name in (each for each in side.links if each not in used):
+                message = f"{name} is in the VRF {config.vrf_of(name) or 'default'}, where this rule can match nothing"
+                yield Conflict(rule, key, message, 'name links of one VRF, or the "out" of its NAT rules')
+        places = {(vrf, rule.name) for vrf in rule.vrfs if rule.name}
+        if places & names:
+            yield Conflict(rule, "name", f"there is already a rule called {rule.name}", "give each its own name")
+        names |= places
+        if count <= MAX_RULES_IN_ALL_VRFS < (count := count + len(kept)):
+            message = f"there can be only {MAX_RULES_IN_ALL_VRFS} rules, if each counts once for every VRF"
+            yield Conflict(rule, "action", message, "give a rule several addresses and ports")
 
 
 class _Firewall(Section[FirewallConfig]):
     def conflicts(self, config: Config) -> Iterator[Conflict]:
-        firewall = self.of(config)
-        hosts = {ip_network(address): what for address, what in shared_addresses(config).items()}
-        for rule in firewall.rules if hosts else ():
-            if own := next((prefix for prefix in rule.destination.prefixes if prefix in hosts), None):
+        firewall, shared = self.of(config), shared_addresses(config)
+        for rule in firewall.rules if shared else ():
+            hosts = (each.network_address for each in rule.destination.prefixes if each.num_addresses == 1)
+            for own, vrf in islice(((x, vrf) for x in hosts for vrf in rule.vrfs if x in shared[vrf]), 1):
                 hint = "rules apply only to what it forwards; for a port forward, name the host behind it"
-                yield Conflict(rule, "to", f"{own.network_address} is {hosts[own]} of the gateway", hint)
+                yield Conflict(rule, "to", f"{own} is {shared[vrf][own]} of the gateway", hint)
         if has_too_many_values(config):
             most = f"{MAX_FILTERED_VALUES} prefixes, ports and protocols"
             message = f"with a bridge or multicast, rules can name only {most}"
             yield Conflict(firewall.rules[-1], "action", message, 'move the longest lists to "include:"')
-        for rule, name, prefix, vrf in tenant_prefixes(config, firewall):
-            message = f"{format_match(prefix)} lies only in the VRF {vrf}, where the firewall does not apply"
-            yield Conflict(rule, name, message, "remove it from the rule")
+        yield from _misplaced(config, firewall)
+        for rule, name, prefix, tenant in tenant_prefixes(config, firewall):
+            message = f"{format_match(prefix)} lies only in the VRF {tenant}, where this rule does not apply"
+            yield Conflict(rule, name, message, f'add "vrf: {tenant}"')
+
+    def made_safe(self, config: Config) -> Config:
+        """Extends a rule to the VRF whose addresses it denies, along with the rules that could make exceptions to it."""
+        firewall = self.of(config)
+        found = [(id(rule), vrf) for rule, _, _, vrf in tenant_prefixes(config, firewall) if rule.denies]
+        if not found:
+            return config
+        denying, vrfs = {rule for rule, _ in found}, (None, *sorted({vrf for _, vrf in found}))
+        rules = (
+            replace(rule, vrfs=vrfs) if id(rule) in denying or (not rule.denies and rule.vrfs == (None,)) else rule
+            for rule in firewall.rules
+        )
+        return self.changed(config, replace(firewall, rules=tuple(rules)))
 
     def warnings(self, config: Config) -> Iterator[str]:
         if links := links_left_out(config, self.of(config)):
-            yield f"firewall: it applies only in the default VRF, so its rules leave out {listed(links)}"
+            yield f'firewall: its rules apply only in the default VRF, so they leave out {listed(links)}; see "vrf:"'
 
     def included_files(self, config: Config) -> Iterable[str]:
         return filter(None, [self.of(config).include])

@@ -1,15 +1,16 @@
 """Declares the keys of the config section `firewall` and of its rules."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
 
 from appliance.config import kinds, values
 from appliance.config.keys import Kind, key
-from appliance.config.links import ROUTED_LINKS, LinkReader
+from appliance.config.links import TWINNED_LINKS, LinkReader, read_vrf
 from appliance.config.scalars import format_match
-from appliance.config.syntax.nodes import Node, SequenceNode
+from appliance.config.syntax.nodes import Node, ScalarNode, SequenceNode
 from appliance.core.addresses import IPAddress, IPNetwork, prefixes_of
 from appliance.core.errors import Refused
 
@@ -22,6 +23,7 @@ _LINK_NAME = re.compile("[A-Za-z][^:]*")  # An IPv6 address can start with a let
 class Action(StrEnum):
     ALLOW = "allow"
     DENY = "deny"
+    REJECT = "reject"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,23 +86,43 @@ def _read_hosts(reader: LinkReader, node: Node, name: str) -> HostMatch:
         reader.document.report(node, "this list is empty", "name a link or an address, or write any")
     for item in items:
         text = reader.document.value(item, str)
-        if text is None or (text.lower() in {"any", "all"} and text not in reader.all_routed and len(items) == 1):
+        if text is None or (
+            text.lower() in {"any", "all"} and text not in reader.links | reader.bridges and len(items) == 1
+        ):
             continue
         if _LINK_NAME.fullmatch(text):
-            names += [link.name] if (link := reader.find_routed(item)) else []
+            names += [link.name] if (link := reader.find_twinned(item)) else []
         else:
             prefixes += reader.document.value(item, parse_prefixes) or ()
     return HostMatch(tuple(dict.fromkeys(names)), tuple(dict.fromkeys(prefixes)))
 
 
+def _read_vrfs(reader: LinkReader, node: Node, name: str) -> object:
+    if isinstance(node, ScalarNode) and node.value == "all" and "all" not in reader.vrfs:
+        return None, *sorted(reader.vrfs)
+    items = reader.document.one_or_more(node, name, "[red, blue]")
+    if isinstance(node, SequenceNode) and not items:
+        reader.document.report(node, "this list is empty", "name a VRF, or write default or all")
+    return tuple(dict.fromkeys(read_vrf(reader, item, name) for item in items))
+
+
+def _parse_name(text: str) -> str:
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_-]{0,31}", text):
+        raise Refused(
+            f'"{text}" cannot be the name of a rule', "use up to 32 letters, digits, - and _, and begin with a letter"
+        )
+    return text
+
+
 _HOSTS = Kind(kinds.one_or_list(kinds.TEXT), _read_hosts)
+_VRFS = Kind(kinds.one_or_list(kinds.NAME), _read_vrfs)
 
 
 @dataclass(frozen=True, slots=True)
 class FirewallRule:
     action: Action = key(
         kinds.scalar(_parse_action, kinds.words(*Action, also="accept drop")),
-        "allow or deny.",
+        "allow, deny, which drops silently, or reject, which tells the sender.",
         required=True,
         if_missing=("this rule has no action", 'add "action: allow" or "action: deny"'),
     )
@@ -127,6 +149,34 @@ class FirewallRule:
         default=(),
         shown="any",
     )
+    # After reading, this is never empty. None stands for the default VRF.
+    vrfs: tuple[str | None, ...] = key(
+        _VRFS,
+        "The VRFs in which it applies, or all.",
+        name="vrf",
+        default=(None,),
+        shown="those of its links, or else the default one",
+    )
+    name: str | None = key(kinds.scalar(_parse_name), "A name, under which its hits are counted.", default=None)
+    is_logged: bool = key(kinds.SWITCH, "Whether its hits are logged, at a bounded rate.", name="log", default=False)
+
+    @property
+    def denies(self) -> bool:
+        return self.action is not Action.ALLOW
+
+    @property
+    def is_felt(self) -> bool:
+        """Whether it does more than to let a flow pass, so that Linux must see its traffic."""
+        return self.denies or self.is_logged or self.name is not None
+
+    def among(self, links: Collection[str]) -> "FirewallRule | None":
+        """Returns the rule with only these of its links, or None if that leaves one end without any."""
+        if not (self.source.links or self.destination.links):
+            return self
+        ends = self.source, self.destination
+        source, destination = (replace(x, links=tuple(name for name in x.links if name in links)) for x in ends)
+        is_lost = (self.source.links and not source.links) or (self.destination.links and not destination.links)
+        return None if is_lost else replace(self, source=source, destination=destination)
 
     def __str__(self) -> str:
         service = ",".join(self.protocols), ",".join(map(str, self.ports))
@@ -141,10 +191,13 @@ class FirewallConfig:
         default=(),
     )
     outbound_only: tuple[str, ...] = key(
-        ROUTED_LINKS, "Links and bridges toward which no other may open a flow, unless a rule allows it.", default=()
+        TWINNED_LINKS, "Links and bridges toward which no other may open a flow, unless a rule allows it.", default=()
     )
     include: str | None = key(
         kinds.file_path("/etc/appliance/site.nft"),
         "The site's own nftables file. All forwarded traffic then goes through Linux at first.",
         default=None,
+    )
+    include_vrfs: tuple[str | None, ...] = key(
+        _VRFS, "The VRFs, or all, whose whole traffic that file must see.", default=(None,), shown="the default one"
     )

@@ -1,10 +1,10 @@
-"""Finds the firewall rules that seem to cover a VRF. The firewall applies only in the default VRF."""
+"""Finds the firewall rules that seem to cover a VRF in which they do not apply."""
 
 from collections.abc import Iterator
 
 from appliance.config.model import Config
 from appliance.core.addresses import IPNetwork, Ranges
-from appliance.features.netfilter.config.rules import Action, FirewallConfig, FirewallRule, HostMatch
+from appliance.features.netfilter.config.rules import FirewallConfig, FirewallRule, HostMatch
 
 
 def _places(config: Config) -> dict[str | None, Ranges]:
@@ -22,12 +22,16 @@ def _places(config: Config) -> dict[str | None, Ranges]:
 
 
 def tenant_prefixes(config: Config, firewall: FirewallConfig) -> Iterator[tuple[FirewallRule, str, IPNetwork, str]]:
-    """Yields each prefix that a rule names and that lies only in a VRF, as (rule, key, prefix, VRF)."""
-    if not (config.vrfs and firewall.rules):
+    """Yields each prefix that lies only in a tenant's VRF, but that a rule of the default VRF names.
+
+    Each comes as (rule, key, prefix, VRF).
+    """
+    rules = [rule for rule in firewall.rules if rule.vrfs == (None,)]
+    if not (config.vrfs and rules):
         return
     places = _places(config)
     default = places.pop(None)
-    for rule in firewall.rules:
+    for rule in rules:
         for key, side in (("from", rule.source), ("to", rule.destination)):
             # A rule that also names a link is valid. It matches packets that claim such an address on that link.
             for prefix in (each for each in side.prefixes if not (side.links or default.overlaps(each))):
@@ -35,16 +39,16 @@ def tenant_prefixes(config: Config, firewall: FirewallConfig) -> Iterator[tuple[
 
 
 def links_left_out(config: Config, firewall: FirewallConfig) -> list[str]:
-    """Returns the links in VRFs that an administrator might wrongly expect the firewall to cover.
+    """Returns the tenants' links that an administrator might wrongly expect the firewall to cover.
 
-    Those are the links whose traffic would match a site's own file, or a deny rule that names no link.
+    Those are the links whose traffic would match a site's own file, or a deny rule that names no link. A tenant that
+    has rules of its own has not been forgotten.
     """
-    general = [
-        rule
-        for rule in firewall.rules
-        if rule.action is Action.DENY and not (rule.source.links or rule.destination.links)
-    ]
-    if not (config.vrfs and (general or firewall.include)):
+    general = [rule for rule in firewall.rules if rule.denies and not (rule.source.links or rule.destination.links)]
+    named = {vrf for rule in firewall.rules for vrf in rule.vrfs} | {*firewall.include_vrfs}
+    forgotten = config.vrfs - named - {*map(config.vrf_of, firewall.outbound_only)}
+    general = [rule for rule in general if rule.vrfs == (None,)]
+    if not (forgotten and (general or firewall.include)):
         return []
     places = _places(config)
 
@@ -55,7 +59,7 @@ def links_left_out(config: Config, firewall: FirewallConfig) -> list[str]:
 
     vrfs = {
         vrf
-        for vrf in config.vrfs
+        for vrf in forgotten
         if firewall.include or any(may_be_in(vrf, r.source) and may_be_in(vrf, r.destination) for r in general)
     }
     return [link.name for link in config.twinned if link.vrf in vrfs]
