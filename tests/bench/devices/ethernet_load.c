@@ -122,6 +122,7 @@ static __rte_always_inline void arrive(struct wire *wire, unsigned count, bool i
         descriptor->type = RTE_PTYPE_L2_ETHER | type;
     }
     wire->arrivals = arrivals;
+    load_paced_now = arrivals.next_at;
 }
 
 uint16_t ethernet_wire_receive(void *argument, struct rte_mbuf **frames, uint16_t room)
@@ -176,9 +177,8 @@ uint16_t ethernet_wire_send(void *argument, struct rte_mbuf **frames, uint16_t c
     uint32_t tail = ring->tail;
     uint64_t bytes = 0;
 
-    /* The port keeps the time of the paced arrivals, so that a worker that was not running meets no burst. */
     for (unsigned i = 0; unlikely(load->byte_time) && i < count; i++)
-        if (!load_port_takes(&wire->free_at, wire->arrivals.next_at, frames[i]->pkt_len))
+        if (!load_port_takes(&wire->free_at, frames[i]->pkt_len))
             count = i;
     for (unsigned i = 0; i < count; i++) {
         ring->descriptors[(tail + i) % RING].address = (uintptr_t)packet_data(frames[i]);

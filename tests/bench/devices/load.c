@@ -9,6 +9,7 @@
 
 struct load *load;
 struct rte_mempool *load_pool;
+_Thread_local uint64_t load_paced_now;
 
 void load_open(void)
 {

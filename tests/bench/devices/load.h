@@ -114,11 +114,19 @@ static inline void load_note_latency(const uint8_t *ip, uint64_t now)
     load->latencies[RTE_MIN(((now << 8) - due) / 256 / LATENCY_STEP_CYCLES, LATENCY_STEPS - UINT64_C(1))]++;
 }
 
+/*
+ * A slow port keeps the time of the worker's paced arrivals from Ethernet, so that a worker that was not
+ * running meets no burst.
+ */
+extern _Thread_local uint64_t load_paced_now;
+
 /* Returns whether a slow port has had the time to send these bytes too. `free_at` is 0 before its first. */
-static inline bool load_port_takes(uint64_t *free_at, uint64_t now, uint32_t bytes)
+static inline bool load_port_takes(uint64_t *free_at, uint32_t bytes)
 {
+    const uint64_t now = load_paced_now;
+
     *free_at = *free_at ?: now;
-    if ((int64_t)(now - *free_at) < 0)
+    if (load->byte_time && (int64_t)(now - *free_at) < 0)
         return false;
     *free_at += bytes * load->byte_time;
     return true;

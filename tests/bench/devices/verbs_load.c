@@ -61,7 +61,7 @@ static void send_slowly(void)
         const struct descriptor *send = work_at(&pair->sends, pair->sends.done);
         const uint32_t length = send->buffers[0].length - IPOIB_HEADER + tail_length(send);
 
-        if (!load_port_takes(&slow.free_at, rte_rdtsc() << 8, length))
+        if (!load_port_takes(&slow.free_at, length))
             return;
         load_count(1, length);
         complete_send(pair, IBV_WC_SUCCESS);
