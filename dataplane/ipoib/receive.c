@@ -189,6 +189,7 @@ static inline unsigned receive_shared(struct datagram_ring *ring, const struct i
 
         struct traffic *traffic = &counters.links[receiver->tally];
         const unsigned length = receive_usual_datagram(completion, head, receiver->link, burst, kept);
+        rte_prefetch0(&links[receiver->link]); /* The fast path reads every packet's link. */
         traffic->rx_packets++;
         traffic->rx_bytes += length;
         kept += likely(length) ? 1
