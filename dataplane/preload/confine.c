@@ -10,6 +10,7 @@
  * serves, with a space before and after each.
  */
 #include <dlfcn.h>
+#include <errno.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -89,6 +90,19 @@ int setsockopt(int fd, int level, int optname, const void *optval, socklen_t opt
         return 0;
     }
     return ORIGINAL(setsockopt)(fd, level, optname, optval, optlen);
+}
+
+/*
+ * Linux gives the VRF as the interface of a TCP connection, and dnsmasq would close it for not coming from a
+ * link. With no answer it accepts the connection, which the firewall has already checked by its link.
+ */
+int getsockopt(int fd, int level, int optname, void *restrict optval, socklen_t *restrict optlen)
+{
+    if (level == IPPROTO_IP && optname == IP_PKTOPTIONS && *setting("CONFINE_VRF")) {
+        errno = ENOPROTOOPT;
+        return -1;
+    }
+    return ORIGINAL(getsockopt)(fd, level, optname, optval, optlen);
 }
 
 /* An interface that has gone may have been ours. */

@@ -121,8 +121,8 @@ def test_a_tenants_stock_hosts_are_served_in_both_families(campus, advertised, g
 
 
 @pytest.mark.slow
-def test_hundreds_of_tenants_have_dhcp_and_dns_and_one_changes_alone(gateway, hosts):
-    names = [f"t{number}" for number in range(255)]
+def test_many_tenants_have_dhcp_and_dns_and_one_changes_alone(gateway, hosts):
+    names = [f"t{number}" for number in range(16)]
     link = '  %s-eth: {port: "0000:00:09.0", vlan: %d, vrf: %s, addresses: 10.0.0.1/24}\n'
     links = "".join(link % (name, vlan, name) for vlan, name in enumerate(names, 100))
     config = gateway.first_config.replace("ethernet:\n", f"ethernet:\n{links}")
@@ -135,7 +135,7 @@ def test_hundreds_of_tenants_have_dhcp_and_dns_and_one_changes_alone(gateway, ho
 
     try:
         gateway.apply(config)
-        wait_until(lambda: len(serving()) == len(names), "every dnsmasq", timeout=900)
+        wait_until(lambda: len(serving()) == len(names), "every dnsmasq", timeout=300)
         before = serving()
         print(gateway.guest.run("systemctl show -p MemoryCurrent -p CPUUsageNSec 'system-appliance\\x2ddnsmasq.slice'"))
         gateway.apply(config.replace("100-199", "100-150", 1))

@@ -11,7 +11,7 @@ from tests.stack.site import PORT
 from tests.support.stack.dhcp import DISCOVER, OFFER, REPLY, bootp, broadcast, dnsmasq, provoke, take_lease
 from tests.support.stack.gateway import sh
 from tests.support.stack.network import ETHERNET, PARTITION, vlan
-from tests.support.stack.packets import udp
+from tests.support.stack.packets import SYN, tcp, udp
 
 pytestmark = pytest.mark.needs("vrf")
 
@@ -88,3 +88,15 @@ def test_each_relay_reaches_the_server_of_its_own_vrf(boot):
             offer = udp("192.0.2.67", OWN, 67, 67, payload=bootp(REPLY, client, OFFER, f"10.0.0.5{number}", OWN))
             assert provoke(gateway, server, offer, client.segment, 68).payload[19] == 50 + number
     assert len([each for each in gateway.network.arrivals if each.packet.port in {67, 68}]) == 2 * len(INSIDE)
+
+
+def test_a_query_by_tcp_goes_on_to_the_tenants_server(boot, family):
+    links = LINKS.replace(f"{OWN}/24", f'[{OWN}/24, "2001:db8::1/64"]')
+    gateway = boot(links + "dns: {links: red-ib, tenants: [{vrf: red, servers: 192.0.2.53}]}\n")
+    client, server = gateway.host(PARTITION, "10.0.0.50", "2001:db8::50"), gateway.host(OUTSIDE["red"], "192.0.2.53")
+    question = query(client, "www.example").payload
+    with dnsmasq(gateway, "red"):
+        own = {4: OWN, 6: "2001:db8::1"}[family]
+        accepted = provoke(gateway, client, tcp(client[family], own, 53), PARTITION, 40000)
+        asking = replace(accepted.answer(), payload=len(question).to_bytes(2) + question)
+        assert provoke(gateway, client, asking, server.segment, 53).flags == SYN
