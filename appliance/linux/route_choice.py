@@ -10,7 +10,7 @@ from typing import NamedTuple
 from appliance.core.addresses import IPAddress
 from appliance.core.text import plain
 from appliance.linux.routes import Hop, KernelRoute
-from appliance.linux.steering import Detour
+from appliance.linux.steering import THROW, Detour
 from appliance.policy.routes import Liveness, Route, RouteType, route_in_use
 
 # These are the protocol numbers of the kernel, router advertisements and DHCP. They add routes to every interface
@@ -27,7 +27,7 @@ class Refusal(NamedTuple):
 class Choice(NamedTuple):
     route: Route
     refusal: Refusal | None = None
-    # The next three fields are set only if there is more than one next hop to choose from.
+    # The next three fields are set only if there is more than one next hop to choose from, or for `THROW`.
     routers: tuple[tuple[str, IPAddress], ...] | None = None
     detour: Detour | None = None  # the next hops that Linux should use instead of those it would choose
     is_stranded: bool = False  # Its link is up, but none of its routers answers.
@@ -43,6 +43,8 @@ class Chooser:
     def choose(self, candidates: Sequence[KernelRoute], vrf: str | None) -> Choice:
         best, *others = sorted(candidates, key=lambda each: each.rank) if len(candidates) > 1 else candidates
         first, refusal = best.as_route(self.twins, self.management), self._refusal(best, vrf)
+        if vrf and best.type not in {RouteType.FORWARD, RouteType.LOCAL} and best.to.prefixlen:
+            return Choice(first, refusal, (), THROW)
         if first.link is None or not (others or len(best.hops) > 1):
             return Choice(first, refusal)
         # Routes that rank below a blackhole, or another route that does not forward, are never used as backups.

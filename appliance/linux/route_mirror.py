@@ -17,14 +17,14 @@ from appliance.linux.route_choice import Choice, Chooser, Refusal
 from appliance.linux.route_writing import PROTOCOL
 from appliance.linux.routes import (
     MAIN_TABLE,
-    STEERING_TABLE,
+    STEERED_TABLES,
     KernelRoute,
     NextHopObjects,
     list_next_hop_objects,
     list_routes,
     parse_route,
 )
-from appliance.linux.steering import Detour, Steering
+from appliance.linux.steering import Detour, Place, Steering
 from appliance.policy.routes import Liveness, Route
 
 _RTNLGRP_NEXTHOP, _RTNLGRP_RULES = 1 << 31, 1 << 7 | 1 << 18
@@ -42,7 +42,6 @@ _IFF_UP = 1
 _ROUTES_PER_TURN = 500
 
 type _Candidates = defaultdict[int, dict[IPNetwork, list[KernelRoute]]]  # keyed by routing table
-type _Place = tuple[int, IPNetwork]  # a routing table and a prefix
 
 
 def read_routes() -> tuple[NextHopObjects, _Candidates, set[KernelRoute], set[int]]:
@@ -82,11 +81,11 @@ class RouteMirror(Follower):
         self._objects = NextHopObjects()
         self._candidates: _Candidates = defaultdict(dict)
         self._conditional: set[KernelRoute] = set()
-        self._refusals: dict[_Place, Refusal] = {}
-        self._contested: dict[_Place, Choice] = {}
+        self._refusals: dict[Place, Refusal] = {}
+        self._contested: dict[Place, Choice] = {}
         self._interfaces: set[int] = set()  # every interface that a route has used since the last full read
-        self._steering = Steering(())
-        self._detours: dict[IPNetwork, Detour | None] = {}  # the detours that are not yet installed in Linux
+        self._steering = Steering()
+        self._detours: dict[Place, Detour | None] = {}  # the detours that are not yet installed in Linux
         self._has_liveness_changed = False
         self._work = asyncio.Event()
 
@@ -134,7 +133,7 @@ class RouteMirror(Follower):
             await self.steer()
 
     async def steer(self) -> None:
-        """Updates the routes in use, and Linux's steering table, so that both avoid the next hops that are dead."""
+        """Updates the routes in use, and Linux's steering tables, so that both avoid the next hops that are dead."""
         async with self._reading:
             self._work.clear()
             if self._has_liveness_changed:
@@ -150,8 +149,8 @@ class RouteMirror(Follower):
 
     async def _read_tables(self) -> None:
         self._objects, self._candidates, self._conditional, self._interfaces = await self._kernel.run_aside(read_routes)
-        steered = self._candidates.pop(STEERING_TABLE, {})
-        self._steering, self._detours, self._chooser.twins = Steering(steered), dict.fromkeys(steered), self.twins
+        steered = [(table, to) for ours, table in STEERED_TABLES.items() for to in self._candidates.pop(ours, ())]
+        self._steering, self._detours, self._chooser.twins = Steering(), dict.fromkeys(steered), self.twins
         self._refusals, self._contested = {}, {}
         self.routers, self.stranded, self.may_have_lost_ours = Counter(), set(), True
         for table, vrf in list(self._vrfs.items()):
@@ -161,7 +160,7 @@ class RouteMirror(Follower):
             await self._choose_routes([(table, prefix) for prefix in self.routes[vrf] if prefix not in found])
         self._work.set()
 
-    async def _choose_routes(self, places: Iterable[_Place]) -> None:
+    async def _choose_routes(self, places: Iterable[Place]) -> None:
         for batch in batched(places, _ROUTES_PER_TURN, strict=False):
             for table, prefix in batch:
                 self._choose_route(table, prefix)
@@ -170,24 +169,24 @@ class RouteMirror(Follower):
     def _on_events(self, data: bytes) -> None:
         for message in rtnetlink.messages(data):
             if message.kind in {rtnl.RTM_NEWROUTE, rtnl.RTM_DELROUTE}:
-                if (route := parse_route(message.body, self._objects)) and route.table != STEERING_TABLE:
+                if (route := parse_route(message.body, self._objects)) and route.table not in STEERED_TABLES:
                     self._interfaces.update(route.interfaces)
                     self._on_route(route, message.kind == rtnl.RTM_NEWROUTE, bool(message.flags & NLM_F_REPLACE))
                 elif route and message.kind == rtnl.RTM_DELROUTE:
-                    self._steer_again([(MAIN_TABLE, route.to)])
+                    self._steer_again([(STEERED_TABLES[route.table], route.to)])
             elif message.kind == rtnl.RTM_DELRULE:
                 self._steer_again(self._contested)
             elif self._may_hide_changes(message):
                 self._needs_resync.set()
 
-    def _steer_again(self, places: Iterable[_Place]) -> None:
+    def _steer_again(self, places: Iterable[Place]) -> None:
         """Installs detours again after another program has deleted one of our routes or rules.
 
         systemd-networkd, for example, by default deletes the routes and rules that it does not know.
         """
-        for table, prefix in places:
-            if table == MAIN_TABLE and (choice := self._contested.get((table, prefix))) and choice.detour:
-                self._detours[prefix] = choice.detour
+        for place in places:
+            if (choice := self._contested.get(place)) and choice.detour:
+                self._detours[place] = choice.detour
                 self._work.set()
 
     def _may_hide_changes(self, message: rtnetlink.Message) -> bool:
@@ -250,7 +249,7 @@ class RouteMirror(Follower):
         if new != old:
             self._on_change(vrf, prefix)
 
-    def _record(self, place: _Place, choice: Choice | None) -> None:
+    def _record(self, place: Place, choice: Choice | None) -> None:
         self._refusals.pop(place, None)
         if choice and choice.refusal:
             self._refusals[place] = choice.refusal
@@ -265,7 +264,6 @@ class RouteMirror(Follower):
         if choice and choice.routers is not None:
             self._contested[place] = choice
             self.routers.update(choice.routers)
-        # Only the main table needs detours, because Linux forwards nothing in the other VRFs.
-        if place[0] == MAIN_TABLE and (old and old.detour) != (choice and choice.detour):
-            self._detours[place[1]] = choice.detour if choice else None
+        if (old and old.detour) != (choice and choice.detour):
+            self._detours[place] = choice.detour if choice else None
             self._work.set()

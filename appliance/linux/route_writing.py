@@ -22,7 +22,7 @@ FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
 type Key = tuple[int, IPNetwork, int]  # a table, a prefix and a metric
 type Request = tuple[int, int, bytes]
 
-_UNICAST = 1
+_UNICAST, _THROW = 1, 9
 _SCOPE_UNIVERSE, _SCOPE_LINK, _SCOPE_ANY = 0, 253, 255
 _RTNH_F_ONLINK = 4
 _HEAVIEST = 256
@@ -68,6 +68,10 @@ def addition(key: Key, hops: Sequence[Hop], mtu: int | None, replaces: bool, is_
     return RTM_NEWROUTE, NLM_F_CREATE | (NLM_F_REPLACE if replaces else NLM_F_EXCL), body
 
 
+def throw(key: Key) -> Request:
+    return RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE, _about(key, _SCOPE_UNIVERSE, _THROW)
+
+
 def removal(key: Key) -> Request:
     return RTM_DELROUTE, 0, _about(key, _SCOPE_ANY)
 
@@ -84,7 +88,7 @@ def install_routes(config: Iterable[RouteConfig], indexes: Mapping[str, int], ta
     ours = {
         (each.table, each.to, each.metric): each
         for each in routes.list_routes(routes.NextHopObjects())
-        if each.protocol == PROTOCOL and each.table != routes.STEERING_TABLE
+        if each.protocol == PROTOCOL and each.table not in routes.STEERED_TABLES
     }
     wanted: dict[Key, list[RouteConfig]] = {}
     for route in config:

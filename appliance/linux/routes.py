@@ -43,8 +43,9 @@ _PREFERENCES = {1: -1, 3: 1}  # An IPv6 router preference of high ranks earlier,
 _NETWORKS: dict[int, type[IPv4Network | IPv6Network]] = {socket.AF_INET: IPv4Network, socket.AF_INET6: IPv6Network}
 _SPECIAL_FIRST_BYTES = {bytes([first]) for first in (0, 127, *range(224, 256))}
 MAIN_TABLE = 254
-STEERING_TABLE = 7298  # see steering.py
 THROW_PROTOCOL = 74  # This marks the routes and rules by which NAT leads out of a VRF.
+# This maps each table of steering.py to the table whose detours it holds.
+STEERED_TABLES = {7298: MAIN_TABLE} | {table + 1000: table for table in vrfs.TABLES}
 _DEFAULT_TABLE, LOCAL_TABLE = 253, 255
 _RTM_F_CLONED = 0x200
 _RTNH_F_DEAD = 1
@@ -128,7 +129,7 @@ def parse_route(body: bytes, objects: NextHopObjects) -> KernelRoute | None:
         table, condition = MAIN_TABLE, "is in the table default"
     elif table == LOCAL_TABLE:
         table = MAIN_TABLE
-    elif table not in {MAIN_TABLE, STEERING_TABLE} and table not in vrfs.TABLES:
+    elif table != MAIN_TABLE and table not in vrfs.TABLES and table not in STEERED_TABLES:
         return None
     destination = found.get(RTA_DST, b"")
     to = _NETWORKS[family]((int.from_bytes(destination), length), strict=False)

@@ -118,7 +118,7 @@ def prepare_conntrack() -> None:
     """Sizes conntrack for twice as many flows as can be offloaded, or for as many as fit a twelfth of the memory."""
     most = min(2**21, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4096)
     _write("netfilter/nf_conntrack_acct", 1)
-    # By default, Linux never reports on a flow that began while no conntrackd was listening.
+    # By default, Linux never reports on a flow that began while no program was listening.
     _write("netfilter/nf_conntrack_events", 1)
     # Without this, Linux's ICMP errors about forwarded packets could leave by the management port.
     _write("ipv4/icmp_errors_use_inbound_ifaddr", 1)
