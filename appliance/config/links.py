@@ -92,21 +92,6 @@ class LinkReader(Reader):
             return None
         return link
 
-    def find_routed(self, node: Node) -> LinkConfig | BridgeConfig | None:
-        """Works like `find_twinned`, but reports a mistake unless the link or bridge is in the default VRF."""
-        link = self.find_twinned(node)
-        if link and link.vrf:
-            self.document.report(node, f"{link.name} is in the VRF {link.vrf}", "name a link of the default VRF")
-            return None
-        return link
-
-    @property
-    def all_routed(self) -> list[str]:
-        """Returns the names of the links and bridges that have a twin in the default VRF."""
-        twinned: list[LinkConfig | BridgeConfig] = [*self.bridges.values()]
-        twinned += (link for link in self.links.values() if link.bridge is None)
-        return [each.name for each in twinned if each.vrf is None]
-
     def twinned(self, name: str) -> LinkConfig | BridgeConfig:
         return self.links.get(name) or self.bridges[name]
 
@@ -288,11 +273,6 @@ class LinkReader(Reader):
         self.subnets.add(new)
 
 
-def _read_routed_link(reader: LinkReader, node: Node, _: str) -> str | None:
-    link = reader.find_routed(node)
-    return link.name if link else None
-
-
 def _read_twinned_link(reader: LinkReader, node: Node, _: str) -> str | None:
     link = reader.find_twinned(node)
     return link.name if link else None
@@ -311,6 +291,3 @@ KNOWN_VRF = Kind(kinds.NAME, read_vrf)
 # These are the kinds for keys that name links or bridges with a twin, in any VRF.
 TWINNED_LINK = Kind(kinds.NAME, _read_twinned_link)
 TWINNED_LINKS = kinds.one_or_more(TWINNED_LINK, "[eth0]")
-# These are the kinds for keys that name links or bridges with a twin in the default VRF.
-ROUTED_LINK = Kind(kinds.NAME, _read_routed_link)
-ROUTED_LINKS = kinds.one_or_more(ROUTED_LINK, "[eth0]")

@@ -21,7 +21,7 @@ FEATURES: dict[str, tuple[str, ...]] = {
     "liveness": ("forget",),
     "lldp": (),
     "multicast": ("groups",),
-    "netfilter": ("flows",),
+    "netfilter": ("flows", "rules"),
     "sharing": ("set-rate", "rates"),
     "opensm": (),
     "frr": (),

@@ -131,7 +131,7 @@ def prepare_conntrack() -> None:
 
 
 def reflect_marks() -> None:
-    """Gives a reset or an ICMP error the mark of the packet that it answers, which leads it back into a tenant's VRF."""
+    """Gives a reset or an ICMP error the mark of the packet that it answers, which leads it back into the VRF."""
     for family in "ipv4", "ipv6":
         _write(f"{family}/fwmark_reflect", 1)
 

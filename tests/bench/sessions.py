@@ -1,6 +1,6 @@
 """Prints how many sessions a second reach a partner's kernel, and writes that to build/bench-sessions.json.
 
-Both gateways are network namespaces on this machine, with the shipped relay and conntrackd. A bridge stands in for
+Both gateways are network namespaces on this machine, with the shipped relay. A bridge stands in for
 WireGuard, the dataplanes and the link.
 """
 
@@ -70,7 +70,7 @@ def main():
     print(f"{SESSIONS:,} UDP sessions under NAT")
     for each in results:
         print(f"{each['case']:34}{each['value']:9,.0f} a second")
-    print("The kernel, conntrackd and the relay are real. A bridge stands in for WireGuard and the link.")
+    print("The kernel and the relay are real. A bridge stands in for WireGuard and the link.")
     (BUILD / "bench-sessions.json").write_text(json.dumps(results, indent=2) + "\n")
 
 

@@ -11,7 +11,7 @@ from scapy.layers.inet import ICMP, TCP, UDP, IPerror, TCPerror, UDPerror, fragm
 from scapy.packet import Raw
 
 from appliance.core.errors import Refused
-from appliance.features.netfilter.chains import FORWARDED, NOT_TO_OFFLOAD
+from appliance.features.netfilter.marks import FORWARDED, NOT_TO_OFFLOAD
 from appliance.linux.netfilter import conntrack, nft, nft_state
 from tests.support.dataplane.gateway import Gateway, Output, with_one_and_two_workers
 from tests.support.dataplane.network import HOST_MAC

@@ -30,7 +30,7 @@ def kernel_state():
     """Returns Linux's addresses, routes, routing rules and nftables rules, without what may differ between boots.
 
     That leaves out MACs, interface indexes, the numbers of the VRFs' tables, the order of the lines, the `linkdown`
-    flag, which Linux updates late, and the flows that have lately been reported to conntrackd.
+    flag, which Linux updates late, and the flows that have lately been reported to a partner.
     """
     addresses = sh("ip -oneline address show scope global")
     text = sh("ip route show table all; ip -6 route show table all; ip rule; ip -6 rule; nft --stateless list ruleset")

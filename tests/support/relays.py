@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from appliance.core.locations import SESSIONS_INTERFACE
-from appliance.features.netfilter.chains import FORWARDED
+from appliance.features.netfilter.marks import FORWARDED
 from appliance.features.redundancy.sessions import exchange, relay
 from appliance.features.redundancy.sessions.exchange import Plan
 from appliance.features.redundancy.sessions.keys import Keys

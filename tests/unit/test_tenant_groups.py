@@ -9,7 +9,7 @@ import pytest
 from appliance.config.reader import read_config
 from appliance.config.syntax.document import InvalidConfig
 from appliance.core.limits import MAX_LINKS
-from appliance.features.netfilter.chains import FORWARDED, TRANSLATED
+from appliance.features.netfilter.marks import FORWARDED, TRANSLATED
 from appliance.features.redundancy import keepalived, notes
 from appliance.features.redundancy.config.groups import MAX_ELECTION_LINKS, REDUNDANCY
 from appliance.features.redundancy.hello import LINKS_PER_HELLO, Hello, Role

@@ -95,7 +95,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
         **drop_chains(name for name in DROPS if name not in TOLD_BY_ICMP),
         **drop_chains(["host_firewall"], "reject"),
         **rejecting_chain("firewall_rejected", forwarding.is_final),
-        "chain quota": chain(f'{over_quota} comment "the quota of its VRF"' * bool(forwarding.over_quota)),
+        "chain check_quota": chain(f'{over_quota} comment "the quota of its VRF"' * bool(forwarding.over_quota)),
         "set twins": Item("type ifname", f"elements = {braced(sorted(twins), '"')}"),
         "chain prerouting": chain(
             'iifname "mute*" iifname != @twins drop comment "the dataplane has its own copy"',
@@ -106,7 +106,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             # send the answers out of a link.
             f"iif {management} {_LINKS_ADDRESSES} {_HOST_FIREWALL}" if management else "",
             "iifname != @twins accept",
-            *(f"{match} jump quota" for match in _MANY_FLOWS),
+            *(f"{match} jump check_quota" for match in _MANY_FLOWS),
             "meta l4proto { icmp, ipv6-icmp, igmp } accept",
             "ct state established,related accept",
             opened,
@@ -172,7 +172,7 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
             "ct state related meta l4proto { icmp, ipv6-icmp } goto accepted",
             *(f"ct state invalid {match} goto invalid_flow" for match in _ICMP_ERRORS),
             *jumps("invalid", "ct state invalid"),
-            "jump quota" * bool(forwarding.over_quota),
+            "jump check_quota" * bool(forwarding.over_quota),
             # A flow that a conntrack helper expected skips this check. It inherits the mark of its parent flow.
             *(f"ct direction original ct status ! expected {each} jump verify" for each in _NEEDS_VERIFYING),
             *jumps("rules"),

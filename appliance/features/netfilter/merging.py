@@ -8,6 +8,7 @@ from appliance.features.netfilter import policy
 from appliance.features.netfilter.chains import Chains
 from appliance.features.netfilter.compiled import CompiledRules, CompiledVrf
 from appliance.features.netfilter.config.rules import HostMatch
+from appliance.features.netfilter.filters import Filter
 from appliance.features.netfilter.tenant_chains import Tenant
 from appliance.features.netfilter.tenant_routes import Throws
 
@@ -60,7 +61,9 @@ def _side(side: HostMatch) -> Json:
 
 def for_dataplane(rule_sets: Sequence[CompiledRules], tables: Tables, site_digest: str, is_closed: bool) -> Json:
     """Returns the filters and the VRFs, as parameters of SetNetfilter."""
-    pairs, filters, vrfs = [], [], []
+    pairs: list[policy.PuntFilter] = []
+    filters: list[Filter] = []
+    vrfs = []
     for vrf, own in by_vrf(rule_sets).items():
         pairs += policy.within_limits([pair for each in own for pair in each.punt_filters])
         pairs += dict.fromkeys(pair for each in own for pair in policy.exit_filters(each.own, each.exits))

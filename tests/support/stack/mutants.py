@@ -23,7 +23,7 @@ async def _hold_every_pool(gateway):
 
 MUTANTS = {
     "IPv4 NAT leaves IPv6 open": lambda: [patch("appliance.features.netfilter.policy.hidden_links", lambda *_: ())],
-    "rules miss multicast": lambda: [patch("appliance.features.netfilter.compiled.filters", lambda _: [])],
+    "rules miss multicast": lambda: [patch("appliance.features.netfilter.compiled.filters", lambda *_: [])],
     "a flow keeps its old link's translation": lambda: [
         patch("appliance.features.netfilter.base_table.table", _unchecked()),
         patch("appliance.features.netfilter.stale_flows._FLOWS_AFTER_ROUTE_CHANGE", 0),

@@ -86,7 +86,8 @@ def has_too_many_values(config: Config) -> bool:
 
 def _misplaced(config: Config, firewall: FirewallConfig) -> Iterator[Conflict]:
     """Yields the rules that name a link which is of no use in their VRFs, and those whose name is taken."""
-    exits, names, count = exits_of(config), set(), 0
+    exits, count = exits_of(config), 0
+    names: set[tuple[str | None, str]] = set()
     for rule in firewall.rules:
         reach = (config.links_in(vrf) + exits.get(vrf, ()) for vrf in rule.vrfs)
         kept = [own for links in reach if (own := rule.among(links))]
@@ -122,7 +123,7 @@ class _Firewall(Section[FirewallConfig]):
             yield Conflict(rule, name, message, f'add "vrf: {tenant}"')
 
     def made_safe(self, config: Config) -> Config:
-        """Extends a rule to the VRF whose addresses it denies, along with the rules that could make exceptions to it."""
+        """Extends a rule to the VRF whose addresses it denies, along with the rules that may be exceptions to it."""
         firewall = self.of(config)
         found = [(id(rule), vrf) for rule, _, _, vrf in tenant_prefixes(config, firewall) if rule.denies]
         if not found:

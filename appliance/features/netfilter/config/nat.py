@@ -244,10 +244,9 @@ class _Nat(Section[tuple[NatRule, ...]]):
                     yield Conflict(nat, "pool", message, "name a range of free addresses")
                     break
             for each in (each for each in nat.forwards if each.to in shared[nat.vrf]):
-                place = (nat, "from") if nat.is_one_to_one else (each, "to")
-                yield Conflict(
-                    *place, f"{each.to} is {shared[nat.vrf][each.to]} of the gateway", "name a host behind it"
-                )
+                message = f"{each.to} is {shared[nat.vrf][each.to]} of the gateway"
+                owner, name = (nat, "from") if nat.is_one_to_one else (each, "to")
+                yield Conflict(owner, name, message, "name a host behind it")
         groups = config.virtual_groups
         yield from _sharing(config, {(config.vrf_of(x.link), x.address) for group in groups for x in group.addresses})
 
