@@ -1,6 +1,5 @@
 """Predicts what must happen to a packet according to the manual. It shares no code with the product."""
 
-import json
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
@@ -10,6 +9,7 @@ from tests.support.stack.packets import ICMP, TCP, UDP
 PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp"}
 GROUPS = {4: "239.1.2.3", 6: "ff05::123"}
 FORWARDED_PORT, FORWARDED_TO = 2222, 22
+TENANTS = "red", "blue"
 
 
 def address(version, subnet, host):
@@ -37,6 +37,10 @@ class Link:
         return address(version, self.subnets[0], 1)
 
     @property
+    def virtual(self):
+        return address(4, self.subnets[0], 2)
+
+    @property
     def prefixes(self):
         return [prefix(version, subnet) for version in (4, 6) for subnet in self.subnets]
 
@@ -57,15 +61,32 @@ class Nat:
     exceptions: tuple[str, ...] = ()
     has_pool: bool = False
     forward: str | None = None  # A forwarded port leads to this inside host.
+    destinations: tuple[str, ...] = ()  # A tenant that leaves its VRF may reach only these.
 
     @property
     def version(self):
         return ip_network(self.source).version
 
     @property
+    def vrf(self):
+        return self.inside.vrf
+
+    @property
+    def leaves_vrf(self):
+        return self.out.vrf != self.vrf
+
+    @property
     def addresses(self):
-        pool = [address(self.version, self.out.subnets[0], host) for host in (100, 101)]
+        first = 110 + 10 * TENANTS.index(self.vrf) if self.leaves_vrf else 100
+        pool = [address(self.version, self.out.subnets[0], host) for host in (first, first + 1)]
         return pool if self.has_pool else [self.out.own(self.version)]
+
+    @property
+    def forwarded_address(self):
+        return self.addresses[0] if self.leaves_vrf else self.out.own(self.version)
+
+    def reaches(self, host):
+        return not self.destinations or is_in(host, self.destinations)
 
 
 @dataclass(frozen=True)
@@ -84,6 +105,9 @@ class Rule:
     destination: Side
     protocol: int | None
     port: int | None
+    vrf: str | None = None
+    rejects: bool = False
+    is_watched: bool = False  # It has a name, and logs.
 
 
 @dataclass(frozen=True)
@@ -111,51 +135,66 @@ class Site:
     multicast: tuple[Link, ...] = ()
     shared: Link | None = None  # This link has the virtual address of a redundant pair.
     offloads: bool = False
+    sharing_tenants: tuple[Link, ...] = ()  # While there is a pair, these links have a virtual address too.
+    served: tuple[Link, ...] = ()  # These have DHCP, DNS, BGP, `peers` rules and rates, which change no packet's fate.
 
     @property
-    def virtual(self):
-        return address(4, self.shared.subnets[0], 2)
+    def shared_links(self):
+        return (self.shared, *self.sharing_tenants) if self.shared else ()
+
+    def exits(self, vrf):
+        return [nat.out for nat in self.nat if nat.vrf == vrf and nat.leaves_vrf]
 
     def route(self, vrf, host, down):
-        """Returns the link and the next hop for `host`. `down` holds the segments that have no carrier."""
-        for link in self.links:
-            if link.vrf == vrf and is_in(host, link.prefixes):
-                return link, host
-        found = [each for each in self.routes if each.link.vrf == vrf and is_in(host, [each.to])]
-        found = [
-            each for each in found if ip_network(each.to).prefixlen == max(ip_network(x.to).prefixlen for x in found)
+        """Returns the link and the next hop for `host`. `down` holds the segments that have no carrier.
+
+        What a tenant may reach through NAT goes by the default VRF's routes, unless it has as good a route itself.
+        """
+        found = [Route(to, link, host, 0) for link in self.links for to in link.prefixes if link.vrf == vrf] + [
+            each for each in self.routes if each.link.vrf == vrf
         ]
+        found = [each for each in found if is_in(host, [each.to])]
+        longest = max((ip_network(each.to).prefixlen for each in found), default=-1)
+        for nat in (each for each in self.nat if each.vrf == vrf and each.leaves_vrf):
+            outside = nat.destinations or ["0.0.0.0/0" if nat.version == 4 else "::/0"]
+            if any(is_in(host, [each]) and ip_network(each).prefixlen > longest for each in outside):
+                link, next_hop = self.route(None, host, down)
+                return (link, next_hop) if link in self.exits(vrf) else (None, None)
+        found = [each for each in found if ip_network(each.to).prefixlen == longest]
         best = min(found, key=lambda each: (set(each.link.segments) <= down, each.metric), default=None)
         return (best.link, best.via) if best else (None, None)
 
     def rule_for(self, came, goes, packet, destination):
-        """Returns the first firewall rule that matches, or None. Rules apply only in the default VRF."""
+        """Returns the first firewall rule that matches, or None. A flow that leaves a tenant's VRF is the tenant's."""
         matching = (
             rule
             for rule in self.rules
-            if rule.source.has(came, packet.source)
+            if rule.vrf == (came.vrf or goes.vrf)
+            and rule.source.has(came, packet.source)
             and rule.destination.has(goes, destination[0])
             and rule.protocol in {None, packet.protocol}
             and (rule.port is None or (rule.port == destination[1] and packet.protocol != ICMP))
         )
-        return None if came.vrf else next(matching, None)
+        return next(matching, None)
 
     def fate(self, came, packet, down):
         """Returns what must happen to a unicast packet that arrives on the link `came` and opens a flow."""
-        destination, is_forwarded = (packet.destination, packet.port), False
+        vrf, destination, is_forwarded = came.vrf, (packet.destination, packet.port), False
         for nat in self.nat:
-            if nat.forward and (came, packet.destination, packet.protocol) == (nat.out, came.own(nat.version), TCP):
-                destination, is_forwarded = (nat.forward, FORWARDED_TO), True
+            if nat.forward and (came, packet.destination, packet.protocol) == (nat.out, nat.forwarded_address, TCP):
+                if not nat.reaches(packet.source):
+                    return Fate("host_firewall")
+                vrf, destination, is_forwarded = nat.vrf, (nat.forward, FORWARDED_TO), True
                 break
-        goes, next_hop = self.route(came.vrf, destination[0], down)
+        goes, next_hop = self.route(vrf, destination[0], down)
         if goes is None:
             return Fate("no_route")
         if set(goes.segments) <= down:
             return Fate("link_down")
         rule = self.rule_for(came, goes, packet, destination)
         if rule and rule.denies:
-            return Fate("firewall_denied")
-        if not (rule or is_forwarded or came.vrf):
+            return Fate("firewall_rejected" if rule.rejects else "firewall_denied")
+        if not (rule or is_forwarded) and goes.vrf == vrf:
             if goes == self.outbound_only != came:
                 return Fate("firewall_denied")
             if self._is_unasked(came, goes, packet):
@@ -163,13 +202,17 @@ class Site:
         translating = (
             nat
             for nat in self.nat
-            if goes == nat.out != came
+            if (nat.vrf, nat.out) == (vrf, goes)
+            and goes != came
             and is_in(packet.source, [nat.source])
+            and nat.reaches(destination[0])
             and not is_in(destination[0], nat.exceptions)
         )
         nat = next(translating, None)
-        if nat and (nat.out, nat.version, nat.has_pool) == (self.shared, 4, False):
-            return Fate(None, goes, next_hop, destination, [self.virtual])
+        if not nat and goes.vrf != vrf:
+            return Fate("vrf_crossing")
+        if nat and nat.out in self.shared_links and (nat.version, nat.has_pool) == (4, False):
+            return Fate(None, goes, next_hop, destination, [nat.out.virtual])
         return Fate(None, goes, next_hop, destination, nat.addresses if nat else [packet.source])
 
     def _is_unasked(self, came, goes, packet):
@@ -178,67 +221,19 @@ class Site:
         If NAT rules cover the destination host, their exceptions apply. For any other host on a link behind NAT, the
         exceptions of all the rules for that link apply.
         """
-        rules = [nat for nat in self.nat if nat.out == came != goes]
+        rules = [nat for nat in self.nat if nat.out == came != goes and not nat.leaves_vrf]
         own = [nat for nat in rules if is_in(packet.destination, [nat.source])]
         return any(not is_in(packet.source, nat.exceptions) for nat in own or [x for x in rules if x.inside == goes])
 
     def multicast_links(self, is_master):
-        """Returns the links that route multicast. The backup of a pair leaves the shared link to the master."""
-        return [link for link in self.multicast if is_master or link != self.shared]
+        """Returns the links that route multicast. The backup of a pair leaves the shared links to the master."""
+        return [link for link in self.multicast if is_master or link not in self.shared_links]
 
     def listeners(self, came, packet, down, is_master):
         """Returns the segments that get a multicast packet, and the links that would get it without firewall rules."""
-        others = [link for link in self.multicast_links(is_master) if link != came and not set(link.segments) <= down]
+        others = [link for link in self.multicast_links(is_master) if link != came and link.vrf == came.vrf]
+        others = [link for link in others if not set(link.segments) <= down]
         rules = [self.rule_for(came, link, packet, (packet.destination, packet.port)) for link in others]
         return {
             link.segments[0] for link, rule in zip(others, rules, strict=True) if not (rule and rule.denies)
         }, others
-
-    def text(self):
-        """Returns the site's config. Each section is written as JSON, which is valid YAML."""
-        config = {"version": 1, "ethernet": {}, "infiniband": {}, "bridges": {}}
-        for link in self.links:
-            addresses = [address(v, each, 1) + ("/24" if v == 4 else "/64") for v in (4, 6) for each in link.subnets]
-            own = {"addresses": addresses, **({"vrf": link.vrf} if link.vrf else {})}
-            is_bridge = len(link.segments) > 1
-            names = [f"member{place}" for place in range(len(link.segments))] if is_bridge else [link.name]
-            if is_bridge:
-                config["bridges"][link.name] = {"links": names, **own}
-            for name, segment in zip(names, link.segments, strict=True):
-                port = {"port": "0000:03:00.0", **({"vlan": segment.number} if segment.number else {})}
-                place = port if segment.is_ethernet else {"pkey": hex(segment.number)}
-                config["ethernet" if segment.is_ethernet else "infiniband"][name] = place | ({} if is_bridge else own)
-        config["routes"] = [{"to": x.to, "via": x.via, "link": x.link.name, "metric": x.metric} for x in self.routes]
-        config["nat"] = [*map(_nat_section, self.nat)]
-        config["firewall"] = {"rules": [*map(_rule_section, self.rules)]}
-        if self.outbound_only:
-            config["firewall"]["outbound_only"] = self.outbound_only.name
-        if self.multicast:
-            names = [link.name for link in self.multicast]
-            config["multicast"] = {"groups": [{"group": group, "links": names} for group in GROUPS.values()]}
-        if self.shared:
-            config["redundancy"] = {"id": 51, "addresses": [self.virtual]}
-        config["flows"] = {"offload_above": 1 if self.offloads else "off"}
-        return "".join(f"{key}: {json.dumps(value)}\n" for key, value in config.items())
-
-
-def _nat_section(nat):
-    section = {"from": nat.source, "out": nat.out.name, "except": list(nat.exceptions)}
-    if nat.has_pool:
-        section["pool"] = "-".join(nat.addresses)
-    if nat.forward:
-        host = nat.forward if nat.version == 4 else f"[{nat.forward}]"
-        section["forward"] = [{"port": FORWARDED_PORT, "to": f"{host}:{FORWARDED_TO}"}]
-    return section
-
-
-def _rule_section(rule):
-    section = {"action": "deny" if rule.denies else "allow"}
-    for key, side in ("from", rule.source), ("to", rule.destination):
-        if names := [*([side.link.name] if side.link else []), *side.prefixes]:
-            section[key] = names
-    return (
-        section
-        | ({"protocol": PROTOCOLS[rule.protocol]} if rule.protocol else {})
-        | ({"ports": rule.port} if rule.port else {})
-    )

@@ -11,12 +11,14 @@ import pytest
 from appliance.core.errors import Refused
 from tests.stack import sites
 from tests.stack.model import FORWARDED_PORT, GROUPS, address
-from tests.stack.sites import FAR, FARTHER, PORTS, SEGMENTS, SUBNETS, host_on
+from tests.stack.site_config import text_of
+from tests.stack.sites import DOUBLES, FAR, FARTHER, PORTS, SEGMENTS, SUBNETS, host_on
 from tests.support.stack.gateway import running, sh
-from tests.support.stack.network import FABRIC, PARTITION, Segment
+from tests.support.stack.network import Segment
 from tests.support.stack.packets import ICMP, TCP, UDP, Packet, ping, tcp, udp
 
 NEW_FLOWS, OLD_FLOWS = 24, 12  # This many new flows, and at most this many earlier ones, are sent after each step.
+_BY_RULES = {"firewall_denied", "firewall_rejected", "nat_unasked", "vrf_crossing"}
 
 
 @dataclass
@@ -50,20 +52,20 @@ class Scenario:
     def __init__(self, seed, has_vrfs):
         self._random, self._has_vrfs = Random(seed), has_vrfs
         self._site = sites.draw(self._random, has_vrfs)
-        self._down, self._virtual, self._flows = set(), None, []
+        self._down, self._virtual, self._flows = set(), [], []
         self._ports = itertools.count(10000)
 
     def run(self, steps, prepare=lambda gateway: None):
-        print("boot", self._site.text(), sep="\n")
+        print("boot", text_of(self._site), sep="\n")
 
         def add_hosts(gateway):
             prepare(gateway)
             self._hosts = {
                 each: gateway.host(each, *(address(v, subnet, host_on(each)) for v in (4, 6) for subnet in SUBNETS))
-                for each in SEGMENTS
+                for each in (*SEGMENTS, *DOUBLES.values())
             }
 
-        with running(self._site.text(), add_hosts) as self._gateway:
+        with running(text_of(self._site), add_hosts) as self._gateway:
             self._probe()
             faults = self._refuse, self._lose_rules, self._restart, self._move_cable, self._change_role
             for step in self._random.choices([self._change, *faults], [6, 1, 1, 1, 2, 2], k=steps):
@@ -72,7 +74,7 @@ class Scenario:
                 self._probe()
             self._settle()
             changed = kernel_state()
-        with running(self._site.text(), add_hosts) as self._gateway:
+        with running(text_of(self._site), add_hosts) as self._gateway:
             self._wait_until_followed()
             assert not (lines := difference(changed, kernel_state())), f"a boot leads to another state: {lines}"
 
@@ -80,13 +82,13 @@ class Scenario:
 
     def _change(self):
         old, self._site = self._site, sites.draw(self._random, self._has_vrfs, self._site)
-        print(self._site.text())
-        if old.shared != self._site.shared:
+        print(text_of(self._site))
+        if old.shared_links != self._site.shared_links:
             self._hold_virtual(False)
         if old.links != self._site.links:
             self._flows = []
             self._plug(True)
-        self._gateway.apply(self._site.text())
+        self._gateway.apply(text_of(self._site))
 
     def _refuse(self):
         """Tries a change that fails at its last step, the saving of the file, and checks that nothing has changed."""
@@ -97,11 +99,9 @@ class Scenario:
         file.unlink()
         file.mkdir()
         with pytest.raises(Refused, match="cannot save"):
-            self._gateway.apply(
-                replace(wanted, rules=self._site.rules * self._has_vrfs or wanted.rules).text() + "mss: off\n"
-            )
+            self._gateway.apply(text_of(wanted) + "mss: off\n")
         file.rmdir()
-        file.write_text(self._site.text())
+        file.write_text(text_of(self._site))
         self._wait_until_followed()
         assert not (lines := difference(before, kernel_state())), f"a refused change has changed {lines}"
         for flow in self._flows:
@@ -121,7 +121,7 @@ class Scenario:
             return
         for flow in self._draw_flows():
             fate = self._site.fate(self._link_of(flow.segment), flow.packet, self._down)
-            if fate.counter in {"firewall_denied", "nat_unasked"} or fate.sources not in ([], [flow.packet.source]):
+            if fate.counter in _BY_RULES or fate.sources not in ([], [flow.packet.source]):
                 gateway.is_dropped(self._hosts[flow.segment], flow.packet, "rules_missing", "rules_missing_inbound")
         gateway.start()
 
@@ -139,19 +139,19 @@ class Scenario:
             self._plug(bool(self._down))
 
     def _plug(self, is_in):
-        self._down = set() if is_in else {FABRIC, PARTITION}
+        self._down = set() if is_in else {each for each in self._hosts if not each.is_ethernet}
         self._gateway.plug("infiniband", is_in)
 
     def _change_role(self):
         self._hold_virtual(bool(self._site.shared and not self._virtual))
 
     def _hold_virtual(self, is_master):
-        """Adds or removes the virtual address, as keepalived would."""
-        if self._virtual:
-            sh(f"ip address del {self._virtual}")
-        self._virtual = f"{self._site.virtual}/32 dev {self._site.shared.name}" if is_master else None
-        if self._virtual:
-            sh(f"ip address add {self._virtual}")
+        """Adds or removes the virtual addresses, as keepalived would."""
+        for each in self._virtual:
+            sh(f"ip address del {each}")
+        self._virtual = [f"{link.virtual}/32 dev {link.name}" for link in self._site.shared_links if is_master]
+        for each in self._virtual:
+            sh(f"ip address add {each}")
 
     def _settle(self):
         self._plug(True)
@@ -180,14 +180,17 @@ class Scenario:
             return {each for each in pools if f" {each}/" in sh("ip address")} == (pools if self._has_pools else set())
 
         gateway.wait_for(has_pools, "the pools to follow the role")
-        names = sorted(link.name for link in site.multicast_links(self._virtual))
-        if names[1:]:
-            gateway.wait_for(
-                lambda: all(x["sources"] == names for x in gateway.ask("ListGroups") if x["static"]), "the groups"
-            )
+        for vrf in {link.vrf for link in site.multicast}:
+            names = sorted(link.name for link in site.multicast_links(self._virtual) if link.vrf == vrf)
+
+            def has_groups(vrf=vrf or "default", names=names):
+                return all(x["sources"] == names for x in gateway.ask("ListGroups") if x["static"] and x["vrf"] == vrf)
+
+            if names[1:]:
+                gateway.wait_for(has_groups, "the groups")
         for vrf, to in {(route.link.vrf, route.to) for route in site.routes}:
             host = address(6 if ":" in to else 4, FARTHER if to.endswith("/0") else FAR, 5)
-            link, router = site.route(vrf, host, self._down)
+            link, router = replace(site, nat=()).route(vrf, host, self._down)
 
             def is_followed(vrf=vrf, to=to, host=host, router=router):
                 routes = {(each["vrf"], each["to"]): each["via"] for each in gateway.ask("ListRoutes")}
@@ -209,18 +212,19 @@ class Scenario:
             near = random.choice(other.subnets), host_on(random.choice(other.segments))
             destination = address(version, *random.choice([near, near, near, (FAR, 5), (FARTHER, 5)]))
             port, kind = next(self._ports), random.choice([TCP, UDP, UDP, ICMP])
-            if (
-                any(nat.forward and (nat.out, nat.version) == (link, version) for nat in site.nat)
-                and random.random() < 0.3
-            ):
-                if not set(site.nat[0].inside.segments) <= self._down:
-                    yield Flow(segment, tcp(source, link.own(version), FORWARDED_PORT, port))
+            forwards = [nat for nat in site.nat if nat.forward and (nat.out, nat.version) == (link, version)]
+            if forwards and random.random() < 0.3:
+                nat = random.choice(forwards) if forwards[1:] else forwards[0]
+                if not set(nat.inside.segments) <= self._down and (self._has_pools or not nat.leaves_vrf):
+                    yield Flow(segment, tcp(source, nat.forwarded_address, FORWARDED_PORT, port))
             elif destination != source:
                 make = {TCP: tcp, UDP: udp}.get(kind)
-                yield Flow(
-                    segment,
-                    make(source, destination, random.choice(PORTS), port) if make else ping(source, destination, port),
+                packet = (
+                    make(source, destination, random.choice(PORTS), port) if make else ping(source, destination, port)
                 )
+                yield Flow(segment, packet)
+                # The other tenant sends the very same packet.
+                yield from (Flow(each, packet) for _, each in live if each == DOUBLES.get(segment))
 
     def _probe(self):
         self._wait_until_followed()
@@ -240,9 +244,11 @@ class Scenario:
 
     def _send(self, flow):
         gateway, host, packet, came = self._gateway, self._hosts[flow.segment], flow.packet, self._link_of(flow.segment)
-        fate, flow.seen_from = self._site.fate(came, packet, self._down), None
+        fate, was_open, flow.seen_from = self._site.fate(came, packet, self._down), bool(flow.seen_from), None
         if fate.counter:
-            gateway.is_dropped(host, packet, fate.counter)
+            gateway.is_dropped(
+                host, packet, fate.counter, *["nat_stale"] * (was_open and fate.counter == "vrf_crossing")
+            )
             return
         arrival = self._pass(host, packet)
         left = arrival.packet
@@ -254,7 +260,8 @@ class Scenario:
         assert left.ttl == packet.ttl - hops, f"{packet} from {flow.segment} left as {arrival}"
         flow.seen_from = left.source, left.source_port
 
-        is_symmetric = self._site.route(came.vrf, packet.source, self._down) == (came, packet.source)
+        vrf = came.vrf or fate.link.vrf
+        is_symmetric = self._site.route(vrf, packet.source, self._down) == (came, packet.source)
         if is_symmetric and (self._has_pools or left.source in {packet.source, fate.link.own(packet.version)}):
             back = gateway.passes(arrival.host, left.answer())
             assert (back.host, back.packet.source, back.packet.destination) == (host, packet.destination, packet.source)

@@ -65,7 +65,11 @@ def test_equal_flows_of_two_tenants_share_the_uplink_and_nothing_else_crosses(bo
     for family in 4, 6:
         for name, node in site.node.items():
             pool, neighbour, office = POOLS[name][family], site.neighbour[name], site.office[name]
-            for packet in udp(node[family], FAR[family]), tcp(node[family], FAR[family]), ping(node[family], FAR[family]):
+            for packet in (
+                udp(node[family], FAR[family]),
+                tcp(node[family], FAR[family]),
+                ping(node[family], FAR[family]),
+            ):
                 seen = gateway.converse(node, world, packet)
                 assert (seen.source, seen.source_port, seen.ttl) == (pool, packet.source_port, 63)
             assert gateway.converse(node, office, udp(node[family], office[family])).source == node[family]
@@ -126,7 +130,9 @@ def test_busy_flows_bypass_linux_and_still_reach_only_their_own_tenant(boot):
     assert all(each["offloaded"] for each in flows(gateway, vrf="red"))
     for packet in packets:
         gateway.is_dropped(site.node["blue"], packet, "firewall_denied")
-        gateway.is_dropped(site.world, replace(packet, source=POOLS["blue"][packet.version]).answer(), "firewall_denied")
+        gateway.is_dropped(
+            site.world, replace(packet, source=POOLS["blue"][packet.version]).answer(), "firewall_denied"
+        )
         gateway.converse(site.node["red"], site.world, packet)
 
 
