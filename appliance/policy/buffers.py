@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from math import ceil, log2
 
 from appliance.config.model import MIN_BUFFERS, InfinibandConfig
+from appliance.core.addresses import DEFAULT_PKEY
 from appliance.core.limits import MAX_DATAGRAM_RECEIVES, MIN_DATAGRAM_RECEIVES, SPARE_RING_DIVISOR
 from appliance.policy.machine import Attachment, Layout, Size
 
@@ -27,8 +28,8 @@ _WORKER_MB, _TABLES_MB = 7, 380
 
 
 def shares_rings(link: InfinibandConfig) -> bool:
-    """Returns whether the link shares its receive rings. Only one link of a port can do without a `pkey`."""
-    return link.pkey is not None
+    """Returns whether the link shares its receive rings. That of the default partition keeps its own."""
+    return link.pkey not in {None, DEFAULT_PKEY}
 
 
 def distinct(links: Iterable[Attachment]) -> list[Attachment]:

@@ -69,7 +69,7 @@ static void read_one_vrf(struct vrf_rules *rules, sd_json_variant *given)
 
 static struct all_vrf_rules *read_vrfs(sd_json_variant *list)
 {
-    const size_t count = parameter_count(list, "VRFs", 2 * (size_t)VRF_MAX);
+    const size_t count = parameter_count(list, "VRFs", VRF_RULES_MAX);
     struct all_vrf_rules *all = parameter_allocate(sizeof(*all) + count * sizeof(*all->rules));
 
     for (; all && all->count < count && !failure_pending(); all->count++)
@@ -114,15 +114,9 @@ static void exchange_filters(struct netfilter_settings *settings)
 /* Returns flows to Linux if their VRF's rules differ from those that it had at the last call. */
 static void deactivate_for_new_rules(void)
 {
-    static uint32_t digests[VRF_MAX];
     bool has_changed[VRF_MAX] = {0};
 
-    VRF_FOREACH (vrf) {
-        const struct vrf_rules *rules = vrf_rules_of(vrf);
-
-        has_changed[vrf->number] = !rules || rules->digest != digests[vrf->number];
-        digests[vrf->number] = rules ? rules->digest : 0;
-    }
+    vrf_rules_find_changed(has_changed);
     offloads_deactivate_vrfs(has_changed);
 }
 

@@ -3,7 +3,8 @@
 
 #include "tables/routes.h"
 
-enum { POOL_MAX = 65536 };
+/* During a change, there are the VRFs of two configs. */
+enum { POOL_MAX = 65536, VRF_RULES_MAX = 2 * VRF_MAX };
 
 struct pool {
     union address first, last;
@@ -31,4 +32,6 @@ bool vrf_has_pool_with(const struct vrf *vrf, union address address);
 /* The main thread calls the rest. Free what vrf_rules_set() returns once every worker has ended its round. */
 struct all_vrf_rules *vrf_rules_set(struct all_vrf_rules *wanted);
 void vrf_rules_add_link(const struct link *link);
+/* Marks the VRFs that have no rules, or other ones than at the last call. */
+void vrf_rules_find_changed(bool has_changed[VRF_MAX]);
 void vrf_rules_free(struct all_vrf_rules *unused);

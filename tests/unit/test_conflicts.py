@@ -108,11 +108,13 @@ def test_a_stored_pool_keeps_its_longest_run_of_free_addresses():
         (RULES % "{action: deny, from: eth0}", None),
         (RULES % "{action: deny, to: 198.51.100.7}", None),
         (RULES % "{action: allow}", None),
+        (RULES % "{action: deny, ports: 25, vrf: all}", None),
+        (RULES % "{action: deny, ports: 25}, {action: deny, ports: 22, vrf: red}", "blue-eth"),
     ],
 )
 def test_the_links_that_a_general_rule_leaves_out_are_named(firewall, left_out):
     warnings = advice(read_config(LINKS + firewall, "config.yaml"))
-    assert [each.partition(" leave out ")[2] for each in warnings] == ([left_out] if left_out else [])
+    assert [each.partition(" leave out ")[2].partition(";")[0] for each in warnings] == ([left_out] if left_out else [])
 
 
 def test_a_stored_config_with_a_conflict_is_the_one_that_starts(tmp_path):

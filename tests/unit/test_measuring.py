@@ -1,6 +1,7 @@
 """Tests how `diagnose` judges loss, the answers of a port, and the counters that grow meanwhile."""
 
 import socket
+from collections import Counter
 from ipaddress import ip_address
 from random import Random
 
@@ -16,6 +17,7 @@ from appliance.diagnosis.loss import INTERVAL, PINGS, Loss, check_loss, describe
 from appliance.diagnosis.meanwhile import Reading, check_growth, describe_growth, growth_between
 from appliance.diagnosis.services import ServiceFacts, Trial, check_service
 from appliance.features.netfilter.drop_log import DropLog
+from appliance.features.netfilter.rule_hits import RuleLog
 from appliance.linux.port_probes import Answer, Probe, Reply
 from appliance.linux.probes import Series
 
@@ -173,7 +175,7 @@ def test_port_errors_count_only_as_far_as_they_grew():
 
 
 def test_linuxs_log_keeps_the_latest_pairs_of_known_reasons():
-    log = DropLog()
+    log = DropLog(RuleLog(Counter()))
     for time, number in enumerate([1, *range(2, MAX_PAIRS + 1), 1, 99]):
         log.add("nat_unasked", "eth0", bytes(IP(src=f"192.0.2.{number}", dst=str(SERVER)) / UDP(dport=time)), time)
     log.add("a site's own prefix", "eth0", bytes(IP(src="192.0.2.7", dst=str(SERVER))), 20)
@@ -183,7 +185,7 @@ def test_linuxs_log_keeps_the_latest_pairs_of_known_reasons():
 
 
 def test_an_icmp_error_from_linux_stands_for_the_packet_that_it_quotes():
-    log, lost = DropLog(), IPv6(src="2001:db8:b::11", dst="2001:db8:f::5") / UDP(sport=1, dport=2)
+    log, lost = DropLog(RuleLog(Counter())), IPv6(src="2001:db8:b::11", dst="2001:db8:f::5") / UDP(sport=1, dport=2)
     log.add("linux_no_route", "ib0", bytes(IPv6(src="2001:db8:b::1", dst=lost.src) / ICMPv6DestUnreach() / lost), 0)
     assert [describe(each)["packet"] for each in log.samples(0)] == ["2001:db8:b::11 > 2001:db8:f::5 UDP 1 > 2"]
 

@@ -13,7 +13,8 @@ from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.rules import HostMatch
 from appliance.features.netfilter.diagnosis import check_flow, forward_for
 from appliance.features.netfilter.policy import covers_ipv6, would_forward
-from appliance.policy.endpoints import Endpoint
+from appliance.features.netfilter.vrf_policy import policies
+from appliance.policy.endpoints import Endpoint, Forwarded
 from tests.support.daemon.rig import CONFIG
 from tests.support.system import eventually, sh
 from tests.unit.configs import LINKS, assert_refused, read
@@ -24,7 +25,8 @@ HOST, PEER = Endpoint("eth0", ip_address("192.0.2.10")), Endpoint("ib0", ip_addr
 
 
 def punt_filters(config):
-    return policy.punt_filters(config, policy.flow_rules(config))
+    own = policies(config)[None]
+    return policy.punt_filters(own, policy.flow_rules(own))
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,6 @@ def punt_filters(config):
         ("nat: [{from: 198.51.100.0/24}]", 'has no "out"'),
         ("nat: [{from: 198.51.100.1/24, out: eth0}]", "write 198.51.100.0/24"),
         ("nat: [{from: 198.51.100.0/24, out: eht0}]", 'did you mean "eth0"'),
-        ("nat: [{from: 198.51.100.0/24, out: red}]", "name a link of the default VRF"),
         ("nat: [{from: 198.51.100.0/24, out: member}]", "write br0"),
         ("nat: [{from: 198.51.100.0/24, out: ib0}]", "is on ib0 itself"),
         ("nat: [{from: '2001:db8:b::/64', out: br0}]", "br0 has no IPv6 address"),
@@ -72,7 +73,7 @@ def test_a_mistake_is_named_once_with_its_cure(sections, words):
 
 
 def test_a_firewall_that_could_apply_to_nothing_is_refused():
-    assert_refused("version: 1\ninfiniband: {ib0: {vrf: red}}\n" + RULES % "{action: deny}", "only in the default VRF")
+    assert_refused("version: 1\ninfiniband: {ib0: {vrf: red}}\n" + RULES % "{action: deny}", "no link to apply to")
 
 
 def test_values_take_their_usual_forms():
@@ -112,7 +113,7 @@ def test_only_what_may_be_denied_or_translated_is_left_to_linux():
 )
 def test_nat_hides_the_links_of_its_hosts_or_else_every_other(sources, links):
     config = read(f"nat: [{{from: {sources}, out: eth0}}]\nroutes: [{{to: 198.18.0.0/16, via: 203.0.113.9}}]")
-    assert list(policy.flow_rules(config))[-1].rule.destination.links == links
+    assert list(policy.flow_rules(policies(config)[None]))[-1].rule.destination.links == links
 
 
 def test_past_the_dataplanes_bounds_more_is_judged_and_never_less():
@@ -124,10 +125,10 @@ def test_past_the_dataplanes_bounds_more_is_judged_and_never_less():
 
 
 def test_a_forward_is_current_only_if_todays_rules_could_give_it():
-    config, own = read(NAT % ", forward: [{port: 2, to: '198.51.100.11:22'}]"), ip_address("192.0.2.1")
-    assert would_forward(config, "tcp", (own, 2), (PEER.address, 22))
-    assert not would_forward(config, "udp", (own, 2), (PEER.address, 22))
-    assert not would_forward(config, "tcp", (own, 2), (PEER.address, 23))
+    rules, own = policies(read(NAT % ", forward: [{port: 2, to: '198.51.100.11:22'}]"))[None], ip_address("192.0.2.1")
+    assert would_forward(rules, "tcp", (own, 2), (PEER.address, 22))
+    assert not would_forward(rules, "udp", (own, 2), (PEER.address, 22))
+    assert not would_forward(rules, "tcp", (own, 2), (PEER.address, 23))
 
 
 SSH_ONLY = RULES % "{action: allow, to: ib0, protocol: tcp, ports: 22}, {action: deny, to: 198.51.100.0/25}"
@@ -158,9 +159,15 @@ def test_a_diagnosis_follows_a_port_forward_and_points_to_it():
 
     forwards = "{port: 22, to: 198.51.100.11:2}, {port: 22, to: 198.51.100.12, address: 192.0.2.65}"
     config = read(NAT % f", pool: 192.0.2.64-65, forward: [{forwards}]")
-    assert forward(HOST, "192.0.2.1", "tcp", 22) == forward(HOST, "192.0.2.64", "tcp", 22) == (PEER.address, 2)
-    assert forward(HOST, "192.0.2.65", "tcp", 22) == (ip_address("198.51.100.12"), 22)
-    others = (HOST, "192.0.2.1", "udp", 22), (HOST, "192.0.2.9", "tcp", 22), (PEER, "192.0.2.1", "tcp", 22)
+    assert (
+        forward(HOST, "192.0.2.1", "tcp", 22)
+        == forward(HOST, "192.0.2.64", "tcp", 22)
+        == Forwarded(None, PEER.address, 2)
+    )
+    assert forward(HOST, "192.0.2.65", "tcp", 22) == Forwarded(None, ip_address("198.51.100.12"), 22)
+    assert forward(PEER, "192.0.2.1", "tcp", 22) == Forwarded(None, PEER.address, 2)
+    stranger = Endpoint("br0", ip_address("203.0.113.9"))
+    others = (HOST, "192.0.2.1", "udp", 22), (HOST, "192.0.2.9", "tcp", 22), (stranger, "192.0.2.1", "tcp", 22)
     assert {forward(*each) for each in others} == {None}
     assert [each.level for each in check_flow(config, HOST, PEER, ("tcp", 2), is_forwarded=True)] == ["ok"]
     assert [each.cure[:21] for each in check_flow(config, HOST, PEER, ("tcp", 2))] == ["connect to port 22 of"]

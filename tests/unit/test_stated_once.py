@@ -6,18 +6,20 @@ import pytest
 
 from appliance.config.history import MAX_REVISIONS
 from appliance.config.model import MAX_NEXT_HOPS
+from appliance.config.peer_rules import MAX_RULE_RATES
 from appliance.config.syntax.document import MAX_FILE_SIZE
 from appliance.core import limits
 from appliance.core.logs import MAX_EVENTS
 from appliance.fabric.cm.inbound import MAX_PER_PORT, MAX_UNCONFIRMED_PER_PORT
 from appliance.fabric.sa.groups import MAX_SEND_ONLY
+from appliance.features.dhcp.config import options
 from appliance.features.frr.config import MAX_BGP_NEIGHBOURS
 from appliance.features.multicast.config import MAX_STATIC_GROUPS
 from appliance.features.multicast.querier import MAX_GROUPS, MAX_GROUPS_OF_VRF
-from appliance.features.netfilter.config.firewall import MAX_FILTERED_VALUES, MAX_FIREWALL_RULES
-from appliance.features.netfilter.config.nat import MAX_POOL
+from appliance.features.netfilter.config.firewall import MAX_FILTERED_VALUES, MAX_FIREWALL_RULES, MAX_RULES_IN_ALL_VRFS
+from appliance.features.netfilter.config.nat import MAX_DESTINATIONS, MAX_POOL
 from appliance.features.redundancy.config.addresses import MAX_VIRTUAL_ADDRESSES
-from appliance.features.redundancy.config.groups import MAX_REDUNDANCY_GROUPS
+from appliance.features.redundancy.config.groups import MAX_ELECTION_LINKS, MAX_REDUNDANCY_GROUPS
 from appliance.features.redundancy.partners import MAX_HOSTS
 from appliance.features.redundancy.shares import PLACES
 from appliance.peers.resolver import MAX_QUEUED
@@ -99,7 +101,13 @@ def test_the_page_of_limits_has_the_figures_of_the_code():
         "Routes with the same destination and metric": [MAX_NEXT_HOPS],
         "Workers": [limits.MAX_WORKERS],
         "Static multicast groups": [MAX_STATIC_GROUPS],
-        "Firewall rules": [MAX_FIREWALL_RULES],
+        "Firewall rules": [MAX_FIREWALL_RULES, MAX_RULES_IN_ALL_VRFS],
+        "VRFs, besides the default one": [limits.MAX_VRFS],
+        "Members of one bridge": [limits.MAX_MEMBERS],
+        "Prefixes under `to` of a NAT rule": [MAX_DESTINATIONS],
+        "Rates of `peers` rules, in all VRFs together": [MAX_RULE_RATES],
+        "Routes that DHCP announces on one link": [options.MAX_ROUTES],
+        "Links of one group in the default VRF": [MAX_ELECTION_LINKS],
         "Prefixes, ports and protocols in all rules, if there is a bridge or multicast": [MAX_FILTERED_VALUES],
         "Addresses in a NAT pool": [MAX_POOL],
         "BGP neighbours": [MAX_BGP_NEIGHBOURS],

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from appliance.core.addresses import PARTITION_MASK, format_guid
+from appliance.core.addresses import DEFAULT_PKEY, PARTITION_MASK, format_guid
 from appliance.fabric.sa.managers import GATEWAY_GROUP
-from appliance.features.opensm.partitions import DEFAULT_PKEY, Membership, PartitionMembers
+from appliance.features.opensm.partitions import Membership, PartitionMembers
 
 _MTU_CODES = {2048: 4, 4096: 5}
 

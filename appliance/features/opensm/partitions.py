@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from appliance.config.model import Config, EthernetConfig, InfinibandConfig
-from appliance.core.addresses import FULL_MEMBER, PARTITION_MASK
+from appliance.core.addresses import DEFAULT_PKEY, PARTITION_MASK
 from appliance.features.opensm.config import SUBNET_MANAGER, Partition
 from appliance.runtime.pairing import PortClaim
-
-DEFAULT_PKEY = PARTITION_MASK | FULL_MEMBER
 
 
 class Membership(StrEnum):

@@ -12,7 +12,6 @@ bridges:
 peers:
   - {match: 198.51.100.10-20, mode: datagram, mtu: 1500, mss: translate}
   - {match: 198.51.100.77, vrf: default, rate: 800k}
-  - {match: default, mtu: 1500}
 routes:
   - {to: default, via: 192.0.2.254, link: eth0, vrf: default, mtu: 1500, metric: 10}
 multicast:
@@ -38,11 +37,14 @@ nat:
     pool: 192.0.2.8-11
     forward:
       - {port: 2222, to: 198.51.100.11:22, protocol: tcp, address: 192.0.2.8}
+  - {from: 203.0.113.11, out: eth0, vrf: red, pool: 192.0.2.20, one_to_one: on, to: 192.0.2.128/25}
 firewall:
   rules:
     - {action: allow, from: [eth0, 192.0.2.0/25], to: ib0, protocol: [tcp, udp], ports: [22, 27000-27009]}
+    - {action: reject, ports: 25, vrf: [default, red], name: mail, log: on}
   outbound_only: ib0
   include: /etc/appliance/site.nft
+  include_vrfs: all
 flows: {offload_above: 200, limit: 1000}
 subnet_manager:
   mtu: 4096

@@ -155,7 +155,7 @@ class FirewallRule:
         "The VRFs in which it applies, or all.",
         name="vrf",
         default=(None,),
-        shown="those of its links, or else the default one",
+        shown="those of its links or else the default one",
     )
     name: str | None = key(kinds.scalar(_parse_name), "A name, under which its hits are counted.", default=None)
     is_logged: bool = key(kinds.SWITCH, "Whether its hits are logged, at a bounded rate.", name="log", default=False)
