@@ -257,6 +257,9 @@ class Scenario:
         assert arrival.host, f"{packet} left as {arrival}"
         assert (arrival.segment in fate.link.segments, fate.next_hop in arrival.host.addresses) == (True, True), arrival
         hops = fate.link != came or arrival.segment == flow.segment
+        if hops and fate.link == came and came.segments[1:] and left.ttl == packet.ttl:
+            # Until the next hop is resolved, a punted packet is taken to cross the bridge. Now it has been.
+            left = self._pass(host, packet).packet
         assert left.ttl == packet.ttl - hops, f"{packet} from {flow.segment} left as {arrival}"
         flow.seen_from = left.source, left.source_port
 
