@@ -21,7 +21,8 @@ bool vrf_has_pool_with(const struct vrf *vrf, union address address)
     return false;
 }
 
-static const struct vrf_rules *find_named(const struct vrf_rules *rules, unsigned count, const struct vrf *vrf)
+static const struct vrf_rules *find_named(const struct vrf_rules *rules, unsigned count,
+                                          const struct vrf *vrf)
 {
     for (unsigned place = 0; place < count; place++)
         if (strcmp(rules[place].name, vrf->name) == 0)
