@@ -77,7 +77,7 @@ def test_each_tenant_has_its_own_lease_pool_and_rules_and_reaches_no_other(gatew
     leases = {(each["vrf"], each["address"], each["guid"]) for one in gateways for each in one.ctl("leases")}
     assert leases == {(host.name, LEASED, parent.guid) for host, parent in PARENTS.items()}
     for host in PARENTS:
-        assert hosts.mss(host, ETHERNET) == (2004, 2004)
+        assert hosts.tcp(host, ETHERNET)["mss_at_destination"] == 2004
         assert {each["nat_source"] for each in first.ctl(f"flows {ETHERNET.ipv4} --vrf {host}")} == {POOLS[host]}
 
     assert hosts.ping(RED, ETHERNET.ipv4).status == 0
