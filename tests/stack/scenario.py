@@ -1,8 +1,6 @@
 """Takes one gateway through random changes and faults. After each, it sends packets and compares with the model."""
 
 import itertools
-import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -10,6 +8,7 @@ import pytest
 
 from appliance.core.errors import Refused
 from tests.stack import sites
+from tests.stack.kernel_state import difference, kernel_state
 from tests.stack.model import FORWARDED_PORT, GROUPS, address
 from tests.stack.site_config import text_of
 from tests.stack.sites import DOUBLES, FAR, FARTHER, PORTS, SEGMENTS, SUBNETS, host_on
@@ -26,26 +25,6 @@ class Flow:
     segment: Segment
     packet: Packet
     seen_from: tuple[str, int] | None = None
-
-
-def kernel_state():
-    """Returns Linux's addresses, routes, routing rules and nftables rules, without what may differ between boots.
-
-    That leaves out MACs, interface indexes, the numbers of the VRFs' tables, the order of the lines, the `linkdown`
-    flag, which Linux updates late, and the flows that have lately been reported to a partner.
-    """
-    addresses = sh("ip -oneline address show scope global")
-    text = sh("ip route show table all; ip -6 route show table all; ip rule; ip -6 rule; nft --stateless list ruleset")
-    text = re.sub(r"(timeout 10s\n)\s*elements = \{[^}]*\}", r"\1", text)
-    lines = [
-        *re.sub(r"(?m)^\d+:|\\.*", "", addresses).splitlines(),
-        *re.sub(r"table 73\d\d|linkdown", "", text).splitlines(),
-    ]
-    return sorted(" ".join(line.split()) for line in lines if line.strip() and "fe80::" not in line)
-
-
-def difference(old, new):
-    return [f"- {line}" for line in Counter(old) - Counter(new)] + [f"+ {line}" for line in Counter(new) - Counter(old)]
 
 
 class Scenario:
@@ -217,7 +196,7 @@ class Scenario:
                 nat = random.choice(forwards) if forwards[1:] else forwards[0]
                 if not set(nat.inside.segments) <= self._down and (self._has_pools or not nat.leaves_vrf):
                     yield Flow(segment, tcp(source, nat.forwarded_address, FORWARDED_PORT, port))
-            elif destination != source:
+            elif destination != source and self._has_next_hop(link, destination):
                 make = {TCP: tcp, UDP: udp}.get(kind)
                 packet = (
                     make(source, destination, random.choice(PORTS), port) if make else ping(source, destination, port)
@@ -225,6 +204,11 @@ class Scenario:
                 yield Flow(segment, packet)
                 # The other tenant sends the very same packet.
                 yield from (Flow(each, packet) for _, each in live if each == DOUBLES.get(segment))
+
+    def _has_next_hop(self, came, destination):
+        """Two VRFs may have the same subnet, and the host of the one is then missing from the other's."""
+        goes, next_hop = self._site.route(came.vrf, destination, self._down)
+        return not goes or any(next_hop in self._hosts[each].addresses for each in goes.segments)
 
     def _probe(self):
         self._wait_until_followed()
