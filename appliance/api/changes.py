@@ -43,7 +43,9 @@ async def set_mtu(
     vrf: str | None = None,
 ) -> Json:
     size = values.parse_mtu(mtu)
-    request: SizeRequest = Request(await finder.find([target, *(more_targets or ())], may_ask=True), "mtu", size, vrf)
+    request: SizeRequest = Request(
+        await finder.find([target, *(more_targets or ())], vrf, may_ask=True), "mtu", size, vrf
+    )
     async with transactions.running.lock:
         gateway, _ = transactions.sessions.running()
         old = transactions.running.config
@@ -73,7 +75,7 @@ async def set_mode(
     vrf: str | None = None,
 ) -> Json:
     wanted = values.parse_mode(mode)
-    targets = _on_infiniband(await finder.find([target, *(more_targets or ())], may_ask=True))
+    targets = _on_infiniband(await finder.find([target, *(more_targets or ())], vrf, may_ask=True))
     request: SizeRequest = Request(targets, "mode", wanted, vrf)
     async with transactions.running.lock:
         gateway, _ = transactions.sessions.running()

@@ -78,7 +78,7 @@ class TargetFinder:
     features: FeatureSet
     descriptions: Descriptions
 
-    async def find(self, words: Sequence[str], may_ask: bool = False) -> Targets:
+    async def find(self, words: Sequence[str], vrf: str | None, may_ask: bool = False) -> Targets:
         """Returns the targets, each with the host's name if it was given by one. If any word names nothing, it refuses.
 
         With `may_ask`, the subnet manager is asked for missing descriptions, whether the hosts found still have their
@@ -92,26 +92,27 @@ class TargetFinder:
             return dict.fromkeys(filter(None, spelt))
         if may_ask:
             await self.descriptions.fetch_missing(self.sessions.running()[0])
-        names = await self.names()
+        names = await self.names(vrf)
         found, unknown = await asyncio.to_thread(_find, config, names, words)
         if may_ask and (named := {each.value for each, name in found.items() if name and isinstance(each, Guid)}):
             known = self.descriptions.all()
             await self.descriptions.fetch_again(self.sessions.running()[0], named)
             if self.descriptions.all() != known:
-                names = await self.names()
+                names = await self.names(vrf)
                 found, unknown = await asyncio.to_thread(_find, config, names, words)
         if unknown and may_ask:
             await self.descriptions.fetch_oldest(self.sessions.running()[0])
-            names = await self.names()
+            names = await self.names(vrf)
             found, unknown = await asyncio.to_thread(_find, config, names, words)
         if unknown:
             raise await asyncio.to_thread(_unknown, config, names, unknown, found)
         return found
 
-    async def names(self) -> HostNames:
-        leases = [lease for feature in self.features for lease in await feature.host_names()]
+    async def names(self, vrf: str | None = None) -> HostNames:
+        """A lease's name counts only in its own VRF, which by default is the default one."""
+        leases = [lease for feature in self.features for lease in await feature.host_names(vrf or DEFAULT_VRF)]
         gateway = self.sessions.gateway
-        index = PeerIndex(gateway) if gateway and leases else None
+        index = PeerIndex(gateway, vrf or DEFAULT_VRF) if gateway and leases else None
 
         def match_for(client: Guid | IPAddress) -> Match:
             """A GUID is preferred, because it covers IPv6 too, and outlasts the lease."""
@@ -182,10 +183,12 @@ def _unknown(config: Config, names: HostNames, unknown: list[str], found: Target
     )
 
 
-async def list_peers(finder: TargetFinder, target: str | None = None) -> list[Json]:
-    targets = None if target is None else await finder.find([target])
+async def list_peers(finder: TargetFinder, target: str | None = None, vrf: str | None = None) -> list[Json]:
+    if vrf not in {None, *(known := (DEFAULT_VRF, *finder.running.config.vrfs))}:
+        raise Refused(f'there is no VRF called "{vrf}"', suggestion(vrf or "", known))
+    targets = None if target is None else await finder.find([target], vrf)
     gateway, _ = finder.sessions.running()
-    index = PeerIndex(gateway)
+    index = PeerIndex(gateway, vrf)
     wanted: dict[Peer, Target | None] = dict.fromkeys(index.all)
     if targets is not None:
         if DefaultRoutes() in targets:

@@ -91,9 +91,17 @@ def _mentions(peer: Json, pattern: str) -> bool:
 )
 @click.option("-r", "--reverse", is_flag=True, help="Sort the other way.")
 @click.option("-b", "--brief", is_flag=True, help="One line for each peer.")
+@click.option("--vrf", metavar="NAME", help="Only the peers in this VRF.")
 @frame.prints(_lines)
 def peers(
-    target: str | None, grep: str | None, mode: str | None, mtu: str | None, sort: str, reverse: bool, brief: bool
+    target: str | None,
+    vrf: str | None,
+    grep: str | None,
+    mode: str | None,
+    mtu: str | None,
+    sort: str,
+    reverse: bool,
+    brief: bool,
 ) -> Any:
     """Show each InfiniBand peer's mode, MTU and MSS, and why.
 
@@ -116,7 +124,7 @@ def peers(
             raise Refused("no peer is in auto mode at any one moment", "use connected or datagram")
     found = [
         peer
-        for peer in frame.call("ListPeers", target=target)
+        for peer in frame.call("ListPeers", target=target, vrf=vrf)
         if all(peer[key] == value for key, value in wanted.items() if value)
         and (not grep or _mentions(peer, f"*{grep.lower()}*"))
     ]

@@ -50,7 +50,9 @@ def find_route(
 ) -> HostRoute:
     route = covering_route(routes.get(vrf, {}), ip_network(address))
     if route and route.type is RouteType.THROW:
-        return replace(find_route(config, routes, None, address, silent), leaves=vrf)
+        outside = find_route(config, routes, None, address, silent)
+        # A tenant reaches neither the gateway's addresses in the default VRF, nor the pools there.
+        return HostRoute(address, vrf, None, None) if outside.is_own else replace(outside, leaves=vrf)
     subnets = [(each.network, link) for link in config.twinned for each in link.addresses if address in each.network]
     # Linux may have no route to the subnet of a link that is down. Reporting that would hide the true cause.
     for subnet, link in subnets:

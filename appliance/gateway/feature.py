@@ -115,8 +115,8 @@ class Feature:
         """
         return {}
 
-    async def host_names(self) -> Iterable[tuple[str, Guid | IPAddress]]:
-        """Returns names by which commands may be given hosts, each with the host's GUID or else its address."""
+    async def host_names(self, vrf: str) -> Iterable[tuple[str, Guid | IPAddress]]:
+        """Returns names by which commands may be given the VRF's hosts, each with its GUID or else its address."""
         return ()
 
     async def doctor(self) -> Iterable[Finding]:

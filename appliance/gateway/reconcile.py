@@ -6,7 +6,7 @@ restarted.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from ipaddress import ip_interface
 
 from appliance.config.leases import read_leases
@@ -46,6 +46,7 @@ class Reconciler:
         self._inherited = {link["name"]: link for link in state["links"]}
         self._inherited_groups, self._inherited_peers = _by_link(state["groups"]), _by_link(state["peers"])
         self._routed: object = None
+        self._former_tables: Mapping[str, int] = {}  # the VRFs' tables before they last changed
         self.route_problems: list[str] = []
         self._published: Config | None = None
         self._ports: object = None
@@ -214,8 +215,8 @@ class Reconciler:
 
     async def _set_up_vrfs(self, config: Config, _: set[str]) -> None:
         if self.tables is None or self.tables.keys() != config.vrfs:
-            self.tables = None
-            self.tables = await self._runtime.kernel.run(vrfs.set_up_vrfs, config.vrfs)
+            former, self._former_tables, self.tables = self._former_tables, self.tables or {}, None
+            self.tables = await self._runtime.kernel.run(vrfs.set_up_vrfs, config.vrfs, former)
 
             def restore_policy_rules() -> None:
                 base_rules.restore(has_vrfs=bool(config.vrfs))

@@ -1,7 +1,7 @@
 """Creates Linux's VRF devices, each with its own routing table. Like twins, they survive a restart of the services."""
 
 import socket
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -37,11 +37,16 @@ def name_is_taken(name: str) -> Refused:
     return Refused(f"Linux already has an interface called {name}", "give the VRF another name")
 
 
-def set_up_vrfs(netlink: Netlink, names: Collection[str]) -> dict[str, int]:
-    """Creates and deletes our VRFs until exactly these exist, and returns the table of each."""
+def set_up_vrfs(netlink: Netlink, names: Collection[str], former: Mapping[str, int]) -> dict[str, int]:
+    """Creates and deletes our VRFs until exactly these exist, and returns the table of each.
+
+    A VRF gets its `former` table back if that is free. Its flows then survive a removal that is rolled back.
+    """
     interfaces = {each.get_attr("IFLA_IFNAME"): each for each in netlink.get_links()}
     tables = {name: table for name, each in interfaces.items() if (table := _table_of(each))}
-    free = iter(sorted(set(TABLES).difference(tables.values())))
+    free = set(TABLES).difference(tables.values())
+    returning = {name: former[name] for name in names if former.get(name) in free}
+    unused = iter(sorted(free.difference(returning.values())))
     for name in tables.keys() - names:
         with suppress(NetlinkError):  # Someone has already removed the route by hand.
             _last_resort(netlink, "del", tables[name])
@@ -51,7 +56,7 @@ def set_up_vrfs(netlink: Netlink, names: Collection[str]) -> dict[str, int]:
         if name in interfaces and name not in tables:
             raise name_is_taken(name)
         if name not in tables:
-            tables[name] = next(free)
+            tables[name] = returning.get(name) or next(unused)
             netlink.link("add", ifname=name, kind="vrf", vrf_table=tables[name])
         _last_resort(netlink, "replace", tables[name])
         netlink.link("set", index=index_of_vrf(netlink, name), state="up")

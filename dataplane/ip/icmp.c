@@ -4,13 +4,14 @@
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
 
-#include "base/clock.h"
+#include "base/quota.h"
 #include "capture/capture.h"
 #include "capture/hints.h"
 #include "packet/checksum.h"
 #include "packet/headers.h"
 #include "packet/packet_list.h"
 #include "tables/links.h"
+#include "tables/routes.h"
 
 enum {
     ICMP_HEADER = 8,
@@ -46,7 +47,7 @@ static const struct icmp_kind kinds[DROP_REASON_COUNT][2] = {
     [DROP_too_big] = {{ICMP_DEST_UNREACH, ICMP_FRAG_NEEDED}, {ICMP6_PACKET_TOO_BIG, 0}},
 };
 
-static _Thread_local struct rate_limit too_big_limit, others_limit;
+static _Thread_local struct shared_limit too_big_limit, others_limit;
 /* This list needs no limit of its own, because errors are rate-limited and it is emptied in every round. */
 static _Thread_local struct packet_list errors;
 
@@ -149,8 +150,9 @@ static void answer(const struct rte_mbuf *packet, enum drop_reason reason, uint3
         count(EVENT_icmp_no_source);
         return;
     }
-    if (!(reason == DROP_too_big ? rate_allows(&too_big_limit, worker_now, TOO_BIG_PER_SECOND, TOO_BIG_BURST)
-                                 : rate_allows(&others_limit, worker_now, OTHERS_PER_SECOND, OTHERS_BURST))) {
+    if (!(reason == DROP_too_big
+              ? shared_limit_allows(&too_big_limit, link->vrf->number, TOO_BIG_PER_SECOND, TOO_BIG_BURST)
+              : shared_limit_allows(&others_limit, link->vrf->number, OTHERS_PER_SECOND, OTHERS_BURST))) {
         count(EVENT_icmp_rate_limited);
         return;
     }

@@ -100,8 +100,12 @@ void turns_note_completion(struct send_queue *queue, uint32_t bytes)
     struct tenant *tenant = tenant_of(contest, queue);
     tenant->served = RTE_MAX(tenant->served, contest->least_served) + bytes;
     tenant->served = RTE_MIN(tenant->served, contest->least_served + LEAD_MAX_BYTES);
+    /* A queue that has fallen idle still counts as waiting, and the tenant's other traffic must not renew
+     * that. */
+    if (!queue->contest)
+        return;
     tenant->progress_at = worker_now;
-    if (tenant->waiting_queues > 0 && contest->reviewed_at != worker_now)
+    if (contest->reviewed_at != worker_now)
         review(contest);
 }
 

@@ -49,8 +49,9 @@ static struct punt_filters *read_punt_filters(sd_json_variant *list)
     return all;
 }
 
-static void read_one_vrf(struct vrf_rules *rules, sd_json_variant *given)
+static void read_one_vrf(struct all_vrf_rules *all, sd_json_variant *given)
 {
+    struct vrf_rules *rules = &all->rules[all->count++];
     sd_json_variant *list = parameter_list(given, "pools");
     const size_t count = parameter_count(list, "pools", POOL_MAX);
 
@@ -58,12 +59,11 @@ static void read_one_vrf(struct vrf_rules *rules, sd_json_variant *given)
     rules->zone =
         parameter_is_given(given, "zone") ? (int)parameter_number(given, "zone", 0, UINT16_MAX) : -1;
     rules->digest = parameter_number(given, "digest", 0, UINT32_MAX);
-    rules->pools = parameter_allocate(count * sizeof(*rules->pools));
-    for (; rules->pools && rules->pool_count < count; rules->pool_count++) {
-        sd_json_variant *pool = sd_json_variant_by_index(list, rules->pool_count);
+    for (size_t place = 0; place < count; place++) {
+        sd_json_variant *pool = sd_json_variant_by_index(list, place);
 
-        rules->pools[rules->pool_count] =
-            (struct pool){parameter_address(pool, "first"), parameter_address(pool, "last")};
+        all->pools[all->pool_count++] =
+            (struct pool){parameter_address(pool, "first"), parameter_address(pool, "last"), rules};
     }
 }
 
@@ -71,9 +71,15 @@ static struct all_vrf_rules *read_vrfs(sd_json_variant *list)
 {
     const size_t count = parameter_count(list, "VRFs", VRF_RULES_MAX);
     struct all_vrf_rules *all = parameter_allocate(sizeof(*all) + count * sizeof(*all->rules));
+    size_t pool_count = 0;
 
-    for (; all && all->count < count && !failure_pending(); all->count++)
-        read_one_vrf(&all->rules[all->count], sd_json_variant_by_index(list, all->count));
+    for (size_t place = 0; place < count; place++)
+        pool_count += parameter_count(parameter_list(sd_json_variant_by_index(list, place), "pools"), "pools",
+                                      POOL_MAX);
+    if (all)
+        all->pools = parameter_allocate(pool_count * sizeof(*all->pools));
+    while (all && all->count < count && !failure_pending())
+        read_one_vrf(all, sd_json_variant_by_index(list, all->count));
     return all;
 }
 

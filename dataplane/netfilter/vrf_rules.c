@@ -10,19 +10,30 @@ const struct vrf_rules *vrf_rules_of(const struct vrf *vrf)
     return in_use->by_number[vrf->number];
 }
 
-bool vrf_has_pool_with(const struct vrf *vrf, union address address)
+static int compare_with_pool(const void *address, const void *pool)
 {
-    const struct vrf_rules *rules = vrf_rules_of(vrf);
-
-    for (unsigned i = 0; rules && i < rules->pool_count; i++)
-        if (memcmp(&rules->pools[i].first, &address, sizeof(address)) <= 0 &&
-            memcmp(&address, &rules->pools[i].last, sizeof(address)) <= 0)
-            return true;
-    return false;
+    if (memcmp(address, &((const struct pool *)pool)->first, sizeof(union address)) < 0)
+        return -1;
+    return memcmp(address, &((const struct pool *)pool)->last, sizeof(union address)) > 0;
 }
 
-static const struct vrf_rules *find_named(const struct vrf_rules *rules, unsigned count,
-                                          const struct vrf *vrf)
+const struct vrf *vrf_with_pool(union address address)
+{
+    const struct all_vrf_rules *all = in_use;
+    const struct pool *pool =
+        all->pool_count ? bsearch(&address, all->pools, all->pool_count, sizeof(*pool), compare_with_pool)
+                        : NULL;
+    const unsigned number = pool ? pool->owner->number : 0;
+
+    return pool && all->by_number[number] == pool->owner ? &vrfs[number] : NULL;
+}
+
+static int compare_pools(const void *one, const void *other)
+{
+    return compare_with_pool(&((const struct pool *)one)->first, other);
+}
+
+static struct vrf_rules *find_named(struct vrf_rules *rules, unsigned count, const struct vrf *vrf)
 {
     for (unsigned place = 0; place < count; place++)
         if (strcmp(rules[place].name, vrf->name) == 0)
@@ -32,11 +43,17 @@ static const struct vrf_rules *find_named(const struct vrf_rules *rules, unsigne
 
 static void find_vrf(struct all_vrf_rules *all, const struct vrf *vrf)
 {
-    all->by_number[vrf->number] = find_named(all->rules, all->count, vrf);
+    struct vrf_rules *rules = find_named(all->rules, all->count, vrf);
+
+    if (rules)
+        rules->number = vrf->number;
+    all->by_number[vrf->number] = rules;
 }
 
 struct all_vrf_rules *vrf_rules_set(struct all_vrf_rules *wanted)
 {
+    if (wanted->pool_count > 0)
+        qsort(wanted->pools, wanted->pool_count, sizeof(*wanted->pools), compare_pools);
     VRF_FOREACH (vrf)
         find_vrf(wanted, vrf);
     return atomic_exchange(&in_use, wanted);
@@ -66,7 +83,6 @@ void vrf_rules_free(struct all_vrf_rules *unused)
 {
     if (!unused || unused == &none)
         return;
-    for (unsigned i = 0; i < unused->count; i++)
-        free(unused->rules[i].pools);
+    free(unused->pools);
     free(unused);
 }

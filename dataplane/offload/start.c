@@ -33,15 +33,10 @@ static bool has_room(const struct start *start)
     return table_has_room(2 * offload_settings.flow_limit, offloads.count, offloads_count_in(start->home));
 }
 
-/* A packet that leaves by a link of the default VRF is a tenant's if it has an address of that tenant's pool.
- */
+/* A packet that leaves in the default VRF is a tenant's if it has an address of that tenant's pool. */
 static const struct vrf *home_of(const struct tuple *after)
 {
-    if (after->vrf == 0)
-        VRF_FOREACH (vrf)
-            if (vrf_has_pool_with(vrf, after->source))
-                return vrf;
-    return &vrfs[after->vrf];
+    return (after->vrf == 0 ? vrf_with_pool(after->source) : NULL) ?: &vrfs[after->vrf];
 }
 
 /* Fills in `start` from conntrack and the routes, and returns whether the flow may be offloaded. */
@@ -64,6 +59,10 @@ static bool prepare(struct start *start, const struct heavy *heavy)
                       *egress = route_lookup_beyond_throw(home, after->destination)->link;
     /* If the route has just moved, the rules and the translation were those of another link. */
     if (!ingress || egress != &links[heavy->egress])
+        return false;
+    /* Only a packet for its pool may enter a tenant's VRF. Any other has come from inside, with a forged
+     * source. */
+    if (ingress->vrf != home && vrf_with_pool(start->before.destination) != home)
         return false;
     start->before.vrf = ingress->vrf->number;
     start->ingress = ingress->number;

@@ -6,14 +6,11 @@
 #include <rte_errno.h>
 #include <rte_ring.h>
 
-#include "base/clock.h"
 #include "base/counters.h"
 #include "base/failure.h"
 #include "base/quota.h"
 
 enum { PACKET_SLOTS = 512, NOTICE_SLOTS = 4096, TWIN_PACKETS_PER_SECOND = 50000 };
-/* The rate is divided among the VRFs anew in each period. */
-enum { PERIOD_MS = 10, PACKETS_PER_PERIOD = TWIN_PACKETS_PER_SECOND * PERIOD_MS / 1000 };
 
 struct queue {
     struct rte_ring *ring;
@@ -25,17 +22,11 @@ struct punted {
     uint16_t vrf;
 };
 
-struct policer {
-    struct rate_limit limit;
-    uint64_t period_ends_at;
-    uint16_t passed, by_vrf[VRF_MAX]; /* These count the packets of this period. */
-};
-
 static struct queue to_twins[PUNT_CLASS_COUNT], notices;
 static atomic_bool failure, is_signalled;
 static int wakeup_fd;
 
-static _Thread_local struct policer policers[PUNT_CLASS_COUNT];
+static _Thread_local struct shared_limit limits[PUNT_CLASS_COUNT];
 static _Thread_local bool unannounced;
 
 static bool create(struct queue *queue, const char *name, unsigned entry_size, unsigned slots)
@@ -58,23 +49,6 @@ int punt_queue_init(void)
     return wakeup_fd < 0 ? FAIL("cannot make an eventfd: %m") : 0;
 }
 
-static bool has_quota(struct policer *policer, uint16_t vrf)
-{
-    if (worker_now >= policer->period_ends_at)
-        *policer = (struct policer){policer->limit, .period_ends_at = worker_now + milliseconds(PERIOD_MS)};
-    return vrfs_in_use <= 1 || queue_has_room(PACKETS_PER_PERIOD, policer->passed, policer->by_vrf[vrf]);
-}
-
-static bool passes(struct policer *policer, uint16_t vrf)
-{
-    if (!has_quota(policer, vrf) ||
-        !rate_allows(&policer->limit, worker_now, TWIN_PACKETS_PER_SECOND, PACKET_SLOTS))
-        return false;
-    policer->passed++;
-    policer->by_vrf[vrf]++;
-    return true;
-}
-
 static __rte_always_inline bool enqueue(struct queue *queue, void *entry, unsigned size, uint16_t vrf)
 {
     const unsigned own = queue->by_vrf[vrf]++;
@@ -88,7 +62,7 @@ static __rte_always_inline bool enqueue(struct queue *queue, void *entry, unsign
 
 void punt_queue_put(struct rte_mbuf *packet, enum punt_class class, uint16_t vrf)
 {
-    if (!passes(&policers[class], vrf))
+    if (!shared_limit_allows(&limits[class], vrf, TWIN_PACKETS_PER_SECOND, PACKET_SLOTS))
         drop(packet, DROP_twin_policed);
     else if (!enqueue(&to_twins[class], &(struct punted){packet, vrf}, sizeof(struct punted), vrf))
         drop(packet, DROP_twin_queue_full);

@@ -3,12 +3,13 @@
 #include <netinet/ip.h>
 
 #include "capture/capture.h"
+#include "netfilter/vrf_rules.h"
 #include "packet/checksum.h"
 #include "packet/control.h"
 #include "tables/routes.h"
 
 /* A packet needs one tab of each kind at once, so they must not displace each other. */
-static _Thread_local struct tabs link_tabs, rule_tabs;
+static _Thread_local struct tabs link_tabs, rule_tabs, far_tabs;
 
 struct passage {
     const struct link *link;
@@ -62,24 +63,52 @@ static bool mark(uint8_t *ip)
     return true;
 }
 
+struct rules {
+    struct rate *near; /* This is for the host on this link's side. */
+    struct rate *far;  /* This is for the host at the other end. */
+};
+
+/*
+ * A host's rule is applied on the link that leads to it. But a tenant's rules must decide about the hosts
+ * that it reaches by a shared uplink, so those are applied on the tenant's link instead.
+ */
+static __rte_always_inline struct rules rules_for(const struct passage *passage)
+{
+    const struct host_rates *hosts = passage->rates->hosts;
+    const struct vrf *vrf = passage->link->vrf;
+    const bool is_in = passage->direction == DIRECTION_IN;
+    struct rules rules = {
+        .near = rate_of_host(hosts, vrf, is_in ? ip_source(passage->ip) : ip_destination(passage->ip))};
+
+    if (passage->link->punts) {
+        const union address far = is_in ? ip_destination(passage->ip) : ip_source(passage->ip);
+
+        if (vrf == vrfs && vrf_with_pool(far))
+            rules.near = NULL;
+        else if (vrf != vrfs && route_lookup(vrf, far)->type == ROUTE_THROW)
+            rules.far = rate_of_host(hosts, vrf, far);
+    }
+    return rules;
+}
+
 static __rte_always_inline enum verdict judge(struct passage *passage)
 {
     const struct link_rates *rates = passage->rates;
     const enum direction direction = passage->direction;
-    const union address host =
-        direction == DIRECTION_IN ? ip_source(passage->ip) : ip_destination(passage->ip);
-    struct rate *rule = rates->hosts ? rate_of_host(rates->hosts, passage->link->vrf, host) : NULL;
+    const struct rules rules = rates->hosts ? rules_for(passage) : (struct rules){0};
     struct tab *of_link = tab_of(&link_tabs, &rates->own->policers[direction]);
-    struct tab *of_rule = rule ? tab_of(&rule_tabs, &rule->policers[direction]) : NULL;
+    struct tab *of_rule = rules.near ? tab_of(&rule_tabs, &rules.near->policers[direction]) : NULL;
+    struct tab *of_far = rules.far ? tab_of(&far_tabs, &rules.far->policers[!direction]) : NULL;
     struct tab *longest = of_rule && of_rule->backlog > of_link->backlog ? of_rule : of_link;
     enum verdict verdict = VERDICT_PASS;
 
+    longest = of_far && of_far->backlog > longest->backlog ? of_far : longest;
     if (policer_is_pressed(longest->backlog)) {
         if (passage->size && is_spared(passage))
             return VERDICT_PASS;
 
         const enum congestion congestion = policer_judge(longest->backlog);
-        passage->cause = longest == of_link ? rates->own : rule;
+        passage->cause = longest == of_link ? rates->own : longest == of_rule ? rules.near : rules.far;
         if (congestion == CONGESTION_FULL || (congestion == CONGESTION_SIGNAL && !mark(passage->ip))) {
             of_link->dropped++;
             longest->dropped += longest != of_link;
@@ -95,6 +124,8 @@ static __rte_always_inline enum verdict judge(struct passage *passage)
     tab_charge(of_link, passage->length);
     if (of_rule)
         tab_charge(of_rule, passage->length);
+    if (of_far)
+        tab_charge(of_far, passage->length);
     return verdict;
 }
 
@@ -102,6 +133,7 @@ void limit_settle(void)
 {
     tabs_settle(&link_tabs);
     tabs_settle(&rule_tabs);
+    tabs_settle(&far_tabs);
 }
 
 /* Returns false if it has dropped the packet. */

@@ -10,6 +10,7 @@
 #include "ip/hold.h"
 #include "ip/icmp.h"
 #include "ip/multipath.h"
+#include "netfilter/vrf_rules.h"
 #include "packet/punt_queue.h"
 #include "slow_path/group.h"
 
@@ -52,10 +53,16 @@ static void trace_delivery(const struct rte_mbuf *packet, enum punt_class class)
               link_or_bridge(packet_link(packet))->name);
 }
 
-static void deliver(struct rte_mbuf *packet, enum punt_class class)
+/* What comes by a shared uplink for a tenant's pool counts toward that tenant's quota. */
+static const struct vrf *payer_for(const struct rte_mbuf *packet, const struct headers *headers)
 {
     const struct vrf *vrf = packet_link(packet)->vrf;
 
+    return (vrf == vrfs ? vrf_with_pool(headers->destination) : NULL) ?: vrf;
+}
+
+static void deliver(struct rte_mbuf *packet, enum punt_class class, const struct vrf *vrf)
+{
     /* Linux would make an entry for the sender, in a table that all VRFs need. */
     if ((class == PUNT_STRANGER_ARP || class == PUNT_STRANGER_ND) && neighbours_are_at_quota(vrf)) {
         drop(packet, DROP_neighbour_quota);
@@ -80,6 +87,7 @@ static bool deliver_in_pieces(struct rte_mbuf *packet, const struct headers *hea
     if (mss_mode_between(&source, &source) == MSS_OFF)
         return false;
 
+    const struct vrf *payer = payer_for(packet, headers);
     struct packet_list pieces = tcp_pieces(packet, headers, mtu, &(struct egress){0});
     if (pieces.first) {
         IF_CAPTURING(trace_delivery(packet, class));
@@ -88,7 +96,7 @@ static bool deliver_in_pieces(struct rte_mbuf *packet, const struct headers *hea
     for (struct rte_mbuf *piece; (piece = packet_list_take(&pieces));) {
         piece->port |= PACKET_FOR_TWIN;
         count(EVENT_tcp_cut_segments);
-        deliver(piece, class);
+        deliver(piece, class, payer);
     }
     return true;
 }
@@ -115,7 +123,7 @@ static void deliver_ip(struct rte_mbuf *packet, const struct headers *headers, u
     }
     if (headers->tcp && headers->tcp->tcp_flags & RTE_TCP_SYN_FLAG)
         mss_adjust_for_twin(packet, headers);
-    deliver(packet, class);
+    deliver(packet, class, payer_for(packet, headers));
 }
 
 void local_deliver(struct rte_mbuf *packet)
@@ -139,12 +147,12 @@ void local_punt(struct rte_mbuf *packet, const struct headers *headers, const st
 void local_deliver_other(struct rte_mbuf *packet, rte_be16_t type)
 {
     if (type == RTE_BE16(RTE_ETHER_TYPE_ARP))
-        deliver(packet, class_of_arp(packet));
+        deliver(packet, class_of_arp(packet), packet_link(packet)->vrf);
     /* Linux would strip a tag for VLAN 0, and find an IP packet that the dataplane has not checked. */
     else if (type == RTE_BE16(RTE_ETHER_TYPE_VLAN) || type == RTE_BE16(RTE_ETHER_TYPE_QINQ))
         drop(packet, DROP_unknown_vlan);
     else if (packet_link(packet)->kind == LINK_ETHERNET)
-        deliver(packet, PUNT_ORDINARY);
+        deliver(packet, PUNT_ORDINARY, packet_link(packet)->vrf);
     else
         drop(packet, DROP_unknown_protocol);
 }

@@ -200,7 +200,7 @@ static void leave_vrf(struct rte_mbuf *packet, const struct headers *headers)
         if (hop->link && link_set_has(&from->punt_links, hop->link->number) && (!way_out || hop->link->up))
             way_out = hop;
     }
-    if (packet_is_as_received(packet) && vrf_has_pool_with(from->vrf, headers->destination)) {
+    if (packet_is_as_received(packet) && vrf_with_pool(headers->destination) == from->vrf) {
         local_deliver(packet);
     } else if (!packet_is_as_received(packet) || !way_out) {
         icmp_refuse(packet, DROP_no_route);

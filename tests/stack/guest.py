@@ -29,6 +29,7 @@ _PROBES = {
     "NAT helpers": "grep -q nf_nat_tftp /proc/kallsyms && grep -q nf_nat_ftp /proc/kallsyms",
     "sessions": "ip link add switch type bridge && ip link add type veth && conntrack -L"
     " && test -e /proc/sys/net/netfilter/nf_conntrack_events",
+    "a kernel of its own": "false",
     "vrf": "ip link add probe type vrf table 1",
     "unusual routes": "ip link set lo up && ip route add 192.0.2.0/24 encap ip id 1 dst 192.0.2.1 dev lo"
     " && ip route add 2001:db8::/32 from 2001:db8::/32 dev lo",

@@ -1,10 +1,15 @@
 """Tests NAT and the firewall for two tenants that have the same addresses, and that share one uplink."""
 
+import contextlib
+import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from appliance.core.errors import Refused
 from tests.stack.site import FAR, PORT
 from tests.support.stack.gateway import sh
 from tests.support.stack.network import ETHERNET, Segment, vlan
@@ -54,6 +59,17 @@ class Site:
             self.office[name] = gateway.host(vlan(10 + number), "10.0.1.11", "fd00:1::11")
 
 
+@contextlib.contextmanager
+def lowered(setting, value):
+    """Linux takes this setting only from its first network namespace."""
+    before = setting.read_text().strip()
+    sh(f"nsenter --target 1 --net sh -c 'echo {value} >{setting}'")
+    try:
+        yield
+    finally:
+        sh(f"nsenter --target 1 --net sh -c 'echo {before} >{setting}'")
+
+
 def flows(gateway, **asked):
     return gateway.ask("ListFlows", **asked)
 
@@ -89,6 +105,7 @@ def test_equal_flows_of_two_tenants_share_the_uplink_and_nothing_else_crosses(bo
             gateway.is_dropped(world, tcp(FAR[family], pool, 22), *NO_WAY)
 
         assert gateway.converse(red, site.storage, tcp(red[family], STORAGE[family])).source == f"{STORAGE[family]}1"
+        gateway.is_dropped(red, udp(f"{STORAGE[family]}1", site.other_server[family]), *NO_WAY)
         gateway.is_dropped(blue, tcp(blue[family], STORAGE[family]), *NO_WAY)
         gateway.is_dropped(blue, tcp(blue[family], POOLS["red"][family], 2222, 40001), *NO_WAY)
         gateway.is_dropped(blue, ping(blue[family], {4: "192.0.2.1", 6: "2001:db8:e::1"}[family]), *NO_WAY)
@@ -151,6 +168,17 @@ def test_a_tenant_comes_and_goes_without_a_lost_packet_and_leaves_no_flow_behind
         gateway.apply(config())
     gateway.is_dropped(site.world, seen.answer(), *NO_WAY)
 
+    # A removal that is refused at its last step ends no flow.
+    seen, file = gateway.converse(blue, site.world, packet), gateway.directory / "config.yaml"
+    file.unlink()
+    file.mkdir()
+    with pytest.raises(Refused, match="cannot save"):
+        gateway.apply(config(tenants=["red"]))
+    file.rmdir()
+    file.write_text(config())
+    gateway.wait_until_up()
+    assert gateway.passes(site.world, seen.answer()).host == blue
+
     gateway.stop_daemon()
     gateway.start()
     assert gateway.passes(site.world, answer).host == red
@@ -167,3 +195,60 @@ def test_diagnose_and_trace_follow_a_tenant_out_of_its_vrf(boot):
     assert "it leaves by eth0 as 192.0.2.21" in texts("red", site.world[4])
     assert "is dropped by firewall rule mail" in texts("blue", site.world[4])
     assert "no NAT rule lets this host of VRF blue out by store" in texts("blue", STORAGE[4])
+    assert "no route" in texts("blue", POOLS["red"][4])
+
+    with ThreadPoolExecutor(1) as thread:
+        tracing = thread.submit(gateway.run, "trace", "-c", "1", "--link", "blue-ib", "--timeout", "60", "udp port 25")
+        while not wait([tracing], timeout=0.2).done:
+            gateway.is_dropped(site.node["blue"], udp("10.0.0.11", FAR[4], 25), "firewall_denied")
+    story = " ".join(tracing.result().stdout.split())
+    assert ("route out of VRF blue" in story, "firewall rule mail" in story) == (True, True), story
+
+
+@pytest.mark.slow
+def test_a_forged_flow_within_a_tenant_opens_no_way_in_from_the_uplink(boot):
+    gateway = boot(config("{vrf: red, action: deny, ports: 25}", offload=1))
+    site = Site(gateway)
+    node, office = site.node["red"], site.office["red"]
+    forged, honest = udp(FAR[4], node[4]), udp(office[4], node[4])
+
+    def is_offloaded():
+        for packet in (forged, honest) * 5:
+            gateway.passes(office, packet)
+        return flows(gateway, hosts=office[4])[0]["offloaded"]
+
+    gateway.wait_for(is_offloaded, "the offload")
+    arrival = gateway.passes(site.world, forged)
+    assert arrival.host == site.world  # That is where the default route leads.
+
+
+@pytest.mark.slow
+def test_a_tenants_rule_limits_its_own_traffic_to_a_shared_server(boot):
+    rules = f"peers: [{{match: {FAR[4]}, vrf: red, rate: 10k}}, {{match: {FAR[4]}, vrf: default, rate: 10k}}]\n"
+    gateway = boot(config() + rules)
+    site = Site(gateway)
+    packet = udp("10.0.0.11", FAR[4], payload=bytes(1300))
+    for _ in range(10):
+        gateway.converse(site.node["blue"], site.world, packet)
+    assert "rate_limited" not in gateway.drops()
+    gateway.wait_for(lambda: gateway.send(site.node["red"], packet) and "rate_limited" in gateway.drops(), "a drop")
+
+
+@pytest.mark.slow
+@pytest.mark.needs("a kernel of its own")
+def test_a_tenant_that_floods_conntrack_is_stopped_and_named_and_the_other_goes_on(boot):
+    gateway, limit = boot(config()), Path("/proc/sys/net/netfilter/nf_conntrack_max")
+    site, ports = Site(gateway), itertools.count(10000)
+
+    def is_stopped():
+        for _ in range(20):
+            gateway.send(site.node["red"], udp("10.0.0.11", FAR[4], next(ports)))
+        return "the VRF red has its quota of flows" in str(gateway.status()["problems"])
+
+    with lowered(limit, 1024):
+        gateway.wait_for(is_stopped, "the quota")
+        gateway.is_dropped(site.node["red"], udp("10.0.0.11", FAR[4]), "tracking_quota")
+        gateway.converse(site.node["blue"], site.world, udp("10.0.0.11", FAR[4]))
+        sh("conntrack -F")
+        gateway.wait_for(lambda: not gateway.status()["problems"], "the quota to be lifted")
+    gateway.converse(site.node["red"], site.world, udp("10.0.0.11", FAR[4]))

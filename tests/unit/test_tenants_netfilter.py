@@ -4,12 +4,13 @@ from collections import Counter
 
 import pytest
 
+from appliance.config.checks import advice
 from appliance.config.reader import read_config
 from appliance.core.limits import MAX_VRFS
 from appliance.features.netfilter.compiled import compile_rules
 from appliance.features.netfilter.config.firewall import MAX_RULES_IN_ALL_VRFS
+from appliance.features.netfilter.flow_quota import over_quota
 from appliance.features.netfilter.vrf_policy import policies
-from appliance.features.netfilter.zones import over_quota
 from tests.support.tenants import tenants
 from tests.unit.configs import assert_refused
 
@@ -78,6 +79,25 @@ def test_a_change_for_one_tenant_leaves_the_chains_of_the_others_alone():
     assert [vrf for vrf, tag in tags(22).items() if tags(23)[vrf] != tag] == ["blue"]
 
 
+def test_a_tenants_flows_stay_offloaded_when_an_earlier_tenants_rules_go():
+    def meaning(*sections):
+        return compile_rules(read_config(LINKS + "".join(sections), "config.yaml")).vrfs["blue"].chains.meaning
+
+    blue, own = "{vrf: blue, from: 10.0.0.0/24, out: eth0, pool: 192.0.2.22}", "{action: deny, vrf: blue, log: on}"
+    alone = meaning(nat(blue), RULES % own)
+    assert meaning(nat(RED % "", blue), RULES % f"{{action: deny, vrf: red}}, {own}") == alone
+    assert meaning(nat(blue), RULES % own.replace("deny", "allow")) != alone
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_warned"),
+    [("to: eth0", True), ("from: eth0", True), ("to: eth0, vrf: all", False), ("from: 192.0.2.7, to: eth0", False)],
+)
+def test_a_tenant_that_passes_the_rules_of_a_shared_link_is_named(rule, is_warned):
+    warnings = advice(read_config(LINKS + nat(RED % "") + RULES % f"{{action: deny, {rule}}}", "config.yaml"))
+    assert any("do not apply to red" in each for each in warnings) == is_warned
+
+
 def test_rules_for_all_tenants_have_a_bound():
     count = MAX_RULES_IN_ALL_VRFS // MAX_VRFS + 1
     rules = ", ".join(f"{{action: deny, vrf: all, ports: {port}}}" for port in range(1, count + 1))
@@ -88,4 +108,9 @@ def test_rules_for_all_tenants_have_a_bound():
     ("tracked", "zones"), [(700, set()), (800, {7300}), (1000, {7300})], ids=["room", "nearly full", "full"]
 )
 def test_only_a_vrf_with_more_than_its_part_of_a_nearly_full_table_is_stopped(tracked, zones):
-    assert over_quota(Counter({7300: 94, 7301: 5, 0: 1}), tracked, 1000, vrfs=3) == zones
+    assert over_quota(Counter({7300: 940, 7301: 50, 0: 10}), tracked, 1000, vrfs=3) == zones
+
+
+def test_a_vrf_is_not_stopped_for_the_error_of_the_sample():
+    """The second has 20 of the sample, where its part of the last quarter would be 16."""
+    assert over_quota(Counter({7300: 16364, 7301: 20}), 2**20, 2**20, vrfs=256) == {7300}

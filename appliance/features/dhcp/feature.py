@@ -84,23 +84,22 @@ class HostServices(Feature):
     def methods(self) -> Iterable[Method]:
         return [Method("ListLeases", self._list_leases)]
 
-    async def host_names(self) -> list[tuple[str, Guid | IPAddress]]:
-        """A fixed lease counts even while its host is off. A tenant's host is called NAME.VRF."""
+    async def host_names(self, vrf: str) -> list[tuple[str, Guid | IPAddress]]:
+        """A fixed lease counts even while its host is off."""
         config = self.running.config
-        found: list[tuple[str, str, Guid | IPAddress]] = [
-            (x.name, config.vrf_of(each.link) or "default", x.match if isinstance(x.match, Guid) else x.address)
+        found: list[tuple[str, Guid | IPAddress]] = [
+            (x.name, x.match if isinstance(x.match, Guid) else x.address)
             for each in DHCP.of(config)
+            if (config.vrf_of(each.link) or "default") == vrf
             for x in each.leases
             if x.name
         ]
-        taken = {(name, vrf) for name, vrf, _ in found}
+        taken = {name for name, _ in found}
         for lease in await self._list_leases():
-            if lease["name"] and (lease["name"].lower(), lease["vrf"]) not in taken:
+            if lease["vrf"] == vrf and lease["name"] and lease["name"].lower() not in taken:
                 client = Guid(int(lease["guid"], 16)) if lease["guid"] else ip_address(lease["address"])
-                found.append((lease["name"], lease["vrf"], client))
-        # An address alone would not say in which VRF the host is.
-        tenants = [(f"{name}.{vrf}", x) for name, vrf, x in found if vrf != "default" and isinstance(x, Guid)]
-        return [*((name, client) for name, vrf, client in found if vrf == "default"), *tenants]
+                found.append((lease["name"], client))
+        return found
 
     async def _list_leases(self) -> list[Json]:
         config = self.running.config

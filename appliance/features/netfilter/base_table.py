@@ -51,8 +51,12 @@ _ICMP_ERRORS = (
 # These match a UDP traceroute's probes, by their usual ports or by a TTL that ends here. We reject them rather than
 # drop them, so that the traceroute gets its answer.
 _TRACEROUTE = ("udp dport 33434-33689", "meta l4proto udp ip ttl 1", "meta l4proto udp ip6 hoplimit 1")
-# A host can open any number of these flows to the gateway itself.
-_MANY_FLOWS = ("icmp type echo-request", "icmpv6 type echo-request", "meta l4proto { tcp, udp } th dport 53")
+# These flows to the gateway itself are held to a VRF's quota. The default VRF keeps the likes of ssh and VRRP.
+_MANY_FLOWS = (
+    "iifname @vrfs",
+    "meta l4proto { icmp, ipv6-icmp }",
+    "meta l4proto { tcp, udp } th dport { 53, 67, 547 }",
+)
 # These match a packet whose source must be verified: the first of a flow, or one of a flow that is still unverified.
 _NEEDS_VERIFYING = ("ct status ! confirmed", f"ct mark & {UNVERIFIED} != 0")
 
@@ -72,7 +76,6 @@ class Forwarding:
     tenants: Collection[Tenant] = ()
     # This has the chains of each VRF whose traffic is punted, by its conntrack zone. The newest come first.
     chains: Mapping[int, Sequence[Chains]] = field(default_factory=dict)
-    over_quota: Collection[int] = ()  # These zones may open no flow.
     # While this is False, the rules do nothing that a rollback could not undo, such as resetting a connection.
     is_final: bool = True
     checks_translation: bool = True
@@ -89,13 +92,11 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
     if not twins:
         return {}
     links, tenants = braced(sorted(forwarding.links), '"'), forwarding.tenants
-    over_quota = f"ct status ! confirmed ct zone {braced(sorted(forwarding.over_quota))} {dropped('tracking_quota')}"
     items = {
         **{f"counter {name}": Item() for name in DROPS},
         **drop_chains(name for name in DROPS if name not in TOLD_BY_ICMP),
         **drop_chains(["host_firewall"], "reject"),
         **rejecting_chain("firewall_rejected", forwarding.is_final),
-        "chain check_quota": chain(f'{over_quota} comment "the quota of its VRF"' * bool(forwarding.over_quota)),
         "set twins": Item("type ifname", f"elements = {braced(sorted(twins), '"')}"),
         "chain prerouting": chain(
             'iifname "mute*" iifname != @twins drop comment "the dataplane has its own copy"',
@@ -106,7 +107,7 @@ def table(twins: Collection[str], opened: str, management: int | None, forwardin
             # send the answers out of a link.
             f"iif {management} {_LINKS_ADDRESSES} {_HOST_FIREWALL}" if management else "",
             "iifname != @twins accept",
-            *(f"{match} jump check_quota" for match in _MANY_FLOWS),
+            *(f"{match} jump check_quota" for match in _MANY_FLOWS if tenants),
             "meta l4proto { icmp, ipv6-icmp, igmp } accept",
             "ct state established,related accept",
             opened,
@@ -172,7 +173,7 @@ def _filtering_chains(forwarding: Forwarding) -> dict[str, Item]:
             "ct state related meta l4proto { icmp, ipv6-icmp } goto accepted",
             *(f"ct state invalid {match} goto invalid_flow" for match in _ICMP_ERRORS),
             *jumps("invalid", "ct state invalid"),
-            "jump check_quota" * bool(forwarding.over_quota),
+            "jump check_quota" * bool(tenants),
             # A flow that a conntrack helper expected skips this check. It inherits the mark of its parent flow.
             *(f"ct direction original ct status ! expected {each} jump verify" for each in _NEEDS_VERIFYING),
             *jumps("rules"),

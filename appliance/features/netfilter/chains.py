@@ -5,6 +5,8 @@ its source and destination swapped. A change of the rules therefore ends the flo
 """
 
 import hashlib
+import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_network
@@ -22,6 +24,7 @@ from appliance.features.netfilter.vrf_policy import VrfPolicy
 from appliance.linux.netfilter.nft_table import Item, Table, chain
 
 _IS_VERIFIED = f"ct mark & {UNVERIFIED} == 0"
+_LABELS = re.compile(r'(comment|prefix) "[^"]*"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,8 @@ class Chains:
 
     tag: str
     items: Table
+    # This hash leaves out the rules' numbers and names, which change when another tenant's rules come or go.
+    meaning: int
 
     def name_of(self, job: str) -> str | None:
         return f"{job}_{self.tag}" if f"chain {job}_{self.tag}" in self.items else None
@@ -150,4 +155,5 @@ def chains_for(policy: VrfPolicy, flow_rules: Sequence[FlowRule], punt_filters: 
     named = {
         key.replace(TAG, tag): Item(item.declaration, item.contents.replace(TAG, tag)) for key, item in found.items()
     }
-    return Chains(tag, named)
+    meaning = zlib.crc32(_LABELS.sub("", repr((policy.vrf, found))).encode())
+    return Chains(tag, named, meaning)

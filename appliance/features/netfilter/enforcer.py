@@ -39,7 +39,6 @@ class Enforcer:
         self.management: int | None = None  # the interface index of the management port
         self.mastered: frozenset[int] = frozenset()  # the IDs of the groups that we are master of
         self.tables: Mapping[str, int] = {}  # the routing table of each VRF
-        self.over_quota: frozenset[int] = frozenset()  # the conntrack zones that may open no flow
         self.throws: tenant_routes.Throws | None = None  # what Linux has, if that is known
         self._ruleset = ruleset
         self._dataplane = dataplane
@@ -138,7 +137,6 @@ class Enforcer:
             links={name for each in rule_sets for name in each.vrfs[None].own},
             tenants=list(merging.tenants(rule_sets, tables)),
             chains={} if is_closed else merging.chains(rule_sets, tables),
-            over_quota=self.over_quota,
             is_final=len(rule_sets) == 1,
             # If only the rules change, and no links or routes, a flow may keep its old translation until `finish`.
             checks_translation=len(rule_sets) == 1 or rule_sets[0].topology != rule_sets[1].topology,

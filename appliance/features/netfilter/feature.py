@@ -19,6 +19,7 @@ from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.diagnosis import check_flow, forward_for, policy_for
 from appliance.features.netfilter.drop_log import DropLog
 from appliance.features.netfilter.enforcer import Enforcer
+from appliance.features.netfilter.flow_quota import FlowQuota
 from appliance.features.netfilter.hooks import NetfilterHooks
 from appliance.features.netfilter.rule_hits import RuleLog
 from appliance.features.netfilter.ruleset import Ruleset
@@ -44,6 +45,7 @@ class Netfilter(Feature):
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
         self._ruleset = Ruleset(runtime.counters, runtime.run_directory)
+        self._quota = FlowQuota(self._ruleset, runtime.kernel)
         self._drop_log = DropLog(RuleLog(runtime.counters))
 
     async def check(self, config: Config, files: IncludedFiles) -> None:
@@ -52,7 +54,9 @@ class Netfilter(Feature):
 
     def join(self, gateway: Gateway, state: Json) -> SessionHooks:
         self._ruleset.on_lost = gateway.reconcile_wanted.set
-        return NetfilterHooks(gateway, Enforcer(self._ruleset, gateway.dataplane, state["netfilter_state"]))
+        return NetfilterHooks(
+            gateway, Enforcer(self._ruleset, gateway.dataplane, state["netfilter_state"]), self._quota
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -74,7 +78,7 @@ class Netfilter(Feature):
         summary, warnings = await flows.summary(self.running.config)
         if summary and summary["tracked"] >= _FULL * summary["tracked_limit"] > 0:  # Linux refuses new flows.
             problems, warnings = problems + warnings, []
-        return Status({"flows": summary}, problems, warnings)
+        return Status({"flows": summary}, problems + self._quota.problems, warnings)
 
     async def counters(self, gateway: Gateway) -> Json:
         def read_counters() -> tuple[dict[str, int], dict[str, int]]:

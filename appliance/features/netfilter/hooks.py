@@ -1,26 +1,23 @@
 """Runs the steps that NAT and the firewall take in each reconcile."""
 
-import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 
 from appliance.config.model import Config
 from appliance.core.errors import Refused
-from appliance.core.logs import log
 from appliance.features.netfilter import tenant_routes, zones
 from appliance.features.netfilter.enforcer import Enforcer
+from appliance.features.netfilter.flow_quota import FlowQuota
 from appliance.features.netfilter.stale_flows import CHECKED_NAT, end_stale_flows
 from appliance.gateway.gateway import Gateway
 from appliance.gateway.hooks import SessionHooks
 from appliance.policy.routes import RouteType
 
-_QUOTA_INTERVAL = 0.5
-
 
 class NetfilterHooks(SessionHooks):
-    def __init__(self, gateway: Gateway, enforcer: Enforcer) -> None:
+    def __init__(self, gateway: Gateway, enforcer: Enforcer, quota: FlowQuota) -> None:
         self._gateway = gateway
         self._enforcer = enforcer
+        self._quota = quota
         self._checked_routes: object = None  # the routes against which the flows were last checked
 
     @property
@@ -47,22 +44,7 @@ class NetfilterHooks(SessionHooks):
         )
 
     async def run(self) -> None:
-        """Stops the VRFs that have too much of conntrack's table from opening more flows."""
-
-        def count_flows() -> frozenset[int]:
-            return zones.find_over_quota(1 + len(self._enforcer.tables))
-
-        while True:
-            await asyncio.sleep(_QUOTA_INTERVAL)
-            tables = self._enforcer.tables
-            with suppress(Refused):
-                found = await self._gateway.runtime.kernel.run_aside(count_flows) if tables else frozenset()
-                if found != self._enforcer.over_quota:
-                    names = {0: "default"} | {table: vrf for vrf, table in tables.items()}
-                    for zone in found - self._enforcer.over_quota:
-                        log.warning("a VRF may open no more flows", vrf=names.get(zone))
-                    self._enforcer.over_quota = found
-                    self._gateway.reconcile_wanted.set()
+        await self._quota.keep(lambda: self._enforcer.tables)
 
     async def check(self, config: Config) -> None:
         await self._enforcer.check(config)
@@ -76,7 +58,7 @@ class NetfilterHooks(SessionHooks):
         runtime, tables = self._gateway.runtime, self._gateway.mirror.route_mirror.tables
 
         def empty_zones() -> None:
-            zones.hand_over(tables, runtime.run_directory / zones.OWNERS_FILE)
+            zones.hand_over(tables, runtime.run_directory / zones.OWNERS_FILE, is_final=False)
 
         if tables != self._enforcer.tables:
             await runtime.kernel.run_aside(empty_zones)
@@ -98,6 +80,7 @@ class NetfilterHooks(SessionHooks):
         runtime, mirror = self._gateway.runtime, self._gateway.mirror
 
         def check_the_flows() -> None:
+            zones.hand_over(self._enforcer.tables, runtime.run_directory / zones.OWNERS_FILE, is_final=True)
             end_stale_flows(
                 config,
                 mirror.routes,

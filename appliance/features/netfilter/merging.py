@@ -74,7 +74,7 @@ def for_dataplane(rule_sets: Sequence[CompiledRules], tables: Tables, site_diges
                 {
                     "name": vrf or "default",
                     "zone": tables.get(vrf) if vrf else 0,
-                    "digest": zlib.crc32(f"{own[0].chains.tag} {site_digest} {is_closed}".encode()),
+                    "digest": zlib.crc32(f"{own[0].chains.meaning} {site_digest} {is_closed}".encode()),
                     "pools": [{"first": pool.first, "last": pool.last} for pool in pools],
                 }
             )

@@ -142,7 +142,7 @@ def nat_chains(writer: Writer) -> dict[str, list[str]]:
         "inward": list(_inward(writer)),
         "outward": list(_outward(writer)),
         "departing": [
-            f'oifname "{nat.out}" {FAMILIES[nat.version]} saddr {range_text(nat.pool)} accept'
+            f'oifname "{nat.out}" {FAMILIES[nat.version]} saddr {range_text(nat.pool)} ct status snat,dnat accept'
             for nat in rules
             if nat.pool and nat.out in exits
         ],

@@ -32,12 +32,8 @@ def address_text(address: IPAddress) -> str:
     return _address(address.version, int(address))
 
 
-def span_text(version: int, first: int, last: int) -> str:
-    return _ADDRESSES[version].span(first, last)
-
-
 def range_text(hosts: AddressRange) -> str:
-    return span_text(hosts.version, int(hosts.first), int(hosts.last))
+    return _ADDRESSES[hosts.version].span(int(hosts.first), int(hosts.last))
 
 
 class Writer:

@@ -6,7 +6,7 @@ The tables stay loaded when a session with the dataplane ends, so one Ruleset la
 import asyncio
 import socket
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from appliance.features.netfilter import gate
 from appliance.features.netfilter.compiled import CompiledRules
 from appliance.features.netfilter.site_rules import SiteRules
 from appliance.linux.netfilter import nft, nft_state, nft_table
-from appliance.linux.netfilter.nft_table import Item, Table
+from appliance.linux.netfilter.nft_table import Item, Table, braced
 from appliance.linux.sysctl import Ipv6Forwarding
 
 _INTERVAL = 0.5
@@ -73,6 +73,12 @@ class Ruleset:
             old = None if reads_site_file and site_file else self.loaded
             await asyncio.to_thread(self._load, old, wanted, site_file, reads_site_file)
             self.loaded, self.was_lost = wanted, False
+
+    async def fill_set(self, name: str, elements: Collection[int]) -> None:
+        """Replaces the elements of a set of ours. They are lost whenever the whole table is written anew."""
+        adding = f"add element {nft.OUR_TABLE} {name} {braced(sorted(elements))}\n" if elements else ""
+        async with self._lock:
+            await asyncio.to_thread(nft.run, f"flush set {nft.OUR_TABLE} {name}\n{adding}")
 
     def _load(self, old: Tables | None, wanted: Tables, site_file: str | None, reads_site_file: bool) -> None:
         commands, before = _commands(old, wanted if old else _counting_on(wanted)), nft_state.generation()

@@ -6,11 +6,11 @@ change of the config, `end_stale_flows` looks for such flows at once, so that th
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from functools import lru_cache
 from ipaddress import ip_network
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from appliance.config.model import Config
@@ -20,7 +20,6 @@ from appliance.core.logs import log
 from appliance.core.timers import wait_for
 from appliance.features.netfilter import policy
 from appliance.features.netfilter.base_table import STALE_FLOWS_GROUP
-from appliance.features.netfilter.config.nat import NAT
 from appliance.features.netfilter.marks import FORWARDED, TRANSLATED
 from appliance.features.netfilter.vrf_policy import VrfPolicy, policies
 from appliance.linux.kernel import Kernel
@@ -32,11 +31,13 @@ from appliance.policy.routes import Route, route_beyond_throw
 type Routes = Mapping[str | None, Mapping[IPNetwork, Route]]  # by VRF
 
 # This file in the run directory holds the NAT rules that the flows were last checked against.
-CHECKED_NAT = "checked-nat"
+CHECKED_NAT = "checked-nat-by-zone"
 
 # After a change of routes we check only this many flows, because routes change often and reading a million flows takes
 # a minute. Any other stale flow loses one packet.
 _FLOWS_AFTER_ROUTE_CHANGE = 10_000
+# Linux searches its whole table for each zone that we list, so beyond this many we list all at once.
+_ZONES_LISTED_APART = 8
 # We pause this many seconds after ending the marked flows, because Linux searches its whole table each time.
 _PAUSE = 0.02
 # If another program has taken our nflog group, we poll for marked flows at this interval instead.
@@ -77,16 +78,29 @@ def end_stale_flows(
         route = route_beyond_throw(routes, vrf, ip_network(address))
         return [Endpoint(link, address) for link in ({hop.link for hop in route.hops} if route else ()) or [""]]
 
-    rules = repr([(nat, *policy.public_addresses(config, nat)) for nat in NAT.of(config)]) if NAT.of(config) else ""
-    has_nat_changed = rules != (state_file.read_text() if state_file.exists() else "")
-    if not (has_nat_changed or (have_routes_changed and NAT.of(config))):
-        return
-    ended, by_zone = 0, {tables.get(vrf) if vrf else 0: own for vrf, own in policies(config).items()}
-    for flow in islice(conntrack.list_flows(FORWARDED), None if has_nat_changed else _FLOWS_AFTER_ROUTE_CHANGE):
+    by_zone = {
+        tables.get(vrf, 0) if vrf else 0: own for vrf, own in policies(config).items() if not vrf or vrf in tables
+    }
+    rules = {
+        f"{zone} {[(nat, *policy.public_addresses(config, nat)) for nat in own.nat.values()]}"
+        for zone, own in by_zone.items()
+        if own.nat
+    }
+    checked = state_file.read_text().splitlines() if state_file.exists() else []
+    changed = {int(each.split()[0]) for each in rules.symmetric_difference(checked)}
+    changed &= by_zone.keys()
+    flows: list[Iterable[Flow]] = [conntrack.list_flows(FORWARDED, zone) for zone in changed]
+    if 0 in changed or len(changed) > _ZONES_LISTED_APART:
+        flows = [conntrack.list_flows(FORWARDED)]
+    elif have_routes_changed and rules:
+        flows.append(islice(conntrack.list_flows(FORWARDED), _FLOWS_AFTER_ROUTE_CHANGE))
+    ended = 0
+    for flow in chain.from_iterable(flows):
         if flow.zone in by_zone and not _is_current(by_zone[flow.zone], ends, flow):
             conntrack.end_flow(flow)
             ended += 1
-    state_file.write_text(rules)
+    if rules != {*checked}:
+        state_file.write_text("\n".join(rules))
     if ended:
         log.info("ended flows whose translation has changed", count=ended)
 

@@ -8,11 +8,14 @@ tenant's chains, and its routes (see tenant_routes.py).
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from appliance.core.addresses import AddressRange, merged
+from appliance.core.addresses import AddressRange
 from appliance.features.netfilter.dropping import dropped
 from appliance.features.netfilter.marks import OF_A_TENANT, TABLE_IN_MARK
-from appliance.features.netfilter.rule_writer import FAMILIES, span_text
+from appliance.features.netfilter.rule_writer import FAMILIES, range_text
 from appliance.linux.netfilter.nft_table import LAST, Item, braced, chain, hook
+
+# This set has the conntrack zones that may open no flow. It is filled on its own, even during a change.
+OVER_QUOTA = "over_quota"
 
 _BEFORE_REASSEMBLY, _AFTER_DNAT = -450, -99
 _CROSSING = f'{dropped("vrf_crossing")} comment "the rule that only NAT leads out of a VRF"'
@@ -35,9 +38,7 @@ def _entering(field: str, places: Iterable[tuple[str, Tenant]]) -> str:
 
 
 def _pools(tenants: Iterable[Tenant], version: int) -> Iterable[tuple[str, Tenant]]:
-    for tenant in tenants:
-        spans = merged((int(pool.first), int(pool.last)) for pool in tenant.pools if pool.version == version)
-        yield from ((span_text(version, *span), tenant) for span in spans)
+    return ((range_text(pool), tenant) for tenant in tenants for pool in tenant.pools if pool.version == version)
 
 
 def _pairs(tenants: Iterable[tuple[Tenant, Iterable[str]]]) -> Item:
@@ -53,6 +54,10 @@ def zoning(tenants: Collection[Tenant]) -> Mapping[str, Item]:
         **{f"chain enter_{x.table}": chain(f"meta mark set {x.table} ct zone set {x.table}") for x in tenants},
         "set tenants": Item("type ifname", f"elements = {braced(name for name, _ in interfaces)}"),
         "set vrfs": Item("type ifname", f"elements = {braced((tenant.vrf for tenant in tenants), '"')}"),
+        f"set {OVER_QUOTA}": Item("typeof ct zone"),
+        "chain check_quota": chain(
+            f'ct status ! confirmed ct zone @{OVER_QUOTA} {dropped("tracking_quota")} comment "the quota of its VRF"'
+        ),
         "chain zone_in": chain(
             _entering("iifname", interfaces), *by_pool, declaration=hook("filter", "prerouting", _BEFORE_REASSEMBLY)
         ),

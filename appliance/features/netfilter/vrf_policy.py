@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv6Address
 
 from appliance.config.model import Config, RouteConfig
-from appliance.core.addresses import AddressRange
+from appliance.core.addresses import AddressRange, merged
 from appliance.features.netfilter.config.firewall import FIREWALL
 from appliance.features.netfilter.config.nat import NAT, NatRule, exits_of
 from appliance.features.netfilter.config.rules import FirewallRule
@@ -28,8 +29,13 @@ class VrfPolicy:
 
     @property
     def pools(self) -> list[AddressRange]:
-        """The addresses with which a tenant leaves by its exits. No other VRF has them."""
-        return list(dict.fromkeys(nat.pool for nat in self.nat.values() if nat.pool and nat.out in self.exits))
+        """The addresses with which a tenant leaves by its exits. They overlap no others, of any VRF."""
+        pools = [nat.pool for nat in self.nat.values() if nat.pool and nat.out in self.exits]
+        return [
+            AddressRange(kind(first), kind(last))
+            for kind in (IPv4Address, IPv6Address)
+            for first, last in merged((int(each.first), int(each.last)) for each in pools if type(each.first) is kind)
+        ]
 
     @property
     def punts(self) -> bool:

@@ -25,7 +25,7 @@ async def set_rate(
     vrf: str | None = None,
 ) -> Json:
     wanted = parse_rate(rate)
-    request = Request(await finder.find([target, *(more_targets or ())], may_ask=True), "rate", wanted, vrf)
+    request = Request(await finder.find([target, *(more_targets or ())], vrf, may_ask=True), "rate", wanted, vrf)
     async with transactions.running.lock:
         gateway, _ = transactions.sessions.running()
         before = _rates(transactions.running.config, vrf)

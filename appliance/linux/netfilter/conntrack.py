@@ -88,9 +88,10 @@ def _parse(body: bytes) -> Flow:
     return Flow(protocol, original, reply, mark, state, seconds_left, *flags, zone, identity)
 
 
-def list_flows(mark: int) -> Iterator[Flow]:
-    """Yields the flows whose conntrack mark has all the bits of `mark` set."""
-    return map(_parse, rtnetlink.dump(_GET, _with_mark(mark, mark), NETFILTER))
+def list_flows(mark: int, zone: int = 0) -> Iterator[Flow]:
+    """Yields the flows whose conntrack mark has all the bits of `mark` set. Zone 0 stands for all zones."""
+    request = _with_mark(mark, mark) + (attribute(_ZONE, zone.to_bytes(2)) if zone else b"")
+    return map(_parse, rtnetlink.dump(_GET, request, NETFILTER))
 
 
 def list_zones() -> Iterator[int]:

@@ -34,7 +34,7 @@ def dnsmasq(gateway, vrf=None):
             assert process.poll() is None
             yield leases
         finally:
-            process.terminate()
+            process.kill()  # It would not end while it waits for a server over TCP.
             print(log.read_text())
 
 

@@ -10,10 +10,10 @@ from appliance.config.links import LinkReader
 from appliance.config.model import Config, Section
 from appliance.config.scalars import format_match
 from appliance.config.syntax.nodes import Node
-from appliance.core.errors import listed
+from appliance.core.errors import abridged, listed
 from appliance.features.netfilter.config.nat import exits_of
 from appliance.features.netfilter.config.pools import shared_addresses
-from appliance.features.netfilter.config.reach import links_left_out, tenant_prefixes
+from appliance.features.netfilter.config.reach import links_left_out, tenant_prefixes, tenants_past_rules
 from appliance.features.netfilter.config.rules import FirewallConfig, FirewallRule
 
 MAX_FIREWALL_RULES = 1000
@@ -138,6 +138,8 @@ class _Firewall(Section[FirewallConfig]):
     def warnings(self, config: Config) -> Iterator[str]:
         if links := links_left_out(config, self.of(config)):
             yield f'firewall: its rules apply only in the default VRF, so they leave out {listed(links)}; see "vrf:"'
+        if tenants := tenants_past_rules(config, self.of(config)):
+            yield f'firewall: the rules for a shared link do not apply to {abridged(tenants)}; give them "vrf: all"'
 
     def included_files(self, config: Config) -> Iterable[str]:
         return filter(None, [self.of(config).include])

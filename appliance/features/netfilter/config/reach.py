@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from appliance.config.model import Config
 from appliance.core.addresses import IPNetwork, Ranges
+from appliance.features.netfilter.config.nat import exits_of
 from appliance.features.netfilter.config.rules import FirewallConfig, FirewallRule, HostMatch
 
 
@@ -63,3 +64,29 @@ def links_left_out(config: Config, firewall: FirewallConfig) -> list[str]:
         if firewall.include or any(may_be_in(vrf, r.source) and may_be_in(vrf, r.destination) for r in general)
     }
     return [link.name for link in config.twinned if link.vrf in vrfs]
+
+
+def tenants_past_rules(config: Config, firewall: FirewallConfig) -> list[str]:
+    """Returns the tenants that share a link on which a rule of the default VRF denies traffic to or from anywhere.
+
+    A tenant whose own rules name that link has not been forgotten.
+    """
+    guarded = {
+        name
+        for rule in firewall.rules
+        if rule.denies and rule.vrfs == (None,)
+        for one, other in ((rule.source, rule.destination), (rule.destination, rule.source))
+        if other == HostMatch()
+        for name in one.links
+    }
+    own = {
+        (vrf, name)
+        for rule in firewall.rules
+        for name in guarded.intersection(rule.source.links + rule.destination.links)
+        for vrf in rule.vrfs
+    }
+    return [
+        vrf
+        for vrf, exits in exits_of(config).items()
+        if vrf and any(x in guarded and (vrf, x) not in own for x in exits)
+    ]
