@@ -37,8 +37,8 @@ class CaptureSession:
                 raise Refused(f'the dataplane has no link called "{link}"', hint)
             self.kind = kinds[link]
         if settings["trace"] and state["netfilter_state"] and kinds:
-            twins = {each["name"]: each.get("bridge") or each["name"] for each in state["links"]}
-            self.verdicts = stack.enter_context(watch_verdicts(twins))
+            vrfs = {each["name"]: each.get("vrf") or "default" for each in state["links"]}
+            self.verdicts = stack.enter_context(watch_verdicts(vrfs))
         self._call("StartCapture", link=link, filter=program, **settings)
 
     def read(self) -> list[Record]:

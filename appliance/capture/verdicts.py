@@ -47,21 +47,21 @@ class Verdict:
     drop: str | None = None
 
 
-def _key(twin: str, network: bytes, transport: bytes) -> bytes:
+def _key(vrf: str, network: bytes, transport: bytes) -> bytes:
     """Returns a key by which a packet can be recognised both in the dataplane and in Linux.
 
-    It is the twin, since tenants may have the same addresses, and then the addresses and the first 8 bytes of the
+    It is the VRF, since tenants may have the same addresses, and then the addresses and the first 8 bytes of the
     transport header, which neither fitting nor reassembly changes.
     """
-    return twin.encode() + b"/" + (network[12:20] if network[0] >> 4 == 4 else network[8:40]) + transport[:8]
+    return vrf.encode() + b"/" + (network[12:20] if network[0] >> 4 == 4 else network[8:40]) + transport[:8]
 
 
-def _key_of(twin: str, frame: bytes) -> bytes | None:
+def _key_of(vrf: str, frame: bytes) -> bytes | None:
     packet = frame[ETHERNET_HEADER:]
     if frame[ETHERNET_HEADER - 2 : ETHERNET_HEADER] not in {b"\x08\0", b"\x86\xdd"} or len(packet) < 20:
         return None
     size = 4 * (packet[0] & 0xF) if packet[0] >> 4 == 4 else 40 + 8 * (packet[6] == _FRAGMENT_HEADER)
-    return _key(twin, packet, packet[size:])
+    return _key(vrf, packet, packet[size:])
 
 
 @cache
@@ -108,15 +108,15 @@ def _left(found: dict[int, bytes]) -> Verdict:
 
 
 class Verdicts:
-    def __init__(self, events: rtnetlink.Subscription, twins: Mapping[str, str]) -> None:
-        self._twins = twins
+    def __init__(self, events: rtnetlink.Subscription, vrfs: Mapping[str, str]) -> None:
+        self._vrfs = vrfs
         self._names = dict(socket.if_nameindex())
         self._events = events
         self._under_way: dict[bytes, bytes] = {}  # the keys of packets that are still in Linux, by their trace ID
         self._ended: dict[bytes, tuple[int, dict[int, bytes]]] = {}
 
     def key_of(self, link: str, frame: bytes) -> bytes | None:
-        return _key_of(self._twins.get(link, link), frame)
+        return _key_of(self._vrfs.get(link, link), frame)
 
     def read(self) -> None:
         for _ in range(_KEPT):
@@ -129,8 +129,9 @@ class Verdicts:
         is_ours, packet = found.get(_TABLE_NAME) == f"{_TABLE}\0".encode(), found.get(_ID, b"")
         if is_ours and found[_CHAIN] == b"came\0":
             if _NETWORK in found:
-                twin = self._names.get(int.from_bytes(found.get(_ENTRANCE, b"")), "")
-                self._under_way[packet] = _key(twin, found[_NETWORK], found.get(_TRANSPORT, b""))
+                # A tenant's packet comes a second time, from its VRF's device and with another trace ID.
+                name = self._names.get(int.from_bytes(found.get(_ENTRANCE, b"")), "")
+                self._under_way[packet] = _key(self._vrfs.get(name, name), found[_NETWORK], found.get(_TRANSPORT, b""))
         elif (is_ours or _is_drop(found)) and (key := self._under_way.pop(packet, None)):
             self._ended[key] = family, found
         for table in (self._under_way, self._ended):
@@ -148,7 +149,7 @@ class Verdicts:
 
 @contextmanager
 def watch_verdicts(links: Mapping[str, str]) -> Iterator[Verdicts]:
-    """`links` maps each link to its twin, which for a member is its bridge."""
+    """`links` maps each link and bridge to its VRF."""
     events = rtnetlink.Subscription(_TRACE_GROUP, Counter(), lambda: None, rtnetlink.NETFILTER)
     with closing(events.socket):
         session = Nftables()

@@ -53,11 +53,7 @@ static void free_table(void *argument)
 /* Returns zeroed room for an entry for each item of the list, or NULL on failure. */
 static void *room_for(sd_json_variant *list, size_t size)
 {
-    void *room = calloc((list ? sd_json_variant_elements(list) : 0) + 1, size);
-
-    if (!room)
-        failure_set("no memory is left");
-    return room;
+    return parameter_allocate((list ? sd_json_variant_elements(list) : 0) * size);
 }
 
 /* Returns the next item to read, or NULL at the end of the list or after a failure. */
@@ -227,7 +223,7 @@ void set_sharing(struct call *call)
     const struct vrf *vrf = parameter_vrf(call->parameters);
     sd_json_variant *rule_list = parameter_list(call->parameters, "rules");
     sd_json_variant *link_list = parameter_list(call->parameters, "links");
-    struct table *table = vrf ? room_for(NULL, sizeof(*table)) : NULL;
+    struct table *table = vrf ? parameter_allocate(sizeof(*table)) : NULL;
 
     if (!table)
         return;

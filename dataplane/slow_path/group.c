@@ -54,7 +54,7 @@ static bool has_room(const struct rte_mbuf *packet, const struct headers *header
 {
     const bool is_control =
         packet->port & PACKET_FROM_TWIN && (!headers || headers_are_control(headers, packet->data_len)) &&
-        packet->pkt_len <= RTE_MIN((uint16_t)port->link->fabric->mtu, (uint16_t)port->link->mtu);
+        packet->pkt_len <= RTE_MIN((uint32_t)port->link->fabric->mtu, (uint32_t)port->link->mtu);
 
     return is_control ? port->up && send_queue_has_slot(datagram_own_sends(port)) : datagram_has_room(port);
 }

@@ -5,8 +5,9 @@ from ipaddress import IPv4Address
 import pytest
 from scapy.layers.l2 import ARP
 
+from tests.support.dataplane.more_links import add_vlan
 from tests.support.dataplane.network import HOST_MAC, ipoib_arp, link_address
-from tests.support.dataplane.packets import ARP_TYPE, GATEWAY_ETHERNET, HOST, PEER, ip, udp
+from tests.support.dataplane.packets import ARP_TYPE, GATEWAY_ETHERNET, HOST, PEER, ethertype_of, ip, udp
 from tests.support.dataplane.process import wait_for
 from tests.support.dataplane.tenants import add_links, twins_for
 from tests.support.dataplane.wires import Message
@@ -58,6 +59,27 @@ def test_a_flood_toward_linux_leaves_room_for_another_vrf(gateway, hog):
     flood(gateway, hog, ([hog.frame(gateway, packet)] * 999 + [gateway.frame(packet)]) * 20)
     assert {gateway.twins["eth0"].receive()[14:] for _ in range(20)} == {bytes(packet)}
     assert gateway.counted("drops").keys() & {"twin_policed", "twin_queue_full"}
+
+
+def test_a_flood_for_a_tenants_pool_leaves_room_for_the_default_vrf(gateway, hog):
+    pool, packet = "192.0.2.21", udp(ip(4, HOST[4], GATEWAY_ETHERNET[4]))
+    add_vlan(gateway)
+    gateway.set_routes({"to": f"{pool}/32", "type": "local"})
+    tenant = {"name": "vrf0", "digest": 1, "pools": [{"first": pool, "last": pool}]}
+    gateway.call("SetNetfilter", punt_filters=[], vrfs=[tenant])
+    frame = gateway.frame(udp(ip(4, HOST[4], pool)))
+    gateway.ethernet.send(([frame[:12] + b"\x81\0\0\7" + frame[12:]] * 999 + [gateway.frame(packet)]) * 20)
+    assert {gateway.twins["eth0"].receive()[14:] for _ in range(20)} == {bytes(packet)}
+    assert gateway.counted("drops").keys() & {"twin_policed", "twin_queue_full"}
+    gateway.call("SetNetfilter", punt_filters=[])
+
+
+def test_a_flood_of_expiring_packets_leaves_icmp_errors_for_another_vrf(gateway, hog):
+    expiring = udp(ip(4, HOST[4], PEER[4], ttl=1))
+    gateway.call("SetLink", name=hog.vlan, mtu=9000, ipv4_source=GATEWAY_ETHERNET[4])
+    flood(gateway, hog, ([hog.frame(gateway, expiring)] * 999 + [gateway.frame(expiring)]) * 10)
+    assert [frame[12:14] for frame in gateway.output().frames].count(ethertype_of(bytes(expiring))) == 10
+    assert gateway.counted("events")["icmp_rate_limited"]
 
 
 @pytest.mark.slow
