@@ -102,6 +102,8 @@ static int compare_name(const void *name, const void *rule)
 
 static void read_rules(struct table *table, const struct table *former, sd_json_variant *list)
 {
+    const char *last_name = NULL;
+
     table->rules = (struct rate **)room_for(list, sizeof(struct rate *));
     for (sd_json_variant *item; table->rules && (item = item_at(list, table->rule_count));) {
         const char *name = parameter_string(item, "name");
@@ -112,8 +114,9 @@ static void read_rules(struct table *table, const struct table *former, sd_json_
 
         if (table->rule_count == RULE_RATE_MAX)
             failure_set("there can be only %d rules", RULE_RATE_MAX);
-        if (table->rule_count > 0 && strcmp(table->rules[table->rule_count - 1]->name, name) >= 0)
+        if (last_name && strcmp(last_name, name) >= 0)
             failure_set("the rules must be sorted by name");
+        last_name = name;
         table->rules[table->rule_count++] = acquire(known ? *known : NULL, item, name);
     }
 }
