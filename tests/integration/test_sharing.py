@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.lab.topology import DATAGRAM, ETHERNET
+from tests.lab.topology import DATAGRAM, ENHANCED, ETHERNET
 
 RATE, SIZE = 2_000_000, 500_000
 
@@ -31,8 +31,9 @@ def test_tcp_is_held_to_a_rate_by_marks_that_its_receiver_echoes(gateway, hosts,
 
 
 def test_a_dscp_chooses_the_service_level(gateway, hosts, fabric):
+    """This host never has a connection, whose packets would keep the level of its path."""
     gateway.apply(gateway.first_config.replace("    mode: auto\n", "    mode: auto\n    service_levels: {ef: 5}\n"))
     for dscp in 0, 46:
-        hosts.run(ETHERNET, f"ping -n -c 1 -W 60 -Q {dscp << 2} {DATAGRAM.ipv4}")
-    requests = fabric.packets(f"icmp.type == 8 && ip.dst == {DATAGRAM.ipv4}", "ip.dsfield.dscp", "infiniband.lrh.sl")
+        hosts.run(ETHERNET, f"ping -n -c 1 -W 60 -Q {dscp << 2} {ENHANCED.ipv4}")
+    requests = fabric.packets(f"icmp.type == 8 && ip.dst == {ENHANCED.ipv4}", "ip.dsfield.dscp", "infiniband.lrh.sl")
     assert {(int(dscp), int(level, 0)) for dscp, level in requests} == {(0, 0), (46, 5)}

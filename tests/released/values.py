@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from appliance.config.claims import VirtualAddress
 from appliance.config.reader import all_sections
 from appliance.config.startup import convert_to_utf8, load_if_valid
 
@@ -28,6 +29,8 @@ def _leaves(value, path):
 
 def _is_one_word(value):
     """Returns whether the value is compared by its written form, as a GUID, a port or a range is."""
+    if isinstance(value, VirtualAddress):  # Its fields are recorded, and its written form leaves out the link.
+        return False
     return "__str__" in vars(type(value)) and not any(isinstance(each, tuple) for each in dataclasses.astuple(value))
 
 
