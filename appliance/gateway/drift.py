@@ -32,6 +32,8 @@ _TWINS_PER_TURN = 8
 async def keep_restored(gateway: Gateway, reconciler: Reconciler, running: RunningConfig) -> None:
     for turn in count():
         await wait_for(gateway.drift_suspected, _AFTER_FAILURE if gateway.unrestored else _INTERVAL)
+        async with running.lock:  # A look during a change would only slow that down.
+            pass
         # The first look needs no lock. The second is made only if it found something, once no change is under way.
         mirror = gateway.mirror.route_mirror
         with_routes, mirror.may_have_lost_ours = mirror.may_have_lost_ours or bool(gateway.unrestored), False

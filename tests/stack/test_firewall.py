@@ -196,6 +196,16 @@ def test_a_rule_for_a_tenant_is_refused_and_a_stored_one_still_denies(boot):
     assert gateway.ask("SetMtu", target="red-eth", mtu="1400")["changed"]
 
 
+def test_rules_hold_on_more_links_than_one_nftables_chain_can_have(boot):
+    links = "".join(
+        f"  v{n:03}: {{port: {PORT}, vlan: {n}, addresses: 10.0.{n - 100}.1/24}}\n" for n in range(100, 356)
+    )
+    gateway = boot(LINKS.replace("infiniband:", f"{links}infiniband:") + RULES % "{action: deny, ports: 25}")
+    first, last = gateway.host(vlan(100), "10.0.0.10"), gateway.host(vlan(355), "10.0.255.10")
+    gateway.converse(first, last, udp(first[4], last[4]))
+    gateway.is_dropped(last, udp(last[4], first[4], 25), DENIED)
+
+
 def test_a_stored_rule_against_a_pool_address_still_denies(boot):
     forward = ", pool: 192.0.2.16-17, forward: [{port: 22, to: 198.51.100.11}]"
     gateway = boot(LINKS + NAT % forward + RULES % "{action: deny, to: 192.0.2.16}")

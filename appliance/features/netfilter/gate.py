@@ -7,8 +7,11 @@ dataplane's half.
 """
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import batched
+from math import ceil
 
+from appliance.core.limits import MAX_LINKS
 from appliance.linux.netfilter import nft
 from appliance.linux.netfilter.nft_table import Table, braced, chain, hook
 
@@ -24,6 +27,7 @@ MARK_ACCEPTED = f"meta priority set {_ACCEPTED}"
 # The DHCP client sends its frames past Linux's IP stack, so our other table never sees them. It is safe to let them
 # out, because Linux never forwards to this address.
 _DHCP_CLIENT = "ip daddr 255.255.255.255 udp sport 68 udp dport 67"
+_TWINS_PER_CHAIN = 255  # Linux allows no more.
 
 
 def proof_of(description: str) -> str:
@@ -31,32 +35,40 @@ def proof_of(description: str) -> str:
     return (b"\x0e" + hashlib.sha256(description.encode()).digest()[:5]).hex(":")
 
 
-def _hook(name: str, twins: Collection[str], priority: int = 0) -> str:
-    return hook("filter", f"{name} devices = {braced(sorted(twins), '"')}", priority)
+def _chain_name(side: str, number: int) -> str:
+    return f"{side}_{number}" if number else side
+
+
+def _hooks(side: str, twins: Collection[str], priority: int = 0) -> Iterator[tuple[str, str]]:
+    """Yields the name and the declaration of as many chains as these twins need."""
+    for number, some in enumerate(batched(sorted(twins), _TWINS_PER_CHAIN, strict=False)):
+        yield _chain_name(side, number), hook("filter", f"{side} devices = {braced(some, '"')}", priority)
 
 
 def rehook_other_table(twins: Collection[str]) -> str:
-    """Returns the nft commands that give `inet appliance` an ingress chain on these twins.
+    """Returns the nft commands that give `inet appliance` ingress chains on these twins.
 
     Only a table of the netdev family can let a frame in, but it must not do so if `inet appliance` has been deleted.
-    This chain therefore marks each frame as seen, and the netdev table lets in only those that are marked.
+    These chains therefore mark each frame as seen, and the netdev table lets in only those that are marked.
     """
-    chain_name = f"chain {nft.OUR_TABLE} ingress"
-    addition = f"add {chain_name} {{ {_hook('ingress', twins, -1)} meta priority set {_SEEN}\n}}\n"
-    return f"destroy {chain_name}\n" + addition * bool(twins)
+    possible = (_chain_name("ingress", number) for number in range(ceil(MAX_LINKS / _TWINS_PER_CHAIN)))
+    return "".join(f"destroy chain {nft.OUR_TABLE} {name}\n" for name in possible) + "".join(
+        f"add chain {nft.OUR_TABLE} {name} {{ {declaration} meta priority set {_SEEN}\n}}\n"
+        for name, declaration in _hooks("ingress", twins, -1)
+    )
 
 
 def table(twins: Collection[str], proof: str) -> Table:
     """Returns the table for these twins, which must exist when it is loaded."""
-    chains = {
-        "chain ingress": chain(
+    rules = {
+        "ingress": [
             f"meta priority != {_SEEN} accept",
             *(f"ether daddr {_MAC.format(number)} meta pkttype set {kind}" for number, kind in enumerate(_KINDS)),
-            declaration=_hook("ingress", twins),
-        ),
-        "chain egress": chain(
-            *(f"{match} ether saddr set {proof} accept" for match in (f"meta priority {_ACCEPTED}", _DHCP_CLIENT)),
-            declaration=_hook("egress", twins),
-        ),
+        ],
+        "egress": [f"{match} ether saddr set {proof} accept" for match in (f"meta priority {_ACCEPTED}", _DHCP_CLIENT)],
     }
-    return chains if twins else {}
+    return {
+        f"chain {name}": chain(*own, declaration=declaration)
+        for side, own in rules.items()
+        for name, declaration in _hooks(side, twins)
+    }
