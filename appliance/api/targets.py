@@ -15,7 +15,7 @@ from appliance.config.model import DEFAULT_VRF, Config
 from appliance.config.scalars import DefaultRoutes, Guid, Match, Target
 from appliance.core import hostlists
 from appliance.core.addresses import AddressRange, IPAddress, address_order, format_guid
-from appliance.core.errors import Refused, abridged, suggestion
+from appliance.core.errors import Refused, abridged, suggestion, unknown_vrf
 from appliance.core.limits import MAX_PEERS
 from appliance.core.varlink import Json
 from appliance.gateway.descriptions import Descriptions
@@ -184,8 +184,8 @@ def _unknown(config: Config, names: HostNames, unknown: list[str], found: Target
 
 
 async def list_peers(finder: TargetFinder, target: str | None = None, vrf: str | None = None) -> list[Json]:
-    if vrf not in {None, *(known := (DEFAULT_VRF, *finder.running.config.vrfs))}:
-        raise Refused(f'there is no VRF called "{vrf}"', suggestion(vrf or "", known))
+    if vrf is not None and vrf not in (known := (DEFAULT_VRF, *finder.running.config.vrfs)):
+        raise unknown_vrf(vrf, known)
     targets = None if target is None else await finder.find([target], vrf)
     gateway, _ = finder.sessions.running()
     index = PeerIndex(gateway, vrf)

@@ -1,6 +1,6 @@
 """The errors that are shown to the administrator, and helper functions for their wording."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 END_KERNEL_IPOIB = 'unload Linux\'s own IPoIB with "modprobe -r ib_ipoib ib_iser rpcrdma rdma_ucm rdma_cm ib_cm"'
 
@@ -43,3 +43,7 @@ def listed(words: Iterable[object], conjunction: str = "and") -> str:
 def abridged(words: Sequence[object], conjunction: str = "and") -> str:
     """Works like `listed`, but of a long list it gives only the first few and the number of the others."""
     return listed(words if len(words) <= 4 else [*words[:3], f"{len(words) - 3} more"], conjunction)
+
+
+def unknown_vrf(name: str, known: Collection[str]) -> Refused:
+    return Refused(f'there is no VRF called "{name}"', suggestion(name, known))

@@ -6,7 +6,7 @@ from ipaddress import ip_network
 
 from appliance.config.model import Config
 from appliance.core.addresses import IPAddress, IPNetwork
-from appliance.core.errors import Refused, listed, suggestion
+from appliance.core.errors import Refused, listed, unknown_vrf
 from appliance.core.findings import About, Cause, Finding
 from appliance.policy.routes import NextHop, Route, RouteType, covering_route
 
@@ -77,7 +77,7 @@ def choose_vrf(config: Config, routes: Routes, named: str | None, *addresses: IP
     vrfs = {_DEFAULT: None} | {name: name for name in sorted(config.vrfs)}
     if named is not None:
         if named not in vrfs:
-            raise Refused(f'there is no VRF called "{named}"', suggestion(named, vrfs))
+            raise unknown_vrf(named, vrfs)
         return vrfs[named]
 
     def merit(vrf: str | None) -> list[int]:

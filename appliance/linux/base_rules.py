@@ -11,9 +11,10 @@ from pyroute2.netlink.rtnl import RTM_GETRULE, RTM_NEWRULE
 
 from appliance.linux import routes, rtnetlink
 from appliance.linux.route_writing import FAMILIES, PROTOCOL, number
+from appliance.linux.vrfs import TABLE_BITS
 
 FRA_PRIORITY, FRA_TABLE, FRA_PROTOCOL, TO_TABLE = 6, 15, 21, 1
-FRA_L3MDEV = 19
+FRA_L3MDEV, _FRA_FWMARK, _FRA_FWMASK = 19, 10, 16
 _OF_THROWS = bytes([routes.THROW_PROTOCOL])
 _OF_VRF = "the VRF's table"
 # Each rule's priority, and the attribute that names its table.
@@ -31,6 +32,11 @@ def list_rules(version: int) -> list[dict[int, bytes]]:
 
 def rule_header(version: int, action: int = TO_TABLE) -> bytes:
     return routes.RTMSG.pack(FAMILIES[version], 0, 0, 0, 0, 0, 0, action, 0)
+
+
+def marked_for(table: int) -> bytes:
+    """Returns the attributes that limit a rule to the packets whose mark names this table, or with 0 none."""
+    return number(_FRA_FWMARK, table) + number(_FRA_FWMASK, TABLE_BITS)
 
 
 def missing(has_vrfs: bool) -> list[tuple[int, str]]:

@@ -18,7 +18,7 @@ from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_NEWRULE
 
 from appliance.core.addresses import IPNetwork
 from appliance.linux import route_writing, routes, rtnetlink
-from appliance.linux.base_rules import FRA_PRIORITY, FRA_PROTOCOL, FRA_TABLE, list_rules, rule_header
+from appliance.linux.base_rules import FRA_PRIORITY, FRA_PROTOCOL, FRA_TABLE, list_rules, marked_for, rule_header
 from appliance.linux.route_writing import FAMILIES, PROTOCOL, Request, number
 from appliance.linux.routes import MAIN_TABLE, STEERED_TABLES, Hop
 
@@ -35,8 +35,7 @@ FIRST_PRIORITY = 32400  # Our last rule has priority 32657, and the main table's
 _FIRST_FOR_VRFS = 700  # The last has priority 957, and the rules that lead to the VRFs' own tables begin at 999.
 
 _METRIC = 1
-_FRA_FWMARK, _FRA_SUPPRESS_PREFIXLEN, _FRA_FWMASK = 10, 14, 16
-_TABLE_BITS = 0xFFFF  # These bits of a tenant's mark are the number of its VRF's table.
+_FRA_SUPPRESS_PREFIXLEN = 14
 _OURS = bytes([PROTOCOL])
 _STEERING_TABLES = {steered: steering for steering, steered in STEERED_TABLES.items()}
 
@@ -60,7 +59,7 @@ def _body(rule: _Rule) -> bytes:
         + rtnetlink.attribute(FRA_PROTOCOL, _OURS)
         + number(FRA_PRIORITY, priority)
         + number(FRA_TABLE, table)
-        + (number(_FRA_FWMARK, steered) + number(_FRA_FWMASK, _TABLE_BITS) if steered != MAIN_TABLE else b"")
+        + (marked_for(steered) if steered != MAIN_TABLE else b"")
         + (number(_FRA_SUPPRESS_PREFIXLEN, longest_suppressed) if longest_suppressed >= 0 else b"")
     )
 

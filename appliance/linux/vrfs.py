@@ -14,6 +14,8 @@ from appliance.linux.kernel import Netlink
 # We recognise our VRFs by these table numbers. There are twice as many as there can be VRFs, since old and new VRFs
 # may exist together during a change.
 TABLES = range(7300, 7300 + 2 * MAX_VRFS)
+# These bits of a tenant's packet mark are the number of its VRF's table, which is also its conntrack zone.
+TABLE_BITS = 0xFFFF
 
 # This is the highest metric that routing daemons leave alone.
 LAST_RESORT_METRIC = 4278198272

@@ -7,7 +7,7 @@ from itertools import batched, islice
 from appliance.config import values
 from appliance.config.model import Config
 from appliance.core.addresses import AddressRange, IPNetwork
-from appliance.core.errors import Refused, suggestion
+from appliance.core.errors import Refused, unknown_vrf
 from appliance.core.varlink import Json
 from appliance.features.netfilter import losses, rule_hits
 from appliance.features.netfilter.base_table import DROPS
@@ -42,7 +42,7 @@ async def list_flows(
     vrfs = {0: "default"} | {table: name for name, table in gateway.mirror.route_mirror.tables.items()}
     if vrf is not None:
         if vrf not in vrfs.values():
-            raise Refused(f'there is no VRF called "{vrf}"', suggestion(vrf, vrfs.values()))
+            raise unknown_vrf(vrf, vrfs.values())
         vrfs = {zone: name for zone, name in vrfs.items() if name == vrf}
     if not punts_traffic(running.config):
         return []

@@ -7,9 +7,10 @@ from ipaddress import ip_network
 from appliance.features.netfilter.config.nat import NatRule, PortForward
 from appliance.features.netfilter.config.rules import HostMatch
 from appliance.features.netfilter.dropping import dropped
-from appliance.features.netfilter.marks import TABLE_BITS, TRANSLATED
+from appliance.features.netfilter.marks import TRANSLATED
 from appliance.features.netfilter.policy import forwarded_addresses, forwards_in_order, public_addresses
 from appliance.features.netfilter.rule_writer import FAMILIES, Writer, address_text, range_text
+from appliance.linux.vrfs import TABLE_BITS
 
 _MARK_TRANSLATED = f"ct mark set ct mark | {TRANSLATED}"
 

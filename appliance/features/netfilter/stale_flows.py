@@ -78,9 +78,7 @@ def end_stale_flows(
         route = route_beyond_throw(routes, vrf, ip_network(address))
         return [Endpoint(link, address) for link in ({hop.link for hop in route.hops} if route else ()) or [""]]
 
-    by_zone = {
-        tables.get(vrf, 0) if vrf else 0: own for vrf, own in policies(config).items() if not vrf or vrf in tables
-    }
+    by_zone = {tables[vrf] if vrf else 0: own for vrf, own in policies(config).items() if not vrf or vrf in tables}
     rules = {
         f"{zone} {[(nat, *policy.public_addresses(config, nat)) for nat in own.nat.values()]}"
         for zone, own in by_zone.items()

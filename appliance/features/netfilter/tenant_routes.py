@@ -13,9 +13,16 @@ from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_DELRULE, RTM_GETROUTE, RTM_NEWROUTE, RTM_NEWRULE
 
 from appliance.core.addresses import IPNetwork
-from appliance.features.netfilter.marks import TABLE_BITS
 from appliance.linux import routes, rtnetlink, vrfs
-from appliance.linux.base_rules import FRA_L3MDEV, FRA_PRIORITY, FRA_PROTOCOL, FRA_TABLE, list_rules, rule_header
+from appliance.linux.base_rules import (
+    FRA_L3MDEV,
+    FRA_PRIORITY,
+    FRA_PROTOCOL,
+    FRA_TABLE,
+    list_rules,
+    marked_for,
+    rule_header,
+)
 from appliance.linux.route_writing import FAMILIES, Request, number
 from appliance.linux.routes import LOCAL_TABLE, THROW_PROTOCOL
 
@@ -25,7 +32,6 @@ type _Rule = tuple[int, int]  # a priority, and a table or 0
 # Linux's rule for the VRFs has priority 1000. Its rule for the gateway's own addresses comes first, where it would take
 # a tenant's packets if a host has one of the default VRF's addresses. So we move it behind the others.
 _BY_MARK, _UNMARKED, _LOCAL = 999, 1001, 1002
-_FRA_FWMARK, _FRA_FWMASK = 10, 16
 _UNREACHABLE, _THROW, _SCOPE_ANY = 7, 9, 255
 _METRIC = vrfs.LAST_RESORT_METRIC - 1  # Any route of the tenant's own to the same prefix wins.
 _OURS = bytes([THROW_PROTOCOL])
@@ -37,7 +43,7 @@ def _rule_body(version: int, rule: _Rule) -> bytes:
     common = number(FRA_PRIORITY, priority) + rtnetlink.attribute(FRA_PROTOCOL, _OURS)
     if priority == _LOCAL:
         return rule_header(version) + common + number(FRA_TABLE, table)
-    mark = number(_FRA_FWMARK, table) + number(_FRA_FWMASK, TABLE_BITS)
+    mark = marked_for(table)
     if priority == _BY_MARK:
         return rule_header(version) + common + mark + number(FRA_TABLE, table)
     return rule_header(version, _UNREACHABLE) + common + mark + rtnetlink.attribute(FRA_L3MDEV, b"\1")
