@@ -215,7 +215,8 @@ class Reconciler:
 
     async def _set_up_vrfs(self, config: Config, _: set[str]) -> None:
         if self.tables is None or self.tables.keys() != config.vrfs:
-            former, self._former_tables, self.tables = self._former_tables, self.tables or {}, None
+            self.tables = None
+            former, self._former_tables = self._former_tables, self._gateway.mirror.route_mirror.tables
             self.tables = await self._runtime.kernel.run(vrfs.set_up_vrfs, config.vrfs, former)
 
             def restore_policy_rules() -> None:

@@ -252,3 +252,19 @@ def test_a_tenant_that_floods_conntrack_is_stopped_and_named_and_the_other_goes_
         sh("conntrack -F")
         gateway.wait_for(lambda: not gateway.status()["problems"], "the quota to be lifted")
     gateway.converse(site.node["red"], site.world, udp("10.0.0.11", FAR[4]))
+
+
+@pytest.mark.slow
+def test_a_tenant_whose_removal_is_refused_keeps_its_table_although_a_lower_one_is_free(boot):
+    gateway = boot(config())
+    site, file = Site(gateway), gateway.directory / "config.yaml"
+    gateway.apply(config(tenants=["red"]))
+    seen = gateway.converse(site.node["red"], site.world, udp("10.0.0.11", FAR[4]))
+    before = sh("ip vrf show")
+    file.unlink()
+    file.mkdir()
+    with pytest.raises(Refused, match="cannot save"):
+        gateway.apply(f"version: 1\nethernet: {{eth0: {{port: {PORT}, mtu: 1400, addresses: [192.0.2.1/24]}}}}\n")
+    gateway.wait_until_up()
+    assert sh("ip vrf show") == before
+    assert gateway.passes(site.world, seen.answer()).host == site.node["red"]
