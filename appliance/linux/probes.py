@@ -5,7 +5,7 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
@@ -25,6 +25,7 @@ SMALL = 84
 _TRIES = 4
 # All the tries together last longer than a failed attempt to open a connection.
 _TIMEOUT = 1.5
+_LONGEST_QUEUE = 10.0  # the seconds for which a series waits for late answers
 _ROOM = 8 * 2**20
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 32, 33, 35
 _TIMESPEC = struct.Struct("ll")
@@ -155,6 +156,15 @@ def _ipv4_packets(source: IPAddress, target: IPAddress, message: bytes) -> Itera
         yield header + source.packed + target.packed + message[offset : offset + step]
 
 
+async def _wait_while_they_come(answers: Iterable[asyncio.Future[Echo]]) -> None:
+    """Waits until the answers stop. Those that stand in a long queue are late, but they are not lost."""
+    waiting, deadline = set(answers), now() + _LONGEST_QUEUE
+    while waiting and now() < deadline:
+        done, waiting = await asyncio.wait(waiting, timeout=_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
+        if not done:
+            return
+
+
 class Pinger:
     def __init__(self, channel: socket.socket, source: IPAddress) -> None:
         self._channel = channel
@@ -183,7 +193,7 @@ class Pinger:
                 sent.append(time.time())
                 self._try_to_send(target, token, size)
             answers, seconds = [answer for _, answer in expected], now() - start
-            await asyncio.wait(answers, timeout=_TIMEOUT)
+            await _wait_while_they_come(answers)
             # If applianced was busy, replies that came in time may still be unread.
             with suppress(OSError):
                 for _ in expected:

@@ -9,7 +9,7 @@ import pytest
 
 from appliance.capture.drops import MAX_PAIRS
 from appliance.core.errors import Refused
-from appliance.diagnosis.loss import PINGS
+from appliance.diagnosis.loss import INTERVAL, PINGS
 from tests.stack.answering import AnsweringNetwork, accept, ignore, reject, reset
 from tests.stack.site import FAR, LINKS, NAT, OWN, PORT, RULES, hosts
 from tests.support.stack.gateway import sh
@@ -135,6 +135,15 @@ def test_a_port_forward_is_followed_and_nat_hides_the_client(boot):
     assert (own["port"], "its own ports" in text_of(own, "port")) == (None, True)
     outward = diagnose(gateway, inside[4], outside[4], port="443")
     assert (outward["verdict"], outward["port"]["tried_from"]) == ("ok", OWN[4])
+
+
+def test_answers_that_stand_in_a_long_queue_are_not_lost(boot):
+    gateway = boot(LINKS)
+    client, server, _ = hosts(gateway)
+    # This host takes longer for each answer than the gateway for each ping, so it falls seconds behind.
+    gateway.network.habits[server].hears_ping = lambda _: time.sleep(2.5 * INTERVAL) or True
+    sides = diagnose(gateway, client[4], server[4])["sides"]
+    assert [(each["sent"], each["lost"]) for each in sides] == [(PINGS, 0)] * 2
 
 
 @pytest.mark.needs("vrf")
