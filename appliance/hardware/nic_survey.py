@@ -55,8 +55,15 @@ class Nic:
 
 
 def driver_of(device: Path) -> str | None:
-    link = device / "driver"
-    return link.readlink().name if link.is_symlink() else None
+    return _target_of(device / "driver")
+
+
+def _target_of(link: Path) -> str | None:
+    """Reads a link of sysfs in one step, because it vanishes whenever a driver lets go of its device."""
+    try:
+        return link.readlink().name
+    except OSError:
+        return None
 
 
 def pci_id(device: Path, prefix: str = "") -> str:
@@ -106,7 +113,7 @@ def _other_netdevs(sysfs: Path) -> list[Path]:
     return [
         each
         for each in _ethernet_only(list(sysfs.glob("class/net/*")))
-        if (bus := each / "device/subsystem").exists() and bus.resolve().name not in {"pci", "virtio"}
+        if _target_of(each / "device/subsystem") not in {None, "pci", "virtio"}
     ]
 
 

@@ -44,7 +44,9 @@ class Gateway:
             raise NoDaemon(f"{self.guest.name}: applianced did not answer {method}: {result.stderr}")
         reply = json.loads(result.stdout)
         if "error" in reply:
-            raise LabError(f"{self.guest.name}: applianced refused {method}: {reply}")
+            is_bug = "internal error" in result.stdout
+            trace = self.guest.run("journalctl -u applianced -p err -n 1 -o cat") if is_bug else ""
+            raise LabError(f"{self.guest.name}: applianced refused {method}: {reply}\n{trace}")
         return reply["parameters"]["result"]
 
     def link(self, name: str) -> Any:

@@ -274,3 +274,17 @@ def test_a_mellanox_port_keeps_its_driver_and_is_silenced(tmp_path, namespace):
         (device / "net/enp5s0d1").rename(device / "net" / nic.shared_netdev_name)
         nics(tmp_path).hand_back(netlink, keep=[])
     assert "NOARP" not in ip("link show enp5s0d1")[0]["flags"]
+
+
+def test_a_nic_is_found_while_another_is_between_two_drivers(tmp_path, monkeypatch):
+    """`status` looks for the management port while a link's NIC is being taken from its driver."""
+    changing = add_nic(tmp_path, ADDRESS, "virtio-pci", [("ens9", MAC)])
+    add_nic(tmp_path, "0000:00:0a.0", "e1000", [("ens10", "52:54:00:00:00:0a")])
+    read = Path.readlink
+
+    def unbind_and_read(link):
+        (changing / "driver").unlink(missing_ok=True)
+        return read(link)
+
+    monkeypatch.setattr(Path, "readlink", unbind_and_read)
+    assert nics(tmp_path).find(NamedPort("ens10")).driver == "e1000"
