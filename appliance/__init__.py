@@ -1,3 +1,3 @@
 """The control plane of a gateway between Ethernet and IP over InfiniBand."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

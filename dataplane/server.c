@@ -21,6 +21,7 @@
 #include "methods/ports.h"
 #include "methods/report.h"
 #include "methods/routing.h"
+#include "methods/sflow.h"
 #include "methods/sharing.h"
 #include "methods/talkers.h"
 #include "offload/start.h"
@@ -74,6 +75,8 @@ static void exit_soon(struct call *call)
     X(GetLink, get_link) \
     X(GetCounters, get_counters) \
     X(TakeTopTalkers, take_top_talkers) \
+    X(SetSampling, set_sampling) \
+    X(TakeSamples, take_samples) \
     X(GetHints, get_hints) \
     X(GetDrops, get_drops) \
     X(StartCapture, start_capture) \

@@ -46,7 +46,7 @@ async def set_mtu(
     request: SizeRequest = Request(
         await finder.find([target, *(more_targets or ())], vrf, may_ask=True), "mtu", size, vrf
     )
-    async with transactions.running.lock:
+    async with transactions.begin(options):
         gateway, _ = transactions.sessions.running()
         old = transactions.running.config
         _check_links(old, request)
@@ -77,7 +77,7 @@ async def set_mode(
     wanted = values.parse_mode(mode)
     targets = _on_infiniband(await finder.find([target, *(more_targets or ())], vrf, may_ask=True))
     request: SizeRequest = Request(targets, "mode", wanted, vrf)
-    async with transactions.running.lock:
+    async with transactions.begin(options):
         gateway, _ = transactions.sessions.running()
         _check_links(transactions.running.config, request)
         text, config = await asyncio.to_thread(lambda: edit.set_mode(*transactions.base(), targets, wanted, vrf))

@@ -12,11 +12,12 @@ from appliance.config.model import Config
 from appliance.config.reader import read_config, read_stored_config
 from appliance.config.store import IncludedFiles, read_text, set_aside
 from appliance.core.diff import unified_diff
-from appliance.core.errors import Refused
+from appliance.core.errors import Refused, Stale
 from appliance.core.logs import log
 from appliance.core.timers import wait_for
 from appliance.core.varlink import Json
 from appliance.gateway.feature_set import FeatureSet
+from appliance.gateway.gateway import Gateway
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.varlink import Disconnected
 
@@ -26,7 +27,8 @@ _UNDONE_SHOWN = 20
 
 async def show(running: RunningConfig, revision: int = 0) -> Json:
     text = running.history.revision(revision)[1] if revision else running.text
-    return {"file": running.file, "text": text, "problem": None if revision else running.problem}
+    problem = None if revision else running.problem
+    return {"file": running.file, "text": text, "problem": problem, "revision_id": running.revision_id}
 
 
 async def history(running: RunningConfig) -> list[Json]:
@@ -75,6 +77,8 @@ async def apply(
 
 async def roll_back(transactions: Transactions, options: CommitOptions, revision: int = 1) -> Json:
     running = transactions.running
+    if running.fallback.companion and revision == 1:
+        return await _undo_now(transactions, options)
     text_before = running.text
     await asyncio.to_thread(running.record, Entry("found running"))
     earlier, text = running.history.revision(revision)
@@ -85,9 +89,13 @@ async def roll_back(transactions: Transactions, options: CommitOptions, revision
 
 async def confirm(running: RunningConfig, user: str | None = None) -> Json:
     async with running.lock:
-        waiting = running.fallback.waiting
+        waiting, companion = running.fallback.waiting, running.fallback.companion
+        if waiting and companion and not running.fallback.seconds_left:
+            raise Refused(f'it is too late: "{waiting.action}" is being undone', "make the change again")
         if waiting:
             await asyncio.to_thread(running.fallback.drop)
+            if companion:
+                await asyncio.to_thread(companion.keep)
             log.info("change confirmed", change=waiting.action, user=user)
         elif (entries := running.history.entries()) and entries[0].is_undo:
             raise Refused(f"it is too late: the last change was the {entries[0].action}", "make the change again")
@@ -107,27 +115,47 @@ async def undo_when_due(transactions: Transactions) -> None:
                 await asyncio.sleep(_RETRY_DELAY)
 
 
-async def _undo(transactions: Transactions) -> None:
+async def _undo_now(transactions: Transactions, options: CommitOptions) -> Json:
+    """Undoes an unconfirmed change that has replaced other files too, which a mere change of the config would leave."""
+    running = transactions.running
+    async with transactions.begin(options):
+        if not running.fallback.companion:
+            raise Stale
+        difference = await asyncio.to_thread(unified_diff, running.text, running.fallback.text(), "revision 1")
+        if not options.dry_run:
+            running.fallback.expire()
+            running.change_waits.set()  # If this fails, the timer tries again.
+            await _undo(transactions, options.user)
+        outcome = transactions.outcome(options, True, difference)
+    return await conclude(transactions, None, outcome, False, [])
+
+
+async def _undo(transactions: Transactions, user: str | None = None) -> None:
     """Goes back to the config from before an unconfirmed change.
 
     Unlike a change, this goes on past whatever fails, and needs neither the dataplane nor room on the disk.
     """
     running = transactions.running
-    waiting, old = running.fallback.waiting, running.config
+    waiting, companion, old = running.fallback.waiting, running.fallback.companion, running.config
     if waiting is None or running.fallback.seconds_left:
         return
+    if companion:
+        await asyncio.to_thread(companion.undo)
+        running.forget_included_files()
     text = running.fallback.text()
     config = await asyncio.to_thread(read_stored_config, text, "the fallback")
     with suppress(Refused):
         await asyncio.to_thread(set_aside, running.file, (text, running.text))
     await asyncio.to_thread(running.fallback.restore)
     running.adopt(text, config)
-    running.record(running.history.undoing(waiting.action))
-    log.warning("change undone", change=waiting.action, reason="it was not confirmed in time")
+    running.record(replace(running.history.undoing(waiting.action), user=user))
+    log.warning(
+        "change undone", change=waiting.action, user=user, reason=None if user else "it was not confirmed in time"
+    )
     await transactions.features.follow()  # This comes first, because the change may have cut off management.
     with suppress(Disconnected):
         gateway, reconciler = transactions.sessions.running()
-        await reconciler.reconcile(config)
+        await reconciler.reconcile(config, thorough=bool(companion))
         await transactions.sizer.on_change(old, config, gateway.dataplane, had_links=True)
 
 
@@ -149,12 +177,12 @@ async def _replace(
     """
     running, sessions, sizer = transactions.running, transactions.sessions, transactions.sizer
     restarted = False
-    async with running.lock:
+    async with transactions.begin(options):
         gateway, reconciler = sessions.running()
         saved = running.saved_text()
         if replaces not in {None, saved or running.text} or text_before not in {None, running.text}:
-            raise Refused("someone else has changed the config meanwhile", 'see "applianctl config history"')
-        old, had_links = running.config, any(link.attached for link in gateway.links.values())
+            raise Stale
+        old, had_links = running.config, has_links(gateway)
         await sizer.check(config)
         warnings = await asyncio.to_thread(advice, config) + (_settings_undone(running, config) if warns else [])
         if text == running.text == saved and not running.problem:
@@ -176,9 +204,21 @@ async def _replace(
             restarted = await sizer.on_change(old, config, gateway.dataplane, had_links)
         elif old.dataplane != config.dataplane:
             warnings.append("forwarding would pause if the dataplane has to restart at another size")
-    if restarted:
+    return await conclude(transactions, gateway, outcome, restarted, warnings)
+
+
+def has_links(gateway: Gateway) -> bool:
+    return any(link.attached for link in gateway.links.values())
+
+
+async def conclude(
+    transactions: Transactions, gateway: Gateway | None, outcome: Json, restarted: bool, warnings: list[str]
+) -> Json:
+    """Waits for any restart of the dataplane, and returns the result of replacing the whole config."""
+    running, sessions, sizer = transactions.running, transactions.sessions, transactions.sizer
+    if gateway and restarted:
         await sessions.wait_for_successor(gateway)
-    links = [] if options.dry_run else reports.links(running.config, sessions.gateway)
+    links = [] if outcome["dry_run"] else reports.links(running.config, sessions.gateway)
     return outcome | {
         "changed": outcome["changed"] or restarted,
         "unconfirmed": running.unconfirmed(),

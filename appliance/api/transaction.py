@@ -1,17 +1,17 @@
 """The transaction that every change goes through. A change is checked, run and saved, or else nothing changes."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from appliance.config import values
 from appliance.config.history import Entry
 from appliance.config.model import Config
 from appliance.config.reader import read_stored_config
-from appliance.config.store import IncludedFiles, read_text
+from appliance.config.store import IncludedFiles, guard_secrets, read_text
 from appliance.core.diff import unified_diff
-from appliance.core.errors import Refused
+from appliance.core.errors import Refused, Stale
 from appliance.core.files import StagedFile
 from appliance.core.logs import log
 from appliance.core.varlink import Json
@@ -31,6 +31,7 @@ class CommitOptions:
 
     dry_run: bool = False
     confirm_within: str | None = None
+    based_on: str | None = None
     user: str | None = None
 
     def __post_init__(self) -> None:
@@ -44,12 +45,20 @@ class CommitOptions:
 
 @dataclass(frozen=True)
 class Transactions:
-    """Makes changes to the running config. The caller of each method holds that config's lock."""
+    """Makes changes to the running config. The caller of each method is inside `begin`."""
 
     running: RunningConfig
     sessions: Sessions
     features: FeatureSet
     sizer: Sizer
+
+    @asynccontextmanager
+    async def begin(self, options: CommitOptions) -> AsyncIterator[None]:
+        """Holds the config's lock, and refuses a change that is based on a config that no longer runs."""
+        async with self.running.lock:
+            if options.based_on not in {None, self.running.revision_id}:
+                raise Stale
+            yield
 
     def base(self) -> tuple[str, Config]:
         """Returns the text and the config on which set-mtu and set-mode make their edit.
@@ -65,12 +74,20 @@ class Transactions:
                 return text, replace(running.config, outline=saved.outline)
         raise Refused(f"{path} has edits that are not running", f'run "applianctl config apply {path}" first')
 
+    def check_none_waits(self) -> None:
+        if waiting := self.running.fallback.waiting:
+            raise Refused(
+                f'"{waiting.action}" has yet to be confirmed',
+                'keep it with "applianctl confirm", or undo it with "applianctl config rollback"',
+            )
+
     def outcome(self, options: CommitOptions, changed: bool, difference: str = "") -> Json:
         return {
             "changed": changed,
             "dry_run": options.dry_run,
             "diff": difference,
             "unconfirmed": self.running.unconfirmed(),
+            "revision_id": self.running.revision_id,
             "persists": not image.runs_from_memory(),
         }
 
@@ -78,11 +95,9 @@ class Transactions:
         self, options: CommitOptions, text: str, config: Config, entry: Entry, thorough: bool = False
     ) -> Json:
         gateway, reconciler = self.sessions.running()
-        if (waiting := self.running.fallback.waiting) and text != self.running.fallback.text():
-            raise Refused(
-                f'"{waiting.action}" has yet to be confirmed',
-                'keep it with "applianctl confirm", or undo it with "applianctl config rollback"',
-            )
+        fallback = self.running.fallback
+        if fallback.waiting and (fallback.companion or text != fallback.text()):
+            self.check_none_waits()
         files = IncludedFiles() if thorough else gateway.runtime.included_files
         await self.features.check(config, files)
         await reconciler.check(config, options.dry_run)
@@ -129,6 +144,7 @@ class Transactions:
         await asyncio.to_thread(running.history.trim)
 
     def _stage(self, text: str, entry: Entry, undo: ExitStack) -> tuple[StagedFile, StagedFile]:
+        guard_secrets(self.running.file, text)
         staged = StagedFile(self.running.file, text)
         undo.callback(staged.discard)
         self.running.history.catch_up(self.running.text, Entry("found running"))

@@ -65,7 +65,7 @@ def open_capture(path: Path, link: str | None, expression: str, **settings: obje
         try:
             connection.connect(str(path))
         except PermissionError:
-            raise Refused("only root may look at packets", "run it as root") from None
+            raise Refused("only root may look at packets", "run it as root, or with sudo") from None
         except OSError:
             raise Refused("the dataplane is not running", _SEE_JOURNAL) from None
         session = CaptureSession(connection)

@@ -42,7 +42,7 @@ def call(path: Path, method: str, timeout: float = _TIMEOUT, **parameters: objec
         raise Refused("applianced hung up before it answered", _SEE_STATUS) from None
 
     if reply.get("error") == "appliance.control.Refused":
-        raise Rejected(**reply["parameters"])
+        raise Rejected(*(reply["parameters"][name] for name in ("message", "hint", "mistakes")))
     if "error" in reply:
         raise Refused(f"applianced does not understand this command ({reply['error']})", "restart applianced")
     return reply["parameters"]["result"]

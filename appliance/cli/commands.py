@@ -55,7 +55,7 @@ class _Commands(UserDict[str, Any]):
 def applianctl(**_: Any) -> None:
     """Show and change the gateway between Ethernet and IP over InfiniBand.
 
-    Members of the group "appliance" may look; only root may change. The exit status is 0 if done, 1 if failed or
+    Members of the group "appliance" may look; root and admins may change. The exit status is 0 if done, 1 if failed or
     refused, and 2 for bad usage.
 
     \b

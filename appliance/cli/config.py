@@ -124,7 +124,7 @@ def _check_included(found: "Config", text: str, is_ours: bool) -> list[str]:
 
     Only a gateway has those files, and the programs that read them.
     """
-    files = [file for section in found.sections for file in section.included_files(found)]
+    files = found.included_files
     try:
         if not is_ours:
             raise Refused("this host is none of the gateways")

@@ -11,12 +11,14 @@ import pwd
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
 from appliance.cli import client, layout
 from appliance.core.errors import Refused, suggestion
+from appliance.core.files import read_attribute
 from appliance.core.text import plain
 
 Command = Callable[..., Any]
@@ -24,6 +26,7 @@ View = Callable[[Any], Iterable[str]]
 
 _JSON = "appliance.json"
 _COMPLETION_TIMEOUT = 2
+_NOT_LOGGED_IN = str(2**32 - 1)
 
 
 class Group(click.Group):
@@ -60,16 +63,27 @@ def call(method: str, **parameters: Any) -> Any:
 
 def require_root() -> None:
     if os.geteuid():
-        raise Refused("only root may do this", "run it as root")
+        raise Refused("only root may do this", "run it as root, or with sudo")
 
 
 def user() -> str:
-    """Returns the user's name for the history. Only root makes changes, so it uses sudo's user and the ssh client."""
-    name = os.environ.get("SUDO_USER") or str(os.getuid())
+    """Returns the name of the person for the history, also behind sudo, with the address of their ssh client."""
+    name = str(os.getuid())
+    if name == "0":
+        logged_in = read_attribute(Path("/proc/self/loginuid")).replace(_NOT_LOGGED_IN, "")
+        name = os.environ.get("SUDO_USER") or logged_in or name
     with suppress(KeyError, ValueError):
         name = pwd.getpwuid(int(name)).pw_name
     origin = os.environ.get("SSH_CLIENT", "").partition(" ")[0]
     return plain(f"{name}@{origin}" if origin else name)
+
+
+def record(event: str) -> None:
+    """Names the person in the journal, for a command that does its work without applianced."""
+    import syslog
+
+    syslog.openlog("applianctl")
+    syslog.syslog(syslog.LOG_NOTICE, f"{plain(event)} user={user()!r}")
 
 
 def echo(lines: Iterable[str], err: bool = False) -> None:

@@ -19,7 +19,7 @@ from appliance import VERSION, features
 from appliance.cli import client, frame
 from appliance.core import locations
 from appliance.core.errors import Refused, counted
-from appliance.core.secrets import hide_keys
+from appliance.core.secrets import hide_secrets
 from appliance.core.varlink import Json
 
 _TIMEOUT = 20
@@ -71,8 +71,8 @@ _SECRET = re.compile(
 
 
 def without_secrets(text: str) -> str:
-    """Removes a group's key, and any password or private key that a comment or the kernel's command line holds."""
-    return _SECRET.sub(lambda found: f"{found['name'] or ''}(removed)", hide_keys(text))
+    """Removes the config's secrets, and any password or private key in a comment or on the kernel's command line."""
+    return _SECRET.sub(lambda found: f"{found['name'] or ''}(removed)", hide_secrets(text))
 
 
 def _ask(control: Path, method: str) -> str:

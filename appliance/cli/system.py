@@ -106,6 +106,7 @@ def upgrade(bundle: Path | None, undo: bool, no_reboot: bool, dry_run: bool) -> 
             frame.echo([f"Writing {plain(build or '')} to slot {spare}..."] * sys.stderr.isatty(), err=True)
             steps.write_spare(bundle, spare)
         steps.try_next(spare, build, read_status())
+        frame.record(f"upgrade to {build or 'the earlier system'}")
         if not no_reboot:
             _reboot()
     return {
@@ -151,6 +152,7 @@ def install(disk: Path, yes: bool) -> Any:
         f"This erases all of {target.path} ({what}):",
         *(f"  {plain(each)}" for each in target.contents or ["no partitions"]),
     )
+    frame.record(f"install on {target.path}")
     return {"changed": True, **asdict(target), "boot_entry_problem": steps.install(target)}
 
 
@@ -172,6 +174,7 @@ def factory_reset(yes: bool) -> Any:
     slots.require_running("factory-reset")
     frame.require_root()
     _require_consent(yes, "This erases the config, its history, the password, all keys, logs and extensions.")
+    frame.record("factory reset")
     order_reset()
     _reboot()
     return {"changed": True}

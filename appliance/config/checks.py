@@ -7,6 +7,7 @@ A new config is refused if it has a conflict. The gateway must still start with 
 from collections.abc import Iterator, Mapping, Sequence
 
 from appliance.config.claims import Conflict
+from appliance.config.listening import shared_ports
 from appliance.config.model import Config, InfinibandConfig
 from appliance.config.scalars import Mode, format_match
 from appliance.core.addresses import IPAddress, is_martian
@@ -20,7 +21,7 @@ Place = tuple[IPAddress, str | None]  # an address, and the link or the VRF in w
 
 def find_conflicts(config: Config) -> list[Conflict]:
     of_features = (conflict for section in config.sections for conflict in section.conflicts(config))
-    return [*_in_links(config), *_in_routes(config), *of_features]
+    return [*_in_links(config), *_in_routes(config), *shared_ports(config), *of_features]
 
 
 def own_addresses(config: Config) -> dict[Place, tuple[object, str]]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from enum import StrEnum
 
-from appliance.core.addresses import AddressRange, IPAddress
+from appliance.core.addresses import AddressRange, IPAddress, format_endpoint
+from appliance.core.secrets import Secret
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,3 +86,34 @@ class Pool:
 
     link: str
     addresses: AddressRange
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    """A port on which one of the gateway's services listens."""
+
+    item: object  # as in a Conflict
+    section: str
+    unit: str
+    address: IPAddress
+    port: int
+    protocol: str = "tcp"
+
+    def __str__(self) -> str:
+        return format_endpoint(self.address, self.port)
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    OBSERVER = "observer"
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """A named user, and the ways in which they can prove who they are."""
+
+    name: str
+    role: Role
+    has_ssh: bool
+    password_hash: Secret | None
+    certificates: tuple[str, ...]  # the common names of the user's certificates for the API

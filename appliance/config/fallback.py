@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Protocol
 
 from appliance.config import store
 from appliance.core import files
@@ -24,9 +25,18 @@ class Unconfirmed:
     deadline: float  # in wall-clock time, since no other clock survives a reboot
 
 
+class Companion(Protocol):
+    """Other files that an unconfirmed change has replaced, and that stay or go with it. Both methods block."""
+
+    def keep(self) -> None: ...
+
+    def undo(self) -> None: ...
+
+
 class Fallback:
     def __init__(self, config_file: Path) -> None:
         self.waiting: Unconfirmed | None = None
+        self.companion: Companion | None = None
         self._config_file = config_file.resolve()
         self._file = self._config_file.with_name("fallback.yaml")
         self._record = self._config_file.with_name("fallback.json")
@@ -36,11 +46,17 @@ class Fallback:
     def seconds_left(self) -> float:
         return max(0.0, self._due - time.monotonic())
 
+    def exists(self) -> bool:
+        return self._file.exists()
+
+    def expire(self) -> None:
+        self._due = 0.0
+
     def text(self) -> str:
         return store.read_text(self._file)
 
     def load(self) -> None:
-        if not self._file.exists():
+        if not self.exists():
             return
         with suppress(Refused):
             if self.text() == store.read_text(self._config_file):  # The change was never saved.
@@ -71,6 +87,6 @@ class Fallback:
         self.waiting = waiting
 
     def _end(self) -> None:
-        self.waiting = None
+        self.waiting = self.companion = None
         with suppress(OSError):
             self._record.unlink()

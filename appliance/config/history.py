@@ -5,7 +5,7 @@ Each file there is a valid config. Its first line is a comment that says who mad
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from itertools import islice
@@ -114,6 +114,24 @@ class History:
         self.stage(text, entry).commit()
         self.trim()
 
+    def stored(self) -> dict[str, bytes]:
+        """Returns each revision's file, by its name."""
+        return {path.name: path.read_bytes() for path in self._files() if _read_entry(path)}
+
+    def merged_with(self, revisions: Iterable[bytes]) -> dict[Path, bytes | None]:
+        """Returns the files to write, and None for those to remove, so that the history gains these revisions.
+
+        They are sorted in by their times, but the config that runs stays the latest.
+        """
+        own, files = list(self.stored().values()), self._files()
+        entries = {data: entry for data in (*own, *revisions) if (entry := _parse_entry(data.partition(b"\n")[0]))}
+        if len(entries) == len(set(own)):
+            return {}
+        latest = own[:1]
+        ordered = [*sorted((x for x in entries if x not in latest), key=lambda data: entries[data].time), *latest]
+        numbered = enumerate(ordered[-MAX_REVISIONS:], int(files[0].stem) + 1 if files else 1)
+        return dict.fromkeys(files) | {self._directory / f"{number:08}.yaml": data for number, data in numbered}
+
     def trim(self) -> None:
         size = 0
         for number, path in enumerate(self._files()):
@@ -135,9 +153,16 @@ def _read_text(path: Path) -> str:
 
 def _read_entry(path: Path) -> Entry | None:
     try:
-        with path.open() as file:
-            found = json.loads(file.readline().removeprefix("# "))
+        with path.open("rb") as file:
+            return _parse_entry(file.readline())
+    except OSError:
+        return None
+
+
+def _parse_entry(heading: bytes) -> Entry | None:
+    try:
+        found = json.loads(heading.removeprefix(b"# "))
         settings = tuple(Setting(**each) for each in found["settings"])
         return Entry(found["action"], found["user"], settings, float(found["time"]), str(found.get("host", "")))
-    except (OSError, ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None

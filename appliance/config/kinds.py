@@ -1,5 +1,6 @@
 """The common types of config values. Each says how a value is read, and what its JSON Schema is."""
 
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
@@ -9,6 +10,7 @@ from appliance.config.keys import Kind, Reader, Schema, keys_of, schema_of
 from appliance.config.scalars import MIN_MTU, Mode, Mss
 from appliance.config.syntax.nodes import Node
 from appliance.core.limits import MAX_CONNECTED_MTU
+from appliance.core.secrets import BEFORE_SECRET, Secret
 
 TEXT: Schema = {"type": "string"}
 TEXT_OR_NUMBER: Schema = {"type": ["string", "integer"]}
@@ -70,6 +72,23 @@ def file_path(example: str) -> Kind:
     return scalar(lambda text: values.parse_file(text, example))
 
 
+def secret(parse: Callable[[str], Secret]) -> Kind:
+    """Returns the kind for a secret, which is read only in a form in which `hide_secrets` will find it."""
+
+    def read(reader: Reader, node: Node, name: str) -> Secret | None:
+        text = reader.document.text
+        before, written = text[max(0, node.start - 200) : node.start], text[node.start : node.end]
+        if re.search(rf"{BEFORE_SECRET}\Z", before) and written in (node.value, f'"{node.value}"', f"'{node.value}'"):
+            return reader.document.value(node, parse)
+        # The mistake points at the key, because the line with the value could not be hidden either.
+        place = max(0, text.rfind(name, 0, node.start))
+        hint = f'write it as one word without escapes, straight after "{name}: "'
+        reader.document.report(Node(None, place, place), f"this {name} could not be hidden from observers", hint)
+        return None
+
+    return Kind({"type": ["string", "number"]}, read)
+
+
 def one_or_more(item: Kind, example: str) -> Kind:
     """Returns the kind for one value or a list of values. Either is read as a tuple without duplicates."""
 
@@ -115,6 +134,11 @@ def by_link(record: type, read: Callable[[Any, Node], object] | None = None) -> 
     """Returns the kind for a mapping from link names to the keys of `record`. `read` works as in `list_of`."""
     schema = {"type": ["object", "null"], "propertyNames": NAME, "additionalProperties": schema_of(keys_of(record))}
     return Kind(schema, _ignoring_name(read) if read else None, may_be_blank=True)
+
+
+def endpoint(usual_port: int) -> Kind:
+    """Returns the kind for a server's address with an optional port, which is read as a pair of the two."""
+    return scalar(lambda text: values.parse_endpoint(text, usual_port))
 
 
 SWITCH = scalar(values.parse_switch, {"type": ["boolean", "string"]})

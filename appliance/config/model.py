@@ -9,7 +9,7 @@ from ipaddress import ip_interface
 from typing import Any, Generic, TypeVar
 
 from appliance.config import kinds, rates, values
-from appliance.config.claims import Conflict, OtherHosts, Pool, VirtualGroup
+from appliance.config.claims import Account, Conflict, Listener, OtherHosts, Pool, Role, VirtualGroup
 from appliance.config.keys import Key, Kind, Reader, key
 from appliance.config.outline import Outline
 from appliance.config.overlay import KeyPath
@@ -391,6 +391,28 @@ class Config:
     def management_port(self) -> EthernetPort | None:
         return next(filter(None, (section.management_port(self) for section in self.sections)), None)
 
+    @property
+    def accounts(self) -> list[Account]:
+        return [account for section in self.sections for account in section.accounts(self)]
+
+    @property
+    def admits_ssh(self) -> bool:
+        return any(section.admits_ssh(self) for section in self.sections)
+
+    @property
+    def admits_root(self) -> bool:
+        return all(section.admits_root(self) for section in self.sections)
+
+    @property
+    def admits_an_admin(self) -> bool:
+        """Whether a named admin can log in, by ssh or at the console."""
+        admins = (each for each in self.accounts if each.role is Role.ADMIN)
+        return any(each.password_hash or (each.has_ssh and self.admits_ssh) for each in admins)
+
+    @property
+    def included_files(self) -> list[str]:
+        return list(dict.fromkeys(file for section in self.sections for file in section.included_files(self)))
+
     def virtual_on(self, name: str) -> list[IPAddress]:
         return [address for group in self.virtual_groups for address in group.on(name)]
 
@@ -451,6 +473,10 @@ class Section(Generic[T]):
         """Returns the nftables rules that let packets from the links reach the feature's services."""
         return ()
 
+    def listeners(self, config: Config) -> Iterable[Listener]:
+        """Returns the ports on which the feature listens at one address. Those need no `openings`."""
+        return ()
+
     def other_hosts(self, config: Config) -> Iterable[OtherHosts]:
         """Returns the addresses that the section gives to other hosts."""
         return ()
@@ -471,6 +497,12 @@ class Section(Generic[T]):
 
     def admits_ssh(self, config: Config) -> bool:
         return False
+
+    def accounts(self, config: Config) -> Iterable[Account]:
+        return ()
+
+    def admits_root(self, config: Config) -> bool:
+        return True
 
 
 def uses_dhcp(link: LinkConfig | BridgeConfig) -> bool:

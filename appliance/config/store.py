@@ -6,19 +6,26 @@ from pathlib import Path
 
 from appliance.config.syntax.document import MAX_FILE_SIZE, decode, within_size
 from appliance.core.errors import Refused
-from appliance.core.files import StagedFile
+from appliance.core.files import StagedFile, is_private, make_private
+from appliance.core.secrets import holds_secrets
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MAX_FILE_SIZE) -> bytes:
     try:
         with path.open("rb") as file:
-            return within_size(file.read(MAX_FILE_SIZE + 1), str(path))
+            return within_size(file.read(most + 1), str(path), most)
     except OSError as error:
         raise Refused(f"cannot read {path}: {error.strerror}") from None
 
 
 def read_text(path: Path) -> str:
     return decode(read_bytes(path), str(path))
+
+
+def guard_secrets(path: Path, text: str) -> None:
+    """Closes the config file to other users if it has, or is about to get, a text with secrets."""
+    if not is_private(path) and holds_secrets(text):
+        make_private(path)
 
 
 class IncludedFiles:

@@ -274,6 +274,14 @@ def parse_own_address(text: str) -> IPAddress:
     return address
 
 
+def parse_endpoint(text: str, usual_port: int) -> tuple[IPAddress, int]:
+    found = re.fullmatch(r"\[(.*)\](?::(.*))?|([^:]*):([^:]*)", text)
+    host = (found[1] or found[3] or "") if found else text
+    address = parse_address(host) if host in {"0.0.0.0", "::", "*"} else parse_own_address(host)
+    port = found and (found[2] or found[4])
+    return address, parse_number(port, "port", 1, 65535) if port else usual_port
+
+
 def parse_link_ip(text: str) -> IPInterface:
     address = _ip_interface(text, "an IP address", "write it like 192.0.2.1/24 or 2001:db8::1/64")
     parse_address(str(address.ip))

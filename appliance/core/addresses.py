@@ -169,3 +169,7 @@ class Seat:
 
     slot: int  # the port's place in the link
     worker: int
+
+
+def format_endpoint(address: IPAddress, port: int) -> str:
+    return f"{address}:{port}" if address.version == 4 else f"[{address}]:{port}"

@@ -8,6 +8,8 @@ END_KERNEL_IPOIB = 'unload Linux\'s own IPoIB with "modprobe -r ib_ipoib ib_iser
 class Refused(Exception):
     """A request cannot be carried out. The message names the cause, and the hint says what to do about it."""
 
+    kind = "invalid"  # This tells a program whether it is worth trying again. The control socket passes it on.
+
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.message = message
@@ -15,6 +17,17 @@ class Refused(Exception):
 
     def __str__(self) -> str:
         return f"{self.message}; {self.hint}" if self.hint else self.message
+
+
+class NotAllowed(Refused):
+    kind = "forbidden"
+
+
+class Stale(Refused):
+    kind = "stale"
+
+    def __init__(self) -> None:
+        super().__init__("someone else has changed the config meanwhile", 'see "applianctl config history"')
 
 
 class Waiting(Exception):

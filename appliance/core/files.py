@@ -31,8 +31,8 @@ class StagedFile:
     If the disk is full, the constructor fails, and the file itself has not changed.
     """
 
-    def __init__(self, path: Path, contents: str | bytes, like: Path | None = None) -> None:
-        """The new file gets the permissions of `like` if that is given, and otherwise those of the old file."""
+    def __init__(self, path: Path, contents: str | bytes, like: Path | None = None, mode: int | None = None) -> None:
+        """The new file gets `mode`, or else the permissions of `like`, or else those of the old file."""
         self._path = path.resolve()
         self._staged = self._path.with_name(f".{self._path.name}.new")
         model = like or self._path
@@ -40,7 +40,7 @@ class StagedFile:
             if not self._path.parent.exists():
                 self._path.parent.mkdir(parents=True)
                 _sync(self._path.parent.parent)
-            mode = stat.S_IMODE(model.stat().st_mode) if model.exists() else 0o600
+            mode = mode or (stat.S_IMODE(model.stat().st_mode) if model.exists() else 0o600)
             with self._staged.open("wb") as file:
                 os.fchmod(file.fileno(), mode)
                 file.write(contents.encode() if isinstance(contents, str) else contents)
@@ -68,6 +68,19 @@ def _sync(directory: Path) -> None:
 
 def _refusal(path: Path, error: OSError) -> Refused:
     return Refused(f"cannot save {path}: {error.strerror}", "check that its file system has room and is writable")
+
+
+def is_private(path: Path) -> bool:
+    with suppress(OSError):
+        return not path.stat().st_mode & 0o077
+    return True
+
+
+def make_private(path: Path) -> None:
+    """Keeps a file from all but its owner, if we may change it."""
+    with suppress(OSError):
+        if not is_private(path):
+            path.chmod(0o600)
 
 
 def read_attribute(path: Path) -> str:

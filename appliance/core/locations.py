@@ -16,3 +16,5 @@ SESSIONS_INTERFACE = "wg-sessions"
 SESSIONS_PORT = 947
 # The members of this Unix group may run the commands that change nothing.
 READING_GROUP = "appliance"
+# The server of the HTTPS API runs as this user, and so may call on behalf of its clients.
+API_USER = "appliance-api"

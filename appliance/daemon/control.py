@@ -1,33 +1,35 @@
-"""Serves the control socket. appliance.control.varlink describes it, and each feature's methods.varlink adds to that.
+"""Serves the control socket. api/appliance.control.varlink describes it, and each methods.varlink adds to that.
 
 The type of each argument of a method's function decides what is passed. If the type is a part of the daemon, such as
-`Sessions`, the function gets that part. A `CommitOptions` is made from the call's `dry_run`, `confirm_within` and
-`user`. Every other argument is the call's parameter of the same name.
+`Sessions`, the function gets that part. A `CommitOptions` is made from the call's parameters that it has fields for.
+Every other argument is the call's parameter of the same name. A `user` is always the one that callers.py vouches for.
 """
 
 import asyncio
 import inspect
 import shutil
-import socket
-import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from appliance import VERSION, features
+from appliance import VERSION
 from appliance.api import changes, drops, load, queries, revisions, targets
+from appliance.api.interface import INTERFACE, definition
 from appliance.api.transaction import CommitOptions
 from appliance.config.syntax.document import InvalidConfig
-from appliance.core.errors import Refused
+from appliance.core.errors import NotAllowed, Refused
 from appliance.core.locations import READING_GROUP
 from appliance.core.logs import log
-from appliance.core.secrets import hide_keys
+from appliance.core.secrets import hide_secrets
 from appliance.core.varlink import Json, encode
+from appliance.daemon.callers import Caller, account_of, identify
 from appliance.diagnosis import diagnose, doctor, selftest, survey
 from appliance.gateway.feature import Method
 from appliance.runtime import varlink
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
 
 _METHODS = (
     Method("GetStatus", queries.status),
@@ -44,25 +46,26 @@ _METHODS = (
     Method("GetConfig", revisions.show),
     Method("ListRevisions", revisions.history),
     Method("DiffConfig", revisions.diff),
-    Method("CheckIncluded", revisions.check_included, needs_root=True),
-    Method("ApplyConfig", revisions.apply, needs_root=True),
-    Method("RollBack", revisions.roll_back, needs_root=True),
-    Method("Confirm", revisions.confirm, needs_root=True),
-    Method("SetMtu", changes.set_mtu, needs_root=True),
-    Method("SetMode", changes.set_mode, needs_root=True),
-    Method("Survey", survey.survey, needs_root=True),
-    Method("ProbeHosts", doctor.probe_hosts, needs_root=True),
-    Method("Selftest", selftest.selftest, needs_root=True),
+    Method("CheckIncluded", revisions.check_included, needs_admin=True),
+    Method("ApplyConfig", revisions.apply, needs_admin=True),
+    Method("RollBack", revisions.roll_back, needs_admin=True),
+    Method("Confirm", revisions.confirm, needs_admin=True),
+    Method("SetMtu", changes.set_mtu, needs_admin=True),
+    Method("SetMode", changes.set_mode, needs_admin=True),
+    Method("Survey", survey.survey, needs_admin=True),
+    Method("ProbeHosts", doctor.probe_hosts, needs_admin=True),
+    Method("Selftest", selftest.selftest, needs_admin=True),
 )
 
-_INTERFACE = "appliance.control"
 _SERVICE = "org.varlink.service"
-_CREDENTIALS = struct.Struct("iII")
 _OPTIONS = dict(inspect.signature(CommitOptions).parameters)
 
 
 class Control:
-    def __init__(self, parts: Iterable[object], features_methods: Iterable[Method]) -> None:
+    def __init__(
+        self, runtime: Runtime, running: RunningConfig, parts: Iterable[object], features_methods: Iterable[Method]
+    ) -> None:
+        self._counters, self._running = runtime.counters, running
         self.methods = {method.name: method for method in (*_METHODS, *features_methods)}
         self._parts = {type(part): part for part in parts}
 
@@ -74,8 +77,10 @@ class Control:
                 found |= _OPTIONS if each.annotation is CommitOptions else {name: each}
         return found
 
-    def _arguments_for(self, method: Method, parameters: Json) -> dict[str, object]:
+    def _arguments_for(self, method: Method, parameters: Json, caller: Caller) -> dict[str, object]:
         given = {name: value for name, value in parameters.items() if value is not None}
+        if "user" in self.parameters_of(method):
+            given["user"] = caller.signature(given.get("user"))
         for name, each in inspect.signature(method.function).parameters.items():
             if each.annotation is CommitOptions:
                 given[name] = CommitOptions(**{key: given.pop(key) for key in _OPTIONS if key in given})
@@ -92,43 +97,54 @@ class Control:
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Answers one client's calls in turn. A change runs to its end even if the client hangs up."""
         try:
-            raw = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            _, uid, _ = _CREDENTIALS.unpack(raw)
+            account = await account_of(writer.get_extra_info("socket"))
             with suppress(ConnectionError):
                 async for request in varlink.messages(reader):
-                    reply = await self._answer(str(request.get("method")), request.get("parameters") or {}, uid == 0)
+                    reply = await self._answer(request, account)
                     if not request.get("oneway"):
                         writer.write(encode(reply))
                         await writer.drain()
         finally:
             writer.close()
 
-    async def _answer(self, name: str, parameters: Json, is_root: bool) -> Json:
+    async def _answer(self, request: Json, account: str) -> Json:
+        name = str(request.get("method"))
+        try:
+            return await self._call(
+                name, request.get("parameters") or {}, identify(self._running.config, account, request)
+            )
+        except Refused as refusal:
+            self._counters["calls_forbidden"] += isinstance(refusal, NotAllowed)
+            return _refusal(refusal)
+        except Exception:
+            log.exception("a command failed", method=name)
+            return _refusal(_InternalError("applianced met an internal error", 'see "journalctl -u applianced"'))
+
+    async def _call(self, name: str, parameters: Json, caller: Caller) -> Json:
         interface, _, short_name = name.rpartition(".")
         if interface == _SERVICE and short_name in {"GetInfo", "GetInterfaceDescription"}:
             return {"parameters": _introspection(short_name)}
         method = self.methods.get(short_name)
-        if method is None or interface != _INTERFACE:
+        if method is None or interface != INTERFACE:
             return {"error": f"{_SERVICE}.MethodNotFound", "parameters": {"method": name}}
-        if method.needs_root and not is_root:
-            return _refusal(Refused("only root may do this", "run it as root"))
+        if method.needs_admin and not caller.is_admin:
+            raise NotAllowed("only root and admins may do this", 'run it as root, or as a user with "role: admin"')
         if wrong := _wrong_parameter(self.parameters_of(method), parameters):
             return {"error": f"{_SERVICE}.InvalidParameter", "parameters": {"parameter": wrong}}
-        try:
-            result = await method.function(**self._arguments_for(method, parameters))
-            return {"parameters": {"result": result if is_root else _for_observer(result)}}
-        except Refused as refusal:
-            return _refusal(refusal)
-        except Exception:
-            log.exception("a command failed", method=name)
-            return _refusal(Refused("applianced met an internal error", 'see "journalctl -u applianced"'))
+        result = await method.function(**self._arguments_for(method, parameters, caller))
+        return {"parameters": {"result": await _without_secrets(result, caller)}}
 
 
-def _for_observer(result: object) -> object:
-    """Hides the secrets in a result that holds a config's text, or a diff of two."""
+class _InternalError(Refused):
+    kind = "internal"
+
+
+async def _without_secrets(result: object, caller: Caller) -> object:
+    """Hides the secrets in a diff, which tends to end up in logs. Only an admin gets those in a config's text."""
     if not isinstance(result, dict):
         return result
-    return result | {name: hide_keys(result[name]) for name in ("text", "diff") if isinstance(result.get(name), str)}
+    names = [name for name in (["diff"] if caller.is_admin else ["diff", "text"]) if result.get(name)]
+    return result | {name: await asyncio.to_thread(hide_secrets, result[name]) for name in names}
 
 
 def _admit_readers(path: Path) -> None:
@@ -162,17 +178,11 @@ def _has_type(value: object, annotation: Any) -> bool:
 
 def _refusal(refusal: Refused) -> Json:
     mistakes = [asdict(each) for each in refusal.mistakes] if isinstance(refusal, InvalidConfig) else []
-    parameters = {"message": refusal.message, "hint": refusal.hint, "mistakes": mistakes}
-    return {"error": f"{_INTERFACE}.Refused", "parameters": parameters}
+    parameters = {"message": refusal.message, "hint": refusal.hint, "mistakes": mistakes, "kind": refusal.kind}
+    return {"error": f"{INTERFACE}.Refused", "parameters": parameters}
 
 
 def _introspection(method: str) -> Json:
     if method == "GetInfo":
-        return {"vendor": "", "product": "applianced", "version": VERSION, "url": "", "interfaces": [_INTERFACE]}
-    return {"description": interface_description()}
-
-
-def interface_description() -> str:
-    of_features = (Path(features.__file__).with_name(name) / "methods.varlink" for name in features.FEATURES)
-    files = Path(__file__).with_name(f"{_INTERFACE}.varlink"), *filter(Path.exists, of_features)
-    return "\n".join(file.read_text() for file in files)
+        return {"vendor": "", "product": "applianced", "version": VERSION, "url": "", "interfaces": [INTERFACE]}
+    return {"description": definition()}

@@ -27,4 +27,6 @@ class Service:
         self.health = Health(running, sessions, features, sizer)
         finder = TargetFinder(running, sessions, features, descriptions)
         parts = runtime, running, sessions, features, sizer, descriptions, finder, self.transactions, self.health
-        self.control = Control(parts, [method for feature in features for method in feature.methods()])
+        self.control = Control(
+            runtime, running, parts, [method for feature in features for method in feature.methods()]
+        )

@@ -97,12 +97,12 @@ def _read_device(name: str) -> list[Port]:
     return ports
 
 
-def _names_of(port: Port) -> tuple[InfinibandPort, ...]:
+def names_of(port: Port) -> tuple[InfinibandPort, ...]:
     return Guid(port.guid), DevicePort(port.device, port.number), PciPort(port.pci_address or "", port.number)
 
 
 def find_port(ports: list[Port], wanted: InfinibandPort) -> Port | None:
-    return next((port for port in ports if wanted in _names_of(port)), None)
+    return next((port for port in ports if wanted in names_of(port)), None)
 
 
 def choose_ports(

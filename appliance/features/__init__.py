@@ -8,6 +8,8 @@ The gateway looks for these modules in each folder:
   support bundle, it may name `SUPPORT_CALLS` whose replies go in, and a `SECRET_FILE` that stays out.
 - `setup`, if it exists, has `PART`, the feature's part in `applianctl setup`. See cli/interview.py.
 - `metrics`, if it exists, has `gauges`, which picks the feature's metrics out of its status.
+- `state`, if it exists, has `STATE`, the files of the feature's service that belong in a backup.
+- `first_boot`, if it exists, has `unpack`, which takes a backup that the first boot has found.
 """
 
 from importlib import import_module
@@ -27,7 +29,12 @@ FEATURES: dict[str, tuple[str, ...]] = {
     "frr": (),
     "dhcp": ("leases",),
     "metrics": (),
+    "snmp": (),
+    "sflow": (),
     "management": (),
+    "users": (),
+    "https_api": (),
+    "backup": ("backup", "restore"),
 }
 
 

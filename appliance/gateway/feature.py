@@ -61,7 +61,7 @@ class Method:
 
     name: str
     function: Callable[..., Awaitable[object]]
-    needs_root: bool = False
+    needs_admin: bool = False
 
 
 class Feature:

@@ -50,8 +50,12 @@ class Nic:
     def shared_netdev_name(self) -> str:
         return f"mute{self.address.replace(':', '').replace('.', '')[-9:]}p{self.number}"
 
+    @property
+    def names(self) -> tuple[EthernetPort, ...]:
+        return self.port, MacPort(self.mac or ""), NamedPort(self.netdev or "")
+
     def is_named_by(self, port: EthernetPort | None) -> bool:
-        return port in (self.port, MacPort(self.mac or ""), NamedPort(self.netdev or ""))
+        return port in self.names
 
 
 def driver_of(device: Path) -> str | None:

@@ -1,6 +1,7 @@
 """The counters of applianced, each with its description. A feature declares its own in its class."""
 
 COUNTERS = {
+    "calls_forbidden": "calls of the control socket or the API that the caller's role does not allow",
     "mads_sent": "management datagrams (MADs) sent",
     "mads_received": "MADs received",
     "mads_unsent": "MADs that the kernel would not send",

@@ -4,12 +4,13 @@ import asyncio
 import math
 from contextlib import suppress
 from pathlib import Path
+from secrets import token_hex
 
 from appliance.config.fallback import Fallback
 from appliance.config.history import Entry, History
 from appliance.config.model import Config
 from appliance.config.startup import EMPTY_CONFIG, Loaded, choose_config, convert_to_utf8, load_if_valid
-from appliance.config.store import read_text, set_aside
+from appliance.config.store import IncludedFiles, guard_secrets, read_text, set_aside
 from appliance.core.errors import Refused
 from appliance.core.files import StagedFile
 from appliance.core.locations import RUNNING_CONFIG
@@ -23,6 +24,8 @@ class RunningConfig:
         self.file = file
         self.text = EMPTY_CONFIG
         self.config = Config()
+        # This is new for each config that runs. It is random, since a hash would let observers try out secrets.
+        self.revision_id = token_hex(8)
         self.problem: str | None = None  # why the running config is not the one in the file
         self.history = History(file)
         self.fallback = Fallback(file)
@@ -46,6 +49,7 @@ class RunningConfig:
         if not problem or loaded != Loaded():
             self.adopt(loaded.text, loaded.config)
         self.problem = problem
+        guard_secrets(self.file, self.saved_text() or "")
         if not problem:
             self.record(undone or Entry("found at start"))
             return
@@ -78,6 +82,8 @@ class RunningConfig:
             log.warning("the history lacks the running config", reason=refusal.message)
 
     def adopt(self, text: str, config: Config) -> None:
+        if text != self.text:
+            self.revision_id = token_hex(8)
         self.text, self.config, self.problem = text, config, None
         self._runtime.link_news.set()
         with suppress(OSError):
@@ -87,6 +93,9 @@ class RunningConfig:
             StagedFile(self._copy, text).commit()
         except Refused as refusal:
             log.warning("no copy of the running config", reason=refusal.message)
+
+    def forget_included_files(self) -> None:
+        self._runtime.included_files = IncludedFiles()
 
     def saved_text(self) -> str | None:
         try:

@@ -16,6 +16,8 @@ _MESSAGES_PER_TURN = 32
 
 
 class Disconnected(Refused):
+    kind = "unavailable"
+
     def __init__(self) -> None:
         super().__init__("the dataplane is not running", 'see "journalctl -u appliance-dataplane"')
 

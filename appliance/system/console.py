@@ -1,6 +1,5 @@
 """Decides whether the image's console is open, asks for a password, or is locked."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import lru_cache
@@ -16,6 +15,9 @@ from appliance.system import image, password
 # Provisioning writes this file when it ends. It has a line for each seed that should have protected the console, but
 # could not be used.
 FAULTS = Path("/run/appliance-provision.faults")
+# This file exists if this boot has taken root's password from the FAT partition. Whoever can write there owns the
+# machine, so root may then use the console whatever the config says.
+RECOVERING = Path("/run/appliance-provision.recovering")
 
 
 class Access(Enum):
@@ -24,6 +26,7 @@ class Access(Enum):
     NEW_PASSWORD = auto()
     LOCKED_FOR_SSH = auto()  # The owner can set a password over ssh, so nobody else may set one here.
     LOCKED_BY_FAULT = auto()
+    LOCKED_FOR_USERS = auto()  # The gateway belongs to its named users.
 
 
 def has_root_key() -> bool:
@@ -53,25 +56,23 @@ def faults() -> list[str]:
     return [] if password.is_set() else ["the first boot's files have not been read; boot the gateway normally"]
 
 
-def access(read_config: Callable[[], Config]) -> Access:
-    """Returns what the console requires of a user.
-
-    The config is read only if there is no password, so that no config can lock out someone who knows the password.
-    """
+def access(config: Config) -> Access:
+    """Returns what the console requires of root."""
+    if not (config.admits_root or RECOVERING.exists()):
+        return Access.LOCKED_FOR_USERS
     if password.is_set():
         return Access.PASSWORD
     if faults():
         return Access.LOCKED_BY_FAULT
     if not (locations.CONFIG_FILE.exists() or History(locations.CONFIG_FILE).entries()):
         return Access.OPEN
-    config = read_config()
-    if any(section.admits_ssh(config) for section in config.sections) and has_root_key():
+    if config.admits_ssh and has_root_key():
         return Access.LOCKED_FOR_SSH
-    return Access.NEW_PASSWORD
+    return Access.LOCKED_FOR_USERS if config.admits_an_admin else Access.NEW_PASSWORD
 
 
 def warnings(config: Config) -> list[str]:
     found = faults()
-    if access(lambda: config) is Access.NEW_PASSWORD:
+    if access(config) is Access.NEW_PASSWORD:
         found.append('it has no password, so whoever reaches it first may set one; run "passwd"')
     return [f"console: {each}" for each in found]

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
-from appliance.config.syntax.document import MAX_FILE_SIZE, decode
+from appliance.config.syntax.document import MAX_FILE_SIZE, decode, within_size
 from appliance.core.errors import Refused
 from appliance.core.programs import run
 from appliance.system import image
@@ -47,16 +47,20 @@ def borrowed_network() -> Iterator[None]:
 
 
 def fetch(url: str) -> str:
+    return decode(fetch_bytes(url, MAX_FILE_SIZE), url)
+
+
+def fetch_bytes(url: str, most: int) -> bytes:
     if not url.startswith(("http://", "https://")):
         raise Refused(f"{url} cannot be fetched", "use an http or https URL")
     deadline, reason = time.monotonic() + _TIMEOUT, ""
     while time.monotonic() < deadline:
         try:
             with urlopen(url, timeout=_ATTEMPT) as response:
-                body = response.read(MAX_FILE_SIZE + 1)
+                body = response.read(most + 1)
                 # A truncated config may still be valid, so we check that the whole answer has arrived.
-                if len(body) > MAX_FILE_SIZE or not response.length:
-                    return decode(body, url)
+                if len(body) > most or not response.length:
+                    return within_size(body, url, most)
                 reason = "the answer was cut off"
         except HTTPError as error:
             reason = str(error)

@@ -16,9 +16,9 @@ def main(user: str, stdin: bool) -> None:
     """Set root's password, for which the console asks. ssh takes only keys."""
     try:
         if os.geteuid():
-            raise Refused("only root may set the password", "run it as root")
+            raise Refused("only root may set the password", "run it as root, or with sudo")
         if user != "root":
-            raise Refused("only root has a password", 'run "passwd" alone')
+            raise Refused("this sets only root's password", 'give another user a "password_hash" in the config')
         password.stage(password.make_hash(prompts.read_secret("")) if stdin else prompts.ask_for_new_hash()).commit()
     except Refused as refusal:
         sys.exit(f"passwd: {refusal}")

@@ -60,7 +60,10 @@ def stage(hashed: str) -> StagedFile:
     return StagedFile(image.DATA / FILE, f"{hashed}\n")
 
 
-def is_right(password: str) -> bool:
-    """Returns whether the password matches the stored hash. If the hash is damaged, no password does."""
-    hashed = read_text(image.DATA / FILE).strip()
+def matches(password: str, hashed: str) -> bool:
+    """If the hash is damaged, no password matches."""
     return hmac.compare_digest(_crypt(password, hashed).encode(), hashed.encode())
+
+
+def is_right(password: str) -> bool:
+    return matches(password, read_text(image.DATA / FILE).strip())

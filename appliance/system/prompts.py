@@ -1,4 +1,4 @@
-"""Asks for a password on a terminal, or reads one from a pipe."""
+"""Asks for a name or a password on a terminal, or reads one from a pipe."""
 
 import sys
 from getpass import getpass
@@ -7,6 +7,13 @@ from appliance.core.errors import Refused
 from appliance.system import password
 
 _TRIES = 3
+
+
+def read_name(prompt: str) -> str:
+    try:
+        return input(prompt).strip()
+    except (EOFError, UnicodeError):
+        raise Refused("no name was given") from None
 
 
 def read_secret(prompt: str) -> str:

@@ -1,4 +1,4 @@
-"""Defines and reads seeds, the files that set up a new gateway: its config, ssh keys, host name and password."""
+"""Defines and reads seeds, the files that set up a new gateway, such as its config, its ssh keys or a backup."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +9,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from appliance.config.store import read_text
+from appliance.config.store import read_bytes, read_text
+from appliance.core.backups import MAX_BACKUP_SIZE
 from appliance.core.errors import Refused
 from appliance.system import password
 
@@ -28,10 +29,14 @@ ROOT_KEYS = Seed("authorized_keys", "ssh.authorized_keys.root", "appliance.keys"
 OBSERVER_KEYS = Seed("observer_keys", "ssh.authorized_keys.observer", None, "ssh/observer_keys", 0o644)
 HOST_NAME = Seed("hostname", "system.hostname", None, "hostname", 0o644)
 PASSWORD = Seed("password_hash", "passwd.hashed-password.root", "appliance.password", password.FILE, 0o600)
-SEEDS = CONFIG, ROOT_KEYS, OBSERVER_KEYS, HOST_NAME, PASSWORD
+# These two wait on the data partition until the backup has been restored. They come before the config, which ends the
+# time in which they are wanted.
+BACKUP = Seed("backup.tar.gz", "appliance.backup", "appliance.backup", "first-backup", 0o600)
+BACKUP_PORTS = Seed("backup_ports", "appliance.backup_ports", "appliance.backup_ports", "first-backup-ports", 0o600)
+SEEDS = BACKUP, BACKUP_PORTS, CONFIG, ROOT_KEYS, OBSERVER_KEYS, HOST_NAME, PASSWORD
 
 
-type Found = dict[Seed, str | Refused]  # each seed's text, or why its file cannot be read
+type Found = dict[Seed, str | bytes | Refused]  # each seed's text, a backup's bytes, or why its file cannot be read
 
 
 def read_directory(directory: Path, name_of: Callable[[Seed], str]) -> Found:
@@ -39,7 +44,7 @@ def read_directory(directory: Path, name_of: Callable[[Seed], str]) -> Found:
     for seed in SEEDS:
         if (path := directory / name_of(seed)).is_file():
             try:
-                found[seed] = read_text(path)
+                found[seed] = read_bytes(path, MAX_BACKUP_SIZE) if seed is BACKUP else read_text(path)
             except Refused as refusal:
                 found[seed] = refusal
     return found

@@ -101,6 +101,8 @@
     X(adapter_failures, "times that an adapter or one of its shared queues failed, and was reopened") \
     X(port_failures, "times that an Ethernet port was removed, reset or stalled") \
     X(notices_lost, "requests for applianced that found their queue full, and will be repeated") \
+    X(sflow_samples, "received packets that were sampled for sFlow") \
+    X(sflow_samples_lost, "samples for sFlow that found no room, after which fewer are taken") \
     X(worker_wakeups, "times that a worker woke from sleep")
 
 #define AS_DROP(name, description) DROP_##name,

@@ -10,6 +10,7 @@
 #include "methods/multicast.h"
 #include "methods/netfilter.h"
 #include "methods/peers.h"
+#include "methods/sflow.h"
 #include "netfilter/offloads.h"
 #include "packet/inbox.h"
 #include "tables/groups.h"
@@ -44,7 +45,7 @@ void get_state(struct call *call)
     sd_json_buildo(&call->reply, JSON_LIST("links", link_list), JSON_LIST("peers", peer_list),
                    JSON_LIST("groups", group_list), JSON_LIST("connections", connection_list),
                    JSON_LIST("listeners", listener_list), JSON_LIST("cpus", cpu_list),
-                   JSON_NUMBER("buffers", pools_head_count),
+                   JSON_NUMBER("buffers", pools_head_count), JSON_NUMBER("sampling", sampling_rate()),
                    JSON_STRING("netfilter_state", netfilter_saved_state()));
 }
 

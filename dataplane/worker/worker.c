@@ -7,6 +7,7 @@
 
 #include "base/failure.h"
 #include "capture/capture.h"
+#include "capture/sflow.h"
 #include "capture/talkers.h"
 #include "ethernet/frames.h"
 #include "fast_path/forward.h"
@@ -83,6 +84,7 @@ static bool stay(unsigned received, unsigned *work)
 static bool forward_and_stay(struct burst *burst, unsigned received, bool may_use_rss, unsigned *work)
 {
     talkers_watch(burst);
+    sflow_watch(burst);
     IF_CAPTURING(capture_burst(burst));
     forward_burst(burst, may_use_rss);
     return stay(received, work);

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.support.dataplane.process import BUILD
 
-from . import grout, sharing
+from . import grout, sflow, sharing
 from .cases import CASES, HEADERS, MSS, ONE_FLOW, Case, Setting, Traffic, Work
 from .changes import changing
 from .ours import LOG, Ours
@@ -154,6 +154,7 @@ def main():
             show(results[-1])
     (BUILD / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
     sharing.show_all(Field, options.pattern)
+    sflow.show_all(Field, options.pattern)
     if not options.pattern:
         with Field() as field:
             show_time_to_offload(field)

@@ -35,6 +35,7 @@ class Hardware:
     has_iommu: bool = True
     serial_port: int | None = 0  # The guest has only this ttyS. With None it has a screen and a USB keyboard instead.
     nic: str = "virtio-net-pci"
+    mac: str | None = None  # the NIC's, if not the lab's usual one
     has_management_port: bool = False  # Its PCI address is 00:0a.0.
     boots_from_network: bool = False  # The management port has iPXE's ROM, and the firmware starts that.
     gets_config: bool = True  # The config arrives as a systemd credential.

@@ -116,7 +116,8 @@ def network(hardware: Hardware, suffix: str) -> list[str]:
     if hardware.nic == "virtio-net-pci":
         nic += ",host_mtu=9000,disable-legacy=on" + ",iommu_platform=on" * hardware.has_iommu
     command = ["-netdev", "stream,id=ethernet,addr.type=unix,addr.path=ethernet.sock,server=off"]
-    command += ["-device", f"{nic},netdev=ethernet,addr=9,mac=02:00:00:00:{suffix:0>2}:07"]
+    mac = hardware.mac or f"02:00:00:00:{suffix:0>2}:07"
+    command += ["-device", f"{nic},netdev=ethernet,addr=9,mac={mac}"]
     if hardware.has_second_nic:
         command += ["-netdev", "stream,id=second,addr.type=unix,addr.path=management.sock,server=off"]
         command += ["-device", f"{nic},netdev=second,addr=b,mac=02:00:00:00:00:0b"]

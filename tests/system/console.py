@@ -31,10 +31,10 @@ def answer(lab, keys, *endings):
     return seen[: found.end()].decode(errors="replace")
 
 
-def press_enter(lab):
+def press_enter(lab, *endings):
     """Presses Enter once the current boot has asked for it. The firmware prints "BdsDxe" at the start of each boot."""
     wait_until(lambda: "Press Enter" in console(lab).rpartition("BdsDxe")[2], "the console's banner", BOOT_TIMEOUT)
-    return answer(lab, "\r")
+    return answer(lab, "\r", *endings)
 
 
 def log_in(lab, password=PASSWORD):

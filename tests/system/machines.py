@@ -1,5 +1,6 @@
 """Makes disks, boots them, and checks that the result works as a gateway."""
 
+import re
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -73,9 +74,19 @@ def seeded(lab, image, hostname):
     return Hardware((copy_of(lab, image), cidata(lab, seeds)), has_management_port=True, gets_config=False)
 
 
-def ssh(lab, source, address, command="hostname", options="-i /run/key", patience=120):
+def ssh(lab, source, address, command="hostname", options="-i /run/key", patience=120, user="root"):
     client = f"ssh {TRUSTING} -o ConnectTimeout={patience} {options}"
-    return lab.hosts.attempt(f"ip netns exec {source} {client} root@{address} {command}")
+    return lab.hosts.attempt(f"ip netns exec {source} {client} {user}@{address} {command}")
+
+
+def scan(hosts, source, address, ports):
+    """Returns the ports that answer a SYN at all, whether they are open or closed."""
+    options = f"-n -Pn --send-ip --disable-arp-ping -sS -p {ports} --max-retries 0 --min-rate 3000" + " -6" * (
+        ":" in address
+    )
+    report = hosts.run(source, f"nmap {options} -oG - {address}")
+    assert "1 host up" in report
+    return re.findall(r"(\d+)/(?:open|closed)/", report) + re.findall(r"Ignored State: closed", report)
 
 
 def start(lab, hardware):

@@ -20,7 +20,7 @@ from .console import (
     log_out,
     press_enter,
 )
-from .machines import MANAGEMENT_ADDRESS, assert_forwards, console, ssh, wait_for_console
+from .machines import MANAGEMENT_ADDRESS, assert_forwards, console, scan, ssh, wait_for_console
 
 
 def test_it_boots_through_uefi_takes_its_config_and_forwards(gateway, hosts):
@@ -114,17 +114,7 @@ def test_both_services_are_confined(gateway):
         assert gateway.guest.attempt(f"{inside} cat /data/ssh/host_ed25519_key").stdout == ""
 
 
-def scan(hosts, source, address, ports):
-    """Returns the ports that answer a SYN at all, whether they are open or closed."""
-    options = f"-n -Pn --send-ip --disable-arp-ping -sS -p {ports} --max-retries 0 --min-rate 3000" + " -6" * (
-        ":" in address
-    )
-    report = hosts.run(source, f"nmap {options} -oG - {address}")
-    assert "1 host up" in report
-    return re.findall(r"(\d+)/(?:open|closed)/", report) + re.findall(r"Ignored State: closed", report)
-
-
-@pytest.mark.parametrize("ports", ["1-1024,5355,9100,9470", pytest.param("1-65535", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ports", ["1-1024,5355,8443,9100,9470", pytest.param("1-65535", marks=pytest.mark.slow)])
 def test_a_port_scan_from_both_links_finds_nothing(gateway, hosts, ports):
     for source in (ETHERNET, ENHANCED):
         for address in (own.address(version) for own in (GATEWAY_ETHERNET, GATEWAY_INFINIBAND) for version in (4, 6)):

@@ -2,8 +2,6 @@
 
 import signal
 import stat
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
@@ -15,8 +13,8 @@ from appliance.core.errors import Refused
 from appliance.system import console, image, netboot, password, provision, reset
 from appliance.system.console import Access
 from tests.support.daemon.rig import CONFIG
-from tests.support.daemon.terminal import ROOT, Terminal
-from tests.support.system import DEADLINE, sh, write_files
+from tests.support.system import write_files
+from tests.unit.image import Image, hash_of
 
 MANAGED = CONFIG + "management: {port: eno1}\n"
 IN_BAND = CONFIG + "management: {in_band: eth0}\n"
@@ -25,65 +23,13 @@ OPTIONS = "setup --ethernet 00:09.0 --ethernet-mtu 1500 --ethernet-address 192.0
 OPTIONS += " --infiniband mlx5_0/1 --pkey 0x7fff --management none"
 
 
-def hash_of(text, method="-6"):
-    return sh(f"openssl passwd {method} '{text}'").strip()
-
-
-class Image:
-    """Redirects the image's partitions and /run to a folder, for this process and for the programs that it starts."""
-
-    def __init__(self, directory, monkeypatch):
-        self.directory, self.data, self.fat = directory, directory / "data", directory / "efi"
-        self.hash_file = self.data / "password_hash"
-        self._places = {
-            (image, "DATA"): self.data,
-            (image, "ESP"): self.fat,
-            (image, "ROOT_KEYS"): self.data / "ssh/authorized_keys",
-            (console, "FAULTS"): directory / "faults",
-            (locations, "CONFIG_FILE"): self.data / "appliance/config.yaml",
-            (locations, "RUN_DIRECTORY"): directory,
-        }
-        for (module, name), path in self._places.items():
-            monkeypatch.setattr(module, name, path)
-        monkeypatch.setattr(image, "is_image", lambda: True)
-        monkeypatch.setattr(provision, "_VOLUMES", directory / "by-label")
-        monkeypatch.delenv("CREDENTIALS_DIRECTORY", raising=False)
-        self.data.mkdir()
-        self.fat.mkdir()
-        console.FAULTS.touch()
-
-    def set_up(self, config=CONFIG, keys=None, secret=None):
-        files = {"appliance/config.yaml": config, "ssh/authorized_keys": keys}
-        files["password_hash"] = secret and hash_of(secret)
-        write_files(self.data, {name: text for name, text in files.items() if text is not None})
-
-    def program(self, module):
-        lines = [
-            f"import pathlib, sys; sys.path.insert(0, '{ROOT}')",
-            "import appliance.system.console",
-            *(f"{owner.__name__}.{name} = pathlib.Path('{path}')" for (owner, name), path in self._places.items()),
-            "appliance.system.image.is_image = lambda: True",
-            "import appliance.system.login; appliance.system.login._PENALTY = 0",
-            f"from appliance.{module} import main; sys.exit(main())",
-        ]
-        (self.directory / "program.py").write_text("\n".join(lines))
-        return f"{sys.executable} {self.directory}/program.py"
-
-    def terminal(self, module, arguments=""):
-        return Terminal(self.directory, f"{self.program(module)} {arguments}")
-
-    def passwd(self, arguments, given):
-        command = f"{self.program('system.passwd')} {arguments}".split()
-        return subprocess.run(command, input=given, capture_output=True, text=True, check=False, timeout=DEADLINE)
-
-
 @pytest.fixture
 def box(tmp_path, monkeypatch):
     return Image(tmp_path, monkeypatch)
 
 
 def access(config=CONFIG):
-    return console.access(lambda: read_config(config, ""))
+    return console.access(read_config(config, ""))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +75,7 @@ def test_nobody_comes_in_before_the_first_boots_files_have_been_read(box):
 
 def test_only_the_right_password_lets_in(box):
     box.set_up("ethernet: [", secret="secret")
-    with box.terminal("system.login") as terminal:
+    with box.login() as terminal:
         terminal.expect("Password for root: ", "secret \n")
         terminal.expect("Wrong password.")
         terminal.expect("Password for root: ", "secret\n")
@@ -141,7 +87,7 @@ def test_only_the_right_password_lets_in(box):
 @pytest.mark.parametrize("keys", ["\x03", "\x04", "\x1c", None], ids=["interrupt", "end", "quit", "silence"])
 def test_leaving_a_question_lets_nobody_in(box, secret, keys):
     box.set_up(secret=secret)
-    with box.terminal("system.login") as terminal:
+    with box.login() as terminal:
         terminal.expect("Password for root: " if secret else "New password: ", keys or "")
         if not keys:
             terminal._process.send_signal(signal.SIGALRM)
@@ -159,14 +105,14 @@ def test_a_damaged_hash_matches_nothing(box, stored):
 def test_a_locked_console_names_the_cure_even_with_a_spoilt_config(box):
     box.set_up("ethernet: [", KEY)
     History(locations.CONFIG_FILE).catch_up(MANAGED, Entry("setup"))
-    with box.terminal("system.login") as terminal:
+    with box.login() as terminal:
         terminal.expect('log in by ssh, and run "passwd"')
         assert terminal.finish() == 1
 
 
 def test_with_no_other_way_in_the_console_takes_a_new_password(box):
     box.set_up()
-    with box.terminal("system.login") as terminal:
+    with box.login() as terminal:
         terminal.expect("New password: ", "\n")
         terminal.expect("the password is empty")
         terminal.expect("New password: ", "secret\n")
@@ -180,7 +126,7 @@ def test_with_no_other_way_in_the_console_takes_a_new_password(box):
 
 def test_a_question_that_was_left_open_cannot_replace_the_owners_password(box):
     box.set_up()
-    with box.terminal("system.login") as terminal:
+    with box.login() as terminal:
         terminal.expect("New password: ", "late\n")
         box.set_up(secret="owner")
         terminal.expect("Retype new password: ", "late\n")
@@ -191,7 +137,7 @@ def test_a_question_that_was_left_open_cannot_replace_the_owners_password(box):
 def test_a_disk_that_takes_no_password_does_not_shut_the_only_door(box):
     box.set_up()
     (box.data / ".password_hash.new").mkdir()
-    with box.terminal("system.login") as terminal:
+    with box.login() as terminal:
         terminal.expect("New password: ", "secret\n")
         terminal.expect("Retype new password: ", "secret\n")
         terminal.expect("cannot save")
@@ -213,7 +159,7 @@ def test_passwd_reads_from_a_pipe_and_stores_only_a_salted_hash(box, arguments, 
 @pytest.mark.parametrize(
     ("arguments", "given", "words"),
     [
-        ("observer", "a\na\n", "only root has a password"),
+        ("observer", "a\na\n", "only root's password"),
         ("", "a\nb\n", "differ"),
         ("", "", "no password was given"),
         ("--stdin", "\n", "empty"),

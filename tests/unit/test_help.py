@@ -1,23 +1,22 @@
 """Tests help, manual pages, completion, colour, and who may run which command."""
 
 import grp
-import json
 import re
 import shlex
 import subprocess
-import sys
 from contextlib import closing, suppress
 
 import click
 import pytest
 
+from appliance.api import interface
 from appliance.cli import manual
 from appliance.cli.commands import applianctl
 from appliance.daemon import control
 from appliance.daemon.service import Service
 from appliance.runtime.runtime import Runtime
 from tests.support.daemon.rig import CONFIG
-from tests.support.daemon.terminal import ROOT, Terminal, install
+from tests.support.daemon.terminal import ROOT, Terminal, call_as, install
 from tests.support.system import DEADLINE
 from tests.unit.command_lines import parse
 
@@ -105,31 +104,23 @@ def test_never_a_traceback(tmp_path, command, status, words):
         assert not re.search("Traceback|Exception|internal error", terminal.output)
 
 
-def call_as(group, socket, method, **parameters):
-    """Calls a method from an unprivileged child process in `group`, because the kernel tells the daemon who calls."""
-    code = (
-        "import json, os, pathlib, sys; from appliance.cli import client; from appliance.core.errors import Refused\n"
-        f"os.chdir('{socket.parent}'); os.setgroups([{group}]); os.setgid(65533); os.setuid(65533)\n"
-        f"try: print(json.dumps(client.call(pathlib.Path('{socket.name}'), '{method}', **{parameters})))\n"
-        "except Refused as refusal: print(json.dumps(str(refusal)))"
-    )
-    return json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, timeout=DEADLINE))
-
-
 def test_the_group_may_read_and_only_root_may_change(rig, monkeypatch):
     monkeypatch.setattr(control, "READING_GROUP", "users")
     rig.directory.chmod(0o755)
     rig.start()
     member, socket = grp.getgrnam("users").gr_gid, rig.directory / "control.sock"
     assert call_as(member, socket, "GetStatus")["health"] == "ok"
-    assert call_as(member, socket, "SetMtu", target="eth0", mtu="1500").startswith("only root may")
+    assert call_as(member, socket, "SetMtu", target="eth0", mtu="1500").startswith("only root and admins may")
     assert "join the group" in call_as(65533, socket, "GetStatus")
     assert rig.config_file.read_text() == CONFIG
 
 
 def test_the_interface_files_describe_every_method(tmp_path):
-    text = re.sub("#.*", "", control.interface_description())
-    described = {name: set(re.findall(r"(\w+):", body)) for name, body in re.findall(r"method (\w+)\(([^)]*)\)", text)}
+    described = {
+        each.name: (set(each.parameters), each.description.endswith("For admins.")) for each in interface.calls()
+    }
     with closing(Runtime(tmp_path)) as runtime:
         served = Service(runtime, tmp_path / "config.yaml").control
-    assert described == {name: set(served.parameters_of(method)) for name, method in served.methods.items()}
+    assert described == {
+        name: (set(served.parameters_of(method)), method.needs_admin) for name, method in served.methods.items()
+    }

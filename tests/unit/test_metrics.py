@@ -95,7 +95,8 @@ def test_the_services_follow_the_config(gateway, monkeypatch):
     eventually(
         lambda: orders() == [["restart", "appliance-metrics.service"], ["restart", "appliance-node-exporter.service"]]
     )
-    assert 'iifname "eth0" ip daddr 192.0.2.1 tcp dport { 9100, 9470 } accept' in sh("nft list ruleset")
+    for port in 9100, 9470:
+        assert f'iifname "eth0" ip daddr 192.0.2.1 tcp dport {port} accept' in sh("nft list ruleset")
     assert (gateway.directory / "appliance-node-exporter.env").read_text() == "LISTEN=192.0.2.1:9100\n"
     gateway.apply(CONFIG + "metrics: {address: 192.0.2.1, node_port: off}\n")
     eventually(lambda: orders()[2:] == [["stop", "appliance-node-exporter.service"]])

@@ -10,7 +10,6 @@ from appliance.features.redundancy.config.sessions import key_in_use
 from appliance.features.redundancy.sessions.keys import Keys
 from appliance.features.redundancy.sessions.readiness import LONGEST_WAIT, Master, Readiness
 from tests.support.daemon.rig import CONFIG
-from tests.support.system import eventually
 
 SECRET = "Zq8/x+T0pSecret-Value_1="
 NAT = "nat: [{from: 198.51.100.0/24, out: eth0}]\n"
@@ -74,18 +73,16 @@ def test_a_check_says_why_sessions_would_not_survive(text, words):
     assert [words in each for each in advice(read_config(text, "test"))] == [True] * bool(words)
 
 
-def test_only_root_is_shown_the_key(rig, monkeypatch):
+def test_only_an_admin_is_shown_the_key(rig, monkeypatch):
     def shown():
         return [rig.run(command).stdout for command in ("config show", "config show 1", "config diff 1")]
 
     rig.start()
     for secret in SECRET + "old", SECRET:
         assert rig.apply(f"{CONFIG}{GROUP}  key: {secret}\n").exit_code == 0
-    assert all(SECRET in each for each in shown())
-    assert "every user can read the key" in str(rig.json("status")["warnings"])
-    rig.config_file.chmod(0o600)
-    eventually(lambda: "every user" not in str(rig.json("status")["warnings"]))
-    monkeypatch.setattr("appliance.daemon.control._CREDENTIALS", Observer())
+    assert [SECRET in each for each in shown()] == [True, True, False], "a diff tends to end up in a log"
+    assert rig.config_file.stat().st_mode & 0o777 == 0o600
+    monkeypatch.setattr("appliance.daemon.callers._CREDENTIALS", Observer())
     assert all("key: ****" in each and "Secret" not in each for each in shown())
 
 

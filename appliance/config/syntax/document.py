@@ -14,7 +14,7 @@ from ruamel.yaml.reader import Reader, ReaderError
 from appliance.config.syntax.composer import Excess, compose
 from appliance.config.syntax.nodes import MappingNode, Node, ScalarNode, SequenceNode, Tree, is_empty
 from appliance.core.errors import Refused
-from appliance.core.secrets import hide_keys
+from appliance.core.secrets import hide_secrets
 from appliance.core.text import plain
 
 T = TypeVar("T")
@@ -57,9 +57,9 @@ class _Decoder(Reader):
         """Accepts control characters, so that the parser finds them later and can report their position."""
 
 
-def within_size(raw: bytes, file: str) -> bytes:
-    if len(raw) > MAX_FILE_SIZE:
-        raise Refused(f"{file} is larger than 16 MB", "check that it is the file you meant")
+def within_size(raw: bytes, file: str, most: int = MAX_FILE_SIZE) -> bytes:
+    if len(raw) > most:
+        raise Refused(f"{file} is larger than {most >> 20} MB", "check that it is the file you meant")
     return raw
 
 
@@ -177,8 +177,8 @@ class Document:
     def note_at(self, line: int, column: int, message: str, hint: str | None) -> None:
         self.faults += 1
         if line not in self._quotable:
-            self._quotable[line] = hide_keys(self._source(line))
-        source, message = self._quotable[line], hide_keys(_brief(message))
+            self._quotable[line] = hide_secrets(self._source(line))
+        source, message = self._quotable[line], hide_secrets(_brief(message))
         if stray := self._stray(line):
             column = stray.start()
             hint = f"retype the line: it has the character U+{ord(stray[0]):04X}, as if pasted from a document"

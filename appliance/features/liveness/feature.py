@@ -100,7 +100,7 @@ class Liveness(Feature):
         return self._watch
 
     def methods(self) -> Iterable[Method]:
-        return [Method("ForgetWitnesses", self._forget, needs_root=True)]
+        return [Method("ForgetWitnesses", self._forget, needs_admin=True)]
 
     async def _forget(self, link: str, user: str | None = None) -> Json:
         gateway, _ = self.sessions.running()

@@ -31,6 +31,10 @@ def _read_state(netlink: Netlink, index: int) -> tuple[bool, list[str]]:
     return has_carrier, [str(each) for each in addresses if not each.is_link_local]
 
 
+def _has_ssh_user(config: Config) -> bool:
+    return any(each.has_ssh for each in config.accounts) or console.has_root_key()
+
+
 async def _describe(runtime: Runtime, config: Config) -> tuple[Json, list[str]]:
     """Returns the fields and warnings for `status`. It only warns, since forwarding works without management."""
     wanted, warnings = MANAGEMENT.of(config), []
@@ -49,7 +53,7 @@ async def _describe(runtime: Runtime, config: Config) -> tuple[Json, list[str]]:
             )
     elif not is_in_force(runtime.run_directory, config):
         warnings.append(f'its settings are not in force yet; see "systemctl status {_UNIT}"')
-    elif (wanted.port or wanted.in_band) and not await asyncio.to_thread(console.has_root_key):
+    elif config.admits_ssh and not await asyncio.to_thread(_has_ssh_user, config):
         warnings.append(f"nobody can log in by ssh; put a public key in {image.ROOT_KEYS}")
     described = {"port": wanted.port, "interface": name, "addresses": addresses, "in_band": wanted.in_band}
     of_console = await asyncio.to_thread(console.warnings, config) if image.is_image() else []

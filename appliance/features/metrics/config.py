@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from appliance.config import kinds, values
+from appliance.config import kinds, listening
+from appliance.config.claims import Listener
 from appliance.config.keys import key
 from appliance.config.links import LinkReader
 from appliance.config.model import Config, Section
 from appliance.config.syntax.nodes import MappingNode, Node
 from appliance.core.addresses import IPAddress
 
+UNITS = "appliance-metrics", "appliance-node-exporter"
+
 
 @dataclass(frozen=True, slots=True)
 class MetricsConfig:
     address: IPAddress = key(
-        kinds.scalar(values.parse_own_address),
+        listening.OWN_ADDRESS,
         "The one address of the gateway on which Prometheus may ask.",
         required=True,
     )
@@ -22,10 +25,6 @@ class MetricsConfig:
     node_port: int | None = key(
         kinds.number_or_off("TCP port", 1024, 65535), "The TCP port for node_exporter, or off.", default=9100
     )
-
-    @property
-    def ports(self) -> list[int]:
-        return [self.port, self.node_port] if self.node_port else [self.port]
 
 
 def _read(reader: LinkReader, node: Node) -> MetricsConfig | None:
@@ -40,22 +39,15 @@ def _read(reader: LinkReader, node: Node) -> MetricsConfig | None:
         settings.report(
             name, f"the gateway's metrics and node_exporter cannot share port {metrics.port}", "use another"
         )
-    vrfs = [subnet.vrf for subnet in reader.subnets.owners(metrics.address)]
-    if vrfs and all(vrfs):
-        message = f"{metrics.address} is in the VRF {vrfs[0]}, and the metrics would show that tenant all the others"
-        settings.report("address", message, "use an address of the default VRF, or of the management port")
-    return metrics
+    listening.check_address(reader, settings, "the metrics")
+    return settings.gave(metrics)
 
 
 class _Metrics(Section[MetricsConfig | None]):
-    def openings(self, config: Config) -> Iterator[str]:
-        """Opens the metrics ports, but only on the link that has the metrics address."""
-        if (metrics := self.of(config)) is None:
-            return
-        family, ports = "ip" if metrics.address.version == 4 else "ip6", ", ".join(map(str, metrics.ports))
-        for twin in (twin for twin in config.twinned if twin.vrf is None):
-            if metrics.address in (*(own.ip for own in twin.addresses), *config.virtual_on(twin.name)):
-                yield f'iifname "{twin.name}" {family} daddr {metrics.address} tcp dport {{ {ports} }} accept'
+    def listeners(self, config: Config) -> Iterator[Listener]:
+        if metrics := self.of(config):
+            ports = zip(UNITS, (metrics.port, metrics.node_port), strict=True)
+            yield from (Listener(metrics, self.name, unit, metrics.address, port) for unit, port in ports if port)
 
 
 METRICS = _Metrics(

@@ -7,6 +7,7 @@ never meets it.
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from appliance.config import listening
 from appliance.config.model import Config, uses_dhcp
 from appliance.features.netfilter import gate, syncing, tenant_chains
 from appliance.features.netfilter.chains import Chains
@@ -65,6 +66,7 @@ def openings(config: Config) -> str:
     """Returns the rules that let packets from the links reach the gateway's own services."""
     clients = (link.name for link in config.links if uses_dhcp(link))
     rules = [f"{config.arriving_by(name)} udp sport 67 udp dport 68 accept" for name in clients]
+    rules += listening.openings(config)
     return "\n".join([*rules, *(rule for section in config.sections for rule in section.openings(config))])
 
 

@@ -41,8 +41,8 @@ class SiteRules:
         if file and _FLOWTABLE.search(_text_of(file)):
             message = f"{file} has a flowtable, whose packets would bypass our rules and so be dropped"
             raise Refused(message, "remove it, since the dataplane offloads heavy flows by itself")
-        # The second newline is needed if the file does not end with one.
-        return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"\n\n' if file else "")
+        # Each file that does not end with a newline uses up one of these, and includes may be nested 16 deep.
+        return "".join(map(nft.removal, sorted(self.tables))) + (f'include "{file}"' + "\n" * 17 if file else "")
 
     def check(self, file: str | None, ours: str = "") -> None:
         nft.run(self._commands(file) + ours, dry_run=True)

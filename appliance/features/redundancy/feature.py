@@ -56,7 +56,7 @@ class Redundancy(Feature):
             "Undrain": partial(handover.undrain, self._participant),
             "Takeover": partial(handover.takeover, self._participant),
         }
-        return (Method(name, function, needs_root=True) for name, function in functions.items())
+        return (Method(name, function, needs_admin=True) for name, function in functions.items())
 
     async def status(self) -> Status:
         config, participant = self.running.config, self._participant

@@ -194,7 +194,7 @@ def end_standby(text: str, config: Config) -> tuple[str, Config]:
 async def takeover(
     participant: Participant, running: RunningConfig, transactions: Transactions, options: CommitOptions
 ) -> Json:
-    async with running.lock:
+    async with transactions.begin(options):
         gateway, _ = transactions.sessions.running()
         waiting = [group for group in _groups(running) if group.is_standby]
         if not waiting:
@@ -210,6 +210,7 @@ async def takeover(
         text, config = await asyncio.to_thread(lambda: end_standby(*transactions.base()))
         outcome = await transactions.carry_out(options, text, config, Entry("takeover", options.user))
         if not options.dry_run:
+            log.info("standby ended", user=options.user)
             participant.eligibility.cleared.update(each for group in waiting for each in group.addresses)
     return outcome | await _outcome(
         participant, running, lambda: options.dry_run or _has_settled(participant, running), _UNSETTLED

@@ -12,20 +12,22 @@ from typing import Any
 from appliance.config.keys import keys_of
 from appliance.config.model import BridgeConfig, Config, EthernetConfig, LinkConfig, Section, uses_dhcp
 from appliance.config.overlay import KeyPath
+from appliance.core.secrets import Secret
 from appliance.features.redundancy.config.groups import REDUNDANCY, RedundancyGroup
 from appliance.features.redundancy.summary import ANY, Tree, hash_of
 
-# These keys describe the machine, or tell the gateways apart. Nothing that depends on `key` may go into a hello.
+# These keys describe the machine, or tell the gateways apart. Nothing that depends on a secret may go into a hello.
 _OWN = {
     "ethernet": {"port", "bond", "driver"},
     "infiniband": {"port", "bond"},
     "dataplane": {"workers", "cpus", "buffers"},
     "management": {"port", "addresses", "routers"},
     "bgp": {"router_id"},
+    "snmp": {"location"},
     "redundancy": {"priority", "standby", "partners", "key"},
 }
 # Each gateway needs a value of its own for these keys, but if one has the key then all should.
-_OWN_VALUE = {("metrics", "address"), ("dhcp", "range")}
+_OWN_VALUE = {*((name, "address") for name in ("metrics", "api", "snmp", "sflow")), ("dhcp", "range")}
 # The first match wins in these lists, or the first server is asked first.
 _ORDERED = {("nat",), ("firewall", "rules"), ("dhcp", "dns"), ("dns", "servers"), ("management", "dns")}
 
@@ -51,7 +53,7 @@ def _text(value: Any, is_ordered: bool = False, hidden: Collection[object] = ())
         found = ((name, getattr(value, name), default) for name, default in _defaults(kind).items())
         shown = (f"{name}={_text(x, hidden=hidden)}" for name, x, usual in found if x != usual and x not in hidden)
         return f"({','.join(shown)})"
-    return str(value)
+    return repr(value) if isinstance(value, Secret) else str(value)
 
 
 def _changed_keys(record: object) -> dict[str, object]:

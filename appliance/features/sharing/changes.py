@@ -26,7 +26,7 @@ async def set_rate(
 ) -> Json:
     wanted = parse_rate(rate)
     request = Request(await finder.find([target, *(more_targets or ())], vrf, may_ask=True), "rate", wanted, vrf)
-    async with transactions.running.lock:
+    async with transactions.begin(options):
         gateway, _ = transactions.sessions.running()
         before = _rates(transactions.running.config, vrf)
         text, config = await asyncio.to_thread(

@@ -45,7 +45,7 @@ class Sharing(Feature):
         return Limiter(gateway)
 
     def methods(self) -> Iterable[Method]:
-        return [Method("SetRate", set_rate, needs_root=True), Method("ListRates", self._list_rates)]
+        return [Method("SetRate", set_rate, needs_admin=True), Method("ListRates", self._list_rates)]
 
     async def _read(self, with_rules: bool) -> list[Json]:
         found = await self.sessions.running()[0].dataplane.call("GetSharing", with_rules=with_rules)

@@ -59,6 +59,7 @@ class Dataplane:
         self.route_limit, self.members_by_mac = 200_000, {}
         self.listeners, self.hints, self.drops, self.netfilter = {}, [], [], {}
         self.overloaded, self.senders = None, {}  # a worker, and the datagrams that each of its peers sends
+        self.traffic = {"rx_packets": 12, "rx_bytes": 34000, "tx_packets": 5, "tx_bytes": 600}
         self.flooded_since, self.share_lost = None, 0.5
         self.nic, self.pause_error = {"counters": {}}, None
         self.queues = [{"frames": 0, "wakeups": 0, "polled": False} for _ in cpus[1:]]
@@ -125,6 +126,7 @@ class Dataplane:
             "listeners": list(self.listeners.values()),
             "cpus": self.cpus,
             "buffers": self.buffers,
+            "sampling": 0,
             "netfilter_state": self.netfilter.get("saved_state", ""),
         }
 
@@ -135,7 +137,7 @@ class Dataplane:
         self._on_exit()
 
     def _get_counters(self):
-        traffic = {"rx_packets": 12, "rx_bytes": 34000, "tx_packets": 5, "tx_bytes": 600}
+        traffic = dict(self.traffic)
         drops, descriptions = {"no_route": 3, "ttl_expired": 0}, {"no_route": "no route leads to the destination"}
         if self.flooded_since is not None:
             flood = round((asyncio.get_running_loop().time() - self.flooded_since) * 10_000)

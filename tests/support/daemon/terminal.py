@@ -1,5 +1,6 @@
 """Runs applianctl as a separate program, which is on the PATH and has a terminal of 80 columns."""
 
+import json
 import os
 import pty
 import select
@@ -26,6 +27,17 @@ def install(directory: Path) -> dict[str, str]:
     program.chmod(0o755)
     kept = {name: value for name, value in os.environ.items() if name not in {"NO_COLOR", "COLUMNS", "LINES"}}
     return kept | {"PATH": f"{program.parent}:{os.environ['PATH']}", "TERM": "xterm"}
+
+
+def call_as(group, socket, method, **parameters):
+    """Calls a method from an unprivileged child process in `group`, because the kernel tells the daemon who calls."""
+    code = (
+        "import json, os, pathlib, sys; from appliance.cli import client; from appliance.core.errors import Refused\n"
+        f"os.chdir('{socket.parent}'); os.setgroups([{group}]); os.setgid(65533); os.setuid(65533)\n"
+        f"try: print(json.dumps(client.call(pathlib.Path('{socket.name}'), '{method}', **{parameters})))\n"
+        "except Refused as refusal: print(json.dumps(str(refusal)))"
+    )
+    return json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, timeout=DEADLINE))
 
 
 class Terminal:

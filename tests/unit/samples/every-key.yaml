@@ -80,3 +80,30 @@ redundancy:
   - {id: 51, addresses: [192.0.2.100, 198.51.100.250], priority: 200, failback: 30, standby: off, key: 0123456789abcdef,
      balance: off, partners: [192.0.2.3, 198.51.100.3]}
 lldp: on
+users:
+  root_login: off
+  ssh_authorities: ["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAB site"]
+  accounts:
+    netadmin:
+      role: admin
+      ssh_keys: ["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA desk"]
+      password_hash: "$6$salt$AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+      certificates: [automation.example.org]
+    spare: {role: admin}
+api:
+  address: 192.0.2.1
+  port: 8443
+  certificate: /etc/appliance/api.pem
+  private_key: /etc/appliance/api.key
+  client_authority: /etc/appliance/clients.pem
+snmp:
+  address: 192.0.2.1
+  port: 161
+  users:
+    - {name: monitor, auth_password: the-first-word, privacy_password: the-second-word, auth: sha-512}
+  community: a-third-word
+  traps:
+    - {to: "198.18.0.5:1162", user: monitor}
+  location: rack 7
+  contact: noc@example.org
+sflow: {collectors: [198.18.0.5], sampling: 4096, interval: 30, address: 198.18.0.2}

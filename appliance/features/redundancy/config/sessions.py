@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from appliance.config.keys import Kind, Reader
+from appliance.config import kinds
 from appliance.config.model import Config
-from appliance.config.syntax.nodes import Node
 from appliance.core.errors import Refused
-from appliance.core.secrets import BEFORE_SECRET, Secret
+from appliance.core.secrets import Secret
 
 TUNNEL_PORT = 9472
 
@@ -26,20 +25,7 @@ def _parse_key(text: str) -> Secret:
     return Secret(text)
 
 
-def _read_key(reader: Reader, node: Node, _: str) -> Secret | None:
-    """Reads the key, but only in a form in which `hide_keys` will find it."""
-    text = reader.document.text
-    before, written = text[max(0, node.start - _LONGEST) : node.start], text[node.start : node.end].strip("\"'")
-    if re.search(rf"{BEFORE_SECRET}\Z", before) and written == node.value:
-        return reader.document.value(node, _parse_key)
-    # The mistake points at the word "key", because the line with the value could not be hidden either.
-    name = max(0, text.rfind("key", 0, node.start))
-    hint = 'write it as one word, straight after "key: "'
-    reader.document.report(Node(None, name, name), "this key could not be hidden from observers", hint)
-    return None
-
-
-KEY = Kind({"type": ["string", "number"]}, _read_key)
+KEY = kinds.secret(_parse_key)
 
 
 def _keys(config: Config) -> list[str]:

@@ -1,13 +1,11 @@
 """Runs the relay from applianced, tells it who the partners are, and reports how far the sessions are carried."""
 
 import asyncio
-import stat
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from appliance.config.model import Config
 from appliance.core.addresses import IPAddress
@@ -220,13 +218,3 @@ class Carrier:
 
     def warnings(self) -> Iterator[str]:
         yield from (f"redundancy: {each.trouble}" for each in self.partners() if each.trouble)
-        file = self._running.file
-        if any(group.secret for group in REDUNDANCY.of(self._running.config)) and _is_public(file):
-            yield f'redundancy: every user can read the key in {file}; run "chmod 600 {file}"'
-
-
-def _is_public(file: Path) -> bool:
-    try:
-        return bool(file.stat().st_mode & stat.S_IROTH)
-    except OSError:
-        return False

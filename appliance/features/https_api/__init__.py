@@ -1,0 +1,1 @@
+"""This feature serves the control socket's calls over HTTPS. Its config section is `api`."""

@@ -1,0 +1,1 @@
+"""This feature answers SNMP and sends traps, through net-snmp. Its config section is `snmp`."""
