@@ -71,7 +71,7 @@ races: build/dataplane-races/appliance-dataplane
 lint: build/dataplane/build.ninja
 	ruff check . $(PYTHON_SCRIPTS)
 	ruff format --check . $(PYTHON_SCRIPTS)
-	mypy --strict --cache-dir build/mypy appliance
+	mypy --strict --cache-dir build/mypy appliance ansible-collection/plugins
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && $(MAKE) -s -j"$$(nproc)" $(TIDIED)
 
