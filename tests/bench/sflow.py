@@ -1,4 +1,4 @@
-"""Measures what sFlow's sampling costs the packet path. See docs/monitoring.md."""
+"""Measures what sFlow's sampling costs the packet path. See docs/performance.md."""
 
 import re
 import statistics

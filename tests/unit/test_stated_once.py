@@ -22,6 +22,13 @@ from appliance.features.redundancy.config.addresses import MAX_VIRTUAL_ADDRESSES
 from appliance.features.redundancy.config.groups import MAX_ELECTION_LINKS, MAX_REDUNDANCY_GROUPS
 from appliance.features.redundancy.partners import MAX_HOSTS
 from appliance.features.redundancy.shares import PLACES
+from appliance.core.backups import MAX_BACKUP_SIZE
+from appliance.features.backup import archive
+from appliance.features.https_api import limits as api
+from appliance.features.sflow.back_off import MAX_SAMPLES_A_SECOND
+from appliance.features.sflow.config import MAX_COLLECTORS
+from appliance.features.snmp import config as snmp
+from appliance.features.users.config import MAX_ACCOUNTS
 from appliance.peers.resolver import MAX_QUEUED
 from tests.support.daemon.terminal import ROOT
 from tests.unit.configs import declarations
@@ -94,7 +101,8 @@ def test_python_has_the_limits_of_the_dataplane():
 
 
 def test_the_page_of_limits_has_the_figures_of_the_code():
-    rows = {row[0]: row[1] for table in tables_in(ROOT / "docs/limits.md") for row in table}
+    tables = *tables_in(ROOT / "docs/limits.md"), *tables_in(ROOT / "docs/api.md")
+    rows = {row[0]: row[1] for table in tables for row in table}
     wanted = {
         "Links and bridges together": [limits.MAX_LINKS],
         "Ports of one link": [limits.MAX_PORTS],
@@ -114,6 +122,15 @@ def test_the_page_of_limits_has_the_figures_of_the_code():
         "Redundancy groups": [MAX_REDUNDANCY_GROUPS],
         "Gateways that balance one group": [PLACES],
         "Virtual addresses of one group on one link": [MAX_VIRTUAL_ADDRESSES],
+        "Accounts": [MAX_ACCOUNTS],
+        "SNMP users, and receivers of traps": [snmp.MAX_USERS],
+        "sFlow collectors": [MAX_COLLECTORS],
+        "A backup": [MAX_BACKUP_SIZE >> 20, archive.MAX_UNPACKED >> 20, archive.MAX_FILES],
+        "Samples for sFlow": [MAX_SAMPLES_A_SECOND],
+        "A request": [api.MAX_BODY >> 20, api.LARGE_BODY >> 20],
+        "Calls of one certificate": [api.CALLS_A_SECOND, api.BURST],
+        "Calls that run at once": [api.MAX_CALLS, api.MAX_CALLS_OF_CLIENT],
+        "Connections": [api.MAX_CONNECTIONS, api.MAX_CONNECTIONS_OF_ADDRESS],
         "The file": [MAX_FILE_SIZE >> 20],
         "Routes of each family": [limits.MAX_ROUTES],
         "Different next hops, or sets of them": [in_c("NEXT_HOP_MAX") - 1],
