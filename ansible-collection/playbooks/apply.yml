@@ -23,6 +23,14 @@
         confirm_within: 3m
       register: applied
 
+    - name: Wait until the management port has its new settings
+      appliance.gateway.facts:
+      register: seen
+      until: "'not in force yet' not in seen.ansible_facts.gateway.warnings | join"
+      retries: "{{ gateway_health_retries }}"
+      delay: 3
+      when: applied.unconfirmed is not none and not ansible_check_mode
+
     - name: Log in anew
       ansible.builtin.meta: reset_connection
 
@@ -39,4 +47,4 @@
     - name: Keep the change
       appliance.gateway.confirm:
       changed_when: false
-      when: applied is changed and not ansible_check_mode
+      when: applied.unconfirmed is not none and not ansible_check_mode

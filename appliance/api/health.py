@@ -93,7 +93,7 @@ class Health:
         if waiting := self.running.unconfirmed():
             left = counted(waiting["seconds_left"], "second")
             warnings.append(f'"{waiting["change"]}" is undone in {left}, unless "applianctl confirm" is run')
-        return Status({"unconfirmed": waiting}, warnings=warnings)
+        return Status({"unconfirmed": waiting, "slots": await asyncio.to_thread(slots.describe)}, warnings=warnings)
 
 
 def _count_peers(gateway: Gateway | None) -> Json:

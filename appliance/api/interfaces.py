@@ -1,6 +1,5 @@
 """Describes the links and bridges as interfaces, in the terms of IF-MIB (RFC 2863). SNMP and sFlow both use these."""
 
-from collections import Counter
 from collections.abc import Iterable
 from zlib import crc32
 
@@ -29,8 +28,8 @@ def _kind(link: Json) -> str:
     return "vlan" if link.get("vlan") else str(link["kind"])
 
 
-def _counts(link: Json, traffic: Json) -> dict[str, int]:
-    found = {"in_discards": traffic["rx_missed"]} if "rx_missed" in traffic else {}
+def _counts(link: Json, traffic: Json, stands_for_port: bool) -> dict[str, int]:
+    found = {"in_discards": traffic["rx_missed"]} if stands_for_port and "rx_missed" in traffic else {}
     for way, prefix in ("in", "rx"), ("out", "tx"):
         found[f"{way}_packets"] = packets = traffic[f"{prefix}_packets"]
         found[f"{way}_octets"] = traffic[f"{prefix}_bytes"] + packets * _FRAMING[_kind(link)]
@@ -38,18 +37,17 @@ def _counts(link: Json, traffic: Json) -> dict[str, int]:
 
 
 async def read_interfaces(config: Config, gateway: Gateway | None) -> list[Json]:
-    """An interface has only the counters that are known. They start again from zero with the dataplane."""
+    """The counters start again from zero with the dataplane. A bridge has none, since its members count its traffic."""
     links = reports.links(config, gateway)
     numbers = indexes(link["name"] for link in links)
     counts: dict[str, dict[str, int]] = {}
     if gateway:
         traffic = (await gateway.dataplane.call("GetCounters"))["links"]
-        for link in (link for link in links if link["name"] in traffic):
-            counts[link["name"]] = _counts(link, traffic[link["name"]])
-        for bridge in config.bridges:
-            counts[bridge.name] = total = Counter[str]()
-            for member in bridge.links:
-                total.update(counts.get(member, {}))
+        open_links = [link for link in links if link["name"] in traffic]
+        # What a NIC has missed belongs to none of its VLANs, so only the link with the lowest shows it.
+        lowest = {str(x["port"]): x for x in sorted(open_links, key=lambda link: -(link.get("vlan") or 0))}
+        for link in open_links:
+            counts[link["name"]] = _counts(link, traffic[link["name"]], lowest[str(link["port"])] is link)
     return [
         {
             "name": link["name"],

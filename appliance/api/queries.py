@@ -4,6 +4,7 @@ import asyncio
 
 from appliance.api import drops, reports
 from appliance.api.health import Health
+from appliance.config.claims import Role
 from appliance.core import logs
 from appliance.core.varlink import Json
 from appliance.gateway.feature_set import FeatureSet
@@ -15,6 +16,10 @@ from appliance.runtime.runtime import Runtime
 
 async def status(health: Health) -> Json:
     return await health.status()
+
+
+async def role(own: Role) -> Json:
+    return {"role": own}
 
 
 async def links(running: RunningConfig, sessions: Sessions) -> list[Json]:

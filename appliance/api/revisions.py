@@ -7,13 +7,16 @@ from dataclasses import replace
 from appliance.api import reports
 from appliance.api.transaction import CommitOptions, Transactions
 from appliance.config.checks import advice
+from appliance.config.claims import Role
 from appliance.config.history import Entry, settings_in_effect
 from appliance.config.model import Config
 from appliance.config.reader import read_config, read_stored_config
 from appliance.config.store import IncludedFiles, read_text, set_aside
+from appliance.config.syntax.document import decode
 from appliance.core.diff import unified_diff
 from appliance.core.errors import Refused, Stale
 from appliance.core.logs import log
+from appliance.core.secrets import hide_secrets, holds_secrets
 from appliance.core.timers import wait_for
 from appliance.core.varlink import Json
 from appliance.gateway.feature_set import FeatureSet
@@ -23,6 +26,11 @@ from appliance.runtime.varlink import Disconnected
 
 _RETRY_DELAY = 10.0
 _UNDONE_SHOWN = 20
+
+
+def _as_if_read(text: str, file: str) -> str:
+    """A program may send a text with Windows line ends, or one that is too large to be read back."""
+    return decode(text.encode(errors="surrogatepass"), file)
 
 
 async def show(running: RunningConfig, revision: int = 0) -> Json:
@@ -40,18 +48,25 @@ async def history(running: RunningConfig) -> list[Json]:
 
 
 async def diff(
-    running: RunningConfig, text: str | None = None, file: str | None = None, revision: int | None = None
+    running: RunningConfig, role: Role, text: str | None = None, file: str | None = None, revision: int | None = None
 ) -> Json:
     warns = text is not None
+    if text is not None:
+        text = await asyncio.to_thread(_as_if_read, text, file or "new")
     if revision is not None:
         text, file = running.history.revision(revision)[1], f"revision {revision}"
     elif text is None:
         text, file = read_text(running.file), str(running.file)
     config = await asyncio.to_thread(read_config if warns else read_stored_config, text, file or "new")
+    own, settings_differ = running.text, config != running.config
+    if role is not Role.ADMIN and await asyncio.to_thread(holds_secrets, own):
+        # A comparison with the real secrets would tell an observer which of many guesses is right.
+        own, text = [await asyncio.to_thread(hide_secrets, each, keeps_columns=False) for each in (own, text)]
+        settings_differ = text != own if warns else settings_differ
     return {
-        "differs": text != running.text,
-        "settings_differ": config != running.config,
-        "diff": await asyncio.to_thread(unified_diff, running.text, text, file or "new"),
+        "differs": text != own,
+        "settings_differ": settings_differ,
+        "diff": await asyncio.to_thread(unified_diff, own, text, file or "new"),
         "warnings": _settings_undone(running, config) if warns else [],
     }
 
@@ -66,6 +81,7 @@ async def check_included(running: RunningConfig, features: FeatureSet, text: str
 async def apply(
     transactions: Transactions, options: CommitOptions, text: str, file: str, replaces: str | None = None
 ) -> Json:
+    text = await asyncio.to_thread(_as_if_read, text, file)
     config = await asyncio.to_thread(read_config, text, file)
     if replaces is None:
         return await _replace(
@@ -139,16 +155,17 @@ async def _undo(transactions: Transactions, user: str | None = None) -> None:
     waiting, companion, old = running.fallback.waiting, running.fallback.companion, running.config
     if waiting is None or running.fallback.seconds_left:
         return
-    if companion:
-        await asyncio.to_thread(companion.undo)
-        running.forget_included_files()
     text = running.fallback.text()
-    config = await asyncio.to_thread(read_stored_config, text, "the fallback")
     with suppress(Refused):
         await asyncio.to_thread(set_aside, running.file, (text, running.text))
+    if companion:
+        with suppress(Refused):  # The companion's feature then reports it.
+            await asyncio.to_thread(companion.undo)
+        running.forget_included_files()
+    config = await asyncio.to_thread(read_stored_config, text, "the fallback")
     await asyncio.to_thread(running.fallback.restore)
     running.adopt(text, config)
-    running.record(replace(running.history.undoing(waiting.action), user=user))
+    running.record(replace(running.history.undoing(waiting.action), user=user), even_if_same=bool(companion))
     log.warning(
         "change undone", change=waiting.action, user=user, reason=None if user else "it was not confirmed in time"
     )

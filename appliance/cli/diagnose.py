@@ -132,7 +132,7 @@ def doctor(hosts: str | None, vrf: str | None, since: str | None) -> Any:
     It checks every link, names hosts that look misconfigured from what they have sent, and looks at hugepages, IOMMU,
     NUMA, PCIe and cables, and for Linux settings that have no effect here. It exits 1 if something is wrong.
 
-    With --hosts, which is for root, it probes 50 addresses a second, and lists the hosts whose MTU or offer of
+    With --hosts, which is for admins, it probes 50 addresses a second, and lists the hosts whose MTU or offer of
     connected mode differs from the rest. PREFIX may be a range.
 
     \b

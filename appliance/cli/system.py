@@ -1,5 +1,6 @@
 """The commands `version`, `upgrade`, `install` and `factory-reset`. They work while both services are down."""
 
+import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -63,7 +64,8 @@ def version() -> Any:
         "build": image.build(),
         "kernel": platform.release(),
         "form": form,
-        "slots": slots.describe(),
+        # Only root may read the boot loader's variables.
+        "slots": read_status().get("slots", []) if form == "disk" and os.geteuid() else slots.describe(),
     }
 
 

@@ -111,6 +111,9 @@ class History:
         with suppress(Refused):
             if self.revision(0)[1] == text:
                 return
+        self.append(text, entry)
+
+    def append(self, text: str, entry: Entry) -> None:
         self.stage(text, entry).commit()
         self.trim()
 

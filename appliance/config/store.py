@@ -6,7 +6,7 @@ from pathlib import Path
 
 from appliance.config.syntax.document import MAX_FILE_SIZE, decode, within_size
 from appliance.core.errors import Refused
-from appliance.core.files import StagedFile, is_private, make_private
+from appliance.core.files import StagedFile, is_private
 from appliance.core.secrets import holds_secrets
 
 
@@ -23,9 +23,10 @@ def read_text(path: Path) -> str:
 
 
 def guard_secrets(path: Path, text: str) -> None:
-    """Closes the config file to other users if it has, or is about to get, a text with secrets."""
+    """Closes the config file to other users if its text has secrets."""
     if not is_private(path) and holds_secrets(text):
-        make_private(path)
+        with suppress(OSError):  # The file is replaced by one of our own at the next change.
+            path.chmod(0o600)
 
 
 class IncludedFiles:

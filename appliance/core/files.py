@@ -41,7 +41,8 @@ class StagedFile:
                 self._path.parent.mkdir(parents=True)
                 _sync(self._path.parent.parent)
             mode = mode or (stat.S_IMODE(model.stat().st_mode) if model.exists() else 0o600)
-            with self._staged.open("wb") as file:
+            self._staged.unlink(missing_ok=True)  # A link that someone has left there must not be followed.
+            with self._staged.open("xb") as file:
                 os.fchmod(file.fileno(), mode)
                 file.write(contents.encode() if isinstance(contents, str) else contents)
                 file.flush()
@@ -74,13 +75,6 @@ def is_private(path: Path) -> bool:
     with suppress(OSError):
         return not path.stat().st_mode & 0o077
     return True
-
-
-def make_private(path: Path) -> None:
-    """Keeps a file from all but its owner, if we may change it."""
-    with suppress(OSError):
-        if not is_private(path):
-            path.chmod(0o600)
 
 
 def read_attribute(path: Path) -> str:

@@ -21,7 +21,7 @@ _LONGEST_NAME = 100
 @dataclass(frozen=True, slots=True)
 class Caller:
     name: str
-    is_admin: bool
+    role: Role
     is_root: bool = False
 
     def signature(self, claimed: str | None) -> str:
@@ -42,14 +42,14 @@ def identify(config: Config, account: str, request: Json) -> Caller:
     """Returns the caller of one request. The API's server calls on behalf of a certificate that it has verified."""
     client = request.get("on_behalf_of")
     if client is None and account != API_USER:
-        is_admin = any(each.name == account and each.role is Role.ADMIN for each in config.accounts)
-        return Caller(account, is_admin or account == "root", account == "root")
+        roles = {each.name: each.role for each in config.accounts} | {"root": Role.ADMIN}
+        return Caller(account, roles.get(account, Role.OBSERVER), account == "root")
     if account not in {API_USER, "root"} or not isinstance(client, dict):
         raise NotAllowed("only the API's server calls on behalf of others, and it calls only so")
     name = str(client.get("certificate"))
     for each in config.accounts:
         if name in each.certificates:
-            return Caller(plain(f"{each.name}@{client.get('address')}"), each.role is Role.ADMIN)
+            return Caller(plain(f"{each.name}@{client.get('address')}"), each.role)
     raise NotAllowed(
         f'no user has the certificate "{plain(name)}"', 'add that name to the "certificates" of an account'
     )

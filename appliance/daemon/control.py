@@ -2,7 +2,8 @@
 
 The type of each argument of a method's function decides what is passed. If the type is a part of the daemon, such as
 `Sessions`, the function gets that part. A `CommitOptions` is made from the call's parameters that it has fields for.
-Every other argument is the call's parameter of the same name. A `user` is always the one that callers.py vouches for.
+A `Role` is the caller's. Every other argument is the call's parameter of the same name, but a `user` is always one that
+callers.py vouches for.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from appliance import VERSION
 from appliance.api import changes, drops, load, queries, revisions, targets
 from appliance.api.interface import INTERFACE, definition
 from appliance.api.transaction import CommitOptions
+from appliance.config.claims import Role
 from appliance.config.syntax.document import InvalidConfig
 from appliance.core.errors import NotAllowed, Refused
 from appliance.core.locations import READING_GROUP
@@ -33,6 +35,7 @@ from appliance.runtime.runtime import Runtime
 
 _METHODS = (
     Method("GetStatus", queries.status),
+    Method("GetRole", queries.role),
     Method("ListLinks", queries.links),
     Method("ListPeers", targets.list_peers),
     Method("ListRoutes", queries.routes),
@@ -73,7 +76,7 @@ class Control:
         """Returns the parameters that a call of the method may have."""
         found: dict[str, inspect.Parameter] = {}
         for name, each in inspect.signature(method.function).parameters.items():
-            if each.annotation not in self._parts:
+            if each.annotation not in {*self._parts, Role}:
                 found |= _OPTIONS if each.annotation is CommitOptions else {name: each}
         return found
 
@@ -84,6 +87,8 @@ class Control:
         for name, each in inspect.signature(method.function).parameters.items():
             if each.annotation is CommitOptions:
                 given[name] = CommitOptions(**{key: given.pop(key) for key in _OPTIONS if key in given})
+            elif each.annotation is Role:
+                given[name] = caller.role
             elif each.annotation in self._parts:
                 given[name] = self._parts[each.annotation]
         return given
@@ -127,7 +132,7 @@ class Control:
         method = self.methods.get(short_name)
         if method is None or interface != INTERFACE:
             return {"error": f"{_SERVICE}.MethodNotFound", "parameters": {"method": name}}
-        if method.needs_admin and not caller.is_admin:
+        if method.needs_admin and caller.role is not Role.ADMIN:
             raise NotAllowed("only root and admins may do this", 'run it as root, or as a user with "role: admin"')
         if wrong := _wrong_parameter(self.parameters_of(method), parameters):
             return {"error": f"{_SERVICE}.InvalidParameter", "parameters": {"parameter": wrong}}
@@ -143,8 +148,8 @@ async def _without_secrets(result: object, caller: Caller) -> object:
     """Hides the secrets in a diff, which tends to end up in logs. Only an admin gets those in a config's text."""
     if not isinstance(result, dict):
         return result
-    names = [name for name in (["diff"] if caller.is_admin else ["diff", "text"]) if result.get(name)]
-    return result | {name: await asyncio.to_thread(hide_secrets, result[name]) for name in names}
+    names = [name for name in (["diff"] if caller.role is Role.ADMIN else ["diff", "text"]) if result.get(name)]
+    return result | {name: await asyncio.to_thread(hide_secrets, result[name], False) for name in names}
 
 
 def _admit_readers(path: Path) -> None:

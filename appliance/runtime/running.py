@@ -74,10 +74,10 @@ class RunningConfig:
             log.error("cannot undo a change that was not confirmed", reason=refusal.message)
         return None
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: Entry, even_if_same: bool = False) -> None:
         """Adds the running config to the history. A failure is only logged, since a full disk must not stop it."""
         try:
-            self.history.catch_up(self.text, entry)
+            (self.history.append if even_if_same else self.history.catch_up)(self.text, entry)
         except Refused as refusal:
             log.warning("the history lacks the running config", reason=refusal.message)
 

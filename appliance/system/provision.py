@@ -17,7 +17,6 @@ from appliance.core.backups import MAX_BACKUP_SIZE
 from appliance.core.errors import Refused
 from appliance.core.files import StagedFile, read_attribute, remove
 from appliance.core.programs import run
-from appliance.core.secrets import holds_secrets
 from appliance.system import console, image, password
 from appliance.system.seeds import (
     BACKUP,
@@ -119,9 +118,8 @@ def _restore_backup(faults: dict[Seed, str]) -> None:
             pairs = (line.partition("#")[0].strip() for line in read_attribute(ports).splitlines())
             for warning in unpack(backup.read_bytes(), [*filter(None, pairs)]):
                 print(f"<4>{warning}")
-            (image.ESP / BACKUP.file).unlink(missing_ok=True)  # Every user may read that partition.
             print("restored the backup")
-    except Refused as refusal:
+    except (Refused, OSError) as refusal:
         faults[BACKUP] = f"cannot restore {BACKUP.file}: {' '.join(str(refusal).split())}"
         print(f"<3>{faults[BACKUP]}")
     for each in backup, ports:
@@ -143,8 +141,6 @@ def main() -> int:
                 if replaces:  # If the file stayed, the next boot would undo a later change of the password.
                     remove(image.ESP / seed.file)
                     console.RECOVERING.touch()
-                elif source == _FAT and isinstance(text, str) and holds_secrets(text):
-                    remove(image.ESP / seed.file)  # Every user may read that partition.
                 faults.pop(seed, None)
                 print(f"took {seed.file} from {source}")
             except Refused as refusal:

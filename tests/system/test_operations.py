@@ -81,13 +81,17 @@ def test_named_users_log_in_by_their_roles_and_root_can_be_shut_out(lab, gateway
         assert (changed.status, changed.stderr) == (0, "")
         assert [each["user"] for each in gateway.ask("ListRevisions")[:2]] == [f"netadmin@{DESK}"] * 2
         assert f"user='netadmin@{DESK}'" in gateway.guest.run("journalctl -u applianced -n 20")
-        looked = as_user(lab, "noc", "applianctl config show; journalctl -qn1; applianctl confirm; sudo -n true")
-        assert ("netadmin:" in looked.stdout, HASH in looked.stdout, "appliance" in looked.stdout) == (
-            True,
-            False,
-            True,
+        commands = "config show", "version", "confirm"
+        others = "journalctl -qn20 -u applianced", "sudo -n true", "ls /efi"
+        looked = as_user(lab, "noc", ";".join([*(f"applianctl {each}" for each in commands), *others]))
+        assert [each for each in ("netadmin:", HASH, "MTU set", "SLOT") if each in looked.stdout] == [
+            "netadmin:",
+            "MTU set",
+            "SLOT",
+        ], looked.stdout
+        assert all(
+            each in looked.stderr for each in ("only root and admins", "a password is required", "Permission denied")
         )
-        assert all(each in looked.stderr for each in ("only root and admins", "a password is required"))
         for user, key in ("noc", "late"), ("noc", "netadmin"), ("netadmin", "noc"), ("root", "anyone"):
             assert "Permission denied" in as_user(lab, user, "id", key).stderr
         assert "Permission denied" in ssh(lab, "desk", MANAGEMENT_ADDRESS).stderr
@@ -117,7 +121,7 @@ def test_the_api_snmp_and_sflow_serve_the_desk_and_show_no_secret(lab, gateway, 
     for name, port in ("traps", 162), ("samples", 6343):
         receiver = f"ip netns exec desk socat -T 300 -u UDP-RECV:{port} OPEN:/run/{name}"
         lab.hosts.run(f": >/run/{name}; setsid {receiver} </dev/null >/dev/null 2>&1 &")
-    gateway.guest.run("cd /mnt/keys; install -m 644 gateway.pem gateway.key site.pem /etc/appliance")
+    gateway.guest.run("cd /mnt/keys; install -m 600 gateway.pem gateway.key site.pem /etc/appliance")
     config = MANAGED + users(keys) + SERVICES
     apply(gateway, config)
 

@@ -96,4 +96,3 @@ def test_a_first_boot_restores_one(lab, hosts, lost):
     put_files(volume, {"backup_ports": "".join(f"{old}={new}\n" for old, new in PORTS.items())})
     spare = start(lab, replace(SPARE, disks=(disk,)))
     assert_takes_its_place(lab, spare, hosts, lost)
-    assert "backup.tar.gz" not in spare.guest.run("ls /efi")

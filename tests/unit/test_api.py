@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -25,7 +26,17 @@ USERS = f"""users:
     noc: {{role: observer, certificates: dashboard}}
 # community: {SECRET}
 """
-API = "api: {{address: 192.0.2.1, certificate: {0}/gateway.pem, private_key: {0}/gateway.key, client_authority: {0}/site.pem}}\n"
+API = """api:
+  address: 192.0.2.1
+  certificate: {0}/gateway.pem
+  private_key: {0}/gateway.key
+  client_authority: {0}/site.pem
+"""
+SERVER = """
+import runpy, appliance.features.https_api.limits as limits
+limits.PATIENCE = {}
+runpy.run_module("appliance.features.https_api.server", run_name="__main__")
+"""
 GENERATED = """
 import ssl
 from client import Client
@@ -55,12 +66,12 @@ class Api:
         self.config = CONFIG + USERS + API.format(self.files)
 
     @contextmanager
-    def serving(self):
+    def serving(self, patience=limits.PATIENCE):
         """Does what appliance-api.service does."""
         paths = self.rig.directory / "appliance-api.json", self.rig.directory / "control.sock"
         eventually(paths[0].exists)
         with self.log.open("w") as log:
-            command = [sys.executable, "-um", "appliance.features.https_api.server", *paths]
+            command = [sys.executable, "-uc", SERVER.format(patience), *paths]
             server = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
         try:
             eventually(lambda: server.poll() or self.rig.json("status")["health"] == "ok")
@@ -146,6 +157,8 @@ def test_an_observer_changes_nothing_and_sees_no_secret(api, rig):
         False,
         True,
     ]
+    guesses = [api.post("DiffConfig", "dashboard", text=api.config.replace(SECRET, x)) for x in (SECRET, "wrong")]
+    assert guesses[0] == guesses[1] == (200, guesses[0][1])
     assert rig.apply(api.config.replace("role: admin", "role: observer")).exit_code == 0
     assert api.post("Confirm")[0] == 403
 
@@ -167,12 +180,16 @@ def test_a_bad_request_is_told_why(api):
         return status, refusal["message"]
 
     assert message("SetMtu", "-d", '{"target": "eth0", "mtu": "1500"}') == (400, "the request is not marked as JSON")
-    for body in "[]", "{", "[" * 100_000:
-        assert message("SetMtu", "--json", "@-", given=body) == (400, "the request is not a JSON object")
+    for body in "[]", "{", "[" * 100_000, '{"mtu": [[]]}':
+        assert message("SetMtu", "--json", "@-", given=body) == (400, "the request is not a JSON object of parameters")
     assert message("SetMtu", "--json", '{"target": "eth0", "mtu": 1500}')[1].startswith('"mtu" is unknown, missing')
     assert message("GetConfig?revision=x")[0] == 400
     for framing in (), ("-H", "Transfer-Encoding: chunked"):
         assert message("DiffConfig", "--json", "@-", *framing, given=" " * (limits.MAX_BODY + 9))[0] == 413
+    large = "DiffConfig", "--json", "@-"
+    assert [
+        api.curl(*large, client=x, given="{}" + " " * limits.LARGE_BODY)[0] for x in ("automation", "dashboard")
+    ] == [200, 413]
     assert (api.curl("SetMtu")[0], api.curl("Nothing")[0]) == (405, 404)
 
 
@@ -192,9 +209,9 @@ def test_one_address_cannot_take_all_connections(api):
 
 
 def test_each_client_has_its_own_rate_and_number_of_calls():
-    def is_served(client, now, size=0):
+    def is_served(client, now):
         try:
-            with own.serving(client, size, now):
+            with own.serving(client, now):
                 return True
         except TooMany:
             return False
@@ -203,12 +220,32 @@ def test_each_client_has_its_own_rate_and_number_of_calls():
     assert sum(is_served("a", 0) for _ in range(100)) == limits.BURST
     assert (sum(is_served("a", 1) for _ in range(100)), is_served("b", 1)) == (limits.CALLS_A_SECOND, True)
     with ExitStack() as stack:
-        stack.enter_context(own.serving("a", limits.MAX_BODY, 100))
-        assert (is_served("b", 100), is_served("b", 100, limits.MAX_BODY)) == (True, False)
-        for _ in range(limits.MAX_CALLS_OF_CLIENT - 1):
-            stack.enter_context(own.serving("a", 0, 100))
+        stack.enter_context(own.serving_large())
+        with pytest.raises(TooMany):
+            stack.enter_context(own.serving_large())
+        for _ in range(limits.MAX_CALLS_OF_CLIENT):
+            stack.enter_context(own.serving("a", 100))
         assert (is_served("a", 100), is_served("b", 100)) == (False, True)
-    assert is_served("a", 100, limits.MAX_BODY)
+    with own.serving_large():
+        assert is_served("a", 100)
+
+
+def test_a_connection_whose_request_never_ends_is_closed(idle):
+    context = ssl.create_default_context(cafile=idle.files / "site.pem")
+    context.load_cert_chain(idle.files / "stranger.pem", idle.files / "stranger.key")
+    with idle.serving(patience=10), context.wrap_socket(socket.socket(), server_hostname="192.0.2.1") as connection:
+        connection.settimeout(DEADLINE)
+        connection.connect(("192.0.2.1", 8443))
+        connection.sendall(b"GET /v1/GetStatus HTTP/1.1\r\n")
+        assert connection.recv(1) == b""
+
+
+def test_a_text_with_windows_line_ends_is_the_same_config(api, rig):
+    text = "\ufeff" + api.config.replace("\n", "\r\n")
+    assert not api.post("DiffConfig", text=text)[1]["differs"]
+    assert api.post("ApplyConfig", text=text.replace("9000", "1500"), file="new.yaml")[1]["changed"]
+    assert api.post("SetMtu", target="eth0", mtu="9000")[1]["changed"]
+    assert rig.config_file.read_bytes().decode() == api.config
 
 
 def test_a_client_that_is_generated_from_the_document_works(api, rig):
@@ -224,9 +261,11 @@ def test_a_client_that_is_generated_from_the_document_works(api, rig):
 def test_files_with_which_it_could_not_start_are_refused(idle, rig):
     certificate(idle.files, "other")
     sh(f"cd {idle.files} && openssl pkey -in gateway.key -aes128 -passout pass:word -out locked.key && echo x >x.pem")
+    sh(f"cd {idle.files} && install -m 644 gateway.key open.key")
     for old, new, words in [
         ("gateway.key", "other.key", "key values mismatch"),
         ("gateway.key", "locked.key", "has a passphrase"),
+        ("gateway.key", "open.key", "chmod 600"),
         ("gateway.pem", "x.pem", "both as PEM"),
         ("site.pem", "x.pem", "holds no whole certificate"),
         ("site.pem", "absent.pem", "cannot read"),

@@ -33,10 +33,15 @@ THEIRS = CONFIG.replace("0000:00:09.0", "0000:77:00.0").replace(
 )
 PORTS = "--port 77:00.0=00:09.0 --port mlx5_7=mlx5_0/1"
 UNIT = f"""#!{sys.executable}
-import pathlib, socket, sys
-if sys.argv[1:] == ["start", "appliance-restore.service"]:
+import dataclasses, pathlib, sys
+here = pathlib.Path(__file__).parent
+if "--property=MainPID" in sys.argv:
+    print((here / "daemon").read_text())
+elif sys.argv[1:] == ["start", "appliance-restore.service"]:
     sys.path.insert(0, "{ROOT}")
     from appliance.features.backup import unit
+    from appliance.features.dhcp import state
+    state.STATE = dataclasses.replace(state.STATE, user="daemon")
     unit.obey(pathlib.Path("%s"), pathlib.Path("%s"))
 """
 
@@ -87,7 +92,9 @@ class Spare:
         rig.config_file = self.folder / "config.yaml"
         own = f"firewall: {{include: {self.folder}/site.nft}}\n"
         write_files(self.folder, {"config.yaml": CONFIG + own, "site.nft": SITE_RULES % "own"})
-        write_files(rig.directory, {"bin/systemctl": UNIT % (rig.config_file, self.order)})
+        write_files(
+            rig.directory, {"bin/systemctl": UNIT % (rig.config_file, self.order), "bin/daemon": str(os.getpid())}
+        )
         (rig.directory / "bin/systemctl").chmod(0o755)
         monkeypatch.setenv("PATH", f"{rig.directory}/bin:{os.environ['PATH']}")
         monkeypatch.setattr(locations, "CONFIG_FILE", rig.config_file)
@@ -107,6 +114,14 @@ class Spare:
         done = self.rig.run(f"restore {self.file} {options}")
         print(done.stderr)
         return done
+
+    def restart(self):
+        """Does what systemd does: it runs the unit before applianced."""
+        self.rig.stop()
+        write_files(self.rig.directory, {"bin/daemon": "0"})
+        unit.obey(self.rig.config_file, self.order)
+        write_files(self.rig.directory, {"bin/daemon": str(os.getpid())})
+        self.rig.start()
 
     def disk(self):
         """Returns all the files but the history, and the site's rules that are in force."""
@@ -130,7 +145,7 @@ def test_a_spare_names_the_ports_that_it_lacks_and_takes_their_replacements(spar
     assert "no port 0000:77:00.0 (of eth0) and mlx5_7/1 (of ib0)" in said
     assert all(each in said for each in ("--port OLD=NEW", "0000:00:0b.0", "mlx5_0/1 (InfiniBand)"))
     assert "has no port 0000:78:00.0" in spare.restore("--port 0000:78:00.0=00:0b.0").stderr
-    assert '+    port: &port mlx5_0/1' in spare.restore(f"{PORTS} --dry-run").stdout
+    assert "+    port: &port mlx5_0/1" in spare.restore(f"{PORTS} --dry-run").stdout
     assert (spare.disk(), spare.changes()) == (before, ["found"])
 
     done = spare.restore()
@@ -173,9 +188,7 @@ def test_a_restore_that_is_not_confirmed_is_undone_whole(spare, rig, ending):
         assert all("has yet to be confirmed" in each.stderr for each in (rig.run("set-mtu eth0 1500"), spare.restore()))
         assert rig.run("config rollback").exit_code == 0
     else:
-        rig.stop()
-        unit.obey(rig.config_file, spare.order)
-        rig.start()
+        spare.restart()
     eventually(lambda: spare.disk() == before)
     assert ("an" in spare.changes(), rig.json("status")["unconfirmed"]) == (False, None)
     assert rig.json("config show")["text"] == rig.config_file.read_text()
@@ -185,8 +198,26 @@ def test_a_confirmed_restore_outlasts_a_restart(spare, rig):
     assert spare.restore(f"{PORTS} --confirm-within 60").exit_code == 0
     assert rig.json("confirm")["changed"]
     restored = spare.disk()
-    unit.obey(rig.config_file, spare.order)
+    spare.restart()
     assert (spare.disk(), "theirs" in restored[1]) == (restored, True)
+
+
+def test_an_undo_keeps_the_leases_that_were_given_meanwhile(spare, rig, leases):
+    assert spare.restore(f"{PORTS} --confirm-within 60").exit_code == 0
+    (leases / "leases").write_text(f"{(leases / 'leases').read_text()}{OTHER_LEASE}\n")
+    assert rig.run("config rollback").exit_code == 0
+    assert (leases / "leases").read_text() == f"{OTHER_LEASE}\n"
+
+
+def test_a_restore_that_cannot_be_undone_is_a_problem_until_a_restart_undoes_it(spare, rig):
+    before = spare.disk()
+    assert spare.restore(f"{PORTS} --confirm-within 60").exit_code == 0
+    (rig.directory / "bin/daemon").write_text("no answer")
+    rig.run("config rollback")
+    assert "a restore is half done" in str(rig.json("status")["problems"])
+    assert "a restore is half done" in rig.run("set-mtu eth0 1500").stderr
+    spare.restart()
+    assert spare.disk() == before
 
 
 def test_a_restore_that_fails_midway_leaves_nothing(spare, rig):
@@ -261,7 +292,6 @@ def test_a_first_boot_restores_one_and_its_own_seeds_win(box, leases):
         "authorized_keys": "new keys",
     }
     assert ((leases / "vrfs/red").owner(), console.faults()) == ("daemon", [])
-    assert not (box.fat / "backup.tar.gz").exists()
 
 
 def test_a_gateway_with_a_config_takes_none_and_a_bad_one_keeps_the_console_locked(box):

@@ -10,7 +10,7 @@ import pytest
 
 from appliance.api.interfaces import indexes
 from appliance.core.logs import log
-from appliance.features.snmp.mib import GATEWAY
+from appliance.features.snmp.mib import GATEWAY, Mib
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import ROOT
 from tests.support.system import DEADLINE, eventually, sh
@@ -155,6 +155,25 @@ def test_links_health_and_failovers_send_traps_by_both_versions(rig):
                 for trap in ".1.3.6.1.6.3.1.1.5.3", ".1.3.6.1.6.3.1.1.5.4":
                     eventually(lambda words=(version, f"OID: {trap}", f"{IF}.1.{IB0} = "): count(*words) == 1)
                 eventually(lambda own=version: count(own, f"OID: {OURS}.0.2", "INTEGER: 51", '"master"'))
+
+
+def test_a_restart_of_applianced_sends_no_trap():
+    def event(name, level="info", **details):
+        mib.on_event({"event": name, "level": level, "details": details}, 0)
+
+    mib, link = Mib(), {"name": "eth0", "index": 7, "type": 6, "vrf": "default", "counters": {}}
+    link |= dict.fromkeys(("speed_mbps", "mtu", "link_address"))
+    mib.on_interfaces([link | {"is_up": True}], 0)
+    mib.on_groups([{"id": 51, "role": "master", "shares": None}])
+    for found in None, [link | {"is_up": None}]:
+        mib.on_interfaces(found, 0)
+    event("link down", link="eth0")
+    event("link up", link="eth0")
+    event("role changed", group=51, role="master")
+    assert mib.traps == []
+    event("link down", "warning", link="eth0")
+    event("role changed", group=51, role="backup")
+    assert len(mib.traps) == 2
 
 
 def test_it_ends_with_snmpd_so_that_systemd_restarts_both(rig):

@@ -9,11 +9,14 @@ from appliance.config.model import MAX_NEXT_HOPS
 from appliance.config.peer_rules import MAX_RULE_RATES
 from appliance.config.syntax.document import MAX_FILE_SIZE
 from appliance.core import limits
+from appliance.core.backups import MAX_BACKUP_SIZE
 from appliance.core.logs import MAX_EVENTS
 from appliance.fabric.cm.inbound import MAX_PER_PORT, MAX_UNCONFIRMED_PER_PORT
 from appliance.fabric.sa.groups import MAX_SEND_ONLY
+from appliance.features.backup import archive
 from appliance.features.dhcp.config import options
 from appliance.features.frr.config import MAX_BGP_NEIGHBOURS
+from appliance.features.https_api import limits as api
 from appliance.features.multicast.config import MAX_STATIC_GROUPS
 from appliance.features.multicast.querier import MAX_GROUPS, MAX_GROUPS_OF_VRF
 from appliance.features.netfilter.config.firewall import MAX_FILTERED_VALUES, MAX_FIREWALL_RULES, MAX_RULES_IN_ALL_VRFS
@@ -22,9 +25,6 @@ from appliance.features.redundancy.config.addresses import MAX_VIRTUAL_ADDRESSES
 from appliance.features.redundancy.config.groups import MAX_ELECTION_LINKS, MAX_REDUNDANCY_GROUPS
 from appliance.features.redundancy.partners import MAX_HOSTS
 from appliance.features.redundancy.shares import PLACES
-from appliance.core.backups import MAX_BACKUP_SIZE
-from appliance.features.backup import archive
-from appliance.features.https_api import limits as api
 from appliance.features.sflow.back_off import MAX_SAMPLES_A_SECOND
 from appliance.features.sflow.config import MAX_COLLECTORS
 from appliance.features.snmp import config as snmp
@@ -115,7 +115,7 @@ def test_the_page_of_limits_has_the_figures_of_the_code():
         "Prefixes under `to` of a NAT rule": [MAX_DESTINATIONS],
         "Rates of `peers` rules, in all VRFs together": [MAX_RULE_RATES],
         "Routes that DHCP announces on one link": [options.MAX_ROUTES],
-        "Links of one group in the default VRF": [MAX_ELECTION_LINKS],
+        "Links on which a group elects its master": [MAX_ELECTION_LINKS],
         "Prefixes, ports and protocols in all rules, if there is a bridge or multicast": [MAX_FILTERED_VALUES],
         "Addresses in a NAT pool": [MAX_POOL],
         "BGP neighbours": [MAX_BGP_NEIGHBOURS],

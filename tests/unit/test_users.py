@@ -10,13 +10,13 @@ from appliance.config.reader import read_config, read_stored_config
 from appliance.core.errors import NotAllowed
 from appliance.core.secrets import hide_secrets
 from appliance.daemon import callers, control
-from appliance.features.users.feature import logins_of
+from appliance.features.users.feature import Users, logins_of
 from appliance.system import console, provision
 from appliance.system.console import Access
 from tests.support.credentials import ssh_key
 from tests.support.daemon.rig import CONFIG
 from tests.support.daemon.terminal import call_as
-from tests.support.system import write_files
+from tests.support.system import eventually, write_files
 from tests.unit.configs import assert_refused, mistakes
 from tests.unit.image import Image, hash_of
 
@@ -184,7 +184,10 @@ def test_a_stranger_cannot_choose_roots_password_on_a_gateway_with_an_admin(box)
     assert console.access(read_config(text, "")) is Access.LOCKED_FOR_USERS
 
 
-def test_a_first_config_with_secrets_does_not_stay_where_all_can_read_it(box):
-    write_files(box.fat, {"config.yaml": users(f"netadmin: {{role: admin, password_hash: {HASH}}}")})
-    provision.main()
-    assert (list(box.fat.iterdir()), HASH in (box.data / "appliance/config.yaml").read_text()) == ([], True)
+def test_the_last_admin_stays_while_root_has_no_way_in(rig, box, monkeypatch):
+    monkeypatch.setattr(Users, "_put_in_force", lambda *_: True)
+    rig.config_file.write_text(users(f"netadmin: {{role: admin, password_hash: {HASH}}}"))
+    rig.start(healthy=False)
+    eventually(lambda: "nobody could log in" in rig.apply(CONFIG).stderr)
+    box.set_up(None, secret="of root")
+    assert rig.apply(CONFIG).exit_code == 0

@@ -23,7 +23,7 @@ MAX_FILES = 2000
 CONFIG = "config.yaml"
 _MANIFEST = "manifest.json"
 _PLAIN_NAME = re.compile(r"(?:(?!\.\.?/)[^/\0]{1,200}/){0,8}(?!\.\.?\Z)[^/\0]{1,200}")
-_HINT = 'use a file that "applianctl backup" wrote, and copy it as binary'
+_HINT = 'use a file that "applianctl backup FILE" wrote, and copy it as binary'
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,14 +30,18 @@ _NOT_OF_THE_SITE = re.compile(r"(.*/)?\.[^/]*(/.*)?|history(/.*)?|fallback\.(yam
 class Place:
     path: Path
     mode: int = 0o600
-    state: ServiceState | None = None
+    state: str | None = None
+
+
+def service_states() -> dict[str, ServiceState]:
+    return {each.name: each for each in features.collect("state", "STATE")}
 
 
 class Places:
     def __init__(self, config_file: Path) -> None:
         self.config_file = config_file
         self.folder = config_file.parent.resolve()
-        self._states: dict[str, ServiceState] = {f"state/{x.name}/": x for x in features.collect("state", "STATE")}
+        self._states = {f"state/{name}/": each for name, each in service_states().items()}
 
     def of(self, name: str) -> Place | None:
         """Returns None for a name that has no place on this gateway. The config and its history have none either."""
@@ -48,7 +52,8 @@ class Places:
             return Place(image.DATA / name.removeprefix(MACHINE), mode)
         for prefix, state in self._states.items():
             if name.startswith(prefix) and re.fullmatch(state.pattern, name.removeprefix(prefix)):
-                return Place(state.directory / name.removeprefix(prefix), 0o644, state)
+                path = state.directory.resolve() / name.removeprefix(prefix)
+                return Place(path, 0o644, state.name) if path == path.resolve() else None
         return None
 
     def _is_of_the_site(self, resolved: Path) -> bool:

@@ -40,10 +40,7 @@ def _place(places: Places, name: str) -> Place:
 
 
 def _write(place: Place, data: bytes) -> Write:
-    if (state := place.state) is None:
-        return Write(str(place.path), data, place.mode)
-    own = place.path.read_bytes() if place.path.exists() else b""
-    return Write(str(place.path), state.merge(own, data), place.mode, state.user, state.units)
+    return Write(str(place.path), data, place.mode, place.state)
 
 
 def _new_paths(backup: Backup, places: Places) -> dict[str, str]:
@@ -51,7 +48,7 @@ def _new_paths(backup: Backup, places: Places) -> dict[str, str]:
     found = {}
     for path, name in backup.included.items():
         if not name.startswith(SITE):
-            raise Refused(f'the backup would include "{name}"', 'use a file that "applianctl backup" wrote')
+            raise Refused(f'the backup would include "{name}"', 'use a file that "applianctl backup FILE" wrote')
         is_same = Path(str(path)).resolve() == _place(places, name).path
         found[path] = path if is_same else str(places.config_file.parent / name.removeprefix(SITE))
     return found
@@ -70,7 +67,7 @@ def make_plan(backup: Backup, config_file: Path, ports: Sequence[str]) -> Plan:
     included = {paths[path]: name for path, name in backup.included.items()}
     plan = Plan(host, text, read_stored_config(text, SOURCE, host), kept, included, warnings=warnings)
     if lacking := set(plan.config.included_files) - included.keys():
-        raise Refused(f"the backup lacks {abridged(sorted(lacking))}", 'use a file that "applianctl backup" wrote')
+        raise Refused(f"the backup lacks {abridged(sorted(lacking))}", 'use a file that "applianctl backup FILE" wrote')
 
     files = {name: data for name, data in backup.files.items() if name != CONFIG and not name.startswith(HISTORY)}
     if not image.is_image():
@@ -79,6 +76,8 @@ def make_plan(backup: Backup, config_file: Path, ports: Sequence[str]) -> Plan:
         files = {name: data for name, data in files.items() if not name.startswith(MACHINE)}
     else:
         files[HOST_NAME_FILE] = f"{host}\n".encode()
+        own = (path for name, path in places.present().items() if name.startswith(MACHINE) and name not in files)
+        warnings += (f"the backup has no {path}, so this machine's own stays valid" for path in own)
     if hashed := files.get(MACHINE + password.FILE):
         password.parse_hash(hashed.decode(errors="replace"))
     plan.writes += (_write(_place(places, name), data) for name, data in files.items())

@@ -37,13 +37,12 @@ from appliance.runtime.varlink import Disconnected
 class _OtherFiles:
     """The files of a restore besides the config. A systemd unit (see unit.py) writes them. Every method blocks."""
 
-    def __init__(self, config_file: Path, run_directory: Path) -> None:
-        self._undo_file = config_file.with_name(UNDO_FILE)
+    def __init__(self, folder: Path, run_directory: Path) -> None:
+        self._folder = folder
         self._order_file = run_directory / ORDER_FILE
 
-    def write(self, writes: Sequence[Write]) -> None:
-        order = {"daemon": os.getpid(), "writes": replacing.to_json(writes)}
-        files.StagedFile(self._order_file, json.dumps(order)).commit()
+    def _order(self, task: object) -> None:
+        files.StagedFile(self._order_file, json.dumps({"daemon": os.getpid(), "task": task})).commit()
         try:
             run("systemctl", "start", UNIT, timeout=None)
         except Refused:
@@ -51,12 +50,21 @@ class _OtherFiles:
         finally:
             self._order_file.unlink(missing_ok=True)
 
+    def write(self, writes: Sequence[Write]) -> None:
+        self._order(replacing.to_json(writes))
+        if not (self._folder / UNDO_FILE).exists():
+            raise Refused(
+                "a restore needs applianced to run under systemd", 'start it with "systemctl start applianced"'
+            )
+
     def keep(self) -> None:
-        files.remove(self._undo_file)
+        replacing.make_final(self._folder)
+        with suppress(Refused):  # The unit tidies up whenever it runs next.
+            self._order("tidy")
 
     def undo(self) -> None:
-        if self._undo_file.exists():
-            self.write([])
+        if (self._folder / UNDO_FILE).exists():
+            self._order("undo")
 
 
 def _check_ports(runtime: Runtime, plan: Plan) -> None:
@@ -86,6 +94,7 @@ def _rehearse(backup: Backup, plan: Plan, config_folder: Path, folder: str) -> C
     site = ((name, data) for name, data in backup.files.items() if name.startswith(SITE))
     for name, data in site:
         (copy := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+        copy.touch(0o600)
         copy.write_bytes(data.replace(old, new))
     text = ConfigText(plan.text, plan.host)
     text.replace_paths({path: f"{folder}/{name}" for path, name in plan.included.items()})
@@ -114,21 +123,22 @@ async def _change(
     transactions: Transactions, runtime: Runtime, options: CommitOptions, plan: Plan, entry: Entry
 ) -> Json:
     running = transactions.running
-    others = _OtherFiles(running.file, runtime.run_directory)
+    others = _OtherFiles(running.file.parent, runtime.run_directory)
     if copy := await asyncio.to_thread(set_aside, running.file, (plan.text, running.text)):
         plan.warnings.append(f"edits to {running.file} that never ran are set aside as {copy.name}")
         plan.writes = [each for each in plan.writes if each.path != str(copy.resolve())]
+    running.fallback.companion = others
     try:
         await asyncio.to_thread(others.write, plan.writes)
         outcome = await transactions.carry_out(options, plan.text, plan.config, entry, thorough=True)
     except Exception:
+        running.fallback.companion = None
         await asyncio.to_thread(others.undo)
         with suppress(Disconnected):  # The old config has just been put back, but with the backup's included files.
             await transactions.sessions.running()[1].reconcile(running.config, thorough=True)
         raise
-    if options.seconds:
-        running.fallback.companion = others
-    else:
+    if not options.seconds:
+        running.fallback.companion = None
         await asyncio.to_thread(others.keep)
     log.info("backup restored", change=entry.action, user=options.user)
     return outcome

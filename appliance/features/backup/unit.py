@@ -8,16 +8,19 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from appliance.config.fallback import Fallback
+from appliance.config.history import History
+from appliance.config.store import read_text
 from appliance.core import files, locations
 from appliance.core.errors import Refused
 from appliance.core.programs import run
 from appliance.features.backup import replacing
-from appliance.features.backup.replacing import ORDER_FILE, UNDO_FILE, Write
+from appliance.features.backup.places import service_states
+from appliance.features.backup.replacing import ORDER_FILE, UNDO_FILE, Replaced, Write
 from appliance.system import image
 from appliance.system.seeds import HOST_NAME
 
@@ -25,8 +28,8 @@ _UNNAMED = "appliance"  # what systemd calls an image that has no host name
 
 
 @contextmanager
-def _paused(writes: Sequence[Write]) -> Iterator[None]:
-    patterns = {each.units for each in writes if each.units}
+def _paused(changed: Iterable[Write | Replaced]) -> Iterator[None]:
+    patterns = {service_states()[each.state].units for each in changed if each.state}
     listing = run("systemctl", "list-units", "--plain", "--no-legend", "--state=active", *patterns) if patterns else ""
     if running := [line.split()[0] for line in listing.splitlines()]:
         run("systemctl", "stop", *running)
@@ -37,43 +40,55 @@ def _paused(writes: Sequence[Write]) -> Iterator[None]:
             run("systemctl", "--no-block", "start", *running)
 
 
-def _take_identity(daemon: int | None) -> None:
+def _take_identity(daemon: int) -> None:
     """Puts the host name and the host key into force. applianced has a namespace of its own for the name."""
-    name = (
-        files.read_attribute(image.DATA / HOST_NAME.destination) or image.kernel_option("systemd.hostname") or _UNNAMED
-    )
-    socket.sethostname(name)
+    if not image.is_image():
+        return
+    stored = files.read_attribute(image.DATA / HOST_NAME.destination)
+    socket.sethostname(name := stored or image.kernel_option("systemd.hostname") or _UNNAMED)
     run("systemctl", "--no-block", "try-reload-or-restart", "ssh.service")
     with suppress(FileNotFoundError), Path(f"/proc/{daemon}/ns/uts").open() as namespace:
         os.setns(namespace, os.CLONE_NEWUTS)
         socket.sethostname(name)
 
 
-def _is_alive(process: int | None) -> bool:
-    return process is not None and Path(f"/proc/{process}").exists()
+def _running_daemon() -> int:
+    """Returns the process ID of applianced, or 0."""
+    return int(run("systemctl", "show", "--value", "--property=MainPID", "applianced.service"))
+
+
+def _undo(folder: Path) -> None:
+    with _paused(replacing.listed_in(folder / UNDO_FILE)):
+        replacing.undo(folder)
+
+
+def _recover(config_file: Path, run_directory: Path) -> None:
+    """Undoes a restore whose applianced has ended."""
+    Fallback(config_file).drop()
+    (run_directory / locations.RUNNING_CONFIG).unlink(missing_ok=True)
+    _undo(config_file.parent)
+    _take_identity(0)
+    with suppress(Refused):  # Without this revision, the gateway would seem to have run under the backup's name last.
+        history = History(config_file)
+        history.append(read_text(config_file), history.undoing("restore"))
+    print("<4>a restore that was not final has been undone")
 
 
 def obey(config_file: Path, order_file: Path) -> None:
-    order = json.loads(files.read_attribute(order_file) or "{}")
+    """An order has the files to write, or says "undo" or "tidy". One whose applianced has ended counts for nothing."""
+    order, folder = json.loads(files.read_attribute(order_file) or "{}"), config_file.parent
     order_file.unlink(missing_ok=True)
-    undo_file, daemon = config_file.with_name(UNDO_FILE), order.get("daemon")
-    if order.get("writes") and _is_alive(daemon):
-        writes = replacing.from_json(order["writes"])
-        with _paused(writes):
-            # applianced saves the config itself, but an undo must put it back together with the rest.
-            replacing.remember(undo_file, [*writes, Write(str(config_file.resolve()), None)])
-            replacing.carry_out(writes)
-    if not (order.get("writes") and _is_alive(daemon)):
-        writes = replacing.remembered(undo_file)
-        with _paused(writes):
-            replacing.carry_out(writes)
-        if writes and not _is_alive(daemon):
-            Fallback(config_file).drop()
-            (order_file.parent / locations.RUNNING_CONFIG).unlink(missing_ok=True)
-            print("<4>a restore that was not final has been undone")
-        files.remove(undo_file)
-    if image.is_image():
-        _take_identity(daemon)
+    replacing.tidy(folder)
+    if order and order["daemon"] == _running_daemon() and order["task"] != "tidy":
+        if order["task"] == "undo":
+            _undo(folder)
+        else:
+            with _paused(writes := replacing.from_json(order["task"])):
+                # applianced saves the config itself, but an undo must put it back together with the rest.
+                replacing.carry_out(folder, writes, watched=[config_file.resolve()])
+        _take_identity(order["daemon"])
+    if (folder / UNDO_FILE).exists() and not _running_daemon():
+        _recover(config_file, order_file.parent)
 
 
 def main() -> int:

@@ -4,20 +4,22 @@ import asyncio
 import json
 import ssl
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from aiohttp import web
 
 from appliance.api import interface
 from appliance.api.interface import Call
+from appliance.config.claims import Role
 from appliance.core.errors import NotAllowed, Refused
 from appliance.core.text import plain
 from appliance.core.varlink import Json, encode
 from appliance.features.https_api import openapi
-from appliance.features.https_api.limits import MAX_BODY, PATIENCE, Limits, TooLarge
+from appliance.features.https_api.limits import LARGE_BODY, MAX_BODY, PATIENCE, Limits, TooLarge
 from appliance.runtime.varlink import MAX_MESSAGE, messages
 
 _TIMEOUT = 300  # This is longer than the slowest change takes.
@@ -27,13 +29,17 @@ class _Unavailable(Refused):
     kind = "unavailable"
 
 
-def _refusal(details: Json) -> web.Response:
-    headers = {"Retry-After": "1"} if details["kind"] in {"too_many", "unavailable"} else {}
-    return web.json_response(details, status=openapi.STATUSES[details["kind"]], headers=headers)
+class _Relayed(Refused):
+    def __init__(self, message: str, hint: str | None, mistakes: list[Json], kind: str) -> None:
+        super().__init__(message, hint)
+        self.mistakes, self.kind = mistakes, kind
 
 
-def _own_refusal(refusal: Refused) -> Json:
-    return {"message": refusal.message, "hint": refusal.hint, "mistakes": [], "kind": refusal.kind}
+def _response_to(refusal: Refused) -> web.Response:
+    mistakes = refusal.mistakes if isinstance(refusal, _Relayed) else []
+    details = {"message": refusal.message, "hint": refusal.hint, "mistakes": mistakes, "kind": refusal.kind}
+    headers = {"Retry-After": "1"} if refusal.kind in {"too_many", "unavailable"} else {}
+    return web.json_response(details, status=openapi.STATUSES[refusal.kind], headers=headers)
 
 
 def _client_of(request: web.Request) -> str:
@@ -47,25 +53,29 @@ def _client_of(request: web.Request) -> str:
     return str(names[0])
 
 
-async def _parameters(call: Call, request: web.Request) -> Json:
-    if request.method == "GET":
-        numbers = {name for name, kind in call.parameters.items() if kind.endswith("int")}
-        return {k: int(v) if k in numbers and v.isdecimal() and len(v) < 20 else v for k, v in request.query.items()}
-    # A web page cannot make a browser send this type to another site, so it cannot borrow the browser's certificate.
-    if request.content_type != "application/json":
-        raise Refused("the request is not marked as JSON", 'send the header "Content-Type: application/json"')
+def _query(call: Call, request: web.Request) -> Json:
+    numbers = {name for name, kind in call.parameters.items() if kind.endswith("int")}
+    return {k: int(v) if k in numbers and v.isdecimal() and len(v) < 20 else v for k, v in request.query.items()}
+
+
+async def _read(request: web.Request, body: bytearray, most: int) -> bool:
+    """Adds to the body, and returns whether all of it has come within `most` bytes."""
     try:
         async with asyncio.timeout(PATIENCE):
-            found = json.loads(await request.read() or "{}")
-    except web.HTTPRequestEntityTooLarge:
-        raise TooLarge(f"the request is larger than {MAX_BODY >> 20} MB") from None
+            while len(body) <= most and (part := await request.content.readany()):
+                body += part
     except (TimeoutError, ConnectionError, web.RequestPayloadError):
         raise Refused(f"the request has not arrived whole in {PATIENCE} seconds", "send it again") from None
-    except (ValueError, RecursionError):
-        found = None
-    if not isinstance(found, dict):
-        raise Refused("the request is not a JSON object", f"see {openapi.DOCUMENT}")
-    return found
+    return len(body) <= most
+
+
+def _parse(body: bytearray) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(body or "{}"), dict):
+            items = (item for value in found.values() for item in (value if isinstance(value, list) else [value]))
+            if not any(isinstance(each, dict | list) for each in items):
+                return found
+    raise Refused("the request is not a JSON object of parameters", f"see {openapi.DOCUMENT}")
 
 
 class Calls:
@@ -73,47 +83,58 @@ class Calls:
         self._socket = control_socket
         self._limits = Limits()
         self._document = openapi.document()
+        self.in_use: WeakSet[object] = WeakSet()  # the connections that have brought a request for a call
 
     def application(self) -> web.Application:
-        made = web.Application(client_max_size=MAX_BODY + 1)
+        made = web.Application()
         made.router.add_get(openapi.DOCUMENT, partial(self._serve, None))
         for call in interface.calls():
             made.router.add_route(openapi.verb_of(call), openapi.PREFIX + call.name, partial(self._serve, call))
         return made
 
     async def _serve(self, call: Call | None, request: web.Request) -> web.Response:
-        client = "unknown"
+        client = {"certificate": "unknown", "address": request.remote}
+        self.in_use.add(request.transport or self)
         try:
-            client = _client_of(request)
-            size = request.content_length or MAX_BODY * request.body_exists
-            with self._limits.serving(client, size, time.monotonic()):
+            client["certificate"] = name = _client_of(request)
+            with self._limits.serving(name, time.monotonic()):
                 if call is None:
                     return web.json_response(self._document)
-                parameters = await _parameters(call, request)
-                reply = await self._ask(call, parameters, {"certificate": client, "address": request.remote})
+                if request.method == "GET":
+                    return web.json_response(await self._ask(call.name, _query(call, request), client))
+                return web.json_response(await self._post(call, request, client))
         except Refused as refusal:
-            reply = {"error": f"{interface.INTERFACE}.Refused", "parameters": _own_refusal(refusal)}
-        details = reply["parameters"]
-        if "error" not in reply:
-            return web.json_response(details["result"])
-        if "kind" not in details:
-            wrong = plain(str(details.get("parameter"))[:100])
-            details = _own_refusal(
-                Refused(f'"{wrong}" is unknown, missing or of the wrong type', f"see {openapi.DOCUMENT}")
-            )
-        if details["kind"] == "forbidden":
-            print(f"<4>{request.path} refused to {plain(client)!r} at {request.remote}: {details['message']}")
-        return _refusal(details)
+            if refusal.kind == NotAllowed.kind:
+                print(f"<4>{request.path} refused to {client['certificate']!r} at {request.remote}: {refusal.message}")
+            return _response_to(refusal)
 
-    async def _ask(self, call: Call, parameters: Json, client: Json) -> Any:
-        request = {"method": f"{interface.INTERFACE}.{call.name}", "parameters": parameters, "on_behalf_of": client}
-        try:
+    async def _post(self, call: Call, request: web.Request, client: Json) -> Any:
+        # A web page cannot make a browser send this type to another site, so it cannot borrow its certificate.
+        if request.content_type != "application/json":
+            raise Refused("the request is not marked as JSON", 'send the header "Content-Type: application/json"')
+        if await _read(request, body := bytearray(), LARGE_BODY):
+            return await self._ask(call.name, _parse(body), client)
+        if (await self._ask("GetRole", {}, client))["role"] != Role.ADMIN:
+            raise TooLarge(f"only an admin may send more than {LARGE_BODY >> 20} MB")
+        with self._limits.serving_large():
+            if not await _read(request, body, MAX_BODY):
+                raise TooLarge(f"the request is larger than {MAX_BODY >> 20} MB", "check that it is the one you meant")
+            return await self._ask(call.name, _parse(body), client)
+
+    async def _ask(self, method: str, parameters: Json, client: Json) -> Any:
+        request = {"method": f"{interface.INTERFACE}.{method}", "parameters": parameters, "on_behalf_of": client}
+        reply = None
+        with suppress(OSError):
             async with asyncio.timeout(_TIMEOUT):
                 reader, writer = await asyncio.open_unix_connection(self._socket, limit=MAX_MESSAGE)
                 with closing(writer):
                     writer.write(encode(request))
-                    async for reply in messages(reader):
-                        return reply
-        except OSError:
-            pass
-        raise _Unavailable("applianced does not answer", "if this was a change, see the history before you repeat it")
+                    reply = await anext(messages(reader), None)
+        if reply is None:
+            raise _Unavailable("applianced does not answer", "before you repeat a change, see the history")
+        if "error" not in reply:
+            return reply["parameters"]["result"]
+        if "kind" in reply["parameters"]:
+            raise _Relayed(**reply["parameters"])
+        wrong = plain(str(reply["parameters"].get("parameter"))[:100])
+        raise Refused(f'"{wrong}" is unknown, missing or of the wrong type', f"see {openapi.DOCUMENT}")

@@ -11,7 +11,7 @@ from appliance.config.model import Config
 from appliance.config.store import IncludedFiles
 from appliance.config.syntax.document import decode
 from appliance.core.errors import Refused
-from appliance.core.files import make_private
+from appliance.core.files import is_private
 from appliance.features.https_api import expiry
 from appliance.features.https_api.config import API, UNIT, ApiConfig
 from appliance.features.https_api.tls import Credentials, server_context
@@ -28,6 +28,8 @@ def _load(api: ApiConfig, files: IncludedFiles) -> tuple[Credentials, dict[str, 
         raise Refused("the API's server is not installed", "install the package python3-aiohttp")
     names = api.certificate, api.private_key, api.client_authority
     credentials = Credentials(*(decode(files.read(name), name) for name in names))
+    if not is_private(Path(api.private_key)):
+        raise Refused(f"other users can read {api.private_key}", f'run "chmod 600 {api.private_key}"')
     server_context(credentials)
     return credentials, expiry.read_ends(credentials)
 
@@ -52,7 +54,6 @@ class HttpsApi(Feature):
         try:
             if api:
                 credentials, ends = _load(api, files)
-                make_private(Path(api.private_key))
                 settings = json.dumps({"address": str(api.address), "port": api.port, "tls": asdict(credentials)})
         except Refused as refusal:
             problem = f"api: {refusal}"

@@ -10,7 +10,7 @@ MAX_CONNECTIONS, MAX_CONNECTIONS_OF_ADDRESS = 128, 16
 MAX_CALLS, MAX_CALLS_OF_CLIENT = 16, 4  # at once
 CALLS_A_SECOND, BURST = 10, 50  # of each client
 MAX_BODY = 20 * 2**20
-LARGE_BODY = 2**20  # Only one larger request is served at a time.
+LARGE_BODY = 2**20  # Only an admin may send more, and only one such request is served at a time.
 PATIENCE = 30  # the seconds for a handshake, for a request's headers, and for its body
 
 
@@ -37,19 +37,22 @@ class Limits:
         self._paid_until[client] = until
 
     @contextmanager
-    def serving(self, client: str, size: int, now: float) -> Iterator[None]:
+    def serving(self, client: str, now: float) -> Iterator[None]:
         self._pay(client, now)
-        is_large = size > LARGE_BODY
-        if size > MAX_BODY:
-            raise TooLarge(f"the request is larger than {MAX_BODY >> 20} MB", "check that it is the one you meant")
         if self._calls[client] >= MAX_CALLS_OF_CLIENT or self._calls.total() >= MAX_CALLS:
             raise TooMany("too many calls are running", "try again when one has returned")
-        if is_large and self._is_serving_large:
-            raise TooMany("another large request is being served", "try again in a moment")
         self._calls[client] += 1
-        self._is_serving_large |= is_large
         try:
             yield
         finally:
             self._calls -= Counter([client])
-            self._is_serving_large &= not is_large
+
+    @contextmanager
+    def serving_large(self) -> Iterator[None]:
+        if self._is_serving_large:
+            raise TooMany("another large request is being served", "try again in a moment")
+        self._is_serving_large = True
+        try:
+            yield
+        finally:
+            self._is_serving_large = False

@@ -21,7 +21,8 @@ from appliance.features.https_api.tls import Credentials, server_context
 class _Door:
     """Accepts connections. aiohttp sees one only after its handshake, so it could not limit those of strangers."""
 
-    def __init__(self, server: web.Server, context: ssl.SSLContext) -> None:
+    def __init__(self, server: web.Server, calls: Calls, context: ssl.SSLContext) -> None:
+        self._calls = calls
         self._server = server
         self._context = context
         self._open: dict[socket.socket, str] = {}  # with the client's address
@@ -47,13 +48,20 @@ class _Door:
 
     async def _shake_hands(self, connection: socket.socket, address: str) -> None:
         try:
-            await asyncio.get_running_loop().connect_accepted_socket(
+            transport, _ = await asyncio.get_running_loop().connect_accepted_socket(
                 self._server, connection, ssl=self._context, ssl_handshake_timeout=PATIENCE, ssl_shutdown_timeout=1
             )
         except ssl.SSLError as error:
             self._tell(address, getattr(error, "verify_message", None) or str(error.reason).lower().replace("_", " "))
         except OSError:
             pass  # The client has hung up, or has said nothing.
+        else:
+            asyncio.get_running_loop().call_later(PATIENCE, self._end_if_unused, transport, connection)
+
+    def _end_if_unused(self, transport: asyncio.Transport, connection: socket.socket) -> None:
+        """aiohttp's own timer starts only with the first answer."""
+        if connection.fileno() >= 0 and transport not in self._calls.in_use:
+            transport.abort()
 
     def _tell(self, address: str, why: str) -> None:
         """Logs a line, but so few that a stranger cannot push other entries out of the journal."""
@@ -63,12 +71,11 @@ class _Door:
 
 
 async def _serve(listener: socket.socket, context: ssl.SSLContext, control_socket: Path) -> None:
-    runner = web.AppRunner(
-        Calls(control_socket).application(), access_log=None, keepalive_timeout=PATIENCE, auto_decompress=False
-    )
+    calls = Calls(control_socket)
+    runner = web.AppRunner(calls.application(), access_log=None, keepalive_timeout=PATIENCE, auto_decompress=False)
     await runner.setup()
     assert runner.server, "the runner has been set up"
-    door = asyncio.create_task(_Door(runner.server, context).keep(listener))
+    door = asyncio.create_task(_Door(runner.server, calls, context).keep(listener))
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, door.cancel)
     with suppress(asyncio.CancelledError):
         await door

@@ -82,9 +82,10 @@ class Subagent:
 
     async def _poll(self) -> None:
         uptime = round(100 * (now() - self._started))
+        is_first = self._last_event is None
         try:
             events = await self._ask("ListEvents", after=self._last_event)
-            for event in events if self._last_event is not None else ():
+            for event in () if is_first else events:
                 self._mib.on_event(event, uptime)
             self._last_event = events[-1]["id"] if events else self._last_event or 0
             self._mib.on_interfaces(await self._ask("ListInterfaces"), uptime)
@@ -92,6 +93,8 @@ class Subagent:
             if events or now() >= self._status_due:
                 status = await self._ask("GetStatus")
                 self._mib.on_health(status["health"], next(iter(status["problems"]), ""))
+                if is_first:
+                    self._mib.on_groups(status.get("redundancy", []))
                 self._status_due = now() + _STATUS_INTERVAL
         except Refused as refusal:
             self._mib.on_interfaces(None, uptime)

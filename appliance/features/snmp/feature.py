@@ -1,8 +1,8 @@
 """Starts and stops the SNMP agent, which is a separate process without privileges."""
 
 import asyncio
+import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 from appliance.api.interfaces import read_interfaces
 from appliance.config.gateways import host_name
@@ -10,11 +10,20 @@ from appliance.core.varlink import Json
 from appliance.features.snmp.config import SNMP, UNIT
 from appliance.features.snmp.snmpd_conf import engine_id, snmpd_conf
 from appliance.gateway.feature import Feature, Method, Status, Wanted
+from appliance.gateway.sessions import Sessions
 from appliance.linux import listeners, units
+from appliance.runtime.running import RunningConfig
+from appliance.runtime.runtime import Runtime
 from appliance.runtime.varlink import Disconnected
+
+_GRACE = 5.0  # the seconds in which a new applianced should have reached the dataplane
 
 
 class Snmp(Feature):
+    def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
+        super().__init__(runtime, running, sessions)
+        self._started = time.monotonic()
+
     async def follow(self, wanted: Wanted) -> None:
         snmp = SNMP.of(wanted.config)
         text = snmpd_conf(snmp, host_name()) if snmp else None
@@ -24,9 +33,14 @@ class Snmp(Feature):
         return [Method("ListInterfaces", self._list_interfaces)]
 
     async def _list_interfaces(self) -> list[Json]:
-        with suppress(Disconnected):
-            return await read_interfaces(self.running.config, self.sessions.gateway)
-        return await read_interfaces(self.running.config, None)
+        """While applianced starts it takes every link for down, although the dataplane may be forwarding."""
+        config, sessions = self.running.config, self.sessions
+        is_starting = not self.runtime.counters["dataplane_sessions"] and time.monotonic() < self._started + _GRACE
+        try:
+            found = await read_interfaces(config, sessions.gateway)
+        except Disconnected:
+            found = await read_interfaces(config, None)
+        return [each | {"is_up": None} for each in found] if is_starting or sessions.is_filling else found
 
     async def status(self) -> Status:
         config = self.running.config

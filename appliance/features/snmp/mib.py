@@ -88,6 +88,7 @@ class Mib:
         self._interfaces: dict[str, _Interface] = {}
         self._health: dict[Oid, Value] = {}
         self._objects: Objects | None = None
+        self._in_groups: dict[tuple[int, Oid], Value] = {}  # the role and the shares, by the group's ID
 
     @property
     def objects(self) -> Objects:
@@ -106,7 +107,7 @@ class Mib:
             return
         known, self._interfaces = self._interfaces, {}
         for facts in found:
-            state = _UP if facts["is_up"] else _DOWN
+            state = {True: _UP, False: _DOWN, None: _UNKNOWN}[facts["is_up"]]
             interface = self._interfaces[facts["name"]] = known.get(facts["name"]) or _Interface(facts, state, state)
             interface.facts = facts
             self._set_state(interface, state, uptime)
@@ -123,14 +124,27 @@ class Mib:
         """The events show even a flap that is over before the next report."""
         details = event["details"]
         match event["event"]:
-            case "link up" | "link down" as name if details["link"] in self._interfaces:
-                self._set_state(self._interfaces[details["link"]], _UP if name == "link up" else _DOWN, uptime)
+            case "link up" if details["link"] in self._interfaces:
+                self._set_state(self._interfaces[details["link"]], _UP, uptime)
+            # A link that is only starting is reported as down too, but at the level "info".
+            case "link down" if details["link"] in self._interfaces and event["level"] != "info":
+                self._set_state(self._interfaces[details["link"]], _DOWN, uptime)
             case "role changed":
-                group: Value = Syntax.INTEGER, int(details["group"])
-                self._trap(_ROLE_CHANGED, {_GROUP: group, _ROLE: _text(details["role"])})
+                self._set_in_group(int(details["group"]), _ROLE_CHANGED, _ROLE, _text(details["role"]))
             case "shares changed":
-                group, shares = ((Syntax.INTEGER, int(details[name])) for name in ("group", "shares"))
-                self._trap(_SHARES_CHANGED, {_GROUP: group, _SHARES: shares})
+                shares = Syntax.INTEGER, int(details["shares"])
+                self._set_in_group(int(details["group"]), _SHARES_CHANGED, _SHARES, shares)
+
+    def on_groups(self, groups: list[Json]) -> None:
+        for group in groups:
+            self._in_groups.setdefault((group["id"], _ROLE), _text(group["role"]))
+            self._in_groups.setdefault((group["id"], _SHARES), (Syntax.INTEGER, len(group["shares"] or ())))
+
+    def _set_in_group(self, group: int, trap: Oid, name: Oid, value: Value) -> None:
+        """An applianced that has restarted reports what it finds as a change."""
+        if self._in_groups.get((group, name)) != value:
+            self._in_groups[group, name] = value
+            self._trap(trap, {_GROUP: (Syntax.INTEGER, group), name: value})
 
     def _set_state(self, interface: _Interface, state: int, uptime: int) -> None:
         if state != interface.state:

@@ -14,14 +14,13 @@ from appliance.core import files
 from appliance.core.errors import Refused, abridged
 from appliance.core.logs import log
 from appliance.core.programs import run
-from appliance.core.timers import wait_for
 from appliance.features.users.config import USERS
 from appliance.features.users.logins import FILE, UNIT, Login, Logins
 from appliance.gateway.feature import Feature, Status, Wanted
 from appliance.gateway.sessions import Sessions
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
-from appliance.system import image
+from appliance.system import console, image, password
 
 _RETRY_DELAY = 10.0
 
@@ -44,23 +43,34 @@ def _check_names(config: Config) -> None:
                 raise Refused(f"Linux has an account called {each.name} for a service", "choose another name")
 
 
+def _check_root(config: Config) -> None:
+    if not (password.is_set() or (config.admits_ssh and console.has_root_key())):
+        hint = 'keep an admin who can, or first give root a password with "sudo passwd"'
+        raise Refused("nobody could log in to change the gateway, since root has no password or key", hint)
+
+
 class Users(Feature):
     def __init__(self, runtime: Runtime, running: RunningConfig, sessions: Sessions) -> None:
         super().__init__(runtime, running, sessions)
-        self._change_due = asyncio.Event()
+        self._has_failed = asyncio.Event()
 
     async def check(self, config: Config, files: IncludedFiles) -> None:
         await asyncio.to_thread(_check_names, config)
+        is_going_back = self.running.fallback.waiting is not None
+        if image.is_image() and self.running.config.admits_an_admin and not (config.admits_an_admin or is_going_back):
+            await asyncio.to_thread(_check_root, config)
 
     async def follow(self, wanted: Wanted) -> None:
-        """Leaves the change to `run`, so that the command has returned before it can end its own login."""
-        self._change_due.set()
+        """The change returns only once it is in force, so that a login after it proves that the new keys work."""
+        if image.is_image() and not await asyncio.to_thread(self._put_in_force, logins_of(wanted.config)):
+            self._has_failed.set()
 
     async def run(self) -> None:
-        is_done = True
-        while image.is_image():
-            await wait_for(self._change_due, None if is_done else _RETRY_DELAY)
-            is_done = await asyncio.to_thread(self._put_in_force, logins_of(self.running.config))
+        while await self._has_failed.wait():
+            await asyncio.sleep(_RETRY_DELAY)
+            async with self.running.lock:
+                if await asyncio.to_thread(self._put_in_force, logins_of(self.running.config)):
+                    self._has_failed.clear()
 
     def _put_in_force(self, wanted: Logins) -> bool:
         file = self.running.file.with_name(FILE)
@@ -71,6 +81,7 @@ class Users(Feature):
                 files.StagedFile(file, str(wanted)).commit()
             if wanted != Logins.in_force():
                 run("systemctl", "restart", UNIT, timeout=None)
+                run("systemctl", "try-reload-or-restart", "ssh.service")
         except Refused as refusal:
             log.error("cannot set up the users", reason=refusal.message)
             return False

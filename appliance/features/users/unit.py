@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.core import locations
-from appliance.core.programs import Failed, run
+from appliance.core.programs import run
 from appliance.features.users.logins import DIRECTORY, FILE, Login, Logins
 
 _RECORDS = Path("/run/userdb")
@@ -51,7 +51,7 @@ def _add(user: Login) -> None:
 
 def _sshd_config(logins: Logins) -> str:
     observers = ",".join(each.name for each in logins.users if not each.is_admin)
-    lines = ["DenyUsers root"] * (not logins.admits_root)
+    lines = ["PermitRootLogin no"] * (not logins.admits_root)
     lines += [f"Match User {observers}", "\tDisableForwarding yes"] if observers else []
     return "".join(f"{line}\n" for line in lines)
 
@@ -66,12 +66,10 @@ def main() -> None:
     admins = (each for each in new.users if each.is_admin)
     _write(DIRECTORY / "sudoers/admins", "".join(f"#{x.user_id} ALL=(ALL:ALL) NOPASSWD: ALL\n" for x in admins), 0o440)
     _write(DIRECTORY / "sshd.conf", _sshd_config(new))
-    # This does not wait, because at boot sshd waits for this unit.
-    run("systemctl", "--no-block", "try-reload-or-restart", "ssh.service")
-    for user in old.users:
-        if user.name not in roles or (user.is_admin and not roles[user.name]):
-            with suppress(Failed):  # The user has no process.
-                run("pkill", "--signal", "KILL", "--uid", user.user_id)
+    if gone := [x.user_id for x in old.users if x.name not in roles or (x.is_admin and not roles[x.name])]:
+        # The delay lets the command that has made the change say so, even if it ends its own login.
+        timer = "--on-active=3", "--timer-property=AccuracySec=100ms", "--property=SuccessExitStatus=1"
+        run("systemd-run", "--no-block", *timer, "pkill", "--signal", "KILL", "--uid", ",".join(map(str, gone)))
     _write(DIRECTORY / FILE, str(new))
 
 
