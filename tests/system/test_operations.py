@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import partial
 
 import pytest
 
@@ -70,6 +71,16 @@ def as_user(lab, user, command, key=None):
     return ssh(lab, "desk", MANAGEMENT_ADDRESS, f"'{command}'", f"-i /mnt/keys/{key or user}", user=user)
 
 
+def is_denied(log_in):
+    """After a few failed logins, sshd hangs up on their address for some seconds, so this waits for a verdict."""
+
+    def verdict():
+        done = log_in()
+        return done if done.status != 255 or "Permission denied" in done.stderr else None
+
+    return wait_until(verdict, "sshd to listen to the desk").status == 255
+
+
 def at_desk(lab, command):
     return lab.hosts.attempt(f"cd /mnt/keys && ip netns exec desk {command}", timeout=600)
 
@@ -93,8 +104,8 @@ def test_named_users_log_in_by_their_roles_and_root_can_be_shut_out(lab, gateway
             each in looked.stderr for each in ("only root and admins", "a password is required", "Permission denied")
         )
         for user, key in ("noc", "late"), ("noc", "netadmin"), ("netadmin", "noc"), ("root", "anyone"):
-            assert "Permission denied" in as_user(lab, user, "id", key).stderr
-        assert "Permission denied" in ssh(lab, "desk", MANAGEMENT_ADDRESS).stderr
+            assert is_denied(partial(as_user, lab, user, "id", key))
+        assert is_denied(partial(ssh, lab, "desk", MANAGEMENT_ADDRESS))
 
         press_enter(lab, "User: ")
         assert "root cannot log in" in answer(lab, "root\r", REFUSES)
@@ -175,7 +186,7 @@ def test_the_api_snmp_and_sflow_serve_the_desk_and_show_no_secret(lab, gateway, 
 def test_the_play_changes_the_gateway_over_ssh_as_a_named_user(lab, gateway, keys):
     apply(gateway, config := MANAGED + users(keys))
     shutil.copytree(CHECKOUT / "ansible-collection", lab.share / "keys/ansible_collections/appliance/gateway")
-    (lab.share / "keys/group.yaml").write_text(config + "mss: translate\n")
+    (lab.share / "keys/group.yaml").write_text(re.sub(r"(?m)^mss: .*", "mss: translate", config))
     options = f"-i {MANAGEMENT_ADDRESS}, -u netadmin --key-file netadmin -T 120 --ssh-common-args '{TRUSTING}'"
     environment = "env LANG=C.UTF-8 HOME=/run ANSIBLE_COLLECTIONS_PATH=/mnt/keys"
     done = at_desk(lab, f"{environment} ansible-playbook {options} appliance.gateway.apply </dev/null")
