@@ -190,8 +190,11 @@ libraries += meson.get_compiler('c').find_library('m')
 
 program = executable('appliance-dataplane', 'main.c', sources, dependencies: libraries, install: true, install_dir: 'sbin')
 
-# dnsmasq loads this library, so it must not need a sanitizer's runtime.
-shared_module('appliance-confine', 'preload/confine.c', name_prefix: '', override_options: ['b_sanitize=none'])
+# dnsmasq loads this library, so it must not need a sanitizer's runtime. The build for ThreadSanitizer leaves it out,
+# since it includes DPDK in every file and runs no dnsmasq.
+if get_option('b_sanitize') != 'thread'
+  shared_module('appliance-confine', 'preload/confine.c', name_prefix: '', override_options: ['b_sanitize=none'])
+endif
 
 if not get_option('tests')
   subdir_done()
