@@ -59,10 +59,10 @@ async def diff(
         text, file = read_text(running.file), str(running.file)
     config = await asyncio.to_thread(read_config if warns else read_stored_config, text, file or "new")
     own, settings_differ = running.text, config != running.config
-    if role is not Role.ADMIN and await asyncio.to_thread(holds_secrets, own):
+    if warns and role is not Role.ADMIN and await asyncio.to_thread(holds_secrets, own):
         # A comparison with the real secrets would tell an observer which of many guesses is right.
         own, text = [await asyncio.to_thread(hide_secrets, each, keeps_columns=False) for each in (own, text)]
-        settings_differ = text != own if warns else settings_differ
+        settings_differ = text != own
     return {
         "differs": text != own,
         "settings_differ": settings_differ,
