@@ -100,7 +100,8 @@ def test_a_router_advertisement_has_no_link_address(gateway, hosts):
     gateway.call("SetGroup", link="ib0", path=path_to(BROADCAST_MLID + 1, dgid=ALL_NODES), receive=True)
     advertisement = ICMPv6ND_RA(routerlifetime=77) / ICMPv6NDOptSrcLLAddr(lladdr=TWIN_MAC)
     from_linux(hosts, IPv6(src="fe80::1", dst="ff02::1", hlim=255) / advertisement, "33:33:00:00:00:01")
-    [sent] = gateway.collect(1).infiniband
+    # The fixture's peer may be told its seat at the same time, by unicast.
+    [sent] = wait_for(lambda: [x.data[4:] for x in gateway.output().messages if x.destination_gid], "the multicast")
     assert (len(sent), IPv6(sent).plen, IPv6(sent).routerlifetime, checksums_are_right(sent)) == (56, 16, 77, True)
 
 
