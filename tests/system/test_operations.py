@@ -26,8 +26,8 @@ HEALTH = f".{'.'.join(map(str, GATEWAY))}.1.1.0"
 
 @pytest.fixture(scope="module")
 def keys(lab):
-    """Makes keys and certificates, which the guests find in /mnt/keys. Returns the public keys of ssh."""
-    shutil.rmtree(directory := lab.share / "keys", ignore_errors=True)
+    """Makes keys and certificates, which the guests find in /mnt/desk. Returns the public keys of ssh."""
+    shutil.rmtree(directory := lab.share / "desk", ignore_errors=True)
     directory.mkdir()
     api_certificates(directory, MANAGEMENT_ADDRESS)
     found = {name: ssh_key(directory / name) for name in ("authority", "netadmin", "noc", "late", "anyone")}
@@ -68,7 +68,7 @@ def apply(gateway, config):
 
 
 def as_user(lab, user, command, key=None):
-    return ssh(lab, "desk", MANAGEMENT_ADDRESS, f"'{command}'", f"-i /mnt/keys/{key or user}", user=user)
+    return ssh(lab, "desk", MANAGEMENT_ADDRESS, f"'{command}'", f"-i /mnt/desk/{key or user}", user=user)
 
 
 def is_denied(log_in):
@@ -82,7 +82,7 @@ def is_denied(log_in):
 
 
 def at_desk(lab, command):
-    return lab.hosts.attempt(f"cd /mnt/keys && ip netns exec desk {command}", timeout=600)
+    return lab.hosts.attempt(f"cd /mnt/desk && ip netns exec desk {command}", timeout=600)
 
 
 def test_named_users_log_in_by_their_roles_and_root_can_be_shut_out(lab, gateway, keys):
@@ -132,7 +132,7 @@ def test_the_api_snmp_and_sflow_serve_the_desk_and_show_no_secret(lab, gateway, 
     for name, port in ("traps", 162), ("samples", 6343):
         receiver = f"ip netns exec desk socat -T 300 -u UDP-RECV:{port} OPEN:/run/{name}"
         lab.hosts.run(f": >/run/{name}; setsid {receiver} </dev/null >/dev/null 2>&1 &")
-    gateway.guest.run("cd /mnt/keys; install -m 600 gateway.pem gateway.key site.pem /etc/appliance")
+    gateway.guest.run("cd /mnt/desk; install -m 600 gateway.pem gateway.key site.pem /etc/appliance")
     config = MANAGED + users(keys) + SERVICES
     apply(gateway, config)
 
@@ -177,7 +177,7 @@ def test_the_api_snmp_and_sflow_serve_the_desk_and_show_no_secret(lab, gateway, 
         f"{observer} grep -rsh '' /etc/appliance/ /run/appliance/ /run/appliance-users /run/appliance-snmp; true",
         timeout=600,
     )
-    private_key = (lab.share / "keys/gateway.key").read_text().split("\n")[2]
+    private_key = (lab.share / "desk/gateway.key").read_text().split("\n")[2]
     assert [each for each in (SIGNING, HIDING, COMMUNITY, HASH, private_key) if each in seen] == []
     assert "privacy_password" in seen
 
@@ -185,10 +185,10 @@ def test_the_api_snmp_and_sflow_serve_the_desk_and_show_no_secret(lab, gateway, 
 @pytest.mark.slow
 def test_the_play_changes_the_gateway_over_ssh_as_a_named_user(lab, gateway, keys):
     apply(gateway, config := MANAGED + users(keys))
-    shutil.copytree(CHECKOUT / "ansible-collection", lab.share / "keys/ansible_collections/appliance/gateway")
-    (lab.share / "keys/group.yaml").write_text(re.sub(r"(?m)^mss: .*", "mss: translate", config))
+    shutil.copytree(CHECKOUT / "ansible-collection", lab.share / "desk/ansible_collections/appliance/gateway")
+    (lab.share / "desk/group.yaml").write_text(re.sub(r"(?m)^mss: .*", "mss: translate", config))
     options = f"-i {MANAGEMENT_ADDRESS}, -u netadmin --key-file netadmin -T 120 --ssh-common-args '{TRUSTING}'"
-    environment = "env LANG=C.UTF-8 HOME=/run ANSIBLE_COLLECTIONS_PATH=/mnt/keys"
+    environment = "env LANG=C.UTF-8 HOME=/run ANSIBLE_COLLECTIONS_PATH=/mnt/desk"
     done = at_desk(lab, f"{environment} ansible-playbook {options} appliance.gateway.apply </dev/null")
     assert (done.status, "changed=1" in done.stdout) == (0, True), done.stdout + done.stderr
     status = gateway.status()
