@@ -89,11 +89,12 @@ class Health:
 
     async def _of_disk(self) -> Status:
         """Reports an upgrade or a change that is not final yet."""
-        warnings = await asyncio.to_thread(slots.warnings)
+        described = await asyncio.to_thread(slots.describe)
+        warnings = await asyncio.to_thread(slots.warnings, described)
         if waiting := self.running.unconfirmed():
             left = counted(waiting["seconds_left"], "second")
             warnings.append(f'"{waiting["change"]}" is undone in {left}, unless "applianctl confirm" is run')
-        return Status({"unconfirmed": waiting, "slots": await asyncio.to_thread(slots.describe)}, warnings=warnings)
+        return Status({"unconfirmed": waiting, "slots": described}, warnings=warnings)
 
 
 def _count_peers(gateway: Gateway | None) -> Json:

@@ -107,9 +107,9 @@ def describe() -> list[dict[str, str | None]]:
     return described
 
 
-def warnings() -> list[str]:
+def warnings(described: list[dict[str, str | None]]) -> list[str]:
     found = []
-    for slot in describe():
+    for slot in described:
         what = f"{slot['build'] or 'the system'} in slot {slot['slot']}"
         if slot["state"] is State.FAILED:
             found.append(f"upgrade: {what} was rolled back, because {slot['failure']}")

@@ -33,7 +33,7 @@ def grub_after_boot():
 def test_a_newer_loader_replaces_the_old_one_and_leaves_nothing_else():
     assert grub_after_boot() == "new"
     sh(f"diff -r {image.ESP} {image.LOADER}/esp")
-    assert slots.warnings() == []
+    assert slots.warnings(slots.describe()) == []
 
 
 @pytest.mark.parametrize("present", [NEW, "grub 2.12-11\nshim 15.8", "grub 2.12-9\nshim 16.1"])
@@ -55,7 +55,7 @@ def test_a_system_on_trial_leaves_the_loader_alone():
 def test_a_full_partition_keeps_the_old_one_and_status_says_so(monkeypatch):
     monkeypatch.setattr(shutil, "copyfile", lambda source, _, copy=shutil.copyfile: copy(source, "/dev/full"))
     assert grub_after_boot() == "old"
-    assert "No space left on device; make room" in slots.warnings()[-1]
+    assert "No space left on device; make room" in slots.warnings(slots.describe())[-1]
 
 
 def authority(directory, name):
@@ -95,4 +95,4 @@ def test_under_secure_boot_the_firmware_must_trust_the_new_shim(tmp_path, signer
         lists = [signature_list(SHA256, bytes(32)), *(signature_list(X509, made[name][0]) for name in names)]
         (tmp_path / f"{variable}-d719b2cb-3d3a-4596-a3bc-dad00e67656f").write_bytes(bytes(4) + b"".join(lists))
     assert grub_after_boot() == ("old" if warning else "new")
-    assert [warning in each for each in slots.warnings()] == [True] * bool(warning)
+    assert [warning in each for each in slots.warnings(slots.describe())] == [True] * bool(warning)
