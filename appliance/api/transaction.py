@@ -9,12 +9,11 @@ from appliance.config import values
 from appliance.config.history import Entry
 from appliance.config.model import Config
 from appliance.config.reader import read_stored_config
-from appliance.config.store import IncludedFiles, read_text
+from appliance.config.store import IncludedFiles, exposes_secrets, read_text
 from appliance.core.diff import unified_diff
 from appliance.core.errors import Refused, Stale
-from appliance.core.files import StagedFile, is_private
+from appliance.core.files import StagedFile
 from appliance.core.logs import log
-from appliance.core.secrets import holds_secrets
 from appliance.core.varlink import Json
 from appliance.gateway.feature_set import FeatureSet
 from appliance.gateway.sessions import Sessions
@@ -145,7 +144,7 @@ class Transactions:
         await asyncio.to_thread(running.history.trim)
 
     def _stage(self, text: str, entry: Entry, undo: ExitStack) -> tuple[StagedFile, StagedFile]:
-        is_exposed = not is_private(self.running.file) and holds_secrets(text)
+        is_exposed = exposes_secrets(self.running.file, text)
         staged = StagedFile(self.running.file, text, mode=0o600 if is_exposed else None)
         undo.callback(staged.discard)
         self.running.history.catch_up(self.running.text, Entry("found running"))

@@ -22,9 +22,13 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), str(path))
 
 
+def exposes_secrets(path: Path, text: str) -> bool:
+    return not is_private(path) and holds_secrets(text)
+
+
 def guard_secrets(path: Path, text: str) -> None:
     """Closes the config file to other users if its text has secrets."""
-    if not is_private(path) and holds_secrets(text):
+    if exposes_secrets(path, text):
         with suppress(OSError):  # The file is replaced by one of our own at the next change.
             path.chmod(0o600)
 
