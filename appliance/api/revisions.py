@@ -111,7 +111,7 @@ async def confirm(running: RunningConfig, user: str | None = None) -> Json:
         if waiting:
             await asyncio.to_thread(running.fallback.drop)
             if companion:
-                await asyncio.to_thread(companion.keep)
+                await running.fallback.part_with(companion.keep)
             log.info("change confirmed", change=waiting.action, user=user)
         elif (entries := running.history.entries()) and entries[0].is_undo:
             raise Refused(f"it is too late: the last change was the {entries[0].action}", "make the change again")
@@ -164,6 +164,7 @@ async def _undo(transactions: Transactions, user: str | None = None) -> None:
         running.forget_included_files()
     config = await asyncio.to_thread(read_stored_config, text, "the fallback")
     await asyncio.to_thread(running.fallback.restore)
+    running.fallback.companion = None
     running.adopt(text, config)
     running.record(replace(running.history.undoing(waiting.action), user=user), even_if_same=bool(companion))
     log.warning(

@@ -4,8 +4,10 @@ The fallback file lies beside the config file for exactly as long as the change 
 a single rename, which a full disk cannot prevent and a power cut cannot leave half done.
 """
 
+import asyncio
 import json
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -36,7 +38,7 @@ class Companion(Protocol):
 class Fallback:
     def __init__(self, config_file: Path) -> None:
         self.waiting: Unconfirmed | None = None
-        self.companion: Companion | None = None
+        self.companion: Companion | None = None  # It stays until its files have been kept or put back.
         self._config_file = config_file.resolve()
         self._file = self._config_file.with_name("fallback.yaml")
         self._record = self._config_file.with_name("fallback.json")
@@ -81,12 +83,19 @@ class Fallback:
         files.remove(self._file)
         self._end()
 
+    async def part_with(self, last_step: Callable[[], None]) -> None:
+        """Runs the companion's `keep` or `undo`. Whatever of its files is unsettled after that has been left behind."""
+        try:
+            await asyncio.to_thread(last_step)
+        finally:
+            self.companion = None
+
     def _start(self, waiting: Unconfirmed) -> None:
         # If the wall clock has been set back, the change still gets no more time than was asked for.
         self._due = time.monotonic() + min(waiting.seconds, waiting.deadline - time.time())
         self.waiting = waiting
 
     def _end(self) -> None:
-        self.waiting = self.companion = None
+        self.waiting = None
         with suppress(OSError):
             self._record.unlink()

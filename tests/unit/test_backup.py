@@ -1,5 +1,6 @@
 """Tests backup and restore against the whole daemon. The real unit's program writes the files."""
 
+import asyncio
 import gzip
 import io
 import json
@@ -12,10 +13,11 @@ from dataclasses import replace
 
 import pytest
 
+from appliance.cli.client import call
 from appliance.config.model import Config
 from appliance.core import locations
 from appliance.core.backups import MAX_BACKUP_SIZE
-from appliance.features.backup import archive, unit
+from appliance.features.backup import archive, replacing, unit
 from appliance.features.dhcp import state
 from appliance.system import console, image, provision
 from appliance.system.console import Access
@@ -209,15 +211,32 @@ def test_an_undo_keeps_the_leases_that_were_given_meanwhile(spare, rig, leases):
     assert (leases / "leases").read_text() == f"{OTHER_LEASE}\n"
 
 
-def test_a_restore_that_cannot_be_undone_is_a_problem_until_a_restart_undoes_it(spare, rig):
+def test_a_restore_that_cannot_be_undone_is_a_problem_until_a_restart_undoes_it(spare, rig, monkeypatch):
     before = spare.disk()
     assert spare.restore(f"{PORTS} --confirm-within 60").exit_code == 0
     (rig.directory / "bin/daemon").write_text("no answer")
     rig.run("config rollback")
-    assert "a restore is half done" in str(rig.json("status")["problems"])
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncio.Lock, "locked", lambda _: True)  # A reconcile may be under way at any time.
+        assert "a restore is half done" in str(rig.json("status")["problems"])
     assert "a restore is half done" in rig.run("set-mtu eth0 1500").stderr
     spare.restart()
     assert spare.disk() == before
+
+
+@pytest.mark.parametrize("confirms", [False, True])
+def test_a_restore_that_is_being_made_final_is_no_problem(spare, rig, monkeypatch, confirms):
+    seen, make_final = [], replacing.make_final
+
+    def look_first(folder):
+        seen.append(call(rig.directory / "control.sock", "GetStatus")["problems"])
+        make_final(folder)
+
+    monkeypatch.setattr(replacing, "make_final", look_first)
+    assert spare.restore(PORTS + " --confirm-within 60" * confirms).exit_code == 0
+    assert rig.run("confirm").exit_code == 0
+    [problems] = seen
+    assert "half done" not in str(problems)
 
 
 def test_a_restore_that_fails_midway_leaves_nothing(spare, rig):

@@ -25,7 +25,7 @@ class Backups(Feature):
             raise Refused(*_HALF_DONE)
 
     async def status(self) -> Status:
-        return Status(problems=["; ".join(_HALF_DONE)] * (self._is_half_done() and not self.running.lock.locked()))
+        return Status(problems=["; ".join(_HALF_DONE)] if self._is_half_done() else [])
 
 
 FEATURE = Backups

@@ -132,14 +132,12 @@ async def _change(
         await asyncio.to_thread(others.write, plan.writes)
         outcome = await transactions.carry_out(options, plan.text, plan.config, entry, thorough=True)
     except Exception:
-        running.fallback.companion = None
-        await asyncio.to_thread(others.undo)
+        await running.fallback.part_with(others.undo)
         with suppress(Disconnected):  # The old config has just been put back, but with the backup's included files.
             await transactions.sessions.running()[1].reconcile(running.config, thorough=True)
         raise
     if not options.seconds:
-        running.fallback.companion = None
-        await asyncio.to_thread(others.keep)
+        await running.fallback.part_with(others.keep)
     log.info("backup restored", change=entry.action, user=options.user)
     return outcome
 
