@@ -1,5 +1,6 @@
 """Reads config files, and saves a copy of one that was edited by hand before it is overwritten."""
 
+import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +11,19 @@ from appliance.core.files import StagedFile, is_private
 from appliance.core.secrets import holds_secrets
 
 
+def unreadable(path: Path, error: OSError) -> Refused:
+    """Our services run as root, but without its right to read everything, which nobody would guess."""
+    is_confined = isinstance(error, PermissionError) and os.geteuid() == 0
+    hint = "make root its owner, and keep it in /etc/appliance" if is_confined else None
+    return Refused(f"cannot read {path}: {error.strerror}", hint)
+
+
 def read_bytes(path: Path, most: int = MAX_FILE_SIZE) -> bytes:
     try:
         with path.open("rb") as file:
             return within_size(file.read(most + 1), str(path), most)
     except OSError as error:
-        raise Refused(f"cannot read {path}: {error.strerror}") from None
+        raise unreadable(path, error) from None
 
 
 def read_text(path: Path) -> str:

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.system import DEADLINE, eventually
 
 ROOT = Path(__file__).parents[2]
@@ -38,6 +40,19 @@ def test_check_needs_no_daemon(tmp_path):
     assert done.stderr.startswith('stdin:2:1: "mms" is not a setting')
     done = applianctl(tmp_path, "config", "check", "absent.yaml")
     assert (done.returncode, done.stderr) == (1, "error: cannot read absent.yaml: No such file or directory\n")
+
+
+@pytest.mark.parametrize("read", ["IncludedFiles().read", "SiteRules(Path('absent')).check"])
+def test_an_included_file_that_another_user_keeps_private_is_refused_with_the_cure(tmp_path, read):
+    (file := tmp_path / "site").touch(0o600)
+    os.chown(file, 65533, 65533)
+    script = (
+        "from pathlib import Path; from appliance.config.store import IncludedFiles;"
+        f"from appliance.features.netfilter.site_rules import SiteRules; {read}('{file}')"
+    )
+    as_in_the_unit = "setpriv", "--bounding-set=-all,+net_admin,+net_raw"
+    done = run([*as_in_the_unit, sys.executable, "-c", script])
+    assert f"Refused: cannot read {file}: Permission denied; make root its owner" in done.stderr
 
 
 def test_without_a_daemon(tmp_path):

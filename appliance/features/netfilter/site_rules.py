@@ -4,9 +4,9 @@ The names of the tables that the file fills are saved, so that those tables can 
 """
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
+from appliance.config.store import unreadable
 from appliance.core.errors import Refused
 from appliance.linux.netfilter import nft, nft_state
 
@@ -15,10 +15,13 @@ _FLOWTABLE = re.compile(rb"^[^#\"\n]*\bflowtable\s+\w", re.MULTILINE)
 
 
 def _text_of(file: str) -> bytes:
-    """Returns the file's bytes. They are empty if it cannot be read, since nftables reports that error itself."""
-    with suppress(OSError):
+    """Returns the file's bytes. They are empty if there is no such file, which is left for nftables to judge."""
+    try:
         return Path(file).read_bytes()
-    return b""
+    except PermissionError as error:
+        raise unreadable(Path(file), error) from None
+    except OSError:
+        return b""
 
 
 class SiteRules:
