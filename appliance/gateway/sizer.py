@@ -182,7 +182,7 @@ class Sizer:
         return found
 
     def _shortfall(self) -> list[str]:
-        if self._plan is None or self.running in {None, self._plan.size}:
+        if self._plan is None or self.running is None or self._plan.is_met_by(self.running):
             return []
         if self._error:
             return [f"dataplane: it should run {self._plan.size}, but {self._error}"]

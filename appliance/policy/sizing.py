@@ -20,6 +20,13 @@ _MAX_PORT_GBPS = 400
 class Plan:
     size: Size
     reason: str
+    enough_buffers: int | None  # This is None if the config sets their number.
+
+    def is_met_by(self, size: Size) -> bool:
+        """Whether a dataplane of that size is so near the plan that a restart would not be worth its interruption."""
+        if self.enough_buffers is None:
+            return size == self.size
+        return size.cpus == self.size.cpus and size.buffers >= self.enough_buffers
 
 
 def default_size(machine: Machine) -> Size:
@@ -71,18 +78,20 @@ def plan(wanted: DataplaneConfig, machine: Machine, links: list[Attachment]) -> 
     if not fits(layout) and buffers > MIN_BUFFERS:
         buffers = max(MIN_BUFFERS, buffers_within(layout, machine.hugepage_mb))
         reasons.append(f"the {reserved} MB of hugepages on node {node} allow only {buffers} buffers")
+    enough = None
     if not wanted.buffers:
         # Buffers that are not needed leave a margin, since the memory that a NIC's driver takes is only estimated.
         room = buffers_within(layout, {n: megabytes * 7 // 8 for n, megabytes in machine.hugepage_mb.items()})
-        buffers = max(buffers, min(ample_buffers(layout, links), room))
+        ample = min(ample_buffers(layout, links), room)
+        buffers, enough = max(buffers, ample), max(buffers, ample * 9 // 10)
 
     is_one_node = len({cpu.node for cpu in machine.cpus}) == 1
     if workers == 1 and not named and (is_one_node or not links):
-        return Plan(Size(default_size(machine).cpus, buffers), "; ".join(reasons))
+        return Plan(Size(default_size(machine).cpus, buffers), "; ".join(reasons), enough)
     if far := sorted({link.device for link in links if link.node not in {None, *layout}}):
         reasons.append(f"memory is on {_nodes(layout)}, away from {listed(far)}")
     chosen = _place_named(workers, named, cpus[node]) if named else _place(layout, cpus)
-    return Plan(Size(chosen, buffers), "; ".join(reasons))
+    return Plan(Size(chosen, buffers), "; ".join(reasons), enough)
 
 
 def _what_limits(wanted: DataplaneConfig, needed: int, hugepage_mb: Mapping[int, int]) -> str:

@@ -271,6 +271,21 @@ def test_the_first_config_resizes_it_too(rig):
     assert rig.starts == ["", FAST_OPTIONS]
 
 
+def test_a_few_more_buffers_are_not_worth_a_restart(rig):
+    rig.start()
+    assert rig.apply(CONFIG.replace("  ib0:\n", "  ib0:\n    pkey: 0x8005\n")).exit_code == 0
+    status = rig.json("status")
+    assert status["dataplane"]["planned"]["buffers"] > status["dataplane"]["buffers"]
+    assert status["warnings"] == []
+
+
+def test_buffers_that_the_links_need_are_worth_a_restart(rig):
+    rig.start()
+    more = 'ethernet:\n  eth1: {port: "0000:00:0e.0"}\n  eth2: {port: "0000:00:0c.0"}\n  eth3: {port: "0000:00:0d.0"}\n'
+    assert rig.apply(CONFIG.replace("ethernet:\n", more)).exit_code == 0
+    assert "would bring 1 worker" in str(rig.json("status")["warnings"])
+
+
 def test_a_dataplane_that_forwards_is_left_alone(rig):
     rig.start()
     rig.stop()
