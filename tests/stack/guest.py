@@ -14,6 +14,7 @@ from pathlib import Path
 
 from _pytest.reports import TestReport
 
+from tests.lab import kvm
 from tests.lab.paths import BUILT, CHECKOUT
 from tests.lab.qemu import processor
 
@@ -36,6 +37,9 @@ _PROBES = {
 }
 _REPORTS = "STACK_REPORTS"  # This variable is set only in the guest, and names the file for the test reports.
 _SECONDS_EACH = 600
+# An emulated guest's clock then advances by a nanosecond for each instruction, or in real time while the guest is idle.
+# So a busy host neither makes VRRP miss its adverts, nor changes what work seems to cost.
+_STEADY_CLOCK = "-icount", "shift=0"
 
 
 @functools.cache
@@ -99,6 +103,7 @@ def _run_guest(tests):
             -append 'console=ttyS0 quiet mitigations=off norandmaps panic=-1'
             -virtfs local,path=.,mount_tag=share,security_model=none
             -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap""")
+        command += () if kvm.is_wanted_and_works() else _STEADY_CLOCK
         tools = f"local,path={Path(__file__).with_name('tools')},mount_tag=tools,security_model=none,readonly=on"
         command += ["-virtfs", tools, "-kernel", f"{BUILT}/vmlinuz", "-initrd", f"{BUILT}/initrd.img"]
         command += ["-drive", f"file={BUILT}/hosts.img,format=raw,if=virtio,snapshot=on"]
