@@ -302,7 +302,6 @@ class Gateway:
     def fabric_changed(self, link: InfinibandLink) -> None:
         for peer in self.peers.on_link(link.name):
             self.peers.update(peer)
-        self.peers.renew_offers(link.name)
         if link.mtu_has_changed:  # In datagram mode, the link's MTU follows the broadcast group's.
             self.reconcile_wanted.set()
 

@@ -262,6 +262,7 @@ class Reconciler:
             gateway.bridges[wanted.name] = Bridge(wanted, *parts)
         bridge = gateway.bridges[wanted.name]
         bridge.config, bridge.on_announce = wanted, gateway.on_announce
+        bridge.after_each_announcement = gateway.peers.renew_offers
         bridge.on_state_change = gateway.next_hops.on_link_state
 
     def _configure(self, wanted: LinkConfig) -> EthernetLink | InfinibandLink:
@@ -279,6 +280,7 @@ class Reconciler:
             if link.attached:
                 self._inherit(link)
         link.bridge, link.on_announce = gateway.bridges.get(wanted.bridge or ""), gateway.on_announce
+        link.after_each_announcement = gateway.peers.renew_offers
         link.on_state_change = gateway.next_hops.on_link_state
         return link
 

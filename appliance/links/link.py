@@ -74,6 +74,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
         # These virtual addresses are balanced. We put them on the twin ourselves, so they are in `pool` too.
         self.balanced: list[IPAddress] = []
         self.on_announce: Callable[[str], None] | None = None
+        self.after_each_announcement: Callable[[str], None] = lambda _name: None
         self.on_state_change: Callable[[str, bool], None] = lambda _name, _is_down: None
         self._runtime = runtime
         self._dataplane = dataplane
@@ -215,6 +216,7 @@ class Link[C: LinkConfig | BridgeConfig](ABC):
             if self.reason is None:
                 with suppress(OSError):  # The carrier is not up yet, or is down again.
                     announce(self.name, addresses())
+                self.after_each_announcement(self.name)
 
     def _usable_addresses(self) -> set[IPAddress]:
         return {each.ip for each in self._mirror.usable_addresses(self.name)}

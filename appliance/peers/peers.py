@@ -15,7 +15,7 @@ manager (fabric/cm/outbound.py) puts the peer in fallback, and it gets datagrams
 from bisect import insort
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from appliance.config.scalars import Mode
 from appliance.core.addresses import Gid, IPAddress, LinkAddress, address_order, format_guid
@@ -139,10 +139,7 @@ class Peers:
             "service_levels": [{"dscp": dscp, "to": level} for dscp, level in peer.link.config.service_levels] or None,
             "saved_state": path,
         }
-        if not decision.is_offered_connected:
-            self._offered.pop((peer.link.name, peer.address.guid), None)
-        elif neighbours := self._neighbours_of(peer):
-            self._offered[peer.link.name, peer.address.guid] = neighbours[0]
+        self._note_offer(peer, decision.is_offered_connected)
         if settings != peer.sent:
             peer.sent = settings
             self._dataplane.post("SetPeer", mac=peer.mac, **settings | {"saved_state": path.pack().hex()})
@@ -177,10 +174,18 @@ class Peers:
         if decision and target and decision.sending is not Sending.DATAGRAM:
             self.connections.connect(target)
 
-    def renew_offers(self, link: str) -> None:
-        """Finds the hosts with an offer of their own again, because the link's announcement takes that offer away."""
-        for (name, _), key in self._offered.items():
-            if name == link:
+    def _note_offer(self, peer: Peer, is_offered: bool) -> None:
+        """A rule by address stops matching when a lost carrier empties Linux's table. That does not end the offer."""
+        host, neighbours = (peer.link.name, peer.address.guid), set(self._neighbours_of(peer))
+        if is_offered and neighbours:
+            self._offered[host] = neighbours
+        elif host in self._offered and self._offered[host] <= neighbours:
+            del self._offered[host]
+
+    def renew_offers(self, twin: str) -> None:
+        """Finds the hosts with an offer of their own again, because the twin's announcement takes that offer away."""
+        for key in chain.from_iterable(self._offered.values()):
+            if key[0] == twin:
                 self._resolver.resolve(key)
 
     def at_port(self, link: str, gid: Gid) -> list[Peer]:

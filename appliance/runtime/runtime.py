@@ -51,8 +51,8 @@ class Runtime:
         self.own_addresses: defaultdict[str, set[IPInterface]] = defaultdict(set)
         # These routers do not answer. They are kept here because Linux forgets that while the dataplane restarts.
         self.silent_routers: set[NeighbourKey] = set()
-        # These peers, by link and GUID, are offered connected mode although their link is not. Each has one address.
-        self.offered_hosts: dict[tuple[str, int], NeighbourKey] = {}
+        # These peers, by link and GUID, are offered connected mode although their link is not, at these addresses.
+        self.offered_hosts: dict[tuple[str, int], set[NeighbourKey]] = {}
 
     def declare_counters(self, descriptions: Mapping[str, str]) -> None:
         self.counter_descriptions |= descriptions

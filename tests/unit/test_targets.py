@@ -12,6 +12,7 @@ from appliance.api import targets
 from appliance.cli import client
 from appliance.cli.commands import applianctl
 from appliance.core.errors import Refused
+from appliance.peers.resolver import Resolver
 from tests.support.daemon.fabric import gid, guid
 from tests.support.daemon.rig import CONFIG, mac
 from tests.support.system import eventually, ip, sh
@@ -413,3 +414,16 @@ def test_hosts_that_change_although_their_link_does_not_are_named(gateway):
 def test_an_address_outside_every_subnet_is_pointed_out(gateway):
     assert "198.51.10.12; check for a typo" in run(gateway, "set-mtu 198.51.10.12 198.51.100.12 1500")
     assert "typo" not in run(gateway, "set-mtu 198.51.100.12 4000")
+
+
+@pytest.mark.parametrize("address", ["198.51.100.11", "2001:db8:b::11"])
+def test_a_host_with_its_own_mode_is_looked_for_after_each_announcement(gateway, monkeypatch, address):
+    """The first question is lost if Linux has not noticed the twin's carrier yet."""
+    apply(gateway, DATAGRAM)
+    run(gateway, f"set-mode {address} connected")
+    gateway.stop_dataplane()
+    asked = []
+    monkeypatch.setattr(Resolver, "resolve", lambda _, key: asked.append(str(key[1])))
+    gateway.start_dataplane()
+    gateway.wait_out(lambda: asked.count(address) >= 3)
+    assert "198.51.100.12" not in asked
