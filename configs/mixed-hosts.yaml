@@ -20,7 +20,7 @@ peers:
   # These hosts have no connected mode, but Ethernet hosts may still send them 9000-byte TCP packets.
   - {match: 198.51.100.128/25, mss: translate}
   # These Ethernet hosts have no jumbo frames.
-  - {match: 192.0.2.128/25, mtu: 1500}
+  - {match: 192.0.2.128/26, mtu: 1500}
   # Neither has the campus, which is all that leaves by a default route.
   - {match: default, mtu: 1500}
 routes:
