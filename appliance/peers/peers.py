@@ -185,7 +185,7 @@ class Peers:
     def renew_offers(self, twin: str) -> None:
         """Finds the hosts with an offer of their own again, because the twin's announcement takes that offer away."""
         for key in chain.from_iterable(self._offered.values()):
-            if key[0] == twin:
+            if key[0] == twin and key not in self._resolver.spared:
                 self._resolver.resolve(key)
 
     def at_port(self, link: str, gid: Gid) -> list[Peer]:
