@@ -130,6 +130,11 @@ def prepare_conntrack() -> None:
                 _write(f"netfilter/nf_conntrack_{name}", least)
 
 
+def accept_any_sequence_numbers() -> None:
+    """This is never undone, because that would stop each connection that has come to rely on it."""
+    _write("netfilter/nf_conntrack_tcp_be_liberal", 1)
+
+
 def reflect_marks() -> None:
     """Gives a reset or an ICMP error the mark of the packet that it answers, which leads it back into the VRF."""
     for family in "ipv4", "ipv6":

@@ -11,6 +11,7 @@ from appliance.features.redundancy.config.groups import HELLO_PORT, VRRP_GROUPS
 from appliance.features.redundancy.hello import Hello, Role
 from appliance.features.redundancy.sessions import exchange
 from appliance.features.redundancy.sessions.keys import Keys
+from appliance.linux import sysctl
 from tests.stack.site import LINKS, NAT, hosts
 from tests.support import relays
 from tests.support.relays import MARK
@@ -277,6 +278,17 @@ def test_the_copy_of_a_connection_that_falls_idle_has_the_long_timeout(boot, gro
     assert 0 < pair.seconds_left("tcp") <= 300
     send(outside, data.answer())
     assert pair.seconds_left("tcp") > 86400
+
+
+def test_a_connection_goes_on_after_a_partner_has_carried_it_for_a_while(boot, group):
+    """Our own entry for it has not seen the sequence numbers that passed the partner."""
+    pair = Pair(boot, group, "flows: {offload_above: off}\n")
+    gateway, (outside, inside, _) = pair.gateway, hosts(pair.gateway)
+    pair.become_master()
+    answer = gateway.passes(outside, gateway.passes(inside, tcp(inside[4], outside[4])).packet.answer()).packet
+    gateway.passes(inside, last := answer.answer())
+    gateway.wait_for(lambda: sysctl.tracking("tcp_be_liberal"), "the sessions to be set up")
+    gateway.passes(inside, replace(last, sequence=last.sequence + 50_000_000))
 
 
 def test_a_returning_gateway_learns_the_sessions_before_it_takes_part(boot, group):

@@ -21,7 +21,7 @@ from appliance.features.redundancy.sessions import exchange
 from appliance.features.redundancy.sessions.exchange import Plan, Progress, Report
 from appliance.features.redundancy.sessions.keys import Keys
 from appliance.features.redundancy.sessions.readiness import Master, Readiness
-from appliance.linux import units
+from appliance.linux import sysctl, units
 from appliance.runtime.running import RunningConfig
 from appliance.runtime.runtime import Runtime
 
@@ -113,6 +113,8 @@ class Carrier:
         if (secret := key_in_use(config)) != self._secret:
             self._keys = await asyncio.to_thread(Keys.from_secret, secret) if secret else None
             self._secret = secret
+        if self._keys:  # When a connection comes back from a partner, it has left the window that our entry remembers.
+            await asyncio.to_thread(sysctl.accept_any_sequence_numbers)
         plan = _plan(config, self._keys).encode() if self._keys else None
         if (badge := self._keys.badge(_identity(config)) if self._keys else "") != self._participant.sessions:
             self._participant.sessions = badge
